@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint bench
+
+demo: .venv/installed
+	$(BIN)/einloom demo
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n auto
+
+test-all: .venv/installed-dev
+	$(BIN)/python -m pytest -q -n auto --exhaustive
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ROWS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+# One peer at a time: the benchmarks name any that this machine can't install.
+.venv/installed-bench: benchmarks/peers.txt .venv/installed
+	for peer in $$(cat $<); do $(BIN)/pip install -q "$$peer" || true; done
+	touch $@

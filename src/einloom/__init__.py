@@ -1,0 +1,93 @@
+"""A tensor compiler for Python: dense or sparse maths in, fused vector code out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from einloom.auto import autoschedule
+    from einloom.driver import Executable, build
+    from einloom.frontends.numpy import einsum, jit, softmax, stored
+    from einloom.interp import interpret
+    from einloom.ir import (
+        ArgumentError,
+        BoundsError,
+        Error,
+        Format,
+        LimitError,
+        Module,
+        ParseError,
+        ScheduleError,
+        TraceError,
+    )
+    from einloom.runtime import get_num_threads, set_num_threads
+    from einloom.schedule import Schedule
+    from einloom.storage import SparseTensor, convert
+    from einloom.storage.files import read_tensor, write_tensor
+
+__version__ = "0.1.0"
+
+# Each public name is imported from its stage on first use, so `import einloom` costs nothing.
+_STAGES = {
+    "ArgumentError": "ir",
+    "BoundsError": "ir",
+    "Error": "ir",
+    "Executable": "driver",
+    "Format": "ir",
+    "LimitError": "ir",
+    "Module": "ir",
+    "ParseError": "ir",
+    "Schedule": "schedule",
+    "ScheduleError": "ir",
+    "SparseTensor": "storage",
+    "TraceError": "ir",
+    "autoschedule": "auto",
+    "build": "driver",
+    "convert": "storage",
+    "einsum": "frontends.numpy",
+    "get_num_threads": "runtime",
+    "interpret": "interp",
+    "jit": "frontends.numpy",
+    "read_tensor": "storage.files",
+    "set_num_threads": "runtime",
+    "softmax": "frontends.numpy",
+    "stored": "frontends.numpy",
+    "write_tensor": "storage.files",
+}
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "Error",
+    "Executable",
+    "Format",
+    "LimitError",
+    "Module",
+    "ParseError",
+    "Schedule",
+    "ScheduleError",
+    "SparseTensor",
+    "TraceError",
+    "autoschedule",
+    "build",
+    "convert",
+    "einsum",
+    "get_num_threads",
+    "interpret",
+    "jit",
+    "read_tensor",
+    "set_num_threads",
+    "softmax",
+    "stored",
+    "write_tensor",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _STAGES:
+        raise AttributeError(f"module 'einloom' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"einloom.{_STAGES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

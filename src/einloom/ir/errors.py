@@ -1,0 +1,74 @@
+"""The errors that users see, and the source positions that they point at."""
+
+import linecache
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    column: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+    def excerpt(self) -> str:
+        """The position, followed by its line of source where that can be read."""
+        return f"{self}   {linecache.getline(self.file, self.line).strip()}".rstrip()
+
+
+class Error(Exception):
+    """The base of every error that einloom raises."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return self.message
+        summary, newline, details = self.message.partition("\n")
+        return f"{summary}\n  {self.location.excerpt()}{newline}{details}"
+
+
+class ParseError(Error):
+    """A file or a text is malformed."""
+
+
+class TraceError(Error):
+    """A traced function does something that can't be compiled."""
+
+
+class ScheduleError(Error):
+    """A schedule step doesn't apply, or might change the result."""
+
+
+class ArgumentError(Error, TypeError, ValueError):
+    """An argument has the wrong type, shape or structure."""
+
+
+class BoundsError(Error, IndexError):
+    """An index is out of range."""
+
+
+class LimitError(Error):
+    """A size is beyond what einloom or the machine can hold."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a failed run-time check means. A kernel returns its number as the status."""
+
+    error: type[Exception]
+    message: str
+    location: Location | None = None
+    # Set when the only fault is that this sparse parameter is unsorted or has duplicates: the
+    # caller then tries again with a canonical copy.
+    disordered: int | None = None
+
+    def exception(self) -> Exception:
+        if issubclass(self.error, Error):
+            return self.error(self.message, self.location)
+        return self.error(self.message)

@@ -1,0 +1,332 @@
+"""Scalar expressions, and the tensors that they read. Both IRs share them.
+
+Expressions are interned: equal ones are the same object, so `is` compares them, hashing is free
+and a memo makes any pass linear in the size of the DAG. Build them with `ir.scalar` and
+`ir.index`, which fold and normalise. The operators `+ - * // %` are index arithmetic.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from einloom.ir.dtypes import BOOL, INDEX, DType
+from einloom.ir.errors import Failure
+from einloom.ir.formats import Format
+
+_serials = itertools.count()
+_interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+
+
+class _Interned(type):
+    def __call__(cls, *fields: Any, **named: Any) -> Any:
+        if cls is Var:
+            return _finish(super().__call__(*fields, **named))
+        # By text, -0.0 differs from 0.0 and NaN equals itself.
+        key = (repr(fields[0]), fields[1]) if cls is Const else (cls, *fields)
+        node = _interned.get(key)
+        if node is None:
+            with _interning:
+                node = _interned.setdefault(key, _finish(super().__call__(*fields)))
+        return node
+
+
+def _finish(node: Expr) -> Expr:
+    operands = node.operands
+    own = frozenset((node,) if isinstance(node, Var) else ())
+    vars(node).update(
+        serial=next(_serials),
+        variables=own.union(*[operand.variables for operand in operands]),
+        depth=1 + max([operand.depth for operand in operands], default=0),
+    )
+    return node
+
+
+class Expr(metaclass=_Interned):
+    serial: int  # order of creation, which sorts the terms of a sum
+    variables: frozenset[Var]
+    depth: int
+
+    @property
+    def dtype(self) -> DType:
+        return INDEX
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
+
+    def __add__(self, other: Expr | int) -> Expr:
+        return index.add(self, other)
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return index.add(self, other, -1)
+
+    def __rsub__(self, other: int) -> Expr:
+        return index.add(other, self, -1)
+
+    def __neg__(self) -> Expr:
+        return index.add(0, self, -1)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        return index.multiply(self, other)
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        return index.floordiv(self, other)
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return index.mod(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        from einloom.ir.printing import expr_text
+
+        return expr_text(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Const(Expr):
+    value: Any  # a Python bool, int, float or complex that `type` holds exactly
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(Expr):
+    """A loop variable, an axis, a symbolic size or a scalar. Each Var is distinct."""
+
+    name: str
+    type: DType = INDEX
+    low: int | None = None  # inclusive bounds that the compiler may rely on; calls are checked
+    high: int | None = None
+    hint: int | None = None  # a typical value, for cost models only
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Expr):
+    """An index in normal form: `offset + sum(atom * coefficient)`. It never overflows."""
+
+    terms: tuple[tuple[Expr, int], ...]
+    offset: int
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple([atom for atom, _ in self.terms])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Product(Expr):
+    """Two or more index atoms multiplied, such as a loop variable and a symbolic stride."""
+
+    factors: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.factors
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prim(Expr):
+    """An operation of `SCALAR_OPS`. All operands are evaluated."""
+
+    op: str
+    args: tuple[Expr, ...]
+    type: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cast(Expr):
+    """NumPy's `astype`, or with `bitwise` its `view`."""
+
+    value: Expr
+    type: DType
+    bitwise: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.type
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class If(Expr):
+    """A lazy choice: the loads and checks of the other branch don't happen."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.then.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.condition, self.then, self.otherwise)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checked(Expr):
+    """An integer read from data, as an index. The call fails unless `0 <= value < limit`."""
+
+    value: Expr
+    limit: Expr
+    failure: Failure
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value, self.limit)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """An element, by one index for each axis. An unstored entry reads as zero."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.indices
+
+
+# The next three ask about a sparse tensor's storage tree. A `path` names a node of that tree by
+# its coordinates, level by level from the root; see `Tensor.path`.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stored(Expr):
+    """Whether the node at `path` exists. With a full path, whether that entry is stored."""
+
+    tensor: Tensor
+    path: tuple[Expr, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return BOOL
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Position(Expr):
+    """Where the children of `path` start, or with `end` stop. A missing node has none."""
+
+    tensor: Tensor
+    path: tuple[Expr, ...]
+    end: bool
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coordinate(Expr):
+    """The coordinate of the child of `path` at `position`."""
+
+    tensor: Tensor
+    path: tuple[Expr, ...]
+    position: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (*self.path, self.position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """A value in structured ops, and a buffer in loops. Each Tensor is distinct."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    format: Format | None = None  # None for an ordinary strided array
+    strides: tuple[Expr, ...] | None = None  # in elements; None is row-major
+    # A sparse tensor with a `pattern` has that tensor's structure, and only values of its own.
+    pattern: Tensor | None = None
+    # False for a sparse parameter that may be corrupt, unsorted or hold duplicates (SciPy's).
+    trusted: bool = True
+    # For cost models only: the typical number of nodes on each level of a sparse tensor.
+    level_sizes: tuple[int, ...] | None = None
+
+    MAX_RANK: ClassVar[int] = 32
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.format is not None
+
+    @property
+    def structure(self) -> Tensor:
+        """The tensor that owns this one's positions and coordinates."""
+        return self.pattern.structure if self.pattern else self
+
+    @cached_property
+    def steps(self) -> tuple[Expr, ...]:
+        """The strides, written out."""
+        if self.strides is not None:
+            return self.strides
+        return tuple(index.product(self.shape[axis + 1 :]) for axis in range(self.rank))
+
+    @cached_property
+    def level_extents(self) -> tuple[Expr, ...]:
+        """How many coordinates each level of a sparse tensor can hold."""
+        assert self.format is not None
+        return tuple(
+            index.as_index(level.block) if level.interior else self.shape[level.axis] // level.block
+            for level in self.format.tree
+        )
+
+    def path(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """The coordinates, level by level, of a sparse tensor's element."""
+        assert self.format is not None
+        return tuple(
+            indices[level.axis] % level.block
+            if level.interior
+            else indices[level.axis] // level.block
+            for level in self.format.tree
+        )
+
+    def __getitem__(self, indices: Expr | int | tuple[Expr | int, ...]) -> Load:
+        each = indices if isinstance(indices, tuple) else (indices,)
+        return Load(self, tuple(map(index.as_index, each)))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+from einloom.ir import index  # noqa: E402  (the operators above need it, and it needs the nodes)

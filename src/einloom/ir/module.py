@@ -1,0 +1,67 @@
+"""Functions, at either level, and the modules that name them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from einloom.ir.errors import ArgumentError, Location
+from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.ops import Region
+from einloom.ir.stmts import Body
+
+
+@dataclass(frozen=True)
+class Func:
+    """Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
+
+    A call binds each Var to the scalar parameter, size or stride where it first stands alone,
+    and checks everything else, `requires` included. Results are new tensors, distinct from each
+    other and from the parameters; one of rank 0 is returned as a scalar.
+    """
+
+    name: str
+    params: tuple[Tensor | Var, ...]
+    results: tuple[Tensor, ...]
+    body: Region | Body
+    strict_fp: bool = False
+    requires: tuple[Expr, ...] = ()
+    location: Location | None = field(default=None, compare=False)
+
+    @property
+    def loops(self) -> Body:
+        assert not isinstance(self.body, Region), "this function has not been planned yet"
+        return self.body
+
+    def __str__(self) -> str:
+        from einloom.ir.printing import func_text
+
+        return func_text(self)
+
+
+class Module(Mapping[str, Func]):
+    """Named functions."""
+
+    def __init__(self, functions: Mapping[str, Func]) -> None:
+        self._functions = dict(functions)
+
+    def __getitem__(self, name: str) -> Func:
+        return self._functions[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __len__(self) -> int:
+        return len(self._functions)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(str, self.values()))
+
+
+def as_module(source: object) -> Module:
+    if isinstance(source, Func):
+        return Module({source.name: source})
+    if not isinstance(source, Module):
+        raise ArgumentError(
+            f"expected a Module or one of its functions, not {type(source).__name__}; "
+            "a jitted function gives one through f.lower(*args)"
+        )
+    return source

@@ -1,0 +1,56 @@
+"""Structured ops: pure functions from tensors to tensors, with no loop order yet."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from einloom.ir.errors import Location
+from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.reducers import Reducer
+from einloom.ir.scalar import TRUE
+
+AxisKind = Literal["spatial", "reduce"]
+
+
+@dataclass(frozen=True)
+class Axis:
+    var: Var
+    extent: Expr
+    kind: AxisKind = "spatial"
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a Generic's value goes. `at` is usually the spatial axes, each once."""
+
+    tensor: Tensor
+    at: tuple[Expr, ...]
+    # What a dense output holds before any point is visited: one scalar everywhere, or a copy of a
+    # tensor. None means the reducer's identity, or zero when there is no reducer.
+    init: Expr | Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Generic:
+    """At each point of `axes` for which `where` holds, write or fold `values` into `outs`.
+
+    Sparsity is explicit. A load of an unstored entry is plain zero, and a front end states what
+    such zeros annihilate by putting `Stored` conditions in `where`. A sparse output starts empty,
+    and stores exactly the elements that some point reaches.
+    """
+
+    name: str  # the operation in the user's terms, such as "matmul"
+    axes: tuple[Axis, ...]
+    values: tuple[Expr, ...]
+    outs: tuple[Output, ...]
+    where: Expr = TRUE
+    reducer: Reducer | None = None
+    location: Location | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Ops in order of definition. Each tensor is defined once."""
+
+    ops: tuple[Generic, ...]
+    # (parameter, value): once all ops have run, the value is written back into the parameter.
+    updates: tuple[tuple[Tensor, Tensor], ...] = ()

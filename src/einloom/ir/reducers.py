@@ -1,0 +1,69 @@
+"""Reductions, each as one object: a combiner and its identity."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from einloom.ir.dtypes import INDEX, DType
+from einloom.ir.exprs import Const, Expr, Var
+from einloom.ir.rewrite import substitute
+from einloom.ir.scalar import all_of, any_of, const, prim, select
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """An associative and commutative way to fold `items` into `accumulators` of the same types."""
+
+    name: str
+    accumulators: tuple[Var, ...]
+    items: tuple[Var, ...]
+    combine: tuple[Expr, ...]
+    identity: tuple[Const, ...]
+    rounds: bool  # the order shows in the last bits, so `strict_fp` forbids changing it
+
+    def apply(self, accumulators: tuple[Expr, ...], items: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        bound: dict[Expr, Expr] = dict(
+            zip(self.accumulators + self.items, accumulators + items, strict=True)
+        )
+        return tuple(substitute(expr, bound) for expr in self.combine)
+
+
+def _extreme(type: DType, largest: bool) -> Const:
+    if type.is_inexact:
+        bound = math.inf if largest else -math.inf
+        return const(complex(bound, bound) if type.kind == "complex" else bound, type)
+    if type.kind == "bool":
+        return const(largest, type)
+    limits = np.iinfo(type.numpy)
+    return const(limits.max if largest else limits.min, type)
+
+
+@cache
+def reducer(name: str, type: DType) -> Reducer:
+    """One of add, mul, max, min, and, or, xor; or argmax or argmin, over (value, index) pairs."""
+    total, item = Var("total", type), Var("item", type)
+    if name in ("argmax", "argmin"):
+        return _arg_reducer(name, total, item)
+    if name in ("max", "min"):
+        identity = _extreme(type, largest=name == "min")
+    else:
+        identity = const({"add": 0, "mul": 1, "and": -1, "or": 0, "xor": 0}[name], type)
+    rounds = type.is_inexact and name in ("add", "mul")
+    return Reducer(name, (total,), (item,), (prim(name, total, item),), (identity,), rounds)
+
+
+def _arg_reducer(name: str, best: Var, item: Var) -> Reducer:
+    """NaN beats every number and ties go to the lower index, so any order gives NumPy's answer."""
+    best_at, item_at = Var("best_at"), Var("item_at")
+    better = prim("lt", best, item) if name == "argmax" else prim("lt", item, best)
+    tied = prim("eq", best, item)
+    if best.dtype.is_inexact:
+        item_is_nan = prim("ne", item, item)
+        better = any_of([better, all_of([item_is_nan, prim("eq", best, best)])])
+        tied = any_of([tied, item_is_nan])
+    wins = any_of([better, all_of([tied, prim("lt", item_at, best_at)])])
+    combine = (select(wins, item, best), select(wins, item_at, best_at))
+    identity = (_extreme(best.dtype, largest=name == "argmin"), _extreme(INDEX, largest=True))
+    return Reducer(name, (best, best_at), (item, item_at), combine, identity, rounds=False)

@@ -1,0 +1,125 @@
+"""Visiting and rewriting expressions. Each node of a DAG is handled once."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from einloom.ir import index, scalar
+from einloom.ir.exprs import (
+    Cast,
+    Checked,
+    Coordinate,
+    Expr,
+    If,
+    Linear,
+    Load,
+    Position,
+    Prim,
+    Product,
+    Stored,
+    Tensor,
+)
+
+ExprMap = Callable[[Expr], Expr]
+Access = Load | Stored | Position | Coordinate
+
+
+def subexprs(*roots: Expr) -> Iterator[Expr]:
+    """Each distinct node, operands first and from left to right."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend([(operand, False) for operand in reversed(node.operands)])
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return [node for node in subexprs(*roots) if isinstance(node, Load)]
+
+
+def tensors_in(*roots: Expr) -> list[Tensor]:
+    """The tensors whose values or structure these expressions read."""
+    return list(dict.fromkeys(n.tensor for n in subexprs(*roots) if isinstance(n, Access)))
+
+
+def map_operands(node: Expr, change: ExprMap) -> Expr:
+    """`node` with `change` applied to each operand, folded and normalised again."""
+    old = node.operands
+    new = tuple([change(operand) for operand in old])
+    if new == old:
+        return node
+    match node:
+        case Linear(terms, offset):
+            weights = [weight for _, weight in terms]
+            return index.weighted_sum([*zip(new, weights, strict=True), (offset, 1)])
+        case Product():
+            return index.product(new)
+        case Prim(op):
+            return scalar.prim(op, *new)
+        case Cast(_, type, bitwise):
+            return scalar.bitcast(new[0], type) if bitwise else scalar.cast(new[0], type)
+        case If():
+            return scalar.if_then_else(*new)
+        case Checked(failure=failure):
+            return Checked(new[0], new[1], failure)
+    assert isinstance(node, Access)
+    return _access(node, node.tensor, new)
+
+
+def _access(like: Access, tensor: Tensor, operands: tuple[Expr, ...]) -> Expr:
+    match like:
+        case Load():
+            return Load(tensor, operands)
+        case Stored():
+            return Stored(tensor, operands)
+        case Position(end=end):
+            return Position(tensor, operands, end)
+        case Coordinate():
+            return Coordinate(tensor, operands[:-1], operands[-1])
+
+
+def rewriter(rule: ExprMap) -> ExprMap:
+    """A memoised function that applies `rule` to each node, after its operands."""
+    memo: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node not in memo:
+            memo[node] = rule(map_operands(node, visit))
+        return memo[node]
+
+    return visit
+
+
+def substituter(replacements: Mapping[Expr, Expr]) -> ExprMap:
+    """A memoised function that replaces whole nodes, all at once."""
+    memo = dict(replacements)
+    keys = [key.variables for key in replacements]
+    # A node can contain a key only if it has that key's variables.
+    relevant = frozenset().union(*keys) if all(keys) else None
+
+    def visit(node: Expr) -> Expr:
+        if relevant is not None and relevant.isdisjoint(node.variables):
+            return node
+        if node not in memo:
+            memo[node] = map_operands(node, visit)
+        return memo[node]
+
+    return visit
+
+
+def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    return substituter(replacements)(expr)
+
+
+def tensor_replacer(replacements: Mapping[Tensor, Tensor]) -> ExprMap:
+    """A memoised function that points each access at another tensor."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Access) and node.tensor in replacements:
+            return _access(node, replacements[node.tensor], node.operands)
+        return node
+
+    return rewriter(rule)

@@ -1,0 +1,122 @@
+"""The one table of scalar operations, read by folding, the interpreter and code generation.
+
+Every operation is total and means what its NumPy function does. Operands share one dtype, apart
+from the condition of `select`. Float16 is only stored and cast: front ends compute in float32.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+# When unstored zeros among the operands make the result an unstored zero: when "any" operand is
+# one, when "all" are, or when the "first" is.
+ZeroRule = Literal["any", "all", "first"]
+
+
+@dataclass(frozen=True)
+class ScalarOp:
+    name: str
+    evaluate: Callable[..., Any]
+    arity: int
+    kinds: str  # of its operands, by initial: bool, int, uint, float, complex
+    zero: ZeroRule | None = None
+    result: Literal["same", "bool", "real", "complex"] = "same"
+    # The instruction, or the `llvm.` intrinsic, for each group of kinds. `lower` expands the rest.
+    llvm: Mapping[str, str] = field(default_factory=dict)
+    symbol: str | None = None  # its infix spelling in Python
+    commutative: bool = False
+    cost: int = 1  # roughly, in vector instructions
+
+    def instruction(self, kind: str) -> str | None:
+        return next((text for kinds, text in self.llvm.items() if kind[0] in kinds), None)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """True division for inexact types; C's truncating division, with NumPy's x / 0, otherwise."""
+    if np.asarray(a).dtype.kind in "fc":
+        return np.divide(a, b)
+    return np.floor_divide(a - np.fmod(a, b), b)
+
+
+def _make_complex(real: Any, imag: Any) -> Any:
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    result.real, result.imag = real, imag
+    return result[()]
+
+
+def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return (np.longdouble(a) * b + c).astype(np.asarray(a).dtype)
+
+
+def _comparison(name: str, evaluate: Any, symbol: str, zero: ZeroRule | None) -> ScalarOp:
+    equality = name in ("eq", "ne")
+    llvm = {
+        "bu": f"icmp {name}" if equality else f"icmp u{name}",
+        "i": f"icmp {name}" if equality else f"icmp s{name}",
+        "f": "fcmp une" if name == "ne" else f"fcmp o{name}",
+    }
+    return ScalarOp(name, evaluate, 2, "biufc", zero, "bool", llvm, symbol, equality)
+
+
+def _binary(
+    name: str,
+    evaluate: Any,
+    kinds: str,
+    zero: ZeroRule | None,
+    llvm: Mapping[str, str],
+    symbol: str | None = None,
+    cost: int = 1,
+) -> ScalarOp:
+    commutative = name in ("add", "mul", "max", "min", "and", "or", "xor")
+    return ScalarOp(name, evaluate, 2, kinds, zero, "same", llvm, symbol, commutative, cost)
+
+
+def _rounding(name: str, evaluate: Any, intrinsic: str) -> ScalarOp:
+    return ScalarOp(name, evaluate, 1, "f", "all", llvm={"f": intrinsic})
+
+
+_TABLE = (
+    _binary("add", np.add, "biufc", "all", {"b": "or", "iu": "add", "f": "fadd"}, "+"),
+    _binary("sub", np.subtract, "iufc", "all", {"iu": "sub", "f": "fsub"}, "-"),
+    _binary("mul", np.multiply, "biufc", "any", {"b": "and", "iu": "mul", "f": "fmul"}, "*"),
+    _binary("div", _divide, "iufc", "first", {"f": "fdiv"}, "/", cost=6),
+    _binary("floordiv", np.floor_divide, "iuf", "first", {}, "//", cost=12),
+    _binary("mod", np.remainder, "iuf", "first", {}, "%", cost=12),
+    _binary("fmod", np.fmod, "iuf", "first", {"f": "frem"}, cost=12),
+    _binary("pow", np.power, "iufc", None, {"f": "llvm.pow"}, "**", cost=60),
+    _binary("max", np.maximum, "biufc", "all", {"b": "or", "i": "llvm.smax", "u": "llvm.umax"}),
+    _binary("min", np.minimum, "biufc", "all", {"b": "and", "i": "llvm.smin", "u": "llvm.umin"}),
+    _binary("copysign", np.copysign, "f", "first", {"f": "llvm.copysign"}),
+    _binary("and", np.bitwise_and, "biu", "any", {"biu": "and"}, "&"),
+    _binary("or", np.bitwise_or, "biu", "all", {"biu": "or"}, "|"),
+    _binary("xor", np.bitwise_xor, "biu", "all", {"biu": "xor"}, "^"),
+    _binary("shl", np.left_shift, "iu", "first", {}, "<<"),
+    _binary("shr", np.right_shift, "iu", "first", {}, ">>"),
+    _comparison("eq", np.equal, "==", None),
+    _comparison("ne", np.not_equal, "!=", "all"),
+    _comparison("lt", np.less, "<", "all"),
+    _comparison("le", np.less_equal, "<=", None),
+    ScalarOp("select", np.where, 3, "biufc"),
+    ScalarOp("fma", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fmuladd"}),
+    ScalarOp("not", np.invert, 1, "biu"),
+    ScalarOp("neg", np.negative, 1, "iufc", "all", llvm={"f": "fneg"}),
+    ScalarOp("abs", np.abs, 1, "biufc", "all", "real", {"f": "llvm.fabs"}),
+    ScalarOp("sqrt", np.sqrt, 1, "fc", "all", llvm={"f": "llvm.sqrt"}, cost=8),
+    ScalarOp("exp", np.exp, 1, "fc", cost=16),
+    ScalarOp("log", np.log, 1, "fc", cost=24),
+    ScalarOp("tanh", np.tanh, 1, "fc", "all", cost=28),
+    ScalarOp("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=60),
+    ScalarOp("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=60),
+    _rounding("floor", np.floor, "llvm.floor"),
+    _rounding("ceil", np.ceil, "llvm.ceil"),
+    _rounding("trunc", np.trunc, "llvm.trunc"),
+    _rounding("rint", np.rint, "llvm.roundeven"),
+    ScalarOp("real", np.real, 1, "c", "all", "real"),
+    ScalarOp("imag", np.imag, 1, "c", "all", "real"),
+    ScalarOp("conj", np.conj, 1, "c", "all"),
+    ScalarOp("complex", _make_complex, 2, "f", "all", "complex"),
+)
+
+SCALAR_OPS = {op.name: op for op in _TABLE}

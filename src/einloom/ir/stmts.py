@@ -1,0 +1,156 @@
+"""Loops: statements on buffers, which schedules rearrange and `lower` makes flat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from einloom.ir.errors import Failure, Location
+from einloom.ir.exprs import Expr, Load, Tensor, Var
+from einloom.ir.ops import Axis
+from einloom.ir.reducers import Reducer
+from einloom.ir.scalar import TRUE
+
+# "scatter" is a parallel loop whose iterations fold into the same elements: each thread folds into
+# its own copy, and the copies are combined in order.
+LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll"]
+
+# The number of threads of this call. It is in scope everywhere.
+THREADS = Var("threads", low=1, hint=4)
+
+
+@dataclass(frozen=True)
+class Range:
+    """From `start` up to `stop`. A loop over one sparse level is a range of its `Position`s."""
+
+    start: Expr
+    stop: Expr
+
+    @property
+    def extent(self) -> Expr:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The coordinates below `stop`, in order, for which `support` holds.
+
+    `support` is an and/or tree. Each leaf that mentions the loop's variable is a `Stored` whose
+    path ends in it; any other leaf is a condition that the loop doesn't change.
+    """
+
+    stop: Expr
+    support: Expr
+
+
+@dataclass(frozen=True)
+class Stmt:
+    location: Location | None = field(default=None, compare=False, kw_only=True)
+
+
+Body = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class For(Stmt):
+    var: Var  # identifies the loop: no two loops of a function share one
+    domain: Range | Merge
+    body: Body
+    kind: LoopKind = "serial"
+
+
+@dataclass(frozen=True)
+class Block(Stmt):
+    """A named computation at one point of its axes, which `bindings` give in terms of the loops.
+
+    The loops that only reduce axes use are its reduction loops. `init` runs once before them for
+    each point of the other loops, even when they are empty.
+    """
+
+    name: str
+    axes: tuple[Axis, ...]
+    bindings: tuple[Expr, ...]
+    body: Body
+    init: Body = ()
+    where: Expr = TRUE  # in terms of the loops; it trims partial tiles
+    # Known by construction: the body is one Store or Reduce, perhaps under one IfElse if a Reduce,
+    # and the block sets every (stored) element of its outputs, each at one point of the loops
+    # that are not reduction loops.
+    complete: bool = False
+
+
+@dataclass(frozen=True)
+class Store(Stmt):
+    """Sets an element. In a sparse tensor that has no `pattern` to follow, it adds the entry."""
+
+    target: Load
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Reduce(Stmt):
+    """Folds `values` into `targets`. An entry that this adds starts as the identity."""
+
+    targets: tuple[Load, ...]
+    reducer: Reducer
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Alloc(Stmt):
+    """Makes a tensor, uninitialised or empty, for the rest of the enclosing body.
+
+    Rank 0 gives a mutable scalar. A result whose size depends on the data is allocated this way
+    after lowering, by the caller's allocator.
+    """
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class View(Stmt):
+    """Makes `tensor` another name for the memory of `base`, for the rest of the enclosing body."""
+
+    tensor: Tensor
+    base: Tensor
+
+
+@dataclass(frozen=True)
+class Let(Stmt):
+    """Evaluates `value` now, and names it for the rest of the enclosing body."""
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class IfElse(Stmt):
+    condition: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True)
+class While(Stmt):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class Break(Stmt):
+    """Leaves the innermost While or serial For."""
+
+
+@dataclass(frozen=True)
+class Check(Stmt):
+    """Ends the call with `failure` unless `condition` holds."""
+
+    condition: Expr
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Prefetch(Stmt):
+    """A hint that has no effect on the result. The element need not exist."""
+
+    target: Load

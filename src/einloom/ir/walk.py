@@ -1,0 +1,153 @@
+"""Visiting and rewriting statements."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from einloom.ir.exprs import Expr, Load, Tensor
+from einloom.ir.rewrite import ExprMap, tensors_in
+from einloom.ir.stmts import (
+    Alloc,
+    Block,
+    Body,
+    Check,
+    For,
+    IfElse,
+    Let,
+    Merge,
+    Prefetch,
+    Range,
+    Reduce,
+    Stmt,
+    Store,
+    While,
+)
+
+
+def bodies(stmt: Stmt) -> tuple[Body, ...]:
+    match stmt:
+        case For() | While():
+            return (stmt.body,)
+        case Block():
+            return (stmt.init, stmt.body)
+        case IfElse():
+            return (stmt.then, stmt.otherwise)
+    return ()
+
+
+def statements(body: Body) -> Iterator[Stmt]:
+    """Each statement, before those nested in it."""
+    for stmt in body:
+        yield stmt
+        for nested in bodies(stmt):
+            yield from statements(nested)
+
+
+def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions of this statement, targets included, but not those of nested ones."""
+    match stmt:
+        case For(domain=Range(start, stop)):
+            return (start, stop)
+        case For(domain=Merge(stop, support)):
+            return (stop, support)
+        case Block():
+            return (*stmt.bindings, stmt.where, *[axis.extent for axis in stmt.axes])
+        case Store():
+            return (stmt.target, stmt.value)
+        case Reduce():
+            return (*stmt.targets, *stmt.values)
+        case Let():
+            return (stmt.value,)
+        case IfElse() | While() | Check():
+            return (stmt.condition,)
+        case Prefetch():
+            return (stmt.target,)
+        case Alloc():
+            return stmt.tensor.shape
+    return ()
+
+
+def all_exprs(body: Body) -> list[Expr]:
+    return [expr for stmt in statements(body) for expr in own_exprs(stmt)]
+
+
+def targets(stmt: Stmt) -> tuple[Load, ...]:
+    """The elements that this statement itself writes."""
+    match stmt:
+        case Store():
+            return (stmt.target,)
+        case Reduce():
+            return stmt.targets
+    return ()
+
+
+def written_tensors(body: Body) -> list[Tensor]:
+    return list(dict.fromkeys(t.tensor for stmt in statements(body) for t in targets(stmt)))
+
+
+def used_tensors(body: Body) -> list[Tensor]:
+    return tensors_in(*all_exprs(body))
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    match stmt:
+        case For() | While():
+            return replace(stmt, body=change(stmt.body))
+        case Block():
+            return replace(stmt, init=change(stmt.init), body=change(stmt.body))
+        case IfElse():
+            return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
+    return stmt
+
+
+def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
+    """Applies `change` to `own_exprs`, but for an Alloc's shape. A target must stay a Load."""
+
+    def target(element: Load) -> Load:
+        changed = change(element)
+        assert isinstance(changed, Load)
+        return changed
+
+    match stmt:
+        case For(domain=Range(start, stop)):
+            return replace(stmt, domain=Range(change(start), change(stop)))
+        case For(domain=Merge(stop, support)):
+            return replace(stmt, domain=Merge(change(stop), change(support)))
+        case Block():
+            return replace(
+                stmt,
+                axes=tuple(replace(axis, extent=change(axis.extent)) for axis in stmt.axes),
+                bindings=tuple(map(change, stmt.bindings)),
+                where=change(stmt.where),
+            )
+        case Store():
+            return replace(stmt, target=target(stmt.target), value=change(stmt.value))
+        case Reduce():
+            return replace(
+                stmt,
+                targets=tuple(map(target, stmt.targets)),
+                values=tuple(map(change, stmt.values)),
+            )
+        case Let():
+            return replace(stmt, value=change(stmt.value))
+        case IfElse() | While() | Check():
+            return replace(stmt, condition=change(stmt.condition))
+        case Prefetch():
+            return replace(stmt, target=target(stmt.target))
+    return stmt
+
+
+def map_exprs(body: Body, change: ExprMap) -> Body:
+    """Applies `change` to the expressions of each statement, nested ones included."""
+    return tuple(
+        map_bodies(map_own_exprs(stmt, change), lambda nested: map_exprs(nested, change))
+        for stmt in body
+    )
+
+
+def transform(body: Body, rule: Callable[[Stmt], Body]) -> Body:
+    """Replaces each statement by what `rule` makes of it, nested statements first."""
+    return tuple(
+        result
+        for stmt in body
+        for result in rule(map_bodies(stmt, lambda nested: transform(nested, rule)))
+    )

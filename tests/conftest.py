@@ -1,0 +1,17 @@
+import os
+import tempfile
+
+import pytest
+
+# Set before einloom is imported: tests never touch the user's cache.
+_cache = tempfile.TemporaryDirectory(prefix="einloom-tests-")
+os.environ["EINLOOM_CACHE_DIR"] = _cache.name
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case, not a sample")
+
+
+@pytest.fixture
+def exhaustive(request):
+    return request.config.getoption("--exhaustive")
