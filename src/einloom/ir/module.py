@@ -24,6 +24,7 @@ class Func:
     body: Region | Body
     strict_fp: bool = False
     requires: tuple[Expr, ...] = ()
+    scheduled: bool = False  # it comes from a Schedule, so it compiles as it stands
     location: Location | None = field(default=None, compare=False)
 
     @property

@@ -57,6 +57,8 @@ class For(Stmt):
     domain: Range | Merge
     body: Body
     kind: LoopKind = "serial"
+    # The fewest iterations of a parallel loop that are worth a task; None leaves it to an estimate.
+    grain: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,201 @@
+"""What is known about indices at one place in a program, and simplification that uses it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from einloom import ir
+from einloom.ir import index
+
+
+class Bounds:
+    """The ranges of the enclosing loops, and the guards that hold. It is immutable."""
+
+    def __init__(
+        self,
+        ranges: Mapping[ir.Var, tuple[ir.Expr, ir.Expr]] | None = None,
+        facts: tuple[ir.Expr, ...] = (),
+    ) -> None:
+        self._ranges = ranges or {}
+        self._nesting = {var: level for level, var in enumerate(self._ranges, 1)}
+        self._facts = facts  # each is at most 0
+        self._highs: dict[ir.Expr, int | None] = {}
+        self._simplified: dict[ir.Expr, ir.Expr] = {}
+
+    def bind(self, var: ir.Var, start: index.Index, stop: index.Index) -> Bounds:
+        span = (ir.as_index(start), ir.as_index(stop) - 1)
+        return Bounds({**self._ranges, var: span}, self._facts)
+
+    def enter(self, loop: ir.For) -> Bounds:
+        start = loop.domain.start if isinstance(loop.domain, ir.Range) else 0
+        return self.bind(loop.var, start, loop.domain.stop)
+
+    def assume(self, condition: ir.Expr) -> Bounds:
+        gaps = (excess(part) for part in ir.conjuncts(condition))
+        facts = tuple(gap for gap in gaps if gap is not None)
+        return Bounds(self._ranges, self._facts + facts) if facts else self
+
+    def high(self, value: ir.Expr) -> int | None:
+        """A number that the index can't exceed."""
+        candidates = [self._high(value)]
+        for fact in self._facts:
+            atom, weight = max(index.split_terms(fact)[0], key=self._term_rank, default=(None, 1))
+            times = dict(index.split_terms(value)[0]).get(atom, 0) // weight if atom else 0
+            if times > 0:
+                candidates.append(self._high(value - fact * times))
+        return _least(candidates)
+
+    def low(self, value: ir.Expr) -> int | None:
+        bound = self.high(-value)
+        return None if bound is None else -bound
+
+    def at_most(self, a: index.Index, b: index.Index) -> bool:
+        """Whether `a <= b` is certain."""
+        bound = self.high(index.add(a, b, -1))
+        return bound is not None and bound <= 0
+
+    def within(self, value: ir.Expr, limit: index.Index) -> bool:
+        return self.at_most(0, value) and self.at_most(value + 1, limit)
+
+    def _rank(self, atom: ir.Expr) -> tuple[int, int, int]:
+        nesting = max([self._nesting.get(var, 0) for var in atom.variables], default=0)
+        return nesting, atom.depth, atom.serial
+
+    def _term_rank(self, term: tuple[ir.Expr, int]) -> tuple[int, int, int]:
+        return self._rank(term[0])
+
+    def _high(self, value: ir.Expr) -> int | None:
+        if isinstance(value, ir.Const):
+            return int(value.value)
+        if value not in self._highs:
+            self._highs[value] = self._eliminate_innermost(value)
+        return self._highs[value]
+
+    def _eliminate_innermost(self, value: ir.Expr) -> int | None:
+        """Replaces one atom by its bound. Inner ones go first, as their bounds use outer ones."""
+        atom = max(atoms(value), key=self._rank)
+        weight = ir.coefficient(value, atom)
+        if atom in atoms(weight):
+            return None
+        rising = (fall := self._high(-weight)) is not None and fall <= 0
+        if not rising and ((rise := self._high(weight)) is None or rise > 0):
+            return None
+        rest = value - weight * atom
+        match atom:
+            case ir.Prim("min" | "max" as op, choices) if all(map(is_index, choices)):
+                each = [self._high(rest + weight * choice) for choice in choices]
+                if rising == (op == "min"):
+                    return _least(each)
+                return None if None in each else max(bound for bound in each if bound is not None)
+            case ir.Prim("floordiv", (x, ir.Const(d))) if d > 0 and is_index(x):
+                scaled = self._high(rest * d + weight * (x if rising else x - (d - 1)))
+                edge = self._high(x if rising else -x)
+                alone = None if edge is None else (edge if rising else -edge) // d
+                return _least(
+                    [
+                        None if scaled is None else scaled // d,
+                        None if alone is None else self._high(rest + weight * alone),
+                    ]
+                )
+        bound = self._span(atom)[rising]
+        return None if bound is None else self._high(rest + weight * bound)
+
+    def _span(self, atom: ir.Expr) -> tuple[index.Index | None, index.Index | None]:
+        """The least and greatest values of an atom."""
+        match atom:
+            case ir.Var():
+                return self._ranges.get(atom) or (atom.low, atom.high)
+            case ir.Prim("mod", (_, divisor)) if self.at_most(1, divisor):
+                return 0, divisor - 1
+            case ir.Prim("floordiv", (x, d)) if self.at_most(0, x) and self.at_most(0, d):
+                top = self._high(x)
+                return 0, None if top is None else top // max(self.low(d) or 1, 1)
+            case ir.Checked(limit=limit):
+                return 0, limit - 1
+            case ir.Coordinate(tensor, path):
+                return 0, tensor.level_extents[len(path)] - 1
+        return None, None
+
+    def simplify(self, expr: ir.Expr) -> ir.Expr:
+        if expr not in self._simplified:
+            self._simplified[expr] = self._decide(ir.map_operands(expr, self.simplify))
+        return self._simplified[expr]
+
+    def _decide(self, expr: ir.Expr) -> ir.Expr:
+        match expr:
+            case ir.Var() if expr in self._ranges:
+                first, last = self._ranges[expr]
+                return self.simplify(first) if first is last else expr
+            case ir.Linear():
+                return recombine(expr)
+            case ir.Prim("lt" | "le") if (gap := excess(expr)) is not None:
+                if self.at_most(gap, 0):
+                    return ir.TRUE
+                return ir.FALSE if self.at_most(1, gap) else expr
+            case ir.Prim("min" | "max" as op, (a, b)) if is_index(a) and is_index(b):
+                for smaller, larger in ((a, b), (b, a)):
+                    if self.at_most(smaller, larger):
+                        return smaller if op == "min" else larger
+            case ir.Prim("floordiv" | "mod" as op, (x, d)) if is_index(x) and is_index(d):
+                return self._divide(x, d)[op == "mod"]
+        return expr
+
+    def _divide(self, x: ir.Expr, d: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        """Quotient and remainder, without the terms that are too small to carry."""
+        terms, offset = index.split_terms(x)
+        divisor = ir.constant(d)
+        if divisor is None:
+            quotient = _exact_quotient(x, d)
+            if self.within(x - quotient * d, d):
+                return quotient, x - quotient * d
+        elif divisor > 0:
+            for unit in sorted({divisor, *(math.gcd(divisor, w) for _, w in terms)} - {1})[::-1]:
+                small = index.from_terms({a: w for a, w in terms if w % unit}, offset % unit)
+                if self.within(small, unit):
+                    coarse, steps = (x - small) // unit, divisor // unit
+                    return coarse // steps, coarse % steps * unit + small
+        return x // d, x % d
+
+
+def is_index(expr: ir.Expr) -> bool:
+    """An int64 that index arithmetic can move about without overflow."""
+    return expr.dtype is ir.INDEX and abs(index.split_terms(expr)[1]) < 1 << 62
+
+
+def atoms(value: ir.Expr) -> list[ir.Expr]:
+    return [factor for term, _ in index.split_terms(value)[0] for factor in index.factors(term)]
+
+
+def excess(condition: ir.Expr) -> ir.Expr | None:
+    """For a comparison of indices, the index that is at most 0 exactly when it holds."""
+    match condition:
+        case ir.Prim("lt" | "le" as op, (a, b)) if is_index(a) and is_index(b):
+            return a - b + int(op == "lt")
+    return None
+
+
+def recombine(value: ir.Expr) -> ir.Expr:
+    """Turns `x // d * d + x % d` back into `x`, so that fused loops walk memory in one step."""
+    for atom in atoms(value):
+        match atom:
+            case ir.Prim("mod", (x, d)):
+                quotient = x // d
+                whole = value + ir.coefficient(value, atom) * (x - d * quotient - atom)
+                if quotient in atoms(value) and quotient not in atoms(whole):
+                    return recombine(whole)
+    return value
+
+
+def _exact_quotient(x: ir.Expr, d: ir.Expr) -> ir.Expr:
+    """The terms of `x` that are multiples of the symbolic `d`, divided by it."""
+    terms, offset = index.split_terms(d)
+    if offset or len(terms) != 1 or terms[0][1] != 1:
+        return ir.as_index(0)
+    for factor in atoms(d):
+        x = ir.coefficient(x, factor)
+    return x
+
+
+def _least(bounds: list[int | None]) -> int | None:
+    return min([bound for bound in bounds if bound is not None], default=None)

@@ -1,0 +1,78 @@
+"""Estimates of sizes and of work. They guide choices, and never decide a result."""
+
+import math
+
+from einloom import ir
+
+# What a count that depends on the data is taken to be.
+_UNKNOWN_EXTENT = 16
+
+# About a cycle for each unit of work. Below this, waking another thread costs more than it saves.
+TASK_WORK = 12_000
+
+
+def estimate(expr: ir.Expr) -> float:
+    """A typical value of a size or a loop extent."""
+    match expr:
+        case ir.Const(value):
+            return float(value)
+        case ir.Var(hint=int(hint)):
+            return hint
+        case ir.Linear(terms, offset):
+            return offset + sum(weight * estimate(atom) for atom, weight in terms)
+        case ir.Product(factors):
+            return math.prod(map(estimate, factors))
+        case ir.Prim("floordiv", (x, d)):
+            return estimate(x) // max(estimate(d), 1)
+        case ir.Prim("min", choices):
+            return min(map(estimate, choices))
+        case ir.Prim("max", choices):
+            return max(map(estimate, choices))
+        case ir.Position(tensor, path, end):
+            return children(tensor, len(path)) if end else 0
+    return _UNKNOWN_EXTENT
+
+
+def children(tensor: ir.Tensor, level: int) -> float:
+    """The typical number of nodes on `level` under one node of the level above."""
+    sizes = tensor.structure.level_sizes
+    if sizes is None:
+        return _UNKNOWN_EXTENT
+    return sizes[level] / max(sizes[level - 1] if level else 1, 1)
+
+
+def operations(*exprs: ir.Expr) -> int:
+    """The cost of evaluating these once, in instructions, leaving out addresses."""
+    cost = 0
+    for node in ir.subexprs(*exprs):
+        if isinstance(node, ir.Load):
+            cost += 1
+        elif isinstance(node, ir.Prim) and node.dtype is not ir.INDEX:
+            cost += ir.SCALAR_OPS[node.op].cost
+    return cost
+
+
+def work(body: ir.Body, known: frozenset[ir.Var]) -> ir.Expr:
+    """The cycles that `body` takes, as an index of the `known` variables."""
+    return ir.total(_statement_work(stmt, known) for stmt in body)
+
+
+def _statement_work(stmt: ir.Stmt, known: frozenset[ir.Var]) -> ir.Expr:
+    inside = ir.total(work(nested, known) for nested in ir.bodies(stmt))
+    match stmt:
+        case ir.For(domain=ir.Range(extent=extent), kind=kind):
+            if not extent.variables <= known or ir.tensors_in(extent):
+                extent = ir.as_index(max(round(estimate(extent)), 2))
+            return inside * (ir.ceildiv(extent, 16) if kind == "vector" else extent)
+        case ir.For() | ir.While():
+            return (inside + 8) * _UNKNOWN_EXTENT
+        case ir.Store() | ir.Reduce():
+            return ir.as_index(max(operations(*ir.own_exprs(stmt)) // 3, 1))
+    return inside
+
+
+def grain(loop: ir.For, known: frozenset[ir.Var]) -> ir.Expr:
+    """The fewest iterations of a parallel loop that are worth a task."""
+    if ir.THREADS in loop.domain.stop.variables:
+        return ir.as_index(1)
+    return ir.ceildiv(TASK_WORK, ir.maximum(work(loop.body, known), 1))
