@@ -1,0 +1,32 @@
+"""Refusing an allocation that the machine can't hold, before making it."""
+
+import math
+import os
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from einloom.ir import LimitError
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+@cache
+def memory_limit() -> int:
+    """The bytes of memory that this process may use."""
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError), open(path) as file:
+            limit = min(limit, int(file.read()))
+    return limit
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike, purpose: str) -> NDArray[Any]:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= memory_limit():
+        with suppress(MemoryError, ValueError):
+            return np.zeros(shape, dtype)
+    raise LimitError(f"{purpose} needs {size / 2**30:,.1f} GiB, which doesn't fit in memory")

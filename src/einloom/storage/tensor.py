@@ -1,0 +1,172 @@
+"""SparseTensor, and the functions that accept any kind of sparse array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from einloom.ir import ArgumentError, Format, as_format, dtype
+from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
+from einloom.storage.layout import Array, LevelArrays, Shape, SparseView, format_text
+from einloom.storage.packing import pack
+from einloom.storage.scipy_arrays import (
+    NATIVE_TYPES,
+    as_scipy,
+    is_legacy_class,
+    is_scipy_class,
+    scipy_holds,
+    scipy_kind,
+    scipy_view,
+)
+
+
+class SparseTensor:
+    """A tensor in any Format, sorted and free of duplicates. Make one with `convert`.
+
+    Its values may be changed in place. Its structure is read-only, so kernels never check it.
+    """
+
+    __slots__ = ("__weakref__", "_view")
+    _view: SparseView
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise ArgumentError("make a SparseTensor with convert(x, format) or read_tensor(path)")
+
+    @staticmethod
+    def from_arrays(shape: Sequence[int], format: Format, arrays: Sequence[Array]) -> SparseTensor:
+        """Adopts canonical arrays, such as a kernel makes, with no check and no copy."""
+        value_type = NATIVE_TYPES[arrays[-1].dtype]
+        return adopt(SparseView(tuple(shape), value_type, format, tuple(arrays), True))
+
+    @property
+    def shape(self) -> Shape:
+        return self._view.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._view.arrays[-1].dtype
+
+    @property
+    def format(self) -> Format:
+        return self._view.format
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, zeros included."""
+        return len(self._view.arrays[-1])
+
+    @property
+    def values(self) -> Array:
+        """The stored values in storage order. Writing to them changes the tensor."""
+        return self._view.arrays[-1].view()
+
+    @values.setter
+    def values(self, values: ArrayLike) -> None:
+        try:
+            np.copyto(self._view.arrays[-1], values)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"can't set {self.nnz} values of {self.dtype}: {error}") from None
+
+    def positions(self, level: int) -> Array:
+        """Where each parent's children start on a compressed level, and where the last ones end."""
+        return self._read_only(self._level(level).positions, "positions", level)
+
+    def coordinates(self, level: int) -> Array:
+        """The coordinate of each node on a compressed or singleton level."""
+        return self._read_only(self._level(level).coordinates, "coordinates", level)
+
+    def _level(self, level: int) -> LevelArrays:
+        rank = len(self.shape)
+        if not isinstance(level, int | np.integer) or not -rank <= level < rank:
+            raise ArgumentError(f"there is no level {level!r} in a tensor of {rank} levels")
+        return list(self._view.levels())[level % rank]
+
+    def _read_only(self, array: Array | None, what: str, level: int) -> Array:
+        if array is None:
+            raise ArgumentError(f"level {level} is {self.format.levels[level]}, and has no {what}")
+        # A plain view could be made writeable again.
+        return np.frombuffer(array.data.toreadonly(), array.dtype)
+
+    def to_dense(self) -> Array:
+        return densified(stored_entries(self._view))
+
+    def to_scipy(self) -> Any:
+        """A copy as a `csr_array`, `csc_array` or `bsr_array` if it is one, or a `coo_array`."""
+        if not scipy_holds(self._view):
+            raise ArgumentError(f"SciPy has no sparse array of {self.dtype} and shape {self.shape}")
+        kind = scipy_kind(self.format)
+        return as_scipy(convert(self, self.format if kind else "coo")._view, kind or "coo")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseTensor.from_arrays, (self.shape, self.format, self._view.arrays)
+
+    def __repr__(self) -> str:
+        format = format_text(self.format)
+        return f"SparseTensor(shape={self.shape}, dtype={self.dtype}, {format=!s}, nnz={self.nnz})"
+
+
+def adopt(canonical: SparseView) -> SparseTensor:
+    tensor = object.__new__(SparseTensor)
+    tensor._view = canonical
+    return tensor
+
+
+def is_sparse(x: object) -> bool:
+    cls: type = type(x)
+    return cls is SparseTensor or is_scipy_class(cls)
+
+
+def view(x: Any) -> SparseView:
+    """The flat arrays of a SparseTensor or a SciPy array, with no copy where the layout allows."""
+    return x._view if type(x) is SparseTensor else scipy_view(x)
+
+
+def convert(x: Any, format: Format | str) -> SparseTensor:
+    """A copy of `x` in `format`: the nonzeros of a dense array, or all that a sparse one stores.
+
+    Repeated entries are summed.
+    """
+    entries = entries_of(x)
+    target = as_format(format, len(entries.shape))
+    return adopt(pack(entries, target))
+
+
+def entries_of(x: Any) -> Entries:
+    return stored_entries(view(x)) if is_sparse(x) else nonzero_entries(dense_array(x))
+
+
+def dense_array(x: Any) -> Array:
+    """`x` as a plain array of a supported dtype."""
+    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+        raise ArgumentError("masked arrays are not supported; use x.filled(0)")
+    try:
+        array = np.asarray(x)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentError(f"can't read a {type(x).__name__} as an array: {error}") from None
+    if array.dtype == object and not isinstance(x, np.ndarray):
+        raise ArgumentError(f"expected a dense or sparse array, not a {type(x).__name__}")
+    return array.astype(dtype(array.dtype).numpy, copy=False)
+
+
+def canonical(x: Any) -> SparseTensor:
+    """A checked copy of a sparse array in its own format, sorted and free of duplicates."""
+    seen = view(x)
+    return adopt(pack(stored_entries(seen), seen.format))
+
+
+def in_family(tensor: SparseTensor, like: Any) -> Any:
+    """`tensor` as a SciPy array if `like` is one and SciPy has that layout.
+
+    The result takes over the arrays, so `tensor` must not be used again.
+    """
+    if type(like) is SparseTensor:
+        return tensor
+    seen = tensor._view
+    kind = scipy_kind(seen.format)
+    if kind is None or not scipy_holds(seen):
+        return tensor
+    cls: type = type(like)
+    return as_scipy(seen, kind, len(seen.shape) == 2 and is_legacy_class(cls))
