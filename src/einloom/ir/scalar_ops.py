@@ -89,6 +89,7 @@ _TABLE = (
     _binary("max", np.maximum, "biufc", "all", {"b": "or", "i": "llvm.smax", "u": "llvm.umax"}),
     _binary("min", np.minimum, "biufc", "all", {"b": "and", "i": "llvm.smin", "u": "llvm.umin"}),
     _binary("copysign", np.copysign, "f", "first", {"f": "llvm.copysign"}),
+    _binary("atan2", np.arctan2, "f", None, {"f": "llvm.atan2"}, cost=60),
     _binary("and", np.bitwise_and, "biu", "any", {"biu": "and"}, "&"),
     _binary("or", np.bitwise_or, "biu", "all", {"biu": "or"}, "|"),
     _binary("xor", np.bitwise_xor, "biu", "all", {"biu": "xor"}, "^"),

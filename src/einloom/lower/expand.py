@@ -1,0 +1,200 @@
+"""Rewrites the operations that have no instruction as branch-free ones with NumPy's meaning.
+
+An integer division or shift that remains afterwards has operands for which the machine defines it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+
+from einloom import ir
+from einloom.analysis import Bounds
+from einloom.lower import maths
+from einloom.lower.formula import Value, call
+from einloom.target import Target
+
+# Up to this exponent, products lose only a few last bits against `pow`, and run many times faster.
+_LARGEST_MULTIPLIED_POWER = 4
+
+
+def expand_ops(func: ir.Func, target: Target) -> ir.Func:
+    expand = _expander(func.strict_fp)
+
+    def rule(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.Reduce):
+            stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, func.strict_fp))
+        return (ir.map_own_exprs(stmt, expand),)
+
+    return replace(func, body=ir.transform(func.loops, rule))
+
+
+@lru_cache(maxsize=256)
+def _expand_reducer(reducer: ir.Reducer, strict_fp: bool) -> ir.Reducer:
+    combine = reducer.combine
+    if reducer.name in ("max", "min"):
+        # The first operand is the one tested for NaN. As the item, it is off the loop's chain.
+        combine = reducer.apply(reducer.items, reducer.accumulators)
+    expanded = tuple(map(_expander(strict_fp), combine))
+    return reducer if expanded == combine else replace(reducer, combine=expanded)
+
+
+def _expander(strict_fp: bool) -> ir.ExprMap:
+    def rule(node: ir.Expr) -> ir.Expr:
+        if not isinstance(node, ir.Prim):
+            return node
+        is_float = node.type.kind == "float"
+        if is_float and node.op in ("add", "sub") and not strict_fp:
+            return _contract(node)
+        expansion = (_FLOAT_RULES if is_float else _INTEGER_RULES).get(node.op)
+        return expansion(*map(Value, node.args)).expr if expansion else node
+
+    return ir.rewriter(rule)
+
+
+def _contract(node: ir.Prim) -> ir.Expr:
+    """Two products stay apart: with only one of them rounded, equal ones would not cancel."""
+    left, right = node.args
+    signed = partial(ir.prim, "neg") if node.op == "sub" else lambda term: term
+    match left, right:
+        case ir.Prim("mul"), ir.Prim("mul"):
+            return node
+        case ir.Prim("mul", (a, b)), _:
+            return ir.prim("fma", a, b, signed(right))
+        case _, ir.Prim("mul", (a, b)):
+            return ir.prim("fma", signed(a), b, left)
+    return node
+
+
+def _float_extreme(largest: bool, a: Value, b: Value) -> Value:
+    """NaN wins, and `b` wins a tie. Choosing on a strict comparison is one x86 instruction."""
+    if b.constant == 0:  # the tie with the other zero shows in the sign
+        return (a <= b if largest else a >= b).where(b, a)
+    if b.constant is not None:
+        a, b = b, a
+    return a.is_nan.where(a, (a > b if largest else a < b).where(a, b))
+
+
+def _float_mod(a: Value, b: Value) -> Value:
+    rest = call("fmod", a, b)
+    return rest.eq(0).where(call("copysign", 0, b), _signs_differ(rest, b).where(rest + b, rest))
+
+
+def _float_floordiv(a: Value, b: Value) -> Value:
+    """Agrees with `_float_mod`, which the floor of a rounded `a / b` would not."""
+    rest = call("fmod", a, b)
+    quotient = (a - rest) / b
+    quotient = _signs_differ(rest, b).where(quotient - 1, quotient)
+    floor = call("floor", quotient)
+    nearest = (quotient - floor > 0.5).where(floor + 1, floor)
+    return b.eq(0).where(a / b, quotient.eq(0).where(call("copysign", 0, a / b), nearest))
+
+
+def _signs_differ(rest: Value, divisor: Value) -> Value:
+    """Whether a truncating division that left `rest` rounded up."""
+    return (divisor < 0).where(rest > 0, rest < 0)
+
+
+def _float_power(base: Value, exponent: Value) -> Value:
+    known = math.nan if exponent.constant is None else exponent.constant
+    if known == 0.5:
+        return call("sqrt", base)
+    if known == -1:
+        return 1 / base
+    if 0 <= known <= _LARGEST_MULTIPLIED_POWER and known.is_integer():
+        return _constant_power(base, int(known))
+    return call("pow", base, exponent)
+
+
+def _constant_power(base: Value, exponent: int) -> Value:
+    if exponent < 2:
+        return base if exponent else base.like(1)
+    root = _constant_power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    """A negative exponent, which NumPy refuses, gives the true power truncated."""
+    if exponent.constant is not None and exponent.constant >= 0:
+        return _constant_power(base, int(exponent.constant))
+    result, square = base.like(1), base
+    for bit in range(base.dtype.bits):
+        result = (exponent & (1 << bit)).ne(0).where(result * square, result)
+        square = square * square
+    return ((exponent < 0) & base.ne(1) & base.ne(-1)).where(0, result)
+
+
+def _safe_divisor(b: Value) -> Value:
+    """1 in place of those that can trap. Like them, it leaves no remainder."""
+    traps = b.eq(0) | b.eq(-1) if b.dtype.kind == "int" else b.eq(0)
+    return traps.where(1, b)
+
+
+def _integer_div(a: Value, b: Value) -> Value:
+    quotient = call("div", a, _safe_divisor(b))
+    if a.dtype.kind == "int":
+        quotient = b.eq(-1).where(0 - a, quotient)
+    return b.eq(0).where(0, quotient)
+
+
+def _integer_fmod(a: Value, b: Value) -> Value:
+    return call("fmod", a, _safe_divisor(b))
+
+
+def _integer_floordiv(a: Value, b: Value) -> Value:
+    if (size := _as_positive_size(b)) is not None:
+        quotient = call("floordiv", a, size)
+        return quotient if size == b else b.eq(0).where(0, quotient)
+    quotient = _integer_div(a, b)
+    if a.dtype.kind == "uint":
+        return quotient
+    return quotient - _signs_differ(_integer_fmod(a, b), b).astype(a.dtype)
+
+
+def _integer_mod(a: Value, b: Value) -> Value:
+    if (size := _as_positive_size(b)) is not None:
+        return call("mod", a, size)
+    rest = _integer_fmod(a, b)
+    return rest if a.dtype.kind == "uint" else _signs_differ(rest, b).where(rest + b, rest)
+
+
+def _as_positive_size(b: Value) -> Value | None:
+    """An index that can't be negative, with 1 for 0. Code generation divides by these itself."""
+    low = Bounds().low(b.expr) if b.dtype is ir.INDEX else None
+    if low is None or low < 0:
+        return None
+    return b if low else call("max", b, 1)
+
+
+def _shift(name: str, a: Value, amount: Value) -> Value:
+    """A negative amount counts as a huge one, which shifts every bit out."""
+    last = a.dtype.bits - 1
+    unsigned = amount.astype(ir.dtype(f"uint{a.dtype.bits}"))
+    if name == "shr" and a.dtype.kind == "int":
+        return a >> call("min", unsigned, last).astype(a.dtype)
+    return (unsigned <= last).where(call(name, a, amount & last), 0)
+
+
+_FLOAT_RULES: dict[str, Callable[..., Value]] = {
+    "floordiv": _float_floordiv,
+    "mod": _float_mod,
+    "pow": _float_power,
+    "max": partial(_float_extreme, True),
+    "min": partial(_float_extreme, False),
+    "exp": maths.exp,
+    "log": maths.log,
+    "tanh": maths.tanh,
+}
+
+_INTEGER_RULES: dict[str, Callable[..., Value]] = {  # bool's too
+    "div": _integer_div,
+    "fmod": _integer_fmod,
+    "floordiv": _integer_floordiv,
+    "mod": _integer_mod,
+    "pow": _integer_power,
+    "shl": partial(_shift, "shl"),
+    "shr": partial(_shift, "shr"),
+    "not": lambda a: a ^ -1,
+    "neg": lambda a: 0 - a,
+    "abs": lambda a: call("max", a, 0 - a) if a.dtype.kind == "int" else a,
+}
