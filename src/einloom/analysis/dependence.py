@@ -5,12 +5,14 @@ other terms can make up must be equal on both sides, as the leading digit of a n
 can't be shown equal this way counts as a conflict.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.analysis.accesses import Access, accesses
 from einloom.analysis.bounds import Bounds, atoms
+
+_ANYWHERE = ir.Var("anywhere")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,9 @@ def conflicts(outer: Sequence[ir.For], band: Sequence[ir.For]) -> Iterator[Confl
     bounds = Bounds()
     for loop in outer:
         bounds = bounds.enter(loop)
-    found = [replace(a, loops=(*band, *a.loops)) for a in accesses(band[-1].body)]
+    body = band[-1].body
+    stable = _stabiliser(body)
+    found = [replace(a, element=stable(a.element), loops=(*band, *a.loops)) for a in accesses(body)]
     for position, write in enumerate(found):
         for other_position, other in enumerate(found):
             seen = other.writes and other_position < position
@@ -40,6 +44,18 @@ def conflicts(outer: Sequence[ir.For], band: Sequence[ir.For]) -> Iterator[Confl
                 differing = _Meeting(write, other, bounds).differing([loop.var for loop in band])
                 if differing:
                     yield Conflict(write, other, differing)
+
+
+def _stabiliser(body: ir.Body) -> Callable[[ir.Load], ir.Load]:
+    """Replaces each index that the loops alone don't fix by `_ANYWHERE`."""
+    changing = set(ir.written_tensors(body))
+    named = {stmt.var for stmt in ir.statements(body) if isinstance(stmt, ir.Let)}
+
+    def stable(index: ir.Expr) -> ir.Expr:
+        fixed = named.isdisjoint(index.variables) and changing.isdisjoint(ir.tensors_in(index))
+        return index if fixed else _ANYWHERE
+
+    return lambda element: ir.Load(element.tensor, tuple(map(stable, element.indices)))
 
 
 class _Meeting:
@@ -61,7 +77,7 @@ class _Meeting:
 
     def differing(self, band: list[ir.Var]) -> tuple[ir.Var, ...]:
         pairs = zip(self.first.element.indices, self.second.element.indices, strict=True)
-        self.zeros = [a - self.prime(b) for a, b in pairs]
+        self.zeros = [a - self.prime(b) for a, b in pairs if _ANYWHERE not in (a, b)]
         if any(self.bounds.at_most(1, z) or self.bounds.at_most(z, -1) for z in self.zeros):
             return ()
         while not self.equal.issuperset(band) and (atom := self._next_equal_atom()) is not None:
@@ -79,6 +95,8 @@ class _Meeting:
                 twin = self.prime(atom)
                 if twin is atom or atom in self.equal:
                     continue
+                if all(map(self._known, atom.variables)):
+                    return atom
                 weight = ir.coefficient(zero, atom)
                 rest = zero - weight * (atom - twin)
                 size = weight if self.bounds.at_most(0, weight) else -weight

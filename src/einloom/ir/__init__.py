@@ -53,7 +53,7 @@ from einloom.ir.index import (
     total,
 )
 from einloom.ir.module import Func, Module, as_module
-from einloom.ir.ops import Axis, Generic, Output, Region
+from einloom.ir.ops import Axis, AxisKind, Generic, Output, Region
 from einloom.ir.reducers import Reducer, reducer
 from einloom.ir.rewrite import (
     ExprMap,
@@ -132,6 +132,7 @@ __all__ = [
     "Alloc",
     "ArgumentError",
     "Axis",
+    "AxisKind",
     "Block",
     "Body",
     "BoundsError",

@@ -1,0 +1,218 @@
+"""Expressions. One that depends on the lane becomes a vector, and any other stays a scalar."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import reduce
+
+from einloom import analysis, ir
+from einloom.codegen import casts, memory
+from einloom.codegen.abi import value_type
+from einloom.codegen.builder import Value, integer, integers, literal, vector_type
+from einloom.codegen.frame import Frame
+from einloom.ir import index
+
+# What `lower.expand_ops` leaves for us, having ruled out the undefined cases: signed, unsigned.
+_UNGUARDED = {
+    "div": ("sdiv", "udiv"),
+    "fmod": ("srem", "urem"),
+    "shl": ("shl", "shl"),
+    "shr": ("ashr", "lshr"),
+}
+
+
+class Evaluator:
+    """Remembers each node's value, so it must not outlive a store."""
+
+    def __init__(self, frame: Frame, known: Mapping[ir.Expr, Value] | None = None) -> None:
+        self.frame = frame
+        self.builder = frame.builder
+        self._known = dict(known or {})
+
+    def __call__(self, expr: ir.Expr) -> Value:
+        value = self._known.get(expr)
+        if value is None:
+            value = self._known[expr] = self._evaluate(expr)
+        return value
+
+    def _evaluate(self, expr: ir.Expr) -> Value:
+        frame, builder = self.frame, self.builder
+        match expr:
+            case ir.Const():
+                return literal(expr)
+            case ir.Var():
+                lanes = frame.lanes
+                if lanes is None or expr is not lanes.var:
+                    return frame.lookup(expr)
+                steps = integers(range(lanes.count), "i64")
+                return builder.binary("add nsw", self(lanes.first), steps)
+            case ir.Load():
+                return memory.load(frame, self.address(expr))
+            case ir.Linear():
+                return self._chain("add nsw", self._terms(expr))
+            case ir.Product(factors):
+                return self._chain("mul nsw", [self(factor) for factor in factors])
+            case ir.Prim():
+                return self._prim(expr)
+            case ir.Cast(value, dtype, True):
+                return builder.convert("bitcast", self(value), value_type(dtype))
+            case ir.Cast(value, dtype):
+                return casts.cast(builder, self(value), value.dtype, dtype)
+            case ir.If():
+                return self._choose(expr)
+            case ir.Checked(value, limit, failure):
+                found = casts.cast(builder, self(value), value.dtype, ir.INDEX)
+                self.fail_if(builder.binary("icmp uge", found, self(limit)), failure)
+                return found
+        raise AssertionError(f"{type(expr).__name__} should have been lowered")
+
+    def fail_if(self, wrong: Value, failure: ir.Failure) -> None:
+        frame = self.frame
+        if wrong.lanes and frame.mask is not None:
+            wrong = self.builder.select(frame.mask, wrong, literal(ir.FALSE))
+        frame.exit_if(self.builder.any(wrong), frame.status_of(failure))
+
+    def _terms(self, value: ir.Expr) -> list[Value]:
+        terms, offset = index.split_terms(value)
+        parts = [integer(offset)] if offset else []
+        for atom, weight in terms:
+            part = self(atom)
+            parts.append(
+                part if weight == 1 else self.builder.binary("mul nsw", part, integer(weight))
+            )
+        return parts
+
+    def _chain(self, instruction: str, parts: list[Value]) -> Value:
+        """Combines outer values and scalars first, so that most of the work is hoisted."""
+        parts = sorted(parts, key=lambda part: (part.lanes, part.depth))
+        return reduce(lambda a, b: self.builder.binary(instruction, a, b), parts)
+
+    def _prim(self, expr: ir.Prim) -> Value:
+        builder, kind = self.builder, expr.args[-1].dtype.kind
+        if (mask := self._leading_lanes(expr)) is not None:
+            return mask
+        args = [self(arg) for arg in expr.args]
+        instruction = ir.SCALAR_OPS[expr.op].instruction(kind)
+        if expr.op == "select":
+            return builder.select(*args)
+        if instruction is None and expr.op in ("floordiv", "mod"):
+            return self._floor_divide(expr, *args)
+        if instruction is None:
+            a, b = builder.broadcast(*args)
+            instruction = _UNGUARDED[expr.op][kind == "uint"]
+            if expr.op in ("div", "fmod"):
+                return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
+        if instruction.startswith("llvm."):
+            return builder.intrinsic(instruction, *args)
+        if len(args) == 1:
+            return builder.pure(args[0].element, args[0].lanes, f"{instruction} {args[0]}", *args)
+        return builder.binary(instruction, *args)
+
+    def _floor_divide(self, expr: ir.Prim, x: Value, divisor: Value) -> Value:
+        builder = self.builder
+        if not isinstance(expr.args[1], ir.Const):
+            # Hoisted out of an empty loop, the division could meet a size of 0.
+            divisor = builder.intrinsic("llvm.smax", divisor, integer(1))
+        if self.frame.bounds.at_most(0, expr.args[0]):
+            quotient = builder.binary("udiv", x, divisor)
+        else:
+            sign = builder.binary("ashr", x, integer(63))
+            flipped = builder.binary("udiv", builder.binary("xor", x, sign), divisor)
+            quotient = builder.binary("xor", flipped, sign)
+        if expr.op == "floordiv":
+            return quotient
+        return builder.binary("sub", x, builder.binary("mul", quotient, divisor))
+
+    def _lanes_left(self, condition: ir.Expr) -> ir.Expr | None:
+        """For a condition that holds in the first so many lanes, how many."""
+        lanes, gap = self.frame.lanes, analysis.excess(condition)
+        if lanes is None or gap is None or self.frame.varies(gap - lanes.var):
+            return None
+        return 1 - (gap - lanes.var + lanes.first)
+
+    def _leading_lanes(self, condition: ir.Expr) -> Value | None:
+        """Such a mask takes one narrow comparison, instead of several on 64-bit indices."""
+        left, builder = self._lanes_left(condition), self.builder
+        if left is None or self.frame.lanes is None:
+            return None
+        count = self.frame.lanes.count
+        clamped = self(ir.maximum(ir.minimum(left, count), 0))
+        narrow = builder.convert("trunc", clamped, "i32")
+        return builder.binary("icmp slt", integers(range(count), "i32"), narrow)
+
+    @contextmanager
+    def masked(self, condition: ir.Expr, mask: Value, inside: list[ir.Expr]) -> Iterator[None]:
+        """Narrows the active lanes. Scalar accesses `inside` are skipped if no lane is left."""
+        frame, builder, lanes = self.frame, self.builder, self.frame.lanes
+        assert lanes is not None
+        left = self._lanes_left(condition) if lanes.mask is None else None
+        if lanes.mask is not None:
+            mask = builder.select(lanes.mask, mask, literal(ir.FALSE))
+        unmaskable = any(
+            isinstance(node, ir.Load | ir.Checked) and not frame.varies(node)
+            for node in ir.subexprs(*inside)
+        )
+        with ExitStack() as stack:
+            if unmaskable and (left is None or not frame.bounds.at_most(1, left)):
+                stack.enter_context(builder.when(builder.any(mask)))
+            stack.enter_context(frame.inside(frame.bounds, replace(lanes, mask=mask)))
+            yield
+
+    def _choose(self, expr: ir.If) -> Value:
+        frame, builder = self.frame, self.builder
+        holds = self(expr.condition)
+        lanes = frame.lanes.count if frame.lanes and frame.varies(expr) else 0
+        element = value_type(expr.dtype)
+        type = vector_type(element, lanes)
+        branches = (
+            (expr.then, expr.condition, holds),
+            (expr.otherwise, ir.TRUE, builder.binary("xor", holds, literal(ir.TRUE))),
+        )
+        results = []
+        for branch, condition, taken in branches:
+            if not any(isinstance(node, ir.Load | ir.Checked) for node in ir.subexprs(branch)):
+                results.append(self(branch))
+                continue
+            slot = builder.slot(type, "zeroinitializer")
+            with self.masked(condition, taken, [branch]) if taken.lanes else builder.when(taken):
+                value = Evaluator(frame, self._known)(branch)
+                builder.line(f"store {builder.splat(value, lanes)}, {slot}")
+            results.append(builder.effect(element, lanes, f"load {type}, {slot}"))
+        return builder.select(holds, *results)
+
+    def address(self, element: ir.Load) -> memory.Address:
+        frame, tensor, lanes = self.frame, element.tensor, self.frame.lanes
+        offset = analysis.recombine(analysis.offset(element))
+        if lanes is None or not frame.varies(offset):
+            return memory.Address(tensor, self._pointer(tensor, offset))
+        step = ir.constant(ir.coefficient(offset, lanes.var))
+        if step in (1, -1) and not frame.varies(offset - lanes.var * step):
+            lowest = lanes.first if step == 1 else lanes.first + (lanes.count - 1)
+            start = offset + (lowest - lanes.var) * step
+            room = frame.on_stack.get(tensor, 0) - lanes.count
+            owned = room >= 0 and frame.bounds.within(start, room + 1)
+            return memory.Address(
+                tensor, self._pointer(tensor, start), lanes.count, step == -1, owned
+            )
+        terms = index.split_terms(offset)[0]
+        spread = index.from_terms({atom: weight for atom, weight in terms if frame.varies(atom)})
+        base = self._pointer(tensor, offset - spread)
+        return memory.Address(
+            tensor, memory.advance(frame, base, tensor.dtype, self(spread)), lanes.count
+        )
+
+    def _pointer(self, tensor: ir.Tensor, offset: ir.Expr) -> Value:
+        """One step for each loop level, so that each is hoisted as far as it can go."""
+        terms, constant = index.split_terms(offset)
+        parts = sorted(self._terms(index.from_terms(dict(terms))), key=lambda part: part.depth)
+        steps = [
+            self._chain("add nsw", list(level))
+            for _, level in itertools.groupby(parts, key=lambda part: part.depth)
+        ]
+        pointer = self.frame.lookup(tensor)
+        for step in [*steps, integer(constant)] if constant else steps:
+            pointer = memory.advance(self.frame, pointer, tensor.dtype, step)
+        return pointer

@@ -1,0 +1,107 @@
+"""The state of one function being written: its variables, its active lanes and its way out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from einloom import ir
+from einloom.analysis import Bounds
+from einloom.codegen.builder import Builder, Value, integer
+from einloom.target import Target
+
+
+@dataclass
+class Unit:
+    """What a kernel shares with the functions outlined from it."""
+
+    func: ir.Func
+    target: Target
+    symbol: str
+    mutable: set[ir.Tensor]
+    definitions: list[str] = field(default_factory=list)
+    declarations: set[str] = field(default_factory=set)
+    failures: dict[ir.Failure, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Inside a vector loop, whose variable is `first` in lane 0 and counts up across the lanes."""
+
+    var: ir.Var
+    first: ir.Expr
+    count: int
+    varying: frozenset[ir.Var]  # `var`, and whatever else differs between lanes
+    mask: Value | None = None
+
+
+class Frame:
+    def __init__(self, unit: Unit, parent: Frame | None = None) -> None:
+        self.unit = unit
+        self.builder = Builder(unit.declarations)
+        self.bound: dict[ir.Var | ir.Tensor, Value] = {}
+        self.bounds: Bounds = parent.bounds if parent else Bounds()
+        self.lanes: Lanes | None = None
+        self.loop_exits: list[str] = []
+        self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
+        self.heap_slots: list[Value] = []
+        self.captured: list[Value] = []  # the parent's values, in the order of `%context`
+        self._parent = parent
+        self._status = self.builder.slot("i32", "0")
+
+    def lookup(self, name: ir.Var | ir.Tensor) -> Value:
+        if name not in self.bound:
+            self.bound[name] = self._capture(name)
+        return self.bound[name]
+
+    def _capture(self, name: ir.Var | ir.Tensor) -> Value:
+        builder = self.builder
+        if self._parent is None:
+            assert name is ir.THREADS, f"{name.name} is not in scope"
+            return builder.at_entry("i64", builder.call_text("einloom_threads", "i64"))
+        outer = self._parent.lookup(name)
+        if outer.name[0] != "%":
+            return outer
+        cell = builder.at_entry("ptr", f"getelementptr i64, ptr %context, i64 {len(self.captured)}")
+        self.captured.append(outer)
+        return builder.at_entry(outer.element, f"load {outer.type}, {cell}")
+
+    def varies(self, expr: ir.Expr) -> bool:
+        return self.lanes is not None and not self.lanes.varying.isdisjoint(expr.variables)
+
+    @property
+    def mask(self) -> Value | None:
+        return self.lanes.mask if self.lanes else None
+
+    @contextmanager
+    def inside(self, bounds: Bounds, lanes: Lanes | None) -> Iterator[None]:
+        outside = self.bounds, self.lanes
+        self.bounds, self.lanes = bounds, lanes
+        yield
+        self.bounds, self.lanes = outside
+
+    def status_of(self, failure: ir.Failure) -> Value:
+        failures = self.unit.failures
+        return integer(failures.setdefault(failure, len(failures) + 1), "i32")
+
+    def exit_if(self, condition: Value, status: Value) -> None:
+        builder = self.builder
+        failed, onward = builder.label("failed"), builder.label("on")
+        unlikely = builder.call_text("llvm.expect.i1", "i1", condition, Value("false", "i1"))
+        builder.line(f"br {builder.effect('i1', 0, unlikely)}, label %{failed}, label %{onward}")
+        builder.line(f"{failed}:\nstore {status}, {self._status}\nbr label %exit\n{onward}:")
+
+    def free(self, slot: Value) -> None:
+        builder = self.builder
+        memory = builder.effect("ptr", 0, f"load ptr, {slot}")
+        builder.line(builder.call_text("einloom_free", "void", memory))
+        builder.line(f"store ptr null, {slot}")
+
+    def finish(self, header: str) -> None:
+        builder = self.builder
+        builder.start("exit")
+        for slot in self.heap_slots:
+            self.free(slot)
+        builder.line(f"ret {builder.effect('i32', 0, f'load i32, {self._status}')}")
+        self.unit.definitions.append(builder.finish(header))

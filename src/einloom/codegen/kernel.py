@@ -1,0 +1,38 @@
+"""A flat function as LLVM text."""
+
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.codegen import abi
+from einloom.codegen.builder import Value
+from einloom.codegen.frame import Frame, Unit
+from einloom.codegen.stmts import emit_body
+from einloom.target import Target
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    declarations: set[str]
+    failures: tuple[ir.Failure, ...]  # status k means failures[k - 1]
+
+
+def emit_kernel(func: ir.Func, target: Target, symbol: str) -> Kernel:
+    unit = Unit(func, target, symbol, _mutable_tensors(func.loops))
+    frame = Frame(unit)
+    parameters = ["ptr %host"]
+    for position, argument in enumerate(abi.arguments(func)):
+        frame.bound[argument] = Value(f"%arg{position}", abi.argument_type(argument))
+        parameters.append(str(frame.bound[argument]))
+    emit_body(frame, func.loops)
+    frame.finish(f"define i32 @{symbol}({', '.join(parameters)})")
+    return Kernel("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
+
+
+def _mutable_tensors(body: ir.Body) -> set[ir.Tensor]:
+    """Those that the function writes, under any of their names."""
+    mutable = set(ir.written_tensors(body))
+    views = [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]
+    mutable.update(view.base for view in reversed(views) if view.tensor in mutable)
+    mutable.update(view.tensor for view in views if view.base in mutable)
+    return mutable

@@ -1,0 +1,240 @@
+"""Statements. A vector loop's body is written once, for all its lanes together."""
+
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.codegen import memory, vectors
+from einloom.codegen.allocation import allocate
+from einloom.codegen.builder import Value, integer, literal
+from einloom.codegen.exprs import Evaluator
+from einloom.codegen.frame import Frame, Lanes
+
+
+def emit_body(frame: Frame, body: ir.Body) -> None:
+    due: dict[int, list[Value]] = {}
+    with frame.inside(frame.bounds, frame.lanes):
+        for position, stmt in enumerate(body):
+            if not isinstance(stmt, ir.Alloc):
+                _emit(frame, stmt)
+            elif (slot := allocate(frame, stmt.tensor)) is not None:
+                due.setdefault(_last_use(stmt.tensor, body, position), []).append(slot)
+            for slot in due.pop(position, ()):
+                frame.free(slot)
+
+
+def _last_use(tensor: ir.Tensor, body: ir.Body, start: int) -> int:
+    names = {tensor}
+    names.update(
+        s.tensor for s in ir.statements(body) if isinstance(s, ir.View) and s.base in names
+    )
+    users = (
+        position
+        for position in range(len(body) - 1, start, -1)
+        if not names.isdisjoint(ir.used_tensors(body[position : position + 1]))
+    )
+    return next(users, start)
+
+
+def _emit(frame: Frame, stmt: ir.Stmt) -> None:
+    builder, evaluate = frame.builder, Evaluator(frame)
+    match stmt:
+        case ir.For():
+            _loop(frame, stmt)
+        case ir.Store(target, value):
+            result = evaluate(value)
+            memory.store(frame, evaluate.address(target), result)
+        case ir.Reduce():
+            _reduce(frame, stmt)
+        case ir.IfElse():
+            _branch(frame, stmt)
+        case ir.Let(var, value):
+            frame.bound[var] = evaluate(value)
+            if frame.lanes and frame.bound[var].lanes:
+                frame.lanes = replace(frame.lanes, varying=frame.lanes.varying | {var})
+        case ir.View(tensor, base):
+            frame.bound[tensor] = frame.lookup(base)
+        case ir.While():
+            _repeat(frame, stmt)
+        case ir.Break():
+            builder.leave_if(literal(ir.TRUE), frame.loop_exits[-1])
+        case ir.Check(condition, failure):
+            evaluate.fail_if(builder.binary("xor", evaluate(condition), literal(ir.TRUE)), failure)
+        case ir.Prefetch(target):
+            if not (pointer := evaluate.address(target).pointer).lanes:
+                memory.prefetch(frame, pointer)
+        case _:
+            raise AssertionError(f"{type(stmt).__name__} should have been lowered")
+
+
+def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
+    builder, evaluate, reducer = frame.builder, Evaluator(frame), stmt.reducer
+    addresses = [evaluate.address(target) for target in stmt.targets]
+    across_lanes = frame.lanes is not None and not addresses[0].lanes
+    match stmt.values:
+        case (ir.Prim("mul", factors, ir.DType(kind="float")),) if (
+            reducer.name == "add" and not across_lanes and not frame.unit.func.strict_fp
+        ):
+            operands = [*map(evaluate, factors), memory.load(frame, addresses[0])]
+            memory.store(frame, addresses[0], builder.intrinsic("llvm.fmuladd", *operands))
+            return
+    items = [evaluate(value) for value in stmt.values]
+    if across_lanes:
+        items = _fold_lanes(frame, reducer, items)
+    totals = [memory.load(frame, address) for address in addresses]
+    for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
+        memory.store(frame, address, total)
+
+
+def _combine(frame: Frame, reducer: ir.Reducer, a: list[Value], b: list[Value]) -> list[Value]:
+    operands = zip(reducer.accumulators + reducer.items, a + b, strict=True)
+    evaluate = Evaluator(frame, dict(operands))
+    return [evaluate(expr) for expr in reducer.combine]
+
+
+def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[Value]) -> list[Value]:
+    """Folds the upper half of the lanes into the lower, until one is left."""
+    builder, lanes = frame.builder, frame.lanes
+    assert lanes is not None
+    items = [builder.splat(item, lanes.count) for item in items]
+    if lanes.mask is not None:
+        idle = map(literal, reducer.identity)
+        items = [builder.select(lanes.mask, *pair) for pair in zip(items, idle, strict=True)]
+    while (half := items[0].lanes // 2) > 0:
+        lower = [builder.shuffle(item, range(half)) for item in items]
+        upper = [builder.shuffle(item, range(half, 2 * half)) for item in items]
+        items = _combine(frame, reducer, lower, upper)
+    return [builder.pure(v.element, 0, f"extractelement {v}, i64 0", v) for v in items]
+
+
+def _branch(frame: Frame, stmt: ir.IfElse) -> None:
+    builder, evaluate = frame.builder, Evaluator(frame)
+    holds = evaluate(stmt.condition)
+    if holds.lanes:
+        fails = builder.binary("xor", holds, literal(ir.TRUE))
+        sides = ((stmt.then, stmt.condition, holds), (stmt.otherwise, ir.TRUE, fails))
+        for body, condition, mask in sides:
+            with evaluate.masked(condition, mask, ir.all_exprs(body)):
+                emit_body(frame, body)
+        return
+    then, otherwise, after = builder.label("then"), builder.label("else"), builder.label("after")
+    # Each side is written before the branch into it, so what it hoists must land above them both.
+    with builder.scope():
+        builder.line(f"br {holds}, label %{then}, label %{otherwise}\n{then}:")
+        with builder.scope(), frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
+            emit_body(frame, stmt.then)
+        builder.line(f"br label %{after}\n{otherwise}:")
+        with builder.scope():
+            emit_body(frame, stmt.otherwise)
+        builder.start(after)
+
+
+def _repeat(frame: Frame, loop: ir.While) -> None:
+    builder = frame.builder
+    test, done = builder.label("while"), builder.label("done")
+    frame.loop_exits.append(done)
+    with builder.scope():
+        builder.start(test)
+        holds = Evaluator(frame)(loop.condition)
+        builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
+        emit_body(frame, loop.body)
+        builder.line(f"br label %{test}\n{done}:")
+    frame.loop_exits.pop()
+
+
+def _loop(frame: Frame, loop: ir.For) -> None:
+    assert isinstance(loop.domain, ir.Range)
+    start, stop, extent = loop.domain.start, loop.domain.stop, ir.constant(loop.domain.extent)
+    if extent is not None and extent <= 0:
+        return
+    if extent is not None and (loop.kind == "unroll" or (extent == 1 and loop.kind != "serial")):
+        for step in range(extent):
+            emit_body(frame, _with_value(loop, start + step))
+    elif loop.kind == "vector" and frame.lanes is None and vectors.vectorisable(loop):
+        _vector_loop(frame, loop, loop.domain)
+    elif loop.kind == "parallel" and frame.lanes is None:
+        _parallel_loop(frame, loop, loop.domain)
+    else:
+        evaluate = Evaluator(frame)
+        _serial_loop(frame, loop, evaluate(start), evaluate(stop))
+
+
+def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
+    if ir.tensors_in(value):
+        return (ir.Let(loop.var, value), *loop.body)
+    return ir.map_exprs(loop.body, ir.substituter({loop.var: value}))
+
+
+def _serial_loop(frame: Frame, loop: ir.For, start: Value, stop: Value) -> None:
+    frame.loop_exits.append(frame.builder.label("done"))
+    with (
+        frame.builder.counted_loop(start, stop, frame.loop_exits[-1]) as counter,
+        frame.inside(frame.bounds.enter(loop), frame.lanes),
+    ):
+        frame.bound[loop.var] = counter
+        emit_body(frame, loop.body)
+    frame.loop_exits.pop()
+
+
+def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
+    count = vectors.whole_width(loop, frame.unit.target)
+    if count is None:
+        emit_body(frame, _strip_mined(loop, domain, vectors.native_lanes(loop, frame.unit.target)))
+        return
+    first, body = domain.start, loop.body
+    if ir.tensors_in(first):
+        first = ir.Var("first")
+        frame.bound[first] = Evaluator(frame)(domain.start)
+    if ir.constant(domain.extent) != count:
+        body = (ir.IfElse(ir.less(loop.var, first + domain.extent), body),)
+    lanes = Lanes(loop.var, first, count, frozenset([loop.var]))
+    with frame.inside(frame.bounds.bind(loop.var, first, first + count), lanes):
+        emit_body(frame, body)
+
+
+def _strip_mined(loop: ir.For, domain: ir.Range, count: int) -> ir.Body:
+    """Whole vectors, and then one under a mask."""
+    start, extent, strip = ir.Var("start"), ir.Var("extent", low=0), ir.Var("strip")
+
+    def vector(first: ir.Expr, body: ir.Body) -> ir.Body:
+        return (ir.For(loop.var, ir.Range(first, first + count), body, "vector"),)
+
+    tail, stop = start + extent // count * count, start + extent
+    strips = ir.Range(ir.as_index(0), extent // count)
+    guarded = (ir.IfElse(ir.less(loop.var, stop), loop.body),)
+    return (
+        ir.Let(start, domain.start),
+        ir.Let(extent, ir.maximum(domain.extent, 0)),
+        ir.For(strip, strips, vector(start + strip * count, loop.body)),
+        ir.IfElse(ir.less(tail, stop), vector(tail, guarded)),
+    )
+
+
+def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
+    """Outlines the loop as a task, which gets its free values through a context on the stack."""
+    builder, unit, evaluate = frame.builder, frame.unit, Evaluator(frame)
+    start, count = ir.Var("start"), evaluate(domain.extent)
+    frame.bound[start] = evaluate(domain.start)
+    known = frozenset(name for name in frame.bound if isinstance(name, ir.Var))
+    grain = evaluate(loop.grain or analysis.grain(loop, known - _defined_in(loop)))
+
+    task = Frame(unit, frame)
+    begin, end = (
+        task.builder.binary("add nsw", task.lookup(start), Value(name, "i64"))
+        for name in ("%begin", "%end")
+    )
+    _serial_loop(task, loop, begin, end)
+    name = f"@{unit.symbol}.task{len(unit.definitions)}"
+    task.finish(f"define internal i32 {name}(ptr %context, i64 %begin, i64 %end)")
+
+    context = builder.slot(f"[{len(task.captured)} x i64]")
+    for position, value in enumerate(task.captured):
+        builder.line(
+            f"store {value}, {memory.advance(frame, context, ir.INDEX, integer(position))}"
+        )
+    call = builder.call_text("einloom_parallel", "i32", Value(name, "ptr"), context, count, grain)
+    status = builder.effect("i32", 0, call)
+    frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
+
+
+def _defined_in(loop: ir.For) -> set[ir.Var]:
+    return {stmt.var for stmt in ir.statements((loop,)) if isinstance(stmt, ir.For | ir.Let)}

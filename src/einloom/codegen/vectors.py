@@ -1,0 +1,44 @@
+"""Which vector loops can run as vectors, and at what width."""
+
+from einloom import ir
+from einloom.target import Target
+
+# Beyond this many registers' worth of lanes, a loop is strip-mined instead.
+_WIDEST = 8
+
+
+def vectorisable(loop: ir.For) -> bool:
+    """False when control flow or a scalar's value would differ between the lanes."""
+    return _lanes_agree(loop.body, {loop.var}, masked=False)
+
+
+def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
+    for stmt in body:
+        varies = any(not varying.isdisjoint(expr.variables) for expr in ir.own_exprs(stmt))
+        match stmt:
+            case ir.Let(var) if varies:
+                varying.add(var)
+            case ir.Store(target) if varies and varying.isdisjoint(target.variables):
+                return False
+            case ir.For() | ir.While() | ir.Alloc() if varies:
+                return False
+            case ir.Break() if masked:
+                return False
+        if not all(_lanes_agree(inner, varying, masked or varies) for inner in ir.bodies(stmt)):
+            return False
+    return True
+
+
+def native_lanes(loop: ir.For, target: Target) -> int:
+    """One register's worth of the narrowest type that the loop reads or writes."""
+    elements = [e for e in ir.loads(*ir.all_exprs(loop.body)) if loop.var in e.variables]
+    return max([target.lanes(e.dtype) for e in elements], default=target.lanes(ir.INDEX))
+
+
+def whole_width(loop: ir.For, target: Target) -> int | None:
+    """The lanes that hold all the iterations at once, if there are few enough."""
+    assert isinstance(loop.domain, ir.Range)
+    extent = ir.constant(loop.domain.extent)
+    if extent is None or extent > _WIDEST * target.lanes(ir.FLOAT32):
+        return None
+    return 1 << (extent - 1).bit_length()
