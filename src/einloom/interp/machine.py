@@ -1,0 +1,178 @@
+"""Running structured ops and statements, one point at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from einloom.interp.buffers import Dense, Point, Sparse, points_of
+from einloom.interp.scalars import Moment
+from einloom.ir import (
+    THREADS,
+    Alloc,
+    Block,
+    Body,
+    BoundsError,
+    Break,
+    Check,
+    For,
+    Generic,
+    IfElse,
+    Let,
+    Load,
+    Merge,
+    Output,
+    Prefetch,
+    Range,
+    Reduce,
+    Reducer,
+    Stmt,
+    Store,
+    Tensor,
+    Var,
+    View,
+    While,
+)
+
+# Loops run in order, but work that is divided by THREADS is divided unevenly, as it may be.
+_PRETENDED_THREADS = 3
+
+
+class _LeaveLoop(Exception):
+    pass
+
+
+class Machine:
+    """The variables and tensors of one call."""
+
+    def __init__(self) -> None:
+        self.values: dict[Var, Any] = {THREADS: _PRETENDED_THREADS}
+        self.buffers: dict[Tensor, Dense | Sparse] = {}
+
+    def now(self) -> Moment:
+        return Moment(self.values, self.buffers)
+
+    def allocate(self, tensor: Tensor) -> Dense | Sparse:
+        shape = self.now().point(tensor.shape)
+        if min(shape, default=0) < 0:
+            raise BoundsError(f"{tensor.name} would have the shape {shape}")
+        if tensor.is_sparse:
+            self.buffers[tensor] = Sparse(tensor, shape, self.buffers)
+        else:
+            self.buffers[tensor] = Dense(tensor, shape, self.now().point(tensor.steps))
+        return self.buffers[tensor]
+
+    def run_op(self, op: Generic) -> None:
+        for number, out in enumerate(op.outs):
+            self._initialise(out, op.reducer.identity[number].value if op.reducer else 0)
+        targets = tuple(Load(out.tensor, out.at) for out in op.outs)
+        variables = [axis.var for axis in op.axes]
+        for point in product(*[range(self.now().index(axis.extent)) for axis in op.axes]):
+            self.values.update(zip(variables, point, strict=True))
+            now = self.now()
+            if now.value(op.where):
+                self._write(now, targets, op.reducer, [now.value(value) for value in op.values])
+
+    def _initialise(self, out: Output, default: Any) -> None:
+        buffer = self.allocate(out.tensor)
+        if isinstance(buffer, Sparse):
+            if buffer.pattern:
+                buffer.entries = dict.fromkeys(points_of(buffer.pattern.packed()), default)
+        elif isinstance(out.init, Tensor):
+            self.copy(out.init, buffer)
+        else:
+            buffer.array[...] = default if out.init is None else self.now().value(out.init)
+
+    def copy(self, source: Tensor, target: Dense | Sparse) -> None:
+        """Sets each element of `target`, or each entry that either of two sparse tensors has."""
+        origin = self.buffers[source]
+        if isinstance(target, Dense):
+            points = list(product(*map(range, target.array.shape)))
+        else:
+            points = [*target.entries, *(origin.entries if isinstance(origin, Sparse) else ())]
+        for at in points:
+            target.store(at, origin.load(at))
+
+    def _write(
+        self, now: Moment, targets: tuple[Load, ...], reducer: Reducer | None, values: list[Any]
+    ) -> None:
+        places = [(self.buffers[target.tensor], now.point(target.indices)) for target in targets]
+        if reducer is not None:
+            values = _fold(reducer, places, values)
+        for (buffer, at), value in zip(places, values, strict=True):
+            buffer.store(at, value)
+
+    def run(self, body: Body) -> None:
+        for stmt in body:
+            self._step(stmt, self.now())
+
+    def _step(self, stmt: Stmt, now: Moment) -> None:
+        match stmt:
+            case Store(target, value):
+                self._write(now, (target,), None, [now.value(value)])
+            case Reduce(targets, reducer, values):
+                self._write(now, targets, reducer, [now.value(value) for value in values])
+            case Block():
+                self._run_block(stmt, now)
+            case For():
+                self._repeat(self._iterations(stmt), stmt.body)
+            case While(condition, body):
+                self._repeat(iter(lambda: bool(self.now().value(condition)), False), body)
+            case Break():
+                raise _LeaveLoop
+            case IfElse(condition, then, otherwise):
+                self.run(then if now.value(condition) else otherwise)
+            case Let(var, value):
+                self.values[var] = now.value(value)
+            case Alloc(tensor):
+                self.allocate(tensor)
+            case View(tensor, base):
+                memory = self.buffers[base]
+                assert isinstance(memory, Dense)
+                shape, steps = now.point(tensor.shape), now.point(tensor.steps)
+                self.buffers[tensor] = Dense(tensor, shape, steps, memory)
+            case Check(condition, failure):
+                if not now.value(condition):
+                    raise failure.exception()
+            case Prefetch():
+                pass
+            case _:
+                raise TypeError(f"can't run a {type(stmt).__name__}")
+
+    def _run_block(self, block: Block, now: Moment) -> None:
+        assert not block.init, "inits are made explicit first"
+        if not now.value(block.where):
+            return
+        point, extents = now.point(block.bindings), now.point(axis.extent for axis in block.axes)
+        for axis, value, extent in zip(block.axes, point, extents, strict=True):
+            if not 0 <= value < extent:
+                raise BoundsError(
+                    f"block {block.name!r} runs at {axis.var.name} = {value}, of {extent}"
+                )
+            self.values[axis.var] = value
+        self.run(block.body)
+
+    def _iterations(self, loop: For) -> Iterator[None]:
+        """Sets the loop's variable to each of its values in turn."""
+        domain = loop.domain
+        start = self.now().index(domain.start) if isinstance(domain, Range) else 0
+        for value in range(start, self.now().index(domain.stop)):
+            self.values[loop.var] = value
+            if not isinstance(domain, Merge) or self.now().value(domain.support):
+                yield
+
+    def _repeat(self, iterations: Iterator[object], body: Body) -> None:
+        with suppress(_LeaveLoop):
+            for _ in iterations:
+                self.run(body)
+
+
+def _fold(
+    reducer: Reducer, places: list[tuple[Dense | Sparse, Point]], items: list[Any]
+) -> list[Any]:
+    totals = [
+        identity.value if isinstance(buffer, Sparse) and buffer.would_add(at) else buffer.load(at)
+        for (buffer, at), identity in zip(places, reducer.identity, strict=True)
+    ]
+    bound = dict(zip(reducer.accumulators + reducer.items, totals + items, strict=True))
+    return list(map(Moment(bound, {}).value, reducer.combine))

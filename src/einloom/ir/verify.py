@@ -1,0 +1,304 @@
+"""Checks that a function is well formed: scopes, types, ranks and unique definitions."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from einloom.ir.dtypes import BOOL, INDEX, DType
+from einloom.ir.exprs import (
+    Cast,
+    Checked,
+    Const,
+    Coordinate,
+    Expr,
+    If,
+    Linear,
+    Load,
+    Position,
+    Prim,
+    Product,
+    Stored,
+    Tensor,
+    Var,
+)
+from einloom.ir.module import Func
+from einloom.ir.ops import Axis, Generic, Region
+from einloom.ir.reducers import Reducer
+from einloom.ir.rewrite import subexprs, tensors_in
+from einloom.ir.scalar_ops import SCALAR_OPS
+from einloom.ir.stmts import (
+    THREADS,
+    Alloc,
+    Block,
+    Body,
+    Break,
+    Check,
+    For,
+    IfElse,
+    Let,
+    Merge,
+    Prefetch,
+    Reduce,
+    Stmt,
+    Store,
+    View,
+    While,
+)
+from einloom.ir.walk import own_exprs, statements
+
+
+class MalformedIR(AssertionError):
+    """A fault in the compiler itself, never in a user's program."""
+
+
+def verify(func: Func) -> None:
+    try:
+        _Verifier().func(func)
+    except MalformedIR as error:
+        raise MalformedIR(f"{error}, in\n{func}") from None
+
+
+def _expect(holds: object, fault: str, *subjects: object) -> None:
+    if not holds:
+        raise MalformedIR(fault.format(*subjects))
+
+
+def _expect_type(type: DType, *exprs: Expr) -> None:
+    for expr in exprs:
+        _expect(expr.dtype is type, "{} is {}, where {} is needed", expr, expr.dtype, type)
+
+
+def _check_node(node: Expr) -> None:
+    match node:
+        case Const(value, type):
+            expected = {"b": bool, "f": float, "c": complex}.get(type.kind[0], int)
+            _expect(isinstance(value, expected), "the constant {} is not a {}", node, type)
+        case Linear() | Product():
+            _expect_type(INDEX, *node.operands)
+        case Prim():
+            _check_prim(node)
+        case Cast(value, type, True):
+            _expect(value.dtype.bits == type.bits, "{} changes the number of bits", node)
+        case If(condition, then, otherwise):
+            _expect_type(BOOL, condition)
+            _expect_type(then.dtype, otherwise)
+        case Checked(value, limit):
+            _expect(value.dtype.is_integer, "{} checks something other than an integer", node)
+            _expect_type(INDEX, limit)
+        case Load(tensor, indices):
+            _expect(len(indices) == tensor.rank, "{} needs {} indices", node, tensor.rank)
+            _expect_type(INDEX, *indices)
+        case Stored(tensor, path) | Position(tensor, path) | Coordinate(tensor, path):
+            levels = len(tensor.format.tree) if tensor.format else -1
+            depth = len(path) + (not isinstance(node, Stored))
+            _expect(depth <= levels, "{} asks about a level that {} lacks", node, tensor)
+            _expect_type(INDEX, *node.operands)
+
+
+def _check_prim(node: Prim) -> None:
+    op = SCALAR_OPS.get(node.op)
+    if op is None or len(node.args) != op.arity:
+        raise MalformedIR(f"there is no operation {node.op} of {len(node.args)} operands")
+    type = node.args[-1].dtype
+    _expect(type.kind[0] in op.kinds, "{} is not defined on {}", node, type)
+    _expect_type(BOOL if node.op == "select" else type, node.args[0])
+    _expect_type(type, *node.args[1:])
+    if op.result == "complex":
+        _expect(node.type.kind == "complex" and node.type.real is type, "{} is mistyped", node)
+    else:
+        _expect_type({"same": type, "bool": BOOL, "real": type.real}[op.result], node)
+
+
+def _check_write(
+    targets: tuple[Load, ...], reducer: Reducer | None, values: tuple[Expr, ...]
+) -> None:
+    _expect(len(targets) == len(values), "{} are written to {}", values, targets)
+    for target, value in zip(targets, values, strict=True):
+        _expect_type(target.dtype, value)
+    if reducer is not None:
+        fits = [item.dtype for item in reducer.items] == [value.dtype for value in values]
+        _expect(fits, "the reducer {} doesn't take {}", reducer.name, values)
+
+
+def _check_support(support: Expr, var: Var) -> None:
+    if isinstance(support, Prim) and support.op in ("and", "or"):
+        for branch in support.args:
+            _check_support(branch, var)
+    elif var in support.variables:
+        ends_in_var = isinstance(support, Stored) and support.path[-1] is var
+        _expect(ends_in_var, "a merge over {} can't follow {}", var, support)
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self._visible: set[Var | Tensor] = {THREADS}
+        self._unique: set[Var | str] = set()  # the variables of loops, and the names of blocks
+        self._checked: set[Expr] = set()
+        self._can_break = False
+
+    @contextmanager
+    def _scope(self, can_break: bool | None = None) -> Iterator[None]:
+        outside = set(self._visible), self._can_break
+        self._can_break = self._can_break if can_break is None else can_break
+        yield
+        self._visible, self._can_break = outside
+
+    def _define(self, named: Var | Tensor) -> None:
+        _expect(named not in self._visible, "{} is defined twice", named)
+        if isinstance(named, Tensor):
+            self._check_tensor(named)
+        self._visible.add(named)
+
+    def _claim(self, identity: Var | str, kind: str) -> None:
+        _expect(identity not in self._unique, "two {}s are {!r}", kind, identity)
+        self._unique.add(identity)
+
+    def _require(self, named: Iterable[Var | Tensor]) -> None:
+        for each in named:
+            _expect(each in self._visible, "{} is used outside its scope", each)
+
+    def _use(self, *exprs: Expr) -> None:
+        for expr in exprs:
+            self._require(expr.variables)
+        self._require(tensors_in(*exprs))
+        for node in subexprs(*[expr for expr in exprs if expr not in self._checked]):
+            _check_node(node)
+        self._checked.update(exprs)
+
+    def _check_tensor(self, tensor: Tensor) -> None:
+        layout = (*tensor.shape, *(tensor.strides or ()))
+        self._use(*layout)
+        _expect_type(INDEX, *layout)
+        _expect(len(tensor.steps) == tensor.rank, "{} needs a stride for each axis", tensor)
+        if format := tensor.format:
+            _expect(len(format.levels) == tensor.rank, "{} needs a level for each axis", tensor)
+            _expect(format.pos_bits and format.crd_bits, "{} has no concrete widths", tensor)
+        if pattern := tensor.pattern:
+            alike = format and pattern.format and format.tree == pattern.format.tree
+            _expect(alike, "{} differs in format from its pattern {}", tensor, pattern)
+
+    def func(self, func: Func) -> None:
+        for param in func.params:
+            if isinstance(param, Var):
+                self._define(param)
+        loops = () if isinstance(func.body, Region) else func.body
+        late = {stmt.tensor for stmt in statements(loops) if isinstance(stmt, Alloc)}
+        params = [param for param in func.params if isinstance(param, Tensor)]
+        results = [result for result in func.results if result not in late]
+        bound = [size for param in params for size in param.shape]
+        bound += [stride for tensor in params + results for stride in tensor.strides or ()]
+        self._visible.update(expr for expr in bound if isinstance(expr, Var))
+        for param in params:
+            self._define(param)
+        self._use(*func.requires)
+        _expect_type(BOOL, *func.requires)
+        distinct = len({*func.results} - {*func.params}) == len(func.results)
+        _expect(distinct, "the results {} are not all new tensors", func.results)
+        if isinstance(func.body, Region):
+            self._region(func.body, params)
+            self._require(func.results)
+        else:
+            for result in results:
+                self._define(result)
+            self._body(func.body)
+
+    def _region(self, region: Region, params: list[Tensor]) -> None:
+        for op in region.ops:
+            self._generic(op)
+        for param, value in region.updates:
+            _expect(param in params, "{} is updated, and is not a parameter", param)
+            self._check_copy(value, param)
+
+    def _check_copy(self, source: Tensor, target: Tensor) -> None:
+        self._require([source])
+        alike = source.dtype is target.dtype and source.rank == target.rank
+        _expect(alike, "{} can't be copied into {}", source, target)
+
+    def _generic(self, op: Generic) -> None:
+        targets = tuple(Load(out.tensor, out.at) for out in op.outs)
+        for out in op.outs:
+            if isinstance(out.init, Tensor):
+                self._check_copy(out.init, out.tensor)
+            elif out.init is not None:
+                self._use(out.init)
+                _expect_type(out.tensor.dtype, out.init)
+        with self._scope():
+            self._axes(op.axes)
+            self._use(op.where, *op.values, *[index for out in op.outs for index in out.at])
+        _expect_type(BOOL, op.where)
+        _check_write(targets, op.reducer, op.values)
+        for target in targets:
+            _check_node(target)
+            self._define(target.tensor)
+
+    def _axes(self, axes: tuple[Axis, ...]) -> None:
+        self._use(*[axis.extent for axis in axes])
+        for axis in axes:
+            _expect_type(INDEX, axis.var, axis.extent)
+            self._define(axis.var)
+
+    def _body(self, body: Body, can_break: bool | None = None) -> None:
+        with self._scope(can_break):
+            for stmt in body:
+                self._stmt(stmt)
+
+    def _stmt(self, stmt: Stmt) -> None:
+        if not isinstance(stmt, For):
+            self._use(*own_exprs(stmt))
+        match stmt:
+            case For():
+                self._loop(stmt)
+            case Block():
+                self._block(stmt)
+            case Store(target, value):
+                _check_write((target,), None, (value,))
+            case Reduce(targets, reducer, values):
+                _check_write(targets, reducer, values)
+            case Alloc(tensor):
+                self._define(tensor)
+            case View(tensor, base):
+                self._require([base])
+                _expect(not (tensor.is_sparse or base.is_sparse), "the view {} is sparse", tensor)
+                self._define(tensor)
+            case Let(var, value):
+                _expect_type(var.dtype, value)
+                self._define(var)
+            case IfElse(condition, then, otherwise):
+                _expect_type(BOOL, condition)
+                self._body(then)
+                self._body(otherwise)
+            case While(condition, body):
+                _expect_type(BOOL, condition)
+                self._body(body, can_break=True)
+            case Break():
+                _expect(self._can_break, "a break is not directly in a serial loop")
+            case Check(condition):
+                _expect_type(BOOL, condition)
+            case _:
+                _expect(isinstance(stmt, Prefetch), "{} is not a statement", stmt)
+
+    def _loop(self, loop: For) -> None:
+        domain = loop.domain
+        bounds = (domain.stop,) if isinstance(domain, Merge) else (domain.start, domain.stop)
+        self._use(*bounds)
+        _expect_type(INDEX, loop.var, *bounds)
+        self._claim(loop.var, "loop")
+        with self._scope():
+            self._define(loop.var)
+            if isinstance(domain, Merge):
+                self._use(domain.support)
+                _expect_type(BOOL, domain.support)
+                _check_support(domain.support, loop.var)
+            self._body(loop.body, can_break=loop.kind == "serial")
+
+    def _block(self, block: Block) -> None:
+        self._claim(block.name, "block")
+        _expect(
+            len(block.axes) == len(block.bindings), "{!r} needs a binding for each axis", block.name
+        )
+        _expect_type(INDEX, *block.bindings)
+        _expect_type(BOOL, block.where)
+        with self._scope():
+            self._axes(tuple(axis for axis in block.axes if axis.kind == "spatial"))
+            self._body(block.init)
+            self._axes(tuple(axis for axis in block.axes if axis.kind == "reduce"))
+            self._body(block.body)
