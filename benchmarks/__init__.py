@@ -1,0 +1,1 @@
+"""Times einloom against its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,35 @@
+"""One module for each contender, with a function for each kernel that it offers.
+
+A module may also define `wrap(kernel)`, which compiles one; `adopt(argument)`, which converts an
+input before the clock starts; and `export(result)`, which converts a result back for checking.
+"""
+
+import importlib
+
+OURS = "einloom"
+
+# Each contender's module, and the distribution that gives its version.
+DISTRIBUTIONS = {
+    OURS: "einloom",
+    "numpy": "numpy",
+    "scipy": "scipy",
+    "numba": "numba",
+    "torch": "torch",
+    "jax": "jax",
+    "mkl": "mkl",
+    "graphblas": "python-graphblas",
+}
+
+
+class Contender:
+    def __init__(self, name):
+        self.module = importlib.import_module(f"{__name__}.{name}")
+        self.wrap, self.adopt, self.export = (
+            getattr(self.module, hook, lambda same: same) for hook in ("wrap", "adopt", "export")
+        )
+
+    def offers(self, kernel):
+        return hasattr(self.module, kernel)
+
+    def bind(self, kernel, arguments):
+        return self.wrap(getattr(self.module, kernel)), tuple(map(self.adopt, arguments))

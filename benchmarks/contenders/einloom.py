@@ -1,0 +1,51 @@
+import numpy as np
+
+import einloom as el
+from benchmarks.contenders.numpy import gelu, layer_norm, matmul, matmul_relu, softmax, sum_hw
+
+__all__ = ["gelu", "layer_norm", "matmul_relu", "softmax", "sum_hw"]  # NumPy's code, unchanged
+
+spmv = spmm = spgemm = matmul
+
+
+def wrap(kernel):
+    return kernel if kernel is read_matrix else el.jit(kernel)
+
+
+def adopt(x):
+    return el.convert(x, "csf") if hasattr(x, "nnz") and x.ndim > 2 else x
+
+
+def add(a, b):
+    return a + b
+
+
+sparse_add = add
+
+
+def sddmm(S, A, B):
+    return S * (A @ B.T)
+
+
+def triangles(L):
+    return (L * (L @ L)).sum()
+
+
+def mttkrp_i(X, A, B, C):
+    return np.einsum("ijk,jr,kr->ir", X, B, C)
+
+
+def mttkrp_j(X, A, B, C):
+    return np.einsum("ijk,ir,kr->jr", X, A, C)
+
+
+def mttkrp_k(X, A, B, C):
+    return np.einsum("ijk,ir,jr->kr", X, A, B)
+
+
+def attention(S, Q, K, V):
+    return el.softmax(S * (Q @ K.T), axis=1) @ V
+
+
+def read_matrix(file):
+    return el.read_tensor(file.name)

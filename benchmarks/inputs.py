@@ -1,0 +1,112 @@
+"""Seeded inputs. Each process makes its own, and they all get the same."""
+
+import tempfile
+from functools import cache
+
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+
+
+def dense(*shapes, dtype="float32"):
+    rng = np.random.default_rng(0)
+    arrays = tuple(rng.random(shape, dtype) for shape in shapes)
+    for array in arrays:
+        array -= 0.5
+    return arrays
+
+
+def transposed_left(m, k, n):
+    A, B = dense((k, m), (k, n))
+    return A.T, B
+
+
+def transposed_right(m, k, n):
+    A, B = dense((m, k), (n, k))
+    return A, B.T
+
+
+def _csr(matrix):
+    S = sp.csr_array(matrix, dtype="float32")
+    S.sum_duplicates()
+    return sp.csr_array((S.data, S.indices.astype("int32"), S.indptr.astype("int32")), S.shape)
+
+
+def _scattered(rng, coords, shape):
+    return sp.coo_array((rng.random(len(coords[0]), "float32") + 0.5, tuple(coords)), shape)
+
+
+@cache
+def grid(side=1000):
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return _csr(sp.kronsum(line, line))
+
+
+@cache
+def uniform(n=100_000, per_row=20):
+    rng = np.random.default_rng(1)
+    return _csr(_scattered(rng, rng.integers(n, size=(2, n * per_row)), (n, n)))
+
+
+@cache
+def power_law(n=200_000, per_row=8):
+    """The in- and out-degrees are independent. The r-th largest of each goes as r ** -0.6."""
+    rng = np.random.default_rng(2)
+    ranks = (n * rng.random((2, n * per_row)) ** 2.5).astype(int)
+    return _csr(_scattered(rng, [rng.permutation(n)[side] for side in ranks], (n, n)))
+
+
+def from_file(path):
+    matrix = scipy.io.mmread(path, spmatrix=False)
+    return _csr(abs(matrix) if matrix.dtype.kind == "c" else matrix)
+
+
+def with_vector(matrix):
+    S = matrix()
+    return S, *dense(S.shape[1])
+
+
+def with_columns(matrix):
+    S = matrix()
+    return S, *dense((S.shape[1], 64))
+
+
+def with_factors(matrix):
+    S = matrix()
+    return S, *dense((S.shape[0], 64), (S.shape[1], 64))
+
+
+def with_features(matrix):
+    S = matrix()
+    pattern = sp.csr_array((np.ones_like(S.data), S.indices, S.indptr), S.shape)
+    return pattern, *dense((S.shape[0], 64), (S.shape[1], 64), (S.shape[1], 64))
+
+
+def with_itself(matrix):
+    S = matrix()
+    return S, S if S.shape[0] == S.shape[1] else _csr(S.T)
+
+
+def with_shifted(matrix):
+    S = matrix()
+    return S, _csr(S[:, np.roll(np.arange(S.shape[1]), 1)])
+
+
+def lower_triangle(matrix):
+    """Each edge of the undirected graph, once."""
+    edges = abs(matrix())
+    edges.resize((max(edges.shape),) * 2)
+    return (_csr(sp.tril(edges + edges.T, -1) != 0),)
+
+
+def tensor_with_factors(shape=(10_000, 8_000, 6_000), entries=2_000_000, rank=32):
+    rng = np.random.default_rng(3)
+    cells = np.unique(rng.integers(np.prod(shape), size=entries))
+    X = _scattered(rng, [axis.astype("int32") for axis in np.unravel_index(cells, shape)], shape)
+    return X, *dense(*[(extent, rank) for extent in shape])
+
+
+def matrix_file(matrix):
+    file = tempfile.NamedTemporaryFile(suffix=".mtx")  # noqa: SIM115  (it goes with the inputs)
+    scipy.io.mmwrite(file.name, matrix().astype("float64"), symmetry="general")
+    return (file,)

@@ -1,0 +1,161 @@
+"""What is measured, and what counts as fast enough."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks import inputs
+
+
+@dataclass(frozen=True)
+class Case:
+    label: str
+    kernel: str  # a function of each contender that offers it
+    inputs: Callable[[], tuple]
+    flops: float = 0  # where arithmetic may set the limit; one in float64 counts as two
+
+
+@dataclass(frozen=True)
+class Aim:
+    """Ratios of the fastest of some peers' time to ours."""
+
+    floor: float | None
+    goal: float | None
+    against: str = "any"  # "any", "library", "loop", or one contender
+
+    def covers(self, peer):
+        return self.against in ("any", peer, "loop" if peer == "numba" else "library")
+
+
+@dataclass(frozen=True)
+class Race:
+    """Against peers. With `mean`, the aims are for the geometric mean over the cases."""
+
+    cases: list[Case]
+    aims: list[Aim]
+    mean: bool = False
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Against ourselves: the second case of each pair takes at most `limit` times the first."""
+
+    pairs: list[tuple[Case, Case]]
+    limit: float
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Stages of `benchmarks.waiting`, each in a new process."""
+
+    aims: dict[str, Aim]
+
+
+def _product(m, k, n, dtype="float32", kernel="matmul"):
+    label = f"{m}x{k}x{n}" + ("" if dtype == "float32" else f" {dtype}")
+    flops = m * k * n * (2 if dtype == "float32" else 4)
+    return Case(label, kernel, partial(inputs.dense, (m, k), (k, n), dtype=dtype), flops)
+
+
+def _dense(kernel, shapes, *aim):
+    label = "x".join(map(str, shapes[0]))
+    return Race([Case(label, kernel, partial(inputs.dense, *shapes))], [Aim(*aim)])
+
+
+_MATRIX, _ROW = (4096, 1024), (1024,)
+
+DENSE = {
+    "matmul": Race(
+        [
+            *[_product(n, n, n) for n in (512, 1024, 2048)],
+            _product(1000, 999, 1001),
+            _product(4096, 64, 64),
+            _product(1024, 1024, 1024, "float64"),
+        ],
+        [Aim(0.9, 1.1)],
+    ),
+    "matmul-odd": Race(
+        [
+            _product(8, 2048, 2048),
+            _product(20_000, 300, 10),
+            _product(64, 50_000, 64),
+            Case("768³ A.T", "matmul", partial(inputs.transposed_left, *[768] * 3), 2 * 768**3),
+            Case("768³ B.T", "matmul", partial(inputs.transposed_right, *[768] * 3), 2 * 768**3),
+            Case("4096² by vector", "matmul", partial(inputs.dense, (4096, 4096), 4096)),
+            Case("vector by 4096²", "matmul", partial(inputs.dense, 4096, (4096, 4096))),
+        ],
+        [Aim(0.9, 1.1)],
+    ),
+    "matmul-relu": Race([_product(128, 128, 128, kernel="matmul_relu")], [Aim(1.1, 1.5)]),
+    "sum-hw": _dense("sum_hw", [(32, 64, 56, 56)], 0.9, 1.2),
+    "softmax": _dense("softmax", [_MATRIX], 1.2, 2),
+    "layer-norm": _dense("layer_norm", [_MATRIX, _ROW, _ROW], 1.2, 2),
+    "gelu": _dense("gelu", [(16384, 1024), _ROW, _ROW], 1.5, 5),
+    "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
+}
+
+MATRICES = {"grid": inputs.grid, "uniform": inputs.uniform, "power law": inputs.power_law}
+
+# Kernel, operands, then (floor, goal) against the best library and against Numba's loop.
+_SPARSE = {
+    "spmv": ("spmv", inputs.with_vector, (0.85, 1.3), (0.95, 1.6)),
+    "spmm": ("spmm", inputs.with_columns, (2, 3.5), (1.4, 2.5)),
+    "sddmm": ("sddmm", inputs.with_factors, (2, 3), (1.1, 1.8)),
+    "spgemm": ("spgemm", inputs.with_itself, (1.2, 2.5), (None, 1)),
+    "triangles": ("triangles", inputs.lower_triangle, (3, 8), (0.8, 1.2)),
+    "sparse-add": ("sparse_add", inputs.with_shifted, (1, 2), (0.9, 1.2)),
+    "attention": ("attention", inputs.with_features, (2, 5), (1, 1.5)),
+}
+
+
+def sparse_rows(matrices):
+    return {
+        name: Race(
+            [Case(label, kernel, partial(operands, matrix)) for label, matrix in matrices.items()],
+            [Aim(*library, "library"), Aim(*loop, "loop")],
+            mean=True,
+        )
+        for name, (kernel, operands, library, loop) in _SPARSE.items()
+    }
+
+
+def _mttkrp(mode):
+    return Case(f"along {mode}", f"mttkrp_{mode}", inputs.tensor_with_factors)
+
+
+def _tenfold(name, rows, per_row):
+    kernel, operands, *_ = _SPARSE[name]
+    return tuple(
+        Case(
+            f"{name}, {n * per_row:,} entries",
+            kernel,
+            partial(operands, partial(inputs.uniform, n, per_row)),
+        )
+        for n in (rows, 10 * rows)
+    )
+
+
+OTHERS = {
+    "mttkrp": Race([_mttkrp("i")], [Aim(10, 20, "library"), Aim(1, 1.5, "loop")]),
+    "mttkrp-modes": Growth([(_mttkrp("i"), _mttkrp(mode)) for mode in "jk"], limit=4),
+    "read": Race(
+        [Case("uniform", "read_matrix", partial(inputs.matrix_file, inputs.uniform))],
+        [Aim(0.5, None)],
+    ),
+    # Ten times the data also leaves the caches, so the limit is twice proportional.
+    "scaling": Growth(
+        [_tenfold(name, 50_000, 8) for name in ("spmm", "spgemm", "sparse-add")], limit=20
+    ),
+    "waiting": Waiting(
+        {
+            "import": Aim(1 / 0.5, 1 / 0.15),
+            "first kernel": Aim(1 / 0.4, 1 / 0.15),
+            "further gelu": Aim(1 / 0.2, 1 / 0.07),
+            "further matmul": Aim(1, 1 / 0.3),
+            "further sddmm": Aim(1, 1 / 0.3),
+            "first kernel, cached": Aim(1 / 0.5, 1 / 0.2),
+        }
+    ),
+}
+
+ROWS = DENSE | sparse_rows(MATRICES) | OTHERS

@@ -1,0 +1,129 @@
+"""One contender in a process of its own, so that its threads and heap disturb no other."""
+
+import ctypes
+import multiprocessing
+import re
+import time
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from benchmarks.contenders import Contender
+
+TURN = 0.12  # seconds of timed calls in one round
+BATCH = 0.0005  # shorter calls are timed in batches of about this length
+
+
+class Worker:
+    """Calling it runs a method of the `Bench` in its process."""
+
+    def __init__(self, name):
+        self.name = name
+        self._start()
+
+    def _start(self):
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    def __call__(self, method, *arguments):
+        try:
+            return self._process.submit(_serve, self.name, method, *arguments).result()
+        except BrokenExecutor:
+            self._start()
+            raise
+
+
+def _serve(name, method, *arguments):
+    result = method(_bench(name), *arguments)
+    _wait_until_idle()
+    return result
+
+
+@cache
+def _bench(name):
+    return Bench(Contender(name))
+
+
+def _wait_until_idle():
+    """Thread pools spin for a while after a call, which would slow the next contender."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
+class Bench:
+    def __init__(self, contender):
+        self.contender = contender
+        self.function, self.arguments, self.traffic = None, (), 0
+
+    def prepare(self, case, check):
+        """Compiles and warms up. Returns False if this contender has no such kernel."""
+        self.function, self.arguments = None, ()
+        if not self.contender.offers(case.kernel):
+            return False
+        inputs = case.inputs()
+        self.function, self.arguments = self.contender.bind(case.kernel, inputs)
+        result = self.function(*self.arguments)
+        if check:
+            expected = _reference(case.kernel)(*inputs)
+            _assert_close(self.contender.export(result), expected)
+            self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, expected)}.values()))
+        return True
+
+    def least_traffic(self):
+        """The bytes of the inputs and the result of the case that was last checked."""
+        return self.traffic
+
+    def turn(self):
+        """Seconds for each call. The first wakes the threads, and counts only if it is long."""
+        first = self._time(1)
+        if first > TURN:
+            return [first]
+        calls, samples, stop = 1, [], time.perf_counter() + TURN
+        while time.perf_counter() < stop:
+            samples.append(self._time(calls))
+            calls = max(1, int(BATCH / samples[-1]))
+        return samples
+
+    def _time(self, calls):
+        function, arguments = self.function, self.arguments
+        start = time.perf_counter()
+        for _ in range(calls):
+            function(*arguments)
+        return (time.perf_counter() - start) / calls
+
+    def peak_memory(self):
+        """The bytes by which one call raises the resident size, on Linux."""
+        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _resident_peak()
+        self.function(*self.arguments)
+        return _resident_peak() - before
+
+
+def _resident_peak():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def _reference(kernel):
+    libraries = map(Contender, ("numpy", "scipy"))
+    return next(getattr(library.module, kernel) for library in libraries if library.offers(kernel))
+
+
+def _assert_close(result, expected):
+    if np.shape(result) != np.shape(expected):
+        raise AssertionError(f"the shape is {np.shape(result)}, not {np.shape(expected)}")
+    error, scale = abs(result - expected).max(), abs(expected).max()
+    if not error <= (1e-10 if expected.dtype == "float64" else 1e-4) * scale:
+        raise AssertionError(f"the result is off by {error:.3g}, in values up to {scale:.3g}")
+
+
+def _bytes(x):
+    if not sp.issparse(x):
+        return getattr(x, "nbytes", 0)
+    indices = x.coords if x.format == "coo" else (x.indptr, x.indices)
+    return sum(array.nbytes for array in (x.data, *indices))
