@@ -7,11 +7,34 @@ success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of 
 `ptr allocate(ptr host, i64 result_index, i64 count)`, which makes each result that the body Allocs.
 """
 
+from typing import NamedTuple
+
 from einloom.ir import Alloc, DType, Func, Tensor, Var, statements
 
 OUT_OF_MEMORY = -1
 
 _FLOAT_TYPES = {16: "half", 32: "float", 64: "double"}
+
+# What every object exports to the entry from Python; see `binding.ll`.
+EXPECT, LAUNCH = "einloom_expect", "einloom_launch"
+
+
+class Slot(NamedTuple):
+    """A parameter or a result, as the entry sees it."""
+
+    dtype: DType
+    rank: int | None  # None for a scalar
+    place: int  # among the words of a call
+    written: bool
+    late: bool  # a result that the kernel allocates
+    optional: bool  # a result that is made for the caller who gives no array for it
+
+
+class Signature(NamedTuple):
+    params: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+    words: int
+    brief: bool  # the kernel is certain to be over so soon that releasing the GIL wouldn't pay
 
 
 def value_type(dtype: DType) -> str:
@@ -32,15 +55,17 @@ def late_results(func: Func) -> list[Tensor]:
 
 
 def variables(func: Func) -> list[Var]:
-    """Each scalar parameter, and then each size or stride that a tensor parameter binds."""
+    """Each scalar parameter, and then each size or stride that a tensor argument binds."""
     scalars = [param for param in func.params if isinstance(param, Var)]
-    tensors = [param for param in func.params if isinstance(param, Tensor)]
-    entries = [entry for tensor in tensors for entry in (*tensor.shape, *(tensor.strides or ()))]
+    entries = [entry for each in _tensors(func) for entry in (*each.shape, *(each.strides or ()))]
     return list(dict.fromkeys(scalars + [entry for entry in entries if isinstance(entry, Var)]))
 
 
 def arguments(func: Func) -> list[Tensor | Var]:
     """What the kernel takes after `%host`."""
+    return [*_tensors(func), *variables(func)]
+
+
+def _tensors(func: Func) -> list[Tensor]:
     late = late_results(func)
-    tensors = [param for param in func.params if isinstance(param, Tensor)]
-    return [*tensors, *[result for result in func.results if result not in late], *variables(func)]
+    return [t for t in (*func.params, *func.results) if isinstance(t, Tensor) and t not in late]

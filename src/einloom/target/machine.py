@@ -13,11 +13,11 @@ from einloom.target.system import cache_sizes, usable_cores
 class Target:
     cpu: str
     triple: str
-    features: str = field(repr=False)  # as LLVM takes them: "+avx2,-avx512f"
+    features: str  # as LLVM takes them: "+avx2,-avx512f"
     l1: int  # data caches, in bytes
     l2: int
     l3: int
-    cores: int = field(compare=False)  # of this machine; only a hint, as threads vary at run time
+    cores: int = field(compare=False, repr=False)  # only a hint: threads are set at run time
 
     @property
     def architecture(self) -> str:

@@ -1,0 +1,99 @@
+"""`build`, and the Executable that it gives."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from einloom import ir
+from einloom.driver import pipeline
+from einloom.driver.compiler import compile_function
+from einloom.driver.timing import Timing, time_calls
+from einloom.runtime import llvm
+from einloom.target import Target, host, resolve
+
+Function = Callable[..., Any]
+
+
+def build(source: Any, *, target: str = "native", auto: bool = True) -> "Executable":
+    """Compiles a Module, one function or a Schedule.
+
+    Functions are scheduled automatically unless `auto` is False or they come from a Schedule.
+    `target` is "native" or the name of a CPU, such as "haswell" or "neoverse-n1".
+    """
+    return Executable(ir.as_module(getattr(source, "mod", source)), resolve(target), auto)
+
+
+class Executable:
+    """Compiled functions. Those on buffers write into their arguments; the others return results."""
+
+    def __init__(self, module: ir.Module, target: Target, auto: bool) -> None:
+        self._module, self._target, self._auto = module, target, auto
+        self._functions: dict[str, Function] = {}
+        if not host().lacks(target):  # code for another machine is only there to be read
+            self._functions = {name: self._compile(func) for name, func in module.items()}
+
+    def _compile(self, func: ir.Func) -> Function:
+        compiled = compile_function(func, target=self._target, auto=self._auto)
+        count, call = len(func.params), compiled.call
+
+        def function(*args: Any) -> Any:
+            if len(args) != count:
+                from einloom.runtime.arguments import check_count
+
+                check_count(func, args)
+            result = call(*args)
+            if result is NotImplemented:
+                result = compiled(*args)
+            return result if func.results else None
+
+        function.__name__ = function.__qualname__ = func.name
+        return function
+
+    def __getitem__(self, name: str) -> Function:
+        if name not in self._module:
+            raise ir.ArgumentError(f"there is no function {name!r}, only {self._names}")
+        return self._functions.get(name) or self._compile(self._module[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._module)
+
+    def __call__(self, *args: Any) -> Any:
+        """Calls `main`, or the only function."""
+        return self[self._default_name()](*args)
+
+    def __repr__(self) -> str:
+        return f"<Executable of {self._names} for {self._target.cpu}>"
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(map(repr, self._module)) or "nothing"
+
+    def _default_name(self) -> str:
+        if len(self._module) == 1:
+            return next(iter(self._module))
+        if "main" not in self._module:
+            raise ir.ArgumentError(f"there is no `main`; choose from {self._names} with exe[name]")
+        return "main"
+
+    def source(self, language: str = "llvm") -> str:
+        """The kernels as "llvm" or "asm", without the code that checks Python's arguments."""
+        from einloom.codegen.kernel import emit_kernel
+
+        if language not in ("llvm", "asm"):
+            raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm" or "asm"')
+        target, auto = self._target, self._auto
+        kernels = [
+            emit_kernel(
+                pipeline.flattened(func, target, auto), target, pipeline.kernel_symbol(name)
+            )
+            for name, func in self._module.items()
+        ]
+        text = pipeline.module_text(*kernels)
+        if language == "llvm":
+            return llvm.tidy_text(text, target)
+        thorough = not any(pipeline.is_automatic(func, auto) for func in self._module.values())
+        return llvm.assembly(text, target, thorough=thorough)
+
+    def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:
+        """A function that takes the same arguments as function `name`, and times calls with them."""
+        function = self[self._default_name() if name is None else name]
+        return lambda *args: time_calls(function, args)

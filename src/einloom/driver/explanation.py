@@ -1,0 +1,63 @@
+"""What the compiler chose for a function, in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.driver import pipeline
+from einloom.target import Target, resolve
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Its `str` gives the kernels, loop orders, formats, temporaries and cost."""
+
+    _heading: str
+    _sections: dict[str, list[str]]
+
+    def __repr__(self) -> str:
+        lines = [self._heading]
+        for title, items in self._sections.items():
+            lines += [f"{title}:", *[f"  {item}" for item in items]] if items else []
+        return "\n".join(lines)
+
+
+def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
+    from einloom.plan import plan
+
+    target, notes = resolve(target), []
+    if isinstance(func.body, ir.Region):
+        chosen = plan(func)
+        func, notes = chosen.func, list(chosen.notes)
+    loops = pipeline.scheduled(func, target, auto=True).loops
+    heading = f"{func.name}, for {target.cpu} with {target.vector_bits}-bit vectors"
+    return Explanation(heading, {"plan": notes, "schedule": list(_outline(loops))})
+
+
+def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
+    """Loops, buffers and the names of blocks. A chain of perfectly nested loops shares a line."""
+    for stmt in body:
+        match stmt:
+            case ir.For():
+                chain = [stmt]
+                while len(chain[-1].body) == 1 and isinstance(inner := chain[-1].body[0], ir.For):
+                    chain.append(inner)
+                yield f"{indent}for {', '.join(map(_loop_text, chain))}:"
+                yield from _outline(chain[-1].body, indent + "  ")
+            case ir.Alloc(tensor):
+                shape = ", ".join(map(str, tensor.shape))
+                yield f"{indent}buffer {tensor.name}: {tensor.dtype}[{shape}]"
+            case ir.Block(name):
+                yield indent + name
+            case _:
+                for nested in ir.bodies(stmt):
+                    yield from _outline(nested, indent)
+
+
+def _loop_text(loop: ir.For) -> str:
+    sparse = [tensor.name for tensor in ir.tensors_in(*ir.own_exprs(loop)) if tensor.is_sparse]
+    if isinstance(loop.domain, ir.Merge):
+        domain = f"merging {' and '.join(sparse)}"
+    else:
+        domain = f"stored in {' and '.join(sparse)}" if sparse else f"< {loop.domain.extent}"
+    return f"{loop.var.name} {domain}" + ("" if loop.kind == "serial" else f" ({loop.kind})")

@@ -1,0 +1,83 @@
+"""The passes, in order, from structured ops to LLVM text.
+
+Each stage is imported when it first runs, so a kernel from the cache pays for none of them.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from typing import TYPE_CHECKING
+
+from einloom import ir
+from einloom.target import Target
+
+if TYPE_CHECKING:
+    from einloom.codegen.kernel import Kernel
+
+
+def planned(func: ir.Func) -> ir.Func:
+    """The function as loops and blocks, not yet scheduled."""
+    if not isinstance(func.body, ir.Region):
+        return func
+    from einloom.plan import plan
+
+    return _after("plan", plan(func).func)
+
+
+def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
+    func = planned(_after("source", func))
+    if not is_automatic(func, auto):
+        return func
+    from einloom.auto import autoschedule
+
+    return _after("autoschedule", autoschedule(func, target=target).mod[func.name])
+
+
+def is_automatic(func: ir.Func, auto: bool) -> bool:
+    """Whether the function gets an automatic schedule, and is not compiled as it stands."""
+    return auto and not func.scheduled
+
+
+def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
+    """The function as plain loops over dense, real arrays."""
+    from einloom import lower
+
+    func = scheduled(func, target, auto)
+    for step in (
+        lower.dissolve_blocks,
+        lower.trim_tiles,
+        lower.share_work,
+        lower.lower_sparse,
+        lower.split_complex,
+        lower.expand_ops,
+    ):
+        func = _after(step.__name__, step(func, target))
+    return func
+
+
+def kernel_symbol(name: str) -> str:
+    """With a prefix, so that a function named `sin` or `free` doesn't replace the C library's."""
+    return "kernel." + re.sub(r"\W", lambda odd: f".{ord(odd[0]):x}.", name, flags=re.ASCII)
+
+
+def module_text(*kernels: Kernel) -> str:
+    declarations = sorted(set().union(*[kernel.declarations for kernel in kernels]))
+    text = "\n".join([*[kernel.text for kernel in kernels], *declarations, ""])
+    if debugging():
+        print(f"# codegen\n{text}", file=sys.stderr)
+    return text
+
+
+def debugging() -> bool:
+    return os.environ.get("EINLOOM_DEBUG", "") not in ("", "0")
+
+
+def _after(step: str, func: ir.Func) -> ir.Func:
+    if debugging():
+        from einloom.ir.verify import verify
+
+        print(f"# {step}\n{func}\n", file=sys.stderr)
+        verify(func)
+    return func

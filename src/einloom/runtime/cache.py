@@ -1,0 +1,133 @@
+"""The disk cache: one checksummed file for each piece of compiled code.
+
+It only ever saves time. An entry that is damaged, or that someone else could have written, is a
+miss, and a folder that can't be written is ignored.
+"""
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+import einloom
+
+MAX_BYTES = 256 << 20
+
+_MAGIC = b"einloom\x01"
+_OUR_NAMES = re.compile(r"[0-9a-f]{40}\.einloom(\.[0-9a-f]{16})?")  # the suffix is of a draft
+_BLOCK_BYTES = 4096
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    last_used: float
+
+
+def folder() -> str:
+    if chosen := os.environ.get("EINLOOM_CACHE_DIR"):
+        return os.path.expanduser(chosen)
+    import platformdirs
+
+    return platformdirs.user_cache_dir("einloom")
+
+
+def key(*ingredients: object) -> str:
+    """Names what this very compiler makes of ingredients with these reprs."""
+    text = repr((_compiler_stamp(), ingredients))
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def load(key: str) -> bytes | None:
+    try:
+        with open(_path(key), "rb") as file:
+            status, content = os.fstat(file.fileno()), file.read()
+    except OSError:
+        return None
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        return None
+    payload = content[len(_header(key, b"")) :]
+    if not content.startswith(_header(key, payload)):
+        return None
+    with suppress(OSError):
+        os.utime(_path(key))  # eviction goes by this time
+    return payload
+
+
+def store(key: str, payload: bytes) -> None:
+    draft = f"{_path(key)}.{os.urandom(8).hex()}"
+    try:
+        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(_header(key, payload) + payload)
+        os.replace(draft, _path(key))  # so a reader finds all of it or none
+    except OSError:
+        _remove(draft)
+    if key.startswith("00"):  # keys are as good as random, so one store in 256 lists the folder
+        evict()
+
+
+def entries() -> list[Entry]:
+    """Our files in the folder, most recently used first."""
+    found = []
+    with suppress(OSError), os.scandir(folder()) as listing:
+        for item in listing:
+            with suppress(OSError):  # another process may have just removed it
+                if _OUR_NAMES.fullmatch(item.name) and item.is_file(follow_symlinks=False):
+                    found.append(Entry(item.path, item.stat().st_size, item.stat().st_mtime))
+    return sorted(found, key=lambda entry: -entry.last_used)
+
+
+def clear() -> list[Entry]:
+    """Deletes our files and no others, and returns those that it could."""
+    return [entry for entry in entries() if _remove(entry.path)]
+
+
+def evict() -> None:
+    """Deletes the entries that were used longest ago, until the rest fit in MAX_BYTES."""
+    total = 0
+    for entry in entries():
+        total += max(entry.size, _BLOCK_BYTES)
+        if total > MAX_BYTES:
+            _remove(entry.path)
+
+
+def _path(key: str) -> str:
+    return os.path.join(folder(), f"{key}.einloom")
+
+
+def _header(key: str, payload: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(key.encode() + payload).digest()
+
+
+def _remove(path: str) -> bool:
+    try:
+        os.unlink(path)
+    except OSError:
+        return False
+    return True
+
+
+@cache
+def _compiler_stamp() -> str:
+    import llvmlite
+
+    versions = (einloom.__version__, llvmlite.__version__, np.__version__, sys.version)
+    sources = sorted(_source_stamps(os.path.dirname(einloom.__file__)))
+    return hashlib.sha256(repr((versions, sources)).encode()).hexdigest()
+
+
+def _source_stamps(directory: str) -> Iterator[tuple[str, int, int]]:
+    """Enough to notice an edit to the compiler, without reading it."""
+    with os.scandir(directory) as listing:
+        for item in listing:
+            if item.name.endswith((".py", ".ll")) and item.is_file():
+                yield item.name, item.stat().st_size, item.stat().st_mtime_ns
+            elif item.is_dir() and item.name != "__pycache__":
+                yield from _source_stamps(item.path)

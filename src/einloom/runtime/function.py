@@ -1,0 +1,75 @@
+"""A compiled function, from its form in the cache to the calls that it takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NoReturn
+
+from einloom import ir
+from einloom.codegen import abi
+from einloom.runtime import llvm, native
+from einloom.runtime.sparse import Disordered, SparseCall, has_sparse
+
+
+class OutOfMemory(ir.LimitError, MemoryError):
+    """A result or a temporary can't be allocated."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    """All that compiling a function gives. It holds no address, so any process can use it."""
+
+    code: bytes
+    signature: abi.Signature
+    failures: tuple[ir.Failure, ...]
+    locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
+
+    @cached_property
+    def library(self) -> llvm.Library:
+        return native.load(self.code)
+
+
+def source_locations(func: ir.Func) -> list[ir.Location]:
+    """The positions that equal functions may differ in, and that failures are given."""
+    parts = func.body.ops if isinstance(func.body, ir.Region) else ir.statements(func.body)
+    return [each for each in (func.location, *[part.location for part in parts]) if each]
+
+
+class CompiledFunction:
+    """`call(*params)` or `call(*params, *outs)` is the fast way in, with an array or None for each
+    result. It returns NotImplemented, having done nothing, unless all the arguments fit exactly.
+
+    Calling the object itself converts, copies and separates arguments as needed, or says what is
+    wrong with them. Both return the one result, or a tuple of any other number.
+    """
+
+    def __init__(self, func: ir.Func, binary: Binary) -> None:
+        self.func = func
+        moved = dict(zip(binary.locations, source_locations(func), strict=True))
+        failures = [
+            replace(failure, location=moved[failure.location])
+            if failure.location in moved
+            else failure
+            for failure in binary.failures
+        ]
+        fail = partial(_fail, failures, func.name, func.location)
+        entry = native.entry(binary.library, binary.signature, fail, binary)
+        self._sparse = SparseCall(func, binary.signature, failures, entry)
+        self.call: Callable[..., Any] = self._sparse.exact if has_sparse(func) else entry
+
+    def __call__(self, *args: Any) -> Any:
+        result = self.call(*args)
+        if result is NotImplemented:
+            from einloom.runtime.arguments import call_adapted
+
+            return call_adapted(self.func, self._sparse, args)
+        return result
+
+
+def _fail(
+    failures: list[ir.Failure], name: str, location: ir.Location | None, status: int
+) -> NoReturn:
+    if status == abi.OUT_OF_MEMORY:
+        raise OutOfMemory(f"{name} needs more memory than this machine can give", location)
+    failure = failures[status - 1]
+    raise failure.exception() if failure.disordered is None else Disordered(failure)

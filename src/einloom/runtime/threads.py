@@ -1,0 +1,46 @@
+"""How many threads kernels use."""
+
+import os
+from collections.abc import Callable
+from operator import index
+
+from einloom.codegen.support import MAX_THREADS
+from einloom.ir import ArgumentError
+from einloom.target import usable_cores
+
+_count: int | None = None
+_resize_pool: Callable[[int], object] | None = None  # there is no pool until a kernel is loaded
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel runs on, the caller's included."""
+    global _count
+    if _count is None:
+        setting = os.environ.get("EINLOOM_NUM_THREADS", "").strip()
+        number = int(setting) if setting.isdecimal() else setting
+        default = min(usable_cores(), MAX_THREADS)
+        _count = _checked(number, "EINLOOM_NUM_THREADS") if setting else default
+    return _count
+
+
+def set_num_threads(count: int) -> None:
+    """Sets the most threads that a kernel runs on. Nothing needs compiling again."""
+    global _count
+    _count = _checked(count, "the number of threads")
+    if _resize_pool:
+        _resize_pool(_count)
+
+
+def govern(resize_pool: Callable[[int], object]) -> None:
+    """Tells a pool the count, now and whenever it is set."""
+    global _resize_pool
+    resize_pool(get_num_threads())
+    _resize_pool = resize_pool
+
+
+def _checked(count: object, what: str) -> int:
+    if isinstance(count, bool) or not hasattr(count, "__index__"):
+        raise ArgumentError(f"{what} must be a whole number, not {count!r}")
+    if not 1 <= index(count) <= MAX_THREADS:
+        raise ArgumentError(f"{what} must be from 1 to {MAX_THREADS}, not {count}")
+    return index(count)
