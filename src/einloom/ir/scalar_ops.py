@@ -46,6 +46,10 @@ def _make_complex(real: Any, imag: Any) -> Any:
     return result[()]
 
 
+def _count_bits(a: Any) -> Any:
+    return np.bitwise_count(a).astype(np.asarray(a).dtype)
+
+
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
     return (np.longdouble(a) * b + c).astype(np.asarray(a).dtype)
 
@@ -102,6 +106,7 @@ _TABLE = (
     ScalarOp("select", np.where, 3, "biufc"),
     ScalarOp("fma", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fmuladd"}),
     ScalarOp("not", np.invert, 1, "biu"),
+    ScalarOp("popcount", _count_bits, 1, "u", "all", llvm={"u": "llvm.ctpop"}),
     ScalarOp("neg", np.negative, 1, "iufc", "all", llvm={"f": "fneg"}),
     ScalarOp("abs", np.abs, 1, "biufc", "all", "real", {"f": "llvm.fabs"}),
     ScalarOp("sqrt", np.sqrt, 1, "fc", "all", llvm={"f": "llvm.sqrt"}, cost=8),

@@ -1,0 +1,52 @@
+"""From logical accesses to sparse tensors, to loops over their plain arrays.
+
+First come the checks of the parameters (`validate`), then each output gets its arrays (`outputs`),
+and last all that reads or updates a stored entry is turned into positions (`loops`).
+"""
+
+from dataclasses import replace
+
+from einloom import ir
+from einloom.lower.sparse.arrays import Storage, levels
+from einloom.lower.sparse.code import Code
+from einloom.lower.sparse.linear import ignores_order
+from einloom.lower.sparse.loops import lower_accesses
+from einloom.lower.sparse.outputs import make_outputs
+from einloom.lower.sparse.paths import is_blocked, with_known_ranges
+from einloom.lower.sparse.signature import flatten_params, flatten_result
+from einloom.lower.sparse.validate import check_coordinates, check_positions
+from einloom.target import Target
+
+__all__ = ["lower_sparse"]
+
+
+def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
+    temporaries = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
+    tensors = [each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)]
+    sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]
+    if not sparse:
+        return func
+    if any(map(is_blocked, sparse)):
+        func = replace(func, body=with_known_ranges(func.loops))
+    code, storage = Code(), Storage()
+    params, requires = flatten_params(func, storage)
+    for number, param in enumerate(func.params):
+        if isinstance(param, ir.Tensor) and param.is_sparse:
+            _admit(code, func, param, number, storage)
+    make_outputs(code, func.loops, storage, [each for each in func.results if each.is_sparse])
+    results = [array for each in func.results for array in flatten_result(code, each, storage)]
+    body = lower_accesses(tuple(code.stmts), storage)
+    return replace(func, params=params, results=tuple(results), body=body, requires=requires)
+
+
+def _admit(code: Code, func: ir.Func, param: ir.Tensor, number: int, storage: Storage) -> None:
+    """Checks as much of a parameter as must be known before the work starts."""
+    tree = storage.tree(param)
+    if param.trusted:
+        for level in range(len(levels(param))):
+            tree.measure(code, level)
+        return
+    check_positions(code, tree, storage.values[param])
+    tree.unchecked = ignores_order(func, param)
+    if not tree.unchecked:
+        check_coordinates(code, tree, number)

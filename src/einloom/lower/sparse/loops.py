@@ -1,0 +1,173 @@
+"""Turning statements that read sparse tensors into statements on plain arrays."""
+
+from dataclasses import dataclass, field, replace
+
+from einloom import ir
+from einloom.lower.sparse.arrays import Storage
+from einloom.lower.sparse.code import Code
+from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
+from einloom.lower.sparse.merge import Merger, Support
+from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of
+from einloom.lower.sparse.prefetch import lower_prefetch
+from einloom.lower.sparse.scope import Scope
+
+
+def lower_accesses(body: ir.Body, storage: Storage) -> ir.Body:
+    scope = Scope(Code(), storage)
+    _Lowering().task(scope, body)
+    return tuple(scope.code.stmts)
+
+
+@dataclass
+class _Lowering:
+    """A statement may be written several times. Each copy gets variables of its own."""
+
+    defined: set[ir.Var | ir.Tensor] = field(default_factory=set)
+    marks: dict[ir.Var, Marks] = field(default_factory=dict)  # by the Merge that they serve
+    scratch: list[ir.Tensor] = field(default_factory=list)  # to allocate once for this task
+
+    def task(self, scope: Scope, body: ir.Body) -> None:
+        outer, self.scratch = self.scratch, []
+        with scope.code.aside() as stmts:
+            self.body(scope, body)
+        scope.code.add(*map(ir.Alloc, self.scratch), *stmts)
+        self.scratch = outer
+
+    def body(self, scope: Scope, body: ir.Body) -> None:
+        for stmt in body:
+            scope.next_statement()
+            self._statement(scope, stmt)
+
+    def _nested(self, scope: Scope, body: ir.Body) -> ir.Body:
+        with scope.code.aside() as stmts:
+            self.body(scope.nested(), body)
+        return tuple(stmts)
+
+    def _statement(self, scope: Scope, stmt: ir.Stmt) -> None:
+        code = scope.code
+        match stmt:
+            case ir.For():
+                self._loop(scope.nested(), stmt)
+            case ir.IfElse(condition, then, otherwise):
+                code.choose(
+                    scope.flat(condition),
+                    lambda: code.add(*self._nested(scope, then)),
+                    lambda: code.add(*self._nested(scope, otherwise)),
+                )
+            case ir.While(condition, body) if looked_up((ir.While(condition, ()),)):
+                leave = ir.IfElse(condition, (), (ir.Break(),))
+                code.add(ir.While(ir.TRUE, self._nested(scope, (leave, *body))))
+            case ir.While(condition, body):
+                code.add(ir.While(scope.flat(condition), self._nested(scope, body)))
+            case ir.Let(var, value):
+                value = scope.flat(value)
+                code.add(replace(stmt, var=self._variable(scope, var), value=value))
+            case ir.Alloc(tensor):
+                code.add(replace(stmt, tensor=self._tensor(scope, tensor)))
+            case ir.View(tensor, base):
+                code.add(ir.View(self._tensor(scope, tensor), scope.tensors.get(base, base)))
+            case ir.Store() | ir.Reduce():
+                _write(scope, stmt)
+            case ir.Prefetch():
+                lower_prefetch(scope, stmt)
+            case _:
+                code.add(ir.map_own_exprs(stmt, scope.flat))
+
+    def _variable(self, scope: Scope, var: ir.Var) -> ir.Var:
+        scope.known[var] = copy = replace(var) if var in self.defined else var
+        self.defined.add(var)
+        return copy
+
+    def _tensor(self, scope: Scope, tensor: ir.Tensor) -> ir.Tensor:
+        shape = tuple(map(scope.flat, tensor.shape))
+        strides = tensor.strides and tuple(map(scope.flat, tensor.strides))
+        if tensor in self.defined or (shape, strides) != (tensor.shape, tensor.strides):
+            scope.tensors[tensor] = replace(tensor, shape=shape, strides=strides)
+        self.defined.add(tensor)
+        return scope.tensors.get(tensor, tensor)
+
+    def _loop(self, scope: Scope, loop: ir.For) -> None:
+        lookups, changing = looked_up(loop.body), defined_in(loop)
+        for path in lookups:
+            if changing.isdisjoint(path.variables) and scope.is_settled(path):
+                scope.locate(path, early=True)
+        if loop.kind == "vector" and any(not changing.isdisjoint(p.variables) for p in lookups):
+            loop = replace(loop, kind="serial")
+        if loop.kind in ("serial", "unroll"):
+            _add_followers(scope, loop, lookups, changing)
+        if isinstance(loop.domain, ir.Merge):
+            self._merge(scope, loop)
+            return
+        outer = self.marks
+        self.marks = dict(outer)
+        self.scratch += mark_invariants(scope, loop, self.marks)
+        self._range(scope, loop, loop.domain)
+        self.marks = outer
+
+    def _merge(self, scope: Scope, loop: ir.For) -> None:
+        with scope.code.when(scope.flat(Support.of(loop).entry)):
+            merger = Merger(scope, loop, lambda inner: self.body(inner, loop.body))
+            if loop.var in self.marks:
+                probe_or_merge(merger, self.marks[loop.var])
+            else:
+                merger.write()
+
+    def _range(self, scope: Scope, loop: ir.For, logical: ir.Range) -> None:
+        domain = ir.Range(scope.flat(logical.start), scope.flat(logical.stop))
+        if ir.constant(domain.extent) == 1 and ir.constant(logical.extent) is None:
+            scope.known[loop.var] = domain.start  # the one child of a singleton level
+            _read_coordinate(scope, loop)
+            self.body(scope, loop.body)
+            return
+        var = self._variable(scope, loop.var)
+        with scope.code.aside() as body:
+            if loop.kind != "vector":
+                _read_coordinate(scope, loop)
+            (self.task if loop.kind in ("parallel", "scatter") else self.body)(scope, loop.body)
+        grain = loop.grain and scope.flat(loop.grain)
+        scope.code.add(replace(loop, var=var, domain=domain, body=tuple(body), grain=grain))
+
+
+def _read_coordinate(scope: Scope, loop: ir.For) -> None:
+    """Reads a position loop's coordinate once, rather than in each of the loops inside it."""
+    if not any(isinstance(stmt, ir.For) for stmt in ir.statements(loop.body)):
+        return
+    inside = defined_in(loop) - {loop.var}
+    for expr in ir.subexprs(*ir.all_exprs(loop.body)):
+        own = isinstance(expr, ir.Coordinate) and expr.position is loop.var
+        if own and inside.isdisjoint(expr.variables):
+            scope.known[expr] = scope.code.let("coordinate", scope.flat(expr))
+
+
+def _add_followers(
+    scope: Scope, loop: ir.For, lookups: list[Path], changing: frozenset[ir.Var]
+) -> None:
+    """Where the loop looks up rising coordinates in a segment, each search resumes the last."""
+    key = coordinate_of(loop)
+    if isinstance(key, ir.Coordinate) and scope.storage.tree(key.tensor).unchecked:
+        return
+    merged = Support.of(loop).paths if isinstance(loop.domain, ir.Merge) else []
+    for path in lookups:
+        steady = changing.isdisjoint(path.parent.variables) and scope.is_settled(path.parent)
+        if steady and path.coordinates[-1] is key and path not in merged:
+            start, stop = scope.segment(path.parent, early=True)
+            scope.followers[path] = scope.code.scalar("follower", start), stop
+
+
+def _write(scope: Scope, stmt: ir.Store | ir.Reduce) -> None:
+    """Sets stored entries only: by now, whatever adds entries has been rewritten."""
+    sparse = [target for target in ir.targets(stmt) if target.tensor.is_sparse]
+    nodes = {target: scope.locate(path_of(target)) for target in sparse}
+
+    def place(target: ir.Load) -> ir.Load:
+        flat = scope.value(target.tensor, nodes[target]) if target in nodes else scope.flat(target)
+        assert isinstance(flat, ir.Load)
+        return flat
+
+    targets = tuple(map(place, ir.targets(stmt)))
+    if isinstance(stmt, ir.Store):
+        stmt = replace(stmt, target=targets[0], value=scope.flat(stmt.value))
+    else:
+        stmt = replace(stmt, targets=targets, values=tuple(map(scope.flat, stmt.values)))
+    with scope.code.when(ir.all_of(node.present for node in nodes.values())):
+        scope.code.add(stmt)

@@ -1,0 +1,86 @@
+"""Intersections in which one side stays the same while the other keeps changing.
+
+That side is entered in a table once, and each coordinate of the other then costs one probe. A slot
+holds the first position whose coordinate hashes to it, and a probe confirms what it finds against
+the coordinates. So the table's size is independent of the dimension, and it is never cleared.
+"""
+
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.lower.sparse.code import at_most, bitwise, both, widen
+from einloom.lower.sparse.merge import LOPSIDED, Merger, Support
+from einloom.lower.sparse.paths import Path, defined_in
+from einloom.lower.sparse.scope import Node, Scope
+from einloom.lower.sparse.search import gallop
+
+_SLOTS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Marks:
+    path: Path
+    table: ir.Tensor
+    filled: ir.Expr
+
+
+def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> list[ir.Tensor]:
+    """Fills a table for each intersection that `loop` repeats. The caller allocates them."""
+    assert isinstance(loop.domain, ir.Range)
+    changing, tables = defined_in(loop), []
+    for merge in ir.statements(loop.body):
+        if isinstance(merge, ir.For) and isinstance(merge.domain, ir.Merge):
+            support = Support.of(merge)
+            if merge.var in marks or not _is_plain_intersection(support):
+                continue
+            steady = [
+                path
+                for path in support.paths
+                if changing.isdisjoint(path.parent.variables) and scope.is_settled(path.parent)
+            ]
+            if len(steady) == 1:
+                marks[merge.var] = _fill(scope, steady[0], scope.flat(loop.domain.extent))
+                tables.append(marks[merge.var].table)
+    return tables
+
+
+def _is_plain_intersection(support: Support) -> bool:
+    unique = all(path.kind.unique for path in support.paths)
+    return unique and len(support.leaves) == len(support.required) == 2
+
+
+def _slot(table: ir.Tensor, coordinate: ir.Expr) -> ir.Load:
+    return table[bitwise("and", coordinate, _SLOTS - 1)]
+
+
+def _fill(scope: Scope, path: Path, repeats: ir.Expr) -> Marks:
+    code, tree = scope.code, scope.storage.tree(path.structure)
+    table = ir.Tensor("marks", tree.format.pos_type, (ir.as_index(_SLOTS),))
+    start, stop = scope.segment(path.parent, early=True)
+    worthwhile = code.let("marked", at_most(stop - start, repeats * LOPSIDED))
+    with code.when(worthwhile), code.loop("back", 1, stop - start + 1) as back:
+        code.set(_slot(table, tree.coordinate(path.level, stop - back)), stop - back)
+    return Marks(path, table, worthwhile)
+
+
+def probe_or_merge(merger: Merger, marks: Marks) -> None:
+    """Probing reads all of the changing side, so a far longer one is merged after all."""
+    (other,) = (path for path in merger.segments if path != marks.path)
+    (start, stop), (first, last) = merger.segments[marks.path], merger.segments[other]
+    code, storage = merger.code, merger.scope.storage
+    marked = storage.tree(marks.path.structure).coordinates[marks.path.level]
+
+    def probe() -> None:
+        with code.loop("position", first, last) as position:
+            key = code.let("key", storage.tree(other.structure).coordinate(other.level, position))
+            found = code.scalar("found", widen(_slot(marks.table, key)))
+            with code.when(ir.all_of([at_most(start, found), ir.less(found, stop)])):
+                gallop(code, marked, found, stop, key)
+                with code.when(both(ir.less(found, stop), ir.equal(widen(marked[found]), key))):
+                    at = code.let("position", found)
+                    nodes = {marks.path: Node(at, at + 1), other: Node(position, position + 1)}
+                    with code.when(merger.is_below_stop(key, merger.support.paths)):
+                        merger.visit(key, nodes)
+
+    balanced = at_most(last - first, (stop - start) * LOPSIDED)
+    code.choose(ir.all_of([marks.filled, balanced]), probe, merger.write)

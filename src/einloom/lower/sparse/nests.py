@@ -1,0 +1,186 @@
+"""A loop nest that adds entries to a sparse tensor, and the order in which it finds them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from einloom import ir
+from einloom.ir.index import Index
+from einloom.lower.sparse.arrays import Storage, levels
+from einloom.lower.sparse.code import Code, widen
+from einloom.lower.sparse.paths import coordinate_of, defined_in, path_of, paths_in
+from einloom.lower.sparse.search import bisect
+
+# The fewest entries that are worth a task.
+_TASK_ENTRIES = 2048
+
+
+@dataclass
+class Nest:
+    """`root` holds one Store or Reduce into `tensor`, and has no other effect: it may run twice."""
+
+    root: ir.Stmt
+    tensor: ir.Tensor
+    path: tuple[ir.Expr, ...]  # of the entry that is written
+
+    @staticmethod
+    def of(root: ir.Stmt, tensor: ir.Tensor) -> "Nest":
+        written = [target for stmt in ir.statements((root,)) for target in ir.targets(stmt)]
+        (target,) = (each for each in written if each.tensor is tensor)
+        return Nest(root, tensor, path_of(target).coordinates)
+
+    @cached_property
+    def spine(self) -> list[ir.Stmt]:
+        """The statements from the root down to the write."""
+        return [s for s in ir.statements((self.root,)) if self.tensor in ir.written_tensors((s,))]
+
+    @property
+    def write(self) -> ir.Store | ir.Reduce:
+        write = self.spine[-1]
+        assert isinstance(write, ir.Store | ir.Reduce)
+        return write
+
+    @property
+    def value(self) -> ir.Expr:
+        return self.write.value if isinstance(self.write, ir.Store) else self.write.values[0]
+
+    @property
+    def identity(self) -> ir.Expr | None:
+        """What a new entry must hold before the first write."""
+        return self.write.reducer.identity[0] if isinstance(self.write, ir.Reduce) else None
+
+    @property
+    def loops(self) -> list[ir.For]:
+        return [stmt for stmt in self.spine if isinstance(stmt, ir.For)]
+
+    @cached_property
+    def keys(self) -> tuple[ir.Expr, ...]:
+        """The coordinates of the outer loops, for as long as their tuples never fall."""
+        keys: list[ir.Expr] = []
+        for key in map(coordinate_of, self.loops):
+            if keys and _repeats(keys[-1]) and not _is_child(key, keys[-1]):
+                break
+            keys.append(key)
+        return tuple(keys)
+
+    @property
+    def ordered_levels(self) -> int:
+        """How many of the first levels each have a loop that meets their coordinates in turn."""
+        pairs = list(zip(self.keys, self.path, strict=False))
+        stray = (at for at, (key, wanted) in enumerate(pairs) if key is not wanted or _repeats(key))
+        return next(stray, len(pairs))
+
+    @property
+    def is_permutation(self) -> bool:
+        """Whether the nest meets each entry once, sorted by some arrangement of its levels."""
+        exact = len(self.keys) == len(self.loops) and set(self.keys) == set(self.path)
+        return exact and not _repeats(self.keys[-1])
+
+    def put(self, code: Code, target: ir.Load, value: ir.Expr | None = None) -> None:
+        """The write, aimed at `target`."""
+        value = self.value if value is None else value
+        if isinstance(self.write, ir.Store):
+            code.add(replace(self.write, target=target, value=value))
+        else:
+            code.add(replace(self.write, targets=(target,), values=(value,)))
+
+    def run(self, code: Code, body: ir.Body, action: Callable[[], None]) -> None:
+        """Writes a part of the nest, on one thread, with `action` in place of the write."""
+        with code.aside() as replacement:
+            action()
+
+        def rule(stmt: ir.Stmt) -> ir.Body:
+            if isinstance(stmt, ir.For) and stmt.kind != "unroll":
+                return (replace(stmt, kind="serial"),)
+            writes = any(target.tensor is self.tensor for target in ir.targets(stmt))
+            return tuple(replacement) if writes else (stmt,)
+
+        code.add(*ir.transform(body, rule))
+
+    def work(self, storage: Storage) -> ir.Expr:
+        """Roughly how many entries the nest reads."""
+        inside = defined_in(self.root)
+        ranges = [loop.domain for loop in self.loops if isinstance(loop.domain, ir.Range)]
+        extents = [each.extent for each in ranges]
+        dense = [e for e in extents if inside.isdisjoint(e.variables) and not ir.tensors_in(e)]
+        read = {path.structure for path in paths_in(ir.all_exprs((self.root,)))} - {self.tensor}
+        trees = [tree for tensor, tree in storage.trees.items() if tensor in read]
+        return ir.product(dense) + ir.total(tree.entries for tree in trees)
+
+
+def _repeats(key: ir.Expr) -> bool:
+    return isinstance(key, ir.Coordinate) and not levels(key.tensor)[len(key.path)].unique
+
+
+def _is_child(key: ir.Expr, parent: ir.Expr) -> bool:
+    if not (isinstance(key, ir.Coordinate) and isinstance(parent, ir.Coordinate)):
+        return False
+    return key.tensor.structure is parent.tensor.structure and key.path[-1:] == (parent,)
+
+
+class Shares:
+    """A nest's outermost loop, cut into consecutive parts that read about as many entries each."""
+
+    def __init__(self, code: Code, nest: Nest, storage: Storage, most: Index) -> None:
+        self.code, self.root = code, nest.root
+        self.count: ir.Expr = ir.as_index(1)
+        if isinstance(self.root, ir.For) and isinstance(self.root.domain, ir.Range) and most != 1:
+            wanted = ir.minimum(nest.work(storage) // _TASK_ENTRIES, most)
+            self.count = code.let("tasks", ir.maximum(wanted, 1))
+            self.cuts = self._cut(self.root, self.root.domain, storage)
+
+    def _cut(self, loop: ir.For, domain: ir.Range, storage: Storage) -> ir.Tensor:
+        code = self.code
+        rows = [
+            path.ancestry()[0] for path in paths_in(ir.all_exprs(loop.body)) if path.coordinates
+        ]
+        trees = [
+            storage.tree(row.structure)
+            for row in dict.fromkeys(rows)
+            if row.structure in storage.trees
+            and (row.coordinates[0] if row.kind.is_full else row.position) is loop.var
+        ]
+
+        def weight(at: ir.Expr) -> ir.Expr:
+            starts = (t.positions[1][ir.minimum(at, t.sizes[0])] for t in trees if 1 in t.positions)
+            return at + ir.total(map(widen, starts))
+
+        start = code.let("start", domain.start)
+        stop = code.let("stop", ir.maximum(domain.stop, start))
+        least = code.let("least", weight(start))
+        share = code.let("share", (weight(stop) - least) // self.count)
+        cuts = code.array("cuts", ir.INDEX, self.count + 1)
+        with code.loop("task", 0, self.count) as task:
+            goal = least + task * share
+            code.set(cuts[task], bisect(code, start, stop, lambda at: ir.less(weight(at), goal)))
+        code.set(cuts[self.count], stop)
+        return cuts
+
+    @contextmanager
+    def each(self) -> Iterator[tuple[ir.Expr, ir.Stmt]]:
+        """The number of a task, and its part of the nest."""
+        if ir.constant(self.count) == 1:
+            yield ir.as_index(0), self.root
+            return
+        assert isinstance(self.root, ir.For)
+        with self.code.tasks(self.count) as task:
+            start, stop = (self.code.let("cut", self.cuts[task + side]) for side in (0, 1))
+            yield task, replace(self.root, domain=ir.Range(start, stop), kind="serial")
+
+    def tally(self) -> ir.Tensor:
+        """An array in which each task leaves a count, for `offsets`."""
+        return self.code.array("tally", ir.INDEX, self.count)
+
+    def offsets(self, tally: ir.Tensor) -> ir.Expr:
+        """Replaces each task's count by the sum of those before it, and returns the total."""
+        return exclusive_sum(self.code, tally, self.count)
+
+
+def exclusive_sum(code: Code, counts: ir.Tensor, length: Index, start: Index = 0) -> ir.Expr:
+    total = code.scalar("total", start)
+    with code.loop("at", 0, length) as at:
+        count = code.let("count", widen(counts[at]))
+        code.set(counts[at], total)
+        code.step(total, count)
+    return code.let("total", total)

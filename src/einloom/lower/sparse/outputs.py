@@ -1,0 +1,83 @@
+"""Giving each sparse result and temporary its arrays, where the program first needs them."""
+
+from dataclasses import replace
+
+from einloom import ir
+from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
+from einloom.lower.sparse.code import Code
+from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
+from einloom.lower.sparse.unordered import (
+    assemble_by_counting,
+    assemble_by_sorting,
+    is_transposition,
+)
+
+
+def make_outputs(code: Code, body: ir.Body, storage: Storage, results: list[ir.Tensor]) -> None:
+    """Writes `body`, after which statements only set entries that are already stored."""
+    pending = list(results)
+
+    def provide(tensor: ir.Tensor) -> None:
+        """For a tensor that follows a pattern, or that is read before anything is added to it."""
+        if tensor not in pending:
+            return
+        pending.remove(tensor)
+        if tensor.pattern is None:
+            _assemble(code, _adds_nothing(tensor), storage)
+        else:
+            provide(tensor.structure)
+            storage.allocate_values(code, tensor)
+
+    def nested(inner: ir.Body) -> ir.Body:
+        with code.aside() as stmts:
+            make_outputs(code, inner, storage, [])
+        return tuple(stmts)
+
+    for stmt in body:
+        if isinstance(stmt, ir.Alloc) and stmt.tensor.is_sparse:
+            pending.append(stmt.tensor)
+            continue
+        assembled = [t for t in ir.written_tensors((stmt,)) if t in pending and t.pattern is None]
+        pending[:] = [tensor for tensor in pending if tensor not in assembled]
+        for tensor in ir.used_tensors((stmt,)) if pending else ():
+            provide(tensor)
+        nests = [Nest.of(stmt, tensor) for tensor in assembled]
+        if nests and _carries_values(nests[0]):
+            _assemble(code, nests[0], storage)
+            continue
+        for nest in nests:
+            _assemble(code, _adds_identities(nest), storage)
+        code.add(ir.map_bodies(stmt, nested))
+    for tensor in results:
+        provide(tensor)
+
+
+def _assemble(code: Code, nest: Nest, storage: Storage) -> None:
+    if is_ordered(nest):
+        assemble_in_order(code, nest, storage)
+    elif is_transposition(nest):
+        assemble_by_counting(code, nest, storage)
+    else:
+        assemble_by_sorting(code, nest, storage)
+
+
+def _carries_values(nest: Nest) -> bool:
+    """If not, the entries are added first, and the nest then runs as an update of them."""
+    in_blocks = last_sparse_level(nest.tensor) < len(levels(nest.tensor)) - 1
+    starts_at_zero = nest.identity in (None, ir.const(0, nest.tensor.dtype))
+    return len(ir.targets(nest.write)) == 1 and (starts_at_zero or not in_blocks)
+
+
+def _adds_identities(nest: Nest) -> Nest:
+    write, code = nest.write, Code()
+    assert isinstance(write, ir.Reduce)
+    pairs = zip(write.targets, write.reducer.identity, strict=True)
+    target, identity = next(pair for pair in pairs if pair[0].tensor is nest.tensor)
+    nest.run(code, (nest.root,), lambda: code.set(target, identity))
+    return replace(nest, root=code.stmts[0])
+
+
+def _adds_nothing(tensor: ir.Tensor) -> Nest:
+    write = ir.Store(tensor[(0,) * tensor.rank], ir.const(0, tensor.dtype))
+    return Nest.of(ir.IfElse(ir.FALSE, (write,)), tensor)

@@ -1,0 +1,99 @@
+"""What the text of a program says about how it reaches the nodes of a storage tree."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from einloom import analysis, ir
+from einloom.lower.sparse.arrays import levels
+
+
+class Path(NamedTuple):
+    """A node, named by its coordinates. Tensors that share a pattern share their paths."""
+
+    structure: ir.Tensor
+    coordinates: tuple[ir.Expr, ...]
+
+    @property
+    def level(self) -> int:
+        return len(self.coordinates) - 1
+
+    @property
+    def kind(self) -> ir.Level:
+        return levels(self.structure)[self.level]
+
+    @property
+    def parent(self) -> "Path":
+        return Path(self.structure, self.coordinates[:-1])
+
+    @property
+    def variables(self) -> frozenset[ir.Var]:
+        return frozenset().union(*[each.variables for each in self.coordinates])
+
+    @property
+    def position(self) -> ir.Expr | None:
+        """The node's position, where its last coordinate was read from there."""
+        last = self.coordinates[-1]
+        if isinstance(last, ir.Coordinate) and path_of(last) == self.parent:
+            return last.position
+        return None
+
+    def ancestry(self) -> list["Path"]:
+        """From the root's child down to this node."""
+        return [Path(self.structure, self.coordinates[: n + 1]) for n in range(self.level + 1)]
+
+
+def path_of(access: ir.Load | ir.Stored | ir.Position | ir.Coordinate) -> Path:
+    tensor = access.tensor
+    coordinates = tensor.path(access.indices) if isinstance(access, ir.Load) else access.path
+    if is_blocked(tensor):
+        coordinates = tuple(map(analysis.Bounds().simplify, coordinates))
+    return Path(tensor.structure, coordinates)
+
+
+def is_blocked(tensor: ir.Tensor) -> bool:
+    return tensor.format is not None and tensor.format.block is not None
+
+
+def with_known_ranges(body: ir.Body) -> ir.Body:
+    """Gives loop variables their constant bounds, so that `(4 * block + i) // 4` is `block`."""
+
+    def bound(stmt: ir.Stmt) -> ir.Body:
+        match stmt:
+            case ir.For(var, ir.Range(ir.Const(start), ir.Const(stop))) if start < stop:
+                bounded = replace(var, low=start, high=stop - 1)
+                inner = ir.map_exprs(stmt.body, ir.substituter({var: bounded}))
+                return (replace(stmt, var=bounded, body=inner),)
+        return (stmt,)
+
+    return ir.transform(body, bound)
+
+
+def paths_in(exprs: Iterable[ir.Expr]) -> list[Path]:
+    accesses = (ir.Load, ir.Stored, ir.Position, ir.Coordinate)
+    nodes = ir.subexprs(*exprs)
+    return [path_of(n) for n in nodes if isinstance(n, accesses) and n.tensor.is_sparse]
+
+
+def looked_up(body: ir.Body) -> list[Path]:
+    """The nodes that `body` finds by comparing coordinates, in a search or in a merge."""
+    real = (stmt for stmt in ir.statements(body) if not isinstance(stmt, ir.Prefetch))
+    paths = paths_in(expr for stmt in real for expr in ir.own_exprs(stmt))
+    return list(dict.fromkeys(n for path in paths for n in path.ancestry() if needs_lookup(n)))
+
+
+def needs_lookup(path: Path) -> bool:
+    return not path.kind.is_full and path.position is None
+
+
+def defined_in(stmt: ir.Stmt) -> frozenset[ir.Var]:
+    return frozenset(s.var for s in ir.statements((stmt,)) if isinstance(s, ir.For | ir.Let))
+
+
+def coordinate_of(loop: ir.For) -> ir.Expr:
+    """What the loop steps through: the coordinates of a level if it runs over their positions."""
+    match loop.domain:
+        case ir.Range(ir.Position(tensor, path, False), stop):
+            if stop is ir.Position(tensor, path, True):
+                return ir.Coordinate(tensor, path, loop.var)
+    return loop.var

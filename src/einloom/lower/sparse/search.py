@@ -1,0 +1,45 @@
+"""Searches in sorted arrays."""
+
+from collections.abc import Callable
+
+from einloom import ir
+from einloom.ir.index import Index
+from einloom.lower.sparse.code import Code, bitwise, both, widen
+
+
+def bisect(code: Code, start: Index, stop: Index, before: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
+    """The first position where `before` is false, or else `stop`."""
+    low, high = code.scalar("low", start), code.scalar("high", stop)
+    with code.repeat(ir.less(low, high)):
+        middle = code.let("middle", bitwise("shr", low + high, 1))
+        right = code.let("right", before(middle))
+        code.set(low, ir.select(right, middle + 1, low))
+        code.set(high, ir.select(right, high, middle))
+    return code.let("found", low)
+
+
+def lower_bound(code: Code, array: ir.Tensor, start: Index, stop: Index, key: Index) -> ir.Expr:
+    """The first position that holds at least `key`, or else `stop`."""
+    return bisect(code, start, stop, lambda at: ir.less(widen(array[at]), key))
+
+
+def gallop(code: Code, array: ir.Tensor, cursor: ir.Load, stop: ir.Expr, key: ir.Expr) -> None:
+    """Moves `cursor` up to the lower bound of `key`, in the logarithm of the distance."""
+
+    def behind(at: ir.Expr) -> ir.Expr:
+        return both(ir.less(at, stop), ir.less(widen(array[at]), key))
+
+    with code.when(behind(cursor)):
+        stride = code.scalar("stride", 1)
+        with code.repeat(behind(cursor + stride)):
+            code.step(cursor, stride)
+            code.set(stride, stride * 2)
+        limit = ir.minimum(cursor + stride, stop)
+        code.set(cursor, lower_bound(code, array, cursor + 1, limit, key))
+
+
+def run_end(code: Code, array: ir.Tensor, start: ir.Expr, stop: ir.Expr, key: ir.Expr) -> ir.Expr:
+    """Where the copies of `key` end that begin at `start`."""
+    end = code.scalar("end", start)
+    gallop(code, array, end, stop, key + 1)
+    return code.let("run_end", end)

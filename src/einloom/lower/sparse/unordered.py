@@ -1,0 +1,118 @@
+"""Assembly from a nest whose loops don't follow the levels of its result."""
+
+from dataclasses import replace
+
+from einloom import ir
+from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels
+from einloom.lower.sparse.code import Code, widen
+from einloom.lower.sparse.nests import Nest, Shares
+from einloom.lower.sparse.ordered import assemble_in_order
+from einloom.lower.sparse.radix import Table, key_type
+
+
+def is_transposition(nest: Nest) -> bool:
+    """Whether the result has a segment for every parent, and each receives its entries in order."""
+    *upper, last = levels(nest.tensor)
+    return all(level.is_full for level in upper) and last.has_positions and nest.is_permutation
+
+
+def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
+    """A counting sort by parent. Each task has its own counters, so none waits for another."""
+    tensor, last = nest.tensor, len(nest.path) - 1
+    tree = storage.trees[tensor] = Arrays(tensor)
+    tree.allocate(code, {}, range(last))
+    parents, parent = tree.sizes[last - 1], ir.as_index(0)
+    for extent, coordinate in zip(tensor.level_extents[:last], nest.path, strict=False):
+        parent = parent * extent + coordinate
+    affordable = nest.work(storage) // ir.maximum(parents, 1)
+    shares = Shares(code, nest, storage, ir.minimum(ir.THREADS, affordable))
+    narrow = key_type(tensor.level_extents[last] + 1) if tree.format.pos_type.bits <= 32 else None
+    places = code.array("places", narrow or ir.INDEX, shares.count, parents)
+    with shares.each() as (task, part):
+        with code.loop("at", 0, parents, "vector") as at:
+            code.set(places[task, at], 0)
+        nest.run(code, (part,), lambda: code.step(places[task, parent]))
+    total = code.scalar("total", 0)
+    with code.loop("parent", 0, parents) as at, code.loop("task", 0, shares.count) as task:
+        count = code.let("count", widen(places[task, at]))
+        code.set(places[task, at], total)
+        code.step(total, count)
+    tree.allocate(code, {last: code.let("entries", total)}, range(last, last + 1))
+    values = storage.allocate_values(code, tensor)
+    with code.each(parents) as at:
+        code.set(tree.positions[last][at], places[0, at])
+    code.set(tree.positions[last][parents], tree.entries)
+    with shares.each() as (task, part):
+
+        def place() -> None:
+            counter = places[task, code.let("parent", parent)]
+            position = code.let("position", widen(counter))
+            value = code.let("value", nest.value)
+            code.set(tree.coordinates[last][position], tree.narrowed(last, nest.path[last]))
+            code.set(values[position], value)
+            code.set(counter, position + 1)
+
+        nest.run(code, (part,), place)
+
+
+def assemble_by_sorting(code: Code, nest: Nest, storage: Storage) -> None:
+    """Lists every write, sorts the list, and assembles the result in order from that."""
+    table, sparse = _list_writes(code, nest, storage), last_sparse_level(nest.tensor) + 1
+    # The sort is stable, so the levels that already come in order need no pass.
+    unsorted = next(n for n in range(sparse + 1) if nest.path[n:sparse] == nest.keys[: sparse - n])
+    for level in reversed(range(unsorted)):
+        table.sort(table.columns[level], nest.tensor.level_extents[level])
+    listing = _as_tensor(code, table, nest.tensor.level_extents[:sparse], storage)
+    assemble_in_order(code, _copying_nest(nest, listing, table), storage)
+
+
+def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
+    """A table with a column for each level, and one for the values."""
+    shares = Shares(code, nest, storage, ir.THREADS)
+    tally = shares.tally()
+    with shares.each() as (task, part):
+        count = code.scalar("count", 0)
+        nest.run(code, (part,), lambda: code.step(count))
+        code.set(tally[task], count)
+    dtypes = [*map(key_type, nest.tensor.level_extents), nest.tensor.dtype]
+    table = Table(code, dtypes, shares.offsets(tally))
+    with shares.each() as (task, part):
+        row = code.scalar("row", tally[task])
+
+        def append() -> None:
+            for column, value in zip(table.columns, (*nest.path, nest.value), strict=True):
+                code.set(column[row], value)
+            code.step(row)
+
+        nest.run(code, (part,), append)
+    return table
+
+
+def _as_tensor(
+    code: Code, table: Table, extents: tuple[ir.Expr, ...], storage: Storage
+) -> ir.Tensor:
+    """The sorted table as a list of coordinates, whose extra last level tells duplicates apart."""
+    format = ir.Format(("compressed",) + ("singleton",) * len(extents))
+    listing = ir.Tensor("listing", table.columns[-1].dtype, (*extents, table.count), format)
+    tree = storage.trees[listing] = Arrays(listing)
+    root = tree.positions[0] = code.array("listed", ir.INDEX, 2)
+    code.set(root[0], table.start)
+    code.set(root[1], table.start + table.count)
+    tree.coordinates.update(enumerate(table.columns[: len(extents)]))
+    tree.sizes.update(dict.fromkeys(range(listing.rank), table.count))
+    return listing
+
+
+def _copying_nest(nest: Nest, listing: ir.Tensor, table: Table) -> Nest:
+    """Loops over the distinct coordinates of the listing, around a loop over the duplicates."""
+    path = tuple(ir.Var(f"c{level}") for level in range(listing.rank - 1))
+    row = ir.Var("row")
+    within = tuple(widen(column[row]) for column in table.columns[len(path) : -1])
+    code = Code()
+    nest.put(code, nest.tensor[(0,) * nest.tensor.rank], table.columns[-1][row])
+    duplicates = ir.Range(ir.Position(listing, path, False), ir.Position(listing, path, True))
+    root = ir.For(row, duplicates, tuple(code.stmts))
+    for level in reversed(range(len(path))):
+        distinct = ir.Merge(listing.shape[level], ir.Stored(listing, path[: level + 1]))
+        root = ir.For(path[level], distinct, (root,))
+    return replace(nest, root=root, path=path + within)
