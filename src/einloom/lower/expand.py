@@ -72,7 +72,8 @@ def _float_extreme(largest: bool, a: Value, b: Value) -> Value:
         return (a <= b if largest else a >= b).where(b, a)
     if b.constant is not None:
         a, b = b, a
-    return a.is_nan.where(a, (a > b if largest else a < b).where(a, b))
+    # With `a` for the NaN, LLVM would merge the two choices into a longer chain of masks.
+    return a.is_nan.where(math.nan, (a > b if largest else a < b).where(a, b))
 
 
 def _float_mod(a: Value, b: Value) -> Value:
@@ -103,7 +104,7 @@ def _float_power(base: Value, exponent: Value) -> Value:
         return 1 / base
     if 0 <= known <= _LARGEST_MULTIPLIED_POWER and known.is_integer():
         return _constant_power(base, int(known))
-    return call("pow", base, exponent)
+    return maths.power(base, exponent)
 
 
 def _constant_power(base: Value, exponent: int) -> Value:

@@ -1,4 +1,4 @@
-"""exp, log and tanh without branches or tables, so that they vectorise.
+"""exp, log, tanh and powers without branches or tables, so that they vectorise.
 
 Each polynomial is a minimax fit, by Remez's algorithm, that minimises the relative error of the
 function that uses it. Coefficients run from the constant term up.
@@ -18,7 +18,8 @@ class _Precision:
     word: ir.DType  # the unsigned type of the same width
     mantissa: int  # the bits that are stored
     bias: int
-    ln2: tuple[float, float]  # a part whose product with any exponent is exact, and the rest
+    ln2_high: float  # so short that its product with any exponent is exact
+    ln2_low: float  # the rest of ln 2
     exp: tuple[float, ...]  # (exp(r) - 1 - r) / r², for |r| <= ln 2 / 2
     log: tuple[float, ...]  # (2 atanh(s) / s - 2) / s² in s², for |s| <= 3 - 2√2
     tanh: tuple[float, ...]  # (tanh(r) / r - 1) / r² in r², for |r| <= ln 2 / 4
@@ -28,13 +29,19 @@ class _Precision:
         """Adding this rounds a small number to an integer, and leaves that in the low bits."""
         return 1.5 * 2.0**self.mantissa
 
+    @property
+    def exp_limit(self) -> float:
+        """Beyond this size, exp is 0 or infinity."""
+        return (self.bias + self.mantissa + 2) * LN2
+
 
 _PRECISIONS = {
     ir.FLOAT32: _Precision(
         word=ir.dtype("uint32"),
         mantissa=23,
         bias=127,
-        ln2=(0.693115234375, 3.1946184945309415e-05),
+        ln2_high=0.693115234375,
+        ln2_low=3.1946184945309415e-05,
         exp=(0.49999994, 0.16666521, 0.04166839, 0.008368717, 0.0013814588),
         log=(0.66666776, 0.39977542, 0.29871723),
         tanh=(-0.33333322, 0.13331187, -0.05272776),
@@ -43,7 +50,8 @@ _PRECISIONS = {
         word=ir.dtype("uint64"),
         mantissa=52,
         bias=1023,
-        ln2=(0.6931471806019545, -4.2009150726810846e-11),
+        ln2_high=0.6931471806019545,
+        ln2_low=-4.2009150726810846e-11,
         exp=(
             0.5000000000000011,
             0.16666666666666413,
@@ -78,24 +86,39 @@ _PRECISIONS = {
 
 
 def exp(x: Value) -> Value:
-    """2ⁿ exp(r), where x = n ln 2 + r."""
     precision = _PRECISIONS[x.dtype]
-    limit = (precision.bias + precision.mantissa + 2) * LN2  # beyond it, all is 0 or infinity
-    x = _at_most((x < -limit).where(-limit, x), limit)
-    offset = precision.rounder + 2 * precision.bias
-    rounded = fma(x, 1 / LN2, offset)
-    n = rounded - offset
-    high, low = precision.ln2
-    r = fma(n, -low, fma(n, -high, x))
-    # 2ⁿ comes as two factors, so that the last product rounds to a denormal or overflows by itself.
-    exponents = rounded.view(precision.word)
-    half = exponents >> 1
-    first, second = (_power_of_two(biased, x.dtype) for biased in (half, exponents - half))
+    n, rest, (first, second) = _reduce_exp(x)
+    r = fma(n, -precision.ln2_low, rest)
     return _polynomial(r, (1, 1, *precision.exp)) * first * second
 
 
+def _reduce_exp(x: Value) -> tuple[Value, Value, tuple[Value, Value]]:
+    """The integer n nearest to x / ln 2, the exact x - n ln2_high, and two factors of 2ⁿ.
+
+    Being two, they let the last product round to a denormal or overflow by itself.
+    """
+    precision = _PRECISIONS[x.dtype]
+    x = _at_most((x < -precision.exp_limit).where(-precision.exp_limit, x), precision.exp_limit)
+    offset = precision.rounder + 2 * precision.bias
+    rounded = fma(x, 1 / LN2, offset)
+    n, exponents = rounded - offset, rounded.view(precision.word)
+    half = exponents >> 1
+    factors = _power_of_two(half, x.dtype), _power_of_two(exponents - half, x.dtype)
+    return n, fma(n, -precision.ln2_high, x), factors
+
+
 def log(x: Value) -> Value:
-    """n ln 2 + log(1 + f), where x = 2ⁿ (1 + f) and √½ <= 1 + f < √2."""
+    precision = _PRECISIONS[x.dtype]
+    n, f = _reduce_log(x)
+    # log(1 + f) = 2 atanh(s), and 2s = f - sf keeps the rounding of s out of the leading term.
+    s = f / (f + 2)
+    tail = fma(s * s, _polynomial(s * s, precision.log), -f)
+    finite = fma(n, precision.ln2_high, f + fma(s, tail, n * precision.ln2_low))
+    return _with_log_edges(x, finite)
+
+
+def _reduce_log(x: Value) -> tuple[Value, Value]:
+    """(n, f) with x = 2ⁿ (1 + f) and √½ <= 1 + f < √2, for a finite and positive x."""
     precision = _PRECISIONS[x.dtype]
     mantissa, bias = precision.mantissa, precision.bias
     denormal = x < 2.0 ** (1 - bias)
@@ -107,15 +130,12 @@ def log(x: Value) -> Value:
     # Under the exponent of 2**mantissa, an integer reads as that float plus itself.
     exponent = ((bits >> mantissa) | ((bias + mantissa) << mantissa)).view(x.dtype)
     offset = x.like(2.0**mantissa + bias)
-    n = exponent - denormal.where(offset + mantissa, offset)
-    # log(1 + f) = 2 atanh(s), and 2s = f - sf keeps the rounding of s out of the leading term.
-    s = f / (f + 2)
-    square = s * s
-    tail = fma(square, _polynomial(square, precision.log), -f)
-    high, low = precision.ln2
-    finite = fma(n, high, f + fma(s, tail, n * low))
-    special = (x < 0).where(math.nan, x.eq(0).where(-math.inf, x))
-    return ((x > 0) & (x < math.inf)).where(finite, special)
+    return exponent - denormal.where(offset + mantissa, offset), f
+
+
+def _with_log_edges(x: Value, finite: Value) -> Value:
+    undefined = x.eq(0).where(-math.inf, x.like(math.nan))
+    return (x > 0).where((x < math.inf).where(finite, x), undefined)
 
 
 def tanh(x: Value) -> Value:
@@ -130,6 +150,42 @@ def tanh(x: Value) -> Value:
     power = _power_of_two(rounded.view(precision.word), x.dtype)
     below, above = power - 1, power + 1
     return call("copysign", fma(t, above, below) / fma(t, below, above), x)
+
+
+def power(x: Value, y: Value) -> Value:
+    """exp(y log |x|). As exp magnifies the error of its argument, that is a sum of two floats."""
+    high, low = _precise_log(abs(x))
+    product = y * high
+    size = abs(x).eq(1).where(1, _precise_exp(product, fma(y, low, fma(y, high, -product))))
+    whole, half = y.eq(call("trunc", y)), y * 0.5
+    signed = half.ne(call("trunc", half)).where(call("copysign", size, x), size)
+    fractional = (x < 0).where(x.eq(-math.inf).where(size, math.nan), size)
+    return y.eq(0).where(1, whole.where(signed, fractional))
+
+
+def _precise_log(x: Value) -> tuple[Value, Value]:
+    precision = _PRECISIONS[x.dtype]
+    n, f = _reduce_log(x)
+    s = f / (f + 2)
+    residual = fma(-s, f, fma(s, -2, f))  # f - s (2 + f), of which 2 atanh(s) lacks 1 / (1 + s)
+    tail = fma(s * s * s, _polynomial(s * s, precision.log), fma(residual, -s, residual))
+    leading, lost = _exact_sum(n * precision.ln2_high, s + s)
+    high, low = _exact_sum(leading, fma(n, precision.ln2_low, lost) + tail)
+    return _with_log_edges(x, high), low
+
+
+def _precise_exp(high: Value, low: Value) -> Value:
+    precision = _PRECISIONS[high.dtype]
+    n, rest, (first, second) = _reduce_exp(high)
+    low = fma(n, -precision.ln2_low, (abs(high) < precision.exp_limit).where(low, 0))
+    r = rest + low
+    return (1 + (rest + fma(r * r, _polynomial(r, precision.exp), low))) * first * second
+
+
+def _exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    """The rounded sum, and what the rounding lost."""
+    total = larger + smaller
+    return total, smaller - (total - larger)
 
 
 def _at_most(x: Value, limit: float) -> Value:
