@@ -1,0 +1,64 @@
+"""The planner: from structured ops to loops and blocks, for dense and sparse tensors alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from einloom import ir
+from einloom.plan.buffers import check_memory, continue_in_place, write_back
+from einloom.plan.contraction import reorder_sums
+from einloom.plan.emit import emit
+from einloom.plan.formats import reuse_patterns
+from einloom.plan.inline import inline
+from einloom.plan.layout import compress_temporaries, pack_gathered
+from einloom.plan.masks import push_masks
+from einloom.plan.nests import Step, arrange
+from einloom.plan.notes import describe
+from einloom.plan.program import Program
+from einloom.plan.simplify import normalise, skip_copies
+from einloom.plan.zeros import count_zeros, fill_zeros
+
+__all__ = ["Plan", "plan"]
+
+_STEPS: tuple[Callable[[Program], Program], ...] = (
+    normalise,
+    inline,
+    reorder_sums,
+    skip_copies,
+    reuse_patterns,
+    push_masks,
+    compress_temporaries,
+    count_zeros,
+    fill_zeros,
+    pack_gathered,
+    continue_in_place,
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    func: ir.Func
+    steps: tuple[Step, ...]
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """The lines that `explain` shows."""
+        return tuple(describe(self.steps, {*self.func.params, *self.func.results}))
+
+
+def plan(func: ir.Func) -> Plan:
+    region = func.body
+    assert isinstance(region, ir.Region), "this function has been planned already"
+    outputs = (*func.results, *(value for _, value in region.updates))
+    program = Program(region.ops, outputs, func.strict_fp)
+    for step in _STEPS:
+        program = step(program)
+    program = write_back(program, [param for param, _ in region.updates])
+    params = [param for param in func.params if isinstance(param, ir.Tensor)]
+    existing = {*params, *program.outputs}
+    for op in program.ops:
+        if op.outs[0].tensor not in existing:
+            check_memory(op)
+    steps = tuple(arrange(program))
+    body = emit(steps, existing)
+    return Plan(replace(func, results=program.outputs, body=body), steps)

@@ -1,0 +1,200 @@
+"""The order of sums and products, chosen by cost (after Galley).
+
+A term is computed by eliminating its summed axes. One step multiplies the factors that use an axis,
+adds them up over it, and leaves a temporary in their place.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from einloom import ir
+from einloom.plan import sizes
+from einloom.plan.conditions import sparse_accesses, stored_leaves
+from einloom.plan.formats import level_order, temporary
+from einloom.plan.program import Program, axes_of, combined, inputs, presence, variables
+from einloom.plan.terms import Expansion, Term, is_sum
+from einloom.plan.zeros import can_count_zeros
+
+# Costs are in points of a dense loop nest.
+_KERNEL = 100
+_SPARSE_POINT = 4
+_DENSE_WRITE = 2
+_SPARSE_WRITE = 16
+_WORTHWHILE = 1.25  # the gain below which the source's order, and so its rounding, is kept
+_SPARE_ELEMENTS = 8  # a temporary is dense unless it has more elements than this for each entry
+# Up to five axes, the wide beam holds every set of eliminated axes, so the search is exhaustive.
+_EXHAUSTIVE_AXES, _WIDE_BEAM, _NARROW_BEAM = 5, 10, 2
+
+
+class _Route(NamedTuple):
+    cost: float
+    ops: tuple[ir.Generic, ...]
+
+
+def reorder_sums(program: Program) -> Program:
+    producers = program.private_producers()
+    settled: set[ir.Tensor] = set()
+    ops: list[ir.Generic] = []
+    for op in reversed(program.ops):
+        tensor = op.outs[0].tensor
+        fixed = program.strict_fp and tensor.dtype.is_inexact
+        if fixed or tensor in settled or not _starts_region(op):
+            ops.append(op)
+            continue
+        better, searched = _best_rewrite(op, producers)
+        settled.update(searched)
+        ops += reversed(better)
+    return program.having(reversed(ops)).pruned()
+
+
+def _starts_region(op: ir.Generic) -> bool:
+    """A sum, or a view of one: the diagonal of a product doesn't need the whole product."""
+    return (op.reducer is not None or isinstance(op.values[0], ir.Load)) and is_sum(op)
+
+
+def _best_rewrite(
+    op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic]
+) -> tuple[Sequence[ir.Generic], set[ir.Tensor]]:
+    """The ops that replace `op`, and the temporaries whose sums this search has covered."""
+    best: Sequence[ir.Generic] = (op,)
+    best_gain = 0.0
+    covered: set[ir.Tensor] = set()
+    exact = op.outs[0].tensor.is_sparse
+    tried: list[tuple[int, int]] = []
+    for mergeable, distribute in ((producers, False), ({}, False), (producers, not exact)):
+        expansion = Expansion(mergeable, distribute, exact)
+        terms, merged = expansion.terms(op), expansion.merged
+        size = len(terms), len(merged)
+        if size in tried or not (merged or _may_gain(op, terms)):
+            continue
+        tried.append(size)
+        route = _sum_of_terms(op, terms)
+        if any(tensor in merged for each in route.ops for tensor in inputs(each)):
+            continue
+        if not distribute:
+            covered.update(merged)
+        gain = sum(map(_cost, (op, *merged.values()))) - route.cost * _WORTHWHILE
+        if gain > best_gain:
+            best, best_gain = route.ops, gain
+    return best, covered
+
+
+def _may_gain(op: ir.Generic, terms: list[Term]) -> bool:
+    """Multiplying out an op by itself risks cancellation, so only sparse operands justify it."""
+    if len(terms) > 1:
+        return bool(sparse_accesses(*op.values)) and not can_count_zeros(op)
+    (term,) = terms
+    summed = set(variables(axes_of(op, "reduce")))
+    return not all(summed <= each.variables for each in (*term.factors, *ir.conjuncts(term.where)))
+
+
+def _sum_of_terms(op: ir.Generic, terms: list[Term]) -> _Route:
+    if len(terms) == 1:
+        return _cheapest_route(op, terms[0])
+    (out,) = op.outs
+    addends = [replace(out.tensor, name="term", strides=None) for _ in terms]
+    routes = [
+        _cheapest_route(replace(op, outs=(ir.Output(addend, out.at),)), term)
+        for addend, term in zip(addends, terms, strict=True)
+    ]
+    value = combined("add", (addend[out.at] for addend in addends))
+    total = _computing(op, Term((value,)), axes_of(op, "spatial"), out)
+    ops = (*(each for route in routes for each in route.ops), total)
+    return _Route(_cost(total) + sum(route.cost for route in routes), ops)
+
+
+def _cheapest_route(op: ir.Generic, term: Term) -> _Route:
+    """A beam search over the sets of axes that are left to sum."""
+    width = _WIDE_BEAM if len(term.summed) <= _EXHAUSTIVE_AXES else _NARROW_BEAM
+    # By the number of axes left: for each such set, the cheapest way there.
+    reached: list[dict[tuple[ir.Axis, ...], tuple[_Route, Term]]] = [{} for _ in term.summed]
+    reached.append({term.summed: (_Route(0.0, ()), term)})
+    best = _Route(math.inf, ())
+    for states in reversed(reached):
+        for route, rest in sorted(states.values(), key=lambda state: state[0].cost)[:width]:
+            last = _computing(op, rest, axes_of(op, "spatial"), op.outs[0])
+            if (cost := route.cost + _cost(last)) < best.cost:
+                best = _Route(cost, (*route.ops, last))
+            for step, cost, left in _eliminations(op, rest):
+                cost += route.cost
+                rival = reached[len(left.summed)].get(left.summed)
+                if cost < (rival[0].cost if rival else best.cost):
+                    reached[len(left.summed)][left.summed] = _Route(cost, (*route.ops, step)), left
+    return best
+
+
+def _eliminations(op: ir.Generic, term: Term) -> Iterator[tuple[ir.Generic, float, Term]]:
+    """Each possible next step, its cost, and the term that remains."""
+    conditions = ir.conjuncts(term.where)
+    seen = set()
+    for axis in term.summed:
+        factors, other_factors = _using(axis.var, term.factors)
+        limits, other_limits = _using(axis.var, conditions)
+        if (factors, limits) in seen or not (other_factors or other_limits):
+            continue
+        seen.add((factors, limits))
+        inside, outside = _variables(*factors, *limits), _variables(*other_factors, *other_limits)
+        summed = tuple(each for each in term.summed if each.var in inside - outside)
+        left = tuple(each for each in term.summed if each not in summed)
+        kept = [each for each in (*axes_of(op, "spatial"), *left) if each.var in inside]
+        part = Term(factors, ir.all_of(limits), summed)
+        out = _partial_sum(op, part, kept)
+        if out is None:
+            continue
+        step = _computing(op, part, [replace(each, kind="spatial") for each in kept], out)
+        # `push_masks` will confine the step to the patterns that its result is read under.
+        masks = ir.all_of(each for each in other_limits if each.variables <= set(out.at))
+        where = ir.all_of([*other_limits, presence(out.tensor, out.at)])
+        yield step, _cost(step, masks), Term((*other_factors, out.tensor[out.at]), where, left)
+
+
+def _using(var: ir.Var, exprs: Sequence[ir.Expr]) -> tuple[tuple[ir.Expr, ...], ...]:
+    return tuple(tuple(e for e in exprs if (var in e.variables) is uses) for uses in (True, False))
+
+
+def _variables(*exprs: ir.Expr) -> frozenset[ir.Var]:
+    return frozenset().union(*(expr.variables for expr in exprs))
+
+
+def _partial_sum(op: ir.Generic, part: Term, kept: list[ir.Axis]) -> ir.Output | None:
+    """A temporary for a step, or None if no temporary could keep the result's pattern."""
+    loads = ir.loads(*part.factors)
+
+    def slowness(axis: ir.Axis) -> int:
+        """Dimensions keep the order that they have in the operands."""
+        places = (enumerate(reversed(load.indices)) for load in loads)
+        return min([n for each in places for n, i in each if axis.var in i.variables], default=0)
+
+    kept = sorted(kept, key=slowness, reverse=True)
+    at, shape = variables(kept), tuple(axis.extent for axis in kept)
+    final = op.outs[0].tensor
+    tensor = ir.Tensor("partial", final.dtype, shape)
+    order, count = level_order(at, part.where), sizes.points([*kept, *part.summed], part.where)
+    if final.is_sparse and part.where is not ir.TRUE and not order:
+        return None
+    if order and (final.is_sparse or sizes.volume(shape) > _SPARE_ELEMENTS * count + _KERNEL):
+        tensor = temporary(tensor.name, tensor.dtype, shape, order, count)
+    return ir.Output(tensor, at)
+
+
+def _computing(op: ir.Generic, term: Term, axes: Sequence[ir.Axis], out: ir.Output) -> ir.Generic:
+    dtype = out.tensor.dtype
+    value = combined("mul", term.factors or [ir.const(1, dtype)])
+    reducer = ir.reducer("add", dtype) if term.summed else None
+    axes = (*axes, *term.summed)
+    return ir.Generic(op.name, axes, (value,), (out,), term.where, reducer, op.location)
+
+
+def _cost(op: ir.Generic, masks: ir.Expr = ir.TRUE) -> float:
+    """Counts of entries don't show skew, so a join is taken to lie between even and worst."""
+    tensor, where = op.outs[0].tensor, ir.all_of([op.where, masks])
+    visited = sizes.points(op.axes, where)
+    written = sizes.points(axes_of(op, "spatial"), masks)
+    if where is ir.TRUE:
+        return _KERNEL + visited + _DENSE_WRITE * written
+    visited = math.sqrt(visited) * math.sqrt(max(sizes.most_points(op.axes, where), visited))
+    read = sum(sizes.nodes(leaf.tensor, len(leaf.path)) for leaf in stored_leaves(where))
+    writing = _SPARSE_WRITE * min(written, visited) if tensor.is_sparse else _DENSE_WRITE * written
+    return _KERNEL + _SPARSE_POINT * visited + read + writing

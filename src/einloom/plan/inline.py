@@ -1,0 +1,186 @@
+"""Fusion: elementwise ops become part of the formulas that read them, unless that repeats work."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from einloom import ir
+from einloom.plan import sizes
+from einloom.plan.conditions import assuming, guarded, requirement, structural, tidy
+from einloom.plan.formats import stores_exactly
+from einloom.plan.program import (
+    Program,
+    accesses,
+    axes_of,
+    expressions,
+    is_map,
+    placed_at,
+    presence,
+    rewritten,
+    start_value,
+    variables,
+)
+
+_SPARE_WORK = 4  # operations that cost less to repeat than a trip through memory
+_EXTRA_LOAD = 2
+_EXTRA_SPARSE_LOAD = 8
+_REPEATS = 1.5  # evaluations for each element, beyond which work counts as repeated
+# Later passes recurse on the depth of a formula, and a merge loop grows with its operands.
+_MAX_DEPTH = 64
+_MAX_FUSED = 192
+_MAX_SPARSE = 8
+
+
+@dataclass(eq=False)
+class _Kernel:
+    """An op that keeps its own loops, and what has been fused into it."""
+
+    op: ir.Generic
+    fused: int = 0
+    sparse: set[ir.Tensor] = field(default_factory=set)
+
+
+class _Route(NamedTuple):
+    """How far a use is from its kernel's own formula, and how much is repeated on the way."""
+
+    depth: int = 0
+    repeated: int = 0
+
+
+_Uses = dict[tuple[_Kernel, tuple[ir.Expr, ...]], _Route]
+
+
+def inline(program: Program) -> Program:
+    """Consumers are settled first, so each op sees the kernels that would really evaluate it."""
+    uses: dict[ir.Tensor, _Uses] = {}
+    pinned = set(program.outputs)
+    inlined: dict[ir.Tensor, ir.Generic] = {}
+    kept = []
+
+    def record(kernel: _Kernel, loads: list[ir.Load], route: _Route) -> None:
+        for load in loads:
+            each = uses.setdefault(load.tensor, {})
+            known = each.get((kernel, load.indices), route)
+            each[kernel, load.indices] = _Route(*map(max, known, route))
+            if load.tensor.is_sparse:
+                kernel.sparse.add(load.tensor)
+
+    for op in reversed(program.ops):
+        tensor, loads = op.outs[0].tensor, _elements_read(op)
+        own = uses.get(tensor, {})
+        step = None if tensor in pinned or not _can_inline(op) else _step(op, loads, own)
+        if step is None:
+            kept.append(op)
+            pinned.update(out.init for out in op.outs if isinstance(out.init, ir.Tensor))
+            record(_Kernel(op), loads, _Route())
+            continue
+        inlined[tensor] = op
+        for (kernel, indices), route in own.items():
+            kernel.fused += 1
+            kernel.sparse.discard(tensor)
+            move = ir.substituter(placed_at(op, indices))
+            moved = [ir.Load(load.tensor, tuple(map(move, load.indices))) for load in loads]
+            record(kernel, moved, _Route(route.depth + step.depth, route.repeated + step.repeated))
+    expand = _expander(inlined)
+    return program.having(_settled(rewritten(op, expand)) for op in reversed(kept)).pruned()
+
+
+def _elements_read(op: ir.Generic) -> list[ir.Load]:
+    """The op's loads, and a stand-in for each entry whose presence alone it asks about."""
+    exprs = expressions(op) + ([start_value(op)] if is_map(op) else [])
+    found = accesses(*exprs)
+    loads = [access for access in found if isinstance(access, ir.Load)]
+    loaded = set(map(requirement, loads))
+    for leaf in found:
+        if isinstance(leaf, ir.Stored) and leaf not in loaded:
+            assert leaf.tensor.format is not None
+            levels = zip(leaf.tensor.format.tree, leaf.path, strict=False)
+            known = {level.axis: coordinate * level.block for level, coordinate in levels}
+            loads.append(leaf.tensor[tuple(known.get(n, 0) for n in range(leaf.tensor.rank))])
+    return loads
+
+
+def _can_inline(op: ir.Generic) -> bool:
+    if not is_map(op):
+        return False
+    if not op.outs[0].tensor.is_sparse:
+        return True
+    # A pattern that only the values give away is worth storing, as loops can then follow it.
+    return stores_exactly(op) and (op.where is ir.TRUE or structural(op.where) is not ir.TRUE)
+
+
+def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses) -> _Route | None:
+    """What inlining `op` adds to the route of each use, or None if it should be stored."""
+    depth = max(max(expr.depth for expr in expressions(op)) - 2, 1)
+    sparse = {load.tensor for load in loads if load.tensor.is_sparse}
+    evaluations = sum(_evaluations(op, kernel.op, indices, sparse) for kernel, indices in uses)
+    repeats = evaluations > _REPEATS * sizes.points(op.axes, op.where)
+    step = _Route(depth, _work(op, loads) if repeats else 0)
+    for (kernel, indices), route in uses.items():
+        index_depth = max([index.depth for index in indices], default=0)
+        if (
+            route.depth + depth + index_depth > _MAX_DEPTH
+            or route.repeated + step.repeated > _SPARE_WORK
+            or kernel.fused >= _MAX_FUSED
+            or (len(sparse) > 1 and len(kernel.sparse | sparse) > _MAX_SPARSE)
+        ):
+            return None
+    return step
+
+
+def _evaluations(
+    op: ir.Generic, kernel: ir.Generic, indices: tuple[ir.Expr, ...], sparse: set[ir.Tensor]
+) -> float:
+    if not sparse and _is_packed(kernel, indices):
+        return sizes.points(op.axes, op.where)
+    return sizes.points(kernel.axes, kernel.where)
+
+
+def _is_packed(kernel: ir.Generic, indices: tuple[ir.Expr, ...]) -> bool:
+    """Whether this is an operand of a dense matrix product, which is computed once, in packing."""
+    if kernel.reducer is None or kernel.where is not ir.TRUE:
+        return False
+    spatial, reduced = (
+        {axis.var for axis in axes_of(kernel, kind) if ir.constant(axis.extent) != 1}
+        for kind in ("spatial", "reduce")
+    )
+    used = frozenset().union(*(index.variables for index in indices))
+    if used.isdisjoint(spatial) or used.isdisjoint(reduced) or spatial <= used:
+        return False
+    return not any(spatial <= load.variables for load in ir.loads(*kernel.values))
+
+
+def _work(op: ir.Generic, loads: list[ir.Load]) -> int:
+    """What an element costs beyond the one load that a stored result would need too."""
+    if not loads and op.values[0].variables.isdisjoint(variables(op.axes)):
+        return 0
+    nodes = ir.subexprs(op.values[0])
+    arithmetic = sum(ir.SCALAR_OPS[node.op].cost for node in nodes if isinstance(node, ir.Prim))
+    fetches = sorted(_EXTRA_SPARSE_LOAD if each.tensor.is_sparse else _EXTRA_LOAD for each in loads)
+    return arithmetic + sum(fetches[:-1])
+
+
+def _expander(inlined: dict[ir.Tensor, ir.Generic]) -> ir.ExprMap:
+    """Works from the consumer down, so that each op's formula is copied once for each use."""
+
+    def rule(access: ir.Expr) -> ir.Expr:
+        if not isinstance(access, ir.Load | ir.Stored) or access.tensor not in inlined:
+            return access
+        op = inlined[access.tensor]
+        (out,) = op.outs
+        if isinstance(access, ir.Stored):
+            point = dict(zip(presence(out.tensor, out.at).operands, access.path, strict=True))
+            point = {key: value for key, value in point.items() if key.variables}
+            return tidy(expand(ir.substitute(op.where, point)))
+        move = ir.substituter(placed_at(op, access.indices))
+        value = expand(move(op.values[0]))
+        if op.where is ir.TRUE:
+            return value
+        return guarded(tidy(expand(move(op.where))), value, expand(move(start_value(op))))
+
+    expand = ir.rewriter(rule)
+    return expand
+
+
+def _settled(op: ir.Generic) -> ir.Generic:
+    where = tidy(op.where)
+    return replace(op, where=where, values=tuple(map(assuming(where), op.values)))

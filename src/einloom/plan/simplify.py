@@ -1,0 +1,95 @@
+"""Clean-ups that the other steps rely on: one form for conditions, and nothing computed twice."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cache
+
+from einloom import ir
+from einloom.ir.support import support
+from einloom.plan import sizes
+from einloom.plan.conditions import map_leaves, tidy
+from einloom.plan.formats import stores_exactly
+from einloom.plan.program import (
+    Program,
+    Renaming,
+    expressions,
+    is_map,
+    is_plain,
+    node,
+    placed_at,
+    presence,
+    rewritten,
+    start_value,
+)
+
+
+def normalise(program: Program) -> Program:
+    """Shares equal ops, and estimates the size of each sparse output."""
+    renamed, ops = Renaming(), []
+    restate = ir.rewriter(lambda e: node(e.tensor, e.path) if isinstance(e, ir.Stored) else e)
+    seen: dict[Hashable, ir.Generic] = {}
+    for op in program.pruned().ops:
+        op = renamed.applied(op)
+        where = map_leaves(op.where, lambda leaf: ir.all_of([support(leaf), leaf]))
+        op = rewritten(replace(op, where=where), restate)
+        op = replace(op, where=tidy(op.where))
+        key = _meaning(op)
+        if key in seen and not any(out.tensor in program.outputs for out in op.outs):
+            pairs = zip(op.outs, seen[key].outs, strict=True)
+            renamed.update({out.tensor: earlier.tensor for out, earlier in pairs})
+            continue
+        if any(out.tensor.is_sparse for out in op.outs):
+            count = sizes.points(op.axes, op.where)
+            for out in op.outs:
+                if out.tensor.is_sparse:
+                    renamed[out.tensor] = sizes.holding(out.tensor, count)
+            op = renamed.applied(op)
+        ops.append(op)
+        seen[key] = op
+    return program.having(ops, renamed)
+
+
+@cache
+def _nth_axis(number: int) -> ir.Var:
+    return ir.Var(f"axis{number}")
+
+
+def _meaning(op: ir.Generic) -> Hashable:
+    """Equal for ops that differ only in their names."""
+    anonymous = ir.substituter({axis.var: _nth_axis(n) for n, axis in enumerate(op.axes)})
+    return (
+        tuple((axis.extent, axis.kind) for axis in op.axes),
+        tuple(map(anonymous, expressions(op))),
+        tuple((out.tensor.shape, out.tensor.format, out.init) for out in op.outs),
+        op.reducer,
+    )
+
+
+def skip_copies(program: Program) -> Program:
+    """Where a temporary is only copied, has its producer write to the destination instead."""
+    producers = program.private_producers()
+    ops = []
+    for op in program.ops:
+        source = op.values[0]
+        if isinstance(source, ir.Load) and source.tensor in producers:
+            op = _redirected(producers[source.tensor], op, source) or op
+        ops.append(op)
+    return program.having(ops).pruned()
+
+
+def _redirected(producer: ir.Generic, copy: ir.Generic, source: ir.Load) -> ir.Generic | None:
+    reading = replace(copy, outs=(ir.Output(source.tensor, source.indices),))
+    if not (is_map(copy) and is_plain(reading) and is_plain(producer)):
+        return None
+    (old,), (new,) = producer.outs, copy.outs
+    if copy.where is not presence(source.tensor, source.indices) or isinstance(old.init, ir.Tensor):
+        return None
+    if source.tensor.is_sparse:
+        zero = ir.const(0, source.dtype)
+        unreached_agree = new.tensor.is_sparse or start_value(producer) is start_value(copy) is zero
+        if not (unreached_agree and stores_exactly(producer)):
+            return None
+    elif new.tensor.is_sparse:
+        return None
+    at = tuple(map(ir.substituter(placed_at(reading, old.at)), new.at))
+    return replace(producer, outs=(ir.Output(new.tensor, at, old.init),))

@@ -1,0 +1,118 @@
+"""An op read as a sum of products, through the contractions that feed it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from einloom import ir
+from einloom.plan.conditions import requirement, structural, tidy
+from einloom.plan.formats import stores_exactly
+from einloom.plan.program import axes_of, is_plain, placed_at, start_value
+
+# Limits on one region, which keep the time to plan a long program linear.
+_MAX_MERGED = 7
+_MAX_NODES = 64
+_MAX_TERMS = 8
+
+
+@dataclass(frozen=True)
+class Term:
+    """The product of `factors`, added up over `summed` at the points that `where` admits."""
+
+    factors: tuple[ir.Expr, ...] = ()
+    where: ir.Expr = ir.TRUE
+    summed: tuple[ir.Axis, ...] = ()
+    # Entries of merged ops. The term stands in for them, so it needn't ask if they are stored.
+    replaces: tuple[ir.Expr, ...] = ()
+
+    def __mul__(self, other: "Term") -> "Term":
+        return Term(
+            self.factors + other.factors,
+            ir.all_of([self.where, other.where]),
+            self.summed + other.summed,
+            self.replaces + other.replaces,
+        )
+
+
+def is_sum(op: ir.Generic) -> bool:
+    """Whether `op` adds up from zero, if at all, and only patterns limit where."""
+    return (
+        len(op.outs) == 1
+        and (op.reducer is None or op.reducer.name == "add")
+        and structural(op.where) is op.where
+        and all(ir.constant(axis.extent) != 0 for axis in op.axes)
+        and is_plain(op)
+        and start_value(op) is ir.const(0, op.outs[0].tensor.dtype)
+    )
+
+
+@dataclass
+class Expansion:
+    """Only operations of one dtype are opened up, so integers wrap around as they did."""
+
+    producers: Mapping[ir.Tensor, ir.Generic]  # that may be merged
+    distribute: bool
+    exact: bool  # the result is sparse, so the set of points that are reached must not change
+    merged: dict[ir.Tensor, ir.Generic] = field(default_factory=dict)
+    _nodes: int = 0
+
+    def terms(self, op: ir.Generic) -> list[Term]:
+        whole = Term((), op.where, axes_of(op, "reduce"))
+        return [_finished(whole * term) for term in self._expand(op.values[0], op.where)]
+
+    def _expand(self, value: ir.Expr, given: ir.Expr) -> list[Term]:
+        self._nodes += 1
+        terms = self._open(value, given) if self._nodes <= _MAX_NODES else []
+        return terms if 0 < len(terms) <= _MAX_TERMS else [Term((value,))]
+
+    def _open(self, value: ir.Expr, given: ir.Expr) -> list[Term]:
+        def times(factor: Term, operand: ir.Expr) -> list[Term]:
+            return [term * factor for term in self._expand(operand, given)]
+
+        match value:
+            case ir.Prim("mul", (a, b)):
+                left, right = self._expand(a, given), self._expand(b, given)
+                return [x * y for x in left for y in right]
+            case ir.Prim("div", (a, b)) if value.dtype.is_inexact:
+                return times(Term((ir.prim("div", ir.const(1, value.dtype), b),)), a)
+            case ir.Prim("neg", (a,)):
+                return times(Term((ir.const(-1, value.dtype),)), a)
+            case ir.Prim("add" | "sub" as name, (a, b)) if self.distribute:
+                right_side = b if name == "add" else ir.prim("neg", b)
+                both = self._expand(a, given) + self._expand(right_side, given)
+                return list(map(_on_entries, both))
+            case ir.If(test, then, ir.Const(0)) if not self.exact and structural(test) is test:
+                return times(Term(where=test), then)
+            case ir.Load(tensor) if tensor in self.producers:
+                return self._merge(value, given)
+        return []
+
+    def _merge(self, load: ir.Load, given: ir.Expr) -> list[Term]:
+        op, entry = self.producers[load.tensor], requirement(load)
+        if op.reducer is None or not is_sum(op) or len(self.merged) >= _MAX_MERGED:
+            return []
+        if self.exact and not (entry in ir.conjuncts(given) and stores_exactly(op)):
+            return []
+        self.merged[load.tensor] = op
+        # Each use of a sum has variables of its own.
+        fresh = {axis.var: replace(axis, var=replace(axis.var)) for axis in axes_of(op, "reduce")}
+        point = placed_at(op, load.indices) | {old: axis.var for old, axis in fresh.items()}
+        move = ir.substituter(point)
+        outer = Term((), move(op.where), tuple(fresh.values()), (entry,))
+        return [outer * term for term in self._expand(move(op.values[0]), outer.where)]
+
+
+def _on_entries(term: Term) -> Term:
+    """One side of a union only matters where its own sparse factors have entries."""
+    return term * Term(where=ir.all_of(map(requirement, term.factors)))
+
+
+def _finished(term: Term) -> Term:
+    stood_in: dict[ir.Expr, ir.Expr] = {
+        entry: ir.TRUE for entry in term.replaces if entry is not ir.TRUE
+    }
+    where = tidy(ir.substitute(term.where, stood_in))
+    used = where.variables.union(*(factor.variables for factor in term.factors))
+    # Adding up something that doesn't change is a multiplication.
+    dtype = term.factors[0].dtype
+    counts = tuple(ir.cast(axis.extent, dtype) for axis in term.summed if axis.var not in used)
+    return Term(term.factors + counts, where, tuple(a for a in term.summed if a.var in used))
