@@ -42,7 +42,7 @@ def _support_of_prim(node: Prim, known: Supports) -> Expr:
     union = any_of(known[arg] for arg in node.args if not isinstance(arg, Const))
     if union is TRUE:
         return TRUE
-    # With constants among the operands only a trial can tell: `S > 1` keeps zeros, `S > -1` doesn't.
+    # With constant operands only a trial can tell: `S > 1` keeps zeros, and `S > -1` does not.
     zeros = [arg if isinstance(arg, Const) else const(0, arg.dtype) for arg in node.args]
     return union if _is_zero(prim(node.op, *zeros)) else TRUE
 

@@ -1,0 +1,69 @@
+"""How a sparse value is stored when nobody says: like its first sparse operand, where that fits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from einloom import ir
+from einloom.analysis import Bounds
+from einloom.ir.formats import WIDTH_TYPES
+
+Exprs = tuple[ir.Expr, ...]
+
+
+def viewed(
+    format: ir.Format, shape: Exprs, indices: Exprs, new_shape: Exprs, point: Exprs
+) -> ir.Format | None:
+    """The format of a view that reads `indices` at `point`. A transposed CSR matrix is CSC."""
+    moved = [point.index(index) for index in indices if index in point]
+    is_permutation = sorted(moved) == list(range(len(point))) and len(moved) == len(shape)
+    if not is_permutation or tuple(new_shape[axis] for axis in moved) != shape:
+        return with_rank(replace(format, block=None), len(point))
+    # A list of coordinates is sorted row by row, whichever way it is turned.
+    order = format.order if "singleton" in format.levels else [moved[a] for a in format.order]
+    block = format.block and tuple(format.block[moved.index(axis)] for axis in range(len(point)))
+    return replace(format, order=tuple(order), block=block)
+
+
+def with_rank(format: ir.Format, rank: int) -> ir.Format | None:
+    """The format itself, or its closest relative of another rank."""
+    if rank == 0:
+        return None
+    if rank == len(format.levels):
+        return format
+    if "singleton" in format.levels:
+        name = "coo"
+    else:
+        name = "csr" if rank == 2 and format.levels[0] == "dense" else "csf"
+    return replace(ir.as_format(name, rank), pos_bits=format.pos_bits, crd_bits=format.crd_bits)
+
+
+def inherited(operands: Sequence[ir.Format], shape: Exprs, keep_blocks: bool) -> ir.Format | None:
+    """The format of a sparse result, with the widest of its operands' widths."""
+    format = with_rank(operands[0], len(shape))
+    if format is None:
+        return None
+    return replace(
+        format,
+        pos_bits=max(each.pos_type.bits for each in operands),
+        crd_bits=coordinate_bits(shape, max(each.crd_type.bits for each in operands)),
+        block=format.block if keep_blocks else None,
+    )
+
+
+def without_padding(format: ir.Format) -> ir.Format:
+    """A format that can hold any pattern exactly; blocks and a dense last level fill it out."""
+    last = "compressed" if format.levels[-1] == "dense" else format.levels[-1]
+    return replace(format, levels=(*format.levels[:-1], last), block=None)
+
+
+def same_layout(a: ir.Format, b: ir.Format) -> bool:
+    return (a.levels, a.order, a.block) == (b.levels, b.order, b.block)
+
+
+def coordinate_bits(shape: Exprs, least: int) -> int:
+    """The first width from `least` up that is sure to hold each coordinate."""
+    for bits, type in WIDTH_TYPES.items():
+        capacity = 1 << bits - (type.kind == "int")
+        if bits >= least and all(Bounds().at_most(size, capacity) for size in shape):
+            return bits
+    return 64

@@ -1,0 +1,253 @@
+"""The stand-in for an array: a view of a buffer, with NumPy's operators and aliasing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.scalars import Traced, is_number, scalar
+from einloom.frontends.numpy.trace import Buffer, Trace, current, refusal
+from einloom.frontends.values import IndexMap, Shape, Value, point_in
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Array(Traced):
+    buffer: Buffer
+    extents: Shape
+    window: IndexMap | None = None  # from this view's indices to the buffer's; None for the whole
+    read_only: bool = False
+    is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
+    legacy: bool = False  # one of SciPy's `*_matrix` classes
+    trace: Trace = field(default_factory=current)
+
+    __array_priority__ = 100.0
+
+    @staticmethod
+    def of(value: Value, *operands: object) -> Array:
+        """A new array, or at rank 0 a NumPy scalar, computed from `operands`."""
+        legacy = value.format is not None and any(map(is_legacy, operands))
+        tensor = value.tensor
+        buffer = Buffer(value, strides=tensor and tensor.steps)
+        return Array(buffer, value.shape, is_scalar=not value.shape, legacy=legacy)
+
+    @property
+    def value(self) -> Value:
+        """What the array holds now."""
+        if self.trace is not current():
+            raise refusal("this traced array was made by another call; pass it as an argument")
+        self.buffer.read_after = self.trace.written
+        whole = self.buffer.value
+        return whole if self.window is None else whole.view(self.extents, self.window)
+
+    def viewed(self, shape: Shape, source: IndexMap, read_only: bool = False) -> Array:
+        outer = self.window
+        window = source if outer is None else lambda point: outer(source(point))
+        # A NumPy scalar has no views: indexing it makes a new array.
+        buffer = Buffer(self.value) if self.is_scalar else self.buffer
+        return Array(buffer, shape, window, self.read_only or read_only, legacy=self.legacy)
+
+    def snapshot(self, value: Value, origin: str) -> Array:
+        """For a result that in NumPy may share this array's memory: neither may change now."""
+        result = Array.of(value, self)
+        reason = f"it may share memory with another through {origin}; take a .copy() before that"
+        self.buffer.frozen = result.buffer.frozen = reason
+        return result
+
+    def is_same_view(self, other: Array) -> bool:
+        if self.buffer is not other.buffer or self.extents != other.extents:
+            return False
+        point = point_in(self.extents)
+        mine, theirs = (each.window(point) if each.window else point for each in (self, other))
+        return mine == theirs
+
+    def assign(self, value: Value) -> None:
+        """Writes a dense value through this view."""
+        if self.is_sparse:
+            raise refusal("the entries of a sparse array can't be assigned; build a new array")
+        value = self.trace.broadcast(value.cast(self.buffer.value.dtype), self.extents)
+        if self.window is not None:
+            value = self.trace.overwrite(self.buffer.value, self.window, value)
+        elif value.format is not None:
+            value = self.trace.store(value, None, "assign")
+        self.replace_contents(value)
+
+    def replace_contents(self, value: Value) -> None:
+        if self.read_only or self.is_scalar:
+            raise self.trace.error("the array that is assigned to is read-only")
+        if self.buffer.frozen is not None:
+            raise refusal(f"this array can't be changed in place: {self.buffer.frozen}")
+        self.buffer.value = value
+        if self.buffer.param is not None:
+            self.trace.written |= {self.buffer.param}
+
+    def copy_into(self, out: object, name: str) -> Array:
+        if type(out) is not Array:
+            raise refusal(f"the out= of {name} must be an argument, or an array made while tracing")
+        self.check_cast(out, name)
+        out.assign(self.value)
+        return out
+
+    def check_cast(self, out: Array, name: str) -> None:
+        if not np.can_cast(self.dtype, out.dtype, "same_kind"):
+            raise self.trace.error(f"{name} gives {self.dtype}, which {out.dtype} can't hold")
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.buffer.value.format is not None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` sees."""
+        if self.is_sparse and self.trace.sparse_class is not None:
+            return self.trace.sparse_class
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.value.dtype.numpy
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(scalar, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in table.ATTRIBUTES:
+            return table.ATTRIBUTES[name](self)
+        if name in table.METHODS:
+            return partial(table.run, table.METHODS[name], f".{name}()", self)
+        if name.startswith("_") or not (self.is_sparse or hasattr(self.__class__, name)):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        raise table.unsupported(f".{name} of a traced array")
+
+    def __len__(self) -> int:
+        if not self.extents:
+            raise TypeError("len() of unsized object")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __getitem__(self, key: object) -> Any:
+        return table.call(operator.getitem, self, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        table.call(operator.setitem, self, key, value)
+
+    def _known(self, use: str, advice: str) -> ir.Expr:
+        """The value of a scalar that depends on no array."""
+        if self.extents or ir.tensors_in(element := self.value.at(())):
+            raise refusal(f"{use} depends on an array's values, unknown when compiling\n  {advice}")
+        return element
+
+    def __bool__(self) -> bool:
+        condition = self._known("this branch", "use np.where, or branch outside the function")
+        return self.trace.holds(ir.cast(condition, ir.BOOL))
+
+    def item(self) -> Any:
+        advice = "keep it as an array and use NumPy's functions, or convert it outside the function"
+        return self.trace.pin(self._known("this Python number", advice))
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __array__(self, *_: object, **__: object) -> Any:
+        raise refusal(
+            "a traced array reached code that isn't traced, and that needs its values\n"
+            "  make that call outside the jitted function"
+        )
+
+    def __copy__(self, _: object = None) -> Array:
+        return Array.of(self.value, self)
+
+    __deepcopy__ = __copy__
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype} array of shape {self.trace.shape_text(self.extents)}>"
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def is_legacy(value: object) -> bool:
+    return type(value) is Array and value.legacy
+
+
+def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    if any(each is None or isinstance(each, str | dict) for each in (a, b)):
+        return NotImplemented
+    arrays = not any(is_number(each) or getattr(each, "ndim", 1) == 0 for each in (a, b))
+    if (is_legacy(a) or is_legacy(b)) and (ufunc is np.power or (ufunc is np.multiply and arrays)):
+        raise refusal(
+            "on SciPy's matrix classes * and ** are matrix products, and on arrays they aren't\n"
+            "  pass csr_array(S), and write @ for a matrix product"
+        )
+    return table.call(ufunc, a, b)
+
+
+def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
+    if array.is_sparse and ufunc in (np.multiply, np.divide) and getattr(other, "ndim", 0) == 0:
+        whole = Array(array.buffer, array.buffer.value.shape)
+        scaled = table.call(ufunc, whole, other)
+        scaled.check_cast(array, ufunc.__name__)
+        array.replace_contents(scaled.value.cast(whole.value.dtype))
+        return array
+    result = _binary(ufunc, array, other)
+    # Like SciPy, make a new sparse array for anything but scaling.
+    if array.is_scalar or array.is_sparse or result is NotImplemented:
+        return result
+    return result.copy_into(array, ufunc.__name__)
+
+
+def _add_operators() -> None:
+    def method(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+        return lambda *operands: function(ufunc, *operands)
+
+    arithmetic = {
+        "add": np.add,
+        "sub": np.subtract,
+        "mul": np.multiply,
+        "truediv": np.divide,
+        "floordiv": np.floor_divide,
+        "mod": np.remainder,
+        "divmod": np.divmod,
+        "pow": np.power,
+        "matmul": np.matmul,
+        "and": np.bitwise_and,
+        "or": np.bitwise_or,
+        "xor": np.bitwise_xor,
+        "lshift": np.left_shift,
+        "rshift": np.right_shift,
+    }
+    comparisons = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+    comparisons |= {"eq": np.equal, "ne": np.not_equal}
+    unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+    for name, ufunc in (arithmetic | comparisons).items():
+        setattr(Array, f"__{name}__", method(_binary, ufunc))
+    for name, ufunc in arithmetic.items():
+        setattr(Array, f"__r{name}__", method(lambda ufunc, b, a: _binary(ufunc, a, b), ufunc))
+        setattr(Array, f"__i{name}__", method(_in_place, ufunc))
+    for name, ufunc in unary.items():
+        setattr(Array, f"__{name}__", method(table.call, ufunc))
+
+
+_add_operators()

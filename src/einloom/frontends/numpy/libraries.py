@@ -1,0 +1,135 @@
+"""What traced code sees of NumPy, SciPy and the standard library."""
+
+import sys
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
+from einloom.frontends.numpy.scalars import Scalar, pinned
+
+_NUMERIC = {"numpy", "scipy", "einloom"}
+# Their results would be fixed at the first call, where Python would get new ones each time.
+_IMPURE_MODULES = {"random", "_random", "time", "datetime", "os", "posix", "secrets", "uuid"}
+_IMPURE_NUMPY = ("random", "load", "save", "fromfile", "genfromtxt", "memmap", "fromregex")
+
+
+def package_of(value: Any) -> str:
+    owner = getattr(value, "__self__", None)
+    if isinstance(value, ModuleType):
+        name = value.__name__
+    elif isinstance(value, np.ufunc):
+        name = "numpy"
+    else:
+        name = getattr(value, "__module__", None) or type(value if owner is None else owner).__module__
+    return name.partition(".")[0]
+
+
+def is_library(value: object) -> bool:
+    """Whether this module, class or function is opaque, where user code is traced through."""
+    package = package_of(value)
+    return package in _NUMERIC or package in sys.stdlib_module_names
+
+
+def from_library(value: Any) -> Any:
+    """The stand-in for something of a library's, which is usually the thing itself."""
+    if not callable(value) and not isinstance(value, ModuleType):
+        return value
+    if package_of(value) not in _NUMERIC | _IMPURE_MODULES:
+        return value
+    if isinstance(value, ModuleType):
+        return LibraryModule(value)
+    if isinstance(value, type) and value not in table.FUNCTIONS:
+        return value
+    return _function(value)
+
+
+class LibraryModule:
+    def __init__(self, module: ModuleType) -> None:
+        self.__module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return from_library(getattr(self.__module, name))
+
+
+class LibraryFunction:
+    """Builds ops when it is called. A scalar type such as `np.float32` still serves as a dtype."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
+        args, kwargs = original(args), original(kwargs)
+        if function in table.FUNCTIONS and (_has_array((args, kwargs)) or _builds(function, args)):
+            return table.call(function, *args, **kwargs)
+        if _has_array((args, kwargs)) or not _is_pure(function):
+            raise table.unsupported(table.name_of(function))
+        return _constants(function(*_known(args), **_known(kwargs)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype":
+            return np.dtype(self.__wrapped__)
+        return from_library(getattr(self.__wrapped__, name))
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == original(other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self.__wrapped__)
+
+
+_function = cache(LibraryFunction)
+
+
+def _mapped(change: Any, value: Any) -> Any:
+    """`change` applied to each leaf of nested tuples, lists and dicts."""
+    if type(value) in (tuple, list):
+        return type(value)(_mapped(change, item) for item in value)
+    if type(value) is dict:
+        return {key: _mapped(change, item) for key, item in value.items()}
+    return change(value)
+
+
+def _leaves(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    _mapped(leaves.append, value)
+    return leaves
+
+
+def original(value: Any) -> Any:
+    return _mapped(lambda x: x.__wrapped__ if type(x) is LibraryFunction else x, value)
+
+
+def _known(value: Any) -> Any:
+    return _mapped(pinned, value)
+
+
+def _has_array(value: Any) -> bool:
+    return any(isinstance(x, Array | ArrayLike | np.ndarray) for x in _leaves(value))
+
+
+def _builds(function: object, args: tuple[Any, ...]) -> bool:
+    """Without arrays, a row is wanted to make one or to keep a number symbolic; NumPy folds the rest."""
+    return function in table.CREATORS or any(type(x) is Scalar for x in _leaves(args))
+
+
+def _is_pure(function: Any) -> bool:
+    name = table.name_of(function).lower()
+    return package_of(function) in ("numpy", "scipy") and not any(w in name for w in _IMPURE_NUMPY)
+
+
+def _constants(result: Any) -> Any:
+    def stand_in(x: Any) -> Any:
+        if type(x) is not np.ndarray:
+            return x
+        return constant_array(x) if x.ndim else as_array(x)
+
+    return _mapped(stand_in, result)

@@ -1,0 +1,155 @@
+"""Reads the arguments of an operation: arrays, axes, sizes and dtypes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.parameters import dense_parameter
+from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.values import Indices, Shape, Value
+
+# Up to this many numbers are spelled out in the program. More become a hidden argument.
+FEW_NUMBERS = 8
+
+
+class ArrayLike:
+    """A stand-in that is no array, but that NumPy would read as one."""
+
+    def as_array(self) -> Array:
+        raise NotImplementedError
+
+
+def as_array(x: Any) -> Array:
+    """What `np.asarray` makes of an operand, except that sparse arrays stay sparse."""
+    if type(x) is Array:
+        return x
+    if isinstance(x, ArrayLike):
+        return x.as_array()
+    if is_number(x):
+        return Array.of(Value.filled(weak_number(x, PYTHON_TYPES[x.__class__])))
+    if isinstance(x, np.generic | np.ndarray) and x.ndim == 0:
+        return Array.of(Value.filled(ir.const(x.item(), as_dtype(x.dtype))))
+    if isinstance(x, list | tuple | range):
+        if is_literal(x) and not 0 < np.size(x) <= FEW_NUMBERS:
+            return constant_array(np.array(x))
+        return Array.of(stacked([as_array(item).value for item in x], 0))
+    if isinstance(x, np.ndarray) or storage.is_sparse(x):
+        raise refusal(
+            "this array comes from code that isn't traced, so later calls couldn't read it again\n"
+            "  make it outside the jitted function, and pass it in"
+        )
+    raise refusal(f"expected an array or a number, not a {x.__class__.__name__}")
+
+
+def as_value(x: Any) -> Value:
+    return as_array(x).value
+
+
+def is_literal(x: object) -> bool:
+    """Whether this is a known number, or nested sequences of them."""
+    if type(x) in (list, tuple, range):
+        return all(map(is_literal, x))  # type: ignore[call-overload]
+    return type(x) in PYTHON_TYPES or issubclass(type(x), np.generic)
+
+
+def constant_array(array: np.ndarray[Any, Any]) -> Array:
+    """An array that the traced code spelled out, or computed from constants alone."""
+    trace = current()
+    held = dense_parameter(trace, array, trace.constant(array), "constant")
+    return Array.of(held.value)
+
+
+def stacked(values: Sequence[Value], axis: int) -> Value:
+    """Values of one shape, side by side along a new axis."""
+    trace, shape = current(), values[0].shape
+    for value in values:
+        if value.rank != len(shape) or not all(map(trace.same_size, value.shape, shape)):
+            shapes = f"{trace.shape_text(shape)} and {trace.shape_text(value.shape)}"
+            raise trace.error(f"arrays of shapes {shapes} can't be stacked")
+        if value.format is not None:
+            raise refusal("sparse arrays can't be stacked here; do it outside the jitted function")
+    dtype = common_dtype(values)
+
+    def at(point: Indices, first: int = 0, stop: int = len(values)) -> ir.Expr:
+        if stop - first == 1:
+            return values[first].cast(dtype).at(point[:axis] + point[axis + 1 :])
+        middle = (first + stop) // 2
+        halves = at(point, first, middle), at(point, middle, stop)
+        return ir.if_then_else(ir.less(point[axis], middle), *halves)
+
+    return Value(dtype, (*shape[:axis], ir.as_index(len(values)), *shape[axis:]), at)
+
+
+def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
+    """A Python number in the dtype that it takes from the arrays around it."""
+    if x.__class__ is int and dtype.is_integer:
+        limits = np.iinfo(dtype.numpy)
+        if not within(x, limits.min, limits.max):
+            raise current().error(f"the Python integer {x} is out of bounds for {dtype}")
+    return expression(float(x) if type(x) is int and dtype.is_inexact else x, dtype)
+
+
+def converted(x: Any, dtype: ir.DType) -> Value:
+    return Value.filled(weak_number(x, dtype)) if is_number(x) else as_value(x).cast(dtype)
+
+
+def promoted(*operands: Any) -> ir.DType:
+    """`np.result_type`, with Python numbers weak."""
+    kinds = (x.__class__() if is_number(x) else as_array(x).dtype for x in operands)
+    return ir.dtype(np.result_type(*kinds))
+
+
+def common_dtype(values: Sequence[Value]) -> ir.DType:
+    return ir.dtype(np.result_type(*[value.dtype.numpy for value in values]))
+
+
+def working(dtype: ir.DType) -> ir.DType:
+    """The type that arithmetic on `dtype` is done in."""
+    return ir.FLOAT32 if dtype is ir.FLOAT16 else dtype
+
+
+def as_dtype(spec: Any) -> ir.DType:
+    try:
+        return ir.dtype(spec)
+    except ir.ArgumentError as error:
+        raise refusal(error.message) from None
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    number = operator.index(axis)
+    if not -rank <= number < rank:
+        raise current().error(f"axis {number} is out of bounds for an array of {rank} dimensions")
+    return number % rank
+
+
+def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """One axis, several, or with None all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    each = tuple(as_axis(axis, rank) for axis in as_sequence(axes))
+    if len(set(each)) < len(each):
+        raise current().error(f"an axis is repeated in {each}")
+    return each
+
+
+def as_sequence(items: Any) -> Sequence[Any]:
+    return items if isinstance(items, tuple | list | range) else (items,)
+
+
+def as_size(size: Any) -> ir.Expr:
+    """A size computed from shapes stays symbolic. Any other is pinned."""
+    if type(size) is Scalar and size.is_size:
+        return size.expr
+    return ir.as_index(operator.index(size))
+
+
+def as_shape(sizes: Any) -> Shape:
+    trace, shape = current(), tuple(map(as_size, as_sequence(sizes)))
+    if any(trace.holds(ir.less(size, 0)) for size in shape):
+        raise trace.error(f"the shape {trace.shape_text(shape)} has a negative size")
+    return shape

@@ -1,0 +1,210 @@
+"""Each ufunc as a formula over scalar operations, whose operands have the types NumPy picks."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.ir import Expr, prim, select
+
+Formula = Callable[..., Expr]
+
+_LONGEST_MULTIPLIED_POWER = 16  # for inexact types, where each multiplication rounds
+
+
+def _like(x: Expr, number: complex) -> Expr:
+    return ir.const(number, x.dtype)
+
+
+def _truth(x: Expr) -> Expr:
+    return ir.cast(x, ir.BOOL)
+
+
+def _scaled(factor: float, formula: Formula = lambda x: x) -> Formula:
+    return lambda x: prim("mul", formula(x), _like(x, factor))
+
+
+def _only(kinds: tuple[str, ...], op: str) -> Formula:
+    """An operation that leaves the other kinds of number as they are."""
+    return lambda x: prim(op, x) if x.dtype.kind in kinds else x
+
+
+def _comparison(op: str, swapped: bool = False) -> Formula:
+    def compare(a: Expr, b: Expr) -> Expr:
+        if swapped:
+            a, b = b, a
+        if a.dtype is b.dtype:
+            return prim(op, a, b)
+        # One is int64 and one uint64. A negative number settles it, and otherwise uint64 holds both.
+        signed, unsigned = (a, b) if a.dtype.kind == "int" else (b, a)
+        when_negative = op == "ne" or (op != "eq" and signed is a)
+        both = prim(op, ir.cast(a, unsigned.dtype), ir.cast(b, unsigned.dtype))
+        return select(prim("lt", signed, _like(signed, 0)), ir.const(when_negative, ir.BOOL), both)
+
+    return compare
+
+
+def _is_nan(x: Expr) -> Expr:
+    return prim("ne", x, x) if x.dtype.is_inexact else ir.FALSE
+
+
+def _parts(x: Expr) -> list[Expr]:
+    if x.dtype.kind == "complex":
+        return [prim("real", x), prim("imag", x)]
+    return [x] if x.dtype.is_inexact else []
+
+
+def _is_infinite(x: Expr) -> Expr:
+    return ir.any_of(prim("eq", prim("abs", part), _like(part, math.inf)) for part in _parts(x))
+
+
+def _is_finite(x: Expr) -> Expr:
+    return ir.all_of(prim("lt", prim("abs", part), _like(part, math.inf)) for part in _parts(x))
+
+
+def _sign(x: Expr) -> Expr:
+    zero = _like(x, 0)
+    if x.dtype.kind == "complex":
+        size = prim("abs", x)
+        unit = prim("complex", *[prim("div", part, size) for part in _parts(x)])
+        return select(prim("eq", x, zero), zero, unit)
+    rest = select(prim("lt", x, zero), _like(x, -1), select(_is_nan(x), x, zero))
+    return select(prim("lt", zero, x), _like(x, 1), rest)
+
+
+def _ignoring_nan(op: str) -> Formula:
+    return lambda a, b: select(_is_nan(a), b, select(_is_nan(b), a, prim(op, a, b)))
+
+
+def _reciprocal(x: Expr) -> Expr:
+    return prim("div", _like(x, 1), x)
+
+
+def _log1p(x: Expr) -> Expr:
+    """The logarithm of the rounded `1 + x`, scaled by how far the rounding moved it."""
+    one = _like(x, 1)
+    total = prim("add", one, x)
+    if x.dtype.kind == "complex":
+        return prim("log", total)
+    scaled = prim("mul", prim("log", total), prim("div", x, prim("sub", total, one)))
+    return select(ir.any_of([prim("eq", total, one), prim("eq", x, _like(x, math.inf))]), x, scaled)
+
+
+def _expm1(x: Expr) -> Expr:
+    """Near zero `exp(x) - 1` cancels, and `tanh(x / 2) * (exp(x) + 1)` doesn't."""
+    one, power = _like(x, 1), prim("exp", x)
+    near = prim("mul", prim("tanh", prim("mul", x, _like(x, 0.5))), prim("add", power, one))
+    size = prim("abs", x)
+    return select(prim("lt", size, _like(size, 1)), near, prim("sub", power, one))
+
+
+def _logaddexp(a: Expr, b: Expr) -> Expr:
+    gap = prim("neg", prim("abs", prim("sub", a, b)))
+    apart = prim("add", prim("max", a, b), _log1p(prim("exp", gap)))
+    return select(prim("eq", a, b), prim("add", a, _like(a, math.log(2))), apart)
+
+
+def _heaviside(x: Expr, at_zero: Expr) -> Expr:
+    return select(prim("eq", x, _like(x, 0)), at_zero, prim("max", _sign(x), _like(x, 0)))
+
+
+def _cofactor(x: Expr) -> Expr:
+    """`sqrt(1 - x * x)`, without the cancellation near 1."""
+    return prim("sqrt", prim("mul", prim("sub", _like(x, 1), x), prim("add", _like(x, 1), x)))
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    """A known exponent becomes multiplications or a square root where it can."""
+    if not isinstance(exponent, ir.Const) or exponent.value.imag:
+        return prim("pow", base, exponent)
+    n, inexact = exponent.value.real, base.dtype.is_inexact
+    if n == 0.5:
+        return prim("sqrt", base)
+    if inexact and not (-1 <= n <= _LONGEST_MULTIPLIED_POWER and n == int(n)):
+        return prim("pow", base, exponent)
+    if n <= 0:
+        return _reciprocal(base) if n else _like(base, 1)
+    result = base
+    for bit in bin(int(n))[3:]:
+        result = prim("mul", result, result)
+        result = prim("mul", result, base) if bit == "1" else result
+    return result
+
+
+_DIRECT = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    np.fmod: "fmod",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.copysign: "copysign",
+    np.arctan2: "atan2",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.bitwise_xor: "xor",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.invert: "not",
+    np.negative: "neg",
+    np.absolute: "abs",
+    np.fabs: "abs",
+    np.sqrt: "sqrt",
+    np.exp: "exp",
+    np.log: "log",
+    np.tanh: "tanh",
+    np.sin: "sin",
+    np.cos: "cos",
+    np.rint: "rint",
+}
+
+FORMULAS: dict[np.ufunc, Formula] = {
+    **{ufunc: partial(prim, op) for ufunc, op in _DIRECT.items()},
+    np.equal: _comparison("eq"),
+    np.not_equal: _comparison("ne"),
+    np.less: _comparison("lt"),
+    np.less_equal: _comparison("le"),
+    np.greater: _comparison("lt", swapped=True),
+    np.greater_equal: _comparison("le", swapped=True),
+    np.logical_and: lambda a, b: prim("and", _truth(a), _truth(b)),
+    np.logical_or: lambda a, b: prim("or", _truth(a), _truth(b)),
+    np.logical_xor: lambda a, b: prim("xor", _truth(a), _truth(b)),
+    np.logical_not: lambda x: prim("not", _truth(x)),
+    np.floor: _only(("float",), "floor"),
+    np.ceil: _only(("float",), "ceil"),
+    np.trunc: _only(("float",), "trunc"),
+    np.conjugate: _only(("complex",), "conj"),
+    np.positive: lambda x: x,
+    np.square: lambda x: prim("mul", x, x),
+    np.reciprocal: _reciprocal,
+    np.power: power,
+    np.float_power: power,
+    np.sign: _sign,
+    np.signbit: lambda x: prim("lt", prim("copysign", _like(x, 1), x), _like(x, 0)),
+    np.heaviside: _heaviside,
+    np.fmax: _ignoring_nan("max"),
+    np.fmin: _ignoring_nan("min"),
+    np.isnan: _is_nan,
+    np.isinf: _is_infinite,
+    np.isfinite: _is_finite,
+    np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),
+    np.exp2: lambda x: prim("pow", _like(x, 2), x),
+    np.expm1: _expm1,
+    np.log1p: _log1p,
+    np.log2: _scaled(1 / math.log(2), partial(prim, "log")),
+    np.log10: _scaled(1 / math.log(10), partial(prim, "log")),
+    np.logaddexp: _logaddexp,
+    np.tan: lambda x: prim("div", prim("sin", x), prim("cos", x)),
+    np.arctan: lambda x: prim("atan2", x, _like(x, 1)),
+    np.arcsin: lambda x: prim("atan2", x, _cofactor(x)),
+    np.arccos: lambda x: prim("atan2", _cofactor(x), x),
+    np.deg2rad: _scaled(math.pi / 180),
+    np.radians: _scaled(math.pi / 180),
+    np.rad2deg: _scaled(180 / math.pi),
+    np.degrees: _scaled(180 / math.pi),
+}

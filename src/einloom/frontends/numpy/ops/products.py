@@ -1,0 +1,204 @@
+"""Contractions. Each is one op over all its operands, and the planner picks the order."""
+
+import operator
+import re
+import string
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.builder import Labels
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import (
+    as_array,
+    as_axes,
+    as_dtype,
+    common_dtype,
+    working,
+)
+from einloom.frontends.numpy.ops.reductions import total
+from einloom.frontends.numpy.ops.ufuncs import apply
+from einloom.frontends.numpy.ops.views import diagonal, ravel
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+
+
+def _contract(
+    name: str,
+    operands: Sequence[tuple[Array, Labels]],
+    output: Labels,
+    *,
+    exact: Labels = (),
+    sparse: bool | None = None,
+    dtype: Any = None,
+) -> Array:
+    """Sizes broadcast, but for the `exact` labels. As in SciPy, a dense factor fills the result."""
+    trace, sizes = current(), dict[Hashable, ir.Expr]()
+    for array, labels in operands:
+        for label, size in zip(labels, array.extents, strict=True):
+            known = sizes.setdefault(label, size)
+            common = trace.common_size(known, size)
+            if common is None or (label in exact and not trace.same_size(known, size)):
+                shapes = " and ".join(trace.shape_text(each.extents) for each, _ in operands)
+                clash = f"{trace.example(known)} against {trace.example(size)}"
+                where = f" for {label!r}" if isinstance(label, str) and name == "einsum" else ""
+                raise trace.error(f"{name}: shapes {shapes} don't match: {clash}{where}")
+            sizes[label] = common
+    arrays = [array for array, _ in operands]
+    values = [array.value for array in arrays]
+    result_type = common_dtype(values) if dtype is None else as_dtype(dtype)
+    factors = [
+        (value.cast(result_type).cast(working(result_type)), labels)
+        for value, (_, labels) in zip(values, operands, strict=True)
+    ]
+    if sparse is None:
+        sparse = all(array.is_sparse for array in arrays)
+    result = trace.contract(name, factors, output, sizes, sparse=sparse and bool(output))
+    return Array.of(result.cast(result_type), *arrays)
+
+
+@implements(np.matmul, np.linalg.matmul)
+def _matmul(a: Any, b: Any, *, dtype: Any = None) -> Array:
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
+        raise current().error("matmul needs arrays of at least one dimension; use * for a scalar")
+    rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
+    left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
+    output = [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns]
+    return _contract("matmul", [(a, left), (b, right)], output, exact="k", dtype=dtype)
+
+
+def _paired(name: str, a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> Array:
+    """Sums over the axes `first` of `a`, each paired with one of `second` of `b`."""
+    partner = dict(zip(second, first, strict=True))
+    left = list(range(a.ndim))
+    right = [partner.get(axis, a.ndim + axis) for axis in range(b.ndim)]
+    output = [label for label in left + right if label not in first]
+    return _contract(name, [(a, left), (b, right)], output, exact=first)
+
+
+@implements(np.dot, method="dot")
+def _dot(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
+        return apply(np.multiply, a, b)
+    return _paired("dot", a, b, [a.ndim - 1], [max(b.ndim - 2, 0)])
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
+        return apply(np.multiply, a, b)
+    return _paired("inner", a, b, [a.ndim - 1], [b.ndim - 1])
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Array:
+    a = as_array(a)
+    return _dot(ravel(apply(np.conjugate, a) if a.dtype.kind == "c" else a), ravel(b))
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any) -> Array:
+    return apply(np.multiply, ravel(a)[:, None], ravel(b))
+
+
+@implements(np.tensordot, method="tensordot")
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = as_array(a), as_array(b)
+    if not isinstance(axes, tuple | list):
+        axes = range(-operator.index(axes), 0), range(axes)
+    first, second = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
+    if len(first) != len(second):
+        raise current().error(f"tensordot can't pair the axes {first} with {second}")
+    return _paired("tensordot", a, b, first, second)
+
+
+@implements(np.trace, method="trace")
+def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None) -> Array:
+    return total(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.einsum)
+def einsum(*arguments: Any, dtype: Any = None, optimize: object = None) -> Array:
+    """`optimize` is accepted and unused: the order is always planned."""
+    spec, operands = as_subscripts(*arguments)
+    arrays = list(map(as_array, operands))
+    inputs, output = _parse(spec, arrays)
+    labelled = list(zip(arrays, inputs, strict=True))
+    for array, labels in labelled:
+        _check_diagonals(spec, array, labels)
+    sums = any(label not in output for labels in inputs for label in labels)
+    held = {label for array, labels in labelled if array.is_sparse for label in labels}
+    # A vector is dense, and so is a matrix whose columns come from a dense factor.
+    all_sparse = len(arrays) > 1 and all(array.is_sparse for array in arrays)
+    sparse = all_sparse or len(held & set(output)) >= (2 if sums else 1)
+    result = _contract("einsum", labelled, output, sparse=sparse, dtype=dtype)
+    if len(arrays) == 1 and not sums:
+        return arrays[0].snapshot(result.value, "einsum")
+    return result
+
+
+def as_subscripts(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands, also from the form `a, [0, 1], b, [1, 2], [0, 2]`."""
+    if arguments and isinstance(arguments[0], str):
+        return arguments[0], arguments[1:]
+
+    def term(axes: Any) -> str:
+        return "".join("..." if axis is ... else _LETTERS[operator.index(axis)] for axis in axes)
+
+    try:
+        pairs = len(arguments) // 2
+        spec = ",".join(map(term, arguments[1::2]))
+        spec += f"->{term(arguments[-1])}" if len(arguments) % 2 else ""
+    except (TypeError, IndexError):
+        raise ir.ArgumentError("einsum takes subscripts such as 'ij,jk->ik', then arrays") from None
+    return spec, arguments[: 2 * pairs : 2]
+
+
+def _parse(spec: str, arrays: Sequence[Array]) -> tuple[list[Labels], Labels]:
+    """The labels of each operand and of the output. An ellipsis becomes negative numbers."""
+
+    def mistake(reason: str) -> ir.Error:
+        return current().error(f"einsum {spec!r}: {reason}")
+
+    def labels(term: str, dots: int) -> list[Hashable]:
+        before, _, after = term.partition("...")
+        return [*before, *range(-dots, 0), *after]
+
+    given, arrow, wanted = spec.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if not all(re.fullmatch(_TERM, term) for term in (*terms, wanted)):
+        raise mistake("each term is letters, with at most one '...'")
+    if len(terms) != len(arrays):
+        raise mistake(f"it has {len(terms)} terms, for {len(arrays)} operands")
+    spare = []
+    for term, array in zip(terms, arrays, strict=True):
+        spare.append(array.ndim - len(term.replace("...", "")))
+        if spare[-1] < 0 or (spare[-1] and "..." not in term):
+            shape = current().shape_text(array.extents)
+            raise mistake(f"{term!r} doesn't fit an operand of shape {shape}")
+    counts = Counter(filter(str.isalpha, given))
+    if not arrow:
+        wanted = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
+    if max(spare) and "..." not in wanted:
+        raise mistake("the output needs a '...' too")
+    for letter in filter(str.isalpha, wanted):
+        if letter not in counts or wanted.count(letter) > 1:
+            raise mistake(f"{letter!r} must be in an operand, and only once in the output")
+    return list(map(labels, terms, spare)), labels(wanted, max(spare))
+
+
+def _check_diagonals(spec: str, array: Array, labels: Labels) -> None:
+    trace, sizes = current(), dict[Hashable, ir.Expr]()
+    for label, size in zip(labels, array.extents, strict=True):
+        if not trace.same_size(sizes.setdefault(label, size), size):
+            shape = trace.shape_text(array.extents)
+            raise trace.error(f"einsum {spec!r}: {label!r} has two sizes in the shape {shape}")

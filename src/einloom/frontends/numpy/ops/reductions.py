@@ -1,0 +1,219 @@
+"""Reductions along axes. An unstored entry counts as a zero, and the result is dense."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_dtype,
+    as_value,
+    converted,
+    working,
+)
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
+from einloom.frontends.numpy.ops.views import expand_dims
+from einloom.frontends.numpy.scalars import pinned
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.values import ZERO, Value
+
+_COMBINERS = {
+    np.add: "add",
+    np.multiply: "mul",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.logical_and: "and",
+    np.logical_or: "or",
+    np.logical_xor: "xor",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.bitwise_xor: "xor",
+}
+
+
+def reduce(
+    ufunc: np.ufunc,
+    name: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    trace, array = current(), as_array(a)
+    axes, value = _axes(array, axis), array.value
+    if ufunc.identity is None and initial is None:
+        if where is not True:
+            raise trace.error(f"{name} with where= needs initial=, for when nothing is selected")
+        _check_filled(name, value, axes)
+    try:
+        nothing = np.zeros(1, array.dtype)
+        result_type = ir.dtype(ufunc.reduce(nothing, 0, dtype and as_dtype(dtype).numpy).dtype)
+    except TypeError as error:
+        raise trace.error(f"{name}: {error}") from None
+    total = working(result_type)
+    start = None if initial is None else _start(initial, result_type)
+    value = value.cast(result_type).cast(total)
+    result = trace.reduce(name, _COMBINERS[ufunc], value, axes, _mask(where), start)
+    return _finished(result.cast(result_type), axes, keepdims)
+
+
+def _axes(array: Array, axis: Any) -> tuple[int, ...]:
+    if array.legacy and axis is not None:
+        raise refusal(
+            "along an axis, SciPy's matrix classes reduce to a matrix, and arrays to a vector\n"
+            "  pass csr_array(S)"
+        )
+    return as_axes(axis, array.ndim)
+
+
+def _check_filled(name: str, value: Value, axes: tuple[int, ...]) -> None:
+    trace = current()
+    if any(trace.holds(ir.equal(value.shape[axis], ZERO)) for axis in axes):
+        raise trace.error(f"{name} of nothing: the shape is {trace.shape_text(value.shape)}")
+
+
+def _start(initial: Any, dtype: ir.DType) -> ir.Expr:
+    value = converted(initial, dtype)
+    if value.shape:
+        raise current().error("initial= must be a scalar")
+    return value.cast(working(dtype)).at(())
+
+
+def _mask(where: Any) -> Value | None:
+    if where is True:
+        return None
+    mask = as_value(where)
+    if mask.dtype is not ir.BOOL:
+        raise current().error(f"where= must be boolean, not {mask.dtype}")
+    return mask
+
+
+def _finished(result: Value, axes: tuple[int, ...], keepdims: bool) -> Array:
+    array = Array.of(result)
+    return Array.of(expand_dims(array, axes).value) if keepdims else array
+
+
+def _ufunc_reduce(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, **rest: Any) -> Array:
+    return reduce(ufunc, f"{ufunc.__name__}.reduce", a, axis, dtype, **rest)
+
+
+for _ufunc in _COMBINERS:
+    implements(_ufunc.reduce)(partial(_ufunc_reduce, _ufunc))
+
+total = implements(np.sum, method="sum")(partial(reduce, np.add, "sum"))
+largest = implements(np.max, np.amax, method="max")(partial(reduce, np.maximum, "max"))
+smallest = implements(np.min, np.amin, method="min")(partial(reduce, np.minimum, "min"))
+implements(np.prod, method="prod")(partial(reduce, np.multiply, "prod"))
+implements(np.any, method="any")(partial(reduce, np.logical_or, "any"))
+implements(np.all, method="all")(partial(reduce, np.logical_and, "all"))
+
+
+def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    array = as_array(a)
+    axes = _axes(array, None if axis is None else as_axis(axis, array.ndim))
+    value = array.value
+    _check_filled(name, value, axes)
+    return _finished(current().locate(name, value.cast(working(value.dtype)), axes), axes, keepdims)
+
+
+implements(np.argmax, method="argmax")(partial(_locate, "argmax"))
+implements(np.argmin, method="argmin")(partial(_locate, "argmin"))
+
+
+@implements(np.count_nonzero, method="count_nonzero")
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return total(astype(a, bool, copy=False), axis, keepdims=keepdims)
+
+
+def _count(array: Array, axis: Any, keepdims: bool, where: Any) -> Value:
+    """How many elements each result is made of, in float64."""
+    if where is not True:
+        chosen = Array.of(current().broadcast(as_value(where), array.extents))
+        return total(chosen, axis, keepdims=keepdims).value.cast(ir.FLOAT64)
+    count: ir.Expr = ir.const(1, ir.FLOAT64)
+    for each in _axes(array, axis):
+        count = ir.prim("mul", count, ir.cast(array.extents[each], ir.FLOAT64))
+    return Value.filled(count)
+
+
+def _divided(name: str, sums: Array, count: Value, dtype: ir.DType) -> Array:
+    exact = working(dtype) if dtype.is_inexact else ir.FLOAT64
+
+    def formula(part: ir.Expr, whole: ir.Expr) -> ir.Expr:
+        return ir.cast(ir.prim("div", ir.cast(part, exact), ir.cast(whole, exact)), dtype)
+
+    return Array.of(mapped(name, formula, sums.value, count))
+
+
+def _mean_type(array: Array, dtype: Any) -> ir.DType:
+    own = ir.dtype(array.dtype)
+    return as_dtype(dtype) if dtype is not None else own if own.is_inexact else ir.FLOAT64
+
+
+@implements(np.mean, method="mean")
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    array = as_array(a)
+    result_type = _mean_type(array, dtype)
+    sums = total(array, axis, working(result_type), keepdims=keepdims, where=where)
+    return _divided("mean", sums, _count(array, axis, keepdims, where), result_type)
+
+
+def _squared_size(array: Array) -> Any:
+    return array.real**2 + array.imag**2 if array.dtype.kind == "c" else array * array
+
+
+@implements(np.var, method="var")
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Array:
+    array = as_array(a)
+    result_type = _mean_type(array, dtype)
+    centre = _mean(array, axis, working(result_type), keepdims=True, where=where)
+    sums = total(_squared_size(array - centre), axis, keepdims=keepdims, where=where)
+    freedom = apply(np.maximum, Array.of(_count(array, axis, keepdims, where)) - ddof, 0)
+    return _divided("var", sums, freedom.value, result_type.real)
+
+
+@implements(np.std, method="std")
+def _std(*args: Any, **kwargs: Any) -> Array:
+    return apply(np.sqrt, table.run(_var, "std", *args, **kwargs))
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    array, order = as_array(x), pinned(ord)
+    array = astype(array, _mean_type(array, None), copy=False)
+    axes = _axes(array, axis)
+    if order is None or (order == 2 and len(axes) == 1) or (order == "fro" and len(axes) == 2):
+        return apply(np.sqrt, total(_squared_size(array), axis, keepdims=keepdims))
+    sizes = apply(np.absolute, array)
+    if len(axes) == 2 and order in (1, -1, np.inf, -np.inf):
+        sums = total(sizes, axes[abs(order) != 1], keepdims=True)
+        return (largest if order > 0 else smallest)(sums, axes, keepdims=keepdims)
+    if len(axes) != 1 or isinstance(order, str):
+        raise table.unsupported(f"the norm of order {order!r} over {len(axes)} axes")
+    if order == np.inf:
+        return largest(sizes, axis, keepdims=keepdims, initial=0)
+    if order == -np.inf:
+        return smallest(sizes, axis, keepdims=keepdims)
+    if order == 0:
+        return total(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
+    return apply(np.power, total(sizes**order, axis, keepdims=keepdims), 1 / order)

@@ -1,0 +1,71 @@
+"""What sparse arrays add: patterns, softmax over them, and SciPy's methods."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import as_array, as_axes, working
+from einloom.frontends.numpy.ops.reductions import largest, total
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
+from einloom.frontends.numpy.results import in_format
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+from einloom.ir.support import support
+
+
+def stored(S: Any) -> Array:
+    array = as_array(S)
+    value = array.value
+    if value.format is None:
+        return Array.of(replace(value, dtype=ir.BOOL, at=lambda _: ir.TRUE))
+    return Array.of(replace(value, dtype=ir.BOOL, at=lambda point: support(value.at(point))), array)
+
+
+def softmax(x: Any, axis: Any = -1) -> Array:
+    array = as_array(x)
+    if array.dtype.kind == "c":
+        raise current().error("softmax needs real numbers")
+    dtype = ir.dtype(np.exp.resolve_dtypes((array.dtype, None))[-1])
+    axes, scores = as_axes(axis, array.ndim), Array.of(array.value.cast(working(dtype)))
+    pattern = stored(scores)
+    top = largest(scores, axes, keepdims=True, initial=-np.inf, where=pattern)
+
+    def weight(score: ir.Expr, best: ir.Expr, is_stored: ir.Expr) -> ir.Expr:
+        power = ir.prim("exp", ir.prim("sub", score, best))
+        return ir.select(is_stored, power, ir.const(0, power.dtype))
+
+    weights = Array.of(mapped("softmax", weight, scores.value, top.value, pattern.value))
+    result = astype(weights / total(weights, axes, keepdims=True), dtype, copy=False)
+    return Array.of(result.value, array)
+
+
+@implements(method="toarray todense to_dense")
+def _toarray(array: Array) -> Array:
+    return Array.of(current().store(array.value, None, "toarray"))
+
+
+@implements(attribute="nnz")
+def _nnz(array: Array) -> Array:
+    return total(stored(array))
+
+
+@implements(method="asformat")
+def _asformat(array: Array, format: str, copy: bool = False) -> Any:
+    """A new array, whatever `copy` says."""
+    return in_format(current(), array, format)
+
+
+for _name in ("csr", "csc", "coo"):
+    implements(method=f"to{_name}")(partial(_asformat, format=_name))
+for _name in ("multiply", "power", "maximum", "minimum"):
+    implements(method=_name)(partial(apply, getattr(np, _name)))
+# The ufuncs that SciPy offers as methods.
+for _name in (
+    *("sqrt", "sign", "rint", "floor", "ceil", "trunc", "expm1", "log1p"),
+    *("sin", "tan", "tanh", "arcsin", "arctan", "deg2rad", "rad2deg"),
+):
+    implements(method=_name)(partial(apply, getattr(np, _name)))

@@ -1,0 +1,115 @@
+"""Traces a function for one kind of call."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from einloom import ir
+from einloom.frontends import regions
+from einloom.frontends.numpy import ops  # noqa: F401  (fills the table)
+from einloom.frontends.numpy.capture import Capture
+from einloom.frontends.numpy.results import FormatSpec, Results, in_format
+from einloom.frontends.numpy.trace import ACTIVE, History, Source, Trace
+
+
+@dataclass(frozen=True)
+class Program:
+    """A Func, and the Python that connects it to a call `f(*args, **kwargs)`."""
+
+    func: ir.Func
+    positional: int  # the arguments are then `a0`, `a1`...
+    guards: tuple[str, ...]  # all are true of a call that the Func can serve
+    sources: tuple[Source, ...]  # one for each parameter
+    returned: Source  # in terms of the results `r0`, `r1`...
+    constants: Mapping[str, object]
+    # For each written parameter, those whose values the function would see change if they overlap.
+    conflicts: Mapping[int, frozenset[int]]
+    fixed_widths: frozenset[ir.Tensor]
+
+
+def trace_program(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    format: FormatSpec,
+    strict_fp: bool,
+) -> Program:
+    trace = Trace(history, strict_fp)
+    token = ACTIVE.set(trace)
+    try:
+        capture, results = Capture(trace), Results(trace)
+        trace.guard(
+            f"kwargs.keys() == {{{', '.join(map(repr, kwargs))}}}" if kwargs else "not kwargs"
+        )
+        positional = [
+            capture.translate(arg, f"a{place}", _argument_name(function, place), argument=True)
+            for place, arg in enumerate(args)
+        ]
+        keywords = {
+            name: capture.translate(arg, f"kwargs[{name!r}]", name, argument=True)
+            for name, arg in kwargs.items()
+        }
+        returned = capture.fixed(function)(*positional, **keywords)
+        capture.check_unchanged(_definition(function))
+        text = results.text(in_format(trace, returned, format))
+        func = _function(trace, function, tuple(results.tensors))
+    finally:
+        ACTIVE.reset(token)
+    return Program(
+        func,
+        len(args),
+        tuple(trace.guards),
+        tuple(trace.params.values()),
+        text,
+        trace.constants,
+        _conflicts(trace),
+        frozenset(tensor for tensor, named in trace.named_formats.items() if named.pos_bits),
+    )
+
+
+def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
+    updates = []
+    for buffer in trace.buffers:
+        if buffer.param is not None and buffer.param in trace.written:
+            tensor = buffer.value.tensor
+            if tensor is None or tensor in trace.params:
+                tensor = trace.materialise(buffer.value)
+            updates.append((buffer.param, tensor))
+    live = regions.live_ops(trace.ops, [*results, *[value for _, value in updates]])
+    name = getattr(function, "__name__", "")
+    return ir.Func(
+        name if name.isidentifier() else "main",
+        tuple(trace.params),
+        results,
+        ir.Region(live, tuple(updates)),
+        trace.strict_fp,
+        tuple(trace.requires),
+        _definition(function),
+    )
+
+
+def _conflicts(trace: Trace) -> dict[int, frozenset[int]]:
+    place = {param: number for number, param in enumerate(trace.params)}
+    return {
+        place[written]: frozenset(
+            place[other.param]
+            for other in trace.buffers
+            if other.param is not None
+            and (other.param in trace.written or written in other.read_after)
+        )
+        for written in trace.written
+    }
+
+
+def _argument_name(function: object, place: int) -> str:
+    if isinstance(function, FunctionType) and place < function.__code__.co_argcount:
+        return function.__code__.co_varnames[place]
+    return f"arg{place}"
+
+
+def _definition(function: Any) -> ir.Location | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and ir.Location(code.co_filename, code.co_firstlineno)

@@ -1,0 +1,65 @@
+"""The table of operations that compile. The modules of `ops` fill it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from einloom.frontends.numpy.trace import refusal
+
+Row = Callable[..., Any]
+R = TypeVar("R", bound=Row)
+
+FUNCTIONS: dict[object, Row] = {}  # by the NumPy function that each stands for
+METHODS: dict[str, Row] = {}
+ATTRIBUTES: dict[str, Row] = {}
+CREATORS: set[object] = set()  # the functions that make an array out of none
+
+
+def implements(*functions: object, method: str = "", attribute: str = "") -> Callable[[R], R]:
+    """Enters a row for NumPy's `functions`, and for the array method or attribute named."""
+
+    def enter(row: R) -> R:
+        FUNCTIONS.update(dict.fromkeys(functions, row))
+        METHODS.update(dict.fromkeys(method.split(), row))
+        ATTRIBUTES.update(dict.fromkeys(attribute.split(), row))
+        return row
+
+    return enter
+
+
+def creates(*functions: object) -> Callable[[R], R]:
+    CREATORS.update(functions)
+    return implements(*functions)
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    prefix = getattr(owner, "__name__", None) or getattr(function, "__module__", None)
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{prefix}.{name}" if prefix else name
+
+
+def unsupported(what: str) -> Exception:
+    return refusal(
+        f"{what} can't be compiled\n  do it outside the jitted function, and pass the result in"
+    )
+
+
+def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Runs a row. Every row takes `out=`, which is handled here."""
+    out = kwargs.pop("out", None)
+    try:
+        result = row(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        reason = str(error).partition("() ")[2]
+        raise refusal(f"this form of {name} can't be compiled: it {reason}") from None
+    if out is None:
+        return result
+    return result.copy_into(out[0] if isinstance(out, tuple) else out, name)
+
+
+def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
+    if function not in FUNCTIONS:
+        raise unsupported(name_of(function))
+    return run(FUNCTIONS[function], name_of(function), *args, **kwargs)

@@ -1,0 +1,146 @@
+"""One run of a function on stand-ins: the ops that it builds, and what those assume."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.builder import Builder
+from einloom.frontends.values import Shape, Value
+
+# A source is a Python expression that fetches a value at each call, such as `a0['w']`.
+Source = str
+
+ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(ir.__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+# The operations that a call's entry can test cheaply. Anything else pins its variables.
+_TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The memory that an array and its views share. Writing to it replaces `value`."""
+
+    value: Value
+    param: ir.Tensor | None = None
+    strides: Shape | None = None  # of NumPy's own array, where they are known
+    frozen: str | None = None  # why it can't be written
+    # The parameters that had been written when this one was last read.
+    read_after: frozenset[ir.Tensor] = frozenset()
+
+
+@dataclass
+class History:
+    """What earlier traces saw. A size or a captured number turns symbolic once it has changed."""
+
+    first: dict[object, object] = field(default_factory=dict)
+    changed: set[object] = field(default_factory=set)
+
+    def varies(self, key: object, value: object) -> bool:
+        if self.first.setdefault(key, value) != value:
+            self.changed.add(key)
+        return key in self.changed
+
+
+class Trace(Builder):
+    """Each question about sizes or scalars is answered for this call, and becomes a requirement."""
+
+    def __init__(self, history: History, strict_fp: bool) -> None:
+        super().__init__()
+        self.history = history
+        self.strict_fp = strict_fp
+        self.params: dict[ir.Tensor | ir.Var, Source] = {}
+        self.buffers: list[Buffer] = []  # of the parameters
+        self.written: frozenset[ir.Tensor] = frozenset()
+        self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
+        self.sizes: dict[int, ir.Var] = {}
+        self.requires: dict[ir.Expr, None] = {}
+        self.guards: dict[str, None] = {}  # Python conditions over sources, in order
+        self.constants: dict[str, object] = {}  # the objects that sources and guards name
+        self.first_sparse: Source | None = None
+        self.sparse_class: type[Any] | None = None
+        self.named_formats: dict[ir.Tensor, ir.Format] = {}  # the tensors that `format=` asked for
+
+    def constant(self, value: object) -> Source:
+        name = f"c{id(value):x}"
+        self.constants[name] = value
+        return name
+
+    def guard(self, condition: str) -> None:
+        self.guards[condition] = None
+
+    def variable(self, var: ir.Var, example: complex) -> ir.Var:
+        self.examples[var] = ir.const(example, var.dtype)
+        return var
+
+    def example(self, expr: ir.Expr) -> Any:
+        """The value in this call of an expression over sizes and scalars."""
+        known = ir.substitute(expr, self.examples)
+        assert isinstance(known, ir.Const)
+        return known.value
+
+    def pin(self, expr: ir.Expr) -> Any:
+        """The example, which later calls must then repeat."""
+        for var in sorted(expr.variables, key=lambda var: var.serial):
+            # By their bits, NaN equals itself and the two zeros differ.
+            bits = ir.dtype(f"int{var.dtype.bits}") if var.dtype.kind == "float" else var.dtype
+            value = np.array(self.example(var), var.dtype.numpy).view(bits.numpy).item()
+            self.requires[ir.prim("eq", ir.bitcast(var, bits), ir.const(value, bits))] = None
+        return self.example(expr)
+
+    def holds(self, condition: ir.Expr) -> bool:
+        condition = self.bounds.simplify(condition)
+        if isinstance(condition, ir.Const):
+            return bool(condition.value)
+        if not all(map(_is_testable, ir.subexprs(condition))):
+            return bool(self.pin(condition))
+        answer = bool(self.example(condition))
+        self.requires[condition if answer else ir.prim("not", condition)] = None
+        return answer
+
+    def same_size(self, a: ir.Expr, b: ir.Expr) -> bool:
+        # Sizes that differ now lead to an error or to another test, so need no requirement.
+        return a is b or (self.example(a) == self.example(b) and super().same_size(a, b))
+
+    def location(self) -> ir.Location | None:
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+            frame = frame.f_back
+        return frame and ir.Location(frame.f_code.co_filename, frame.f_lineno)
+
+    def shape_text(self, shape: Shape) -> str:
+        return str(tuple(map(self.example, shape)))
+
+
+def _is_testable(node: ir.Expr) -> bool:
+    match node:
+        case ir.Prim("floordiv" | "mod", (_, ir.Const(divisor)), ir.INDEX):
+            return bool(divisor > 0)
+        case ir.Prim(op) if op not in _TESTABLE:
+            return False
+    return node.dtype.kind != "complex" and node.dtype is not ir.FLOAT16
+
+
+def current() -> Trace:
+    trace = ACTIVE.get()
+    if trace is None:
+        raise ir.TraceError(
+            "a traced value is used outside the call that made it; return it from the function"
+        )
+    return trace
+
+
+def refusal(message: str) -> ir.TraceError:
+    """The error for code that can't be compiled, at the user's line."""
+    return ir.TraceError(message, current().location())

@@ -1,0 +1,150 @@
+"""One compiled specialisation of a function, and the generated Python that calls it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.frontends import regions
+from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
+from einloom.frontends.numpy.program import Program
+
+Miss = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
+
+# The whole of a call's path through Python. The native entry checks dtypes, shapes and strides.
+_ENTRY = """
+def make(call, miss):
+    def entry(*args, {keywords}**kwargs):
+        try:
+            [{arguments}] = args
+            fits = {guards}
+            if fits:
+                {fetches}
+        except Exception:
+            fits = False
+        if fits:
+            r0 = call({params})
+            if r0 is not NotImplemented:
+                {unpack}
+                return {returned}
+        return miss(args, kwargs, {out})
+    return entry
+"""
+
+
+class Variant:
+    """`entry` serves the calls that fit exactly. `probe` also copies arguments that are in the way."""
+
+    def __init__(self, program: Program, miss: Miss, has_out: bool) -> None:
+        self._program = program
+        results = program.func.results
+        alone = len(results) == 1 and program.returned == "(v0 := r0)"
+        self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
+        self._call = _compiled(program)
+        namespace = dict(program.constants)
+        exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
+        make: Any = namespace["make"]
+        self.entry = make(self._call, miss)
+        self.probe = make(self._call_through_copies, lambda *_: NotImplemented)
+
+    def _source(self, has_out: bool) -> str:
+        program = self._program
+        fetched = {s: f"p{n}" for n, s in enumerate(program.sources) if not s.isidentifier()}
+        params = [fetched.get(source, source) for source in program.sources]
+        names = "".join(f"r{number}, " for number in range(len(program.func.results)))
+        refuses_out = ["out is None"] if has_out and not self.writes_out else []
+        return _ENTRY.format(
+            keywords="out=None, " if has_out else "",
+            arguments=", ".join(f"a{place}" for place in range(program.positional)),
+            guards=" and ".join([*program.guards, *refuses_out]),
+            fetches="; ".join(f"{name} = {source}" for source, name in fetched.items()) or "pass",
+            params=", ".join(params + ["out"] * self.writes_out),
+            unpack=f"{names}= r0" if len(program.func.results) > 1 else "pass",
+            returned="r0" if self.writes_out else program.returned,
+            out="out" if has_out else "None",
+        )
+
+    def _call_through_copies(self, *given: Any) -> Any:
+        """An `out` that the kernel can't write is left to the caller, who gets a new array."""
+        result = self._call(*given)
+        if result is not NotImplemented:
+            return result
+        params = given[: len(self._program.sources)]
+        awkward = {
+            n for n, param in enumerate(params) if _is_dense(param) and not is_regular(param)
+        }
+        written = self._program.conflicts
+        if any(_is_dense(params[n]) and not params[n].flags.writeable for n in written):
+            return NotImplemented
+        awkward |= self._overlapping(params)
+        if not awkward and len(params) == len(given):
+            return NotImplemented
+        staged = [self._copy(n, p) if n in awkward else p for n, p in enumerate(params)]
+        result = self._call(*staged)
+        if result is not NotImplemented:
+            for number in awkward & written.keys():
+                _memory(params[number])[...] = _memory(staged[number])
+        return result
+
+    def _copy(self, number: int, param: Any) -> Any:
+        """A copy in the layout that the kernel expects."""
+        if storage.is_sparse(param):
+            return param.copy() if hasattr(param, "copy") else storage.canonical(param)
+        return _copy_with_strides(param) if is_regular(param) else regular_copy(param)
+
+    def _overlapping(self, params: tuple[Any, ...]) -> set[int]:
+        """The written parameters that overlap others, provided that copies give NumPy's answer."""
+        memory = {
+            n: _memory(p) for n, p in enumerate(params) if _is_dense(p) or storage.is_sparse(p)
+        }
+        found = set()
+        for written, conflicts in self._program.conflicts.items():
+            for other in memory.keys() - {written} if written in memory else ():
+                if not np.may_share_memory(memory[written], memory[other]):
+                    continue
+                if other in conflicts and np.shares_memory(memory[written], memory[other]):
+                    names = [self._program.func.params[n].name for n in (written, other)]
+                    raise ir.ArgumentError(
+                        f"{names[0]} is changed in place, and overlaps {names[1]}, which is used "
+                        "afterwards; pass a copy of one of them"
+                    )
+                found.add(written)
+        return found
+
+
+def _is_dense(param: object) -> bool:
+    return isinstance(param, np.ndarray) and not changes_meaning(param)
+
+
+def _memory(param: Any) -> Any:
+    return storage.view(param).arrays[-1] if storage.is_sparse(param) else param
+
+
+def _copy_with_strides(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    reaches = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
+    memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
+    start = -sum(reach for reach in reaches if reach < 0)
+    copy = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
+    copy[...] = array
+    return copy
+
+
+def _compiled(program: Program) -> Callable[..., Any]:
+    """The compiled call. A sparse result that outgrows its positions is made again with wider ones."""
+    from einloom.driver import compile_function
+
+    call: Callable[..., Any] = compile_function(program.func).call
+    wide = regions.with_wide_positions(program.func, program.fixed_widths)
+    if wide is None:
+        return call
+
+    def call_or_widen(*params: Any) -> Any:
+        try:
+            return call(*params)
+        except ir.LimitError as error:
+            if isinstance(error, MemoryError):
+                raise
+            return compile_function(wide).call(*params)
+
+    return call_or_widen

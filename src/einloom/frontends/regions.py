@@ -1,0 +1,73 @@
+"""Tidying a finished list of ops, and checking that its results can be held."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from einloom import ir
+from einloom.analysis import Bounds
+from einloom.frontends.builder import Builder
+from einloom.storage import memory_limit
+
+
+def inputs_of(op: ir.Generic) -> list[ir.Tensor]:
+    starts = [out.init for out in op.outs if out.init is not None]
+    read = ir.tensors_in(op.where, *op.values, *[s for s in starts if isinstance(s, ir.Expr)])
+    return read + [start for start in starts if isinstance(start, ir.Tensor)]
+
+
+def live_ops(ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor]) -> tuple[ir.Generic, ...]:
+    needed, kept = set(wanted), []
+    for op in reversed(ops):
+        if any(out.tensor in needed for out in op.outs):
+            needed.update(inputs_of(op))
+            kept.append(op)
+    return tuple(reversed(kept))
+
+
+def with_wide_positions(func: ir.Func, fixed: Collection[ir.Tensor]) -> ir.Func | None:
+    """`func` with 64-bit positions in the sparse tensors that it makes, if that changes any."""
+    assert isinstance(func.body, ir.Region)
+    fixed = {*fixed, *[value for _, value in func.body.updates]}
+    wide = {
+        out.tensor: replace(out.tensor, format=replace(out.tensor.format, pos_bits=64))
+        for op in func.body.ops
+        for out in op.outs
+        if out.tensor.format and out.tensor.format.pos_bits != 64 and out.tensor not in fixed
+    }
+    if not wide:
+        return None
+    body = replace(func.body, ops=tuple(_with_tensors(op, wide) for op in func.body.ops))
+    return replace(func, body=body, results=tuple(wide.get(r, r) for r in func.results))
+
+
+def _with_tensors(op: ir.Generic, tensors: Mapping[ir.Tensor, ir.Tensor]) -> ir.Generic:
+    change = ir.tensor_replacer(tensors)
+    outs = tuple(replace(out, tensor=tensors.get(out.tensor, out.tensor)) for out in op.outs)
+    return replace(op, values=tuple(map(change, op.values)), where=change(op.where), outs=outs)
+
+
+def check_memory(builder: Builder, result: ir.Tensor) -> None:
+    """Refuses a dense result that is larger than memory, and names the op that made it so."""
+    if not _too_large(builder, result):
+        return
+    makers = {out.tensor: op for op in builder.ops for out in op.outs}
+    culprit = makers[result]
+    while large := [t for t in inputs_of(culprit) if t in makers and _too_large(builder, t)]:
+        culprit = makers[large[0]]
+    raise ir.LimitError(
+        f"{culprit.name} makes a dense array of shape "
+        f"{builder.shape_text(culprit.outs[0].tensor.shape)}, "
+        f"too large for the {memory_limit() / 2**30:.0f} GiB of memory here\n"
+        "  reduce it, or multiply it by a sparse array, before returning it",
+        culprit.location,
+    )
+
+
+def _too_large(builder: Builder, tensor: ir.Tensor) -> bool:
+    capacity = memory_limit() // tensor.dtype.size
+    if tensor.is_sparse or Bounds().at_most(ir.product(tensor.shape), capacity):
+        return False
+    count: ir.Expr = ir.const(1, ir.FLOAT64)  # in floating point, which can't overflow
+    for size in tensor.shape:
+        count = ir.prim("mul", count, ir.cast(size, ir.FLOAT64))
+    return not builder.holds(ir.prim("le", count, ir.const(capacity, ir.FLOAT64)))
