@@ -25,7 +25,9 @@ def estimate(expr: ir.Expr) -> float:
         case ir.Prim("floordiv", (x, d)):
             return estimate(x) // max(estimate(d), 1)
         case ir.Prim("min", choices):
-            return min(map(estimate, choices))
+            # A loop's last, partial tile depends on loop variables, and is not the typical one.
+            typical = [c for c in choices if all(var.hint for var in c.variables)]
+            return min(map(estimate, typical or choices[:1]))
         case ir.Prim("max", choices):
             return max(map(estimate, choices))
         case ir.Position(tensor, path, end):
@@ -52,27 +54,30 @@ def operations(*exprs: ir.Expr) -> int:
     return cost
 
 
-def work(body: ir.Body, known: frozenset[ir.Var]) -> ir.Expr:
-    """The cycles that `body` takes, as an index of the `known` variables."""
-    return ir.total(_statement_work(stmt, known) for stmt in body)
+def work(loop: ir.For) -> ir.Expr:
+    """The cycles that one iteration takes, as an index of the variables outside the loop."""
+    inner = {stmt.var for stmt in ir.statements((loop,)) if isinstance(stmt, ir.For | ir.Let)}
+
+    def cycles(stmt: ir.Stmt) -> ir.Expr:
+        inside = ir.total(cycles(each) for nested in ir.bodies(stmt) for each in nested)
+        match stmt:
+            case ir.For(domain=ir.Range(extent=extent), kind=kind):
+                if inner & extent.variables or ir.tensors_in(extent):
+                    extent = ir.as_index(max(round(estimate(extent)), 1))
+                return inside * (ir.ceildiv(extent, 16) if kind == "vector" else extent)
+            case ir.For() | ir.While():
+                return (inside + 8) * _UNKNOWN_EXTENT
+            case ir.Store() | ir.Reduce():
+                return ir.as_index(max(operations(*ir.own_exprs(stmt)) // 3, 1))
+        return inside
+
+    return ir.maximum(ir.total(map(cycles, loop.body)), 1)
 
 
-def _statement_work(stmt: ir.Stmt, known: frozenset[ir.Var]) -> ir.Expr:
-    inside = ir.total(work(nested, known) for nested in ir.bodies(stmt))
-    match stmt:
-        case ir.For(domain=ir.Range(extent=extent), kind=kind):
-            if not extent.variables <= known or ir.tensors_in(extent):
-                extent = ir.as_index(max(round(estimate(extent)), 2))
-            return inside * (ir.ceildiv(extent, 16) if kind == "vector" else extent)
-        case ir.For() | ir.While():
-            return (inside + 8) * _UNKNOWN_EXTENT
-        case ir.Store() | ir.Reduce():
-            return ir.as_index(max(operations(*ir.own_exprs(stmt)) // 3, 1))
-    return inside
-
-
-def grain(loop: ir.For, known: frozenset[ir.Var]) -> ir.Expr:
+def grain(loop: ir.For) -> ir.Expr:
     """The fewest iterations of a parallel loop that are worth a task."""
+    if loop.grain is not None:
+        return loop.grain
     if ir.THREADS in loop.domain.stop.variables:
         return ir.as_index(1)
-    return ir.ceildiv(TASK_WORK, ir.maximum(work(loop.body, known), 1))
+    return ir.ceildiv(TASK_WORK, work(loop))

@@ -101,6 +101,13 @@ class Builder:
         value = self._scopes[-1].known[instruction] = self.effect(element, lanes, instruction)
         return value
 
+    def first_test_of(self, condition: Value) -> bool:
+        """False if the code that leads here has already tested the condition."""
+        if any(condition.name in scope.known for scope in self._scopes):
+            return False
+        self._scopes[-1].known[condition.name] = condition
+        return True
+
     def pure(self, element: str, lanes: int, instruction: str, *operands: Value) -> Value:
         depth = max([operand.depth for operand in operands], default=0)
         scope = self._scopes[depth]

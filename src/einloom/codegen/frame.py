@@ -87,6 +87,8 @@ class Frame:
 
     def exit_if(self, condition: Value, status: Value) -> None:
         builder = self.builder
+        if not builder.first_test_of(condition):
+            return
         failed, onward = builder.label("failed"), builder.label("on")
         unlikely = builder.call_text("llvm.expect.i1", "i1", condition, Value("false", "i1"))
         builder.line(f"br {builder.effect('i1', 0, unlikely)}, label %{failed}, label %{onward}")

@@ -8,6 +8,7 @@ from einloom.codegen.allocation import allocate
 from einloom.codegen.builder import Value, integer, literal
 from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame, Lanes
+from einloom.lower.guards import whole_width
 
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
@@ -58,7 +59,8 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
         case ir.Break():
             builder.leave_if(literal(ir.TRUE), frame.loop_exits[-1])
         case ir.Check(condition, failure):
-            evaluate.fail_if(builder.binary("xor", evaluate(condition), literal(ir.TRUE)), failure)
+            fails = builder.binary("xor", evaluate(condition), literal(ir.TRUE))
+            evaluate.fail_if(builder.splat(fails, frame.mask.lanes if frame.mask else 0), failure)
         case ir.Prefetch(target):
             if not (pointer := evaluate.address(target).pointer).lanes:
                 memory.prefetch(frame, pointer)
@@ -176,7 +178,7 @@ def _serial_loop(frame: Frame, loop: ir.For, start: Value, stop: Value) -> None:
 
 
 def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
-    count = vectors.whole_width(loop, frame.unit.target)
+    count = whole_width(loop, frame.unit.target)
     if count is None:
         emit_body(frame, _strip_mined(loop, domain, vectors.native_lanes(loop, frame.unit.target)))
         return
@@ -214,8 +216,7 @@ def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     builder, unit, evaluate = frame.builder, frame.unit, Evaluator(frame)
     start, count = ir.Var("start"), evaluate(domain.extent)
     frame.bound[start] = evaluate(domain.start)
-    known = frozenset(name for name in frame.bound if isinstance(name, ir.Var))
-    grain = evaluate(loop.grain or analysis.grain(loop, known - _defined_in(loop)))
+    grain = evaluate(analysis.grain(loop))
 
     task = Frame(unit, frame)
     begin, end = (
@@ -234,7 +235,3 @@ def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     call = builder.call_text("einloom_parallel", "i32", Value(name, "ptr"), context, count, grain)
     status = builder.effect("i32", 0, call)
     frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
-
-
-def _defined_in(loop: ir.For) -> set[ir.Var]:
-    return {stmt.var for stmt in ir.statements((loop,)) if isinstance(stmt, ir.For | ir.Let)}

@@ -3,9 +3,6 @@
 from einloom import ir
 from einloom.target import Target
 
-# Beyond this many registers' worth of lanes, a loop is strip-mined instead.
-_WIDEST = 8
-
 
 def vectorisable(loop: ir.For) -> bool:
     """False when control flow or a scalar's value would differ between the lanes."""
@@ -33,12 +30,3 @@ def native_lanes(loop: ir.For, target: Target) -> int:
     """One register's worth of the narrowest type that the loop reads or writes."""
     elements = [e for e in ir.loads(*ir.all_exprs(loop.body)) if loop.var in e.variables]
     return max([target.lanes(e.dtype) for e in elements], default=target.lanes(ir.INDEX))
-
-
-def whole_width(loop: ir.For, target: Target) -> int | None:
-    """The lanes that hold all the iterations at once, if there are few enough."""
-    assert isinstance(loop.domain, ir.Range)
-    extent = ir.constant(loop.domain.extent)
-    if extent is None or extent > _WIDEST * target.lanes(ir.FLOAT32):
-        return None
-    return 1 << (extent - 1).bit_length()

@@ -105,6 +105,7 @@ from einloom.ir.stmts import (
 from einloom.ir.walk import (
     all_exprs,
     bodies,
+    fresh_copy,
     map_bodies,
     map_exprs,
     map_own_exprs,
@@ -198,6 +199,7 @@ __all__ = [
     "disjuncts",
     "dtype",
     "equal",
+    "fresh_copy",
     "if_then_else",
     "less",
     "loads",

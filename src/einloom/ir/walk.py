@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from einloom.ir.exprs import Expr, Load, Tensor
-from einloom.ir.rewrite import ExprMap, tensors_in
+from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in
 from einloom.ir.stmts import (
     Alloc,
     Block,
@@ -151,3 +151,23 @@ def transform(body: Body, rule: Callable[[Stmt], Body]) -> Body:
         for stmt in body
         for result in rule(map_bodies(stmt, lambda nested: transform(nested, rule)))
     )
+
+
+def fresh_copy(body: Body) -> Body:
+    """The same statements, with variables and buffers of their own, to stand beside these."""
+    inner = list(statements(body))
+    variables = {s.var: replace(s.var) for s in inner if isinstance(s, For | Let)}
+    rename = substituter(dict(variables.items()))
+    tensors = {
+        s.tensor: replace(s.tensor, shape=tuple(map(rename, s.tensor.shape)))
+        for s in inner
+        if isinstance(s, Alloc)
+    }
+    retarget = tensor_replacer(tensors)
+
+    def declare(stmt: Stmt) -> Body:
+        if isinstance(stmt, For | Let):
+            return (replace(stmt, var=variables[stmt.var]),)
+        return (Alloc(tensors[stmt.tensor]) if isinstance(stmt, Alloc) else stmt,)
+
+    return map_exprs(transform(body, declare), lambda expr: retarget(rename(expr)))

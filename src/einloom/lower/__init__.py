@@ -1,7 +1,17 @@
 """Passes from scheduled loops to the flat form that code generation takes."""
 
+from einloom.lower.blocks import dissolve_blocks
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.expand import expand_ops
+from einloom.lower.parallel import share_work
 from einloom.lower.sparse import lower_sparse
+from einloom.lower.tiles import trim_tiles
 
-__all__ = ["expand_ops", "lower_sparse", "split_complex"]
+__all__ = [
+    "dissolve_blocks",
+    "expand_ops",
+    "lower_sparse",
+    "share_work",
+    "split_complex",
+    "trim_tiles",
+]

@@ -1,0 +1,27 @@
+"""The last resort, as under `strict_fp`: every result keeps its terms in their order."""
+
+from contextlib import suppress
+
+from einloom import ir
+from einloom.auto.nest import Nest
+
+
+def applies(nest: Nest) -> bool:
+    return bool(nest.loops)
+
+
+def schedule(nest: Nest) -> None:
+    sch = nest.sch
+    sch.get_loops(nest.block)
+    free = [loop for loop in nest.spatial if nest.is_free(loop)]
+    outermost = nest.loops[0].handle
+    if free:
+        results = nest.by_stride(free, nest.writes)[-1].handle
+        with suppress(ir.ScheduleError):
+            if results == outermost:
+                outermost, results = sch.split(results, [None, 4 * nest.lanes])
+            nest.reorder(results)
+            sch.vectorize(results)
+    if nest.worth_threads:
+        with suppress(ir.ScheduleError):
+            sch.parallel(outermost)

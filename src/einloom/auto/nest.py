@@ -1,0 +1,194 @@
+"""A block and its loops as the recipes see them: extents, strides and what depends on what."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einloom import analysis, ir
+from einloom.schedule import BlockHandle, LoopHandle, Schedule
+from einloom.schedule.tree import header_variables
+from einloom.target import Target
+
+# A gathered vector costs about this many contiguous ones.
+GATHER_COST = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    handle: LoopHandle
+    node: ir.For
+    reduces: bool
+
+    @property
+    def var(self) -> ir.Var:
+        return self.node.var
+
+    @property
+    def merges(self) -> bool:
+        return isinstance(self.node.domain, ir.Merge)
+
+    @property
+    def extent(self) -> ir.Expr:
+        domain = self.node.domain
+        return domain.extent if isinstance(domain, ir.Range) else domain.stop
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.merges or bool(ir.tensors_in(self.extent))
+
+    @property
+    def size(self) -> float:
+        """A typical extent."""
+        return 16 if self.merges else max(analysis.estimate(self.extent), 1)
+
+    @property
+    def limit(self) -> float:
+        return limit(self.extent)
+
+
+class Nest:
+    """A snapshot: take another after a step that changes the block's loops."""
+
+    def __init__(self, sch: Schedule, block: BlockHandle, target: Target) -> None:
+        self.sch, self.block, self.target = sch, block, target
+        self.node = sch.get(block)
+        reducing = analysis.reduction_variables(self.node)
+        self.all_loops = [
+            Loop(LoopHandle(block.function, loop.var), loop, loop.var in reducing)
+            for loop in sch._loops_around(block)
+        ]
+        self.loops = [x for x in self.all_loops if x.is_sparse or ir.constant(x.extent) != 1]
+        *_, self.statement = ir.statements(self.node.body)
+        self.bind = analysis.binder(self.node)
+        self.writes = self._bound(ir.targets(self.statement))
+        self.values = ir.own_exprs(self.statement)[len(self.writes) :]
+        self.reads = self._bound(ir.loads(*self.values))
+        self._offsets = {e: _offset(e) for e in (*self.writes, *self.reads)}
+
+    def _bound(self, elements: Sequence[ir.Load]) -> list[ir.Load]:
+        return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
+
+    def again(self, block: BlockHandle | None = None) -> Nest:
+        return Nest(self.sch, block or self.block, self.target)
+
+    @property
+    def spatial(self) -> list[Loop]:
+        return [loop for loop in self.loops if not loop.reduces]
+
+    @property
+    def reducing(self) -> list[Loop]:
+        return [loop for loop in self.loops if loop.reduces]
+
+    @property
+    def lanes(self) -> int:
+        """How many of the results fit in a register."""
+        return min(self.target.lanes(element.dtype) for element in self.writes)
+
+    @property
+    def worth_threads(self) -> bool:
+        """Whether the nest can be large enough; each call then decides by its own sizes."""
+        points = math.prod(loop.limit for loop in self.loops)
+        return points * (analysis.operations(*self.values) + 1) / 48 >= 2 * analysis.TASK_WORK
+
+    def step(self, element: ir.Load, loop: Loop) -> ir.Expr | None:
+        """The element's stride along the loop, or None if it jumps about."""
+        offset = self._offsets[element]
+        step = ir.coefficient(offset, loop.var)
+        return None if loop.var in (offset - step * loop.var).variables | step.variables else step
+
+    def stride(self, element: ir.Load, loop: Loop) -> float:
+        step = self.step(element, loop)
+        return math.inf if step is None else abs(analysis.estimate(step))
+
+    def load_cost(self, loop: Loop, elements: Sequence[ir.Load]) -> float:
+        """Of reading these in vectors along the loop."""
+        strides = [self.stride(element, loop) for element in elements]
+        return sum(stride if stride <= 1 else GATHER_COST for stride in strides)
+
+    def by_stride(self, loops: Sequence[Loop], elements: Sequence[ir.Load]) -> list[Loop]:
+        """Ordered so that inner loops take the shortest steps through these elements."""
+        return sorted(loops, key=lambda loop: -sum(self.stride(e, loop) for e in elements))
+
+    def is_free(self, loop: Loop) -> bool:
+        """A dense loop that can go anywhere, as no other loop's bounds depend on it."""
+        bounding = any(loop.var in header_variables(other.node) for other in self.all_loops)
+        return not loop.is_sparse and not bounding
+
+    def continues(self, outer: Loop, inner: Loop) -> bool:
+        """Whether every access walks on from one row of `inner` straight into the next."""
+        plain = ir.substituter({e: ir.const(0, e.dtype) for e in ir.loads(*self._payload)})
+        if any({outer.var, inner.var} & self.bind(plain(x)).variables for x in self._payload):
+            return False
+        for element in self._offsets:
+            row, cell = self.step(element, outer), self.step(element, inner)
+            if row is None or cell is None or row is not cell * inner.extent:
+                return False
+        return outer.reduces == inner.reduces
+
+    @property
+    def _payload(self) -> list[ir.Expr]:
+        tests = [s.condition for s in ir.statements(self.node.body) if isinstance(s, ir.IfElse)]
+        return [*self.values, *tests]
+
+    def reorder(self, *handles: LoopHandle) -> None:
+        """Puts these innermost in this order, below whichever loops aren't named."""
+        current = [loop.handle for loop in self.again().all_loops]
+        top = min(current.index(handle) for handle in handles) if handles else len(current)
+        order = [handle for handle in current[top:] if handle not in handles] + list(handles)
+        if order != current[top:]:
+            self.sch.reorder(*order)
+
+    def arranged(self, order: Sequence[Loop]) -> Nest:
+        """With the loops in this order, and each run that walks memory in one step fused."""
+        self.sch.get_loops(self.block)
+        self.reorder(*[loop.handle for loop in order])
+        runs = [[loop] for loop in order[:1]]
+        for loop in order[1:]:
+            if self.continues(runs[-1][-1], loop):
+                runs[-1].append(loop)
+            else:
+                runs.append([loop])
+        for run in runs:
+            self.fuse([loop.handle for loop in run])
+        return self.again()
+
+    def fuse(self, handles: Sequence[LoopHandle]) -> LoopHandle:
+        return handles[0] if len(handles) == 1 else self.sch.fuse(*handles)
+
+    def share_out(self, handles: Sequence[LoopHandle]) -> None:
+        """Runs in parallel as few of these nested loops as give every core several tasks."""
+        if not handles or not self.worth_threads:
+            return
+        count, tasks = 0, 1.0
+        while count < len(handles) and tasks < 16 * self.target.cores:
+            domain = self.sch.get(handles[count]).domain
+            count, tasks = count + 1, tasks * max(analysis.estimate(domain.stop), 1)
+        self.sch.parallel(self.fuse(handles[:count]))
+
+
+def _offset(element: ir.Load) -> ir.Expr:
+    """Where an element lies. For a sparse one, that is its position on the last level."""
+    tensor = element.tensor
+    if not tensor.is_sparse:
+        return analysis.recombine(analysis.offset(element))
+    position = ir.as_index(0)
+    for coordinate, extent in zip(tensor.path(element.indices), tensor.level_extents, strict=True):
+        own = (
+            isinstance(coordinate, ir.Coordinate)
+            and coordinate.tensor.structure is tensor.structure
+        )
+        position = coordinate.operands[-1] if own else position * extent + coordinate
+    return position
+
+
+def vector_width(extent: float, most: int) -> int:
+    """The least power of two that covers the extent, up to `most`."""
+    return min(1 << (math.ceil(min(extent, most)) - 1).bit_length(), most)
+
+
+def limit(extent: ir.Expr) -> float:
+    """The greatest value that an extent can take."""
+    bound = analysis.Bounds().high(extent)
+    return math.inf if bound is None else bound

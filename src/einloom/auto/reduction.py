@@ -1,0 +1,106 @@
+"""Dense reductions: vectors run along whichever loop walks memory, and long ones go in chunks.
+
+Chunks keep each running total short, which keeps sums accurate, and give the threads work when
+there are few results. They depend only on the data's size, so any thread count gives equal bits.
+"""
+
+import math
+
+from einloom.auto import registers
+from einloom.auto.nest import Loop, Nest
+from einloom.schedule import LoopHandle
+
+# The most terms that one lane adds up.
+_LONGEST_TOTAL = 256
+# Rows that are read side by side; the hardware prefetcher follows about this many streams.
+_STREAMS = 16
+# The columns of a task's totals, which stay in the first cache.
+_PANEL = 2048
+
+
+def applies(nest: Nest) -> bool:
+    return bool(nest.reducing) and not any(loop.is_sparse for loop in nest.loops)
+
+
+def schedule(nest: Nest, *, chunked: bool = True) -> None:
+    spatial = nest.by_stride(nest.spatial, [*nest.writes, *nest.reads])
+    nest = nest.arranged([*spatial, *nest.by_stride(nest.reducing, nest.reads)])
+    if not nest.reducing:
+        return
+    along = registers.cheapest_vector_loop(nest, nest.loops[::-1])
+    nest.reorder(*[loop.handle for loop in nest.loops if loop.reduces and loop is not along])
+    if along.reduces:
+        nest.reorder(along.handle)
+    nest = nest.again()
+    longest = _LONGEST_TOTAL * (4 * min(nest.lanes, math.ceil(along.size)) if along.reduces else 1)
+    depth = math.prod(loop.limit for loop in nest.reducing)
+    if chunked and depth > (longest if along.reduces else 2 * _STREAMS):
+        partials = _in_chunks(nest, longest)
+        _vectorise(partials, along, combined_later=True)
+        schedule(nest.again(), chunked=longest**2 < depth < math.inf)
+    else:
+        _vectorise(nest, along, combined_later=False)
+
+
+def _in_chunks(nest: Nest, longest: int) -> Nest:
+    """The nest of a new block that makes a partial result from each `longest` terms."""
+    loops, inside = nest.reducing, 1.0
+    while len(loops) > 1 and inside * loops[-1].limit <= longest:
+        inside *= max(loops.pop().limit, 1)
+    chunks, _ = nest.sch.split(loops[-1].handle, [None, max(int(longest // inside), 1)])
+    chunks = nest.fuse([*(loop.handle for loop in loops[:-1]), chunks])
+    spatial = [loop.handle for loop in nest.spatial]
+    if spatial:
+        nest.sch.reorder(chunks, *spatial)
+    return nest.again(nest.sch.rfactor(chunks, 0))
+
+
+def _vectorise(nest: Nest, along: Loop, *, combined_later: bool) -> None:
+    if along.reduces:
+        _along_terms(nest, combined_later)
+    else:
+        _along_results(nest, next(x for x in nest.loops if x.var is along.var), combined_later)
+
+
+def _along_terms(nest: Nest, combined_later: bool) -> None:
+    sch, outer = nest.sch, [loop.handle for loop in nest.spatial]
+    terms = nest.all_loops[-1]
+    rows: list[LoopHandle] = []
+    if nest.spatial and nest.spatial[-1].size >= 4:
+        last = nest.spatial[-1]
+        # Rows go four at a time when they share an operand, or are too short to hide latency.
+        if any(last.var not in e.variables and terms.var in e.variables for e in nest.reads):
+            outer[-1], row = sch.split(last.handle, [None, 4])
+            rows = [row]
+    at = outer[-1] if outer else None
+    nest.reorder(*[loop.handle for loop in nest.all_loops if loop.reduces])
+    if not combined_later:
+        drain = registers.drain_at(nest, at)
+        if rows:
+            sch.vectorize(sch.get_loops(drain)[-1])
+    count = max((2 if rows else 4) // len(nest.writes), 1)
+    registers.fold_in_lanes(nest, terms, at, count, rows)
+    nest.share_out(outer)
+
+
+def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
+    sch, budget = nest.sch, max(nest.target.vector_registers // 4 // len(nest.writes), 1)
+    outer = [loop.handle for loop in nest.spatial if loop is not columns]
+    terms = [loop.handle for loop in nest.reducing]
+    tiles, *tile = registers.split_into_registers(nest, columns, budget)
+    tile_width = budget * nest.lanes
+    if combined_later and terms and columns.size > tile_width:
+        # A tile goes down a few rows only, so that each row is read from left to right.
+        panels, tiles = sch.split(
+            tiles, [None, max(int(min(_PANEL, columns.size) // tile_width), 1)]
+        )
+        bands, terms[-1] = sch.split(terms[-1], [None, _STREAMS])
+        outer.append(panels)
+        nest.reorder(*outer, *terms[:-1], bands, tiles, terms[-1], *tile)
+    else:
+        outer.append(tiles)
+        nest.reorder(*outer, *terms, *tile)
+    drain = sch.accumulate(nest.block, tiles) if combined_later else registers.drain_at(nest, tiles)
+    registers.fill_registers(nest, nest.block, 2)
+    registers.fill_registers(nest, drain, 2)
+    nest.share_out(outer)

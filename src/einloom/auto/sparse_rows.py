@@ -1,0 +1,140 @@
+"""Nests over sparse levels: rows go to threads, and vectors run along dense loops or entries."""
+
+import math
+from contextlib import suppress
+
+from einloom import ir
+from einloom.auto import registers
+from einloom.auto.nest import Loop, Nest, limit
+from einloom.schedule import BlockHandle, LoopHandle
+from einloom.schedule.legality import is_assembled
+
+# Entries ahead at which a gathered row is fetched: about one memory latency.
+_PREFETCH_DISTANCE = 8
+# A reduction to a few results is made in this many parts, whatever the number of threads.
+_PARTS = 256
+# The shortest typical row for which gathering in vectors beats a scalar loop.
+_GATHERED_ROW = 12
+
+
+def applies(nest: Nest) -> bool:
+    func = nest.sch.mod[nest.block.function]
+    return any(x.is_sparse for x in nest.loops) or is_assembled(nest.writes[0].tensor, func)
+
+
+def schedule(nest: Nest) -> None:
+    sch = nest.sch
+    if is_assembled(nest.writes[0].tensor, sch.mod[nest.block.function]):
+        return  # lowering counts and fills the rows, and shares them out as it does
+    sch.get_loops(nest.block)
+    nest = _free_loops_innermost(nest)
+    rows = nest.loops[0]
+    few_results = math.prod(loop.limit for loop in nest.spatial) <= _PARTS
+    if rows.reduces and not rows.merges and few_results and nest.worth_threads:
+        parts, _ = sch.split(rows.handle, [_PARTS, None])
+        nest = nest.again(sch.rfactor(parts, 0))
+        rows = nest.loops[0]
+    _vectorise(nest)
+    if not rows.merges and nest.worth_threads:
+        _share_out(nest, rows.handle)
+
+
+def _free_loops_innermost(nest: Nest) -> Nest:
+    """Each stored entry is then read once, for all the dense work that it takes part in."""
+    free = [loop for loop in nest.loops if nest.is_free(loop)]
+    bound = [loop for loop in nest.loops if loop not in free]
+    # Where nothing sparse can be shared out, a dense loop stays outermost.
+    if bound[0].merges and nest.loops[0] in free and len(free) > 1:
+        bound.insert(0, free.pop(0))
+    nest.reorder(*[loop.handle for loop in (*bound, *nest.by_stride(free, nest.reads))])
+    return nest.again()
+
+
+def _share_out(nest: Nest, rows: LoopHandle) -> None:
+    try:
+        nest.sch.parallel(rows)
+    except ir.ScheduleError:
+        with suppress(ir.ScheduleError):
+            nest.sch.parallel_scatter(rows)
+
+
+def _vectorise(nest: Nest) -> None:
+    free = [loop for loop in nest.loops[1:] if nest.is_free(loop)]
+    if not free:
+        _along_entries(nest)
+        return
+    along = registers.cheapest_vector_loop(nest, free[::-1])
+    entries = [loop for loop in nest.loops if loop.is_sparse][-1]
+    at, rows = _results_outside_terms(nest, [loop for loop in free if loop is not along], along)
+    block = _along_terms(nest, along, at, rows) if along.reduces else _along_row(nest, along, rows)
+    if block is not None and not entries.merges:
+        _prefetch_rows(nest.again(block), entries, along)
+
+
+def _results_outside_terms(
+    nest: Nest, free: list[Loop], along: Loop
+) -> tuple[LoopHandle | None, list[LoopHandle]]:
+    """Orders the loops as results, then terms, then `along`. Gives the last loop over results,
+    and a short one, such as the rows of a block, that is better unrolled among the terms."""
+    bound = [loop for loop in nest.loops if loop not in free and loop is not along]
+    results = max((n + 1 for n, loop in enumerate(bound) if not loop.reduces), default=0)
+    spatial = [loop for loop in free if not loop.reduces]
+    short = [loop for loop in spatial if (ir.constant(loop.extent) or 9) <= 8][-1:]
+    outer = [*bound[:results], *(loop for loop in spatial if loop not in short)]
+    terms = [*bound[results:], *(loop for loop in free if loop.reduces)]
+    nest.reorder(*[loop.handle for loop in (*outer, *terms, *short, along)])
+    return (outer[-1].handle if outer else None), [loop.handle for loop in short]
+
+
+def _along_terms(
+    nest: Nest, terms: Loop, at: LoopHandle | None, rows: list[LoopHandle]
+) -> BlockHandle:
+    registers.drain_at(nest, at)
+    return registers.fold_in_lanes(nest, terms, at, 1 if rows else 2, rows)
+
+
+def _along_row(nest: Nest, row: Loop, rows: list[LoopHandle]) -> BlockHandle | None:
+    """Keeps a stretch of the dense output row in registers while the entries go by."""
+    loops = [x for x in nest.again().loops if x.handle not in (row.handle, *rows)]
+    results = max((n + 1 for n, loop in enumerate(loops) if not loop.reduces), default=0)
+    terms = [loop.handle for loop in loops[results:]]
+    if not terms:
+        nest.sch.vectorize(row.handle)
+        return nest.block
+    height = math.prod(int(x.size) for x in nest.loops if x.handle in rows) * len(nest.writes)
+    budget = max(min(nest.target.vector_registers * 3 // 4 // height, 8), 1)
+    tiles, *tile = registers.split_into_registers(nest, row, budget)
+    nest.reorder(tiles, *terms, *rows, *tile)
+    drain = registers.drain_at(nest, tiles)
+    registers.fill_registers(nest, nest.block, len(rows) + 2)
+    registers.fill_registers(nest, drain, len(rows) + 2)
+    return nest.block
+
+
+def _along_entries(nest: Nest) -> None:
+    entries = nest.loops[-1]
+    gathers = nest.load_cost(entries, nest.reads) > len(nest.reads)
+    searches = any(e.tensor.is_sparse and nest.stride(e, entries) > 1 for e in nest.reads)
+    in_vectors = not entries.merges and not searches and nest.target.has_masks
+    if not entries.reduces:
+        if in_vectors and len(nest.loops) > 1 and nest.stride(nest.writes[0], entries) == 1:
+            nest.sch.vectorize(entries.handle)
+        return
+    results = [loop for loop in nest.loops if not loop.reduces]
+    at = results[-1].handle if results else None
+    registers.drain_at(nest, at)
+    if in_vectors and entries.size >= (_GATHERED_ROW if gathers else 2):
+        registers.fold_in_lanes(nest, entries, at, 1)
+    elif len(nest.reducing) > 1 and nest.loops[-2].reduces:
+        nest.sch.accumulate(nest.block, nest.loops[-2].handle)
+
+
+def _prefetch_rows(nest: Nest, entries: Loop, along: Loop) -> None:
+    """Asks early for the dense rows that coordinates pick out of an array too large to cache."""
+    for index, element in enumerate(nest.reads):
+        tensor = element.tensor
+        picked = not tensor.is_sparse and nest.stride(element, entries) == math.inf
+        size = math.prod(map(limit, tensor.shape)) * tensor.dtype.size
+        if picked and size > nest.target.l2 and along.size >= 4:
+            with suppress(ir.ScheduleError):
+                nest.sch.prefetch(nest.block, index, entries.handle, _PREFETCH_DISTANCE)

@@ -1,0 +1,88 @@
+"""The guards that partial tiles leave: comparisons of indices around statements."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from einloom import analysis, ir
+from einloom.target import Target
+
+# Beyond this many registers' worth of lanes, a vector loop is strip-mined.
+_WIDEST = 8
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A statement with nothing nested in it, and the loops and conditions that it runs under."""
+
+    stmt: ir.Stmt
+    loops: tuple[ir.For, ...] = ()
+    guards: tuple[ir.Expr, ...] = ()
+
+
+def leaves(body: ir.Body) -> Iterator[Leaf]:
+    for stmt in body:
+        match stmt:
+            case ir.For():
+                yield from (replace(x, loops=(stmt, *x.loops)) for x in leaves(stmt.body))
+            case ir.IfElse(condition, then, ()):
+                held = ir.conjuncts(condition)
+                yield from (replace(x, guards=(*held, *x.guards)) for x in leaves(then))
+            case _:
+                yield Leaf(stmt)
+
+
+def whole_width(loop: ir.For, target: Target) -> int | None:
+    """The lanes that hold all of a vector loop's iterations at once, if there are few enough."""
+    extent = ir.constant(loop.domain.extent) if isinstance(loop.domain, ir.Range) else None
+    if extent is None or extent > _WIDEST * target.lanes(ir.FLOAT32):
+        return None
+    return 1 << (extent - 1).bit_length()
+
+
+def is_register_loop(loop: ir.For, target: Target) -> bool:
+    """Its iterations become straight-line code, so its bounds have to stay constant."""
+    return loop.kind == "unroll" or (loop.kind == "vector" and bool(whole_width(loop, target)))
+
+
+def at_extreme(gap: ir.Expr, loops: Iterable[ir.For], *, greatest: bool) -> ir.Expr | None:
+    """The least or greatest value of `gap` over `loops`, given outermost first, if it rises."""
+    for loop in reversed(list(loops)):
+        if loop.var not in gap.variables:
+            continue
+        slope = ir.coefficient(gap, loop.var)
+        linear = loop.var not in (gap - slope * loop.var).variables | slope.variables
+        if not (linear and isinstance(loop.domain, ir.Range)):
+            return None
+        if not analysis.Bounds().at_most(0, slope):
+            return None
+        gap += slope * ((loop.domain.stop - 1 if greatest else loop.domain.start) - loop.var)
+    return gap
+
+
+def simplified(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:
+    """Without the guards that are certain, and the loops that run once or never."""
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        match stmt := ir.map_own_exprs(stmt, bounds.simplify):
+            case ir.IfElse(ir.Const(holds), then, otherwise):
+                result += simplified(then if holds else otherwise, bounds)
+            case ir.IfElse(condition, then, otherwise):
+                then = simplified(then, bounds.assume(condition))
+                result.append(replace(stmt, then=then, otherwise=simplified(otherwise, bounds)))
+            case ir.For(domain=ir.Range(extent=ir.Const(extent))) if extent <= 0:
+                pass
+            case ir.For(domain=ir.Range(extent=ir.Const(1))) if _can_unwrap(stmt):
+                result += simplified(stmt.body, bounds.enter(stmt))
+            case ir.For():
+                result.append(replace(stmt, body=simplified(stmt.body, bounds.enter(stmt))))
+            case _:
+                result.append(ir.map_bodies(stmt, lambda nested: simplified(nested, bounds)))
+    return tuple(result)
+
+
+def _can_unwrap(loop: ir.For) -> bool:
+    """Sparse lowering reads a nest's structure from its loops, so those stay."""
+    inner = list(ir.statements(loop.body))
+    return not any(isinstance(stmt, ir.Break) for stmt in inner) and not any(
+        tensor.is_sparse and tensor.pattern is None for tensor in ir.written_tensors(loop.body)
+    )

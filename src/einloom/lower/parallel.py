@@ -1,0 +1,156 @@
+"""Shares parallel loops out: by stored entries where rows differ, and with private outputs."""
+
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.schedule.legality import is_assembled
+from einloom.target import Target
+
+_ZERO, _ONE = ir.as_index(0), ir.as_index(1)
+_TASKS_PER_THREAD = 8
+_COMBINED_AT_ONCE = 2048
+
+
+def share_work(func: ir.Func, target: Target) -> ir.Func:
+    def share(loop: ir.Stmt) -> ir.Body:
+        if not isinstance(loop, ir.For) or loop.kind not in ("parallel", "scatter"):
+            return (loop,)
+        if loop.kind == "scatter":
+            return _privatised(loop)
+        assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
+        if assembles or _first_entry(loop) is None:
+            return (replace(loop, grain=analysis.grain(loop)),)
+        shares = _Shares(loop, ir.THREADS * _TASKS_PER_THREAD, _ZERO)
+        return shares.run(shares.portion(loop.body))
+
+    return replace(func, body=ir.transform(func.loops, share))
+
+
+def _first_entry(loop: ir.For) -> ir.Position | None:
+    """Where an iteration's stored entries start, if the loop runs over the rows that hold them."""
+    inner = {stmt.var for stmt in ir.statements(loop.body) if isinstance(stmt, ir.For | ir.Let)}
+    for node in ir.subexprs(*ir.all_exprs(loop.body)):
+        if isinstance(node, ir.Position) and len(node.path) == 1 and not inner & node.variables:
+            row = node.path[0]
+            if loop.var is (row.position if isinstance(row, ir.Coordinate) else row):
+                return ir.Position(node.tensor, node.path, False)
+    return None
+
+
+class _Shares:
+    """Cuts a loop into at most `most` tasks of equal weight, each costing `overhead` to set up."""
+
+    def __init__(self, loop: ir.For, most: ir.Expr, overhead: ir.Expr) -> None:
+        assert isinstance(loop.domain, ir.Range)
+        self.loop, self.entry = loop, _first_entry(loop)
+        self.start, self.stop, self.total = ir.Var("start"), ir.Var("stop"), ir.Var("weight")
+        self.task, self.count = ir.Var("task"), ir.Var("tasks", low=1)
+        weight, cost = self.stop - self.start, analysis.work(loop)
+        if self.entry:
+            # Each entry weighs as much as an empty row.
+            last = self._at(ir.Position(self.entry.tensor, self.entry.path, True), self.stop - 1)
+            entries = ir.maximum(last - self._at(self.entry, self.start), 0)
+            weight = ir.if_then_else(ir.less(self.start, self.stop), weight + entries, _ZERO)
+            cost = ir.ceildiv(cost, round(analysis.children(self.entry.tensor, 1)) + 1)
+        worthwhile = self.total * cost // (overhead + analysis.TASK_WORK)
+        self.setup = (
+            ir.Let(self.start, loop.domain.start),
+            ir.Let(self.stop, loop.domain.stop),
+            ir.Let(self.total, weight),
+            ir.Let(self.count, ir.maximum(ir.minimum(worthwhile, most), 1)),
+        )
+
+    def run(self, task: ir.Body, allocations: ir.Body = ()) -> ir.Body:
+        tasks = ir.For(self.task, ir.Range(_ZERO, self.count), task, "parallel", _ONE)
+        return (*self.setup, *allocations, tasks)
+
+    def portion(self, body: ir.Body) -> ir.Body:
+        """The iterations of the current task."""
+        first, last = ir.Var("first"), ir.Var("last")
+        return (
+            *self._boundary(first, self.task),
+            *self._boundary(last, self.task + 1),
+            replace(self.loop, domain=ir.Range(first, last), body=body, kind="serial"),
+        )
+
+    def _at(self, position: ir.Expr, row: ir.Expr) -> ir.Expr:
+        return ir.substitute(position, {self.loop.var: row})
+
+    def _boundary(self, result: ir.Var, task: ir.Expr) -> ir.Body:
+        """A search's result rises with its goal even on corrupt data, so no row is missed."""
+        goal = self.total * task // self.count
+        if self.entry is None:
+            return (ir.Let(result, self.start + goal),)
+        low, high = (ir.Tensor(name, ir.INDEX, ())[()] for name in ("low", "high"))
+        middle = ir.Var("middle")
+        entries = self._at(self.entry, middle) - self._at(self.entry, self.start)
+        halve = (
+            ir.Let(middle, (low + high) // 2),
+            ir.IfElse(
+                ir.less(entries + middle - self.start, goal),
+                (ir.Store(low, middle + 1),),
+                (ir.Store(high, middle),),
+            ),
+        )
+        return (
+            ir.Alloc(low.tensor),
+            ir.Alloc(high.tensor),
+            ir.Store(low, ir.select(ir.less(task, self.count), self.start, self.stop)),
+            ir.Store(high, ir.select(ir.less(0, task), self.stop, self.start)),
+            ir.While(ir.less(low, high), halve),
+            ir.Let(result, low),
+        )
+
+
+def _privatised(loop: ir.For) -> ir.Body:
+    """The first task folds into the outputs, and each other into a copy that is added after."""
+    found = analysis.accesses(loop.body)
+    shared = {a.element.tensor for a in found} - {a.element.tensor for a in found if not a.reducer}
+    folds = {
+        tuple(target.tensor for target in stmt.targets): stmt.reducer
+        for stmt in ir.statements(loop.body)
+        if isinstance(stmt, ir.Reduce)
+        and all(target.tensor in shared and not target.tensor.is_sparse for target in stmt.targets)
+    }
+    outputs = [tensor for tensors in folds for tensor in tensors]
+    shares = _Shares(loop, ir.THREADS, ir.total(ir.product(t.shape) for t in outputs) // 8)
+    copies = {
+        t: ir.Tensor(f"{t.name}_copies", t.dtype, (shares.count - 1, *t.shape)) for t in outputs
+    }
+
+    def private(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.tensor in copies:
+            return copies[node.tensor][(shares.task - 1, *node.indices)]
+        return node
+
+    clear: list[ir.Stmt] = []
+    combine: list[ir.Stmt] = []
+    for tensors, reducer in folds.items():
+        flat, strip, part = ir.Var("element"), ir.Var("strip"), ir.Var("part")
+        size, at = ir.product(tensors[0].shape), _unravel(flat, tensors[0].shape)
+        for tensor, identity in zip(tensors, reducer.identity, strict=True):
+            reset = ir.Store(copies[tensor][(shares.task - 1, *at)], identity)
+            clear += ir.fresh_copy((ir.For(flat, ir.Range(_ZERO, size), (reset,), "vector"),))
+        parts = tuple(copies[tensor][(part, *at)] for tensor in tensors)
+        body: ir.Body = (ir.Reduce(tuple(tensor[at] for tensor in tensors), reducer, parts),)
+        first = strip * _COMBINED_AT_ONCE
+        span = ir.Range(first, ir.minimum(first + _COMBINED_AT_ONCE, size))
+        body = (ir.For(flat, span, body, "vector"),)
+        body = (ir.For(part, ir.Range(_ZERO, shares.count - 1), body),)
+        strips = ir.Range(_ZERO, ir.ceildiv(size, _COMBINED_AT_ONCE))
+        grain = ir.as_index(analysis.TASK_WORK * 4 // _COMBINED_AT_ONCE)
+        combine.append(ir.For(strip, strips, body, "parallel", grain))
+
+    *bounds, direct = shares.portion(loop.body)
+    into_copies = ir.map_exprs(ir.fresh_copy((direct,)), ir.rewriter(private))
+    task = (*bounds, ir.IfElse(ir.equal(shares.task, 0), (direct,), (*clear, *into_copies)))
+    several = ir.IfElse(ir.less(1, shares.count), tuple(combine))
+    return (*shares.run(task, tuple(map(ir.Alloc, copies.values()))), several)
+
+
+def _unravel(flat: ir.Expr, shape: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
+    indices: list[ir.Expr] = []
+    for extent in reversed(shape[1:]):
+        indices.insert(0, flat % extent)
+        flat //= extent
+    return (flat, *indices) if shape else ()

@@ -1,0 +1,81 @@
+"""Makes partial tiles cheap: guards become loop bounds, padding, or a test for whole tiles."""
+
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.lower.guards import at_extreme, is_register_loop, leaves, simplified
+from einloom.lower.padding import pad_tiles
+from einloom.target import Target
+
+
+def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
+    body = pad_tiles(func.loops, target)
+    body = ir.transform(body, lambda stmt: (_tightened(stmt, target),))
+    body = simplified(body, analysis.Bounds())
+    return replace(func, body=_versioned(body, None, analysis.Bounds(), target))
+
+
+def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
+    """Stops a loop at the point from which a guard rules out all that is in it."""
+    if not isinstance(loop, ir.For) or not isinstance(loop.domain, ir.Range):
+        return loop
+    if is_register_loop(loop, target):
+        return loop
+    changing = set(ir.written_tensors(loop.body))
+    named = {stmt.var for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Let)}
+    common: list[ir.Expr] | None = None
+    for leaf in leaves(loop.body):
+        if not isinstance(leaf.stmt, ir.Alloc | ir.Prefetch):
+            gaps = (gap for guard in leaf.guards if (gap := analysis.excess(guard)) is not None)
+            least = [at_extreme(gap, leaf.loops, greatest=False) for gap in gaps]
+            common = [gap for gap in least if gap and (common is None or gap in common)]
+    stop = loop.domain.stop
+    for gap in common or ():
+        slope = ir.constant(ir.coefficient(gap, loop.var)) or 0
+        rest = gap - loop.var * slope
+        fixed = rest.variables.isdisjoint({loop.var, *named})
+        if slope > 0 and fixed and changing.isdisjoint(ir.tensors_in(rest)):
+            stop = ir.minimum(stop, (-rest) // slope + 1)
+    return replace(loop, domain=ir.Range(loop.domain.start, stop))
+
+
+def _versioned(
+    body: ir.Body, parent: ir.Var | None, bounds: analysis.Bounds, target: Target
+) -> ir.Body:
+    """Gives whole tiles a copy of their code that has no masks."""
+    result: list[ir.Stmt] = []
+    for stmt in body:
+        if isinstance(stmt, ir.IfElse):
+            stmt = ir.map_bodies(stmt, lambda nested: _versioned(nested, parent, bounds, target))
+        elif isinstance(stmt, ir.For):
+            whole = _whole_tile_test(stmt, parent, target)
+            if whole is not ir.TRUE:
+                unmasked = simplified(ir.fresh_copy((stmt,)), bounds.assume(whole))
+                stmt = ir.IfElse(whole, unmasked, (stmt,))
+            elif not is_register_loop(stmt, target):
+                inner = _versioned(stmt.body, stmt.var, bounds.enter(stmt), target)
+                stmt = replace(stmt, body=inner)
+        result.append(stmt)
+    return tuple(result)
+
+
+def _whole_tile_test(loop: ir.For, parent: ir.Var | None, target: Target) -> ir.Expr:
+    inner = list(ir.statements((loop,)))
+    if any(isinstance(s, ir.Alloc) or getattr(s, "kind", "") == "parallel" for s in inner):
+        return ir.TRUE
+    defined = {stmt.var for stmt in inner if isinstance(stmt, ir.For | ir.Let)}
+    tests = []
+    for leaf in leaves((loop,)):
+        registers = [each for each in leaf.loops if is_register_loop(each, target)]
+        choices = [n for n in ir.subexprs(*ir.own_exprs(leaf.stmt)) if isinstance(n, ir.If)]
+        for guard in [*leaf.guards, *(part for n in choices for part in ir.conjuncts(n.condition))]:
+            gap = analysis.excess(guard)
+            last = at_extreme(gap, registers, greatest=True) if gap else None
+            if last is None or last is gap or isinstance(last, ir.Const) or ir.loads(last):
+                continue
+            if defined & last.variables:
+                return ir.TRUE
+            # A cheap mask needs no other version if it is hoisted, or if a test would mispredict.
+            if not target.cheap_masks or (parent in last.variables and not ir.tensors_in(last)):
+                tests.append(ir.less(last, 1))
+    return ir.all_of(tests)

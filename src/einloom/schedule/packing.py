@@ -1,0 +1,121 @@
+"""Primitives that bring a block's operands closer: into a packed tile, or into the cache."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    copy_nest,
+    guard_without,
+    header_variables,
+    range_of,
+    unused_block_name,
+)
+
+_CACHE_LINE = 64
+
+
+def tile_for(
+    name: str, dtype: ir.DType, dimensions: Sequence[ir.For], inner: Sequence[ir.For]
+) -> ir.Load:
+    """The current cell of a new buffer that has one for each iteration of `dimensions`."""
+    for loop in dimensions:
+        if header_variables(loop) & {other.var for other in inner}:
+            raise Refusal(f"needs the bounds of loop {loop.var.name} to be fixed there")
+    ranges = [range_of(loop) for loop in dimensions]
+    tile = ir.Tensor(name, dtype, tuple(span.extent for span in ranges))
+    return tile[tuple(d.var - span.start for d, span in zip(dimensions, ranges, strict=True))]
+
+
+def computed_values(block: ir.Block) -> tuple[ir.Expr, ...]:
+    """What the block stores or folds."""
+    match block.body:
+        case (ir.Store(value=value),):
+            return (value,)
+        case (ir.Reduce(values=values),):
+            return values
+    raise Refusal(f'needs block "{block.name}" to be one unconditional statement', block.location)
+
+
+def reads(block: ir.Block) -> list[ir.Load]:
+    """The elements that the block's values read, as primitives number them."""
+    return ir.loads(*computed_values(block))
+
+
+def _read(block: ir.Block, position: int) -> ir.Load:
+    found = reads(block)
+    if not 0 <= position < len(found):
+        listing = ", ".join(f"{n} is {element}" for n, element in enumerate(found)) or "none"
+        raise Refusal(f'names no read of block "{block.name}", whose reads are: {listing}')
+    return found[position]
+
+
+def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
+    block, depth = place.block, place.depth_inside(at)
+    inner, element, bind = place.loops_from(depth), _read(block, position), analysis.binder(block)
+    variables = frozenset(loop.var for loop in inner)
+    used = bind(element).variables & variables
+    for guard in ir.conjuncts(block.where):
+        used |= guard.variables & variables if guard.variables & used else frozenset()
+
+    def operand_in(expr: ir.Expr) -> ir.Expr | None:
+        """The largest expression around the read that changes no more often than it does."""
+        if element not in ir.loads(expr):
+            return None
+        if bind(expr).variables & variables <= used:
+            return expr
+        eager = expr.operands[:1] if isinstance(expr, ir.If) else expr.operands
+        return next(filter(None, map(operand_in, eager)), None)
+
+    operand = next(filter(None, map(operand_in, computed_values(block))), None)
+    if operand is None:
+        raise Refusal(f"can't read {element} early, as it is read only under a condition")
+    scope = place.path[depth : depth + 1]
+    named = {stmt.var for stmt in ir.statements(scope) if isinstance(stmt, ir.Let)}
+    if named & operand.variables or set(ir.written_tensors(scope)) & set(ir.tensors_in(operand)):
+        raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
+
+    dimensions = [replace(loop, kind="serial") for loop in inner if loop.var in used]
+    name = unused_block_name(place.func, f"{element.tensor.name}_packed")
+    cell = tile_for(name, operand.dtype, dimensions, inner)
+    axes = [n for n, axis in enumerate(block.axes) if axis.var in operand.variables]
+    copy = ir.Block(
+        name,
+        tuple(replace(block.axes[n], kind="spatial") for n in axes),
+        tuple(block.bindings[n] for n in axes),
+        (ir.Store(cell, operand),),
+        where=guard_without(block.where, [loop for loop in inner if loop.var not in used]),
+        location=block.location,
+    )
+    reader = replace(block, body=ir.map_exprs(block.body, ir.substituter({operand: cell})))
+    body = (
+        ir.Alloc(cell.tensor),
+        *copy_nest(dimensions, copy, "in"),
+        *place.rebuilt((reader,), depth),
+    )
+    return place.ancestor(depth).replaced(body), name
+
+
+def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
+    inner = place.loops_from(place.depth_inside(at))
+    element = analysis.binder(place.block)(_read(place.block, position))
+    assert isinstance(element, ir.Load)
+    if element.tensor.is_sparse or ir.loads(*element.indices):
+        raise Refusal(f"needs a dense element whose indices read no array, not {element}")
+    later: dict[ir.Expr, ir.Expr] = {at.loop.var: at.loop.var + distance}
+    loops = []
+    for loop in (loop for loop in inner if loop.var in element.variables):
+        if header_variables(loop) & {other.var for other in inner}:
+            raise Refusal(f"needs the bounds of loop {loop.var.name} to be fixed there")
+        span = range_of(loop)
+        stride = ir.constant(ir.coefficient(analysis.offset(element), loop.var))
+        step = max(_CACHE_LINE // abs(stride * element.dtype.size), 1) if stride else 1
+        later[loop.var] = span.start + loop.var * step
+        lines = ir.Range(ir.as_index(0), ir.ceildiv(span.extent, step))
+        loops.append(
+            replace(loop, domain=lines, kind="serial" if loop.kind == "serial" else "unroll")
+        )
+    hint = ir.map_own_exprs(ir.Prefetch(element), ir.substituter(later))
+    return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "ahead") + at.loop.body),))
