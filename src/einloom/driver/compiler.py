@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 from einloom import ir
 from einloom.driver import pipeline
 from einloom.ir.printing import fingerprint
-from einloom.runtime import cache, llvm
+from einloom.runtime import cache, llvm, support
 from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
 
@@ -44,6 +44,7 @@ def _key(func: ir.Func, target: Target, auto: bool) -> str:
 
 
 def _compile(func: ir.Func, target: Target, auto: bool) -> Binary:
+    support.anticipate()
     from einloom.codegen.entry import emit_entry, signature_of
     from einloom.codegen.kernel import emit_kernel
 

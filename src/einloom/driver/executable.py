@@ -23,7 +23,7 @@ def build(source: Any, *, target: str = "native", auto: bool = True) -> "Executa
 
 
 class Executable:
-    """Compiled functions. Those on buffers write into their arguments; the others return results."""
+    """Compiled functions. Those on buffers write into their arguments; others return results."""
 
     def __init__(self, module: ir.Module, target: Target, auto: bool) -> None:
         self._module, self._target, self._auto = module, target, auto
@@ -94,6 +94,6 @@ class Executable:
         return llvm.assembly(text, target, thorough=thorough)
 
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:
-        """A function that takes the same arguments as function `name`, and times calls with them."""
+        """A function that takes the arguments of function `name`, and times calls with them."""
         function = self[self._default_name() if name is None else name]
         return lambda *args: time_calls(function, args)

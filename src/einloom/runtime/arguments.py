@@ -13,6 +13,8 @@ from einloom.storage.tensor import dense_array
 
 Values = dict[ir.Var, Any]
 
+_NUMBERS = {"bool": (bool,), "float": (int, float), "complex": (int, float, complex)}
+
 
 def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
     count = len(func.params)
@@ -22,7 +24,10 @@ def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
     items, given = (*func.params, *func.results), (*args[:count], *outs)
     written = [*call.written, *range(count, len(items))]
     try:
-        taken = [
+        for result, out in zip(func.results, outs, strict=True):
+            if result.is_sparse and out is not None:
+                raise ir.ArgumentError(f"{result.name} is sparse, so it can't be given an out")
+        taken: list[Any] = [
             None if arg is None and index >= count else _take(item, arg, index in written)
             for index, (item, arg) in enumerate(zip(items, given, strict=True))
         ]
@@ -76,8 +81,7 @@ def _take(item: ir.Tensor | ir.Var, arg: Any, written: bool) -> Any:
 
 def _take_scalar(var: ir.Var, arg: Any) -> Any:
     number = arg.item() if isinstance(arg, np.generic | np.ndarray) and arg.ndim == 0 else arg
-    kinds = {"bool": bool, "float": int | float, "complex": int | float | complex}
-    if not isinstance(number, kinds.get(var.dtype.kind, int)):  # type: ignore[arg-type]
+    if not isinstance(number, _NUMBERS.get(var.dtype.kind, int)):
         what = repr(number) if isinstance(number, float | int) else f"a {type(arg).__name__}"
         raise ir.ArgumentError(f"{var.name} must be a scalar of type {var.dtype}, not {what}")
     try:
@@ -124,7 +128,7 @@ def _take_sparse(tensor: ir.Tensor, arg: Any, written: bool) -> Any:
 def _bind_sizes(items: Sequence[ir.Tensor | ir.Var], taken: Sequence[Any]) -> Values:
     pairs = [(item, arg) for item, arg in zip(items, taken, strict=True) if arg is not None]
     values: Values = {item: arg.item() for item, arg in pairs if isinstance(item, ir.Var)}
-    origins = {var: "is given" for var in values}
+    origins = dict.fromkeys(values, "is given")
     tensors = [(item, arg) for item, arg in pairs if isinstance(item, ir.Tensor)]
     for tensor, arg in tensors:
         for axis, extent in enumerate(tensor.shape):
@@ -195,7 +199,7 @@ def _arrays(arg: Any) -> Sequence[Array]:
 
 def _empty_like(tensor: ir.Tensor, shape: tuple[int, ...], values: Values) -> Array:
     """A new array with the tensor's strides. Those still open are bound, to clear the others."""
-    axes = [(step, extent) for step, extent in zip(tensor.steps, shape, strict=True)]
+    axes = list(zip(tensor.steps, shape, strict=True))
     fixed = [(abs(int(evaluate(s, values))), n) for s, n in axes if s.variables <= values.keys()]
     span = 1
     for stride, extent in sorted(fixed):
