@@ -5,12 +5,14 @@ measured FMA peak or read bandwidth, counting each input and output byte once.
 """
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
+import einloom
 from benchmarks import inputs, rows
 from benchmarks.contenders import DISTRIBUTIONS, OURS
 from benchmarks.machine import Machine
@@ -54,6 +56,8 @@ def level_the_field(threads, cache):
     for handicap in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(handicap, None)
     os.environ["EINLOOM_CACHE_DIR"] = cache
+    # pip gave the peers their bytecode, but gives none to an editable install.
+    compileall.compile_dir(Path(einloom.__file__).parent, quiet=1)
 
 
 def print_table(columns, lines):
