@@ -70,7 +70,8 @@ def _best_rewrite(
         if size in tried or not (merged or _may_gain(op, terms)):
             continue
         tried.append(size)
-        route = _sum_of_terms(op, terms)
+        named = next(each for each in (op, *merged.values()) if each.reducer or not merged)
+        route = _sum_of_terms(replace(op, name=named.name, location=named.location), terms)
         if any(tensor in merged for each in route.ops for tensor in inputs(each)):
             continue
         if not distribute:

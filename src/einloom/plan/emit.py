@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from einloom import ir
 from einloom.plan.conditions import assuming, requirement, sparse_accesses
-from einloom.plan.loops import Nest
+from einloom.plan.loops import Nest, assembly
 from einloom.plan.nests import Step
 from einloom.plan.program import expressions, is_assembled, start_value
 
@@ -63,9 +63,9 @@ def _runs_over_positions(nest: Nest, depth: int) -> bool:
     if tensor.format.tree[level].unique:
         return True
     # The coordinate repeats, each time with one child. That will do if the child's loop is the
-    # same kind, nothing looks for its siblings, and no row has to be collected in a workspace.
+    # same kind, nothing looks for its siblings, and no output is being built row by row.
     op = nest.op
-    if op.reducer and is_assembled(op):
+    if is_assembled(op) and assembly(op.outs[0], nest.loops) != "sort":
         return False
     below = {
         each.path[: level + 2]

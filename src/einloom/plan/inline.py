@@ -11,6 +11,7 @@ from einloom.plan.program import (
     Program,
     accesses,
     axes_of,
+    element_under,
     expressions,
     is_map,
     placed_at,
@@ -90,13 +91,8 @@ def _elements_read(op: ir.Generic) -> list[ir.Load]:
     found = accesses(*exprs)
     loads = [access for access in found if isinstance(access, ir.Load)]
     loaded = set(map(requirement, loads))
-    for leaf in found:
-        if isinstance(leaf, ir.Stored) and leaf not in loaded:
-            assert leaf.tensor.format is not None
-            levels = zip(leaf.tensor.format.tree, leaf.path, strict=False)
-            known = {level.axis: coordinate * level.block for level, coordinate in levels}
-            loads.append(leaf.tensor[tuple(known.get(n, 0) for n in range(leaf.tensor.rank))])
-    return loads
+    asked = (leaf for leaf in found if isinstance(leaf, ir.Stored) and leaf not in loaded)
+    return [*loads, *map(element_under, asked)]
 
 
 def _can_inline(op: ir.Generic) -> bool:
@@ -130,12 +126,16 @@ def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses) -> _Route | None:
 def _evaluations(
     op: ir.Generic, kernel: ir.Generic, indices: tuple[ir.Expr, ...], sparse: set[ir.Tensor]
 ) -> float:
-    if not sparse and _is_packed(kernel, indices):
-        return sizes.points(op.axes, op.where)
-    return sizes.points(kernel.axes, kernel.where)
+    own, visited = sizes.points(op.axes, op.where), sizes.points(kernel.axes, kernel.where)
+    used = frozenset().union(*(index.variables for index in indices))
+    if op.outs[0].tensor.is_sparse:
+        # In a union, the points that other operands add don't evaluate this one.
+        others = [axis.extent for axis in kernel.axes if axis.var not in used]
+        return min(visited, own * sizes.volume(others))
+    return own if not sparse and _is_packed(kernel, used) else visited
 
 
-def _is_packed(kernel: ir.Generic, indices: tuple[ir.Expr, ...]) -> bool:
+def _is_packed(kernel: ir.Generic, used: frozenset[ir.Var]) -> bool:
     """Whether this is an operand of a dense matrix product, which is computed once, in packing."""
     if kernel.reducer is None or kernel.where is not ir.TRUE:
         return False
@@ -143,7 +143,6 @@ def _is_packed(kernel: ir.Generic, indices: tuple[ir.Expr, ...]) -> bool:
         {axis.var for axis in axes_of(kernel, kind) if ir.constant(axis.extent) != 1}
         for kind in ("spatial", "reduce")
     )
-    used = frozenset().union(*(index.variables for index in indices))
     if used.isdisjoint(spatial) or used.isdisjoint(reduced) or spatial <= used:
         return False
     return not any(spatial <= load.variables for load in ir.loads(*kernel.values))

@@ -143,12 +143,17 @@ def scatters(loops: Sequence[Loop]) -> bool:
 def assembly(out: ir.Output, loops: Sequence[Loop]) -> str:
     """How entries get into a sparse output: "append", "workspace" or "sort"."""
     order = [loop.axis.var for loop in loops if ir.constant(loop.axis.extent) != 1]
-    wanted = list(
-        dict.fromkeys(var for step in storage_order(out) for var in order if var in step.variables)
-    )
+    wanted: list[ir.Var] = []
+    for index in storage_order(out):
+        fresh = [var for var in order if var in index.variables and var not in wanted]
+        wanted += sorted(fresh, key=partial(_weight, index), reverse=True)
     if order[: len(wanted)] == wanted:
         return "append"
     return "workspace" if order[: len(wanted) - 1] == wanted[:-1] else "sort"
+
+
+def _weight(index: ir.Expr, var: ir.Var) -> float:
+    return sizes.length(ir.coefficient(index, var))
 
 
 def reaches_every_element(nest: Nest) -> bool:

@@ -46,12 +46,12 @@ def arrange(program: Program) -> list[Step]:
         )
         for number, out in enumerate(op.outs):
             if not (complete or is_assembled(op) or out.init is out.tensor):
-                add(_start(op, number))
-            copies.forget(out.tensor)
+                add(_start(op, number), transposing=False)
         steps.append((nest, complete))
 
     for op in program.ops:
         add(op)
+        copies.forget(op.outs[0].tensor)
     return steps
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from einloom import ir
 from einloom.plan import sizes
@@ -27,15 +28,17 @@ def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> Nest:
         for order in _orders(op, searched)
         if not keep_order or tuple(axis for axis in order if axis.kind == "reduce") == reduced
     ] or [(*outer, *searched, *inner)]
-    nests = [nest_in_order(op, order) for order in orders]
-    best = min(nests, key=lambda nest: nest.cost)
+    # A lone pattern is always followed, whatever the estimates say of searching it.
+    lone = len(stored_leaves(op.where)) == 1
+    followed = [order for order in orders if lone and not any(_transpositions(op, order))]
+    best = min((nest_in_order(op, order) for order in followed or orders), key=attrgetter("cost"))
     if copies is None:
         return best
     lowest = best.cost
     for order in orders:
         for choice in _transpositions(op, order):
             moved = {(leaf.tensor, tuple(levels)) for leaf, levels in choice}
-            price = sum(UNORDERED * sizes.entries(tensor) for tensor, _ in moved)
+            price = sum(UNORDERED * sizes.entries(each) + sizes.nodes(each, 1) for each, _ in moved)
             if price >= lowest:
                 continue
             changed = op

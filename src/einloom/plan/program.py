@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from einloom import ir
-from einloom.analysis import Bounds
+from einloom.analysis import Bounds, atoms
 from einloom.ir.rewrite import Access
 
 
@@ -184,6 +184,25 @@ def storage_order(out: ir.Output) -> tuple[ir.Expr, ...]:
 def _simplest(tensor: ir.Tensor, path: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
     """Undoes the division of an index that is already split into a block and a place in it."""
     return tuple(map(Bounds().simplify, path)) if tensor.format and tensor.format.block else path
+
+
+def element_under(leaf: ir.Stored) -> ir.Load:
+    """An element that is stored just when `leaf` holds."""
+    assert leaf.tensor.format is not None
+    levels = zip(leaf.tensor.format.tree, leaf.path, strict=False)
+    known = {level.axis: _index_in_block(coordinate, level.block) for level, coordinate in levels}
+    return leaf.tensor[tuple(known.get(axis, 0) for axis in range(leaf.tensor.rank))]
+
+
+def _index_in_block(coordinate: ir.Expr, block: int) -> ir.Expr:
+    """An index whose block is at `coordinate`: the one that it was divided from, if that shows."""
+    for atom in atoms(coordinate):
+        match atom:
+            case ir.Prim("floordiv", (index, ir.Const(divisor))) if divisor == block:
+                candidate = (coordinate - atom) * block + index
+                if candidate // block is coordinate:
+                    return candidate
+    return coordinate * block
 
 
 def presence(tensor: ir.Tensor, indices: tuple[ir.Expr, ...]) -> ir.Expr:

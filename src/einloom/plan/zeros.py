@@ -7,7 +7,14 @@ from functools import reduce
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.plan import sizes
-from einloom.plan.conditions import requirement, sparse_accesses, structural, tidy, without_entries
+from einloom.plan.conditions import (
+    requirement,
+    sparse_accesses,
+    stored_leaves,
+    structural,
+    tidy,
+    without_entries,
+)
 from einloom.plan.program import (
     Program,
     axes_of,
@@ -179,8 +186,8 @@ def _in_two_passes(op: ir.Generic) -> Iterator[ir.Generic]:
     elif op.where is not ir.TRUE:
         value = ir.if_then_else(op.where, op.values[0], start_value(op))
         yield from _in_two_passes(replace(op, values=(value,), where=ir.TRUE))
-    elif entries.variables.isdisjoint(variables(op.axes)):
-        yield op
+    elif any(leaf.path[-1].variables.isdisjoint(op.outs[0].at) for leaf in stored_leaves(entries)):
+        yield op  # no loop could follow such entries, as in one column of a CSR matrix
     else:
         (out,) = op.outs
         background = replace(out.tensor, name="background")
