@@ -2,6 +2,9 @@
 
 import os
 import stat
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 import pytest
@@ -10,14 +13,15 @@ from flat_functions import function, output_of, run_python, scaling, start_pytho
 import einloom as el
 from einloom import ir
 from einloom.driver import compile_function, compiler
-from einloom.runtime import cache
-from einloom.runtime import support
+from einloom.runtime import cache, support
 from einloom.target import host
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     support.library()  # so that the folder holds kernels only
+    monkeypatch.setattr(compiler, "_in_use", WeakValueDictionary())
+    monkeypatch.setattr(compiler, "_latest", deque(maxlen=0))
     monkeypatch.setenv("EINLOOM_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -41,6 +45,17 @@ def test_equal_functions_compile_once(folder, compilations):
     assert len(compilations) == 2
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
+
+
+def test_a_function_that_was_just_dropped_is_not_linked_again():
+    first = ref(compile_function(scaling(23), auto=False).call.__self__[2])
+    assert compile_function(scaling(23), auto=False).call.__self__[2] is first()
+
+
+def test_several_threads_may_compile_at_once(folder):
+    factors = [1, 1, 2, 2, 3, 3, 4, 4]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(scale, factors)) == factors
 
 
 def test_each_ingredient_is_in_the_key(folder, compilations, monkeypatch):
@@ -118,11 +133,11 @@ def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):
 
 def test_a_cached_kernel_reports_its_own_callers_line(folder, compilations):
     def failing(*lines):
-        """Both checks fail for some input, and `lower` would give them their statements' places."""
         x, places = tensor("x", dtype="int64"), [ir.Location("caller.py", line) for line in lines]
         return function([x], [], *[ir.Let(ir.Var("v"), x[()], location=at) for at in places])
 
     def add_checks(func, *_):
+        """As a pass might: check k fails from k downwards, at the place of statement k."""
         checks = [
             ir.Check(ir.less(limit, let.value), ir.Failure(ir.BoundsError, "low", let.location))
             for limit, let in enumerate(func.loops)

@@ -7,6 +7,7 @@ import sys
 import threading
 import tracemalloc
 import weakref
+from collections import deque
 
 import numpy as np
 import pytest
@@ -245,7 +246,8 @@ def test_nothing_leaks(rows, counting):
     assert after == before and growth < 4000
 
 
-def test_code_lives_exactly_as_long_as_its_entry():
+def test_code_lives_exactly_as_long_as_its_entry(monkeypatch):
+    monkeypatch.setattr("einloom.driver.compiler._latest", deque(maxlen=0))
     call = compile_function(scaling(17), auto=False).call
     library = weakref.ref(call.__self__[2])
     gc.collect()

@@ -1,6 +1,7 @@
 """Compiles a function, unless this process or the disk cache already has an equal one."""
 
 import pickle
+from collections import deque
 from weakref import WeakValueDictionary
 
 from einloom import ir
@@ -11,6 +12,8 @@ from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
 
 _in_use: WeakValueDictionary[str, Binary] = WeakValueDictionary()
+# Kept in use for a loop that makes and drops one function: LLVM leaks 9 KB each time it links.
+_latest: deque[Binary] = deque(maxlen=16)
 
 
 def compile_function(
@@ -33,6 +36,7 @@ def compile_function(
             binary = _compile(func, target, auto)
             cache.store(key, pickle.dumps(binary))
         _in_use[key] = binary
+        _latest.append(binary)
     return CompiledFunction(func, binary)
 
 

@@ -41,7 +41,7 @@ def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
     except ir.ArgumentError as error:
         raise ir.ArgumentError(f"{func.name}: {error.message}", func.location) from None
 
-    answer = call.run(passed)
+    answer = call.run(*passed, exact=False)
     if answer is NotImplemented:
         raise ir.ArgumentError(f"{func.name}: these arguments don't fit", func.location)
     for index in written:

@@ -54,8 +54,8 @@ class CompiledFunction:
         ]
         fail = partial(_fail, failures, func.name, func.location)
         entry = native.entry(binary.library, binary.signature, fail, binary)
-        self._sparse = SparseCall(func, binary.signature, failures, entry)
-        self.call: Callable[..., Any] = self._sparse.exact if has_sparse(func) else entry
+        self._sparse = SparseCall(func, binary.signature, entry)
+        self.call: Callable[..., Any] = self._sparse.run if has_sparse(func) else entry
 
     def __call__(self, *args: Any) -> Any:
         result = self.call(*args)

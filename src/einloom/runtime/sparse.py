@@ -9,6 +9,7 @@ import numpy as np
 from einloom import ir
 from einloom.codegen import abi
 from einloom.storage import SparseTensor, canonical, in_family, is_sparse, view
+from einloom.storage.layout import Array
 
 
 class Disordered(Exception):
@@ -33,87 +34,65 @@ def _array_count(format: ir.Format) -> int:
 class SparseCall:
     """The source function's own signature, over the entry of its flat form."""
 
-    def __init__(
-        self,
-        func: ir.Func,
-        signature: abi.Signature,
-        failures: Sequence[ir.Failure],
-        entry: Callable[..., Any],
-    ) -> None:
+    def __init__(self, func: ir.Func, signature: abi.Signature, entry: Callable[..., Any]) -> None:
         self._entry = entry
         self._count = len(func.params)
-        self._formats = list(map(_format, func.params))
-        self._trusted = [isinstance(param, ir.Tensor) and param.trusted for param in func.params]
         self._result_formats = list(map(_format, func.results))
         self._result_widths = [1 + _array_count(f) if f else 1 for f in self._result_formats]
         self._has_sparse_result = any(self._result_formats)
-        widths = [len(f.levels) + _array_count(f) if f else 1 for f in self._formats]
+        widths = [len(f.levels) + _array_count(f) if f else 1 for f in map(_format, func.params)]
         ends = enumerate(accumulate(widths))
         # The parameters that the kernel writes; of a sparse one, that is the values.
         self.written = [index for index, end in ends if signature.params[end - 1].written]
-        self._may_retry = any(failure.disordered is not None for failure in failures)
+        # Last first, so that spreading one out leaves the others where they are.
+        self._sparse = [
+            (index, param.format, param.trusted, index in self.written)
+            for index, param in reversed(list(enumerate(func.params)))
+            if isinstance(param, ir.Tensor) and param.is_sparse
+        ]
 
-    def exact(self, *args: Any) -> Any:
-        return self.run(args, exact=True)
-
-    def run(self, args: Sequence[Any], exact: bool = False) -> Any:
+    def run(self, *args: Any, exact: bool = True) -> Any:
         """Unless `exact`, a canonical argument may stand in for one that need not be."""
-        if len(args) != self._count and len(args) != self._count + len(self._result_formats):
+        flat = list(args) if len(args) == self._count else self._with_outs(args)
+        if flat is None:
             return NotImplemented
-        flat = []
-        for arg, format, trusted in zip(args, self._formats, self._trusted, strict=False):
-            if format is None:
-                flat.append(arg)
-                continue
-            if not is_sparse(arg):
+        for index, format, trusted, written in self._sparse:
+            if not is_sparse(arg := args[index]):
                 return NotImplemented
             seen = view(arg)
             if seen.format is not format and seen.format != format:
                 return NotImplemented
             if seen.trusted is not trusted and (exact or trusted):
                 return NotImplemented
-            flat += seen.shape
-            flat += seen.arrays
-        if len(args) > self._count:
-            for out, width in zip(args[self._count :], self._result_widths, strict=True):
-                if width > 1 and out is not None:
-                    return NotImplemented
-                flat += [out] * width
-        if self.written:
-            return self._run_in_place(args, flat)
+            if written and not _owns(arg, seen.arrays[-1]):
+                return self._run_on_copy(args, index)
+            flat[index : index + 1] = seen.shape + seen.arrays
         try:
             results = self._entry(*flat)
-        except Disordered as disordered:
+        except Disordered as disordered:  # kernels check for it before they write anything
             failure = disordered.failure
         else:
             return self._gathered(results) if self._has_sparse_result else results
-        return self._retry(args, failure)
-
-    def _run_in_place(self, args: Sequence[Any], flat: list[Any]) -> Any:
-        targets = [_values(args[index]) for index in self.written]
-        if any(target is None for target in targets):
-            return NotImplemented
-        # A second attempt has to start from what the first one found.
-        backups = [(target, np.copy(target)) for target in targets if self._may_retry]
-        try:
-            results = self._entry(*flat)
-        except Disordered as disordered:
-            failure = disordered.failure
-        else:
-            return self._gathered(results) if self._has_sparse_result else results
-        for target, backup in backups:
-            np.copyto(target, backup)
-        return self._retry(args, failure)
-
-    def _retry(self, args: Sequence[Any], failure: ir.Failure) -> Any:
-        index = failure.disordered
-        assert index is not None
-        if isinstance(args[index], SparseTensor):
+        assert failure.disordered is not None
+        if isinstance(args[failure.disordered], SparseTensor):
             raise failure.exception()
-        ordered = canonical(args[index])
-        results = self.run([*args[:index], ordered, *args[index + 1 :]])
-        if index in self.written:
-            write_back(ordered, args[index])
+        return self._run_on_copy(args, failure.disordered)
+
+    def _with_outs(self, args: Sequence[Any]) -> list[Any] | None:
+        flat, outs = list(args[: self._count]), args[self._count :]
+        if len(args) != self._count + len(self._result_widths):
+            return None
+        for out, width in zip(outs, self._result_widths, strict=True):
+            if width > 1 and out is not None:
+                return None
+            flat += [out] * width
+        return flat
+
+    def _run_on_copy(self, args: Sequence[Any], index: int) -> Any:
+        copy = canonical(args[index])
+        results = self.run(*args[:index], copy, *args[index + 1 :], exact=False)
+        if index in self.written and results is not NotImplemented:
+            write_back(copy, args[index])
         return results
 
     def _gathered(self, flat: Any) -> Any:
@@ -129,15 +108,12 @@ class SparseCall:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _values(arg: Any) -> Any:
-    """What the kernel would write for this argument, or None if that is only a copy."""
-    if not is_sparse(arg):
-        return arg
-    values = view(arg).arrays[-1]
+def _owns(arg: Any, values: Array) -> bool:
+    """Whether the values in a sparse argument's view are its own, and not a copy."""
     if isinstance(arg, SparseTensor):
-        return values
+        return True
     own = getattr(arg, "data", None)
-    return values if values is own or np.may_share_memory(values, own) else None
+    return values is own or np.may_share_memory(values, own)
 
 
 def write_back(updated: SparseTensor, original: Any) -> None:
