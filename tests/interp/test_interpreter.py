@@ -80,7 +80,7 @@ def test_a_partial_update_is_written_back():
     x, want = X.copy(), X.copy()
     want[:, -1] = want[:, 0]
     update = ops([A], [], op, updates=((A, new),))
-    assert update(x) == ()
+    assert update(x) is None
     np.testing.assert_array_equal(x, want)
     with pytest.raises(el.ArgumentError, match="writeable"):
         update(np.broadcast_to(1.0, (2, 2)))
@@ -157,6 +157,13 @@ def test_a_pattern_fixes_the_entries():
     np.testing.assert_array_equal(result.values, [np.nan, 1, np.nan, np.nan, np.nan])
     with pytest.raises(el.BoundsError, match="pattern"):
         function([S], [T], Store(T[0, 1], ONE))(sp.csr_array(X))
+
+
+def test_a_pattern_may_be_transposed():
+    S = matrix("S", "csr")
+    T = Tensor("T", FLOAT64, (n, m), matrix("", "csc").format, pattern=S)
+    op = Generic("transpose", AXES, (S[i, j],), (Output(T, (j, i)),), ir.stored(S, (i, j)))
+    np.testing.assert_array_equal(ops([S], [T], op)(sp.csr_array(X)).to_dense(), X.T)
 
 
 def test_control_flow_and_a_late_result():

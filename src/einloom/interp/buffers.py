@@ -135,10 +135,24 @@ class Sparse:
             self._tree = Tree(self.tensor.name, self.packed())
         return self._tree
 
-    def stores(self, at: Point) -> bool:
+    def _path(self, at: Point) -> Point:
         levels = self.format.tree
-        parts = [divmod(at[level.axis], level.block)[level.interior] for level in levels]
-        return self.tree.has(parts)
+        return tuple(divmod(at[level.axis], level.block)[level.interior] for level in levels)
+
+    def _point(self, path: Point) -> Point:
+        at = [0] * len(self.shape)
+        for level, coordinate in zip(self.format.tree, path, strict=True):
+            at[level.axis] += coordinate * (1 if level.interior else level.block)
+        return tuple(at)
+
+    def points(self) -> list[Point]:
+        """The index of each entry. A pattern's levels may hold other axes than ours do."""
+        if (pattern := self.pattern) is None:
+            return list(self.entries)
+        return [self._point(pattern._path(at)) for at in points_of(pattern.packed())]
+
+    def stores(self, at: Point) -> bool:
+        return self.tree.has(self._path(at))
 
     def load(self, at: Point) -> Any:
         _check(self.tensor, self.shape, at)
@@ -158,7 +172,7 @@ class Sparse:
         self.entries[at] = value
 
     def packed(self) -> SparseView:
-        points = points_of(self.pattern.packed()) if self.pattern else list(self.entries)
+        points = self.points()
         coordinates = np.array(points, np.int64).reshape(len(points), len(self.shape)).T
         values = np.array([self.load(at) for at in points], self.tensor.dtype.numpy)
         return pack(Entries(self.shape, tuple(coordinates), values), self.format)

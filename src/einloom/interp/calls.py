@@ -59,7 +59,7 @@ def call(func: Func, *args: Any) -> Any:
         for param in _run(machine, func):
             _write_back(machine.buffers[param], given[param])
         results = tuple(_result(machine.buffers[result]) for result in func.results)
-    return results[0] if len(results) == 1 else results
+    return results[0] if len(results) == 1 else results or None
 
 
 def _run(machine: Machine, func: Func) -> list[Tensor]:

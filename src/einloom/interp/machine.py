@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from einloom.interp.buffers import Dense, Point, Sparse, points_of
+from einloom.interp.buffers import Dense, Point, Sparse
 from einloom.interp.scalars import Moment
 from einloom.ir import (
     THREADS,
@@ -76,8 +76,7 @@ class Machine:
     def _initialise(self, out: Output, default: Any) -> None:
         buffer = self.allocate(out.tensor)
         if isinstance(buffer, Sparse):
-            if buffer.pattern:
-                buffer.entries = dict.fromkeys(points_of(buffer.pattern.packed()), default)
+            buffer.entries = dict.fromkeys(buffer.points(), default)  # none without a pattern
         elif isinstance(out.init, Tensor):
             self.copy(out.init, buffer)
         else:

@@ -20,6 +20,7 @@ from einloom.ir.exprs import (
     Tensor,
     Var,
 )
+from einloom.ir.formats import Format
 from einloom.ir.module import Func
 from einloom.ir.ops import Axis, Generic, Region
 from einloom.ir.reducers import Reducer
@@ -128,6 +129,11 @@ def _check_support(support: Expr, var: Var) -> None:
         _expect(ends_in_var, "a merge over {} can't follow {}", var, support)
 
 
+def _shape_of_tree(format: Format) -> list[tuple[str, int]]:
+    """What a pattern shares with its followers, which may be transposed."""
+    return [(level.kind, level.block) for level in format.tree]
+
+
 class _Verifier:
     def __init__(self) -> None:
         self._visible: set[Var | Tensor] = {THREADS}
@@ -173,7 +179,11 @@ class _Verifier:
             _expect(len(format.levels) == tensor.rank, "{} needs a level for each axis", tensor)
             _expect(format.pos_bits and format.crd_bits, "{} has no concrete widths", tensor)
         if pattern := tensor.pattern:
-            alike = format and pattern.format and format.tree == pattern.format.tree
+            alike = (
+                format
+                and pattern.format
+                and _shape_of_tree(format) == _shape_of_tree(pattern.format)
+            )
             _expect(alike, "{} differs in format from its pattern {}", tensor, pattern)
 
     def func(self, func: Func) -> None:

@@ -24,9 +24,19 @@ def memory_limit() -> int:
     return limit
 
 
+def check_fits(size: int, purpose: str) -> None:
+    if size > memory_limit():
+        raise _too_large(size, purpose)
+
+
 def zeros(shape: tuple[int, ...], dtype: DTypeLike, purpose: str) -> NDArray[Any]:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= memory_limit():
-        with suppress(MemoryError, ValueError):
-            return np.zeros(shape, dtype)
-    raise LimitError(f"{purpose} needs {size / 2**30:,.1f} GiB, which doesn't fit in memory")
+    check_fits(size, purpose)
+    try:
+        return np.zeros(shape, dtype)
+    except (MemoryError, ValueError):
+        raise _too_large(size, purpose) from None
+
+
+def _too_large(size: int, purpose: str) -> LimitError:
+    return LimitError(f"{purpose} needs {size // 2**20:,} MiB, which doesn't fit in memory")

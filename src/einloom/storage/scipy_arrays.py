@@ -10,6 +10,7 @@ import numpy as np
 from einloom.ir import DTYPES, FLOAT16, INT32, INT64, DType, Format, as_format, dtype
 from einloom.storage.entries import Entries, check_coordinates, corrupt
 from einloom.storage.layout import Array, SparseView
+from einloom.storage.memory import check_fits
 from einloom.storage.packing import pack
 
 NATIVE_TYPES = {type.numpy: type for type in DTYPES.values()}
@@ -158,6 +159,16 @@ def as_scipy(view: SparseView, kind: str, legacy: bool = False) -> Any:
     else:
         result.indptr, result.indices = indices
     return result
+
+
+def csr_array(entries: Entries) -> Any:
+    """A canonical matrix. SciPy's counting sort beats a general one, and suits only this format."""
+    import scipy.sparse
+
+    check_fits(8 * entries.shape[0], f"format 'csr' for shape {entries.shape}")
+    width = _INT64 if max(entries.shape) >> 31 else _INT32
+    coordinates = tuple(index.astype(width, copy=False) for index in entries.coordinates)
+    return scipy.sparse.coo_array((entries.values, coordinates), entries.shape).tocsr()
 
 
 @cache

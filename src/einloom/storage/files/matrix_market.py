@@ -1,0 +1,185 @@
+"""Matrix Market files, with every kind of header."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from einloom.ir import DTYPES, FLOAT64, INT64, ArgumentError
+from einloom.storage.entries import Entries, densified, stored_entries
+from einloom.storage.files.fast_table import fast_table
+from einloom.storage.files.streams import Stream
+from einloom.storage.files.text import Column, Line, Note, TextFile, write_rows
+from einloom.storage.layout import Array, Shape, SparseView
+
+_OBJECTS = {"matrix": ("row", "column"), "vector": ("row",)}
+_FIELDS = {
+    "real": (Column("value", FLOAT64),),
+    "double": (Column("value", FLOAT64),),
+    "integer": (Column("value", INT64),),
+    "unsigned-integer": (Column("value", DTYPES["uint64"]),),
+    "complex": (Column("real part", FLOAT64), Column("imaginary part", FLOAT64)),
+    "pattern": (),
+}
+# What each symmetry makes of a value on the other side of the diagonal.
+_MIRRORS: dict[str, Callable[[Array], Array] | None] = {
+    "general": None,
+    "symmetric": np.positive,
+    "skew-symmetric": np.negative,
+    "hermitian": np.conj,
+}
+_BANNER_WORDS = {
+    "object": _OBJECTS,
+    "format": ("coordinate", "array"),
+    "field": _FIELDS,
+    "symmetry": _MIRRORS,
+}
+_EXAMPLE = "%%MatrixMarket matrix coordinate real general"
+
+
+@dataclass(frozen=True)
+class _Header:
+    axes: tuple[str, ...]
+    is_dense: bool
+    field: str
+    symmetry: str
+    shape: Shape
+    count: int  # of the lines that follow
+
+
+def read(stream: Stream, path: str) -> Entries | Array:
+    file = TextFile(stream, path)
+    header = _read_header(file)
+    coordinates, values = _read_table(file, header)
+    shape = header.shape
+    if file.note and (*file.note.shape, 1) == shape:  # a vector that we wrote as a column
+        shape = file.note.shape
+    if header.is_dense:
+        return _dense(file, header, values).reshape(shape)
+    entries = _mirrored(file, header.symmetry, Entries(header.shape, coordinates, values))
+    return Entries(shape, entries.coordinates[: len(shape)], entries.values)
+
+
+def _read_header(file: TextFile) -> _Header:
+    banner = next(file.lines(), None)
+    if banner is None:
+        raise file.error("the file is empty")
+    object, format, field, symmetry = _banner_words(file, banner)
+    axes, is_dense = _OBJECTS[object], format == "array"
+    if is_dense and field == "pattern":
+        raise file.error("an array has a value everywhere, so it can't be a pattern", banner)
+    if (field, symmetry) == ("unsigned-integer", "skew-symmetric"):
+        raise file.error("unsigned integers can't be skew-symmetric", banner)
+    line = next(file.data_lines(), None)
+    if line is None:
+        raise file.error("the file ends before the line that gives the size")
+    meanings = [f"number of {axis}s" for axis in axes] + ["number of entries"] * (not is_dense)
+    sizes = file.sizes(line, meanings)
+    shape = sizes[: len(axes)]
+    count = prod(shape) if is_dense else sizes[-1]
+    if symmetry != "general":
+        if shape != (shape[0], shape[0]):
+            raise file.error(f"a {symmetry} matrix must be square, not of shape {shape}", line)
+        if is_dense:
+            count = (count + (-1 if symmetry == "skew-symmetric" else 1) * shape[0]) // 2
+    return _Header(axes, is_dense, field, symmetry, shape, count)
+
+
+def _banner_words(file: TextFile, banner: Line) -> list[str]:
+    words = banner.text.lower().lstrip("%").split()
+    if not banner.text.startswith("%") or words[:1] != ["matrixmarket"] or len(words) != 5:
+        raise file.error(f"the file must start with a header such as {_EXAMPLE!r}", banner)
+    for word, (role, choices) in zip(words[1:], _BANNER_WORDS.items(), strict=True):
+        if word not in choices:
+            raise file.error(f"unknown {role} {word!r}; use {', '.join(choices)}", banner)
+    return words[1:]
+
+
+def _read_table(file: TextFile, header: _Header) -> tuple[tuple[Array, ...], Array]:
+    indices = [] if header.is_dense else [Column(f"{axis} index") for axis in header.axes]
+    columns = [*indices, *_FIELDS[header.field]]
+    file.start_table()
+    if len(header.shape) == 2:
+        types, shape = [column.type for column in columns], header.shape if indices else None
+        if table := fast_table(file.stream, header.field, types, header.count, shape):
+            return table
+    found = file.table(columns)
+    file.check_count(len(found[0]), header.count)
+    axes = zip(found, header.shape, indices, strict=False)
+    coordinates = tuple(file.zero_based(at, size, index.meaning) for at, size, index in axes)
+    return coordinates, _values(found[len(indices) :], header.count)
+
+
+def _values(parts: list[Array], count: int) -> Array:
+    if len(parts) == 2:
+        return np.stack(parts, axis=1).view(np.complex128).reshape(count)
+    return parts[0] if parts else np.ones(count)
+
+
+def _dense(file: TextFile, header: _Header, values: Array) -> Array:
+    """Values come column by column, and with a symmetry only those of the lower triangle."""
+    if header.symmetry == "general":
+        return np.ascontiguousarray(values.reshape(header.shape, order="F"))
+    columns, rows = np.triu_indices(header.shape[0], header.symmetry == "skew-symmetric")
+    return densified(
+        _mirrored(file, header.symmetry, Entries(header.shape, (rows, columns), values))
+    )
+
+
+def _mirrored(file: TextFile, symmetry: str, entries: Entries) -> Entries:
+    """The entries, with those that the symmetry implies."""
+    mirror = _MIRRORS[symmetry]
+    if mirror is None:
+        return entries
+    (rows, columns), values = entries.coordinates, entries.values
+    beside = rows != columns
+    diagonal = np.flatnonzero(~beside)
+    given = values[diagonal]
+    for row in diagonal[(mirror(given) != given) & (given == given)][:1]:
+        rule = "zero" if symmetry == "skew-symmetric" else "real"
+        raise file.row_error(row, f"the diagonal of a {symmetry} matrix must be {rule}")
+    if (rows < columns).any() and (rows > columns).any():
+        _refuse_pairs(file, symmetry, rows, columns)
+    both = np.concatenate([rows, columns[beside]]), np.concatenate([columns, rows[beside]])
+    return Entries(entries.shape, both, np.concatenate([values, mirror(values[beside])]))
+
+
+def _refuse_pairs(file: TextFile, symmetry: str, rows: Array, columns: Array) -> None:
+    """An entry that is given on both sides might be meant once or as a sum."""
+    high, low = np.maximum(rows, columns), np.minimum(rows, columns)
+    order = np.lexsort((low, high))
+    earlier, later = order[:-1], order[1:]
+    pairs = np.flatnonzero((rows[earlier] == columns[later]) & (columns[earlier] == rows[later]))
+    pairs = pairs[rows[later[pairs]] != columns[later[pairs]]]
+    if len(pairs):
+        pair = pairs[np.argmin(later[pairs])]
+        i, j, first = rows[later[pair]] + 1, columns[later[pair]] + 1, file.row_line(earlier[pair])
+        assert first is not None
+        raise file.row_error(
+            later[pair],
+            f"entry ({i}, {j}) mirrors ({j}, {i}) on line {first.number}, but a {symmetry} file "
+            "gives each pair once; remove one triangle, or say 'general' in the header",
+        )
+
+
+def write(stream: Stream, content: SparseView | Array) -> None:
+    if len(content.shape) not in (1, 2):
+        raise ArgumentError(
+            f"a .mtx file holds a matrix or a vector, not shape {content.shape}; use .npz or .tns"
+        )
+    sizes = (*content.shape, 1)[:2]
+    indices: tuple[Array, ...] = ()
+    if isinstance(content, SparseView):
+        _, indices, values = stored_entries(content)
+        indices = (*indices, np.zeros(len(values), np.uint8))[:2]
+        sizes += (len(values),)
+    else:
+        values = content.reshape(-1, order="F")
+    field = {"f": "real", "c": "complex"}.get(values.dtype.kind, "integer")
+    if values.dtype == np.uint64 and (values >> 63).any():
+        field = "unsigned-integer"
+    lines = [f"%%MatrixMarket matrix {'coordinate' if indices else 'array'} {field} general"]
+    lines += [f"% {Note(content.shape)}"] * (len(content.shape) == 1)
+    stream.write("\n".join([*lines, " ".join(map(str, sizes)), ""]).encode())
+    write_rows(stream, indices, [values.real, values.imag] if field == "complex" else [values])

@@ -1,0 +1,236 @@
+"""Text files of numbers: a few lines of header, then a table with one entry on each line."""
+
+import codecs
+import io
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from einloom.ir import DTYPES, INT64, DType, ParseError
+from einloom.storage.files.streams import Stream
+from einloom.storage.layout import Array, Shape
+
+_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CHUNK = 1 << 16  # a fault is looked for line by line, so only in this much
+_COMMENT = re.compile(rb"[%#][^\n]*")
+# What word processors and web pages make of a space and a minus sign, and the ends of DOS files.
+_LOOKALIKES = {
+    "\N{NO-BREAK SPACE}".encode(): b" ",
+    "\N{MINUS SIGN}".encode(): b"-",
+    b"\x1a": b" ",
+    b"\r": b" ",
+}
+_FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
+
+_UNSIGNED_REAL = r"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf|infinity)"
+_SPELLINGS = {
+    "i": re.compile(r"[+-]?\d+", re.ASCII),
+    "f": re.compile(rf"[+-]?{_UNSIGNED_REAL}", re.ASCII | re.IGNORECASE),
+    "c": re.compile(rf"[+-]?{_UNSIGNED_REAL}(j|[+-]{_UNSIGNED_REAL}j)?", re.ASCII | re.IGNORECASE),
+}
+
+# A comment of our own, for what a format can't say. Other readers skip it.
+NOTE_VERSION = 1
+_NOTE = re.compile(r"[%#] einloom (\d{1,9})\b(.*)")
+_NOTE_FIELDS = re.compile(r" shape=(\d{1,19}(?:,\d{1,19})*)(?: dtype=(\w+))?")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+    @property
+    def tokens(self) -> list[str]:
+        return re.findall(r"[^ \t\f\v]+", re.split("[%#]", self.text, maxsplit=1)[0])
+
+
+class Column(NamedTuple):
+    meaning: str  # such as "row index"
+    type: DType = INT64
+
+
+class Note(NamedTuple):
+    shape: Shape
+    dtype: DType | None = None
+
+    def __str__(self) -> str:
+        text = f"einloom {NOTE_VERSION} shape={','.join(map(str, self.shape))}"
+        return text if self.dtype is None else f"{text} dtype={self.dtype}"
+
+
+def _plain(data: bytes) -> bytes:
+    for lookalike, meant in _LOOKALIKES.items():
+        if lookalike[:1] in data:
+            data = data.replace(lookalike, meant)
+    return data
+
+
+def _as_utf8_lines(stream: Stream) -> Stream:
+    """The stream past any byte-order mark, recoded if need be, with a line feed after each line."""
+    head = stream.read(1 << 12)
+    stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+    encoding = next((name for mark, name in _ENCODINGS.items() if head.startswith(mark)), None)
+    if encoding is None and not re.search(rb"\r[^\r\n]", head):
+        return stream
+    text = stream.read().decode(encoding or "utf-8", "replace")
+    return io.BytesIO(text.replace("\r\n", "\n").replace("\r", "\n").encode())
+
+
+class TextFile:
+    """Reads the header line by line, and then the table. Any fault is reported with its line."""
+
+    def __init__(self, stream: Stream, path: str) -> None:
+        self.stream = _as_utf8_lines(stream)
+        self.path = path
+        self.lines_read = 0
+        self.note: Note | None = None
+        self._table_start = self.mark()
+
+    def mark(self) -> tuple[int, int]:
+        return self.stream.tell(), self.lines_read
+
+    def rewind(self, mark: tuple[int, int]) -> None:
+        self.stream.seek(mark[0])
+        self.lines_read = mark[1]
+
+    def error(self, cause: str, line: Line | None = None) -> ParseError:
+        """A fault on `line`, or by default on the last line that was read."""
+        if line is None:
+            return ParseError(f"{self.path}:{max(self.lines_read, 1)}: {cause}")
+        shown = "".join(c if c.isprintable() else " " for c in line.text[:100])
+        return ParseError(f"{self.path}:{line.number}: {cause}\n  {shown}")
+
+    def lines(self) -> Iterator[Line]:
+        """The lines from here on that aren't blank."""
+        while raw := self.stream.readline():
+            self.lines_read += 1
+            if text := _plain(raw).decode(errors="replace").strip(" \t\n\f\v"):
+                yield Line(self.lines_read, text)
+
+    def data_lines(self) -> Iterator[Line]:
+        """The lines from here on that aren't blank or comments."""
+        for line in self.lines():
+            if line.text[0] not in "%#":
+                yield line
+            elif found := _NOTE.match(line.text):
+                self.note = self._note(line, int(found[1]), found[2])
+
+    def _note(self, line: Line, version: int, rest: str) -> Note:
+        if version > NOTE_VERSION:
+            raise self.error(f"a newer einloom wrote this file, in version {version}", line)
+        fields = _NOTE_FIELDS.fullmatch(rest)
+        if not fields or (fields[2] and fields[2] not in DTYPES):
+            raise self.error("expected shape=N,N,... and perhaps dtype=NAME", line)
+        sizes = Line(line.number, fields[1].replace(",", " "))
+        return Note(self.sizes(sizes, ["size"] * len(sizes.tokens)), DTYPES.get(fields[2]))
+
+    def sizes(self, line: Line, meanings: Sequence[str]) -> tuple[int, ...]:
+        """The numbers of a header line."""
+        self._check_line(line, [Column(meaning) for meaning in meanings])
+        sizes = tuple(map(int, line.tokens))
+        for meaning, size in zip(meanings, sizes, strict=True):
+            if size < 0:
+                raise self.error(f"the {meaning} can't be negative", line)
+        return sizes
+
+    def start_table(self) -> None:
+        self._table_start = self.mark()
+
+    def table(self, columns: Sequence[Column]) -> list[Array]:
+        """Each column of the table, in whatever way its numbers are spelled and spaced."""
+        record = np.dtype([("", column.type.numpy) for column in columns])
+        parts = [np.empty(0, record)]
+        self.rewind(start := self._table_start)
+        while chunk := self.stream.read(_CHUNK) + self.stream.readline():
+            try:
+                parts.append(_parsed(chunk, record))
+            except (ValueError, DeprecationWarning) as error:
+                self.rewind(start)
+                for line in self.data_lines():
+                    self._check_line(line, columns)
+                raise self.error(str(error)) from None
+            self.lines_read += chunk.count(b"\n")
+            start = self.mark()
+        return [np.concatenate([part[name] for part in parts]) for name in record.names or ()]
+
+    def _check_line(self, line: Line, columns: Sequence[Column]) -> None:
+        tokens = line.tokens
+        if len(tokens) == len(columns):
+            faults = [_fault(token, column) for token, column in zip(tokens, columns, strict=True)]
+        else:
+            meanings = ", ".join(column.meaning for column in columns)
+            wanted = f"{len(columns)} number{'s' * (len(columns) > 1)}"
+            faults = [f"expected {wanted} ({meanings}), and found {len(tokens)}"]
+            if any(mark in token for token in tokens for mark in ",;|"):
+                faults = [f"{faults[0]}; separate them with spaces or tabs"]
+        for fault in filter(None, faults):
+            raise self.error(fault, line)
+
+    def row_error(self, row: int, cause: str) -> ParseError:
+        """A fault in a row of the table, counted from 0, or at its end if there is no such row."""
+        return self.error(cause, self.row_line(row))
+
+    def row_line(self, row: int) -> Line | None:
+        self.rewind(self._table_start)
+        return next(islice(self.data_lines(), row, None), None)
+
+    def check_count(self, found: int, promised: int) -> None:
+        if found != promised:
+            cause = f"the header promises {promised} entries, and the file has {found}"
+            raise self.row_error(min(found, promised), cause)
+
+    def zero_based(self, indices: Array, size: int | None, meaning: str) -> Array:
+        """A column of indices that count from 1, checked against the size of their axis."""
+        limit = np.iinfo(np.int64).max if size is None else size
+        if len(indices) and not 1 <= indices.min() <= indices.max() <= limit:
+            row = int(np.argmax((indices < 1) | (indices > limit)))
+            rule = "indices start at 1" if indices[row] < 1 else f"the size is {size}"
+            raise self.row_error(row, f"the {meaning} {indices[row]} is out of range: {rule}")
+        return indices - 1
+
+
+def _parsed(lines: bytes, record: np.dtype[np.void]) -> Array:
+    """NumPy's reader takes whole tokens only, though before 2.3 it just warns of an index 1.5."""
+    lines = _plain(lines).translate(_FORTRAN_EXPONENTS)
+    if b"%" in lines or b"#" in lines:
+        lines = _COMMENT.sub(b"", lines)
+    if not lines.strip():
+        return np.empty(0, record)
+    with warnings.catch_warnings(action="error", category=DeprecationWarning):
+        return np.loadtxt(io.BytesIO(lines), record, None, ndmin=1, encoding="ascii")
+
+
+def _fault(token: str, column: Column) -> str | None:
+    """Why `token` can't be read as a number of this column, if it can't."""
+    subject = f"the {column.meaning} {token[:40]!r}"
+    kind = "i" if column.type.is_integer else column.type.kind[0]
+    if not _SPELLINGS[kind].fullmatch(token):
+        if re.fullmatch(r"[+-]?[\d.]*,\d[\d,.]*([eEdD][+-]?\d+)?", token):
+            return f"{subject} has a comma; use a decimal point, and no thousands separator"
+        return f"{subject} is not {'written as a whole number' if kind == 'i' else 'a number'}"
+    if kind == "i":
+        limits = np.iinfo(column.type.numpy)
+        if len(token) > 100 or not limits.min <= int(token) <= limits.max:
+            return f"{subject} doesn't fit in {column.type}"
+    return None
+
+
+def write_rows(stream: Stream, indices: Sequence[Array], values: Sequence[Array]) -> None:
+    """One line for each entry: its indices from 1, then its numbers, in digits that read back."""
+    step = 1 << 16
+    for start in range(0, len(values[0]), step):
+        part = slice(start, start + step)
+        columns = [index[part].astype(np.int64) + 1 for index in indices]
+        columns += [v[part].view(np.uint8) if v.dtype == bool else v[part] for v in values]
+        rows = zip(*[map(repr, column.tolist()) for column in columns], strict=True)
+        text = "\n".join(map(" ".join, rows)) + "\n"
+        stream.write(text.encode().translate(None, b"()"))  # Python brackets complex numbers
