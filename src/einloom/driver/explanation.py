@@ -31,7 +31,8 @@ def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
         func, notes = chosen.func, list(chosen.notes)
     loops = pipeline.scheduled(func, target, auto=True).loops
     heading = f"{func.name}, for {target.cpu} with {target.vector_bits}-bit vectors"
-    return Explanation(heading, {"plan": notes, "schedule": list(_outline(loops))})
+    outline = list(_outline(loops))
+    return Explanation(heading, {"as planned": notes, "as fused and scheduled": outline})
 
 
 def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
@@ -46,7 +47,8 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
                 yield from _outline(chain[-1].body, indent + "  ")
             case ir.Alloc(tensor):
                 shape = ", ".join(map(str, tensor.shape))
-                yield f"{indent}buffer {tensor.name}: {tensor.dtype}[{shape}]"
+                kind = "sparse buffer" if tensor.is_sparse else "buffer"
+                yield f"{indent}{kind} {tensor.name}: {tensor.dtype}[{shape}]"
             case ir.Block(name):
                 yield indent + name
             case _:

@@ -15,8 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-import einloom
-
 MAX_BYTES = 256 << 20
 
 _MAGIC = b"einloom\x01"
@@ -118,8 +116,9 @@ def _remove(path: str) -> bool:
 def _compiler_stamp() -> str:
     import llvmlite
 
-    versions = (einloom.__version__, llvmlite.__version__, np.__version__, sys.version)
-    sources = sorted(_source_stamps(os.path.dirname(einloom.__file__)))
+    package = sys.modules["einloom"]  # importing it would make this stage depend on all the rest
+    versions = (package.__version__, llvmlite.__version__, np.__version__, sys.version)
+    sources = sorted(_source_stamps(package.__path__[0]))
     return hashlib.sha256(repr((versions, sources)).encode()).hexdigest()
 
 
