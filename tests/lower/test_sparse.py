@@ -279,7 +279,7 @@ def test_a_new_entry_starts_as_the_identity(target):
 
 def scattered(shape, count, seed):
     rng = np.random.default_rng(seed)
-    at = tuple(rng.integers(0, extent, count) for extent in shape)
+    at = tuple(rng.integers(0, extent, count, np.int32) for extent in shape)
     return sp.csr_array((rng.integers(-3, 4, count).astype(float), at), shape=shape)
 
 
@@ -347,7 +347,8 @@ def test_a_pattern_is_copied(format):
 
 
 def test_scaling_in_place_leaves_the_structure_alone():
-    a = sp.csr_array(([1.0, 2, 3], [7, 2, 7], [0, 3, 3, 3, 3, 3, 3]), shape=(6, 300))
+    structure = np.array([7, 2, 7], np.int32), np.array([0, 3, 3, 3, 3, 3, 3], np.int32)
+    a = sp.csr_array(([1.0, 2, 3], *structure), shape=(6, 300))
     compiled(scaled(CSR, None, in_place=True, trusted=False), a)
     assert (list(a.data), list(a.indices)) == ([2, 4, 6], [7, 2, 7])
 

@@ -8,7 +8,7 @@ from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
 from einloom.lower.sparse.merge import Merger, Support
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of
-from einloom.lower.sparse.prefetch import lower_prefetch
+from einloom.lower.sparse.prefetch import lower_prefetch, prefetch_segments
 from einloom.lower.sparse.scope import Scope
 
 
@@ -122,6 +122,7 @@ class _Lowering:
         var = self._variable(scope, loop.var)
         with scope.code.aside() as body:
             if loop.kind != "vector":
+                prefetch_segments(scope, loop)
                 _read_coordinate(scope, loop)
             (self.task if loop.kind in ("parallel", "scatter") else self.body)(scope, loop.body)
         grain = loop.grain and scope.flat(loop.grain)
@@ -160,7 +161,9 @@ def _write(scope: Scope, stmt: ir.Store | ir.Reduce) -> None:
     nodes = {target: scope.locate(path_of(target)) for target in sparse}
 
     def place(target: ir.Load) -> ir.Load:
-        flat = scope.value(target.tensor, nodes[target]) if target in nodes else scope.flat(target)
+        if target in nodes:
+            return scope.values(target.tensor)[nodes[target].start]
+        flat = scope.flat(target)
         assert isinstance(flat, ir.Load)
         return flat
 

@@ -64,7 +64,9 @@ class Scope:
             case ir.Load(tensor) if tensor.is_sparse:
                 node = self.locate(path_of(expr))
                 choose = ir.select if node.readable else ir.if_then_else
-                return choose(node.present, self.value(tensor, node), ir.const(0, tensor.dtype))
+                return choose(
+                    node.present, self.values(tensor)[node.start], ir.const(0, tensor.dtype)
+                )
             case ir.Load(tensor, indices):
                 return ir.Load(self.tensors.get(tensor, tensor), tuple(map(self.flat, indices)))
             case ir.Stored():
@@ -101,9 +103,9 @@ class Scope:
             self._memo.update(inner._memo)
         return searches, value
 
-    def value(self, tensor: ir.Tensor, node: Node) -> ir.Load:
+    def values(self, tensor: ir.Tensor) -> ir.Tensor:
         values = self.storage.values[tensor]
-        return self.tensors.get(values, values)[node.start]
+        return self.tensors.get(values, values)
 
     def is_settled(self, path: Path) -> bool:
         """Whether the coordinates are in hand: working them out can't fail, or change later."""
