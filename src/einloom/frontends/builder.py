@@ -23,7 +23,7 @@ Labels = Sequence[Hashable]
 
 
 class Builder:
-    """Collects ops. A front end that knows more about its sizes overrides the first three methods."""
+    """Collects ops. A front end that knows more overrides `holds`, `location` and `shape_text`."""
 
     def __init__(self) -> None:
         self.ops: list[ir.Generic] = []

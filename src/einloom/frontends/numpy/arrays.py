@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Array(Traced):
     read_only: bool = False
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
     legacy: bool = False  # one of SciPy's `*_matrix` classes
-    trace: Trace = field(default_factory=current)
+    owner: Trace = field(default_factory=current)
 
     __array_priority__ = 100.0
 
@@ -34,15 +34,17 @@ class Array(Traced):
         """A new array, or at rank 0 a NumPy scalar, computed from `operands`."""
         legacy = value.format is not None and any(map(is_legacy, operands))
         tensor = value.tensor
-        buffer = Buffer(value, strides=tensor and tensor.steps)
+        buffer = Buffer(value, strides=tensor.steps if tensor else None)
         return Array(buffer, value.shape, is_scalar=not value.shape, legacy=legacy)
 
     @property
     def value(self) -> Value:
         """What the array holds now."""
-        if self.trace is not current():
+        if self.owner is not current():
             raise refusal("this traced array was made by another call; pass it as an argument")
-        self.buffer.read_after = self.trace.written
+        if self.buffer.is_stale:
+            raise refusal(f"this array is used after a change in place, and {self.buffer.frozen}")
+        self.buffer.note_read(self.owner.written)
         whole = self.buffer.value
         return whole if self.window is None else whole.view(self.extents, self.window)
 
@@ -54,10 +56,10 @@ class Array(Traced):
         return Array(buffer, shape, window, self.read_only or read_only, legacy=self.legacy)
 
     def snapshot(self, value: Value, origin: str) -> Array:
-        """For a result that in NumPy may share this array's memory: neither may change now."""
+        """A result that in NumPy may share this array's memory. It is good until either changes."""
         result = Array.of(value, self)
-        reason = f"it may share memory with another through {origin}; take a .copy() before that"
-        self.buffer.frozen = result.buffer.frozen = reason
+        result.buffer.frozen = f"it may share memory with another through {origin}; use .copy()"
+        result.buffer.shadows = (self.buffer, self.buffer.value)
         return result
 
     def is_same_view(self, other: Array) -> bool:
@@ -71,21 +73,21 @@ class Array(Traced):
         """Writes a dense value through this view."""
         if self.is_sparse:
             raise refusal("the entries of a sparse array can't be assigned; build a new array")
-        value = self.trace.broadcast(value.cast(self.buffer.value.dtype), self.extents)
+        value = self.owner.broadcast(value.cast(self.buffer.value.dtype), self.extents)
         if self.window is not None:
-            value = self.trace.overwrite(self.buffer.value, self.window, value)
+            value = self.owner.overwrite(self.buffer.value, self.window, value)
         elif value.format is not None:
-            value = self.trace.store(value, None, "assign")
+            value = self.owner.store(value, None, "assign")
         self.replace_contents(value)
 
     def replace_contents(self, value: Value) -> None:
         if self.read_only or self.is_scalar:
-            raise self.trace.error("the array that is assigned to is read-only")
+            raise self.owner.error("the array that is assigned to is read-only")
         if self.buffer.frozen is not None:
             raise refusal(f"this array can't be changed in place: {self.buffer.frozen}")
         self.buffer.value = value
         if self.buffer.param is not None:
-            self.trace.written |= {self.buffer.param}
+            self.owner.written |= {self.buffer.param}
 
     def copy_into(self, out: object, name: str) -> Array:
         if type(out) is not Array:
@@ -96,7 +98,13 @@ class Array(Traced):
 
     def check_cast(self, out: Array, name: str) -> None:
         if not np.can_cast(self.dtype, out.dtype, "same_kind"):
-            raise self.trace.error(f"{name} gives {self.dtype}, which {out.dtype} can't hold")
+            raise self.owner.error(f"{name} gives {self.dtype}, which {out.dtype} can't hold")
+
+    if TYPE_CHECKING:  # `_add_operators` defines these, and the rest
+
+        def __sub__(self, other: Any) -> Array: ...
+        def __mul__(self, other: Any) -> Array: ...
+        def __truediv__(self, other: Any) -> Array: ...
 
     @property
     def is_sparse(self) -> bool:
@@ -105,8 +113,8 @@ class Array(Traced):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` sees."""
-        if self.is_sparse and self.trace.sparse_class is not None:
-            return self.trace.sparse_class
+        if self.is_sparse and self.owner.sparse_class is not None:
+            return self.owner.sparse_class
         return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
@@ -122,12 +130,14 @@ class Array(Traced):
         return len(self.extents)
 
     def __getattr__(self, name: str) -> Any:
+        # SciPy's `S.max(axis)` is sparse where ours is dense, so dense arrays take `toarray` too.
+        known = self.is_sparse or hasattr(self.__class__, name) or name in ("toarray", "todense")
+        if name.startswith("_") or not known:
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name in table.ATTRIBUTES:
             return table.ATTRIBUTES[name](self)
         if name in table.METHODS:
             return partial(table.run, table.METHODS[name], f".{name}()", self)
-        if name.startswith("_") or not (self.is_sparse or hasattr(self.__class__, name)):
-            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         raise table.unsupported(f".{name} of a traced array")
 
     def __len__(self) -> int:
@@ -152,11 +162,11 @@ class Array(Traced):
 
     def __bool__(self) -> bool:
         condition = self._known("this branch", "use np.where, or branch outside the function")
-        return self.trace.holds(ir.cast(condition, ir.BOOL))
+        return self.owner.holds(ir.cast(condition, ir.BOOL))
 
     def item(self) -> Any:
         advice = "keep it as an array and use NumPy's functions, or convert it outside the function"
-        return self.trace.pin(self._known("this Python number", advice))
+        return self.owner.pin(self._known("this Python number", advice))
 
     def __index__(self) -> int:
         return operator.index(self.item())
@@ -182,7 +192,7 @@ class Array(Traced):
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype} array of shape {self.trace.shape_text(self.extents)}>"
+        return f"<traced {self.dtype} array of shape {self.owner.shape_text(self.extents)}>"
 
     def __format__(self, _: str) -> str:
         return repr(self)
@@ -201,6 +211,8 @@ def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
             "on SciPy's matrix classes * and ** are matrix products, and on arrays they aren't\n"
             "  pass csr_array(S), and write @ for a matrix product"
         )
+    if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
+        return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
     return table.call(ufunc, a, b)
 
 

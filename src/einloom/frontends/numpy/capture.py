@@ -327,11 +327,11 @@ class Numbers(ArrayLike):
         return self._capture.translate(self._items[place], source, name, self._argument)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[:])
+        return (self[place] for place in range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
+        if name.startswith("__") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute {name!r}")
         raise refusal(f"{self._name} is a list, and .{name} can't be compiled; pass an array")
 
 

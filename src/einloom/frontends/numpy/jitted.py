@@ -129,7 +129,7 @@ class Method(partial[Any]):
         if name in ("trace", "lower", "explain"):
             return partial(getattr(self.func, name), *self.args)
         if name == "__signature__":
-            return inspect.signature(MethodType(self.func.__wrapped__, *self.args))
+            return inspect.signature(MethodType(inspect.unwrap(self.func), *self.args))
         return getattr(self.func, name)
 
 

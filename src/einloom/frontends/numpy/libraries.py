@@ -15,6 +15,7 @@ from einloom.frontends.numpy.scalars import Scalar, pinned
 _NUMERIC = {"numpy", "scipy", "einloom"}
 # Their results would be fixed at the first call, where Python would get new ones each time.
 _IMPURE_MODULES = {"random", "_random", "time", "datetime", "os", "posix", "secrets", "uuid"}
+_TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins as they are
 _IMPURE_NUMPY = ("random", "load", "save", "fromfile", "genfromtxt", "memmap", "fromregex")
 
 
@@ -25,12 +26,14 @@ def package_of(value: Any) -> str:
     elif isinstance(value, np.ufunc):
         name = "numpy"
     else:
-        name = getattr(value, "__module__", None) or type(value if owner is None else owner).__module__
+        name = (
+            getattr(value, "__module__", None) or type(value if owner is None else owner).__module__
+        )
     return name.partition(".")[0]
 
 
 def is_library(value: object) -> bool:
-    """Whether this module, class or function is opaque, where user code is traced through."""
+    """Whether this module, class or function is opaque. User code is traced through."""
     package = package_of(value)
     return package in _NUMERIC or package in sys.stdlib_module_names
 
@@ -39,7 +42,9 @@ def from_library(value: Any) -> Any:
     """The stand-in for something of a library's, which is usually the thing itself."""
     if not callable(value) and not isinstance(value, ModuleType):
         return value
-    if package_of(value) not in _NUMERIC | _IMPURE_MODULES:
+    if package_of(value) not in _NUMERIC | _IMPURE_MODULES or table.name_of(value).endswith(
+        _TYPE_TESTS
+    ):
         return value
     if isinstance(value, ModuleType):
         return LibraryModule(value)
@@ -117,7 +122,7 @@ def _has_array(value: Any) -> bool:
 
 
 def _builds(function: object, args: tuple[Any, ...]) -> bool:
-    """Without arrays, a row is wanted to make one or to keep a number symbolic; NumPy folds the rest."""
+    """Without arrays, a row still makes one or keeps a number symbolic. NumPy folds the rest."""
     return function in table.CREATORS or any(type(x) is Scalar for x in _leaves(args))
 
 

@@ -85,9 +85,9 @@ def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) ->
         tuple(trace.params),
         results,
         ir.Region(live, tuple(updates)),
-        trace.strict_fp,
-        tuple(trace.requires),
-        _definition(function),
+        strict_fp=trace.strict_fp,
+        requires=tuple(trace.requires),
+        location=_definition(function),
     )
 
 

@@ -58,7 +58,7 @@ def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
 
 
 class Results:
-    """Collects result tensors. `text` gives the Python that makes a return value of `r0`, `r1`..."""
+    """Collects result tensors. `text` spells a return value in terms of them: `r0`, `r1`..."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace

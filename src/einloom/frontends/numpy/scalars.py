@@ -114,7 +114,7 @@ def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
     classes = {a.__class__, b.__class__}
     dtype = PYTHON_TYPES[complex if complex in classes else float if float in classes else int]
     for each in (a, b):
-        unchecked = each.__class__ is int and not (type(each) is Scalar and each.is_size)
+        unchecked = not (type(each) is Scalar and each.is_size) and isinstance(each, int)
         if unchecked and not within(each, -_SAFE_INTEGER, _SAFE_INTEGER):
             return None
     if op == "div" and dtype is ir.INT64:

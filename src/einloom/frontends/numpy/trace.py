@@ -38,6 +38,20 @@ class Buffer:
     frozen: str | None = None  # why it can't be written
     # The parameters that had been written when this one was last read.
     read_after: frozenset[ir.Tensor] = frozenset()
+    # A buffer that this one may or may not be a view of, and what it held when this one was made.
+    shadows: tuple[Buffer, Value] | None = None
+
+    @property
+    def is_stale(self) -> bool:
+        if self.shadows is None:
+            return False
+        origin, value = self.shadows
+        return origin.value is not value or origin.is_stale
+
+    def note_read(self, written: frozenset[ir.Tensor]) -> None:
+        self.read_after = written
+        if self.shadows is not None:
+            self.shadows[0].note_read(written)
 
 
 @dataclass

@@ -34,7 +34,7 @@ def make(call, miss):
 
 
 class Variant:
-    """`entry` serves the calls that fit exactly. `probe` also copies arguments that are in the way."""
+    """`entry` serves the calls that fit exactly. `probe` also copies awkward arguments."""
 
     def __init__(self, program: Program, miss: Miss, has_out: bool) -> None:
         self._program = program
@@ -131,7 +131,7 @@ def _copy_with_strides(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 
 def _compiled(program: Program) -> Callable[..., Any]:
-    """The compiled call. A sparse result that outgrows its positions is made again with wider ones."""
+    """The call. A sparse result that outgrows its positions is made again with wider ones."""
     from einloom.driver import compile_function
 
     call: Callable[..., Any] = compile_function(program.func).call

@@ -21,6 +21,7 @@ from einloom.frontends.numpy.operands import (
     stacked,
 )
 from einloom.frontends.numpy.ops.ufuncs import astype
+from einloom.frontends.numpy.ops.views import is_contiguous
 from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.table import creates, implements, unsupported
 from einloom.frontends.numpy.trace import Buffer, current
@@ -91,7 +92,7 @@ def _copy(a: Any) -> Array:
     array = as_array(a)
     if array.is_sparse or array.is_scalar:
         return Array.of(array.value, array)
-    return _fresh(array.value)
+    return _fresh(array.value if is_contiguous(array) else current().store(array.value, None))
 
 
 @creates(np.array)
@@ -114,7 +115,10 @@ creates(np.asarray, np.asanyarray)(partial(_array, copy=None))
 @implements(np.ascontiguousarray)
 def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     array = _array(a, dtype, copy=None)
-    return array.snapshot((array if array.ndim else array[None]).value, "ascontiguousarray")
+    array = array if array.ndim else array[None]
+    return (
+        array if is_contiguous(array) else array.snapshot(_copy(array).value, "ascontiguousarray")
+    )
 
 
 @implements(np.stack)

@@ -37,7 +37,7 @@ def _comparison(op: str, swapped: bool = False) -> Formula:
             a, b = b, a
         if a.dtype is b.dtype:
             return prim(op, a, b)
-        # One is int64 and one uint64. A negative number settles it, and otherwise uint64 holds both.
+        # One is int64 and one uint64. A negative number settles it, or else uint64 holds both.
         signed, unsigned = (a, b) if a.dtype.kind == "int" else (b, a)
         when_negative = op == "ne" or (op != "eq" and signed is a)
         both = prim(op, ir.cast(a, unsigned.dtype), ir.cast(b, unsigned.dtype))

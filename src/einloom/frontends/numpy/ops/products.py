@@ -71,7 +71,7 @@ def _matmul(a: Any, b: Any, *, dtype: Any = None) -> Array:
     rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
     left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
     output = [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns]
-    return _contract("matmul", [(a, left), (b, right)], output, exact="k", dtype=dtype)
+    return _contract("matmul", [(a, left), (b, right)], output, exact=["k"], dtype=dtype)
 
 
 def _paired(name: str, a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> Array:

@@ -24,7 +24,7 @@ from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.values import ZERO, Value
 
-_COMBINERS = {
+_COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",
     np.multiply: "mul",
     np.maximum: "max",
@@ -215,5 +215,5 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if order == -np.inf:
         return smallest(sizes, axis, keepdims=keepdims)
     if order == 0:
-        return total(sizes != 0, axis, sizes.dtype, keepdims=keepdims)
-    return apply(np.power, total(sizes**order, axis, keepdims=keepdims), 1 / order)
+        return total(astype(sizes, bool), axis, sizes.dtype, keepdims=keepdims)
+    return apply(np.power, total(apply(np.power, sizes, order), axis, keepdims=keepdims), 1 / order)

@@ -170,8 +170,8 @@ def _sliced(array: Array, parts: tuple[Any, ...]) -> Array:
     spare = array.ndim - sum(part is not None and part is not ... for part in parts)
     dots = [place for place, part in enumerate(parts) if part is ...] or [len(parts)]
     if spare < 0 or len(dots) > 1:
-        shape = trace.shape_text(array.extents)
-        raise ir.BoundsError(f"too many indices for an array of shape {shape}", trace.location())
+        message = f"too many indices for an array of shape {trace.shape_text(array.extents)}"
+        raise ir.BoundsError(message, trace.location())
     shape: list[ir.Expr] = []
     walks: list[tuple[ir.Expr, int, int]] = []  # each old axis: its start, its step and new axis
     for part in (*parts[: dots[0]], *[slice(None)] * spare, *parts[dots[0] + 1 :]):
@@ -236,7 +236,7 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Array:
     extents = _completed(tuple(map(as_size, as_sequence(shape))), array.extents)
     view = array.viewed(extents, _regrouping(array.extents, extents))
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
-    if keeps_axes or _is_contiguous(array):
+    if keeps_axes or is_contiguous(array):
         return view
     return array.snapshot(view.value, "a reshape of data that isn't contiguous")
 
@@ -249,7 +249,7 @@ implements(method="reshape")(
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: str = "C") -> Array:
     array = as_array(a)
-    if array.ndim == 1 and not _is_contiguous(array):
+    if array.ndim == 1 and not is_contiguous(array):
         return array.snapshot(array.value, "a ravel of data that isn't contiguous")
     return _reshape(array, -1, order)
 
@@ -298,7 +298,7 @@ def _equal_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]
     trace = current()
     left, right = ([a for a, size in enumerate(shape) if size is not ONE] for shape in (old, new))
     while left:
-        old_axes, new_axes = [left.pop(0)], []
+        old_axes, new_axes = [left.pop(0)], list[int]()
         while True:
             have, want = ir.product(new[a] for a in new_axes), ir.product(old[a] for a in old_axes)
             if trace.same_size(have, want):
@@ -310,7 +310,7 @@ def _equal_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]
         yield old_axes, new_axes
 
 
-def _is_contiguous(array: Array) -> bool:
+def is_contiguous(array: Array) -> bool:
     """Whether NumPy's array would be in C order, so that any reshape of it is a view."""
     if array.buffer.strides is None or array.is_sparse:
         return False
