@@ -22,6 +22,7 @@ from einloom.schedule import BlockHandle, LoopHandle
 _MOST_ROWS = 8
 # A band's rows: enough to repay the packing, few enough to bound an epilogue's scratch.
 _BAND = 1024
+_TILES_PACKED_ACROSS = 8
 
 
 @dataclass(frozen=True)
@@ -91,12 +92,10 @@ class _Contraction:
         panels, column_tiles = sch.partition(column_tiles, panel, across)
         bands, row_tiles = sch.partition(row_tiles, _BAND // height, down)
         tasks = [*batch, panels, bands]
-        # Rows stand outside the depth for now, so that a packed row keeps its terms together.
-        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, rows, *depth, *vectors)
+        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, *vectors)
         self._pack_wide((tasks + blocks)[-1], vectors[-1])
         if self.n > width or self.k * self.m * self.bytes > target.l1:
-            self._pack_narrow(row_tiles, depth[-1], vectors[-1])
-        nest.reorder(*depth, rows, *vectors)
+            self._pack_narrow(row_tiles, rows, depth, vectors[-1])
 
         if blocks and registers.epilogue_of(nest):
             registers.fill_registers(nest, registers.drain_at(nest, bands), 3)
@@ -151,16 +150,37 @@ class _Contraction:
         for copy in self._pack(at, lanes, always, lambda element: lanes.var in element.variables):
             handles, nest = self.sch.get_loops(copy), self.nest.again(copy)
             tiles, *depth, vectors, lane = handles[handles.index(at) + 1 :]
-            if nest.load_cost(nest.all_loops[-1], nest.reads) <= len(nest.reads):
-                nest.reorder(*depth, tiles, vectors, lane)  # to read each source row in one go
+            across = nest.contiguous_across(nest.loop(lane))
+            if across and across.handle in depth and across.size >= nest.lanes / 2:
+                nest.reorder(vectors, *depth, lane)
+                registers.transpose_in_registers(nest.again(), across, lane)
+                continue
+            nest.reorder(*depth, tiles, vectors, lane)  # to read each source row in one go
             registers.fill_registers(nest, copy, 2)
 
-    def _pack_narrow(self, at: LoopHandle, depth: LoopHandle, lanes: LoopHandle) -> None:
-        def narrow(element: ir.Load) -> bool:
-            return depth.var in element.variables and lanes.var not in element.variables
+    def _pack_narrow(
+        self, tiles: LoopHandle, rows: LoopHandle, depth: list[LoopHandle], lanes: LoopHandle
+    ) -> None:
+        """Packs what is broadcast, if it has arithmetic to repeat or lies across the depth."""
 
-        for copy in self._pack(at, depth, False, narrow):
+        def narrow(element: ir.Load) -> bool:
+            return depth[-1].var in element.variables and lanes.var not in element.variables
+
+        nest = self.nest.again()
+        across = [e for e in nest.reads if narrow(e) and nest.stride(e, nest.loop(rows)) == 1]
+        if across:
+            # Several tiles at once, or each would fetch a whole cache line for its few rows.
+            groups, tiles = self.sch.split(tiles, [None, _TILES_PACKED_ACROSS])
+            for copy in self._pack(groups, depth[-1], False, narrow):
+                handles = self.sch.get_loops(copy)
+                tile, *_, row = handles[handles.index(groups) + 1 :]
+                self.nest.again(copy).reorder(tile, row)
+                self.sch.vectorize(row)
+            return
+        self.sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
+        for copy in self._pack(tiles, depth[-1], False, narrow):
             self.sch.vectorize(self.sch.get_loops(copy)[-1])
+        self.sch.reorder(*depth, rows)
 
     def _pack(
         self, at: LoopHandle, along: LoopHandle, always: bool, wanted: Callable[[ir.Load], bool]
@@ -169,7 +189,7 @@ class _Contraction:
         copies: list[BlockHandle] = []
         while True:
             nest = self.nest.again()
-            loop = next(loop for loop in nest.all_loops if loop.handle == along)
+            loop = nest.loop(along)
             pending = [
                 index
                 for index, element in enumerate(nest.reads)

@@ -1,11 +1,12 @@
 """Maps: walk the output in memory order, in vectors, and tile when an input lies across it."""
 
-from einloom.auto.nest import Nest
+from einloom.auto import registers
+from einloom.auto.nest import Loop, Nest
 
 # Elements of a row that make one unit of parallel work.
 _STRIP = 2048
-# The side of a tile whose rows and columns both stay in the first cache.
-_TILE = 32
+# The side of a square whose rows and columns all stay in the cache while it is transposed.
+_SQUARE = 64
 
 
 def applies(nest: Nest) -> bool:
@@ -17,20 +18,24 @@ def schedule(nest: Nest) -> None:
         return
     nest = nest.arranged(nest.by_stride(nest.loops, nest.writes))
     sch, (*outer, row) = nest.sch, nest.loops or nest.all_loops
+    across = nest.contiguous_across(row)
+    if across and min(row.size, across.size) >= nest.lanes / 2:
+        _transposing(nest, row, across)
+        return
     handles, vector = [loop.handle for loop in outer], row.handle
-    crossing = [
-        loop
-        for loop in outer
-        for element in nest.reads
-        if nest.stride(element, loop) == 1 < nest.stride(element, row)
-    ]
-    if crossing and min(row.size, crossing[-1].size) > _TILE:
-        across, within = sch.split(crossing[-1].handle, [None, _TILE])
-        strips, vector = sch.split(row.handle, [None, _TILE])
-        handles = [*(h for h in handles if h != crossing[-1].handle), across, strips]
-        nest.reorder(*handles, within, vector)
-    elif row.limit > 2 * _STRIP and nest.worth_threads:
+    if row.limit > 2 * _STRIP and nest.worth_threads:
         strips, vector = sch.split(row.handle, [None, _STRIP])
         handles.append(strips)
     sch.vectorize(vector)
     nest.share_out(handles)
+
+
+def _transposing(nest: Nest, row: Loop, across: Loop) -> None:
+    sch, side = nest.sch, min(nest.lanes, 16)
+    squares, tiles, lanes = sch.split(row.handle, [None, _SQUARE // side, side])
+    bands, within = sch.split(across.handle, [None, _SQUARE])
+    outer = [*(loop.handle for loop in nest.loops if loop not in (row, across)), bands, squares]
+    nest.reorder(*outer, within, tiles, lanes)
+    tiled = nest.again()
+    registers.transpose_in_registers(tiled, tiled.loop(within), lanes)
+    nest.share_out(outer)

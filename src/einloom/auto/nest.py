@@ -73,6 +73,9 @@ class Nest:
     def again(self, block: BlockHandle | None = None) -> Nest:
         return Nest(self.sch, block or self.block, self.target)
 
+    def loop(self, handle: LoopHandle) -> Loop:
+        return next(loop for loop in self.all_loops if loop.handle == handle)
+
     @property
     def spatial(self) -> list[Loop]:
         return [loop for loop in self.loops if not loop.reduces]
@@ -106,6 +109,12 @@ class Nest:
         """Of reading these in vectors along the loop."""
         strides = [self.stride(element, loop) for element in elements]
         return sum(stride if stride <= 1 else GATHER_COST for stride in strides)
+
+    def contiguous_across(self, row: Loop) -> Loop | None:
+        """A loop along which a read is contiguous, where along `row` it would be gathered."""
+        gathered = [element for element in self.reads if 4 < self.stride(element, row) < math.inf]
+        found = (x for x in self.loops[::-1] for e in gathered if self.stride(e, x) == 1)
+        return next(found, None)
 
     def by_stride(self, loops: Sequence[Loop], elements: Sequence[ir.Load]) -> list[Loop]:
         """Ordered so that inner loops take the shortest steps through these elements."""

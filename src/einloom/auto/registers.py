@@ -80,5 +80,23 @@ def fold_in_lanes(
     nest.reorder(steps, *rows, lanes)
     partial = sch.rfactor(lanes, -1, at=at)
     fill_registers(nest, partial, len(rows) + 1)
+    if (ir.constant(sch.get(steps).domain.stop) or math.inf) <= 4:
+        sch.unroll(steps)
     fill_registers(nest, nest.block, len(rows) + 1)
     return partial
+
+
+def transpose_in_registers(nest: Nest, across: Loop, lanes: LoopHandle) -> LoopHandle:
+    """Reads in square tiles the operands that are contiguous `across` the innermost loop.
+
+    That loop, `lanes`, must be one register wide. Gives the loop over the tiles.
+    """
+    sch, side = nest.sch, nest.again().all_loops[-1]
+    tiles, rows = sch.split(across.handle, [None, int(side.size)])
+    nest.reorder(lanes, rows)
+    for index, element in enumerate(nest.reads):
+        if nest.stride(element, across) == 1 < nest.stride(element, side):
+            fill_registers(nest, sch.pack(nest.block, index, nest.again().all_loops[-3].handle), 2)
+    sch.reorder(rows, lanes)
+    fill_registers(nest, nest.block, 2)
+    return tiles

@@ -101,6 +101,13 @@ class Builder:
         value = self._scopes[-1].known[instruction] = self.effect(element, lanes, instruction)
         return value
 
+    def repeatable(self, element: str, lanes: int, instruction: str, epoch: int) -> Value:
+        """An instruction that gives the same value in this scope until `epoch` changes."""
+        known, key = self._scopes[-1].known, f"{instruction} ; {epoch}"
+        if key not in known:
+            known[key] = self.effect(element, lanes, instruction)
+        return known[key]
+
     def first_test_of(self, condition: Value) -> bool:
         """False if the code that leads here has already tested the condition."""
         if any(condition.name in scope.known for scope in self._scopes):
@@ -173,9 +180,11 @@ class Builder:
         lanes = max([value.lanes for value in values])
         return tuple([self.splat(value, lanes) for value in values]) if lanes else values
 
-    def shuffle(self, value: Value, picks: Sequence[int]) -> Value:
-        text = f"shufflevector {value}, {value.type} poison, {integers(picks, 'i32')}"
-        return self.pure(value.element, len(picks), text, value)
+    def shuffle(self, value: Value, picks: Sequence[int], second: Value | None = None) -> Value:
+        """The lanes at `picks`, counting through `value` and then `second`."""
+        second = second or Value("poison", value.element, value.lanes)
+        text = f"shufflevector {value}, {second}, {integers(picks, 'i32')}"
+        return self.pure(value.element, len(picks), text, value, second)
 
     def any(self, mask: Value) -> Value:
         if not mask.lanes:

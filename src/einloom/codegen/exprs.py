@@ -50,7 +50,7 @@ class Evaluator:
                 steps = integers(range(lanes.count), "i64")
                 return builder.binary("add nsw", self(lanes.first), steps)
             case ir.Load():
-                return memory.load(frame, self.address(expr))
+                return self._load(expr)
             case ir.Linear():
                 return self._chain("add nsw", self._terms(expr))
             case ir.Product(factors):
@@ -183,20 +183,40 @@ class Evaluator:
             results.append(builder.effect(element, lanes, f"load {type}, {slot}"))
         return builder.select(holds, *results)
 
+    def _load(self, element: ir.Load) -> Value:
+        frame, lanes = self.frame, self.frame.lanes
+        if lanes and element.tensor in frame.on_stack:
+            start, step = self._ramp(analysis.offset(element))
+            first = ir.constant(start)
+            rows = frame.on_stack[element.tensor] // max(step, 1) - lanes.count
+            if (
+                first is not None
+                and step > 1
+                and step.bit_count() == 1
+                and 0 <= first // step <= rows
+            ):
+                return memory.load_column(frame, element.tensor, first, step, lanes.count)
+        return memory.load(frame, self.address(element))
+
+    def _ramp(self, offset: ir.Expr) -> tuple[ir.Expr, int]:
+        """The offset in lane 0, and its step from lane to lane; 0 if that is not constant."""
+        lanes = self.frame.lanes
+        assert lanes is not None
+        step = ir.constant(ir.coefficient(offset, lanes.var)) or 0
+        start = offset + (lanes.first - lanes.var) * step
+        return start, 0 if self.frame.varies(start) else step
+
     def address(self, element: ir.Load) -> memory.Address:
         frame, tensor, lanes = self.frame, element.tensor, self.frame.lanes
         offset = analysis.recombine(analysis.offset(element))
         if lanes is None or not frame.varies(offset):
             return memory.Address(tensor, self._pointer(tensor, offset))
-        step = ir.constant(ir.coefficient(offset, lanes.var))
-        if step in (1, -1) and not frame.varies(offset - lanes.var * step):
-            lowest = lanes.first if step == 1 else lanes.first + (lanes.count - 1)
-            start = offset + (lowest - lanes.var) * step
+        start, step = self._ramp(offset)
+        if step in memory.SHUFFLED_STEPS:
+            start += min(step, 0) * (lanes.count - 1)
             room = frame.on_stack.get(tensor, 0) - lanes.count
-            owned = room >= 0 and frame.bounds.within(start, room + 1)
-            return memory.Address(
-                tensor, self._pointer(tensor, start), lanes.count, step == -1, owned
-            )
+            owned = abs(step) == 1 and room >= 0 and frame.bounds.within(start, room + 1)
+            return memory.Address(tensor, self._pointer(tensor, start), lanes.count, step, owned)
         terms = index.split_terms(offset)[0]
         spread = index.from_terms({atom: weight for atom, weight in terms if frame.varies(atom)})
         base = self._pointer(tensor, offset - spread)

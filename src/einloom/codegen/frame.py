@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ class Frame:
         self.lanes: Lanes | None = None
         self.loop_exits: list[str] = []
         self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
+        self.stores: Counter[ir.Tensor] = Counter()
         self.heap_slots: list[Value] = []
         self.captured: list[Value] = []  # the parent's values, in the order of `%context`
         self._parent = parent

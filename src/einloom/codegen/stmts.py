@@ -54,6 +54,7 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
                 frame.lanes = replace(frame.lanes, varying=frame.lanes.varying | {var})
         case ir.View(tensor, base):
             frame.bound[tensor] = frame.lookup(base)
+            frame.on_stack.pop(base, None)  # it can now change under another name
         case ir.While():
             _repeat(frame, stmt)
         case ir.Break():
@@ -234,4 +235,5 @@ def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
         )
     call = builder.call_text("einloom_parallel", "i32", Value(name, "ptr"), context, count, grain)
     status = builder.effect("i32", 0, call)
+    frame.stores.update(ir.written_tensors(loop.body))
     frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
