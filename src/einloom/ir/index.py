@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from einloom.ir.dtypes import BOOL, INDEX
 from einloom.ir.exprs import Const, Expr, Linear, Prim, Product
 
 Index = Expr | int
+
+# Passes repeat the same few sums and products, and much of compile time would go on them.
+_REMEMBERED = 4096
 
 
 def as_index(value: Index) -> Expr:
@@ -54,6 +58,7 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Expr:
     return from_terms(terms, offset)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def add(a: Index, b: Index, times: int = 1) -> Expr:
     return weighted_sum(((a, 1), (b, times)))
 
@@ -62,6 +67,7 @@ def total(parts: Iterable[Index]) -> Expr:
     return weighted_sum((part, 1) for part in parts)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def multiply(a: Index, b: Index) -> Expr:
     (a_terms, a_offset), (b_terms, b_offset) = split_terms(a), split_terms(b)
     parts: list[tuple[Index, int]] = [(b, a_offset)]
@@ -93,6 +99,8 @@ def floordiv(a: Index, b: Index) -> Expr:
     divisor = constant(b)
     if divisor == 0 or constant(a) == 0:
         return as_index(0)
+    if divisor == 1:
+        return a
     if divisor is None or divisor < 0:
         return Prim("floordiv", (a, b), INDEX)
     quotient, rest = _divide_terms(a, divisor)
@@ -139,6 +147,7 @@ def equal(a: Index, b: Index) -> Expr:
     return Prim("eq", (as_index(a), as_index(b)), BOOL) if gap is None else Const(gap == 0, BOOL)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def coefficient(value: Expr, atom: Expr) -> Expr:
     """What multiplies `atom` in `value`; uses of it inside other atoms don't count."""
     parts = []
