@@ -39,6 +39,8 @@ class Bounds:
     def high(self, value: ir.Expr) -> int | None:
         """A number that the index can't exceed."""
         candidates = [self._high(value)]
+        if isinstance(value, ir.Const):
+            return candidates[0]
         for fact in self._facts:
             atom, weight = max(index.split_terms(fact)[0], key=self._term_rank, default=(None, 1))
             times = dict(index.split_terms(value)[0]).get(atom, 0) // weight if atom else 0
@@ -52,13 +54,16 @@ class Bounds:
 
     def at_most(self, a: index.Index, b: index.Index) -> bool:
         """Whether `a <= b` is certain."""
-        bound = self.high(index.add(a, b, -1))
-        return bound is not None and bound <= 0
+        gap = index.add(a, b, -1)
+        attempts = (self._high, self.high) if self._facts else (self._high,)
+        return any((bound := high(gap)) is not None and bound <= 0 for high in attempts)
 
     def within(self, value: ir.Expr, limit: index.Index) -> bool:
         return self.at_most(0, value) and self.at_most(value + 1, limit)
 
     def _rank(self, atom: ir.Expr) -> tuple[int, int, int]:
+        if isinstance(atom, ir.Var):
+            return self._nesting.get(atom, 0), 1, atom.serial
         nesting = max([self._nesting.get(var, 0) for var in atom.variables], default=0)
         return nesting, atom.depth, atom.serial
 

@@ -79,7 +79,7 @@ class _Contraction:
         nest.reorder(*batch, *(x.handle for x in (*roles.rows, roles.columns, *roles.depth)))
 
         column_tiles, *vectors = registers.split_into_registers(
-            nest, roles.columns, max(target.vector_registers // 8 // len(nest.writes), 1)
+            nest, roles.columns, max(target.vector_registers // 8 // nest.accumulators, 1)
         )
         vector_count, lanes = (int(self._size(loop)) for loop in vectors)
         height = self._tile_height(vector_count)
@@ -109,8 +109,8 @@ class _Contraction:
 
     def _tile_height(self, vectors: int) -> int:
         """As many rows as the registers hold, or a few less if that leaves fewer idle."""
-        spare = self.nest.target.vector_registers - vectors - 2
-        most = max(min(spare // (vectors * len(self.nest.writes)), _MOST_ROWS), 1)
+        spare = self.nest.target.vector_registers - (vectors + 2) * self.nest.accumulators
+        most = max(min(spare // (vectors * self.nest.accumulators), _MOST_ROWS), 1)
         if any(ir.constant(loop.extent) is None for loop in self.roles.rows):
             return min(most, math.ceil(self.m))
         return min(

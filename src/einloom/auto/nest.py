@@ -87,7 +87,13 @@ class Nest:
     @property
     def lanes(self) -> int:
         """How many of the results fit in a register."""
-        return min(self.target.lanes(element.dtype) for element in self.writes)
+        return min(self.target.lanes(element.dtype.real) for element in self.writes)
+
+    @property
+    def accumulators(self) -> int:
+        """The registers that one vector of results takes."""
+        widths = [element.dtype.bits * self.lanes for element in self.writes]
+        return sum(max(bits // self.target.vector_bits, 1) for bits in widths)
 
     @property
     def worth_threads(self) -> bool:

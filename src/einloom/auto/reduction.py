@@ -78,13 +78,13 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
         drain = registers.drain_at(nest, at)
         if rows:
             sch.vectorize(sch.get_loops(drain)[-1])
-    count = max((2 if rows else 4) // len(nest.writes), 1)
+    count = max((2 if rows else 4) // nest.accumulators, 1)
     registers.fold_in_lanes(nest, terms, at, count, rows)
     nest.share_out(outer)
 
 
 def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
-    sch, budget = nest.sch, max(nest.target.vector_registers // 4 // len(nest.writes), 1)
+    sch, budget = nest.sch, max(nest.target.vector_registers // 4 // nest.accumulators, 1)
     outer = [loop.handle for loop in nest.spatial if loop is not columns]
     terms = [loop.handle for loop in nest.reducing]
     tiles, *tile = registers.split_into_registers(nest, columns, budget)

@@ -101,7 +101,7 @@ def _along_row(nest: Nest, row: Loop, rows: list[LoopHandle]) -> BlockHandle | N
     if not terms:
         nest.sch.vectorize(row.handle)
         return nest.block
-    height = math.prod(int(x.size) for x in nest.loops if x.handle in rows) * len(nest.writes)
+    height = math.prod(int(x.size) for x in nest.loops if x.handle in rows) * nest.accumulators
     budget = max(min(nest.target.vector_registers * 3 // 4 // height, 8), 1)
     tiles, *tile = registers.split_into_registers(nest, row, budget)
     nest.reorder(tiles, *terms, *rows, *tile)

@@ -29,4 +29,4 @@ def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
 def native_lanes(loop: ir.For, target: Target) -> int:
     """One register's worth of the narrowest type that the loop reads or writes."""
     elements = [e for e in ir.loads(*ir.all_exprs(loop.body)) if loop.var in e.variables]
-    return max([target.lanes(e.dtype) for e in elements], default=target.lanes(ir.INDEX))
+    return max([target.lanes(e.dtype.real) for e in elements], default=target.lanes(ir.INDEX))

@@ -33,6 +33,7 @@ def _pair(real: ir.Expr, imag: ir.Expr) -> Pair:
 class _Splitter:
     def __init__(self, func: ir.Func) -> None:
         self.func = func
+        self.viewed = {stmt.base for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)}
         self.tensors: dict[ir.Tensor, ir.Tensor] = {}
         self.values: dict[ir.Expr, Pair | Value] = {}
 
@@ -53,6 +54,10 @@ class _Splitter:
             case ir.Alloc(tensor) if _is_complex(tensor):
                 if tensor in self.func.results:
                     return (stmt, self.view(tensor))
+                if tensor not in self.viewed:
+                    # With its parts in separate planes, a tile needs no shuffles.
+                    planes = (*tensor.steps, ir.product(tensor.shape))
+                    self.tensors[tensor] = replace(self.tensor(tensor), strides=planes)
                 return (replace(stmt, tensor=self.tensor(tensor)),)
             case ir.View(tensor, base):
                 tensor, base = (self.tensor(t) if _is_complex(t) else t for t in (tensor, base))
