@@ -67,7 +67,7 @@ def _most_steps(body: ir.Body, bounds: Bounds) -> float:
             if trips is None or trips > _BRIEF_STEPS:
                 return math.inf
             steps += max(trips, 1) * _most_steps(stmt.body, bounds.enter(stmt))
-        elif isinstance(stmt, ir.While):
+        elif isinstance(stmt, ir.While | ir.Invoke):
             return math.inf
         else:
             steps += sum(_most_steps(nested, bounds) for nested in ir.bodies(stmt))

@@ -19,6 +19,8 @@ def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
                 return False
             case ir.For() | ir.While() | ir.Alloc() if varies:
                 return False
+            case ir.Invoke():
+                return False
             case ir.Break() if masked:
                 return False
         if not all(_lanes_agree(inner, varying, masked or varies) for inner in ir.bodies(stmt)):

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from einloom.interp.buffers import Dense, Point, Sparse
+from einloom.interp.externs import invoke
 from einloom.interp.scalars import Moment
 from einloom.ir import (
     THREADS,
@@ -15,9 +16,11 @@ from einloom.ir import (
     BoundsError,
     Break,
     Check,
+    Expr,
     For,
     Generic,
     IfElse,
+    Invoke,
     Let,
     Load,
     Merge,
@@ -133,10 +136,25 @@ class Machine:
             case Check(condition, failure):
                 if not now.value(condition):
                     raise failure.exception()
+            case Invoke():
+                self._invoke(stmt, now)
             case Prefetch():
                 pass
             case _:
                 raise TypeError(f"can't run a {type(stmt).__name__}")
+
+    def _invoke(self, call: Invoke, now: Moment) -> None:
+        def address(element: Expr) -> int:
+            assert isinstance(element, Load)
+            buffer = self.buffers[element.tensor]
+            assert isinstance(buffer, Dense)
+            steps = zip(now.point(element.indices), buffer.array.strides, strict=True)
+            return buffer.array.ctypes.data + sum(index * stride for index, stride in steps)
+
+        passed = zip(call.arguments, call.accesses, strict=True)
+        returned = invoke(call, [address(x) if access else now.value(x) for x, access in passed])
+        if call.result:
+            self._write(now, (call.result,), None, [returned])
 
     def _run_block(self, block: Block, now: Moment) -> None:
         assert not block.init, "inits are made explicit first"

@@ -1,7 +1,7 @@
 """The errors that users see, and the source positions that they point at."""
 
 import linecache
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,13 +9,19 @@ class Location:
     file: str
     line: int
     column: int | None = None
+    text: str | None = field(default=None, compare=False, repr=False)  # the line, if already known
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
 
     def excerpt(self) -> str:
-        """The position, followed by its line of source where that can be read."""
-        return f"{self}   {linecache.getline(self.file, self.line).strip()}".rstrip()
+        """The position and its line of source, if that can be read, over a caret if it can."""
+        text = self.text or linecache.getline(self.file, self.line)
+        shown = f"{self}   {text.strip()}".rstrip()
+        if not (self.column and text.strip()):
+            return shown
+        indent = len(text) - len(text.lstrip())
+        return f"{shown}\n{' ' * (len(str(self)) + 4 + self.column - indent)}^"
 
 
 class Error(Exception):

@@ -279,6 +279,10 @@ class Tensor:
     trusted: bool = True
     # For cost models only: the typical number of nodes on each level of a sparse tensor.
     level_sizes: tuple[int, ...] | None = None
+    scope: str = "global"  # a name for a kind of memory; a CPU has only one
+    # (axis, factor, offset): that axis of a temporary gets a stride of offset, modulo factor.
+    alignments: tuple[tuple[int, int, int], ...] = ()
+    axis_separators: tuple[int, ...] = ()  # where memory of several dimensions would split the axes
 
     MAX_RANK: ClassVar[int] = 32
 

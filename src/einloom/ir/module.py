@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from einloom.ir.errors import ArgumentError, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
-from einloom.ir.stmts import Body
+from einloom.ir.stmts import Annotations, Body
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,15 @@ class Func:
     requires: tuple[Expr, ...] = ()
     scheduled: bool = False  # it comes from a Schedule, so it compiles as it stands
     location: Location | None = field(default=None, compare=False)
+    attributes: Annotations = ()
+    # False until a pass has vouched for it: a user wrote these loops, so an index may be out of
+    # range, and a loop's kind may be wrong.
+    trusted: bool = True
+
+    @property
+    def noalias(self) -> bool:
+        """Whether it is an error for a written argument to overlap another."""
+        return bool(dict(self.attributes).get("tir.noalias"))
 
     @property
     def loops(self) -> Body:

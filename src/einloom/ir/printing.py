@@ -39,6 +39,7 @@ from einloom.ir.stmts import (
     Check,
     For,
     IfElse,
+    Invoke,
     Let,
     Merge,
     Prefetch,
@@ -256,6 +257,11 @@ class _Printer:
                 return self.line("assert {}, " + _literal(repr(failure.message)), condition)
             case Prefetch(target):
                 return self.line("prefetch({})", target)
+            case Invoke(function, arguments, accesses, result):
+                call = f"{function}({', '.join('&{}' if each else '{}' for each in accesses)})"
+                if result is None:
+                    return self.line(call, *arguments)
+                return self.line("{} = " + call, result, *arguments)
         raise TypeError(f"can't print a {type(stmt).__name__}")
 
     def _block(self, block: Block) -> Iterator[str]:

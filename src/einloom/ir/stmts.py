@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from einloom.ir.errors import Failure, Location
 from einloom.ir.exprs import Expr, Load, Tensor, Var
@@ -13,7 +13,11 @@ from einloom.ir.scalar import TRUE
 
 # "scatter" is a parallel loop whose iterations fold into the same elements: each thread folds into
 # its own copy, and the copies are combined in order.
-LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll"]
+# A "thread" loop is bound to an axis of a GPU: it is recorded, and can't be built for a CPU.
+LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll", "thread"]
+
+# Notes that change no result, sorted by key. A value is a bool, a number, a string, or a tuple.
+Annotations = tuple[tuple[str, Any], ...]
 
 # The number of threads of this call. It is in scope everywhere.
 THREADS = Var("threads", low=1, hint=4)
@@ -59,6 +63,8 @@ class For(Stmt):
     kind: LoopKind = "serial"
     # The fewest iterations of a parallel loop that are worth a task; None leaves it to an estimate.
     grain: Expr | None = None
+    thread: str | None = None  # for a "thread" loop, such as "threadIdx.x"
+    annotations: Annotations = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,7 @@ class Block(Stmt):
     # and the block sets every (stored) element of its outputs, each at one point of the loops
     # that are not reduction loops.
     complete: bool = False
+    annotations: Annotations = ()
 
 
 @dataclass(frozen=True)
@@ -149,6 +156,25 @@ class Check(Stmt):
 
     condition: Expr
     failure: Failure
+
+
+@dataclass(frozen=True)
+class Invoke(Stmt):
+    """Calls a C function, and stores what it returns in `result`.
+
+    An argument whose access is "r", "w" or "rw" is a Load that stands for its own address. Through
+    it, the function may read or write any element of that tensor. The others are passed by value.
+    """
+
+    function: str
+    arguments: tuple[Expr, ...]
+    accesses: tuple[str, ...]
+    result: Load | None = None
+
+    def pointers(self, access: str = "") -> tuple[Load, ...]:
+        """Those that allow this access, or all of them."""
+        pairs = zip(self.arguments, self.accesses, strict=True)
+        return tuple(a for a, given in pairs if given and access in given and isinstance(a, Load))
 
 
 @dataclass(frozen=True)

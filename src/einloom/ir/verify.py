@@ -35,6 +35,7 @@ from einloom.ir.stmts import (
     Check,
     For,
     IfElse,
+    Invoke,
     Let,
     Merge,
     Prefetch,
@@ -284,7 +285,7 @@ class _Verifier:
             case Check(condition):
                 _expect_type(BOOL, condition)
             case _:
-                _expect(isinstance(stmt, Prefetch), "{} is not a statement", stmt)
+                _expect(isinstance(stmt, Prefetch | Invoke), "{} is not a statement", stmt)
 
     def _loop(self, loop: For) -> None:
         domain = loop.domain

@@ -12,6 +12,7 @@ from einloom.ir.stmts import (
     Check,
     For,
     IfElse,
+    Invoke,
     Let,
     Merge,
     Prefetch,
@@ -61,6 +62,9 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return (stmt.condition,)
         case Prefetch():
             return (stmt.target,)
+        case Invoke():
+            passed = zip(stmt.arguments, stmt.accesses, strict=True)
+            return (*targets(stmt), *[argument for argument, access in passed if access != "w"])
         case Alloc():
             return stmt.tensor.shape
     return ()
@@ -77,6 +81,8 @@ def targets(stmt: Stmt) -> tuple[Load, ...]:
             return (stmt.target,)
         case Reduce():
             return stmt.targets
+        case Invoke():
+            return (*stmt.pointers("w"), *filter(None, [stmt.result]))
     return ()
 
 
@@ -133,6 +139,9 @@ def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
             return replace(stmt, condition=change(stmt.condition))
         case Prefetch():
             return replace(stmt, target=target(stmt.target))
+        case Invoke(_, arguments, _, result):
+            result = result and target(result)
+            return replace(stmt, arguments=tuple(map(change, arguments)), result=result)
     return stmt
 
 
