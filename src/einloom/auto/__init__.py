@@ -1,9 +1,12 @@
 """Automatic schedules: recipes written in the same primitives that a user has."""
 
+from contextlib import suppress
+
 from einloom import ir
-from einloom.auto import contraction, elementwise, in_order, reduction, sparse_rows
+from einloom.auto import bands, contraction, elementwise, in_order, reduction, sparse_rows
 from einloom.auto.nest import Nest
-from einloom.schedule import Schedule
+from einloom.schedule import BlockHandle, LoopHandle, Schedule
+from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
@@ -14,8 +17,20 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)
     for function, func in sch.mod.items():
-        for name in filter(None, map(_sole_block, func.loops)):
-            sch = _schedule_nest(sch, function, name, machine)
+        names = filter(None, map(_sole_block, func.loops))
+        nests = [Nest(sch, BlockHandle(function, name), machine) for name in names]
+        groups = (
+            {group.nests[0]: group for group in bands.groups(nests, machine)}
+            if hasattr(sch, "merge")
+            else {}
+        )
+        while nests:
+            if group := groups.get(nests[0]):
+                with suppress(ir.ScheduleError):
+                    sch = _schedule_group(sch.copy(), group)
+                    nests = nests[len(group.nests) :]
+                    continue
+            sch = _schedule_nest(sch, nests.pop(0))
     return sch
 
 
@@ -31,16 +46,34 @@ def _sole_block(stmt: ir.Stmt) -> str | None:
     return None
 
 
-def _schedule_nest(sch: Schedule, function: str, name: str, target: Target) -> Schedule:
+def _remains(sch: Schedule, nest: Nest) -> bool:
+    """False once an earlier nest has taken this one as its epilogue."""
+    return any(b.name == nest.block.name for b in blocks_in(sch.mod[nest.block.function].loops))
+
+
+def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
+    loops = []
+    for nest in group.nests:
+        if _remains(sch, nest):
+            loops.append(group.band_loop(nest, sch))
+            sch = _apply_recipe(sch, nest, loops[-1])
+    sch.parallel(sch.merge(*loops) if len(loops) > 1 else loops[0])
+    return sch
+
+
+def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
+    return _apply_recipe(sch, nest, None) if _remains(sch, nest) else sch
+
+
+def _apply_recipe(sch: Schedule, original: Nest, inside: LoopHandle | None) -> Schedule:
     for recipe in _RECIPES:
         trial = sch.copy()
-        try:
-            nest = Nest(trial, trial.get_block(name, function), target)
-            if recipe.applies(nest):
+        block = trial.get_block(original.block.name, original.block.function)
+        nest = Nest(trial, block, original.target, inside)
+        if recipe.applies(nest):
+            with suppress(ir.ScheduleError):
                 recipe.schedule(nest)
                 return trial
-        except ir.ScheduleError:
-            continue  # also when an earlier nest has taken the block as its epilogue
     return sch
 
 

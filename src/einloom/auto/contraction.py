@@ -53,6 +53,15 @@ def applies(nest: Nest) -> bool:
     return dense and nest.node.body == (nest.statement,) and _roles(nest) is not None
 
 
+def packed_bytes(nest: Nest) -> float:
+    """The size of an operand that all the rows share."""
+    roles = _roles(nest)
+    assert roles is not None
+    return (
+        math.prod(loop.size for loop in (roles.columns, *roles.depth)) * nest.writes[0].dtype.size
+    )
+
+
 def schedule(nest: Nest) -> None:
     roles = _roles(nest)
     assert roles is not None

@@ -49,16 +49,23 @@ class Loop:
 
 
 class Nest:
-    """A snapshot: take another after a step that changes the block's loops."""
+    """A snapshot: take another after a step that changes the block's loops.
 
-    def __init__(self, sch: Schedule, block: BlockHandle, target: Target) -> None:
-        self.sch, self.block, self.target = sch, block, target
+    With `inside`, the nest is what that loop holds, and runs on one thread.
+    """
+
+    def __init__(
+        self, sch: Schedule, block: BlockHandle, target: Target, inside: LoopHandle | None = None
+    ) -> None:
+        self.sch, self.block, self.target, self.inside = sch, block, target, inside
         self.node = sch.get(block)
         reducing = analysis.reduction_variables(self.node)
         self.all_loops = [
             Loop(LoopHandle(block.function, loop.var), loop, loop.var in reducing)
             for loop in sch._loops_around(block)
         ]
+        if inside:
+            del self.all_loops[: self.all_loops.index(self.loop(inside)) + 1]
         self.loops = [x for x in self.all_loops if x.is_sparse or ir.constant(x.extent) != 1]
         *_, self.statement = ir.statements(self.node.body)
         self.bind = analysis.binder(self.node)
@@ -71,7 +78,7 @@ class Nest:
         return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
 
     def again(self, block: BlockHandle | None = None) -> Nest:
-        return Nest(self.sch, block or self.block, self.target)
+        return Nest(self.sch, block or self.block, self.target, self.inside)
 
     def loop(self, handle: LoopHandle) -> Loop:
         return next(loop for loop in self.all_loops if loop.handle == handle)
@@ -99,7 +106,8 @@ class Nest:
     def worth_threads(self) -> bool:
         """Whether the nest can be large enough; each call then decides by its own sizes."""
         points = math.prod(loop.limit for loop in self.loops)
-        return points * (analysis.operations(*self.values) + 1) / 48 >= 2 * analysis.TASK_WORK
+        cycles = points * (analysis.operations(*self.values) + 1) / 48
+        return self.inside is None and cycles >= 2 * analysis.TASK_WORK
 
     def step(self, element: ir.Load, loop: Loop) -> ir.Expr | None:
         """The element's stride along the loop, or None if it jumps about."""
@@ -134,7 +142,8 @@ class Nest:
     def continues(self, outer: Loop, inner: Loop) -> bool:
         """Whether every access walks on from one row of `inner` straight into the next."""
         plain = ir.substituter({e: ir.const(0, e.dtype) for e in ir.loads(*self._payload)})
-        if any({outer.var, inner.var} & self.bind(plain(x)).variables for x in self._payload):
+        uses = [self.node.where, *(self.bind(plain(expr)) for expr in self._payload)]
+        if any({outer.var, inner.var} & use.variables for use in uses):
             return False
         for element in self._offsets:
             row, cell = self.step(element, outer), self.step(element, inner)

@@ -52,7 +52,7 @@ def _in_chunks(nest: Nest, longest: int) -> Nest:
     spatial = [loop.handle for loop in nest.spatial]
     if spatial:
         nest.sch.reorder(chunks, *spatial)
-    return nest.again(nest.sch.rfactor(chunks, 0))
+    return nest.again(nest.sch.rfactor(chunks, 0, at=nest.inside))
 
 
 def _vectorise(nest: Nest, along: Loop, *, combined_later: bool) -> None:
@@ -72,7 +72,7 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
         if any(last.var not in e.variables and terms.var in e.variables for e in nest.reads):
             outer[-1], row = sch.split(last.handle, [None, 4])
             rows = [row]
-    at = outer[-1] if outer else None
+    at = outer[-1] if outer else nest.inside
     nest.reorder(*[loop.handle for loop in nest.all_loops if loop.reduces])
     if not combined_later:
         drain = registers.drain_at(nest, at)
