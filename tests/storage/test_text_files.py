@@ -74,6 +74,7 @@ RESAVED = {
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n \n"),
     "late comments": lambda text: text.replace("\n2 1", " % one\n% two\n2 1"),
     "no final newline": str.rstrip,
+    "quotes": lambda text: text.replace("2 1 2.5", '"2" "1" "2.5"'),
     "fortran": lambda text: text.replace("e+", "D+"),
     "plus signs": lambda text: text.replace("2 1 2.5", "+2 01 +2.5"),
     "minus sign": lambda text: text.replace("-", "\N{MINUS SIGN}"),
@@ -131,7 +132,7 @@ def test_a_bad_entry_is_found_and_named(read, field, line, cause, before):
     [
         ("", ":1: the file is empty"),
         ("2 2 0\n", ":1: the file must start with a header"),
-        ("matrix coordinate real\n2 2 0", ":1: the file must start with a header"),
+        ("matrix coordinate real\n2 2 0", ":1: the header has 4 words"),
         ("matrix coordinate rael general\n2 2 0", ":1: unknown field 'rael'"),
         ("matrix array pattern general\n2 2", ":1: .*can't be a pattern"),
         ("matrix coordinate real general\n% nothing", ":2: the file ends before"),

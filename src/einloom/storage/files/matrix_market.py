@@ -88,8 +88,10 @@ def _read_header(file: TextFile) -> _Header:
 
 def _banner_words(file: TextFile, banner: Line) -> list[str]:
     words = banner.text.lower().lstrip("%").split()
-    if not banner.text.startswith("%") or words[:1] != ["matrixmarket"] or len(words) != 5:
+    if not banner.text.startswith("%") or words[:1] != ["matrixmarket"]:
         raise file.error(f"the file must start with a header such as {_EXAMPLE!r}", banner)
+    if len(words) != 5:
+        raise file.error(f"the header has {len(words)} words, not the 5 of {_EXAMPLE!r}", banner)
     for word, (role, choices) in zip(words[1:], _BANNER_WORDS.items(), strict=True):
         if word not in choices:
             raise file.error(f"unknown {role} {word!r}; use {', '.join(choices)}", banner)

@@ -22,10 +22,11 @@ _ENCODINGS = {
 }
 _CHUNK = 1 << 16  # a fault is looked for line by line, so only in this much
 _COMMENT = re.compile(rb"[%#][^\n]*")
-# What word processors and web pages make of a space and a minus sign, and the ends of DOS files.
+# Spaces and minus signs from web pages, a spreadsheet's quotes, and DOS's ends of files and lines.
 _LOOKALIKES = {
     "\N{NO-BREAK SPACE}".encode(): b" ",
     "\N{MINUS SIGN}".encode(): b"-",
+    b'"': b" ",
     b"\x1a": b" ",
     b"\r": b" ",
 }

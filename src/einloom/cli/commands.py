@@ -1,0 +1,109 @@
+"""The commands and their options. Each imports what it needs, so that `--help` is instant."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="A tensor compiler: dense or sparse maths in, fused vector code out.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Source = Annotated[
+    str, typer.Argument(metavar="PROGRAM", help='An einsum string, such as "ij,jk->ik".')
+]
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="FILES", help="Its operands: .mtx, .tns, .npy or .npz, or gzipped."),
+]
+ResultFormat = Annotated[
+    str | None,
+    typer.Option(
+        "--format",
+        metavar="NAME",
+        help="How to store the result: dense, csr, csc, coo, dcsr, dcsc or csf.",
+    ),
+]
+
+
+class Stage(StrEnum):
+    ops = "ops"
+    plan = "plan"
+    loops = "loops"
+    scheduled = "scheduled"
+    llvm = "llvm"
+    asm = "asm"
+
+
+class CacheAction(StrEnum):
+    show = "show"
+    clear = "clear"
+
+
+@app.command()
+def demo(
+    matrix: Annotated[
+        str | None, typer.Argument(help="A sparse matrix file. By default, a generated graph.")
+    ] = None,
+) -> None:
+    """Check and time three kernels beside NumPy and SciPy."""
+    from einloom.cli.demo import run_demo
+
+    if not run_demo(matrix):
+        raise typer.Exit(1)
+
+
+@app.command()
+def run(
+    source: Source,
+    files: Files = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the result, not print it."),
+    ] = None,
+    format: ResultFormat = None,
+) -> None:
+    """Run a program on tensor files."""
+    from einloom.cli.programs import load_program, result_text
+    from einloom.storage.files import file_type, write_tensor
+
+    if output is not None:
+        file_type(output)  # a misspelt name shouldn't cost the whole computation
+    result = load_program(source, files or [], format).run()
+    if output is None:
+        print(result_text(result))
+    else:
+        write_tensor(output, result)
+
+
+@app.command()
+def show(
+    source: Source,
+    files: Files = None,
+    stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.loops,
+    format: ResultFormat = None,
+) -> None:
+    """Print a program at one stage of compilation."""
+    from einloom.cli.programs import load_program, stage_text
+
+    print(stage_text(load_program(source, files or [], format).trace(), stage))
+
+
+@app.command()
+def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.show) -> None:
+    """Show or clear the cache of compiled code."""
+    from rich.filesize import decimal
+
+    from einloom.ir import Error
+    from einloom.runtime import cache
+
+    entries = cache.clear() if action is CacheAction.clear else cache.entries()
+    count = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}"
+    summary = f"{count}, {decimal(sum(entry.size for entry in entries))}"
+    print(f"{cache.folder()}: {'removed ' if action is CacheAction.clear else ''}{summary}")
+    if action is CacheAction.clear and (left := cache.entries()):
+        raise Error(f"can't remove {left[0].path}")

@@ -1,0 +1,86 @@
+"""What `run` and `show` work on: a program, together with the files that are its arguments."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einloom import driver, ir, storage
+from einloom.auto import autoschedule
+from einloom.frontends.numpy import einsum, jit
+from einloom.storage.entries import Entries, stored_entries
+from einloom.storage.files import read_content, stored_as
+from einloom.storage.layout import format_text
+
+_ENTRIES_SHOWN = 20
+_ROWS_WORTH_SKIPPING = 1 << 20
+
+
+class Program(NamedTuple):
+    run: Callable[[], Any]
+    trace: Callable[[], ir.Module]
+
+
+def load_program(source: str, files: list[str], format: str | None) -> Program:
+    terms = source.partition("->")[0].replace(" ", "").split(",")
+    if not all(term.replace("...", "").isalpha() or term in ("", "...") for term in terms):
+        raise ir.ArgumentError(f'{source!r} is not an einsum string, such as "ij,jk->ik"')
+    if len(terms) != len(files):
+        raise ir.ArgumentError(
+            f"{source!r} needs a file for each of its {len(terms)} operands, and has {len(files)}"
+        )
+    operands = [_operand(path, term) for path, term in zip(files, terms, strict=True)]
+    contraction = partial(einsum, source)
+    contraction.__name__ = "einsum"  # type: ignore[attr-defined]
+    compiled = jit(contraction, format=format)
+
+    def call(function: Callable[..., Any]) -> Any:
+        try:
+            return function(*operands)
+        except ir.Error as error:
+            error.location = None  # the user wrote no Python
+            raise
+
+    return Program(partial(call, compiled), partial(call, compiled.trace))
+
+
+def _operand(path: str, term: str) -> Any:
+    content = read_content(path)
+    shape = content.shape
+    if len(term) == 1 and shape[1:] == (1,):  # Matrix Market keeps a vector as one column
+        if not isinstance(content, Entries):
+            return content[:, 0]
+        content = Entries(shape[:1], content.coordinates[:1], content.values)
+    elif len(term) != len(shape) and "..." not in term:
+        raise ir.ArgumentError(f"{path} has shape {shape}, which doesn't fit subscripts {term!r}")
+    if not isinstance(content, Entries):
+        return content
+    # As SparseTensors, which no kernel needs to check again.
+    has_few_rows = shape[0] <= max(len(content.values), _ROWS_WORTH_SKIPPING)
+    return stored_as(content, "csr" if len(content.shape) == 2 and has_few_rows else "csf")
+
+
+def stage_text(module: ir.Module, stage: str) -> str:
+    if stage in ("llvm", "asm"):
+        return driver.build(module).source(stage)
+    stages: dict[str, Callable[[ir.Func], object]] = {
+        "ops": lambda func: func,
+        "plan": driver.explain,
+        "loops": driver.planned,
+        "scheduled": lambda func: autoschedule(driver.planned(func)).mod,
+    }
+    return "\n\n".join(str(stages[stage](func)) for func in module.values())
+
+
+def result_text(result: Any) -> str:
+    if not storage.is_sparse(result):
+        return str(result)
+    view = storage.view(result)
+    shape, coordinates, values = stored_entries(view)
+    lines = [f"{view.dtype}{list(shape)} in {format_text(view.format)}, {len(values)} stored"]
+    points = np.stack([axis[:_ENTRIES_SHOWN] for axis in coordinates], axis=1).tolist()
+    lines += [f"  {at} = {value}" for at, value in zip(points, values, strict=False)]
+    if len(values) > _ENTRIES_SHOWN:
+        lines.append(f"  and {len(values) - _ENTRIES_SHOWN} more; -o FILE writes them all")
+    return "\n".join(lines)

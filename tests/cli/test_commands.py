@@ -1,0 +1,119 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from einloom.cli import demo, main
+
+S = np.array([[1.0, 0, 2], [0, 0, 0], [0, -3, 4], [5, 0, 0]])
+X = np.arange(6.0).reshape(3, 2)
+
+
+@pytest.fixture
+def einloom(tmp_path, monkeypatch, capsys):
+    """Runs a command beside some files, and gives its exit code or message and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    scipy.io.mmwrite("S.mtx", sp.coo_array(S))
+    scipy.io.mmwrite("x.mtx", X[:, :1])
+    np.save("X.npy", X)
+    Path("bad.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 1\n")
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["einloom", *args])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_run_writes_the_result(einloom):
+    assert einloom("run", "ij,jk->ik", "S.mtx", "X.npy", "-o", "Y.npy") == (0, "")
+    np.testing.assert_array_equal(np.load("Y.npy"), S @ X)
+    assert einloom("run", "ij,kj->ik", "S.mtx", "S.mtx", "-o", "G.npz", "--format", "csc")[0] == 0
+    assert sp.load_npz("G.npz").format == "csc"
+    np.testing.assert_array_equal(sp.load_npz("G.npz").toarray(), S @ S.T)
+
+
+def test_run_prints_the_result(einloom):
+    assert einloom("run", "ij,j->i", "S.mtx", "x.mtx") == (0, f"{S @ X[:, 0]}\n")
+    assert einloom("run", "ij->", "S.mtx") == (0, "9.0\n")
+    _, printed = einloom("run", "ij,ij->ij", "S.mtx", "S.mtx")
+    assert "5 stored" in printed and "[2, 1] = 9.0" in printed
+
+
+def test_run_takes_a_huge_shape_with_few_entries(einloom):
+    n = 10**12
+    Path("huge.tns").write_text(f"{n} 1 2\n1 {n} 3\n")
+    assert f"[{n - 1}, {n - 1}] = 6.0" in einloom("run", "ij,jk->ik", "huge.tns", "huge.tns")[1]
+
+
+@pytest.mark.parametrize(
+    "stage,sign",
+    [
+        ("ops", "with generic("),
+        ("plan", "cost"),
+        ("loops", "with block("),
+        ("scheduled", "in vector("),
+        ("llvm", "define "),
+        ("asm", "ret"),
+    ],
+)
+def test_show(einloom, stage, sign):
+    code, printed = einloom("show", "ij,jk->ik", "S.mtx", "X.npy", "--stage", stage)
+    assert code == 0 and sign in printed
+
+
+@pytest.mark.parametrize(
+    "args,message",
+    [
+        (["run", "ij,jk->ik", "S.mtx"], "each of its 2 operands, and has 1"),
+        (["run", "ij,jk->ik", "S.mtx", "S.mtx"], "(4, 3)"),
+        (["run", "ijk->i", "S.mtx"], "S.mtx has shape (4, 3)"),
+        (["run", "S.mtx", "X.npy"], "not an einsum string"),
+        (["run", "ij->ix", "S.mtx"], "'x'"),
+        (["run", "ij->", "absent.mtx"], "can't read absent.mtx"),
+        (["run", "ij->", "bad.mtx"], "bad.mtx:3"),
+        (["run", "ij->ji", "S.mtx", "-o", "out.csv"], "must end in"),
+        (["run", "ij->ji", "S.mtx", "-o", "absent/out.mtx"], "can't write"),
+        (["show", "ij->ji", "S.mtx", "--format", "ell"], "unknown format"),
+        (["demo", "bad.mtx"], "bad.mtx:3"),
+    ],
+)
+def test_a_mistake_gives_a_message(einloom, args, message):
+    said, _ = einloom(*args)
+    assert message in said and ".py" not in said
+
+
+def test_the_installed_command_fails_without_a_traceback():
+    for args in (["run", "ij->", "absent.mtx"], ["show", "i", "--stage", "binary"]):
+        command = [Path(sys.executable).with_name("einloom"), *args]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode != 0 and done.stderr and "Traceback" not in done.stderr
+
+
+def test_cache_shows_and_clears_only_its_own_files(einloom, tmp_path, monkeypatch):
+    monkeypatch.setenv("EINLOOM_CACHE_DIR", str(tmp_path))
+    assert einloom("cache") == (0, f"{tmp_path}: 0 entries, 0 bytes\n")
+    einloom("run", "ab,ab,ab->ba", "X.npy", "X.npy", "X.npy")
+    assert ": 0 entries" not in einloom("cache")[1]
+    assert "removed" in einloom("cache", "clear")[1]
+    assert ": 0 entries" in einloom("cache")[1] and Path("X.npy").exists()
+
+
+@pytest.mark.parametrize("matrix", [sp.coo_array(S * 1j), S.astype(int), sp.coo_array((3, 2))])
+def test_demo_checks_each_kernel(einloom, matrix):
+    scipy.io.mmwrite("matrix.mtx", matrix)
+    code, printed = einloom("demo", "matrix.mtx")
+    assert code == 0 and printed.count(" ok") == 3
+
+
+def test_demo_generates_a_graph_and_notices_a_wrong_result(einloom, monkeypatch):
+    monkeypatch.setattr(demo, "_GRAPH_NODES", 50)
+    monkeypatch.setattr(demo, "sddmm", lambda S, A, B: S * (A @ B.T) * 1.01)
+    code, printed = einloom("demo")
+    assert code == 1 and printed.count(" ok") == 2 and "WRONG" in printed
