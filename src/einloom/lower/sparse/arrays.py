@@ -1,6 +1,7 @@
 """The plain arrays that stand for a sparse tensor."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -100,6 +101,16 @@ def _largest(dtype: ir.DType) -> int:
     return int(np.iinfo(dtype.numpy).max)
 
 
+class Output(NamedTuple):
+    """The arrays of a tensor that is being filled."""
+
+    tree: Arrays
+    values: ir.Tensor
+
+    def label(self, code: Code, level: int, position: ir.Expr, coordinate: ir.Expr) -> None:
+        code.set(self.tree.coordinates[level][position], self.tree.narrowed(level, coordinate))
+
+
 @dataclass
 class Storage:
     """The arrays of every sparse tensor so far. Tensors with one pattern share its tree."""
@@ -110,10 +121,10 @@ class Storage:
     def tree(self, tensor: ir.Tensor) -> Arrays:
         return self.trees[tensor.structure]
 
-    def allocate_values(self, code: Code, tensor: ir.Tensor) -> ir.Tensor:
-        entries = self.tree(tensor).entries
-        self.values[tensor] = code.array(f"{tensor.name}_values", tensor.dtype, entries)
-        return self.values[tensor]
+    def allocate_values(self, code: Code, tensor: ir.Tensor) -> Output:
+        tree = self.tree(tensor)
+        self.values[tensor] = code.array(f"{tensor.name}_values", tensor.dtype, tree.entries)
+        return Output(tree, self.values[tensor])
 
 
 def levels(tensor: ir.Tensor) -> tuple[ir.Level, ...]:

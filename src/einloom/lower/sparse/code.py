@@ -8,6 +8,8 @@ from einloom.ir.index import Index
 
 # Long enough to pay for a task, and short enough that a second pass finds it in the cache.
 _CHUNK = 1 << 15
+# The length of an array that is meant to live in vector registers.
+LANES = 16
 
 
 class Code:
@@ -47,9 +49,19 @@ class Code:
         """Adds to a counter. A condition counts as 0 or 1, without a branch."""
         self.set(counter, widen(counter) + widen(ir.as_index(amount)))
 
+    def count(self, counter: ir.Load, condition: ir.Expr) -> None:
+        """`step` in the counter's own width, which keeps a vector of them narrow."""
+        self.set(counter, ir.prim("add", counter, ir.cast(condition, counter.dtype)))
+
     def fill(self, array: ir.Tensor, start: Index, stop: Index, value: Index) -> None:
         with self.loop("at", start, stop, "vector") as at:
             self.set(array[at], value)
+
+    def sum_lanes(self, counts: ir.Tensor) -> ir.Expr:
+        total = self.scalar("total", ir.const(0, counts.dtype))
+        with self.loop("lane", 0, LANES, "vector") as lane:
+            self.add(ir.Reduce((total,), ir.reducer("add", counts.dtype), (counts[lane],)))
+        return self.let("total", widen(total))
 
     def check(self, condition: ir.Expr, failure: ir.Failure) -> None:
         if condition is not ir.TRUE:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from einloom import ir
+from einloom.lower.sparse import overlap
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
@@ -109,6 +110,8 @@ class _Lowering:
             merger = Merger(scope, loop, lambda inner: self.body(inner, loop.body))
             if loop.var in self.marks:
                 probe_or_merge(merger, self.marks[loop.var])
+            elif (counter := overlap.counter_of(merger)) is not None:
+                overlap.count(merger, counter)
             else:
                 merger.write()
 

@@ -31,7 +31,7 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
     for merge in ir.statements(loop.body):
         if isinstance(merge, ir.For) and isinstance(merge.domain, ir.Merge):
             support = Support.of(merge)
-            if merge.var in marks or not _is_plain_intersection(support):
+            if merge.var in marks or not (support.is_pair and support.required):
                 continue
             steady = [
                 path
@@ -42,11 +42,6 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
                 marks[merge.var] = _fill(scope, steady[0], scope.flat(loop.domain.extent))
                 tables.append(marks[merge.var].table)
     return tables
-
-
-def _is_plain_intersection(support: Support) -> bool:
-    unique = all(path.kind.unique for path in support.paths)
-    return unique and len(support.leaves) == len(support.required) == 2
 
 
 def _slot(table: ir.Tensor, coordinate: ir.Expr) -> ir.Load:

@@ -53,6 +53,12 @@ class Support:
     def required(self) -> list[Path]:
         return self._paths(ir.conjuncts(self.tree))
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether this is the plain union or intersection of two levels without repeats."""
+        unique = all(path.kind.unique for path in self.paths)
+        return unique and len(self.leaves) == len(self.paths) == 2
+
     def _paths(self, conditions: list[ir.Expr]) -> list[Path]:
         moving = (c for c in conditions if isinstance(c, ir.Stored) and self.var in c.variables)
         return list(dict.fromkeys(map(path_of, moving)))
@@ -135,7 +141,7 @@ class Merger:
         """Runs until one of `alive` is spent. Levels without a cursor here are spent already."""
         code = self.code
         floor = code.scalar("floor", 0) if self.invariants else None
-        lopsided = code.let("lopsided", self._is_lopsided())
+        lopsided = code.let("lopsided", self.is_lopsided())
         with code.repeat(ir.all_of(cursor.alive for cursor in alive)):
             heads = {cursor.path: self._head(cursor, cursor in alive) for cursor in cursors}
             candidate = code.let(self.loop.var.name, self._least(self.support.tree, heads, floor))
@@ -162,7 +168,7 @@ class Merger:
         sure = fits and not self.invariants and (self._is_union() or sources == self.support.paths)
         return ir.TRUE if sources and sure else ir.less(coordinate, self.stop)
 
-    def _is_lopsided(self) -> ir.Expr:
+    def is_lopsided(self) -> ir.Expr:
         """Whether cursors should gallop. They always do over runs, and past invariant gaps."""
         if self._is_union() or len(self.segments) < 2:
             return ir.FALSE

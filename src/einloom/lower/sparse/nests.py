@@ -7,7 +7,7 @@ from functools import cached_property
 
 from einloom import ir
 from einloom.ir.index import Index
-from einloom.lower.sparse.arrays import Storage, levels
+from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.paths import coordinate_of, defined_in, path_of, paths_in
 from einloom.lower.sparse.search import bisect
@@ -46,9 +46,27 @@ class Nest:
         return self.write.value if isinstance(self.write, ir.Store) else self.write.values[0]
 
     @property
-    def identity(self) -> ir.Expr | None:
-        """What a new entry must hold before the first write."""
-        return self.write.reducer.identity[0] if isinstance(self.write, ir.Reduce) else None
+    def identity(self) -> ir.Expr:
+        """What a new entry holds before the first write."""
+        if isinstance(self.write, ir.Reduce):
+            return self.write.reducer.identity[0]
+        return ir.const(0, self.tensor.dtype)
+
+    @property
+    def block_size(self) -> ir.Expr:
+        """How many values each node of the last sparse level has."""
+        return ir.product(self.tensor.level_extents[last_sparse_level(self.tensor) + 1 :])
+
+    @property
+    def block_offset(self) -> ir.Expr:
+        return self.dense_position(range(last_sparse_level(self.tensor) + 1, len(self.path)))
+
+    def dense_position(self, dense_levels: range) -> ir.Expr:
+        """Where the entry lies in the row-major grid that these levels make."""
+        position = ir.as_index(0)
+        for level in dense_levels:
+            position = position * self.tensor.level_extents[level] + self.path[level]
+        return position
 
     @property
     def loops(self) -> list[ir.For]:

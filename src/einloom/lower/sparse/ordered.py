@@ -5,16 +5,26 @@ then fills its own part of the arrays. A node is added after its children, and o
 """
 
 from dataclasses import replace
-from functools import partial
 
 from einloom import ir
-from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels, unique_level
+from einloom.ir.index import Index
+from einloom.lower.sparse.arrays import (
+    Arrays,
+    Output,
+    Storage,
+    last_sparse_level,
+    levels,
+    unique_level,
+)
 from einloom.lower.sparse.code import Code, at_most
 from einloom.lower.sparse.nests import Nest, Shares
-from einloom.lower.sparse.workspace import LONGEST_BITMAP, Bitmap, SortedList
+from einloom.lower.sparse.overlap import counting_loop
+from einloom.lower.sparse.workspace import LONGEST_DENSE, DenseWorkspace, ListWorkspace
 
 # Spare tasks even out rows whose cost their lengths don't foretell.
 _TASKS_PER_THREAD = 8
+# The bytes of a task's workspace that take as long to clear as an entry takes to assemble.
+_CLEARED_PER_ENTRY = 64
 
 
 def is_ordered(nest: Nest) -> bool:
@@ -24,8 +34,7 @@ def is_ordered(nest: Nest) -> bool:
 def assemble_in_order(code: Code, nest: Nest, storage: Storage) -> None:
     tensor = nest.tensor
     sparse = [at for at, level in enumerate(levels(tensor)) if not level.is_full]
-    most = ir.THREADS * _TASKS_PER_THREAD if sparse and nest.ordered_levels else 1
-    shares = Shares(code, nest, storage, most)
+    shares = Shares(code, nest, storage, _most_tasks(nest, storage))
     tallies = {unique_level(tensor, level): shares.tally() for level in sparse}
     if tallies:
         with shares.each() as (task, part):
@@ -36,14 +45,29 @@ def assemble_in_order(code: Code, nest: Nest, storage: Storage) -> None:
     totals = {level: shares.offsets(tally) for level, tally in tallies.items()}
     tree = storage.trees[tensor] = Arrays(tensor)
     tree.allocate(code, {level: totals[unique_level(tensor, level)] for level in sparse})
-    values = storage.allocate_values(code, tensor)
+    output = storage.allocate_values(code, tensor)
     gappy = [level for level in tree.positions if _skips_parents(nest, level)]
-    _prepare(code, tree, values, gappy)
+    _prepare(code, output, gappy)
     with shares.each() as (task, part):
         starts: dict[int, ir.Expr] = {level: tally[task] for level, tally in tallies.items()}
-        _Walk(code, nest, starts, (tree, values)).run(part)
+        _Walk(code, nest, starts, output).run(part)
     for level in gappy:
         _close_gaps(code, tree.positions[level])
+
+
+def _most_tasks(nest: Nest, storage: Storage) -> Index:
+    last, most = last_sparse_level(nest.tensor), ir.THREADS * _TASKS_PER_THREAD
+    if last < 0 or nest.ordered_levels == 0:
+        return 1
+    if nest.ordered_levels > last:
+        return most
+    cleared = ir.select(_fits_densely(nest), nest.tensor.level_extents[last], ir.as_index(0))
+    return ir.minimum(most, nest.work(storage) // (cleared // _CLEARED_PER_ENTRY + 1))
+
+
+def _fits_densely(nest: Nest) -> ir.Expr:
+    extent = nest.tensor.level_extents[last_sparse_level(nest.tensor)]
+    return at_most(extent, ir.as_index(LONGEST_DENSE) // ir.maximum(nest.block_size, 1))
 
 
 def _covers_parents(nest: Nest, level: int) -> bool:
@@ -60,8 +84,9 @@ def _skips_parents(nest: Nest, level: int) -> bool:
     return not _covers_parents(nest, level) and levels(nest.tensor)[level - 1].is_full
 
 
-def _prepare(code: Code, tree: Arrays, values: ir.Tensor, gappy: list[int]) -> None:
+def _prepare(code: Code, output: Output, gappy: list[int]) -> None:
     """Writes what the nest won't."""
+    tree, values = output
     for level, positions in tree.positions.items():
         code.set(positions[0], 0)
         if level == 0:
@@ -89,7 +114,7 @@ class _Walk:
         code: Code,
         nest: Nest,
         starts: dict[int, ir.Expr],
-        output: tuple[Arrays, ir.Tensor] | None = None,
+        output: Output | None = None,
     ) -> None:
         self.code, self.nest, self.output = code, nest, output
         self.levels, self.extents = levels(nest.tensor), nest.tensor.level_extents
@@ -98,9 +123,9 @@ class _Walk:
         self.counters = {level: code.scalar("next", start) for level, start in starts.items()}
         self.scattered = nest.ordered_levels == self.last
         if self.scattered:
-            extent = self.extents[self.last]
-            self.fits = code.let("fits", at_most(extent, LONGEST_BITMAP))
-            self.bitmap = Bitmap(code, ir.select(self.fits, extent, ir.as_index(0)))
+            self.fits = code.let("fits", _fits_densely(nest))
+            extent = ir.select(self.fits, self.extents[self.last], ir.as_index(0))
+            self.dense = DenseWorkspace(code, nest, code.let("extent", extent), output)
 
     def run(self, root: ir.Stmt) -> None:
         if self.last < 0:
@@ -116,17 +141,13 @@ class _Walk:
         code = self.code
         before = code.let("before", self.counters[self.last])
         if level == self.last and self.scattered:
-            code.choose(
-                self.fits,
-                lambda: self._row(body, self.bitmap),
-                lambda: self._row(body, SortedList(code, self.extents[level])),
-            )
+            self._row(body, before)
         else:
             self._descend(body, level, parent)
         if self.output and level and self.levels[level].has_positions:
             added = ir.less(before, self.counters[self.last])
             with code.when(ir.TRUE if _covers_parents(self.nest, level) else added):
-                code.set(self.output[0].positions[level][parent + 1], self._counter(level))
+                code.set(self.output.tree.positions[level][parent + 1], self._counter(level))
 
     def _descend(self, body: ir.Body, level: int, parent: ir.Expr) -> None:
         """Copies statements down to the loop of `level`, whose body stands for one node."""
@@ -139,10 +160,19 @@ class _Walk:
         for stmt in body:
             if self.nest.tensor not in ir.written_tensors((stmt,)):
                 self.code.add(stmt)
+            elif isinstance(stmt, ir.For) and self._only_counts(stmt, level):
+                if isinstance(stmt.domain, ir.Range):
+                    self.code.step(self.counters[level], ir.maximum(stmt.domain.extent, 0))
+                else:
+                    self.code.add(counting_loop(stmt, self.counters[level]))
             elif isinstance(stmt, ir.For):
                 self.code.add(replace(stmt, body=through(stmt.body, True), kind="serial"))
             else:
                 self.code.add(ir.map_bodies(stmt, lambda inner: through(inner, False)))
+
+    def _only_counts(self, loop: ir.For, level: int) -> bool:
+        """Whether all that matters of this loop is how many times it runs."""
+        return self.output is None and level == self.last and loop.body == (self.nest.write,)
 
     def _node(self, body: ir.Body, level: int, parent: ir.Expr) -> None:
         code, kind = self.code, self.levels[level]
@@ -170,7 +200,7 @@ class _Walk:
         reached = code.scalar("reached", ir.FALSE)
         # The position may be the next task's until the entry exists, so its value waits here.
         is_scalar = self.output is not None and self.last == len(self.levels) - 1
-        total = code.scalar("total", nest.identity or ir.const(0, nest.tensor.dtype))
+        total = code.scalar("total", nest.identity)
 
         def reach() -> None:
             code.set(reached, ir.TRUE)
@@ -183,38 +213,24 @@ class _Walk:
         with code.when(reached):
             self._label(self.last, position)
             if self.output and is_scalar:
-                code.set(self.output[1][position], total)
+                code.set(self.output.values[position], total)
             code.step(self.counters[self.last])
 
-    def _row(self, body: ir.Body, workspace: Bitmap | SortedList) -> None:
+    def _row(self, body: ir.Body, start: ir.Expr) -> None:
         """All the nodes of the last sparse level under one parent, met in any order."""
-        code, nest, counter = self.code, self.nest, self.counters[self.last]
-        traverse = partial(nest.run, code, body)
-        if self.output is None:
-            code.step(counter, workspace.count(traverse, nest.path[self.last]))
-            return
-        with workspace.ranked(traverse, nest.path[self.last]) as row:
-            start = code.let("start", counter)
-            if nest.identity is not None and self.last == len(self.levels) - 1:
-                code.fill(self.output[1], start, start + row.size, nest.identity)
 
-            def fold() -> None:
-                position = code.let("position", start + row.rank(nest.path[self.last]))
-                self._put(position)
-                self._label(self.last, position)
+        def add(workspace: DenseWorkspace | ListWorkspace) -> None:
+            self.code.step(self.counters[self.last], workspace.add_row(body, start))
 
-            traverse(fold)
-            code.step(counter, row.size)
+        listed = ListWorkspace(self.code, self.nest, self.output)
+        self.code.choose(self.fits, lambda: add(self.dense), lambda: add(listed))
 
     def _label(self, level: int, position: ir.Expr) -> None:
         if self.output:
-            tree = self.output[0]
-            coordinate = tree.narrowed(level, self.nest.path[level])
-            self.code.set(tree.coordinates[level][position], coordinate)
+            self.output.label(self.code, level, position, self.nest.path[level])
 
     def _put(self, position: ir.Expr) -> None:
         """Writes the value into the dense block of a node of the last sparse level."""
         assert self.output is not None
-        for level in range(self.last + 1, len(self.levels)):
-            position = position * self.extents[level] + self.nest.path[level]
-        self.nest.put(self.code, self.output[1][position])
+        nest = self.nest
+        nest.put(self.code, self.output.values[position * nest.block_size + nest.block_offset])

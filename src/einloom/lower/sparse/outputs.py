@@ -65,7 +65,7 @@ def _assemble(code: Code, nest: Nest, storage: Storage) -> None:
 def _carries_values(nest: Nest) -> bool:
     """If not, the entries are added first, and the nest then runs as an update of them."""
     in_blocks = last_sparse_level(nest.tensor) < len(levels(nest.tensor)) - 1
-    starts_at_zero = nest.identity in (None, ir.const(0, nest.tensor.dtype))
+    starts_at_zero = nest.identity is ir.const(0, nest.tensor.dtype)
     return len(ir.targets(nest.write)) == 1 and (starts_at_zero or not in_blocks)
 
 

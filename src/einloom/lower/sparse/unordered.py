@@ -21,9 +21,7 @@ def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
     tensor, last = nest.tensor, len(nest.path) - 1
     tree = storage.trees[tensor] = Arrays(tensor)
     tree.allocate(code, {}, range(last))
-    parents, parent = tree.sizes[last - 1], ir.as_index(0)
-    for extent, coordinate in zip(tensor.level_extents[:last], nest.path, strict=False):
-        parent = parent * extent + coordinate
+    parents, parent = tree.sizes[last - 1], nest.dense_position(range(last))
     affordable = nest.work(storage) // ir.maximum(parents, 1)
     shares = Shares(code, nest, storage, ir.minimum(ir.THREADS, affordable))
     narrow = key_type(tensor.level_extents[last] + 1) if tree.format.pos_type.bits <= 32 else None
@@ -38,7 +36,7 @@ def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
         code.set(places[task, at], total)
         code.step(total, count)
     tree.allocate(code, {last: code.let("entries", total)}, range(last, last + 1))
-    values = storage.allocate_values(code, tensor)
+    output = storage.allocate_values(code, tensor)
     with code.each(parents) as at:
         code.set(tree.positions[last][at], places[0, at])
     code.set(tree.positions[last][parents], tree.entries)
@@ -48,8 +46,8 @@ def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
             counter = places[task, code.let("parent", parent)]
             position = code.let("position", widen(counter))
             value = code.let("value", nest.value)
-            code.set(tree.coordinates[last][position], tree.narrowed(last, nest.path[last]))
-            code.set(values[position], value)
+            output.label(code, last, position, nest.path[last])
+            code.set(output.values[position], value)
             code.set(counter, position + 1)
 
         nest.run(code, (part,), place)

@@ -9,10 +9,8 @@ import numpy as np
 
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays, levels, unique_level
-from einloom.lower.sparse.code import Code, at_most, widen
+from einloom.lower.sparse.code import LANES, Code, at_most, widen
 from einloom.lower.sparse.search import lower_bound
-
-_LANES = 16
 
 
 def check_positions(code: Code, tree: Arrays, values: ir.Tensor) -> None:
@@ -75,28 +73,24 @@ def _is_ordered(code: Code, tree: Arrays, chain: range, start: ir.Expr, stop: ir
         return result
 
     positions, parents = tree.positions[chain[0]], tree.sizes[chain[0] - 1]
-
-    def starts_lower(parent: ir.Expr) -> ir.Expr:
-        occupied = ir.prim("lt", positions[parent], positions[parent + 1])
-        return ir.all_of([occupied, descends(widen(positions[parent]))])
-
     first = lower_bound(code, positions, 0, parents, start)
     last = lower_bound(code, positions, first, parents, stop)
-    return ir.equal(_count(code, start, stop, descends), _count(code, first, last, starts_lower))
+    descents = code.scalar("descents", _count(code, start, stop, descends))
+    with code.loop("parent", first, last) as parent:
+        occupied = ir.prim("lt", positions[parent], positions[parent + 1])
+        code.step(descents, -widen(ir.all_of([occupied, descends(widen(positions[parent]))])))
+    return ir.equal(descents, 0)
 
 
 def _count(
     code: Code, start: ir.Expr, stop: ir.Expr, holds: Callable[[ir.Expr], ir.Expr]
 ) -> ir.Expr:
     """How often a condition holds in a range. Each lane keeps its own count until the end."""
-    counts, strips = code.array("counts", ir.INT32, _LANES), (stop - start) // _LANES
-    code.fill(counts, 0, _LANES, 0)
-    with code.loop("strip", 0, strips) as strip, code.loop("lane", 0, _LANES, "vector") as lane:
-        found = ir.cast(holds(start + strip * _LANES + lane), ir.INT32)
-        code.set(counts[lane], ir.prim("add", counts[lane], found))
-    total = code.scalar("total", 0)
-    with code.loop("at", start + strips * _LANES, stop) as at:
+    counts, strips = code.array("counts", ir.INT32, LANES), (stop - start) // LANES
+    code.fill(counts, 0, LANES, 0)
+    with code.loop("strip", 0, strips) as strip, code.loop("lane", 0, LANES, "vector") as lane:
+        code.count(counts[lane], holds(start + strip * LANES + lane))
+    total = code.scalar("total", code.sum_lanes(counts))
+    with code.loop("at", start + strips * LANES, stop) as at:
         code.step(total, holds(at))
-    with code.loop("lane", 0, _LANES, "vector") as lane:
-        code.add(ir.Reduce((total,), ir.reducer("add", ir.INDEX), (widen(counts[lane]),)))
     return code.let("count", total)

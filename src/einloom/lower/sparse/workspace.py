@@ -1,122 +1,155 @@
-"""Sets of coordinates, for a row whose entries come out of order and more than once.
+"""Collecting a row whose entries come out of order, and more than once.
 
-Neither kind holds values. Each tells where a coordinate ranks in its row, so the values are folded
-straight into the result and are never sorted.
+Entries are never sorted by moving them about. Each one's rank in its row is worked out, and it is
+then written straight to its place.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import NamedTuple
+import math
+from collections.abc import Callable
 
 from einloom import ir
-from einloom.lower.sparse.code import Code, at_most, bitwise, both, widen
+from einloom.lower.sparse.arrays import Output, last_sparse_level
+from einloom.lower.sparse.code import LANES, Code, at_most, bitwise, widen
+from einloom.lower.sparse.nests import Nest
 from einloom.lower.sparse.radix import Table, key_type
 from einloom.lower.sparse.search import lower_bound
 
-# A bitmap and its ranks take three bits for each coordinate: 6 MB a thread, at most.
-LONGEST_BITMAP = 1 << 24
-# Up to this many words, insertion sorts them faster than a walk down the summaries.
-_FEW_WORDS = 12
+# A dense workspace holds at most this many values. It must clear about a byte for each.
+LONGEST_DENSE = 1 << 24
+# Rows up to this length are ranked by comparing all pairs, and so are longer ones for which that
+# is less work than scanning the bitmap's summary.
+_SHORT_ROW = 64
+_LONGEST_COMPARED = math.isqrt(LONGEST_DENSE // 256)
 
-_WORD = ir.dtype("uint64")
-
-# Writes the loops of a row, with the given action for each coordinate that they meet.
-Traversal = Callable[[Callable[[], None]], None]
-
-
-class Row(NamedTuple):
-    """The distinct coordinates of a row: how many, and how many are below a given one."""
-
-    size: ir.Expr
-    rank: Callable[[ir.Expr], ir.Expr]
+_WORD, _BYTE = ir.dtype("uint64"), ir.dtype("uint8")
 
 
-class Bitmap:
-    """One bit for each coordinate, and a list of the words in use. All is clear between rows."""
+class DenseWorkspace:
+    """A flag and a running total for each coordinate, and a list of those in use.
+
+    The loops over a row have no branch that depends on the data, and no chain through memory.
+    """
+
+    def __init__(self, code: Code, nest: Nest, extent: ir.Expr, output: Output | None) -> None:
+        self.code, self.nest, self.extent, self.output = code, nest, extent, output
+        self.seen = _cleared(code, "seen", _BYTE, extent)
+        self.keys = code.array("keys", ir.INT32, extent + LANES)
+        if output is not None:
+            self.bitmap = _Bitmap(code, extent)
+            # Totals are shifted by one. The first holds what a new entry starts from.
+            self.totals = code.array("totals", nest.tensor.dtype, extent + 1, nest.block_size)
+            with code.loop("at", 0, ir.minimum(extent, 1) * nest.block_size, "vector") as at:
+                code.set(self.totals[0, at], nest.identity)
+
+    def add_row(self, body: ir.Body, start: ir.Expr) -> ir.Expr:
+        """Counts the entries that `body` writes, and stores them from `start` if it can."""
+        code = self.code
+        listed = code.scalar("listed", 0)
+        self.nest.run(code, body, lambda: self._meet(listed))
+        size = code.let("size", listed)
+        if self.output is None:
+            with code.loop("at", 0, size) as at:
+                code.set(self.seen[widen(self.keys[at])], 0)
+        else:
+            short = ir.any_of([at_most(size, _SHORT_ROW), at_most(size * size * 256, self.extent)])
+            code.choose(
+                short,
+                lambda: self._place_by_comparing(size, start),
+                lambda: self._place_by_bitmap(size, start),
+            )
+        return size
+
+    def _meet(self, listed: ir.Load) -> None:
+        code, nest = self.code, self.nest
+        key = code.let("key", nest.path[last_sparse_level(nest.tensor)])
+        seen = code.let("seen", widen(self.seen[key]))
+        if self.output is not None and ir.constant(nest.block_size) == 1:
+            total = code.scalar("total", self.totals[(key + 1) * seen, 0])
+            nest.put(code, total)
+            code.set(self.totals[key + 1, 0], total)
+        elif self.output is not None:
+            with code.when(ir.equal(seen, 0)), code.loop("at", 0, nest.block_size, "vector") as at:
+                code.set(self.totals[key + 1, at], self.totals[0, at])
+            nest.put(code, self.totals[key + 1, nest.block_offset])
+        code.set(self.seen[key], 1)
+        code.set(self.keys[listed], key)
+        code.step(listed, 1 - seen)
+
+    def _place_by_comparing(self, size: ir.Expr, start: ir.Expr) -> None:
+        code = self.code
+        ranks = code.array("ranks", ir.INT32, _LONGEST_COMPARED)
+        with code.loop("strip", 0, ir.ceildiv(size, LANES)) as strip:
+            keys, below = (code.array(name, ir.INT32, LANES) for name in ("keys", "below"))
+            with code.loop("lane", 0, LANES, "vector") as lane:
+                code.set(keys[lane], self.keys[strip * LANES + lane])
+                code.set(below[lane], 0)
+            with code.loop("at", 0, size) as at, code.loop("lane", 0, LANES, "vector") as lane:
+                code.count(below[lane], ir.prim("lt", self.keys[at], keys[lane]))
+            with code.loop("lane", 0, LANES, "vector") as lane:
+                code.set(ranks[strip * LANES + lane], below[lane])
+        self._place(size, lambda at, key: start + widen(ranks[at]))
+
+    def _place_by_bitmap(self, size: ir.Expr, start: ir.Expr) -> None:
+        code, bitmap = self.code, self.bitmap
+        with code.loop("at", 0, size) as at:
+            bitmap.add(code.let("key", widen(self.keys[at])))
+        bitmap.count_up()
+        self._place(size, lambda at, key: start + bitmap.rank(key))
+        with code.loop("at", 0, size) as at:
+            bitmap.clear_around(widen(self.keys[at]))
+
+    def _place(self, size: ir.Expr, position: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> None:
+        code, output, block = self.code, self.output, self.nest.block_size
+        assert output is not None
+        with code.loop("at", 0, size) as at:
+            key = code.let("key", widen(self.keys[at]))
+            place = code.let("place", position(at, key))
+            output.label(code, last_sparse_level(self.nest.tensor), place, key)
+            with code.loop("within", 0, block, "vector") as within:
+                code.set(output.values[place * block + within], self.totals[key + 1, within])
+            code.set(self.seen[key], 0)
+
+
+class _Bitmap:
+    """A set that can rank its members. `summary` has a bit for each word that is in use."""
 
     def __init__(self, code: Code, extent: ir.Expr) -> None:
         self.code = code
-        self.length = code.let("words", ir.ceildiv(extent, 64))
-        self.bits = self._cleared("bits", self.length)
-        self.used = code.array("used", ir.INT32, self.length + 1)
-        self.ranks = code.array("ranks", ir.INT32, self.length)
-        # A bit for each word of the one before.
-        self.summary = self._cleared("summary", ir.ceildiv(self.length, 64))
-        self.top = self._cleared("top", ir.ceildiv(self.length, 64 * 64))
+        length = code.let("words", ir.ceildiv(extent, 64))
+        self.words = _cleared(code, "words", _WORD, length)
+        self.summary = _cleared(code, "summary", _WORD, ir.ceildiv(length, 64))
+        self.before = code.array("before", ir.INT32, length)
 
-    def _cleared(self, name: str, length: ir.Expr) -> ir.Tensor:
-        words = self.code.array(name, _WORD, length)
-        self.code.fill(words, 0, length, 0)
-        return words
+    def add(self, key: ir.Expr) -> None:
+        for words, number in ((self.words, key), (self.summary, _word_of(key))):
+            word = words[_word_of(number)]
+            self.code.set(word, ir.prim("or", word, _bit_of(number)))
 
-    def count(self, traverse: Traversal, coordinate: ir.Expr) -> ir.Expr:
-        code, words = self.code, self._collect(traverse, coordinate)
-        count = code.scalar("count", 0)
-        with code.loop("at", 0, words) as at:
-            word = self.bits[code.let("word", widen(self.used[at]))]
-            code.step(count, _population(word))
-            code.set(word, 0)
-        return code.let("count", count)
+    def count_up(self) -> None:
+        """Notes how many members come before each word in use, and clears the summary."""
+        code, count = self.code, self.code.scalar("count", 0)
+        with code.loop("group", 0, self.summary.shape[0]) as group:
+            rest = code.scalar("rest", self.summary[group])
+            code.set(self.summary[group], 0)
+            with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD))):
+                trailing_zeros = ir.prim("and", ir.prim("not", rest), _minus_one(rest))
+                word = code.let("word", group * 64 + _population(trailing_zeros))
+                code.set(self.before[word], count)
+                code.step(count, _population(self.words[word]))
+                code.set(rest, ir.prim("and", rest, _minus_one(rest)))
 
-    @contextmanager
-    def ranked(self, traverse: Traversal, coordinate: ir.Expr) -> Iterator[Row]:
-        code, words = self.code, self._collect(traverse, coordinate)
-        code.choose(
-            at_most(words, _FEW_WORDS),
-            lambda: self._sort_by_insertion(words),
-            lambda: self._sort_by_summaries(words),
-        )
-        count = code.scalar("count", 0)
-        with code.loop("at", 0, words) as at:
-            word = code.let("word", widen(self.used[at]))
-            code.set(self.ranks[word], count)
-            code.step(count, _population(self.bits[word]))
-        yield Row(code.let("count", count), self._rank)
-        with code.loop("at", 0, words) as at:
-            code.set(self.bits[widen(self.used[at])], 0)
+    def rank(self, key: ir.Expr) -> ir.Expr:
+        lower = ir.prim("and", self.words[_word_of(key)], _minus_one(_bit_of(key)))
+        return widen(self.before[_word_of(key)]) + _population(lower)
 
-    def _collect(self, traverse: Traversal, coordinate: ir.Expr) -> ir.Expr:
-        """Sets the bits, and returns how many words are in use. Nothing branches on the data."""
-        code = self.code
-        words = code.scalar("words", 0)
+    def clear_around(self, key: ir.Expr) -> None:
+        self.code.set(self.words[_word_of(key)], 0)
 
-        def insert() -> None:
-            key = code.let("key", coordinate)
-            before = _set_bit(code, self.bits, key)
-            code.set(self.used[words], _word_of(key))
-            code.step(words, _is_clear(before))
 
-        traverse(insert)
-        return code.let("words", words)
-
-    def _rank(self, coordinate: ir.Expr) -> ir.Expr:
-        word = _word_of(coordinate)
-        below = ir.prim("sub", _bit_of(coordinate), ir.const(1, _WORD))
-        return widen(self.ranks[word]) + _population(ir.prim("and", self.bits[word], below))
-
-    def _sort_by_insertion(self, words: ir.Expr) -> None:
-        code, used = self.code, self.used
-        with code.loop("at", 1, words) as at:
-            word, place = code.let("word", used[at]), code.scalar("place", at)
-            with code.repeat(both(ir.less(0, place), ir.prim("lt", word, used[place - 1]))):
-                code.set(used[place], used[place - 1])
-                code.step(place, -1)
-            code.set(used[place], word)
-
-    def _sort_by_summaries(self, words: ir.Expr) -> None:
-        code = self.code
-        with code.loop("at", 0, words) as at:
-            word = code.let("word", widen(self.used[at]))
-            _set_bit(code, self.summary, word)
-            _set_bit(code, self.top, _word_of(word))
-        place = code.scalar("place", 0)
-        with (
-            code.loop("at", 0, self.top.shape[0]) as at,
-            _drain(code, self.top, at) as group,
-            _drain(code, self.summary, group) as word,
-        ):
-            code.set(self.used[place], word)
-            code.step(place)
+def _cleared(code: Code, name: str, dtype: ir.DType, length: ir.Expr) -> ir.Tensor:
+    array = code.array(name, dtype, length)
+    code.fill(array, 0, length, 0)
+    return array
 
 
 def _word_of(key: ir.Expr) -> ir.Expr:
@@ -127,57 +160,51 @@ def _bit_of(key: ir.Expr) -> ir.Expr:
     return ir.prim("shl", ir.const(1, _WORD), ir.cast(bitwise("and", key, 63), _WORD))
 
 
+def _minus_one(word: ir.Expr) -> ir.Expr:
+    return ir.prim("sub", word, ir.const(1, _WORD))
+
+
 def _population(word: ir.Expr) -> ir.Expr:
     return widen(ir.prim("popcount", word))
 
 
-def _is_clear(word: ir.Expr) -> ir.Expr:
-    return ir.prim("eq", word, ir.const(0, _WORD))
+class ListWorkspace:
+    """For a dimension too long for that: each row lists its coordinates, and sorts the list."""
 
+    def __init__(self, code: Code, nest: Nest, output: Output | None) -> None:
+        self.code, self.nest, self.output = code, nest, output
+        self.level = last_sparse_level(nest.tensor)
 
-def _set_bit(code: Code, words: ir.Tensor, key: ir.Expr) -> ir.Expr:
-    """Returns the word as it was."""
-    before = code.let("before", words[_word_of(key)])
-    code.set(words[_word_of(key)], ir.prim("or", before, _bit_of(key)))
-    return before
+    def add_row(self, body: ir.Body, start: ir.Expr) -> ir.Expr:
+        code, nest, output = self.code, self.nest, self.output
+        keys, first, stop = self._distinct(body)
+        if output is not None:
+            block = nest.block_size
+            code.fill(output.values, start * block, (start + stop - first) * block, nest.identity)
 
+            def fold() -> None:
+                key = code.let("key", nest.path[self.level])
+                place = code.let("place", start + lower_bound(code, keys, first, stop, key) - first)
+                output.label(code, self.level, place, key)
+                nest.put(code, output.values[place * block + nest.block_offset])
 
-@contextmanager
-def _drain(code: Code, words: ir.Tensor, at: ir.Expr) -> Iterator[ir.Expr]:
-    """Clears one word, and loops over the numbers of its bits in order."""
-    rest = code.scalar("rest", words[at])
-    code.set(words[at], 0)
-    with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD))):
-        borrowed = code.let("borrowed", ir.prim("sub", rest, ir.const(1, _WORD)))
-        trailing_zeros = ir.prim("and", ir.prim("not", rest), borrowed)
-        yield code.let("number", at * 64 + _population(trailing_zeros))
-        code.set(rest, ir.prim("and", rest, borrowed))
+            nest.run(code, body, fold)
+        return stop - first
 
-
-class SortedList:
-    """For a dimension too long for a bitmap: each row lists its coordinates, and sorts them."""
-
-    def __init__(self, code: Code, extent: ir.Expr) -> None:
-        self.code, self.extent = code, extent
-
-    def count(self, traverse: Traversal, coordinate: ir.Expr) -> ir.Expr:
-        with self.ranked(traverse, coordinate) as row:
-            return row.size
-
-    @contextmanager
-    def ranked(self, traverse: Traversal, coordinate: ir.Expr) -> Iterator[Row]:
-        code = self.code
+    def _distinct(self, body: ir.Body) -> tuple[ir.Tensor, ir.Expr, ir.Expr]:
+        """An array, and the range of it that holds the row's coordinates in order."""
+        code, nest, extent = self.code, self.nest, self.nest.tensor.level_extents[self.level]
         size = code.scalar("size", 0)
-        traverse(lambda: code.step(size))
-        table = Table(code, [key_type(self.extent)], code.let("size", size))
+        nest.run(code, body, lambda: code.step(size))
+        table = Table(code, [key_type(extent)], code.let("size", size))
         (keys,) = table.columns
 
         def append() -> None:
             code.step(size, -1)
-            code.set(keys[size], coordinate)
+            code.set(keys[size], nest.path[self.level])
 
-        traverse(append)
-        table.sort(keys, self.extent)
+        nest.run(code, body, append)
+        table.sort(keys, extent)
         start = code.let("start", table.start)
         stop = code.scalar("stop", start + ir.minimum(table.count, 1))
         with code.loop("at", start + 1, start + table.count) as at:
@@ -185,5 +212,4 @@ class SortedList:
             new = code.let("new", ir.prim("ne", key, keys[stop - 1]))
             code.set(keys[stop], key)
             code.step(stop, new)
-        end = code.let("end", stop)
-        yield Row(end - start, lambda key: lower_bound(code, keys, start, end, key) - start)
+        return keys, start, code.let("stop", stop)
