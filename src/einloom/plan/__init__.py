@@ -20,18 +20,17 @@ from einloom.plan.zeros import count_zeros, fill_zeros
 
 __all__ = ["Plan", "plan"]
 
-_STEPS: tuple[Callable[[Program], Program], ...] = (
-    normalise,
-    inline,
-    reorder_sums,
-    skip_copies,
+_Rewrite = Callable[[Program], Program]
+
+_FUSION: tuple[_Rewrite, ...] = (normalise, inline, reorder_sums, skip_copies)
+_SPARSITY: tuple[_Rewrite, ...] = (
     reuse_patterns,
     push_masks,
     compress_temporaries,
     count_zeros,
     fill_zeros,
+    push_masks,  # the passes over entries that those two made are masks as well
     pack_gathered,
-    continue_in_place,
 )
 
 
@@ -51,10 +50,11 @@ def plan(func: ir.Func) -> Plan:
     assert isinstance(region, ir.Region), "this function has been planned already"
     outputs = (*func.results, *(value for _, value in region.updates))
     program = Program(region.ops, outputs, func.strict_fp)
-    for step in _STEPS:
-        program = step(program)
-    program = write_back(program, [param for param, _ in region.updates])
     params = [param for param in func.params if isinstance(param, ir.Tensor)]
+    tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
+    for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
+        program = rewrite(program)
+    program = write_back(continue_in_place(program), [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
     for op in program.ops:
         if op.outs[0].tensor not in existing:

@@ -13,6 +13,7 @@ from einloom import ir
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
 from einloom.plan.formats import level_order, temporary
+from einloom.plan.inline import inline
 from einloom.plan.program import Program, axes_of, combined, inputs, presence, variables
 from einloom.plan.terms import Expansion, Term, is_sum
 from einloom.plan.zeros import can_count_zeros
@@ -23,6 +24,7 @@ _SPARSE_POINT = 4
 _DENSE_WRITE = 2
 _SPARSE_WRITE = 16
 _WORTHWHILE = 1.25  # the gain below which the source's order, and so its rounding, is kept
+_WORTH_CANCELLATION = 2.0  # the same for multiplying out, whose terms may nearly cancel
 _SPARE_ELEMENTS = 8  # a temporary is dense unless it has more elements than this for each entry
 # Up to five axes, the wide beam holds every set of eliminated axes, so the search is exhaustive.
 _EXHAUSTIVE_AXES, _WIDE_BEAM, _NARROW_BEAM = 5, 10, 2
@@ -34,7 +36,8 @@ class _Route(NamedTuple):
 
 
 def reorder_sums(program: Program) -> Program:
-    producers = program.private_producers()
+    producers = {tensor: op for tensor, op in program.producers().items() if not _is_linear(op)}
+    readers = {tensor: len(ops) for tensor, ops in program.readers().items()}
     settled: set[ir.Tensor] = set()
     ops: list[ir.Generic] = []
     for op in reversed(program.ops):
@@ -43,10 +46,18 @@ def reorder_sums(program: Program) -> Program:
         if fixed or tensor in settled or not _starts_region(op):
             ops.append(op)
             continue
-        better, searched = _best_rewrite(op, producers)
-        settled.update(searched)
-        ops += reversed(better)
-    return program.having(reversed(ops)).pruned()
+        better, searched = _best_rewrite(op, producers, readers)
+        settled.update(each for each in searched if readers[each] == 1)
+        ops += reversed([each for step in better for each in _dividing_last(step)])
+    if tuple(reversed(ops)) == program.ops:
+        return program
+    return inline(program.having(reversed(ops)).pruned())
+
+
+def _is_linear(op: ir.Generic) -> bool:
+    """A sum that costs no more than reading one operand is as cheap as it can be."""
+    axes = {axis.var for axis in op.axes if ir.constant(axis.extent) != 1}
+    return bool(op.reducer) and any(axes <= load.variables for load in ir.loads(*op.values))
 
 
 def _starts_region(op: ir.Generic) -> bool:
@@ -54,8 +65,30 @@ def _starts_region(op: ir.Generic) -> bool:
     return (op.reducer is not None or isinstance(op.values[0], ir.Load)) and is_sum(op)
 
 
+def _dividing_last(op: ir.Generic) -> list[ir.Generic]:
+    """Divides each sum rather than each of its terms.
+
+    Not under a pattern, where an empty row would turn from zero into 0 / 0.
+    """
+    (out,), (value,), summed = op.outs, op.values, variables(axes_of(op, "reduce"))
+    if not summed or op.where is not ir.TRUE or out.tensor.is_sparse or value.dtype.kind != "float":
+        return [op]
+    factors = list(value.args if isinstance(value, ir.Prim) and value.op == "mul" else [value])
+    for place, factor in enumerate(factors):
+        match factor:
+            case ir.Prim("div", (dividend, divisor)) if divisor.variables.isdisjoint(summed):
+                factors[place] = dividend
+                total = ir.Output(replace(out.tensor, name="undivided"), out.at)
+                quotient = Term((ir.prim("div", total.tensor[out.at], divisor),))
+                return [
+                    replace(op, values=(combined("mul", factors),), outs=(total,)),
+                    _computing(replace(op, name="divide"), quotient, axes_of(op, "spatial"), out),
+                ]
+    return [op]
+
+
 def _best_rewrite(
-    op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic]
+    op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic], readers: Mapping[ir.Tensor, int]
 ) -> tuple[Sequence[ir.Generic], set[ir.Tensor]]:
     """The ops that replace `op`, and the temporaries whose sums this search has covered."""
     best: Sequence[ir.Generic] = (op,)
@@ -65,18 +98,21 @@ def _best_rewrite(
     tried: list[tuple[int, int]] = []
     for mergeable, distribute in ((producers, False), ({}, False), (producers, not exact)):
         expansion = Expansion(mergeable, distribute, exact)
-        terms, merged = expansion.terms(op), expansion.merged
+        terms = expansion.terms(op)
+        merged = expansion.merged
         size = len(terms), len(merged)
         if size in tried or not (merged or _may_gain(op, terms)):
             continue
         tried.append(size)
-        named = next(each for each in (op, *merged.values()) if each.reducer or not merged)
+        named = next((each for each in (op, *merged.values()) if each.reducer), op)
         route = _sum_of_terms(replace(op, name=named.name, location=named.location), terms)
         if any(tensor in merged for each in route.ops for tensor in inputs(each)):
             continue
         if not distribute:
             covered.update(merged)
-        gain = sum(map(_cost, (op, *merged.values()))) - route.cost * _WORTHWHILE
+        # A producer goes once all of its readers do without it, so each is credited with a share.
+        saved = _cost(op) + sum(_cost(each) / readers[tensor] for tensor, each in merged.items())
+        gain = saved - route.cost * (_WORTHWHILE if len(terms) == 1 else _WORTH_CANCELLATION)
         if gain > best_gain:
             best, best_gain = route.ops, gain
     return best, covered

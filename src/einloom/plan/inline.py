@@ -182,4 +182,9 @@ def _expander(inlined: dict[ir.Tensor, ir.Generic]) -> ir.ExprMap:
 
 def _settled(op: ir.Generic) -> ir.Generic:
     where = tidy(op.where)
+    if where is ir.TRUE:
+        return replace(op, where=where)
+    if structural(where) is ir.TRUE and is_map(op) and not op.outs[0].tensor.is_sparse:
+        # A dense map that visits every element anyway may as well write to each.
+        return replace(op, where=ir.TRUE, values=(guarded(where, op.values[0], start_value(op)),))
     return replace(op, where=where, values=tuple(map(assuming(where), op.values)))

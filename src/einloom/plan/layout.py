@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.plan import sizes
-from einloom.plan.conditions import guarded, requirement, structural
+from einloom.plan.conditions import guarded, requirement, stored_leaves, structural
 from einloom.plan.formats import level_order, temporary
 from einloom.plan.program import (
     Program,
@@ -25,9 +26,8 @@ _REUSE = 3
 
 
 def compress_temporaries(program: Program) -> Program:
-    """A large dense temporary that few points reach, such as the row sums of a hypersparse
-    matrix, keeps just the elements that they reach."""
-    starts = {out.init for op in program.ops for out in op.outs}
+    """Makes a large temporary sparse if few points reach it, as in a hypersparse row sum."""
+    fixed = {*program.outputs, *(out.init for op in program.ops for out in op.outs)}
     compressed: dict[ir.Tensor, tuple[ir.Tensor, ir.Expr, ir.Reducer | None]] = {}
 
     def read(load: ir.Expr) -> ir.Expr:
@@ -45,7 +45,7 @@ def compress_temporaries(program: Program) -> Program:
     for op in program.ops:
         op = rewritten(op, redirect) if compressed else op
         out = op.outs[0]
-        if out.tensor not in (*program.outputs, *starts) and (sparse := _compressed(op)):
+        if out.tensor not in fixed and (sparse := _compressed(op)):
             compressed[out.tensor] = sparse, start_value(op), op.reducer
             op = replace(op, outs=(ir.Output(sparse, out.at),))
         ops.append(op)
@@ -73,31 +73,54 @@ def fastest_index(element: ir.Load) -> ir.Expr:
 
 
 def pack_gathered(program: Program) -> Program:
-    """Where entries pick out columns of a dense operand, reads rows of a transposed copy."""
+    """Where entries pick out columns of a dense tensor, uses rows of a transposed copy."""
     return program.having(each for op in program.ops for each in _with_rows(op))
 
 
 def _with_rows(op: ir.Generic) -> Iterator[ir.Generic]:
-    picking = structural(op.where).variables
-    if not picking:
+    if structural(op.where) is ir.TRUE:
         yield op
         return
-    dense = {a.var for a in op.axes if a.var not in picking and sizes.length(a.extent) >= _VECTOR}
     changes: dict[ir.Expr, ir.Expr] = {}
-    for load in ir.loads(*op.values) if dense else ():
-        tensor, indices = load.tensor, load.indices
-        if (
-            fastest_index(load) in picking
-            and not dense.isdisjoint(indices)
-            and sizes.points(op.axes, op.where) >= _REUSE * sizes.volume(tensor.shape)
-        ):
-            order = sorted(range(tensor.rank), key=lambda n: indices[n] in dense)
-            shape = tuple(tensor.shape[n] for n in order)
-            rows = ir.Tensor(f"{tensor.name}_rows", tensor.dtype, shape)
-            axes = axes_over(tensor.shape)
-            outs = (ir.Output(rows, tuple(axes[n].var for n in order)),)
-            yield ir.Generic(
-                "transpose", axes, (tensor[variables(axes)],), outs, location=op.location
-            )
-            changes[load] = rows[tuple(indices[n] for n in order)]
-    yield rewritten(op, ir.substituter(changes))
+    for load in ir.loads(*op.values):
+        if rows := _as_rows(op, load):
+            changes[load] = rows.tensor[tuple(load.indices[n] for n in rows.order)]
+            yield _transpose(op, load.tensor, rows.tensor, rows.order)
+    op = rewritten(op, ir.substituter(changes))
+    out = op.outs[0]
+    target = out.tensor[out.at]
+    # Columns that the outermost loop picks are each finished in registers, and written once.
+    in_turn = any(leaf.path[0] is fastest_index(target) for leaf in stored_leaves(op.where))
+    rows = _as_rows(op, target)
+    if rows is None or in_turn or len(op.outs) > 1 or isinstance(out.init, ir.Tensor):
+        yield op
+        return
+    at = tuple(out.at[n] for n in rows.order)
+    yield replace(op, outs=(ir.Output(rows.tensor, at, out.init),))
+    yield _transpose(op, rows.tensor, out.tensor, [rows.order.index(n) for n in range(len(at))])
+
+
+class _Rows(NamedTuple):
+    tensor: ir.Tensor
+    order: list[int]  # the original's dimension behind each of its own
+
+
+def _as_rows(op: ir.Generic, element: ir.Load) -> _Rows | None:
+    """A layout that has the op's dense axes last, if the tensor lacks one and would repay it."""
+    tensor, picking = element.tensor, structural(op.where).variables
+    dense = {a.var for a in op.axes if a.var not in picking and sizes.length(a.extent) >= _VECTOR}
+    if fastest_index(element) not in picking or dense.isdisjoint(element.indices):
+        return None
+    if sizes.points(op.axes, op.where) < _REUSE * sizes.volume(tensor.shape):
+        return None
+    order = sorted(range(tensor.rank), key=lambda n: element.indices[n] in dense)
+    shape = tuple(tensor.shape[n] for n in order)
+    return _Rows(ir.Tensor(f"{tensor.name}_rows", tensor.dtype, shape), order)
+
+
+def _transpose(
+    op: ir.Generic, source: ir.Tensor, target: ir.Tensor, order: list[int]
+) -> ir.Generic:
+    axes = axes_over(source.shape)
+    outs = (ir.Output(target, tuple(axes[n].var for n in order)),)
+    return ir.Generic("transpose", axes, (source[variables(axes)],), outs, location=op.location)

@@ -25,7 +25,8 @@ _SEARCH_STEP = 2.0
 _SCATTER = 1.5
 _APPEND = 2.0
 _WORKSPACE = 5.0
-UNORDERED = 16.0  # for each entry that arrives out of order, and has to be sorted into place
+_SORT = 16.0
+_CACHE_MISS = 12.0  # to reach the segment that a search looks in
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def _siblings(leaf: ir.Stored) -> float:
 
 
 def _search_cost(leaf: ir.Stored) -> float:
-    return _SEARCH_STEP * math.log2(2 + _siblings(leaf))
+    return _CACHE_MISS * (len(leaf.path) - 1) + _SEARCH_STEP * math.log2(2 + _siblings(leaf))
 
 
 def _searched(op: ir.Generic, guard: ir.Expr, loops: list[Loop]) -> set[ir.Stored]:
@@ -128,7 +129,7 @@ def _writing_cost(op: ir.Generic, loops: list[Loop]) -> float:
     out = op.outs[0]
     if not is_assembled(op):
         return _SCATTER if scatters(loops) and loops[-1].support is not ir.TRUE else 0.0
-    return {"append": _APPEND, "workspace": _WORKSPACE, "sort": UNORDERED}[assembly(out, loops)]
+    return {"append": _APPEND, "workspace": _WORKSPACE, "sort": _SORT}[assembly(out, loops)]
 
 
 def scatters(loops: Sequence[Loop]) -> bool:

@@ -20,29 +20,35 @@ from einloom.plan.program import (
 
 
 def push_masks(program: Program) -> Program:
-    """Consumers go first, so that a mask passes up through any number of producers."""
+    """Consumers go first, so that a mask passes up through any number of producers.
+
+    An op that takes a mask moves to just before its first reader, as the mask may be made late.
+    """
     born = {out.tensor: place for place, op in enumerate(program.ops) for out in op.outs}
-    # Ops are sorted by (place, order) in the end. One that takes a mask may have to wait for it.
-    placed: list[tuple[int, int, list[ir.Generic]]] = []
+    placed: list[tuple[int, int, ir.Generic]] = []  # a place, the order within it, and the op
     readers: dict[ir.Tensor, list[tuple[int, ir.Generic]]] = {}
     renamed = Renaming()
+
+    def put(op: ir.Generic, place: int, order: int) -> None:
+        placed.append((place, order, op))
+        born[op.outs[0].tensor] = place
+        for tensor in inputs(op):
+            readers.setdefault(tensor, []).append((place, op))
+
     for order, op in reversed(list(enumerate(program.ops))):
-        tensor, place, ops = op.outs[0].tensor, order, [op]
+        tensor, place = op.outs[0].tensor, order
         if tensor not in program.outputs and _takes_mask(op):
             mask = tidy(ir.any_of(_mask(op, reader) for _, reader in readers[tensor]))
             ready = max([born.get(each, -1) for each in ir.tensors_in(mask)], default=-1)
             first_use = min(when for when, _ in readers[tensor])
             if ready < first_use and not implies(op.where, mask):
-                place, ops = first_use, _masked(op, mask)
-                born[tensor] = place
-                if ops[-1].outs[0].tensor is not tensor:
-                    renamed[tensor] = ops[-1].outs[0].tensor
-        for each in ops:
-            for read in inputs(each):
-                readers.setdefault(read, []).append((place, each))
-        placed.append((place, order, ops))
+                place, (*patterns, op) = first_use, _masked(op, mask)
+                for pattern in patterns:
+                    put(pattern, ready, len(program.ops) + len(placed))
+                renamed[tensor] = op.outs[0].tensor
+        put(op, place, order)
     placed.sort(key=lambda entry: entry[:2])
-    return program.having(renamed.applied(op) for _, _, ops in placed for op in ops)
+    return program.having(renamed.applied(op) for _, _, op in placed)
 
 
 def _takes_mask(op: ir.Generic) -> bool:

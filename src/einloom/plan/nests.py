@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import ir
-from einloom.plan.conditions import guarded, stored_leaves, structural
+from einloom.plan.conditions import stored_leaves
 from einloom.plan.copies import Copies, window
 from einloom.plan.loops import Nest, reaches_every_element
 from einloom.plan.order import cheapest_nest
@@ -12,7 +12,6 @@ from einloom.plan.program import (
     axes_over,
     inputs,
     is_assembled,
-    is_map,
     is_plain,
     presence,
     rewritten,
@@ -30,7 +29,6 @@ def arrange(program: Program) -> list[Step]:
     steps: list[Step] = []
 
     def add(op: ir.Generic, transposing: bool = True) -> None:
-        op = _without_holes(op)
         plain = is_plain(op)
         op = _split_blocks(_with_plain_paths(op, copies))
         nest = cheapest_nest(op, copies if transposing else None, program.strict_fp)
@@ -53,15 +51,6 @@ def arrange(program: Program) -> list[Step]:
         add(op)
         copies.forget(op.outs[0].tensor)
     return steps
-
-
-def _without_holes(op: ir.Generic) -> ir.Generic:
-    """A dense map that visits every element anyway may as well write to each."""
-    if op.where is ir.TRUE or structural(op.where) is not ir.TRUE:
-        return op
-    if not is_map(op) or op.outs[0].tensor.is_sparse:
-        return op
-    return replace(op, values=(guarded(op.where, op.values[0], start_value(op)),), where=ir.TRUE)
 
 
 def _start(op: ir.Generic, number: int) -> ir.Generic:

@@ -9,9 +9,10 @@ from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves, structural
 from einloom.plan.copies import Copies
 from einloom.plan.layout import fastest_index
-from einloom.plan.loops import UNORDERED, Loop, Nest, nest_in_order
+from einloom.plan.loops import Loop, Nest, nest_in_order
 from einloom.plan.program import axes_of, is_assembled, storage_order
 
+_TRANSPOSE = 10.0  # steps for each entry
 _MAX_PERMUTED = 4  # with more axes, only the orders that some operand suggests are tried
 _MAX_CHOICES = 2  # with more operands out of order, all of them are transposed or none
 
@@ -20,7 +21,7 @@ def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> Nest:
     """Without `copies`, every operand is read as it is stored."""
     if structural(op.where) is ir.TRUE:
         return _dense_nest(op)
-    keep_order = strict and op.reducer is not None and op.reducer.rounds
+    keep_order = op.reducer is not None and op.reducer.keeps_order(strict)
     outer, searched, inner = _placed_axes(op, keep_order)
     reduced = axes_of(op, "reduce")
     orders = [
@@ -38,7 +39,9 @@ def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> Nest:
     for order in orders:
         for choice in _transpositions(op, order):
             moved = {(leaf.tensor, tuple(levels)) for leaf, levels in choice}
-            price = sum(UNORDERED * sizes.entries(each) + sizes.nodes(each, 1) for each, _ in moved)
+            price = sum(
+                _TRANSPOSE * sizes.entries(each) + sizes.nodes(each, 1) for each, _ in moved
+            )
             if price >= lowest:
                 continue
             changed = op
@@ -55,7 +58,7 @@ def _dense_nest(op: ir.Generic) -> Nest:
     order = list(op.axes)
     if all(isinstance(position, ir.Var | ir.Const) for position in out.at):
         steps = storage_order(out)
-        order.sort(key=lambda axis: _first_use(axis, steps))
+        order.sort(key=lambda axis: _first_use(axis, steps) if axis.kind == "spatial" else len(steps))
     return Nest(op, tuple(map(Loop, order)), op.where, sizes.points(op.axes, ir.TRUE))
 
 

@@ -37,16 +37,10 @@ class Program:
                 found.setdefault(tensor, []).append(op)
         return found
 
-    def private_producers(self) -> dict[ir.Tensor, ir.Generic]:
-        """The op behind each temporary that just one other op reads."""
-        readers = self.readers()
-        return {
-            tensor: op
-            for op in self.ops
-            if len(op.outs) == 1
-            and (tensor := op.outs[0].tensor) not in self.outputs
-            and len(readers.get(tensor, ())) == 1
-        }
+    def producers(self) -> dict[ir.Tensor, ir.Generic]:
+        """The op behind each temporary that is the only output of its op."""
+        sole = {op.outs[0].tensor: op for op in self.ops if len(op.outs) == 1}
+        return {tensor: op for tensor, op in sole.items() if tensor not in self.outputs}
 
 
 def expressions(op: ir.Generic) -> list[ir.Expr]:

@@ -67,12 +67,13 @@ def _meaning(op: ir.Generic) -> Hashable:
 
 def skip_copies(program: Program) -> Program:
     """Where a temporary is only copied, has its producer write to the destination instead."""
-    producers = program.private_producers()
+    producers, readers = program.producers(), program.readers()
     ops = []
     for op in program.ops:
         source = op.values[0]
-        if isinstance(source, ir.Load) and source.tensor in producers:
-            op = _redirected(producers[source.tensor], op, source) or op
+        if isinstance(source, ir.Load) and (producer := producers.get(source.tensor)):
+            is_only_reader = len(readers[source.tensor]) == 1
+            op = (is_only_reader and _redirected(producer, op, source)) or op
         ops.append(op)
     return program.having(ops).pruned()
 

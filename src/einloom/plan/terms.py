@@ -88,17 +88,21 @@ class Expansion:
 
     def _merge(self, load: ir.Load, given: ir.Expr) -> list[Term]:
         op, entry = self.producers[load.tensor], requirement(load)
-        if op.reducer is None or not is_sum(op) or len(self.merged) >= _MAX_MERGED:
+        if len(self.merged) >= _MAX_MERGED or not (op.reducer or self.distribute) or not is_sum(op):
             return []
         if self.exact and not (entry in ir.conjuncts(given) and stores_exactly(op)):
             return []
-        self.merged[load.tensor] = op
+        before, self.merged = self.merged, {**self.merged, load.tensor: op}
         # Each use of a sum has variables of its own.
         fresh = {axis.var: replace(axis, var=replace(axis.var)) for axis in axes_of(op, "reduce")}
         point = placed_at(op, load.indices) | {old: axis.var for old, axis in fresh.items()}
         move = ir.substituter(point)
         outer = Term((), move(op.where), tuple(fresh.values()), (entry,))
-        return [outer * term for term in self._expand(move(op.values[0]), outer.where)]
+        terms = [outer * term for term in self._expand(move(op.values[0]), outer.where)]
+        if any(term.summed for term in terms):
+            return terms
+        self.merged = before  # a map was stored for a reason, unless there is a sum behind it
+        return []
 
 
 def _on_entries(term: Term) -> Term:

@@ -22,7 +22,6 @@ from einloom.plan.program import (
     is_map,
     is_plain,
     rewritten,
-    start_value,
     variables,
 )
 
@@ -53,7 +52,9 @@ def _at_zero(value: ir.Expr) -> ir.Expr:
 
 def can_count_zeros(op: ir.Generic) -> bool:
     """Whether a reduction meets the same value at every point that has no entry."""
-    if op.reducer is None or op.where is not ir.TRUE or _entries(op) is ir.FALSE:
+    if op.reducer is None or op.reducer.ordered:
+        return False
+    if op.where is not ir.TRUE or _entries(op) is ir.FALSE:
         return False
     reduced = axes_of(op, "reduce")
     if len(op.values) > 1 and op.values[1] is not _flat_index(reduced):
@@ -183,9 +184,6 @@ def _in_two_passes(op: ir.Generic) -> Iterator[ir.Generic]:
         yield op
     elif not is_map(op) or op.outs[0].tensor.is_sparse:
         yield from _with_dense_operands(op)
-    elif op.where is not ir.TRUE:
-        value = ir.if_then_else(op.where, op.values[0], start_value(op))
-        yield from _in_two_passes(replace(op, values=(value,), where=ir.TRUE))
     elif any(leaf.path[-1].variables.isdisjoint(op.outs[0].at) for leaf in stored_leaves(entries)):
         yield op  # no loop could follow such entries, as in one column of a CSR matrix
     else:
