@@ -22,6 +22,12 @@ class Reducer:
     combine: tuple[Expr, ...]
     identity: tuple[Const, ...]
     rounds: bool  # the order shows in the last bits, so `strict_fp` forbids changing it
+    # The exception: any update at all, of any items. Its steps keep the order of the reduce axes,
+    # and `identity` is only what a new sparse entry starts from.
+    ordered: bool = False
+
+    def keeps_order(self, strict_fp: bool) -> bool:
+        return self.ordered or (self.rounds and strict_fp)
 
     def apply(self, accumulators: tuple[Expr, ...], items: tuple[Expr, ...]) -> tuple[Expr, ...]:
         bound: dict[Expr, Expr] = dict(

@@ -98,6 +98,7 @@ class _Splitter:
             tuple(self.parts(*old.combine)),
             tuple(part for part in self.parts(*old.identity) if isinstance(part, ir.Const)),
             old.rounds,
+            old.ordered,
         )
         return (replace(stmt, targets=tuple(targets), reducer=reducer, values=tuple(values)),)
 

@@ -7,7 +7,7 @@ from einloom.schedule.tree import Place, Refusal
 
 
 def reorderable(reducer: ir.Reducer | None, func: ir.Func) -> bool:
-    return reducer is not None and not (reducer.rounds and func.strict_fp)
+    return reducer is not None and not reducer.keeps_order(func.strict_fp)
 
 
 def forbid(
