@@ -95,7 +95,7 @@ class Bounds:
                 return None if None in each else max(bound for bound in each if bound is not None)
             case ir.Prim("floordiv", (x, ir.Const(d))) if d > 0 and is_index(x):
                 scaled = self._high(rest * d + weight * (x if rising else x - (d - 1)))
-                edge = self._high(x if rising else -x)
+                edge = self.high(x if rising else -x)
                 alone = None if edge is None else (edge if rising else -edge) // d
                 return _least(
                     [

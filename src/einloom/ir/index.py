@@ -101,6 +101,8 @@ def floordiv(a: Index, b: Index) -> Expr:
         return as_index(0)
     if divisor == 1:
         return a
+    if divisor is not None and isinstance(a, Const):
+        return as_index(a.value // divisor)
     if divisor is None or divisor < 0:
         return Prim("floordiv", (a, b), INDEX)
     quotient, rest = _divide_terms(a, divisor)
@@ -112,6 +114,8 @@ def mod(a: Index, b: Index) -> Expr:
     divisor = constant(b)
     if divisor == 0 or constant(a) == 0:
         return as_index(0)
+    if divisor is not None and isinstance(a, Const):
+        return as_index(a.value % divisor)
     if divisor is None or divisor < 0:
         return Prim("mod", (a, b), INDEX)
     _, rest = _divide_terms(a, divisor)
