@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.codegen import memory, vectors
+from einloom.codegen.abi import value_type
 from einloom.codegen.allocation import allocate
 from einloom.codegen.builder import Value, integer, literal
 from einloom.codegen.exprs import Evaluator
@@ -62,11 +63,32 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
         case ir.Check(condition, failure):
             fails = builder.binary("xor", evaluate(condition), literal(ir.TRUE))
             evaluate.fail_if(builder.splat(fails, frame.mask.lanes if frame.mask else 0), failure)
+        case ir.Invoke():
+            _invoke(frame, stmt)
         case ir.Prefetch(target):
             if not (pointer := evaluate.address(target).pointer).lanes:
                 memory.prefetch(frame, pointer)
         case _:
             raise AssertionError(f"{type(stmt).__name__} should have been lowered")
+
+
+def _invoke(frame: Frame, call: ir.Invoke) -> None:
+    builder, evaluate, operands = frame.builder, Evaluator(frame), []
+    for argument, access in zip(call.arguments, call.accesses, strict=True):
+        if access and isinstance(argument, ir.Load):
+            operands.append(evaluate.address(argument).pointer)
+        elif argument.dtype.bits < 32:  # C widens these
+            operands.append(evaluate(ir.cast(argument, ir.INT32)))
+        else:
+            operands.append(evaluate(argument))
+    # Declared as data, a function can be called with any types, and LLVM assumes nothing of it.
+    builder.declarations.add(f"@{call.function} = external global i8")
+    text = f"@{call.function}({', '.join(map(str, operands))})"
+    if call.result is None:
+        builder.line(f"call void {text}")
+    else:
+        returned = builder.effect(type := value_type(call.result.dtype), 0, f"call {type} {text}")
+        memory.store(frame, Evaluator(frame).address(call.result), returned)
 
 
 def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
