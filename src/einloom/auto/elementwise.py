@@ -1,5 +1,7 @@
 """Maps: walk the output in memory order, in vectors, and tile when an input lies across it."""
 
+import math
+
 from einloom.auto import registers
 from einloom.auto.nest import Loop, Nest
 
@@ -16,7 +18,7 @@ def applies(nest: Nest) -> bool:
 def schedule(nest: Nest) -> None:
     if not nest.loops:
         return
-    nest = nest.arranged(nest.by_stride(nest.loops, nest.writes))
+    nest = aligned(nest, nest.by_stride(nest.loops, nest.writes))
     sch, (*outer, row) = nest.sch, nest.loops or nest.all_loops
     across = nest.contiguous_across(row)
     if across and min(row.size, across.size) >= nest.lanes / 2:
@@ -28,6 +30,20 @@ def schedule(nest: Nest) -> None:
         handles.append(strips)
     sch.vectorize(vector)
     nest.share_out(handles)
+
+
+def aligned(nest: Nest, order: list[Loop], along: Loop | None = None) -> Nest:
+    """With its loops in this order, and small operands copied so that they lie `along` one."""
+    nest.sch.get_loops(nest.block)
+    along = along or order[-1]
+    small = [element for element in nest.reads if element not in nest.streamed]
+    crosswise = {e.tensor for e in small if 1 < nest.stride(e, along) < math.inf}
+    if crosswise and nest.inside is None and nest.node.body == (nest.statement,):
+        nest.reorder(*[loop.handle for loop in order if loop is not along], along.handle)
+        while pending := [n for n, e in enumerate(nest.again().reads) if e.tensor in crosswise]:
+            schedule(nest.again(nest.sch.pack(nest.block, pending[0], None)))
+        nest = nest.again()
+    return nest.arranged([nest.loop(loop.handle) for loop in order])
 
 
 def _transposing(nest: Nest, row: Loop, across: Loop) -> None:

@@ -13,6 +13,8 @@ from einloom.target import Target
 
 # A gathered vector costs about this many contiguous ones.
 GATHER_COST = 12
+# An operand this many times smaller than another is worth a copy in a better order.
+_REUSE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +110,13 @@ class Nest:
         points = math.prod(loop.limit for loop in self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
         return self.inside is None and cycles >= 2 * analysis.TASK_WORK
+
+    @property
+    def streamed(self) -> list[ir.Load]:
+        """The reads that set the pace: those that are not small and read many times over."""
+        sizes = [math.prod(x.size for x in self.loops if x.var in e.variables) for e in self.reads]
+        small = min(max(sizes, default=0) / _REUSE, self.target.l2 / 4)
+        return [element for element, size in zip(self.reads, sizes, strict=True) if size > small]
 
     def step(self, element: ir.Load, loop: Loop) -> ir.Expr | None:
         """The element's stride along the loop, or None if it jumps about."""

@@ -6,7 +6,7 @@ there are few results. They depend only on the data's size, so any thread count 
 
 import math
 
-from einloom.auto import registers
+from einloom.auto import elementwise, registers
 from einloom.auto.nest import Loop, Nest
 from einloom.schedule import LoopHandle
 
@@ -23,8 +23,10 @@ def applies(nest: Nest) -> bool:
 
 
 def schedule(nest: Nest, *, chunked: bool = True) -> None:
-    spatial = nest.by_stride(nest.spatial, [*nest.writes, *nest.reads])
-    nest = nest.arranged([*spatial, *nest.by_stride(nest.reducing, nest.reads)])
+    pace = nest.streamed
+    spatial = nest.by_stride(nest.spatial, [*nest.writes, *pace])
+    order = [*spatial, *nest.by_stride(nest.reducing, pace)]
+    nest = elementwise.aligned(nest, order, nest.by_stride(order, pace)[-1])
     if not nest.reducing:
         return
     along = registers.cheapest_vector_loop(nest, nest.loops[::-1])

@@ -94,9 +94,9 @@ def transpose_in_registers(nest: Nest, across: Loop, lanes: LoopHandle) -> LoopH
     sch, side = nest.sch, nest.again().all_loops[-1]
     tiles, rows = sch.split(across.handle, [None, int(side.size)])
     nest.reorder(lanes, rows)
-    for index, element in enumerate(nest.reads):
-        if nest.stride(element, across) == 1 < nest.stride(element, side):
-            fill_registers(nest, sch.pack(nest.block, index, nest.again().all_loops[-3].handle), 2)
+    crosswise = {e.tensor for e in nest.reads if nest.stride(e, across) == 1 < nest.stride(e, side)}
+    while pending := [n for n, e in enumerate(nest.again().reads) if e.tensor in crosswise]:
+        fill_registers(nest, sch.pack(nest.block, pending[0], nest.again().all_loops[-3].handle), 2)
     sch.reorder(rows, lanes)
     fill_registers(nest, nest.block, 2)
     return tiles
