@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import analysis, ir
-from einloom.auto import registers
+from einloom.auto import reduction, registers
 from einloom.auto.nest import Loop, Nest
 from einloom.schedule import BlockHandle, LoopHandle
 
@@ -66,9 +66,10 @@ def schedule(nest: Nest) -> None:
     roles = _roles(nest)
     assert roles is not None
     nest = nest.arranged([*roles.rows, *roles.batch, roles.columns, *roles.depth])
-    roles = _roles(nest)
-    assert roles is not None
-    _Contraction(nest, roles).schedule()
+    if roles := _roles(nest):
+        _Contraction(nest, roles).schedule()
+    else:  # with zero strides, the rows can fuse with the columns
+        reduction.schedule(nest)
 
 
 class _Contraction:
