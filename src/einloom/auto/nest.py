@@ -74,7 +74,10 @@ class Nest:
         self.writes = self._bound(ir.targets(self.statement))
         self.values = ir.own_exprs(self.statement)[len(self.writes) :]
         self.reads = self._bound(ir.loads(*self.values))
-        self._offsets = {e: _offset(e) for e in (*self.writes, *self.reads)}
+        bounds = analysis.Bounds()
+        for loop in self.all_loops:
+            bounds = bounds.enter(loop.node)
+        self._offsets = {e: _offset(e, bounds) for e in (*self.writes, *self.reads)}
 
     def _bound(self, elements: Sequence[ir.Load]) -> list[ir.Load]:
         return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
@@ -201,13 +204,16 @@ class Nest:
         self.sch.parallel(self.fuse(handles[:count]))
 
 
-def _offset(element: ir.Load) -> ir.Expr:
+def _offset(element: ir.Load, bounds: analysis.Bounds) -> ir.Expr:
     """Where an element lies. For a sparse one, that is its position on the last level."""
     tensor = element.tensor
     if not tensor.is_sparse:
         return analysis.recombine(analysis.offset(element))
     position = ir.as_index(0)
-    for coordinate, extent in zip(tensor.path(element.indices), tensor.level_extents, strict=True):
+    path = tensor.path(element.indices)
+    if len(path) > tensor.rank:  # blocks, whose coordinates are quotients and remainders
+        path = tuple(map(bounds.simplify, path))
+    for coordinate, extent in zip(path, tensor.level_extents, strict=True):
         own = (
             isinstance(coordinate, ir.Coordinate)
             and coordinate.tensor.structure is tensor.structure
