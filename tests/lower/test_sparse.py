@@ -298,6 +298,16 @@ def test_one_product_kernel_serves_every_width():
         np.testing.assert_array_equal(got.data, (a @ b).toarray()[pattern.tocoo().coords])
 
 
+def test_more_rows_than_a_workspace_has_stamps():
+    """Rows 65,535 apart meet the same column, and no row between them does."""
+    rows = 1_200_000
+    at = np.arange(0, rows, 65_535, dtype=np.int32)
+    a = sp.csr_array((np.ones(len(at)), (at, at % 1)), shape=(rows, 1))
+    b = sp.csr_array(np.array([[0.0, 3]]))
+    got = compiled(matmul(CSR, CSR, CSR, (rows, 1, 2)), el.convert(a, CSR), el.convert(b, CSR))
+    assert_identical(got, el.convert(a @ b, CSR))
+
+
 @pytest.mark.parametrize("target", [CSC, COO, layout(PAIRS[3], (1, 0))], ids=str)
 def test_conversion_on_several_threads(target):
     a = scattered((3000, 5000), 100_000, 0)

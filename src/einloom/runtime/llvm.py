@@ -37,13 +37,15 @@ def tidy_text(text: str, target: Target) -> str:
 def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
     with _module(text, target) as module:
         _optimise(module, target, thorough)
-        return bytes(_machine(target).emit_object(module))
+        with _selects_kept(target, thorough):
+            return bytes(_machine(target).emit_object(module))
 
 
 def assembly(text: str, target: Target, *, thorough: bool = False) -> str:
     with _module(text, target) as module:
         _optimise(module, target, thorough)
-        return str(_machine(target).emit_assembly(module))
+        with _selects_kept(target, thorough):
+            return str(_machine(target).emit_assembly(module))
 
 
 def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
@@ -67,6 +69,22 @@ def _module(text: str, target: Target) -> Iterator[Any]:
         with binding.parse_assembly(header + text, context) as module:
             module.verify()  # an invalid module would otherwise compile without complaint
             yield module
+
+
+@contextmanager
+def _selects_kept(target: Target, thorough: bool) -> Iterator[None]:
+    """On x86, LLVM turns a select that feeds a load into a branch, which sparse data mispredicts.
+
+    The option is global, so it is put back for Numba before the lock is released.
+    """
+    applies = not thorough and target.architecture == "x86_64"
+    if applies:
+        binding.set_option("", "-x86-cmov-converter=false")
+    try:
+        yield
+    finally:
+        if applies:
+            binding.set_option("", "-x86-cmov-converter=true")
 
 
 def _optimise(module: Any, target: Target, thorough: bool) -> None:

@@ -6,7 +6,7 @@ linear in the value at each one. Anything that can't be shown to be of that form
 
 from einloom import ir
 from einloom.ir.index import split_terms
-from einloom.lower.sparse.paths import Path, looked_up, path_of
+from einloom.lower.sparse.paths import Path, looked_up, path_of, paths_in
 
 # An expression is linear in the entry that these loops select. With none, it reads no value.
 Loops = frozenset[ir.Var]
@@ -17,93 +17,86 @@ class _DependsOnOrder(Exception):
     pass
 
 
+def _require(condition: bool) -> None:
+    if not condition:
+        raise _DependsOnOrder
+
+
 def ignores_order(func: ir.Func, param: ir.Tensor) -> bool:
     if any(result.structure is param for result in func.results):
         return False
     if any(path.structure is param for path in looked_up(func.loops)):
         return False
     try:
-        _Linearity(param, func.strict_fp).body(func.loops, _CONSTANT)
+        _Linearity(param, func).body(func.loops, _CONSTANT)
     except _DependsOnOrder:
         return False
     return True
 
 
 class _Linearity:
-    def __init__(self, param: ir.Tensor, strict_fp: bool) -> None:
-        self.param, self.strict_fp = param, strict_fp
-        self.positions: set[ir.Var] = set()  # named positions, which loop bounds may use
-        self.made_in: dict[ir.Tensor, Loops] = {}  # temporaries that live within one entry's loops
-        self.holds: dict[ir.Tensor, Loops] = {}
+    def __init__(self, param: ir.Tensor, func: ir.Func) -> None:
+        self.param, self.strict_fp = param, func.strict_fp
+        paths = [path for path in paths_in(ir.all_exprs(func.loops)) if path.structure is param]
+        self.selectors = _CONSTANT.union(*map(_selecting, paths))
+        self.made_in: dict[ir.Tensor, Loops] = {}  # temporaries that live within an entry's loops
+        self.holds: dict[ir.Tensor, Loops] = {}  # what each of those is linear in
         self.memo: dict[ir.Expr, Loops] = {}
+
+    def _walks_entries(self, loop: ir.For) -> bool:
+        return loop.var in self.selectors or any(
+            isinstance(node, ir.Position) and node.tensor.structure is self.param
+            for node in ir.subexprs(*ir.own_exprs(loop))
+        )
 
     def body(self, body: ir.Body, loops: Loops) -> None:
         """`loops` are the enclosing loops over the parameter's positions."""
         for stmt in body:
             self.memo.clear()
-            inner = loops
             if isinstance(stmt, ir.Alloc) and loops:
                 self.made_in[stmt.tensor] = loops
             elif isinstance(stmt, ir.Store | ir.Reduce):
                 self._write(stmt, loops)
             elif not isinstance(stmt, ir.Prefetch):
-                self._require(not any(map(self.degree, ir.own_exprs(stmt))))
-                if isinstance(stmt, ir.For) and self._is_position(ir.own_exprs(stmt)):
-                    inner = loops | {stmt.var}
-                elif isinstance(stmt, ir.Let) and self._is_position((stmt.value,)):
-                    self.positions.add(stmt.var)
+                _require(not any(map(self._degree, ir.own_exprs(stmt))))
+            opened = {stmt.var} if isinstance(stmt, ir.For) and self._walks_entries(stmt) else set()
             for nested in ir.bodies(stmt):
-                self.body(nested, inner)
-
-    def _is_position(self, exprs: tuple[ir.Expr, ...]) -> bool:
-        return any(
-            node in self.positions
-            or (isinstance(node, ir.Position) and node.tensor.structure is self.param)
-            for node in ir.subexprs(*exprs)
-        )
+                self.body(nested, loops | opened)
 
     def _write(self, stmt: ir.Store | ir.Reduce, loops: Loops) -> None:
         values = (stmt.value,) if isinstance(stmt, ir.Store) else stmt.values
-        target = ir.targets(stmt)[0]
-        degree = _CONSTANT.union(*map(self.degree, values))
-        self._require(not any(map(self.degree, target.indices)))
-        adds = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
-        if target.tensor in self.made_in:
-            self._write_temporary(stmt, degree, loops, adds)
-        elif target.tensor is self.param:  # scaling in place
-            self._require(isinstance(stmt, ir.Store) and degree == self.degree(target))
-        elif loops or degree or _reads_entries(stmt, self.param):
-            self._require(adds and not target.tensor.is_sparse and not self.strict_fp)
-            self._require(bool(degree) and degree >= loops)
-
-    def _write_temporary(
-        self, stmt: ir.Store | ir.Reduce, degree: Loops, loops: Loops, adds: bool
-    ) -> None:
+        degree = _CONSTANT.union(*map(self._degree, values))
+        adds = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add" and not self.strict_fp
         for target in ir.targets(stmt):
             tensor = target.tensor
-            if isinstance(stmt, ir.Store) and _is_zero(stmt.value):
-                continue
-            if degree:
-                self._require(adds or isinstance(stmt, ir.Store))
-            if loops != self.made_in[tensor]:  # it collects from several entries
-                self._require(adds and degree >= loops - self.made_in[tensor])
-            self._require(bool(self.holds.setdefault(tensor, degree)) == bool(degree))
-            self.holds[tensor] = self.holds[tensor] | degree
-
-    def degree(self, expr: ir.Expr) -> Loops:
-        if expr not in self.memo:
-            self.memo[expr] = self._degree(expr)
-        return self.memo[expr]
+            _require(not any(map(self._degree, target.indices)))
+            if tensor is self.param:  # scaling in place
+                _require(isinstance(stmt, ir.Store) and degree == self._degree(target))
+            elif tensor not in self.made_in:
+                _require(not loops or (adds and degree >= loops and not tensor.is_sparse))
+            elif not (isinstance(stmt, ir.Store) and _is_zero(stmt.value)):
+                _require(not degree or adds or isinstance(stmt, ir.Store))
+                several = loops - self.made_in[tensor]
+                _require(not several or (adds and degree >= several))
+                _require(bool(self.holds.setdefault(tensor, degree)) == bool(degree))
+                self.holds[tensor] |= degree
 
     def _degree(self, expr: ir.Expr) -> Loops:
-        degrees = [self.degree(operand) for operand in expr.operands]
-        if not any(degrees):
-            if isinstance(expr, ir.Load) and expr.tensor.structure is self.param:
-                self._require(expr.tensor is self.param)
-                return _selecting_loops(path_of(expr))
-            return (
-                self.holds.get(expr.tensor, _CONSTANT) if isinstance(expr, ir.Load) else _CONSTANT
-            )
+        if expr not in self.memo:
+            degrees = [self._degree(operand) for operand in expr.operands]
+            self.memo[expr] = self._combine(expr, degrees) if any(degrees) else self._read(expr)
+        return self.memo[expr]
+
+    def _read(self, expr: ir.Expr) -> Loops:
+        if not isinstance(expr, ir.Load):
+            return _CONSTANT
+        if expr.tensor.structure is not self.param:
+            return self.holds.get(expr.tensor, _CONSTANT)
+        loops = _selecting(path_of(expr))
+        _require(expr.tensor is self.param and bool(loops))
+        return loops
+
+    def _combine(self, expr: ir.Expr, degrees: list[Loops]) -> Loops:
         match expr:
             case ir.Prim("mul") if not all(degrees):
                 return degrees[0] | degrees[1]
@@ -114,7 +107,7 @@ class _Linearity:
             case ir.Prim("add" | "sub") if degrees[0] == degrees[1]:
                 return degrees[0]
             case ir.If() | ir.Prim("select") if not degrees[0]:
-                branches = {self.degree(b) for b in expr.operands[1:] if not _is_zero(b)}
+                branches = {self._degree(b) for b in expr.operands[1:] if not _is_zero(b)}
                 if len(branches) == 1:
                     return branches.pop()
             # Narrow integers and booleans would wrap or saturate if they were summed first.
@@ -124,24 +117,12 @@ class _Linearity:
                 return degrees[0]
         raise _DependsOnOrder
 
-    @staticmethod
-    def _require(condition: bool) -> None:
-        if not condition:
-            raise _DependsOnOrder
 
-
-def _selecting_loops(path: Path) -> Loops:
-    positions = [node.position for node in path.ancestry()]
-    terms = [atom for at in positions if at is not None for atom, _ in split_terms(at)[0]]
-    loops = frozenset(atom for atom in terms if isinstance(atom, ir.Var))
-    if not loops:
-        raise _DependsOnOrder
-    return loops
-
-
-def _reads_entries(stmt: ir.Stmt, param: ir.Tensor) -> bool:
-    nodes = ir.subexprs(*ir.own_exprs(stmt))
-    return any(isinstance(n, ir.Coordinate) and n.tensor.structure is param for n in nodes)
+def _selecting(path: Path) -> Loops:
+    """The variables that make up the positions along a path."""
+    positions = [node.position for node in path.ancestry() if node.position is not None]
+    atoms = (atom for position in positions for atom, _ in split_terms(position)[0])
+    return frozenset(atom for atom in atoms if isinstance(atom, ir.Var))
 
 
 def _is_zero(expr: ir.Expr) -> bool:

@@ -23,7 +23,7 @@ from einloom.lower.sparse.workspace import LONGEST_DENSE, DenseWorkspace, ListWo
 
 # Spare tasks even out rows whose cost their lengths don't foretell.
 _TASKS_PER_THREAD = 8
-# The bytes of a task's workspace that take as long to clear as an entry takes to assemble.
+# How much of a task's workspace can be cleared in the time that an entry takes to assemble.
 _CLEARED_PER_ENTRY = 64
 
 

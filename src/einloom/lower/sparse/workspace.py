@@ -14,27 +14,28 @@ from einloom.lower.sparse.nests import Nest
 from einloom.lower.sparse.radix import Table, key_type
 from einloom.lower.sparse.search import lower_bound
 
-# A dense workspace holds at most this many values. It must clear about a byte for each.
+# A dense workspace holds at most this many values. It must clear about two bytes for each.
 LONGEST_DENSE = 1 << 24
 # Rows up to this length are ranked by comparing all pairs, and so are longer ones for which that
 # is less work than scanning the bitmap's summary.
 _SHORT_ROW = 64
 _LONGEST_COMPARED = math.isqrt(LONGEST_DENSE // 256)
 
-_WORD, _BYTE = ir.dtype("uint64"), ir.dtype("uint8")
+_WORD, _STAMP = ir.dtype("uint64"), ir.dtype("uint16")
 
 
 class DenseWorkspace:
-    """A flag and a running total for each coordinate, and a list of those in use.
+    """For each coordinate, the last row that met it and its running total there.
 
-    The loops over a row have no branch that depends on the data, and no chain through memory.
+    The loops over a row have no branch that depends on the data.
     """
 
     def __init__(self, code: Code, nest: Nest, extent: ir.Expr, output: Output | None) -> None:
         self.code, self.nest, self.extent, self.output = code, nest, extent, output
-        self.seen = _cleared(code, "seen", _BYTE, extent)
-        self.keys = code.array("keys", ir.INT32, extent + LANES)
+        self.met_in = _cleared(code, "met_in", _STAMP, extent)
+        self.rows = code.scalar("rows", ir.const(0, _STAMP))
         if output is not None:
+            self.keys = code.array("keys", ir.INT32, extent + LANES)
             self.bitmap = _Bitmap(code, extent)
             # Totals are shifted by one. The first holds what a new entry starts from.
             self.totals = code.array("totals", nest.tensor.dtype, extent + 1, nest.block_size)
@@ -43,14 +44,11 @@ class DenseWorkspace:
 
     def add_row(self, body: ir.Body, start: ir.Expr) -> ir.Expr:
         """Counts the entries that `body` writes, and stores them from `start` if it can."""
-        code = self.code
+        code, stamp = self.code, self._next_stamp()
         listed = code.scalar("listed", 0)
-        self.nest.run(code, body, lambda: self._meet(listed))
+        self.nest.run(code, body, lambda: self._meet(stamp, listed))
         size = code.let("size", listed)
-        if self.output is None:
-            with code.loop("at", 0, size) as at:
-                code.set(self.seen[widen(self.keys[at])], 0)
-        else:
+        if self.output is not None:
             short = ir.any_of([at_most(size, _SHORT_ROW), at_most(size * size * 256, self.extent)])
             code.choose(
                 short,
@@ -59,21 +57,35 @@ class DenseWorkspace:
             )
         return size
 
-    def _meet(self, listed: ir.Load) -> None:
+    def _next_stamp(self) -> ir.Expr:
+        """Stamps are narrow so that they stay in the cache. When they run out, all start again."""
+        code = self.code
+        with code.when(ir.prim("eq", self.rows, ir.const(-1, _STAMP))):
+            code.fill(self.met_in, 0, self.extent, 0)
+            code.set(self.rows, 0)
+        code.step(self.rows)
+        return code.let("stamp", self.rows)
+
+    def _meet(self, stamp: ir.Expr, listed: ir.Load) -> None:
+        code = self.code
+        key = code.let("key", self.nest.path[last_sparse_level(self.nest.tensor)])
+        new = code.let("new", ir.prim("ne", self.met_in[key], stamp))
+        if self.output is not None:
+            self._fold(key, new)
+            code.set(self.keys[listed], key)
+        code.set(self.met_in[key], stamp)
+        code.step(listed, new)
+
+    def _fold(self, key: ir.Expr, new: ir.Expr) -> None:
         code, nest = self.code, self.nest
-        key = code.let("key", nest.path[last_sparse_level(nest.tensor)])
-        seen = code.let("seen", widen(self.seen[key]))
-        if self.output is not None and ir.constant(nest.block_size) == 1:
-            total = code.scalar("total", self.totals[(key + 1) * seen, 0])
+        if ir.constant(nest.block_size) == 1:
+            total = code.scalar("total", self.totals[ir.select(new, ir.as_index(0), key + 1), 0])
             nest.put(code, total)
             code.set(self.totals[key + 1, 0], total)
-        elif self.output is not None:
-            with code.when(ir.equal(seen, 0)), code.loop("at", 0, nest.block_size, "vector") as at:
-                code.set(self.totals[key + 1, at], self.totals[0, at])
-            nest.put(code, self.totals[key + 1, nest.block_offset])
-        code.set(self.seen[key], 1)
-        code.set(self.keys[listed], key)
-        code.step(listed, 1 - seen)
+            return
+        with code.when(new), code.loop("at", 0, nest.block_size, "vector") as at:
+            code.set(self.totals[key + 1, at], self.totals[0, at])
+        nest.put(code, self.totals[key + 1, nest.block_offset])
 
     def _place_by_comparing(self, size: ir.Expr, start: ir.Expr) -> None:
         code = self.code
@@ -107,7 +119,6 @@ class DenseWorkspace:
             output.label(code, last_sparse_level(self.nest.tensor), place, key)
             with code.loop("within", 0, block, "vector") as within:
                 code.set(output.values[place * block + within], self.totals[key + 1, within])
-            code.set(self.seen[key], 0)
 
 
 class _Bitmap:
