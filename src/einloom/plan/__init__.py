@@ -12,13 +12,14 @@ from einloom.plan.formats import reuse_patterns
 from einloom.plan.inline import inline
 from einloom.plan.layout import compress_temporaries, pack_gathered
 from einloom.plan.masks import push_masks
+from einloom.plan.nested import has_nested, splice
 from einloom.plan.nests import Step, arrange
 from einloom.plan.notes import describe
 from einloom.plan.program import Program
 from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.zeros import count_zeros, fill_zeros
 
-__all__ = ["Plan", "plan"]
+__all__ = ["Plan", "as_loops", "has_nested", "plan", "splice"]
 
 _Rewrite = Callable[[Program], Program]
 
@@ -43,6 +44,13 @@ class Plan:
     def notes(self) -> tuple[str, ...]:
         """The lines that `explain` shows."""
         return tuple(describe(self.steps, {*self.func.params, *self.func.results}))
+
+
+def as_loops(func: ir.Func) -> ir.Func:
+    """A function of either level, or of both, as loops and blocks."""
+    if isinstance(func.body, ir.Region):
+        return plan(func).func
+    return splice(func, as_loops) if has_nested(func) else func
 
 
 def plan(func: ir.Func) -> Plan:

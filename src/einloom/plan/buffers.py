@@ -80,7 +80,7 @@ def _may_overwrite(op: ir.Generic, out: ir.Output, old: ir.Tensor) -> bool:
     if any(other.init is old for other in op.outs if other is not out):
         return False
     read = _values_read(op).get(old)
-    if read is None:
+    if read is None or (not op.axes and out.init is old and len(op.outs) == 1):
         return True
     if read != {out.at} or op.reducer or len(op.outs) > 1:
         return False

@@ -30,34 +30,55 @@ _SPARE_ELEMENTS = 8  # a temporary is dense unless it has more elements than thi
 _EXHAUSTIVE_AXES, _WIDE_BEAM, _NARROW_BEAM = 5, 10, 2
 
 
+_Readers = Mapping[ir.Tensor, Sequence[ir.Generic]]
+
+
 class _Route(NamedTuple):
     cost: float
     ops: tuple[ir.Generic, ...]
 
 
 def reorder_sums(program: Program) -> Program:
-    producers = {tensor: op for tensor, op in program.producers().items() if not _is_linear(op)}
-    readers = {tensor: len(ops) for tensor, ops in program.readers().items()}
+    readers = program.readers()
+    producers = _mergeable(program.producers(), readers)
     settled: set[ir.Tensor] = set()
     ops: list[ir.Generic] = []
-    for op in reversed(program.ops):
+    waiting = [(op, True) for op in program.ops]
+    while waiting:
+        op, is_open = waiting.pop()
         tensor = op.outs[0].tensor
-        fixed = program.strict_fp and tensor.dtype.is_inexact
-        if fixed or tensor in settled or not _starts_region(op):
+        if (program.strict_fp and tensor.dtype.is_inexact) or not _starts_region(op):
             ops.append(op)
-            continue
-        better, searched = _best_rewrite(op, producers, readers)
-        settled.update(each for each in searched if readers[each] == 1)
-        ops += reversed([each for step in better for each in _dividing_last(step)])
+        elif tensor in settled or not is_open:
+            ops += reversed(_dividing_last(op))
+        else:
+            steps, covered = _best_rewrite(op, producers, readers)
+            settled.update(each for each in covered if len(readers[each]) == 1)
+            # A region has a limited size, so a step may read a sum that the next one can take in.
+            moved_on = bool(covered) and steps[-1] is not op
+            waiting += [(s, moved_on and any(t in producers for t in inputs(s))) for s in steps]
     if tuple(reversed(ops)) == program.ops:
         return program
     return inline(program.having(reversed(ops)).pruned())
 
 
-def _is_linear(op: ir.Generic) -> bool:
-    """A sum that costs no more than reading one operand is as cheap as it can be."""
-    axes = {axis.var for axis in op.axes if ir.constant(axis.extent) != 1}
-    return bool(op.reducer) and any(axes <= load.variables for load in ir.loads(*op.values))
+def _mergeable(
+    producers: Mapping[ir.Tensor, ir.Generic], readers: _Readers
+) -> dict[ir.Tensor, ir.Generic]:
+    """The ops that their readers might do without: contractions, and maps of those."""
+    found: dict[ir.Tensor, ir.Generic] = {}
+    for tensor, op in producers.items():
+        if len(readers[tensor]) > 1 and not all(map(_starts_region, readers[tensor])):
+            continue
+        loads = ir.loads(*op.values)
+        axes = {axis.var for axis in op.axes if ir.constant(axis.extent) != 1}
+        if op.reducer is None:
+            worthwhile = any(load.tensor in found for load in loads)
+        else:  # a sum that costs no more than reading one operand is as cheap as it can be
+            worthwhile = not any(axes <= load.variables for load in loads)
+        if worthwhile:
+            found[tensor] = op
+    return found
 
 
 def _starts_region(op: ir.Generic) -> bool:
@@ -88,7 +109,7 @@ def _dividing_last(op: ir.Generic) -> list[ir.Generic]:
 
 
 def _best_rewrite(
-    op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic], readers: Mapping[ir.Tensor, int]
+    op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic], readers: _Readers
 ) -> tuple[Sequence[ir.Generic], set[ir.Tensor]]:
     """The ops that replace `op`, and the temporaries whose sums this search has covered."""
     best: Sequence[ir.Generic] = (op,)
@@ -111,7 +132,7 @@ def _best_rewrite(
         if not distribute:
             covered.update(merged)
         # A producer goes once all of its readers do without it, so each is credited with a share.
-        saved = _cost(op) + sum(_cost(each) / readers[tensor] for tensor, each in merged.items())
+        saved = _cost(op) + sum(_cost(merged[tensor]) / len(readers[tensor]) for tensor in merged)
         gain = saved - route.cost * (_WORTHWHILE if len(terms) == 1 else _WORTH_CANCELLATION)
         if gain > best_gain:
             best, best_gain = route.ops, gain
@@ -227,10 +248,10 @@ def _computing(op: ir.Generic, term: Term, axes: Sequence[ir.Axis], out: ir.Outp
 def _cost(op: ir.Generic, masks: ir.Expr = ir.TRUE) -> float:
     """Counts of entries don't show skew, so a join is taken to lie between even and worst."""
     tensor, where = op.outs[0].tensor, ir.all_of([op.where, masks])
-    visited = sizes.points(op.axes, where)
     written = sizes.points(axes_of(op, "spatial"), masks)
     if where is ir.TRUE:
-        return _KERNEL + visited + _DENSE_WRITE * written
+        return _KERNEL + sizes.points(op.axes, where) + _DENSE_WRITE * written
+    visited = sizes.candidates(op.axes, where)
     visited = math.sqrt(visited) * math.sqrt(max(sizes.most_points(op.axes, where), visited))
     read = sum(sizes.nodes(leaf.tensor, len(leaf.path)) for leaf in stored_leaves(where))
     writing = _SPARSE_WRITE * min(written, visited) if tensor.is_sparse else _DENSE_WRITE * written

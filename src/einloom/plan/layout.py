@@ -56,6 +56,8 @@ def _compressed(op: ir.Generic) -> ir.Tensor | None:
     tensor, at = op.outs[0].tensor, op.outs[0].at
     if op.where is ir.TRUE or tensor.is_sparse or len(op.outs) > 1 or not is_plain(op):
         return None
+    if op.reducer is not None and op.reducer.ordered:
+        return None
     size, count = sizes.volume(tensor.shape), sizes.points(op.axes, op.where)
     if size < _LARGE or size < _EMPTINESS * count or not isinstance(start_value(op), ir.Const):
         return None

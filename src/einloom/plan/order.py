@@ -58,7 +58,9 @@ def _dense_nest(op: ir.Generic) -> Nest:
     order = list(op.axes)
     if all(isinstance(position, ir.Var | ir.Const) for position in out.at):
         steps = storage_order(out)
-        order.sort(key=lambda axis: _first_use(axis, steps) if axis.kind == "spatial" else len(steps))
+        order.sort(
+            key=lambda axis: _first_use(axis, steps) if axis.kind == "spatial" else len(steps)
+        )
     return Nest(op, tuple(map(Loop, order)), op.where, sizes.points(op.axes, ir.TRUE))
 
 

@@ -60,6 +60,14 @@ def points(axes: Iterable[ir.Axis], where: ir.Expr) -> float:
     return max(volume(axis.extent for axis in axes) * density(where), 1.0)
 
 
+def candidates(axes: tuple[ir.Axis, ...], where: ir.Expr) -> float:
+    """How many points loops go through, including those that a last intersection rejects."""
+    conditions = ir.conjuncts(where)
+    others = {part: ir.all_of(c for c in conditions if c is not part) for part in conditions}
+    filtered = (rest for part, rest in others.items() if part.variables <= rest.variables)
+    return min([points(axes, rest) for rest in filtered] or [points(axes, where)])
+
+
 def most_points(axes: tuple[ir.Axis, ...], where: ir.Expr) -> float:
     """About as many points as there can be, however unevenly the entries are spread."""
     bound, uncovered = 1.0, axes
