@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import random
 import sys
 import time
@@ -153,6 +154,23 @@ def test_stand_ins_answer_questions_about_types():
     check_compiled(f, X, 1.5, sp.csr_array(np.eye(2)), np.float32)
 
 
+def test_configuration_objects():
+    modes, log = {"double"}, logging.getLogger("model")
+    options = types.SimpleNamespace(layer=Layer(1, 2.0))
+
+    def f(x):
+        log.debug("running")
+        assert type(options.layer) is Layer and isinstance(options.layer, Base)
+        usual = "double" in modes and options.layer == Layer(1, 2.0)
+        return x * 2 if usual else x + getattr(options, "bias", 0)
+
+    jitted = el.jit(f)
+    for change in (modes.clear, lambda: setattr(options, "bias", 3)):
+        assert_same(jitted(X), f(X))
+        change()
+        assert_same(jitted(X), f(X))
+
+
 def counts_its_calls(x):
     global CALLS
     CALLS += 1
@@ -185,6 +203,7 @@ RNG = np.random.default_rng(0)
         (lambda x: x + np.ndarray(4), "isn't traced"),
         (lambda x: LOG.append(x), "changes LOG"),
         (lambda x: setattr(RNG, "last", x), "changes RNG.last"),
+        (lambda x: Layer(x), "Layer can't be returned"),
         (counts_its_calls, "changes a global"),
     ],
 )

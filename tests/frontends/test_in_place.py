@@ -59,6 +59,12 @@ def reads_before_writing(x, y):
     return before
 
 
+def one_value_everywhere(x, y):
+    x += 1
+    y[:] = x
+    return x.copy()
+
+
 def product_in_place(x, y):
     x @= y.T @ y
 
@@ -74,6 +80,7 @@ def product_in_place(x, y):
         scalars_do_not_alias,
         numpy_out,
         reads_before_writing,
+        one_value_everywhere,
         product_in_place,
     ],
 )

@@ -92,7 +92,7 @@ def test_lists_stay_lists_until_numpy_reads_them(length):
 
 
 def test_a_size_is_generalised_once_it_changes(compiled):
-    f = el.jit(lambda x, y: (x[1:] @ y) / x.shape[0])
+    f = el.jit(lambda x, y: (x[1:] @ y) / len(x))
     for rows in (20, 30, 40, 50, 20):
         x, y = ints(rows, 4), ints(4)
         assert_same(f(x, y), (x[1:] @ y) / rows)
@@ -111,6 +111,12 @@ def test_symbolic_sizes_still_broadcast_and_clash():
         assert_same(add(ints(m), ints(n)), ints(m) + ints(n))
     with pytest.raises(el.ArgumentError, match=r"\(5,\) and \(6,\)"):
         add(ints(5), ints(6))
+
+
+def test_sizes_can_be_computed_with_numpy():
+    jitted = el.jit(f := lambda x: x.reshape(np.prod(x.shape)) / np.sqrt(x.shape[0]))
+    for rows in (4, 9, 16):
+        assert_same(jitted(ints(rows, 2)), f(ints(rows, 2)))
 
 
 def test_python_numbers_are_run_time_values(compiled):
@@ -243,6 +249,8 @@ def test_einsum_compiles_once(compiled):
     assert_same(out, (a * a).sum(0))
     assert len(compiled) == 1
     assert_same(el.einsum(a, [0, 1], [1]), a.sum(0))
+    with pytest.raises(el.ArgumentError, match=r"test_jit\.py"):
+        el.einsum("pq,pq->q", a, a.T)
 
 
 @pytest.mark.parametrize("call", [lambda: el.jit(3), lambda: el.jit(plain, format="csv")])

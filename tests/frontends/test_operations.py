@@ -111,7 +111,7 @@ CASES = [
     (lambda x: np.linalg.norm(x, axis=(0, 2), keepdims=True), CUBE),
     (lambda x: (x.clip(-1, 2), np.clip(x, None, 0.5), x.clip(min=x[0]), x.clip(0, 10**6)), CUBE),
     (lambda x: (x.astype(bool), np.float32(x), x.astype("uint8"), np.asarray(x, complex)), CUBE),
-    (lambda x: (np.round(x / 7, 2), x.round(), np.round(x * 17, -1), divmod(x, 2)), CUBE),
+    (lambda x: (np.round(x / 7, 2), x.round(), np.round(x * 17, -1), *divmod(x, 2)), CUBE),
     (lambda z: (z.real, z.imag, z.conj(), np.angle(z), z.real.imag), ints(4, dtype="complex64")),
     (lambda x: (-x, +x, abs(x), ~x, x << 2, 1 - x, 7 // x, x % 3, x & 1, x ^ x[0]), CUBE),
     (lambda x: (np.add(x, 1, dtype="float32"), np.subtract.outer(x[0, 0], x[1])), CUBE),

@@ -185,6 +185,17 @@ def test_a_result_too_large_for_memory_names_what_made_it_dense():
             f(corner(n))
 
 
+def test_a_huge_result_is_never_dense_on_the_way():
+    n = 10**6
+    X = el.convert(
+        sp.coo_array(([1.0, 2, -2], ([5, 9, 9], [7, 3, 3], [0, 0, 1])), (n, n, 2)), "csf"
+    )
+    sums = el.jit(lambda X: X.sum(axis=2), format="coo")(X)
+    assert (sums.shape, list(sums.values), list(sums.coordinates(1))) == ((n, n), [1], [7])
+    flat = el.jit(lambda X: X.reshape(-1))(X)
+    assert list(flat.coordinates(0)) == [10 * n + 14, 18 * n + 6, 18 * n + 7]
+
+
 def test_each_density_gets_its_own_plan():
     f = el.jit(lambda S: S.sum())
     for count in (300, 900, 5000):

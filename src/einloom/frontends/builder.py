@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.analysis import Bounds
+from einloom.analysis import Bounds, estimate
 from einloom.frontends import formats
 from einloom.frontends.values import (
     ONE,
@@ -21,6 +21,8 @@ from einloom.ir.support import support
 
 Labels = Sequence[Hashable]
 
+_LARGE = 1 << 22  # elements: below this, a dense temporary is cheaper than assembling a sparse one
+
 
 class Builder:
     """Collects ops. A front end that knows more overrides `holds`, `location` and `shape_text`."""
@@ -28,10 +30,16 @@ class Builder:
     def __init__(self) -> None:
         self.ops: list[ir.Generic] = []
         self.bounds = Bounds()
+        self.strict_fp = False
 
     def holds(self, condition: ir.Expr) -> bool:
         """Whether the program may rely on a condition over its sizes and scalars."""
         return self.bounds.simplify(condition) is ir.TRUE
+
+    def require(self, condition: ir.Expr, fault: str) -> None:
+        """Refuses the program, or the calls of it, for which a condition over its sizes fails."""
+        if not self.holds(condition):
+            raise self.error(fault)
 
     def location(self) -> ir.Location | None:
         return None
@@ -94,9 +102,9 @@ class Builder:
         sparse = [operand.format for operand in operands if operand.format]
         where = self._kept_zeros(element, point) if sparse else support(element)
         if sparse and where is not ir.TRUE:
-            return self._sparse(name, _axes(point, shape), element, where, sparse, keep_blocks=True)
+            return self._sparse(name, _axes(point, shape), element, where, sparse)
         tensor = ir.Tensor(name, element.dtype, shape, strides=_strides(operands, point, shape))
-        return self._emit(name, _axes(point, shape), element, ir.Output(tensor, point), where)
+        return self.emit(name, _axes(point, shape), element, ir.Output(tensor, point), where)
 
     def _kept_zeros(self, element: ir.Expr, point: Indices) -> ir.Expr:
         """The support; failing that, a formula of sparse operands alone is tried on zeros."""
@@ -129,7 +137,7 @@ class Builder:
             conditions += [support(chosen), chosen]
         loops, at, shape = _partition(point, value.shape, axes)
         output = ir.Output(ir.Tensor(name, value.dtype, shape), at, initial)
-        return self._emit(name, loops, element, output, ir.all_of(conditions), reducer)
+        return self.emit(name, loops, element, output, ir.all_of(conditions), reducer)
 
     def locate(self, combiner: str, value: Value, axes: Sequence[int]) -> Value:
         """The argmax or argmin along `axes`, counted through them in row-major order."""
@@ -173,21 +181,46 @@ class Builder:
         at, shape = tuple(axis[a] for a in output), tuple(sizes[a] for a in output)
         if not sparse:
             dense = ir.Output(ir.Tensor(name, element.dtype, shape), at)
-            return self._emit(name, loops, element, dense, support(element), reducer)
+            return self.emit(name, loops, element, dense, support(element), reducer)
         inputs = [(value, tuple(axis[a] for a in own)) for value, own in operands if value.format]
         layouts = [_aligned(value, indices, shape, at) for value, indices in inputs]
-        keep_blocks = _blocks_fit(layouts[0], inputs, at)
-        return self._sparse(name, loops, element, support(element), layouts, keep_blocks, reducer)
+        if not _blocks_fit(layouts[0], inputs, at):
+            layouts[0] = replace(layouts[0], block=None)
+        return self._sparse(name, loops, element, support(element), layouts, reducer)
 
     def store(self, value: Value, format: ir.Format | None, name: str = "copy") -> Value:
         """A new tensor that holds `value`. A dense value made sparse keeps its non-zeros."""
+        drops_zeros = format is not None and value.format is None
+        if format is not None and drops_zeros:
+            value = self._remade_sparse(value, format) or value
         point = point_in(value.shape)
         element = value.at(point)
-        where = support(element)
-        if format is not None and value.format is None:
-            where = ir.all_of([where, ir.cast(element, ir.BOOL)])
+        where = ir.all_of([support(element), ir.cast(element, ir.BOOL) if drops_zeros else ir.TRUE])
         output = ir.Output(ir.Tensor(name, value.dtype, value.shape, format), point)
-        return self._emit(name, _axes(point, value.shape), element, output, where)
+        return self.emit(name, _axes(point, value.shape), element, output, where)
+
+    def _remade_sparse(self, value: Value, format: ir.Format) -> Value | None:
+        """A large dense result that only stored entries reach, computed without the dense array."""
+        tensor = value.tensor
+        op = next((op for op in self.ops if op.outs[0].tensor is tensor), None)
+        if op is None or support(op.where) is ir.TRUE or op.outs[0].init is not None:
+            return None
+        starts_at_zero = op.reducer is None or not op.reducer.identity[0].value
+        if not starts_at_zero or estimate(ir.product(value.shape)) < _LARGE:
+            return None
+        exact = replace(formats.without_padding(format), pos_bits=64)
+        sparse = ir.Tensor(op.name, value.dtype, value.shape, exact)
+        self.ops.append(replace(op, outs=(replace(op.outs[0], tensor=sparse),)))
+        return Value.of(sparse)
+
+    def rearrange(self, name: str, value: Value, shape: Shape, target: IndexMap) -> Value:
+        """A sparse value with each entry moved to `target` of its point."""
+        assert value.format is not None
+        format = formats.inherited([formats.without_padding(value.format)], shape, self.holds)
+        point = point_in(value.shape)
+        element = value.at(point)
+        output = ir.Output(ir.Tensor(name, value.dtype, shape, format), target(point))
+        return self.emit(name, _axes(point, value.shape), element, output, support(element))
 
     def overwrite(self, whole: Value, target: IndexMap, part: Value) -> Value:
         """The dense `whole`, with each element of `part` put at `target` of its point."""
@@ -196,7 +229,7 @@ class Builder:
             before = whole.tensor or self.materialise(whole)
         point = point_in(part.shape)
         output = ir.Output(ir.Tensor("assign", whole.dtype, whole.shape), target(point), before)
-        return self._emit("assign", _axes(point, part.shape), part.at(point), output, ir.TRUE)
+        return self.emit("assign", _axes(point, part.shape), part.at(point), output, ir.TRUE)
 
     def materialise(self, value: Value) -> ir.Tensor:
         """A new tensor that holds `value`, in its own format."""
@@ -210,21 +243,19 @@ class Builder:
         element: ir.Expr,
         where: ir.Expr,
         operands: Sequence[ir.Format],
-        keep_blocks: bool,
         reducer: ir.Reducer | None = None,
     ) -> Value:
         spatial = [loop for loop in loops if loop.kind == "spatial"]
         at, shape = tuple(loop.var for loop in spatial), tuple(loop.extent for loop in spatial)
-        format = formats.inherited(operands, shape, keep_blocks)
-        assert format is not None
+        format = formats.inherited(operands, shape, self.holds)
         # Padding would show as stored zeros to later ops, unless the operands have the same.
         sources = [tensor.format for tensor in ir.tensors_in(where) if tensor.format]
         padded_alike = all(formats.same_layout(format, source) for source in sources)
         exact = format if padded_alike else formats.without_padding(format)
         output = ir.Output(ir.Tensor(name, element.dtype, shape, exact), at)
-        return replace(self._emit(name, loops, element, output, where, reducer), format=format)
+        return replace(self.emit(name, loops, element, output, where, reducer), format=format)
 
-    def _emit(
+    def emit(
         self,
         name: str,
         loops: tuple[ir.Axis, ...],
@@ -233,6 +264,7 @@ class Builder:
         where: ir.Expr,
         reducer: ir.Reducer | None = None,
     ) -> Value:
+        """Adds an op with one output."""
         if output.tensor.rank > ir.Tensor.MAX_RANK:
             limit = f"{name} gives more than {ir.Tensor.MAX_RANK} dimensions"
             raise ir.LimitError(limit, self.location())

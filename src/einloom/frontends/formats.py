@@ -1,13 +1,13 @@
 """How a sparse value is stored when nobody says: like its first sparse operand, where that fits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.analysis import Bounds
 from einloom.ir.formats import WIDTH_TYPES
 
 Exprs = tuple[ir.Expr, ...]
+Holds = Callable[[ir.Expr], bool]
 
 
 def viewed(
@@ -37,16 +37,14 @@ def with_rank(format: ir.Format, rank: int) -> ir.Format | None:
     return replace(ir.as_format(name, rank), pos_bits=format.pos_bits, crd_bits=format.crd_bits)
 
 
-def inherited(operands: Sequence[ir.Format], shape: Exprs, keep_blocks: bool) -> ir.Format | None:
+def inherited(operands: Sequence[ir.Format], shape: Exprs, holds: Holds) -> ir.Format:
     """The format of a sparse result, with the widest of its operands' widths."""
     format = with_rank(operands[0], len(shape))
-    if format is None:
-        return None
+    assert format is not None
     return replace(
         format,
         pos_bits=max(each.pos_type.bits for each in operands),
-        crd_bits=coordinate_bits(shape, max(each.crd_type.bits for each in operands)),
-        block=format.block if keep_blocks else None,
+        crd_bits=coordinate_bits(shape, max(each.crd_type.bits for each in operands), holds),
     )
 
 
@@ -60,10 +58,10 @@ def same_layout(a: ir.Format, b: ir.Format) -> bool:
     return (a.levels, a.order, a.block) == (b.levels, b.order, b.block)
 
 
-def coordinate_bits(shape: Exprs, least: int) -> int:
+def coordinate_bits(shape: Exprs, least: int, holds: Holds) -> int:
     """The first width from `least` up that is sure to hold each coordinate."""
     for bits, type in WIDTH_TYPES.items():
         capacity = 1 << bits - (type.kind == "int")
-        if bits >= least and all(Bounds().at_most(size, capacity) for size in shape):
+        if least <= bits < 64 and all(holds(ir.less(size - 1, capacity)) for size in shape):
             return bits
     return 64

@@ -58,7 +58,7 @@ def check_memory(builder: Builder, result: ir.Tensor) -> None:
         f"{culprit.name} makes a dense array of shape "
         f"{builder.shape_text(culprit.outs[0].tensor.shape)}, "
         f"too large for the {memory_limit() / 2**30:.0f} GiB of memory here\n"
-        "  reduce it, or multiply it by a sparse array, before returning it",
+        "  reduce it or multiply it by a sparse array; if it is mostly zeros, give format=",
         culprit.location,
     )
 

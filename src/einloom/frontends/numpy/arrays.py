@@ -74,7 +74,8 @@ class Array(Traced):
         if self.is_sparse:
             raise refusal("the entries of a sparse array can't be assigned; build a new array")
         value = self.owner.broadcast(value.cast(self.buffer.value.dtype), self.extents)
-        if self.window is not None:
+        whole = Array(self.buffer, self.buffer.value.shape)
+        if self.window is not None and not self.is_same_view(whole):
             value = self.owner.overwrite(self.buffer.value, self.window, value)
         elif value.format is not None:
             value = self.owner.store(value, None, "assign")
@@ -202,10 +203,14 @@ def is_legacy(value: object) -> bool:
     return type(value) is Array and value.legacy
 
 
+def _is_single(value: object) -> bool:
+    return is_number(value) or getattr(value, "ndim", None) == 0
+
+
 def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if any(each is None or isinstance(each, str | dict) for each in (a, b)):
         return NotImplemented
-    arrays = not any(is_number(each) or getattr(each, "ndim", 1) == 0 for each in (a, b))
+    arrays = not (_is_single(a) or _is_single(b))
     if (is_legacy(a) or is_legacy(b)) and (ufunc is np.power or (ufunc is np.multiply and arrays)):
         raise refusal(
             "on SciPy's matrix classes * and ** are matrix products, and on arrays they aren't\n"
@@ -217,7 +222,7 @@ def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
-    if array.is_sparse and ufunc in (np.multiply, np.divide) and getattr(other, "ndim", 0) == 0:
+    if array.is_sparse and ufunc in (np.multiply, np.divide) and _is_single(other):
         whole = Array(array.buffer, array.buffer.value.shape)
         scaled = table.call(ufunc, whole, other)
         scaled.check_cast(array, ufunc.__name__)

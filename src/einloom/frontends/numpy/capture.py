@@ -10,7 +10,7 @@ import builtins
 import enum
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,12 +20,12 @@ import numpy as np
 from einloom import ir, storage
 from einloom.frontends.numpy import libraries, parameters
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import FEW_NUMBERS, ArrayLike, is_literal
+from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
+from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
 from einloom.frontends.numpy.scalars import Traced
 from einloom.frontends.numpy.trace import Source, Trace, refusal
 
 _STATIC = (str, bytes, bool, range, slice, frozenset, np.dtype, enum.Enum, ir.Format)
-_UNSET = object()
 
 
 class Inlined:
@@ -56,7 +56,7 @@ class Capture:
     def check_unchanged(self, location: ir.Location | None) -> None:
         for name, is_unchanged in self._unchanged:
             if not is_unchanged():
-                raise ir.TraceError(_side_effect(name), location)
+                raise ir.TraceError(side_effect(name), location)
 
     def _translate(self, value: Any, source: Source, name: str, argument: bool) -> Any:
         trace, cls = self.trace, type(value)
@@ -74,6 +74,9 @@ class Capture:
             self._same(cls, f"type({source})")
             trace.guard(f"{source} == {trace.constant(value)}")
             return value
+        if cls is set:
+            trace.guard(f"{source} == {trace.constant(frozenset(value))}")
+            return frozenset(value)
         if isinstance(value, tuple):
             return self._sequence(value, source, name, argument)
         if id(value) in self._by_identity:
@@ -108,8 +111,12 @@ class Capture:
             return self._function(value, source, name)
         if isinstance(value, type) and issubclass(value, tuple | BaseException | enum.Enum):
             return self._same(value, source)
+        if libraries.package_of(value) == "logging":  # like `print`, it runs while tracing
+            return self._same(value, source)
+        if hasattr(type(value), "__array__"):
+            raise refusal(f"{name} is a {type(value).__name__}; pass np.asarray({name})")
         self._same(value if isinstance(value, type) else type(value), _class_source(value, source))
-        return Proxy(self, value, source, name)
+        return Proxy(Origin(self, value, source, name))
 
     def _same(self, value: Any, source: Source) -> Any:
         if source != (constant := self.trace.constant(value)):
@@ -123,7 +130,7 @@ class Capture:
     def _sequence(self, items: Sequence[Any], source: Source, name: str, argument: bool) -> Any:
         self._same(type(items), f"type({source})")
         if type(items) is list and len(items) > FEW_NUMBERS and is_literal(items):
-            return Numbers(self, items, source, name, argument)
+            return Numbers(Origin(self, items, source, name), argument)
         self.trace.guard(f"len({source}) == {len(items)}")
         copy = [
             self.translate(item, f"{source}[{place}]", f"{name}[{place}]", argument)
@@ -218,121 +225,21 @@ class Globals(dict[str, Any]):
             value = self._capture.translate(self._original[name], f"{namespace}[{name!r}]", name)
         else:
             trace.guard(f"{name!r} not in {namespace}")
-            value = _apparent_type if name == "type" else vars(builtins)[name]
+            value = {"type": self._type, "len": _length}.get(name) or vars(builtins)[name]
         self[name] = self._given[name] = value
         return value
+
+    def _type(self, *args: Any) -> Any:
+        return self._capture.fixed(args[0].__class__, "type") if len(args) == 1 else type(*args)
 
     def _import(self, *args: Any) -> Any:
         return self._capture.fixed(__import__(*args), args[0])
 
     def is_unchanged(self) -> bool:
         written = [
-            name for name, value in self.items() if self._given.get(name, _UNSET) is not value
+            name for name, value in self.items() if self._given.get(name, UNSET) is not value
         ]
         return written in ([], ["__warningregistry__"])
-
-
-class Proxy:
-    """An object, class or module of the user's. Its attributes are translated as they are read."""
-
-    __slots__ = ("__state",)
-
-    def __init__(self, capture: Capture, value: Any, source: Source, name: str) -> None:
-        object.__setattr__(self, "_Proxy__state", (capture, value, source, name))
-
-    def __getattribute__(self, attribute: str) -> Any:
-        capture, value, source, name = object.__getattribute__(self, "_Proxy__state")
-        if attribute == "__class__":
-            return type(value)
-        getter = getattr(type(value), attribute, None)
-        if isinstance(getter, property) and isinstance(getter.fget, FunctionType):
-            return capture.fixed(getter.fget)(self)
-        found = getattr(value, attribute, _UNSET)
-        if found is _UNSET:
-            capture.trace.guard(f"not hasattr({source}, {attribute!r})")
-            raise AttributeError(f"{name} has no attribute {attribute!r}")
-        if getattr(found, "__self__", None) is value and not isinstance(found, MethodType):
-            raise refusal(f"{name}.{attribute} can't be compiled; use it outside the function")
-        return capture.translate(found, f"{source}.{attribute}", f"{name}.{attribute}")
-
-    def __setattr__(self, attribute: str, value: object) -> None:
-        if getattr(self, attribute, _UNSET) is not value:
-            raise refusal(_side_effect(f"{_state(self)[3]}.{attribute}"))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        capture, value, _, _ = _state(self)
-        if not isinstance(value, type):
-            return self.__call__(*args, **kwargs)  # the object's own, through `__getattribute__`
-        capture.guard_methods(value.__mro__)
-        return value(*args, **kwargs)
-
-    def __instancecheck__(self, instance: object) -> bool:
-        return isinstance(instance, _state(self)[1])
-
-    def __bool__(self) -> bool:
-        cls = type(_state(self)[1])
-        if hasattr(cls, "__bool__"):
-            return bool(self.__bool__())
-        return not hasattr(cls, "__len__") or bool(self.__len__())
-
-
-def _state(proxy: Proxy) -> tuple[Capture, Any, Source, str]:
-    return object.__getattribute__(proxy, "_Proxy__state")  # type: ignore[no-any-return]
-
-
-def _add_forwarding() -> None:
-    def forward(name: str) -> Callable[..., Any]:
-        def method(self: Proxy, *args: Any) -> Any:
-            if hasattr(type(_state(self)[1]), name):
-                return getattr(self, name)(*args)
-            raise refusal(f"{_state(self)[3]}, a {self.__class__.__name__}, has no {name}")
-
-        return method
-
-    arithmetic = ("add", "sub", "mul", "truediv", "matmul", "pow")
-    for name in ("getitem", "len", "iter", "neg", *arithmetic, *[f"r{op}" for op in arithmetic]):
-        setattr(Proxy, f"__{name}__", forward(f"__{name}__"))
-
-
-_add_forwarding()
-
-
-class Numbers(ArrayLike):
-    """A long list of numbers: one hidden argument if used as an array, else item by item."""
-
-    def __init__(
-        self, capture: Capture, items: list[Any], source: Source, name: str, argument: bool
-    ) -> None:
-        self._capture, self._items, self._source = capture, items, source
-        self._name, self._argument = name, argument
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return list
-
-    def as_array(self) -> Array:
-        source = f"{self._capture.trace.constant(np.array)}({self._source})"
-        held: Array = self._capture.translate(np.array(self._items), source, self._name)
-        return Array.of(held.value)
-
-    def __len__(self) -> int:
-        self._capture.trace.guard(f"len({self._source}) == {len(self._items)}")
-        return len(self._items)
-
-    def __getitem__(self, key: Any) -> Any:
-        place = range(len(self))[key]
-        if isinstance(place, range):
-            return [self[each] for each in place]
-        source, name = f"{self._source}[{place}]", f"{self._name}[{place}]"
-        return self._capture.translate(self._items[place], source, name, self._argument)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[place] for place in range(len(self)))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or not hasattr(list, name):
-            raise AttributeError(f"'list' object has no attribute {name!r}")
-        raise refusal(f"{self._name} is a list, and .{name} can't be compiled; pass an array")
 
 
 class _Is:
@@ -357,12 +264,6 @@ def _class_source(value: object, source: Source) -> Source:
     return source if isinstance(value, type) else f"type({source})"
 
 
-def _apparent_type(*args: Any) -> Any:
-    return args[0].__class__ if len(args) == 1 else type(*args)
-
-
-def _side_effect(name: str) -> str:
-    return (
-        f"the function changes {name}, which compiled code would not do again\n"
-        "  return the new value, and assign it outside the function"
-    )
+def _length(x: Any) -> Any:
+    """`len`, which leaves a symbolic size symbolic."""
+    return x.shape[0] if type(x) is Array and x.ndim else len(x)

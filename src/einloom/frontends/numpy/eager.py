@@ -15,13 +15,13 @@ from einloom.frontends.numpy.trace import current
 def einsum(spec: str, *operands: Any, out: Any = None, format: FormatSpec = None) -> Any:
     """`np.einsum` for dense and sparse operands. `format` is how the result is stored."""
     try:
-        compiled = _compiled_einsum(spec, format)
+        compiled = _compiled_einsum(spec, format).func
     except TypeError:
         if not isinstance(spec, str):
             spec, operands = products.as_subscripts(spec, *operands)
             return einsum(spec, *operands, out=out, format=format)
         raise ir.ArgumentError(f"format must be a Format or a name, not {format!r}") from None
-    return compiled(*operands, out=out)
+    return compiled(*operands) if out is None else compiled(*operands, out=out)
 
 
 def stored(S: Any) -> Any:

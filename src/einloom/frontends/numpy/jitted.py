@@ -16,7 +16,7 @@ from einloom import ir, storage
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import as_array
-from einloom.frontends.numpy.program import Program, trace_program
+from einloom.frontends.numpy.program import Program, code_of, trace_program
 from einloom.frontends.numpy.results import FormatSpec, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.variant import Variant
@@ -35,7 +35,7 @@ class Jitted(partial[Any], Inlined):
         return super().__new__(cls, function)
 
     def __init__(self, function: Callable[..., Any], format: FormatSpec, strict_fp: bool) -> None:
-        update_wrapper(self, function)
+        update_wrapper(self, function, updated=())
         self._format, self._strict_fp = format, strict_fp
         self._has_out = not _names_out(function)
         self._history = History()
@@ -135,7 +135,7 @@ class Method(partial[Any]):
 
 def _names_out(function: object) -> bool:
     """A function with an `out` parameter of its own keeps it."""
-    code = getattr(function, "__code__", None)
+    code = code_of(function)
     return (
         code is not None and "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     )
@@ -183,11 +183,11 @@ def jit(fn: Any = None, *, format: FormatSpec = None, strict_fp: bool = False) -
     `format` is how the result is stored. With `strict_fp`, sums and products keep their order.
     """
     if not (format is None or isinstance(format, ir.Format) or format in FORMAT_NAMES):
-        ir.as_format(format, 0)
+        raise ir.ArgumentError(
+            f"unknown format {format!r}; use a Format or {', '.join(FORMAT_NAMES)}"
+        )
     if fn is None:
         return partial(jit, format=format, strict_fp=strict_fp)
     if not callable(fn):
         raise ir.ArgumentError(f"jit takes a function, not a {type(fn).__name__}")
-    if isinstance(fn, Jitted):
-        return Jitted(fn.__wrapped__, format or fn._format, strict_fp or fn._strict_fp)
     return Jitted(original(fn), format, strict_fp)

@@ -19,17 +19,17 @@ _TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins as they ar
 _IMPURE_NUMPY = ("random", "load", "save", "fromfile", "genfromtxt", "memmap", "fromregex")
 
 
-def package_of(value: Any) -> str:
-    owner = getattr(value, "__self__", None)
+def _module_of(value: Any) -> str:
     if isinstance(value, ModuleType):
-        name = value.__name__
-    elif isinstance(value, np.ufunc):
-        name = "numpy"
-    else:
-        name = (
-            getattr(value, "__module__", None) or type(value if owner is None else owner).__module__
-        )
-    return name.partition(".")[0]
+        return value.__name__
+    owner = getattr(value, "__self__", value)
+    return getattr(value, "__module__", None) or type(owner).__module__
+
+
+def package_of(value: Any) -> str:
+    name = _module_of(value)
+    # The command line uses einloom as any user does.
+    return name if name.startswith("einloom.cli") else name.partition(".")[0]
 
 
 def is_library(value: object) -> bool:
@@ -103,12 +103,6 @@ def _mapped(change: Any, value: Any) -> Any:
     return change(value)
 
 
-def _leaves(value: Any) -> list[Any]:
-    leaves: list[Any] = []
-    _mapped(leaves.append, value)
-    return leaves
-
-
 def original(value: Any) -> Any:
     return _mapped(lambda x: x.__wrapped__ if type(x) is LibraryFunction else x, value)
 
@@ -118,16 +112,18 @@ def _known(value: Any) -> Any:
 
 
 def _has_array(value: Any) -> bool:
-    return any(isinstance(x, Array | ArrayLike | np.ndarray) for x in _leaves(value))
+    leaves: list[Any] = []
+    _mapped(leaves.append, value)
+    return any(isinstance(x, Array | ArrayLike | np.ndarray) for x in leaves)
 
 
 def _builds(function: object, args: tuple[Any, ...]) -> bool:
     """Without arrays, a row still makes one or keeps a number symbolic. NumPy folds the rest."""
-    return function in table.CREATORS or any(type(x) is Scalar for x in _leaves(args))
+    return function in table.CREATORS or any(type(x) is Scalar for x in args)
 
 
 def _is_pure(function: Any) -> bool:
-    name = table.name_of(function).lower()
+    name = f"{_module_of(function)}.{table.name_of(function)}"
     return package_of(function) in ("numpy", "scipy") and not any(w in name for w in _IMPURE_NUMPY)
 
 

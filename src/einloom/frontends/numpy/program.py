@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from types import CodeType
 from typing import Any
 
 from einloom import ir
@@ -40,7 +40,7 @@ def trace_program(
     trace = Trace(history, strict_fp)
     token = ACTIVE.set(trace)
     try:
-        capture, results = Capture(trace), Results(trace)
+        capture, results = Capture(trace), Results(trace, _definition(function))
         trace.guard(
             f"kwargs.keys() == {{{', '.join(map(repr, kwargs))}}}" if kwargs else "not kwargs"
         )
@@ -105,11 +105,15 @@ def _conflicts(trace: Trace) -> dict[int, frozenset[int]]:
 
 
 def _argument_name(function: object, place: int) -> str:
-    if isinstance(function, FunctionType) and place < function.__code__.co_argcount:
-        return function.__code__.co_varnames[place]
-    return f"arg{place}"
+    code = code_of(function)
+    place += inspect.ismethod(function)
+    return code.co_varnames[place] if code and place < code.co_argcount else f"arg{place}"
 
 
-def _definition(function: Any) -> ir.Location | None:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code and ir.Location(code.co_filename, code.co_firstlineno)
+def _definition(function: object) -> ir.Location | None:
+    code = code_of(function)
+    return ir.Location(code.co_filename, code.co_firstlineno) if code else None
+
+
+def code_of(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None)

@@ -48,7 +48,7 @@ def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
         if not trace.holds(ir.equal(size % block, 0)):
             shape = trace.shape_text(value.shape)
             raise trace.error(f"blocks of {wanted.block} don't divide the result's shape {shape}")
-    format = wanted.with_widths(32, formats.coordinate_bits(value.shape, 32))
+    format = wanted.with_widths(32, formats.coordinate_bits(value.shape, 32, trace.holds))
     made = value.tensor
     if made is None or made.format != format or made in trace.params:
         value = trace.store(value, format, "convert")
@@ -60,8 +60,8 @@ def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
 class Results:
     """Collects result tensors. `text` spells a return value in terms of them: `r0`, `r1`..."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, location: ir.Location | None) -> None:
+        self.trace, self.location = trace, location
         self.tensors: list[ir.Tensor] = []
         self._texts: dict[int, Source] = {}
 
@@ -87,7 +87,8 @@ class Results:
             return self._array(as_array(returned))
         raise ir.TraceError(
             f"a {returned.__class__.__name__} can't be returned from compiled code\n"
-            "  return arrays and numbers, or tuples, lists and dicts of them"
+            "  return arrays and numbers, or tuples, lists and dicts of them",
+            self.location,
         )
 
     def _array(self, array: Array) -> Source:
@@ -102,19 +103,11 @@ class Results:
     def _result(self, value: Value) -> Source:
         """Results are new tensors, and each is distinct."""
         trace, tensor, format = self.trace, value.tensor, value.format
-        for_scipy = trace.sparse_class not in (None, storage.SparseTensor)
-        if format and for_scipy and tensor not in trace.named_formats:
-            format = _known_to_scipy(format)
-        if format and tensor not in trace.named_formats:
-            format = replace(
-                format, crd_bits=formats.coordinate_bits(value.shape, format.crd_type.bits)
-            )
-        if (
-            not tensor
-            or tensor.format != format
-            or tensor in trace.params
-            or tensor in self.tensors
-        ):
+        if format is not None and tensor not in trace.named_formats:
+            format = formats.inherited([format], value.shape, trace.holds)
+            if trace.sparse_class not in (None, storage.SparseTensor):
+                format = _known_to_scipy(format)
+        if tensor is None or tensor.format != format or tensor in (*trace.params, *self.tensors):
             tensor = trace.materialise(replace(value, format=format))
         regions.check_memory(trace, tensor)
         self.tensors.append(tensor)

@@ -21,7 +21,8 @@ PYTHON_TYPES: dict[type, ir.DType] = {
     complex: ir.dtype("complex128"),
 }
 _CLASSES = {dtype: cls for cls, dtype in PYTHON_TYPES.items()}
-_SAFE_INTEGER = 1 << 31  # below this, int64 arithmetic is Python's
+_INT64_RANGE = (-(1 << 63), (1 << 63) - 1)
+_SAFE_RANGE = (-(1 << 31), 1 << 31)  # in which int64 arithmetic is Python's
 
 
 class Traced:
@@ -95,8 +96,9 @@ def within(value: Any, low: int, high: int) -> bool:
     """Whether an integer lies between two bounds, both included."""
     if type(value) is not Scalar:
         return bool(low <= value <= high)
-    above = ir.prim("le", ir.as_index(max(low, -(1 << 63))), value.expr)
-    below = ir.prim("le", value.expr, ir.as_index(min(high, (1 << 63) - 1)))
+    expr = expression(value, ir.INT64)
+    above = ir.prim("le", ir.as_index(low), expr) if low > _INT64_RANGE[0] else ir.TRUE
+    below = ir.prim("le", expr, ir.as_index(high)) if high < _INT64_RANGE[1] else ir.TRUE
     return current().holds(ir.all_of([above, below]))
 
 
@@ -113,9 +115,11 @@ def _arithmetic(op: str, python: Callable[[Any, Any], Any], a: Any, b: Any) -> A
 def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
     classes = {a.__class__, b.__class__}
     dtype = PYTHON_TYPES[complex if complex in classes else float if float in classes else int]
+    compares_integers = dtype is ir.INT64 and op in ("lt", "le", "eq", "ne")
+    low, high = _INT64_RANGE if compares_integers else _SAFE_RANGE
     for each in (a, b):
         unchecked = not (type(each) is Scalar and each.is_size) and isinstance(each, int)
-        if unchecked and not within(each, -_SAFE_INTEGER, _SAFE_INTEGER):
+        if unchecked and not within(each, low, high):
             return None
     if op == "div" and dtype is ir.INT64:
         dtype = ir.FLOAT64

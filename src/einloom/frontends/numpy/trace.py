@@ -20,8 +20,10 @@ Source = str
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
+ENTRY_FILE = "<jit entry>"
 _LIBRARIES = (
-    os.path.dirname(os.path.dirname(ir.__file__)) + os.sep,
+    ENTRY_FILE,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
 )
 # The operations that a call's entry can test cheaply. Anything else pins its variables.

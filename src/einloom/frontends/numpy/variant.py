@@ -9,18 +9,17 @@ from einloom import ir, storage
 from einloom.frontends import regions
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
 from einloom.frontends.numpy.program import Program
+from einloom.frontends.numpy.trace import ENTRY_FILE
 
 Miss = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
 # The whole of a call's path through Python. The native entry checks dtypes, shapes and strides.
 _ENTRY = """
 def make(call, miss):
-    def entry(*args, {keywords}**kwargs):
+    def entry({parameters}*extra, {keywords}**kwargs):
         try:
-            [{arguments}] = args
             fits = {guards}
-            if fits:
-                {fetches}
+            {fetches}
         except Exception:
             fits = False
         if fits:
@@ -28,9 +27,10 @@ def make(call, miss):
             if r0 is not NotImplemented:
                 {unpack}
                 return {returned}
-        return miss(args, kwargs, {out})
+        return miss(tuple(arg for arg in ({arguments}*extra,) if arg is not ABSENT), kwargs, {out})
     return entry
 """
+_ABSENT = object()  # named parameters are cheaper than `*args`, and this default fails every check
 
 
 class Variant:
@@ -42,8 +42,8 @@ class Variant:
         alone = len(results) == 1 and program.returned == "(v0 := r0)"
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
         self._call = _compiled(program)
-        namespace = dict(program.constants)
-        exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
+        namespace = {**program.constants, "ABSENT": _ABSENT}
+        exec(compile(self._source(has_out), ENTRY_FILE, "exec"), namespace)
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
         self.probe = make(self._call_through_copies, lambda *_: NotImplemented)
@@ -54,13 +54,16 @@ class Variant:
         params = [fetched.get(source, source) for source in program.sources]
         names = "".join(f"r{number}, " for number in range(len(program.func.results)))
         refuses_out = ["out is None"] if has_out and not self.writes_out else []
+        arguments = [f"a{place}" for place in range(program.positional)]
+        fetches = "; ".join(f"{name} = {source}" for source, name in fetched.items())
         return _ENTRY.format(
+            parameters="".join(f"{name}=ABSENT, " for name in arguments) + "/, " * bool(arguments),
+            arguments="".join(f"{name}, " for name in arguments),
             keywords="out=None, " if has_out else "",
-            arguments=", ".join(f"a{place}" for place in range(program.positional)),
-            guards=" and ".join([*program.guards, *refuses_out]),
-            fetches="; ".join(f"{name} = {source}" for source, name in fetched.items()) or "pass",
+            guards=" and ".join(["not extra", *program.guards, *refuses_out]),
+            fetches=fetches and f"if fits: {fetches}",
             params=", ".join(params + ["out"] * self.writes_out),
-            unpack=f"{names}= r0" if len(program.func.results) > 1 else "pass",
+            unpack=f"{names}= r0" if len(program.func.results) > 1 else "",
             returned="r0" if self.writes_out else program.returned,
             out="out" if has_out else "None",
         )

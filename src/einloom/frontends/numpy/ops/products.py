@@ -2,7 +2,6 @@
 
 import operator
 import re
-import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -25,7 +24,7 @@ from einloom.frontends.numpy.ops.views import diagonal, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 

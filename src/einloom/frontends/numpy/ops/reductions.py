@@ -83,6 +83,8 @@ def _check_filled(name: str, value: Value, axes: tuple[int, ...]) -> None:
 
 
 def _start(initial: Any, dtype: ir.DType) -> ir.Expr:
+    if isinstance(initial, float) and dtype.is_integer and not abs(initial) < np.inf:
+        raise current().error(f"initial={initial} doesn't fit the result's type, {dtype}")
     value = converted(initial, dtype)
     if value.shape:
         raise current().error("initial= must be a scalar")
@@ -170,8 +172,10 @@ def _mean(
     return _divided("mean", sums, _count(array, axis, keepdims, where), result_type)
 
 
-def _squared_size(array: Array) -> Any:
-    return array.real**2 + array.imag**2 if array.dtype.kind == "c" else array * array
+def _squared_size(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        return apply(np.add, _squared_size(array.real), _squared_size(array.imag))
+    return apply(np.square, array)
 
 
 @implements(np.var, method="var")

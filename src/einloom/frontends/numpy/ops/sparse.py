@@ -55,7 +55,9 @@ def _nnz(array: Array) -> Array:
 
 @implements(method="asformat")
 def _asformat(array: Array, format: str, copy: bool = False) -> Any:
-    """A new array, whatever `copy` says."""
+    own = array.value.format
+    if own is not None and own.name == format and own.block is None and not copy:
+        return array
     return in_format(current(), array, format)
 
 

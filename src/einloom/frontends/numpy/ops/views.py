@@ -238,6 +238,10 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Array:
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
     if keeps_axes or is_contiguous(array):
         return view
+    if array.is_sparse:  # from each stored entry forwards, as most elements aren't there
+        target = _regrouping(extents, array.extents)
+        moved = current().rearrange("reshape", array.value, extents, target)
+        return array.snapshot(moved, "reshape")
     return array.snapshot(view.value, "a reshape of data that isn't contiguous")
 
 

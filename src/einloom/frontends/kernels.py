@@ -1,0 +1,195 @@
+"""Finishing a program: what its runs of ops take and give, and where its kernels begin and end."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from einloom import ir
+from einloom.frontends.regions import inputs_of, live_ops
+
+Name = ir.Var | ir.Tensor
+Names = dict[Name, None]  # in order of first use, so that equal programs get equal signatures
+
+
+def named_by(*items: ir.Expr | ir.Tensor) -> Names:
+    """The variables and tensors that must be in scope to use these."""
+    names: Names = {}
+    for item in items:
+        if isinstance(item, ir.Tensor):
+            names |= named_by(*item.shape) | {item: None}
+            continue
+        for node in ir.subexprs(item):
+            if isinstance(node, ir.Var):
+                names[node] = None
+            elif isinstance(node, ir.Load | ir.Stored):
+                names |= named_by(node.tensor)
+    return names
+
+
+def own_names(stmt: ir.Stmt) -> Names:
+    """What the statement uses, apart from the bodies in it."""
+    match stmt:
+        case ir.Nested(func):
+            return dict.fromkeys(func.params)
+        case ir.Host(_, arguments, results):
+            checked = [n for each in results for n in each.shape if not isinstance(n, ir.Var)]
+            return named_by(*arguments, *checked)
+    return named_by(*ir.own_exprs(stmt))
+
+
+def _defined(stmt: ir.Stmt) -> tuple[Name, ...]:
+    match stmt:
+        case ir.Nested(func):
+            return func.results
+        case ir.Let(var) | ir.For(var):
+            return (var,)
+        case ir.Alloc(tensor):
+            return (tensor,)
+    return ()
+
+
+def free_names(body: ir.Body) -> Names:
+    stmts = list(ir.statements(body))
+    inner = {name for stmt in stmts for name in _defined(stmt)}
+    return {name: None for stmt in stmts for name in own_names(stmt) if name not in inner}
+
+
+def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
+    """Gives each run of ops its parameters, and keeps only the results that something uses."""
+    needed = set(wanted)
+
+    def sweep(stmts: ir.Body) -> ir.Body:
+        kept = []
+        for stmt in reversed(stmts):
+            if isinstance(stmt, ir.Nested):
+                stmt = replace(stmt, func=_closed(stmt.func, needed))
+                if stmt.func.body == ir.Region(()):
+                    continue
+            elif isinstance(stmt, ir.Let) and stmt.var not in needed and not _can_fail(stmt.value):
+                continue
+            stmt = ir.map_bodies(stmt, sweep)
+            needed.update(own_names(stmt))
+            kept.append(stmt)
+        return tuple(reversed(kept))
+
+    needed.update(named_by(*needed))
+    return sweep(body)
+
+
+def _can_fail(value: ir.Expr) -> bool:
+    return any(isinstance(node, ir.Checked) for node in ir.subexprs(value))
+
+
+def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
+    assert isinstance(func.body, ir.Region)
+    results, updates = tuple(each for each in func.results if each in needed), func.body.updates
+    ops = live_ops(func.body.ops, [*results, *[value for _, value in updates]])
+    names = named_by(*[tensor for update in updates for tensor in update])
+    for op in ops:
+        names |= named_by(*[axis.extent for axis in op.axes], op.where, *op.values, *inputs_of(op))
+        for out in op.outs:
+            names |= named_by(out.tensor[out.at], *filter(None, [out.init]))
+    inner = {
+        name for op in ops for name in (*[a.var for a in op.axes], *[o.tensor for o in op.outs])
+    }
+    params = tuple(name for name in names if name not in inner)
+    return replace(func, params=params, results=results, body=ir.Region(ops, updates))
+
+
+def arranged(func: ir.Func) -> ir.Func:
+    """The function as one Region or as one kernel if it can be, and otherwise as a hosted one."""
+    known = named_by(*func.params).keys()
+    sizes = named_by(*[size for result in func.results for size in result.shape]).keys()
+    match func.loops:
+        case ():
+            return replace(func, body=ir.Region(()))
+        case (ir.Nested(run),):
+            return replace(func, body=run.body)
+        case body if sizes <= known and not _needs_host(body):
+            return func
+    return replace(func, body=_Cutter(func).cut(func.loops), hosted=True)
+
+
+def _needs_host(body: ir.Body) -> bool:
+    return any(isinstance(stmt, ir.Host) for stmt in ir.statements(body))
+
+
+def _leaves_loop(stmt: ir.Stmt) -> bool:
+    if isinstance(stmt, ir.IfElse):
+        return any(map(_leaves_loop, (*stmt.then, *stmt.otherwise)))
+    return isinstance(stmt, ir.Break)
+
+
+def _host_can_read(expr: ir.Expr) -> bool:
+    """The host handles sizes and counts. All other arithmetic is left to kernels."""
+    return isinstance(expr, ir.Const | ir.Var) or all(
+        node.dtype in (ir.INDEX, ir.BOOL) and not isinstance(node, ir.Load | ir.Stored)
+        for node in ir.subexprs(expr)
+    )
+
+
+class _Cutter:
+    """Makes a kernel of each stretch of statements between the host's."""
+
+    def __init__(self, func: ir.Func) -> None:
+        self._func = func
+        self._numbers = count()
+
+    def cut(self, body: ir.Body) -> ir.Body:
+        stmts = [part for stmt in body for part in self._with_readable_operands(stmt)]
+        last_use = {name: len(stmts) for name in named_by(*self._func.results)}
+        for place in reversed(range(len(stmts))):
+            for name in free_names((stmts[place],)):
+                last_use.setdefault(name, place)
+        hosted: list[ir.Stmt] = []
+        stretch: list[ir.Stmt] = []
+        for place, stmt in enumerate(stmts):
+            is_hosts = _needs_host((stmt,)) or _leaves_loop(stmt)
+            # A kernel's results are allocated before it runs, so it can't work out their sizes.
+            sizes = named_by(*[t for t in _defined(stmt) if isinstance(t, ir.Tensor)])
+            if is_hosts or any(isinstance(s, ir.Let) and s.var in sizes for s in stretch):
+                hosted += self._kernel(stretch, {n for n, use in last_use.items() if use >= place})
+                stretch = []
+            if is_hosts:
+                hosted.append(ir.map_bodies(stmt, self.cut))
+            elif isinstance(stmt, ir.Let | ir.Check) and not stretch and _is_readable(stmt):
+                hosted.append(stmt)
+            else:
+                stretch.append(stmt)
+        return (*hosted, *self._kernel(stretch, set(named_by(*self._func.results))))
+
+    def _with_readable_operands(self, stmt: ir.Stmt) -> ir.Body:
+        lets: list[ir.Stmt] = []
+
+        def readable(operand: ir.Expr) -> ir.Expr:
+            if _host_can_read(operand):
+                return operand
+            lets.append(ir.Let(var := ir.Var("operand", operand.dtype), operand))
+            return var
+
+        if isinstance(stmt, ir.Host):
+            arguments = (a if isinstance(a, ir.Tensor) else readable(a) for a in stmt.arguments)
+            stmt = replace(stmt, arguments=tuple(arguments))
+        elif _needs_host((stmt,)) or _leaves_loop(stmt):
+            stmt = ir.map_own_exprs(stmt, readable)
+        return (*lets, stmt)
+
+    def _kernel(self, stretch: Sequence[ir.Stmt], live: set[Name]) -> list[ir.Stmt]:
+        if not stretch:
+            return []
+        made = [name for stmt in stretch for name in _defined(stmt) if name in live]
+        cells = {v: ir.Tensor(v.name, v.dtype, ()) for v in made if isinstance(v, ir.Var)}
+        results = (*[name for name in made if isinstance(name, ir.Tensor)], *cells.values())
+        kept = [s for s in stretch if not (isinstance(s, ir.Alloc) and s.tensor in results)]
+        body = (*kept, *[ir.Store(cell[()], var) for var, cell in cells.items()])
+        params = tuple(free_names(tuple(stretch)))
+        name = f"{self._func.name}.{next(self._numbers)}"
+        kernel = ir.Func(name, params, results, body, self._func.strict_fp)
+        if len(body) == 1 and isinstance(body[0], ir.Nested):
+            kernel = replace(body[0].func, name=name)
+        kernel = replace(kernel, location=self._func.location)
+        return [ir.Nested(kernel), *[ir.Let(var, cell[()]) for var, cell in cells.items()]]
+
+
+def _is_readable(stmt: ir.Stmt) -> bool:
+    return all(map(_host_can_read, ir.own_exprs(stmt)))
