@@ -1,6 +1,7 @@
 """`build`, and the Executable that it gives."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
@@ -32,14 +33,19 @@ class Executable:
             self._functions = {name: self._compile(func) for name, func in module.items()}
 
     def _compile(self, func: ir.Func) -> Function:
+        if func.hosted:
+            from einloom.interp.hosting import Hosted
+
+            return Hosted(func, self._compile)
         compiled = compile_function(func, target=self._target, auto=self._auto)
-        count, call = len(func.params), compiled.call
+        count, call, constants = len(func.arguments), compiled.call, func.constants
 
         def function(*args: Any) -> Any:
             if len(args) != count:
                 from einloom.runtime.arguments import check_count
 
-                check_count(func, args)
+                check_count(replace(func, params=func.arguments), args)
+            args += constants
             result = call(*args)
             if result is NotImplemented:
                 result = compiled(*args)
@@ -83,9 +89,11 @@ class Executable:
         target, auto = self._target, self._auto
         kernels = [
             emit_kernel(
-                pipeline.flattened(func, target, auto), target, pipeline.kernel_symbol(name)
+                pipeline.flattened(each, target, auto), target, pipeline.kernel_symbol(name)
             )
-            for name, func in self._module.items()
+            for key, func in self._module.items()
+            for each in func.kernels
+            for name in [each.name if func.hosted else key]
         ]
         text = pipeline.module_text(*kernels)
         if language == "llvm":

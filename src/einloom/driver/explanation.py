@@ -49,6 +49,8 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
                 shape = ", ".join(map(str, tensor.shape))
                 kind = "sparse buffer" if tensor.is_sparse else "buffer"
                 yield f"{indent}{kind} {tensor.name}: {tensor.dtype}[{shape}]"
+            case ir.Nested(kernel):
+                yield from _outline(kernel.loops, indent)
             case ir.Block(name):
                 yield indent + name
             case _:

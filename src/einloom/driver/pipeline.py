@@ -19,15 +19,17 @@ if TYPE_CHECKING:
 
 def planned(func: ir.Func) -> ir.Func:
     """The function as loops and blocks, not yet scheduled."""
-    if not isinstance(func.body, ir.Region):
-        return func
-    from einloom.plan import plan
+    from einloom.plan import as_loops
 
-    return _after("plan", plan(func).func)
+    return _after("plan", as_loops(func))
 
 
 def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
-    func = planned(_after("source", func))
+    from einloom.plan import has_nested, splice
+
+    if has_nested(_after("source", func)):
+        return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto)))
+    func = planned(func)
     if not is_automatic(func, auto):
         return func
     from einloom.auto import autoschedule

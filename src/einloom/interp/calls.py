@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom.interp.buffers import Dense, Sparse, points_of
+from einloom.interp.hosting import Hosted
 from einloom.interp.inits import with_explicit_inits
 from einloom.interp.machine import Machine
 from einloom.ir import (
@@ -50,9 +51,11 @@ def interpret(module: Module | Func) -> Interpreter:
 
 
 def call(func: Func, *args: Any) -> Any:
-    if len(args) != len(func.params):
-        raise ArgumentError(f"{func.name} takes {len(func.params)} arguments, not {len(args)}")
-    given = dict(zip(func.params, args, strict=True))
+    if func.hosted:
+        return Hosted(func, lambda kernel: partial(call, kernel))(*args)
+    if len(args) != len(func.arguments):
+        raise ArgumentError(f"{func.name} takes {len(func.arguments)} arguments, not {len(args)}")
+    given = dict(zip(func.params, (*args, *func.constants), strict=True))
     machine = Machine()
     with np.errstate(all="ignore"):
         _bind(machine, func, given)
@@ -65,10 +68,7 @@ def call(func: Func, *args: Any) -> Any:
 def _run(machine: Machine, func: Func) -> list[Tensor]:
     """Runs the body, and tells which parameters it wrote to."""
     if isinstance(func.body, Region):
-        for op in func.body.ops:
-            machine.run_op(op)
-        for param, value in func.body.updates:
-            machine.copy(value, machine.buffers[param])
+        machine.run_region(func.body)
         return [param for param, _ in func.body.updates]
     late = {stmt.tensor for stmt in statements(func.body) if isinstance(stmt, Alloc)}
     for result in func.results:

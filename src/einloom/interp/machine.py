@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -24,11 +25,15 @@ from einloom.ir import (
     Let,
     Load,
     Merge,
+    Nested,
+    Nested,
     Output,
     Prefetch,
     Range,
     Reduce,
     Reducer,
+    Region,
+    Region,
     Stmt,
     Store,
     Tensor,
@@ -64,6 +69,17 @@ class Machine:
         else:
             self.buffers[tensor] = Dense(tensor, shape, self.now().point(tensor.steps))
         return self.buffers[tensor]
+
+    def run_region(self, region: Region) -> None:
+        for op in region.ops:
+            self.run_op(op)
+        values = [value for _, value in region.updates]
+        for number, value in enumerate(values):
+            if any(value is param for param, _ in region.updates):  # it is about to change
+                values[number] = replace(value, strides=None)
+                self.copy(value, self.allocate(values[number]))
+        for (param, _), value in zip(region.updates, values, strict=True):
+            self.copy(value, self.buffers[param])
 
     def run_op(self, op: Generic) -> None:
         for number, out in enumerate(op.outs):
@@ -138,6 +154,8 @@ class Machine:
                     raise failure.exception()
             case Invoke():
                 self._invoke(stmt, now)
+            case Nested(func) if isinstance(func.body, Region):
+                self.run_region(func.body)
             case Prefetch():
                 pass
             case _:

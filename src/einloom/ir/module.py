@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from einloom.ir.errors import ArgumentError, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
-from einloom.ir.stmts import Annotations, Body
+from einloom.ir.stmts import Annotations, Body, Nested
+from einloom.ir.walk import statements
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,22 @@ class Func:
     # False until a pass has vouched for it: a user wrote these loops, so an index may be out of
     # range, and a loop's kind may be wrong.
     trusted: bool = True
+    # The arrays that stand for the last parameters. The code doesn't depend on what they hold.
+    constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    # Python runs the body, which only passes values between Host steps and Nested kernels.
+    hosted: bool = False
+
+    @property
+    def arguments(self) -> tuple[Tensor | Var, ...]:
+        """The parameters that a caller gives."""
+        return self.params[: len(self.params) - len(self.constants)]
+
+    @property
+    def kernels(self) -> list["Func"]:
+        """The functions that become machine code: this one, unless it is hosted."""
+        if not self.hosted:
+            return [self]
+        return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
 
     @property
     def noalias(self) -> bool:

@@ -38,10 +38,12 @@ from einloom.ir.stmts import (
     Break,
     Check,
     For,
+    Host,
     IfElse,
     Invoke,
     Let,
     Merge,
+    Nested,
     Prefetch,
     Range,
     Reduce,
@@ -215,6 +217,8 @@ class _Printer:
     def _assignment(
         self, targets: tuple[Load, ...], reducer: Reducer | None, values: tuple[Expr, ...]
     ) -> list[str]:
+        if reducer is not None and reducer.ordered:
+            values, reducer = reducer.apply(targets, values), None
         fold = "" if reducer is None else {"add": "+", "mul": "*"}.get(reducer.name, reducer.name)
         return self.line(f"{_slots(targets)} {fold}= {_slots(values)}", *targets, *values)
 
@@ -255,6 +259,15 @@ class _Printer:
                 return ["break"]
             case Check(condition, failure):
                 return self.line("assert {}, " + _literal(repr(failure.message)), condition)
+            case Nested(func):
+                return ["@run_here", *self.func(func)]
+            case Host(action, arguments, results):
+                given = [
+                    self.name(a) if isinstance(a, Tensor) else self._inline(a) for a in arguments
+                ]
+                made = ", ".join(map(self._declaration, results))
+                name = getattr(action, "func", action).__name__
+                return [f"{made}{' = ' if made else ''}host.{name}({', '.join(given)})"]
             case Prefetch(target):
                 return self.line("prefetch({})", target)
             case Invoke(function, arguments, accesses, result):

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from einloom.ir.errors import Failure, Location
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Axis
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
+
+if TYPE_CHECKING:
+    from einloom.ir.module import Func
 
 # "scatter" is a parallel loop whose iterations fold into the same elements: each thread folds into
 # its own copy, and the copies are combined in order.
@@ -175,6 +179,30 @@ class Invoke(Stmt):
         """Those that allow this access, or all of them."""
         pairs = zip(self.arguments, self.accesses, strict=True)
         return tuple(a for a, given in pairs if given and access in given and isinstance(a, Load))
+
+
+@dataclass(frozen=True)
+class Nested(Stmt):
+    """Runs a function whose parameters are this one's own variables and tensors.
+
+    It defines the function's results for the rest of the enclosing body. This is how structured
+    ops stand among loops: they are planned and scheduled by themselves, and then spliced in.
+    """
+
+    func: Func
+
+
+@dataclass(frozen=True)
+class Host(Stmt):
+    """A step that Python takes between kernels, such as printing or reading a file.
+
+    `action` takes an array or a scalar for each argument, and gives an array for each result. That
+    binds the results, and the Vars in their shapes, until another Host binds them again.
+    """
+
+    action: Callable[..., Sequence[Any] | None]
+    arguments: tuple[Tensor | Expr, ...]
+    results: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,12 @@ from einloom.ir.stmts import (
     Break,
     Check,
     For,
+    Host,
     IfElse,
     Invoke,
     Let,
     Merge,
+    Nested,
     Prefetch,
     Reduce,
     Stmt,
@@ -113,8 +115,9 @@ def _check_prim(node: Prim) -> None:
 def _check_write(
     targets: tuple[Load, ...], reducer: Reducer | None, values: tuple[Expr, ...]
 ) -> None:
-    _expect(len(targets) == len(values), "{} are written to {}", values, targets)
-    for target, value in zip(targets, values, strict=True):
+    written = values if reducer is None else reducer.combine
+    _expect(len(targets) == len(written), "{} are written to {}", written, targets)
+    for target, value in zip(targets, written, strict=True):
         _expect_type(target.dtype, value)
     if reducer is not None:
         fits = [item.dtype for item in reducer.items] == [value.dtype for value in values]
@@ -139,6 +142,7 @@ class _Verifier:
     def __init__(self) -> None:
         self._visible: set[Var | Tensor] = {THREADS}
         self._unique: set[Var | str] = set()  # the variables of loops, and the names of blocks
+        self._hosted: set[Var | Tensor] = set()  # what Host steps bind, which outlives its scope
         self._checked: set[Expr] = set()
         self._can_break = False
 
@@ -161,7 +165,8 @@ class _Verifier:
 
     def _require(self, named: Iterable[Var | Tensor]) -> None:
         for each in named:
-            _expect(each in self._visible, "{} is used outside its scope", each)
+            known = each in self._visible or each in self._hosted
+            _expect(known, "{} is used outside its scope", each)
 
     def _use(self, *exprs: Expr) -> None:
         for expr in exprs:
@@ -193,6 +198,7 @@ class _Verifier:
                 self._define(param)
         loops = () if isinstance(func.body, Region) else func.body
         late = {stmt.tensor for stmt in statements(loops) if isinstance(stmt, Alloc)}
+        late.update(*[stmt.func.results for stmt in loops if isinstance(stmt, Nested)])
         params = [param for param in func.params if isinstance(param, Tensor)]
         results = [result for result in func.results if result not in late]
         bound = [size for param in params for size in param.shape]
@@ -280,6 +286,16 @@ class _Verifier:
             case While(condition, body):
                 _expect_type(BOOL, condition)
                 self._body(body, can_break=True)
+            case Nested(func):
+                self._require(func.params)
+                _Verifier().func(func)
+                for result in func.results:
+                    self._define(result)
+            case Host(_, arguments, results):
+                self._require(each for each in arguments if isinstance(each, Tensor))
+                self._use(*[each for each in arguments if isinstance(each, Expr)])
+                self._hosted.update(results)
+                self._hosted.update(n for each in results for n in each.shape if isinstance(n, Var))
             case Break():
                 _expect(self._can_break, "a break is not directly in a serial loop")
             case Check(condition):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from einloom.ir.exprs import Expr, Load, Tensor
+from einloom.ir.ops import Region
 from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in
 from einloom.ir.stmts import (
     Alloc,
@@ -15,6 +16,7 @@ from einloom.ir.stmts import (
     Invoke,
     Let,
     Merge,
+    Nested,
     Prefetch,
     Range,
     Reduce,
@@ -81,6 +83,8 @@ def targets(stmt: Stmt) -> tuple[Load, ...]:
             return (stmt.target,)
         case Reduce():
             return stmt.targets
+        case Nested(func) if isinstance(func.body, Region):
+            return tuple(param[(0,) * param.rank] for param, _ in func.body.updates)
         case Invoke():
             return (*stmt.pointers("w"), *filter(None, [stmt.result]))
     return ()

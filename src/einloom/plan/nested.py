@@ -1,0 +1,58 @@
+"""Splices the structured ops that stand among loops into those loops."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from einloom import ir
+from einloom.plan.program import Renaming
+
+
+def has_nested(func: ir.Func) -> bool:
+    loops = () if isinstance(func.body, ir.Region) else func.body
+    return any(isinstance(stmt, ir.Nested) for stmt in ir.statements(loops))
+
+
+def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
+    """Replaces each nested function by the loops that `as_loops` makes of it.
+
+    Those of a hosted function stay apart, as each is a kernel of its own.
+    """
+    renamed = Renaming()  # a result that comes to follow a pattern is another Tensor
+    change = ir.tensor_replacer(renamed)
+    uses: Counter[str] = Counter()
+
+    def with_unique_name(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Block):
+            return (stmt,)
+        name = stmt.name
+        while uses[name]:
+            uses[stmt.name] += 1
+            name = f"{stmt.name}_{uses[stmt.name] - 1}"
+        uses[name] = 1
+        return (replace(stmt, name=name),)
+
+    def expand(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Nested):
+            return (ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change),)
+        if func.hosted:
+            return (replace(stmt, func=as_loops(stmt.func)),)
+        inner = as_loops(_reading(stmt.func, renamed))
+        pairs = list(zip(stmt.func.results, inner.results, strict=True))
+        renamed.update((old, new) for old, new in pairs if old is not new)
+        allocations = [ir.Alloc(new) for old, new in pairs if old not in func.results]
+        return (*allocations, *ir.transform(inner.loops, with_unique_name))
+
+    def expand_all(body: ir.Body) -> ir.Body:
+        return tuple(part for stmt in body for part in expand(stmt))
+
+    body = expand_all(func.loops)
+    return replace(func, body=body, results=tuple(renamed.get(r, r) for r in func.results))
+
+
+def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:
+    assert isinstance(func.body, ir.Region)
+    params = [renamed.get(p, p) if isinstance(p, ir.Tensor) else p for p in func.params]
+    owners = [param.structure for param in params if isinstance(param, ir.Tensor)]
+    body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)))
+    return replace(func, params=tuple(dict.fromkeys(params + owners)), body=body)
