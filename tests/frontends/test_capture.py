@@ -191,6 +191,8 @@ RNG = np.random.default_rng(0)
         (lambda x: x.tolist(), "tolist"),
         (lambda x: np.linalg.solve(x, x), "solve"),
         (lambda x: scipy.special.gamma(x), "gamma"),
+        (lambda x: sp.csr_array(x), "csr_array"),
+        (lambda x: x + None, "NoneType"),
         (lambda x: x[x > 0], "mask"),
         (lambda x: np.where(x), "shape"),
         (lambda x: np.exp(x, order="F"), "order"),

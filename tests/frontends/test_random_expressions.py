@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy_oracle import assert_same, ints
 
 import einloom as el
@@ -141,6 +142,26 @@ def check(program, run, arguments):
         assert_same(got if isinstance(got, tuple | list) else [got], want, tolerance=128)
 
 
+def check_sparse(seed):
+    """Storing some of the arguments sparsely changes no result."""
+    program = Program(seed, SIZES)
+    f = el.jit(program.function)
+    formats = [program.rng.choice((None, "scipy", "csf", "coo", "rows")) for _ in "abc"]
+    print(formats)
+    for *arrays, number in (program.arguments, program.new_arguments()):
+        arrays = [x * (x == 2) if kind else x for x, kind in zip(arrays, formats, strict=True)]
+        held = list(map(stored_as, arrays, formats))
+        check(program, lambda *_, held=held, s=number: f(*held, s), (*arrays, number))
+
+
+def stored_as(x, kind):
+    if kind == "scipy" and x.dtype != "f2":
+        return sp.csc_array(x) if x.ndim == 2 else sp.coo_array(x)
+    if kind in ("rows", "scipy"):
+        return el.convert(x, el.Format(("dense",) * (x.ndim - 1) + ("compressed",)))
+    return el.convert(x, kind) if kind else x
+
+
 def seeds(batch, exhaustive):
     return range(1000 * batch, 1000 * batch + (60 if exhaustive else 4))
 
@@ -163,6 +184,11 @@ def test_fixed_and_then_symbolic_sizes(batch, exhaustive):
         f = el.jit(program.function)
         for arguments in (program.arguments, program.new_arguments()):
             check(program, f, arguments)
+
+
+def test_sparse_arguments(batch, exhaustive):
+    for seed in seeds(batch, exhaustive):
+        check_sparse(f"sparse {seed}")
 
 
 def test_avx2(batch, exhaustive):

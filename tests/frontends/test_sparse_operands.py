@@ -52,6 +52,10 @@ def test_unstored_zeros_annihilate_and_stored_ones_do_not():
     assert np.isnan(total) and f(S, np.array([np.nan, 5, 1]))[1] == 2
 
 
+def test_a_sparse_constant():
+    assert_same(el.jit(lambda S: S + sp.eye_array(*S.shape))(S), A + np.eye(4, 6))
+
+
 def test_whether_zeros_are_kept_may_depend_on_a_number():
     f = el.jit(lambda S, limit: np.maximum(S, limit))
     for limit in (-1.0, 1.0, 0.0):

@@ -157,7 +157,8 @@ class Array(Traced):
 
     def _known(self, use: str, advice: str) -> ir.Expr:
         """The value of a scalar that depends on no array."""
-        if self.extents or ir.tensors_in(element := self.value.at(())):
+        element = None if self.extents else self.value.at(())
+        if not element or ir.tensors_in(element) or element.variables - self.owner.examples.keys():
             raise refusal(f"{use} depends on an array's values, unknown when compiling\n  {advice}")
         return element
 
@@ -180,6 +181,9 @@ class Array(Traced):
 
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item()) if digits is None else table.call(np.round, self, digits)
 
     def __array__(self, *_: object, **__: object) -> Any:
         raise refusal(
@@ -208,8 +212,8 @@ def _is_single(value: object) -> bool:
 
 
 def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    if any(each is None or isinstance(each, str | dict) for each in (a, b)):
-        return NotImplemented
+    if ufunc in (np.equal, np.not_equal) and (b is None or isinstance(b, str)):
+        return Array.of(Value.filled(ir.const(ufunc is np.not_equal, ir.BOOL), a.extents))
     arrays = not (_is_single(a) or _is_single(b))
     if (is_legacy(a) or is_legacy(b)) and (ufunc is np.power or (ufunc is np.multiply and arrays)):
         raise refusal(
@@ -230,7 +234,7 @@ def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
         return array
     result = _binary(ufunc, array, other)
     # Like SciPy, make a new sparse array for anything but scaling.
-    if array.is_scalar or array.is_sparse or result is NotImplemented:
+    if array.is_scalar or array.is_sparse:
         return result
     return result.copy_into(array, ufunc.__name__)
 

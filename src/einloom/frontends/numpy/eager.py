@@ -1,10 +1,11 @@
 """The operations of einloom's own. Called on real arrays, each jits itself."""
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from einloom import ir
-from einloom.frontends.numpy.jitted import Jitted, jit
+from einloom.frontends.numpy.capture import Inlined
+from einloom.frontends.numpy.jitted import Jitted, check_format, jit
 from einloom.frontends.numpy.operands import as_array
 from einloom.frontends.numpy.ops import products, sparse
 from einloom.frontends.numpy.results import FormatSpec, in_format
@@ -14,13 +15,11 @@ from einloom.frontends.numpy.trace import current
 
 def einsum(spec: str, *operands: Any, out: Any = None, format: FormatSpec = None) -> Any:
     """`np.einsum` for dense and sparse operands. `format` is how the result is stored."""
-    try:
-        compiled = _compiled_einsum(spec, format).func
-    except TypeError:
-        if not isinstance(spec, str):
-            spec, operands = products.as_subscripts(spec, *operands)
-            return einsum(spec, *operands, out=out, format=format)
-        raise ir.ArgumentError(f"format must be a Format or a name, not {format!r}") from None
+    if type(spec) is not str:
+        spec, operands = products.as_subscripts(spec, *operands)
+    if format is not None:
+        check_format(format)
+    compiled = _compiled_einsum(spec, format).func
     return compiled(*operands) if out is None else compiled(*operands, out=out)
 
 
@@ -34,13 +33,18 @@ def softmax(x: Any, axis: int = -1) -> Any:
     return _softmax(x, axis)
 
 
+class _Contraction(partial[Any], Inlined):
+    """`einsum` with its subscripts filled in. They never change, so no call has to check them."""
+
+    __name__ = "einsum"
+
+    def inlined(self, translate: Callable[[Any], Any]) -> Any:
+        return partial(products.einsum, *self.args)
+
+
 @lru_cache(maxsize=1024)
 def _compiled_einsum(spec: str, format: FormatSpec) -> Jitted:
-    if not isinstance(spec, str):
-        raise TypeError
-    contraction = partial(einsum, spec)
-    contraction.__name__ = "einsum"  # type: ignore[attr-defined]
-    return jit(contraction, format=format)
+    return jit(_Contraction(einsum, spec), format=format)
 
 
 @creates(einsum)

@@ -169,6 +169,13 @@ def _deliver(result: Any, out: Any) -> Any:
     return out
 
 
+def check_format(format: object) -> None:
+    if not (format is None or isinstance(format, ir.Format) or format in FORMAT_NAMES):
+        raise ir.ArgumentError(
+            f"unknown format {format!r}; use a Format or {', '.join(FORMAT_NAMES)}"
+        )
+
+
 @overload
 def jit(
     fn: Callable[..., Any], *, format: FormatSpec = None, strict_fp: bool = False
@@ -182,10 +189,7 @@ def jit(fn: Any = None, *, format: FormatSpec = None, strict_fp: bool = False) -
 
     `format` is how the result is stored. With `strict_fp`, sums and products keep their order.
     """
-    if not (format is None or isinstance(format, ir.Format) or format in FORMAT_NAMES):
-        raise ir.ArgumentError(
-            f"unknown format {format!r}; use a Format or {', '.join(FORMAT_NAMES)}"
-        )
+    check_format(format)
     if fn is None:
         return partial(jit, format=format, strict_fp=strict_fp)
     if not callable(fn):

@@ -11,6 +11,7 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
 from einloom.frontends.numpy.scalars import Scalar, pinned
+from einloom.storage import is_sparse
 
 _NUMERIC = {"numpy", "scipy", "einloom"}
 # Their results would be fixed at the first call, where Python would get new ones each time.
@@ -48,7 +49,7 @@ def from_library(value: Any) -> Any:
         return value
     if isinstance(value, ModuleType):
         return LibraryModule(value)
-    if isinstance(value, type) and value not in table.FUNCTIONS:
+    if isinstance(value, type) and value not in table.FUNCTIONS and package_of(value) != "scipy":
         return value
     return _function(value)
 
@@ -129,7 +130,7 @@ def _is_pure(function: Any) -> bool:
 
 def _constants(result: Any) -> Any:
     def stand_in(x: Any) -> Any:
-        if type(x) is not np.ndarray:
+        if type(x) is not np.ndarray and not is_sparse(x):
             return x
         return constant_array(x) if x.ndim else as_array(x)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.parameters import dense_parameter
+from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.values import Indices, Shape, Value
@@ -57,11 +57,12 @@ def is_literal(x: object) -> bool:
     return type(x) in PYTHON_TYPES or issubclass(type(x), np.generic)
 
 
-def constant_array(array: np.ndarray[Any, Any]) -> Array:
+def constant_array(array: Any) -> Array:
     """An array that the traced code spelled out, or computed from constants alone."""
     trace = current()
-    held = dense_parameter(trace, array, trace.constant(array), "constant")
-    return Array.of(held.value)
+    parameter = sparse_parameter if storage.is_sparse(array) else dense_parameter
+    held = parameter(trace, array, trace.constant(array), "constant")
+    return Array.of(held.value, held)
 
 
 def stacked(values: Sequence[Value], axis: int) -> Value:

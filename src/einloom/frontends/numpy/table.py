@@ -35,7 +35,7 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     prefix = getattr(owner, "__name__", None) or getattr(function, "__module__", None)
     name = getattr(function, "__name__", type(function).__name__)
-    return f"{prefix}.{name}" if prefix else name
+    return f"{prefix.partition('._')[0]}.{name}" if prefix else name
 
 
 def unsupported(what: str) -> Exception:

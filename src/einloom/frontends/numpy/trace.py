@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -20,12 +19,7 @@ Source = str
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
-ENTRY_FILE = "<jit entry>"
-_LIBRARIES = (
-    ENTRY_FILE,
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-)
+_NOT_THE_USERS = ("einloom.frontends.", "numpy.", "scipy.")
 # The operations that a call's entry can test cheaply. Anything else pins its variables.
 _TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
@@ -131,7 +125,7 @@ class Trace(Builder):
 
     def location(self) -> ir.Location | None:
         frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
             frame = frame.f_back
         return frame and ir.Location(frame.f_code.co_filename, frame.f_lineno)
 

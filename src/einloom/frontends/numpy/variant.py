@@ -9,7 +9,6 @@ from einloom import ir, storage
 from einloom.frontends import regions
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
 from einloom.frontends.numpy.program import Program
-from einloom.frontends.numpy.trace import ENTRY_FILE
 
 Miss = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
@@ -42,8 +41,8 @@ class Variant:
         alone = len(results) == 1 and program.returned == "(v0 := r0)"
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
         self._call = _compiled(program)
-        namespace = {**program.constants, "ABSENT": _ABSENT}
-        exec(compile(self._source(has_out), ENTRY_FILE, "exec"), namespace)
+        namespace = {**program.constants, "ABSENT": _ABSENT, "__name__": __name__}
+        exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
         self.probe = make(self._call_through_copies, lambda *_: NotImplemented)

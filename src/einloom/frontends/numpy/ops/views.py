@@ -34,6 +34,7 @@ from einloom.frontends.values import (
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)
 implements(attribute="itemsize")(lambda a: a.dtype.itemsize)
+implements(attribute="nbytes")(lambda a: a.size * a.itemsize)
 
 
 @implements(np.size, attribute="size")
