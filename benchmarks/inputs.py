@@ -16,6 +16,15 @@ def dense(*shapes, dtype="float32"):
     return arrays
 
 
+def whole_numbers(*shapes):
+    """Sums of these are exact, so that every contender finds the same minimum."""
+    return tuple(np.rint(array * 200) for array in dense(*shapes))
+
+
+def for_einsum(spec, extent):
+    return spec, *dense(*[(extent,) * len(term) for term in spec.split("->")[0].split(",")])
+
+
 def transposed_left(m, k, n):
     A, B = dense((k, m), (k, n))
     return A.T, B

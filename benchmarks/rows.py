@@ -57,9 +57,14 @@ def _product(m, k, n, dtype="float32", kernel="matmul"):
     return Case(label, kernel, partial(inputs.dense, (m, k), (k, n), dtype=dtype), flops)
 
 
-def _dense(kernel, shapes, *aim):
+def _dense(kernel, shapes, *aim, flops=0, make=inputs.dense):
     label = "x".join(map(str, shapes[0]))
-    return Race([Case(label, kernel, partial(inputs.dense, *shapes))], [Aim(*aim)])
+    return Race([Case(label, kernel, partial(make, *shapes), flops)], [Aim(*aim)])
+
+
+def _contraction(spec, extent):
+    flops = 2 * extent ** len(set(spec) - set(",->"))
+    return Case(f"{spec} at {extent}", "contract", partial(inputs.for_einsum, spec, extent), flops)
 
 
 _MATRIX, _ROW = (4096, 1024), (1024,)
@@ -91,6 +96,32 @@ DENSE = {
     "softmax": _dense("softmax", [_MATRIX], 1.2, 2),
     "layer-norm": _dense("layer_norm", [_MATRIX, _ROW, _ROW], 1.2, 2),
     "gelu": _dense("gelu", [(16384, 1024), _ROW, _ROW], 1.5, 5),
+    "convolution": _dense(
+        "convolve", [(64, 56, 56), (64, 64, 3, 3)], 0.85, 1.1, flops=18 * 64**2 * 56**2
+    ),
+    "dense-attention": _dense("dense_attention", [(8, 512, 64)] * 3, 1, 1.6, flops=2048 * 512**2),
+    "contractions": Race(
+        [
+            _contraction("abcd,dbef->acef", 32),
+            _contraction("aebf,dfce->abcd", 32),
+            _contraction("eafd,fbec->abcd", 32),
+            _contraction("bda,dc->abc", 128),
+            _contraction("acd,dbc->ab", 128),
+            _contraction("ecbfa,fd->abcde", 20),
+        ],
+        [Aim(0.95, 1.4)],
+    ),
+    "tiny-products": _dense("batched_matmul", [(10_000, 8, 8)] * 2, 2, 4),
+    "min-plus": _dense("min_plus", [(512, 512)] * 2, 1.1, 1.5, flops=2 * 512**3),
+    "nearest": _dense(
+        "nearest",
+        [(20_000, 64), (256, 64)],
+        1.7,
+        2.6,
+        flops=128 * 256 * 20_000,
+        make=inputs.whole_numbers,
+    ),
+    "stencil": _dense("stencil", [(2048, 2048)], 0.95, 1.3),
     "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
 }
 

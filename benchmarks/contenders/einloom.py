@@ -1,11 +1,37 @@
 import numpy as np
 
 import einloom as el
-from benchmarks.contenders.numpy import gelu, layer_norm, matmul, matmul_relu, softmax, sum_hw
+from benchmarks.contenders.numpy import (
+    contract,
+    convolve,
+    dense_attention,
+    gelu,
+    layer_norm,
+    matmul,
+    matmul_relu,
+    min_plus,
+    nearest,
+    softmax,
+    stencil,
+    sum_hw,
+)
 
-__all__ = ["gelu", "layer_norm", "matmul_relu", "softmax", "sum_hw"]  # NumPy's code, unchanged
+# NumPy's code, unchanged.
+__all__ = [
+    "contract",
+    "convolve",
+    "dense_attention",
+    "gelu",
+    "layer_norm",
+    "matmul_relu",
+    "min_plus",
+    "nearest",
+    "softmax",
+    "stencil",
+    "sum_hw",
+]
 
-spmv = spmm = spgemm = matmul
+batched_matmul = spmv = spmm = spgemm = matmul
 
 
 def wrap(kernel):

@@ -4,18 +4,25 @@ import numpy as np
 import scipy.sparse as sp
 from jax.experimental.sparse import BCSR
 
+from benchmarks.contenders.numpy import min_plus, nearest, stencil
+
+__all__ = ["min_plus", "nearest", "stencil"]  # NumPy's code, unchanged
+
 jax.config.update("jax_enable_x64", True)  # or float64 inputs would become float32
 
 add = jnp.add
+contract = jnp.einsum
 export = np.asarray
 
 
 def wrap(kernel):
-    compiled = jax.jit(kernel)
+    compiled = jax.jit(kernel, static_argnums=(0,) if kernel is contract else ())
     return lambda *arguments: compiled(*arguments).block_until_ready()
 
 
 def adopt(x):
+    if isinstance(x, str):
+        return x
     return BCSR.from_scipy_sparse(x) if sp.issparse(x) else jnp.asarray(x)
 
 
@@ -23,7 +30,7 @@ def matmul(A, B):
     return A @ B
 
 
-spmv = spmm = matmul
+batched_matmul = spmv = spmm = matmul
 
 
 def matmul_relu(A, B):
@@ -44,3 +51,11 @@ def layer_norm(x, gain, bias):
 
 def gelu(x, a, b):
     return jax.nn.gelu(x * a + b, approximate=True)
+
+
+def convolve(x, w):
+    return jax.lax.conv(x[None], w, (1, 1), "SAME")[0]
+
+
+def dense_attention(Q, K, V):
+    return jax.nn.softmax(Q @ K.swapaxes(1, 2) / Q.shape[2] ** 0.5, axis=2) @ V

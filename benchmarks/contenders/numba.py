@@ -233,3 +233,48 @@ def attention(S, Q, K, V):
             for k in range(V.shape[1]):
                 out[i, k] += weight * V[j, k]
     return out
+
+
+def batched_matmul(A, B):
+    out = np.zeros((len(A), A.shape[1], B.shape[2]), A.dtype)
+    for n in prange(len(A)):
+        for i in range(A.shape[1]):
+            for k in range(A.shape[2]):
+                a = A[n, i, k]
+                for j in range(B.shape[2]):
+                    out[n, i, j] += a * B[n, k, j]
+    return out
+
+
+def min_plus(A, B):
+    out = np.full((A.shape[0], B.shape[1]), np.finfo(float32).max, A.dtype)
+    for i in prange(A.shape[0]):
+        for k in range(A.shape[1]):
+            a = A[i, k]
+            for j in range(B.shape[1]):
+                out[i, j] = min(out[i, j], a + B[k, j])
+    return out
+
+
+def nearest(points, centres):
+    out = np.empty(len(points), np.int64)
+    for i in prange(len(points)):
+        best, least = 0, np.finfo(float32).max
+        for c in range(len(centres)):
+            distance = float32(0)
+            for k in range(points.shape[1]):
+                gap = points[i, k] - centres[c, k]
+                distance += gap * gap
+            if distance < least:
+                best, least = c, distance
+        out[i] = best
+    return out
+
+
+def stencil(u):
+    out = np.empty((u.shape[0] - 2, u.shape[1] - 2), u.dtype)
+    for i in prange(out.shape[0]):
+        for j in range(out.shape[1]):
+            around = u[i, j + 1] + u[i + 2, j + 1] + u[i + 1, j] + u[i + 1, j + 2]
+            out[i, j] = float32(0.2) * (u[i + 1, j + 1] + around)
+    return out

@@ -1,10 +1,14 @@
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 add = np.add
 
 
 def matmul(A, B):
     return A @ B
+
+
+batched_matmul = matmul
 
 
 def matmul_relu(A, B):
@@ -29,3 +33,30 @@ def layer_norm(x, gain, bias):
 def gelu(x, a, b):
     y = x * a + b
     return 0.5 * y * (1 + np.tanh(0.7978845608 * (y + 0.044715 * y * y * y)))
+
+
+def convolve(x, w):
+    windows = sliding_window_view(np.pad(x, ((0, 0), (1, 1), (1, 1))), (3, 3), axis=(1, 2))
+    return np.einsum("chwij,ocij->ohw", windows, w, optimize=True)
+
+
+def dense_attention(Q, K, V):
+    scores = Q @ K.swapaxes(1, 2) / Q.shape[2] ** 0.5
+    weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+    return weights / weights.sum(axis=2, keepdims=True) @ V
+
+
+def contract(spec, A, B):
+    return np.einsum(spec, A, B, optimize=True)
+
+
+def min_plus(A, B):
+    return (A[:, :, None] + B).min(axis=1)
+
+
+def nearest(points, centres):
+    return ((centres * centres).sum(axis=1) - 2 * (points @ centres.T)).argmin(axis=1)
+
+
+def stencil(u):
+    return 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])

@@ -5,10 +5,16 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
+from benchmarks.contenders.numpy import stencil
+
+__all__ = ["stencil"]  # NumPy's code, unchanged
+
 warnings.filterwarnings("ignore", message="Sparse ")
 
 
 def adopt(x):
+    if isinstance(x, str):
+        return x
     if not sp.issparse(x):
         return torch.from_numpy(x)
     if x.ndim > 2:
@@ -24,7 +30,8 @@ def export(x):
 
 
 add = sparse_add = torch.add
-matmul = spmv = spmm = spgemm = torch.matmul
+contract = torch.einsum
+matmul = batched_matmul = spmv = spmm = spgemm = torch.matmul
 
 
 def matmul_relu(A, B):
@@ -65,3 +72,15 @@ def attention(S, Q, K, V):
     values.exp_()
     values.div_(torch.segment_reduce(values, "sum", lengths=lengths).repeat_interleave(lengths))
     return scores @ V
+
+
+def convolve(x, w):
+    return F.conv2d(x[None], w, padding=1)[0]
+
+
+def dense_attention(Q, K, V):
+    return F.scaled_dot_product_attention(Q[None], K[None], V[None])[0]
+
+
+def nearest(points, centres):
+    return torch.addmm((centres * centres).sum(dim=1), points, centres.T, alpha=-2).argmin(dim=1)
