@@ -315,6 +315,25 @@ def test_conversion_on_several_threads(target):
     assert_identical(got, el.convert(a, target))
 
 
+@pytest.mark.parametrize("width", [400, 10**8])
+@pytest.mark.parametrize("format", [COO, DCSR], ids=str)
+def test_merges_and_searches_at_the_root_on_several_threads(format, width):
+    a, b = (scattered((400, 400), 12_000, seed).tocoo() for seed in (0, 1))
+
+    def spread(x):
+        """The same entries, further apart."""
+        x = x.tocoo()
+        at = tuple(axis * (width // 400) for axis in x.coords)
+        return el.convert(sp.coo_array((x.data, at), shape=(width, width)), format)
+
+    a.data, b.data = abs(a.data) + 1, abs(b.data) + 1
+    A, B = spread(a), spread(b)
+    union = elementwise(("or", 0, 1), [format] * 2, format, A.shape)
+    product = matmul(format, format, format, [width] * 3)
+    for func, want in [(union, a + b), (product, a @ b)]:
+        assert_identical(compiled(func, A, B), spread(want))
+
+
 def test_cost_follows_the_entries():
     n = 10**9
     a = sp.coo_array(([1.0, 2, 3], ([5, n - 1, 5], [n - 1, 7, 5])), shape=(n, n))

@@ -12,8 +12,8 @@ from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.linear import ignores_order
 from einloom.lower.sparse.loops import lower_accesses
 from einloom.lower.sparse.outputs import make_outputs
-from einloom.lower.sparse.paths import is_blocked, with_known_ranges
 from einloom.lower.sparse.signature import flatten_params, flatten_result
+from einloom.lower.sparse.unblock import is_blocked, unblock
 from einloom.lower.sparse.validate import check_coordinates, check_positions
 from einloom.target import Target
 
@@ -26,15 +26,16 @@ def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
     sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]
     if not sparse:
         return func
-    if any(map(is_blocked, sparse)):
-        func = replace(func, body=with_known_ranges(func.loops))
+    source, func = func, unblock(func) if any(map(is_blocked, sparse)) else func
     code, storage = Code(), Storage()
-    params, requires = flatten_params(func, storage)
+    params, requires = flatten_params(source, func.params, storage)
     for number, param in enumerate(func.params):
         if isinstance(param, ir.Tensor) and param.is_sparse:
             _admit(code, func, param, number, storage)
     make_outputs(code, func.loops, storage, [each for each in func.results if each.is_sparse])
-    results = [array for each in func.results for array in flatten_result(code, each, storage)]
+    results: list[ir.Tensor] = []
+    for declared, result in zip(source.results, func.results, strict=True):
+        results += flatten_result(code, result, declared.shape, storage)
     body = lower_accesses(tuple(code.stmts), storage)
     return replace(func, params=params, results=tuple(results), body=body, requires=requires)
 

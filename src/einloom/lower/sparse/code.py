@@ -57,6 +57,15 @@ class Code:
         with self.loop("at", start, stop, "vector") as at:
             self.set(array[at], value)
 
+    def exclusive_sum(self, counts: ir.Tensor, length: Index, start: Index = 0) -> ir.Expr:
+        """Replaces each count by `start` plus the sum of those before it, and returns the end."""
+        total = self.scalar("total", start)
+        with self.loop("at", 0, length) as at:
+            count = self.let("count", widen(counts[at]))
+            self.set(counts[at], total)
+            self.step(total, count)
+        return self.let("total", total)
+
     def sum_lanes(self, counts: ir.Tensor) -> ir.Expr:
         total = self.scalar("total", ir.const(0, counts.dtype))
         with self.loop("lane", 0, LANES, "vector") as lane:

@@ -7,10 +7,11 @@ from einloom.lower.sparse import overlap
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
-from einloom.lower.sparse.merge import Merger, Support
+from einloom.lower.sparse.merge import Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of
 from einloom.lower.sparse.prefetch import lower_prefetch, prefetch_segments
 from einloom.lower.sparse.scope import Scope
+from einloom.lower.sparse.search import Directory
 
 
 def lower_accesses(body: ir.Body, storage: Storage) -> ir.Body:
@@ -90,10 +91,11 @@ class _Lowering:
     def _loop(self, scope: Scope, loop: ir.For) -> None:
         lookups, changing = looked_up(loop.body), defined_in(loop)
         for path in lookups:
-            if changing.isdisjoint(path.variables) and scope.is_settled(path):
+            if scope.is_fixed(path, changing):
                 scope.locate(path, early=True)
         if loop.kind == "vector" and any(not changing.isdisjoint(p.variables) for p in lookups):
             loop = replace(loop, kind="serial")
+        _add_directories(scope, loop, lookups, changing)
         if loop.kind in ("serial", "unroll"):
             _add_followers(scope, loop, lookups, changing)
         if isinstance(loop.domain, ir.Merge):
@@ -143,6 +145,21 @@ def _read_coordinate(scope: Scope, loop: ir.For) -> None:
             scope.known[expr] = scope.code.let("coordinate", scope.flat(expr))
 
 
+def _add_directories(
+    scope: Scope, loop: ir.For, lookups: list[Path], changing: frozenset[ir.Var]
+) -> None:
+    """Indexes each first level that the loops inside this one search again and again."""
+    repeated = [p for p in lookups if p.level == 0 and p.variables & (changing - {loop.var})]
+    merged = {path for merge in merges_in(loop.body) for path in Support.of(merge).paths}
+    for path in repeated:
+        if path not in merged and path.structure not in scope.directories:
+            tensor = path.structure
+            coordinates = scope.storage.tree(tensor).coordinates[0]
+            scope.directories[tensor] = Directory(
+                scope.code, coordinates, *scope.segment(path.parent), tensor.level_extents[0]
+            )
+
+
 def _add_followers(
     scope: Scope, loop: ir.For, lookups: list[Path], changing: frozenset[ir.Var]
 ) -> None:
@@ -152,7 +169,7 @@ def _add_followers(
         return
     merged = Support.of(loop).paths if isinstance(loop.domain, ir.Merge) else []
     for path in lookups:
-        steady = changing.isdisjoint(path.parent.variables) and scope.is_settled(path.parent)
+        steady = scope.is_fixed(path.parent, changing)
         if steady and path.coordinates[-1] is key and path not in merged:
             start, stop = scope.segment(path.parent, early=True)
             scope.followers[path] = scope.code.scalar("follower", start), stop

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from einloom import ir
 from einloom.lower.sparse.code import at_most, bitwise, both, widen
-from einloom.lower.sparse.merge import LOPSIDED, Merger, Support
+from einloom.lower.sparse.merge import LOPSIDED, Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, defined_in
 from einloom.lower.sparse.scope import Node, Scope
 from einloom.lower.sparse.search import gallop
@@ -28,19 +28,14 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
     """Fills a table for each intersection that `loop` repeats. The caller allocates them."""
     assert isinstance(loop.domain, ir.Range)
     changing, tables = defined_in(loop), []
-    for merge in ir.statements(loop.body):
-        if isinstance(merge, ir.For) and isinstance(merge.domain, ir.Merge):
-            support = Support.of(merge)
-            if merge.var in marks or not (support.is_pair and support.required):
-                continue
-            steady = [
-                path
-                for path in support.paths
-                if changing.isdisjoint(path.parent.variables) and scope.is_settled(path.parent)
-            ]
-            if len(steady) == 1:
-                marks[merge.var] = _fill(scope, steady[0], scope.flat(loop.domain.extent))
-                tables.append(marks[merge.var].table)
+    for merge in merges_in(loop.body):
+        support = Support.of(merge)
+        if merge.var in marks or not (support.is_pair and support.required):
+            continue
+        steady = [path for path in support.paths if scope.is_fixed(path.parent, changing)]
+        if len(steady) == 1:
+            marks[merge.var] = _fill(scope, steady[0], scope.flat(loop.domain.extent))
+            tables.append(marks[merge.var].table)
     return tables
 
 
@@ -62,12 +57,11 @@ def probe_or_merge(merger: Merger, marks: Marks) -> None:
     """Probing reads all of the changing side, so a far longer one is merged after all."""
     (other,) = (path for path in merger.segments if path != marks.path)
     (start, stop), (first, last) = merger.segments[marks.path], merger.segments[other]
-    code, storage = merger.code, merger.scope.storage
-    marked = storage.tree(marks.path.structure).coordinates[marks.path.level]
+    code, marked = merger.code, merger.coordinates(marks.path)
 
     def probe() -> None:
         with code.loop("position", first, last) as position:
-            key = code.let("key", storage.tree(other.structure).coordinate(other.level, position))
+            key = code.let("key", widen(merger.coordinates(other)[position]))
             found = code.scalar("found", widen(_slot(marks.table, key)))
             with code.when(ir.all_of([at_most(start, found), ir.less(found, stop)])):
                 gallop(code, marked, found, stop, key)

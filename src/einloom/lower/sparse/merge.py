@@ -6,14 +6,14 @@ support does hold there; otherwise those that are behind catch up.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from einloom import ir
 from einloom.lower.sparse.code import at_most, negation, widen
 from einloom.lower.sparse.paths import Path, path_of
 from einloom.lower.sparse.scope import Node, Scope
-from einloom.lower.sparse.search import gallop, run_end
+from einloom.lower.sparse.search import gallop, lower_bound, run_end
 
 # Galloping beats stepping once one operand is about this many times as long as another.
 LOPSIDED = 16
@@ -24,6 +24,7 @@ class Support:
     """A Merge's condition, in the form that cursors can follow."""
 
     var: ir.Var
+    start: ir.Expr | None  # the least coordinate, if it isn't 0
     entry: ir.Expr  # holds for the whole loop or not at all
     tree: ir.Expr  # of Stored leaves that end in `var` on a sparse level, and of invariants
     residue: ir.Expr  # what is left to test at each coordinate
@@ -31,11 +32,13 @@ class Support:
     @staticmethod
     def of(loop: ir.For) -> "Support":
         assert isinstance(loop.domain, ir.Merge)
-        exact = loop.domain.support
-        weak = _weaken(exact, loop.var)
-        parts = ir.conjuncts(weak)
+        starts = {part: _start_in(part, loop.var) for part in ir.conjuncts(loop.domain.support)}
+        exact = ir.all_of(part for part, start in starts.items() if start is None)
+        parts = ir.conjuncts(_weaken(exact, loop.var))
+        bounds = [start for start in starts.values() if start is not None]
         return Support(
             loop.var,
+            reduce(ir.maximum, bounds) if bounds else None,
             ir.all_of(part for part in parts if loop.var not in part.variables),
             ir.all_of(part for part in parts if loop.var in part.variables),
             ir.all_of(part for part in ir.conjuncts(exact) if part not in parts),
@@ -62,6 +65,26 @@ class Support:
     def _paths(self, conditions: list[ir.Expr]) -> list[Path]:
         moving = (c for c in conditions if isinstance(c, ir.Stored) and self.var in c.variables)
         return list(dict.fromkeys(map(path_of, moving)))
+
+
+def merges_in(body: ir.Body) -> list[ir.For]:
+    loops = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For))
+    return [loop for loop in loops if isinstance(loop.domain, ir.Merge)]
+
+
+def part_of(loop: ir.For, start: ir.Expr, stop: ir.Expr) -> ir.For:
+    """The iterations from `start` up to `stop`, of a loop of either kind."""
+    if isinstance(loop.domain, ir.Range):
+        return replace(loop, domain=ir.Range(start, stop))
+    support = ir.all_of([loop.domain.support, ir.Prim("le", (start, loop.var), ir.BOOL)])
+    return replace(loop, domain=ir.Merge(stop, support))
+
+
+def _start_in(condition: ir.Expr, var: ir.Var) -> ir.Expr | None:
+    match condition:
+        case ir.Prim("le", (start, bounded)) if bounded is var and var not in start.variables:
+            return start
+    return None
 
 
 def _leaves(condition: ir.Expr) -> list[ir.Expr]:
@@ -106,21 +129,27 @@ class Merger:
         self.support = Support.of(loop)
         self.extent = loop.domain.stop
         self.stop = self.code.let("stop", scope.flat(self.extent))
-        self.segments = {path: scope.segment(path.parent) for path in self.support.paths}
+        self.start = self.support.start and self.code.let("start", scope.flat(self.support.start))
+        self.segments = {path: self._segment(path) for path in self.support.paths}
         self.invariants = {
             leaf: self.code.let("holds", scope.flat(leaf))
             for leaf in self.support.leaves
             if loop.var not in leaf.variables
         }
 
+    def coordinates(self, path: Path) -> ir.Tensor:
+        return self.scope.storage.tree(path.structure).coordinates[path.level]
+
+    def _segment(self, path: Path) -> tuple[ir.Expr, ir.Expr]:
+        first, stop = self.scope.segment(path.parent)
+        if self.start is not None:
+            first = lower_bound(self.code, self.coordinates(path), first, stop, self.start)
+        return first, stop
+
     def write(self) -> None:
         cursors = [self._cursor(path) for path in self.segments]
         required = [each for each in cursors if each.path in self.support.required]
-        innermost = not any(
-            isinstance(stmt, ir.For) and isinstance(stmt.domain, ir.Merge)
-            for stmt in ir.statements(self.loop.body)
-        )
-        if len(cursors) == 2 and innermost and self._is_union():
+        if len(cursors) == 2 and self._is_union() and not merges_in(self.loop.body):
             # While both are alive, neither needs a test before it is read.
             self._walk(cursors, alive=cursors)
             for cursor in cursors:
@@ -129,9 +158,8 @@ class Merger:
             self._walk(cursors, alive=required)
 
     def _cursor(self, path: Path) -> _Cursor:
-        coordinates = self.scope.storage.tree(path.structure).coordinates[path.level]
         start, stop = self.segments[path]
-        return _Cursor(path, coordinates, self.code.scalar("cursor", start), stop)
+        return _Cursor(path, self.coordinates(path), self.code.scalar("cursor", start), stop)
 
     def _is_union(self) -> bool:
         """Whether every coordinate of every cursor is wanted, and no other."""
@@ -140,7 +168,7 @@ class Merger:
     def _walk(self, cursors: list[_Cursor], alive: list[_Cursor]) -> None:
         """Runs until one of `alive` is spent. Levels without a cursor here are spent already."""
         code = self.code
-        floor = code.scalar("floor", 0) if self.invariants else None
+        floor = code.scalar("floor", self.start or 0) if self.invariants else None
         lopsided = code.let("lopsided", self.is_lopsided())
         with code.repeat(ir.all_of(cursor.alive for cursor in alive)):
             heads = {cursor.path: self._head(cursor, cursor in alive) for cursor in cursors}
@@ -206,7 +234,8 @@ class Merger:
         stop = start + 1
         if not cursor.path.kind.unique:
             stop = run_end(self.code, cursor.coordinates, start, cursor.stop, candidate)
-        return Node(start, stop, self.code.let("here", here), readable=alive)
+        readable = ir.TRUE if alive else ir.less(start, cursor.stop)
+        return Node(start, stop, self.code.let("here", here), readable)
 
     def _advance(self, cursor: _Cursor, node: Node, settled: ir.Expr, behind: ir.Expr) -> None:
         visited = ir.all_of([settled, node.present])

@@ -1,19 +1,13 @@
 """A loop nest that adds entries to a sparse tensor, and the order in which it finds them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
-from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
-from einloom.lower.sparse.code import Code, widen
+from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.paths import coordinate_of, defined_in, path_of, paths_in
-from einloom.lower.sparse.search import bisect
-
-# The fewest entries that are worth a task.
-_TASK_ENTRIES = 2048
 
 
 @dataclass
@@ -135,70 +129,3 @@ def _is_child(key: ir.Expr, parent: ir.Expr) -> bool:
     if not (isinstance(key, ir.Coordinate) and isinstance(parent, ir.Coordinate)):
         return False
     return key.tensor.structure is parent.tensor.structure and key.path[-1:] == (parent,)
-
-
-class Shares:
-    """A nest's outermost loop, cut into consecutive parts that read about as many entries each."""
-
-    def __init__(self, code: Code, nest: Nest, storage: Storage, most: Index) -> None:
-        self.code, self.root = code, nest.root
-        self.count: ir.Expr = ir.as_index(1)
-        if isinstance(self.root, ir.For) and isinstance(self.root.domain, ir.Range) and most != 1:
-            wanted = ir.minimum(nest.work(storage) // _TASK_ENTRIES, most)
-            self.count = code.let("tasks", ir.maximum(wanted, 1))
-            self.cuts = self._cut(self.root, self.root.domain, storage)
-
-    def _cut(self, loop: ir.For, domain: ir.Range, storage: Storage) -> ir.Tensor:
-        code = self.code
-        rows = [
-            path.ancestry()[0] for path in paths_in(ir.all_exprs(loop.body)) if path.coordinates
-        ]
-        trees = [
-            storage.tree(row.structure)
-            for row in dict.fromkeys(rows)
-            if row.structure in storage.trees
-            and (row.coordinates[0] if row.kind.is_full else row.position) is loop.var
-        ]
-
-        def weight(at: ir.Expr) -> ir.Expr:
-            starts = (t.positions[1][ir.minimum(at, t.sizes[0])] for t in trees if 1 in t.positions)
-            return at + ir.total(map(widen, starts))
-
-        start = code.let("start", domain.start)
-        stop = code.let("stop", ir.maximum(domain.stop, start))
-        least = code.let("least", weight(start))
-        share = code.let("share", (weight(stop) - least) // self.count)
-        cuts = code.array("cuts", ir.INDEX, self.count + 1)
-        with code.loop("task", 0, self.count) as task:
-            goal = least + task * share
-            code.set(cuts[task], bisect(code, start, stop, lambda at: ir.less(weight(at), goal)))
-        code.set(cuts[self.count], stop)
-        return cuts
-
-    @contextmanager
-    def each(self) -> Iterator[tuple[ir.Expr, ir.Stmt]]:
-        """The number of a task, and its part of the nest."""
-        if ir.constant(self.count) == 1:
-            yield ir.as_index(0), self.root
-            return
-        assert isinstance(self.root, ir.For)
-        with self.code.tasks(self.count) as task:
-            start, stop = (self.code.let("cut", self.cuts[task + side]) for side in (0, 1))
-            yield task, replace(self.root, domain=ir.Range(start, stop), kind="serial")
-
-    def tally(self) -> ir.Tensor:
-        """An array in which each task leaves a count, for `offsets`."""
-        return self.code.array("tally", ir.INDEX, self.count)
-
-    def offsets(self, tally: ir.Tensor) -> ir.Expr:
-        """Replaces each task's count by the sum of those before it, and returns the total."""
-        return exclusive_sum(self.code, tally, self.count)
-
-
-def exclusive_sum(code: Code, counts: ir.Tensor, length: Index, start: Index = 0) -> ir.Expr:
-    total = code.scalar("total", start)
-    with code.loop("at", 0, length) as at:
-        count = code.let("count", widen(counts[at]))
-        code.set(counts[at], total)
-        code.step(total, count)
-    return code.let("total", total)

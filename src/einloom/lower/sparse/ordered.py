@@ -17,8 +17,9 @@ from einloom.lower.sparse.arrays import (
     unique_level,
 )
 from einloom.lower.sparse.code import Code, at_most
-from einloom.lower.sparse.nests import Nest, Shares
+from einloom.lower.sparse.nests import Nest
 from einloom.lower.sparse.overlap import counting_loop
+from einloom.lower.sparse.shares import Shares
 from einloom.lower.sparse.workspace import LONGEST_DENSE, DenseWorkspace, ListWorkspace
 
 # Spare tasks even out rows whose cost their lengths don't foretell.

@@ -31,8 +31,7 @@ def count(merger: Merger, counter: ir.Load) -> None:
     code, target = merger.code, merger.scope.flat(counter)
     assert isinstance(target, ir.Load)
     first, second = (
-        (merger.scope.storage.tree(path.structure).coordinates[path.level], start, stop)
-        for path, (start, stop) in merger.segments.items()
+        (merger.coordinates(path), start, stop) for path, (start, stop) in merger.segments.items()
     )
     if merger.support.required:
         code.choose(

@@ -1,10 +1,9 @@
 """What the text of a program says about how it reaches the nodes of a storage tree."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
-from einloom import analysis, ir
+from einloom import ir
 from einloom.lower.sparse.arrays import levels
 
 
@@ -46,27 +45,7 @@ class Path(NamedTuple):
 def path_of(access: ir.Load | ir.Stored | ir.Position | ir.Coordinate) -> Path:
     tensor = access.tensor
     coordinates = tensor.path(access.indices) if isinstance(access, ir.Load) else access.path
-    if is_blocked(tensor):
-        coordinates = tuple(map(analysis.Bounds().simplify, coordinates))
     return Path(tensor.structure, coordinates)
-
-
-def is_blocked(tensor: ir.Tensor) -> bool:
-    return tensor.format is not None and tensor.format.block is not None
-
-
-def with_known_ranges(body: ir.Body) -> ir.Body:
-    """Gives loop variables their constant bounds, so that `(4 * block + i) // 4` is `block`."""
-
-    def bound(stmt: ir.Stmt) -> ir.Body:
-        match stmt:
-            case ir.For(var, ir.Range(ir.Const(start), ir.Const(stop))) if start < stop:
-                bounded = replace(var, low=start, high=stop - 1)
-                inner = ir.map_exprs(stmt.body, ir.substituter({var: bounded}))
-                return (replace(stmt, var=bounded, body=inner),)
-        return (stmt,)
-
-    return ir.transform(body, bound)
 
 
 def paths_in(exprs: Iterable[ir.Expr]) -> list[Path]:

@@ -1,8 +1,9 @@
 """Prefetching, which looks past the end of a row and at unchecked coordinates."""
 
 from einloom import ir
+from einloom.lower.sparse.arrays import Arrays
 from einloom.lower.sparse.code import widen
-from einloom.lower.sparse.paths import Path, needs_lookup, path_of, paths_in
+from einloom.lower.sparse.paths import needs_lookup, path_of, paths_in
 from einloom.lower.sparse.scope import Scope
 
 # How many entries ahead a segment is fetched. Its position is fetched twice as far ahead.
@@ -18,34 +19,35 @@ def prefetch_segments(scope: Scope, loop: ir.For) -> None:
     rows = [path.ancestry()[0] for path in paths_in(exprs) if path.coordinates]
     for row in dict.fromkeys(rows):
         (key,), tree = row.coordinates, scope.storage.tree(row.structure)
-        is_chosen = isinstance(key, ir.Coordinate) and key.position is loop.var
-        if is_chosen and row.kind.is_full and 1 in tree.positions and row.position is None:
-            arrays = [tree.coordinates[1]]
-            if len(tree.format.tree) == 2:
-                read = (load for load in ir.loads(*exprs) if load.tensor.is_sparse)
-                tensors = [each.tensor for each in read if path_of(each).parent == row]
-                arrays += [scope.values(tensor) for tensor in dict.fromkeys(tensors)]
-            _prefetch_row(scope, row, arrays)
+        if not (isinstance(key, ir.Coordinate) and key.position is loop.var) or row.position:
+            continue
+        if 1 in tree.coordinates and (row.kind.is_full or row.structure in scope.directories):
+            read = [load for load in ir.loads(*exprs) if load.tensor.is_sparse]
+            tensors = dict.fromkeys(load.tensor for load in read if path_of(load).parent == row)
+            _prefetch_row(scope, tree, key, [tree.coordinates[1], *map(scope.values, tensors)])
 
 
-def _prefetch_row(scope: Scope, row: Path, arrays: list[ir.Tensor]) -> None:
-    (key,) = row.coordinates
-    assert isinstance(key, ir.Coordinate)
-    source, level, tree = (
-        scope.storage.tree(key.tensor),
-        len(key.path),
-        scope.storage.tree(row.structure),
-    )
+def _prefetch_row(scope: Scope, tree: Arrays, key: ir.Coordinate, arrays: list[ir.Tensor]) -> None:
+    source, level = scope.storage.tree(key.tensor), len(key.path)
     if level not in source.coordinates:
         return
-    code, position, rows = scope.code, scope.flat(key.position), tree.sizes[0]
+    code, position = scope.code, scope.flat(key.position)
     with code.when(ir.less(position + 2 * _DISTANCE, source.sizes[level])):
         near, far = (widen(source.coordinates[level][position + n * _DISTANCE]) for n in (1, 2))
-        near = code.let("ahead", near)
-        code.add(ir.Prefetch(tree.positions[1][far]))
-        is_safe = not source.unchecked and key.tensor.level_extents[level] is rows
-        with code.when(ir.TRUE if is_safe else _within(near, rows)):
-            first, stop = (code.let("edge", widen(tree.positions[1][near + n])) for n in (0, 1))
+        safe: ir.Expr = ir.TRUE
+        edges: list[ir.Expr]
+        if directory := scope.directories.get(tree.tensor):
+            code.add(ir.Prefetch(directory.entry(far)))
+            edges = [directory.entry(near, side) for side in (0, 1)]
+        else:
+            code.add(ir.Prefetch(tree.positions[1][far]))
+            edges = [near, near + 1]
+            if source.unchecked or key.tensor.level_extents[level] is not tree.sizes[0]:
+                safe = _within(near, tree.sizes[0])
+        if 1 in tree.positions:
+            edges = [widen(tree.positions[1][edge]) for edge in edges]
+        with code.when(safe):
+            first, stop = (code.let("edge", edge) for edge in edges)
             code.add(*[ir.Prefetch(array[at]) for array in arrays for at in (first, stop - 1)])
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from einloom import analysis, ir
 from einloom.lower.sparse.code import Code, bitwise, widen
-from einloom.lower.sparse.nests import exclusive_sum
 
 # With more buckets than this, the places being written no longer fit in the first cache.
 _WIDEST_DIGIT = 11
@@ -41,7 +40,7 @@ class Table:
             with code.loop("row", start, start + self.count) as row:
                 code.step(places[bucket(row)])
             code.set(self.start, self.count - start)
-            exclusive_sum(code, places, buckets, self.start)
+            code.exclusive_sum(places, buckets, self.start)
             with code.loop("row", start, start + self.count) as row:
                 next_place = places[code.let("bucket", bucket(row))]
                 place = code.let("place", next_place)

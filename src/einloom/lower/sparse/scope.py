@@ -8,7 +8,7 @@ from einloom import ir
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.code import Code, at_most, both, widen
 from einloom.lower.sparse.paths import Path, path_of
-from einloom.lower.sparse.search import gallop, lower_bound, run_end
+from einloom.lower.sparse.search import Directory, gallop, lower_bound, run_end
 
 _ZERO = ir.as_index(0)
 
@@ -20,7 +20,9 @@ class Node:
     start: ir.Expr
     stop: ir.Expr
     present: ir.Expr = ir.TRUE
-    readable: bool = False  # `start` is some valid position even when the node is absent
+    # Where this holds `start` is a valid position even if the node is absent, so a read need not
+    # branch on `present`, which is hard to predict.
+    readable: ir.Expr = ir.FALSE
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Scope:
     nodes: dict[Path, Node] = field(default_factory=dict)
     # For a path whose last coordinate only rises: where its last search ended, and its limit.
     followers: dict[Path, tuple[ir.Load, ir.Expr]] = field(default_factory=dict)
+    directories: dict[ir.Tensor, Directory] = field(default_factory=dict)  # of first levels
     # A search reads memory where it stands, so these two last for one statement only.
     _memo: dict[ir.Expr, ir.Expr] = field(default_factory=dict)
     _found: dict[Path, Node] = field(default_factory=dict)
@@ -46,6 +49,7 @@ class Scope:
             dict(self.tensors),
             dict(self.nodes),
             dict(self.followers),
+            dict(self.directories),
         )
 
     def next_statement(self) -> None:
@@ -62,11 +66,7 @@ class Scope:
     def _translate(self, expr: ir.Expr) -> ir.Expr:
         match expr:
             case ir.Load(tensor) if tensor.is_sparse:
-                node = self.locate(path_of(expr))
-                choose = ir.select if node.readable else ir.if_then_else
-                return choose(
-                    node.present, self.values(tensor)[node.start], ir.const(0, tensor.dtype)
-                )
+                return self._value(tensor, self.locate(path_of(expr)))
             case ir.Load(tensor, indices):
                 return ir.Load(self.tensors.get(tensor, tensor), tuple(map(self.flat, indices)))
             case ir.Stored():
@@ -81,6 +81,12 @@ class Scope:
             case ir.If():
                 return self._lazy_choice(expr)
         return ir.map_operands(expr, self.flat)
+
+    def _value(self, tensor: ir.Tensor, node: Node) -> ir.Expr:
+        value, zero = self.values(tensor)[node.start], ir.const(0, tensor.dtype)
+        if node.readable is ir.FALSE:
+            return ir.if_then_else(node.present, value, zero)
+        return ir.select(node.present, ir.if_then_else(node.readable, value, zero), zero)
 
     def _lazy_choice(self, choice: ir.If) -> ir.Expr:
         condition = self.flat(choice.condition)
@@ -107,7 +113,7 @@ class Scope:
         values = self.storage.values[tensor]
         return self.tensors.get(values, values)
 
-    def is_settled(self, path: Path) -> bool:
+    def is_fixed(self, path: Path, changing: frozenset[ir.Var] = frozenset()) -> bool:
         """Whether the coordinates are in hand: working them out can't fail, or change later."""
 
         def settled(expr: ir.Expr) -> bool:
@@ -116,7 +122,7 @@ class Scope:
                 not isinstance(expr, reads) and all(map(settled, expr.operands))
             )
 
-        return all(map(settled, path.coordinates))
+        return changing.isdisjoint(path.variables) and all(map(settled, path.coordinates))
 
     def locate(self, path: Path, *, early: bool = False) -> Node:
         """With `early`, the program's guards have yet to run, so indices may be out of range."""
@@ -130,19 +136,25 @@ class Scope:
         key = self.flat(path.coordinates[-1])
         if not path.kind.is_full:
             node = self._search(path, self.code.let("key", key), early)
-            (self.nodes if self.is_settled(path) else self._found)[path] = node
+            (self.nodes if self.is_fixed(path) else self._found)[path] = node
             return node
         parent = self.locate(path.parent, early=early)
         extent = path.structure.level_extents[path.level]
         position = parent.start * extent + key
         within = [at_most(0, key), ir.less(key, extent)] if early else []
         present = ir.all_of([parent.present, *within])
-        return Node(position, position + 1, present, parent.readable and not early)
+        return Node(position, position + 1, present, ir.FALSE if early else parent.readable)
 
     def _search(self, path: Path, key: ir.Expr, early: bool) -> Node:
         code = self.code
         coordinates = self.storage.tree(path.structure).coordinates[path.level]
-        if path in self.followers:
+        directory = self.directories.get(path.structure) if path.level == 0 else None
+        if directory is not None:
+            start, stop = directory.lower_bound(key), directory.stop
+            if not path.kind.unique:
+                end = directory.lower_bound(key + 1)
+                return Node(start, end, code.let("stored", ir.less(start, end)))
+        elif path in self.followers:
             cursor, stop = self.followers[path]
             gallop(code, coordinates, cursor, stop, key)
             start = code.let("found", cursor)

@@ -43,3 +43,37 @@ def run_end(code: Code, array: ir.Tensor, start: ir.Expr, stop: ir.Expr, key: ir
     end = code.scalar("end", start)
     gallop(code, array, end, stop, key + 1)
     return code.let("run_end", end)
+
+
+class Directory:
+    """Where each stretch of coordinates starts in a sorted segment that is searched many times.
+
+    There are about as many stretches as positions, so a search has a step or two left to take.
+    """
+
+    def __init__(
+        self, code: Code, array: ir.Tensor, start: ir.Expr, stop: ir.Expr, extent: ir.Expr
+    ) -> None:
+        self.code, self.array, self.stop, self.extent = code, array, stop, extent
+        shift = code.scalar("shift", 0)
+        with code.repeat(ir.less((stop - start) * 2, bitwise("shr", extent, shift))):
+            code.step(shift)
+        self.shift = code.let("shift", shift)
+        length = code.let("stretches", bitwise("shr", extent, self.shift) + 2)
+        self.starts = code.array("directory", ir.INDEX, length)
+        code.fill(self.starts, 0, length, stop)
+        with code.loop("back", 1, stop - start + 1) as back:
+            code.set(self.entry(widen(array[stop - back])), stop - back)
+        with code.loop("back", 2, length + 1) as back:
+            here, after = self.starts[length - back], self.starts[length - back + 1]
+            code.set(here, ir.minimum(here, after))
+
+    def entry(self, key: ir.Expr, offset: int = 0) -> ir.Load:
+        """The first position in the key's stretch. Any key is safe."""
+        clamped = ir.maximum(ir.minimum(key, self.extent), 0)
+        return self.starts[bitwise("shr", clamped, self.shift) + offset]
+
+    def lower_bound(self, key: ir.Expr) -> ir.Expr:
+        first = self.code.let("first", self.entry(key))
+        stop = ir.if_then_else(ir.equal(self.shift, 0), first, self.entry(key, 1))
+        return lower_bound(self.code, self.array, first, stop, key)

@@ -6,7 +6,7 @@ from einloom.lower.sparse.code import Code, widen
 
 
 def flatten_params(
-    func: ir.Func, storage: Storage
+    func: ir.Func, unblocked: tuple[ir.Tensor | ir.Var, ...], storage: Storage
 ) -> tuple[tuple[ir.Tensor | ir.Var, ...], tuple[ir.Expr, ...]]:
     """The flat parameters, and what a call must check of their shapes."""
     params: list[ir.Tensor | ir.Var] = []
@@ -17,8 +17,8 @@ def flatten_params(
             bound.add(param)
         elif not param.is_sparse:
             bound.update(param.shape, param.strides or ())
-    for param in func.params:
-        if isinstance(param, ir.Var) or not param.is_sparse:
+    for param, stored in zip(func.params, unblocked, strict=True):
+        if not (isinstance(param, ir.Tensor) and isinstance(stored, ir.Tensor) and param.is_sparse):
             params.append(param)
             continue
         for axis, extent in enumerate(param.shape):
@@ -28,7 +28,7 @@ def flatten_params(
             else:
                 params.append(given := ir.Var(f"{param.name}_shape{axis}"))
                 requires.append(ir.equal(given, extent))
-        params += _declare(param, storage)
+        params += _declare(stored, storage)
     return tuple(params), tuple(requires)
 
 
@@ -47,12 +47,14 @@ def _declare(param: ir.Tensor, storage: Storage) -> list[ir.Tensor]:
     return [*tree.structure(), storage.values[param]]
 
 
-def flatten_result(code: Code, result: ir.Tensor, storage: Storage) -> list[ir.Tensor]:
+def flatten_result(
+    code: Code, result: ir.Tensor, extents: tuple[ir.Expr, ...], storage: Storage
+) -> list[ir.Tensor]:
     """Ends the function by filling in whatever the result doesn't have yet."""
     if not result.is_sparse:
         return [result]
-    shape = ir.Tensor(f"{result.name}_shape", ir.INDEX, (ir.as_index(result.rank),))
-    for axis, extent in enumerate(result.shape):
+    shape = ir.Tensor(f"{result.name}_shape", ir.INDEX, (ir.as_index(len(extents)),))
+    for axis, extent in enumerate(extents):
         code.set(shape[axis], extent)
     tree = storage.tree(result)
     if result.pattern is not None:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code, widen
-from einloom.lower.sparse.nests import Nest, Shares
+from einloom.lower.sparse.nests import Nest
 from einloom.lower.sparse.ordered import assemble_in_order
 from einloom.lower.sparse.radix import Table, key_type
+from einloom.lower.sparse.shares import Shares
 
 
 def is_transposition(nest: Nest) -> bool:
