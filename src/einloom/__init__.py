@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from einloom.auto import autoschedule
     from einloom.driver import Executable, build
     from einloom.frontends.numpy import einsum, jit, softmax, stored
+    from einloom.frontends.languages import load, parse
     from einloom.interp import interpret
     from einloom.ir import (
         ArgumentError,
@@ -47,6 +48,8 @@ _STAGES = {
     "get_num_threads": "runtime",
     "interpret": "interp",
     "jit": "frontends.numpy",
+    "load": "frontends.languages",
+    "parse": "frontends.languages",
     "read_tensor": "storage.files",
     "set_num_threads": "runtime",
     "softmax": "frontends.numpy",
@@ -74,6 +77,8 @@ __all__ = [
     "get_num_threads",
     "interpret",
     "jit",
+    "load",
+    "parse",
     "read_tensor",
     "set_num_threads",
     "softmax",
@@ -83,6 +88,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("linalg", "te", "tir", "tvm"):
+        return import_module(f"einloom.{name}")
     if name not in _STAGES:
         raise AttributeError(f"module 'einloom' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"einloom.{_STAGES[name]}"), name)

@@ -55,9 +55,8 @@ class Executable:
         return function
 
     def __getitem__(self, name: str) -> Function:
-        if name not in self._module:
-            raise ir.ArgumentError(f"there is no function {name!r}, only {self._names}")
-        return self._functions.get(name) or self._compile(self._module[name])
+        func = self._module[name]
+        return self._functions.get(func.name) or self._compile(func)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._module)

@@ -6,9 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_ROUNDS = 5
-_ROUND_SECONDS = 0.01
-
 
 class Timing(NamedTuple):
     """Seconds for one call."""
@@ -40,8 +37,14 @@ class Timing(NamedTuple):
         return f"{median} ms a call, from {low} to {high} over {len(self.results)} rounds"
 
 
-def time_calls(function: Callable[..., Any], args: Sequence[Any]) -> Timing:
-    """Times rounds that are long enough for the clock. Finding their length warms the caches."""
+def time_calls(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    calls: int = 1,
+    rounds: int = 5,
+    seconds: float = 0.01,
+) -> Timing:
+    """Times rounds of at least these calls and seconds. Finding their length warms the caches."""
 
     def run(calls: int) -> float:
         start = perf_counter()
@@ -49,7 +52,7 @@ def time_calls(function: Callable[..., Any], args: Sequence[Any]) -> Timing:
             function(*args)
         return perf_counter() - start
 
-    calls = 1
-    while run(calls) < _ROUND_SECONDS:
+    calls = max(calls, 1)
+    while run(calls) < seconds:
         calls *= 2
-    return Timing(tuple(run(calls) / calls for _ in range(_ROUNDS)))
+    return Timing(tuple(run(calls) / calls for _ in range(max(rounds, 1))))

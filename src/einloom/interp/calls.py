@@ -37,12 +37,10 @@ class Interpreter:
         self._module = module
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        if name not in self._module:
-            raise ArgumentError(f"there is no function {name!r}; use {', '.join(self._module)}")
         return partial(call, self._module[name])
 
     def __call__(self, *args: Any) -> Any:
-        return self[next(iter(self._module)) if len(self._module) == 1 else "main"](*args)
+        return self["main"](*args)
 
 
 def interpret(module: Module | Func) -> Interpreter:

@@ -1,7 +1,7 @@
 """Functions, at either level, and the modules that name them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from einloom.ir.errors import ArgumentError, Location
@@ -11,8 +11,37 @@ from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import statements
 
 
+class _NoSuchFunction(ArgumentError, KeyError):
+    pass
+
+
+class _Program:
+    """What functions and modules share: their text as a script."""
+
+    def script(self) -> str:
+        """As a TensorIR script, which parses back to an equal program.
+
+        Structured ops are given as the loops that are planned for them.
+        """
+        from einloom.frontends.script.printer import script_text
+
+        assert isinstance(self, Func | Module)
+        return script_text(self)
+
+    def show(self) -> None:
+        """Prints the script, in colour in a terminal or a notebook."""
+        from einloom.frontends.script.highlight import show
+
+        show(self.script())
+
+    def _repr_html_(self) -> str:
+        from einloom.frontends.script.highlight import as_html
+
+        return as_html(self.script())
+
+
 @dataclass(frozen=True)
-class Func:
+class Func(_Program):
     """Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
 
     A call binds each Var to the scalar parameter, size or stride where it first stands alone,
@@ -55,6 +84,16 @@ class Func:
         return bool(dict(self.attributes).get("tir.noalias"))
 
     @property
+    def symbol(self) -> str:
+        """A second name by which a module finds it."""
+        return str(dict(self.attributes).get("global_symbol", self.name))
+
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> "Func":
+        """A copy with one more attribute, or with each of a dictionary."""
+        added = {key: value} if isinstance(key, str) else dict(key)
+        return replace(self, attributes=tuple(sorted((dict(self.attributes) | added).items())))
+
+    @property
     def loops(self) -> Body:
         assert not isinstance(self.body, Region), "this function has not been planned yet"
         return self.body
@@ -65,20 +104,35 @@ class Func:
         return func_text(self)
 
 
-class Module(Mapping[str, Func]):
-    """Named functions."""
+class Module(Mapping[str, Func], _Program):
+    """Named functions. One is also found by its `global_symbol`, and the only one as "main"."""
 
     def __init__(self, functions: Mapping[str, Func]) -> None:
-        self._functions = dict(functions)
+        self._functions: dict[str, Func] = {}
+        for name, func in dict(functions).items():
+            if not isinstance(func, Func):
+                raise ArgumentError(f"{name} must be a function, not a {type(func).__name__}")
+            self._functions[name] = func if func.name == name else replace(func, name=name)
 
     def __getitem__(self, name: str) -> Func:
-        return self._functions[name]
+        if name in self._functions:
+            return self._functions[name]
+        for func in self._functions.values():
+            if name == func.symbol or (name == "main" and len(self) == 1):
+                return func
+        raise _NoSuchFunction(f"there is no function {name!r}, only {', '.join(map(repr, self))}")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._functions)
 
     def __len__(self) -> int:
         return len(self._functions)
+
+    def mlir(self) -> str:
+        """MLIR text: linalg on tensors for structured ops, and scf on memrefs for loops."""
+        from einloom.frontends.mlir.writer import module_text
+
+        return module_text(self)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self.values()))

@@ -66,10 +66,10 @@ def map_operands(node: Expr, change: ExprMap) -> Expr:
         case Checked(failure=failure):
             return Checked(new[0], new[1], failure)
     assert isinstance(node, Access)
-    return _access(node, node.tensor, new)
+    return access_like(node, node.tensor, new)
 
 
-def _access(like: Access, tensor: Tensor, operands: tuple[Expr, ...]) -> Expr:
+def access_like(like: Access, tensor: Tensor, operands: tuple[Expr, ...]) -> Expr:
     match like:
         case Load():
             return Load(tensor, operands)
@@ -119,7 +119,7 @@ def tensor_replacer(replacements: Mapping[Tensor, Tensor]) -> ExprMap:
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, Access) and node.tensor in replacements:
-            return _access(node, replacements[node.tensor], node.operands)
+            return access_like(node, replacements[node.tensor], node.operands)
         return node
 
     return rewriter(rule)

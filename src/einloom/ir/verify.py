@@ -124,10 +124,10 @@ def _check_write(
         _expect(fits, "the reducer {} doesn't take {}", reducer.name, values)
 
 
-def _check_support(support: Expr, var: Var) -> None:
+def check_support(support: Expr, var: Var) -> None:
     if isinstance(support, Prim) and support.op in ("and", "or"):
         for branch in support.args:
-            _check_support(branch, var)
+            check_support(branch, var)
     elif var in support.variables:
         ends_in_var = isinstance(support, Stored) and support.path[-1] is var
         _expect(ends_in_var, "a merge over {} can't follow {}", var, support)
@@ -314,7 +314,7 @@ class _Verifier:
             if isinstance(domain, Merge):
                 self._use(domain.support)
                 _expect_type(BOOL, domain.support)
-                _check_support(domain.support, loop.var)
+                check_support(domain.support, loop.var)
             self._body(loop.body, can_break=loop.kind == "serial")
 
     def _block(self, block: Block) -> None:

@@ -1,0 +1,69 @@
+"""Programs as text and as files: the table of languages behind `parse` and `load`."""
+
+import os
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from einloom import ir
+
+
+class Language(NamedTuple):
+    suffix: str
+    reader: str  # "module:function", under `frontends`; it takes the text, its file and the options
+    options: tuple[str, ...] = ()  # besides strict_fp
+
+
+LANGUAGES = {
+    "script": Language(".py", "script.reading:parse_script"),
+}
+
+
+def parse(text: str, language: str, **options: Any) -> ir.Module:
+    """The functions in `text`. With `strict_fp=True`, their sums and products keep their order."""
+    if not isinstance(text, str):
+        raise ir.ArgumentError(f"parse takes a string, not a {type(text).__name__}")
+    if not isinstance(language, str) or language not in LANGUAGES:
+        raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(LANGUAGES)}")
+    return _read(text, f"<{language}>", language, **options)
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
+    """The functions in a file, whose suffix tells its language. Nothing in it is executed."""
+    if not isinstance(path, str | os.PathLike):
+        raise ir.ArgumentError(f"load takes the path of a file, not a {type(path).__name__}")
+    if (language := language_of(path)) is None:
+        suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
+        raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ir.ParseError("this is not UTF-8 text", ir.Location(str(path), line)) from None
+    return _read(text, str(path), language, **options)
+
+
+def language_of(path: str | os.PathLike[str]) -> str | None:
+    return next(
+        (name for name, each in LANGUAGES.items() if each.suffix == Path(path).suffix), None
+    )
+
+
+def _read(
+    text: str, file: str, language: str, /, strict_fp: bool = False, **options: Any
+) -> ir.Module:
+    _, reader, known = LANGUAGES[language]
+    for option in options.keys() - set(known):
+        names = ", ".join(["strict_fp", *known])
+        raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
+    place, _, function = reader.partition(":")
+    read = getattr(import_module(f"einloom.frontends.{place}"), function)
+    module: ir.Module = read(text, file, **options)
+    return (
+        ir.Module({k: replace(f, strict_fp=True) for k, f in module.items()})
+        if strict_fp
+        else module
+    )

@@ -1,0 +1,170 @@
+"""A block as it is being read: its axes, checked against their loops, and its declared regions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from einloom import analysis, ir
+from einloom.frontends.script import folds
+from einloom.frontends.script.buffers import Region
+from einloom.frontends.script.words import Binding, Note
+
+
+@dataclass
+class BlockDraft:
+    name: str
+    loops: tuple[ir.For, ...]
+    init: ir.Body = ()
+    _block: ir.Block = field(default_factory=lambda: ir.Block("", (), (), ()))
+    _partial: set[ir.Var] = field(default_factory=set)
+    _declared: dict[str, tuple[list[Region], ir.Location]] = field(default_factory=dict)
+
+    def bind(self, name: str, binding: Binding) -> ir.Expr:
+        """Adds an axis, and gives what its name stands for. An axis of the IR starts at 0."""
+        domain = binding.domain or self._domain_of(binding)
+        var, block = ir.Var(name), self._block
+        self._block = replace(
+            block,
+            axes=(*block.axes, ir.Axis(var, domain.extent, binding.kind)),
+            bindings=(*block.bindings, binding.value - domain.start),
+        )
+        self._partial.update([var] if binding.partial else [])
+        return var + domain.start
+
+    def _domain_of(self, binding: Binding) -> ir.Range:
+        loop = next((loop for loop in self.loops if loop.var is binding.value), None)
+        if loop is None:
+            raise ir.ParseError(f"remap takes loop variables, and {binding.value} is not one")
+        start = loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
+        # An init runs where the reduce axes are 0, so those have to start with their loops.
+        if binding.kind == "spatial" and bounds_in(self.loops).at_most(0, start):
+            start = ir.as_index(0)
+        return ir.Range(start, loop.domain.stop)
+
+    def note(self, note: Note, location: ir.Location) -> None:
+        block = self._block
+        if note.word == "where":
+            self._block = replace(block, where=ir.all_of([block.where, note.content]))
+        elif note.word == "block_attr":
+            merged = dict(block.annotations + note.content)
+            self._block = replace(block, annotations=tuple(sorted(merged.items())))
+        else:
+            self._declared.setdefault(note.word, ([], location))[0].extend(note.content)
+
+    def finished(self, body: ir.Body) -> ir.Block:
+        block = replace(self._block, name=self.name, init=self.init, body=body)
+        block = replace(block, where=analysis.binder(block)(block.where))
+        for axis, binding in zip(block.axes, block.bindings, strict=True):
+            loop = mismatched_loop(axis, binding, block, self.loops)
+            if loop is not None and axis.var not in self._partial:
+                raise ir.ParseError(
+                    f"axis {axis.var} has the extent {axis.extent}, but is bound to loop "
+                    f"{loop.var}, whose extent is {loop.domain.stop}",
+                    loop.location,
+                )
+        self._check_regions(block)
+        return folds.with_joint_fold(block)
+
+    def _check_regions(self, block: ir.Block) -> None:
+        bounds = bounds_in(self.loops)
+        for axis in block.axes:
+            bounds = bounds.bind(axis.var, 0, axis.extent)
+        written = [region.tensor for region in self._declared.get("writes", ([],))[0]]
+        for word, region, certain in touched(block):
+            if word not in self._declared or (word == "reads" and region.tensor in written):
+                continue
+            declared, location = self._declared[word]
+            candidates = [each for each in declared if each.tensor is region.tensor]
+            if all(certain and _sticks_out(region, each, bounds) for each in candidates):
+                raise ir.ParseError(
+                    f'block "{block.name}" {word} {_text(region)}, which T.{word} leaves out',
+                    location,
+                )
+
+
+def bounds_in(loops: Sequence[ir.For]) -> analysis.Bounds:
+    bounds = analysis.Bounds()
+    for loop in loops:
+        bounds = bounds.enter(loop)
+    return bounds
+
+
+def mismatched_loop(
+    axis: ir.Axis, binding: ir.Expr, block: ir.Block, loops: Sequence[ir.For]
+) -> ir.For | None:
+    """The loop that the axis is bound to as a whole, if their extents are sure to differ."""
+    for loop in loops:
+        plain = isinstance(loop.domain, ir.Range) and ir.constant(loop.domain.start) == 0
+        whole = plain and binding is loop.var and binding not in block.where.variables
+        if whole and ir.constant(loop.domain.stop - axis.extent):
+            return loop
+    return None
+
+
+def touched(block: ir.Block) -> Iterator[tuple[str, Region, bool]]:
+    """What one point of the block "reads" and "writes", and whether it surely fills the box."""
+    inner = list(ir.statements(block.init + block.body))
+    private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
+    local = {stmt.var for stmt in inner if isinstance(stmt, ir.For | ir.Let)}
+
+    def visit(
+        body: ir.Body, loops: tuple[ir.For, ...], sure: bool
+    ) -> Iterator[tuple[str, Region, bool]]:
+        for stmt in body:
+            exprs, targets = ir.own_exprs(stmt), ir.targets(stmt)
+            folded = targets if isinstance(stmt, ir.Reduce) and not block.init else ()
+            read = ir.loads(
+                *folded, *[at for t in targets for at in t.indices], *exprs[len(targets) :]
+            )
+            pointers = stmt.pointers() if isinstance(stmt, ir.Invoke) else ()
+            plain = sure and not any(isinstance(node, ir.If) for node in ir.subexprs(*exprs))
+            for word, elements in (("reads", read), ("writes", targets)):
+                for each in elements:
+                    if each.tensor not in private and not isinstance(stmt, ir.Prefetch):
+                        yield word, *_swept(each, loops, local, plain, each in pointers)
+            for nested in ir.bodies(stmt):
+                if isinstance(stmt, ir.Block):
+                    bound = ir.map_exprs(nested, analysis.binder(stmt))
+                    yield from visit(bound, loops, sure and stmt.where is ir.TRUE)
+                elif isinstance(stmt, ir.For):
+                    yield from visit(nested, (*loops, stmt), sure)
+                else:
+                    yield from visit(nested, loops, False)
+
+    return visit(block.init + block.body, (), True)
+
+
+def _swept(
+    element: ir.Load, loops: Sequence[ir.For], local: set[ir.Var], sure: bool, anywhere: bool
+) -> tuple[Region, bool]:
+    """The box that an element moves through in `loops`; a whole axis where that is not plain."""
+    spans = []
+    for at, size in zip(element.indices, element.tensor.shape, strict=True):
+        first = last = at
+        for loop in reversed(loops):
+            slope = ir.constant(ir.coefficient(at, loop.var))
+            if slope and isinstance(loop.domain, ir.Range):
+                ends = (loop.domain.start, loop.domain.stop - 1)[:: 1 if slope > 0 else -1]
+                first, last = (
+                    first + (ends[0] - loop.var) * slope,
+                    last + (ends[1] - loop.var) * slope,
+                )
+        known = not anywhere and local.isdisjoint(first.variables | last.variables)
+        sure &= known
+        spans.append(ir.Range(first, last + 1) if known else ir.Range(ir.as_index(0), size))
+    return Region(element.tensor, tuple(spans)), sure
+
+
+def _sticks_out(region: Region, outer: Region, bounds: analysis.Bounds) -> bool:
+    """Whether it does at some point. The bound on a sum of plain variables is always reached."""
+    pairs = zip(region.spans, outer.spans, strict=True)
+    gaps = [gap for a, b in pairs for gap in (b.start - a.start, a.stop - b.stop)]
+    plain = [gap for gap in gaps if all(isinstance(x, ir.Var) for x in analysis.atoms(gap))]
+    return any((bounds.high(gap) or 0) > 0 for gap in plain)
+
+
+def _text(region: Region) -> str:
+    spans = [
+        f"{span.start}" if ir.constant(span.extent) == 1 else f"{span.start}:{span.stop}"
+        for span in region.spans
+    ]
+    return f"{region.tensor.name}[{', '.join(spans)}]"

@@ -1,0 +1,143 @@
+"""Which assignments are reductions, so that a schedule may change their order."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.script.scalars import Scalar, converted
+from einloom.interp import evaluate
+
+INFIX = ("add", "mul", "max", "min", "and", "or", "xor")
+NAMED = (*INFIX, "argmax", "argmin")
+
+# These only compare and choose, so three values of each operand try every case.
+_ORDER_OPS = frozenset(["select", "lt", "le", "eq", "ne", "and", "or", "not", "max", "min"])
+_MOST_TRIALS = 729
+
+
+def recognised(stmt: ir.Stmt) -> ir.Stmt:
+    """`C = C + x`, and the like, as a Reduce."""
+    if not (isinstance(stmt, ir.Store) and isinstance(value := stmt.value, ir.Prim)):
+        return stmt
+    target, op = stmt.target, value.op
+    if op == "sub" and value.args[0] is target:
+        op, item = "add", ir.prim("neg", value.args[1])
+    elif op in INFIX and target in value.args:
+        item = value.args[value.args[0] is target]
+    else:
+        return stmt
+    if target.tensor.is_sparse and op != "add":  # a new entry would start as the identity, not zero
+        return stmt
+    return ir.Reduce((target,), ir.reducer(op, target.dtype), (item,), location=stmt.location)
+
+
+def custom_reducer(
+    combine: Callable[[list[Scalar], list[Scalar]], Any],
+    identity: Sequence[ir.Expr],
+    item_types: Sequence[ir.DType] | None = None,
+) -> ir.Reducer:
+    starts = tuple(each for each in identity if isinstance(each, ir.Const))
+    if len(starts) != len(identity) or not starts:
+        raise ir.ArgumentError(f"the identity of a reducer must be constant, unlike {identity}")
+    types = [start.dtype for start in starts]
+    totals = tuple(ir.Var(f"x{n}", type) for n, type in enumerate(types))
+    items = tuple(ir.Var(f"y{n}", type) for n, type in enumerate(item_types or types))
+    given = combine(list(map(Scalar, totals)), list(map(Scalar, items)))
+    values = given if isinstance(given, tuple | list) else [given]
+    if len(values) != len(starts):
+        raise ir.ArgumentError(f"this reducer must give {len(starts)} values, not {len(values)}")
+    exprs = tuple(map(converted, values, types))
+    if ir.tensors_in(*exprs) or any(expr.variables - {*totals, *items} for expr in exprs):
+        raise ir.ArgumentError("a reducer can only combine its own operands, and constants")
+    rounds = any(start.dtype.is_inexact for start in starts)
+    return ir.Reducer("custom", totals, items, exprs, starts, rounds)
+
+
+def is_lawful(reducer: ir.Reducer) -> bool:
+    """Whether trials on small numbers find it commutative and associative, with its identity."""
+
+    def fold(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
+        values = dict(zip(reducer.accumulators + reducer.items, [*a, *b], strict=True))
+        return [evaluate(expr, values) for expr in reducer.combine]
+
+    def agree(a: Sequence[Any], b: Sequence[Any]) -> bool:
+        return all(
+            x == y or math.isclose(abs(x - y), 0, abs_tol=1e-4) for x, y in zip(a, b, strict=True)
+        )
+
+    numbers = [[ir.const(n, item.dtype).value for n in (0, 1, 2)] for item in reducer.items]
+    states = list(itertools.product(*numbers))
+    triples = np.random.default_rng(0).integers(len(states), size=(_MOST_TRIALS, 3)).tolist()
+    if len(states) ** 3 <= _MOST_TRIALS:
+        triples = list(itertools.product(range(len(states)), repeat=3))
+    identity = [start.value for start in reducer.identity]
+    return all(agree(fold(identity, a), a) for a in states) and all(
+        agree(fold(a, b), fold(b, a)) and agree(fold(fold(a, b), c), fold(a, fold(b, c)))
+        for a, b, c in ([states[n] for n in triple] for triple in triples)
+    )
+
+
+def fold_in(
+    block: ir.Block, reducer: ir.Reducer, targets: Sequence[ir.Load], items: Sequence[ir.Expr]
+) -> ir.Reduce:
+    """The block's update. It keeps its order, unless any order is shown to give the same."""
+    if reducer.name not in NAMED:
+        lawful = filter(is_lawful, [reducer, *_with_ties_settled(block, reducer, items)])
+        reducer = next(lawful, replace(reducer, ordered=True))
+    return ir.Reduce(tuple(targets), reducer, tuple(items), location=block.location)
+
+
+def _with_ties_settled(
+    block: ir.Block, reducer: ir.Reducer, items: Sequence[ir.Expr]
+) -> list[ir.Reducer]:
+    """An argmax keeps the first or the last of equal values. When one item is the position in the
+    only reduction loop, sorting the two operands by it gives that answer in any order."""
+    bound = zip(block.axes, block.bindings, strict=True)
+    axes = [a.var if isinstance(b, ir.Var) else None for a, b in bound if a.kind == "reduce"]
+    for place, item in enumerate(items):
+        position = item.value if isinstance(item, ir.Cast) and item.dtype.bits >= 32 else item
+        if [position] == axes and item.dtype.kind == "int" and reducer.identity[place].value < 0:
+            in_order = ir.prim("le", reducer.accumulators[place], reducer.items[place])
+            swapped = reducer.apply(reducer.items, reducer.accumulators)
+            pairs = zip(reducer.combine, swapped, strict=True)
+            return [replace(reducer, combine=tuple(ir.select(in_order, *pair) for pair in pairs))]
+    return []
+
+
+def with_joint_fold(block: ir.Block) -> ir.Block:
+    """Reads TVM's spelling of an argmax, which names each new value and then stores them all."""
+    count = len(block.init)
+    lets = [stmt for stmt in block.body[:count] if isinstance(stmt, ir.Let)]
+    stores = [stmt for stmt in block.body[count:] if isinstance(stmt, ir.Store)]
+    starts = {stmt.target: stmt.value for stmt in block.init if isinstance(stmt, ir.Store)}
+    named: dict[ir.Expr, ir.Expr] = {let.var: let.value for let in lets}
+    if count < 2 or len(block.body) != 2 * count or not len(lets) == len(stores) == count:
+        return block
+    targets = [store.target for store in stores]
+    if starts.keys() != set(targets) or not all(isinstance(x, ir.Const) for x in starts.values()):
+        return block
+    updates = [named.get(store.value, store.value) for store in stores]
+    outputs = {target.tensor for target in targets}
+    mixed = [n for n in ir.subexprs(*updates) if n not in starts and outputs & {*ir.tensors_in(n)}]
+    found = dict.fromkeys(x for n in mixed for x in n.operands if x not in (*mixed, *targets))
+    if len(found) != count or not all(isinstance(n, ir.Prim) and n.op in _ORDER_OPS for n in mixed):
+        return block
+    for items in itertools.permutations(found):
+        if [item.dtype for item in items] == [target.dtype for target in targets]:
+            combine = partial(_in_place_of, updates, (*targets, *items))
+            reducer = custom_reducer(combine, [starts[target] for target in targets])
+            return replace(block, body=(fold_in(block, reducer, targets, items),))
+    return block
+
+
+def _in_place_of(
+    updates: list[ir.Expr], operands: Sequence[ir.Expr], totals: list[Scalar], items: list[Scalar]
+) -> list[Scalar]:
+    values = {old: new.expr for old, new in zip(operands, totals + items, strict=True)}
+    return [Scalar(ir.substitute(update, values)) for update in updates]

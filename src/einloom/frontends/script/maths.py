@@ -1,0 +1,160 @@
+"""The script's scalar types and functions, under TVM's names and under the IR's own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.script import scalars
+from einloom.frontends.script.scalars import Scalar, apply, primitive
+
+Function = Callable[..., Any]
+
+# The operations of the IR whose own names are Python's keywords, or mean something else here.
+RENAMED = {
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "not": "bitwise_not",
+    "select": "Select",
+}
+
+_ALIASES = {
+    "add": "Add",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div truncdiv",
+    "floordiv": "FloorDiv",
+    "mod": "FloorMod floormod",
+    "fmod": "Mod truncmod",
+    "pow": "power",
+    "abs": "fabs",
+    "rint": "nearbyint",
+    "shl": "shift_left",
+    "shr": "shift_right",
+    "min": "Min",
+    "max": "Max",
+    "eq": "EQ",
+    "ne": "NE",
+    "lt": "LT",
+    "le": "LE",
+}
+
+# TVM's name for each function that is one of NumPy's formulas.
+_UFUNCS: dict[str, np.ufunc] = {
+    **{name: getattr(np, name) for name in ("exp2", "log2", "log10", "log1p", "tan", "hypot")},
+    **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")},
+    **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan")},
+}
+
+
+@dataclass(frozen=True)
+class ScalarType:
+    """`T.int32`: an annotation, a constant or cast with a value, and without one a new size."""
+
+    dtype: np.dtype[Any]
+
+    def __call__(
+        self,
+        value: Any = None,
+        *,
+        low: int | None = 0,
+        high: int | None = None,
+        hint: int | None = None,
+        is_size_var: bool = False,
+    ) -> Scalar:
+        type = ir.dtype(self.dtype)
+        if value is None:
+            low, high, hint = (None if each is None else int(each) for each in (low, high, hint))
+            return Scalar(ir.Var("", type, low if type.is_integer else None, high, hint))
+        if isinstance(value, str):  # such as "inf"
+            value = complex(value)
+        return Scalar(scalars.converted(value, type))
+
+
+def _formula(ufunc: np.ufunc, *values: Any) -> Scalar:
+    from einloom.frontends.numpy.ops.formulas import FORMULAS
+
+    if len(values) != ufunc.nin:
+        raise ir.ArgumentError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(values)}")
+    return scalars.computed(FORMULAS[ufunc], scalars.unified(*values, at_least=ir.FLOAT32))
+
+
+def _round(x: Any) -> Scalar:
+    """As in C, a half goes away from zero."""
+    if not scalars.expression(x).dtype.is_inexact:
+        return Scalar(scalars.expression(x))
+    whole = primitive("trunc", x)
+    return scalars.choice(
+        abs(x - whole) >= 0.5, whole + primitive("copysign", 1, x), whole, lazy=False
+    )
+
+
+def _hyperbolic(op: str, x: Any) -> Scalar:
+    if op == "sinh":  # which, as a difference of powers, would cancel near zero
+        return apply("mul", primitive("tanh", x), _hyperbolic("cosh", x))
+    return apply("mul", primitive("exp", x) + primitive("exp", -x), 0.5)
+
+
+def _limit(dtype: Any, largest: bool) -> Scalar:
+    type = ir.dtype(dtype)
+    limits: Any = np.finfo(type.numpy) if type.is_inexact else np.iinfo(type.numpy)
+    return Scalar(ir.const(limits.max if largest else limits.min, type))
+
+
+def _cast(value: Any, dtype: Any) -> Scalar:
+    return Scalar(scalars.converted(value, ir.dtype(dtype)))
+
+
+def _reinterpret(dtype: Any, value: Any) -> Scalar:
+    type, expr = ir.dtype(dtype), scalars.expression(value)
+    if type.bits != expr.dtype.bits or {"bool", "complex"} & {type.kind, expr.dtype.kind}:
+        raise ir.ArgumentError(f"the bits of a {expr.dtype} can't be read as a {type}")
+    return Scalar(ir.bitcast(expr, type))
+
+
+def _extreme(op: str, *values: Any) -> Any:
+    return reduce(partial(primitive, op), values)
+
+
+def _with_dtype(function: Function) -> Function:
+    """Older scripts state the type of each call, which the operands decide anyway."""
+    return lambda *values, dtype=None: function(*values)
+
+
+_FUNCTIONS: dict[str, Function] = {
+    **{RENAMED.get(op, op): partial(primitive, op) for op in ir.SCALAR_OPS},
+    **{name: partial(apply, op) for op, names in _ALIASES.items() for name in names.split()},
+    **{name: partial(_formula, ufunc) for name, ufunc in _UFUNCS.items()},
+    **{name: partial(_hyperbolic, name) for name in ("sinh", "cosh")},
+    **{name: partial(_extreme, name) for name in ("min", "max")},
+    "GT": lambda a, b: apply("lt", b, a),
+    "GE": lambda a, b: apply("le", b, a),
+    **dict.fromkeys(("And", "all"), partial(scalars.connected, "and")),
+    **dict.fromkeys(("Or", "any"), partial(scalars.connected, "or")),
+    "Not": lambda x: ~_cast(x, "bool"),
+    "Select": partial(scalars.choice, lazy=False),
+    "if_then_else": partial(scalars.choice, lazy=True),
+    "ceildiv": lambda a, b: apply("floordiv", a + b - 1, b),
+    "exp10": lambda x: primitive("pow", 10.0, x),
+    "rsqrt": lambda x: 1 / primitive("sqrt", x),
+    "sigmoid": lambda x: 1 / (1 + primitive("exp", -x)),
+    "round": _round,
+    "likely": lambda x: x,
+}
+
+MATHS: dict[str, Any] = {
+    **{name: ScalarType(type.numpy) for name, type in ir.DTYPES.items()},
+    **{name: _with_dtype(function) for name, function in _FUNCTIONS.items()},
+    "cast": _cast,
+    "const": _cast,
+    **dict.fromkeys(("Cast", "IntImm", "FloatImm"), lambda dtype, value: _cast(value, dtype)),
+    "reinterpret": _reinterpret,
+    "min_value": lambda dtype: _limit(dtype, largest=False),
+    "max_value": lambda dtype: _limit(dtype, largest=True),
+    "infinity": lambda dtype: _cast(math.inf, dtype),
+}

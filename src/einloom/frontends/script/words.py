@@ -1,0 +1,260 @@
+"""Everything that follows `T.` in a script. A word that is a statement gives the parser a note."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from einloom import ir
+from einloom.frontends.script import buffers, folds, scalars
+from einloom.frontends.script.buffers import BufferType, Pointer, Region
+from einloom.frontends.script.maths import MATHS, ScalarType
+from einloom.frontends.script.scalars import Scalar, index
+
+LOOP_WORDS: dict[ir.LoopKind, str] = {
+    "serial": "serial",
+    "parallel": "parallel",
+    "scatter": "parallel_scatter",
+    "vector": "vectorized",
+    "unroll": "unroll",
+    "thread": "thread_binding",
+}
+
+# What a failed check may raise.
+ERRORS = {
+    error.__name__: error
+    for error in (ir.Error, *ir.Error.__subclasses__(), ValueError, OverflowError, IndexError)
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    """A word that the parser acts on, with its arguments checked and in the IR's terms."""
+
+    word: str
+    content: Any = None
+
+    def __repr__(self) -> str:
+        return f"T.{self.word}(...)"
+
+
+@dataclass(frozen=True)
+class Header:
+    """A loop that still lacks its variable and its body."""
+
+    domain: Callable[[ir.Var], ir.Range | ir.Merge]
+    kind: ir.LoopKind = "serial"
+    thread: str | None = None
+    annotations: ir.Annotations = ()
+    grain: ir.Expr | None = None
+
+
+@dataclass(frozen=True)
+class Binding:
+    """An axis of a block. Without a `domain`, it takes that of the loop that it is bound to."""
+
+    kind: ir.AxisKind
+    value: ir.Expr
+    domain: ir.Range | None = None
+    partial: bool = False
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A parameter that `match_buffer` has yet to describe."""
+
+    name: str
+
+
+def as_annotations(given: Mapping[str, Any] | None) -> ir.Annotations:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(map(plain, value))
+        if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):
+            return value.expr.value
+        if not isinstance(value, bool | int | float | str):
+            raise ir.ArgumentError(f"an annotation can't hold {value!r}")
+        return value
+
+    return tuple(sorted((str(key), plain(value)) for key, value in dict(given or {}).items()))
+
+
+def _range(start: Any, stop: Any = None) -> ir.Range:
+    if stop is None:
+        start, stop = 0, start
+    return ir.Range(index(start), index(stop))
+
+
+def _loop(
+    kind: ir.LoopKind,
+    start: Any,
+    stop: Any = None,
+    thread: str | None = None,
+    *,
+    annotations: Mapping[str, Any] | None = None,
+    grain: Any = None,
+) -> Header:
+    if isinstance(stop, str):
+        stop, thread = None, stop
+    if (kind == "thread") != isinstance(thread, str) or not isinstance(thread, str | None):
+        raise ir.ArgumentError("a loop takes a start and a stop, and thread_binding also a thread")
+    domain, least = _range(start, stop), None if grain is None else index(grain)
+    return Header(lambda _: domain, kind, thread, as_annotations(annotations), least)
+
+
+def _merge(stop: Any, support: Any, *, annotations: Mapping[str, Any] | None = None) -> Header:
+    def domain(var: ir.Var) -> ir.Merge:
+        return ir.Merge(index(stop), scalars.condition(support(Scalar(var))))
+
+    return Header(domain, annotations=as_annotations(annotations))
+
+
+def _axis(
+    kind: ir.AxisKind, extent: Any, value: Any, dtype: Any = None, *, partial: bool = False
+) -> Binding:
+    domain = _range(*extent) if isinstance(extent, tuple | list) else _range(extent)
+    return Binding(kind, index(value), domain, partial)
+
+
+def _remap(kinds: str, values: Sequence[Any], dtype: Any = None) -> Binding | list[Binding]:
+    if len(kinds) != len(values) or not set(kinds) <= {"S", "R"}:
+        raise ir.ArgumentError(f"remap needs an S or an R for each of its {len(values)} loops")
+    bindings = [
+        Binding("spatial" if kind == "S" else "reduce", index(value))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+    return bindings[0] if len(bindings) == 1 else bindings
+
+
+def _regions(*given: Any) -> list[Region]:
+    flat = (each for part in given for each in (part if isinstance(part, list | tuple) else [part]))
+    return list(map(buffers.region, flat))
+
+
+def _match_buffer(source: Any, shape: Any = None, dtype: Any = None, **options: Any) -> Note:
+    if not isinstance(source, Handle):
+        source = buffers.region(source)
+        shape = [Scalar(span.extent) for span in source.spans] if shape is None else shape
+        dtype = dtype or source.tensor.dtype
+    return Note("match_buffer", (source, BufferType(shape, dtype or "float32", **options)))
+
+
+def _call_extern(*given: Any, dtype: Any = None) -> Note:
+    returns, name, *arguments = given if dtype is None else (dtype, *given)
+    if not re.fullmatch(r"(?!einloom_)[A-Za-z_]\w*", str(name), re.ASCII):
+        raise ir.ArgumentError(f"{name!r} is not the name of a C function")
+    values = [a.element if isinstance(a, Pointer) else scalars.expression(a) for a in arguments]
+    accesses = tuple(a.access if isinstance(a, Pointer) else "" for a in arguments)
+    call = ir.Invoke(name, tuple(values), accesses)
+    result = None if returns in ("", "void", "handle") else ir.dtype(returns)
+    plain = [value.dtype for value, access in zip(values, accesses, strict=True) if not access]
+    for type in filter(None, [result, *plain]):
+        if type.kind == "complex" or type is ir.FLOAT16:
+            raise ir.ArgumentError(f"a {type} can only reach a C function through a pointer")
+    if any(pointer.tensor.is_sparse for pointer in call.pointers()):
+        raise ir.ArgumentError("a sparse buffer has no one address")
+    return Note("call_extern", (call, result))
+
+
+def _failure(message: str, error: str) -> ir.Failure:
+    if error not in ERRORS:
+        raise ir.ArgumentError(f"a check can't raise {error}; use one of {', '.join(ERRORS)}")
+    return ir.Failure(ERRORS[error], str(message))
+
+
+def _checked(value: Any, limit: Any, message: str, error: str = "BoundsError") -> Scalar:
+    expr = scalars.expression(value)
+    found = expr if expr.dtype.is_integer else index(value)
+    return Scalar(ir.Checked(found, index(limit), _failure(message, error)))
+
+
+def _check(condition: Any, message: str = "a check failed", error: str = "Error") -> ir.Check:
+    return ir.Check(scalars.condition(condition), _failure(message, error))
+
+
+def _node(buffer: Any, path: Sequence[Any], below: int) -> tuple[ir.Tensor, tuple[ir.Expr, ...]]:
+    """A node of a sparse buffer's tree, with at least `below` levels under it."""
+    tensor = buffers.sparse_tensor(buffer)
+    if len(path) + below > len(tensor.level_extents):
+        raise ir.ArgumentError(f"{tensor.name} has only {len(tensor.level_extents)} levels")
+    return tensor, buffers.indices(path)
+
+
+def _coordinate(buffer: Any, path: Sequence[Any], position: Any) -> Scalar:
+    return Scalar(ir.Coordinate(*_node(buffer, path, 1), index(position)))
+
+
+def _comm_reducer(
+    combine: Callable[..., Any], identity: Sequence[Any], *, in_order: Sequence[Any] | None = None
+) -> ir.Reducer:
+    """`in_order` gives the types of the items, and says that their order must be kept."""
+    starts = list(map(scalars.expression, identity))
+    types = in_order and list(map(ir.dtype, in_order))
+    reducer = folds.custom_reducer(lambda totals, items: combine(*totals, *items), starts, types)
+    return replace(reducer, ordered=in_order is not None or not folds.is_lawful(reducer))
+
+
+def _fold(reducer: ir.Reducer | str, targets: Sequence[Any], values: Sequence[Any]) -> ir.Reduce:
+    elements = tuple(map(buffers.element, targets))
+    if not isinstance(reducer, ir.Reducer):
+        if reducer not in folds.NAMED:
+            raise ir.ArgumentError(f"there is no reducer {reducer!r}; use {', '.join(folds.NAMED)}")
+        reducer = ir.reducer(reducer, elements[0].dtype)
+    types = [item.dtype for item in reducer.items]
+    totals = [total.dtype for total in reducer.accumulators]
+    if [each.dtype for each in elements] != totals or len(values) != len(types):
+        raise ir.ArgumentError(f"this reducer folds values of types {types} into {totals}")
+    return ir.Reduce(elements, reducer, tuple(map(scalars.converted, values, types)))
+
+
+def _variable(dtype: Any = "int32", name: str = "") -> Scalar:
+    return ScalarType(ir.dtype(dtype).numpy)()
+
+
+_SPATIAL, _REDUCE = partial(_axis, "spatial"), partial(_axis, "reduce")
+
+T = SimpleNamespace(
+    **MATHS,
+    **{word: partial(_loop, kind) for kind, word in LOOP_WORDS.items()},
+    grid=lambda *extents: [_loop("serial", extent) for extent in extents],
+    merge=_merge,
+    Buffer=BufferType,
+    Format=ir.Format,
+    handle=Handle,
+    var=_variable,
+    meta_var=lambda value: Note("meta_var", value),
+    alloc_buffer=lambda *args, **options: Note("alloc_buffer", BufferType(*args, **options)),
+    match_buffer=_match_buffer,
+    func_attr=lambda attributes: Note("func_attr", as_annotations(attributes)),
+    requires=lambda condition: Note("requires", scalars.condition(condition)),
+    block=lambda name="", no_realize=False: Note("block", str(name)),
+    # Labels decide nothing here, so TVM's other kinds of axis need no meaning of their own.
+    axis=SimpleNamespace(
+        **dict.fromkeys(("spatial", "S", "scan", "opaque"), _SPATIAL),
+        **dict.fromkeys(("reduce", "R"), _REDUCE),
+        remap=_remap,
+    ),
+    init=lambda *, hoisted=False: Note("init", bool(hoisted)),
+    where=lambda condition: Note("where", scalars.condition(condition)),
+    reads=lambda *regions: Note("reads", _regions(*regions)),
+    writes=lambda *regions: Note("writes", _regions(*regions)),
+    block_attr=lambda attributes: Note("block_attr", as_annotations(attributes)),
+    evaluate=lambda value: Note("evaluate"),
+    call_extern=_call_extern,
+    call_pure_extern=_call_extern,
+    address_of=lambda element, access="rw": Pointer(buffers.element(element), access),
+    prefetch=lambda element: ir.Prefetch(buffers.element(element)),
+    check=_check,
+    checked=_checked,
+    comm_reducer=_comm_reducer,
+    fold=_fold,
+    stored=lambda buffer, path: Scalar(ir.Stored(*_node(buffer, path, 0))),
+    start=lambda buffer, path: Scalar(ir.Position(*_node(buffer, path, 1), False)),
+    stop=lambda buffer, path: Scalar(ir.Position(*_node(buffer, path, 1), True)),
+    coordinate=_coordinate,
+    threads=Scalar(ir.THREADS),
+)

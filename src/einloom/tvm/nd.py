@@ -1,0 +1,34 @@
+"""`tvm.nd`: TVM's arrays are NumPy's here, with its methods for copying in and out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+
+
+@dataclass(frozen=True)
+class cpu:
+    """The only device."""
+
+    dev_id: int = 0
+
+
+class NDArray(np.ndarray[Any, Any]):
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.array(self)
+
+    asnumpy = numpy
+
+    def copyfrom(self, source: Any) -> "NDArray":
+        np.copyto(self, source, casting="unsafe")
+        return self
+
+
+def empty(shape: Any, dtype: Any = "float32", device: cpu | None = None) -> NDArray:
+    return np.empty(shape, ir.dtype(dtype).numpy).view(NDArray)
+
+
+def array(source: Any, device: cpu | None = None) -> NDArray:
+    return np.array(source, order="C").view(NDArray)
