@@ -20,7 +20,9 @@
   i64,         ; 1 whether it is asleep
   [14 x i64],  ; 2 padding, so that no two workers share a cache line
   [8 x i64],   ; 3 pthread_mutex_t
-  [8 x i64]    ; 4 pthread_cond_t
+  [8 x i64],   ; 4 pthread_cond_t
+  ptr,         ; 5 pthread_t, or null if it could not be started
+  [15 x i64]   ; 6 padding
 }
 
 @workers = internal global [$MAX_THREADS x %Worker] zeroinitializer, align 128
@@ -78,6 +80,7 @@ serial:
   ret i32 %own_status
 
 hire:
+  %hired = phi i1 [false, %acquire], [true, %hire_one]
   %started = load i64, ptr @started
   %short = icmp ult i64 %started, %shares
   br i1 %short, label %hire_one, label %publish
@@ -89,6 +92,7 @@ hire_one:
   br label %hire
 
 publish:
+  $PLACE_WORKERS
   %ranges_each = udiv i64 %ranges, %shares
   %each = call i64 @llvm.umin.i64(i64 %ranges_each, i64 $TASKS_PER_THREAD)
   %tasks = mul i64 %each, %shares
@@ -250,7 +254,12 @@ define internal void @start_worker(i64 %id) nounwind {
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   %argument = inttoptr i64 %id to ptr
-  call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  %running = icmp eq i32 %error, 0
+  %thread = load ptr, ptr %handle
+  %known = select i1 %running, ptr %thread, ptr null
+  %known.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  store ptr %known, ptr %known.at
   ret void
 }
 

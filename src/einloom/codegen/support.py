@@ -36,12 +36,13 @@ def support_text(
     target: Target, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry")
 ) -> str:
     """The library in LLVM text. The first two parts need nothing of Python."""
-    texts = []
-    for part in parts:
+    texts, linux = [], "linux" in target.triple
+    for part in (*parts, "placement") if linux else parts:
         with open(os.path.join(os.path.dirname(__file__), f"{part}.ll"), encoding="utf-8") as file:
             texts.append(file.read())
     return Template("\n".join(texts)).substitute(
         _SETTINGS,
         RELAX=_RELAX.get(target.architecture, ""),
-        HAS_HUGE_PAGES=int("linux" in target.triple),
+        HAS_HUGE_PAGES=int(linux),
+        PLACE_WORKERS="call void @place_workers(i1 %hired)" if linux else "",
     )
