@@ -7,7 +7,7 @@ from functools import cached_property
 from einloom import ir
 from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code
-from einloom.lower.sparse.paths import coordinate_of, defined_in, path_of, paths_in
+from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, path_of, paths_in
 
 
 @dataclass
@@ -89,26 +89,63 @@ class Nest:
         exact = len(self.keys) == len(self.loops) and set(self.keys) == set(self.path)
         return exact and not _repeats(self.keys[-1])
 
-    def put(self, code: Code, target: ir.Load, value: ir.Expr | None = None) -> None:
-        """The write, aimed at `target`."""
-        value = self.value if value is None else value
-        if isinstance(self.write, ir.Store):
-            code.add(replace(self.write, target=target, value=value))
-        else:
-            code.add(replace(self.write, targets=(target,), values=(value,)))
+    @cached_property
+    def inner_loops(self) -> list[ir.For]:
+        """The dense loops around the write that stay at one node, and are sure to reach it."""
+        node = Path(self.tensor, self.path[: last_sparse_level(self.tensor) + 1]).variables
+        inner: list[ir.For] = []
+        for stmt in reversed(self.spine[1:-1]):
+            if not (isinstance(stmt, ir.For) and isinstance(stmt.domain, ir.Range)):
+                break
+            if stmt.var in node or len(stmt.body) > 1 or (ir.constant(stmt.domain.extent) or 0) < 1:
+                break
+            inner.insert(0, stmt)
+        return inner
+
+    @property
+    def visit(self) -> ir.Stmt:
+        """The statement that does all of one visit to a node of the last sparse level."""
+        return self.inner_loops[0] if self.inner_loops else self.write
 
     def run(self, code: Code, body: ir.Body, action: Callable[[], None]) -> None:
-        """Writes a part of the nest, on one thread, with `action` in place of the write."""
+        """Writes a part of the nest, on one thread, with `action` in place of each visit."""
         with code.aside() as replacement:
             action()
 
-        def rule(stmt: ir.Stmt) -> ir.Body:
-            if isinstance(stmt, ir.For) and stmt.kind != "unroll":
-                return (replace(stmt, kind="serial"),)
-            writes = any(target.tensor is self.tensor for target in ir.targets(stmt))
-            return tuple(replacement) if writes else (stmt,)
+        def rewrite(stmts: ir.Body) -> ir.Body:
+            result: list[ir.Stmt] = []
+            for stmt in stmts:
+                if stmt is self.visit:
+                    result += replacement
+                    continue
+                if isinstance(stmt, ir.For) and stmt.kind != "unroll":
+                    stmt = replace(stmt, kind="serial")
+                result.append(ir.map_bodies(stmt, rewrite))
+            return tuple(result)
 
-        code.add(*ir.transform(body, rule))
+        code.add(*rewrite(body))
+
+    def run_by_element(self, code: Code, body: ir.Body, action: Callable[[], None]) -> None:
+        """The same, with `action` in place of each write."""
+        with code.aside() as stmts:
+            action()
+        self.run(code, body, lambda: code.add(*self._in_inner_loops(tuple(stmts), ())))
+
+    def put(self, code: Code, target: ir.Load) -> None:
+        """One visit, aimed at `target`."""
+        code.add(*self._in_inner_loops((self.aimed_at(target, self.value),), self.path[-1:]))
+
+    def aimed_at(self, target: ir.Load, value: ir.Expr) -> ir.Stmt:
+        if isinstance(self.write, ir.Store):
+            return replace(self.write, target=target, value=value)
+        return replace(self.write, targets=(target,), values=(value,))
+
+    def _in_inner_loops(self, body: ir.Body, lanes: tuple[ir.Expr, ...]) -> ir.Body:
+        """The innermost becomes a vector loop if its variable is among `lanes`."""
+        for loop in reversed(self.inner_loops):
+            is_vector = loop is self.inner_loops[-1] and loop.var in lanes
+            body = (replace(loop, body=body, kind="vector" if is_vector else "serial"),)
+        return body
 
     def work(self, storage: Storage) -> ir.Expr:
         """Roughly how many entries the nest reads."""

@@ -173,7 +173,7 @@ class _Walk:
 
     def _only_counts(self, loop: ir.For, level: int) -> bool:
         """Whether all that matters of this loop is how many times it runs."""
-        return self.output is None and level == self.last and loop.body == (self.nest.write,)
+        return self.output is None and level == self.last and loop.body == (self.nest.visit,)
 
     def _node(self, body: ir.Body, level: int, parent: ir.Expr) -> None:
         code, kind = self.code, self.levels[level]

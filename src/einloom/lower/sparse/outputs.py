@@ -74,7 +74,7 @@ def _adds_identities(nest: Nest) -> Nest:
     assert isinstance(write, ir.Reduce)
     pairs = zip(write.targets, write.reducer.identity, strict=True)
     target, identity = next(pair for pair in pairs if pair[0].tensor is nest.tensor)
-    nest.run(code, (nest.root,), lambda: code.set(target, identity))
+    nest.run_by_element(code, (nest.root,), lambda: code.set(target, identity))
     return replace(nest, root=code.stmts[0])
 
 

@@ -71,7 +71,7 @@ def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
     tally = shares.tally()
     with shares.each() as (task, part):
         count = code.scalar("count", 0)
-        nest.run(code, (part,), lambda: code.step(count))
+        nest.run_by_element(code, (part,), lambda: code.step(count))
         code.set(tally[task], count)
     dtypes = [*map(key_type, nest.tensor.level_extents), nest.tensor.dtype]
     table = Table(code, dtypes, shares.offsets(tally))
@@ -83,7 +83,7 @@ def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
                 code.set(column[row], value)
             code.step(row)
 
-        nest.run(code, (part,), append)
+        nest.run_by_element(code, (part,), append)
     return table
 
 
@@ -107,10 +107,9 @@ def _copying_nest(nest: Nest, listing: ir.Tensor, table: Table) -> Nest:
     path = tuple(ir.Var(f"c{level}") for level in range(listing.rank - 1))
     row = ir.Var("row")
     within = tuple(widen(column[row]) for column in table.columns[len(path) : -1])
-    code = Code()
-    nest.put(code, nest.tensor[(0,) * nest.tensor.rank], table.columns[-1][row])
+    write = nest.aimed_at(ir.targets(nest.write)[0], table.columns[-1][row])
     duplicates = ir.Range(ir.Position(listing, path, False), ir.Position(listing, path, True))
-    root = ir.For(row, duplicates, tuple(code.stmts))
+    root = ir.For(row, duplicates, (write,))
     for level in reversed(range(len(path))):
         distinct = ir.Merge(listing.shape[level], ir.Stored(listing, path[: level + 1]))
         root = ir.For(path[level], distinct, (root,))
