@@ -1,0 +1,83 @@
+"""Packing a contraction's operands, so that its innermost loop reads them in order."""
+
+from collections.abc import Callable
+
+from einloom import ir
+from einloom.auto import registers
+from einloom.auto.nest import Nest
+from einloom.schedule import BlockHandle, LoopHandle
+
+# Packed one at a time, each row tile would fetch whole cache lines for its few rows.
+_TILES_PACKED_ACROSS = 8
+
+
+def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) -> None:
+    """Those that are read in vectors along `lanes`."""
+    for block in _pack(nest, at, lanes, lambda element: lanes.var in element.variables, always):
+        handles, copy = nest.sch.get_loops(block), nest.again(block)
+        *outer, vectors, lane = handles[handles.index(at) + 1 :]
+        across = copy.contiguous_across(copy.loop(lane))
+        if across and across.handle in outer and across.size >= copy.lanes / 2:
+            copy.reorder(vectors, across.handle, lane)
+            registers.transpose_in_registers(copy.again(), across, lane)
+        else:
+            order = copy.by_stride([copy.loop(handle) for handle in outer], copy.reads)
+            copy.reorder(*[loop.handle for loop in order], vectors, lane)
+            registers.fill_registers(copy, block, 2)
+
+
+def pack_narrow(
+    nest: Nest, tiles: LoopHandle, rows: LoopHandle, depth: list[LoopHandle], lanes: LoopHandle
+) -> None:
+    """Those that are broadcast, which are copied in vectors along whichever way they lie."""
+
+    def narrow(element: ir.Load) -> bool:
+        return depth[-1].var in element.variables and lanes.var not in element.variables
+
+    sch, now = nest.sch, nest.again()
+    if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
+        groups, tiles = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
+        handles = sch.get_loops(nest.block)
+        order = handles[handles.index(tiles) :]
+        # For now, so that the packed rows stay side by side.
+        sch.reorder(*depth, *[handle for handle in order if handle not in depth])
+        for block in _pack(nest, groups, depth[-1], narrow):
+            sch.vectorize(sch.fuse(*sch.get_loops(block)[-2:]))
+        sch.reorder(*order)
+    else:
+        sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
+        for block in _pack(nest, tiles, depth[-1], narrow):
+            sch.vectorize(sch.get_loops(block)[-1])
+        sch.reorder(*depth, rows)
+
+
+def _pack(
+    nest: Nest,
+    at: LoopHandle,
+    along: LoopHandle,
+    wanted: Callable[[ir.Load], bool],
+    always: bool = False,
+) -> list[BlockHandle]:
+    """An operand needs packing if it is not contiguous `along`, or has arithmetic to repeat."""
+    sources = {element.tensor for element in nest.reads}
+    copies: list[BlockHandle] = []
+    while True:
+        now = nest.again()
+        pending = [
+            index
+            for index, element in enumerate(now.reads)
+            if wanted(element)
+            and element.tensor in sources
+            and (always or now.stride(element, now.loop(along)) > 1 or _has_arithmetic(now, index))
+        ]
+        if not pending:
+            return copies
+        copies.append(nest.sch.pack(nest.block, pending[0], at))
+
+
+def _has_arithmetic(nest: Nest, index: int) -> bool:
+    element = ir.loads(*nest.values)[index]
+    return any(
+        element in node.operands and node.variables <= element.variables
+        for node in ir.subexprs(*nest.values)
+    )
