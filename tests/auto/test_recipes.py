@@ -128,6 +128,7 @@ def test_partial_tiles_write_nothing_past_the_output(name):
         (lambda x: x.sum(), [(3_000_001,)]),
         (lambda x: x.sum(0), [(5000, 300)]),
         (lambda a, b: a @ b, [(200, 1500), (1500, 130)]),
+        (lambda x: x.T @ x, [(300_001, 9)]),
         (softmax, [(700, 900)]),
     ],
 )

@@ -21,6 +21,8 @@ from einloom.schedule import LoopHandle
 _MOST_ROWS = 8
 # A band's rows: enough to repay the packing, few enough to bound an epilogue's scratch.
 _BAND = 1024
+# The terms of a partial result, when the depth is shared out.
+_CHUNK = 8192
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,20 @@ def schedule(nest: Nest) -> None:
     roles = _roles(nest)
     assert roles is not None
     nest = nest.arranged([*roles.batch, *roles.rows, *roles.columns, *roles.depth])
-    if roles := _roles(nest):
-        _Contraction(nest, roles).schedule()
-    else:  # with zero strides, the rows can fuse with the columns
+    if (roles := _roles(nest)) is None:  # with zero strides, the rows can fuse with the columns
         reduction.schedule(nest)
+    elif _is_deep(nest, roles):
+        schedule(reduction.in_chunks(nest, _CHUNK))
+        reduction.schedule(nest.again(), chunked=False)
+    else:
+        _Contraction(nest, roles).schedule()
+
+
+def _is_deep(nest: Nest, roles: Roles) -> bool:
+    """Few results of very many terms, as in `X.T @ X`: the threads have to share out the terms."""
+    terms = math.prod(loop.limit for loop in roles.depth)
+    few = math.prod(loop.limit for loop in nest.spatial) <= _CHUNK * 2
+    return few and terms > 4 * _CHUNK and not nest.sch.mod[nest.block.function].strict_fp
 
 
 class _Contraction:

@@ -37,14 +37,14 @@ def schedule(nest: Nest, *, chunked: bool = True) -> None:
     longest = _LONGEST_TOTAL * (4 * min(nest.lanes, math.ceil(along.size)) if along.reduces else 1)
     depth = math.prod(loop.limit for loop in nest.reducing)
     if chunked and depth > (longest if along.reduces else 2 * _STREAMS):
-        partials = _in_chunks(nest, longest)
+        partials = in_chunks(nest, longest)
         _vectorise(partials, along, combined_later=True)
         schedule(nest.again(), chunked=longest**2 < depth < math.inf)
     else:
         _vectorise(nest, along, combined_later=False)
 
 
-def _in_chunks(nest: Nest, longest: int) -> Nest:
+def in_chunks(nest: Nest, longest: int) -> Nest:
     """The nest of a new block that makes a partial result from each `longest` terms."""
     loops, inside = nest.reducing, 1.0
     while len(loops) > 1 and inside * loops[-1].limit <= longest:
@@ -80,7 +80,7 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
         drain = registers.drain_at(nest, at)
         if rows:
             sch.vectorize(sch.get_loops(drain)[-1])
-    count = max((2 if rows else 4) // nest.accumulators, 1)
+    count = max((2 if rows else 4) >> (nest.accumulators - 1).bit_length(), 1)
     registers.fold_in_lanes(nest, terms, at, count, rows)
     nest.share_out(outer)
 
