@@ -26,7 +26,9 @@ def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
     sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]
     if not sparse:
         return func
-    source, func = func, unblock(func) if any(map(is_blocked, sparse)) else func
+    source = func
+    if any(map(is_blocked, sparse)):
+        func = unblock(source)
     code, storage = Code(), Storage()
     params, requires = flatten_params(source, func.params, storage)
     for number, param in enumerate(func.params):

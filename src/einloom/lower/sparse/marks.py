@@ -30,7 +30,7 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
     changing, tables = defined_in(loop), []
     for merge in merges_in(loop.body):
         support = Support.of(merge)
-        if merge.var in marks or not (support.is_pair and support.required):
+        if merge.var in marks or support.start or not (support.is_pair and support.required):
             continue
         steady = [path for path in support.paths if scope.is_fixed(path.parent, changing)]
         if len(steady) == 1:

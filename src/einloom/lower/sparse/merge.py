@@ -38,7 +38,7 @@ class Support:
         bounds = [start for start in starts.values() if start is not None]
         return Support(
             loop.var,
-            reduce(ir.maximum, bounds) if bounds else None,
+            reduce(ir.maximum, bounds, ir.as_index(0)) if bounds else None,
             ir.all_of(part for part in parts if loop.var not in part.variables),
             ir.all_of(part for part in parts if loop.var in part.variables),
             ir.all_of(part for part in ir.conjuncts(exact) if part not in parts),
@@ -206,10 +206,8 @@ class Merger:
         return ir.less(reduce(ir.minimum, lengths) * LOPSIDED, reduce(ir.maximum, lengths))
 
     def _head(self, cursor: _Cursor, alive: bool) -> ir.Expr:
-        head = widen(cursor.coordinates[cursor.at])
-        return self.code.let(
-            "head", head if alive else ir.if_then_else(cursor.alive, head, self.stop)
-        )
+        readable, head = ir.TRUE if alive else cursor.alive, widen(cursor.coordinates[cursor.at])
+        return self.code.let("head", ir.if_then_else(readable, head, self.stop))
 
     def _least(self, tree: ir.Expr, heads: dict[Path, ir.Expr], floor: ir.Load | None) -> ir.Expr:
         if self._is_union():
