@@ -14,7 +14,8 @@ app = typer.Typer(
 )
 
 Source = Annotated[
-    str, typer.Argument(metavar="PROGRAM", help='An einsum string, such as "ij,jk->ik".')
+    str,
+    typer.Argument(metavar="PROGRAM", help='A file, or an einsum string such as "ij,jk->ik".'),
 ]
 Files = Annotated[
     list[str] | None,
@@ -35,6 +36,7 @@ class Stage(StrEnum):
     plan = "plan"
     loops = "loops"
     scheduled = "scheduled"
+    mlir = "mlir"
     llvm = "llvm"
     asm = "asm"
 
@@ -62,22 +64,26 @@ def run(
     source: Source,
     files: Files = None,
     output: Annotated[
-        str | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write the result, not print it."),
+        list[str] | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the next result, not print it."),
     ] = None,
     format: ResultFormat = None,
 ) -> None:
     """Run a program on tensor files."""
     from einloom.cli.programs import load_program, result_text
+    from einloom.ir import ArgumentError
     from einloom.storage.files import file_type, write_tensor
 
-    if output is not None:
-        file_type(output)  # a misspelt name shouldn't cost the whole computation
-    result = load_program(source, files or [], format).run()
-    if output is None:
+    paths = output or []
+    for path in paths:
+        file_type(path)  # a misspelt name shouldn't cost the whole computation
+    results = load_program(source, files or [], format).run()
+    if len(paths) > len(results):
+        raise ArgumentError(f"there are {len(paths)} output files for {len(results)} results")
+    for path, result in zip(paths, results, strict=False):
+        write_tensor(path, result)
+    for result in results[len(paths) :]:
         print(result_text(result))
-    else:
-        write_tensor(output, result)
 
 
 @app.command()

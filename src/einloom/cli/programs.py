@@ -8,6 +8,8 @@ import numpy as np
 
 from einloom import driver, ir, storage
 from einloom.auto import autoschedule
+from einloom.cli.files import run_file
+from einloom.frontends.languages import LANGUAGES, language_of, load
 from einloom.frontends.numpy import einsum, jit
 from einloom.storage.entries import Entries, stored_entries
 from einloom.storage.files import read_content, stored_as
@@ -18,14 +20,22 @@ _ROWS_WORTH_SKIPPING = 1 << 20
 
 
 class Program(NamedTuple):
-    run: Callable[[], Any]
+    run: Callable[[], list[Any]]
     trace: Callable[[], ir.Module]
 
 
 def load_program(source: str, files: list[str], format: str | None) -> Program:
+    if language_of(source):
+        if format is not None:
+            raise ir.ArgumentError("--format is for einsum strings; a file states its own formats")
+        module = load(source)
+        return Program(partial(run_file, module, files), lambda: module)
     terms = source.partition("->")[0].replace(" ", "").split(",")
     if not all(term.replace("...", "").isalpha() or term in ("", "...") for term in terms):
-        raise ir.ArgumentError(f'{source!r} is not an einsum string, such as "ij,jk->ik"')
+        suffixes = ", ".join(language.suffix for language in LANGUAGES.values())
+        raise ir.ArgumentError(
+            f'{source!r} is not an einsum string, such as "ij,jk->ik", or a program ({suffixes})'
+        )
     if len(terms) != len(files):
         raise ir.ArgumentError(
             f"{source!r} needs a file for each of its {len(terms)} operands, and has {len(files)}"
@@ -42,7 +52,7 @@ def load_program(source: str, files: list[str], format: str | None) -> Program:
             error.location = None  # the user wrote no Python
             raise
 
-    return Program(partial(call, compiled), partial(call, compiled.trace))
+    return Program(lambda: [call(compiled)], partial(call, compiled.trace))
 
 
 def _operand(path: str, term: str) -> Any:
@@ -62,15 +72,18 @@ def _operand(path: str, term: str) -> Any:
 
 
 def stage_text(module: ir.Module, stage: str) -> str:
+    if stage == "mlir":
+        return module.mlir().rstrip()
     if stage in ("llvm", "asm"):
         return driver.build(module).source(stage)
     stages: dict[str, Callable[[ir.Func], object]] = {
         "ops": lambda func: func,
         "plan": driver.explain,
-        "loops": driver.planned,
-        "scheduled": lambda func: autoschedule(driver.planned(func)).mod,
+        "loops": ir.Func.script,
+        "scheduled": lambda func: autoschedule(func).mod[func.name].script(),
     }
-    return "\n\n".join(str(stages[stage](func)) for func in module.values())
+    kernels = [kernel for func in module.values() for kernel in func.kernels]
+    return "\n\n".join(str(stages[stage](kernel)).rstrip() for kernel in kernels)
 
 
 def result_text(result: Any) -> str:

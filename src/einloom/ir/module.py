@@ -16,7 +16,7 @@ class _NoSuchFunction(ArgumentError, KeyError):
 
 
 class _Program:
-    """What functions and modules share: their text as a script."""
+    """What functions and modules share: their text in other languages."""
 
     def script(self) -> str:
         """As a TensorIR script, which parses back to an equal program.
@@ -27,6 +27,12 @@ class _Program:
 
         assert isinstance(self, Func | Module)
         return script_text(self)
+
+    def mlir(self) -> str:
+        """As MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
+        from einloom.frontends.mlir.writer import module_text
+
+        return module_text(as_module(self))
 
     def show(self) -> None:
         """Prints the script, in colour in a terminal or a notebook."""
@@ -127,12 +133,6 @@ class Module(Mapping[str, Func], _Program):
 
     def __len__(self) -> int:
         return len(self._functions)
-
-    def mlir(self) -> str:
-        """MLIR text: linalg on tensors for structured ops, and scf on memrefs for loops."""
-        from einloom.frontends.mlir.writer import module_text
-
-        return module_text(self)
 
     def __repr__(self) -> str:
         return "\n\n".join(map(str, self.values()))

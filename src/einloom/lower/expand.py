@@ -35,8 +35,8 @@ def _expand_reducer(reducer: ir.Reducer, strict_fp: bool) -> ir.Reducer:
     if reducer.name in ("max", "min"):
         # The first operand is the one tested for NaN. As the item, it is off the loop's chain.
         combine = reducer.apply(reducer.items, reducer.accumulators)
-    expanded = tuple(map(_expander(strict_fp), combine))
-    return reducer if expanded == combine else replace(reducer, combine=expanded)
+    simpler = tuple(map(_expander(strict_fp), combine))
+    return reducer if simpler == combine else replace(reducer, combine=simpler)
 
 
 def _expander(strict_fp: bool) -> ir.ExprMap:
@@ -46,10 +46,15 @@ def _expander(strict_fp: bool) -> ir.ExprMap:
         is_float = node.type.kind == "float"
         if is_float and node.op in ("add", "sub") and not strict_fp:
             return _contract(node)
-        expansion = (_FLOAT_RULES if is_float else _INTEGER_RULES).get(node.op)
-        return expansion(*map(Value, node.args)).expr if expansion else node
+        return expanded(node)
 
     return ir.rewriter(rule)
+
+
+def expanded(node: ir.Prim) -> ir.Expr:
+    """One real operation in terms of those that machines have, none of which can then trap."""
+    expansion = (_FLOAT_RULES if node.type.kind == "float" else _INTEGER_RULES).get(node.op)
+    return expansion(*map(Value, node.args)).expr if expansion else node
 
 
 def _contract(node: ir.Prim) -> ir.Expr:

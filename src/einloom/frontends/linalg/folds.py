@@ -47,8 +47,22 @@ def unguarded(totals: Totals, values: Exprs) -> tuple[Exprs, ir.Expr]:
 
 
 def _branches(value: ir.Expr, condition: ir.Expr) -> Exprs:
-    chooses = isinstance(value, ir.If) or (isinstance(value, ir.Prim) and value.op == "select")
-    return value.operands[1:] if chooses and value.operands[0] is condition else (value, value)
+    """What the value is where the condition holds, and where it doesn't."""
+    match value:
+        case ir.If() | ir.Prim("select") if value.operands[0] is condition:
+            return value.operands[1:]
+        case ir.Cast(wide, dtype, False) if _widens(dtype, wide.dtype):
+            return tuple(_narrowed(branch, dtype) for branch in _branches(wide, condition))
+    return value, value
+
+
+def _widens(narrow: ir.DType, wide: ir.DType) -> bool:
+    return narrow.kind == wide.kind and narrow.bits < wide.bits
+
+
+def _narrowed(wide: ir.Expr, dtype: ir.DType) -> ir.Expr:
+    was_narrow = isinstance(wide, ir.Cast) and wide.value.dtype is dtype
+    return wide.operands[0] if was_narrow else ir.cast(wide, dtype)
 
 
 def _is_free(value: ir.Expr, totals: Sequence[ir.Var]) -> bool:
@@ -59,6 +73,8 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
     """The fold that gives the body's result in any order, if there is one."""
     if total.dtype is ir.FLOAT16:  # only stored: each step goes through another type, and rounds
         return None
+    if isinstance(value, ir.Cast) and (item := _added_widely(total, value, strict_fp)):
+        return Fold(ir.reducer("add", total.dtype), (ir.cast(item, total.dtype),))
     for name in _ASSOCIATIVE:
         if total.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds:
             continue
@@ -73,6 +89,15 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
         (item,) = found.kept
         return Fold(reducer, (ir.select(is_number(item), item, reducer.identity[0]),))
     return _fold_skipping_nan(total, value)
+
+
+def _added_widely(total: ir.Var, value: ir.Cast, strict_fp: bool) -> ir.Expr | None:
+    """The item of a sum whose steps are taken in a wider type, and then narrowed again."""
+    wide = ir.Var("wide", value.value.dtype)
+    if not _widens(total.dtype, wide.dtype) or (strict_fp and total.dtype.is_inexact):
+        return None
+    items = _items("add", wide, ir.substitute(value.value, {ir.cast(total, wide.dtype): wide}))
+    return items[0] if items and len(items) == 1 and _is_free(items[0], [total]) else None
 
 
 def _items(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
@@ -118,7 +143,7 @@ def _nan_skipping_reducer(name: str, dtype: ir.DType) -> ir.Reducer:
 def search(totals: Totals, values: Exprs) -> Search | None:
     """Recognises `select(x > best, x, best)`, alone or with the likes of an index beside it."""
     for value in values:
-        match value:
+        match value.value if isinstance(value, ir.Cast) else value:
             case ir.Prim("select", (ir.Prim("lt" | "le" as op, (low, high)) as wins, _, _)):
                 break
     else:

@@ -189,7 +189,9 @@ class Structured:
     def _output(self, out: Operand, start: ir.Expr | ir.Tensor | None = None) -> ir.Output:
         shape = tuple(map(self._extents.get, out.at, out.value.shape))
         format = out.value.format
-        format = format and format.with_widths(32, formats.coordinate_bits(shape, 32))
+        format = format and format.with_widths(
+            32, formats.coordinate_bits(shape, 32, self._builder.holds)
+        )
         return ir.Output(ir.Tensor(self._name, out.value.dtype, shape, format), out.at, start)
 
     def _densely(self, out: Operand) -> Operand:

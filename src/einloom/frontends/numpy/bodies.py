@@ -27,7 +27,9 @@ class _Index:
     def __init__(self, value: Any) -> None:
         if isinstance(value, _Index):
             value = value.expr
-        self.expr: ir.Expr = value if isinstance(value, ir.Expr) else ir.as_index(operator.index(value))
+        self.expr: ir.Expr = (
+            value if isinstance(value, ir.Expr) else ir.as_index(operator.index(value))
+        )
 
     def _left(self, op: Callable[[Any, Any], Any], other: Any) -> _Index:
         right = _Index(other).expr
@@ -127,5 +129,7 @@ def _take_back_ops(name: str, first: int, local: set[ir.Expr]) -> dict[ir.Expr, 
         elif op.axes or op.reducer:
             raise refusal(f"{name}: the body computes {op.name} on arrays, and not on scalars")
         else:
-            formulas[op.outs[0].tensor[()]] = ir.if_then_else(where, value, ir.const(0, value.dtype))
+            formulas[op.outs[0].tensor[()]] = ir.if_then_else(
+                where, value, ir.const(0, value.dtype)
+            )
     return formulas

@@ -1,0 +1,125 @@
+"""`Module.mlir()`: MLIR accepts the text and computes the same, and so does our own reader."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from mlir_tools import needs_mlir, run, verify
+from numpy_oracle import assert_same, dense, ints, sparse_ints
+
+import einloom as el
+from einloom import linalg
+
+A, B, V = ints(4, 6), ints(6, 5), ints(6, seed=1)
+S, T = (sp.csr_array(sparse_ints(4, 6, seed=seed)) for seed in (0, 1))
+
+
+def assigned(a, v):
+    b = a.copy()
+    b[:2, 1:] = v[:5]
+    b[3, ::2] += 1
+    return b
+
+
+def dots(a, b):
+    body = lambda x, y, total: total + abs(x - y)  # noqa: E731
+    return linalg.reduce(ins=[a, b], outs=[np.ones(4)], dimensions=[1], body=body)
+
+
+def horner(a):
+    return linalg.reduce(ins=[a], outs=[a[:, 0]], dimensions=[1], body=lambda x, t: t * 2 + x)
+
+
+# Each is a function, its arguments, and something that its text must contain.
+PROGRAMS = {
+    "matmul": (np.matmul, (A, B), "linalg.matmul"),
+    "transposed": (lambda a: a @ a.T, (A,), "linalg.contract"),
+    "matvec": (lambda a, v: np.exp(a @ v * 0.0), (A, V), "linalg.matvec"),
+    "widening": (np.matmul, (A.astype("int8"), B.astype("int32")), "linalg.matmul"),
+    "sum": (lambda a: a.sum(0), (A,), "linalg.reduce"),
+    "dots": (dots, (A, A + 1), "linalg.generic"),
+    "fold": (horner, (A,), "linalg.reduce"),
+    "argmax": (lambda a: (a.argmax(1), a.argmin()), (A,), "linalg.index"),
+    "transpose": (lambda a: a.T.copy(), (A,), "linalg.transpose"),
+    "broadcast": (lambda v: np.broadcast_to(v, (3, 6)), (V,), "linalg.broadcast"),
+    "stencil": (lambda v: v[1:] - v[:-1] * v[::-1][1:], (V,), "tensor.extract_slice"),
+    "reshape": (lambda a: a.reshape(3, 8) + 1, (A,), "floordiv"),
+    "stack": (lambda a, v: np.array([a[0], v, a[2]]), (A, V), "linalg.generic"),
+    "assign": (assigned, (A, V), "tensor.insert_slice"),
+    "scalars": (lambda a, x, n: a * x + np.arange(6) * n, (A, 1.5, 3), "f64"),
+    "empty": (lambda a, b: a[:, :0] @ b[:0] + 1, (A, B), "linalg.fill"),
+    "unsigned": (lambda a: (a - 2).max(0), (ints(4, 6, dtype="uint8"),), "maxui"),
+    "complex": (lambda z: (z @ z.T).conj() * 2j, (ints(3, 4, dtype="complex64"),), "complex.mul"),
+    "spmv": (np.matmul, (S, V), "#sparse_tensor.encoding"),
+    "csc": (np.matmul, (S.tocsc(), B), "(d1 : dense, d0 : compressed)"),
+    "coo": (np.matmul, (S.tocoo(), V), "singleton"),
+    "blocks": (np.matmul, (S.tobsr((2, 3)), V), "d1 mod 3"),
+    "sddmm": (lambda s, a, b: s * (a @ b), (S, ints(4, 3), ints(3, 6)), "tensor<4x6xf64, #csr>"),
+    "union": (lambda s, t: s + 2 * t, (S, T), "linalg.add"),
+    "spgemm": (lambda s, t: s @ t, (S, T.T.tocsr()), "linalg.matmul"),
+    "densify": (lambda s: s.toarray(), (S,), "sparse_tensor.convert"),
+    "mask": (lambda s, a: np.where(el.stored(s), a, 0), (S, A), "sparse_tensor.unary"),
+    "masked max": (
+        lambda s: np.max(s, 1, where=el.stored(s), initial=-9),
+        (S,),
+        "sparse_tensor.unary",
+    ),
+}
+# MLIR's sparsifier can't lower a test for presence whose result is an ordinary value.
+BEYOND_THE_SPARSIFIER = ("mask", "masked max")
+
+
+def results_of(function, *args):
+    results = function(*args)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+@pytest.fixture(params=PROGRAMS)
+def program(request):
+    function, args, expected = PROGRAMS[request.param]
+    jitted = el.jit(function)
+    return jitted, args, results_of(el.interpret(jitted.trace(*args)), *args), expected
+
+
+def test_the_text_is_idiomatic(program):
+    jitted, args, _, expected = program
+    assert expected in jitted.trace(*args).mlir()
+    loops = jitted.lower(*args).mlir()
+    assert "scf.for" in loops and "linalg." not in loops
+
+
+@needs_mlir
+def test_mlir_agrees_at_every_stage(program, request):
+    jitted, args, wanted, _ = program
+    ops, loops = jitted.trace(*args), jitted.lower(*args)
+    verify(ops.mlir())
+    runs = [loops, el.autoschedule(loops).mod]
+    for module in runs + [ops] * (request.node.callspec.id not in BEYOND_THE_SPARSIFIER):
+        assert_same(run(module.mlir(), args, wanted), list(map(dense, wanted)))
+
+
+UFUNCS = """add subtract multiply divide floor_divide remainder fmod power maximum minimum fmax less
+    greater_equal equal not_equal logical_xor bitwise_and bitwise_xor left_shift right_shift copysign
+    arctan2 negative absolute invert sign sqrt exp tanh sin floor rint conjugate isnan"""
+
+
+@needs_mlir
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "int64", "float16", "float64", "complex64"]
+)
+def test_mlir_agrees_on_scalar_operations(dtype):
+    x, y = ints(40, dtype=dtype), ints(40, dtype=dtype, seed=1)
+
+    def applies(ufunc):
+        kept = np.dtype(dtype).char * ufunc.nin + "->"
+        is_partial = ufunc in (np.power, np.sin, np.rint) and x.dtype.kind in "ic"
+        return not is_partial and any(types.startswith(kept) for types in ufunc.types)
+
+    ufuncs = [ufunc for name in UFUNCS.split() if applies(ufunc := getattr(np, name))]
+
+    def everything(x, y):
+        casts = [x.astype(target) for target in ("bool", "uint8", "int32", "float32", "complex128")]
+        return (*[ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs], *casts)
+
+    module = el.jit(everything).trace(x, y)
+    wanted = el.interpret(module)(x, y)
+    assert_same(run(module.mlir(), (x, y), wanted), wanted, tolerance=8)
