@@ -71,7 +71,9 @@ def test_random_contractions(batch, exhaustive):
         sparse = [rng.random() < 0.7 for _ in terms]
         operands = [random_operand(rng, t, dtype, s) for t, s in zip(terms, sparse, strict=True)]
         args, arrays, patterns = zip(*operands, strict=True)
-        format = random_format(rng, len(output)) if output and all(sparse) else "dense"
+        # The sum of one operand is dense, so a sparse copy of it would drop what cancels.
+        keeps_pattern = output and all(sparse) and len(terms) > 1
+        format = random_format(rng, len(output)) if keeps_pattern else "dense"
         got = el.einsum(spec, *args, format=format if output else None)
         assert_result(got, np.einsum(spec, *arrays), np.einsum(spec, *patterns))
 
@@ -186,3 +188,28 @@ def test_slices_and_diagonals(format):
 
     for got, want in zip(el.jit(formula)(el.convert(array, format)), formula(array), strict=True):
         assert_result(got, want, want != 0)
+
+
+# Large enough for threads, and for the planner to reorder, transpose and pack.
+AT_SCALE = {
+    "chain": lambda A, B, X: A @ B.T @ X,
+    "distributed": lambda A, B, X: (A @ B - A.T).sum(axis=0),
+    "wide": lambda A, B, X: X.T.copy() @ (A + B),
+    "masked": lambda A, B, X: (A + B.T) * (X @ X.T),
+    "masked product": lambda A, B, X: A * (A @ B),
+    "loss": lambda A, B, X: ((A - X @ X.T) ** 2).sum(),
+    "argmax": lambda A, B, X: (A - B).argmax(axis=0),
+}
+
+
+@pytest.mark.parametrize("name", AT_SCALE)
+def test_larger_operands(name, exhaustive):
+    rng, formula = np.random.default_rng(0), AT_SCALE[name]
+    a, b = (rng.integers(-3, 4, (600, 600)) * (rng.random((600, 600)) < 0.03) for _ in range(2))
+    a, b, X = a.astype(float), b.astype(float), rng.integers(-2, 3, (600, 16)).astype(float)
+    formats = ["csr", "csc", "coo", "dcsr", el.Format(("dense", "compressed"), block=(3, 2))]
+    pairs = [(left, right) for left in formats for right in formats]
+    for left, right in pairs if exhaustive else random.Random(name).sample(pairs, 1):
+        got = el.jit(formula)(el.convert(a, left), el.convert(b, right), X)
+        got = got.to_dense() if isinstance(got, el.SparseTensor) else got
+        np.testing.assert_array_equal(got, formula(a, b, X), f"{left}, {right}")
