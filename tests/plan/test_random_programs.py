@@ -117,7 +117,7 @@ class RandomProgram:
             return self.builder.locate(name, value, axes).cast(self.dtype)
         mask = self.operand(value.shape).cast(ir.BOOL) if rng.random() < 0.15 else None
         initial = ir.const(1, self.dtype) if mask or rng.random() < 0.15 else None
-        return self.builder.reduce(name, name, value, axes, mask, initial)
+        return self.builder.reduce(name, ir.reducer(name, self.dtype), value, axes, mask, initial)
 
     def func(self):
         wanted = [self.values[-1], *self.random.sample(self.values, self.random.random() < 0.2)]
