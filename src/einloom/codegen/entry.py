@@ -39,6 +39,8 @@ def signature_of(func: ir.Func) -> abi.Signature:
 
 
 def _written(func: ir.Func) -> set[ir.Tensor]:
+    if func.aliased:
+        return set(func.results)
     written = {*func.results, *ir.written_tensors(func.loops)}
     views = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)]
     written.update(view.base for view in reversed(views) if view.tensor in written)
@@ -46,16 +48,9 @@ def _written(func: ir.Func) -> set[ir.Tensor]:
 
 
 def _can_be_made(result: ir.Tensor, known: frozenset[ir.Var]) -> bool:
-    """Whether the parameters decide its layout, and its strides leave no gaps in some order."""
-    if not all(entry.variables <= known for entry in (*result.shape, *result.steps)):
-        return False
-    axes = zip(result.steps, result.shape, strict=True)
-    pending = [(step, extent) for step, extent in axes if ir.constant(extent) != 1]
-    span = ir.as_index(1)
-    while axis := next(((step, extent) for step, extent in pending if step is span), None):
-        pending.remove(axis)
-        span *= axis[1]
-    return not pending or ir.constant(ir.product(result.shape)) == 0
+    """Whether the parameters decide its layout, and that is one which NumPy can allocate."""
+    layout = (*result.shape, *result.steps)
+    return all(entry.variables <= known for entry in layout) and result.is_gapless
 
 
 def _most_steps(body: ir.Body, bounds: Bounds) -> float:

@@ -18,7 +18,8 @@ class Kernel:
 
 
 def emit_kernel(func: ir.Func, target: Target, symbol: str) -> Kernel:
-    unit = Unit(func, target, symbol, _mutable_tensors(func.loops))
+    mutable = set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
+    unit = Unit(func, target, symbol, mutable)
     frame = Frame(unit)
     parameters = ["ptr %host"]
     for position, argument in enumerate(abi.arguments(func)):

@@ -1,6 +1,6 @@
 """`build`, and the Executable that it gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,7 @@ class Executable:
 
             return Hosted(func, self._compile)
         compiled = compile_function(func, target=self._target, auto=self._auto)
+        adapted = self._with_pointers(func, compiled) if func.fallback else compiled
         count, call, constants = len(func.arguments), compiled.call, func.constants
 
         def function(*args: Any) -> Any:
@@ -48,11 +49,28 @@ class Executable:
             args += constants
             result = call(*args)
             if result is NotImplemented:
-                result = compiled(*args)
+                result = adapted(*args)
             return result if func.results else None
 
         function.__name__ = function.__qualname__ = func.name
         return function
+
+    def _with_pointers(self, func: ir.Func, compiled: Function) -> Function:
+        """The slow way into a C function. Its fallback is compiled when a call first needs it."""
+        versions = {False: compiled}
+
+        def run(version: ir.Func, args: Sequence[Any]) -> Any:
+            if version.aliased not in versions:
+                versions[True] = compile_function(version, target=self._target, auto=False)
+            return versions[version.aliased](*args)
+
+        def adapted(*args: Any) -> Any:
+            from einloom.interp.pointers import call_with_pointers
+            from einloom.runtime.arguments import take_scalar
+
+            return call_with_pointers(func, args, take_scalar, run)
+
+        return adapted
 
     def __getitem__(self, name: str) -> Function:
         func = self._module[name]

@@ -12,10 +12,12 @@ from einloom import ir
 class Language(NamedTuple):
     suffix: str
     reader: str  # "module:function", under `frontends`; it takes the text, its file and the options
-    options: tuple[str, ...] = ()  # besides strict_fp
+    options: tuple[str, ...] = ()  # that the reader takes; every language has strict_fp
 
 
 LANGUAGES = {
+    "c": Language(".c", "c.kernels:parse", ("strict_fp", "defines", "include_dirs")),
+    "mlir": Language(".mlir", "mlir.reader:parse_mlir", ("strict_fp",)),
     "script": Language(".py", "script.reading:parse_script"),
 }
 
@@ -57,10 +59,14 @@ def _read(
 ) -> ir.Module:
     _, reader, known = LANGUAGES[language]
     for option in options.keys() - set(known):
-        names = ", ".join(["strict_fp", *known])
+        names = ", ".join(dict.fromkeys(["strict_fp", *known]))
         raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
     place, _, function = reader.partition(":")
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
+    if "strict_fp" in known:
+        options["strict_fp"] = bool(strict_fp)
+    if "strict_fp" in known:
+        options["strict_fp"], strict_fp = bool(strict_fp), False
     module: ir.Module = read(text, file, **options)
     return (
         ir.Module({k: replace(f, strict_fp=True) for k, f in module.items()})

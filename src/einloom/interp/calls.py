@@ -1,8 +1,9 @@
 """Calling a function: binding its arguments, and handing back what it made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from einloom.interp.buffers import Dense, Sparse, points_of
 from einloom.interp.hosting import Hosted
 from einloom.interp.inits import with_explicit_inits
 from einloom.interp.machine import Machine
+from einloom.interp.pointers import call_with_pointers
 from einloom.ir import (
     Alloc,
     ArgumentError,
@@ -53,14 +55,44 @@ def call(func: Func, *args: Any) -> Any:
         return Hosted(func, lambda kernel: partial(call, kernel))(*args)
     if len(args) != len(func.arguments):
         raise ArgumentError(f"{func.name} takes {len(func.arguments)} arguments, not {len(args)}")
+    if func.fallback:
+        return call_with_pointers(func, args, _scalar, _call_exactly)
+    return _call_exactly(func, args)
+
+
+def _call_exactly(func: Func, args: Sequence[Any]) -> Any:
     given = dict(zip(func.params, (*args, *func.constants), strict=True))
     machine = Machine()
     with np.errstate(all="ignore"):
         _bind(machine, func, given)
-        for param in _run(machine, func):
+        for param, buffer in machine.buffers.items():
+            if func.aliased and isinstance(buffer, Dense):
+                buffer.array = given[param]
+        written = _run(machine, func)
+        if func.noalias:
+            forbid_overlap(func.params, list(given.values()), map(func.params.index, written))
+        for param in written:
             _write_back(machine.buffers[param], given[param])
         results = tuple(_result(machine.buffers[result]) for result in func.results)
     return results[0] if len(results) == 1 else results or None
+
+
+def forbid_overlap(
+    params: Sequence[Tensor | Var], args: Sequence[Any], written: Iterable[int]
+) -> None:
+    """What `tir.noalias` promises: a written argument shares no element with another."""
+    arrays = [view(arg).arrays[-1] if is_sparse(arg) else arg for arg in args]
+    for own, other in product(written, range(len(args))):
+        pair = (arrays[own], arrays[other])
+        if (
+            own != other
+            and all(isinstance(a, np.ndarray) for a in pair)
+            and np.shares_memory(*pair)
+        ):
+            raise ArgumentError(
+                f"{params[own].name} is written and overlaps {params[other].name}, "
+                "which tir.noalias rules out"
+            )
 
 
 def _run(machine: Machine, func: Func) -> list[Tensor]:
@@ -94,7 +126,8 @@ def _bind(machine: Machine, func: Func, given: dict[Tensor | Var, Any]) -> None:
         _bind_lone(machine, tensor.shape, array.shape)
     for tensor, array in arrays.items():
         if tensor.strides is not None:
-            _bind_lone(machine, tensor.strides, _steps(array))
+            forwards = any(isinstance(s, Var) and s.low is not None for s in tensor.strides)
+            _bind_lone(machine, tensor.strides, _steps(array, forwards))
     for tensor in func.results:
         if tensor.strides is not None:  # an Executable would take these from `out`
             row_major = machine.now().point(replace(tensor, strides=None).steps)
@@ -115,8 +148,8 @@ def _bind_lone(machine: Machine, exprs: tuple[Expr, ...], values: tuple[int, ...
             machine.values.setdefault(expr, value)
 
 
-def _steps(array: Array) -> tuple[int, ...]:
-    if any(stride % array.itemsize for stride in array.strides):
+def _steps(array: Array, forwards: bool) -> tuple[int, ...]:
+    if any(stride % array.itemsize or (forwards and stride < 0) for stride in array.strides):
         array = array.copy()
     return tuple(stride // array.itemsize for stride in array.strides)
 

@@ -52,7 +52,7 @@ from einloom.ir.index import (
     product,
     total,
 )
-from einloom.ir.module import Func, Module, as_module
+from einloom.ir.module import Fallback, Func, Module, as_module
 from einloom.ir.ops import Axis, AxisKind, Generic, Output, Region
 from einloom.ir.reducers import Reducer, reducer
 from einloom.ir.rewrite import (
@@ -153,6 +153,7 @@ __all__ = [
     "Expr",
     "ExprMap",
     "Failure",
+    "Fallback",
     "For",
     "Format",
     "Func",

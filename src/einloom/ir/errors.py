@@ -10,6 +10,8 @@ class Location:
     line: int
     column: int | None = None
     text: str | None = field(default=None, compare=False, repr=False)  # the line, if already known
+    # For a whole statement or function: the line and column just past its last character.
+    end: tuple[int, int] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from einloom.ir.errors import ArgumentError, Location
+from einloom.ir.errors import ArgumentError, Error, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.stmts import Annotations, Body, Nested
@@ -47,6 +47,16 @@ class _Program:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """A C function as it was written, for the calls that overlap or break its twin's `requires`."""
+
+    func: "Func"  # its arrays are flat, and every access is checked
+    restricted: frozenset[int]  # the positions of the parameters that must not overlap another
+    # On the twin's scalars and these arrays' lengths: the twin uses nothing past an array's end.
+    in_bounds: Expr
+
+
+@dataclass(frozen=True)
 class Func(_Program):
     """Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
 
@@ -71,6 +81,10 @@ class Func(_Program):
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     # Python runs the body, which only passes values between Host steps and Nested kernels.
     hosted: bool = False
+    # With one, each tensor parameter is a pointer: any array with enough elements will do.
+    fallback: Fallback | None = field(default=None, compare=False, repr=False)
+    # The parameters may overlap. The code heeds that, and the entry leaves it to the caller.
+    aliased: bool = False
 
     @property
     def arguments(self) -> tuple[Tensor | Var, ...]:
@@ -113,7 +127,10 @@ class Func(_Program):
 class Module(Mapping[str, Func], _Program):
     """Named functions. One is also found by its `global_symbol`, and the only one as "main"."""
 
-    def __init__(self, functions: Mapping[str, Func]) -> None:
+    def __init__(
+        self, functions: Mapping[str, Func], skipped: Mapping[str, Error] | None = None
+    ) -> None:
+        self.skipped = dict(skipped or {})  # a file's other functions, and why each can't be read
         self._functions: dict[str, Func] = {}
         for name, func in dict(functions).items():
             if not isinstance(func, Func):
@@ -126,7 +143,12 @@ class Module(Mapping[str, Func], _Program):
         for func in self._functions.values():
             if name == func.symbol or (name == "main" and len(self) == 1):
                 return func
+        if name in self.skipped and name != "main":
+            raise self.skipped[name].with_traceback(None)
         raise _NoSuchFunction(f"there is no function {name!r}, only {', '.join(map(repr, self))}")
+
+    def __contains__(self, name: object) -> bool:
+        return (name == "main" or name not in self.skipped) and super().__contains__(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._functions)

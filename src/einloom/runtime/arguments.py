@@ -7,6 +7,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.interp import evaluate
+from einloom.interp.calls import forbid_overlap
 from einloom.runtime.sparse import SparseCall, write_back
 from einloom.storage.layout import Array
 from einloom.storage.tensor import dense_array
@@ -32,6 +33,8 @@ def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
             for index, (item, arg) in enumerate(zip(items, given, strict=True))
         ]
         values = _bind_sizes(items, taken)
+        if func.noalias:
+            forbid_overlap(items, taken, written)
         passed = list(taken)
         for index, item in enumerate(items):
             if isinstance(item, ir.Tensor):
@@ -68,7 +71,7 @@ def check_count(func: ir.Func, args: Sequence[Any]) -> None:
 def _take(item: ir.Tensor | ir.Var, arg: Any, written: bool) -> Any:
     """The argument as a NumPy scalar, a plain array or a sparse one, of the right type and rank."""
     if isinstance(item, ir.Var):
-        return _take_scalar(item, arg)
+        return take_scalar(item, arg)
     taken = _take_sparse(item, arg, written) if item.format else _take_dense(item, arg, written)
     if ir.dtype(taken.dtype) is not item.dtype:
         raise ir.ArgumentError(f"{item.name} must have dtype {item.dtype}, not {taken.dtype}")
@@ -79,7 +82,7 @@ def _take(item: ir.Tensor | ir.Var, arg: Any, written: bool) -> Any:
     return taken
 
 
-def _take_scalar(var: ir.Var, arg: Any) -> Any:
+def take_scalar(var: ir.Var, arg: Any) -> Any:
     number = arg.item() if isinstance(arg, np.generic | np.ndarray) and arg.ndim == 0 else arg
     if not isinstance(number, _NUMBERS.get(var.dtype.kind, int)):
         what = repr(number) if isinstance(number, float | int) else f"a {type(arg).__name__}"
@@ -180,6 +183,7 @@ def _fitted(tensor: ir.Tensor, arg: Any, values: Values, others: Sequence[Any] |
     due = [int(evaluate(step, bound)) * arg.itemsize for step in tensor.steps]
     taken = [(a, b) for a, b, n in zip(arg.strides, due, arg.shape, strict=True) if n > 1]
     fits = arg.flags.aligned and arg.dtype.isnative and all(a == b for a, b in taken)
+    fits &= all(var.low is None or step >= var.low for var, step in own.items())
     if others is not None:
         arrays = [array for other in others for array in _arrays(other)]
         fits &= all(a for a, _ in taken) and not any(np.may_share_memory(arg, a) for a in arrays)

@@ -1,0 +1,1 @@
+"""The door for numeric kernels in C. `kernels` lists the steps."""

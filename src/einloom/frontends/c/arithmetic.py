@@ -1,0 +1,140 @@
+"""C's arithmetic, as on 64-bit Linux: literals, promotions, conversions and operators."""
+
+import codecs
+import re
+
+from einloom import ir
+from einloom.frontends.c.values import Address, Value, address, as_index, number
+
+SIZE = ir.dtype("uint64")
+
+_OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_INTEGER_OPERATIONS = {"%": "fmod", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"}
+_COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne"}
+_MIRRORED = {">": "<", ">=": "<="}
+_OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
+
+
+def limits(type: ir.DType) -> tuple[int, int]:
+    lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
+    return lowest, 1 if type is ir.BOOL else lowest + (1 << type.bits) - 1
+
+
+def literal(text: str) -> ir.Expr:
+    if text.endswith('"'):
+        raise ir.ParseError("strings are not supported")
+    if text.endswith("'"):
+        character = codecs.decode(text[1:-1], "unicode_escape")
+        if len(character) != 1:
+            raise ir.ParseError(f"{text} is not a single character")
+        return ir.cast(ir.const(ord(character), ir.dtype("int8")), ir.INT32)
+    text = text.lower()
+    if whole := re.fullmatch(r"(0x[\da-f]+|0b[01]+|\d+)([ul]*)", text):
+        return _integer(*whole.groups())
+    if text.endswith("l"):
+        raise ir.ParseError("long double is not supported")
+    read = float.fromhex if text.startswith("0x") else float
+    return ir.const(read(text.removesuffix("f")), ir.FLOAT32 if text[-1] == "f" else ir.FLOAT64)
+
+
+def _integer(digits: str, suffix: str) -> ir.Expr:
+    value = int(digits, 8 if re.fullmatch(r"0\d+", digits) else 0)
+    kinds = ["uint"] if "u" in suffix else ["int", "uint"] if digits[0] == "0" else ["int"]
+    widths = [64] if "l" in suffix else [32, 64]
+    for type in (*[ir.dtype(f"{kind}{bits}") for bits in widths for kind in kinds], SIZE):
+        if value <= limits(type)[1]:
+            return ir.const(value, type)
+    raise ir.ParseError(f"{digits} is too large for any integer type")
+
+
+def promoted(value: ir.Expr) -> ir.Expr:
+    return ir.cast(value, ir.INT32) if value.dtype.bits < 32 else value
+
+
+def balanced(a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    """The usual arithmetic conversions."""
+    types = promoted(a).dtype, promoted(b).dtype
+    common = max(types, key=lambda type: (type.is_inexact, type.bits, type.kind == "uint"))
+    return ir.cast(a, common), ir.cast(b, common)
+
+
+def truth(value: Value) -> ir.Expr:
+    if isinstance(value, Address):
+        return ir.TRUE
+    value = number(value)
+    if isinstance(value, ir.Cast) and value.value.dtype is ir.BOOL:
+        return value.value
+    return value if value.dtype is ir.BOOL else ir.prim("ne", value, ir.const(0, value.dtype))
+
+
+def convert(value: Value, type: ir.DType) -> ir.Expr:
+    return truth(value) if type is ir.BOOL else ir.cast(number(value), type)
+
+
+def negation(condition: ir.Expr) -> ir.Expr:
+    """With comparisons of integers turned round, so that they can still be read as bounds."""
+    match condition:
+        case ir.Prim("not", (inner,)):
+            return inner
+        case ir.Prim("and" | "or" as op, parts):
+            return (ir.any_of if op == "and" else ir.all_of)(map(negation, parts))
+        case ir.Prim(op, (a, b)) if op in _OPPOSITES and not a.dtype.is_inexact:
+            return ir.prim(_OPPOSITES[op], b, a)
+    return ir.prim("not", condition)
+
+
+def choice(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
+    """`condition ? then : otherwise`, which is lazy only where that spares an access."""
+    if isinstance(condition, ir.Prim) and condition.op in ("lt", "le") and then.dtype.is_integer:
+        for op, order in (("min", (then, otherwise)), ("max", (otherwise, then))):
+            if condition.args == order:
+                return ir.prim(op, *order)
+    certain = _certain_loads(condition)
+    if any(load.indices and load not in certain for load in ir.loads(then, otherwise)):
+        return ir.if_then_else(condition, then, otherwise)
+    if then.dtype is ir.BOOL and (otherwise is ir.FALSE or then is ir.TRUE):
+        return ir.any_of([ir.all_of([condition, then]), otherwise])
+    return ir.select(condition, then, otherwise)
+
+
+def _certain_loads(value: ir.Expr) -> list[ir.Load]:
+    lazy = any(isinstance(node, ir.If) for node in ir.subexprs(value))
+    return [] if lazy else ir.loads(value)
+
+
+def unary(symbol: str, value: Value) -> ir.Expr:
+    if symbol == "!":
+        return negation(truth(value))
+    operand = promoted(number(value))
+    if symbol == "~" and operand.dtype.is_inexact:
+        raise ir.ParseError("~ takes an integer")
+    return operand if symbol == "+" else ir.prim("neg" if symbol == "-" else "not", operand)
+
+
+def binary(symbol: str, left: Value, right: Value) -> Value:
+    if symbol in _MIRRORED:
+        return binary(_MIRRORED[symbol], right, left)
+    if isinstance(left, Address) or isinstance(right, Address):
+        return _on_pointers(symbol, left, right)
+    a, b = number(left), number(right)
+    if symbol in _INTEGER_OPERATIONS and (a.dtype.is_inexact or b.dtype.is_inexact):
+        raise ir.ParseError(f"{symbol} takes integers")
+    if symbol in ("<<", ">>"):
+        b = ir.cast(b, promoted(a).dtype)
+    return ir.prim((_OPERATIONS | _INTEGER_OPERATIONS | _COMPARISONS)[symbol], *balanced(a, b))
+
+
+def _on_pointers(symbol: str, left: Value, right: Value) -> Value:
+    pointer, other = (left, right) if isinstance(left, Address) else (address(right), left)
+    if symbol == "+" or (symbol == "-" and not isinstance(right, Address)):
+        return pointer.moved(as_index(other) * (1 if symbol == "+" else -1))
+    if symbol in ("==", "!=") and isinstance(other, ir.Const) and other.value == 0:
+        return ir.const(symbol == "!=", ir.BOOL)  # no pointer is null
+    if symbol not in ("-", *_COMPARISONS):
+        raise ir.ParseError(f"{symbol} takes numbers, not pointers")
+    a, b = address(left), address(right)
+    if a.tensor is not b.tensor:
+        raise ir.ParseError("pointers into different arrays can't be compared or subtracted")
+    if symbol == "-":
+        return (a.offset - b.offset) // a.step
+    return ir.prim(_COMPARISONS[symbol], a.offset, b.offset)

@@ -1,0 +1,113 @@
+"""The state of reading one function: its scopes, and the statements written so far."""
+
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
+
+from pycparser import c_ast
+
+from einloom import ir
+from einloom.frontends.c.unit import Unit, descendants
+from einloom.frontends.c.values import Address, Cursor, Place, Type, Value
+
+_Held = TypeVar("_Held", bound=Value)
+
+STEPS = {"++": "+", "--": "-", "p++": "+", "p--": "-"}
+
+
+@dataclass(frozen=True)
+class TypeName:
+    type: Type
+
+
+# A variable that never changes is just its value.
+Meaning = ir.Expr | Address | Place | Cursor | TypeName
+
+
+@dataclass
+class Frame:
+    """One call, or with no name the file's own scope."""
+
+    name: str = ""
+    changing: frozenset[str] = frozenset()  # the names that it assigns to, or takes the address of
+    names: ChainMap[str, Meaning] = field(default_factory=ChainMap)
+    result: ir.Load | None = None
+    returned: ir.Load | None = None  # the flag that a `return` raises
+    loops: list[ir.Load] = field(default_factory=list)  # for each, the flag that `continue` raises
+
+
+def changing_names(body: c_ast.Node) -> frozenset[str]:
+    changed = [node.lvalue for node in descendants(body) if isinstance(node, c_ast.Assignment)]
+    changed += [
+        node.expr
+        for node in descendants(body)
+        if isinstance(node, c_ast.UnaryOp) and node.op in ("&", *STEPS)
+    ]
+    return frozenset(node.name for node in changed if isinstance(node, c_ast.ID))
+
+
+class Context:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.frames = [Frame()]
+        self.prologue: list[ir.Stmt] = []  # makes the file's constant arrays
+        self.parameters: list[ir.Tensor | ir.Var] = []
+        self.statement: ir.Location | None = None
+        self._bodies: list[list[ir.Stmt]] = [self.prologue]
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def emit(self, *stmts: ir.Stmt) -> None:
+        self._bodies[-1] += [replace(s, location=s.location or self.statement) for s in stmts]
+
+    def is_visible(self, tensor: ir.Tensor) -> bool:
+        return tensor in self.parameters or any(ir.Alloc(tensor) in body for body in self._bodies)
+
+    def scalar(self, name: str, type: ir.DType) -> ir.Load:
+        tensor = ir.Tensor(name, type, ())
+        self.emit(ir.Alloc(tensor))
+        return tensor[()]
+
+    def held(self, value: _Held, name: str) -> _Held:
+        """The value as it is now, whatever is assigned later."""
+        if isinstance(value, Address):
+            indices = value.place.start.indices
+            return cast(_Held, value.at(tuple(self.held(index, name) for index in indices)))
+        if value is None or not ir.loads(value):
+            return value
+        copy = self.scalar(name, value.dtype)
+        self.emit(ir.Store(copy, value))
+        return cast(_Held, copy)
+
+    @contextmanager
+    def body(self, stmts: list[ir.Stmt] | None = None) -> Iterator[list[ir.Stmt]]:
+        """Collects what is emitted meanwhile."""
+        self._bodies.append([] if stmts is None else stmts)
+        yield self._bodies[-1]
+        self._bodies.pop()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.frame.names = self.frame.names.new_child()
+        yield
+        self.frame.names = self.frame.names.parents
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        self.frames.append(frame)
+        yield
+        self.frames.pop()
+
+    @contextmanager
+    def at(self, node: c_ast.Node) -> Iterator[None]:
+        """Gives this node's position to an error that has none yet."""
+        try:
+            yield
+        except ir.ParseError as error:
+            if error.location:
+                raise
+            raise ir.ParseError(error.message, self.unit.location(node)) from None

@@ -1,0 +1,229 @@
+"""Expressions. Their side effects are emitted as statements, ahead of the value's use."""
+
+from abc import ABC, abstractmethod
+
+from pycparser import c_ast
+
+from einloom import ir
+from einloom.frontends.c import arithmetic
+from einloom.frontends.c.arithmetic import binary, convert, truth
+from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName
+from einloom.frontends.c.values import (
+    Address,
+    Array,
+    Cursor,
+    Place,
+    Pointer,
+    Type,
+    Value,
+    address,
+    number,
+    size_of,
+)
+
+_UNSUPPORTED = {
+    "StructRef": "structs and unions are",
+    "CompoundLiteral": "compound literals are",
+    "InitList": "a list of values here is",
+    "GenericSelection": "_Generic is",
+    "Goto": "goto is",
+    "Switch": "switch is",
+    "Case": "case is",
+    "Default": "default is",
+}
+
+
+def unsupported(node: c_ast.Node) -> ir.ParseError:
+    return ir.ParseError(f"{_UNSUPPORTED.get(type(node).__name__, 'this is')} not supported")
+
+
+class Expressions(Context, ABC):
+    @abstractmethod
+    def lookup(self, name: str) -> Meaning: ...
+
+    @abstractmethod
+    def type(self, node: c_ast.Node) -> Type: ...
+
+    @abstractmethod
+    def call(self, node: c_ast.FuncCall) -> Value: ...
+
+    def value(self, node: c_ast.Node) -> Value:
+        with self.at(node):
+            return self._read(self._evaluate(node))
+
+    def condition(self, node: c_ast.Node) -> ir.Expr:
+        with self.at(node):
+            return truth(self.value(node))
+
+    def effect(self, node: c_ast.Node) -> None:
+        """Evaluates an expression whose value is not used."""
+        with self.at(node):
+            match node:
+                case c_ast.ExprList(exprs=parts):
+                    for part in parts:
+                        self.effect(part)
+                case c_ast.UnaryOp(op=op) if op in STEPS:
+                    self._step(self._variable(node.expr), STEPS[op])
+                case c_ast.Assignment():
+                    self.assign(*self._assignment(node))
+                case _:
+                    self.value(node)
+
+    def assign(self, variable: Place | Cursor, value: Value) -> None:
+        if isinstance(variable, Place):
+            target = variable.element
+            self.emit(ir.Store(target, convert(value, target.dtype)))
+            return
+        pointer = address(value)
+        if variable.tensor not in (None, pointer.tensor):
+            raise ir.ParseError(
+                f"{variable.name} points into both {variable.tensor} and {pointer.tensor}; "
+                "a pointer has to stay within one array"
+            )
+        variable.tensor = pointer.tensor
+        self.emit(ir.Store(variable.offset, pointer.offset))
+
+    def converted(self, value: Value, type: Type) -> Value:
+        match type:
+            case ir.DType():
+                return convert(value, type)
+            case Pointer(target):
+                return address(value).to(target)
+            case Array():
+                raise ir.ParseError("nothing can be converted to an array")
+        return None
+
+    def _read(self, meaning: Meaning | None) -> Value:
+        match meaning:
+            case Place(start, Array(element)):
+                return Address(Place(start, element))
+            case Place():
+                return meaning.element
+            case Cursor(name, target, offset, tensor):
+                if tensor is None or not self.is_visible(tensor):
+                    raise ir.ParseError(f"{name} points to nothing here")
+                return Address(Place.of(tensor, target)).at_offset(offset)
+            case TypeName():
+                raise ir.ParseError("expected a value, not a type")
+        return meaning
+
+    def _evaluate(self, node: c_ast.Node) -> Meaning | None:
+        """An object that the expression names, or else its value."""
+        match node:
+            case c_ast.Constant(value=text):
+                return arithmetic.literal(text)
+            case c_ast.ID(name=name):
+                return self.lookup(name)
+            case c_ast.ArrayRef(name=array, subscript=subscript):
+                return address(binary("+", self.value(array), self.value(subscript))).place
+            case c_ast.UnaryOp(op=op, expr=operand):
+                return self._unary(op, operand)
+            case c_ast.BinaryOp(op="&&" | "||" as op, left=left, right=right):
+                return self._logical(op == "&&", left, right)
+            case c_ast.BinaryOp(op=op, left=left, right=right):
+                return binary(op, self.value(left), self.value(right))
+            case c_ast.TernaryOp():
+                return self._conditional(node)
+            case c_ast.Cast(to_type=type, expr=operand):
+                return self.converted(self.value(operand), self.type(type))
+            case c_ast.Assignment():
+                variable, value = self._assignment(node)
+                self.assign(variable := self._pinned(variable), value)
+                return self._read(variable)
+            case c_ast.ExprList(exprs=[*first, last]):
+                for part in first:
+                    self.effect(part)
+                return self.value(last)
+            case c_ast.FuncCall():
+                return self.call(node)
+        raise unsupported(node)
+
+    def _variable(self, node: c_ast.Node) -> Place | Cursor:
+        with self.at(node):
+            variable = self._evaluate(node)
+            if isinstance(variable, Cursor):
+                return variable
+            if not isinstance(variable, Place) or isinstance(variable.type, Array):
+                raise ir.ParseError("this can't be assigned to")
+            return variable
+
+    def _pinned(self, variable: Place | Cursor) -> Place | Cursor:
+        """The same object even after it is assigned to, as that may change its own subscripts."""
+        if isinstance(variable, Cursor):
+            return variable
+        return self.held(Address(variable), "at").place
+
+    def _assignment(self, node: c_ast.Assignment) -> tuple[Place | Cursor, Value]:
+        variable, value = self._variable(node.lvalue), self.value(node.rvalue)
+        if node.op != "=":
+            value = binary(node.op[:-1], self._read(variable), value)
+        return variable, value
+
+    def _step(self, variable: Place | Cursor, symbol: str) -> None:
+        self.assign(variable, binary(symbol, self._read(variable), ir.const(1, ir.INT32)))
+
+    def _unary(self, op: str, operand: c_ast.Node) -> Meaning | None:
+        if op == "*":
+            return address(self.value(operand)).place
+        if op == "&":
+            if not isinstance(place := self._evaluate(operand), Place):
+                raise ir.ParseError("only the address of a number or an array can be taken")
+            return Address(place)
+        if op == "sizeof":
+            return ir.cast(size_of(self._type_of(operand)), arithmetic.SIZE)
+        if op in ("+", "-", "~", "!"):
+            return arithmetic.unary(op, self.value(operand))
+        if op not in STEPS:
+            raise ir.ParseError(f"{op} is not supported")
+        variable = self._pinned(self._variable(operand))
+        value = self._read(variable)
+        if op.startswith("p"):
+            value = self.held(value, "before")
+        self._step(variable, STEPS[op])
+        return value
+
+    def _type_of(self, node: c_ast.Node) -> Type:
+        if isinstance(node, c_ast.Typename):
+            return self.type(node)
+        with self.body():  # it is not evaluated
+            meaning = self._evaluate(node)
+        if isinstance(meaning, ir.Expr):
+            compares = meaning.dtype is ir.BOOL and not isinstance(node, c_ast.ID | c_ast.Cast)
+            return ir.INT32 if compares else meaning.dtype
+        return meaning.type if isinstance(meaning, Place) else meaning and Pointer(None)
+
+    def _logical(self, both: bool, left: c_ast.Node, right: c_ast.Node) -> ir.Expr:
+        first = self.condition(left)
+        with self.body() as effects:
+            second = self.condition(right)
+        if both:
+            return self._chosen(first, (effects, second), ([], ir.FALSE))
+        return self._chosen(first, ([], ir.TRUE), (effects, second))
+
+    def _conditional(self, node: c_ast.TernaryOp) -> Value:
+        condition = self.condition(node.cond)
+        with self.body() as first:
+            a = self.value(node.iftrue)
+        with self.body() as second:
+            b = self.value(node.iffalse)
+        if a is None or b is None:
+            self.emit(ir.IfElse(condition, tuple(first), tuple(second)))
+            return None
+        if isinstance(a, Address) and isinstance(b, Address):
+            if a.tensor is not b.tensor:
+                raise ir.ParseError("a pointer has to stay within one array")
+            return a.at_offset(self._chosen(condition, (first, a.offset), (second, b.offset)))
+        a, b = arithmetic.balanced(number(a), number(b))
+        return self._chosen(condition, (first, a), (second, b))
+
+    def _chosen(self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr]) -> ir.Expr:
+        """One of two values, each with the statements that it needs first."""
+        if not any(effects for effects, _ in branches):
+            return arithmetic.choice(condition, *[value for _, value in branches])
+        chosen = self.scalar("chosen", branches[0][1].dtype)
+        then, otherwise = (
+            (*effects, ir.Store(chosen, value, location=self.statement))
+            for effects, value in branches
+        )
+        self.emit(ir.IfElse(condition, then, otherwise))
+        return chosen

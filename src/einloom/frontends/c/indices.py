@@ -1,0 +1,125 @@
+"""C's integer arithmetic, which wraps and truncates, as index arithmetic wherever the two agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.frontends.c.arithmetic import SIZE, limits, negation
+from einloom.frontends.c.facts import LARGEST_SIZE, Facts
+
+_RING: dict[str, Callable[..., ir.Expr]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "neg": lambda a: -a,
+}
+
+
+@dataclass(frozen=True)
+class Indices:
+    facts: Facts
+    ensure: Callable[..., bool]  # whether some indices can be taken to be at most 0
+
+    @staticmethod
+    def under(facts: Facts) -> "Indices":
+        return Indices(facts, facts.ensure)
+
+    def congruent(self, value: ir.Expr) -> ir.Expr:
+        """An index that differs from the value by a multiple of its type's range."""
+        match value:
+            case ir.Const() if value.dtype.kind == "uint":
+                return self.congruent(ir.cast(value, ir.dtype(f"int{value.dtype.bits}")))
+            case ir.Prim(op, args) if op in _RING:
+                return _RING[op](*map(self.congruent, args))
+            case ir.Prim("shl", (x, ir.Const(count))) if 0 <= count < 31:
+                return self.congruent(x) * (1 << count)
+            case ir.Linear() | ir.Product():
+                return ir.map_operands(value, self.congruent)
+            case ir.Cast(inner, type, False) if inner.dtype.is_integer:
+                if inner.dtype.bits >= type.bits:
+                    return self.congruent(inner)
+                return self.exact(inner) or _opaque(value)
+        return self._other(value) or _opaque(value)
+
+    def exact(self, value: ir.Expr) -> ir.Expr | None:
+        """An index that equals the value. Not every uint64 has one."""
+        type = value.dtype
+        if isinstance(value, ir.Const) or not type.is_integer:
+            return _opaque(value) if type is not SIZE or _is_small(value) else None
+        converts = isinstance(value, ir.Cast)
+        wraps = isinstance(value, ir.Prim) and value.op in (*_RING, "shl")
+        if type is ir.INDEX or (wraps and type.kind == "int"):  # whose overflow is undefined
+            return self.congruent(value)
+        if not (wraps or converts):
+            index = self._other(value)
+        else:
+            index, (low, high) = self.congruent(value), limits(type)
+            gaps = [low - index] if type is SIZE else [low - index, index - high]
+            index = index if self.ensure(*gaps) else None
+        return index or (None if type is SIZE else _opaque(value))
+
+    def _other(self, value: ir.Expr) -> ir.Expr | None:
+        """For an operation that needs the true values of its operands."""
+        if isinstance(value, ir.Var):
+            return self.facts.assumptions.sizes.get(value)
+        if not isinstance(value, ir.Prim) or len(value.args) != 2 or ir.loads(value):
+            return None
+        if value.op not in ("min", "max", "div", "fmod", "floordiv", "mod", "shr", "and"):
+            return None
+        a, b = map(self.exact, value.args)
+        if a is None or b is None or not (_is_small(a) and _is_small(b)):
+            return None
+        count = ir.constant(b)
+        match value.op:
+            case "min" | "max" | "floordiv" | "mod":
+                return ir.prim(value.op, a, b)
+            case "div" | "fmod" if self.ensure(-a, 1 - b):
+                return a // b if value.op == "div" else a % b
+            case "shr" if count is not None and 0 <= count < 31:
+                return a // (1 << count)
+            case "and" if count is not None and count > 0 and count & (count + 1) == 0:
+                return a % (count + 1)
+        return None
+
+
+def _opaque(value: ir.Expr) -> ir.Expr:
+    return ir.cast(value, ir.INDEX)
+
+
+def _is_small(value: ir.Expr) -> bool:
+    known = ir.constant(value)
+    return value.dtype is not SIZE if known is None else abs(known) <= LARGEST_SIZE
+
+
+def map_in_context(
+    expr: ir.Expr, facts: Facts, rule: Callable[[ir.Expr, Facts], ir.Expr]
+) -> ir.Expr:
+    """Applies `rule` to each node after its operands, with the facts where it is evaluated."""
+    memo: dict[ir.Expr, ir.Expr] = {}
+
+    def visit(node: ir.Expr) -> ir.Expr:
+        if node in memo:
+            return memo[node]
+        if isinstance(node, ir.If):
+            condition = visit(node.condition)
+            then = map_in_context(node.then, facts.given(condition), rule)
+            otherwise = map_in_context(node.otherwise, facts.given(negation(condition)), rule)
+            memo[node] = ir.if_then_else(condition, then, otherwise)
+        else:
+            memo[node] = rule(ir.map_operands(node, visit), facts)
+        return memo[node]
+
+    return visit(expr)
+
+
+def as_indices(node: ir.Expr, facts: Facts) -> ir.Expr:
+    """A subscript, or a comparison of integers that no array has a part in, on indices."""
+    indices = Indices.under(facts)
+    match node:
+        case ir.Load(tensor, subscripts):
+            return tensor[tuple(facts.bounds.simplify(indices.congruent(s)) for s in subscripts)]
+        case ir.Prim("lt" | "le" | "eq" | "ne" as op, args) if args[0].dtype.is_integer:
+            a, b = (None, None) if ir.loads(node) else map(indices.exact, args)
+            if a is not None and b is not None and _is_small(a) and _is_small(b):
+                return facts.bounds.simplify(ir.prim(op, a, b))
+    return node

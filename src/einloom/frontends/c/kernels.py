@@ -1,0 +1,99 @@
+"""From a file's text to its kernels: the steps, in order."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from pycparser import c_ast
+
+from einloom import ir
+from einloom.frontends.c.arrays import check_arrays, shape_arrays
+from einloom.frontends.c.blocks import with_blocks
+from einloom.frontends.c.facts import Assumptions, Facts
+from einloom.frontends.c.propagation import propagate
+from einloom.frontends.c.reader import Literal, read_function
+from einloom.frontends.c.scalars import localise
+from einloom.frontends.c.signature import with_assumptions
+from einloom.frontends.c.tokens import preprocess
+from einloom.frontends.c.unit import Unit, descendants
+
+
+def parse(
+    text: str,
+    file: str,
+    *,
+    strict_fp: bool = False,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+) -> ir.Module:
+    """Each function that can be compiled. The module keeps the reason for each that can't."""
+    unit = Unit(preprocess(text, file, _macros(defines), _folders(include_dirs)))
+    functions: dict[str, ir.Func] = {}
+    skipped: dict[str, ir.ParseError] = {}
+    for name, node in unit.functions.items():
+        try:
+            functions[name] = _function(unit, name, node, strict_fp)
+        except ir.ParseError as error:
+            skipped[name] = error
+    # Helpers that only take numbers are not what the file was loaded for.
+    if not any(isinstance(p, ir.Tensor) for func in functions.values() for p in func.params):
+        for name, reason in skipped.items():
+            if _takes_arrays(unit.functions[name]) and name != "main":
+                raise reason
+    if not functions:
+        faults = [*[skipped[name] for name in skipped if name != "main"], *unit.faults.values()]
+        nothing = ir.ParseError("there is no function here", ir.Location(file, 1, 1))
+        raise next(iter([*faults, *skipped.values()]), nothing)
+    return ir.Module(functions, skipped)
+
+
+def _macros(defines: object) -> Mapping[str, object]:
+    defines = {} if defines is None else defines
+    if not isinstance(defines, Mapping):
+        raise ir.ArgumentError(f"defines must map names to values, not be {defines!r}")
+    for name in defines:
+        if not (isinstance(name, str) and name.partition("(")[0].isidentifier()):
+            raise ir.ArgumentError(f"{name!r} in defines is not the name of a macro")
+    return defines
+
+
+def _folders(include_dirs: object) -> list[str]:
+    folders = [include_dirs]
+    if isinstance(include_dirs, Iterable) and not isinstance(include_dirs, str):
+        folders = [*include_dirs]
+    if not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise ir.ArgumentError(f"include_dirs must list folders, not be {include_dirs!r}")
+    return list(map(str, folders))
+
+
+def _takes_arrays(node: c_ast.FuncDef | ir.ParseError) -> bool:
+    return isinstance(node, ir.ParseError) or any(
+        isinstance(inner, c_ast.ArrayDecl | c_ast.PtrDecl) for inner in descendants(node.decl)
+    )
+
+
+def _function(
+    unit: Unit, name: str, node: c_ast.FuncDef | ir.ParseError, strict_fp: bool
+) -> ir.Func:
+    if isinstance(node, ir.ParseError):
+        raise node
+    if name == "main":
+        raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
+    try:
+        return _kernel(read_function(unit, node, strict_fp))
+    except RecursionError:
+        raise ir.ParseError(f"{name} is nested too deeply", unit.location(node.decl)) from None
+
+
+def _kernel(literal: Literal) -> ir.Func:
+    """The form that suits schedules, and behind it the function as written, for other calls."""
+    assumptions = Assumptions(literal.func)
+    facts = Facts(assumptions)
+    shaped = shape_arrays(localise(propagate(literal.func, facts)), facts)
+    written = check_arrays(literal.func, shaped.guarded)
+    func, in_bounds = with_assumptions(shaped.func, assumptions, shaped.in_bounds) or (
+        written,
+        ir.TRUE,
+    )
+    fallback = ir.Fallback(replace(written, aliased=True), literal.restricted, in_bounds)
+    return replace(with_blocks(func), fallback=fallback)

@@ -1,0 +1,113 @@
+"""Replaces scalars by their values, and so finds the loops that count and the affine subscripts.
+
+Every assignment stays, and is still right; those that nothing reads any more are removed later.
+"""
+
+from dataclasses import replace
+
+from einloom import ir
+from einloom.frontends.c import arithmetic
+from einloom.frontends.c.counting import Known, count
+from einloom.frontends.c.facts import Facts
+from einloom.frontends.c.indices import Indices, as_indices, map_in_context
+from einloom.frontends.c.statements import breaks
+
+# How deep a value may be and still be copied to its uses. Only integers can be subscripts.
+_DEEPEST_INTEGER, _DEEPEST_FLOAT = 12, 2
+
+
+def propagate(func: ir.Func, facts: Facts) -> ir.Func:
+    walker = _Propagation()
+    params = tuple(
+        walker.declare(param, {}, facts) if isinstance(param, ir.Tensor) else param
+        for param in func.params
+    )
+    return replace(func, params=params, body=walker.body(func.loops, {}, facts))
+
+
+class _Propagation:
+    def __init__(self) -> None:
+        self._arrays: dict[ir.Tensor, ir.Tensor] = {}
+
+    def declare(self, tensor: ir.Tensor, known: Known, facts: Facts) -> ir.Tensor:
+        """The same array, with indices for its extents."""
+        extents = (ir.substitute(extent, known) for extent in tensor.shape)
+        shape = tuple(map(Indices.under(facts).congruent, extents))
+        self._arrays[tensor] = replace(tensor, shape=shape)
+        return self._arrays[tensor]
+
+    def body(self, body: ir.Body, known: Known, facts: Facts) -> ir.Body:
+        """Brings `known` up to date as it goes."""
+        return tuple(new for stmt in body for new in self._statement(stmt, known, facts))
+
+    def _expr(self, expr: ir.Expr, known: Known, facts: Facts) -> ir.Expr:
+        expr = ir.tensor_replacer(self._arrays)(ir.substitute(expr, known))
+        return map_in_context(expr, facts, as_indices)
+
+    def _statement(self, stmt: ir.Stmt, known: Known, facts: Facts) -> ir.Body:
+        match stmt:
+            case ir.Alloc(tensor) if tensor.rank:
+                return (replace(stmt, tensor=self.declare(tensor, known, facts)),)
+            case ir.Store(ir.Load(_, ()) as target, value):
+                value = ir.substitute(value, known)
+                _learn(known, target, value)
+                return (replace(stmt, value=self._expr(value, {}, facts)),)
+            case ir.Let(var, value):
+                value = ir.substitute(value, known)
+                _learn(known, var, value)
+                return () if var in known else (replace(stmt, value=self._expr(value, {}, facts)),)
+            case ir.IfElse():
+                return self._branch(stmt, known, facts)
+            case ir.While():
+                return self._loop(stmt, known, facts)
+        return (ir.map_own_exprs(stmt, lambda expr: self._expr(expr, known, facts)),)
+
+    def _branch(self, stmt: ir.IfElse, known: Known, facts: Facts) -> ir.Body:
+        written = ir.substitute(stmt.condition, known)
+        condition = self._expr(written, {}, facts)
+        if isinstance(condition, ir.Const):
+            return self.body(stmt.then if condition.value else stmt.otherwise, known, facts)
+        first, second = dict(known), dict(known)
+        then = self.body(stmt.then, first, facts.given(condition))
+        otherwise = self.body(stmt.otherwise, second, facts.given(arithmetic.negation(condition)))
+        local = {inner.var for inner in then + otherwise if isinstance(inner, ir.Let)}
+        known.clear()
+        for name in [name for name in first if name in second]:
+            a, b = first[name], second[name]
+            merged = a if a is b else arithmetic.choice(written, a, b)
+            if merged.variables.isdisjoint(local):
+                _learn(known, name, merged)
+        return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)
+
+    def _loop(self, loop: ir.While, known: Known, facts: Facts) -> ir.Body:
+        written = {tensor[()] for tensor in ir.written_tensors(loop.body) if not tensor.rank}
+        unchanged = {name: value for name, value in known.items() if name not in written}
+        counted = count(loop, known, unchanged, facts)
+        for name in written:
+            known.pop(name, None)
+        if counted is None:
+            condition = self._expr(loop.condition, known, facts)
+            body = self.body(loop.body, unchanged, facts.given(condition))
+            return (replace(loop, condition=condition, body=body),)
+        at = loop.location
+        stmts: list[ir.Stmt] = [
+            ir.Let(var, self._expr(value, {}, facts), location=at)
+            for value, var in counted.before.items()
+        ]
+        inside = facts.enter(counted.var, counted.domain)
+        body = self.body(loop.body, unchanged | counted.during, inside)
+        stmts.append(ir.For(counted.var, counted.domain, body, location=at))
+        if not breaks(body):
+            for name, value in counted.after.items():
+                assert isinstance(name, ir.Load)
+                stmts.append(ir.Store(name, value, location=at))
+                _learn(known, name, value)
+        return tuple(stmts)
+
+
+def _learn(known: Known, name: ir.Expr, value: ir.Expr) -> None:
+    deepest = _DEEPEST_FLOAT if value.dtype.is_inexact else _DEEPEST_INTEGER
+    if value.depth <= deepest and not ir.loads(value):
+        known[name] = value
+    else:
+        known.pop(name, None)

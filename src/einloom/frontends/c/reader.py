@@ -1,0 +1,205 @@
+"""Reads a function exactly as it is written, with the functions that it calls inlined."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pycparser import c_ast
+
+from einloom import ir
+from einloom.frontends.c import library
+from einloom.frontends.c.arithmetic import convert, truth
+from einloom.frontends.c.context import STEPS, Frame, changing_names
+from einloom.frontends.c.statements import Statements
+from einloom.frontends.c.unit import Unit, descendants
+from einloom.frontends.c.values import (
+    Address,
+    Array,
+    Place,
+    Pointer,
+    Type,
+    Value,
+    address,
+    as_index,
+    layout,
+    number,
+)
+
+_ARITIES = {"memset": 3, "memcpy": 3, "assert": 1, "free": 1}
+_MOST_INLINED = 2000
+
+
+@dataclass(frozen=True)
+class Literal:
+    """Each variable is a tensor of rank 0, and each loop a While. No access is checked yet."""
+
+    func: ir.Func
+    restricted: frozenset[int]  # the positions of the `restrict` parameters
+
+
+def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
+    reader, name = Reader(unit), node.decl.name
+    reader.statement = location = unit.span(node.decl)
+    with reader.at(node.decl), reader.body() as body:
+        with reader.inside(Frame(name)):
+            given = [reader.parameter(each) for each in _parameters(node)]
+            type = reader.result_type(node)
+        result = type and ir.Tensor("result", type, ())
+        if result and not isinstance((node.body.block_items or [None])[-1], c_ast.Return):
+            reader.emit(ir.Store(result[()], ir.const(0, result.dtype)))
+        reader.inline(node, given, result and result[()])
+    params, results = tuple(reader.parameters), (result,) if result else ()
+    func = ir.Func(name, params, results, (*reader.prologue, *body), strict_fp, location=location)
+    restricted = [n for n, each in enumerate(_parameters(node)) if _is_restricted(each.type)]
+    return Literal(func, frozenset(restricted))
+
+
+def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
+    listed = getattr(node.decl.type, "args", None)
+    match listed.params if listed else []:
+        case [c_ast.Typename(type=c_ast.TypeDecl(type=c_ast.IdentifierType(names=["void"])))]:
+            return []
+        case params if all(isinstance(each, c_ast.Decl) for each in params):
+            return list(params)
+    raise ir.ParseError(f"each parameter of {node.decl.name} needs a type and a name")
+
+
+def _is_restricted(node: c_ast.Node) -> bool:
+    return "restrict" in (node.dim_quals if isinstance(node, c_ast.ArrayDecl) else node.quals)
+
+
+class Reader(Statements):
+    _inlined = 0
+
+    def parameter(self, node: c_ast.Decl) -> Value:
+        """Adds a parameter of the kernel. An array's first extent is whatever the caller gives."""
+        with self.at(node):
+            type = self._parameter_type(node)
+            value: ir.Expr | Address
+            if isinstance(type, Pointer):
+                dtype, extents = layout(type.target)
+                if not all(extent.variables <= set(self.parameters) for extent in extents):
+                    raise ir.ParseError(f"the size of {node.name} can't depend on an array")
+                length = ir.Var(f"{node.name}_len", low=0)
+                tensor = ir.Tensor(node.name, dtype, (length, *extents))
+                value = Address(Place.of(tensor, type.target))
+            else:
+                value = ir.Var(node.name, layout(type)[0])
+            self.parameters.append(value if isinstance(value, ir.Var) else tensor)
+            self.frame.names[node.name] = value
+            return value
+
+    def result_type(self, node: c_ast.FuncDef) -> ir.DType | None:
+        type = self.type(node.decl.type.type)
+        if isinstance(type, Array | Pointer):
+            raise ir.ParseError(f"{node.decl.name} returns a pointer, which is not supported")
+        return type
+
+    def inline(self, node: c_ast.FuncDef, args: list[Value], result: ir.Load | None) -> None:
+        items = node.body.block_items or []
+        with self.inside(Frame(node.decl.name, changing_names(node.body), result=result)):
+            for each, arg in zip(_parameters(node), args, strict=True):
+                type = self._parameter_type(each)
+                self.bind(each.name, type, self.converted(arg, type))
+            returns = [inner for inner in descendants(node.body) if isinstance(inner, c_ast.Return)]
+            if returns not in ([], items[-1:]):
+                self.frame.returned = self.scalar("returned", ir.BOOL)
+                self.emit(ir.Store(self.frame.returned, ir.FALSE))
+            self.sequence(items)
+
+    def call(self, node: c_ast.FuncCall) -> Value:
+        if not isinstance(node.name, c_ast.ID) or node.name.name in self.frame.names:
+            raise ir.ParseError("only a function's own name can be called")
+        name, nodes = node.name.name, node.args.exprs if node.args else []
+        callee = self.unit.functions.get(name) or library.ROUTINES.get(name)
+        if isinstance(callee, ir.ParseError):
+            raise callee
+        if isinstance(callee, c_ast.FuncDef):
+            arity = len(_parameters(callee))
+        elif callee is not None or name in _ARITIES:
+            arity = callee.arity if callee else _ARITIES[name]
+        else:
+            raise ir.ParseError(f"{name} is neither defined in this file nor a function of math.h")
+        if len(nodes) != arity:
+            raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
+        args = [self.value(each) for each in nodes]
+        if isinstance(callee, c_ast.FuncDef):
+            return self._call_defined(callee, args)
+        return self._call_maths(name, callee, args) if callee else self._call_builtin(name, args)
+
+    def _parameter_type(self, node: c_ast.Decl) -> Type:
+        declared = node.type
+        if isinstance(declared, c_ast.ArrayDecl):
+            return Pointer(self.type(declared.type))
+        type = self.type(declared)
+        if type in (None, Pointer(None)):
+            raise ir.ParseError(f"{node.name} needs a type other than void")
+        return Pointer(type.element) if isinstance(type, Array) else type
+
+    def _call_defined(self, node: c_ast.FuncDef, args: list[Value]) -> Value:
+        name = node.decl.name
+        if any(frame.name == name for frame in self.frames):
+            raise ir.ParseError(f"{name} is recursive, which is not supported")
+        self._inlined += 1
+        if self._inlined > _MOST_INLINED:
+            raise ir.ParseError(f"there are more than {_MOST_INLINED} calls to inline")
+        type = self.result_type(node)
+        if type is None or not self._is_formula(node, ()):
+            result = type and self.scalar(name, type)
+            self.inline(node, args, result)
+            return result
+        with self.inside(Frame(name)):
+            for each, arg in zip(_parameters(node), args, strict=True):
+                value = self.converted(arg, self._parameter_type(each))
+                assert value is not None
+                self.frame.names[each.name] = value
+            return convert(self.value(node.body.block_items[0].expr), type)
+
+    def _is_formula(self, node: object, callers: tuple[object, ...]) -> bool:
+        """Whether a function only returns an expression that changes nothing."""
+        if not isinstance(node, c_ast.FuncDef) or node in callers:
+            return False
+        items = node.body.block_items or []
+        if not (len(items) == 1 and isinstance(items[0], c_ast.Return) and items[0].expr):
+            return False
+        for inner in descendants(items[0]):
+            match inner:
+                case c_ast.Assignment():
+                    return False
+                case c_ast.UnaryOp(op=op) if op in ("&", *STEPS):
+                    return False
+                case c_ast.FuncCall(name=c_ast.ID(name=name)) if name in self.unit.functions:
+                    if not self._is_formula(self.unit.functions[name], (*callers, node)):
+                        return False
+        return True
+
+    def _call_maths(self, name: str, routine: library.Routine, args: list[Value]) -> ir.Expr:
+        given = number(args[0]).dtype
+        type = routine.type or (given if given.is_inexact else ir.FLOAT64)
+        operands = tuple(convert(number(arg), type) for arg in args)
+        if routine.formula:
+            return routine.formula(*operands)
+        result = self.scalar(name, type)
+        self.emit(ir.Invoke(name, operands, ("",) * len(operands), result))
+        return result
+
+    def _call_builtin(self, name: str, args: list[Value]) -> Value:
+        if name == "assert":
+            failure = ir.Failure(ir.ArgumentError, "an assertion failed", self.statement)
+            self.emit(ir.Check(truth(args[0]), failure))
+        elif name != "free":
+            start = address(args[0])
+            dtype, source = start.tensor.dtype, args[1]
+            if name == "memset":
+                source = _repeated_byte(number(source), dtype)
+            else:
+                source = self.held(address(source), "source")
+            size = ir.as_index(dtype.size)
+            self.fill(self.held(start, "start"), as_index(args[2]) // size, source)
+        return None
+
+
+def _repeated_byte(byte: ir.Expr, type: ir.DType) -> ir.Expr:
+    if not isinstance(byte, ir.Const):
+        raise ir.ParseError("memset takes a constant byte")
+    pattern = bytes([int(byte.value) % 256]) * type.size
+    return ir.const(np.frombuffer(pattern, type.numpy)[0].item(), type)

@@ -1,0 +1,102 @@
+"""Finds the rows in flat subscripts, so that `a[i * n + j]` can be read as `a[i][j]`."""
+
+import math
+from dataclasses import dataclass
+
+from einloom import analysis, ir
+from einloom.frontends.c.facts import Facts
+
+Site = tuple[ir.Expr, Facts]  # an offset, and what is known where it is used
+_TYPICAL_SIZE = 60
+
+
+@dataclass(frozen=True)
+class Rows:
+    widths: tuple[ir.Expr, ...]  # the extents after the first
+    indices: list[tuple[ir.Expr, ...]]  # for each site
+
+
+def find_rows(sites: list[Site]) -> Rows:
+    """Takes off the innermost axis first. A width that is proved beats one that is assumed."""
+    widths = _candidates(sites)
+    for proved in (True, False):
+        for width in widths:
+            pairs = [_split(offset, width, facts, proved) for offset, facts in sites]
+            split = [(*pair, site[1]) for pair, site in zip(pairs, sites, strict=True) if pair]
+            if len(split) == len(sites) and all(
+                any(part[axis].variables & {*part[2].loops} for part in split) for axis in (0, 1)
+            ):
+                outer = find_rows([(row, facts) for row, _, facts in split])
+                indices = [
+                    (*rows, part[1]) for rows, part in zip(outer.indices, split, strict=True)
+                ]
+                return Rows((*outer.widths, width), indices)
+    return Rows((), [(offset,) for offset, _ in sites])
+
+
+def is_affine(index: ir.Expr, facts: Facts) -> bool:
+    terms = ir.index.split_terms(index)[0]
+    products = [term for term, _ in terms if isinstance(term, ir.Product)]
+    return all(product.variables.isdisjoint(facts.loops) for product in products)
+
+
+def _candidates(sites: list[Site]) -> list[ir.Expr]:
+    """The strides of the loops, with and without their constant parts, simplest first."""
+    found: dict[ir.Expr, None] = {}
+    for offset, facts in sites:
+        for atom in analysis.atoms(offset):
+            stride = ir.coefficient(offset, atom)
+            if facts.assumptions.decide(atom) or not facts.assumptions.decide(stride):
+                continue
+            terms, constant = ir.index.split_terms(stride)
+            if (_leading(stride)[1] if terms else constant) < 0:
+                stride, constant = -stride, -constant
+            found[stride] = None
+            if terms:
+                found[stride - constant] = None
+                found[stride // math.gcd(constant, *dict(terms).values())] = None
+    found.pop(ir.as_index(1), None)
+    return sorted(found, key=_complexity)
+
+
+def _leading(width: ir.Expr) -> tuple[ir.Expr, int]:
+    terms = ir.index.split_terms(width)[0]
+    return max(terms, key=lambda term: (len(ir.index.factors(term[0])), term[1] > 0))
+
+
+def _complexity(width: ir.Expr) -> tuple[int, int]:
+    if isinstance(width, ir.Const):
+        return 0, width.value
+    term, weight = _leading(width)
+    return len(ir.index.factors(term)), -weight
+
+
+def _quotient(offset: ir.Expr, width: ir.Expr) -> ir.Expr:
+    """The part of `offset` that is a multiple of `width`, divided by it."""
+    term, weight = (None, width.value) if isinstance(width, ir.Const) else _leading(width)
+    for factor in ir.index.factors(term) if term else ():
+        offset = ir.coefficient(offset, factor)
+    terms, constant = ir.index.split_terms(offset)
+    whole = {atom: times // weight for atom, times in terms if times % weight == 0}
+    return ir.index.from_terms(whole, constant // weight)
+
+
+def _split(
+    offset: ir.Expr, width: ir.Expr, facts: Facts, proved: bool
+) -> tuple[ir.Expr, ir.Expr] | None:
+    quotient = _quotient(offset, width)
+    for row in (quotient, quotient - 1, quotient + 1):
+        column = offset - row * width
+        if not is_affine(column, facts):
+            continue
+        fits = facts.within(column, width)
+        if fits is ir.TRUE or (not proved and _is_likely(fits, width)):
+            return row, column
+    return None
+
+
+def _is_likely(fits: ir.Expr, width: ir.Expr) -> bool:
+    """A variable width is taken for a generous leading dimension; a constant may be a step."""
+    sizes = {var: _TYPICAL_SIZE * (8 if var in width.variables else 1) for var in fits.variables}
+    typical: dict[ir.Expr, ir.Expr] = {var: ir.const(n, var.dtype) for var, n in sizes.items()}
+    return bool(width.variables) and ir.substitute(fits, typical) is ir.TRUE

@@ -1,0 +1,73 @@
+"""Removes the assignments that nothing reads, and declares each scalar as far in as it can.
+
+A scalar whose value never passes from one iteration to the next then doesn't tie them together.
+"""
+
+from dataclasses import replace
+
+from einloom import ir
+
+Live = frozenset[ir.Tensor]  # the scalars whose present values may yet be read
+
+
+def localise(func: ir.Func) -> ir.Func:
+    def undeclared(stmt: ir.Stmt) -> ir.Body:
+        return () if isinstance(stmt, ir.Alloc) and not stmt.tensor.rank else (stmt,)
+
+    results = frozenset(func.results)
+    body, _ = _prune(ir.transform(func.loops, undeclared), results, frozenset())
+    return replace(func, body=_declared(body, results))
+
+
+def _reads(stmt: ir.Stmt) -> Live:
+    written = ir.targets(stmt)
+    exprs = [*ir.own_exprs(stmt)[len(written) :], *[i for each in written for i in each.indices]]
+    return frozenset(tensor for tensor in ir.tensors_in(*exprs) if not tensor.rank)
+
+
+def _prune(body: ir.Body, live: Live, at_exit: Live) -> tuple[ir.Body, Live]:
+    """The statements that matter, and what is live before them. `at_exit` is where Break leads."""
+    kept: list[ir.Stmt] = []
+    for stmt in reversed(body):
+        match stmt:
+            case ir.Store(ir.Load(tensor, ())) if tensor not in live:
+                continue
+            case ir.Break():
+                live = at_exit
+            case ir.IfElse():
+                then, first = _prune(stmt.then, live, at_exit)
+                otherwise, second = _prune(stmt.otherwise, live, at_exit)
+                if not (then or otherwise):
+                    continue
+                stmt, live = replace(stmt, then=then, otherwise=otherwise), first | second
+            case ir.For() | ir.While():
+                inner, live = _prune_loop(stmt, live)
+                if isinstance(stmt, ir.For) and not inner:
+                    continue
+                stmt = replace(stmt, body=inner)
+        live = live.difference(target.tensor for target in ir.targets(stmt)) | _reads(stmt)
+        kept.append(stmt)
+    return tuple(reversed(kept)), live
+
+
+def _prune_loop(loop: ir.For | ir.While, after: Live) -> tuple[ir.Body, Live]:
+    carried = after | _reads(loop)
+    while True:
+        body, live = _prune(loop.body, carried, after)
+        if live <= carried:
+            return _declared(body, carried), carried
+        carried |= live
+
+
+def _declared(body: ir.Body, outside: Live) -> ir.Body:
+    """With a scalar of its own for each that is declared neither outside it nor further in."""
+    inner = {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
+    own: dict[ir.Tensor, ir.Tensor] = {}
+    stmts: list[ir.Stmt] = []
+    for stmt in body:
+        for tensor in ir.used_tensors((stmt,)):
+            if not (tensor.rank or tensor in outside or tensor in inner or tensor in own):
+                own[tensor] = replace(tensor)
+                stmts.append(ir.Alloc(own[tensor], location=stmt.location))
+        stmts.append(stmt)
+    return ir.map_exprs(tuple(stmts), ir.tensor_replacer(own)) if own else body

@@ -1,0 +1,141 @@
+"""C's types and values. A number is an `ir.Expr`, and an arithmetic type is an `ir.DType`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from einloom import analysis, ir
+
+
+@dataclass(frozen=True)
+class Array:
+    element: Type
+    count: ir.Expr | None
+
+
+@dataclass(frozen=True)
+class Pointer:
+    target: Type
+
+
+Type = ir.DType | Array | Pointer | None  # None is void
+
+
+@dataclass(frozen=True)
+class Place:
+    """An object of some `type` that starts at one element of a tensor.
+
+    The indices count only through the offset that they add up to: any may overrun its axis.
+    """
+
+    start: ir.Load
+    type: Type
+
+    @staticmethod
+    def of(tensor: ir.Tensor, type: Type) -> Place:
+        return Place(tensor[(0,) * tensor.rank], type)
+
+    @property
+    def element(self) -> ir.Load:
+        tensor = self.start.tensor
+        if self.type is not tensor.dtype:
+            raise ir.ParseError(f"{tensor.name} holds {tensor.dtype}, and is used as another type")
+        return self.start
+
+
+@dataclass(frozen=True)
+class Address:
+    """The value of a pointer. Which tensor it points into is always known."""
+
+    place: Place
+
+    @property
+    def tensor(self) -> ir.Tensor:
+        return self.place.start.tensor
+
+    @property
+    def offset(self) -> ir.Expr:
+        return analysis.offset(self.place.start)
+
+    @property
+    def step(self) -> ir.Expr:
+        """How many of the tensor's elements it moves by."""
+        dtype, extents = layout(self.place.type)
+        if dtype.size != self.tensor.dtype.size:
+            raise ir.ParseError(f"{self.tensor.name} holds {self.tensor.dtype}, not {dtype}")
+        return ir.product(extents)
+
+    def moved(self, count: ir.Expr) -> Address:
+        tensor, step, indices = self.tensor, self.step, list(self.place.start.indices)
+        if ir.constant(count) == 0:
+            return self
+        if not tensor.rank:
+            raise ir.ParseError(f"{tensor.name} is not an array")
+        axis = tensor.rank - 1 - len(layout(self.place.type)[1])
+        if axis >= 0 and tensor.steps[axis] is step:
+            indices[axis] += count
+        else:
+            indices[-1] += count * step
+        return self.at(tuple(indices))
+
+    def at(self, indices: tuple[ir.Expr, ...]) -> Address:
+        return Address(replace(self.place, start=self.tensor[indices]))
+
+    def at_offset(self, offset: ir.Expr) -> Address:
+        rank = self.tensor.rank
+        return self.at((*[ir.as_index(0)] * (rank - 1), offset)[:rank])
+
+    def to(self, type: Type) -> Address:
+        return Address(replace(self.place, type=type))
+
+
+@dataclass
+class Cursor:
+    """A pointer variable that changes. It stays within the tensor that it is first set to."""
+
+    name: str
+    target: Type
+    offset: ir.Load
+    tensor: ir.Tensor | None = None
+
+
+Value = ir.Expr | Address | None  # None is what a void function gives
+
+
+def layout(type: Type) -> tuple[ir.DType, tuple[ir.Expr, ...]]:
+    """The element type and the extents of an array; a number has no extents."""
+    match type:
+        case ir.DType():
+            return type, ()
+        case Array(element, ir.Expr() as count):
+            dtype, extents = layout(element)
+            return dtype, (count, *extents)
+        case Pointer():
+            raise ir.ParseError("pointers to pointers, and arrays of them, are not supported")
+    raise ir.ParseError("the size of this type is not known")
+
+
+def size_of(type: Type) -> ir.Expr:
+    if isinstance(type, Pointer):
+        return ir.as_index(8)
+    dtype, extents = layout(type)
+    return ir.product(extents) * dtype.size
+
+
+def number(value: Value) -> ir.Expr:
+    if not isinstance(value, ir.Expr):
+        raise ir.ParseError(f"expected a number, not {'a pointer' if value else 'void'}")
+    return value
+
+
+def address(value: Value) -> Address:
+    if not isinstance(value, Address):
+        raise ir.ParseError("expected an array, or a pointer into one")
+    return value
+
+
+def as_index(value: Value) -> ir.Expr:
+    integer = number(value)
+    if integer.dtype.is_inexact:
+        raise ir.ParseError(f"expected an integer, not a {integer.dtype}")
+    return ir.cast(integer, ir.INDEX)
