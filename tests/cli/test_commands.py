@@ -46,6 +46,28 @@ def test_run_prints_the_result(einloom):
     assert "5 stored" in printed and "[2, 1] = 9.0" in printed
 
 
+def test_a_script_file_is_run_and_shown_but_never_executed(einloom):
+    Path("product.py").write_text("""
+raise SystemExit("executed")
+
+@T.prim_func
+def product(scale: T.float64, s: T.handle, x: T.handle, y: T.handle):
+    n, m, k = T.int32(), T.int32(), T.int32()
+    S = T.match_buffer(s, (n, m), "float64", format="csr")
+    X = T.match_buffer(x, (m, k), "float64")
+    Y = T.match_buffer(y, (n, k), "float64")
+    for i, j, c in T.grid(n, m, k):
+        Y[i, c] += scale * S[i, j] * X[j, c]
+""")
+    assert einloom("run", "product.py", "2", "S.mtx", "X.npy", "-o", "Y.npy") == (0, "")
+    np.testing.assert_array_equal(np.load("Y.npy"), 2 * S @ X)
+    assert einloom("run", "product.py", "1", "S.mtx", "X.npy", "Y.npy") == (0, f"{3 * S @ X}\n")
+    assert "(scale, S, X), and has 1" in einloom("run", "product.py", "X.npy")[0]
+    assert "takes a number" in einloom("run", "product.py", "X.npy", "S.mtx", "X.npy")[0]
+    for stage, sign in [("loops", "T.match_buffer"), ("llvm", "define")]:
+        assert sign in einloom("show", "product.py", "--stage", stage)[1]
+
+
 def test_run_takes_a_huge_shape_with_few_entries(einloom):
     n = 10**12
     Path("huge.tns").write_text(f"{n} 1 2\n1 {n} 3\n")
@@ -57,8 +79,8 @@ def test_run_takes_a_huge_shape_with_few_entries(einloom):
     [
         ("ops", "with generic("),
         ("plan", "cost"),
-        ("loops", "with block("),
-        ("scheduled", "in vector("),
+        ("loops", "with T.block("),
+        ("scheduled", "in T.vectorized("),
         ("llvm", "define "),
         ("asm", "ret"),
     ],
@@ -86,7 +108,7 @@ def test_show(einloom, stage, sign):
 )
 def test_a_mistake_gives_a_message(einloom, args, message):
     said, _ = einloom(*args)
-    assert message in said and ".py" not in said
+    assert message in said and ".py:" not in said
 
 
 def test_the_installed_command_fails_without_a_traceback():

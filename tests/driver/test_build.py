@@ -122,5 +122,5 @@ def test_debugging_dumps_each_pass_even_of_a_cached_function(monkeypatch, capsys
     monkeypatch.setenv("EINLOOM_DEBUG", "1")
     el.build(product())
     steps = re.findall(r"^# (\w+)$", capsys.readouterr().err, re.MULTILINE)
-    assert steps[:3] == ["source", "plan", "autoschedule"]
+    assert steps[:4] == ["source", "plan", "safeguard", "autoschedule"]
     assert steps[-2:] == ["expand_ops", "codegen"]

@@ -21,7 +21,7 @@ INTEGERS = [name for name, type in ir.DTYPES.items() if type.is_integer]
 FLOATS = ["float32", "float64"]
 
 # Their last bit is free, so test_maths.py bounds their error instead.
-INEXACT = {"exp", "log", "tanh", "sin", "cos", "pow", "atan2"}
+INEXACT = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "atan2"}
 
 
 def exact_ops(dtype, arity):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 from elementwise import TARGETS, all_pairs, assert_identical, compile_map, special_values, ulps
 
 from einloom import ir
@@ -32,6 +33,15 @@ def test_error_bounds(name, dtype, target, exhaustive):
 
     edges = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1 if name == "log" else 1e4, -1e4], dtype)
     assert_identical(run(edges)[0], oracle(edges))
+
+
+@pytest.mark.parametrize("dtype", PRECISE)
+def test_erf(dtype):
+    erf, rng = compile_map(lambda x: [ir.prim("erf", x)], dtype), np.random.default_rng(0)
+    for x in (rng.uniform(-7, 7, 30_000).astype(dtype), any_floats(rng, 30_000, dtype)):
+        assert ulps(erf(x)[0], scipy.special.erf(x.astype("float64"))).max() <= 4
+    edges = np.array([0, -0.0, np.inf, -np.inf, np.nan, 7], dtype)
+    assert_identical(erf(edges)[0], scipy.special.erf(edges))
 
 
 @pytest.mark.parametrize("dtype", PRECISE)

@@ -25,6 +25,11 @@ def compile_function(
         raise ir.Error(
             f"code for {target.cpu} can't run here: this {host().cpu} lacks {', '.join(missing)}"
         )
+    for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
+        if isinstance(stmt, ir.Invoke):
+            from einloom.interp.externs import find_function
+
+            find_function(stmt)  # the linker would only say that something is missing
     if pipeline.debugging():
         return CompiledFunction(func, _compile(func, target, auto))
     key = _key(func, target, auto)

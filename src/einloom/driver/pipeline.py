@@ -25,11 +25,12 @@ def planned(func: ir.Func) -> ir.Func:
 
 
 def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
+    from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
 
     if has_nested(_after("source", func)):
         return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto)))
-    func = planned(func)
+    func = _after("safeguard", safeguard(planned(func)))
     if not is_automatic(func, auto):
         return func
     from einloom.auto import autoschedule

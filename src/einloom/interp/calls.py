@@ -24,6 +24,7 @@ from einloom.ir import (
     Var,
     View,
     as_module,
+    constant,
     statements,
     written_tensors,
 )
@@ -126,8 +127,7 @@ def _bind(machine: Machine, func: Func, given: dict[Tensor | Var, Any]) -> None:
         _bind_lone(machine, tensor.shape, array.shape)
     for tensor, array in arrays.items():
         if tensor.strides is not None:
-            forwards = any(isinstance(s, Var) and s.low is not None for s in tensor.strides)
-            _bind_lone(machine, tensor.strides, _steps(array, forwards))
+            _bind_lone(machine, tensor.strides, _steps(array, tensor.strides))
     for tensor in func.results:
         if tensor.strides is not None:  # an Executable would take these from `out`
             row_major = machine.now().point(replace(tensor, strides=None).steps)
@@ -148,8 +148,15 @@ def _bind_lone(machine: Machine, exprs: tuple[Expr, ...], values: tuple[int, ...
             machine.values.setdefault(expr, value)
 
 
-def _steps(array: Array, forwards: bool) -> tuple[int, ...]:
-    if any(stride % array.itemsize or (forwards and stride < 0) for stride in array.strides):
+def _steps(array: Array, declared: tuple[Expr, ...]) -> tuple[int, ...]:
+    """The array's own if they can be the declared ones, and otherwise those of a copy."""
+
+    def fits(stride: int, due: Expr) -> bool:
+        step, rest = divmod(stride, array.itemsize)
+        least = due.low if isinstance(due, Var) else None
+        return not rest and constant(due) in (None, step) and (least is None or step >= least)
+
+    if not all(map(fits, array.strides, declared)):
         array = array.copy()
     return tuple(stride // array.itemsize for stride in array.strides)
 

@@ -306,6 +306,17 @@ class Tensor:
             return self.strides
         return tuple(index.product(self.shape[axis + 1 :]) for axis in range(self.rank))
 
+    @property
+    def is_gapless(self) -> bool:
+        """Whether the strides are row-major for some order of the axes."""
+        axes = zip(self.steps, self.shape, strict=True)
+        pending = [(step, extent) for step, extent in axes if index.constant(extent) != 1]
+        span = index.as_index(1)
+        while axis := next(((step, extent) for step, extent in pending if step is span), None):
+            pending.remove(axis)
+            span *= axis[1]
+        return not pending or index.constant(index.product(self.shape)) == 0
+
     @cached_property
     def level_extents(self) -> tuple[Expr, ...]:
         """How many coordinates each level of a sparse tensor can hold."""

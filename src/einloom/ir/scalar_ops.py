@@ -4,6 +4,7 @@ Every operation is total and means what its NumPy function does. Operands share 
 from the condition of `select`. Float16 is only stored and cast: front ends compute in float32.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -44,6 +45,10 @@ def _make_complex(real: Any, imag: Any) -> Any:
     result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
     return result[()]
+
+
+def _erf(a: Any) -> Any:
+    return np.vectorize(math.erf, [np.asarray(a).dtype.char])(a)[()]
 
 
 def _count_bits(a: Any) -> Any:
@@ -113,6 +118,7 @@ _TABLE = (
     ScalarOp("exp", np.exp, 1, "fc", cost=16),
     ScalarOp("log", np.log, 1, "fc", cost=24),
     ScalarOp("tanh", np.tanh, 1, "fc", "all", cost=28),
+    ScalarOp("erf", _erf, 1, "f", "all", cost=36),
     ScalarOp("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=60),
     ScalarOp("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=60),
     _rounding("floor", np.floor, "llvm.floor"),

@@ -4,6 +4,7 @@ from einloom.lower.blocks import dissolve_blocks
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.expand import expand_ops
 from einloom.lower.parallel import share_work
+from einloom.lower.safety import safeguard
 from einloom.lower.sparse import lower_sparse
 from einloom.lower.tiles import trim_tiles
 
@@ -11,6 +12,7 @@ __all__ = [
     "dissolve_blocks",
     "expand_ops",
     "lower_sparse",
+    "safeguard",
     "share_work",
     "split_complex",
     "trim_tiles",

@@ -190,6 +190,7 @@ _FLOAT_RULES: dict[str, Callable[..., Value]] = {
     "exp": maths.exp,
     "log": maths.log,
     "tanh": maths.tanh,
+    "erf": maths.erf,
 }
 
 _INTEGER_RULES: dict[str, Callable[..., Value]] = {  # bool's too

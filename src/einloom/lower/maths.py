@@ -1,4 +1,4 @@
-"""exp, log, tanh and powers without branches or tables, so that they vectorise.
+"""exp, log, tanh, erf and powers without branches or tables, so that they vectorise.
 
 Each polynomial is a minimax fit, by Remez's algorithm, that minimises the relative error of the
 function that uses it. Coefficients run from the constant term up.
@@ -23,6 +23,9 @@ class _Precision:
     exp: tuple[float, ...]  # (exp(r) - 1 - r) / r², for |r| <= ln 2 / 2
     log: tuple[float, ...]  # (2 atanh(s) / s - 2) / s² in s², for |s| <= 3 - 2√2
     tanh: tuple[float, ...]  # (tanh(r) / r - 1) / r² in r², for |r| <= ln 2 / 4
+    erf: tuple[float, ...]  # erf(x) / x - 1 in x², for |x| <= 1
+    log_erfc: tuple[float, ...]  # log(1 - erf(1 + r)), weighted for its effect on erf
+    erf_limit: int  # from here on, erf rounds to 1
 
     @property
     def rounder(self) -> float:
@@ -45,6 +48,25 @@ _PRECISIONS = {
         exp=(0.49999994, 0.16666521, 0.04166839, 0.008368717, 0.0013814588),
         log=(0.66666776, 0.39977542, 0.29871723),
         tanh=(-0.33333322, 0.13331187, -0.05272776),
+        erf=(
+            0.12837917,
+            -0.37612626,
+            0.112836,
+            -0.026854442,
+            0.0051895324,
+            -0.0008020817,
+            7.8890385e-05,
+        ),
+        log_erfc=(
+            -1.8496056,
+            -2.6389668,
+            -0.8431183,
+            -0.041500736,
+            0.009890984,
+            -0.0018262364,
+            0.00018559465,
+        ),
+        erf_limit=4,
     ),
     ir.FLOAT64: _Precision(
         word=ir.dtype("uint64"),
@@ -81,6 +103,39 @@ _PRECISIONS = {
             -0.008857313292494791,
             0.0034448888642375857,
         ),
+        erf=(
+            0.12837916709551256,
+            -0.3761263890318355,
+            0.11283791670945251,
+            -0.026866170643275792,
+            0.005223977607420334,
+            -0.0008548325989561986,
+            0.00012055295316864877,
+            -1.4924744600322045e-05,
+            1.6447516972683622e-06,
+            -1.6209170996591047e-07,
+            1.37229568537295e-08,
+            -7.801155686968211e-10,
+        ),
+        log_erfc=(
+            -1.849605509933249,
+            -2.6389675142345674,
+            -0.8431072563701489,
+            -0.041561097812169524,
+            0.0100338230213955,
+            -0.0019778883319106102,
+            0.00023726714675332072,
+            2.6423748477596434e-05,
+            -2.74294917739954e-05,
+            9.969784189705126e-06,
+            -2.4118369324375663e-06,
+            3.9579504912175233e-07,
+            -3.6328443057513714e-08,
+            -1.7289850231858248e-10,
+            4.331928734751334e-10,
+            -3.360352961028367e-11,
+        ),
+        erf_limit=6,
     ),
 }
 
@@ -150,6 +205,14 @@ def tanh(x: Value) -> Value:
     power = _power_of_two(rounded.view(precision.word), x.dtype)
     below, above = power - 1, power + 1
     return call("copysign", fma(t, above, below) / fma(t, below, above), x)
+
+
+def erf(x: Value) -> Value:
+    precision = _PRECISIONS[x.dtype]
+    size = _at_most(abs(x), precision.erf_limit)
+    near = fma(size, _polynomial(size * size, precision.erf), size)
+    far = x.like(1) - exp(_polynomial(size - 1, precision.log_erfc))
+    return call("copysign", (size > 1).where(far, near), x)
 
 
 def power(x: Value, y: Value) -> Value:

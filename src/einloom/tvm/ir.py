@@ -1,9 +1,13 @@
 """`tvm.ir`: modules, and their comparison."""
 
+import sys
+
 from einloom.frontends.script.equality import assert_structural_equal, structural_equal
 from einloom.ir import Func, Module
 
 __all__ = ["IRModule", "assert_structural_equal", "structural_equal"]
+
+sys.modules[f"{__name__}.module"] = sys.modules[__name__]  # `tvm.ir.module` has IRModule too
 
 
 class IRModule(Module):

@@ -1,4 +1,4 @@
-"""`tvm.build`, and the module that it gives."""
+"""`tvm.runtime`: built modules, and the names that later versions of TVM give to arrays."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,7 +8,11 @@ import numpy as np
 
 from einloom import driver, ir
 from einloom.driver.timing import Timing, time_calls
-from einloom.tvm.nd import NDArray, cpu
+from einloom.tvm.nd import NDArray, array, cpu, empty
+
+__all__ = ["Module", "NDArray", "Tensor", "build", "compile", "empty", "tensor"]
+
+Tensor, tensor = NDArray, array
 
 
 def build(inputs: Any, args: None = None, target: str = "llvm", name: str = "main") -> "Module":
@@ -21,6 +25,10 @@ def build(inputs: Any, args: None = None, target: str = "llvm", name: str = "mai
     return Module(driver.build(inputs, target=named[1] if named else "native"))
 
 
+def compile(mod: Any, target: str = "llvm") -> "Module":
+    return build(mod, target=target)
+
+
 def _plain(args: Sequence[Any]) -> list[Any]:
     """Only NumPy's own class takes the fast way into a kernel."""
     return [np.asarray(arg) if isinstance(arg, NDArray) else arg for arg in args]
@@ -31,6 +39,11 @@ class Module:
 
     def __init__(self, executable: driver.Executable) -> None:
         self._executable = executable
+
+    @property
+    def mod(self) -> "Module":
+        """TVM's `compile` wraps the module."""
+        return self
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         function = self._executable[name]

@@ -18,6 +18,10 @@ class BlockDraft:
     _partial: set[ir.Var] = field(default_factory=set)
     _declared: dict[str, tuple[list[Region], ir.Location]] = field(default_factory=dict)
 
+    @property
+    def axes(self) -> tuple[ir.Axis, ...]:
+        return self._block.axes
+
     def bind(self, name: str, binding: Binding) -> ir.Expr:
         """Adds an axis, and gives what its name stands for. An axis of the IR starts at 0."""
         domain = binding.domain or self._domain_of(binding)

@@ -121,9 +121,13 @@ class Buffer:
     def data(self) -> Pointer:
         return self.access_ptr("rw")
 
-    def access_ptr(self, access: str = "rw") -> Pointer:
-        """The address of the first element, for a C function to read ("r") or write ("w")."""
-        return Pointer(ir.Load(self.tensor, self._origin), access)
+    def access_ptr(self, access: str = "rw", *, offset: Any = 0, extent: Any = None) -> Pointer:
+        """The address of an element, counted from the first, for C to read ("r") or write ("w")."""
+        at, rest = list(self._origin), index(offset)
+        for axis in range(-1, -len(self._extents) - 1, -1):
+            at[axis] += rest if axis == -len(self._extents) else rest % self._extents[axis]
+            rest //= self._extents[axis]
+        return Pointer(ir.Load(self.tensor, tuple(at)), access)
 
     def __getitem__(self, key: Any) -> Any:
         """An element as a Scalar, or with slices a Region."""

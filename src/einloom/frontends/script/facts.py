@@ -1,58 +1,95 @@
 """What a function's loops prove about its blocks, whatever their labels claim."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 
 from einloom import analysis, ir
 from einloom.frontends.script import unstored
+from einloom.lower import safeguard
 
 Path = tuple[ir.Stmt, ...]  # the statements around a block, outermost first
 
 
 def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
-    """The function with each init where its loops put it, and `complete` set where it is proved."""
+    """The function with each init where its loops put it, and with what is proved noted down."""
 
-    def visit(body: ir.Body, path: Path) -> Iterator[ir.Stmt]:
-        for stmt in body:
-            changed = ir.map_bodies(stmt, lambda b, s=stmt: tuple(visit(b, (*path, s))))  # type: ignore[misc]
-            if isinstance(stmt, ir.Block) and isinstance(changed, ir.Block):
-                if stmt.init and stmt.name not in hoisted and not can_hoist_init(stmt, path):
-                    changed = _with_init_in_body(changed)
-                changed = replace(changed, complete=_is_complete(changed, path))
-            yield changed
+    def visit(body: ir.Body, path: Path) -> ir.Body:
+        return tuple(settle(stmt, path) for stmt in body)
+
+    def settle(stmt: ir.Stmt, path: Path) -> ir.Stmt:
+        new = ir.map_bodies(stmt, lambda nested: visit(nested, (*path, stmt)))
+        if not isinstance(new, ir.Block):
+            return new
+        if new.init and not (_can_move_init if new.name in hoisted else can_hoist_init)(new, path):
+            start = ir.IfElse(at_first_point(new.axes), new.init, location=new.location)
+            new = replace(new, init=(), body=(start, *new.body))
+        return replace(new, complete=_is_complete(new, path))
 
     func = unstored.with_zeros_stated(func)
-    return replace(func, body=tuple(visit(func.loops, ())))
+    func = replace(func, body=visit(func.loops, ()))
+    # A schedule keeps a function's accesses, and proofs are far easier before its loops are cut up.
+    with suppress(ir.BoundsError, ir.ScheduleError):  # `build` will say
+        if not any(t.is_sparse for t in ir.used_tensors(func.loops)) and safeguard(func) == func:
+            return replace(func, trusted=True)
+    return func
 
 
-def _with_init_in_body(block: ir.Block) -> ir.Block:
-    first = ir.all_of(ir.equal(axis.var, 0) for axis in block.axes if axis.kind == "reduce")
-    start = block.init if first is ir.TRUE else (ir.IfElse(first, block.init),)
-    return replace(block, init=(), body=start + block.body)
+def at_first_point(axes: Iterable[ir.Axis]) -> ir.Expr:
+    return ir.all_of(ir.equal(axis.var, 0) for axis in axes if axis.kind == "reduce")
+
+
+def _crossed(block: ir.Block, path: Path) -> tuple[Path, list[ir.For], list[ir.For]]:
+    """What stands between a block and the place of its init; of that, the loops of each kind."""
+    reducing = analysis.reduction_variables(block)
+    crossed = tuple(dropwhile(lambda s: not (isinstance(s, ir.For) and s.var in reducing), path))
+    loops = [stmt for stmt in crossed if isinstance(stmt, ir.For)]
+    folding = [loop for loop in loops if loop.var in reducing]
+    return crossed, folding, [loop for loop in loops if loop.var not in reducing]
+
+
+def _start_needs(block: ir.Block, path: Path) -> list[ir.Expr]:
+    """The expressions that the init's own nest evaluates."""
+    reducing, spatial = analysis.reduction_variables(block), _crossed(block, path)[2]
+    return [
+        *ir.all_exprs(block.init),
+        *[expr for loop in spatial for expr in ir.own_exprs(loop)],
+        *[b for a, b in zip(block.axes, block.bindings, strict=True) if a.kind == "spatial"],
+        *[part for part in ir.conjuncts(block.where) if reducing.isdisjoint(part.variables)],
+    ]
+
+
+def _can_move_init(block: ir.Block, path: Path) -> bool:
+    """Whether all that the init needs exists before the reduction loops."""
+    crossed, reducing, spatial = _crossed(block, path)
+    beside = [stmt for loop in reducing + spatial for stmt in loop.body]
+    later = {axis.var for axis in block.axes if axis.kind == "reduce"}
+    later |= {loop.var for loop in reducing} | {s.var for s in beside if isinstance(s, ir.Let)}
+    made, needs = {s.tensor for s in beside if isinstance(s, ir.Alloc)}, _start_needs(block, path)
+    return (
+        len(reducing) + len(spatial) == len(crossed)
+        and all(later.isdisjoint(expr.variables) for expr in needs)
+        and made.isdisjoint(ir.tensors_in(*needs))
+    )
 
 
 def can_hoist_init(block: ir.Block, path: Path) -> bool:
     """Whether running the init before the reduction loops is as good as at their first point."""
-    reducing = analysis.reduction_variables(block)
-    loops = [stmt for stmt in path if isinstance(stmt, ir.For) and stmt.var in reducing]
-    in_init = frozenset().union(*[expr.variables for expr in ir.all_exprs(block.init)])
-    for axis, binding in zip(block.axes, block.bindings, strict=True):
-        if axis.kind == "reduce" and (axis.var in in_init or not _starts_at_zero(binding, loops)):
-            return False
-    if not loops:
-        return True
-    crossed = path[next(depth for depth, stmt in enumerate(path) if stmt is loops[0]) :]
-    kept = [stmt for stmt in crossed if isinstance(stmt, ir.For) and stmt.var not in reducing]
-    within = list(ir.statements(loops[0].body))
-    changing = {loop.var for loop in loops} | {s.var for s in within if isinstance(s, ir.Let)}
-    needed = [*ir.all_exprs(block.init), *[e for loop in kept for e in ir.own_exprs(loop)]]
-    needed += [b for a, b in zip(block.axes, block.bindings, strict=True) if a.kind == "spatial"]
-    guards = [part for part in ir.conjuncts(block.where) if reducing.isdisjoint(part.variables)]
+    crossed, reducing, spatial = _crossed(block, path)
+    bindings = [b for a, b in zip(block.axes, block.bindings, strict=True) if a.kind == "reduce"]
+    if not _can_move_init(block, path) or not all(_starts_at_zero(b, reducing) for b in bindings):
+        return False
+
+    def without_block(stmt: ir.Stmt) -> ir.Body:
+        return () if isinstance(stmt, ir.Block) and stmt.name == block.name else (stmt,)
+
+    others, needs = ir.transform(crossed[:1], without_block), _start_needs(block, path)
     return (
-        len(loops) + len(kept) == len(crossed)
-        and all(changing.isdisjoint(expr.variables) for expr in needed + guards)
-        and _has_its_buffers_to_itself(block, loops[0], ir.tensors_in(*needed, *guards))
-        and (not kept or _points_are_apart(block, kept))
+        set(ir.written_tensors(block.init)).isdisjoint(ir.used_tensors(others))
+        and set(ir.written_tensors(others)).isdisjoint(ir.tensors_in(*needs))
+        and (not spatial or _points_are_apart(block, spatial))
+        and _spatial_labels_hold(block)
     )
 
 
@@ -68,22 +105,22 @@ def _starts_at_zero(binding: ir.Expr, loops: list[ir.For]) -> bool:
     return any(ir.constant(ir.substitute(binding, at)) == 0 for at in (starts, zeros, ends))
 
 
-def _has_its_buffers_to_itself(block: ir.Block, loop: ir.For, needed: list[ir.Tensor]) -> bool:
-    def without_block(stmt: ir.Stmt) -> ir.Body:
-        return () if isinstance(stmt, ir.Block) and stmt.name == block.name else (stmt,)
-
-    others, started = ir.transform((loop,), without_block), set(ir.written_tensors(block.init))
-    made = {stmt.tensor for stmt in ir.statements(others) if isinstance(stmt, ir.Alloc)}
-    return started.isdisjoint(ir.used_tensors(others)) and {
-        *made,
-        *ir.written_tensors(others),
-    }.isdisjoint(needed)
-
-
 def _points_are_apart(block: ir.Block, loops: list[ir.For]) -> bool:
     """Whether no iteration of these spatial loops touches what another one writes."""
     point = replace(block, init=(), body=block.init + block.body)
     return not any(analysis.conflicts([], [*loops[:-1], replace(loops[-1], body=(point,))]))
+
+
+def _spatial_labels_hold(block: ir.Block) -> bool:
+    """False if several points along the spatial axes start the same element, each afresh."""
+    axes = [axis for axis in block.axes if axis.kind == "spatial"]
+    own = {axis.var for axis in axes}
+    starts = [target for stmt in block.init for target in ir.targets(stmt)]
+    if not axes or not all(target.variables <= own for target in starts):
+        return True  # a private tile, which is indexed by the loops
+    loops = [ir.For(axis.var, ir.Range(ir.as_index(0), axis.extent), ()) for axis in axes]
+    body = tuple(ir.Store(target, ir.const(0, target.dtype)) for target in starts)
+    return not any(analysis.conflicts([], [*loops[:-1], replace(loops[-1], body=body)]))
 
 
 def _is_complete(block: ir.Block, path: Path) -> bool:

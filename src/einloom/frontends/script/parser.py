@@ -13,6 +13,7 @@ from einloom import analysis, ir
 from einloom.frontends.script import buffers, folds, scalars
 from einloom.frontends.script.blocks import BlockDraft
 from einloom.frontends.script.buffers import Buffer, Region
+from einloom.frontends.script.facts import at_first_point
 from einloom.frontends.script.maths import ScalarType
 from einloom.frontends.script.python import Scope, operate
 from einloom.frontends.script.scalars import Scalar
@@ -69,8 +70,8 @@ class Parser:
     @contextmanager
     def _inside(self, **changes: Any) -> Iterator[_Frame]:
         outer = self._frame
-        fresh = {"scope": outer.scope.child(), "block": None, "outermost": False, "statements": []}
-        self._frame = replace(outer, **fresh | changes)
+        fresh = _Frame(outer.scope.child(), outer.loops, can_break=outer.can_break)
+        self._frame = replace(fresh, **changes)
         yield self._frame
         self._frame = outer
 
@@ -185,8 +186,10 @@ class Parser:
             case Note("init", hoisted) if frame.block and not frame.statements:
                 frame.block.init += self.body(node.body)
                 self.hoisted.update([frame.block.name] if hoisted else [])
+            case Note("init") if frame.block:  # what comes before it may decide what it does
+                self._add(ir.IfElse(at_first_point(frame.block.axes), self.body(node.body)), node)
             case Note("init"):
-                raise ir.ParseError("T.init() must come directly in a block, before its statements")
+                raise ir.ParseError("T.init() must come directly in a block")
             case _:
                 raise ir.ParseError("`with` takes T.block(name) or T.init()")
 
@@ -204,6 +207,8 @@ class Parser:
                 self._add(value, node)
             case Note("func_attr" | "requires") if frame.outermost:
                 self.signature.note(value)
+            case Note("reads" | "writes") if frame.outermost:
+                pass  # TVM leaves those of the root block empty
             case Note("where" | "reads" | "writes" | "block_attr") if frame.block:
                 frame.block.note(value, frame.scope.source.at(node))
             case Note("macro", (nodes, scope)):

@@ -123,8 +123,8 @@ def _statement(stmt: ir.Stmt, spell: Speller, path: Path) -> Lines:
         case ir.Reduce():
             yield _fold(stmt, spell)
         case ir.Alloc(tensor):
-            type = _type(tensor, spell)
-            yield f"{spell.declare(tensor, tensor.name)} = T.alloc_buffer({type})"
+            text = _type(tensor, spell)
+            yield f"{spell.declare(tensor, tensor.name)} = T.alloc_buffer({text})"
         case ir.Let(var, value):
             text = spell(value)
             yield f"{spell.declare(var, var.name)}: T.{var.dtype} = {text}"

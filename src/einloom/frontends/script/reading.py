@@ -108,13 +108,19 @@ def _function(node: ast.FunctionDef, scope: Scope, annotations: dict[str, Any]) 
     with scope.source.blaming(node):
         scope.signature(node.args)
         for param in node.args.posonlyargs + node.args.args:
-            given = annotations.get(param.arg) or (
-                param.annotation and scope.value(param.annotation)
-            )
+            given = annotations.get(param.arg) or _annotation(param.annotation, scope)
             with scope.source.blaming(param):
                 scope.names[param.arg] = signature.parameter(param.arg, given)
         parser = Parser(signature, scope)
         return settled(signature.func(parser.body(node.body, outermost=True)), parser.hoisted)
+
+
+def _annotation(node: ast.expr | None, scope: Scope) -> Any:
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
+        return node and scope.value(node)
+    quoted = replace(scope.source, lines=[node.value], first_line=scope.source.at(node).line)
+    inside = [stmt.value for stmt in _syntax(quoted) if isinstance(stmt, ast.Expr)]
+    return inside and replace(scope, source=quoted).value(inside[0])
 
 
 def parse_script(text: str, file: str = "<script>") -> ir.Module:

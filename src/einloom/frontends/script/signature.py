@@ -96,6 +96,12 @@ class Signature:
             attributes=tuple(sorted(attributes.items())),
         )
         check_variables(func)
+        for stmt in ir.statements(func.loops):
+            if isinstance(stmt, ir.Alloc) and not stmt.tensor.is_gapless:
+                raise ir.ParseError(
+                    f"the strides of {stmt.tensor} must leave no gaps; storage_align pads a buffer",
+                    stmt.location,
+                )
         return func
 
     def _with_direct_results(self, body: ir.Body) -> ir.Body:

@@ -102,7 +102,8 @@ class Speller:
             text = texts[node] = (
                 _Text(self.name(node)) if node in self else self._spell(node, texts)
             )
-            if share and len(text.text) > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST):
+            longest = _LONGEST_REPEATED if uses[node] > 1 else _LONGEST
+            if share and len(text.text) > longest and not isinstance(node, ir.Load):
                 texts[node] = _Text(self.declare(node, "part"))
                 self.pending.append(f"{self.name(node)} = T.meta_var({text.text})")
         return [texts[root].text for root in roots]

@@ -25,9 +25,9 @@ LOOP_WORDS: dict[ir.LoopKind, str] = {
 }
 
 # What a failed check may raise.
-ERRORS = {
-    error.__name__: error
-    for error in (ir.Error, *ir.Error.__subclasses__(), ValueError, OverflowError, IndexError)
+ERRORS: dict[str, type[Exception]] = {
+    **{error.__name__: error for error in (ir.Error, *ir.Error.__subclasses__())},
+    **{error.__name__: error for error in (ValueError, OverflowError, IndexError)},
 }
 
 
@@ -72,6 +72,8 @@ class Handle:
 
 def as_annotations(given: Mapping[str, Any] | None) -> ir.Annotations:
     def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return as_annotations(value)
         if isinstance(value, list | tuple):
             return tuple(map(plain, value))
         if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):

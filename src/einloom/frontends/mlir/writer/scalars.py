@@ -42,7 +42,7 @@ _OPS: dict[str, dict[str, str]] = {
     },
     **{
         name: {"f": f"math.{name}"}
-        for name in ("copysign", "atan2", "fma", "sin", "cos", "floor", "ceil", "trunc")
+        for name in ("copysign", "atan2", "fma", "sin", "cos", "floor", "ceil", "trunc", "erf")
     },
 }
 # These are total for us, where MLIR leaves some right operands undefined.

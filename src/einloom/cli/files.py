@@ -1,0 +1,69 @@
+"""Running a program file on tensor files and numbers."""
+
+import ast
+from typing import Any
+
+import numpy as np
+
+from einloom import driver, ir
+from einloom.interp import evaluate
+from einloom.storage import convert
+from einloom.storage.entries import Entries
+from einloom.storage.files import read_content, stored_as
+from einloom.storage.memory import zeros
+
+
+def run_file(module: ir.Module, words: list[str]) -> list[Any]:
+    """Calls `main`, or the only function. It gives the results, and then each written argument.
+
+    There is a word for each parameter; or for each that isn't written, and the rest start as zeros.
+    """
+    func = module["main"]
+    stores = ir.written_tensors(driver.planned(func).loops)
+    written = [param for param in func.arguments if param in stores]
+    inputs = [param for param in func.arguments if param not in written]
+    if len(words) not in (len(func.arguments), len(inputs)):
+        every, fewer = (", ".join(p.name for p in each) for each in (func.arguments, inputs))
+        choice = f", or for each of ({fewer})" if written else ""
+        raise ir.ArgumentError(
+            f"{func.name} needs a file or a number for each of ({every}){choice}, "
+            f"and has {len(words)}"
+        )
+    listed = inputs if len(words) == len(inputs) else func.arguments
+    given = {param: _argument(param, word) for param, word in zip(listed, words, strict=True)}
+    given |= {param: _blank(param, given) for param in written if param not in given}
+    returned = driver.build(func)(*[given[param] for param in func.arguments])
+    results = [returned] if len(func.results) == 1 else list(returned or ())
+    return results + [given[param] for param in written]
+
+
+def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:
+    if isinstance(param, ir.Var):
+        try:
+            return ast.literal_eval(word)
+        except (ValueError, SyntaxError):
+            raise ir.ArgumentError(f"{param.name} takes a number, not {word!r}") from None
+    content = read_content(word)
+    is_column = param.rank == 1 and content.shape[1:] == (1,)  # Matrix Market has no vectors
+    if not isinstance(content, Entries):
+        array = content[:, 0] if is_column else content
+        return convert(array, param.format) if param.format else np.array(array)
+    if is_column:
+        content = Entries(content.shape[:1], content.coordinates[:1], content.values)
+    if param.dtype.is_inexact and content.values.dtype.kind != "c":  # text states no width
+        content = content._replace(values=content.values.astype(param.dtype.numpy))
+    return (
+        stored_as(content, param.format) if param.format else stored_as(content, "csf").to_dense()
+    )
+
+
+def _blank(param: ir.Tensor | ir.Var, given: dict[ir.Tensor | ir.Var, Any]) -> Any:
+    assert isinstance(param, ir.Tensor)
+    sizes: dict[Any, Any] = dict(given)
+    for other, value in given.items():
+        if isinstance(other, ir.Tensor):
+            sizes.update(zip(other.shape, value.shape, strict=False))
+    if param.is_sparse or not all(size.variables <= sizes.keys() for size in param.shape):
+        raise ir.ArgumentError(f"the inputs don't decide {param.name}; give a file for it too")
+    shape = tuple(max(int(evaluate(size, sizes)), 0) for size in param.shape)
+    return zeros(shape, param.dtype.numpy, param.name)
