@@ -13,7 +13,7 @@ from einloom import ir, storage
 from einloom.analysis import Bounds
 from einloom.frontends import kernels
 from einloom.frontends.builder import Builder
-from einloom.frontends.values import Shape, Value
+from einloom.frontends.values import Value
 
 _TYPICAL_SIZE = 1024  # what cost models take a size to be when only a call can tell
 
@@ -44,9 +44,9 @@ class ProgramBuilder(Builder):
 
     def require(self, condition: ir.Expr, fault: str) -> None:
         """A condition on the arguments alone is checked with them, if nothing comes before it."""
-        condition = self.bounds.simplify(condition)
         if condition is ir.FALSE:
             raise self.error(fault)
+        condition = self.bounds.simplify(condition)
         at_start = self._stmts is self._outermost and not self._stmts
         if at_start and self._known_at_call.issuperset(kernels.named_by(condition)):
             self.requires += [c for c in ir.conjuncts(condition) if c not in self.requires]
@@ -174,8 +174,3 @@ class ProgramBuilder(Builder):
             constants=tuple(constants.values()),
         )
         return kernels.arranged(func)
-
-
-def sized(shape: Sequence[int | None], name: str = "n") -> Shape:
-    """A shape with a new variable for each None."""
-    return tuple(unknown_size(name) if size is None else ir.as_index(size) for size in shape)

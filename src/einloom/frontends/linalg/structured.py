@@ -47,7 +47,7 @@ class Structured:
             Operand(label, value, tuple(indexing(self.point)))
             for label, value, indexing in zip(labels, (*ins, *outs), maps, strict=True)
         ]
-        self._extents = infer_extents(builder, name, self.point, operands)
+        self.extents = infer_extents(builder, name, self.point, operands)
         self._outs = {ir.Var("total", each.value.dtype): each for each in operands[len(ins) :]}
         # What the body receives: an element of each input, then what each output holds so far.
         self.elements = (*[value.at(at) for _, value, at in operands[: len(ins)]], *self._outs)
@@ -82,7 +82,7 @@ class Structured:
 
     def _is_covered(self, out: Operand) -> bool:
         """Whether the op's loops reach every element of the output."""
-        return len(self._extents.keys() & set(out.at)) == len(out.at)
+        return len(self.extents.keys() & set(out.at)) == len(out.at)
 
     def _assign(self, out: Operand, value: ir.Expr, where: ir.Expr) -> Value:
         is_sparse = out.value.format is not None
@@ -153,12 +153,12 @@ class Structured:
         searched = [var for var in self.point if var not in at]
         place = ZERO
         for var in searched:
-            place = place * self._extents[var] + var
+            place = place * self.extents[var] + var
         sign = -1 if found.ties_replace else 1  # the reducer gives a tie to the lower place
         reducer = ir.reducer("argmax" if found.largest else "argmin", item.dtype)
         pairs = zip((item, place * sign), reducer.identity, strict=True)
         items = tuple(ir.select(folds.is_number(item), each, idle) for each, idle in pairs)
-        shape = tuple(self._extents[var] for var in self.point if var in at)
+        shape = tuple(self.extents[var] for var in self.point if var in at)
         spatial = tuple(var for var in self.point if var in at)
         outputs = [ir.Output(ir.Tensor("best", each.dtype, shape), spatial) for each in items]
         emitted = self._emit(outputs, items, where, reducer, spatial)
@@ -171,7 +171,7 @@ class Structured:
         winner: dict[ir.Expr, ir.Expr] = {item: best}
         place = place * sign
         for var in reversed(searched):
-            winner[var], place = place % self._extents[var], place // self._extents[var]
+            winner[var], place = place % self.extents[var], place // self.extents[var]
         axes = tuple(map(ir.Axis, spatial, shape))
         results = []
         for out, kept in zip(outs, found.kept, strict=True):
@@ -187,7 +187,7 @@ class Structured:
         return value.tensor or self._builder.materialise(value)
 
     def _output(self, out: Operand, start: ir.Expr | ir.Tensor | None = None) -> ir.Output:
-        shape = tuple(map(self._extents.get, out.at, out.value.shape))
+        shape = tuple(map(self.extents.get, out.at, out.value.shape))
         format = out.value.format
         format = format and format.with_widths(
             32, formats.coordinate_bits(shape, 32, self._builder.holds)
@@ -211,8 +211,8 @@ class Structured:
         reducer: ir.Reducer | None,
         spatial: Sequence[ir.Var],
     ) -> list[Value]:
-        axes = [ir.Axis(var, self._extents[var]) for var in spatial]
-        axes += [ir.Axis(v, self._extents[v], "reduce") for v in self.point if v not in spatial]
+        axes = [ir.Axis(var, self.extents[var]) for var in spatial]
+        axes += [ir.Axis(v, self.extents[v], "reduce") for v in self.point if v not in spatial]
         location = self._builder.location()
         op = ir.Generic(self._name, tuple(axes), values, tuple(outputs), where, reducer, location)
         self._builder.ops.append(op)

@@ -1,0 +1,1 @@
+"""MLIR text, read (`reader`) and written (`writer`)."""

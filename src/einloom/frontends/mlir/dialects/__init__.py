@@ -1,0 +1,33 @@
+"""One module for each dialect. Importing one adds its rows to the table of operations."""
+
+from einloom.frontends.mlir.dialects import (
+    affine,
+    arith,
+    bufferization,
+    func,
+    linalg,
+    maths,
+    memref,
+    packing,
+    scf,
+    semiring,
+    sparse_tensor,
+    tensor,
+    vector,
+)
+
+__all__ = [
+    "affine",
+    "arith",
+    "bufferization",
+    "func",
+    "linalg",
+    "maths",
+    "memref",
+    "packing",
+    "scf",
+    "semiring",
+    "sparse_tensor",
+    "tensor",
+    "vector",
+]

@@ -1,0 +1,232 @@
+"""Loops and branches. Those marked parallel run in order, so a wrong mark can't cause a race."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from einloom import ir
+from einloom.frontends import control
+from einloom.frontends.mlir.forms import read_form
+from einloom.frontends.mlir.parser import Parser
+from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.syntax import INDEX, Block, Name, Operation, Scalar, Use
+from einloom.frontends.mlir.table import OPS, define, op, terminator
+from einloom.frontends.values import ONE, ZERO, Indices, Value
+
+Bounds = tuple[ir.Expr, ir.Expr, ir.Expr]  # start, stop and step
+LoopBody = Callable[[Indices, Sequence[control.Item]], Sequence[Item]]
+
+terminator("scf.yield scf.reduce.return")
+define("scf.condition", "( %condition ) %values* ?( : T(values) ?)", terminates=True)
+define("scf.forall.in_parallel", "region", terminates=True)
+
+
+def carried(step: Step, items: Sequence[Item]) -> list[control.Item]:
+    kept = [item for item in items if isinstance(item, ir.Expr | Value)]
+    if len(kept) != len(items):
+        raise step.unsupported("that passes on a memref")
+    return kept
+
+
+def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
+    """A nest that carries the operands called `starts`."""
+    builder, names = step.translator, step.op.names("starts")
+    if [name.type for name in names] != step.op.types:
+        raise step.error("its results must have the types of the values that it starts from")
+
+    def nest(
+        point: Indices, items: Sequence[control.Item], consumed: Collection[int]
+    ) -> list[control.Item]:
+        if len(point) == len(bounds):
+            return carried(step, body(point, items))
+        start, stop, stride = (
+            builder.let("bound", n) if ir.tensors_in(n) else n for n in bounds[len(point)]
+        )
+        builder.require(ir.less(0, stride), f"{step.op.name}: the step must be positive")
+        var = ir.Var("ijklmn"[len(point) % 6])
+        domain = (
+            ir.Range(start, stop)
+            if stride is ONE
+            else ir.Range(ZERO, ir.ceildiv(stop - start, stride))
+        )
+        index = var if stride is ONE else start + var * stride
+        inner = lambda items: nest((*point, index), items, range(len(items)))  # noqa: E731
+        return control.repeat(builder, var, domain, items, inner, consumed)
+
+    own = step.region().arguments[len(bounds) :]
+    builder.carried.update(own, step.op.results if bounds else ())
+    consumed = [number for number, name in enumerate(names) if builder.is_last_use(name)]
+    return list(nest((), carried(step, step.items("starts")), consumed))
+
+
+def counted_loop(step: Step, bounds: Bounds) -> list[Item]:
+    translator, body = step.translator, step.region()
+    translator.expect_yield(body, step.op.types)
+    counter = body.arguments[0].type if body.arguments else INDEX
+    dtype = counter.dtype if isinstance(counter, Scalar) else ir.INDEX
+    return loops(
+        step, [bounds], lambda at, items: translator.run(body, [ir.cast(at[0], dtype), *items])
+    )
+
+
+def parse_carried(parser: Parser, loop: Operation, keyword: str) -> list[Name]:
+    names: list[Name] = []
+    if parser.take(keyword):
+        names, loop.operands["starts"] = parser.assignments()
+        parser.expect("->")
+        loop.types = parser.result_types()
+    return names
+
+
+def _parse_for(parser: Parser, loop: Operation) -> None:
+    counter = parser.value_name()
+    read_form(parser, loop, "= %start to %stop step %step", before_region=True)
+    names = parse_carried(parser, loop, "iter_args")
+    type = parser.type() if parser.take(":") else INDEX
+    for group in ("start", "stop", "step"):
+        parser.check_types(loop.operands[group], [type])
+    loop.regions.append(parser.region([Name(counter, type), *names]))
+    parser.attributes_of(loop)
+
+
+@op("scf.for", "%start %stop %step %starts*", parse=_parse_for)
+def _for(step: Step) -> list[Item]:
+    start, stop, stride = (step.scalar(group) for group in ("start", "stop", "step"))
+    if not all(each.dtype.is_integer for each in (start, stop, stride)):
+        raise step.error("its bounds must be integers")
+    return counted_loop(
+        step, (ir.cast(start, ir.INDEX), ir.cast(stop, ir.INDEX), ir.cast(stride, ir.INDEX))
+    )
+
+
+def _parse_parallel(parser: Parser, loop: Operation) -> None:
+    counters = [Name(text, INDEX) for text in parser.enclosed("(", parser.value_name)]
+    form = "= ( %start* ) to ( %stop* ) step ( %step* ) ?( init ( %starts* ) ?) ?( -> T* ?)"
+    read_form(parser, loop, form, before_region=True)
+    loop.regions.append(parser.region(counters))
+    parser.attributes_of(loop)
+
+
+def _parse_reduce(parser: Parser, reduce: Operation) -> None:
+    read_form(parser, reduce, "?( ( %values* : T(values) ) ?)", before_region=True)
+    if reduce.names():
+        reduce.regions = parser.separated(parser.region)
+
+
+define("scf.reduce", "%values*", parse=_parse_reduce, terminates=True)
+
+
+def _zipped(step: Step, *parts: Indices) -> list[Bounds]:
+    if len({len(part) for part in parts}) != 1:
+        raise step.error("it needs as many lower bounds, upper bounds and steps")
+    return list(zip(*parts, strict=True))
+
+
+@op("scf.parallel", "%start* %stop* %step* %starts*", parse=_parse_parallel)
+def _parallel(step: Step) -> list[Item]:
+    translator, body = step.translator, step.region()
+    translator.expect_yield(body, step.op.types)
+    combiners = body.operations[-1].regions if step.op.types else []
+    if len(combiners) != len(step.op.types):
+        raise step.error("it must end in an scf.reduce with a region for each result")
+
+    def iteration(point: Indices, totals: Sequence[control.Item]) -> list[Item]:
+        folds = zip(combiners, totals, translator.run(body, point), step.op.types, strict=True)
+        results = []
+        for combiner, total, item, type in folds:
+            translator.expect_yield(combiner, [type])
+            results += translator.run(combiner, [total, item])
+        return results
+
+    return loops(step, _zipped(step, *map(step.indices, ("start", "stop", "step"))), iteration)
+
+
+def _parse_forall(parser: Parser, loop: Operation) -> None:
+    counters = [Name(text, INDEX) for text in parser.enclosed("(", parser.value_name)]
+    loop.attributes |= {"static_start": [0] * len(counters), "static_step": [1] * len(counters)}
+    words = {"in": "stop"} if parser.sees("in") else {"=": "start", "to": "stop", "step": "step"}
+    for word, group in words.items():
+        parser.expect(word)
+        parser.mixed(loop, group, "(")
+    names = parse_carried(parser, loop, "shared_outs")
+    loop.regions.append(parser.region([*counters, *names]))
+    parser.attributes_of(loop)
+
+
+@op("scf.forall", "[start] [stop] [step] %starts*", parse=_parse_forall)
+def _forall(step: Step) -> list[Item]:
+    for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "Step"}.items():
+        step.op.attributes.setdefault(f"static_{group}", step.op.attributes.get(f"static{generic}"))
+    bounds, body = _zipped(step, *map(step.mixed, ("start", "stop", "step"))), step.region()
+    operations = list(body.operations)
+    if operations and operations[-1].name == "scf.forall.in_parallel":
+        operations[-1:] = [each for block in operations[-1].regions for each in block.operations]
+    shared = [Use(name, 0) for name in body.arguments[len(bounds) :]]
+    whole = Block(
+        body.arguments, [*operations, Operation("scf.yield", step.op.location, {"values": shared})]
+    )
+    return loops(step, bounds, lambda point, items: step.translator.run(whole, [*point, *items]))
+
+
+def branch(step: Step, condition: ir.Expr) -> list[Item]:
+    translator = step.translator
+    then, otherwise = step.region(), step.op.regions[1] if step.op.regions[1:] else Block([], [])
+    for block in (then, otherwise):
+        translator.expect_yield(block, step.op.types)
+    if isinstance(condition, ir.Const):
+        return translator.run(then if condition.value else otherwise, [])
+    if translator.in_expression or (step.op.types and _only_computes(step.op)):
+        dtypes = [type.dtype for type in step.op.types if isinstance(type, Scalar)]
+        sides = [step.evaluate(block, [], *dtypes) for block in (then, otherwise)]
+        return [ir.if_then_else(condition, *pair) for pair in zip(*sides, strict=True)]
+    sides = [
+        lambda block=block: carried(step, translator.run(block, [])) for block in (then, otherwise)
+    ]
+    return list(control.choose(translator, condition, *sides))
+
+
+def _only_computes(op: Operation) -> bool:
+    """Whether it can stand as an expression, and so needs no statement that would end a run."""
+    row = OPS[op.name]
+    is_plain = row.terminates or (row.pure and op.name.startswith(("arith.", "math.", "scf.")))
+    inner = [each for block in op.regions for each in block.operations]
+    return (
+        is_plain
+        and all(isinstance(t, Scalar) for t in op.types)
+        and len(inner) < 32
+        and all(map(_only_computes, inner))
+    )
+
+
+@op("scf.if", "%condition ?( -> T* ?) region ?( else region ?)", pure=True)
+def _if(step: Step) -> list[Item]:
+    return branch(step, step.scalar("condition", ir.BOOL))
+
+
+@op("scf.execute_region", "?( -> T* ?) region", pure=True)
+def _execute(step: Step) -> list[Item]:
+    step.translator.expect_yield(step.region(), step.op.types)
+    return step.translator.run(step.region(), [])
+
+
+def _parse_while(parser: Parser, loop: Operation) -> None:
+    names, loop.operands["starts"] = parser.assignments() if parser.sees("(") else ([], [])
+    parser.expect(":")
+    loop.types = parser.function_type(loop.operands["starts"])
+    loop.regions.append(parser.region(names))
+    read_form(parser, loop, "do region ?( attributes ?)")
+
+
+@op("scf.while", "%starts*", parse=_parse_while)
+def _while(step: Step) -> list[Item]:
+    translator, before, after = step.translator, step.region(0), step.region(1)
+    translator.expect_yield(before, [Scalar("i1", ir.BOOL), *step.op.types])
+    translator.expect_yield(after, [name.type for name in step.op.names()])
+
+    def test(items: Sequence[control.Item]) -> tuple[ir.Expr, list[control.Item]]:
+        condition, *passed = carried(step, translator.run(before, items))
+        assert isinstance(condition, ir.Expr)
+        return condition, passed
+
+    def advance(items: Sequence[control.Item]) -> list[control.Item]:
+        return carried(step, translator.run(after, items))
+
+    return list(control.repeat_while(translator, carried(step, step.items()), test, advance))

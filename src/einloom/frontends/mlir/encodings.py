@@ -1,0 +1,105 @@
+"""`#sparse_tensor.encoding`, in each of the spellings that it has had."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from einloom import ir
+from einloom.frontends.mlir.affine_maps import declared_inputs, expression
+from einloom.frontends.mlir.lexer import WORD, Lexer, unsupported
+from einloom.frontends.mlir.syntax import AffineMap, Encoding
+from einloom.ir.formats import LEVEL_KINDS
+
+_FIELDS = {
+    "map": "map",
+    **dict.fromkeys(["lvlTypes", "dimLevelType"], "kinds"),
+    **dict.fromkeys(["dimToLvl", "dimOrdering", "higherOrdering"], "order"),
+    **dict.fromkeys(["posWidth", "pointerBitWidth"], "pos_bits"),
+    **dict.fromkeys(["crdWidth", "indexBitWidth"], "crd_bits"),
+    **dict.fromkeys(["explicitVal", "implicitVal"], "hint"),
+}
+_OLD_PROPERTIES = re.compile(r"([-_]n[uo])+$")
+
+
+class _Level(NamedTuple):
+    kind: str
+    axis: int
+    block: int | None
+    interior: bool
+
+
+def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
+    location, fields = lexer.location(), dict[str, Any]()
+
+    def field() -> None:
+        if fields and lexer.sees("}"):  # after a trailing comma
+            return
+        start, name = lexer.position, lexer.need(WORD, "a field of the encoding")
+        if name not in _FIELDS:
+            raise unsupported(f"the field {name} of an encoding", lexer.location(start))
+        lexer.expect("=")
+        fields.update(_level_map(lexer) if name == "map" else {_FIELDS[name]: attribute()})
+
+    lexer.enclosed("{", field)
+    kinds = fields.get("kinds")
+    if not (isinstance(kinds, list) and kinds and all(isinstance(kind, str) for kind in kinds)):
+        raise ir.ParseError("an encoding needs a `map`, or a list of level types", location)
+    dimensions = tuple(ir.Var("d") for _ in kinds)
+    order = fields.get("order", AffineMap(dimensions, dimensions))
+    if not isinstance(order, AffineMap) or len(order.results) != len(kinds):
+        raise ir.ParseError(f"the ordering must be a map to {len(kinds)} levels", location)
+    levels = [
+        _level(kind, index, order, location)
+        for kind, index in zip(kinds, order.results, strict=True)
+    ]
+    grid, inner = levels[: len(order.inputs)], levels[len(order.inputs) :]
+    cuts = sorted((level.axis, level.block) for level in grid if level.block and not level.interior)
+    if (
+        any(level.interior for level in grid)
+        or cuts
+        != sorted(
+            (level.axis, level.block) for level in inner if level.interior and level.kind == "dense"
+        )
+        or len(cuts) != len(inner)
+    ):
+        raise unsupported("a block whose levels are not dense and innermost", location)
+    try:
+        format = ir.Format(
+            [level.kind for level in grid],
+            [level.axis for level in grid],
+            pos_bits=fields.get("pos_bits") or None,
+            crd_bits=fields.get("crd_bits") or None,
+            block=[dict(cuts).get(axis) or 1 for axis in range(len(grid))] if cuts else None,
+        )
+    except ir.ArgumentError as error:
+        raise ir.ParseError(error.message, location) from None
+    return Encoding(format, tuple(level.axis for level in inner), fields.get("soa", False))
+
+
+def _level_map(lexer: Lexer) -> dict[str, Any]:
+    inputs, variable = declared_inputs(lexer)
+    kinds, properties = [], []  # the kinds imply all the properties but one
+
+    def level() -> ir.Expr:
+        index = expression(lexer, variable)
+        lexer.expect(":")
+        kinds.append(lexer.need(WORD, "a level type"))
+        while lexer.sees("[") or lexer.sees("("):
+            properties.append(lexer.skip_brackets())
+        return index
+
+    lexer.expect("->")
+    order = AffineMap(inputs, tuple(lexer.enclosed("(", level)))
+    return {"order": order, "kinds": kinds, "soa": any("soa" in each for each in properties)}
+
+
+def _level(kind: str, index: ir.Expr, order: AffineMap, location: ir.Location) -> _Level:
+    kind = _OLD_PROPERTIES.sub("", kind)
+    if kind not in LEVEL_KINDS:
+        raise unsupported(f"the level type {kind!r}", location)
+    match index:
+        case ir.Var():
+            return _Level(kind, order.inputs.index(index), None, False)
+        case ir.Prim("floordiv" | "mod" as op, (ir.Var() as dimension, ir.Const(block))):
+            return _Level(kind, order.inputs.index(dimension), block, op == "mod")
+    raise unsupported(f"a level indexed by {index}", location)

@@ -1,0 +1,65 @@
+"""What a memref or a slice is: a window on another array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.frontends.programs import Buffer, ProgramBuilder
+from einloom.frontends.values import ZERO, IndexMap, Indices, Shape, Value
+
+
+@dataclass(frozen=True)
+class MemRef:
+    buffer: Buffer
+    shape: Shape
+    window: IndexMap | None = None  # None for all of the buffer
+
+    @staticmethod
+    def of(buffer: Buffer) -> "MemRef":
+        return MemRef(buffer, buffer.value.shape)
+
+    @staticmethod
+    def existing(tensor: ir.Tensor) -> "MemRef":
+        return MemRef.of(Buffer(Value.of(tensor), tensor))
+
+    @property
+    def dtype(self) -> ir.DType:
+        return self.buffer.value.dtype
+
+    def place(self, point: Indices) -> Indices:
+        return self.window(point) if self.window else point
+
+    def view(self, shape: Shape, source: IndexMap) -> "MemRef":
+        return MemRef(self.buffer, shape, lambda point: self.place(source(point)))
+
+    def read(self) -> Value:
+        """The contents, for ops to use at once: a statement may change them."""
+        return self.buffer.value.view(self.shape, self.window) if self.window else self.buffer.value
+
+    def write(self, builder: ProgramBuilder, value: Value) -> None:
+        whole = self.buffer.value
+        if self.window:
+            value = builder.overwrite(whole, self.window, value)
+        builder.write(self.buffer, Value(value.dtype, whole.shape, value.at))
+
+
+def regrouping(
+    old: Shape, new: Shape, groups: Sequence[tuple[Sequence[int], Sequence[int]]]
+) -> IndexMap:
+    """Where a point of `new` lies in `old`, given which runs of their axes match in size."""
+
+    def source(point: Indices) -> Indices:
+        indices = [ZERO] * len(old)
+        for old_axes, new_axes in groups:
+            offset = ZERO
+            for axis in new_axes:
+                offset = offset * new[axis] + point[axis]
+            for axis in reversed(old_axes):
+                is_first = axis == old_axes[0]
+                offset, indices[axis] = (
+                    offset // old[axis],
+                    offset if is_first else offset % old[axis],
+                )
+        return tuple(indices)
+
+    return source

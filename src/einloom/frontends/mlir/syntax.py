@@ -1,0 +1,123 @@
+"""A program as it was read: types, affine maps, values and operations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from einloom import ir
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    dtype: ir.DType
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Encoding:
+    format: ir.Format  # a width is None where the text gives none
+    # The axes that are cut into blocks, in the order that a block's elements are listed in.
+    interior: tuple[int, ...]
+    apart: bool  # singleton levels show an array each, rather than one array of points
+
+    def __str__(self) -> str:
+        return self.format.name if self.format.name and not self.interior else repr(self.format)
+
+
+@dataclass(frozen=True)
+class Shaped:
+    kind: str  # tensor, memref or vector
+    shape: tuple[int | None, ...] | None  # None when even the rank is unknown
+    element: Scalar
+    encoding: Encoding | None = None
+
+    @property
+    def format(self) -> ir.Format | None:
+        """Widths are 32 bits, as SciPy's are, unless the text or the shape asks for more."""
+        is_huge = any(size and size > 2**31 for size in self.shape or ())
+        return self.encoding and self.encoding.format.with_widths(32, 64 if is_huge else 32)
+
+    def __str__(self) -> str:
+        sizes = ["*"] if self.shape is None else ["?" if n is None else n for n in self.shape]
+        encoding = f", {self.encoding}" if self.encoding else ""
+        return f"{self.kind}<{''.join(f'{size}x' for size in sizes)}{self.element}{encoding}>"
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Type, ...]
+    results: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({listed(self.inputs)}) -> ({listed(self.results)})"
+
+
+# A string is a type of another dialect, such as `!llvm.ptr`.
+Type = Scalar | Shaped | Signature | str
+
+INDEX, I1 = Scalar("index", ir.INDEX), Scalar("i1", ir.BOOL)
+DYNAMIC = -(2**63)  # in a list of integers, the place of an operand
+
+
+def listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+class Typed(NamedTuple):
+    """A constant: an array of the type's shape, one scalar for all of it, or a SparseTensor."""
+
+    data: Any
+    type: Scalar | Shaped
+
+
+@dataclass(frozen=True)
+class AffineMap:
+    """An integer set is one too, whose results are conditions."""
+
+    inputs: tuple[ir.Var, ...]  # the dimensions, and then the symbols
+    results: tuple[ir.Expr, ...]
+
+    def __call__(self, point: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+        return tuple(map(ir.substituter(dict(zip(self.inputs, point, strict=True))), self.results))
+
+
+@dataclass(eq=False)
+class Name:
+    """An SSA value."""
+
+    text: str
+    type: Type
+    uses: int = 0
+
+
+class Use(NamedTuple):
+    name: Name
+    position: int
+
+
+@dataclass(eq=False)
+class Block:
+    """A region. It has one block, which holds no operation if the region is empty."""
+
+    arguments: list[Name]
+    operations: list[Operation]
+
+
+@dataclass(eq=False)
+class Operation:
+    name: str
+    location: ir.Location
+    operands: dict[str, list[Use]] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    regions: list[Block] = field(default_factory=list)
+    types: list[Type] = field(default_factory=list)
+    results: list[Name] = field(default_factory=list)
+
+    def names(self, *groups: str) -> list[Name]:
+        """The operands in these groups, or all of them."""
+        return [use.name for g in groups or self.operands for use in self.operands.get(g, ())]

@@ -1,0 +1,59 @@
+"""The table of operations: how each is written, and what it means.
+
+A row's form lists its custom syntax. Any word but these stands for itself:
+
+    %x  %x*     an operand, or a list of them     [x]         a list of operands and integers
+    #x  +x  @x  an attribute, a bare integer, or a bare affine map
+    region      a region
+    T(x)        the types of those operands       T(*)        one type, which all operands have
+    T           a type                            T*          the results' types
+    function    `(operands) -> results`           ?( ... ?)   optional, if its first word is there
+    =same  =element  =part  =mask  =index  =bool      a result, with a type derived from the last one
+
+Attribute dictionaries may stand anywhere. Generic syntax lists the operands in the form's order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from einloom.frontends.mlir.syntax import Operation
+
+if TYPE_CHECKING:
+    from einloom.frontends.mlir.parser import Parser
+    from einloom.frontends.mlir.step import Step
+
+Meaning = Callable[["Step"], Any]  # gives the result, a list of them, or None
+M = TypeVar("M", bound=Meaning)
+
+
+@dataclass(frozen=True)
+class Row:
+    form: str
+    meaning: Meaning | None  # None for a terminator, or for what only stands at the top level
+    terminates: bool = False
+    # For syntax that a form can't describe. The form then only names the operands.
+    parse: Callable[[Parser, Operation], None] | None = None
+    order: str | None = None  # of the operands, where it is not the form's
+    pure: bool = False  # on scalars it needs no statement, so it may be in a structured op's body
+
+
+OPS: dict[str, Row] = {}
+
+
+def define(names: str, form: str, meaning: Meaning | None = None, **options: Any) -> None:
+    OPS.update(dict.fromkeys(names.split(), Row(form, meaning, **options)))
+
+
+def op(names: str, form: str, **options: Any) -> Callable[[M], M]:
+    def register(meaning: M) -> M:
+        define(names, form, meaning, **options)
+        return meaning
+
+    return register
+
+
+def terminator(names: str) -> None:
+    define(names, "%values* ?( : T(values) ?)", terminates=True)

@@ -1,0 +1,213 @@
+"""Runs a function's operations symbolically, which builds the program. Calls are inlined."""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from einloom import ir, storage
+from einloom.frontends.control import rebind
+from einloom.frontends.mlir.lexer import MAX_NESTING, unsupported
+from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.step import Item, Step, yielded
+from einloom.frontends.mlir.syntax import Block, Name, Operation, Scalar, Shaped, Type, listed
+from einloom.frontends.mlir.table import OPS
+from einloom.frontends.programs import ProgramBuilder
+from einloom.frontends.values import Shape, Value, point_in
+
+_MAX_OPERATIONS = 200_000  # once calls are inlined
+_MAX_DEPTH = 128  # of an expression, which later passes walk by recursion
+
+
+class Translator(ProgramBuilder):
+    def __init__(
+        self,
+        function: Operation,
+        symbols: Mapping[str, Operation],
+        params: Sequence[ir.Tensor | ir.Var],
+        strict_fp: bool,
+    ) -> None:
+        super().__init__(params, strict_fp)
+        self.symbols = symbols
+        self.calls = [function]
+        self.globals: dict[str, MemRef] = {}
+        # What only the sparse dialect needs to know about some tensors.
+        self.empty: set[ir.Tensor] = set()
+        self.listed: dict[ir.Tensor, storage.SparseTensor] = {}  # by a `sparse<...>` constant
+        self.exposed: set[ir.Tensor] = set()  # a memref of their values may be written to
+        # Within the body of a structured op: its point, and where each value is not an unstored 0.
+        self.point: tuple[ir.Var, ...] | None = None
+        self.presence: dict[Name, ir.Expr | None] = {}
+        self.in_expression = False
+        self.carried: set[Name] = set()  # each has memory of its own, which a loop updates
+        self._values: ChainMap[Name, Item] = ChainMap()
+        self._current = function
+        self._steps = 0
+
+    def location(self) -> ir.Location:
+        return self._current.location
+
+    def error(self, message: str) -> ir.Error:
+        return ir.ParseError(message, self.location())
+
+    def shape_text(self, shape: Shape) -> str:
+        return "x".join(str(size) if isinstance(size, ir.Const) else "?" for size in shape) or "()"
+
+    def require(self, condition: ir.Expr, fault: str) -> None:
+        """Sizes that a call makes known were dynamic as written, so they fail as those do."""
+        if condition is ir.FALSE and len(self.calls) > 1:
+            self.check(condition, ir.ArgumentError, fault)
+        else:
+            super().require(condition, fault)
+
+    def lookup(self, name: Name) -> Item:
+        if (item := self._values.get(name)) is None:
+            raise self.error(f"{name.text} is defined outside this function")
+        if self.exposed and isinstance(item, Value) and item.tensor in self.exposed:
+            self.end_run()  # no kernel may both write the values and read the tensor
+            self.host(rebind, [])
+        return item
+
+    def is_last_use(self, name: Name) -> bool:
+        """Whether the operation at hand may overwrite what a loop carries under this name."""
+        return name in self.carried and name.uses == 1 and name in self._values.maps[0]
+
+    def define(self, name: Name, item: Item) -> None:
+        item = self.conformed(item, name.type)
+        if isinstance(item, ir.Expr) and item.depth > _MAX_DEPTH:
+            if self.in_expression:
+                limit = f"a chain of more than {_MAX_DEPTH} operations is too long for one body"
+                raise ir.LimitError(limit, self.location())
+            item = self.let(identifier(name), item)
+        self._values[name] = item
+
+    def conformed(self, item: Item, type: Type) -> Item:
+        """The item, checked against its declared type, and stored as that says."""
+        match item, type:
+            case str(), str():
+                return item
+            case ir.Expr(), Scalar() if item.dtype is type.dtype:
+                return item
+            case (MemRef(), Shaped("memref")) | (Value(), Shaped("tensor" | "vector")):
+                assert isinstance(type, Shaped) and isinstance(item, MemRef | Value)
+                rank = len(item.shape if type.shape is None else type.shape)
+                if item.dtype is type.element.dtype and rank == len(item.shape):
+                    return self._shaped_as(item, type)
+        raise self.error(f"{self._current.name}: {self._describe(item)} can't have type {type}")
+
+    def _describe(self, item: Item) -> str:
+        if isinstance(item, Value | MemRef):
+            return f"an array of {item.dtype} and shape {self.shape_text(item.shape)}"
+        return "a file name" if isinstance(item, str) else f"a scalar of {item.dtype}"
+
+    def _shaped_as(self, item: Value | MemRef, type: Shaped) -> Item:
+        fault = f"{self._current.name}: {self._describe(item)} can't have type {type}"
+        for size, declared in zip(item.shape, type.shape or (), strict=False):
+            if declared is not None:
+                self.require(ir.equal(size, declared), fault)
+        if isinstance(item, MemRef):
+            return item
+        for size, block in zip(item.shape, type.format and type.format.block or (), strict=False):
+            self.require(
+                ir.equal(size % block, 0), f"blocks of {block} don't divide a size of {type}"
+            )
+        if item.format == type.format and (type.format is None or item.tensor):
+            return item
+        return self.converted(item, type.format)
+
+    def converted(self, value: Value, format: ir.Format | None) -> Value:
+        """A constant is put into its format once, here. One that lists zeros keeps them."""
+        data = self.listed.get(tensor) if (tensor := value.tensor) else None
+        data = self.data_of(value) if data is None else data
+        if format is None or data is None:
+            return self.store(value, format, "convert")
+        try:
+            return self.constant(storage.convert(data, format))
+        except ir.Error as error:
+            raise type(error)(error.message, self.location()) from None
+
+    def uninitialised(self, type: Shaped, shape: Shape) -> Value:
+        """Zeros, none of them stored if the type is sparse."""
+        zero = ir.const(0, type.element.dtype)
+        if type.format is None:
+            return Value.filled(zero, shape)
+        point, tensor = point_in(shape), ir.Tensor("empty", zero.dtype, shape, type.format)
+        self.empty.add(tensor)
+        axes = tuple(map(ir.Axis, point, shape))
+        return self.emit("empty", axes, zero, ir.Output(tensor, point), ir.FALSE)
+
+    def start(self, out: Value) -> Value:
+        """An output as the builder of structured ops takes it."""
+        if out.format and out.tensor in self.empty:
+            return replace(Value.filled(ir.const(0, out.dtype), out.shape), format=out.format)
+        return out
+
+    @contextmanager
+    def over(self, extents: Mapping[Any, ir.Expr]) -> Iterator[None]:
+        """Lets indices be proved in range, for the points of an op."""
+        outside = self.bounds
+        for var, extent in extents.items():
+            self.bounds = self.bounds.bind(var, 0, extent)
+        yield
+        self.bounds = outside
+
+    def snapshot(self, value: Value) -> Value:
+        """A copy, which later writes to a memref leave alone."""
+        return self.store(value, value.format)
+
+    @contextmanager
+    def without_statements(self) -> Iterator[None]:
+        outside, self.in_expression = self.in_expression, True
+        yield
+        self.in_expression = outside
+
+    def run(self, block: Block, arguments: Sequence[Item]) -> list[Item]:
+        """Translates a region, and gives what its terminator passes on."""
+        owner = self._current
+        if len(self._values.maps) > MAX_NESTING:
+            limit = f"regions and calls are nested more than {MAX_NESTING} deep"
+            raise ir.LimitError(limit, owner.location)
+        if len(arguments) != len(block.arguments):
+            counts = f"{len(arguments)} arguments, not {len(block.arguments)}"
+            raise self.error(f"{owner.name}: its region needs {counts}")
+        self._values = self._values.new_child()
+        for name, item in zip(block.arguments, arguments, strict=True):
+            self.define(name, item)
+        for op in block.operations:
+            self._current = op
+            if not (op is block.operations[-1] and OPS[op.name].terminates):
+                self._translate(op)
+        results = list(map(self.lookup, yielded(block)))
+        self._values, self._current = self._values.parents, owner
+        return results
+
+    def expect_yield(self, block: Block, types: Sequence[Type]) -> None:
+        if (given := [name.type for name in yielded(block)]) != list(types):
+            location = block.operations[-1].location if block.operations else self.location()
+            raise ir.ParseError(
+                f"this gives ({listed(given)}), where ({listed(types)}) is needed", location
+            )
+
+    def _translate(self, op: Operation) -> None:
+        self._steps += 1
+        if self._steps > _MAX_OPERATIONS:
+            limit = f"this has more than {_MAX_OPERATIONS} operations once its calls are inlined"
+            raise ir.LimitError(limit, self.calls[0].location)
+        row = OPS[op.name]
+        if row.meaning is None:
+            raise self.error(f"{op.name} can't stand here")
+        if self.in_expression and not (row.pure and all(isinstance(t, Scalar) for t in op.types)):
+            raise unsupported(f"{op.name} in the body of a structured op", op.location)
+        made: Any = row.meaning(Step(self, op))
+        items = made if isinstance(made, list) else [] if made is None else [made]
+        if len(items) != len(op.results):
+            raise self.error(f"{op.name} gives {len(items)} results here, not {len(op.results)}")
+        for name, item in zip(op.results, items, strict=True):
+            self.define(name, item)
+
+
+def identifier(name: Name) -> str:
+    text = re.sub(r"\W", "_", name.text[1:])
+    return text if text[:1].isalpha() else f"v{text}"
