@@ -1,26 +1,90 @@
-"""Facts about programs: bounds of indices, accesses, dependences and costs."""
+"""Facts about programs: bounds of indices, accesses, regions, dependences and costs."""
 
-from einloom.analysis.accesses import Access, accesses, binder, offset, reduction_variables
+from einloom.analysis.accesses import (
+    ANYWHERE,
+    Access,
+    Site,
+    Time,
+    accesses,
+    axis_loops,
+    binder,
+    bounds_in,
+    exposed,
+    offset,
+    sites,
+    used,
+    written,
+)
 from einloom.analysis.bounds import Bounds, atoms, excess, recombine
 from einloom.analysis.cost import TASK_WORK, children, estimate, grain, operations, work
-from einloom.analysis.dependence import Conflict, conflicts
+from einloom.analysis.dependence import (
+    Conflict,
+    Order,
+    backwards,
+    common_reducer,
+    conflict,
+    conflict_between,
+    linear_tier_only,
+    order_of,
+    stays_within,
+)
+from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of
+from einloom.analysis.regions import (
+    Filled,
+    Span,
+    clipped,
+    filled,
+    hull,
+    inverse,
+    is_self_sufficient,
+)
+from einloom.analysis.sweep import Sweep
+from einloom.analysis.pointers import rows_needed
 
 __all__ = [
+    "ANYWHERE",
     "TASK_WORK",
     "Access",
     "Bounds",
     "Conflict",
+    "Filled",
+    "Order",
+    "Site",
+    "Span",
+    "Sweep",
+    "Time",
     "accesses",
     "atoms",
+    "axis_loops",
+    "backwards",
     "binder",
+    "bounds_in",
     "children",
-    "conflicts",
+    "clipped",
+    "common_reducer",
+    "conflict",
+    "conflict_between",
     "estimate",
     "excess",
+    "exposed",
+    "filled",
     "grain",
+    "hoist_inits",
+    "hull",
+    "inverse",
+    "is_self_sufficient",
+    "linear_tier_only",
+    "nest",
     "offset",
     "operations",
+    "order_of",
     "recombine",
     "reduction_variables",
+    "sites",
+    "start_of",
+    "stays_within",
+    "used",
+    "rows_needed",
     "work",
+    "written",
 ]

@@ -1,55 +1,206 @@
-"""The memory accesses of a program, each in terms of the loops around it."""
+"""The statements of a program and their accesses, each in terms of the loops around it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from einloom import ir
+from einloom.analysis.bounds import Bounds
+from einloom.analysis.inits import hoist_inits
+
+# An index that the loops alone don't fix.
+ANYWHERE = ir.Var("...")
+# Each call out of the function writes this, which keeps such calls in their order.
+_WORLD = ir.Tensor("the_outside_world", ir.INDEX, (ir.as_index(1),))
+_ANY_RANGE = ir.Range(-ANYWHERE, ANYWHERE)
+
+# When an instance of a statement runs, in lexicographic order: the statement's place in the text
+# alternates with the variable of each loop around it.
+Time = tuple[int | ir.Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A statement with nothing nested in it. Its loops and guard read nothing that changes."""
+
+    stmt: ir.Stmt
+    key: Hashable  # the same wherever the statement is moved
+    time: Time
+    loops: tuple[ir.For, ...]
+    guard: ir.Expr
+    certain: bool  # it runs at every point that those allow, and not just at some
+    block: ir.Block | None
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    site: Site
+    element: ir.Load
+    guard: ir.Expr  # weaker than the site's for what a condition or a bound around it reads
+    writes: bool = False
+    reducer: ir.Reducer | None = None  # set when it folds into the element
+
+    @property
+    def tensor(self) -> ir.Tensor:
+        return self.element.tensor
+
+    @property
+    def reads(self) -> bool:
+        return not self.writes or self.reducer is not None
+
+
+def accesses(body: ir.Body, of: Collection[ir.Tensor] | None = None) -> list[Access]:
+    """In program order. Tensors that are allocated inside the statements of `body` are left out."""
+    inner = [stmt for root in body for nested in ir.bodies(root) for stmt in ir.statements(nested)]
+    private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
+    return [
+        access
+        for site, scope in _Reader(body).sites()
+        for access in scope.accesses(site, of)
+        if access.tensor not in private
+    ]
+
+
+def sites(body: ir.Body) -> list[Site]:
+    return [site for site, _ in _Reader(body).sites()]
+
+
+def written(body: ir.Body) -> set[ir.Tensor]:
+    """The tensors that `body` may change."""
+    calls = any(isinstance(stmt, ir.Invoke) for stmt in ir.statements(body))
+    return {*ir.written_tensors(body), *[_WORLD] * calls}
+
+
+def used(body: ir.Body) -> set[ir.Tensor]:
+    """The tensors whose values or structure `body` needs."""
+    found = ir.used_tensors(body)
+    return {*found, *(tensor.structure for tensor in found)}
+
+
+def exposed(body: ir.Body) -> set[ir.Tensor]:
+    """The tensors whose address an external function gets, so that their layout is fixed."""
+    calls = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.Invoke))
+    return {pointer.tensor for call in calls for pointer in call.pointers()}
 
 
 @dataclass(frozen=True)
-class Access:
-    element: ir.Load
-    writes: bool = False
-    reducer: ir.Reducer | None = None  # set when it folds into the element
+class _Scope:
+    """What the statements around a site amount to."""
+
+    changing: set[ir.Tensor]
+    values: dict[ir.Expr, ir.Expr] = field(default_factory=dict)  # of axes and of Lets
+    time: Time = ()
     loops: tuple[ir.For, ...] = ()
     guard: ir.Expr = ir.TRUE
+    certain: bool = True
     block: ir.Block | None = None
+    tested: tuple[tuple[ir.Load, ir.Expr], ...] = ()  # what those statements read, and when
 
+    def fixed(self, expr: ir.Expr) -> ir.Expr:
+        """In terms of the loops, or else ANYWHERE."""
+        expr = ir.substitute(expr, self.values) if self.values else expr
+        changes = any(element.tensor in self.changing for element in ir.loads(expr))
+        return ANYWHERE if changes or ANYWHERE in expr.variables else expr
 
-def accesses(body: ir.Body) -> list[Access]:
-    """In program order. Tensors that `body` allocates are private to it, and left out."""
-    private = {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
-    return [access for access in _collect(body) if access.element.tensor not in private]
+    def element(self, element: ir.Load) -> ir.Load:
+        return ir.Load(element.tensor, tuple(map(self.fixed, element.indices)))
 
+    def reading(self, *exprs: ir.Expr) -> "_Scope":
+        found = tuple((self.element(element), self.guard) for element in ir.loads(*exprs))
+        return replace(self, tested=self.tested + found) if found else self
 
-def _collect(body: ir.Body) -> Iterator[Access]:
-    for stmt in body:
-        written = ir.targets(stmt)
-        read = [*ir.own_exprs(stmt)[len(written) :], *(i for t in written for i in t.indices)]
-        if not isinstance(stmt, ir.Prefetch):
-            yield from map(Access, ir.loads(*read))
+    def assuming(self, condition: ir.Expr) -> "_Scope":
+        parts = [self.fixed(part) for part in ir.conjuncts(condition)]
+        guard = ir.all_of([self.guard, *(part for part in parts if part is not ANYWHERE)])
+        certain = self.certain and ANYWHERE not in parts
+        return replace(self.reading(condition), guard=guard, certain=certain) if parts else self
+
+    def naming(self, variables: Sequence[ir.Var], values: Sequence[ir.Expr]) -> "_Scope":
+        named = dict(zip(variables, map(self.fixed, values), strict=True))
+        for var, value in named.items():
+            if value is ANYWHERE and var.dtype is not ir.INDEX:
+                named[var] = ir.cast(ANYWHERE, var.dtype)
+        return replace(self, values={**self.values, **named})
+
+    def inside(self, loop: ir.For, place: int) -> "_Scope":
+        header = ir.own_exprs(loop)
+        first, second = map(self.fixed, header)
+        known = ANYWHERE not in (first, second)
+        if (first, second) != header:
+            loop = replace(loop, domain=type(loop.domain)(first, second) if known else _ANY_RANGE)
+        return replace(
+            self.reading(*header),
+            time=(*self.time, place, loop.var),
+            loops=(*self.loops, loop),
+            certain=self.certain and known and isinstance(loop.domain, ir.Range),
+        )
+
+    def accesses(self, site: Site, of: Collection[ir.Tensor] | None) -> Iterator[Access]:
+        stmt = site.stmt
+        targets = ir.targets(stmt)
+        operands = [*ir.own_exprs(stmt)[len(targets) :], *(i for t in targets for i in t.indices)]
+        for element, guard in self.tested:
+            if of is None or element.tensor in of:
+                yield Access(site, element, guard)
         reducer = stmt.reducer if isinstance(stmt, ir.Reduce) else None
-        yield from (Access(element, True, reducer) for element in written)
-        match stmt:
-            case ir.For():
-                yield from (replace(a, loops=(stmt, *a.loops)) for a in _collect(stmt.body))
-            case ir.Block():
-                yield from _in_block(stmt)
-            case _:
-                for nested in ir.bodies(stmt):
-                    yield from _collect(nested)
+        for writes, elements in ((False, ir.loads(*operands)), (True, targets)):
+            for element in (each for each in elements if of is None or each.tensor in of):
+                folds = reducer if writes else None
+                yield Access(site, self.element(element), self.guard, writes, folds)
+        if isinstance(stmt, ir.Invoke):
+            changed = written((stmt,))
+            for tensor in (t for t in (_WORLD, *exposed((stmt,))) if of is None or t in of):
+                for writes in {False, tensor in changed}:
+                    yield Access(site, tensor[(ANYWHERE,) * tensor.rank], self.guard, writes)
 
 
-def _in_block(block: ir.Block) -> Iterator[Access]:
-    bind = binder(block)
-    inner = list(_collect(block.body))
-    folded = {access.element for access in inner if access.reducer}
-    # An init runs before its block's folds wherever the loops go, so it adds no conflict to theirs.
-    starts = [a for a in _collect(block.init) if not (a.writes and a.element in folded)]
-    for access in starts + inner:
-        element = ir.Load(access.element.tensor, tuple(map(bind, access.element.indices)))
-        guard = ir.all_of([block.where, bind(access.guard)])
-        yield replace(access, element=element, guard=guard, block=access.block or block)
+class _Reader:
+    def __init__(self, body: ir.Body) -> None:
+        self.body, self.places = hoist_inits(body), count()
+        self.seen: Counter[Hashable] = Counter()
+
+    def sites(self) -> Iterator[tuple[Site, _Scope]]:
+        breaks = any(isinstance(stmt, ir.Break) for stmt in ir.statements(self.body))
+        return self._visit(self.body, _Scope(written(self.body), certain=not breaks))
+
+    def _visit(self, body: ir.Body, scope: _Scope) -> Iterator[tuple[Site, _Scope]]:
+        for stmt in body:
+            match stmt:
+                case ir.For():
+                    yield from self._visit(stmt.body, scope.inside(stmt, next(self.places)))
+                case ir.Block(axes=axes, bindings=bindings):
+                    inner = scope.assuming(stmt.where).reading(*bindings)
+                    inner = inner.naming([axis.var for axis in axes], bindings)
+                    yield from self._visit(stmt.body, replace(inner, block=stmt))
+                case ir.IfElse(condition, then, otherwise):
+                    yield from self._visit(then, scope.assuming(condition))
+                    if otherwise:
+                        yield from self._visit(otherwise, scope.assuming(ir.prim("not", condition)))
+                case ir.While(condition):
+                    turns = ir.For(ir.Var("turn"), ir.Range(ir.as_index(0), ANYWHERE), ())
+                    inner = scope.inside(turns, next(self.places)).reading(condition)
+                    yield from self._visit(stmt.body, inner)
+                case ir.Prefetch():
+                    pass
+                case _:
+                    yield self._site(stmt, scope), scope
+            if isinstance(stmt, ir.Let):
+                scope = scope.naming([stmt.var], [stmt.value])
+
+    def _site(self, stmt: ir.Stmt, scope: _Scope) -> Site:
+        identity = scope.block and scope.block.name, id(stmt)
+        self.seen[identity] += 1
+        key, time = (identity, self.seen[identity]), (*scope.time, next(self.places))
+        certain = scope.certain and not isinstance(stmt, ir.Invoke)
+        return Site(stmt, key, time, scope.loops, scope.guard, certain, scope.block)
+
+
+def bounds_in(loops: Sequence[ir.For]) -> Bounds:
+    bounds = Bounds()
+    for loop in loops:
+        bounds = bounds.enter(loop)
+    return bounds
 
 
 def binder(block: ir.Block) -> ir.ExprMap:
@@ -57,12 +208,9 @@ def binder(block: ir.Block) -> ir.ExprMap:
     return ir.substituter({a.var: b for a, b in zip(block.axes, block.bindings, strict=True)})
 
 
-def reduction_variables(block: ir.Block) -> frozenset[ir.Var]:
-    """The variables that only the block's reduce axes are bound to."""
-    used: dict[str, set[ir.Var]] = {"spatial": set(), "reduce": set()}
-    for axis, binding in zip(block.axes, block.bindings, strict=True):
-        used[axis.kind] |= binding.variables
-    return frozenset(used["reduce"] - used["spatial"])
+def axis_loops(axes: Sequence[ir.Axis]) -> list[ir.For]:
+    """A loop over the whole of each axis, with the axis's own variable."""
+    return [ir.For(axis.var, ir.Range(ir.as_index(0), axis.extent), ()) for axis in axes]
 
 
 def offset(element: ir.Load) -> ir.Expr:

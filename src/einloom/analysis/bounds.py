@@ -151,7 +151,7 @@ class Bounds:
         terms, offset = index.split_terms(x)
         divisor = ir.constant(d)
         if divisor is None:
-            quotient = _exact_quotient(x, d)
+            quotient = exact_quotient(x, d)
             if self.within(x - quotient * d, d):
                 return quotient, x - quotient * d
         elif divisor > 0:
@@ -192,7 +192,7 @@ def recombine(value: ir.Expr) -> ir.Expr:
     return value
 
 
-def _exact_quotient(x: ir.Expr, d: ir.Expr) -> ir.Expr:
+def exact_quotient(x: ir.Expr, d: ir.Expr) -> ir.Expr:
     """The terms of `x` that are multiples of the symbolic `d`, divided by it."""
     terms, offset = index.split_terms(d)
     if offset or len(terms) != 1 or terms[0][1] != 1:

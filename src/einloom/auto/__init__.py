@@ -2,17 +2,18 @@
 
 from contextlib import suppress
 
-from einloom import ir
-from einloom.auto import bands, contraction, elementwise, in_order, reduction, sparse_rows
+from einloom import analysis, ir
+from einloom.auto import bands, carried, contraction, elementwise, in_order, reduction, sparse_rows
 from einloom.auto.nest import Nest
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
-_RECIPES = (sparse_rows, contraction, reduction, elementwise, in_order)
+_RECIPES = (sparse_rows, contraction, reduction, elementwise, carried, in_order)
 
 
+@analysis.linear_tier_only()
 def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> Schedule:
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)

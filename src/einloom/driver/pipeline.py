@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from einloom import ir
@@ -27,10 +28,11 @@ def planned(func: ir.Func) -> ir.Func:
 def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
+    from einloom.schedule import with_sparse_domains
 
     if has_nested(_after("source", func)):
         return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto)))
-    func = _after("safeguard", safeguard(planned(func)))
+    func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
     if not is_automatic(func, auto):
         return func
     from einloom.auto import autoschedule
@@ -45,18 +47,34 @@ def is_automatic(func: ir.Func, auto: bool) -> bool:
 
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
     """The function as plain loops over dense, real arrays."""
+    return _lowered(scheduled(func, target, auto), target)
+
+
+def portable(func: ir.Func, target: Target) -> ir.Func:
+    """The same for a C compiler: for one thread, with no automatic schedule, and with its maths."""
     from einloom import lower
 
-    func = scheduled(func, target, auto)
+    func = _lowered(scheduled(func, target, False), target, lower.share_work, lower.expand_ops)
+    if func.fallback is None:
+        return func
+    return replace(func, fallback=replace(func.fallback, func=portable(func.fallback.func, target)))
+
+
+def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
+    from einloom import lower
+
     for step in (
         lower.dissolve_blocks,
+        lower.shrink_buffers,
         lower.trim_tiles,
         lower.share_work,
         lower.lower_sparse,
+        lower.carry_stores,
         lower.split_complex,
         lower.expand_ops,
     ):
-        func = _after(step.__name__, step(func, target))
+        if step not in left_out:
+            func = _after(step.__name__, step(func, target))
     return func
 
 

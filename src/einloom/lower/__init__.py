@@ -1,6 +1,7 @@
 """Passes from scheduled loops to the flat form that code generation takes."""
 
 from einloom.lower.blocks import dissolve_blocks
+from einloom.lower.buffers import shrink_buffers
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.expand import expand_ops
 from einloom.lower.parallel import share_work
@@ -14,6 +15,7 @@ __all__ = [
     "lower_sparse",
     "safeguard",
     "share_work",
+    "shrink_buffers",
     "split_complex",
     "trim_tiles",
 ]

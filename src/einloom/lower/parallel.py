@@ -104,7 +104,7 @@ class _Shares:
 
 def _privatised(loop: ir.For) -> ir.Body:
     """The first task folds into the outputs, and each other into a copy that is added after."""
-    found = analysis.accesses(loop.body)
+    found = analysis.accesses((loop,))
     shared = {a.element.tensor for a in found} - {a.element.tensor for a in found if not a.reducer}
     folds = {
         tuple(target.tensor for target in stmt.targets): stmt.reducer

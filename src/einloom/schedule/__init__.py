@@ -1,6 +1,17 @@
 """Schedules: checked steps that rearrange loops without changing their result."""
 
+from einloom.schedule.index_map import IndexMap
 from einloom.schedule.schedule import Schedule
-from einloom.schedule.trace import BlockHandle, LoopHandle, Trace
+from einloom.schedule.sparse import with_sparse_domains
+from einloom.schedule.state import BlockHandle, LoopHandle, ValueHandle
+from einloom.schedule.trace import Trace
 
-__all__ = ["BlockHandle", "LoopHandle", "Schedule", "Trace"]
+__all__ = [
+    "BlockHandle",
+    "IndexMap",
+    "LoopHandle",
+    "Schedule",
+    "Trace",
+    "ValueHandle",
+    "with_sparse_domains",
+]

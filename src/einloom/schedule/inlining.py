@@ -1,107 +1,218 @@
-"""Folding an elementwise consumer into the block that stores what it reads."""
+"""Primitives that do away with a temporary, by folding one block into another."""
 
 from dataclasses import replace
 
-from einloom import ir
-from einloom.schedule.tree import Place, Refusal, blocks_in, search
+from einloom import analysis, ir
+from einloom.schedule import legality
+from einloom.schedule.moving import check_inputs_last, check_stays_within
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    blocks_in,
+    defined_by,
+    located,
+    variables_in,
+    without_allocs,
+)
+
+
+def compute_inline(place: Place) -> ir.Func:
+    """Each read of what the block stores computes that value instead."""
+    block, store = place.block, _sole_store(place.block)
+    tensor, remaining = store.target.tensor, place.ancestor(0).replaced(place.removed(0))
+    if not legality.is_temporary(tensor, place.func):
+        raise Refusal(f"would remove {tensor.name}, which is needed whole")
+    if tensor in analysis.written(remaining.loops) or tensor in ir.tensors_in(store.value):
+        raise Refusal(f'needs block "{block.name}" to be the only one that sets {tensor.name}')
+    if tensor in analysis.exposed(remaining.loops):
+        raise Refusal(f"would remove {tensor.name}, whose address an external function takes")
+    point, found = _solved(store.target, analysis.axis_loops(block.axes), ir.TRUE, place)
+    value = ir.substitute(store.value, found[0]) if found else store.value
+    depth = _inlining_depth(place, tensor, store.value)
+    if not found or value.variables & defined_by([*place.path[depth:], *_lets(place, depth)]):
+        raise Refusal(f"needs {store.target} to tell which point of the block stored it")
+
+    def inlined(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.tensor is tensor:
+            return ir.substitute(value, dict(zip(point, node.indices, strict=True)))
+        return node
+
+    body, change = without_allocs(remaining.loops, [tensor]), ir.rewriter(inlined)
+    roots = (ir.map_exprs((s,), change)[0] if tensor in analysis.used((s,)) else s for s in body)
+    return replace(place.func, body=tuple(roots))
+
+
+def _lets(place: Place, depth: int) -> list[ir.Stmt]:
+    """The Lets in scope at the statement, inside the ancestor at `depth`."""
+    before = (stmt for n in range(depth + 1, place.depth + 1) for stmt in place.siblings(n)[0])
+    return [stmt for stmt in before if isinstance(stmt, ir.Let)]
+
+
+def _inlining_depth(place: Place, tensor: ir.Tensor, value: ir.Expr) -> int:
+    """The depth of a run of statements that holds the readers, and doesn't change the operands."""
+    work, top = (ir.Let(ir.Var("value", value.dtype), value),), located(place.func, tensor).depth
+    refusal = Refusal(f"needs {tensor.name} to be stored before it is read")
+    for depth in range(top, place.depth + 1):
+        before, after = place.siblings(depth)
+        readers = [n + 1 for n, stmt in enumerate(after) if tensor in analysis.used((stmt,))]
+        try:
+            check_inputs_last(work, (place.path[depth], *after[: max(readers, default=0)]), ())
+            check_stays_within(tensor, place, depth)
+        except Refusal as reason:
+            refusal = reason if depth == top else refusal
+        else:
+            if tensor not in analysis.used(before):
+                return depth
+    raise refusal
+
+
+def _sole_store(block: ir.Block) -> ir.Store:
+    match block.body:
+        case (ir.Store() as store,) if not block.init:
+            return store
+    raise Refusal(f'needs block "{block.name}" to be one plain assignment', block.location)
+
+
+Solution = tuple[dict[ir.Expr, ir.Expr], ir.Expr]
+
+
+def _solved(
+    element: ir.Load, loops: list[ir.For], guard: ir.Expr, place: Place
+) -> tuple[list[ir.Expr], Solution | None]:
+    """New variables for the element's indices, and the loops in terms of those."""
+    point, bounds = [ir.Var(f"x{n}") for n in range(element.tensor.rank)], place.bounds
+    for var, size in zip(point, element.tensor.shape, strict=True):
+        bounds = bounds.bind(var, 0, size)
+    return list(point), analysis.inverse(element.indices, loops, guard, point, bounds)
 
 
 def reverse_compute_inline(place: Place) -> ir.Func:
-    func, consumer = place.func, place.block
-    roots = func.loops
-    end = next(n for n, root in enumerate(roots) if root is place.path[0])
-    store = _elementwise_store(place)
-    read = set(ir.tensors_in(store.value, *store.target.indices))
-    writers = (n for n in reversed(range(end)) if read & set(ir.written_tensors(roots[n : n + 1])))
-    if (start := next(writers, None)) is None:
-        raise Refusal(f'finds no block that produces what "{consumer.name}" reads')
-    produced = read & set(ir.written_tensors(roots[start : start + 1]))
-    producer = _sole_producer(func, start, produced)
-    _check_private(roots[:start] + roots[start + 1 : end] + roots[end + 1 :], func, produced)
-    if store.target.tensor in ir.used_tensors(roots[start:end]):
-        raise Refusal(f"would write {store.target.tensor.name} while it is still in use")
+    """The block that stores what this one reads goes on to do this one's work."""
+    consumer, store = place.block, _sole_store(place.block)
+    producer, produced = _producer_of(place)
+    depth = place.shared_depth(producer)
+    body, first, last = place.body_at(depth), producer.position(depth), place.position(depth)
+    rest, output = place.removed(depth), store.target.tensor
+    between = (*body[first:last], *rest)
+    _check_private(place, producer, produced, depth)
+    operands = analysis.used((consumer,)) - produced - {output}
+    made = {s.tensor for s in ir.statements(between) if isinstance(s, ir.Alloc)}
+    for tensor in operands & (analysis.written(between) | made):
+        raise Refusal(f"would read {tensor.name} before it is ready")
+    if output in analysis.used(between):
+        raise Refusal(f"would write {output.name} while it is still in use")
+    if any(isinstance(stmt, ir.Let | ir.Check) for stmt in body[first:last]):
+        raise Refusal("can't move work across a variable or a check")
+    proved = consumer.complete and producer.block.complete and depth == 0
+    if output in ir.tensors_in(store.value, consumer.where) and not proved:
+        raise Refusal(f"can't show that each element of {output.name} is updated just once")
 
-    kept: list[ir.Stmt] = []
-    values: dict[ir.Expr, ir.Expr] = {}
-    for stmt in producer.block.body:
-        assert isinstance(stmt, ir.Store)
-        if stmt.target.tensor not in produced:
-            kept.append(stmt)
-            continue
-        for element in ir.loads(store.value):
-            if element.tensor is stmt.target.tensor:
-                values[element] = stmt.value
-                for axis, index in _point(consumer, store, element, stmt).items():
-                    if values.setdefault(axis, index) is not index:
-                        raise Refusal(f"needs {element.tensor.name} to be read at one element")
-    merged = (*kept, *ir.map_exprs((store,), ir.substituter(values)))
-    output = store.target.tensor
-    allocation = [r for r in roots[start:end] if isinstance(r, ir.Alloc) and r.tensor is output]
-    gone = {*produced, output}
-
-    def remaining(body: ir.Body, unallocated: set[ir.Tensor]) -> list[ir.Stmt]:
-        return [s for s in body if not (isinstance(s, ir.Alloc) and s.tensor in unallocated)]
-
-    body = (
-        *remaining(roots[:start], produced),
+    loops, guard = _domain(place, depth, proved)
+    (work,) = ir.map_exprs((store,), analysis.binder(consumer)) if not proved else (store,)
+    if not proved or output in ir.tensors_in(store.value):
+        alone = analysis.nest(loops, (ir.IfElse(guard, (work,)),))
+        legality.check_independent(place.ancestor(depth), alone, [loop.var for loop in loops])
+    merged = _merged(producer.block, work, loops, guard, produced, place.ancestor(depth))
+    unguarded = merged.where is producer.block.where and isinstance(merged.body[-1], ir.Store)
+    merged = replace(merged, complete=proved and unguarded)
+    allocation = [s for s in body[first:last] if isinstance(s, ir.Alloc) and s.tensor is output]
+    new = (
+        *body[:first],
         *allocation,
-        *producer.rebuilt((replace(producer.block, body=merged),)),
-        *remaining(roots[start + 1 : end], gone),
-        *roots[end + 1 :],
+        *producer.rebuilt((merged,), depth),
+        *without_allocs(body[first + 1 : last], [output] * len(allocation)),
+        *rest,
+        *body[last + 1 :],
     )
-    return replace(func, body=body)
+    func = place.with_body_at(depth, new)
+    func = replace(func, body=without_allocs(func.loops, produced))
+    return func if merged.complete else legality.rechecked(func, place.func)
 
 
-def _elementwise_store(place: Place) -> ir.Store:
-    block = place.block
-    alone = all(len(loop.body) == 1 for loop in place.loops_from(0))
-    match block.body:
-        case (ir.Store() as store,) if block.complete and alone:
-            return store
-    raise Refusal(f'needs block "{block.name}" to be elementwise, in loops of its own')
+def _producer_of(place: Place) -> tuple[Place, set[ir.Tensor]]:
+    """The last block before this one to write something that it reads, and those tensors."""
+    read = analysis.used((place.block,)) - analysis.written((place.block,))
+    for depth in range(place.depth, place.scope_depth - 1, -1):
+        for stmt in reversed(place.siblings(depth)[0]):
+            if not read & analysis.written((stmt,)):
+                continue
+            writers = [b for b in blocks_in((stmt,)) if read & analysis.written((b,))]
+            if (
+                not writers
+                or writers[-1].init
+                or any(not isinstance(each, ir.Store) for each in writers[-1].body)
+            ):
+                raise Refusal(
+                    "needs a producer that only stores; `accumulate` gives a reduction one"
+                )
+            return located(place.func, writers[-1].name), read & analysis.written(writers[-1].body)
+    raise Refusal(f'finds no block that produces what "{place.block.name}" reads')
 
 
-def _sole_producer(func: ir.Func, root: int, produced: set[ir.Tensor]) -> Place:
-    nest = func.loops[root : root + 1]
-    users = [b for b in blocks_in(nest) if produced & set(ir.used_tensors(b.init + b.body))]
-    block = users[0] if len(users) == 1 else None
-    if (
-        block is None
-        or not block.complete
-        or not all(isinstance(stmt, ir.Store) for stmt in block.body)
-    ):
-        raise Refusal("needs a producer that stores each element once; `accumulate` gives one")
-    return Place(func, search(nest, lambda stmt: stmt is block) or ())
+def _check_private(place: Place, producer: Place, produced: set[ir.Tensor], depth: int) -> None:
+    func, stores = place.func, [s for s in producer.block.body if isinstance(s, ir.Store)]
+    values, ours = [store.value for store in stores], (place.block.name, producer.block.name)
+    users = tuple(root for root in func.loops if produced & analysis.used((root,)))
+    others = ir.transform(
+        users, lambda s: () if isinstance(s, ir.Block) and s.name in ours else (s,)
+    )
+    needed = analysis.used(others)
+    needed |= {t.structure for t in (*func.params, *func.results) if isinstance(t, ir.Tensor)}
+    for tensor in produced & needed.union(func.params, func.results):
+        raise Refusal(f"would remove {tensor.name}, which is needed elsewhere")
+    stored = {store.target.tensor for store in stores}
+    if len(stored) != len(stores) or stored & {*ir.tensors_in(*values)}:
+        raise Refusal(f'needs block "{producer.block.name}" to store each tensor once, unread')
+    for tensor in produced:
+        check_stays_within(tensor, place, depth)
 
 
-def _check_private(others: ir.Body, func: ir.Func, produced: set[ir.Tensor]) -> None:
-    visible = [*func.params, *func.results, *ir.used_tensors(others)]
-    for tensor in visible:
-        if isinstance(tensor, ir.Tensor) and produced & {tensor, tensor.structure}:
-            raise Refusal(f"would remove {tensor.structure.name}, which is needed elsewhere")
+def _domain(place: Place, depth: int, proved: bool) -> tuple[list[ir.For], ir.Expr]:
+    """Loops over the block's points, and which of their iterations count."""
+    loops = place.loops_from(depth)
+    legality.check_fixed(loops, place.path[depth : depth + 1])
+    if not proved:
+        return loops, place.block.where
+    if variables_in(place.block.body) & defined_by(loops):
+        raise Refusal(f'needs block "{place.block.name}" to use only its own axes')
+    return analysis.axis_loops(place.block.axes), ir.TRUE
 
 
-def _point(
-    consumer: ir.Block, store: ir.Store, element: ir.Load, source: ir.Store
-) -> dict[ir.Expr, ir.Expr]:
-    """The consumer's axes at the element that the producer stores, if they pair off one to one."""
-    tensor, output = element.tensor, store.target.tensor
-    extents: dict[ir.Expr, ir.Expr] = {axis.var: axis.extent for axis in consumer.axes}
-    point: dict[ir.Expr, ir.Expr] = {}
-    for index, size, stored_at in zip(
-        element.indices, tensor.shape, source.target.indices, strict=True
-    ):
-        if ir.constant(size) == 1:
-            continue
-        if extents.get(index) is not size or index in point:
-            raise Refusal(f"needs {element} to be indexed by distinct, whole axes")
-        point[index] = stored_at
-    for var, extent in extents.items():
-        if var not in point and ir.constant(extent) != 1:
-            raise Refusal(f"would drop axis {var}, along which {element} is broadcast")
-        point.setdefault(var, ir.as_index(0))
-    if tensor.is_sparse or output.is_sparse:
-        same = tensor.structure is output.structure and element.indices == store.target.indices
-        if not same:
-            raise Refusal(f"needs {tensor.name} and {output.name} to share one sparse pattern")
-    return point
+def _merged(
+    producer: ir.Block,
+    work: ir.Stmt,
+    loops: list[ir.For],
+    guard: ir.Expr,
+    produced: set[ir.Tensor],
+    place: Place,
+) -> ir.Block:
+    assert isinstance(work, ir.Store)
+    stores = {stmt.target.tensor: stmt for stmt in producer.body if isinstance(stmt, ir.Store)}
+    elements = [e for e in ir.loads(*ir.own_exprs(work), guard) if e.tensor in produced]
+    values: dict[ir.Expr, ir.Expr] = {e: stores[e.tensor].value for e in elements}
+    tests = [part for part in ir.conjuncts(guard) if ir.tensors_in(part)]
+    plain = ir.all_of(part for part in ir.conjuncts(guard) if part not in tests)
+    inside, output = ir.TRUE, work.target.tensor
+    for element in elements:
+        sparse = element.tensor.is_sparse or output.is_sparse
+        alike = element.tensor.structure is output.structure
+        if sparse and not (alike and element.indices == work.target.indices):
+            raise Refusal(f"needs {element.tensor.name} and {output.name} to share one pattern")
+        point, found = _solved(element, loops, plain, place)
+        if not found or len(found[0]) != len(loops):
+            raise Refusal(f"needs {element} to tell which point of the block reads it")
+        there = ir.substituter(dict(zip(point, stores[element.tensor].target.indices, strict=True)))
+        inside = ir.all_of([inside, there(found[1])])
+        for var, value in found[0].items():
+            if values.setdefault(var, there(value)) is not there(value):
+                raise Refusal(f"needs {element.tensor.name} to be read at one element")
+    kept = tuple(store for tensor, store in stores.items() if tensor not in produced)
+    change = ir.substituter(values)
+    body = ir.map_exprs((work,), change)
+    body = (ir.IfElse(change(ir.all_of(tests)), body),) if tests else body
+    if kept or ir.tensors_in(producer.where):
+        body = kept + (body if inside is ir.TRUE else (ir.IfElse(inside, body),))
+        where = producer.where
+    else:
+        where = ir.all_of([producer.where, analysis.binder(producer)(inside)])
+    return replace(producer, body=body, where=where)

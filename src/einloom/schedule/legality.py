@@ -1,61 +1,193 @@
 """What the dependences allow, and how a refusal reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from einloom import analysis, ir
-from einloom.schedule.tree import Place, Refusal
+from einloom.schedule.tree import Place, Refusal, blocks_under, find, located, without_allocs
 
 
 def reorderable(reducer: ir.Reducer | None, func: ir.Func) -> bool:
     return reducer is not None and not reducer.keeps_order(func.strict_fp)
 
 
-def forbid(
-    func: ir.Func,
-    outer: Sequence[ir.For],
-    band: Sequence[ir.For],
-    harmless: Callable[[analysis.Conflict], bool],
-) -> None:
-    for conflict in analysis.conflicts(outer, band):
-        if not harmless(conflict):
-            raise _refusal(conflict, func)
-
-
-def check_kind(place: Place, loop: ir.For) -> None:
-    """Refuses unless the iterations of `loop`, standing at `place`, can run as its kind says."""
-
-    def harmless(conflict: analysis.Conflict) -> bool:
-        if not reorderable(conflict.reducer, place.func):
-            return False
-        if loop.kind == "vector":  # the lanes are folded together first
-            elements = (conflict.write.element, conflict.other.element)
-            return all(loop.var not in element.variables for element in elements)
-        return loop.kind == "scatter" and not conflict.write.element.tensor.is_sparse
-
-    if loop.kind in ("serial", "unroll"):
-        return
-    if any(isinstance(stmt, ir.Break) for stmt in ir.statements(loop.body)):
-        raise Refusal(f"can't apply to loop {loop.var.name}, which may end early", loop.location)
-    for tensor in ir.written_tensors(loop.body):
-        if loop.kind != "parallel" and is_assembled(tensor, place.func):
-            raise Refusal(f"can't apply to a loop that adds entries to sparse {tensor.name}")
-    forbid(place.func, place.outer_loops, [loop], harmless)
-
-
 def is_assembled(tensor: ir.Tensor, func: ir.Func) -> bool:
     return tensor.is_sparse and tensor.pattern is None and tensor not in func.params
 
 
-def _refusal(conflict: analysis.Conflict, func: ir.Func) -> Refusal:
-    write, other = conflict.write, conflict.other
-    subject = f'block "{write.block.name}"' if write.block else f"function {func.name}"
-    loops = ", ".join(var.name for var in conflict.loops)
-    detail = (
-        f"one iteration of {loops} writes {write.element}, and another may "
-        f"{'write' if other.writes else 'read'} the same element as {other.element}"
+def _commute(func: ir.Func, first: analysis.Access, second: analysis.Access) -> bool:
+    return reorderable(analysis.common_reducer(first, second), func)
+
+
+def check_order(
+    place: Place, old: ir.Body, new: ir.Body, tensors: Collection[ir.Tensor] | None = None
+) -> None:
+    """Refuses unless `new`, the same statements in another order, can stand for `old` there."""
+    found = analysis.accesses(old, analysis.written(old) if tensors is None else tensors)
+    excused = partial(_commute, place.func)
+    if found and (hit := analysis.conflict(found, analysis.order_of(new), place.context, excused)):
+        raise _refusal(hit, place.func, "the new order runs the {second} first")
+
+
+def check_independent(place: Place, body: ir.Body, variables: Iterable[ir.Var]) -> None:
+    """Refuses unless these loops of `body` can take their iterations in any order."""
+    if hit := analysis.conflict_between(body, list(variables), place.context):
+        raise _refusal(hit, place.func, "this step doesn't keep their order")
+
+
+def proved_block(loop: ir.For) -> ir.Block | None:
+    """The block of a perfect nest, if only its reduction ties one iteration to another."""
+    stmt: ir.Stmt = loop
+    while isinstance(stmt, ir.For) and len(stmt.body) == 1:
+        stmt = stmt.body[0]
+    if not (isinstance(stmt, ir.Block) and stmt.complete):
+        return None
+    leaves = list(ir.statements(stmt.init + stmt.body))
+    operands = [expr for leaf in leaves for expr in ir.own_exprs(leaf)[len(ir.targets(leaf)) :]]
+    in_place = set(ir.written_tensors(stmt.body)) & {e.tensor for e in ir.loads(*operands)}
+    return None if in_place else stmt
+
+
+def check_fixed(loops: Iterable[ir.For], around: ir.Body) -> None:
+    """Refuses unless the iterations of these loops, in `around`, are known before it starts."""
+    for loop in loops:
+        read = {element.tensor for element in ir.loads(*ir.own_exprs(loop))}
+        if read and read & analysis.written(around):
+            raise Refusal(f"can't apply to loop {loop.var.name}, whose bounds change as it runs")
+    if any(isinstance(stmt, ir.Break) for stmt in ir.statements(around)):
+        raise Refusal("can't apply to a loop that may end early")
+
+
+def check_kind(place: Place, loop: ir.For) -> None:
+    """Refuses unless the iterations of `loop`, standing at `place`, can run as its kind says."""
+    if hit := _race(place, loop):
+        raise _refusal(hit, place.func, "they could run at the same time")
+
+
+def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
+    if loop.kind in ("serial", "unroll"):
+        return None
+    check_fixed([loop], loop.body)
+    changed = analysis.written(loop.body)
+    for tensor in changed:
+        if loop.kind != "parallel" and is_assembled(tensor, place.func):
+            raise Refusal(f"can't apply to a loop that adds entries to sparse {tensor.name}")
+    block = proved_block(loop)
+    kinds = zip(block.axes, block.bindings, strict=True) if block else ()
+    if any(axis.kind == "spatial" and loop.var in binding.variables for axis, binding in kinds):
+        return None
+    found = analysis.accesses((loop,), changed)
+    found = [access for access in found if loop.var in access.site.time]
+    if loop.kind == "scatter":
+        _check_one_way_of_folding(found, place.func)
+
+    def excused(first: analysis.Access, second: analysis.Access) -> bool:
+        if loop.kind == "parallel" or not _commute(place.func, first, second):
+            return False
+        if loop.kind == "vector":  # the lanes are folded together first
+            unfixed = {loop.var, analysis.ANYWHERE}
+            return unfixed.isdisjoint(first.element.variables | second.element.variables)
+        others = (access for access in found if access.tensor is first.tensor)
+        return not first.tensor.is_sparse and all(access.reducer for access in others)
+
+    return analysis.conflict(found, analysis.backwards({loop.var}), place.context, excused)
+
+
+def _check_one_way_of_folding(found: Sequence[analysis.Access], func: ir.Func) -> None:
+    """Each thread's copy of a tensor starts from one identity, and is folded in at the end."""
+    ways: dict[ir.Tensor, object] = {}
+    for access in (access for access in found if access.reducer):
+        way = access.reducer, [target.tensor for target in ir.targets(access.site.stmt)]
+        if ways.setdefault(access.tensor, way) != way or not reorderable(access.reducer, func):
+            raise Refusal(f"can't give each thread a copy of {access.tensor.name} to fold into")
+
+
+def with_private_buffers(place: Place) -> ir.Func:
+    """Checks the loop's kind, giving each iteration its own copy of any scratch that they share."""
+    while hit := _race(place, place.loop):
+        tensor, loop = hit.first.tensor, place.loop
+        if not _is_scratch(tensor, place):
+            raise _refusal(hit, place.func, "they could run at the same time")
+        body = without_allocs(place.func.loops, [tensor])
+        place = located(replace(place.func, body=body), loop.var)
+        private = replace(place.loop, body=(ir.Alloc(tensor), *place.loop.body))
+        place = located(place.replaced((private,)), loop.var)
+    return place.func
+
+
+def _is_scratch(tensor: ir.Tensor, place: Place) -> bool:
+    if not is_temporary(tensor, place.func) or not has_all_uses(place, tensor):
+        return False
+    bounds = place.bounds.enter(place.loop)
+    return analysis.is_self_sufficient(analysis.accesses(place.loop.body, [tensor]), bounds)
+
+
+def is_temporary(tensor: ir.Tensor, func: ir.Func) -> bool:
+    """Whether the function allocates it for its own use. Nothing else may be left incomplete."""
+    return not tensor.is_sparse and tensor not in func.results and find(func, tensor) is not None
+
+
+def has_all_uses(place: Place, tensor: ir.Tensor) -> bool:
+    """Whether the tensor is used only inside this statement, even by inits."""
+    hollow = ir.map_bodies(place.stmt, lambda _: ())
+    return tensor not in analysis.used(place.replaced((hollow,)).loops) and not any(
+        tensor in analysis.used(inner.block.init) and inner.start_depth <= place.depth
+        for inner in blocks_under(place)
     )
-    if conflict.reducer:
-        why = "strict_fp fixes their order" if func.strict_fp else "rfactor would set them apart"
-        detail = f"several iterations of {loops} fold into {write.element}; {why}"
-    location = write.block.location if write.block else None
-    return Refusal(f"could change the result of {subject}\n  {detail}", location)
+
+
+def rechecked(func: ir.Func, before: ir.Func) -> ir.Func:
+    """After work has moved, each loop that is not serial has to be shown safe again."""
+    untouched = set(map(id, before.loops))
+    for stmt in ir.statements(tuple(root for root in func.loops if id(root) not in untouched)):
+        if isinstance(stmt, ir.For) and stmt.kind not in ("serial", "unroll"):
+            func = with_private_buffers(located(func, stmt.var))
+    return func
+
+
+def _refusal(conflict: analysis.Conflict, func: ir.Func, consequence: str) -> Refusal:
+    first, second, witness = conflict.first, conflict.second, conflict.witness
+    block = second.site.block or first.site.block
+    subject = f'block "{block.name}"' if block else f"function {func.name}"
+    location = second.site.stmt.location or (block.location if block else None)
+    does = ["writes" if access.writes else "reads" for access in (first, second)]
+    if reducer := analysis.common_reducer(first, second):
+        does = ["folds into", "folds into"]
+        consequence = "rfactor would give each a result of its own"
+        if not reorderable(reducer, func):
+            consequence = (
+                "their order matters" if reducer.ordered else "strict_fp fixes their order"
+            )
+    if witness is None:
+        detail = (
+            f"one iteration {does[0]} {first.element}, and einloom can't rule out that another "
+            f"{does[1]} the same element as {second.element}"
+        )
+        detail += f"; {consequence}" if reducer else ""
+        return Refusal(f"could change the result of {subject}\n  {detail}", location)
+    values = {key: ir.as_index(n) for key, n in (witness.parameters | witness.first).items()}
+    earlier, later = (
+        _instance(point, access, subject)
+        for point, access in ((witness.first, first), (witness.second, second))
+    )
+    given = f"with {_point(witness.parameters)}, " if witness.parameters else ""
+    consequence = consequence.format(
+        second="second write" if first.writes and second.writes else does[1].removesuffix("s")
+    )
+    detail = (
+        f"{given}{earlier} {does[0]} {ir.substitute(first.element, values)} and {later} {does[1]} "
+        f"it; {consequence}"
+    )
+    return Refusal(f"would change the result of {subject}\n  {detail}", location)
+
+
+def _instance(point: dict[ir.Expr, int], access: analysis.Access, subject: str) -> str:
+    name = f'block "{access.site.block.name}"' if access.site.block else subject
+    if not point:
+        return name
+    return f"({_point(point)})" if name == subject else f"{name} at ({_point(point)})"
+
+
+def _point(values: dict[ir.Expr, int]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())

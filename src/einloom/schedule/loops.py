@@ -7,29 +7,47 @@ from itertools import pairwise
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.tree import Place, Refusal, blocks_in, header_variables, nest, range_of
+from einloom.schedule.reductions import with_start_apart
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    blocks_under,
+    counted,
+    header_variables,
+    located,
+    range_of,
+)
 
 _LONGEST_UNROLL = 1024
+# Indices are computed in 64 bits, so factors stay far below that.
+_MOST_ITERATIONS = 1 << 40
 _ZERO = ir.as_index(0)
 
 Reshaped = tuple[ir.Func, list[ir.Var]]
 
 
-def split(place: Place, factors: Sequence[int | None]) -> Reshaped:
+def split(place: Place, factors: Sequence[int | None], must_divide: bool = False) -> Reshaped:
     extent = range_of(place.loop).extent
     given = [factor for factor in factors if factor is not None]
     if not factors or len(factors) - len(given) > 1 or any(factor < 1 for factor in given):
         raise Refusal("needs positive factors, and at most one None")
     covered = math.prod(given)
-    if None not in factors and not analysis.Bounds().at_most(extent, covered):
+    if covered > _MOST_ITERATIONS:
+        raise Refusal(f"needs factors whose product is at most {_MOST_ITERATIONS}")
+    if None not in factors and not place.bounds.at_most(extent, covered):
         raise Refusal(f"covers {covered} iterations of {extent}; let one factor be None")
     inferred = ir.ceildiv(extent, covered)
-    return _split(place, [inferred if f is None else ir.as_index(f) for f in factors])
+    if factors[0] is not None and ir.constant(inferred) == 0:
+        inferred = ir.as_index(1)  # or the outer loops would drop out of the bindings
+    extents = [inferred if factor is None else ir.as_index(factor) for factor in factors]
+    if must_divide and ir.product(extents) is not extent:
+        raise Refusal(f"needs a guard, as those factors may not divide {extent}")
+    return _split(place, extents)
 
 
 def partition(place: Place, limit: int, multiple: int) -> Reshaped:
-    if limit < 1 or multiple < 1:
-        raise Refusal("needs a positive limit and multiple")
+    if min(limit, multiple) < 1 or limit * multiple > _MOST_ITERATIONS:
+        raise Refusal(f"needs a limit and a multiple from 1 to {_MOST_ITERATIONS}")
     extent = range_of(place.loop).extent
     count = ir.maximum(ir.ceildiv(extent, limit * multiple), 1) * multiple
     size = ir.maximum(ir.ceildiv(extent, count), 1)
@@ -37,57 +55,84 @@ def partition(place: Place, limit: int, multiple: int) -> Reshaped:
 
 
 def _split(place: Place, extents: list[ir.Expr]) -> Reshaped:
-    loop, domain = _serial(place.loop), range_of(place.loop)
+    loop, domain = _plain(place.loop), range_of(place.loop)
     variables = [ir.Var(f"{loop.var.name}_{level}") for level in range(len(extents))]
     step = _ZERO
     for var, extent in zip(variables, extents, strict=True):
         step = step * extent + var
-    body = _rebind(loop.body, {loop.var: domain.start + step})
+    body = rebound(loop.body, {loop.var: domain.start + step})
     if ir.product(extents) is not domain.extent:
-        body = _guarded(body, ir.less(step, domain.extent))
+        if _reads_before_guards(loop.body, {loop.var}):
+            extents[-1] = ir.minimum(extents[-1], domain.extent - step + variables[-1])
+        else:
+            body = _on_each_block(body, ir.less(step, domain.extent))
     loops = [
         replace(loop, var=var, domain=ir.Range(_ZERO, extent))
         for var, extent in zip(variables, extents, strict=True)
     ]
-    return place.replaced(nest(loops, body)), variables
+    return _reshaped(place, [loop], loops, body)
 
 
 def fuse(places: Sequence[Place]) -> Reshaped:
-    loops = [_serial(place.loop) for place in places]
+    loops = [_plain(place.loop) for place in places]
     variables = {loop.var for loop in loops}
     if not loops or any(len(a.body) != 1 or a.body[0] is not b for a, b in pairwise(loops)):
         raise Refusal("needs loops that are nested directly in each other, outermost first")
     if any(variables & header_variables(loop) for loop in loops):
         raise Refusal("needs loops whose bounds don't depend on each other")
-    for block in blocks_in(loops[-1].body):
-        reducing = variables & analysis.reduction_variables(block)
-        if block.init and reducing and reducing != variables:
-            raise Refusal(f'would mix spatial and reduction loops of block "{block.name}"')
-    fused = ir.Var("_".join(loop.var.name for loop in loops))
-    bounds = analysis.Bounds()
-    for outer in places[0].outer_loops:
-        bounds = bounds.enter(outer)
+    for inner in blocks_under(places[0]):
+        if inner.block.init and variables & inner.reducing not in (set(), variables):
+            # No loop would be left for the init to run before.
+            outside = inner.ancestor(min(inner.start_depth, places[0].depth))
+            func, _ = with_start_apart(inner, outside, inner.block.name)
+            return fuse([located(func, loop.var) for loop in loops])
+    fused = ir.Var("_".join([*(loop.var.name for loop in loops), "fused"]))
+    bounds = places[0].bounds
     extents = [bounds.simplify(ir.maximum(range_of(loop).extent, 0)) for loop in loops]
     values: dict[ir.Expr, ir.Expr] = {}
     rest: ir.Expr = fused
     for loop, extent in reversed(list(zip(loops, extents, strict=True))):
+        extent = ir.as_index(1) if extent is _ZERO else extent  # keeps the loop in the bindings
         values[loop.var] = range_of(loop).start + (rest if loop is loops[0] else rest % extent)
         rest = rest // extent
-    body = _rebind(loops[-1].body, values)
-    result = replace(loops[0], var=fused, domain=ir.Range(_ZERO, ir.product(extents)), body=body)
-    return places[0].replaced((result,)), [fused]
+    result = replace(loops[0], var=fused, domain=ir.Range(_ZERO, ir.product(extents)))
+    return _reshaped(places[0], loops, [result], rebound(loops[-1].body, values))
+
+
+def _reshaped(place: Place, old: list[ir.For], new: list[ir.For], body: ir.Body) -> Reshaped:
+    """Puts the new loops in place of the old, unless that changes when some init runs."""
+    (outermost,) = analysis.nest(new, body)
+    variables = [loop.var for loop in new]
+    func = place.replaced((outermost,))
+    for before in blocks_under(place):
+        if before.block.init:
+            reducing = before.reducing
+            if old[0].var in reducing:
+                reducing = reducing.difference(loop.var for loop in old).union(variables)
+            if located(func, before.block.name).reducing != reducing:
+                raise Refusal(
+                    f'would change when block "{before.block.name}" starts its reduction; '
+                    "use decompose_reduction first"
+                )
+    return func, variables
+
+
+def add_unit_loop(place: Place) -> Reshaped:
+    legality.check_fixed([], (place.stmt,))
+    loop = replace(counted(ir.Var("u"), ir.as_index(1)), body=(place.stmt,))
+    return place.replaced((loop,)), [loop.var]
 
 
 def reorder(places: Sequence[Place]) -> ir.Func:
     """The loops take each other's positions; any between them stay where they are."""
     moved = [place.loop for place in places]
-    if not moved or len({loop.var for loop in moved}) != len(moved):
-        raise Refusal("needs distinct loops")
-    innermost = max(places, key=lambda place: len(place.path))
-    top = min(places, key=lambda place: len(place.path))
-    band = [*innermost.loops_from(len(top.path) - 1), innermost.loop]
     variables = {loop.var for loop in moved}
-    if not variables <= {loop.var for loop in band} or any(len(b.body) != 1 for b in band[:-1]):
+    if not moved or len(variables) != len(moved):
+        raise Refusal("needs distinct loops")
+    innermost, top = (pick(places, key=lambda place: place.depth) for pick in (max, min))
+    band = [stmt for stmt in innermost.path[top.depth :] if isinstance(stmt, ir.For)]
+    perfect = all(len(a.body) == 1 and a.body[0] is b for a, b in pairwise(band))
+    if not perfect or not variables <= {loop.var for loop in band}:
         raise Refusal("needs loops of one nest, with no other statement between them")
     queue = iter(moved)
     order = [next(queue) if loop.var in variables else loop for loop in band]
@@ -98,41 +143,43 @@ def reorder(places: Sequence[Place]) -> ir.Func:
         for var in header_variables(loop):
             if rank.get(var, -1) > rank[loop.var]:
                 raise Refusal(f"would put loop {loop.var.name} outside {var.name}, which bounds it")
-    if any(isinstance(stmt, ir.Break) for stmt in ir.statements(band[-1].body)):
-        raise Refusal("can't apply to a loop that may end early")
-
-    def harmless(conflict: analysis.Conflict) -> bool:
-        in_order = all(rank[a] < rank[b] for a, b in pairwise(conflict.loops))
-        return in_order or legality.reorderable(conflict.reducer, top.func)
-
-    legality.forbid(top.func, top.outer_loops, band, harmless)
-    result = nest(order, band[-1].body)
+    legality.check_fixed(band, band[-1].body)
+    result = analysis.nest(order, band[-1].body)
+    block = legality.proved_block(top.loop)
+    folds = [
+        stmt for stmt in ir.statements(block.body if block else ()) if isinstance(stmt, ir.Reduce)
+    ]
+    if not block or not all(legality.reorderable(fold.reducer, top.func) for fold in folds):
+        legality.check_order(top, (top.loop,), result)
     # A loop that was free to run in parallel may carry a dependence once it moves outwards.
-    moving = Place(top.func, top.path[:-1] + result)
-    for _ in order:
-        legality.check_kind(moving, moving.loop)
-        moving = Place(top.func, moving.path + moving.loop.body[:1])
-    return top.replaced(result)
+    func = top.replaced(result)
+    for loop in (loop for loop in order if loop.kind not in ("serial", "unroll")):
+        func = legality.with_private_buffers(located(func, loop.var))
+    return func
 
 
-def set_kind(place: Place, kind: ir.LoopKind) -> ir.Func:
-    loop = replace(place.loop, kind=kind)
-    extent = ir.constant(range_of(loop).extent)
-    if kind == "unroll" and (extent is None or extent > _LONGEST_UNROLL):
-        raise Refusal(f"needs a constant extent of at most {_LONGEST_UNROLL}; split the loop first")
-    legality.check_kind(place, loop)
-    return place.replaced((loop,))
+def set_kind(place: Place, kind: ir.LoopKind, thread: str | None = None) -> ir.Func:
+    loop, extent = replace(place.loop, kind=kind, thread=thread), range_of(place.loop).extent
+    func = place.replaced((loop,))
+    if kind != "unroll":
+        return legality.with_private_buffers(located(func, loop.var))
+    longest = place.bounds.high(extent)
+    if longest is None or longest > _LONGEST_UNROLL:
+        raise Refusal(f"needs an extent of at most {_LONGEST_UNROLL}; split the loop first")
+    legality.check_fixed([loop], loop.body)
+    return func
 
 
-def _serial(loop: ir.For) -> ir.For:
+def _plain(loop: ir.For) -> ir.For:
     if loop.kind != "serial":
         raise Refusal(f"needs a serial loop, and {loop.var.name} is marked {loop.kind}")
-    if any(isinstance(stmt, ir.Break) for stmt in ir.statements(loop.body)):
-        raise Refusal(f"can't apply to loop {loop.var.name}, which may end early")
+    if loop.annotations:
+        raise Refusal(f"would lose the annotations of loop {loop.var.name}")
+    legality.check_fixed([loop], loop.body)
     return loop
 
 
-def _rebind(body: ir.Body, values: dict[ir.Expr, ir.Expr]) -> ir.Body:
+def rebound(body: ir.Body, values: dict[ir.Expr, ir.Expr]) -> ir.Body:
     for stmt in ir.statements(body):
         sizes = stmt.tensor.shape if isinstance(stmt, ir.Alloc) else ()
         if any(not size.variables.isdisjoint(values) for size in sizes):
@@ -140,19 +187,42 @@ def _rebind(body: ir.Body, values: dict[ir.Expr, ir.Expr]) -> ir.Body:
     return ir.map_exprs(body, ir.substituter(values))
 
 
-def _guarded(body: ir.Body, guard: ir.Expr) -> ir.Body:
-    """Puts the guard on each block, which leaves the nest perfect for later steps."""
+def _reads_before_guards(body: ir.Body, variables: set[ir.Var] | frozenset[ir.Var]) -> bool:
+    """Whether a guard on each block would come too late for a read at these variables."""
+    for stmt in body:
+        early: Sequence[ir.Expr] = ()
+        match stmt:
+            case ir.Let():
+                return True
+            case ir.For() if _reads_before_guards(stmt.body, variables):
+                return True
+            case ir.For() | ir.Alloc():
+                early = ir.own_exprs(stmt)
+            case ir.Block():
+                early = ir.conjuncts(stmt.where)
+        if any(ir.tensors_in(expr) and not variables.isdisjoint(expr.variables) for expr in early):
+            return True
+    return False
 
-    def guarded(stmt: ir.Stmt) -> ir.Stmt:
+
+def guarded(body: ir.Body, guard: ir.Expr) -> ir.Body:
+    if guard is ir.TRUE:
+        return body
+    too_late = _reads_before_guards(body, guard.variables)
+    return (ir.IfElse(guard, body),) if too_late else _on_each_block(body, guard)
+
+
+def _on_each_block(body: ir.Body, guard: ir.Expr) -> ir.Body:
+    """A guard there leaves the nest perfect for later steps."""
+
+    def inside(stmt: ir.Stmt) -> ir.Stmt:
         match stmt:
             case ir.Block():
                 return replace(stmt, where=ir.all_of([stmt.where, guard]))
             case ir.For():
-                return replace(stmt, body=_guarded(stmt.body, guard))
+                return replace(stmt, body=_on_each_block(stmt.body, guard))
             case ir.Alloc() | ir.Prefetch():
                 return stmt
         return ir.IfElse(guard, (stmt,))
 
-    if any(isinstance(stmt, ir.Let) for stmt in body):
-        return (ir.IfElse(guard, body),)
-    return tuple(map(guarded, body))
+    return tuple(map(inside, body))

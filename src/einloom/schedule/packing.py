@@ -1,9 +1,10 @@
 """Primitives that bring a block's operands closer: into a packed tile, or into the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.schedule import legality
 from einloom.schedule.tree import (
     Place,
     Refusal,
@@ -17,16 +18,44 @@ from einloom.schedule.tree import (
 _CACHE_LINE = 64
 
 
+def fixed_ranges(loops: Sequence[ir.For], inner: Sequence[ir.For]) -> list[ir.Range]:
+    for loop in loops:
+        if header_variables(loop) & {other.var for other in inner}:
+            raise Refusal(f"needs the bounds of loop {loop.var.name} to be fixed there")
+    return [range_of(loop) for loop in loops]
+
+
 def tile_for(
     name: str, dtype: ir.DType, dimensions: Sequence[ir.For], inner: Sequence[ir.For]
 ) -> ir.Load:
     """The current cell of a new buffer that has one for each iteration of `dimensions`."""
-    for loop in dimensions:
-        if header_variables(loop) & {other.var for other in inner}:
-            raise Refusal(f"needs the bounds of loop {loop.var.name} to be fixed there")
-    ranges = [range_of(loop) for loop in dimensions]
-    tile = ir.Tensor(name, dtype, tuple(span.extent for span in ranges))
+    ranges, simplify = fixed_ranges(dimensions, inner), analysis.Bounds().simplify
+    tile = ir.Tensor(name, dtype, tuple(simplify(ir.maximum(span.extent, 0)) for span in ranges))
     return tile[tuple(d.var - span.start for d, span in zip(dimensions, ranges, strict=True))]
+
+
+def always_exist(elements: Iterable[ir.Load], block: ir.Block) -> bool:
+    """Whether these are in range wherever the block's axes are, whatever guards them."""
+    bounds = analysis.bounds_in(analysis.axis_loops(block.axes))
+    return all(
+        bounds.within(index, size)
+        for element in elements
+        for index, size in zip(element.indices, element.tensor.shape, strict=True)
+    )
+
+
+def check_safe_without(
+    elements: Sequence[ir.Load], block: ir.Block, dropped: Sequence[ir.For]
+) -> None:
+    """Refuses if these elements may exist only when the `dropped` loops have something to do."""
+    bind, gone = analysis.binder(block), {loop.var for loop in dropped}
+    limits = [header_variables(loop) for loop in dropped]
+    limits += [guard.variables for guard in ir.conjuncts(block.where) if guard.variables & gone]
+    limits += [bind(s.condition).variables for s in block.body if isinstance(s, ir.IfElse)]
+    for element in elements:
+        limited = any(limit & bind(element).variables for limit in limits)
+        if limited and not always_exist([element], block):
+            raise Refusal(f"would reach {element} where it may not exist", block.location)
 
 
 def computed_values(block: ir.Block) -> tuple[ir.Expr, ...]:
@@ -39,13 +68,8 @@ def computed_values(block: ir.Block) -> tuple[ir.Expr, ...]:
     raise Refusal(f'needs block "{block.name}" to be one unconditional statement', block.location)
 
 
-def reads(block: ir.Block) -> list[ir.Load]:
-    """The elements that the block's values read, as primitives number them."""
-    return ir.loads(*computed_values(block))
-
-
 def _read(block: ir.Block, position: int) -> ir.Load:
-    found = reads(block)
+    found = ir.loads(*computed_values(block))
     if not 0 <= position < len(found):
         listing = ", ".join(f"{n} is {element}" for n, element in enumerate(found)) or "none"
         raise Refusal(f'names no read of block "{block.name}", whose reads are: {listing}')
@@ -57,8 +81,9 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     inner, element, bind = place.loops_from(depth), _read(block, position), analysis.binder(block)
     variables = frozenset(loop.var for loop in inner)
     used = bind(element).variables & variables
-    for guard in ir.conjuncts(block.where):
-        used |= guard.variables & variables if guard.variables & used else frozenset()
+    guards = [guard.variables & variables for guard in ir.conjuncts(block.where)]
+    while linked := [each for each in guards if each & used and not each <= used]:
+        used = used.union(*linked)
 
     def operand_in(expr: ir.Expr) -> ir.Expr | None:
         """The largest expression around the read that changes no more often than it does."""
@@ -73,11 +98,13 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     if operand is None:
         raise Refusal(f"can't read {element} early, as it is read only under a condition")
     scope = place.path[depth : depth + 1]
-    named = {stmt.var for stmt in ir.statements(scope) if isinstance(stmt, ir.Let)}
-    if named & operand.variables or set(ir.written_tensors(scope)) & set(ir.tensors_in(operand)):
+    legality.check_fixed(inner, scope)
+    if analysis.written(scope) & {e.tensor for e in ir.loads(bind(operand), block.where)}:
         raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
+    skipped = [loop for loop in inner if loop.var not in used]
+    check_safe_without(ir.loads(operand), block, skipped)
 
-    dimensions = [replace(loop, kind="serial") for loop in inner if loop.var in used]
+    dimensions = [replace(loop, kind="serial", thread=None) for loop in inner if loop.var in used]
     name = unused_block_name(place.func, f"{element.tensor.name}_packed")
     cell = tile_for(name, operand.dtype, dimensions, inner)
     axes = [n for n, axis in enumerate(block.axes) if axis.var in operand.variables]
@@ -86,13 +113,13 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
         tuple(replace(block.axes[n], kind="spatial") for n in axes),
         tuple(block.bindings[n] for n in axes),
         (ir.Store(cell, operand),),
-        where=guard_without(block.where, [loop for loop in inner if loop.var not in used]),
+        where=guard_without(block.where, skipped),
         location=block.location,
     )
     reader = replace(block, body=ir.map_exprs(block.body, ir.substituter({operand: cell})))
     body = (
         ir.Alloc(cell.tensor),
-        *copy_nest(dimensions, copy, "in"),
+        *copy_nest(dimensions, copy, "_in"),
         *place.rebuilt((reader,), depth),
     )
     return place.ancestor(depth).replaced(body), name
@@ -106,16 +133,14 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
         raise Refusal(f"needs a dense element whose indices read no array, not {element}")
     later: dict[ir.Expr, ir.Expr] = {at.loop.var: at.loop.var + distance}
     loops = []
-    for loop in (loop for loop in inner if loop.var in element.variables):
-        if header_variables(loop) & {other.var for other in inner}:
-            raise Refusal(f"needs the bounds of loop {loop.var.name} to be fixed there")
-        span = range_of(loop)
+    moving = [loop for loop in inner if loop.var in element.variables]
+    if element.tensor in {s.tensor for s in ir.statements(at.loop.body) if isinstance(s, ir.Alloc)}:
+        raise Refusal(f"can't look ahead in {element.tensor.name}, which each iteration makes anew")
+    for loop, span in zip(moving, fixed_ranges(moving, inner), strict=True):
         stride = ir.constant(ir.coefficient(analysis.offset(element), loop.var))
         step = max(_CACHE_LINE // abs(stride * element.dtype.size), 1) if stride else 1
         later[loop.var] = span.start + loop.var * step
         lines = ir.Range(ir.as_index(0), ir.ceildiv(span.extent, step))
-        loops.append(
-            replace(loop, domain=lines, kind="serial" if loop.kind == "serial" else "unroll")
-        )
+        loops.append(ir.For(loop.var, lines, (), "serial" if loop.kind == "serial" else "unroll"))
     hint = ir.map_own_exprs(ir.Prefetch(element), ir.substituter(later))
-    return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "ahead") + at.loop.body),))
+    return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "_ahead") + at.loop.body),))

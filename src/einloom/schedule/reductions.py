@@ -2,169 +2,250 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.packing import tile_for
+from einloom.schedule.packing import check_safe_without, fixed_ranges, tile_for
 from einloom.schedule.tree import (
     Place,
     Refusal,
-    blocks_in,
+    blocks_under,
     copy_nest,
-    guard_without,
-    header_variables,
-    search,
     unused_block_name,
+    variables_in,
 )
+
+T = TypeVar("T")
 
 
 def accumulate(place: Place, at: Place | None) -> tuple[ir.Func, str]:
-    name = unused_block_name(place.func, f"{place.block.name}_out")
-    return _stage(place, at, place.block.name, name), name
+    stage, name = _Stage(place, at), unused_block_name(place.func, f"{place.block.name}_out")
+    staged = _with_axes(place.block, stage.parts, "spatial")
+    return stage.finished(staged, stage.tiles(stage.spatial, "_part"), name, "_out"), name
 
 
 def rfactor(loop: Place, factor_axis: int, at: Place | None) -> tuple[ir.Func, str]:
-    reducing = [
-        block
-        for block in blocks_in(loop.loop.body)
-        if loop.loop.var in analysis.reduction_variables(block)
-    ]
-    if len(reducing) != 1:
-        raise Refusal(f"needs {loop.loop.var.name} to be a reduction loop of exactly one block")
-    path = search(loop.loop.body, lambda stmt: stmt is reducing[0]) or ()
+    factor = loop.loop
+    reductions = [place for place in blocks_under(loop) if factor.var in place.reducing]
+    if len(reductions) != 1:
+        raise Refusal(f"needs {factor.var.name} to be a reduction loop of exactly one block")
     loop.depth_inside(at)
-    name = unused_block_name(loop.func, f"{reducing[0].name}_rf")
-    place = Place(loop.func, loop.path + path)
-    return _stage(place, at, name, reducing[0].name, (loop.loop, factor_axis)), name
+    stage, block = _Stage(reductions[0], at, factor), reductions[0].block
+    staged, steps = _over_loops(block, stage.parts, stage.terms)
+    if at is None and _is_plain_output(stage.fold, block):
+        cells = _beside_outputs(stage, steps[factor.var], factor_axis)
+    else:
+        cells = stage.tiles(_inserted(stage.spatial, factor, factor_axis), "_rf")
+    name = unused_block_name(loop.func, f"{block.name}_rf")
+    return stage.finished(replace(staged, name=name), cells, block.name, ""), name
 
 
-def _stage(
-    place: Place,
-    at: Place | None,
-    name: str,
-    drain_name: str,
-    factor: tuple[ir.For, int] | None = None,
-) -> ir.Func:
-    """The block folds into a tile that lives inside `at`, and a new block drains that tile."""
-    block, depth = place.block, place.depth_inside(at)
-    fold, inner = _fold_of(block), place.loops_from(depth)
-    _check_sole_user(place, depth, fold)
-    reducing = analysis.reduction_variables(block)
-    # These reduction loops now tell partial results apart, and the drain folds over them.
-    parts = [loop for loop in place.ancestor(depth).outer_loops if loop.var in reducing]
-    dimensions = [loop for loop in inner if loop.var not in reducing]
-    if factor:
-        if not -len(dimensions) - 1 <= factor[1] <= len(dimensions):
-            raise Refusal(f"needs a factor_axis from {-len(dimensions) - 1} to {len(dimensions)}")
-        parts.append(factor[0])
-        dimensions.insert(factor[1] % (len(dimensions) + 1), factor[0])
-    kept = {loop.var for loop in dimensions}
-    whole = bool(block.init) and not parts
-    if not whole and not legality.reorderable(fold.reducer, place.func):
-        raise Refusal("would change the order of a sum, which strict_fp forbids", block.location)
-    cells = tuple(
-        tile_for(f"{target.tensor.name}_part", target.dtype, dimensions, inner)
+def _inserted(others: Sequence[T], item: T, axis: int) -> list[T]:
+    if not -len(others) - 1 <= axis <= len(others):
+        raise Refusal(f"needs a factor_axis from {-len(others) - 1} to {len(others)}")
+    axis %= len(others) + 1
+    return [*others[:axis], item, *others[axis:]]
+
+
+def _is_plain_output(fold: ir.Reduce, block: ir.Block) -> bool:
+    """Whether the block sets row-major arrays, in which each index is one of its axes."""
+    axes = {axis.var for axis in block.axes}
+    return bool(block.init) and all(
+        not target.tensor.is_sparse and target.tensor.strides is None and axes >= {*target.indices}
         for target in fold.targets
     )
-    staged = replace(block, name=name, complete=False)
-    staged = _redirected(staged, fold, cells, keep_start=whole)
-    staged = _with_axes(staged, parts, "spatial")
 
-    drain = _spatial_part(block, [loop for loop in inner if loop.var not in kept])
-    if whole:
-        drain = replace(drain, init=(), body=tuple(map(ir.Store, fold.targets, cells)))
-    else:
-        drain = _with_axes(replace(drain, body=(replace(fold, values=cells),)), parts, "reduce")
-    drain_loops = [replace(loop, kind="serial") for loop in inner if loop.var in kept]
-    return place.ancestor(depth).replaced(
-        (
-            *(ir.Alloc(cell.tensor) for cell in cells),
-            *place.rebuilt((staged,), depth),
-            *copy_nest(drain_loops, replace(drain, name=drain_name), "out"),
+
+def _beside_outputs(stage: "_Stage", step: ir.Axis, axis: int) -> tuple[ir.Load, ...]:
+    """Cells of buffers that are shaped like the outputs, with one more dimension."""
+    fixed_ranges([*stage.spatial, *stage.parts], stage.inner)
+    extent = analysis.Bounds().simplify(ir.maximum(step.extent, 0))
+    cells = []
+    for target in stage.fold.targets:
+        shape = tuple(_inserted(target.tensor.shape, extent, axis))
+        tensor = ir.Tensor(f"{target.tensor.name}_rf", target.dtype, shape)
+        cells.append(tensor[tuple(_inserted(target.indices, step.var, axis))])
+    return tuple(cells)
+
+
+class _Stage:
+    """The block folds into cells that live inside `at`, and a new block drains them."""
+
+    def __init__(self, place: Place, at: Place | None, factor: ir.For | None = None) -> None:
+        self.place, self.depth = place, place.depth_inside(at)
+        self.fold, self.inner = fold_of(place.block), place.loops_from(self.depth)
+        reducing = place.reducing
+        self.spatial = [loop for loop in self.inner if loop.var not in reducing]
+        self.terms = [loop for loop in self.inner if loop.var in reducing and loop is not factor]
+        # These reduction loops now tell partial results apart, and the drain folds over them.
+        self.parts = [loop for loop in place.outer_loops if loop.var in reducing]
+        self.parts = [loop for loop in self.parts if all(loop is not term for term in self.terms)]
+        self._check()
+
+    def _check(self) -> None:
+        block, func, scope = self.place.block, self.place.func, self.place.path[self.depth]
+        legality.check_fixed(self.inner, (scope,))
+        outputs = {target.tensor for target in self.fold.targets}
+        indices = [
+            analysis.binder(block)(i) for target in self.fold.targets for i in target.indices
+        ]
+        folded = {loop.var for loop in self.inner} - {loop.var for loop in self.spatial}
+        # The outputs are written later than before, so nothing in between may look at them.
+        stripped = replace(block, init=(), body=ir.transform(block.body, _without_targets))
+        late = [*indices, block.where, *(s.value for s in block.init if isinstance(s, ir.Store))]
+        late += [stmt.condition for stmt in block.body if isinstance(stmt, ir.IfElse)]
+        if (
+            outputs & analysis.used(self.place.rebuilt((stripped,), self.depth))
+            or any(folded & index.variables for index in indices)
+            or (analysis.written((scope,)) - outputs) & {e.tensor for e in ir.loads(*late)}
+            or any(legality.is_assembled(tensor, func) for tensor in outputs)
+        ):
+            raise Refusal(f'needs block "{block.name}" to have its output to itself there')
+        if not block.init:
+            check_safe_without(self.fold.targets, block, self.terms)
+        elif not block.complete:
+            starts = tuple(
+                stmt.target if isinstance(stmt, ir.Store) else None for stmt in block.init
+            )
+            if starts != self.fold.targets:
+                raise Refusal(f'needs the init of block "{block.name}" to set just its results')
+            alone = analysis.nest(self.inner, (block,))
+            spatial = [loop.var for loop in self.spatial]
+            legality.check_independent(self.place.ancestor(self.depth), alone, spatial)
+        if not self._is_whole and not legality.reorderable(self.fold.reducer, func):
+            why = "it depends on" if self.fold.reducer.ordered else "strict_fp fixes"
+            raise Refusal(f"would regroup a reduction whose order {why}", block.location)
+
+    @property
+    def _is_whole(self) -> bool:
+        """Each cell goes all the way from the start value to the result."""
+        init, outputs = self.place.block.init, {target.tensor for target in self.fold.targets}
+        starts = [stmt.value for stmt in init if isinstance(stmt, ir.Store)]
+        return bool(init) and not self.parts and outputs.isdisjoint(ir.tensors_in(*starts))
+
+    def tiles(self, dimensions: Sequence[ir.For], suffix: str) -> tuple[ir.Load, ...]:
+        return tuple(
+            tile_for(target.tensor.name + suffix, target.dtype, dimensions, self.inner)
+            for target in self.fold.targets
         )
-    )
+
+    def finished(
+        self, staged: ir.Block, cells: tuple[ir.Load, ...], drain_name: str, suffix: str
+    ) -> ir.Func:
+        block, fold = self.place.block, self.fold
+        redirect = ir.substituter(dict(zip(fold_of(staged).targets, cells, strict=True)))
+        start = ir.map_exprs(block.init, redirect)
+        _, drain = analysis.start_of(block, self.terms, frozenset(t.var for t in self.terms))
+        drain = replace(drain, name=drain_name, complete=block.complete, annotations=())
+        if self._is_whole:
+            drain = replace(drain, body=tuple(map(ir.Store, fold.targets, cells)))
+        else:
+            start = tuple(map(ir.Store, cells, fold.reducer.identity))
+            parts = zip(staged.axes[: len(self.parts)], staged.bindings, strict=False)
+            axes = [(replace(axis, kind="reduce"), binding) for axis, binding in parts]
+            drain = replace(
+                drain,
+                axes=(*(axis for axis, _ in axes), *drain.axes),
+                bindings=(*(binding for _, binding in axes), *drain.bindings),
+                init=block.init,
+                body=(replace(fold, values=cells),),
+            )
+        staged = replace(
+            staged, init=start, body=ir.map_exprs(staged.body, redirect), complete=False
+        )
+        kept = [loop for loop in self.inner if all(loop is not term for term in self.terms)]
+        kept = [ir.For(loop.var, loop.domain, (), location=loop.location) for loop in kept]
+        if not variables_in((drain,)).isdisjoint(_reduce_axes(block)):
+            raise Refusal(f'needs the results of block "{block.name}" to have spatial indices')
+        return self.place.ancestor(self.depth).replaced(
+            (
+                *(ir.Alloc(cell.tensor) for cell in cells),
+                *self.place.rebuilt((staged,), self.depth),
+                *copy_nest(kept, drain, suffix),
+            )
+        )
 
 
-def _fold_of(block: ir.Block) -> ir.Reduce:
+def _reduce_axes(block: ir.Block) -> list[ir.Var]:
+    return [axis.var for axis in block.axes if axis.kind == "reduce"]
+
+
+def _without_targets(stmt: ir.Stmt) -> ir.Body:
+    """What a fold reads, apart from its running totals."""
+    if not isinstance(stmt, ir.Reduce):
+        return (stmt,)
+    indices = tuple(index for target in stmt.targets for index in target.indices)
+    return (replace(stmt, targets=(), values=stmt.values + indices),)
+
+
+def fold_of(block: ir.Block) -> ir.Reduce:
     match block.body:
         case (ir.Reduce() as fold,) | (ir.IfElse(_, (ir.Reduce() as fold,), ()),):
             return fold
     raise Refusal(f'needs block "{block.name}" to be one reduction', block.location)
 
 
-def _check_sole_user(place: Place, depth: int, fold: ir.Reduce) -> None:
-    """The outputs are written later than before, so nothing in between may look at them."""
-    outputs = {target.tensor for target in fold.targets}
-    scope = place.path[depth : depth + 1]
-    reduce_axes = {axis.var for axis in place.block.axes if axis.kind == "reduce"}
-    touching = [a for a in analysis.accesses(scope) if a.element.tensor in outputs]
-    indices = [index for target in fold.targets for index in target.indices]
-    if (
-        len(touching) != len(fold.targets)
-        or any(reduce_axes & index.variables for index in indices)
-        or not set(ir.written_tensors(scope)).isdisjoint(ir.tensors_in(*indices))
-        or any(legality.is_assembled(tensor, place.func) for tensor in outputs)
-    ):
-        raise Refusal(f'needs block "{place.block.name}" to have its output to itself there')
-
-
-def _redirected(
-    block: ir.Block, fold: ir.Reduce, cells: tuple[ir.Load, ...], keep_start: bool
-) -> ir.Block:
-    redirect = ir.substituter(dict(zip(fold.targets, cells, strict=True)))
-    identities = tuple(map(ir.Store, cells, fold.reducer.identity))
-    init = ir.map_exprs(block.init, redirect) if keep_start else identities
-    return replace(block, init=init, body=ir.map_exprs(block.body, redirect))
+def _start(loop: ir.For) -> ir.Expr:
+    return loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
 
 
 def _with_axes(block: ir.Block, loops: Sequence[ir.For], kind: ir.AxisKind) -> ir.Block:
-    axes = [ir.Axis(ir.Var(f"v{loop.var.name}"), loop.domain.stop, kind) for loop in loops]
-    bindings = [loop.var for loop in loops]
-    return replace(block, axes=(*block.axes, *axes), bindings=(*block.bindings, *bindings))
+    """With an axis in front that counts the iterations of each loop."""
+    axes = [ir.Axis(ir.Var(f"v{x.var.name}"), x.domain.stop - _start(x), kind) for x in loops]
+    bindings = [loop.var - _start(loop) for loop in loops]
+    return replace(block, axes=(*axes, *block.axes), bindings=(*bindings, *block.bindings))
 
 
-def _spatial_part(block: ir.Block, dropped: Sequence[ir.For]) -> ir.Block:
-    spatial = [n for n, axis in enumerate(block.axes) if axis.kind == "spatial"]
-    return replace(
-        block,
-        axes=tuple(block.axes[n] for n in spatial),
-        bindings=tuple(block.bindings[n] for n in spatial),
-        where=guard_without(block.where, dropped),
-    )
+def _over_loops(
+    block: ir.Block, parts: Sequence[ir.For], terms: Sequence[ir.For]
+) -> tuple[ir.Block, dict[ir.Var, ir.Axis]]:
+    """The block with an axis for each reduction loop, in place of its reduce axes."""
+    _, spatial = analysis.start_of(block, (), frozenset())
+    head = _with_axes(spatial, parts, "spatial")
+    tail = _with_axes(replace(block, axes=(), bindings=()), terms, "reduce")
+    loops = [*parts, *terms]
+    axes = dict(zip([x.var for x in loops], head.axes[: len(parts)] + tail.axes, strict=True))
+    counters = ir.substituter({loop.var: axes[loop.var].var + _start(loop) for loop in loops})
+    pairs = zip(block.axes, block.bindings, strict=True)
+    values = {axis.var: counters(binding) for axis, binding in pairs if axis.kind == "reduce"}
+    body = ir.map_exprs(block.body, ir.substituter(dict(values.items())))
+    bindings = head.bindings + tail.bindings
+    return replace(block, axes=head.axes + tail.axes, bindings=bindings, body=body), axes
 
 
-def decompose_reduction(place: Place, loop: Place) -> tuple[ir.Func, str]:
-    """Moves the block's init to a block of its own, just before `loop`."""
+def decompose_reduction(place: Place, loop: Place) -> tuple[ir.Func, str, str]:
+    """Also gives the new names: that of the init, and that of the rest."""
     block = place.block
-    depth = place.depth_inside(loop) - 1
-    reducing = analysis.reduction_variables(block)
+    place.depth_inside(loop)
     if not block.init:
         raise Refusal(f'needs block "{block.name}" to have an init', block.location)
-    if any(outer.var in reducing for outer in loop.outer_loops):
+    if place.start_depth < loop.depth:
         raise Refusal("needs a loop that no reduction loop encloses")
-    start = start_nest(place, depth, unused_block_name(place.func, f"{block.name}_init"))
-    if depth < first_reduction_depth(place):
-        _check_sole_user(place, depth, _fold_of(block))
-    update = replace(block, init=(), complete=False)
-    func = loop.replaced((*start, *place.rebuilt((update,), depth)))
-    return func, blocks_in(start)[0].name
+    update = unused_block_name(place.func, f"{block.name}_update")
+    return *with_start_apart(place, loop, update), update
 
 
-def first_reduction_depth(place: Place) -> int:
-    """Where the block's init runs: before its outermost reduction loop, or else before itself."""
-    reducing = analysis.reduction_variables(place.block)
-    depths = (n for n, s in enumerate(place.path) if isinstance(s, ir.For) and s.var in reducing)
-    return next(depths, len(place.path) - 1)
+def with_start_apart(place: Place, loop: Place, update_name: str) -> tuple[ir.Func, str]:
+    """Moves the block's init to a block of its own, just before `loop`."""
+    name = unused_block_name(place.func, f"{place.block.name}_init")
+    loops, start = start_before(place, loop.depth)
+    update = replace(place.block, name=update_name, init=(), complete=False)
+    first = copy_nest(loops, replace(start, name=name, annotations=()), "_init")
+    return loop.replaced((*first, *place.rebuilt((update,), loop.depth))), name
 
 
-def start_nest(place: Place, depth: int, name: str) -> ir.Body:
-    """The block's init, in copies of its spatial loops from `depth` down."""
-    block, inner = place.block, place.loops_from(depth)
-    reducing = analysis.reduction_variables(block)
-    dropped = [loop for loop in inner if loop.var in reducing]
-    kept = [loop for loop in inner if loop.var not in reducing]
-    for loop in kept:
-        if header_variables(loop) & {gone.var for gone in dropped}:
-            raise Refusal(f"can't start a reduction whose loops bound {loop.var.name}")
-    start = replace(_spatial_part(block, dropped), name=name, init=(), body=block.init)
-    return copy_nest(kept, replace(start, complete=False), "init")
+def start_before(place: Place, depth: int) -> tuple[list[ir.For], ir.Block]:
+    """The init and its loops, if it can run before the ancestor at `depth` instead of inside."""
+    inner, old = place.loops_from(depth), place.path[depth : depth + 1]
+    legality.check_fixed(inner, old)
+    frames, start = analysis.start_of(place.block, inner, place.reducing)
+    private = {stmt.tensor for stmt in ir.statements(old) if isinstance(stmt, ir.Alloc)}
+    own = {stmt.tensor for stmt in ir.statements(start.body) if isinstance(stmt, ir.Alloc)}
+    for tensor in private & analysis.used((start,)) - own:
+        raise Refusal(f"would use {tensor.name} before the loop that allocates it")
+    loops = [frame for frame in frames if isinstance(frame, ir.For)]
+    if place.start_depth >= depth:
+        update = place.rebuilt((replace(place.block, init=()),), depth)
+        legality.check_order(place.ancestor(depth), old, analysis.nest(loops, (start,)) + update)
+    return loops, start

@@ -1,171 +1,255 @@
-"""The Schedule: handles, the trace and undo, around primitives that are plain functions."""
+"""The Schedule: each primitive's arguments and results, around the function that does its work."""
 
 from __future__ import annotations
 
-import copy
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
+from typing import Any
 
-from einloom import ir, plan
-from einloom.schedule import inlining, loops, packing, reductions
-from einloom.schedule.trace import BlockHandle, Handle, LoopHandle, Step, Trace
-from einloom.schedule.tree import Place, Refusal, blocks_in, search
+from einloom import analysis, ir
+from einloom.schedule import (
+    blocks,
+    buffers,
+    caching,
+    inlining,
+    loops,
+    moving,
+    packing,
+    reductions,
+    sampling,
+)
+from einloom.schedule.index_map import IndexMap
+from einloom.schedule.sparse import with_sparse_domains
+from einloom.schedule.state import BlockHandle, LoopHandle, Recorder, ValueHandle, loops_of, step
+from einloom.schedule.tree import Place, Refusal, blocks_under, integer, listed, located
 
-P = ParamSpec("P")
-R = TypeVar("R")
+Block = BlockHandle | str
+Buffer = int | str | tuple[str, int] | ir.Tensor
+Number = int | ValueHandle
+
+# What `sample_compute_location` gives in place of a loop.
+_NO_LOOP = {sampling.AT_ROOT: ir.Var("root"), sampling.INLINED: ir.Var("inline")}
 
 
-def _step(method: Callable[Concatenate[Schedule, P], R]) -> Callable[Concatenate[Schedule, P], R]:
-    """Records the call in the trace, or turns its refusal into a ScheduleError."""
-
-    @functools.wraps(method)
-    def recorded(self: Schedule, /, *args: P.args, **options: P.kwargs) -> R:
-        before, step = self._functions, Step(method.__name__, args, options)
-        try:
-            result = method(self, *args, **options)
-        except Refusal as refusal:
-            raise ir.ScheduleError(f"{step.call({})} {refusal.reason}", refusal.location) from None
-        self._history.append((before, replace(step, result=cast(Any, result))))
-        return result
-
-    return recorded
-
-
-class Schedule:
+class Schedule(Recorder):
     """Rearranges the loops of a module, one checked step at a time.
 
     No step changes a result, beyond reordering floating-point sums and products where
     `strict_fp` is off. A refused step raises ScheduleError and leaves the schedule as it was.
+    A block can be given by its name. Loops of one iteration are always kept, so
+    `preserve_unit_iters` changes nothing.
     """
 
-    def __init__(self, source: ir.Module | ir.Func) -> None:
-        self._functions = {
-            name: plan.plan(func).func if isinstance(func.body, ir.Region) else func
-            for name, func in ir.as_module(source).items()
-        }
-        self._history: list[tuple[dict[str, ir.Func], Step]] = []
-        self._recent_root = 0
+    @step
+    def work_on(self, func_name: str) -> None:
+        """Chooses the function in which blocks are looked up by name."""
+        self._working_on = self._function(func_name)
 
-    @property
-    def mod(self) -> ir.Module:
-        """The functions as they now stand, which is how `build` compiles them."""
-        return ir.Module({name: replace(f, scheduled=True) for name, f in self._functions.items()})
-
-    @property
-    def trace(self) -> Trace:
-        return Trace(tuple(step for _, step in self._history))
-
-    def copy(self) -> Schedule:
-        """An independent schedule with the same steps so far. Handles serve for both."""
-        twin = copy.copy(self)
-        twin._history = list(self._history)
-        return twin
-
-    def undo(self) -> None:
-        """Takes back the last step that was not just a query."""
-        if all(step.primitive.startswith("get_") for _, step in self._history):
-            raise ir.ScheduleError("undo() has no step to take back")
-        while True:
-            self._functions, step = self._history.pop()
-            if not step.primitive.startswith("get_"):
-                return
-
-    @overload
-    def get(self, handle: LoopHandle) -> ir.For: ...
-    @overload
-    def get(self, handle: BlockHandle) -> ir.Block: ...
-    def get(self, handle: Handle) -> ir.Stmt:
-        """The loop or block itself, as it now stands."""
-        try:
-            return self._place(handle, type(handle)).path[-1]
-        except Refusal as refusal:
-            raise ir.ScheduleError(f"get({handle}) {refusal.reason}") from None
-
-    def _loops_around(self, block: BlockHandle) -> list[ir.For]:
-        """For recipes, which look far more often than their traces should show."""
-        return self._block(block).outer_loops
-
-    @_step
+    @step
     def get_block(self, name: str, func_name: str | None = None) -> BlockHandle:
-        functions = self._functions
-        if func_name is None:
-            func_name = next(iter(functions)) if len(functions) == 1 else "main"
-        if func_name not in functions:
-            raise Refusal(f"needs func_name to be one of: {', '.join(functions)}")
-        self._block(BlockHandle(func_name, name))
-        return BlockHandle(func_name, name)
+        function = self._function_with(name) if func_name is None else self._function(func_name)
+        return BlockHandle(function, self._search(function, str(name)).block.name)
 
-    @_step
-    def get_loops(self, block: BlockHandle) -> list[LoopHandle]:
-        """The loops around the block, outermost first."""
-        return [LoopHandle(block.function, loop.var) for loop in self._block(block).outer_loops]
+    @step
+    def get_loops(self, block: Block) -> list[LoopHandle]:
+        """The loops around the block, outermost first. For "root", those with no block inside."""
+        place = self._block(block)
+        return [LoopHandle(self._name_of(place), loop.var) for loop in loops_of(place)]
 
-    @_step
-    def split(self, loop: LoopHandle, factors: Sequence[int | None]) -> list[LoopHandle]:
+    @step
+    def get_child_blocks(self, block_or_loop: Block | LoopHandle) -> list[BlockHandle]:
+        place = self._place(block_or_loop)
+        return self._handles(place, [inner.block for inner in blocks_under(place)])
+
+    @step
+    def get_producers(self, block: Block) -> list[BlockHandle]:
+        place = self._block(block)
+        return self._handles(place, blocks.related(place, producers=True))
+
+    @step
+    def get_consumers(self, block: Block) -> list[BlockHandle]:
+        place = self._block(block)
+        return self._handles(place, blocks.related(place, producers=False))
+
+    @step
+    def get_output_blocks(self, scope_block: Block) -> list[BlockHandle]:
+        """The block's children that write something which outlives it."""
+        place = self._block(scope_block)
+        lasting = set(buffers.buffers_of(place.block, "write"))
+        children = [inner.block for inner in blocks_under(place)]
+        return self._handles(place, [b for b in children if lasting & analysis.written((b,))])
+
+    @step
+    def split(
+        self,
+        loop: LoopHandle,
+        factors: Sequence[Number | None],
+        preserve_unit_iters: bool = True,
+        disable_predication: bool = False,
+    ) -> list[LoopHandle]:
         """Nested loops of these extents. One may be None; they need not divide the loop's."""
-        if not isinstance(factors, Sequence):
-            raise Refusal("needs a list of factors, such as [None, 8]")
-        sizes = [None if factor is None else _integer(factor) for factor in factors]
-        return self._reshape(loops.split(self._loop(loop), sizes), loop)
+        given = [f.value if isinstance(f, ValueHandle) else f for f in listed(factors, "[None, 8]")]
+        place, sizes = self._loop(loop), [None if each is None else integer(each) for each in given]
+        return self._with_loops(loops.split(place, sizes, disable_predication), place)
 
-    @_step
-    def partition(self, loop: LoopHandle, limit: int, multiple: int = 1) -> list[LoopHandle]:
+    @step
+    def partition(self, loop: LoopHandle, limit: Number, multiple: Number = 1) -> list[LoopHandle]:
         """Splits the loop into even parts of at most `limit` iterations, `multiple` at a time."""
         place = self._loop(loop)
-        return self._reshape(loops.partition(place, _integer(limit), _integer(multiple)), loop)
+        return self._with_loops(loops.partition(place, integer(limit), integer(multiple)), place)
 
-    @_step
-    def fuse(self, *nested: LoopHandle) -> LoopHandle:
-        return self._reshape(loops.fuse([self._loop(loop) for loop in nested]), nested[0])[0]
+    @step
+    def fuse(self, *nested: LoopHandle, preserve_unit_iters: bool = True) -> LoopHandle:
+        places = self._together(*map(self._loop, nested))
+        return self._with_loops(loops.fuse(places), places[0])[0]
 
-    @_step
+    @step
+    def merge(self, *siblings: LoopHandle) -> LoopHandle:
+        """One loop that runs the bodies of these, which have the same range, one after another."""
+        places = self._together(*map(self._loop, siblings))
+        return self._with_loops(moving.merge(places), places[0])[0]
+
+    @step
     def reorder(self, *order: LoopHandle) -> None:
-        self._commit(loops.reorder([self._loop(loop) for loop in order]), order[0])
+        places = self._together(*map(self._loop, order))
+        self._commit(with_sparse_domains(loops.reorder(places)), places[0])
 
-    @_step
+    @step
+    def add_unit_loop(self, block_or_loop: Block | LoopHandle) -> LoopHandle:
+        is_loop = isinstance(block_or_loop, LoopHandle)
+        place = self._place(block_or_loop) if is_loop else self._inner(block_or_loop)
+        return self._with_loops(loops.add_unit_loop(place), place)[0]
+
+    @step
     def parallel(self, loop: LoopHandle) -> None:
-        self._commit(loops.set_kind(self._loop(loop), "parallel"), loop)
+        self._mark(loop, "parallel")
 
-    @_step
+    @step
     def parallel_scatter(self, loop: LoopHandle) -> None:
         """Runs in parallel a loop whose iterations fold into the same elements.
 
         Each thread folds into a copy of its own, so the last bits depend on the thread count.
         """
-        self._commit(loops.set_kind(self._loop(loop), "scatter"), loop)
+        self._mark(loop, "scatter")
 
-    @_step
+    @step
     def vectorize(self, loop: LoopHandle) -> None:
-        self._commit(loops.set_kind(self._loop(loop), "vector"), loop)
+        self._mark(loop, "vector")
 
-    @_step
+    @step
     def unroll(self, loop: LoopHandle) -> None:
-        self._commit(loops.set_kind(self._loop(loop), "unroll"), loop)
+        self._mark(loop, "unroll")
 
-    @_step
-    def pack(self, block: BlockHandle, read_index: int, at: LoopHandle | None) -> BlockHandle:
+    @step
+    def bind(self, loop: LoopHandle, thread_axis: str) -> None:
+        """Records that an axis of a GPU runs the loop. Such a function can't be built for a CPU."""
+        if not str(thread_axis).startswith(("blockIdx.", "threadIdx.", "vthread", "cthread")):
+            raise Refusal('needs an axis such as "blockIdx.x", "threadIdx.x" or "vthread.x"')
+        self._mark(loop, "thread", thread_axis)
+
+    @step
+    def cache_read(
+        self,
+        block: Block,
+        read_buffer_index: Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> BlockHandle:
+        """Has the buffer's readers, or just `consumer_blocks`, read a new block's copy."""
+        place, *consumers = self._with_consumers(block, consumer_blocks)
+        tensor, _ = buffers.buffer_of(place.block, read_buffer_index, "read")
+        change = caching.cache_read(place, tensor, storage_scope, consumers)
+        return self._with_block(change, place, recheck=True)
+
+    @step
+    def cache_write(
+        self,
+        block: Block,
+        write_buffer_index: Buffer,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> BlockHandle:
+        """Has the block write a new buffer, which the block returned copies to the real one."""
+        place, *consumers = self._with_consumers(block, consumer_blocks)
+        tensor, _ = buffers.buffer_of(place.block, write_buffer_index, "write")
+        change = caching.cache_write(place, tensor, storage_scope, consumers)
+        return self._with_block(change, place, recheck=True)
+
+    @step
+    def reindex(self, block: Block, buffer: Buffer) -> BlockHandle:
+        """Goes through a copy of the buffer that the block's axes index directly."""
+        place = self._inner(block)
+        change = caching.reindex(place, *buffers.buffer_of(place.block, buffer))
+        return self._with_block(change, place, recheck=True)
+
+    @step
+    def pack(self, block: Block, read_index: int, at: LoopHandle | None) -> BlockHandle:
         """Copies an operand, in each iteration of `at`, in the order that the block reads it.
 
         Arithmetic on that operand alone moves into the copy, which is the block returned.
         """
-        place, index = self._block(block), _integer(read_index)
-        return self._add(packing.pack(place, index, self._optional(at)), block)
+        place = self._inner(block)
+        return self._with_block(packing.pack(place, integer(read_index), self._at(at)), place)
 
-    @_step
-    def prefetch(self, block: BlockHandle, read_index: int, at: LoopHandle, distance: int) -> None:
+    @step
+    def prefetch(self, block: Block, read_index: int, at: LoopHandle, distance: Number) -> None:
         """Asks the cache for what a read will need `distance` iterations of `at` from now."""
-        place, index = self._block(block), _integer(read_index)
-        self._commit(packing.prefetch(place, index, self._loop(at), _integer(distance)), block)
+        place, position = self._inner(block), integer(read_index)
+        self._commit(packing.prefetch(place, position, self._loop(at), integer(distance)), place)
 
-    @_step
-    def accumulate(self, block: BlockHandle, at: LoopHandle | None) -> BlockHandle:
+    @step
+    def accumulate(self, block: Block, at: LoopHandle | None) -> BlockHandle:
         """Folds into a private tile in each iteration of `at`; returns the block that drains it."""
-        return self._add(reductions.accumulate(self._block(block), self._optional(at)), block)
+        place = self._inner(block)
+        return self._with_block(reductions.accumulate(place, self._at(at)), place)
 
-    @_step
+    @step
+    def compute_at(
+        self, block: Block, loop: LoopHandle, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        """Moves a producer into its consumers' loop, to make there just what an iteration reads."""
+        place = self._inner(block)
+        if isinstance(loop, LoopHandle) and loop.var in _NO_LOOP.values():
+            inlined = loop.var is _NO_LOOP[sampling.INLINED]
+            func = inlining.compute_inline(place) if inlined else place.func
+        else:
+            _, at = self._together(place, self._loop(loop))
+            func = moving.compute_at(place, at, preserve_unit_loops, integer(index))
+        self._commit(func, place, recheck=True)
+
+    @step
+    def reverse_compute_at(
+        self, block: Block, loop: LoopHandle, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        """Moves a consumer into its producer's loop, to use there what an iteration completes."""
+        place, at = self._together(self._inner(block), self._loop(loop))
+        func = moving.reverse_compute_at(place, at, preserve_unit_loops, integer(index))
+        self._commit(func, place, recheck=True)
+
+    @step
+    def compute_inline(self, block: Block) -> None:
+        """Has each reader of a temporary compute the value that this block would store."""
+        place = self._inner(block)
+        self._commit(inlining.compute_inline(place), place, recheck=True)
+
+    @step
+    def reverse_compute_inline(self, block: Block) -> None:
+        """Folds an elementwise block into the block that stores its input."""
+        place = self._inner(block)
+        self._commit(inlining.reverse_compute_inline(place), place)
+
+    @step
+    def decompose_reduction(self, block: Block, loop: LoopHandle) -> BlockHandle:
+        """Moves the init into a new block before `loop`. The rest is renamed `<name>_update`."""
+        place = self._inner(block)
+        func, start, update = reductions.decompose_reduction(place, self._loop(loop))
+        result = self._with_block((func, start), place)
+        old = BlockHandle(result.function, place.block.name)
+        renamed = {h: update if n == old.name else n for h, n in self._state.renamed.items()}
+        self._state = replace(self._state, renamed={**renamed, old: update})
+        return result
+
+    @step
     def rfactor(
         self, loop: LoopHandle, factor_axis: int = 0, *, at: LoopHandle | None = None
     ) -> BlockHandle:
@@ -173,66 +257,157 @@ class Schedule:
 
         It returns the block that computes them; the original block now combines them.
         """
-        place, axis = self._loop(loop), _integer(factor_axis)
-        return self._add(reductions.rfactor(place, axis, self._optional(at)), loop)
+        place = self._loop(loop)
+        return self._with_block(
+            reductions.rfactor(place, integer(factor_axis), self._at(at)), place
+        )
 
-    @_step
-    def decompose_reduction(self, block: BlockHandle, loop: LoopHandle) -> BlockHandle:
-        """Moves the block's init into a new block before `loop`."""
-        return self._add(reductions.decompose_reduction(self._block(block), self._loop(loop)), loop)
+    @step
+    def blockize(
+        self, target: LoopHandle | Sequence[Block], preserve_unit_iters: bool = True
+    ) -> BlockHandle:
+        """Makes one block of a loop, or of several blocks that follow each other."""
+        if isinstance(target, LoopHandle):
+            place = self._loop(target)
+            return self._with_block(blocks.blockize(place), place, recheck=True)
+        places = self._together(*map(self._inner, listed(target, '["B", "C"], or a loop')))
+        return self._with_block(blocks.enclose(places), places[0])
 
-    @_step
-    def reverse_compute_inline(self, block: BlockHandle) -> None:
-        """Folds an elementwise block into the block that stores its input."""
-        self._commit(inlining.reverse_compute_inline(self._block(block)), block)
+    @step
+    def transform_layout(
+        self,
+        block: Block,
+        buffer: Buffer,
+        index_map: IndexMap | Callable[..., Any],
+        pad_value: float | None = None,
+        *,
+        assume_injective_transform: bool = False,
+    ) -> None:
+        """Moves each element of the buffer. For a parameter, callers must pass the new layout."""
+        place = self._block(block)
+        tensor, _ = buffers.buffer_of(place.block, buffer)
+        moves = self._settled["index_map"] = IndexMap.of(index_map, tensor.rank)
+        self._commit(buffers.transform_layout(place, tensor, moves, pad_value), place)
 
-    def _commit(self, func: ir.Func, owner: Handle) -> None:
-        self._functions = {**self._functions, owner.function: func}
+    @step
+    def transform_block_layout(
+        self, block: Block, index_map: IndexMap | Callable[..., Any]
+    ) -> None:
+        """Gives the block new axes, which the map makes of its old ones, and a loop for each."""
+        place = self._inner(block)
+        moves = self._settled["index_map"] = IndexMap.of(index_map, len(place.block.axes))
+        self._commit(buffers.transform_block_layout(place, moves), place)
 
-    def _reshape(self, change: loops.Reshaped, owner: Handle) -> list[LoopHandle]:
-        self._commit(change[0], owner)
-        return [LoopHandle(owner.function, var) for var in change[1]]
+    @step
+    def set_axis_separator(
+        self, block: Block, buffer: Buffer, axis_separators: Sequence[int] | None
+    ) -> None:
+        place, separators = self._block(block), listed(axis_separators or [], "[1]")
+        tensor, _ = buffers.buffer_of(place.block, buffer)
+        func = buffers.set_axis_separator(place.func, tensor, list(map(integer, separators)))
+        self._commit(func, place)
 
-    def _add(self, change: tuple[ir.Func, str], owner: Handle) -> BlockHandle:
-        self._commit(change[0], owner)
-        return BlockHandle(owner.function, change[1])
+    @step
+    def set_scope(self, block: Block, buffer_index: Buffer, storage_scope: str) -> None:
+        place = self._inner(block)
+        self._commit(buffers.set_scope(place, buffer_index, storage_scope), place)
 
-    def _loop(self, handle: LoopHandle) -> Place:
-        return self._place(handle, LoopHandle)
+    @step
+    def storage_align(
+        self, block: Block, buffer_index: Buffer, axis: int, factor: int, offset: int
+    ) -> None:
+        """Pads a temporary so that the stride of `axis` is `offset`, modulo `factor`."""
+        place, numbers = self._inner(block), map(integer, (axis, factor, offset))
+        self._commit(buffers.storage_align(place, buffer_index, *numbers), place)
 
-    def _optional(self, handle: LoopHandle | None) -> Place | None:
+    @step
+    def annotate(self, block_or_loop: Block | LoopHandle, ann_key: str, ann_val: Any) -> None:
+        place = self._place(block_or_loop)
+        if ann_val is None:
+            raise Refusal("needs a value")
+        self._commit(blocks.annotated(place, ann_key, ann_val), place)
+
+    @step
+    def unannotate(self, block_or_loop: Block | LoopHandle, ann_key: str) -> None:
+        place = self._place(block_or_loop)
+        self._commit(blocks.annotated(place, ann_key, None), place)
+
+    @step
+    def enter_postproc(self) -> None:
+        """Marks where a trace is cut by `remove_postproc`."""
+
+    @step
+    def sample_categorical(
+        self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
+    ) -> ValueHandle:
+        values, weights = (
+            list(map(integer, listed(candidates, "[4, 8]"))),
+            listed(probs, "[0.5, 0.5]"),
+        )
+        given = None if decision is None else integer(decision)
+        chosen = sampling.categorical(self._random(), len(values), weights, given)
+        self._settled["decision"] = chosen
+        return ValueHandle(values[chosen])
+
+    @step
+    def sample_perfect_tile(
+        self,
+        loop: LoopHandle,
+        n: int,
+        max_innermost_factor: int = 16,
+        decision: Sequence[int] | None = None,
+    ) -> list[ValueHandle]:
+        """`n` factors for `split`, whose product is the loop's extent."""
+        given = None if decision is None else list(map(integer, listed(decision, "[4, 8]")))
+        limits = integer(n), integer(max_innermost_factor)
+        chosen = sampling.perfect_tile(self._random(), self._loop(loop).loop, *limits, given)
+        self._settled["decision"] = chosen
+        return [ValueHandle(None if factor < 0 else factor) for factor in chosen]
+
+    @step
+    def sample_compute_location(self, block: Block, decision: int | None = None) -> LoopHandle:
+        """A place for `compute_at`: a loop of the first consumer, where it is now, or inlined."""
+        place = self._inner(block)
+        consumers = blocks.related(place, producers=False)
+        around = located(place.func, consumers[0].name).outer_loops if consumers else []
+        choices = [located(place.func, loop.var) for loop in around]
+
+        def fits(choice: int) -> object:
+            if choice < 0:
+                return choice == sampling.AT_ROOT or inlining.compute_inline(place)
+            return moving.compute_at(place, choices[choice], False, -1)
+
+        given = None if decision is None else integer(decision)
+        chosen = sampling.compute_location(self._random(), choices, fits, given)
+        self._settled["decision"] = chosen
+        return LoopHandle(self._name_of(place), _NO_LOOP.get(chosen) or around[chosen].var)
+
+    def _function(self, name: str) -> str:
+        functions = self._state.functions
+        if name == "main" and len(functions) == 1:
+            return next(iter(functions))
+        if not isinstance(name, str) or name not in functions:
+            raise Refusal(f"needs func_name to be one of: {', '.join(functions)}")
+        return name
+
+    def _at(self, handle: LoopHandle | None) -> Place | None:
         return None if handle is None else self._loop(handle)
 
-    def _block(self, handle: BlockHandle) -> Place:
-        return self._place(handle, BlockHandle)
+    def _with_consumers(self, block: Block, consumers: Sequence[Block] | None) -> list[Place]:
+        return self._together(*map(self._inner, [block, *listed(consumers or [], '["C"]')]))
 
-    def _place(self, handle: Handle, kind: type) -> Place:
-        if not isinstance(handle, Handle) or not isinstance(handle, kind):
-            raise Refusal(f"needs a {'loop' if kind is LoopHandle else 'block'}, not {handle!r}")
-        if handle.function not in self._functions:
-            raise Refusal(f"got {handle} from another schedule")
-        func = self._functions[handle.function]
+    def _mark(self, loop: LoopHandle, kind: ir.LoopKind, thread: str | None = None) -> None:
+        place = self._loop(loop)
+        self._commit(loops.set_kind(place, kind, thread), place)
 
-        def wanted(stmt: ir.Stmt) -> bool:
-            if isinstance(handle, LoopHandle):
-                return isinstance(stmt, ir.For) and stmt.var is handle.var
-            return isinstance(stmt, ir.Block) and stmt.name == handle.name
+    def _handles(self, place: Place, found: Sequence[ir.Block]) -> list[BlockHandle]:
+        return [BlockHandle(self._name_of(place), block.name) for block in found]
 
-        # Steps come in runs on one nest, so starting there keeps long functions cheap.
-        roots = func.loops
-        for step in range(len(roots)):
-            root = (self._recent_root + step) % len(roots)
-            if path := search(roots[root : root + 1], wanted):
-                self._recent_root = root
-                return Place(func, path)
-        if isinstance(handle, LoopHandle):
-            raise Refusal(f"got loop {handle}, which no longer exists; call get_loops again")
-        known = ", ".join(block.name for block in blocks_in(roots))
-        raise Refusal(f'finds no block "{handle}"; the blocks are: {known}')
+    def _with_loops(self, change: loops.Reshaped, place: Place) -> list[LoopHandle]:
+        function = self._commit(change[0], place)
+        return [LoopHandle(function, var) for var in change[1]]
 
-
-def _integer(value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise Refusal(f"needs a whole number, not {value!r}") from None
+    def _with_block(
+        self, change: tuple[ir.Func, str], place: Place, recheck: bool = False
+    ) -> BlockHandle:
+        return BlockHandle(self._commit(change[0], place, recheck), change[1])

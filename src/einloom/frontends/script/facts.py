@@ -108,7 +108,7 @@ def _starts_at_zero(binding: ir.Expr, loops: list[ir.For]) -> bool:
 def _points_are_apart(block: ir.Block, loops: list[ir.For]) -> bool:
     """Whether no iteration of these spatial loops touches what another one writes."""
     point = replace(block, init=(), body=block.init + block.body)
-    return not any(analysis.conflicts([], [*loops[:-1], replace(loops[-1], body=(point,))]))
+    return _are_independent(loops, (point,))
 
 
 def _spatial_labels_hold(block: ir.Block) -> bool:
@@ -120,7 +120,11 @@ def _spatial_labels_hold(block: ir.Block) -> bool:
         return True  # a private tile, which is indexed by the loops
     loops = [ir.For(axis.var, ir.Range(ir.as_index(0), axis.extent), ()) for axis in axes]
     body = tuple(ir.Store(target, ir.const(0, target.dtype)) for target in starts)
-    return not any(analysis.conflicts([], [*loops[:-1], replace(loops[-1], body=body)]))
+    return _are_independent(loops, body)
+
+
+def _are_independent(loops: list[ir.For], body: ir.Body) -> bool:
+    return not analysis.conflict_between(analysis.nest(loops, body), [x.var for x in loops])
 
 
 def _is_complete(block: ir.Block, path: Path) -> bool:

@@ -1,0 +1,196 @@
+"""Queries about blocks, and primitives that make one out of loops or attach a note."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from einloom import analysis, ir
+from einloom.ir import index
+from einloom.schedule.reductions import start_before
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    blocks_under,
+    copy_nest,
+    defined_by,
+    located,
+    unused_block_name,
+)
+
+ROOT = "root"
+
+
+def root_of(func: ir.Func) -> Place:
+    """The whole body as a block, for a function that has none by that name."""
+    return Place(func, (ir.Block(ROOT, (), (), func.loops),))
+
+
+def related(place: Place, producers: bool) -> list[ir.Block]:
+    """The blocks of the same scope that write what this one reads, or read what it writes."""
+    scope = place.ancestor(place.scope_depth - 1) if place.scope_depth else root_of(place.func)
+    blocks = [inner.block for inner in blocks_under(scope)]
+    position = next((n for n, block in enumerate(blocks) if block is place.block), 0)
+
+    def feeds(first: ir.Block, second: ir.Block) -> bool:
+        return bool(analysis.written((first,)) & analysis.used((second,)))
+
+    if producers:
+        return [block for block in blocks[:position] if feeds(block, place.block)]
+    return [block for block in blocks[position + 1 :] if feeds(place.block, block)]
+
+
+def annotated(place: Place, key: str, value: Any) -> ir.Func:
+    """A value of None removes the note."""
+    stmt = place.stmt
+    assert isinstance(stmt, ir.For | ir.Block)
+    notes = dict(stmt.annotations)
+    if not isinstance(key, str):
+        raise Refusal(f"needs a string as the key, not {key!r}")
+    if (key in notes) != (value is None):
+        raise Refusal(f'finds {"a" if key in notes else "no"} note "{key}" there')
+    notes[key] = None if value is None else _note(value)
+    stmt = replace(stmt, annotations=tuple(sorted(n for n in notes.items() if n[1] is not None)))
+    if isinstance(stmt, ir.Block) and stmt.name == ROOT and not place.depth:
+        is_whole = stmt.body is place.func.loops or len(place.func.loops) == 1
+        if is_whole and not stmt.axes:
+            return replace(place.func, body=(stmt,) if stmt.annotations else stmt.body)
+    return place.replaced((stmt,))
+
+
+def _note(value: Any) -> Any:
+    match value:
+        case bool() | int() | float() | str():
+            return value
+        case Mapping():
+            return tuple(sorted((str(key), _note(each)) for key, each in value.items()))
+        case list() | tuple():
+            return tuple(map(_note, value))
+    if not hasattr(value, "__index__"):
+        raise Refusal(f"needs a number, a string, or a list or dict of those, not {value!r}")
+    return value.__index__()
+
+
+def blockize(loop: Place) -> tuple[ir.Func, str]:
+    """The loop becomes one block, whose axes are the parts of its block's that outer loops set."""
+    children = blocks_under(loop)
+    if len(children) != 1:
+        raise Refusal(f"needs exactly one block inside loop {loop.loop.var.name}")
+    place, block = children[0], children[0].block
+    loops, bounds = place.loops_from(loop.depth), place.bounds
+    inner = defined_by(loops)
+    axes, bindings = [], []
+    own: list[tuple[ir.Axis, ir.Expr]] = []
+    values: dict[ir.Expr, ir.Expr] = {}
+    guards, moved = [], list(ir.conjuncts(block.where))
+    for axis, binding in zip(block.axes, block.bindings, strict=True):
+        outer, step, rest = _parts(binding, inner, place)
+        tile = ir.Axis(ir.Var(f"{axis.var.name}_o"), ir.ceildiv(axis.extent, step), axis.kind)
+        if isinstance(outer, ir.Const):
+            tile = replace(tile, extent=outer + 1)
+        axes.append(tile)
+        bindings.append(outer)
+        guards.append(loop.bounds.simplify(ir.less(outer, tile.extent)))
+        values[axis.var] = outer * step if isinstance(outer, ir.Const) else tile.var * step
+        if rest is not ir.as_index(0):
+            most = bounds.high(rest)
+            extent = axis.extent if most is None else ir.minimum(axis.extent, most + 1)
+            own.append((ir.Axis(ir.Var(f"{axis.var.name}_i"), extent, axis.kind), rest))
+            shifted = values[axis.var] + rest
+            moved = [_in_terms_of(guard, binding, shifted) for guard in moved]
+            values[axis.var] += own[-1][0].var
+    outside = [guard for guard in moved if inner.isdisjoint(guard.variables)]
+    outside = [
+        guard
+        for guard in outside
+        if not ir.tensors_in(guard) and guard in ir.conjuncts(block.where)
+    ]
+
+    def inside(source: ir.Block, kinds: Sequence[str]) -> ir.Block:
+        kept = [(axis, rest) for axis, rest in own if axis.kind in kinds]
+        original = dict(zip(ir.conjuncts(block.where), moved, strict=True))
+        return replace(
+            source,
+            axes=tuple(axis for axis, _ in kept),
+            bindings=tuple(rest for _, rest in kept),
+            where=ir.all_of(original[g] for g in ir.conjuncts(source.where) if g not in outside),
+            init=(),
+            body=ir.map_exprs(source.body, ir.substituter(values)),
+            complete=False,
+        )
+
+    init: ir.Body = ()
+    if block.init:
+        start_loops, start = start_before(place, loop.depth)
+        start = replace(start, name=unused_block_name(loop.func, f"{block.name}_init"))
+        init = copy_nest(start_loops, inside(start, ["spatial"]), "_init")
+    name = unused_block_name(loop.func, f"{block.name}_o")
+    body = place.rebuilt((inside(block, ["spatial", "reduce"]),), loop.depth)
+    whole = ir.Block(
+        name,
+        tuple(axes),
+        tuple(bindings),
+        body,
+        init,
+        ir.all_of([*outside, *guards]),
+        location=block.location,
+    )
+    func = loop.replaced((whole,))
+    if block.init and located(func, name).reducing != place.reducing - inner:
+        raise Refusal(f'would change when block "{block.name}" starts its reduction')
+    if whole.where is not ir.TRUE and place.removed(loop.depth):
+        raise Refusal(f'needs block "{block.name}" to have loop {loop.loop.var.name} to itself')
+    return func, name
+
+
+def _parts(binding: ir.Expr, inner: set[ir.Var], place: Place) -> tuple[ir.Expr, int, ir.Expr]:
+    """(outer, step, rest) with `binding = outer * step + rest`, and the inner loops in `rest`."""
+    bounds, fixed_there = place.bounds, defined_by(place.path[:-1]) - inner
+    for candidate in (binding, bounds.simplify(binding)):
+        terms, _ = index.split_terms(candidate)
+        fixed = {atom: weight for atom, weight in terms if inner.isdisjoint(atom.variables)}
+        if len(fixed) == len(terms):
+            outer, step, rest = candidate, 1, ir.as_index(0)
+        else:
+            step = math.gcd(*fixed.values()) or 1
+            outer = index.from_terms({atom: weight // step for atom, weight in fixed.items()})
+            rest = candidate - outer * step
+        separate = rest.variables.isdisjoint(fixed_there)
+        if separate and bounds.at_most(0, outer) and bounds.at_most(0, rest):
+            return outer, step, rest
+    raise Refusal(f"can't divide {binding} into a part for the outer loops and one for the inner")
+
+
+def _in_terms_of(guard: ir.Expr, old: ir.Expr, new: ir.Expr) -> ir.Expr:
+    return (
+        ir.less(new, guard.args[1])
+        if isinstance(guard, ir.Prim) and guard.op == "lt" and guard.args[0] is old
+        else guard
+    )
+
+
+def enclose(places: Sequence[Place]) -> tuple[ir.Func, str]:
+    """Blocks that follow each other become the body of one block, together with their loops."""
+    if not places:
+        raise Refusal("needs a loop, or a list of blocks")
+    depth = min([a.shared_depth(b) for a, b in pairwise(places)], default=places[0].scope_depth)
+    if any(
+        depth > place.depth or place.body_at(depth) is not places[0].body_at(depth)
+        for place in places
+    ):
+        raise Refusal("needs distinct blocks of one scope")
+    body, positions = places[0].body_at(depth), [place.position(depth) for place in places]
+    run = body[min(positions) : max(positions) + 1]
+    names = [place.block.name for place in places]
+    children = blocks_under(root_of(replace(places[0].func, body=run)))
+    defines = any(isinstance(stmt, ir.Alloc | ir.Let) for stmt in run)
+    if defines or sorted(names) != sorted(child.block.name for child in children):
+        raise Refusal("needs blocks that follow each other, with nothing in between")
+    if any(place.block.init and place.start_depth < depth for place in places):
+        raise Refusal(
+            "can't cut a block off from its reduction loops; use decompose_reduction first"
+        )
+    name = unused_block_name(places[0].func, f"outer_{'_'.join(names)}_")
+    new = (*body[: min(positions)], ir.Block(name, (), (), run), *body[max(positions) + 1 :])
+    return places[0].with_body_at(depth, new), name

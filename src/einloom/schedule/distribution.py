@@ -1,0 +1,108 @@
+"""Primitives that part the statements of a loop, or its iterations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby, permutations
+
+from einloom import analysis, ir
+from einloom.schedule import legality
+from einloom.schedule.formulas import Formula, index_from
+from einloom.schedule.loops import Reshaped
+from einloom.schedule.pieces import map_pieces, owners, pieces_of
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    blocks_under,
+    range_of,
+    unused_block_name,
+)
+
+
+def distribute(place: Place, apart: Sequence[Place]) -> Reshaped:
+    loop, pieces = place.loop, pieces_of(place.loop)
+    for block in apart:
+        block.depth_inside(place)
+    groups = _ordered_cycles(place)
+    if apart:
+        names = {block.block.name for block in apart}
+        chosen = {piece.number for piece in pieces if names.intersection(piece.names)}
+        runs = groupby(groups, key=lambda group: min(group & chosen, default=None))
+        groups = [set[int]().union(*run) for _, run in runs]
+        # Within a group the source's order holds again, which keeps every dependence too.
+    if len(groups) < 2 <= len(blocks_under(place)):
+        raise Refusal(_why_inseparable(loop, len(pieces)), loop.location)
+    copies = [
+        map_pieces(loop, lambda piece: piece.body if piece.number in group else ())  # noqa: B023
+        for group in groups or [set()]
+    ]
+    body = copies[0] + tuple(stmt for copy in copies[1:] for stmt in ir.fresh_copy(copy))
+    return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]
+
+
+def _why_inseparable(loop: ir.For, pieces: int) -> str:
+    private = [stmt.tensor.name for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Alloc)]
+    if private:
+        return f"can't part the statements that share {private[0]}; use expand_scalar first"
+    why = "a cycle of dependences" if pieces > 1 else "a variable or a test of data"
+    return f"can't part the statements of loop {loop.var.name}, which {why} holds together"
+
+
+def _ordered_cycles(place: Place) -> list[set[int]]:
+    """Sets of pieces that need each other, in an order that keeps the dependences between them."""
+    body, owner = (place.loop,), owners(place.loop)
+    numbers = [piece.number for piece in pieces_of(place.loop)]
+    found = analysis.accesses(body, analysis.written(body))
+
+    def precedes(first: int, second: int) -> bool:
+        def swapped(site: analysis.Site) -> analysis.Time:
+            return (int(owner(site) == first), ir.as_index(0), *site.time)
+
+        both = [access for access in found if owner(access.site) in (first, second)]
+        return legality.violation(place, both, swapped) is not None
+
+    needs = {number: {number} for number in numbers}
+    for first, second in permutations(numbers, 2):
+        if first not in needs[second] and precedes(first, second):
+            for needed in needs.values():
+                needed |= needs[first] if second in needed else set()
+    groups: list[set[int]] = []
+    pending = set(numbers)
+    while pending:
+        ready = (n for n in sorted(pending) if all(n in needs[m] for m in needs[n] & pending))
+        groups.append(needs[next(ready)] & pending)
+        pending -= groups[-1]
+    return groups
+
+
+def peel(place: Place, at: Formula) -> Reshaped:
+    loop, span = place.loop, range_of(place.loop)
+    legality.check_fixed([loop], loop.body)
+    for inner in blocks_under(place):
+        if inner.block.init and inner.start_depth <= place.depth:
+            raise Refusal(f'would start block "{inner.block.name}" twice; use decompose_reduction')
+    point = index_from(at, place.func, place.outer_loops)
+    if not isinstance(at, str):
+        point += span.stop if (ir.constant(point) or 0) < 0 else span.start
+    simplify, func = place.bounds.simplify, place.func
+    first = replace(loop, domain=ir.Range(span.start, simplify(ir.minimum(span.stop, point))))
+    second = replace(loop, domain=ir.Range(simplify(ir.maximum(span.start, point)), span.stop))
+    taken: set[str] = set()
+
+    def partial(stmt: ir.Stmt) -> ir.Body:
+        return (replace(stmt, complete=False) if isinstance(stmt, ir.Block) else stmt,)
+
+    def renamed(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Block):
+            return (stmt,)
+        name = unused_block_name(func, f"{stmt.name}_rest")
+        while name in taken:
+            name = unused_block_name(func, f"{name}_")
+        taken.add(name)
+        axes = tuple(replace(axis, var=replace(axis.var)) for axis in stmt.axes)
+        rename = ir.substituter(
+            {old.var: new.var for old, new in zip(stmt.axes, axes, strict=True)}
+        )
+        return ir.map_exprs((replace(stmt, name=name, axes=axes),), rename)
+
+    body = ir.transform((first, *ir.transform(ir.fresh_copy((second,)), renamed)), partial)
+    return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]

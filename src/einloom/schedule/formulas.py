@@ -1,0 +1,50 @@
+"""Indices that a step is given as text, such as "i + 2 * t", so that a trace can hold them."""
+
+import ast
+import operator
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from einloom import ir
+from einloom.schedule.tree import Refusal, integer, variables_in
+
+Formula = int | str
+
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_EXTREMES = {"min": ir.minimum, "max": ir.maximum}
+# Indices are computed in 64 bits, so the numbers in them stay far below that.
+_LARGEST = 1 << 40
+
+
+def index_from(formula: Any, func: ir.Func, loops: Sequence[ir.For]) -> ir.Expr:
+    """A name stands for the innermost of these loops that has it, or else for a size."""
+    sizes = [p for p in func.params if isinstance(p, ir.Var) and p in variables_in(func.loops)]
+    shapes = [size for p in func.params if isinstance(p, ir.Tensor) for size in p.shape]
+    known = [*shapes, *sizes, *(loop.var for loop in loops)]
+    names = {var.name: var for var in known if isinstance(var, ir.Var) and var.dtype is ir.INDEX}
+    text = formula if isinstance(formula, str) else str(integer(formula))
+    try:
+        return _index(ast.parse(text.strip(), mode="eval").body, names)
+    except (SyntaxError, ValueError):
+        raise Refusal(f'needs an index such as "2 * i + 1", not {formula!r}') from None
+
+
+def _index(node: ast.expr, names: Mapping[str, ir.Var]) -> ir.Expr:
+    match node:
+        case ast.Constant(int(number)) if number <= _LARGEST:
+            return ir.as_index(number)
+        case ast.Name(name):
+            if name not in names:
+                raise Refusal(f"knows no {name} there, only: {', '.join(names) or 'numbers'}")
+            return names[name]
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_index(operand, names)
+        case ast.BinOp(left, ast.FloorDiv(), ast.Constant(int(divisor))) if 0 < divisor <= _LARGEST:
+            return _index(left, names) // divisor
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            result: ir.Expr = _OPERATORS[type(op)](_index(left, names), _index(right, names))
+            return result
+        case ast.Call(ast.Name(name), [_, *_] as choices, []) if name in _EXTREMES:
+            return reduce(_EXTREMES[name], [_index(choice, names) for choice in choices])
+    raise ValueError

@@ -1,0 +1,113 @@
+"""Primitives that cut, slant or square the space of a nest's iterations."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.analysis.inequalities import Inequalities, as_condition, end_of, loop_gaps
+from einloom.schedule import legality
+from einloom.schedule.bounding import box_around, known_at, restricted
+from einloom.schedule.formulas import Formula, index_from
+from einloom.schedule.loops import Reshaped, guarded, rebound
+from einloom.schedule.pieces import Piece, owners, pieces_of
+from einloom.schedule.tree import Place, Refusal, blocks_under, counted, range_of
+
+
+def tile(place: Place, size: int, by: Formula | Mapping[str, Formula] | None) -> Reshaped:
+    loop, pieces = place.loop, pieces_of(place.loop)
+    if not 0 < size < 1 << 40:
+        raise Refusal("needs a positive size, below 2**40")
+    _check_plain(place)
+    indices = [_index_of(piece, by, place) for piece in pieces]
+    if any(index is not loop.var for index in indices):
+        owner = owners(loop)
+        legality.check_times(
+            place, (loop,), lambda site: (0, indices[owner(site)] // size, *site.time)
+        )
+    taken = {each.var.name for each in place.outer_loops}
+    name = f"{loop.var.name}_tile"
+    while name in taken:
+        name += "_"
+    var = ir.Var(name, hint=max(round(analysis.estimate(loop.domain.stop) / size / 2), 1))
+    gaps = {n: [var * size - x, x - var * size - size + 1] for n, x in enumerate(indices)}
+    tiles = replace(counted(var, ir.as_index(0)), body=(loop,), location=loop.location)
+    return place.replaced(restricted(tiles, gaps, place)), [var]
+
+
+def _index_of(piece: Piece, by: Formula | Mapping[str, Formula] | None, place: Place) -> ir.Expr:
+    if by is None:
+        return place.loop.var
+    given = [by.get(name) for name in piece.names] if isinstance(by, Mapping) else [by]
+    formulas = {formula for formula in map(str, given) if formula != "None"}
+    if len(formulas) != 1:
+        blocks = " and ".join(f'block "{name}"' for name in piece.names)
+        raise Refusal(f"needs one index for {blocks or 'the statements outside blocks'}")
+    return index_from(formulas.pop(), place.func, [*place.outer_loops, *piece.loops])
+
+
+def _check_plain(place: Place) -> None:
+    for stmt in ir.statements((place.loop,)):
+        if isinstance(stmt, ir.Block) and stmt.init:
+            raise Refusal(f'would move the init of block "{stmt.name}"; use decompose_reduction')
+    if not blocks_under(place) and not place.loop.body:
+        raise Refusal(f"needs something in loop {place.loop.var.name}")
+
+
+def skew(place: Place, outer: Place, factor: int) -> Reshaped:
+    loop, span = place.loop, range_of(place.loop)
+    place.depth_inside(outer)
+    if abs(factor) >= 1 << 20:
+        raise Refusal("needs a factor below 2**20")
+    _check_plain(place)
+    shift, var = outer.loop.var * factor, replace(loop.var, name=f"{loop.var.name}_skewed")
+    body = rebound(loop.body, {loop.var: var - shift})
+    slanted = replace(loop, var=var, domain=ir.Range(span.start + shift, span.stop + shift))
+    return place.replaced(_incomplete((replace(slanted, body=body),))), [var]
+
+
+def widen(place: Place) -> Reshaped:
+    loops = [place.loop]
+    while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], ir.For):
+        loops.append(inner)
+    _check_plain(place)
+    legality.check_fixed(loops, loops[-1].body)
+    if any(loop.kind != "serial" or not isinstance(loop.domain, ir.Range) for loop in loops):
+        raise Refusal("needs serial loops over ranges")
+    box = [_steady(x.var, span) for x, span in zip(loops, box_around(loops, place), strict=True)]
+    wide = [replace(loop, domain=span) for loop, span in zip(loops, box, strict=True)]
+    # Each loop's own ends come first, so that they are still there when a copy drops the others.
+    own = [
+        gap
+        for x, span in zip(loops, box_around(loops, place), strict=True)
+        for gap in _ends(x, span)
+    ]
+    known = known_at(place).inside(*wide)
+    gaps = known.essential(own)
+    gaps += known.given(gaps).essential(Inequalities().inside(*loops).gaps)
+    fresh = [replace(loop.var, hint=None) for loop in loops]
+    values = {x.var: span.start + var for x, span, var in zip(loops, box, fresh, strict=True)}
+    body = rebound(guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), {**values})
+    headers = [
+        replace(loop, var=var, domain=ir.Range(ir.as_index(0), span.extent))
+        for loop, var, span in zip(loops, fresh, box, strict=True)
+    ]
+    return place.replaced(analysis.nest(headers, _incomplete(body))), fresh
+
+
+def _ends(loop: ir.For, span: ir.Range) -> list[ir.Expr]:
+    return Inequalities().given(loop_gaps(replace(loop, domain=span))).gaps
+
+
+def _steady(var: ir.Var, span: ir.Range) -> ir.Range:
+    """A range of constant length around this one, if it has a greatest length, as a tile's does."""
+    system = Inequalities().given(loop_gaps(ir.For(var, span, ())))
+    starts, stops = ([end_of(g, var) for g in system.limits(var, upper=u)] for u in (False, True))
+    lengths = [n for a in starts for b in stops if (n := ir.constant(b - a)) is not None]
+    return ir.Range(span.start, span.start + min(lengths)) if lengths else span
+
+
+def _incomplete(body: ir.Body) -> ir.Body:
+    """A block's axes no longer go one with each loop, as the shortcuts for complete ones assume."""
+    return ir.transform(
+        body, lambda stmt: (replace(stmt, complete=False) if isinstance(stmt, ir.Block) else stmt,)
+    )
