@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -95,6 +96,8 @@ def _fma_loop(lanes):
 
 
 def _version(contender):
+    if contender == "mlir":
+        return "22" if shutil.which("mlir-runner-22") else "(not installed)"
     try:
         return metadata.version(DISTRIBUTIONS[contender])
     except metadata.PackageNotFoundError:

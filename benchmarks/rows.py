@@ -166,7 +166,16 @@ def _tenfold(name, rows, per_row):
     )
 
 
+# The same kernels as MLIR text, which should cost nothing against `jit`.
+_AS_TEXT = [Aim(0.95, None, "jit"), Aim(1, None, "mlir")]
+
 OTHERS = {
+    "generic-matmul": Race(
+        [_product(n, n, n, kernel="generic_matmul") for n in (256, 512)], _AS_TEXT
+    ),
+    "generic-sddmm": Race(
+        [Case("uniform", "generic_sddmm", partial(inputs.with_factors, inputs.uniform))], _AS_TEXT
+    ),
     "mttkrp": Race([_mttkrp("i")], [Aim(10, 20, "library"), Aim(1, 1.5, "loop")]),
     "mttkrp-modes": Growth([(_mttkrp("i"), _mttkrp(mode)) for mode in "jk"], limit=4),
     "read": Race(

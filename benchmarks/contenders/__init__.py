@@ -18,6 +18,8 @@ DISTRIBUTIONS = {
     "jax": "jax",
     "mkl": "mkl",
     "graphblas": "python-graphblas",
+    "jit": "einloom",
+    "mlir": None,  # Debian's mlir-22-tools
 }
 
 

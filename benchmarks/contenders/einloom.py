@@ -1,6 +1,7 @@
 import numpy as np
 
 import einloom as el
+from benchmarks import linalg_text
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -32,14 +33,32 @@ __all__ = [
 ]
 
 batched_matmul = spmv = spmm = spgemm = matmul
+generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 
 
 def wrap(kernel):
+    if kernel in (generic_matmul, generic_sddmm):
+        return _from_text(kernel)
     return kernel if kernel is read_matrix else el.jit(kernel)
+
+
+def _from_text(text_for):
+    compiled = None
+
+    def call(*inputs):
+        nonlocal compiled
+        compiled = compiled or el.build(el.parse(text_for(*inputs), "mlir"))["kernel"]
+        return compiled(*inputs)
+
+    return call
 
 
 def adopt(x):
     return el.convert(x, "csf") if hasattr(x, "nnz") and x.ndim > 2 else x
+
+
+def export(x):
+    return x.to_scipy() if isinstance(x, el.SparseTensor) else x
 
 
 def add(a, b):

@@ -30,6 +30,9 @@ def sddmm(S, A, B):
     return _with_values(S, S.data * dots)
 
 
+generic_sddmm = sddmm
+
+
 def triangles(L):
     return (L * (L @ L)).sum()
 

@@ -81,6 +81,7 @@ def test_run_takes_a_huge_shape_with_few_entries(einloom):
         ("plan", "cost"),
         ("loops", "with T.block("),
         ("scheduled", "in T.vectorized("),
+        ("mlir", "linalg.matmul"),
         ("llvm", "define "),
         ("asm", "ret"),
     ],

@@ -1,25 +1,13 @@
 """`linalg.generic` and its relatives, against the same body run in plain Python loops."""
 
-import itertools
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from linalg_oracle import in_loops
 from numpy_oracle import assert_same, dense, ints, sparse_ints
 
 import einloom as el
 from einloom import linalg
-
-
-def in_loops(extents, ins, outs, maps, body):
-    ins, outs = [dense(x) for x in ins], [dense(x).copy() for x in outs]
-    for point in itertools.product(*map(range, extents)):
-        places = [index(*point) for index in maps]
-        values = body(*[x[at] for x, at in zip(ins + outs, places, strict=True)])
-        values = values if isinstance(values, tuple) else (values,)
-        for out, at, value in zip(outs, places[len(ins) :], values, strict=True):
-            out[at] = value
-    return outs
 
 
 def check(extents, ins, outs, maps, body):

@@ -21,7 +21,7 @@ def example(name):
     if row.layout is None:
         dtype = "float32" if "f" in row.kinds else "int32"
         ins = [ints(3, 5, dtype=dtype, seed=seed) for seed in range(row.inputs)]
-        ins = [(x + 0.5 * (x % 2)).astype(dtype) + (x == 0) for x in ins]
+        ins = [((x + (x == 0)) * 1.25).astype(dtype) * 2 for x in ins]
         ins[0] = ins[0] > 0 if name == "select" else ins[0]
         return ins, ints(3, 5, dtype=dtype), {}
     size = {letter: 2 + place % 4 for place, letter in enumerate(sorted(row.loops))}
@@ -38,7 +38,11 @@ def example(name):
 def in_mlir(name, ins, out, steps):
     def type_of(x):
         element = TYPES[x.dtype.name]
-        return f"tensor<{''.join(f'{n}x' for n in x.shape)}{element}>" if x.ndim or x is out else element
+        return (
+            f"tensor<{''.join(f'{n}x' for n in x.shape)}{element}>"
+            if x.ndim or x is out
+            else element
+        )
 
     names, types = [f"%x{n}" for n in range(len(ins))], list(map(type_of, ins))
     params = ", ".join(map("{}: {}".format, [*names, "%out"], [*types, type_of(out)]))
@@ -92,7 +96,9 @@ def test_convolution_and_pooling_inside_jit():
         y = linalg.conv_2d_nhwc_hwcf(x, w, outs=[zeros], strides=2, dilations=(1, 3))
         return linalg.pooling_nhwc_max(y, np.empty((2, 2)), outs=[np.zeros((2, 4, 4, 4))])
 
-    y = np.einsum("nhwcij,ijcf->nhwf", sliding_window_view(x, (3, 4), (1, 2))[:, ::2, ::2, ..., ::3], w)
+    y = np.einsum(
+        "nhwcij,ijcf->nhwf", sliding_window_view(x, (3, 4), (1, 2))[:, ::2, ::2, ..., ::3], w
+    )
     assert_same(layer(x, w), sliding_window_view(y, (2, 2), (1, 2)).max((4, 5), initial=0))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from mlir_tools import needs_mlir, run, verify
+from mlir_tools import OPT, needs_mlir, run, verify
 from numpy_oracle import assert_same, dense, ints, sparse_ints
 
 import einloom as el
@@ -18,6 +18,12 @@ def assigned(a, v):
     b[:2, 1:] = v[:5]
     b[3, ::2] += 1
     return b
+
+
+def flipped(v):
+    w = v.copy()
+    w[:0:-2] = v[:3]
+    return w
 
 
 def dots(a, b):
@@ -45,6 +51,9 @@ PROGRAMS = {
     "reshape": (lambda a: a.reshape(3, 8) + 1, (A,), "floordiv"),
     "stack": (lambda a, v: np.array([a[0], v, a[2]]), (A, V), "linalg.generic"),
     "assign": (assigned, (A, V), "tensor.insert_slice"),
+    "flipped assign": (flipped, (V,), "scf.for"),
+    "scan": (np.cumsum, (V,), "scf.for"),
+    "gather": (lambda v, at: v[at], (V, np.array([5, -1, 2])), "cf.assert"),
     "scalars": (lambda a, x, n: a * x + np.arange(6) * n, (A, 1.5, 3), "f64"),
     "empty": (lambda a, b: a[:, :0] @ b[:0] + 1, (A, B), "linalg.fill"),
     "unsigned": (lambda a: (a - 2).max(0), (ints(4, 6, dtype="uint8"),), "maxui"),
@@ -97,9 +106,78 @@ def test_mlir_agrees_at_every_stage(program, request):
         assert_same(run(module.mlir(), args, wanted), list(map(dense, wanted)))
 
 
+def test_our_reader_agrees_at_every_stage(program):
+    jitted, args, wanted, _ = program
+    ops, loops = jitted.trace(*args), jitted.lower(*args)
+    for module in (ops, loops, el.autoschedule(loops).mod):
+        got = results_of(el.interpret(el.parse(module.mlir(), "mlir")), *args)
+        assert_same(got, wanted)
+        assert list(map(entries, got)) == list(map(entries, wanted))
+
+
+def entries(x):
+    return getattr(x, "nnz", None)
+
+
+@pytest.mark.parametrize("name", ["matmul", "sum", "fold", "argmax", "spmv", "sddmm", "blocks"])
+def test_text_that_is_read_and_written_again_is_the_same(name):
+    function, args, _ = PROGRAMS[name]
+    module = el.jit(function).trace(*args)
+    again = el.parse(module.mlir(), "mlir")
+    assert again.mlir() == module.mlir()
+    assert reducers(again) == reducers(module)
+
+
+def reducers(module):
+    return [op.reducer.name for op in module["main"].body.ops if op.reducer]
+
+
+@pytest.mark.parametrize("stage", ["trace", "lower"])
+def test_updates_are_made_in_place(stage):
+    def update(a, s, v):
+        a += v
+        s *= 2
+        return a.sum(1)
+
+    a, s = A.copy(), S.copy()
+    text = getattr(el.jit(update), stage)(a, s, V).mlir()
+    if OPT:
+        verify(text)
+    assert_same([el.build(el.parse(text, "mlir"))(a, s, V), a], [(A + V).sum(1), A + V])
+
+
+SEARCH = """
+void search(int n, double x[n], double y[n], int found[1]) {
+  int i = 0;
+  while (i < n) {
+    if (x[i] < -2) { found[0] = i; break; }
+    y[i] = x[i] / 2;
+    i++;
+  }
+}"""
+
+
+def test_loops_with_breaks_and_dynamic_sizes():
+    text = el.parse(SEARCH, "c").mlir()
+    if OPT:
+        verify(text)
+    x, y, found = np.array([4.0, 2, -3, 8]), np.zeros(4), np.zeros(1, "int32")
+    el.build(el.parse(text, "mlir"))(4, x, y, found)
+    assert (y.tolist(), found[0]) == ([2, 1, 0, 0], 2)
+
+
+def test_names_stay_inert():
+    name = 'f"() {\n} // \\ é'
+    jitted = el.jit(lambda tree: tree[name] + tree["0"] + tree["%0"])
+    module = el.Module({name: jitted.trace({name: V, "0": V, "%0": V})["main"]})
+    if OPT:
+        verify(module.mlir())
+    assert_same(el.interpret(el.parse(module.mlir(), "mlir"))[name](V, V, V), 3 * V)
+
+
 UFUNCS = """add subtract multiply divide floor_divide remainder fmod power maximum minimum fmax less
-    greater_equal equal not_equal logical_xor bitwise_and bitwise_xor left_shift right_shift copysign
-    arctan2 negative absolute invert sign sqrt exp tanh sin floor rint conjugate isnan"""
+    greater_equal equal not_equal logical_xor bitwise_and bitwise_xor left_shift right_shift
+    copysign arctan2 negative absolute invert sign sqrt exp tanh sin floor rint conjugate isnan"""
 
 
 @needs_mlir
@@ -123,3 +201,4 @@ def test_mlir_agrees_on_scalar_operations(dtype):
     module = el.jit(everything).trace(x, y)
     wanted = el.interpret(module)(x, y)
     assert_same(run(module.mlir(), (x, y), wanted), wanted, tolerance=8)
+    assert_same(el.interpret(el.parse(module.mlir(), "mlir"))(x, y), wanted, tolerance=8)

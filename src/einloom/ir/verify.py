@@ -115,13 +115,13 @@ def _check_prim(node: Prim) -> None:
 def _check_write(
     targets: tuple[Load, ...], reducer: Reducer | None, values: tuple[Expr, ...]
 ) -> None:
+    if reducer is not None:
+        fits = [item.dtype for item in reducer.items] == [value.dtype for value in values]
+        _expect(fits, "the reducer {} doesn't take {}", reducer.name, values)
     written = values if reducer is None else reducer.combine
     _expect(len(targets) == len(written), "{} are written to {}", written, targets)
     for target, value in zip(targets, written, strict=True):
         _expect_type(target.dtype, value)
-    if reducer is not None:
-        fits = [item.dtype for item in reducer.items] == [value.dtype for value in values]
-        _expect(fits, "the reducer {} doesn't take {}", reducer.name, values)
 
 
 def check_support(support: Expr, var: Var) -> None:

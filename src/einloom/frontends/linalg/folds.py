@@ -140,6 +140,18 @@ def _nan_skipping_reducer(name: str, dtype: ir.DType) -> ir.Reducer:
     return ir.Reducer(f"f{name}", (total,), (item,), (combine,), (identity,), rounds=False)
 
 
+def arg_extreme(totals: Totals, values: Exprs) -> Fold | None:
+    """Recognises NumPy's argmax and argmin, which is how our own text spells them."""
+    match values:
+        case (ir.Prim("select", (_, item, _)), ir.Prim("select", (_, place, _), ir.INDEX)):
+            items = (item, place)
+            for reducer in (ir.reducer(name, item.dtype) for name in ("argmax", "argmin")):
+                is_free = all(_is_free(each, totals) for each in items)
+                if is_free and reducer.apply(totals, items) == values:
+                    return Fold(reducer, items)
+    return None
+
+
 def search(totals: Totals, values: Exprs) -> Search | None:
     """Recognises `select(x > best, x, best)`, alone or with the likes of an index beside it."""
     for value in values:

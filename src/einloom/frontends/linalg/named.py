@@ -173,7 +173,7 @@ _ELEMENTWISE: dict[str, tuple[Formula, int, str]] = {
     "min": (partial(_op, "min"), 2, "iuf"),
     "powf": (partial(_op, "pow"), 2, "f"),
     "select": (lambda test, a, b: ir.select(ir.cast(test, ir.BOOL), a, b), 3, "biufc"),
-    **{name: (partial(_op, name), 1, "f") for name in ("exp", "log", "sqrt", "tanh")},
+    **{name: (partial(_op, name), 1, "f") for name in ("exp", "log", "sqrt", "tanh", "erf")},
     **{name: (partial(_op, name), 1, "f") for name in ("abs", "ceil", "floor")},
     "negf": (partial(_op, "neg"), 1, "f"),
     "round": (_round, 1, "f"),

@@ -111,10 +111,14 @@ class Structured:
                 if not (is_exact or fold.reducer.identity[0].value):
                     where = ir.all_of([where, support(fold.items[0])])
                 return [self._fold(outs[0], fold, where)]
-        alike = all(self._is_covered(out) and out.at == outs[0].at for out in outs)
-        all_dense = all(out.value.format is None for out in outs)
-        if alike and all_dense and (found := folds.search(totals, values)):
-            return self._search(outs, found, where)
+        at = outs[0].at
+        if all(self._is_covered(out) and out.at == at and not out.value.format for out in outs):
+            if found := folds.search(totals, values):
+                return self._search(outs, found, where)
+            if fold := folds.arg_extreme(totals, values):
+                outputs = [self._output(out, self._start(out.value)) for out in outs]
+                spatial = [var for var in self.point if var in at]
+                return self._emit(outputs, fold.items, where, fold.reducer, spatial)
         return self._fold_in_order(outs, totals, values, where)
 
     def _fold(self, out: Operand, fold: Fold, where: ir.Expr) -> Value:

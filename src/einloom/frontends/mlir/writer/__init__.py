@@ -8,7 +8,7 @@ import numpy as np
 from einloom import ir, storage
 from einloom.frontends.mlir.writer import spelling
 from einloom.frontends.mlir.writer.code import SSA, Code, declared, returning, typed
-from einloom.frontends.mlir.writer.loops import write_loops
+from einloom.frontends.mlir.writer.loops import as_tensor, write_loops
 from einloom.frontends.mlir.writer.operands import Operands
 from einloom.frontends.mlir.writer.ops import held_as, write_op
 from einloom.frontends.mlir.writer.scalars import check
@@ -27,7 +27,7 @@ def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[st
     if not func.hosted:
         yield _function(Code(aliases), name, func)
         return
-    yield f"// {spelling.symbol(name)} runs the kernels below, with steps of Python between them."
+    yield f"// {spelling.symbol(name)} runs on the host. Any kernels that it calls follow."
     for kernel in func.kernels:
         yield _function(Code(aliases), kernel.name, kernel)
 
@@ -86,11 +86,7 @@ def _check_requirements(code: Code, func: ir.Func) -> None:
 
 def _write_region(code: Code, func: ir.Func, region: ir.Region) -> list[SSA]:
     targets = {param: code.tensors[param] for param, _ in region.updates}
-    for param, buffer in targets.items():
-        if not param.is_sparse:
-            type = code.tensor_type(param)
-            op = f"bufferization.to_tensor {buffer} restrict : {buffer.type} to {type}"
-            code.tensors[param] = code.op(op, type)
+    code.tensors |= {param: as_tensor(code, param) for param in targets if not param.is_sparse}
     for generic in region.ops:
         write_op(code, func, generic)
     for param, value in region.updates:

@@ -72,9 +72,17 @@ def _named_forms(op: Linalg, strict_fp: bool) -> Iterator[Form]:
                 yield from _contraction(op, ins)
             elif row.layout is not None:
                 yield from _laid_out(op, name, row, ins, strict_fp)
-            elif _is_permutation(out.at, op.loops) and all(x.at == out.at for x in ins):
-                if name == "copy" or all(x.element.dtype is value.dtype for x in ins):
-                    yield Form(name, ins)
+            elif _is_elementwise(op) and (name == "copy" or _has_one_dtype(op)):
+                yield Form(name, ins)
+
+
+def _is_elementwise(op: Linalg) -> bool:
+    at = op.outs[0].at
+    return _is_permutation(at, op.loops) and all(each.at == at for each in op.ins)
+
+
+def _has_one_dtype(op: Linalg) -> bool:
+    return len({each.element.dtype for each in (*op.ins, *op.outs)}) == 1
 
 
 def _is_permutation(indices: Indices, of: Sequence[ir.Expr]) -> bool:

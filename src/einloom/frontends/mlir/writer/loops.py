@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from einloom import ir, lower
-from einloom.frontends.mlir.writer.code import SSA, Code
+from einloom.frontends.mlir.writer.code import SSA, Code, typed
 from einloom.frontends.mlir.writer.scalars import (
     check,
     dynamic_sizes,
@@ -21,8 +21,8 @@ from einloom.target import resolve
 
 def write_loops(code: Code, func: ir.Func) -> list[SSA]:
     """Writes the body, given the parameters in `code`, and gives the results."""
-    flat = _with_trusted_parameters(as_loops(func))
-    for step in (lower.safeguard, lower.dissolve_blocks, lower.lower_sparse):
+    flat = _with_trusted_parameters(lower.safeguard(as_loops(func)))
+    for step in (lower.dissolve_blocks, lower.lower_sparse):
         flat = step(flat, resolve())
     params = iter(flat.params)
     for param in func.params:
@@ -34,9 +34,7 @@ def write_loops(code: Code, func: ir.Func) -> list[SSA]:
     early = tuple(ir.Alloc(result) for result in flat.results if result not in late)
     _Writer(code, flat).body(ir.transform(early + flat.loops, _without_breaks))
     arrays = iter(flat.results)
-    return [
-        _close(code, r, arrays) if r.is_sparse else code.tensors[next(arrays)] for r in func.results
-    ]
+    return [value for result in func.results for value in _close(code, result, arrays)]
 
 
 def _with_trusted_parameters(func: ir.Func) -> ir.Func:
@@ -82,19 +80,25 @@ def _open(code: Code, tensor: ir.Tensor, flat: Iterator[ir.Tensor | ir.Var]) -> 
         code.bind(array, code.early(op, type, array.name))
 
 
-def _close(code: Code, tensor: ir.Tensor, flat: Iterator[ir.Tensor]) -> SSA:
-    """Assembles a sparse result. Its arrays come after its shape, which the type has already."""
-    code.line(f"memref.dealloc {(shape := code.tensors[next(flat)])} : {shape.type}")
-    parts = []
-    for _, array in zip(_accessors(tensor), flat, strict=False):
-        buffer, type = code.tensors[array], shaped_type("tensor", array)
-        parts.append(
-            code.op(f"bufferization.to_tensor {buffer} restrict : {buffer.type} to {type}", type)
-        )
-    *levels, values = parts
+def _close(code: Code, tensor: ir.Tensor, flat: Iterator[ir.Tensor]) -> list[SSA]:
+    """A result, from its arrays. MLIR can assemble a sparse one only if its shape is static."""
+    first = code.tensors[next(flat)]
+    if not tensor.is_sparse:
+        return [first]
+    arrays = [next(flat) for _ in _accessors(tensor)]
+    if any(size.variables for size in tensor.shape):
+        return [first, *[code.tensors[array] for array in arrays]]
+    code.line(f"memref.dealloc {typed([first])}")
+    *levels, values = (as_tensor(code, array) for array in arrays)
     type = code.tensor_type(tensor)
     operands = f"({listed(levels)}), {values} : ({listed(x.type for x in levels)}), {values.type}"
-    return code.op(f"sparse_tensor.assemble {operands} to {type}", type)
+    return [code.op(f"sparse_tensor.assemble {operands} to {type}", type)]
+
+
+def as_tensor(code: Code, tensor: ir.Tensor) -> SSA:
+    """The value that a memref holds."""
+    buffer, type = code.tensors[tensor], code.tensor_type(tensor)
+    return code.op(f"bufferization.to_tensor {buffer} restrict : {buffer.type} to {type}", type)
 
 
 def _without_breaks(loop: ir.Stmt) -> ir.Body:
@@ -132,8 +136,7 @@ class _Writer:
             self._stmt(stmt)
         for stmt in body:
             if isinstance(stmt, ir.Alloc) and stmt.tensor not in self._func.results:
-                buffer = self._code.tensors[stmt.tensor]
-                self._code.line(f"memref.dealloc {buffer} : {buffer.type}")
+                self._code.line(f"memref.dealloc {typed([self._code.tensors[stmt.tensor]])}")
 
     def _stmt(self, stmt: ir.Stmt) -> None:
         code = self._code

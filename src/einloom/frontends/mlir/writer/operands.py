@@ -20,10 +20,10 @@ class Operand:
 
 
 class _Run(NamedTuple):
-    """An index that is `offset + step * var`, with `var` below `count`."""
+    """An index that is `offset + step * var`, with `var` below `extent`."""
 
     offset: ir.Expr
-    count: ir.Expr
+    extent: ir.Expr
     step: int
     var: ir.Expr
 
@@ -109,7 +109,7 @@ class Operands:
         for index, size in zip(element.indices, element.tensor.shape, strict=True):
             is_whole = (self._spans if tight else self._fits_map)(index, size)
             runs.append((not is_whole and self._run(index)) or _Run(ZERO, size, 1, index))
-        at, shape = tuple(run.var for run in runs), tuple(run.count for run in runs)
+        at, shape = tuple(run.var for run in runs), tuple(run.extent for run in runs)
         if (at, shape) == (element.indices, element.tensor.shape):
             return Operand(whole, at, stand_in)
         offsets = sizes(code, [run.offset for run in runs])

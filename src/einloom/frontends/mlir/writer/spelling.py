@@ -30,8 +30,10 @@ def shaped_type(kind: str, tensor: ir.Tensor) -> str:
 def encoding(format: ir.Format) -> str:
     levels = []
     for level in format.tree:
+        if level.interior and level.block == 1:
+            continue  # MLIR takes no `mod 1`
         index = f"d{level.axis}"
-        if format.block is not None:
+        if level.block > 1:
             index += f" {'mod' if level.interior else 'floordiv'} {level.block}"
         # With "soa", each level has an array of coordinates to itself, as ours do.
         properties = ["nonunique"] * (not level.unique) + ["soa"] * (level.kind == "singleton")

@@ -1,0 +1,7 @@
+"""einloom's own `jit`, as the mark for the same kernels when they come as MLIR text."""
+
+import einloom as el
+from benchmarks.contenders.einloom import matmul, sddmm
+
+generic_matmul, generic_sddmm = matmul, sddmm
+wrap = el.jit
