@@ -20,11 +20,7 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
     for function, func in sch.mod.items():
         names = filter(None, map(_sole_block, func.loops))
         nests = [Nest(sch, BlockHandle(function, name), machine) for name in names]
-        groups = (
-            {group.nests[0]: group for group in bands.groups(nests, machine)}
-            if hasattr(sch, "merge")
-            else {}
-        )
+        groups = {group.nests[0]: group for group in bands.groups(nests, machine)}
         while nests:
             if group := groups.get(nests[0]):
                 with suppress(ir.ScheduleError):
@@ -58,7 +54,8 @@ def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
         if _remains(sch, nest):
             loops.append(group.band_loop(nest, sch))
             sch = _apply_recipe(sch, nest, loops[-1])
-    sch.parallel(sch.merge(*loops) if len(loops) > 1 else loops[0])
+    if loops:
+        sch.parallel(sch.merge(*loops) if len(loops) > 1 else loops[0])
     return sch
 
 
