@@ -35,10 +35,12 @@ class Stage(StrEnum):
     ops = "ops"
     plan = "plan"
     loops = "loops"
+    polyhedral = "polyhedral"
     scheduled = "scheduled"
     mlir = "mlir"
     llvm = "llvm"
     asm = "asm"
+    c = "c"
 
 
 class CacheAction(StrEnum):

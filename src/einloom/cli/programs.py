@@ -74,16 +74,23 @@ def _operand(path: str, term: str) -> Any:
 def stage_text(module: ir.Module, stage: str) -> str:
     if stage == "mlir":
         return module.mlir().rstrip()
-    if stage in ("llvm", "asm"):
+    if stage in ("llvm", "asm", "c"):
         return driver.build(module).source(stage)
     stages: dict[str, Callable[[ir.Func], object]] = {
         "ops": lambda func: func,
         "plan": driver.explain,
         "loops": ir.Func.script,
+        "polyhedral": _model_text,
         "scheduled": lambda func: autoschedule(func).mod[func.name].script(),
     }
     kernels = [kernel for func in module.values() for kernel in func.kernels]
     return "\n\n".join(str(stages[stage](kernel)).rstrip() for kernel in kernels)
+
+
+def _model_text(func: ir.Func) -> str:
+    from einloom.analysis.description import model_text
+
+    return model_text(driver.planned(func))
 
 
 def result_text(result: Any) -> str:

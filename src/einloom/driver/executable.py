@@ -98,12 +98,20 @@ class Executable:
         return "main"
 
     def source(self, language: str = "llvm") -> str:
-        """The kernels as "llvm" or "asm", without the code that checks Python's arguments."""
+        """The kernels as "llvm", "asm" or "c", without the code that checks Python's arguments.
+
+        The C is plain scalar loops: it follows a Schedule, and has no automatic one.
+        """
         from einloom.codegen.kernel import emit_kernel
 
-        if language not in ("llvm", "asm"):
-            raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm" or "asm"')
+        if language not in ("llvm", "asm", "c"):
+            raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm", "asm" or "c"')
         target, auto = self._target, self._auto
+        if language == "c":
+            from einloom.codegen.c import c_text
+
+            functions = [each for func in self._module.values() for each in func.kernels]
+            return c_text(pipeline.portable(each, target) for each in functions)
         kernels = [
             emit_kernel(
                 pipeline.flattened(each, target, auto), target, pipeline.kernel_symbol(name)

@@ -64,8 +64,6 @@ def _read(
     place, _, function = reader.partition(":")
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
     if "strict_fp" in known:
-        options["strict_fp"] = bool(strict_fp)
-    if "strict_fp" in known:
         options["strict_fp"], strict_fp = bool(strict_fp), False
     module: ir.Module = read(text, file, **options)
     return (

@@ -1,0 +1,31 @@
+"""How much of an array a C function may use, which its caller doesn't say."""
+
+from functools import reduce
+
+from einloom import ir
+from einloom.analysis.bounds import excess
+
+
+def rows_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
+    """A first extent that meets the function's `requires`; None if it depends on the data."""
+    length = array.shape[0]
+    assert isinstance(length, ir.Var)
+    checks = [
+        node for node in ir.subexprs(*ir.all_exprs(func.loops)) if isinstance(node, ir.Checked)
+    ]
+    if any(length in check.limit.variables for check in checks):
+        return None
+    needs = [_needed(condition, length) for condition in func.requires]
+    return reduce(ir.maximum, filter(None, needs), ir.as_index(length.low or 0))
+
+
+def _needed(condition: ir.Expr, length: ir.Var) -> ir.Expr | None:
+    if length not in condition.variables:
+        return None
+    if isinstance(condition, ir.Prim) and condition.op in ("and", "or"):
+        parts = filter(None, [_needed(part, length) for part in condition.args])
+        return reduce(ir.maximum if condition.op == "and" else ir.minimum, parts)
+    gap = excess(condition)
+    assert gap is not None
+    weight = -ir.coefficient(gap, length)
+    return ir.ceildiv(gap + weight * length, weight)

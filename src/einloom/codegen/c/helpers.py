@@ -1,0 +1,57 @@
+"""The small functions that a file may need, for what C's own operators don't do."""
+
+from einloom import ir
+from einloom.codegen.c.spelling import type_name
+
+FIXED = {
+    "allocate": """
+static void *allocate(size_t size, int rank, const int64_t *shape) {
+  for (int axis = 0; axis < rank; axis++) {
+    if (shape[axis] > 0 && size > PTRDIFF_MAX / (uint64_t)shape[axis]) return NULL;
+    if (shape[axis] > 0) size *= (size_t)shape[axis];
+  }
+  return malloc(size);
+}""",
+    "overlap": """
+static bool overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
+  return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}""",
+    "floor_mod": """
+static inline int64_t floor_mod(int64_t a, int64_t positive) {
+  return a % positive + (a % positive < 0 ? positive : 0);
+}""",
+    "floor_div": """
+static inline int64_t floor_div(int64_t a, int64_t positive) {
+  return a / positive - (a % positive < 0);
+}""",
+    "from_float16": """
+static float from_float16(uint16_t bits) {
+  int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  float size = exponent ? ldexpf(fraction + 1024, exponent - 25) : ldexpf(fraction, -24);
+  if (exponent == 31) size = fraction ? NAN : INFINITY;
+  return bits >> 15 ? -size : size;
+}""",
+    "to_float16": """
+static uint16_t to_float16(double x) {
+  int sign = signbit(x) ? 0x8000 : 0;
+  if (!(fabs(x) < 65520)) return sign | (isnan(x) ? 0x7e00 : 0x7c00);
+  int exponent = (int)fmax(logb(x), -14);
+  return sign | (((exponent + 14) << 10) + (int)rint(ldexp(fabs(x), 10 - exponent)));
+}""",
+    "popcount_uint64": """
+static int popcount_uint64(uint64_t bits) {
+  int count = 0;
+  for (; bits; bits &= bits - 1) count++;
+  return count;
+}""",
+}
+
+
+def definition(name: str, result: ir.DType, operands: dict[str, ir.DType], body: list[str]) -> str:
+    listed = ", ".join(f"{type_name(type)} {operand}" for operand, type in operands.items())
+    lines = [f"\nstatic inline {type_name(result)} {name}({listed}) {{", *body]
+    return "\n  ".join(lines) + "\n}"
+
+
+def bit_copy(result: ir.DType) -> list[str]:
+    return [f"{type_name(result)} bits;", "memcpy(&bits, &a, sizeof bits);", "return bits;"]
