@@ -176,6 +176,7 @@ OTHERS = {
     "generic-sddmm": Race(
         [Case("uniform", "generic_sddmm", partial(inputs.with_factors, inputs.uniform))], _AS_TEXT
     ),
+    "tutorial": Race([_product(512, 512, 512, kernel="tutorial_matmul")], [Aim(0.8, None, "jit")]),
     "mttkrp": Race([_mttkrp("i")], [Aim(10, 20, "library"), Aim(1, 1.5, "loop")]),
     "mttkrp-modes": Growth([(_mttkrp("i"), _mttkrp(mode)) for mode in "jk"], limit=4),
     "read": Race(

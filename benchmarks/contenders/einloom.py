@@ -1,7 +1,7 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import linalg_text
+from benchmarks import linalg_text, tutorial
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -34,12 +34,13 @@ __all__ = [
 
 batched_matmul = spmv = spmm = spgemm = matmul
 generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
+tutorial_matmul = tutorial.matmul
 
 
 def wrap(kernel):
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
-    return kernel if kernel is read_matrix else el.jit(kernel)
+    return kernel if kernel in (read_matrix, tutorial_matmul) else el.jit(kernel)
 
 
 def _from_text(text_for):

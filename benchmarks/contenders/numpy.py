@@ -8,7 +8,7 @@ def matmul(A, B):
     return A @ B
 
 
-batched_matmul = generic_matmul = matmul
+batched_matmul = generic_matmul = tutorial_matmul = matmul
 
 
 def matmul_relu(A, B):

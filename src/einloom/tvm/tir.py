@@ -1,6 +1,39 @@
 """`tvm.tir`: schedules, and the words of the script."""
 
-from einloom.ir import Func as PrimFunc  # noqa: F401
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from einloom import ir
+from einloom import schedule as _own
 from einloom.ir import ScheduleError as ScheduleError
-from einloom.schedule import Schedule as Schedule
+from einloom.schedule import IndexMap as IndexMap
 from einloom.tir import *  # noqa: F403
+
+PrimFunc = ir.Func
+
+
+class Schedule(_own.Schedule):
+    """A lone function is called "main". Every step is checked, whatever the options ask for."""
+
+    def __init__(
+        self,
+        mod: ir.Module | ir.Func,
+        *,
+        seed: int | None = None,
+        debug_mask: Any = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+    ) -> None:
+        super().__init__(ir.Module({"main": mod}) if isinstance(mod, ir.Func) else mod, seed=seed)
+
+
+schedule: Any = SimpleNamespace(
+    Schedule=Schedule,
+    ScheduleError=ScheduleError,
+    Trace=_own.Trace,
+    BlockRV=_own.BlockHandle,
+    LoopRV=_own.LoopHandle,
+    ExprRV=_own.ValueHandle,
+)
+sys.modules[f"{__name__}.schedule"] = schedule  # for `from einloom.tvm.tir.schedule import Trace`

@@ -127,10 +127,10 @@ class Parser:
                 self._name(name, self._evaluated(name, type(self._value(value)).expr, node), node)
             case ast.Return(value) if self._frame.outermost:
                 self.signature.give_back(value and self._value(value))
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
             case ast.Expr(value):
                 self._effect(self._value(value), node)
-            case ast.Pass():
-                pass
             case _:
                 raise ir.ParseError("a script can't hold this kind of statement here")
 
@@ -214,7 +214,7 @@ class Parser:
             case Note("macro", (nodes, scope)):
                 with self._inside(scope=scope, block=frame.block, statements=frame.statements):
                     self._statements(nodes)
-            case Note("evaluate") | str() | None:
+            case Note("evaluate") | None:
                 pass
             case Note(word):
                 raise ir.ParseError(f"T.{word} can't stand here")

@@ -34,7 +34,8 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 
 def _function(func: ir.Func, name: str) -> Lines:
-    func, spell, params, matches = as_loops(func), Speller(), [], []
+    func = ir.without_calls(as_loops(func), implemented=True)
+    spell, params, matches = Speller(), [], []
     for param in func.params:
         spell.declare(param, param.name)
     tensors = [each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)]
