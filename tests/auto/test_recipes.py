@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import einloom as el
-from einloom import auto, target
+from einloom import auto, ir, target
+from einloom.driver import pipeline
 
 TARGETS = ["native"] + ["haswell"] * (not target.host().lacks(target.resolve("haswell")))
 SIZES = [1, 2, 5, 7, 15, 16, 17, 31, 63, 65, 97, 130, 257, 521]
@@ -190,3 +191,24 @@ def test_a_product_fills_the_targets_registers(cpu, instruction, accumulators):
     a = np.ones((384, 384), "float32")
     assembly = el.build(el.jit(lambda a: a @ a).trace(a), target=cpu).source("asm")
     assert len(set(re.findall(instruction, assembly))) >= accumulators
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (softmax, [(1201, 1000)]),
+        (lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), [(2003, 700)]),
+        (lambda q, k, v: softmax(q @ k.swapaxes(1, 2)) @ v, [(3, 700, 20)] * 3),
+        (lambda p, c: ((p[:, None] - c) ** 2).sum(-1).min(1), [(9001, 10), (130, 10)]),
+    ],
+)
+def test_row_wise_work_keeps_only_a_band(function, shapes, refusals):
+    rng = np.random.default_rng(2)
+    args = [rng.random(shape, "float32") for shape in shapes]
+    jitted, machine = el.jit(function), target.resolve()
+    flat = pipeline.flattened(*jitted.trace(*args).values(), machine, auto=True)
+    scratch = [s.tensor for s in ir.statements(flat.loops) if isinstance(s, ir.Alloc)]
+    assert max(ir.constant(ir.product(t.shape)) * t.dtype.size for t in scratch) <= machine.l2
+    for inputs in (args, [array[1:] for array in args]):  # static sizes, then symbolic ones
+        np.testing.assert_allclose(jitted(*inputs), function(*inputs), rtol=1e-4, atol=1e-5)
+    assert not refusals

@@ -55,7 +55,9 @@ def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
             loops.append(group.band_loop(nest, sch))
             sch = _apply_recipe(sch, nest, loops[-1])
     if loops:
-        sch.parallel(sch.merge(*loops) if len(loops) > 1 else loops[0])
+        loop = sch.merge(*loops) if len(loops) > 1 else loops[0]
+        sch.parallel(loop)
+        group.overlap_transfers(sch, loop)
     return sch
 
 

@@ -5,12 +5,14 @@ and the norms, attention without its score matrix, and a product followed by an 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from einloom import analysis, ir
 from einloom.auto import contraction
 from einloom.auto.nest import Loop, Nest, limit
-from einloom.schedule import LoopHandle, Schedule
+from einloom.schedule import BlockHandle, LoopHandle, Schedule
+from einloom.schedule.tree import blocks_in
 from einloom.target import Target
 
 # A band that a contraction works on is whole register tiles, and enough to repay its packing.
@@ -61,11 +63,11 @@ class Group:
         """False if fusing would gain nothing, or leave too few bands for the cores."""
         products = [nest for nest in self.nests if contraction.applies(nest)]
         rows = self.rows[self.nests[0]][: self.depth]
-        sizes = [math.prod(map(limit, t.shape)) * t.dtype.size for t in self.dimensions]
+        sizes = [_bytes(t, limit) for t in self.dimensions]
         if self._kernels() < 2 or max(sizes) <= target.l2 / 4:
             return False
-        budget = target.l2 / 2 if products else target.l1
-        total = sum(math.prod(map(analysis.estimate, t.shape)) * t.dtype.size for t in self._live())
+        budget = target.l2 / 2 if products else target.l1 / 2
+        total = sum(_bytes(t, analysis.estimate) for t in self._live())
         while True:
             self.height = max(int(budget * math.prod(loop.size for loop in rows) / total), 1)
             if len(rows) == 1 or self.height < 2 * rows[-1].size:
@@ -110,6 +112,39 @@ class Group:
         nest.reorder(*rows, *[x for x in sch.get_loops(nest.block) if x not in rows])
         bands, _ = sch.split(rows[-1], [None, self.height])
         return nest.fuse([*rows[:-1], bands])
+
+    def overlap_transfers(self, sch: Schedule, bands: LoopHandle) -> None:
+        """Fetches the next input and this output during the busiest pass over a cached band.
+
+        The passes would otherwise take turns to wait for memory and for arithmetic.
+        """
+        func, target = sch.mod[bands.function], self.nests[0].target
+        streams = [
+            tensor
+            for tensor in self.dimensions
+            if tensor in (*func.params, *func.results) and _bytes(tensor, limit) > 2 * target.l2
+        ]
+        if not streams or any(map(contraction.applies, self.nests)):
+            return
+        shape = max(streams, key=lambda tensor: _bytes(tensor, analysis.estimate)).shape
+        blocks = [
+            BlockHandle(bands.function, block.name) for block in blocks_in(sch.get(bands).body)
+        ]
+        passes = []
+        for nest in (Nest(sch, block, target) for block in blocks):
+            shapes = [element.tensor.shape for element in nest.reads]
+            passes += [(nest, shapes.index(shape))] if shape in shapes else []
+        for tensor in streams:
+            # An output is needed by the last pass, and an input not until the next band.
+            hosts = passes[1:] if tensor in func.params else passes[1:-1]
+            if hosts and tensor.shape == shape:
+                host, read = max(hosts, key=lambda each: analysis.operations(*each[0].values))
+                block = sch.get_block(host.block.name, bands.function)
+                sch.prefetch_along(block, read, tensor.name, bands, int(tensor in func.params))
+
+
+def _bytes(tensor: ir.Tensor, size: Callable[[ir.Expr], float]) -> float:
+    return math.prod(map(size, tensor.shape)) * tensor.dtype.size
 
 
 def groups(nests: list[Nest], target: Target) -> list[Group]:

@@ -10,6 +10,8 @@ from einloom.codegen.frame import Frame
 # Steps between lanes that a contiguous access and a shuffle serve better than a gather does.
 SHUFFLED_STEPS = (-1, 1, 2, 3, 4)
 
+_CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Address:
@@ -93,10 +95,14 @@ def store(frame: Frame, address: Address, value: Value) -> None:
         builder.line(builder.call_text(name, "void", value, address.pointer, alignment, mask))
 
 
-def prefetch(frame: Frame, pointer: Value) -> None:
+def prefetch(frame: Frame, address: Address) -> None:
+    """Each cache line that the lanes cover. Gathered lanes are left alone."""
+    builder, dtype = frame.builder, address.tensor.dtype
     read, keep_close, data = (integer(flag, "i32") for flag in (0, 3, 1))
-    builder = frame.builder
-    builder.line(builder.call_text("llvm.prefetch.p0", "void", pointer, read, keep_close, data))
+    lines = () if address.pointer.lanes else range(0, address.span or 1, _CACHE_LINE // dtype.size)
+    for offset in lines:
+        line = advance(frame, address.pointer, dtype, integer(offset))
+        builder.line(builder.call_text("llvm.prefetch.p0", "void", line, read, keep_close, data))
 
 
 def _mask(frame: Frame, address: Address) -> Value | None:

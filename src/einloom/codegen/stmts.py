@@ -63,11 +63,12 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
         case ir.Check(condition, failure):
             fails = builder.binary("xor", evaluate(condition), literal(ir.TRUE))
             evaluate.fail_if(builder.splat(fails, frame.mask.lanes if frame.mask else 0), failure)
+        case ir.Invoke() if stmt.is_intrinsic:
+            emit_intrinsic(frame, stmt)
         case ir.Invoke():
             _invoke(frame, stmt)
         case ir.Prefetch(target):
-            if not (pointer := evaluate.address(target).pointer).lanes:
-                memory.prefetch(frame, pointer)
+            memory.prefetch(frame, evaluate.address(target))
         case _:
             raise AssertionError(f"{type(stmt).__name__} should have been lowered")
 

@@ -9,6 +9,7 @@ from einloom.schedule.tree import (
     Place,
     Refusal,
     copy_nest,
+    defined_by,
     guard_without,
     header_variables,
     range_of,
@@ -25,12 +26,22 @@ def fixed_ranges(loops: Sequence[ir.For], inner: Sequence[ir.For]) -> list[ir.Ra
     return [range_of(loop) for loop in loops]
 
 
+def room_for(extent: ir.Expr, place: Place) -> ir.Expr:
+    """A size for a buffer that is the same in each iteration of the loops around `place`."""
+    if extent.variables.isdisjoint(defined_by(place.path)):
+        return analysis.Bounds().simplify(ir.maximum(extent, 0))
+    most = place.bounds.high(extent)
+    if most is None:
+        raise Refusal(f"needs a buffer of {extent} elements, and knows no limit on that")
+    return ir.as_index(max(most, 0))
+
+
 def tile_for(
-    name: str, dtype: ir.DType, dimensions: Sequence[ir.For], inner: Sequence[ir.For]
+    name: str, dtype: ir.DType, dimensions: Sequence[ir.For], place: Place, depth: int
 ) -> ir.Load:
-    """The current cell of a new buffer that has one for each iteration of `dimensions`."""
-    ranges, simplify = fixed_ranges(dimensions, inner), analysis.Bounds().simplify
-    tile = ir.Tensor(name, dtype, tuple(simplify(ir.maximum(span.extent, 0)) for span in ranges))
+    """The block's cell in a new buffer at `depth`, with one for each iteration of `dimensions`."""
+    ranges = fixed_ranges(dimensions, place.loops_from(depth))
+    tile = ir.Tensor(name, dtype, tuple(room_for(span.extent, place) for span in ranges))
     return tile[tuple(d.var - span.start for d, span in zip(dimensions, ranges, strict=True))]
 
 
@@ -106,7 +117,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
 
     dimensions = [replace(loop, kind="serial", thread=None) for loop in inner if loop.var in used]
     name = unused_block_name(place.func, f"{element.tensor.name}_packed")
-    cell = tile_for(name, operand.dtype, dimensions, inner)
+    cell = tile_for(name, operand.dtype, dimensions, place, depth)
     axes = [n for n, axis in enumerate(block.axes) if axis.var in operand.variables]
     copy = ir.Block(
         name,
@@ -144,3 +155,24 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
         loops.append(ir.For(loop.var, lines, (), "serial" if loop.kind == "serial" else "unroll"))
     hint = ir.map_own_exprs(ir.Prefetch(element), ir.substituter(later))
     return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "_ahead") + at.loop.body),))
+
+
+def prefetch_along(place: Place, position: int, name: str, at: Place, distance: int) -> ir.Func:
+    place.depth_inside(at)
+    element = analysis.binder(place.block)(_read(place.block, position))
+    assert isinstance(element, ir.Load)
+    arguments = (*place.func.params, *place.func.results)
+    alike = {
+        tensor.name: tensor
+        for tensor in arguments
+        if isinstance(tensor, ir.Tensor)
+        and not tensor.is_sparse
+        and tensor.rank == element.tensor.rank
+    }
+    if name not in alike or ir.tensors_in(*element.indices):
+        raise Refusal(
+            f"needs plain indices, and a dense argument of their rank: {', '.join(alike)}"
+        )
+    hint = ir.Prefetch(alike[name][element.indices])
+    later = ir.map_own_exprs(hint, ir.substituter({at.loop.var: at.loop.var + distance}))
+    return place.replaced((later, place.block))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,17 @@ from einloom.schedule import (
     blocks,
     buffers,
     caching,
+    distribution,
+    expansion,
     inlining,
     loops,
     moving,
     packing,
     reductions,
     sampling,
+    tiling,
 )
+from einloom.schedule.formulas import Formula
 from einloom.schedule.index_map import IndexMap
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.state import BlockHandle, LoopHandle, Recorder, ValueHandle, loops_of, step
@@ -115,6 +119,54 @@ class Schedule(Recorder):
         self._commit(with_sparse_domains(loops.reorder(places)), places[0])
 
     @step
+    def distribute(self, loop: LoopHandle, *apart: Block) -> list[LoopHandle]:
+        """A copy of the loop for each set of statements that can run apart from the rest.
+
+        Given blocks, it parts only those from the others. The first copy is the loop itself.
+        """
+        place, *inside = self._together(self._loop(loop), *map(self._inner, apart))
+        return self._with_loops(distribution.distribute(place, inside), place)
+
+    @step
+    def peel(self, loop: LoopHandle, at: Formula) -> list[LoopHandle]:
+        """Two loops, cut after `at` iterations (from the end, if negative) or at a formula's value.
+
+        The first is the loop itself, and the second has copies of its blocks.
+        """
+        place = self._loop(loop)
+        return self._with_loops(distribution.peel(place, at), place)
+
+    @step
+    def expand_scalar(self, block: Block, loop: LoopHandle) -> None:
+        """Gives each iteration of the loop its own cell of the scalar, or array, that a block sets."""
+        place, around = self._together(self._inner(block), self._loop(loop))
+        self._commit(expansion.expand_scalar(place, around), place)
+
+    @step
+    def skew(self, loop: LoopHandle, outer: LoopHandle, factor: Number = 1) -> LoopHandle:
+        """A loop over `loop + factor * outer`. Nothing moves until it is reordered or tiled."""
+        place, around = self._together(self._loop(loop), self._loop(outer))
+        return self._with_loops(tiling.skew(place, around, integer(factor)), place)[0]
+
+    @step
+    def tile(
+        self, loop: LoopHandle, size: Number, by: Formula | Mapping[str, Formula] | None = None
+    ) -> LoopHandle:
+        """A new loop around this one, whose turn `n` runs the instances with `by // size == n`.
+
+        `by` is a formula of the loops, or one for each block's name; by default, the loop itself.
+        The loops inside keep their handles, and get tight bounds.
+        """
+        place = self._loop(loop)
+        return self._with_loops(tiling.tile(place, integer(size), by), place)[0]
+
+    @step
+    def widen(self, loop: LoopHandle) -> list[LoopHandle]:
+        """Makes the perfect nest from here down a box that starts at 0, and guards its blocks."""
+        place = self._loop(loop)
+        return self._with_loops(tiling.widen(place), place)
+
+    @step
     def add_unit_loop(self, block_or_loop: Block | LoopHandle) -> LoopHandle:
         is_loop = isinstance(block_or_loop, LoopHandle)
         place = self._place(block_or_loop) if is_loop else self._inner(block_or_loop)
@@ -196,6 +248,15 @@ class Schedule(Recorder):
         """Asks the cache for what a read will need `distance` iterations of `at` from now."""
         place, position = self._inner(block), integer(read_index)
         self._commit(packing.prefetch(place, position, self._loop(at), integer(distance)), place)
+
+    @step
+    def prefetch_along(
+        self, block: Block, read_index: int, buffer: str, at: LoopHandle, distance: Number
+    ) -> None:
+        """Beside each such read, prefetches the element of `buffer` that its indices will name
+        `distance` iterations of `at` from now. The transfers then overlap the block's work."""
+        place, position, ahead = self._inner(block), integer(read_index), integer(distance)
+        self._commit(packing.prefetch_along(place, position, buffer, self._loop(at), ahead), place)
 
     @step
     def accumulate(self, block: Block, at: LoopHandle | None) -> BlockHandle:
