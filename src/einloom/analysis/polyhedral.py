@@ -48,7 +48,7 @@ class Model:
         self._context = isl.Context()
         self._context.set_max_operations(_MOST_OPERATIONS)
         self._outer = {loop.var: loop for loop in outer}
-        self._parameters: dict[ir.Expr, str] = {}
+        self.parameters: dict[ir.Expr, str] = {}
         self._facts: list[str] = []
 
     def instances(self, site: Site, guard: ir.Expr | None = None) -> Any:
@@ -119,7 +119,7 @@ class Model:
         point = (points if natural.is_empty() else natural.lexmin()).sample_point()
         count = points.dim(isl.dim_type.set)
         values = (point.get_coordinate_val(isl.dim_type.set, n).to_python() for n in range(count))
-        meanings = {name: expr for expr, name in self._parameters.items()}
+        meanings = {name: expr for expr, name in self.parameters.items()}
         parameters = {meanings[name]: next(values) for name in names}
         ours, theirs = ({var: next(values) for var in _names(site)} for site in (first, second))
         return Witness(ours, theirs, parameters)
@@ -134,7 +134,7 @@ class Model:
         return self._read(isl.Map, f"{_tuple(names.values())} -> {_tuple(results)}", equations)
 
     def _read(self, kind: Any, space: str, constraints: Sequence[str]) -> Any:
-        text = f"{_tuple(self._parameters.values())} -> {{ {space} : {' and '.join(constraints)} }}"
+        text = f"{_tuple(self.parameters.values())} -> {{ {space} : {' and '.join(constraints)} }}"
         return kind.read_from_str(self._context, text)
 
     def _affine(self, translations: Iterable[Callable[[], str]]) -> list[str]:
@@ -178,8 +178,8 @@ class Model:
         return self._parameter(value)
 
     def _parameter(self, value: ir.Expr) -> str:
-        if value not in self._parameters:
-            name = self._parameters[value] = f"p{len(self._parameters)}"
+        if value not in self.parameters:
+            name = self.parameters[value] = f"p{len(self.parameters)}"
             if not isinstance(value, ir.Var):
                 self.exact = False  # as nothing ties it to its operands
                 return name
@@ -188,7 +188,7 @@ class Model:
             limits = _limits(self._outer[value]) if value in self._outer else []
             facts = self._affine(partial(self._condition, limit, {}) for limit in limits)
             self._facts += facts
-        return self._parameters[value]
+        return self.parameters[value]
 
 
 def _limits(loop: ir.For) -> list[ir.Expr]:

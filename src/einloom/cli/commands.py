@@ -29,6 +29,24 @@ ResultFormat = Annotated[
         help="How to store the result: dense, csr, csc, coo, dcsr, dcsc or csf.",
     ),
 ]
+Entry = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The function of a file, if it isn't main.")
+]
+Defines = Annotated[
+    list[str] | None,
+    typer.Option("--define", "-D", metavar="NAME[=VALUE]", help="A macro, for a C file."),
+]
+Includes = Annotated[
+    list[str] | None,
+    typer.Option("--include", "-I", metavar="FOLDER", help="Where a C file's headers are."),
+]
+
+
+def _c_options(defines: list[str] | None, includes: list[str] | None) -> dict[str, object]:
+    """Those that were given, as `load` takes them."""
+    parts = [definition.partition("=") for definition in defines or ()]
+    macros = {name: value if equals else 1 for name, equals, value in parts}
+    return {key: x for key, x in (("defines", macros), ("include_dirs", includes)) if x}
 
 
 class Stage(StrEnum):
@@ -70,6 +88,9 @@ def run(
         typer.Option("--output", "-o", metavar="FILE", help="Write the next result, not print it."),
     ] = None,
     format: ResultFormat = None,
+    entry: Entry = None,
+    defines: Defines = None,
+    includes: Includes = None,
 ) -> None:
     """Run a program on tensor files."""
     from einloom.cli.programs import load_program, result_text
@@ -79,7 +100,7 @@ def run(
     paths = output or []
     for path in paths:
         file_type(path)  # a misspelt name shouldn't cost the whole computation
-    results = load_program(source, files or [], format).run()
+    results = load_program(source, files or [], format, entry).run()
     if len(paths) > len(results):
         raise ArgumentError(f"there are {len(paths)} output files for {len(results)} results")
     for path, result in zip(paths, results, strict=False):
@@ -94,11 +115,14 @@ def show(
     files: Files = None,
     stage: Annotated[Stage, typer.Option(help="How far to compile.")] = Stage.loops,
     format: ResultFormat = None,
+    entry: Entry = None,
+    defines: Defines = None,
+    includes: Includes = None,
 ) -> None:
     """Print a program at one stage of compilation."""
     from einloom.cli.programs import load_program, stage_text
 
-    print(stage_text(load_program(source, files or [], format).trace(), stage))
+    print(stage_text(load_program(source, files or [], format, entry).trace(), stage))
 
 
 @app.command()

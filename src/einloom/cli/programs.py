@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import driver, ir, storage
-from einloom.auto import autoschedule
 from einloom.cli.files import run_file
+from einloom.driver import pipeline
 from einloom.frontends.languages import LANGUAGES, language_of, load
 from einloom.frontends.numpy import einsum, jit
 from einloom.storage.entries import Entries, stored_entries
 from einloom.storage.files import read_content, stored_as
 from einloom.storage.layout import format_text
+from einloom.target import resolve
 
 _ENTRIES_SHOWN = 20
 _ROWS_WORTH_SKIPPING = 1 << 20
@@ -24,12 +25,18 @@ class Program(NamedTuple):
     trace: Callable[[], ir.Module]
 
 
-def load_program(source: str, files: list[str], format: str | None) -> Program:
+def load_program(source: str, files: list[str], format: str | None, entry: str | None) -> Program:
     if language_of(source):
         if format is not None:
             raise ir.ArgumentError("--format is for einsum strings; a file states its own formats")
-        module = load(source)
+        module = load(source, **options)
+        if entry is not None:
+            module = ir.as_module(module[entry.removeprefix("@")])
         return Program(partial(run_file, module, files), lambda: module)
+    if entry is not None:
+        raise ir.ArgumentError("--entry is for program files, which may hold several functions")
+    if options:
+        raise ir.ArgumentError("-D and -I are for C files")
     terms = source.partition("->")[0].replace(" ", "").split(",")
     if not all(term.replace("...", "").isalpha() or term in ("", "...") for term in terms):
         suffixes = ", ".join(language.suffix for language in LANGUAGES.values())
@@ -81,7 +88,7 @@ def stage_text(module: ir.Module, stage: str) -> str:
         "plan": driver.explain,
         "loops": ir.Func.script,
         "polyhedral": _model_text,
-        "scheduled": lambda func: autoschedule(func).mod[func.name].script(),
+        "scheduled": lambda func: pipeline.scheduled(func, resolve(), auto=True).script(),
     }
     kernels = [kernel for func in module.values() for kernel in func.kernels]
     return "\n\n".join(str(stages[stage](kernel)).rstrip() for kernel in kernels)

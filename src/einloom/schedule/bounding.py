@@ -1,13 +1,11 @@
 """Tight bounds for loops whose iterations are given by inequalities."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from einloom import analysis, ir
-from einloom.analysis.inequalities import Inequalities, as_condition, end_of, loop_gaps
-from einloom.schedule.loops import guarded
-from einloom.schedule.pieces import Piece, map_pieces, pieces_of
+from einloom import ir
+from einloom.analysis.inequalities import Inequalities, end_of, loop_gaps
 from einloom.schedule.tree import Place, Refusal
 
 
@@ -21,7 +19,7 @@ def _end(gaps: Sequence[ir.Expr], var: ir.Var, *, upper: bool) -> ir.Expr:
     return reduce(ir.minimum if upper else ir.maximum, [end_of(gap, var) for gap in gaps])
 
 
-def _range(var: ir.Var, shadows: Sequence[Inequalities], known: Inequalities) -> ir.Range:
+def range_for(var: ir.Var, shadows: Sequence[Inequalities], known: Inequalities) -> ir.Range:
     """One that holds the values that any of the systems allows the variable."""
 
     def end(upper: bool) -> ir.Expr:
@@ -46,7 +44,7 @@ def box_around(loops: Sequence[ir.For], place: Place) -> list[ir.Range]:
     shadows = [
         system.without(*[other.var for other in loops[::-1] if other is not loop]) for loop in loops
     ]
-    return [_range(x.var, [shadow], known) for x, shadow in zip(loops, shadows, strict=True)]
+    return [range_for(x.var, [shadow], known) for x, shadow in zip(loops, shadows, strict=True)]
 
 
 def rebounded(order: Sequence[ir.For], place: Place) -> list[ir.For]:
@@ -54,39 +52,9 @@ def rebounded(order: Sequence[ir.For], place: Place) -> list[ir.For]:
     system, known, result = Inequalities().inside(*order), known_at(place), []
     for level, loop in enumerate(order):
         shadow = system.without(*[inner.var for inner in order[:level:-1]])
-        result.append(replace(loop, domain=_range(loop.var, [shadow], known)))
+        result.append(replace(loop, domain=range_for(loop.var, [shadow], known)))
         known = known.inside(result[-1])
     for loop in order:
         if not all(map(known.implies, loop_gaps(loop))):
             raise Refusal(f"would put loop {loop.var.name} outside a loop that bounds it")
     return result
-
-
-def restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Place) -> ir.Body:
-    """The nest with each piece, by its number, run only where its gaps hold.
-
-    `root` gets its bounds from those alone. Every loop shrinks to what its pieces need, and a piece
-    is guarded only for what its loops then can't say.
-    """
-    shadows: dict[ir.Var, list[Inequalities]] = {}
-    for piece in pieces_of(root):
-        shadow = Inequalities().inside(*piece.loops[1:]).given(gaps[piece.number])
-        for loop in piece.loops[::-1]:
-            shadows.setdefault(loop.var, []).append(shadow)
-            shadow = shadow.without(loop.var)
-    ranges: dict[ir.Var, ir.Range] = {}
-
-    def fitted(piece: Piece) -> ir.Body:
-        known = known_at(place)
-        for loop in piece.loops:
-            if loop.var not in ranges:
-                ranges[loop.var] = _range(loop.var, shadows[loop.var], known)
-            known = known.inside(replace(loop, domain=ranges[loop.var]))
-        needed = [*gaps[piece.number], *(gap for x in piece.loops[1:] for gap in loop_gaps(x))]
-        return guarded(piece.body, ir.all_of(map(as_condition, known.essential(needed))))
-
-    def shrunk(stmt: ir.Stmt) -> ir.Body:
-        changes = isinstance(stmt, ir.For) and stmt.var in ranges
-        return (replace(stmt, domain=ranges[stmt.var]),) if changes else (stmt,)  # type: ignore[attr-defined, call-arg]
-
-    return ir.transform(map_pieces(root, fitted), shrunk)

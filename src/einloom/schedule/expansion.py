@@ -24,7 +24,7 @@ def expand_scalar(block: Place, place: Place) -> ir.Func:
     if len(written) != 1 or written[0].is_sparse:
         raise Refusal(f'needs block "{block.block.name}" to write one dense buffer')
     tensor, loop = written[0], place.loop
-    if any(tensor in analysis.passed(stmt) for stmt in ir.statements(loop.body)):
+    if tensor in analysis.exposed(loop.body):
         raise Refusal(f"can't reshape {tensor.name}, which is passed on whole")
     if any(b.block.init and b.start_depth < depth for b in blocks_under(place) if _uses(b, tensor)):
         raise Refusal(f"can't expand {tensor.name} along a loop that its reduction runs over")

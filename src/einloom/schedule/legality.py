@@ -25,9 +25,20 @@ def check_order(
 ) -> None:
     """Refuses unless `new`, the same statements in another order, can stand for `old` there."""
     found = analysis.accesses(old, analysis.written(old) if tensors is None else tensors)
-    excused = partial(_commute, place.func)
-    if found and (hit := analysis.conflict(found, analysis.order_of(new), place.context, excused)):
+    if found:
+        check_times(place, found, analysis.order_of(new))
+
+
+def check_times(place: Place, found: Sequence[analysis.Access], order: analysis.Order) -> None:
+    if hit := violation(place, found, order):
         raise _refusal(hit, place.func, "the new order runs the {second} first")
+
+
+def violation(
+    place: Place, found: Sequence[analysis.Access], order: analysis.Order
+) -> analysis.Conflict | None:
+    """A dependence between these accesses that the order may not keep."""
+    return analysis.conflict(found, order, place.context, partial(_commute, place.func))
 
 
 def check_independent(place: Place, body: ir.Body, variables: Iterable[ir.Var]) -> None:

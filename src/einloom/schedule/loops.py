@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from einloom import analysis, ir
 from einloom.schedule import legality
+from einloom.schedule.bounding import rebounded
 from einloom.schedule.reductions import with_start_apart
 from einloom.schedule.tree import (
     Place,
@@ -139,10 +140,13 @@ def reorder(places: Sequence[Place]) -> ir.Func:
     rank = {loop.var: level for level, loop in enumerate(order)}
     if all(rank[loop.var] == level for level, loop in enumerate(band)):
         return top.func
-    for loop in order:
-        for var in header_variables(loop):
-            if rank.get(var, -1) > rank[loop.var]:
-                raise Refusal(f"would put loop {loop.var.name} outside {var.name}, which bounds it")
+    crossed = [(x, v) for x in order for v in header_variables(x) if rank.get(v, -1) > rank[x.var]]
+    if crossed:
+        reads = any(ir.tensors_in(*ir.own_exprs(loop)) for loop in band)
+        if reads or any(inner.block.init for inner in blocks_under(top)):
+            loop, var = crossed[0]
+            raise Refusal(f"would put loop {loop.var.name} outside {var.name}, which bounds it")
+        order = rebounded(order, top)
     legality.check_fixed(band, band[-1].body)
     result = analysis.nest(order, band[-1].body)
     block = legality.proved_block(top.loop)

@@ -1,16 +1,16 @@
 """Primitives that cut, slant or square the space of a nest's iterations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.analysis.inequalities import Inequalities, as_condition, end_of, loop_gaps
 from einloom.schedule import legality
-from einloom.schedule.bounding import box_around, known_at, restricted
+from einloom.schedule.bounding import box_around, known_at, range_for
 from einloom.schedule.formulas import Formula, index_from
 from einloom.schedule.loops import Reshaped, guarded, rebound
-from einloom.schedule.pieces import Piece, owners, pieces_of
-from einloom.schedule.tree import Place, Refusal, blocks_under, counted, range_of
+from einloom.schedule.pieces import Piece, map_pieces, owners, pieces_of
+from einloom.schedule.tree import Place, Refusal, counted, range_of
 
 
 def tile(place: Place, size: int, by: Formula | Mapping[str, Formula] | None) -> Reshaped:
@@ -20,10 +20,8 @@ def tile(place: Place, size: int, by: Formula | Mapping[str, Formula] | None) ->
     _check_plain(place)
     indices = [_index_of(piece, by, place) for piece in pieces]
     if any(index is not loop.var for index in indices):
-        owner = owners(loop)
-        legality.check_times(
-            place, (loop,), lambda site: (0, indices[owner(site)] // size, *site.time)
-        )
+        owner, found = owners(loop), analysis.accesses((loop,), analysis.written((loop,)))
+        legality.check_times(place, found, lambda s: (0, indices[owner(s)] // size, *s.time))
     taken = {each.var.name for each in place.outer_loops}
     name = f"{loop.var.name}_tile"
     while name in taken:
@@ -31,7 +29,38 @@ def tile(place: Place, size: int, by: Formula | Mapping[str, Formula] | None) ->
     var = ir.Var(name, hint=max(round(analysis.estimate(loop.domain.stop) / size / 2), 1))
     gaps = {n: [var * size - x, x - var * size - size + 1] for n, x in enumerate(indices)}
     tiles = replace(counted(var, ir.as_index(0)), body=(loop,), location=loop.location)
-    return place.replaced(restricted(tiles, gaps, place)), [var]
+    return place.replaced(_restricted(tiles, gaps, place)), [var]
+
+
+def _restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Place) -> ir.Body:
+    """The nest with each piece, by its number, run only where its gaps hold.
+
+    `root` gets its bounds from those alone. Every loop shrinks to what its pieces need, and a piece
+    is guarded only for what its loops then can't say.
+    """
+    shadows: dict[ir.Var, list[Inequalities]] = {}
+    for piece in pieces_of(root):
+        shadow = Inequalities().inside(*piece.loops[1:]).given(gaps[piece.number])
+        for loop in piece.loops[::-1]:
+            shadows.setdefault(loop.var, []).append(shadow)
+            shadow = shadow.without(loop.var)
+    ranges: dict[ir.Var, ir.Range] = {}
+
+    def fitted(piece: Piece) -> ir.Body:
+        known = known_at(place)
+        for loop in piece.loops:
+            if loop.var not in ranges:
+                ranges[loop.var] = range_for(loop.var, shadows[loop.var], known)
+            known = known.inside(replace(loop, domain=ranges[loop.var]))
+        needed = [*gaps[piece.number], *(gap for x in piece.loops[1:] for gap in loop_gaps(x))]
+        return guarded(piece.body, ir.all_of(map(as_condition, known.essential(needed))))
+
+    def shrunk(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.For) and stmt.var in ranges:
+            return (replace(stmt, domain=ranges[stmt.var]),)
+        return (stmt,)
+
+    return ir.transform(map_pieces(root, fitted), shrunk)
 
 
 def _index_of(piece: Piece, by: Formula | Mapping[str, Formula] | None, place: Place) -> ir.Expr:
@@ -49,7 +78,7 @@ def _check_plain(place: Place) -> None:
     for stmt in ir.statements((place.loop,)):
         if isinstance(stmt, ir.Block) and stmt.init:
             raise Refusal(f'would move the init of block "{stmt.name}"; use decompose_reduction')
-    if not blocks_under(place) and not place.loop.body:
+    if not place.loop.body:
         raise Refusal(f"needs something in loop {place.loop.var.name}")
 
 
@@ -73,16 +102,12 @@ def widen(place: Place) -> Reshaped:
     legality.check_fixed(loops, loops[-1].body)
     if any(loop.kind != "serial" or not isinstance(loop.domain, ir.Range) for loop in loops):
         raise Refusal("needs serial loops over ranges")
-    box = [_steady(x.var, span) for x, span in zip(loops, box_around(loops, place), strict=True)]
-    wide = [replace(loop, domain=span) for loop, span in zip(loops, box, strict=True)]
+    spans = box_around(loops, place)
+    tight = [replace(loop, domain=span) for loop, span in zip(loops, spans, strict=True)]
+    box = [_steady(loop) for loop in tight]
+    known = known_at(place).inside(*(replace(x, domain=s) for x, s in zip(loops, box, strict=True)))
     # Each loop's own ends come first, so that they are still there when a copy drops the others.
-    own = [
-        gap
-        for x, span in zip(loops, box_around(loops, place), strict=True)
-        for gap in _ends(x, span)
-    ]
-    known = known_at(place).inside(*wide)
-    gaps = known.essential(own)
+    gaps = known.essential(Inequalities().inside(*tight).gaps)
     gaps += known.given(gaps).essential(Inequalities().inside(*loops).gaps)
     fresh = [replace(loop.var, hint=None) for loop in loops]
     values = {x.var: span.start + var for x, span, var in zip(loops, box, fresh, strict=True)}
@@ -94,13 +119,9 @@ def widen(place: Place) -> Reshaped:
     return place.replaced(analysis.nest(headers, _incomplete(body))), fresh
 
 
-def _ends(loop: ir.For, span: ir.Range) -> list[ir.Expr]:
-    return Inequalities().given(loop_gaps(replace(loop, domain=span))).gaps
-
-
-def _steady(var: ir.Var, span: ir.Range) -> ir.Range:
+def _steady(loop: ir.For) -> ir.Range:
     """A range of constant length around this one, if it has a greatest length, as a tile's does."""
-    system = Inequalities().given(loop_gaps(ir.For(var, span, ())))
+    system, var, span = Inequalities().inside(loop), loop.var, range_of(loop)
     starts, stops = ([end_of(g, var) for g in system.limits(var, upper=u)] for u in (False, True))
     lengths = [n for a in starts for b in stops if (n := ir.constant(b - a)) is not None]
     return ir.Range(span.start, span.start + min(lengths)) if lengths else span
