@@ -21,6 +21,18 @@ def sparse_ints(*shape, dtype="float64", seed=0):
     return ints(*shape, dtype=dtype, seed=seed) * keep
 
 
+def special_values(dtype):
+    match np.dtype(dtype).kind:
+        case "b":
+            return np.array([False, True])
+        case "i" | "u":
+            limits = np.iinfo(dtype)
+            return np.array([1, 0, 3, 12, limits.max, limits.min, limits.min // 50], dtype)
+        case "f":
+            return np.array([1, 0, -0.0, -2.5, 0.3, 1e-4, np.inf, -np.inf, np.nan], dtype)
+    return np.array([1 + 2j, -0.5j, -2, 0.25 - 0.5j], dtype)
+
+
 def dense(x):
     if sp.issparse(x):
         return x.toarray()

@@ -195,7 +195,7 @@ RNG = np.random.default_rng(0)
         (lambda x: x + None, "NoneType"),
         (lambda x: x[x > 0], "mask"),
         (lambda x: np.where(x), "shape"),
-        (lambda x: np.exp(x, order="F"), "order"),
+        (lambda x: np.exp(x, signature="d->d"), "signature"),
         (lambda x: x.astype(object), "object"),
         (lambda x: x + np.random.rand(4), "rand"),
         (lambda x: x + np.random.default_rng().random(), "default_rng"),

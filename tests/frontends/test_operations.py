@@ -1,56 +1,15 @@
-"""The rows of the table, run by the interpreter and compared with NumPy."""
+"""Promotion, reductions and einsum in depth, run by the interpreter and compared with NumPy."""
 
 import itertools
-import random
 
 import numpy as np
 import pytest
-from numpy_oracle import assert_same, check_compiled, check_traced, interpreted, ints
+from numpy_oracle import check_compiled, check_traced, ints, special_values
 
 import einloom as el
-from einloom.frontends.numpy.ops.formulas import FORMULAS
 from einloom.ir import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-REAL_ONLY = (np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.rint)
-
-
-def special_values(dtype):
-    match np.dtype(dtype).kind:
-        case "b":
-            return np.array([False, True])
-        case "i" | "u":
-            limits = np.iinfo(dtype)
-            return np.array([0, 1, 3, limits.max, limits.min, limits.min // 50], dtype)
-        case "f":
-            return np.array([0, -0.0, 1, -2.5, 0.3, 1e-4, np.inf, -np.inf, np.nan], dtype)
-    return np.array([1 + 2j, -0.5j, -2, 0.25 - 0.5j], dtype)
-
-
-@pytest.mark.parametrize("ufunc", FORMULAS, ids=lambda ufunc: ufunc.__name__)
-def test_ufuncs_on_special_values(ufunc, exhaustive):
-    combinations = list(itertools.product(DTYPES, repeat=ufunc.nin))
-    if ufunc.nin == 2 and not exhaustive:
-        combinations = [(t, t) for t in DTYPES] + random.Random(0).sample(combinations, 6)
-    for dtypes in combinations:
-        first, *rest = map(special_values, dtypes)
-        if ufunc is np.reciprocal and first.dtype.kind in "biu":
-            first = first[1:]  # NumPy's integer 1 / 0 depends on the machine
-        args = (first[:, None], *rest)
-        try:
-            want = ufunc(*args)
-        except TypeError:
-            with pytest.raises(el.ArgumentError, match=ufunc.__name__):
-                interpreted(ufunc, *args)
-        except ValueError:
-            assert ufunc is np.power  # of an integer, to a negative one
-        else:
-            if want.dtype.kind == "c" and ufunc in REAL_ONLY:
-                with pytest.raises(el.TraceError, match="complex"):
-                    interpreted(ufunc, *args)
-            else:
-                assert_same(interpreted(ufunc, *args), want, tolerance=8)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -10,7 +10,7 @@ from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
-_RECIPES = (sparse_rows, contraction, reduction, elementwise, carried, in_order)
+_RECIPES = (sparse_rows, contraction, reduction, carried, elementwise, in_order)
 
 
 @analysis.linear_tier_only()

@@ -166,6 +166,7 @@ class Nest:
     @property
     def _payload(self) -> list[ir.Expr]:
         tests = [s.condition for s in ir.statements(self.node.body) if isinstance(s, ir.IfElse)]
+        tests += [node.condition for node in ir.subexprs(*self.values) if isinstance(node, ir.If)]
         return [*self.values, *tests]
 
     def reorder(self, *handles: LoopHandle) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import reduce
 
 from einloom import analysis, ir
-from einloom.codegen import casts, memory
+from einloom.codegen import casts, euclid, memory
 from einloom.codegen.abi import value_type
 from einloom.codegen.builder import Value, integer, integers, literal, vector_type
 from einloom.codegen.frame import Frame
@@ -98,6 +98,8 @@ class Evaluator:
         instruction = ir.SCALAR_OPS[expr.op].instruction(kind)
         if expr.op == "select":
             return builder.select(*args)
+        if expr.op == "gcd":
+            return euclid.gcd(builder, *args)
         if instruction is None and expr.op in ("floordiv", "mod"):
             return self._floor_divide(expr, *args)
         if instruction is None:
@@ -144,7 +146,9 @@ class Evaluator:
         return builder.binary("icmp slt", integers(range(count), "i32"), narrow)
 
     @contextmanager
-    def masked(self, condition: ir.Expr, mask: Value, inside: list[ir.Expr]) -> Iterator[None]:
+    def masked(
+        self, condition: ir.Expr, mask: Value, inside: list[ir.Expr], *, often_idle: bool = False
+    ) -> Iterator[None]:
         """Narrows the active lanes. Scalar accesses `inside` are skipped if no lane is left."""
         frame, builder, lanes = self.frame, self.builder, self.frame.lanes
         assert lanes is not None
@@ -156,7 +160,7 @@ class Evaluator:
             for node in ir.subexprs(*inside)
         )
         with ExitStack() as stack:
-            if unmaskable and (left is None or not frame.bounds.at_most(1, left)):
+            if (unmaskable or often_idle) and (left is None or not frame.bounds.at_most(1, left)):
                 stack.enter_context(builder.when(builder.any(mask)))
             stack.enter_context(frame.inside(frame.bounds, replace(lanes, mask=mask)))
             yield
@@ -171,13 +175,16 @@ class Evaluator:
             (expr.then, expr.condition, holds),
             (expr.otherwise, ir.TRUE, builder.binary("xor", holds, literal(ir.TRUE))),
         )
+        # Between two arrays, most vectors need only one. A load with no lanes can be very slow.
+        idle = bool(ir.loads(expr.then) and ir.loads(expr.otherwise))
         results = []
         for branch, condition, taken in branches:
             if not any(isinstance(node, ir.Load | ir.Checked) for node in ir.subexprs(branch)):
                 results.append(self(branch))
                 continue
             slot = builder.slot(type, "zeroinitializer")
-            with self.masked(condition, taken, [branch]) if taken.lanes else builder.when(taken):
+            narrowed = self.masked(condition, taken, [branch], often_idle=idle)
+            with narrowed if taken.lanes else builder.when(taken):
                 value = Evaluator(frame, self._known)(branch)
                 builder.line(f"store {builder.splat(value, lanes)}, {slot}")
             results.append(builder.effect(element, lanes, f"load {type}, {slot}"))

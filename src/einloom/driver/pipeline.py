@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from einloom import ir
+from einloom.driver import externals
 from einloom.target import Target
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def is_automatic(func: ir.Func, auto: bool) -> bool:
 
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
     """The function as plain loops over dense, real arrays."""
+    externals.check_intrinsics(func, target)
     return _lowered(scheduled(func, target, auto), target)
 
 
@@ -54,6 +56,7 @@ def portable(func: ir.Func, target: Target) -> ir.Func:
     """The same for a C compiler: for one thread, with no automatic schedule, and with its maths."""
     from einloom import lower
 
+    func = ir.without_calls(func)
     func = _lowered(scheduled(func, target, False), target, lower.share_work, lower.expand_ops)
     if func.fallback is None:
         return func
@@ -65,6 +68,7 @@ def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
 
     for step in (
         lower.dissolve_blocks,
+        lower.expand_calls,
         lower.shrink_buffers,
         lower.trim_tiles,
         lower.share_work,

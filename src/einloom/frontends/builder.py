@@ -121,23 +121,30 @@ class Builder:
     def reduce(
         self,
         name: str,
-        combiner: str,
+        reducer: ir.Reducer,
         value: Value,
         axes: Sequence[int],
         mask: Value | None = None,
-        initial: ir.Expr | None = None,
+        initial: ir.Expr | ir.Tensor | None = None,
     ) -> Value:
         """Folds `value` along `axes`, where `mask` is true. Unstored entries count as zeros."""
         point = point_in(value.shape)
         element = value.at(point)
-        reducer = ir.reducer(combiner, value.dtype)
-        conditions = [ir.TRUE if reducer.identity[0].value else support(element)]
+        conditions = [ir.TRUE if reducer.ordered or reducer.identity[0].value else support(element)]
         if mask is not None:
             chosen = self.broadcast(mask, value.shape).at(point)
             conditions += [support(chosen), chosen]
         loops, at, shape = _partition(point, value.shape, axes)
         output = ir.Output(ir.Tensor(name, value.dtype, shape), at, initial)
         return self.emit(name, loops, element, output, ir.all_of(conditions), reducer)
+
+    def scan(self, name: str, reducer: ir.Reducer, value: Value, axis: int) -> Value:
+        """Each element folded with all that come before it along `axis`."""
+        point = point_in(value.shape)
+        loops = [*_axes(point, value.shape)]
+        loops[axis] = replace(loops[axis], kind="scan")
+        output = ir.Output(ir.Tensor(name, value.dtype, value.shape), point)
+        return self.emit(name, tuple(loops), value.at(point), output, ir.TRUE, reducer)
 
     def locate(self, combiner: str, value: Value, axes: Sequence[int]) -> Value:
         """The argmax or argmin along `axes`, counted through them in row-major order."""
@@ -188,7 +195,13 @@ class Builder:
             layouts[0] = replace(layouts[0], block=None)
         return self._sparse(name, loops, element, support(element), layouts, reducer)
 
-    def store(self, value: Value, format: ir.Format | None, name: str = "copy") -> Value:
+    def store(
+        self,
+        value: Value,
+        format: ir.Format | None,
+        name: str = "copy",
+        strides: Shape | None = None,
+    ) -> Value:
         """A new tensor that holds `value`. A dense value made sparse keeps its non-zeros."""
         drops_zeros = format is not None and value.format is None
         if format is not None and drops_zeros:
@@ -196,7 +209,7 @@ class Builder:
         point = point_in(value.shape)
         element = value.at(point)
         where = ir.all_of([support(element), ir.cast(element, ir.BOOL) if drops_zeros else ir.TRUE])
-        output = ir.Output(ir.Tensor(name, value.dtype, value.shape, format), point)
+        output = ir.Output(ir.Tensor(name, value.dtype, value.shape, format, strides), point)
         return self.emit(name, _axes(point, value.shape), element, output, where)
 
     def _remade_sparse(self, value: Value, format: ir.Format) -> Value | None:
@@ -222,14 +235,23 @@ class Builder:
         output = ir.Output(ir.Tensor(name, value.dtype, shape, format), target(point))
         return self.emit(name, _axes(point, value.shape), element, output, support(element))
 
-    def overwrite(self, whole: Value, target: IndexMap, part: Value) -> Value:
-        """The dense `whole`, with each element of `part` put at `target` of its point."""
+    def overwrite(
+        self,
+        whole: Value,
+        target: IndexMap,
+        part: Value,
+        name: str = "assign",
+        reducer: ir.Reducer | None = None,
+        strides: Shape | None = None,
+    ) -> Value:
+        """The dense `whole`, with each element of `part` put, or folded in, at its `target`."""
         before: ir.Expr | ir.Tensor = whole.at(point_in(whole.shape))
         if not isinstance(before, ir.Const):
             before = whole.tensor or self.materialise(whole)
         point = point_in(part.shape)
-        output = ir.Output(ir.Tensor("assign", whole.dtype, whole.shape), target(point), before)
-        return self.emit("assign", _axes(point, part.shape), part.at(point), output, ir.TRUE)
+        tensor = ir.Tensor(name, whole.dtype, whole.shape, strides=strides)
+        output = ir.Output(tensor, target(point), before)
+        return self.emit(name, _axes(point, part.shape), part.at(point), output, ir.TRUE, reducer)
 
     def materialise(self, value: Value) -> ir.Tensor:
         """A new tensor that holds `value`, in its own format."""

@@ -11,7 +11,9 @@ from einloom.storage import memory_limit
 
 def inputs_of(op: ir.Generic) -> list[ir.Tensor]:
     starts = [out.init for out in op.outs if out.init is not None]
-    read = ir.tensors_in(op.where, *op.values, *[s for s in starts if isinstance(s, ir.Expr)])
+    places = [index for out in op.outs for index in out.at]
+    fills = [start for start in starts if isinstance(start, ir.Expr)]
+    read = ir.tensors_in(op.where, *op.values, *places, *fills)
     return read + [start for start in starts if isinstance(start, ir.Tensor)]
 
 

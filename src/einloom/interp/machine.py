@@ -16,6 +16,7 @@ from einloom.ir import (
     Body,
     BoundsError,
     Break,
+    Call,
     Check,
     Expr,
     For,
@@ -89,8 +90,16 @@ class Machine:
         for point in product(*[range(self.now().index(axis.extent)) for axis in op.axes]):
             self.values.update(zip(variables, point, strict=True))
             now = self.now()
-            if now.value(op.where):
-                self._write(now, targets, op.reducer, [now.value(value) for value in op.values])
+            if not now.value(op.where):
+                continue
+            reducer = op.reducer
+            for along in [axis.var for axis in op.axes if axis.kind == "scan"]:
+                if self.values[along] == 0:
+                    reducer = None
+                else:
+                    before = Moment({**self.values, along: self.values[along] - 1}, self.buffers)
+                    self._write(now, targets, None, list(map(before.value, targets)))
+            self._write(now, targets, reducer, [now.value(value) for value in op.values])
 
     def _initialise(self, out: Output, default: Any) -> None:
         buffer = self.allocate(out.tensor)
@@ -152,6 +161,8 @@ class Machine:
             case Check(condition, failure):
                 if not now.value(condition):
                     raise failure.exception()
+            case Call():
+                self.run(stmt.meaning)
             case Invoke():
                 self._invoke(stmt, now)
             case Nested(func) if isinstance(func.body, Region):

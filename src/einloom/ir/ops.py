@@ -8,7 +8,9 @@ from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
 
-AxisKind = Literal["spatial", "reduce"]
+# Along a "scan" axis, of which a Generic has at most one and a Block none, the output starts with the
+# first value, and each later element is the reducer's fold of its value into the one before.
+AxisKind = Literal["spatial", "reduce", "scan"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class Output:
-    """Where a Generic's value goes. `at` is usually the spatial axes, each once."""
+    """Where a Generic's value goes. `at` is usually the spatial axes, each once.
+
+    Points that meet at one element, as in a scatter, take their turns in the order of the axes.
+    """
 
     tensor: Tensor
     at: tuple[Expr, ...]

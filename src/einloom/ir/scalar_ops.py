@@ -102,6 +102,7 @@ _TABLE = (
     _binary("and", np.bitwise_and, "biu", "any", {"biu": "and"}, "&"),
     _binary("or", np.bitwise_or, "biu", "all", {"biu": "or"}, "|"),
     _binary("xor", np.bitwise_xor, "biu", "all", {"biu": "xor"}, "^"),
+    _binary("gcd", np.gcd, "u", "all", {}, cost=200),
     _binary("shl", np.left_shift, "iu", "first", {}, "<<"),
     _binary("shr", np.right_shift, "iu", "first", {}, ">>"),
     _comparison("eq", np.equal, "==", None),

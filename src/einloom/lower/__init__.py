@@ -2,6 +2,7 @@
 
 from einloom.lower.blocks import dissolve_blocks
 from einloom.lower.buffers import shrink_buffers
+from einloom.lower.calls import expand_calls
 from einloom.lower.carry import carry_stores
 from einloom.lower.carry import carry_stores
 from einloom.lower.complex_numbers import split_complex
@@ -15,6 +16,7 @@ __all__ = [
     "carry_stores",
     "carry_stores",
     "dissolve_blocks",
+    "expand_calls",
     "expand_ops",
     "lower_sparse",
     "safeguard",

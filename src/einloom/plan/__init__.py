@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
-from einloom.plan.buffers import check_memory, continue_in_place, write_back
+from einloom.plan.buffers import (
+    check_memory,
+    continue_in_place,
+    stage_small_assignments,
+    write_back,
+)
 from einloom.plan.contraction import reorder_sums
 from einloom.plan.emit import emit
 from einloom.plan.formats import reuse_patterns
@@ -62,7 +67,8 @@ def plan(func: ir.Func) -> Plan:
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = rewrite(program)
-    program = write_back(continue_in_place(program), [param for param, _ in region.updates])
+    program = continue_in_place(stage_small_assignments(program))
+    program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
     for op in program.ops:
         if op.outs[0].tensor not in existing:

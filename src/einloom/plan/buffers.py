@@ -6,12 +6,37 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import estimate
+from einloom.plan import sizes
+from einloom.plan.boxes import misses, written_box
 from einloom.plan.copies import window
 from einloom.plan.formats import same_levels
-from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence
+from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence, variables
 from einloom.storage import memory_limit
 
 _ALWAYS_FITS = 1 << 26  # bytes; smaller temporaries don't pay for asking the system
+
+
+def stage_small_assignments(program: Program) -> Program:
+    """Where `x[a:b] = f(x)` can't be done in place, copies the part rather than all the rest."""
+    ops = []
+    for op in program.ops:
+        out = op.outs[0]
+        if isinstance(out.init, ir.Tensor) and len(op.outs) == 1 and op.where is ir.TRUE:
+            is_small = 2 * sizes.points(op.axes, op.where) <= sizes.volume(out.init.shape)
+            reads_old = out.init in ir.tensors_in(*op.values)
+            if (
+                is_small
+                and reads_old
+                and len(op.values) == 1
+                and not _may_overwrite(op, out, out.init)
+            ):
+                at, shape = variables(op.axes), tuple(axis.extent for axis in op.axes)
+                part = ir.Tensor("part", op.values[0].dtype, shape)
+                axes, outs = tuple(map(ir.Axis, at, shape)), (ir.Output(part, at),)
+                ops.append(replace(op, axes=axes, outs=outs, reducer=None))
+                op = replace(op, values=(part[at],))
+        ops.append(op)
+    return program.having(ops)
 
 
 def continue_in_place(program: Program) -> Program:
@@ -82,6 +107,10 @@ def _may_overwrite(op: ir.Generic, out: ir.Output, old: ir.Tensor) -> bool:
     read = _values_read(op).get(old)
     if read is None or (not op.axes and out.init is old and len(op.outs) == 1):
         return True
+    if out.init is old and (box := written_box(op, out)) is not None:
+        read = {indices for indices in read if not misses(op, indices, box)}
+        if not read:
+            return True
     if read != {out.at} or op.reducer or len(op.outs) > 1:
         return False
     if out.init is old:

@@ -23,6 +23,7 @@ from einloom.plan.program import (
 
 _SPARE_WORK = 4  # operations that cost less to repeat than a trip through memory
 _EXTRA_LOAD = 2
+_CHOICE = 2  # a mask or a branch
 _EXTRA_SPARSE_LOAD = 8
 _REPEATS = 1.5  # evaluations for each element, beyond which work counts as repeated
 # Later passes recurse on the depth of a formula, and a merge loop grows with its operands.
@@ -132,7 +133,10 @@ def _evaluations(
         # In a union, the points that other operands add don't evaluate this one.
         others = [axis.extent for axis in kernel.axes if axis.var not in used]
         return min(visited, own * sizes.volume(others))
-    return own if not sparse and _is_packed(kernel, used) else visited
+    if sparse or not _is_packed(kernel, used):
+        return visited
+    # Overlapping windows are packed one by one, so they repeat elements.
+    return max(own, sizes.volume(axis.extent for axis in kernel.axes if axis.var in used))
 
 
 def _is_packed(kernel: ir.Generic, used: frozenset[ir.Var]) -> bool:
@@ -152,8 +156,9 @@ def _work(op: ir.Generic, loads: list[ir.Load]) -> int:
     """What an element costs beyond the one load that a stored result would need too."""
     if not loads and op.values[0].variables.isdisjoint(variables(op.axes)):
         return 0
-    nodes = ir.subexprs(op.values[0])
+    nodes = list(ir.subexprs(op.values[0]))
     arithmetic = sum(ir.SCALAR_OPS[node.op].cost for node in nodes if isinstance(node, ir.Prim))
+    arithmetic += _CHOICE * sum(isinstance(node, ir.If | ir.Checked) for node in nodes)
     fetches = sorted(_EXTRA_SPARSE_LOAD if each.tensor.is_sparse else _EXTRA_LOAD for each in loads)
     return arithmetic + sum(fetches[:-1])
 

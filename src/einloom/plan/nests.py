@@ -1,14 +1,19 @@
 """From ops to nests: each op, preceded by the copies that it reads and by its output's start."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis import Bounds, offset, recombine
+from einloom.plan.boxes import Box, needing_start, whole
 from einloom.plan.conditions import stored_leaves
 from einloom.plan.copies import Copies, window
 from einloom.plan.loops import Nest, reaches_every_element
 from einloom.plan.order import cheapest_nest
+from einloom.plan.peeling import peeled
 from einloom.plan.program import (
     Program,
+    axes_of,
     axes_over,
     inputs,
     is_assembled,
@@ -28,8 +33,8 @@ def arrange(program: Program) -> list[Step]:
     made: set[ir.Tensor] = set()
     steps: list[Step] = []
 
-    def add(op: ir.Generic, transposing: bool = True) -> None:
-        plain = is_plain(op)
+    def add(op: ir.Generic, transposing: bool = True, later: Sequence[ir.Generic] = ()) -> None:
+        plain, given = is_plain(op), op
         op = _split_blocks(_with_plain_paths(op, copies))
         nest = cheapest_nest(op, copies if transposing else None, program.strict_fp)
         for tensor in inputs(nest.op) if copies.makers else ():
@@ -44,21 +49,48 @@ def arrange(program: Program) -> list[Step]:
         )
         for number, out in enumerate(op.outs):
             if not (complete or is_assembled(op) or out.init is out.tensor):
-                add(_start(op, number), transposing=False)
-        steps.append((nest, complete))
+                for box in needing_start(out.tensor, [given, *later]):
+                    add(_start(op, number, box), transposing=False)
+        if len(pieces := peeled(nest.op)) > 1:
+            steps.extend((cheapest_nest(each, None, program.strict_fp), False) for each in pieces)
+        else:
+            steps.append((nest, complete))
 
-    for op in program.ops:
-        add(op)
+    for place, op in enumerate(program.ops):
+        for part in _scan_steps(op):
+            add(part, later=program.ops[place + 1 :])
         copies.forget(op.outs[0].tensor)
     return steps
 
 
-def _start(op: ir.Generic, number: int) -> ir.Generic:
+def _scan_steps(op: ir.Generic) -> list[ir.Generic]:
+    """A scan is a copy of its first values, and then a pass that reads its own output."""
+    if not (scanned := axes_of(op, "scan")):
+        return [op]
+    (axis,), (out,), reducer = scanned, op.outs, op.reducer
+    assert reducer is not None
+    op = replace(op, reducer=None, outs=(replace(out, init=out.tensor),))
+    first, rest = (
+        rewritten(op, ir.substituter({axis.var: at})) for at in (axis.var * 0, axis.var + 1)
+    )
+    steps = ir.Axis(axis.var, axis.extent - 1)
+    return [
+        replace(first, name=f"{op.name}_init", axes=axes_of(op, "spatial")),
+        replace(
+            rest,
+            axes=tuple(steps if each is axis else each for each in op.axes),
+            values=reducer.apply((out.tensor[out.at],), rest.values),
+        ),
+    ]
+
+
+def _start(op: ir.Generic, number: int, box: Box) -> ir.Generic:
     out = op.outs[number]
-    axes = axes_over(out.tensor.shape)
-    at = variables(axes)
+    axes = axes_over(span.extent for span in box)
+    at = tuple(span.start + axis.var for span, axis in zip(box, axes, strict=True))
     value = out.init[at] if isinstance(out.init, ir.Tensor) else start_value(op, number)
-    outs, where = (ir.Output(out.tensor, at),), presence(out.tensor, at)
+    kept = None if box == whole(out.tensor) else out.tensor
+    outs, where = (ir.Output(out.tensor, at, kept),), presence(out.tensor, at)
     return ir.Generic(f"{op.name}_init", axes, (value,), outs, where, None, op.location)
 
 
@@ -107,10 +139,29 @@ def _blocks_clash(op: ir.Generic, leaf: ir.Stored) -> bool:
     )
 
 
+def _divided_axes(op: ir.Generic) -> dict[ir.Axis, ir.Expr]:
+    """The axes of a dense op that its addresses divide, as after `repeat` or some reshapes."""
+    elements = [*ir.loads(*op.values), *(out.tensor[out.at] for out in op.outs)]
+    if op.where is not ir.TRUE or any(element.tensor.is_sparse for element in elements):
+        return {}
+    by_var: dict[ir.Expr, ir.Axis] = {axis.var: axis for axis in op.axes}
+    indices = ir.subexprs(*(index for element in elements for index in element.indices))
+    if not any(isinstance(node, ir.Prim) for node in indices):
+        return {}
+    found = {}
+    for node in ir.subexprs(*(recombine(offset(element)) for element in elements)):
+        match node:
+            case ir.Prim("floordiv" | "mod", (var, size)) if var in by_var:
+                fixed = size.variables.isdisjoint(by_var) and Bounds().at_most(2, size)
+                if fixed and ir.constant(Bounds().simplify(by_var[var].extent % size)) == 0:
+                    found[by_var[var]] = size
+    return found
+
+
 def _split_blocks(op: ir.Generic) -> ir.Generic:
     """Gives each blocked axis one loop over the blocks and a dense one inside them."""
-    blocks = {
-        axis: level.block
+    blocks = _divided_axes(op) | {
+        axis: ir.as_index(level.block)
         for leaf in stored_leaves(op.where)
         for depth, (level, _) in enumerate(_levels(leaf))
         if level.block > 1 and (axis := _blocked_axis(op, leaf, depth))
@@ -124,8 +175,11 @@ def _split_blocks(op: ir.Generic) -> ir.Generic:
             axes.append(axis)
             continue
         var, size = axis.var, blocks[axis]
-        outer, inner = ir.Var(f"{var.name}_block"), ir.Var(f"{var.name}_in", low=0, high=size - 1)
-        axes.append(ir.Axis(outer, axis.extent // size, axis.kind))
-        axes.append(ir.Axis(inner, ir.as_index(size), axis.kind))
+        outer, inner = (
+            ir.Var(f"{var.name}_block"),
+            ir.Var(f"{var.name}_in", low=0, high=Bounds().high(size - 1)),
+        )
+        axes.append(ir.Axis(outer, Bounds().simplify(axis.extent // size), axis.kind))
+        axes.append(ir.Axis(inner, size, axis.kind))
         changes |= {var: outer * size + inner, var // size: outer, var % size: inner}
-    return replace(rewritten(op, ir.substituter(changes)), axes=tuple(axes))
+    return _split_blocks(replace(rewritten(op, ir.substituter(changes)), axes=tuple(axes)))

@@ -169,4 +169,6 @@ def in_family(tensor: SparseTensor, like: Any) -> Any:
     if kind is None or not scipy_holds(seen):
         return tensor
     cls: type = type(like)
+    if len(seen.shape) == 1 and like.format == "csr" and like.ndim == 1:
+        kind = "csr"  # a vector has the same arrays in both
     return as_scipy(seen, kind, len(seen.shape) == 2 and is_legacy_class(cls))

@@ -12,6 +12,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
+from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.scalars import Traced, is_number, scalar
 from einloom.frontends.numpy.trace import Buffer, Trace, current, refusal
 from einloom.frontends.values import IndexMap, Shape, Value, point_in
@@ -76,10 +77,21 @@ class Array(Traced):
         value = self.owner.broadcast(value.cast(self.buffer.value.dtype), self.extents)
         whole = Array(self.buffer, self.buffer.value.shape)
         if self.window is not None and not self.is_same_view(whole):
-            value = self.owner.overwrite(self.buffer.value, self.window, value)
-        elif value.format is not None:
-            value = self.owner.store(value, None, "assign")
-        self.replace_contents(value)
+            self.scatter("assign", lambda point: point, value)
+        else:
+            self.replace_contents(
+                self.owner.store(value, None, "assign") if value.format else value
+            )
+
+    def scatter(
+        self, name: str, target: IndexMap, part: Value, reducer: ir.Reducer | None = None
+    ) -> None:
+        """Puts each element of `part` at its `target` in this view, or folds it in."""
+        whole = Array(self.buffer, self.buffer.value.shape).value
+        window = self.viewed(part.shape, target).window
+        assert window is not None
+        layout = None if self.buffer.param else self.buffer.strides
+        self.replace_contents(self.owner.overwrite(whole, window, part, name, reducer, layout))
 
     def replace_contents(self, value: Value) -> None:
         if self.read_only or self.is_scalar:
@@ -90,19 +102,23 @@ class Array(Traced):
         if self.buffer.param is not None:
             self.owner.written |= {self.buffer.param}
 
-    def copy_into(self, out: object, name: str) -> Array:
+    def copy_into(
+        self, out: object, name: str, casting: Any = "same_kind", where: Any = True
+    ) -> Array:
         if type(out) is not Array:
             raise refusal(f"the out= of {name} must be an argument, or an array made while tracing")
-        self.check_cast(out, name)
-        out.assign(self.value)
+        self.check_cast(out, name, casting)
+        new = Array.of(self.value.cast(ir.dtype(out.dtype)))
+        out.assign((new if where is True else table.call(np.where, where, new, out)).value)
         return out
 
-    def check_cast(self, out: Array, name: str) -> None:
-        if not np.can_cast(self.dtype, out.dtype, "same_kind"):
+    def check_cast(self, out: Array, name: str, casting: Any = "same_kind") -> None:
+        if not np.can_cast(self.dtype, out.dtype, casting):
             raise self.owner.error(f"{name} gives {self.dtype}, which {out.dtype} can't hold")
 
-    if TYPE_CHECKING:  # `_add_operators` defines these, and the rest
+    if TYPE_CHECKING:  # `add_operators` defines these, and the rest
 
+        def __add__(self, other: Any) -> Array: ...
         def __sub__(self, other: Any) -> Array: ...
         def __mul__(self, other: Any) -> Array: ...
         def __truediv__(self, other: Any) -> Array: ...
@@ -116,11 +132,11 @@ class Array(Traced):
         """What `isinstance` sees."""
         if self.is_sparse and self.owner.sparse_class is not None:
             return self.owner.sparse_class
-        return self.dtype.type if self.is_scalar else np.ndarray
+        return np.dtype(self.dtype).type if self.is_scalar else np.ndarray
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.buffer.value.dtype.numpy
+        return traced_dtype(self.buffer.value.dtype.numpy)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -239,7 +255,7 @@ def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
     return result.copy_into(array, ufunc.__name__)
 
 
-def _add_operators() -> None:
+def add_operators(cls: type, in_place: Callable[..., Any]) -> None:
     def method(function: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
         return lambda *operands: function(ufunc, *operands)
 
@@ -263,12 +279,12 @@ def _add_operators() -> None:
     comparisons |= {"eq": np.equal, "ne": np.not_equal}
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
     for name, ufunc in (arithmetic | comparisons).items():
-        setattr(Array, f"__{name}__", method(_binary, ufunc))
+        setattr(cls, f"__{name}__", method(_binary, ufunc))
     for name, ufunc in arithmetic.items():
-        setattr(Array, f"__r{name}__", method(lambda ufunc, b, a: _binary(ufunc, a, b), ufunc))
-        setattr(Array, f"__i{name}__", method(_in_place, ufunc))
+        setattr(cls, f"__r{name}__", method(lambda ufunc, b, a: _binary(ufunc, a, b), ufunc))
+        setattr(cls, f"__i{name}__", method(in_place, ufunc))
     for name, ufunc in unary.items():
-        setattr(Array, f"__{name}__", method(table.call, ufunc))
+        setattr(cls, f"__{name}__", method(table.call, ufunc))
 
 
-_add_operators()
+add_operators(Array, _in_place)

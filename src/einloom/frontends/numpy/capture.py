@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.numpy import libraries, parameters
+from einloom.frontends.numpy import libraries, parameters, table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
@@ -73,7 +73,7 @@ class Capture:
         if isinstance(value, (*_STATIC, int, float, np.generic)):
             self._same(cls, f"type({source})")
             trace.guard(f"{source} == {trace.constant(value)}")
-            return value
+            return libraries.from_library(value) if isinstance(value, np.dtype) else value
         if cls is set:
             trace.guard(f"{source} == {trace.constant(frozenset(value))}")
             return frozenset(value)
@@ -105,7 +105,8 @@ class Capture:
             return partial(function, *args, **keywords)
         if hasattr(type(value), "cache_info"):
             return self.translate(value.__wrapped__, f"{source}.__wrapped__", name)
-        if (callable(value) or isinstance(value, ModuleType)) and libraries.is_library(value):
+        usable = callable(value) or isinstance(value, (ModuleType, *table.SUBSCRIPTED))
+        if usable and libraries.is_library(value):
             return libraries.from_library(self._same(value, source))
         if isinstance(value, FunctionType):
             return self._function(value, source, name)

@@ -2,13 +2,14 @@
 
 import sys
 from functools import cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.dtypes import TracedDType, traced_dtype
 from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
 from einloom.frontends.numpy.scalars import Scalar, pinned
 from einloom.storage import is_sparse
@@ -23,6 +24,8 @@ _IMPURE_NUMPY = ("random", "load", "save", "fromfile", "genfromtxt", "memmap", "
 def _module_of(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
+    if isinstance(value, FunctionType):
+        return value.__module__ or "__main__"  # one that `exec` made may have no module
     owner = getattr(value, "__self__", value)
     return getattr(value, "__module__", None) or type(owner).__module__
 
@@ -41,6 +44,10 @@ def is_library(value: object) -> bool:
 
 def from_library(value: Any) -> Any:
     """The stand-in for something of a library's, which is usually the thing itself."""
+    if isinstance(value, np.dtype):
+        return traced_dtype(value)
+    if type(value) in table.SUBSCRIPTED:
+        return Subscripted(value)
     if not callable(value) and not isinstance(value, ModuleType):
         return value
     if package_of(value) not in _NUMERIC | _IMPURE_MODULES or table.name_of(value).endswith(
@@ -71,14 +78,14 @@ class LibraryFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.__wrapped__
         args, kwargs = original(args), original(kwargs)
-        if function in table.FUNCTIONS and (_has_array((args, kwargs)) or _builds(function, args)):
+        if table.has_row(function) and (_has_array((args, kwargs)) or _builds(function, args)):
             return table.call(function, *args, **kwargs)
         if _has_array((args, kwargs)) or not _is_pure(function):
             raise table.unsupported(table.name_of(function))
         return _constants(function(*_known(args), **_known(kwargs)))
 
     def __getattr__(self, name: str) -> Any:
-        if name == "dtype":
+        if name == "dtype" and self.__wrapped__ is not np.dtype:
             return np.dtype(self.__wrapped__)
         return from_library(getattr(self.__wrapped__, name))
 
@@ -91,8 +98,24 @@ class LibraryFunction:
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, self.__wrapped__)
 
+    def __subclasscheck__(self, cls: type) -> bool:
+        return issubclass(original(cls), self.__wrapped__)
+
 
 _function = cache(LibraryFunction)
+
+
+class Subscripted:
+    """An object such as `np.mgrid`, which is used by indexing it."""
+
+    def __init__(self, maker: object) -> None:
+        self._maker = maker
+
+    def __getitem__(self, key: object) -> Any:
+        return table.call(self._maker, *(key if type(key) is tuple else (key,)))
+
+
+_WRAPPERS = (LibraryFunction, TracedDType)
 
 
 def _mapped(change: Any, value: Any) -> Any:
@@ -105,7 +128,7 @@ def _mapped(change: Any, value: Any) -> Any:
 
 
 def original(value: Any) -> Any:
-    return _mapped(lambda x: x.__wrapped__ if type(x) is LibraryFunction else x, value)
+    return _mapped(lambda x: x.__wrapped__ if type(x) in _WRAPPERS else x, value)
 
 
 def _known(value: Any) -> Any:
@@ -130,6 +153,8 @@ def _is_pure(function: Any) -> bool:
 
 def _constants(result: Any) -> Any:
     def stand_in(x: Any) -> Any:
+        if isinstance(x, np.dtype):
+            return traced_dtype(x)
         if type(x) is not np.ndarray and not is_sparse(x):
             return x
         return constant_array(x) if x.ndim else as_array(x)

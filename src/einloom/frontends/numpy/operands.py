@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.frontends.values import Indices, Shape, Value
+from einloom.frontends.values import ONE, ZERO, Shape, Value, piecewise
 
 # Up to this many numbers are spelled out in the program. More become a hidden argument.
 FEW_NUMBERS = 8
@@ -35,9 +36,16 @@ def as_array(x: Any) -> Array:
     if isinstance(x, np.generic | np.ndarray) and x.ndim == 0:
         return Array.of(Value.filled(ir.const(x.item(), as_dtype(x.dtype))))
     if isinstance(x, list | tuple | range):
-        if is_literal(x) and not 0 < np.size(x) <= FEW_NUMBERS:
+        if not x:
+            return Array.of(Value.filled(ir.const(0, ir.FLOAT64), (ZERO,)))
+        if is_literal(x) and np.size(x) > FEW_NUMBERS:
             return constant_array(np.array(x))
-        return Array.of(stacked([as_array(item).value for item in x], 0))
+        items = list(map(as_array, x))
+        return (
+            _listed([item.value for item in items])
+            if _are_few(items)
+            else table.call(np.stack, items)
+        )
     if isinstance(x, np.ndarray) or storage.is_sparse(x):
         raise refusal(
             "this array comes from code that isn't traced, so later calls couldn't read it again\n"
@@ -48,6 +56,16 @@ def as_array(x: Any) -> Array:
 
 def as_value(x: Any) -> Value:
     return as_array(x).value
+
+
+def as_dense(x: Any, use: str) -> Array:
+    array = as_array(x)
+    if array.is_sparse:
+        raise refusal(
+            f"{use} can't be compiled for a sparse array\n"
+            "  do it outside the jitted function, or on .toarray()"
+        )
+    return array
 
 
 def is_literal(x: object) -> bool:
@@ -65,25 +83,24 @@ def constant_array(array: Any) -> Array:
     return Array.of(held.value, held)
 
 
-def stacked(values: Sequence[Value], axis: int) -> Value:
-    """Values of one shape, side by side along a new axis."""
-    trace, shape = current(), values[0].shape
-    for value in values:
-        if value.rank != len(shape) or not all(map(trace.same_size, value.shape, shape)):
-            shapes = f"{trace.shape_text(shape)} and {trace.shape_text(value.shape)}"
-            raise trace.error(f"arrays of shapes {shapes} can't be stacked")
-        if value.format is not None:
-            raise refusal("sparse arrays can't be stacked here; do it outside the jitted function")
-    dtype = common_dtype(values)
+def _are_few(items: Sequence[Array]) -> bool:
+    return len(items) <= FEW_NUMBERS and not any(item.ndim for item in items)
 
-    def at(point: Indices, first: int = 0, stop: int = len(values)) -> ir.Expr:
-        if stop - first == 1:
-            return values[first].cast(dtype).at(point[:axis] + point[axis + 1 :])
-        middle = (first + stop) // 2
-        halves = at(point, first, middle), at(point, middle, stop)
-        return ir.if_then_else(ir.less(point[axis], middle), *halves)
 
-    return Value(dtype, (*shape[:axis], ir.as_index(len(values)), *shape[axis:]), at)
+def _listed(numbers: Sequence[Value]) -> Array:
+    """A vector that is a formula, so that those of its numbers that are known stay so."""
+    dtype = common_dtype(numbers)
+    return Array.of(piecewise([Value.filled(n.cast(dtype).at(()), (ONE,)) for n in numbers], 0))
+
+
+def provided(condition: Value, value: Value, failure: ir.Failure) -> Value:
+    """`value`, but the call fails wherever it is read and the condition doesn't hold."""
+
+    def formula(holds: ir.Expr, element: ir.Expr) -> ir.Expr:
+        zero = ir.Checked(ir.cast(ir.prim("not", holds), ir.INDEX), ONE, failure)
+        return ir.if_then_else(ir.equal(zero, 0), element, ir.const(0, element.dtype))
+
+    return current().elementwise("check", formula, [condition, value])
 
 
 def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
@@ -101,7 +118,7 @@ def converted(x: Any, dtype: ir.DType) -> Value:
 
 def promoted(*operands: Any) -> ir.DType:
     """`np.result_type`, with Python numbers weak."""
-    kinds = (x.__class__() if is_number(x) else as_array(x).dtype for x in operands)
+    kinds = (x.__class__() if is_number(x) else np.dtype(as_array(x).dtype) for x in operands)
     return ir.dtype(np.result_type(*kinds))
 
 
@@ -139,7 +156,8 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 
 def as_sequence(items: Any) -> Sequence[Any]:
-    return items if isinstance(items, tuple | list | range) else (items,)
+    several = isinstance(items, tuple | list | range) or (type(items) is Array and items.ndim)
+    return tuple(items) if several else (items,)
 
 
 def as_size(size: Any) -> ir.Expr:

@@ -42,7 +42,7 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
         raise refusal(f"{name} is an array of {array.dtype}; use one of {', '.join(ir.DTYPES)}")
     if array.ndim > ir.Tensor.MAX_RANK:
         raise ir.LimitError(f"{name} has more than {ir.Tensor.MAX_RANK} dimensions")
-    shape = _shape(trace, array.shape, (source, array.dtype.name))
+    shape = symbolic_shape(trace, array.shape, (source, array.dtype.name))
     strides = _strides(trace, array, shape, name) if is_regular(array) else None
     tensor = ir.Tensor(_identifier(name), ir.dtype(array.dtype), shape, strides=strides)
     buffer = _enter(trace, tensor, source)
@@ -53,7 +53,7 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
 def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Array:
     seen = storage.view(array)
     trace.guard(f"type({source}) is {trace.constant(type(array))}")
-    shape = _shape(trace, seen.shape, (source, seen.dtype, seen.format))
+    shape = symbolic_shape(trace, seen.shape, (source, seen.dtype, seen.format))
     for size, extent in zip(shape, seen.shape, strict=True):
         # Whether a dense workspace is affordable depends on more than the size class.
         if isinstance(size, ir.Var):
@@ -102,7 +102,7 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or "x"
 
 
-def _shape(trace: Trace, sizes: tuple[int, ...], key: object) -> Shape:
+def symbolic_shape(trace: Trace, sizes: tuple[int, ...], key: object) -> Shape:
     """Sizes are static until they change. Broadcasting needs 0 and 1 to stay so."""
     varies = [trace.history.varies((key, len(sizes), a), size) for a, size in enumerate(sizes)]
     return tuple(

@@ -37,7 +37,8 @@ def trace_program(
     format: FormatSpec,
     strict_fp: bool,
 ) -> Program:
-    trace = Trace(history, strict_fp)
+    arguments = {f"a{place}": arg for place, arg in enumerate(args)}
+    trace = Trace(history, strict_fp, {**arguments, "kwargs": kwargs})
     token = ACTIVE.set(trace)
     try:
         capture, results = Capture(trace), Results(trace, _definition(function))

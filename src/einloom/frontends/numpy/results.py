@@ -9,7 +9,7 @@ from einloom import ir, storage
 from einloom.frontends import formats, regions
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.libraries import original
-from einloom.frontends.numpy.operands import as_array
+from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.trace import Source, Trace
 from einloom.frontends.values import Value
@@ -83,7 +83,7 @@ class Results:
             return f"({listed})" if isinstance(returned, tuple) else f"[{listed}]"
         if isinstance(original(returned), _IMMUTABLE):
             return self.trace.constant(original(returned))
-        if isinstance(returned, np.ndarray) or storage.is_sparse(returned):
+        if isinstance(returned, np.ndarray | ArrayLike) or storage.is_sparse(returned):
             return self._array(as_array(returned))
         raise ir.TraceError(
             f"a {returned.__class__.__name__} can't be returned from compiled code\n"

@@ -1,6 +1,8 @@
 """The table of operations that compile. The modules of `ops` fill it."""
 
+import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 from einloom.frontends.numpy.trace import refusal
@@ -12,6 +14,17 @@ FUNCTIONS: dict[object, Row] = {}  # by the NumPy function that each stands for
 METHODS: dict[str, Row] = {}
 ATTRIBUTES: dict[str, Row] = {}
 CREATORS: set[object] = set()  # the functions that make an array out of none
+SUBSCRIPTED: set[type] = set()  # the classes of the keys that are indexed, not called
+WRITERS: set[Row] = set()  # the rows that see to `out=` themselves
+# What enters the rows of a module that is too slow to import, once the user has imported it.
+DEFERRED: dict[str, Callable[[ModuleType], None]] = {}
+
+
+class Intercepting:
+    """An operand that decides what each row does with it."""
+
+    def intercept(self, row: Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
 
 def implements(*functions: object, method: str = "", attribute: str = "") -> Callable[[R], R]:
@@ -31,6 +44,14 @@ def creates(*functions: object) -> Callable[[R], R]:
     return implements(*functions)
 
 
+def has_row(function: object) -> bool:
+    if function not in FUNCTIONS:
+        for name in DEFERRED.keys() & sys.modules.keys():
+            DEFERRED[name](sys.modules[name])
+            DEFERRED.pop(name, None)
+    return function in FUNCTIONS
+
+
 def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     prefix = getattr(owner, "__name__", None) or getattr(function, "__module__", None)
@@ -46,7 +67,10 @@ def unsupported(what: str) -> Exception:
 
 def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
     """Runs a row. Every row takes `out=`, which is handled here."""
-    out = kwargs.pop("out", None)
+    for operand in (*args, *kwargs.values()):
+        if isinstance(operand, Intercepting):
+            return operand.intercept(row, name, args, kwargs)
+    out = None if row in WRITERS else kwargs.pop("out", None)
     try:
         result = row(*args, **kwargs)
     except TypeError as error:
@@ -60,6 +84,6 @@ def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
-    if function not in FUNCTIONS:
+    if not has_row(function):
         raise unsupported(name_of(function))
     return run(FUNCTIONS[function], name_of(function), *args, **kwargs)

@@ -66,8 +66,9 @@ class History:
 class Trace(Builder):
     """Each question about sizes or scalars is answered for this call, and becomes a requirement."""
 
-    def __init__(self, history: History, strict_fp: bool) -> None:
+    def __init__(self, history: History, strict_fp: bool, arguments: dict[str, Any]) -> None:
         super().__init__()
+        self.arguments = arguments  # those of this call, by the names that sources use
         self.history = history
         self.strict_fp = strict_fp
         self.params: dict[ir.Tensor | ir.Var, Source] = {}
@@ -75,6 +76,7 @@ class Trace(Builder):
         self.written: frozenset[ir.Tensor] = frozenset()
         self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
+        self.measured = 0  # how many sizes have been found from an array's values
         self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order
         self.constants: dict[str, object] = {}  # the objects that sources and guards name

@@ -1,5 +1,17 @@
 """The rows of the table of operations, one family a module. Importing a module enters its rows."""
 
-from einloom.frontends.numpy.ops import creation, products, reductions, sparse, ufuncs, views
-
-__all__ = ["creation", "products", "reductions", "sparse", "ufuncs", "views"]
+from einloom.frontends.numpy.ops import (  # noqa: F401
+    arranging,
+    creation,
+    elementwise,
+    indexing,
+    matrices,
+    products,
+    reductions,
+    scans,
+    sparse,
+    special,
+    statistics,
+    ufuncs,
+    views,
+)

@@ -1,16 +1,19 @@
 """Functions that make arrays. Constants and ranges are formulas, and take no memory."""
 
+import math
 import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.operands import (
     as_array,
-    as_axis,
     as_dtype,
     as_shape,
     as_size,
@@ -18,40 +21,60 @@ from einloom.frontends.numpy.operands import (
     constant_array,
     converted,
     promoted,
-    stacked,
 )
-from einloom.frontends.numpy.ops.ufuncs import astype
-from einloom.frontends.numpy.ops.views import is_contiguous
+from einloom.frontends.numpy.ops.arranging import column_stack, concatenate, stack
+from einloom.frontends.numpy.ops.slices import ALL
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
+from einloom.frontends.numpy.ops.views import (
+    at_least,
+    axes_in,
+    broadcast_arrays,
+    expand_dims,
+    is_contiguous,
+    moveaxis,
+    ravel,
+    transpose,
+)
 from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.table import creates, implements, unsupported
 from einloom.frontends.numpy.trace import Buffer, current
 from einloom.frontends.values import ZERO, Value, packed_strides
 
 
-def _fresh(value: Value) -> Array:
-    """A new array in C order, which is no scalar even at rank 0."""
-    return Array(Buffer(value, strides=packed_strides(value.shape, range(value.rank))), value.shape)
+def _fresh(value: Value, order: str = "C", like: Array | None = None) -> Array:
+    """A new array, which is no scalar even at rank 0."""
+    axes = axes_in(order, Array.of(value) if like is None else like, value.rank)
+    strides, held = packed_strides(value.shape, axes), value.tensor
+    # The planner drops this copy unless the array is returned, where its order shows.
+    if held.steps != strides if held else axes != sorted(axes):
+        value = current().store(value, None, strides=strides)
+    return Array(Buffer(value, strides=strides), value.shape)
 
 
 @creates(np.full)
-def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     element = as_value(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
-    return _fresh(current().broadcast(element, as_shape(shape)))
+    return _fresh(current().broadcast(element, as_shape(shape)), order)
 
 
 @creates(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Array:
     like = as_array(a)
-    shape, dtype = like.shape if shape is None else shape, like.dtype if dtype is None else dtype
-    return _full(shape, fill_value, dtype)
+    element = converted(fill_value, as_dtype(like.dtype if dtype is None else dtype))
+    filled = current().broadcast(element, like.extents if shape is None else as_shape(shape))
+    return _fresh(filled, order, like)
 
 
-def _filled(number: int, shape: Any, dtype: Any = None) -> Array:
-    return _full(shape, number, float if dtype is None else dtype)
+def _filled(number: int, shape: Any, dtype: Any = None, order: str = "C") -> Array:
+    return _full(shape, number, float if dtype is None else dtype, order)
 
 
-def _filled_like(number: int, a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return _full_like(a, number, dtype, shape=shape)
+def _filled_like(
+    number: int, a: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Array:
+    return _full_like(a, number, dtype, order, shape=shape)
 
 
 creates(np.zeros, np.empty)(partial(_filled, 0))
@@ -61,7 +84,7 @@ creates(np.ones_like)(partial(_filled_like, 1))
 
 
 @creates(np.arange)
-def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
+def _arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     if stop is None:
         start, stop = 0, start
     if not all(isinstance(each, int | np.int64) for each in (start, stop, step)) or not step:
@@ -77,68 +100,164 @@ def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> A
     return _fresh(steps if dtype is None else steps.cast(as_dtype(dtype)))
 
 
-@creates(np.eye)
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+@creates(np.linspace)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    exact, _ = promoted(start, stop, 1.0), as_shape(num)
+    first, last = (Array.of(converted(end, exact)) for end in (start, stop))
+    span, parts = last - first, num - endpoint
+    step = span / parts if parts > 0 else math.nan
+    counts = expand_dims(_arange(num), range(1, span.ndim + 1))
+    points = astype(counts, exact) * (step if parts > 0 else span) + first
+    if endpoint and parts > 0:
+        points = where(counts == parts, last, points)
+    if dtype is not None:
+        points = astype(apply(np.floor, points) if as_dtype(dtype).is_integer else points, dtype)
+    points = moveaxis(points, 0, axis)
+    return (points, step) if retstep else points
+
+
+@creates(np.logspace)
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Array:
+    points = apply(np.power, base, _linspace(start, stop, num, endpoint))
+    return astype(points, dtype or points.dtype)
+
+
+def _compared(test: Any, N: Any, M: Any, k: Any, dtype: Any) -> Value:
+    """Whether each column is at, or up to, the diagonal."""
     shape, shift = as_shape((N, N if M is None else M)), as_size(k)
-    diagonal = Value(ir.BOOL, shape, lambda point: ir.equal(point[0] + shift, point[1]))
-    return _fresh(diagonal.cast(as_dtype(dtype)))
+    return Value(ir.BOOL, shape, lambda at: test(at[1], at[0] + shift)).cast(as_dtype(dtype))
 
 
-creates(np.identity)(lambda n, dtype=float: _eye(n, dtype=dtype))
+@creates(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Array:
+    return _fresh(_compared(ir.equal, N, M, k, dtype), order)
 
 
-@implements(np.copy, method="copy")
-def _copy(a: Any) -> Array:
-    array = as_array(a)
+@creates(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    return _fresh(_compared(ir.less, N, M, k + 1, dtype))
+
+
+creates(np.identity)(lambda n, dtype=float: eye(n, dtype=dtype))
+
+
+def _crossed(vectors: Sequence[Array], sparse: bool) -> tuple[Array, ...]:
+    """Each vector along an axis of its own."""
+    rank = len(vectors)
+    open = [v[(*[None] * n, ALL, *[None] * (rank - n - 1))] for n, v in enumerate(vectors)]
+    return tuple(_fresh(each.value) for each in (open if sparse else broadcast_arrays(*open)))
+
+
+@creates(np.meshgrid)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    """`copy=False` only allows views, so it changes nothing."""
+    if indexing not in ("xy", "ij"):
+        raise current().error(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    grids = _crossed([ravel(xi[place]) for place in places], sparse)
+    return tuple(grids[place] for place in places)
+
+
+@creates(np.indices)
+def _indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    grids = _crossed([_arange(size, dtype=dtype) for size in dimensions], sparse)
+    return grids if sparse else stack(grids)
+
+
+@creates(np.fromfunction)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*_crossed([_arange(size, dtype=dtype) for size in shape], False), **kwargs)
+
+
+def _range_of(part: slice) -> Any:
+    """An imaginary step is the number of points."""
+    if isinstance(part.step, complex):
+        return _linspace(part.start or 0, part.stop, int(abs(part.step)))
+    return _arange(part.start or 0, part.stop, part.step or 1)
+
+
+def _grid(sparse: bool, *parts: slice) -> Any:
+    vectors = list(map(_range_of, parts))
+    if len(vectors) == 1:
+        return vectors[0]
+    grids = _crossed([astype(vector, promoted(*vectors)) for vector in vectors], sparse)
+    return grids if sparse else stack(grids)
+
+
+def _pieces(parts: Sequence[Any]) -> list[Array]:
+    if any(isinstance(part, str) for part in parts):
+        raise unsupported("a directive to np.r_ or np.c_")
+    given = [_range_of(part) if isinstance(part, slice) else part for part in parts]
+    return [at_least(1, Array.of(converted(part, promoted(*given)))) for part in given]
+
+
+creates(np.mgrid)(partial(_grid, False))
+creates(np.ogrid)(partial(_grid, True))
+creates(np.r_)(lambda *parts: concatenate(_pieces(parts)))
+creates(np.c_)(lambda *parts: column_stack(_pieces(parts)))
+table.SUBSCRIPTED.update(map(type, (np.mgrid, np.ogrid, np.r_, np.c_)))
+
+
+@implements(method="copy")
+def _copy(array: Array, order: str = "C") -> Array:
     if array.is_sparse or array.is_scalar:
         return Array.of(array.value, array)
-    return _fresh(array.value if is_contiguous(array) else current().store(array.value, None))
+    return _fresh(array.value, order, array)
 
 
 @creates(np.array)
-def _array(object: Any, dtype: Any = None, *, copy: bool | None = True) -> Array:
+def _array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
+) -> Array:
     if is_number(object) and dtype is not None:
-        return _fresh(converted(object, as_dtype(dtype)))
+        object = Array.of(converted(object, as_dtype(dtype)))
     array = as_array(object)
     if array.is_sparse:
         raise unsupported("making a NumPy array of a sparse one, other than by .toarray(),")
     if dtype is not None:
         array = astype(array, dtype, copy=False)
+    if ndmin > array.ndim:
+        array = expand_dims(array, range(ndmin - array.ndim))
     if copy or array.is_scalar:
-        return Array(Array.of(array.value).buffer, array.extents)
-    return array
+        return _fresh(array.value, order or "K", array)
+    if order in (None, "K", "A") or is_contiguous(transpose(array, axes_in(order, array))):
+        return array
+    copied = _fresh(array.value, order)
+    return copied if array.buffer.strides else array.snapshot(copied.value, f"order={order!r}")
 
 
-creates(np.asarray, np.asanyarray)(partial(_array, copy=None))
+@creates(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    return _array(a, dtype, copy=copy, order=order)
 
 
-@implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Array:
-    array = _array(a, dtype, copy=None)
-    array = array if array.ndim else array[None]
-    return (
-        array if is_contiguous(array) else array.snapshot(_copy(array).value, "ascontiguousarray")
-    )
-
-
-@implements(np.stack)
-def _stack(arrays: Any, axis: Any = 0) -> Array:
-    values = list(map(as_value, arrays))
-    if not values:
-        raise current().error("np.stack needs at least one array")
-    return Array.of(stacked(values, as_axis(axis, values[0].rank + 1)))
+implements(np.copy)(lambda a, order="K": _array(a, order=order))
+implements(np.ascontiguousarray)(partial(_array, copy=None, order="C", ndmin=1))
+implements(np.asfortranarray)(partial(_array, copy=None, order="F", ndmin=1))
 
 
 def _on_dtypes(function: Any, *operands: Any) -> Any:
     """For questions about types, an empty array or a zero can stand for each traced operand."""
-    return function(
+    answer = function(
         *[
             np.empty(0, x.dtype) if type(x) is Array else x.__class__() if is_number(x) else x
             for x in operands
         ]
     )
+    return traced_dtype(answer) if isinstance(answer, np.dtype) else answer
 
 
 for _question in (np.result_type, np.iscomplexobj, np.isrealobj):
     implements(_question)(partial(_on_dtypes, _question))
 implements(np.isscalar)(lambda x: is_number(x) or (type(x) is Array and x.is_scalar))
+creates(np.dtype)(lambda dtype: traced_dtype(np.dtype(dtype)))

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.numpy.ops import floats
 from einloom.ir import Expr, prim, select
 
 Formula = Callable[..., Expr]
@@ -64,6 +65,11 @@ def _is_finite(x: Expr) -> Expr:
     return ir.all_of(prim("lt", prim("abs", part), _like(part, math.inf)) for part in _parts(x))
 
 
+def _rint(x: Expr) -> Expr:
+    rounded = [prim("rint", part) for part in _parts(x)]
+    return prim("complex", *rounded) if x.dtype.kind == "complex" else rounded[0]
+
+
 def _sign(x: Expr) -> Expr:
     zero = _like(x, 0)
     if x.dtype.kind == "complex":
@@ -104,6 +110,49 @@ def _logaddexp(a: Expr, b: Expr) -> Expr:
     gap = prim("neg", prim("abs", prim("sub", a, b)))
     apart = prim("add", prim("max", a, b), _log1p(prim("exp", gap)))
     return select(prim("eq", a, b), prim("add", a, _like(a, math.log(2))), apart)
+
+
+def _logaddexp2(a: Expr, b: Expr) -> Expr:
+    gap = prim("neg", prim("abs", prim("sub", a, b)))
+    rest = prim("mul", FORMULAS[np.log1p](FORMULAS[np.exp2](gap)), _like(a, 1 / math.log(2)))
+    return select(
+        prim("eq", a, b), prim("add", a, _like(a, 1)), prim("add", prim("max", a, b), rest)
+    )
+
+
+def _fraction(x: Expr) -> Expr:
+    rest = select(_is_infinite(x), _like(x, 0), prim("sub", x, prim("trunc", x)))
+    return prim("copysign", rest, x)
+
+
+def _magnitude(x: Expr) -> Expr:
+    return ir.cast(prim("abs", x), ir.dtype(f"uint{x.dtype.bits}"))
+
+
+def _lcm(a: Expr, b: Expr) -> Expr:
+    a, b = _magnitude(a), _magnitude(b)
+    return prim("mul", prim("div", a, prim("gcd", a, b)), b)
+
+
+def _expit(x: Expr) -> Expr:
+    return _reciprocal(prim("add", _like(x, 1), prim("exp", prim("neg", x))))
+
+
+def _log_expit(x: Expr) -> Expr:
+    rest = FORMULAS[np.log1p](prim("exp", prim("neg", prim("abs", x))))
+    return prim("sub", prim("min", x, _like(x, 0)), rest)
+
+
+def _logit(x: Expr) -> Expr:
+    """Near one half the ratio is near 1, so its logarithm is taken from the distance."""
+    rest = prim("sub", _like(x, 1), x)
+    near = FORMULAS[np.log1p](prim("div", prim("sub", prim("add", x, x), _like(x, 1)), rest))
+    return select(prim("lt", x, _like(x, 0.25)), prim("log", prim("div", x, rest)), near)
+
+
+def _xlogy(x: Expr, y: Expr) -> Expr:
+    vanishes = ir.all_of([prim("eq", x, _like(x, 0)), prim("eq", y, y)])
+    return select(vanishes, _like(x, 0), prim("mul", x, prim("log", y)))
 
 
 def _heaviside(x: Expr, at_zero: Expr) -> Expr:
@@ -160,7 +209,6 @@ _DIRECT = {
     np.tanh: "tanh",
     np.sin: "sin",
     np.cos: "cos",
-    np.rint: "rint",
 }
 
 FORMULAS: dict[np.ufunc, Formula] = {
@@ -179,6 +227,14 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.ceil: _only(("float",), "ceil"),
     np.trunc: _only(("float",), "trunc"),
     np.conjugate: _only(("complex",), "conj"),
+    np.rint: _rint,
+    np.gcd: lambda a, b: prim("gcd", _magnitude(a), _magnitude(b)),
+    np.lcm: _lcm,
+    np.bitwise_count: lambda x: prim("popcount", _magnitude(x)),
+    np.ldexp: floats.scaled_by_power,
+    np.nextafter: floats.next_after,
+    np.spacing: floats.spacing,
+    np.logaddexp2: _logaddexp2,
     np.positive: lambda x: x,
     np.square: lambda x: prim("mul", x, x),
     np.reciprocal: _reciprocal,
@@ -207,4 +263,23 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.radians: _scaled(math.pi / 180),
     np.rad2deg: _scaled(180 / math.pi),
     np.degrees: _scaled(180 / math.pi),
+}
+
+# The ufuncs with two results.
+PAIRED_FORMULAS: dict[np.ufunc, tuple[Formula, Formula]] = {
+    np.divmod: (FORMULAS[np.floor_divide], FORMULAS[np.remainder]),
+    np.modf: (_fraction, FORMULAS[np.trunc]),
+    np.frexp: (floats.mantissa, floats.exponent),
+}
+
+# Their results depend on the format, so they get float16 as it is.
+BITWISE = (np.nextafter, np.spacing)
+
+# The ufuncs of `scipy.special`, by name.
+SPECIAL_FORMULAS: dict[str, Formula] = {
+    "erf": partial(prim, "erf"),
+    "expit": _expit,
+    "log_expit": _log_expit,
+    "logit": _logit,
+    "xlogy": _xlogy,
 }

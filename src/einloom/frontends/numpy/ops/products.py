@@ -20,7 +20,7 @@ from einloom.frontends.numpy.operands import (
 )
 from einloom.frontends.numpy.ops.reductions import total
 from einloom.frontends.numpy.ops.ufuncs import apply
-from einloom.frontends.numpy.ops.views import diagonal, ravel
+from einloom.frontends.numpy.ops.views import diagonal, moveaxis, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 
@@ -73,6 +73,17 @@ def _matmul(a: Any, b: Any, *, dtype: Any = None) -> Array:
     return _contract("matmul", [(a, left), (b, right)], output, exact=["k"], dtype=dtype)
 
 
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
+    rows, columns = moveaxis(x1, axis, -1).conj()[..., None, :], moveaxis(x2, axis, -1)[..., None]
+    return Array.of(_matmul(rows, columns)[..., 0, 0].value)
+
+
+if hasattr(np, "matvec"):
+    implements(np.matvec)(lambda a, x: _matmul(a, as_array(x)[..., None])[..., 0])
+    implements(np.vecmat)(lambda x, a: _matmul(as_array(x).conj()[..., None, :], a)[..., 0, :])
+
+
 def _paired(name: str, a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> Array:
     """Sums over the axes `first` of `a`, each paired with one of `second` of `b`."""
     partner = dict(zip(second, first, strict=True))
@@ -104,12 +115,12 @@ def _vdot(a: Any, b: Any) -> Array:
     return _dot(ravel(apply(np.conjugate, a) if a.dtype.kind == "c" else a), ravel(b))
 
 
-@implements(np.outer)
+@implements(np.outer, np.linalg.outer)
 def _outer(a: Any, b: Any) -> Array:
     return apply(np.multiply, ravel(a)[:, None], ravel(b))
 
 
-@implements(np.tensordot, method="tensordot")
+@implements(np.tensordot, np.linalg.tensordot, method="tensordot")
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = as_array(a), as_array(b)
     if not isinstance(axes, tuple | list):
@@ -126,10 +137,18 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
 
 
 @implements(np.einsum)
-def einsum(*arguments: Any, dtype: Any = None, optimize: object = None) -> Array:
+def einsum(
+    *arguments: Any,
+    dtype: Any = None,
+    order: str = "K",
+    casting: Any = "safe",
+    optimize: Any = None,
+) -> Array:
     """`optimize` is accepted and unused: the order is always planned."""
     spec, operands = as_subscripts(*arguments)
     arrays = list(map(as_array, operands))
+    if dtype is not None and not all(np.can_cast(a.dtype, dtype, casting) for a in arrays):
+        raise current().error(f"einsum can't cast to {np.dtype(dtype)} by the rule {casting!r}")
     inputs, output = _parse(spec, arrays)
     labelled = list(zip(arrays, inputs, strict=True))
     for array, labels in labelled:
@@ -142,7 +161,7 @@ def einsum(*arguments: Any, dtype: Any = None, optimize: object = None) -> Array
     result = _contract("einsum", labelled, output, sparse=sparse, dtype=dtype)
     if len(arrays) == 1 and not sums:
         return arrays[0].snapshot(result.value, "einsum")
-    return result
+    return result if order == "K" else result.copy(order)
 
 
 def as_subscripts(*arguments: Any) -> tuple[str, tuple[Any, ...]]:

@@ -12,30 +12,23 @@ from einloom.frontends.numpy.operands import (
     as_array,
     as_axes,
     as_axis,
+    as_dense,
     as_dtype,
     as_value,
     converted,
     working,
 )
+from einloom.frontends.numpy.ops.folds import folding
+from einloom.frontends.numpy.ops.formulas import FORMULAS
+from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
-from einloom.frontends.numpy.ops.views import expand_dims
+from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
 from einloom.frontends.numpy.scalars import pinned
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.values import ZERO, Value
 
-_COMBINERS: dict[np.ufunc, str] = {
-    np.add: "add",
-    np.multiply: "mul",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.logical_and: "and",
-    np.logical_or: "or",
-    np.logical_xor: "xor",
-    np.bitwise_and: "and",
-    np.bitwise_or: "or",
-    np.bitwise_xor: "xor",
-}
+REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
 
 
 def reduce(
@@ -50,21 +43,33 @@ def reduce(
     where: Any = True,
 ) -> Array:
     trace, array = current(), as_array(a)
-    axes, value = _axes(array, axis), array.value
-    if ufunc.identity is None and initial is None:
+    axes, result_type = _axes(array, axis), folded_type(ufunc, name, array, dtype)
+    if initial is None and ufunc.identity is None:
         if where is not True:
             raise trace.error(f"{name} with where= needs initial=, for when nothing is selected")
-        _check_filled(name, value, axes)
-    try:
-        nothing = np.zeros(1, array.dtype)
-        result_type = ir.dtype(ufunc.reduce(nothing, 0, dtype and as_dtype(dtype).numpy).dtype)
-    except TypeError as error:
-        raise trace.error(f"{name}: {error}") from None
+        _check_filled(name, array.value, axes)
     total = working(result_type)
-    start = None if initial is None else _start(initial, result_type)
-    value = value.cast(result_type).cast(total)
-    result = trace.reduce(name, _COMBINERS[ufunc], value, axes, _mask(where), start)
+    value, reducer = array.value.cast(result_type).cast(total), folding(ufunc, total, total, total)
+    if reducer.ordered and initial is None:
+        initial = ufunc.identity
+    start: ir.Expr | ir.Tensor | None = None if initial is None else _start(initial, result_type)
+    if reducer.ordered and start is None:
+        if len(axes) != 1:
+            raise trace.error(f"{name} depends on the order, so it takes just one axis")
+        array = as_dense(Array.of(value), name)
+        start = trace.materialise(array[along(axes[0], 0)].value)
+        value = array[along(axes[0], slice(1, None))].value
+    result = trace.reduce(name, reducer, value, axes, _mask(where), start)
     return _finished(result.cast(result_type), axes, keepdims)
+
+
+def folded_type(ufunc: np.ufunc, name: str, array: Array, dtype: Any) -> ir.DType:
+    """What NumPy totals the array in: small integers widen in sums, for example."""
+    try:
+        one = np.ones(1, array.dtype)
+        return ir.dtype(ufunc.reduce(one, 0, dtype and as_dtype(dtype).numpy).dtype)
+    except TypeError as error:
+        raise current().error(f"{name}: {error}") from None
 
 
 def _axes(array: Array, axis: Any) -> tuple[int, ...]:
@@ -109,7 +114,7 @@ def _ufunc_reduce(ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, **r
     return reduce(ufunc, f"{ufunc.__name__}.reduce", a, axis, dtype, **rest)
 
 
-for _ufunc in _COMBINERS:
+for _ufunc in REDUCIBLE:
     implements(_ufunc.reduce)(partial(_ufunc_reduce, _ufunc))
 
 total = implements(np.sum, method="sum")(partial(reduce, np.add, "sum"))
@@ -199,6 +204,20 @@ def _var(
 @implements(np.std, method="std")
 def _std(*args: Any, **kwargs: Any) -> Array:
     return apply(np.sqrt, table.run(_var, "std", *args, **kwargs))
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    array = as_array(x)
+    axes = _axes(array, axis)
+    kept = [size for each, size in enumerate(array.shape) if each not in axes]
+    vectors = moveaxis(array, axes, range(len(axes))).reshape(-1, *kept)
+    return _finished(norm(vectors, ord, 0).value, axes, keepdims)
+
+
+implements(np.linalg.matrix_norm)(
+    lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims)
+)
 
 
 @implements(np.linalg.norm)

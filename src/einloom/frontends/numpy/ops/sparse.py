@@ -29,7 +29,7 @@ def softmax(x: Any, axis: Any = -1) -> Array:
     array = as_array(x)
     if array.dtype.kind == "c":
         raise current().error("softmax needs real numbers")
-    dtype = ir.dtype(np.exp.resolve_dtypes((array.dtype, None))[-1])
+    dtype = ir.dtype(np.exp.resolve_dtypes((np.dtype(array.dtype), None))[-1])
     axes, scores = as_axes(axis, array.ndim), Array.of(array.value.cast(working(dtype)))
     pattern = stored(scores)
     top = largest(scores, axes, keepdims=True, initial=-np.inf, where=pattern)

@@ -1,6 +1,8 @@
-"""Elementwise operations: the ufuncs, `where`, `clip` and casts."""
+"""The ufuncs, `where` and casts."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,20 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
     as_dtype,
+    as_sequence,
     as_value,
     converted,
     promoted,
+    provided,
     working,
 )
-from einloom.frontends.numpy.ops.formulas import FORMULAS, Formula
+from einloom.frontends.numpy.ops.formulas import BITWISE, FORMULAS, PAIRED_FORMULAS, Formula
 from einloom.frontends.numpy.scalars import expression, is_number, pinned, within
-from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.table import R, implements
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.values import Value
+
+ELEMENTWISE: set[table.Row] = set()
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
@@ -29,43 +35,95 @@ def mapped(name: str, formula: Formula, *operands: Value) -> Value:
     return current().elementwise(name, formula, operands)
 
 
-def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Array:
-    if len(operands) == ufunc.nin + 1:
-        result = apply(ufunc, *operands[:-1], dtype=dtype, casting=casting)
-        return result.copy_into(operands[-1], ufunc.__name__)
+def elementwise(*functions: object, **names: str) -> Callable[[R], R]:
+    """Enters a row each of whose results depends on one element of each operand."""
+
+    def enter(row: R) -> R:
+        ELEMENTWISE.add(row)
+        return implements(*functions, **names)(row)
+
+    return enter
+
+
+def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if len(operands) != ufunc.nin:
         raise current().error(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
     if ufunc in (np.power, np.float_power):
         operands = (operands[0], pinned(operands[1]))
     if ufunc in _COMPARISONS:
         operands = _comparable(*operands), _comparable(*operands[::-1])
-    *types, result_type = _loop(ufunc, operands, dtype, casting)
+    types = loop_types(ufunc, operands, dtype, casting)
     values = list(map(converted, operands, types))
-    if ufunc is np.power and result_type.is_integer:
-        _check_exponent(values[1])
-
-    def formula(*elements: ir.Expr) -> ir.Expr:
-        try:
-            exact = FORMULAS[ufunc](*[ir.cast(each, working(each.dtype)) for each in elements])
-        except TypeError:
-            raise table.unsupported(f"{ufunc.__name__} of {types[0]}") from None
-        return ir.cast(exact, result_type)
-
-    return Array.of(mapped(ufunc.__name__, formula, *values), *operands)
+    if ufunc is np.power and types[-1].is_integer:
+        values[1] = _exponent(values[1])
+    results = tuple(
+        Array.of(mapped(ufunc.__name__, partial(evaluated, ufunc, t, part=n), *values), *operands)
+        for n, t in enumerate(types[ufunc.nin :])
+    )
+    return results if ufunc.nout > 1 else results[0]
 
 
-def _loop(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: Any) -> list[ir.DType]:
-    """The types of the operands and of the result, as NumPy itself resolves them."""
+def evaluated(ufunc: np.ufunc, dtype: ir.DType, *elements: ir.Expr, part: int = 0) -> ir.Expr:
+    """One result of the ufunc, for operands that have the types of one of its loops."""
+    formula = PAIRED_FORMULAS[ufunc][part] if ufunc.nout > 1 else FORMULAS[ufunc]
+    if ufunc not in BITWISE:
+        elements = tuple(ir.cast(each, working(each.dtype)) for each in elements)
+    try:
+        return ir.cast(formula(*elements), dtype)
+    except TypeError:
+        raise table.unsupported(f"{ufunc.__name__} of {elements[0].dtype}") from None
+
+
+def loop_types(
+    ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any = None, casting: Any = "same_kind"
+) -> list[ir.DType]:
+    """The types of the operands and of the results, as NumPy itself resolves them."""
     weak = [is_number(x) and x.__class__ is not bool for x in operands]
-    given = [x.__class__ if w else as_array(x).dtype for x, w in zip(operands, weak, strict=True)]
+    given = [
+        x.__class__ if is_weak else np.dtype(as_array(x).dtype)
+        for x, is_weak in zip(operands, weak, strict=True)
+    ]
     if all(weak):
         given = list(map(np.dtype, given))
-    signature = (*[None] * ufunc.nin, None if dtype is None else as_dtype(dtype).numpy)
+    signature = (
+        *[None] * ufunc.nin,
+        *[None if dtype is None else as_dtype(dtype).numpy] * ufunc.nout,
+    )
     try:
-        loop = ufunc.resolve_dtypes((*given, None), signature=signature, casting=casting)
+        loop = ufunc.resolve_dtypes(
+            (*given, *[None] * ufunc.nout), signature=signature, casting=casting
+        )
     except TypeError as error:
         raise current().error(f"{ufunc.__name__}: {error}") from None
     return list(map(as_dtype, loop))
+
+
+def _call(
+    ufunc: np.ufunc,
+    *operands: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+) -> Any:
+    """Where `where` is false and there is no `out`, NumPy allows any value."""
+    name, outs = (
+        ufunc.__name__,
+        operands[ufunc.nin :] or as_sequence((out,) if type(out) is Array else out),
+    )
+    if where is not True and as_array(where).dtype != bool:
+        raise current().error(f"where= must be boolean, not {as_array(where).dtype}")
+    results = apply(ufunc, *operands[: ufunc.nin], dtype=dtype, casting=casting)
+    delivered = [
+        result if target is None else result.copy_into(target, name, casting, where)
+        for result, target in zip_longest(
+            results if ufunc.nout > 1 else [results], outs[: ufunc.nout]
+        )
+    ]
+    if order != "K" and outs[0] is None:
+        delivered = [each.copy(order) for each in delivered]
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
 
 
 def _comparable(x: Any, other: Any) -> Any:
@@ -78,29 +136,37 @@ def _comparable(x: Any, other: Any) -> Any:
     return np.float64(np.inf if x > 0 else -np.inf)
 
 
-def _check_exponent(exponent: Value) -> None:
+def _exponent(exponent: Value) -> Value:
+    """Of an integer, which NumPy doesn't raise to a negative power."""
+    trace, message = current(), "integers to negative integer powers are not allowed"
     element = None if exponent.shape else exponent.at(())
     if isinstance(element, ir.Const) and element.value < 0:
-        raise current().error("integers to negative integer powers are not allowed")
+        raise trace.error(message)
+    if isinstance(element, ir.Const) or exponent.dtype.kind != "int" or exponent.format:
+        return exponent
+    allowed = apply(np.greater_equal, Array.of(exponent), 0).value
+    return provided(allowed, exponent, ir.Failure(ir.ArgumentError, message, trace.location()))
 
 
-def _outer(ufunc: np.ufunc, a: Any, b: Any, dtype: Any = None) -> Array:
+def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     widened = as_array(a)[(..., *[None] * as_array(b).ndim)]
-    return apply(ufunc, widened, as_array(b), dtype=dtype)
+    return table.call(ufunc, widened, as_array(b), **options)
 
 
-for _ufunc in FORMULAS:
-    implements(_ufunc)(partial(apply, _ufunc))
-    implements(_ufunc.outer)(partial(_outer, _ufunc))
-implements(method="conj conjugate")(partial(apply, np.conjugate))
+def enter_ufunc(ufunc: np.ufunc) -> None:
+    table.WRITERS.add(elementwise(ufunc)(partial(_call, ufunc)))
+    if ufunc.nin == 2:
+        table.WRITERS.add(implements(ufunc.outer)(partial(_outer, ufunc)))
 
 
-@implements(np.divmod)
-def _divmod(a: Any, b: Any) -> tuple[Array, Array]:
-    return apply(np.floor_divide, a, b), apply(np.remainder, a, b)
+for _ufunc in (*FORMULAS, *PAIRED_FORMULAS):
+    enter_ufunc(_ufunc)
+elementwise(method="conj conjugate")(
+    lambda x: x.copy() if x.dtype == bool else apply(np.conjugate, x)
+)
 
 
-@implements(np.where)
+@elementwise(np.where)
 def where(condition: Any, x: Any = None, y: Any = None) -> Array:
     if x is None or y is None:
         raise refusal(
@@ -121,57 +187,19 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Array:
     return Array.of(result, condition, x, y)
 
 
-@implements(np.clip, method="clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    result = apply(np.positive, a) if as_array(a).dtype != bool else as_array(a)
-    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
-    low, high = (a_min if min is None else min), (a_max if max is None else max)
-    if low is not None and not (limits and low.__class__ is int and low <= limits.min):
-        result = apply(np.maximum, result, low)
-    if high is not None and not (limits and high.__class__ is int and high >= limits.max):
-        result = apply(np.minimum, result, high)
-    return result
-
-
-@implements(np.astype, method="astype")
-def astype(x: Any, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Array:
+@elementwise(np.astype, method="astype")
+def astype(
+    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Array:
     array, target = as_array(x), as_dtype(dtype)
     if not np.can_cast(array.dtype, target.numpy, casting):
         raise current().error(f"{array.dtype} can't be cast to {target} by the rule {casting!r}")
+    if order != "K":
+        array = table.call(np.array, array, copy=None, order=order)
     if array.dtype == target.numpy and not copy:
         return array
     return Array.of(mapped("astype", lambda element: ir.cast(element, target), array.value), array)
 
 
 for _dtype in ir.DTYPES.values():
-    implements(_dtype.numpy.type)(partial(astype, dtype=_dtype))
-
-
-def _part(op: str, x: Any) -> Array:
-    array = as_array(x)
-    if array.dtype.kind == "c":
-        return array.snapshot(mapped(op, partial(ir.prim, op), array.value), f".{op}")
-    if op == "real":
-        return array
-    return Array.of(mapped(op, lambda element: ir.const(0, element.dtype), array.value))
-
-
-implements(np.real, attribute="real")(partial(_part, "real"))
-implements(np.imag, attribute="imag")(partial(_part, "imag"))
-
-
-@implements(np.angle)
-def _angle(z: Any) -> Array:
-    return apply(np.arctan2, _part("imag", z), _part("real", z))
-
-
-@implements(np.round, np.around, method="round")
-def _round(a: Any, decimals: Any = 0) -> Array:
-    array, places = as_array(a), pinned(decimals)
-    if array.dtype.kind in "iu" and places >= 0:
-        return astype(array, array.dtype)
-    if places == 0:
-        return apply(np.rint, array)
-    scale = 10.0 ** abs(places)
-    rounded = np.rint(array * scale) / scale if places > 0 else np.rint(array / scale) * scale
-    return astype(rounded, array.dtype, copy=False)
+    elementwise(_dtype.numpy.type)(partial(astype, dtype=_dtype))

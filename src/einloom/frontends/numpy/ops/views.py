@@ -2,23 +2,27 @@
 
 import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from einloom import ir
+from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
     as_axes,
     as_axis,
+    as_dense,
     as_sequence,
     as_shape,
     as_size,
-    converted,
 )
+from einloom.frontends.numpy.ops.slices import clamped, sliced
 from einloom.frontends.numpy.scalars import scalar
-from einloom.frontends.numpy.table import implements, unsupported
+from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import (
     ONE,
@@ -27,6 +31,7 @@ from einloom.frontends.values import (
     Indices,
     Shape,
     address,
+    common_order,
     packed_strides,
     point_in,
 )
@@ -72,7 +77,7 @@ implements(np.matrix_transpose, attribute="mT")(lambda x: _swapaxes(x, -1, -2))
 
 
 @implements(np.moveaxis)
-def _moveaxis(a: Any, source: Any, destination: Any) -> Array:
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     rank = as_array(a).ndim
     moved, places = as_axes(source, rank), as_axes(destination, rank)
     if len(moved) != len(places):
@@ -88,7 +93,7 @@ def expand_dims(a: Any, axis: Any) -> Array:
     array = as_array(a)
     rank = array.ndim + len(as_sequence(axis))
     added = as_axes(axis, rank)
-    return _sliced(array, tuple(None if each in added else slice(None) for each in range(rank)))
+    return sliced(array, tuple(None if each in added else slice(None) for each in range(rank)))
 
 
 @implements(np.squeeze, method="squeeze")
@@ -98,22 +103,80 @@ def _squeeze(a: Any, axis: Any = None) -> Array:
     dropped = [each for each in asked if trace.holds(ir.equal(array.extents[each], ONE))]
     if axis is not None and len(dropped) < len(asked):
         raise trace.error(f"can't squeeze the axes {asked} of {trace.shape_text(array.extents)}")
-    return _sliced(
-        array, tuple(0 if each in dropped else slice(None) for each in range(array.ndim))
-    )
+    return sliced(array, tuple(0 if each in dropped else slice(None) for each in range(array.ndim)))
 
 
 @implements(np.flip)
-def _flip(m: Any, axis: Any = None) -> Array:
+def flip(m: Any, axis: Any = None) -> Array:
     array = as_array(m)
     axes = as_axes(axis, array.ndim)
-    return _sliced(
+    return sliced(
         array, tuple(slice(None, None, -1 if a in axes else 1) for a in range(array.ndim))
     )
 
 
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    array = as_array(m)
+    first, second = as_axes(axes, array.ndim)
+    for _ in range(k % 4):
+        array = _swapaxes(flip(array, second), first, second)
+    return array
+
+
+def at_least(rank: int, a: Any) -> Array:
+    """With axes of length 1 added where `np.atleast_3d` and its relatives put them."""
+    array = as_array(a)
+    if array.ndim >= rank:
+        return array
+    return at_least(2, array)[..., None] if rank == 3 else at_least(rank, array[None])
+
+
+def _each_at_least(rank: int, *arrays: Any) -> Any:
+    widened = tuple(at_least(rank, each) for each in arrays)
+    return widened[0] if len(arrays) == 1 else widened
+
+
+for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
+    implements(_function)(partial(_each_at_least, _rank))
+
+
+@implements(sliding_window_view)
+def windows(x: Any, window_shape: Any, axis: Any = None) -> Array:
+    trace, array, sizes = current(), as_dense(x, "sliding_window_view"), as_shape(window_shape)
+    axes = [
+        as_axis(a, array.ndim) for a in as_sequence(range(array.ndim) if axis is None else axis)
+    ]
+    if len(axes) != len(sizes):
+        raise trace.error(f"the window {trace.shape_text(sizes)} needs a size for the axes {axes}")
+    shape = list(array.extents)
+    for each, size in zip(axes, sizes, strict=True):
+        shape[each] -= size - 1
+        shapes = f"{trace.shape_text(sizes)} doesn't fit in {trace.shape_text(array.extents)}"
+        trace.require(ir.less(0, shape[each]), f"a window of {shapes}")
+
+    def source(point: Indices) -> Indices:
+        indices = list(point[: array.ndim])
+        for each, offset in zip(axes, point[array.ndim :], strict=True):
+            indices[each] += offset
+        return tuple(indices)
+
+    return array.viewed((*shape, *sizes), source, read_only=True)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = list(map(as_array, args))
+    shape = current().common_shape("broadcast_arrays", [array.extents for array in arrays])
+    return tuple(a.viewed(shape, current().stretching(a.extents, shape), True) for a in arrays)
+
+
 @implements(np.broadcast_to)
-def _broadcast_to(array: Any, shape: Any) -> Array:
+def broadcast_to(array: Any, shape: Any) -> Array:
     source, extents = as_array(array), as_shape(shape)
     return source.viewed(extents, current().stretching(source.extents, extents), read_only=True)
 
@@ -124,7 +187,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     rows, columns = as_axes((axis1, axis2), array.ndim)
     starts = {rows: max(-shift, 0), columns: max(shift, 0)}
     lengths = [array.extents[axis] - start for axis, start in starts.items()]
-    length = _clamped(lengths[0], ZERO, _clamped(lengths[1], ZERO, array.extents[columns]))
+    length = clamped(lengths[0], ZERO, clamped(lengths[1], ZERO, array.extents[columns]))
     others = [axis for axis in range(array.ndim) if axis not in starts]
 
     def source(point: Indices) -> Indices:
@@ -142,98 +205,13 @@ def _diagonal_method(array: Array, *args: Any, k: Any = None, **kwargs: Any) -> 
     return diagonal(array, *args, **kwargs) if k is None else diagonal(array, k)
 
 
-@implements(operator.getitem)
-def _getitem(array: Array, key: Any) -> Array:
-    parts = key if type(key) is tuple else (key,)
-    view = _sliced(array, parts)
-    if not view.extents and not any(part is ... for part in parts):
-        return Array.of(view.value)
-    # A slice of a sparse array is a copy, as in SciPy.
-    return Array.of(view.value, array) if array.is_sparse else view
-
-
-@implements(operator.setitem)
-def _setitem(array: Array, key: Any, value: Any) -> None:
-    view = _sliced(array, key if type(key) is tuple else (key,))
-    if type(value) is Array and value.is_same_view(view):
-        return  # the end of `x[key] += y`, which has changed the buffer already
-    new = converted(value, ir.dtype(array.dtype))
-    while new.rank > view.ndim and new.shape[0] is ONE:
-        new = new.view(new.shape[1:], lambda point: (ZERO, *point))
-    view.assign(new)
-
-
-def _sliced(array: Array, parts: tuple[Any, ...]) -> Array:
-    trace = current()
-    for part in parts:
-        if isinstance(part, list | tuple | bool) or (type(part) is Array and not part.is_scalar):
-            raise unsupported("indexing with an array or a mask")
-    spare = array.ndim - sum(part is not None and part is not ... for part in parts)
-    dots = [place for place, part in enumerate(parts) if part is ...] or [len(parts)]
-    if spare < 0 or len(dots) > 1:
-        message = f"too many indices for an array of shape {trace.shape_text(array.extents)}"
-        raise ir.BoundsError(message, trace.location())
-    shape: list[ir.Expr] = []
-    walks: list[tuple[ir.Expr, int, int]] = []  # each old axis: its start, its step and new axis
-    for part in (*parts[: dots[0]], *[slice(None)] * spare, *parts[dots[0] + 1 :]):
-        if part is None:
-            shape.append(ONE)
-        elif isinstance(part, slice):
-            start, step, length = _span(part, array.extents[len(walks)])
-            walks.append((start, step, len(shape)))
-            shape.append(length)
-        else:
-            walks.append((_position(part, array.extents[len(walks)]), 0, 0))
-
-    def source(point: Indices) -> Indices:
-        return tuple(start + point[axis] * step if step else start for start, step, axis in walks)
-
-    return array.viewed(tuple(shape), source)
-
-
-def _position(index: Any, extent: ir.Expr) -> ir.Expr:
-    trace, given = current(), as_size(index)
-    position = given + extent if trace.holds(ir.less(given, 0)) else given
-    if not trace.holds(ir.all_of([ir.less(-1, position), ir.less(position, extent)])):
-        message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"
-        raise ir.BoundsError(message, trace.location())
-    return position
-
-
-def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
-    """The start, step and length of a slice."""
-    trace, step = current(), 1 if part.step is None else operator.index(part.step)
-    if step == 0:
-        raise trace.error("a slice's step can't be zero")
-    low, high = (ZERO, extent) if step > 0 else (ZERO - 1, extent - 1)
-
-    def end(given: Any, default: ir.Expr) -> ir.Expr:
-        if given is None:
-            return default
-        index = as_size(given)
-        return _clamped(index + extent if trace.holds(ir.less(index, 0)) else index, low, high)
-
-    start, stop = (
-        end(part.start, low if step > 0 else high),
-        end(part.stop, high if step > 0 else low),
-    )
-    distance = stop - start if step > 0 else start - stop
-    length = ZERO if trace.holds(ir.less(distance, 0)) else ir.ceildiv(distance, abs(step))
-    return start, step, length
-
-
-def _clamped(index: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
-    holds = current().holds
-    return low if holds(ir.less(index, low)) else high if holds(ir.less(high, index)) else index
-
-
 @implements(np.reshape)
-def _reshape(a: Any, shape: Any, order: str = "C") -> Array:
+def reshape(a: Any, shape: Any, order: str = "C") -> Array:
     array = as_array(a)
-    if order == "F":
-        return transpose(_reshape(transpose(array), as_sequence(shape)[::-1]))
-    if order != "C":
-        raise unsupported(f"reshaping in the order {order!r}")
+    if order == "K":
+        raise current().error("a reshape can't be in the order 'K'")
+    if axes_in(order, array) != list(range(array.ndim)) or (order == "F" and array.ndim < 2):
+        return transpose(reshape(transpose(array), as_sequence(shape)[::-1]))
     extents = _completed(tuple(map(as_size, as_sequence(shape))), array.extents)
     view = array.viewed(extents, _regrouping(array.extents, extents))
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
@@ -247,21 +225,37 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Array:
 
 
 implements(method="reshape")(
-    lambda array, *sizes, order="C": _reshape(array, sizes[0] if len(sizes) == 1 else sizes, order)
+    lambda array, *sizes, order="C": reshape(array, sizes[0] if len(sizes) == 1 else sizes, order)
 )
 
 
 @implements(np.ravel, method="ravel")
 def ravel(a: Any, order: str = "C") -> Array:
     array = as_array(a)
+    array = transpose(array, axes_in(order, array))
     if array.ndim == 1 and not is_contiguous(array):
         return array.snapshot(array.value, "a ravel of data that isn't contiguous")
-    return _reshape(array, -1, order)
+    return reshape(array, -1)
+
+
+def axes_in(order: str | None, like: Array, rank: int | None = None) -> list[int]:
+    """The axes from slowest to fastest. The orders "A" and "K" follow an array."""
+    axes, letter = list(range(like.ndim if rank is None else rank)), (order or "C").upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise current().error(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    if letter == "K" and len(axes) == like.ndim and like.buffer.strides is not None:
+        point = point_in(like.extents)
+        offset = address(like.window(point) if like.window else point, like.buffer.strides)
+        steps = [abs(estimate(ir.coefficient(offset, axis))) for axis in point]
+        return common_order([steps], like.ndim)
+    if letter == "A" and is_contiguous(transpose(like)) and not is_contiguous(like):
+        letter = "F"
+    return axes[::-1] if letter == "F" else axes
 
 
 @implements(method="flatten")
 def _flatten(array: Array, order: str = "C") -> Array:
-    return Array.of(ravel(Array.of(array.value), order).value)
+    return Array.of(ravel(Array.of(transpose(array, axes_in(order, array)).value)).value)
 
 
 def _completed(shape: Shape, old: Shape) -> Shape:

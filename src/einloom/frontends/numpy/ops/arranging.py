@@ -1,0 +1,257 @@
+"""Arrays made of pieces of others: joined, split, padded, rolled and repeated."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.analysis import estimate
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import (
+    as_array,
+    as_axis,
+    as_dense,
+    as_dtype,
+    as_sequence,
+    as_shape,
+    as_size,
+    common_dtype,
+    converted,
+    is_literal,
+)
+from einloom.frontends.numpy.ops.slices import along
+from einloom.frontends.numpy.ops.views import at_least, expand_dims, moveaxis, ravel, reshape
+from einloom.frontends.numpy.scalars import Scalar, is_number
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.values import ONE, ZERO, Indices, Value, piecewise, with_item
+
+# A join of fewer elements than this is one formula. In a larger one each piece has its own loops.
+_SMALL = 512
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Array:
+    trace, given = current(), [as_dense(each, "concatenate") for each in arrays]
+    if not given:
+        raise trace.error("there must be at least one array to join")
+    values = [(ravel(each) if axis is None else each).value for each in given]
+    axis, first = as_axis(axis or 0, values[0].rank), values[0].shape
+    common = common_dtype(values) if dtype is None else as_dtype(dtype)
+    for value in values:
+        others = with_item(value.shape, axis, first[axis])
+        if value.rank != len(first) or not all(map(trace.same_size, others, first)):
+            shapes = f"{trace.shape_text(first)} and {trace.shape_text(value.shape)}"
+            raise trace.error(f"arrays of shapes {shapes} can't be joined along axis {axis}")
+        if not np.can_cast(value.dtype.numpy, common.numpy, casting):
+            raise trace.error(f"{value.dtype} can't be cast to {common} by the rule {casting!r}")
+    values = [value.cast(common) for value in values]
+    joined = piecewise(values, axis)
+    if estimate(ir.product(joined.shape)) < _SMALL:
+        return Array.of(trace.store(joined, None, "concatenate"))
+    joined, start = Value.filled(ir.const(0, common), joined.shape), ZERO
+    for value in values:
+        joined = trace.overwrite(joined, partial(_shifted, axis, start), value, "concatenate")
+        start += value.shape[axis]
+    return Array.of(joined)
+
+
+def _shifted(axis: int, distance: ir.Expr, point: Indices) -> Indices:
+    return with_item(point, axis, point[axis] + distance)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, **options: Any) -> Any:
+    return table.call(np.concatenate, [expand_dims(a, axis) for a in arrays], axis, **options)
+
+
+@implements(np.hstack)
+def _hstack(tup: Any, **options: Any) -> Any:
+    arrays = [at_least(1, each) for each in tup]
+    return table.call(np.concatenate, arrays, int(all(a.ndim > 1 for a in arrays)), **options)
+
+
+def _joined_at_least(rank: int, axis: int, tup: Any, **options: Any) -> Any:
+    return table.call(np.concatenate, [at_least(rank, each) for each in tup], axis, **options)
+
+
+implements(np.vstack)(partial(_joined_at_least, 2, 0))
+implements(np.dstack)(partial(_joined_at_least, 3, 2))
+implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate([a if a.ndim > 1 else at_least(2, a).T for a in map(as_array, tup)], 1)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    def levels(x: Any) -> int:
+        return 1 + levels(x[0]) if type(x) is list else 0
+
+    def rank(x: Any) -> int:
+        return max(map(rank, x)) if type(x) is list else as_array(x).ndim
+
+    def joined(x: Any) -> Array:
+        if type(x) is list:
+            return concatenate(map(joined, x), -levels(x))
+        return expand_dims(x, range(max(levels(arrays), rank(arrays)) - rank(x)))
+
+    return Array.of(joined(arrays).value)
+
+
+def _split(exact: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+    array, cuts = as_array(ary), indices_or_sections
+    axis = as_axis(axis, array.ndim)
+    if isinstance(cuts, int | np.integer):
+        count, size = operator.index(cuts), array.shape[axis]
+        if count < 1 or (exact and size % count):
+            raise current().error(f"{size} elements can't be split into {count} equal parts")
+        cuts = list(accumulate(size // count + (n < size % count) for n in range(count - 1)))
+    return [array[along(axis, slice(*ends))] for ends in pairwise([0, *cuts, None])]
+
+
+implements(np.split)(partial(_split, True))
+implements(np.array_split)(partial(_split, False))
+implements(np.vsplit)(partial(_split, True, axis=0))
+implements(np.dsplit)(partial(_split, True, axis=2))
+implements(np.hsplit)(lambda ary, cuts: _split(True, ary, cuts, int(as_array(ary).ndim > 1)))
+if hasattr(np, "unstack"):
+    implements(np.unstack)(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0)))
+
+
+def _stretch(value: Value, axis: int, start: ir.Expr, step: int, length: ir.Expr) -> Value:
+    """The elements at `start`, `start + step` and so on along an axis."""
+    shape = with_item(value.shape, axis, length)
+    return value.view(shape, lambda point: with_item(point, axis, start + point[axis] * step))
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    array = as_dense(a, "roll")
+    if axis is None:
+        return reshape(_roll(ravel(array), shift, 0), array.shape)
+    trace, value, shifts, axes = current(), array.value, as_sequence(shift), as_sequence(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise trace.error(f"roll has {len(shifts)} shifts for {len(axes)} axes")
+    for distance, each in zip(_cycled(shifts, len(axes)), _cycled(axes, len(shifts)), strict=True):
+        each = as_axis(each, array.ndim)
+        size = value.shape[each]
+        moved = _wrapped(distance, size)
+        ends = _stretch(value, each, size - moved, 1, moved)
+        value = piecewise([ends, _stretch(value, each, ZERO, 1, size - moved)], each)
+    return Array.of(trace.store(value, None, "roll"))
+
+
+def _cycled(items: Sequence[Any], count: int) -> Sequence[Any]:
+    return list(items) * count if len(items) == 1 else items
+
+
+def _wrapped(distance: Any, size: ir.Expr) -> ir.Expr:
+    """A shift as a number from 0 to `size`. One that is an argument stays a run-time value."""
+    if type(distance) is Scalar or type(distance) is Array:
+        return converted(distance, ir.INDEX).at(()) % size
+    given = as_size(distance)
+    for near in (given, given + size):
+        if current().holds(ir.all_of([ir.less(-1, near), ir.less(near - 1, size)])):
+            return near
+    return given % size
+
+
+def _pairs(given: Any, rank: int, what: str) -> list[Sequence[Any]]:
+    """A (before, after) pair for each axis, from any of the forms that `np.pad` takes."""
+    rows = [as_sequence(row) for row in as_sequence(given)]
+    if len(rows) == 2 and all(row == (item,) for row, item in zip(rows, given, strict=True)):
+        rows = [tuple(given)]
+    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
+        raise current().error(f"pad: {what} must be a number, a pair, or a pair for each axis")
+    return [_cycled(row, 2) for row in _cycled(rows, rank)]
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+    trace, value = current(), as_dense(array, "pad").value
+    if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric"):
+        raise table.unsupported(f"pad in the mode {mode!r}")
+    if isinstance(pad_width, dict):
+        given = {as_axis(axis, value.rank): width for axis, width in pad_width.items()}
+        pad_width = [as_sequence(given.get(axis, 0)) for axis in range(value.rank)]
+    widths = _pairs(pad_width, value.rank, "pad_width")
+    fills = _pairs(constant_values, value.rank, "constant_values")
+    for axis in range(value.rank):
+        (before, after), size = as_shape(widths[axis]), value.shape[axis]
+        if mode in ("constant", "empty"):
+            ends = [
+                Value.filled(converted(fill, value.dtype).at(()), with_item(value.shape, axis, n))
+                for fill, n in zip(fills[axis], (before, after), strict=True)
+            ]
+        elif size is ZERO and before + after is not ZERO:
+            raise trace.error(f"pad in the mode {mode!r} can't extend an empty axis")
+        else:
+            ends = [
+                _beyond(value, axis, mode, *each) for each in ((-before, before), (size, after))
+            ]
+        value = piecewise([ends[0], value, ends[1]], axis)
+    return Array.of(trace.store(value, None, "pad"))
+
+
+def _beyond(value: Value, axis: int, mode: str, start: ir.Expr, length: ir.Expr) -> Value:
+    """What lies outside an axis, from `start` on."""
+    trace, size = current(), value.shape[axis]
+    is_after = start is size
+    if mode == "edge" or size is ONE:
+        return _stretch(value, axis, size - 1 if is_after else ZERO, 0, length)
+    repeated = int(mode == "symmetric")  # whether the edge itself is mirrored
+    period = size if mode == "wrap" else 2 * (size - 1 + repeated)
+    if trace.holds(ir.less(length, size)):
+        if mode == "wrap":
+            return _stretch(value, axis, ZERO if is_after else size - length, 1, length)
+        return _stretch(
+            value, axis, size - 2 + repeated if is_after else length - repeated, -1, length
+        )
+
+    def source(point: Indices) -> Indices:
+        phase = (start + point[axis]) % period
+        mirrored = ir.minimum(phase, period - repeated - phase)
+        return with_item(point, axis, phase if mode == "wrap" else mirrored)
+
+    return value.view(with_item(value.shape, axis, length), source)
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Array:
+    array, counts = as_dense(A, "tile"), as_shape(reps)
+    value = expand_dims(array, range(len(counts) - array.ndim)).value
+    counts = (ONE,) * (value.rank - len(counts)) + counts
+
+    def source(point: Indices) -> Indices:
+        each = zip(point, value.shape, counts, strict=True)
+        return tuple(index if count is ONE else index % size for index, size, count in each)
+
+    shape = tuple(map(operator.mul, value.shape, counts))
+    return Array.of(current().store(value.view(shape, source), None, "tile"))
+
+
+@implements(np.repeat, method="repeat")
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    array = as_dense(ravel(a) if axis is None else a, "repeat")
+    axis, counts = as_axis(axis or 0, array.ndim), as_sequence(repeats)
+    if len(counts) != 1:
+        if not all(is_literal(count) or is_number(count) for count in counts):
+            raise table.unsupported("repeat with an array of counts, whose sum decides the shape,")
+        if len(counts) != array.shape[axis]:
+            raise current().error(f"repeat has {len(counts)} counts for {array.shape[axis]} items")
+        counts = list(map(current().example, as_shape(list(map(operator.index, counts)))))
+        return array.take(np.repeat(range(len(counts)), counts).tolist(), axis)
+    (count,), value = as_shape(counts), array.value
+    shape = with_item(value.shape, axis, value.shape[axis] * count)
+    repeated = value.view(shape, lambda point: with_item(point, axis, point[axis] // count))
+    return Array.of(current().store(repeated, None, "repeat"))

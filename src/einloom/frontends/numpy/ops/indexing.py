@@ -1,0 +1,263 @@
+"""Reading and writing by key: slices, arrays of indices, and masks."""
+
+import operator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import (
+    ArrayLike,
+    as_array,
+    as_axis,
+    as_dense,
+    converted,
+    is_literal,
+    promoted,
+)
+from einloom.frontends.numpy.ops.folds import folding
+from einloom.frontends.numpy.ops.formulas import FORMULAS
+from einloom.frontends.numpy.ops.selections import Selection
+from einloom.frontends.numpy.ops.slices import (
+    ALL,
+    along,
+    axes_indexed,
+    positions,
+    sliced,
+    spelled_out,
+)
+from einloom.frontends.numpy.ops.ufuncs import loop_types
+from einloom.frontends.numpy.ops.views import ravel
+from einloom.frontends.numpy.scalars import is_number
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value
+
+
+class _Picked(NamedTuple):
+    """The elements that a key picks out: their shape, and where each lies in the array."""
+
+    shape: Shape
+    source: IndexMap
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    """The parts of a key, with each list as an array."""
+    parts: list[Any] = []
+    for part in key if type(key) is tuple else (key,):
+        if isinstance(part, bool | np.bool_):
+            raise table.unsupported("indexing with a single True or False")
+        if not isinstance(part, list | tuple | range | ArrayLike):
+            parts.append(part)
+        elif is_literal(part) and not np.size(part):
+            parts.append(as_array(part).astype(int))
+        else:
+            parts.append(as_array(part))
+    return tuple(parts)
+
+
+def _is_array(part: Any) -> bool:
+    return type(part) is Array and not part.is_scalar
+
+
+def _picks(part: Any) -> bool:
+    return not (part is None or part is ... or isinstance(part, slice))
+
+
+def _new_axes_place(parts: tuple[Any, ...]) -> int | None:
+    """Where in the key the arrays and integers start, if nothing stands between them."""
+    places = [place for place, part in enumerate(parts) if _picks(part)]
+    return places[0] if places[-1] - places[0] < len(places) else None
+
+
+def _picked(array: Array, parts: tuple[Any, ...]) -> _Picked:
+    trace, adjacent = current(), _new_axes_place(parts) is not None
+    parts = spelled_out(array, parts)
+    # With the picked axes left whole, each part of the key is one axis of this view.
+    view = sliced(Array(array.buffer, array.extents), tuple(ALL if _picks(p) else p for p in parts))
+    indices = {
+        place: positions(array, sum(map(axes_indexed, parts[:place])), as_dense(part, "indexing"))
+        for place, part in enumerate(parts)
+        if _picks(part)
+    }
+    try:
+        common = trace.common_shape("indexing", [index.shape for index in indices.values()])
+    except ir.ArgumentError as error:
+        raise ir.BoundsError(error.message, error.location) from None
+    indices = {place: trace.broadcast(index, common) for place, index in indices.items()}
+    first = min(indices) if adjacent else 0
+    others = [size for place, size in enumerate(view.extents) if place not in indices]
+
+    def source(point: Indices) -> Indices:
+        own = point[first : first + len(common)]
+        rest = iter(point[:first] + point[first + len(common) :])
+        assert view.window is not None
+        return view.window(
+            tuple(indices[p].at(own) if p in indices else next(rest) for p in range(view.ndim))
+        )
+
+    return _Picked((*others[:first], *common, *others[first:]), source)
+
+
+def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
+    """What a key with a mask in it selects."""
+    masks = [part for part in parts if type(part) is Array and part.dtype == bool]
+    if not masks:
+        return None
+    if sum(map(_is_array, parts)) > 1 or _new_axes_place(parts) is None or not masks[0].ndim:
+        raise table.unsupported("this mix of a mask and other indices")
+    trace, mask, parts = current(), as_dense(masks[0], "indexing"), spelled_out(array, parts)
+    place = next(place for place, part in enumerate(parts) if part is mask)
+    view = sliced(array, (*parts[:place], *[ALL] * mask.ndim, *parts[place + 1 :]))
+    first = sum(not _picks(part) for part in parts[:place])
+    if not all(map(trace.same_size, mask.extents, view.extents[first:])):
+        shapes = f"{trace.shape_text(mask.extents)} doesn't fit {trace.shape_text(array.extents)}"
+        raise ir.BoundsError(f"a mask of shape {shapes}", trace.location())
+    return Selection(view, Array.of(mask.value), first, trace.location())
+
+
+@implements(operator.getitem)
+def getitem(array: Array, key: Any) -> Any:
+    parts = _parts(key)
+    if any(map(_is_array, parts)):
+        array = as_dense(array, "indexing with an array or a mask")
+        if (selection := _selection(array, parts)) is not None:
+            return selection.copy()
+        return Array.of(current().store(array.value.view(*_picked(array, parts)), None, "take"))
+    view = sliced(array, parts)
+    if not view.extents and not any(part is ... for part in parts):
+        return Array.of(view.value)
+    # A slice of a sparse array is a copy, as in SciPy.
+    return Array.of(view.value, array) if array.is_sparse else view
+
+
+def _fitted(value: Any, dtype: ir.DType, shape: Shape) -> Value:
+    new = converted(value, dtype)
+    while new.rank > len(shape) and new.shape[0] is ONE:
+        new = new.view(new.shape[1:], lambda point: (ZERO, *point))
+    return current().broadcast(new, shape)
+
+
+@implements(operator.setitem)
+def _setitem(array: Array, key: Any, value: Any) -> None:
+    parts, dtype = _parts(key), ir.dtype(array.dtype)
+    if not any(map(_is_array, parts)):
+        view = sliced(array, parts)
+        # At the end of `x[key] += y`, the buffer has changed already.
+        if not (type(value) is Array and value.is_same_view(view)):
+            view.assign(_fitted(value, dtype, view.extents))
+    elif (selection := _selection(as_dense(array, "assignment"), parts)) is not None:
+        selection.assign(value)
+    else:
+        shape, target = _picked(array, parts)
+        array.scatter("put", target, _fitted(value, dtype, shape))
+
+
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    name, operands = f"{ufunc.__name__}.at", (a, b)[: ufunc.nin]
+    if type(a) is not Array or (b is None) != (ufunc.nin == 1):
+        raise current().error(f"{name} takes an array, indices{', and values' * (ufunc.nin - 1)}")
+    array, parts = as_dense(a, name), _parts(indices)
+    if not any(_is_array(part) and part.dtype != bool for part in parts):
+        array[parts] = table.call(ufunc, array[parts], *operands[1:])  # no element comes twice
+        return
+    # Here NumPy gives Python's numbers a type of their own.
+    types = loop_types(ufunc, tuple(map(as_array, operands)))[: ufunc.nin]
+    shape, target = _picked(array, parts)
+    items = _fitted(0 if b is None else b, types[-1], shape)
+    array.scatter(name, target, items, folding(ufunc, ir.dtype(array.dtype), *types))
+
+
+for _ufunc in FORMULAS:
+    implements(_ufunc.at)(partial(_at, _ufunc))
+
+
+def _in_mode(indices: Any, size: Any, mode: str) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise current().error(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
+    (index,) = _parts((indices,))
+    if type(index) is Array and index.dtype == bool:
+        index = index.astype(int)
+    if mode == "raise":
+        return index
+    wide = as_array(index).astype(int)
+    return wide % size if mode == "wrap" else wide.clip(0, size - 1)
+
+
+@implements(np.take, method="take")
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Array:
+    array = ravel(a) if axis is None else as_array(a)
+    axis = as_axis(axis or 0, array.ndim)
+    return Array.of(array[along(axis, _in_mode(indices, array.shape[axis], mode))].value)
+
+
+def _flat_key(array: Array, indices: Any) -> tuple[Any, ...]:
+    """The key for these places in row-major order."""
+    flat = Array.of(positions(ravel(Array.of(array.value)), 0, as_array(indices)))
+    key = []
+    for size in array.shape[:0:-1]:
+        flat, index = divmod(flat, size)  # type: ignore[operator]
+        key.append(index)
+    return (flat, *key[::-1])
+
+
+@implements(np.put, method="put")
+def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+    indices, values = ravel(_in_mode(ind, a.size, mode)), ravel(v)
+    a[_flat_key(a, indices)] = _take(values, table.call(np.arange, indices.size), mode="wrap")
+
+
+def _key_along(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:
+    index, axis = as_array(indices), as_axis(axis, array.ndim)
+    if index.ndim != array.ndim:
+        raise current().error(f"indices of {index.ndim} dimensions don't fit {array.ndim}")
+    grid = table.call(np.indices, array.shape, sparse=True)
+    return (*grid[:axis], index, *grid[axis + 1 :])
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array = ravel(arr) if axis is None else as_array(arr)
+    return array[_key_along(array, indices, axis or 0)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Array, indices: Any, values: Any, axis: Any) -> None:
+    arr[_flat_key(arr, indices) if axis is None else _key_along(arr, indices, axis)] = values
+
+
+@implements(np.ix_)
+def _ix(*args: Any) -> tuple[Array, ...]:
+    arrays = _parts(args)
+    if any(array.dtype == bool or array.ndim != 1 for array in arrays):
+        raise table.unsupported("np.ix_ of anything but vectors of indices")
+    return tuple(a[(*[None] * n, ALL, *[None] * (len(args) - n - 1))] for n, a in enumerate(arrays))
+
+
+@implements(np.choose, method="choose")
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    alike = [Array.of(converted(choice, promoted(*choices))) for choice in choices]
+    index, *options = table.call(np.broadcast_arrays, a, *alike)
+    index = as_array(_in_mode(index, len(options), mode))
+    index = table.call(np.where, index < 0, len(options), index)  # out of bounds, not wrapped
+    return _take_along_axis(table.call(np.stack, options), index[None], 0)[0]
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    given = Array.of(converted(src, promoted(dst, src))) if is_number(src) else as_array(src)
+    given.copy_into(dst, "copyto", casting, where)
+
+
+implements(method="fill")(lambda array, value: _setitem(array, ..., value))
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: Any) -> None:
+    if a.ndim != 2:
+        raise table.unsupported(f"fill_diagonal in {a.ndim} dimensions")
+    places = table.call(np.arange, min(a.shape))
+    a[places, places] = _take(val, places, mode="wrap") if as_array(val).ndim else val

@@ -1,0 +1,193 @@
+"""`x[mask]`, whose length isn't known. It is kept as all of `x` with the mask beside it.
+
+That serves for arithmetic on it, for reducing it, and for assigning it through the same mask.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array, add_operators
+from einloom.frontends.numpy.operands import ArrayLike, as_array, as_axes, converted, provided
+from einloom.frontends.numpy.ops.slices import ALL
+from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE
+from einloom.frontends.numpy.ops.views import expand_dims
+from einloom.frontends.numpy.scalars import Traced, is_number
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.values import point_in
+
+_EXTREMES = ("max", "min", "amax", "amin")
+_REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", *_EXTREMES)
+
+
+@dataclass(eq=False)
+class Selection(Traced, ArrayLike, table.Intercepting):
+    whole: Array
+    mask: Array
+    first: int  # the first axis of `whole` that the mask covers
+    location: ir.Location | None
+
+    __array_priority__ = 100.0
+
+    def as_array(self) -> NoReturn:
+        raise ir.TraceError(
+            "the shape that a boolean mask selects depends on its values, so it can't be compiled\n"
+            "  reduce it, assign it through the same mask, use np.where, "
+            "or index outside the jitted function",
+            self.location,
+        )
+
+    __len__ = __iter__ = __bool__ = as_array
+
+    @property
+    def ndim(self) -> int:
+        return self.whole.ndim - self.mask.ndim + 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.whole.dtype
+
+    @property
+    def size(self) -> Any:
+        return table.call(np.broadcast_to, self._where, self.whole.shape).sum()
+
+    @property
+    def _trailing(self) -> int:
+        return self.ndim - self.first - 1
+
+    @property
+    def _where(self) -> Any:
+        return self.mask[(..., *[None] * self._trailing)]
+
+    def copy(self) -> Selection:
+        return replace(self, whole=Array.of(self.whole.value))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'ndarray' object has no attribute {name!r}")
+        if name in ("real", "imag"):
+            return replace(self, whole=getattr(self.whole, name))
+        if name not in table.METHODS:
+            self.as_array()
+        return lambda *args, **kwargs: table.run(table.METHODS[name], name, self, *args, **kwargs)
+
+    def __getitem__(self, key: Any) -> Selection:
+        """Only the axes after the selected one can be indexed."""
+        start, *rest = key if type(key) is tuple else (key,)
+        basic = all(part is None or isinstance(part, int | slice) for part in rest)
+        if self.first or not (isinstance(start, slice) and start == ALL and basic):
+            self.as_array()
+        return replace(self, whole=self.whole[(*[ALL] * self.mask.ndim, *rest)])
+
+    def intercept(
+        self, row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        short = name.rpartition(".")[2].rstrip("()")
+        if row is table.FUNCTIONS[operator.setitem]:
+            return row(*args)
+        if kwargs.keys() & {"out", "where"}:
+            self.as_array()
+        if row in ELEMENTWISE:
+            keywords = {key: self._spread(value) for key, value in kwargs.items()}
+            return replace(self, whole=table.run(row, name, *map(self._spread, args), **keywords))
+        if row is table.FUNCTIONS[operator.getitem] and args[1] is self and not self.first:
+            return replace(self, whole=args[0][table.call(np.where, self._where, self.whole, 0)])
+        if short not in (*_REDUCTIONS, "norm") or args[0] is not self:
+            self.as_array()
+        return self._reduced(row, short, *args[1:], **kwargs)
+
+    def _spread(self, operand: Any) -> Any:
+        """The operand at each element of `whole`, be it selected or not."""
+        if type(operand) is Selection:
+            if operand._trailing != self._trailing or not _same_values(operand.mask, self.mask):
+                operand.as_array()
+            return operand.whole
+        if isinstance(operand, Array | list | tuple) and as_array(operand).ndim > self._trailing:
+            self.as_array()
+        return operand
+
+    def _reduced(self, row: table.Row, name: str, *args: Any, **options: Any) -> Any:
+        names = ("ord", "axis") if name == "norm" else ("axis", "dtype")
+        options.update(zip(names, args, strict=False))
+        axes, extra = as_axes(options.get("axis"), self.ndim), self.mask.ndim - 1
+        options["axis"] = tuple(axis + extra * (axis > self.first) for axis in axes)
+        if min(axes, default=0) > self.first:
+            return replace(self, whole=table.run(row, name, self.whole, **options))
+        if name == "norm" or self.first not in axes or (extra and options.get("keepdims")):
+            self.as_array()
+        options["axis"] += tuple(range(self.first + 1, self.first + 1 + extra))
+        if name not in _EXTREMES or "initial" in options:
+            return table.run(row, name, self.whole, where=self._where, **options)
+        nothing = ir.reducer(name[-3:], self.whole.value.dtype).identity[0].value
+        found = table.run(row, name, self.whole, where=self._where, initial=nothing, **options)
+        message = f"{name} of nothing: the mask selects no element"
+        failure = ir.Failure(ir.ArgumentError, message, current().location())
+        return Array.of(provided(self.mask.any().value, found.value, failure))
+
+    def assign(self, value: Any) -> None:
+        dtype = ir.dtype(self.dtype)
+        if type(value) is Selection or is_number(value) or as_array(value).ndim <= self._trailing:
+            new = Array.of(converted(self._spread(value), dtype))
+        else:
+            new = self._dealt_out(Array.of(converted(value, dtype)))
+        new.copy_into(self.whole, "assignment", where=self._where)
+
+    def _dealt_out(self, values: Array) -> Any:
+        """One of the values, in order, for each element that is selected."""
+        axis = values.ndim - self._trailing - 1
+        count = values.shape[axis]
+        if count == 1:
+            return expand_dims(values, tuple(range(axis, axis + self.mask.ndim - 1)))
+        message = "the number of values that are assigned isn't the number that the mask selects"
+        failure = ir.Failure(ir.ArgumentError, message, current().location())
+        fits = (self.mask.sum() == count).value
+        if count == 0:
+            return Array.of(provided(fits, self.whole.value, failure))
+        places = table.call(np.maximum, self.mask.cumsum() - 1, 0).reshape(self.mask.shape)
+        return values.take(Array.of(provided(fits, places.value, failure)), axis)
+
+
+def _same_values(a: Array, b: Array) -> bool:
+    """Whether two arrays were computed alike, as in `x[x > 0] = y[x > 0]`."""
+    makers = {op.outs[0].tensor: op for op in current().ops if len(op.outs) == 1}
+
+    def same(x: ir.Expr, y: ir.Expr) -> bool:
+        if x is y or (not x.operands + y.operands and not isinstance(x, ir.Load)):
+            return x is y
+        if type(x) is not type(y) or len(x.operands) != len(y.operands):
+            return False
+        if isinstance(x, ir.Load) and isinstance(y, ir.Load):
+            return x.indices == y.indices and same_tensor(x.tensor, y.tensor)
+        pairs = list(zip(x.operands, y.operands, strict=True))
+        return (
+            all(same(*pair) for pair in pairs) and ir.map_operands(x, dict(pairs).__getitem__) is y
+        )
+
+    def same_tensor(s: ir.Tensor, t: ir.Tensor) -> bool:
+        if s is t or s not in makers or t not in makers:
+            return s is t
+        p, q = makers[s], makers[t]
+        if p.reducer is not q.reducer or p.outs[0].init is not q.outs[0].init:
+            return False
+        if [(axis.extent, axis.kind) for axis in p.axes] != [(a.extent, a.kind) for a in q.axes]:
+            return False
+        rename = ir.substituter({m.var: n.var for m, n in zip(p.axes, q.axes, strict=True)})
+        mine, theirs = ((op.where, *op.values, *op.outs[0].at) for op in (p, q))
+        return s.shape == t.shape and all(map(same, map(rename, mine), theirs))
+
+    point = point_in(a.extents)
+    return a.extents == b.extents and same(a.value.at(point), b.value.at(point))
+
+
+def _in_place(ufunc: np.ufunc, selection: Selection, other: Any) -> Selection:
+    table.call(ufunc, selection.whole, selection._spread(other), out=selection.whole)
+    return selection
+
+
+add_operators(Selection, _in_place)

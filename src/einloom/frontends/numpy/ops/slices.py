@@ -1,0 +1,122 @@
+"""Basic indexing, which gives views, and the checks that every index goes through."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import as_size
+from einloom.frontends.numpy.scalars import Scalar
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.values import ONE, ZERO, Indices, Value, point_in
+
+ALL = slice(None)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The key that applies `part` to one axis."""
+    return (*[ALL] * axis, part)
+
+
+def axes_indexed(part: Any) -> int:
+    if type(part) is Array and part.dtype == bool:
+        return part.ndim
+    return int(part is not None and part is not ...)
+
+
+def spelled_out(array: Array, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The key with a slice for each axis that `...`, or its end, stands for."""
+    spare = array.ndim - sum(map(axes_indexed, parts))
+    dots = [place for place, part in enumerate(parts) if part is ...] or [len(parts)]
+    if spare < 0 or len(dots) > 1:
+        message = f"too many indices for an array of shape {current().shape_text(array.extents)}"
+        raise ir.BoundsError(message, current().location())
+    return (*parts[: dots[0]], *[ALL] * spare, *parts[dots[0] + 1 :])
+
+
+def sliced(array: Array, parts: tuple[Any, ...]) -> Array:
+    """The view that slices, integers, `None` and `...` select."""
+    shape: list[ir.Expr] = []
+    walks: list[tuple[ir.Expr, int, int]] = []  # each old axis: its start, its step and new axis
+    for part in spelled_out(array, parts):
+        if part is None:
+            shape.append(ONE)
+        elif isinstance(part, slice):
+            start, step, length = _span(part, array.extents[len(walks)])
+            walks.append((start, step, len(shape)))
+            shape.append(length)
+        else:
+            walks.append((_position(array, len(walks), part), 0, 0))
+
+    def source(point: Indices) -> Indices:
+        return tuple(start + point[axis] * step if step else start for start, step, axis in walks)
+
+    return array.viewed(tuple(shape), source)
+
+
+def positions(array: Array, axis: int, indices: Array) -> Value:
+    """Integers from data as indices along an axis: negative ones wrap, and the rest are checked."""
+    trace, value, extent = current(), indices.value, array.extents[axis]
+    if not value.dtype.is_integer:
+        raise ir.BoundsError(f"an index must be an integer, not {value.dtype}", trace.location())
+    size = f", of size {extent.value}" if isinstance(extent, ir.Const) else ""
+    message = f"an index is out of bounds for axis {axis}{size}"
+    failure = ir.Failure(ir.BoundsError, message, trace.location())
+    point, bounds = point_in(value.shape), trace.bounds
+    for var, length in zip(point, value.shape, strict=True):
+        bounds = bounds.bind(var, 0, length)
+    element = value.at(point)
+    if value.dtype is ir.INDEX and not ir.tensors_in(element) and bounds.within(element, extent):
+        return value
+
+    def at(point: Indices) -> ir.Expr:
+        index = ir.cast(value.at(point), ir.INDEX)
+        if value.dtype.kind == "int":
+            index = ir.select(ir.less(index, 0), ir.prim("add", index, extent), index)
+        return ir.Checked(index, extent, failure)
+
+    return Value(ir.INDEX, value.shape, at)
+
+
+def _position(array: Array, axis: int, index: Any) -> ir.Expr:
+    trace, extent = current(), array.extents[axis]
+    if not isinstance(index, int | np.integer) and type(index) is not Array:
+        message = f"an index must be an integer, not a {index.__class__.__name__}"
+        raise ir.BoundsError(message, trace.location())
+    if type(index) is Array and not array.is_sparse:
+        return positions(array, axis, index).at(())
+    given = index.expr if type(index) is Scalar and not array.is_sparse else as_size(index)
+    position = given + extent if trace.holds(ir.less(given, 0)) else given
+    if not trace.holds(ir.all_of([ir.less(-1, position), ir.less(position, extent)])):
+        message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"
+        raise ir.BoundsError(message, trace.location())
+    return position
+
+
+def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
+    """The start, step and length of a slice."""
+    trace, step = current(), 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise trace.error("a slice's step can't be zero")
+    low, high = (ZERO, extent) if step > 0 else (ZERO - 1, extent - 1)
+
+    def end(given: Any, default: ir.Expr) -> ir.Expr:
+        if given is None:
+            return default
+        index = as_size(given)
+        return clamped(index + extent if trace.holds(ir.less(index, 0)) else index, low, high)
+
+    start, stop = (
+        end(part.start, low if step > 0 else high),
+        end(part.stop, high if step > 0 else low),
+    )
+    distance = stop - start if step > 0 else start - stop
+    length = ZERO if trace.holds(ir.less(distance, 0)) else ir.ceildiv(distance, abs(step))
+    return start, step, length
+
+
+def clamped(index: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
+    holds = current().holds
+    return low if holds(ir.less(index, low)) else high if holds(ir.less(high, index)) else index

@@ -1,0 +1,62 @@
+"""The functions of `scipy.special` that compile."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import as_array, promoted
+from einloom.frontends.numpy.ops.formulas import FORMULAS, SPECIAL_FORMULAS
+from einloom.frontends.numpy.ops.reductions import largest, total
+from einloom.frontends.numpy.ops.sparse import softmax
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, enter_ufunc, where
+from einloom.frontends.numpy.ops.views import at_least, broadcast_arrays
+from einloom.frontends.numpy.table import implements
+
+
+def _softmax(x: Any, axis: Any = None) -> Array:
+    return softmax(x, axis)
+
+
+def _shift(array: Array, axis: Any) -> Array:
+    """What to take from the numbers so that their exponentials can't overflow."""
+    top = largest(array, axis, keepdims=True, initial=-np.inf)
+    return where(apply(np.isfinite, top), top, 0)
+
+
+def _log_softmax(x: Any, axis: Any = None) -> Array:
+    array = astype(x, np.exp.resolve_dtypes((np.dtype(as_array(x).dtype), None))[-1])
+    shifted = array - _shift(array, axis)
+    return shifted - apply(np.log, total(apply(np.exp, shifted), axis, keepdims=True))
+
+
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    dtype = promoted(a, 1.0 if b is None else b, 1.0)
+    if dtype.kind == "complex":
+        raise table.unsupported("logsumexp of complex numbers")
+    array = astype(at_least(1, a), dtype)
+    if b is not None:
+        array, b = broadcast_arrays(array, astype(b, dtype))
+        array = where(b == 0, -np.inf, array)
+    shift = _shift(array, axis)
+    powers = apply(np.exp, array - shift)
+    sums = total(powers if b is None else powers * b, axis, keepdims=keepdims)
+    result = apply(np.log, apply(np.absolute, sums) if return_sign else sums)
+    result += shift.reshape(sums.shape)
+    return (result, apply(np.sign, sums)) if return_sign else result
+
+
+def _enter_special(special: ModuleType) -> None:
+    for name, formula in SPECIAL_FORMULAS.items():
+        FORMULAS[getattr(special, name)] = formula
+        enter_ufunc(getattr(special, name))
+    implements(special.softmax)(_softmax)
+    implements(special.log_softmax)(_log_softmax)
+    implements(special.logsumexp)(_logsumexp)
+
+
+table.DEFERRED["scipy.special"] = _enter_special

@@ -1,0 +1,157 @@
+"""Statistics that are made of reductions, and the forms that skip NaN."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import as_array, as_axes, promoted, provided
+from einloom.frontends.numpy.ops.arranging import concatenate
+from einloom.frontends.numpy.ops.reductions import largest, reduce, smallest, total
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
+from einloom.frontends.numpy.ops.views import (
+    at_least,
+    broadcast_to,
+    diagonal,
+    expand_dims,
+    transpose,
+)
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+
+
+def _present(a: Any) -> Array:
+    return apply(np.logical_not, apply(np.isnan, a))
+
+
+def _nan_as(function: object, number: float, a: Any, *args: Any, **kwargs: Any) -> Any:
+    array = as_array(a)
+    if array.dtype.kind in "fc":
+        array = where(_present(array), array, number)
+    return table.call(function, array, *args, **kwargs)
+
+
+implements(np.nansum)(partial(_nan_as, np.sum, 0))
+implements(np.nanprod)(partial(_nan_as, np.prod, 1))
+implements(np.nancumsum)(partial(_nan_as, np.cumsum, 0))
+implements(np.nancumprod)(partial(_nan_as, np.cumprod, 1))
+implements(np.nanmax)(partial(reduce, np.fmax, "nanmax"))
+implements(np.nanmin)(partial(reduce, np.fmin, "nanmin"))
+
+
+def _without_nan(function: object, a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+    if as_array(a).dtype.kind not in "fc":
+        return table.call(function, a, *args, where=where, **kwargs)
+    counted = apply(np.logical_and, _present(a), where)
+    result = table.call(function, a, *args, where=counted, **kwargs)
+    if not kwargs.get("ddof"):
+        return result
+    count = total(
+        counted, kwargs.get("axis", (*args, None)[0]), keepdims=kwargs.get("keepdims", False)
+    )
+    return table.call(np.where, count > kwargs["ddof"], result, np.nan)[()]
+
+
+implements(np.nanmean)(partial(_without_nan, np.mean))
+implements(np.nanvar)(partial(_without_nan, np.var))
+implements(np.nanstd)(partial(_without_nan, np.std))
+
+
+def _nan_locate(
+    function: Any, worst: float, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    found = _nan_as(function, worst, a, axis, keepdims=keepdims)
+    if as_array(a).dtype.kind not in "fc":
+        return found
+    message = f"nan{function.__name__} of numbers that are all NaN"
+    failure = ir.Failure(ir.ArgumentError, message, current().location())
+    return Array.of(provided(_present(a).any(axis, keepdims=keepdims).value, found.value, failure))
+
+
+implements(np.nanargmax)(partial(_nan_locate, np.argmax, -np.inf))
+implements(np.nanargmin)(partial(_nan_locate, np.argmin, np.inf))
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return largest(a, axis, keepdims=keepdims) - smallest(a, axis, keepdims=keepdims)
+
+
+@implements(np.average)
+def _average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    trace, array = current(), as_array(a)
+    axes = as_axes(axis, array.ndim)
+    if weights is None:
+        mean = array.mean(axes, keepdims=keepdims)
+        scale = total(broadcast_to(np.ones((), mean.dtype), array.shape), axes, keepdims=keepdims)
+        return (mean, scale) if returned else mean
+    given = as_array(weights)
+    if given.shape != array.shape:
+        if axis is None or given.shape != tuple(array.shape[each] for each in axes):
+            raise trace.error(
+                f"weights of shape {given.shape} don't fit {array.shape} along {axis}"
+            )
+        given = transpose(given, [axes.index(each) for each in sorted(axes)])
+        given = expand_dims(given, [each for each in range(array.ndim) if each not in axes])
+    dtype = promoted(array, given, *[np.float64()] * (array.dtype.kind in "biu")).numpy
+    scale = total(given, axes, dtype, keepdims=keepdims)
+    failure = ir.Failure(ZeroDivisionError, "the weights of an average sum to zero")
+    scale = Array.of(provided(apply(np.not_equal, scale, 0).value, scale.value, failure))
+    mean = total(apply(np.multiply, array, given, dtype=dtype), axes, keepdims=keepdims) / scale
+    return (mean, Array.of(broadcast_to(scale, mean.shape).value)) if returned else mean
+
+
+@implements(np.cov)
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    given = [as_array(each) for each in (m, y) if each is not None]
+    if any(each.ndim > 2 for each in given):
+        raise current().error("cov takes arrays of at most two dimensions")
+    rows = [at_least(2, each) if rowvar or each.ndim < 2 else each.T for each in given]
+    data = astype(rows[0] if y is None else concatenate(rows), promoted(*given, np.float64()))
+    centred = data - data.mean(1, keepdims=True)
+    freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    return (centred @ centred.T.conj() / freedom).squeeze().copy()
+
+
+@implements(np.corrcoef)
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = _cov(x, y, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = apply(np.sqrt, diagonal(covariance).real)
+    scaled = covariance / spread[:, None] / spread
+    return scaled if scaled.dtype.kind == "c" else scaled.clip(-1, 1)
+
+
+@implements(np.histogram)
+def _histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Any, Any]:
+    if not isinstance(bins, int | np.integer):
+        raise table.unsupported("a histogram whose bins aren't given by their number")
+    x = as_array(a).ravel()
+    if bins < 1 or x.dtype.kind == "c":
+        raise current().error("histogram takes real numbers, and at least one bin")
+    low, high = (x.min(), x.max()) if range is None else range
+    dtype = np.result_type(promoted(low, high, x).numpy, 0.0)
+    low, high, x = astype(low, dtype), astype(high, dtype), astype(x, dtype)
+    margin = astype(apply(np.equal, low, high), dtype) / 2
+    edges = table.call(np.linspace, low - margin, high + margin, bins + 1, dtype=dtype)
+    inside = apply(np.logical_and, x >= edges[0], x <= edges[-1])
+    guess = where(inside, (x - edges[0]) / (edges[-1] - edges[0]) * bins, 0).astype(int)
+    # Rounding can put a number that is on an edge one bin out.
+    guess = guess.clip(0, bins - 1)
+    place = (guess - (x < edges[guess]) + (x >= edges[guess + 1])).clip(0, bins - 1)
+    items = (
+        inside.astype(int) if weights is None else where(inside, as_array(weights).ravel(), False)
+    )
+    counts = table.call(np.zeros, bins, items.dtype)
+    table.call(np.add.at, counts, place, items)
+    if density:
+        return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum(), edges
+    return counts, edges

@@ -1,0 +1,79 @@
+"""Writes docs/calls.md from the table of operations: python tests/supported_calls.py"""
+
+import operator
+import sys
+import textwrap
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+from einloom.frontends.numpy import ops, table
+
+PAGE = Path(__file__).parents[1] / "docs" / "calls.md"
+NAMESPACES = {
+    "": np,
+    "linalg.": np.linalg,
+    "lib.stride_tricks.": np.lib.stride_tricks,
+    "scipy.special.": scipy.special,
+}
+INTRODUCTION = """\
+# Supported calls
+
+These compile inside [`jit`](jit.md). Names are NumPy's unless they say otherwise, and one with a
+leading dot is a method or an attribute of arrays. The operators are those of the ufuncs.
+
+`python tests/supported_calls.py` writes this page from the table in
+`src/einloom/frontends/numpy/ops/`.
+"""
+UFUNC_METHODS = """\
+Each takes `out=`, `where=`, `dtype=`, `casting=` and `order=`. NumPy's ufuncs with one result have
+`.at`, and those with two operands `.outer`, `.reduce` and `.accumulate`.
+"""
+
+
+def functions():
+    """Each row for a function of NumPy or SciPy, under each of its names."""
+    table.has_row(scipy.special.expit)
+    keys = {id(function): row for function, row in table.FUNCTIONS.items()}
+    return {
+        prefix + name: keys[id(value)]
+        for prefix, module in NAMESPACES.items()
+        for name, value in vars(module).items()
+        if id(value) in keys and not name.startswith("_")
+    }
+
+
+def members():
+    return {f".{name}": row for name, row in (table.METHODS | table.ATTRIBUTES).items()}
+
+
+def family(name, row):
+    """The module that holds the row."""
+    if name.startswith("scipy."):
+        return ops.special
+    if name.startswith(".") and not hasattr(np.ndarray, name[1:]):
+        return ops.sparse
+    while isinstance(row, partial):
+        row = row.func
+    return sys.modules[row.__module__]
+
+
+def page():
+    families = {}
+    for name, row in (functions() | members()).items():
+        families.setdefault(family(name, row), []).append(name)
+    sections = [INTRODUCTION]
+    for module in sorted(families, key=operator.attrgetter("__name__")):
+        names = sorted(families[module], key=lambda name: (name.startswith("."), name))
+        sections += [
+            f"## {module.__name__.rpartition('.')[2].capitalize()}\n",
+            *[UFUNC_METHODS] * (module is ops.ufuncs),
+            textwrap.fill(", ".join(f"`{name}`" for name in names), 100) + "\n",
+        ]
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
