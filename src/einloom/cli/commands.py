@@ -100,7 +100,9 @@ def run(
     paths = output or []
     for path in paths:
         file_type(path)  # a misspelt name shouldn't cost the whole computation
-    results = load_program(source, files or [], format, entry).run()
+    results = load_program(
+        source, files or [], format, entry, **_c_options(defines, includes)
+    ).run()
     if len(paths) > len(results):
         raise ArgumentError(f"there are {len(paths)} output files for {len(results)} results")
     for path, result in zip(paths, results, strict=False):
@@ -122,7 +124,8 @@ def show(
     """Print a program at one stage of compilation."""
     from einloom.cli.programs import load_program, stage_text
 
-    print(stage_text(load_program(source, files or [], format, entry).trace(), stage))
+    program = load_program(source, files or [], format, entry, **_c_options(defines, includes))
+    print(stage_text(program.trace(), stage))
 
 
 @app.command()

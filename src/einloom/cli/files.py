@@ -1,11 +1,12 @@
 """Running a program file on tensor files and numbers."""
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from einloom import driver, ir
+from einloom import analysis, driver, ir
 from einloom.interp import evaluate
 from einloom.storage import convert
 from einloom.storage.entries import Entries
@@ -18,6 +19,8 @@ def run_file(module: ir.Module, words: list[str]) -> list[Any]:
 
     There is a word for each parameter; or for each that isn't written, and the rest start as zeros.
     """
+    if len(module) > 1 and "main" not in module:
+        raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} with --entry")
     func = module["main"]
     stores = ir.written_tensors(driver.planned(func).loops)
     written = [param for param in func.arguments if param in stores]
@@ -31,7 +34,7 @@ def run_file(module: ir.Module, words: list[str]) -> list[Any]:
         )
     listed = inputs if len(words) == len(inputs) else func.arguments
     given = {param: _argument(param, word) for param, word in zip(listed, words, strict=True)}
-    given |= {param: _blank(param, given) for param in written if param not in given}
+    given |= {param: _blank(func, param, given) for param in written if param not in given}
     returned = driver.build(func)(*[given[param] for param in func.arguments])
     results = [returned] if len(func.results) == 1 else list(returned or ())
     return results + [given[param] for param in written]
@@ -50,18 +53,23 @@ def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:
         return convert(array, param.format) if param.format else np.array(array)
     if is_column:
         content = Entries(content.shape[:1], content.coordinates[:1], content.values)
-    if param.dtype.is_inexact and content.values.dtype.kind != "c":  # text states no width
-        content = content._replace(values=content.values.astype(param.dtype.numpy))
+    if content.values.dtype.kind != "c" or param.dtype.kind == "complex":  # text states no width
+        with np.errstate(all="ignore"):
+            values = content.values.astype(param.dtype.numpy)
+        if param.dtype.is_inexact or np.array_equal(values, content.values):
+            content = content._replace(values=values)
     return (
         stored_as(content, param.format) if param.format else stored_as(content, "csf").to_dense()
     )
 
 
-def _blank(param: ir.Tensor | ir.Var, given: dict[ir.Tensor | ir.Var, Any]) -> Any:
+def _blank(func: ir.Func, param: ir.Tensor | ir.Var, given: dict[ir.Tensor | ir.Var, Any]) -> Any:
     assert isinstance(param, ir.Tensor)
     sizes: dict[Any, Any] = dict(given)
+    if func.fallback and (rows := analysis.rows_needed(func, param)):  # a pointer has no shape
+        param = replace(param, shape=(rows, *param.shape[1:]))
     for other, value in given.items():
-        if isinstance(other, ir.Tensor):
+        if isinstance(other, ir.Tensor) and not func.fallback:
             sizes.update(zip(other.shape, value.shape, strict=False))
     if param.is_sparse or not all(size.variables <= sizes.keys() for size in param.shape):
         raise ir.ArgumentError(f"the inputs don't decide {param.name}; give a file for it too")

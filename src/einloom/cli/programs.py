@@ -25,7 +25,9 @@ class Program(NamedTuple):
     trace: Callable[[], ir.Module]
 
 
-def load_program(source: str, files: list[str], format: str | None, entry: str | None) -> Program:
+def load_program(
+    source: str, files: list[str], format: str | None, entry: str | None, **options: Any
+) -> Program:
     if language_of(source):
         if format is not None:
             raise ir.ArgumentError("--format is for einsum strings; a file states its own formats")

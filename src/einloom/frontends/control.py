@@ -5,19 +5,15 @@ memory that compiled code updates in place. Any other tensor is rebound by the h
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from einloom import ir
+from einloom.frontends.kernels import rebind
 from einloom.frontends.programs import Buffer, ProgramBuilder, unknown_size
 from einloom.frontends.values import Value
 
 Item = ir.Expr | Value
 Step = Callable[[Sequence[Item]], Sequence[Item]]
 Axes = set[tuple[int, int]]  # each is the number of an item, and an axis of it
-
-
-def rebind(*arrays: Any) -> Sequence[Any]:
-    return arrays
 
 
 class _Cells:
@@ -162,11 +158,11 @@ def choose(
     otherwise: Callable[[], Sequence[Item]],
 ) -> list[Item]:
     def attempt(varying: Axes) -> _Cells:
-        with builder.scope(builder.bounds.assume(condition)) as first:
+        with builder.scope(builder.bounds.assume(condition), is_branch=True) as first:
             items = then()
             cells = _Cells(builder, items, varying)
             cells.assign(items)
-        with builder.scope() as second:
+        with builder.scope(is_branch=True) as second:
             cells.assign(otherwise())
         builder.extend(cells.allocations())
         builder.add(ir.IfElse(condition, tuple(first), tuple(second)))

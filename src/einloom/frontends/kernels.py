@@ -1,8 +1,9 @@
 """Finishing a program: what its runs of ops take and give, and where its kernels begin and end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from einloom import ir
 from einloom.frontends.regions import inputs_of, live_ops
@@ -178,17 +179,34 @@ class _Cutter:
         if not stretch:
             return []
         made = [name for stmt in stretch for name in _defined(stmt) if name in live]
-        cells = {v: ir.Tensor(v.name, v.dtype, ()) for v in made if isinstance(v, ir.Var)}
+        cells = {v: _cell(v) for v in made if isinstance(v, ir.Var)}
         results = (*[name for name in made if isinstance(name, ir.Tensor)], *cells.values())
         kept = [s for s in stretch if not (isinstance(s, ir.Alloc) and s.tensor in results)]
-        body = (*kept, *[ir.Store(cell[()], var) for var, cell in cells.items()])
-        params = tuple(free_names(tuple(stretch)))
+        free = free_names(tuple(stretch))
+        # A kernel takes a complex number from memory.
+        boxes = {v: _cell(v) for v in free if isinstance(v, ir.Var) and v.dtype.kind == "complex"}
+        params = tuple(boxes.get(name, name) if isinstance(name, ir.Var) else name for name in free)
+        body = (*_reads(boxes), *kept, *[ir.Store(cell[()], var) for var, cell in cells.items()])
         name = f"{self._func.name}.{next(self._numbers)}"
         kernel = ir.Func(name, params, results, body, self._func.strict_fp)
         if len(body) == 1 and isinstance(body[0], ir.Nested):
-            kernel = replace(body[0].func, name=name)
-        kernel = replace(kernel, location=self._func.location)
-        return [ir.Nested(kernel), *[ir.Let(var, cell[()]) for var, cell in cells.items()]]
+            kernel = body[0].func
+        boxing = [ir.Host(rebind, tuple(boxes), tuple(boxes.values()))] if boxes else []
+        call = ir.Nested(replace(kernel, name=name, location=self._func.location))
+        return [*boxing, call, *_reads(cells)]
+
+
+def rebind(*arrays: Any) -> Sequence[Any]:
+    """The host's step that only gives new names."""
+    return arrays
+
+
+def _cell(var: ir.Var) -> ir.Tensor:
+    return ir.Tensor(var.name, var.dtype, ())
+
+
+def _reads(cells: Mapping[ir.Var, ir.Tensor]) -> list[ir.Stmt]:
+    return [ir.Let(var, cell[()]) for var, cell in cells.items()]
 
 
 def _is_readable(stmt: ir.Stmt) -> bool:

@@ -36,6 +36,7 @@ class ProgramBuilder(Builder):
         self.strict_fp = strict_fp
         self.params = tuple(params)
         self.requires: list[ir.Expr] = []
+        self._in_branch = False
         self._known_at_call = {v for v in kernels.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
         self._written: dict[Buffer, None] = {}  # in this run
@@ -43,15 +44,20 @@ class ProgramBuilder(Builder):
         self._constants: dict[ir.Tensor, Any] = {}
 
     def require(self, condition: ir.Expr, fault: str) -> None:
-        """A condition on the arguments alone is checked with them, if nothing comes before it."""
+        """A condition on the arguments alone is checked with them, if it is sure to be reached.
+
+        So is one in a loop that two of their sizes agree, which lets those share a name.
+        """
         if condition is ir.FALSE:
             raise self.error(fault)
-        condition = self.bounds.simplify(condition)
-        at_start = self._stmts is self._outermost and not self._stmts
-        if at_start and self._known_at_call.issuperset(kernels.named_by(condition)):
-            self.requires += [c for c in ir.conjuncts(condition) if c not in self.requires]
-        else:
-            self.check(condition, ir.ArgumentError, fault)
+        for part in ir.conjuncts(self.bounds.simplify(condition)):
+            names = kernels.named_by(part)
+            pairs_sizes = isinstance(part, ir.Prim) and part.op == "eq" and (*names,) == part.args
+            is_reached = self._stmts is self._outermost or (pairs_sizes and not self._in_branch)
+            if not (is_reached and self._known_at_call.issuperset(names)):
+                self.check(part, ir.ArgumentError, fault)
+            elif part not in self.requires:
+                self.requires.append(part)
 
     def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         if not self.holds(condition):
@@ -139,14 +145,17 @@ class ProgramBuilder(Builder):
             self.ops.clear()
 
     @contextmanager
-    def scope(self, bounds: Bounds | None = None) -> Iterator[list[ir.Stmt]]:
+    def scope(
+        self, bounds: Bounds | None = None, *, is_branch: bool = False
+    ) -> Iterator[list[ir.Stmt]]:
         """Collects statements apart, for the caller to put in a loop or a branch."""
         self.end_run()
-        outside = self._stmts, self.bounds
+        outside = self._stmts, self.bounds, self._in_branch
+        self._in_branch |= is_branch
         self._stmts, self.bounds = [], bounds or self.bounds
         yield self._stmts
         self.end_run()
-        self._stmts, self.bounds = outside
+        self._stmts, self.bounds, self._in_branch = outside
 
     def extend(self, stmts: Sequence[ir.Stmt]) -> None:
         """Takes in what a scope collected."""

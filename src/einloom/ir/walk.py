@@ -1,6 +1,6 @@
 """Visiting and rewriting statements."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from einloom.ir.exprs import Expr, Load, Tensor
@@ -83,8 +83,10 @@ def targets(stmt: Stmt) -> tuple[Load, ...]:
             return (stmt.target,)
         case Reduce():
             return stmt.targets
-        case Nested(func) if isinstance(func.body, Region):
-            return tuple(param[(0,) * param.rank] for param, _ in func.body.updates)
+        case Nested(func):
+            body = func.body
+            written = dict(body.updates) if isinstance(body, Region) else written_tensors(body)
+            return tuple(each[(0,) * each.rank] for each in written if each in func.params)
         case Invoke():
             return (*stmt.pointers("w"), *filter(None, [stmt.result]))
     return ()
@@ -166,11 +168,14 @@ def transform(body: Body, rule: Callable[[Stmt], Body]) -> Body:
     )
 
 
-def fresh_copy(body: Body) -> Body:
-    """The same statements, with variables and buffers of their own, to stand beside these."""
+def fresh_copy(body: Body, values: Mapping[Expr, Expr] | None = None) -> Body:
+    """The same statements, with variables and buffers of their own, to stand beside these.
+
+    `values` replace variables from outside them.
+    """
     inner = list(statements(body))
     variables = {s.var: replace(s.var) for s in inner if isinstance(s, For | Let)}
-    rename = substituter(dict(variables.items()))
+    rename = substituter(dict([*variables.items(), *(values or {}).items()]))
     tensors = {
         s.tensor: replace(s.tensor, shape=tuple(map(rename, s.tensor.shape)))
         for s in inner

@@ -9,7 +9,7 @@ from einloom import ir
 from einloom.frontends.mlir import literals
 from einloom.frontends.mlir.affine_maps import affine_map, affine_set
 from einloom.frontends.mlir.encodings import encoding
-from einloom.frontends.mlir.lexer import STRING, WORD, Lexer, unsupported
+from einloom.frontends.mlir.lexer import STRING, WORD, Lexer, T, unsupported
 from einloom.frontends.mlir.syntax import (
     I1,
     INDEX,
@@ -69,6 +69,7 @@ class AttributeParser(Lexer):
             if part not in (_SCALARS["f32"], _SCALARS["f64"]):
                 raise unsupported(f"complex<{part}>", self.location(start))
             return scalar_type(ir.DTYPES["complex64" if str(part) == "f32" else "complex128"])
+        word = re.sub(r"(?<=i)0+(?=[1-9])", "", word)  # `i08` is `i8`
         if word not in _SCALARS and _UNKNOWN_SCALAR.fullmatch(word):
             raise unsupported(f"the type {word}", self.location(start))
         if word not in _SCALARS:
@@ -85,7 +86,7 @@ class AttributeParser(Lexer):
             self.skip_brackets()
         return type
 
-    def _angled(self, inside: Callable[[], Any]) -> Any:
+    def _angled(self, inside: Callable[[], T]) -> T:
         with self.nested():
             self.expect("<")
             value = inside()
@@ -169,7 +170,8 @@ class AttributeParser(Lexer):
             if len(parts) not in (0, 1 + (word == "sparse")):
                 raise ValueError(f"{word}<...> can't have {len(parts)} parts")
             if word == "sparse":
-                return literals.sparse_elements(*(parts or ([], [])), type)
+                places, values = parts or ([], [])
+                return literals.sparse_elements(places, values, type)
             return literals.dense_elements(parts[0] if parts else [], type)
 
     @contextmanager

@@ -5,10 +5,21 @@ from collections import ChainMap
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+import numpy as np
+
 from einloom.frontends.mlir.attributes import ALIAS, AttributeParser
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.lexer import STRING, WORD, unsupported
-from einloom.frontends.mlir.syntax import DYNAMIC, Block, Name, Operation, Signature, Type, Use
+from einloom.frontends.mlir.syntax import (
+    DYNAMIC,
+    Block,
+    Name,
+    Operation,
+    Signature,
+    Type,
+    Typed,
+    Use,
+)
 from einloom.frontends.mlir.table import OPS
 
 _VALUE = re.compile(r"%[\w$.-]+", re.ASCII)
@@ -99,7 +110,11 @@ class Parser(AttributeParser):
             for w, b in zip(groups, before, strict=True)
         ]
         given = op.attributes.get("operandSegmentSizes", op.attributes.get("operand_segment_sizes"))
-        given = given.data.tolist() if hasattr(given, "data") else given
+        given = (
+            given.data.tolist()
+            if isinstance(given, Typed) and isinstance(given.data, np.ndarray)
+            else given
+        )
         sizes = [0 if each else 1 for each in is_list]
         if isinstance(given, int):  # a splat
             sizes = [given] * len(groups)

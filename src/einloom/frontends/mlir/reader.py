@@ -89,8 +89,12 @@ def _translated(op: Operation, symbols: Mapping[str, Operation], strict_fp: bool
 
 def _parameter(name: Name) -> Param:
     text, type = identifier(name), name.type
-    if isinstance(type, Scalar):
-        return ir.Var(text, type.dtype)
+    if isinstance(type, Scalar):  # a kernel takes a complex number from memory
+        return (
+            ir.Tensor(text, type.dtype, ())
+            if type.dtype.kind == "complex"
+            else ir.Var(text, type.dtype)
+        )
     assert isinstance(type, Shaped) and type.shape is not None
     shape = tuple(
         unknown_size(f"{text}_{axis}") if size is None else ir.as_index(size)
@@ -126,16 +130,13 @@ def _translated_with(
 def _as_item(param: Param, name: Name) -> Item:
     if isinstance(param, ir.Var):
         return param
-    is_memref = isinstance(name.type, Shaped) and name.type.kind == "memref"
-    return MemRef.existing(param) if is_memref else Value.of(param)
+    if not isinstance(name.type, Shaped):
+        return param[()]
+    return MemRef.existing(param) if name.type.kind == "memref" else Value.of(param)
 
 
 def _as_value(item: Item) -> Value:
     assert not isinstance(item, str)
-    return (
-        item.read()
-        if isinstance(item, MemRef)
-        else Value.filled(item)
-        if isinstance(item, ir.Expr)
-        else item
-    )
+    if isinstance(item, MemRef):
+        return item.read()
+    return Value.filled(item) if isinstance(item, ir.Expr) else item

@@ -81,7 +81,7 @@ class Step:
         return self.item(name, Value, "an array or a scalar")
 
     def point(self, group: str, shape: Shape) -> Indices:
-        """Indices of an element, checked when the program runs unless they are sure to be inside."""
+        """Indices of an element, checked at run time unless they are sure to be inside."""
         return self.inside(self.indices(group), shape)
 
     def inside(self, point: Indices, shape: Shape) -> Indices:

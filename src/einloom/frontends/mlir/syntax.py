@@ -40,7 +40,9 @@ class Shaped:
     def format(self) -> ir.Format | None:
         """Widths are 32 bits, as SciPy's are, unless the text or the shape asks for more."""
         is_huge = any(size and size > 2**31 for size in self.shape or ())
-        return self.encoding and self.encoding.format.with_widths(32, 64 if is_huge else 32)
+        return (
+            self.encoding.format.with_widths(32, 64 if is_huge else 32) if self.encoding else None
+        )
 
     def __str__(self) -> str:
         sizes = ["*"] if self.shape is None else ["?" if n is None else n for n in self.shape]

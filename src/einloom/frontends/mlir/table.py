@@ -2,13 +2,16 @@
 
 A row's form lists its custom syntax. Any word but these stands for itself:
 
-    %x  %x*     an operand, or a list of them     [x]         a list of operands and integers
-    #x  +x  @x  an attribute, a bare integer, or a bare affine map
-    region      a region
-    T(x)        the types of those operands       T(*)        one type, which all operands have
-    T           a type                            T*          the results' types
-    function    `(operands) -> results`           ?( ... ?)   optional, if its first word is there
-    =same  =element  =part  =mask  =index  =bool      a result, with a type derived from the last one
+    %x  %x*      an operand, or a list of them
+    [x]          a list of operands and integers
+    #x  +x  @x   an attribute, a bare integer, or a bare affine map
+    T(x)  T(*)   the types of those operands, or one type that all operands have
+    T  T*        a type, or the results' types
+    function     `(operands) -> results`
+    region       a region
+    ?( ... ?)    optional, and there if its first word is
+    =same  =element  =part  =mask    a result, whose type follows from the last one read
+    =index  =bool                    a result of that type
 
 Attribute dictionaries may stand anywhere. Generic syntax lists the operands in the form's order.
 """

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from einloom import ir, storage
-from einloom.frontends.control import rebind
+from einloom.frontends.kernels import rebind
 from einloom.frontends.mlir.lexer import MAX_NESTING, unsupported
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.step import Item, Step, yielded
@@ -109,7 +109,8 @@ class Translator(ProgramBuilder):
                 self.require(ir.equal(size, declared), fault)
         if isinstance(item, MemRef):
             return item
-        for size, block in zip(item.shape, type.format and type.format.block or (), strict=False):
+        blocks = type.format.block if type.format else None
+        for size, block in zip(item.shape, blocks or (), strict=False):
             self.require(
                 ir.equal(size % block, 0), f"blocks of {block} don't divide a size of {type}"
             )

@@ -48,9 +48,9 @@ def _change_sign(step: Step) -> Item:
 @op("arith.constant", "", parse=_parse_constant, pure=True)
 def _constant(step: Step) -> Item:
     translator, value = step.translator, step.op.attributes.get("value")
-    data, type = (
-        value if isinstance(value, Typed) else (np.bool_(step.attribute("value", bool)), I1)
-    )
+    if not isinstance(value, Typed):
+        return ir.Const(step.attribute("value", bool), ir.BOOL)
+    data, type = value
     if isinstance(type, Scalar):
         return ir.const(data, type.dtype)
     if isinstance(data, storage.SparseTensor):
@@ -91,21 +91,14 @@ def _is_small(value: ir.Expr) -> bool:
 
 
 def _integer(name: str, formula: Formula, needs: Needs, on_indices: Formula | None) -> None:
-    """`on_indices` keeps an index affine. A division needs it known not to be negative."""
+    """`on_indices` keeps an index affine. Where signs matter, both must be known to be positive."""
 
     def meaning(step: Step) -> Item:
         check_alike(step, step.op.names(), "biu")
         if on_indices and step.name("a").type == INDEX:
-            a, b = step.scalar("a"), step.scalar("b")
-            at_most = step.translator.bounds.at_most
-            if (
-                _is_small(a)
-                and _is_small(b)
-                and (
-                    name in ("addi", "subi", "muli")
-                    or (at_most(0, a) and at_most(int("m" != name[0]), b))
-                )
-            ):
+            a, b, at_most = step.scalar("a"), step.scalar("b"), step.translator.bounds.at_most
+            signs_fit = name in ("addi", "subi", "muli") or (at_most(0, a) and at_most(1, b))
+            if signs_fit and _is_small(a) and _is_small(b):
                 return apply(step, on_indices, needs)
         return apply(step, formula, needs)
 

@@ -231,7 +231,8 @@ def _softmax(step: Step) -> list[Item]:
         raise step.error(f"it needs dense floats with an axis {axis}, not {step.name('ins').type}")
 
     def along_rows(name: str, value: Value) -> Value:
-        return builder.reduce(name, name, value, [axis]).view(x.shape, without([axis]))
+        folded = builder.reduce(name, ir.reducer(name, value.dtype), value, [axis])
+        return folded.view(x.shape, without([axis]))
 
     x = x.cast(ir.FLOAT32) if x.dtype is ir.FLOAT16 else x
     shifted = builder.elementwise("subtract", partial(ir.prim, "sub"), [x, along_rows("max", x)])

@@ -22,22 +22,18 @@ def _count_bits(x: ir.Expr) -> ir.Expr:
 
 
 _LIKE_NUMPY = {
-    **{
-        name: name
-        for name in (
-            "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh cbrt floor ceil trunc"
-        ).split()
-    },
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "sin", "cos", "tan", "tanh")},
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan")},
     **{"absf": "fabs", "abs": "fabs", "roundeven": "rint"},
 }
 for _name, _ufunc in _LIKE_NUMPY.items():
-    if getattr(np, _ufunc) in FORMULAS:
-        elementwise(f"math.{_name}", 1, "f", FORMULAS[getattr(np, _ufunc)])
+    elementwise(f"math.{_name}", 1, "f", FORMULAS[getattr(np, _ufunc)])
 for _name in ("isnan", "isinf", "isfinite"):
     elementwise(f"math.{_name}", 1, "f", FORMULAS[getattr(np, _name)], result="=mask")
 for _name in ("rsqrt", "round"):
     elementwise(f"math.{_name}", 1, "f", _named(_name))
+elementwise("math.erf", 1, "f", partial(prim, "erf"))
 elementwise("math.absi", 1, "i", partial(prim, "abs"))
 elementwise("math.ctpop", 1, "iu", _count_bits)
 elementwise("math.atan2", 2, "f", partial(prim, "atan2"))
@@ -55,26 +51,38 @@ def _integer_power(step: Step) -> Item:
     return apply(step, lambda x, n: ir.cast(power(ir.cast(x, wide), ir.cast(n, wide)), x.dtype))
 
 
-def _on_imaginary_axis(z: ir.Expr, sign: int) -> ir.Expr:
-    """exp(sign * i * z)"""
-    return prim("exp", prim("mul", z, ir.const(sign * 1j, z.dtype)))
+def _sinh(x: ir.Expr) -> ir.Expr:
+    """Two plain exponentials would cancel near zero."""
+    gap = prim("sub", FORMULAS[np.expm1](x), FORMULAS[np.expm1](prim("neg", x)))
+    return prim("mul", gap, ir.const(0.5, x.dtype))
+
+
+def _cosh(x: ir.Expr) -> ir.Expr:
+    total = prim("add", prim("exp", x), prim("exp", prim("neg", x)))
+    return prim("mul", total, ir.const(0.5, x.dtype))
+
+
+def _cube_root(x: ir.Expr) -> ir.Expr:
+    root = prim("pow", ir.cast(prim("abs", x), ir.FLOAT64), ir.const(1 / 3, ir.FLOAT64))
+    return prim("copysign", ir.cast(root, x.dtype), x)
 
 
 def _sine(z: ir.Expr) -> ir.Expr:
-    """From the parts, as two exponentials would cancel for a small imaginary one."""
     x, y = prim("real", z), prim("imag", z)
-    up, down = FORMULAS[np.expm1](y), FORMULAS[np.expm1](prim("neg", y))
-    half, one = ir.const(0.5, x.dtype), ir.const(1, x.dtype)
-    sinh = prim("mul", prim("sub", up, down), half)
-    cosh = prim("add", prim("mul", prim("add", up, down), half), one)
-    return prim("complex", prim("mul", prim("sin", x), cosh), prim("mul", prim("cos", x), sinh))
+    return prim(
+        "complex", prim("mul", prim("sin", x), _cosh(y)), prim("mul", prim("cos", x), _sinh(y))
+    )
 
 
 def _cosine(z: ir.Expr) -> ir.Expr:
-    total = prim("add", _on_imaginary_axis(z, 1), _on_imaginary_axis(z, -1))
-    return prim("mul", total, ir.const(0.5, z.dtype))
+    x, y = prim("real", z), prim("neg", prim("imag", z))
+    return prim(
+        "complex", prim("mul", prim("cos", x), _cosh(y)), prim("mul", prim("sin", x), _sinh(y))
+    )
 
 
+for _name, _formula in {"sinh": _sinh, "cosh": _cosh, "cbrt": _cube_root}.items():
+    elementwise(f"math.{_name}", 1, "f", _formula)
 for _name in ("add", "sub", "pow"):
     elementwise(f"complex.{_name}", 2, "c", partial(prim, _name))
 for _name in ("neg", "conj", "exp", "log", "sqrt", "tanh"):
@@ -105,7 +113,8 @@ def _create(step: Step) -> Item:
     dtype = step.result_element.dtype
     if dtype.kind != "complex":
         raise step.error(f"it gives a complex number, not {step.op.types[0]}")
-    step.scalar("re", dtype.real), step.scalar("im", dtype.real)
+    for part in ("re", "im"):
+        step.scalar(part, dtype.real)
     return apply(step, partial(prim, "complex"))
 
 

@@ -15,7 +15,10 @@ _LAYOUT = (
 def _layout(step: Step, plain: Value, packed: Value) -> tuple[list[int], dict[int, ir.Expr]]:
     """The order of the outer axes, and the tile of each axis that is cut."""
     axes = list(range(plain.rank))
-    order, cut = step.list_of("outer_dims_perm", int, []) or axes, step.list_of("inner_dims_pos", int)
+    order, cut = (
+        step.list_of("outer_dims_perm", int, []) or axes,
+        step.list_of("inner_dims_pos", int),
+    )
     tiles = step.mixed("inner_tiles")
     is_valid = sorted(order) == axes and len(set(cut) & set(axes)) == len(cut) == len(tiles)
     if not is_valid or packed.rank != plain.rank + len(cut) or packed.dtype is not plain.dtype:
@@ -28,14 +31,25 @@ def _layout(step: Step, plain: Value, packed: Value) -> tuple[list[int], dict[in
     return order, tile
 
 
-@op("linalg.pack tensor.pack", f"%x ?( padding_value ( %padding : T(padding) ) ?) {_LAYOUT}", order="%x %out %padding* [inner_tiles]")
+@op(
+    "linalg.pack tensor.pack",
+    f"%x ?( padding_value ( %padding : T(padding) ) ?) {_LAYOUT}",
+    order="%x %out %padding* [inner_tiles]",
+)
 def _pack(step: Step) -> Item:
     plain, packed = step.tensor("x"), step.tensor("out")
     order, tile = _layout(step, plain, packed)
     point = point_in(packed.shape)
-    outer, inner = dict(zip(order, point, strict=False)), dict(zip(tile, point[plain.rank :], strict=True))
+    outer, inner = (
+        dict(zip(order, point, strict=False)),
+        dict(zip(tile, point[plain.rank :], strict=True)),
+    )
     at: Shape = tuple(outer[a] * tile.get(a, 1) + inner.get(a, 0) for a in range(plain.rank))
-    padding = step.scalar("padding", plain.dtype) if step.op.names("padding") else ir.const(0, plain.dtype)
+    padding = (
+        step.scalar("padding", plain.dtype)
+        if step.op.names("padding")
+        else ir.const(0, plain.dtype)
+    )
     with step.translator.over(dict(zip(point, packed.shape, strict=True))):
         inside = step.translator.bounds.simplify(ir.all_of(map(ir.less, at, plain.shape)))
     return tabulated(step, packed.shape, point, ir.if_then_else(inside, plain.at(at), padding))

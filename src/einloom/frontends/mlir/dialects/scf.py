@@ -1,13 +1,14 @@
 """Loops and branches. Those marked parallel run in order, so a wrong mark can't cause a race."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from einloom import ir
 from einloom.frontends import control
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import INDEX, Block, Name, Operation, Scalar, Use
+from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, Use
 from einloom.frontends.mlir.table import OPS, define, op, terminator
 from einloom.frontends.values import ONE, ZERO, Indices, Value
 
@@ -48,7 +49,7 @@ def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
             else ir.Range(ZERO, ir.ceildiv(stop - start, stride))
         )
         index = var if stride is ONE else start + var * stride
-        inner = lambda items: nest((*point, index), items, range(len(items)))  # noqa: E731
+        inner = partial(nest, (*point, index), consumed=range(len(items)))
         return control.repeat(builder, var, domain, items, inner, consumed)
 
     own = step.region().arguments[len(bounds) :]
@@ -177,10 +178,11 @@ def branch(step: Step, condition: ir.Expr) -> list[Item]:
         dtypes = [type.dtype for type in step.op.types if isinstance(type, Scalar)]
         sides = [step.evaluate(block, [], *dtypes) for block in (then, otherwise)]
         return [ir.if_then_else(condition, *pair) for pair in zip(*sides, strict=True)]
-    sides = [
-        lambda block=block: carried(step, translator.run(block, [])) for block in (then, otherwise)
-    ]
-    return list(control.choose(translator, condition, *sides))
+
+    def side(block: Block) -> list[control.Item]:
+        return carried(step, translator.run(block, []))
+
+    return list(control.choose(translator, condition, lambda: side(then), lambda: side(otherwise)))
 
 
 def _only_computes(op: Operation) -> bool:
@@ -218,7 +220,7 @@ def _parse_while(parser: Parser, loop: Operation) -> None:
 @op("scf.while", "%starts*", parse=_parse_while)
 def _while(step: Step) -> list[Item]:
     translator, before, after = step.translator, step.region(0), step.region(1)
-    translator.expect_yield(before, [Scalar("i1", ir.BOOL), *step.op.types])
+    translator.expect_yield(before, [I1, *step.op.types])
     translator.expect_yield(after, [name.type for name in step.op.names()])
 
     def test(items: Sequence[control.Item]) -> tuple[ir.Expr, list[control.Item]]:

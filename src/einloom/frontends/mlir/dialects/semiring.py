@@ -8,7 +8,7 @@ from einloom.frontends.mlir.dialects.scalars import is_zero
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step, yielded
-from einloom.frontends.mlir.syntax import Block, Operation
+from einloom.frontends.mlir.syntax import Block, Name, Operation
 from einloom.frontends.mlir.table import op, terminator
 from einloom.frontends.values import IndexMap, Indices, Value
 from einloom.ir.support import support
@@ -61,7 +61,13 @@ def track_entries(
         is_total = number >= first_out and not (value.format and value.tensor)
         stored = support(value.at(indexing(point))) if value.format else ir.TRUE
         presence[name] = None if is_total else stored
-    return lambda values: ir.any_of(presence.get(name, None if is_zero(value) else ir.TRUE) or ir.Const(not makes_pattern, ir.BOOL) for name, value in zip(yielded(body), values, strict=True))
+
+    def written(name: Name, value: ir.Expr) -> ir.Expr:
+        """A plain zero, or a new entry's own start, adds nothing to a pattern."""
+        where = presence.get(name, None if is_zero(value) else ir.TRUE)
+        return where or ir.Const(not makes_pattern, ir.BOOL)
+
+    return lambda values: ir.any_of(map(written, yielded(body), values))
 
 
 def _present(step: Step, group: str) -> ir.Expr:

@@ -33,6 +33,18 @@ def _cast(step: Step) -> Item:
     return _source(step)
 
 
+def _fits(offset: ir.Expr, size: ir.Expr, stride: ir.Expr, extent: ir.Expr) -> ir.Expr:
+    last = offset + (size - 1) * stride
+    tests = [test for end in (offset, last) for test in (ir.less(-1, end), ir.less(end, extent))]
+    if stride.variables or size.variables:  # `last` mustn't wrap around into range
+        is_short = ir.all_of([ir.less(stride, extent), ir.less(-extent, stride)])
+        tests += [
+            ir.less(size - 1, extent),
+            ir.TRUE if stride is ONE else ir.any_of([ir.less(size, 2), is_short]),
+        ]
+    return ir.any_of([ir.less(size, 1), ir.all_of(tests)])
+
+
 def window(step: Step, whole: Shape, part: Type) -> tuple[Shape, IndexMap]:
     """The shape of a slice, without the axes of size 1 that its type drops, and where it lies."""
     builder = step.translator
@@ -52,25 +64,8 @@ def window(step: Step, whole: Shape, part: Type) -> tuple[Shape, IndexMap]:
         for each in (offsets, strides)
     )
     for axis, (offset, size, stride) in enumerate(zip(offsets, sizes, strides, strict=True)):
-        last = offset + (size - 1) * stride
-        ends = [ir.less(-1, n) for n in (offset, last)] + [
-            ir.less(n, whole[axis]) for n in (offset, last)
-        ]
-        if not isinstance(stride, ir.Const) or (
-            ir.constant(size) is None and abs(stride.value) > 1
-        ):
-            # Without these, `last` might wrap around into range.
-            ends += [
-                ir.less(size - 1, whole[axis]),
-                ir.any_of(
-                    [
-                        ir.less(size, 2),
-                        ir.all_of([ir.less(stride, whole[axis]), ir.less(-whole[axis], stride)]),
-                    ]
-                ),
-            ]
         fault = f"{step.op.name}: the slice leaves axis {axis} of {builder.shape_text(whole)}"
-        builder.require(ir.any_of([ir.less(size, 1), ir.all_of(ends)]), fault)
+        builder.require(_fits(offset, size, stride, whole[axis]), fault)
 
     def source(point: Indices) -> Indices:
         at = dict(zip(kept, point, strict=True))
@@ -91,7 +86,7 @@ def _slice(step: Step) -> Item:
 
 def reshaped(step: Step, source: Value | MemRef, shape: Shape, groups: Groups) -> Item:
     builder, old = step.translator, source.shape
-    fault = f"{step.op.name}: {builder.shape_text(old)} can't be reshaped to {builder.shape_text(shape)}"
+    fault = f"{step.op.name}: {builder.shape_text(old)} can't become {builder.shape_text(shape)}"
     for old_axes, new_axes in groups:
         counts = ir.product(old[a] for a in old_axes), ir.product(shape[a] for a in new_axes)
         builder.require(ir.equal(*counts), fault)

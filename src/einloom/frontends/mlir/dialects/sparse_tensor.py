@@ -1,5 +1,6 @@
 """Making, reading and printing sparse tensors."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from einloom import ir
@@ -14,7 +15,7 @@ from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import Encoding, Operation, Scalar, Shaped, Type
 from einloom.frontends.mlir.table import define, op
 from einloom.frontends.programs import unknown_size
-from einloom.frontends.values import ZERO, Value
+from einloom.frontends.values import ZERO, Indices, Value
 
 
 def _encoding(step: Step, type: Type | None = None) -> Encoding:
@@ -151,7 +152,8 @@ def _assemble(step: Step) -> Item:
 
 @op(
     "sparse_tensor.disassemble",
-    "%x : T(x) out_lvls ( %levels* : T(levels) ) out_vals ( %values : T(values) ) -> T* , T =same , T* , T =same",
+    "%x : T(x) out_lvls ( %levels* : T(levels) ) "
+    "out_vals ( %values : T(values) ) -> T* , T =same , T* , T =same",
 )
 def _disassemble(step: Step) -> list[Item]:
     buffers = _storage_arrays(step, step.name("x").type)
@@ -160,10 +162,11 @@ def _disassemble(step: Step) -> list[Item]:
     action = partial(sparse_arrays.disassemble, _encoding(step))
     made: list[Item] = [*step.translator.host(action, [step.tensor("x"), *buffers], results)]
     for number, type in list(enumerate(step.op.types))[len(buffers) : len(results)]:
-        length = results[number][()]
-        if isinstance(type, Scalar | Shaped):
-            length = ir.cast(length, getattr(type, "element", type).dtype)
-        made[number] = length if isinstance(type, Scalar) else Value.filled(length)
+        element = type.element if isinstance(type, Shaped) else type
+        length = ir.cast(
+            results[number][()], element.dtype if isinstance(element, Scalar) else ir.INDEX
+        )
+        made[number] = Value.filled(length) if isinstance(type, Shaped) else length
     return made
 
 
@@ -183,33 +186,31 @@ def _reinterpret(step: Step) -> Item:
     "in %x ?( init ( %starts* ) ?) : T(x) ?( , T(starts) ?) ?( -> T* ?) do region",
 )
 def _foreach(step: Step) -> list[Item]:
-    translator, value, type = step.translator, step.tensor("x"), step.name("x").type
+    translator, body, entry = step.translator, step.region(), ir.Var("entry")
     if "order" in step.op.attributes:
         raise step.unsupported("with an order")
+    point, values = _entries(step, entry)
+
+    def visit(items: Sequence[control.Item]) -> list[control.Item]:
+        return carried(step, translator.run(body, [*point, values.at((entry,)), *items]))
+
+    translator.expect_yield(body, [name.type for name in step.op.names("starts")])
+    starts = carried(step, step.items("starts"))
+    return list(control.repeat(translator, entry, ir.Range(ZERO, values.shape[0]), starts, visit))
+
+
+def _entries(step: Step, entry: ir.Var) -> tuple[Indices, Value]:
+    """The point of an entry, and the values of all. A dense tensor has an entry at every point."""
+    translator, value = step.translator, step.tensor("x")
     listed = translator.listed.get(tensor) if (tensor := value.tensor) else None
     if listed is None and value.format is None:
-        count = ir.product(value.shape)
-        place = regrouping(value.shape, (count,), [(range(value.rank), [0])])
-        values = value.view((count,), place)
-    else:
-        count = unknown_size("entries")
-        points = ir.Tensor("points", ir.INDEX, (count, ir.as_index(value.rank)))
-        action = partial(sparse_arrays.entries, type.encoding if isinstance(type, Shaped) else None)
-        source = value if listed is None else translator.constant(listed)
-        _, values = translator.host(
-            action, [source], [points, ir.Tensor("values", value.dtype, (count,))]
-        )
-        place = lambda at: tuple(points[at[0], axis] for axis in range(value.rank))  # noqa: E731
-    entry = ir.Var("entry")
-
-    def visit(items: list[control.Item]) -> list[control.Item]:
-        return carried(
-            step, translator.run(step.region(), [*place((entry,)), values.at((entry,)), *items])
-        )
-
-    translator.expect_yield(step.region(), [name.type for name in step.op.names("starts")])
-    return list(
-        control.repeat(
-            translator, entry, ir.Range(ZERO, count), carried(step, step.items("starts")), visit
-        )
+        flat = (ir.product(value.shape),)
+        place = regrouping(value.shape, flat, [(range(value.rank), [0])])
+        return place((entry,)), value.view(flat, place)
+    values = _new_array("values", value.dtype)
+    points = ir.Tensor("points", ir.INDEX, (*values.shape, ir.as_index(value.rank)))
+    action = partial(sparse_arrays.entries, _encoding(step) if listed is None else None)
+    translator.host(
+        action, [value if listed is None else translator.constant(listed)], [points, values]
     )
+    return tuple(points[entry, axis] for axis in range(value.rank)), Value.of(values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from einloom.frontends.mlir import sparse_arrays
 from einloom.frontends.mlir.dialects.shapes import SLICE, window
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.table import op, terminator
-from einloom.frontends.values import ZERO, Indices, Shape, Value, point_in
+from einloom.frontends.values import ZERO, IndexMap, Indices, Shape, Value, point_in
+from einloom.ir.support import support
+
+_ADD = partial(ir.prim, "add")
 
 terminator("tensor.yield")
 
@@ -32,6 +36,8 @@ def _extract(step: Step) -> Item:
     point, data = step.point("indices", value.shape), step.translator.data_of(value)
     if isinstance(data, np.ndarray) and all(isinstance(index, ir.Const) for index in point):
         return ir.const(data[tuple(map(ir.constant, point))], value.dtype)
+    if value.format and step.translator.point is not None:
+        step.translator.presence[step.op.results[0]] = support(value.at(point))
     return value.at(point)
 
 
@@ -102,11 +108,8 @@ def _from_elements(step: Step) -> Item:
     return Value(dtype, tuple(map(ir.as_index, sizes)), at)
 
 
-def _shifted(step: Step, value: Value, shape: Shape, offsets: Indices) -> Value:
-    """A sparse array's entries, moved into a larger one."""
-    return step.translator.rearrange(
-        "shift", value, shape, lambda point: tuple(map(ir.index.add, point, offsets))
-    )
+def _shift(offsets: Indices) -> IndexMap:
+    return lambda point: tuple(map(ir.index.add, point, offsets))
 
 
 @op(
@@ -130,7 +133,7 @@ def _pad(step: Step) -> Item:
             for test in (ir.less(-1, i), ir.less(i, n))
         )
     if value.format and filler is ir.const(0, value.dtype):
-        return _shifted(step, value, shape, low)
+        return builder.rearrange("pad", value, shape, _shift(low))
     return tabulated(step, shape, point, ir.if_then_else(inside, value.at(inner), filler))
 
 
@@ -143,31 +146,23 @@ def concatenated(step: Step, axis: int) -> Value:
     shape = list(parts[0].shape)
     shape[axis] = ir.total(part.shape[axis] for part in parts)
     whole, start = Value.filled(ir.const(0, dtype), tuple(shape)), ZERO
-    pieces = []
     for part in parts:
         agree = [ir.equal(part.shape[each], shape[each]) for each in range(rank) if each != axis]
         builder.require(
             ir.all_of(agree), f"{step.op.name}: its operands differ off the axis {axis}"
         )
-        offsets = tuple(start if each == axis else ZERO for each in range(rank))
+        target = _shift(tuple(start if each == axis else ZERO for each in range(rank)))
         if type.format is None:
-            whole = builder.overwrite(
-                whole, lambda at, by=offsets: tuple(map(ir.index.add, at, by)), part
-            )  # type: ignore[misc]
+            whole = builder.overwrite(whole, target, part)
         else:
             nonzeros = builder.store(
                 replace(part, format=None), formats.without_padding(type.format)
             )
-            pieces.append(_shifted(step, nonzeros, whole.shape, offsets))
-        start += part.shape[axis]
-    for piece in pieces:
-        whole = (
-            piece
-            if piece is pieces[0]
-            else builder.elementwise(
-                "concatenate", lambda a, b: ir.prim("add", a, b), [whole, piece]
+            moved = builder.rearrange("shift", nonzeros, whole.shape, target)
+            whole = (
+                builder.elementwise("concatenate", _ADD, [whole, moved]) if whole.format else moved
             )
-        )
+        start += part.shape[axis]
     return whole
 
 

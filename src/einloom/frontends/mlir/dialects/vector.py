@@ -173,7 +173,8 @@ def _reduction(step: Step) -> Item:
     if value.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds or value.dtype in (ir.FLOAT16, ir.BOOL):
         raise step.unsupported(f"by {name} of {step.name('x').type}")
     start = step.scalar("start", value.dtype) if step.op.names("start") else None
-    return step.translator.reduce(name, name, value, range(value.rank), initial=start).at(())
+    reducer = ir.reducer(name, value.dtype)
+    return step.translator.reduce(name, reducer, value, range(value.rank), initial=start).at(())
 
 
 elementwise("vector.fma", 3, "f", partial(ir.prim, "fma"))
