@@ -8,7 +8,7 @@ import pytest
 from linalg_oracle import in_loops
 from mlir_tools import needs_mlir, run, verify
 from numpy_oracle import assert_same, dense, ints, sparse_ints
-from random_programs import RandomProgram
+from random_regions import RandomProgram
 
 import einloom as el
 from einloom import linalg

@@ -161,11 +161,12 @@ def test_bodies_read_indices_and_captured_values():
     @el.jit
     def weighted(x, scale):
         def body(value, total):
-            return total + value * linalg.index(1) * scale + weights.sum() * value
+            j = linalg.index(1)
+            return total + value * weights[j] * j * scale + weights.sum() * value
 
         return linalg.reduce(ins=[x], outs=[np.zeros(len(x), x.dtype)], dimensions=[1], body=body)
 
-    assert_same(weighted(x, 2.0), x @ np.arange(6) * 2 + x.sum(1) * weights.sum())
+    assert_same(weighted(x, 2.0), (x * weights) @ np.arange(6) * 2 + x.sum(1) * weights.sum())
 
 
 def test_sizes_may_change_between_calls():

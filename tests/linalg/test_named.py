@@ -56,13 +56,12 @@ def in_mlir(name, ins, out, steps):
 
 
 @needs_mlir
-@pytest.mark.parametrize("name", IN_MLIR)
-def test_rows_mean_what_mlirs_ops_do(name, exhaustive):
-    if not exhaustive and IN_MLIR.index(name) % 4:
-        pytest.skip("runs with --exhaustive")
-    ins, out, steps = example(name)
-    got = getattr(linalg, name)(*ins, outs=[out], **steps)
-    assert_same([got], run(in_mlir(name, ins, out, steps), [*ins, out], [got]), tolerance=4)
+@pytest.mark.parametrize("batch", range(4))
+def test_rows_mean_what_mlirs_ops_do(batch, exhaustive):
+    for name in IN_MLIR[batch :: 4 if exhaustive else 21]:
+        ins, out, steps = example(name)
+        got = getattr(linalg, name)(*ins, outs=[out], **steps)
+        assert_same([got], run(in_mlir(name, ins, out, steps), [*ins, out], [got]), tolerance=4)
 
 
 @pytest.mark.parametrize("name", [n for n in IN_MLIR if NAMED[n].layout and NAMED[n].inputs == 2])
@@ -76,7 +75,7 @@ def test_rows_are_written_by_name(name):
 def test_products():
     a, b, c = ints(5, 7), ints(7, 3), ints(5, 3)
     assert_same(linalg.matmul(a, b, outs=[c]), c + a @ b)
-    assert_same(linalg.matmul_transpose_a(ins=[a.T, b], outs=[c]), c + a @ b)
+    assert_same(linalg.matmul_transpose_a(ins=[a.T, b], outs=c), c + a @ b)
     assert_same(linalg.batch_matmul_transpose_b(a[None], b.T[None], outs=[c[None]])[0], c + a @ b)
     assert linalg.dot(a[0], a[1], outs=[1.0]) == 1 + a[0] @ a[1]
 

@@ -53,7 +53,7 @@ PROGRAMS = {
     "assign": (assigned, (A, V), "tensor.insert_slice"),
     "flipped assign": (flipped, (V,), "scf.for"),
     "scan": (np.cumsum, (V,), "scf.for"),
-    "gather": (lambda v, at: v[at], (V, np.array([5, -1, 2])), "cf.assert"),
+    "gather": (lambda v, at: v[at], (V, np.array([5, -1, 2])), "tensor.extract"),
     "scalars": (lambda a, x, n: a * x + np.arange(6) * n, (A, 1.5, 3), "f64"),
     "empty": (lambda a, b: a[:, :0] @ b[:0] + 1, (A, B), "linalg.fill"),
     "unsigned": (lambda a: (a - 2).max(0), (ints(4, 6, dtype="uint8"),), "maxui"),
@@ -72,9 +72,14 @@ PROGRAMS = {
         (S,),
         "sparse_tensor.unary",
     ),
+    "masked min": (
+        lambda s, t: np.min(abs(t), 1, where=el.stored(s), initial=9),
+        (S, T),
+        "sparse_tensor.unary",
+    ),
 }
 # MLIR's sparsifier can't lower a test for presence whose result is an ordinary value.
-BEYOND_THE_SPARSIFIER = ("mask", "masked max")
+BEYOND_THE_SPARSIFIER = ("mask", "masked max", "masked min")
 
 
 def results_of(function, *args):
@@ -97,11 +102,12 @@ def test_the_text_is_idiomatic(program):
 
 
 @needs_mlir
-def test_mlir_agrees_at_every_stage(program, request):
+def test_mlir_agrees_at_every_stage(program, request, exhaustive):
     jitted, args, wanted, _ = program
     ops, loops = jitted.trace(*args), jitted.lower(*args)
-    verify(ops.mlir())
-    runs = [loops, el.autoschedule(loops).mod]
+    scheduled = el.autoschedule(loops).mod
+    verify(ops.mlir(), loops.mlir())
+    runs = [loops, scheduled] if exhaustive else [scheduled]
     for module in runs + [ops] * (request.node.callspec.id not in BEYOND_THE_SPARSIFIER):
         assert_same(run(module.mlir(), args, wanted), list(map(dense, wanted)))
 

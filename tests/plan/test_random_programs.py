@@ -1,7 +1,7 @@
 """Random programs mean the same before and after planning."""
 
 import pytest
-from random_programs import RandomProgram, assert_same
+from random_regions import RandomProgram, assert_same
 
 import einloom as el
 from einloom.ir.verify import verify

@@ -92,7 +92,10 @@ class Structured:
             if where is not ir.TRUE:
                 old = out.value.at(out.at)
                 value, where = ir.if_then_else(where, value, old), ir.any_of([where, support(old)])
-        if is_sparse or (self._is_covered(out) and where is ir.TRUE):
+        overwrites = not is_sparse and self._is_covered(out) and where is ir.TRUE
+        if overwrites and _is_scalar(value, self.point):
+            return Value.filled(value, out.value.shape)  # a fill, which costs no pass of its own
+        if is_sparse or overwrites:
             output, where = self._output(out), support(value) if where is ir.TRUE else where
         else:
             output = self._output(out, self._start(out.value))
@@ -186,7 +189,7 @@ class Structured:
     def _start(self, value: Value) -> ir.Expr | ir.Tensor:
         point = point_in(value.shape)
         element = value.at(point)
-        if element.variables.isdisjoint(point) and not ir.tensors_in(element):
+        if _is_scalar(element, point):
             return element
         return value.tensor or self._builder.materialise(value)
 
@@ -221,6 +224,10 @@ class Structured:
         op = ir.Generic(self._name, tuple(axes), values, tuple(outputs), where, reducer, location)
         self._builder.ops.append(op)
         return [Value.of(output.tensor) for output in outputs]
+
+
+def _is_scalar(element: ir.Expr, point: Sequence[ir.Var]) -> bool:
+    return element.variables.isdisjoint(point) and not ir.tensors_in(element)
 
 
 def _is_uniform(value: Value) -> bool:

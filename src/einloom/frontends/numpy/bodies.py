@@ -13,7 +13,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, as_sequence, converted
+from einloom.frontends.numpy.operands import as_array, converted
 from einloom.frontends.numpy.scalars import is_number
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.values import IndexMap, Indices, Value
@@ -54,17 +54,22 @@ class _Index:
     __mod__ = partialmethod(_left, operator.mod)
 
 
+def several(given: Any) -> Sequence[Any]:
+    """A tuple or a list as it is, and anything else, even an array, as one item."""
+    return given if isinstance(given, tuple | list) else (given,)
+
+
 def index_maps(name: str, maps: Any) -> list[IndexMap]:
     def indices(number: int, function: Any, point: Indices) -> Indices:
         try:
-            return tuple(_Index(each).expr for each in as_sequence(function(*map(_Index, point))))
+            return tuple(_Index(each).expr for each in several(function(*map(_Index, point))))
         except TypeError as error:
             raise current().error(
                 f"{name}: map {number} must take {len(point)} loop variables, and give indices "
                 f"made of them and of integers with + - * // %\n  {error}"
             ) from None
 
-    return [partial(indices, *each) for each in enumerate(as_sequence(maps))]
+    return [partial(indices, *each) for each in enumerate(several(maps))]
 
 
 def loop_count(name: str, maps: Any) -> int:
@@ -92,7 +97,7 @@ def evaluate(
     stand_ins: dict[ir.Expr, ir.Expr] = {ir.Var("element", e.dtype): e for e in elements}
     first_op, token = len(trace.ops), _POINT.set(point)
     try:
-        returned = as_sequence(body(*[Array.of(Value.filled(var)) for var in stand_ins]))
+        returned = several(body(*[Array.of(Value.filled(var)) for var in stand_ins]))
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise

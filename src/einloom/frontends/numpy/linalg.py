@@ -161,7 +161,7 @@ def _apply(
 
 
 def _listed(operands: Any, *first: Any) -> list[Any]:
-    return [*first, *as_sequence(operands)]
+    return [*first, *bodies.several(operands)]
 
 
 def _values(operands: Any, *first: Any) -> list[Value]:

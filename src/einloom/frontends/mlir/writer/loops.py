@@ -21,7 +21,7 @@ from einloom.target import resolve
 
 def write_loops(code: Code, func: ir.Func) -> list[SSA]:
     """Writes the body, given the parameters in `code`, and gives the results."""
-    flat = _with_trusted_parameters(lower.safeguard(as_loops(func)))
+    flat = _with_trusted_parameters(lower.safeguard(ir.without_calls(as_loops(func))))
     for step in (lower.dissolve_blocks, lower.lower_sparse):
         flat = step(flat, resolve())
     params = iter(flat.params)

@@ -6,14 +6,19 @@ from einloom import ir
 from einloom.frontends.mlir.writer.code import SSA, Code, declared, returning, typed
 from einloom.frontends.mlir.writer.forms import Form, Linalg, best_form, generic_form
 from einloom.frontends.mlir.writer.operands import Operand, Operands, read_by
-from einloom.frontends.mlir.writer.scalars import dynamic_sizes, evaluate
+from einloom.frontends.mlir.writer.scalars import by_presence, dynamic_sizes, evaluate
 from einloom.frontends.mlir.writer.spelling import element_type, listed
 from einloom.frontends.values import ZERO
 from einloom.ir.support import support
+from einloom.plan.program import rewritten
 
 
 def write_op(code: Code, func: ir.Func, op: ir.Generic) -> None:
-    results = _OpWriter(code, func, op).results()
+    # The body of a linalg op has no effects, so it leaves an index's range to `tensor.extract`.
+    unchecked = ir.rewriter(
+        lambda n: ir.cast(n.value, ir.INDEX) if isinstance(n, ir.Checked) else n
+    )
+    results = _OpWriter(code, func, rewritten(op, unchecked)).results()
     code.tensors.update(zip([out.tensor for out in op.outs], results, strict=True))
 
 
@@ -129,6 +134,7 @@ class _OpWriter:
         for number, var in enumerate(form.loops or ()):
             if any(var in hide(root).variables for root in roots):
                 code.computed[var] = code.op(f"linalg.index {number} : index", "index")
+        self._count_zeros([node for node in ir.subexprs(*roots) if isinstance(node, ir.Stored)])
         if ir.constant(self._start_of_entry):
             values = [self._custom_reduction(linalg)]
         else:
@@ -136,6 +142,19 @@ class _OpWriter:
         if self._selects:
             values = list(map(self._selected, values))
         code.line(f"linalg.yield {typed(values)}")
+
+    def _count_zeros(self, tests: Sequence[ir.Expr]) -> None:
+        """A body that tests for presence folds stored entries alone, unless it spells zeros out."""
+        code, op = self._code, self._op
+        if not (tests and op.reducer) or _ignores_zeros(op.reducer):
+            return
+        for test in tests:
+            evaluate(code, test)
+        for load in ir.loads(*op.values):
+            is_optional = load.tensor.is_sparse and support(load) not in ir.conjuncts(op.where)
+            if is_optional and load in code.computed:
+                zero = evaluate(code, ir.const(0, load.dtype))
+                code.computed[load] = by_presence(code, code.computed[load], None, zero)
 
     def _selected(self, value: SSA) -> SSA:
         code, condition = self._code, evaluate(self._code, self._guard)
@@ -157,11 +176,15 @@ class _OpWriter:
         return result
 
 
+def _ignores_zeros(reducer: ir.Reducer) -> bool:
+    return not (reducer.ordered or reducer.identity[0].value)
+
+
 def _guard(op: ir.Generic) -> ir.Expr:
     """The op's condition, without the part that unstored zeros see to by themselves."""
     if op.reducer is None:
         keeps_zeros = all(out.init in (None, ir.const(0, out.tensor.dtype)) for out in op.outs)
     else:
-        keeps_zeros = not (op.reducer.ordered or op.reducer.identity[0].value)
+        keeps_zeros = _ignores_zeros(op.reducer)
     implied = ir.conjuncts(ir.any_of(map(support, op.values))) if keeps_zeros else []
     return ir.all_of(part for part in ir.conjuncts(op.where) if part not in implied)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from einloom import ir
 from einloom.analysis.bounds import recombine
 from einloom.frontends.mlir.writer import spelling
-from einloom.frontends.mlir.writer.code import SSA, Code
+from einloom.frontends.mlir.writer.code import SSA, Code, typed
 from einloom.frontends.mlir.writer.spelling import element_type, listed, signless
 from einloom.lower.expand import expanded
 
@@ -182,7 +182,8 @@ def _compute(code: Code, expr: ir.Expr) -> SSA:
             code.line(f"cf.assert {inside}, {spelling.quoted(failure.message)}")
             return index
         case ir.Stored():
-            return _presence(code, expr)
+            answers = (code.constant(each, "i1") for each in (ir.TRUE, ir.FALSE))
+            return by_presence(code, _natural(code, element_of(expr)), *answers)
     assert isinstance(expr, ir.Load)
     shaped = code.tensors[expr.tensor]
     op = "memref.load" if shaped.type.startswith("memref") else "tensor.extract"
@@ -235,12 +236,13 @@ def _choice(code: Code, node: ir.If) -> SSA:
     return result
 
 
-def _presence(code: Code, leaf: ir.Stored) -> SSA:
-    element, result = _natural(code, element_of(leaf)), code.fresh("i1")
-    code.line(f"{result} = sparse_tensor.unary {element} : {element.type} to i1")
+def by_presence(code: Code, element: SSA, present: SSA | None, absent: SSA) -> SSA:
+    """One value where a sparse element is stored, by default its own, and another where not."""
+    result, argument = code.fresh(absent.type), code.fresh(element.type)
+    code.line(f"{result} = sparse_tensor.unary {typed([element])} to {result.type}")
     with code.region("present = {", closing=""):
-        code.label([code.fresh(element.type)])
-        code.line(f"sparse_tensor.yield {code.constant(ir.TRUE, 'i1')} : i1")
+        code.label([argument])
+        code.line(f"sparse_tensor.yield {typed([present or argument])}")
     with code.region("} absent = {"):
-        code.line(f"sparse_tensor.yield {code.constant(ir.FALSE, 'i1')} : i1")
+        code.line(f"sparse_tensor.yield {typed([absent])}")
     return result
