@@ -140,3 +140,14 @@ def test_demo_generates_a_graph_and_notices_a_wrong_result(einloom, monkeypatch)
     monkeypatch.setattr(demo, "sddmm", lambda S, A, B: S * (A @ B.T) * 1.01)
     code, printed = einloom("demo")
     assert code == 1 and printed.count(" ok") == 2 and "WRONG" in printed
+
+
+def test_a_c_file_is_run_and_shown(einloom):
+    Path("scale.c").write_text("""void scale(int n, int m, const REAL *a, REAL *b) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) b[j * n + i] = BY * a[i * m + j]; }""")
+    macros = ["-DREAL=double", "-D", "BY"]
+    assert einloom("run", "scale.c", "3", "2", "X.npy", "-o", "Y.npy", *macros) == (0, "")
+    np.testing.assert_array_equal(np.load("Y.npy"), X.T)
+    for stage, expected in [("loops", "T.block"), ("mlir", "scf.for"), ("c", "int scale(")]:
+        assert expected in einloom("show", "scale.c", "--stage", stage, *macros)[1]
+    assert "scale.c:1:" in str(einloom("show", "scale.c"))

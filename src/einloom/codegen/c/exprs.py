@@ -179,14 +179,12 @@ class Printer:
             return _selection(type, *args)
         if op in ("real", "imag"):  # of a parameter
             return Text(f"{args[0].code}[{int(op == 'imag')}]")
-        if op == "popcount":
-            return Text(
-                f"({type_name(type)}){self._scope.helper('popcount_uint64')}({args[0].code})"
-            )
+        if (widest := f"{op}_uint64") in helpers.FIXED:
+            return Text(f"({type_name(type)}){_call(self._scope.helper(widest), args).code}")
         if type is ir.BOOL and op in ("not", *_BOOLEAN):
             return _infix(_BOOLEAN[op], *args) if args[1:] else _prefix("!", *args)
         if type.is_inexact and maths in MATHS:
-            return Text(f"{maths}({', '.join(arg.code for arg in args)})")
+            return _call(maths, args)
         if type.is_inexact and op == "neg":
             return _prefix("-", *args)
         if symbol and (prim.dtype is ir.BOOL or op in ("and", "or", "xor")):
@@ -194,10 +192,10 @@ class Printer:
         if symbol and type.is_inexact and op in ("add", "sub", "mul", "div"):
             return _infix(symbol, *args)
         if op in _FLOORED and type is ir.INDEX and analysis.Bounds().at_most(1, prim.args[1]):
-            return Text(f"{self._scope.helper(_FLOORED[op])}({args[0].code}, {args[1].code})")
+            return _call(self._scope.helper(_FLOORED[op]), args)
         if self._native and (op in _NATIVE or op in ("add", "sub", "mul", "min", "max")):
             return _integer_operation(op, type, *args)
-        return Text(f"{self._operation(op, type, len(args))}({', '.join(x.code for x in args)})")
+        return _call(self._operation(op, type, len(args)), args)
 
     def _operation(self, op: str, type: ir.DType, arity: int) -> str:
         """A function that gives the operation's meaning for every operand."""
@@ -211,6 +209,10 @@ class Printer:
             body = [*scope.lines, f"return {code};"]
             definitions[name] = helpers.definition(name, type, listed, body)
         return name
+
+
+def _call(function: str, args: list[Text]) -> Text:
+    return Text(f"{function}({', '.join(arg.code for arg in args)})")
 
 
 def _prefix(symbol: str, operand: Text) -> Text:

@@ -38,6 +38,10 @@ static uint16_t to_float16(double x) {
   int exponent = (int)fmax(logb(x), -14);
   return sign | (((exponent + 14) << 10) + (int)rint(ldexp(fabs(x), 10 - exponent)));
 }""",
+    "gcd_uint64": """
+static uint64_t gcd_uint64(uint64_t a, uint64_t b) {
+  return b ? gcd_uint64(b, a % b) : a;
+}""",
     "popcount_uint64": """
 static int popcount_uint64(uint64_t bits) {
   int count = 0;

@@ -190,7 +190,7 @@ class Expressions(Context, ABC):
         if isinstance(meaning, ir.Expr):
             compares = meaning.dtype is ir.BOOL and not isinstance(node, c_ast.ID | c_ast.Cast)
             return ir.INT32 if compares else meaning.dtype
-        return meaning.type if isinstance(meaning, Place) else meaning and Pointer(None)
+        return meaning.type if isinstance(meaning, Place) else Pointer(None) if meaning else None
 
     def _logical(self, both: bool, left: c_ast.Node, right: c_ast.Node) -> ir.Expr:
         first = self.condition(left)

@@ -101,7 +101,9 @@ class Facts:
             levels = [level for level, var in enumerate(self.loops) if var in atom.variables]
             return max(levels, default=-1), atom.depth, atom.serial
 
-        open_atoms = [atom for atom in analysis.atoms(gap) if not self.assumptions.decide(atom)]
+        open_atoms = [
+            x for x in analysis.atoms(gap) if _is_extreme(x) or not self.assumptions.decide(x)
+        ]
         return max(open_atoms, key=rank, default=None)
 
     def _eliminate(self, gap: ir.Expr) -> ir.Expr:
@@ -112,10 +114,19 @@ class Facts:
         weight = ir.coefficient(gap, atom)
         if ir.loads(gap) or atom in analysis.atoms(weight):
             return ir.FALSE
-        falls = self.bounds.at_most(weight, 0)
+        terms, offset = ir.index.split_terms(weight)
+        falls = (
+            all(times < 0 for _, times in terms) if terms else offset < 0
+        )  # as sizes are positive
         sign = -1 if falls else 1
-        if isinstance(atom, ir.Prim) and atom.op in ("min", "max"):
-            each = [self._eliminate(gap + weight * (choice - atom)) for choice in atom.args]
+        if isinstance(atom, ir.Prim) and atom.op == "select":
+            test, then, otherwise = atom.args
+            return ir.all_of(
+                self.given(holds).condition_for(gap + weight * (choice - atom))
+                for holds, choice in ((test, then), (negation(test), otherwise))
+            )
+        if isinstance(atom, ir.Prim) and _is_extreme(atom):
+            each = [self._eliminate(gap + weight * (choice - atom)) for choice in atom.operands]
             options = _any_of(each) if falls == (atom.op == "max") else ir.all_of(each)
         else:
             choices = []
@@ -129,7 +140,11 @@ class Facts:
                     scaled = gap * times - known * weight * sign
                     choices.append(self._eliminate(scaled - (times - 1)))
             options = _any_of(choices)
-        return options if falls else ir.all_of([self.condition_for(-weight), options])
+        return ir.all_of([self.condition_for(-weight * sign), options])
+
+
+def _is_extreme(atom: ir.Expr) -> bool:
+    return isinstance(atom, ir.Prim) and atom.op in ("min", "max")
 
 
 def _any_of(conditions: list[ir.Expr]) -> ir.Expr:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.frontends.c.arithmetic import SIZE, limits, negation
+from einloom.frontends.c.arithmetic import SIZE, choice, limits, negation
 from einloom.frontends.c.facts import LARGEST_SIZE, Facts
 
 _RING: dict[str, Callable[..., ir.Expr]] = {
@@ -32,7 +32,7 @@ class Indices:
             case ir.Prim(op, args) if op in _RING:
                 return _RING[op](*map(self.congruent, args))
             case ir.Prim("shl", (x, ir.Const(count))) if 0 <= count < 31:
-                return self.congruent(x) * (1 << count)
+                return self.congruent(x) * (1 << int(count))
             case ir.Linear() | ir.Product():
                 return ir.map_operands(value, self.congruent)
             case ir.Cast(inner, type, False) if inner.dtype.is_integer:
@@ -48,7 +48,8 @@ class Indices:
             return _opaque(value) if type is not SIZE or _is_small(value) else None
         converts = isinstance(value, ir.Cast)
         wraps = isinstance(value, ir.Prim) and value.op in (*_RING, "shl")
-        if type is ir.INDEX or (wraps and type.kind == "int"):  # whose overflow is undefined
+        # Signed overflow is undefined. What comes from memory is better left whole, in its range.
+        if type is ir.INDEX or (wraps and type.kind == "int" and not ir.loads(value)):
             return self.congruent(value)
         if not (wraps or converts):
             index = self._other(value)
@@ -62,8 +63,15 @@ class Indices:
         """For an operation that needs the true values of its operands."""
         if isinstance(value, ir.Var):
             return self.facts.assumptions.sizes.get(value)
-        if not isinstance(value, ir.Prim) or len(value.args) != 2 or ir.loads(value):
+        if not isinstance(value, ir.Prim) or ir.loads(value):
             return None
+        if value.op == "select":
+            test = map_in_context(value.args[0], self.facts, as_indices)
+            a, b = (
+                Indices.under(self.facts.given(holds)).exact(each)
+                for holds, each in zip((test, negation(test)), value.args[1:], strict=True)
+            )
+            return a and b and choice(test, a, b)
         if value.op not in ("min", "max", "div", "fmod", "floordiv", "mod", "shr", "and"):
             return None
         a, b = map(self.exact, value.args)
@@ -71,7 +79,9 @@ class Indices:
             return None
         count = ir.constant(b)
         match value.op:
-            case "min" | "max" | "floordiv" | "mod":
+            case "min" | "max":
+                return ir.prim(value.op, a, b)
+            case "floordiv" | "mod" if self.ensure(1 - b):
                 return ir.prim(value.op, a, b)
             case "div" | "fmod" if self.ensure(-a, 1 - b):
                 return a // b if value.op == "div" else a % b
@@ -118,6 +128,8 @@ def as_indices(node: ir.Expr, facts: Facts) -> ir.Expr:
     match node:
         case ir.Load(tensor, subscripts):
             return tensor[tuple(facts.bounds.simplify(indices.congruent(s)) for s in subscripts)]
+        case ir.Prim("not", (inner,), ir.BOOL):
+            return negation(inner)
         case ir.Prim("lt" | "le" | "eq" | "ne" as op, args) if args[0].dtype.is_integer:
             a, b = (None, None) if ir.loads(node) else map(indices.exact, args)
             if a is not None and b is not None and _is_small(a) and _is_small(b):

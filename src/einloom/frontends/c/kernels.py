@@ -44,7 +44,18 @@ def parse(
         faults = [*[skipped[name] for name in skipped if name != "main"], *unit.faults.values()]
         nothing = ir.ParseError("there is no function here", ir.Location(file, 1, 1))
         raise next(iter([*faults, *skipped.values()]), nothing)
-    return ir.Module(functions, skipped)
+    helpers = _inlined_helpers(unit, functions)
+    return ir.Module({name: f for name, f in functions.items() if name not in helpers}, skipped)
+
+
+def _inlined_helpers(unit: Unit, functions: dict[str, ir.Func]) -> set[str]:
+    """The static functions of numbers alone that these functions call."""
+    nodes = [node for name in functions if isinstance(node := unit.functions[name], c_ast.FuncDef)]
+    calls = [
+        each for node in nodes for each in descendants(node) if isinstance(each, c_ast.FuncCall)
+    ]
+    private = [x.decl.name for x in nodes if "static" in x.decl.storage and not _takes_arrays(x)]
+    return {call.name.name for call in calls}.intersection(private)
 
 
 def _macros(defines: object) -> Mapping[str, object]:

@@ -98,10 +98,10 @@ class _Propagation:
         body = self.body(loop.body, unchanged | counted.during, inside)
         stmts.append(ir.For(counted.var, counted.domain, body, location=at))
         if not breaks(body):
-            for name, value in counted.after.items():
-                assert isinstance(name, ir.Load)
-                stmts.append(ir.Store(name, value, location=at))
-                _learn(known, name, value)
+            for stepped, value in counted.after.items():
+                assert isinstance(stepped, ir.Load)
+                stmts.append(ir.Store(stepped, value, location=at))
+                _learn(known, stepped, value)
         return tuple(stmts)
 
 

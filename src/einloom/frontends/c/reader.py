@@ -43,10 +43,8 @@ def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
         with reader.inside(Frame(name)):
             given = [reader.parameter(each) for each in _parameters(node)]
             type = reader.result_type(node)
-        result = type and ir.Tensor("result", type, ())
-        if result and not isinstance((node.body.block_items or [None])[-1], c_ast.Return):
-            reader.emit(ir.Store(result[()], ir.const(0, result.dtype)))
-        reader.inline(node, given, result and result[()])
+        result = ir.Tensor("result", type, ()) if type else None
+        reader.inline(node, given, result[()] if result else None)
     params, results = tuple(reader.parameters), (result,) if result else ()
     func = ir.Func(name, params, results, (*reader.prologue, *body), strict_fp, location=location)
     restricted = [n for n, each in enumerate(_parameters(node)) if _is_restricted(each.type)]
@@ -104,6 +102,8 @@ class Reader(Statements):
             if returns not in ([], items[-1:]):
                 self.frame.returned = self.scalar("returned", ir.BOOL)
                 self.emit(ir.Store(self.frame.returned, ir.FALSE))
+            if result is not None:  # so that every path leaves it a value
+                self.emit(ir.Store(result, ir.const(0, result.dtype)))
             self.sequence(items)
 
     def call(self, node: c_ast.FuncCall) -> Value:
@@ -144,7 +144,7 @@ class Reader(Statements):
             raise ir.ParseError(f"there are more than {_MOST_INLINED} calls to inline")
         type = self.result_type(node)
         if type is None or not self._is_formula(node, ()):
-            result = type and self.scalar(name, type)
+            result = self.scalar(name, type) if type else None
             self.inline(node, args, result)
             return result
         with self.inside(Frame(name)):

@@ -22,16 +22,23 @@ def find_rows(sites: list[Site]) -> Rows:
     for proved in (True, False):
         for width in widths:
             pairs = [_split(offset, width, facts, proved) for offset, facts in sites]
-            split = [(*pair, site[1]) for pair, site in zip(pairs, sites, strict=True) if pair]
-            if len(split) == len(sites) and all(
-                any(part[axis].variables & {*part[2].loops} for part in split) for axis in (0, 1)
-            ):
-                outer = find_rows([(row, facts) for row, _, facts in split])
+            if None in pairs:
+                continue
+            rows, columns = (
+                [(pair[axis], site[1]) for pair, site in zip(pairs, sites, strict=True) if pair]
+                for axis in (0, 1)
+            )
+            if _any_moves(rows) and _any_moves(columns):
+                outer = find_rows(rows)
                 indices = [
-                    (*rows, part[1]) for rows, part in zip(outer.indices, split, strict=True)
+                    (*at, last) for at, (last, _) in zip(outer.indices, columns, strict=True)
                 ]
                 return Rows((*outer.widths, width), indices)
     return Rows((), [(offset,) for offset, _ in sites])
+
+
+def _any_moves(sites: list[Site]) -> bool:
+    return any(not index.variables.isdisjoint(facts.loops) for index, facts in sites)
 
 
 def is_affine(index: ir.Expr, facts: Facts) -> bool:

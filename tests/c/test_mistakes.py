@@ -1,0 +1,80 @@
+"""Each is a ParseError that points at the `@`, which is taken out first."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+import einloom as el
+
+BODIES = {
+    "@goto end; end: ;": "goto is not supported",
+    "@switch (n) { default: ; }": "switch is not supported",
+    "a[0] = @missing;": "missing is not declared",
+    'a[0] = @puts("");': "puts is neither defined",
+    "a[0] = @sqrt(1, 2);": "sqrt takes 1 arguments, not 2",
+    "@f(n, a, b);": "f is recursive",
+    "a[0] = 1 @a[1] = 2;": "unexpected a",
+    "@a[0.5] = 1;": "expected an integer",
+    "a[0] = @a[1] % 2;": "% takes integers",
+    "@n[0] = 1;": "expected an array",
+    "@a[0] = b;": "expected a number",
+    "@1 = n;": "can't be assigned to",
+    "@break;": "not inside a loop",
+    "@return 1;": "f returns nothing",
+    "static int @calls;": "keeps its value between calls",
+    "long double @x = 1;": "long double is not supported",
+    "struct { int x; } @s;": "structs and unions",
+    "double *p = a; @p = b;": "stay within one array",
+    "double *p; @p[0] = 1;": "p points to nothing",
+    "double *p; if (n) { double t[2]; p = t; } @p[0] = 1;": "p points to nothing",
+    "int *p = (int *)a; @p[1] = 1;": "a holds float64",
+    "int t[2] = {1, 2, @3};": "too many values",
+    "int @t[-1];": "negative size",
+}
+FILES = {
+    **{f"void f(int n, double *a, double *b) {{\n  {body}\n}}": m for body, m in BODIES.items()},
+    "void f(double *@*a) {}": "pointers to pointers",
+    "void f(int *a) @{\n": "never closed",
+    "void f(int *a) {}\n@}": "closes nothing",
+    '@#include "absent.h"': "there is no file absent.h",
+    "#ifndef N\n  @#error set N\n#endif": "#error set N",
+    "@#if 1\nvoid f(int *a) {}": "unterminated",
+    "#define AT(i) a[i]\nvoid f(int *a) { @AT(1, 2) = 0; }": "requires 1 arguments",
+    "#define BAD x\nvoid f(int *a) { /* a\n */ a[0] = @BAD; }": "x is not declared",
+    "int @count;\nvoid f(int *a) { a[0] = count; }": "keeps its value",
+    "static int g(int x) { return x; }\nvoid f(int *a) { @goto x; }": "goto",
+    "int @main(void) { return 0; }": "main is a program",
+    "@": "there is no function",
+}
+
+
+@pytest.mark.parametrize("marked", FILES)
+def test_a_mistake_is_named_and_placed(marked):
+    before = marked[: marked.index("@")].split("\n")
+    with pytest.raises(el.ParseError, match=re.escape(FILES[marked])) as caught:
+        el.parse(marked.replace("@", ""), "c")
+    assert f"<c>:{len(before)}:{len(before[-1]) + 1}" in str(caught.value)
+
+
+@pytest.mark.parametrize("options", [{"defines": ["N"]}, {"defines": {1: 2}}, {"include_dirs": 3}])
+def test_wrong_options(options):
+    with pytest.raises(el.ArgumentError):
+        el.parse("void f(int *a) {}", "c", **options)
+
+
+def test_damaged_text_is_read_or_refused(exhaustive):
+    head, *kernels = Path(__file__).with_name("kernels.c").read_text().split("\nvoid ")
+    refused = 0
+    for seed in range(5000 if exhaustive else 25):
+        rng = random.Random(seed)
+        words = re.findall(r"\w+|\s+|.", f"{head}\nvoid {rng.choice(kernels)}")
+        for _ in range(3):
+            words[-rng.randrange(len(words) // rng.choice([1, 4]))] = rng.choice(words)
+        try:
+            refused += bool(el.parse("".join(words), "c").skipped)
+        except el.ParseError as error:
+            assert error.location.column
+            refused += 1
+    assert refused
