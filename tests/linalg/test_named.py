@@ -107,6 +107,7 @@ FAULTS = {
     "takes 1 output, not 0": lambda: linalg.fill(1, outs=[]),
     "not defined on int32": lambda: linalg.exp(ints(2), outs=[ints(2, dtype="int32")]),
     "1 positive strides": lambda: linalg.conv_1d(ints(5), ints(2), outs=[ints(4)], strides=0),
+    "in integers": lambda: linalg.conv_1d(ints(5), ints(2), outs=[ints(4)], strides=1.5),
     "leaves axis 0": lambda: linalg.conv_1d(ints(5), ints(2), outs=[ints(4)], dilations=2),
 }
 

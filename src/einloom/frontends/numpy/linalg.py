@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, wraps
+from functools import lru_cache, wraps
+from numbers import Integral
 from typing import Any
 
 from einloom import ir
@@ -30,6 +31,7 @@ def _operation(row: Function) -> Function:
     def public(*args: Any, **kwargs: Any) -> Any:
         return _compiled(public, getattr(kwargs.get("body"), "__code__", None))(*args, **kwargs)
 
+    public.__module__ = "einloom.linalg"
     creates(public)(row)
     return public
 
@@ -47,7 +49,7 @@ def generic(*, ins: Any = (), outs: Any, maps: Any, iterators: Any, body: Functi
     Each of `maps` takes the loop variables, and gives the indices of one of `ins` and then `outs`.
     `body` takes those elements, and gives the outputs' new ones.
     """
-    if isinstance(iterators, str) or not {*iterators} <= {"parallel", "reduction"}:
+    if not isinstance(iterators, list | tuple) or {*iterators} - {"parallel", "reduction"}:
         wanted = 'a list of "parallel" and "reduction"'
         raise current().error(f"generic: iterators must be {wanted}, not {iterators!r}")
     indexing = bodies.index_maps("generic", maps)
@@ -63,7 +65,7 @@ def reduce(*, ins: Any, outs: Any, dimensions: Any, body: Function) -> Any:
     inputs, outputs = _values(ins), _values(outs)
     if not inputs:
         raise current().error("reduce needs an input")
-    kept = space.without(as_axes(tuple(as_sequence(dimensions)), inputs[0].rank))
+    kept = space.without(as_axes(_integers("dimensions", dimensions), inputs[0].rank))
     maps = [space.identity] * len(inputs) + [kept] * len(outputs)
     return _apply("reduce", inputs, outputs, maps, inputs[0].rank, body)
 
@@ -79,14 +81,14 @@ def map(*, ins: Any = (), outs: Any, body: Function) -> Any:
 @_operation
 def index(dimension: int) -> Array:
     """Inside a body, the variable of the loop with this number."""
-    return bodies.loop_variable(operator.index(dimension))
+    return bodies.loop_variable(*_integers("a loop's number", [dimension]))
 
 
 @_operation
 def broadcast(*operands: Any, ins: Any = (), outs: Any, dimensions: Any) -> Array:
     """The input, repeated along these `dimensions` of the output."""
     out = _only_output("broadcast", outs)
-    source = space.without(as_axes(tuple(as_sequence(dimensions)), out.rank))
+    source = space.without(as_axes(_integers("dimensions", dimensions), out.rank))
     return _copy("broadcast", _values(ins, *operands), out, source)
 
 
@@ -94,7 +96,7 @@ def broadcast(*operands: Any, ins: Any = (), outs: Any, dimensions: Any) -> Arra
 def transpose(*operands: Any, ins: Any = (), outs: Any, permutation: Any) -> Array:
     """Dimension `d` of the output is dimension `permutation[d]` of the input."""
     out = _only_output("transpose", outs)
-    order = as_axes(tuple(as_sequence(permutation)), out.rank)
+    order = as_axes(_integers("permutation", permutation), out.rank)
     source = space.picking(sorted(range(len(order)), key=order.__getitem__))
     return _copy("transpose", _values(ins, *operands), out, source)
 
@@ -115,9 +117,12 @@ def named_operation(name: str) -> Function:
     def sliding(
         *operands: Any, ins: Any = (), outs: Any, strides: Any = 1, dilations: Any = 1
     ) -> Array:
-        steps = partial(_steps, len(NAMED[name].windows))
-        inputs = _listed(ins, *operands)
-        return _named(name, inputs, outs, strides=steps(strides), dilations=steps(dilations))
+        steps = {
+            what: _integers(what, given)
+            * (len(NAMED[name].windows) if isinstance(given, Integral) else 1)
+            for what, given in (("strides", strides), ("dilations", dilations))
+        }
+        return _named(name, _listed(ins, *operands), outs, **steps)
 
     row: Function = sliding if NAMED[name].windows else plain
     row.__name__ = row.__qualname__ = name
@@ -125,9 +130,11 @@ def named_operation(name: str) -> Function:
     return _operation(row)
 
 
-def _steps(count: int, given: Any) -> list[int]:
-    each = given if isinstance(given, Sequence) else [given] * count
-    return [operator.index(step) for step in each]
+def _integers(what: str, given: Any) -> tuple[int, ...]:
+    try:
+        return tuple(operator.index(each) for each in as_sequence(given))
+    except TypeError:
+        raise current().error(f"{what} must be given in integers, not as {given!r}") from None
 
 
 def _named(name: str, ins: Sequence[Any], outs: Any, **attributes: Any) -> Array:
