@@ -3,11 +3,13 @@
 import operator
 import sys
 import textwrap
+from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.special
+import scipy.stats
 
 from einloom.frontends.numpy import ops, table
 
@@ -17,6 +19,7 @@ NAMESPACES = {
     "linalg.": np.linalg,
     "lib.stride_tricks.": np.lib.stride_tricks,
     "scipy.special.": scipy.special,
+    "scipy.stats.norm.": scipy.stats.norm,
 }
 INTRODUCTION = """\
 # Supported calls
@@ -36,12 +39,13 @@ Each takes `out=`, `where=`, `dtype=`, `casting=` and `order=`. NumPy's ufuncs w
 def functions():
     """Each row for a function of NumPy or SciPy, under each of its names."""
     table.has_row(scipy.special.expit)
-    keys = {id(function): row for function, row in table.FUNCTIONS.items()}
+    table.has_row(scipy.stats.norm.cdf)
     return {
-        prefix + name: keys[id(value)]
-        for prefix, module in NAMESPACES.items()
-        for name, value in vars(module).items()
-        if id(value) in keys and not name.startswith("_")
+        prefix + name: table.FUNCTIONS[value]
+        for prefix, owner in NAMESPACES.items()
+        for name in (*vars(owner), *dir(type(owner)))
+        if name[0] != "_" and isinstance(value := getattr(owner, name), Hashable)
+        if value in table.FUNCTIONS
     }
 
 

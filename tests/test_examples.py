@@ -78,3 +78,56 @@ def test_each_runs_alone_and_on_a_file(name, printed, tmp_path, monkeypatch, cap
     assert printed in alone and printed in on_the_file and alone != on_the_file
     with pytest.raises(SystemExit, match="absent"):
         run(tmp_path / "absent.mtx")
+
+
+def test_k_means_finds_the_clusters():
+    rng = np.random.default_rng(0)
+    truth = np.arange(300) % 3
+    points = 20 * np.eye(3, 5)[truth] + rng.standard_normal((300, 5))
+    unreached = np.full((1, 5), 1e3)
+    centres, labels = example("k_means")["k_means"](points, np.vstack([points[:3], unreached]))
+    np.testing.assert_array_equal(labels, truth)
+    np.testing.assert_allclose(
+        centres, [*(points[truth == k].mean(0) for k in range(3)), *unreached]
+    )
+
+
+def test_n_body_conserves_energy_and_momentum():
+    module, rng = example("n_body"), np.random.default_rng(0)
+    state = (*rng.standard_normal((2, 20, 3)), rng.uniform(0.1, 0.2, 20))
+    energy, momentum, velocities = module["energy"](*state), state[2] @ state[1], state[1].copy()
+    for _ in range(200):
+        module["step"](*state, 0.002)
+    assert module["energy"](*state) == pytest.approx(energy, rel=1e-4)
+    np.testing.assert_allclose(state[2] @ state[1], momentum, atol=1e-12)
+    assert abs(state[1] - velocities).max() > 0.1
+
+
+def test_a_sine_wave_of_heat_decays_at_its_known_rate():
+    wave = np.sin(np.linspace(0, np.pi, 201))
+    plate = np.outer(wave, wave)
+    want = plate * (1 - 8 * 0.2 * np.sin(np.pi / 400) ** 2) ** 4
+    np.testing.assert_allclose(example("heat_equation")["diffuse"](plate, 0.2, 4), want, atol=1e-12)
+
+
+def test_black_scholes_is_the_expected_payoff():
+    strike, z = np.array([80.0, 100.0, 130.0]), np.linspace(-10, 10, 200_001)
+    final = 100 * np.exp((0.05 - 0.3**2 / 2) * 2 + 0.3 * np.sqrt(2) * z)
+    weights = np.exp(-0.05 * 2 - z**2 / 2) / np.sqrt(2 * np.pi) * (z[1] - z[0])
+    want = [np.maximum(sign * (final - strike[:, None]), 0) @ weights for sign in (1, -1)]
+    got = example("black_scholes")["prices"](100.0, strike, 2.0, 0.05, 0.3)
+    np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "name,printed",
+    [
+        ("k_means", "cluster sizes"),
+        ("n_body", "energy"),
+        ("heat_equation", "mean temperature"),
+        ("black_scholes", "mean call"),
+    ],
+)
+def test_each_dense_example_runs(name, printed, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    assert printed in capsys.readouterr().out

@@ -185,7 +185,7 @@ RNG = np.random.default_rng(0)
     "function, cause",
     [
         (lambda x: x if x.sum() > 0 else -x, "np.where"),
-        (lambda x: max(x[0], x[1]), "branch"),
+        (lambda x: sorted(x), "branch"),
         (lambda x: x * float(x[0]), "Python number"),
         (lambda x: np.sort(x), "numpy.sort"),
         (lambda x: x.tolist(), "tolist"),

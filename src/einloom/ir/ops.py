@@ -8,8 +8,8 @@ from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
 
-# Along a "scan" axis, of which a Generic has at most one and a Block none, the output starts with the
-# first value, and each later element is the reducer's fold of its value into the one before.
+# Along a "scan" axis the output starts with the first value, and each later element is the fold of
+# its value into the element before. A Generic has at most one such axis, and a Block has none.
 AxisKind = Literal["spatial", "reduce", "scan"]
 
 

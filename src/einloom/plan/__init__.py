@@ -8,7 +8,6 @@ from einloom import ir
 from einloom.plan.buffers import (
     check_memory,
     continue_in_place,
-    stage_small_assignments,
     write_back,
 )
 from einloom.plan.contraction import reorder_sums
@@ -22,6 +21,7 @@ from einloom.plan.nests import Step, arrange
 from einloom.plan.notes import describe
 from einloom.plan.program import Program
 from einloom.plan.simplify import normalise, skip_copies
+from einloom.plan.staging import stage_assignments
 from einloom.plan.zeros import count_zeros, fill_zeros
 
 __all__ = ["Plan", "as_loops", "has_nested", "plan", "splice"]
@@ -67,7 +67,7 @@ def plan(func: ir.Func) -> Plan:
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = rewrite(program)
-    program = continue_in_place(stage_small_assignments(program))
+    program = continue_in_place(stage_assignments(program))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
     for op in program.ops:

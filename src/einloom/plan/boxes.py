@@ -27,7 +27,7 @@ def written_box(op: ir.Generic, out: ir.Output) -> Box | None:
         var, (start, step, count) = found
         if ir.constant(count) != 1 and (abs(step) != 1 or var not in unused):
             return None
-        unused.discard(var)  # type: ignore[arg-type]
+        unused.discard(var)
         low = start if step > 0 else start - count + 1
         spans.append(ir.Range(low, low + count))
     return None if unused else tuple(spans)

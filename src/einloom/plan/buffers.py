@@ -6,37 +6,13 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.plan import sizes
 from einloom.plan.boxes import misses, written_box
 from einloom.plan.copies import window
 from einloom.plan.formats import same_levels
-from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence, variables
+from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence
 from einloom.storage import memory_limit
 
 _ALWAYS_FITS = 1 << 26  # bytes; smaller temporaries don't pay for asking the system
-
-
-def stage_small_assignments(program: Program) -> Program:
-    """Where `x[a:b] = f(x)` can't be done in place, copies the part rather than all the rest."""
-    ops = []
-    for op in program.ops:
-        out = op.outs[0]
-        if isinstance(out.init, ir.Tensor) and len(op.outs) == 1 and op.where is ir.TRUE:
-            is_small = 2 * sizes.points(op.axes, op.where) <= sizes.volume(out.init.shape)
-            reads_old = out.init in ir.tensors_in(*op.values)
-            if (
-                is_small
-                and reads_old
-                and len(op.values) == 1
-                and not _may_overwrite(op, out, out.init)
-            ):
-                at, shape = variables(op.axes), tuple(axis.extent for axis in op.axes)
-                part = ir.Tensor("part", op.values[0].dtype, shape)
-                axes, outs = tuple(map(ir.Axis, at, shape)), (ir.Output(part, at),)
-                ops.append(replace(op, axes=axes, outs=outs, reducer=None))
-                op = replace(op, values=(part[at],))
-        ops.append(op)
-    return program.having(ops)
 
 
 def continue_in_place(program: Program) -> Program:
@@ -47,7 +23,7 @@ def continue_in_place(program: Program) -> Program:
     for op in reversed(program.ops):
         for out in op.outs:
             start = out.init
-            if start in made and readers[start][-1] is op and _may_overwrite(op, out, start):
+            if start in made and readers[start][-1] is op and may_overwrite(op, out, start):
                 renamed[start] = renamed.get(out.tensor, out.tensor)
     return program.having(map(renamed.applied, program.ops))
 
@@ -90,7 +66,7 @@ def _can_write_directly(ops: list[ir.Generic], param: ir.Tensor, value: ir.Tenso
     for op in ops[first + 1 :]:
         if param in _values_read(op) or any(each.init is param for each in op.outs):
             return False
-    return _may_overwrite(ops[first], out, param)
+    return may_overwrite(ops[first], out, param)
 
 
 def _values_read(op: ir.Generic) -> dict[ir.Tensor, set[tuple[ir.Expr, ...]]]:
@@ -100,7 +76,7 @@ def _values_read(op: ir.Generic) -> dict[ir.Tensor, set[tuple[ir.Expr, ...]]]:
     return read
 
 
-def _may_overwrite(op: ir.Generic, out: ir.Output, old: ir.Tensor) -> bool:
+def may_overwrite(op: ir.Generic, out: ir.Output, old: ir.Tensor) -> bool:
     """Whether `op` reads no element of `old` after it would have written over that element."""
     if any(other.init is old for other in op.outs if other is not out):
         return False

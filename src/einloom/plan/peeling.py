@@ -1,4 +1,4 @@
-"""Cuts the edges off a map that chooses by position, as `pad` and `roll` do, so the rest needn't."""
+"""Cuts the edges off a map that chooses by position, as `pad` does, so that the rest needn't."""
 
 from dataclasses import replace
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy import libraries, parameters, table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.builtins import REPLACED
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
 from einloom.frontends.numpy.scalars import Traced
@@ -226,7 +226,7 @@ class Globals(dict[str, Any]):
             value = self._capture.translate(self._original[name], f"{namespace}[{name!r}]", name)
         else:
             trace.guard(f"{name!r} not in {namespace}")
-            value = {"type": self._type, "len": _length}.get(name) or vars(builtins)[name]
+            value = {"type": self._type, **REPLACED}.get(name) or vars(builtins)[name]
         self[name] = self._given[name] = value
         return value
 
@@ -263,8 +263,3 @@ def _is_machine_number(value: object) -> bool:
 
 def _class_source(value: object, source: Source) -> Source:
     return source if isinstance(value, type) else f"type({source})"
-
-
-def _length(x: Any) -> Any:
-    """`len`, which leaves a symbolic size symbolic."""
-    return x.shape[0] if type(x) is Array and x.ndim else len(x)

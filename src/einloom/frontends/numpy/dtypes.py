@@ -1,7 +1,7 @@
 """The stand-in for a dtype, whose `.type` is the very `np.float32` that traced code sees."""
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,4 +34,6 @@ class TracedDType:
         return repr(self.dtype)
 
 
-traced_dtype: Any = cache(TracedDType)
+@cache
+def traced_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return cast("np.dtype[Any]", TracedDType(dtype))

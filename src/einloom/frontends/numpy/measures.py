@@ -12,12 +12,9 @@ from einloom.frontends.values import Value, point_in
 def known_limit(integers: Value) -> ir.Expr | None:
     """A number that they are all below, where their type or their origin gives one."""
     element = integers.at(point_in(integers.shape))
-    for op in current().ops if isinstance(element, ir.Load) else ():
-        if (
-            op.reducer
-            and op.reducer.name.startswith("arg")
-            and op.outs[-1].tensor is element.tensor
-        ):
+    source = element.tensor if isinstance(element, ir.Load) else None
+    for op in current().ops:
+        if op.outs[-1].tensor is source and op.reducer and op.reducer.name.startswith("arg"):
             return ir.product(axis.extent for axis in op.axes if axis.kind == "reduce")
     if integers.dtype.bits > 16:
         return None

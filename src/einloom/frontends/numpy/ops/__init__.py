@@ -9,6 +9,7 @@ from einloom.frontends.numpy.ops import (  # noqa: F401
     products,
     reductions,
     scans,
+    searching,
     sparse,
     special,
     statistics,

@@ -25,7 +25,14 @@ from einloom.frontends.numpy.operands import (
     is_literal,
 )
 from einloom.frontends.numpy.ops.slices import along
-from einloom.frontends.numpy.ops.views import at_least, expand_dims, moveaxis, ravel, reshape
+from einloom.frontends.numpy.ops.views import (
+    at_least,
+    broadcast_to,
+    expand_dims,
+    moveaxis,
+    ravel,
+    reshape,
+)
 from einloom.frontends.numpy.scalars import Scalar, is_number
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
@@ -106,6 +113,48 @@ def _block(arrays: Any) -> Array:
         return expand_dims(x, range(max(levels(arrays), rank(arrays)) - rank(x)))
 
     return Array.of(joined(arrays).value)
+
+
+def _known_places(name: str, obj: Any, size: Any, spare: int) -> list[int]:
+    """The places along an axis that an integer, a slice or a list names."""
+    count = operator.index(size)
+    if isinstance(obj, slice):
+        return list(range(count)[obj])
+    if any(isinstance(each, bool | np.bool_) for each in as_sequence(obj)):
+        raise table.unsupported(f"{name} by a mask")
+    places = list(map(operator.index, as_sequence(obj)))
+    if not all(-count <= place < count + spare for place in places):
+        raise ir.BoundsError(
+            f"{name} at {places} is out of bounds for size {count}", current().location()
+        )
+    return [place + count * (place < 0) for place in places]
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    array = ravel(arr) if axis is None else as_array(arr)
+    axis = as_axis(axis or 0, array.ndim)
+    gaps: list[Any] = [-1, *sorted(set(_known_places("delete", obj, array.shape[axis], 0))), None]
+    return concatenate([array[along(axis, slice(a + 1, b))] for a, b in pairwise(gaps)], axis)
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+    array = ravel(arr) if axis is None else as_array(arr)
+    axis = as_axis(axis or 0, array.ndim)
+    places = _known_places("insert", obj, array.shape[axis], 1)
+    new = Array.of(converted(values, ir.dtype(array.dtype)))
+    new = expand_dims(new, range(array.ndim - new.ndim))
+    if isinstance(obj, int | np.integer):
+        new = moveaxis(new, 0, axis)
+    count = new.shape[axis] if len(places) == 1 else len(places)
+    new = broadcast_to(new, with_item(array.shape, axis, count))
+    pieces, start = [], 0
+    for place, number in sorted(zip(places, range(len(places)), strict=True)):
+        item = new if len(places) == 1 else new[along(axis, slice(number, number + 1))]
+        pieces += [array[along(axis, slice(start, place))], item]
+        start = place
+    return concatenate([*pieces, array[along(axis, slice(start, None))]], axis)
 
 
 def _split(exact: bool, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:

@@ -15,7 +15,7 @@ Formula = Callable[..., Expr]
 _LONGEST_MULTIPLIED_POWER = 16  # for inexact types, where each multiplication rounds
 
 
-def _like(x: Expr, number: complex) -> Expr:
+def like(x: Expr, number: complex) -> Expr:
     return ir.const(number, x.dtype)
 
 
@@ -24,7 +24,7 @@ def _truth(x: Expr) -> Expr:
 
 
 def _scaled(factor: float, formula: Formula = lambda x: x) -> Formula:
-    return lambda x: prim("mul", formula(x), _like(x, factor))
+    return lambda x: prim("mul", formula(x), like(x, factor))
 
 
 def _only(kinds: tuple[str, ...], op: str) -> Formula:
@@ -42,7 +42,7 @@ def _comparison(op: str, swapped: bool = False) -> Formula:
         signed, unsigned = (a, b) if a.dtype.kind == "int" else (b, a)
         when_negative = op == "ne" or (op != "eq" and signed is a)
         both = prim(op, ir.cast(a, unsigned.dtype), ir.cast(b, unsigned.dtype))
-        return select(prim("lt", signed, _like(signed, 0)), ir.const(when_negative, ir.BOOL), both)
+        return select(prim("lt", signed, like(signed, 0)), ir.const(when_negative, ir.BOOL), both)
 
     return compare
 
@@ -58,11 +58,11 @@ def _parts(x: Expr) -> list[Expr]:
 
 
 def _is_infinite(x: Expr) -> Expr:
-    return ir.any_of(prim("eq", prim("abs", part), _like(part, math.inf)) for part in _parts(x))
+    return ir.any_of(prim("eq", prim("abs", part), like(part, math.inf)) for part in _parts(x))
 
 
 def _is_finite(x: Expr) -> Expr:
-    return ir.all_of(prim("lt", prim("abs", part), _like(part, math.inf)) for part in _parts(x))
+    return ir.all_of(prim("lt", prim("abs", part), like(part, math.inf)) for part in _parts(x))
 
 
 def _rint(x: Expr) -> Expr:
@@ -71,13 +71,13 @@ def _rint(x: Expr) -> Expr:
 
 
 def _sign(x: Expr) -> Expr:
-    zero = _like(x, 0)
+    zero = like(x, 0)
     if x.dtype.kind == "complex":
         size = prim("abs", x)
         unit = prim("complex", *[prim("div", part, size) for part in _parts(x)])
         return select(prim("eq", x, zero), zero, unit)
-    rest = select(prim("lt", x, zero), _like(x, -1), select(_is_nan(x), x, zero))
-    return select(prim("lt", zero, x), _like(x, 1), rest)
+    rest = select(prim("lt", x, zero), like(x, -1), select(_is_nan(x), x, zero))
+    return select(prim("lt", zero, x), like(x, 1), rest)
 
 
 def _ignoring_nan(op: str) -> Formula:
@@ -85,43 +85,43 @@ def _ignoring_nan(op: str) -> Formula:
 
 
 def _reciprocal(x: Expr) -> Expr:
-    return prim("div", _like(x, 1), x)
+    return prim("div", like(x, 1), x)
 
 
 def _log1p(x: Expr) -> Expr:
     """The logarithm of the rounded `1 + x`, scaled by how far the rounding moved it."""
-    one = _like(x, 1)
+    one = like(x, 1)
     total = prim("add", one, x)
     if x.dtype.kind == "complex":
         return prim("log", total)
     scaled = prim("mul", prim("log", total), prim("div", x, prim("sub", total, one)))
-    return select(ir.any_of([prim("eq", total, one), prim("eq", x, _like(x, math.inf))]), x, scaled)
+    return select(ir.any_of([prim("eq", total, one), prim("eq", x, like(x, math.inf))]), x, scaled)
 
 
 def _expm1(x: Expr) -> Expr:
     """Near zero `exp(x) - 1` cancels, and `tanh(x / 2) * (exp(x) + 1)` doesn't."""
-    one, power = _like(x, 1), prim("exp", x)
-    near = prim("mul", prim("tanh", prim("mul", x, _like(x, 0.5))), prim("add", power, one))
+    one, power = like(x, 1), prim("exp", x)
+    near = prim("mul", prim("tanh", prim("mul", x, like(x, 0.5))), prim("add", power, one))
     size = prim("abs", x)
-    return select(prim("lt", size, _like(size, 1)), near, prim("sub", power, one))
+    return select(prim("lt", size, like(size, 1)), near, prim("sub", power, one))
 
 
 def _logaddexp(a: Expr, b: Expr) -> Expr:
     gap = prim("neg", prim("abs", prim("sub", a, b)))
     apart = prim("add", prim("max", a, b), _log1p(prim("exp", gap)))
-    return select(prim("eq", a, b), prim("add", a, _like(a, math.log(2))), apart)
+    return select(prim("eq", a, b), prim("add", a, like(a, math.log(2))), apart)
 
 
 def _logaddexp2(a: Expr, b: Expr) -> Expr:
     gap = prim("neg", prim("abs", prim("sub", a, b)))
-    rest = prim("mul", FORMULAS[np.log1p](FORMULAS[np.exp2](gap)), _like(a, 1 / math.log(2)))
+    rest = prim("mul", FORMULAS[np.log1p](FORMULAS[np.exp2](gap)), like(a, 1 / math.log(2)))
     return select(
-        prim("eq", a, b), prim("add", a, _like(a, 1)), prim("add", prim("max", a, b), rest)
+        prim("eq", a, b), prim("add", a, like(a, 1)), prim("add", prim("max", a, b), rest)
     )
 
 
 def _fraction(x: Expr) -> Expr:
-    rest = select(_is_infinite(x), _like(x, 0), prim("sub", x, prim("trunc", x)))
+    rest = select(_is_infinite(x), like(x, 0), prim("sub", x, prim("trunc", x)))
     return prim("copysign", rest, x)
 
 
@@ -134,34 +134,13 @@ def _lcm(a: Expr, b: Expr) -> Expr:
     return prim("mul", prim("div", a, prim("gcd", a, b)), b)
 
 
-def _expit(x: Expr) -> Expr:
-    return _reciprocal(prim("add", _like(x, 1), prim("exp", prim("neg", x))))
-
-
-def _log_expit(x: Expr) -> Expr:
-    rest = FORMULAS[np.log1p](prim("exp", prim("neg", prim("abs", x))))
-    return prim("sub", prim("min", x, _like(x, 0)), rest)
-
-
-def _logit(x: Expr) -> Expr:
-    """Near one half the ratio is near 1, so its logarithm is taken from the distance."""
-    rest = prim("sub", _like(x, 1), x)
-    near = FORMULAS[np.log1p](prim("div", prim("sub", prim("add", x, x), _like(x, 1)), rest))
-    return select(prim("lt", x, _like(x, 0.25)), prim("log", prim("div", x, rest)), near)
-
-
-def _xlogy(x: Expr, y: Expr) -> Expr:
-    vanishes = ir.all_of([prim("eq", x, _like(x, 0)), prim("eq", y, y)])
-    return select(vanishes, _like(x, 0), prim("mul", x, prim("log", y)))
-
-
 def _heaviside(x: Expr, at_zero: Expr) -> Expr:
-    return select(prim("eq", x, _like(x, 0)), at_zero, prim("max", _sign(x), _like(x, 0)))
+    return select(prim("eq", x, like(x, 0)), at_zero, prim("max", _sign(x), like(x, 0)))
 
 
 def _cofactor(x: Expr) -> Expr:
     """`sqrt(1 - x * x)`, without the cancellation near 1."""
-    return prim("sqrt", prim("mul", prim("sub", _like(x, 1), x), prim("add", _like(x, 1), x)))
+    return prim("sqrt", prim("mul", prim("sub", like(x, 1), x), prim("add", like(x, 1), x)))
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
@@ -174,7 +153,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
     if inexact and not (-1 <= n <= _LONGEST_MULTIPLIED_POWER and n == int(n)):
         return prim("pow", base, exponent)
     if n <= 0:
-        return _reciprocal(base) if n else _like(base, 1)
+        return _reciprocal(base) if n else like(base, 1)
     result = base
     for bit in bin(int(n))[3:]:
         result = prim("mul", result, result)
@@ -241,7 +220,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.power: power,
     np.float_power: power,
     np.sign: _sign,
-    np.signbit: lambda x: prim("lt", prim("copysign", _like(x, 1), x), _like(x, 0)),
+    np.signbit: lambda x: prim("lt", prim("copysign", like(x, 1), x), like(x, 0)),
     np.heaviside: _heaviside,
     np.fmax: _ignoring_nan("max"),
     np.fmin: _ignoring_nan("min"),
@@ -249,14 +228,14 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.isinf: _is_infinite,
     np.isfinite: _is_finite,
     np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),
-    np.exp2: lambda x: prim("pow", _like(x, 2), x),
+    np.exp2: lambda x: prim("pow", like(x, 2), x),
     np.expm1: _expm1,
     np.log1p: _log1p,
     np.log2: _scaled(1 / math.log(2), partial(prim, "log")),
     np.log10: _scaled(1 / math.log(10), partial(prim, "log")),
     np.logaddexp: _logaddexp,
     np.tan: lambda x: prim("div", prim("sin", x), prim("cos", x)),
-    np.arctan: lambda x: prim("atan2", x, _like(x, 1)),
+    np.arctan: lambda x: prim("atan2", x, like(x, 1)),
     np.arcsin: lambda x: prim("atan2", x, _cofactor(x)),
     np.arccos: lambda x: prim("atan2", _cofactor(x), x),
     np.deg2rad: _scaled(math.pi / 180),
@@ -274,12 +253,3 @@ PAIRED_FORMULAS: dict[np.ufunc, tuple[Formula, Formula]] = {
 
 # Their results depend on the format, so they get float16 as it is.
 BITWISE = (np.nextafter, np.spacing)
-
-# The ufuncs of `scipy.special`, by name.
-SPECIAL_FORMULAS: dict[str, Formula] = {
-    "erf": partial(prim, "erf"),
-    "expit": _expit,
-    "log_expit": _log_expit,
-    "logit": _logit,
-    "xlogy": _xlogy,
-}

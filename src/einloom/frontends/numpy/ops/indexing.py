@@ -15,12 +15,11 @@ from einloom.frontends.numpy.operands import (
     as_axis,
     as_dense,
     converted,
-    is_literal,
     promoted,
 )
 from einloom.frontends.numpy.ops.folds import folding
 from einloom.frontends.numpy.ops.formulas import FORMULAS
-from einloom.frontends.numpy.ops.selections import Selection
+from einloom.frontends.numpy.ops.selections import Nonzero, Selection
 from einloom.frontends.numpy.ops.slices import (
     ALL,
     along,
@@ -50,9 +49,11 @@ def _parts(key: Any) -> tuple[Any, ...]:
     for part in key if type(key) is tuple else (key,):
         if isinstance(part, bool | np.bool_):
             raise table.unsupported("indexing with a single True or False")
-        if not isinstance(part, list | tuple | range | ArrayLike):
+        if type(part) is Nonzero and (part is key or not part.is_tuple):
+            parts.append(part.mask)
+        elif not isinstance(part, list | tuple | range | ArrayLike):
             parts.append(part)
-        elif is_literal(part) and not np.size(part):
+        elif not isinstance(part, ArrayLike) and not part:
             parts.append(as_array(part).astype(int))
         else:
             parts.append(as_array(part))
@@ -199,7 +200,7 @@ def _flat_key(array: Array, indices: Any) -> tuple[Any, ...]:
     flat = Array.of(positions(ravel(Array.of(array.value)), 0, as_array(indices)))
     key = []
     for size in array.shape[:0:-1]:
-        flat, index = divmod(flat, size)  # type: ignore[operator]
+        flat, index = divmod(flat, size)
         key.append(index)
     return (flat, *key[::-1])
 

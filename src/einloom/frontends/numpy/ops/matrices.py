@@ -29,7 +29,7 @@ from einloom.frontends.values import Indices, Value
 
 def _triangle(upper: bool, m: Any, k: Any = 0) -> Array:
     array = as_array(m)
-    below = tri(*array.shape[-2:], k=k - upper, dtype=bool)
+    below = tri(array.shape[-2:][0], array.shape[-1], k - upper, bool)
     zero = np.zeros((), array.dtype)
     return where(below, zero, array) if upper else where(below, array, zero)
 
@@ -138,7 +138,7 @@ def _longer_first(a: Any, v: Any) -> tuple[Array, Array, bool]:
 def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     """Where the kernel lies inside the signal this is a contraction. Only the ends need masks."""
     trace, (length,), (width,) = current(), signal.extents, kernel.extents
-    overhangs = {
+    overhangs: dict[str, tuple[ir.Expr | int, ir.Expr | int]] = {
         "valid": (0, 0),
         "same": (width // 2, width - 1 - width // 2),
         "full": (width - 1, width - 1),

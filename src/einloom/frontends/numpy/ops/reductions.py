@@ -206,20 +206,6 @@ def _std(*args: Any, **kwargs: Any) -> Array:
     return apply(np.sqrt, table.run(_var, "std", *args, **kwargs))
 
 
-@implements(np.linalg.vector_norm)
-def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    array = as_array(x)
-    axes = _axes(array, axis)
-    kept = [size for each, size in enumerate(array.shape) if each not in axes]
-    vectors = moveaxis(array, axes, range(len(axes))).reshape(-1, *kept)
-    return _finished(norm(vectors, ord, 0).value, axes, keepdims)
-
-
-implements(np.linalg.matrix_norm)(
-    lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims)
-)
-
-
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     array, order = as_array(x), pinned(ord)
@@ -240,3 +226,17 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if order == 0:
         return total(astype(sizes, bool), axis, sizes.dtype, keepdims=keepdims)
     return apply(np.power, total(apply(np.power, sizes, order), axis, keepdims=keepdims), 1 / order)
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    array = as_array(x)
+    axes = _axes(array, axis)
+    kept = [size for each, size in enumerate(array.shape) if each not in axes]
+    vectors = moveaxis(array, axes, range(len(axes))).reshape(-1, *kept)
+    return _finished(norm(vectors, ord, 0).value, axes, keepdims)
+
+
+implements(np.linalg.matrix_norm)(
+    lambda x, *, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims)
+)

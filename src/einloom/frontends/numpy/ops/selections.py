@@ -16,9 +16,10 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, add_operators
 from einloom.frontends.numpy.operands import ArrayLike, as_array, as_axes, converted, provided
 from einloom.frontends.numpy.ops.slices import ALL
-from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE
+from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE, elementwise, where
 from einloom.frontends.numpy.ops.views import expand_dims
 from einloom.frontends.numpy.scalars import Traced, is_number
+from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import point_in
 
@@ -80,8 +81,9 @@ class Selection(Traced, ArrayLike, table.Intercepting):
     def __getitem__(self, key: Any) -> Selection:
         """Only the axes after the selected one can be indexed."""
         start, *rest = key if type(key) is tuple else (key,)
-        basic = all(part is None or isinstance(part, int | slice) for part in rest)
-        if self.first or not (isinstance(start, slice) and start == ALL and basic):
+        picks = [part for part in rest if not (part is None or isinstance(part, slice))]
+        stays = len(picks) < 2 or all(isinstance(part, int) for part in picks)
+        if self.first or not (isinstance(start, slice) and start == ALL and stays):
             self.as_array()
         return replace(self, whole=self.whole[(*[ALL] * self.mask.ndim, *rest)])
 
@@ -93,7 +95,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
             return row(*args)
         if kwargs.keys() & {"out", "where"}:
             self.as_array()
-        if row in ELEMENTWISE:
+        if row in ELEMENTWISE and (short != "where" or len(args) == 3):
             keywords = {key: self._spread(value) for key, value in kwargs.items()}
             return replace(self, whole=table.run(row, name, *map(self._spread, args), **keywords))
         if row is table.FUNCTIONS[operator.getitem] and args[1] is self and not self.first:
@@ -153,6 +155,43 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         return values.take(Array.of(provided(fits, places.value, failure)), axis)
 
 
+class Nonzero(Traced, ArrayLike):
+    """The indices that `np.nonzero` gives, or the one vector of them. As a key it is its mask."""
+
+    def __init__(self, a: Any, is_tuple: bool = True) -> None:
+        self.mask, self.is_tuple = as_array(a).astype(bool), is_tuple
+        self._location = current().location()
+
+    def as_array(self) -> NoReturn:
+        raise ir.TraceError(
+            "the shape of the indices that a condition picks depends on its values, so it can't "
+            "be compiled\n  index with them, use np.where(condition, x, y), "
+            "or do it outside the jitted function",
+            self._location,
+        )
+
+    __len__ = __iter__ = as_array
+
+    def __getitem__(self, axis: object) -> Nonzero:
+        if not (self.is_tuple and self.mask.ndim == 1 and isinstance(axis, int) and axis == 0):
+            self.as_array()
+        return Nonzero(self.mask, is_tuple=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.as_array()
+
+
+implements(np.nonzero, method="nonzero")(lambda a: Nonzero(a))
+implements(np.flatnonzero)(lambda a: Nonzero(as_array(a).ravel(), is_tuple=False))
+
+
+@elementwise(np.where)
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    return Nonzero(condition) if x is None and y is None else where(condition, x, y)
+
+
 def _same_values(a: Array, b: Array) -> bool:
     """Whether two arrays were computed alike, as in `x[x > 0] = y[x > 0]`."""
     makers = {op.outs[0].tensor: op for op in current().ops if len(op.outs) == 1}
@@ -191,3 +230,4 @@ def _in_place(ufunc: np.ufunc, selection: Selection, other: Any) -> Selection:
 
 
 add_operators(Selection, _in_place)
+add_operators(Nonzero, table.call)

@@ -3,8 +3,6 @@
 import operator
 from typing import Any
 
-import numpy as np
-
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_size
@@ -82,7 +80,7 @@ def positions(array: Array, axis: int, indices: Array) -> Value:
 
 def _position(array: Array, axis: int, index: Any) -> ir.Expr:
     trace, extent = current(), array.extents[axis]
-    if not isinstance(index, int | np.integer) and type(index) is not Array:
+    if not hasattr(index.__class__, "__index__") and type(index) is not Array:
         message = f"an index must be an integer, not a {index.__class__.__name__}"
         raise ir.BoundsError(message, trace.location())
     if type(index) is Array and not array.is_sparse:

@@ -1,5 +1,8 @@
-"""The functions of `scipy.special` that compile."""
+"""The functions of `scipy.special`, and the normal distribution of `scipy.stats`."""
 
+import math
+import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -8,9 +11,10 @@ import numpy as np
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_array, promoted
-from einloom.frontends.numpy.ops.formulas import FORMULAS, SPECIAL_FORMULAS
+from einloom.frontends.numpy.ops.formulas import FORMULAS
 from einloom.frontends.numpy.ops.reductions import largest, total
 from einloom.frontends.numpy.ops.sparse import softmax
+from einloom.frontends.numpy.ops.special_formulas import SPECIAL_FORMULAS
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, enter_ufunc, where
 from einloom.frontends.numpy.ops.views import at_least, broadcast_arrays
 from einloom.frontends.numpy.table import implements
@@ -59,4 +63,22 @@ def _enter_special(special: ModuleType) -> None:
     implements(special.logsumexp)(_logsumexp)
 
 
-table.DEFERRED["scipy.special"] = _enter_special
+def _enter_normal(stats: ModuleType) -> None:
+    special = sys.modules["scipy.special"]
+
+    def row(formula: Callable[[Array, Array], Any]) -> table.Row:
+        def method(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
+            spread = astype(scale, float)
+            standard = (astype(x, float) - loc) / spread
+            return where(spread > 0, formula(standard, spread), np.nan)
+
+        return method
+
+    root = math.sqrt(2 * math.pi)
+    implements(stats.norm.cdf)(row(lambda z, _: table.call(special.ndtr, z)))
+    implements(stats.norm.sf)(row(lambda z, _: table.call(special.ndtr, z * -1)))
+    implements(stats.norm.pdf)(row(lambda z, spread: np.exp(z * z / -2) / (spread * root)))
+    implements(stats.norm.logpdf)(row(lambda z, spread: z * z / -2 - np.log(spread * root)))
+
+
+table.DEFERRED.update({"scipy.special": _enter_special, "scipy.stats": _enter_normal})

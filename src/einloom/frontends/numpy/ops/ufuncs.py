@@ -13,7 +13,6 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
     as_dtype,
-    as_sequence,
     as_value,
     converted,
     promoted,
@@ -23,7 +22,7 @@ from einloom.frontends.numpy.operands import (
 from einloom.frontends.numpy.ops.formulas import BITWISE, FORMULAS, PAIRED_FORMULAS, Formula
 from einloom.frontends.numpy.scalars import expression, is_number, pinned, within
 from einloom.frontends.numpy.table import R, implements
-from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value
 
 ELEMENTWISE: set[table.Row] = set()
@@ -45,7 +44,11 @@ def elementwise(*functions: object, **names: str) -> Callable[[R], R]:
     return enter
 
 
-def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Array:
+    return _results(ufunc, operands, dtype, "same_kind")[0]
+
+
+def _results(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: Any) -> list[Array]:
     if len(operands) != ufunc.nin:
         raise current().error(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
     if ufunc in (np.power, np.float_power):
@@ -56,11 +59,10 @@ def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: Any = "sa
     values = list(map(converted, operands, types))
     if ufunc is np.power and types[-1].is_integer:
         values[1] = _exponent(values[1])
-    results = tuple(
+    return [
         Array.of(mapped(ufunc.__name__, partial(evaluated, ufunc, t, part=n), *values), *operands)
         for n, t in enumerate(types[ufunc.nin :])
-    )
-    return results if ufunc.nout > 1 else results[0]
+    ]
 
 
 def evaluated(ufunc: np.ufunc, dtype: ir.DType, *elements: ir.Expr, part: int = 0) -> ir.Expr:
@@ -108,18 +110,13 @@ def _call(
     order: str = "K",
 ) -> Any:
     """Where `where` is false and there is no `out`, NumPy allows any value."""
-    name, outs = (
-        ufunc.__name__,
-        operands[ufunc.nin :] or as_sequence((out,) if type(out) is Array else out),
-    )
+    outs = operands[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
     if where is not True and as_array(where).dtype != bool:
         raise current().error(f"where= must be boolean, not {as_array(where).dtype}")
-    results = apply(ufunc, *operands[: ufunc.nin], dtype=dtype, casting=casting)
+    results = _results(ufunc, operands[: ufunc.nin], dtype, casting)
     delivered = [
-        result if target is None else result.copy_into(target, name, casting, where)
-        for result, target in zip_longest(
-            results if ufunc.nout > 1 else [results], outs[: ufunc.nout]
-        )
+        result if target is None else result.copy_into(target, ufunc.__name__, casting, where)
+        for result, target in zip_longest(results, outs[: ufunc.nout])
     ]
     if order != "K" and outs[0] is None:
         delivered = [each.copy(order) for each in delivered]
@@ -166,13 +163,7 @@ elementwise(method="conj conjugate")(
 )
 
 
-@elementwise(np.where)
-def where(condition: Any, x: Any = None, y: Any = None) -> Array:
-    if x is None or y is None:
-        raise refusal(
-            "the shape of np.where(condition) depends on the values, so it can't be compiled\n"
-            "  use np.where(condition, x, y), or do it outside the jitted function"
-        )
+def where(condition: Any, x: Any, y: Any) -> Array:
     dtype = promoted(x, y)
     # Unlike a ufunc, np.where wraps a Python integer that is out of range.
     choices = [

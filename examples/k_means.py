@@ -1,0 +1,37 @@
+"""Lloyd's algorithm for k-means: python examples/k_means.py"""
+
+import numpy as np
+
+import einloom as el
+
+
+@el.jit
+def step(points, centres):
+    distances = ((points[:, None] - centres) ** 2).sum(axis=-1)
+    labels = distances.argmin(axis=1)
+    counts = np.bincount(labels, minlength=len(centres))[:, None]
+    sums = np.zeros_like(centres)
+    np.add.at(sums, labels, points)
+    # A centre that no point is nearest to stays where it is.
+    return np.where(counts > 0, sums / np.maximum(counts, 1), centres), labels
+
+
+def k_means(points, centres, most_steps=100):
+    for _ in range(most_steps):
+        moved, labels = step(points, centres)
+        if np.allclose(moved, centres):
+            break
+        centres = moved
+    return moved, labels
+
+
+def main():
+    rng = np.random.default_rng(0)
+    means = 4 * rng.standard_normal((8, 16))
+    points = means[np.arange(100_000) % 8] + rng.standard_normal((100_000, 16))
+    centres, labels = k_means(points, points[:8])
+    print(f"cluster sizes {np.bincount(labels)}, furthest off {abs(centres - means).max():.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The built-in functions that traced code gets in another form, as Python's need values."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.scalars import is_number
+
+
+def _length(x: Any) -> Any:
+    """`len`, which leaves a symbolic size symbolic."""
+    return x.shape[0] if type(x) is Array and x.ndim else len(x)
+
+
+def _extreme(python: Callable[..., Any], beats: np.ufunc, *args: Any, **options: Any) -> Any:
+    """`max` or `min`, which picks among traced numbers at run time."""
+    if options or not args:
+        return python(*args, **options)
+    items = list(args[0] if len(args) == 1 else args)
+    numbers = all(is_number(item) or getattr(item, "ndim", None) == 0 for item in items)
+    if not numbers or Array not in map(type, items):
+        return python(items)
+    return reduce(lambda best, x: table.call(np.where, table.call(beats, x, best), x, best), items)
+
+
+REPLACED: dict[str, Callable[..., Any]] = {
+    "len": _length,
+    "max": partial(_extreme, max, np.greater),
+    "min": partial(_extreme, min, np.less),
+}

@@ -1,0 +1,67 @@
+"""Looking numbers up in a sorted vector."""
+
+from typing import Any
+
+import numpy as np
+
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.operands import as_array, as_dense, promoted
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+
+
+@implements(np.searchsorted, method="searchsorted")
+def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    """A binary search with the same steps for every key, so that the keys go in vectors."""
+    ordered, keys = as_dense(a, "searchsorted"), as_dense(v, "searchsorted")
+    if ordered.ndim != 1 or side not in ("left", "right"):
+        raise current().error("searchsorted takes a vector, and the side 'left' or 'right'")
+    if promoted(ordered, keys).kind == "complex":
+        raise table.unsupported("searchsorted of complex numbers")
+    size, steps = ordered.shape[0], [1]
+    while steps[-1] <= size:
+        steps.append(2 * steps[-1])
+    passed = table.call(np.zeros, keys.shape, int)
+    for step in steps[-2::-1]:
+        probe = apply(np.minimum, passed + step, size)
+        item = ordered[probe - 1]
+        before = _sorts_before(item, keys) if side == "left" else ~_sorts_before(keys, item)
+        passed = where(before, probe, passed)
+    return passed[()]
+
+
+def _sorts_before(a: Array, b: Array) -> Any:
+    """NaN sorts last."""
+    return apply(np.less, a, b) | apply(np.isnan, b) & ~apply(np.isnan, a)
+
+
+@implements(np.digitize)
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    edges, side = as_array(bins), "left" if right else "right"
+    if not edges.size:
+        return _searchsorted(edges, x)
+    falls = apply(np.greater, edges[0], edges[-1])
+    found = _searchsorted(where(falls, edges[::-1], edges), x, side)
+    return where(falls, edges.size - found, found)[()]
+
+
+@implements(np.interp)
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    keys, knots = (astype(each, float, casting="safe") for each in (x, xp))
+    heights = astype(fp, promoted(as_array(fp), np.float64()))
+    if knots.ndim != 1 or knots.shape != heights.shape or not knots.size:
+        raise current().error(f"interp has knots of shape {knots.shape} for {heights.shape} values")
+    low = apply(np.maximum, _searchsorted(knots, keys, "right") - 1, 0)
+    high = apply(np.minimum, low + 1, knots.size - 1)
+    start, stop, base, top = knots[low], knots[high], heights[low], heights[high]
+    slope = (top - base) / (stop - start)
+    # An infinite value makes NaN from one end of its interval, and perhaps not from the other.
+    result = slope * (keys - start) + base
+    result = where(apply(np.isnan, result), slope * (keys - stop) + top, result)
+    result = where(
+        (keys == start) | (base == top) & apply(np.isinf, base) & (keys == keys), base, result
+    )
+    result = where(keys < knots[0], heights[0] if left is None else left, result)
+    return where(keys > knots[-1], heights[-1] if right is None else right, result)[()]
