@@ -347,6 +347,17 @@ def test_a_sparse_result_is_assembled():
         assert C.nnz == np.count_nonzero(abs(A) + abs(B))
 
 
+def test_a_sparse_product_stores_only_what_is_reached():
+    params = 'S: T.Buffer((7, 9), format="csr"), X: T.Buffer((9, 5), format="csr")'
+    nest = PRODUCT.format(loops="i, j, c", extents="7, 9, 5")
+    module = script(params, f'Y = T.alloc_buffer((7, 5), format="csr"){nest}return Y')
+    S, X = sparse_ints(7, 9, dtype="float32"), sparse_ints(9, 5, dtype="float32")
+    for run in runners(module):
+        Y = run(sp.csr_array(S), sp.csr_array(X))
+        assert_same(Y, S @ X)
+        assert Y.nnz == np.count_nonzero(abs(S) @ abs(X))
+
+
 def test_overlapping_arguments_are_read_as_they_were():
     module = script("A: f32[8], B: f32[8]", "for i in range(8):\n    B[i] = A[7 - i]")
     for run in runners(module):

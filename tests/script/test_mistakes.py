@@ -17,6 +17,7 @@ from einloom import tir as T
 from einloom.ir.verify import verify
 from einloom.lower import safeguard
 
+SPARSE = 'C = T.alloc_buffer(8, format="coo")\n'
 BLOCK = 'for i in range(8):\n    with T.block("b"):\n        '
 
 
@@ -34,6 +35,10 @@ BLOCK = 'for i in range(8):\n    with T.block("b"):\n        '
         ("B[0] = 9 ** 9 ** 9", "too large", "9 ** 9 ** 9"),
         ('C = T.alloc_buffer((4,), "float8")', "not supported", "T.alloc"),
         ("C = T.alloc_buffer((4, 4), strides=[9, 1])", "no gaps", "C ="),
+        (SPARSE + "C[0] = 1\nC[1] = 2", "by one statement", "C[1]"),
+        (SPARSE + "for i in range(8):\n    C[i] = 1\n    B[i] = 1", "nothing else", "C[i]"),
+        (SPARSE + "B[0] = C[0]\nC[0] = 1", "before it is read", "C[0] = 1"),
+        (SPARSE + 'D = T.alloc_buffer(9, format="coo", pattern=C)', "needs its levels", "T.alloc"),
         ("for i in [1, 2]: pass", "a loop runs over", "[1, 2]"),
         ("for i, j in T.grid(8): pass", "1 loops need 1 variables", "for"),
         ("for i in T.parallel(8): break", "break can only", "break"),
@@ -41,6 +46,8 @@ BLOCK = 'for i in range(8):\n    with T.block("b"):\n        '
         ("A[0] + 1", "no effect", "A[0]"),
         ("n = T.int32()\nB[0] = n", "n has no value", "B[0]"),
         ("s = 0\nfor i in range(8):\n    s = s + A[i]", "make it a buffer", "s = s"),
+        ("for i in range(8):\n    while i < 4:\n        i += 1", "make it a buffer", "i += 1"),
+        ("return\nB[0] = 1", "follow a return", "B[0]"),
         ("v = T.axis.spatial(8, 0)", "directly in a block", "v ="),
         (BLOCK + "v = T.axis.spatial(9, i)", "extent 9, but is bound to loop i, whose", "for i"),
         (BLOCK + 'v, w = T.axis.remap("SS", [i, i + 1])', "remap takes loop variables", "v, w"),

@@ -79,6 +79,14 @@ class Module:
     assert script("A: f32[15, 8], B: f32[15]", body).script() == head + body
 
 
+def test_a_function_that_multiplies_unstored_zeros_keeps_doing_so():
+    params = 'S: T.Buffer((1, 1), format="csr"), B: f32[1]'
+    module = script(params, 'T.func_attr({"einloom.literal": True})\nB[0] = S[0, 0] * B[0]')
+    B = np.float32([np.inf])
+    el.build(assert_round_trips(module))(sp.csr_array((1, 1), dtype="float32"), B)
+    assert np.isnan(B[0])
+
+
 def test_version_1_still_opens():
     module = el.parse(FIXTURE.read_text(), "script")
     assert_round_trips(module)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from einloom import analysis, ir
 from einloom.ir.rewrite import Access, access_like
@@ -194,18 +195,56 @@ def _statement(stmt: ir.Stmt, known: _Knowledge) -> Iterator[ir.Stmt]:
             yield replace(stmt, condition=_guard(known)(test), body=_body(body, known.assume(test)))
         case ir.Alloc(tensor):
             failure = ir.Failure(ir.BoundsError, f"{tensor} has a negative size", known.location)
-            doubtful = [size for size in tensor.shape if not known.by_axes.at_most(0, size)]
+            sizes = zip(map(_guard(known), tensor.shape), tensor.shape, strict=True)
+            doubtful = [new for new, old in sizes if new is not known.never_negative(old)]
             yield from (*[ir.Check(ir.less(-1, size), failure) for size in doubtful], stmt)
         case ir.Prefetch(target):  # the element need not exist, but what locates it must
             guard = _guard(replace(known, box=None))
             sources = [load for load in ir.loads(*target.indices) if not load.tensor.is_sparse]
             yield from [stmt] if all(guard(load) is load for load in sources) else []
+        case ir.Call():
+            yield from _call(stmt, known)
         case ir.Invoke():  # even an empty buffer has a start
             guard = _guard(known)
+            yield from _last_lanes(stmt, known)
             starts = [p for p in stmt.pointers() if set(p.indices) <= {ir.as_index(0)}]
             yield ir.map_own_exprs(stmt, lambda each: each if each in starts else guard(each))
         case _:
             yield ir.map_own_exprs(stmt, _guard(known))
+
+
+def _last_lanes(call: ir.Invoke, known: _Knowledge) -> Iterator[ir.Check]:
+    for start, vector in zip(call.arguments, call.vectors, strict=False):
+        if vector and isinstance(start, ir.Load):
+            element, lanes = vector.split("x")
+            count = ir.dtype(element).size * int(lanes) // start.dtype.size
+            last = start.tensor[(*start.indices[:-1], start.indices[-1] + count - 1)]
+            if (guarded := _guard(known)(last)) is not last:
+                failure = ir.Failure(ir.BoundsError, f"{last} is out of range", known.location)
+                yield ir.Check(ir.all_of(ir.less(-1, at) for at in guarded.operands), failure)
+
+
+def _call(call: ir.Call, known: _Knowledge) -> ir.Body:
+    """Where a window may reach past its tensor, the checked loops run instead."""
+    checked, unsure = _body(call.meaning, known), replace(known, box=None)
+    if checked == call.meaning:
+        return (call,)
+    if any(
+        _guard(unsure)(x) is not x
+        for x, way in zip(call.arguments, call.accesses, strict=True)
+        if not way
+    ):
+        return checked
+    fits = [call.has_work]
+    for position, window in call.windows.items():
+        lasts = [extent - 1 for extent in call.extents(position)]
+        for corner in product(*[(ir.as_index(0), last) for last in lasts]):
+            element = window.at(corner)
+            if ir.loads(*element.indices):
+                return checked
+            for at, size in zip(element.indices, element.tensor.shape, strict=True):
+                fits += [ir.less(-1, at), ir.less(at, size)]
+    return (ir.IfElse(known.by_axes.simplify(ir.all_of(fits)), (call,), checked),)
 
 
 def _block(block: ir.Block, outside: _Knowledge) -> ir.Block:

@@ -55,6 +55,8 @@ class BufferType:
         )
         if self.tensor.is_sparse and strides:
             raise ir.ArgumentError("a sparse buffer has no strides")
+        if pattern is not None and _tree(self.tensor) != _tree(pattern.tensor):
+            raise ir.ArgumentError(f"a buffer with the pattern of {pattern.name} needs its levels")
 
     def __class_getitem__(cls, spec: Any) -> BufferType:
         typed = isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[1], str)
@@ -62,6 +64,11 @@ class BufferType:
 
     def named(self, name: str) -> ir.Tensor:
         return replace(self.tensor, name=name)
+
+
+def _tree(tensor: ir.Tensor) -> list[tuple[str, int, ir.Expr]]:
+    levels = enumerate(tensor.format.tree if tensor.format else ())
+    return [(level.kind, level.block, tensor.level_extents[n]) for n, level in levels]
 
 
 def _sparse_format(spec: ir.Format | str | None, rank: int) -> ir.Format | None:

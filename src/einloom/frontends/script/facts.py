@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from einloom import analysis, ir
-from einloom.frontends.script import unstored
+from einloom.frontends.script import folds, unstored
 from einloom.lower import safeguard
 
 Path = tuple[ir.Stmt, ...]  # the statements around a block, outermost first
@@ -27,7 +27,13 @@ def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
             new = replace(new, init=(), body=(start, *new.body))
         return replace(new, complete=_is_complete(new, path))
 
+    def regrouped(stmt: ir.Stmt) -> ir.Body:
+        return (folds.regrouped(stmt) if isinstance(stmt, ir.Block) else stmt,)
+
+    if not func.strict_fp:
+        func = replace(func, body=ir.transform(func.loops, regrouped))
     func = unstored.with_zeros_stated(func)
+    unstored.check_assembly(func.loops, func.results)
     func = replace(func, body=visit(func.loops, ()))
     # A schedule keeps a function's accesses, and proofs are far easier before its loops are cut up.
     with suppress(ir.BoundsError, ir.ScheduleError):  # `build` will say

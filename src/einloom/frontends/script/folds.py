@@ -37,6 +37,32 @@ def recognised(stmt: ir.Stmt) -> ir.Stmt:
     return ir.Reduce((target,), ir.reducer(op, target.dtype), (item,), location=stmt.location)
 
 
+def regrouped(block: ir.Block) -> ir.Block:
+    """A reduction such as `C = C + x - y` as one Reduce, which `strict_fp` would forbid."""
+
+    def item(value: ir.Expr, target: ir.Load, op: str) -> ir.Expr | None:
+        """All that `op` combines with the target in `value`."""
+        fold = recognised(ir.Store(target, value))
+        if isinstance(fold, ir.Reduce):
+            return fold.values[0] if fold.reducer.name == op else None
+        if isinstance(value, ir.Prim) and value.op in ({op, "sub"} if op == "add" else {op}):
+            first, second = value.args
+            if (found := item(first, target, op)) is not None:
+                return ir.prim(value.op, found, second)
+            if value.op == op and (found := item(second, target, op)) is not None:
+                return ir.prim(op, first, found)
+        return None
+
+    match block.body:
+        case (ir.Store(target, ir.Prim(op) as value) as store,) if op in (*INFIX, "sub"):
+            op = "add" if op == "sub" else op
+            reduces = any(axis.kind == "reduce" for axis in block.axes)
+            if reduces and (found := item(value, target, op)) is not None:
+                update = replace(store, value=ir.prim(op, target, found))
+                return replace(block, body=(recognised(update),))
+    return block
+
+
 def custom_reducer(
     combine: Callable[[list[Scalar], list[Scalar]], Any],
     identity: Sequence[ir.Expr],

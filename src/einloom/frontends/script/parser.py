@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -52,6 +52,10 @@ def _assigned(name: str) -> str:
     return f"{name} ="
 
 
+def _holds_value(names: Mapping[str, Any], name: str) -> bool:
+    return _assigned(name) in names or isinstance(names.get(name), Scalar)
+
+
 class Parser:
     """Reads the body of one function."""
 
@@ -59,6 +63,7 @@ class Parser:
         self.signature = signature
         self.hoisted: set[str] = set()  # the blocks whose init says so
         self._frame = _Frame(scope, outermost=True)
+        self._has_returned = False
         self._block_names: set[str] = set()
         self._casual: set[ir.Expr] = set()  # the names of values that were given no type
 
@@ -98,6 +103,8 @@ class Parser:
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
+            case _ if self._has_returned:
+                raise ir.ParseError("nothing can follow a return")
             case ast.For(orelse=[]):
                 self._loops(node)
             case ast.With([item]):
@@ -127,6 +134,7 @@ class Parser:
                 self._name(name, self._evaluated(name, type(self._value(value)).expr, node), node)
             case ast.Return(value) if self._frame.outermost:
                 self.signature.give_back(value and self._value(value))
+                self._has_returned = True
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case ast.Expr(value):
@@ -241,9 +249,7 @@ class Parser:
                 if len(values) != len(parts):
                     raise ir.ParseError(f"{len(parts)} targets can't take {len(values)} values")
                 if any(isinstance(part, ast.Subscript) for part in parts):  # all are read first
-                    values = [
-                        self._evaluated("value", scalars.expression(v), target) for v in values
-                    ]
+                    values = [self._settled("value", each, target) for each in values]
                 for part, each in zip(parts, values, strict=True):
                     self._assign(part, each)
             case _:
@@ -272,18 +278,23 @@ class Parser:
                 raise ir.ParseError(f"T.{word} can't be given a name here")
             case Scalar(expr=ir.Var(name="") as var):
                 value = Scalar(new_variable(name, var))
-            case _ if name not in names.maps[0] and names.get(_assigned(name)):
+            case _ if name not in names.maps[0] and _holds_value(names, name):
                 raise ir.ParseError(
                     f"{name} names a value, which an inner body can't change; "
                     f"make it a buffer with {name} = T.alloc_buffer(()), and use {name}[()]"
                 )
-            case Scalar(expr=expr) if ir.tensors_in(expr) or scalars.can_fail(expr):
-                value = self._evaluated(name, expr, node)
-                self._casual.add(value.expr)
-                names[_assigned(name)] = True
             case _:
-                names[_assigned(name)] = True
+                value, names[_assigned(name)] = self._settled(name, value, node), True
         names[name] = value
+
+    def _settled(self, name: str, value: Any, node: ast.AST) -> Any:
+        """The value as it is now, whatever is written later."""
+        if isinstance(value, Scalar) and (
+            ir.tensors_in(value.expr) or scalars.can_fail(value.expr)
+        ):
+            value = self._evaluated(name, value.expr, node)
+            self._casual.add(value.expr)
+        return value
 
     def _evaluated(self, name: str, value: ir.Expr, node: ast.AST) -> Scalar:
         self._add(ir.Let(var := ir.Var(name, value.dtype), value), node)

@@ -70,12 +70,12 @@ def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Scop
         with suppress(ValueError):  # a cell that is still empty
             closure[name] = cell.cell_contents
     # Annotations that Python left as text may use locals that the closure lacks.
-    in_class = "__qualname__" in caller.f_locals
-    frames = [caller, caller.f_back] if in_class and caller.f_back else [caller]
-    around = [dict(f.f_locals) for f in frames if f.f_locals is not f.f_globals]
-    names = ChainMap({}, closure, function.__globals__)
-    scope = Scope(source, ChainMap(*names.maps, *around))
-    return definition, scope
+    around, code = [], function.__code__
+    frame: FrameType | None = caller
+    while frame and code in frame.f_code.co_consts:
+        around.append(dict(frame.f_locals))
+        frame, code = frame.f_back, frame.f_code
+    return definition, Scope(source, ChainMap({}, closure, *around, function.__globals__))
 
 
 def _syntax(source: Source) -> list[ast.stmt]:
@@ -112,7 +112,9 @@ def _function(node: ast.FunctionDef, scope: Scope, annotations: dict[str, Any]) 
             with scope.source.blaming(param):
                 scope.names[param.arg] = signature.parameter(param.arg, given)
         parser = Parser(signature, scope)
-        return settled(signature.func(parser.body(node.body, outermost=True)), parser.hoisted)
+        return settled(
+            signature.func(parser.body(node.body, scope=scope, outermost=True)), parser.hoisted
+        )
 
 
 def _annotation(node: ast.expr | None, scope: Scope) -> Any:

@@ -62,7 +62,7 @@ class Signature:
         return tensor
 
     def temporary(self, tensor: ir.Tensor) -> ir.Tensor:
-        if ir.tensors_in(*tensor.shape):
+        if ir.loads(*tensor.shape):
             raise ir.ParseError("a size that is read from a buffer needs a name of its own first")
         return tensor
 

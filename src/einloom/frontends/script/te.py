@@ -149,10 +149,9 @@ def _built_in(op: str, expr: Any, *others: Any, **options: Any) -> Any:
         return getattr(T, op)(expr, *others)
     if not others and "axis" not in options:
         raise ir.ArgumentError("a reduction needs an axis, made by reduce_axis")
-    if (dtype := scalars.expression(expr).dtype) is ir.FLOAT16:
-        return comm_reducer(
-            getattr(T, op), lambda _: Scalar(ir.cast(ir.reducer(op, ir.FLOAT32).identity[0], dtype))
-        )(expr, *others, **options)
+    if (dtype := scalars.expression(expr).dtype) is ir.FLOAT16:  # each step is one in float32
+        identity = ir.reducer(op, ir.FLOAT32).identity[0].value
+        return comm_reducer(getattr(T, op), lambda _: identity)(expr, *others, **options)
     return _reduce(lambda _: ir.reducer(op, dtype), expr, *others, **options)
 
 

@@ -1,9 +1,14 @@
 """What unstored entries mean in a script that treats its sparse buffers as if they were dense."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.support import support
+from einloom.schedule.legality import is_assembled
+
+# The attribute by which a printed function asks for nothing to be added to it.
+LITERAL = "einloom.literal"
 
 
 def with_zeros_stated(func: ir.Func) -> ir.Func:
@@ -11,11 +16,15 @@ def with_zeros_stated(func: ir.Func) -> ir.Func:
 
     A script that speaks of stored entries itself is left to mean just what it says.
     """
+    if LITERAL in dict(func.attributes):
+        return replace(func, attributes=tuple(x for x in func.attributes if x[0] != LITERAL))
     nodes = ir.subexprs(*ir.all_exprs(func.loops))
     if any(isinstance(node, ir.Stored | ir.Position | ir.Coordinate) for node in nodes):
         return func
 
     def stated(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.Block):
+            return (replace(stmt, init=() if _starts_new_sums(stmt, func) else stmt.init),)
         fixed = [t for t in ir.targets(stmt) if t.tensor in func.params or t.tensor.pattern]
         guard = ir.all_of(ir.stored(target.tensor, target.indices) for target in fixed)
         match stmt:
@@ -29,6 +38,35 @@ def with_zeros_stated(func: ir.Func) -> ir.Func:
     if not any(tensor.is_sparse for tensor in ir.used_tensors(func.loops)):
         return func
     return replace(func, body=ir.transform(func.loops, stated))
+
+
+def _starts_new_sums(block: ir.Block, func: ir.Func) -> bool:
+    """An entry that a sum adds starts as zero by itself, and the others should stay unstored."""
+    match block.init, [s for s in ir.statements(block.body) if ir.targets(s)]:
+        case [ir.Store(target, ir.Const(0))], [ir.Reduce((total,), ir.Reducer("add"))]:
+            return target is total and is_assembled(target.tensor, func)
+    return False
+
+
+def check_assembly(body: ir.Body, made: Sequence[ir.Tensor]) -> None:
+    """A sparse buffer gets its entries from one nest, which may run twice: once to count them."""
+    made = [*made, *[stmt.tensor for stmt in body if isinstance(stmt, ir.Alloc)]]
+    for tensor in [each for each in made if each.is_sparse and not each.pattern]:
+        users = [stmt for stmt in body if tensor in ir.used_tensors((stmt,))]
+        writes = [s for s in ir.statements(body) if any(t.tensor is tensor for t in ir.targets(s))]
+        if not writes:
+            continue
+        inner = list(ir.statements(tuple(users[:1])))
+        effects = [s for s in inner if ir.targets(s) or isinstance(s, ir.Invoke | ir.Alloc)]
+        read = [e for s in inner for e in ir.own_exprs(s)[len(ir.targets(s)) :]]
+        if len(writes) > 1 or effects != writes or tensor in ir.tensors_in(*read):
+            raise ir.ParseError(
+                f"sparse {tensor.name} must be filled before it is read, by one statement, "
+                "in loops that write nothing else",
+                writes[-1].location,
+            )
+    for nested in [nested for stmt in body for nested in ir.bodies(stmt)]:
+        check_assembly(nested, ())
 
 
 def _annihilator(known: ir.Expr) -> ir.ExprMap:
