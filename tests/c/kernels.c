@@ -115,7 +115,7 @@ void counted_local_arrays(ARGUMENTS) {
 }
 
 void counted_clamped(ARGUMENTS) {
-  assert(n > 0);
+  assert(n > 0 && "there is an edge to repeat");
   for (int i = 0; i < n; i++) f[i] = a[i == 0 ? n - 1 : i - 1] + a[(i + 1) % n];
   for (int i = -2; i < n + 2; i++) b[i + 2] = a[clamp(i, 0, n - 1)];
 }

@@ -74,7 +74,8 @@ def test_an_index_from_data_is_checked(run, array, index):
 
 def test_what_c_leaves_undefined_does_not_crash(run):
     text = """void f(int *x, double v) {
-      x[2] = x[0] / x[1] + x[0] % x[1] + (x[0] << x[0]) + (1 >> x[1]) + (int)v + -x[0]; x[3] = 1; }"""
+      x[2] = x[0] / x[1] + x[0] % x[1] + (x[0] << x[0]) + (1 >> x[1]) + (int)v + -x[0];
+      x[3] = 1; }"""
     for divisor in (0, -1):
         run(text)(x := np.array([-(2**31), divisor, 0, 0], "int32"), np.nan)
         assert x[3] == 1

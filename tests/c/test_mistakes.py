@@ -21,6 +21,7 @@ BODIES = {
     "@n[0] = 1;": "expected an array",
     "@a[0] = b;": "expected a number",
     "@1 = n;": "can't be assigned to",
+    "a[0] = @0x1p9999;": "too large",
     "@break;": "not inside a loop",
     "@return 1;": "f returns nothing",
     "static int @calls;": "keeps its value between calls",

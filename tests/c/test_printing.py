@@ -104,7 +104,8 @@ def test_sparse_arguments_results_and_checks():
 
 def test_a_scheduled_c_function_still_heeds_overlap():
     text = """void f(int n, int m, int *to, const int *from) {
-      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) to[i * m + j] = from[i * m + j] + 1; }"""
+      for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++) to[i * m + j] = from[i * m + j] + 1; }"""
     sch = el.Schedule(el.parse(text, "c"))
     sch.reorder(*sch.get_loops(sch.get_block("to"))[::-1])
     function, v = compile_printed(sch).f, np.zeros(24, "int32")

@@ -144,7 +144,8 @@ def test_demo_generates_a_graph_and_notices_a_wrong_result(einloom, monkeypatch)
 
 def test_a_c_file_is_run_and_shown(einloom):
     Path("scale.c").write_text("""void scale(int n, int m, const REAL *a, REAL *b) {
-      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) b[j * n + i] = BY * a[i * m + j]; }""")
+      for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++) b[j * n + i] = BY * a[i * m + j]; }""")
     macros = ["-DREAL=double", "-D", "BY"]
     assert einloom("run", "scale.c", "3", "2", "X.npy", "-o", "Y.npy", *macros) == (0, "")
     np.testing.assert_array_equal(np.load("Y.npy"), X.T)

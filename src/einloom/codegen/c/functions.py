@@ -15,7 +15,8 @@ from einloom.codegen.c.exprs import Binding, Printer, Scope
 from einloom.codegen.c.spelling import Names, indented, literal, type_name
 from einloom.codegen.c.stmts import is_on_heap, print_body
 
-_HEADERS = ("math", "stdbool", "stdint", "stdlib", "string")
+INCLUDES = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "stdlib", "string")]
+DECLINED = -2
 _LISTED_PER_LINE = 8
 
 
@@ -27,14 +28,12 @@ def c_text(functions: Iterable[ir.Func]) -> str:
         fallback = None
         if func.fallback:
             fallback = names.function(f"{name}_as_written")
-            texts.append(_Function(func.fallback.func, definitions, names).text(fallback, None))
-        texts.append(_Function(func, definitions, names).text(name, fallback))
-    return "\n".join(
-        [*[f"#include <{name}.h>" for name in _HEADERS], *definitions.values(), *texts, ""]
-    )
+            texts.append(Function(func.fallback.func, definitions, names).text(fallback, None))
+        texts.append(Function(func, definitions, names).text(name, fallback))
+    return "\n".join([*INCLUDES, *definitions.values(), *texts, ""])
 
 
-class _Function:
+class Function:
     def __init__(self, func: ir.Func, definitions: dict[str, str], names: Names) -> None:
         self._func, self._late = func, abi.late_results(func)
         self._scope = Scope(definitions, Names(names), {ir.THREADS: "INT64_C(1)"})
@@ -52,7 +51,8 @@ class _Function:
         for view in reversed(bases):
             self._written.update([bases[view]] if view in self._written else [])
 
-    def text(self, name: str, fallback: str | None) -> str:
+    def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
+        """With `declining` it is static, and returns DECLINED where it would call its fallback."""
         func, scope = self._func, self._scope
         parameters, passed = self._parameters()
         heap = [
@@ -64,12 +64,13 @@ class _Function:
             assert isinstance(tensor, ir.Tensor)
             self._embed(tensor, np.asarray(data))
         scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in heap]
-        if fallback is None:
+        if fallback is None and not declining:
             for condition in self._conditions():
                 holds = Printer(scope, condition)(condition, Binding.UNARY)
                 scope.fail_if(f"!{holds}", ir.Failure(ir.ArgumentError, f"{condition} must hold"))
         elif doubts := " ||\n      ".join(self._doubts()):
-            scope.lines += [f"if ({doubts})", f"  return {fallback}({passed});"]
+            otherwise = DECLINED if declining else f"{fallback}({passed})"
+            scope.lines += [f"if ({doubts})", f"  return {otherwise};"]
         lines = scope.lines + print_body(scope, self._with_lengths(func.loops))
         for result in self._late:
             lines += [
@@ -82,7 +83,8 @@ class _Function:
             ending = ["done:", *indented([*freed, "return status;"])]
             body = [*indented(["int status = 0;", *lines]), *ending]
         notes = [f"/* Returns {n} if: {_as_comment(f)} */" for n, f in enumerate(scope.failures, 1)]
-        header = f"{'static ' * func.aliased}int {name}({', '.join(parameters) or 'void'}) {{"
+        storage = "static " * (func.aliased or declining)
+        header = f"{storage}int {name}({', '.join(parameters) or 'void'}) {{"
         return "\n".join(["", *notes, header, *body, "}"])
 
     def _parameters(self) -> tuple[list[str], str]:

@@ -34,7 +34,10 @@ def literal(text: str) -> ir.Expr:
     if text.endswith("l"):
         raise ir.ParseError("long double is not supported")
     read = float.fromhex if text.startswith("0x") else float
-    return ir.const(read(text.removesuffix("f")), ir.FLOAT32 if text[-1] == "f" else ir.FLOAT64)
+    try:
+        return ir.const(read(text.removesuffix("f")), ir.FLOAT32 if text[-1] == "f" else ir.FLOAT64)
+    except OverflowError:
+        raise ir.ParseError(f"{text} is too large for a double") from None
 
 
 def _integer(digits: str, suffix: str) -> ir.Expr:

@@ -52,6 +52,8 @@ class Expressions(Context, ABC):
             return self._read(self._evaluate(node))
 
     def condition(self, node: c_ast.Node) -> ir.Expr:
+        if isinstance(node, c_ast.Constant) and node.type == "string":  # an assertion's reason
+            return ir.TRUE
         with self.at(node):
             return truth(self.value(node))
 
