@@ -119,6 +119,36 @@ def test_an_index_or_a_shift_that_is_an_argument_needs_no_new_kernel(capsys):
     assert capsys.readouterr().out == "traced\n"
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.zeros(np.array(x.shape) + 2),
+        lambda x: np.pad(x, np.array([[1, 2], [0, 1]])),
+        lambda x: (np.split(x, np.cumsum([1, 2]), 1), x.repeat(np.arange(len(x)), 0)),
+        lambda x: (x[np.arange(len(x)) % 2 == 0] @ x.T, x[:, [True, False, True, True]] + x[0, 1:]),
+        lambda x: x[np.nonzero(np.eye(3))].cumsum() * sum(np.hanning(12).cumsum().tolist()),
+        lambda x: x @ np.linalg.inv(np.eye(4) * 2) + np.median(np.arange(2000 * len(x)) ** 2),
+        lambda x: sum(w * x[:, n] for n, w in enumerate(np.array([1, 0, 2]) * 2) if w),
+    ],
+)
+def test_python_can_have_the_values_of_constant_arrays(function):
+    jitted = el.jit(function)
+    for x in (ints(3, 4), ints(5, 4), ints(6, 4)):
+        assert_same(jitted(x), function(x), tolerance=4)
+
+
+def test_a_temporary_that_outgrows_memory_names_its_operation():
+    def balanced(x):
+        weights = np.exp(x[:, None] - x)
+        return (weights / weights.sum(0)).sum(1) @ weights
+
+    jitted = el.jit(balanced)
+    jitted(np.ones(1100))
+    jitted(np.ones(1101))
+    with pytest.raises(el.LimitError, match=r"(?s)exp needs.*np.exp"):
+        jitted(np.ones(1 << 24))
+
+
 def points_written(function, *args):
     """The number of points in each nest of the plan."""
     (func,) = el.jit(function).lower(*args).values()

@@ -6,12 +6,13 @@ from einloom.codegen.builder import Value, integer
 from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame
 from einloom.codegen.memory import memory_type
+from einloom.ir.errors import OutOfMemory
 
 _STACK_BYTES = 8192
 _NULL = Value("null", "ptr")
 
 
-def allocate(frame: Frame, tensor: ir.Tensor) -> Value | None:
+def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> Value | None:
     """Binds the tensor. If it is on the heap and its size is not reused, gives its slot."""
     builder, count = frame.builder, ir.product(tensor.shape)
     results, known = frame.unit.func.results, ir.constant(count)
@@ -19,7 +20,7 @@ def allocate(frame: Frame, tensor: ir.Tensor) -> Value | None:
         allocator = builder.effect("ptr", 0, "load ptr, ptr %host")
         size = Evaluator(frame)(count)
         call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {size})"
-        frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call))
+        frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call), None)
         return None
     if known is not None and known * tensor.dtype.size <= _STACK_BYTES:
         frame.bound[tensor] = builder.slot(f"[{known} x {memory_type(tensor.dtype)}]")
@@ -34,7 +35,9 @@ def allocate(frame: Frame, tensor: ir.Tensor) -> Value | None:
     held = builder.effect("ptr", 0, f"load ptr, {slot}")
     with builder.when(builder.binary("icmp eq", held, _NULL)):
         fresh = builder.effect("ptr", 0, builder.call_text("einloom_alloc", "ptr", size))
-        builder.line(f"store {_checked(frame, fresh)}, {slot}")
+        message = f"{tensor.name} needs more memory for a temporary than this machine can give"
+        failure = location and ir.Failure(OutOfMemory, message, location)
+        builder.line(f"store {_checked(frame, fresh, failure)}, {slot}")
     frame.bound[tensor] = builder.effect("ptr", 0, f"load ptr, {slot}")
     return None if frame.loop_exits else slot
 
@@ -50,6 +53,7 @@ def _bytes(frame: Frame, tensor: ir.Tensor) -> Value:
     return builder.convert("trunc", size, "i64")
 
 
-def _checked(frame: Frame, pointer: Value) -> Value:
-    frame.exit_if(frame.builder.binary("icmp eq", pointer, _NULL), integer(OUT_OF_MEMORY, "i32"))
+def _checked(frame: Frame, pointer: Value, failure: ir.Failure | None) -> Value:
+    status = frame.status_of(failure) if failure else integer(OUT_OF_MEMORY, "i32")
+    frame.exit_if(frame.builder.binary("icmp eq", pointer, _NULL), status)
     return pointer

@@ -9,7 +9,11 @@ from einloom.codegen.allocation import allocate
 from einloom.codegen.builder import Value, integer, literal
 from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame, Lanes
+from einloom.codegen.intrinsics import emit_intrinsic
 from einloom.lower.guards import whole_width
+
+# A loop of this many vectors repays one more at its start.
+_LONG = 12
 
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
@@ -18,7 +22,7 @@ def emit_body(frame: Frame, body: ir.Body) -> None:
         for position, stmt in enumerate(body):
             if not isinstance(stmt, ir.Alloc):
                 _emit(frame, stmt)
-            elif (slot := allocate(frame, stmt.tensor)) is not None:
+            elif (slot := allocate(frame, stmt.tensor, stmt.location)) is not None:
                 due.setdefault(_last_use(stmt.tensor, body, position), []).append(slot)
             for slot in due.pop(position, ()):
                 frame.free(slot)
@@ -204,12 +208,14 @@ def _serial_loop(frame: Frame, loop: ir.For, start: Value, stop: Value) -> None:
 def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     count = whole_width(loop, frame.unit.target)
     if count is None:
-        emit_body(frame, _strip_mined(loop, domain, vectors.native_lanes(loop, frame.unit.target)))
+        count = vectors.native_lanes(loop, frame.unit.target)
+        emit_body(frame, _strip_mined(loop, domain, count, _misalignment(frame, loop, count)))
         return
     first, body = domain.start, loop.body
     if ir.tensors_in(first):
         first = ir.Var("first")
         frame.bound[first] = Evaluator(frame)(domain.start)
+    body = vectors.with_own_cells(body, loop.var - first, count)
     if ir.constant(domain.extent) != count:
         body = (ir.IfElse(ir.less(loop.var, first + domain.extent), body),)
     lanes = Lanes(loop.var, first, count, frozenset([loop.var]))
@@ -217,21 +223,51 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
         emit_body(frame, body)
 
 
-def _strip_mined(loop: ir.For, domain: ir.Range, count: int) -> ir.Body:
-    """Whole vectors, and then one under a mask."""
+def _misalignment(frame: Frame, loop: ir.For, count: int) -> ir.Var | None:
+    """How many iterations come before a loop's stores fall on whole vectors, if that is worth it.
+
+    People's loops often start at 1, and a store across two cache lines costs several.
+    """
+    target = vectors.leading_store(loop) if frame.unit.func.handwritten else None
+    if target is None:
+        return None
+    builder, skip = frame.builder, ir.Var("skip", low=0, high=count - 1)
+    first = ir.substitute(target, {loop.var: ir.own_exprs(loop)[0]})
+    assert isinstance(first, ir.Load)
+    address = builder.convert("ptrtoint", Evaluator(frame).address(first).pointer, "i64")
+    element = builder.binary("udiv", address, integer(target.dtype.size))
+    frame.bound[skip] = builder.binary("and", builder.binary("sub", integer(0), element), integer(count - 1))
+    return skip
+
+
+def _strip_mined(loop: ir.For, domain: ir.Range, count: int, skip: ir.Var | None) -> ir.Body:
+    """Whole vectors, and then one under a mask. With `skip`, a long loop starts with one too."""
     start, extent, strip = ir.Var("start"), ir.Var("extent", low=0), ir.Var("strip")
 
+    lane = ir.Var("lane")
+    before, body, after = vectors.with_running_totals(loop.body, loop.var, lane, count)
+
     def vector(first: ir.Expr, body: ir.Body) -> ir.Body:
+        body = ir.map_exprs(body, ir.substituter({lane: loop.var - first})) if after else body
         return (ir.For(loop.var, ir.Range(first, first + count), body, "vector"),)
 
     tail, stop = start + extent // count * count, start + extent
     strips = ir.Range(ir.as_index(0), extent // count)
-    guarded = (ir.IfElse(ir.less(loop.var, stop), loop.body),)
+    guarded = (ir.IfElse(ir.less(loop.var, stop), body),)
+    head: ir.Body = ()
+    if skip is not None:
+        first = ir.Var("first")
+        begin = first + ir.select(ir.less(domain.extent, _LONG * count), ir.as_index(0), skip)
+        masked = vector(first, (ir.IfElse(ir.less(loop.var, start), body),))
+        head = (ir.Let(first, domain.start), ir.Let(start, begin), ir.IfElse(ir.less(first, start), masked))
+        domain = ir.Range(start, domain.stop)
     return (
-        ir.Let(start, domain.start),
+        *(head or [ir.Let(start, domain.start)]),
         ir.Let(extent, ir.maximum(domain.extent, 0)),
-        ir.For(strip, strips, vector(start + strip * count, loop.body)),
+        *before,
+        ir.For(strip, strips, vector(start + strip * count, body)),
         ir.IfElse(ir.less(tail, stop), vector(tail, guarded)),
+        *([ir.IfElse(ir.less(0, extent), after)] if after else []),
     )
 
 

@@ -17,6 +17,14 @@ def inputs_of(op: ir.Generic) -> list[ir.Tensor]:
     return read + [start for start in starts if isinstance(start, ir.Tensor)]
 
 
+def variables_of(op: ir.Generic) -> frozenset[ir.Var]:
+    exprs = [op.where, *op.values, *(axis.extent for axis in op.axes)]
+    for out in op.outs:
+        exprs += [*out.at, *out.tensor.shape]
+        exprs += [out.init] if isinstance(out.init, ir.Expr) else []
+    return frozenset().union(*(expr.variables for expr in exprs))
+
+
 def live_ops(ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor]) -> tuple[ir.Generic, ...]:
     needed, kept = set(wanted), []
     for op in reversed(ops):

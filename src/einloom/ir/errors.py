@@ -65,6 +65,10 @@ class LimitError(Error):
     """A size is beyond what einloom or the machine can hold."""
 
 
+class OutOfMemory(LimitError, MemoryError):
+    """A result or a temporary can't be allocated."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """What a failed run-time check means. A kernel returns its number as the status."""

@@ -51,7 +51,8 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
 
 
 def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:
-    assert isinstance(func.body, ir.Region)
+    if not isinstance(func.body, ir.Region):
+        return func  # loops over dense tensors, which are never renamed
     params = [renamed.get(p, p) if isinstance(p, ir.Tensor) else p for p in func.params]
     owners = [param.structure for param in params if isinstance(param, ir.Tensor)]
     body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)))

@@ -7,12 +7,11 @@ from typing import Any, NoReturn
 
 from einloom import ir
 from einloom.codegen import abi
+from einloom.ir.errors import OutOfMemory
 from einloom.runtime import llvm, native
 from einloom.runtime.sparse import Disordered, SparseCall, has_sparse
 
-
-class OutOfMemory(ir.LimitError, MemoryError):
-    """A result or a temporary can't be allocated."""
+Imports = tuple[tuple[str, int], ...]  # the address of each external function
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,14 @@ class Binary:
     failures: tuple[ir.Failure, ...]
     locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
 
+    def library(self, imports: Imports = ()) -> llvm.Library:
+        if imports not in self._linked:
+            self._linked[imports] = native.load(self.code, dict(imports))
+        return self._linked[imports]
+
     @cached_property
-    def library(self) -> llvm.Library:
-        return native.load(self.code)
+    def _linked(self) -> dict[Imports, llvm.Library]:
+        return {}
 
 
 def source_locations(func: ir.Func) -> list[ir.Location]:
@@ -43,7 +47,7 @@ class CompiledFunction:
     wrong with them. Both return the one result, or a tuple of any other number.
     """
 
-    def __init__(self, func: ir.Func, binary: Binary) -> None:
+    def __init__(self, func: ir.Func, binary: Binary, imports: Imports = ()) -> None:
         self.func = func
         moved = dict(zip(binary.locations, source_locations(func), strict=True))
         failures = [
@@ -53,12 +57,12 @@ class CompiledFunction:
             for failure in binary.failures
         ]
         fail = partial(_fail, failures, func.name, func.location)
-        entry = native.entry(binary.library, binary.signature, fail, binary)
+        entry = native.entry(binary.library(imports), binary.signature, fail, binary)
         self._sparse = SparseCall(func, binary.signature, entry)
         self.call: Callable[..., Any] = self._sparse.run if has_sparse(func) else entry
 
     def __call__(self, *args: Any) -> Any:
-        result = self.call(*args)
+        result = self._sparse.run(*args, exact=False)
         if result is NotImplemented:
             from einloom.runtime.arguments import call_adapted
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
+from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.scalars import Traced, is_number, scalar
 from einloom.frontends.numpy.trace import Buffer, Trace, current, refusal
@@ -175,11 +176,14 @@ class Array(Traced):
         table.call(operator.setitem, self, key, value)
 
     def _known(self, use: str, advice: str) -> ir.Expr:
-        """The value of a scalar that depends on no array."""
+        """The value of a scalar that depends on no argument's elements."""
         element = None if self.extents else self.value.at(())
-        if not element or ir.tensors_in(element) or element.variables - self.owner.examples.keys():
-            raise refusal(f"{use} depends on an array's values, unknown when compiling\n  {advice}")
-        return element
+        if element and not element.variables - self.owner.examples.keys():
+            if not ir.tensors_in(element):
+                return element
+            if (known := known_values(self.value)) is not None:
+                return ir.const(known.item(), element.dtype)
+        raise refusal(f"{use} depends on an array's values, unknown when compiling\n  {advice}")
 
     def __bool__(self) -> bool:
         condition = self._known("this branch", "use np.where, or branch outside the function")
@@ -188,6 +192,11 @@ class Array(Traced):
     def item(self) -> Any:
         advice = "keep it as an array and use NumPy's functions, or convert it outside the function"
         return self.owner.pin(self._known("this Python number", advice))
+
+    def tolist(self) -> Any:
+        if (known := known_values(self.value)) is None:
+            raise table.unsupported(".tolist of a traced array")
+        return known.tolist()
 
     def __index__(self) -> int:
         return operator.index(self.item())

@@ -24,7 +24,7 @@ def _extreme(python: Callable[..., Any], beats: np.ufunc, *args: Any, **options:
     numbers = all(is_number(item) or getattr(item, "ndim", None) == 0 for item in items)
     if not numbers or Array not in map(type, items):
         return python(items)
-    return reduce(lambda best, x: table.call(np.where, table.call(beats, x, best), x, best), items)
+    return reduce(lambda a, b: table.call(np.where, table.call(beats, b, a), b, a)[()], items)
 
 
 REPLACED: dict[str, Callable[..., Any]] = {

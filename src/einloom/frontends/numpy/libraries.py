@@ -1,7 +1,7 @@
 """What traced code sees of NumPy, SciPy and the standard library."""
 
 import sys
-from functools import cache
+from functools import cache, partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import TracedDType, traced_dtype
 from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
 from einloom.frontends.numpy.scalars import Scalar, pinned
@@ -80,9 +81,10 @@ class LibraryFunction:
         args, kwargs = original(args), original(kwargs)
         if table.has_row(function) and (_has_array((args, kwargs)) or _builds(function, args)):
             return table.call(function, *args, **kwargs)
-        if _has_array((args, kwargs)) or not _is_pure(function):
+        if not _is_pure(function):
             raise table.unsupported(table.name_of(function))
-        return _constants(function(*_known(args), **_known(kwargs)))
+        args, kwargs = _mapped(partial(_known, function), (args, kwargs))
+        return _constants(function(*args, **kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and self.__wrapped__ is not np.dtype:
@@ -131,8 +133,15 @@ def original(value: Any) -> Any:
     return _mapped(lambda x: x.__wrapped__ if type(x) in _WRAPPERS else x, value)
 
 
-def _known(value: Any) -> Any:
-    return _mapped(pinned, value)
+def _known(function: object, value: Any) -> Any:
+    """An operand of a function that has no row, and so must be a constant."""
+    if not isinstance(value, Array | ArrayLike | np.ndarray):
+        return pinned(value)
+    array = as_array(value)
+    if (known := known_values(array.value)) is None:
+        raise table.unsupported(table.name_of(function))
+    # Read-only, as a change in place would not reach the traced array.
+    return known[()] if array.is_scalar else np.broadcast_to(known, known.shape)
 
 
 def _has_array(value: Any) -> bool:
@@ -157,6 +166,6 @@ def _constants(result: Any) -> Any:
             return traced_dtype(x)
         if type(x) is not np.ndarray and not is_sparse(x):
             return x
-        return constant_array(x) if x.ndim else as_array(x)
+        return constant_array(x.copy()) if x.ndim else as_array(x)
 
     return _mapped(stand_in, result)

@@ -80,6 +80,8 @@ def constant_array(array: Any) -> Array:
     trace = current()
     parameter = sparse_parameter if storage.is_sparse(array) else dense_parameter
     held = parameter(trace, array, trace.constant(array), "constant")
+    if held.buffer.param and not held.is_sparse:
+        trace.literals[held.buffer.param] = array
     return Array.of(held.value, held)
 
 

@@ -1,9 +1,13 @@
 """The table of operations that compile. The modules of `ops` fill it."""
 
+import inspect
 import sys
 from collections.abc import Callable
+from functools import cache
 from types import ModuleType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from einloom.frontends.numpy.trace import refusal
 
@@ -83,7 +87,24 @@ def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
     return result.copy_into(out[0] if isinstance(out, tuple) else out, name)
 
 
+@cache
+def _from_out_on(function: Any, count: int) -> list[str]:
+    """The names of `out` and of what follows it, among so many positional arguments."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    has_out = "out" in names[:count] and count <= len(names) and not isinstance(function, np.ufunc)
+    return names[names.index("out") : count] if has_out else []
+
+
 def call(function: object, /, *args: Any, **kwargs: Any) -> Any:
     if not has_row(function):
         raise unsupported(name_of(function))
+    if len(args) > 2 and len(names := _from_out_on(function, len(args))) > 0:
+        args, kwargs = (
+            args[: -len(names)],
+            kwargs | dict(zip(names, args[-len(names) :], strict=True)),
+        )
     return run(FUNCTIONS[function], name_of(function), *args, **kwargs)

@@ -76,6 +76,7 @@ class Trace(Builder):
         self.written: frozenset[ir.Tensor] = frozenset()
         self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
+        self.literals: dict[ir.Tensor, Any] = {}  # the arrays that are the same in every call
         self.measured = 0  # how many sizes have been found from an array's values
         self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order

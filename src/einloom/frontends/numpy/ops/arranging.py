@@ -12,6 +12,7 @@ from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.operands import (
     as_array,
     as_axis,
@@ -22,7 +23,6 @@ from einloom.frontends.numpy.operands import (
     as_size,
     common_dtype,
     converted,
-    is_literal,
 )
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.views import (
@@ -33,7 +33,7 @@ from einloom.frontends.numpy.ops.views import (
     ravel,
     reshape,
 )
-from einloom.frontends.numpy.scalars import Scalar, is_number
+from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import ONE, ZERO, Indices, Value, piecewise, with_item
@@ -218,7 +218,9 @@ def _wrapped(distance: Any, size: ir.Expr) -> ir.Expr:
 def _pairs(given: Any, rank: int, what: str) -> list[Sequence[Any]]:
     """A (before, after) pair for each axis, from any of the forms that `np.pad` takes."""
     rows = [as_sequence(row) for row in as_sequence(given)]
-    if len(rows) == 2 and all(row == (item,) for row, item in zip(rows, given, strict=True)):
+    if len(rows) == 2 and not any(
+        isinstance(x, list | tuple) or getattr(x, "ndim", 0) for x in given
+    ):
         rows = [tuple(given)]
     if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
         raise current().error(f"pad: {what} must be a number, a pair, or a pair for each axis")
@@ -294,11 +296,11 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     array = as_dense(ravel(a) if axis is None else a, "repeat")
     axis, counts = as_axis(axis or 0, array.ndim), as_sequence(repeats)
     if len(counts) != 1:
-        if not all(is_literal(count) or is_number(count) for count in counts):
+        if known_values(as_array(repeats).value) is None:
             raise table.unsupported("repeat with an array of counts, whose sum decides the shape,")
         if len(counts) != array.shape[axis]:
             raise current().error(f"repeat has {len(counts)} counts for {array.shape[axis]} items")
-        counts = list(map(current().example, as_shape(list(map(operator.index, counts)))))
+        counts = list(map(current().example, as_shape(as_array(repeats).tolist())))
         return array.take(np.repeat(range(len(counts)), counts).tolist(), axis)
     (count,), value = as_shape(counts), array.value
     shape = with_item(value.shape, axis, value.shape[axis] * count)

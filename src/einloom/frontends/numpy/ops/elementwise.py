@@ -7,10 +7,10 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, converted, promoted
+from einloom.frontends.numpy.operands import as_array, as_dtype, converted, promoted
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, elementwise, mapped, where
 from einloom.frontends.numpy.scalars import is_number, pinned
-from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.table import implements, unsupported
 from einloom.frontends.numpy.trace import current
 
 
@@ -123,6 +123,26 @@ elementwise(np.isposinf)(lambda x: apply(np.isinf, x) & apply(np.greater, x, 0))
 elementwise(np.isneginf)(lambda x: apply(np.isinf, x) & apply(np.less, x, 0))
 elementwise(np.isreal)(lambda x: _part("imag", x) == 0)
 elementwise(np.iscomplex)(lambda x: _part("imag", x) != 0)
+
+
+elementwise(np.fix)(partial(apply, np.trunc))
+
+
+@implements(np.isin)
+def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
+    """It compares every pair, which suits a few test elements."""
+    found = apply(np.equal, as_array(element)[..., None], as_array(test_elements).ravel()).any(-1)
+    return (~found if invert else found)[...]
+
+
+@implements(method="view")
+def _view(array: Array, dtype: Any = None) -> Array:
+    own, new = ir.dtype(array.dtype), as_dtype(dtype or array.dtype)
+    if new is own:
+        return as_array(array[...])
+    if new.bits != own.bits or {own.kind, new.kind} & {"bool", "complex"}:
+        raise unsupported(f"a view of {own} as {new}")
+    return array.snapshot(mapped("view", lambda x: ir.bitcast(x, new), array.value), ".view")
 
 
 @elementwise(np.sinc)

@@ -1,6 +1,8 @@
 """Reading and writing by key: slices, arrays of indices, and masks."""
 
+import math
 import operator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +16,10 @@ from einloom.frontends.numpy.operands import (
     as_array,
     as_axis,
     as_dense,
+    as_sequence,
     converted,
     promoted,
+    provided,
 )
 from einloom.frontends.numpy.ops.folds import folding
 from einloom.frontends.numpy.ops.formulas import FORMULAS
@@ -58,6 +62,13 @@ def _parts(key: Any) -> tuple[Any, ...]:
         else:
             parts.append(as_array(part))
     return tuple(parts)
+
+
+def _check_mask(mask: Array, array: Array, first: int) -> None:
+    trace = current()
+    if not all(map(trace.same_size, mask.extents, array.extents[first:])):
+        shapes = f"{trace.shape_text(mask.extents)} doesn't fit {trace.shape_text(array.extents)}"
+        raise ir.BoundsError(f"a mask of shape {shapes}", trace.location())
 
 
 def _is_array(part: Any) -> bool:
@@ -114,9 +125,7 @@ def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
     place = next(place for place, part in enumerate(parts) if part is mask)
     view = sliced(array, (*parts[:place], *[ALL] * mask.ndim, *parts[place + 1 :]))
     first = sum(not _picks(part) for part in parts[:place])
-    if not all(map(trace.same_size, mask.extents, view.extents[first:])):
-        shapes = f"{trace.shape_text(mask.extents)} doesn't fit {trace.shape_text(array.extents)}"
-        raise ir.BoundsError(f"a mask of shape {shapes}", trace.location())
+    _check_mask(mask, view, first)
     return Selection(view, Array.of(mask.value), first, trace.location())
 
 
@@ -197,12 +206,24 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Arr
 
 def _flat_key(array: Array, indices: Any) -> tuple[Any, ...]:
     """The key for these places in row-major order."""
-    flat = Array.of(positions(ravel(Array.of(array.value)), 0, as_array(indices)))
+    flat = positions(ravel(Array.of(array.value)), 0, as_array(indices))
+    return _digits(Array.of(flat), array.shape)
+
+
+def _digits(flat: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     key = []
-    for size in array.shape[:0:-1]:
+    for size in shape[:0:-1]:
         flat, index = divmod(flat, size)
         key.append(index)
     return (flat, *key[::-1])
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    flat, sizes = as_array(indices).astype(int, casting="same_kind"), as_sequence(shape)
+    inside = (flat > -1) & (flat < math.prod(sizes))
+    failure = ir.Failure(ir.ArgumentError, "an index is outside the shape", current().location())
+    return _digits(Array.of(provided(inside.value, flat.value, failure)), sizes)
 
 
 @implements(np.put, method="put")

@@ -190,6 +190,7 @@ def _var(
     dtype: Any = None,
     *,
     ddof: Any = 0,
+    correction: Any = 0,
     keepdims: bool = False,
     where: Any = True,
 ) -> Array:
@@ -197,7 +198,9 @@ def _var(
     result_type = _mean_type(array, dtype)
     centre = _mean(array, axis, working(result_type), keepdims=True, where=where)
     sums = total(_squared_size(array - centre), axis, keepdims=keepdims, where=where)
-    freedom = apply(np.maximum, Array.of(_count(array, axis, keepdims, where)) - ddof, 0)
+    freedom = apply(
+        np.maximum, Array.of(_count(array, axis, keepdims, where)) - ddof - correction, 0
+    )
     return _divided("var", sums, freedom.value, result_type.real)
 
 

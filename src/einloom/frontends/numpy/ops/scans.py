@@ -41,6 +41,24 @@ implements(np.cumsum, method="cumsum")(partial(cumulative, np.add, "cumsum"))
 implements(np.cumprod, method="cumprod")(partial(cumulative, np.multiply, "cumprod"))
 
 
+def _running(
+    ufunc: np.ufunc, x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    name, array = f"cumulative {ufunc.__name__}", at_least(1, x)
+    if axis is None and array.ndim > 1:
+        raise current().error(f"{name} needs an axis, as the array has several")
+    totals, axis = _accumulate(ufunc, name, array, axis or 0, dtype), as_axis(axis or 0, array.ndim)
+    if not include_initial:
+        return totals
+    first = table.call(np.full, with_item(array.shape, axis, 1), ufunc.identity, totals.dtype)
+    return concatenate([first, totals], axis)
+
+
+if hasattr(np, "cumulative_sum"):
+    implements(np.cumulative_sum)(partial(_running, np.add))
+    implements(np.cumulative_prod)(partial(_running, np.multiply))
+
+
 def _cut(array: Array, axis: int, start: int | None, stop: int | None) -> Any:
     return array[along(axis, slice(start, stop))]
 

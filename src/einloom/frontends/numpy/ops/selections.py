@@ -6,6 +6,7 @@ That serves for arithmetic on it, for reducing it, and for assigning it through 
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -14,11 +15,19 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, add_operators
-from einloom.frontends.numpy.operands import ArrayLike, as_array, as_axes, converted, provided
+from einloom.frontends.numpy.constants import known_values
+from einloom.frontends.numpy.operands import (
+    ArrayLike,
+    as_array,
+    as_axes,
+    constant_array,
+    converted,
+    provided,
+)
 from einloom.frontends.numpy.ops.slices import ALL
 from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE, elementwise, where
 from einloom.frontends.numpy.ops.views import expand_dims
-from einloom.frontends.numpy.scalars import Traced, is_number
+from einloom.frontends.numpy.scalars import Traced
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import point_in
@@ -36,7 +45,11 @@ class Selection(Traced, ArrayLike, table.Intercepting):
 
     __array_priority__ = 100.0
 
-    def as_array(self) -> NoReturn:
+    def as_array(self) -> Array:
+        """Only a mask that is a constant selects a known shape."""
+        if (known := known_values(self.mask.value)) is not None:
+            indices = [constant_array(np.ascontiguousarray(index)) for index in known.nonzero()]
+            return as_array(self.whole[(*[ALL] * self.first, *indices)])
         raise ir.TraceError(
             "the shape that a boolean mask selects depends on its values, so it can't be compiled\n"
             "  reduce it, assign it through the same mask, use np.where, "
@@ -44,7 +57,14 @@ class Selection(Traced, ArrayLike, table.Intercepting):
             self.location,
         )
 
-    __len__ = __iter__ = __bool__ = as_array
+    def __len__(self) -> int:
+        return len(self.as_array())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.as_array())
+
+    def __bool__(self) -> bool:
+        return bool(self.as_array())
 
     @property
     def ndim(self) -> int:
@@ -75,44 +95,46 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         if name in ("real", "imag"):
             return replace(self, whole=getattr(self.whole, name))
         if name not in table.METHODS:
-            self.as_array()
+            return getattr(self.as_array(), name)
         return lambda *args, **kwargs: table.run(table.METHODS[name], name, self, *args, **kwargs)
 
-    def __getitem__(self, key: Any) -> Selection:
+    def __getitem__(self, key: Any) -> Any:
         """Only the axes after the selected one can be indexed."""
         start, *rest = key if type(key) is tuple else (key,)
         picks = [part for part in rest if not (part is None or isinstance(part, slice))]
         stays = len(picks) < 2 or all(isinstance(part, int) for part in picks)
         if self.first or not (isinstance(start, slice) and start == ALL and stays):
-            self.as_array()
+            return self.as_array()[key]
         return replace(self, whole=self.whole[(*[ALL] * self.mask.ndim, *rest)])
 
     def intercept(
         self, row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        short = name.rpartition(".")[2].rstrip("()")
+        short, operands = name.rpartition(".")[2].rstrip("()"), (*args, *kwargs.values())
         if row is table.FUNCTIONS[operator.setitem]:
             return row(*args)
-        if kwargs.keys() & {"out", "where"}:
-            self.as_array()
-        if row in ELEMENTWISE and (short != "where" or len(args) == 3):
-            keywords = {key: self._spread(value) for key, value in kwargs.items()}
-            return replace(self, whole=table.run(row, name, *map(self._spread, args), **keywords))
         if row is table.FUNCTIONS[operator.getitem] and args[1] is self and not self.first:
             return replace(self, whole=args[0][table.call(np.where, self._where, self.whole, 0)])
-        if short not in (*_REDUCTIONS, "norm") or args[0] is not self:
-            self.as_array()
-        return self._reduced(row, short, *args[1:], **kwargs)
+        if not kwargs.keys() & {"out", "where"}:
+            is_elementwise = row in ELEMENTWISE and (short != "where" or len(args) == 3)
+            if is_elementwise and all(map(self._fits, operands)):
+                keywords = {key: _whole(value) for key, value in kwargs.items()}
+                return replace(self, whole=table.run(row, name, *map(_whole, args), **keywords))
+            if short in (*_REDUCTIONS, "norm") and args[0] is self:
+                return self._reduced(row, short, *args[1:], **kwargs)
+        keywords = {key: self.as_array() if x is self else x for key, x in kwargs.items()}
+        return table.run(
+            row, name, *[self.as_array() if x is self else x for x in args], **keywords
+        )
 
-    def _spread(self, operand: Any) -> Any:
-        """The operand at each element of `whole`, be it selected or not."""
+    def _fits(self, operand: Any) -> bool:
+        """Whether the operand has a value for each element of `whole`, be it selected or not."""
         if type(operand) is Selection:
-            if operand._trailing != self._trailing or not _same_values(operand.mask, self.mask):
-                operand.as_array()
-            return operand.whole
-        if isinstance(operand, Array | list | tuple) and as_array(operand).ndim > self._trailing:
-            self.as_array()
-        return operand
+            return operand._trailing == self._trailing and _same_values(operand.mask, self.mask)
+        return (
+            not isinstance(operand, Array | list | tuple)
+            or as_array(operand).ndim <= self._trailing
+        )
 
     def _reduced(self, row: table.Row, name: str, *args: Any, **options: Any) -> Any:
         names = ("ord", "axis") if name == "norm" else ("axis", "dtype")
@@ -122,7 +144,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         if min(axes, default=0) > self.first:
             return replace(self, whole=table.run(row, name, self.whole, **options))
         if name == "norm" or self.first not in axes or (extra and options.get("keepdims")):
-            self.as_array()
+            return table.run(row, name, self.as_array(), **options | {"axis": axes})
         options["axis"] += tuple(range(self.first + 1, self.first + 1 + extra))
         if name not in _EXTREMES or "initial" in options:
             return table.run(row, name, self.whole, where=self._where, **options)
@@ -134,8 +156,8 @@ class Selection(Traced, ArrayLike, table.Intercepting):
 
     def assign(self, value: Any) -> None:
         dtype = ir.dtype(self.dtype)
-        if type(value) is Selection or is_number(value) or as_array(value).ndim <= self._trailing:
-            new = Array.of(converted(self._spread(value), dtype))
+        if self._fits(value):
+            new = Array.of(converted(_whole(value), dtype))
         else:
             new = self._dealt_out(Array.of(converted(value, dtype)))
         new.copy_into(self.whole, "assignment", where=self._where)
@@ -183,13 +205,26 @@ class Nonzero(Traced, ArrayLike):
         self.as_array()
 
 
-implements(np.nonzero, method="nonzero")(lambda a: Nonzero(a))
-implements(np.flatnonzero)(lambda a: Nonzero(as_array(a).ravel(), is_tuple=False))
+@implements(np.nonzero, method="nonzero")
+def _nonzero(a: Any) -> Any:
+    if (known := known_values(as_array(a).value, pin_numbers=False)) is None:
+        return Nonzero(a)
+    return tuple(constant_array(np.ascontiguousarray(index)) for index in known.nonzero())
+
+
+implements(np.flatnonzero)(lambda a: _nonzero(as_array(a).ravel())[0])
 
 
 @elementwise(np.where)
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    return Nonzero(condition) if x is None and y is None else where(condition, x, y)
+    if x is None and y is None:
+        return _nonzero(condition)
+    chosen = where(condition, x, y)
+    return Array(chosen.buffer, ()) if chosen.is_scalar else chosen
+
+
+def _whole(operand: Any) -> Any:
+    return operand.whole if type(operand) is Selection else operand
 
 
 def _same_values(a: Array, b: Array) -> bool:
@@ -224,8 +259,10 @@ def _same_values(a: Array, b: Array) -> bool:
     return a.extents == b.extents and same(a.value.at(point), b.value.at(point))
 
 
-def _in_place(ufunc: np.ufunc, selection: Selection, other: Any) -> Selection:
-    table.call(ufunc, selection.whole, selection._spread(other), out=selection.whole)
+def _in_place(ufunc: np.ufunc, selection: Selection, other: Any) -> Any:
+    if not selection._fits(other):
+        return table.call(ufunc, selection, other)
+    table.call(ufunc, selection.whole, _whole(other), out=selection.whole)
     return selection
 
 
