@@ -98,7 +98,7 @@ def test_code_for_another_machine_can_be_read_but_not_called():
     assert exe.source("llvm").count("define") == 2
     with pytest.raises(el.Error, match=f"code for {FOREIGN} can't run here"):
         exe(X)
-    with pytest.raises(el.ArgumentError, match='use "llvm" or "asm"'):
+    with pytest.raises(el.ArgumentError, match='use "llvm", "asm" or "c"'):
         exe.source("fortran")
 
 

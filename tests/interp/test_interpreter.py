@@ -147,14 +147,14 @@ def test_a_merge_visits_distinct_coordinates():
     inner = For(j, ir.Merge(n, both(i, j)), (ir.Reduce((U[i, j],), ADD, (ONE,)),))
     common = function([S, T], [U], For(i, ir.Merge(m, both(i)), (inner,)))
     result = common(sp.coo_array(X), el.convert(Y, "dcsr"))
-    np.testing.assert_array_equal(result.to_dense(), (X != 0) & (Y != 0))
+    np.testing.assert_array_equal(result.toarray(), (X != 0) & (Y != 0))
 
 
 def test_a_pattern_fixes_the_entries():
     S = matrix("S", "csr")
     T = matrix("T", "csr", pattern=S)
     result = function([S], [T], Store(T[0, 2], ONE))(sp.csr_array(X))
-    np.testing.assert_array_equal(result.values, [np.nan, 1, np.nan, np.nan, np.nan])
+    np.testing.assert_array_equal(result.data, [np.nan, 1, np.nan, np.nan, np.nan])
     with pytest.raises(el.BoundsError, match="pattern"):
         function([S], [T], Store(T[0, 1], ONE))(sp.csr_array(X))
 
@@ -163,7 +163,7 @@ def test_a_pattern_may_be_transposed():
     S = matrix("S", "csr")
     T = Tensor("T", FLOAT64, (n, m), matrix("", "csc").format, pattern=S)
     op = Generic("transpose", AXES, (S[i, j],), (Output(T, (j, i)),), ir.stored(S, (i, j)))
-    np.testing.assert_array_equal(ops([S], [T], op)(sp.csr_array(X)).to_dense(), X.T)
+    np.testing.assert_array_equal(ops([S], [T], op)(sp.csr_array(X)).toarray(), X.T)
 
 
 def test_control_flow_and_a_late_result():

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from einloom import ir
-from einloom.driver import pipeline
+from einloom.driver import externals, pipeline
 from einloom.driver.compiler import compile_function
 from einloom.driver.timing import Timing, time_calls
 from einloom.runtime import llvm
+from einloom.storage import in_callers_family
 from einloom.target import Target, host, resolve
 
 Function = Callable[..., Any]
@@ -29,8 +31,10 @@ class Executable:
     def __init__(self, module: ir.Module, target: Target, auto: bool) -> None:
         self._module, self._target, self._auto = module, target, auto
         self._functions: dict[str, Function] = {}
+        for func in module.values():
+            externals.check_features(func, target)
         if not host().lacks(target):  # code for another machine is only there to be read
-            self._functions = {name: self._compile(func) for name, func in module.items()}
+            self._functions = {name: self._entry(func) for name, func in module.items()}
 
     def _compile(self, func: ir.Func) -> Function:
         if func.hosted:
@@ -54,6 +58,12 @@ class Executable:
 
         function.__name__ = function.__qualname__ = func.name
         return function
+
+    def _entry(self, func: ir.Func) -> Function:
+        function = self._compile(func)
+        if not any(result.is_sparse for result in func.results):
+            return function
+        return wraps(function)(lambda *args: in_callers_family(function(*args), args))
 
     def _with_pointers(self, func: ir.Func, compiled: Function) -> Function:
         """The slow way into a C function. Its fallback is compiled when a call first needs it."""
@@ -123,7 +133,7 @@ class Executable:
         text = pipeline.module_text(*kernels)
         if language == "llvm":
             return llvm.tidy_text(text, target)
-        thorough = not any(pipeline.is_automatic(func, auto) for func in self._module.values())
+        thorough = all(pipeline.needs_llvm_passes(func, auto) for func in self._module.values())
         return llvm.assembly(text, target, thorough=thorough)
 
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:

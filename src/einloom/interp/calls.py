@@ -28,7 +28,7 @@ from einloom.ir import (
     statements,
     written_tensors,
 )
-from einloom.storage import SparseTensor, canonical, convert, is_sparse, view
+from einloom.storage import SparseTensor, canonical, convert, in_callers_family, is_sparse, view
 from einloom.storage.layout import Array
 from einloom.storage.tensor import adopt, dense_array
 
@@ -40,7 +40,8 @@ class Interpreter:
         self._module = module
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        return partial(call, self._module[name])
+        func = self._module[name]
+        return lambda *args: in_callers_family(call(func, *args), args)
 
     def __call__(self, *args: Any) -> Any:
         return self["main"](*args)

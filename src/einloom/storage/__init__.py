@@ -2,13 +2,22 @@
 
 from einloom.storage.layout import SparseView
 from einloom.storage.memory import memory_limit
-from einloom.storage.tensor import SparseTensor, canonical, convert, in_family, is_sparse, view
+from einloom.storage.tensor import (
+    SparseTensor,
+    canonical,
+    convert,
+    in_callers_family,
+    in_family,
+    is_sparse,
+    view,
+)
 
 __all__ = [
     "SparseTensor",
     "SparseView",
     "canonical",
     "convert",
+    "in_callers_family",
     "in_family",
     "is_sparse",
     "memory_limit",

@@ -157,6 +157,16 @@ def canonical(x: Any) -> SparseTensor:
     return adopt(pack(stored_entries(seen), seen.format))
 
 
+def in_callers_family(results: Any, args: Sequence[Any]) -> Any:
+    """A call's result, or tuple of them, with sparse ones like its first sparse argument."""
+    like = next(filter(is_sparse, args), None)
+    if like is None:
+        return results
+    if isinstance(results, tuple):
+        return tuple(in_callers_family(result, args) for result in results)
+    return in_family(results, like) if isinstance(results, SparseTensor) else results
+
+
 def in_family(tensor: SparseTensor, like: Any) -> Any:
     """`tensor` as a SciPy array if `like` is one and SciPy has that layout.
 
