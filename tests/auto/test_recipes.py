@@ -41,6 +41,7 @@ DENSE = {
     "outer axes": ("ibj", lambda a: a.sum((0, 2))),
     "first maximum": ("ij", lambda a: a.argmax(1) + a.argmin(0).sum()),
     "transposing map": ("ij,ji", lambda a, b: a - b.T),
+    "symmetric part": ("ii", lambda a: a + a.T - a.diagonal()),
     "strided map": ("ij", lambda a: a[::-1, ::-1] + a[:, :1]),
     "nearest": ("ik,jk", lambda p, c: ((p[:, None] - c) ** 2).sum(-1).argmin(1)),
     "centred rows": ("bij", lambda x: x - x.max(-1, keepdims=True) + x.sum(-1, keepdims=True)),

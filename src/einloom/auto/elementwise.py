@@ -37,10 +37,10 @@ def aligned(nest: Nest, order: list[Loop], along: Loop | None = None) -> Nest:
     nest.sch.get_loops(nest.block)
     along = along or order[-1]
     small = [element for element in nest.reads if element not in nest.streamed]
-    crosswise = {e.tensor for e in small if 1 < nest.stride(e, along) < math.inf}
+    crosswise = {element for element in small if 1 < nest.stride(element, along) < math.inf}
     if crosswise and nest.inside is None and nest.node.body == (nest.statement,):
         nest.reorder(*[loop.handle for loop in order if loop is not along], along.handle)
-        while pending := [n for n, e in enumerate(nest.again().reads) if e.tensor in crosswise]:
+        while pending := [n for n, e in enumerate(nest.again().reads) if e in crosswise]:
             schedule(nest.again(nest.sch.pack(nest.block, pending[0], None)))
         nest = nest.again()
     return nest.arranged([nest.loop(loop.handle) for loop in order])

@@ -19,7 +19,7 @@ def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) ->
         across = copy.contiguous_across(copy.loop(lane))
         if across and across.handle in outer and across.size >= copy.lanes / 2:
             copy.reorder(vectors, across.handle, lane)
-            registers.transpose_in_registers(copy.again(), across, lane)
+            registers.transpose_in_registers(copy, across, lane)
         else:
             order = copy.by_stride([copy.loop(handle) for handle in outer], copy.reads)
             copy.reorder(*[loop.handle for loop in order], vectors, lane)

@@ -91,12 +91,14 @@ def transpose_in_registers(nest: Nest, across: Loop, lanes: LoopHandle) -> LoopH
 
     That loop, `lanes`, must be one register wide. Gives the loop over the tiles.
     """
-    sch, side = nest.sch, nest.again().all_loops[-1]
-    tiles, rows = sch.split(across.handle, [None, int(side.size)])
+    sch = nest.sch
+    tiles, rows = sch.split(across.handle, [None, int(nest.loop(lanes).size)])
     nest.reorder(lanes, rows)
-    crosswise = {e.tensor for e in nest.reads if nest.stride(e, across) == 1 < nest.stride(e, side)}
-    while pending := [n for n, e in enumerate(nest.again().reads) if e.tensor in crosswise]:
-        fill_registers(nest, sch.pack(nest.block, pending[0], nest.again().all_loops[-3].handle), 2)
+    tiled = nest.again()
+    *_, at, side, row = tiled.all_loops
+    crosswise = {e for e in tiled.reads if tiled.stride(e, row) == 1 < tiled.stride(e, side)}
+    while pending := [n for n, e in enumerate(nest.again().reads) if e in crosswise]:
+        fill_registers(nest, sch.pack(nest.block, pending[0], at.handle), 2)
     sch.reorder(rows, lanes)
     fill_registers(nest, nest.block, 2)
     return tiles
