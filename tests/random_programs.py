@@ -1,137 +1,190 @@
-"""Random programs of structured ops, on dense arrays and sparse ones of every format.
+"""Random script programs: pipelines of maps, stencils, reductions, updates and sparse products."""
 
-The arrays are tiny, but their sizes are symbolic and hinted to be anything up to huge, so the
-planner makes the choices that it would for large data.
-"""
-
-import random
+import itertools
+import textwrap
 
 import numpy as np
 
 import einloom as el
-from einloom import ir
-from einloom.frontends.builder import Builder
-from einloom.frontends.values import Value
 
-D, C, S = "dense", "compressed", "singleton"
-LEVELS = {
-    1: [(C,)],
-    2: [(D, C), (D, C), (C, C), (C, S), (C, D), (D, D)],
-    3: [(C, C, C), (C, S, S), (D, C, C), (C, D, C), (D, C, D), (C, S, D), (D, C, S)],
-}
-ZERO = ir.as_index(0)
+SPARSE_FORMATS = ["csr", "csr", "csc", "dcsr", "coo"]
 
 
-class RandomProgram:
-    def __init__(self, seed):
-        self.random = rng = random.Random(seed)
-        self.data = np.random.default_rng(seed)
-        self.dtype = ir.dtype(rng.choice(["float64", "float64", "int32"]))
-        self.builder, self.params, self.args = Builder(), [], []
-        hints = rng.choice([(4, 4), (300, 20), (1000, 1000), (3000, 8)])
-        self.lengths = {
-            ir.Var(name, low=2, hint=hint): length
-            for name, hint, length in zip("nm", hints, (4, 2), strict=True)
-        }
-        self.sizes = list(self.lengths)
-        self.values = []
-        self.operand(tuple(self.sizes))
-        for _ in range(rng.randint(1, 5)):
-            step = rng.choice([self.map, self.map, self.contract, self.contract, self.fold])
-            self.values.append(step(self.viewed(rng.choice(self.values[-2:]))))
+class Program:
+    """All values are small whole numbers, so every order of a sum gives the same bits."""
 
-    def operand(self, shape):
-        rng, rank = self.random, len(shape)
-        known = [value for value in self.values if value.shape == shape]
-        if known and rng.random() < 0.4:
-            return rng.choice(known)
-        if not all(extent in self.lengths for extent in shape):
-            return Value.filled(ir.const(2, self.dtype), shape)
-        lengths = [self.lengths[extent] for extent in shape]
-        array = self.data.integers(-2, 3, lengths).astype(self.dtype.numpy)
-        format = counts = None
-        if rank in LEVELS and rng.random() < 0.6:
-            block = [rng.choice([1, 2, 2]) for _ in shape] if rng.random() < 0.15 else None
-            order = rng.sample(range(rank), rank)
-            layout = el.Format(rng.choice(LEVELS[rank]), order, block=block)
-            array = el.convert(array * (self.data.random(lengths) < 0.6), layout)
-            format, counts = array.format, (rng.choice([3, 5000]),) * len(array.format.tree)
-        tensor = ir.Tensor(f"x{len(self.params)}", self.dtype, shape, format, level_sizes=counts)
-        self.params.append(tensor)
-        self.args.append(array)
-        self.values.append(Value.of(tensor))
-        return self.values[-1]
+    def __init__(self, random):
+        self.random, self.names = random, itertools.count()
+        self.symbolic = random.random() < 0.3
+        least = 0 if self.symbolic else 1
+        self.rows, self.columns = (random.choice([least, 2, 3, 4, 4, 5, 6]) for _ in "nm")
+        self.n, self.m = ("n", "m") if self.symbolic else (self.rows, self.columns)
+        self.format = random.choice(SPARSE_FORMATS)
+        self.kinds, self.allocations, self.lines = set(), [], []
+        self.sources = ["A"]
+        count = random.choice([1, 2, 2, 3, 3, 4])
+        for number in range(count):
+            if random.random() < 0.25:
+                self.add(UPDATES, random.choice([self.sources[-1], "Out"]))
+            target = "Out" if number == count - 1 else self.temporary(self.n, self.m)
+            self.add(STAGES, target)
+            self.sources.append(target)
+        if random.random() < 0.2:
+            self.add(UPDATES, "Out")
 
-    def viewed(self, value):
-        rng, shape = self.random, value.shape
-        kind = rng.choice(
-            ["whole"] * 5 + ["turned", "turned", "reversed", "tail", "row", "diagonal"]
+    def add(self, table, target):
+        stage = self.random.choice(table)
+        self.kinds.add(stage.__name__)
+        stage(self, target)
+
+    def source(self):
+        return self.random.choice([self.sources[-1]] * 3 + self.sources)
+
+    def temporary(self, *shape):
+        name = f"T{next(self.names)}"
+        self.allocations.append(
+            f'{name} = T.alloc_buffer([{", ".join(map(str, shape))}], "float64")'
         )
-        if not shape or kind == "whole":
-            return value
-        if kind == "turned":
-            return value.view(shape[::-1], lambda at: at[::-1])
-        if kind == "reversed":
-            return value.view(shape, lambda at: (*at[:-1], shape[-1] - 1 - at[-1]))
-        if kind == "tail" and shape[-1] in self.lengths:
-            return value.view((*shape[:-1], shape[-1] // 2), lambda at: (*at[:-1], at[-1] * 2 + 1))
-        if kind == "diagonal" and len(shape) > 1 and shape[0] is shape[1]:
-            return value.view(shape[1:], lambda at: (at[0], *at))
-        return value.view(shape[1:], lambda at: (ZERO, *at))
+        return name
 
-    def map(self, value):
-        name = self.random.choice(["add", "sub", "mul", "mul", "mul", "max", "abs", "shift"])
-        if name == "abs":
-            return self.builder.elementwise(name, lambda x: ir.prim(name, x), [value])
-        if name == "shift":
-            one = ir.const(1, self.dtype)
-            return self.builder.elementwise(name, lambda x: ir.prim("add", x, one), [value])
-        other = self.operand(value.shape[self.random.choice([0, 0, 0, 1]) :])
-        operands = self.random.sample([value, other], 2)
-        return self.builder.elementwise(name, lambda x, y: ir.prim(name, x, y), operands)
+    def nest(self, axes, body, init=None, ranges=None):
+        """`axes` is a string such as "SSR", over i < n, j < m and k < m."""
+        names, extents = "ijk"[: len(axes)], [self.n, self.m, self.m]
+        loops = list(zip(names, ranges or extents, strict=False))
+        if not ranges and self.random.random() < 0.2:
+            self.random.shuffle(loops)
+        lines = [f'with T.block("b{next(self.names)}"):']
+        for name, kind, extent in zip(names, axes, extents, strict=False):
+            kind = {"S": "spatial", "R": "reduce"}[kind]
+            partial = ", partial=True" if ranges else ""
+            lines.append(f"    v{name} = T.axis.{kind}({extent}, {name}{partial})")
+        lines += ["    with T.init():", f"        {init}"] if init else []
+        lines += textwrap.indent(body, "    ").splitlines()
+        for name, span in reversed(loops):
+            lines = [f"for {name} in range({span}):", *("    " + line for line in lines)]
+        self.lines += lines
 
-    def contract(self, value):
-        rng = self.random
-        own = "abcd"[: value.rank]
-        sizes = dict(zip(own, value.shape, strict=True)) | {"z": rng.choice(self.sizes)}
-        operands = [(value, own)]
-        for _ in range(rng.choice([1, 1, 1, 2, 3])):
-            labels = rng.sample(list(sizes), min(rng.choice([1, 2, 2, 2, 3]), len(sizes)))
-            operands.append((self.operand(tuple(sizes[a] for a in labels)), labels))
-        used = list(dict.fromkeys(label for _, labels in operands for label in labels))
-        output = rng.sample(used, min(rng.choice([0, 1, 2, 2, 2, 3]), len(used)))
-        sparse = any(each.format for each, _ in operands) and output and rng.random() < 0.6
-        sizes = {label: sizes[label] for label in used}
-        return self.builder.contract("einsum", operands, output, sizes, sparse=bool(sparse))
+    @property
+    def text(self):
+        n, m = self.n, self.m
+        buffers = {"A": f"{n}, {m}", "W": f"{m}, {m}", "Out": f"{n}, {m}", "S": f"{m}, {m}"}
+        head = ["n = T.int64()", "m = T.int64()"] if self.symbolic else []
+        for name, shape in buffers.items():
+            form = f', format="{self.format}"' if name == "S" and self.is_sparse else ""
+            head.append(f'{name} = T.match_buffer({name.lower()}, ({shape}), "float64"{form})')
+        head.append(f'P = T.match_buffer(p, ({m},), "int64")')
+        body = textwrap.indent("\n".join([*head, *self.allocations, *self.lines]), "    ")
+        params = ", ".join(f"{name.lower()}: T.handle" for name in [*buffers, "P"])
+        return f"@T.prim_func\ndef main({params}):\n{body}\n"
 
-    def fold(self, value):
-        rng = self.random
-        if not value.rank:
-            return self.map(value)
-        axes = sorted(rng.sample(range(value.rank), rng.randint(1, value.rank)))
-        name = rng.choice(["add", "add", "add", "max", "min", "mul", "argmax", "argmin"])
-        if name.startswith("arg"):
-            return self.builder.locate(name, value, axes).cast(self.dtype)
-        mask = self.operand(value.shape).cast(ir.BOOL) if rng.random() < 0.15 else None
-        initial = ir.const(1, self.dtype) if mask or rng.random() < 0.15 else None
-        return self.builder.reduce(name, ir.reducer(name, self.dtype), value, axes, mask, initial)
+    @property
+    def is_sparse(self):
+        return any(kind.startswith("sparse") for kind in self.kinds)
 
-    def func(self):
-        wanted = [self.values[-1], *self.random.sample(self.values, self.random.random() < 0.2)]
-        results = tuple(map(self.builder.materialise, wanted))
-        region = ir.Region(tuple(self.builder.ops))
-        return ir.Func("f", tuple(self.params), results, region, self.random.random() < 0.1)
+    def arguments(self):
+        rng, n, m = np.random.default_rng(self.random.getrandbits(32)), self.rows, self.columns
+        a, w, out, s = (rng.integers(-3, 4, (k, m)).astype(float) for k in (n, m, n, m))
+        s *= rng.random((m, m)) < 0.5
+        return [
+            a,
+            w,
+            out,
+            el.convert(s, self.format) if self.is_sparse else s,
+            rng.integers(0, max(m, 1), m),
+        ]
 
 
-def assert_same(got, want):
-    if isinstance(want, tuple):
-        for pair in zip(got, want, strict=True):
-            assert_same(*pair)
-    elif isinstance(want, el.SparseTensor):
-        assert (got.format, got.shape) == (want.format, want.shape)
-        for level, kind in enumerate(want.format.levels):
-            if kind != D:
-                np.testing.assert_array_equal(got.coordinates(level), want.coordinates(level))
-        assert_same(got.to_dense(), want.to_dense())
-    else:
-        np.testing.assert_allclose(got, want, rtol=1e-12, strict=True)
+def elementwise(p, out):
+    p.nest("SS", f"{out}[vi, vj] = {p.source()}[vi, vj] * 2.0 - {p.source()}[vi, vj] + vj")
+
+
+def mirror(p, out):
+    p.nest("SS", f"{out}[vi, vj] = {p.source()}[vi, {p.m} - 1 - vj] + 1.0")
+
+
+def gather(p, out):
+    p.nest("SS", f"{out}[vi, vj] = {p.source()}[vi, P[vj]]")
+
+
+def stencil(p, out):
+    x = p.source()
+    left = f"T.if_then_else(1 <= vj, {x}[vi, vj - 1], 0.0)"
+    below = f"T.if_then_else(vi + 1 < {p.n}, {x}[vi + 1, vj], 0.0)"
+    p.nest(
+        "SS", f"{out}[vi, vj] = {x}[vi, vj] + {p.random.choice([left, below, left + '-' + below])}"
+    )
+
+
+def _fold(p, target, term):
+    start = p.random.choice([0.0, 0.0, 3.0])
+    update = p.random.choice(
+        ["{0} + {1}"] * 4 + ["{0} - {1}", "T.max({0}, {1})", "{0} * 2.0 + {1}", "{0} + {1} + 1.0"]
+    )
+    return f"{target} = {update.format(target, term)}", f"{target} = {start}"
+
+
+def product(p, out):
+    p.nest("SSR", *_fold(p, f"{out}[vi, vj]", f"{p.source()}[vi, vk] * W[vk, vj]"))
+
+
+def triangular_product(p, out):
+    fold = _fold(p, f"{out}[vi, vj]", f"{p.source()}[vi, vk] * W[vk, vj]")
+    p.nest("SSR", *fold, ranges=[p.n, p.m, p.random.choice(["j", "j + 1", f"j, {p.m}"])])
+
+
+def normalise(p, out):
+    x, total = p.source(), p.temporary(p.n)
+    p.nest("SR", *_fold(p, f"{total}[vi]", f"{x}[vi, vj]"))
+    p.nest("SS", f"{out}[vi, vj] = {x}[vi, vj] - {total}[vi]")
+
+
+def mislabelled(p, out):
+    labels = p.random.choice(["SSS", "SRR", "RSS"])
+    p.nest("SS", f"{out}[vi, vj] = 1.0")
+    p.nest(labels, *_fold(p, f"{out}[vi, vj]", f"{p.source()}[vi, vk]"))
+
+
+def sparse_product(p, out):
+    entry, target = p.random.choice(["S[vj, vk]", "S[vk, vj]"]), f"{out}[vi, vj]"
+    p.nest("SSR", f"{target} += {entry} * {p.source()}[vi, vk]", f"{target} = 1.0")
+
+
+def skewed_update(p, x):
+    a, b, c, d = (p.random.randrange(2) for _ in range(4))
+    body = f"{x}[vi + {a}, vj + {b}] = {x}[vi + {c}, vj + {d}] + W[vj, vj]"
+    p.nest("SS", body, ranges=[f"{p.n} - 1", f"{p.m} - 1"])
+
+
+def triangular_update(p, x):
+    p.nest("SSS", f"{x}[vi, vj] = {x}[vi, vj] - {x}[vi, vk]", ranges=[p.n, p.m, "j"])
+
+
+def accumulating_update(p, x):
+    p.nest("SSR", f"{x}[vi, vj] += W[vk, vj]")
+
+
+def scatter_update(p, x):
+    p.nest("SS", f"{x}[vi, P[vj]] {p.random.choice(['=', '+='])} W[vj, 0] + vj")
+
+
+def conditional_update(p, x):
+    p.nest("SS", f"if {x}[vi, 0] < 1.0:\n    {x}[vi, vj] = W[0, vj]")
+
+
+def loops_without_a_block(p, x):
+    shift = p.random.choice(["", "- 1"])
+    p.lines += [
+        f"for i in range({p.n}):",
+        f"    for j in range(1, {p.m}):",
+        f"        {x}[i, j] = {x}[i, j {shift}] + 1.0",
+    ]
+
+
+STAGES = [
+    *[elementwise, product, stencil, normalise, sparse_product] * 2,
+    *[elementwise, product, mirror, gather, triangular_product, mislabelled],
+]
+UPDATES = [
+    *[skewed_update, skewed_update, triangular_update, accumulating_update],
+    *[scatter_update, conditional_update, loops_without_a_block],
+]

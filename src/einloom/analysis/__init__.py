@@ -27,8 +27,17 @@ from einloom.analysis.dependence import (
     linear_tier_only,
     order_of,
     stays_within,
+    watching_budget,
 )
-from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of
+from einloom.analysis.inits import (
+    hoist_inits,
+    nest,
+    reduction_variables,
+    start_of,
+    with_lets_inlined,
+    without_blocks,
+)
+from einloom.analysis.pointers import rows_needed
 from einloom.analysis.regions import (
     Filled,
     Span,
@@ -37,9 +46,10 @@ from einloom.analysis.regions import (
     hull,
     inverse,
     is_self_sufficient,
+    swept,
 )
 from einloom.analysis.sweep import Sweep
-from einloom.analysis.pointers import rows_needed
+from einloom.analysis.unification import Mismatch, Unified, unify
 
 __all__ = [
     "ANYWHERE",
@@ -48,11 +58,13 @@ __all__ = [
     "Bounds",
     "Conflict",
     "Filled",
+    "Mismatch",
     "Order",
     "Site",
     "Span",
     "Sweep",
     "Time",
+    "Unified",
     "accesses",
     "atoms",
     "axis_loops",
@@ -80,11 +92,16 @@ __all__ = [
     "order_of",
     "recombine",
     "reduction_variables",
+    "rows_needed",
     "sites",
     "start_of",
     "stays_within",
+    "swept",
+    "unify",
     "used",
-    "rows_needed",
+    "watching_budget",
+    "with_lets_inlined",
+    "without_blocks",
     "work",
     "written",
 ]

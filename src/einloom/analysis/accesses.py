@@ -117,7 +117,7 @@ class _Scope:
         return replace(self.reading(condition), guard=guard, certain=certain) if parts else self
 
     def naming(self, variables: Sequence[ir.Var], values: Sequence[ir.Expr]) -> "_Scope":
-        named = dict(zip(variables, map(self.fixed, values), strict=True))
+        named: dict[ir.Expr, ir.Expr] = dict(zip(variables, map(self.fixed, values), strict=True))
         for var, value in named.items():
             if value is ANYWHERE and var.dtype is not ir.INDEX:
                 named[var] = ir.cast(ANYWHERE, var.dtype)
@@ -181,6 +181,8 @@ class _Reader:
                     turns = ir.For(ir.Var("turn"), ir.Range(ir.as_index(0), ANYWHERE), ())
                     inner = scope.inside(turns, next(self.places)).reading(condition)
                     yield from self._visit(stmt.body, inner)
+                case ir.Call():
+                    yield from self._visit(stmt.meaning, scope)
                 case ir.Prefetch():
                     pass
                 case _:

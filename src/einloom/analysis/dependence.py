@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Order = Callable[[Site], Time]
 
 _exact = ContextVar("exact", default=True)
+_exhausted: ContextVar[list[Access]] = ContextVar("exhausted")
 
 
 @contextmanager
@@ -33,6 +34,17 @@ def linear_tier_only() -> Iterator[None]:
         yield
     finally:
         _exact.reset(token)
+
+
+@contextmanager
+def watching_budget() -> Iterator[list[Access]]:
+    """Gives a list, which gains an access for each question that isl gives up on."""
+    exhausted: list[Access] = []
+    token = _exhausted.set(exhausted)
+    try:
+        yield exhausted
+    finally:
+        _exhausted.reset(token)
 
 
 @dataclass(frozen=True)
@@ -64,13 +76,13 @@ def conflict(
             old, new = (first.site.time, second.site.time), (order(first.site), order(second.site))
             if _deciders(*old, ()) == _deciders(*new, ()) or excused(first, second):
                 continue
-            equal = Meeting(first, second, bounds).equal_loops()
-            if equal is None or _deciders(*old, equal) == _deciders(*new, equal):
-                continue
-            if not _exact.get():
-                return Conflict(first, second)
-            if reversal := _exact_conflict(first, second, order, outer, equal):
-                return reversal
+            meeting = Meeting(first, second, bounds)
+            for equal in meeting.equal_loops():
+                if _deciders(*old, equal) == _deciders(*new, equal):
+                    break
+            else:
+                if hit := _closer_look(meeting, order, outer, equal):
+                    return hit
     return None
 
 
@@ -86,17 +98,23 @@ def _deciders(first: Time, second: Time, equal: Collection[ir.Var]) -> list[obje
     return deciders
 
 
-def _exact_conflict(
-    a: Access, b: Access, order: Order, outer: Sequence[ir.For], equal: Collection[ir.Var]
+def _closer_look(
+    meeting: Meeting, order: Order, outer: Sequence[ir.For], equal: Collection[ir.Var]
 ) -> Conflict | None:
-    from einloom.analysis.polyhedral import Model, Undecided
+    a, b = meeting.first, meeting.second
+    if meeting.is_impossible():
+        return None
+    if not _exact.get():
+        return Conflict(a, b)
+    from einloom.analysis.polyhedral import Model, OutOfBudget, Undecided
 
     for first, second in dict.fromkeys([(a, b), (b, a)]):
         try:
             times = order(first.site), order(second.site)
             if witness := Model(outer).reversal(first, second, *times, equal):
                 return Conflict(first, second, witness)
-        except Undecided:
+        except Undecided as doubt:
+            _exhausted.get([]).extend([first] * isinstance(doubt, OutOfBudget))
             return Conflict(first, second)
     return None
 

@@ -6,6 +6,7 @@ other terms can make up must be equal on both sides, as the leading digit of a n
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access
@@ -15,35 +16,42 @@ from einloom.analysis.bounds import Bounds, atoms
 class Meeting:
     """Two instances of accesses, supposed to touch one element. The second has primed loops."""
 
-    def __init__(self, first: Access, second: Access, bounds: Bounds) -> None:
-        self.first, self.second = first, second
+    def __init__(self, first: Access, second: Access, outer: Bounds) -> None:
+        self.first, self.second, self.outer = first, second, outer
         self.primed = {loop.var: ir.Var(f"{loop.var.name}'") for loop in second.site.loops}
         self.prime = ir.substituter(dict(self.primed.items()))
-        for loop in first.site.loops:
-            bounds = bounds.enter(loop)
-        for loop in second.site.loops:
-            header = ir.map_own_exprs(replace(loop, var=self.primed[loop.var]), self.prime)
-            assert isinstance(header, ir.For)
-            bounds = bounds.enter(header)
-        self.bounds = bounds.assume(first.guard).assume(self.prime(second.guard))
+        pairs = zip(first.element.indices, second.element.indices, strict=True)
+        self.pairs = [(a, b) for a, b in pairs if ANYWHERE not in (a, b)]
         self.equal: set[ir.Expr] = set()
         self.zeros: list[ir.Expr] = []
 
-    def equal_loops(self) -> set[ir.Var] | None:
-        """Of the loops that both stand in. None if they never meet."""
+    @cached_property
+    def bounds(self) -> Bounds:
+        bounds = self.outer
+        for loop in self.first.site.loops:
+            bounds = bounds.enter(loop)
+        for loop in self.second.site.loops:
+            header = ir.map_own_exprs(replace(loop, var=self.primed[loop.var]), self.prime)
+            assert isinstance(header, ir.For)
+            bounds = bounds.enter(header)
+        return bounds.assume(self.first.guard).assume(self.prime(self.second.guard))
+
+    def is_impossible(self) -> bool:
+        gaps = (a - self.prime(b) for a, b in self.pairs)
+        return any(self.bounds.at_most(1, gap) or self.bounds.at_most(gap, -1) for gap in gaps)
+
+    def equal_loops(self) -> Iterator[set[ir.Var]]:
+        """Ever larger sets of the loops that both stand in, so that a caller can stop early."""
         shared = [loop for loop in self.first.site.loops if loop.var in self.primed]
-        pairs = zip(self.first.element.indices, self.second.element.indices, strict=True)
-        self.zeros = [a - self.prime(b) for a, b in pairs if ANYWHERE not in (a, b)]
-        if any(self.bounds.at_most(1, z) or self.bounds.at_most(z, -1) for z in self.zeros):
-            return None
+        plain = [a for a, b in self.pairs if a is b and a in self.primed]
+        yield {loop.var for loop in shared if loop.var in plain}
+        self.zeros = [a - self.prime(b) for a, b in self.pairs]
         while pending := [loop for loop in shared if loop.var not in self.equal]:
-            atom = self._next_equal_atom() or next(
-                filter(None, map(self._if_single, pending)), None
-            )
-            if atom is None:
-                break
+            single = filter(None, map(self._if_single, pending))
+            if (atom := self._next_equal_atom() or next(single, None)) is None:
+                return
             self._learn(atom)
-        return {loop.var for loop in shared if loop.var in self.equal}
+            yield {loop.var for loop in shared if loop.var in self.equal}
 
     def _if_single(self, loop: ir.For) -> ir.Var | None:
         match loop.domain:

@@ -14,6 +14,7 @@ import islpy as isl
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access, Site, Time
 from einloom.analysis.bounds import is_index
+from einloom.analysis.inequalities import Inequalities
 
 # A fraction of a second. It counts isl's own steps, so a busy machine gets the same answer.
 _MOST_OPERATIONS = 2_000_000
@@ -25,6 +26,10 @@ Point = dict[ir.Expr, int]
 
 class Undecided(Exception):
     """isl ran out of budget, or found instances that may exist only in the model."""
+
+
+class OutOfBudget(Undecided):
+    pass
 
 
 class _NotAffine(Exception):
@@ -104,7 +109,7 @@ class Model:
             if self.exact:
                 return self._witness(broken, first.site, second.site)
         except isl.Error:
-            pass
+            raise OutOfBudget from None
         raise Undecided
 
     def _witness(self, pairs: Any, first: Site, second: Site) -> Witness:
@@ -192,8 +197,8 @@ class Model:
 
 
 def _limits(loop: ir.For) -> list[ir.Expr]:
-    start = loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
-    return [ir.less(start - 1, loop.var), ir.less(loop.var, loop.domain.stop)]
+    """As plain inequalities. isl would split a set in two at each `min` or `max` of a bound."""
+    return [ir.less(gap, 1) for gap in Inequalities().inside(loop).gaps]
 
 
 def _names(site: Site) -> dict[ir.Expr, str]:

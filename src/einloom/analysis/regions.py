@@ -46,14 +46,20 @@ class Span:
             any(bounds.at_most(b, a) for b in other.stops) for a in self.stops
         )
 
-    def frame(self, loops: Collection[ir.Var]) -> ir.Range:
-        """The ends that best suit a loop or a buffer: close, and alike in each iteration."""
+    def frame(self, loops: Collection[ir.Var], bounds: Bounds | None = None) -> ir.Range:
+        """A range around the span for a loop or a buffer: short, and alike in each iteration."""
+
+        def steady(start: ir.Expr, stop: ir.Expr) -> ir.Range:
+            varies = not (stop - start).variables.isdisjoint(loops)
+            most = bounds.high(stop - start) if bounds and varies else None
+            return ir.Range(start, stop if most is None else start + most)
 
         def merit(span: ir.Range) -> tuple[bool, bool, float]:
             varies = not span.extent.variables.isdisjoint(loops)
             return varies, not isinstance(span.extent, ir.Const), estimate(span.extent)
 
-        return min((ir.Range(a, b) for a in self.starts for b in self.stops), key=merit)
+        plain = [ir.Range(start, stop) for start in self.starts for stop in self.stops]
+        return min([*plain, steady(self.starts[0], self.stops[0])], key=merit)
 
     def holds(self, value: ir.Expr) -> ir.Expr:
         above = [ir.prim("le", start, value) for start in self.starts]
@@ -73,11 +79,16 @@ def hull(found: Sequence[Access], bounds: Bounds, depth: int = 0) -> list[Span]:
 
     It never depends on the data, so it can be worked out anywhere, and may reach past the tensor.
     """
-    boxes = []
-    for access in found:
-        sweep = Sweep(access.element.indices, access.site.loops[depth:], access.guard, bounds)
-        boxes.append([_extremes(sweep, index) for index in sweep.indices])
+    boxes = [swept(a.element.indices, a.site.loops[depth:], a.guard, bounds) for a in found]
     return [reduce(lambda a, b: a.join(b, bounds), spans) for spans in zip(*boxes, strict=True)]
+
+
+def swept(
+    indices: Sequence[ir.Expr], loops: Sequence[ir.For], guard: ir.Expr, bounds: Bounds
+) -> list[Span]:
+    """A box around what the indices reach as the loops run."""
+    sweep = Sweep(indices, loops, guard, bounds)
+    return [_extremes(sweep, index) for index in sweep.indices]
 
 
 def _extremes(sweep: Sweep, index: ir.Expr) -> Span:

@@ -9,6 +9,7 @@ from itertools import permutations
 
 from einloom import ir
 from einloom.analysis.bounds import Bounds, atoms, exact_quotient, excess, is_index
+from einloom.ir.index import split_terms
 
 _ZERO = ir.as_index(0)
 
@@ -113,21 +114,28 @@ class Sweep:
     def _divide(self) -> bool:
         for node in ir.subexprs(*self.indices):
             match node:
-                case ir.Prim("floordiv" | "mod", (ir.Var() as var, size)) if self.moves(var):
-                    fixed = not self.moves(size) and self.outer.at_most(0, size)
-                    if fixed and (found := self._extent(var)):
-                        self._divide_by(var, size, *found)
+                case ir.Prim("floordiv" | "mod", (x, size)) if not self.moves(size):
+                    shift = split_terms(x)[1]
+                    var = x - shift
+                    plain = isinstance(var, ir.Var) and self.moves(var) and shift >= 0
+                    if plain and self.outer.at_most(0, size) and self._try_divide(x, size):
                         return True
         return False
 
-    def _divide_by(self, var: ir.Var, size: ir.Expr, extent: ir.Expr, spent: list[ir.Expr]) -> None:
-        row, column = ir.Var(var.name), ir.Var(var.name)
+    def _try_divide(self, whole: ir.Expr, size: ir.Expr) -> bool:
+        (var,) = whole.variables
+        if not (found := self._extent(var)):
+            return False
+        row, column, shift = ir.Var(var.name), ir.Var(var.name), whole - var
+        extent, gaps = found[0] + shift, [gap for gap in self.gaps if gap not in found[1]]
         rows = extent // size if isinstance(size, ir.Const) else exact_quotient(extent, size)
-        gaps = [gap for gap in self.gaps if gap not in spent]
         if rows * size is not extent:
-            rows, gaps = ir.ceildiv(extent, size), [*gaps, var - extent + 1]
+            rows, gaps = ir.ceildiv(extent, size), [*gaps, whole - extent + 1]
+        gaps += [] if shift is _ZERO else [-var]
         bounds = self.outer.bind(row, 0, rows).bind(column, 0, size)
-        value = ir.substituter({var: row * size + column, var // size: row, var % size: column})
+        value = ir.substituter(
+            {var: row * size + column - shift, whole // size: row, whole % size: column}
+        )
 
         def rewrite(expr: ir.Expr) -> ir.Expr:
             return bounds.simplify(value(expr))
@@ -136,6 +144,7 @@ class Sweep:
         self.variables[place : place + 1] = row, column
         gaps = [*map(rewrite, gaps), -row, row - rows + 1, -column, column - size + 1]
         self._rewrite(rewrite, value, gaps)
+        return True
 
     def _rewrite(
         self, rewrite: Callable[[ir.Expr], ir.Expr], origin: ir.ExprMap, gaps: list[ir.Expr]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from einloom.ir.errors import Failure, Location
-from einloom.ir.exprs import Expr, Load, Tensor, Var
+from einloom.ir.exprs import Const, Expr, Load, Tensor, Var
 from einloom.ir.ops import Axis
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
@@ -70,6 +70,17 @@ class For(Stmt):
     thread: str | None = None  # for a "thread" loop, such as "threadIdx.x"
     annotations: Annotations = ()
 
+    # TVM's spellings, for what `Schedule.get` returns.
+
+    @property
+    def loop_var(self) -> Var:
+        return self.var
+
+    @property
+    def extent(self) -> int | Expr:
+        count = self.domain.extent if isinstance(self.domain, Range) else self.domain.stop
+        return int(count.value) if isinstance(count, Const) else count
+
 
 @dataclass(frozen=True)
 class Block(Stmt):
@@ -90,6 +101,11 @@ class Block(Stmt):
     # that are not reduction loops.
     complete: bool = False
     annotations: Annotations = ()
+
+    @property
+    def name_hint(self) -> str:
+        """TVM's spelling."""
+        return self.name
 
 
 @dataclass(frozen=True)
@@ -174,6 +190,14 @@ class Invoke(Stmt):
     arguments: tuple[Expr, ...]
     accesses: tuple[str, ...]
     result: Load | None = None
+    library: str | None = None  # a path or a package; None is whatever the process has loaded
+    # Only for an LLVM intrinsic: the vector, such as "int8x64", that each pointer stands for, or
+    # "". A vector result is stored through the last argument.
+    vectors: tuple[str, ...] = ()
+
+    @property
+    def is_intrinsic(self) -> bool:
+        return self.function.startswith("llvm.")
 
     def pointers(self, access: str = "") -> tuple[Load, ...]:
         """Those that allow this access, or all of them."""

@@ -62,7 +62,7 @@ def _cut(body: ir.Body, tensors: list[ir.Tensor], outer: Loops) -> ir.Body:
     for tensor in chosen:
         box = analysis.hull([access for access in found if access.tensor is tensor], bounds)
         spans = analysis.clipped(box or [analysis.Span()] * tensor.rank, tensor, bounds)
-        layouts[tensor] = _Layout(tensor, [span.frame(variables) for span in spans])
+        layouts[tensor] = _Layout(tensor, [span.frame(variables, bounds) for span in spans])
 
     def relocate(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Load) and node.tensor in layouts:

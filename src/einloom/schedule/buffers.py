@@ -28,12 +28,17 @@ def buffers_of(block: ir.Block, side: Side) -> list[ir.Tensor]:
     found = ir.written_tensors(block.body + block.init)
     if side == "read":
         private.update(ir.written_tensors(block.init))
-        read: list[ir.Expr] = []
+        found = []
         for stmt in ir.statements(block.body + block.init):
-            stored = isinstance(stmt, ir.Store)
-            read += [stmt.value, *stmt.target.indices] if stored else ir.own_exprs(stmt)
-        found = list(dict.fromkeys(element.tensor for element in ir.loads(*read)))
-    return [tensor for tensor in found if tensor not in private]
+            read = (
+                [stmt.value, *stmt.target.indices]
+                if isinstance(stmt, ir.Store)
+                else ir.own_exprs(stmt)
+            )
+            elements = ir.loads(*read)
+            indices = ir.loads(*[index for element in elements for index in element.indices])
+            found += [element.tensor for element in sorted(elements, key=indices.__contains__)]
+    return [tensor for tensor in dict.fromkeys(found) if tensor not in private]
 
 
 def buffer_of(block: ir.Block, key: Any, side: Side | None = None) -> tuple[ir.Tensor, Side]:
@@ -219,9 +224,9 @@ def transform_block_layout(place: Place, index_map: IndexMap) -> ir.Func:
         if len(mixed) > 1:
             raise Refusal("needs a map that keeps spatial and reduce axes apart")
         axes.append(ir.Axis(ir.Var(f"v{number}"), extent, mixed.pop()))
-    order = [[x.var for x in image.loops if kinds[x.var] == "reduce"]]
-    order.append([i for i, axis in zip(image.indices, axes, strict=True) if axis.kind == "reduce"])
-    if order[0] != order[1] and not folds_freely(block, place.func):
+    old_terms = [loop.var for loop in image.loops if kinds[loop.var] == "reduce"]
+    terms = [i for i, axis in zip(image.indices, axes, strict=True) if axis.kind == "reduce"]
+    if terms != old_terms and not folds_freely(block, place.func):
         raise Refusal(f'would change the order of the reduction in block "{block.name}"')
     point, inside = image.source([axis.var for axis in axes])
     loops, bindings, _ = box_loops(list(map(analysis.Span.below, image.shape)), image.bounds, ())

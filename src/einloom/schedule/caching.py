@@ -189,7 +189,9 @@ def reindex(place: Place, tensor: ir.Tensor, side: Side) -> tuple[ir.Func, str]:
         raise Refusal(f"needs {tensor.name} to be used at one element, given by the block's axes")
     if found is None:
         raise Refusal(f'needs block "{block.name}" to run over a box of its axes')
-    used = [n for n, axis in enumerate(block.axes) if axis.var in element.variables]
+    longer = [axis for axis in block.axes if ir.constant(axis.extent) != 1]
+    simple = analysis.bounds_in(analysis.axis_loops(longer)).simplify(element)
+    used = [n for n, axis in enumerate(block.axes) if axis.var in simple.variables]
     axes, name = [block.axes[n] for n in used], f"{tensor.name}_reindex"
     name, shape = unused_block_name(place.func, name), tuple(axis.extent for axis in axes)
     if any(defined_by(place.path) & extent.variables for extent in shape):
@@ -198,14 +200,14 @@ def reindex(place: Place, tensor: ir.Tensor, side: Side) -> tuple[ir.Func, str]:
     work = place.rebuilt(ir.map_exprs((block,), ir.substituter({element: cell})), depth)
 
     def assignment(point: tuple[ir.Expr, ...]) -> tuple[ir.Load, ir.Expr]:
-        original = ir.substitute(element, dict(zip(cell.indices, point, strict=True)))
+        original = ir.substitute(simple, dict(zip(cell.indices, point, strict=True)))
         assert isinstance(original, ir.Load)
         return (cell.tensor[point], original) if side == "read" else (original, cell.tensor[point])
 
     box = [found.box[n] for n in used]
     copy = _elementwise(name, shape, box, outside, found.condition, assignment)
     if side == "read":
-        if _changes(outside.stmt, tensor) or not always_exist([element], block):
+        if _changes(outside.stmt, tensor) or not always_exist([element], place):
             raise Refusal(f"can't read {element} early, as it may change or not exist")
         body = copy + work
     else:

@@ -46,10 +46,15 @@ class IndexMap:
             if rank not in (None, len(given.variables)):
                 raise Refusal(f"needs a map of {rank} indices, not {len(given.variables)}")
             return given
-        count = len(inspect.signature(given).parameters) if rank is None else rank
+        parameters = inspect.signature(given).parameters.values()
+        count = len(parameters) if rank is None else rank
         variables = tuple(ir.Var(f"i{n}") for n in range(count))
+        last = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]  # `*rest, k`
+        leading = count - len(last)
         try:
-            results = given(*variables)
+            results = given(
+                *variables[:leading], **dict(zip(last, variables[leading:], strict=False))
+            )
         except TypeError as error:
             raise Refusal(
                 f"needs a map of {count} indices, made of + - * // and %: {error}"

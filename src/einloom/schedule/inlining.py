@@ -5,6 +5,7 @@ from dataclasses import replace
 from einloom import analysis, ir
 from einloom.schedule import legality
 from einloom.schedule.moving import check_inputs_last, check_stays_within
+from einloom.schedule.packing import always_exist
 from einloom.schedule.tree import (
     Place,
     Refusal,
@@ -28,9 +29,15 @@ def compute_inline(place: Place) -> ir.Func:
         raise Refusal(f"would remove {tensor.name}, whose address an external function takes")
     point, found = _solved(store.target, analysis.axis_loops(block.axes), ir.TRUE, place)
     value = ir.substitute(store.value, found[0]) if found else store.value
+    if not tensor.rank:  # a scalar tells no point, so it is read where the loops are the same
+        value = analysis.binder(block)(value)
     depth = _inlining_depth(place, tensor, store.value)
     if not found or value.variables & defined_by([*place.path[depth:], *_lets(place, depth)]):
         raise Refusal(f"needs {store.target} to tell which point of the block stored it")
+
+    total = block.complete or (found[1] is ir.TRUE and always_exist(ir.loads(store.value), place))
+    if not total:
+        _check_stored_first(tensor, place, depth)
 
     def inlined(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Load) and node.tensor is tensor:
@@ -40,6 +47,19 @@ def compute_inline(place: Place) -> ir.Func:
     body, change = without_allocs(remaining.loops, [tensor]), ir.rewriter(inlined)
     roots = (ir.map_exprs((s,), change)[0] if tensor in analysis.used((s,)) else s for s in body)
     return replace(place.func, body=tuple(roots))
+
+
+def _check_stored_first(tensor: ir.Tensor, place: Place, depth: int) -> None:
+    """A reader may discard an element that was never stored, so no work can hang on those."""
+    found = analysis.accesses(place.body_at(depth), [tensor])
+    if not analysis.is_self_sufficient(found, place.ancestor(depth).bounds):
+        raise Refusal(f"can't show that each element of {tensor.name} that is read is stored")
+
+
+def _is_always_read(element: ir.Load, value: ir.Expr) -> bool:
+    choices = [node for node in ir.subexprs(value) if isinstance(node, ir.If)]
+    eager = ir.substitute(value, {n: ir.cast(n.condition, n.dtype) for n in choices})
+    return element in ir.loads(eager)
 
 
 def _lets(place: Place, depth: int) -> list[ir.Stmt]:
@@ -103,6 +123,11 @@ def reverse_compute_inline(place: Place) -> ir.Func:
         raise Refusal(f"would write {output.name} while it is still in use")
     if any(isinstance(stmt, ir.Let | ir.Check) for stmt in body[first:last]):
         raise Refusal("can't move work across a variable or a check")
+    for element in (e for e in ir.loads(*ir.own_exprs(store)) if e.tensor in produced):
+        if not (_is_always_read(element, store.value) or always_exist([element], place)):
+            raise Refusal(f'needs each point of block "{consumer.name}" to read {element}')
+        if not producer.block.complete:
+            _check_stored_first(element.tensor, place, depth)
     proved = consumer.complete and producer.block.complete and depth == 0
     if output in ir.tensors_in(store.value, consumer.where) and not proved:
         raise Refusal(f"can't show that each element of {output.name} is updated just once")
@@ -192,7 +217,8 @@ def _merged(
     values: dict[ir.Expr, ir.Expr] = {e: stores[e.tensor].value for e in elements}
     tests = [part for part in ir.conjuncts(guard) if ir.tensors_in(part)]
     plain = ir.all_of(part for part in ir.conjuncts(guard) if part not in tests)
-    inside, output = ir.TRUE, work.target.tensor
+    inside: ir.Expr = ir.TRUE
+    output = work.target.tensor
     for element in elements:
         sparse = element.tensor.is_sparse or output.is_sparse
         alike = element.tensor.structure is output.structure

@@ -119,22 +119,28 @@ class OwnNest:
                     )
         return spans
 
-    def narrowed(self, spans: Mapping[ir.Var, Span], at: Place, keep_units: bool) -> Narrowed:
-        """With those loops cut to these spans, to stand inside `at`."""
+    def narrowed(
+        self, spans: Mapping[ir.Var, Span], at: Place, keep_units: bool, tiling: bool = False
+    ) -> Narrowed:
+        """With those loops cut to these spans, to stand inside `at`.
+
+        For a `tiling` each loop runs over its span even where its old range is the shorter.
+        """
         bounds, varying = at.bounds.enter(at.loop), defined_by(at.path)
         values: dict[ir.Expr, ir.Expr] = {}
         frames: list[tuple[ir.For | None, ir.Expr]] = []
         for loop in self.loops:
             header = ir.map_own_exprs(replace(loop, body=()), ir.substituter(values))
             assert isinstance(header, ir.For)
-            domain, guard = header.domain, ir.TRUE
+            domain = header.domain
+            guard: ir.Expr = ir.TRUE
             var = ir.Var(f"ax{sum(made is not None for made, _ in frames)}")
             values[loop.var] = var
             if isinstance(domain, ir.Range) and not ir.tensors_in(domain.start, domain.stop):
-                span = Span((domain.start,), (domain.stop,)).meet(
-                    spans.get(loop.var, Span()), bounds
-                )
-                frame = span.frame(varying)
+                limit = spans.get(loop.var, Span())
+                span = limit.meet(Span((domain.start,), (domain.stop,)), bounds)
+                follows = tiling and limit.starts and limit.stops
+                frame = (limit if follows else span).frame(varying, bounds)
                 is_unit = ir.constant(frame.extent) == 1 and loop.var not in self.reducing
                 values[loop.var] = frame.start if is_unit and not keep_units else frame.start + var
                 domain, guard = ir.Range(ir.as_index(0), frame.extent), span.holds(values[loop.var])
@@ -173,7 +179,7 @@ def box_loops(
     box: Sequence[Span], bounds: analysis.Bounds, varying: Collection[ir.Var]
 ) -> tuple[list[ir.For], tuple[ir.Expr, ...], ir.Expr]:
     """Loops from 0 over the box, the point that they are at, and whether that is in the box."""
-    frames = [span.frame(varying) for span in box]
+    frames = [span.frame(varying, bounds) for span in box]
     loops = [counted(ir.Var(f"ax{n}"), frame.extent) for n, frame in enumerate(frames)]
     point = tuple(frame.start + loop.var for frame, loop in zip(frames, loops, strict=True))
     for loop in loops:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from einloom import analysis, ir
+from einloom.analysis.inequalities import may_meet
+from einloom.schedule.bounding import known_at
 from einloom.schedule.tree import Place, Refusal, blocks_under, find, located, without_allocs
 
 
@@ -45,6 +47,14 @@ def check_independent(place: Place, body: ir.Body, variables: Iterable[ir.Var]) 
     """Refuses unless these loops of `body` can take their iterations in any order."""
     if hit := analysis.conflict_between(body, list(variables), place.context):
         raise _refusal(hit, place.func, "this step doesn't keep their order")
+
+
+def may_meet_its_output(place: Place, depth: int) -> bool:
+    """Whether anything else, under the ancestor at `depth`, touches what the block writes."""
+    found = analysis.accesses(place.path[depth : depth + 1], analysis.written((place.block,)))
+    ours = [x for x in found if x.writes and x.site.block and x.site.block.name == place.block.name]
+    known = known_at(place.ancestor(depth))
+    return any(may_meet(a, b, known) for a in ours for b in found if b not in ours)
 
 
 def proved_block(loop: ir.For) -> ir.Block | None:
@@ -149,10 +159,10 @@ def has_all_uses(place: Place, tensor: ir.Tensor) -> bool:
 
 
 def rechecked(func: ir.Func, before: ir.Func) -> ir.Func:
-    """After work has moved, each loop that is not serial has to be shown safe again."""
+    """After work has moved, each loop that runs side by side has to be shown safe again."""
     untouched = set(map(id, before.loops))
     for stmt in ir.statements(tuple(root for root in func.loops if id(root) not in untouched)):
-        if isinstance(stmt, ir.For) and stmt.kind not in ("serial", "unroll"):
+        if isinstance(stmt, ir.For) and stmt.kind in ("parallel", "scatter", "vector"):
             func = with_private_buffers(located(func, stmt.var))
     return func
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
-from einloom.schedule.instances import Narrowed, OwnNest, coverage, folds_freely
+from einloom.schedule.instances import Narrowed, OwnNest, box_loops, coverage, folds_freely
 from einloom.schedule.loops import guarded, rebound
 from einloom.schedule.tree import (
     Place,
@@ -113,8 +113,24 @@ def _stride(span: Span, axes: Collection[ir.Var]) -> tuple[ir.Var, int, ir.Expr,
 def _footprint(block: ir.Block, tensor: ir.Tensor, writes: bool) -> list[Span]:
     """The box that the block writes or reads at one point of its axes."""
     found = analysis.accesses(block.init + block.body, [tensor])
-    bounds = analysis.bounds_in(analysis.axis_loops(block.axes))
-    return analysis.hull([access for access in found if access.writes == writes], bounds)
+    return analysis.hull([a for a in found if a.writes == writes], analysis.Bounds())
+
+
+def _sources(
+    block: ir.Block, tensor: ir.Tensor, box: Sequence[Span], bounds: analysis.Bounds
+) -> dict[ir.Var, Span]:
+    """Limits on the axes at which the block's one element of the tensor, say `T[i // 4, i % 4]`,
+    lies in the box."""
+    elements = [e for e in ir.loads(*ir.all_exprs(block.init + block.body)) if e.tensor is tensor]
+    own = defined_by(ir.statements(block.init + block.body))
+    if len(elements) != 1 or own & elements[0].variables or ir.tensors_in(*elements[0].indices):
+        return {}
+    loops, point, inside = box_loops(analysis.clipped(box, tensor, bounds), bounds, ())
+    axes = analysis.axis_loops(block.axes)
+    found = analysis.inverse(elements[0].indices, axes, ir.TRUE, point, analysis.Bounds())
+    known = [axis.var for axis in block.axes if found and axis.var in found[0]]
+    values = [found[0][var] for var in known] if found else []
+    return dict(zip(known, analysis.swept(values, loops, inside, bounds), strict=True))
 
 
 def _needed_axes(
@@ -131,7 +147,9 @@ def _needed_axes(
             starts = tuple(ir.ceildiv(start - last, step) for start in need.starts)
             stops = tuple(ir.ceildiv(stop - first, step) for stop in need.stops)
             spans[axis] = spans.get(axis, Span()).meet(Span(starts, stops), bounds)
-    return spans
+    if not spatial <= spans.keys():
+        spans = _sources(block, tensor, needed, bounds) | spans
+    return {axis: span for axis, span in spans.items() if axis in spatial}
 
 
 def _inserted(at: Place, new: ir.Body, index: int, earliest: int, latest: int) -> ir.Func:
@@ -162,7 +180,7 @@ def reverse_compute_at(place: Place, at: Place, keep_units: bool, index: int) ->
 
     spans, condition = _completed_axes(nest, at, inputs)
     loop_spans = nest.loop_spans(spans)
-    new = nest.narrowed(loop_spans, at, keep_units)
+    new = nest.narrowed(loop_spans, at, keep_units, tiling=True)
     _check_runs_once(nest, new, loop_spans, shared, condition, at)
     moved = guarded(new.body, condition)
     between = body[first + 1 : last]
@@ -185,7 +203,7 @@ def _check_reachable(work: ir.Body, passed: ir.Body, func: ir.Func) -> None:
     made |= {tensor for tensor in analysis.written(passed) if legality.is_assembled(tensor, func)}
     named = {stmt.var for stmt in inner if isinstance(stmt, ir.Let)}
     for needed in (*made & analysis.used(work), *named & variables_in(work)):
-        raise Refusal(f"would use {needed.name} before it has been made")
+        raise Refusal(f"would use {needed} before it has been made")
     if any(isinstance(stmt, ir.Check) for stmt in passed):
         raise Refusal("can't move work ahead of a check that it may rely on")
 
@@ -199,19 +217,24 @@ def _completed_axes(
     movable = {axis.var for axis in block.axes if axis.kind == "spatial" or free}
     found = [access for access in analysis.accesses(at.loop.body, inputs) if access.writes]
     spans: dict[ir.Var, Span] = {}
+
+    def moves(span: Span) -> bool:
+        return any(defined_by(at.path) & end.variables for end in span.starts + span.stops)
+
     for tensor in dict.fromkeys(access.tensor for access in found):
         made = analysis.hull([access for access in found if access.tensor is tensor], bounds)
         for span, read in zip(made, _footprint(block, tensor, False), strict=False):
             stride = _stride(read, defined_by([block]))
-            moves = any(defined_by(at.path) & end.variables for end in span.starts + span.stops)
-            if stride and stride[0] in movable and moves:
+            if stride is None and moves(span):
+                spans = _sources(block, tensor, made, bounds) | spans
+            elif stride and moves(span):
                 axis, step, _, last = stride
                 ends = ([ir.ceildiv(e - last, step) for e in x] for x in (span.starts, span.stops))
                 spans[axis] = spans.get(axis, Span()).meet(Span(*map(tuple, ends)), bounds)
     inner = defined_by(ir.statements(at.loop.body))
     guards = [g for access in found[:1] for g in ir.conjuncts(access.guard)]
     plain = (g for g in guards if inner.isdisjoint(g.variables) and not ir.tensors_in(g))
-    return spans, ir.all_of(plain)
+    return {a: span for a, span in spans.items() if a in movable and moves(span)}, ir.all_of(plain)
 
 
 def _check_runs_once(

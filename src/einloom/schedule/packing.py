@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.analysis.inequalities import Inequalities, condition_gaps
 from einloom.schedule import legality
 from einloom.schedule.tree import (
     Place,
@@ -17,6 +18,7 @@ from einloom.schedule.tree import (
 )
 
 _CACHE_LINE = 64
+_MODEST = 1 << 10
 
 
 def fixed_ranges(loops: Sequence[ir.For], inner: Sequence[ir.For]) -> list[ir.Range]:
@@ -27,13 +29,12 @@ def fixed_ranges(loops: Sequence[ir.For], inner: Sequence[ir.For]) -> list[ir.Ra
 
 
 def room_for(extent: ir.Expr, place: Place) -> ir.Expr:
-    """A size for a buffer that is the same in each iteration of the loops around `place`."""
-    if extent.variables.isdisjoint(defined_by(place.path)):
-        return analysis.Bounds().simplify(ir.maximum(extent, 0))
-    most = place.bounds.high(extent)
-    if most is None:
-        raise Refusal(f"needs a buffer of {extent} elements, and knows no limit on that")
-    return ir.as_index(max(most, 0))
+    """A size for a buffer: if it has a modest limit, the same in each iteration around `place`."""
+    if not extent.variables.isdisjoint(defined_by(place.path)):
+        most = place.bounds.high(extent)
+        if most is not None and most <= _MODEST:
+            return ir.as_index(max(most, 0))
+    return analysis.Bounds().simplify(ir.maximum(extent, 0))
 
 
 def tile_for(
@@ -45,28 +46,49 @@ def tile_for(
     return tile[tuple(d.var - span.start for d, span in zip(dimensions, ranges, strict=True))]
 
 
-def always_exist(elements: Iterable[ir.Load], block: ir.Block) -> bool:
-    """Whether these are in range wherever the block's axes are, whatever guards them."""
-    bounds = analysis.bounds_in(analysis.axis_loops(block.axes))
+def always_exist(elements: Iterable[ir.Load], place: Place, dropped: Sequence[ir.For] = ()) -> bool:
+    """Whether these are in range wherever the block's axes are, whatever guards them.
+
+    With `dropped` loops, the guards that don't involve those can be counted on.
+    """
+    required, bind = ir.all_of(place.func.requires), analysis.binder(place.block)
+    bounds = analysis.bounds_in(analysis.axis_loops(place.block.axes)).assume(required)
     return all(
-        bounds.within(index, size)
+        bounds.within(index, size) or (bool(dropped) and _within(bind(index), size, place, dropped))
         for element in elements
         for index, size in zip(element.indices, element.tensor.shape, strict=True)
     )
 
 
+def _within(index: ir.Expr, size: ir.Expr, place: Place, dropped: Sequence[ir.For]) -> bool:
+    kept = ir.all_of([guard_without(place.block.where, dropped), *place.func.requires])
+    loops = [loop for loop in place.context if all(loop.var is not x.var for x in dropped)]
+    bounds = analysis.bounds_in(loops).assume(kept)
+    known = Inequalities().inside(*loops).given(condition_gaps(kept))
+    return all(bounds.at_most(gap, 0) or known.implies(gap) for gap in (-index, index - size + 1))
+
+
 def check_safe_without(
-    elements: Sequence[ir.Load], block: ir.Block, dropped: Sequence[ir.For]
+    elements: Sequence[ir.Load], place: Place, dropped: Sequence[ir.For]
 ) -> None:
     """Refuses if these elements may exist only when the `dropped` loops have something to do."""
-    bind, gone = analysis.binder(block), {loop.var for loop in dropped}
+    block, bind, gone = place.block, analysis.binder(place.block), {loop.var for loop in dropped}
     limits = [header_variables(loop) for loop in dropped]
     limits += [guard.variables for guard in ir.conjuncts(block.where) if guard.variables & gone]
     limits += [bind(s.condition).variables for s in block.body if isinstance(s, ir.IfElse)]
     for element in elements:
         limited = any(limit & bind(element).variables for limit in limits)
-        if limited and not always_exist([element], block):
+        if limited and not always_exist([element], place, dropped):
             raise Refusal(f"would reach {element} where it may not exist", block.location)
+
+
+def _exists_alone(element: ir.Load, place: Place, dropped: Sequence[ir.For]) -> bool:
+    """Whether it and its axes stay in range without the guards that the `dropped` loops have."""
+    return always_exist([element], place, dropped) and all(
+        _within(binding, axis.extent, place, dropped)
+        for axis, binding in zip(place.block.axes, place.block.bindings, strict=True)
+        if axis.var in element.variables
+    )
 
 
 def computed_values(block: ir.Block) -> tuple[ir.Expr, ...]:
@@ -94,6 +116,8 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     used = bind(element).variables & variables
     guards = [guard.variables & variables for guard in ir.conjuncts(block.where)]
     while linked := [each for each in guards if each & used and not each <= used]:
+        if _exists_alone(element, place, [loop for loop in inner if loop.var not in used]):
+            break  # a triangle's guard, which the copy can do without
         used = used.union(*linked)
 
     def operand_in(expr: ir.Expr) -> ir.Expr | None:
@@ -113,7 +137,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     if analysis.written(scope) & {e.tensor for e in ir.loads(bind(operand), block.where)}:
         raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
     skipped = [loop for loop in inner if loop.var not in used]
-    check_safe_without(ir.loads(operand), block, skipped)
+    check_safe_without(ir.loads(operand), place, skipped)
 
     dimensions = [replace(loop, kind="serial", thread=None) for loop in inner if loop.var in used]
     name = unused_block_name(place.func, f"{element.tensor.name}_packed")

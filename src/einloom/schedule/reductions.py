@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.packing import check_safe_without, fixed_ranges, tile_for
+from einloom.schedule.packing import check_safe_without, fixed_ranges, room_for, tile_for
 from einloom.schedule.tree import (
     Place,
     Refusal,
@@ -20,7 +21,10 @@ T = TypeVar("T")
 
 
 def accumulate(place: Place, at: Place | None) -> tuple[ir.Func, str]:
-    stage, name = _Stage(place, at), unused_block_name(place.func, f"{place.block.name}_out")
+    stage, name = (
+        _Stage(place, place.depth_inside(at)),
+        unused_block_name(place.func, f"{place.block.name}_out"),
+    )
     staged = _with_axes(place.block, stage.parts, "spatial")
     return stage.finished(staged, stage.tiles(stage.spatial, "_part"), name, "_out"), name
 
@@ -30,8 +34,14 @@ def rfactor(loop: Place, factor_axis: int, at: Place | None) -> tuple[ir.Func, s
     reductions = [place for place in blocks_under(loop) if factor.var in place.reducing]
     if len(reductions) != 1:
         raise Refusal(f"needs {factor.var.name} to be a reduction loop of exactly one block")
-    loop.depth_inside(at)
-    stage, block = _Stage(reductions[0], at, factor), reductions[0].block
+    place, depth = reductions[0], loop.depth_inside(at)
+    # By default the partial results live as far out as no other block looks at the output.
+    outputs = analysis.written(place.block.body)
+    while (
+        not at and depth < place.start_depth and outputs & analysis.used(place.rebuilt((), depth))
+    ):
+        depth += 1
+    stage, block = _Stage(place, depth, factor), place.block
     staged, steps = _over_loops(block, stage.parts, stage.terms)
     if at is None and _is_plain_output(stage.fold, block):
         cells = _beside_outputs(stage, steps[factor.var], factor_axis)
@@ -60,7 +70,7 @@ def _is_plain_output(fold: ir.Reduce, block: ir.Block) -> bool:
 def _beside_outputs(stage: "_Stage", step: ir.Axis, axis: int) -> tuple[ir.Load, ...]:
     """Cells of buffers that are shaped like the outputs, with one more dimension."""
     fixed_ranges([*stage.spatial, *stage.parts], stage.inner)
-    extent = analysis.Bounds().simplify(ir.maximum(step.extent, 0))
+    extent = room_for(step.extent, stage.place)
     cells = []
     for target in stage.fold.targets:
         shape = tuple(_inserted(target.tensor.shape, extent, axis))
@@ -70,10 +80,10 @@ def _beside_outputs(stage: "_Stage", step: ir.Axis, axis: int) -> tuple[ir.Load,
 
 
 class _Stage:
-    """The block folds into cells that live inside `at`, and a new block drains them."""
+    """The block folds into cells that live at `depth`, and a new block drains them."""
 
-    def __init__(self, place: Place, at: Place | None, factor: ir.For | None = None) -> None:
-        self.place, self.depth = place, place.depth_inside(at)
+    def __init__(self, place: Place, depth: int, factor: ir.For | None = None) -> None:
+        self.place, self.depth = place, depth
         self.fold, self.inner = fold_of(place.block), place.loops_from(self.depth)
         reducing = place.reducing
         self.spatial = [loop for loop in self.inner if loop.var not in reducing]
@@ -95,15 +105,16 @@ class _Stage:
         stripped = replace(block, init=(), body=ir.transform(block.body, _without_targets))
         late = [*indices, block.where, *(s.value for s in block.init if isinstance(s, ir.Store))]
         late += [stmt.condition for stmt in block.body if isinstance(stmt, ir.IfElse)]
+        looked_at = partial(legality.may_meet_its_output, self.place, self.depth)
         if (
-            outputs & analysis.used(self.place.rebuilt((stripped,), self.depth))
+            (outputs & analysis.used(self.place.rebuilt((stripped,), self.depth)) and looked_at())
             or any(folded & index.variables for index in indices)
             or (analysis.written((scope,)) - outputs) & {e.tensor for e in ir.loads(*late)}
             or any(legality.is_assembled(tensor, func) for tensor in outputs)
         ):
             raise Refusal(f'needs block "{block.name}" to have its output to itself there')
         if not block.init:
-            check_safe_without(self.fold.targets, block, self.terms)
+            check_safe_without(self.fold.targets, self.place, self.terms)
         elif not block.complete:
             starts = tuple(
                 stmt.target if isinstance(stmt, ir.Store) else None for stmt in block.init
@@ -126,7 +137,7 @@ class _Stage:
 
     def tiles(self, dimensions: Sequence[ir.For], suffix: str) -> tuple[ir.Load, ...]:
         return tuple(
-            tile_for(target.tensor.name + suffix, target.dtype, dimensions, self.inner)
+            tile_for(target.tensor.name + suffix, target.dtype, dimensions, self.place, self.depth)
             for target in self.fold.targets
         )
 
@@ -137,7 +148,7 @@ class _Stage:
         redirect = ir.substituter(dict(zip(fold_of(staged).targets, cells, strict=True)))
         start = ir.map_exprs(block.init, redirect)
         _, drain = analysis.start_of(block, self.terms, frozenset(t.var for t in self.terms))
-        drain = replace(drain, name=drain_name, complete=block.complete, annotations=())
+        drain = replace(drain, name=drain_name, complete=block.complete)
         if self._is_whole:
             drain = replace(drain, body=tuple(map(ir.Store, fold.targets, cells)))
         else:
@@ -231,7 +242,7 @@ def with_start_apart(place: Place, loop: Place, update_name: str) -> tuple[ir.Fu
     name = unused_block_name(place.func, f"{place.block.name}_init")
     loops, start = start_before(place, loop.depth)
     update = replace(place.block, name=update_name, init=(), complete=False)
-    first = copy_nest(loops, replace(start, name=name, annotations=()), "_init")
+    first = copy_nest(loops, replace(start, name=name), "_init")
     return loop.replaced((*first, *place.rebuilt((update,), loop.depth))), name
 
 

@@ -19,13 +19,15 @@ from einloom.schedule import (
     packing,
     reductions,
     sampling,
+    tensorizing,
     tiling,
 )
 from einloom.schedule.formulas import Formula
 from einloom.schedule.index_map import IndexMap
+from einloom.schedule.patterns import Pattern, routine_of
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.state import BlockHandle, LoopHandle, Recorder, ValueHandle, loops_of, step
-from einloom.schedule.tree import Place, Refusal, blocks_under, integer, listed, located
+from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, integer, listed, located
 
 Block = BlockHandle | str
 Buffer = int | str | tuple[str, int] | ir.Tensor
@@ -77,11 +79,11 @@ class Schedule(Recorder):
 
     @step
     def get_output_blocks(self, scope_block: Block) -> list[BlockHandle]:
-        """The block's children that write something which outlives it."""
+        """The blocks inside this one that write something which outlives it."""
         place = self._block(scope_block)
         lasting = set(buffers.buffers_of(place.block, "write"))
-        children = [inner.block for inner in blocks_under(place)]
-        return self._handles(place, [b for b in children if lasting & analysis.written((b,))])
+        inner = blocks_in(place.block.body)
+        return self._handles(place, [b for b in inner if lasting & analysis.written((b,))])
 
     @step
     def split(
@@ -92,7 +94,7 @@ class Schedule(Recorder):
         disable_predication: bool = False,
     ) -> list[LoopHandle]:
         """Nested loops of these extents. One may be None; they need not divide the loop's."""
-        given = [f.value if isinstance(f, ValueHandle) else f for f in listed(factors, "[None, 8]")]
+        given = listed(factors, "[None, 8]")
         place, sizes = self._loop(loop), [None if each is None else integer(each) for each in given]
         return self._with_loops(loops.split(place, sizes, disable_predication), place)
 
@@ -138,7 +140,7 @@ class Schedule(Recorder):
 
     @step
     def expand_scalar(self, block: Block, loop: LoopHandle) -> None:
-        """Gives each iteration of the loop its own cell of the scalar, or array, that a block sets."""
+        """Gives each of the loop's iterations a cell of the scalar or array that a block sets."""
         place, around = self._together(self._inner(block), self._loop(loop))
         self._commit(expansion.expand_scalar(place, around), place)
 
@@ -168,8 +170,8 @@ class Schedule(Recorder):
 
     @step
     def add_unit_loop(self, block_or_loop: Block | LoopHandle) -> LoopHandle:
-        is_loop = isinstance(block_or_loop, LoopHandle)
-        place = self._place(block_or_loop) if is_loop else self._inner(block_or_loop)
+        given = block_or_loop
+        place = self._loop(given) if isinstance(given, LoopHandle) else self._inner(given)
         return self._with_loops(loops.add_unit_loop(place), place)[0]
 
     @step
@@ -335,6 +337,20 @@ class Schedule(Recorder):
         return self._with_block(blocks.enclose(places), places[0])
 
     @step
+    def tensorize(
+        self,
+        block_or_loop: Block | LoopHandle,
+        tensor_intrin: Pattern | str,
+        preserve_unit_iters: bool = True,
+    ) -> None:
+        """Calls a pattern's implementation in place of a nest that equals its description."""
+        place, routine = self._place(block_or_loop), routine_of(tensor_intrin)
+        if routine is None:
+            raise Refusal("needs a Pattern, or the name of a registered or built-in one")
+        self._settled = {} if isinstance(tensor_intrin, str) else {"tensor_intrin": routine.name}
+        self._commit(tensorizing.tensorize(place, routine), place)
+
+    @step
     def transform_layout(
         self,
         block: Block,
@@ -417,13 +433,13 @@ class Schedule(Recorder):
         n: int,
         max_innermost_factor: int = 16,
         decision: Sequence[int] | None = None,
-    ) -> list[ValueHandle]:
-        """`n` factors for `split`, whose product is the loop's extent."""
+    ) -> list[ValueHandle | None]:
+        """`n` factors for `split`, whose product is the extent. For a symbolic one, None leads."""
         given = None if decision is None else list(map(integer, listed(decision, "[4, 8]")))
         limits = integer(n), integer(max_innermost_factor)
         chosen = sampling.perfect_tile(self._random(), self._loop(loop).loop, *limits, given)
         self._settled["decision"] = chosen
-        return [ValueHandle(None if factor < 0 else factor) for factor in chosen]
+        return [None if factor < 0 else ValueHandle(factor) for factor in chosen]
 
     @step
     def sample_compute_location(self, block: Block, decision: int | None = None) -> LoopHandle:

@@ -16,7 +16,7 @@ from einloom.schedule import legality
 from einloom.schedule.blocks import ROOT, root_of
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.trace import PRIMITIVES, Name, Step, Trace, leaves, map_leaves
-from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, find, integer
+from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, find
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,10 +41,15 @@ class LoopHandle:
 class ValueHandle:
     """A sampled number. It serves wherever a number does, and a trace names it."""
 
-    value: Any
+    value: int
 
     def __index__(self) -> int:
-        return integer(self.value)
+        return self.value
+
+    def __mul__(self, other: Any) -> Any:
+        return other * self.value
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -86,6 +91,7 @@ def step(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], 
             args, options = (), {**dict(given), **self._settled}  # type: ignore[assignment]
         parts = (map_leaves(part, _plain) for part in (args, options, result))
         self._history.append((before, Step(method.__name__, *parts)))
+        self._trace = None
         self._removed = self._removed and self._removed.difference(leaves(result))
         return result
 
@@ -107,6 +113,7 @@ class Recorder:
         # Arguments of the present step that the trace must hold in another form than was given.
         self._settled: dict[str, Any] = {}
         self._removed: frozenset[Handle] = frozenset()
+        self._trace: Trace | None = None
         self._working_on: str | None = None
         self._recent_root = 0
         self.seed(seed)
@@ -161,12 +168,17 @@ class Recorder:
         if not changes:
             raise ir.ScheduleError("undo() has no step to take back")
         self._state, undone = self._history[changes[-1]][0], self._history[changes[-1] :]
+        self._trace = None
         self._history[changes[-1] :] = [
             (self._state, call) for _, call in undone if call.primitive == "work_on"
         ]
 
     @property
     def trace(self) -> Trace:
+        self._trace = self._trace or self._named_steps()
+        return self._trace
+
+    def _named_steps(self) -> Trace:
         names: dict[Handle, Name] = {}
         steps: list[Step] = []
 
@@ -180,10 +192,11 @@ class Recorder:
                 if isinstance(value, BlockHandle | LoopHandle) and value not in names:
                     add(self._query_for(value, state), state)
             args, options = map_leaves(call.args, named), map_leaves(call.options, named)
-            for value in leaves(call.result or []):
+            for value in filter(None, leaves(call.result)):
                 letter = {BlockHandle: "b", LoopHandle: "l", ValueHandle: "v"}[type(value)]
                 names.setdefault(value, Name(f"{letter}{len(names)}"))
-            steps.append(Step(call.primitive, args, options, map_leaves(call.result, named)))
+            result = call.result and map_leaves(call.result, lambda x: names.get(x, Name("_")))
+            steps.append(Step(call.primitive, args, options, result))
 
         for state, call in self._history:
             add(call, state)
@@ -209,8 +222,9 @@ class Recorder:
         """The loop, the block or the number itself, as it now stands."""
         if isinstance(rand_var_or_sref, ValueHandle):
             return rand_var_or_sref.value
-        is_place = isinstance(rand_var_or_sref, Place)
-        return (rand_var_or_sref if is_place else self.get_sref(rand_var_or_sref)).stmt
+        if isinstance(rand_var_or_sref, Place):
+            return rand_var_or_sref.stmt
+        return self.get_sref(rand_var_or_sref).stmt
 
     def get_sref(self, rand_var_or_stmt: Any) -> Place:
         """Where a loop or a block stands now: its `stmt`, and the `parent` around that."""
@@ -274,14 +288,14 @@ class Recorder:
 
     def _place(self, handle: Handle | str) -> Place:
         if isinstance(handle, str):
-            handle, key = BlockHandle(self._function_with(handle), handle), handle
-        elif not isinstance(handle, BlockHandle | LoopHandle):
+            return self._search(self._function_with(handle), handle)
+        if not isinstance(handle, BlockHandle | LoopHandle):
             raise Refusal(f"needs a block or a loop, not {handle!r}")
-        elif handle in self._removed or handle.function not in self._state.functions:
+        if handle in self._removed or handle.function not in self._state.functions:
             raise Refusal(f"got {handle}, which was removed or belongs to another schedule")
-        elif isinstance(handle, BlockHandle):
-            key = self._state.renamed.get(handle, handle.name)
-        return self._search(handle.function, handle.var if isinstance(handle, LoopHandle) else key)
+        if isinstance(handle, LoopHandle):
+            return self._search(handle.function, handle.var)
+        return self._search(handle.function, self._state.renamed.get(handle, handle.name))
 
     def _search(self, function: str, key: str | ir.Var) -> Place:
         func = self._state.functions[function]

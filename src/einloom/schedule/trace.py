@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,11 +67,9 @@ class Step:
 
 
 def _as_literal(value: Any) -> Any:
-    return (
-        Name(f'float("{value}")')
-        if isinstance(value, float) and not math.isfinite(value)
-        else value
-    )
+    if isinstance(value, float) and not math.isfinite(value):
+        return Name(f'float("{value}")')
+    return Name(value.__name__) if inspect.isfunction(value) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,10 +139,15 @@ class Trace:
 
         for step in self._steps(remove_postproc):
             args, options = map_leaves(step.args, look_up), map_leaves(step.options, look_up)
+            method = getattr(sch, step.primitive)
+            try:
+                inspect.signature(method).bind(*args, **options)
+            except TypeError as error:
+                raise ir.ScheduleError(f"the trace's step {step!r} is malformed: {error}") from None
             if decision_provider and "decision" in options:
                 options["decision"] = decision_provider(step, args, options, options["decision"])
             results, names = (
-                leaves(getattr(sch, step.primitive)(*args, **options)),
+                leaves(method(*args, **options)),
                 leaves(step.result),
             )
             if step.result is not None and len(results) != len(names):

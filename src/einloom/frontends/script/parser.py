@@ -191,7 +191,7 @@ class Parser:
                     frame.statements += body
                 else:
                     self._add(block, node)
-            case Note("init", hoisted) if frame.block and not frame.statements:
+            case Note("init", hoisted) if frame.block and _can_start_first(node, frame.statements):
                 frame.block.init += self.body(node.body)
                 self.hoisted.update([frame.block.name] if hoisted else [])
             case Note("init") if frame.block:  # what comes before it may decide what it does
@@ -319,3 +319,9 @@ class Parser:
                     f"this part of {base} has {actual} where {declared} is declared"
                 )
         return Buffer(base, tuple(span.start for span in region.spans), tuple(extents[hidden:]))
+
+
+def _can_start_first(init: ast.With, before: Sequence[ir.Stmt]) -> bool:
+    """Whether all that comes before an init in its block is buffers that it doesn't name."""
+    names = {node.id for node in ast.walk(init) if isinstance(node, ast.Name)}
+    return all(isinstance(s, ir.Alloc) and s.tensor.name not in names for s in before)
