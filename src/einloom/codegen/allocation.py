@@ -36,7 +36,7 @@ def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> V
     with builder.when(builder.binary("icmp eq", held, _NULL)):
         fresh = builder.effect("ptr", 0, builder.call_text("einloom_alloc", "ptr", size))
         message = f"{tensor.name} needs more memory for a temporary than this machine can give"
-        failure = location and ir.Failure(OutOfMemory, message, location)
+        failure = ir.Failure(OutOfMemory, message, location) if location else None
         builder.line(f"store {_checked(frame, fresh, failure)}, {slot}")
     frame.bound[tensor] = builder.effect("ptr", 0, f"load ptr, {slot}")
     return None if frame.loop_exits else slot

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -122,6 +123,9 @@ class Array(Traced):
         def __eq__(self, other: Any) -> Any: ...
         def __lt__(self, other: Any) -> Array: ...
         def __gt__(self, other: Any) -> Array: ...
+        def __invert__(self) -> Array: ...
+        def __and__(self, other: Any) -> Array: ...
+        def __or__(self, other: Any) -> Array: ...
         def __add__(self, other: Any) -> Array: ...
         def __sub__(self, other: Any) -> Array: ...
         def __mul__(self, other: Any) -> Array: ...
@@ -167,7 +171,11 @@ class Array(Traced):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        from einloom.frontends.numpy.loops import steps
+
+        rolls = self.extents and not self.is_sparse
+        rows = steps(sys._getframe(1), self.shape[0], self.__getitem__) if rolls else None
+        return rows or (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: object) -> Any:
         return table.call(operator.getitem, self, key)

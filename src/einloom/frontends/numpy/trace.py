@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.frontends import regions
 from einloom.frontends.builder import Builder
+from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
+from einloom.frontends.rolled import Loop
 from einloom.frontends.values import Shape, Value
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
@@ -36,6 +40,7 @@ class Buffer:
     read_after: frozenset[ir.Tensor] = frozenset()
     # A buffer that this one may or may not be a view of, and what it held when this one was made.
     shadows: tuple[Buffer, Value] | None = None
+    home: ir.Tensor | None = None  # where a loop last kept it
 
     @property
     def is_stale(self) -> bool:
@@ -76,7 +81,8 @@ class Trace(Builder):
         self.written: frozenset[ir.Tensor] = frozenset()
         self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
-        self.literals: dict[ir.Tensor, Any] = {}  # the arrays that are the same in every call
+        # The arrays that are the same in every call.
+        self.literals: dict[ir.Tensor, np.ndarray[Any, Any]] = {}
         self.measured = 0  # how many sizes have been found from an array's values
         self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order
@@ -84,6 +90,14 @@ class Trace(Builder):
         self.first_sparse: Source | None = None
         self.sparse_class: type[Any] | None = None
         self.named_formats: dict[ir.Tensor, ir.Format] = {}  # the tensors that `format=` asked for
+        self.containers: list[object] = []  # the copies of captured lists and dicts
+        # How many steps a loop takes before it is rolled, if not 1. With None, all are unrolled.
+        self.warm_ups: Mapping[Site, int] | None = None
+        self.running: list[Site] = []
+        self.loops: list[Loop] = []
+        self.carried: dict[ir.Tensor, Site] = {}
+        self.counters: dict[ir.Var, Counter] = {}  # those that haven't ended
+        self.counter_sites: dict[ir.Var, Site] = {}
 
     def constant(self, value: object) -> Source:
         name = f"c{id(value):x}"
@@ -97,6 +111,34 @@ class Trace(Builder):
         self.examples[var] = ir.const(example, var.dtype)
         return var
 
+    def counter(self, counter: Counter) -> ir.Var:
+        var = self.variable(ir.Var("step", low=0), self.example(counter.ends[0]))
+        self.counters[var], self.counter_sites[var] = counter, counter.site
+        return var
+
+    def mark(self) -> tuple[int, int, int]:
+        return len(self.ops), len(self.loops), len(self.counters)
+
+    def end_counters(
+        self, mark: tuple[int, int, int], known: Mapping[ir.Expr, ir.Expr] | None = None
+    ) -> None:
+        """Puts in the values of the counters since `mark`, in all that was built since then."""
+        ops, loops, counters = mark
+        values = dict(known or {})
+        for var in list(self.counters)[counters:]:
+            values[var] = ir.substitute(self.counters.pop(var).value, values)
+        if values:
+            change = ir.substituter(values)
+            self.ops[ops:] = [regions.with_exprs(op, change) for op in self.ops[ops:]]
+            self.loops[loops:] = [replace(it, trips=change(it.trips)) for it in self.loops[loops:]]
+
+    def unroll_for(self, names: Iterable[ir.Var | ir.Tensor]) -> None:
+        """Gives up on any loop that one of these belongs to."""
+        for name in names:
+            sites: Mapping[Any, Site] = self.counter_sites if type(name) is ir.Var else self.carried
+            if name in sites:
+                raise Retrace(sites[name])
+
     def example(self, expr: ir.Expr) -> Any:
         """The value in this call of an expression over sizes and scalars."""
         known = ir.substitute(expr, self.examples)
@@ -105,6 +147,7 @@ class Trace(Builder):
 
     def pin(self, expr: ir.Expr) -> Any:
         """The example, which later calls must then repeat."""
+        self.unroll_for(expr.variables)
         for var in sorted(expr.variables, key=lambda var: var.serial):
             # By their bits, NaN equals itself and the two zeros differ.
             bits = ir.dtype(f"int{var.dtype.bits}") if var.dtype.kind == "float" else var.dtype
@@ -116,6 +159,10 @@ class Trace(Builder):
         condition = self.bounds.simplify(condition)
         if isinstance(condition, ir.Const):
             return bool(condition.value)
+        self.unroll_for(condition.variables - self.counters.keys())
+        for var in reversed(self.counters):
+            if var in condition.variables:
+                return holds_throughout(condition, var, self.counters[var], self.holds)
         if not all(map(_is_testable, ir.subexprs(condition))):
             return bool(self.pin(condition))
         answer = bool(self.example(condition))

@@ -118,6 +118,10 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         if not kwargs.keys() & {"out", "where"}:
             is_elementwise = row in ELEMENTWISE and (short != "where" or len(args) == 3)
             if is_elementwise and all(map(self._fits, operands)):
+                if row is table.FUNCTIONS[np.power] and type(args[1]) is Selection:
+                    # A negative exponent is an error only where it is selected.
+                    harmless = where(self._where, args[1].whole, False)
+                    args = (args[0], replace(self, whole=harmless))
                 keywords = {key: _whole(value) for key, value in kwargs.items()}
                 return replace(self, whole=table.run(row, name, *map(_whole, args), **keywords))
             if short in (*_REDUCTIONS, "norm") and args[0] is self:
