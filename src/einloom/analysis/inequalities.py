@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis.accesses import ANYWHERE, Access
 from einloom.analysis.bounds import excess, is_index
 
 Terms = tuple[tuple[ir.Expr, int], ...]
@@ -62,7 +64,8 @@ class Inequalities:
         ]
 
     def implies(self, gap: ir.Expr) -> bool:
-        return all(self.given([1 - part]).is_empty() for part in _linear_parts(gap))
+        failures = (case for part in _linear_parts(gap) for case in _cases(1 - part))
+        return all(self.given([case]).is_empty() for case in failures)
 
     def essential(self, gaps: Iterable[ir.Expr]) -> list[ir.Expr]:
         """Those of the gaps that neither this system nor the others imply."""
@@ -83,6 +86,19 @@ class Inequalities:
         while () not in rows and (counts := _unknowns(rows)):
             rows = _eliminated(rows, min(counts, key=lambda atom: math.prod(counts[atom])))
         return () in rows
+
+
+def may_meet(first: Access, second: Access, known: Inequalities) -> bool:
+    """Whether any instances of the two may touch one element."""
+    if first.tensor is not second.tensor:
+        return False
+    twins = ir.substituter({loop.var: replace(loop.var) for loop in second.site.loops})
+    for access, rename in ((first, lambda gap: gap), (second, twins)):
+        gaps = [gap for loop in access.site.loops for gap in loop_gaps(loop)]
+        known = known.given(map(rename, gaps + condition_gaps(access.guard)))
+    pairs = zip(first.element.indices, second.element.indices, strict=True)
+    gaps = [a - twins(b) for a, b in pairs if ANYWHERE not in a.variables | b.variables]
+    return not known.given([*gaps, *(-gap for gap in gaps)]).is_empty()
 
 
 def loop_gaps(loop: ir.For) -> list[ir.Expr]:
@@ -127,6 +143,18 @@ def _linear_parts(gap: ir.Expr) -> Iterator[ir.Expr]:
             case ir.Prim("floordiv", (x, ir.Const(d))) if d > 0 and abs(weight) == 1:
                 yield from _linear_parts(rest * d + (x - (d - 1) if weight > 0 else -x))
                 return
+    yield gap
+
+
+def _cases(gap: ir.Expr) -> Iterator[ir.Expr]:
+    """Gaps of which at least one holds whenever this does."""
+    for atom, weight in ir.index.split_terms(gap)[0]:
+        match atom:
+            case ir.Prim(op, choices) if op == ("min" if weight > 0 else "max"):
+                if all(map(is_index, choices)):
+                    for choice in choices:
+                        yield from _cases(gap + (choice - atom) * weight)
+                    return
     yield gap
 
 

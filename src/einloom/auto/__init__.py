@@ -13,21 +13,41 @@ from einloom.target import Target, resolve
 _RECIPES = (sparse_rows, contraction, reduction, carried, elementwise, in_order)
 
 
-@analysis.linear_tier_only()
 def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> Schedule:
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)
     for function, func in sch.mod.items():
-        names = filter(None, map(_sole_block, func.loops))
-        nests = [Nest(sch, BlockHandle(function, name), machine) for name in names]
-        groups = {group.nests[0]: group for group in bands.groups(nests, machine)}
-        while nests:
-            if group := groups.get(nests[0]):
-                with suppress(ir.ScheduleError):
-                    sch = _schedule_group(sch.copy(), group)
-                    nests = nests[len(group.nests) :]
-                    continue
-            sch = _schedule_nest(sch, nests.pop(0))
+        by_hand = [root for root in func.loops if _is_imperative(root, func)]
+        planned = [root for root in func.loops if not any(root is other for other in by_hand)]
+        names = filter(None, map(_sole_block, planned))
+        sch = _schedule_nests(sch, [Nest(sch, BlockHandle(function, n), machine) for n in names])
+        if by_hand:
+            from einloom.auto import imperative
+
+            sch = imperative.schedule(sch, function, tuple(by_hand), machine)
+    return sch
+
+
+def _is_imperative(root: ir.Stmt, func: ir.Func) -> bool:
+    """Whether a person wrote it, and in another form than the planner gives its nests."""
+    if not func.handwritten:
+        return False
+    sparse = any(tensor.is_sparse for tensor in ir.used_tensors((root,)))
+    return not (_sole_block(root) and (sparse or blocks_in((root,))[0].complete))
+
+
+@analysis.linear_tier_only()
+def _schedule_nests(sch: Schedule, nests: list[Nest]) -> Schedule:
+    groups = (
+        {group.nests[0]: group for group in bands.groups(nests, nests[0].target)} if nests else {}
+    )
+    while nests:
+        if group := groups.get(nests[0]):
+            with suppress(ir.ScheduleError):
+                sch = _schedule_group(sch.copy(), group)
+                nests = nests[len(group.nests) :]
+                continue
+        sch = _schedule_nest(sch, nests.pop(0))
     return sch
 
 

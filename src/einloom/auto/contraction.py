@@ -87,6 +87,7 @@ def _is_deep(nest: Nest, roles: Roles) -> bool:
     """Few results of very many terms, as in `X.T @ X`: the threads have to share out the terms."""
     terms = math.prod(loop.limit for loop in roles.depth)
     few = math.prod(loop.limit for loop in nest.spatial) <= _CHUNK * 2
+    few &= nest.threads
     return few and terms > 4 * _CHUNK and not nest.sch.mod[nest.block.function].strict_fp
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Loop:
     handle: LoopHandle
     node: ir.For
     reduces: bool
+    around: tuple[ir.For, ...] = ()
 
     @property
     def var(self) -> ir.Var:
@@ -43,7 +45,13 @@ class Loop:
     @property
     def size(self) -> float:
         """A typical extent."""
-        return 16 if self.merges else max(analysis.estimate(self.extent), 1)
+        extent = self.extent
+        for loop in () if self.is_sparse else self.around[::-1]:
+            if loop.var in extent.variables and isinstance(loop.domain, ir.Range):
+                extent = ir.substitute(
+                    extent, {loop.var: (loop.domain.start + loop.domain.stop) // 2}
+                )
+        return 16 if self.merges else max(analysis.estimate(extent), 1)
 
     @property
     def limit(self) -> float:
@@ -53,18 +61,24 @@ class Loop:
 class Nest:
     """A snapshot: take another after a step that changes the block's loops.
 
-    With `inside`, the nest is what that loop holds, and runs on one thread.
+    With `inside`, the nest is what that loop holds, and runs on one thread unless it has `threads`.
     """
 
     def __init__(
-        self, sch: Schedule, block: BlockHandle, target: Target, inside: LoopHandle | None = None
+        self,
+        sch: Schedule,
+        block: BlockHandle,
+        target: Target,
+        inside: LoopHandle | None = None,
+        threads: bool = False,
     ) -> None:
         self.sch, self.block, self.target, self.inside = sch, block, target, inside
-        self.node = sch.get(block)
+        self.node, self.threads = sch.get(block), threads or inside is None
+        around = tuple(sch._loops_around(block))
         reducing = analysis.reduction_variables(self.node)
         self.all_loops = [
-            Loop(LoopHandle(block.function, loop.var), loop, loop.var in reducing)
-            for loop in sch._loops_around(block)
+            Loop(LoopHandle(block.function, loop.var), loop, loop.var in reducing, around[:depth])
+            for depth, loop in enumerate(around)
         ]
         if inside:
             del self.all_loops[: self.all_loops.index(self.loop(inside)) + 1]
@@ -83,7 +97,13 @@ class Nest:
         return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
 
     def again(self, block: BlockHandle | None = None) -> Nest:
-        return Nest(self.sch, block or self.block, self.target, self.inside)
+        return Nest(self.sch, block or self.block, self.target, self.inside, self.threads)
+
+    def on(self, sch: Schedule) -> Nest:
+        """The same snapshot, for a copy of the schedule."""
+        twin = copy.copy(self)
+        twin.sch = sch
+        return twin
 
     def loop(self, handle: LoopHandle) -> Loop:
         return next(loop for loop in self.all_loops if loop.handle == handle)
@@ -112,7 +132,7 @@ class Nest:
         """Whether the nest can be large enough; each call then decides by its own sizes."""
         points = math.prod(loop.limit for loop in self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
-        return self.inside is None and cycles >= 2 * analysis.TASK_WORK
+        return self.threads and cycles >= 2 * analysis.TASK_WORK
 
     @property
     def streamed(self) -> list[ir.Load]:

@@ -205,6 +205,40 @@ class Evaluator:
                 return memory.load_column(frame, element.tensor, first, step, lanes.count)
         return memory.load(frame, self.address(element))
 
+    def share_rows(self, value: ir.Expr) -> None:
+        """Reads a stencil's row once, and shifts it for the neighbours, but for their end registers.
+
+        That spares most of the loads that would straddle two cache lines.
+        """
+        frame, lanes = self.frame, self.frame.lanes
+        if not (lanes and lanes.mask is None and frame.unit.func.handwritten):
+            return
+        nodes = list(ir.subexprs(value))
+        if any(isinstance(node, ir.If) for node in nodes):
+            return
+        rows: dict[tuple[ir.Tensor, ir.Expr], dict[int, ir.Load]] = {}
+        for node in nodes:
+            if isinstance(node, ir.Load) and lanes.count > frame.unit.target.lanes(node.dtype):
+                offset = analysis.offset(node)
+                if self._ramp(offset)[1] == 1 and node.tensor not in frame.on_stack:
+                    shift = index.split_terms(offset)[1]
+                    rows.setdefault((node.tensor, offset - shift), {})[shift] = node
+        for (tensor, _), row in rows.items():
+            width, shifts = frame.unit.target.lanes(tensor.dtype), sorted(row)
+            for shift in shifts:
+                near = [other for other in shifts if abs(other - shift) < width / 2]
+                centre = near[len(near) // 2]
+                if centre != shift:
+                    own = (
+                        range(width) if shift < centre else range(lanes.count - width, lanes.count)
+                    )
+                    picks = [
+                        lane if lane in own else lanes.count + lane + shift - centre
+                        for lane in range(lanes.count)
+                    ]
+                    both = self(row[shift]), self(row[centre])
+                    self._known[row[shift]] = self.builder.shuffle(both[0], picks, both[1])
+
     def _ramp(self, offset: ir.Expr) -> tuple[ir.Expr, int]:
         """The offset in lane 0, and its step from lane to lane; 0 if that is not constant."""
         lanes = self.frame.lanes

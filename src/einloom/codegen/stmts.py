@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.codegen import memory, vectors
+from einloom.codegen import memory, strips, vectors
 from einloom.codegen.abi import value_type
 from einloom.codegen.allocation import allocate
 from einloom.codegen.builder import Value, integer, literal
@@ -11,9 +11,6 @@ from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame, Lanes
 from einloom.codegen.intrinsics import emit_intrinsic
 from einloom.lower.guards import whole_width
-
-# A loop of this many vectors repays one more at its start.
-_LONG = 12
 
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
@@ -47,6 +44,7 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
         case ir.For():
             _loop(frame, stmt)
         case ir.Store(target, value):
+            evaluate.share_rows(value)
             result = evaluate(value)
             memory.store(frame, evaluate.address(target), result)
         case ir.Reduce():
@@ -99,6 +97,7 @@ def _invoke(frame: Frame, call: ir.Invoke) -> None:
 def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
     builder, evaluate, reducer = frame.builder, Evaluator(frame), stmt.reducer
     addresses = [evaluate.address(target) for target in stmt.targets]
+    evaluate.share_rows(stmt.values[0])
     across_lanes = frame.lanes is not None and not addresses[0].lanes
     match stmt.values:
         case (ir.Prim("mul", factors, ir.DType(kind="float")),) if (
@@ -209,7 +208,13 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     count = whole_width(loop, frame.unit.target)
     if count is None:
         count = vectors.native_lanes(loop, frame.unit.target)
-        emit_body(frame, _strip_mined(loop, domain, count, _misalignment(frame, loop, count)))
+        if frame.unit.func.handwritten:  # no recipe has chosen a width, or a start
+            skip = _misalignment(frame, loop, count)
+            emit_body(
+                frame, strips.strip_mined(loop, strips.widths(loop, count, frame.unit.target), skip)
+            )
+        else:
+            emit_body(frame, strips.strip_mined(loop, [count]))
         return
     first, body = domain.start, loop.body
     if ir.tensors_in(first):
@@ -224,51 +229,15 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
 
 
 def _misalignment(frame: Frame, loop: ir.For, count: int) -> ir.Var | None:
-    """How many iterations come before a loop's stores fall on whole vectors, if that is worth it.
-
-    People's loops often start at 1, and a store across two cache lines costs several.
-    """
-    target = vectors.leading_store(loop) if frame.unit.func.handwritten else None
-    if target is None:
+    """How many iterations come before the loop's stores fall on whole vectors."""
+    if (first := strips.first_store(loop)) is None:
         return None
     builder, skip = frame.builder, ir.Var("skip", low=0, high=count - 1)
-    first = ir.substitute(target, {loop.var: ir.own_exprs(loop)[0]})
-    assert isinstance(first, ir.Load)
     address = builder.convert("ptrtoint", Evaluator(frame).address(first).pointer, "i64")
-    element = builder.binary("udiv", address, integer(target.dtype.size))
-    frame.bound[skip] = builder.binary("and", builder.binary("sub", integer(0), element), integer(count - 1))
+    behind = builder.binary("udiv", address, integer(first.dtype.size))
+    ahead = builder.binary("sub", integer(0), behind)
+    frame.bound[skip] = builder.binary("and", ahead, integer(count - 1))
     return skip
-
-
-def _strip_mined(loop: ir.For, domain: ir.Range, count: int, skip: ir.Var | None) -> ir.Body:
-    """Whole vectors, and then one under a mask. With `skip`, a long loop starts with one too."""
-    start, extent, strip = ir.Var("start"), ir.Var("extent", low=0), ir.Var("strip")
-
-    lane = ir.Var("lane")
-    before, body, after = vectors.with_running_totals(loop.body, loop.var, lane, count)
-
-    def vector(first: ir.Expr, body: ir.Body) -> ir.Body:
-        body = ir.map_exprs(body, ir.substituter({lane: loop.var - first})) if after else body
-        return (ir.For(loop.var, ir.Range(first, first + count), body, "vector"),)
-
-    tail, stop = start + extent // count * count, start + extent
-    strips = ir.Range(ir.as_index(0), extent // count)
-    guarded = (ir.IfElse(ir.less(loop.var, stop), body),)
-    head: ir.Body = ()
-    if skip is not None:
-        first = ir.Var("first")
-        begin = first + ir.select(ir.less(domain.extent, _LONG * count), ir.as_index(0), skip)
-        masked = vector(first, (ir.IfElse(ir.less(loop.var, start), body),))
-        head = (ir.Let(first, domain.start), ir.Let(start, begin), ir.IfElse(ir.less(first, start), masked))
-        domain = ir.Range(start, domain.stop)
-    return (
-        *(head or [ir.Let(start, domain.start)]),
-        ir.Let(extent, ir.maximum(domain.extent, 0)),
-        *before,
-        ir.For(strip, strips, vector(start + strip * count, body)),
-        ir.IfElse(ir.less(tail, stop), vector(tail, guarded)),
-        *([ir.IfElse(ir.less(0, extent), after)] if after else []),
-    )
 
 
 def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:

@@ -1,4 +1,4 @@
-"""Which vector loops can run as vectors, and at what width."""
+"""Which vector loops can run as vectors, at what width, and what their lanes keep apart."""
 
 from einloom import ir
 from einloom.target import Target
@@ -6,7 +6,28 @@ from einloom.target import Target
 
 def vectorisable(loop: ir.For) -> bool:
     """False when control flow or a scalar's value would differ between the lanes."""
-    return _lanes_agree(loop.body, {loop.var}, masked=False)
+    return _lanes_agree(with_own_cells(loop.body, loop.var, 1), {loop.var}, masked=False)
+
+
+def with_own_cells(body: ir.Body, lane: ir.Expr, count: int) -> ir.Body:
+    """Each buffer that the body declares gets a last axis, with a cell for each lane."""
+    declared = [stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)]
+    cells = {t: ir.Tensor(t.name, t.dtype, (*t.shape, ir.as_index(count))) for t in declared}
+    if not cells:
+        return body
+
+    def redirect(node: ir.Expr) -> ir.Expr:
+        ours = isinstance(node, ir.Load) and node.tensor in cells
+        return (
+            cells[node.tensor][(*node.indices, lane)]
+            if isinstance(node, ir.Load) and ours
+            else node
+        )
+
+    def declare(stmt: ir.Stmt) -> ir.Body:
+        return (ir.Alloc(cells[stmt.tensor]) if isinstance(stmt, ir.Alloc) else stmt,)
+
+    return ir.map_exprs(ir.transform(body, declare), ir.rewriter(redirect))
 
 
 def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:

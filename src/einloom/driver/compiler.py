@@ -5,7 +5,7 @@ from collections import deque
 from weakref import WeakValueDictionary
 
 from einloom import ir
-from einloom.driver import pipeline
+from einloom.driver import externals, pipeline
 from einloom.ir.printing import fingerprint
 from einloom.runtime import cache, llvm, support
 from einloom.runtime.function import Binary, CompiledFunction, source_locations
@@ -25,13 +25,9 @@ def compile_function(
         raise ir.Error(
             f"code for {target.cpu} can't run here: this {host().cpu} lacks {', '.join(missing)}"
         )
-    for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
-        if isinstance(stmt, ir.Invoke):
-            from einloom.interp.externs import find_function
-
-            find_function(stmt)  # the linker would only say that something is missing
+    imports = tuple(externals.imports(func, target).items())
     if pipeline.debugging():
-        return CompiledFunction(func, _compile(func, target, auto))
+        return CompiledFunction(func, _compile(func, target, auto), imports)
     key = _key(func, target, auto)
     binary = _in_use.get(key)
     if binary is None:
@@ -42,7 +38,7 @@ def compile_function(
             cache.store(key, pickle.dumps(binary))
         _in_use[key] = binary
         _latest.append(binary)
-    return CompiledFunction(func, binary)
+    return CompiledFunction(func, binary, imports)
 
 
 def _key(func: ir.Func, target: Target, auto: bool) -> str:
@@ -60,5 +56,5 @@ def _compile(func: ir.Func, target: Target, auto: bool) -> Binary:
     flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
     kernel, signature = emit_kernel(flat, target, symbol), signature_of(flat)
     text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
-    code = llvm.object_code(text, target, thorough=not pipeline.is_automatic(func, auto))
+    code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
     return Binary(code, signature, kernel.failures, tuple(source_locations(func)))

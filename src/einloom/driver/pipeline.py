@@ -43,7 +43,14 @@ def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
 
 def is_automatic(func: ir.Func, auto: bool) -> bool:
     """Whether the function gets an automatic schedule, and is not compiled as it stands."""
-    return auto and not func.scheduled
+    return auto and (func.unfinished or not func.scheduled)
+
+
+def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
+    """Whether some loops may be left as a person wrote them, for LLVM's optimiser to work on."""
+    loops = () if isinstance(func.body, ir.Region) else func.body
+    inner = [stmt.func for stmt in ir.statements(loops) if isinstance(stmt, ir.Nested)]
+    return any(each.handwritten for each in (func, *inner)) or not is_automatic(func, auto)
 
 
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:

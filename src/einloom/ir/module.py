@@ -40,10 +40,13 @@ class _Program:
 
         show(self.script())
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         from einloom.frontends.script.highlight import as_html
 
-        return as_html(self.script())
+        try:
+            return as_html(self.script())
+        except Error:  # it has steps in Python, so a notebook shows its repr
+            return None
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Func(_Program):
     fallback: Fallback | None = field(default=None, compare=False, repr=False)
     # The parameters may overlap. The code heeds that, and the entry leaves it to the caller.
     aliased: bool = False
+    # `match` began its schedule, and leaves the nests that it didn't take to the automatic recipes.
+    unfinished: bool = False
 
     @property
     def arguments(self) -> tuple[Tensor | Var, ...]:
@@ -97,6 +102,11 @@ class Func(_Program):
         if not self.hosted:
             return [self]
         return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
+
+    @property
+    def handwritten(self) -> bool:
+        """Whether a person wrote its loops, in a script or in C."""
+        return not self.trusted or self.fallback is not None
 
     @property
     def noalias(self) -> bool:

@@ -45,7 +45,7 @@ def is_register_loop(loop: ir.For, target: Target) -> bool:
 
 
 def at_extreme(gap: ir.Expr, loops: Iterable[ir.For], *, greatest: bool) -> ir.Expr | None:
-    """The least or greatest value of `gap` over `loops`, given outermost first, if it rises."""
+    """The least or greatest value of `gap` over `loops`, given outermost first, if it is linear."""
     for loop in reversed(list(loops)):
         if loop.var not in gap.variables:
             continue
@@ -53,9 +53,12 @@ def at_extreme(gap: ir.Expr, loops: Iterable[ir.For], *, greatest: bool) -> ir.E
         linear = loop.var not in (gap - slope * loop.var).variables | slope.variables
         if not (linear and isinstance(loop.domain, ir.Range)):
             return None
-        if not analysis.Bounds().at_most(0, slope):
+        rises = analysis.Bounds().at_most(0, slope)
+        if not rises and not analysis.Bounds().at_most(slope, 0):
             return None
-        gap += slope * ((loop.domain.stop - 1 if greatest else loop.domain.start) - loop.var)
+        gap += slope * (
+            (loop.domain.stop - 1 if greatest == rises else loop.domain.start) - loop.var
+        )
     return gap
 
 

@@ -16,7 +16,7 @@ def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
 
 
 def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
-    """Stops a loop at the point from which a guard rules out all that is in it."""
+    """Cuts off each end of a loop where a guard rules out all that is in it."""
     if not isinstance(loop, ir.For) or not isinstance(loop.domain, ir.Range):
         return loop
     if is_register_loop(loop, target):
@@ -29,14 +29,16 @@ def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
             gaps = (gap for guard in leaf.guards if (gap := analysis.excess(guard)) is not None)
             least = [at_extreme(gap, leaf.loops, greatest=False) for gap in gaps]
             common = [gap for gap in least if gap and (common is None or gap in common)]
-    stop = loop.domain.stop
+    start, stop = loop.domain.start, loop.domain.stop
     for gap in common or ():
         slope = ir.constant(ir.coefficient(gap, loop.var)) or 0
         rest = gap - loop.var * slope
         fixed = rest.variables.isdisjoint({loop.var, *named})
         if slope > 0 and fixed and changing.isdisjoint(ir.tensors_in(rest)):
             stop = ir.minimum(stop, (-rest) // slope + 1)
-    return replace(loop, domain=ir.Range(loop.domain.start, stop))
+        elif slope < 0 and fixed and not ir.tensors_in(rest, start):
+            start = ir.maximum(start, ir.ceildiv(rest, -slope))
+    return replace(loop, domain=ir.Range(start, stop))
 
 
 def _versioned(

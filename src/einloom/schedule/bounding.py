@@ -58,3 +58,21 @@ def rebounded(order: Sequence[ir.For], place: Place) -> list[ir.For]:
         if not all(map(known.implies, loop_gaps(loop))):
             raise Refusal(f"would put loop {loop.var.name} outside a loop that bounds it")
     return result
+
+
+def steady(var: ir.Var, span: ir.Range) -> ir.Range:
+    """A range of constant length around this one, if it has a greatest length, as a tile's does."""
+    lengths = [n for each in _choices(var, span) if (n := ir.constant(each.extent)) is not None]
+    return ir.Range(span.start, span.start + min(lengths)) if lengths else span
+
+
+def single(var: ir.Var, span: ir.Range) -> ir.Range:
+    """A range of just the one value that this one can hold, if there is such a value."""
+    return next((each for each in _choices(var, span) if ir.constant(each.extent) == 1), span)
+
+
+def _choices(var: ir.Var, span: ir.Range) -> list[ir.Range]:
+    """Each of the starts that the range takes the greatest of, with each of its stops."""
+    system = Inequalities().inside(ir.For(var, span, ()))
+    starts, stops = ([end_of(g, var) for g in system.limits(var, upper=u)] for u in (False, True))
+    return [ir.Range(start, stop) for start in starts for stop in stops]

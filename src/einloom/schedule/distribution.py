@@ -5,7 +5,9 @@ from dataclasses import replace
 from itertools import groupby, permutations
 
 from einloom import analysis, ir
+from einloom.analysis.inequalities import condition_gaps
 from einloom.schedule import legality
+from einloom.schedule.bounding import known_at
 from einloom.schedule.formulas import Formula, index_from
 from einloom.schedule.loops import Reshaped
 from einloom.schedule.pieces import map_pieces, owners, pieces_of
@@ -80,7 +82,7 @@ def peel(place: Place, at: Formula) -> Reshaped:
     for inner in blocks_under(place):
         if inner.block.init and inner.start_depth <= place.depth:
             raise Refusal(f'would start block "{inner.block.name}" twice; use decompose_reduction')
-    point = index_from(at, place.func, place.outer_loops)
+    point = index_from(at, place.func, place.outer_loops, loop)
     if not isinstance(at, str):
         point += span.stop if (ir.constant(point) or 0) < 0 else span.start
     simplify, func = place.bounds.simplify, place.func
@@ -104,5 +106,22 @@ def peel(place: Place, at: Formula) -> Reshaped:
         )
         return ir.map_exprs((replace(stmt, name=name, axes=axes),), rename)
 
+    first, second = (_decided(part, place) for part in (first, second))
     body = ir.transform((first, *ir.transform(ir.fresh_copy((second,)), renamed)), partial)
     return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]
+
+
+def _decided(loop: ir.For, place: Place) -> ir.For:
+    """Without the guards that its range makes certain, and the blocks that those rule out."""
+    known = known_at(place).inside(loop)
+
+    def decide(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Block) or stmt.init:
+            return (stmt,)
+        if known.given(condition_gaps(stmt.where)).is_empty():
+            return ()
+        guards = [(guard, condition_gaps(guard)) for guard in ir.conjuncts(stmt.where)]
+        needed = [guard for guard, gaps in guards if not (gaps and known.implies(gaps[0]))]
+        return (replace(stmt, where=ir.all_of(needed)),)
+
+    return loop if known.is_empty() else replace(loop, body=ir.transform(loop.body, decide))

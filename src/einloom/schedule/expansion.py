@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.bounding import box_around
+from einloom.schedule.bounding import box_around, steady
 from einloom.schedule.tree import (
     Place,
     Refusal,
@@ -14,6 +14,7 @@ from einloom.schedule.tree import (
     counted,
     find,
     located,
+    range_of,
     unused_block_name,
     without_allocs,
 )
@@ -51,7 +52,8 @@ class _Expansion:
         loops = [stmt for stmt in around if isinstance(stmt, ir.For)]
         inner = {s.var for s in ir.statements((place.loop,)) if isinstance(s, ir.For | ir.Let)}
         legality.check_fixed(loops, (place.loop,))
-        box = box_around(loops, place)
+        spans = zip(loops, box_around(loops, place), strict=True)
+        box = [steady(loop.var, span) for loop, span in spans]
         extents = [place.bounds.simplify(ir.maximum(span.extent, 0)) for span in box]
         if len(loops) < len(around) or any(inner & n.variables for n in (*extents, *tensor.shape)):
             raise Refusal(f"can't tell before loop {place.loop.var.name} how many cells it needs")
@@ -96,12 +98,15 @@ class _Expansion:
         spans = [span.frame(()) for span in first.box]
         loops = [counted(ir.Var("cell"), span.extent) for span in spans]
         point = [span.start + each.var for span, each in zip(spans, loops, strict=True)]
-        last = self.cells.shape[0] - 1
+        ran = range_of(loop)
+        last = ir.substitute(self.lead[0], {loop.var: ran.stop - 1})
         copy = ir.Block(
             unused_block_name(self.place.func, f"{self.tensor.name}_last"),
             (),
             (),
             (ir.Store(self.tensor[tuple(point)], self.cells[(last, *point)]),),
-            where=ir.all_of([ir.less(-1, last), *map(analysis.Span.holds, first.box, point)]),
+            where=ir.all_of(
+                [ir.less(ran.start, ran.stop), *map(analysis.Span.holds, first.box, point)]
+            ),
         )
         return ir.map_exprs(copy_nest(loops, copy), self.place.bounds.simplify)

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.analysis.inequalities import Inequalities, as_condition, end_of, loop_gaps
+from einloom.analysis.inequalities import Inequalities, as_condition, loop_gaps
 from einloom.schedule import legality
-from einloom.schedule.bounding import box_around, known_at, range_for
+from einloom.schedule.bounding import box_around, known_at, range_for, single, steady
 from einloom.schedule.formulas import Formula, index_from
 from einloom.schedule.loops import Reshaped, guarded, rebound
 from einloom.schedule.pieces import Piece, map_pieces, owners, pieces_of
 from einloom.schedule.tree import Place, Refusal, counted, range_of
+
+_ONE = ir.as_index(1)
 
 
 def tile(place: Place, size: int, by: Formula | Mapping[str, Formula] | None) -> Reshaped:
@@ -45,19 +47,23 @@ def _restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Plac
             shadows.setdefault(loop.var, []).append(shadow)
             shadow = shadow.without(loop.var)
     ranges: dict[ir.Var, ir.Range] = {}
+    kept = {root.var, place.loop.var}  # any other loop that is left with one value goes
 
     def fitted(piece: Piece) -> ir.Body:
         known = known_at(place)
         for loop in piece.loops:
             if loop.var not in ranges:
-                ranges[loop.var] = range_for(loop.var, shadows[loop.var], known)
+                span = range_for(loop.var, shadows[loop.var], known)
+                ranges[loop.var] = span if loop.var in kept else single(loop.var, span)
             known = known.inside(replace(loop, domain=ranges[loop.var]))
         needed = [*gaps[piece.number], *(gap for x in piece.loops[1:] for gap in loop_gaps(x))]
         return guarded(piece.body, ir.all_of(map(as_condition, known.essential(needed))))
 
     def shrunk(stmt: ir.Stmt) -> ir.Body:
         if isinstance(stmt, ir.For) and stmt.var in ranges:
-            return (replace(stmt, domain=ranges[stmt.var]),)
+            if (span := ranges[stmt.var]).extent is _ONE and stmt.var not in kept:
+                return rebound(stmt.body, {stmt.var: span.start})
+            return (replace(stmt, domain=span),)
         return (stmt,)
 
     return ir.transform(map_pieces(root, fitted), shrunk)
@@ -104,7 +110,7 @@ def widen(place: Place) -> Reshaped:
         raise Refusal("needs serial loops over ranges")
     spans = box_around(loops, place)
     tight = [replace(loop, domain=span) for loop, span in zip(loops, spans, strict=True)]
-    box = [_steady(loop) for loop in tight]
+    box = [steady(loop.var, range_of(loop)) for loop in tight]
     known = known_at(place).inside(*(replace(x, domain=s) for x, s in zip(loops, box, strict=True)))
     # Each loop's own ends come first, so that they are still there when a copy drops the others.
     gaps = known.essential(Inequalities().inside(*tight).gaps)
@@ -117,14 +123,6 @@ def widen(place: Place) -> Reshaped:
         for loop, var, span in zip(loops, fresh, box, strict=True)
     ]
     return place.replaced(analysis.nest(headers, _incomplete(body))), fresh
-
-
-def _steady(loop: ir.For) -> ir.Range:
-    """A range of constant length around this one, if it has a greatest length, as a tile's does."""
-    system, var, span = Inequalities().inside(loop), loop.var, range_of(loop)
-    starts, stops = ([end_of(g, var) for g in system.limits(var, upper=u)] for u in (False, True))
-    lengths = [n for a in starts for b in stops if (n := ir.constant(b - a)) is not None]
-    return ir.Range(span.start, span.start + min(lengths)) if lengths else span
 
 
 def _incomplete(body: ir.Body) -> ir.Body:

@@ -1,0 +1,47 @@
+"""Automatic schedules for loops that a person wrote: imperfect, triangular, or carrying values.
+
+The work goes from the outside in. Each loop gets the first recipe that applies to it and has no
+step refused. A recipe finishes the loop, or reshapes it and names the loops that are still to do.
+"""
+
+from contextlib import suppress
+
+from einloom import ir
+from einloom.auto.imperative import blocking, fission, innermost, recurrences, stencils, structured
+from einloom.auto.imperative.tree import Task, Tree, outermost_loops
+from einloom.schedule import LoopHandle, Schedule
+from einloom.target import Target
+
+_RECIPES = (
+    stencils.tile_time,
+    structured.lift,
+    blocking.split_off_products,
+    fission.separate,
+    blocking.substitute_by_columns,
+    innermost.interchange,
+    innermost.vectorise,
+    recurrences.interleave,
+    recurrences.wavefront,
+    fission.part_recurrences,
+)
+
+
+def schedule(sch: Schedule, function: str, body: ir.Body, target: Target) -> Schedule:
+    pending = [Task(LoopHandle(function, loop.var)) for loop in outermost_loops(body)]
+    while pending:
+        sch, rest = _advance(sch, pending.pop(0), target)
+        pending[:0] = rest
+    return sch
+
+
+def _advance(sch: Schedule, task: Task, target: Target) -> tuple[Schedule, list[Task]]:
+    tree = Tree(sch, task, target)
+    if not tree.is_untouched:
+        return sch, []
+    for recipe in _RECIPES:
+        trial = tree.on(sch.copy())
+        with suppress(ir.ScheduleError):
+            if (rest := recipe(trial)) is not None:
+                return trial.sch, rest
+    shared = tree.share_out(task.loop)
+    return sch, tree.tasks(tree.children, threads=not shared)

@@ -1,0 +1,97 @@
+"""Inner loops that pass a value on wait for each step. Several such chains can share the wait."""
+
+from einloom import analysis, ir
+from einloom.auto.imperative.tree import Task, Tree, depends_on, outermost_loops
+from einloom.schedule import LoopHandle
+
+# The chains that run side by side: enough to hide the latency of a few operations.
+_CHAINS = 8
+_WAVE_ROWS = 16
+_STEEPEST_SKEW = 4
+
+
+def interleave(tree: Tree) -> list[Task] | None:
+    """Runs several iterations of a free root at once: in lanes, or else unrolled and jammed."""
+    sch, inner = tree.sch, tree.loops[1:]
+    leaves = [loop for loop in inner if not any(outermost_loops(loop.body))]
+    if not inner or any(depends_on(loop, [tree.node.var]) for loop in inner):
+        return None
+    if tree.size(tree.node) < _CHAINS or not tree.is_free(tree.root):
+        return None
+    stuck = [loop for loop in leaves if not _runs_in_vectors(tree, loop)]
+    if not stuck or any(
+        tree.is_free(child) and child.var not in _vars(leaves) for child in tree.children
+    ):
+        return None
+    if tree.vector_cost(tree.node) < 0.5:
+        strips, lanes = sch.split(tree.root, [None, 2 * tree.lanes])
+        sch.vectorize(lanes)
+        tree.share_out(strips)
+        return []
+    if len(leaves) < len(inner):
+        return None
+    start, stop = ir.own_exprs(tree.node)
+    whole, _ = sch.peel(tree.root, repr(start + (stop - start) // _CHAINS * _CHAINS))
+    groups, rows = sch.split(whole, [None, _CHAINS])
+    for nest in tree.private_writers():
+        sch.expand_scalar(nest.block, rows)
+    looped = [nest.block for nest in tree.nests if len(nest.all_loops) > 1]
+    for part in sch.distribute(rows, *looped):
+        _jam(tree.again(part))
+    tree.share_out(groups)
+    return []
+
+
+def _vars(loops: list[ir.For]) -> set[ir.Var]:
+    return {loop.var for loop in loops}
+
+
+def _runs_in_vectors(tree: Tree, loop: ir.For) -> bool:
+    return tree.vector_cost(loop) < 0.5 and tree.allows(lambda s: s.vectorize(tree.handle(loop)))
+
+
+def _jam(part: Tree) -> None:
+    if part.children:
+        part.sch.reorder(*part.children[:1], part.root)
+    part.sch.unroll(part.root)
+
+
+def wavefront(tree: Tree) -> list[Task] | None:
+    """Where both of two loops carry values, a band of rows advances along a diagonal."""
+    if len(tree.loops) != 2 or not tree.is_perfect or tree.task.tiled:
+        return None
+    sch, inner = tree.sch, tree.handle(tree.loops[1])
+    moving = all(
+        tree.node.var in e.variables for nest in tree.nests for e in nest.writes if e.indices
+    )
+    long = min(map(tree.size, tree.loops)) >= 2 * _WAVE_ROWS
+    chained = sum(analysis.operations(*nest.values) for nest in tree.nests) > 4
+    if not (moving and long and chained) or tree.allows(lambda trial: trial.vectorize(inner)):
+        return None
+    if tree.is_free(tree.root) or _meets_far_away(tree):
+        return None
+    for factor in range(1, _STEEPEST_SKEW + 1):
+        trial = sch.copy()
+        if tree.attempt(lambda: trial.parallel(_slant(tree.on(trial), inner, factor))):  # noqa: B023
+            _slant(tree, inner, factor)
+            return []
+    return None
+
+
+def _slant(tree: Tree, inner: LoopHandle, factor: int) -> LoopHandle:
+    tree.sch.tile(tree.root, _WAVE_ROWS)
+    tree.sch.reorder(tree.sch.skew(inner, tree.root, factor), tree.root)
+    return tree.root
+
+
+def _meets_far_away(tree: Tree) -> bool:
+    """Whether it reads what it writes other than at a fixed distance, which no slant would suit."""
+    writes = [element for nest in tree.nests for element in nest.writes]
+    return any(
+        ir.constant(ours - theirs) is None
+        for nest in tree.nests
+        for read in nest.reads
+        for target in writes
+        if read.tensor is target.tensor
+        for ours, theirs in zip(target.indices, read.indices, strict=True)
+    )

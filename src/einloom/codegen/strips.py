@@ -1,0 +1,115 @@
+"""A vector loop of any extent, as loops over whole vectors with a masked one at each end."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.target import Target
+
+# A loop of this many vectors repays one more at its start, which aligns the rest.
+_LONG = 12
+# The registers that a light body takes at a time, and the most instructions that it then has.
+_REGISTERS, _LIGHT = 4, 24
+
+
+def widths(loop: ir.For, count: int, target: Target) -> list[int]:
+    """Several registers at a time hide the latency of a sum, and let neighbours share loads."""
+    exprs = ir.all_exprs(loop.body)
+    flat = not any(isinstance(s, ir.For | ir.While) for s in ir.statements(loop.body))
+    steps = [ir.coefficient(analysis.offset(e), loop.var) for e in ir.loads(*exprs)]
+    in_order = all(ir.constant(step) in (-1, 0, 1) for step in steps)
+    light = flat and in_order and analysis.operations(*exprs) <= _LIGHT
+    return [min(_REGISTERS * count, 8 * target.lanes(ir.FLOAT32)), count] if light else [count]
+
+
+def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None) -> ir.Body:
+    """Vectors of each of these widths in turn. A long loop takes `skip` iterations before them."""
+    first, stop, start = (ir.Var(name) for name in ("first", "stop", "start"))
+    totals, count = _Totals(loop, counts[0]), counts[-1]
+
+    def vector(at: ir.Expr, width: int, below: ir.Expr | None = None) -> ir.Body:
+        body = totals.body_from(at)
+        if below is None:
+            return (ir.For(loop.var, ir.Range(at, at + width), body, "vector"),)
+        body = (ir.IfElse(ir.less(loop.var, below), body),)
+        masked = ir.For(loop.var, ir.Range(at, at + width), body, "vector")
+        return (ir.IfElse(ir.less(at, below), (masked,)),)
+
+    result: list[ir.Stmt] = list(map(ir.Let, (first, stop), ir.own_exprs(loop)))
+    result += totals.before
+    if skip is None:
+        start = first
+    else:
+        short = ir.less(stop - first, _LONG * count)
+        result += [ir.Let(start, first + ir.select(short, ir.as_index(0), skip))]
+        result += vector(first, count, start)
+    at: ir.Expr = start
+    for width in counts:
+        whole, strip = ir.Var("strips", low=0), ir.Var("strip")
+        result += [ir.Let(whole, ir.maximum(stop - at, 0) // width)]
+        result += [
+            ir.For(strip, ir.Range(ir.as_index(0), whole), vector(at + strip * width, width))
+        ]
+        at += whole * width
+    result += vector(at, count, stop)
+    result += [ir.IfElse(ir.less(first, stop), tuple(totals.after))] if totals.after else []
+    return tuple(result)
+
+
+def first_store(loop: ir.For) -> ir.Load | None:
+    """The first element that the loop writes, if it writes all in order.
+
+    No result then depends on which lane an iteration falls in, as a sum's last bits would.
+    """
+    inner = list(ir.statements(loop.body))
+    private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
+    named = {stmt.var for stmt in inner if isinstance(stmt, ir.For | ir.Let)}
+    targets = [target for s in inner for target in ir.targets(s) if target.tensor not in private]
+    start = ir.own_exprs(loop)[0]
+    for offset in map(analysis.offset, targets):
+        reads = any(isinstance(node, ir.Load | ir.Checked) for node in ir.subexprs(offset, start))
+        if reads or named & offset.variables or ir.constant(ir.coefficient(offset, loop.var)) != 1:
+            return None
+    if not targets:
+        return None
+    return targets[0].tensor[tuple(ir.substitute(i, {loop.var: start}) for i in targets[0].indices)]
+
+
+class _Totals:
+    """Each fold into one element goes into a total for each lane, and those are folded last."""
+
+    def __init__(self, loop: ir.For, count: int) -> None:
+        inner = list(ir.statements(loop.body))
+        self._loop, self._count, self._lane = loop, count, ir.Var("lane")
+        self._moving = {loop.var, *(s.var for s in inner if isinstance(s, ir.For | ir.Let))}
+        self._private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
+        self.before: list[ir.Stmt] = []
+        self.after: list[ir.Stmt] = []
+        self._body = self._redirected(loop.body, certain=True)
+
+    def body_from(self, first: ir.Expr) -> ir.Body:
+        if not self.after:
+            return self._loop.body
+        return ir.map_exprs(self._body, ir.substituter({self._lane: self._loop.var - first}))
+
+    def _redirected(self, body: ir.Body, certain: bool) -> ir.Body:
+        return tuple(
+            self._in_lanes(stmt)
+            if isinstance(stmt, ir.Reduce) and all(self._is_fixed(t, certain) for t in stmt.targets)
+            else ir.map_bodies(stmt, lambda inner: self._redirected(inner, certain=False))
+            for stmt in body
+        )
+
+    def _is_fixed(self, target: ir.Load, certain: bool) -> bool:
+        """Under a condition, only a scalar is sure to exist."""
+        still = self._moving.isdisjoint(target.variables) and not ir.loads(*target.indices)
+        return still and target.tensor not in self._private and (certain or not target.indices)
+
+    def _in_lanes(self, fold: ir.Reduce) -> ir.Reduce:
+        cell, count = ir.Var("cell"), ir.as_index(self._count)
+        totals = [ir.Tensor("totals", target.dtype, (count,)) for target in fold.targets]
+        cells, lanes = tuple(total[cell] for total in totals), ir.Range(ir.as_index(0), count)
+        start = tuple(map(ir.Store, cells, fold.reducer.identity))
+        self.before += [*map(ir.Alloc, totals), ir.For(cell, lanes, start, "vector")]
+        self.after += [ir.For(cell, lanes, (replace(fold, values=cells),), "vector")]
+        return replace(fold, targets=tuple(total[self._lane] for total in totals))
