@@ -152,3 +152,40 @@ def test_a_c_file_is_run_and_shown(einloom):
     for stage, expected in [("loops", "T.block"), ("mlir", "scf.for"), ("c", "int scale(")]:
         assert expected in einloom("show", "scale.c", "--stage", stage, *macros)[1]
     assert "scale.c:1:" in str(einloom("show", "scale.c"))
+
+
+KERNELS = """
+!S = tensor<?x?xi32, #sparse_tensor.encoding<{ map = (i, j) -> (j : dense, i : compressed) }>>
+func.func @square(%s: !S) -> !S {
+  %r = arith.muli %s, %s : !S
+  return %r : !S
+}
+func.func @scale(%m: memref<?x2xf64>, %by: f64) {
+  affine.for %j = 0 to 2 {
+    %x = affine.load %m[1, %j] : memref<?x2xf64>
+    %y = arith.mulf %x, %by : f64
+    affine.store %y, %m[1, %j] : memref<?x2xf64>
+    vector.print %y : f64
+  }
+  return
+}"""
+
+
+def test_an_mlir_file_runs_the_function_that_is_named(einloom):
+    Path("k.mlir").write_text(KERNELS)
+    assert einloom("run", "k.mlir", "--entry", "square", "S.mtx", "-o", "R.mtx") == (0, "")
+    np.testing.assert_array_equal(scipy.io.mmread("R.mtx").toarray(), S * S)
+    assert einloom("run", "k.mlir", "--entry", "scale", "X.npy", "2.5", "-o", "Y.npy") == (
+        0,
+        "5\n7.5\n",
+    )
+    np.testing.assert_array_equal(np.load("Y.npy"), X * [[1], [2.5], [1]])
+    assert "--entry" in einloom("run", "k.mlir")[0]
+    assert "no function 'cube'" in einloom("run", "k.mlir", "--entry", "cube")[0]
+
+
+@pytest.mark.parametrize("stage", ["ops", "plan", "loops", "scheduled", "llvm"])
+def test_each_stage_shows_the_kernels_of_a_program_that_prints(einloom, stage):
+    Path("k.mlir").write_text(KERNELS)
+    status, text = einloom("show", "k.mlir", "--entry", "scale", "--stage", stage)
+    assert status == 0 and "scale" in text and "square" not in text

@@ -93,7 +93,8 @@ def test_carried_values_change_all_at_once():
 
 def test_tensors_may_swap_places():
     text = f"""
-    func.func @f(%x: tensor<3xf32>, %y: tensor<3xf32>, %n: index) -> (tensor<3xf32>, tensor<3xf32>) {{
+    func.func @f(%x: tensor<3xf32>, %y: tensor<3xf32>, %n: index)
+        -> (tensor<3xf32>, tensor<3xf32>) {{
       {INDICES}
       %r:2 = scf.for %t = %c0 to %n step %c1 iter_args(%a = %x, %b = %y)
           -> (tensor<3xf32>, tensor<3xf32>) {{
@@ -108,7 +109,8 @@ def test_tensors_may_swap_places():
 def test_tiles_are_updated_in_place():
     text = f"""
     #rest = affine_map<(i)[n] -> (4, n - i)>
-    func.func @f(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>, %c: tensor<?x?xf32>) -> tensor<?x?xf32> {{
+    func.func @f(%a: tensor<?x?xf32>, %b: tensor<?x?xf32>, %c: tensor<?x?xf32>)
+        -> tensor<?x?xf32> {{
       {INDICES}
       %c4 = arith.constant 4 : index
       %m = tensor.dim %c, %c0 : tensor<?x?xf32>
@@ -120,7 +122,8 @@ def test_tiles_are_updated_in_place():
           %w = affine.min #rest(%j)[%n]
           %x = tensor.extract_slice %a[%i, 0] [%h, %k] [1, 1] : tensor<?x?xf32> to tensor<?x?xf32>
           %y = tensor.extract_slice %b[0, %j] [%k, %w] [1, 1] : tensor<?x?xf32> to tensor<?x?xf32>
-          %o = tensor.extract_slice %all[%i, %j] [%h, %w] [1, 1] : tensor<?x?xf32> to tensor<?x?xf32>
+          %o = tensor.extract_slice %all[%i, %j] [%h, %w] [1, 1] : tensor<?x?xf32>
+              to tensor<?x?xf32>
           %p = linalg.matmul ins(%x, %y : tensor<?x?xf32>, tensor<?x?xf32>)
                              outs(%o : tensor<?x?xf32>) -> tensor<?x?xf32>
           %u = tensor.insert_slice %p into %all[%i, %j] [%h, %w] [1, 1]
@@ -194,7 +197,8 @@ def test_a_sparse_pattern_may_change_in_a_loop():
 
 def test_a_sparse_temporary_is_read_by_a_later_loop():
     text = f"""
-    func.func @f(%a: tensor<8x8xf32, #CSR>, %x: tensor<8xf32>) -> (tensor<8xf32>, tensor<8x8xf32, #CSR>) {{
+    func.func @f(%a: tensor<8x8xf32, #CSR>, %x: tensor<8xf32>)
+        -> (tensor<8xf32>, tensor<8x8xf32, #CSR>) {{
       {INDICES}
       %s = arith.mulf %a, %a : tensor<8x8xf32, #CSR>
       %r = scf.for %t = %c0 to %c2 step %c1 iter_args(%v = %x) -> tensor<8xf32> {{
@@ -362,6 +366,45 @@ def test_affine_loops():
     check(text, [x, y, 11], [x[[10, 7, 4, 1]].sum()], after=[x, changed, 11])
     with pytest.raises(el.BoundsError, match=r"affine\.load"):
         el.build(parse(text))(x, y, 12)
+
+
+def test_loops_over_elements_are_scheduled_too():
+    text = """
+    !M = memref<48x48xf32>
+    func.func @f(%a: !M, %b: !M) -> !M {
+      %c = memref.alloc() : !M
+      linalg.copy ins(%a : !M) outs(%c : !M)
+      affine.parallel (%i, %j) = (0, 0) to (48, 48) {
+        affine.for %k = 0 to 48 {
+          %x = affine.load %a[%i, %k] : !M
+          %y = affine.load %b[%k, %j] : !M
+          %old = affine.load %c[%i, %j] : !M
+          %p = arith.mulf %x, %y : f32
+          %s = arith.addf %old, %p : f32
+          affine.store %s, %c[%i, %j] : !M
+        }
+      }
+      return %c : !M
+    }"""
+    a, b, module = ints(48, 48), ints(48, 48, seed=1), parse(text)
+    np.testing.assert_array_equal(el.build(module)(a, b), a + a @ b)
+    assert "(unroll)" in str(driver.explain(module["f"]))
+
+
+def test_a_load_keeps_the_value_from_before_a_store():
+    text = """
+    func.func @f(%m: memref<5xi64>) {
+      affine.parallel (%i) = (0) to (4) {
+        %one = index.constant 1
+        %j = index.add %i, %one
+        %x = memref.load %m[%i] : memref<5xi64>
+        %y = memref.load %m[%j] : memref<5xi64>
+        memref.store %y, %m[%i] : memref<5xi64>
+        memref.store %x, %m[%j] : memref<5xi64>
+      }
+      return
+    }"""
+    check(text, [np.arange(5)], [], after=[np.array([1, 2, 3, 4, 0])])
 
 
 def test_a_step_must_be_positive():

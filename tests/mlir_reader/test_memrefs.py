@@ -76,7 +76,8 @@ def test_views_share_memory():
 
 def test_a_tensor_keeps_its_value_when_its_memref_changes():
     text = """
-    func.func @f(%m: memref<3xf32>, %t: tensor<3xf32>) -> (tensor<3xf32>, memref<3xf32>, tensor<3xf32>) {
+    func.func @f(%m: memref<3xf32>, %t: tensor<3xf32>)
+        -> (tensor<3xf32>, memref<3xf32>, tensor<3xf32>) {
       %c0 = arith.constant 0 : index
       %v = arith.constant 50.0 : f32
       %before = bufferization.to_tensor %m restrict : memref<3xf32> to tensor<3xf32>
@@ -177,6 +178,17 @@ def test_transfers_stop_at_the_edge():
     changed = m.copy()
     changed[2, 2:] = -7, 14
     check(text, [m], [np.array([[10, 11, -7], [-7] * 3]), 14, 11], after=[changed])
+
+
+def test_vector_shapes():
+    text = """
+    func.func @f(%v: vector<2x3x4xf32>) -> vector<12x2xf32> {
+      %t = vector.transpose %v, [1, 2, 0] : vector<2x3x4xf32> to vector<3x4x2xf32>
+      %r = vector.shape_cast %t : vector<3x4x2xf32> to vector<12x2xf32>
+      return %r : vector<12x2xf32>
+    }"""
+    v = ints(2, 3, 4)
+    check(text, [v], [v.transpose(1, 2, 0).reshape(12, 2)])
 
 
 def test_printing(capsys):

@@ -11,8 +11,7 @@ from mlir_programs import ENCODINGS
 
 import einloom as el
 
-START = """func.func @f(%x: tensor<4x3xf32>, %v: tensor<4xf32>, %m: memref<4xf32>, %a: f32, %i: index) {
-"""
+PARAMS = "%x: tensor<4x3xf32>, %v: tensor<4xf32>, %m: memref<4xf32>, %a: f32, %i: index"
 BODY = "{ ^bb0(%p: f32, %q: f32): linalg.yield %p : f32 } -> tensor<4xf32>"
 
 
@@ -20,11 +19,13 @@ def generic(first, second, labels='"parallel", "reduction"', body=BODY):
     traits = (
         f"indexing_maps = [affine_map<{first}>, affine_map<{second}>], iterator_types = [{labels}]"
     )
-    return f"%r = §linalg.generic {{{traits}}} ins(%x : tensor<4x3xf32>) outs(%v : tensor<4xf32>) {body}"
+    operands = "ins(%x : tensor<4x3xf32>) outs(%v : tensor<4xf32>)"
+    return f"%r = §linalg.generic {{{traits}}} {operands} {body}"
 
 
 def encoded(levels):
-    return f"%r = tensor.empty() : tensor<4x4xf32, #sparse_tensor.encoding<§{{map = (i, j) -> ({levels})}}>>"
+    encoding = f"#sparse_tensor.encoding<§{{map = (i, j) -> ({levels})}}>"
+    return f"%r = tensor.empty() : tensor<4x4xf32, {encoding}>"
 
 
 # § marks the column that the error points at.
@@ -74,11 +75,13 @@ MISTAKES = [
     (encoded("i : dense, j : loose_compressed"), "'loose_compressed' is not supported"),
     ("§^next:", "several blocks is not supported"),
     (
-        "%r = §scf.for %j = %i to %i step %i iter_args(%n = %m) -> memref<4xf32> { scf.yield %n : memref<4xf32> }",
+        "%r = §scf.for %j = %i to %i step %i iter_args(%n = %m) -> memref<4xf32> "
+        "{ scf.yield %n : memref<4xf32> }",
         "not supported",
     ),
     (
-        "§call @f(%x, %v, %m, %a, %i) : (tensor<4x3xf32>, tensor<4xf32>, memref<4xf32>, f32, index) -> ()",
+        "§call @f(%x, %v, %m, %a, %i) "
+        ": (tensor<4x3xf32>, tensor<4xf32>, memref<4xf32>, f32, index) -> ()",
         "itself is not supported",
     ),
 ]
@@ -88,7 +91,7 @@ MISTAKES = [
 def test_an_error_points_at_its_cause(marked, message):
     line, column = marked.replace("§", ""), marked.index("§") + 1
     with pytest.raises(el.ParseError, match=message) as caught:
-        el.parse(f"{START}{line}\nreturn }}", "mlir")
+        el.parse(f"func.func @f({PARAMS}) {{\n{line}\nreturn }}", "mlir")
     *_, shown, caret = [each for each in str(caught.value).splitlines() if "some index" not in each]
     assert shown.strip().startswith(f"<mlir>:2:{column} ") and shown.endswith(line)
     assert shown[len(caret) - 1 :] == line[column - 1 :] and caret.endswith("^")

@@ -29,7 +29,8 @@ LAYOUTS = {
 def test_encodings(encoding):
     text = f"""
     !S = tensor<4x6xf32, #sparse_tensor.encoding<{{ {encoding} }}>>
-    func.func @f(%d: tensor<4x6xf32>, %x: tensor<6xf32>, %y: tensor<4xf32>) -> (!S, tensor<4xf32>) {{
+    func.func @f(%d: tensor<4x6xf32>, %x: tensor<6xf32>, %y: tensor<4xf32>)
+        -> (!S, tensor<4xf32>) {{
       %s = sparse_tensor.convert %d : tensor<4x6xf32> to !S
       %r = linalg.matvec ins(%s, %x : !S, tensor<6xf32>) outs(%y : tensor<4xf32>) -> tensor<4xf32>
       return %s, %r : !S, tensor<4xf32>
@@ -115,9 +116,11 @@ def test_moving_entries():
       %c = sparse_tensor.concatenate %a, %d {dimension = 1 : index}
           : tensor<4x6xf32, #CSR>, tensor<4x2xf32> to tensor<4x8xf32, #DCSR>
       %f = tensor.collapse_shape %a [[0, 1]] : tensor<4x6xf32, #CSR> into tensor<24xf32, #SV>
-      %s = tensor.extract_slice %a[1, 0] [2, 3] [1, 2] : tensor<4x6xf32, #CSR> to tensor<2x3xf32, #CSR>
+      %s = tensor.extract_slice %a[1, 0] [2, 3] [1, 2]
+          : tensor<4x6xf32, #CSR> to tensor<2x3xf32, #CSR>
       %n = sparse_tensor.number_of_entries %c : tensor<4x8xf32, #DCSR>
-      return %c, %f, %s, %n : tensor<4x8xf32, #DCSR>, tensor<24xf32, #SV>, tensor<2x3xf32, #CSR>, index
+      return %c, %f, %s, %n
+          : tensor<4x8xf32, #DCSR>, tensor<24xf32, #SV>, tensor<2x3xf32, #CSR>, index
     }"""
     a, d = sparse_ints(4, 6), sparse_ints(4, 2)
     both = np.hstack([a, d])
@@ -125,7 +128,8 @@ def test_moving_entries():
 
 
 ASSEMBLE = """
-func.func @f(%pos: tensor<?xi32>, %crd: tensor<?xi32>, %values: tensor<?xf32>) -> tensor<2x3xf32, #CSR> {
+func.func @f(%pos: tensor<?xi32>, %crd: tensor<?xi32>, %values: tensor<?xf32>)
+    -> tensor<2x3xf32, #CSR> {
   %s = sparse_tensor.assemble (%pos, %crd), %values
       : (tensor<?xi32>, tensor<?xi32>), tensor<?xf32> to tensor<2x3xf32, #CSR>
   return %s : tensor<2x3xf32, #CSR>

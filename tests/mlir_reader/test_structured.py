@@ -96,7 +96,8 @@ def test_named_ops_with_attributes():
         -> (tensor<1x3x1xi32>, tensor<2x2xi32>, tensor<2x2xi32>) {
       %o = arith.constant dense<1> : tensor<1x3x1xi32>
       %z = arith.constant dense<0> : tensor<2x2xi32>
-      %c = linalg.conv_1d_nwc_wcf {strides = dense<3> : tensor<1xi64>, dilations = dense<[2]> : tensor<1xi64>}
+      %c = linalg.conv_1d_nwc_wcf {strides = dense<3> : tensor<1xi64>,
+          dilations = dense<[2]> : tensor<1xi64>}
           ins(%x, %k : tensor<1x9x1xi8>, tensor<2x1x1xi8>)
           outs(%o : tensor<1x3x1xi32>) -> tensor<1x3x1xi32>
       %g = linalg.matmul indexing_maps = [affine_map<(m, n, k) -> (k, m)>,
@@ -104,7 +105,8 @@ def test_named_ops_with_attributes():
           {cast = #linalg.type_fn<cast_unsigned>}
           ins(%a, %a : tensor<3x2xi8>, tensor<3x2xi8>) outs(%z : tensor<2x2xi32>) -> tensor<2x2xi32>
       %s = linalg.elementwise kind=#linalg.elementwise_kind<add>
-          ins(%g, %g : tensor<2x2xi32>, tensor<2x2xi32>) outs(%z : tensor<2x2xi32>) -> tensor<2x2xi32>
+          ins(%g, %g : tensor<2x2xi32>, tensor<2x2xi32>) outs(%z : tensor<2x2xi32>)
+              -> tensor<2x2xi32>
       return %c, %g, %s : tensor<1x3x1xi32>, tensor<2x2xi32>, tensor<2x2xi32>
     }"""
     x, k, a = ints(1, 9, 1, dtype="int8"), ints(2, 1, 1, dtype="int8"), ints(3, 2, dtype="int8")
@@ -160,7 +162,8 @@ def test_pack_and_unpack():
       %pad = arith.constant -1 : i32
       %e = tensor.empty() : tensor<2x2x2x3xi32>
       %p = linalg.pack %x padding_value(%pad : i32) outer_dims_perm = [1, 0]
-          inner_dims_pos = [1, 0] inner_tiles = [2, 3] into %e : tensor<5x4xi32> -> tensor<2x2x2x3xi32>
+          inner_dims_pos = [1, 0] inner_tiles = [2, 3] into %e : tensor<5x4xi32>
+              -> tensor<2x2x2x3xi32>
       %u = linalg.unpack %p outer_dims_perm = [1, 0] inner_dims_pos = [1, 0] inner_tiles = [2, 3]
           into %x : tensor<2x2x2x3xi32> -> tensor<5x4xi32>
       return %p, %u : tensor<2x2x2x3xi32>, tensor<5x4xi32>
@@ -174,7 +177,8 @@ def test_the_spelling_of_2021():
     text = """
     #trait = {indexing_maps = [#id2, affine_map<(i, j) -> (i)>],
               iterator_types = ["parallel", " reduction"], doc = "x(i) += a(i, j)^2"}
-    func @f(%a: tensor<?x3xf64> {linalg.inplaceable = true}, %m: memref<2xf64, offset: ?, strides: [1]>)
+    func @f(%a: tensor<?x3xf64> {linalg.inplaceable = true},
+        %m: memref<2xf64, offset: ?, strides: [1]>)
         -> tensor<?xf64> {
       %c0 = constant 0 : index
       %one = constant 1.0 : f64

@@ -27,6 +27,15 @@ def named_by(*items: ir.Expr | ir.Tensor) -> Names:
     return names
 
 
+def named_in(ops: Sequence[ir.Generic]) -> Names:
+    names: Names = {}
+    for op in ops:
+        names |= named_by(*[axis.extent for axis in op.axes], op.where, *op.values, *inputs_of(op))
+        for out in op.outs:
+            names |= named_by(out.tensor[out.at], *filter(None, [out.init]))
+    return names
+
+
 def own_names(stmt: ir.Stmt) -> Names:
     """What the statement uses, apart from the bodies in it."""
     match stmt:
@@ -86,10 +95,7 @@ def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
     results, updates = tuple(each for each in func.results if each in needed), func.body.updates
     ops = live_ops(func.body.ops, [*results, *[value for _, value in updates]])
     names = named_by(*[tensor for update in updates for tensor in update])
-    for op in ops:
-        names |= named_by(*[axis.extent for axis in op.axes], op.where, *op.values, *inputs_of(op))
-        for out in op.outs:
-            names |= named_by(out.tensor[out.at], *filter(None, [out.init]))
+    names |= named_in(ops)
     inner = {
         name for op in ops for name in (*[a.var for a in op.axes], *[o.tensor for o in op.outs])
     }

@@ -13,6 +13,7 @@ from einloom import ir, storage
 from einloom.analysis import Bounds
 from einloom.frontends import kernels
 from einloom.frontends.builder import Builder
+from einloom.frontends.scalar_loops import schedulable
 from einloom.frontends.values import Value
 
 _TYPICAL_SIZE = 1024  # what cost models take a size to be when only a call can tell
@@ -182,4 +183,4 @@ class ProgramBuilder(Builder):
             location=self.location(),
             constants=tuple(constants.values()),
         )
-        return kernels.arranged(func)
+        return schedulable(kernels.arranged(func))

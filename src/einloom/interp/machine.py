@@ -167,6 +167,8 @@ class Machine:
                 self._invoke(stmt, now)
             case Nested(func) if isinstance(func.body, Region):
                 self.run_region(func.body)
+            case Nested(func):
+                self.run(func.loops)
             case Prefetch():
                 pass
             case _:

@@ -6,6 +6,7 @@ from einloom import ir
 from einloom.frontends.mlir.affine_maps import expression
 from einloom.frontends.mlir.dialects import memref, scf
 from einloom.frontends.mlir.forms import read_form
+from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import INDEX, AffineMap, Name, Operation, Use
@@ -37,7 +38,7 @@ def _apply(step: Step) -> Item:
     return _extreme(step, step.op.name.removeprefix("affine."), "map")
 
 
-def _parse_subscripts(parser: Parser, access: Operation) -> None:
+def _subscripts(parser: Parser, opener: str) -> tuple[AffineMap, list[Use]]:
     """`[%i + 1, symbol(%n)]`, as a map and its operands."""
     inputs: dict[Name, ir.Var] = {}
     uses: list[Use] = []
@@ -50,15 +51,14 @@ def _parse_subscripts(parser: Parser, access: Operation) -> None:
             uses.append(use[0])
         return inputs.setdefault(use[0].name, ir.Var("d"))
 
-    results = parser.enclosed("[", lambda: expression(parser, variable))
-    access.operands["inputs"] = uses
-    access.attributes["map"] = AffineMap(tuple(inputs.values()), tuple(results))
+    results = parser.enclosed(opener, lambda: expression(parser, variable))
+    return AffineMap(tuple(inputs.values()), tuple(results)), uses
 
 
 def _parse_access(parser: Parser, access: Operation) -> None:
     is_load = access.name == "affine.load"
     read_form(parser, access, "%x" if is_load else "%value , %x")
-    _parse_subscripts(parser, access)
+    access.attributes["map"], access.operands["inputs"] = _subscripts(parser, "[")
     read_form(parser, access, ": T(x) =element" if is_load else ": T(x)")
 
 
@@ -107,6 +107,35 @@ def _for(step: Step) -> list[Item]:
     start = _extreme(step, "max", "lowerBoundMap", "lower")
     stop = _extreme(step, "min", "upperBoundMap", "upper")
     return scf.counted_loop(step, (start, stop, ir.as_index(step.attribute("step", int))))
+
+
+def _parse_parallel(parser: Parser, loop: Operation) -> None:
+    counters = [Name(text, INDEX) for text in parser.enclosed("(", parser.value_name)]
+    for word, side in {"=": "lower", "to": "upper"}.items():
+        parser.expect(word)
+        loop.attributes[f"{side}BoundsMap"], loop.operands[side] = _subscripts(parser, "(")
+    stepped = parser.take("step")
+    loop.attributes["steps"] = (
+        parser.enclosed("(", parser.integer) if stepped else [1] * len(counters)
+    )
+    if parser.sees("reduce"):
+        raise unsupported("affine.parallel with a reduction", parser.location())
+    loop.regions.append(parser.region(counters))
+    parser.attributes_of(loop)
+
+
+@op("affine.parallel", "%lower* %upper*", parse=_parse_parallel)
+def _parallel(step: Step) -> list[Item]:
+    if "lowerBoundsGroups" in step.op.attributes:  # generic syntax has one list of operands
+        uses, count = (
+            step.op.operands["lower"] + step.op.operands["upper"],
+            len(step.attribute("lowerBoundsMap", AffineMap).inputs),
+        )
+        step.op.operands = {"lower": uses[:count], "upper": uses[count:]}
+    ends = [_applied(step, f"{side}BoundsMap", side) for side in ("lower", "upper")]
+    bounds = scf.zipped(step, *ends, tuple(map(ir.as_index, step.list_of("steps", int))))
+    step.translator.expect_yield(step.region(), [])
+    return scf.loops(step, bounds, lambda point, _: step.translator.run(step.region(), point))
 
 
 @op(

@@ -162,35 +162,32 @@ _ORDERED: dict[str, Formula] = {
     "ord": lambda a, b: ir.all_of([prim("eq", a, a), prim("eq", b, b)]),
 }
 # Generic syntax gives a predicate by its place here.
-_PREDICATES: dict[str, dict[str, Formula]] = {
-    "arith.cmpi": {
-        "eq": partial(prim, "eq"),
-        "ne": partial(prim, "ne"),
-        **{f"s{name}": _signed(test) for name, test in _ORDER.items()},
-        **{f"u{name}": _unsigned(test) for name, test in _ORDER.items()},
+_INTEGER_TESTS: dict[str, Formula] = {
+    "eq": partial(prim, "eq"),
+    "ne": partial(prim, "ne"),
+    **{f"s{name}": _signed(test) for name, test in _ORDER.items()},
+    **{f"u{name}": _unsigned(test) for name, test in _ORDER.items()},
+}
+_FLOAT_TESTS: dict[str, Formula] = {
+    "false": lambda a, b: ir.FALSE,
+    **_ORDERED,
+    "ueq": _not(_ORDERED["one"]),
+    **{
+        f"u{a}": _not(_ORDER[b])
+        for a, b in (("gt", "le"), ("ge", "lt"), ("lt", "ge"), ("le", "gt"))
     },
-    "arith.cmpf": {
-        "false": lambda a, b: ir.FALSE,
-        **_ORDERED,
-        "ueq": _not(_ORDERED["one"]),
-        **{
-            f"u{a}": _not(_ORDER[b])
-            for a, b in (("gt", "le"), ("ge", "lt"), ("lt", "ge"), ("le", "gt"))
-        },
-        "une": partial(prim, "ne"),
-        "uno": _not(_ORDERED["ord"]),
-        "true": lambda a, b: ir.TRUE,
-    },
+    "une": partial(prim, "ne"),
+    "uno": _not(_ORDERED["ord"]),
+    "true": lambda a, b: ir.TRUE,
 }
 
 
 @op("arith.cmpi arith.cmpf", "#predicate , %a , %b : T(*) =mask", pure=True)
 def _compare(step: Step) -> Item:
-    check_alike(step, step.op.names(), "f" if step.op.name == "arith.cmpf" else "biu")
-    return apply(
-        step,
-        widened(_PREDICATES[step.op.name][step.choice("predicate", _PREDICATES[step.op.name])]),
-    )
+    is_float = step.op.name == "arith.cmpf"
+    check_alike(step, step.op.names(), "f" if is_float else "biu")
+    tests = _FLOAT_TESTS if is_float else _INTEGER_TESTS
+    return apply(step, widened(tests[step.choice("predicate", tests)]))
 
 
 def _parse_select(parser: Parser, select: Operation) -> None:

@@ -19,6 +19,7 @@ def _alloc(step: Step) -> Item:
 
 
 define("memref.dealloc", "%x : T(x)", lambda step: None)
+define("memref.assume_alignment", "%x , +alignment : T(x) =same", lambda step: step.memref("x"))
 
 
 def load(step: Step, point: Indices) -> ir.Expr:

@@ -39,6 +39,9 @@ def _layout(step: Step, plain: Value, packed: Value) -> tuple[list[int], dict[in
 def _pack(step: Step) -> Item:
     plain, packed = step.tensor("x"), step.tensor("out")
     order, tile = _layout(step, plain, packed)
+    if not step.op.names("padding"):
+        whole = ir.all_of(ir.equal(plain.shape[axis] % size, 0) for axis, size in tile.items())
+        step.translator.require(whole, f"{step.op.name}: a partial tile needs a padding_value")
     point = point_in(packed.shape)
     outer, inner = (
         dict(zip(order, point, strict=False)),

@@ -115,7 +115,7 @@ def _parse_reduce(parser: Parser, reduce: Operation) -> None:
 define("scf.reduce", "%values*", parse=_parse_reduce, terminates=True)
 
 
-def _zipped(step: Step, *parts: Indices) -> list[Bounds]:
+def zipped(step: Step, *parts: Indices) -> list[Bounds]:
     if len({len(part) for part in parts}) != 1:
         raise step.error("it needs as many lower bounds, upper bounds and steps")
     return list(zip(*parts, strict=True))
@@ -137,7 +137,7 @@ def _parallel(step: Step) -> list[Item]:
             results += translator.run(combiner, [total, item])
         return results
 
-    return loops(step, _zipped(step, *map(step.indices, ("start", "stop", "step"))), iteration)
+    return loops(step, zipped(step, *map(step.indices, ("start", "stop", "step"))), iteration)
 
 
 def _parse_forall(parser: Parser, loop: Operation) -> None:
@@ -156,7 +156,7 @@ def _parse_forall(parser: Parser, loop: Operation) -> None:
 def _forall(step: Step) -> list[Item]:
     for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "Step"}.items():
         step.op.attributes.setdefault(f"static_{group}", step.op.attributes.get(f"static{generic}"))
-    bounds, body = _zipped(step, *map(step.mixed, ("start", "stop", "step"))), step.region()
+    bounds, body = zipped(step, *map(step.mixed, ("start", "stop", "step"))), step.region()
     operations = list(body.operations)
     if operations and operations[-1].name == "scf.forall.in_parallel":
         operations[-1:] = [each for block in operations[-1].regions for each in block.operations]

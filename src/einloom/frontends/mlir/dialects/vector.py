@@ -3,8 +3,10 @@
 from functools import partial
 
 from einloom import ir
+from einloom.frontends.linalg.space import picking
 from einloom.frontends.mlir import printers
 from einloom.frontends.mlir.dialects.scalars import elementwise
+from einloom.frontends.mlir.dialects.shapes import reshaped
 from einloom.frontends.mlir.dialects.tensor import tabulated
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.memory import MemRef
@@ -139,6 +141,21 @@ def _create_mask(step: Step) -> Item:
 @op("vector.splat", "%x : T*")
 def _broadcast(step: Step) -> Item:
     return step.translator.broadcast(step.array(step.name("x")), step.result_shape())
+
+
+@op("vector.transpose", "%x , #permutation : T(x) to T*")
+def _transpose(step: Step) -> Item:
+    value, order = step.tensor("x"), step.list_of("permutation", int)
+    if sorted(order) != list(range(value.rank)):
+        raise step.error(f"{order} is not a permutation of {value.rank} axes")
+    places = [order.index(axis) for axis in range(value.rank)]
+    return value.view(picking(order)(value.shape), picking(places))
+
+
+@op("vector.shape_cast", "%x : T(x) to T*")
+def _shape_cast(step: Step) -> Item:
+    value, lanes = step.tensor("x"), step.result_shape()
+    return reshaped(step, value, lanes, [(range(value.rank), range(len(lanes)))])
 
 
 def _parse_extract(parser: Parser, extract: Operation) -> None:
