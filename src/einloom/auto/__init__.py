@@ -73,23 +73,25 @@ def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
     for nest in group.nests:
         if _remains(sch, nest):
             loops.append(group.band_loop(nest, sch))
-            sch = _apply_recipe(sch, nest, loops[-1])
+            part = sch.rfactor(loops[-1]) if nest is group.total else nest.block
+            sch = _apply_recipe(sch, part, nest.target, loops[-1])
     if loops:
         loop = sch.merge(*loops) if len(loops) > 1 else loops[0]
         sch.parallel(loop)
         group.overlap_transfers(sch, loop)
-    return sch
+    return _schedule_nest(sch, group.total) if group.total else sch
 
 
 def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
-    return _apply_recipe(sch, nest, None) if _remains(sch, nest) else sch
+    return _apply_recipe(sch, nest.block, nest.target, None) if _remains(sch, nest) else sch
 
 
-def _apply_recipe(sch: Schedule, original: Nest, inside: LoopHandle | None) -> Schedule:
+def _apply_recipe(
+    sch: Schedule, block: BlockHandle, target: Target, inside: LoopHandle | None
+) -> Schedule:
     for recipe in _RECIPES:
         trial = sch.copy()
-        block = trial.get_block(original.block.name, original.block.function)
-        nest = Nest(trial, block, original.target, inside)
+        nest = Nest(trial, trial.get_block(block.name, block.function), target, inside)
         if recipe.applies(nest):
             with suppress(ir.ScheduleError):
                 recipe.schedule(nest)

@@ -18,6 +18,8 @@ from einloom.target import Target
 # A band that a contraction works on is whole register tiles, and enough to repay its packing.
 _TILE_ROWS = 24
 _FEWEST_PRODUCT_ROWS = 96
+# A band of columns takes whole vectors and cache lines.
+_FEWEST_COLUMNS = 128
 
 
 @dataclass
@@ -30,13 +32,16 @@ class Group:
     dimensions: dict[ir.Tensor, list[int]] = field(default_factory=dict)
     depth: int = ir.Tensor.MAX_RANK  # how many of the rows' loops they all share
     height: int = 1  # a band's extent along the last of those
+    total: Nest | None = None  # a last nest that reduces over the rows themselves
 
     def add(self, nest: Nest) -> bool:
-        rows = nest.by_stride(nest.spatial, nest.writes)[: self.depth]
-        if not nest.node.complete or any(loop.is_sparse for loop in nest.loops):
+        if self.total or not nest.node.complete or any(loop.is_sparse for loop in nest.loops):
             return False
+        rows = nest.by_stride(nest.spatial, nest.writes)[: self.depth]
         if self.nests:
             rows = rows[: self._agreement(nest, rows)]
+            if not rows and (rows := self._folded_rows(nest)):
+                self.total = nest
         if not rows:
             return False
         self.nests.append(nest)
@@ -47,9 +52,22 @@ class Group:
                 self.dimensions.setdefault(element.tensor, places)
         return True
 
+    def _folded_rows(self, nest: Nest) -> list[Loop]:
+        """The rows of a nest that sums up the group's work, if a part for each band is small."""
+        made = [
+            e for e in nest.reads if e.tensor in self._written() and e.tensor in self.dimensions
+        ]
+        if not made or (nest.spatial and not any(map(contraction.applies, self.nests))):
+            return []
+        rows = nest.by_stride(nest.reducing, made)[: self.depth]
+        return [] if contraction.applies(nest) else rows[: self._agreement(nest, rows)]
+
+    def _written(self) -> set[ir.Tensor]:
+        return {element.tensor for member in self.nests for element in member.writes}
+
     def _agreement(self, nest: Nest, rows: list[Loop]) -> int:
         """For how many of these loops the nest stays within the rows that the group is at."""
-        written = {element.tensor for member in self.nests for element in member.writes}
+        written = self._written()
         shared = [element for element in nest.reads if element.tensor in self.dimensions]
         binding = [element for element in shared if element.tensor in written] or shared[:1]
         extents = [loop.extent for loop in self.rows[self.nests[0]]]
@@ -74,6 +92,10 @@ class Group:
                 break
             rows.pop()
         self.depth = len(rows)
+        if self._cuts_rows_short() and self.height < _FEWEST_COLUMNS:
+            if not products and self.height * target.l2 / 2 / budget < _FEWEST_COLUMNS:
+                return False
+            self.height = _FEWEST_COLUMNS
         if products:
             heavy = any(contraction.packed_bytes(nest) > target.l2 / 2 for nest in products)
             self.height = max(self.height, _FEWEST_PRODUCT_ROWS * (5 if heavy else 1))
@@ -81,6 +103,14 @@ class Group:
         unit = _TILE_ROWS if products and count > 1 else 1
         self.height = math.ceil(rows[-1].size / count / unit) * unit
         return math.prod(loop.size for loop in rows[:-1]) * count >= 2 * target.cores
+
+    def _cuts_rows_short(self) -> bool:
+        """Whether the bands run across the direction in which some matrix is contiguous."""
+        return any(
+            ir.constant(tensor.steps[places[self.depth - 1]]) == 1
+            and sum(ir.constant(extent) != 1 for extent in tensor.shape) > self.depth
+            for tensor, places in self.dimensions.items()
+        )
 
     def _epilogues(self) -> list[Nest]:
         """The maps that will be folded into the reduction that they follow."""

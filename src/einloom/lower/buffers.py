@@ -1,16 +1,35 @@
 """Each temporary moves into the innermost loop that its values stay in, and shrinks to fit."""
 
+import math
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.storage import memory_limit
 from einloom.target import Target
 
 Loops = tuple[ir.For, ...]
 
+_ALWAYS_FITS = 1 << 26  # bytes; smaller temporaries don't pay for asking the system
+
 
 def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
     fixed = {*func.results, *analysis.exposed(func.loops)}
-    return replace(func, body=_Shrinker(fixed).body(func.loops, ()))
+    body = _Shrinker(fixed).body(func.loops, ())
+    for stmt in ir.statements(body):
+        if isinstance(stmt, ir.Alloc) and not stmt.tensor.is_sparse:
+            _check_memory(stmt.tensor, stmt.location)
+    return replace(func, body=body)
+
+
+def _check_memory(tensor: ir.Tensor, location: ir.Location | None) -> None:
+    needed = math.prod(map(analysis.estimate, tensor.shape)) * tensor.dtype.size
+    if needed > _ALWAYS_FITS and needed > memory_limit():
+        shape = " x ".join(f"{analysis.estimate(extent):.0f}" for extent in tensor.shape)
+        raise ir.LimitError(
+            f"{tensor.name} needs a dense temporary of {shape} {tensor.dtype} elements: "
+            f"{needed / 2**30:,.1f} GiB, where this machine has {memory_limit() / 2**30:,.1f}",
+            location,
+        )
 
 
 class _Shrinker:

@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
-from einloom.plan.buffers import (
-    check_memory,
-    continue_in_place,
-    write_back,
-)
+from einloom.plan.buffers import continue_in_place, write_back
 from einloom.plan.contraction import reorder_sums
 from einloom.plan.emit import emit
+from einloom.plan.extremes import locate_extremes
 from einloom.plan.formats import reuse_patterns
 from einloom.plan.inline import inline
 from einloom.plan.layout import compress_temporaries, pack_gathered
@@ -67,12 +64,9 @@ def plan(func: ir.Func) -> Plan:
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = rewrite(program)
-    program = continue_in_place(stage_assignments(program))
+    program = continue_in_place(stage_assignments(locate_extremes(program)))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
-    for op in program.ops:
-        if op.outs[0].tensor not in existing:
-            check_memory(op)
     steps = tuple(arrange(program))
     body = emit(steps, existing)
     return Plan(replace(func, results=program.outputs, body=body), steps)

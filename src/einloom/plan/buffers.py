@@ -1,18 +1,13 @@
-"""From values to memory: which tensors share a buffer, and whether the buffers can exist."""
+"""From values to memory: which tensors share a buffer."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.analysis import estimate
 from einloom.plan.boxes import misses, written_box
 from einloom.plan.copies import window
 from einloom.plan.formats import same_levels
 from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence
-from einloom.storage import memory_limit
-
-_ALWAYS_FITS = 1 << 26  # bytes; smaller temporaries don't pay for asking the system
 
 
 def continue_in_place(program: Program) -> Program:
@@ -98,15 +93,3 @@ def may_overwrite(op: ir.Generic, out: ir.Output, old: ir.Tensor) -> bool:
 def _visits_once(op: ir.Generic, out: ir.Output) -> bool:
     stepped = {found[0] for position in out.at if (found := window(position, op.axes)) is not None}
     return all(axis.var in stepped or ir.constant(axis.extent) == 1 for axis in op.axes)
-
-
-def check_memory(op: ir.Generic) -> None:
-    for tensor in (out.tensor for out in op.outs if not out.tensor.is_sparse):
-        needed = math.prod(map(estimate, tensor.shape)) * tensor.dtype.size
-        if needed > _ALWAYS_FITS and needed > memory_limit():
-            shape = " x ".join(f"{estimate(extent):.0f}" for extent in tensor.shape)
-            raise ir.LimitError(
-                f"{op.name} needs a dense temporary of {shape} {tensor.dtype} elements: "
-                f"{needed / 2**30:,.1f} GiB, where this machine has {memory_limit() / 2**30:,.1f}",
-                op.location,
-            )
