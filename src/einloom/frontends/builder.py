@@ -22,6 +22,7 @@ from einloom.ir.support import support
 Labels = Sequence[Hashable]
 
 _LARGE = 1 << 22  # elements: below this, a dense temporary is cheaper than assembling a sparse one
+_DEEP = 64  # a chain of scalar operations is cut here, as passes recurse along it
 
 
 class Builder:
@@ -97,7 +98,7 @@ class Builder:
         operands = [self.broadcast(operand, shape) for operand in operands]
         point = point_in(shape)
         element = formula(*[operand.at(point) for operand in operands])
-        if not shape and not ir.tensors_in(element):
+        if not shape and element.depth < _DEEP and not ir.tensors_in(element):
             return Value.filled(element)
         sparse = [operand.format for operand in operands if operand.format]
         where = self._kept_zeros(element, point) if sparse else support(element)
@@ -187,7 +188,8 @@ class Builder:
         reducer = ir.reducer("add", element.dtype) if len(labels) > len(output) else None
         at, shape = tuple(axis[a] for a in output), tuple(sizes[a] for a in output)
         if not sparse:
-            dense = ir.Output(ir.Tensor(name, element.dtype, shape), at)
+            strides = _einsum_strides(operands, output, shape)
+            dense = ir.Output(ir.Tensor(name, element.dtype, shape, strides=strides), at)
             return self.emit(name, loops, element, dense, support(element), reducer)
         inputs = [(value, tuple(axis[a] for a in own)) for value, own in operands if value.format]
         layouts = [_aligned(value, indices, shape, at) for value, indices in inputs]
@@ -315,6 +317,19 @@ def _strides(operands: Sequence[Value], point: Indices, shape: Shape) -> Shape |
     if len(shape) < 2:
         return None
     order = common_order([operand.strides(point) for operand in operands], len(shape))
+    return None if order == sorted(order) else packed_strides(shape, order)
+
+
+def _einsum_strides(
+    operands: Sequence[tuple[Value, Labels]], output: Labels, shape: Shape
+) -> Shape | None:
+    """A result lies in memory as do the operands that have all its axes."""
+    steps = [
+        dict(zip(own, value.strides(point_in(value.shape)), strict=True))
+        for value, own in operands
+        if len(output) > 1 and set(output) <= set(own)
+    ]
+    order = common_order([[each[label] for label in output] for each in steps], len(shape))
     return None if order == sorted(order) else packed_strides(shape, order)
 
 
