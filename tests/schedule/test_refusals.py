@@ -124,6 +124,14 @@ def test_a_parallel_loop_is_checked_again_when_it_moves_outwards():
         sch.reorder(j, i)
 
 
+def test_nested_unrolling_has_a_limit():
+    sch = el.Schedule(script("A: f32[1]", "for i, j in T.grid(500, 500):\n    A[0] = 1.0"))
+    i, j = sch.get_loops("root")
+    sch.unroll(j)
+    with pytest.raises(el.ScheduleError, match="times in all"):
+        sch.unroll(i)
+
+
 def test_a_split_loop_is_stale():
     sch = el.Schedule(MATMUL_RELU)
     i, _ = sch.get_loops("C")

@@ -12,6 +12,9 @@ from einloom.analysis.bounds import Bounds
 from einloom.analysis.cost import estimate
 from einloom.analysis.sweep import Sweep
 
+# A limit beyond this is only that of a size's type, and far from any real extent.
+_MOST_SPARE = 1 << 16
+
 
 @dataclass(frozen=True)
 class Span:
@@ -52,14 +55,14 @@ class Span:
         def steady(start: ir.Expr, stop: ir.Expr) -> ir.Range:
             varies = not (stop - start).variables.isdisjoint(loops)
             most = bounds.high(stop - start) if bounds and varies else None
-            return ir.Range(start, stop if most is None else start + most)
+            return ir.Range(start, stop if most is None or most > _MOST_SPARE else start + most)
 
         def merit(span: ir.Range) -> tuple[bool, bool, float]:
             varies = not span.extent.variables.isdisjoint(loops)
             return varies, not isinstance(span.extent, ir.Const), estimate(span.extent)
 
         plain = [ir.Range(start, stop) for start in self.starts for stop in self.stops]
-        return min([*plain, steady(self.starts[0], self.stops[0])], key=merit)
+        return min([*plain, *(steady(span.start, span.stop) for span in plain)], key=merit)
 
     def holds(self, value: ir.Expr) -> ir.Expr:
         above = [ir.prim("le", start, value) for start in self.starts]

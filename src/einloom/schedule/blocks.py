@@ -78,70 +78,66 @@ def blockize(loop: Place) -> tuple[ir.Func, str]:
     if len(children) != 1:
         raise Refusal(f"needs exactly one block inside loop {loop.loop.var.name}")
     place, block = children[0], children[0].block
-    loops, bounds = place.loops_from(loop.depth), place.bounds
-    inner = defined_by(loops)
-    axes, bindings = [], []
-    own: list[tuple[ir.Axis, ir.Expr]] = []
-    values: dict[ir.Expr, ir.Expr] = {}
-    guards, moved = [], list(ir.conjuncts(block.where))
-    for axis, binding in zip(block.axes, block.bindings, strict=True):
-        outer, step, rest = _parts(binding, inner, place)
-        tile = ir.Axis(ir.Var(f"{axis.var.name}_o"), ir.ceildiv(axis.extent, step), axis.kind)
-        if isinstance(outer, ir.Const):
-            tile = replace(tile, extent=outer + 1)
-        axes.append(tile)
-        bindings.append(outer)
-        guards.append(loop.bounds.simplify(ir.less(outer, tile.extent)))
-        values[axis.var] = outer * step if isinstance(outer, ir.Const) else tile.var * step
-        if rest is not ir.as_index(0):
-            most = bounds.high(rest)
-            extent = axis.extent if most is None else ir.minimum(axis.extent, most + 1)
-            own.append((ir.Axis(ir.Var(f"{axis.var.name}_i"), extent, axis.kind), rest))
-            shifted = values[axis.var] + rest
-            moved = [_in_terms_of(guard, binding, shifted) for guard in moved]
-            values[axis.var] += own[-1][0].var
-    outside = [guard for guard in moved if inner.isdisjoint(guard.variables)]
+    inner = defined_by(place.loops_from(loop.depth))
+    cuts = [_Cut(*pair, inner, place) for pair in zip(block.axes, block.bindings, strict=True)]
     outside = [
         guard
-        for guard in outside
-        if not ir.tensors_in(guard) and guard in ir.conjuncts(block.where)
+        for guard in ir.conjuncts(block.where)
+        if inner.isdisjoint(guard.variables) and not ir.tensors_in(guard)
     ]
-
-    def inside(source: ir.Block, kinds: Sequence[str]) -> ir.Block:
-        kept = [(axis, rest) for axis, rest in own if axis.kind in kinds]
-        original = dict(zip(ir.conjuncts(block.where), moved, strict=True))
-        return replace(
-            source,
-            axes=tuple(axis for axis, _ in kept),
-            bindings=tuple(rest for _, rest in kept),
-            where=ir.all_of(original[g] for g in ir.conjuncts(source.where) if g not in outside),
-            init=(),
-            body=ir.map_exprs(source.body, ir.substituter(values)),
-            complete=False,
-        )
-
     init: ir.Body = ()
     if block.init:
-        start_loops, start = start_before(place, loop.depth)
+        loops, start = start_before(place, loop.depth)
         start = replace(start, name=unused_block_name(loop.func, f"{block.name}_init"))
-        init = copy_nest(start_loops, inside(start, ["spatial"]), "_init")
-    name = unused_block_name(loop.func, f"{block.name}_o")
-    body = place.rebuilt((inside(block, ["spatial", "reduce"]),), loop.depth)
+        init = copy_nest(loops, _inner_block(start, cuts, outside), "_init")
+    in_range = [loop.bounds.simplify(ir.less(cut.outer, cut.tile.extent)) for cut in cuts]
     whole = ir.Block(
-        name,
-        tuple(axes),
-        tuple(bindings),
-        body,
+        unused_block_name(loop.func, f"{block.name}_o"),
+        tuple(cut.tile for cut in cuts),
+        tuple(cut.outer for cut in cuts),
+        place.rebuilt((_inner_block(block, cuts, outside),), loop.depth),
         init,
-        ir.all_of([*outside, *guards]),
+        ir.all_of(outside + in_range),
         location=block.location,
     )
     func = loop.replaced((whole,))
-    if block.init and located(func, name).reducing != place.reducing - inner:
+    if block.init and located(func, whole.name).reducing != place.reducing - inner:
         raise Refusal(f'would change when block "{block.name}" starts its reduction')
     if whole.where is not ir.TRUE and place.removed(loop.depth):
         raise Refusal(f'needs block "{block.name}" to have loop {loop.loop.var.name} to itself')
-    return func, name
+    return func, whole.name
+
+
+class _Cut:
+    """An axis as `tile * step + cell`, with the tile bound to `outer` and the cell to `rest`."""
+
+    def __init__(self, axis: ir.Axis, binding: ir.Expr, inner: set[ir.Var], place: Place) -> None:
+        self.axis, self.binding = axis, binding
+        self.outer, step, self.rest = _parts(binding, inner, place)
+        fixed, most = isinstance(self.outer, ir.Const), place.bounds.high(self.rest)
+        tiles = self.outer + 1 if fixed else ir.ceildiv(axis.extent, step)
+        cells = axis.extent if most is None else ir.minimum(axis.extent, most + 1)
+        self.tile = ir.Axis(ir.Var(f"{axis.var.name}_o"), tiles, axis.kind)
+        self.cell = ir.Axis(ir.Var(f"{axis.var.name}_i"), cells, axis.kind)
+        self.corner = (self.outer if fixed else self.tile.var) * step
+
+
+def _inner_block(block: ir.Block, cuts: Sequence[_Cut], tested: Sequence[ir.Expr]) -> ir.Block:
+    """Over the cells of its axes, and without the guards that the outer block has `tested`."""
+    cuts = [cut for cut in cuts if cut.axis in block.axes]
+    moving = [cut for cut in cuts if cut.rest is not ir.as_index(0)]
+    values: dict[ir.Expr, ir.Expr] = {cut.axis.var: cut.corner for cut in cuts}
+    values |= {cut.axis.var: cut.corner + cut.cell.var for cut in moving}
+    edges = ir.substituter({cut.binding: cut.corner + cut.rest for cut in moving})
+    return replace(
+        block,
+        axes=tuple(cut.cell for cut in moving),
+        bindings=tuple(cut.rest for cut in moving),
+        where=ir.all_of(edges(g) for g in ir.conjuncts(block.where) if g not in tested),
+        init=(),
+        body=ir.map_exprs(block.body, ir.substituter(values)),
+        complete=False,
+    )
 
 
 def _parts(binding: ir.Expr, inner: set[ir.Var], place: Place) -> tuple[ir.Expr, int, ir.Expr]:
@@ -160,14 +156,6 @@ def _parts(binding: ir.Expr, inner: set[ir.Var], place: Place) -> tuple[ir.Expr,
         if separate and bounds.at_most(0, outer) and bounds.at_most(0, rest):
             return outer, step, rest
     raise Refusal(f"can't divide {binding} into a part for the outer loops and one for the inner")
-
-
-def _in_terms_of(guard: ir.Expr, old: ir.Expr, new: ir.Expr) -> ir.Expr:
-    return (
-        ir.less(new, guard.args[1])
-        if isinstance(guard, ir.Prim) and guard.op == "lt" and guard.args[0] is old
-        else guard
-    )
 
 
 def enclose(places: Sequence[Place]) -> tuple[ir.Func, str]:

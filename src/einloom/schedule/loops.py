@@ -20,6 +20,7 @@ from einloom.schedule.tree import (
 )
 
 _LONGEST_UNROLL = 1024
+_MOST_COPIES = 16384
 # Indices are computed in 64 bits, so factors stay far below that.
 _MOST_ITERATIONS = 1 << 40
 _ZERO = ir.as_index(0)
@@ -170,8 +171,21 @@ def set_kind(place: Place, kind: ir.LoopKind, thread: str | None = None) -> ir.F
     longest = place.bounds.high(extent)
     if longest is None or longest > _LONGEST_UNROLL:
         raise Refusal(f"needs an extent of at most {_LONGEST_UNROLL}; split the loop first")
+    if _copies(located(func, loop.var).path[:1]) > _MOST_COPIES:
+        raise Refusal(f"would unroll a statement more than {_MOST_COPIES} times in all")
     legality.check_fixed([loop], loop.body)
     return func
+
+
+def _copies(body: ir.Body) -> int:
+    """How many times unrolling writes out the statement that it repeats most."""
+
+    def of(stmt: ir.Stmt) -> int:
+        inside = max(map(_copies, ir.bodies(stmt)), default=1)
+        unrolled = isinstance(stmt, ir.For) and stmt.kind == "unroll" and stmt.extent
+        return inside * unrolled if isinstance(unrolled, int) and unrolled else inside
+
+    return max(map(of, body), default=1)
 
 
 def _plain(loop: ir.For) -> ir.For:
