@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from einloom.auto import autoschedule
     from einloom.driver import Executable, build
-    from einloom.frontends.numpy import einsum, jit, softmax, stored
     from einloom.frontends.languages import load, parse
+    from einloom.frontends.numpy import einsum, jit, softmax, stored
     from einloom.interp import interpret
     from einloom.ir import (
         ArgumentError,
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         ScheduleError,
         TraceError,
     )
+    from einloom.matching import Pattern, match
     from einloom.runtime import get_num_threads, set_num_threads
     from einloom.schedule import Schedule
     from einloom.storage import SparseTensor, convert
@@ -37,6 +38,7 @@ _STAGES = {
     "LimitError": "ir",
     "Module": "ir",
     "ParseError": "ir",
+    "Pattern": "matching",
     "Schedule": "schedule",
     "ScheduleError": "ir",
     "SparseTensor": "storage",
@@ -49,6 +51,7 @@ _STAGES = {
     "interpret": "interp",
     "jit": "frontends.numpy",
     "load": "frontends.languages",
+    "match": "matching",
     "parse": "frontends.languages",
     "read_tensor": "storage.files",
     "set_num_threads": "runtime",
@@ -66,6 +69,7 @@ __all__ = [
     "LimitError",
     "Module",
     "ParseError",
+    "Pattern",
     "Schedule",
     "ScheduleError",
     "SparseTensor",
@@ -78,6 +82,7 @@ __all__ = [
     "interpret",
     "jit",
     "load",
+    "match",
     "parse",
     "read_tensor",
     "set_num_threads",

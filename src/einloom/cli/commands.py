@@ -129,6 +129,27 @@ def show(
 
 
 @app.command()
+def match(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A program: .c, .py or .mlir.")],
+    patterns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SET", help="cblas (the default), vnni, dotprod or amx."),
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the C with the calls put in."),
+    ] = None,
+    defines: Defines = None,
+    includes: Includes = None,
+) -> None:
+    """Report the loops that a library or an instruction can run, and why the others can't."""
+    from einloom.cli.matching import match_file
+
+    options = _c_options(defines, includes)
+    print(*match_file(source, patterns or ["cblas"], output, **options), sep="\n")
+
+
+@app.command()
 def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.show) -> None:
     """Show or clear the cache of compiled code."""
     from rich.filesize import decimal

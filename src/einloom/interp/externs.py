@@ -1,15 +1,46 @@
-"""Calls to C functions that this process has loaded."""
+"""Calls to C functions, in a library or wherever this process has them."""
 
 import ctypes
+import os
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from einloom.ir import Error, Invoke
 
+# Libraries that come as Python packages: the module that loads each, and its prefix for symbols.
+PACKAGES = {"scipy-openblas32": ("scipy_openblas32", "scipy_")}
 
-def find_function(call: Invoke) -> Any:
+
+def address_of(call: Invoke) -> int:
+    return ctypes.cast(_find_function(call), ctypes.c_void_p).value or 0
+
+
+def _load(library: str, call: Invoke) -> ctypes.CDLL:
+    path = library
+    try:
+        if library in PACKAGES:
+            package = import_module(PACKAGES[library][0])
+            path = os.path.join(package.get_lib_dir(), package.get_library(fullname=True))
+        return ctypes.CDLL(path)
+    except ImportError:
+        message = f"{call.function} comes from {library}; get it with `pip install {library}`"
+    except OSError as error:
+        message = f"the library for {call.function} can't be loaded: {error}"
+    raise Error(message, call.location)
+
+
+def _find_function(call: Invoke) -> Any:
+    if call.is_intrinsic:
+        raise Error(f"the interpreter can't run {call.function}", call.location)
+    if call.library is not None:
+        prefix = PACKAGES[call.library][1] if call.library in PACKAGES else ""
+        try:
+            return _load(call.library, call)[prefix + call.function]
+        except AttributeError:
+            raise Error(f"{call.library} doesn't define {call.function}", call.location) from None
     try:
         return ctypes.CDLL(None)[call.function]
     except AttributeError:
@@ -22,7 +53,7 @@ def find_function(call: Invoke) -> Any:
 
 def invoke(call: Invoke, values: Sequence[Any]) -> Any:
     """`values` holds a NumPy scalar for each plain argument, and an address for each pointer."""
-    function = find_function(call)
+    function = _find_function(call)
     function.restype = call.result and np.ctypeslib.as_ctypes_type(call.result.dtype.numpy)
     arguments = [
         ctypes.c_void_p(value) if access else np.ctypeslib.as_ctypes_type(value.dtype)(value.item())

@@ -1,5 +1,6 @@
 """The two IRs, structured ops and loops, and the scalar language that they share."""
 
+from einloom.ir.calls import Call, Routine, Window, without_calls
 from einloom.ir.dtypes import (
     BOOL,
     DTYPES,
@@ -143,6 +144,7 @@ __all__ = [
     "Body",
     "BoundsError",
     "Break",
+    "Call",
     "Cast",
     "Check",
     "Checked",
@@ -182,6 +184,7 @@ __all__ = [
     "Reduce",
     "Reducer",
     "Region",
+    "Routine",
     "ScheduleError",
     "Stmt",
     "Store",
@@ -191,6 +194,7 @@ __all__ = [
     "Var",
     "View",
     "While",
+    "Window",
     "all_exprs",
     "all_of",
     "any_of",
@@ -235,5 +239,6 @@ __all__ = [
     "total",
     "transform",
     "used_tensors",
+    "without_calls",
     "written_tensors",
 ]

@@ -4,7 +4,6 @@ from einloom.lower.blocks import dissolve_blocks
 from einloom.lower.buffers import shrink_buffers
 from einloom.lower.calls import expand_calls
 from einloom.lower.carry import carry_stores
-from einloom.lower.carry import carry_stores
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.expand import expand_ops
 from einloom.lower.parallel import share_work
@@ -13,7 +12,6 @@ from einloom.lower.sparse import lower_sparse
 from einloom.lower.tiles import trim_tiles
 
 __all__ = [
-    "carry_stores",
     "carry_stores",
     "dissolve_blocks",
     "expand_calls",

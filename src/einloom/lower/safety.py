@@ -218,10 +218,11 @@ def _last_lanes(call: ir.Invoke, known: _Knowledge) -> Iterator[ir.Check]:
         if vector and isinstance(start, ir.Load):
             element, lanes = vector.split("x")
             count = ir.dtype(element).size * int(lanes) // start.dtype.size
-            last = start.tensor[(*start.indices[:-1], start.indices[-1] + count - 1)]
-            if (guarded := _guard(known)(last)) is not last:
-                failure = ir.Failure(ir.BoundsError, f"{last} is out of range", known.location)
-                yield ir.Check(ir.all_of(ir.less(-1, at) for at in guarded.operands), failure)
+            first, limit = _guard(known)(start.indices[-1]), start.tensor.shape[-1] - count + 1
+            if not known.proves(first, limit):
+                message = f"the {vector} at {start} is out of range"
+                failure = ir.Failure(ir.BoundsError, message, known.location)
+                yield ir.Check(ir.less(first, limit), failure)
 
 
 def _call(call: ir.Call, known: _Knowledge) -> ir.Body:

@@ -1,7 +1,7 @@
 """Turns an object into a function that Python can call."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from einloom.codegen import abi
@@ -14,11 +14,11 @@ _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex
 _NUMPY_DTYPES = {dtype: dtype.numpy for dtype in DTYPES.values()}  # slots hold their addresses
 
 
-def load(code: bytes) -> llvm.Library:
+def load(code: bytes, externals: Mapping[str, int]) -> llvm.Library:
     """Links a kernel's object."""
     shared = support.library()
     imports = {name: shared[name] for name in support.FOR_KERNELS}
-    return llvm.link(code, (abi.EXPECT, abi.LAUNCH), imports)
+    return llvm.link(code, (abi.EXPECT, abi.LAUNCH), {**imports, **externals})
 
 
 def entry(

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from einloom import ir
-from einloom.schedule.tree import Refusal, integer, variables_in
+from einloom.schedule.tree import Refusal, integer, range_of, variables_in
 
 Formula = int | str
 
@@ -17,12 +17,22 @@ _EXTREMES = {"min": ir.minimum, "max": ir.maximum}
 _LARGEST = 1 << 40
 
 
-def index_from(formula: Any, func: ir.Func, loops: Sequence[ir.For]) -> ir.Expr:
-    """A name stands for the innermost of these loops that has it, or else for a size."""
+def index_from(
+    formula: Any, func: ir.Func, loops: Sequence[ir.For], own: ir.For | None = None
+) -> ir.Expr:
+    """A name stands for the innermost of these loops that has it, or else for a size.
+
+    If the step's own loop is `j`, there are also `j.start` and `j.extent`.
+    """
     sizes = [p for p in func.params if isinstance(p, ir.Var) and p in variables_in(func.loops)]
     shapes = [size for p in func.params if isinstance(p, ir.Tensor) for size in p.shape]
     known = [*shapes, *sizes, *(loop.var for loop in loops)]
-    names = {var.name: var for var in known if isinstance(var, ir.Var) and var.dtype is ir.INDEX}
+    names: dict[str, ir.Expr] = {
+        var.name: var for var in known if isinstance(var, ir.Var) and var.dtype is ir.INDEX
+    }
+    if own is not None:
+        span, name = range_of(own), own.var.name
+        names |= {f"{name}.start": span.start, f"{name}.extent": span.extent}
     text = formula if isinstance(formula, str) else str(integer(formula))
     try:
         return _index(ast.parse(text.strip(), mode="eval").body, names)
@@ -30,12 +40,12 @@ def index_from(formula: Any, func: ir.Func, loops: Sequence[ir.For]) -> ir.Expr:
         raise Refusal(f'needs an index such as "2 * i + 1", not {formula!r}') from None
 
 
-def _index(node: ast.expr, names: Mapping[str, ir.Var]) -> ir.Expr:
+def _index(node: ast.expr, names: Mapping[str, ir.Expr]) -> ir.Expr:
     match node:
         case ast.Constant(int(number)) if number <= _LARGEST:
             return ir.as_index(number)
-        case ast.Name(name):
-            if name not in names:
+        case ast.Name() | ast.Attribute():
+            if (name := ast.unparse(node)) not in names:
                 raise Refusal(f"knows no {name} there, only: {', '.join(names) or 'numbers'}")
             return names[name]
         case ast.UnaryOp(ast.USub(), operand):

@@ -8,9 +8,26 @@ from einloom import ir
 from einloom import schedule as _own
 from einloom.ir import ScheduleError as ScheduleError
 from einloom.schedule import IndexMap as IndexMap
+from einloom.schedule.patterns import REGISTERED, Pattern
 from einloom.tir import *  # noqa: F403
 
 PrimFunc = ir.Func
+
+
+class TensorIntrin:
+    """Patterns by name, for `Schedule.tensorize`."""
+
+    @staticmethod
+    def register(name: str, desc: ir.Func, impl: ir.Func, override: bool = False) -> None:
+        if name in REGISTERED and not override:
+            raise ir.ArgumentError(f"{name!r} is registered already; pass override=True")
+        REGISTERED[name] = Pattern(desc, impl, name=name)
+
+    @staticmethod
+    def get(name: str, allow_missing: bool = False) -> Any:
+        if (found := REGISTERED.get(name)) is None and not allow_missing:
+            raise ir.ArgumentError(f"no intrinsic is registered as {name!r}")
+        return found and SimpleNamespace(desc=found.description, impl=found.implementation)
 
 
 class Schedule(_own.Schedule):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from einloom import ir
 from einloom.frontends.script import folds
@@ -12,6 +12,7 @@ from einloom.frontends.script.facts import Path, can_hoist_init
 from einloom.frontends.script.reading import VERSION, VERSION_LINE
 from einloom.frontends.script.signature import NAME, STRICT_FP
 from einloom.frontends.script.spelling import Speller, failure_text, identifier, literal
+from einloom.frontends.script.unstored import LITERAL, with_zeros_stated
 from einloom.frontends.script.words import LOOP_WORDS
 from einloom.plan import as_loops
 
@@ -56,6 +57,7 @@ def _function(func: ir.Func, name: str) -> Lines:
             params.append(f"{spell.name(param)}: T.Buffer({_type(param, spell)})")
     attributes = dict(func.attributes)
     attributes |= {STRICT_FP: True} if func.strict_fp else {}
+    attributes |= {LITERAL: True} if with_zeros_stated(func) != func else {}
     attributes |= {NAME: func.name} if name != func.name else {}
     head = [f"T.func_attr({literal(attributes)})"] if attributes else []
     head += matches + [f"T.requires({need})" for need in spell.each(func.requires, share=False)]
@@ -267,11 +269,16 @@ def _reducer(reducer: ir.Reducer, spell: Speller) -> str:
 
 def _call(call: ir.Invoke, spell: Speller) -> str:
     arguments = [literal(call.function)]
-    for argument, access in zip(call.arguments, call.accesses, strict=True):
+    word = "T.call_llvm_intrin" if call.is_intrinsic else "T.call_extern"
+    for argument, access, vector in zip_longest(call.arguments, call.accesses, call.vectors):
         text = spell(argument)
-        if access:
+        if vector and access == "w":
+            return f'T.vstore({text}, {word}("{vector}", {", ".join(arguments)}))'
+        if vector:
+            text = f'T.vload({text}, "{vector}")'
+        elif access:
             text = f"T.address_of({text}, {literal(access)})"
         arguments.append(text)
     if call.result is None:
-        return f'T.evaluate(T.call_extern("void", {", ".join(arguments)}))'
-    return f'{spell(call.result)} = T.call_extern("{call.result.dtype}", {", ".join(arguments)})'
+        return f'T.evaluate({word}("void", {", ".join(arguments)}))'
+    return f'{spell(call.result)} = {word}("{call.result.dtype}", {", ".join(arguments)})'

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import buffers, folds, scalars
+from einloom.frontends.script import buffers, folds, intrinsics, scalars
 from einloom.frontends.script.buffers import BufferType, Pointer, Region
 from einloom.frontends.script.maths import MATHS, ScalarType
 from einloom.frontends.script.scalars import Scalar, index
@@ -25,10 +25,8 @@ LOOP_WORDS: dict[ir.LoopKind, str] = {
 }
 
 # What a failed check may raise.
-ERRORS: dict[str, type[Exception]] = {
-    **{error.__name__: error for error in (ir.Error, *ir.Error.__subclasses__())},
-    **{error.__name__: error for error in (ValueError, OverflowError, IndexError)},
-}
+_PYTHONS_ERRORS: list[type[Exception]] = [ValueError, OverflowError, IndexError]
+ERRORS = {each.__name__: each for each in [*_PYTHONS_ERRORS, ir.Error, *ir.Error.__subclasses__()]}
 
 
 @dataclass(frozen=True)
@@ -162,6 +160,17 @@ def _call_extern(*given: Any, dtype: Any = None) -> Note:
     return Note("call_extern", (call, result))
 
 
+def _call_llvm_intrin(*given: Any, dtype: Any = None) -> Note | intrinsics.VectorResult:
+    returns, name, *operands = given if dtype is None else (dtype, *given)
+    call = intrinsics.intrinsic_call(name, operands)
+    if re.fullmatch(r"\w+x\d+", str(returns)) and not str(returns).startswith("complex"):
+        return intrinsics.VectorResult(call, returns)
+    result = None if returns in ("", "void", "handle") else ir.dtype(returns)
+    if result and result.kind == "complex":
+        raise ir.ArgumentError("no intrinsic gives a complex number")
+    return Note("call_extern", (call, result))
+
+
 def _failure(message: str, error: str) -> ir.Failure:
     if error not in ERRORS:
         raise ir.ArgumentError(f"a check can't raise {error}; use one of {', '.join(ERRORS)}")
@@ -248,6 +257,10 @@ T = SimpleNamespace(
     evaluate=lambda value: Note("evaluate"),
     call_extern=_call_extern,
     call_pure_extern=_call_extern,
+    call_llvm_intrin=_call_llvm_intrin,
+    call_llvm_pure_intrin=_call_llvm_intrin,
+    vload=intrinsics.vload,
+    vstore=intrinsics.vstore,
     address_of=lambda element, access="rw": Pointer(buffers.element(element), access),
     prefetch=lambda element: ir.Prefetch(buffers.element(element)),
     check=_check,

@@ -1,0 +1,47 @@
+"""What a function needs from outside: routines in libraries, and features of the CPU."""
+
+from collections.abc import Iterator
+
+from einloom import ir
+from einloom.target import Target
+
+
+def invokes(func: ir.Func) -> Iterator[ir.Invoke]:
+    """Each call, and those in the implementations of matched calls."""
+    for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
+        if isinstance(stmt, ir.Invoke):
+            yield stmt
+        if isinstance(stmt, ir.Call):
+            yield from invokes(stmt.routine.implementation)
+
+
+def check_features(func: ir.Func, target: Target) -> None:
+    for call in invokes(func):
+        needed = call.routine.features if isinstance(call, ir.Call) else ()
+        if missing := [feature for feature in needed if not target.has(feature)]:
+            message = f"{call.function} needs {', '.join(missing)}, which {target.cpu} lacks"
+            raise ir.Error(message, call.location)
+
+
+def check_intrinsics(func: ir.Func, target: Target) -> None:
+    if calls := [call for call in invokes(func) if call.is_intrinsic]:
+        from einloom.runtime import intrinsics
+
+        intrinsics.check(calls, target)
+
+
+def imports(func: ir.Func, target: Target) -> dict[str, int]:
+    """Gets this process ready to run the function, and gives the address of each that it calls."""
+    addresses: dict[str, int] = {}
+    for call in invokes(func):
+        if call.function.startswith("llvm.x86.tile") and target.has("amx-tile"):
+            from einloom.runtime.intrinsics import allow_tiles
+
+            allow_tiles()
+        if not (isinstance(call, ir.Call) or call.is_intrinsic):
+            from einloom.interp.externs import address_of
+
+            if addresses.setdefault(call.function, address := address_of(call)) != address:
+                message = f"{func.name} calls {call.function} from two different libraries"
+                raise ir.Error(message, call.location)
+    return addresses

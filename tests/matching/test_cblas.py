@@ -1,0 +1,213 @@
+"""Each routine fires on its own loops, and not on loops that differ in one detail."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+from matched import assert_agree, kernel, names, operands
+
+import einloom as el
+from einloom import ir
+from einloom.interp import evaluate, externs
+from einloom.matching.builtin import cblas
+
+ROWS, UP = "for (int i = 0; i < m; i++)", "for (int i = m - 1; i >= 0; i--)"
+COLUMNS, DEPTH = "for (int j = 0; j < n; j++)", "for (int p = 0; p < k; p++)"
+BEFORE, AFTER = "for (int p = 0; p < i; p++)", "for (int p = i + 1; p < m; p++)"
+LOWER, UPPER = "for (int j = 0; j <= i; j++)", "for (int j = i; j < m; j++)"
+RANK_1 = "C[i][j] = C[i][j] + alpha * A[i][p] * A[j][p];"
+RANK_2 = "C[i][j] = C[i][j] + alpha * (A[i][p] * B[j][p] + B[i][p] * A[j][p]);"
+MULTIPLY, SCALE = "B[i][j] = B[i][j] + A[i][p] * B[p][j];", "B[i][j] *= A[i][i];"
+SOLVE, DIVIDE = "B[i][j] = B[i][j] - A[i][p] * B[p][j];", "B[i][j] /= A[i][i];"
+SOLVE_1, DIVIDE_1 = "x[i] = x[i] - A[i][p] * x[p];", "x[i] /= A[i][i];"
+
+NESTS = {
+    "gemm": f"{ROWS} {COLUMNS} {DEPTH} C[i][j] = C[i][j] + alpha * A[i][p] * B[p][j];",
+    "syrk_lower": f"{ROWS} {LOWER} {DEPTH} {RANK_1}",
+    "syrk_upper": f"{ROWS} {UPPER} {DEPTH} {RANK_1}",
+    "syr2k_lower": f"{ROWS} {LOWER} {DEPTH} {RANK_2}",
+    "syr2k_upper": f"{ROWS} {UPPER} {DEPTH} {RANK_2}",
+    "trmm_lower": f"{UP} {COLUMNS} {{ {SCALE} {BEFORE} {MULTIPLY} }}",
+    "trmm_upper": f"{ROWS} {COLUMNS} {{ {SCALE} {AFTER} {MULTIPLY} }}",
+    "trmm_lower_unit": f"{UP} {COLUMNS} {BEFORE} {MULTIPLY}",
+    "trmm_upper_unit": f"{ROWS} {COLUMNS} {AFTER} {MULTIPLY}",
+    "trsm_lower": f"{ROWS} {COLUMNS} {{ {BEFORE} {SOLVE} {DIVIDE} }}",
+    "trsm_upper": f"{UP} {COLUMNS} {{ {AFTER} {SOLVE} {DIVIDE} }}",
+    "trsm_lower_unit": f"{ROWS} {COLUMNS} {BEFORE} {SOLVE}",
+    "trsm_upper_unit": f"{UP} {COLUMNS} {AFTER} {SOLVE}",
+    "trsv_lower": f"{ROWS} {{ {BEFORE} {SOLVE_1} {DIVIDE_1} }}",
+    "trsv_upper": f"{UP} {{ {AFTER} {SOLVE_1} {DIVIDE_1} }}",
+    "trsv_lower_unit": f"{ROWS} {BEFORE} {SOLVE_1}",
+    "trsv_upper_unit": f"{UP} {AFTER} {SOLVE_1}",
+    "gemv": f"{ROWS} {COLUMNS} y[i] = y[i] + alpha * A[i][j] * x[j];",
+    "ger": f"{ROWS} {COLUMNS} A[i][j] = A[i][j] + alpha * x[i] * y[j];",
+    "dot": f"{COLUMNS} C[1][2] = C[1][2] + x[j] * y[j];",
+    "axpy": f"{COLUMNS} y[j] = y[j] + alpha * x[j];",
+    "scal": f"{COLUMNS} x[j] = x[j] * alpha;",
+}
+
+# Each change is a list of replacements, of which the first that applies is made.
+CHANGES = {
+    "sign": [
+        ("= x[j] * alpha", "= alpha - x[j]"),
+        *[(f"= {name}[", f"= -{name}[") for name in "BCAyx"],
+    ],
+    "cast": [(text, f"(int){text}") for text in ("A[i][p]", "x[j] *", "x[j];", "y[j];")],
+    "index": [
+        ("B[p][j]", "B[i][j]"),
+        ("A[j][p]", "A[j][p + 1]"),
+        ("x[p]", "x[p + 1]"),
+        ("A[i][j] * x[j]", "A[i][j] * x[i + j]"),
+        ("x[i] * y[j]", "x[i] * y[i + j]"),
+        ("= x[j] *", "= x[j + 1] *"),
+        ("x[j]", "x[j / 2]"),
+    ],
+    "bound": [
+        ("p < i;", "p <= i;"),
+        ("p = i + 1", "p = i"),
+        ("j <= i", "j < i"),
+        ("j = i;", "j = i + 1;"),
+        (f"{ROWS} {COLUMNS}", f"{ROWS} {LOWER}"),
+        (COLUMNS, f"{COLUMNS} if (j != 3)"),
+    ],
+}
+REALS = {"s": "float", "d": "double"}
+EVERY_PATTERN = pytest.mark.parametrize("name", list(cblas.PATTERNS))
+
+
+@pytest.fixture
+def called(monkeypatch):
+    """The routines that the interpreter has looked up."""
+    seen, find = [], externs._find_function
+    monkeypatch.setattr(externs, "_find_function", lambda c: seen.append(c.function) or find(c))
+    return seen
+
+
+def through_the_library(found):
+    return el.interpret(ir.without_calls(found.schedule.mod["f"], implemented=True))
+
+
+@EVERY_PATTERN
+def test_each_routine_fires(name, called, exhaustive):
+    real = REALS[name[0]]
+    module = kernel(NESTS[name[1:]], real)
+    found = el.match(module)
+    assert names(found) == [name] and not found.misses
+    assert_agree(through_the_library(found), module, operands(real))
+    assert called == [f"cblas_{name.partition('_')[0]}"]
+    if exhaustive or (real == "float") == ("_" not in name or name.endswith("unit")):
+        assert_agree(el.build(found.schedule), module, operands(real))
+
+
+@EVERY_PATTERN
+@pytest.mark.parametrize("detail", CHANGES)
+def test_a_near_miss_does_not_match(name, detail):
+    nest = NESTS[name[1:]]
+    old, new = next(change for change in CHANGES[detail] if change[0] in nest)
+    found = el.match(kernel(nest.replace(old, new, 1), REALS[name[0]]), name)
+    assert not found.matches and found.misses
+
+
+@pytest.mark.parametrize("routine", [name for name in NESTS if name.startswith("tr")])
+def test_the_other_direction_is_another_computation(routine):
+    nest = NESTS[routine]
+    turned = nest.replace(UP, ROWS) if UP in nest else nest.replace(ROWS, UP)
+    assert not el.match(kernel(turned), f"d{routine}").matches
+
+
+@pytest.mark.parametrize(
+    ("routine", "flipped"),
+    [
+        ("gemm", "A"),
+        ("gemm", "B"),
+        ("gemm", "C"),
+        ("gemm", "ABC"),
+        ("syrk_lower", "A"),
+        ("syrk_upper", "C"),
+        ("syr2k_lower", "AB"),
+        ("trmm_upper", "A"),
+        ("trmm_lower_unit", "B"),
+        ("trsm_lower", "B"),
+        ("trsm_upper", "AB"),
+        ("trsv_upper", "A"),
+        ("gemv", "A"),
+        ("ger", "A"),
+    ],
+)
+def test_transposed_operands(routine, flipped, called):
+    nest = NESTS[routine]
+    for array in flipped:
+        nest = re.sub(rf"{array}(\[\w\])(\[\w\])", rf"{array}\2\1", nest)
+    found = el.match(module := kernel(nest))
+    assert names(found) == [f"d{routine}"]
+    assert_agree(through_the_library(found), module, operands())
+    assert len(called) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "routine"),
+    [
+        (f"{COLUMNS} y[0] -= x[n - j] * A[j][3];", "ddot"),
+        (f"{COLUMNS} y[2 * j + 1] += x[n - 1 - j] * alpha * 3;", "daxpy"),
+        ("for (int j = n; j > 0; j--) A[j][j] *= alpha;", "dscal"),
+        (f"{ROWS} for (int j = 2; j < n; j++) y[m - i] -= x[2 * j] * A[i + 1][j - 1];", "dgemv"),
+        (f"{DEPTH} {ROWS} {COLUMNS} C[i + 8][j] -= C[i][p] * B[p][j];", "dgemm"),
+    ],
+)
+def test_offsets_and_increments(body, routine, called):
+    found = el.match(module := kernel(body.replace("i < m", "i < 7")))
+    assert names(found) == [routine]
+    assert_agree(through_the_library(found), module, operands())
+    assert len(called) == 1
+
+
+@pytest.mark.parametrize("routine", ["gemm", "syrk_lower", "gemv", "ger", "axpy", "scal"])
+def test_zeros_keep_nans_and_empty_loops_do_nothing(routine):
+    run = el.build(el.match(module := kernel(NESTS[routine])).schedule)
+    args = operands(alpha=0)
+    args[4][1, 1] = args[7][1] = np.nan
+    assert_agree(run, module, args)
+    for sizes in [(0, 18, 5), (7, 0, 5), (7, 18, 0), (1, 1, 1), (-2, -3, 4)]:
+        assert_agree(run, module, operands(sizes=sizes))
+
+
+def test_rows_that_overlap_are_not_given_to_blas(capfd):
+    text = """void f(int m, int n, int ld, double *a, double *x, double *restrict y) {
+      for (int i = 0; i < m; i++) for (int j = 0; j < n; j++) y[i] += a[i * ld + j] * x[j];
+    }"""
+    found = el.match(module := el.parse(text, "c"))
+    assert names(found) == ["dgemv"]
+    for ld in (12, 9, 3, 0):
+        args = [8, 9, ld, np.arange(100.0), np.arange(9.0), np.ones(8)]
+        assert_agree(el.build(found.schedule), module, args)
+    assert capfd.readouterr() == ("", "")  # OpenBLAS prints its complaints
+
+
+def test_a_stride_too_long_for_an_int_runs_the_loops():
+    text = """@T.prim_func
+def f(a: T.handle):
+    n, step = T.int64(), T.int64()
+    X = T.match_buffer(a, (n,), "float64", strides=[step])
+    for i in range(n):
+        X[i] = X[i] * 2
+"""
+    func = el.match(el.parse(text, "script")).schedule.mod["f"]
+    (call,) = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Call)]
+    (n,), (step,) = func.params[0].shape, func.params[0].strides
+    applies = ir.all_of(call.requirements.values())
+    for size, stride, wanted in [(99, 5, True), (99, 1 << 31, False), (1 << 31, 1, False)]:
+        assert evaluate(applies, {n: size, step: stride}) == wanted
+
+
+def test_small_loops_are_left():
+    found = el.match(kernel("for (int j = 0; j < 3; j++) y[j] += alpha * x[j];"))
+    assert not found.matches and "n = 3" in found.misses[0].reason
+
+
+def test_without_openblas_the_error_says_what_to_install(monkeypatch):
+    found = el.match(kernel(NESTS["axpy"]))
+    monkeypatch.setitem(sys.modules, "scipy_openblas32", None)
+    with pytest.raises(el.Error, match="pip install scipy-openblas32"):
+        el.build(found.schedule)
+    assert_agree(el.interpret(found.schedule.mod), kernel(NESTS["axpy"]), operands())
