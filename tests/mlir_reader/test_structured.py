@@ -198,6 +198,22 @@ def test_the_spelling_of_2021():
     check(text, [a, np.zeros(2)], [1 + (a * a).sum(1)], after=[a, np.array([1, 0])], generic=False)
 
 
+def test_generic_syntax_of_2021():
+    text = """
+    "func"() ({
+    ^bb0(%x: tensor<2xf32>):
+      %0 = "linalg.generic"(%x, %x) ({
+      ^bb0(%a: f32, %b: f32):
+        %1 = "std.mulf"(%a, %b) : (f32, f32) -> f32
+        "linalg.yield"(%1) : (f32) -> ()
+      }) {indexing_maps = [#id1, #id1], iterator_types = ["parallel"],
+          operand_segment_sizes = dense<1> : vector<2xi32>}
+          : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+      "std.return"(%0) : (tensor<2xf32>) -> ()
+    }) {sym_name = "f", type = (tensor<2xf32>) -> tensor<2xf32>} : () -> ()"""
+    check(text, [ints(2)], [ints(2) ** 2], generic=False)
+
+
 def test_private_functions_and_schedules_are_left_out():
     text = """
     module @outer {

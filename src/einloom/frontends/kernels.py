@@ -195,7 +195,7 @@ class _Cutter:
         body = (*_reads(boxes), *kept, *[ir.Store(cell[()], var) for var, cell in cells.items()])
         name = f"{self._func.name}.{next(self._numbers)}"
         kernel = ir.Func(name, params, results, body, self._func.strict_fp)
-        if len(body) == 1 and isinstance(body[0], ir.Nested):
+        if len(body) == 1 and isinstance(body[0], ir.Nested) and body[0].func.results == results:
             kernel = body[0].func
         boxing = [ir.Host(rebind, tuple(boxes), tuple(boxes.values()))] if boxes else []
         call = ir.Nested(replace(kernel, name=name, location=self._func.location))

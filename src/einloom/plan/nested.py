@@ -34,7 +34,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
 
     def expand(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Nested):
-            return _hoisted(ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change))
+            return (ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change),)
         if func.hosted:
             return (replace(stmt, func=as_loops(stmt.func)),)
         inner = as_loops(_reading(stmt.func, renamed))
@@ -48,21 +48,6 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
 
     body = expand_all(func.loops)
     return replace(func, body=body, results=tuple(renamed.get(r, r) for r in func.results))
-
-
-def _hoisted(stmt: ir.Stmt) -> ir.Body:
-    """The temporaries of a loop's runs are made once, so that no trip faults them in again."""
-    if not isinstance(stmt, ir.For) or stmt.kind != "serial":
-        return (stmt,)
-    inner = {each.var for each in ir.statements((stmt,)) if isinstance(each, ir.For | ir.Let)}
-
-    def is_steady(each: ir.Stmt) -> bool:
-        if not isinstance(each, ir.Alloc) or each.tensor.is_sparse or not each.tensor.rank:
-            return False
-        return all(inner.isdisjoint(size.variables) for size in each.tensor.shape)
-
-    rest = tuple(each for each in stmt.body if not is_steady(each))
-    return (*filter(is_steady, stmt.body), replace(stmt, body=rest))
 
 
 def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:

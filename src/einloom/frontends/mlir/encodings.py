@@ -48,20 +48,11 @@ def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
     order = fields.get("order", AffineMap(dimensions, dimensions))
     if not isinstance(order, AffineMap) or len(order.results) != len(kinds):
         raise ir.ParseError(f"the ordering must be a map to {len(kinds)} levels", location)
-    levels = [
-        _level(kind, index, order, location)
-        for kind, index in zip(kinds, order.results, strict=True)
-    ]
+    levels = [_level(*pair, order, location) for pair in zip(kinds, order.results, strict=True)]
     grid, inner = levels[: len(order.inputs)], levels[len(order.inputs) :]
-    cuts = sorted((level.axis, level.block) for level in grid if level.block and not level.interior)
-    if (
-        any(level.interior for level in grid)
-        or cuts
-        != sorted(
-            (level.axis, level.block) for level in inner if level.interior and level.kind == "dense"
-        )
-        or len(cuts) != len(inner)
-    ):
+    cuts = {level.axis: level.block for level in grid if level.block}
+    interiors = [_Level("dense", axis, block, True) for axis, block in sorted(cuts.items())]
+    if any(level.interior for level in grid) or sorted(inner, key=lambda n: n.axis) != interiors:
         raise unsupported("a block whose levels are not dense and innermost", location)
     try:
         format = ir.Format(
@@ -69,7 +60,7 @@ def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
             [level.axis for level in grid],
             pos_bits=fields.get("pos_bits") or None,
             crd_bits=fields.get("crd_bits") or None,
-            block=[dict(cuts).get(axis) or 1 for axis in range(len(grid))] if cuts else None,
+            block=[cuts.get(axis, 1) for axis in range(len(grid))] if cuts else None,
         )
     except ir.ArgumentError as error:
         raise ir.ParseError(error.message, location) from None

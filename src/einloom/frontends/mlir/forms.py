@@ -9,11 +9,23 @@ from typing import TYPE_CHECKING
 from einloom.frontends.mlir.affine_maps import affine_map
 from einloom.frontends.mlir.attributes import scalar_type
 from einloom.frontends.mlir.syntax import I1, INDEX, Operation, Scalar, Shaped, Type
+from einloom.frontends.mlir.table import Row
 
 if TYPE_CHECKING:
     from einloom.frontends.mlir.parser import Parser
 
 _FLAGS = re.compile(r"(?:fastmath|overflow)\s*<[\w\s,]*>|(?:exact|nneg)\b")
+
+
+def operand_groups(row: Row) -> tuple[list[str], list[bool]]:
+    """The names of a row's operands in generic order, and whether each may be any number."""
+    names, is_list, is_optional = [], [], False
+    for word in (row.order or row.form).split():
+        is_optional = word == "?(" or (is_optional and word != "?)")
+        if word[0] in "%[" and len(word) > 1:
+            names.append(word.strip("%*[]"))
+            is_list.append(is_optional or word[-1] in "*]")
+    return names, is_list
 
 
 def read_form(parser: Parser, op: Operation, form: str, before_region: bool = False) -> None:

@@ -5,10 +5,8 @@ from collections import ChainMap
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-import numpy as np
-
 from einloom.frontends.mlir.attributes import ALIAS, AttributeParser
-from einloom.frontends.mlir.forms import read_form
+from einloom.frontends.mlir.forms import operand_groups, read_form
 from einloom.frontends.mlir.lexer import STRING, WORD, unsupported
 from einloom.frontends.mlir.syntax import (
     DYNAMIC,
@@ -17,8 +15,8 @@ from einloom.frontends.mlir.syntax import (
     Operation,
     Signature,
     Type,
-    Typed,
     Use,
+    plain,
 )
 from einloom.frontends.mlir.table import OPS
 
@@ -101,24 +99,11 @@ class Parser(AttributeParser):
 
     def group_operands(self, op: Operation, uses: list[Use], start: int) -> None:
         """Divides generic syntax's one list of operands among the row's names."""
-        row = OPS[op.name]
-        words = (row.order or row.form).split()
-        groups = [w for w in words if w.startswith("%") or (w.startswith("[") and len(w) > 1)]
-        before = [words[: words.index(word)] for word in groups]
-        is_list = [
-            w[-1] in "*]" or b.count("?(") > b.count("?)")
-            for w, b in zip(groups, before, strict=True)
-        ]
+        groups, is_list = operand_groups(OPS[op.name])
         given = op.attributes.get("operandSegmentSizes", op.attributes.get("operand_segment_sizes"))
-        given = (
-            given.data.tolist()
-            if isinstance(given, Typed) and isinstance(given.data, np.ndarray)
-            else given
-        )
+        given = plain(given)
         sizes = [0 if each else 1 for each in is_list]
-        if isinstance(given, int):  # a splat
-            sizes = [given] * len(groups)
-        elif isinstance(given, list) and all(isinstance(size, int) for size in given):
+        if isinstance(given, list) and all(isinstance(size, int) for size in given):
             sizes = given
         elif True in is_list:
             sizes[is_list.index(True)] = len(uses) - sum(sizes)
@@ -127,8 +112,8 @@ class Parser(AttributeParser):
         )
         if len(sizes) != len(groups) or sum(sizes) != len(uses) or not fits:
             raise self.error(f"{op.name} can't take these {len(uses)} operands", start)
-        for word, size in zip(groups, sizes, strict=True):
-            op.operands[word.strip("%*[]")], uses = uses[:size], uses[size:]
+        for group, size in zip(groups, sizes, strict=True):
+            op.operands[group], uses = uses[:size], uses[size:]
 
     def _skip_location(self) -> None:
         if self.match(_LOCATION):

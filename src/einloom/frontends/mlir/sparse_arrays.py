@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -88,17 +89,21 @@ def assemble(encoding: Encoding, like: ir.Tensor, *arrays: Array) -> list[Any]:
         order, size = _block_order(encoding), int(np.prod(format.block))
         blocks = data[: len(data) // size * size].reshape(-1, *[format.block[a] for a in order])
         data = blocks.transpose(0, *np.argsort(order) + 1).ravel()
-    parents, trimmed = 1, []
-    for _, extent, positions, coordinates in SparseView(
-        shape, like.dtype, format, (*levels, data), False
-    ).levels():
+    given = SparseView(shape, like.dtype, format, (*levels, data), False)
+    return [stored_as(stored_entries(_without_spare_positions(given)), format)]
+
+
+def _without_spare_positions(view: SparseView) -> SparseView:
+    parents, arrays = 1, []
+    for _, extent, positions, coordinates in view.levels():
         if positions is not None:
-            trimmed.append(positions[: parents + 1])
-            parents = int(trimmed[-1][-1]) if len(trimmed[-1]) else 0
-        trimmed += [] if coordinates is None else [coordinates]
-        parents *= extent if coordinates is None else 1
-    view = SparseView(shape, like.dtype, format, (*trimmed, data), False)
-    return [stored_as(stored_entries(view), format)]
+            arrays.append(positions[: parents + 1])
+            parents = int(arrays[-1][-1]) if len(positions) else 0
+        if coordinates is None:
+            parents *= extent
+        else:
+            arrays.append(coordinates)
+    return replace(view, arrays=(*arrays, view.arrays[-1]))
 
 
 def disassemble(encoding: Encoding, tensor: Any, *buffers: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from einloom import ir
 from einloom.frontends.mlir.lexer import unsupported
@@ -16,7 +16,7 @@ from einloom.frontends.mlir.syntax import (
     Operation,
     Scalar,
     Shaped,
-    Typed,
+    plain,
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.frontends.values import Indices, Shape, Value
@@ -114,7 +114,7 @@ class Step:
         )
 
     def attribute(self, name: str, kind: type[T], default: T | None = None) -> T:
-        value = _plain(self.op.attributes.get(name, default))
+        value = plain(self.op.attributes.get(name, default))
         if not isinstance(value, kind):
             raise self.error(
                 f"its attribute {name!r} is {'missing' if value is None else 'malformed'}"
@@ -123,7 +123,7 @@ class Step:
 
     def choice(self, name: str, choices: Collection[str], default: str | None = None) -> str:
         """An enumeration, which generic syntax may give by number."""
-        value = _plain(self.op.attributes.get(name, default))
+        value = plain(self.op.attributes.get(name, default))
         value = str(value).lower() if isinstance(value, bool) else value
         if isinstance(value, int) and 0 <= value < len(choices):
             return list(choices)[value]
@@ -195,15 +195,3 @@ class Step:
 def yielded(block: Block) -> list[Name]:
     last = block.operations[-1] if block.operations else None
     return last.names() if last and OPS[last.name].terminates else []
-
-
-def _plain(attribute: Any) -> Any:
-    """With typed integers, and arrays of them, as Python's."""
-    if isinstance(attribute, list):
-        return list(map(_plain, attribute))
-    if not isinstance(attribute, Typed) or not hasattr(attribute.data, "tolist"):
-        return attribute
-    shape = attribute.type.shape if isinstance(attribute.type, Shaped) else None
-    if shape and len(shape) == 1 and attribute.data.ndim == 0:
-        return [attribute.data.item()] * min(shape[0] or 0, 2 * ir.Tensor.MAX_RANK)
-    return attribute.data.tolist()

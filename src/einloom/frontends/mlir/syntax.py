@@ -77,6 +77,18 @@ class Typed(NamedTuple):
     type: Scalar | Shaped
 
 
+def plain(attribute: Any) -> Any:
+    """With typed integers, and arrays of them, as Python's."""
+    if isinstance(attribute, list):
+        return list(map(plain, attribute))
+    if not isinstance(attribute, Typed) or not hasattr(attribute.data, "tolist"):
+        return attribute
+    shape = attribute.type.shape if isinstance(attribute.type, Shaped) else None
+    if shape and len(shape) == 1 and attribute.data.ndim == 0:
+        return [attribute.data.item()] * min(shape[0] or 0, 2 * ir.Tensor.MAX_RANK)
+    return attribute.data.tolist()
+
+
 @dataclass(frozen=True)
 class AffineMap:
     """An integer set is one too, whose results are conditions."""
@@ -123,3 +135,8 @@ class Operation:
     def names(self, *groups: str) -> list[Name]:
         """The operands in these groups, or all of them."""
         return [use.name for g in groups or self.operands for use in self.operands.get(g, ())]
+
+
+def yielding(names: Sequence[Name], location: ir.Location) -> Operation:
+    """A terminator, for a region that the text only implies."""
+    return Operation("scf.yield", location, {"values": [Use(name, 0) for name in names]})

@@ -13,7 +13,7 @@ from einloom.frontends.mlir.lexer import WORD
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import AffineMap, Block, Name, Operation, Shaped, Use
+from einloom.frontends.mlir.syntax import AffineMap, Block, Name, Operation, Shaped, Use, yielding
 from einloom.frontends.mlir.table import define, op, terminator
 from einloom.frontends.values import IndexMap, Value, point_in
 
@@ -76,8 +76,7 @@ def _parse_with_body(parser: Parser, op: Operation) -> None:
     short.types = types[count:][:1]
     short.results = [Name("%result", type) for type in short.types]
     parser.group_operands(short, [Use(name, parser.position) for name in taken], parser.position)
-    ending = Operation("linalg.yield", op.location, {"values": [Use(n, 0) for n in short.results]})
-    op.regions.append(Block(arguments, [short, ending]))
+    op.regions.append(Block(arguments, [short, yielding(short.results, op.location)]))
 
 
 def _operands(step: Step) -> tuple[list[Value], list[Value]]:
@@ -234,7 +233,7 @@ def _softmax(step: Step) -> list[Item]:
         folded = builder.reduce(name, ir.reducer(name, value.dtype), value, [axis])
         return folded.view(x.shape, without([axis]))
 
-    x = x.cast(ir.FLOAT32) if x.dtype is ir.FLOAT16 else x
+    x = x.cast(ir.FLOAT32) if x.dtype.is_half else x
     shifted = builder.elementwise("subtract", partial(ir.prim, "sub"), [x, along_rows("max", x)])
     powers = builder.elementwise("exp", partial(ir.prim, "exp"), [shifted])
     return _results(step, [named.named(builder, "div", [powers, along_rows("add", powers)], out)])

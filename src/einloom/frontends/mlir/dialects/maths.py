@@ -10,6 +10,7 @@ from einloom.frontends.mlir.dialects.scalars import Formula, apply, check_alike,
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.table import op
 from einloom.frontends.numpy.ops.formulas import FORMULAS, power
+from einloom.frontends.numpy.ops.special_formulas import SPECIAL_FORMULAS
 from einloom.ir import prim
 
 
@@ -24,7 +25,8 @@ def _count_bits(x: ir.Expr) -> ir.Expr:
 _LIKE_NUMPY = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "sin", "cos", "tan", "tanh")},
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: name for name in ("sinh", "cosh", "cbrt")},
     **{"absf": "fabs", "abs": "fabs", "roundeven": "rint"},
 }
 for _name, _ufunc in _LIKE_NUMPY.items():
@@ -34,6 +36,7 @@ for _name in ("isnan", "isinf", "isfinite"):
 for _name in ("rsqrt", "round"):
     elementwise(f"math.{_name}", 1, "f", _named(_name))
 elementwise("math.erf", 1, "f", partial(prim, "erf"))
+elementwise("math.erfc", 1, "f", SPECIAL_FORMULAS["erfc"])
 elementwise("math.absi", 1, "i", partial(prim, "abs"))
 elementwise("math.ctpop", 1, "iu", _count_bits)
 elementwise("math.atan2", 2, "f", partial(prim, "atan2"))
@@ -51,38 +54,6 @@ def _integer_power(step: Step) -> Item:
     return apply(step, lambda x, n: ir.cast(power(ir.cast(x, wide), ir.cast(n, wide)), x.dtype))
 
 
-def _sinh(x: ir.Expr) -> ir.Expr:
-    """Two plain exponentials would cancel near zero."""
-    gap = prim("sub", FORMULAS[np.expm1](x), FORMULAS[np.expm1](prim("neg", x)))
-    return prim("mul", gap, ir.const(0.5, x.dtype))
-
-
-def _cosh(x: ir.Expr) -> ir.Expr:
-    total = prim("add", prim("exp", x), prim("exp", prim("neg", x)))
-    return prim("mul", total, ir.const(0.5, x.dtype))
-
-
-def _cube_root(x: ir.Expr) -> ir.Expr:
-    root = prim("pow", ir.cast(prim("abs", x), ir.FLOAT64), ir.const(1 / 3, ir.FLOAT64))
-    return prim("copysign", ir.cast(root, x.dtype), x)
-
-
-def _sine(z: ir.Expr) -> ir.Expr:
-    x, y = prim("real", z), prim("imag", z)
-    return prim(
-        "complex", prim("mul", prim("sin", x), _cosh(y)), prim("mul", prim("cos", x), _sinh(y))
-    )
-
-
-def _cosine(z: ir.Expr) -> ir.Expr:
-    x, y = prim("real", z), prim("neg", prim("imag", z))
-    return prim(
-        "complex", prim("mul", prim("cos", x), _cosh(y)), prim("mul", prim("sin", x), _sinh(y))
-    )
-
-
-for _name, _formula in {"sinh": _sinh, "cosh": _cosh, "cbrt": _cube_root}.items():
-    elementwise(f"math.{_name}", 1, "f", _formula)
 for _name in ("add", "sub", "pow"):
     elementwise(f"complex.{_name}", 2, "c", partial(prim, _name))
 for _name in ("neg", "conj", "exp", "log", "sqrt", "tanh"):
@@ -93,12 +64,8 @@ for _name, _test in {"eq": "eq", "neq": "ne"}.items():
     elementwise(f"complex.{_name}", 2, "c", partial(prim, _test), result="=mask")
 elementwise("complex.mul", 2, "c", partial(prim, "mul"), "all")
 elementwise("complex.div", 2, "c", partial(prim, "div"), "first")
-elementwise("complex.expm1", 1, "c", FORMULAS[np.expm1])
-elementwise("complex.log1p", 1, "c", FORMULAS[np.log1p])
-elementwise("complex.sign", 1, "c", FORMULAS[np.sign])
-elementwise("complex.sin", 1, "c", _sine)
-elementwise("complex.cos", 1, "c", _cosine)
-elementwise("complex.tan", 1, "c", lambda z: prim("div", _sine(z), _cosine(z)))
+for _name in ("expm1", "log1p", "sign", "sin", "cos", "tan"):
+    elementwise(f"complex.{_name}", 1, "c", FORMULAS[getattr(np, _name)])
 elementwise(
     "complex.angle",
     1,

@@ -16,17 +16,17 @@ Formula = Callable[..., ir.Expr]
 # Without a rule, the formula is tried on zeros.
 Needs = Literal["all", "first", "either"] | None
 
-_KINDS = {"b": "i1", "i": "integers", "f": "floats", "c": "complex numbers"}
+_KINDS = {"b": "i1", "f": "floats", "c": "complex numbers"}
 
 
 def widened(formula: Formula) -> Formula:
     """Float16 is computed as float32, and rounded."""
 
     def apply(*operands: ir.Expr) -> ir.Expr:
-        if operands[0].dtype is not ir.FLOAT16:
+        if not operands[0].dtype.is_half:
             return formula(*operands)
         result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
-        return ir.cast(result, ir.FLOAT16) if result.dtype is ir.FLOAT32 else result
+        return ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result
 
     return apply
 
@@ -48,34 +48,27 @@ def check_alike(step: Step, names: Sequence[Name], kinds: str) -> None:
     if len({name.type for name in names}) > 1:
         raise step.error(f"its operands differ in type: {' and '.join(str(n.type) for n in names)}")
     if step.array(names[0]).dtype.kind[0] not in kinds:
-        taken = " or ".join(
-            text for kind, text in _KINDS.items() if kind in kinds.replace("bi", "i")
-        )
-        raise step.error(f"it takes {taken}, not {names[0].type}")
+        raise step.error(f"it takes {_KINDS.get(kinds, 'integers')}, not {names[0].type}")
 
 
 def apply(step: Step, formula: Formula, needs: Needs = None) -> Item:
     translator, names = step.translator, step.op.names()
     scalars = [item for item in step.items() if isinstance(item, ir.Expr)]
-    if len(scalars) == len(names):
-        if any(name in translator.presence for name in names):
-            known = [translator.presence.get(name, ir.TRUE) for name in names]
-            translator.presence.update(
-                dict.fromkeys(step.op.results, _presence(formula, scalars, known, needs))
-            )
-        return formula(*scalars)
-    ins = [step.array(name) for name in names]
+    if len(scalars) < len(names):
+        return _mapped(step, formula)
+    if any(name in translator.presence for name in names):
+        known = [translator.presence.get(name, ir.TRUE) for name in names]
+        for result in step.op.results:
+            translator.presence[result] = _presence(formula, scalars, known, needs)
+    return formula(*scalars)
+
+
+def _mapped(step: Step, formula: Formula) -> Item:
+    translator, ins = step.translator, list(map(step.array, step.op.names()))
     shape = max((each.shape for each in ins), key=len)
-    maps = [identity if each.rank else lambda _: () for each in ins]
-    out = translator.uninitialised(step.result, shape)
-    op = Structured(
-        translator,
-        step.op.name.partition(".")[2],
-        ins,
-        [translator.start(out)],
-        [*maps, identity],
-        len(shape),
-    )
+    out = translator.start(translator.uninitialised(step.result, shape))
+    maps = [identity if each.rank else lambda _: () for each in (*ins, out)]
+    op = Structured(translator, step.op.name.partition(".")[2], ins, [out], maps, len(shape))
     return op.finish([formula(*op.elements[:-1])])[0]
 
 

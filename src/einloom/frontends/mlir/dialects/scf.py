@@ -8,7 +8,7 @@ from einloom.frontends import control
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, Use
+from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, yielding
 from einloom.frontends.mlir.table import OPS, define, op, terminator
 from einloom.frontends.values import ONE, ZERO, Indices, Value
 
@@ -160,10 +160,8 @@ def _forall(step: Step) -> list[Item]:
     operations = list(body.operations)
     if operations and operations[-1].name == "scf.forall.in_parallel":
         operations[-1:] = [each for block in operations[-1].regions for each in block.operations]
-    shared = [Use(name, 0) for name in body.arguments[len(bounds) :]]
-    whole = Block(
-        body.arguments, [*operations, Operation("scf.yield", step.op.location, {"values": shared})]
-    )
+    ending = yielding(body.arguments[len(bounds) :], step.op.location)
+    whole = Block(body.arguments, [*operations, ending])
     return loops(step, bounds, lambda point, items: step.translator.run(whole, [*point, *items]))
 
 

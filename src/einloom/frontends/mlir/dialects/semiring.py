@@ -8,7 +8,7 @@ from einloom.frontends.mlir.dialects.scalars import is_zero
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step, yielded
-from einloom.frontends.mlir.syntax import Block, Name, Operation
+from einloom.frontends.mlir.syntax import Block, Name, Operation, yielding
 from einloom.frontends.mlir.table import op, terminator
 from einloom.frontends.values import IndexMap, Indices, Value
 from einloom.ir.support import support
@@ -25,17 +25,7 @@ def starts(step: Step, body: Block, outs: Sequence[Value]) -> list[Value]:
                 continue
             (name,) = reduce.names("identity")
             local = [each for each in body.operations if name in each.results]
-            definition = Block(
-                [],
-                [
-                    *local,
-                    Operation(
-                        "sparse_tensor.yield",
-                        reduce.location,
-                        {"values": reduce.operands["identity"]},
-                    ),
-                ],
-            )
+            definition = Block([], [*local, yielding([name], reduce.location)])
             (identity,) = step.evaluate(definition, [], out.dtype)
             if out.format and not isinstance(identity, ir.Const):
                 raise step.unsupported("with a sparse output whose identity is not a constant")
@@ -55,9 +45,8 @@ def track_entries(
     makes_pattern = all(out.format and not out.tensor for out in operands[first_out:])
     if not (is_explicit or makes_pattern):
         return lambda _: ir.TRUE
-    for number, (name, value, indexing) in enumerate(
-        zip(body.arguments, operands, maps, strict=False)
-    ):
+    triples = zip(body.arguments, operands, maps, strict=False)
+    for number, (name, value, indexing) in enumerate(triples):
         is_total = number >= first_out and not (value.format and value.tensor)
         stored = support(value.at(indexing(point))) if value.format else ir.TRUE
         presence[name] = None if is_total else stored
