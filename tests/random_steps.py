@@ -144,7 +144,11 @@ def compute_inline(sch, pick):
 
 
 def reverse_compute_inline(sch, pick):
-    sch.reverse_compute_inline(pick.one(sch.get_consumers(pick.producer())))
+    def only_stores(block):
+        return not block.init and all(isinstance(stmt, ir.Store) for stmt in block.body)
+
+    consumers = sch.get_consumers(pick.block(only_stores))
+    sch.reverse_compute_inline(pick.one(c for c in consumers if only_stores(sch.get(c))))
 
 
 def decompose_reduction(sch, pick):

@@ -124,6 +124,15 @@ def test_a_parallel_loop_is_checked_again_when_it_moves_outwards():
         sch.reorder(j, i)
 
 
+def test_a_result_is_not_drained_outside_the_loop_that_allocates_it():
+    sch = el.Schedule(MATMUL_RELU)
+    _, j, k = sch.get_loops("Y")
+    sch.accumulate("Y", j)
+    sch.decompose_reduction("Y", k)
+    with pytest.raises(el.ScheduleError, match="to itself"):
+        sch.accumulate("Y_update", None)
+
+
 def test_nested_unrolling_has_a_limit():
     sch = el.Schedule(script("A: f32[1]", "for i, j in T.grid(500, 500):\n    A[0] = 1.0"))
     i, j = sch.get_loops("root")

@@ -49,7 +49,6 @@ from einloom.analysis.regions import (
     swept,
 )
 from einloom.analysis.sweep import Sweep
-from einloom.analysis.unification import Mismatch, Unified, unify
 
 __all__ = [
     "ANYWHERE",
@@ -58,13 +57,11 @@ __all__ = [
     "Bounds",
     "Conflict",
     "Filled",
-    "Mismatch",
     "Order",
     "Site",
     "Span",
     "Sweep",
     "Time",
-    "Unified",
     "accesses",
     "atoms",
     "axis_loops",
@@ -97,7 +94,6 @@ __all__ = [
     "start_of",
     "stays_within",
     "swept",
-    "unify",
     "used",
     "watching_budget",
     "with_lets_inlined",

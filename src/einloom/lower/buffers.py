@@ -10,6 +10,7 @@ from einloom.target import Target
 Loops = tuple[ir.For, ...]
 
 _ALWAYS_FITS = 1 << 26  # bytes; smaller temporaries don't pay for asking the system
+_LARGE = 1 << 20  # elements; the allocator keeps smaller buffers at hand
 
 
 def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
@@ -18,7 +19,24 @@ def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
     for stmt in ir.statements(body):
         if isinstance(stmt, ir.Alloc) and not stmt.tensor.is_sparse:
             _check_memory(stmt.tensor, stmt.location)
-    return replace(func, body=body)
+    return replace(func, body=ir.transform(body, _hoisted))
+
+
+def _hoisted(stmt: ir.Stmt) -> ir.Body:
+    """A buffer that is still large leaves a serial loop again, so that it is faulted in once."""
+    if not isinstance(stmt, ir.For) or stmt.kind != "serial":
+        return (stmt,)
+    inner = {stmt.var, *[each.var for each in stmt.body if isinstance(each, ir.Let)]}
+
+    def leaves(each: ir.Stmt) -> bool:
+        if not isinstance(each, ir.Alloc) or each.tensor.is_sparse:
+            return False
+        count = ir.product(each.tensor.shape)
+        is_steady = inner.isdisjoint(count.variables) and not ir.tensors_in(count)
+        return is_steady and analysis.estimate(count) >= _LARGE
+
+    leaving = tuple(filter(leaves, stmt.body))
+    return (*leaving, replace(stmt, body=tuple(s for s in stmt.body if not leaves(s))))
 
 
 def _check_memory(tensor: ir.Tensor, location: ir.Location | None) -> None:

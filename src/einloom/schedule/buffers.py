@@ -11,6 +11,7 @@ from einloom.schedule.instances import OwnNest, box_loops, folds_freely
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    allocated,
     counted,
     integer,
     unused_block_name,
@@ -24,7 +25,7 @@ _MEMORIES = ("global", "local", "shared", "warp", "texture", "wmma", "m16n8k8", 
 
 def buffers_of(block: ir.Block, side: Side) -> list[ir.Tensor]:
     """In order of appearance. A reduction doesn't count as reading what its own init sets."""
-    private = {s.tensor for s in ir.statements(block.init + block.body) if isinstance(s, ir.Alloc)}
+    private = allocated(block.init + block.body)
     found = ir.written_tensors(block.body + block.init)
     if side == "read":
         private.update(ir.written_tensors(block.init))

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.analysis.inequalities import may_meet
 from einloom.schedule import legality
+from einloom.schedule.bounding import known_at
 from einloom.schedule.moving import check_inputs_last, check_stays_within
 from einloom.schedule.packing import always_exist
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    allocated,
     blocks_in,
     defined_by,
     located,
@@ -75,8 +78,10 @@ def _inlining_depth(place: Place, tensor: ir.Tensor, value: ir.Expr) -> int:
     for depth in range(top, place.depth + 1):
         before, after = place.siblings(depth)
         readers = [n + 1 for n, stmt in enumerate(after) if tensor in analysis.used((stmt,))]
+        run = (place.path[depth], *after[: max(readers, default=0)])
         try:
-            check_inputs_last(work, (place.path[depth], *after[: max(readers, default=0)]), ())
+            if tensor.rank or depth < place.depth or _may_change_operands(place, run):
+                check_inputs_last(work, run, ())
             check_stays_within(tensor, place, depth)
         except Refusal as reason:
             refusal = reason if depth == top else refusal
@@ -84,6 +89,19 @@ def _inlining_depth(place: Place, tensor: ir.Tensor, value: ir.Expr) -> int:
             if tensor not in analysis.used(before):
                 return depth
     raise refusal
+
+
+def _may_change_operands(place: Place, run: ir.Body) -> bool:
+    """Whether they may write what the first one reads, other than as the last one ends."""
+    found, last = analysis.accesses(run), run[-1]
+    once = [site.loops for site in analysis.sites((last,))] == [()]
+    done = last.name if isinstance(last, ir.Block) and once and not last.init else None
+    names = [access.site.block.name if access.site.block else "" for access in found]
+    reads = [
+        a for a, name in zip(found, names, strict=True) if name == place.block.name and a.reads
+    ]
+    writes = [a for a, name in zip(found, names, strict=True) if a.writes and name != done]
+    return any(may_meet(read, write, known_at(place)) for read in reads for write in writes)
 
 
 def _sole_store(block: ir.Block) -> ir.Store:
@@ -116,7 +134,7 @@ def reverse_compute_inline(place: Place) -> ir.Func:
     between = (*body[first:last], *rest)
     _check_private(place, producer, produced, depth)
     operands = analysis.used((consumer,)) - produced - {output}
-    made = {s.tensor for s in ir.statements(between) if isinstance(s, ir.Alloc)}
+    made = allocated(between)
     for tensor in operands & (analysis.written(between) | made):
         raise Refusal(f"would read {tensor.name} before it is ready")
     if output in analysis.used(between):

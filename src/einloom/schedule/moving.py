@@ -13,6 +13,7 @@ from einloom.schedule.loops import guarded, rebound
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    allocated,
     defined_by,
     located,
     range_of,
@@ -94,7 +95,7 @@ def check_stays_within(tensor: ir.Tensor, place: Place, depth: int) -> None:
 
 def check_inputs_last(work: ir.Body, between: ir.Body, outputs: Collection[ir.Tensor]) -> None:
     """Refuses unless `work` reads the same anywhere in `between` as it does before it."""
-    private = {stmt.tensor for stmt in ir.statements(between) if isinstance(stmt, ir.Alloc)}
+    private = allocated(between)
     for tensor in analysis.used(work) & (analysis.written(between) | private) - {*outputs}:
         raise Refusal(f"would read {tensor.name} later, by when it may have changed")
 

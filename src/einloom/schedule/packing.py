@@ -9,6 +9,7 @@ from einloom.schedule import legality
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    allocated,
     copy_nest,
     defined_by,
     guard_without,
@@ -134,7 +135,8 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
         raise Refusal(f"can't read {element} early, as it is read only under a condition")
     scope = place.path[depth : depth + 1]
     legality.check_fixed(inner, scope)
-    if analysis.written(scope) & {e.tensor for e in ir.loads(bind(operand), block.where)}:
+    changing = analysis.written(scope) | allocated(scope)
+    if changing & {each.tensor for each in ir.loads(bind(operand), block.where)}:
         raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
     skipped = [loop for loop in inner if loop.var not in used]
     check_safe_without(ir.loads(operand), place, skipped)
@@ -169,7 +171,7 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
     later: dict[ir.Expr, ir.Expr] = {at.loop.var: at.loop.var + distance}
     loops = []
     moving = [loop for loop in inner if loop.var in element.variables]
-    if element.tensor in {s.tensor for s in ir.statements(at.loop.body) if isinstance(s, ir.Alloc)}:
+    if element.tensor in allocated(at.loop.body):
         raise Refusal(f"can't look ahead in {element.tensor.name}, which each iteration makes anew")
     for loop, span in zip(moving, fixed_ranges(moving, inner), strict=True):
         stride = ir.constant(ir.coefficient(analysis.offset(element), loop.var))

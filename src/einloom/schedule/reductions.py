@@ -11,6 +11,7 @@ from einloom.schedule.packing import check_safe_without, fixed_ranges, room_for,
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    allocated,
     blocks_under,
     copy_nest,
     unused_block_name,
@@ -108,6 +109,7 @@ class _Stage:
         looked_at = partial(legality.may_meet_its_output, self.place, self.depth)
         if (
             (outputs & analysis.used(self.place.rebuilt((stripped,), self.depth)) and looked_at())
+            or outputs & allocated((scope,))
             or any(folded & index.variables for index in indices)
             or (analysis.written((scope,)) - outputs) & {e.tensor for e in ir.loads(*late)}
             or any(legality.is_assembled(tensor, func) for tensor in outputs)
@@ -251,8 +253,8 @@ def start_before(place: Place, depth: int) -> tuple[list[ir.For], ir.Block]:
     inner, old = place.loops_from(depth), place.path[depth : depth + 1]
     legality.check_fixed(inner, old)
     frames, start = analysis.start_of(place.block, inner, place.reducing)
-    private = {stmt.tensor for stmt in ir.statements(old) if isinstance(stmt, ir.Alloc)}
-    own = {stmt.tensor for stmt in ir.statements(start.body) if isinstance(stmt, ir.Alloc)}
+    private = allocated(old)
+    own = allocated(start.body)
     for tensor in private & analysis.used((start,)) - own:
         raise Refusal(f"would use {tensor.name} before the loop that allocates it")
     loops = [frame for frame in frames if isinstance(frame, ir.For)]

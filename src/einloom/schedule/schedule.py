@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from einloom import analysis, ir
 from einloom.schedule import (
@@ -19,15 +19,16 @@ from einloom.schedule import (
     packing,
     reductions,
     sampling,
-    tensorizing,
     tiling,
 )
 from einloom.schedule.formulas import Formula
 from einloom.schedule.index_map import IndexMap
-from einloom.schedule.patterns import Pattern, routine_of
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.state import BlockHandle, LoopHandle, Recorder, ValueHandle, loops_of, step
 from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, integer, listed, located
+
+if TYPE_CHECKING:
+    from einloom.schedule.patterns import Pattern
 
 Block = BlockHandle | str
 Buffer = int | str | tuple[str, int] | ir.Tensor
@@ -344,7 +345,9 @@ class Schedule(Recorder):
         preserve_unit_iters: bool = True,
     ) -> None:
         """Calls a pattern's implementation in place of a nest that equals its description."""
-        place, routine = self._place(block_or_loop), routine_of(tensor_intrin)
+        from einloom.schedule import patterns, tensorizing
+
+        place, routine = self._place(block_or_loop), patterns.routine_of(tensor_intrin)
         if routine is None:
             raise Refusal("needs a Pattern, or the name of a registered or built-in one")
         self._settled = {} if isinstance(tensor_intrin, str) else {"tensor_intrin": routine.name}

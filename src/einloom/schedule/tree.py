@@ -222,6 +222,10 @@ def without_allocs(body: ir.Body, tensors: Collection[ir.Tensor]) -> ir.Body:
     return tuple(visit(stmt) for stmt in body if not is_dropped(stmt))
 
 
+def allocated(body: ir.Body) -> set[ir.Tensor]:
+    return {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
+
+
 def variables_in(body: ir.Body) -> frozenset[ir.Var]:
     return frozenset().union(*[expr.variables for expr in ir.all_exprs(body)])
 
