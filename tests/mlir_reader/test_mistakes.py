@@ -71,7 +71,7 @@ MISTAKES = [
     ("%r = affine.apply affine_map<(i) -> (i mod §0)>(%i)", "positive divisor"),
     (encoded("i : dense, i : compressed"), "not a permutation"),
     ("§gpu.barrier", "'gpu.barrier' is not supported"),
-    ("%r = arith.constant 1.0 : §bf16", "bf16 is not supported"),
+    ("%r = arith.constant 1.0 : §f8E5M2", "f8E5M2 is not supported"),
     (encoded("i : dense, j : loose_compressed"), "'loose_compressed' is not supported"),
     ("§^next:", "several blocks is not supported"),
     (

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from mlir_programs import check, parse
+from mlir_programs import check, parse, printed
 
 import einloom as el
 
@@ -140,6 +140,20 @@ def test_maths(type):
     for name, result in zip(formulas, el.build(parse(text))(x), strict=True):
         expected = formulas[name](x.astype("float64"))
         np.testing.assert_allclose(result, expected, rtol=8 * np.finfo(x.dtype).eps, err_msg=name)
+
+
+def test_bfloat16_rounds_each_step(capsys):
+    pytest.importorskip("ml_dtypes")
+    text = """
+    func.func @main() {
+      %a = arith.constant dense<[256.0, 1.5]> : vector<2xbf16>
+      %b = arith.constant dense<1.0> : vector<2xbf16>
+      %once = arith.addf %a, %b : vector<2xbf16>
+      %twice = arith.addf %once, %b : vector<2xbf16>
+      vector.print %twice : vector<2xbf16>
+      return
+    }"""
+    assert printed(text, capsys) == "( 256, 3.5 )\n"
 
 
 def test_complex_numbers():

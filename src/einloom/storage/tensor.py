@@ -38,7 +38,7 @@ class SparseTensor:
     @staticmethod
     def from_arrays(shape: Sequence[int], format: Format, arrays: Sequence[Array]) -> SparseTensor:
         """Adopts canonical arrays, such as a kernel makes, with no check and no copy."""
-        value_type = NATIVE_TYPES[arrays[-1].dtype]
+        value_type = NATIVE_TYPES.get(arrays[-1].dtype) or dtype(arrays[-1].dtype)
         return adopt(SparseView(tuple(shape), value_type, format, tuple(arrays), True))
 
     @property
@@ -99,6 +99,12 @@ class SparseTensor:
             raise ArgumentError(f"SciPy has no sparse array of {self.dtype} and shape {self.shape}")
         kind = scipy_kind(self.format)
         return as_scipy(convert(self, self.format if kind else "coo")._view, kind or "coo")
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        raise ArgumentError(
+            "NumPy can't take a SparseTensor; compute with it in jit or einsum, "
+            "or call its to_dense() or to_scipy()"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SparseTensor.from_arrays, (self.shape, self.format, self._view.arrays)

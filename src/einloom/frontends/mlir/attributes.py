@@ -20,6 +20,7 @@ from einloom.frontends.mlir.syntax import (
     Type,
     Typed,
 )
+from einloom.ir.dtypes import BFLOAT16
 
 ALIAS = re.compile(r"[#!][\w$.-]*\w", re.ASCII)
 _SYMBOL = re.compile(r"@[\w$.-]+", re.ASCII)
@@ -31,7 +32,7 @@ _STARTS_TYPE = re.compile(
     rf"[!(]|(?:tensor|memref|vector|complex|index|{_UNKNOWN_SCALAR.pattern})\b"
 )
 
-_SCALARS = {"index": INDEX, "i1": I1} | {
+_SCALARS = {"index": INDEX, "i1": I1, "bf16": Scalar("bf16", BFLOAT16)} | {
     f"{prefix}{bits}": Scalar(f"{prefix}{bits}", ir.DTYPES[f"{kind}{bits}"])
     for prefix, kind in {"i": "int", "si": "int", "ui": "uint", "f": "float"}.items()
     for bits in (8, 16, 32, 64)

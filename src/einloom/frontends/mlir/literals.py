@@ -50,7 +50,7 @@ def scalar(text: Literal, type: Scalar) -> Any:
         raise ValueError(f"{text} is not a value of {type}")
     if dtype.kind == "float" and "x" not in text and text not in ("true", "false"):
         with np.errstate(over="ignore"):
-            return dtype.numpy.type(text)
+            return dtype.numpy.type(float(text))
     if "." in text or (text in ("true", "false") and dtype is not ir.BOOL):
         raise ValueError(f"{text} is not a value of {type}")
     value = (

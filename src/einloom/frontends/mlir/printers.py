@@ -11,8 +11,9 @@ from einloom.storage.layout import Array
 
 
 def _number(value: Any) -> str:
-    if not isinstance(value, float | np.floating):
+    if isinstance(value, int | np.integer | np.bool_):
         return str(int(value))
+    value = float(value)
     return "-" * (math.isnan(value) and bool(np.signbit(value))) + f"{value:g}"
 
 

@@ -20,7 +20,7 @@ _KINDS = {"b": "i1", "f": "floats", "c": "complex numbers"}
 
 
 def widened(formula: Formula) -> Formula:
-    """Float16 is computed as float32, and rounded."""
+    """A float of 16 bits is computed as float32, and rounded."""
 
     def apply(*operands: ir.Expr) -> ir.Expr:
         if not operands[0].dtype.is_half:

@@ -187,7 +187,11 @@ def _insert(step: Step) -> Item:
 @op("vector.reduction", "< #kind > , %x ?( , %start ?) : T(x) into T*")
 def _reduction(step: Step) -> Item:
     value, name = step.tensor("x"), _REDUCTIONS[step.choice("kind", _REDUCTIONS)]
-    if value.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds or value.dtype in (ir.FLOAT16, ir.BOOL):
+    if (
+        value.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds
+        or value.dtype.is_half
+        or value.dtype is ir.BOOL
+    ):
         raise step.unsupported(f"by {name} of {step.name('x').type}")
     start = step.scalar("start", value.dtype) if step.op.names("start") else None
     reducer = ir.reducer(name, value.dtype)
