@@ -4,6 +4,7 @@ import ctypes
 import platform
 import re
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -98,6 +99,10 @@ def _fma_loop(lanes):
 def _version(contender):
     if contender == "mlir":
         return "22" if shutil.which("mlir-runner-22") else "(not installed)"
+    if command := {"gcc": "gcc", "clang": "clang-22"}.get(contender):
+        if not shutil.which(command):
+            return "(not installed)"
+        return subprocess.check_output([command, "-dumpversion"], text=True).strip()
     try:
         return metadata.version(DISTRIBUTIONS[contender])
     except metadata.PackageNotFoundError:

@@ -199,4 +199,19 @@ OTHERS = {
     ),
 }
 
-ROWS = DENSE | sparse_rows(MATRICES) | OTHERS
+
+def _c_row(kernel, *shapes, dtype="float64"):
+    label = "x".join(map(str, shapes[0]))
+    case = Case(label, kernel, partial(inputs.dense, *shapes, dtype=dtype))
+    return Race([case], [Aim(0.8, 4, "gcc"), Aim(0.8, 4, "clang")])
+
+
+# Plain loops in C. The compilers use one thread, so `--threads 1` compares like with like.
+C_LOOPS = {
+    "c-distances": _c_row("c_distances", (700, 300)),
+    "c-solve": _c_row("c_solve", (600, 600), (600, 500)),
+    "c-diffuse": _c_row("c_diffuse", (1500, 1500)),
+    "c-attract": _c_row("c_attract", (2, 4000), dtype="float32"),
+}
+
+ROWS = DENSE | sparse_rows(MATRICES) | OTHERS | C_LOOPS

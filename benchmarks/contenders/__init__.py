@@ -20,6 +20,8 @@ DISTRIBUTIONS = {
     "graphblas": "python-graphblas",
     "jit": "einloom",
     "mlir": None,  # Debian's mlir-22-tools
+    "gcc": None,
+    "clang": None,  # Debian's clang-22
 }
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import linalg_text, tutorial
+from benchmarks import c_loops, linalg_text, tutorial
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -35,9 +35,12 @@ __all__ = [
 batched_matmul = spmv = spmm = spgemm = matmul
 generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 tutorial_matmul = tutorial.matmul
+c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 
 
 def wrap(kernel):
+    if isinstance(kernel, c_loops.Kernel):
+        return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
     return kernel if kernel in (read_matrix, tutorial_matmul) else el.jit(kernel)

@@ -1,6 +1,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from benchmarks import c_loops
+
 add = np.add
 
 
@@ -60,3 +62,25 @@ def nearest(points, centres):
 
 def stencil(u):
     return 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def c_distances(x):
+    squares = (x * x).sum(1)
+    return np.sqrt(np.tril(squares[:, None] + squares - 2 * x @ x.T, -1))
+
+
+def c_solve(lower, x):
+    return np.linalg.solve(np.tril(lower) + len(x) * np.eye(len(x)), x)
+
+
+def c_diffuse(u):
+    u = u.copy()
+    for _ in range(c_loops.STEPS):
+        around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+        u[1:-1, 1:-1] += 0.2 * (around - 4 * u[1:-1, 1:-1])
+    return u
+
+
+def c_attract(at):
+    apart = at[:, None, :] - at[:, :, None]
+    return (apart / np.sqrt((apart * apart).sum(0) + 1)).sum(2)

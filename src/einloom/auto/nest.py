@@ -16,6 +16,8 @@ from einloom.target import Target
 GATHER_COST = 12
 # An operand this many times smaller than another is worth a copy in a better order.
 _REUSE = 4
+# A limit this large is only that of a C type.
+_ANY_SIZE = 1 << 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +179,8 @@ class Nest:
         uses = [self.node.where, *(self.bind(plain(expr)) for expr in self._payload)]
         if any({outer.var, inner.var} & use.variables for use in uses):
             return False
+        if not analysis.Bounds().at_most(1, inner.extent):
+            return False  # the fused loop would divide by a guarded extent, which doesn't cancel
         for element in self._offsets:
             row, cell = self.step(element, outer), self.step(element, inner)
             if row is None or cell is None or row is not cell * inner.extent:
@@ -251,4 +255,4 @@ def vector_width(extent: float, most: int) -> int:
 def limit(extent: ir.Expr) -> float:
     """The greatest value that an extent can take."""
     bound = analysis.Bounds().high(extent)
-    return math.inf if bound is None else bound
+    return math.inf if bound is None or bound >= _ANY_SIZE else bound

@@ -22,6 +22,7 @@ _UNGUARDED = {
     "shl": ("shl", "shl"),
     "shr": ("ashr", "lshr"),
 }
+_LIBRARY_CALLS = ("sin", "cos", "tan")  # too slow to run for a branch that isn't taken
 
 
 class Evaluator:
@@ -107,6 +108,8 @@ class Evaluator:
             instruction = _UNGUARDED[expr.op][kind == "uint"]
             if expr.op in ("div", "fmod"):
                 return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
+        if expr.op in _LIBRARY_CALLS:
+            return builder.intrinsic(instruction, *args, stays=True)
         if instruction.startswith("llvm."):
             return builder.intrinsic(instruction, *args)
         if len(args) == 1:
@@ -165,6 +168,11 @@ class Evaluator:
             stack.enter_context(frame.inside(frame.bounds, replace(lanes, mask=mask)))
             yield
 
+    def _may_fault(self, expr: ir.Expr) -> bool:
+        """Whether it has a load or a check that hasn't happened already."""
+        accesses = (node for node in ir.subexprs(expr) if isinstance(node, ir.Load | ir.Checked))
+        return any(node not in self._known for node in accesses)
+
     def _choose(self, expr: ir.If) -> Value:
         frame, builder = self.frame, self.builder
         holds = self(expr.condition)
@@ -179,11 +187,12 @@ class Evaluator:
         idle = bool(ir.loads(expr.then) and ir.loads(expr.otherwise))
         results = []
         for branch, condition, taken in branches:
-            if not any(isinstance(node, ir.Load | ir.Checked) for node in ir.subexprs(branch)):
+            is_slow = isinstance(branch, ir.Prim) and branch.op in _LIBRARY_CALLS
+            if not is_slow and not self._may_fault(branch):
                 results.append(self(branch))
                 continue
             slot = builder.slot(type, "zeroinitializer")
-            narrowed = self.masked(condition, taken, [branch], often_idle=idle)
+            narrowed = self.masked(condition, taken, [branch], often_idle=idle or is_slow)
             with narrowed if taken.lanes else builder.when(taken):
                 value = Evaluator(frame, self._known)(branch)
                 builder.line(f"store {builder.splat(value, lanes)}, {slot}")
@@ -206,7 +215,7 @@ class Evaluator:
         return memory.load(frame, self.address(element))
 
     def share_rows(self, value: ir.Expr) -> None:
-        """Reads a stencil's row once, and shifts it for the neighbours, but for their end registers.
+        """Reads a stencil's row once, and shifts it for all but the neighbours' end registers.
 
         That spares most of the loads that would straddle two cache lines.
         """

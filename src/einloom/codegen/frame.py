@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from einloom import ir
 from einloom.analysis import Bounds
@@ -24,6 +25,15 @@ class Unit:
     definitions: list[str] = field(default_factory=list)
     declarations: set[str] = field(default_factory=set)
     failures: dict[ir.Failure, int] = field(default_factory=dict)
+
+    @cached_property
+    def disjoint(self) -> dict[ir.Tensor, int]:
+        """A number for each tensor that no other shares a written element with, where LLVM's own
+        passes are going to run."""
+        inner = list(ir.statements(self.func.loops)) if self.func.handwritten else []
+        if not inner or self.func.aliased or any(isinstance(stmt, ir.View) for stmt in inner):
+            return {}
+        return {tensor: n for n, tensor in enumerate(ir.used_tensors(self.func.loops))}
 
 
 @dataclass(frozen=True)

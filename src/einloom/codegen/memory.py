@@ -42,7 +42,7 @@ def load(frame: Frame, address: Address) -> Value:
     element = memory_type(tensor.dtype)
     type = vector_type(element, span)
     if (mask := _mask(frame, address)) is None:
-        text = f"load {type}, {address.pointer}, align {tensor.dtype.size}"
+        text = f"load {type}, {address.pointer}, align {tensor.dtype.size}{_tag(frame, tensor)}"
     else:
         name = _intrinsic("gather" if address.pointer.lanes else "load", address)
         operands = (
@@ -88,7 +88,9 @@ def store(frame: Frame, address: Address, value: Value) -> None:
     value = _in_memory_order(frame, builder.convert("zext", value, memory_type(dtype)), address)
     frame.stores[address.tensor] += 1
     if (mask := _mask(frame, address)) is None:
-        builder.line(f"store {value}, {address.pointer}, align {dtype.size}")
+        builder.line(
+            f"store {value}, {address.pointer}, align {dtype.size}{_tag(frame, address.tensor)}"
+        )
     else:
         name = _intrinsic("scatter" if address.pointer.lanes else "store", address)
         alignment = integer(dtype.size, "i32")
@@ -103,6 +105,14 @@ def prefetch(frame: Frame, address: Address) -> None:
     for offset in lines:
         line = advance(frame, address.pointer, dtype, integer(offset))
         builder.line(builder.call_text("llvm.prefetch.p0", "void", line, read, keep_close, data))
+
+
+def _tag(frame: Frame, tensor: ir.Tensor) -> str:
+    """Tells LLVM that no other array shares this one's memory, as if each had a type of its own."""
+    if (number := frame.unit.disjoint.get(tensor)) is None:
+        return ""
+    type = f'!{{!"array {number}", !{{!"arrays"}}, i64 0}}'
+    return f", !tbaa !{{{type}, {type}, i64 0}}"
 
 
 def _mask(frame: Frame, address: Address) -> Value | None:

@@ -15,7 +15,8 @@ _REGISTERS, _LIGHT = 4, 24
 def widths(loop: ir.For, count: int, target: Target) -> list[int]:
     """Several registers at a time hide the latency of a sum, and let neighbours share loads."""
     exprs = ir.all_exprs(loop.body)
-    flat = not any(isinstance(s, ir.For | ir.While) for s in ir.statements(loop.body))
+    inner = [stmt for stmt in ir.statements(loop.body) if isinstance(stmt, ir.For | ir.While)]
+    flat = all(isinstance(stmt, ir.For) and stmt.kind == "unroll" for stmt in inner)
     steps = [ir.coefficient(analysis.offset(e), loop.var) for e in ir.loads(*exprs)]
     in_order = all(ir.constant(step) in (-1, 0, 1) for step in steps)
     light = flat and in_order and analysis.operations(*exprs) <= _LIGHT

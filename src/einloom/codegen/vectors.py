@@ -17,12 +17,9 @@ def with_own_cells(body: ir.Body, lane: ir.Expr, count: int) -> ir.Body:
         return body
 
     def redirect(node: ir.Expr) -> ir.Expr:
-        ours = isinstance(node, ir.Load) and node.tensor in cells
-        return (
-            cells[node.tensor][(*node.indices, lane)]
-            if isinstance(node, ir.Load) and ours
-            else node
-        )
+        if isinstance(node, ir.Load) and node.tensor in cells:
+            return cells[node.tensor][(*node.indices, lane)]
+        return node
 
     def declare(stmt: ir.Stmt) -> ir.Body:
         return (ir.Alloc(cells[stmt.tensor]) if isinstance(stmt, ir.Alloc) else stmt,)
@@ -38,8 +35,6 @@ def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
                 varying.add(var)
             case ir.Store(target) if varies and varying.isdisjoint(target.variables):
                 return False
-            case ir.Alloc(tensor) if _lanes_write(body, tensor, varying):
-                return False
             case ir.For() | ir.While() | ir.Alloc() if varies:
                 return False
             case ir.Invoke():
@@ -49,16 +44,6 @@ def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
         if not all(_lanes_agree(inner, varying, masked or varies) for inner in ir.bodies(stmt)):
             return False
     return True
-
-
-def _lanes_write(body: ir.Body, tensor: ir.Tensor, varying: set[ir.Var]) -> bool:
-    """Whether each lane may need a tensor of its own."""
-    users = [stmt for stmt in body if tensor in ir.written_tensors((stmt,))]
-    differing = set(varying)
-    for stmt in ir.statements(body):
-        if isinstance(stmt, ir.Let) and differing & stmt.value.variables:
-            differing.add(stmt.var)
-    return any(differing & expr.variables for expr in ir.all_exprs(tuple(users)))
 
 
 def native_lanes(loop: ir.For, target: Target) -> int:

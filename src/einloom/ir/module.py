@@ -80,6 +80,7 @@ class Func(_Program):
     # False until a pass has vouched for it: a user wrote these loops, so an index may be out of
     # range, and a loop's kind may be wrong.
     trusted: bool = True
+    handwritten: bool = False  # by a person, in a script or in C, and not by the planner
     # The arrays that stand for the last parameters. The code doesn't depend on what they hold.
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     # Python runs the body, which only passes values between Host steps and Nested kernels.
@@ -102,11 +103,6 @@ class Func(_Program):
         if not self.hosted:
             return [self]
         return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
-
-    @property
-    def handwritten(self) -> bool:
-        """Whether a person wrote its loops, in a script or in C."""
-        return not self.trusted or self.fallback is not None
 
     @property
     def noalias(self) -> bool:

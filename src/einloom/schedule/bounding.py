@@ -48,7 +48,7 @@ def box_around(loops: Sequence[ir.For], place: Place) -> list[ir.Range]:
 
 
 def rebounded(order: Sequence[ir.For], place: Place) -> list[ir.For]:
-    """The same loops, bounded so that they can nest in this order and still visit the same points."""
+    """The same loops, with bounds that let them nest in this order and visit the same points."""
     system, known, result = Inequalities().inside(*order), known_at(place), []
     for level, loop in enumerate(order):
         shadow = system.without(*[inner.var for inner in order[:level:-1]])

@@ -117,7 +117,9 @@ def widen(place: Place) -> Reshaped:
     gaps += known.given(gaps).essential(Inequalities().inside(*loops).gaps)
     fresh = [replace(loop.var, hint=None) for loop in loops]
     values = {x.var: span.start + var for x, span, var in zip(loops, box, fresh, strict=True)}
-    body = rebound(guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), {**values})
+    body = rebound(
+        guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), dict(values.items())
+    )
     headers = [
         replace(loop, var=var, domain=ir.Range(ir.as_index(0), span.extent))
         for loop, var, span in zip(loops, fresh, box, strict=True)

@@ -13,9 +13,11 @@ from einloom.schedule import LoopHandle, Schedule
 from einloom.target import Target
 
 _RECIPES = (
+    fission.inline_scalars,
     stencils.tile_time,
     structured.lift,
     blocking.split_off_products,
+    innermost.unroll_short_loops,
     fission.separate,
     blocking.substitute_by_columns,
     innermost.interchange,

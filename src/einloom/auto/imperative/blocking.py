@@ -5,11 +5,12 @@ plain contraction. Only the few that are near the tile have to keep their old or
 """
 
 from einloom import analysis, ir
+from einloom.analysis.inequalities import Inequalities, end_of
 from einloom.auto import contraction
 from einloom.auto.imperative.structured import boxed
 from einloom.auto.imperative.tree import Task, Tree, depends_on
-from einloom.auto.nest import Nest
-from einloom.schedule import BlockHandle, LoopHandle
+from einloom.auto.nest import Loop, Nest
+from einloom.schedule import BlockHandle
 
 # The rows of a tile: enough to repay the packing, and few enough to leave little that is near.
 _BAND, _SQUARE = 48, 64
@@ -19,30 +20,30 @@ def split_off_products(tree: Tree) -> list[Task] | None:
     products = [nest for nest in tree.nests if _is_triangular_product(nest)]
     if tree.task.tiled or not products or tree.size(tree.node) < 2 * _SQUARE:
         return None
-    sch = tree.sch
-    if products[0].loops[0].reduces:
-        if len(tree.nests) > 1:
-            return None
-        (nest,) = products
-        spatial = nest.by_stride(nest.spatial, nest.writes)
-        sch.reorder(*[loop.handle for loop in (*spatial, *nest.reducing)])
-        return tree.tasks([spatial[0].handle])
-    both = any(depends_on(n.loops[2].node, [n.loops[1].var]) for n in products)
-    size = _SQUARE if both else _BAND
-    rows = sch.tile(tree.root, size)
-    columns = sch.tile(tree.root, size, _columns(tree, products[0])) if both else None
+    sch, first = tree.sch, products[0]
+    # Results that share their terms with the whole row need no tiles across it.
+    tiled = [n for n in (0, 1) if any(_limits_terms(nest.spatial[n], nest) for nest in products)]
+    size = _SQUARE if len(tiled) > 1 else _BAND
+    tiles = {n: sch.tile(tree.root, size, _places(tree, first.spatial[n].var)) for n in tiled}
+    corners = {n: loop.var * size for n, loop in tiles.items()}
+    if len(tiles) > 1 and (diagonals := tree.share_diagonals(*tiles.values())):
+        corners[1] = (diagonals.var - tiles[0].var) * size
     for nest in tree.private_writers():
         sch.expand_scalar(nest.block, tree.root)
-    far = []
-    for nest in products:
-        i, j, _ = nest.loops
-        corners = {i.var: rows.var * size} | ({j.var: columns.var * size} if columns else {})
-        far.append(_far_part(tree, nest, corners, size))
+    inside = tree.again().inside
+    assert inside is not None
+    far = [
+        _far_part(nest, {nest.spatial[n].var: corner for n, corner in corners.items()}, size)
+        for nest in products
+    ]
+    parts = []
+    for loop in tree.again(inside).children:
+        apart = [block for block in sch.get_child_blocks(loop) if block in far]
+        parts += sch.distribute(loop, *apart) if apart else [loop]
     rest = []
-    # A square's threads would have too little to do.
-    for task in tree.tasks(sch.distribute(tree.root, *far), tiled=True, threads=not both):
+    for task in tree.tasks(parts, tiled=True, threads=len(tiled) == 1):
         part = Tree(sch, task, tree.target)
-        if [nest.block for nest in part.nests] in [[block] for block in far]:
+        if len(part.nests) == 1 and part.nests[0].block in far:
             _multiply(part)
         else:
             rest.append(task)
@@ -87,47 +88,53 @@ def _gathers_its_terms(tree: Tree, nest: Nest) -> bool:
 
 def _is_triangular_product(nest: Nest) -> bool:
     """Whether it is a product of matrices with terms that depend on which result they are for."""
-    if len(nest.loops) != 3 or len(nest.reducing) != 1 or not contraction.applies(nest):
-        return False
+    shaped = len(nest.spatial) == 2 and len(nest.reducing) == 1 and contraction.applies(nest)
+    return shaped and any(_limits_terms(loop, nest) for loop in nest.spatial)
+
+
+def _limits_terms(results: Loop, nest: Nest) -> bool:
     (terms,) = nest.reducing
-    return depends_on(terms.node, [loop.var for loop in nest.spatial]) or any(
-        depends_on(loop.node, [terms.var]) for loop in nest.spatial
-    )
+    return depends_on(terms.node, [results.var]) or depends_on(results.node, [terms.var])
 
 
-def _columns(tree: Tree, product: Nest) -> dict[str, str]:
-    """For each block that sets an element of a matrix, its place along the product's second loop."""
-    targets = {nest.block.name: nest.writes[0] for nest in tree.nests if nest.writes[0].indices}
-    j = product.loops[1].var
-    places = [(d, x) for e in targets.values() for d, x in enumerate(e.indices) if j in x.variables]
-    if not places:
-        return {}
-    dimension, index = places[0]
-    sign = ir.coefficient(index, j)
+def _places(tree: Tree, var: ir.Var) -> dict[str, str] | None:
+    """For each block that sets an element of a matrix, where that is along the loop."""
+    if var is tree.node.var:
+        return None
+    targets = {nest.block.name: nest.writes[0] for nest in tree.nests}
+    places = [
+        (d, x) for e in targets.values() for d, x in enumerate(e.indices) if var in x.variables
+    ]
     return {
-        name: repr((target.indices[dimension] - index) * sign + j * sign * sign)
+        name: repr((target.indices[dimension] - index) * ir.coefficient(index, var) + var)
+        for dimension, index in places[:1]
         for name, target in targets.items()
         if len(target.indices) > dimension
     }
 
 
-def _far_part(tree: Tree, nest: Nest, corners: dict[ir.Var, ir.Expr], size: int) -> BlockHandle:
+def _far_part(nest: Nest, corners: dict[ir.Var, ir.Expr], size: int) -> BlockHandle:
     """Peels the loop over the terms down to those that every result of the tile has."""
-    sch, terms = tree.sch, nest.reducing[0]
-    if terms is not nest.loops[-1]:
-        sch.reorder(nest.loops[-1].handle, terms.handle)
-    loop: LoopHandle = terms.handle
+    sch, (terms,) = nest.sch, nest.reducing
+    system, loop, block = (
+        Inequalities().inside(*[x.node for x in nest.loops]),
+        terms.handle,
+        nest.block,
+    )
+    for upper in (False, True):
+        for gap in system.limits(terms.var, upper=upper):
+            if gap.variables.isdisjoint(corners):
+                continue
+            rises = {var: (ir.constant(ir.coefficient(gap, var)) or 0) > 0 for var in corners}
+            worst = ir.substitute(gap, {v: x + (size - 1) * rises[v] for v, x in corners.items()})
+            kept = sch.peel(loop, repr(end_of(worst, terms.var)))[not upper]
+            if kept != loop:
+                loop, block = kept, _copy_of(block, sch.get_child_blocks(kept))
+    return block
 
-    def worst(end: ir.Expr, sign: int) -> ir.Expr:
-        rising = {v: (ir.constant(ir.coefficient(end, v)) or 0) * sign > 0 for v in corners}
-        return ir.substitute(end, {v: x + (size - 1) * rising[v] for v, x in corners.items()})
 
-    start, stop = (ir.own_exprs(terms.node)[n] for n in (0, 1))
-    if (first := worst(start, 1)) is not start:
-        loop = sch.peel(loop, repr(first))[1]
-    if (last := worst(stop, -1)) is not stop:
-        loop = sch.peel(loop, repr(last))[0]
-    return sch.get_child_blocks(loop)[0]
+def _copy_of(block: BlockHandle, copies: list[BlockHandle]) -> BlockHandle:
+    return next((copy for copy in copies if copy.name.startswith(f"{block.name}_rest")), block)
 
 
 def _multiply(tree: Tree) -> None:

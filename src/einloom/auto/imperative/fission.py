@@ -4,11 +4,32 @@ import math
 
 from einloom import analysis, ir
 from einloom.auto import contraction
-from einloom.auto.imperative.tree import Task, Tree
+from einloom.auto.imperative.tree import Task, Tree, is_short
 from einloom.auto.nest import Nest
 
 # A band has enough rows for a tile of registers.
 _FEWEST_ROWS = 8
+
+
+def inline_scalars(tree: Tree) -> list[Task] | None:
+    """A scalar with one reader only names part of its value, and hides the nest's shape."""
+    if tree.around:
+        return None
+    declared = {s.tensor for s in ir.statements(tree.node.body) if isinstance(s, ir.Alloc)}
+    for nest in tree.nests[::-1]:
+        tensor = nest.writes[0].tensor
+        readers = [other for other in tree.nests if tensor in analysis.used((other.node,))]
+        if tensor in declared and not tensor.rank and len(readers) == 2:
+            hoisted = len(readers[1].loops) > len(nest.loops) and not _is_cheap(nest, readers[1])
+            if not hoisted and tree.attempt(lambda: tree.sch.compute_inline(nest.block)):  # noqa: B023
+                return [tree.task]
+    return None
+
+
+def _is_cheap(nest: Nest, reader: Nest) -> bool:
+    """Whether it can move into an inner loop. A product's packing takes it out of there again."""
+    is_product = len(reader.loops) > 2 and bool(reader.reducing)
+    return is_product or analysis.operations(*nest.values) <= 3
 
 
 def separate(tree: Tree) -> list[Task] | None:
@@ -34,8 +55,9 @@ def separate(tree: Tree) -> list[Task] | None:
 
 def _runs_along_root(tree: Tree, nest: Nest) -> bool:
     """Whether its vectors would rather lie along the root than along its innermost loop."""
-    innermost = nest.loops[-1].node
-    return tree.vector_cost(tree.node, [nest]) < min(tree.vector_cost(innermost, [nest]) / 2, 0.5)
+    innermost = nest.loops[-1]
+    present = 1 if is_short([innermost]) else tree.vector_cost(innermost.node, [nest])
+    return 2 * tree.vector_cost(tree.node, [nest]) < min(present, 1)
 
 
 def _shares_between_rows(tree: Tree, nest: Nest) -> bool:
@@ -46,7 +68,7 @@ def _shares_between_rows(tree: Tree, nest: Nest) -> bool:
     return (
         rectangular
         and any(root in element.variables for element in nest.reads)
-        and bool(nest.reducing)
+        and not is_short(nest.reducing)
         and any(innermost in element.variables for element in reused)
     )
 

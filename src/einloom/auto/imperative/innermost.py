@@ -1,7 +1,7 @@
 """Vectors: the loop that walks memory goes innermost, and is cut where it meets a dependence."""
 
 from einloom import ir
-from einloom.auto.imperative.tree import Task, Tree
+from einloom.auto.imperative.tree import Task, Tree, is_short
 from einloom.schedule import LoopHandle
 
 # Vectors that promise less than this share of the scalars' time aren't worth their remainders.
@@ -28,15 +28,31 @@ def interchange(tree: Tree) -> list[Task] | None:
     return []
 
 
+def unroll_short_loops(tree: Tree) -> list[Task] | None:
+    """Loops of a few iterations, such as a filter's taps, become straight code inside vectors."""
+    if len(tree.loops) == 1 or not all(is_short(nest.all_loops[1:]) for nest in tree.nests):
+        return None
+    if any(nest.reducing and nest.writes[0].indices for nest in tree.nests):
+        return None  # a total in an array would go through memory at each step
+    if tree.size(tree.node) < 4 * tree.lanes or tree.vector_cost(tree.node) >= _WORTHWHILE:
+        return None
+    for loop in tree.loops[1:]:
+        tree.sch.unroll(tree.handle(loop))
+    _vectorise_root(tree)
+    return []
+
+
+def _vectorise_root(tree: Tree) -> None:
+    if not tree.around and tree.is_free(tree.root):
+        tree.share_out(tree.sch.tile(tree.root, _STRIP))
+    tree.sch.vectorize(tree.root)
+
+
 def vectorise(tree: Tree) -> list[Task] | None:
     if len(tree.loops) > 1 or tree.vector_cost(tree.node) >= _WORTHWHILE:
         return None
     sch = tree.sch
-    if tree.attempt(lambda: sch.vectorize(tree.root)):
-        if not tree.around and tree.task.threads and tree.is_free(tree.root):
-            sch.undo()
-            tree.share_out(sch.tile(tree.root, _STRIP))
-            sch.vectorize(tree.root)
+    if tree.attempt(lambda: _vectorise_root(tree)):
         return []
     if (point := _meeting_point(tree)) is None:
         return None

@@ -1,12 +1,12 @@
 """Inner loops that pass a value on wait for each step. Several such chains can share the wait."""
 
-from einloom import analysis, ir
+from einloom import ir
 from einloom.auto.imperative.tree import Task, Tree, depends_on, outermost_loops
 from einloom.schedule import LoopHandle
 
 # The chains that run side by side: enough to hide the latency of a few operations.
 _CHAINS = 8
-_WAVE_ROWS = 16
+_WAVE_ROWS, _WAVE_LENGTH = 16, 512
 _STEEPEST_SKEW = 4
 
 
@@ -65,7 +65,8 @@ def wavefront(tree: Tree) -> list[Task] | None:
         tree.node.var in e.variables for nest in tree.nests for e in nest.writes if e.indices
     )
     long = min(map(tree.size, tree.loops)) >= 2 * _WAVE_ROWS
-    chained = sum(analysis.operations(*nest.values) for nest in tree.nests) > 4
+    # Integer steps are so quick that their chain is no worse than the wave's strides.
+    chained = any(element.dtype.is_inexact for nest in tree.nests for element in nest.writes)
     if not (moving and long and chained) or tree.allows(lambda trial: trial.vectorize(inner)):
         return None
     if tree.is_free(tree.root) or _meets_far_away(tree):
@@ -73,13 +74,15 @@ def wavefront(tree: Tree) -> list[Task] | None:
     for factor in range(1, _STEEPEST_SKEW + 1):
         trial = sch.copy()
         if tree.attempt(lambda: trial.parallel(_slant(tree.on(trial), inner, factor))):  # noqa: B023
+            bands = sch.tile(tree.root, _WAVE_ROWS)
+            lengths = sch.tile(tree.root, _WAVE_LENGTH, f"{inner} + {factor} * {tree.root}")
+            tree.share_diagonals(bands, lengths)
             _slant(tree, inner, factor)
             return []
     return None
 
 
 def _slant(tree: Tree, inner: LoopHandle, factor: int) -> LoopHandle:
-    tree.sch.tile(tree.root, _WAVE_ROWS)
     tree.sch.reorder(tree.sch.skew(inner, tree.root, factor), tree.root)
     return tree.root
 

@@ -9,11 +9,11 @@ for each diagonal of tiles
 
 import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import groupby, product
 
 from einloom import ir
 from einloom.auto.imperative.tree import Task, Tree, depends_on
-from einloom.auto.nest import Nest
+from einloom.auto.nest import Loop
 
 _MOST_STEPS = 16
 _WINDOW_ROWS = 2
@@ -31,74 +31,86 @@ class _Lean:
         return {name: repr(place + time * self.slope) for name, place in self.places.items()}
 
 
+@dataclass(frozen=True)
+class _Sweep:
+    """The blocks of one innermost loop, which move together, and their accesses to arrays."""
+
+    names: list[str]
+    loops: list[Loop]  # inside the loop over time
+    reads: list[ir.Load]
+    writes: list[ir.Load]
+
+
 def tile_time(tree: Tree) -> list[Task] | None:
-    time, sch = tree.node.var, tree.sch
-    sweeps = [nest for nest in tree.nests if nest.writes[0].indices]
-    if tree.task.tiled or not _are_sweeps(tree, sweeps):
+    time, sch, sweeps = tree.node.var, tree.sch, _sweeps(tree)
+    if tree.task.tiled or not _are_regular(tree, sweeps):
         return None
-    grid = max(sweeps, key=lambda nest: len(nest.loops))
-    extents = [loop.size for loop in grid.loops[1:]]
-    rank = len(grid.writes[0].indices)
-    elements = [e for nest in sweeps for e in (*nest.reads, *nest.writes) if len(e.indices) == rank]
-    point = sum(tensor.dtype.size for tensor in {element.tensor for element in elements})
-    room = tree.target.l2 / 2 / point
-    if len(extents) != rank or math.prod(extents) <= 2 * room:
+    extents = [loop.size for loop in max((sweep.loops for sweep in sweeps), key=len)]
+    rank, elements = len(extents), [e for sweep in sweeps for e in sweep.reads + sweep.writes]
+    point = sum(t.dtype.size for t in {element.tensor for element in elements} if t.rank == rank)
+    room = tree.target.l2 / 2 / max(point, 1)
+    if math.prod(extents) <= 2 * room or {e.tensor.rank for s in sweeps for e in s.writes} != {
+        rank
+    }:
         return None
     across, down = (_lean(sweeps, dimension) for dimension in (max(rank - 2, 0), 0))
     if across is None or down is None:
         return None
     steps, strip = _sizes(extents, room, across.slope, down.slope)
-    if steps < 2:
+    # A row that can't run in vectors waits on its own results, and not on memory.
+    if steps < 2 or not all(tree.is_free(s.loops[-1].handle) for s in sweeps if s.loops):
         return None
     groups = sch.tile(tree.root, steps)
     strips = sch.tile(tree.root, strip, across.formulas(time))
-    if tree.task.threads and tree.attempt(lambda: sch.tile(groups, 1, f"{groups} + {strips}")):
-        tree.share_out(groups)
+    tree.share_diagonals(groups, strips)
     if rank > 1:
         sch.tile(tree.root, _WINDOW_ROWS, down.formulas(time))
-    return tree.tasks(tree.children, threads=False, tiled=True)
+    return tree.tasks(tree.again().children, threads=False, tiled=True)
 
 
-def _are_sweeps(tree: Tree, sweeps: list[Nest]) -> bool:
-    """Whether each block sets a grid point by point, with the last index innermost."""
+def _sweeps(tree: Tree) -> list[_Sweep]:
+    runs = (list(run) for _, run in groupby(tree.nests, key=lambda nest: nest.all_loops[-1].var))
+    return [
+        _Sweep(
+            [nest.block.name for nest in run],
+            run[0].all_loops[1:],
+            [element for nest in run for element in nest.reads if element.indices],
+            [element for nest in run for element in nest.writes if element.indices],
+        )
+        for run in runs
+    ]
+
+
+def _are_regular(tree: Tree, sweeps: list[_Sweep]) -> bool:
+    """Whether each sets a grid point by point, with the last index innermost."""
     variables = [loop.var for loop in tree.loops]
-    if not sweeps or any(depends_on(loop, variables) for loop in tree.loops):
-        return False
-    for nest in sweeps:
-        order = [v for index in nest.writes[0].indices for v in variables if v in index.variables]
-        if order != [loop.var for loop in nest.loops[1:]]:
-            return False
-    # A row that can't run in vectors waits on its own results, and not on memory.
-    return all(tree.is_free(nest.loops[-1].handle) for nest in sweeps if len(nest.loops) > 1)
+    return not any(depends_on(loop, variables) for loop in tree.loops) and all(
+        sweep.writes
+        and [v for index in sweep.writes[0].indices for v in variables if v in index.variables]
+        == [loop.var for loop in sweep.loops]
+        for sweep in sweeps
+    )
 
 
-def _lean(sweeps: list[Nest], dimension: int) -> _Lean | None:
-    """None unless the blocks meet each other's results at fixed distances."""
-    grids = {nest.writes[0].tensor for nest in sweeps}
-    if len({tensor.rank for tensor in grids}) > 1:
-        return None
-    places = [nest.writes[0].indices[dimension] for nest in sweeps]
-    # The least that the second block must be behind the first, when it runs after it.
+def _lean(sweeps: list[_Sweep], dimension: int) -> _Lean | None:
+    """None unless the sweeps meet each other's results at fixed distances."""
+    places = [sweep.writes[0].indices[dimension] for sweep in sweeps]
+    # The least that the second sweep must be behind the first, when it runs after it.
     lags: dict[tuple[int, int], int] = {}
     for (a, first), (b, second) in product(enumerate(sweeps), repeat=2):
         pairs = [*product(first.writes, second.reads + second.writes)]
-        for ours, theirs in pairs + [*product(first.reads, second.writes)]:
+        for ours, theirs in [*pairs, *product(first.reads, second.writes)]:
             if ours.tensor is theirs.tensor:
-                gap = (theirs.indices[dimension] - places[b]) - (
-                    ours.indices[dimension] - places[a]
-                )
-                if (lag := ir.constant(gap)) is None:
+                ahead = theirs.indices[dimension] - ours.indices[dimension]
+                if (lag := ir.constant(ahead + places[a] - places[b])) is None:
                     return None
                 lags[a, b] = max(lag, lags.get((a, b), lag))
-    shifts = [0] * len(sweeps)
+    shifts: list[int] = []
     for b in range(len(sweeps)):
-        shifts[b] = max([0, *(shifts[a] + lags[a, b] for a in range(b) if (a, b) in lags)])
-        # Blocks of one loop stay in step, so that the loop stays whole.
-        mates = [a for a in range(b) if sweeps[a].loops[-1].var is sweeps[b].loops[-1].var]
-        shifts[b] = max([shifts[b], *(shifts[a] for a in mates)])
+        shifts.append(max([0, *(shifts[a] + lags[a, b] for a in range(b) if (a, b) in lags)]))
     slope = max([0, *(shifts[a] + lag - shifts[b] for (a, b), lag in lags.items())])
-    names = [nest.block.name for nest in sweeps]
-    return _Lean(slope, {n: place + s for n, place, s in zip(names, places, shifts, strict=True)})
+    each = zip(sweeps, places, shifts, strict=True)
+    return _Lean(slope, {name: place + shift for s, place, shift in each for name in s.names})
 
 
 def _sizes(extents: list[float], room: float, across: int, down: int) -> tuple[int, int]:

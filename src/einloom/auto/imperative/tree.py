@@ -5,17 +5,19 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from einloom import analysis, ir
-from einloom.auto.nest import Nest
+from einloom.auto.nest import Loop, Nest
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
 
 # What each lane of a gather or a scatter costs, in instructions.
 _GATHER = 6
+_MOST_UNROLLED = 32
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,18 @@ class Tree:
         worth = self.task.threads and points >= 16 * analysis.TASK_WORK
         return worth and self.attempt(lambda: self.sch.parallel(loop))
 
+    def share_diagonals(self, outer: LoopHandle, inner: LoopHandle) -> LoopHandle | None:
+        """Of tiles that need those above and to their left, runs each diagonal in parallel.
+
+        It gives the loop over the diagonals, which takes the place of `inner`.
+        """
+        if self.task.threads:
+            with suppress(ir.ScheduleError):
+                diagonals = self.sch.tile(outer, 1, f"{outer} + {inner}")
+                self.share_out(outer)
+                return diagonals
+        return None
+
     def private_writers(self) -> list[Nest]:
         """A block that sets each scalar which is declared among the root's loops, but not below."""
         holders = [x for x in self.loops if x is self.node or any(outermost_loops(x.body))]
@@ -158,6 +172,12 @@ def is_one_statement(block: ir.Block) -> bool:
         case (ir.Store() | ir.Reduce(),) | (ir.IfElse(_, (ir.Store() | ir.Reduce(),), ()),):
             return True
     return False
+
+
+def is_short(loops: Iterable[Loop]) -> bool:
+    """Whether these nested loops make few enough iterations to write out."""
+    extents = [ir.constant(loop.extent) for loop in loops]
+    return None not in extents and math.prod(filter(None, extents)) <= _MOST_UNROLLED
 
 
 def depends_on(loop: ir.For, variables: Iterable[ir.Var]) -> bool:

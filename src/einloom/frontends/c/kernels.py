@@ -107,4 +107,4 @@ def _kernel(literal: Literal) -> ir.Func:
         ir.TRUE,
     )
     fallback = ir.Fallback(replace(written, aliased=True), literal.restricted, in_bounds)
-    return replace(with_blocks(func), fallback=fallback)
+    return replace(with_blocks(func), fallback=fallback, handwritten=True)

@@ -149,7 +149,7 @@ def _built_in(op: str, expr: Any, *others: Any, **options: Any) -> Any:
         return getattr(T, op)(expr, *others)
     if not others and "axis" not in options:
         raise ir.ArgumentError("a reduction needs an axis, made by reduce_axis")
-    if (dtype := scalars.expression(expr).dtype) is ir.FLOAT16:  # each step is one in float32
+    if (dtype := scalars.expression(expr).dtype).is_half:  # each step is one in float32
         identity = ir.reducer(op, ir.FLOAT32).identity[0].value
         return comm_reducer(getattr(T, op), lambda _: identity)(expr, *others, **options)
     return _reduce(lambda _: ir.reducer(op, dtype), expr, *others, **options)
@@ -210,7 +210,7 @@ def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
     )
     params = tuple(plain.get(each, each) for each in listed)
     attributes = (("global_symbol", "main"), ("tir.noalias", True))
-    func = ir.Func("main", params, (), body, attributes=attributes, trusted=False)
+    func = ir.Func("main", params, (), body, attributes=attributes, trusted=False, handwritten=True)
     check_variables(func)
     return settled(func)
 
