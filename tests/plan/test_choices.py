@@ -73,7 +73,7 @@ def test_operands_of_a_dense_product_are_computed_in_it():
 
 def test_a_long_chain_is_cut_into_shallow_nests():
     def chain(x):
-        for _ in range(400):
+        for _ in [None] * 400:  # which, unlike a range, is unrolled
             x = np.tanh(x) * x + 1
         return x
 
@@ -206,3 +206,21 @@ def test_scaling_in_place_touches_only_the_values():
 def test_a_temporary_too_large_for_memory_names_its_operation():
     with pytest.raises(el.LimitError, match="matmul needs a dense temporary of 4000000 x 4000000"):
         el.jit(lambda X: (X @ X.T).cumsum(0)[-1])(np.broadcast_to(TALL[0], (4_000_000, 32)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda S, x: (S @ S) @ x,
+        lambda S, x: (S @ S).sum(dtype=x.dtype),
+        lambda S, x: (S @ S).conj() @ x,
+    ],
+)
+def test_sums_are_ordered_through_wider_floats_and_conjugates(function):
+    plan = Planned(function, S.astype("complex64"), VECTOR.astype("complex128"))
+    assert not any(tensor.is_sparse for tensor in plan.temporaries)
+
+
+def test_an_intersection_is_made_before_the_union_that_reads_it():
+    plan = Planned(lambda S, T, U: S * T + U, S, T, graph(2))
+    assert [plan.loops(0), plan.loops(1)] == ["rm", "rm"]

@@ -39,6 +39,7 @@ class _Kernel:
     op: ir.Generic
     fused: int = 0
     sparse: set[ir.Tensor] = field(default_factory=set)
+    unites: bool = False  # whether it runs over a union of patterns
 
 
 class _Route(NamedTuple):
@@ -73,11 +74,12 @@ def inline(program: Program) -> Program:
         if step is None:
             kept.append(op)
             pinned.update(out.init for out in op.outs if isinstance(out.init, ir.Tensor))
-            record(_Kernel(op), loads, _Route())
+            record(_Kernel(op, unites=_is_union(op)), loads, _Route())
             continue
         inlined[tensor] = op
         for (kernel, indices), route in own.items():
             kernel.fused += 1
+            kernel.unites |= _is_union(op)
             kernel.sparse.discard(tensor)
             move = ir.substituter(placed_at(op, indices))
             moved = [ir.Load(load.tensor, tuple(map(move, load.indices))) for load in loads]
@@ -119,9 +121,22 @@ def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses) -> _Route | None:
             or route.repeated + step.repeated > _SPARE_WORK
             or kernel.fused >= _MAX_FUSED
             or (len(sparse) > 1 and len(kernel.sparse | sparse) > _MAX_SPARSE)
+            # An intersection drops most entries, several times faster than inside a union.
+            or (kernel.unites and _is_intersection(op))
         ):
             return None
     return step
+
+
+def _is_union(op: ir.Generic) -> bool:
+    return len(ir.disjuncts(op.where)) > 1
+
+
+def _is_intersection(op: ir.Generic) -> bool:
+    """Whether a sparse result lies within each of several operands that span all of its axes."""
+    leaves = (leaf for leaf in ir.conjuncts(op.where) if isinstance(leaf, ir.Stored))
+    spanning = {leaf.tensor for leaf in leaves if leaf.variables >= set(variables(op.axes))}
+    return op.outs[0].tensor.is_sparse and len(spanning) > 1
 
 
 def _evaluations(

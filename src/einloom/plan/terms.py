@@ -1,7 +1,9 @@
 """An op read as a sum of products, through the contractions that feed it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from einloom import ir
 from einloom.plan.conditions import requirement, structural, tidy
@@ -47,7 +49,7 @@ def is_sum(op: ir.Generic) -> bool:
 
 @dataclass
 class Expansion:
-    """Only operations of one dtype are opened up, so integers wrap around as they did."""
+    """A cast of integers is never opened up, so they wrap around as they did."""
 
     producers: Mapping[ir.Tensor, ir.Generic]  # that may be merged
     distribute: bool
@@ -68,7 +70,17 @@ class Expansion:
         def times(factor: Term, operand: ir.Expr) -> list[Term]:
             return [term * factor for term in self._expand(operand, given)]
 
+        def through(change: Callable[[ir.Expr], ir.Expr], operand: ir.Expr) -> list[Term]:
+            """A function that keeps sums and products goes to the factors, to free a sum."""
+            terms = self._expand(operand, given)
+            changed = [replace(term, factors=tuple(map(change, term.factors))) for term in terms]
+            return changed if any(term.summed for term in terms) else []
+
         match value:
+            case ir.Cast(a) if _adds_precision(a.dtype, value.dtype):
+                return through(lambda factor: ir.cast(factor, value.dtype), a)
+            case ir.Prim("conj", (a,)):
+                return through(lambda factor: ir.prim("conj", factor), a)
             case ir.Prim("mul", (a, b)):
                 left, right = self._expand(a, given), self._expand(b, given)
                 return [x * y for x in left for y in right]
@@ -103,6 +115,10 @@ class Expansion:
             return terms
         self.merged = before  # a map was stored for a reason, unless there is a sum behind it
         return []
+
+
+def _adds_precision(old: ir.DType, new: ir.DType) -> bool:
+    return old.is_inexact and np.can_cast(old.numpy, new.numpy)
 
 
 def _on_entries(term: Term) -> Term:

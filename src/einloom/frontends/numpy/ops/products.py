@@ -23,6 +23,7 @@ from einloom.frontends.numpy.ops.ufuncs import apply
 from einloom.frontends.numpy.ops.views import diagonal, moveaxis, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.widening import widened
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
@@ -53,7 +54,7 @@ def _contract(
     values = [array.value for array in arrays]
     result_type = common_dtype(values) if dtype is None else as_dtype(dtype)
     factors = [
-        (value.cast(result_type).cast(working(result_type)), labels)
+        (widened(value, result_type).cast(working(result_type)), labels)
         for value, (_, labels) in zip(values, operands, strict=True)
     ]
     if sparse is None:
