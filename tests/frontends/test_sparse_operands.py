@@ -205,3 +205,48 @@ def test_each_density_gets_its_own_plan():
     for count in (300, 900, 5000):
         assert f(sp.csr_array(np.arange(10_000).reshape(100, 100) < count)) == count
     assert [v._program.func.params[0].level_sizes for v in f._variants] == [(100, 8192), (100, 512)]
+
+
+def test_an_unstored_factor_annihilates_a_product():
+    S = sp.csr_array([[np.inf, 0, 2], [np.nan, 1, 0], [1, 2, 3]])
+    f = el.jit(lambda S: (S.prod(axis=1), np.prod(S, axis=1, where=el.stored(S))))
+    assert_same(f(S), (np.array([0.0, 0, 6]), np.array([np.inf, np.nan, 6])))
+
+
+def test_a_dense_out_takes_a_sparse_result():
+    out = np.full((4, 4), np.nan)
+    assert el.einsum("ij,kj->ik", S, T, out=out) is out
+    assert_same(out, A @ B.T)
+    with pytest.raises(el.ArgumentError, match="NumPy array"):
+        el.einsum("ij,kj->ik", S, T, out=S @ T.T)
+
+
+def test_read_only_values_are_not_scaled():
+    frozen = S.copy()
+    frozen.data.flags.writeable = False
+    with pytest.raises(el.ArgumentError, match="read-only"):
+        el.jit(lambda S: S.__imul__(2))(frozen)
+
+
+@pytest.mark.parametrize("function", [lambda S: S.argmin(), lambda S: S.reshape(-1)], ids=line)
+def test_flat_indices_never_wrap_around(function):
+    def corner(n):
+        return sp.coo_array(([-1.0], ([n - 1], [n - 1])), shape=(n, n))
+
+    f = el.jit(function)
+    for n in (2**31, 2**31 + 1):  # the second makes the size symbolic
+        f(corner(n))
+    with pytest.raises(el.LimitError, match="64 bits"):
+        f(corner(2**32))
+
+
+def test_an_integer_product_is_summed_unformed_unless_it_may_wrap_around():
+    n = 3000
+    column = sp.csr_array((np.ones(n, "int16"), (np.arange(n), np.zeros(n, int))), shape=(n, n))
+    f = el.jit(lambda A, B: (A @ B.T).sum())
+    assert "workspace" not in str(f.explain(column, column))
+    assert f(column, column) == n * n
+    corner = sp.csr_array(column.multiply(np.arange(n)[:, None] < 3), dtype="int16") * 200
+    column.data[:3] = 200  # the same variant, until the values are looked at
+    assert f(corner, corner) == 9 * (40_000 - 2**16)
+    assert f(column, column) == (column @ column.T).sum()

@@ -187,3 +187,8 @@ def test_repr():
 def test_mistakes(mistake, message):
     with pytest.raises(el.ArgumentError, match=message):
         mistake()
+
+
+def test_numpy_is_told_how_to_take_a_sparse_tensor():
+    with pytest.raises(el.ArgumentError, match="to_dense"):
+        el.convert(np.eye(2), "csr") @ np.ones(2)

@@ -171,3 +171,12 @@ def test_bad_paths(tmp_path):
         el.read_tensor("table.csv")
     with pytest.raises(el.ArgumentError, match="not a ndarray"):
         el.write_tensor(np.eye(2), "x.npy")
+
+
+def test_shuffled_and_repeated_entries_are_read_in_order(tmp_path):
+    rng = np.random.default_rng(0)
+    listed = sp.coo_array((rng.integers(1, 9, 300), rng.integers(0, 12, (2, 300))), shape=(12, 13))
+    scipy.io.mmwrite(tmp_path / "a.mtx", listed)
+    got, want = el.read_tensor(tmp_path / "a.mtx"), listed.tocsr()
+    for name in ("indptr", "indices", "data"):
+        np.testing.assert_array_equal(getattr(got, name), getattr(want, name))

@@ -9,6 +9,7 @@ from typing import Any
 from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends import formats
+from einloom.ir.support import support
 
 Indices = tuple[ir.Expr, ...]
 Shape = tuple[ir.Expr, ...]
@@ -46,6 +47,12 @@ class Value:
             case ir.Load(tensor, indices) if indices == point and tensor.shape == self.shape:
                 return tensor
         return None
+
+    def pattern(self) -> Value:
+        """Whether each element is stored."""
+        if self.format is None:
+            return replace(self, dtype=ir.BOOL, at=lambda _: ir.TRUE)
+        return replace(self, dtype=ir.BOOL, at=lambda point: support(self.at(point)))
 
     def cast(self, dtype: ir.DType) -> Value:
         if dtype is self.dtype:

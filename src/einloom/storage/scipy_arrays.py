@@ -168,7 +168,15 @@ def csr_array(entries: Entries) -> Any:
     check_fits(8 * entries.shape[0], f"format 'csr' for shape {entries.shape}")
     width = _INT64 if max(entries.shape) >> 31 else _INT32
     coordinates = tuple(index.astype(width, copy=False) for index in entries.coordinates)
-    return scipy.sparse.coo_array((entries.values, coordinates), entries.shape).tocsr()
+    listed = scipy.sparse.coo_array((entries.values, coordinates), entries.shape)
+    if entries.shape[1] > listed.nnz or any((at[:-1] <= at[1:]).all() for at in coordinates):
+        return listed.tocsr()
+    # For shuffled entries, counting by columns and then by rows is faster than sorting each row.
+    listed.has_canonical_format = True
+    matrix = listed.tocsc().tocsr()
+    matrix.has_canonical_format = False
+    matrix.sum_duplicates()
+    return matrix
 
 
 @cache

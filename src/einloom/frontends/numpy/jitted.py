@@ -151,21 +151,20 @@ def _deliver(result: Any, out: Any) -> Any:
         if not isinstance(out, tuple | list) or len(out) != len(result) or isinstance(result, dict):
             raise ir.ArgumentError(f"out must be a {type(result).__name__} like the result")
         return getattr(result, "_make", type(result))(map(_deliver, result, out))
-    if storage.is_sparse(result):
-        raise ir.ArgumentError("the result is sparse, so out= can't hold it; use format='dense'")
     if isinstance(out, tuple) and len(out) == 1:
         return _deliver(result, out[0])
     if not isinstance(out, np.ndarray):
         raise ir.ArgumentError(f"out must be a NumPy array, not a {type(out).__name__}")
     if not out.flags.writeable:
         raise ir.ArgumentError("out is read-only")
-    result = np.asarray(result)
+    is_sparse = storage.is_sparse(result)
+    result = result if is_sparse else np.asarray(result)
     if (out.shape, out.dtype.name) != (result.shape, result.dtype.name):
         raise ir.ArgumentError(
             f"out has shape {out.shape} and dtype {out.dtype}, "
             f"but the result has shape {result.shape} and dtype {result.dtype}"
         )
-    out[...] = result
+    out[...] = storage.canonical(result).to_dense() if is_sparse else result
     return out
 
 

@@ -1,5 +1,6 @@
 """Turns arrays and numbers into parameters, and decides how far a kernel is specialised to them."""
 
+import math
 import re
 from typing import Any
 
@@ -16,6 +17,7 @@ from einloom.storage.scipy_arrays import is_legacy_class
 # A symbolic size stays within one class, so a schedule for small arrays never meets a huge one.
 _SIZE_CLASSES = (2, 16, 128, 1024, 1 << 31, 1 << 63)
 _FEW_ENTRIES = 256  # sparse arrays with fewer than this all share a plan
+_SPARSE_GROWTH = 16  # how far past its power of four a sparse size may grow in one variant
 
 
 def is_regular(array: np.ndarray[Any, Any]) -> bool:
@@ -38,8 +40,9 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
     if changes_meaning(array):
         kind = "a masked array" if hasattr(array, "mask") else f"a {type(array).__name__}"
         raise refusal(f"{name} is {kind}, which can't be compiled; pass a plain np.ndarray")
-    if array.dtype.name not in ir.DTYPES:
-        raise refusal(f"{name} is an array of {array.dtype}; use one of {', '.join(ir.DTYPES)}")
+    if array.dtype.name not in ir.ALL_DTYPES:
+        known = ", ".join(ir.ALL_DTYPES)
+        raise refusal(f"{name} is an array of {array.dtype}; use one of {known}")
     if array.ndim > ir.Tensor.MAX_RANK:
         raise ir.LimitError(f"{name} has more than {ir.Tensor.MAX_RANK} dimensions")
     shape = symbolic_shape(trace, array.shape, (source, array.dtype.name))
@@ -57,7 +60,7 @@ def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Arr
     for size, extent in zip(shape, seen.shape, strict=True):
         # Whether a dense workspace is affordable depends on more than the size class.
         if isinstance(size, ir.Var):
-            trace.holds(ir.less(size, min(16 * _density_class(extent)[1], 1 << 62)))
+            trace.holds(ir.less(size, min(_SPARSE_GROWTH * _density_class(extent)[1], 1 << 62)))
     level_sizes = _level_sizes(seen, shape)
     _guard_density(trace, array, seen, source)
     tensor = ir.Tensor(
@@ -71,7 +74,21 @@ def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Arr
         )
     if trace.first_sparse is None:
         trace.first_sparse, trace.sparse_class = source, type(array)
-    return Array(buffer, shape, legacy=is_legacy_class(array.__class__))
+    read_only = not seen.arrays[-1].flags.writeable
+    return Array(buffer, shape, read_only=read_only, legacy=is_legacy_class(array.__class__))
+
+
+def check_countable(trace: Trace, name: str, shape: Shape) -> None:
+    """A sparse array may have more elements than an index can number."""
+    count = math.prod(map(trace.example, shape))
+    if count >= 1 << 63:
+        sizes = trace.shape_text(shape)
+        raise ir.LimitError(
+            f"{name} can't number the elements of shape {sizes} in 64 bits", trace.location()
+        )
+    if count * (4 * _SPARSE_GROWTH) ** len(shape) >= 1 << 63:  # a later call might have too many
+        for size in shape:
+            trace.pin(size)
 
 
 def number_parameter(trace: Trace, number: Any, source: Source, name: str) -> Scalar | Array:

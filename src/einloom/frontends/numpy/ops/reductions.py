@@ -23,9 +23,11 @@ from einloom.frontends.numpy.ops.formulas import FORMULAS
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
 from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
+from einloom.frontends.numpy.parameters import check_countable
 from einloom.frontends.numpy.scalars import pinned
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.widening import widened
 from einloom.frontends.values import ZERO, Value
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
@@ -49,7 +51,8 @@ def reduce(
             raise trace.error(f"{name} with where= needs initial=, for when nothing is selected")
         _check_filled(name, array.value, axes)
     total = working(result_type)
-    value, reducer = array.value.cast(result_type).cast(total), folding(ufunc, total, total, total)
+    cast = widened if ufunc is np.add else Value.cast
+    value, reducer = cast(array.value, result_type).cast(total), folding(ufunc, total, total, total)
     if reducer.ordered and initial is None:
         initial = ufunc.identity
     start: ir.Expr | ir.Tensor | None = None if initial is None else _start(initial, result_type)
@@ -60,7 +63,19 @@ def reduce(
         start = trace.materialise(array[along(axes[0], 0)].value)
         value = array[along(axes[0], slice(1, None))].value
     result = trace.reduce(name, reducer, value, axes, _mask(where), start)
+    if ufunc is np.multiply and array.is_sparse and total.is_inexact:
+        result = _annihilated(result, array, axes, _mask(where))
     return _finished(result.cast(result_type), axes, keepdims)
+
+
+def _annihilated(
+    product: Value, factors: Array, axes: tuple[int, ...], mask: Value | None
+) -> Value:
+    """An unstored factor makes a product zero, even if the others give infinity or NaN."""
+    every = ir.reducer("and", ir.BOOL)
+    is_full = current().reduce("all", every, factors.value.pattern(), axes, mask)
+    zero = ir.const(0, product.dtype)
+    return mapped("prod", lambda full, value: ir.select(full, value, zero), is_full, product)
 
 
 def folded_type(ufunc: np.ufunc, name: str, array: Array, dtype: Any) -> ir.DType:
@@ -130,6 +145,8 @@ def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
     axes = _axes(array, None if axis is None else as_axis(axis, array.ndim))
     value = array.value
     _check_filled(name, value, axes)
+    if array.is_sparse:
+        check_countable(current(), name, tuple(value.shape[each] for each in axes))
     return _finished(current().locate(name, value.cast(working(value.dtype)), axes), axes, keepdims)
 
 

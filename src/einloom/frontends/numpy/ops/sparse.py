@@ -1,6 +1,5 @@
 """What sparse arrays add: patterns, softmax over them, and SciPy's methods."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,15 +13,11 @@ from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
 from einloom.frontends.numpy.results import in_format
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.ir.support import support
 
 
 def stored(S: Any) -> Array:
     array = as_array(S)
-    value = array.value
-    if value.format is None:
-        return Array.of(replace(value, dtype=ir.BOOL, at=lambda _: ir.TRUE))
-    return Array.of(replace(value, dtype=ir.BOOL, at=lambda point: support(value.at(point))), array)
+    return Array.of(array.value.pattern(), array)
 
 
 def softmax(x: Any, axis: Any = -1) -> Array:
@@ -69,5 +64,6 @@ for _name in ("multiply", "power", "maximum", "minimum"):
 for _name in (
     *("sqrt", "sign", "rint", "floor", "ceil", "trunc", "expm1", "log1p"),
     *("sin", "tan", "tanh", "arcsin", "arctan", "deg2rad", "rad2deg"),
+    *("sinh", "arcsinh", "arctanh"),
 ):
     implements(method=_name)(partial(apply, getattr(np, _name)))

@@ -29,7 +29,7 @@ def _present(a: Any) -> Array:
 
 def _nan_as(function: object, number: float, a: Any, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
-    if array.dtype.kind in "fc":
+    if array.dtype.kind not in "biu":
         array = where(_present(array), array, number)
     return table.call(function, array, *args, **kwargs)
 
@@ -38,12 +38,12 @@ implements(np.nansum)(partial(_nan_as, np.sum, 0))
 implements(np.nanprod)(partial(_nan_as, np.prod, 1))
 implements(np.nancumsum)(partial(_nan_as, np.cumsum, 0))
 implements(np.nancumprod)(partial(_nan_as, np.cumprod, 1))
-implements(np.nanmax)(partial(reduce, np.fmax, "nanmax"))
-implements(np.nanmin)(partial(reduce, np.fmin, "nanmin"))
+implements(np.nanmax, method="nanmax")(partial(reduce, np.fmax, "nanmax"))
+implements(np.nanmin, method="nanmin")(partial(reduce, np.fmin, "nanmin"))
 
 
 def _without_nan(function: object, a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
-    if as_array(a).dtype.kind not in "fc":
+    if as_array(a).dtype.kind in "biu":
         return table.call(function, a, *args, where=where, **kwargs)
     counted = apply(np.logical_and, _present(a), where)
     result = table.call(function, a, *args, where=counted, **kwargs)
@@ -64,7 +64,7 @@ def _nan_locate(
     function: Any, worst: float, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
     found = _nan_as(function, worst, a, axis, keepdims=keepdims)
-    if as_array(a).dtype.kind not in "fc":
+    if as_array(a).dtype.kind in "biu":
         return found
     message = f"nan{function.__name__} of numbers that are all NaN"
     failure = ir.Failure(ir.ArgumentError, message, current().location())

@@ -21,6 +21,7 @@ from einloom.frontends.numpy.operands import (
     as_size,
 )
 from einloom.frontends.numpy.ops.slices import clamped, sliced
+from einloom.frontends.numpy.parameters import check_countable
 from einloom.frontends.numpy.scalars import scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
@@ -62,8 +63,9 @@ def transpose(a: Any, axes: Any = None) -> Array:
 
 
 @implements(method="transpose")
-def _transpose_method(array: Array, *order: Any, axes: Any = None) -> Array:
-    return transpose(array, order[0] if len(order) == 1 else order or axes)
+def _transpose_method(array: Array, *order: Any, axes: Any = None, copy: bool = False) -> Array:
+    turned = transpose(array, order[0] if len(order) == 1 else order or axes)
+    return Array.of(turned.value, array) if copy else turned
 
 
 @implements(np.swapaxes, method="swapaxes")
@@ -212,6 +214,8 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Array:
         raise current().error("a reshape can't be in the order 'K'")
     if axes_in(order, array) != list(range(array.ndim)) or (order == "F" and array.ndim < 2):
         return transpose(reshape(transpose(array), as_sequence(shape)[::-1]))
+    if array.is_sparse:
+        check_countable(current(), "reshape", array.extents)
     extents = _completed(tuple(map(as_size, as_sequence(shape))), array.extents)
     view = array.viewed(extents, _regrouping(array.extents, extents))
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
