@@ -184,6 +184,18 @@ def test_rows_that_overlap_are_not_given_to_blas(capfd):
     assert capfd.readouterr() == ("", "")  # OpenBLAS prints its complaints
 
 
+def test_increments_that_are_arguments():
+    text = """void f(int n, double *x, int incx, double *y, int incy) {
+      for (int i = 0; i < n; i++) y[i * incy] += 3 * x[i * incx];
+    }"""
+    found = el.match(module := el.parse(text, "c"))
+    assert names(found) == ["daxpy"]
+    for incx, incy in [(1, 1), (3, 2), (0, 1), (2, 0)]:
+        assert_agree(
+            el.build(found.schedule), module, [20, np.arange(60.0), incx, np.ones(60), incy]
+        )
+
+
 def test_a_stride_too_long_for_an_int_runs_the_loops():
     text = """@T.prim_func
 def f(a: T.handle):

@@ -145,6 +145,11 @@ def test_a_stride_that_the_routine_cannot_take():
         (f"{GRID} {DEPTH} C[i][j] += x[p] * A[i][j] * y[j];", "daxpy"),
         (f"{GRID} {DEPTH} C[i][j] += x[j] * A[i][p] * B[p][j];", "dgemv"),
         (f"{GRID} {{ x[i] += A[i][j] * B[0][j]; y[j] += A[i][j] * B[1][i]; }}", "dgemv dgemv"),
+        (
+            "for (int i = 0; i < m; i++) for (int b = 0; b < 2; b++) for (int j = 0; j < n; j++)"
+            f"{{ double s = 0; {DEPTH} s += A[i][p] * B[p + b][j]; C[i][j + b] = s; }}",
+            "dgemm",
+        ),
         (f"if (alpha > 1) {GRID} if (k > 2) y[i] += A[i][j] * x[j];", "dgemv"),
     ],
 )

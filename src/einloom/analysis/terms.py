@@ -44,6 +44,8 @@ class Matcher:
         orders = []
         match wanted, found:
             case ir.Load(), ir.Load() if dict(so_far.elements).get(wanted, found) is found:
+                if wanted.variables and (self.is_steady(found) or not found.variables):
+                    return
                 yield replace(so_far, elements=(*so_far.elements, (wanted, found)))
             case ir.Prim(op), ir.Prim(other, args) if op == other:
                 swaps = ir.SCALAR_OPS[op].commutative and args[0] is not args[-1]

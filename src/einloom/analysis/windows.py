@@ -74,7 +74,8 @@ def _is_one_to_one(
     def stands_out(axis: int, later: tuple[int, ...]) -> bool:
         for position, step in enumerate(window.moves[axis]):
             steps = [(window.moves[other][position], extents[other]) for other in later]
-            if all(ir.constant(by) == 0 for by, _ in steps) and ir.constant(step):
+            alone = len(axes) == 1 and ir.constant(step) is None  # the call tests it for 0
+            if alone or (ir.constant(step) and all(ir.constant(by) == 0 for by, _ in steps)):
                 return True
             span = ir.total(by * (extent - 1) for by, extent in steps)
             if all(bounds.at_most(0, by) for by, _ in steps) and bounds.at_most(span + 1, step):

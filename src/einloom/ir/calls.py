@@ -7,7 +7,7 @@ from einloom.ir import index
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.module import Func
 from einloom.ir.rewrite import rewriter, substitute, substituter
-from einloom.ir.scalar import FALSE, TRUE, all_of, conjuncts, if_then_else
+from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, conjuncts, if_then_else, prim
 from einloom.ir.stmts import Body, IfElse, Invoke, Stmt
 from einloom.ir.walk import fresh_copy, map_exprs, transform
 
@@ -113,8 +113,13 @@ class Call(Invoke):
     def expansion(self, implementation: Func | None = None) -> Body:
         """The implementation where it applies, and otherwise the loops."""
         body = self._inlined(implementation or self.routine.implementation)
-        conditions = (self.has_work, all_of(self.requirements.values()))
-        applies = if_then_else(*conditions, FALSE)
+        implied = {index.less(-1, n) for position in self.windows for n in self.extents(position)}
+        needs = [need for need in self.requirements.values() if need not in implied]
+        for position, window in self.windows.items():  # no two elements of a result are one
+            for move, extent in zip(window.moves, self.extents(position), strict=True):
+                if "w" in self.accesses[position] and index.constant(extent) != 1:
+                    needs.append(any_of(prim("ne", by, index.as_index(0)) for by in move))
+        applies = if_then_else(self.has_work, all_of(needs), FALSE)
         return body if applies is TRUE else (IfElse(applies, body, self.meaning),)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from einloom import analysis, ir
-from einloom.analysis.unification import SHAPE
+from einloom.analysis.unification import SHAPE, Mismatch
 from einloom.schedule.patterns import Pattern
 from einloom.schedule.tensorizing import fits, statements_of
 from einloom.schedule.tree import Place, blocks_in, header_variables
@@ -43,13 +43,13 @@ def candidates(
             for blocks in _runs(loops[0], place.block.name, count):
                 try:
                     nest, bounds = _projected(place, loops, blocks)
-                except analysis.Mismatch as mismatch:
+                except Mismatch as mismatch:
                     rejections.append(Rejection(SHAPE, depth, None, mismatch.reason))
                     continue
                 for pattern in shapes[depth, count]:
                     try:
                         found = next(fits(place.func, pattern.routine, nest, bounds, tiling=True))
-                    except analysis.Mismatch as mismatch:
+                    except Mismatch as mismatch:
                         rejections.append(
                             Rejection(mismatch.progress, depth, pattern.name, mismatch.reason)
                         )
@@ -99,11 +99,11 @@ def _projected(
     outside = [loop for loop in place.context if loop.var not in chosen]
     for loop in outside:
         if chosen & header_variables(loop):
-            raise analysis.Mismatch(SHAPE, f"loop {loop.var.name} depends on a loop around it")
+            raise Mismatch(SHAPE, f"loop {loop.var.name} depends on a loop around it")
     cells = {}
     for tensor, around in private_buffers(place, loops[0].var).items():
-        if len(around) >= len(loops):
-            raise analysis.Mismatch(SHAPE, f"it goes through the temporary {tensor.name}")
+        if chosen <= {loop.var for loop in around}:  # it would need a cell for each point
+            raise Mismatch(SHAPE, f"it goes through the temporary {tensor.name}")
         extents = tuple(ir.Var(f"{loop.var.name}_count", low=0, hint=1) for loop in around)
         expanded = replace(tensor, shape=(*extents, *tensor.shape))
         cells[tensor] = expanded, tuple(loop.var for loop in around)

@@ -163,7 +163,9 @@ def _reason(block: ir.Block, rejections: Sequence[Rejection]) -> str:
         return "no pattern fits in the counted loops around it"
     best = max(rejections, key=lambda each: (each.progress, not each.pattern, each.loops))
     (site, *_) = analysis.sites(analysis.without_blocks((replace(block, init=()),)))
-    if best.progress <= ARITHMETIC and best.pattern and (parts := assignment(site.stmt)):
+    if best.progress <= ARITHMETIC and best.pattern:
+        if not (parts := assignment(site.stmt)):
+            return "it is not one assignment to one element"
         return f"no pattern computes {parts[0]} = {parts[1]} on {parts[0].dtype}"
     return f"it is not {best.pattern}: {best.reason}" if best.pattern else best.reason
 

@@ -28,7 +28,7 @@ def carry_out(sch: Schedule, block: BlockHandle, candidate: Candidate) -> None:
     around = [loop.var for loop in sch.get_sref(block).outer_loops]
     # Steps make copies of loops, so each is known by how many others stand around it.
     levels = [around.index(var) for var in candidate.loops]
-    root = sch.get_loops(block)[levels[0]]
+    root = LoopHandle(block.function, candidate.loops[0])
     for tensor in private_buffers(sch.get_sref(block), root.var):
         for writer in _writers(block, sch.get(root).body, tensor)[:1]:
             sch.expand_scalar(writer, root)

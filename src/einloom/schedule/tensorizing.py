@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import product
 
 from einloom import analysis, ir
-from einloom.analysis import Mismatch, Site, Unified
-from einloom.analysis.unification import DEPENDENCES, LAYOUT, SHAPE
+from einloom.analysis import Site
+from einloom.analysis.unification import DEPENDENCES, LAYOUT, SHAPE, Mismatch, Unified, unify
 from einloom.schedule import legality
 from einloom.schedule.reductions import with_start_apart
 from einloom.schedule.tree import Place, Refusal, blocks_under, located, unused_block_name
@@ -87,12 +87,12 @@ def fits(
     *,
     tiling: bool = False,
 ) -> Iterator[Unified]:
-    """As `analysis.unify`, for a nest of this function."""
+    """As `unify`, for a nest of this function."""
     layouts = [
         x for p in func.params for x in ((p,) if isinstance(p, ir.Var) else p.shape + p.steps)
     ]
     given = frozenset().union(*[each.variables for each in layouts])
-    for found in analysis.unify(routine, nest, bounds, tiling=tiling):
+    for found in unify(routine, nest, bounds, tiling=tiling):
         if func.strict_fp and _rounds(routine):
             raise Mismatch(LAYOUT, "strict_fp fixes an order of sums that a routine needn't keep")
         # A call keeps these beside its arguments, where no step would update a loop's variable.

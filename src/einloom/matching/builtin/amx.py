@@ -10,7 +10,7 @@ WIDTHS, HEIGHTS = 16, 48
 
 
 def tdpbuud(name):
-    meaning, Result, Left, Right = matrix_product(ROWS, 16, BYTES, "uint8", "uint8")
+    meaning, Result, Left, Right = matrix_product([ROWS], 16, BYTES, "uint8", "uint8")
 
     @T.prim_func
     def call(C: Result, A: Left, B: Right):
@@ -30,7 +30,7 @@ def tdpbuud(name):
                 left[i, p] = A[i, p]
             for j in T.vectorized(16):
                 sums[i, j] = C[i, j]
-                right[i, j] = word(B[4 * i, j], B[4 * i + 1, j], B[4 * i + 2, j], B[4 * i + 3, j])
+                right[i, j] = word(lambda n: B[4 * i + n, j])
 
         step, load = T.int64(BYTES), "llvm.x86.tileloadd64"
         T.call_llvm_intrin("void", "llvm.x86.ldtilecfg", layout.access_ptr("r"))

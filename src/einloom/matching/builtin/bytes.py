@@ -1,8 +1,12 @@
 """What the instructions that multiply bytes share: each 32-bit lane sums four products."""
 
+from functools import partial
+
 from einloom import tir as T
 from einloom.matching.builtin.operands import size
 from einloom.schedule.patterns import Pattern
+
+ROWS_AT_ONCE = 8  # enough sums to hide the latency of the instruction
 
 
 def strided(dtype, *shape):
@@ -10,80 +14,68 @@ def strided(dtype, *shape):
     return T.Buffer(shape, dtype, strides=[size(f"step{axis}") for axis in range(len(shape))])
 
 
-def word(*four):
-    """Four bytes as the lane that holds them."""
-    a, b, c, d = (T.int32(T.uint8(each)) for each in four)
+def word(byte):
+    """The lane that holds `byte(0)` to `byte(3)`."""
+    a, b, c, d = (T.int32(T.uint8(byte(n))) for n in range(4))
     return a | b << 8 | c << 16 | d << 24
 
 
 def matrix_product(rows, columns, depth, left, right):
-    """The description, and the types of its parameters."""
-    Result = strided("int32", rows, columns)
-    Left, Right = strided(left, rows, depth), strided(right, depth, columns)
+    """The description, and the types of its parameters. With no `rows`, it is of a vector."""
+    Result = strided("int32", *rows, columns)
+    Left, Right = strided(left, *rows, depth), strided(right, depth, columns)
 
     @T.prim_func
     def meaning(C: Result, A: Left, B: Right):
-        for i, j, p in T.grid(rows, columns, depth):
-            C[i, j] += T.int32(A[i, p]) * T.int32(B[p, j])
+        for at in T.grid(*rows, columns, depth):
+            i, j, p = at[:-2], at[-2], at[-1]
+            C[(*i, j)] += T.int32(A[(*i, p)]) * T.int32(B[p, j])
 
     return meaning, Result, Left, Right
 
 
-def dot_patterns(name, intrinsic, lanes, left, right, features):
-    """For any number of rows, which share the gathered columns, and for one vector."""
+def dot_product(intrinsic, lanes, left, right, feature, name):
+    """A strip of columns, which it packs once, and then several rows at a time in registers."""
+    m, k = (None if name.endswith("_vector") else size("m")), size("k")
+    rows, count, height = ((), 1, 1) if m is None else ((m,), m, ROWS_AT_ONCE)
+    meaning, Result, Left, Right = matrix_product(rows, lanes, k, left, right)
+    words, octets = f"int32x{lanes}", f"int8x{4 * lanes}"
 
-    @T.macro
-    def gather(B, columns):
-        for j in T.vectorized(lanes):
-            columns[j] = word(B[0, j], B[1, j], B[2, j], B[3, j])
+    def row(group, within):
+        """Past the end, the last row is read again."""
+        return [T.min(group * height + within, extent - 1) for extent in rows]
 
-    @T.macro
-    def accumulate(sums, four, columns):
-        spread = T.alloc_buffer((lanes,), "int32")
-        for j in T.vectorized(lanes):
-            spread[j] = four
-        types = f"int32x{lanes}", f"int8x{4 * lanes}"
-        operands = T.vload(spread[0], types[1]), T.vload(columns[0], types[1])
-        result = T.call_llvm_intrin(types[0], intrinsic, T.vload(sums[0], types[0]), *operands)
-        T.vstore(sums[0], result)
-
-    def for_rows(name):
-        m = size("m")
-        meaning, Result, Left, Right = matrix_product(m, lanes, 4, left, right)
-
-        @T.prim_func
-        def call(C: Result, A: Left, B: Right):
-            columns = T.alloc_buffer((lanes,), "int32")
-            gather(B, columns)
-            for i in range(m):
-                sums = T.alloc_buffer((lanes,), "int32")
-                for j in T.vectorized(lanes):
-                    sums[j] = C[i, j]
-                accumulate(sums, word(A[i, 0], A[i, 1], A[i, 2], A[i, 3]), columns)
-                for j in T.vectorized(lanes):
-                    C[i, j] = sums[j]
-
-        return Pattern(meaning, call, name=name, features=features)
-
-    def for_a_vector(name):
-        Result, Left, Right = strided("int32", lanes), strided(left, 4), strided(right, 4, lanes)
-
-        @T.prim_func
-        def meaning(C: Result, A: Left, B: Right):
-            for j, p in T.grid(lanes, 4):
-                C[j] += T.int32(A[p]) * T.int32(B[p, j])
-
-        @T.prim_func
-        def call(C: Result, A: Left, B: Right):
-            columns = T.alloc_buffer((lanes,), "int32")
-            sums = T.alloc_buffer((lanes,), "int32")
-            gather(B, columns)
+    @T.prim_func
+    def call(C: Result, A: Left, B: Right):
+        T.requires(k >= 4)
+        packed = T.alloc_buffer((k // 4, lanes), "int32")
+        for q in range(k // 4):
             for j in T.vectorized(lanes):
-                sums[j] = C[j]
-            accumulate(sums, word(A[0], A[1], A[2], A[3]), columns)
-            for j in T.vectorized(lanes):
-                C[j] = sums[j]
+                packed[q, j] = word(lambda n: B[4 * q + n, j])
+        for group in range((count + height - 1) // height):
+            sums = T.alloc_buffer((height, lanes), "int32")
+            for r in T.unroll(height):
+                for j in T.vectorized(lanes):
+                    sums[r, j] = C[(*row(group, r), j)]
+            for q in range(k // 4):
+                for r in T.unroll(height):
+                    spread = T.alloc_buffer((lanes,), "int32")
+                    for j in T.vectorized(lanes):
+                        spread[j] = word(lambda n: A[(*row(group, r), 4 * q + n)])
+                    so_far = T.vload(sums[r, 0], words)
+                    factors = T.vload(spread[0], octets), T.vload(packed[q, 0], octets)
+                    T.vstore(sums[r, 0], T.call_llvm_intrin(words, intrinsic, so_far, *factors))
+            for r in T.unroll(height):
+                if group * height + r < count:
+                    for j in T.vectorized(lanes):
+                        C[(*row(group, r), j)] = sums[r, j]
+        for i in range(count):
+            for p in range(k // 4 * 4, k):
+                for j in T.vectorized(lanes):
+                    C[(*row(0, i), j)] += T.int32(A[(*row(0, i), p)]) * T.int32(B[p, j])
 
-        return Pattern(meaning, call, name=name, features=features)
+    return Pattern(meaning, call, name=name, features=[feature])
 
-    return {name: for_rows, f"{name}_vector": for_a_vector}
+
+def dot_patterns(name, *details):
+    return dict.fromkeys([name, f"{name}_vector"], partial(dot_product, *details))

@@ -3,5 +3,5 @@
 from einloom.matching.builtin.bytes import dot_patterns
 
 PATTERNS = dot_patterns(
-    "vpdpbusd", "llvm.x86.avx512.vpdpbusd.512", 16, "uint8", "int8", ["avx512vnni"]
+    "vpdpbusd", "llvm.x86.avx512.vpdpbusd.512", 16, "uint8", "int8", "avx512vnni"
 )
