@@ -26,6 +26,9 @@ _RECIPES = (
     recurrences.wavefront,
     fission.part_recurrences,
 )
+# Moving statements past each other asks about each pair of them, which takes too long beyond this.
+_MOST_BLOCKS = 24
+_RECIPES_FOR_MANY = (innermost.interchange, innermost.vectorise)
 
 
 def schedule(sch: Schedule, function: str, body: ir.Body, target: Target) -> Schedule:
@@ -40,7 +43,7 @@ def _advance(sch: Schedule, task: Task, target: Target) -> tuple[Schedule, list[
     tree = Tree(sch, task, target)
     if not tree.is_untouched:
         return sch, []
-    for recipe in _RECIPES:
+    for recipe in _RECIPES if len(tree.nests) <= _MOST_BLOCKS else _RECIPES_FOR_MANY:
         trial = tree.on(sch.copy())
         with suppress(ir.ScheduleError):
             if (rest := recipe(trial)) is not None:

@@ -24,9 +24,8 @@ def interleave(tree: Tree) -> list[Task] | None:
     ):
         return None
     if tree.vector_cost(tree.node) < 0.5:
-        strips, lanes = sch.split(tree.root, [None, 2 * tree.lanes])
-        sch.vectorize(lanes)
-        tree.share_out(strips)
+        tree.share_out(sch.tile(tree.root, 4 * tree.lanes))
+        sch.vectorize(tree.root)
         return []
     if len(leaves) < len(inner):
         return None

@@ -41,7 +41,7 @@ class Signature:
             case BufferType():
                 return Buffer(self.describe(Handle(name), annotation.named(name)))
             case ScalarType(dtype):
-                var = ir.Var(name, ir.dtype(dtype))
+                var = ir.Var(name, dtype)
             case Scalar(expr=ir.Var(name="") as bounded):
                 var = replace(bounded, name=name)
             case _ if annotation is Handle:
