@@ -117,6 +117,31 @@ def test_tiles_stay_inside_the_output_and_start_it_when_nothing_is_reduced():
         assert np.isnan(memory).sum() == 32
 
 
+def test_a_moved_reduction_still_starts_where_it_has_no_terms():
+    module = script(
+        "A: f32[2], C: f32[2]",
+        """
+        B = T.alloc_buffer((2,), "float32")
+        for i in range(2):
+            for k in range(i):
+                with T.block("B"):
+                    vi = T.axis.spatial(2, i)
+                    vk = T.axis.reduce(2, k, partial=True)
+                    with T.init():
+                        B[vi] = 10.0
+                    B[vi] += A[vk]
+        for i in range(2):
+            with T.block("C"):
+                vi = T.axis.spatial(2, i)
+                C[vi] = B[vi]
+        """,
+    )
+    sch, c = el.Schedule(module), np.zeros(2, "float32")
+    sch.compute_at("B", *sch.get_loops("C"))
+    el.interpret(sch.mod)(np.array([1, 2], "float32"), c)
+    assert c.tolist() == [10, 11]
+
+
 def test_a_loop_that_starts_below_zero_splits_and_fuses():
     module = script(
         "A: i64[5, 3]", "for i in range(-3, 2):\n  for j in range(3):\n    A[i + 3, j] = i // 2"

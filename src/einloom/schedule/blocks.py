@@ -15,6 +15,7 @@ from einloom.schedule.tree import (
     blocks_under,
     copy_nest,
     defined_by,
+    in_doubt,
     located,
     unused_block_name,
 )
@@ -90,7 +91,7 @@ def blockize(loop: Place) -> tuple[ir.Func, str]:
         loops, start = start_before(place, loop.depth)
         start = replace(start, name=unused_block_name(loop.func, f"{block.name}_init"))
         init = copy_nest(loops, _inner_block(start, cuts, outside), "_init")
-    in_range = [loop.bounds.simplify(ir.less(cut.outer, cut.tile.extent)) for cut in cuts]
+    in_range = [in_doubt(ir.less(cut.outer, cut.tile.extent), loop.bounds) for cut in cuts]
     whole = ir.Block(
         unused_block_name(loop.func, f"{block.name}_o"),
         tuple(cut.tile for cut in cuts),

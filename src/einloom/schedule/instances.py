@@ -9,7 +9,15 @@ from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.loops import guarded
-from einloom.schedule.tree import Place, Refusal, copy_nest, counted, defined_by, variables_in
+from einloom.schedule.tree import (
+    Place,
+    Refusal,
+    copy_nest,
+    counted,
+    defined_by,
+    in_doubt,
+    variables_in,
+)
 
 
 def folds_freely(block: ir.Block, func: ir.Func) -> bool:
@@ -148,13 +156,17 @@ class OwnNest:
                 domain = replace(domain, support=ir.substitute(domain.support, {loop.var: var}))
             made = ir.For(var, domain, ()) if var in values[loop.var].variables else None
             bounds = bounds.enter(made) if made else bounds
-            frames.append((made, bounds.simplify(guard)))
+            frames.append((made, in_doubt(guard, bounds)))
         (block,) = ir.map_exprs((self.block,), ir.substituter(values))
         assert isinstance(block, ir.Block)
-        body: ir.Body = (replace(block, where=bounds.simplify(block.where)),)
+        body: ir.Body = (replace(block, where=in_doubt(block.where, bounds)),)
         for made, guard in reversed(frames):
             body = analysis.nest([made] if made else [], guarded(body, guard))
         loops = [made for made, _ in frames if made]
+        reducing = analysis.reduction_variables(block, loops)
+        for old, (made, _) in zip(self.loops, frames, strict=True):
+            if block.init and made and (made.var in reducing) != (old.var in self.reducing):
+                raise Refusal(f'would change when block "{block.name}" starts its reduction')
         return Narrowed(body, loops, values, ir.all_of(guard for _, guard in frames))
 
 
@@ -184,4 +196,4 @@ def box_loops(
     point = tuple(frame.start + loop.var for frame, loop in zip(frames, loops, strict=True))
     for loop in loops:
         bounds = bounds.enter(loop)
-    return loops, point, bounds.simplify(ir.all_of(map(Span.holds, box, point)))
+    return loops, point, in_doubt(ir.all_of(map(Span.holds, box, point)), bounds)

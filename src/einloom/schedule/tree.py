@@ -261,6 +261,12 @@ def guard_without(guard: ir.Expr, dropped: Iterable[ir.For]) -> ir.Expr:
     return ir.all_of(part for part in ir.conjuncts(guard) if gone.isdisjoint(part.variables))
 
 
+def in_doubt(guard: ir.Expr, bounds: analysis.Bounds) -> ir.Expr:
+    """Without the parts that are certain. The rest stay as they are, since one that lost its
+    reduction loop to simplification would start to guard the init."""
+    return ir.all_of(part for part in ir.conjuncts(guard) if bounds.simplify(part) is not ir.TRUE)
+
+
 def copy_nest(loops: Sequence[ir.For], stmt: ir.Stmt, suffix: str = "") -> ir.Body:
     """`stmt` inside copies of `loops`. The copies, and a block's axes, get variables of their own.
 
