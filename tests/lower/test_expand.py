@@ -21,7 +21,7 @@ INTEGERS = [name for name, type in ir.DTYPES.items() if type.is_integer]
 FLOATS = ["float32", "float64"]
 
 # Their last bit is free, so test_maths.py bounds their error instead.
-INEXACT = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "atan2"}
+INEXACT = {name for name, op in ir.SCALAR_OPS.items() if op.cost > 12 and "f" in op.kinds}
 
 
 def exact_ops(dtype, arity):

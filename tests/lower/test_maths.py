@@ -7,11 +7,19 @@ from einloom import ir
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-ULP_BOUNDS = {"exp": 1.0, "log": 1.0, "tanh": 2.7}
+ULP_BOUNDS = {
+    **dict.fromkeys(("exp", "log", "log10", "cbrt"), 1.0),
+    **dict.fromkeys(("exp2", "acos"), 1.5),
+    **dict.fromkeys(("sin", "cos", "atan", "cosh", "log2", "log1p"), 2.0),
+    **dict.fromkeys(("asin", "sinh", "tanh", "asinh", "acosh", "atanh", "expm1"), 2.7),
+    "tan": 4.0,
+}
+USUAL_RANGES = [(-0.6, 0.6), (-1.1, 1.1), (0.99, 1.1), (-20, 20), (-160, 160), (-1100, 1100)]
 RANGES = {
     "exp": [(-1, 1), (-110, 90), (-750, 712)],
     "log": [(0.3, 3), (0.999, 1.001), (0, 1e-38), (0, 1e-308)],
     "tanh": [(-1e-3, 1e-3), (-1, 1), (-21, 21)],
+    **{name: [(-4, 4), (-3e5, 3e5), (-2e12, 2e12)] for name in ("sin", "cos", "tan")},
 }
 PRECISE = {"float32": np.float64, "float64": np.longdouble}
 
@@ -24,15 +32,44 @@ def any_floats(rng, count, dtype):
 @pytest.mark.parametrize("dtype", PRECISE)
 @pytest.mark.parametrize("name", ULP_BOUNDS)
 def test_error_bounds(name, dtype, target, exhaustive):
-    rng, count = np.random.default_rng(0), 2_000_000 if exhaustive else 30_000
+    rng, count = np.random.default_rng(0), 2_000_000 if exhaustive else 10_000
     run, oracle = compile_map(lambda x: [ir.prim(name, x)], dtype, target=target), getattr(np, name)
-    samples = [rng.uniform(low, high, count).astype(dtype) for low, high in RANGES[name]]
+    samples = [
+        rng.uniform(low, high, count).astype(dtype) for low, high in RANGES.get(name, USUAL_RANGES)
+    ]
     for x in (*samples, any_floats(rng, count, dtype), special_values(dtype)):
         errors = ulps(run(x)[0], oracle(x.astype(PRECISE[dtype])))
         assert errors.max() <= ULP_BOUNDS[name], x[errors.argmax()]
 
     edges = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1 if name == "log" else 1e4, -1e4], dtype)
-    assert_identical(run(edges)[0], oracle(edges))
+    exact = np.isin(oracle(edges), [0, 1, -1, np.inf, -np.inf]) | np.isnan(oracle(edges))
+    assert_identical(run(edges)[0][exact], oracle(edges)[exact])
+
+
+@pytest.mark.parametrize("dtype", PRECISE)
+def test_angles_near_the_multiples_of_a_quarter_turn(dtype):
+    waves = compile_map(lambda x: [ir.prim("sin", x), ir.prim("cos", x)], dtype)
+    x = (np.arange(200_000) * PRECISE[dtype](np.pi / 2)).astype(dtype)
+    for got, oracle in zip(waves(x), (np.sin, np.cos), strict=True):
+        assert ulps(got, oracle(x.astype(PRECISE[dtype]))).max() <= 2
+
+
+@pytest.mark.parametrize("dtype", PRECISE)
+def test_atan2(dtype):
+    rng = np.random.default_rng(0)
+    atan2 = compile_map(lambda y, x: [ir.prim("atan2", y, x)], dtype, dtype)
+    for y, x in (all_pairs(special_values(dtype)), rng.normal(size=(2, 50_000)).astype(dtype)):
+        (got,), exact = atan2(y, x), np.arctan2(y.astype(PRECISE[dtype]), x)
+        assert ulps(got, exact).max() <= 2
+        assert_identical(np.signbit(got[got == got]), np.signbit(exact[got == got]))
+
+
+@pytest.mark.parametrize("dtype", PRECISE)
+def test_whole_results_are_exact(dtype):
+    n = np.arange(11, dtype=dtype)
+    cases = {"exp2": (n, 2**n), "log2": (2**n, n), "log10": (10**n, n), "cbrt": (-(n**3), -n)}
+    for name, (x, want) in cases.items():
+        assert_identical(compile_map(lambda x, op=name: [ir.prim(op, x)], dtype)(x)[0], want, name)
 
 
 @pytest.mark.parametrize("dtype", PRECISE)

@@ -9,7 +9,7 @@ success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of 
 
 from typing import NamedTuple
 
-from einloom.ir import Alloc, DType, Func, Tensor, Var, statements
+from einloom.ir import BFLOAT16, Alloc, DType, Func, Tensor, Var, statements
 
 OUT_OF_MEMORY = -1
 
@@ -39,7 +39,7 @@ class Signature(NamedTuple):
 
 def value_type(dtype: DType) -> str:
     """The LLVM type of a real scalar in a register or an argument."""
-    if dtype.kind == "float":
+    if dtype.kind == "float" and dtype is not BFLOAT16:  # which is held as its bits
         return _FLOAT_TYPES[dtype.bits]
     return "i1" if dtype.kind == "bool" else f"i{dtype.bits}"
 

@@ -54,6 +54,8 @@ def literal(constant: ir.Const) -> Value:
     value, dtype = constant.value, constant.dtype
     if dtype is ir.FLOAT16:
         text = f"0xH{int(np.float16(value).view(np.uint16)):04X}"
+    elif dtype is ir.BFLOAT16:
+        text = str(np.array(value, dtype.numpy).view(np.uint16))
     elif dtype.kind == "float":
         text = "0x" + struct.pack(">d", value).hex().upper()
     else:
@@ -157,12 +159,14 @@ class Builder:
         self.declarations.add(f"declare {result} @{name}({', '.join(arg.type for arg in args)})")
         return f"call {result} @{name}({', '.join(map(str, args))})"
 
-    def intrinsic(self, name: str, *args: Value) -> Value:
-        """A pure intrinsic whose operands and result have one type."""
+    def intrinsic(self, name: str, *args: Value, stays: bool = False) -> Value:
+        """A pure intrinsic of one type throughout. It is hoisted, unless it `stays`."""
         args = self.broadcast(*args)
         element, lanes = args[0].element, args[0].lanes
         text = self.call_text(f"{name}.{mangled(element, lanes)}", args[0].type, *args)
-        return self.pure(element, lanes, text, *args)
+        return (
+            self.pinned(element, lanes, text) if stays else self.pure(element, lanes, text, *args)
+        )
 
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes or not lanes:

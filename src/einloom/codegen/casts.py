@@ -2,17 +2,11 @@
 
 from einloom import ir
 from einloom.codegen.abi import value_type
-from einloom.codegen.builder import Builder, Value, integer, literal
+from einloom.codegen.builder import Builder, Value, literal
 
 
 def cast(builder: Builder, value: Value, source: ir.DType, result: ir.DType) -> Value:
     element = value_type(result)
-    if ir.FLOAT16 in (source, result) and ir.FLOAT32 not in (source, result):
-        if source is ir.FLOAT64:
-            single = _round_to_odd(builder, value)
-        else:
-            single = cast(builder, value, source, ir.FLOAT32)
-        return cast(builder, single, ir.FLOAT32, result)
     if result.kind == "bool":
         differs = "fcmp une" if source.kind == "float" else "icmp ne"
         return builder.binary(differs, value, literal(ir.const(0, source)))
@@ -39,15 +33,3 @@ def _truncate(builder: Builder, value: Value, source: ir.DType, result: ir.DType
         huge = builder.binary("fcmp oge", value, literal(ir.const(2.0**63, source)))
         wide = builder.select(huge, frozen("fptoui", "i64"), wide)
     return builder.convert("trunc", wide, value_type(result))
-
-
-def _round_to_odd(builder: Builder, double: Value) -> Value:
-    """A float32 that rounds to the same float16: few CPUs convert a double directly."""
-    single = builder.convert("fptrunc", double, "float")
-    exact = builder.intrinsic("llvm.fabs", double)
-    rounded = builder.intrinsic("llvm.fabs", builder.convert("fpext", single, "double"))
-    bits = builder.convert("bitcast", single, "i32")
-    overshot = builder.convert("zext", builder.binary("fcmp ogt", rounded, exact), "i32")
-    odd = builder.binary("or", builder.binary("sub", bits, overshot), integer(1, "i32"))
-    inexact = builder.binary("fcmp one", rounded, exact)
-    return builder.convert("bitcast", builder.select(inexact, odd, bits), "float")

@@ -36,7 +36,8 @@ def live_ops(ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor]) -> tuple[ir
 
 def with_wide_positions(func: ir.Func, fixed: Collection[ir.Tensor]) -> ir.Func | None:
     """`func` with 64-bit positions in the sparse tensors that it makes, if that changes any."""
-    assert isinstance(func.body, ir.Region)
+    if not isinstance(func.body, ir.Region):
+        return None
     fixed = {*fixed, *[value for _, value in func.body.updates]}
     wide = {
         out.tensor: replace(out.tensor, format=replace(out.tensor.format, pos_bits=64))
@@ -46,14 +47,30 @@ def with_wide_positions(func: ir.Func, fixed: Collection[ir.Tensor]) -> ir.Func 
     }
     if not wide:
         return None
-    body = replace(func.body, ops=tuple(_with_tensors(op, wide) for op in func.body.ops))
+    body = replace(func.body, ops=tuple(with_tensors(op, wide) for op in func.body.ops))
     return replace(func, body=body, results=tuple(wide.get(r, r) for r in func.results))
 
 
-def _with_tensors(op: ir.Generic, tensors: Mapping[ir.Tensor, ir.Tensor]) -> ir.Generic:
-    change = ir.tensor_replacer(tensors)
-    outs = tuple(replace(out, tensor=tensors.get(out.tensor, out.tensor)) for out in op.outs)
-    return replace(op, values=tuple(map(change, op.values)), where=change(op.where), outs=outs)
+def with_tensors(op: ir.Generic, tensors: Mapping[ir.Tensor, ir.Tensor]) -> ir.Generic:
+    def renamed(out: ir.Output) -> ir.Output:
+        init = tensors.get(out.init, out.init) if isinstance(out.init, ir.Tensor) else out.init
+        return ir.Output(tensors.get(out.tensor, out.tensor), out.at, init)
+
+    return with_exprs(replace(op, outs=tuple(map(renamed, op.outs))), ir.tensor_replacer(tensors))
+
+
+def with_exprs(op: ir.Generic, change: ir.ExprMap) -> ir.Generic:
+    def changed(out: ir.Output) -> ir.Output:
+        init = change(out.init) if isinstance(out.init, ir.Expr) else out.init
+        return ir.Output(out.tensor, tuple(map(change, out.at)), init)
+
+    return replace(
+        op,
+        axes=tuple(replace(axis, extent=change(axis.extent)) for axis in op.axes),
+        values=tuple(map(change, op.values)),
+        outs=tuple(map(changed, op.outs)),
+        where=change(op.where),
+    )
 
 
 def check_memory(builder: Builder, result: ir.Tensor) -> None:

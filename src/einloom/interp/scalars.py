@@ -8,7 +8,6 @@ import numpy as np
 
 from einloom.interp.buffers import Buffers, Point, Sparse, Tree
 from einloom.ir import (
-    DTYPES,
     SCALAR_OPS,
     Cast,
     Checked,
@@ -26,8 +25,6 @@ from einloom.ir import (
     Tensor,
     Var,
 )
-
-SCALAR_TYPES = {type: type.numpy.type for type in DTYPES.values()}
 
 
 def evaluate(expr: Expr, values: Mapping[Var, Any]) -> Any:
@@ -50,7 +47,7 @@ class Moment:
 
     def value(self, expr: Expr) -> Any:
         if expr not in self._known:
-            self._known[expr] = SCALAR_TYPES[expr.dtype](self._compute(expr))
+            self._known[expr] = expr.dtype.numpy.type(self._compute(expr))
         return self._known[expr]
 
     def index(self, expr: Expr) -> int:

@@ -2,6 +2,8 @@
 
 from einloom.ir.calls import Call, Routine, Window, without_calls
 from einloom.ir.dtypes import (
+    ALL_DTYPES,
+    BFLOAT16,
     BOOL,
     DTYPES,
     FLOAT16,
@@ -123,6 +125,8 @@ from einloom.ir.walk import (
 )
 
 __all__ = [
+    "ALL_DTYPES",
+    "BFLOAT16",
     "BOOL",
     "DTYPES",
     "FALSE",

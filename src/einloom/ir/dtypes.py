@@ -1,7 +1,8 @@
 """Scalar types."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -16,18 +17,30 @@ class DType:
 
     kind: Kind
     bits: int  # in memory, so 8 for bool
+    prefix: str = ""  # tells bfloat16 from float16
 
     @property
     def name(self) -> str:
-        return "bool" if self.kind == "bool" else f"{self.kind}{self.bits}"
+        return "bool" if self.kind == "bool" else f"{self.prefix}{self.kind}{self.bits}"
 
     @property
     def size(self) -> int:
         return self.bits // 8
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(self.name)
+        if self is not BFLOAT16:
+            return np.dtype(self.name)
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise ArgumentError("bfloat16 needs ml_dtypes: pip install einloom[bfloat16]") from None
+        return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+
+    @property
+    def is_half(self) -> bool:
+        """Such a type is only stored and cast. Its arithmetic is done in float32."""
+        return self.kind == "float" and self.bits == 16
 
     @property
     def is_integer(self) -> bool:
@@ -57,6 +70,8 @@ _WIDTHS: dict[Kind, tuple[int, ...]] = {
     "complex": (64, 128),
 }
 DTYPES = {t.name: t for t in (DType(k, bits) for k, widths in _WIDTHS.items() for bits in widths)}
+BFLOAT16 = DType("float", 16, "b")  # not among those, as NumPy alone doesn't have it
+ALL_DTYPES = {**DTYPES, BFLOAT16.name: BFLOAT16}
 
 
 def dtype(spec: Any) -> DType:
@@ -64,12 +79,12 @@ def dtype(spec: Any) -> DType:
     if isinstance(spec, DType):
         return spec
     try:
-        name = spec if isinstance(spec, str) and spec in DTYPES else np.dtype(spec).name
+        name = spec if isinstance(spec, str) and spec in ALL_DTYPES else np.dtype(spec).name
     except TypeError:
         name = repr(spec)
-    if name not in DTYPES:
-        raise ArgumentError(f"dtype {name} is not supported; use one of {', '.join(DTYPES)}")
-    return DTYPES[name]
+    if name not in ALL_DTYPES:
+        raise ArgumentError(f"dtype {name} is not supported; use one of {', '.join(ALL_DTYPES)}")
+    return ALL_DTYPES[name]
 
 
 BOOL, INT32, INT64 = DTYPES["bool"], DTYPES["int32"], DTYPES["int64"]

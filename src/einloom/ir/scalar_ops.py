@@ -1,7 +1,7 @@
 """The one table of scalar operations, read by folding, the interpreter and code generation.
 
 Every operation is total and means what its NumPy function does. Operands share one dtype, apart
-from the condition of `select`. Float16 is only stored and cast: front ends compute in float32.
+from the condition of `select`. 16-bit floats are only stored and cast, and computed in float32.
 """
 
 import math
@@ -98,7 +98,7 @@ _TABLE = (
     _binary("max", np.maximum, "biufc", "all", {"b": "or", "i": "llvm.smax", "u": "llvm.umax"}),
     _binary("min", np.minimum, "biufc", "all", {"b": "and", "i": "llvm.smin", "u": "llvm.umin"}),
     _binary("copysign", np.copysign, "f", "first", {"f": "llvm.copysign"}),
-    _binary("atan2", np.arctan2, "f", None, {"f": "llvm.atan2"}, cost=60),
+    _binary("atan2", np.arctan2, "f", None, {}, cost=36),
     _binary("and", np.bitwise_and, "biu", "any", {"biu": "and"}, "&"),
     _binary("or", np.bitwise_or, "biu", "all", {"biu": "or"}, "|"),
     _binary("xor", np.bitwise_xor, "biu", "all", {"biu": "xor"}, "^"),
@@ -120,8 +120,23 @@ _TABLE = (
     ScalarOp("log", np.log, 1, "fc", cost=24),
     ScalarOp("tanh", np.tanh, 1, "fc", "all", cost=28),
     ScalarOp("erf", _erf, 1, "f", "all", cost=36),
-    ScalarOp("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=60),
-    ScalarOp("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=60),
+    ScalarOp("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=26),
+    ScalarOp("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=26),
+    ScalarOp("tan", np.tan, 1, "f", "all", llvm={"f": "llvm.tan"}, cost=32),
+    ScalarOp("asin", np.arcsin, 1, "f", "all", cost=28),
+    ScalarOp("acos", np.arccos, 1, "f", cost=30),
+    ScalarOp("atan", np.arctan, 1, "f", "all", cost=32),
+    ScalarOp("sinh", np.sinh, 1, "f", "all", cost=28),
+    ScalarOp("cosh", np.cosh, 1, "f", cost=24),
+    ScalarOp("asinh", np.arcsinh, 1, "f", "all", cost=56),
+    ScalarOp("acosh", np.arccosh, 1, "f", cost=50),
+    ScalarOp("atanh", np.arctanh, 1, "f", "all", cost=44),
+    ScalarOp("exp2", np.exp2, 1, "f", cost=16),
+    ScalarOp("expm1", np.expm1, 1, "f", "all", cost=20),
+    ScalarOp("log2", np.log2, 1, "f", cost=24),
+    ScalarOp("log10", np.log10, 1, "f", cost=40),
+    ScalarOp("log1p", np.log1p, 1, "f", "all", cost=36),
+    ScalarOp("cbrt", np.cbrt, 1, "f", "all", cost=32),
     _rounding("floor", np.floor, "llvm.floor"),
     _rounding("ceil", np.ceil, "llvm.ceil"),
     _rounding("trunc", np.trunc, "llvm.trunc"),

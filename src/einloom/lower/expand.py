@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 
 from einloom import ir
 from einloom.analysis import Bounds
-from einloom.lower import maths
+from einloom.lower import exponentials, halves, maths, trigonometry
 from einloom.lower.formula import Value, call
 from einloom.target import Target
 
@@ -19,33 +19,41 @@ _LARGEST_MULTIPLIED_POWER = 4
 
 
 def expand_ops(func: ir.Func, target: Target) -> ir.Func:
-    expand = _expander(func.strict_fp)
+    expand = _expander(func.strict_fp, target)
 
     def rule(stmt: ir.Stmt) -> ir.Body:
         if isinstance(stmt, ir.Reduce):
-            stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, func.strict_fp))
+            stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, func.strict_fp, target))
         return (ir.map_own_exprs(stmt, expand),)
 
     return replace(func, body=ir.transform(func.loops, rule))
 
 
 @lru_cache(maxsize=256)
-def _expand_reducer(reducer: ir.Reducer, strict_fp: bool) -> ir.Reducer:
+def _expand_reducer(reducer: ir.Reducer, strict_fp: bool, target: Target) -> ir.Reducer:
     combine = reducer.combine
     if reducer.name in ("max", "min"):
         # The first operand is the one tested for NaN. As the item, it is off the loop's chain.
         combine = reducer.apply(reducer.items, reducer.accumulators)
-    simpler = tuple(map(_expander(strict_fp), combine))
+    simpler = tuple(map(_expander(strict_fp, target), combine))
     return reducer if simpler == combine else replace(reducer, combine=simpler)
 
 
-def _expander(strict_fp: bool) -> ir.ExprMap:
+def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
+    has_fma, has_float16 = (
+        target.has(f) or target.architecture == "aarch64" for f in ("fma", "f16c")
+    )
+
     def rule(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Cast):
+            return halves.converted(node, has_float16)
         if not isinstance(node, ir.Prim):
             return node
         is_float = node.type.kind == "float"
         if is_float and node.op in ("add", "sub") and not strict_fp:
             return _contract(node)
+        if has_fma and node.op in trigonometry.WAVES:
+            return trigonometry.WAVES[node.op](Value(*node.args)).expr
         return expanded(node)
 
     return ir.rewriter(rule)
@@ -191,6 +199,8 @@ _FLOAT_RULES: dict[str, Callable[..., Value]] = {
     "log": maths.log,
     "tanh": maths.tanh,
     "erf": maths.erf,
+    **exponentials.RULES,
+    **trigonometry.INVERSES,
 }
 
 _INTEGER_RULES: dict[str, Callable[..., Value]] = {  # bool's too

@@ -38,7 +38,7 @@ class _Precision:
         return (self.bias + self.mantissa + 2) * LN2
 
 
-_PRECISIONS = {
+PRECISIONS = {
     ir.FLOAT32: _Precision(
         word=ir.dtype("uint32"),
         mantissa=23,
@@ -141,40 +141,48 @@ _PRECISIONS = {
 
 
 def exp(x: Value) -> Value:
-    precision = _PRECISIONS[x.dtype]
+    precision = PRECISIONS[x.dtype]
     n, rest, (first, second) = _reduce_exp(x)
     r = fma(n, -precision.ln2_low, rest)
-    return _polynomial(r, (1, 1, *precision.exp)) * first * second
+    return polynomial(r, (1, 1, *precision.exp)) * first * second
 
 
 def _reduce_exp(x: Value) -> tuple[Value, Value, tuple[Value, Value]]:
-    """The integer n nearest to x / ln 2, the exact x - n ln2_high, and two factors of 2ⁿ.
+    """The integer n nearest to x / ln 2, the exact x - n ln2_high, and two factors of 2ⁿ."""
+    precision = PRECISIONS[x.dtype]
+    x = clamped(x, -precision.exp_limit, precision.exp_limit)
+    offset = precision.rounder + 2 * precision.bias
+    rounded = fma(x, 1 / LN2, offset)
+    n = rounded - offset
+    return n, fma(n, -precision.ln2_high, x), factors_of_power(rounded)
+
+
+def factors_of_power(rounded: Value) -> tuple[Value, Value]:
+    """Of 2ⁿ, where the low bits hold n and twice the bias.
 
     Being two, they let the last product round to a denormal or overflow by itself.
     """
-    precision = _PRECISIONS[x.dtype]
-    x = _at_most((x < -precision.exp_limit).where(-precision.exp_limit, x), precision.exp_limit)
-    offset = precision.rounder + 2 * precision.bias
-    rounded = fma(x, 1 / LN2, offset)
-    n, exponents = rounded - offset, rounded.view(precision.word)
+    exponents = rounded.view(PRECISIONS[rounded.dtype].word)
     half = exponents >> 1
-    factors = _power_of_two(half, x.dtype), _power_of_two(exponents - half, x.dtype)
-    return n, fma(n, -precision.ln2_high, x), factors
+    return power_of_two(half, rounded.dtype), power_of_two(exponents - half, rounded.dtype)
 
 
 def log(x: Value) -> Value:
-    precision = _PRECISIONS[x.dtype]
-    n, f = _reduce_log(x)
+    precision = PRECISIONS[x.dtype]
+    n, f = reduce_log(x)
+    return with_log_edges(x, fma(n, precision.ln2_high, log_near_one(f, n * precision.ln2_low)))
+
+
+def log_near_one(f: Value, small: Value) -> Value:
+    """log(1 + f) + small."""
     # log(1 + f) = 2 atanh(s), and 2s = f - sf keeps the rounding of s out of the leading term.
     s = f / (f + 2)
-    tail = fma(s * s, _polynomial(s * s, precision.log), -f)
-    finite = fma(n, precision.ln2_high, f + fma(s, tail, n * precision.ln2_low))
-    return _with_log_edges(x, finite)
+    return f + fma(s, fma(s * s, polynomial(s * s, PRECISIONS[f.dtype].log), -f), small)
 
 
-def _reduce_log(x: Value) -> tuple[Value, Value]:
+def reduce_log(x: Value) -> tuple[Value, Value]:
     """(n, f) with x = 2ⁿ (1 + f) and √½ <= 1 + f < √2, for a finite and positive x."""
-    precision = _PRECISIONS[x.dtype]
+    precision = PRECISIONS[x.dtype]
     mantissa, bias = precision.mantissa, precision.bias
     denormal = x < 2.0 ** (1 - bias)
     normal = denormal.where(x * 2.0**mantissa, x)
@@ -188,36 +196,36 @@ def _reduce_log(x: Value) -> tuple[Value, Value]:
     return exponent - denormal.where(offset + mantissa, offset), f
 
 
-def _with_log_edges(x: Value, finite: Value) -> Value:
+def with_log_edges(x: Value, finite: Value) -> Value:
     undefined = x.eq(0).where(-math.inf, x.like(math.nan))
     return (x > 0).where((x < math.inf).where(finite, x), undefined)
 
 
 def tanh(x: Value) -> Value:
     """By the addition formula, where |x| = n ln 2 / 2 + r: the first part's is (2ⁿ-1) / (2ⁿ+1)."""
-    precision = _PRECISIONS[x.dtype]
+    precision = PRECISIONS[x.dtype]
     size = _at_most(abs(x), 20)  # beyond it, all rounds to 1
     offset = precision.rounder + precision.bias
     rounded = fma(size, 2 / LN2, offset)
     r = fma(rounded - offset, -LN2 / 2, size)
     square = r * r
-    t = fma(r * square, _polynomial(square, precision.tanh), r)
-    power = _power_of_two(rounded.view(precision.word), x.dtype)
+    t = fma(r * square, polynomial(square, precision.tanh), r)
+    power = power_of_two(rounded.view(precision.word), x.dtype)
     below, above = power - 1, power + 1
     return call("copysign", fma(t, above, below) / fma(t, below, above), x)
 
 
 def erf(x: Value) -> Value:
-    precision = _PRECISIONS[x.dtype]
+    precision = PRECISIONS[x.dtype]
     size = _at_most(abs(x), precision.erf_limit)
-    near = fma(size, _polynomial(size * size, precision.erf), size)
-    far = x.like(1) - exp(_polynomial(size - 1, precision.log_erfc))
+    near = fma(size, polynomial(size * size, precision.erf), size)
+    far = x.like(1) - exp(polynomial(size - 1, precision.log_erfc))
     return call("copysign", (size > 1).where(far, near), x)
 
 
 def power(x: Value, y: Value) -> Value:
     """exp(y log |x|). As exp magnifies the error of its argument, that is a sum of two floats."""
-    high, low = _precise_log(abs(x))
+    high, low = precise_log(abs(x))
     product = y * high
     size = abs(x).eq(1).where(1, _precise_exp(product, fma(y, low, fma(y, high, -product))))
     whole, half = y.eq(call("trunc", y)), y * 0.5
@@ -226,23 +234,23 @@ def power(x: Value, y: Value) -> Value:
     return y.eq(0).where(1, whole.where(signed, fractional))
 
 
-def _precise_log(x: Value) -> tuple[Value, Value]:
-    precision = _PRECISIONS[x.dtype]
-    n, f = _reduce_log(x)
+def precise_log(x: Value) -> tuple[Value, Value]:
+    precision = PRECISIONS[x.dtype]
+    n, f = reduce_log(x)
     s = f / (f + 2)
     residual = fma(-s, f, fma(s, -2, f))  # f - s (2 + f), of which 2 atanh(s) lacks 1 / (1 + s)
-    tail = fma(s * s * s, _polynomial(s * s, precision.log), fma(residual, -s, residual))
+    tail = fma(s * s * s, polynomial(s * s, precision.log), fma(residual, -s, residual))
     leading, lost = _exact_sum(n * precision.ln2_high, s + s)
     high, low = _exact_sum(leading, fma(n, precision.ln2_low, lost) + tail)
-    return _with_log_edges(x, high), low
+    return with_log_edges(x, high), low
 
 
 def _precise_exp(high: Value, low: Value) -> Value:
-    precision = _PRECISIONS[high.dtype]
+    precision = PRECISIONS[high.dtype]
     n, rest, (first, second) = _reduce_exp(high)
     low = fma(n, -precision.ln2_low, (abs(high) < precision.exp_limit).where(low, 0))
     r = rest + low
-    return (1 + (rest + fma(r * r, _polynomial(r, precision.exp), low))) * first * second
+    return (1 + (rest + fma(r * r, polynomial(r, precision.exp), low))) * first * second
 
 
 def _exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
@@ -251,17 +259,21 @@ def _exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
     return total, smaller - (total - larger)
 
 
+def clamped(x: Value, low: float, high: float) -> Value:
+    return _at_most((x < low).where(low, x), high)
+
+
 def _at_most(x: Value, limit: float) -> Value:
     """NaN stays. On x86 this shape is one instruction."""
     return (x > limit).where(limit, x)
 
 
-def _power_of_two(biased: Value, type: ir.DType) -> Value:
+def power_of_two(biased: Value, type: ir.DType) -> Value:
     """The float whose exponent field is the low bits of `biased`."""
-    return (biased << _PRECISIONS[type].mantissa).view(type)
+    return (biased << PRECISIONS[type].mantissa).view(type)
 
 
-def _polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)

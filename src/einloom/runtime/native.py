@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from einloom.codegen import abi
-from einloom.ir import DTYPES
 from einloom.runtime import llvm, support
 
 # %Signature and %Slot of `binding.ll`.
 _HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP")
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
-_NUMPY_DTYPES = {dtype: dtype.numpy for dtype in DTYPES.values()}  # slots hold their addresses
 
 
 def load(code: bytes, externals: Mapping[str, int]) -> llvm.Library:
@@ -43,7 +41,7 @@ def entry(
 
 
 def _packed(slot: abi.Slot) -> bytes:
-    dtype = _NUMPY_DTYPES[slot.dtype]
+    dtype = slot.dtype.numpy  # kept for good, so the slot can hold its address
     rank = -1 if slot.rank is None else slot.rank
     flags = (slot.written, slot.late, slot.optional)
     types = (_PYTHON_TYPES[slot.dtype.kind], dtype.type)

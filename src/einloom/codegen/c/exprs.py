@@ -12,6 +12,7 @@ from typing import NamedTuple
 from einloom import analysis, ir
 from einloom.codegen.c import helpers
 from einloom.codegen.c.spelling import MATHS, Names, indented, literal, type_name
+from einloom.lower import halves
 from einloom.lower.expand import expanded
 
 _BOOLEAN = {"and": "&&", "mul": "&&", "min": "&&", "or": "||", "add": "||", "max": "||"}
@@ -157,16 +158,14 @@ class Printer:
         return Text(name)
 
     def _cast(self, cast: ir.Cast) -> Text:
+        if (plain := halves.converted(cast, has_float16=False)) is not cast:
+            return self._text(plain)
         source, result, value = cast.value.dtype, cast.dtype, self._text(cast.value)
         if cast.bitwise:
             name = f"{source}_as_{result}"
             body = helpers.bit_copy(result)
             self._scope.definitions[name] = helpers.definition(name, result, {"a": source}, body)
             return Text(f"{name}({value.code})")
-        if result is ir.FLOAT16:
-            return Text(f"{self._scope.helper('to_float16')}({value.code})")
-        if source is ir.FLOAT16:
-            value = Text(f"{self._scope.helper('from_float16')}({value.code})")
         # As in NumPy, a float that is out of range wraps around in a narrow type.
         wraps = source.is_inexact and result.is_integer and result.bits < 64
         return Text(f"({type_name(result)}){'(int64_t)' * wraps}{value.at(Binding.UNARY)}")

@@ -24,20 +24,6 @@ static inline int64_t floor_mod(int64_t a, int64_t positive) {
 static inline int64_t floor_div(int64_t a, int64_t positive) {
   return a / positive - (a % positive < 0);
 }""",
-    "from_float16": """
-static float from_float16(uint16_t bits) {
-  int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float size = exponent ? ldexpf(fraction + 1024, exponent - 25) : ldexpf(fraction, -24);
-  if (exponent == 31) size = fraction ? NAN : INFINITY;
-  return bits >> 15 ? -size : size;
-}""",
-    "to_float16": """
-static uint16_t to_float16(double x) {
-  int sign = signbit(x) ? 0x8000 : 0;
-  if (!(fabs(x) < 65520)) return sign | (isnan(x) ? 0x7e00 : 0x7c00);
-  int exponent = (int)fmax(logb(x), -14);
-  return sign | (((exponent + 14) << 10) + (int)rint(ldexp(fabs(x), 10 - exponent)));
-}""",
     "gcd_uint64": """
 static uint64_t gcd_uint64(uint64_t a, uint64_t b) {
   return b ? gcd_uint64(b, a % b) : a;

@@ -49,7 +49,7 @@ class Names:
 
 
 def type_name(type: ir.DType) -> str:
-    """A float16 is held as its bits, and a complex number as its two parts."""
+    """A 16-bit float is held as its bits, and a complex number as its two parts."""
     if type.is_integer:
         return f"{type.name}_t"
     return {8: "bool", 16: "uint16_t", 32: "float", 64: "double"}[type.real.bits]
@@ -59,8 +59,8 @@ def literal(constant: ir.Const) -> str:
     value, type = constant.value, constant.dtype
     if type is ir.BOOL:
         return str(value).lower()
-    if type is ir.FLOAT16:
-        return hex(int(np.float16(value).view(np.uint16)))
+    if type.is_half:
+        return hex(int(np.array(value, type.numpy).view(np.uint16)))
     if type.kind == "uint":
         return f"{value}u" if type.bits >= 32 else str(value)
     if type.kind == "int":

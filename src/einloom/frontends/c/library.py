@@ -75,8 +75,9 @@ def _magnitude(op: str, x: ir.Expr) -> ir.Expr:
 
 
 def _routines() -> dict[str, Routine]:
-    same = ("sqrt", "exp", "log", "sin", "cos", "tanh", "atan2", "fmod", "copysign", "fma")
-    ops = {name: name for name in (*same, "floor", "ceil", "trunc", "rint")}
+    same = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh
+        cosh tanh asinh acosh atanh erf fmod copysign fma floor ceil trunc rint"""
+    ops = {name: name for name in same.split()}
     ops |= {"fabs": "abs", "nearbyint": "rint"}
     maths: dict[str, tuple[int, Callable[..., ir.Expr] | None]] = {
         **{name: (ir.SCALAR_OPS[op].arity, partial(ir.prim, op)) for name, op in ops.items()},
@@ -86,9 +87,7 @@ def _routines() -> dict[str, Routine]:
         "round": (1, _round),
         "lround": (1, lambda x: ir.cast(_round(x), ir.INT64)),
         "lrint": (1, lambda x: ir.cast(ir.prim("rint", x), ir.INT64)),
-        **dict.fromkeys(("tan", "asin", "acos", "atan", "sinh", "cosh", "erf", "erfc"), (1, None)),
-        **dict.fromkeys(("asinh", "acosh", "atanh", "cbrt", "tgamma", "lgamma"), (1, None)),
-        **dict.fromkeys(("exp2", "expm1", "log2", "log10", "log1p", "logb"), (1, None)),
+        **dict.fromkeys(("erfc", "tgamma", "lgamma", "logb"), (1, None)),
         **dict.fromkeys(("hypot", "fdim", "remainder", "nextafter"), (2, None)),
     }
     return {

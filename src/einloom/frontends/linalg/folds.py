@@ -71,7 +71,7 @@ def _is_free(value: ir.Expr, totals: Sequence[ir.Var]) -> bool:
 
 def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
     """The fold that gives the body's result in any order, if there is one."""
-    if total.dtype is ir.FLOAT16:  # only stored: each step goes through another type, and rounds
+    if total.dtype.is_half:  # only stored: each step goes through another type, and rounds
         return None
     if isinstance(value, ir.Cast) and (item := _added_widely(total, value, strict_fp)):
         return Fold(ir.reducer("add", total.dtype), (ir.cast(item, total.dtype),))

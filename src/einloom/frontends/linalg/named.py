@@ -39,9 +39,9 @@ def _unsigned(dtype: ir.DType) -> ir.DType:
 
 def _op(name: str, *args: ir.Expr) -> ir.Expr:
     """A scalar operation. Float16 is computed as float32, and rounded."""
-    if args[0].dtype is not ir.FLOAT16:
+    if not args[0].dtype.is_half:
         return ir.prim(name, *args)
-    return ir.cast(ir.prim(name, *[ir.cast(arg, ir.FLOAT32) for arg in args]), ir.FLOAT16)
+    return ir.cast(ir.prim(name, *[ir.cast(arg, ir.FLOAT32) for arg in args]), args[0].dtype)
 
 
 def _unsigned_op(name: str, *args: ir.Expr) -> ir.Expr:

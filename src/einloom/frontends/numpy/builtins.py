@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.numpy import table
+from einloom.frontends.numpy import loops, table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.scalars import is_number
 
@@ -29,6 +29,8 @@ def _extreme(python: Callable[..., Any], beats: np.ufunc, *args: Any, **options:
 
 REPLACED: dict[str, Callable[..., Any]] = {
     "len": _length,
+    "range": loops.Range,
+    "reversed": loops.backwards,
     "max": partial(_extreme, max, np.greater),
     "min": partial(_extreme, min, np.less),
 }

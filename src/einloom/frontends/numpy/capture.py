@@ -140,6 +140,7 @@ class Capture:
         if isinstance(items, tuple):
             return tuple.__new__(type(items), copy) if hasattr(items, "_fields") else tuple(copy)
         self._watch(name, lambda: copy)
+        self.trace.containers.append(copy)
         return copy
 
     def _mapping(self, items: dict[Any, Any], source: Source, name: str, argument: bool) -> Any:
@@ -150,6 +151,7 @@ class Capture:
             text = repr(key) if type(key) in (str, int) else self.trace.constant(key)
             copy[key] = self.translate(item, f"{source}[{text}]", f"{name}[{key!r}]", argument)
         self._watch(name, lambda: [*copy, *copy.values()])
+        self.trace.containers.append(copy)
         return copy
 
     def _watch(self, name: str, contents: Callable[[], Sequence[object]]) -> None:
@@ -254,8 +256,8 @@ class _Is:
 
 
 def _is_machine_number(value: object) -> bool:
-    if isinstance(value, np.number):
-        return value.dtype.name in ir.DTYPES
+    if isinstance(value, np.generic) and not isinstance(value, np.bool_):
+        return value.dtype.name in ir.ALL_DTYPES
     if type(value) is int:
         return abs(value) <= sys.maxsize
     return type(value) in (float, complex)

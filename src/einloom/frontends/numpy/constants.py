@@ -30,6 +30,9 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     used = frozenset().union(*map(regions.variables_of, ops)) & trace.examples.keys()
     if not {*read} <= trace.literals.keys() or not (pin_numbers or used <= {*trace.sizes.values()}):
         return None
+    if carried := [tensor for tensor in trace.carried if tensor is result or tensor in inputs]:
+        trace.unroll_for(carried if pin_numbers else ())
+        return None
     variables = sorted(used, key=lambda var: var.serial)
     arguments = [*(trace.literals[tensor] for tensor in read), *map(trace.pin, variables)]
     func = ir.Func("constant", (*read, *variables), (result,), ir.Region(ops), trace.strict_fp)

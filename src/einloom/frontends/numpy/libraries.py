@@ -15,7 +15,7 @@ from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
 from einloom.frontends.numpy.scalars import Scalar, pinned
 from einloom.storage import is_sparse
 
-_NUMERIC = {"numpy", "scipy", "einloom"}
+_NUMERIC = {"numpy", "scipy", "ml_dtypes", "einloom"}
 # Their results would be fixed at the first call, where Python would get new ones each time.
 _IMPURE_MODULES = {"random", "_random", "time", "datetime", "os", "posix", "secrets", "uuid"}
 _TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins as they are
@@ -157,7 +157,9 @@ def _builds(function: object, args: tuple[Any, ...]) -> bool:
 
 def _is_pure(function: Any) -> bool:
     name = f"{_module_of(function)}.{table.name_of(function)}"
-    return package_of(function) in ("numpy", "scipy") and not any(w in name for w in _IMPURE_NUMPY)
+    return package_of(function) in _NUMERIC - {"einloom"} and not any(
+        w in name for w in _IMPURE_NUMPY
+    )
 
 
 def _constants(result: Any) -> Any:

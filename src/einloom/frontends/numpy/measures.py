@@ -3,7 +3,7 @@
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import regions
+from einloom.frontends import kernels, regions
 from einloom.frontends.numpy.parameters import symbolic_shape
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value, point_in
@@ -28,6 +28,7 @@ def measured_size(size: Value) -> ir.Expr:
     trace = current()
     result = trace.materialise(size)
     body = ir.Region(regions.live_ops(trace.ops, [result]))
+    trace.unroll_for(kernels.named_in(body.ops))
     func = ir.Func(
         "size", tuple(trace.params), (result,), body, trace.strict_fp, (*trace.requires,)
     )

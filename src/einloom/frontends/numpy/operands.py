@@ -130,7 +130,7 @@ def common_dtype(values: Sequence[Value]) -> ir.DType:
 
 def working(dtype: ir.DType) -> ir.DType:
     """The type that arithmetic on `dtype` is done in."""
-    return ir.FLOAT32 if dtype is ir.FLOAT16 else dtype
+    return ir.FLOAT32 if dtype.is_half else dtype
 
 
 def as_dtype(spec: Any) -> ir.DType:
@@ -163,10 +163,13 @@ def as_sequence(items: Any) -> Sequence[Any]:
 
 
 def as_size(size: Any) -> ir.Expr:
-    """A size computed from shapes stays symbolic. Any other is pinned."""
-    if type(size) is Scalar and size.is_size:
-        return size.expr
-    return ir.as_index(operator.index(size))
+    """Sizes of arrays and the steps of loops stay symbolic. Any other number in it is pinned."""
+    if type(size) is not Scalar or size.expr.dtype is not ir.INDEX:
+        return ir.as_index(operator.index(size))
+    trace = current()
+    others = size.expr.variables - {*trace.sizes.values(), *trace.counters}
+    in_order = sorted(others, key=lambda var: var.serial)
+    return ir.substitute(size.expr, {var: ir.const(trace.pin(var), var.dtype) for var in in_order})
 
 
 def as_shape(sizes: Any) -> Shape:

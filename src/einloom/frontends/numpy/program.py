@@ -7,11 +7,13 @@ from types import CodeType
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import regions
+from einloom.frontends import kernels, regions, rolled
 from einloom.frontends.numpy import ops  # noqa: F401  (fills the table)
 from einloom.frontends.numpy.capture import Capture
+from einloom.frontends.numpy.counters import Retrace, Site
+from einloom.frontends.numpy.loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
-from einloom.frontends.numpy.trace import ACTIVE, History, Source, Trace
+from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,28 @@ def trace_program(
     strict_fp: bool,
 ) -> Program:
     arguments = {f"a{place}": arg for place, arg in enumerate(args)}
-    trace = Trace(history, strict_fp, {**arguments, "kwargs": kwargs})
+    warm_ups: dict[Site, int] = {}
+    while True:
+        trace = Trace(history, strict_fp, {**arguments, "kwargs": kwargs})
+        trace.warm_ups = warm_ups
+        try:
+            return _traced(trace, function, args, kwargs, format)
+        except Retrace as reason:
+            tried = warm_ups.get(reason.site, 1) if reason.may_settle else LONGEST_WARM_UP
+            warm_ups[reason.site] = tried + 1
+        except Exception:
+            if not trace.running:
+                raise
+            warm_ups[trace.running[-1]] = LONGEST_WARM_UP + 1
+
+
+def _traced(
+    trace: Trace,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    format: FormatSpec,
+) -> Program:
     token = ACTIVE.set(trace)
     try:
         capture, results = Capture(trace), Results(trace, _definition(function))
@@ -54,6 +77,8 @@ def trace_program(
             for name, arg in kwargs.items()
         }
         returned = capture.fixed(function)(*positional, **keywords)
+        if trace.running:  # it was left by a `break` or a `return`
+            raise Retrace(trace.running[-1])
         capture.check_unchanged(_definition(function))
         text = results.text(in_format(trace, returned, format))
         func = _function(trace, function, tuple(results.tensors))
@@ -79,17 +104,25 @@ def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) ->
             if tensor is None or tensor in trace.params:
                 tensor = trace.materialise(buffer.value)
             updates.append((buffer.param, tensor))
-    live = regions.live_ops(trace.ops, [*results, *[value for _, value in updates]])
+    trace.end_counters(Mark())
+    wanted = [*results, *[value for _, value in updates]]
+    kept = tuple(trace.ops) if trace.loops else regions.live_ops(trace.ops, wanted)
     name = getattr(function, "__name__", "")
-    return ir.Func(
+    func = ir.Func(
         name if name.isidentifier() else "main",
         tuple(trace.params),
         results,
-        ir.Region(live, tuple(updates)),
+        ir.Region(kept, tuple(updates)),
         strict_fp=trace.strict_fp,
         requires=tuple(trace.requires),
         location=_definition(function),
     )
+    if not trace.loops:
+        return func
+    func = rolled.with_loops(func, trace.loops)
+    names = kernels.free_names(func.loops)
+    trace.unroll_for(name for name in names if isinstance(name, ir.Var))  # used after its step
+    return func
 
 
 def _conflicts(trace: Trace) -> dict[int, frozenset[int]]:

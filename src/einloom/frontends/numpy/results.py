@@ -107,7 +107,8 @@ class Results:
             format = formats.inherited([format], value.shape, trace.holds)
             if trace.sparse_class not in (None, storage.SparseTensor):
                 format = _known_to_scipy(format)
-        if tensor is None or tensor.format != format or tensor in (*trace.params, *self.tensors):
+        taken = (*trace.params, *trace.carried, *self.tensors)
+        if tensor is None or tensor.format != format or tensor in taken:
             tensor = trace.materialise(replace(value, format=format))
         regions.check_memory(trace, tensor)
         self.tensors.append(tensor)

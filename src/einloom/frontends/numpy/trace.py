@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +68,14 @@ class History:
         return key in self.changed
 
 
+class Mark(NamedTuple):
+    """How many of each a trace had at some moment."""
+
+    ops: int = 0
+    loops: int = 0
+    counters: int = 0
+
+
 class Trace(Builder):
     """Each question about sizes or scalars is answered for this call, and becomes a requirement."""
 
@@ -112,16 +120,15 @@ class Trace(Builder):
         return var
 
     def counter(self, counter: Counter) -> ir.Var:
-        var = self.variable(ir.Var("step", low=0), self.example(counter.ends[0]))
+        var = ir.Var("step", counter.value.dtype)
+        self.variable(var, self.example(counter.ends[0]) if counter.ends else 0)
         self.counters[var], self.counter_sites[var] = counter, counter.site
         return var
 
-    def mark(self) -> tuple[int, int, int]:
-        return len(self.ops), len(self.loops), len(self.counters)
+    def mark(self) -> Mark:
+        return Mark(len(self.ops), len(self.loops), len(self.counters))
 
-    def end_counters(
-        self, mark: tuple[int, int, int], known: Mapping[ir.Expr, ir.Expr] | None = None
-    ) -> None:
+    def end_counters(self, mark: Mark, known: Mapping[ir.Expr, ir.Expr] | None = None) -> None:
         """Puts in the values of the counters since `mark`, in all that was built since then."""
         ops, loops, counters = mark
         values = dict(known or {})
@@ -189,7 +196,7 @@ def _is_testable(node: ir.Expr) -> bool:
             return bool(divisor > 0)
         case ir.Prim(op) if op not in _TESTABLE:
             return False
-    return node.dtype.kind != "complex" and node.dtype is not ir.FLOAT16
+    return node.dtype.kind != "complex" and not node.dtype.is_half
 
 
 def current() -> Trace:

@@ -45,18 +45,18 @@ _ALIASES = {
 }
 
 # TVM's name for each function that is one of NumPy's formulas.
-_UFUNCS: dict[str, np.ufunc] = {
-    **{name: getattr(np, name) for name in ("exp2", "log2", "log10", "log1p", "tan", "hypot")},
-    **{name: getattr(np, name) for name in ("isnan", "isinf", "isfinite")},
-    **{"a" + name: getattr(np, "arc" + name) for name in ("sin", "cos", "tan")},
-}
+_UFUNCS = {name: getattr(np, name) for name in ("hypot", "isnan", "isinf", "isfinite")}
 
 
 @dataclass(frozen=True)
 class ScalarType:
     """`T.int32`: an annotation, a constant or cast with a value, and without one a new size."""
 
-    dtype: np.dtype[Any]
+    type: ir.DType
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.numpy
 
     def __call__(
         self,
@@ -67,7 +67,7 @@ class ScalarType:
         hint: int | None = None,
         is_size_var: bool = False,
     ) -> Scalar:
-        type = ir.dtype(self.dtype)
+        type = self.type
         if value is None:
             low, high, hint = (None if each is None else int(each) for each in (low, high, hint))
             return Scalar(ir.Var("", type, low if type.is_integer else None, high, hint))
@@ -92,12 +92,6 @@ def _round(x: Any) -> Scalar:
     return scalars.choice(
         abs(x - whole) >= 0.5, whole + primitive("copysign", 1, x), whole, lazy=False
     )
-
-
-def _hyperbolic(op: str, x: Any) -> Scalar:
-    if op == "sinh":  # which, as a difference of powers, would cancel near zero
-        return apply("mul", primitive("tanh", x), _hyperbolic("cosh", x))
-    return apply("mul", primitive("exp", x) + primitive("exp", -x), 0.5)
 
 
 def _limit(dtype: Any, largest: bool) -> Scalar:
@@ -130,7 +124,6 @@ _FUNCTIONS: dict[str, Function] = {
     **{RENAMED.get(op, op): partial(primitive, op) for op in ir.SCALAR_OPS},
     **{name: partial(apply, op) for op, names in _ALIASES.items() for name in names.split()},
     **{name: partial(_formula, ufunc) for name, ufunc in _UFUNCS.items()},
-    **{name: partial(_hyperbolic, name) for name in ("sinh", "cosh")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
     "GT": lambda a, b: apply("lt", b, a),
     "GE": lambda a, b: apply("le", b, a),
@@ -148,7 +141,7 @@ _FUNCTIONS: dict[str, Function] = {
 }
 
 MATHS: dict[str, Any] = {
-    **{name: ScalarType(type.numpy) for name, type in ir.DTYPES.items()},
+    **{name: ScalarType(type) for name, type in ir.ALL_DTYPES.items()},
     **{name: _with_dtype(function) for name, function in _FUNCTIONS.items()},
     "cast": _cast,
     "const": _cast,

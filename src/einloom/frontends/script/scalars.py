@@ -143,10 +143,10 @@ def _wider(a: ir.DType, b: ir.DType) -> ir.DType:
 
 def computed(formula: Callable[..., ir.Expr], operands: list[ir.Expr]) -> Scalar:
     """Float16 is only stored: its arithmetic is that of float32, rounded at each step."""
-    if operands[0].dtype is not ir.FLOAT16:
+    if not operands[0].dtype.is_half:
         return Scalar(formula(*operands))
     result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
-    return Scalar(ir.cast(result, ir.FLOAT16) if result.dtype is ir.FLOAT32 else result)
+    return Scalar(ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result)
 
 
 def primitive(op: str, *values: Any) -> Scalar:

@@ -153,7 +153,7 @@ def _call_extern(*given: Any, dtype: Any = None) -> Note:
     result = None if returns in ("", "void", "handle") else ir.dtype(returns)
     plain = [value.dtype for value, access in zip(values, accesses, strict=True) if not access]
     for type in filter(None, [result, *plain]):
-        if type.kind == "complex" or type is ir.FLOAT16:
+        if type.kind == "complex" or type.is_half:
             raise ir.ArgumentError(f"a {type} can only reach a C function through a pointer")
     if any(pointer.tensor.is_sparse for pointer in call.pointers()):
         raise ir.ArgumentError("a sparse buffer has no one address")
@@ -223,7 +223,7 @@ def _fold(reducer: ir.Reducer | str, targets: Sequence[Any], values: Sequence[An
 
 
 def _variable(dtype: Any = "int32", name: str = "") -> Scalar:
-    return ScalarType(ir.dtype(dtype).numpy)()
+    return ScalarType(ir.dtype(dtype))()
 
 
 _SPATIAL, _REDUCE = partial(_axis, "spatial"), partial(_axis, "reduce")

@@ -42,7 +42,11 @@ _OPS: dict[str, dict[str, str]] = {
     },
     **{
         name: {"f": f"math.{name}"}
-        for name in ("copysign", "atan2", "fma", "sin", "cos", "floor", "ceil", "trunc", "erf")
+        for name in (
+            *("copysign", "atan2", "fma", "floor", "ceil", "trunc", "erf", "cbrt", "sinh", "cosh"),
+            *("sin", "cos", "tan", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+            *("exp2", "expm1", "log2", "log10", "log1p"),
+        )
     },
 }
 # These are total for us, where MLIR leaves some right operands undefined.

@@ -8,6 +8,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.ops import floats
+from einloom.frontends.numpy.ops.complex_formulas import COMPLEX_FORMULAS
 from einloom.ir import Expr, prim, select
 
 Formula = Callable[..., Expr]
@@ -23,8 +24,8 @@ def _truth(x: Expr) -> Expr:
     return ir.cast(x, ir.BOOL)
 
 
-def _scaled(factor: float, formula: Formula = lambda x: x) -> Formula:
-    return lambda x: prim("mul", formula(x), like(x, factor))
+def _scaled(factor: float) -> Formula:
+    return lambda x: prim("mul", x, like(x, factor))
 
 
 def _only(kinds: tuple[str, ...], op: str) -> Formula:
@@ -88,33 +89,19 @@ def _reciprocal(x: Expr) -> Expr:
     return prim("div", like(x, 1), x)
 
 
-def _log1p(x: Expr) -> Expr:
-    """The logarithm of the rounded `1 + x`, scaled by how far the rounding moved it."""
-    one = like(x, 1)
-    total = prim("add", one, x)
-    if x.dtype.kind == "complex":
-        return prim("log", total)
-    scaled = prim("mul", prim("log", total), prim("div", x, prim("sub", total, one)))
-    return select(ir.any_of([prim("eq", total, one), prim("eq", x, like(x, math.inf))]), x, scaled)
-
-
-def _expm1(x: Expr) -> Expr:
-    """Near zero `exp(x) - 1` cancels, and `tanh(x / 2) * (exp(x) + 1)` doesn't."""
-    one, power = like(x, 1), prim("exp", x)
-    near = prim("mul", prim("tanh", prim("mul", x, like(x, 0.5))), prim("add", power, one))
-    size = prim("abs", x)
-    return select(prim("lt", size, like(size, 1)), near, prim("sub", power, one))
+def _real_or_complex(op: str, x: Expr) -> Expr:
+    return COMPLEX_FORMULAS[op](x) if x.dtype.kind == "complex" else prim(op, x)
 
 
 def _logaddexp(a: Expr, b: Expr) -> Expr:
     gap = prim("neg", prim("abs", prim("sub", a, b)))
-    apart = prim("add", prim("max", a, b), _log1p(prim("exp", gap)))
+    apart = prim("add", prim("max", a, b), prim("log1p", prim("exp", gap)))
     return select(prim("eq", a, b), prim("add", a, like(a, math.log(2))), apart)
 
 
 def _logaddexp2(a: Expr, b: Expr) -> Expr:
     gap = prim("neg", prim("abs", prim("sub", a, b)))
-    rest = prim("mul", FORMULAS[np.log1p](FORMULAS[np.exp2](gap)), like(a, 1 / math.log(2)))
+    rest = prim("mul", prim("log1p", prim("exp2", gap)), like(a, 1 / math.log(2)))
     return select(
         prim("eq", a, b), prim("add", a, like(a, 1)), prim("add", prim("max", a, b), rest)
     )
@@ -136,11 +123,6 @@ def _lcm(a: Expr, b: Expr) -> Expr:
 
 def _heaviside(x: Expr, at_zero: Expr) -> Expr:
     return select(prim("eq", x, like(x, 0)), at_zero, prim("max", _sign(x), like(x, 0)))
-
-
-def _cofactor(x: Expr) -> Expr:
-    """`sqrt(1 - x * x)`, without the cancellation near 1."""
-    return prim("sqrt", prim("mul", prim("sub", like(x, 1), x), prim("add", like(x, 1), x)))
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
@@ -186,12 +168,12 @@ _DIRECT = {
     np.exp: "exp",
     np.log: "log",
     np.tanh: "tanh",
-    np.sin: "sin",
-    np.cos: "cos",
+    np.cbrt: "cbrt",
 }
 
 FORMULAS: dict[np.ufunc, Formula] = {
     **{ufunc: partial(prim, op) for ufunc, op in _DIRECT.items()},
+    **{getattr(np, op): partial(_real_or_complex, op) for op in COMPLEX_FORMULAS},
     np.equal: _comparison("eq"),
     np.not_equal: _comparison("ne"),
     np.less: _comparison("lt"),
@@ -228,16 +210,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.isinf: _is_infinite,
     np.isfinite: _is_finite,
     np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),
-    np.exp2: lambda x: prim("pow", like(x, 2), x),
-    np.expm1: _expm1,
-    np.log1p: _log1p,
-    np.log2: _scaled(1 / math.log(2), partial(prim, "log")),
-    np.log10: _scaled(1 / math.log(10), partial(prim, "log")),
     np.logaddexp: _logaddexp,
-    np.tan: lambda x: prim("div", prim("sin", x), prim("cos", x)),
-    np.arctan: lambda x: prim("atan2", x, like(x, 1)),
-    np.arcsin: lambda x: prim("atan2", x, _cofactor(x)),
-    np.arccos: lambda x: prim("atan2", _cofactor(x), x),
     np.deg2rad: _scaled(math.pi / 180),
     np.radians: _scaled(math.pi / 180),
     np.rad2deg: _scaled(180 / math.pi),

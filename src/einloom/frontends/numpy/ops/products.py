@@ -71,6 +71,8 @@ def _matmul(a: Any, b: Any, *, dtype: Any = None) -> Array:
     rows, columns = ["i"][: a.ndim - 1], ["j"][: b.ndim - 1]
     left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
     output = [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns]
+    if dtype is None and common_dtype([a.value, b.value]) is ir.BFLOAT16:
+        dtype = np.float32  # NumPy has no narrower loop for it
     return _contract("matmul", [(a, left), (b, right)], output, exact=["k"], dtype=dtype)
 
 

@@ -194,3 +194,10 @@ def astype(
 
 for _dtype in ir.DTYPES.values():
     elementwise(_dtype.numpy.type)(partial(astype, dtype=_dtype))
+
+
+def _enter_bfloat16(module: Any) -> None:
+    elementwise(module.bfloat16)(partial(astype, dtype=ir.BFLOAT16))
+
+
+table.DEFERRED["ml_dtypes"] = _enter_bfloat16
