@@ -185,6 +185,13 @@ def test_sparse_loops_visit_only_stored_entries(format):
     assert isinstance(sch.get(sch.get_block("y")).body[0], ir.Reduce)
 
 
+def test_a_loop_does_not_follow_a_column_past_the_edge():
+    sch = el.Schedule(spmv("csc"))
+    i, j = sch.get_loops("y")
+    sch.reorder(*sch.split(j, [None, 4]), i)
+    assert_unchanged(sch, spmv("csc"))
+
+
 def test_bind_is_recorded_and_says_what_a_cpu_takes():
     sch = el.Schedule(MATMUL_RELU)
     sch.bind(sch.get_loops("C")[0], "threadIdx.x")

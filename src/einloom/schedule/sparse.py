@@ -34,12 +34,12 @@ def _follow(place: Place, var: ir.Var) -> ir.Func:
     if test is None or not from_zero or any(len(each.body) > 1 for each in inner):
         return place.func
     unknown = defined_by(inner[1:])
-    support = _support(bind(test), var, unknown, place.func)
+    support = _support(bind(test), var, unknown, at)
     if var not in support.variables:
         return place.func
     if block.init and var not in place.reducing:
         start = bind(_stored_test(block.init) or ir.TRUE)
-        if _support(start, var, unknown, place.func) is not support:
+        if _support(start, var, unknown, at) is not support:
             outside = place.ancestor(min(place.start_depth, at.depth))
             return _follow(
                 located(with_start_apart(place, outside, block.name)[0], block.name), var
@@ -62,16 +62,18 @@ def _follow(place: Place, var: ir.Var) -> ir.Func:
     return func if same_start else place.func
 
 
-def _support(condition: ir.Expr, var: ir.Var, unknown: set[ir.Var], func: ir.Func) -> ir.Expr:
+def _support(condition: ir.Expr, var: ir.Var, unknown: set[ir.Var], at: Place) -> ir.Expr:
     """What the condition says about the loop over `var`, before the loops in it have a value."""
     match condition:
         case ir.Prim("and" | "or" as op, parts):
-            return ir.prim(op, *(_support(part, var, unknown, func) for part in parts))
-        case ir.Stored(tensor, path) if var in path and tensor.structure in func.params:
+            return ir.prim(op, *(_support(part, var, unknown, at) for part in parts))
+        case ir.Stored(tensor, path) if var in path and tensor.structure in at.func.params:
             above = path[: path.index(var)]
             assert tensor.format is not None
             fixed = all(x.variables.isdisjoint({var, *unknown}) and not ir.loads(x) for x in above)
-            if fixed and not tensor.format.tree[len(above)].is_full:
+            # The loop's bounds are read before any guard, so the nodes above must exist.
+            exists = all(map(at.bounds.within, above, tensor.level_extents))
+            if fixed and exists and not tensor.format.tree[len(above)].is_full:
                 return ir.Stored(tensor, (*above, var))
     return ir.TRUE
 
