@@ -231,3 +231,28 @@ def test_spare_blocks_are_bounded_and_end_with_their_thread(heap):
         thread.start()
         thread.join()
     assert resident_megabytes() - before < 150
+
+
+def test_a_forked_child_traces_though_another_thread_was_building_an_expression():
+    code = """
+import os, signal, threading
+from einloom.ir import exprs
+traced = el.jit(lambda x: x * 7).trace
+held, forked = threading.Event(), threading.Event()
+
+def build():
+    with exprs._interning:
+        held.set()
+        forked.wait()
+
+threading.Thread(target=build).start()
+held.wait()
+if child := os.fork():
+    forked.set()
+    os.waitpid(child, 0)
+else:
+    signal.alarm(60)
+    print(len(traced(np.ones(3))), flush=True)
+    os._exit(0)
+"""
+    assert run_python(code) == "1"

@@ -8,6 +8,7 @@ and a memo makes any pass linear in the size of the DAG. Build them with `ir.sca
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 import weakref
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from einloom.ir.formats import Format
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+# A forked child would wait for ever for a lock that another thread held.
+os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 
 
 class _Interned(type):
