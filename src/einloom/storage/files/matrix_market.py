@@ -167,8 +167,9 @@ def _refuse_pairs(file: TextFile, symmetry: str, rows: Array, columns: Array) ->
 
 def write(stream: Stream, content: SparseView | Array) -> None:
     if len(content.shape) not in (1, 2):
+        others = ".npz or .tns" if content.shape else ".npy"
         raise ArgumentError(
-            f"a .mtx file holds a matrix or a vector, not shape {content.shape}; use .npz or .tns"
+            f"a .mtx file holds a matrix or a vector, not shape {content.shape}; use {others}"
         )
     sizes = (*content.shape, 1)[:2]
     indices: tuple[Array, ...] = ()
