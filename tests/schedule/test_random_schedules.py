@@ -6,6 +6,7 @@ from dataclasses import replace
 from random import Random
 
 import numpy as np
+import pytest
 from numpy_oracle import assert_same, ints, sparse_ints
 from random_programs import SPARSE_FORMATS, STAGES, UPDATES, Program
 from random_steps import STEPS, NothingToPick, Picker
@@ -85,9 +86,12 @@ def check_script(seed, tally, compiled):
     return program.kinds
 
 
-def test_random_scripts(exhaustive):
+@pytest.mark.parametrize("quarter", range(4))
+def test_random_scripts(quarter, exhaustive):
+    if quarter and not exhaustive:
+        pytest.skip("make test-all runs the other seeds")
     tally, kinds = Counter(), set()
-    for seed in range(10_000 if exhaustive else 250):
+    for seed in range(2500 * quarter, 2500 * quarter + (2500 if exhaustive else 250)):
         kinds |= check_script(seed, tally, compiled=seed % 5 == 1)
     assert kinds == {stage.__name__ for stage in STAGES + UPDATES}
     for step in STEPS:
