@@ -247,6 +247,8 @@ def test_an_integer_product_is_summed_unformed_unless_it_may_wrap_around():
     assert "workspace" not in str(f.explain(column, column))
     assert f(column, column) == n * n
     corner = sp.csr_array(column.multiply(np.arange(n)[:, None] < 3), dtype="int16") * 200
+    built = el.build(f.trace(column, column))
     column.data[:3] = 200  # the same variant, until the values are looked at
+    assert built(column, column) == (column @ column.T).sum()
     assert f(corner, corner) == 9 * (40_000 - 2**16)
     assert f(column, column) == (column @ column.T).sum()

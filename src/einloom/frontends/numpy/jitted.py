@@ -99,11 +99,11 @@ class Jitted(partial[Any], Inlined):
         """Prints as the kernels, loop orders, formats, temporaries and cost for these arguments."""
         from einloom.driver import explain
 
-        return explain(self._func(args, kwargs))
+        return explain(self._func(args, kwargs, standalone=False))
 
-    def _func(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ir.Func:
+    def _func(self, args: tuple[Any, ...], kwargs: Any, standalone: bool = True) -> ir.Func:
         keywords = {k: v for k, v in kwargs.items() if k != "out" or not self._has_out}
-        return self._program(args, keywords, History()).func
+        return self._program(args, keywords, History(standalone=standalone)).func
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else Method(self, instance)

@@ -61,6 +61,7 @@ class History:
 
     first: dict[object, object] = field(default_factory=dict)
     changed: set[object] = field(default_factory=set)
+    standalone: bool = False  # the module will be called without the guards of a jitted function
 
     def varies(self, key: object, value: object) -> bool:
         if self.first.setdefault(key, value) != value:

@@ -23,7 +23,7 @@ def widened(value: Value, dtype: ir.DType) -> Value:
     """`value.cast(dtype)`, for a value that is about to be summed."""
     op = _product_behind(value)
     is_wider = dtype is not value.dtype and np.can_cast(value.dtype.numpy, dtype.numpy)
-    if op is None or not is_wider or not _never_wraps(op):
+    if op is None or not is_wider or current().history.standalone or not _never_wraps(op):
         return value.cast(dtype)
     (out,) = op.outs
     wide = replace(out.tensor, dtype=dtype)
