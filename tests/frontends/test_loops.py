@@ -1,3 +1,4 @@
+import contextlib
 import math
 import random
 
@@ -89,6 +90,17 @@ def over_rows(steps, x, w):
     return h
 
 
+def in_step(steps, x, y):
+    total = 0.0
+    for i, row in enumerate(x[:steps], 2):
+        total = total * 0.5 + i * row
+    for row, weight in zip(x[:steps], y[:steps], strict=True):
+        row *= weight
+    for _ in range(np.int32(steps)):
+        total += y[0]
+    return total
+
+
 def backwards(steps, x):
     for i in reversed(range(steps)):
         x[i] += 0.5 * x[i + 1]
@@ -156,6 +168,7 @@ ROLLED = [
     (recurrence, numbers(99)),
     (history, numbers(99, 5), numbers(5, 5)),
     (over_rows, numbers(99, 5), numbers(5, 5)),
+    (in_step, numbers(99, 5), numbers(99)),
     (backwards, numbers(199)),
     (nested, numbers(99, 99)),
     (keeping_the_start, numbers(8)),
@@ -271,6 +284,31 @@ def in_an_object(steps, x):
     return x
 
 
+def in_a_class(steps, x):
+    class Clock:
+        ticks = 0
+
+    for _ in range(steps):
+        Clock.ticks += 1
+        x = x + Clock.ticks
+    return x
+
+
+def catching_everything(steps, x):
+    for t in range(steps):
+        with contextlib.suppress(BaseException):
+            x = x + math.sqrt(t)
+    return x
+
+
+def selecting(steps, x):
+    chosen = x[x > 0]
+    for _ in range(steps):
+        x = x + chosen.sum() / 9 - 0.2
+        chosen = x[x > 0]
+    return x
+
+
 def sparse_state(steps, links):
     for _ in range(steps):
         links = links * 1.1
@@ -283,6 +321,7 @@ IRREGULAR = [
         for function in (
             *(breaking, returning_early, alternating, counting, collecting, drawing),
             *(generating, remembering, converting, growing, unseen_alias, in_an_object),
+            *(in_a_class, catching_everything, selecting),
         )
     ],
     (triangular, numbers(20, 20)),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.ir import DTYPES, FLOAT16, INT32, INT64, DType, Format, as_format, dtype
+from einloom.ir import DTYPES, INT32, INT64, DType, Format, as_format, dtype
 from einloom.storage.entries import Entries, check_coordinates, corrupt
 from einloom.storage.layout import Array, SparseView
 from einloom.storage.memory import check_fits
@@ -138,7 +138,7 @@ def _is_coo(levels: tuple[str, ...], order: tuple[int, ...]) -> bool:
 
 
 def scipy_holds(view: SparseView) -> bool:
-    return view.dtype is not FLOAT16 and view.shape != ()
+    return not view.dtype.is_half and view.shape != ()
 
 
 def as_scipy(view: SparseView, kind: str, legacy: bool = False) -> Any:

@@ -31,6 +31,8 @@ REPLACED: dict[str, Callable[..., Any]] = {
     "len": _length,
     "range": loops.Range,
     "reversed": loops.backwards,
+    "enumerate": loops.numbered,
+    "zip": loops.zipped,
     "max": partial(_extreme, max, np.greater),
     "min": partial(_extreme, min, np.less),
 }

@@ -1,6 +1,7 @@
 """The variables of Python loops whose steps are traced once for all."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType
 
@@ -10,11 +11,15 @@ Site = tuple[CodeType, int]  # a `for` statement, by its place in the bytecode
 
 
 class Retrace(BaseException):
-    """A loop's steps differ, so the trace starts over. The traced code mustn't catch this."""
+    """A loop's steps differ, so the trace starts over, even if the traced code catches this."""
 
     def __init__(self, site: Site, may_settle: bool = False) -> None:
         self.site = site
         self.may_settle = may_settle  # they may be alike after a few more
+        RETRACES.get([]).append(self)
+
+
+RETRACES: ContextVar[list[Retrace]] = ContextVar("retraces")
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,8 @@ def _builds(function: object, args: tuple[Any, ...]) -> bool:
 
 def _is_pure(function: Any) -> bool:
     name = f"{_module_of(function)}.{table.name_of(function)}"
-    return package_of(function) in _NUMERIC - {"einloom"} and not any(
-        w in name for w in _IMPURE_NUMPY
-    )
+    is_numeric = package_of(function) in _NUMERIC - {"einloom"}
+    return is_numeric and not any(word in name for word in _IMPURE_NUMPY)
 
 
 def _constants(result: Any) -> Any:

@@ -7,6 +7,7 @@ ones. If anything says otherwise, the function is traced again, and in the end t
 
 import ctypes
 import dis
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends import rolled
+from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.counters import Counter, Retrace, Site
 from einloom.frontends.numpy.scalars import Scalar, expression, pinned, scalar, within
 from einloom.frontends.numpy.states import State
@@ -49,10 +51,9 @@ class _RangeType(type):
         return isinstance(instance, range)
 
     def __call__(cls, *args: Any) -> Any:
-        whole = all(
-            arg.__class__ is int and within(arg, -_LARGEST_BOUND, _LARGEST_BOUND) for arg in args
-        )
-        if not (whole and 1 <= len(args) <= 3 and all(args[2:])):
+        args = tuple(arg if arg.__class__ is int else operator.index(arg) for arg in args)
+        modest = all(within(arg, -_LARGEST_BOUND, _LARGEST_BOUND) for arg in args)
+        if not (modest and 1 <= len(args) <= 3 and all(args[2:])):
             return range(*args)
         start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
         step = pinned(step)
@@ -70,6 +71,27 @@ def backwards(items: Any) -> Any:
         return reversed(items)
     last = items.start + (len(items) - 1) * items.step
     return steps(sys._getframe(1), len(items), lambda n: last - n * items.step) or reversed(items)
+
+
+def numbered(iterable: Any, start: Any = 0) -> Any:
+    """What traced code gets for `enumerate`."""
+    count = _common_length([iterable])
+    rows = steps(sys._getframe(1), count, lambda n: (start + n, iterable[n]))
+    return rows or enumerate(iterable, start)
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    """What traced code gets for `zip`."""
+    count = _common_length(iterables)
+    rows = steps(sys._getframe(1), count, lambda n: tuple(each[n] for each in iterables))
+    return rows or zip(*iterables, strict=strict)
+
+
+def _common_length(items: Sequence[Any]) -> Any:
+    """0, unless all are dense arrays with the same number of rows."""
+    are_arrays = all(type(each) is Array and each.ndim and not each.is_sparse for each in items)
+    lengths = {each.extents[0] for each in items} if are_arrays else set()
+    return scalar(*lengths) if len(lengths) == 1 else 0
 
 
 @lru_cache(maxsize=1024)

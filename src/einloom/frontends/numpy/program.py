@@ -10,7 +10,7 @@ from einloom import ir
 from einloom.frontends import kernels, regions, rolled
 from einloom.frontends.numpy import ops  # noqa: F401  (fills the table)
 from einloom.frontends.numpy.capture import Capture
-from einloom.frontends.numpy.counters import Retrace, Site
+from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
 from einloom.frontends.numpy.loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
@@ -44,15 +44,21 @@ def trace_program(
     while True:
         trace = Trace(history, strict_fp, {**arguments, "kwargs": kwargs})
         trace.warm_ups = warm_ups
+        reasons: list[Retrace] = []
+        token = RETRACES.set(reasons)
         try:
-            return _traced(trace, function, args, kwargs, format)
-        except Retrace as reason:
-            tried = warm_ups.get(reason.site, 1) if reason.may_settle else LONGEST_WARM_UP
-            warm_ups[reason.site] = tried + 1
-        except Exception:
-            if not trace.running:
+            program = _traced(trace, function, args, kwargs, format)
+            if not reasons:
+                return program
+        except (Retrace, Exception):
+            if not (reasons or trace.running):
                 raise
-            warm_ups[trace.running[-1]] = LONGEST_WARM_UP + 1
+        finally:
+            RETRACES.reset(token)
+        # An error inside a loop is raised again, if it is real, once that loop is unrolled.
+        site = reasons[0].site if reasons else trace.running[-1]
+        may_settle = bool(reasons) and reasons[0].may_settle
+        warm_ups[site] = 1 + (warm_ups.get(site, 1) if may_settle else LONGEST_WARM_UP)
 
 
 def _traced(

@@ -34,6 +34,7 @@ class State:
         self.objects: list[Any] = []  # those whose identity matters, in order
         self.is_opaque = False  # something has a state that can't be seen, as an iterator does
         self._counters = counters
+        self._held: list[object] = []  # so that no other object gets one's id
         self._numbers: dict[int, int] = {}
         self._renamed: dict[ir.Expr, ir.Expr] = {}
         pending = list(roots)
@@ -67,6 +68,9 @@ class State:
             return [item.__self__, getattr(item, "__func__", None)]
         elif cls not in (Array, Buffer) and (issubclass(cls, _FIXED) or _is_ours(item)):
             self.outline.append(id(item))
+            self._held.append(item)
+            if issubclass(cls, type) and "<locals>" in item.__qualname__:
+                return [value for value in vars(item).values() if _is_data(value)]
         else:
             number = self._numbers.setdefault(id(item), len(self.objects))
             self.outline.append(number)
@@ -96,7 +100,7 @@ class State:
             return [item.func, item.args, item.keywords]
         # A class that was written in Python, and has no slots, keeps everything in its dict.
         if cls is SimpleNamespace or all(map(_adds_only_a_dict, cls.__mro__[:-1])):
-            return [getattr(item, "__dict__", None)]
+            return [cls, getattr(item, "__dict__", None)]
         self.is_opaque = True
         return []
 
@@ -109,6 +113,10 @@ class State:
 
 
 _COUNTERS = ir.Tensor("counters", ir.INDEX, (ir.Var("count"),))
+
+
+def _is_data(attribute: object) -> bool:
+    return not hasattr(type(attribute), "__get__") and not issubclass(type(attribute), type)
 
 
 def _is_ours(item: object) -> bool:

@@ -14,11 +14,8 @@ def signless(dtype: ir.DType) -> str:
     """The type that arithmetic is done in. Each operation says if it is signed."""
     if dtype.kind == "complex":
         return f"complex<{signless(dtype.real)}>"
-    return (
-        "i1"
-        if dtype is ir.BOOL
-        else f"{dtype.prefix}{'i' if dtype.is_integer else 'f'}{dtype.bits}"
-    )
+    letters = "i" if dtype.is_integer else f"{dtype.prefix}f"
+    return "i1" if dtype is ir.BOOL else f"{letters}{dtype.bits}"
 
 
 def element_type(dtype: ir.DType) -> str:
