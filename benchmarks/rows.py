@@ -183,9 +183,16 @@ OTHERS = {
         [Case("uniform", "read_matrix", partial(inputs.matrix_file, inputs.uniform))],
         [Aim(0.5, None)],
     ),
-    # Ten times the data also leaves the caches, so the limit is twice proportional.
+    # Ten times the data also leaves the caches, so the limit is twice proportional. The first
+    # SpMM starts inside the last cache, and the second outside it.
     "scaling": Growth(
-        [_tenfold(name, 50_000, 8) for name in ("spmm", "spgemm", "sparse-add")], limit=20
+        [
+            _tenfold("spmm", 50_000, 8),
+            _tenfold("spmm", 250_000, 4),
+            _tenfold("spgemm", 50_000, 8),
+            _tenfold("sparse-add", 50_000, 8),
+        ],
+        limit=20,
     ),
     "waiting": Waiting(
         {
