@@ -74,7 +74,8 @@ def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Scop
     frame: FrameType | None = caller
     while frame and code in frame.f_code.co_consts:
         around.append(dict(frame.f_locals))
-        frame, code = frame.f_back, frame.f_code
+        code = frame.f_code
+        frame = frame.f_back
     return definition, Scope(source, ChainMap({}, closure, *around, function.__globals__))
 
 
