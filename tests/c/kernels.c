@@ -181,3 +181,52 @@ void halved(ARGUMENTS) {
     for (int i = 0; i < span; i++) a[i] += a[i + span];
   for (unsigned i = n - 1; i < (unsigned)n; i--) b[i] = b[i + 1] * 2;
 }
+
+void switched(ARGUMENTS) {
+  for (int i = 0; i < n * m; i++) {
+    switch (x[i]++ % 5) {
+      case -1:
+      case 0: a[i] += 1; /* falls through */
+      default: a[i] *= 2; break;
+      case 1: {
+        if (b[i] > 0) break;
+        for (int k = 0;; k++)
+          if (++a[i] > 2 || k == 3) break;
+      }
+      case 1 + 1:
+        switch (i & 1) { case 0: continue; }
+        a[i] -= 7;
+        break;
+      case -3: if (i > 40) return;
+    }
+    b[i] = a[i];
+  }
+}
+
+void moved(ARGUMENTS) {
+  memmove(a + 2, a, n * sizeof *a);
+  memmove(b, b + 1, m * sizeof *b);
+  for (int i = 0; i < n; i++) f[i] = ldexpf(f[i], x[i]) + llround(ldexp(a[i], -1));
+}
+
+void swapped(ARGUMENTS) {
+  for (int t = 0; t < m; t++) {
+    for (int i = 1; i < n; i++) b[i] = (a[i - 1] + a[i + 1]) / 2;
+    double *old = a;
+    a = b;
+    b = old;
+  }
+  double last = a[1];
+  f[0] = last;
+}
+
+void alternated(ARGUMENTS) {
+  double spare[20] = {1, 2}, *p = a, *q = spare, *r;
+  for (int t = 0; t < n; t++, r = p, p = q, q = r) {
+    const double *from = t % 2 ? a : b;
+    *p++ += from[t];
+    if (q[0] > 0) continue;
+    q[1] -= *p;
+  }
+  b[20] = *p + *q + spare[1];
+}

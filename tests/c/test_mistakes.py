@@ -10,7 +10,8 @@ import einloom as el
 
 BODIES = {
     "@goto end; end: ;": "goto is not supported",
-    "@switch (n) { default: ; }": "switch is not supported",
+    "switch (n) { case 0: if (n) { @case 1: ; } }": "not directly in its switch",
+    "@switch (n) { case 0: ; int n; default: n = 1; }": "needs braces",
     "a[0] = @missing;": "missing is not declared",
     'a[0] = @puts("");': "puts is neither defined",
     "a[0] = @sqrt(1, 2);": "sqrt takes 1 arguments, not 2",
@@ -27,7 +28,8 @@ BODIES = {
     "static int @calls;": "keeps its value between calls",
     "long double @x = 1;": "long double is not supported",
     "struct { int x; } @s;": "structs and unions",
-    "double *p = a; @p = b;": "stay within one array",
+    "double *p = a; (@p = b)[0] = 1;": "p changes arrays",
+    "double *p = a; @while (n--) { double t[2]; p = t; }": "p outlives an array",
     "double *p; @p[0] = 1;": "p points to nothing",
     "double *p; if (n) { double t[2]; p = t; } @p[0] = 1;": "p points to nothing",
     "int *p = (int *)a; @p[1] = 1;": "a holds float64",

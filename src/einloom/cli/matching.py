@@ -7,6 +7,7 @@ from einloom import ir
 from einloom.codegen.c.rewriting import rewritten
 from einloom.driver import pipeline
 from einloom.frontends.languages import language_of, load
+from einloom.frontends.sources import read_source
 from einloom.matching import Matching, match
 from einloom.target import resolve
 
@@ -37,8 +38,8 @@ def _write(source: str, output: str, found: Matching, names: set[str]) -> None:
         for name, func in found.schedule.mod.items()
         if name in names
     ]
-    text = rewritten(Path(source).read_text("utf-8-sig"), functions)
+    text = rewritten(read_source(source), functions)
     try:
-        Path(output).write_text(text, "utf-8")
+        Path(output).write_text(text, "utf-8", errors="surrogateescape")
     except OSError as error:
         raise ir.ArgumentError(f"{output} can't be written: {error.strerror}") from None

@@ -1,12 +1,14 @@
 """Programs as text and as files: the table of languages behind `parse` and `load`."""
 
 import os
+import re
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from einloom import ir
+from einloom.frontends.sources import printable, read_source
 
 
 class Language(NamedTuple):
@@ -39,12 +41,9 @@ def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
         suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
         raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
     try:
-        text = Path(path).read_text("utf-8-sig")
+        text = read_source(path)
     except OSError as error:
         raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise ir.ParseError("this is not UTF-8 text", ir.Location(str(path), line)) from None
     return _read(text, str(path), language, **options)
 
 
@@ -65,6 +64,7 @@ def _read(
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
     if "strict_fp" in known:
         options["strict_fp"], strict_fp = bool(strict_fp), False
+    text = re.sub(r"\r\n?", "\n", printable(text).removeprefix("\ufeff"))
     module: ir.Module = read(text, file, **options)
     return (
         ir.Module({k: replace(f, strict_fp=True) for k, f in module.items()})

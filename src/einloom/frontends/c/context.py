@@ -36,6 +36,8 @@ class Frame:
     result: ir.Load | None = None
     returned: ir.Load | None = None  # the flag that a `return` raises
     loops: list[ir.Load] = field(default_factory=list)  # for each, the flag that `continue` raises
+    # For each loop None, and for each switch the flag that `break` raises.
+    exits: list[ir.Load | None] = field(default_factory=list)
 
 
 def changing_names(body: c_ast.Node) -> frozenset[str]:

@@ -90,7 +90,7 @@ class Declarations(Expressions, ABC):
             return
         variable: Place | Cursor
         if isinstance(type, Pointer):
-            variable = Cursor(name, type.target, self.scalar(name, ir.INDEX))
+            variable = Cursor(name, type.target, self.scalar(name, ir.INDEX), self._bodies[-1])
         else:
             variable = Place(self.scalar(name, layout(type)[0]), type)
         self.frame.names[name] = variable

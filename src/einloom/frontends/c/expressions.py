@@ -27,9 +27,8 @@ _UNSUPPORTED = {
     "InitList": "a list of values here is",
     "GenericSelection": "_Generic is",
     "Goto": "goto is",
-    "Switch": "switch is",
-    "Case": "case is",
-    "Default": "default is",
+    "Case": "a case that is not directly in its switch is",
+    "Default": "a default that is not directly in its switch is",
 }
 
 
@@ -76,13 +75,18 @@ class Expressions(Context, ABC):
             target = variable.element
             self.emit(ir.Store(target, convert(value, target.dtype)))
             return
-        pointer = address(value)
-        if variable.tensor not in (None, pointer.tensor):
-            raise ir.ParseError(
-                f"{variable.name} points into both {variable.tensor} and {pointer.tensor}; "
-                "a pointer has to stay within one array"
-            )
-        variable.tensor = pointer.tensor
+        pointer, tensors = address(value), variable.tensors
+        if pointer.tensor not in tensors:
+            tensors.append(pointer.tensor)
+        if len(tensors) > 1 and variable.which is None:
+            variable.which = which = ir.Tensor(f"{variable.name}_array", ir.INT32, ())[()]
+            variable.home[:0] = ir.Alloc(which.tensor), ir.Store(which, ir.const(0, ir.INT32))
+        if variable.which is None:
+            variable.tensor = pointer.tensor
+        elif variable.tensor is not pointer.tensor:
+            variable.tensor = None
+            self.emit(ir.Store(variable.which, ir.const(tensors.index(pointer.tensor), ir.INT32)))
+        variable.has_moved |= ir.constant(pointer.offset) != 0
         self.emit(ir.Store(variable.offset, pointer.offset))
 
     def converted(self, value: Value, type: Type) -> Value:
@@ -101,10 +105,13 @@ class Expressions(Context, ABC):
                 return Address(Place(start, element))
             case Place():
                 return meaning.element
-            case Cursor(name, target, offset, tensor):
+            case Cursor(name, which=ir.Load(), tensor=None):
+                raise ir.ParseError(f"{name} changes arrays in this statement, which also reads it")
+            case Cursor(name, target, offset, tensor=tensor, has_moved=has_moved):
                 if tensor is None or not self.is_visible(tensor):
                     raise ir.ParseError(f"{name} points to nothing here")
-                return Address(Place.of(tensor, target)).at_offset(offset)
+                first = Address(Place.of(tensor, target))
+                return first.at_offset(offset) if has_moved else first
             case TypeName():
                 raise ir.ParseError("expected a value, not a type")
         return meaning
@@ -213,7 +220,7 @@ class Expressions(Context, ABC):
             return None
         if isinstance(a, Address) and isinstance(b, Address):
             if a.tensor is not b.tensor:
-                raise ir.ParseError("a pointer has to stay within one array")
+                raise ir.ParseError("?: can choose between arrays only as `p = c ? a : b`")
             return a.at_offset(self._chosen(condition, (first, a.offset), (second, b.offset)))
         a, b = arithmetic.balanced(number(a), number(b))
         return self._chosen(condition, (first, a), (second, b))

@@ -70,6 +70,14 @@ def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     return ir.prim("mul", base, base) if squares else ir.prim("pow", base, exponent)
 
 
+def _scaled(x: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """In two steps, as the power of two may be out of range where the product is not."""
+    half = ir.prim("trunc", ir.prim("mul", exponent, ir.const(0.5, x.dtype)))
+    first, second = (ir.prim("exp2", part) for part in (half, ir.prim("sub", exponent, half)))
+    is_zero = ir.prim("eq", x, ir.const(0, x.dtype))
+    return ir.select(is_zero, x, ir.prim("mul", ir.prim("mul", x, first), second))
+
+
 def _magnitude(op: str, x: ir.Expr) -> ir.Expr:
     return ir.prim(op, ir.prim("abs", x), ir.const(math.inf, x.dtype))
 
@@ -85,8 +93,9 @@ def _routines() -> dict[str, Routine]:
         "fmax": (2, partial(skipping_nan, "max")),
         "fmin": (2, partial(skipping_nan, "min")),
         "round": (1, _round),
-        "lround": (1, lambda x: ir.cast(_round(x), ir.INT64)),
-        "lrint": (1, lambda x: ir.cast(ir.prim("rint", x), ir.INT64)),
+        **dict.fromkeys(("lround", "llround"), (1, lambda x: ir.cast(_round(x), ir.INT64))),
+        **dict.fromkeys(("lrint", "llrint"), (1, lambda x: ir.cast(ir.prim("rint", x), ir.INT64))),
+        **dict.fromkeys(("ldexp", "scalbn"), (2, _scaled)),
         **dict.fromkeys(("erfc", "tgamma", "lgamma", "logb"), (1, None)),
         **dict.fromkeys(("hypot", "fdim", "remainder", "nextafter"), (2, None)),
     }

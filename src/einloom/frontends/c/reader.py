@@ -24,7 +24,7 @@ from einloom.frontends.c.values import (
     number,
 )
 
-_ARITIES = {"memset": 3, "memcpy": 3, "assert": 1, "free": 1}
+_ARITIES = {"memset": 3, "memcpy": 3, "memmove": 3, "assert": 1, "free": 1}
 _MOST_INLINED = 2000
 
 
@@ -118,7 +118,9 @@ class Reader(Statements):
         elif callee is not None or name in _ARITIES:
             arity = callee.arity if callee else _ARITIES[name]
         else:
-            raise ir.ParseError(f"{name} is neither defined in this file nor a function of math.h")
+            raise ir.ParseError(
+                f"{name} is neither defined in this file nor a supported function"
+            )
         if len(nodes) != arity:
             raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
         args = [self.value(each) for each in nodes]
@@ -193,8 +195,12 @@ class Reader(Statements):
                 source = _repeated_byte(number(source), dtype)
             else:
                 source = self.held(address(source), "source")
-            size = ir.as_index(dtype.size)
-            self.fill(self.held(start, "start"), as_index(args[2]) // size, source)
+            count = self._size(as_index(args[2]) // ir.as_index(dtype.size))
+            if name == "memmove":
+                copy = Address(self._allocate("moved", Array(dtype, count), False)).to(dtype)
+                self.fill(copy, count, source)
+                source = copy
+            self.fill(self.held(start, "start"), count, source)
         return None
 
 

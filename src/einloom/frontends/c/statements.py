@@ -2,13 +2,16 @@
 
 from abc import ABC
 from collections.abc import Sequence
+from itertools import product, takewhile
 
 from pycparser import c_ast
 
 from einloom import ir
+from einloom.frontends.c import roving
 from einloom.frontends.c.arithmetic import convert, negation
 from einloom.frontends.c.declarations import Declarations
 from einloom.frontends.c.unit import descendants
+from einloom.frontends.c.values import Cursor, as_index
 
 Flags = list[ir.Load]  # those that a statement may raise
 
@@ -40,8 +43,29 @@ class Statements(Declarations, ABC):
             return []
         outer, self.statement = self.statement, self.unit.span(node)
         with self.at(node):
-            raised = self._translate(node)
+            raised = self._for_each_array(node, roving.undecided(node, self.frame))
         self.statement = outer
+        return raised
+
+    def _for_each_array(self, node: c_ast.Node, cursors: list[Cursor]) -> Flags:
+        """The statement once for each array that each of these pointers may be in."""
+        if parts := roving.simplified(node, self.frame, bool(cursors)):
+            return self.sequence(parts)
+        if not cursors:
+            return self._translate(node)
+        places = [self.held(cursor.which, "which") for cursor in cursors]
+        raised: Flags = []
+        for version in product(*[enumerate(cursor.tensors) for cursor in cursors]):
+            tests = []
+            for cursor, place, (number, tensor) in zip(cursors, places, version, strict=True):
+                assert place is not None
+                cursor.tensor = tensor
+                tests.append(ir.prim("eq", place, ir.const(number, ir.INT32)))
+            with self.body() as then:
+                raised += self._translate(node)
+            self.emit(ir.IfElse(ir.all_of(tests), tuple(then)))
+        for cursor in cursors:
+            cursor.tensor = None
         return raised
 
     def _translate(self, node: c_ast.Node) -> Flags:
@@ -64,9 +88,14 @@ class Statements(Declarations, ABC):
             case c_ast.For():
                 with self.scope():
                     self._statement(node.init)
-                    return self._loop(node, node.next)
+                    return self._settled_loop(node, node.next)
             case c_ast.While() | c_ast.DoWhile():
-                return self._loop(node, None)
+                return self._settled_loop(node, None)
+            case c_ast.Switch():
+                return self._switch(node)
+            case c_ast.Break() if self.frame.exits and (flag := self.frame.exits[-1]):
+                self.emit(ir.Store(flag, ir.TRUE))
+                return [flag]
             case c_ast.Break() | c_ast.Continue() if not self.frame.loops:
                 raise ir.ParseError("this is not inside a loop")
             case c_ast.Break():
@@ -83,6 +112,32 @@ class Statements(Declarations, ABC):
             case _:
                 self.effect(node)
         return []
+
+    def _switch(self, node: c_ast.Switch) -> Flags:
+        """An `if` for each label, with all that runs from there."""
+        cases = _cases(node)
+        value = self.held(ir.cast(as_index(self.value(node.cond)), ir.INT64), "switched")
+        tests = {
+            case: ir.prim("eq", value, ir.const(self._constant(case.expr), ir.INT64))
+            for case in cases
+            if isinstance(case, c_ast.Case)
+        }
+        left = ir.Tensor("left", ir.BOOL, ())[()]
+        self.frame.exits.append(left)
+        raised: Flags = []
+        with self.body() as branches:
+            for place, case in enumerate(cases):
+                following = (stmt for later in cases[place:] for stmt in later.stmts or ())
+                run = list(takewhile(lambda stmt: not isinstance(stmt, c_ast.Break), following))
+                with self.scope(), self.body() as then:
+                    raised += self.sequence(run)
+                taken = tests.get(case) or negation(ir.any_of(tests.values()))
+                self.emit(ir.IfElse(taken, tuple(then)))
+        self.frame.exits.pop()
+        if left in raised:
+            self.emit(ir.Alloc(left.tensor), ir.Store(left, ir.FALSE))
+        self.emit(*branches)
+        return [flag for flag in raised if flag is not left]
 
     def _return(self, node: c_ast.Node | None) -> Flags:
         result, value = self.frame.result, node and self.value(node)
@@ -103,16 +158,31 @@ class Statements(Declarations, ABC):
         self.emit(ir.IfElse(self.frame.returned, (ir.Break(),)))
         return []
 
+    def _settled_loop(self, node: c_ast.Node, step: c_ast.Node | None) -> Flags:
+        """Reads the loop again while that tells more about where its pointers go."""
+        cursors = roving.cursors_in(node, self.frame)
+        while True:
+            before = roving.reach(cursors)
+            with self.body() as loop:
+                raised = self._loop(node, step)
+            if roving.reach(cursors) == before:
+                self.emit(*loop)
+                return raised
+            for cursor in cursors:
+                if cursor.which and not all(map(self.is_visible, cursor.tensors)):
+                    raise ir.ParseError(f"{cursor.name} outlives an array that it points into")
+
     def _loop(self, node: c_ast.Node, step: c_ast.Node | None) -> Flags:
         with self.body() as body:
             skipped = ir.Tensor("skipped", ir.BOOL, ())[()]
             if _holds(node, c_ast.Continue):
                 self.emit(ir.Alloc(skipped.tensor), ir.Store(skipped, ir.FALSE))
             self.frame.loops.append(skipped)
+            self.frame.exits.append(None)
             self._statement(node.stmt)
+            self.frame.exits.pop()
             self.frame.loops.pop()
-            if step is not None:
-                self.effect(step)
+            self._statement(step)
         if not isinstance(node, c_ast.DoWhile):
             self._repeat_while(node.cond, body)
         else:
@@ -143,6 +213,15 @@ def _before_step(condition: ir.Expr, effects: list[ir.Stmt]) -> ir.Expr | None:
             if stepped is counter and apart:
                 return ir.substitute(condition, {before: counter})
     return None
+
+
+def _cases(node: c_ast.Switch) -> list[c_ast.Case | c_ast.Default]:
+    cases = getattr(node.stmt, "block_items", [node.stmt]) or []
+    if not all(isinstance(case, c_ast.Case | c_ast.Default) for case in cases):
+        raise ir.ParseError("a switch has to start with a case")
+    if any(isinstance(stmt, c_ast.Decl) for case in cases[:-1] for stmt in case.stmts or ()):
+        raise ir.ParseError("a case that declares a variable needs braces")
+    return cases
 
 
 def _holds(node: c_ast.Node, kind: type) -> bool:

@@ -4,13 +4,13 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NoReturn
 
 import pcpp
 from pcpp.parser import default_lexer
 
 from einloom import ir
+from einloom.frontends.sources import printable, read_source
 
 # Spellings that compilers accept and pycparser doesn't.
 _EXTENSIONS = (
@@ -52,7 +52,7 @@ def preprocess(
     for name, value in defines.items():
         spelled = 1 if value is None else int(value) if isinstance(value, bool) else value
         preprocessor.define(f"{name} {spelled}")
-    preprocessor.parse(text.removeprefix("\ufeff"), file)
+    preprocessor.parse(text, file)
     try:
         for token in iter(preprocessor.token, None):
             if token.value.strip() and token.type not in preprocessor.t_COMMENT:
@@ -113,7 +113,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def on_file_open(self, is_system_include: bool, path: str) -> io.StringIO:
         if self.include_depth > _DEEPEST_INCLUDE:
             raise ir.ParseError("these headers include each other without end", self.reached)
-        return io.StringIO(Path(path).read_text("utf-8-sig", errors="replace"))
+        return io.StringIO(printable(read_source(path)))
 
     def on_include_not_found(
         self, is_malformed: bool, is_system_include: bool, folder: str, name: str

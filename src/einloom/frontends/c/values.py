@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
 
@@ -89,14 +89,18 @@ class Address:
         return Address(replace(self.place, type=type))
 
 
-@dataclass
+@dataclass(eq=False)
 class Cursor:
-    """A pointer variable that changes. It stays within the tensor that it is first set to."""
+    """A pointer variable that changes, and what the statements read so far may have done to it."""
 
     name: str
     target: Type
     offset: ir.Load
-    tensor: ir.Tensor | None = None
+    home: list[ir.Stmt]  # the body that declares it
+    tensors: list[ir.Tensor] = field(default_factory=list)
+    which: ir.Load | None = None  # its tensor's place among those, once there are several
+    tensor: ir.Tensor | None = None  # its tensor, where that is known
+    has_moved: bool = False  # from the start of a tensor
 
 
 Value = ir.Expr | Address | None  # None is what a void function gives
