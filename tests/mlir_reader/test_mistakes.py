@@ -150,3 +150,13 @@ def test_no_damage_gives_an_internal_error(exhaustive):
         tokens[at] = rng.choice(rng.choice([similar, similar, tokens, [""]]))
         with suppress(el.Error):
             el.parse(ENCODINGS + "".join(tokens), "mlir")
+
+
+@pytest.mark.parametrize("runner", [el.build, el.interpret])
+@pytest.mark.parametrize("count", [4, -1])
+def test_a_size_that_doesnt_fit_is_blamed_on_its_op(runner, count):
+    text = """func.func @f(%a: tensor<?xf32>, %n: index) -> tensor<?xf32> {
+      %r = tensor.extract_slice %a[1][%n][2] : tensor<?xf32> to tensor<?xf32>
+      return %r : tensor<?xf32> }"""
+    with pytest.raises(el.ArgumentError, match=r"<mlir>:2:12 .*extract_slice"):
+        runner(el.parse(text, "mlir"))(np.ones(5, "float32"), count)

@@ -11,14 +11,17 @@ from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
 _RECIPES = (sparse_rows, contraction, reduction, carried, elementwise, in_order)
+# A deeper nest stays as its author wrote it: the time to analyse one grows steeply.
+_DEEPEST = 12
 
 
 def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> Schedule:
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)
     for function, func in sch.mod.items():
-        by_hand = [root for root in func.loops if _is_imperative(root, func)]
-        planned = [root for root in func.loops if not any(root is other for other in by_hand)]
+        roots = [x for x in func.loops if not func.handwritten or ir.loop_depth((x,)) <= _DEEPEST]
+        by_hand = [root for root in roots if _is_imperative(root, func)]
+        planned = [root for root in roots if not any(root is other for other in by_hand)]
         names = filter(None, map(_sole_block, planned))
         sch = _schedule_nests(sch, [Nest(sch, BlockHandle(function, n), machine) for n in names])
         if by_hand:

@@ -36,7 +36,7 @@ class ProgramBuilder(Builder):
         super().__init__()
         self.strict_fp = strict_fp
         self.params = tuple(params)
-        self.requires: list[ir.Expr] = []
+        self.requires: dict[ir.Expr, ir.Failure] = {}
         self._in_branch = False
         self._known_at_call = {v for v in kernels.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
@@ -58,7 +58,7 @@ class ProgramBuilder(Builder):
             if not (is_reached and self._known_at_call.issuperset(names)):
                 self.check(part, ir.ArgumentError, fault)
             elif part not in self.requires:
-                self.requires.append(part)
+                self.requires[part] = ir.Failure(ir.ArgumentError, fault, self.location())
 
     def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         if not self.holds(condition):
@@ -182,5 +182,6 @@ class ProgramBuilder(Builder):
             tuple(self.requires),
             location=self.location(),
             constants=tuple(constants.values()),
+            reasons=tuple(self.requires.items()),
         )
         return schedulable(kernels.arranged(func))

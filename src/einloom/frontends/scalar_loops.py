@@ -7,7 +7,6 @@ from einloom.frontends.c.blocks import with_blocks
 from einloom.frontends.kernels import free_names, own_names
 
 _MAX_DEPTH = 64  # of an expression, which later passes walk by recursion
-_MAX_LOOPS = 8  # deep; the scheduler's time grows steeply beyond that
 
 
 def schedulable(func: ir.Func) -> ir.Func:
@@ -30,15 +29,10 @@ def schedulable(func: ir.Func) -> ir.Func:
 
 def _is_scalar_work(body: ir.Body) -> bool:
     return (
-        0 < _loop_depth(body) <= _MAX_LOOPS
+        ir.loop_depth(body) > 0
         and not any(isinstance(stmt, ir.Nested) for stmt in ir.statements(body))
         and not any(tensor.is_sparse for tensor in ir.used_tensors(body))
     )
-
-
-def _loop_depth(body: ir.Body) -> int:
-    depths = (isinstance(s, ir.For) + _loop_depth(inner) for s in body for inner in ir.bodies(s))
-    return max(depths, default=0)
 
 
 def _forwarded(body: ir.Body) -> ir.Body:

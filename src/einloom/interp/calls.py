@@ -140,6 +140,8 @@ def _bind(machine: Machine, func: Func, given: dict[Tensor | Var, Any]) -> None:
         _copy_in(machine, tensor, array)
     for condition in func.requires:
         if not machine.now().value(condition):
+            if reason := dict(func.reasons).get(condition):
+                raise reason.exception()
             raise ArgumentError(f"{func.name} requires {condition}")
 
 

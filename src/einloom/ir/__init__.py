@@ -27,6 +27,7 @@ from einloom.ir.errors import (
     TraceError,
 )
 from einloom.ir.exprs import (
+    THREADS,
     Cast,
     Checked,
     Const,
@@ -86,7 +87,6 @@ from einloom.ir.scalar import (
 )
 from einloom.ir.scalar_ops import SCALAR_OPS
 from einloom.ir.stmts import (
-    THREADS,
     Alloc,
     Annotations,
     Block,
@@ -113,6 +113,7 @@ from einloom.ir.walk import (
     all_exprs,
     bodies,
     fresh_copy,
+    loop_depth,
     map_bodies,
     map_exprs,
     map_own_exprs,
@@ -220,6 +221,7 @@ __all__ = [
     "if_then_else",
     "less",
     "loads",
+    "loop_depth",
     "map_bodies",
     "map_exprs",
     "map_operands",

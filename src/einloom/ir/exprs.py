@@ -55,6 +55,12 @@ class Expr(metaclass=_Interned):
     variables: frozenset[Var]
     depth: int
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy or a pickle is built by the constructor, so that it is interned too."""
+        if self is THREADS:
+            return "THREADS"
+        return type(self), tuple(getattr(self, name) for name in vars(type(self))["__match_args__"])
+
     @property
     def dtype(self) -> DType:
         return INDEX
@@ -118,6 +124,10 @@ class Var(Expr):
         return self.type
 
 
+# The number of threads of this call. It is in scope everywhere.
+THREADS = Var("threads", low=1, hint=4)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Linear(Expr):
     """An index in normal form: `offset + sum(atom * coefficient)`. It never overflows."""
@@ -128,6 +138,14 @@ class Linear(Expr):
     @property
     def operands(self) -> tuple[Expr, ...]:
         return tuple([atom for atom, _ in self.terms])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _resorted, (self.terms, self.offset)
+
+
+def _resorted(terms: tuple[tuple[Expr, int], ...], offset: int) -> Linear:
+    """Copies of the atoms are made in another order than the atoms were."""
+    return Linear(tuple(sorted(terms, key=lambda term: term[0].serial)), offset)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from einloom.ir.errors import ArgumentError, Error, Location
+from einloom.ir.errors import ArgumentError, Error, Failure, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.stmts import Annotations, Body, Nested
@@ -91,6 +91,8 @@ class Func(_Program):
     aliased: bool = False
     # `match` began its schedule, and leaves the nests that it didn't take to the automatic recipes.
     unfinished: bool = False
+    # For some of `requires`, what it means in the source's terms when they don't hold.
+    reasons: tuple[tuple[Expr, Failure], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def arguments(self) -> tuple[Tensor | Var, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from einloom.ir.dtypes import DType
 from einloom.ir.exprs import (
+    THREADS,
     Cast,
     Checked,
     Const,
@@ -31,7 +32,6 @@ from einloom.ir.rewrite import subexprs
 from einloom.ir.scalar import TRUE
 from einloom.ir.scalar_ops import SCALAR_OPS
 from einloom.ir.stmts import (
-    THREADS,
     Alloc,
     Block,
     Body,

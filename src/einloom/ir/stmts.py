@@ -23,9 +23,6 @@ LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll", "thread"
 # Notes that change no result, sorted by key. A value is a bool, a number, a string, or a tuple.
 Annotations = tuple[tuple[str, Any], ...]
 
-# The number of threads of this call. It is in scope everywhere.
-THREADS = Var("threads", low=1, hint=4)
-
 
 @dataclass(frozen=True)
 class Range:

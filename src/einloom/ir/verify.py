@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.exprs import (
+    THREADS,
     Cast,
     Checked,
     Const,
@@ -27,7 +28,6 @@ from einloom.ir.reducers import Reducer
 from einloom.ir.rewrite import subexprs, tensors_in
 from einloom.ir.scalar_ops import SCALAR_OPS
 from einloom.ir.stmts import (
-    THREADS,
     Alloc,
     Block,
     Body,

@@ -45,6 +45,11 @@ def statements(body: Body) -> Iterator[Stmt]:
             yield from statements(nested)
 
 
+def loop_depth(body: Body) -> int:
+    depths = (isinstance(s, For) + loop_depth(inner) for s in body for inner in bodies(s))
+    return max(depths, default=0)
+
+
 def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions of this statement, targets included, but not those of nested ones."""
     match stmt:

@@ -35,6 +35,7 @@ def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
         values = _bind_sizes(items, taken)
         if func.noalias:
             forbid_overlap(items, taken, written)
+        _check_reasons(func, values)
         passed = list(taken)
         for index, item in enumerate(items):
             if isinstance(item, ir.Tensor):
@@ -42,7 +43,8 @@ def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
                 passed[index] = _fitted(item, taken[index], values, others)
         _check_conditions(func, values)
     except ir.ArgumentError as error:
-        raise ir.ArgumentError(f"{func.name}: {error.message}", func.location) from None
+        place = error.location or func.location
+        raise ir.ArgumentError(f"{func.name}: {error.message}", place) from None
 
     answer = call.run(*passed, exact=False)
     if answer is NotImplemented:
@@ -165,9 +167,18 @@ def _check_conditions(func: ir.Func, values: Values) -> None:
             raise ir.ArgumentError(f"{var.name} must be at most {var.high}, not {value}")
     for condition in func.requires:
         if not evaluate(condition, values):
-            involved = [var for var in values if var in condition.variables]
-            state = ", ".join(f"{var.name} = {values[var]}" for var in involved)
-            raise ir.ArgumentError(f"{condition} must hold, but {state}")
+            raise ir.ArgumentError(f"{condition} must hold, but {_state(condition, values)}")
+
+
+def _check_reasons(func: ir.Func, values: Values) -> None:
+    for condition, reason in func.reasons:
+        if condition.variables <= values.keys() and not evaluate(condition, values):
+            message = f"{reason.message}; here {_state(condition, values)}"
+            raise ir.ArgumentError(message, reason.location)
+
+
+def _state(condition: ir.Expr, values: Values) -> str:
+    return ", ".join(f"{var.name} = {values[var]}" for var in values if var in condition.variables)
 
 
 def _fitted(tensor: ir.Tensor, arg: Any, values: Values, others: Sequence[Any] | None) -> Any:
