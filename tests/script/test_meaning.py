@@ -364,3 +364,13 @@ def test_overlapping_arguments_are_read_as_they_were():
         A = floats(8)
         run(A, A)
         assert_same(A, floats(8)[::-1])
+
+
+@pytest.mark.parametrize("bounds", ["1, 9, 3", "8, -1, -1", "n, 0, -2", "4, 4, 2", "5, n, -3"])
+def test_a_range_takes_a_step(bounds):
+    loop = f"for i in range({bounds}): A[0] = A[0] * 2 + i"
+    want, scope = np.ones(1, "float32"), {"n": 7}
+    exec(loop, scope | {"A": want})
+    for run in runners(script("A: f32[1], n: T.int32", loop)):
+        run(got := np.ones(1, "float32"), 7)
+        assert_same(got, want)

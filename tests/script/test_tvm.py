@@ -51,3 +51,12 @@ def test_other_targets():
     assert "vaddps" in tvm.build(Doubler, target="llvm -mcpu=haswell").get_source("asm")
     with pytest.raises(el.ArgumentError, match="CPUs only"):
         tvm.build(Doubler, target="cuda")
+
+
+def test_devices_and_comparisons():
+    assert tvm.device("llvm", 0) == tvm.cpu()
+    with pytest.raises(el.ArgumentError, match="CPUs only"):
+        tvm.device("cuda")
+    tvm.testing.assert_allclose(tvm.nd.array([1.0]), [1.0 + 1e-9])
+    with pytest.raises(AssertionError):
+        tvm.testing.assert_allclose([1.0, 1.0], 1.0)

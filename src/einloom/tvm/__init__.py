@@ -1,8 +1,8 @@
 """TVM's module paths and spellings, so that a TVM program needs only its imports changed."""
 
-from einloom.tvm import ir, nd, runtime, script, target, te, tir
+from einloom.tvm import ir, nd, runtime, script, target, te, testing, tir
 from einloom.tvm.ir import IRModule
-from einloom.tvm.nd import cpu
+from einloom.tvm.nd import cpu, device
 from einloom.tvm.runtime import build, compile
 
 __all__ = [
@@ -10,11 +10,13 @@ __all__ = [
     "build",
     "compile",
     "cpu",
+    "device",
     "ir",
     "nd",
     "runtime",
     "script",
     "target",
     "te",
+    "testing",
     "tir",
 ]

@@ -15,6 +15,12 @@ class cpu:
     dev_id: int = 0
 
 
+def device(dev_type: str, dev_id: int = 0) -> cpu:
+    if not str(dev_type).startswith(("cpu", "llvm")):
+        raise ir.ArgumentError(f'einloom runs on CPUs only; use "cpu", not {dev_type!r}')
+    return cpu(dev_id)
+
+
 class NDArray(np.ndarray[Any, Any]):
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.array(self)

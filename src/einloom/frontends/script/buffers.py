@@ -84,6 +84,9 @@ class Region:
     tensor: ir.Tensor
     spans: tuple[ir.Range, ...]
 
+    def __repr__(self) -> str:
+        return f"a slice of {self.tensor.name}"
+
 
 @dataclass(frozen=True)
 class Pointer:

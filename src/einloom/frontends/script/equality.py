@@ -19,7 +19,8 @@ def structural_equal(a: Any, b: Any, map_free_vars: bool = False) -> bool:
     if not (isinstance(a, ir.Func) and isinstance(b, ir.Func)):
         return bool(a == b)
     pool: dict[Any, Any] = {}
-    return _Renamer(pool).func(as_loops(a)) == _Renamer(pool).func(as_loops(b))
+    first, second = (ir.without_calls(as_loops(func), implemented=True) for func in (a, b))
+    return _Renamer(pool).func(first) == _Renamer(pool).func(second)
 
 
 def assert_structural_equal(a: Any, b: Any, map_free_vars: bool = False) -> None:

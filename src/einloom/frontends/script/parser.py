@@ -157,7 +157,7 @@ class Parser:
             raise ir.ParseError(f"these {len(headers)} loops need {len(headers)} variables")
         stems = [f"{names[0]}_{n}" for n in range(len(headers))] if gathered else names
         loops = [self._header(*pair, node) for pair in zip(stems, headers, strict=True)]
-        variables = [Scalar(loop.var) for loop in loops]
+        variables = [Scalar(h.value(loop.var)) for h, loop in zip(headers, loops, strict=True)]
         bound = {names[0]: variables} if gathered else dict(zip(names, variables, strict=True))
         body = self.body(
             node.body,

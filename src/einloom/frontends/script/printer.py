@@ -279,6 +279,8 @@ def _call(call: ir.Invoke, spell: Speller) -> str:
         elif access:
             text = f"T.address_of({text}, {literal(access)})"
         arguments.append(text)
+    if call.library and not call.is_intrinsic:
+        arguments.append(f"library={literal(call.library)}")
     if call.result is None:
         return f'T.evaluate({word}("void", {", ".join(arguments)}))'
     return f'{spell(call.result)} = {word}("{call.result.dtype}", {", ".join(arguments)})'

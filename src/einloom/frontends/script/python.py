@@ -16,7 +16,7 @@ from einloom import ir
 from einloom.frontends.script import scalars
 from einloom.frontends.script.buffers import Buffer
 from einloom.frontends.script.scalars import Scalar
-from einloom.frontends.script.words import Note, T
+from einloom.frontends.script.words import Note, T, python_range
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,7 +52,7 @@ def _either(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable
 
 
 _BUILTINS: dict[str, Any] = {
-    "range": T.serial,
+    "range": python_range,
     "min": _either(min, T.min),
     "max": _either(max, T.max),
     "int": _either(int, T.int64),

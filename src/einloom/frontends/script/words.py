@@ -49,6 +49,7 @@ class Header:
     thread: str | None = None
     annotations: ir.Annotations = ()
     grain: ir.Expr | None = None
+    value: Callable[[ir.Var], ir.Expr] = lambda var: var  # what the script's variable stands for
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,20 @@ def _loop(
     return Header(lambda _: domain, kind, thread, as_annotations(annotations), least)
 
 
+def python_range(start: Any, stop: Any = None, step: Any = 1) -> Header:
+    """With a step, the loop counts its turns."""
+    if not (by := ir.constant(index(step))):
+        raise ir.ArgumentError("the step of a range must be a constant other than 0")
+    if by == 1:
+        return _loop("serial", start, stop)
+    span = _range(start, stop)
+    distance = span.stop - span.start if by > 0 else span.start - span.stop
+    turns = ir.Range(ir.as_index(0), (distance + (abs(by) - 1)) // abs(by))
+    if ir.tensors_in(span.start):
+        raise ir.ArgumentError("a range with a step can't start at an element; name that first")
+    return Header(lambda _: turns, value=lambda turn: span.start + turn * by)
+
+
 def _merge(stop: Any, support: Any, *, annotations: Mapping[str, Any] | None = None) -> Header:
     def domain(var: ir.Var) -> ir.Merge:
         return ir.Merge(index(stop), scalars.condition(support(Scalar(var))))
@@ -143,13 +158,13 @@ def _match_buffer(source: Any, shape: Any = None, dtype: Any = None, **options: 
     return Note("match_buffer", (source, BufferType(shape, dtype or "float32", **options)))
 
 
-def _call_extern(*given: Any, dtype: Any = None) -> Note:
+def _call_extern(*given: Any, dtype: Any = None, library: str | None = None) -> Note:
     returns, name, *arguments = given if dtype is None else (dtype, *given)
     if not re.fullmatch(r"(?!einloom_)[A-Za-z_]\w*", str(name), re.ASCII):
         raise ir.ArgumentError(f"{name!r} is not the name of a C function")
     values = [a.element if isinstance(a, Pointer) else scalars.expression(a) for a in arguments]
     accesses = tuple(a.access if isinstance(a, Pointer) else "" for a in arguments)
-    call = ir.Invoke(name, tuple(values), accesses)
+    call = ir.Invoke(name, tuple(values), accesses, library=library and str(library))
     result = None if returns in ("", "void", "handle") else ir.dtype(returns)
     plain = [value.dtype for value, access in zip(values, accesses, strict=True) if not access]
     for type in filter(None, [result, *plain]):
