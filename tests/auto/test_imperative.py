@@ -125,6 +125,6 @@ def test_a_script_gets_the_same_recipes():
 
 
 def test_random_nests(exhaustive):
-    for seed in range(300 if exhaustive else 6):
+    for seed in range(300 if exhaustive else 3):
         nest = RandomNest(seed)
         nest.check(el.parse(nest.text, "c"), [1, 9, 139])

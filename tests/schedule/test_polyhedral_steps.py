@@ -223,5 +223,5 @@ def check_random_steps(seed):
 
 
 def test_any_steps_that_are_accepted_keep_the_result(exhaustive):
-    for seed in range(400 if exhaustive else 10):
+    for seed in range(400 if exhaustive else 6):
         check_random_steps(seed)

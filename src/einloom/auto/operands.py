@@ -77,7 +77,9 @@ def _pack(
 
 def _has_arithmetic(nest: Nest, index: int) -> bool:
     element = ir.loads(*nest.values)[index]
+    others = {axis.var for axis in nest.node.axes} - element.variables
+    others |= {loop.var for loop in nest.all_loops}  # as in an operand that is packed already
     return any(
-        element in node.operands and node.variables <= element.variables
+        element in node.operands and others.isdisjoint(node.variables)
         for node in ir.subexprs(*nest.values)
     )

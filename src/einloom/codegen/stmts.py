@@ -99,19 +99,32 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
     addresses = [evaluate.address(target) for target in stmt.targets]
     evaluate.share_rows(stmt.values[0])
     across_lanes = frame.lanes is not None and not addresses[0].lanes
-    match stmt.values:
-        case (ir.Prim("mul", factors, ir.DType(kind="float")),) if (
-            reducer.name == "add" and not across_lanes and not frame.unit.func.strict_fp
-        ):
-            operands = [*map(evaluate, factors), memory.load(frame, addresses[0])]
-            memory.store(frame, addresses[0], builder.intrinsic("llvm.fmuladd", *operands))
-            return
+    fuses = reducer.name == "add" and not across_lanes and not frame.unit.func.strict_fp
+    if fuses and (products := _products(stmt.values[0])):
+        factors = [(evaluate(a), evaluate(b)) for a, b in products]
+        total = memory.load(frame, addresses[0])
+        for a, b in factors:
+            total = builder.intrinsic("llvm.fmuladd", a, b, total)
+        memory.store(frame, addresses[0], total)
+        return
     items = [evaluate(value) for value in stmt.values]
     if across_lanes:
         items = _fold_lanes(frame, reducer, items)
     totals = [memory.load(frame, address) for address in addresses]
     for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
         memory.store(frame, address, total)
+
+
+def _products(value: ir.Expr) -> list[tuple[ir.Expr, ir.Expr]]:
+    """The pairs of factors of a sum of real products, or none if it is anything else."""
+    match value:
+        case ir.Prim("mul", (a, b), ir.DType(kind="float")):
+            return [(a, b)]
+        case ir.Prim("neg", (inner,)):
+            return [(ir.prim("neg", a), b) for a, b in _products(inner)]
+        case ir.Prim("add", (a, b)) if (first := _products(a)) and (second := _products(b)):
+            return first + second
+    return []
 
 
 def _combine(frame: Frame, reducer: ir.Reducer, a: list[Value], b: list[Value]) -> list[Value]:
