@@ -204,6 +204,9 @@ void switched(ARGUMENTS) {
 }
 
 void moved(ARGUMENTS) {
+  uint_fast16_t wide = UINT64_C(1) << 40;
+  int_least8_t narrow = 100 + n * INT32_C(9);
+  x[9] = (wide >> 38) + narrow + (UINT32_C(0) - 1 > 0);
   memmove(a + 2, a, n * sizeof *a);
   memmove(b, b + 1, m * sizeof *b);
   for (int i = 0; i < n; i++) f[i] = ldexpf(f[i], x[i]) + llround(ldexp(a[i], -1));

@@ -15,6 +15,7 @@ BODIES = {
     "a[0] = @missing;": "missing is not declared",
     'a[0] = @puts("");': "puts is neither defined",
     "a[0] = @sqrt(1, 2);": "sqrt takes 1 arguments, not 2",
+    "a = @malloc(8);": "only supported where its pointer is declared",
     "@f(n, a, b);": "f is recursive",
     "a[0] = 1 @a[1] = 2;": "unexpected a",
     "@a[0.5] = 1;": "expected an integer",

@@ -27,7 +27,7 @@ from einloom.frontends.c.values import (
 
 _NAMED_TYPES = {"void": None, "_Bool": ir.BOOL, "float": ir.FLOAT32, "double": ir.FLOAT64}
 _INTEGER_BITS = {"char": 8, "short": 16, "long": 64, "int": 32, "signed": 32, "unsigned": 32}
-_ALLOCATORS = {"malloc": 1, "alloca": 1, "calloc": 2, "aligned_alloc": 2}
+ALLOCATORS = {"malloc": 1, "alloca": 1, "calloc": 2, "aligned_alloc": 2}
 
 
 class Declarations(Expressions, ABC):
@@ -171,7 +171,7 @@ class Declarations(Expressions, ABC):
         call = init.expr if isinstance(init, c_ast.Cast) else init
         if not (isinstance(call, c_ast.FuncCall) and isinstance(call.name, c_ast.ID) and call.args):
             return None
-        if _ALLOCATORS.get(function := call.name.name) != len(call.args.exprs):
+        if ALLOCATORS.get(function := call.name.name) != len(call.args.exprs):
             return None
         with self.scope():  # for `sizeof *name`
             dtype = layout(type.target)[0]

@@ -1,6 +1,7 @@
 """What the standard headers declare, as far as a kernel needs it. None has to be installed."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,11 @@ _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integ
 TYPEDEFS = {
     "bool": ir.BOOL,
     **{f"{name}_t": type for name, type in _FIXED_WIDTHS.items()},
+    **{name.replace("int", "int_least") + "_t": type for name, type in _FIXED_WIDTHS.items()},
+    **{
+        name.replace("int", "int_fast") + "_t": ir.dtype(re.sub("16|32", "64", name))
+        for name in _FIXED_WIDTHS
+    },
     **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t"), SIZE),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t"), ir.INT64),
 }

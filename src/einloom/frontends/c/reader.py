@@ -9,6 +9,7 @@ from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.arithmetic import convert, truth
 from einloom.frontends.c.context import STEPS, Frame, changing_names
+from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
 from einloom.frontends.c.unit import Unit, descendants
 from einloom.frontends.c.values import (
@@ -117,10 +118,10 @@ class Reader(Statements):
             arity = len(_parameters(callee))
         elif callee is not None or name in _ARITIES:
             arity = callee.arity if callee else _ARITIES[name]
+        elif name in ALLOCATORS:
+            raise ir.ParseError(f"{name} is only supported where its pointer is declared")
         else:
-            raise ir.ParseError(
-                f"{name} is neither defined in this file nor a supported function"
-            )
+            raise ir.ParseError(f"{name} is neither defined in this file nor a supported function")
         if len(nodes) != arity:
             raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
         args = [self.value(each) for each in nodes]

@@ -21,6 +21,9 @@ _EXTENSIONS = (
     "_Pragma(text)",
     "__builtin_expect(value, likely) (value)",
     "__builtin_assume_aligned(pointer, ...) (pointer)",
+    *(f"INT{bits}_C(value) value" for bits in (8, 16, 32)),
+    *("UINT8_C(value) value", "UINT16_C(value) value", "UINT32_C(value) value ## U"),
+    *("INT64_C(value) value ## L", "UINT64_C(value) value ## UL"),
     *(f"__{word}{end} {word}" for word in ("restrict", "inline", "const") for end in ("", "__")),
 )
 
