@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scripts import script
 
 import einloom as el
@@ -161,3 +162,14 @@ def test_each_lane_keeps_its_own_accumulator():
     sch.accumulate(block, rows)
     sch.vectorize(rows)
     assert el.build(sch)(x).tolist() == [3, 12, 21, 30]
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_tile_sized_by_a_sparse_row_survives_unrolling(rows):
+    S, x = sp.csr_array(np.triu(np.ones((rows, 5)))), np.arange(5.0)
+    sch = el.Schedule(el.jit(lambda S, x: S @ x).lower(S, x))
+    (block,) = sch.get_child_blocks("root")
+    row, _ = sch.get_loops(block)
+    sch.pack(block, 0, row)
+    sch.unroll(row)
+    assert el.build(sch)(S, x).tolist() == (S @ x).tolist()

@@ -10,7 +10,7 @@ from einloom.codegen.builder import Value, integer, literal
 from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame, Lanes
 from einloom.codegen.intrinsics import emit_intrinsic
-from einloom.lower.guards import whole_width
+from einloom.lower.guards import sizes_a_buffer, whole_width
 
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
@@ -201,7 +201,7 @@ def _loop(frame: Frame, loop: ir.For) -> None:
 
 
 def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
-    if ir.tensors_in(value):
+    if ir.tensors_in(value) or sizes_a_buffer(loop):
         return (ir.Let(loop.var, value), *loop.body)
     return ir.map_exprs(loop.body, ir.substituter({loop.var: value}))
 

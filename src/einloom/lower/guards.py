@@ -85,7 +85,12 @@ def simplified(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:
 
 def _can_unwrap(loop: ir.For) -> bool:
     """Sparse lowering reads a nest's structure from its loops, so those stay."""
-    inner = list(ir.statements(loop.body))
-    return not any(isinstance(stmt, ir.Break) for stmt in inner) and not any(
-        tensor.is_sparse and tensor.pattern is None for tensor in ir.written_tensors(loop.body)
-    )
+    if sizes_a_buffer(loop) or any(isinstance(s, ir.Break) for s in ir.statements(loop.body)):
+        return False
+    return not any(t.is_sparse and t.pattern is None for t in ir.written_tensors(loop.body))
+
+
+def sizes_a_buffer(loop: ir.For) -> bool:
+    """Substitution doesn't reach a tensor's shape, so such a loop's variable has to stay bound."""
+    allocated = (stmt.tensor for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Alloc))
+    return any(loop.var in extent.variables for tensor in allocated for extent in tensor.shape)
