@@ -24,6 +24,8 @@ class Aim:
     against: str = "any"  # "any", "library", "loop", or one contender
 
     def covers(self, peer):
+        if peer == "jit":  # einloom itself, as the yardstick for its other doors
+            return self.against == peer
         return self.against in ("any", peer, "loop" if peer == "numba" else "library")
 
 

@@ -33,7 +33,8 @@ class Runner:
     def _race(self, name, row, wanted):
         ratios = {aim: [] for aim in row.aims}
         for case in [case for case in row.cases if wanted in case.label]:
-            times = self._measure(f"{name} {case.label}", case, self.workers)
+            rivals = [who for who in self.workers if any(aim.covers(who) for aim in row.aims)]
+            times = self._measure(f"{name} {case.label}", case, dict.fromkeys([OURS, *rivals]))
             if OURS not in times:
                 yield case.label, "failed"
                 continue
