@@ -8,19 +8,23 @@ the coordinates. So the table's size is independent of the dimension, and it is 
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.lower.sparse.code import at_most, bitwise, both, widen
+from einloom.lower.sparse.code import at_most, both, widen
 from einloom.lower.sparse.merge import LOPSIDED, Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, defined_in
 from einloom.lower.sparse.scope import Node, Scope
 from einloom.lower.sparse.search import gallop
 
-_SLOTS = 1 << 15
+# A short row uses only the start of the table, which stays in the first cache. A long one needs
+# all of it, or most probes would collide.
+_SLOTS, _SLOTS_IF_SHORT, _SHORT = 1 << 18, 1 << 13, 128
+_UNSIGNED = ir.dtype("uint64")
 
 
 @dataclass(frozen=True)
 class Marks:
     path: Path
     table: ir.Tensor
+    mask: ir.Expr
     filled: ir.Expr
 
 
@@ -39,8 +43,8 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
     return tables
 
 
-def _slot(table: ir.Tensor, coordinate: ir.Expr) -> ir.Load:
-    return table[bitwise("and", coordinate, _SLOTS - 1)]
+def _slot(marks: Marks, coordinate: ir.Expr) -> ir.Load:
+    return marks.table[ir.prim("and", coordinate, marks.mask)]
 
 
 def _fill(scope: Scope, path: Path, repeats: ir.Expr) -> Marks:
@@ -48,9 +52,11 @@ def _fill(scope: Scope, path: Path, repeats: ir.Expr) -> Marks:
     table = ir.Tensor("marks", tree.format.pos_type, (ir.as_index(_SLOTS),))
     start, stop = scope.segment(path.parent, early=True)
     worthwhile = code.let("marked", at_most(stop - start, repeats * LOPSIDED))
+    slots = ir.select(at_most(stop - start, _SHORT), *map(ir.as_index, (_SLOTS_IF_SHORT, _SLOTS)))
+    marks = Marks(path, table, code.let("mask", slots - 1), worthwhile)
     with code.when(worthwhile), code.loop("back", 1, stop - start + 1) as back:
-        code.set(_slot(table, tree.coordinate(path.level, stop - back)), stop - back)
-    return Marks(path, table, worthwhile)
+        code.set(_slot(marks, tree.coordinate(path.level, stop - back)), stop - back)
+    return marks
 
 
 def probe_or_merge(merger: Merger, marks: Marks) -> None:
@@ -62,8 +68,9 @@ def probe_or_merge(merger: Merger, marks: Marks) -> None:
     def probe() -> None:
         with code.loop("position", first, last) as position:
             key = code.let("key", widen(merger.coordinates(other)[position]))
-            found = code.scalar("found", widen(_slot(marks.table, key)))
-            with code.when(ir.all_of([at_most(start, found), ir.less(found, stop)])):
+            found = code.scalar("found", widen(_slot(marks, key)))
+            offset, length = (ir.cast(edge - start, _UNSIGNED) for edge in (found, stop))
+            with code.when(ir.prim("lt", offset, length)):
                 gallop(code, marked, found, stop, key)
                 with code.when(both(ir.less(found, stop), ir.equal(widen(marked[found]), key))):
                     at = code.let("position", found)

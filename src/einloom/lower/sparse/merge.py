@@ -17,6 +17,8 @@ from einloom.lower.sparse.search import gallop, lower_bound, run_end
 
 # Galloping beats stepping once one operand is about this many times as long as another.
 LOPSIDED = 16
+# From this length, reading ahead repays a loop of its own.
+_LONG_SEGMENT = 8
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,10 @@ class Merger:
         cursors = [self._cursor(path) for path in self.segments]
         required = [each for each in cursors if each.path in self.support.required]
         if len(cursors) == 2 and self._is_union() and not merges_in(self.loop.body):
+            if all(cursor.path.kind.unique for cursor in cursors):
+                lengths = [stop - start for start, stop in self.segments.values()]
+                with self.code.when(at_most(_LONG_SEGMENT, ir.minimum(*lengths))):
+                    self._walk(cursors, alive=cursors, ahead=True)
             # While both are alive, neither needs a test before it is read.
             self._walk(cursors, alive=cursors)
             for cursor in cursors:
@@ -165,13 +171,21 @@ class Merger:
         """Whether every coordinate of every cursor is wanted, and no other."""
         return not self.invariants and ir.disjuncts(self.support.tree) == self.support.leaves
 
-    def _walk(self, cursors: list[_Cursor], alive: list[_Cursor]) -> None:
-        """Runs until one of `alive` is spent. Levels without a cursor here are spent already."""
+    def _walk(self, cursors: list[_Cursor], alive: list[_Cursor], ahead: bool = False) -> None:
+        """Runs until one of `alive` is spent. Levels without a cursor here are spent already.
+
+        Each step waits for the last one's comparison. With `ahead`, the coordinates that may come
+        next are read meanwhile, and the walk ends one entry early.
+        """
         code = self.code
         floor = code.scalar("floor", self.start or 0) if self.invariants else None
         lopsided = code.let("lopsided", self.is_lopsided())
-        with code.repeat(ir.all_of(cursor.alive for cursor in alive)):
-            heads = {cursor.path: self._head(cursor, cursor in alive) for cursor in cursors}
+        held = {c.path: code.scalar("held", self._head(c, False)) for c in cursors if ahead}
+        with code.repeat(ir.all_of(ir.less(c.at, c.stop - int(ahead)) for c in alive)):
+            heads = {
+                c.path: code.let("head", held[c.path]) if ahead else self._head(c, c in alive)
+                for c in cursors
+            }
             candidate = code.let(self.loop.var.name, self._least(self.support.tree, heads, floor))
             with code.when(negation(self.is_below_stop(candidate, [c.path for c in alive]))):
                 code.add(ir.Break())
@@ -185,6 +199,9 @@ class Merger:
                 if floor is not None:
                     code.set(floor, candidate + 1)
             for cursor in cursors:
+                if ahead:
+                    path, following = cursor.path, widen(cursor.coordinates[cursor.at + 1])
+                    code.set(held[path], ir.select(nodes[path].present, following, heads[path]))
                 self._advance(cursor, nodes[cursor.path], settled, behind[cursor.path])
             with code.when(lopsided):
                 for cursor in cursors:

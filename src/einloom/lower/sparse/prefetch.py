@@ -3,6 +3,7 @@
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays
 from einloom.lower.sparse.code import widen
+from einloom.lower.sparse.merge import Support, merges_in
 from einloom.lower.sparse.paths import needs_lookup, path_of, paths_in
 from einloom.lower.sparse.scope import Scope
 
@@ -24,6 +25,8 @@ def prefetch_segments(scope: Scope, loop: ir.For) -> None:
         if 1 in tree.coordinates and (row.kind.is_full or row.structure in scope.directories):
             read = [load for load in ir.loads(*exprs) if load.tensor.is_sparse]
             tensors = dict.fromkeys(load.tensor for load in read if path_of(load).parent == row)
+            if any(Support.of(merge).required for merge in merges_in(loop.body)):
+                tensors = {}  # few entries are in an intersection, so few values are read
             _prefetch_row(scope, tree, key, [tree.coordinates[1], *map(scope.values, tensors)])
 
 
