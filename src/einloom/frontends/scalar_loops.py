@@ -24,7 +24,7 @@ def schedulable(func: ir.Func) -> ir.Func:
 
     if func.hosted or not _is_scalar_work(func.body):
         return replace(func, body=tuple(map(visit, func.body)))
-    return with_blocks(replace(func, body=_forwarded(func.body), trusted=False))
+    return with_blocks(replace(func, body=_forwarded(func.body), trusted=False, handwritten=True))
 
 
 def _is_scalar_work(body: ir.Body) -> bool:
