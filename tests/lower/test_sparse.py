@@ -14,6 +14,7 @@ from einloom.driver import compile_function
 from einloom.interp import interpret
 from einloom.ir.verify import verify
 from einloom.lower import lower_sparse
+from einloom.runtime.sparse import Disordered
 from einloom.target import resolve
 
 F64 = ir.FLOAT64
@@ -441,8 +442,8 @@ def test_one_fault_is_found_wherever_it_is(format):
     for at in [1, 15, 16, *range(32_760, 32_776), a.nnz - 1]:
         damaged = columns.copy()
         damaged[at] = damaged[at - 1] if rows[at] == rows[at - 1] else 50
-        with pytest.raises(Exception, match=r"duplicates|out of range"):
-            run(*a.shape, *upper, damaged, values, np.ones(50))
+        with pytest.raises((Disordered, el.ArgumentError), match=r"duplicates|out of range"):
+            run.call(*a.shape, *upper, damaged, values, np.ones(50))
 
 
 def test_prefetching_looks_ahead_safely():

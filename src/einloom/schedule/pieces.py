@@ -1,7 +1,7 @@
 """A nest as loops and conditions around pieces, which steps can part or guard one by one."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 from einloom import analysis, ir
@@ -10,7 +10,7 @@ from einloom.schedule.tree import Refusal, blocks_in
 
 @dataclass(frozen=True)
 class Piece:
-    """A block, or statements that a variable, a buffer or a test of changing data holds together."""
+    """A block, or statements that a variable, a buffer or a changing test holds together."""
 
     number: int
     body: ir.Body
