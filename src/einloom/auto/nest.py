@@ -139,9 +139,12 @@ class Nest:
     @property
     def streamed(self) -> list[ir.Load]:
         """The reads that set the pace: those that are not small and read many times over."""
-        sizes = [math.prod(x.size for x in self.loops if x.var in e.variables) for e in self.reads]
-        small = min(max(sizes, default=0) / _REUSE, self.target.l2 / 4)
-        return [element for element, size in zip(self.reads, sizes, strict=True) if size > small]
+        sizes = {
+            element: math.prod(x.size for x in self.loops if x.var in element.variables)
+            for element in self._offsets
+        }
+        small = min(max(sizes.values()) / _REUSE, self.target.l2 / 4)
+        return [element for element in self.reads if sizes[element] > small]
 
     def step(self, element: ir.Load, loop: Loop) -> ir.Expr | None:
         """The element's stride along the loop, or None if it jumps about."""
