@@ -2,7 +2,8 @@
 
     python -m benchmarks.sweep [COUNT] [SEED]
 
-These run in one process, so all of einloom's timings come before any of NumPy's threads spin.
+Each side's time is its best median of several rounds. They share a process, so they take whole
+rounds in turn, with a pause for NumPy's threads to stop spinning.
 """
 
 import os
@@ -20,6 +21,7 @@ import numpy as np  # noqa: E402
 import einloom as el  # noqa: E402
 
 FLOOR = 0.7
+ROUNDS = 3
 EXTENTS = [2, 3, 4, 5, 8, 13, 16, 24, 32, 50, 64, 100, 128, 300, 512, 1000, 4096, 30_000]
 UNARY = ["np.exp({} / 4)", "np.tanh({})", "abs({})", "np.sqrt(abs({}))", "{} ** 2", "({} + 1)"]
 BINARY = ["({} + {})", "({} * {})", "({} - {})", "np.maximum({}, {})", "np.where({} > 0, {}, 1)"]
@@ -82,15 +84,20 @@ def seconds(function, arrays):
 
 
 def main(count=100, seed=0):
-    ours = [seconds(el.jit(function), arrays) for _, function, arrays in cases(count, seed)]
+    jitted = [el.jit(function) for _, function, _ in cases(count, seed)]
+    ours, theirs = [math.inf] * count, [math.inf] * count
+    for _ in range(ROUNDS):
+        for number, (_, _, arrays) in enumerate(cases(count, seed)):
+            ours[number] = min(ours[number], seconds(jitted[number], arrays))
+        for number, (_, function, arrays) in enumerate(cases(count, seed)):
+            theirs[number] = min(theirs[number], seconds(function, arrays))
+        time.sleep(0.3)
     ratios = []
-    for (label, function, arrays), mine in zip(cases(count, seed), ours, strict=True):
+    for number, (label, function, arrays) in enumerate(cases(count, seed)):
         want = function(*[array.astype("float64") for array in arrays])
-        scale = np.abs(want).max() + 1
-        np.testing.assert_allclose(
-            el.jit(function)(*arrays), want, atol=1e-3 * scale, err_msg=label
-        )
-        ratios.append((seconds(function, arrays) / mine, label))
+        tolerance = 1e-3 * (np.abs(want).max() + 1)
+        np.testing.assert_allclose(jitted[number](*arrays), want, atol=tolerance, err_msg=label)
+        ratios.append((theirs[number] / ours[number], label))
     ratios.sort()
     print(f"geometric mean {geometric_mean(r for r, _ in ratios):.2f} over {count}; the lowest:")
     for rank, (ratio, label) in enumerate(ratios):
