@@ -43,6 +43,11 @@ class DType:
         return self.kind == "float" and self.bits == 16
 
     @property
+    def working(self) -> "DType":
+        """The type that arithmetic on this one is done in."""
+        return FLOAT32 if self.is_half else self
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 

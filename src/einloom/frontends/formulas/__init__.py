@@ -1,0 +1,1 @@
+"""Scalar functions as formulas over the IR's operations, for every door."""

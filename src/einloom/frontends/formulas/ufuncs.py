@@ -1,0 +1,252 @@
+"""Each ufunc as a formula over scalar operations, whose operands have the types NumPy picks."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.formulas import floats
+from einloom.frontends.formulas.complexes import COMPLEX_FORMULAS
+from einloom.ir import Expr, prim, select
+
+Formula = Callable[..., Expr]
+
+_LONGEST_MULTIPLIED_POWER = 16  # for inexact types, where each multiplication rounds
+
+
+def like(x: Expr, number: complex) -> Expr:
+    return ir.const(number, x.dtype)
+
+
+def widened(formula: Formula) -> Formula:
+    """The formula for 16-bit floats too, which are computed as float32 and rounded."""
+
+    def apply(*operands: Expr) -> Expr:
+        if not operands[0].dtype.is_half:
+            return formula(*operands)
+        result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
+        return ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result
+
+    return apply
+
+
+def _truth(x: Expr) -> Expr:
+    return ir.cast(x, ir.BOOL)
+
+
+def _scaled(factor: float) -> Formula:
+    return lambda x: prim("mul", x, like(x, factor))
+
+
+def _only(kinds: tuple[str, ...], op: str) -> Formula:
+    """An operation that leaves the other kinds of number as they are."""
+    return lambda x: prim(op, x) if x.dtype.kind in kinds else x
+
+
+def _comparison(op: str, swapped: bool = False) -> Formula:
+    def compare(a: Expr, b: Expr) -> Expr:
+        if swapped:
+            a, b = b, a
+        if a.dtype is b.dtype:
+            return prim(op, a, b)
+        # One is int64 and one uint64. A negative number settles it, or else uint64 holds both.
+        signed, unsigned = (a, b) if a.dtype.kind == "int" else (b, a)
+        when_negative = op == "ne" or (op != "eq" and signed is a)
+        both = prim(op, ir.cast(a, unsigned.dtype), ir.cast(b, unsigned.dtype))
+        return select(prim("lt", signed, like(signed, 0)), ir.const(when_negative, ir.BOOL), both)
+
+    return compare
+
+
+def _is_nan(x: Expr) -> Expr:
+    return prim("ne", x, x) if x.dtype.is_inexact else ir.FALSE
+
+
+def _parts(x: Expr) -> list[Expr]:
+    if x.dtype.kind == "complex":
+        return [prim("real", x), prim("imag", x)]
+    return [x] if x.dtype.is_inexact else []
+
+
+def _is_infinite(x: Expr) -> Expr:
+    return ir.any_of(prim("eq", prim("abs", part), like(part, math.inf)) for part in _parts(x))
+
+
+def _is_finite(x: Expr) -> Expr:
+    return ir.all_of(prim("lt", prim("abs", part), like(part, math.inf)) for part in _parts(x))
+
+
+def _rint(x: Expr) -> Expr:
+    rounded = [prim("rint", part) for part in _parts(x)]
+    return prim("complex", *rounded) if x.dtype.kind == "complex" else rounded[0]
+
+
+def _sign(x: Expr) -> Expr:
+    zero = like(x, 0)
+    if x.dtype.kind == "complex":
+        size = prim("abs", x)
+        unit = prim("complex", *[prim("div", part, size) for part in _parts(x)])
+        return select(prim("eq", x, zero), zero, unit)
+    rest = select(prim("lt", x, zero), like(x, -1), select(_is_nan(x), x, zero))
+    return select(prim("lt", zero, x), like(x, 1), rest)
+
+
+def skipping_nan(op: str, a: Expr, b: Expr) -> Expr:
+    """The "max" or "min" of two numbers, or the one that isn't NaN."""
+    return select(_is_nan(a), b, select(_is_nan(b), a, prim(op, a, b)))
+
+
+def round_away(x: Expr) -> Expr:
+    """As in C, halves go away from zero."""
+    whole = prim("trunc", x)
+    is_far = prim("le", like(x, 0.5), prim("abs", prim("sub", x, whole)))
+    return select(is_far, prim("add", whole, prim("copysign", like(x, 1), x)), whole)
+
+
+def rsqrt(x: Expr) -> Expr:
+    return _reciprocal(prim("sqrt", x))
+
+
+def _reciprocal(x: Expr) -> Expr:
+    return prim("div", like(x, 1), x)
+
+
+def _real_or_complex(op: str, x: Expr) -> Expr:
+    return COMPLEX_FORMULAS[op](x) if x.dtype.kind == "complex" else prim(op, x)
+
+
+def _logaddexp(a: Expr, b: Expr) -> Expr:
+    gap = prim("neg", prim("abs", prim("sub", a, b)))
+    apart = prim("add", prim("max", a, b), prim("log1p", prim("exp", gap)))
+    return select(prim("eq", a, b), prim("add", a, like(a, math.log(2))), apart)
+
+
+def _logaddexp2(a: Expr, b: Expr) -> Expr:
+    gap = prim("neg", prim("abs", prim("sub", a, b)))
+    rest = prim("mul", prim("log1p", prim("exp2", gap)), like(a, 1 / math.log(2)))
+    return select(
+        prim("eq", a, b), prim("add", a, like(a, 1)), prim("add", prim("max", a, b), rest)
+    )
+
+
+def _fraction(x: Expr) -> Expr:
+    rest = select(_is_infinite(x), like(x, 0), prim("sub", x, prim("trunc", x)))
+    return prim("copysign", rest, x)
+
+
+def _magnitude(x: Expr) -> Expr:
+    return ir.cast(prim("abs", x), ir.dtype(f"uint{x.dtype.bits}"))
+
+
+def _lcm(a: Expr, b: Expr) -> Expr:
+    a, b = _magnitude(a), _magnitude(b)
+    return prim("mul", prim("div", a, prim("gcd", a, b)), b)
+
+
+def _heaviside(x: Expr, at_zero: Expr) -> Expr:
+    return select(prim("eq", x, like(x, 0)), at_zero, prim("max", _sign(x), like(x, 0)))
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    """A known exponent becomes multiplications or a square root where it can."""
+    if not isinstance(exponent, ir.Const) or exponent.value.imag:
+        return prim("pow", base, exponent)
+    n, inexact = exponent.value.real, base.dtype.is_inexact
+    if n == 0.5:
+        return prim("sqrt", base)
+    if inexact and not (-1 <= n <= _LONGEST_MULTIPLIED_POWER and n == int(n)):
+        return prim("pow", base, exponent)
+    if n <= 0:
+        return _reciprocal(base) if n else like(base, 1)
+    result = base
+    for bit in bin(int(n))[3:]:
+        result = prim("mul", result, result)
+        result = prim("mul", result, base) if bit == "1" else result
+    return result
+
+
+_DIRECT = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    np.fmod: "fmod",
+    np.maximum: "max",
+    np.minimum: "min",
+    np.copysign: "copysign",
+    np.arctan2: "atan2",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.bitwise_xor: "xor",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.invert: "not",
+    np.negative: "neg",
+    np.absolute: "abs",
+    np.fabs: "abs",
+    np.sqrt: "sqrt",
+    np.exp: "exp",
+    np.log: "log",
+    np.tanh: "tanh",
+    np.cbrt: "cbrt",
+}
+
+FORMULAS: dict[np.ufunc, Formula] = {
+    **{ufunc: partial(prim, op) for ufunc, op in _DIRECT.items()},
+    **{getattr(np, op): partial(_real_or_complex, op) for op in COMPLEX_FORMULAS},
+    np.equal: _comparison("eq"),
+    np.not_equal: _comparison("ne"),
+    np.less: _comparison("lt"),
+    np.less_equal: _comparison("le"),
+    np.greater: _comparison("lt", swapped=True),
+    np.greater_equal: _comparison("le", swapped=True),
+    np.logical_and: lambda a, b: prim("and", _truth(a), _truth(b)),
+    np.logical_or: lambda a, b: prim("or", _truth(a), _truth(b)),
+    np.logical_xor: lambda a, b: prim("xor", _truth(a), _truth(b)),
+    np.logical_not: lambda x: prim("not", _truth(x)),
+    np.floor: _only(("float",), "floor"),
+    np.ceil: _only(("float",), "ceil"),
+    np.trunc: _only(("float",), "trunc"),
+    np.conjugate: _only(("complex",), "conj"),
+    np.rint: _rint,
+    np.gcd: lambda a, b: prim("gcd", _magnitude(a), _magnitude(b)),
+    np.lcm: _lcm,
+    np.bitwise_count: lambda x: prim("popcount", _magnitude(x)),
+    np.ldexp: floats.scaled_by_power,
+    np.nextafter: floats.next_after,
+    np.spacing: floats.spacing,
+    np.logaddexp2: _logaddexp2,
+    np.positive: lambda x: x,
+    np.square: lambda x: prim("mul", x, x),
+    np.reciprocal: _reciprocal,
+    np.power: power,
+    np.float_power: power,
+    np.sign: _sign,
+    np.signbit: lambda x: prim("lt", prim("copysign", like(x, 1), x), like(x, 0)),
+    np.heaviside: _heaviside,
+    np.fmax: partial(skipping_nan, "max"),
+    np.fmin: partial(skipping_nan, "min"),
+    np.isnan: _is_nan,
+    np.isinf: _is_infinite,
+    np.isfinite: _is_finite,
+    np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),
+    np.logaddexp: _logaddexp,
+    np.deg2rad: _scaled(math.pi / 180),
+    np.radians: _scaled(math.pi / 180),
+    np.rad2deg: _scaled(180 / math.pi),
+    np.degrees: _scaled(180 / math.pi),
+}
+
+# The ufuncs with two results.
+PAIRED_FORMULAS: dict[np.ufunc, tuple[Formula, Formula]] = {
+    np.divmod: (FORMULAS[np.floor_divide], FORMULAS[np.remainder]),
+    np.modf: (_fraction, FORMULAS[np.trunc]),
+    np.frexp: (floats.mantissa, floats.exponent),
+}
+
+# Their results depend on the format, so they get float16 as it is.
+BITWISE = (np.nextafter, np.spacing)
