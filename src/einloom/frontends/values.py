@@ -76,22 +76,6 @@ class Value:
         return [0.0] * len(point)
 
 
-def piecewise(values: Sequence[Value], axis: int) -> Value:
-    """Values of one dtype, end to end along an axis, as one formula."""
-    values = [value for value in values if value.shape[axis] is not ZERO] or values[:1]
-    if len(values) == 1:
-        return values[0]
-    middle = len(values) // 2
-    head, tail = piecewise(values[:middle], axis), piecewise(values[middle:], axis)
-    edge = head.shape[axis]
-
-    def at(point: Indices) -> ir.Expr:
-        later = tail.at(with_item(point, axis, point[axis] - edge))
-        return ir.if_then_else(ir.less(point[axis], edge), head.at(point), later)
-
-    return Value(head.dtype, with_item(head.shape, axis, edge + tail.shape[axis]), at)
-
-
 def with_item(items: tuple[Any, ...], place: int, item: Any) -> tuple[Any, ...]:
     return (*items[:place], item, *items[place + 1 :])
 

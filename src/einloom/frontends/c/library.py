@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.c.arithmetic import SIZE, limits
-from einloom.frontends.linalg.folds import skipping_nan
+from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, round_away, skipping_nan
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}
 
@@ -60,15 +59,7 @@ CONSTANTS = _constants()
 class Routine:
     arity: int
     type: ir.DType | None  # what its arguments are converted to; None takes any floating type
-    formula: Callable[..., ir.Expr] | None  # None for one that is left to the C library
-
-
-def _round(x: ir.Expr) -> ir.Expr:
-    """Halves go away from zero."""
-    whole = ir.prim("trunc", x)
-    away = ir.prim("le", ir.const(0.5, x.dtype), ir.prim("abs", ir.prim("sub", x, whole)))
-    step = ir.prim("copysign", ir.const(1, x.dtype), x)
-    return ir.select(away, ir.prim("add", whole, step), whole)
+    formula: Formula | None  # None for one that is left to the C library
 
 
 def _power(base: ir.Expr, exponent: ir.Expr) -> ir.Expr:
@@ -84,22 +75,18 @@ def _scaled(x: ir.Expr, exponent: ir.Expr) -> ir.Expr:
     return ir.select(is_zero, x, ir.prim("mul", ir.prim("mul", x, first), second))
 
 
-def _magnitude(op: str, x: ir.Expr) -> ir.Expr:
-    return ir.prim(op, ir.prim("abs", x), ir.const(math.inf, x.dtype))
-
-
 def _routines() -> dict[str, Routine]:
     same = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh
         cosh tanh asinh acosh atanh erf fmod copysign fma floor ceil trunc rint"""
     ops = {name: name for name in same.split()}
     ops |= {"fabs": "abs", "nearbyint": "rint"}
-    maths: dict[str, tuple[int, Callable[..., ir.Expr] | None]] = {
+    maths: dict[str, tuple[int, Formula | None]] = {
         **{name: (ir.SCALAR_OPS[op].arity, partial(ir.prim, op)) for name, op in ops.items()},
         "pow": (2, _power),
         "fmax": (2, partial(skipping_nan, "max")),
         "fmin": (2, partial(skipping_nan, "min")),
-        "round": (1, _round),
-        **dict.fromkeys(("lround", "llround"), (1, lambda x: ir.cast(_round(x), ir.INT64))),
+        "round": (1, round_away),
+        **dict.fromkeys(("lround", "llround"), (1, lambda x: ir.cast(round_away(x), ir.INT64))),
         **dict.fromkeys(("lrint", "llrint"), (1, lambda x: ir.cast(ir.prim("rint", x), ir.INT64))),
         **dict.fromkeys(("ldexp", "scalbn"), (2, _scaled)),
         **dict.fromkeys(("erfc", "tgamma", "lgamma", "logb"), (1, None)),
@@ -110,9 +97,10 @@ def _routines() -> dict[str, Routine]:
         **{f"{name}f": Routine(arity, ir.FLOAT32, how) for name, (arity, how) in maths.items()},
         "abs": Routine(1, ir.INT32, partial(ir.prim, "abs")),
         **dict.fromkeys(("labs", "llabs"), Routine(1, ir.INT64, partial(ir.prim, "abs"))),
-        "isnan": Routine(1, None, lambda x: ir.prim("ne", x, x)),
-        "isinf": Routine(1, None, partial(_magnitude, "eq")),
-        "isfinite": Routine(1, None, partial(_magnitude, "lt")),
+        **{
+            test.__name__: Routine(1, None, FORMULAS[test])
+            for test in (np.isnan, np.isinf, np.isfinite)
+        },
     }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -96,6 +96,13 @@ def _sign(x: Expr) -> Expr:
 def skipping_nan(op: str, a: Expr, b: Expr) -> Expr:
     """The "max" or "min" of two numbers, or the one that isn't NaN."""
     return select(_is_nan(a), b, select(_is_nan(b), a, prim(op, a, b)))
+
+
+@cache
+def skipping_nan_reducer(op: str, dtype: ir.DType) -> ir.Reducer:
+    total, item = ir.Var("total", dtype), ir.Var("item", dtype)
+    combine, identity = skipping_nan(op, total, item), ir.const(math.nan, dtype)
+    return ir.Reducer(f"f{op}", (total,), (item,), (combine,), (identity,), rounds=False)
 
 
 def round_away(x: Expr) -> Expr:

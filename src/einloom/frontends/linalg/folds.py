@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import skipping_nan, skipping_nan_reducer
 
 Exprs = tuple[ir.Expr, ...]
 Totals = tuple[ir.Var, ...]
@@ -26,12 +26,6 @@ class Search:
     ties_replace: bool
     best: int  # the output that holds it
     kept: Exprs  # what each output takes at a winning point
-
-
-def skipping_nan(name: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """The "max" or "min" of two floats, or the one that isn't NaN."""
-    chosen = ir.select(ir.prim("ne", b, b), a, ir.prim(name, a, b))
-    return ir.select(ir.prim("ne", a, a), b, chosen)
 
 
 def unguarded(totals: Totals, values: Exprs) -> tuple[Exprs, ir.Expr]:
@@ -129,15 +123,8 @@ def _fold_skipping_nan(total: ir.Var, value: ir.Expr) -> Fold | None:
     for item in _free_parts((total,), (value,)):
         for name in ("max", "min") if item.dtype is total.dtype else ():
             if value in (skipping_nan(name, total, item), skipping_nan(name, item, total)):
-                return Fold(_nan_skipping_reducer(name, total.dtype), (item,))
+                return Fold(skipping_nan_reducer(name, total.dtype), (item,))
     return None
-
-
-@cache
-def _nan_skipping_reducer(name: str, dtype: ir.DType) -> ir.Reducer:
-    total, item = ir.Var("total", dtype), ir.Var("item", dtype)
-    combine, identity = skipping_nan(name, total, item), ir.const(float("nan"), dtype)
-    return ir.Reducer(f"f{name}", (total,), (item,), (combine,), (identity,), rounds=False)
 
 
 def arg_extreme(totals: Totals, values: Exprs) -> Fold | None:

@@ -6,12 +6,12 @@ from functools import cached_property, partial
 
 from einloom import ir
 from einloom.frontends.builder import Builder
+from einloom.frontends.formulas.ufuncs import Formula, round_away, widened
 from einloom.frontends.linalg.space import identity
 from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.values import IndexMap, Indices, Value
 
 Cast = Callable[[ir.Expr, ir.DType], ir.Expr]
-Formula = Callable[..., ir.Expr]
 
 
 def signed_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
@@ -38,10 +38,7 @@ def _unsigned(dtype: ir.DType) -> ir.DType:
 
 
 def _op(name: str, *args: ir.Expr) -> ir.Expr:
-    """A scalar operation. Float16 is computed as float32, and rounded."""
-    if not args[0].dtype.is_half:
-        return ir.prim(name, *args)
-    return ir.cast(ir.prim(name, *[ir.cast(arg, ir.FLOAT32) for arg in args]), args[0].dtype)
+    return widened(partial(ir.prim, name))(*args)
 
 
 def _unsigned_op(name: str, *args: ir.Expr) -> ir.Expr:
@@ -58,14 +55,6 @@ def _quantised(a: ir.Expr, b: ir.Expr, a0: ir.Expr, b0: ir.Expr, total: ir.Expr)
 
 def _reciprocal(x: ir.Expr) -> ir.Expr:
     return _op("div", ir.const(1, x.dtype), x)
-
-
-def _round(x: ir.Expr) -> ir.Expr:
-    """Halves go away from zero."""
-    whole = _op("trunc", x)
-    twice_the_rest = _op("mul", _op("sub", x, whole), ir.const(2, x.dtype))
-    away = _op("add", whole, _op("trunc", twice_the_rest))
-    return ir.select(ir.cast(_op("lt", _op("abs", whole), _op("abs", x)), ir.BOOL), away, x)
 
 
 @dataclass(frozen=True)
@@ -176,7 +165,7 @@ _ELEMENTWISE: dict[str, tuple[Formula, int, str]] = {
     **{name: (partial(_op, name), 1, "f") for name in ("exp", "log", "sqrt", "tanh", "erf")},
     **{name: (partial(_op, name), 1, "f") for name in ("abs", "ceil", "floor")},
     "negf": (partial(_op, "neg"), 1, "f"),
-    "round": (_round, 1, "f"),
+    "round": (widened(round_away), 1, "f"),
     "reciprocal": (_reciprocal, 1, "f"),
     "rsqrt": (lambda x: _reciprocal(_op("sqrt", x)), 1, "f"),
     "square": (lambda x: _op("mul", x, x), 1, "f"),

@@ -1,11 +1,10 @@
 """What a memref or a slice is: a window on another array."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from einloom import ir
 from einloom.frontends.programs import Buffer, ProgramBuilder
-from einloom.frontends.values import ZERO, IndexMap, Indices, Shape, Value
+from einloom.frontends.values import IndexMap, Indices, Shape, Value
 
 
 @dataclass(frozen=True)
@@ -41,25 +40,3 @@ class MemRef:
         if self.window:
             value = builder.overwrite(whole, self.window, value)
         builder.write(self.buffer, Value(value.dtype, whole.shape, value.at))
-
-
-def regrouping(
-    old: Shape, new: Shape, groups: Sequence[tuple[Sequence[int], Sequence[int]]]
-) -> IndexMap:
-    """Where a point of `new` lies in `old`, given which runs of their axes match in size."""
-
-    def source(point: Indices) -> Indices:
-        indices = [ZERO] * len(old)
-        for old_axes, new_axes in groups:
-            offset = ZERO
-            for axis in new_axes:
-                offset = offset * new[axis] + point[axis]
-            for axis in reversed(old_axes):
-                is_first = axis == old_axes[0]
-                offset, indices[axis] = (
-                    offset // old[axis],
-                    offset if is_first else offset % old[axis],
-                )
-        return tuple(indices)
-
-    return source

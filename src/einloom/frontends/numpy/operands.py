@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends.arranging import piecewise
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.frontends.values import ONE, ZERO, Shape, Value, piecewise
+from einloom.frontends.values import ONE, ZERO, Shape, Value
 
 # Up to this many numbers are spelled out in the program. More become a hidden argument.
 FEW_NUMBERS = 8
@@ -126,11 +127,6 @@ def promoted(*operands: Any) -> ir.DType:
 
 def common_dtype(values: Sequence[Value]) -> ir.DType:
     return ir.dtype(np.result_type(*[value.dtype.numpy for value in values]))
-
-
-def working(dtype: ir.DType) -> ir.DType:
-    """The type that arithmetic on `dtype` is done in."""
-    return ir.FLOAT32 if dtype.is_half else dtype
 
 
 def as_dtype(spec: Any) -> ir.DType:

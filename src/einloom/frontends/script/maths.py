@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import FORMULAS, round_away
 from einloom.frontends.script import scalars
 from einloom.frontends.script.scalars import Scalar, apply, primitive
 
@@ -77,21 +78,14 @@ class ScalarType:
 
 
 def _formula(ufunc: np.ufunc, *values: Any) -> Scalar:
-    from einloom.frontends.numpy.ops.formulas import FORMULAS
-
     if len(values) != ufunc.nin:
         raise ir.ArgumentError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(values)}")
     return scalars.computed(FORMULAS[ufunc], scalars.unified(*values, at_least=ir.FLOAT32))
 
 
 def _round(x: Any) -> Scalar:
-    """As in C, a half goes away from zero."""
-    if not scalars.expression(x).dtype.is_inexact:
-        return Scalar(scalars.expression(x))
-    whole = primitive("trunc", x)
-    return scalars.choice(
-        abs(x - whole) >= 0.5, whole + primitive("copysign", 1, x), whole, lazy=False
-    )
+    value = scalars.expression(x)
+    return scalars.computed(round_away, [value]) if value.dtype.is_inexact else Scalar(value)
 
 
 def _limit(dtype: Any, largest: bool) -> Scalar:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from einloom import analysis, ir
+from einloom.frontends.formulas.ufuncs import widened
 from einloom.ir.index import split_terms
 
 INDEX_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
@@ -142,11 +143,7 @@ def _wider(a: ir.DType, b: ir.DType) -> ir.DType:
 
 
 def computed(formula: Callable[..., ir.Expr], operands: list[ir.Expr]) -> Scalar:
-    """Float16 is only stored: its arithmetic is that of float32, rounded at each step."""
-    if not operands[0].dtype.is_half:
-        return Scalar(formula(*operands))
-    result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
-    return Scalar(ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result)
+    return Scalar(widened(formula)(*operands))
 
 
 def primitive(op: str, *values: Any) -> Scalar:

@@ -6,15 +6,13 @@ from functools import partial
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.linalg.folds import skipping_nan
+from einloom.frontends.formulas.ufuncs import Formula, skipping_nan, widened
 from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.dialects.scalars import (
-    Formula,
     Needs,
     apply,
     check_alike,
     elementwise,
-    widened,
 )
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step

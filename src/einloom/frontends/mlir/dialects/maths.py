@@ -5,17 +5,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.linalg.named import NAMED
-from einloom.frontends.mlir.dialects.scalars import Formula, apply, check_alike, elementwise
+from einloom.frontends.formulas.special import SPECIAL_FORMULAS
+from einloom.frontends.formulas.ufuncs import FORMULAS, power, round_away, rsqrt
+from einloom.frontends.mlir.dialects.scalars import apply, check_alike, elementwise
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.table import op
-from einloom.frontends.numpy.ops.formulas import FORMULAS, power
-from einloom.frontends.numpy.ops.special_formulas import SPECIAL_FORMULAS
 from einloom.ir import prim
-
-
-def _named(name: str) -> Formula:
-    return lambda x: NAMED[name].formula(x, x)
 
 
 def _count_bits(x: ir.Expr) -> ir.Expr:
@@ -33,8 +28,8 @@ for _name, _ufunc in _LIKE_NUMPY.items():
     elementwise(f"math.{_name}", 1, "f", FORMULAS[getattr(np, _ufunc)])
 for _name in ("isnan", "isinf", "isfinite"):
     elementwise(f"math.{_name}", 1, "f", FORMULAS[getattr(np, _name)], result="=mask")
-for _name in ("rsqrt", "round"):
-    elementwise(f"math.{_name}", 1, "f", _named(_name))
+elementwise("math.rsqrt", 1, "f", rsqrt)
+elementwise("math.round", 1, "f", round_away)
 elementwise("math.erf", 1, "f", partial(prim, "erf"))
 elementwise("math.erfc", 1, "f", SPECIAL_FORMULAS["erfc"])
 elementwise("math.absi", 1, "i", partial(prim, "abs"))

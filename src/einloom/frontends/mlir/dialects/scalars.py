@@ -1,9 +1,10 @@
 """What the dialects of scalar operations share: each applies to arrays too, element by element."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import Formula, widened
 from einloom.frontends.linalg.space import identity
 from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.mlir.step import Item, Step
@@ -11,24 +12,11 @@ from einloom.frontends.mlir.syntax import Name
 from einloom.frontends.mlir.table import define
 from einloom.interp import evaluate
 
-Formula = Callable[..., ir.Expr]
 # Which operands must be stored for a result to be: "all", the "first", or "either" of the last two.
 # Without a rule, the formula is tried on zeros.
 Needs = Literal["all", "first", "either"] | None
 
 _KINDS = {"b": "i1", "f": "floats", "c": "complex numbers"}
-
-
-def widened(formula: Formula) -> Formula:
-    """A float of 16 bits is computed as float32, and rounded."""
-
-    def apply(*operands: ir.Expr) -> ir.Expr:
-        if not operands[0].dtype.is_half:
-            return formula(*operands)
-        result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
-        return ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result
-
-    return apply
 
 
 def elementwise(

@@ -1,17 +1,14 @@
 """Slices, reshapes and sizes, which tensors and memrefs have alike."""
 
-from collections.abc import Sequence
-
 from einloom import ir
-from einloom.frontends.mlir.memory import MemRef, regrouping
+from einloom.frontends.arranging import Groups, regrouping
+from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import Shaped, Type
 from einloom.frontends.mlir.table import op
 from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value
 
 SLICE = "[offsets] [sizes] [strides]"
-
-Groups = Sequence[tuple[Sequence[int], Sequence[int]]]
 
 
 def _source(step: Step) -> Value | MemRef:

@@ -5,11 +5,12 @@ from functools import partial
 
 from einloom import ir
 from einloom.frontends import control
+from einloom.frontends.arranging import regrouping
 from einloom.frontends.mlir import printers, sparse_arrays
 from einloom.frontends.mlir.dialects.scf import carried
 from einloom.frontends.mlir.dialects.tensor import concatenated
 from einloom.frontends.mlir.forms import read_form
-from einloom.frontends.mlir.memory import MemRef, regrouping
+from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import Encoding, Operation, Scalar, Shaped, Type

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import formats
+from einloom.frontends import arranging, formats
 from einloom.frontends.mlir import sparse_arrays
 from einloom.frontends.mlir.dialects.shapes import SLICE, window
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.table import op, terminator
-from einloom.frontends.values import ZERO, IndexMap, Indices, Shape, Value, point_in
+from einloom.frontends.values import ZERO, Indices, Shape, Value, point_in, with_item
 from einloom.ir.support import support
 
 _ADD = partial(ir.prim, "add")
@@ -98,18 +98,12 @@ def _from_elements(step: Step) -> Item:
         elements
     ):
         return step.translator.constant(np.array(known, dtype.numpy).reshape(sizes))
+    shape = tuple(map(ir.as_index, sizes))
 
     def at(point: Indices) -> ir.Expr:
-        place = ZERO
-        for index, size in zip(point, sizes, strict=True):
-            place = place * size + index
-        return step.chosen(place, elements)
+        return step.chosen(arranging.flattened(point, shape), elements)
 
-    return Value(dtype, tuple(map(ir.as_index, sizes)), at)
-
-
-def _shift(offsets: Indices) -> IndexMap:
-    return lambda point: tuple(map(ir.index.add, point, offsets))
+    return Value(dtype, shape, at)
 
 
 @op(
@@ -133,7 +127,7 @@ def _pad(step: Step) -> Item:
             for test in (ir.less(-1, i), ir.less(i, n))
         )
     if value.format and filler is ir.const(0, value.dtype):
-        return builder.rearrange("pad", value, shape, _shift(low))
+        return builder.rearrange("pad", value, shape, arranging.shifting(low))
     return tabulated(step, shape, point, ir.if_then_else(inside, value.at(inner), filler))
 
 
@@ -143,27 +137,21 @@ def concatenated(step: Step, axis: int) -> Value:
     rank, dtype = len(step.result_sizes), type.element.dtype
     if not parts or not 0 <= axis < rank or any((p.rank, p.dtype) != (rank, dtype) for p in parts):
         raise step.error(f"it needs operands like {type}, which have an axis {axis}")
-    shape = list(parts[0].shape)
-    shape[axis] = ir.total(part.shape[axis] for part in parts)
-    whole, start = Value.filled(ir.const(0, dtype), tuple(shape)), ZERO
+    shape = with_item(parts[0].shape, axis, ir.total(part.shape[axis] for part in parts))
     for part in parts:
         agree = [ir.equal(part.shape[each], shape[each]) for each in range(rank) if each != axis]
         builder.require(
             ir.all_of(agree), f"{step.op.name}: its operands differ off the axis {axis}"
         )
-        target = _shift(tuple(start if each == axis else ZERO for each in range(rank)))
-        if type.format is None:
-            whole = builder.overwrite(whole, target, part)
-        else:
-            nonzeros = builder.store(
-                replace(part, format=None), formats.without_padding(type.format)
-            )
-            moved = builder.rearrange("shift", nonzeros, whole.shape, target)
-            whole = (
-                builder.elementwise("concatenate", _ADD, [whole, moved]) if whole.format else moved
-            )
+    if type.format is None:
+        return arranging.concatenated(builder, parts, axis)
+    moved, start = [], ZERO
+    for part in parts:
+        nonzeros = builder.store(replace(part, format=None), formats.without_padding(type.format))
+        target = arranging.shifting(with_item((ZERO,) * rank, axis, start))
+        moved.append(builder.rearrange("shift", nonzeros, shape, target))
         start += part.shape[axis]
-    return whole
+    return reduce(lambda a, b: builder.elementwise("concatenate", _ADD, [a, b]), moved)
 
 
 @op("tensor.concat", "dim ( #dim ) %parts* : function")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.analysis import estimate
+from einloom.frontends import arranging
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
@@ -36,10 +36,7 @@ from einloom.frontends.numpy.ops.views import (
 from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, ZERO, Indices, Value, piecewise, with_item
-
-# A join of fewer elements than this is one formula. In a larger one each piece has its own loops.
-_SMALL = 512
+from einloom.frontends.values import ONE, ZERO, Value, with_item
 
 
 @implements(np.concatenate)
@@ -59,19 +56,7 @@ def concatenate(
             raise trace.error(f"arrays of shapes {shapes} can't be joined along axis {axis}")
         if not np.can_cast(value.dtype.numpy, common.numpy, casting):
             raise trace.error(f"{value.dtype} can't be cast to {common} by the rule {casting!r}")
-    values = [value.cast(common) for value in values]
-    joined = piecewise(values, axis)
-    if estimate(ir.product(joined.shape)) < _SMALL:
-        return Array.of(trace.store(joined, None, "concatenate"))
-    joined, start = Value.filled(ir.const(0, common), joined.shape), ZERO
-    for value in values:
-        joined = trace.overwrite(joined, partial(_shifted, axis, start), value, "concatenate")
-        start += value.shape[axis]
-    return Array.of(joined)
-
-
-def _shifted(axis: int, distance: ir.Expr, point: Indices) -> Indices:
-    return with_item(point, axis, point[axis] + distance)
+    return Array.of(arranging.concatenated(trace, [value.cast(common) for value in values], axis))
 
 
 @implements(np.stack)
@@ -177,12 +162,6 @@ if hasattr(np, "unstack"):
     implements(np.unstack)(lambda x, *, axis=0: tuple(moveaxis(x, axis, 0)))
 
 
-def _stretch(value: Value, axis: int, start: ir.Expr, step: int, length: ir.Expr) -> Value:
-    """The elements at `start`, `start + step` and so on along an axis."""
-    shape = with_item(value.shape, axis, length)
-    return value.view(shape, lambda point: with_item(point, axis, start + point[axis] * step))
-
-
 @implements(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     array = as_dense(a, "roll")
@@ -195,8 +174,9 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
         each = as_axis(each, array.ndim)
         size = value.shape[each]
         moved = _wrapped(distance, size)
-        ends = _stretch(value, each, size - moved, 1, moved)
-        value = piecewise([ends, _stretch(value, each, ZERO, 1, size - moved)], each)
+        ends = arranging.strided(value, each, size - moved, 1, moved)
+        rest = arranging.strided(value, each, ZERO, 1, size - moved)
+        value = arranging.piecewise([ends, rest], each)
     return Array.of(trace.store(value, None, "roll"))
 
 
@@ -244,37 +224,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
                 Value.filled(converted(fill, value.dtype).at(()), with_item(value.shape, axis, n))
                 for fill, n in zip(fills[axis], (before, after), strict=True)
             ]
+            value = arranging.piecewise([ends[0], value, ends[1]], axis)
         elif size is ZERO and before + after is not ZERO:
             raise trace.error(f"pad in the mode {mode!r} can't extend an empty axis")
         else:
-            ends = [
-                _beyond(value, axis, mode, *each) for each in ((-before, before), (size, after))
-            ]
-        value = piecewise([ends[0], value, ends[1]], axis)
+            value = arranging.extended(trace, value, axis, mode, before, after)
     return Array.of(trace.store(value, None, "pad"))
-
-
-def _beyond(value: Value, axis: int, mode: str, start: ir.Expr, length: ir.Expr) -> Value:
-    """What lies outside an axis, from `start` on."""
-    trace, size = current(), value.shape[axis]
-    is_after = start is size
-    if mode == "edge" or size is ONE:
-        return _stretch(value, axis, size - 1 if is_after else ZERO, 0, length)
-    repeated = int(mode == "symmetric")  # whether the edge itself is mirrored
-    period = size if mode == "wrap" else 2 * (size - 1 + repeated)
-    if trace.holds(ir.less(length, size)):
-        if mode == "wrap":
-            return _stretch(value, axis, ZERO if is_after else size - length, 1, length)
-        return _stretch(
-            value, axis, size - 2 + repeated if is_after else length - repeated, -1, length
-        )
-
-    def source(point: Indices) -> Indices:
-        phase = (start + point[axis]) % period
-        mirrored = ir.minimum(phase, period - repeated - phase)
-        return with_item(point, axis, phase if mode == "wrap" else mirrored)
-
-    return value.view(with_item(value.shape, axis, length), source)
 
 
 @implements(np.tile)
@@ -282,13 +237,7 @@ def _tile(A: Any, reps: Any) -> Array:
     array, counts = as_dense(A, "tile"), as_shape(reps)
     value = expand_dims(array, range(len(counts) - array.ndim)).value
     counts = (ONE,) * (value.rank - len(counts)) + counts
-
-    def source(point: Indices) -> Indices:
-        each = zip(point, value.shape, counts, strict=True)
-        return tuple(index if count is ONE else index % size for index, size, count in each)
-
-    shape = tuple(map(operator.mul, value.shape, counts))
-    return Array.of(current().store(value.view(shape, source), None, "tile"))
+    return Array.of(current().store(arranging.tiled(value, counts), None, "tile"))
 
 
 @implements(np.repeat, method="repeat")
@@ -302,7 +251,5 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
             raise current().error(f"repeat has {len(counts)} counts for {array.shape[axis]} items")
         counts = list(map(current().example, as_shape(as_array(repeats).tolist())))
         return array.take(np.repeat(range(len(counts)), counts).tolist(), axis)
-    (count,), value = as_shape(counts), array.value
-    shape = with_item(value.shape, axis, value.shape[axis] * count)
-    repeated = value.view(shape, lambda point: with_item(point, axis, point[axis] // count))
-    return Array.of(current().store(repeated, None, "repeat"))
+    (count,) = as_shape(counts)
+    return Array.of(current().store(arranging.repeated(array.value, axis, count), None, "repeat"))

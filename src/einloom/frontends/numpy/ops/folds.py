@@ -1,13 +1,11 @@
 """A ufunc as a way to fold many numbers into one: for `.reduce`, `.accumulate` and `.at`."""
 
-import math
 from functools import cache
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy.operands import working
-from einloom.frontends.numpy.ops.formulas import FORMULAS
+from einloom.frontends.formulas.ufuncs import skipping_nan_reducer
 from einloom.frontends.numpy.ops.ufuncs import evaluated
 
 _COMBINERS: dict[np.ufunc, str] = {
@@ -31,10 +29,9 @@ def folding(ufunc: np.ufunc, total: ir.DType, *operands: ir.DType) -> ir.Reducer
     """For totals of one type, where the ufunc takes `operands`. Most must keep their order."""
     accumulator, item = ir.Var("total", total), ir.Var("item", operands[-1])
     is_logical = ufunc.__name__.startswith("logical")
-    alike = set(operands) == {total} == {working(total)} and (total is ir.BOOL or not is_logical)
+    alike = set(operands) == {total} == {total.working} and (total is ir.BOOL or not is_logical)
     if alike and ufunc in (np.fmax, np.fmin) and total.is_inexact:
-        combine, nothing = FORMULAS[ufunc](accumulator, item), ir.const(math.nan, total)
-        return ir.Reducer(ufunc.__name__, (accumulator,), (item,), (combine,), (nothing,), False)
+        return skipping_nan_reducer(_COMBINERS[ufunc], total)
     if alike and ufunc in _COMBINERS:
         return ir.reducer(_COMBINERS[ufunc], total)
     combine = evaluated(ufunc, total, *(ir.cast(accumulator, operands[0]), item)[: ufunc.nin])

@@ -4,11 +4,13 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import FORMULAS
+from einloom.frontends.gathering import picking, positions
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -22,13 +24,11 @@ from einloom.frontends.numpy.operands import (
     provided,
 )
 from einloom.frontends.numpy.ops.folds import folding
-from einloom.frontends.numpy.ops.formulas import FORMULAS
 from einloom.frontends.numpy.ops.selections import Nonzero, Selection
 from einloom.frontends.numpy.ops.slices import (
     ALL,
     along,
     axes_indexed,
-    positions,
     sliced,
     spelled_out,
 )
@@ -37,14 +37,7 @@ from einloom.frontends.numpy.ops.views import ravel
 from einloom.frontends.numpy.scalars import is_number
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value
-
-
-class _Picked(NamedTuple):
-    """The elements that a key picks out: their shape, and where each lies in the array."""
-
-    shape: Shape
-    source: IndexMap
+from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
@@ -85,33 +78,21 @@ def _new_axes_place(parts: tuple[Any, ...]) -> int | None:
     return places[0] if places[-1] - places[0] < len(places) else None
 
 
-def _picked(array: Array, parts: tuple[Any, ...]) -> _Picked:
+def _picked(array: Array, parts: tuple[Any, ...]) -> tuple[Shape, IndexMap]:
+    """The shape of what a key picks out, and where each element lies in the array."""
     trace, adjacent = current(), _new_axes_place(parts) is not None
     parts = spelled_out(array, parts)
     # With the picked axes left whole, each part of the key is one axis of this view.
     view = sliced(Array(array.buffer, array.extents), tuple(ALL if _picks(p) else p for p in parts))
-    indices = {
-        place: positions(array, sum(map(axes_indexed, parts[:place])), as_dense(part, "indexing"))
-        for place, part in enumerate(parts)
-        if _picks(part)
-    }
-    try:
-        common = trace.common_shape("indexing", [index.shape for index in indices.values()])
-    except ir.ArgumentError as error:
-        raise ir.BoundsError(error.message, error.location) from None
-    indices = {place: trace.broadcast(index, common) for place, index in indices.items()}
-    first = min(indices) if adjacent else 0
-    others = [size for place, size in enumerate(view.extents) if place not in indices]
-
-    def source(point: Indices) -> Indices:
-        own = point[first : first + len(common)]
-        rest = iter(point[:first] + point[first + len(common) :])
-        assert view.window is not None
-        return view.window(
-            tuple(indices[p].at(own) if p in indices else next(rest) for p in range(view.ndim))
-        )
-
-    return _Picked((*others[:first], *common, *others[first:]), source)
+    indices = {}
+    for place, part in enumerate(parts):
+        if _picks(part):
+            axis = sum(map(axes_indexed, parts[:place]))
+            indices[place] = positions(trace, as_dense(part, "indexing").value, array.extents, axis)
+    shape, source = picking(trace, view.extents, indices, min(indices) if adjacent else 0)
+    window = view.viewed(shape, source).window
+    assert window is not None
+    return shape, window
 
 
 def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
@@ -206,7 +187,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Arr
 
 def _flat_key(array: Array, indices: Any) -> tuple[Any, ...]:
     """The key for these places in row-major order."""
-    flat = positions(ravel(Array.of(array.value)), 0, as_array(indices))
+    flat = positions(current(), as_array(indices).value, ravel(Array.of(array.value)).extents, 0)
     return _digits(Array.of(flat), array.shape)
 
 

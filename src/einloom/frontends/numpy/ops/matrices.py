@@ -9,7 +9,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, as_dense, promoted, working
+from einloom.frontends.numpy.operands import as_array, as_dense, promoted
 from einloom.frontends.numpy.ops.arranging import concatenate, stack
 from einloom.frontends.numpy.ops.creation import eye, tri
 from einloom.frontends.numpy.ops.products import einsum
@@ -148,7 +148,7 @@ def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     inside = einsum("ik,k->i", windows(signal, kernel.shape), kernel)
     if mode == "valid":
         return inside
-    dtype = working(ir.dtype(inside.dtype))
+    dtype = ir.dtype(inside.dtype).working
     x, w = signal.value.cast(dtype), kernel.value.cast(dtype)
 
     def end(start: ir.Expr, count: ir.Expr) -> Array:

@@ -16,7 +16,6 @@ from einloom.frontends.numpy.operands import (
     as_axes,
     as_dtype,
     common_dtype,
-    working,
 )
 from einloom.frontends.numpy.ops.reductions import total
 from einloom.frontends.numpy.ops.ufuncs import apply
@@ -54,7 +53,7 @@ def _contract(
     values = [array.value for array in arrays]
     result_type = common_dtype(values) if dtype is None else as_dtype(dtype)
     factors = [
-        (widened(value, result_type).cast(working(result_type)), labels)
+        (widened(value, result_type).cast(result_type.working), labels)
         for value, (_, labels) in zip(values, operands, strict=True)
     ]
     if sparse is None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import FORMULAS
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -16,10 +17,8 @@ from einloom.frontends.numpy.operands import (
     as_dtype,
     as_value,
     converted,
-    working,
 )
 from einloom.frontends.numpy.ops.folds import folding
-from einloom.frontends.numpy.ops.formulas import FORMULAS
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
 from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
@@ -50,7 +49,7 @@ def reduce(
         if where is not True:
             raise trace.error(f"{name} with where= needs initial=, for when nothing is selected")
         _check_filled(name, array.value, axes)
-    total = working(result_type)
+    total = result_type.working
     cast = widened if ufunc is np.add else Value.cast
     value, reducer = cast(array.value, result_type).cast(total), folding(ufunc, total, total, total)
     if reducer.ordered and initial is None:
@@ -108,7 +107,7 @@ def _start(initial: Any, dtype: ir.DType) -> ir.Expr:
     value = converted(initial, dtype)
     if value.shape:
         raise current().error("initial= must be a scalar")
-    return value.cast(working(dtype)).at(())
+    return value.cast(dtype.working).at(())
 
 
 def _mask(where: Any) -> Value | None:
@@ -147,7 +146,7 @@ def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
     _check_filled(name, value, axes)
     if array.is_sparse:
         check_countable(current(), name, tuple(value.shape[each] for each in axes))
-    return _finished(current().locate(name, value.cast(working(value.dtype)), axes), axes, keepdims)
+    return _finished(current().locate(name, value.cast(value.dtype.working), axes), axes, keepdims)
 
 
 implements(np.argmax, method="argmax")(partial(_locate, "argmax"))
@@ -171,7 +170,7 @@ def _count(array: Array, axis: Any, keepdims: bool, where: Any) -> Value:
 
 
 def _divided(name: str, sums: Array, count: Value, dtype: ir.DType) -> Array:
-    exact = working(dtype) if dtype.is_inexact else ir.FLOAT64
+    exact = dtype.working if dtype.is_inexact else ir.FLOAT64
 
     def formula(part: ir.Expr, whole: ir.Expr) -> ir.Expr:
         return ir.cast(ir.prim("div", ir.cast(part, exact), ir.cast(whole, exact)), dtype)
@@ -190,7 +189,7 @@ def _mean(
 ) -> Array:
     array = as_array(a)
     result_type = _mean_type(array, dtype)
-    sums = total(array, axis, working(result_type), keepdims=keepdims, where=where)
+    sums = total(array, axis, result_type.working, keepdims=keepdims, where=where)
     return _divided("mean", sums, _count(array, axis, keepdims, where), result_type)
 
 
@@ -213,7 +212,7 @@ def _var(
 ) -> Array:
     array = as_array(a)
     result_type = _mean_type(array, dtype)
-    centre = _mean(array, axis, working(result_type), keepdims=True, where=where)
+    centre = _mean(array, axis, result_type.working, keepdims=True, where=where)
     sums = total(_squared_size(array - centre), axis, keepdims=keepdims, where=where)
     freedom = apply(
         np.maximum, Array.of(_count(array, axis, keepdims, where)) - ddof - correction, 0

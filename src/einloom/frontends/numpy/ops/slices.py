@@ -4,11 +4,13 @@ import operator
 from typing import Any
 
 from einloom import ir
+from einloom.frontends.arranging import span
+from einloom.frontends.gathering import positions
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_size
 from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, ZERO, Indices, Value, point_in
+from einloom.frontends.values import ONE, Indices
 
 ALL = slice(None)
 
@@ -54,37 +56,13 @@ def sliced(array: Array, parts: tuple[Any, ...]) -> Array:
     return array.viewed(tuple(shape), source)
 
 
-def positions(array: Array, axis: int, indices: Array) -> Value:
-    """Integers from data as indices along an axis: negative ones wrap, and the rest are checked."""
-    trace, value, extent = current(), indices.value, array.extents[axis]
-    if not value.dtype.is_integer:
-        raise ir.BoundsError(f"an index must be an integer, not {value.dtype}", trace.location())
-    size = f", of size {extent.value}" if isinstance(extent, ir.Const) else ""
-    message = f"an index is out of bounds for axis {axis}{size}"
-    failure = ir.Failure(ir.BoundsError, message, trace.location())
-    point, bounds = point_in(value.shape), trace.bounds
-    for var, length in zip(point, value.shape, strict=True):
-        bounds = bounds.bind(var, 0, length)
-    element = value.at(point)
-    if value.dtype is ir.INDEX and not ir.tensors_in(element) and bounds.within(element, extent):
-        return value
-
-    def at(point: Indices) -> ir.Expr:
-        index = ir.cast(value.at(point), ir.INDEX)
-        if value.dtype.kind == "int":
-            index = ir.select(ir.less(index, 0), ir.prim("add", index, extent), index)
-        return ir.Checked(index, extent, failure)
-
-    return Value(ir.INDEX, value.shape, at)
-
-
 def _position(array: Array, axis: int, index: Any) -> ir.Expr:
     trace, extent = current(), array.extents[axis]
     if not hasattr(index.__class__, "__index__") and type(index) is not Array:
         message = f"an index must be an integer, not a {index.__class__.__name__}"
         raise ir.BoundsError(message, trace.location())
     if type(index) is Array and not array.is_sparse:
-        return positions(array, axis, index).at(())
+        return positions(trace, index.value, array.extents, axis).at(())
     given = index.expr if type(index) is Scalar and not array.is_sparse else as_size(index)
     position = given + extent if trace.holds(ir.less(given, 0)) else given
     if not trace.holds(ir.all_of([ir.less(-1, position), ir.less(position, extent)])):
@@ -98,23 +76,6 @@ def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
     trace, step = current(), 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise trace.error("a slice's step can't be zero")
-    low, high = (ZERO, extent) if step > 0 else (ZERO - 1, extent - 1)
-
-    def end(given: Any, default: ir.Expr) -> ir.Expr:
-        if given is None:
-            return default
-        index = as_size(given)
-        return clamped(index + extent if trace.holds(ir.less(index, 0)) else index, low, high)
-
-    start, stop = (
-        end(part.start, low if step > 0 else high),
-        end(part.stop, high if step > 0 else low),
-    )
-    distance = stop - start if step > 0 else start - stop
-    length = ZERO if trace.holds(ir.less(distance, 0)) else ir.ceildiv(distance, abs(step))
-    return start, step, length
-
-
-def clamped(index: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
-    holds = current().holds
-    return low if holds(ir.less(index, low)) else high if holds(ir.less(high, index)) else index
+    start, stop = (None if end is None else as_size(end) for end in (part.start, part.stop))
+    first, length = span(trace, extent, start, stop, step)
+    return first, step, length

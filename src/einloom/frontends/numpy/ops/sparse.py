@@ -7,7 +7,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, as_axes, working
+from einloom.frontends.numpy.operands import as_array, as_axes
 from einloom.frontends.numpy.ops.reductions import largest, total
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
 from einloom.frontends.numpy.results import in_format
@@ -25,7 +25,7 @@ def softmax(x: Any, axis: Any = -1) -> Array:
     if array.dtype.kind == "c":
         raise current().error("softmax needs real numbers")
     dtype = ir.dtype(np.exp.resolve_dtypes((np.dtype(array.dtype), None))[-1])
-    axes, scores = as_axes(axis, array.ndim), Array.of(array.value.cast(working(dtype)))
+    axes, scores = as_axes(axis, array.ndim), Array.of(array.value.cast(dtype.working))
     pattern = stored(scores)
     top = largest(scores, axes, keepdims=True, initial=-np.inf, where=pattern)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS, Formula
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -17,9 +18,7 @@ from einloom.frontends.numpy.operands import (
     converted,
     promoted,
     provided,
-    working,
 )
-from einloom.frontends.numpy.ops.formulas import BITWISE, FORMULAS, PAIRED_FORMULAS, Formula
 from einloom.frontends.numpy.scalars import expression, is_number, pinned, within
 from einloom.frontends.numpy.table import R, implements
 from einloom.frontends.numpy.trace import current
@@ -69,7 +68,7 @@ def evaluated(ufunc: np.ufunc, dtype: ir.DType, *elements: ir.Expr, part: int = 
     """One result of the ufunc, for operands that have the types of one of its loops."""
     formula = PAIRED_FORMULAS[ufunc][part] if ufunc.nout > 1 else FORMULAS[ufunc]
     if ufunc not in BITWISE:
-        elements = tuple(ir.cast(each, working(each.dtype)) for each in elements)
+        elements = tuple(ir.cast(each, each.dtype.working) for each in elements)
     try:
         return ir.cast(formula(*elements), dtype)
     except TypeError:
@@ -172,7 +171,7 @@ def where(condition: Any, x: Any, y: Any) -> Array:
     ]
 
     def formula(chosen: ir.Expr, *elements: ir.Expr) -> ir.Expr:
-        return ir.cast(ir.select(chosen, *[ir.cast(e, working(dtype)) for e in elements]), dtype)
+        return ir.cast(ir.select(chosen, *[ir.cast(e, dtype.working) for e in elements]), dtype)
 
     result = mapped("where", formula, as_value(condition).cast(ir.BOOL), *choices)
     return Array.of(result, condition, x, y)

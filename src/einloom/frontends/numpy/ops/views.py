@@ -1,7 +1,6 @@
 """Transposes, slices and reshapes: other ways to index the same buffer."""
 
 import operator
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from einloom import ir
 from einloom.analysis import estimate
+from einloom.frontends.arranging import clamped, permuting, reshaping
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
@@ -20,7 +20,7 @@ from einloom.frontends.numpy.operands import (
     as_shape,
     as_size,
 )
-from einloom.frontends.numpy.ops.slices import clamped, sliced
+from einloom.frontends.numpy.ops.slices import sliced
 from einloom.frontends.numpy.parameters import check_countable
 from einloom.frontends.numpy.scalars import scalar
 from einloom.frontends.numpy.table import implements
@@ -28,7 +28,6 @@ from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import (
     ONE,
     ZERO,
-    IndexMap,
     Indices,
     Shape,
     address,
@@ -57,9 +56,8 @@ def transpose(a: Any, axes: Any = None) -> Array:
     order = as_axes(range(array.ndim)[::-1] if axes is None else axes, array.ndim)
     if len(order) != array.ndim:
         raise current().error(f"the axes {order} don't match an array of {array.ndim} dimensions")
-    places = [order.index(axis) for axis in range(array.ndim)]
     shape = tuple(array.extents[axis] for axis in order)
-    return array.viewed(shape, lambda point: tuple(point[place] for place in places))
+    return array.viewed(shape, permuting(order))
 
 
 @implements(method="transpose")
@@ -189,7 +187,8 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     rows, columns = as_axes((axis1, axis2), array.ndim)
     starts = {rows: max(-shift, 0), columns: max(shift, 0)}
     lengths = [array.extents[axis] - start for axis, start in starts.items()]
-    length = clamped(lengths[0], ZERO, clamped(lengths[1], ZERO, array.extents[columns]))
+    widest = clamped(current(), lengths[1], ZERO, array.extents[columns])
+    length = clamped(current(), lengths[0], ZERO, widest)
     others = [axis for axis in range(array.ndim) if axis not in starts]
 
     def source(point: Indices) -> Indices:
@@ -217,12 +216,12 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Array:
     if array.is_sparse:
         check_countable(current(), "reshape", array.extents)
     extents = _completed(tuple(map(as_size, as_sequence(shape))), array.extents)
-    view = array.viewed(extents, _regrouping(array.extents, extents))
+    view = array.viewed(extents, reshaping(current(), array.extents, extents))
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
     if keeps_axes or is_contiguous(array):
         return view
     if array.is_sparse:  # from each stored entry forwards, as most elements aren't there
-        target = _regrouping(extents, array.extents)
+        target = reshaping(current(), extents, array.extents)
         moved = current().rearrange("reshape", array.value, extents, target)
         return array.snapshot(moved, "reshape")
     return array.snapshot(view.value, "a reshape of data that isn't contiguous")
@@ -275,42 +274,6 @@ def _completed(shape: Shape, old: Shape) -> Shape:
         shapes = f"{trace.shape_text(old)} can't be reshaped to {trace.shape_text(shape)}"
         raise trace.error(f"an array of shape {shapes}")
     return new
-
-
-def _regrouping(old: Shape, new: Shape) -> IndexMap:
-    """Runs of axes with equal products map to each other, so most indices need no division."""
-    if current().holds(ir.equal(ir.product(old), 0)):
-        return lambda _: (ZERO,) * len(old)
-    groups = list(_equal_runs(old, new))
-
-    def source(point: Indices) -> Indices:
-        indices = [ZERO] * len(old)
-        for old_axes, new_axes in groups:
-            offset = ZERO
-            for axis in new_axes:
-                offset = offset * new[axis] + point[axis]
-            for axis in old_axes[:0:-1]:
-                offset, indices[axis] = offset // old[axis], offset % old[axis]
-            indices[old_axes[0]] = offset
-        return tuple(indices)
-
-    return source
-
-
-def _equal_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
-    trace = current()
-    left, right = ([a for a, size in enumerate(shape) if size is not ONE] for shape in (old, new))
-    while left:
-        old_axes, new_axes = [left.pop(0)], list[int]()
-        while True:
-            have, want = ir.product(new[a] for a in new_axes), ir.product(old[a] for a in old_axes)
-            if trace.same_size(have, want):
-                break
-            if trace.example(have) < trace.example(want):
-                new_axes.append(right.pop(0))
-            else:
-                old_axes.append(left.pop(0))
-        yield old_axes, new_axes
 
 
 def is_contiguous(array: Array) -> bool:
