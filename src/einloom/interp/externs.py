@@ -3,12 +3,12 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from einloom.ir import Error, Invoke
+from einloom.ir.extras import optional_module
 
 # Libraries that come as Python packages: the module that loads each, and its prefix for symbols.
 PACKAGES = {"scipy-openblas32": ("scipy_openblas32", "scipy_")}
@@ -19,26 +19,31 @@ def address_of(call: Invoke) -> int:
 
 
 def _load(library: str, call: Invoke) -> ctypes.CDLL:
-    path = library
     try:
-        if library in PACKAGES:
-            package = import_module(PACKAGES[library][0])
-            path = os.path.join(package.get_lib_dir(), package.get_library(fullname=True))
-        return ctypes.CDLL(path)
-    except ImportError:
-        message = f"{call.function} comes from {library}; get it with `pip install {library}`"
+        return ctypes.CDLL(library_path(library, call))
     except OSError as error:
         message = f"the library for {call.function} can't be loaded: {error}"
-    raise Error(message, call.location)
+        raise Error(message, call.location) from None
+
+
+def library_path(library: str, call: Invoke) -> str:
+    if library not in PACKAGES:
+        return library
+    package = optional_module(PACKAGES[library][0], call.function, call.location)
+    return os.path.join(package.get_lib_dir(), package.get_library(fullname=True))
+
+
+def symbol_of(call: Invoke) -> str:
+    """The name that the function has in its library."""
+    return (PACKAGES[call.library][1] if call.library in PACKAGES else "") + call.function
 
 
 def _find_function(call: Invoke) -> Any:
     if call.is_intrinsic:
         raise Error(f"the interpreter can't run {call.function}", call.location)
     if call.library is not None:
-        prefix = PACKAGES[call.library][1] if call.library in PACKAGES else ""
         try:
-            return _load(call.library, call)[prefix + call.function]
+            return _load(call.library, call)[symbol_of(call)]
         except AttributeError:
             raise Error(f"{call.library} doesn't define {call.function}", call.location) from None
     try:
