@@ -1,0 +1,64 @@
+import re
+
+import pytest
+from manual import PAGES, ROOT, run_page
+from scripts import assert_round_trips
+
+import einloom as el
+from einloom import driver
+from einloom import tir as T
+
+
+def check_readme(names, printed):
+    total = float(printed.splitlines()[0])
+    assert abs(total - 64 * names["S"].sum()) < 1e-6 * total
+
+
+def check_tutorial(names, printed):
+    assert_round_trips(names["sch"].mod)
+    assert "parallel(k) would change the result" in printed
+
+
+def check_tensorir(names, printed):
+    assert names["func"].symbol == "shifted"
+
+
+CHECKS = {"README": check_readme, "tutorial": check_tutorial, "tensorir": check_tensorir}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run(page, tmp_path, monkeypatch, capsys, request):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(driver.executable, "time_calls", lambda *_: driver.timing.Timing((1.0,)))
+    threads = el.get_num_threads()
+    request.addfinalizer(lambda: el.set_num_threads(threads))
+    names = run_page(page)
+    if page.stem in CHECKS:
+        CHECKS[page.stem](names, capsys.readouterr().out)
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {target for target, _ in links(PAGES[0])}
+
+
+def test_the_words_of_scripts_exist():
+    page = (ROOT / "docs/tensorir.md").read_text().partition("### Differences")[0]
+    maths = re.search(r"\| maths \| `(.*?)`", page)[1].split()
+    assert {*maths, *re.findall(r"\bT\.(\w+)", page)} <= {*T.__all__}
