@@ -14,7 +14,6 @@ from einloom.frontends.values import (
     Shape,
     Value,
     common_order,
-    packed_strides,
     point_in,
 )
 from einloom.ir.support import support
@@ -317,7 +316,7 @@ def _strides(operands: Sequence[Value], point: Indices, shape: Shape) -> Shape |
     if len(shape) < 2:
         return None
     order = common_order([operand.strides(point) for operand in operands], len(shape))
-    return None if order == sorted(order) else packed_strides(shape, order)
+    return None if order == sorted(order) else ir.packed_strides(shape, order)
 
 
 def _einsum_strides(
@@ -330,7 +329,7 @@ def _einsum_strides(
         if len(output) > 1 and set(output) <= set(own)
     ]
     order = common_order([[each[label] for label in output] for each in steps], len(shape))
-    return None if order == sorted(order) else packed_strides(shape, order)
+    return None if order == sorted(order) else ir.packed_strides(shape, order)
 
 
 def _aligned(value: Value, indices: Indices, shape: Shape, at: Indices) -> ir.Format:

@@ -89,12 +89,6 @@ def address(indices: Indices, strides: Shape) -> ir.Expr:
     return ir.total(index * stride for index, stride in zip(indices, strides, strict=True))
 
 
-def packed_strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """The strides of a contiguous array whose axes go from slowest to fastest in `order`."""
-    after = {axis: order[place + 1 :] for place, axis in enumerate(order)}
-    return tuple(ir.product(shape[each] for each in after[axis]) for axis in range(len(shape)))
-
-
 def common_order(strides: Sequence[Sequence[float]], rank: int) -> list[int]:
     """The axes from slowest to fastest: row-major, but for what all operands agree to change."""
     order: list[int] = []

@@ -53,6 +53,7 @@ from einloom.ir.index import (
     less,
     maximum,
     minimum,
+    packed_strides,
     product,
     total,
 )
@@ -229,6 +230,7 @@ __all__ = [
     "maximum",
     "minimum",
     "own_exprs",
+    "packed_strides",
     "prim",
     "product",
     "reducer",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from einloom.ir.dtypes import BOOL, INDEX
@@ -84,6 +84,12 @@ def product(parts: Iterable[Index]) -> Expr:
     for part in parts:
         result = multiply(result, part)
     return result
+
+
+def packed_strides(shape: Sequence[Expr], order: Sequence[int]) -> tuple[Expr, ...]:
+    """The strides of a contiguous array whose axes go from slowest to fastest in `order`."""
+    after = {axis: order[place + 1 :] for place, axis in enumerate(order)}
+    return tuple(product(shape[each] for each in after[axis]) for axis in range(len(shape)))
 
 
 def _divide_terms(value: Index, divisor: int) -> tuple[Expr, Expr]:

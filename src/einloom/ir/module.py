@@ -83,6 +83,8 @@ class Func(_Program):
     handwritten: bool = False  # by a person, in a script or in C, and not by the planner
     # The arrays that stand for the last parameters. The code doesn't depend on what they hold.
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    # In a layer of a model, the tensors that change only with its weights. Packing them is free.
+    fixed: tuple[Tensor, ...] = ()
     # Python runs the body, which only passes values between Host steps and Nested kernels.
     hosted: bool = False
     # With one, each tensor parameter is a pointer: any array with enough elements will do.

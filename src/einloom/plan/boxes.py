@@ -55,7 +55,7 @@ def needing_start(tensor: ir.Tensor, ops: Sequence[ir.Generic]) -> list[Box]:
         if op.outs[0].tensor is not tensor or op.reducer is not None:
             break
         if op.where is ir.TRUE and (hole := written_box(op, op.outs[0])) is not None:
-            left = [piece for box in left for piece in _around(box, hole)]
+            left = [piece for box in left for piece in around(box, hole)]
             best = min(best, left, key=_cost)
     return best
 
@@ -64,7 +64,7 @@ def _cost(boxes: list[Box]) -> float:
     return sum(FEW_ELEMENTS + sizes.volume([span.extent for span in box]) for box in boxes)
 
 
-def _around(box: Box, hole: Box) -> Iterator[Box]:
+def around(box: Box, hole: Box) -> Iterator[Box]:
     """The box less the hole; all of it if their edges can't be put in order."""
     at_most, pieces, core = Bounds().at_most, [], list(box)
     for axis, (span, gap) in enumerate(zip(box, hole, strict=True)):

@@ -11,7 +11,7 @@ from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar
 from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
-from einloom.frontends.values import Shape, Value, packed_strides
+from einloom.frontends.values import Shape, Value
 from einloom.storage.scipy_arrays import is_legacy_class
 
 # A symbolic size stays within one class, so a schedule for small arrays never meets a huge one.
@@ -145,7 +145,7 @@ def _strides(trace: Trace, array: np.ndarray[Any, Any], shape: Shape, name: str)
         return None
     steps = [stride // array.itemsize for stride in array.strides]
     order = sorted(range(array.ndim), key=lambda axis: -abs(steps[axis]))
-    packed = packed_strides(shape, order)
+    packed = ir.packed_strides(shape, order)
     if array.transpose(order).flags.c_contiguous:
         return packed
 

@@ -10,7 +10,7 @@ from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import Name, Operation, Signature, listed
 from einloom.frontends.mlir.table import define, op, terminator
-from einloom.frontends.values import ZERO, Value, address, packed_strides, point_in
+from einloom.frontends.values import ZERO, Value, address, point_in
 
 VISIBILITY = re.compile(r"(?:private|public|nested)\b")
 
@@ -103,7 +103,7 @@ def _layout(array: Value | MemRef) -> list[ir.Expr]:
     memref = array if isinstance(array, MemRef) else None
     whole, point = memref.buffer.value.shape if memref else array.shape, point_in(array.shape)
     place = address(
-        memref.place(point) if memref else point, packed_strides(whole, range(len(whole)))
+        memref.place(point) if memref else point, ir.packed_strides(whole, range(len(whole)))
     )
 
     def at(unit: ir.Var | None) -> ir.Expr:

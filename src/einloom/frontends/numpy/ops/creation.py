@@ -38,13 +38,13 @@ from einloom.frontends.numpy.ops.views import (
 from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.table import creates, implements, unsupported
 from einloom.frontends.numpy.trace import Buffer, current
-from einloom.frontends.values import ZERO, Value, packed_strides
+from einloom.frontends.values import ZERO, Value
 
 
 def _fresh(value: Value, order: str = "C", like: Array | None = None) -> Array:
     """A new array, which is no scalar even at rank 0."""
     axes = axes_in(order, Array.of(value) if like is None else like, value.rank)
-    strides, held = packed_strides(value.shape, axes), value.tensor
+    strides, held = ir.packed_strides(value.shape, axes), value.tensor
     # The planner drops this copy unless the array is returned, where its order shows.
     if held.steps != strides if held else axes != sorted(axes):
         value = current().store(value, None, strides=strides)

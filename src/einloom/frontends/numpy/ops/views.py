@@ -32,7 +32,6 @@ from einloom.frontends.values import (
     Shape,
     address,
     common_order,
-    packed_strides,
     point_in,
 )
 
@@ -284,5 +283,5 @@ def is_contiguous(array: Array) -> bool:
         ZERO if s is ONE else i for i, s in zip(point_in(array.extents), array.extents, strict=True)
     )
     offset = address(array.window(point) if array.window else point, array.buffer.strides)
-    packed = address(point, packed_strides(array.extents, range(array.ndim)))
+    packed = address(point, ir.packed_strides(array.extents, range(array.ndim)))
     return current().bounds.simplify(offset - packed).variables.isdisjoint(point)
