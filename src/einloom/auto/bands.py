@@ -102,7 +102,10 @@ class Group:
         count = math.ceil(rows[-1].size / self.height)
         unit = _TILE_ROWS if products and count > 1 else 1
         self.height = math.ceil(rows[-1].size / count / unit) * unit
-        return math.prod(loop.size for loop in rows[:-1]) * count >= 2 * target.cores
+        enough = math.prod(loop.size for loop in rows[:-1]) * count >= 2 * target.cores
+        if fused := self.nests[0].whether("bands", enough):
+            self.height = self.nests[0].about("band_rows", self.height)
+        return fused
 
     def _cuts_rows_short(self) -> bool:
         """Whether the bands run across the direction in which some matrix is contiguous."""

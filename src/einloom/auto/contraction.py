@@ -10,7 +10,7 @@ parallel for each batch, panel of N, band of M
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
 from einloom.auto import operands, reduction, registers
@@ -80,7 +80,8 @@ def schedule(nest: Nest) -> None:
         schedule(reduction.in_chunks(nest, _CHUNK))
         reduction.schedule(nest.again(), chunked=False)
     else:
-        _Contraction(nest, roles).schedule()
+        rows, depth = nest.ordered("row_order", roles.rows), nest.ordered("order", roles.depth)
+        _Contraction(nest, replace(roles, rows=rows, depth=depth)).schedule()
 
 
 def _is_deep(nest: Nest, roles: Roles) -> bool:
@@ -97,7 +98,8 @@ class _Contraction:
         self.m, self.n, self.k = _size(roles.rows), _size(roles.columns), _size(roles.depth)
         self.bytes = max(element.dtype.size for element in nest.writes)
         # A row tile's operands take a quarter of the first cache.
-        self.block_depth = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
+        depth = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
+        self.block_depth = nest.about("depth", depth)
 
     def schedule(self) -> None:
         nest, sch, roles, target = self.nest, self.sch, self.roles, self.target
@@ -110,7 +112,8 @@ class _Contraction:
         width = self._extent(vectors) * self._extent(lanes)
         panel = max(int(target.l2 / 2 / (min(self.k, self.block_depth) * self.bytes) / width), 1)
         across, down = self._core_grid(self._extent(column_tiles), self._extent(row_tiles))
-        band = _BAND // int(self._extent(rows))
+        panel, band = nest.about("panel", panel), nest.about("band", _BAND)
+        band = max(band // int(self._extent(rows)), 1)
         panels, column_tiles = sch.partition(column_tiles, panel, across)
         bands, row_tiles = sch.partition(row_tiles, band, down)
         tasks = [*batch, panels, bands]
@@ -119,8 +122,10 @@ class _Contraction:
         # Packing is a loss for an operand that is read only a few times, or is compact already.
         scattered = self.k * self.n * self.bytes > target.l1
         reused = self.m > 2 * _MOST_ROWS
-        operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=scattered and reused)
-        if self.n > width or self.k * self.m * self.bytes > target.l1:
+        always = nest.whether("pack_wide", scattered and reused)
+        operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
+        spills = self.k * self.m * self.bytes > target.l1
+        if nest.whether("pack_narrow", self.n > width or spills):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
 
         if blocks and registers.epilogue_of(nest):
@@ -158,6 +163,9 @@ class _Contraction:
         else:
             within_last = best(last.size)[0] < 1.05 * best(self.m)[0]
             height = best(last.size if within_last else self.m)[1]
+        height = nest.choose(
+            "tile_rows", height, [h for h in (2, 3, 4, 5, 6, 8, 12) if h <= self.m]
+        )
         if not within_last:
             return self.sch.split(nest.fuse([*handles, last.handle]), [None, height])
         tiles, rows = self.sch.split(last.handle, [None, height])
@@ -194,4 +202,5 @@ class _Contraction:
         divisors = [count for count in range(1, cores + 1) if cores % count == 0]
         even = [c for c in divisors if column_tiles % c == 0 or column_tiles > 8 * c]
         across = max(even) if self.m < 4 * self.n else 1
+        across = self.nest.choose("cores_across", across, divisors)
         return across, min(cores // across, int(row_tiles))

@@ -18,15 +18,15 @@ def applies(nest: Nest) -> bool:
 def schedule(nest: Nest) -> None:
     if not nest.loops:
         return
-    nest = aligned(nest, nest.by_stride(nest.loops, nest.writes))
+    nest = aligned(nest, nest.ordered("order", nest.by_stride(nest.loops, nest.writes)))
     sch, (*outer, row) = nest.sch, nest.loops or nest.all_loops
     across = nest.contiguous_across(row)
-    if across and min(row.size, across.size) >= nest.lanes / 2:
+    if across and nest.whether("transpose", min(row.size, across.size) >= nest.lanes / 2):
         _transposing(nest, row, across)
         return
     handles, vector = [loop.handle for loop in outer], row.handle
     if row.limit > 2 * _STRIP and nest.worth_threads:
-        strips, vector = sch.split(row.handle, [None, _STRIP])
+        strips, vector = sch.split(row.handle, [None, nest.about("strip", _STRIP)])
         handles.append(strips)
     sch.vectorize(vector)
     nest.share_out(handles)
@@ -48,8 +48,9 @@ def aligned(nest: Nest, order: list[Loop], along: Loop | None = None) -> Nest:
 
 def _transposing(nest: Nest, row: Loop, across: Loop) -> None:
     sch, side = nest.sch, min(nest.lanes, 16)
-    squares, tiles, lanes = sch.split(row.handle, [None, _SQUARE // side, side])
-    bands, within = sch.split(across.handle, [None, _SQUARE])
+    square = nest.about("square", _SQUARE)
+    squares, tiles, lanes = sch.split(row.handle, [None, square // side, side])
+    bands, within = sch.split(across.handle, [None, square])
     outer = [*(loop.handle for loop in nest.loops if loop not in (row, across)), bands, squares]
     nest.reorder(*outer, within, tiles, lanes)
     tiled = nest.again()

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice, permutations
+from typing import TypeVar
 
 from einloom import analysis, ir
+from einloom.auto import choices
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import header_variables
 from einloom.target import Target
@@ -18,6 +21,8 @@ GATHER_COST = 12
 _REUSE = 4
 # A limit this large is only that of a C type.
 _ANY_SIZE = 1 << 28
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +81,7 @@ class Nest:
     ) -> None:
         self.sch, self.block, self.target, self.inside = sch, block, target, inside
         self.node, self.threads = sch.get(block), threads or inside is None
+        self.name = block.name  # of its choices, which the blocks that help it share
         around = tuple(sch._loops_around(block))
         reducing = analysis.reduction_variables(self.node)
         self.all_loops = [
@@ -99,7 +105,26 @@ class Nest:
         return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
 
     def again(self, block: BlockHandle | None = None) -> Nest:
-        return Nest(self.sch, block or self.block, self.target, self.inside, self.threads)
+        nest = Nest(self.sch, block or self.block, self.target, self.inside, self.threads)
+        nest.name = self.name
+        return nest
+
+    def choose(self, what: str, default: T, others: Iterable[T]) -> T:
+        """`default`, unless a search is trying one of the others."""
+        return choices.choose(f"{self.name}.{what}", default, others)
+
+    def whether(self, what: str, default: bool) -> bool:
+        return choices.whether(f"{self.name}.{what}", default)
+
+    def about(self, what: str, default: int) -> int:
+        return choices.about(f"{self.name}.{what}", default)
+
+    def ordered(self, what: str, loops: Sequence[Loop]) -> list[Loop]:
+        """The loops as they are, unless a search is trying another order of the innermost."""
+        orders: dict[str, tuple[Loop, ...]] = {}
+        for order in islice(permutations(loops), 6):
+            orders.setdefault(" ".join(loop.var.name for loop in order), order)
+        return list(orders[self.choose(what, next(iter(orders)), orders)])
 
     def on(self, sch: Schedule) -> Nest:
         """The same snapshot, for a copy of the schedule."""
@@ -121,7 +146,8 @@ class Nest:
     @property
     def lanes(self) -> int:
         """How many of the results fit in a register."""
-        return min(self.target.lanes(element.dtype.real) for element in self.writes)
+        lanes = min(self.target.lanes(element.dtype.real) for element in self.writes)
+        return self.choose("lanes", lanes, [2 * lanes, max(lanes // 2, 1)])
 
     @property
     def accumulators(self) -> int:
@@ -134,7 +160,8 @@ class Nest:
         """Whether the nest can be large enough; each call then decides by its own sizes."""
         points = math.prod(loop.limit for loop in self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
-        return self.threads and cycles >= 2 * analysis.TASK_WORK
+        worth = cycles >= 2 * analysis.TASK_WORK
+        return self.threads and self.whether("threads", worth)
 
     @property
     def streamed(self) -> list[ir.Load]:
@@ -229,6 +256,7 @@ class Nest:
         while count < len(handles) and tasks < 16 * self.target.cores:
             domain = self.sch.get(handles[count]).domain
             count, tasks = count + 1, tasks * max(analysis.estimate(domain.stop), 1)
+        count = self.choose("parallel_loops", count, range(1, len(handles) + 1))
         self.sch.parallel(self.fuse(handles[:count]))
 
 

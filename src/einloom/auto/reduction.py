@@ -24,7 +24,7 @@ def applies(nest: Nest) -> bool:
 
 def schedule(nest: Nest, *, chunked: bool = True) -> None:
     pace = nest.streamed
-    spatial = nest.by_stride(nest.spatial, [*nest.writes, *pace])
+    spatial = nest.ordered("order", nest.by_stride(nest.spatial, [*nest.writes, *pace]))
     order = [*spatial, *nest.by_stride(nest.reducing, pace)]
     nest = elementwise.aligned(nest, order, nest.by_stride(order, pace)[-1])
     if not nest.reducing:
@@ -71,8 +71,9 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
     if nest.spatial and nest.spatial[-1].size >= 4:
         last = nest.spatial[-1]
         # Rows go four at a time when they share an operand, or are too short to hide latency.
-        if any(last.var not in e.variables and terms.var in e.variables for e in nest.reads):
-            outer[-1], row = sch.split(last.handle, [None, 4])
+        shared = any(last.var not in e.variables and terms.var in e.variables for e in nest.reads)
+        if (height := nest.choose("tile_rows", 4 if shared else 1, (1, 2, 4, 8))) > 1:
+            outer[-1], row = sch.split(last.handle, [None, height])
             rows = [row]
     at = outer[-1] if outer else nest.inside
     nest.reorder(*[loop.handle for loop in nest.all_loops if loop.reduces])
@@ -96,7 +97,7 @@ def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
         panels, tiles = sch.split(
             tiles, [None, max(int(min(_PANEL, columns.size) // tile_width), 1)]
         )
-        bands, terms[-1] = sch.split(terms[-1], [None, _STREAMS])
+        bands, terms[-1] = sch.split(terms[-1], [None, nest.about("streams", _STREAMS)])
         outer.append(panels)
         nest.reorder(*outer, *terms[:-1], bands, tiles, terms[-1], *tile)
     else:

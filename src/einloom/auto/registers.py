@@ -25,7 +25,8 @@ def cheapest_vector_loop(nest: Nest, candidates: Sequence[Loop]) -> Loop:
         contiguous = nest.stride(nest.writes[0], loop) <= 1
         return vectors * (each + (1 if contiguous else GATHER_COST) / depth)
 
-    return min(candidates, key=cost)
+    named = {loop.var.name: loop for loop in sorted(candidates, key=cost)[::-1]}
+    return named[nest.choose("vector_loop", min(candidates, key=cost).var.name, named)]
 
 
 def split_into_registers(nest: Nest, loop: Loop, registers: int) -> list[LoopHandle]:
@@ -35,7 +36,9 @@ def split_into_registers(nest: Nest, loop: Loop, registers: int) -> list[LoopHan
     vectors = max(math.ceil((loop.size if extent is None else extent) / lanes), 1)
     if extent is not None:
         registers = math.ceil(vectors / math.ceil(vectors / registers))
-    return nest.sch.split(loop.handle, [None, min(registers, vectors), lanes])
+    counts = [count for count in (1, 2, 3, 4, 6, 8, 12) if count <= vectors]
+    registers = nest.choose("tile_vectors", min(registers, vectors), counts)
+    return nest.sch.split(loop.handle, [None, registers, lanes])
 
 
 def fill_registers(nest: Nest, block: BlockHandle, count: int) -> None:
@@ -74,7 +77,7 @@ def fold_in_lanes(
     nest: Nest, loop: Loop, at: LoopHandle | None, registers: int, rows: Sequence[LoopHandle] = ()
 ) -> BlockHandle:
     """Gives each lane its own total along a reduction loop; `rows` are unrolled beside them."""
-    sch = nest.sch
+    sch, registers = nest.sch, nest.choose("totals", registers, (1, 2, 4, 8))
     width = vector_width(max(loop.size / 2, min(loop.limit, nest.lanes)), nest.lanes * registers)
     steps, lanes = sch.split(loop.handle, [None, width])
     nest.reorder(steps, *rows, lanes)

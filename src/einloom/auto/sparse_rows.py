@@ -46,7 +46,8 @@ def _free_loops_innermost(nest: Nest) -> Nest:
     # Where nothing sparse can be shared out, a dense loop stays outermost.
     if bound[0].merges and nest.loops[0] in free and len(free) > 1:
         bound.insert(0, free.pop(0))
-    nest.reorder(*[loop.handle for loop in (*bound, *nest.by_stride(free, nest.reads))])
+    inner = nest.ordered("order", nest.by_stride(free, nest.reads))
+    nest.reorder(*[loop.handle for loop in (*bound, *inner)])
     return nest.again()
 
 
@@ -80,6 +81,7 @@ def _results_outside_terms(
     results = max((n + 1 for n, loop in enumerate(bound) if not loop.reduces), default=0)
     spatial = [loop for loop in free if not loop.reduces]
     short = [loop for loop in spatial if (ir.constant(loop.extent) or 9) <= 8][-1:]
+    short = short if short and nest.whether("unroll_rows", True) else []
     outer = [*bound[:results], *(loop for loop in spatial if loop not in short)]
     terms = [*bound[results:], *(loop for loop in free if loop.reduces)]
     nest.reorder(*[loop.handle for loop in (*outer, *terms, *short, along)])
@@ -123,7 +125,8 @@ def _along_entries(nest: Nest) -> None:
     results = [loop for loop in nest.loops if not loop.reduces]
     at = results[-1].handle if results else None
     registers.drain_at(nest, at)
-    if in_vectors and entries.size >= (_GATHERED_ROW if gathers else 2):
+    long = entries.size >= (_GATHERED_ROW if gathers else 2)
+    if in_vectors and nest.whether("vector_entries", long):
         registers.fold_in_lanes(nest, entries, at, 1)
     elif len(nest.reducing) > 1 and nest.loops[-2].reduces:
         nest.sch.accumulate(nest.block, nest.loops[-2].handle)
@@ -135,6 +138,7 @@ def _prefetch_rows(nest: Nest, entries: Loop, along: Loop) -> None:
         tensor = element.tensor
         picked = not tensor.is_sparse and nest.stride(element, entries) == math.inf
         size = math.prod(map(limit, tensor.shape)) * tensor.dtype.size
-        if picked and size > nest.target.l2 and along.size >= 4:
+        usual = _PREFETCH_DISTANCE if size > nest.target.l2 and along.size >= 4 else 0
+        if picked and (distance := nest.choose("prefetch", usual, (0, 4, 8, 16, 32))):
             with suppress(ir.ScheduleError):
-                nest.sch.prefetch(nest.block, index, entries.handle, _PREFETCH_DISTANCE)
+                nest.sch.prefetch(nest.block, index, entries.handle, distance)

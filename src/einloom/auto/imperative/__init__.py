@@ -7,6 +7,7 @@ step refused. A recipe finishes the loop, or reshapes it and names the loops tha
 from contextlib import suppress
 
 from einloom import ir
+from einloom.auto import choices
 from einloom.auto.imperative import blocking, fission, innermost, recurrences, stencils, structured
 from einloom.auto.imperative.tree import Task, Tree, outermost_loops
 from einloom.schedule import LoopHandle, Schedule
@@ -46,7 +47,8 @@ def _advance(sch: Schedule, task: Task, target: Target) -> tuple[Schedule, list[
     for recipe in _RECIPES if len(tree.nests) <= _MOST_BLOCKS else _RECIPES_FOR_MANY:
         trial = tree.on(sch.copy())
         with suppress(ir.ScheduleError):
-            if (rest := recipe(trial)) is not None:
+            rest = recipe(trial)
+            if rest is not None and choices.whether(f"{tree.name}.{recipe.__name__}", True):
                 return trial.sch, rest
     shared = tree.share_out(task.loop)
     return sch, tree.tasks(tree.children, threads=not shared)

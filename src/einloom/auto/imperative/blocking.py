@@ -23,7 +23,7 @@ def split_off_products(tree: Tree) -> list[Task] | None:
     sch, first = tree.sch, products[0]
     # Results that share their terms with the whole row need no tiles across it.
     tiled = [n for n in (0, 1) if any(_limits_terms(nest.spatial[n], nest) for nest in products)]
-    size = _SQUARE if len(tiled) > 1 else _BAND
+    size = tree.about("tile", _SQUARE if len(tiled) > 1 else _BAND)
     tiles = {n: sch.tile(tree.root, size, _places(tree, first.spatial[n].var)) for n in tiled}
     corners = {n: loop.var * size for n, loop in tiles.items()}
     if len(tiles) > 1 and (diagonals := tree.share_diagonals(*tiles.values())):

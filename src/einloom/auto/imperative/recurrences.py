@@ -30,8 +30,9 @@ def interleave(tree: Tree) -> list[Task] | None:
     if len(leaves) < len(inner):
         return None
     start, stop = ir.own_exprs(tree.node)
-    whole, _ = sch.peel(tree.root, repr(start + (stop - start) // _CHAINS * _CHAINS))
-    groups, rows = sch.split(whole, [None, _CHAINS])
+    chains = tree.about("chains", _CHAINS)
+    whole, _ = sch.peel(tree.root, repr(start + (stop - start) // chains * chains))
+    groups, rows = sch.split(whole, [None, chains])
     for nest in tree.private_writers():
         sch.expand_scalar(nest.block, rows)
     looped = [nest.block for nest in tree.nests if len(nest.all_loops) > 1]
@@ -73,7 +74,7 @@ def wavefront(tree: Tree) -> list[Task] | None:
     for factor in range(1, _STEEPEST_SKEW + 1):
         trial = sch.copy()
         if tree.attempt(lambda: trial.parallel(_slant(tree.on(trial), inner, factor))):  # noqa: B023
-            bands = sch.tile(tree.root, _WAVE_ROWS)
+            bands = sch.tile(tree.root, tree.about("wave_rows", _WAVE_ROWS))
             lengths = sch.tile(tree.root, _WAVE_LENGTH, f"{inner} + {factor} * {tree.root}")
             tree.share_diagonals(bands, lengths)
             _slant(tree, inner, factor)

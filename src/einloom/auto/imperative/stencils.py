@@ -60,11 +60,11 @@ def tile_time(tree: Tree) -> list[Task] | None:
     # A row that can't run in vectors waits on its own results, and not on memory.
     if steps < 2 or not all(tree.is_free(s.loops[-1].handle) for s in sweeps if s.loops):
         return None
-    groups = sch.tile(tree.root, steps)
-    strips = sch.tile(tree.root, strip, across.formulas(time))
+    groups = sch.tile(tree.root, tree.about("steps", steps))
+    strips = sch.tile(tree.root, tree.about("strip", strip), across.formulas(time))
     tree.share_diagonals(groups, strips)
     if rank > 1:
-        sch.tile(tree.root, _WINDOW_ROWS, down.formulas(time))
+        sch.tile(tree.root, tree.about("window", _WINDOW_ROWS), down.formulas(time))
     return tree.tasks(tree.again().children, threads=False, tiled=True)
 
 

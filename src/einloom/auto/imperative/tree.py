@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from einloom import analysis, ir
+from einloom.auto import choices
 from einloom.auto.nest import Loop, Nest
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
@@ -47,6 +48,14 @@ class Tree:
     def again(self, loop: LoopHandle | None = None) -> Tree:
         (task,) = self.tasks([loop or self.root])
         return Tree(self.sch, task, self.target)
+
+    @property
+    def name(self) -> str:
+        """For its choices: its first block's and its own."""
+        return "/".join([*(block.name for block in blocks_in(self.node.body)[:1]), str(self.root)])
+
+    def about(self, what: str, default: int) -> int:
+        return choices.about(f"{self.name}.{what}", default)
 
     def handle(self, loop: ir.For) -> LoopHandle:
         return LoopHandle(self.root.function, loop.var)
@@ -136,7 +145,8 @@ class Tree:
     def share_out(self, loop: LoopHandle) -> bool:
         """Runs the loop in parallel if it may, and if the tree can have enough work."""
         points = sum(math.prod(x.limit for x in nest.loops) for nest in self.nests)
-        worth = self.task.threads and points >= 16 * analysis.TASK_WORK
+        large = points >= 16 * analysis.TASK_WORK
+        worth = self.task.threads and choices.whether(f"{self.name}.threads", large)
         return worth and self.attempt(lambda: self.sch.parallel(loop))
 
     def share_diagonals(self, outer: LoopHandle, inner: LoopHandle) -> LoopHandle | None:
