@@ -1,7 +1,10 @@
 """A tensor compiler for Python: dense or sparse maths in, fused vector code out."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from einloom import forks
 
 if TYPE_CHECKING:
     from einloom.auto import autoschedule
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     from einloom.storage.files import read_tensor, write_tensor
 
 __version__ = "0.1.0"
+
+os.register_at_fork(after_in_child=forks.forget_other_threads)
 
 # Each public name is imported from its stage on first use, so `import einloom` costs nothing.
 _STAGES = {

@@ -159,8 +159,9 @@ def test_cold_starts_side_by_side_and_then_a_hit_that_loads_no_pass(tmp_path):
 import sys
 print(el.build(scaling(4, "parallel"))(np.ones(50)).sum())
 print(*{f"einloom.{stage}" for stage in ("plan", "auto", "lower", "analysis")} & set(sys.modules))
+print("llvmlite.binding" in sys.modules and os.path.exists("/proc/cpuinfo"))
 """
     racers = [start_python(code, EINLOOM_CACHE_DIR=tmp_path) for _ in range(3)]
     assert {output_of(racer).split()[0] for racer in racers} == {"200.0"}
-    assert len(list(tmp_path.iterdir())) == 2  # the kernel and the shared library
-    assert run_python(code, EINLOOM_CACHE_DIR=tmp_path) == "200.0"
+    assert len(list(tmp_path.iterdir())) <= 3  # the kernel, the shared library, the CPU's name
+    assert run_python(code, EINLOOM_CACHE_DIR=tmp_path).split() == ["200.0", "False"]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from einloom.ir import BFLOAT16, Alloc, DType, Func, Tensor, Var, statements
 
 OUT_OF_MEMORY = -1
+INTERRUPTED = -2  # only from a kernel that polls; a signal's handler has raised an exception
 
 _FLOAT_TYPES = {16: "half", 32: "float", 64: "double"}
 

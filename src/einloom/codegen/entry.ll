@@ -94,6 +94,14 @@ discard:
   br label %discard.loop
 
 fail:
+  %pending = call ptr @PyErr_Occurred()
+  %interrupted = icmp ne ptr %pending, null
+  br i1 %interrupted, label %pass_on, label %raise
+
+pass_on:
+  ret ptr null
+
+raise:
   %raiser = call ptr @PyTuple_GetItem(ptr %self, i64 1)
   %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raiser, ptr @one_int, i32 %failure)
   ret ptr %raised

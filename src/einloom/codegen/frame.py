@@ -22,6 +22,7 @@ class Unit:
     target: Target
     symbol: str
     mutable: set[ir.Tensor]
+    polled: bool = False  # whether long loops let Python handle signals
     definitions: list[str] = field(default_factory=list)
     declarations: set[str] = field(default_factory=set)
     failures: dict[ir.Failure, int] = field(default_factory=dict)
@@ -58,6 +59,7 @@ class Frame:
         self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
         self.stores: Counter[ir.Tensor] = Counter()
         self.heap_slots: list[Value] = []
+        self.trips_left: Value | None = None  # until a `while` loop polls
         self.captured: list[Value] = []  # the parent's values, in the order of `%context`
         self._parent = parent
         self._status = self.builder.slot("i32", "0")

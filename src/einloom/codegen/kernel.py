@@ -17,9 +17,9 @@ class Kernel:
     failures: tuple[ir.Failure, ...]  # status k means failures[k - 1]
 
 
-def emit_kernel(func: ir.Func, target: Target, symbol: str) -> Kernel:
+def emit_kernel(func: ir.Func, target: Target, symbol: str, *, polled: bool = False) -> Kernel:
     mutable = set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
-    unit = Unit(func, target, symbol, mutable)
+    unit = Unit(func, target, symbol, mutable, polled)
     frame = Frame(unit)
     parameters = ["ptr %host"]
     for position, argument in enumerate(abi.arguments(func)):

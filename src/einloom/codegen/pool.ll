@@ -148,6 +148,7 @@ spin:
 
 yield:  ; the thread with the last task may be waiting for this core
   call i32 @sched_yield()
+  $WHILE_WAITING
   br label %wait
 
 release:

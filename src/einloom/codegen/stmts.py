@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.codegen import memory, strips, vectors
+from einloom.codegen import memory, polling, strips, vectors
 from einloom.codegen.abi import value_type
 from einloom.codegen.allocation import allocate
 from einloom.codegen.builder import Value, integer, literal
@@ -15,8 +15,11 @@ from einloom.lower.guards import sizes_a_buffer, whole_width
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
     due: dict[int, list[Value]] = {}
+    polls = polling.between_nests(frame, body)
     with frame.inside(frame.bounds, frame.lanes):
         for position, stmt in enumerate(body):
+            if position in polls:
+                polling.poll(frame)
             if not isinstance(stmt, ir.Alloc):
                 _emit(frame, stmt)
             elif (slot := allocate(frame, stmt.tensor, stmt.location)) is not None:
@@ -179,6 +182,7 @@ def _repeat(frame: Frame, loop: ir.While) -> None:
         holds = Evaluator(frame)(loop.condition)
         builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
         emit_body(frame, loop.body)
+        polling.count_trip(frame, loop)
         builder.line(f"br label %{test}\n{done}:")
     frame.loop_exits.pop()
 
@@ -209,7 +213,7 @@ def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
 def _serial_loop(frame: Frame, loop: ir.For, start: Value, stop: Value) -> None:
     frame.loop_exits.append(frame.builder.label("done"))
     with (
-        frame.builder.counted_loop(start, stop, frame.loop_exits[-1]) as counter,
+        polling.counted_loop(frame, loop, start, stop, frame.loop_exits[-1]) as counter,
         frame.inside(frame.bounds.enter(loop), frame.lanes),
     ):
         frame.bound[loop.var] = counter

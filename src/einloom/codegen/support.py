@@ -1,9 +1,10 @@
 """The library that all kernels share: the thread pool, scratch memory and the entry from Python."""
 
 import os
+import time
 from string import Template
 
-from einloom.codegen.abi import OUT_OF_MEMORY
+from einloom.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
 from einloom.target import Target
 
 MAX_THREADS = 1024
@@ -17,7 +18,9 @@ _SETTINGS = {
     "LEAST_SPARE_WEIGHT": _SPARE_BYTES // 64,
     "HUGE_PAGE": 2 << 20,
     "OUT_OF_MEMORY": OUT_OF_MEMORY,
+    "INTERRUPTED": INTERRUPTED,
     # From the headers of Linux, Python and NumPy.
+    "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
     "MADV_HUGEPAGE": 14,
     "METH_FASTCALL": 0x80,
     "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
@@ -33,7 +36,7 @@ _RELAX = {
 
 
 def support_text(
-    target: Target, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry")
+    target: Target, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
 ) -> str:
     """The library in LLVM text. The first two parts need nothing of Python."""
     texts, linux = [], "linux" in target.triple
@@ -45,4 +48,5 @@ def support_text(
         RELAX=_RELAX.get(target.architecture, ""),
         HAS_HUGE_PAGES=int(linux),
         PLACE_WORKERS="call void @place_workers(i1 %hired)" if linux else "",
+        WHILE_WAITING="call void @poll_for_job()" if "interrupts" in parts else "",
     )

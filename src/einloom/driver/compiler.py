@@ -12,7 +12,7 @@ from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
 
 _in_use: WeakValueDictionary[str, Binary] = WeakValueDictionary()
-# Kept in use for a loop that makes and drops one function: LLVM leaks 9 KB each time it links.
+# Kept in use for a loop that makes and drops one function.
 _latest: deque[Binary] = deque(maxlen=16)
 
 
@@ -54,7 +54,7 @@ def _compile(func: ir.Func, target: Target, auto: bool) -> Binary:
     from einloom.codegen.kernel import emit_kernel
 
     flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
-    kernel, signature = emit_kernel(flat, target, symbol), signature_of(flat)
+    kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
     text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
     return Binary(code, signature, kernel.failures, tuple(source_locations(func)))

@@ -160,6 +160,7 @@ class IfElse(Stmt):
 class While(Stmt):
     condition: Expr
     body: Body
+    bounded: bool = False  # it is certain to end within one pass over some array
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from einloom import ir
 from einloom.codegen import abi
 from einloom.ir.errors import OutOfMemory
-from einloom.runtime import llvm, native
+from einloom.runtime import loader, native
 from einloom.runtime.sparse import Disordered, SparseCall, has_sparse
 
 Imports = tuple[tuple[str, int], ...]  # the address of each external function
@@ -23,13 +23,13 @@ class Binary:
     failures: tuple[ir.Failure, ...]
     locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
 
-    def library(self, imports: Imports = ()) -> llvm.Library:
+    def library(self, imports: Imports = ()) -> loader.Library:
         if imports not in self._linked:
             self._linked[imports] = native.load(self.code, dict(imports))
         return self._linked[imports]
 
     @cached_property
-    def _linked(self) -> dict[Imports, llvm.Library]:
+    def _linked(self) -> dict[Imports, loader.Library]:
         return {}
 
 

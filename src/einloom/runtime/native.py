@@ -5,22 +5,25 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from einloom.codegen import abi
-from einloom.runtime import llvm, support
+from einloom.runtime import loader, support
 
 # %Signature and %Slot of `binding.ll`.
 _HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP")
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
 
 
-def load(code: bytes, externals: Mapping[str, int]) -> llvm.Library:
+def load(code: bytes, externals: Mapping[str, int]) -> loader.Library:
     """Links a kernel's object."""
     shared = support.library()
     imports = {name: shared[name] for name in support.FOR_KERNELS}
-    return llvm.link(code, (abi.EXPECT, abi.LAUNCH), {**imports, **externals})
+    return loader.load(code, (abi.EXPECT, abi.LAUNCH), {**imports, **externals})
 
 
 def entry(
-    library: llvm.Library, signature: abi.Signature, fail: Callable[[int], NoReturn], owner: object
+    library: loader.Library,
+    signature: abi.Signature,
+    fail: Callable[[int], NoReturn],
+    owner: object,
 ) -> Callable[..., Any]:
     """A built-in function that checks its arguments and runs the kernel.
 

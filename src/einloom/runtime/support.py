@@ -13,11 +13,14 @@ import numpy as np
 from einloom.codegen.support import support_text
 from einloom.ir import LimitError
 from einloom.runtime import cache as disk
-from einloom.runtime import llvm, threads
+from einloom.runtime import llvm, loader, threads
 from einloom.target import host
 
-FOR_KERNELS = ("einloom_parallel", "einloom_threads", "einloom_alloc", "einloom_free")
-_FOR_PYTHON = ("einloom_start", "einloom_set_threads", "einloom_forget_workers", "einloom_method")
+FOR_KERNELS = tuple(f"einloom_{name}" for name in ("parallel", "threads", "alloc", "free", "poll"))
+_FOR_PYTHON = tuple(
+    f"einloom_{name}"
+    for name in ("start", "set_threads", "set_main_thread", "forget_workers", "method")
+)
 
 # Places in NumPy's table of C functions, which are part of its ABI.
 _NUMPY_API = {
@@ -29,8 +32,13 @@ _NUMPY_API = {
 }
 
 
-def library() -> llvm.Library:
-    with llvm.LOCK:
+_lock = threading.RLock()
+# A forked child would wait for ever for a lock that another thread held.
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+
+
+def library() -> loader.Library:
+    with _lock:
         return _library()
 
 
@@ -47,7 +55,7 @@ def anticipate() -> None:
     """Has another thread get the library's code, while this one plans the first kernel."""
 
     def prepare() -> None:
-        with llvm.LOCK:
+        with _lock:
             _code()
 
     with suppress(RuntimeError):  # there is no thread to be had
@@ -65,12 +73,16 @@ def _code() -> bytes:
 
 
 @cache
-def _library() -> llvm.Library:
+def _library() -> loader.Library:
     threads.get_num_threads()  # a bad setting is refused before there is anything to undo
-    loaded = llvm.link(_code(), FOR_KERNELS + _FOR_PYTHON, _numpy_symbols())
+    loaded = loader.load(_code(), FOR_KERNELS + _FOR_PYTHON, _numpy_symbols())
+    _python_function("Py_IncRef", None, ctypes.py_object)(loaded)  # workers outlive Python
     if error := ctypes.CFUNCTYPE(ctypes.c_int)(loaded["einloom_start"])():
         raise LimitError(f"can't make thread-local storage: {os.strerror(error)}")
     threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
+    set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
+    set_main_thread(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(loaded["einloom_forget_workers"]))
     return loaded
 

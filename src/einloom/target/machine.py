@@ -76,14 +76,14 @@ def resolve(spec: "str | Target" = "native") -> Target:
 @cache
 def host() -> Target:
     """The CPU that this process runs on."""
-    from llvmlite import binding
+    from einloom.runtime.processor import described
 
-    cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    cpu, triple, features = described()
     listed = CPUS.get(cpu)
     if listed and not features:  # some systems tell LLVM the name alone
         features = _enable(listed.features)
     caches = cache_sizes(listed.caches if listed else TYPICAL_CACHES)
-    return Target(cpu, binding.get_process_triple(), features, *caches, usable_cores())
+    return Target(cpu, triple, features, *caches, usable_cores())
 
 
 @cache

@@ -117,7 +117,7 @@ class Code:
     def repeat(self, condition: ir.Expr) -> Iterator[None]:
         with self.aside() as body:
             yield
-        self.add(ir.While(condition, tuple(body)))
+        self.add(ir.While(condition, tuple(body), bounded=True))
 
     @contextmanager
     def when(self, condition: ir.Expr) -> Iterator[None]:
