@@ -1,0 +1,110 @@
+"""Parts a layer's ops into those that need only its weights, and the rest."""
+
+from collections.abc import Set
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.graph.weights import fixed_by
+from einloom.plan import sizes
+from einloom.plan.inline import inline
+from einloom.plan.program import Program, inputs, rewritten, variables
+
+# A table may be this many times the size of the weights that it is made from, or else this small.
+_GROWTH = 4
+_SMALL = 1 << 12
+
+
+def fold(layer: ir.Func) -> tuple[ir.Func, ir.Func]:
+    """A function of the weights, and one that takes its results as more weights."""
+    assert isinstance(layer.body, ir.Region)
+    program = inline(Program(layer.body.ops, layer.results, layer.strict_fp))
+    weights = tuple(tensor for tensor in layer.fixed if tensor not in layer.results)
+    fixed = fixed_by(weights, program.ops, set(layer.results) - set(layer.fixed))
+    early: list[ir.Generic] = []
+    late = []
+    for op in program.ops:
+        if op.outs[0].tensor in fixed:
+            early.append(op)
+        else:
+            op = op if layer.strict_fp else rewritten(op, _affine_folder(fixed))
+            late.append(_with_tables(op, fixed, early))
+    made = [out.tensor for op in early for out in op.outs]
+    needed = {*layer.results, *(tensor for op in late for tensor in inputs(op))}
+    folded = tuple(tensor for tensor in made if tensor in needed)
+    return (
+        ir.Func("fold", weights, folded, ir.Region(tuple(early)), layer.strict_fp),
+        replace(
+            layer,
+            params=(*folded, *layer.params),
+            results=tuple(tensor for tensor in layer.results if tensor not in folded),
+            body=replace(layer.body, ops=tuple(late)),
+            fixed=(*folded, *weights),
+        ),
+    )
+
+
+def _affine_folder(fixed: Set[ir.Tensor]) -> ir.ExprMap:
+    """Makes one multiply-add of a chain of shifts and scales, such as a bias and a batch norm."""
+    chains: dict[ir.Expr, tuple[ir.Expr, ir.Expr, ir.Expr, int]] = {}  # x, scale, shift, steps
+
+    def is_fixed(expr: ir.Expr) -> bool:
+        leaves = (n for n in ir.subexprs(expr) if isinstance(n, ir.Var) and n.dtype.is_inexact)
+        return fixed >= set(ir.tensors_in(expr)) and not any(leaves)
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        match node:
+            case ir.Load(tensor) if tensor not in fixed and node.dtype.kind == "float":
+                chains[node] = node, ir.const(1, node.dtype), ir.const(0, node.dtype), 0
+                return node
+            case ir.Prim("add" | "sub" | "mul" | "div", (a, b)) if a in chains and is_fixed(b):
+                pass
+            case ir.Prim("add" | "mul", (b, a)) if a in chains and is_fixed(b):
+                pass
+            case _:
+                return node
+        x, scale, shift, steps = chains[a]
+        if node.op in ("mul", "div"):
+            scale = ir.prim(node.op, scale, b)
+        if node.op in ("add", "sub") or shift is not ir.const(0, x.dtype):
+            shift = ir.prim(node.op, shift, b)
+        if steps >= 2 and ir.tensors_in(scale, shift) and shift is not ir.const(0, x.dtype):
+            node = ir.prim("add", ir.prim("mul", x, scale), shift)
+        chains[node] = x, scale, shift, steps + 1
+        return node
+
+    return ir.rewriter(rule)
+
+
+def _with_tables(op: ir.Generic, fixed: Set[ir.Tensor], early: list[ir.Generic]) -> ir.Generic:
+    """Looks up each largest formula of the weights in a table, which an `early` op fills."""
+    if op.where is not ir.TRUE:
+        return op
+    static = [axis for axis in op.axes if ir.constant(axis.extent) is not None]
+    tables: dict[ir.Expr, ir.Expr] = {}
+    seen: set[ir.Expr] = set()
+    pending = list(op.values)
+    while pending:
+        if (expr := pending.pop()) in seen:
+            continue
+        seen.add(expr)
+        axes = tuple(ir.Axis(a.var, a.extent) for a in static if a.var in expr.variables)
+        if _is_worth_a_table(expr, axes, fixed):
+            table = ir.Tensor("folded", expr.dtype, tuple(axis.extent for axis in axes))
+            out = ir.Output(table, variables(axes))
+            early.append(ir.Generic("fold", axes, (expr,), (out,), location=op.location))
+            tables[expr] = table[out.at]
+        elif not isinstance(expr, ir.Load):
+            pending += expr.operands[:1] if isinstance(expr, ir.If) else expr.operands
+    return rewritten(op, ir.substituter(tables))
+
+
+def _is_worth_a_table(expr: ir.Expr, axes: tuple[ir.Axis, ...], fixed: Set[ir.Tensor]) -> bool:
+    if not expr.variables <= set(variables(axes)):
+        return False
+    sources = ir.tensors_in(expr)
+    if not sources or not fixed >= set(sources) or analysis.operations(expr) < 2:
+        return False
+    if any(isinstance(node, ir.Checked) for node in ir.subexprs(expr)):
+        return False
+    room = _GROWTH * sum(sizes.volume(tensor.shape) for tensor in sources)
+    return sizes.volume(axis.extent for axis in axes) <= max(room, _SMALL)

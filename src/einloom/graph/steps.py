@@ -1,0 +1,64 @@
+"""A layer as kernels: those that prepare its weights, and the one that each call runs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from einloom import ir
+from einloom.graph.folding import fold
+from einloom.plan import as_loops
+
+Scheduler = Callable[[ir.Func], ir.Func]
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: ir.Func  # it has no results, and its tensors come before its scalars
+    once: bool  # for each set of weights
+    arguments: tuple[ir.Tensor | ir.Var, ...]
+
+
+def step_of(func: ir.Func, body: ir.Body, *, once: bool) -> Step:
+    """Runs these loops of a function, on whatever they use and don't allocate."""
+    own = {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
+    tensors = [tensor for tensor in ir.used_tensors(body) if tensor not in own]
+    scalars = [] if once else [param for param in func.params if isinstance(param, ir.Var)]
+    params = (*tensors, *scalars)
+    return Step(replace(func, params=params, results=(), body=body, fixed=()), once, params)
+
+
+def steps_of(layer: ir.Func, schedule: Scheduler) -> Iterator[Step]:
+    folding, rest = fold(layer)
+    if folding.results:
+        folding = as_loops(folding)
+        yield step_of(folding, folding.loops, once=True)
+    if rest.body != ir.Region(()):
+        rest = schedule(rest)
+        packing, work = _hoisted(rest)
+        if packing:
+            yield step_of(replace(rest, name="pack", requires=()), packing, once=True)
+        yield step_of(rest, work, once=False)
+
+
+def _hoisted(func: ir.Func) -> tuple[ir.Body, ir.Body]:
+    """The nests in which the schedule copies weights and nothing else, and the other statements."""
+    local = {stmt.tensor for stmt in func.loops if isinstance(stmt, ir.Alloc)}
+    writes = [set(ir.written_tensors((stmt,))) for stmt in func.loops]
+    early, packed = [], set[ir.Tensor]()
+    for stmt, written in zip(func.loops, writes, strict=True):
+        layouts = [size for tensor in written for size in tensor.shape]
+        used = frozenset().union(*(e.variables for e in (*ir.all_exprs((stmt,)), *layouts)))
+        if (
+            isinstance(stmt, ir.For)
+            and written <= local
+            and written | set(func.fixed) >= set(ir.used_tensors((stmt,)))
+            and sum(not written.isdisjoint(each) for each in writes) == 1
+            and used.isdisjoint(func.params)
+        ):
+            early.append(stmt)
+            packed |= written
+    return tuple(early), tuple(
+        stmt
+        for stmt in func.loops
+        if not any(stmt is each for each in early)
+        and not (isinstance(stmt, ir.Alloc) and stmt.tensor in packed)
+    )

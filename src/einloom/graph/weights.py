@@ -1,0 +1,69 @@
+"""What depends only on a model's weights, and the ops that multiply by them."""
+
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.plan.program import axes_of, expressions, inputs, is_plain, variables
+
+
+def free_variables(op: ir.Generic) -> list[ir.Var]:
+    """The sizes and scalars that the op needs, in order of first use."""
+    tensors = [*inputs(op), *(out.tensor for out in op.outs)]
+    layouts = [entry for tensor in tensors for entry in (*tensor.shape, *tensor.steps)]
+    used = ir.subexprs(*layouts, *(axis.extent for axis in op.axes), *expressions(op))
+    own = set(variables(op.axes))
+    return [node for node in used if isinstance(node, ir.Var) and node not in own]
+
+
+def fixed_by(
+    weights: Iterable[ir.Tensor], ops: Iterable[ir.Generic], results: Set[ir.Tensor]
+) -> set[ir.Tensor]:
+    """The weights, and all that the ops make from them alone, but the results of each call."""
+    fixed = set(weights)
+    for op in ops:
+        made = {out.tensor for out in op.outs}
+        if fixed.issuperset(inputs(op)) and made.isdisjoint(results) and not free_variables(op):
+            fixed |= made
+    return fixed
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A sum of an activation against a weight: a linear layer, or any kind of convolution."""
+
+    activation: ir.Load
+    features: tuple[ir.Axis, ...]  # the output's axes along which the weight changes
+    channel: ir.Axis | None  # along which the activation is best contiguous
+
+
+def weighted(op: ir.Generic, fixed: Set[ir.Tensor]) -> Weighted | None:
+    if op.reducer is None or len(op.outs) > 1 or op.outs[0].tensor in fixed or not is_plain(op):
+        return None
+    spatial, summed = (
+        [axis for axis in axes_of(op, kind) if ir.constant(axis.extent) != 1]
+        for kind in ("spatial", "reduce")
+    )
+    loads = ir.loads(*op.values)
+    activations = [load for load in loads if load.tensor not in fixed]
+    varying = frozenset().union(*(load.variables for load in loads if load.tensor in fixed))
+    features = tuple(axis for axis in spatial if axis.var in varying)
+    if not activations or not features or varying.isdisjoint(variables(summed)):
+        return None
+    activation = activations[0]
+    # A depthwise convolution takes vectors of channels. Others walk along the channels in turn.
+    along = [a for a in (*features, *summed) if ir.constant(a.extent) and _step_one(activation, a)]
+    alone = [a for a in along if a in features or not _slides(activation, a, spatial, features)]
+    return Weighted(activation, features, alone[0 if alone[0] in features else -1] if alone else None)
+
+
+def _step_one(element: ir.Load, axis: ir.Axis) -> bool:
+    return any(ir.constant(ir.coefficient(index, axis.var)) == 1 for index in element.indices)
+
+
+def _slides(
+    element: ir.Load, axis: ir.Axis, spatial: list[ir.Axis], features: tuple[ir.Axis, ...]
+) -> bool:
+    """Whether the axis runs within a window."""
+    places = {each.var for each in spatial if each not in features}
+    return any(axis.var in i.variables and places & i.variables for i in element.indices)
