@@ -15,12 +15,14 @@ class Language(NamedTuple):
     suffix: str
     reader: str  # "module:function", under `frontends`; it takes the text, its file and the options
     options: tuple[str, ...] = ()  # that the reader takes; every language has strict_fp
+    is_binary: bool = False  # so the reader takes bytes
 
 
 LANGUAGES = {
     "c": Language(".c", "c.kernels:parse", ("strict_fp", "defines", "include_dirs")),
     "mlir": Language(".mlir", "mlir.reader:parse_mlir", ("strict_fp",)),
     "script": Language(".py", "script.reading:parse_script"),
+    "tflite": Language(".tflite", "tflite.reader:read_model", ("strict_fp", "shapes"), True),
 }
 
 
@@ -28,8 +30,9 @@ def parse(text: str, language: str, **options: Any) -> ir.Module:
     """The functions in `text`. With `strict_fp=True`, their sums and products keep their order."""
     if not isinstance(text, str):
         raise ir.ArgumentError(f"parse takes a string, not a {type(text).__name__}")
-    if not isinstance(language, str) or language not in LANGUAGES:
-        raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(LANGUAGES)}")
+    written = [name for name, each in LANGUAGES.items() if not each.is_binary]
+    if not isinstance(language, str) or language not in written:
+        raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(written)}")
     return _read(text, f"<{language}>", language, **options)
 
 
@@ -41,7 +44,7 @@ def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
         suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
         raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
     try:
-        text = read_source(path)
+        text = Path(path).read_bytes() if LANGUAGES[language].is_binary else read_source(path)
     except OSError as error:
         raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
     return _read(text, str(path), language, **options)
@@ -54,9 +57,9 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 
 
 def _read(
-    text: str, file: str, language: str, /, strict_fp: bool = False, **options: Any
+    text: str | bytes, file: str, language: str, /, strict_fp: bool = False, **options: Any
 ) -> ir.Module:
-    _, reader, known = LANGUAGES[language]
+    _, reader, known, _ = LANGUAGES[language]
     for option in options.keys() - set(known):
         names = ", ".join(dict.fromkeys(["strict_fp", *known]))
         raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
@@ -64,7 +67,8 @@ def _read(
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
     if "strict_fp" in known:
         options["strict_fp"], strict_fp = bool(strict_fp), False
-    text = re.sub(r"\r\n?", "\n", printable(text).removeprefix("\ufeff"))
+    if isinstance(text, str):
+        text = re.sub(r"\r\n?", "\n", printable(text).removeprefix("\ufeff"))
     module: ir.Module = read(text, file, **options)
     return (
         ir.Module({k: replace(f, strict_fp=True) for k, f in module.items()})

@@ -1,0 +1,127 @@
+"""Elementwise operators of one input. On bytes, each is a table of 256 entries."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.formulas import activations
+from einloom.frontends.formulas.special import expit
+from einloom.frontends.formulas.ufuncs import FORMULAS, like, rsqrt
+from einloom.frontends.tflite import fixed_point, quantized
+from einloom.frontends.tflite.fixed_point import Multiplier
+from einloom.frontends.tflite.node import Build, Node, require, same_type
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
+from einloom.frontends.values import Value
+from einloom.ir import Expr, prim
+
+Formula = Callable[[Expr], Expr]
+# From the inputs less their zero point, to the outputs less theirs.
+Table = Callable[[Node, np.ndarray], np.ndarray]
+
+
+def _plain(formula: Formula, kinds: str, node: Node) -> Value:
+    x = node.input(0)
+    require(x.dtype.kind[0] in kinds and x.dtype is not ir.FLOAT16, f"it can't take {x.dtype}")
+    return node.builder.elementwise(node.name.lower(), formula, [x.value])
+
+
+def _unary(
+    formula: Formula, kinds: str = "f", table: Table | None = None
+) -> Callable[[Node], Value]:
+    def build(node: Node) -> Value:
+        x, output = node.input(0), node.output
+        if not (is_byte(x) and is_byte(output)):
+            return quantized.through_floats(partial(_plain, formula, kinds))(node)
+        codes = quantized.every_byte(x.dtype)
+        if table is None:
+            real = quantized.dequantize_array(codes, x).tolist()
+            found = [formula(ir.const(each, ir.FLOAT32)) for each in real]
+            results = np.array([each.value for each in found if isinstance(each, ir.Const)], "f")
+            entries = quantized.quantize_array(results, output)
+        else:
+            limits = quantized.stored_range(output, -np.inf, np.inf)
+            entries = (table(node, codes - zero_of(x)) + zero_of(output)).clip(*limits)
+        return quantized.looked_up(node.builder, entries.astype(output.dtype.numpy), x.value)
+
+    return build
+
+
+def _ratio(node: Node) -> np.float32:
+    return scale_of(node.input(0)) / scale_of(node.output)
+
+
+def _clip(low: float, high: float, node: Node) -> Value:
+    x = node.input(0)
+    if not is_quantized(x):
+        return _plain(lambda a: quantized.clipped(a, low, high), "if", node)
+    same_type(x, node.output)
+    limits = quantized.stored_range(node.output, low, high)
+    scaled = quantized.rescaled(node.builder, quantized.centred(x), _ratio(node), 1 << x.dtype.bits)
+    finish = partial(quantized.narrowed, node.output, *limits)
+    return node.builder.elementwise(node.name.lower(), finish, [scaled])
+
+
+def _leaky_relu(node: Node) -> Value:
+    alpha = node.options.alpha
+
+    def table(node: Node, x: np.ndarray) -> np.ndarray:
+        slope = scale_of(node.input(0)) * np.float32(alpha) / scale_of(node.output)
+        return np.where(x < 0, Multiplier.of(slope).times(x), Multiplier.of(_ratio(node)).times(x))
+
+    return _unary(lambda x: activations.leaky_relu(x, like(x, alpha)), "f", table)(node)
+
+
+def _hard_swish_table(node: Node, x: np.ndarray) -> np.ndarray:
+    """LiteRT computes it in 16-bit fractions."""
+
+    def short(factor: np.float32) -> tuple[int, int]:
+        fraction, exponent = Multiplier.of(factor)
+        return min((int(fraction) + (1 << 15)) >> 16, 0x7FFF), int(exponent)
+
+    fine, x = scale_of(node.input(0)) / np.float32(128), x << 7
+    fraction, exponent = short(fine / scale_of(node.output))
+    require(exponent <= 0, "the scales of its input and its output are too far apart")
+    gate_fraction, gate_exponent = short(fine / np.float32(3 / 32768))
+    gate = (x << max(gate_exponent - 1, 0)).clip(-32768, 32767)
+    gate = fixed_point.multiply_arrays(gate, gate_fraction, 15) << (gate_exponent > 0)
+    gate = fixed_point.shift_array(gate.clip(-32768, 32767), max(-gate_exponent, 0))
+    product = ((gate + (1 << 15)) >> 1) * fixed_point.multiply_arrays(x, fraction, 15)
+    return fixed_point.shift_array(np.sign(product) * (np.abs(product) >> 15), -exponent)
+
+
+def _abs_table(node: Node, x: np.ndarray) -> np.ndarray:
+    return Multiplier.of(_ratio(node)).times(np.abs(x))
+
+
+def _gelu(node: Node) -> Value:
+    return _unary(activations.tanh_gelu if node.options.approximate else activations.gelu)(node)
+
+
+OPERATORS: dict[str, Build] = {
+    "RELU": partial(_clip, 0, math.inf),
+    "RELU6": partial(_clip, 0, 6),
+    "RELU_N1_TO_1": partial(_clip, -1, 1),
+    "RELU_0_TO_1": partial(_clip, 0, 1),
+    "LEAKY_RELU": _leaky_relu,
+    "HARD_SWISH": _unary(activations.hard_swish, "f", _hard_swish_table),
+    "GELU": _gelu,
+    "ELU": _unary(activations.elu),
+    "LOGISTIC": _unary(expit),
+    "RSQRT": _unary(rsqrt),
+    "ROUND": _unary(partial(prim, "rint")),
+    "ABS": _unary(partial(prim, "abs"), "if", _abs_table),
+    "NEG": _unary(partial(prim, "neg"), "if"),
+    "SIGN": _unary(FORMULAS[np.sign], "if"),
+    "SQUARE": _unary(FORMULAS[np.square], "if"),
+    "LOGICAL_NOT": partial(_plain, partial(prim, "not"), "b"),
+    "REAL": partial(_plain, partial(prim, "real"), "c"),
+    "IMAG": partial(_plain, partial(prim, "imag"), "c"),
+    "COMPLEX_ABS": partial(_plain, partial(prim, "abs"), "c"),
+    **{
+        op.upper(): _unary(partial(prim, op))
+        for op in ("tanh", "exp", "log", "sqrt", "sin", "cos", "floor", "ceil")
+    },
+}

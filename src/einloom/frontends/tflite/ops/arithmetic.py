@@ -1,0 +1,176 @@
+"""Elementwise operators of several inputs, and conversions."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.formulas.activations import leaky_relu
+from einloom.frontends.formulas.ufuncs import FORMULAS, like
+from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
+from einloom.frontends.tflite.quantized import (
+    centred,
+    is_byte,
+    is_quantized,
+    mapped,
+    requantized,
+    rescaled,
+    scale_of,
+    through_floats,
+)
+from einloom.frontends.values import Value
+from einloom.ir import Expr, prim
+
+
+def _plain(formula: Callable[[Expr, Expr], Expr], kinds: str, node: Node) -> Value:
+    a, b = node.input(0), node.input(1)
+    same_type(a, b)
+    require(a.dtype.kind[0] in kinds and a.dtype is not ir.FLOAT16, f"it can't take {a.dtype}")
+    low, high = quantized.real_range(node)
+    return node.builder.elementwise(
+        node.name.lower(),
+        lambda x, y: quantized.clipped(formula(x, y), low, high),
+        [a.value, b.value],
+    )
+
+
+def _on_reals(ufunc: np.ufunc, kinds: str = "iuf") -> Callable[[Node], Value]:
+    return through_floats(partial(_plain, FORMULAS[ufunc], kinds))
+
+
+def _is_integer(node: Node) -> bool:
+    """Whether the node is one of LiteRT's kernels on quantized numbers."""
+    if is_quantized(node.input(0)):
+        same_type(node.input(0), node.input(1), node.output)
+    return is_quantized(node.input(0))
+
+
+def _aligned(node: Node, bits: int) -> tuple[list[Value], float]:
+    """Both inputs in one scale, with so many more bits, and that scale."""
+    inputs = [node.input(0), node.input(1)]
+    common = 2 * float(max(map(scale_of, inputs)))
+    raised = [mapped(centred(each), lambda x: prim("shl", x, like(x, bits))) for each in inputs]
+    values = [
+        rescaled(node.builder, value, float(scale_of(each)) / common, _span(node) << bits)
+        for value, each in zip(raised, inputs, strict=True)
+    ]
+    return values, common / 2**bits
+
+
+def _span(node: Node) -> int:
+    """The furthest that an input can be from its zero point."""
+    return (1 << node.input(0).dtype.bits) - 1
+
+
+def _add(op: str, node: Node) -> Value:
+    if not _is_integer(node):
+        return _plain(partial(prim, op), "iuf", node)
+    bits = 20 if is_byte(node.output) else 15
+    values, scale = _aligned(node, bits)
+    total = node.builder.elementwise(op, partial(prim, op), values)
+    return requantized(node, total, scale / float(scale_of(node.output)), _span(node) << bits)
+
+
+def _mul(node: Node) -> Value:
+    if not _is_integer(node):
+        return _plain(partial(prim, "mul"), "iuf", node)
+    a, b = node.input(0), node.input(1)
+    product = node.builder.elementwise("mul", partial(prim, "mul"), [centred(a), centred(b)])
+    factor = scale_of(a) * scale_of(b) / scale_of(node.output)
+    return requantized(node, product, factor, _span(node) ** 2)
+
+
+def _squared_gap(a: Expr, b: Expr) -> Expr:
+    return prim("mul", gap := prim("sub", a, b), gap)
+
+
+def _squared_difference(node: Node) -> Value:
+    if not (_is_integer(node) and is_byte(node.output)):
+        return through_floats(partial(_plain, _squared_gap, "if"))(node)
+    values, scale = _aligned(node, 7)
+    square = node.builder.elementwise("squared_difference", _squared_gap, values)
+    return requantized(node, square, scale**2 / float(scale_of(node.output)))
+
+
+def _prelu(node: Node) -> Value:
+    if not _is_integer(node):
+        return _plain(leaky_relu, "f", node)
+    builder, x, slope, output = node.builder, node.input(0), node.input(1), node.output
+    product = builder.elementwise("mul", partial(prim, "mul"), [centred(x), centred(slope)])
+    above = requantized(node, centred(x), scale_of(x) / scale_of(output), _span(node))
+    below = requantized(node, product, scale_of(x) * scale_of(slope) / scale_of(output))
+    is_negative = mapped(centred(x), lambda a: prim("lt", a, like(a, 0)))
+    return builder.elementwise("prelu", ir.select, [is_negative, below, above])
+
+
+def _add_n(node: Node) -> Value:
+    inputs = node.all_inputs()
+    same_type(*inputs)
+    require(inputs[0].dtype in (ir.FLOAT32, ir.INT32), f"it can't add {inputs[0].dtype}")
+
+    def add(a: Value, b: Value) -> Value:
+        return node.builder.elementwise("add", partial(prim, "add"), [a, b])
+
+    return reduce(add, [each.value for each in inputs])
+
+
+def _select(node: Node) -> Value:
+    condition, a, b = node.input(0).value, node.input(1), node.input(2)
+    same_type(a, b)
+    require(condition.dtype is ir.BOOL, f"its condition must be bool, not {condition.dtype}")
+    if node.name == "SELECT" and condition.rank == 1 < a.value.rank:  # it chooses whole rows
+        shape = (*condition.shape, *as_shape([1] * (a.value.rank - 1)))
+        condition = condition.view(shape, lambda point: point[:1])
+    return node.builder.elementwise("select", ir.select, [condition, a.value, b.value])
+
+
+def _quantize(node: Node) -> Value:
+    x = node.input(0)
+    require(node.output.quantization, "its output has no scale")
+    if x.dtype is ir.FLOAT32:
+        return quantized.quantized(node.builder, x.value, node.output)
+    require(node.output.dtype.bits <= 32, f"it can't give {node.output.dtype}")
+    factor = float(scale_of(x)) / float(scale_of(node.output))
+    return requantized(node, centred(x), factor, _span(node))
+
+
+def _dequantize(node: Node) -> Value | np.ndarray:
+    x = node.input(0)
+    require(x.dtype is ir.FLOAT16 or x.quantization, "its input must be float16 or quantized")
+    if x.data is not None:
+        return quantized.dequantize_array(x.data, x)
+    if x.dtype is ir.FLOAT16:
+        return x.value.cast(ir.FLOAT32)
+    return node.builder.store(quantized.dequantized(node.builder, x), None, "dequantize")
+
+
+OPERATORS: dict[str, Build] = {
+    "ADD": partial(_add, "add"),
+    "SUB": partial(_add, "sub"),
+    "MUL": _mul,
+    "DIV": through_floats(partial(_plain, partial(prim, "div"), "iuf")),
+    "FLOOR_DIV": _on_reals(np.floor_divide),
+    "FLOOR_MOD": _on_reals(np.remainder),
+    "POW": _on_reals(np.power, "if"),
+    "ATAN2": _on_reals(np.arctan2, "f"),
+    "MAXIMUM": partial(_plain, partial(prim, "max"), "iuf"),
+    "MINIMUM": partial(_plain, partial(prim, "min"), "iuf"),
+    "SQUARED_DIFFERENCE": _squared_difference,
+    "PRELU": _prelu,
+    "ADD_N": through_floats(_add_n),
+    "EQUAL": _on_reals(np.equal, "biuf"),
+    "NOT_EQUAL": _on_reals(np.not_equal, "biuf"),
+    "LESS": _on_reals(np.less),
+    "LESS_EQUAL": _on_reals(np.less_equal),
+    "GREATER": _on_reals(np.greater),
+    "GREATER_EQUAL": _on_reals(np.greater_equal),
+    "LOGICAL_AND": partial(_plain, partial(prim, "and"), "b"),
+    "LOGICAL_OR": partial(_plain, partial(prim, "or"), "b"),
+    "SELECT": _select,
+    "SELECT_V2": _select,
+    "CAST": lambda node: node.builder.store(node.input(0).value.cast(node.output.dtype), None),
+    "QUANTIZE": _quantize,
+    "DEQUANTIZE": _dequantize,
+}

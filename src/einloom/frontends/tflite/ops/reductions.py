@@ -1,0 +1,185 @@
+"""Operators that fold or normalise along axes."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends import arranging, layers
+from einloom.frontends.formulas.ufuncs import like, power
+from einloom.frontends.tflite import fixed_point, quantized
+from einloom.frontends.tflite.fixed_point import Multiplier, plus
+from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, mapped, scale_of
+from einloom.frontends.values import ONE, Value
+from einloom.ir import Expr, prim
+
+
+def _floats(node: Node) -> tuple[Value, int]:
+    """The input, and its last axis."""
+    x = node.input(0).value
+    require(x.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {x.dtype}")
+    return x, axis_in(-1, x.rank)
+
+
+def _axes(node: Node) -> list[int]:
+    return sorted({axis_in(axis, node.input(0).value.rank) for axis in node.integers(1)})
+
+
+def _folded(node: Node, combiner: str, x: Value) -> Value:
+    if not (axes := _axes(node)):
+        return x
+    if node.options.keep_dims:
+        return layers.folded(node.builder, combiner, x, axes)
+    return node.builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes)
+
+
+def _reduce(combiner: str, kinds: str, node: Node) -> Value:
+    x = node.input(0).value
+    require(x.dtype.kind[0] in kinds and x.dtype is not ir.FLOAT16, f"it can't fold {x.dtype}")
+    return _folded(node, combiner, x)
+
+
+def _total(node: Node) -> Value:
+    """MEAN or SUM."""
+    x = node.input(0)
+    terms = math.prod(x.shape[axis] for axis in _axes(node))
+    count = max(terms, 1) if node.name == "MEAN" else 1
+    if not is_quantized(x):
+        total = _reduce("add", "iuf", node)
+        return node.builder.elementwise("mean", lambda a: prim("div", a, like(a, count)), [total])
+    same_type(x, node.output)
+    fraction, exponent = Multiplier.of(np.float64(scale_of(x)) / np.float64(scale_of(node.output)))
+    lost = min(count.bit_length() - 1, 32, 31 + int(exponent))
+    fraction, exponent = (fraction << lost) // count, exponent - lost
+    constants = [
+        ir.const(int(c), ir.INT32) for c in (fraction, max(exponent, 0), max(-exponent, 0))
+    ]
+    limits = quantized.stored_range(node.output, -np.inf, np.inf)
+
+    def formula(total: Expr) -> Expr:
+        scaled = fixed_point.scaled(plus(total, -quantized.zero_of(x) * terms), *constants)
+        return quantized.narrowed(node.output, *limits, scaled)
+
+    return node.builder.elementwise("mean", formula, [_folded(node, "add", x.value.cast(ir.INT32))])
+
+
+def _position(combiner: str, node: Node) -> Value:
+    x = node.input(0)
+    axis = axis_in(node.integers(1, 1)[0], x.value.rank)
+    require(x.shape[axis] and x.dtype.kind != "complex", "it has nothing to compare")
+    require(node.output.dtype in (ir.INT32, ir.INT64), "its output must be int32 or int64")
+    return node.builder.locate(combiner, x.value, [axis]).cast(node.output.dtype)
+
+
+def _cumsum(node: Node) -> Value:
+    x = node.input(0).value
+    require(x.dtype in (ir.FLOAT32, ir.INT32, ir.INT64), f"it can't add {x.dtype}")
+    axis = axis_in(node.integers(1, 1)[0], x.rank)
+    length = x.shape[axis]
+
+    def turned(value: Value) -> Value:
+        is_reversed = node.options.reverse
+        return arranging.strided(value, axis, length - 1, -1, length) if is_reversed else value
+
+    x = turned(x)
+    if node.options.exclusive:
+        edges = [(int(each == axis), 0) for each in range(x.rank)]
+        x = layers.padded(node.builder, x, edges, ir.const(0, x.dtype))
+        x = arranging.strided(x, axis, ONE - 1, 1, length)
+    return turned(node.builder.scan("cumsum", ir.reducer("add", x.dtype), x, axis))
+
+
+def _float_softmax(node: Node) -> Value:
+    (x, axis), beta = _floats(node), node.options.beta
+    if beta != 1:
+        x = mapped(x, lambda a: prim("mul", a, like(a, beta)))
+    return layers.softmax(node.builder, x, axis)
+
+
+def _softmax(node: Node) -> Value:
+    builder, x, output = node.builder, node.input(0), node.output
+    require(0 <= node.options.beta < math.inf, f"its beta is {node.options.beta}")
+    factor = node.options.beta * float(scale_of(x)) * 2**26 if is_byte(x) else 0
+    if not (1 < factor < 2**28 and is_quantized(output) and 0 < math.prod(x.shape[-1:]) < 4096):
+        return quantized.through_floats(_float_softmax)(node)
+    # Each power is a fraction, and their sum has 12 bits before the point.
+    multiplier, gaps = Multiplier.of(factor), np.arange(256)
+    matters = gaps <= (31 << 26) >> int(multiplier.exponent)
+    table = fixed_point.exp_of_negatives(multiplier.times(-gaps * matters)) * matters
+    axis = axis_in(-1, x.value.rank)
+    peak = layers.folded(builder, "max", x.value, [axis])
+    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
+    powers = quantized.looked_up(builder, table.astype(np.int32), below)
+    terms = mapped(powers, lambda a: fixed_point.shift(a, like(a, 12)))
+    total = layers.folded(builder, "add", terms, [axis])
+    spare = builder.elementwise("headroom", _leading_zeros, [total])
+
+    def reciprocal(total: Expr, spare: Expr) -> Expr:
+        return fixed_point.reciprocal_of_one_plus(plus(prim("shl", total, spare), -(2**31)))
+
+    def share(power: Expr, reciprocal: Expr, spare: Expr) -> Expr:
+        count = prim("sub", like(spare, 43 - output.dtype.bits), spare)
+        product = ir.cast(fixed_point.multiply(power, reciprocal), ir.INT64)
+        limits = np.iinfo(output.dtype.numpy)
+        whole = plus(fixed_point.shift(product, ir.cast(count, ir.INT64)), int(limits.min))
+        return ir.cast(prim("min", whole, like(whole, int(limits.max))), output.dtype)
+
+    inverse = builder.elementwise("reciprocal", reciprocal, [total, spare])
+    return builder.elementwise("softmax", share, [powers, inverse, spare])
+
+
+def _leading_zeros(x: Expr) -> Expr:
+    """Of a positive int32, from the exponent of a double."""
+    bits = ir.bitcast(ir.cast(x, ir.FLOAT64), ir.INT64)
+    return prim("sub", like(x, 1023 + 31), ir.cast(prim("shr", bits, like(bits, 52)), ir.INT32))
+
+
+def _log_softmax(node: Node) -> Value:
+    builder, (x, axis) = node.builder, _floats(node)
+    peak = layers.folded(builder, "max", x, [axis])
+    below = builder.elementwise("gap", partial(prim, "sub"), [x, peak])
+    total = layers.folded(builder, "add", mapped(below, partial(prim, "exp")), [axis])
+    log = builder.elementwise("log", partial(prim, "log"), [total])
+    return builder.elementwise("log_softmax", partial(prim, "sub"), [below, log])
+
+
+def _l2_normalization(node: Node) -> Value:
+    def formula(a: Expr, squares: Expr) -> Expr:
+        return prim("div", a, prim("max", prim("sqrt", squares), like(a, 1e-6)))
+
+    x, axis = _floats(node)
+    squares = layers.folded(node.builder, "add", mapped(x, lambda a: prim("mul", a, a)), [axis])
+    return node.builder.elementwise("normalize", formula, [x, squares])
+
+
+def _local_response(node: Node) -> Value:
+    def formula(a: Expr, squares: Expr) -> Expr:
+        base = prim("add", like(a, options.bias), prim("mul", like(a, options.alpha), squares))
+        return prim("mul", a, power(base, like(a, -options.beta)))
+
+    (x, axis), options = _floats(node), node.options
+    require(options.radius >= 0 and node.input(0).shape[axis], "its window is empty")
+    radius = min(options.radius, node.input(0).shape[axis])
+    window = layers.Window(2 * radius + 1, before=radius, after=radius)
+    squares = layers.pool(node.builder, mapped(x, lambda a: prim("mul", a, a)), "add", [window])
+    return node.builder.elementwise("normalize", formula, [x, squares])
+
+
+OPERATORS: dict[str, Build] = {
+    "MEAN": _total,
+    "SUM": _total,
+    "REDUCE_PROD": quantized.through_floats(partial(_reduce, "mul", "iuf")),
+    "REDUCE_MAX": partial(_reduce, "max", "iuf"),
+    "REDUCE_MIN": partial(_reduce, "min", "iuf"),
+    "REDUCE_ANY": partial(_reduce, "max", "b"),
+    "REDUCE_ALL": partial(_reduce, "min", "b"),
+    "ARG_MAX": partial(_position, "argmax"),
+    "ARG_MIN": partial(_position, "argmin"),
+    "CUMSUM": quantized.through_floats(_cumsum),
+    "SOFTMAX": _softmax,
+    "LOG_SOFTMAX": quantized.through_floats(_log_softmax),
+    "L2_NORMALIZATION": quantized.through_floats(_l2_normalization),
+    "LOCAL_RESPONSE_NORMALIZATION": quantized.through_floats(_local_response),
+}

@@ -1,0 +1,207 @@
+"""Operators that sum products with weights: convolutions and matrix products."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends import arranging, layers
+from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite.model import Quantization
+from einloom.frontends.tflite.node import Build, Node, Operand, as_shape, require, same_type
+from einloom.frontends.tflite.ops.windows import windows
+from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
+from einloom.frontends.values import ZERO, Value
+from einloom.ir import Expr, prim
+
+# Of an input, weights whose first axis is the channels of the result, and what to pad with.
+Products = Callable[[Value, Value, Expr], Value]
+
+
+def _layer(node: Node, x: Operand, weights: Operand, bias: Operand | None, sums: Products) -> Value:
+    channels = weights.shape[0]
+    require(min(weights.shape) > 0, f"its weights, of shape {weights.shape}, are empty")
+    if bias is not None:
+        require(math.prod(bias.shape) == channels, f"its bias must have {channels} numbers")
+        flat = arranging.reshaped(node.builder, bias.value, as_shape([channels]))
+        bias = Operand(flat, None, None if bias.data is None else bias.data.ravel())
+    if is_quantized(x):
+        return _integer_layer(node, x, weights, bias, sums)
+    require(x.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {x.dtype}")
+    if is_quantized(weights):
+        weights = Operand(quantized.dequantized(node.builder, weights))
+    same_type(x, weights, bias or x)
+    total = sums(x.value, weights.value, ir.const(0, x.dtype))
+    low, high = quantized.real_range(node)
+
+    def finish(total: Expr, *offset: Expr) -> Expr:
+        return quantized.clipped(prim("add", total, *offset) if offset else total, low, high)
+
+    return node.builder.elementwise("activation", finish, [total, *([bias.value] if bias else [])])
+
+
+def _integer_layer(
+    node: Node, x: Operand, weights: Operand, bias: Operand | None, sums: Products
+) -> Value:
+    builder, known = node.builder, weights.quantization
+    if known is None or not is_quantized(weights) or not is_quantized(node.output):
+        raise ir.ParseError("its input is quantized, so its weights and its output must be")
+    require(len(known.scales) == 1 or known.axis == 0, "its scales are not by output channel")
+    require(bias is None or bias.dtype in (ir.INT32, ir.INT64), "its bias must be int32 or int64")
+    wide = bias.dtype if bias else ir.INT32 if x.dtype.bits == 8 else ir.INT64
+    factor = np.float64(scale_of(x)) * known.scales / np.float64(scale_of(node.output))
+    if weights.dtype.kind == "uint":  # LiteRT multiplies these two in single precision
+        factor = (scale_of(x) * known.scales).astype(np.float64) / np.float64(scale_of(node.output))
+    fill = ir.const(zero_of(x), x.dtype)
+    if weights.data is None or (bias and bias.data is None):
+        total = sums(quantized.centred(x), quantized.centred(weights, wide), ir.const(0, ir.INT32))
+        offset, largest = bias.value if bias else Value.filled(ir.const(0, wide)), np.array(2**31)
+    else:
+        # The input's zero point times the sum of the weights is a constant, so it joins the bias.
+        signed = _signed(weights.data, known)
+        rows = signed.reshape(len(signed), -1)
+        start = bias.data.astype(np.int64) if bias and bias.data is not None else np.int64(0)
+        total = sums(x.value, builder.array(signed).cast(wide), fill)
+        offset = builder.along_last(start - zero_of(x) * rows.sum(1, np.int64), wide)
+        largest = np.abs(start) + (np.abs(rows, dtype=np.int32).sum(1, np.int64) << x.dtype.bits)
+    total = builder.elementwise("bias", partial(prim, "add"), [total, offset])
+    return quantized.requantized(node, total, factor, largest)
+
+
+def _signed(stored: np.ndarray, known: Quantization) -> np.ndarray:
+    """Weights less their zero points, in the narrowest type that holds them."""
+    if stored.dtype.kind == "i" and not known.zero_points.any():
+        return stored
+    signed = stored - known.zero_points.astype(np.int32).reshape(-1, *[1] * (stored.ndim - 1))
+    return np.asarray(signed.astype(np.int16) if stored.itemsize == 1 else signed)
+
+
+def _convolution(node: Node, sliding: list[layers.Window]) -> Products:
+    """With weights of (outputs, height, width, channels of a group)."""
+
+    def sums(x: Value, weights: Value, fill: Expr) -> Value:
+        turned = arranging.transposed(weights, (0, 3, 1, 2))
+        return layers.convolution(node.builder, x, turned, sliding, channels_last=True, fill=fill)
+
+    return sums
+
+
+def _conv(node: Node) -> Value:
+    x, weights = node.input(0, rank=4), node.input(1, rank=4)
+    outputs, height, width, depth = weights.shape
+    groups = x.shape[3] // max(depth, 1)
+    fits = groups and groups * depth == x.shape[3] and outputs % groups == 0
+    require(fits, f"weights of shape {weights.shape} don't fit an input of {x.shape}")
+    sums = _convolution(node, windows(node, x.shape, (height, width)))
+    return _layer(node, x, weights, node.optional(2), sums)
+
+
+def _depthwise(node: Node) -> Value:
+    x, weights = node.input(0, rank=4), node.input(1, rank=4)
+    one, height, width, outputs = weights.shape
+    fits = one == 1 and x.shape[3] and outputs % x.shape[3] == 0
+    require(fits, f"weights of shape {weights.shape} don't fit an input of {x.shape}")
+    convolve = _convolution(node, windows(node, x.shape, (height, width)))
+    order, known = (3, 1, 2, 0), weights.quantization
+    turned = Operand(
+        arranging.transposed(weights.value, order),
+        known and replace(known, axis=order.index(known.axis)),
+        None if weights.data is None else weights.data.transpose(order),
+    )
+    return _layer(node, x, turned, node.optional(2), convolve)
+
+
+def _transpose_conv(node: Node) -> Value:
+    """Each phase of the strides is a plain convolution, so no product is with an inserted zero."""
+    builder, shape = node.builder, node.integers(0, 4)
+    weights, x, bias = node.input(1, rank=4), node.input(2, rank=4), node.optional(3)
+    if weights.data is None or (bias and bias.data is None):
+        raise ir.ParseError("its weights and its bias must be constants")
+    outputs, height, width, depth = weights.shape
+    fits = (shape[0], shape[3], depth) == (x.shape[0], outputs, x.shape[3])
+    require(fits and weights.data.size, f"weights of {weights.shape} can't give {tuple(shape)}")
+    require(bias is None or bias.shape == (outputs,), f"its bias must have {outputs} numbers")
+    down, across = windows(node, tuple(shape), (height, width))
+    phases = down.stride * across.stride
+    require(phases <= 64 * height * width, "its strides are far larger than its window")
+    taps = [-(-height // down.stride), -(-width // across.stride)]
+    edges = [(0, 0), (0, taps[0] * down.stride - height), (0, taps[1] * across.stride - width)]
+    data = np.pad(weights.data, [*edges, (0, 0)], constant_values=zero_of(weights))
+    data = data.reshape(outputs, taps[0], down.stride, taps[1], across.stride, depth)
+    data = data[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, depth)
+    known = weights.quantization
+    if known is not None and len(known.scales) > 1:
+        require(known.axis == 0, "its scales are not by output channel")
+        known = Quantization(np.tile(known.scales, phases), np.tile(known.zero_points, phases))
+    if bias is not None and bias.data is not None:
+        bias = Operand(builder.array(tiled := np.tile(bias.data, phases)), None, tiled)
+    sliding = []
+    for axis, (window, count) in enumerate(zip((down, across), taps, strict=True), 1):
+        places = ir.ceildiv(ir.as_index(window.before) + shape[axis], window.stride)
+        after = ir.maximum(places - x.shape[axis], 0)
+        sliding.append(layers.Window(count, before=count - 1, after=after))
+    split = Operand(builder.array(data), known, data)
+    result = _layer(node, x, split, bias, _convolution(node, sliding))
+
+    def source(point: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        row, column = point[1] + down.before, point[2] + across.before
+        phase = row % down.stride * across.stride + column % across.stride
+        return point[0], row // down.stride, column // across.stride, phase * outputs + point[3]
+
+    return builder.store(result.view(as_shape(shape), source), None, "interleave")
+
+
+def _fully_connected(node: Node) -> Value:
+    builder, x, weights = node.builder, node.input(0), node.input(1, rank=2)
+    outputs, depth = weights.shape
+    rows, rest = divmod(math.prod(x.shape), max(depth, 1))
+    fits = not rest and (not node.options.keep_dims or x.shape[-1:] == (depth,))
+    require(fits and depth, f"weights of shape {weights.shape} don't fit an input of {x.shape}")
+    require(not node.options.weights_format, "shuffled weights are not supported")
+    batch = x.shape[:-1] if node.options.keep_dims else (rows,)
+    flat = replace(x, value=arranging.reshaped(builder, x.value, as_shape((*batch, depth))))
+    sizes = dict(enumerate(as_shape((*batch, outputs, depth))))
+    *outer, column, term = sizes
+
+    def sums(x: Value, weights: Value, _: Expr) -> Value:
+        operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
+        return builder.contract("dense", operands, [*outer, column], {**sizes}, sparse=False)
+
+    return _layer(node, flat, weights, node.optional(2), sums)
+
+
+def _batch_matmul(node: Node) -> Value:
+    builder, a, b = node.builder, node.input(0), node.input(1)
+    require(min(a.value.rank, b.value.rank) >= 2, "its inputs need at least 2 dimensions")
+    if is_quantized(a):
+        require(is_quantized(b) and is_quantized(node.output), "only some tensors are quantized")
+        wide = ir.INT32 if a.dtype.bits == 8 else ir.INT64
+        values = [quantized.centred(each, wide) for each in (a, b)]
+    else:
+        values = [a.value, quantized.dequantized(builder, b) if is_quantized(b) else b.value]
+        require(values[0].dtype is values[1].dtype is ir.FLOAT32, "its inputs must be float32")
+    batch = builder.common_shape("its batches", [each.shape[:-2] for each in values])
+    left, right = "ki" if node.options.adjoint_x else "ik", "jk" if node.options.adjoint_y else "kj"
+    sizes = dict(zip(left, values[0].shape[-2:], strict=True))
+    other = dict(zip(right, values[1].shape[-2:], strict=True))
+    require(sizes["k"] is other["k"] is not ZERO, f"shapes {a.shape} and {b.shape} don't multiply")
+    outer = range(len(batch))
+    operands = [(values[0], [*outer, *left]), (values[1], [*outer, *right])]
+    every = dict([*enumerate(batch), *sizes.items(), *other.items()])
+    total = builder.contract("matmul", operands, [*outer, "i", "j"], {**every}, sparse=False)
+    if not is_quantized(a):
+        return total
+    factor = np.float64(scale_of(a) * scale_of(b)) / np.float64(scale_of(node.output))
+    return quantized.requantized(node, total, factor)
+
+
+OPERATORS: dict[str, Build] = {
+    "CONV_2D": _conv,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "TRANSPOSE_CONV": _transpose_conv,
+    "FULLY_CONNECTED": _fully_connected,
+    "BATCH_MATMUL": _batch_matmul,
+}

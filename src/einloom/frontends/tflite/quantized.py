@@ -1,0 +1,201 @@
+"""Quantized tensors: to and from floats, and from sums of integers to an operator's output."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.formulas.activations import clip, relu
+from einloom.frontends.formulas.ufuncs import like, round_away
+from einloom.frontends.tflite import fixed_point
+from einloom.frontends.tflite.fixed_point import Multiplier, plus
+from einloom.frontends.tflite.model import TensorInfo
+from einloom.frontends.tflite.node import ModelBuilder, Node, Operand, require
+from einloom.frontends.values import Value, point_in
+from einloom.ir import Expr, prim
+
+# What each fused activation clips to: none, ReLU, ReLU from -1 to 1, and ReLU6.
+_RANGES = {0: (-np.inf, np.inf), 1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
+
+
+def is_quantized(tensor: Operand | TensorInfo) -> bool:
+    return tensor.quantization is not None and tensor.dtype.bits <= 16
+
+
+def is_byte(tensor: Operand | TensorInfo) -> bool:
+    return is_quantized(tensor) and tensor.dtype.bits == 8
+
+
+def scale_of(tensor: Operand | TensorInfo) -> np.float32:
+    known = tensor.quantization
+    if known is None or len(known.scales) != 1 or not known.scales[0]:
+        raise ir.ParseError(f"a tensor of {tensor.dtype} needs one scale, above zero")
+    return np.float32(known.scales[0])
+
+
+def zero_of(tensor: Operand | TensorInfo) -> int:
+    return int(tensor.quantization.zero_points[0]) if tensor.quantization else 0
+
+
+def centred(operand: Operand, dtype: ir.DType = ir.INT32) -> Value:
+    """The stored numbers, less their zero point."""
+    wide = operand.value.cast(dtype)
+    return replace(wide, at=lambda point: plus(wide.at(point), -zero_of(operand)))
+
+
+def real_range(node: Node) -> tuple[float, float]:
+    code = getattr(node.options, "activation", 0)
+    require(code in _RANGES, f"the fused activation {code} is not supported")
+    return _RANGES[code]
+
+
+def stored_range(output: TensorInfo, low: float, high: float) -> tuple[int, int]:
+    low, high = quantize_array(np.array([low, high], np.float32), output).tolist()
+    return int(low), int(high)
+
+
+def clipped(x: Expr, low: float, high: float) -> Expr:
+    if high == np.inf:
+        return x if low == -np.inf else relu(x)
+    return clip(x, low, high)
+
+
+def quantize_array(real: np.ndarray, output: TensorInfo) -> np.ndarray:
+    limits = np.iinfo(output.dtype.numpy)
+    whole = fixed_point.round_away(np.nan_to_num(real / scale_of(output))) + zero_of(output)
+    return np.asarray(whole.clip(limits.min, limits.max).astype(output.dtype.numpy))
+
+
+def dequantize_array(stored: np.ndarray, operand: Operand) -> np.ndarray:
+    if (known := operand.quantization) is None:
+        return stored.astype(np.float32)
+    shape = (-1,) + (1,) * (stored.ndim - known.axis - 1)
+    real = (stored - known.zero_points.reshape(shape)) * known.scales.reshape(shape)
+    return np.asarray(real, np.float32).reshape(stored.shape)
+
+
+def dequantized(builder: ModelBuilder, operand: Operand) -> Value:
+    if operand.data is not None:
+        return builder.array(dequantize_array(operand.data, operand))
+    real, scale = centred(operand).cast(ir.FLOAT32), float(scale_of(operand))
+    return replace(real, at=lambda point: prim("mul", x := real.at(point), like(x, scale)))
+
+
+def quantized(builder: ModelBuilder, real: Value, output: TensorInfo) -> Value:
+    scale, zero = float(scale_of(output)), zero_of(output)
+    low, high = stored_range(output, -np.inf, np.inf)
+
+    def formula(x: Expr) -> Expr:
+        whole = round_away(clip(prim("div", x, like(x, scale)), low - zero, high - zero))
+        return ir.cast(plus(ir.cast(whole, ir.INT32), zero), output.dtype)
+
+    return builder.elementwise("quantize", formula, [real])
+
+
+def through_floats(build: Callable[[Node], Value]) -> Callable[[Node], Value]:
+    """An operator on floats, made to take and give quantized tensors too."""
+
+    def wrapped(node: Node) -> Value:
+        inputs = [
+            Operand(dequantized(node.builder, each)) if each and is_quantized(each) else each
+            for each in node.inputs
+        ]
+        if not is_quantized(node.output):
+            return build(replace(node, inputs=inputs))
+        output = replace(node.output, dtype=ir.FLOAT32, quantization=None)
+        real = build(replace(node, inputs=inputs, outputs=[output]))
+        require(real.dtype is ir.FLOAT32, "its output is quantized, and its inputs are not")
+        return quantized(node.builder, real, node.output)
+
+    return wrapped
+
+
+def looked_up(builder: ModelBuilder, table: np.ndarray, codes: Value) -> Value:
+    """`table` has an entry for each byte, in the order of `every_byte`."""
+    entries, unsigned = builder.array(table), ir.dtype("uint8")
+
+    def entry(x: Expr) -> Expr:
+        return entries.at((ir.cast(ir.cast(x, unsigned), ir.INDEX),))
+
+    return builder.elementwise("lookup", entry, [codes])
+
+
+def every_byte(dtype: ir.DType) -> np.ndarray:
+    return np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.int64)
+
+
+def rescaled(
+    builder: ModelBuilder, x: Value, factor: Any, largest: Any = 2**31, floor: int | None = None
+) -> Value:
+    """A view of int32s times a factor, or one for each channel.
+
+    `largest` bounds their magnitudes. A caller that clips from below says where, as `floor`.
+    """
+    fraction, exponent = Multiplier.of(factor)
+    left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+    if (np.asarray(largest) * 2.0**left < 2**28).all():
+        # With room to spare, both roundings are one addition to the product's upper half. A sum
+        # this small shifts to zero by 30 bits as it does by more.
+        right = np.minimum(right, 30)
+        addend = np.where(right > 0, (1 << right) + 1, 1)
+        constants = [fraction, left + 2, addend, right + 1]
+        if floor is None or floor < 0:
+            constants.append(2 * (right > 0))
+        formula: Callable[..., Expr] = _scaled_in_one
+    else:
+        constants, formula = [fraction, left, right], fixed_point.scaled
+    each = [builder.broadcast(_channels(builder, c, x), x.shape) for c in constants]
+    return replace(x, at=lambda point: formula(x.at(point), *(c.at(point) for c in each)))
+
+
+def _channels(builder: ModelBuilder, data: np.ndarray, x: Value) -> Value:
+    if np.size(data) == 1:
+        return Value.filled(ir.const(int(np.ravel(data)[0]), x.dtype))
+    return builder.along_last(data, x.dtype)
+
+
+def _scaled_in_one(
+    x: Expr, fraction: Expr, left: Expr, addend: Expr, right: Expr, away: Expr | None = None
+) -> Expr:
+    high = fixed_point.high_product(prim("shl", x, left), fraction)
+    total = prim("add", high, addend)
+    if away is not None:  # negative ties go down
+        total = prim("sub", total, prim("and", prim("shr", high, like(high, 31)), away))
+    return prim("shr", total, right)
+
+
+def requantized(node: Node, sums: Value, factor: Any, largest: Any = 2**31) -> Value:
+    """The node's output, from integers that `factor` brings to its scale."""
+    builder, zero = node.builder, zero_of(node.output)
+    low, high = stored_range(node.output, *real_range(node))
+    if sums.dtype is ir.INT64:
+        scaled = _rescaled_wide(builder, sums, factor)
+    else:
+        scaled = rescaled(builder, sums, factor, largest, low - zero)
+    return builder.elementwise("requantize", partial(narrowed, node.output, low, high), [scaled])
+
+
+def narrowed(output: TensorInfo, low: int, high: int, x: Expr) -> Expr:
+    return ir.cast(clip(plus(x, zero_of(output)), low, high), output.dtype)
+
+
+def _rescaled_wide(builder: ModelBuilder, x: Value, factor: Any) -> Value:
+    """Sums of 16-bit numbers take a 15-bit fraction, and round once."""
+    fraction, exponent = Multiplier.of(factor)
+    require((exponent < 15).all(), "the scales of its inputs and its output are too far apart")
+    short, right = np.minimum((fraction + (1 << 15)) >> 16, 0x7FFF), 15 - exponent.astype(np.int64)
+    constants = [_channels(builder, each, x) for each in (short, 1 << right - 1, right)]
+
+    def formula(x: Expr, short: Expr, half: Expr, right: Expr) -> Expr:
+        return prim("shr", prim("add", prim("mul", x, short), half), right)
+
+    return builder.elementwise("rescale", formula, [x, *constants])
+
+
+def mapped(value: Value, formula: Callable[[Expr], Expr]) -> Value:
+    """A view, with a formula of each element."""
+    dtype = formula(value.at(point_in(value.shape))).dtype
+    return Value(dtype, value.shape, lambda point: formula(value.at(point)))
