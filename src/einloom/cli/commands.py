@@ -150,6 +150,34 @@ def match(
 
 
 @app.command()
+def build(
+    source: Source,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="FILE", help="An object (.o) or a library (.so)."),
+    ],
+    files: Files = None,
+    target: Annotated[
+        str, typer.Option(metavar="CPU", help="Where it will run, such as haswell or neoverse-n1.")
+    ] = "native",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="What to call the one function.")
+    ] = None,
+    format: ResultFormat = None,
+    entry: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The one function of a file to export.")
+    ] = None,
+    defines: Defines = None,
+    includes: Includes = None,
+) -> None:
+    """Compile a program for C to call, and write its header beside it."""
+    from einloom.cli.exporting import export_program
+
+    options = _c_options(defines, includes)
+    print(export_program(source, files or [], output, target, name, format, entry, **options))
+
+
+@app.command()
 def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.show) -> None:
     """Show or clear the cache of compiled code."""
     from rich.filesize import decimal

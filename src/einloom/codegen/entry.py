@@ -20,7 +20,7 @@ _MISFIT = ir.Failure(ir.ArgumentError, "the arguments don't fit")
 
 
 def signature_of(func: ir.Func) -> abi.Signature:
-    late, written = abi.late_results(func), _written(func)
+    late, written = abi.late_results(func), written_arguments(func)
     known = frozenset(abi.variables(replace(func, results=())))
     slots, place = [], 0
     for item in (*func.params, *func.results):
@@ -38,7 +38,7 @@ def signature_of(func: ir.Func) -> abi.Signature:
     return abi.Signature(tuple(slots[:count]), tuple(slots[count:]), place, brief)
 
 
-def _written(func: ir.Func) -> set[ir.Tensor]:
+def written_arguments(func: ir.Func) -> set[ir.Tensor]:
     if func.aliased:
         return set(func.results)
     written = {*func.results, *ir.written_tensors(func.loops)}

@@ -7,6 +7,9 @@ from einloom.codegen.builder import Value, literal, vector_type
 from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame
 
+# Linux makes a process ask for AMX's registers: arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA).
+ASK_FOR_TILES = (158, 0x1023, 18)
+
 
 def emit_intrinsic(frame: Frame, call: ir.Invoke) -> None:
     builder, evaluate, operands = frame.builder, Evaluator(frame), []

@@ -1,5 +1,6 @@
 """`build`, and the Executable that it gives."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import wraps
@@ -135,6 +136,12 @@ class Executable:
             return llvm.tidy_text(text, target)
         thorough = all(pipeline.needs_llvm_passes(func, auto) for func in self._module.values())
         return llvm.assembly(text, target, thorough=thorough)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Writes an object file (.o) or a shared library (.so), and a C header beside it."""
+        from einloom.driver.export import export
+
+        export(self._module, path, self._target, self._auto)
 
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:
         """A function that takes the arguments of function `name`, and times calls with them."""

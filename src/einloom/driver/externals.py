@@ -30,11 +30,15 @@ def check_intrinsics(func: ir.Func, target: Target) -> None:
         intrinsics.check(calls, target)
 
 
+def uses_tiles(call: ir.Invoke, target: Target) -> bool:
+    return call.function.startswith("llvm.x86.tile") and target.has("amx-tile")
+
+
 def imports(func: ir.Func, target: Target) -> dict[str, int]:
     """Gets this process ready to run the function, and gives the address of each that it calls."""
     addresses: dict[str, int] = {}
     for call in invokes(func):
-        if call.function.startswith("llvm.x86.tile") and target.has("amx-tile"):
+        if uses_tiles(call, target):
             from einloom.runtime.intrinsics import allow_tiles
 
             allow_tiles()

@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from einloom.ir.errors import ArgumentError
+from einloom.ir.extras import optional_module
 
 Kind = Literal["bool", "int", "uint", "float", "complex"]
 
@@ -31,11 +32,7 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         if self is not BFLOAT16:
             return np.dtype(self.name)
-        try:
-            import ml_dtypes
-        except ImportError:
-            raise ArgumentError("bfloat16 needs ml_dtypes: pip install einloom[bfloat16]") from None
-        return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
+        return cast("np.dtype[Any]", np.dtype(optional_module("ml_dtypes", "bfloat16").bfloat16))
 
     @property
     def is_half(self) -> bool:

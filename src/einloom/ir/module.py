@@ -57,6 +57,7 @@ class Fallback:
     restricted: frozenset[int]  # the positions of the parameters that must not overlap another
     # On the twin's scalars and these arrays' lengths: the twin uses nothing past an array's end.
     in_bounds: Expr
+    nested: frozenset[int] = frozenset()  # the positions of those declared as arrays of arrays
 
 
 @dataclass(frozen=True)

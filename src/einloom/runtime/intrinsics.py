@@ -10,15 +10,12 @@ import subprocess
 import sys
 
 from einloom import ir
-from einloom.codegen.intrinsics import probe_text
+from einloom.codegen.intrinsics import ASK_FOR_TILES, probe_text
 from einloom.runtime import llvm
 from einloom.target import Target
 
 _LONGEST_TRIAL = 120  # seconds
 _passed: set[tuple[str, Target]] = set()
-
-# Linux makes a process ask for AMX's registers: arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA).
-_ASK_FOR_TILES = (158, 0x1023, 18)
 
 
 def check(calls: list[ir.Invoke], target: Target) -> None:
@@ -61,5 +58,5 @@ def _fault(call: ir.Invoke, probe: str, complaint: str, target: Target) -> str:
 
 
 def allow_tiles() -> None:
-    if ctypes.CDLL(None).syscall(*map(ctypes.c_long, _ASK_FOR_TILES)):
+    if ctypes.CDLL(None).syscall(*map(ctypes.c_long, ASK_FOR_TILES)):
         raise ir.Error("the operating system doesn't let this process use AMX")

@@ -16,8 +16,8 @@ MATHS = frozenset(name + end for name in _MATHS.split() for end in ("", "f"))
 _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr continue default do
     double else enum extern false float for goto if inline int long nullptr register restrict return
     short signed sizeof static struct switch true typedef typeof union unsigned void volatile while
-    isinf isnan isfinite signbit linux unix free malloc memcpy allocate overlap floor_div floor_mod
-    status done"""
+    isinf isnan isfinite signbit linux unix free malloc memcpy"""
+_OWN = frozenset(("allocate", "overlap", "floor_div", "floor_mod", "status", "done"))
 # A variable may hide one of these, but a function can't share its name.
 _LIBRARY = """main abort abs calloc div exit frexp gamma index j0 j1 jn labs memcmp memmove memset
     modf nan qsort rand random realloc select system y0 y1 yn"""
@@ -25,6 +25,11 @@ _RESERVED = MATHS | frozenset(_KEYWORDS.split())
 _MACRO_OR_TYPE = re.compile(
     r"NAN|NULL|INFINITY|(M|FP|HUGE|EXIT)_\w+|\w+_(t|MIN|MAX|\w*(8|16|32|64))"
 )
+
+
+def is_reserved(name: str) -> bool:
+    """Whether C or its library has a meaning for it, as the name of a function."""
+    return name in _RESERVED or name in _LIBRARY.split()
 
 
 class Names:
@@ -39,7 +44,7 @@ class Names:
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"\W", "_", wish, flags=re.ASCII)
         stem = stem if re.match(r"_?[a-z]|[A-Z]", stem) else f"v{stem}"
-        stem += "_" if stem in _RESERVED or _MACRO_OR_TYPE.fullmatch(stem) else ""
+        stem += "_" if stem in _RESERVED | _OWN or _MACRO_OR_TYPE.fullmatch(stem) else ""
         name, number = stem, 0
         while name in self._taken:
             number += 1

@@ -106,5 +106,7 @@ def _kernel(literal: Literal) -> ir.Func:
         written,
         ir.TRUE,
     )
-    fallback = ir.Fallback(replace(written, aliased=True), literal.restricted, in_bounds)
+    params = enumerate(literal.func.params)
+    nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
+    fallback = ir.Fallback(replace(written, aliased=True), literal.restricted, in_bounds, nested)
     return replace(with_blocks(func), fallback=fallback, handwritten=True)

@@ -1,0 +1,40 @@
+"""`einloom build`."""
+
+import sys
+import warnings
+from typing import Any
+
+from einloom import ir
+from einloom.cli.programs import load_program
+from einloom.driver.export import export, output_path
+from einloom.frontends.languages import language_of
+from einloom.target import resolve
+
+
+def export_program(
+    source: str,
+    files: list[str],
+    output: str,
+    target: str,
+    name: str | None,
+    format: str | None,
+    entry: str | None,
+    **options: Any,
+) -> str:
+    """Gives a line that says what was written."""
+    path, machine = output_path(output), resolve(target)
+    is_file = language_of(source) is not None
+    if is_file and files:
+        raise ir.ArgumentError(f"{source} states its own types, so it takes no operands here")
+    module = load_program(source, files, format, entry, **options).trace()
+    if name is not None or not is_file:
+        if len(module) > 1:
+            raise ir.ArgumentError(f"--name needs --entry, to choose from {', '.join(module)}")
+        module = ir.as_module(module["main"].with_attr("global_symbol", name or "main"))
+    for skipped in sorted(module.skipped.keys() - {"main"}):
+        print(f"einloom: left out {skipped}: {module.skipped[skipped]}", file=sys.stderr)
+    with warnings.catch_warnings(record=True) as notes:
+        names = export(module, path, machine, auto=True)
+    for note in notes:
+        print(f"einloom: {note.message}", file=sys.stderr)
+    return f"{path} and {path.with_suffix('.h')}, for {machine.cpu}: {', '.join(names)}"

@@ -1,0 +1,1 @@
+"""Functions for C to call: their parameters, the code that takes those, and their header."""

@@ -1,0 +1,100 @@
+"""Writes a module as an object file or a shared library, with its header."""
+
+import os
+import warnings
+from pathlib import Path
+
+from einloom import ir
+from einloom.codegen.standalone.header import header_text
+from einloom.codegen.standalone.names import function_name
+from einloom.driver import externals, pipeline
+from einloom.driver.export.functions import Parts
+from einloom.driver.export.linking import find_linker, shared_library
+from einloom.interp.externs import PACKAGES, library_path, symbol_of
+from einloom.runtime import llvm
+from einloom.storage.files.streams import writing
+from einloom.target import Target, host
+
+
+def output_path(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix not in (".o", ".so"):
+        shown = os.fspath(path) if isinstance(path, os.PathLike) else path
+        raise ir.ArgumentError(
+            f"can't export to {shown!r}; name an object file (.o) or a shared library (.so)"
+        )
+    return Path(path)
+
+
+def export(
+    module: ir.Module, path: str | os.PathLike[str], target: Target, auto: bool
+) -> list[str]:
+    """Gives the names of the exported functions."""
+    path = output_path(path)
+    header = path.with_suffix(".h")
+    _check_replaceable(header)
+    if "linux" not in target.triple:
+        raise ir.Error("code can only be exported for Linux")
+    linker = find_linker(target) if path.suffix == ".so" else None
+    functions = _exportable(module)
+    calls = [call for func in functions for call in _external_calls(func)]
+    # A library that came as a Python package is only here, and only for this machine.
+    is_local = linker is not None and target.architecture == host().architecture
+    linked = [x for x in calls if x.library and (is_local or x.library not in PACKAGES)]
+
+    parts = Parts(target, auto, {call.function: symbol_of(call) for call in linked})
+    taken = {name for call in calls for name in (call.function, symbol_of(call))}
+    for func in functions:
+        wish = path.stem.removeprefix("lib") or path.stem if func.symbol == "main" else func.symbol
+        taken.add(name := function_name(wish, taken))
+        parts.add(func, name)
+    thorough = any(func.fallback or pipeline.needs_llvm_passes(func, auto) for func in functions)
+    code = llvm.object_code(parts.text(), target, thorough=thorough)
+    if linker:
+        libraries = [library_path(call.library, call) for call in linked if call.library]
+        code = shared_library(code, linker, dict.fromkeys(libraries))
+
+    remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {target.cpu}."]
+    needed = sorted({call.function for call in calls if not (linker and call in linked)})
+    flags = [] if linker else ["-lm -lpthread"]
+    if needs := flags + [f"a library that defines {', '.join(needed)}"] * bool(needed):
+        remarks[0] += f" Link it with {', and '.join(needs)}."
+    with writing(str(header)) as header_file, writing(str(path)) as code_file:
+        header_file.write(header_text(parts.exports, remarks).encode())
+        code_file.write(code)
+    return [each.name for each in parts.exports]
+
+
+_SIGNATURE = "Written by einloom"
+
+
+def _check_replaceable(header: Path) -> None:
+    """`einloom build gemm.c -o gemm.o` must not destroy the gemm.h that gemm.c includes."""
+    try:
+        with open(header, "rb") as file:
+            start = file.read(64)
+    except OSError:
+        return
+    if start and _SIGNATURE.encode() not in start:
+        raise ir.ArgumentError(
+            f"the header would replace {header}, which einloom didn't write; "
+            "export under another name, or remove that file"
+        )
+
+
+def _exportable(module: ir.Module) -> list[ir.Func]:
+    functions = [func for func in module.values() if not func.hosted]
+    for func in module.values():
+        if func.hosted:
+            reason = f"{func.name} can't be exported, as Python runs some of its steps"
+            if not functions:
+                steps = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Host)]
+                raise ir.Error(reason, next((x.location for x in steps), None) or func.location)
+            warnings.warn(reason, stacklevel=4)
+    if not functions:
+        raise ir.ArgumentError("there is no function to export")
+    return functions
+
+
+def _external_calls(func: ir.Func) -> list[ir.Invoke]:
+    calls = externals.invokes(func)
+    return [call for call in calls if not (isinstance(call, ir.Call) or call.is_intrinsic)]

@@ -1,0 +1,138 @@
+"""Compiles functions into the parts of one exported module."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.codegen.builder import Value, literal
+from einloom.codegen.entry import written_arguments
+from einloom.codegen.kernel import Kernel, emit_kernel
+from einloom.codegen.standalone import linkage
+from einloom.codegen.standalone.header import Export
+from einloom.codegen.standalone.interface import Item, constants_of, parameters_of
+from einloom.codegen.standalone.wrapper import Status, Wrapper, either
+from einloom.driver import externals, pipeline
+from einloom.driver.export import pointers
+from einloom.target import Target
+
+
+class Parts:
+    """`symbols` has the name that each external function has where it is linked from."""
+
+    def __init__(self, target: Target, auto: bool, symbols: Mapping[str, str]) -> None:
+        self._target, self._auto, self._symbols = target, auto, symbols
+        self._kernels: list[Kernel] = []
+        self._data: dict[str, str] = {}
+        self.exports: list[Export] = []
+
+    def add(self, func: ir.Func, name: str) -> None:
+        externals.check_features(func, self._target)
+        self.exports.append((self._c_function if func.fallback else self._function)(func, name))
+
+    def text(self) -> str:
+        names = [export.name for export in self.exports]
+        return linkage.module_text(self._kernels, self._data, names, self._target)
+
+    def _function(self, func: ir.Func, name: str) -> Export:
+        flat = pipeline.flattened(func, self._target, self._auto)
+        export = Export(name, func, parameters_of(func, flat), [])
+        wrapper = Wrapper(flat, self._target, export.statuses)
+        wrapper.take(export.parameters)
+        for parts, constant in zip(constants_of(func, flat), func.constants, strict=True):
+            wrapper.supply(self._embedded(parts, constant, flat))
+        wrapper.check()
+        wrapper.separate()
+        self._finish(wrapper, flat, name)
+        return export
+
+    def _c_function(self, func: ir.Func, name: str) -> Export:
+        """It runs as scheduled where it can, and otherwise as written."""
+        assert func.fallback is not None
+        statuses: list[Status] = []
+        written = pointers.as_written(func, self._target)
+        parameters = parameters_of(func, written.flat)
+        export = Export(name, func, parameters, statuses)
+        counts = pointers.counts_to_separate(func)
+        unknown = [func.params[position].name for position in counts if counts[position] is None]
+        scheduled = None if unknown else pointers.as_scheduled(func, self._target, self._auto)
+        slow, fast = (f"c.{name}.{form}" for form in ("as_written", "scheduled"))
+        wrapper = self._with_pointers(func, written, statuses)
+        self._finish(wrapper, written.flat, slow if scheduled else name)
+        if scheduled is None:
+            advice = f"; declare {', '.join(unknown)} restrict to have it scheduled" * bool(unknown)
+            export.notes.append(
+                f"It runs as written, on one thread, as the data decides which "
+                f"elements it uses{advice}."
+            )
+            return export
+        wrapper = self._with_pointers(func, scheduled, statuses, declines=True)
+        wrapper.check()
+        arrays = {n: x for n, x in enumerate(scheduled.flat.params) if isinstance(x, ir.Tensor)}
+        wrapper.keep_apart(
+            {arrays[position]: count for position, count in counts.items() if count},
+            {arrays[position] for position in pointers.written_positions(func)},
+        )
+        self._finish(wrapper, scheduled.flat, fast)
+        self._kernels.append(either(name, fast, slow, parameters))
+        if counts:
+            export.notes.append("If arrays overlap, it runs as written, on one thread.")
+        return export
+
+    def _with_pointers(
+        self, func: ir.Func, form: pointers.Form, statuses: list[Status], declines: bool = False
+    ) -> Wrapper:
+        wrapper = Wrapper(form.flat, self._target, statuses, declines)
+        wrapper.take(parameters_of(func, form.flat))
+        wrapper.define(form.supplied)
+        return wrapper
+
+    def _finish(self, wrapper: Wrapper, flat: ir.Func, name: str) -> None:
+        symbol = f"f.{name}.kernel"
+        kernel = emit_kernel(self._renamed(flat), self._target, symbol)
+        if any(externals.uses_tiles(call, self._target) for call in externals.invokes(flat)):
+            wrapper.ask_for_tiles()
+        wrapper.run(kernel, symbol)
+        self._kernels += [kernel, wrapper.finish(name)]
+
+    def _renamed(self, flat: ir.Func) -> ir.Func:
+        def rule(stmt: ir.Stmt) -> ir.Body:
+            if isinstance(stmt, ir.Invoke) and stmt.function in self._symbols:
+                return (replace(stmt, function=self._symbols[stmt.function]),)
+            return (stmt,)
+
+        return replace(flat, body=ir.transform(flat.loops, rule)) if self._symbols else flat
+
+    def _embedded(self, parts: Sequence[Item], constant: Any, flat: ir.Func) -> dict[Item, Value]:
+        pieces = (constant,)
+        if storage.is_sparse(constant):
+            seen = storage.view(constant)
+            pieces = (*seen.shape, *seen.arrays)
+        values: dict[Item, Value] = {}
+        for part, piece in zip(parts, pieces, strict=True):
+            if isinstance(part, ir.Var):
+                values[part] = literal(ir.const(piece, part.dtype))
+                continue
+            array = np.asarray(piece, part.dtype.numpy)
+            for extent, size in zip(part.shape, array.shape, strict=True):
+                if isinstance(extent, ir.Var):
+                    values[extent] = literal(ir.const(size, extent.dtype))
+            symbol = f"constant.{len(self._data)}"
+            self._data[symbol] = linkage.data_text(
+                _laid_out(array, part), part in written_arguments(flat)
+            )
+            values[part] = Value(f"@{symbol}", "ptr")
+        return values
+
+
+def _laid_out(array: np.ndarray[Any, Any], tensor: ir.Tensor) -> bytes:
+    if tensor.strides is None or not array.size:
+        return array.tobytes()
+    steps = [ir.constant(step) for step in tensor.strides]
+    strides = [step * array.itemsize for step in steps if step is not None]
+    reach = sum(stride * (size - 1) for stride, size in zip(strides, array.shape, strict=True))
+    memory = bytearray(reach + array.itemsize)
+    np.ndarray(array.shape, array.dtype, memory, 0, strides)[...] = array
+    return bytes(memory)

@@ -1,0 +1,79 @@
+"""A C function for callers in C, whose pointers don't say how many elements they have."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from einloom import analysis, ir
+from einloom.driver import pipeline
+from einloom.target import Target
+
+_ENDLESS = 1 << 48  # elements, for a length that has no bound of its own
+
+
+class Form(NamedTuple):
+    flat: ir.Func
+    supplied: dict[ir.Var, ir.Expr]  # the variables that no caller gives
+
+
+def as_written(func: ir.Func, target: Target) -> Form:
+    assert func.fallback is not None
+    original = func.fallback.func
+    return Form(pipeline.flattened(_unchecked(original), target, False), _lengths(original))
+
+
+def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
+    """None if the schedule goes by an array's length, as a copy of it for each thread does."""
+    narrowed, widths = _with_unknown_widths(pipeline.scheduled(_unchecked(func), target, auto))
+    flat = pipeline.flattened(narrowed, target, False)
+    supplied = _lengths(func) | widths
+    local = [s.tensor for s in ir.statements(flat.loops) if isinstance(s, ir.Alloc)]
+    exprs = [*ir.all_exprs(flat.loops), *[extent for tensor in local for extent in tensor.shape]]
+    return Form(flat, supplied) if all(x.variables.isdisjoint(supplied) for x in exprs) else None
+
+
+def written_positions(func: ir.Func) -> set[int]:
+    assert func.fallback is not None
+    stores = ir.written_tensors(func.fallback.func.loops)
+    return {n for n, param in enumerate(func.fallback.func.params) if param in stores}
+
+
+def counts_to_separate(func: ir.Func) -> dict[int, ir.Expr | None]:
+    """The elements used of each array that may overlap another, or None if the data decides."""
+    assert func.fallback is not None
+    counts = {}
+    for position, array in enumerate(func.params):
+        if isinstance(array, ir.Tensor) and position not in func.fallback.restricted:
+            rows = analysis.rows_needed(func, array)
+            counts[position] = rows and ir.product((rows, *array.shape[1:]))
+    return counts if len(counts) > 1 and written_positions(func) & counts.keys() else {}
+
+
+def _lengths(func: ir.Func) -> dict[ir.Var, ir.Expr]:
+    firsts = [param.shape[0] for param in func.params if isinstance(param, ir.Tensor)]
+    return {var: ir.as_index(var.high or _ENDLESS) for var in firsts if isinstance(var, ir.Var)}
+
+
+def _unchecked(func: ir.Func) -> ir.Func:
+    """Any index into a parameter may be right, even a negative one."""
+    lengths = _lengths(func)
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Checked) and not node.limit.variables.isdisjoint(lengths):
+            return ir.cast(node.value, ir.INDEX)
+        return node
+
+    return replace(func, body=ir.map_exprs(func.loops, ir.rewriter(rule)))
+
+
+def _with_unknown_widths(func: ir.Func) -> tuple[ir.Func, dict[ir.Var, ir.Expr]]:
+    """A flat array may end partway through a row, so lowering mustn't read ahead within one."""
+    assert func.fallback is not None
+    arrays, widths = {}, {}
+    for position, array in enumerate(func.params):
+        if isinstance(array, ir.Tensor) and array.rank > 1 and position not in func.fallback.nested:
+            unknown = {ir.Var("width"): extent for extent in array.shape[1:]}
+            arrays[array] = replace(array, shape=(array.shape[0], *unknown), strides=array.steps)
+            widths |= unknown
+    params = tuple(arrays.get(x, x) if isinstance(x, ir.Tensor) else x for x in func.params)
+    body = ir.map_exprs(func.loops, ir.tensor_replacer(arrays))
+    return replace(func, params=params, body=body), widths
