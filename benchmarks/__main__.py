@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import einloom
-from benchmarks import inputs, rows
+from benchmarks import avx2, inputs, report, rows
 from benchmarks.contenders import DISTRIBUTIONS, OURS
 from benchmarks.machine import Machine
-from benchmarks.runner import COLUMNS, Runner
+from benchmarks.results import Results
+from benchmarks.runner import Runner
 
 PEERS = [name for name in DISTRIBUTIONS if name != OURS]
 
@@ -36,6 +37,8 @@ def parse_arguments():
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--matrices", nargs="+", type=Path, metavar="MTX", help="run the sparse rows on these")
     add("--check-peers", action="store_true", help="check the peers' results as well as ours")
+    add("--avx2", action="store_true", help="hold every contender to AVX2")
+    add("--save", type=Path, metavar="JSON", help="keep the results, for benchmarks.report")
     options = parser.parse_args()
 
     available = rows.ROWS
@@ -48,40 +51,37 @@ def parse_arguments():
     return options
 
 
-def level_the_field(threads, cache):
+def level_the_field(threads, folder):
     """The contenders' processes inherit all this."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])  # JAX obeys nothing else
     for library in ("EINLOOM", "OMP", "OPENBLAS", "MKL", "NUMBA"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     for handicap in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(handicap, None)
-    os.environ["EINLOOM_CACHE_DIR"] = cache
+    os.environ["EINLOOM_CACHE_DIR"] = os.path.join(folder, "kernels")
+    os.environ["BENCHMARK_INPUTS"] = folder
     # pip gave the peers their bytecode, but gives none to an editable install.
     compileall.compile_dir(Path(einloom.__file__).parent, quiet=1)
 
 
-def print_table(columns, lines):
-    def show(cells):
-        print("|", " | ".join([*cells, *[""] * (len(columns) - len(cells))]), "|", flush=True)
-
-    print()
-    show(columns)
-    show(["---"] * len(columns))
-    for line in lines:
-        show(line)
-
-
 def main():
     options = parse_arguments()
-    with tempfile.TemporaryDirectory() as cache:
-        level_the_field(options.threads, cache)
+    with tempfile.TemporaryDirectory() as folder:
+        level_the_field(options.threads, folder)
+        if options.avx2:
+            avx2.hold()
         machine = Machine(options.threads)
         runner = Runner(options.peers, options.rounds, machine, options.check_peers)
-        print(machine.describe(runner.workers))
-        print_table(COLUMNS, runner.lines(options.rows, options.case))
-    print_table(("Median times", *runner.workers), runner.all_times())
+        results = Results(machine.describe(runner.workers), notes=[avx2.NOTE] * options.avx2)
+        for name, row in options.rows.items():
+            results.rows[name] = runner.measure(name, row, options.case)
+            if options.save:
+                results.save(options.save)
     for (name, reason), cases in runner.failures.items():
-        print(f"\n{name} could not run {'; '.join(dict.fromkeys(cases))}. {reason}")
+        results.notes.append(f"{name} could not run {'; '.join(dict.fromkeys(cases))}. {reason}")
+    if options.save:
+        results.save(options.save)
+    print(report.markdown(results))
     return any(name == OURS for name, _ in runner.failures)
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.avx2 import compilers_cpu
+
 SOURCE = Path(__file__).with_name("loops.c")
 STEPS = 40
 
@@ -44,7 +46,7 @@ def by_einloom(name):
 def by_command(compiler, name):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "loops.so")
-        flags = ["-O3", "-march=native", "-fno-math-errno", "-shared", "-fPIC"]
+        flags = ["-O3", f"-march={compilers_cpu()}", "-fno-math-errno", "-shared", "-fPIC"]
         subprocess.run([compiler, *flags, SOURCE, "-lm", "-o", library], check=True)
         function = ctypes.CDLL(str(library))[name]
     return lambda *arguments: function(*[getattr(each, "ctypes", each) for each in arguments])

@@ -1,7 +1,9 @@
-"""Seeded inputs. Each process makes its own, and they all get the same."""
+"""Seeded inputs. Every contender gets the same."""
 
+import os
 import tempfile
-from functools import cache
+from functools import cache, wraps
+from pathlib import Path
 
 import numpy as np
 import scipy.io
@@ -45,19 +47,37 @@ def _scattered(rng, coords, shape):
     return sp.coo_array((rng.random(len(coords[0]), "float32") + 0.5, tuple(coords)), shape)
 
 
-@cache
+def _shared(make):
+    """A matrix takes longer to make than to time, so the first process leaves it for the others."""
+
+    @cache
+    @wraps(make)
+    def load(*sizes):
+        if not (folder := os.environ.get("BENCHMARK_INPUTS")):
+            return make(*sizes)
+        path = Path(folder, f"{make.__name__}{sizes}.npz")
+        if not path.exists():
+            draft = Path(folder, f"{os.getpid()}.npz")
+            sp.save_npz(draft, make(*sizes), compressed=False)
+            draft.replace(path)
+        return sp.load_npz(path).copy()  # in memory of NumPy's own, as a user's would be
+
+    return load
+
+
+@_shared
 def grid(side=1000):
     line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
     return _csr(sp.kronsum(line, line))
 
 
-@cache
+@_shared
 def uniform(n=100_000, per_row=20):
     rng = np.random.default_rng(1)
     return _csr(_scattered(rng, rng.integers(n, size=(2, n * per_row)), (n, n)))
 
 
-@cache
+@_shared
 def power_law(n=200_000, per_row=8):
     """The in- and out-degrees are independent. The r-th largest of each goes as r ** -0.6."""
     rng = np.random.default_rng(2)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import inputs
+from benchmarks.contenders import OURS
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Aim:
     against: str = "any"  # "any", "library", "loop", or one contender
 
     def covers(self, peer):
+        if peer == OURS:
+            return False
         if peer == "jit":  # einloom itself, as the yardstick for its other doors
             return self.against == peer
         return self.against in ("any", peer, "loop" if peer == "numba" else "library")
@@ -124,7 +127,6 @@ DENSE = {
         make=inputs.whole_numbers,
     ),
     "stencil": _dense("stencil", [(2048, 2048)], 0.95, 1.3),
-    "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
 }
 
 MATRICES = {"grid": inputs.grid, "uniform": inputs.uniform, "power law": inputs.power_law}
@@ -168,17 +170,7 @@ def _tenfold(name, rows, per_row):
     )
 
 
-# The same kernels as MLIR text, which should cost nothing against `jit`.
-_AS_TEXT = [Aim(0.95, None, "jit"), Aim(1, None, "mlir")]
-
-OTHERS = {
-    "generic-matmul": Race(
-        [_product(n, n, n, kernel="generic_matmul") for n in (256, 512)], _AS_TEXT
-    ),
-    "generic-sddmm": Race(
-        [Case("uniform", "generic_sddmm", partial(inputs.with_factors, inputs.uniform))], _AS_TEXT
-    ),
-    "tutorial": Race([_product(512, 512, 512, kernel="tutorial_matmul")], [Aim(0.8, None, "jit")]),
+SPARSE = sparse_rows(MATRICES) | {
     "mttkrp": Race([_mttkrp("i")], [Aim(10, 20, "library"), Aim(1, 1.5, "loop")]),
     "mttkrp-modes": Growth([(_mttkrp("i"), _mttkrp(mode)) for mode in "jk"], limit=4),
     "read": Race(
@@ -196,6 +188,10 @@ OTHERS = {
         ],
         limit=20,
     ),
+}
+
+WAITING = {
+    "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
     "waiting": Waiting(
         {
             "import": Aim(1 / 0.5, 1 / 0.15),
@@ -206,6 +202,19 @@ OTHERS = {
             "first kernel, cached": Aim(1 / 0.5, 1 / 0.2),
         }
     ),
+}
+
+# The same kernels as MLIR text, which should cost nothing against `jit`.
+_AS_TEXT = [Aim(0.95, None, "jit"), Aim(1, None, "mlir")]
+
+OTHER_DOORS = {
+    "generic-matmul": Race(
+        [_product(n, n, n, kernel="generic_matmul") for n in (256, 512)], _AS_TEXT
+    ),
+    "generic-sddmm": Race(
+        [Case("uniform", "generic_sddmm", partial(inputs.with_factors, inputs.uniform))], _AS_TEXT
+    ),
+    "tutorial": Race([_product(512, 512, 512, kernel="tutorial_matmul")], [Aim(0.8, None, "jit")]),
 }
 
 
@@ -223,4 +232,34 @@ C_LOOPS = {
     "c-attract": _c_row("c_attract", (2, 4000), dtype="float32"),
 }
 
-ROWS = DENSE | sparse_rows(MATRICES) | OTHERS | C_LOOPS
+SECTIONS = {
+    "Dense": DENSE,
+    "Sparse": SPARSE,
+    "Waiting": WAITING,
+    "Other doors": OTHER_DOORS | C_LOOPS,
+}
+ROWS = {name: row for section in SECTIONS.values() for name, row in section.items()}
+
+# The panels of the README's chart, and what it calls each row.
+CHARTED = {
+    "Dense": {
+        "matmul": "matrix products",
+        "contractions": "tensor contractions",
+        "convolution": "convolution",
+        "dense-attention": "attention",
+        "softmax": "softmax",
+        "layer-norm": "layer norm",
+        "gelu": "GELU",
+        "nearest": "nearest centre",
+    },
+    "Sparse": {
+        "spmv": "matrix by vector",
+        "spmm": "sparse by dense",
+        "spgemm": "sparse by sparse",
+        "sparse-add": "sum of two",
+        "sddmm": "masked product",
+        "triangles": "triangle counting",
+        "attention": "graph attention",
+        "mttkrp": "MTTKRP",
+    },
+}
