@@ -1,0 +1,132 @@
+"""What `torch.compile` calls. AOTAutograd turns its graph into pure ATen graphs for `partition`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import CompileContext
+
+from einloom import ir
+from einloom.frontends.torch.decompositions import decompositions
+from einloom.frontends.torch.nodes import location_of, tensors_of
+from einloom.frontends.torch.partition import partitioned
+
+Compiled = Callable[..., Any]
+
+
+class Backend:
+    """Dynamo wraps what a backend raises in an error of its own, so ours wait for the call."""
+
+    __name__ = "einloom"
+
+    def __init__(self) -> None:
+        self._warned: set[tuple[int | None, str]] = set()
+
+    def reset(self) -> None:
+        """`torch.compiler.reset` calls this."""
+        self._warned.clear()
+
+    def __call__(
+        self,
+        module: fx.GraphModule,
+        inputs: Sequence[Any],
+        *,
+        options: Mapping[str, Any] | None = None,
+        mode: str | None = None,
+    ) -> Compiled:
+        try:
+            strict = _is_strict(options or {}, mode)
+            _check_devices(module)
+        except ir.Error as error:
+            return partial(_fail, error.with_traceback(None))
+        compile_id = CompileContext.current_compile_id()
+        lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
+        # Weights that are being trained change at each step, so nothing is gained by packing them.
+        training: Any = partial(_compiled, lacking, set())
+        inference: Any = partial(_compiled, lacking, _weight_places(module, inputs))
+        return aot_module_simplified(
+            module, inputs, training, decompositions=decompositions(), inference_compiler=inference
+        )
+
+    def _warn(self, frame: int | None, what: str, node: fx.Node) -> None:
+        """Once for each function, however often it is compiled again."""
+        if (frame, what) not in self._warned:
+            self._warned.add((frame, what))
+            place = f" ({location})" if (location := location_of(node)) else ""
+            warnings.warn(f"einloom can't compile {what}, so PyTorch runs it{place}", stacklevel=1)
+
+
+def _refuse(what: str, node: fx.Node) -> NoReturn:
+    advice = 'without options={"strict": True}, PyTorch would run it'
+    raise ir.TraceError(f"einloom can't compile {what}\n  {advice}", location_of(node))
+
+
+def _fail(error: ir.Error, *args: Any) -> NoReturn:
+    raise type(error)(error.message, error.location)
+
+
+def _is_strict(options: Mapping[str, Any], mode: str | None) -> bool:
+    if mode is not None:
+        raise ir.ArgumentError(f"the einloom backend has no modes; leave out mode={mode!r}")
+    if unknown := [name for name in options if name != "strict"]:
+        raise ir.ArgumentError(f"the einloom backend has no option {unknown[0]!r}, only 'strict'")
+    strict = options.get("strict", False)
+    if not isinstance(strict, bool):
+        raise ir.ArgumentError(f"the option 'strict' must be True or False, not {strict!r}")
+    return strict
+
+
+def _check_devices(module: fx.GraphModule) -> None:
+    for node in module.graph.nodes:
+        for tensor in tensors_of(node.meta.get("example_value")):
+            if tensor.device.type != "cpu":
+                raise ir.ArgumentError(
+                    f"einloom runs on the CPU, but a tensor is on the device '{tensor.device}'\n"
+                    "  move the model and its inputs with .to('cpu')",
+                    location_of(node),
+                )
+
+
+def _weight_places(module: fx.GraphModule, inputs: Sequence[Any]) -> set[int]:
+    """Which inputs are parameters and buffers. One made in inference mode has no version."""
+    nodes = module.graph.find_nodes(op="placeholder")
+    return {
+        place
+        for place, (node, given) in enumerate(zip(nodes, inputs, strict=False))
+        if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        and not given.is_inference()
+    }
+
+
+def _compiled(
+    lacking: Callable[[str, fx.Node], None], places: set[int], module: fx.GraphModule, _: Any
+) -> Compiled:
+    outputs = module.graph.output_node().meta.get("desc", ())
+    written = [out.mutated_input for out in outputs if isinstance(out, InputMutationAOTOutput)]
+    steady = {PlainAOTInput(place) for place in places}.difference(written)
+    weights = {node for node in module.graph.nodes if _is_weight(module, node, steady)}
+    try:
+        run: Compiled = partitioned(module, weights, lacking).forward
+    except ir.Error as error:
+        run = partial(_fail, type(error)(error.message, error.location))
+
+    def boxed(args: list[Any]) -> Any:
+        return run(*args)
+
+    vars(boxed)["_boxed_call"] = True
+    return boxed
+
+
+def _is_weight(module: fx.GraphModule, node: fx.Node, steady: set[PlainAOTInput]) -> bool:
+    if node.op == "get_attr":
+        literal = getattr(module, str(node.target), None)
+        return isinstance(literal, torch.Tensor) and not literal.is_inference()
+    return node.op == "placeholder" and node.meta.get("desc") in steady
+
+
+backend = Backend()

@@ -1,0 +1,34 @@
+"""The operators that PyTorch writes out for us in terms of simpler ones."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
+from einloom.frontends.torch.table import row_for
+
+# Beyond those that lead to core ATen.
+_MORE = """
+    _addmm_activation _adaptive_avg_pool2d_backward addmv as_strided_copy as_strided_scatter
+    batch_norm_backward bucketize diag dist grid_sampler_2d linalg_vector_norm masked_scatter
+    narrow_copy permute_copy searchsorted tril_indices triu_indices unbind_copy view_copy
+    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d
+"""
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """An operator with a row stays whole, which is quicker to trace.
+
+    So does a random one, whose parts would draw other numbers than it does in eager mode.
+    """
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE.split()])
+    return {
+        operator: decomposition
+        for operator, decomposition in {**core_aten_decompositions(), **more}.items()
+        if not row_for(operator) and torch.Tag.nondeterministic_seeded not in operator.tags
+    }

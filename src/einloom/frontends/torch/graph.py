@@ -1,0 +1,114 @@
+"""The builder that rows use, which knows what PyTorch expects of the node in hand."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import fx
+
+from einloom import ir
+from einloom.frontends import arranging
+from einloom.frontends.builder import Builder
+from einloom.frontends.torch.nodes import dtype_of, example, location_of, tensors_of
+from einloom.frontends.torch.sizes import Sizes
+from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value
+
+Number = ir.Expr | complex
+Operand = Value | Number
+
+
+class Graph(Builder):
+    node: fx.Node
+    value_of: Callable[[fx.Node], Any]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes = Sizes()
+        self._reshaped_from: dict[Value, Value] = {}
+
+    @property
+    def dtype(self) -> ir.DType:
+        """Of the node's first result."""
+        return dtype_of(tensors_of(example(self.node))[0])
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return list(map(self.sizes.shape, tensors_of(example(self.node))))
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.node.target, "_opname", "copy")).strip("_")
+
+    def location(self) -> ir.Location | None:
+        return location_of(self.node)
+
+    # Sizes that PyTorch has found equal need not be spelled alike.
+
+    def common_size(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        return b if a is ONE or (isinstance(b, ir.Const) and b is not ONE) else a
+
+    def stretching(self, old: Shape, new: Shape) -> IndexMap:
+        extra = len(new) - len(old)
+        return lambda p: tuple(ZERO if n is ONE else p[extra + a] for a, n in enumerate(old))
+
+    def map(self, formula: Callable[..., ir.Expr], *operands: Value) -> Value:
+        return self.elementwise(self.name, formula, operands)
+
+    def apply(self, op: str, first: Value, *others: Operand) -> Value:
+        """A scalar operation, in the type of its first operand."""
+        return self.map(partial(ir.prim, op), first, *[typed(x, first.dtype) for x in others])
+
+    def reshape(self, value: Value, shape: Sequence[ir.Expr]) -> Value:
+        """A reshape of a reshape starts again from the first, so that no index is divided."""
+        if value.shape == tuple(shape):
+            return value
+        first = (value, *self.earlier_shapes(value))[-1]
+        view = arranging.reshaped(self, first, tuple(shape))
+        self._reshaped_from[view] = value
+        return view
+
+    def earlier_shapes(self, value: Value) -> list[Value]:
+        """The values that this one is a reshape of, latest first."""
+        earlier = self._reshaped_from.get(value)
+        return [] if earlier is None else [earlier, *self.earlier_shapes(earlier)]
+
+    def checked(self, value: ir.Expr, condition: ir.Expr, failure: ir.Failure) -> ir.Expr:
+        """`value`, but the call fails unless the condition holds."""
+        if condition is ir.TRUE:
+            return value
+        zero = ir.Checked(ir.cast(ir.prim("not", condition), ir.INDEX), ONE, failure)
+        return ir.if_then_else(ir.equal(zero, 0), value, ir.const(0, value.dtype))
+
+
+def scalar(number: Number, dtype: ir.DType) -> ir.Expr:
+    return ir.cast(number, dtype) if isinstance(number, ir.Expr) else ir.const(number, dtype)
+
+
+def typed(operand: Operand, dtype: ir.DType) -> Value:
+    if isinstance(operand, Value):
+        return operand.cast(dtype)
+    return Value.filled(scalar(operand, dtype))
+
+
+def widened(value: Value) -> Value:
+    """In the type that its arithmetic is done in."""
+    return value.cast(value.dtype.working)
+
+
+def axis_of(dim: int, rank: int) -> int:
+    return dim % max(rank, 1)
+
+
+def axes_of(dims: int | Sequence[int] | None, rank: int) -> list[int]:
+    """None, and an empty list, mean all."""
+    listed = [dims] if isinstance(dims, int) else dims
+    return sorted(dim % rank for dim in listed) if listed and rank else list(range(rank))
+
+
+def with_axis(value: Value) -> Value:
+    """Where PyTorch asks for an axis, a tensor with none acts as a vector."""
+    return value if value.rank else value.view((ONE,), lambda _: ())

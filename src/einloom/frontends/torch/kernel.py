@@ -1,0 +1,102 @@
+"""Calls a compiled function on PyTorch's tensors, and keeps its packed weights up to date."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from einloom import ir
+from einloom.driver.staged import compile_staged
+
+Array = np.ndarray[Any, Any]
+
+_SAMPLE = 32  # bytes
+_version, _address = attrgetter("_version"), torch.Tensor.data_ptr
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    try:
+        return tensor.numpy()
+    except (RuntimeError, TypeError):  # it has a gradient, a lazy conjugate, or no NumPy type
+        if tensor.dtype is torch.bfloat16:
+            return tensor.detach().resolve_neg().view(torch.int16).numpy().view(ir.BFLOAT16.numpy)
+        return tensor.numpy(force=True)
+
+
+def _tensor(result: Any, dtype: ir.DType) -> torch.Tensor:
+    array = np.asarray(result, dtype.numpy)
+    if dtype is ir.BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _samples(array: Array) -> list[memoryview]:
+    """Windows on the start, middle and end of its memory."""
+    array = array.transpose(np.argsort(array.strides)[::-1])
+    while not array.flags.c_contiguous:
+        array = array[0, ...]
+    memory = array.reshape(-1).view(np.uint8).data
+    starts = {0, max(len(memory) - _SAMPLE, 0) // 2, max(len(memory) - _SAMPLE, 0)}
+    return [memory[start : start + _SAMPLE] for start in starts]
+
+
+class _Binding:
+    """The function for one model's weights, as they were when it was made.
+
+    A write through `.data` leaves the version alone, so a few bytes of each are compared too.
+    """
+
+    def __init__(
+        self,
+        bind: Callable[[Sequence[Array]], Callable[..., Any]],
+        weights: Sequence[torch.Tensor],
+        forget: Callable[[Any], Any],
+    ) -> None:
+        arrays = [_array(weight.detach()) for weight in weights]
+        self._samples = [sample for array in arrays for sample in _samples(array)]
+        self._addresses = list(map(_address, weights))
+        self._versions = list(map(_version, weights))
+        self._contents = b"".join(self._samples)
+        self._watches = [weakref.ref(weight, forget) for weight in weights]
+        self.run = bind(arrays)
+
+    def is_current(self, weights: Sequence[torch.Tensor]) -> bool:
+        return (
+            list(map(_address, weights)) == self._addresses
+            and list(map(_version, weights)) == self._versions
+            and b"".join(self._samples) == self._contents
+        )
+
+
+class Kernel:
+    """Dynamo gives one graph to every model of a kind, so each that lives has a binding."""
+
+    def __init__(self, func: ir.Func) -> None:
+        self._staged = compile_staged(func)
+        self._bindings: dict[tuple[int, ...], _Binding] = {}
+        self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
+        self._dtypes = [result.dtype for result in func.results]
+
+    def function(self) -> Callable[..., list[torch.Tensor]]:
+        """What a graph can call."""
+
+        def einloom_kernel(args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
+            arrays = map(_array, args[self._scalars :])
+            results = self._bound(weights)(*args[: self._scalars], *arrays)
+            return list(map(_tensor, [results] if is_single else results, self._dtypes))
+
+        is_single = len(self._dtypes) == 1
+        return einloom_kernel
+
+    def _bound(self, weights: Sequence[torch.Tensor]) -> Callable[..., Any]:
+        key, bindings = tuple(map(id, weights)), self._bindings
+        binding = bindings.get(key)
+        if binding is None or not binding.is_current(weights):
+            bindings.pop(key, None)
+            del binding  # before the next is packed
+            binding = _Binding(self._staged.bind, weights, lambda _: bindings.pop(key, None))
+            bindings[key] = binding
+        return binding.run

@@ -1,0 +1,14 @@
+"""The rows of the table, one family a module. Importing a module enters its rows."""
+
+from einloom.frontends.torch.ops import (  # noqa: F401
+    attention,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    norms,
+    pooling,
+    products,
+    reductions,
+    views,
+)

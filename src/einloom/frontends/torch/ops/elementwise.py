@@ -1,0 +1,214 @@
+"""Arithmetic, comparisons and activations."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from einloom import ir
+from einloom.frontends.formulas import activations
+from einloom.frontends.formulas.special import SPECIAL_FORMULAS, expit
+from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, like, power, rsqrt
+from einloom.frontends.torch.graph import Graph, Number, Operand, typed, widened
+from einloom.frontends.torch.nodes import DTYPES, example
+from einloom.frontends.torch.table import implements
+from einloom.frontends.values import Value
+from einloom.ir import Expr, prim, select
+
+
+def arithmetic(formula: Formula, graph: Graph, *operands: Operand) -> Value:
+    """The operands take the result's type, but for 16-bit floats a number keeps 32 bits."""
+    dtype = graph.dtype
+    values = [
+        widened(x.cast(dtype)) if isinstance(x, Value) and x.rank else typed(x, dtype.working)
+        for x in operands
+    ]
+    return graph.map(lambda *elements: ir.cast(formula(*elements), dtype), *values)
+
+
+def _as_given(formula: Formula, graph: Graph, *operands: Value) -> Value:
+    return graph.map(formula, *map(widened, operands))
+
+
+def _comparison(formula: Formula, graph: Graph, a: Value, b: Operand) -> Value:
+    common = DTYPES[torch.result_type(*map(_stand_in, graph.node.args))]
+    return graph.map(formula, widened(typed(a, common)), widened(typed(b, common)))
+
+
+def _stand_in(argument: Any) -> Any:
+    given = example(argument)
+    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(given), given)
+
+
+def _enter(row: Callable[..., Value], names: str) -> None:
+    """`ours=theirs` is for an operator that NumPy has another name for."""
+    for entry in names.split():
+        name, _, ufunc = entry.partition("=")
+        implements(name)(partial(row, FORMULAS[getattr(np, ufunc or name)]))
+
+
+_enter(
+    arithmetic,
+    """mul=multiply neg=negative reciprocal sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan
+    asin=arcsin acos=arccos atan=arctan atan2=arctan2 sinh cosh tanh asinh=arcsinh acosh=arccosh
+    atanh=arctanh floor ceil trunc maximum minimum fmax fmin max.other=maximum min.other=minimum
+    clamp_min=maximum clamp_max=minimum copysign hypot gcd lcm bitwise_and bitwise_or bitwise_xor
+    bitwise_not=invert bitwise_left_shift=left_shift bitwise_right_shift=right_shift
+    __lshift__=left_shift __rshift__=right_shift _conj=conjugate conj_physical=conjugate
+    _conj_physical=conjugate _neg_view=negative""",
+)
+_enter(_as_given, "abs=absolute isnan isinf logical_and logical_or logical_xor logical_not")
+_enter(_comparison, "eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal")
+
+
+def _sign(x: Expr) -> Expr:
+    """Of NaN it is zero."""
+    below = select(prim("lt", x, like(x, 0)), like(x, -1), like(x, 0))
+    return select(prim("lt", like(x, 0), x), like(x, 1), below)
+
+
+def _elu(x: Expr, alpha: Expr, scale: Expr, input_scale: Expr) -> Expr:
+    below = prim("mul", prim("expm1", prim("mul", x, input_scale)), prim("mul", alpha, scale))
+    return select(prim("lt", like(x, 0), x), prim("mul", x, scale), below)
+
+
+def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
+    return prim("min", prim("max", x, low), high)
+
+
+def _with_defaults(
+    formula: Formula, defaults: tuple[float, ...], graph: Graph, *args: Any
+) -> Value:
+    return arithmetic(formula, graph, *args, *defaults[len(args) - 1 :])
+
+
+for _name, _formula in {
+    "erf": SPECIAL_FORMULAS["erf"],
+    "erfc": SPECIAL_FORMULAS["erfc"],
+    "hardsigmoid": activations.hard_sigmoid,
+    "hardswish": activations.hard_swish,
+    "relu": activations.relu,
+    "rsqrt": rsqrt,
+    "sigmoid": expit,
+    "sign": _sign,
+    "silu": activations.silu,
+}.items():
+    implements(_name)(partial(arithmetic, _formula))
+implements("elu")(partial(_with_defaults, _elu, (1, 1, 1)))
+implements("hardtanh")(partial(_with_defaults, _clamp, (-1, 1)))
+implements("leaky_relu")(partial(_with_defaults, activations.leaky_relu, (0.01,)))
+
+
+@implements("gelu")
+def gelu(graph: Graph, x: Value, approximate: str = "none") -> Value:
+    return arithmetic(
+        activations.gelu if approximate == "none" else activations.tanh_gelu, graph, x
+    )
+
+
+def _sum(op: str, graph: Graph, a: Operand, b: Operand, alpha: Number = 1) -> Value:
+    if alpha == 1:
+        return arithmetic(partial(prim, op), graph, a, b)
+    return arithmetic(lambda x, y, z: prim(op, x, prim("mul", y, z)), graph, a, b, alpha)
+
+
+implements("add")(partial(_sum, "add"))
+implements("sub")(partial(_sum, "sub"))
+implements("rsub")(lambda graph, a, b, alpha=1: _sum("sub", graph, b, a, alpha))
+
+
+def _dividing(formula: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
+    if graph.dtype.is_inexact:
+        return arithmetic(formula, graph, a, b)
+    failure = ir.Failure(ir.ArgumentError, "an integer is divided by zero", graph.location())
+    return arithmetic(
+        lambda x, y: graph.checked(formula(x, y), prim("ne", y, like(y, 0)), failure), graph, a, b
+    )
+
+
+@implements("div")
+def _divide(graph: Graph, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "trunc" and graph.dtype.is_inexact:
+        return arithmetic(lambda x, y: prim("trunc", prim("div", x, y)), graph, a, b)
+    return _dividing(partial(prim, "floordiv" if rounding_mode == "floor" else "div"), graph, a, b)
+
+
+implements("floor_divide")(partial(_dividing, partial(prim, "floordiv")))
+implements("remainder")(partial(_dividing, partial(prim, "mod")))
+implements("fmod")(partial(_dividing, partial(prim, "fmod")))
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    known = exponent.value if isinstance(exponent, ir.Const) else None
+    if base.dtype.is_inexact:
+        if known in (-0.5, -2):
+            return prim("div", like(base, 1), power(base, prim("neg", exponent)))
+        return power(base, exponent)
+    if base.dtype.kind == "bool":
+        return prim("or", base, prim("not", exponent))
+    # A negative power of an integer is zero, but for those of 1 and -1.
+    negative = prim("lt", exponent, like(base, 0))
+    result = power(base, select(negative, prim("and", exponent, like(base, 1)), exponent))
+    vanishes = ir.all_of([negative, prim("ne", prim("abs", base), like(base, 1))])
+    return select(vanishes, like(base, 0), result)
+
+
+implements("pow")(partial(arithmetic, _power))
+
+
+@implements("round")
+def _round(graph: Graph, x: Value, decimals: int = 0) -> Value:
+    def rounded(element: Expr) -> Expr:
+        unit = like(element, 10 ** abs(decimals))
+        there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
+        return prim(back, prim("rint", prim(there, element, unit)), unit)
+
+    return (
+        arithmetic(rounded if decimals else FORMULAS[np.rint], graph, x)
+        if x.dtype.is_inexact
+        else x
+    )
+
+
+@implements("clamp")
+def _clamped(
+    graph: Graph, x: Value, min: Operand | None = None, max: Operand | None = None
+) -> Value:
+    if min is not None and max is not None:
+        return arithmetic(_clamp, graph, x, min, max)
+    limit = max if min is None else min
+    assert limit is not None
+    return arithmetic(partial(prim, "min" if min is None else "max"), graph, x, limit)
+
+
+@implements("where.self")
+def _where(graph: Graph, condition: Value, a: Operand, b: Operand) -> Value:
+    return graph.map(select, condition.cast(ir.BOOL), typed(a, graph.dtype), typed(b, graph.dtype))
+
+
+implements("masked_fill")(lambda graph, x, mask, value: _where(graph, mask, value, x))
+implements("signbit")(lambda graph, x: graph.map(FORMULAS[np.signbit], x.cast(ir.FLOAT64)))
+implements("complex")(partial(_as_given, partial(prim, "complex")))
+
+
+@implements("angle")
+def _angle(graph: Graph, x: Value) -> Value:
+    if x.dtype.kind == "complex":
+        return graph.map(lambda z: prim("atan2", prim("imag", z), prim("real", z)), x)
+
+    def of_real(a: Expr) -> Expr:
+        rest = select(prim("ne", a, a), a, like(a, 0))
+        return select(prim("lt", a, like(a, 0)), like(a, math.pi), rest)
+
+    return arithmetic(of_real, graph, x)
+
+
+@implements("polar")
+def _polar(graph: Graph, length: Value, angle: Value) -> Value:
+    def formula(r: Expr, turn: Expr) -> Expr:
+        return prim("complex", prim("mul", r, prim("cos", turn)), prim("mul", r, prim("sin", turn)))
+
+    return graph.map(formula, length, angle)

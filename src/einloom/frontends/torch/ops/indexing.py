@@ -1,0 +1,136 @@
+"""Gathers and scatters, whose indices are checked as they are read."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from einloom import ir
+from einloom.frontends import gathering
+from einloom.frontends.torch.graph import Graph, Operand, axis_of, typed, widened, with_axis
+from einloom.frontends.torch.nodes import Unsupported
+from einloom.frontends.torch.table import implements
+from einloom.frontends.values import ONE, IndexMap, Shape, Value, with_item
+
+Key = Sequence[Value | None]
+
+_COMBINERS = {"sum": "add", "mean": "add", "prod": "mul", "multiply": "mul"}
+_COMBINERS |= {"add": "add", "amax": "max", "amin": "min"}
+
+
+@implements("index_select")
+def _index_select(graph: Graph, x: Value, dim: int, index: Value) -> Value:
+    taken = gathering.taken(graph, with_axis(x), index, axis_of(dim, x.rank), wrap=False)
+    return graph.store(taken, None, graph.name)
+
+
+implements("embedding")(lambda graph, table, index, *_: _index_select(graph, table, 0, index))
+
+
+def _along(graph: Graph, x: Value, dim: int, index: Value) -> IndexMap:
+    axis = axis_of(dim, x.rank)
+    places = gathering.positions(graph, index, x.shape, axis, wrap=False)
+    return gathering.along(places, axis)
+
+
+@implements("gather")
+def _gather(graph: Graph, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    x, index = with_axis(x), with_axis(index)
+    return graph.store(x.view(index.shape, _along(graph, x, dim, index)), None, "gather")
+
+
+def _is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype.name in ("bool", "uint8")
+
+
+def _picked(graph: Graph, x: Value, key: Key) -> tuple[Shape, IndexMap]:
+    if any(map(_is_mask, key)):
+        raise Unsupported("with a mask")
+    places = {a: gathering.positions(graph, i, x.shape, a) for a, i in enumerate(key) if i}
+    adjacent = max(places) - min(places) < len(places)
+    return gathering.picking(graph, x.shape, places, min(places) if adjacent else 0)
+
+
+@implements("index _unsafe_index")
+def _index(graph: Graph, x: Value, key: Key) -> Value:
+    return graph.store(x.view(*_picked(graph, x, key)), None, "index")
+
+
+def scattered(graph: Graph, x: Value, target: IndexMap, part: Value, combiner: str | None) -> Value:
+    if combiner is None:
+        return graph.overwrite(x, target, part.cast(x.dtype), graph.name)
+    x = widened(x)
+    return graph.overwrite(x, target, part.cast(x.dtype), graph.name, ir.reducer(combiner, x.dtype))
+
+
+@implements("index_put _unsafe_index_put")
+def _index_put(graph: Graph, x: Value, key: Key, values: Value, accumulate: bool = False) -> Value:
+    *whole, mask = key
+    if mask and _is_mask(mask) and not any(whole) and all(n is ONE for n in values.shape):
+        trailing = (ONE,) * (x.rank - len(whole) - mask.rank)
+        chosen = graph.reshape(mask.cast(ir.BOOL), (*mask.shape, *trailing))
+        new = graph.reshape(values, ())
+        new = graph.apply("add", widened(x), new) if accumulate else new
+        return graph.map(ir.select, chosen, new.cast(x.dtype), x)
+    shape, target = _picked(graph, x, key)
+    values = graph.reshape(values, values.shape[max(values.rank - len(shape), 0) :])
+    return scattered(
+        graph, x, target, graph.broadcast(values, shape), "add" if accumulate else None
+    )
+
+
+def _reduced(
+    graph: Graph, x: Value, target: IndexMap, part: Value, reduce: str | None, include_self: bool
+) -> Value:
+    if reduce is None:
+        return scattered(graph, x, target, part, None)
+    x = widened(x)
+    if not include_self:
+        identity = ir.reducer(_COMBINERS[reduce], x.dtype).identity[0]
+        x = scattered(graph, x, target, Value.filled(identity, part.shape), None)
+    total = scattered(graph, x, target, part, _COMBINERS[reduce])
+    if reduce != "mean":
+        return total
+    before = Value.filled(ir.as_index(int(include_self)), x.shape)
+    counts = scattered(graph, before, target, Value.filled(ONE, part.shape), "add")
+    return graph.apply(
+        "div" if x.dtype.is_inexact else "floordiv", total, graph.apply("max", counts, 1)
+    )
+
+
+@implements("scatter scatter_reduce")
+def _scatter(
+    graph: Graph,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Operand,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Value:
+    if ir.constant(ir.product(index.shape)) == 0:
+        return x
+    x, index, part = with_axis(x), with_axis(index), typed(source, x.dtype)
+    part = replace(part, shape=index.shape) if part.rank else graph.broadcast(part, index.shape)
+    return _reduced(graph, x, _along(graph, x, dim, index), part, reduce, include_self)
+
+
+implements("scatter_add")(lambda *args: _scatter(*args, reduce="sum"))
+
+
+@implements("index_reduce index_copy")
+def _index_reduce(
+    graph: Graph,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Value:
+    x, axis = with_axis(x), axis_of(dim, x.rank)
+    places = gathering.positions(graph, with_axis(index), x.shape, axis, wrap=False)
+
+    def target(point: Any) -> Any:
+        return with_item(point, axis, places.at((point[axis],)))
+
+    return _reduced(graph, x, target, with_axis(source), reduce, include_self)

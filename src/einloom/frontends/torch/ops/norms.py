@@ -1,0 +1,134 @@
+"""Softmax, and the layers that normalise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from einloom import ir
+from einloom.frontends import layers
+from einloom.frontends.formulas.ufuncs import like, rsqrt
+from einloom.frontends.torch.graph import Graph, Number, axis_of, scalar, widened, with_axis
+from einloom.frontends.torch.table import implements
+from einloom.frontends.values import ONE, Value
+from einloom.ir import Expr, prim, select
+
+
+@implements("_softmax")
+def _softmax(graph: Graph, x: Value, dim: int, half_to_float: bool) -> Value:
+    return layers.softmax(graph, with_axis(widened(x)), axis_of(dim, x.rank))
+
+
+@implements("_log_softmax")
+def _log_softmax(graph: Graph, x: Value, dim: int, half_to_float: bool) -> Value:
+    x, axes = with_axis(widened(x)), [axis_of(dim, x.rank)]
+    shifted = graph.apply("sub", x, layers.folded(graph, "max", x, axes))
+    total = layers.folded(graph, "add", graph.apply("exp", shifted), axes)
+    return graph.apply("sub", shifted, graph.apply("log", total))
+
+
+def masked_softmax(graph: Graph, x: Value, axis: int) -> tuple[Value, Value]:
+    """The softmax, which is zero in a row that is all -inf, and the logarithm of its divisor."""
+
+    def or_else(usual: Expr, special: float, instead: float) -> Expr:
+        return select(prim("eq", usual, like(usual, special)), like(usual, instead), usual)
+
+    peak = graph.map(lambda a: or_else(a, -math.inf, 0), layers.folded(graph, "max", x, [axis]))
+    powers = graph.elementwise("exp", lambda a, b: prim("exp", prim("sub", a, b)), [x, peak])
+    total = graph.map(lambda a: or_else(a, 0, 1), layers.folded(graph, "add", powers, [axis]))
+    logarithm = graph.map(lambda a, b: prim("add", a, prim("log", b)), peak, total)
+    return graph.apply("div", powers, total), logarithm
+
+
+@implements("_safe_softmax")
+def _safe_softmax(graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
+    return masked_softmax(graph, with_axis(widened(x.cast(graph.dtype))), axis_of(dim, x.rank))[0]
+
+
+def _inverse_deviation(graph: Graph, variance: Value, eps: Number) -> Value:
+    return graph.map(lambda a: rsqrt(prim("add", a, scalar(eps, a.dtype))), variance)
+
+
+def _scaled(graph: Graph, x: Value, weight: Value | None, bias: Value | None) -> Value:
+    x = x if weight is None else graph.apply("mul", x, weight)
+    return x if bias is None else graph.apply("add", x, bias)
+
+
+def _standardised(
+    graph: Graph, x: Value, axes: Sequence[int], eps: Number
+) -> tuple[Value, Value, Value]:
+    """With the mean, and one over the standard deviation."""
+    mean, variance = layers.moments(graph, x := widened(x), axes)
+    factor = _inverse_deviation(graph, variance, eps)
+    return graph.apply("mul", graph.apply("sub", x, mean), factor), mean, factor
+
+
+@implements("native_layer_norm")
+def layer_norm(
+    graph: Graph, x: Value, shape: Sequence[Any], weight: Any, bias: Any, eps: Number
+) -> tuple[Value, Value, Value]:
+    result, mean, factor = _standardised(graph, x, range(x.rank - len(shape), x.rank), eps)
+    return _scaled(graph, result, weight, bias), mean, factor
+
+
+def by_channel(graph: Graph, vector: Value | None, rank: int) -> Any:
+    """Shaped to broadcast along the second axis."""
+    return vector and graph.reshape(widened(vector), (*vector.shape, *[ONE] * (rank - 2)))
+
+
+@implements("native_group_norm")
+def _group_norm(
+    graph: Graph, x: Value, weight: Any, bias: Any, *sizes: Any
+) -> tuple[Value, Value, Value]:
+    *_, groups, eps = sizes
+    channels = (ir.as_index(groups), x.shape[1] // groups)
+    grouped = graph.reshape(x, (x.shape[0], *channels, *x.shape[2:]))
+    result, mean, factor = _standardised(graph, grouped, range(2, grouped.rank), eps)
+    spread = (*channels, *[ONE] * (x.rank - 2))
+    weight, bias = (vector and graph.reshape(vector, spread) for vector in (weight, bias))
+    return _scaled(graph, result, weight, bias), mean, factor
+
+
+@implements("_native_batch_norm_legit_functional")
+def _batch_norm(
+    graph: Graph,
+    x: Value,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_variance: Any,
+    training: bool,
+    momentum: float,
+    eps: Number,
+) -> tuple[Value, ...]:
+    """The last two results are the running statistics, brought up to date."""
+    x, axes = widened(x), [0, *range(2, x.rank)]
+    running = [by_channel(graph, vector, x.rank) for vector in (running_mean, running_variance)]
+    mean, variance = layers.moments(graph, x, axes) if training else running
+    factor = _inverse_deviation(graph, variance, eps)
+    scale = _scaled(graph, factor, by_channel(graph, weight, x.rank), None)
+    result = _scaled(graph, graph.apply("sub", x, mean), scale, by_channel(graph, bias, x.rank))
+    if training and running_mean:
+        count = ir.product(x.shape[axis] for axis in axes)
+        unbiased = graph.apply("div", graph.apply("mul", variance, count), count - 1)
+        running = [
+            graph.apply(
+                "add", graph.apply("mul", new, momentum), graph.apply("mul", old, 1 - momentum)
+            )
+            for old, new in zip(running, (mean, unbiased), strict=True)
+        ]
+    return result, mean, factor, *running
+
+
+@implements("native_batch_norm")
+def _stateless_batch_norm(*args: Any) -> tuple[Value, ...]:
+    return _batch_norm(*args)[:3]
+
+
+@implements("_native_batch_norm_legit.no_stats")
+def _batch_norm_alone(graph: Graph, x: Value, weight: Any, bias: Any, *rest: Any) -> Any:
+    return _batch_norm(graph, x, weight, bias, None, None, *rest)[:3]
+
+
+@implements("_native_batch_norm_legit_no_training")
+def _fixed_batch_norm(*args: Any) -> tuple[Value, ...]:
+    return _stateless_batch_norm(*args[:-2], False, *args[-2:])

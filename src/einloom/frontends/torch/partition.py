@@ -1,0 +1,134 @@
+"""Cuts an ATen graph into kernels, and whatever PyTorch has to run between them.
+
+Views and sizes belong to neither side. A kernel indexes what a view looks at, and PyTorch makes a
+view again only if it needs one, so results alias each other and the inputs just as in eager mode.
+"""
+
+from collections.abc import Callable, Collection
+from operator import getitem
+from typing import Any
+
+import torch
+from torch import fx
+
+from einloom import ir
+from einloom.frontends.torch.kernel import Kernel
+from einloom.frontends.torch.nodes import (
+    Unsupported,
+    example,
+    is_size,
+    is_view,
+    name_of,
+    source_of,
+    tensors_of,
+)
+from einloom.frontends.torch.segment import Segment
+from einloom.frontends.torch.sizes import SYMBOLIC
+
+
+def partitioned(
+    module: fx.GraphModule, weights: Collection[fx.Node], lacking: Callable[[str, fx.Node], None]
+) -> fx.GraphModule:
+    """An equal module that calls kernels. `lacking` is told of each operator that is left in it."""
+    partition = _Partition(module, weights)
+    for node in module.graph.nodes:
+        if node.op != "call_function":
+            partition.leave(node)
+        elif not is_size(node):
+            try:
+                partition.segment.add(node)
+            except Unsupported as form:
+                if _computes(node):
+                    lacking(f"{name_of(node)} {form}".strip(), node)
+                partition.leave(node)
+    return fx.GraphModule(module, partition.graph)
+
+
+def _computes(node: fx.Node) -> bool:
+    """A view, an assertion and `item` do no arithmetic, so PyTorch may have them unannounced."""
+    if source_of(node) or is_view(node):
+        return False
+    is_builtin = getattr(node.target, "namespace", None) == "aten"
+    return bool(tensors_of(example(node))) or not is_builtin
+
+
+class _Partition:
+    def __init__(self, module: fx.GraphModule, weights: Collection[fx.Node]) -> None:
+        self.graph = fx.Graph()
+        self._module, self._weights = module, weights
+        self._outside: dict[fx.Node, None] = {}
+        self._copies: dict[fx.Node, fx.Node] = {}
+        self.segment = Segment(module, self._outside)
+
+    def leave(self, node: fx.Node) -> None:
+        """Gives a node to PyTorch. It goes ahead of the segment unless it needs it."""
+        if any(map(self._is_pending, node.all_input_nodes)):
+            self._end_segment(node)
+        self._outside[node] = None
+        self._copy(node)
+
+    def _is_pending(self, node: fx.Node) -> bool:
+        if node in self._copies:
+            return False
+        return node in self.segment.computed or any(map(self._is_pending, node.all_input_nodes))
+
+    def _copy(self, node: fx.Node) -> fx.Node:
+        if node not in self._copies:
+            self._copies[node] = self.graph.node_copy(node, self._copy)
+        return self._copies[node]
+
+    def _end_segment(self, reader: fx.Node) -> None:
+        segment, self.segment = self.segment, Segment(self._module, self._outside)
+
+        def escapes(node: fx.Node) -> bool:
+            others = (user for user in node.users if user not in segment.computed)
+            return any(u is reader or not (is_view(u) or is_size(u)) or escapes(u) for u in others)
+
+        outputs = [n for n in segment.computed if isinstance(example(n), torch.Tensor)]
+        outputs = list(filter(escapes, outputs))
+        func = segment.function(outputs, self._weights)
+        symbols = {var: symbol for symbol, var in segment.sizes.variables.items()}
+        given = [
+            self._number(symbols[p]) if isinstance(p, ir.Var) else self._copy(segment.inputs[p])
+            for p in func.params
+        ]
+        split = len(given) - len(func.constants)
+        call = self.graph.call_function(Kernel(func).function(), (given[:split], given[split:]))
+        for place, node in enumerate(outputs):
+            result, expected = self.graph.call_function(getitem, (call, place)), example(node)
+            if segment.sizes.order(expected) is None:
+                strides = [self._evaluated(step) for step in expected.stride()]
+                result = self.graph.call_function(_with_strides, (result, strides))
+            self._copies[node] = result
+
+    def _number(self, symbol: Any) -> fx.Node:
+        """Where PyTorch has the value of a symbol."""
+
+        def is_it(number: Any) -> bool:
+            return isinstance(number, SYMBOLIC) and number.node.expr == symbol
+
+        for node in self._outside:
+            if is_it(given := example(node)):
+                return self._copies[node]
+            if isinstance(given, torch.Tensor):
+                for method in ("size", "stride"):
+                    for axis, number in enumerate(getattr(given, method)()):
+                        if is_it(number):
+                            return self.graph.call_method(method, (self._copies[node], axis))
+        raise ir.TraceError(f"the graph doesn't say where the size {symbol} comes from")
+
+    def _evaluated(self, number: Any) -> Any:
+        if not isinstance(number, SYMBOLIC):
+            return number
+        term = number.node.expr
+
+        def evaluate(*values: int) -> int:
+            return int(term.subs(zip(symbols, values, strict=True)))
+
+        symbols = list(term.free_symbols)
+        return self.graph.call_function(evaluate, tuple(map(self._number, symbols)))
+
+
+def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
+    """For the rare result with gaps, on which a later view may rely."""
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
