@@ -3,14 +3,23 @@
 from contextlib import suppress
 
 from einloom import analysis, ir
-from einloom.auto import bands, carried, contraction, elementwise, in_order, reduction, sparse_rows
+from einloom.auto import (
+    bands,
+    carried,
+    contraction,
+    elementwise,
+    in_order,
+    prepacked,
+    reduction,
+    sparse_rows,
+)
 from einloom.auto.nest import Nest
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
-_RECIPES = (sparse_rows, contraction, reduction, carried, elementwise, in_order)
+_RECIPES = (sparse_rows, prepacked, contraction, reduction, carried, elementwise, in_order)
 # A deeper nest stays as its author wrote it: the time to analyse one grows steeply.
 _DEEPEST = 12
 

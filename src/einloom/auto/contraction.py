@@ -36,7 +36,7 @@ class Roles:
     wide: list[ir.Load]
 
 
-def _roles(nest: Nest) -> Roles | None:
+def roles_in(nest: Nest) -> Roles | None:
     if not nest.reducing or len(nest.spatial) < 2:
         return None
     *others, last = nest.by_stride(nest.spatial, nest.writes)
@@ -60,21 +60,21 @@ def _size(loops: list[Loop]) -> float:
 
 def applies(nest: Nest) -> bool:
     dense = not any(loop.is_sparse for loop in nest.loops)
-    return dense and nest.node.body == (nest.statement,) and _roles(nest) is not None
+    return dense and nest.node.body == (nest.statement,) and roles_in(nest) is not None
 
 
 def packed_bytes(nest: Nest) -> float:
     """The size of an operand that all the rows share."""
-    roles = _roles(nest)
+    roles = roles_in(nest)
     assert roles is not None
     return _size(roles.columns) * _size(roles.depth) * nest.writes[0].dtype.size
 
 
 def schedule(nest: Nest) -> None:
-    roles = _roles(nest)
+    roles = roles_in(nest)
     assert roles is not None
     nest = nest.arranged([*roles.batch, *roles.rows, *roles.columns, *roles.depth])
-    if (roles := _roles(nest)) is None:  # with zero strides, the rows can fuse with the columns
+    if (roles := roles_in(nest)) is None:  # with zero strides, the rows can fuse with the columns
         reduction.schedule(nest)
     elif _is_deep(nest, roles):
         schedule(reduction.in_chunks(nest, _CHUNK))
@@ -92,59 +92,44 @@ def _is_deep(nest: Nest, roles: Roles) -> bool:
     return few and terms > 4 * _CHUNK and not nest.sch.mod[nest.block.function].strict_fp
 
 
-class _Contraction:
+class Tiling:
+    """The cuts of a contraction's loops into register tiles and cache blocks."""
+
     def __init__(self, nest: Nest, roles: Roles) -> None:
         self.nest, self.sch, self.target, self.roles = nest, nest.sch, nest.target, roles
         self.m, self.n, self.k = _size(roles.rows), _size(roles.columns), _size(roles.depth)
         self.bytes = max(element.dtype.size for element in nest.writes)
-        # A row tile's operands take a quarter of the first cache.
-        depth = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
-        self.block_depth = nest.about("depth", depth)
 
-    def schedule(self) -> None:
-        nest, sch, roles, target = self.nest, self.sch, self.roles, self.target
+    def in_order(self) -> list[LoopHandle]:
+        """Puts the loops in the order of their roles, and gives those of the batch."""
+        roles = self.roles
         batch = [loop.handle for loop in roles.batch]
-        nest.reorder(*batch, *(x.handle for x in (*roles.rows, *roles.columns, *roles.depth)))
-        column_tiles, vectors, lanes = self._split_columns()
-        row_tiles, rows = self._split_rows(int(self._extent(vectors)))
-        blocks, depth = self._split_depth()
+        self.nest.reorder(*batch, *(x.handle for x in (*roles.rows, *roles.columns, *roles.depth)))
+        return batch
 
-        width = self._extent(vectors) * self._extent(lanes)
-        panel = max(int(target.l2 / 2 / (min(self.k, self.block_depth) * self.bytes) / width), 1)
-        across, down = self._core_grid(self._extent(column_tiles), self._extent(row_tiles))
-        panel, band = nest.about("panel", panel), nest.about("band", _BAND)
-        band = max(band // int(self._extent(rows)), 1)
-        panels, column_tiles = sch.partition(column_tiles, panel, across)
-        bands, row_tiles = sch.partition(row_tiles, band, down)
-        tasks = [*batch, panels, bands]
-        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
+    def band(self, rows: LoopHandle) -> int:
+        """The most row tiles in a band."""
+        return max(self.nest.about("band", _BAND) // int(self.extent(rows)), 1)
 
-        # Packing is a loss for an operand that is read only a few times, or is compact already.
-        scattered = self.k * self.n * self.bytes > target.l1
-        reused = self.m > 2 * _MOST_ROWS
-        always = nest.whether("pack_wide", scattered and reused)
-        operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
-        spills = self.k * self.m * self.bytes > target.l1
-        if nest.whether("pack_narrow", self.n > width or spills):
-            operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
-
-        if blocks and registers.epilogue_of(nest):
-            registers.fill_registers(nest, registers.drain_at(nest, bands), 3)
-        drain = sch.accumulate(nest.block, column_tiles) if blocks else None
-        registers.fill_registers(nest, drain or registers.drain_at(nest, column_tiles), 3)
+    def accumulate(self, tiles: LoopHandle, around_blocks: LoopHandle | None) -> None:
+        """Folds each of the `tiles` in registers. With blocks of K, the epilogue follows them."""
+        nest = self.nest
+        if around_blocks and registers.epilogue_of(nest):
+            registers.fill_registers(nest, registers.drain_at(nest, around_blocks), 3)
+        drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
+        registers.fill_registers(nest, drain or registers.drain_at(nest, tiles), 3)
         registers.fill_registers(nest, nest.block, 3)
-        nest.share_out(tasks)
 
-    def _extent(self, loop: LoopHandle) -> float:
+    def extent(self, loop: LoopHandle) -> float:
         return max(analysis.estimate(self.sch.get(loop).domain.stop), 1)
 
-    def _split_columns(self) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
+    def split_columns(self) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
         *outer, last = self.roles.columns
         most = max(self.target.vector_registers // 8 // self.nest.accumulators, 1)
         tiles, vectors, lanes = registers.split_into_registers(self.nest, last, most)
         return self.nest.fuse([*(loop.handle for loop in outer), tiles]), vectors, lanes
 
-    def _split_rows(self, vectors: int) -> list[LoopHandle]:
+    def split_rows(self, vectors: int) -> list[LoopHandle]:
         """As many rows as the registers hold, or a few less if that leaves fewer idle."""
         nest, (*outer, last) = self.nest, self.roles.rows
         spare = self.target.vector_registers - (vectors + 2) * nest.accumulators
@@ -171,12 +156,12 @@ class _Contraction:
         tiles, rows = self.sch.split(last.handle, [None, height])
         return [nest.fuse([*handles, tiles]), rows]
 
-    def _split_depth(self) -> tuple[list[LoopHandle], list[LoopHandle]]:
+    def split_depth(self, most: int) -> tuple[list[LoopHandle], list[LoopHandle]]:
         """The loops over blocks of K, if it needs several, and those within a block."""
         nest, loops = self.nest, list(self.roles.depth)
         if self.sch.mod[nest.block.function].strict_fp:
             return [], [loop.handle for loop in loops]
-        outside, within, room = [], [], float(self.block_depth)
+        outside, within, room = [], [], float(most)
         for loop in loops[:-1]:
             # A block takes whole cache lines of the wide operands too.
             if loop.limit > nest.lanes and any(nest.stride(e, loop) == 1 for e in self.roles.wide):
@@ -194,7 +179,7 @@ class _Contraction:
             inner.insert(0, part)
         return outside, within + inner
 
-    def _core_grid(self, column_tiles: float, row_tiles: float) -> tuple[int, int]:
+    def core_grid(self, column_tiles: float, row_tiles: float) -> tuple[int, int]:
         """Cores across the columns and down the rows. Sharing out columns packs nothing twice."""
         cores, batches = self.target.cores, _size(self.roles.batch)
         if not self.nest.worth_threads or batches >= 4 * cores or batches % cores == 0:
@@ -204,3 +189,33 @@ class _Contraction:
         across = max(even) if self.m < 4 * self.n else 1
         across = self.nest.choose("cores_across", across, divisors)
         return across, min(cores // across, int(row_tiles))
+
+
+class _Contraction(Tiling):
+    def schedule(self) -> None:
+        nest, sch, target = self.nest, self.sch, self.target
+        batch = self.in_order()
+        column_tiles, vectors, lanes = self.split_columns()
+        row_tiles, rows = self.split_rows(int(self.extent(vectors)))
+        # A row tile's operands take a quarter of the first cache.
+        block = nest.about("depth", 1 << int(math.log2(target.l1 / 4 / 6 / self.bytes)))
+        blocks, depth = self.split_depth(block)
+
+        width = self.extent(vectors) * self.extent(lanes)
+        panel = max(int(target.l2 / 2 / (min(self.k, block) * self.bytes) / width), 1)
+        across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
+        panels, column_tiles = sch.partition(column_tiles, nest.about("panel", panel), across)
+        bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
+        tasks = [*batch, panels, bands]
+        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
+
+        # Packing is a loss for an operand that is read only a few times, or is compact already.
+        scattered = self.k * self.n * self.bytes > target.l1
+        reused = self.m > 2 * _MOST_ROWS
+        always = nest.whether("pack_wide", scattered and reused)
+        operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
+        spills = self.k * self.m * self.bytes > target.l1
+        if nest.whether("pack_narrow", self.n > width or spills):
+            operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
+        self.accumulate(column_tiles, bands if blocks else None)
+        nest.share_out(tasks)

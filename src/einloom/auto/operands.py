@@ -13,7 +13,7 @@ _TILES_PACKED_ACROSS = 8
 
 def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) -> None:
     """Those that are read in vectors along `lanes`."""
-    for block in _pack(nest, at, lanes, lambda element: lanes.var in element.variables, always):
+    for block in pack(nest, at, lanes, lambda element: lanes.var in element.variables, always):
         handles, copy = nest.sch.get_loops(block), nest.again(block)
         *outer, vectors, lane = handles[handles.index(at) + 1 :]
         across = copy.contiguous_across(copy.loop(lane))
@@ -24,6 +24,12 @@ def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) ->
             order = copy.by_stride([copy.loop(handle) for handle in outer], copy.reads)
             copy.reorder(*[loop.handle for loop in order], vectors, lane)
             registers.fill_registers(copy, block, 2)
+
+
+def narrow_has_arithmetic(nest: Nest, lanes: LoopHandle) -> bool:
+    now = nest.again()
+    narrow = (n for n, element in enumerate(now.reads) if lanes.var not in element.variables)
+    return any(_has_arithmetic(now, index) for index in narrow)
 
 
 def pack_narrow(
@@ -41,19 +47,19 @@ def pack_narrow(
         order = handles[handles.index(tiles) :]
         # For now, so that the packed rows stay side by side.
         sch.reorder(*depth, *[handle for handle in order if handle not in depth])
-        for block in _pack(nest, groups, depth[-1], narrow):
+        for block in pack(nest, groups, depth[-1], narrow):
             sch.vectorize(sch.fuse(*sch.get_loops(block)[-2:]))
         sch.reorder(*order)
     else:
         sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
-        for block in _pack(nest, tiles, depth[-1], narrow):
+        for block in pack(nest, tiles, depth[-1], narrow):
             sch.vectorize(sch.get_loops(block)[-1])
         sch.reorder(*depth, rows)
 
 
-def _pack(
+def pack(
     nest: Nest,
-    at: LoopHandle,
+    at: LoopHandle | None,
     along: LoopHandle,
     wanted: Callable[[ir.Load], bool],
     always: bool = False,

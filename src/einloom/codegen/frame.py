@@ -26,6 +26,7 @@ class Unit:
     definitions: list[str] = field(default_factory=list)
     declarations: set[str] = field(default_factory=set)
     failures: dict[ir.Failure, int] = field(default_factory=dict)
+    callees: dict[int, str] = field(default_factory=dict)  # the symbol of each kernel, by its id
 
     @cached_property
     def disjoint(self) -> dict[ir.Tensor, int]:

@@ -1,6 +1,6 @@
 """A flat function as LLVM text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.codegen import abi
@@ -18,16 +18,26 @@ class Kernel:
 
 
 def emit_kernel(func: ir.Func, target: Target, symbol: str, *, polled: bool = False) -> Kernel:
-    mutable = set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
-    unit = Unit(func, target, symbol, mutable, polled)
-    frame = Frame(unit)
+    unit = Unit(func, target, symbol, set(), polled)
+    for call in func.loops:
+        if isinstance(call, ir.Invoke) and call.kernel and id(call.kernel) not in unit.callees:
+            name = unit.callees[id(call.kernel)] = f"{symbol}.{call.function}{len(unit.callees)}"
+            _define(replace(unit, func=call.kernel, symbol=name), "define internal")
+    _define(unit, "define")
+    return Kernel("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
+
+
+def _define(unit: Unit, keywords: str) -> None:
+    func, frame = unit.func, Frame(unit)
+    unit.mutable = (
+        set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
+    )
     parameters = ["ptr %host"]
     for position, argument in enumerate(abi.arguments(func)):
         frame.bound[argument] = Value(f"%arg{position}", abi.argument_type(argument))
         parameters.append(str(frame.bound[argument]))
     emit_body(frame, func.loops)
-    frame.finish(f"define i32 @{symbol}({', '.join(parameters)})")
-    return Kernel("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
+    frame.finish(f"{keywords} i32 @{unit.symbol}({', '.join(parameters)})")
 
 
 def _mutable_tensors(body: ir.Body) -> set[ir.Tensor]:

@@ -70,12 +70,26 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
             evaluate.fail_if(builder.splat(fails, frame.mask.lanes if frame.mask else 0), failure)
         case ir.Invoke() if stmt.is_intrinsic:
             emit_intrinsic(frame, stmt)
+        case ir.Invoke(kernel=ir.Func()):
+            _call_kernel(frame, stmt)
         case ir.Invoke():
             _invoke(frame, stmt)
         case ir.Prefetch(target):
             memory.prefetch(frame, evaluate.address(target))
         case _:
             raise AssertionError(f"{type(stmt).__name__} should have been lowered")
+
+
+def _call_kernel(frame: Frame, call: ir.Invoke) -> None:
+    builder, evaluate, operands = frame.builder, Evaluator(frame), ["ptr %host"]
+    for argument, access in zip(call.arguments, call.accesses, strict=True):
+        is_tensor = access and isinstance(argument, ir.Load)
+        operands.append(
+            str(evaluate.address(argument).pointer if is_tensor else evaluate(argument))
+        )
+    symbol = frame.unit.callees[id(call.kernel)]
+    status = builder.effect("i32", 0, f"call i32 @{symbol}({', '.join(operands)})")
+    frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
 
 
 def _invoke(frame: Frame, call: ir.Invoke) -> None:

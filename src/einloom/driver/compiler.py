@@ -2,6 +2,8 @@
 
 import pickle
 from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from einloom import ir
@@ -11,44 +13,54 @@ from einloom.runtime import cache, llvm, support
 from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
 
-_in_use: WeakValueDictionary[str, Binary] = WeakValueDictionary()
+T = TypeVar("T")
+
+_in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 # Kept in use for a loop that makes and drops one function.
-_latest: deque[Binary] = deque(maxlen=16)
+_latest: deque[Any] = deque(maxlen=16)
 
 
 def compile_function(
     func: ir.Func, *, target: str | Target = "native", auto: bool = True
 ) -> CompiledFunction:
     """`func` may be of either level. Without `auto` its loops are compiled as they stand."""
-    target = resolve(target)
+    machine = runnable(target)
+    imports = tuple(externals.imports(func, machine).items())
+    binary = cached(func, (machine, bool(auto)), lambda: binary_of(func, machine, auto))
+    return CompiledFunction(func, binary, imports)
+
+
+def runnable(spec: str | Target) -> Target:
+    target = resolve(spec)
     if missing := host().lacks(target):
         raise ir.Error(
             f"code for {target.cpu} can't run here: this {host().cpu} lacks {', '.join(missing)}"
         )
-    imports = tuple(externals.imports(func, target).items())
+    return target
+
+
+def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) -> T:
+    """What `make` gave for an equal function and options, in this process or an earlier one."""
     if pipeline.debugging():
-        return CompiledFunction(func, _compile(func, target, auto), imports)
-    key = _key(func, target, auto)
-    binary = _in_use.get(key)
-    if binary is None:
-        if (stored := cache.load(key)) is not None:
-            binary = pickle.loads(stored)  # `load` has made sure that we wrote it
-        else:
-            binary = _compile(func, target, auto)
-            cache.store(key, pickle.dumps(binary))
-        _in_use[key] = binary
-        _latest.append(binary)
-    return CompiledFunction(func, binary, imports)
-
-
-def _key(func: ir.Func, target: Target, auto: bool) -> str:
+        return make()
     # Positions may differ between equal functions, as long as one's translate into the other's.
     numbers: dict[ir.Location, int] = {}
     sharing = [numbers.setdefault(each, len(numbers)) for each in source_locations(func)]
-    return cache.key(fingerprint(func), sharing, target, bool(auto))
+    key = cache.key(fingerprint(func), sharing, *options)
+    made: T | None = _in_use.get(key)
+    if made is None:
+        if (stored := cache.load(key)) is not None:
+            made = cast(T, pickle.loads(stored))  # `load` has made sure that we wrote it
+        else:
+            made = make()
+            cache.store(key, pickle.dumps(made))
+        _in_use[key] = made
+        _latest.append(made)
+    return made
 
 
-def _compile(func: ir.Func, target: Target, auto: bool) -> Binary:
+def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None = None) -> Binary:
+    """Failures are given the positions of `source`, if the function was made from one."""
     support.anticipate()
     from einloom.codegen.entry import emit_entry, signature_of
     from einloom.codegen.kernel import emit_kernel
@@ -57,4 +69,4 @@ def _compile(func: ir.Func, target: Target, auto: bool) -> Binary:
     kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
     text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
-    return Binary(code, signature, kernel.failures, tuple(source_locations(func)))
+    return Binary(code, signature, kernel.failures, tuple(source_locations(source or func)))

@@ -9,6 +9,7 @@ from typing import Any
 from einloom import ir
 from einloom.driver import externals, pipeline
 from einloom.driver.compiler import compile_function
+from einloom.driver.staged import compile_staged
 from einloom.driver.timing import Timing, time_calls
 from einloom.runtime import llvm
 from einloom.storage import in_callers_family
@@ -42,9 +43,14 @@ class Executable:
             from einloom.interp.hosting import Hosted
 
             return Hosted(func, self._compile)
-        compiled = compile_function(func, target=self._target, auto=self._auto)
-        adapted = self._with_pointers(func, compiled) if func.fallback else compiled
-        count, call, constants = len(func.arguments), compiled.call, func.constants
+        count, constants = len(func.arguments), func.constants
+        if self._auto and constants and isinstance(func.body, ir.Region):
+            call = adapted = compile_staged(func, self._target).bind(constants)
+            constants = ()
+        else:
+            compiled = compile_function(func, target=self._target, auto=self._auto)
+            call = compiled.call
+            adapted = self._with_pointers(func, compiled) if func.fallback else compiled
 
         def function(*args: Any) -> Any:
             if len(args) != count:
@@ -125,11 +131,11 @@ class Executable:
             return c_text(pipeline.portable(each, target) for each in functions)
         kernels = [
             emit_kernel(
-                pipeline.flattened(each, target, auto), target, pipeline.kernel_symbol(name)
+                pipeline.flattened(each, target, auto), target, pipeline.kernel_symbol(each.name)
             )
-            for key, func in self._module.items()
-            for each in func.kernels
-            for name in [each.name if func.hosted else key]
+            for func in self._module.values()
+            for stages in [pipeline.staged(func, target) if auto else None]
+            for each in ((stages.prepare, stages.run) if stages else func.kernels)
         ]
         text = pipeline.module_text(*kernels)
         if language == "llvm":

@@ -17,6 +17,7 @@ from einloom.target import Target
 
 if TYPE_CHECKING:
     from einloom.codegen.kernel import Kernel
+    from einloom.graph import Stages
 
 
 def planned(func: ir.Func) -> ir.Func:
@@ -41,6 +42,15 @@ def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
     return _after("autoschedule", autoschedule(func, target=target).mod[func.name])
 
 
+def staged(func: ir.Func, target: Target) -> Stages | None:
+    """A model as two functions, which call its scheduled layers. None if it is no model."""
+    if not func.constants:
+        return None
+    from einloom import graph
+
+    return graph.split(func, lambda layer: scheduled(layer, target, True))
+
+
 def is_automatic(func: ir.Func, auto: bool) -> bool:
     """Whether the function gets an automatic schedule, and is not compiled as it stands."""
     return auto and (func.unfinished or not func.scheduled)
@@ -56,7 +66,17 @@ def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
     """The function as plain loops over dense, real arrays."""
     externals.check_intrinsics(func, target)
-    return _lowered(scheduled(func, target, auto), target)
+    flat = _lowered(scheduled(func, target, auto), target)
+    kernels: dict[int, ir.Func] = {}
+
+    def with_flat_kernel(stmt: ir.Stmt) -> ir.Stmt:
+        if not isinstance(stmt, ir.Invoke) or stmt.kernel is None:
+            return stmt
+        if id(stmt.kernel) not in kernels:
+            kernels[id(stmt.kernel)] = _lowered(stmt.kernel, target)
+        return replace(stmt, kernel=kernels[id(stmt.kernel)])
+
+    return replace(flat, body=tuple(map(with_flat_kernel, flat.loops)))
 
 
 def portable(func: ir.Func, target: Target) -> ir.Func:

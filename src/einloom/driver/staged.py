@@ -1,27 +1,80 @@
 """A function of arguments and weights, where what depends only on the weights is done once."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from einloom import ir
-from einloom.driver.compiler import compile_function
+from einloom.driver import compiler, pipeline
+from einloom.runtime.function import Binary, CompiledFunction
 from einloom.target import Target
+
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class _Binaries:
+    """For a function that has nothing to prepare, `run` is all of it."""
+
+    run: Binary
+    prepare: Binary | None = None
+    kept: tuple[int, ...] = ()  # the weights that `run` reads as they are
+    size: int = 0  # of what `prepare` makes, in bytes
 
 
 class Staged:
-    def __init__(self, func: ir.Func, target: str | Target) -> None:
-        self._run = compile_function(func, target=target)
+    def __init__(self, func: ir.Func, binaries: _Binaries) -> None:
+        self._binaries = binaries
+        if binaries.prepare is None:
+            self._run = CompiledFunction(func, binaries.run)
+            return
+        weights = func.params[len(func.arguments) :]
+        prepared = ir.Tensor("prepared", ir.dtype("uint8"), (ir.as_index(binaries.size),))
+        params = (*func.arguments, *(weights[n] for n in binaries.kept), prepared)
+        self._run = CompiledFunction(replace(func, params=params), binaries.run)
+        preparing = replace(func, params=weights, results=(prepared,), requires=(), reasons=())
+        self._prepare = CompiledFunction(preparing, binaries.prepare)
 
     def bind(self, constants: Sequence[Any]) -> Callable[..., Any]:
-        """A function of the other parameters. It gives one result, or a tuple of any other number."""
+        """A function of the other parameters. It gives one result, or a tuple of any other number.
+
+        It may go on reading these arrays, and must be bound again if they change.
+        """
         run, held = self._run, tuple(constants)
+        if self._binaries.prepare is not None:
+            prepared = _aligned_zeros(self._binaries.size)
+            self._prepare(*held, prepared)
+            held = (*(held[n] for n in self._binaries.kept), prepared)
+        call = run.call
 
         def function(*args: Any) -> Any:
-            result = run.call(*args, *held)
+            result = call(*args, *held)
             return run(*args, *held) if result is NotImplemented else result
 
         return function
 
 
+def _aligned_zeros(size: int) -> Any:
+    """Zeros, as idle lanes read the padding of a packed tile, and subnormals would be slow."""
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size]
+
+
 def compile_staged(func: ir.Func, target: str | Target = "native") -> Staged:
-    return Staged(func, target)
+    """For a function of structured ops."""
+    machine = compiler.runnable(target)
+
+    def make() -> _Binaries:
+        if (stages := pipeline.staged(func, machine)) is None:
+            return _Binaries(compiler.binary_of(func, machine, True))
+        run, prepare = (
+            compiler.binary_of(each, machine, True, func) for each in (stages.run, stages.prepare)
+        )
+        size = ir.constant(stages.prepare.results[0].shape[0])
+        assert size is not None
+        return _Binaries(run, prepare, stages.kept, size)
+
+    return Staged(func, compiler.cached(func, (machine, "staged", len(func.constants)), make))

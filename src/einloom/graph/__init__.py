@@ -10,6 +10,7 @@ from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
 from einloom.graph.steps import Scheduler, Step, step_of, steps_of
 from einloom.graph.weights import fixed_by, free_variables, weighted
+from einloom.graph.winograd import with_fewer_products
 from einloom.ir.printing import fingerprint
 from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
@@ -36,7 +37,8 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     fixed = fixed_by(weights, program.ops, set(model.results))
     if not any(weighted(op, fixed) for op in program.ops):
         return None
-    program = choose_layouts(program, fixed, given)
+    program = with_fewer_products(choose_layouts(program, fixed, given), fixed)
+    fixed = fixed_by(weights, program.ops, set(model.results))
     program, middles = pad_in_place(program, fixed | set(program.outputs))
     steps = list(_steps(model, program, fixed, middles, schedule))
     if updates := tuple(zip(updated, program.outputs[len(model.results) :], strict=True)):

@@ -192,6 +192,8 @@ class Invoke(Stmt):
     # Only for an LLVM intrinsic: the vector, such as "int8x64", that each pointer stands for, or
     # "". A vector result is stored through the last argument.
     vectors: tuple[str, ...] = ()
+    # A function of ours, such as a model's layer, that is compiled once however often it is called.
+    kernel: Func | None = None
 
     @property
     def is_intrinsic(self) -> bool:

@@ -1,7 +1,9 @@
 """Primitives that bring a block's operands closer: into a packed tile, or into the cache."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from einloom import analysis, ir
 from einloom.analysis.inequalities import Inequalities, condition_gaps
@@ -14,11 +16,13 @@ from einloom.schedule.tree import (
     defined_by,
     guard_without,
     header_variables,
+    located,
     range_of,
     unused_block_name,
 )
 
 _CACHE_LINE = 64
+_MOST_LINES = 8  # that are asked for at once
 _MODEST = 1 << 10
 
 
@@ -181,6 +185,29 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
         loops.append(ir.For(loop.var, lines, (), "serial" if loop.kind == "serial" else "unroll"))
     hint = ir.map_own_exprs(ir.Prefetch(element), ir.substituter(later))
     return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "_ahead") + at.loop.body),))
+
+
+def prefetch_next(place: Place, position: int, at: Place) -> ir.Func:
+    inner = place.loops_from(place.depth_inside(at))
+    element = analysis.binder(place.block)(_read(place.block, position))
+    assert isinstance(element, ir.Load)
+    tensor, serial = element.tensor, list(takewhile(lambda loop: loop.kind == "serial", inner))
+    if tensor.is_sparse or tensor.strides or not tensor.rank or ir.loads(*element.indices):
+        raise Refusal(f"needs a row-major element whose indices read no array, not {element}")
+    if not serial or tensor in allocated(at.loop.body):
+        raise Refusal(f"needs a serial loop inside {at.loop.var.name}, and {tensor.name} outside")
+    spans = dict(zip((loop.var for loop in inner), fixed_ranges(inner, inner), strict=True))
+    size = ir.product(span.extent for var, span in spans.items() if var in element.variables)
+    first = ir.substitute(analysis.offset(element), {v: span.start for v, span in spans.items()})
+    step, steps = ir.as_index(0), ir.as_index(1)
+    for var, span in ((loop.var, spans[loop.var]) for loop in serial):
+        step, steps = step * span.extent + var - span.start, steps * span.extent
+    share, line = ir.ceildiv(size, ir.maximum(steps, 1)), _CACHE_LINE // tensor.dtype.size
+    lines = range(0, min(math.ceil(analysis.estimate(share)), _MOST_LINES * line), line)
+    origin, ahead = (0,) * (tensor.rank - 1), first + size + step * share
+    hints = [ir.Prefetch(tensor[(*origin, ahead + offset)]) for offset in lines]
+    host = located(place.func, serial[-1].var)
+    return host.replaced((replace(host.loop, body=(*hints, *host.loop.body)),))
 
 
 def prefetch_along(place: Place, position: int, name: str, at: Place, distance: int) -> ir.Func:

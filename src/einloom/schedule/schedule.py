@@ -253,6 +253,13 @@ class Schedule(Recorder):
         self._commit(packing.prefetch(place, position, self._loop(at), integer(distance)), place)
 
     @step
+    def prefetch_next(self, block: Block, read_index: int, at: LoopHandle) -> None:
+        """In each iteration of `at`, prefetches as much of an operand as that iteration reads, from
+        the memory that follows it, a little in each step of the serial loops inside."""
+        place, position = self._inner(block), integer(read_index)
+        self._commit(packing.prefetch_next(place, position, self._loop(at)), place)
+
+    @step
     def prefetch_along(
         self, block: Block, read_index: int, buffer: str, at: LoopHandle, distance: Number
     ) -> None:

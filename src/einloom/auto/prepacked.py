@@ -1,0 +1,74 @@
+"""Contractions against a model's weights, which are packed outside all loops and so only once.
+
+parallel for each band of M, panel of N
+    for each block of K, if a tile's weights don't fit the second cache
+        for each row tile of the band
+            for each column tile of the panel
+                fold into registers, while the next weights come in from memory
+"""
+
+from einloom import ir
+from einloom.auto import contraction, operands
+from einloom.auto.nest import Nest
+from einloom.schedule import LoopHandle
+
+# A panel leaves the second cache room for the next one, and for the activations.
+_PANELS_IN_CACHE = 4
+# A loop this short, as across a window, would spend much of its time on its own branch.
+_UNROLLED = 8
+
+
+def applies(nest: Nest) -> bool:
+    fixed = nest.sch.mod[nest.block.function].fixed
+    if not fixed or nest.inside or not contraction.applies(nest):
+        return False
+    roles = contraction.roles_in(nest)
+    assert roles is not None
+    weights_only = all(element.tensor in fixed for element in roles.wide)
+    return weights_only and all(ir.constant(loop.extent) for loop in (*roles.columns, *roles.depth))
+
+
+def schedule(nest: Nest) -> None:
+    roles = contraction.roles_in(nest)
+    assert roles is not None
+    nest = nest.arranged([*roles.batch, *roles.rows, *roles.columns, *roles.depth])
+    if (roles := contraction.roles_in(nest)) is None:
+        raise ir.ScheduleError("the rows have fused with the columns")
+    _Prepacked(nest, roles).schedule()
+
+
+class _Prepacked(contraction.Tiling):
+    def schedule(self) -> None:
+        nest, sch, target = self.nest, self.sch, self.target
+        batch = self.in_order()
+        column_tiles, vectors, lanes = self.split_columns()
+        row_tiles, rows = self.split_rows(int(self.extent(vectors)))
+        room = nest.about("panel_bytes", target.l2 // _PANELS_IN_CACHE)
+        line = self.extent(vectors) * self.extent(lanes) * self.bytes
+        blocks, depth = self.split_depth(int(room / line))
+
+        fits = self.k * self.n * self.bytes <= 2 * room and not blocks
+        panel = self.extent(column_tiles) if fits else room / min(self.k * line, room)
+        across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
+        across, down = (1, 1) if fits else (across, down)
+        panels, column_tiles = sch.partition(column_tiles, max(int(panel), 1), across)
+        bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
+        tasks = [*batch, bands, panels]
+        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
+
+        packed = self._pack_weights(lanes)
+        if operands.narrow_has_arithmetic(nest, lanes):
+            operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
+        self.accumulate(column_tiles, panels if blocks else None)
+        if len(depth) > 1 and self.extent(depth[-1]) <= _UNROLLED:
+            sch.unroll(depth[-1])
+        if nest.whether("prefetch", not fits or bool(batch)):
+            for index, element in enumerate(nest.again().reads):
+                if element.tensor.name in packed:
+                    sch.prefetch_next(nest.block, index, (tasks + blocks)[-1])
+        nest.share_out([*tasks, row_tiles] if fits else tasks)
+
+    def _pack_weights(self, lanes: LoopHandle) -> list[str]:
+        """The copies are left as plain loops: they run once, and cost more to tune than to run."""
+        copies = operands.pack(self.nest, None, lanes, lambda e: lanes.var in e.variables, True)
+        return [copy.name for copy in copies]
