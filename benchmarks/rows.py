@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import inputs
+from benchmarks import inputs, torch_models, waiting
 from benchmarks.contenders import OURS
 
 
@@ -51,9 +51,11 @@ class Growth:
 
 @dataclass(frozen=True)
 class Waiting:
-    """Stages of `benchmarks.waiting`, each in a new process."""
+    """Stages that `measure` times for a contender, in a new process."""
 
     aims: dict[str, Aim]
+    peer: str = "numba"
+    measure: Callable[[str], dict[str, float]] = waiting.measure
 
 
 def _product(m, k, n, dtype="float32", kernel="matmul"):
@@ -232,9 +234,20 @@ C_LOOPS = {
     "c-attract": _c_row("c_attract", (2, 4000), dtype="float32"),
 }
 
+_MODEL_AIMS = [Aim(1.1, 1.8, "torch"), Aim(1.1, 1.8, "inductor"), Aim(0.8, 1.15, "onnxruntime")]
+
+MODELS = {
+    "resnet-18": Race([Case("1x3x224x224", "resnet_18", torch_models.image, 3.63e9)], _MODEL_AIMS),
+    "minilm": Race([Case("128 tokens", "minilm", torch_models.tokens, 2.87e9)], _MODEL_AIMS),
+    "compile-model": Waiting(
+        {torch_models.COMPILING: Aim(1 / 0.7, 1 / 0.2)}, "inductor", torch_models.compile_time
+    ),
+}
+
 SECTIONS = {
     "Dense": DENSE,
     "Sparse": SPARSE,
+    "Models": MODELS,
     "Waiting": WAITING,
     "Other doors": OTHER_DOORS | C_LOOPS,
 }

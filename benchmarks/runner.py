@@ -5,7 +5,6 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from benchmarks import waiting
 from benchmarks.contenders import OURS
 from benchmarks.results import Measured, duration
 from benchmarks.rows import Growth, Race, Waiting
@@ -45,10 +44,10 @@ class Runner:
         return Measured(times, memory=self.workers[OURS](Bench.peak_memory) if times else 0)
 
     def _waiting(self, name, row):
-        runs = {who: [] for who in (OURS, "numba") if who in self.workers}
+        runs = {who: [] for who in (OURS, row.peer) if who in self.workers}
         for _ in range(self.rounds):
             for who, each in runs.items():
-                each += filter(None, [self._attempt(name, who, waiting.measure)])
+                each += filter(None, [self._attempt(name, who, row.measure)])
         return {
             stage: Measured({who: median(x[stage] for x in xs) for who, xs in runs.items() if xs})
             for stage in row.aims

@@ -69,7 +69,7 @@ class Bench:
         self.function, self.arguments = self.contender.bind(case.kernel, inputs)
         result = self.function(*self.arguments)
         if check:
-            expected = _reference(case.kernel)(*inputs)
+            expected = _expected(case.kernel, inputs)
             _assert_close(self.contender.export(result), expected)
             self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, expected)}.values()))
         return True
@@ -109,9 +109,10 @@ def _resident_peak():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _reference(kernel):
-    libraries = map(Contender, ("numpy", "scipy"))
-    return next(getattr(library.module, kernel) for library in libraries if library.offers(kernel))
+def _expected(kernel, inputs):
+    libraries = map(Contender, ("numpy", "scipy", "torch"))
+    library = next(library for library in libraries if library.offers(kernel))
+    return library.export(getattr(library.module, kernel)(*inputs))
 
 
 def _assert_close(result, expected):

@@ -15,6 +15,8 @@ DISTRIBUTIONS = {
     "scipy": "scipy",
     "numba": "numba",
     "torch": "torch",
+    "inductor": "torch",
+    "onnxruntime": "onnxruntime",
     "jax": "jax",
     "mkl": "mkl",
     "graphblas": "python-graphblas",

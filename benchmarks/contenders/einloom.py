@@ -1,7 +1,7 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import c_loops, linalg_text, tutorial
+from benchmarks import c_loops, linalg_text, torch_models, tutorial
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -36,10 +36,11 @@ batched_matmul = spmv = spmm = spgemm = matmul
 generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
+resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
 
 
 def wrap(kernel):
-    if isinstance(kernel, c_loops.Kernel):
+    if isinstance(kernel, c_loops.Kernel | torch_models.Model):
         return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
@@ -62,6 +63,8 @@ def adopt(x):
 
 
 def export(x):
+    if hasattr(x, "numpy"):
+        return x.numpy()
     return x.to_scipy() if isinstance(x, el.SparseTensor) else x
 
 

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
+from benchmarks import torch_models
 from benchmarks.contenders.numpy import stencil
 
 __all__ = ["stencil"]  # NumPy's code, unchanged
@@ -32,6 +33,7 @@ def export(x):
 add = sparse_add = torch.add
 contract = torch.einsum
 matmul = batched_matmul = spmv = spmm = spgemm = torch.matmul
+resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch(None))
 
 
 def matmul_relu(A, B):
