@@ -7,6 +7,7 @@ import pytest
 
 from einloom import analysis, ir
 from einloom.interp import evaluate
+from einloom.ir.limits import Limit
 
 
 def loops_over(variables, extents):
@@ -106,5 +107,5 @@ def test_running_out_of_budget_counts_as_a_conflict(monkeypatch):
     mirror = ir.IfElse(ir.less(j, i), (ir.Store(tensor[i, j], tensor[j, i]),))
     body = analysis.nest(loops_over([i, j], [9, 9]), (mirror,))
     assert analysis.conflict_between(body, [i, j]) is None
-    monkeypatch.setattr("einloom.analysis.polyhedral._MOST_OPERATIONS", 10)
+    monkeypatch.setattr("einloom.ir.limits.ISL_STEPS", Limit(10, ""))
     assert analysis.conflict_between(body, [i, j]).witness is None

@@ -10,7 +10,7 @@ from matched import assert_agree, kernel, names, operands
 import einloom as el
 from einloom import ir
 from einloom import tir as T
-from einloom.analysis import polyhedral
+from einloom.ir.limits import Limit
 
 MATMUL = """
 void matmul(unsigned l, unsigned m, unsigned n,
@@ -188,7 +188,7 @@ def test_strict_fp_keeps_its_sums():
 def test_when_isl_gives_up_the_report_says_so(monkeypatch):
     module = kernel("for (int j = 0; j < n; j++) x[2 * j] += alpha * x[2 * j + 1];")
     assert el.match(module).matches
-    monkeypatch.setattr(polyhedral, "_MOST_OPERATIONS", 1)
+    monkeypatch.setattr("einloom.ir.limits.ISL_STEPS", Limit(1, ""))
     found = el.match(module)
     assert not found.matches and "out of budget" in found.misses[0].reason
 

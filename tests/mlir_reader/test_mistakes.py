@@ -112,7 +112,7 @@ DEEP = {
     "parentheses": "#m = affine_map<(i) -> (" + "(" * 5000,
     "signs": "#m = affine_map<(i) -> (" + "-" * 5000,
     "divisions": "#m = affine_map<(i) -> (i" + " floordiv 2 mod 9" * 5000,
-    "calls": chain(200),
+    "calls": chain(300),
     "rank": "!t = tensor<" + "1x" * 100 + "f32>",
 }
 

@@ -13,6 +13,7 @@ from flat_functions import function, output_of, run_python, scaling, start_pytho
 import einloom as el
 from einloom import ir
 from einloom.driver import compile_function, compiler
+from einloom.ir import limits
 from einloom.runtime import cache, support
 from einloom.target import host
 
@@ -121,12 +122,13 @@ def test_clearing_spares_other_files(folder):
 
 
 def test_the_least_recently_used_entries_are_evicted(folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_BYTES", 35_000)
+    monkeypatch.setattr(limits, "CACHE", limits.CACHE._replace(most=35_000))
     keys = [f"{number:02}" + "f" * 38 for number in (1, 2, 3, 4, 0)]
     for age, key in enumerate(keys[:-1]):
         cache.store(key, bytes(10_000))
         os.utime(folder / f"{key}.einloom", (age, age))
-    cache.load(keys[0])
+        if age == 2:
+            cache.load(keys[0])
     cache.store(keys[-1], bytes(10_000))
     assert [cache.load(key) is not None for key in keys] == [True, False, False, True, True]
 

@@ -7,9 +7,9 @@ from random_nests import RandomNest
 
 import einloom as el
 from einloom import ir
-from einloom.analysis import polyhedral
 from einloom.analysis.description import model_text
 from einloom.auto import autoschedule
+from einloom.ir.limits import Limit
 from einloom.ir.verify import verify
 from einloom.schedule import LoopHandle
 
@@ -174,7 +174,7 @@ def test_the_model_is_printed_with_the_programs_names():
 
 
 def test_a_loop_is_left_alone_when_isl_runs_out_of_budget(monkeypatch):
-    monkeypatch.setattr(polyhedral, "_MOST_OPERATIONS", 10)
+    monkeypatch.setattr("einloom.ir.limits.ISL_STEPS", Limit(10, ""))
     func = kernel("for (int i = 0; i < n / 2; i++) v[i] = v[n - 1 - i] + v[2 * i];")
     assert [loop.kind for loop in loops(autoschedule(func))] == ["serial"]
     assert "isl ran out of budget" in model_text(func)

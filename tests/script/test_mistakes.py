@@ -102,7 +102,7 @@ def test_what_is_not_a_program(tmp_path):
         (lambda: el.parse("x = 1", "script"), "no function"),
         (lambda: el.parse("", "script", defines={}), "no option defines"),
         (lambda: el.parse("# einloom script, version 99\n", "script"), "newer einloom"),
-        (lambda: script("A: f32[1]", "A[0] = " + "-" * 3000 + "1"), "too deeply"),
+        (lambda: script("A: f32[1]", "A[0] = " + "-" * 30000 + "1"), "too deeply"),
     ]:
         with pytest.raises(el.Error, match=message):
             call()

@@ -15,9 +15,8 @@ from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access, Site, Time
 from einloom.analysis.bounds import is_index
 from einloom.analysis.inequalities import Inequalities
+from einloom.ir import limits
 
-# A fraction of a second. It counts isl's own steps, so a busy machine gets the same answer.
-_MOST_OPERATIONS = 2_000_000
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 
 Names = Mapping[ir.Expr, str]
@@ -51,7 +50,8 @@ class Model:
     def __init__(self, outer: Sequence[ir.For] = ()) -> None:
         self.exact = True  # until something is left out
         self._context = isl.Context()
-        self._context.set_max_operations(_MOST_OPERATIONS)
+        # A fraction of a second, counted in steps so that a busy machine gets the same answer.
+        self._context.set_max_operations(limits.ISL_STEPS.most)
         self._outer = {loop.var: loop for loop in outer}
         self.parameters: dict[ir.Expr, str] = {}
         self._facts: list[str] = []

@@ -5,13 +5,12 @@ import time
 from string import Template
 
 from einloom.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
+from einloom.ir import limits
 from einloom.target import Target
-
-MAX_THREADS = 1024
 
 _SPARE_BYTES = 32 << 20
 _SETTINGS = {
-    "MAX_THREADS": MAX_THREADS,
+    "MAX_THREADS": limits.THREADS.most,
     "TASKS_PER_THREAD": 8,
     "SPINS": 8192,  # about 0.2 ms, which outlasts the Python between one call and the next
     "SPARE_BYTES": _SPARE_BYTES,  # of freed scratch memory that a thread keeps

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends.sources import printable, read_source
+from einloom.frontends.recursion import with_room
+from einloom.frontends.sources import printable, read_bytes, read_source
+from einloom.ir import limits
+from einloom.ir.measuring import check_limits
 
 
 class Language(NamedTuple):
@@ -16,13 +19,22 @@ class Language(NamedTuple):
     reader: str  # "module:function", under `frontends`; it takes the text, its file and the options
     options: tuple[str, ...] = ()  # that the reader takes; every language has strict_fp
     is_binary: bool = False  # so the reader takes bytes
+    size: limits.Limit = limits.SOURCE
 
 
 LANGUAGES = {
     "c": Language(".c", "c.kernels:parse", ("strict_fp", "defines", "include_dirs")),
-    "mlir": Language(".mlir", "mlir.reader:parse_mlir", ("strict_fp",)),
+    "mlir": Language(
+        ".mlir", "mlir.reader:parse_mlir", ("strict_fp",), size=limits.SOURCE_WITH_DATA
+    ),
     "script": Language(".py", "script.reading:parse_script"),
-    "tflite": Language(".tflite", "tflite.reader:read_model", ("strict_fp", "shapes"), True),
+    "tflite": Language(
+        ".tflite",
+        "tflite.reader:read_model",
+        ("strict_fp", "shapes"),
+        True,
+        limits.SOURCE_WITH_DATA,
+    ),
 }
 
 
@@ -33,6 +45,7 @@ def parse(text: str, language: str, **options: Any) -> ir.Module:
     written = [name for name, each in LANGUAGES.items() if not each.is_binary]
     if not isinstance(language, str) or language not in written:
         raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(written)}")
+    LANGUAGES[language].size.check(len(text), "this text")
     return _read(text, f"<{language}>", language, **options)
 
 
@@ -43,8 +56,9 @@ def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
     if (language := language_of(path)) is None:
         suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
         raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
+    read = read_bytes if LANGUAGES[language].is_binary else read_source
     try:
-        text = Path(path).read_bytes() if LANGUAGES[language].is_binary else read_source(path)
+        text = read(path, LANGUAGES[language].size)
     except OSError as error:
         raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
     return _read(text, str(path), language, **options)
@@ -59,7 +73,7 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 def _read(
     text: str | bytes, file: str, language: str, /, strict_fp: bool = False, **options: Any
 ) -> ir.Module:
-    _, reader, known, _ = LANGUAGES[language]
+    _, reader, known, *_ = LANGUAGES[language]
     for option in options.keys() - set(known):
         names = ", ".join(dict.fromkeys(["strict_fp", *known]))
         raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
@@ -69,7 +83,9 @@ def _read(
         options["strict_fp"], strict_fp = bool(strict_fp), False
     if isinstance(text, str):
         text = re.sub(r"\r\n?", "\n", printable(text).removeprefix("\ufeff"))
-    module: ir.Module = read(text, file, **options)
+    module: ir.Module = with_room(lambda: read(text, file, **options), file)
+    for func in module.values():
+        check_limits(func)
     return (
         ir.Module({k: replace(f, strict_fp=True) for k, f in module.items()})
         if strict_fp

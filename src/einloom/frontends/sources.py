@@ -1,17 +1,28 @@
 """The text of a program's file, however its editor saved it."""
 
 import codecs
+import io
 import os
-from pathlib import Path
+
+from einloom.ir import limits
 
 
-def read_source(path: str | os.PathLike[str]) -> str:
-    """Bytes that aren't UTF-8, as in a Latin-1 comment, become one lone surrogate each."""
+def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
+    pieces, size = [], 0
     with open(path, "rb") as file:
-        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    if is_wide:
-        return Path(path).read_text("utf-16", errors="replace")
-    return Path(path).read_text("utf-8-sig", errors="surrogateescape")
+        limit.check(os.fstat(file.fileno()).st_size, str(path))
+        while piece := file.read(1 << 24):  # a pipe doesn't say how long it is
+            pieces.append(piece)
+            limit.check(size := size + len(piece), str(path))
+    return b"".join(pieces)
+
+
+def read_source(path: str | os.PathLike[str], limit: limits.Limit = limits.SOURCE) -> str:
+    """Bytes that aren't UTF-8, as in a Latin-1 comment, become one lone surrogate each."""
+    content = read_bytes(path, limit)
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
+    return io.TextIOWrapper(io.BytesIO(content), encoding, errors).read()
 
 
 def printable(text: str) -> str:

@@ -18,6 +18,7 @@ from typing import Any, ClassVar
 from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.errors import Failure
 from einloom.ir.formats import Format
+from einloom.ir.limits import RANK
 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -305,7 +306,7 @@ class Tensor:
     alignments: tuple[tuple[int, int, int], ...] = ()
     axis_separators: tuple[int, ...] = ()  # where memory of several dimensions would split the axes
 
-    MAX_RANK: ClassVar[int] = 32
+    MAX_RANK: ClassVar[int] = RANK.most
 
     @property
     def rank(self) -> int:

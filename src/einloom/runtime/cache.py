@@ -7,6 +7,7 @@ miss, and a folder that can't be written is ignored.
 import hashlib
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_BYTES = 256 << 20
+from einloom.ir import limits
 
 _MAGIC = b"einloom\x01"
 _OUR_NAMES = re.compile(r"[0-9a-f]{40}\.einloom(\.[0-9a-f]{16})?")  # the suffix is of a draft
@@ -44,11 +45,11 @@ def key(*ingredients: object) -> str:
 
 def load(key: str) -> bytes | None:
     try:
-        with open(_path(key), "rb") as file:
-            status, content = os.fstat(file.fileno()), file.read()
+        with open(_path(key), "rb", opener=_open_plainly) as file:
+            status = os.fstat(file.fileno())
+            is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+            content = file.read() if is_ours and stat.S_ISREG(status.st_mode) else b""
     except OSError:
-        return None
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
         return None
     payload = content[len(_header(key, b"")) :]
     if not content.startswith(_header(key, payload)):
@@ -59,16 +60,28 @@ def load(key: str) -> bytes | None:
 
 
 def store(key: str, payload: bytes) -> None:
+    if len(payload) > limits.CACHE.most // 2:
+        return
     draft = f"{_path(key)}.{os.urandom(8).hex()}"
     try:
-        os.makedirs(folder(), mode=0o700, exist_ok=True)
+        _make_folder()
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(_header(key, payload) + payload)
         os.replace(draft, _path(key))  # so a reader finds all of it or none
     except OSError:
+        pass
+    finally:
         _remove(draft)
-    if key.startswith("00"):  # keys are as good as random, so one store in 256 lists the folder
+    # Keys are as good as random, so the folder is listed about once in each 64th of the limit.
+    if int(key[:8], 16) % (limits.CACHE.most // 64) < max(len(payload), _BLOCK_BYTES):
         evict()
+
+
+def _make_folder() -> None:
+    """One that the user chose, and that was there already, may be shared on purpose."""
+    os.makedirs(folder(), mode=0o700, exist_ok=True)
+    if not os.environ.get("EINLOOM_CACHE_DIR") and os.stat(folder()).st_mode & 0o077:
+        os.chmod(folder(), 0o700)
 
 
 def entries() -> list[Entry]:
@@ -88,12 +101,17 @@ def clear() -> list[Entry]:
 
 
 def evict() -> None:
-    """Deletes the entries that were used longest ago, until the rest fit in MAX_BYTES."""
+    """Deletes the entries that were used longest ago, until the rest fit in the limit."""
     total = 0
     for entry in entries():
         total += max(entry.size, _BLOCK_BYTES)
-        if total > MAX_BYTES:
+        if total > limits.CACHE.most:
             _remove(entry.path)
+
+
+def _open_plainly(path: str, flags: int) -> int:
+    """Without following a link, or waiting on a pipe, that someone left in an entry's place."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 def _path(key: str) -> str:

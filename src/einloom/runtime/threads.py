@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from operator import index
 
-from einloom.codegen.support import MAX_THREADS
 from einloom.ir import ArgumentError
+from einloom.ir.limits import THREADS
 from einloom.target import usable_cores
 
 _count: int | None = None
@@ -18,7 +18,7 @@ def get_num_threads() -> int:
     if _count is None:
         setting = os.environ.get("EINLOOM_NUM_THREADS", "").strip()
         number = int(setting) if setting.isdecimal() else setting
-        default = min(usable_cores(), MAX_THREADS)
+        default = min(usable_cores(), THREADS.most)
         _count = _checked(number, "EINLOOM_NUM_THREADS") if setting else default
     return _count
 
@@ -41,6 +41,6 @@ def govern(resize_pool: Callable[[int], object]) -> None:
 def _checked(count: object, what: str) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise ArgumentError(f"{what} must be a whole number, not {count!r}")
-    if not 1 <= index(count) <= MAX_THREADS:
-        raise ArgumentError(f"{what} must be from 1 to {MAX_THREADS}, not {count}")
+    if not 1 <= index(count) <= THREADS.most:
+        raise ArgumentError(f"{what} must be from 1 to {THREADS.most}, not {count}")
     return index(count)

@@ -14,8 +14,10 @@ from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function
 from einloom.frontends.c.scalars import localise
 from einloom.frontends.c.signature import with_assumptions
-from einloom.frontends.c.tokens import preprocess
+from einloom.frontends.c.tokens import preprocess, skippable
 from einloom.frontends.c.unit import Unit, descendants
+from einloom.frontends.recursion import with_room
+from einloom.ir.measuring import check_limits
 
 
 def parse(
@@ -90,15 +92,15 @@ def _function(
         raise node
     if name == "main":
         raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
-    try:
-        return _kernel(read_function(unit, node, strict_fp))
-    except RecursionError:
-        raise ir.ParseError(f"{name} is nested too deeply", unit.location(node.decl)) from None
+    with skippable():
+        return with_room(
+            lambda: _kernel(read_function(unit, node, strict_fp)), name, unit.location(node.decl)
+        )
 
 
 def _kernel(literal: Literal) -> ir.Func:
     """The form that suits schedules, and behind it the function as written, for other calls."""
-    assumptions = Assumptions(literal.func)
+    assumptions = Assumptions(check_limits(literal.func))
     facts = Facts(assumptions)
     shaped = shape_arrays(localise(propagate(literal.func, facts)), facts)
     written = check_arrays(literal.func, shaped.guarded)

@@ -11,6 +11,7 @@ from einloom.frontends.c.arithmetic import convert, truth
 from einloom.frontends.c.context import STEPS, Frame, changing_names
 from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
+from einloom.frontends.c.tokens import skippable
 from einloom.frontends.c.unit import Unit, descendants
 from einloom.frontends.c.values import (
     Address,
@@ -24,9 +25,9 @@ from einloom.frontends.c.values import (
     layout,
     number,
 )
+from einloom.ir import limits
 
 _ARITIES = {"memset": 3, "memcpy": 3, "memmove": 3, "assert": 1, "free": 1}
-_MOST_INLINED = 2000
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,8 @@ class Reader(Statements):
         if any(frame.name == name for frame in self.frames):
             raise ir.ParseError(f"{name} is recursive, which is not supported")
         self._inlined += 1
-        if self._inlined > _MOST_INLINED:
-            raise ir.ParseError(f"there are more than {_MOST_INLINED} calls to inline")
+        with skippable():
+            limits.INLINED_CALLS.check(self._inlined, "this function")
         type = self.result_type(node)
         if type is None or not self._is_formula(node, ()):
             result = self.scalar(name, type) if type else None

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from pcpp.parser import default_lexer
 
 from einloom import ir
 from einloom.frontends.sources import printable, read_source
+from einloom.ir import limits
 
 # Spellings that compilers accept and pycparser doesn't.
 _EXTENSIONS = (
@@ -30,6 +32,19 @@ _EXTENSIONS = (
 # One token each in C. pcpp's lexer cuts them up, and would expand a macro `f` inside `1.f`.
 _UNDIVIDED = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\.\.\.|\^=")
 _DEEPEST_INCLUDE = 100
+
+
+class _PastLimit(ir.LimitError, ir.ParseError):
+    pass
+
+
+@contextmanager
+def skippable() -> Iterator[None]:
+    """A function that is past a limit leaves the file's others usable, as a malformed one does."""
+    try:
+        yield
+    except ir.LimitError as error:
+        raise _PastLimit(error.message, error.location) from None
 
 
 @dataclass(frozen=True)
@@ -62,7 +77,7 @@ def preprocess(
                 place = token.source or preprocessor.reached
                 expanded = bool(getattr(token, "expanded_from", None))
                 preprocessor.output.tokens.append(Token(token.value, place, expanded))
-    except (IndexError, AttributeError, TypeError, AssertionError, RecursionError):
+    except (IndexError, AttributeError, TypeError, AssertionError):
         # pcpp trips over the likes of a `#define` with no name.
         raise ir.ParseError("this can't be preprocessed", preprocessor.reached) from None
     return preprocessor.output
@@ -99,6 +114,12 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         self.output = Preprocessed()
         self.reached = ir.Location(file, 1, 1)
         self._file = file
+        self._included = self._bytes_included = self._tokens_made = 0
+
+    def expand_macros(self, tokens: list[Any], expanding_from: Iterable[str] = ()) -> Any:
+        self._tokens_made += len(tokens) if expanding_from else 0
+        limits.MACRO_TOKENS.check(self._tokens_made, self._file, self.reached)
+        return super().expand_macros(tokens, list(expanding_from))
 
     def group_lines(self, text: str, file: str) -> Iterator[list[Any]]:
         text = text.replace("\f", " ")
@@ -116,7 +137,12 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def on_file_open(self, is_system_include: bool, path: str) -> io.StringIO:
         if self.include_depth > _DEEPEST_INCLUDE:
             raise ir.ParseError("these headers include each other without end", self.reached)
-        return io.StringIO(printable(read_source(path)))
+        text = read_source(path)
+        self._included += 1
+        self._bytes_included += len(text)
+        limits.INCLUDES.check(self._included, self._file, self.reached)
+        limits.SOURCE.check(self._bytes_included, f"what {self._file} includes", self.reached)
+        return io.StringIO(printable(text))
 
     def on_include_not_found(
         self, is_malformed: bool, is_system_include: bool, folder: str, name: str

@@ -8,7 +8,8 @@ from pycparser import c_ast, c_parser
 
 from einloom import ir
 from einloom.frontends.c.library import TYPEDEFS
-from einloom.frontends.c.tokens import STANDARD_HEADERS, Preprocessed
+from einloom.frontends.c.tokens import STANDARD_HEADERS, Preprocessed, skippable
+from einloom.frontends.recursion import with_room
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -98,14 +99,18 @@ class Unit:
         texts = self._texts[start:stop]
         known = self._typedefs.intersection(texts)
         prelude = " ".join(f"typedef int {name};" for name in known)
-        parser = c_parser.CParser()
+        text, place = (
+            "\n".join([prelude, f"#line {start + 1}", *texts]),
+            self._tokens[start].location,
+        )
         try:
-            tree = parser.parse("\n".join([prelude, f"#line {start + 1}", *texts]))
+            with skippable():
+                tree = with_room(lambda: c_parser.CParser().parse(text), "this", place)
         except c_parser.ParseError as error:
             line, message = re.findall(r"(?s)^[^:]*(?::(\d+))?(?::\d+)?: (.*)", str(error))[0]
             token = int(line) - 1 if line else stop - 1
             raise self._error(_reworded(message), max(token, start)) from None
-        except (AssertionError, AttributeError, ValueError, RecursionError):
+        except (AssertionError, AttributeError, ValueError):
             raise self._error("this declaration can't be parsed", start) from None
         return list(tree.ext[len(known) :])
 

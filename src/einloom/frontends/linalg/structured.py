@@ -14,6 +14,7 @@ from einloom.frontends.linalg import folds
 from einloom.frontends.linalg.folds import Exprs, Fold
 from einloom.frontends.linalg.space import Operand, infer_extents
 from einloom.frontends.values import ZERO, IndexMap, Value, point_in
+from einloom.ir import limits
 from einloom.ir.index import split_terms
 from einloom.ir.support import support
 
@@ -37,9 +38,7 @@ class Structured:
         if len(maps) != len(ins) + len(outs):
             count = len(ins) + len(outs)
             raise builder.error(f"{name}: {count} operands need {count} maps, not {len(maps)}")
-        if loops > ir.Tensor.MAX_RANK:
-            limit = f"{name} has more than {ir.Tensor.MAX_RANK} loops"
-            raise ir.LimitError(limit, builder.location())
+        limits.RANK.check(loops, f"the nest of {name}", builder.location())
         self._builder, self._name = builder, name
         self.point = tuple(ir.Var(f"d{loop}") for loop in range(loops))
         labels = [f"input {n}" for n in range(len(ins))] + [f"output {n}" for n in range(len(outs))]

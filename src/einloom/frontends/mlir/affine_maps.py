@@ -5,6 +5,7 @@ from collections.abc import Callable
 from einloom import ir
 from einloom.frontends.mlir.lexer import INTEGER, WORD, Lexer
 from einloom.frontends.mlir.syntax import AffineMap
+from einloom.ir import limits
 
 Variable = Callable[[], ir.Expr]
 
@@ -13,7 +14,6 @@ _DIVISIONS: dict[str, Callable[[ir.Expr, ir.Expr], ir.Expr]] = {
     "ceildiv": ir.ceildiv,
     "mod": lambda a, b: a % b,
 }
-_MOST_TERMS, _MOST_DEPTH = 64, 64
 
 
 def expression(lexer: Lexer, variable: Variable) -> ir.Expr:
@@ -32,7 +32,9 @@ def _term(lexer: Lexer, variable: Variable) -> ir.Expr:
         value = value * other if operator == "*" else _DIVISIONS[operator](value, other)
         terms, offset = ir.index.split_terms(value)
         largest = max([abs(offset), *[abs(weight) for _, weight in terms]])
-        if len(terms) > _MOST_TERMS or value.depth > _MOST_DEPTH or largest >= 2**63:
+        if max(len(terms), value.depth) > limits.AFFINE_TERMS.most:
+            raise limits.AFFINE_TERMS.error("this", lexer.location(start))
+        if largest >= 2**63:
             raise ir.LimitError("this affine expression is too large", lexer.location(start))
     return value
 

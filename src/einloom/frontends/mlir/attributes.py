@@ -20,6 +20,7 @@ from einloom.frontends.mlir.syntax import (
     Type,
     Typed,
 )
+from einloom.ir import limits
 from einloom.ir.dtypes import BFLOAT16
 
 ALIAS = re.compile(r"[#!][\w$.-]*\w", re.ASCII)
@@ -98,10 +99,8 @@ class AttributeParser(Lexer):
         start, sizes = self.position, list[str]()
         while size := self.match(_SIZE):
             sizes.append(size[:-1].strip())
-        if len(sizes) > ir.Tensor.MAX_RANK:
-            raise ir.LimitError(
-                f"this has over {ir.Tensor.MAX_RANK} dimensions", self.location(start)
-            )
+        if len(sizes) > limits.RANK.most:
+            raise limits.RANK.error("this type", self.location(start))
         if self.sees("["):
             raise unsupported("a scalable vector", self.location())
         if not isinstance(element := self.type(), Scalar):

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from einloom import ir
+from einloom.ir import limits
 
 T = TypeVar("T")
 
-MAX_NESTING = 64
 
 WORD = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 INTEGER = re.compile(r"0x[0-9a-fA-F]{1,32}|[0-9]{1,40}(?![0-9])")
@@ -131,8 +131,8 @@ class Lexer:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        if self._depth == MAX_NESTING:
-            raise ir.LimitError(f"this is nested more than {MAX_NESTING} deep", self.location())
+        if self._depth == limits.NESTING.most:
+            raise limits.NESTING.error("this", self.location())
         self._depth += 1
         yield
         self._depth -= 1

@@ -19,15 +19,12 @@ Param = ir.Tensor | ir.Var
 
 def parse_mlir(text: str, file: str = "<mlir>", *, strict_fp: bool = False) -> ir.Module:
     """The functions that Python can call: the public ones, or all if none is."""
-    try:
-        symbols = _symbols(Parser(text, file).file())
-        functions = {
-            name: _translated(op, symbols, strict_fp)
-            for name, op in symbols.items()
-            if _is_callable(op)
-        }
-    except RecursionError:
-        raise ir.LimitError(f"{file}: views or regions are nested too deeply") from None
+    symbols = _symbols(Parser(text, file).file())
+    functions = {
+        name: _translated(op, symbols, strict_fp)
+        for name, op in symbols.items()
+        if _is_callable(op)
+    }
     if not functions:
         raise ir.ParseError("there is no function to run here", ir.Location(file, 1))
     private = {n for n, op in symbols.items() if op.attributes.get("sym_visibility") == "private"}

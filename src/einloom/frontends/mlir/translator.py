@@ -9,16 +9,16 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.frontends.kernels import rebind
-from einloom.frontends.mlir.lexer import MAX_NESTING, unsupported
+from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.step import Item, Step, yielded
 from einloom.frontends.mlir.syntax import Block, Name, Operation, Scalar, Shaped, Type, listed
 from einloom.frontends.mlir.table import OPS
 from einloom.frontends.programs import ProgramBuilder
 from einloom.frontends.values import Shape, Value, point_in
+from einloom.ir import limits
 
-_MAX_OPERATIONS = 200_000  # once calls are inlined
-_MAX_DEPTH = 128  # of an expression, which later passes walk by recursion
+_MAX_DEPTH = 128  # of an expression, beyond which it gets a name where it can
 
 
 class Translator(ProgramBuilder):
@@ -78,9 +78,9 @@ class Translator(ProgramBuilder):
         item = self.conformed(item, name.type)
         if isinstance(item, ir.Expr) and item.depth > _MAX_DEPTH:
             if self.in_expression:
-                limit = f"a chain of more than {_MAX_DEPTH} operations is too long for one body"
-                raise ir.LimitError(limit, self.location())
-            item = self.let(identifier(name), item)
+                limits.EXPRESSION_DEPTH.check(item.depth, "this body", self.location())
+            else:
+                item = self.let(identifier(name), item)
         self._values[name] = item
 
     def conformed(self, item: Item, type: Type) -> Item:
@@ -167,9 +167,7 @@ class Translator(ProgramBuilder):
     def run(self, block: Block, arguments: Sequence[Item]) -> list[Item]:
         """Translates a region, and gives what its terminator passes on."""
         owner = self._current
-        if len(self._values.maps) > MAX_NESTING:
-            limit = f"regions and calls are nested more than {MAX_NESTING} deep"
-            raise ir.LimitError(limit, owner.location)
+        limits.NESTING.check(len(self._values.maps), "this region or call", owner.location)
         if len(arguments) != len(block.arguments):
             counts = f"{len(arguments)} arguments, not {len(block.arguments)}"
             raise self.error(f"{owner.name}: its region needs {counts}")
@@ -193,9 +191,8 @@ class Translator(ProgramBuilder):
 
     def _translate(self, op: Operation) -> None:
         self._steps += 1
-        if self._steps > _MAX_OPERATIONS:
-            limit = f"this has more than {_MAX_OPERATIONS} operations once its calls are inlined"
-            raise ir.LimitError(limit, self.calls[0].location)
+        if self._steps > limits.INLINED_OPERATIONS.most:
+            raise limits.INLINED_OPERATIONS.error("this function", self.calls[0].location)
         row = OPS[op.name]
         if row.meaning is None:
             raise self.error(f"{op.name} can't stand here")

@@ -20,10 +20,10 @@ from einloom.frontends.numpy.program import Program, code_of, trace_program
 from einloom.frontends.numpy.results import FormatSpec, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.variant import Variant
+from einloom.frontends.recursion import with_room
+from einloom.ir import limits
 from einloom.ir.formats import FORMAT_NAMES
-
-# Older variants are dropped, and come back from the disk cache if they are needed again.
-_MAX_VARIANTS = 64
+from einloom.ir.measuring import check_limits
 
 
 class Jitted(partial[Any], Inlined):
@@ -68,12 +68,16 @@ class Jitted(partial[Any], Inlined):
         if result is NotImplemented:
             return result
         others = [other for other in self._variants if other is not variant]
-        self._variants = (variant, *others[: _MAX_VARIANTS - 1])
+        self._variants = (variant, *others[: limits.VARIANTS.most - 1])
         self._enter_by(variant.entry)
         return result if out is None else _deliver(result, out)
 
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
-        return trace_program(self.__wrapped__, args, kwargs, history, self._format, self._strict_fp)
+        options = history, self._format, self._strict_fp
+        trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
+        program = with_room(trace, "this function")
+        check_limits(program.func)
+        return program
 
     def inlined(self, translate: Callable[[Any], Any]) -> Any:
         def inline(*args: Any, **kwargs: Any) -> Any:

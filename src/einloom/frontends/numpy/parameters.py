@@ -12,6 +12,7 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar
 from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
 from einloom.frontends.values import Shape, Value
+from einloom.ir import limits
 from einloom.storage.scipy_arrays import is_legacy_class
 
 # A symbolic size stays within one class, so a schedule for small arrays never meets a huge one.
@@ -43,8 +44,8 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
     if array.dtype.name not in ir.ALL_DTYPES:
         known = ", ".join(ir.ALL_DTYPES)
         raise refusal(f"{name} is an array of {array.dtype}; use one of {known}")
-    if array.ndim > ir.Tensor.MAX_RANK:
-        raise ir.LimitError(f"{name} has more than {ir.Tensor.MAX_RANK} dimensions")
+    limits.RANK.check(array.ndim, name)
+    limits.ARGUMENTS.check(len(trace.params) + 1, "this call")
     shape = symbolic_shape(trace, array.shape, (source, array.dtype.name))
     strides = _strides(trace, array, shape, name) if is_regular(array) else None
     tensor = ir.Tensor(_identifier(name), ir.dtype(array.dtype), shape, strides=strides)

@@ -8,6 +8,7 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.script.scalars import Scalar, index
+from einloom.ir import limits
 
 
 def indices(values: Any) -> tuple[ir.Expr, ...]:
@@ -37,7 +38,8 @@ class BufferType:
         elem_offset: Any = None,
     ) -> None:
         extents = indices(shape)
-        if len(extents) > ir.Tensor.MAX_RANK or any((ir.constant(n) or 0) < 0 for n in extents):
+        limits.RANK.check(len(extents), "this buffer")
+        if any((ir.constant(n) or 0) < 0 for n in extents):
             raise ir.ArgumentError(f"a buffer can't have the shape {extents}")
         if strides and len(strides) != len(extents):
             raise ir.ArgumentError(f"{len(extents)} axes need as many strides, not {len(strides)}")

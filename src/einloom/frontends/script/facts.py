@@ -7,6 +7,7 @@ from itertools import dropwhile
 
 from einloom import analysis, ir
 from einloom.frontends.script import folds, unstored
+from einloom.ir.measuring import check_limits
 from einloom.lower import safeguard
 
 Path = tuple[ir.Stmt, ...]  # the statements around a block, outermost first
@@ -30,6 +31,7 @@ def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
     def regrouped(stmt: ir.Stmt) -> ir.Body:
         return (folds.regrouped(stmt) if isinstance(stmt, ir.Block) else stmt,)
 
+    check_limits(func)
     if not func.strict_fp:
         func = replace(func, body=ir.transform(func.loops, regrouped))
     func = unstored.with_zeros_stated(func)

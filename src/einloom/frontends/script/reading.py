@@ -7,13 +7,14 @@ import inspect
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
 from einloom import ir
+from einloom.frontends.recursion import with_room
 from einloom.frontends.script.facts import settled
 from einloom.frontends.script.parser import Macro, Parser
 from einloom.frontends.script.python import Scope, Source
@@ -34,8 +35,7 @@ def prim_func(function: Any = None, *, private: bool = False) -> Any:
         return prim_func
     definition, scope = _definition(function, sys._getframe(1))
     evaluated = {k: v for k, v in function.__annotations__.items() if not isinstance(v, str)}
-    with _within_limits():
-        return _function(definition, scope, evaluated)
+    return with_room(lambda: _function(definition, scope, evaluated), function.__name__)
 
 
 def macro(function: Any = None, *, hygienic: bool = True) -> Any:
@@ -85,7 +85,11 @@ def _syntax(source: Source) -> list[ast.stmt]:
     indented = bool(code) and code[0][0].isspace()
     try:
         tree = ast.parse("\n".join(["if True:"] * indented + list(source.lines)))
+    except MemoryError:  # how Python's parser says that its own stack is full
+        raise ir.LimitError(f"{source.file} is nested too deeply for Python") from None
     except (SyntaxError, ValueError) as error:
+        if str(error).startswith("too many"):  # brackets, or levels of indentation
+            raise ir.LimitError(f"this is nested too deeply for Python: {error}") from None
         line = min(max((getattr(error, "lineno", 1) or 1) - indented, 1), len(source.lines))
         column = getattr(error, "offset", None) or 1
         place = ir.Location(
@@ -94,14 +98,6 @@ def _syntax(source: Source) -> list[ast.stmt]:
         raise ir.ParseError(getattr(error, "msg", str(error)), place) from None
     ast.increment_lineno(tree, -indented)
     return [*getattr(tree.body[0], "body", ()), *tree.body[1:]] if indented else tree.body
-
-
-@contextmanager
-def _within_limits() -> Iterator[None]:
-    try:
-        yield
-    except (RecursionError, MemoryError):
-        raise ir.LimitError("this script is nested too deeply; name some of its parts") from None
 
 
 def _function(node: ast.FunctionDef, scope: Scope, annotations: dict[str, Any]) -> ir.Func:
@@ -139,8 +135,7 @@ def parse_script(text: str, file: str = "<script>") -> ir.Module:
     package = SimpleNamespace(tir=T, tvm=tvm, Format=ir.Format)
     names = {"T": T, "tir": T, "tvm": tvm, "einloom": package, "el": package, "Format": ir.Format}
     functions: dict[str, ir.Func] = {}
-    with _within_limits():
-        _collect(_syntax(source), Scope(source, ChainMap(names)), functions)
+    _collect(_syntax(source), Scope(source, ChainMap(names)), functions)
     if not functions:
         raise ir.ParseError("there is no function decorated with T.prim_func", ir.Location(file, 1))
     return ir.Module(functions)

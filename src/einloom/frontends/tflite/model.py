@@ -11,12 +11,12 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.tflite import schema
 from einloom.frontends.tflite.flatbuffer import Table, span
+from einloom.ir import limits
 
 T = TypeVar("T")
 
 _VERSION = 3
 _MOST_ELEMENTS = 2**31 - 1  # LiteRT counts them in an int
-_MOST_OPERANDS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +91,8 @@ class Model:
         return TensorInfo(name, dtype, shape, is_resizable, quantization, data)
 
     def _operands(self, table: Table, field: int) -> list[int]:
-        if len(indices := table.vector(field, "i")) > _MOST_OPERANDS:
-            raise ir.LimitError(f"it has a list of {len(indices)} operands, over {_MOST_OPERANDS}")
+        indices = table.vector(field, "i")
+        limits.OPERANDS.check(len(indices), f"a list of {len(indices)}")
         return list(indices.tolist())
 
     def _operator(self, table: Table, names: Sequence[str]) -> Operator:

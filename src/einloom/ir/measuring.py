@@ -1,0 +1,36 @@
+"""Checks a function that a door has made against the limits, without recursion."""
+
+from einloom.ir import limits
+from einloom.ir.errors import Location
+from einloom.ir.exprs import Expr
+from einloom.ir.module import Func
+from einloom.ir.ops import Region
+from einloom.ir.stmts import Nested
+from einloom.ir.walk import bodies, own_exprs
+
+_SHALLOW = 48  # levels of both kinds, which any pass can walk within Python's usual limit
+
+
+def check_limits(func: Func) -> Func:
+    limits.ARGUMENTS.check(len(func.params) + len(func.results), func.name, func.location)
+    pending = [(func.body, 0)]
+    while pending:
+        body, nesting = pending.pop()
+        if isinstance(body, Region):
+            for op in body.ops:
+                _check_depth((*op.values, op.where), nesting, op.location)
+            continue
+        for stmt in body:
+            location = stmt.location or func.location
+            limits.NESTING.check(nesting, func.name, location)
+            _check_depth(own_exprs(stmt), nesting, location)
+            inner = (stmt.func.body,) if isinstance(stmt, Nested) else bodies(stmt)
+            pending += [(each, nesting + 1) for each in inner]
+    return func
+
+
+def _check_depth(exprs: tuple[Expr, ...], nesting: int, location: Location | None) -> None:
+    depth = max([expr.depth for expr in exprs], default=0)
+    limits.EXPRESSION_DEPTH.check(depth, "this", location)
+    if depth + nesting > _SHALLOW:
+        limits.make_room()
