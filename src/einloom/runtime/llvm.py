@@ -18,6 +18,14 @@ os.register_at_fork(
 )
 _library_numbers = itertools.count()
 
+# For scheduled code: our value of each option, and LLVM's.
+_X86_OPTIONS = {
+    # It would turn a select that feeds a load into a branch, which sparse data mispredicts.
+    "x86-cmov-converter": ("false", "true"),
+    # A short loop that straddles two cache lines can take twice as long.
+    "x86-experimental-pref-innermost-loop-alignment": ("6", "4"),
+}
+
 
 def _job(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Runs alone, and off the main thread.
@@ -77,7 +85,7 @@ def tidy_text(text: str, target: Target) -> str:
 def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
     with _module(text, target) as module:
         _optimise(module, target, thorough)
-        with _selects_kept(target, thorough):
+        with _tuned(target, thorough):
             return bytes(_machine(target).emit_object(module))
 
 
@@ -85,7 +93,7 @@ def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
 def assembly(text: str, target: Target, *, thorough: bool = False) -> str:
     with _module(text, target) as module:
         _optimise(module, target, thorough)
-        with _selects_kept(target, thorough):
+        with _tuned(target, thorough):
             return str(_machine(target).emit_assembly(module))
 
 
@@ -119,19 +127,16 @@ def _module(text: str, target: Target) -> Iterator[Any]:
 
 
 @contextmanager
-def _selects_kept(target: Target, thorough: bool) -> Iterator[None]:
-    """On x86, LLVM turns a select that feeds a load into a branch, which sparse data mispredicts.
-
-    The option is global, so it is put back for Numba.
-    """
-    applies = not thorough and target.architecture == "x86_64"
-    if applies:
-        _binding().set_option("", "-x86-cmov-converter=false")
+def _tuned(target: Target, thorough: bool) -> Iterator[None]:
+    """LLVM's options are global, so they are put back for Numba."""
+    options = _X86_OPTIONS if not thorough and target.architecture == "x86_64" else {}
+    for name, (ours, _) in options.items():
+        _binding().set_option("", f"-{name}={ours}")
     try:
         yield
     finally:
-        if applies:
-            _binding().set_option("", "-x86-cmov-converter=true")
+        for name, (_, usual) in options.items():
+            _binding().set_option("", f"-{name}={usual}")
 
 
 def _optimise(module: Any, target: Target, thorough: bool) -> None:
