@@ -3,6 +3,7 @@
 import pickle
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,8 @@ T = TypeVar("T")
 _in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 # Kept in use for a loop that makes and drops one function.
 _latest: deque[Any] = deque(maxlen=16)
+# Set by a search, which reads each text before LLVM does, and whose candidates aren't cached.
+inspector: ContextVar[Callable[[str], None] | None] = ContextVar("inspector", default=None)
 
 
 def compile_function(
@@ -41,7 +44,7 @@ def runnable(spec: str | Target) -> Target:
 
 def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) -> T:
     """What `make` gave for an equal function and options, in this process or an earlier one."""
-    if pipeline.debugging():
+    if pipeline.debugging() or inspector.get():
         return make()
     # Positions may differ between equal functions, as long as one's translate into the other's.
     numbers: dict[ir.Location, int] = {}
@@ -68,5 +71,7 @@ def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None 
     flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
     kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
     text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
+    if inspect := inspector.get():
+        inspect(text)
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
     return Binary(code, signature, kernel.failures, tuple(source_locations(source or func)))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from einloom import ir
 from einloom.driver import externals
+from einloom.driver.tuned import Scheduler, scheduler_for
 from einloom.target import Target
 
 if TYPE_CHECKING:
@@ -27,28 +28,26 @@ def planned(func: ir.Func) -> ir.Func:
     return _after("plan", as_loops(func))
 
 
-def scheduled(func: ir.Func, target: Target, auto: bool) -> ir.Func:
+def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = None) -> ir.Func:
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
     from einloom.schedule import with_sparse_domains
 
+    by = by or scheduler_for(func, target)
     if has_nested(_after("source", func)):
-        return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto)))
+        return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto, by)))
     func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
-    if not is_automatic(func, auto):
-        return func
-    from einloom.auto import autoschedule
-
-    return _after("autoschedule", autoschedule(func, target=target).mod[func.name])
+    return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
 
 
-def staged(func: ir.Func, target: Target) -> Stages | None:
+def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages | None:
     """A model as two functions, which call its scheduled layers. None if it is no model."""
     if not func.constants:
         return None
     from einloom import graph
 
-    return graph.split(func, lambda layer: scheduled(layer, target, True))
+    by = by or scheduler_for(func, target)
+    return graph.split(func, lambda layer: scheduled(layer, target, True, by))
 
 
 def is_automatic(func: ir.Func, auto: bool) -> bool:
