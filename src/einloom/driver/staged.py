@@ -44,7 +44,7 @@ class Staged:
         """
         run, held = self._run, tuple(constants)
         if self._binaries.prepare is not None:
-            prepared = _aligned_zeros(self._binaries.size)
+            prepared = aligned_zeros(self._binaries.size)
             self._prepare(*held, prepared)
             held = (*(held[n] for n in self._binaries.kept), prepared)
         call = run.call
@@ -56,7 +56,7 @@ class Staged:
         return function
 
 
-def _aligned_zeros(size: int) -> Any:
+def aligned_zeros(size: int) -> Any:
     """Zeros, as idle lanes read the padding of a packed tile, and subnormals would be slow."""
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
