@@ -19,20 +19,28 @@ def estimate(expr: ir.Expr) -> float:
         case ir.Var(hint=int(hint)):
             return hint
         case ir.Linear(terms, offset):
+            for atom, weight in terms:
+                if isinstance(atom, ir.Prim) and atom.op == "min" and weight == 1:
+                    # In `min(n, start + tile) - start`, the tile is what counts.
+                    return _least([choice + (expr - atom) for choice in atom.args])
             return offset + sum(weight * estimate(atom) for atom, weight in terms)
         case ir.Product(factors):
             return math.prod(map(estimate, factors))
         case ir.Prim("floordiv", (x, d)):
             return estimate(x) // max(estimate(d), 1)
         case ir.Prim("min", choices):
-            # A loop's last, partial tile depends on loop variables, and is not the typical one.
-            typical = [c for c in choices if all(var.hint for var in c.variables)]
-            return min(map(estimate, typical or choices[:1]))
+            return _least(list(choices))
         case ir.Prim("max", choices):
             return max(map(estimate, choices))
         case ir.Position(tensor, path, end):
             return children(tensor, len(path)) if end else 0
     return _UNKNOWN_EXTENT
+
+
+def _least(choices: list[ir.Expr]) -> float:
+    """A loop's last, partial tile depends on loop variables, and is not the typical one."""
+    typical = [choice for choice in choices if all(var.hint for var in choice.variables)]
+    return min(map(estimate, typical or choices[:1]))
 
 
 def children(tensor: ir.Tensor, level: int) -> float:
