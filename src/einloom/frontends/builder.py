@@ -16,6 +16,7 @@ from einloom.frontends.values import (
     common_order,
     point_in,
 )
+from einloom.ir import limits
 from einloom.ir.support import support
 
 Labels = Sequence[Hashable]
@@ -171,6 +172,8 @@ class Builder:
         sparse: bool,
     ) -> Value:
         """The product of operands of one dtype, summed over the labels that `output` lacks."""
+        if len(operands) > limits.FACTORS.most:
+            raise limits.FACTORS.error(name, self.location())
         letters = iter("ijklmnpqrstuvwxyz")
         labels = dict.fromkeys([*output, *sizes])
         axis = {a: ir.Var(a if isinstance(a, str) else next(letters, "i")) for a in labels}
@@ -288,9 +291,8 @@ class Builder:
         reducer: ir.Reducer | None = None,
     ) -> Value:
         """Adds an op with one output."""
-        if output.tensor.rank > ir.Tensor.MAX_RANK:
-            limit = f"{name} gives more than {ir.Tensor.MAX_RANK} dimensions"
-            raise ir.LimitError(limit, self.location())
+        if output.tensor.rank > limits.RANK.most:
+            raise limits.RANK.error(f"the result of {name}", self.location())
         given = [part for part in ir.conjuncts(where) if isinstance(part, ir.Stored)]
         values = (ir.substitute(element, dict.fromkeys(given, ir.TRUE)),)
         self.ops.append(ir.Generic(name, loops, values, (output,), where, reducer, self.location()))

@@ -69,6 +69,10 @@ class OutOfMemory(LimitError, MemoryError):
     """A result or a temporary can't be allocated."""
 
 
+class Oversized(LimitError, ParseError):
+    """Part of a file is, or claims to be, past a limit."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """What a failed run-time check means. A kernel returns its number as the status."""

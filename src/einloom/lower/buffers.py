@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.ir.errors import OutOfMemory
 from einloom.storage import memory_limit
 from einloom.target import Target
 
@@ -43,7 +44,7 @@ def _check_memory(tensor: ir.Tensor, location: ir.Location | None) -> None:
     needed = math.prod(map(analysis.estimate, tensor.shape)) * tensor.dtype.size
     if needed > _ALWAYS_FITS and needed > memory_limit():
         shape = " x ".join(f"{analysis.estimate(extent):.0f}" for extent in tensor.shape)
-        raise ir.LimitError(
+        raise OutOfMemory(
             f"{tensor.name} needs a dense temporary of {shape} {tensor.dtype} elements: "
             f"{needed / 2**30:,.1f} GiB, where this machine has {memory_limit() / 2**30:,.1f}",
             location,

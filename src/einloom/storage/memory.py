@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from einloom.ir import LimitError
+from einloom.ir.errors import OutOfMemory
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -38,5 +38,5 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, purpose: str) -> NDArray[Any
         raise _too_large(size, purpose) from None
 
 
-def _too_large(size: int, purpose: str) -> LimitError:
-    return LimitError(f"{purpose} needs {size // 2**20:,} MiB, which doesn't fit in memory")
+def _too_large(size: int, purpose: str) -> OutOfMemory:
+    return OutOfMemory(f"{purpose} needs {size // 2**20:,} MiB, which doesn't fit in memory")

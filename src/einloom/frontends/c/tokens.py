@@ -13,6 +13,7 @@ from pcpp.parser import default_lexer
 from einloom import ir
 from einloom.frontends.sources import printable, read_source
 from einloom.ir import limits
+from einloom.ir.errors import Oversized
 
 # Spellings that compilers accept and pycparser doesn't.
 _EXTENSIONS = (
@@ -34,17 +35,13 @@ _UNDIVIDED = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\.\.\.|\^=")
 _DEEPEST_INCLUDE = 100
 
 
-class _PastLimit(ir.LimitError, ir.ParseError):
-    pass
-
-
 @contextmanager
 def skippable() -> Iterator[None]:
     """A function that is past a limit leaves the file's others usable, as a malformed one does."""
     try:
         yield
     except ir.LimitError as error:
-        raise _PastLimit(error.message, error.location) from None
+        raise Oversized(error.message, error.location) from None
 
 
 @dataclass(frozen=True)

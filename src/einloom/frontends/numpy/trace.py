@@ -17,6 +17,7 @@ from einloom.frontends.builder import Builder
 from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
 from einloom.frontends.rolled import Loop
 from einloom.frontends.values import Shape, Value
+from einloom.ir import limits
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
@@ -107,6 +108,11 @@ class Trace(Builder):
         self.carried: dict[ir.Tensor, Site] = {}
         self.counters: dict[ir.Var, Counter] = {}  # those that haven't ended
         self.counter_sites: dict[ir.Var, Site] = {}
+
+    def emit(self, *args: Any, **kwargs: Any) -> Value:
+        if len(self.ops) >= limits.TRACED_OPERATIONS.most:
+            raise limits.TRACED_OPERATIONS.error("this function", self.location())
+        return super().emit(*args, **kwargs)
 
     def constant(self, value: object) -> Source:
         name = f"c{id(value):x}"

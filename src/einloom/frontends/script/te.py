@@ -16,6 +16,7 @@ from einloom.frontends.script.scalars import Scalar
 from einloom.frontends.script.signature import as_parameter, check_variables, new_variable
 from einloom.frontends.script.spelling import Speller
 from einloom.frontends.script.words import T
+from einloom.ir.measuring import check_limits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -190,8 +191,9 @@ def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
         ops
     ):
         raise ir.ArgumentError(f"create_prim_func takes distinct tensors and vars, not {ops!r}")
-    needed = dict.fromkeys(_inputs_first([t for t in listed if isinstance(t, ir.Tensor)], set()))
+    needed = dict.fromkeys(_inputs_first([t for t in listed if isinstance(t, ir.Tensor)]))
     blocks = list({id(b): b for t in needed for b in getattr(t, "filled_by", ())}.values())
+    check_limits(ir.Func("main", (), (), tuple(blocks)))
     sizes = [n for tensor in needed for n in tensor.shape if isinstance(n, ir.Var)]
     variables = {size: replace(size, low=0) for size in sizes}
     rename = ir.substituter(dict(variables.items()))
@@ -215,12 +217,16 @@ def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
     return settled(func)
 
 
-def _inputs_first(tensors: list[ir.Tensor], seen: set[ir.Tensor]) -> Iterator[ir.Tensor]:
-    for tensor in tensors:
-        if tensor not in seen:
-            seen.add(tensor)
-            yield from _inputs_first(ir.used_tensors(getattr(tensor, "filled_by", ())), seen)
+def _inputs_first(tensors: list[ir.Tensor]) -> Iterator[ir.Tensor]:
+    seen, pending = set(), [(tensor, False) for tensor in reversed(tensors)]
+    while pending:
+        tensor, is_ready = pending.pop()
+        if is_ready:
             yield tensor
+        elif tensor not in seen:
+            seen.add(tensor)
+            inputs = ir.used_tensors(getattr(tensor, "filled_by", ()))
+            pending += [(tensor, True), *[(each, False) for each in reversed(inputs)]]
 
 
 def _nest(block: ir.Block, name: str) -> ir.Stmt:

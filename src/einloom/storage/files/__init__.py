@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from einloom.ir import ArgumentError, Format, LimitError, as_format
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
 from einloom.storage.files import frostt, matrix_market, numpy_files
-from einloom.storage.files.streams import Stream, reading, writing
+from einloom.storage.files.streams import Claim, Stream, reading, writing
 from einloom.storage.layout import Array, SparseView
 from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import csr_array
@@ -21,12 +21,13 @@ Path = str | os.PathLike[str]
 class FileType(NamedTuple):
     read: Callable[[Stream, str], Entries | Array]
     write: Callable[[Stream, SparseView | Array], None]
+    claim: Claim | None = None
 
 
 _FILE_TYPES = {
     ".mtx": FileType(matrix_market.read, matrix_market.write),
     ".tns": FileType(frostt.read, frostt.write),
-    ".npy": FileType(numpy_files.read_npy, numpy_files.write_npy),
+    ".npy": FileType(numpy_files.read_npy, numpy_files.write_npy, numpy_files.claimed_bytes),
     ".npz": FileType(numpy_files.read_npz, numpy_files.write_npz),
 }
 
@@ -52,12 +53,12 @@ def read_tensor(path: Path, format: Format | str | None = None) -> Any:
     try:
         return stored_as(content, format)
     except LimitError as error:
-        raise LimitError(f"{path}: {error}; format='csf' stores only the entries") from None
+        raise type(error)(f"{path}: {error}; format='csf' stores only the entries") from None
 
 
 def read_content(path: Path) -> Entries | Array:
-    read, name = file_type(path).read, os.fsdecode(path)
-    with reading(name) as stream:
+    (read, _, claim), name = file_type(path), os.fsdecode(path)
+    with reading(name, claim) as stream:
         return read(stream, name)
 
 

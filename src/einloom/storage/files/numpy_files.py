@@ -6,14 +6,16 @@ import zipfile
 import zlib
 from tokenize import TokenError
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from einloom.ir import ArgumentError, ParseError, dtype
 from einloom.storage.entries import Entries, densified, stored_entries
-from einloom.storage.files.streams import Stream, buffered, bytes_left
-from einloom.storage.layout import Array, SparseView
+from einloom.storage.files.streams import Stream, buffered, bytes_left, check_unpacked, shortfall
+from einloom.storage.layout import Array, Shape, SparseView
+from einloom.storage.memory import zeros
 from einloom.storage.scipy_arrays import scipy_kind, scipy_view
 
 _COMPRESSED = ("indptr", "indices")
@@ -32,8 +34,12 @@ def read_npy(stream: Stream, path: str) -> Array:
     return _numeric(_read_array(stream, path), path)
 
 
-def _read_array(stream: Stream, name: str) -> Array:
-    """Unlike `np.load`, this allocates only what the file is seen to hold."""
+def claimed_bytes(stream: Stream, name: str) -> int:
+    shape, _, type = _read_header(stream, name)
+    return stream.tell() + math.prod(shape) * type.itemsize
+
+
+def _read_header(stream: Stream, name: str) -> tuple[Shape, bool, np.dtype[Any]]:
     try:
         version = npy.read_magic(stream)
         read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
@@ -42,12 +48,17 @@ def _read_array(stream: Stream, name: str) -> Array:
         raise ParseError(f"{name}: not a .npy file: {error}") from None
     if type.hasobject:
         raise ParseError(f"{name}: it holds pickled Python objects, which are never loaded")
+    return shape, is_fortran, type
+
+
+def _read_array(stream: Stream, name: str) -> Array:
+    """Unlike `np.load`, this allocates only what the file is seen to hold."""
+    shape, is_fortran, type = _read_header(stream, name)
     promised, present = math.prod(shape) * type.itemsize, bytes_left(stream)
     if promised != present:
-        raise ParseError(
-            f"{name}: shape {shape} of {type} takes {promised} bytes, and the file has {present}"
-        )
-    content = np.empty(present, np.uint8)
+        sizes = f"takes {promised} bytes, and the file has {present}"
+        raise shortfall(promised, f"{name}: shape {shape} of {type} {sizes}")
+    content = zeros((present,), np.uint8, name)
     stream.readinto(content)  # type: ignore[attr-defined]
     try:
         return np.ndarray(shape, type, content, order="F" if is_fortran else "C")
@@ -66,9 +77,10 @@ def read_npz(stream: Stream, path: str) -> Entries | Array:
     arrays = {}
     try:
         with zipfile.ZipFile(stream) as archive:
+            check_unpacked(sum(member.file_size for member in archive.infolist()), path)
             for name in archive.namelist():
                 with archive.open(name) as member:
-                    content = buffered(member, path)
+                    content = buffered(member, f"{path} ({name})", claimed_bytes)
                 arrays[name.removesuffix(".npy")] = _read_array(content, f"{path} ({name})")
     except _ZIP_FAULTS as error:
         raise ParseError(f"{path}: not a readable .npz archive: {error}") from None

@@ -5,16 +5,19 @@ import io
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, cast
 
-from einloom.ir import ArgumentError, LimitError, ParseError
+from einloom.ir import ArgumentError, ParseError
+from einloom.ir.errors import Oversized
 from einloom.storage.memory import memory_limit
 
 Stream = IO[bytes]
+Claim = Callable[[Stream, str], int]  # from a file's start and its name, the size that it states
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK = 1 << 20
 
 
 class FileError(ArgumentError, OSError):
@@ -35,28 +38,43 @@ def _explained(verb: str, path: str) -> Iterator[None]:
 
 
 @contextmanager
-def reading(path: str) -> Iterator[Stream]:
+def reading(path: str, claim: Claim | None = None) -> Iterator[Stream]:
     """A seekable stream. Gzip is recognised by content, as browsers unpack files unasked."""
     with _explained("read", path), open(path, "rb") as file:
         if not file.peek(2).startswith(_GZIP_MAGIC):
-            yield file if file.seekable() else buffered(file, path)
+            yield file if file.seekable() else buffered(file, path, claim)
             return
         try:
-            content = buffered(cast(Stream, gzip.GzipFile(fileobj=file)), path)
+            content = buffered(cast(Stream, gzip.GzipFile(fileobj=file)), path, claim)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise ParseError(f"{path}: the gzip data is damaged: {error}") from None
         yield content
 
 
-def buffered(stream: Stream, name: str) -> Stream:
-    """All of a stream in memory, however much or little its header says there is."""
-    content = io.BytesIO()
-    while chunk := stream.read(1 << 20):
+def buffered(stream: Stream, name: str, claim: Claim | None = None) -> Stream:
+    """All of a stream in memory. One that states its size is held to that."""
+    content = io.BytesIO(first := stream.read(_CHUNK))
+    claimed = claim(io.BytesIO(first), name) if claim else None
+    check_unpacked(claimed or 0, name)
+    content.seek(0, os.SEEK_END)
+    while chunk := stream.read(_CHUNK):
+        if claimed is not None and content.tell() > claimed:
+            raise ParseError(f"{name}: it goes on past the {claimed} bytes that its header states")
         content.write(chunk)
-        if content.tell() > memory_limit() // 2:
-            raise LimitError(f"{name} unpacks to more than fits in memory")
+        check_unpacked(content.tell(), name)
     content.seek(0)
     return content
+
+
+def check_unpacked(size: int, name: str) -> None:
+    """Half of the memory is for the file, and half for the arrays that are read from it."""
+    if size > memory_limit() // 2:
+        raise Oversized(f"{name} unpacks to more than fits in memory: {size:,} bytes or more")
+
+
+def shortfall(claimed: int, message: str) -> ParseError:
+    """The error for a file with less than the `claimed` bytes of arrays."""
+    return (Oversized if claimed > memory_limit() else ParseError)(message)
 
 
 def bytes_left(stream: Stream) -> int:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from einloom.ir import DTYPES, INT64, DType, ParseError
-from einloom.storage.files.streams import Stream
+from einloom.storage.files.streams import Stream, shortfall
 from einloom.storage.layout import Array, Shape
 
 _ENCODINGS = {
@@ -187,7 +187,7 @@ class TextFile:
     def check_count(self, found: int, promised: int) -> None:
         if found != promised:
             cause = f"the header promises {promised} entries, and the file has {found}"
-            raise self.row_error(min(found, promised), cause)
+            raise shortfall(8 * promised, self.row_error(min(found, promised), cause).message)
 
     def zero_based(self, indices: Array, size: int | None, meaning: str) -> Array:
         """A column of indices that count from 1, checked against the size of their axis."""
