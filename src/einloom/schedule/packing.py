@@ -125,11 +125,15 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
             break  # a triangle's guard, which the copy can do without
         used = used.union(*linked)
 
+    scope = place.path[depth : depth + 1]
+    changing = analysis.written(scope) | allocated(scope)
+
     def operand_in(expr: ir.Expr) -> ir.Expr | None:
         """The largest expression around the read that changes no more often than it does."""
         if element not in ir.loads(expr):
             return None
-        if bind(expr).variables & variables <= used:
+        is_steady = expr is element or changing.isdisjoint(ir.tensors_in(expr))
+        if is_steady and bind(expr).variables & variables <= used:
             return expr
         eager = expr.operands[:1] if isinstance(expr, ir.If) else expr.operands
         return next(filter(None, map(operand_in, eager)), None)
@@ -137,9 +141,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     operand = next(filter(None, map(operand_in, computed_values(block))), None)
     if operand is None:
         raise Refusal(f"can't read {element} early, as it is read only under a condition")
-    scope = place.path[depth : depth + 1]
     legality.check_fixed(inner, scope)
-    changing = analysis.written(scope) | allocated(scope)
     if changing & {each.tensor for each in ir.loads(bind(operand), block.where)}:
         raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
     skipped = [loop for loop in inner if loop.var not in used]

@@ -14,6 +14,7 @@ from einloom.schedule import (
     distribution,
     expansion,
     inlining,
+    integer_tiles,
     loops,
     moving,
     packing,
@@ -192,6 +193,14 @@ class Schedule(Recorder):
         self._mark(loop, "vector")
 
     @step
+    def narrow_gathers(self, loop: LoopHandle) -> None:
+        """A vector loop gathers and scatters by 32-bit offsets, in arrays that are small enough."""
+        place = self._loop(loop)
+        if place.loop.kind != "vector":
+            raise Refusal(f"needs a vector loop, and {loop} is {place.loop.kind}")
+        self._commit(blocks.annotated(place, *loops.NARROW_GATHERS), place)
+
+    @step
     def unroll(self, loop: LoopHandle) -> None:
         self._mark(loop, "unroll")
 
@@ -245,6 +254,18 @@ class Schedule(Recorder):
         """
         place = self._inner(block)
         return self._with_block(packing.pack(place, integer(read_index), self._at(at)), place)
+
+    @step
+    def narrow(self, block: Block, dtype: str) -> None:
+        """Keeps the block's temporary in a narrower integer type, which its values must fit."""
+        place = self._inner(block)
+        self._commit(integer_tiles.narrow(place, dtype), place)
+
+    @step
+    def pad_products(self, block: Block) -> None:
+        """Drops the guards of a sum of packed integers, by padding a factor with zeros."""
+        place = self._inner(block)
+        self._commit(integer_tiles.pad_products(place), place)
 
     @step
     def prefetch(self, block: Block, read_index: int, at: LoopHandle, distance: Number) -> None:

@@ -15,7 +15,8 @@ def patterns(group: str) -> list[Pattern]:
 
 
 def built_in(name: str) -> Pattern | None:
-    return next((_made(group, name) for group in SETS if name in _makers(group)), None)
+    groups = ("instructions", *SETS)  # those are for `tensorize`, and too small to search for
+    return next((_made(group, name) for group in groups if name in _makers(group)), None)
 
 
 def _makers(group: str) -> Mapping[str, Callable[[str], Pattern]]:

@@ -1,0 +1,56 @@
+"""One dot-product instruction each, on packed operands. Recipes build register tiles of them."""
+
+from functools import partial, reduce
+from operator import or_
+
+from einloom import tir as T
+from einloom.schedule.patterns import Pattern
+from einloom.target.dots import DOT_INSTRUCTIONS
+
+
+def one_instruction(dot, name):
+    lanes, terms, bits = dot.lanes, dot.terms, dot.left.bits
+    Sums, Left = T.Buffer((lanes,), "int32"), T.Buffer((terms,), str(dot.left))
+    Right = T.Buffer((lanes, terms), str(dot.right))
+    words, narrow = f"int32x{lanes}", f"int{bits}x{lanes * terms}"
+    top_bits = -0x7F7F7F80 if dot.is_offset else 0
+
+    def word(A):
+        return reduce(or_, (T.int32(T.cast(A[n], f"uint{bits}")) << n * bits for n in range(terms)))
+
+    def products(start, left, right):
+        start = [T.vload(start[0], words)] if dot.accumulates else []
+        factors = T.vload(left[0], narrow), T.vload(right[0], narrow)
+        return T.call_llvm_intrin(words, dot.intrinsic, *start, *factors)
+
+    @T.prim_func
+    def meaning(C: Sums, A: Left, B: Right):
+        for j, p in T.grid(lanes, terms):
+            C[j] += T.int32(A[p]) * T.int32(B[j, p])
+
+    @T.prim_func
+    def call(C: Sums, A: Left, B: Right):
+        spread = T.alloc_buffer((lanes,), "int32")
+        sums = T.alloc_buffer((lanes,), "int32")
+        flat = T.alloc_buffer((lanes * terms,), B.dtype)
+        for n in T.vectorized(lanes * terms):
+            flat[n] = B[n // terms, n % terms]
+        for j in T.vectorized(lanes):
+            spread[j] = word(A) ^ top_bits
+        T.vstore(sums[0], products(C, spread, flat))
+        if dot.is_offset:  # what the offset adds is the same for all the rows of a tile
+            excess = T.alloc_buffer((lanes,), "int32")
+            for j in T.vectorized(lanes):
+                spread[j] = top_bits
+                excess[j] = 0
+            T.vstore(excess[0], products(excess, spread, flat))
+            for j in T.vectorized(lanes):
+                sums[j] -= excess[j]
+        for j in T.vectorized(lanes):
+            C[j] = sums[j] if dot.accumulates else C[j] + sums[j]
+
+    needs = dot.features if len(dot.features) == 1 else ()
+    return Pattern(meaning, call, name=name, features=needs)
+
+
+PATTERNS = {dot.name: partial(one_instruction, dot) for dot in DOT_INSTRUCTIONS}
