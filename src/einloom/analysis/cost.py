@@ -22,7 +22,8 @@ def estimate(expr: ir.Expr) -> float:
             for atom, weight in terms:
                 if isinstance(atom, ir.Prim) and atom.op == "min" and weight == 1:
                     # In `min(n, start + tile) - start`, the tile is what counts.
-                    return _least([choice + (expr - atom) for choice in atom.args])
+                    choices = [choice + (expr - atom) for choice in atom.args]
+                    return _least([each for each in choices if estimate(each) > 0] or choices)
             return offset + sum(weight * estimate(atom) for atom, weight in terms)
         case ir.Product(factors):
             return math.prod(map(estimate, factors))

@@ -7,10 +7,10 @@ from einloom.target import Target
 
 
 def invokes(func: ir.Func) -> Iterator[ir.Invoke]:
-    """Each call, and those in the implementations of matched calls."""
+    """Each call, and those in the implementations of matched calls and in a model's layers."""
     for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
         if isinstance(stmt, ir.Invoke):
-            yield stmt
+            yield from (stmt,) if stmt.kernel is None else invokes(stmt.kernel)
         if isinstance(stmt, ir.Call):
             yield from invokes(stmt.routine.implementation)
 
