@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 from einloom import ir
-from einloom.ir.printing import expr_text, fingerprint
+from einloom.ir.fingerprint import fingerprint
+from einloom.ir.printing import expr_text
 
 
 def row_sums(hint=None, format="csr", start=0.0, kind="parallel", line=1, transposed=False):

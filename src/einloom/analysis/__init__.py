@@ -15,7 +15,7 @@ from einloom.analysis.accesses import (
     used,
     written,
 )
-from einloom.analysis.bounds import Bounds, atoms, excess, recombine
+from einloom.analysis.bounds import Bounds, atoms, excess, gaps_of, recombine
 from einloom.analysis.cost import TASK_WORK, children, estimate, grain, operations, work
 from einloom.analysis.dependence import (
     Conflict,
@@ -29,14 +29,8 @@ from einloom.analysis.dependence import (
     stays_within,
     watching_budget,
 )
-from einloom.analysis.inits import (
-    hoist_inits,
-    nest,
-    reduction_variables,
-    start_of,
-    with_lets_inlined,
-    without_blocks,
-)
+from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of, without_blocks
+from einloom.analysis.lets import with_lets_inlined
 from einloom.analysis.pointers import rows_needed
 from einloom.analysis.regions import (
     Filled,
@@ -77,6 +71,7 @@ __all__ = [
     "excess",
     "exposed",
     "filled",
+    "gaps_of",
     "grain",
     "hoist_inits",
     "hull",

@@ -139,12 +139,11 @@ class _Scope:
     def accesses(self, site: Site, of: Collection[ir.Tensor] | None) -> Iterator[Access]:
         stmt = site.stmt
         targets = ir.targets(stmt)
-        operands = [*ir.own_exprs(stmt)[len(targets) :], *(i for t in targets for i in t.indices)]
         for element, guard in self.tested:
             if of is None or element.tensor in of:
                 yield Access(site, element, guard)
         reducer = stmt.reducer if isinstance(stmt, ir.Reduce) else None
-        for writes, elements in ((False, ir.loads(*operands)), (True, targets)):
+        for writes, elements in ((False, ir.loads(*ir.read_exprs(stmt))), (True, targets)):
             for element in (each for each in elements if of is None or each.tensor in of):
                 folds = reducer if writes else None
                 yield Access(site, self.element(element), self.guard, writes, folds)
@@ -161,7 +160,7 @@ class _Reader:
         self.seen: Counter[Hashable] = Counter()
 
     def sites(self) -> Iterator[tuple[Site, _Scope]]:
-        breaks = any(isinstance(stmt, ir.Break) for stmt in ir.statements(self.body))
+        breaks = ir.may_break(self.body)
         return self._visit(self.body, _Scope(written(self.body), certain=not breaks))
 
     def _visit(self, body: ir.Body, scope: _Scope) -> Iterator[tuple[Site, _Scope]]:
@@ -178,7 +177,7 @@ class _Reader:
                     if otherwise:
                         yield from self._visit(otherwise, scope.assuming(ir.prim("not", condition)))
                 case ir.While(condition):
-                    turns = ir.For(ir.Var("turn"), ir.Range(ir.as_index(0), ANYWHERE), ())
+                    turns = ir.For(ir.Var("turn"), ir.Range.below(ANYWHERE), ())
                     inner = scope.inside(turns, next(self.places)).reading(condition)
                     yield from self._visit(stmt.body, inner)
                 case ir.Call():
@@ -212,7 +211,7 @@ def binder(block: ir.Block) -> ir.ExprMap:
 
 def axis_loops(axes: Sequence[ir.Axis]) -> list[ir.For]:
     """A loop over the whole of each axis, with the axis's own variable."""
-    return [ir.For(axis.var, ir.Range(ir.as_index(0), axis.extent), ()) for axis in axes]
+    return [ir.For(axis.var, ir.Range.below(axis.extent), ()) for axis in axes]
 
 
 def offset(element: ir.Load) -> ir.Expr:

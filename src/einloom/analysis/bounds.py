@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from einloom import ir
 from einloom.ir import index
+from einloom.ir.index import is_index
 
 
 class Bounds:
@@ -28,8 +29,7 @@ class Bounds:
         return Bounds({**self._ranges, var: span}, self._facts)
 
     def enter(self, loop: ir.For) -> Bounds:
-        start = loop.domain.start if isinstance(loop.domain, ir.Range) else 0
-        return self.bind(loop.var, start, loop.domain.stop)
+        return self.bind(loop.var, loop.domain.start, loop.domain.stop)
 
     def assume(self, condition: ir.Expr) -> Bounds:
         gaps = (excess(part) for part in ir.conjuncts(condition))
@@ -163,11 +163,6 @@ class Bounds:
         return x // d, x % d
 
 
-def is_index(expr: ir.Expr) -> bool:
-    """An int64 that index arithmetic can move about without overflow."""
-    return expr.dtype is ir.INDEX and abs(index.split_terms(expr)[1]) < 1 << 62
-
-
 def atoms(value: ir.Expr) -> list[ir.Expr]:
     return [factor for term, _ in index.split_terms(value)[0] for factor in index.factors(term)]
 
@@ -178,6 +173,16 @@ def excess(condition: ir.Expr) -> ir.Expr | None:
         case ir.Prim("lt" | "le" as op, (a, b)) if is_index(a) and is_index(b):
             return a - b + int(op == "lt")
     return None
+
+
+def gaps_of(condition: ir.Expr) -> list[ir.Expr]:
+    """The indices that are all at most 0 exactly when it holds, if there are such."""
+    match condition:
+        case ir.Prim("eq", (a, b)) if is_index(a) and is_index(b):
+            return [a - b, b - a]
+        case ir.Prim("not", (opposite,)) if (gap := excess(opposite)) is not None:
+            return [1 - gap]
+    return [] if (gap := excess(condition)) is None else [gap]
 
 
 def recombine(value: ir.Expr) -> ir.Expr:

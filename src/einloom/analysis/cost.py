@@ -65,7 +65,7 @@ def operations(*exprs: ir.Expr) -> int:
 
 def work(loop: ir.For) -> ir.Expr:
     """The cycles that one iteration takes, as an index of the variables outside the loop."""
-    inner = {stmt.var for stmt in ir.statements((loop,)) if isinstance(stmt, ir.For | ir.Let)}
+    inner = ir.defined_variables((loop,))
 
     def cycles(stmt: ir.Stmt) -> ir.Expr:
         inside = ir.total(cycles(each) for nested in ir.bodies(stmt) for each in nested)

@@ -12,7 +12,8 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access
-from einloom.analysis.bounds import excess, is_index
+from einloom.analysis.bounds import excess
+from einloom.ir.index import is_index
 
 Terms = tuple[tuple[ir.Expr, int], ...]
 Rows = dict[Terms, int]
@@ -102,8 +103,7 @@ def may_meet(first: Access, second: Access, known: Inequalities) -> bool:
 
 
 def loop_gaps(loop: ir.For) -> list[ir.Expr]:
-    start = loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
-    return [start - loop.var, loop.var - loop.domain.stop + 1]
+    return [loop.domain.start - loop.var, loop.var - loop.domain.stop + 1]
 
 
 def condition_gaps(condition: ir.Expr) -> list[ir.Expr]:

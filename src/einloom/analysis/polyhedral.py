@@ -13,9 +13,9 @@ import islpy as isl
 
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access, Site, Time
-from einloom.analysis.bounds import is_index
 from einloom.analysis.inequalities import Inequalities
 from einloom.ir import limits
+from einloom.ir.index import is_index
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 

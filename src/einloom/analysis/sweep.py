@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 
 from einloom import ir
-from einloom.analysis.bounds import Bounds, atoms, exact_quotient, excess, is_index
-from einloom.ir.index import split_terms
+from einloom.analysis.bounds import Bounds, atoms, exact_quotient, gaps_of
+from einloom.ir.index import is_index, split_terms
 
 _ZERO = ir.as_index(0)
 
@@ -27,8 +27,7 @@ class Sweep:
         self.gaps: list[ir.Expr] = []  # each is at most 0
         inside = outer
         for loop in loops:
-            span = loop.domain if isinstance(loop.domain, ir.Range) else None
-            start, stop = (span.start if span else _ZERO), loop.domain.stop
+            start, stop = loop.domain.start, loop.domain.stop
             start, stop = (ir.substitute(end, self.origin) for end in (start, stop))
             extent = inside.simplify(stop - start)
             if ir.constant(extent) == 1:
@@ -42,7 +41,7 @@ class Sweep:
         self.indices = [inside.simplify(shifted(index)) for index in indices]
         self.conditions: list[ir.Expr] = []  # the rest of the guard
         for part in ir.conjuncts(inside.simplify(shifted(guard))):
-            gaps = _gaps(part) if self.moves(part) else []
+            gaps = gaps_of(part) if self.moves(part) else []
             self.gaps += gaps
             self.conditions += [] if gaps else [part]
         while self._join() or self._divide():
@@ -211,12 +210,3 @@ def _alternatives(stop: ir.Expr) -> list[ir.Expr]:
             case ir.Prim("min", args) if ir.constant(ir.coefficient(stop, atom)) == 1:
                 return [each for arg in args for each in _alternatives(stop - atom + arg)]
     return [stop]
-
-
-def _gaps(condition: ir.Expr) -> list[ir.Expr]:
-    match condition:
-        case ir.Prim("eq", (a, b)) if is_index(a) and is_index(b):
-            return [a - b, b - a]
-        case ir.Prim("not", (opposite,)) if (gap := excess(opposite)) is not None:
-            return [1 - gap]
-    return [] if (gap := excess(condition)) is None else [gap]

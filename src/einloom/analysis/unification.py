@@ -88,7 +88,7 @@ class _Search:
         self.variables = frozenset(loop.var for site in nest for loop in site.loops)
         self.own = frozenset(loop.var for site in self.wanted for loop in site.loops)
         extents = [_span(loop).extent for site in self.wanted for loop in site.loops]
-        self.sizes = frozenset().union(*[extent.variables for extent in extents]) - self.own
+        self.sizes = ir.variables_in(*extents) - self.own
         scalars = {p for p in routine.description.params if isinstance(p, ir.Var)} - self.sizes
         targets = {target for site in nest for target in ir.targets(site.stmt)}
         self.matcher = Matcher(

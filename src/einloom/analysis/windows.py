@@ -16,7 +16,7 @@ def window_for(
     """The one that may hold `element` at `indices`, both being in terms of `loops`."""
     rank, moves = element.tensor.rank, []
     for axis, index in enumerate(indices):
-        others = frozenset().union(*[x.variables for x in indices[:axis] + indices[axis + 1 :]])
+        others = ir.variables_in(*indices[:axis], *indices[axis + 1 :])
         signs = {
             var: ir.constant(ir.coefficient(index, var)) for var in index.variables & loops - others
         }
@@ -59,7 +59,7 @@ def layout_fault(call: ir.Call, bounds: Bounds) -> str | None:
     for stated, condition in call.requirements.items():
         if stated.variables <= strides:
             usual = {var: _USUAL_EXTENT for var in condition.variables if var.dtype is ir.INDEX}
-            condition = ir.substitute(condition, dict(usual.items()))
+            condition = ir.substitute(condition, usual)
         if bounds.simplify(condition) is ir.FALSE:
             here = ", ".join(f"{var} = {values[var]}" for var in values if var in stated.variables)
             return f"it is used only where {stated}, and here {here}"

@@ -121,7 +121,7 @@ def _expecter(func: ir.Func, places: _Places, sources: _Sources, size: int) -> i
 
 def _from_word(word: ir.Expr, dtype: ir.DType) -> ir.Expr:
     """The scalar that the first bytes of `word` hold."""
-    bits = ir.cast(word, ir.dtype(f"int{dtype.bits}"))
+    bits = ir.cast(word, dtype.signed)
     return ir.bitcast(bits, dtype) if dtype.kind == "float" else ir.cast(bits, dtype)
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from einloom import ir
 from einloom.driver import externals, pipeline
-from einloom.ir.printing import fingerprint
+from einloom.ir.fingerprint import fingerprint
 from einloom.runtime import cache, llvm, support
 from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve

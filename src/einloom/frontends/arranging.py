@@ -60,30 +60,14 @@ def clamped(builder: Builder, index: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir
     return high if builder.holds(ir.less(high, index)) else index
 
 
-def flattened(point: Indices, shape: Shape) -> ir.Expr:
-    """A point's place in row-major order."""
-    offset = ZERO
-    for index, size in zip(point, shape, strict=True):
-        offset = offset * size + index
-    return offset
-
-
-def unflattened(offset: ir.Expr, shape: Shape) -> Indices:
-    later: list[ir.Expr] = []
-    for size in shape[:0:-1]:
-        offset, index = offset // size, offset % size
-        later.append(index)
-    return (offset, *later[::-1]) if shape else ()
-
-
 def regrouping(old: Shape, new: Shape, groups: Groups) -> IndexMap:
     """Where a point of `new` lies in `old`."""
 
     def source(point: Indices) -> Indices:
         indices: dict[int, ir.Expr] = {}
         for old_axes, new_axes in groups:
-            offset = flattened(tuple(point[a] for a in new_axes), tuple(new[a] for a in new_axes))
-            digits = unflattened(offset, tuple(old[axis] for axis in old_axes))
+            offset = ir.flattened([point[a] for a in new_axes], [new[a] for a in new_axes])
+            digits = ir.unflattened(offset, [old[axis] for axis in old_axes])
             indices.update(zip(old_axes, digits, strict=True))
         return tuple(indices.get(axis, ZERO) for axis in range(len(old)))
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.regions import inputs_of, live_ops
+from einloom.ir.regions import inputs, live_ops
 
 Name = ir.Var | ir.Tensor
 Names = dict[Name, None]  # in order of first use, so that equal programs get equal signatures
@@ -30,7 +30,7 @@ def named_by(*items: ir.Expr | ir.Tensor) -> Names:
 def named_in(ops: Sequence[ir.Generic]) -> Names:
     names: Names = {}
     for op in ops:
-        names |= named_by(*[axis.extent for axis in op.axes], op.where, *op.values, *inputs_of(op))
+        names |= named_by(*[axis.extent for axis in op.axes], op.where, *op.values, *inputs(op))
         for out in op.outs:
             names |= named_by(out.tensor[out.at], *filter(None, [out.init]))
     return names
@@ -75,7 +75,9 @@ def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
                 stmt = replace(stmt, func=_closed(stmt.func, needed))
                 if stmt.func.body == ir.Region(()):
                     continue
-            elif isinstance(stmt, ir.Let) and stmt.var not in needed and not _can_fail(stmt.value):
+            elif (
+                isinstance(stmt, ir.Let) and stmt.var not in needed and not ir.has_check(stmt.value)
+            ):
                 continue
             stmt = ir.map_bodies(stmt, sweep)
             needed.update(own_names(stmt))
@@ -84,10 +86,6 @@ def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
 
     needed.update(named_by(*needed))
     return sweep(body)
-
-
-def _can_fail(value: ir.Expr) -> bool:
-    return any(isinstance(node, ir.Checked) for node in ir.subexprs(value))
 
 
 def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
@@ -121,12 +119,6 @@ def _needs_host(body: ir.Body) -> bool:
     return any(isinstance(stmt, ir.Host) for stmt in ir.statements(body))
 
 
-def _leaves_loop(stmt: ir.Stmt) -> bool:
-    if isinstance(stmt, ir.IfElse):
-        return any(map(_leaves_loop, (*stmt.then, *stmt.otherwise)))
-    return isinstance(stmt, ir.Break)
-
-
 def _host_can_read(expr: ir.Expr) -> bool:
     """The host handles sizes and counts. All other arithmetic is left to kernels."""
     return isinstance(expr, ir.Const | ir.Var) or all(
@@ -151,7 +143,7 @@ class _Cutter:
         hosted: list[ir.Stmt] = []
         stretch: list[ir.Stmt] = []
         for place, stmt in enumerate(stmts):
-            is_hosts = _needs_host((stmt,)) or _leaves_loop(stmt)
+            is_hosts = _needs_host((stmt,)) or ir.leaves_loop([stmt])
             # A kernel's results are allocated before it runs, so it can't work out their sizes.
             sizes = named_by(*[t for t in _defined(stmt) if isinstance(t, ir.Tensor)])
             if is_hosts or any(isinstance(s, ir.Let) and s.var in sizes for s in stretch):
@@ -177,7 +169,7 @@ class _Cutter:
         if isinstance(stmt, ir.Host):
             arguments = (a if isinstance(a, ir.Tensor) else readable(a) for a in stmt.arguments)
             stmt = replace(stmt, arguments=tuple(arguments))
-        elif _needs_host((stmt,)) or _leaves_loop(stmt):
+        elif _needs_host((stmt,)) or ir.leaves_loop([stmt]):
             stmt = ir.map_own_exprs(stmt, readable)
         return (*lets, stmt)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.frontends import kernels
-from einloom.frontends.regions import inputs_of, with_tensors
+from einloom.ir.regions import inputs, with_tensors
 
 Updates = Sequence[tuple[ir.Tensor, ir.Tensor]]
 
@@ -32,7 +32,7 @@ class Loop:
 def _live_tensors(
     ops: Sequence[ir.Generic], loops: Sequence[Loop], wanted: Iterable[ir.Tensor]
 ) -> set[ir.Tensor]:
-    sources = {out.tensor: inputs_of(op) for op in ops for out in op.outs}
+    sources = {out.tensor: inputs(op) for op in ops for out in op.outs}
     for each in (each for loop in loops for each in loop.carried):
         sources |= {each.during: [each.start, each.next], each.after: [each.next]}
     live, pending = set(), list(wanted)
@@ -71,7 +71,7 @@ class _Nester:
 
     def _placed(self, loops: Sequence[Loop], region: ir.Region) -> Mapping[ir.Tensor, ir.Tensor]:
         """Carrying on in place is what spares an inner loop two copies for each outer trip."""
-        reads = [(place, read) for place, op in self._ops.items() for read in inputs_of(op)]
+        reads = [(place, read) for place, op in self._ops.items() for read in inputs(op)]
         reads += [(len(region.ops), value) for _, value in region.updates]
         for loop in loops:
             reads += [(loop.span.start - 1, each.start) for each in loop.carried]
@@ -102,7 +102,7 @@ class _Nester:
         *before, starting = self._statements(range(span.start, loop.span.start), outside, starts)
         yield from (*before, *map(ir.Alloc, own), starting)
         body = self._statements(loop.span, inner, [(c.during, c.next) for c in loop.carried])
-        yield ir.For(loop.var, ir.Range(ir.as_index(0), loop.trips), tuple(body))
+        yield ir.For(loop.var, ir.Range.below(loop.trips), tuple(body))
         yield self._run(range(loop.span.stop, span.stop), updates)
 
     def _run(self, span: range, updates: Updates) -> ir.Nested:

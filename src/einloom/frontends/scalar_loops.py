@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends.c.blocks import with_blocks
+from einloom.frontends.blocks import with_blocks
 from einloom.frontends.kernels import free_names, own_names
 
 _MAX_DEPTH = 64  # of an expression, which later passes walk by recursion

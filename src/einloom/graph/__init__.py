@@ -11,7 +11,7 @@ from einloom.graph.stages import Stages, join
 from einloom.graph.steps import Scheduler, Step, step_of, steps_of
 from einloom.graph.weights import fixed_by, free_variables, weighted
 from einloom.graph.winograd import with_fewer_products
-from einloom.ir.printing import fingerprint
+from einloom.ir.fingerprint import fingerprint
 from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.graph.weights import fixed_by
+from einloom.ir.regions import inputs, rewritten
 from einloom.plan import sizes
 from einloom.plan.inline import inline
-from einloom.plan.program import Program, inputs, rewritten, variables
+from einloom.plan.program import Program, variables
 
 # A table may be this many times the size of the weights that it is made from, or else this small.
 _GROWTH = 4

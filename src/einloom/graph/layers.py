@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from einloom import ir
 from einloom.graph.layouts import distance, fastest
 from einloom.graph.weights import free_variables, weighted
+from einloom.ir.regions import inputs
 from einloom.plan.inline import inline
-from einloom.plan.program import Program, Renaming, inputs, is_map, is_plain
+from einloom.plan.program import Program, Renaming, is_map, is_plain
 
 
 def without_copies(program: Program) -> Program:

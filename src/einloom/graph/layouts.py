@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.graph.weights import Weighted, weighted
+from einloom.ir.regions import rewritten
 from einloom.plan import sizes
-from einloom.plan.program import Program, Renaming, axes_of, copy, rewritten
+from einloom.plan.program import Program, Renaming, axes_of, copy
 
 # Fewer channels than this, as in a colour image, aren't worth a transposition.
 _FEWEST_CHANNELS = 8
@@ -64,7 +65,9 @@ def _wish(layer: Weighted) -> int | None:
     """The dimension of its activation that a layer would have contiguous."""
     if (axis := layer.channel) is None or sizes.length(axis.extent) < _FEWEST_CHANNELS:
         return None
-    return next(n for n, index in enumerate(layer.activation.indices) if axis.var in index.variables)
+    return next(
+        n for n, index in enumerate(layer.activation.indices) if axis.var in index.variables
+    )
 
 
 def memory_order(tensor: ir.Tensor) -> list[int]:

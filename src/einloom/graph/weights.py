@@ -4,7 +4,8 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.plan.program import axes_of, expressions, inputs, is_plain, variables
+from einloom.ir.regions import expressions, inputs
+from einloom.plan.program import axes_of, is_plain, variables
 
 
 def free_variables(op: ir.Generic) -> list[ir.Var]:
@@ -54,7 +55,9 @@ def weighted(op: ir.Generic, fixed: Set[ir.Tensor]) -> Weighted | None:
     # A depthwise convolution takes vectors of channels. Others walk along the channels in turn.
     along = [a for a in (*features, *summed) if ir.constant(a.extent) and _step_one(activation, a)]
     alone = [a for a in along if a in features or not _slides(activation, a, spatial, features)]
-    return Weighted(activation, features, alone[0 if alone[0] in features else -1] if alone else None)
+    return Weighted(
+        activation, features, alone[0 if alone[0] in features else -1] if alone else None
+    )
 
 
 def _step_one(element: ir.Load, axis: ir.Axis) -> bool:

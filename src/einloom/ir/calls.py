@@ -6,7 +6,7 @@ from functools import cached_property
 from einloom.ir import index
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.module import Func
-from einloom.ir.rewrite import rewriter, substitute, substituter
+from einloom.ir.rewrite import load_replacer, substitute, substituter
 from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, conjuncts, if_then_else, prim
 from einloom.ir.stmts import Body, IfElse, Invoke, Stmt
 from einloom.ir.walk import fresh_copy, map_exprs, transform
@@ -129,18 +129,14 @@ class Call(Invoke):
         return {name: value for name, value in pairs if isinstance(name, Var)}
 
     def _inlined(self, func: Func) -> Body:
-        windows = {func.params[position]: window for position, window in self.windows.items()}
-
-        def rule(node: Expr) -> Expr:
-            if isinstance(node, Load) and node.tensor in windows:
-                return windows[node.tensor].at(node.indices)
-            return node
+        params = {n: param for n, param in enumerate(func.params) if isinstance(param, Tensor)}
+        windows = {params[position]: window.at for position, window in self.windows.items()}
 
         def placed(stmt: Stmt) -> Body:
             return (replace(stmt, location=self.location),)
 
         body = fresh_copy(func.loops, self.values(func))
-        return map_exprs(transform(body, placed), rewriter(rule))
+        return map_exprs(transform(body, placed), load_replacer(windows))
 
 
 def without_calls(func: Func, *, implemented: bool = False) -> Func:

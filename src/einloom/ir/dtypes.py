@@ -53,6 +53,21 @@ class DType:
         return self.kind in ("float", "complex")
 
     @property
+    def signed(self) -> "DType":
+        """The signed integer of the same width."""
+        return DTYPES[f"int{self.bits}"]
+
+    @property
+    def unsigned(self) -> "DType":
+        return DTYPES[f"uint{self.bits}"]
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or a bool."""
+        lowest = -(1 << self.bits - 1) if self.kind == "int" else 0
+        return lowest, 1 if self is BOOL else lowest + (1 << self.bits) - 1
+
+    @property
     def real(self) -> "DType":
         """The type of one part of a complex number; any other type is its own."""
         return dtype(f"float{self.bits // 2}") if self.kind == "complex" else self

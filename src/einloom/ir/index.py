@@ -34,6 +34,11 @@ def split_terms(value: Index) -> tuple[tuple[tuple[Expr, int], ...], int]:
     return (), int(value)
 
 
+def is_index(expr: Expr) -> bool:
+    """An int64 that index arithmetic can move about without overflow."""
+    return expr.dtype is INDEX and abs(split_terms(expr)[1]) < 1 << 62
+
+
 def factors(atom: Expr) -> tuple[Expr, ...]:
     return atom.factors if isinstance(atom, Product) else (atom,)
 
@@ -167,3 +172,19 @@ def coefficient(value: Expr, atom: Expr) -> Expr:
             others.remove(atom)
             parts.append((product(others), weight))
     return weighted_sum(parts)
+
+
+def flattened(point: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """A point's place in row-major order."""
+    offset = as_index(0)
+    for index, size in zip(point, shape, strict=True):
+        offset = offset * size + index
+    return offset
+
+
+def unflattened(offset: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    later: list[Expr] = []
+    for size in shape[:0:-1]:
+        offset, index = offset // size, offset % size
+        later.append(index)
+    return (offset, *later[::-1]) if shape else ()

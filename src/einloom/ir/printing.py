@@ -1,14 +1,9 @@
-"""Both IRs as text: Python-like for people, and a fingerprint for cache keys."""
+"""Both IRs as text: Python-like, for people."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, is_dataclass
-from functools import cache
-from typing import Any
 
-from einloom.ir.dtypes import DType
 from einloom.ir.exprs import (
-    THREADS,
     Cast,
     Checked,
     Const,
@@ -26,6 +21,7 @@ from einloom.ir.exprs import (
 )
 from einloom.ir.formats import Format
 from einloom.ir.module import Func
+from einloom.ir.names import Names
 from einloom.ir.ops import Axis, Generic, Region
 from einloom.ir.reducers import Reducer
 from einloom.ir.rewrite import subexprs
@@ -83,21 +79,12 @@ def _literal(text: str) -> str:
 class _Printer:
     def __init__(self) -> None:
         self._names: dict[Var | Tensor, str] = {}
-        self._taken: set[str] = set()
-        self._suffixes: Counter[str] = Counter()
+        self._fresh = Names().fresh
 
     def name(self, named: Var | Tensor) -> str:
         if named not in self._names:
             self._names[named] = self._fresh(named.name)
         return self._names[named]
-
-    def _fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._suffixes[stem] += 1
-            name = f"{stem}_{self._suffixes[stem]}"
-        self._taken.add(name)
-        return name
 
     def line(self, template: str, *roots: Expr) -> list[str]:
         """`template` filled with the roots, then a line for each long part that they share."""
@@ -301,46 +288,3 @@ def _format_text(format: Format) -> str:
     usual = format.pos_bits in (None, 32) and format.crd_bits in (None, 32)
     widths = f"(pos_bits={format.pos_bits}, crd_bits={format.crd_bits})"
     return format.name + ("" if usual else widths)
-
-
-def fingerprint(func: Func) -> str:
-    """A text that differs whenever two functions do, in any field that equality looks at.
-
-    Expressions, tensors and reducers are written once each, and then cited by line number.
-    """
-    lines: list[str] = []
-    citations: dict[object, str] = {THREADS: "threads"}
-
-    def record(node: Any) -> str:
-        name, parts = _layout(node.__class__)
-        return f"{name}({','.join([cite(getattr(node, part)) for part in parts])})"
-
-    def define(root: Expr | Tensor | Reducer) -> None:
-        pending = [root]  # not by recursion: an expression may be thousands of nodes deep
-        while pending:
-            node = pending.pop()
-            missing = [each for each in getattr(node, "operands", ()) if each not in citations]
-            if missing:
-                pending += [node, *missing]
-            elif node not in citations:
-                lines.append(record(node))
-                citations[node] = f"%{len(lines)}"
-
-    def cite(value: Any) -> str:
-        if isinstance(value, Expr | Tensor | Reducer):
-            if value not in citations:
-                define(value)
-            return citations[value]
-        if isinstance(value, tuple):
-            return f"[{','.join(map(cite, value))}]"
-        if isinstance(value, str | int | DType | Format | None) or not is_dataclass(value):
-            return repr(value)
-        return record(value)
-
-    lines.append(record(func))
-    return "\n".join(lines)
-
-
-@cache
-def _layout(node_type: Any) -> tuple[str, tuple[str, ...]]:
-    return node_type.__name__, tuple(field.name for field in fields(node_type) if field.compare)

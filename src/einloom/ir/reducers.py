@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
 from einloom.ir.dtypes import INDEX, DType
 from einloom.ir.exprs import Const, Expr, Var
 from einloom.ir.rewrite import substitute
@@ -40,10 +38,7 @@ def _extreme(type: DType, largest: bool) -> Const:
     if type.is_inexact:
         bound = math.inf if largest else -math.inf
         return const(complex(bound, bound) if type.kind == "complex" else bound, type)
-    if type.kind == "bool":
-        return const(largest, type)
-    limits = np.iinfo(type.numpy)
-    return const(limits.max if largest else limits.min, type)
+    return const(type.limits[largest], type)
 
 
 @cache

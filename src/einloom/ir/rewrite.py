@@ -1,6 +1,7 @@
 """Visiting and rewriting expressions. Each node of a DAG is handled once."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from einloom.ir import index, scalar
 from einloom.ir.exprs import (
@@ -16,9 +17,11 @@ from einloom.ir.exprs import (
     Product,
     Stored,
     Tensor,
+    Var,
 )
 
 ExprMap = Callable[[Expr], Expr]
+Key = TypeVar("Key", bound=Expr)
 Access = Load | Stored | Position | Coordinate
 
 
@@ -43,6 +46,15 @@ def loads(*roots: Expr) -> list[Load]:
 def tensors_in(*roots: Expr) -> list[Tensor]:
     """The tensors whose values or structure these expressions read."""
     return list(dict.fromkeys(n.tensor for n in subexprs(*roots) if isinstance(n, Access)))
+
+
+def variables_in(*roots: Expr) -> frozenset[Var]:
+    return frozenset().union(*[root.variables for root in roots])
+
+
+def has_check(expr: Expr) -> bool:
+    """Whether evaluating it may fail the call."""
+    return any(isinstance(node, Checked) for node in subexprs(expr))
 
 
 def map_operands(node: Expr, change: ExprMap) -> Expr:
@@ -93,9 +105,9 @@ def rewriter(rule: ExprMap) -> ExprMap:
     return visit
 
 
-def substituter(replacements: Mapping[Expr, Expr]) -> ExprMap:
+def substituter(replacements: Mapping[Key, Expr]) -> ExprMap:
     """A memoised function that replaces whole nodes, all at once."""
-    memo = dict(replacements)
+    memo: dict[Expr, Expr] = dict(replacements.items())
     keys = [key.variables for key in replacements]
     # A node can contain a key only if it has that key's variables.
     relevant = frozenset().union(*keys) if all(keys) else None
@@ -110,7 +122,7 @@ def substituter(replacements: Mapping[Expr, Expr]) -> ExprMap:
     return visit
 
 
-def substitute(expr: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+def substitute(expr: Expr, replacements: Mapping[Key, Expr]) -> Expr:
     return substituter(replacements)(expr)
 
 
@@ -120,6 +132,17 @@ def tensor_replacer(replacements: Mapping[Tensor, Tensor]) -> ExprMap:
     def rule(node: Expr) -> Expr:
         if isinstance(node, Access) and node.tensor in replacements:
             return access_like(node, replacements[node.tensor], node.operands)
+        return node
+
+    return rewriter(rule)
+
+
+def load_replacer(replacements: Mapping[Tensor, Callable[[tuple[Expr, ...]], Expr]]) -> ExprMap:
+    """A memoised function that replaces each load of these tensors, given its indices."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Load) and node.tensor in replacements:
+            return replacements[node.tensor](node.indices)
         return node
 
     return rewriter(rule)

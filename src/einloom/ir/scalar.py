@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from einloom.ir import index
-from einloom.ir.dtypes import BOOL, INDEX, DType, dtype
-from einloom.ir.exprs import Cast, Const, Expr, If, Linear, Prim, Stored, Tensor
+from einloom.ir.dtypes import BOOL, DType, dtype
+from einloom.ir.exprs import Cast, Const, Expr, If, Prim, Stored, Tensor
 from einloom.ir.scalar_ops import SCALAR_OPS
 
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
@@ -25,12 +25,16 @@ _INDEX_RULES = {
 def const(value: Any, type: DType) -> Const:
     """`value`, converted as `astype` would."""
     if type.is_integer and isinstance(value, int):
-        lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
+        lowest = type.limits[0]
         return Const((value - lowest) % (1 << type.bits) + lowest, type)
     if type.kind not in ("complex", "bool"):
         value = value.real
     with np.errstate(all="ignore"):
         return Const(np.asarray(value).astype(type.numpy).item(), type)
+
+
+def is_zero(value: Expr) -> bool:
+    return isinstance(value, Const) and not value.value
 
 
 def prim(name: str, *args: Expr) -> Expr:
@@ -55,7 +59,7 @@ def prim(name: str, *args: Expr) -> Expr:
             return const(op.evaluate(*map(_as_numpy, args)), result)
     if type is BOOL and name in ("and", "or"):
         return all_of(args) if name == "and" else any_of(args)
-    if type is INDEX and name in _INDEX_RULES and not any(map(_may_wrap, args)):
+    if name in _INDEX_RULES and all(map(index.is_index, args)):
         return _INDEX_RULES[name](*args)
     return Prim(name, args, result)
 
@@ -63,12 +67,6 @@ def prim(name: str, *args: Expr) -> Expr:
 def _as_numpy(value: Expr) -> Any:
     assert isinstance(value, Const)
     return value.type.numpy.type(value.value)
-
-
-def _may_wrap(value: Expr) -> bool:
-    """Constants this large are data, and index rules that move them could overflow."""
-    offset = index.split_terms(value)[1] if isinstance(value, Const | Linear) else 0
-    return abs(offset) >= 1 << 62
 
 
 def cast(value: Expr, type: DType) -> Expr:

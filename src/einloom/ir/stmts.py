@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from einloom.ir.errors import Failure, Location
 from einloom.ir.exprs import Const, Expr, Load, Tensor, Var
+from einloom.ir.index import as_index
 from einloom.ir.ops import Axis
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
@@ -31,6 +32,10 @@ class Range:
     start: Expr
     stop: Expr
 
+    @staticmethod
+    def below(stop: Expr) -> Range:
+        return Range(as_index(0), stop)
+
     @property
     def extent(self) -> Expr:
         return self.stop - self.start
@@ -46,6 +51,10 @@ class Merge:
 
     stop: Expr
     support: Expr
+
+    @property
+    def start(self) -> Expr:
+        return as_index(0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ class For(Stmt):
 
     @property
     def extent(self) -> int | Expr:
-        count = self.domain.extent if isinstance(self.domain, Range) else self.domain.stop
+        count = self.domain.stop - self.domain.start
         return int(count.value) if isinstance(count, Const) else count
 
 

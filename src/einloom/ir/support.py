@@ -2,7 +2,7 @@
 
 from einloom.ir.exprs import Cast, Const, Expr, If, Load, Prim, Stored
 from einloom.ir.rewrite import subexprs
-from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, const, prim, stored
+from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, const, is_zero, prim, stored
 from einloom.ir.scalar_ops import SCALAR_OPS
 
 Supports = dict[Expr, Expr]
@@ -26,7 +26,7 @@ def _support_of(node: Expr, known: Supports) -> Expr:
             return known[value]
         case If() | Prim("select"):
             condition, *branches = node.operands
-            then, otherwise = (FALSE if _is_zero(each) else known[each] for each in branches)
+            then, otherwise = (FALSE if is_zero(each) else known[each] for each in branches)
             return any_of([all_of([known[condition], then]), otherwise])
         case Prim():
             return _support_of_prim(node, known)
@@ -44,8 +44,4 @@ def _support_of_prim(node: Prim, known: Supports) -> Expr:
         return TRUE
     # With constant operands only a trial can tell: `S > 1` keeps zeros, and `S > -1` does not.
     zeros = [arg if isinstance(arg, Const) else const(0, arg.dtype) for arg in node.args]
-    return union if _is_zero(prim(node.op, *zeros)) else TRUE
-
-
-def _is_zero(value: Expr) -> bool:
-    return isinstance(value, Const) and not value.value
+    return union if is_zero(prim(node.op, *zeros)) else TRUE

@@ -1,15 +1,16 @@
 """Visiting and rewriting statements."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from einloom.ir.exprs import Expr, Load, Tensor
+from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Region
-from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in
+from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in, variables_in
 from einloom.ir.stmts import (
     Alloc,
     Block,
     Body,
+    Break,
     Check,
     For,
     IfElse,
@@ -97,12 +98,44 @@ def targets(stmt: Stmt) -> tuple[Load, ...]:
     return ()
 
 
+def read_exprs(stmt: Stmt) -> tuple[Expr, ...]:
+    """What this statement itself evaluates: of a target, only the indices."""
+    written = targets(stmt)
+    return (*own_exprs(stmt)[len(written) :], *[i for each in written for i in each.indices])
+
+
 def written_tensors(body: Body) -> list[Tensor]:
     return list(dict.fromkeys(t.tensor for stmt in statements(body) for t in targets(stmt)))
 
 
 def used_tensors(body: Body) -> list[Tensor]:
     return tensors_in(*all_exprs(body))
+
+
+def allocated_tensors(body: Body) -> set[Tensor]:
+    return {stmt.tensor for stmt in statements(body) if isinstance(stmt, Alloc)}
+
+
+def used_variables(body: Body) -> frozenset[Var]:
+    return variables_in(*all_exprs(body))
+
+
+def defined_variables(body: Body) -> set[Var]:
+    """Those of its loops and Lets, at any depth."""
+    return {stmt.var for stmt in statements(body) if isinstance(stmt, For | Let)}
+
+
+def may_break(body: Body) -> bool:
+    return any(isinstance(stmt, Break) for stmt in statements(body))
+
+
+def leaves_loop(body: Iterable[Stmt]) -> bool:
+    """Whether it may break out of the loop that it stands in, and not just an inner one."""
+    return any(
+        isinstance(stmt, Break)
+        or (isinstance(stmt, IfElse) and leaves_loop(stmt.then + stmt.otherwise))
+        for stmt in body
+    )
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:

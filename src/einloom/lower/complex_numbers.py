@@ -13,7 +13,7 @@ def split_complex(func: ir.Func, target: Target) -> ir.Func:
     if not any(map(_is_complex, ir.subexprs(*ir.all_exprs(func.loops)))):
         return func
     splitter = _Splitter(func)
-    allocated = {stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)}
+    allocated = ir.allocated_tensors(func.loops)
     views = [
         splitter.view(tensor)
         for tensor in (*func.params, *func.results)

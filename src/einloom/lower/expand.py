@@ -183,7 +183,7 @@ def _as_positive_size(b: Value) -> Value | None:
 def _shift(name: str, a: Value, amount: Value) -> Value:
     """A negative amount counts as a huge one, which shifts every bit out."""
     last = a.dtype.bits - 1
-    unsigned = amount.astype(ir.dtype(f"uint{a.dtype.bits}"))
+    unsigned = amount.astype(a.dtype.unsigned)
     if name == "shr" and a.dtype.kind == "int":
         return a >> call("min", unsigned, last).astype(a.dtype)
     return (unsigned <= last).where(call(name, a, amount & last), 0)

@@ -85,7 +85,7 @@ def simplified(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:
 
 def _can_unwrap(loop: ir.For) -> bool:
     """Sparse lowering reads a nest's structure from its loops, so those stay."""
-    if sizes_a_buffer(loop) or any(isinstance(s, ir.Break) for s in ir.statements(loop.body)):
+    if sizes_a_buffer(loop) or ir.may_break(loop.body):
         return False
     return not any(t.is_sparse and t.pattern is None for t in ir.written_tensors(loop.body))
 

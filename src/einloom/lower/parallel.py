@@ -28,7 +28,7 @@ def share_work(func: ir.Func, target: Target) -> ir.Func:
 
 def _first_entry(loop: ir.For) -> ir.Position | None:
     """Where an iteration's stored entries start, if the loop runs over the rows that hold them."""
-    inner = {stmt.var for stmt in ir.statements(loop.body) if isinstance(stmt, ir.For | ir.Let)}
+    inner = ir.defined_variables(loop.body)
     for node in ir.subexprs(*ir.all_exprs(loop.body)):
         if isinstance(node, ir.Position) and len(node.path) == 1 and not inner & node.variables:
             row = node.path[0]
@@ -61,7 +61,7 @@ class _Shares:
         )
 
     def run(self, task: ir.Body, allocations: ir.Body = ()) -> ir.Body:
-        tasks = ir.For(self.task, ir.Range(_ZERO, self.count), task, "parallel", _ONE)
+        tasks = ir.For(self.task, ir.Range.below(self.count), task, "parallel", _ONE)
         return (*self.setup, *allocations, tasks)
 
     def portion(self, body: ir.Body) -> ir.Body:
@@ -127,17 +127,17 @@ def _privatised(loop: ir.For) -> ir.Body:
     combine: list[ir.Stmt] = []
     for tensors, reducer in folds.items():
         flat, strip, part = ir.Var("element"), ir.Var("strip"), ir.Var("part")
-        size, at = ir.product(tensors[0].shape), _unravel(flat, tensors[0].shape)
+        size, at = ir.product(tensors[0].shape), ir.unflattened(flat, tensors[0].shape)
         for tensor, identity in zip(tensors, reducer.identity, strict=True):
             reset = ir.Store(copies[tensor][(shares.task - 1, *at)], identity)
-            clear += ir.fresh_copy((ir.For(flat, ir.Range(_ZERO, size), (reset,), "vector"),))
+            clear += ir.fresh_copy((ir.For(flat, ir.Range.below(size), (reset,), "vector"),))
         parts = tuple(copies[tensor][(part, *at)] for tensor in tensors)
         body: ir.Body = (ir.Reduce(tuple(tensor[at] for tensor in tensors), reducer, parts),)
         first = strip * _COMBINED_AT_ONCE
         span = ir.Range(first, ir.minimum(first + _COMBINED_AT_ONCE, size))
         body = (ir.For(flat, span, body, "vector"),)
-        body = (ir.For(part, ir.Range(_ZERO, shares.count - 1), body),)
-        strips = ir.Range(_ZERO, ir.ceildiv(size, _COMBINED_AT_ONCE))
+        body = (ir.For(part, ir.Range.below(shares.count - 1), body),)
+        strips = ir.Range.below(ir.ceildiv(size, _COMBINED_AT_ONCE))
         grain = ir.as_index(analysis.TASK_WORK * 4 // _COMBINED_AT_ONCE)
         combine.append(ir.For(strip, strips, body, "parallel", grain))
 
@@ -146,11 +146,3 @@ def _privatised(loop: ir.For) -> ir.Body:
     task = (*bounds, ir.IfElse(ir.equal(shares.task, 0), (direct,), (*clear, *into_copies)))
     several = ir.IfElse(ir.less(1, shares.count), tuple(combine))
     return (*shares.run(task, tuple(map(ir.Alloc, copies.values()))), several)
-
-
-def _unravel(flat: ir.Expr, shape: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
-    indices: list[ir.Expr] = []
-    for extent in reversed(shape[1:]):
-        indices.insert(0, flat % extent)
-        flat //= extent
-    return (flat, *indices) if shape else ()

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from einloom import ir
 from einloom.analysis import Bounds
+from einloom.ir.regions import expressions
 from einloom.plan import sizes
 from einloom.plan.copies import window
-from einloom.plan.program import expressions
 
 Box = tuple[ir.Range, ...]
 
@@ -15,7 +15,7 @@ FEW_ELEMENTS = 1 << 14
 
 
 def whole(tensor: ir.Tensor) -> Box:
-    return tuple(ir.Range(ir.as_index(0), extent) for extent in tensor.shape)
+    return tuple(ir.Range.below(extent) for extent in tensor.shape)
 
 
 def written_box(op: ir.Generic, out: ir.Output) -> Box | None:

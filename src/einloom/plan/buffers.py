@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.regions import expressions
 from einloom.plan.boxes import misses, written_box
 from einloom.plan.copies import window
 from einloom.plan.formats import same_levels
-from einloom.plan.program import Program, Renaming, copy, expressions, is_map, presence
+from einloom.plan.program import Program, Renaming, copy, is_map, presence
 
 
 def continue_in_place(program: Program) -> Program:

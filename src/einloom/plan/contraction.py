@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
+from einloom.ir.regions import inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
 from einloom.plan.formats import level_order, temporary
 from einloom.plan.inline import inline
-from einloom.plan.program import Program, axes_of, combined, inputs, presence, variables
+from einloom.plan.program import Program, axes_of, combined, presence, variables
 from einloom.plan.terms import Expansion, Term, is_sum
 from einloom.plan.zeros import can_count_zeros
 
@@ -193,7 +194,10 @@ def _eliminations(op: ir.Generic, term: Term) -> Iterator[tuple[ir.Generic, floa
         if (factors, limits) in seen or not (other_factors or other_limits):
             continue
         seen.add((factors, limits))
-        inside, outside = _variables(*factors, *limits), _variables(*other_factors, *other_limits)
+        inside, outside = (
+            ir.variables_in(*factors, *limits),
+            ir.variables_in(*other_factors, *other_limits),
+        )
         summed = tuple(each for each in term.summed if each.var in inside - outside)
         left = tuple(each for each in term.summed if each not in summed)
         kept = [each for each in (*axes_of(op, "spatial"), *left) if each.var in inside]
@@ -210,10 +214,6 @@ def _eliminations(op: ir.Generic, term: Term) -> Iterator[tuple[ir.Generic, floa
 
 def _using(var: ir.Var, exprs: Sequence[ir.Expr]) -> tuple[tuple[ir.Expr, ...], ...]:
     return tuple(tuple(e for e in exprs if (var in e.variables) is uses) for uses in (True, False))
-
-
-def _variables(*exprs: ir.Expr) -> frozenset[ir.Var]:
-    return frozenset().union(*(expr.variables for expr in exprs))
 
 
 def _partial_sum(op: ir.Generic, part: Term, kept: list[ir.Axis]) -> ir.Output | None:

@@ -5,18 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
+from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import requirement
 from einloom.plan.formats import temporary
-from einloom.plan.program import (
-    axes_over,
-    copy,
-    element_under,
-    expressions,
-    presence,
-    rewritten,
-    variables,
-)
+from einloom.plan.program import axes_over, copy, element_under, presence, variables
 
 
 class Window(NamedTuple):

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from einloom import ir
+from einloom.ir.regions import expressions
 from einloom.plan.conditions import assuming, requirement, sparse_accesses
 from einloom.plan.loops import Nest, assembly
 from einloom.plan.nests import Step
-from einloom.plan.program import expressions, is_assembled, start_value
+from einloom.plan.program import is_assembled, start_value
 
 
 def emit(steps: Iterable[Step], existing: Iterable[ir.Tensor]) -> ir.Body:
@@ -36,7 +37,7 @@ def _nest(nest: Nest, name: str, complete: bool) -> ir.Stmt:
         support = ir.substitute(loop.support, {**bindings, loop.axis.var: var})
         bindings[loop.axis.var] = var
         if support is ir.TRUE:
-            headers.append((var, ir.Range(ir.as_index(0), extent)))
+            headers.append((var, ir.Range.below(extent)))
         elif isinstance(support, ir.Stored) and _runs_over_positions(nest, depth):
             tensor, parent, var = support.tensor, support.path[:-1], ir.Var(f"p{var.name}")
             bindings[loop.axis.var] = ir.Coordinate(tensor, parent, var)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import Bounds
+from einloom.ir.regions import rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import stored_leaves, structural, tidy
-from einloom.plan.program import Program, Renaming, is_plain, node, presence, rewritten
+from einloom.plan.program import Program, Renaming, is_plain, node, presence
 
 # A dense top level is quick to search and to fill in parallel, so it may be this much longer than
 # the entries under it.

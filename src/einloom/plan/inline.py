@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from einloom import ir
+from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import assuming, guarded, requirement, structural, tidy
 from einloom.plan.formats import stores_exactly
@@ -12,11 +13,9 @@ from einloom.plan.program import (
     accesses,
     axes_of,
     element_under,
-    expressions,
     is_map,
     placed_at,
     presence,
-    rewritten,
     start_value,
     variables,
 )
@@ -143,7 +142,7 @@ def _evaluations(
     op: ir.Generic, kernel: ir.Generic, indices: tuple[ir.Expr, ...], sparse: set[ir.Tensor]
 ) -> float:
     own, visited = sizes.points(op.axes, op.where), sizes.points(kernel.axes, kernel.where)
-    used = frozenset().union(*(index.variables for index in indices))
+    used = ir.variables_in(*indices)
     if op.outs[0].tensor.is_sparse:
         # In a union, the points that other operands add don't evaluate this one.
         others = [axis.extent for axis in kernel.axes if axis.var not in used]

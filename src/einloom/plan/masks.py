@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.regions import expressions, inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import implies, structural, tidy
 from einloom.plan.formats import following, level_order, stores_exactly, temporary
@@ -11,8 +12,6 @@ from einloom.plan.program import (
     Renaming,
     accesses,
     axes_of,
-    expressions,
-    inputs,
     is_plain,
     presence,
     start_value,

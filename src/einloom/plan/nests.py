@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import Bounds, offset, recombine
+from einloom.ir.regions import inputs, rewritten
 from einloom.plan.boxes import Box, needing_start, whole
 from einloom.plan.conditions import stored_leaves
 from einloom.plan.copies import Copies, window
@@ -15,11 +16,9 @@ from einloom.plan.program import (
     Program,
     axes_of,
     axes_over,
-    inputs,
     is_assembled,
     is_plain,
     presence,
-    rewritten,
     start_value,
     variables,
 )

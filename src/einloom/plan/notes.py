@@ -3,11 +3,12 @@
 from collections.abc import Container, Iterator, Sequence
 
 from einloom import ir
+from einloom.ir.regions import inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import parts
 from einloom.plan.loops import Loop, assembly, scatters
 from einloom.plan.nests import Step
-from einloom.plan.program import inputs, is_assembled
+from einloom.plan.program import is_assembled
 
 _ASSEMBLY = {
     "append": "appended in order",

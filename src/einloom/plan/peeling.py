@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import Bounds, estimate, excess
+from einloom.ir.regions import rewritten
 from einloom.plan import sizes
 from einloom.plan.boxes import FEW_ELEMENTS, written_box
-from einloom.plan.program import rewritten
 
 
 def peeled(op: ir.Generic) -> list[ir.Generic]:

@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 from einloom import ir
 from einloom.analysis import Bounds, atoms
+from einloom.ir.regions import inputs, live_ops, rewritten
 from einloom.ir.rewrite import Access
 
 
@@ -23,12 +24,7 @@ class Program:
 
     def pruned(self) -> "Program":
         """Without the ops that no output needs."""
-        needed, live = set(self.outputs), []
-        for op in reversed(self.ops):
-            if any(out.tensor in needed for out in op.outs):
-                needed.update(inputs(op))
-                live.append(op)
-        return self.having(reversed(live))
+        return self.having(live_ops(self.ops, self.outputs))
 
     def readers(self) -> dict[ir.Tensor, list[ir.Generic]]:
         found: dict[ir.Tensor, list[ir.Generic]] = {}
@@ -43,33 +39,8 @@ class Program:
         return {tensor: op for tensor, op in sole.items() if tensor not in self.outputs}
 
 
-def expressions(op: ir.Generic) -> list[ir.Expr]:
-    found = [*op.values, op.where]
-    for out in op.outs:
-        found += [*out.at, out.init] if isinstance(out.init, ir.Expr) else out.at
-    return found
-
-
 def accesses(*exprs: ir.Expr) -> list[Access]:
     return [node for node in ir.subexprs(*exprs) if isinstance(node, Access)]
-
-
-def inputs(op: ir.Generic) -> list[ir.Tensor]:
-    starts = [out.init for out in op.outs if isinstance(out.init, ir.Tensor)]
-    return list(dict.fromkeys([*ir.tensors_in(*expressions(op)), *starts]))
-
-
-def rewritten(op: ir.Generic, change: ir.ExprMap) -> ir.Generic:
-    outs = tuple(
-        ir.Output(
-            out.tensor,
-            tuple(map(change, out.at)),
-            change(out.init) if isinstance(out.init, ir.Expr) else out.init,
-        )
-        for out in op.outs
-    )
-    values = tuple(map(change, op.values))
-    return ir.Generic(op.name, op.axes, values, outs, change(op.where), op.reducer, op.location)
 
 
 class Renaming(dict[ir.Tensor, ir.Tensor]):

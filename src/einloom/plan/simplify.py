@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from einloom import ir
+from einloom.ir.regions import expressions, rewritten
 from einloom.ir.support import support
 from einloom.plan import sizes
 from einloom.plan.conditions import map_leaves, tidy
@@ -12,13 +13,11 @@ from einloom.plan.formats import stores_exactly
 from einloom.plan.program import (
     Program,
     Renaming,
-    expressions,
     is_map,
     is_plain,
     node,
     placed_at,
     presence,
-    rewritten,
     start_value,
 )
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.buffers import may_overwrite
-from einloom.plan.program import Program, expressions, rewritten, variables
+from einloom.plan.program import Program, variables
 
 
 def stage_assignments(program: Program) -> Program:

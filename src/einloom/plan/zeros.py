@@ -6,6 +6,7 @@ from functools import reduce
 
 from einloom import ir
 from einloom.analysis import Bounds
+from einloom.ir.regions import rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import (
     requirement,
@@ -15,15 +16,7 @@ from einloom.plan.conditions import (
     tidy,
     without_entries,
 )
-from einloom.plan.program import (
-    Program,
-    axes_of,
-    combined,
-    is_map,
-    is_plain,
-    rewritten,
-    variables,
-)
+from einloom.plan.program import Program, axes_of, combined, is_map, is_plain, variables
 
 _MAX_SPREAD = 1 << 27  # elements of a sparse operand that may be written out densely
 

@@ -14,9 +14,10 @@ from einloom.schedule.pieces import map_pieces, owners, pieces_of
 from einloom.schedule.tree import (
     Place,
     Refusal,
+    block_names,
     blocks_under,
+    incomplete,
     range_of,
-    unused_block_name,
 )
 
 
@@ -85,21 +86,14 @@ def peel(place: Place, at: Formula) -> Reshaped:
     point = index_from(at, place.func, place.outer_loops, loop)
     if not isinstance(at, str):
         point += span.stop if (ir.constant(point) or 0) < 0 else span.start
-    simplify, func = place.bounds.simplify, place.func
+    simplify, names = place.bounds.simplify, block_names(place.func)
     first = replace(loop, domain=ir.Range(span.start, simplify(ir.minimum(span.stop, point))))
     second = replace(loop, domain=ir.Range(simplify(ir.maximum(span.start, point)), span.stop))
-    taken: set[str] = set()
-
-    def partial(stmt: ir.Stmt) -> ir.Body:
-        return (replace(stmt, complete=False) if isinstance(stmt, ir.Block) else stmt,)
 
     def renamed(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Block):
             return (stmt,)
-        name = unused_block_name(func, f"{stmt.name}_rest")
-        while name in taken:
-            name = unused_block_name(func, f"{name}_")
-        taken.add(name)
+        name = names.fresh(f"{stmt.name}_rest")
         axes = tuple(replace(axis, var=replace(axis.var)) for axis in stmt.axes)
         rename = ir.substituter(
             {old.var: new.var for old, new in zip(stmt.axes, axes, strict=True)}
@@ -107,7 +101,7 @@ def peel(place: Place, at: Formula) -> Reshaped:
         return ir.map_exprs((replace(stmt, name=name, axes=axes),), rename)
 
     first, second = (_decided(part, place) for part in (first, second))
-    body = ir.transform((first, *ir.transform(ir.fresh_copy((second,)), renamed)), partial)
+    body = incomplete((first, *ir.transform(ir.fresh_copy((second,)), renamed)))
     return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]
 
 

@@ -50,7 +50,7 @@ def _uses(place: Place, tensor: ir.Tensor) -> bool:
 class _Expansion:
     def __init__(self, tensor: ir.Tensor, around: Sequence[ir.Stmt], place: Place) -> None:
         loops = [stmt for stmt in around if isinstance(stmt, ir.For)]
-        inner = {s.var for s in ir.statements((place.loop,)) if isinstance(s, ir.For | ir.Let)}
+        inner = ir.defined_variables((place.loop,))
         legality.check_fixed(loops, (place.loop,))
         spans = zip(loops, box_around(loops, place), strict=True)
         box = [steady(loop.var, span) for loop, span in spans]
@@ -64,12 +64,9 @@ class _Expansion:
 
     @property
     def body(self) -> ir.Body:
-        def redirect(node: ir.Expr) -> ir.Expr:
-            ours = isinstance(node, ir.Load) and node.tensor is self.tensor
-            return self.cells[(*self.lead, *node.operands)] if ours else node
-
+        redirect = ir.load_replacer({self.tensor: lambda at: self.cells[(*self.lead, *at)]})
         body = ir.transform(without_allocs((self.place.loop,), [self.tensor]), self._relabelled)
-        return (ir.Alloc(self.cells), *ir.map_exprs(body, ir.rewriter(redirect)))
+        return (ir.Alloc(self.cells), *ir.map_exprs(body, redirect))
 
     def _relabelled(self, stmt: ir.Stmt) -> ir.Body:
         """What was a reduction over the loop now has a result for each iteration."""

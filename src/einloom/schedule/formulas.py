@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from einloom import ir
-from einloom.schedule.tree import Refusal, integer, range_of, variables_in
+from einloom.schedule.tree import Refusal, integer, range_of
 
 Formula = int | str
 
@@ -24,7 +24,7 @@ def index_from(
 
     If the step's own loop is `j`, there are also `j.start` and `j.extent`.
     """
-    sizes = [p for p in func.params if isinstance(p, ir.Var) and p in variables_in(func.loops)]
+    sizes = [p for p in func.params if isinstance(p, ir.Var) and p in ir.used_variables(func.loops)]
     shapes = [size for p in func.params if isinstance(p, ir.Tensor) for size in p.shape]
     known = [*shapes, *sizes, *(loop.var for loop in loops)]
     names: dict[str, ir.Expr] = {

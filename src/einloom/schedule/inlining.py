@@ -8,16 +8,7 @@ from einloom.schedule import legality
 from einloom.schedule.bounding import known_at
 from einloom.schedule.moving import check_inputs_last, check_stays_within
 from einloom.schedule.packing import always_exist
-from einloom.schedule.tree import (
-    Place,
-    Refusal,
-    allocated,
-    blocks_in,
-    defined_by,
-    located,
-    variables_in,
-    without_allocs,
-)
+from einloom.schedule.tree import Place, Refusal, blocks_in, defined_by, located, without_allocs
 
 
 def compute_inline(place: Place) -> ir.Func:
@@ -42,12 +33,10 @@ def compute_inline(place: Place) -> ir.Func:
     if not total:
         _check_stored_first(tensor, place, depth)
 
-    def inlined(node: ir.Expr) -> ir.Expr:
-        if isinstance(node, ir.Load) and node.tensor is tensor:
-            return ir.substitute(value, dict(zip(point, node.indices, strict=True)))
-        return node
+    def inlined(indices: tuple[ir.Expr, ...]) -> ir.Expr:
+        return ir.substitute(value, dict(zip(point, indices, strict=True)))
 
-    body, change = without_allocs(remaining.loops, [tensor]), ir.rewriter(inlined)
+    body, change = without_allocs(remaining.loops, [tensor]), ir.load_replacer({tensor: inlined})
     roots = (ir.map_exprs((s,), change)[0] if tensor in analysis.used((s,)) else s for s in body)
     return replace(place.func, body=tuple(roots))
 
@@ -134,7 +123,7 @@ def reverse_compute_inline(place: Place) -> ir.Func:
     between = (*body[first:last], *rest)
     _check_private(place, producer, produced, depth)
     operands = analysis.used((consumer,)) - produced - {output}
-    made = allocated(between)
+    made = ir.allocated_tensors(between)
     for tensor in operands & (analysis.written(between) | made):
         raise Refusal(f"would read {tensor.name} before it is ready")
     if output in analysis.used(between):
@@ -216,7 +205,7 @@ def _domain(place: Place, depth: int, proved: bool) -> tuple[list[ir.For], ir.Ex
     legality.check_fixed(loops, place.path[depth : depth + 1])
     if not proved:
         return loops, place.block.where
-    if variables_in(place.block.body) & defined_by(loops):
+    if ir.used_variables(place.block.body) & defined_by(loops):
         raise Refusal(f'needs block "{place.block.name}" to use only its own axes')
     return analysis.axis_loops(place.block.axes), ir.TRUE
 

@@ -9,15 +9,7 @@ from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.loops import guarded
-from einloom.schedule.tree import (
-    Place,
-    Refusal,
-    copy_nest,
-    counted,
-    defined_by,
-    in_doubt,
-    variables_in,
-)
+from einloom.schedule.tree import Place, Refusal, copy_nest, counted, defined_by, in_doubt
 
 
 def folds_freely(block: ir.Block, func: ir.Func) -> bool:
@@ -72,7 +64,7 @@ class OwnNest:
             if legality.is_assembled(tensor, place.func):
                 raise Refusal(f"can't move a block that adds entries to sparse {tensor.name}")
         found = coverage(block, loops, outside.bounds)
-        tied = defined_by(loops) & variables_in(block.init + block.body)
+        tied = defined_by(loops) & ir.used_variables(block.init + block.body)
         tied |= defined_by(loops) & {var for axis in block.axes for var in axis.extent.variables}
         if found and (found.once or may_repeat) and not tied and _keeps_terms(place, loops):
             nest = OwnNest._over(outside, block, found)
@@ -151,7 +143,7 @@ class OwnNest:
                 frame = (limit if follows else span).frame(varying, bounds)
                 is_unit = ir.constant(frame.extent) == 1 and loop.var not in self.reducing
                 values[loop.var] = frame.start if is_unit and not keep_units else frame.start + var
-                domain, guard = ir.Range(ir.as_index(0), frame.extent), span.holds(values[loop.var])
+                domain, guard = ir.Range.below(frame.extent), span.holds(values[loop.var])
             elif isinstance(domain, ir.Merge):
                 domain = replace(domain, support=ir.substitute(domain.support, {loop.var: var}))
             made = ir.For(var, domain, ()) if var in values[loop.var].variables else None

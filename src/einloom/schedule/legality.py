@@ -65,7 +65,7 @@ def proved_block(loop: ir.For) -> ir.Block | None:
     if not (isinstance(stmt, ir.Block) and stmt.complete):
         return None
     leaves = list(ir.statements(stmt.init + stmt.body))
-    operands = [expr for leaf in leaves for expr in ir.own_exprs(leaf)[len(ir.targets(leaf)) :]]
+    operands = [expr for leaf in leaves for expr in ir.read_exprs(leaf)]
     in_place = set(ir.written_tensors(stmt.body)) & {e.tensor for e in ir.loads(*operands)}
     return None if in_place else stmt
 
@@ -76,7 +76,7 @@ def check_fixed(loops: Iterable[ir.For], around: ir.Body) -> None:
         read = {element.tensor for element in ir.loads(*ir.own_exprs(loop))}
         if read and read & analysis.written(around):
             raise Refusal(f"can't apply to loop {loop.var.name}, whose bounds change as it runs")
-    if any(isinstance(stmt, ir.Break) for stmt in ir.statements(around)):
+    if ir.may_break(around):
         raise Refusal("can't apply to a loop that may end early")
 
 

@@ -1,25 +1,14 @@
 """Primitives that bring the loops of producers and consumers together."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.instances import Narrowed, OwnNest, box_loops, coverage, folds_freely
-from einloom.schedule.loops import guarded, rebound
-from einloom.schedule.tree import (
-    Place,
-    Refusal,
-    allocated,
-    defined_by,
-    located,
-    range_of,
-    variables_in,
-    without_allocs,
-)
+from einloom.schedule.loops import guarded
+from einloom.schedule.tree import Place, Refusal, defined_by, located, range_of, without_allocs
 
 
 def compute_at(place: Place, at: Place, keep_units: bool, index: int) -> ir.Func:
@@ -95,7 +84,7 @@ def check_stays_within(tensor: ir.Tensor, place: Place, depth: int) -> None:
 
 def check_inputs_last(work: ir.Body, between: ir.Body, outputs: Collection[ir.Tensor]) -> None:
     """Refuses unless `work` reads the same anywhere in `between` as it does before it."""
-    private = allocated(between)
+    private = ir.allocated_tensors(between)
     for tensor in analysis.used(work) & (analysis.written(between) | private) - {*outputs}:
         raise Refusal(f"would read {tensor.name} later, by when it may have changed")
 
@@ -203,7 +192,7 @@ def _check_reachable(work: ir.Body, passed: ir.Body, func: ir.Func) -> None:
     made = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
     made |= {tensor for tensor in analysis.written(passed) if legality.is_assembled(tensor, func)}
     named = {stmt.var for stmt in inner if isinstance(stmt, ir.Let)}
-    for needed in (*made & analysis.used(work), *named & variables_in(work)):
+    for needed in (*made & analysis.used(work), *named & ir.used_variables(work)):
         raise Refusal(f"would use {needed} before it has been made")
     if any(isinstance(stmt, ir.Check) for stmt in passed):
         raise Refusal("can't move work ahead of a check that it may rely on")
@@ -251,7 +240,7 @@ def _check_runs_once(
     kinds: dict[bool, ir.AxisKind] = {False: "spatial", True: "reduce"}
     axes = tuple(ir.Axis(x.var, x.domain.stop, kinds[x.var in nest.reducing]) for x in loops)
     values = tuple(new.values[loop.var] for loop in loops)
-    moving = frozenset().union(*[value.variables for value in values])
+    moving = ir.variables_in(*values)
     others = defined_by(new.loops) - moving
     guard = ir.all_of(g for g in ir.conjuncts(new.guard) if others.isdisjoint(g.variables))
     outline = ir.Block("", axes, values, (), where=ir.all_of([guard, condition]))
@@ -267,57 +256,3 @@ def _check_runs_once(
             f'can\'t show that each point of block "{nest.block.name}" falls to exactly one '
             f"iteration of loop {at.loop.var.name}"
         )
-
-
-def merge(places: Sequence[Place]) -> tuple[ir.Func, list[ir.Var]]:
-    """Loops over the same range become one, and so do those around them up to a common parent."""
-    if len({place.loop.var for place in places}) != len(places) or len(places) < 2:
-        raise Refusal("needs at least two distinct loops")
-    depth = min(a.shared_depth(b) for a, b in pairwise(places))
-    if any(depth > place.depth or place.depth != places[0].depth for place in places):
-        raise Refusal("needs loops that stand side by side, under equally many others")
-    body = places[0].body_at(depth)
-    if any(place.body_at(depth) is not body for place in places):
-        raise Refusal("needs loops in the same branch")
-    places = sorted(places, key=lambda place: place.position(depth))
-    chains = [[*place.loops_from(depth), place.loop] for place in places]
-    fresh = [ir.Var(f"{loop.var.name}_m") for loop in chains[0]]
-    renamed = [_under(chain, fresh) for chain in chains]
-    loops, bounds = renamed[0], places[0].ancestor(depth).bounds
-    for chain in renamed:
-        for ours, theirs in zip(loops, chain, strict=True):
-            ends = zip(ir.own_exprs(ours), ir.own_exprs(theirs), strict=True)
-            if any(bounds.simplify(a) is not bounds.simplify(b) for a, b in ends):
-                raise Refusal("needs loops over the same range")
-    nests = {place.position(depth): chain[0] for place, chain in zip(places, renamed, strict=True)}
-    if len(nests) != len(places):
-        raise Refusal("needs loops that stand side by side, under equally many others")
-    first, last = min(nests), max(nests)
-    old = tuple(nests.get(n, body[n]) for n in range(first, last + 1))
-    between = tuple(body[n] for n in range(first, last + 1) if n not in nests)
-    legality.check_fixed(loops, old)
-    if any(legality.is_assembled(t, places[0].func) for t in analysis.written((*nests.values(),))):
-        raise Refusal("can't apply to a loop that adds entries to a sparse tensor")
-    new = (*between, *analysis.nest(loops, tuple(s for chain in renamed for s in chain[-1].body)))
-    users = Counter(
-        tensor for stmt in old for tensor in {*ir.used_tensors((stmt,)), *analysis.written((stmt,))}
-    )
-    shared = {tensor for tensor in analysis.written(old) if users[tensor] > 1}
-    legality.check_order(places[0].ancestor(depth), old, new, shared)
-    return places[0].with_body_at(depth, (*body[:first], *new, *body[last + 1 :])), fresh[-1:]
-
-
-def _under(chain: Sequence[ir.For], variables: Sequence[ir.Var]) -> list[ir.For]:
-    """A perfect nest of plain loops again, with these variables."""
-    for loop in chain:
-        range_of(loop)
-        if (
-            loop.kind != "serial"
-            or loop.annotations
-            or (loop is not chain[-1] and len(loop.body) > 1)
-        ):
-            raise Refusal(f"needs {loop.var.name} to be a plain, serial loop of a perfect nest")
-    values = dict(zip([loop.var for loop in chain], variables, strict=True))
-    headers = [replace(loop, var=values[loop.var]) for loop in chain]
-    body = rebound(analysis.nest(headers, chain[-1].body), dict(values.items()))
-    return [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For)][: len(chain)]

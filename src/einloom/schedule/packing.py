@@ -11,7 +11,6 @@ from einloom.schedule import legality
 from einloom.schedule.tree import (
     Place,
     Refusal,
-    allocated,
     copy_nest,
     defined_by,
     guard_without,
@@ -126,7 +125,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
         used = used.union(*linked)
 
     scope = place.path[depth : depth + 1]
-    changing = analysis.written(scope) | allocated(scope)
+    changing = analysis.written(scope) | ir.allocated_tensors(scope)
 
     def operand_in(expr: ir.Expr) -> ir.Expr | None:
         """The largest expression around the read that changes no more often than it does."""
@@ -177,7 +176,7 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
     later: dict[ir.Expr, ir.Expr] = {at.loop.var: at.loop.var + distance}
     loops = []
     moving = [loop for loop in inner if loop.var in element.variables]
-    if element.tensor in allocated(at.loop.body):
+    if element.tensor in ir.allocated_tensors(at.loop.body):
         raise Refusal(f"can't look ahead in {element.tensor.name}, which each iteration makes anew")
     for loop, span in zip(moving, fixed_ranges(moving, inner), strict=True):
         stride = ir.constant(ir.coefficient(analysis.offset(element), loop.var))
@@ -196,7 +195,7 @@ def prefetch_next(place: Place, position: int, at: Place) -> ir.Func:
     tensor, serial = element.tensor, list(takewhile(lambda loop: loop.kind == "serial", inner))
     if tensor.is_sparse or tensor.strides or not tensor.rank or ir.loads(*element.indices):
         raise Refusal(f"needs a row-major element whose indices read no array, not {element}")
-    if not serial or tensor in allocated(at.loop.body):
+    if not serial or tensor in ir.allocated_tensors(at.loop.body):
         raise Refusal(f"needs a serial loop inside {at.loop.var.name}, and {tensor.name} outside")
     spans = dict(zip((loop.var for loop in inner), fixed_ranges(inner, inner), strict=True))
     size = ir.product(span.extent for var, span in spans.items() if var in element.variables)

@@ -102,8 +102,8 @@ def _plain(func: ir.Func) -> ir.Func:
     limits = [
         x for stmt in ir.statements(body) if isinstance(stmt, ir.For) for x in ir.own_exprs(stmt)
     ]
-    sizes = frozenset().union(*[expr.variables for expr in layouts + limits])
-    given = {*func.params, *frozenset().union(*[entry.variables for entry in layouts])}
+    sizes = ir.variables_in(*layouts, *limits)
+    given = {*func.params, *ir.variables_in(*layouts)}
     fresh: dict[object, ir.Var] = {}
     values: dict[ir.Expr, ir.Expr] = {}
     for var in sorted((v for v in given if isinstance(v, ir.Var)), key=lambda var: var.serial):
@@ -143,12 +143,12 @@ def _check_description(func: ir.Func) -> None:
         raise ir.ArgumentError("a description needs loops, over sizes or constants", func.location)
     counting = frozenset().union(*[range_of(loop).extent.variables for loop in loops])
     exprs = ir.all_exprs(func.loops)
-    used = {*ir.tensors_in(*exprs), *frozenset().union(*[expr.variables for expr in exprs])}
+    used = {*ir.tensors_in(*exprs), *ir.variables_in(*exprs)}
     for param in func.params:
         if param not in used:
             raise ir.ArgumentError(f"the description never uses {param.name}", func.location)
         extents = param.shape if isinstance(param, ir.Tensor) else ()
-        for size in frozenset().union(*[extent.variables for extent in extents]) - counting:
+        for size in ir.variables_in(*extents) - counting:
             raise ir.ArgumentError(f"no loop of the description counts up to {size}", func.location)
 
 

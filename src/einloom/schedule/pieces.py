@@ -30,7 +30,7 @@ def map_pieces(root: ir.For, change: Callable[[Piece], ir.Body]) -> ir.Body:
         return (
             (plain or isinstance(stmt, ir.IfElse))
             and changing.isdisjoint(ir.tensors_in(*ir.own_exprs(stmt)))
-            and not any(isinstance(inner, ir.Break) for inner in ir.statements((stmt,)))
+            and not ir.may_break((stmt,))
         )
 
     def visit(body: ir.Body, loops: tuple[ir.For, ...]) -> ir.Body:

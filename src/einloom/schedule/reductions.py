@@ -8,15 +8,7 @@ from typing import TypeVar
 from einloom import analysis, ir
 from einloom.schedule import legality
 from einloom.schedule.packing import check_safe_without, fixed_ranges, room_for, tile_for
-from einloom.schedule.tree import (
-    Place,
-    Refusal,
-    allocated,
-    blocks_under,
-    copy_nest,
-    unused_block_name,
-    variables_in,
-)
+from einloom.schedule.tree import Place, Refusal, blocks_under, copy_nest, unused_block_name
 
 T = TypeVar("T")
 
@@ -109,7 +101,7 @@ class _Stage:
         looked_at = partial(legality.may_meet_its_output, self.place, self.depth)
         if (
             (outputs & analysis.used(self.place.rebuilt((stripped,), self.depth)) and looked_at())
-            or outputs & allocated((scope,))
+            or outputs & ir.allocated_tensors((scope,))
             or any(folded & index.variables for index in indices)
             or (analysis.written((scope,)) - outputs) & {e.tensor for e in ir.loads(*late)}
             or any(legality.is_assembled(tensor, func) for tensor in outputs)
@@ -169,7 +161,7 @@ class _Stage:
         )
         kept = [loop for loop in self.inner if all(loop is not term for term in self.terms)]
         kept = [ir.For(loop.var, loop.domain, (), location=loop.location) for loop in kept]
-        if not variables_in((drain,)).isdisjoint(_reduce_axes(block)):
+        if not ir.used_variables((drain,)).isdisjoint(_reduce_axes(block)):
             raise Refusal(f'needs the results of block "{block.name}" to have spatial indices')
         return self.place.ancestor(self.depth).replaced(
             (
@@ -199,14 +191,10 @@ def fold_of(block: ir.Block) -> ir.Reduce:
     raise Refusal(f'needs block "{block.name}" to be one reduction', block.location)
 
 
-def _start(loop: ir.For) -> ir.Expr:
-    return loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
-
-
 def _with_axes(block: ir.Block, loops: Sequence[ir.For], kind: ir.AxisKind) -> ir.Block:
     """With an axis in front that counts the iterations of each loop."""
-    axes = [ir.Axis(ir.Var(f"v{x.var.name}"), x.domain.stop - _start(x), kind) for x in loops]
-    bindings = [loop.var - _start(loop) for loop in loops]
+    axes = [ir.Axis(ir.Var(f"v{x.var.name}"), x.domain.stop - x.domain.start, kind) for x in loops]
+    bindings = [loop.var - loop.domain.start for loop in loops]
     return replace(block, axes=(*axes, *block.axes), bindings=(*bindings, *block.bindings))
 
 
@@ -219,10 +207,10 @@ def _over_loops(
     tail = _with_axes(replace(block, axes=(), bindings=()), terms, "reduce")
     loops = [*parts, *terms]
     axes = dict(zip([x.var for x in loops], head.axes[: len(parts)] + tail.axes, strict=True))
-    counters = ir.substituter({loop.var: axes[loop.var].var + _start(loop) for loop in loops})
+    counters = ir.substituter({loop.var: axes[loop.var].var + loop.domain.start for loop in loops})
     pairs = zip(block.axes, block.bindings, strict=True)
     values = {axis.var: counters(binding) for axis, binding in pairs if axis.kind == "reduce"}
-    body = ir.map_exprs(block.body, ir.substituter(dict(values.items())))
+    body = ir.map_exprs(block.body, ir.substituter(values))
     bindings = head.bindings + tail.bindings
     return replace(block, axes=head.axes + tail.axes, bindings=bindings, body=body), axes
 
@@ -253,8 +241,8 @@ def start_before(place: Place, depth: int) -> tuple[list[ir.For], ir.Block]:
     inner, old = place.loops_from(depth), place.path[depth : depth + 1]
     legality.check_fixed(inner, old)
     frames, start = analysis.start_of(place.block, inner, place.reducing)
-    private = allocated(old)
-    own = allocated(start.body)
+    private = ir.allocated_tensors(old)
+    own = ir.allocated_tensors(start.body)
     for tensor in private & analysis.used((start,)) - own:
         raise Refusal(f"would use {tensor.name} before the loop that allocates it")
     loops = [frame for frame in frames if isinstance(frame, ir.For)]

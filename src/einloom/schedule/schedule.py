@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from einloom import analysis, ir
 from einloom.schedule import (
+    blockizing,
     blocks,
     buffers,
     caching,
@@ -15,7 +16,9 @@ from einloom.schedule import (
     expansion,
     inlining,
     integer_tiles,
+    layouts,
     loops,
+    merging,
     moving,
     packing,
     reductions,
@@ -115,7 +118,7 @@ class Schedule(Recorder):
     def merge(self, *siblings: LoopHandle) -> LoopHandle:
         """One loop that runs the bodies of these, which have the same range, one after another."""
         places = self._together(*map(self._loop, siblings))
-        return self._with_loops(moving.merge(places), places[0])[0]
+        return self._with_loops(merging.merge(places), places[0])[0]
 
     @step
     def reorder(self, *order: LoopHandle) -> None:
@@ -361,9 +364,9 @@ class Schedule(Recorder):
         """Makes one block of a loop, or of several blocks that follow each other."""
         if isinstance(target, LoopHandle):
             place = self._loop(target)
-            return self._with_block(blocks.blockize(place), place, recheck=True)
+            return self._with_block(blockizing.blockize(place), place, recheck=True)
         places = self._together(*map(self._inner, listed(target, '["B", "C"], or a loop')))
-        return self._with_block(blocks.enclose(places), places[0])
+        return self._with_block(blockizing.enclose(places), places[0])
 
     @step
     def tensorize(
@@ -395,7 +398,7 @@ class Schedule(Recorder):
         place = self._block(block)
         tensor, _ = buffers.buffer_of(place.block, buffer)
         moves = self._settled["index_map"] = IndexMap.of(index_map, tensor.rank)
-        self._commit(buffers.transform_layout(place, tensor, moves, pad_value), place)
+        self._commit(layouts.transform_layout(place, tensor, moves, pad_value), place)
 
     @step
     def transform_block_layout(
@@ -404,7 +407,7 @@ class Schedule(Recorder):
         """Gives the block new axes, which the map makes of its old ones, and a loop for each."""
         place = self._inner(block)
         moves = self._settled["index_map"] = IndexMap.of(index_map, len(place.block.axes))
-        self._commit(buffers.transform_block_layout(place, moves), place)
+        self._commit(layouts.transform_block_layout(place, moves), place)
 
     @step
     def set_axis_separator(
@@ -412,13 +415,13 @@ class Schedule(Recorder):
     ) -> None:
         place, separators = self._block(block), listed(axis_separators or [], "[1]")
         tensor, _ = buffers.buffer_of(place.block, buffer)
-        func = buffers.set_axis_separator(place.func, tensor, list(map(integer, separators)))
+        func = layouts.set_axis_separator(place.func, tensor, list(map(integer, separators)))
         self._commit(func, place)
 
     @step
     def set_scope(self, block: Block, buffer_index: Buffer, storage_scope: str) -> None:
         place = self._inner(block)
-        self._commit(buffers.set_scope(place, buffer_index, storage_scope), place)
+        self._commit(layouts.set_scope(place, buffer_index, storage_scope), place)
 
     @step
     def storage_align(
@@ -426,7 +429,7 @@ class Schedule(Recorder):
     ) -> None:
         """Pads a temporary so that the stride of `axis` is `offset`, modulo `factor`."""
         place, numbers = self._inner(block), map(integer, (axis, factor, offset))
-        self._commit(buffers.storage_align(place, buffer_index, *numbers), place)
+        self._commit(layouts.storage_align(place, buffer_index, *numbers), place)
 
     @step
     def annotate(self, block_or_loop: Block | LoopHandle, ann_key: str, ann_val: Any) -> None:

@@ -91,7 +91,7 @@ def fits(
     layouts = [
         x for p in func.params for x in ((p,) if isinstance(p, ir.Var) else p.shape + p.steps)
     ]
-    given = frozenset().union(*[each.variables for each in layouts])
+    given = ir.variables_in(*layouts)
     for found in unify(routine, nest, bounds, tiling=tiling):
         if func.strict_fp and _rounds(routine):
             raise Mismatch(LAYOUT, "strict_fp fixes an order of sums that a routine needn't keep")

@@ -10,7 +10,7 @@ from einloom.schedule.bounding import box_around, known_at, range_for, single, s
 from einloom.schedule.formulas import Formula, index_from
 from einloom.schedule.loops import Reshaped, guarded, rebound
 from einloom.schedule.pieces import Piece, map_pieces, owners, pieces_of
-from einloom.schedule.tree import Place, Refusal, counted, range_of
+from einloom.schedule.tree import Place, Refusal, counted, incomplete, range_of
 
 _ONE = ir.as_index(1)
 
@@ -97,7 +97,7 @@ def skew(place: Place, outer: Place, factor: int) -> Reshaped:
     shift, var = outer.loop.var * factor, replace(loop.var, name=f"{loop.var.name}_skewed")
     body = rebound(loop.body, {loop.var: var - shift})
     slanted = replace(loop, var=var, domain=ir.Range(span.start + shift, span.stop + shift))
-    return place.replaced(_incomplete((replace(slanted, body=body),))), [var]
+    return place.replaced(incomplete((replace(slanted, body=body),))), [var]
 
 
 def widen(place: Place) -> Reshaped:
@@ -117,18 +117,9 @@ def widen(place: Place) -> Reshaped:
     gaps += known.given(gaps).essential(Inequalities().inside(*loops).gaps)
     fresh = [replace(loop.var, hint=None) for loop in loops]
     values = {x.var: span.start + var for x, span, var in zip(loops, box, fresh, strict=True)}
-    body = rebound(
-        guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), dict(values.items())
-    )
+    body = rebound(guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), values)
     headers = [
-        replace(loop, var=var, domain=ir.Range(ir.as_index(0), span.extent))
+        replace(loop, var=var, domain=ir.Range.below(span.extent))
         for loop, var, span in zip(loops, fresh, box, strict=True)
     ]
-    return place.replaced(analysis.nest(headers, _incomplete(body))), fresh
-
-
-def _incomplete(body: ir.Body) -> ir.Body:
-    """A block's axes no longer go one with each loop, as the shortcuts for complete ones assume."""
-    return ir.transform(
-        body, lambda stmt: (replace(stmt, complete=False) if isinstance(stmt, ir.Block) else stmt,)
-    )
+    return place.replaced(analysis.nest(headers, incomplete(body))), fresh

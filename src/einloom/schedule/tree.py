@@ -199,12 +199,12 @@ def blocks_in(body: ir.Body) -> list[ir.Block]:
     return [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.Block)]
 
 
+def block_names(func: ir.Func) -> ir.Names:
+    return ir.Names(block.name for block in blocks_in(func.loops))
+
+
 def unused_block_name(func: ir.Func, wish: str) -> str:
-    taken = {block.name for block in blocks_in(func.loops)}
-    name, count = wish, 1
-    while name in taken:
-        name, count = f"{wish}_{count}", count + 1
-    return name
+    return block_names(func).fresh(wish)
 
 
 def without_allocs(body: ir.Body, tensors: Collection[ir.Tensor]) -> ir.Body:
@@ -220,14 +220,6 @@ def without_allocs(body: ir.Body, tensors: Collection[ir.Tensor]) -> ir.Body:
         return stmt if untouched else ir.map_bodies(stmt, lambda b: without_allocs(b, tensors))
 
     return tuple(visit(stmt) for stmt in body if not is_dropped(stmt))
-
-
-def allocated(body: ir.Body) -> set[ir.Tensor]:
-    return {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
-
-
-def variables_in(body: ir.Body) -> frozenset[ir.Var]:
-    return frozenset().union(*[expr.variables for expr in ir.all_exprs(body)])
 
 
 def defined_by(stmts: Iterable[ir.Stmt]) -> set[ir.Var]:
@@ -249,11 +241,11 @@ def range_of(loop: ir.For) -> ir.Range:
 
 def counted(var: ir.Var, extent: ir.Expr) -> ir.For:
     """The header of a loop from 0."""
-    return ir.For(var, ir.Range(ir.as_index(0), extent), ())
+    return ir.For(var, ir.Range.below(extent), ())
 
 
 def header_variables(loop: ir.For) -> frozenset[ir.Var]:
-    return frozenset().union(*[expr.variables for expr in ir.own_exprs(loop)]) - {loop.var}
+    return ir.variables_in(*ir.own_exprs(loop)) - {loop.var}
 
 
 def guard_without(guard: ir.Expr, dropped: Iterable[ir.For]) -> ir.Expr:
@@ -278,7 +270,7 @@ def copy_nest(loops: Sequence[ir.For], stmt: ir.Stmt, suffix: str = "") -> ir.Bo
         fresh |= {axis.var: replace(axis.var) for axis in stmt.axes}
         stmt = replace(stmt, axes=tuple(replace(axis, var=fresh[axis.var]) for axis in stmt.axes))
     renamed = [replace(loop, var=fresh[loop.var]) for loop in loops]
-    return ir.map_exprs(analysis.nest(renamed, (stmt,)), ir.substituter(dict(fresh.items())))
+    return ir.map_exprs(analysis.nest(renamed, (stmt,)), ir.substituter(fresh))
 
 
 def integer(value: Any) -> int:
@@ -292,3 +284,10 @@ def listed(values: Any, example: str) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise Refusal(f"needs a list such as {example}, not {values!r}")
     return list(values)
+
+
+def incomplete(body: ir.Body) -> ir.Body:
+    """A block's axes no longer go one with each loop, as the shortcuts for complete ones assume."""
+    return ir.transform(
+        body, lambda stmt: (replace(stmt, complete=False) if isinstance(stmt, ir.Block) else stmt,)
+    )

@@ -15,7 +15,7 @@ def inline_scalars(tree: Tree) -> list[Task] | None:
     """A scalar with one reader only names part of its value, and hides the nest's shape."""
     if tree.around:
         return None
-    declared = {s.tensor for s in ir.statements(tree.node.body) if isinstance(s, ir.Alloc)}
+    declared = ir.allocated_tensors(tree.node.body)
     for nest in tree.nests[::-1]:
         tensor = nest.writes[0].tensor
         readers = [other for other in tree.nests if tensor in analysis.used((other.node,))]

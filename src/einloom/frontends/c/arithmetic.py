@@ -15,11 +15,6 @@ _MIRRORED = {">": "<", ">=": "<="}
 _OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
 
 
-def limits(type: ir.DType) -> tuple[int, int]:
-    lowest = -(1 << type.bits - 1) if type.kind == "int" else 0
-    return lowest, 1 if type is ir.BOOL else lowest + (1 << type.bits) - 1
-
-
 def literal(text: str) -> ir.Expr:
     if text.endswith('"'):
         raise ir.ParseError("strings are not supported")
@@ -45,7 +40,7 @@ def _integer(digits: str, suffix: str) -> ir.Expr:
     kinds = ["uint"] if "u" in suffix else ["int", "uint"] if digits[0] == "0" else ["int"]
     widths = [64] if "l" in suffix else [32, 64]
     for type in (*[ir.dtype(f"{kind}{bits}") for bits in widths for kind in kinds], SIZE):
-        if value <= limits(type)[1]:
+        if value <= type.limits[1]:
             return ir.const(value, type)
     raise ir.ParseError(f"{digits} is too large for any integer type")
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 from einloom import analysis, ir
-from einloom.frontends.c.arithmetic import limits
 from einloom.frontends.c.facts import Facts
 from einloom.frontends.c.indices import Indices
 
@@ -36,7 +35,7 @@ def count(loop: ir.While, known: Known, unchanged: Known, facts: Facts) -> Count
         for atom in analysis.atoms(index):
             if ir.loads(atom) and atom not in before:
                 before[atom] = _variable_for(atom)
-        return ir.substitute(index, dict(before.items()))
+        return ir.substitute(index, before)
 
     indices, var = Indices.under(facts), ir.Var(counter.tensor.name)
     firsts = {x: known.get(x, x) for x in steps}
@@ -58,7 +57,7 @@ def count(loop: ir.While, known: Known, unchanged: Known, facts: Facts) -> Count
         return None
     trips = held(facts.bounds.simplify(reduce(ir.minimum, filter(None, each))))
     done = facts.bounds.simplify(ir.maximum(trips, 0))
-    if not facts.enter(var, ir.Range(ir.as_index(0), done + 1)).ensure(*owed):
+    if not facts.enter(var, ir.Range.below(done + 1)).ensure(*owed):
         return None
     start = starts[counter] if ir.constant(steps[counter]) == 1 else ir.as_index(0)
     return Count(
@@ -112,6 +111,6 @@ def _shifted(trips: ir.Expr, start: ir.Expr) -> ir.Expr:
 def _variable_for(atom: ir.Expr) -> ir.Var:
     name = f"{ir.loads(atom)[-1].tensor.name}_value"
     if isinstance(atom, ir.Cast) and atom.value.dtype.is_integer and atom.value.dtype.bits < 64:
-        low, high = limits(atom.value.dtype)
+        low, high = atom.value.dtype.limits
         return ir.Var(name, low=low, high=high)
     return ir.Var(name)

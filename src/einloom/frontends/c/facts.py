@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
-from einloom.frontends.c.arithmetic import limits, negation
+from einloom.frontends.c.arithmetic import negation
 
 LARGEST_SIZE = 1 << 48  # more elements than any machine holds
 _LOWEST_SIZE = -(1 << 30)  # clear of where an int wraps around
@@ -32,7 +32,7 @@ class Assumptions:
 
 
 def _as_size(var: ir.Var) -> ir.Var:
-    low, high = limits(var.dtype)
+    low, high = var.dtype.limits
     return ir.Var(var.name, low=max(low, _LOWEST_SIZE), high=min(high, LARGEST_SIZE))
 
 
@@ -65,12 +65,9 @@ class Facts:
 
     def _gaps_of(self, condition: ir.Expr) -> list[ir.Expr]:
         match condition:
-            case ir.Prim("eq", (a, b)) if a.dtype is ir.INDEX:
-                return [a - b, b - a]
             case ir.Prim("ne", (a, b)) if a.dtype is ir.INDEX:  # it may rule out one end of a range
                 return [gap + 1 for gap in (a - b, b - a) if self.bounds.at_most(gap, 0)]
-        gap = analysis.excess(condition)
-        return [] if gap is None else [gap]
+        return analysis.gaps_of(condition)
 
     def assume(self, condition: ir.Expr) -> bool:
         """Asks it of the arguments, unless it is sure to fail."""

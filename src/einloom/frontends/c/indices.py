@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.frontends.c.arithmetic import SIZE, choice, limits, negation
+from einloom.frontends.c.arithmetic import SIZE, choice, negation
 from einloom.frontends.c.facts import LARGEST_SIZE, Facts
 
 _RING: dict[str, Callable[..., ir.Expr]] = {
@@ -28,7 +28,7 @@ class Indices:
         """An index that differs from the value by a multiple of its type's range."""
         match value:
             case ir.Const() if value.dtype.kind == "uint":
-                return self.congruent(ir.cast(value, ir.dtype(f"int{value.dtype.bits}")))
+                return self.congruent(ir.cast(value, value.dtype.signed))
             case ir.Prim(op, args) if op in _RING:
                 return _RING[op](*map(self.congruent, args))
             case ir.Prim("shl", (x, ir.Const(count))) if 0 <= count < 31:
@@ -54,7 +54,7 @@ class Indices:
         if not (wraps or converts):
             index = self._other(value)
         else:
-            index, (low, high) = self.congruent(value), limits(type)
+            index, (low, high) = self.congruent(value), type.limits
             gaps = [low - index] if type is SIZE else [low - index, index - high]
             index = index if self.ensure(*gaps) else None
         return index or (None if type is SIZE else _opaque(value))

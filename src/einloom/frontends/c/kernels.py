@@ -7,8 +7,8 @@ from dataclasses import replace
 from pycparser import c_ast
 
 from einloom import ir
+from einloom.frontends.blocks import with_blocks
 from einloom.frontends.c.arrays import check_arrays, shape_arrays
-from einloom.frontends.c.blocks import with_blocks
 from einloom.frontends.c.facts import Assumptions, Facts
 from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function

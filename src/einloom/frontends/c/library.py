@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.c.arithmetic import SIZE, limits
+from einloom.frontends.c.arithmetic import SIZE
 from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, round_away, skipping_nan
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}
@@ -32,7 +32,7 @@ def _constants() -> dict[str, ir.Expr]:
         integers |= {name: ir.dtype(f"int{bits}"), f"U{name}": ir.dtype(f"uint{bits}")}
     table: dict[str, ir.Expr] = {}
     for name, type in (integers | {"SCHAR": ir.dtype("int8")}).items():
-        for end, value in zip(("MIN", "MAX"), limits(type), strict=True):
+        for end, value in zip(("MIN", "MAX"), type.limits, strict=True):
             table[f"{name}_{end}"] = ir.const(value, type if type.bits >= 32 else ir.INT32)
     for name, type in (("FLT", ir.FLOAT32), ("DBL", ir.FLOAT64)):
         info = np.finfo(type.numpy)

@@ -10,7 +10,6 @@ from einloom.frontends.c import arithmetic
 from einloom.frontends.c.counting import Known, count
 from einloom.frontends.c.facts import Facts
 from einloom.frontends.c.indices import Indices, as_indices, map_in_context
-from einloom.frontends.c.statements import breaks
 
 # How deep a value may be and still be copied to its uses. Only integers can be subscripts.
 _DEEPEST_INTEGER, _DEEPEST_FLOAT = 12, 2
@@ -97,7 +96,7 @@ class _Propagation:
         inside = facts.enter(counted.var, counted.domain)
         body = self.body(loop.body, unchanged | counted.during, inside)
         stmts.append(ir.For(counted.var, counted.domain, body, location=at))
-        if not breaks(body):
+        if not ir.leaves_loop(body):
             for stepped, value in counted.after.items():
                 assert isinstance(stepped, ir.Load)
                 stmts.append(ir.Store(stepped, value, location=at))

@@ -20,9 +20,7 @@ def localise(func: ir.Func) -> ir.Func:
 
 
 def _reads(stmt: ir.Stmt) -> Live:
-    written = ir.targets(stmt)
-    exprs = [*ir.own_exprs(stmt)[len(written) :], *[i for each in written for i in each.indices]]
-    return frozenset(tensor for tensor in ir.tensors_in(*exprs) if not tensor.rank)
+    return frozenset(tensor for tensor in ir.tensors_in(*ir.read_exprs(stmt)) if not tensor.rank)
 
 
 def _prune(body: ir.Body, live: Live, at_exit: Live) -> tuple[ir.Body, Live]:
@@ -61,7 +59,7 @@ def _prune_loop(loop: ir.For | ir.While, after: Live) -> tuple[ir.Body, Live]:
 
 def _declared(body: ir.Body, outside: Live) -> ir.Body:
     """With a scalar of its own for each that is declared neither outside it nor further in."""
-    inner = {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
+    inner = ir.allocated_tensors(body)
     own: dict[ir.Tensor, ir.Tensor] = {}
     stmts: list[ir.Stmt] = []
     for stmt in body:

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.frontends.c.arithmetic import limits
 from einloom.frontends.c.facts import LARGEST_SIZE, Assumptions, merged
 
 _TYPICAL_SIZE = 1024
@@ -19,7 +18,7 @@ def with_assumptions(
     conditions = merged(assumptions.conditions, max)
     tensors = [each for each in func.params if isinstance(each, ir.Tensor)]
     exprs = [*conditions, in_bounds, *[extent for tensor in tensors for extent in tensor.shape]]
-    used = frozenset().union(*[expr.variables for expr in exprs + ir.all_exprs(func.loops)])
+    used = ir.variables_in(*exprs, *ir.all_exprs(func.loops))
     sizes = {param: size for param, size in assumptions.sizes.items() if size in used}
     for cap in (1 << power for power in _CAPS):
         caps = {size: float(min(cap, size.high or cap)) for size in sizes.values()}
@@ -113,5 +112,5 @@ def _magnitude(node: ir.Expr, operands: list[float]) -> float:
         case ir.Prim("min" | "max" | "floordiv" | "mod"):
             return max(operands)
         case ir.Cast(value) if value.dtype.is_integer and not ir.loads(value):
-            return min(limits(value.dtype)[1] + 1, _LARGEST_INDEX / 4)
+            return min(value.dtype.limits[1] + 1, _LARGEST_INDEX / 4)
     return 1

@@ -16,15 +16,6 @@ from einloom.frontends.c.values import Cursor, as_index
 Flags = list[ir.Load]  # those that a statement may raise
 
 
-def breaks(body: Sequence[ir.Stmt]) -> bool:
-    """Whether a loop with this body may be left early."""
-    return any(
-        isinstance(stmt, ir.Break)
-        or (isinstance(stmt, ir.IfElse) and breaks(stmt.then + stmt.otherwise))
-        for stmt in body
-    )
-
-
 class Statements(Declarations, ABC):
     def sequence(self, nodes: Sequence[c_ast.Node]) -> Flags:
         for number, node in enumerate(nodes, 1):
@@ -188,7 +179,7 @@ class Statements(Declarations, ABC):
         else:
             with self.body(body):
                 again = self.condition(node.cond)
-            if again is ir.FALSE and not breaks(body):
+            if again is ir.FALSE and not ir.leaves_loop(body):
                 self.emit(*body)
             else:
                 self.emit(ir.While(ir.TRUE, (*body, _break_unless(again))))
@@ -199,7 +190,7 @@ class Statements(Declarations, ABC):
             condition = ir.TRUE if test is None else self.condition(test)
         if not effects:
             self.emit(ir.While(condition, tuple(body)))
-        elif (tested := _before_step(condition, effects)) and not breaks(body):
+        elif (tested := _before_step(condition, effects)) and not ir.leaves_loop(body):
             self.emit(ir.While(tested, (effects[-1], *body)), effects[-1])
         else:
             self.emit(ir.While(ir.TRUE, (*effects, _break_unless(condition), *body)))

@@ -59,7 +59,7 @@ def _wide(x: Expr) -> Expr:
 
 def _stepped(x: Expr, outwards: Expr) -> Expr:
     """The neighbour of a number: away from zero, or towards it."""
-    bits = ir.bitcast(x, ir.dtype(f"int{x.dtype.bits}"))
+    bits = ir.bitcast(x, x.dtype.signed)
     step = select(outwards, const(1, bits.dtype), const(-1, bits.dtype))
     return _wide(ir.bitcast(prim("add", bits, step), x.dtype))
 

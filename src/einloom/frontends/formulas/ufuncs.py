@@ -144,7 +144,7 @@ def _fraction(x: Expr) -> Expr:
 
 
 def _magnitude(x: Expr) -> Expr:
-    return ir.cast(prim("abs", x), ir.dtype(f"uint{x.dtype.bits}"))
+    return ir.cast(prim("abs", x), x.dtype.unsigned)
 
 
 def _lcm(a: Expr, b: Expr) -> Expr:

@@ -34,7 +34,7 @@ def _truncating_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
 
 
 def _unsigned(dtype: ir.DType) -> ir.DType:
-    return ir.dtype(f"uint{dtype.bits}") if dtype.kind == "int" else dtype
+    return dtype.unsigned if dtype.kind == "int" else dtype
 
 
 def _op(name: str, *args: ir.Expr) -> ir.Expr:

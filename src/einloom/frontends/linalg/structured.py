@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends import formats
+from einloom.frontends import folds, formats
 from einloom.frontends.builder import Builder
-from einloom.frontends.linalg import folds
-from einloom.frontends.linalg.folds import Exprs, Fold
+from einloom.frontends.folds import Exprs, Fold
 from einloom.frontends.linalg.space import Operand, infer_extents
-from einloom.frontends.values import ZERO, IndexMap, Value, point_in
+from einloom.frontends.values import ONE, IndexMap, Value, point_in
 from einloom.ir import limits
 from einloom.ir.index import split_terms
 from einloom.ir.support import support
@@ -157,9 +156,8 @@ class Structured:
         """Finds the winning point in any order, and then lets it challenge the outputs' starts."""
         at, item = outs[0].at, found.kept[found.best]
         searched = [var for var in self.point if var not in at]
-        place = ZERO
-        for var in searched:
-            place = place * self.extents[var] + var
+        lengths = [self.extents[var] for var in searched]
+        place = ir.flattened(searched, lengths)
         sign = -1 if found.ties_replace else 1  # the reducer gives a tie to the lower place
         reducer = ir.reducer("argmax" if found.largest else "argmin", item.dtype)
         pairs = zip((item, place * sign), reducer.identity, strict=True)
@@ -174,10 +172,8 @@ class Structured:
         ordered = (start, best) if found.largest else (best, start)
         beats = ir.prim("le" if found.ties_replace else "lt", *ordered)
         wins = ir.all_of([ir.prim("ne", place, reducer.identity[1]), beats])
-        winner: dict[ir.Expr, ir.Expr] = {item: best}
-        place = place * sign
-        for var in reversed(searched):
-            winner[var], place = place % self.extents[var], place // self.extents[var]
+        found_at = ir.unflattened(place * sign, [ONE, *lengths])[1:]
+        winner = dict(zip([item, *searched], [best, *found_at], strict=True))
         axes = tuple(map(ir.Axis, spatial, shape))
         results = []
         for out, kept in zip(outs, found.kept, strict=True):

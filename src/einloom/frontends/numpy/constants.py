@@ -6,9 +6,9 @@ import numpy as np
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.frontends import regions
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value
+from einloom.ir import regions
 
 _FEW_POINTS = 1000
 
@@ -25,7 +25,7 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     if result in trace.literals or result in trace.params:
         return trace.literals.get(result)
     ops = regions.live_ops(trace.ops, [result])
-    inputs = {tensor for op in ops for tensor in regions.inputs_of(op)}
+    inputs = {tensor for op in ops for tensor in regions.inputs(op)}
     read = [param for param in trace.params if isinstance(param, ir.Tensor) and param in inputs]
     used = frozenset().union(*map(regions.variables_of, ops)) & trace.examples.keys()
     if not {*read} <= trace.literals.keys() or not (pin_numbers or used <= {*trace.sizes.values()}):

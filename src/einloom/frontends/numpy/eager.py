@@ -9,6 +9,7 @@ from einloom.frontends.numpy.jitted import Jitted, check_format, jit
 from einloom.frontends.numpy.operands import as_array
 from einloom.frontends.numpy.ops import products, sparse
 from einloom.frontends.numpy.results import FormatSpec, in_format
+from einloom.frontends.numpy.subscripts import as_subscripts
 from einloom.frontends.numpy.table import creates
 from einloom.frontends.numpy.trace import current
 
@@ -16,7 +17,7 @@ from einloom.frontends.numpy.trace import current
 def einsum(spec: str, *operands: Any, out: Any = None, format: FormatSpec = None) -> Any:
     """`np.einsum` for dense and sparse operands. `format` is how the result is stored."""
     if type(spec) is not str:
-        spec, operands = products.as_subscripts(spec, *operands)
+        spec, operands = as_subscripts(spec, *operands)
     if format is not None:
         check_format(format)
     compiled = _compiled_einsum(spec, format).func

@@ -1,12 +1,11 @@
 """Sizes that depend on an array's values. A kernel of their own finds them ahead of each call."""
 
-import numpy as np
-
 from einloom import ir
-from einloom.frontends import kernels, regions
+from einloom.frontends import kernels
 from einloom.frontends.numpy.parameters import symbolic_shape
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value, point_in
+from einloom.ir import regions
 
 
 def known_limit(integers: Value) -> ir.Expr | None:
@@ -18,7 +17,7 @@ def known_limit(integers: Value) -> ir.Expr | None:
             return ir.product(axis.extent for axis in op.axes if axis.kind == "reduce")
     if integers.dtype.bits > 16:
         return None
-    return ir.as_index(2 if integers.dtype is ir.BOOL else np.iinfo(integers.dtype.numpy).max + 1)
+    return ir.as_index(integers.dtype.limits[1] + 1)
 
 
 def measured_size(size: Value) -> ir.Expr:

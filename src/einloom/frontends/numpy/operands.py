@@ -108,10 +108,8 @@ def provided(condition: Value, value: Value, failure: ir.Failure) -> Value:
 
 def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
     """A Python number in the dtype that it takes from the arrays around it."""
-    if x.__class__ is int and dtype.is_integer:
-        limits = np.iinfo(dtype.numpy)
-        if not within(x, limits.min, limits.max):
-            raise current().error(f"the Python integer {x} is out of bounds for {dtype}")
+    if x.__class__ is int and dtype.is_integer and not within(x, *dtype.limits):
+        raise current().error(f"the Python integer {x} is out of bounds for {dtype}")
     return expression(float(x) if type(x) is int and dtype.is_inexact else x, dtype)
 
 

@@ -7,13 +7,14 @@ from types import CodeType
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import kernels, regions, rolled
+from einloom.frontends import kernels, rolled
 from einloom.frontends.numpy import ops  # noqa: F401  (fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
 from einloom.frontends.numpy.loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
+from einloom.ir import regions
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends import formats, regions
+from einloom.frontends import capacity, formats
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
@@ -110,7 +110,7 @@ class Results:
         taken = (*trace.params, *trace.carried, *self.tensors)
         if tensor is None or tensor.format != format or tensor in taken:
             tensor = trace.materialise(replace(value, format=format))
-        regions.check_memory(trace, tensor)
+        capacity.check_memory(trace, tensor)
         self.tensors.append(tensor)
         return f"r{len(self.tensors) - 1}"
 

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import regions
 from einloom.frontends.builder import Builder
 from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
 from einloom.frontends.rolled import Loop
 from einloom.frontends.values import Shape, Value
-from einloom.ir import limits
+from einloom.ir import limits, regions
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
@@ -164,7 +163,7 @@ class Trace(Builder):
         self.unroll_for(expr.variables)
         for var in sorted(expr.variables, key=lambda var: var.serial):
             # By their bits, NaN equals itself and the two zeros differ.
-            bits = ir.dtype(f"int{var.dtype.bits}") if var.dtype.kind == "float" else var.dtype
+            bits = var.dtype.signed if var.dtype.kind == "float" else var.dtype
             value = np.array(self.example(var), var.dtype.numpy).view(bits.numpy).item()
             self.requires[ir.prim("eq", ir.bitcast(var, bits), ir.const(value, bits))] = None
         return self.example(expr)

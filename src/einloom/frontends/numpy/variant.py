@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends import regions
+from einloom.frontends import capacity
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
 from einloom.frontends.numpy.program import Program
 
@@ -137,7 +137,7 @@ def _compiled(program: Program) -> Callable[..., Any]:
     from einloom.driver import compile_function
 
     call: Callable[..., Any] = compile_function(program.func).call
-    wide = regions.with_wide_positions(program.func, program.fixed_widths)
+    wide = capacity.with_wide_positions(program.func, program.fixed_widths)
     if wide is None:
         return call
 

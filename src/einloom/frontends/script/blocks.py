@@ -38,7 +38,7 @@ class BlockDraft:
         loop = next((loop for loop in self.loops if loop.var is binding.value), None)
         if loop is None:
             raise ir.ParseError(f"remap takes loop variables, and {binding.value} is not one")
-        start = loop.domain.start if isinstance(loop.domain, ir.Range) else ir.as_index(0)
+        start = loop.domain.start
         # An init runs where the reduce axes are 0, so those have to start with their loops.
         if binding.kind == "spatial" and bounds_in(self.loops).at_most(0, start):
             start = ir.as_index(0)
@@ -154,7 +154,7 @@ def _swept(
                 )
         known = not anywhere and local.isdisjoint(first.variables | last.variables)
         sure &= known
-        spans.append(ir.Range(first, last + 1) if known else ir.Range(ir.as_index(0), size))
+        spans.append(ir.Range(first, last + 1) if known else ir.Range.below(size))
     return Region(element.tensor, tuple(spans)), sure
 
 

@@ -105,9 +105,7 @@ def _starts_at_zero(binding: ir.Expr, loops: list[ir.For]) -> bool:
     """Whether the loops take a reduce axis through one whole reduction, up or down."""
     if any(isinstance(atom, ir.Coordinate) for atom in analysis.atoms(binding)):
         return True
-    starts: dict[ir.Expr, ir.Expr] = {
-        x.var: getattr(x.domain, "start", ir.as_index(0)) for x in loops
-    }
+    starts: dict[ir.Expr, ir.Expr] = {x.var: x.domain.start for x in loops}
     zeros: dict[ir.Expr, ir.Expr] = {loop.var: ir.as_index(0) for loop in loops}
     ends: dict[ir.Expr, ir.Expr] = {loop.var: loop.domain.stop - 1 for loop in loops}
     return any(ir.constant(ir.substitute(binding, at)) == 0 for at in (starts, zeros, ends))
@@ -126,9 +124,8 @@ def _spatial_labels_hold(block: ir.Block) -> bool:
     starts = [target for stmt in block.init for target in ir.targets(stmt)]
     if not axes or not all(target.variables <= own for target in starts):
         return True  # a private tile, which is indexed by the loops
-    loops = [ir.For(axis.var, ir.Range(ir.as_index(0), axis.extent), ()) for axis in axes]
     body = tuple(ir.Store(target, ir.const(0, target.dtype)) for target in starts)
-    return _are_independent(loops, body)
+    return _are_independent(analysis.axis_loops(axes), body)
 
 
 def _are_independent(loops: list[ir.For], body: ir.Body) -> bool:
@@ -144,7 +141,7 @@ def _is_complete(block: ir.Block, path: Path) -> bool:
     if (
         block.where is not ir.TRUE
         or not len(path) == len(block.axes) == len(set(block.bindings))
-        or domains != [ir.Range(ir.as_index(0), axis.extent) for axis in block.axes]
+        or domains != [ir.Range.below(axis.extent) for axis in block.axes]
         or any(whole.keys() & e.variables for e in ir.all_exprs(block.init + block.body))
         or any(whole.keys() & axis.extent.variables for axis in block.axes)
     ):
@@ -161,7 +158,7 @@ def _is_complete(block: ir.Block, path: Path) -> bool:
             return False
     outputs = ir.targets(write)
     inner = ir.statements(block.init + block.body)
-    read = ir.tensors_in(*[e for s in inner for e in ir.own_exprs(s)[len(ir.targets(s)) :]])
+    read = ir.tensors_in(*[e for s in inner for e in ir.read_exprs(s)])
     return all(out.tensor not in read and _covers(out, axes) for out in outputs)
 
 

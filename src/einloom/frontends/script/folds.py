@@ -4,17 +4,17 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.folds import ASSOCIATIVE, chained
 from einloom.frontends.script.scalars import Scalar, converted
 from einloom.interp import evaluate
 
-INFIX = ("add", "mul", "max", "min", "and", "or", "xor")
-NAMED = (*INFIX, "argmax", "argmin")
+NAMED = (*ASSOCIATIVE, "argmax", "argmin")
 
 # These only compare and choose, so three values of each operand try every case.
 _ORDER_OPS = frozenset(["select", "lt", "le", "eq", "ne", "and", "or", "not", "max", "min"])
@@ -28,7 +28,7 @@ def recognised(stmt: ir.Stmt) -> ir.Stmt:
     target, op = stmt.target, value.op
     if op == "sub" and value.args[0] is target:
         op, item = "add", ir.prim("neg", value.args[1])
-    elif op in INFIX and target in value.args:
+    elif op in ASSOCIATIVE and target in value.args:
         item = value.args[value.args[0] is target]
     else:
         return stmt
@@ -39,26 +39,16 @@ def recognised(stmt: ir.Stmt) -> ir.Stmt:
 
 def regrouped(block: ir.Block) -> ir.Block:
     """A reduction such as `C = C + x - y` as one Reduce, which `strict_fp` would forbid."""
-
-    def item(value: ir.Expr, target: ir.Load, op: str) -> ir.Expr | None:
-        """All that `op` combines with the target in `value`."""
-        fold = recognised(ir.Store(target, value))
-        if isinstance(fold, ir.Reduce):
-            return fold.values[0] if fold.reducer.name == op else None
-        if isinstance(value, ir.Prim) and value.op in ({op, "sub"} if op == "add" else {op}):
-            first, second = value.args
-            if (found := item(first, target, op)) is not None:
-                return ir.prim(value.op, found, second)
-            if value.op == op and (found := item(second, target, op)) is not None:
-                return ir.prim(op, first, found)
-        return None
-
     match block.body:
-        case (ir.Store(target, ir.Prim(op) as value) as store,) if op in (*INFIX, "sub"):
+        case (ir.Store(target, ir.Prim(op) as value) as store,) if op in (*ASSOCIATIVE, "sub"):
             op = "add" if op == "sub" else op
             reduces = any(axis.kind == "reduce" for axis in block.axes)
-            if reduces and (found := item(value, target, op)) is not None:
-                update = replace(store, value=ir.prim(op, target, found))
+            total = ir.Var("total", target.dtype)
+            items = chained(op, total, ir.substitute(value, {target: total})) if reduces else None
+            if items:
+                update = replace(
+                    store, value=ir.prim(op, target, reduce(partial(ir.prim, op), items))
+                )
                 return replace(block, body=(recognised(update),))
     return block
 

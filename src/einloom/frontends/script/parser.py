@@ -64,7 +64,7 @@ class Parser:
         self.hoisted: set[str] = set()  # the blocks whose init says so
         self._frame = _Frame(scope, outermost=True)
         self._has_returned = False
-        self._block_names: set[str] = set()
+        self._block_names = ir.Names()
         self._casual: set[ir.Expr] = set()  # the names of values that were given no type
 
     def body(self, nodes: Sequence[ast.stmt], **changes: Any) -> ir.Body:
@@ -183,7 +183,7 @@ class Parser:
         frame = self._frame
         match note:
             case Note("block", name):
-                draft = BlockDraft(self._unused(name or "block"), frame.loops)
+                draft = BlockDraft(self._block_names.fresh(name or "block"), frame.loops)
                 is_root = frame.outermost and name == "root"
                 body = self.body(node.body, block=draft, can_break=False, outermost=is_root)
                 block = draft.finished(body)
@@ -200,13 +200,6 @@ class Parser:
                 raise ir.ParseError("T.init() must come directly in a block")
             case _:
                 raise ir.ParseError("`with` takes T.block(name) or T.init()")
-
-    def _unused(self, wish: str) -> str:
-        name, count = wish, 0
-        while name in self._block_names:
-            name = f"{wish}_{(count := count + 1)}"
-        self._block_names.add(name)
-        return name
 
     def _effect(self, value: Any, node: ast.stmt) -> None:
         frame = self._frame

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from einloom import ir
+from einloom.frontends.folds import ASSOCIATIVE
 from einloom.frontends.script import folds
 from einloom.frontends.script.blocks import mismatched_loop, touched
 from einloom.frontends.script.buffers import Region
@@ -157,7 +158,7 @@ def _is_plain(stmt: ir.Stmt) -> bool:
     """Whether it is a loop that `T.grid` can stand for."""
     if not isinstance(stmt, ir.For):
         return False
-    plain = ir.For(stmt.var, ir.Range(ir.as_index(0), stmt.domain.stop), ())
+    plain = ir.For(stmt.var, ir.Range.below(stmt.domain.stop), ())
     return replace(stmt, body=()) == plain
 
 
@@ -168,7 +169,7 @@ def _loops(loop: ir.For, spell: Speller, path: Path) -> Lines:
         stop = inner.domain.stop
         if ir.tensors_in(stop) or any(each.var in stop.variables for each in grid):
             break
-        if any(isinstance(stmt, ir.Break) for stmt in ir.statements(inner.body)):
+        if ir.may_break(inner.body):
             break
         grid.append(inner)
     if len(grid) > 1:
@@ -217,7 +218,7 @@ def _axes(block: ir.Block, spell: Speller, path: Path) -> Lines:
     domains: dict[ir.Expr, object] = {loop.var: loop.domain for loop in loops}
 
     def is_whole(pair: tuple[ir.Axis, ir.Expr]) -> bool:
-        return domains.get(pair[1]) == ir.Range(ir.as_index(0), pair[0].extent)
+        return domains.get(pair[1]) == ir.Range.below(pair[0].extent)
 
     for whole, group in groupby(zip(block.axes, block.bindings, strict=True), is_whole):
         run = list(group)
@@ -246,7 +247,7 @@ def _region(region: Region, spell: Speller) -> str:
 def _fold(stmt: ir.Reduce, spell: Speller) -> str:
     reducer, target = stmt.reducer, stmt.targets[0]
     is_named = reducer.name in folds.NAMED and reducer is ir.reducer(reducer.name, target.dtype)
-    if is_named and reducer.name in folds.INFIX:
+    if is_named and reducer.name in ASSOCIATIVE:
         update = ir.prim(reducer.name, target, *stmt.values)
         match stmt.values:
             case (ir.Prim("neg", (value,)),) if reducer.name == "add":

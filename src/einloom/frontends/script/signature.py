@@ -130,7 +130,7 @@ def check_variables(func: ir.Func) -> None:
     known = frozenset(each for each in lone if isinstance(each, ir.Var))
 
     def check(exprs: Any, visible: frozenset[ir.Var], location: ir.Location | None) -> None:
-        for var in frozenset().union(*[expr.variables for expr in exprs]) - visible:
+        for var in ir.variables_in(*exprs) - visible:
             raise ir.ParseError(
                 f"{var.name or 'a size'} has no value here; a call sets a size only where it is "
                 "a scalar parameter, or stands alone in the shape or strides of a parameter",

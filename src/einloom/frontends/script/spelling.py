@@ -78,10 +78,7 @@ class Speller:
         self.pending: list[str] = []
 
     def declare(self, named: object, wish: str) -> str:
-        taken, name, count = set(self._names.values()), identifier(wish), 0
-        while name in taken:
-            name = f"{identifier(wish)}_{(count := count + 1)}"
-        self._names[named] = name
+        name = self._names[named] = ir.Names(self._names.values()).fresh(identifier(wish))
         return name
 
     def __contains__(self, named: object) -> bool:

@@ -115,7 +115,7 @@ def python_range(start: Any, stop: Any = None, step: Any = 1) -> Header:
         return _loop("serial", start, stop)
     span = _range(start, stop)
     distance = span.stop - span.start if by > 0 else span.start - span.stop
-    turns = ir.Range(ir.as_index(0), (distance + (abs(by) - 1)) // abs(by))
+    turns = ir.Range.below((distance + (abs(by) - 1)) // abs(by))
     if ir.tensors_in(span.start):
         raise ir.ArgumentError("a range with a step can't start at an element; name that first")
     return Header(lambda _: turns, value=lambda turn: span.start + turn * by)

@@ -98,7 +98,7 @@ class Code:
         task = ir.Var("task")
         with self.aside() as body:
             yield task
-        domain = ir.Range(ir.as_index(0), ir.as_index(count))
+        domain = ir.Range.below(ir.as_index(count))
         self.add(ir.For(task, domain, tuple(body), "parallel", ir.as_index(1)))
 
     @contextmanager

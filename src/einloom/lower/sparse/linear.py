@@ -74,7 +74,7 @@ class _Linearity:
                 _require(isinstance(stmt, ir.Store) and degree == self._degree(target))
             elif tensor not in self.made_in:
                 _require(not loops or (adds and degree >= loops and not tensor.is_sparse))
-            elif not (isinstance(stmt, ir.Store) and _is_zero(stmt.value)):
+            elif not (isinstance(stmt, ir.Store) and ir.is_zero(stmt.value)):
                 _require(not degree or adds or isinstance(stmt, ir.Store))
                 several = loops - self.made_in[tensor]
                 _require(not several or (adds and degree >= several))
@@ -107,7 +107,7 @@ class _Linearity:
             case ir.Prim("add" | "sub") if degrees[0] == degrees[1]:
                 return degrees[0]
             case ir.If() | ir.Prim("select") if not degrees[0]:
-                branches = {self._degree(b) for b in expr.operands[1:] if not _is_zero(b)}
+                branches = {self._degree(b) for b in expr.operands[1:] if not ir.is_zero(b)}
                 if len(branches) == 1:
                     return branches.pop()
             # Narrow integers and booleans would wrap or saturate if they were summed first.
@@ -123,7 +123,3 @@ def _selecting(path: Path) -> Loops:
     positions = [node.position for node in path.ancestry() if node.position is not None]
     atoms = (atom for position in positions for atom, _ in split_terms(position)[0])
     return frozenset(atom for atom in atoms if isinstance(atom, ir.Var))
-
-
-def _is_zero(expr: ir.Expr) -> bool:
-    return isinstance(expr, ir.Const) and expr.value == 0

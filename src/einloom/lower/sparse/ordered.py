@@ -75,7 +75,7 @@ def _covers_parents(nest: Nest, level: int) -> bool:
     """Whether the levels above are dense, and the loops reach every one of their nodes."""
     above = zip(levels(nest.tensor)[:level], nest.tensor.level_extents, nest.spine, strict=False)
     return all(
-        kind.is_full and isinstance(stmt, ir.For) and stmt.domain == ir.Range(ir.as_index(0), size)
+        kind.is_full and isinstance(stmt, ir.For) and stmt.domain == ir.Range.below(size)
         for kind, size, stmt in above
     )
 

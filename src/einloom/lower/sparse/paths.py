@@ -27,7 +27,7 @@ class Path(NamedTuple):
 
     @property
     def variables(self) -> frozenset[ir.Var]:
-        return frozenset().union(*[each.variables for each in self.coordinates])
+        return ir.variables_in(*self.coordinates)
 
     @property
     def position(self) -> ir.Expr | None:

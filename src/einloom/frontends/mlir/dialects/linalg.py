@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from einloom import ir
+from einloom.frontends import layers
 from einloom.frontends.linalg import named
 from einloom.frontends.linalg.space import identity, picking, without
 from einloom.frontends.linalg.structured import Structured
@@ -221,22 +222,12 @@ def _elementwise(step: Step) -> list[Item]:
     order="%ins %outs",
 )
 def _softmax(step: Step) -> list[Item]:
-    builder, ((x,), (out,)), axis = (
-        step.translator,
-        _operands(step),
-        step.attribute("dimension", int),
-    )
+    builder, axis = step.translator, step.attribute("dimension", int)
+    (x,), (out,) = _operands(step)
     if x.dtype.kind != "float" or x.format or not 0 <= axis < x.rank:
         raise step.error(f"it needs dense floats with an axis {axis}, not {step.name('ins').type}")
-
-    def along_rows(name: str, value: Value) -> Value:
-        folded = builder.reduce(name, ir.reducer(name, value.dtype), value, [axis])
-        return folded.view(x.shape, without([axis]))
-
-    x = x.cast(ir.FLOAT32) if x.dtype.is_half else x
-    shifted = builder.elementwise("subtract", partial(ir.prim, "sub"), [x, along_rows("max", x)])
-    powers = builder.elementwise("exp", partial(ir.prim, "exp"), [shifted])
-    return _results(step, [named.named(builder, "div", [powers, along_rows("add", powers)], out)])
+    result = layers.softmax(builder, x.cast(x.dtype.working), axis)
+    return _results(step, [named.named(builder, "copy", [result], out)])
 
 
 @op("linalg.index", "+dim : T*", pure=True)

@@ -14,7 +14,7 @@ from einloom.ir import prim
 
 
 def _count_bits(x: ir.Expr) -> ir.Expr:
-    return ir.cast(prim("popcount", ir.cast(x, ir.DTYPES[f"uint{x.dtype.bits}"])), x.dtype)
+    return ir.cast(prim("popcount", ir.cast(x, x.dtype.unsigned)), x.dtype)
 
 
 _LIKE_NUMPY = {

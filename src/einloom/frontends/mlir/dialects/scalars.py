@@ -73,13 +73,9 @@ def _presence(
         return ir.all_of(each for _, each in given)
     if needs == "either":
         return ir.any_of(
-            k for x, k in zip(operands[1:], known[1:], strict=True) if k and not is_zero(x)
+            k for x, k in zip(operands[1:], known[1:], strict=True) if k and not ir.is_zero(x)
         )
     zeros = [x if isinstance(x, ir.Const) else ir.const(0, x.dtype) for x in operands]
     if evaluate(formula(*zeros), {}):
         return ir.TRUE
     return ir.any_of(each for operand, each in given if not isinstance(operand, ir.Const))
-
-
-def is_zero(value: ir.Expr) -> bool:
-    return isinstance(value, ir.Const) and not value.value

@@ -10,7 +10,7 @@ from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, yielding
 from einloom.frontends.mlir.table import OPS, define, op, terminator
-from einloom.frontends.values import ONE, ZERO, Indices, Value
+from einloom.frontends.values import ONE, Indices, Value
 
 Bounds = tuple[ir.Expr, ir.Expr, ir.Expr]  # start, stop and step
 LoopBody = Callable[[Indices, Sequence[control.Item]], Sequence[Item]]
@@ -46,7 +46,7 @@ def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
         domain = (
             ir.Range(start, stop)
             if stride is ONE
-            else ir.Range(ZERO, ir.ceildiv(stop - start, stride))
+            else ir.Range.below(ir.ceildiv(stop - start, stride))
         )
         index = var if stride is ONE else start + var * stride
         inner = partial(nest, (*point, index), consumed=range(len(items)))

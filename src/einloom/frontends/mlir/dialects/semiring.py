@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends.mlir.dialects.scalars import is_zero
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step, yielded
@@ -53,7 +52,7 @@ def track_entries(
 
     def written(name: Name, value: ir.Expr) -> ir.Expr:
         """A plain zero, or a new entry's own start, adds nothing to a pattern."""
-        where = presence.get(name, None if is_zero(value) else ir.TRUE)
+        where = presence.get(name, None if ir.is_zero(value) else ir.TRUE)
         return where or ir.Const(not makes_pattern, ir.BOOL)
 
     return lambda values: ir.any_of(map(written, yielded(body), values))

@@ -16,7 +16,7 @@ from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import Encoding, Operation, Scalar, Shaped, Type
 from einloom.frontends.mlir.table import define, op
 from einloom.frontends.programs import unknown_size
-from einloom.frontends.values import ZERO, Indices, Value
+from einloom.frontends.values import Indices, Value
 
 
 def _encoding(step: Step, type: Type | None = None) -> Encoding:
@@ -197,7 +197,7 @@ def _foreach(step: Step) -> list[Item]:
 
     translator.expect_yield(body, [name.type for name in step.op.names("starts")])
     starts = carried(step, step.items("starts"))
-    return list(control.repeat(translator, entry, ir.Range(ZERO, values.shape[0]), starts, visit))
+    return list(control.repeat(translator, entry, ir.Range.below(values.shape[0]), starts, visit))
 
 
 def _entries(step: Step, entry: ir.Var) -> tuple[Indices, Value]:

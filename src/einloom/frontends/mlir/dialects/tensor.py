@@ -101,7 +101,7 @@ def _from_elements(step: Step) -> Item:
     shape = tuple(map(ir.as_index, sizes))
 
     def at(point: Indices) -> ir.Expr:
-        return step.chosen(arranging.flattened(point, shape), elements)
+        return step.chosen(ir.flattened(point, shape), elements)
 
     return Value(dtype, shape, at)
 

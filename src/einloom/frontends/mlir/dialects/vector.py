@@ -3,7 +3,7 @@
 from functools import partial
 
 from einloom import ir
-from einloom.frontends.linalg.space import picking
+from einloom.frontends.arranging import transposed
 from einloom.frontends.mlir import printers
 from einloom.frontends.mlir.dialects.scalars import elementwise
 from einloom.frontends.mlir.dialects.shapes import reshaped
@@ -148,8 +148,7 @@ def _transpose(step: Step) -> Item:
     value, order = step.tensor("x"), step.list_of("permutation", int)
     if sorted(order) != list(range(value.rank)):
         raise step.error(f"{order} is not a permutation of {value.rank} axes")
-    places = [order.index(axis) for axis in range(value.rank)]
-    return value.view(picking(order)(value.shape), picking(places))
+    return transposed(value, order)
 
 
 @op("vector.shape_cast", "%x : T(x) to T*")

@@ -45,7 +45,7 @@ class Code:
         self._lines: list[str] = []
         self._depth = 1
         self._numbers = count()
-        self._names: set[str] = set()
+        self._names = ir.Names()
 
     def text(self) -> str:
         opening = [f"  {value} = {op}" for op, value in self._opening.items()]
@@ -53,11 +53,7 @@ class Code:
 
     def fresh(self, type: str, hint: str = "") -> SSA:
         base = re.sub(r"^\d|\W", "_", hint, flags=re.ASCII)
-        name = base or str(next(self._numbers))
-        while name in self._names:
-            name = f"{base}_{next(self._numbers)}"
-        self._names.add(name)
-        return SSA(f"%{name}", type)
+        return SSA(f"%{self._names.fresh(base) if base else next(self._numbers)}", type)
 
     def line(self, text: str) -> None:
         self._lines.append(("  " * self._depth + text).rstrip())

@@ -30,7 +30,7 @@ def write_loops(code: Code, func: ir.Func) -> list[SSA]:
             _open(code, param, params)
         else:
             next(params)
-    late = {stmt.tensor for stmt in ir.statements(flat.loops) if isinstance(stmt, ir.Alloc)}
+    late = ir.allocated_tensors(flat.loops)
     early = tuple(ir.Alloc(result) for result in flat.results if result not in late)
     _Writer(code, flat).body(ir.transform(early + flat.loops, _without_breaks))
     arrays = iter(flat.results)
@@ -103,7 +103,7 @@ def as_tensor(code: Code, tensor: ir.Tensor) -> SSA:
 
 def _without_breaks(loop: ir.Stmt) -> ir.Body:
     """The scf dialect has no break, so a flag skips whatever would come after one."""
-    if not isinstance(loop, ir.For | ir.While) or not _may_break(loop.body):
+    if not isinstance(loop, ir.For | ir.While) or not ir.may_break(loop.body):
         return (loop,)
     going = ir.Tensor("going", ir.BOOL, ())[()]
 
@@ -111,7 +111,7 @@ def _without_breaks(loop: ir.Stmt) -> ir.Body:
         for place, stmt in enumerate(body):
             if isinstance(stmt, ir.Break):
                 return (*body[:place], ir.Store(going, ir.FALSE))
-            if _may_break((stmt,)):
+            if ir.may_break((stmt,)):
                 rest = ir.IfElse(going, flagged(body[place + 1 :]))
                 return (*body[:place], ir.map_bodies(stmt, flagged), rest)
         return body
@@ -121,10 +121,6 @@ def _without_breaks(loop: ir.Stmt) -> ir.Body:
     else:
         loop = replace(loop, body=(ir.IfElse(going, flagged(loop.body)),))
     return (ir.Alloc(going.tensor), ir.Store(going, ir.TRUE), loop)
-
-
-def _may_break(body: ir.Body) -> bool:
-    return any(isinstance(stmt, ir.Break) for stmt in ir.statements(body))
 
 
 class _Writer:

@@ -9,8 +9,8 @@ from einloom.frontends.mlir.writer.operands import Operand, Operands, read_by
 from einloom.frontends.mlir.writer.scalars import by_presence, dynamic_sizes, evaluate
 from einloom.frontends.mlir.writer.spelling import element_type, listed
 from einloom.frontends.values import ZERO
+from einloom.ir.regions import rewritten
 from einloom.ir.support import support
-from einloom.plan.program import rewritten
 
 
 def write_op(code: Code, func: ir.Func, op: ir.Generic) -> None:

@@ -1,8 +1,6 @@
 """Contractions. Each is one op over all its operands, and the planner picks the order."""
 
 import operator
-import re
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -20,12 +18,10 @@ from einloom.frontends.numpy.operands import (
 from einloom.frontends.numpy.ops.reductions import total
 from einloom.frontends.numpy.ops.ufuncs import apply
 from einloom.frontends.numpy.ops.views import diagonal, moveaxis, ravel
+from einloom.frontends.numpy.subscripts import as_subscripts, check_diagonals, labels_of
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.widening import widened
-
-_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
 def _contract(
@@ -151,10 +147,10 @@ def einsum(
     arrays = list(map(as_array, operands))
     if dtype is not None and not all(np.can_cast(a.dtype, dtype, casting) for a in arrays):
         raise current().error(f"einsum can't cast to {np.dtype(dtype)} by the rule {casting!r}")
-    inputs, output = _parse(spec, arrays)
+    inputs, output = labels_of(spec, arrays)
     labelled = list(zip(arrays, inputs, strict=True))
     for array, labels in labelled:
-        _check_diagonals(spec, array, labels)
+        check_diagonals(spec, array, labels)
     sums = any(label not in output for labels in inputs for label in labels)
     held = {label for array, labels in labelled if array.is_sparse for label in labels}
     # A vector is dense, and so is a matrix whose columns come from a dense factor.
@@ -164,61 +160,3 @@ def einsum(
     if len(arrays) == 1 and not sums:
         return arrays[0].snapshot(result.value, "einsum")
     return result if order == "K" else result.copy(order)
-
-
-def as_subscripts(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
-    """The subscripts and the operands, also from the form `a, [0, 1], b, [1, 2], [0, 2]`."""
-    if arguments and isinstance(arguments[0], str):
-        return arguments[0], arguments[1:]
-
-    def term(axes: Any) -> str:
-        return "".join("..." if axis is ... else _LETTERS[operator.index(axis)] for axis in axes)
-
-    try:
-        pairs = len(arguments) // 2
-        spec = ",".join(map(term, arguments[1::2]))
-        spec += f"->{term(arguments[-1])}" if len(arguments) % 2 else ""
-    except (TypeError, IndexError):
-        raise ir.ArgumentError("einsum takes subscripts such as 'ij,jk->ik', then arrays") from None
-    return spec, arguments[: 2 * pairs : 2]
-
-
-def _parse(spec: str, arrays: Sequence[Array]) -> tuple[list[Labels], Labels]:
-    """The labels of each operand and of the output. An ellipsis becomes negative numbers."""
-
-    def mistake(reason: str) -> ir.Error:
-        return current().error(f"einsum {spec!r}: {reason}")
-
-    def labels(term: str, dots: int) -> list[Hashable]:
-        before, _, after = term.partition("...")
-        return [*before, *range(-dots, 0), *after]
-
-    given, arrow, wanted = spec.replace(" ", "").partition("->")
-    terms = given.split(",")
-    if not all(re.fullmatch(_TERM, term) for term in (*terms, wanted)):
-        raise mistake("each term is letters, with at most one '...'")
-    if len(terms) != len(arrays):
-        raise mistake(f"it has {len(terms)} terms, for {len(arrays)} operands")
-    spare = []
-    for term, array in zip(terms, arrays, strict=True):
-        spare.append(array.ndim - len(term.replace("...", "")))
-        if spare[-1] < 0 or (spare[-1] and "..." not in term):
-            shape = current().shape_text(array.extents)
-            raise mistake(f"{term!r} doesn't fit an operand of shape {shape}")
-    counts = Counter(filter(str.isalpha, given))
-    if not arrow:
-        wanted = "..." + "".join(sorted(letter for letter, n in counts.items() if n == 1))
-    if max(spare) and "..." not in wanted:
-        raise mistake("the output needs a '...' too")
-    for letter in filter(str.isalpha, wanted):
-        if letter not in counts or wanted.count(letter) > 1:
-            raise mistake(f"{letter!r} must be in an operand, and only once in the output")
-    return list(map(labels, terms, spare)), labels(wanted, max(spare))
-
-
-def _check_diagonals(spec: str, array: Array, labels: Labels) -> None:
-    trace, sizes = current(), dict[Hashable, ir.Expr]()
-    for label, size in zip(labels, array.extents, strict=True):
-        if not trace.same_size(sizes.setdefault(label, size), size):
-            shape = trace.shape_text(array.extents)
-            raise trace.error(f"einsum {spec!r}: {label!r} has two sizes in the shape {shape}")

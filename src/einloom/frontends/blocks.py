@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.frontends.linalg import folds
+from einloom.frontends import folds
 
 
 def with_blocks(func: ir.Func) -> ir.Func:
@@ -13,7 +13,7 @@ def with_blocks(func: ir.Func) -> ir.Func:
 class _Blocks:
     def __init__(self, strict_fp: bool) -> None:
         self._strict_fp = strict_fp
-        self._names: set[str] = set()
+        self._names = ir.Names()
         self._depths: dict[ir.Tensor, int] = {}  # how many loops each local tensor is private to
 
     def body(self, body: ir.Body, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir.Body:
@@ -50,8 +50,8 @@ class _Blocks:
             axes.append(ir.Axis(var, span.extent, "reduce" if folded else "spatial"))
             bindings.append(loop.var - span.start)
             values[loop.var] = var + span.start
-        body = ir.map_exprs(body, ir.substituter(dict(values.items())))
-        name = self._fresh(target.tensor.name)
+        body = ir.map_exprs(body, ir.substituter(values))
+        name = self._names.fresh(target.tensor.name)
         return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
 
     def _as_update(self, store: ir.Store) -> ir.Store | ir.Reduce:
@@ -63,14 +63,6 @@ class _Blocks:
         if (fold := folds.associative(total, value, self._strict_fp)) is None:
             return store
         return ir.Reduce((target,), fold.reducer, fold.items, location=store.location)
-
-    def _fresh(self, stem: str) -> str:
-        name, number = stem, 0
-        while name in self._names:
-            number += 1
-            name = f"{stem}_{number}"
-        self._names.add(name)
-        return name
 
 
 def _span(var: ir.Var, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir.Range | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from einloom import ir
 from einloom.frontends.formulas.ufuncs import skipping_nan, skipping_nan_reducer
@@ -9,7 +10,7 @@ from einloom.frontends.formulas.ufuncs import skipping_nan, skipping_nan_reducer
 Exprs = tuple[ir.Expr, ...]
 Totals = tuple[ir.Var, ...]
 
-_ASSOCIATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
+ASSOCIATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,12 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
         return None
     if isinstance(value, ir.Cast) and (item := _added_widely(total, value, strict_fp)):
         return Fold(ir.reducer("add", total.dtype), (ir.cast(item, total.dtype),))
-    for name in _ASSOCIATIVE:
+    for name in ASSOCIATIVE:
         if total.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds:
             continue
-        reducer, items = ir.reducer(name, total.dtype), _items(name, total, value)
+        reducer, items = ir.reducer(name, total.dtype), chained(name, total, value)
         if items and not (len(items) > 1 and strict_fp and reducer.rounds):
-            item = items[0]
-            for other in items[1:]:
-                item = ir.prim(name, item, other)
-            return Fold(reducer, (item,))
+            return Fold(reducer, (reduce(partial(ir.prim, name), items),))
     if found := search((total,), (value,)):
         reducer = ir.reducer("max" if found.largest else "min", total.dtype)
         (item,) = found.kept
@@ -90,11 +88,11 @@ def _added_widely(total: ir.Var, value: ir.Cast, strict_fp: bool) -> ir.Expr | N
     wide = ir.Var("wide", value.value.dtype)
     if not _widens(total.dtype, wide.dtype) or (strict_fp and total.dtype.is_inexact):
         return None
-    items = _items("add", wide, ir.substitute(value.value, {ir.cast(total, wide.dtype): wide}))
+    items = chained("add", wide, ir.substitute(value.value, {ir.cast(total, wide.dtype): wide}))
     return items[0] if items and len(items) == 1 and _is_free(items[0], [total]) else None
 
 
-def _items(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
+def chained(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
     """What a chain of the operation `name` combines with `total`, if `value` is such a chain."""
     match value:
         case ir.Var() if value is total:
@@ -109,7 +107,7 @@ def _items(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
             inner, item = (b, a) if _is_free(a, [total]) else (a, b)
         case _:
             return None
-    earlier = _items(name, total, inner) if _is_free(item, [total]) else None
+    earlier = chained(name, total, inner) if _is_free(item, [total]) else None
     return None if earlier is None else [*earlier, item]
 
 
@@ -158,7 +156,7 @@ def search(totals: Totals, values: Exprs) -> Search | None:
         best = totals.index(total)
         branches = [_branches(value, wins) for value in values]
         extreme = "max" if largest else "min"
-        if not item.dtype.is_inexact and _items(extreme, totals[best], values[best]) == [item]:
+        if not item.dtype.is_inexact and chained(extreme, totals[best], values[best]) == [item]:
             branches[best] = (total, item) if side else (item, total)
         kept, old = (tuple(pair[each] for pair in branches) for each in (side, 1 - side))
         if old == totals and kept[best] is item and all(_is_free(each, totals) for each in kept):
