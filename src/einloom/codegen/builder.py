@@ -155,6 +155,13 @@ class Builder:
         a, b = self.splat(then, lanes), self.splat(otherwise, lanes)
         return self.pure(a.element, lanes, f"select {condition}, {a}, {b}", condition, a, b)
 
+    def select_bits(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        """`select` of floats as integers. The hint does nothing but keep LLVM from undoing that."""
+        bits = {"float": "i32", "double": "i64"}[then.element]
+        sides = (self.convert("bitcast", side, bits) for side in (then, otherwise))
+        hinted = self.intrinsic("llvm.expect", self.select(condition, *sides), integer(0, bits))
+        return self.convert("bitcast", hinted, then.element)
+
     def call_text(self, name: str, result: str, *args: Value) -> str:
         self.declarations.add(f"declare {result} @{name}({', '.join(arg.type for arg in args)})")
         return f"call {result} @{name}({', '.join(map(str, args))})"
