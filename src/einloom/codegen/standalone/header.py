@@ -52,7 +52,7 @@ def header_text(exports: Sequence[Export], remarks: Iterable[str]) -> str:
 
 
 def _declaration(export: Export) -> str:
-    rows = [row for each in export.parameters for row in _rows(each, export)]
+    rows = [_row(each, export) for each in export.parameters]
     types = [f"{type}," for type, _ in rows[:-1]] + [type for type, _ in rows[-1:]]
     width = max(map(len, types), default=0)
     lines = [
@@ -60,23 +60,20 @@ def _declaration(export: Export) -> str:
         for type, (_, note) in zip(types, rows, strict=True)
     ]
     listed = "\n" + "".join(lines) if lines else "void"
-    place = f", from {_place(export.source.location)}" if export.source.location else ""
-    paragraphs = [f"{export.source.name}{place}.", *export.notes, *_duties(export)]
+    place = f", at {_place(export.source.location)}" if export.source.location else ""
+    paragraphs = [f"Compiled from {export.source.name}{place}.", *export.notes, *_duties(export)]
     if export.statuses:
         numbered = enumerate(map(_meaning, export.statuses), 1)
         paragraphs.append("\n".join(["Statuses:", *[f"{n:3}  {text}" for n, text in numbered]]))
     return f"{_comment(paragraphs)}\nint {export.name}({listed});"
 
 
-def _rows(each: Parameter, export: Export) -> list[tuple[str, str]]:
-    """The type and the description of each of C's parameters for this one."""
+def _row(each: Parameter, export: Export) -> tuple[str, str]:
+    """A parameter's type and description."""
     item, type, source = each.item, type_name(each.dtype), export.source
     if isinstance(item, ir.Var):
         origin = _origin(item, export) if each.role == "size" else _encoding(each.dtype)
-        return [(type, each.name + f": {origin}" * bool(origin))]
-    if each.role == "made" and each.format is None:
-        note = f"{each.name}: {each.dtype}, made by the function; the caller frees it with free()"
-        return [(f"{type} **", note), ("int64_t *", f"the length of {each.name}")]
+        return type, each.name + f": {origin}" * bool(origin)
     facts = [each.role.replace("made", "filled in").replace("result", "written")]
     if source.fallback and item in source.params:
         type = "void" if source.params.index(item) in source.fallback.nested else type
@@ -89,7 +86,7 @@ def _rows(each: Parameter, export: Export) -> list[tuple[str, str]]:
     facts += filter(None, [_encoding(each.dtype)])
     type = _struct_name(each) if each.format else type
     is_constant = each.role == "read" or (each.role == "updated" and each.format is not None)
-    return [(f"{'const ' * is_constant}{type} *", f"{each.name}: {', '.join(facts)}")]
+    return f"{'const ' * is_constant}{type} *", f"{each.name}: {', '.join(facts)}"
 
 
 def _encoding(dtype: ir.DType) -> str:

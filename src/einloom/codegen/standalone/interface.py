@@ -10,7 +10,7 @@ from einloom.codegen import abi
 from einloom.codegen.entry import written_arguments
 
 Item = ir.Tensor | ir.Var
-# A "made" result is one that the function allocates, and a "size" may also be a stride.
+# A "made" result is sparse, so the function allocates it, and a "size" may also be a stride.
 Role = Literal["read", "updated", "result", "made", "size"]
 
 
@@ -30,24 +30,19 @@ class Parameter:
     def arrays(self) -> list[ir.Tensor]:
         """Of a sparse one, those that its struct points to. The values come last."""
         arrays = [part for part in self.parts if isinstance(part, ir.Tensor)]
-        return arrays[1:] if self.role == "made" and self.format else arrays
+        return arrays[1:] if self.role == "made" else arrays
 
     @property
-    def types(self) -> list[str]:
-        """What LLVM receives. A dense result that is made also has a place for its length."""
-        if isinstance(self.item, ir.Var):
-            return [
-                f"i{self.dtype.bits}" if _goes_as_bits(self.dtype) else abi.value_type(self.dtype)
-            ]
-        return ["ptr"] * (2 if self.role == "made" and self.format is None else 1)
-
-
-def _goes_as_bits(dtype: ir.DType) -> bool:
-    return dtype.is_half or dtype is ir.BOOL
+    def type(self) -> str:
+        """What LLVM receives."""
+        if isinstance(self.item, ir.Tensor):
+            return "ptr"
+        as_bits = self.dtype.is_half or self.dtype is ir.BOOL
+        return f"i{self.dtype.bits}" if as_bits else abi.value_type(self.dtype)
 
 
 def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
-    written, late = written_arguments(replace(flat, aliased=False)), abi.late_results(flat)
+    written = written_arguments(replace(flat, aliased=False))
     declared = source.fallback.func.params if source.fallback else source.params
     listed: list[Parameter] = []
     for (item, parts), own in zip(_grouped(source.arguments, flat.params), declared, strict=False):
@@ -55,7 +50,7 @@ def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
         listed.append(Parameter(item.name, item, parts, role, own.dtype))
     for number, (item, parts) in enumerate(_grouped(source.results, flat.results, True)):
         name = f"result{number}" if len(source.results) > 1 else "result"
-        role = "made" if parts[-1] in late else "result"
+        role = "made" if len(parts) > 1 else "result"
         listed.append(Parameter(name, item, parts, role, item.dtype))
     if source.fallback or source.aliased:  # the arrays of C have no sizes
         return listed

@@ -41,21 +41,21 @@ class Wrapper:
         self._flat, self._statuses, self._declines = flat, statuses, declines
         self._frame = Frame(Unit(flat, target, "", set()))
         self._builder = self._frame.builder
-        self._given: dict[Parameter, list[Value]] = {}
+        self._given: dict[Parameter, Value] = {}
         self._owners: dict[Item, str] = {}
 
     def take(self, parameters: Sequence[Parameter]) -> None:
         for number, each in enumerate(parameters):
-            self._given[each] = [Value(f"%arg{number}.{n}", t) for n, t in enumerate(each.types)]
+            self._given[each] = Value(f"%arg{number}", each.type)
             self._owners |= dict.fromkeys(each.parts, each.name)
         failed = self._builder.effect("i32", 0, self._builder.call_text("einloom_ready", "i32"))
         self._exit_if_out_of_memory(self._builder.binary("icmp ne", failed, integer(0, "i32")))
-        for each, (value, *_) in self._given.items():
+        for each, value in self._given.items():
             if isinstance(each.item, ir.Var):
                 self._take_scalar(each, value)
-            elif each.format is None and each.role != "made":
+            elif each.format is None:
                 self._frame.bound[each.parts[0]] = value
-        for each, (value, *_) in self._given.items():
+        for each, value in self._given.items():
             if each.format and each.role != "made":
                 self._take_sparse(each, value)
 
@@ -74,11 +74,10 @@ class Wrapper:
 
     def check(self) -> None:
         reasons = dict(self._flat.reasons)
-        for condition in self._flat.requires:
-            self._require(condition, reasons.get(condition, Refusal(condition)))
-        for tensor in self._dense_arguments():
-            for extent in tensor.shape:
-                self._require(sound := ir.less(-1, extent), Refusal(sound))
+        sound = [ir.less(-1, n) for tensor in self._dense_arguments() for n in tensor.shape]
+        for condition in (*self._flat.requires, *sound):
+            if not self._is_certain(condition):
+                self._require(condition, reasons.get(condition, Refusal(condition)))
 
     def separate(self) -> None:
         """An array that is only read is copied if it overlaps one that is written."""
@@ -123,16 +122,17 @@ class Wrapper:
         with builder.when(failed):
             for row in rows.values():
                 builder.line(builder.call_text("free", "void", self._load(row, 0, "ptr")))
-        shifted = builder.binary("add", status, integer(len(self._statuses), "i32"))
-        numbered = builder.binary("icmp sgt", status, integer(0, "i32"))
-        frame.exit_if(failed, builder.select(numbered, shifted, status))
-        self._statuses += kernel.failures
-        for each, places in self._given.items():
+        renumbered = status
+        for own, failure in enumerate(kernel.failures, 1):
+            is_this = builder.binary("icmp eq", status, integer(own, "i32"))
+            renumbered = builder.select(is_this, self._number(failure), renumbered)
+        frame.exit_if(failed, renumbered)
+        for each, struct in self._given.items():
             if each.role == "made":
-                self._deliver(each, places, rows)
+                self._deliver(each, struct, rows)
 
     def finish(self, symbol: str) -> Kernel:
-        received = ", ".join(str(value) for values in self._given.values() for value in values)
+        received = ", ".join(map(str, self._given.values()))
         self._frame.finish(f"define i32 @{symbol}({received})")
         unit = self._frame.unit
         return Kernel("\n".join(unit.definitions), unit.declarations, ())
@@ -191,8 +191,18 @@ class Wrapper:
                 self._require(holds, ir.Failure(ir.ArgumentError, message))
         self._frame.bound[var] = self._value(value)
 
+    def _is_certain(self, condition: ir.Expr) -> bool:
+        """Such a condition would only lengthen the list of statuses."""
+        if isinstance(condition, ir.Prim) and condition.op == "eq":
+            a, b = (
+                self._frame.bound.get(x) if isinstance(x, ir.Var) else None for x in condition.args
+            )
+            if a is not None and a == b:
+                return True
+        return self._frame.bounds.simplify(condition) is ir.TRUE
+
     def _dense_arguments(self) -> list[ir.Tensor]:
-        dense = [each for each in self._given if each.format is None and each.role != "made"]
+        dense = [each for each in self._given if each.format is None]
         return [array for each in dense for array in each.arrays]
 
     def _span(self, tensor: ir.Tensor, first: ir.Expr, count: ir.Expr) -> tuple[Value, Value]:
@@ -240,16 +250,13 @@ class Wrapper:
             self._store(row, _NULL, integer(0), integer(result.dtype.size))
         return caller, rows
 
-    def _deliver(self, each: Parameter, places: list[Value], rows: dict[ir.Tensor, Value]) -> None:
+    def _deliver(self, each: Parameter, struct: Value, rows: dict[ir.Tensor, Value]) -> None:
         arrays = [self._load(rows[array], 0, "ptr") for array in each.arrays]
         length = self._load(rows[each.arrays[-1]], 1, _WORD)
-        if each.format is None:
-            self._store(places[0], *arrays)
-            self._store(places[1], length)
-            return
+        assert each.format is not None
         shape = self._frame.bound[each.parts[0]]
         extents = [self._load(shape, axis, _WORD) for axis in range(len(each.format.levels))]
-        self._store(places[0], *extents, length, *arrays)
+        self._store(struct, *extents, length, *arrays)
 
     def _require(self, condition: ir.Expr, status: Status) -> None:
         if condition is not ir.TRUE:
@@ -257,10 +264,15 @@ class Wrapper:
             self._refuse_if(broken, status)
 
     def _refuse_if(self, condition: Value, status: Status) -> None:
-        if not self._declines and status not in self._statuses:
+        number = integer(DECLINED, "i32") if self._declines else self._number(status)
+        self._frame.exit_if(condition, number)
+
+    def _number(self, status: Status) -> Value:
+        if isinstance(status, ir.Failure) and issubclass(status.error, MemoryError):
+            return integer(abi.OUT_OF_MEMORY, "i32")
+        if status not in self._statuses:
             self._statuses.append(status)
-        number = DECLINED if self._declines else self._statuses.index(status) + 1
-        self._frame.exit_if(condition, integer(number, "i32"))
+        return integer(self._statuses.index(status) + 1, "i32")
 
     def _exit_if_out_of_memory(self, condition: Value) -> None:
         self._frame.exit_if(condition, integer(abi.OUT_OF_MEMORY, "i32"))
@@ -297,8 +309,7 @@ def _reach(tensor: ir.Tensor) -> tuple[ir.Expr, ir.Expr]:
 
 def either(symbol: str, first: str, second: str, parameters: Sequence[Parameter]) -> Kernel:
     """A function that calls `first`, and `second` if that declines."""
-    types = [type for each in parameters for type in each.types]
-    passed = ", ".join(f"{type} %arg{number}" for number, type in enumerate(types))
+    passed = ", ".join(f"{each.type} %arg{number}" for number, each in enumerate(parameters))
     text = f"""define i32 @{symbol}({passed}) {{
 %status = call i32 @{first}({passed})
 %declined = icmp eq i32 %status, {DECLINED}
