@@ -25,6 +25,12 @@ _UNGUARDED = {
 _LIBRARY_CALLS = ("sin", "cos", "tan")  # too slow to run for a branch that isn't taken
 
 
+def _offsets_fit_32_bits(tensor: ir.Tensor, bounds: analysis.Bounds) -> bool:
+    reaches = [step * size for step, size in zip(tensor.steps, tensor.shape, strict=True)]
+    limit = (1 << 31) // max(len(reaches), 1)
+    return all(bounds.at_most(r, limit) and bounds.at_most(-limit, r) for r in reaches)
+
+
 class Evaluator:
     """Remembers each node's value, so it must not outlive a store."""
 
@@ -98,7 +104,7 @@ class Evaluator:
         args = [self(arg) for arg in expr.args]
         instruction = ir.SCALAR_OPS[expr.op].instruction(kind)
         if expr.op == "select":
-            return builder.select(*args)
+            return (builder.select_bits if self._would_branch(expr, args) else builder.select)(*args)
         if expr.op == "gcd":
             return euclid.gcd(builder, *args)
         if instruction is None and expr.op in ("floordiv", "mod"):
@@ -115,6 +121,14 @@ class Evaluator:
         if len(args) == 1:
             return builder.pure(args[0].element, args[0].lanes, f"{instruction} {args[0]}", *args)
         return builder.binary(instruction, *args)
+
+    def _would_branch(self, select: ir.Prim, args: list[Value]) -> bool:
+        """Before AVX-512, x86 chooses between two floats only by comparing floats."""
+        target, condition = self.frame.unit.target, select.args[0]
+        if target.architecture != "x86_64" or target.cheap_masks or any(x.lanes for x in args):
+            return False
+        compares_floats = isinstance(condition, ir.Prim) and condition.args[0].dtype is select.dtype
+        return select.dtype in (ir.FLOAT32, ir.FLOAT64) and not compares_floats
 
     def _floor_divide(self, expr: ir.Prim, x: Value, divisor: Value) -> Value:
         builder = self.builder
@@ -267,6 +281,10 @@ class Evaluator:
             room = frame.on_stack.get(tensor, 0) - lanes.count
             owned = abs(step) == 1 and room >= 0 and frame.bounds.within(start, room + 1)
             return memory.Address(tensor, self._pointer(tensor, start), lanes.count, step, owned)
+        if lanes.narrow and _offsets_fit_32_bits(tensor, frame.bounds):
+            whole = memory.narrowed(frame, self(offset))
+            pointers = memory.advance(frame, frame.lookup(tensor), tensor.dtype, whole)
+            return memory.Address(tensor, pointers, lanes.count)
         terms = index.split_terms(offset)[0]
         spread = index.from_terms({atom: weight for atom, weight in terms if frame.varies(atom)})
         base = self._pointer(tensor, offset - spread)

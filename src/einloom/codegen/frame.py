@@ -47,6 +47,7 @@ class Lanes:
     count: int
     varying: frozenset[ir.Var]  # `var`, and whatever else differs between lanes
     mask: Value | None = None
+    narrow: bool = False  # gathers and scatters take 32-bit offsets, where an array allows
 
 
 class Frame:

@@ -36,6 +36,13 @@ def advance(frame: Frame, pointer: Value, dtype: ir.DType, offset: Value) -> Val
     return frame.builder.pure("ptr", offset.lanes, text, pointer, offset)
 
 
+def narrowed(frame: Frame, offsets: Value) -> Value:
+    """In 32 bits. The fence costs nothing, and keeps LLVM from widening them again."""
+    builder = frame.builder
+    bits = builder.convert("bitcast", builder.convert("trunc", offsets, "i32"), "float")
+    return builder.convert("bitcast", builder.intrinsic("llvm.arithmetic.fence", bits), "i32")
+
+
 def load(frame: Frame, address: Address) -> Value:
     """Idle lanes read nothing, and hold any value."""
     builder, tensor, span = frame.builder, address.tensor, address.span

@@ -11,6 +11,7 @@ from einloom.codegen.exprs import Evaluator
 from einloom.codegen.frame import Frame, Lanes
 from einloom.codegen.intrinsics import emit_intrinsic
 from einloom.lower.guards import sizes_a_buffer, whole_width
+from einloom.schedule.loops import NARROW_GATHERS
 
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
@@ -254,7 +255,9 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     body = vectors.with_own_cells(body, loop.var - first, count)
     if ir.constant(domain.extent) != count:
         body = (ir.IfElse(ir.less(loop.var, first + domain.extent), body),)
-    lanes = Lanes(loop.var, first, count, frozenset([loop.var]))
+    lanes = Lanes(
+        loop.var, first, count, frozenset([loop.var]), narrow=NARROW_GATHERS in loop.annotations
+    )
     with frame.inside(frame.bounds.bind(loop.var, first, first + count), lanes):
         emit_body(frame, body)
 

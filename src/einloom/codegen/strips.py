@@ -31,9 +31,9 @@ def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None)
     def vector(at: ir.Expr, width: int, below: ir.Expr | None = None) -> ir.Body:
         body = totals.body_from(at)
         if below is None:
-            return (ir.For(loop.var, ir.Range(at, at + width), body, "vector"),)
+            return (replace(loop, domain=ir.Range(at, at + width), body=body),)
         body = (ir.IfElse(ir.less(loop.var, below), body),)
-        masked = ir.For(loop.var, ir.Range(at, at + width), body, "vector")
+        masked = replace(loop, domain=ir.Range(at, at + width), body=body)
         return (ir.IfElse(ir.less(at, below), (masked,)),)
 
     result: list[ir.Stmt] = list(map(ir.Let, (first, stop), ir.own_exprs(loop)))

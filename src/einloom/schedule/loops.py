@@ -24,6 +24,8 @@ _MOST_COPIES = 16384
 # Indices are computed in 64 bits, so factors stay far below that.
 _MOST_ITERATIONS = 1 << 40
 _ZERO = ir.as_index(0)
+# The note that `narrow_gathers` leaves on a loop.
+NARROW_GATHERS = ("gather_bits", 32)
 
 Reshaped = tuple[ir.Func, list[ir.Var]]
 
