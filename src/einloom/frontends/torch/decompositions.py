@@ -12,9 +12,9 @@ from einloom.frontends.torch.table import row_for
 
 # Beyond those that lead to core ATen.
 _MORE = """
-    _addmm_activation _adaptive_avg_pool2d_backward addmv as_strided_copy as_strided_scatter
-    batch_norm_backward bucketize diag dist grid_sampler_2d linalg_vector_norm masked_scatter
-    narrow_copy permute_copy searchsorted tril_indices triu_indices unbind_copy view_copy
+    _addmm_activation addmv as_strided_copy as_strided_scatter
+    batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm masked_scatter
+    narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
     upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 
 from einloom import ir
 from einloom.frontends import arranging
 from einloom.frontends.builder import Builder
-from einloom.frontends.torch.nodes import dtype_of, example, location_of, tensors_of
+from einloom.frontends.torch.nodes import DTYPES, dtype_of, example, location_of, tensors_of
 from einloom.frontends.torch.sizes import Sizes
 from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value
 
@@ -42,6 +43,16 @@ class Graph(Builder):
     @property
     def name(self) -> str:
         return str(getattr(self.node.target, "_opname", "copy")).strip("_")
+
+    def promoted(self) -> ir.DType:
+        """The type that the node's first two arguments are compared in."""
+        stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        given = map(example, self.node.args[:2])
+        return DTYPES[torch.result_type(*[stand_ins.get(type(each), each) for each in given])]
+
+    def uses(self, *results: int) -> bool:
+        """Whether anything reads one of these among the node's results."""
+        return any(user.users and user.args[1] in results for user in self.node.users)
 
     def location(self) -> ir.Location | None:
         return location_of(self.node)

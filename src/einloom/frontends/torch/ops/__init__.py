@@ -9,6 +9,8 @@ from einloom.frontends.torch.ops import (  # noqa: F401
     norms,
     pooling,
     products,
+    recurrent,
     reductions,
+    sorting,
     views,
 )

@@ -6,10 +6,11 @@ from typing import Any
 from einloom import ir
 from einloom.frontends import arranging, layers
 from einloom.frontends.formulas import activations
+from einloom.frontends.formulas.ufuncs import rsqrt
 from einloom.frontends.torch.graph import Graph, Number, scalar, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.ops.norms import layer_norm, masked_softmax
-from einloom.frontends.torch.ops.products import matmul
+from einloom.frontends.torch.ops.products import linear, matmul
 from einloom.frontends.torch.ops.views import swapped
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import ONE, Value
@@ -17,11 +18,13 @@ from einloom.frontends.values import ONE, Value
 _PADDING_MASK = 1  # a `mask_type`: the mask is (batch, keys)
 
 
+def _scaled(graph: Graph, x: Value, depth: ir.Expr, scale: Number | None) -> Value:
+    usual = rsqrt(scalar(depth, ir.FLOAT64))
+    return graph.apply("mul", x, usual if scale is None else scale)
+
+
 def _scores(graph: Graph, query: Value, key: Value, scale: Number | None) -> Value:
-    if scale is None:
-        depth = scalar(query.shape[-1], ir.FLOAT64)
-        scale = ir.prim("div", scalar(1, ir.FLOAT64), ir.prim("sqrt", depth))
-    return graph.apply("mul", matmul(graph, query, swapped(graph, key, -2, -1)), scale)
+    return _scaled(graph, matmul(graph, query, swapped(graph, key, -2, -1)), key.shape[-1], scale)
 
 
 def _hiding(graph: Graph, scores: Value, hidden: Value) -> Value:
@@ -29,39 +32,77 @@ def _hiding(graph: Graph, scores: Value, hidden: Value) -> Value:
     return graph.elementwise("mask", lambda a, b: ir.select(b, nothing, a), [scores, hidden])
 
 
-@implements("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
+def _grouped(graph: Graph, key: Value, *arrays: Value) -> list[Value]:
+    """If several query heads share each key, the axis of heads becomes two."""
+    groups = key.shape[1]
+    if all(x.shape[1] is groups for x in arrays):
+        return [key, *arrays]
+    return [
+        graph.reshape(
+            x,
+            (
+                x.shape[0],
+                groups,
+                ONE if x.shape[1] is groups else x.shape[1] // groups,
+                *x.shape[2:],
+            ),
+        )
+        for x in (key, *arrays)
+    ]
+
+
+def _weights(
     graph: Graph,
     query: Value,
     key: Value,
-    value: Value,
     dropout: float = 0,
     is_causal: bool = False,
     attn_mask: Value | None = None,
     scale: Number | None = None,
 ) -> tuple[Value, Value]:
-    """Each is (batch, heads, tokens, depth). A group of query heads may share a key and value."""
     if dropout:
         raise Unsupported("with dropout")
-    batch, heads, tokens, _ = query.shape
-    if attn_mask is not None:
-        attn_mask = graph.broadcast(attn_mask, (batch, heads, tokens, key.shape[2]))
-    if (groups := key.shape[1]) is not heads:
-        split = (batch, groups, heads // groups)
-        query = graph.reshape(query, (*split, *query.shape[2:]))
-        attn_mask = attn_mask and graph.reshape(attn_mask, (*split, *attn_mask.shape[2:]))
-        key, value = (graph.reshape(x, (*x.shape[:2], ONE, *x.shape[2:])) for x in (key, value))
+    shape = (*query.shape[:3], key.shape[2])
+    key, query = _grouped(graph, key, query)
     scores = _scores(graph, query, key, scale)
     if is_causal:
         scores = _hiding(graph, scores, Value(ir.BOOL, scores.shape[-2:], lambda p: ir.less(*p)))
     if attn_mask is not None:
-        scores = graph.apply("add", scores, attn_mask)
-    weights, logarithm = masked_softmax(graph, scores, scores.rank - 1)
-    return matmul(graph, weights, value), logarithm
+        scores = graph.apply(
+            "add", scores, graph.reshape(graph.broadcast(attn_mask, shape), scores.shape)
+        )
+    return masked_softmax(graph, scores, scores.rank - 1)
 
 
-def _linear(graph: Graph, x: Value, weight: Value, bias: Value) -> Value:
-    return graph.apply("add", matmul(graph, x, swapped(graph, weight)), bias)
+@implements("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    graph: Graph, query: Value, key: Value, value: Value, *args: Any, **kwargs: Any
+) -> tuple[Value, Value]:
+    """Each is (batch, heads, tokens, depth)."""
+    weights, logarithm = _weights(graph, query, key, *args, **kwargs)
+    return matmul(graph, weights, _grouped(graph, value, query)[0]), logarithm
+
+
+@implements("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_gradients(graph: Graph, *args: Any, **kwargs: Any) -> tuple[Value, Value, Value]:
+    def over_queries(left: Value, right: Value) -> Value:
+        product = matmul(graph, swapped(graph, left, -2, -1), right)
+        return product if product.rank == 4 else layers.folded(graph, "add", product, [2])
+
+    gradient, query, key, value, output, _, *rest = args
+    weights, _ = _weights(graph, query, key, *rest, **kwargs)
+    key, value, query, gradient, output = _grouped(graph, key, value, query, gradient, output)
+    of_weights = matmul(graph, gradient, swapped(graph, value, -2, -1))
+    usual = layers.folded(
+        graph, "add", graph.apply("mul", widened(gradient), output), [key.rank - 1]
+    )
+    of_scores = graph.apply("mul", weights, graph.apply("sub", of_weights, usual))
+    of_scores = _scaled(graph, of_scores, key.shape[-1], kwargs.get("scale"))
+    return (
+        matmul(graph, of_scores, key),
+        over_queries(of_scores, query),
+        over_queries(weights, gradient),
+    )
 
 
 @implements("_native_multi_head_attention")
@@ -85,7 +126,7 @@ def _multi_head(
         start, length = ir.as_index(number * width), ir.as_index(width)
         own = [arranging.strided(whole, 0, start, 1, length) for whole in (in_weight, in_bias)]
         shape = (*x.shape[:2], ir.as_index(heads), length // heads)
-        return swapped(graph, graph.reshape(_linear(graph, x, *own), shape), 1, 2)
+        return swapped(graph, graph.reshape(linear(graph, x, *own), shape), 1, 2)
 
     queries, keys, values = map(projected, range(3), (query, key, value))
     scores = _scores(graph, queries, keys, None)
@@ -96,7 +137,7 @@ def _multi_head(
     weights = layers.softmax(graph, scores, 3)
     mixed = graph.reshape(swapped(graph, matmul(graph, weights, values), 1, 2), query.shape)
     shown = layers.mean(graph, weights, [1]) if average_weights else weights
-    return _linear(graph, mixed, out_weight, out_bias), shown
+    return linear(graph, mixed, out_weight, out_bias), shown
 
 
 @implements("_transformer_encoder_layer_fwd")
@@ -110,7 +151,7 @@ def _encoder_layer(graph: Graph, x: Value, *args: Any) -> Value:
 
     def feed_forward(y: Value) -> Value:
         activation = activations.gelu if use_gelu else activations.relu
-        return _linear(graph, graph.map(activation, _linear(graph, y, *widening)), *narrowing)
+        return linear(graph, graph.map(activation, linear(graph, y, *widening)), *narrowing)
 
     def normalised(y: Value, weight: Value, bias: Value) -> Value:
         return layer_norm(graph, y, y.shape[-1:], weight, bias, eps)[0]

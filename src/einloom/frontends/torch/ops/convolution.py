@@ -1,6 +1,7 @@
-"""Convolutions, plain and transposed."""
+"""Convolutions, plain and transposed, and their gradients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
@@ -85,3 +86,50 @@ def _transposed(
         return batch, channel, *places
 
     return result.view(shape, source)
+
+
+@implements("convolution_backward")
+def _gradients(
+    graph: Graph,
+    gradient: Value,
+    x: Value,
+    weights: Value,
+    bias_shape: Any,
+    stride: Sequence[int],
+    padding: Sequence[Size],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Any,
+    groups: int,
+    wanted: Any,
+) -> tuple[Value, Value, Value]:
+    gradient, x, weights = map(widened, (gradient, x, weights))
+    sliding = windows(x.rank - 2, weights.shape[2:], stride, padding, dilation)
+    if transposed:
+        of_x, ends = layers.convolution(graph, gradient, weights, sliding), (gradient, x)
+    else:
+        of_x, ends = _transposed(graph, gradient, weights, sliding, groups, x.shape), (x, gradient)
+    of_bias = layers.folded(graph, "add", gradient, [0, *range(2, x.rank)])
+    return of_x, _correlation(graph, *ends, sliding, groups), of_bias
+
+
+def _correlation(
+    graph: Graph, image: Value, result: Value, sliding: Sequence[Window], groups: int
+) -> Value:
+    """For each weight, the sum of each pixel that it meets times the result that it goes to."""
+
+    def by_group(x: Value) -> Value:
+        return graph.reshape(
+            x, (x.shape[0], ir.as_index(groups), x.shape[1] // groups, *x.shape[2:])
+        )
+
+    pixels = layers.windows_of(graph, image, sliding, ir.const(0, image.dtype), channels_last=False)
+    pixels = replace(
+        pixels, shape=(*image.shape[:2], *result.shape[2:], *pixels.shape[image.rank :])
+    )
+    space, taps = "zyx"[-len(sliding) :], "rst"[-len(sliding) :]
+    operands = [(by_group(result), f"ngo{space}"), (by_group(pixels), f"ngc{space}{taps}")]
+    sizes: dict[Any, ir.Expr] = {
+        a: n for x, own in operands for a, n in zip(own, x.shape, strict=True)
+    }
+    return graph.contract("correlation", operands, f"goc{taps}", sizes, sparse=False)

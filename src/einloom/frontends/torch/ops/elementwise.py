@@ -6,14 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from einloom import ir
 from einloom.frontends.formulas import activations
 from einloom.frontends.formulas.special import SPECIAL_FORMULAS, expit
 from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, like, power, rsqrt
 from einloom.frontends.torch.graph import Graph, Number, Operand, typed, widened
-from einloom.frontends.torch.nodes import DTYPES, example
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import Value
 from einloom.ir import Expr, prim, select
@@ -34,13 +32,8 @@ def _as_given(formula: Formula, graph: Graph, *operands: Value) -> Value:
 
 
 def _comparison(formula: Formula, graph: Graph, a: Value, b: Operand) -> Value:
-    common = DTYPES[torch.result_type(*map(_stand_in, graph.node.args))]
+    common = graph.promoted()
     return graph.map(formula, widened(typed(a, common)), widened(typed(b, common)))
-
-
-def _stand_in(argument: Any) -> Any:
-    given = example(argument)
-    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(given), given)
 
 
 def _enter(row: Callable[..., Value], names: str) -> None:

@@ -1,4 +1,4 @@
-"""Pooling over the last axes of a tensor, with fixed or adaptive windows."""
+"""Pooling over the last axes of a tensor, with fixed or adaptive windows, and its gradients."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends import arranging, layers
+from einloom.frontends import gathering, layers
 from einloom.frontends.layers import Window
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.ops.convolution import windows
+from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import ONE, ZERO, Indices, Shape, Value
 
@@ -63,7 +64,7 @@ def _places(graph: Graph, x: Value, peaks: Value, reaches: list[_Reach]) -> Valu
     nowhere, image = first.identity[0], x.shape[-count:]
     items = _gathered(peaks.shape, reaches, x.at, ir.const(0, x.dtype))
     places = _gathered(
-        peaks.shape, reaches, lambda point: arranging.flattened(point[-count:], image), nowhere
+        peaks.shape, reaches, lambda point: ir.flattened(point[-count:], image), nowhere
     )
 
     def candidate(point: Indices) -> ir.Expr:
@@ -110,13 +111,23 @@ def _avg_pool(
     stride: Any = (),
     padding: Any = 0,
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor: int | None = None,
+    *counting: Any,
 ) -> Value:
     x, sliding = widened(x), windows(count, size, stride or size, padding, 1)
     reaching = _reaching_all(graph, sliding, x.shape, graph.shape) if ceil_mode else sliding
     totals = replace(layers.pool(graph, x, "add", reaching), shape=graph.shape)
+    return _averaged(graph, totals, x.shape[-count:], sliding, ceil_mode, *counting)
 
+
+def _averaged(
+    graph: Graph,
+    totals: Value,
+    image: Shape,
+    sliding: list[Window],
+    ceil_mode: bool,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+) -> Value:
     def counted(each: Window, extent: ir.Expr, index: ir.Expr) -> ir.Expr:
         if not ceil_mode and (count_include_pad or each.before == 0):
             return ir.as_index(each.size)
@@ -124,9 +135,11 @@ def _avg_pool(
         return ir.minimum(start + each.size, extent + margin) - ir.maximum(start, -margin)
 
     def terms(point: Indices) -> ir.Expr:
-        return ir.product(map(counted, sliding, x.shape[-count:], point))
+        return ir.product(map(counted, sliding, image, point))
 
-    return graph.apply("div", totals, divisor or Value(ir.INDEX, graph.shape[-count:], terms))
+    return graph.apply(
+        "div", totals, divisor or Value(ir.INDEX, totals.shape[-len(image) :], terms)
+    )
 
 
 def _even(graph: Graph, x: Value, count: int) -> list[Window] | None:
@@ -144,13 +157,15 @@ def _adaptive_avg_pool(count: int, graph: Graph, x: Value, size: Any) -> Value:
         totals = layers.pool(graph, x, "add", even)
         return graph.apply("div", totals, ir.product(each.size for each in even))
     reaches = list(map(_adaptive, x.shape[-count:], shape[-count:]))
+    return _adaptively_averaged(graph, _pooled(graph, "add", x, shape, reaches), reaches)
 
+
+def _adaptively_averaged(graph: Graph, totals: Value, reaches: list[_Reach]) -> Value:
     def terms(point: Indices) -> ir.Expr:
         spans = [reach.span(index) for reach, index in zip(reaches, point, strict=True)]
         return ir.product(stop - start for start, stop in spans)
 
-    totals = _pooled(graph, "add", x, shape, reaches)
-    return graph.apply("div", totals, Value(ir.INDEX, shape[-count:], terms))
+    return graph.apply("div", totals, Value(ir.INDEX, totals.shape[-len(reaches) :], terms))
 
 
 def _adaptive_max_pool(count: int, graph: Graph, x: Value, size: Any) -> tuple[Value, Value]:
@@ -159,8 +174,58 @@ def _adaptive_max_pool(count: int, graph: Graph, x: Value, size: Any) -> tuple[V
     return peaks, _places(graph, x, peaks, reaches)
 
 
+def _spread(graph: Graph, items: Value, places: Value, count: int) -> Value:
+    """Adds each item to its place in an image, counted in row-major order."""
+    first = len(graph.shape) - count
+    flat = (*graph.shape[:first], ir.product(graph.shape[first:]))
+    places = gathering.positions(graph, places, flat, first, wrap=False)
+    zeros = Value.filled(ir.const(0, items.dtype), flat)
+    return scattered(graph, zeros, lambda point: (*point[:first], places.at(point)), items, "add")
+
+
+def _spread_evenly(graph: Graph, shares: Value, reaches: list[_Reach]) -> Value:
+    count, image = len(reaches), graph.shape[-len(reaches) :]
+    places = _gathered(shares.shape, reaches, lambda p: ir.flattened(p[-count:], image), ZERO)
+    inside = _gathered(shares.shape, reaches, lambda _: ir.TRUE, ir.FALSE)
+    zero = ir.const(0, shares.dtype)
+    items = Value(
+        shares.dtype,
+        places.shape,
+        lambda p: ir.select(inside.at(p), shares.at(p[: shares.rank]), zero),
+    )
+    return _spread(graph, items, places, count)
+
+
+def _max_gradient(count: int, graph: Graph, gradient: Value, *args: Any) -> Value:
+    return _spread(graph, gradient, args[-1], count)
+
+
+def _avg_gradient(
+    count: int,
+    graph: Graph,
+    gradient: Value,
+    x: Value,
+    size: Any,
+    stride: Any,
+    padding: Any,
+    *rest: Any,
+) -> Value:
+    sliding, image = windows(count, size, stride or size, padding, 1), x.shape[-count:]
+    shares = _averaged(graph, widened(gradient), image, sliding, *rest)
+    return _spread_evenly(graph, shares, list(map(_fixed, sliding, image)))
+
+
+def _adaptive_avg_gradient(count: int, graph: Graph, gradient: Value, x: Value) -> Value:
+    reaches = list(map(_adaptive, x.shape[-count:], gradient.shape[-count:]))
+    return _spread_evenly(graph, _adaptively_averaged(graph, widened(gradient), reaches), reaches)
+
+
 for _count in (2, 3):
     implements(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
     implements(f"avg_pool{_count}d")(partial(_avg_pool, _count))
     implements(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_avg_pool, _count))
     implements(f"adaptive_max_pool{_count}d")(partial(_adaptive_max_pool, _count))
+    implements(f"max_pool{_count}d_with_indices_backward")(partial(_max_gradient, _count))
+    implements(f"avg_pool{_count}d_backward")(partial(_avg_gradient, _count))
+    implements(f"_adaptive_avg_pool{_count}d_backward")(partial(_adaptive_avg_gradient, _count))
+    implements(f"adaptive_max_pool{_count}d_backward")(partial(_max_gradient, _count))

@@ -1,6 +1,11 @@
-"""Matrix products."""
+"""Matrix products, and distances between rows."""
+
+import math
+from typing import Any
 
 from einloom import ir
+from einloom.frontends import arranging
+from einloom.frontends.formulas.ufuncs import like, power
 from einloom.frontends.torch.graph import Graph, Number, widened
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import ONE, Shape, Value
@@ -14,6 +19,11 @@ def matmul(graph: Graph, a: Value, b: Value) -> Value:
     sizes = dict(zip([*stack, "m", "k", "n"], (*a.shape, b.shape[-1]), strict=True))
     operands = [(widened(a), [*stack, "m", "k"]), (widened(b), [*shared, "k", "n"])]
     return graph.contract("matmul", operands, [*stack, "m", "n"], sizes, sparse=False)
+
+
+def linear(graph: Graph, x: Value, weight: Value, bias: Value | None) -> Value:
+    product = matmul(graph, x, arranging.transposed(weight, [1, 0]))
+    return product if bias is None else graph.apply("add", product, bias)
 
 
 def _unmerged(graph: Graph, operands: list[Value], kept: int) -> Shape:
@@ -38,16 +48,44 @@ implements("mm.default bmm.default")(_product)
 implements("_int_mm")(lambda graph, a, b: _product(graph, a.cast(ir.INT32), b.cast(ir.INT32)))
 
 
-@implements("addmm.default baddbmm.default")
-def _addmm(
-    graph: Graph, bias: Value, a: Value, b: Value, beta: Number = 1, alpha: Number = 1
-) -> Value:
-    product = _product(graph, a, b)
+def _plus(graph: Graph, product: Value, bias: Value, beta: Number = 1, alpha: Number = 1) -> Value:
     if alpha != 1:
         product = graph.apply("mul", product, alpha)
     if beta == 0:  # then even a NaN in the bias is ignored
         return product
     bias = widened(bias) if beta == 1 else graph.apply("mul", widened(bias), beta)
-    if bias.rank == a.rank:
+    if bias.rank == len(graph.shape):
         bias = graph.reshape(graph.broadcast(bias, graph.shape), product.shape)
     return graph.apply("add", product, bias)
+
+
+@implements("addmm.default baddbmm.default")
+def _addmm(graph: Graph, bias: Value, a: Value, b: Value, **factors: Number) -> Value:
+    return _plus(graph, _product(graph, a, b), bias, **factors)
+
+
+@implements("addbmm")
+def _addbmm(graph: Graph, bias: Value, a: Value, b: Value, **factors: Number) -> Value:
+    sizes: dict[Any, ir.Expr] = dict(zip("bmkn", (*a.shape, b.shape[2]), strict=True))
+    operands = [(widened(a), "bmk"), (widened(b), "bkn")]
+    return _plus(
+        graph, graph.contract("matmul", operands, "mn", sizes, sparse=False), bias, **factors
+    )
+
+
+@implements("_cdist_forward")
+def _distances(graph: Graph, a: Value, b: Value, p: float, mode: int | None) -> Value:
+    def term(x: ir.Expr, y: ir.Expr) -> ir.Expr:
+        gap = ir.prim("abs", ir.prim("sub", x, y))
+        if p == 0:
+            return ir.prim("min", ir.prim("ceil", gap), like(gap, 1))
+        return gap if p == math.inf else power(gap, like(gap, p))
+
+    rows = graph.reshape(widened(a), (*a.shape[:-1], ONE, a.shape[-1]))
+    columns = graph.reshape(widened(b), (*b.shape[:-2], ONE, *b.shape[-2:]))
+    terms = graph.map(term, rows, columns)
+    reducer = ir.reducer(
+        "max" if p == math.inf and ir.constant(a.shape[-1]) != 0 else "add", terms.dtype
+    )
+    total = graph.reduce("distance", reducer, terms, [terms.rank - 1])
+    return total if p in (0, math.inf) else graph.map(lambda x: power(x, like(x, 1 / p)), total)

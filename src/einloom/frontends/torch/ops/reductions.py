@@ -1,11 +1,15 @@
 """Sums, extremes and statistics along axes, and running totals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from einloom import ir
 from einloom.frontends import layers
+from einloom.frontends.formulas.ufuncs import FORMULAS
 from einloom.frontends.torch.graph import (
     Graph,
     Number,
@@ -16,7 +20,7 @@ from einloom.frontends.torch.graph import (
     with_axis,
 )
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import Value
+from einloom.frontends.values import ZERO, Indices, Value
 
 Dims = int | Sequence[int] | None
 
@@ -93,3 +97,33 @@ def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: Any = None)
 
 implements("cumsum")(partial(_running, "add"))
 implements("cumprod")(partial(_running, "mul"))
+
+
+def _running_with_place(combiner: str, graph: Graph, x: Value, dim: int) -> tuple[Value, Value]:
+    """Of equal extremes, the latest counts."""
+    best, items, axis = (
+        _running(combiner, graph, x, dim),
+        with_axis(widened(x)),
+        axis_of(dim, x.rank),
+    )
+
+    def own_place(point: Indices) -> ir.Expr:
+        item = items.at(point)
+        is_best = ir.any_of([ir.prim("eq", item, best.at(point)), ir.prim("ne", item, item)])
+        return ir.select(is_best, point[axis], ZERO)
+
+    places = Value(ir.INDEX, items.shape, own_place)
+    return best, graph.scan("places", ir.reducer("max", ir.INDEX), places, axis)
+
+
+implements("cummax")(partial(_running_with_place, "max"))
+implements("cummin")(partial(_running_with_place, "min"))
+
+
+@implements("logcumsumexp _logcumsumexp")
+def _logcumsumexp(graph: Graph, x: Value, dim: int) -> Value:
+    x, axis = with_axis(widened(x)), axis_of(dim, x.rank)
+    largest = ir.reducer("max", x.dtype)
+    combine = FORMULAS[np.logaddexp](*largest.accumulators, *largest.items)
+    reducer = replace(largest, name="logaddexp", combine=(combine,), rounds=True)
+    return graph.scan(graph.name, reducer, x, axis)

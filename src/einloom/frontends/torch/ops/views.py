@@ -162,9 +162,15 @@ def _as_strided(
     ):
         raise Unsupported
     memory = arranging.transposed(graph.value_of(node), order)
-    return memory.view(
-        shape, lambda p: arranging.unflattened(address(p, steps) + start, memory.shape)
-    )
+    return memory.view(shape, lambda p: ir.unflattened(address(p, steps) + start, memory.shape))
+
+
+@implements("view.dtype")
+def _reinterpreted(graph: Graph, x: Value, dtype: Any) -> Value:
+    new = graph.dtype
+    if new.bits != x.dtype.bits or {new.kind, x.dtype.kind} & {"bool", "complex"}:
+        raise Unsupported
+    return Value(new, x.shape, lambda point: ir.bitcast(x.at(point), new))
 
 
 @implements("view_as_real")
