@@ -374,3 +374,14 @@ def test_a_range_takes_a_step(bounds):
     for run in runners(script("A: f32[1], n: T.int32", loop)):
         run(got := np.ones(1, "float32"), 7)
         assert_same(got, want)
+
+
+def test_and_and_or_of_constants_give_an_operand_as_in_python():
+    @T.prim_func
+    def fill(A: T.Buffer((2,), "int32")):
+        A[0] = 0 or 4
+        A[1] = 3 and 5
+
+    A = np.zeros(2, "int32")
+    el.build(fill)(A)
+    assert A.tolist() == [4, 5]

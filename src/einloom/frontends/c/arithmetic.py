@@ -19,7 +19,7 @@ def literal(text: str) -> ir.Expr:
     if text.endswith('"'):
         raise ir.ParseError("strings are not supported")
     if text.endswith("'"):
-        character = codecs.decode(text[1:-1], "unicode_escape")
+        character = codecs.decode(text[1:-1].replace(r"\?", "?"), "unicode_escape")
         if len(character) != 1:
             raise ir.ParseError(f"{text} is not a single character")
         return ir.cast(ir.const(ord(character), ir.dtype("int8")), ir.INT32)

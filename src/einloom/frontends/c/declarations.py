@@ -9,7 +9,7 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.frontends.c import arithmetic, library
-from einloom.frontends.c.context import Meaning, TypeName
+from einloom.frontends.c.context import Meaning, TypeName, changing_names
 from einloom.frontends.c.expressions import Expressions, unsupported
 from einloom.frontends.c.values import (
     Address,
@@ -213,7 +213,9 @@ class Declarations(Expressions, ABC):
                 inner = deque(items.popleft().exprs) if nested else items
                 yield from self._listed(inner, type.element, offset, nested)
         elif items:
-            yield start, number(self.value(items.popleft()))
+            item = items.popleft()
+            value = number(self.value(item))
+            yield start, self.held(value, "item") if changing_names(item) else value
         if braced and items:
             raise ir.ParseError("there are too many values", self.unit.location(items[0]))
 

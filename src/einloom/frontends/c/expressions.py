@@ -185,19 +185,22 @@ class Expressions(Context, ABC):
         if op not in STEPS:
             raise ir.ParseError(f"{op} is not supported")
         variable = self._pinned(self._variable(operand))
-        value = self._read(variable)
-        if op.startswith("p"):
-            value = self.held(value, "before")
+        before = self.held(self._read(variable), "before") if op.startswith("p") else None
         self._step(variable, STEPS[op])
-        return value
+        return before or self._read(variable)
 
     def _type_of(self, node: c_ast.Node) -> Type:
         if isinstance(node, c_ast.Typename):
             return self.type(node)
+        if isinstance(node, c_ast.ExprList):
+            last = self._type_of(node.exprs[-1])
+            return Pointer(last.element) if isinstance(last, Array) else last
         with self.body():  # it is not evaluated
             meaning = self._evaluate(node)
         if isinstance(meaning, ir.Expr):
-            compares = meaning.dtype is ir.BOOL and not isinstance(node, c_ast.ID | c_ast.Cast)
+            compares = meaning.dtype is ir.BOOL and (
+                isinstance(node, c_ast.BinaryOp) or getattr(node, "op", "") == "!"
+            )
             return ir.INT32 if compares else meaning.dtype
         return meaning.type if isinstance(meaning, Place) else Pointer(None) if meaning else None
 

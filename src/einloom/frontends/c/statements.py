@@ -8,10 +8,10 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.frontends.c import roving
-from einloom.frontends.c.arithmetic import convert, negation
+from einloom.frontends.c.arithmetic import convert, negation, promoted
 from einloom.frontends.c.declarations import Declarations
 from einloom.frontends.c.unit import descendants
-from einloom.frontends.c.values import Cursor, as_index
+from einloom.frontends.c.values import Cursor, integer, number
 
 Flags = list[ir.Load]  # those that a statement may raise
 
@@ -107,9 +107,9 @@ class Statements(Declarations, ABC):
     def _switch(self, node: c_ast.Switch) -> Flags:
         """An `if` for each label, with all that runs from there."""
         cases = _cases(node)
-        value = self.held(ir.cast(as_index(self.value(node.cond)), ir.INT64), "switched")
+        value = number(self.held(promoted(integer(self.value(node.cond))), "switched"))
         tests = {
-            case: ir.prim("eq", value, ir.const(self._constant(case.expr), ir.INT64))
+            case: ir.prim("eq", value, ir.const(self._constant(case.expr), value.dtype))
             for case in cases
             if isinstance(case, c_ast.Case)
         }

@@ -138,8 +138,12 @@ def address(value: Value) -> Address:
     return value
 
 
+def integer(value: Value) -> ir.Expr:
+    whole = number(value)
+    if whole.dtype.is_inexact:
+        raise ir.ParseError(f"expected an integer, not a {whole.dtype}")
+    return whole
+
+
 def as_index(value: Value) -> ir.Expr:
-    integer = number(value)
-    if integer.dtype.is_inexact:
-        raise ir.ParseError(f"expected an integer, not a {integer.dtype}")
-    return ir.cast(integer, ir.INDEX)
+    return ir.cast(integer(value), ir.INDEX)

@@ -237,4 +237,4 @@ def operate(op: ast.AST, a: Any, b: Any) -> Any:
 def _connected(op: str, operands: list[Any]) -> Any:
     if any(isinstance(operand, Scalar) for operand in operands):
         return scalars.connected(op, *operands)
-    return all(operands) if op == "and" else any(operands)
+    return next((each for each in operands if bool(each) == (op == "or")), operands[-1])

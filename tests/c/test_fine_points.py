@@ -1,0 +1,45 @@
+"""Corners of C's expressions and statements, a line each, against gcc."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from gcc_oracle import assert_alike, call_c, compile_c, copies
+
+import einloom as el
+
+BODIES = [
+    "int *p = a; *++p = 7;",
+    "int *p = a; b[0] = *++p; b[1] = *p++; b[2] = *p;",
+    "int *p = a; int *q = ++p; *q = 9;",
+    "b[0] = *++a; b[1] = *--a;",
+    "int *p = a; b[0] = *(p += 2); b[1] = *(p = p + 1);",
+    "int *p = a + 2; b[0] = p[-1] + 1[p]; int *q = p--; b[1] = *q * 10 + *p;",
+    "b[0] = a[a[0]]++; b[1] = ++a[a[0]];",
+    "unsigned u = 3; switch (u - 4) { case -1: b[0] = 1; break; default: b[0] = 2; }",
+    "unsigned char u = 255; switch (u) { case 255: b[0] = 1; break; case -1: b[1] = 1; }",
+    "switch (a[1] - 2) { case 4294967295u: b[0] = 1; }",
+    "for (int i = 0; i < 6; i++) { switch (i) { case 1: continue; case 2: break; } b[i] = 1; }",
+    "_Bool t = 1; b[0] = sizeof(t = 1); b[1] = sizeof(!t); b[2] = sizeof t++;",
+    "int v[3]; char c = 0; b[0] = sizeof(0, c); b[1] = sizeof(0, v); b[2] = sizeof(0, c < c);",
+    "int k = 2; int v[k]; k = 5; b[0] = sizeof v;",
+    "int i = 0; int v[3] = {++i, ++i, ++i}; b[0] = v[0] + v[1] + v[2];",
+    "int x = 1; int y = x++ && x++; b[0] = x; b[1] = y; y = (x = 0) || (x = 5); b[2] = x + y;",
+    "b[0] = (1u > -1) + 2 * (1L > -1) + 4 * (0x80000000 > -1) + 8 * (2147483648 > -1);",
+    r"b[0] = '\377'; b[1] = '\?'; b[2] = '\x41'; b[3] = '\''; b[4] = '\0'; b[5] = '\\';",
+]
+
+
+@cache
+def both():
+    text = "\n".join(f"void f{n}(int *a, int *b) {{ {body} }}" for n, body in enumerate(BODIES))
+    return el.parse(text, "c"), compile_c(text, "-w")
+
+
+@pytest.mark.parametrize("number", range(len(BODIES)), ids=BODIES)
+def test_it_agrees_with_gcc(number):
+    module, oracle = both()
+    got = [np.arange(8, dtype="int32"), np.zeros(8, "int32")]
+    call_c(oracle[f"f{number}"], *(want := copies(got)))
+    el.build(module[f"f{number}"], auto=False)(*got)
+    assert_alike(got, want)
