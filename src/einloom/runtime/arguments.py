@@ -8,7 +8,8 @@ import numpy as np
 from einloom import ir, storage
 from einloom.interp import evaluate
 from einloom.interp.calls import forbid_overlap
-from einloom.runtime.sparse import SparseCall, write_back
+from einloom.runtime.sparse import SparseCall
+from einloom.storage.families import write_back
 from einloom.storage.layout import Array
 from einloom.storage.tensor import dense_array
 

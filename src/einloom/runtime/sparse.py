@@ -8,7 +8,8 @@ import numpy as np
 
 from einloom import ir
 from einloom.codegen import abi
-from einloom.storage import SparseTensor, canonical, in_family, is_sparse, view
+from einloom.storage import SparseTensor, canonical, is_sparse, view
+from einloom.storage.families import write_back
 from einloom.storage.layout import Array
 
 
@@ -114,11 +115,3 @@ def _owns(arg: Any, values: Array) -> bool:
         return True
     own = getattr(arg, "data", None)
     return values is own or np.may_share_memory(values, own)
-
-
-def write_back(updated: SparseTensor, original: Any) -> None:
-    """Gives a sparse argument the values of the canonical copy that the kernel updated."""
-    if isinstance(original, SparseTensor):
-        original.values = updated.values
-    else:
-        vars(original).update(vars(in_family(updated, original).asformat(original.format)))

@@ -1,13 +1,13 @@
-"""Sparse tensors in memory: SparseTensor, conversion, and the adapters for SciPy."""
+"""Sparse tensors in memory: SparseTensor, conversion, and the adapters for other libraries."""
 
+from einloom.storage.families import in_callers_family, in_family
+from einloom.storage.foreign import borrowed, is_foreign
 from einloom.storage.layout import SparseView
 from einloom.storage.memory import memory_limit
 from einloom.storage.tensor import (
     SparseTensor,
     canonical,
     convert,
-    in_callers_family,
-    in_family,
     is_sparse,
     view,
 )
@@ -15,10 +15,12 @@ from einloom.storage.tensor import (
 __all__ = [
     "SparseTensor",
     "SparseView",
+    "borrowed",
     "canonical",
     "convert",
     "in_callers_family",
     "in_family",
+    "is_foreign",
     "is_sparse",
     "memory_limit",
     "view",

@@ -9,7 +9,7 @@ import numpy as np
 
 from einloom.ir import DTYPES, INT32, INT64, DType, Format, as_format, dtype
 from einloom.storage.entries import Entries, check_coordinates, corrupt
-from einloom.storage.layout import Array, SparseView
+from einloom.storage.layout import Array, Shape, SparseView
 from einloom.storage.memory import check_fits
 from einloom.storage.packing import pack
 
@@ -148,16 +148,21 @@ def as_scipy(view: SparseView, kind: str, legacy: bool = False) -> Any:
     width = _INT64 if wide else _INT32
     if indices[0].dtype is not width or indices[1].dtype is not width:
         indices = tuple(index.astype(width, copy=False) for index in indices)
-    # The constructors would spend tens of microseconds on checking what is already known.
-    cls, attributes = _blank(kind, legacy)
-    result = object.__new__(cls)
-    result.__dict__ = attributes.copy()
-    result._shape = view.shape
+    result = blank(kind, view.shape, legacy)
     result.data = values.reshape(-1, *view.format.block) if view.format.block else values
     if kind == "coo":
         result.coords = indices[1:]
     else:
         result.indptr, result.indices = indices
+    return result
+
+
+def blank(kind: str, shape: Shape, legacy: bool = False) -> Any:
+    """An array that is yet to be given its own. SciPy's constructors spend tens of microseconds."""
+    cls, attributes = _empty(kind, legacy)
+    result = object.__new__(cls)
+    result.__dict__ = attributes.copy()
+    result._shape = shape
     return result
 
 
@@ -180,13 +185,13 @@ def csr_array(entries: Entries) -> Any:
 
 
 @cache
-def _blank(kind: str, legacy: bool) -> tuple[type[Any], dict[str, Any]]:
+def _empty(kind: str, legacy: bool) -> tuple[type[Any], dict[str, Any]]:
     """A SciPy class, and the attributes of an empty, canonical instance."""
     import scipy.sparse
 
-    blank = getattr(scipy.sparse, f"{kind}_{'matrix' if legacy else 'array'}")((1, 1))
-    blank.has_canonical_format = True
-    return type(blank), vars(blank)
+    empty = getattr(scipy.sparse, f"{kind}_{'matrix' if legacy else 'array'}")((1, 1))
+    empty.has_canonical_format = True
+    return type(empty), vars(empty)
 
 
 @lru_cache(maxsize=256)

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from einloom.ir import ArgumentError, Format, as_format, dtype
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
+from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, LevelArrays, Shape, SparseView, format_text
 from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import (
     NATIVE_TYPES,
     as_scipy,
-    is_legacy_class,
     is_scipy_class,
     scipy_holds,
     scipy_kind,
@@ -141,6 +141,7 @@ def convert(x: Any, format: Format | str) -> SparseTensor:
 
 
 def entries_of(x: Any) -> Entries:
+    x = borrowed(x)
     return stored_entries(view(x)) if is_sparse(x) else nonzero_entries(dense_array(x))
 
 
@@ -148,6 +149,7 @@ def dense_array(x: Any) -> Array:
     """`x` as a plain array of a supported dtype."""
     if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise ArgumentError("masked arrays are not supported; use x.filled(0)")
+    x = borrowed(x)
     try:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -161,30 +163,3 @@ def canonical(x: Any) -> SparseTensor:
     """A checked copy of a sparse array in its own format, sorted and free of duplicates."""
     seen = view(x)
     return adopt(pack(stored_entries(seen), seen.format))
-
-
-def in_callers_family(results: Any, args: Sequence[Any]) -> Any:
-    """A call's result, or tuple of them, with sparse ones like its first sparse argument."""
-    like = next(filter(is_sparse, args), None)
-    if like is None:
-        return results
-    if isinstance(results, tuple):
-        return tuple(in_callers_family(result, args) for result in results)
-    return in_family(results, like) if isinstance(results, SparseTensor) else results
-
-
-def in_family(tensor: SparseTensor, like: Any) -> Any:
-    """`tensor` as a SciPy array if `like` is one and SciPy has that layout.
-
-    The result takes over the arrays, so `tensor` must not be used again.
-    """
-    if type(like) is SparseTensor:
-        return tensor
-    seen = tensor._view
-    kind = scipy_kind(seen.format)
-    if kind is None or not scipy_holds(seen):
-        return tensor
-    cls: type = type(like)
-    if len(seen.shape) == 1 and like.format == "csr" and like.ndim == 1:
-        kind = "csr"  # a vector has the same arrays in both
-    return as_scipy(seen, kind, len(seen.shape) == 2 and is_legacy_class(cls))

@@ -1,0 +1,135 @@
+"""PyTorch's tensors as NumPy's and SciPy's arrays and back, over the same memory.
+
+Nothing here imports PyTorch: whoever has a tensor has done that.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from einloom.ir import ALL_DTYPES, BFLOAT16, INT64, ArgumentError
+from einloom.storage.layout import Array, SparseView
+from einloom.storage.scipy_arrays import blank, scipy_kind
+
+_LENDER = "_einloom_tensor"  # the attribute in which a borrowed sparse array keeps its tensor
+
+
+def is_tensor(x: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(x), torch.Tensor)
+
+
+def borrow(tensor: Any, name: str) -> Any:
+    """An ndarray or a SciPy array, unless that would lose the tensor's gradients."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cpu:
+        raise ArgumentError(
+            f"einloom runs on the CPU, but {name} is on the device '{tensor.device}'\n"
+            "  move it with .cpu()"
+        )
+    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor, torch):
+        raise ArgumentError(
+            f"{name} needs gradients, and this call wouldn't record them\n"
+            '  use .detach() or torch.no_grad(); torch.compile(backend="einloom") keeps gradients'
+        )
+    try:
+        return as_numpy(tensor) if tensor.layout is torch.strided else _as_scipy(tensor, name)
+    except ArgumentError:
+        raise
+    except (RuntimeError, TypeError) as error:
+        if str(tensor.dtype).removeprefix("torch.") not in ALL_DTYPES:
+            message = f"{name} is a tensor of {tensor.dtype}; use one of {', '.join(ALL_DTYPES)}"
+            raise ArgumentError(message) from None
+        reason = str(error).partition("\n")[0]
+        raise ArgumentError(f"{name} is a tensor whose memory can't be read: {reason}") from None
+
+
+def _has_tangent(tensor: Any, torch: Any) -> bool:
+    forward = torch.autograd.forward_ad
+    if forward._current_level < 0 or tensor.layout is not torch.strided:
+        return False
+    return forward.unpack_dual(tensor).tangent is not None
+
+
+def as_numpy(tensor: Any) -> Array:
+    """Of a dense tensor. A lazy conjugate or negative is worked out in a read-only copy."""
+    array: Array
+    try:
+        array = tensor.numpy()
+    except (RuntimeError, TypeError):  # it needs gradients, is lazy, or has no type in NumPy
+        torch, plain = sys.modules["torch"], tensor.detach().resolve_conj().resolve_neg()
+        if plain.dtype is torch.bfloat16:
+            array = plain.view(torch.int16).numpy().view(BFLOAT16.numpy)
+        else:
+            array = plain.numpy()
+        array.flags.writeable = not (tensor.is_conj() or tensor.is_neg())
+    return array
+
+
+def as_tensor(dense: Any) -> Any:
+    """Of an ndarray or a NumPy scalar."""
+    torch, array = sys.modules["torch"], np.asarray(dense)
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _as_scipy(tensor: Any, name: str) -> Any:
+    kind = str(tensor.layout).removeprefix("torch.sparse_")
+    if kind not in ("coo", "csr", "csc", "bsr"):
+        advice = "to_sparse_coo" if kind == "bsc" else "to_dense"
+        raise ArgumentError(f"{name} has the layout {tensor.layout}; use .{advice}()")
+    if tensor.sparse_dim() != tensor.ndim or not tensor.ndim:
+        raise ArgumentError(
+            f"{name} is a sparse tensor with batch or dense dimensions, or with none at all\n"
+            "  use one that is sparse in every dimension"
+        )
+    array, plain = blank(kind, tuple(tensor.shape)), tensor.detach()
+    if kind == "coo":
+        array.data, array.coords = as_numpy(plain._values()), tuple(plain._indices().numpy())
+    else:
+        starts = plain.ccol_indices() if kind == "csc" else plain.crow_indices()
+        others = plain.row_indices() if kind == "csc" else plain.col_indices()
+        array.data = as_numpy(plain.values())
+        array.indptr, array.indices = starts.numpy(), others.numpy()
+    array.has_canonical_format = False
+    vars(array)[_LENDER] = tensor
+    return array
+
+
+def as_sparse_tensor(canonical: SparseView) -> Any:
+    """None if PyTorch has no such layout. It keeps COO's coordinates in one array, so they move."""
+    torch, kind = sys.modules["torch"], scipy_kind(canonical.format)
+    if kind is None:
+        return None
+    *indices, values = canonical.arrays
+    if kind == "coo":
+        listed = as_tensor(np.stack(indices[1:], dtype=INT64.numpy))
+        return torch.sparse_coo_tensor(
+            listed, as_tensor(values), canonical.shape, is_coalesced=True, check_invariants=False
+        )
+    width = np.result_type(*indices, np.int64 if max(canonical.shape) >> 31 else np.int32)
+    return torch.sparse_compressed_tensor(
+        *[as_tensor(each.astype(width, copy=False)) for each in indices],
+        as_tensor(values.reshape(-1, *canonical.format.block or ())),
+        canonical.shape,
+        layout=getattr(torch, f"sparse_{kind}"),
+        check_invariants=False,
+    )
+
+
+def note_write(tensor: Any) -> None:
+    """Autograd, and a compiled model, tell by its version that a tensor has changed."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def replace_lender(borrowed: Any, canonical: SparseView) -> bool:
+    """Gives new entries to the tensor that a SciPy array was borrowed from, if there is one."""
+    if (tensor := vars(borrowed).get(_LENDER)) is None:
+        return False
+    try:
+        tensor.copy_(as_sparse_tensor(canonical))
+    except RuntimeError:
+        raise ArgumentError("a sparse tensor with duplicates can't be changed in place") from None
+    return True
