@@ -17,6 +17,7 @@ _SHORT = 1 << 28  # steps, which take well under a second
 _PASS = 1 << 20  # what the trips of one pass over an array of unknown size count as
 _STRETCH = 1 << 20  # cycles between polls, of which a poll takes about 50
 _WHILE_STRETCH = 1 << 12  # trips
+_WHILE_TRIPS = {"unknown": 1, "pass": _PASS, "search": 4}
 _LANES = 8
 
 
@@ -56,7 +57,7 @@ def _stretch_length(frame: Frame, loop: ir.For) -> Value:
 def count_trip(frame: Frame, loop: ir.While) -> None:
     """A function's `while` loops share one count, so that many short ones add up."""
     builder = frame.builder
-    if not frame.unit.polled or loop.bounded:
+    if not frame.unit.polled or loop.length != "unknown":
         return
     frame.trips_left = frame.trips_left or builder.slot("i32", str(_WHILE_STRETCH))
     weight = integer(math.ceil(min(_steps(loop.body, frame.bounds) / 256, _WHILE_STRETCH)), "i32")
@@ -91,7 +92,7 @@ def _steps(body: ir.Body, bounds: analysis.Bounds) -> float:
         if isinstance(stmt, ir.For):
             steps += _trips(stmt, bounds) * _steps(stmt.body, bounds.enter(stmt))
         elif isinstance(stmt, ir.While):
-            steps += (_PASS if stmt.bounded else 1) * _steps(stmt.body, bounds)
+            steps += _WHILE_TRIPS[stmt.length] * _steps(stmt.body, bounds)
         elif isinstance(stmt, ir.Invoke) and not stmt.is_intrinsic:
             steps += _PASS
         else:

@@ -169,7 +169,8 @@ class IfElse(Stmt):
 class While(Stmt):
     condition: Expr
     body: Body
-    bounded: bool = False  # it is certain to end within one pass over some array
+    # What is certain: that it ends within one pass over some array, or as soon as a search does.
+    length: Literal["unknown", "pass", "search"] = "unknown"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 from einloom import ir
 from einloom.ir.index import Index
@@ -114,10 +115,10 @@ class Code:
             yield at
 
     @contextmanager
-    def repeat(self, condition: ir.Expr) -> Iterator[None]:
+    def repeat(self, condition: ir.Expr, length: Literal["pass", "search"]) -> Iterator[None]:
         with self.aside() as body:
             yield
-        self.add(ir.While(condition, tuple(body), bounded=True))
+        self.add(ir.While(condition, tuple(body), length))
 
     @contextmanager
     def when(self, condition: ir.Expr) -> Iterator[None]:

@@ -181,7 +181,7 @@ class Merger:
         floor = code.scalar("floor", self.start or 0) if self.invariants else None
         lopsided = code.let("lopsided", self.is_lopsided())
         held = {c.path: code.scalar("held", self._head(c, False)) for c in cursors if ahead}
-        with code.repeat(ir.all_of(ir.less(c.at, c.stop - int(ahead)) for c in alive)):
+        with code.repeat(ir.all_of(ir.less(c.at, c.stop - int(ahead)) for c in alive), "pass"):
             heads = {
                 c.path: code.let("head", held[c.path]) if ahead else self._head(c, c in alive)
                 for c in cursors

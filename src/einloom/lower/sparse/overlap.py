@@ -50,7 +50,7 @@ def _overlap(code: Code, first: Segment, second: Segment) -> ir.Expr:
     keys, hits = (code.array(name, dtype, LANES) for name in ("keys", "hits"))
     code.fill(hits, 0, LANES, 0)
     cursor, block = code.scalar("cursor", begin), code.scalar("block", start)
-    with code.repeat(ir.less(block, stop)):
+    with code.repeat(ir.less(block, stop), "pass"):
         base = code.let("base", block)
         with code.loop("lane", 0, LANES, "vector") as lane:
             key = ir.cast(vectors[base + lane], dtype)
@@ -59,7 +59,9 @@ def _overlap(code: Code, first: Segment, second: Segment) -> ir.Expr:
             )
         code.step(block, LANES)
         last = code.let("last", widen(vectors[ir.minimum(block, stop) - 1]))
-        with code.repeat(both(ir.less(cursor, end), at_most(widen(scalars[cursor]), last))):
+        with code.repeat(
+            both(ir.less(cursor, end), at_most(widen(scalars[cursor]), last)), "search"
+        ):
             key = code.let("key", ir.cast(scalars[cursor], dtype))
             with code.loop("lane", 0, LANES, "vector") as lane:
                 code.count(hits[lane], ir.prim("eq", keys[lane], key))

@@ -53,6 +53,6 @@ def _bit_length(code: Code, value: ir.Expr) -> ir.Expr:
     if (known := ir.constant(value)) is not None:
         return ir.as_index(known.bit_length())
     length = code.scalar("length", 0)
-    with code.repeat(ir.less(0, bitwise("shr", value, length))):
+    with code.repeat(ir.less(0, bitwise("shr", value, length)), "search"):
         code.step(length)
     return code.let("bits", length)

@@ -10,7 +10,7 @@ from einloom.lower.sparse.code import Code, bitwise, both, widen
 def bisect(code: Code, start: Index, stop: Index, before: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:
     """The first position where `before` is false, or else `stop`."""
     low, high = code.scalar("low", start), code.scalar("high", stop)
-    with code.repeat(ir.less(low, high)):
+    with code.repeat(ir.less(low, high), "search"):
         middle = code.let("middle", bitwise("shr", low + high, 1))
         right = code.let("right", before(middle))
         code.set(low, ir.select(right, middle + 1, low))
@@ -31,7 +31,7 @@ def gallop(code: Code, array: ir.Tensor, cursor: ir.Load, stop: ir.Expr, key: ir
 
     with code.when(behind(cursor)):
         stride = code.scalar("stride", 1)
-        with code.repeat(behind(cursor + stride)):
+        with code.repeat(behind(cursor + stride), "search"):
             code.step(cursor, stride)
             code.set(stride, stride * 2)
         limit = ir.minimum(cursor + stride, stop)
@@ -56,7 +56,7 @@ class Directory:
     ) -> None:
         self.code, self.array, self.stop, self.extent = code, array, stop, extent
         shift = code.scalar("shift", 0)
-        with code.repeat(ir.less((stop - start) * 2, bitwise("shr", extent, shift))):
+        with code.repeat(ir.less((stop - start) * 2, bitwise("shr", extent, shift)), "search"):
             code.step(shift)
         self.shift = code.let("shift", shift)
         length = code.let("stretches", bitwise("shr", extent, self.shift) + 2)

@@ -142,7 +142,7 @@ class _Bitmap:
         with code.loop("group", 0, self.summary.shape[0]) as group:
             rest = code.scalar("rest", self.summary[group])
             code.set(self.summary[group], 0)
-            with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD))):
+            with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD)), "search"):
                 trailing_zeros = ir.prim("and", ir.prim("not", rest), _minus_one(rest))
                 word = code.let("word", group * 64 + _population(trailing_zeros))
                 code.set(self.before[word], count)
