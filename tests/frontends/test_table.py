@@ -161,3 +161,17 @@ def test_every_row_is_tested():
 
 def test_the_page_of_supported_calls_is_current():
     assert supported_calls.PAGE.read_text() == supported_calls.page(), supported_calls.__doc__
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.histogram(x, 3, (1, 0)),
+        lambda x: np.histogram(x * np.nan, 3),
+        lambda x: np.digitize(x, x),
+    ],
+)
+def test_values_that_numpy_refuses(call):
+    for run in (call, el.jit(call)):
+        with pytest.raises(ValueError, match=r"range|bins"):
+            run(np.array([0.0, 2, 1]))

@@ -377,10 +377,12 @@ def test_a_range_takes_a_step(bounds):
 
 
 def test_and_and_or_of_constants_give_an_operand_as_in_python():
+    none, three = 0, 3
+
     @T.prim_func
     def fill(A: T.Buffer((2,), "int32")):
-        A[0] = 0 or 4
-        A[1] = 3 and 5
+        A[0] = none or 4
+        A[1] = three and 5
 
     A = np.zeros(2, "int32")
     el.build(fill)(A)

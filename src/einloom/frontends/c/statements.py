@@ -11,7 +11,7 @@ from einloom.frontends.c import roving
 from einloom.frontends.c.arithmetic import convert, negation, promoted
 from einloom.frontends.c.declarations import Declarations
 from einloom.frontends.c.unit import descendants
-from einloom.frontends.c.values import Cursor, integer, number
+from einloom.frontends.c.values import Cursor, integer
 
 Flags = list[ir.Load]  # those that a statement may raise
 
@@ -107,7 +107,7 @@ class Statements(Declarations, ABC):
     def _switch(self, node: c_ast.Switch) -> Flags:
         """An `if` for each label, with all that runs from there."""
         cases = _cases(node)
-        value = number(self.held(promoted(integer(self.value(node.cond))), "switched"))
+        value = self.held(promoted(integer(self.value(node.cond))), "switched")
         tests = {
             case: ir.prim("eq", value, ir.const(self._constant(case.expr), value.dtype))
             for case in cases

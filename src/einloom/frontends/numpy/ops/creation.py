@@ -151,20 +151,20 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
 creates(np.identity)(lambda n, dtype=float: eye(n, dtype=dtype))
 
 
-def _crossed(vectors: Sequence[Array], sparse: bool) -> tuple[Array, ...]:
+def _crossed(vectors: Sequence[Array], sparse: bool, copy: bool = True) -> tuple[Array, ...]:
     """Each vector along an axis of its own."""
     rank = len(vectors)
     open = [v[(*[None] * n, ALL, *[None] * (rank - n - 1))] for n, v in enumerate(vectors)]
-    return tuple(_fresh(each.value) for each in (open if sparse else broadcast_arrays(*open)))
+    grids = open if sparse else broadcast_arrays(*open)
+    return tuple(_fresh(each.value) if copy else each for each in grids)
 
 
 @creates(np.meshgrid)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
-    """`copy=False` only allows views, so it changes nothing."""
     if indexing not in ("xy", "ij"):
         raise current().error(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     places = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    grids = _crossed([ravel(xi[place]) for place in places], sparse)
+    grids = _crossed([ravel(xi[place]) for place in places], sparse, copy)
     return tuple(grids[place] for place in places)
 
 

@@ -19,11 +19,13 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     result = apply(np.positive, a) if as_array(a).dtype != bool else as_array(a)
     limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
     low, high = (a_min if min is None else min), (a_max if max is None else max)
-    if low is not None and not (limits and low.__class__ is int and low <= limits.min):
+    low = None if limits and low.__class__ is int and low <= limits.min else low
+    high = None if limits and high.__class__ is int and high >= limits.max else high
+    if low is not None and high is not None:  # pairs of types may promote further than all three
+        result = astype(result, promoted(result, low, high), copy=False)
+    if low is not None:
         result = apply(np.maximum, result, low)
-    if high is not None and not (limits and high.__class__ is int and high >= limits.max):
-        result = apply(np.minimum, result, high)
-    return result
+    return result if high is None else apply(np.minimum, result, high)
 
 
 def _part(op: str, x: Any) -> Array:

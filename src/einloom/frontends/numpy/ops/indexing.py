@@ -210,7 +210,8 @@ def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
 @implements(np.put, method="put")
 def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
     indices, values = ravel(_in_mode(ind, a.size, mode)), ravel(v)
-    a[_flat_key(a, indices)] = _take(values, table.call(np.arange, indices.size), mode="wrap")
+    if values.size:
+        a[_flat_key(a, indices)] = _take(values, table.call(np.arange, indices.size), mode="wrap")
 
 
 def _key_along(array: Array, indices: Any, axis: Any) -> tuple[Any, ...]:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, as_dense, promoted
+from einloom.frontends.numpy.operands import as_array, as_dense, promoted, provided
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
@@ -43,7 +44,10 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     if not edges.size:
         return _searchsorted(edges, x)
     falls = apply(np.greater, edges[0], edges[-1])
-    found = _searchsorted(where(falls, edges[::-1], edges), x, side)
+    rising = where(falls, edges[::-1], edges)
+    fault = ir.Failure(ir.ArgumentError, "the bins must all rise or all fall", current().location())
+    in_order = ~(rising[1:] < rising[:-1]).any()
+    found = _searchsorted(Array.of(provided(in_order.value, rising.value, fault)), x, side)
     return where(falls, edges.size - found, found)[()]
 
 

@@ -47,12 +47,12 @@ def _without_nan(function: object, a: Any, *args: Any, where: Any = True, **kwar
         return table.call(function, a, *args, where=where, **kwargs)
     counted = apply(np.logical_and, _present(a), where)
     result = table.call(function, a, *args, where=counted, **kwargs)
-    if not kwargs.get("ddof"):
+    if not (ddof := kwargs.get("ddof") or kwargs.get("correction")):
         return result
     count = total(
         counted, kwargs.get("axis", (*args, None)[0]), keepdims=kwargs.get("keepdims", False)
     )
-    return table.call(np.where, count > kwargs["ddof"], result, np.nan)[()]
+    return table.call(np.where, count > ddof, result, np.nan)[()]
 
 
 implements(np.nanmean)(partial(_without_nan, np.mean))
@@ -137,9 +137,18 @@ def _histogram(
     x = as_array(a).ravel()
     if bins < 1 or x.dtype.kind == "c":
         raise current().error("histogram takes real numbers, and at least one bin")
-    low, high = (x.min(), x.max()) if range is None else range
+    low, high = (
+        (x.min(), x.max()) if range is None and x.size else (0, 1) if range is None else range
+    )
     dtype = np.result_type(promoted(low, high, x).numpy, 0.0)
     low, high, x = astype(low, dtype), astype(high, dtype), astype(x, dtype)
+    is_span = apply(np.isfinite, low) & apply(np.isfinite, high) & ~(high < low)
+    fault = "the range of a histogram must be finite, and not fall"
+    low = Array.of(
+        provided(
+            is_span.value, low.value, ir.Failure(ir.ArgumentError, fault, current().location())
+        )
+    )
     margin = astype(apply(np.equal, low, high), dtype) / 2
     edges = table.call(np.linspace, low - margin, high + margin, bins + 1, dtype=dtype)
     inside = apply(np.logical_and, x >= edges[0], x <= edges[-1])

@@ -158,7 +158,7 @@ def enter_ufunc(ufunc: np.ufunc) -> None:
 for _ufunc in (*FORMULAS, *PAIRED_FORMULAS):
     enter_ufunc(_ufunc)
 elementwise(method="conj conjugate")(
-    lambda x: x.copy() if x.dtype == bool else apply(np.conjugate, x)
+    lambda x: apply(np.conjugate, x) if x.dtype.kind == "c" else x.copy() if x.is_sparse else x
 )
 
 
