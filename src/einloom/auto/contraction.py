@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
 from einloom.auto import operands, reduction, registers
-from einloom.auto.nest import Loop, Nest
+from einloom.auto.nest import Loop, Nest, vector_width
 from einloom.schedule import LoopHandle
 
 # Each row of a tile takes an address register.
@@ -23,6 +23,17 @@ _MOST_ROWS = 8
 _BAND = 1024
 # The terms of a partial result, when the depth is shared out.
 _CHUNK = 8192
+# The terms that repay draining a tile into memory.
+_DEEP = 512
+# The independent folds that keep two pipelines of four stages busy, with a little to spare.
+_IN_FLIGHT = 9.5
+# An estimate must be this much better to be believed.
+_SURE_GAIN = 1.05
+_DIVISION = 8  # in folds
+# A loop this short, as across a window, would spend much of its time on its own branch.
+_UNROLLED = 8
+# Hardware follows about this many streams at once, each within a page.
+_STREAMS, _PAGE = 8, 4096
 
 
 @dataclass(frozen=True)
@@ -111,7 +122,9 @@ class Tiling:
         """The most row tiles in a band."""
         return max(self.nest.about("band", _BAND) // int(self.extent(rows)), 1)
 
-    def accumulate(self, tiles: LoopHandle, around_blocks: LoopHandle | None) -> None:
+    def accumulate(
+        self, tiles: LoopHandle, around_blocks: LoopHandle | None, depth: list[LoopHandle]
+    ) -> None:
         """Folds each of the `tiles` in registers. With blocks of K, the epilogue follows them."""
         nest = self.nest
         if around_blocks and registers.epilogue_of(nest):
@@ -119,38 +132,66 @@ class Tiling:
         drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
         registers.fill_registers(nest, drain or registers.drain_at(nest, tiles), 3)
         registers.fill_registers(nest, nest.block, 3)
+        if (
+            len(depth) > 1
+            and (ir.constant(self.sch.get(depth[-1]).domain.stop) or math.inf) <= _UNROLLED
+        ):
+            self.sch.unroll(depth[-1])
+        if drain and nest.whether("prefetch_output", self.m > 4 * _MOST_ROWS):
+            self.sch.prefetch(drain, -1, tiles, 0)
 
     def extent(self, loop: LoopHandle) -> float:
         return max(analysis.estimate(self.sch.get(loop).domain.stop), 1)
 
-    def split_columns(self) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
-        *outer, last = self.roles.columns
-        most = max(self.target.vector_registers // 8 // self.nest.accumulators, 1)
-        tiles, vectors, lanes = registers.split_into_registers(self.nest, last, most)
-        return self.nest.fuse([*(loop.handle for loop in outer), tiles]), vectors, lanes
+    def split_into_registers(self) -> tuple[LoopHandle, ...]:
+        """(row tiles, column tiles, a tile's rows, its registers in a row, their lanes)"""
+        nest, (*outer, last) = self.nest, self.roles.columns
+        usual = max(self.target.vector_registers // 8 // nest.accumulators, 1)
+        count = math.ceil(last.size / vector_width(last.limit, nest.lanes))
 
-    def split_rows(self, vectors: int) -> list[LoopHandle]:
+        def cost(most: int) -> float:
+            tiles = math.ceil(count / most)
+            rows = self._best_height(self.m, math.ceil(count / tiles))[0]
+            return tiles * rows * (1 if most == usual else _SURE_GAIN)
+
+        known = all(ir.constant(x.extent) for x in (last, *self.roles.rows))
+        most = min(range(max(usual - 2, min(usual, 2)), usual + 2), key=cost) if known else usual
+        tiles, vectors, lanes = registers.split_into_registers(nest, last, most)
+        column_tiles = nest.fuse([*(loop.handle for loop in outer), tiles])
+        row_tiles, rows = self._split_rows(int(self.extent(vectors)))
+        return row_tiles, column_tiles, rows, vectors, lanes
+
+    def _tallest(self, vectors: int) -> int:
+        """What the registers hold beside a row of the wide operand, and one of the narrow."""
+        each = self.nest.accumulators
+        value = self.nest.values[0]
+        fuses = isinstance(value, ir.Prim) and value.op == "mul" and value.dtype.kind == "float"
+        spare = self.target.vector_registers - (vectors + (1 if fuses else 2)) * each
+        return max(min(spare // (vectors * each), _MOST_ROWS), 1)
+
+    def _best_height(self, extent: float, vectors: int) -> tuple[float, int]:
+        """The cost for each row, and the height. Small tiles wait on their loads and latencies."""
+
+        def cost(height: int) -> float:
+            steps = height * vectors * self.nest.accumulators
+            busy = max(steps, _IN_FLIGHT, 1.2 * (height + vectors)) + 0.1 * (height + vectors)
+            return math.ceil(extent / height) * busy / extent
+
+        return min((cost(height), height) for height in range(1, self._tallest(vectors) + 1))
+
+    def _split_rows(self, vectors: int) -> list[LoopHandle]:
         """As many rows as the registers hold, or a few less if that leaves fewer idle."""
         nest, (*outer, last) = self.nest, self.roles.rows
-        spare = self.target.vector_registers - (vectors + 2) * nest.accumulators
-        most = max(min(spare // (vectors * nest.accumulators), _MOST_ROWS), 1)
-
-        def best(extent: float) -> tuple[float, int]:
-            """The cost for each row, and the height. Low tiles wait on their loads."""
-            costs = {
-                h: math.ceil(extent / h) * max(h + 0.1, most * 0.68) for h in range(1, most + 1)
-            }
-            return min((cost / extent, height) for height, cost in costs.items())
-
-        handles = [loop.handle for loop in outer]
+        handles, most = [loop.handle for loop in outer], self._tallest(vectors)
         if any(ir.constant(loop.extent) is None for loop in self.roles.rows):
             height, within_last = min(most, math.ceil(self.m)), last.size >= 8 * most
         else:
-            within_last = best(last.size)[0] < 1.05 * best(self.m)[0]
-            height = best(last.size if within_last else self.m)[1]
-        height = nest.choose(
-            "tile_rows", height, [h for h in (2, 3, 4, 5, 6, 8, 12) if h <= self.m]
-        )
+            # A tile that runs on into the next row divides to find each of its own.
+            alone, fused = (self._best_height(size, vectors) for size in (last.size, self.m))
+            within_last = alone[0] < fused[0] * (_SURE_GAIN + _DIVISION / (self.k * vectors))
+            height = (alone if within_last else fused)[1]
+        heights = [each for each in (2, 3, 4, 5, 6, 8, 12) if each <= self.m]
+        height = nest.choose("tile_rows", height, heights)
         if not within_last:
             return self.sch.split(nest.fuse([*handles, last.handle]), [None, height])
         tiles, rows = self.sch.split(last.handle, [None, height])
@@ -195,10 +236,9 @@ class _Contraction(Tiling):
     def schedule(self) -> None:
         nest, sch, target = self.nest, self.sch, self.target
         batch = self.in_order()
-        column_tiles, vectors, lanes = self.split_columns()
-        row_tiles, rows = self.split_rows(int(self.extent(vectors)))
-        # A row tile's operands take a quarter of the first cache.
-        block = nest.about("depth", 1 << int(math.log2(target.l1 / 4 / 6 / self.bytes)))
+        row_tiles, column_tiles, rows, vectors, lanes = self.split_into_registers()
+        reused = self.m > self.extent(rows) * 2
+        block = nest.about("depth", self._block_depth(reused, lanes))
         blocks, depth = self.split_depth(block)
 
         width = self.extent(vectors) * self.extent(lanes)
@@ -211,11 +251,27 @@ class _Contraction(Tiling):
 
         # Packing is a loss for an operand that is read only a few times, or is compact already.
         scattered = self.k * self.n * self.bytes > target.l1
-        reused = self.m > 2 * _MOST_ROWS
         always = nest.whether("pack_wide", scattered and reused)
         operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
         spills = self.k * self.m * self.bytes > target.l1
         if nest.whether("pack_narrow", self.n > width or spills):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
-        self.accumulate(column_tiles, bands if blocks else None)
+        self.accumulate(column_tiles, bands if blocks else None, depth)
         nest.share_out(tasks)
+
+    def _block_depth(self, reused: bool, lanes: LoopHandle) -> int:
+        if self._streams_wide():
+            return _STREAMS * (4 if reused else 1)
+        # A row tile's operands take a quarter of the first cache.
+        block = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
+        # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
+        copies = operands.narrow_needs_packing(self.nest, self.roles.depth[-1].handle, lanes)
+        return block if copies or self.bytes > 8 else max(block, _DEEP)
+
+    def _streams_wide(self) -> bool:
+        """Whether the time goes on reading long rows of a large operand, once."""
+        nest, roles = self.nest, self.roles
+        along = all(nest.stride(element, roles.columns[-1]) == 1 for element in roles.wide)
+        long = roles.columns[-1].size * self.bytes >= _PAGE / 2
+        few = math.prod(loop.limit for loop in roles.rows) <= 4 * _MOST_ROWS
+        return along and long and few and self.k * self.n * self.bytes > self.target.l2

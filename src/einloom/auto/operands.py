@@ -26,21 +26,30 @@ def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) ->
             registers.fill_registers(copy, block, 2)
 
 
-def narrow_has_arithmetic(nest: Nest, lanes: LoopHandle) -> bool:
+def _narrow(depth: LoopHandle, lanes: LoopHandle) -> Callable[[ir.Load], bool]:
+    return lambda element: depth.var in element.variables and lanes.var not in element.variables
+
+
+def narrow_has_arithmetic(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
+    now, narrow = nest.again(), _narrow(depth, lanes)
+    return any(narrow(element) and _has_arithmetic(now, n) for n, element in enumerate(now.reads))
+
+
+def narrow_needs_packing(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
     now = nest.again()
-    narrow = (n for n, element in enumerate(now.reads) if lanes.var not in element.variables)
-    return any(_has_arithmetic(now, index) for index in narrow)
+    strides = (now.stride(e, now.loop(depth)) for e in filter(_narrow(depth, lanes), now.reads))
+    return max(strides, default=0) > 1 or narrow_has_arithmetic(nest, depth, lanes)
 
 
 def pack_narrow(
-    nest: Nest, tiles: LoopHandle, rows: LoopHandle, depth: list[LoopHandle], lanes: LoopHandle
+    nest: Nest,
+    tiles: LoopHandle,
+    rows: LoopHandle,
+    depth: list[LoopHandle],
+    lanes: LoopHandle,
 ) -> None:
-    """Those that are broadcast, which are copied in vectors along whichever way they lie."""
-
-    def narrow(element: ir.Load) -> bool:
-        return depth[-1].var in element.variables and lanes.var not in element.variables
-
-    sch, now = nest.sch, nest.again()
+    """Those that are broadcast, which are copied along whichever way they lie."""
+    sch, now, narrow = nest.sch, nest.again(), _narrow(depth[-1], lanes)
     if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
         groups, tiles = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
         handles = sch.get_loops(nest.block)

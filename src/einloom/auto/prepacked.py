@@ -14,8 +14,6 @@ from einloom.schedule import LoopHandle
 
 # A panel leaves the second cache room for the next one, and for the activations.
 _PANELS_IN_CACHE = 4
-# A loop this short, as across a window, would spend much of its time on its own branch.
-_UNROLLED = 8
 
 
 def applies(nest: Nest) -> bool:
@@ -41,8 +39,7 @@ class _Prepacked(contraction.Tiling):
     def schedule(self) -> None:
         nest, sch, target = self.nest, self.sch, self.target
         batch = self.in_order()
-        column_tiles, vectors, lanes = self.split_columns()
-        row_tiles, rows = self.split_rows(int(self.extent(vectors)))
+        row_tiles, column_tiles, rows, vectors, lanes = self.split_into_registers()
         room = nest.about("panel_bytes", target.l2 // _PANELS_IN_CACHE)
         line = self.extent(vectors) * self.extent(lanes) * self.bytes
         blocks, depth = self.split_depth(int(room / line))
@@ -57,11 +54,9 @@ class _Prepacked(contraction.Tiling):
         nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
 
         packed = self._pack_weights(lanes)
-        if operands.narrow_has_arithmetic(nest, lanes):
+        if operands.narrow_has_arithmetic(nest, depth[-1], lanes):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
-        self.accumulate(column_tiles, panels if blocks else None)
-        if len(depth) > 1 and self.extent(depth[-1]) <= _UNROLLED:
-            sch.unroll(depth[-1])
+        self.accumulate(column_tiles, panels if blocks else None, depth)
         if nest.whether("prefetch", not fits or bool(batch)):
             for index, element in enumerate(nest.again().reads):
                 if element.tensor.name in packed:

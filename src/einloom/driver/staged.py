@@ -1,6 +1,8 @@
 """A function of arguments and weights, where what depends only on the weights is done once."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,10 +65,23 @@ def aligned_zeros(size: int) -> Any:
     return memory[start : start + size]
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A framework leaves so large a heap that going through it would take a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compile_staged(func: ir.Func, target: str | Target = "native") -> Staged:
     """For a function of structured ops."""
     machine = compiler.runnable(target)
 
+    @_collector_paused()
     def make() -> _Binaries:
         if (stages := pipeline.staged(func, machine)) is None:
             return _Binaries(compiler.binary_of(func, machine, True))

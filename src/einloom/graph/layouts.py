@@ -19,8 +19,9 @@ _FEWEST_CHANNELS = 8
 
 def choose_layouts(program: Program, fixed: Set[ir.Tensor], given: Set[ir.Tensor]) -> Program:
     """The `given` tensors are the caller's, and keep their strides."""
-    found = (weighted(op, fixed) for op in program.ops)
-    wishes = {w.activation.tensor: d for w in found if w and (d := _wish(w)) is not None}
+    found = [(op, layer) for op in program.ops if (layer := weighted(op, fixed))]
+    wishes = {w.activation.tensor: d for _, w in found if (d := _wish(w)) is not None}
+    summed = {w.activation.tensor: ds for op, w in found if (ds := _summed(op, w.activation))}
     renamed, ops = Renaming(), list[ir.Generic]()
     turned: dict[ir.Tensor, ir.Tensor] = {}
 
@@ -47,6 +48,8 @@ def choose_layouts(program: Program, fixed: Set[ir.Tensor], given: Set[ir.Tensor
                 order = _ending_with(features, order)
             elif tensor in wishes and op.reducer is None:
                 order = _ending_with([wishes[tensor]], order)
+            elif tensor in summed and summed[tensor][-1] == fastest(_laid_out(tensor, order)):
+                order = _ending_with(summed[tensor], order)
             laid = _laid_out(tensor, order)
             if tensor not in given:
                 renamed[tensor] = laid
@@ -68,6 +71,12 @@ def _wish(layer: Weighted) -> int | None:
     return next(
         n for n, index in enumerate(layer.activation.indices) if axis.var in index.variables
     )
+
+
+def _summed(op: ir.Generic, element: ir.Load) -> list[int]:
+    """The dimensions that only the op's terms run along, such as attention's heads and depth."""
+    terms = {axis.var for axis in axes_of(op, "reduce")}
+    return [n for n, i in enumerate(element.indices) if i.variables and i.variables <= terms]
 
 
 def memory_order(tensor: ir.Tensor) -> list[int]:

@@ -168,8 +168,11 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
 
 
 def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
-    inner = place.loops_from(place.depth_inside(at))
-    element = analysis.binder(place.block)(_read(place.block, position))
+    inner, block = place.loops_from(place.depth_inside(at)), place.block
+    outputs = [target for stmt in ir.statements(block.body) for target in ir.targets(stmt)]
+    element = analysis.binder(block)(
+        outputs[-1] if position == -1 and outputs else _read(block, position)
+    )
     assert isinstance(element, ir.Load)
     if element.tensor.is_sparse or ir.loads(*element.indices):
         raise Refusal(f"needs a dense element whose indices read no array, not {element}")

@@ -272,7 +272,10 @@ class Schedule(Recorder):
 
     @step
     def prefetch(self, block: Block, read_index: int, at: LoopHandle, distance: Number) -> None:
-        """Asks the cache for what a read will need `distance` iterations of `at` from now."""
+        """Asks the cache for what a read will need `distance` iterations of `at` from now.
+
+        An index of -1 stands for the element that the block writes.
+        """
         place, position = self._inner(block), integer(read_index)
         self._commit(packing.prefetch(place, position, self._loop(at), integer(distance)), place)
 
