@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 from einloom import ir
@@ -12,7 +12,8 @@ from einloom.driver.compiler import compile_function
 from einloom.driver.staged import compile_staged
 from einloom.driver.timing import Timing, time_calls
 from einloom.runtime import llvm
-from einloom.storage import in_callers_family
+from einloom.storage import in_callers_family, is_foreign
+from einloom.storage.families import call_with_foreign
 from einloom.target import Target, host, resolve
 
 Function = Callable[..., Any]
@@ -39,18 +40,21 @@ class Executable:
             self._functions = {name: self._entry(func) for name, func in module.items()}
 
     def _compile(self, func: ir.Func) -> Function:
+        count, constants = len(func.arguments), func.constants
+        adapted: Function
         if func.hosted:
             from einloom.interp.hosting import Hosted
 
-            return Hosted(func, self._compile)
-        count, constants = len(func.arguments), func.constants
-        if self._auto and constants and isinstance(func.body, ir.Region):
-            call = adapted = compile_staged(func, self._target).bind(constants)
-            constants = ()
+            adapted = Hosted(func, self._compile)
+            call, constants = _declining_foreign(adapted), ()
+        elif self._auto and constants and isinstance(func.body, ir.Region):
+            adapted = compile_staged(func, self._target).bind(constants)
+            call, constants = _declining_foreign(adapted), ()
         else:
             compiled = compile_function(func, target=self._target, auto=self._auto)
             call = compiled.call
             adapted = self._with_pointers(func, compiled) if func.fallback else compiled
+        names, written = [each.name for each in func.arguments], cache(partial(_written, func))
 
         def function(*args: Any) -> Any:
             if len(args) != count:
@@ -60,6 +64,8 @@ class Executable:
             args += constants
             result = call(*args)
             if result is NotImplemented:
+                if any(map(is_foreign, args)):
+                    return call_with_foreign(function, args[:count], names, written())
                 result = adapted(*args)
             return result if func.results else None
 
@@ -153,3 +159,20 @@ class Executable:
         """A function that takes the arguments of function `name`, and times calls with them."""
         function = self[self._default_name() if name is None else name]
         return lambda *args: time_calls(function, args)
+
+
+def _declining_foreign(function: Function) -> Function:
+    """As a native entry does."""
+    return lambda *args: NotImplemented if any(map(is_foreign, args)) else function(*args)
+
+
+def _written(func: ir.Func) -> list[int]:
+    """The positions of the arguments that a call may change."""
+    from einloom.codegen.entry import written_arguments
+
+    if isinstance(func.body, ir.Region):
+        tensors = {param for param, _ in func.body.updates}
+    else:
+        func = pipeline.planned(func.fallback.func if func.fallback else func)
+        tensors = written_arguments(replace(func, aliased=False))
+    return [position for position, param in enumerate(func.arguments) if param in tensors]

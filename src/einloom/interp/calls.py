@@ -19,6 +19,7 @@ from einloom.ir import (
     Expr,
     Func,
     Module,
+    Nested,
     Region,
     Tensor,
     Var,
@@ -29,6 +30,8 @@ from einloom.ir import (
     written_tensors,
 )
 from einloom.storage import SparseTensor, canonical, convert, in_callers_family, is_sparse, view
+from einloom.storage.families import call_with_foreign
+from einloom.storage.foreign import is_foreign
 from einloom.storage.layout import Array
 from einloom.storage.tensor import adopt, dense_array
 
@@ -41,10 +44,28 @@ class Interpreter:
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         func = self._module[name]
-        return lambda *args: in_callers_family(call(func, *args), args)
+
+        def function(*args: Any) -> Any:
+            if len(args) != len(func.arguments) or not any(map(is_foreign, args)):
+                return in_callers_family(call(func, *args), args)
+            names = [param.name for param in func.arguments]
+            return call_with_foreign(partial(call, func), args, names, _changed_arguments(func))
+
+        return function
 
     def __call__(self, *args: Any) -> Any:
         return self["main"](*args)
+
+
+def _changed_arguments(func: Func) -> list[int]:
+    return [n for n, param in enumerate(func.arguments) if param in _changed(func)]
+
+
+def _changed(func: Func) -> set[Tensor]:
+    if isinstance(func.body, Region):
+        return {param for param, _ in func.body.updates}
+    inner = [_changed(stmt.func) for stmt in statements(func.body) if isinstance(stmt, Nested)]
+    return set(written_tensors(func.body)).union(*inner)
 
 
 def interpret(module: Module | Func) -> Interpreter:

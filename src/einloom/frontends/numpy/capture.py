@@ -66,6 +66,11 @@ class Capture:
             return parameters.dense_parameter(trace, value, source, name)
         if storage.is_sparse(value):
             return parameters.sparse_parameter(trace, value, source, name)
+        if storage.is_foreign(value):
+            self._same(cls, f"type({source})")
+            return self._translate(
+                *parameters.borrow(trace, value, source, name, argument), name, False
+            )
         if _is_machine_number(value) and (argument or trace.history.varies(source, _Is(value))):
             return parameters.number_parameter(trace, value, source, name)
         if value is None or cls is object or _is_machine_number(value):

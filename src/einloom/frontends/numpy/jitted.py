@@ -24,6 +24,7 @@ from einloom.frontends.recursion import with_room
 from einloom.ir import limits
 from einloom.ir.formats import FORMAT_NAMES
 from einloom.ir.measuring import check_limits
+from einloom.storage.foreign import about_to_write
 
 
 class Jitted(partial[Any], Inlined):
@@ -52,6 +53,8 @@ class Jitted(partial[Any], Inlined):
         if (trace := ACTIVE.get()) is not None:
             keywords = kwargs if out is None else {**kwargs, "out": out}
             return self.inlined(Capture(trace).fixed)(*args, **keywords)
+        if storage.is_foreign(out):
+            return _into_foreign(partial(self._dispatch, args, kwargs), out)
         for variant in self._variants:
             if (result := self._attempt(variant, args, kwargs, out)) is not NotImplemented:
                 return result
@@ -145,6 +148,13 @@ def _names_out(function: object) -> bool:
     )
 
 
+def _into_foreign(write: Callable[[Any], Any], out: Any) -> Any:
+    array = storage.borrowed(out, "out")
+    about_to_write(out)
+    write(array)
+    return out
+
+
 def _deliver(result: Any, out: Any) -> Any:
     """Copies results into the `out` that a kernel couldn't write itself."""
     if result is out or out is None:
@@ -157,11 +167,13 @@ def _deliver(result: Any, out: Any) -> Any:
         return getattr(result, "_make", type(result))(map(_deliver, result, out))
     if isinstance(out, tuple) and len(out) == 1:
         return _deliver(result, out[0])
+    if storage.is_foreign(out):
+        return _into_foreign(partial(_deliver, result), out)
     if not isinstance(out, np.ndarray):
-        raise ir.ArgumentError(f"out must be a NumPy array, not a {type(out).__name__}")
+        raise ir.ArgumentError(f"out must be a dense array, not a {type(out).__name__}")
     if not out.flags.writeable:
         raise ir.ArgumentError("out is read-only")
-    is_sparse = storage.is_sparse(result)
+    is_sparse = storage.is_sparse(result := storage.borrowed(result))
     result = result if is_sparse else np.asarray(result)
     if (out.shape, out.dtype.name) != (result.shape, result.dtype.name):
         raise ir.ArgumentError(

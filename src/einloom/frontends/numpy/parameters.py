@@ -14,6 +14,7 @@ from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
 from einloom.frontends.values import Shape, Value
 from einloom.ir import limits
 from einloom.storage.scipy_arrays import is_legacy_class
+from einloom.storage.torch_arrays import is_tensor
 
 # A symbolic size stays within one class, so a schedule for small arrays never meets a huge one.
 _SIZE_CLASSES = (2, 16, 128, 1024, 1 << 31, 1 << 63)
@@ -77,6 +78,19 @@ def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Arr
         trace.first_sparse, trace.sparse_class = source, type(array)
     read_only = not seen.arrays[-1].flags.writeable
     return Array(buffer, shape, read_only=read_only, legacy=is_legacy_class(array.__class__))
+
+
+def borrow(
+    trace: Trace, array: Any, source: Source, name: str, argument: bool
+) -> tuple[Any, Source]:
+    """Another library's array as NumPy's or SciPy's. A guard does the same for each later call."""
+    own = f"b{len(trace.lenders)}"
+    trace.arguments[own], trace.lenders[own] = storage.borrowed(array, name), source
+    trace.guard(f"({own} := {trace.constant(storage.borrowed)}({source})) is not None")
+    if is_tensor(array):
+        trace.lent_by_torch.add(own)
+        trace.returns_tensors |= argument
+    return trace.arguments[own], own
 
 
 def check_countable(trace: Trace, name: str, shape: Shape) -> None:

@@ -15,6 +15,7 @@ from einloom.frontends.numpy.loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
 from einloom.ir import regions
+from einloom.storage.foreign import about_to_write
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,9 @@ def _traced(
         func = _function(trace, function, tuple(results.tensors))
     finally:
         ACTIVE.reset(token)
+    for param, source in trace.params.items():
+        if param in trace.written and source in trace.lent_by_torch:
+            trace.guard(f"{trace.constant(about_to_write)}({trace.lenders[source]})")
     return Program(
         func,
         len(args),

@@ -13,6 +13,7 @@ from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.trace import Source, Trace
 from einloom.frontends.values import Value
+from einloom.storage.families import for_torch
 from einloom.storage.scipy_arrays import scipy_kind
 
 FormatSpec = ir.Format | str | None
@@ -94,11 +95,14 @@ class Results:
     def _array(self, array: Array) -> Source:
         trace, param = self.trace, array.buffer.param
         if param is not None and array.window is None and param in trace.written:
-            return trace.params[param]
+            return trace.lenders.get(trace.params[param], trace.params[param])
         name = self._result(array.value)
-        if not array.is_sparse or trace.first_sparse is None:
+        like = trace.first_sparse if array.is_sparse else None
+        if trace.returns_tensors if like is None else like in trace.lent_by_torch:
+            return f"{trace.constant(for_torch)}({name})"
+        if like is None:
             return name if array.extents or array.is_scalar else f"{name}[...]"
-        return f"{trace.constant(storage.in_family)}({name}, {trace.first_sparse})"
+        return f"{trace.constant(storage.in_family)}({name}, {like})"
 
     def _result(self, value: Value) -> Source:
         """Results are new tensors, and each is distinct."""

@@ -96,6 +96,9 @@ class Trace(Builder):
         self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order
         self.constants: dict[str, object] = {}  # the objects that sources and guards name
+        self.lenders: dict[Source, Source] = {}  # for a borrowed array, the other library's own
+        self.lent_by_torch: set[Source] = set()
+        self.returns_tensors = False  # an argument is one of PyTorch's
         self.first_sparse: Source | None = None
         self.sparse_class: type[Any] | None = None
         self.named_formats: dict[ir.Tensor, ir.Format] = {}  # the tensors that `format=` asked for

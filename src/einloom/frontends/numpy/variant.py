@@ -1,5 +1,6 @@
 """One compiled specialisation of a function, and the generated Python that calls it."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,7 @@ def make(call, miss):
         return miss(tuple(arg for arg in ({arguments}*extra,) if arg is not ABSENT), kwargs, {out})
     return entry
 """
+_ONE_RESULT = re.compile(r"\(v0 := (r0|\w+\(r0\))\)")  # as it is, or as PyTorch's
 _ABSENT = object()  # named parameters are cheaper than `*args`, and this default fails every check
 
 
@@ -38,7 +40,7 @@ class Variant:
     def __init__(self, program: Program, miss: Miss, has_out: bool) -> None:
         self._program = program
         results = program.func.results
-        alone = len(results) == 1 and program.returned == "(v0 := r0)"
+        alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
         self._call = _compiled(program)
         namespace = {**program.constants, "ABSENT": _ABSENT, "__name__": __name__}
@@ -63,9 +65,15 @@ class Variant:
             fetches=fetches and f"if fits: {fetches}",
             params=", ".join(params + ["out"] * self.writes_out),
             unpack=f"{names}= r0" if len(program.func.results) > 1 else "",
-            returned="r0" if self.writes_out else program.returned,
+            returned=self._returned(),
             out="out" if has_out else "None",
         )
+
+    def _returned(self) -> str:
+        returned = self._program.returned
+        if not self.writes_out:
+            return returned
+        return "r0" if returned == "(v0 := r0)" else f"{returned} if out is None else r0"
 
     def _call_through_copies(self, *given: Any) -> Any:
         """An `out` that the kernel can't write is left to the caller, who gets a new array."""

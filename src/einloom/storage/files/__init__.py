@@ -8,6 +8,7 @@ from einloom.ir import ArgumentError, Format, LimitError, as_format
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
 from einloom.storage.files import frostt, matrix_market, numpy_files
 from einloom.storage.files.streams import Claim, Stream, reading, writing
+from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, SparseView
 from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import csr_array
@@ -82,7 +83,7 @@ def write_tensor(path: Path, x: Any) -> None:
     """
     write = file_type(path).write
     content: SparseView | Array
-    if is_sparse(x):
+    if is_sparse(x := borrowed(x)):
         content = view(x) if view(x).trusted else view(canonical(x))
         content = content if content.shape else x.to_dense()
     else:
