@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from einloom.schedule import Schedule
     from einloom.storage import SparseTensor, convert
     from einloom.storage.files import read_tensor, write_tensor
+    from einloom.tuning.tuner import tune
 
 __version__ = "0.1.0"
 
@@ -62,6 +63,7 @@ _STAGES = {
     "set_num_threads": "runtime",
     "softmax": "frontends.numpy",
     "stored": "frontends.numpy",
+    "tune": "tuning.tuner",
     "write_tensor": "storage.files",
 }
 
@@ -93,6 +95,7 @@ __all__ = [
     "set_num_threads",
     "softmax",
     "stored",
+    "tune",
     "write_tensor",
 ]
 

@@ -16,18 +16,33 @@ class Choice(NamedTuple):
     value: Any
 
 
-_search: ContextVar[tuple[Mapping[str, Any], list[Choice]] | None] = ContextVar(
-    "search", default=None
-)
+class _Search(NamedTuple):
+    decisions: Mapping[str, Any]
+    met: list[Choice]
+    prefix: str = ""
+
+
+_search: ContextVar[_Search | None] = ContextVar("search", default=None)
 
 
 @contextmanager
 def deciding(decisions: Mapping[str, Any]) -> Iterator[list[Choice]]:
     """Makes these decisions wherever they are among the options, and lists each choice met."""
     met: list[Choice] = []
-    token = _search.set((decisions, met))
+    token = _search.set(_Search(decisions, met))
     try:
         yield met
+    finally:
+        _search.reset(token)
+
+
+@contextmanager
+def within(prefix: str) -> Iterator[None]:
+    """Keeps apart the choices of functions whose blocks may have the same names."""
+    search = _search.get()
+    token = _search.set(search and search._replace(prefix=prefix))
+    try:
+        yield
     finally:
         _search.reset(token)
 
@@ -36,7 +51,8 @@ def choose(name: str, default: T, others: Iterable[T]) -> T:
     """`default`, unless a search is trying one of the others. All must give the same result."""
     if (search := _search.get()) is None:
         return default
-    (decisions, met), options = search, tuple(dict.fromkeys([default, *others]))
+    decisions, met, prefix = search
+    name, options = prefix + name, tuple(dict.fromkeys([default, *others]))
     value: T = decisions[name] if name in decisions and decisions[name] in options else default
     if len(options) > 1 and (choice := Choice(name, options, value)) not in met:
         met.append(choice)

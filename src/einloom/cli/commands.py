@@ -150,6 +150,44 @@ def match(
 
 
 @app.command()
+def tune(
+    source: Source,
+    files: Files = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[N=]LIST",
+            help="Formats to try, for each sparse operand or for number N: all, or csr,csr:4x4,...",
+        ),
+    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to search.")] = 60.0,
+    log: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Keep the trials and the winner here, and resume."),
+    ] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draw the space: .png, .svg or .pdf.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, to run the trials.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the order of the search.")] = 0,
+    format: ResultFormat = None,
+    entry: Entry = None,
+    defines: Defines = None,
+    includes: Includes = None,
+) -> None:
+    """Search for the fastest formats and schedule."""
+    from einloom.cli.programs import load_program
+    from einloom.cli.tuning import tune_program
+
+    program = load_program(source, files or [], format, entry, **_c_options(defines, includes))
+    result = tune_program(program, formats or [], plot, cluster, budget=budget, log=log, seed=seed)
+    if result.interrupted:
+        raise typer.Exit(130)
+
+
+@app.command()
 def build(
     source: Source,
     output: Annotated[
@@ -167,6 +205,9 @@ def build(
     entry: Annotated[
         str | None, typer.Option(metavar="NAME", help="The one function of a file to export.")
     ] = None,
+    tuned: Annotated[
+        str | None, typer.Option(metavar="LOG", help="Use the winner of this search.")
+    ] = None,
     defines: Defines = None,
     includes: Includes = None,
 ) -> None:
@@ -174,7 +215,9 @@ def build(
     from einloom.cli.exporting import export_program
 
     options = _c_options(defines, includes)
-    print(export_program(source, files or [], output, target, name, format, entry, **options))
+    print(
+        export_program(source, files or [], output, target, name, format, entry, tuned, **options)
+    )
 
 
 @app.command()

@@ -19,6 +19,7 @@ def export_program(
     name: str | None,
     format: str | None,
     entry: str | None,
+    tuned: str | None,
     **options: Any,
 ) -> str:
     """Gives a line that says what was written."""
@@ -26,7 +27,17 @@ def export_program(
     is_file = language_of(source) is not None
     if is_file and files:
         raise ir.ArgumentError(f"{source} states its own types, so it takes no operands here")
-    module = load_program(source, files, format, entry, **options).trace()
+    program = load_program(source, files, format, entry, **options)
+    if tuned is None:
+        module = program.trace()
+    else:
+        from einloom.tuning.saved import winner_of_call, with_winner
+
+        module = (
+            with_winner(program.trace(), tuned)
+            if is_file
+            else winner_of_call(*program.call(), tuned)
+        )
     if name is not None or not is_file:
         if len(module) > 1:
             raise ir.ArgumentError(f"--name needs --entry, to choose from {', '.join(module)}")

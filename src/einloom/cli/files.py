@@ -15,15 +15,27 @@ from einloom.storage.memory import zeros
 
 
 def run_file(module: ir.Module, words: list[str]) -> list[Any]:
-    """Calls `main`, or the only function. It gives the results, and then each written argument.
+    """Calls `main`, or the only function. It gives the results, and then each written argument."""
+    func, args = file_call(module, words)
+    returned = driver.build(func)(*args)
+    results = [returned] if len(func.results) == 1 else list(returned or ())
+    return results + [args[func.arguments.index(param)] for param in _written(func)]
+
+
+def _written(func: ir.Func) -> list[ir.Tensor | ir.Var]:
+    stores = ir.written_tensors(driver.planned(func).loops)
+    return [param for param in func.arguments if param in stores]
+
+
+def file_call(module: ir.Module, words: list[str]) -> tuple[ir.Func, tuple[Any, ...]]:
+    """The function and its arguments.
 
     There is a word for each parameter; or for each that isn't written, and the rest start as zeros.
     """
     if len(module) > 1 and "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} with --entry")
     func = module["main"]
-    stores = ir.written_tensors(driver.planned(func).loops)
-    written = [param for param in func.arguments if param in stores]
+    written = _written(func)
     inputs = [param for param in func.arguments if param not in written]
     if len(words) not in (len(func.arguments), len(inputs)):
         every, fewer = (", ".join(p.name for p in each) for each in (func.arguments, inputs))
@@ -35,9 +47,7 @@ def run_file(module: ir.Module, words: list[str]) -> list[Any]:
     listed = inputs if len(words) == len(inputs) else func.arguments
     given = {param: _argument(param, word) for param, word in zip(listed, words, strict=True)}
     given |= {param: _blank(func, param, given) for param in written if param not in given}
-    returned = driver.build(func)(*[given[param] for param in func.arguments])
-    results = [returned] if len(func.results) == 1 else list(returned or ())
-    return results + [given[param] for param in written]
+    return func, tuple(given[param] for param in func.arguments)
 
 
 def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:

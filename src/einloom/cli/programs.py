@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import driver, ir, storage
-from einloom.cli.files import run_file
+from einloom.cli.files import file_call, run_file
 from einloom.driver import pipeline
 from einloom.frontends.languages import LANGUAGES, language_of, load
 from einloom.frontends.numpy import einsum, jit
@@ -23,6 +23,7 @@ _ROWS_WORTH_SKIPPING = 1 << 20
 class Program(NamedTuple):
     run: Callable[[], list[Any]]
     trace: Callable[[], ir.Module]
+    call: Callable[[], tuple[Any, tuple[Any, ...]]]  # the source and its arguments, as for `tune`
 
 
 def load_program(
@@ -34,7 +35,9 @@ def load_program(
         module = load(source, **options)
         if entry is not None:
             module = ir.as_module(module[entry.removeprefix("@")])
-        return Program(partial(run_file, module, files), lambda: module)
+        return Program(
+            partial(run_file, module, files), lambda: module, partial(file_call, module, files)
+        )
     if entry is not None:
         raise ir.ArgumentError("--entry is for program files, which may hold several functions")
     if options:
@@ -61,7 +64,11 @@ def load_program(
             error.location = None  # the user wrote no Python
             raise
 
-    return Program(lambda: [call(compiled)], partial(call, compiled.trace))
+    def checked() -> tuple[Any, tuple[Any, ...]]:
+        call(compiled.trace)
+        return compiled, tuple(operands)
+
+    return Program(lambda: [call(compiled)], partial(call, compiled.trace), checked)
 
 
 def _operand(path: str, term: str) -> Any:

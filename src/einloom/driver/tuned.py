@@ -9,14 +9,14 @@ from einloom.target import Target
 # Schedules one function of plain loops. A mixed program holds several, which come in order.
 Scheduler = Callable[[ir.Func], ir.Func]
 
-_TRACES = "einloom.traces"
+TRACES = "einloom.traces"
 
 
 def with_traces(func: ir.Func, traces: Sequence[Any]) -> ir.Func:
     """The function, to be compiled with these saved traces in place of automatic schedules."""
     import json
 
-    return func.with_attr(_TRACES, json.dumps(list(traces)))
+    return func.with_attr(TRACES, json.dumps(list(traces)))
 
 
 def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
@@ -27,7 +27,7 @@ def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
 
         return autoschedule(unit, target=target).mod[unit.name]
 
-    if (saved := dict(func.attributes).get(_TRACES)) is None:
+    if (saved := dict(func.attributes).get(TRACES)) is None:
         return automatic
     import json
 

@@ -1,0 +1,98 @@
+"""Calling a kernel with operands that are not yet in its formats."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.storage.entries import Entries
+from einloom.storage.packing import pack
+from einloom.storage.tensor import adopt, entries_of
+from einloom.tuning.formats import is_padded, layout
+
+Path = tuple[Any, ...]  # the keys that lead to an item, through tuples, lists and dicts
+
+
+def sparse_items(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if storage.is_sparse(value):
+        yield path, value
+    elif isinstance(value, tuple | list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from sparse_items(item, (*path, key))
+
+
+def with_item(value: Any, path: Path, item: Any) -> Any:
+    if not path:
+        return item
+    copy = value.copy() if isinstance(value, dict) else list(value)
+    copy[path[0]] = with_item(value[path[0]], path[1:], item)
+    return copy if isinstance(value, dict) else getattr(value, "_make", type(value))(copy)
+
+
+def _item(value: Any, path: Path) -> Any:
+    try:
+        for key in path:
+            value = value[key]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _holds(copy: bytes, array: np.ndarray[Any, Any]) -> bool:
+    """Several times as fast as NumPy's comparison, which makes an array of answers."""
+    return len(copy) == len(array) and copy.startswith(array.data)
+
+
+class Converting:
+    """Converts operands, and then gives sparse results the formats that they would have had.
+
+    An operand's conversion is kept for as long as later calls bring the same bytes.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        formats: Mapping[Path, ir.Format],
+        results: Sequence[ir.Format],
+    ) -> None:
+        self.__wrapped__, self._formats, self._results = function, formats, results
+        self._pads = any(map(is_padded, formats.values()))
+        self._kept: dict[Path, tuple[object, list[bytes], storage.SparseTensor]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        given = args
+        for path, format in self._formats.items():
+            operand = _item(given, path)
+            if storage.is_sparse(operand) and (seen := storage.view(operand)).format != format:
+                args = with_item(args, path, self._converted(path, operand, seen))
+        returned = self.__wrapped__(*args, **kwargs)
+        return returned if args is given or not self._results else self._restored(returned, given)
+
+    def _converted(self, path: Path, operand: Any, seen: storage.SparseView) -> Any:
+        # The structure of a SparseTensor can't change, and it is equal only to itself.
+        fixed = type(operand) is storage.SparseTensor
+        kind = operand if fixed else (seen.shape, seen.dtype, seen.format)
+        arrays = [array.view(np.uint8) for array in seen.arrays[-1 if fixed else 0 :]]
+        was, copies, converted = self._kept.get(path, (None, [], None))
+        if was != kind or not all(map(_holds, copies, arrays)):
+            converted = storage.convert(operand, self._formats[path])
+            self._kept[path] = kind, [array.tobytes() for array in arrays], converted
+        return converted
+
+    def _restored(self, returned: Any, given: Any) -> Any:
+        found, (_, like) = list(sparse_items(returned)), next(sparse_items(given))
+        if len(found) != len(self._results):  # some are the arguments themselves
+            return returned
+        for (path, result), format in zip(found, self._results, strict=True):
+            if self._pads or layout(storage.view(result).format) != layout(format):
+                shape, coordinates, values = entries_of(result)
+                kept = values != 0 if self._pads else slice(None)
+                entries = Entries(shape, tuple(at[kept] for at in coordinates), values[kept])
+                result = adopt(pack(entries, format))
+            if isinstance(result, storage.SparseTensor):
+                returned = with_item(returned, path, storage.in_family(result, like))
+        return returned
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Converting, (self.__wrapped__, self._formats, self._results)

@@ -1,0 +1,168 @@
+"""The log of a search, as JSON Lines: a header, the trials, and a winner after each finals."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from einloom import ir
+from einloom.auto.choices import Choice
+from einloom.tuning import formats
+from einloom.tuning.trials import Trial, Winner
+
+FORMAT, VERSION = "einloom.tuning", 1
+
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    function: str
+    kernel: str  # a digest of the program, with the operands as they were given
+    operands: list[str]
+    cpu: str
+
+
+@dataclass
+class Log:
+    header: Header
+    trials: list[Trial] = field(default_factory=list)
+    winner: Winner | None = None
+    path: File | None = None
+
+    def add(self, record: Trial | Winner) -> None:
+        if self.path is not None:
+            with _opened(self.path, "ab") as file:
+                file.write(_line(record))
+        if isinstance(record, Trial):
+            self.trials.append(record)
+        else:
+            self.winner = record
+
+    def save(self, path: File) -> None:
+        records: list[Header | Trial | Winner] = [
+            self.header,
+            *self.trials,
+            *filter(None, [self.winner]),
+        ]
+        draft = f"{os.fspath(path)}.{os.getpid()}"
+        with _opened(draft, "wb") as file:
+            file.writelines(map(_line, records))
+        try:
+            os.replace(draft, path)
+        except OSError as error:
+            os.unlink(draft)
+            raise ir.ArgumentError(f"can't write {path}: {error.strerror}") from None
+
+    def check(self, header: Header, *, searching: bool) -> None:
+        """A winner suits any operands that give the same program, but times don't."""
+        found, remedy = self.header, "name another log, or delete this one"
+        if found.kernel != header.kernel or (searching and found.operands != header.operands):
+            ours, theirs = (f"{h.function}({', '.join(h.operands)})" for h in (header, found))
+            other = theirs if ours != theirs else f"another version of {found.function}"
+            raise ir.ArgumentError(
+                f"{self.path} was made for another kernel; {remedy}\n"
+                f"  it is for {other}\n  this is   {ours}"
+            )
+        if found.cpu != header.cpu:
+            raise ir.ArgumentError(
+                f"{self.path} was made for another CPU; {remedy}\n"
+                f"  it is for {found.cpu}\n  this is   {header.cpu}"
+            )
+
+
+@contextmanager
+def _opened(path: File, mode: str) -> Iterator[Any]:
+    try:
+        with open(path, mode) as file:
+            yield file
+    except OSError as error:
+        verb = "read" if mode == "rb" else "write"
+        raise ir.ArgumentError(f"can't {verb} {path}: {error.strerror}") from None
+
+
+def _line(record: Header | Trial | Winner) -> bytes:
+    if isinstance(record, Header):
+        fields = {"format": FORMAT, "version": VERSION, **asdict(record)}
+    elif isinstance(record, Winner):
+        fields = {"winner": asdict(record)}
+    else:
+        stored = {name: formats.as_json(format) for name, format in record.formats.items()}
+        fields = {"trial": {**vars(record), "formats": stored}}
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+
+
+def read_log(path: File) -> Log:
+    with _opened(path, "rb") as file:
+        return _parsed(path, file.read())[0]
+
+
+def resumed(path: File, header: Header) -> Log:
+    """The log at `path`, or a new one there, ready for more trials."""
+    content = b""
+    if os.path.exists(path):
+        with _opened(path, "rb") as file:
+            content = file.read()
+    if _line(header).startswith(content):  # not even the header is whole
+        with _opened(path, "wb") as file:
+            file.write(_line(header))
+        return Log(header, path=path)
+    log, end = _parsed(path, content)
+    log.check(header, searching=True)
+    if content[end - 1 :] != b"\n":
+        with _opened(path, "r+b") as file:
+            file.truncate(end)
+            file.seek(end)
+            file.write(b"" if content[:end].endswith(b"\n") else b"\n")
+    return log
+
+
+def _parsed(path: File, content: bytes) -> tuple[Log, int]:
+    """The log, and where its last whole record ends."""
+    first, *lines = content.splitlines(keepends=True) or [b""]
+    log, end = Log(_header(path, first), path=path), len(first)
+    for number, line in enumerate(lines, 2):
+        try:
+            _take(log, json.loads(line) if line.strip() else None)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if number > len(lines) and isinstance(error, json.JSONDecodeError | UnicodeError):
+                break  # the search was stopped as it wrote this
+            where = ir.Location(os.fspath(path), number, text=line[:60].decode(errors="replace"))
+            raise ir.ParseError(f"this line of the log is damaged: {error}", where) from None
+        end += len(line)
+    return log, end
+
+
+def _header(path: File, line: bytes) -> Header:
+    try:
+        fields = dict(json.loads(line))
+        if fields.pop("format") == FORMAT:
+            if (version := fields.pop("version")) == VERSION:
+                return Header(**fields)
+            raise ir.ParseError(f"{path} is a log of version {version!r}; einloom reads {VERSION}")
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise ir.ParseError(f"{path} is not the log of a search")
+
+
+def _take(log: Log, record: Any) -> None:
+    if record is None:
+        return
+    if "winner" in record:
+        log.winner = Winner(**record["winner"])
+        if log.trials[log.winner.trial].seconds is None or not log.winner.seconds > 0:
+            raise ValueError("the winner has no time")
+        return
+    fields = dict(record["trial"])
+    fields["formats"] = {name: ir.Format(**each) for name, each in fields["formats"].items()}
+    if fields["choices"] is not None:
+        listed = fields["choices"]
+        fields["choices"] = tuple(Choice(name, tuple(options), x) for name, options, x in listed)
+    trial = Trial(**fields)
+    if trial.number != len(log.trials):
+        raise ValueError(f"trial {len(log.trials)} is due, and this is {trial.number}")
+    if trial.speedup is not None and not trial.speedup > 0:
+        raise ValueError("its time is not positive")
+    log.trials.append(trial)

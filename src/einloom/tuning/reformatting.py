@@ -1,0 +1,165 @@
+"""Giving a function's sparse parameter another format, and whether its results would show it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+from einloom import analysis, ir
+from einloom.ir.regions import rewritten
+from einloom.ir.support import support
+from einloom.plan.program import Renaming
+
+_MOST_LEAVES = 8  # every combination of them is tried
+
+
+class _Effect(NamedTuple):
+    """Values that are stored or folded where a condition holds."""
+
+    where: ir.Expr
+    values: tuple[ir.Expr, ...]
+    outputs: tuple[ir.Tensor, ...]
+    ignores_zeros: bool  # a value of zero changes nothing
+
+
+def _effects(func: ir.Func) -> Iterator[_Effect]:
+    if not isinstance(func.body, ir.Region):
+        yield from _effects_of(func.body, ir.TRUE)
+        return
+    for op in func.body.ops:
+        outputs = tuple(out.tensor for out in op.outs)
+        blank = all(out.init is None for out in op.outs)
+        ignores = blank if op.reducer is None else op.reducer.name in ("add", "or")
+        yield _Effect(op.where, op.values, outputs, ignores)
+
+
+def _effects_of(body: ir.Body, where: ir.Expr) -> Iterator[_Effect]:
+    for stmt in body:
+        outputs = tuple(target.tensor for target in ir.targets(stmt))
+        match stmt:
+            case ir.Nested(inner):
+                yield from _effects(inner)
+            case ir.IfElse(condition, then, ()):
+                yield from _effects_of(then, ir.all_of([where, condition]))
+            case ir.Reduce(_, ir.Reducer("add"), values):
+                yield _Effect(where, values, outputs, True)
+            case _:
+                inner_bodies = ir.bodies(stmt)
+                yield _Effect(
+                    ir.TRUE if inner_bodies else where, ir.own_exprs(stmt), outputs, False
+                )
+                for inner_body in inner_bodies:
+                    yield from _effects_of(inner_body, where)
+
+
+def sees_stored_zeros(func: ir.Func, param: ir.Tensor) -> bool:
+    """False if the results are sure to keep their values when `param` stores more zeros."""
+    effects, reached, count = list(_effects(func)), {param}, 0
+    while count < len(reached):  # a loop may carry a pattern back to an earlier op
+        count = len(reached)
+        for effect in effects:
+            if reached.intersection(ir.tensors_in(effect.where, *effect.values)):
+                reached.update(tensor for tensor in effect.outputs if tensor.is_sparse)
+    return not all(_is_blind(effect, reached) for effect in effects)
+
+
+def _is_blind(effect: _Effect, padded: set[ir.Tensor]) -> bool:
+    def asks(expr: ir.Expr) -> bool:
+        kinds = ir.Stored | ir.Position | ir.Coordinate
+        return any(isinstance(x, kinds) and x.tensor in padded for x in ir.subexprs(expr))
+
+    if any(map(asks, effect.values)):
+        return False
+    tests = list(filter(asks, ir.conjuncts(effect.where)))
+    if not tests:
+        return True
+    if not effect.ignores_zeros or any(map(_divides, ir.subexprs(*effect.values))):
+        return False
+    # Wherever a test fails now, and so may hold with more entries, the values must be zero.
+    test, nonzero = ir.all_of(tests), ir.any_of(map(support, effect.values))
+    leaves = [node for node in ir.subexprs(test) if isinstance(node, ir.Stored)]
+    if not _is_and_or(test) or len(leaves) > _MOST_LEAVES:
+        return False
+    cases: Iterator[dict[ir.Expr, ir.Expr]] = (
+        dict(zip(leaves, case, strict=True))
+        for case in product((ir.FALSE, ir.TRUE), repeat=len(leaves))
+    )
+    return all(
+        ir.substitute(test, case) is ir.TRUE or ir.substitute(nonzero, case) is ir.FALSE
+        for case in cases
+    )
+
+
+def _is_and_or(condition: ir.Expr) -> bool:
+    if isinstance(condition, ir.Prim) and condition.op in ("and", "or"):
+        return all(map(_is_and_or, condition.args))
+    return isinstance(condition, ir.Stored)
+
+
+def _divides(node: ir.Expr) -> bool:
+    """A stored zero over zero is NaN, where an unstored one is zero."""
+    return isinstance(node, ir.Prim) and node.op == "div" and not isinstance(node.args[1], ir.Const)
+
+
+def writes(func: ir.Func, param: ir.Tensor) -> bool:
+    updates = func.body.updates if isinstance(func.body, ir.Region) else ()
+    if any(param is written for written, _ in updates):
+        return True
+    nested = () if isinstance(func.body, ir.Region) else ir.statements(func.body)
+    return any(
+        writes(stmt.func, param)
+        if isinstance(stmt, ir.Nested)
+        else any(target.tensor is param for target in ir.targets(stmt))
+        for stmt in nested
+    )
+
+
+def follows_levels(func: ir.Func, param: ir.Tensor) -> bool:
+    """Whether the function is written for this parameter's own levels, as planned loops are."""
+    assert param.format is not None
+    for effect in _effects(func):
+        if any(tensor.pattern and tensor.structure is param for tensor in effect.outputs):
+            return True
+        for node in ir.subexprs(effect.where, *effect.values):
+            if isinstance(node, ir.Position | ir.Coordinate | ir.Stored) and node.tensor is param:
+                whole = isinstance(node, ir.Stored) and len(node.path) == len(param.format.tree)
+                if not whole:
+                    return True
+    loops = () if isinstance(func.body, ir.Region) else ir.statements(func.body)
+    return any(isinstance(x, ir.For) and isinstance(x.domain, ir.Merge) for x in loops)
+
+
+def with_format(func: ir.Func, param: ir.Tensor, format: ir.Format) -> ir.Func:
+    new = replace(param, format=format, level_sizes=None)
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Load) and node.tensor is param:
+            return new[node.indices]
+        if isinstance(node, ir.Stored) and node.tensor is param:
+            return ir.stored(new, _indices(node))
+        return node
+
+    change, renaming = ir.rewriter(rule), Renaming()
+    renaming[param] = new
+
+    def in_statement(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.Nested):
+            return (replace(stmt, func=in_function(stmt.func)),)
+        return (ir.map_own_exprs(stmt, change),)
+
+    def in_function(func: ir.Func) -> ir.Func:
+        func = replace(func, params=tuple(new if each is param else each for each in func.params))
+        if not isinstance(func.body, ir.Region):
+            return replace(func, body=ir.transform(func.body, in_statement))
+        ops = tuple(renaming.applied(rewritten(op, change)) for op in func.body.ops)
+        return replace(func, body=replace(func.body, ops=ops))
+
+    return in_function(func)
+
+
+def _indices(leaf: ir.Stored) -> tuple[ir.Expr, ...]:
+    assert leaf.tensor.format is not None
+    at = [ir.as_index(0)] * leaf.tensor.rank
+    for level, coordinate in zip(leaf.tensor.format.tree, leaf.path, strict=True):
+        at[level.axis] += coordinate * (1 if level.interior else level.block)
+    return tuple(map(analysis.recombine, at))

@@ -1,0 +1,242 @@
+"""What is tuned: a program from any door, together with its arguments."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from einloom import driver, ir, storage
+from einloom.driver.tuned import TRACES, with_traces
+from einloom.frontends.numpy import einsum, jit
+from einloom.frontends.numpy.jitted import Jitted
+from einloom.frontends.numpy.program import Program
+from einloom.frontends.numpy.program import _argument_name as argument_name
+from einloom.frontends.numpy.trace import History
+from einloom.plan import has_nested
+from einloom.tuning import reformatting
+from einloom.tuning.conversion import Converting, Path, sparse_items, with_item
+from einloom.tuning.formats import Formats, is_padded
+from einloom.tuning.trials import Trial
+
+Traces = Sequence[Any]  # as JSON
+
+
+class Operand(NamedTuple):
+    """A sparse argument."""
+
+    value: Any
+    place: int  # among the function's parameters
+    path: Path  # among the caller's arguments
+
+    @property
+    def format(self) -> ir.Format:
+        return storage.view(self.value).format
+
+
+def identity(func: ir.Func) -> str:
+    """Equal for equal programs, whatever their name and wherever they were written."""
+    return hashlib.sha256(str(replace(func, name="main")).encode()).hexdigest()[:16]
+
+
+class Subject:
+    """A function of a module, whose parameters are the caller's arguments."""
+
+    def __init__(self, func: ir.Func, values: Sequence[Any], paths: dict[int, Path]) -> None:
+        self.func, self.values = func, tuple(values)  # one for each of its arguments
+        self.operands: dict[str, Operand] = {}
+        for place, path in paths.items():
+            name = func.params[place].name
+            name = f"{name}_{place}" if name in self.operands else name
+            self.operands[name] = Operand(values[place], place, path)
+
+    @property
+    def formats(self) -> Formats:
+        return {name: operand.format for name, operand in self.operands.items()}
+
+    def changed(self, formats: Formats) -> Formats:
+        return {name: f for name, f in formats.items() if f != self.operands[name].format}
+
+    def why_fixed(self, name: str) -> str | None:
+        """Why the operand has to keep its format, if it has to."""
+        param = self.parameter(name)
+        if reformatting.writes(self.func, param):
+            return "the program writes to it"
+        assert param.format is not None
+        if is_padded(param.format) or reformatting.follows_levels(self.func, param):
+            return "the program's loops are written for that one"
+        return None
+
+    def parameter(self, name: str) -> ir.Tensor:
+        param = self.func.params[self.operands[name].place]
+        assert isinstance(param, ir.Tensor)
+        return param
+
+    def func_for(self, converted: dict[str, storage.SparseTensor]) -> ir.Func:
+        """The function that takes these in place of the operands that were given."""
+        func = self.func
+        for name, tensor in converted.items():
+            func = reformatting.with_format(func, self.parameter(name), tensor.format)
+        return func
+
+    def callable(self, func: ir.Func, formats: Formats, traces: Traces | None) -> Any:
+        """Called like the source. `func` is the one for these formats."""
+        function = self._function(func, traces)
+        changed = {self.operands[name].path: f for name, f in self.changed(formats).items()}
+        return Converting(function, changed, sparse_results(self.func)) if changed else function
+
+    def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
+        return driver.build(func if traces is None else with_traces(func, traces))[func.name]
+
+    def spelling(self, name: str) -> str:
+        """How the caller would write an operand."""
+        first, *keys = self.operands[name].path
+        return self._argument_names()[first] + "".join(f"[{key!r}]" for key in keys)
+
+    def _argument_names(self) -> list[str]:
+        return [param.name for param in self.func.arguments]
+
+    def paste(self, func: ir.Func, trial: Trial) -> str:
+        """Python that builds `func` as the trial did."""
+        changed = self.changed(trial.formats)
+        notes = [f"# with {name} declared as {format}" for name, format in changed.items()]
+        return "\n".join([*notes, _building(f"module[{func.name!r}]", func, trial)])
+
+
+def _building(source: str, func: ir.Func, trial: Trial) -> str:
+    if len(trial.traces) == 1 and not (has_nested(func) or func.constants):
+        steps = trial.trace.replace(f", {func.name!r})", ")")  # it has only one function
+        lines = [f"sch = el.Schedule({source})", steps, "tuned = el.build(sch)"]
+        return "\n".join(filter(None, lines))
+    # Its parts are scheduled one by one, which a single Schedule can't do.
+    notes = [f"# {line}".rstrip() for line in trial.trace.splitlines()]
+    traces = json.dumps(trial.traces, separators=(",", ":"))
+    return "\n".join([*notes, f"tuned = el.build({source}.with_attr({TRACES!r}, {traces!r}))"])
+
+
+def sparse_results(func: ir.Func) -> list[ir.Format]:
+    return [result.format for result in func.results if result.format]
+
+
+class _Traced(Subject):
+    """A Python function, which is traced again for each format."""
+
+    def __init__(self, function: Jitted, args: tuple[Any, ...]) -> None:
+        self._jitted, self._args = function, args
+        program = function._program(args, {}, History())
+        names = {**program.constants, **{f"a{n}": arg for n, arg in enumerate(args)}, "kwargs": {}}
+        values = [eval(source, names) for source in program.sources]
+        found = {_source(path): path for path, _ in sparse_items(args)}
+        paths = {n: found[source] for n, source in enumerate(program.sources) if source in found}
+        super().__init__(program.func, values, paths)
+
+    def why_fixed(self, name: str) -> str | None:
+        written = reformatting.writes(self.func, self.parameter(name))
+        return "the program writes to it" if written else None
+
+    def func_for(self, converted: dict[str, storage.SparseTensor]) -> ir.Func:
+        args = self._args
+        for name, tensor in converted.items():
+            args = with_item(args, self.operands[name].path, tensor)
+        return self._jitted._program(args, {}, History()).func
+
+    def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
+        return self._jitted if traces is None else _Tuned(self._jitted, identity(func), traces)
+
+    def _argument_names(self) -> list[str]:
+        return [argument_name(self._jitted.__wrapped__, n) for n in range(len(self._args))]
+
+    def paste(self, func: ir.Func, trial: Trial) -> str:
+        name, inner = func.name if func.name != "main" else "function", self._jitted.__wrapped__
+        if isinstance(inner, partial) and inner.func is einsum:
+            name = f"lambda *xs: el.einsum({inner.args[0]!r}, *xs)"
+        options = {"format": self._jitted._format, "strict_fp": self._jitted._strict_fp}
+        extras = "".join(f", {key}={x!r}" for key, x in options.items() if x)
+        jitted = f"el.jit({name}{extras.replace('=Format', '=el.Format')})"
+        return _building(
+            f"{jitted}.trace({', '.join(self._argument_names())})['main']", func, trial
+        )
+
+
+def _source(path: Path) -> str:
+    return f"a{path[0]}" + "".join(f"[{key!r}]" for key in path[1:])
+
+
+class _OtherCall(Exception):
+    """It is not of the kind that was tuned."""
+
+
+class _Tuned(Jitted):
+    """Has one variant, the tuned one. Calls of other kinds go to the function that it came from."""
+
+    def __new__(cls, source: Jitted, kernel: str, traces: Traces) -> "_Tuned":
+        return partial.__new__(cls, source)
+
+    def __init__(self, source: Jitted, kernel: str, traces: Traces) -> None:
+        super().__init__(source.__wrapped__, source._format, source._strict_fp)
+        self._source, self._kernel, self._traces = source, kernel, traces
+        self._others: set[object] = set()
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        kind = tuple(map(_kind, (*args, *kwargs.values())))
+        if kind not in self._others:
+            try:
+                return super()._dispatch(args, kwargs, out)
+            except _OtherCall:
+                self._others.add(kind)  # so that it isn't traced each time
+        return self._source._dispatch(args, kwargs, out)
+
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
+        program = super()._program(args, kwargs, History(standalone=history.standalone))
+        if identity(program.func) == self._kernel:
+            return replace(program, func=with_traces(program.func, self._traces))
+        if history is self._history:
+            raise _OtherCall
+        return program
+
+    def __reduce__(self) -> Any:
+        return _Tuned, (self._source, self._kernel, self._traces)
+
+
+def _kind(arg: Any) -> object:
+    if isinstance(arg, tuple | list | dict):
+        return tuple(map(_kind, arg.values() if isinstance(arg, dict) else arg))
+    if isinstance(arg, int | str):
+        return arg
+    parts = ("shape", "dtype", "strides", "format")
+    return type(arg), *(str(getattr(arg, part, None)) for part in parts)
+
+
+def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
+    if isinstance(source, str):
+        contraction = partial(einsum, source)
+        contraction.__name__ = "einsum"  # type: ignore[attr-defined]
+        source = contraction
+    source = getattr(source, "mod", source)
+    if not isinstance(source, ir.Module | ir.Func):
+        if not callable(source) or isinstance(source, driver.Executable):
+            raise ir.ArgumentError(
+                "tune takes a function, an einsum string, a Module or one of its functions, "
+                f"not {type(source).__name__}"
+            )
+        return _Traced(source if type(source) is Jitted else jit(source), args)
+    module = ir.as_module(source)
+    if "main" not in module:
+        raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")
+    func = module["main"]
+    if func.hosted:
+        raise ir.ArgumentError(f"{func.name} prints or reads files; tune a function that it calls")
+    if not driver.pipeline.is_automatic(func, True):
+        raise ir.ArgumentError(
+            f"{func.name} is scheduled already; tune its source, and take your steps in `space`"
+        )
+    if len(args) != len(func.arguments):
+        names = ", ".join(param.name for param in func.arguments)
+        raise ir.ArgumentError(f"{func.name} takes ({names}), and has {len(args)} arguments")
+    paths: dict[int, Path] = {
+        n: (n,)
+        for n, param in enumerate(func.arguments)
+        if isinstance(param, ir.Tensor) and param.is_sparse and storage.is_sparse(args[n])
+    }
+    return Subject(func, args, paths)
