@@ -176,8 +176,9 @@ def test_tensors_that_cannot_be_taken(torch):
     ]:
         with pytest.raises(el.ArgumentError, match=words):
             total(tensor)
-    with pytest.raises(el.Error, match="read-only"):
-        double(x.to(torch.complex64).conj())
+    for unwritable in (x.to(torch.complex64).conj(), x[:1].expand(3, 2, 2)):
+        with pytest.raises(el.Error, match="read-only"):
+            double(unwritable)
     corrupt = torch.sparse_csr_tensor([0, 1], [7], [1.0], (1, 3), check_invariants=False)
     with pytest.raises(el.ArgumentError, match="out of range"):
         product(corrupt, torch.ones(3))

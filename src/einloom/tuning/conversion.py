@@ -7,8 +7,10 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.storage.entries import Entries
+from einloom.storage.families import for_torch
 from einloom.storage.packing import pack
 from einloom.storage.tensor import adopt, entries_of
+from einloom.storage.torch_arrays import is_tensor
 from einloom.tuning.formats import is_padded, layout
 
 Path = tuple[Any, ...]  # the keys that lead to an item, through tuples, lists and dicts
@@ -20,6 +22,14 @@ def sparse_items(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif isinstance(value, tuple | list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from sparse_items(item, (*path, key))
+
+
+def map_items(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_items(change, item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map_items(change, item) for item in value)
+    return change(value)
 
 
 def with_item(value: Any, path: Path, item: Any) -> Any:
@@ -44,6 +54,11 @@ def _holds(copy: bytes, array: np.ndarray[Any, Any]) -> bool:
     return len(copy) == len(array) and copy.startswith(array.data)
 
 
+def _for_torch(item: Any) -> Any:
+    is_array = isinstance(item, np.ndarray | np.generic) or storage.is_sparse(item)
+    return for_torch(item) if is_array else item
+
+
 class Converting:
     """Converts operands, and then gives sparse results the formats that they would have had.
 
@@ -61,13 +76,16 @@ class Converting:
         self._kept: dict[Path, tuple[object, list[bytes], storage.SparseTensor]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = args
+        given, lent = args, False
         for path, format in self._formats.items():
-            operand = _item(given, path)
+            lent |= is_tensor(operand := _item(given, path))
+            operand = storage.borrowed(operand)
             if storage.is_sparse(operand) and (seen := storage.view(operand)).format != format:
                 args = with_item(args, path, self._converted(path, operand, seen))
         returned = self.__wrapped__(*args, **kwargs)
-        return returned if args is given or not self._results else self._restored(returned, given)
+        if args is not given and self._results:
+            returned = self._restored(returned, map_items(storage.borrowed, given))
+        return map_items(_for_torch, returned) if lent else returned
 
     def _converted(self, path: Path, operand: Any, seen: storage.SparseView) -> Any:
         # The structure of a SparseTensor can't change, and it is equal only to itself.

@@ -16,7 +16,7 @@ from einloom.frontends.numpy.program import _argument_name as argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.plan import has_nested
 from einloom.tuning import reformatting
-from einloom.tuning.conversion import Converting, Path, sparse_items, with_item
+from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
 from einloom.tuning.formats import Formats, is_padded
 from einloom.tuning.trials import Trial
 
@@ -126,6 +126,7 @@ class _Traced(Subject):
         self._jitted, self._args = function, args
         program = function._program(args, {}, History())
         names = {**program.constants, **{f"a{n}": arg for n, arg in enumerate(args)}, "kwargs": {}}
+        names |= {own: storage.borrowed(eval(x, names)) for own, x in program.lenders.items()}
         values = [eval(source, names) for source in program.sources]
         found = {_source(path): path for path, _ in sparse_items(args)}
         paths = {n: found[source] for n, source in enumerate(program.sources) if source in found}
@@ -209,6 +210,7 @@ def _kind(arg: Any) -> object:
 
 
 def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
+    args = map_items(storage.borrowed, args)
     if isinstance(source, str):
         contraction = partial(einsum, source)
         contraction.__name__ = "einsum"  # type: ignore[attr-defined]

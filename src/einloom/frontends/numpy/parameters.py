@@ -52,7 +52,10 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
     tensor = ir.Tensor(_identifier(name), ir.dtype(array.dtype), shape, strides=strides)
     buffer = _enter(trace, tensor, source)
     buffer.strides = tensor.steps if is_regular(array) else None
-    return Array(buffer, shape, read_only=not array.flags.writeable)
+    repeats = any(
+        step == 0 for step, size in zip(array.strides, array.shape, strict=True) if size > 1
+    )
+    return Array(buffer, shape, read_only=not array.flags.writeable or (repeats and array.size > 0))
 
 
 def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Array:

@@ -31,6 +31,7 @@ class Program:
     # For each written parameter, those whose values the function would see change if they overlap.
     conflicts: Mapping[int, frozenset[int]]
     fixed_widths: frozenset[ir.Tensor]
+    lenders: Mapping[Source, Source]  # the guards set each of these names to a borrowed array
 
 
 def trace_program(
@@ -104,6 +105,7 @@ def _traced(
         trace.constants,
         _conflicts(trace),
         frozenset(tensor for tensor, named in trace.named_formats.items() if named.pos_bits),
+        trace.lenders,
     )
 
 
