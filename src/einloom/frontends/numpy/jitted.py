@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from contextlib import suppress
+from functools import lru_cache, partial, update_wrapper
 from operator import attrgetter
 from types import MethodType
 from typing import Any, overload
@@ -117,16 +118,31 @@ class Jitted(partial[Any], Inlined):
 
     def __reduce__(self) -> Any:
         """By name if it is the one that its module holds; otherwise by its source function."""
-        name = getattr(self, "__qualname__", "")
+        name, parts = (
+            getattr(self, "__qualname__", ""),
+            (self.__wrapped__, self._format, self._strict_fp),
+        )
         try:
-            if attrgetter(name)(sys.modules[self.__module__]) is self:
-                return name
+            if attrgetter(name)(sys.modules[self.__module__]) is not self:
+                return Jitted, parts
         except (AttributeError, KeyError):
-            pass
-        return Jitted, (self.__wrapped__, self._format, self._strict_fp)
+            return Jitted, parts
+        # A cluster's workers don't have the script or the notebook, and Dask sends such code whole.
+        if self.__module__ == "__main__" and "cloudpickle" in sys.modules:
+            with suppress(Exception):
+                return _received, (sys.modules["cloudpickle"].dumps(parts),)
+        return name
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
+
+
+@lru_cache(maxsize=32)
+def _received(parts: bytes) -> Jitted:
+    """Each task brings the function again, and finds it compiled."""
+    import pickle
+
+    return Jitted(*pickle.loads(parts))
 
 
 class Method(partial[Any]):
