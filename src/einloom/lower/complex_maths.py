@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from einloom import ir
-from einloom.lower.formula import Value, call
+from einloom.ir.formula import Datum, call
 
 INF = math.inf
 
@@ -19,19 +19,19 @@ _MULTIPLIED_POWERS = 100
 
 @dataclass(frozen=True)
 class Pair:
-    real: Value
-    imag: Value
+    real: Datum
+    imag: Datum
 
     @property
     def exprs(self) -> tuple[ir.Expr, ir.Expr]:
         return self.real.expr, self.imag.expr
 
     @property
-    def is_nan(self) -> Value:
+    def is_nan(self) -> Datum:
         return self.real.is_nan | self.imag.is_nan
 
     @property
-    def is_zero(self) -> Value:
+    def is_zero(self) -> Datum:
         return self.real.eq(0) & self.imag.eq(0)
 
     def like(self, number: complex) -> Pair:
@@ -42,7 +42,7 @@ class Pair:
         return Pair(a * c - b * d, a * d + b * c)
 
 
-def _select(condition: Value, a: Pair, b: Pair) -> Pair:
+def _select(condition: Datum, a: Pair, b: Pair) -> Pair:
     return Pair(condition.where(a.real, b.real), condition.where(a.imag, b.imag))
 
 
@@ -57,7 +57,7 @@ def _divide(a: Pair, b: Pair) -> Pair:
     return _select(b.is_zero, Pair(a.real * INF, a.imag * INF), Pair(real * scale, imag * scale))
 
 
-def _factor_size(z: Pair) -> tuple[Value, Value]:
+def _factor_size(z: Pair) -> tuple[Datum, Datum]:
     """(m, u) with |z| = m √(1 + u) and u <= 1. An infinite part outweighs a NaN."""
     x, y = abs(z.real), abs(z.imag)
     infinite = x.eq(INF) | y.eq(INF)
@@ -66,12 +66,12 @@ def _factor_size(z: Pair) -> tuple[Value, Value]:
     return large, ratio * ratio
 
 
-def _abs(z: Pair) -> Value:
+def _abs(z: Pair) -> Datum:
     large, excess = _factor_size(z)
     return large * call("sqrt", 1 + excess)
 
 
-def _ordered(comparison: str, a: Pair, b: Pair) -> Value:
+def _ordered(comparison: str, a: Pair, b: Pair) -> Datum:
     """By real parts, then by imaginary parts. It is false if any part is NaN."""
     comparable = a.imag.eq(a.imag) & b.imag.eq(b.imag)
     return (a.real < b.real) & comparable | a.real.eq(b.real) & call(comparison, a.imag, b.imag)
@@ -132,7 +132,7 @@ def _power(base: Pair, exponent: Pair) -> Pair:
     return _select(exponent.is_zero, base.like(1), _select(base.is_zero, of_zero, result))
 
 
-def _whole_power(base: Pair, n: Value) -> Pair:
+def _whole_power(base: Pair, n: Datum) -> Pair:
     bits = abs(n).astype(ir.INT32)
     result, square = base.like(1), base
     for bit in range(_MULTIPLIED_POWERS.bit_length()):
@@ -145,7 +145,7 @@ def _whole_power(base: Pair, n: Value) -> Pair:
     return result
 
 
-FORMULAS: dict[str, Callable[..., Pair | Value]] = {
+FORMULAS: dict[str, Callable[..., Pair | Datum]] = {
     "complex": Pair,
     "real": lambda z: z.real,
     "imag": lambda z: z.imag,

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.formula import Datum
 from einloom.lower.complex_maths import FORMULAS, Pair
-from einloom.lower.formula import Value
 from einloom.target import Target
 
 
@@ -27,7 +27,7 @@ def _is_complex(item: ir.Expr | ir.Tensor) -> bool:
 
 
 def _pair(real: ir.Expr, imag: ir.Expr) -> Pair:
-    return Pair(Value(real), Value(imag))
+    return Pair(Datum(real), Datum(imag))
 
 
 class _Splitter:
@@ -35,7 +35,7 @@ class _Splitter:
         self.func = func
         self.viewed = {stmt.base for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)}
         self.tensors: dict[ir.Tensor, ir.Tensor] = {}
-        self.values: dict[ir.Expr, Pair | Value] = {}
+        self.values: dict[ir.Expr, Pair | Datum] = {}
 
     def tensor(self, tensor: ir.Tensor) -> ir.Tensor:
         if tensor not in self.tensors:
@@ -117,14 +117,14 @@ class _Splitter:
         (part,) = self.parts(expr)
         return part
 
-    def value(self, expr: ir.Expr) -> Pair | Value:
+    def value(self, expr: ir.Expr) -> Pair | Datum:
         if expr not in self.values:
             self.values[expr] = self.split(expr)
         return self.values[expr]
 
-    def split(self, expr: ir.Expr) -> Pair | Value:
+    def split(self, expr: ir.Expr) -> Pair | Datum:
         if not any(map(_is_complex, (expr, *expr.operands))):
-            return Value(ir.map_operands(expr, self.real))
+            return Datum(ir.map_operands(expr, self.real))
         type = expr.dtype.real
         match expr:
             case ir.Const(number):
@@ -143,14 +143,14 @@ class _Splitter:
         return FORMULAS[expr.op](*map(self.value, expr.args))
 
 
-def _cast(value: Pair | Value, type: ir.DType) -> Pair | Value:
+def _cast(value: Pair | Datum, type: ir.DType) -> Pair | Datum:
     z = value if isinstance(value, Pair) else Pair(value, value.like(0))
     if type.kind == "complex":
         return Pair(z.real.astype(type.real), z.imag.astype(type.real))
     return z.real.ne(0) | z.imag.ne(0) if type is ir.BOOL else z.real.astype(type)
 
 
-def _view(value: Pair | Value, type: ir.DType) -> Pair | Value:
+def _view(value: Pair | Datum, type: ir.DType) -> Pair | Datum:
     """Complex64 to or from another type of 64 bits, whose low half is the real part."""
     word, half = ir.dtype("uint64"), ir.dtype("uint32")
     if isinstance(value, Pair):

@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 
 from einloom import ir
 from einloom.analysis import Bounds
+from einloom.ir.formula import Datum, call
 from einloom.lower import exponentials, halves, maths, trigonometry
-from einloom.lower.formula import Value, call
 from einloom.target import Target
 
 # Up to this exponent, products lose only a few last bits against `pow`, and run many times faster.
@@ -53,7 +53,7 @@ def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
         if is_float and node.op in ("add", "sub") and not strict_fp:
             return _contract(node)
         if has_fma and node.op in trigonometry.WAVES:
-            return trigonometry.WAVES[node.op](Value(*node.args)).expr
+            return trigonometry.WAVES[node.op](Datum(*node.args)).expr
         return expanded(node)
 
     return ir.rewriter(rule)
@@ -62,7 +62,7 @@ def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
 def expanded(node: ir.Prim) -> ir.Expr:
     """One real operation in terms of those that machines have, none of which can then trap."""
     expansion = (_FLOAT_RULES if node.type.kind == "float" else _INTEGER_RULES).get(node.op)
-    return expansion(*map(Value, node.args)).expr if expansion else node
+    return expansion(*map(Datum, node.args)).expr if expansion else node
 
 
 def _contract(node: ir.Prim) -> ir.Expr:
@@ -79,7 +79,7 @@ def _contract(node: ir.Prim) -> ir.Expr:
     return node
 
 
-def _float_extreme(largest: bool, a: Value, b: Value) -> Value:
+def _float_extreme(largest: bool, a: Datum, b: Datum) -> Datum:
     """NaN wins, and `b` wins a tie. Choosing on a strict comparison is one x86 instruction."""
     if b.constant == 0:  # the tie with the other zero shows in the sign
         return (a <= b if largest else a >= b).where(b, a)
@@ -89,12 +89,12 @@ def _float_extreme(largest: bool, a: Value, b: Value) -> Value:
     return a.is_nan.where(math.nan, (a > b if largest else a < b).where(a, b))
 
 
-def _float_mod(a: Value, b: Value) -> Value:
+def _float_mod(a: Datum, b: Datum) -> Datum:
     rest = call("fmod", a, b)
     return rest.eq(0).where(call("copysign", 0, b), _signs_differ(rest, b).where(rest + b, rest))
 
 
-def _float_floordiv(a: Value, b: Value) -> Value:
+def _float_floordiv(a: Datum, b: Datum) -> Datum:
     """Agrees with `_float_mod`, which the floor of a rounded `a / b` would not."""
     rest = call("fmod", a, b)
     quotient = (a - rest) / b
@@ -104,33 +104,26 @@ def _float_floordiv(a: Value, b: Value) -> Value:
     return b.eq(0).where(a / b, quotient.eq(0).where(call("copysign", 0, a / b), nearest))
 
 
-def _signs_differ(rest: Value, divisor: Value) -> Value:
+def _signs_differ(rest: Datum, divisor: Datum) -> Datum:
     """Whether a truncating division that left `rest` rounded up."""
     return (divisor < 0).where(rest > 0, rest < 0)
 
 
-def _float_power(base: Value, exponent: Value) -> Value:
+def _float_power(base: Datum, exponent: Datum) -> Datum:
     known = math.nan if exponent.constant is None else exponent.constant
     if known == 0.5:
         return call("sqrt", base)
     if known == -1:
         return 1 / base
     if 0 <= known <= _LARGEST_MULTIPLIED_POWER and known.is_integer():
-        return _constant_power(base, int(known))
+        return base.multiplied_out(int(known))
     return maths.power(base, exponent)
 
 
-def _constant_power(base: Value, exponent: int) -> Value:
-    if exponent < 2:
-        return base if exponent else base.like(1)
-    root = _constant_power(base, exponent // 2)
-    return root * root * base if exponent % 2 else root * root
-
-
-def _integer_power(base: Value, exponent: Value) -> Value:
+def _integer_power(base: Datum, exponent: Datum) -> Datum:
     """A negative exponent, which NumPy refuses, gives the true power truncated."""
     if exponent.constant is not None and exponent.constant >= 0:
-        return _constant_power(base, int(exponent.constant))
+        return base.multiplied_out(int(exponent.constant))
     result, square = base.like(1), base
     for bit in range(base.dtype.bits):
         result = (exponent & (1 << bit)).ne(0).where(result * square, result)
@@ -138,24 +131,24 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return ((exponent < 0) & base.ne(1) & base.ne(-1)).where(0, result)
 
 
-def _safe_divisor(b: Value) -> Value:
+def _safe_divisor(b: Datum) -> Datum:
     """1 in place of those that can trap. Like them, it leaves no remainder."""
     traps = b.eq(0) | b.eq(-1) if b.dtype.kind == "int" else b.eq(0)
     return traps.where(1, b)
 
 
-def _integer_div(a: Value, b: Value) -> Value:
+def _integer_div(a: Datum, b: Datum) -> Datum:
     quotient = call("div", a, _safe_divisor(b))
     if a.dtype.kind == "int":
         quotient = b.eq(-1).where(0 - a, quotient)
     return b.eq(0).where(0, quotient)
 
 
-def _integer_fmod(a: Value, b: Value) -> Value:
+def _integer_fmod(a: Datum, b: Datum) -> Datum:
     return call("fmod", a, _safe_divisor(b))
 
 
-def _integer_floordiv(a: Value, b: Value) -> Value:
+def _integer_floordiv(a: Datum, b: Datum) -> Datum:
     if (size := _as_positive_size(b)) is not None:
         quotient = call("floordiv", a, size)
         return quotient if size == b else b.eq(0).where(0, quotient)
@@ -165,14 +158,14 @@ def _integer_floordiv(a: Value, b: Value) -> Value:
     return quotient - _signs_differ(_integer_fmod(a, b), b).astype(a.dtype)
 
 
-def _integer_mod(a: Value, b: Value) -> Value:
+def _integer_mod(a: Datum, b: Datum) -> Datum:
     if (size := _as_positive_size(b)) is not None:
         return call("mod", a, size)
     rest = _integer_fmod(a, b)
     return rest if a.dtype.kind == "uint" else _signs_differ(rest, b).where(rest + b, rest)
 
 
-def _as_positive_size(b: Value) -> Value | None:
+def _as_positive_size(b: Datum) -> Datum | None:
     """An index that can't be negative, with 1 for 0. Code generation divides by these itself."""
     low = Bounds().low(b.expr) if b.dtype is ir.INDEX else None
     if low is None or low < 0:
@@ -180,7 +173,7 @@ def _as_positive_size(b: Value) -> Value | None:
     return b if low else call("max", b, 1)
 
 
-def _shift(name: str, a: Value, amount: Value) -> Value:
+def _shift(name: str, a: Datum, amount: Datum) -> Datum:
     """A negative amount counts as a huge one, which shifts every bit out."""
     last = a.dtype.bits - 1
     unsigned = amount.astype(a.dtype.unsigned)
@@ -189,7 +182,7 @@ def _shift(name: str, a: Value, amount: Value) -> Value:
     return (unsigned <= last).where(call(name, a, amount & last), 0)
 
 
-_FLOAT_RULES: dict[str, Callable[..., Value]] = {
+_FLOAT_RULES: dict[str, Callable[..., Datum]] = {
     "floordiv": _float_floordiv,
     "mod": _float_mod,
     "pow": _float_power,
@@ -203,7 +196,7 @@ _FLOAT_RULES: dict[str, Callable[..., Value]] = {
     **trigonometry.INVERSES,
 }
 
-_INTEGER_RULES: dict[str, Callable[..., Value]] = {  # bool's too
+_INTEGER_RULES: dict[str, Callable[..., Datum]] = {  # bool's too
     "div": _integer_div,
     "fmod": _integer_fmod,
     "floordiv": _integer_floordiv,

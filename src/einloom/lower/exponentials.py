@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from einloom import ir
+from einloom.ir.formula import Datum, call, fma
 from einloom.lower import maths
-from einloom.lower.formula import Value, call, fma
 from einloom.lower.maths import LN2, PRECISIONS, polynomial
 
 _LOG10_E = (0.4342944819032518, 1.098319650216765e-17)  # the nearest float64, and the rest
@@ -13,7 +13,7 @@ _CUBE_ROOT = (1.000007, 0.3332432, -0.1117297, 0.06534528, -0.03600019)  # of 1 
 _SATURATED = -40  # from here down, expm1 rounds to -1
 
 
-def exp2(x: Value) -> Value:
+def exp2(x: Datum) -> Datum:
     precision = PRECISIONS[x.dtype]
     limit = precision.exp_limit / LN2
     x = maths.clamped(x, -limit, limit)
@@ -23,21 +23,21 @@ def exp2(x: Value) -> Value:
     return polynomial(r, (1, 1, *precision.exp)) * first * second
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Datum) -> Datum:
     return _unless_tiny(x, _quarter_of_expm1(x) * 4)
 
 
-def sinh(x: Value) -> Value:
+def sinh(x: Datum) -> Datum:
     quarter = _quarter_of_expm1(abs(x))
     return _unless_tiny(x, call("copysign", fma(quarter / (quarter + 0.25), 0.25, quarter) * 2, x))
 
 
-def cosh(x: Value) -> Value:
+def cosh(x: Datum) -> Datum:
     quarter = _quarter_of_expm1(abs(x)) + 0.25
     return (quarter + 0.0625 / quarter) * 2
 
 
-def _quarter_of_expm1(x: Value) -> Value:
+def _quarter_of_expm1(x: Datum) -> Datum:
     """It stays finite until after sinh and cosh have overflowed."""
     precision = PRECISIONS[x.dtype]
     x = maths.clamped(x, _SATURATED, (precision.bias + 2.25) * LN2)
@@ -48,17 +48,17 @@ def _quarter_of_expm1(x: Value) -> Value:
     return fma(fma(r * r, polynomial(r, precision.exp), r), scale, scale - 0.25)
 
 
-def _unless_tiny(x: Value, result: Value) -> Value:
+def _unless_tiny(x: Datum, result: Datum) -> Datum:
     """For a function that starts out as x. This keeps denormals and the sign of a zero."""
     return (abs(x) < 2.0 ** -(PRECISIONS[x.dtype].mantissa + 2)).where(x, result)
 
 
-def log2(x: Value) -> Value:
+def log2(x: Datum) -> Datum:
     n, f = maths.reduce_log(x)
     return maths.with_log_edges(x, fma(maths.log_near_one(f, f.like(0)), 1 / LN2, n))
 
 
-def log10(x: Value) -> Value:
+def log10(x: Datum) -> Datum:
     """In two parts, so that it is exact for the powers of ten."""
     factor, rest = _LOG10_E
     rest += factor - ir.const(factor, x.dtype).value
@@ -66,36 +66,36 @@ def log10(x: Value) -> Value:
     return (abs(high) < math.inf).where(fma(high, factor, fma(high, rest, low * factor)), high)
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Datum) -> Datum:
     """The logarithm of the rounded 1 + x, and its slope times what the rounding lost."""
     total = x + 1
     lost = (x - (total - 1)) / total
     return _unless_tiny(x, maths.log(total) + lost.is_nan.where(0, lost))
 
 
-def asinh(x: Value) -> Value:
+def asinh(x: Datum) -> Datum:
     size = abs(x)
     excess = size + size * size / (1 + call("sqrt", fma(size, size, 1)))
     return call("copysign", _log_of_nearly_twice(size, excess), x)
 
 
-def acosh(x: Value) -> Value:
+def acosh(x: Datum) -> Datum:
     above = (x < 1).where(math.nan, x - 1)
     return _log_of_nearly_twice(x, above + call("sqrt", fma(above, above, above + above)))
 
 
-def _log_of_nearly_twice(x: Value, excess: Value) -> Value:
+def _log_of_nearly_twice(x: Datum, excess: Datum) -> Datum:
     """log(1 + excess). Before that can overflow, it is log 2x to the last bit."""
     large = x > 2.0**30
     return log1p(large.where(x - 1, excess)) + large.where(LN2, x.like(0))
 
 
-def atanh(x: Value) -> Value:
+def atanh(x: Datum) -> Datum:
     size = abs(x)
     return call("copysign", log1p((size + size) / (1 - size)) * 0.5, x)
 
 
-def cbrt(x: Value) -> Value:
+def cbrt(x: Datum) -> Datum:
     """Newton's method, from a guess for |x| = 2^(3q + k) (1 + f), where k is -1, 0 or 1."""
     precision, size = PRECISIONS[x.dtype], abs(x)
     n, f = maths.reduce_log(size)
@@ -109,7 +109,7 @@ def cbrt(x: Value) -> Value:
     return ((size > 0) & (size < math.inf)).where(call("copysign", root, x), x)
 
 
-RULES: dict[str, Callable[..., Value]] = {
+RULES: dict[str, Callable[..., Datum]] = {
     rule.__name__: rule
     for rule in (exp2, expm1, log2, log10, log1p, cbrt, sinh, cosh, asinh, acosh, atanh)
 }

@@ -1,7 +1,7 @@
 """Conversions to and from float16 and bfloat16, in terms of integers and float32."""
 
 from einloom import ir
-from einloom.lower.formula import Value, call
+from einloom.ir.formula import Datum, call
 
 _SHORT, _WORD = ir.dtype("uint16"), ir.dtype("uint32")
 _EXTRA_BITS, _EXTRA_BIAS = 13, 112  # of float32's mantissa and exponent, over float16's
@@ -10,7 +10,7 @@ _INFINITY, _NAN = 0x7C00, 0x7E00  # in float16
 
 def converted(cast: ir.Cast, has_float16: bool) -> ir.Expr:
     """With `has_float16`, the CPU converts between that type and float32."""
-    value, result = Value(cast.value), cast.type
+    value, result = Datum(cast.value), cast.type
     if cast.bitwise or not (value.dtype.is_half or result.is_half):
         return cast
     if value.dtype is ir.BFLOAT16:
@@ -26,7 +26,7 @@ def converted(cast: ir.Cast, has_float16: bool) -> ir.Expr:
     return bits.astype(_SHORT).view(result).expr
 
 
-def _rounded_to_odd(double: Value) -> Value:
+def _rounded_to_odd(double: Datum) -> Datum:
     """A float32 that rounds to the same narrower number as `double` does."""
     single = double.astype(ir.FLOAT32)
     exact, rounded = abs(double), abs(single.astype(ir.FLOAT64))
@@ -34,17 +34,17 @@ def _rounded_to_odd(double: Value) -> Value:
     return ((rounded < exact) | (rounded > exact)).where(odd.view(ir.FLOAT32), single)
 
 
-def _without_last(count: int, bits: Value) -> Value:
+def _without_last(count: int, bits: Datum) -> Datum:
     """Rounds to the nearest, and a tie to the even one."""
     return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
 
 
-def _to_bfloat16(x: Value) -> Value:
+def _to_bfloat16(x: Datum) -> Datum:
     bits = x.view(_WORD)
     return x.is_nan.where((bits >> 16) | 0x40, _without_last(16, bits))
 
 
-def _to_float16(x: Value) -> Value:
+def _to_float16(x: Datum) -> Datum:
     size = abs(x)
     normal = _without_last(_EXTRA_BITS, size.view(_WORD) - (_EXTRA_BIAS << 23))
     # The last place of one half is that of float16's denormals, so this sum rounds as they do.
@@ -53,7 +53,7 @@ def _to_float16(x: Value) -> Value:
     return x.is_nan.where(_NAN, finite) | (x.view(_WORD) >> 16) & 0x8000
 
 
-def _from_float16(x: Value) -> Value:
+def _from_float16(x: Datum) -> Datum:
     bits = x.view(_SHORT).astype(_WORD)
     size = bits & 0x7FFF
     shifted = (size << _EXTRA_BITS) | (bits & 0x8000) << 16

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.lower.formula import Value, call, fma
+from einloom.ir.formula import Datum, call, fma
 
 LN2 = math.log(2)
 
@@ -140,14 +140,14 @@ PRECISIONS = {
 }
 
 
-def exp(x: Value) -> Value:
+def exp(x: Datum) -> Datum:
     precision = PRECISIONS[x.dtype]
     n, rest, (first, second) = _reduce_exp(x)
     r = fma(n, -precision.ln2_low, rest)
     return polynomial(r, (1, 1, *precision.exp)) * first * second
 
 
-def _reduce_exp(x: Value) -> tuple[Value, Value, tuple[Value, Value]]:
+def _reduce_exp(x: Datum) -> tuple[Datum, Datum, tuple[Datum, Datum]]:
     """The integer n nearest to x / ln 2, the exact x - n ln2_high, and two factors of 2ⁿ."""
     precision = PRECISIONS[x.dtype]
     x = clamped(x, -precision.exp_limit, precision.exp_limit)
@@ -157,7 +157,7 @@ def _reduce_exp(x: Value) -> tuple[Value, Value, tuple[Value, Value]]:
     return n, fma(n, -precision.ln2_high, x), factors_of_power(rounded)
 
 
-def factors_of_power(rounded: Value) -> tuple[Value, Value]:
+def factors_of_power(rounded: Datum) -> tuple[Datum, Datum]:
     """Of 2ⁿ, where the low bits hold n and twice the bias.
 
     Being two, they let the last product round to a denormal or overflow by itself.
@@ -167,20 +167,20 @@ def factors_of_power(rounded: Value) -> tuple[Value, Value]:
     return power_of_two(half, rounded.dtype), power_of_two(exponents - half, rounded.dtype)
 
 
-def log(x: Value) -> Value:
+def log(x: Datum) -> Datum:
     precision = PRECISIONS[x.dtype]
     n, f = reduce_log(x)
     return with_log_edges(x, fma(n, precision.ln2_high, log_near_one(f, n * precision.ln2_low)))
 
 
-def log_near_one(f: Value, small: Value) -> Value:
+def log_near_one(f: Datum, small: Datum) -> Datum:
     """log(1 + f) + small."""
     # log(1 + f) = 2 atanh(s), and 2s = f - sf keeps the rounding of s out of the leading term.
     s = f / (f + 2)
     return f + fma(s, fma(s * s, polynomial(s * s, PRECISIONS[f.dtype].log), -f), small)
 
 
-def reduce_log(x: Value) -> tuple[Value, Value]:
+def reduce_log(x: Datum) -> tuple[Datum, Datum]:
     """(n, f) with x = 2ⁿ (1 + f) and √½ <= 1 + f < √2, for a finite and positive x."""
     precision = PRECISIONS[x.dtype]
     mantissa, bias = precision.mantissa, precision.bias
@@ -196,12 +196,12 @@ def reduce_log(x: Value) -> tuple[Value, Value]:
     return exponent - denormal.where(offset + mantissa, offset), f
 
 
-def with_log_edges(x: Value, finite: Value) -> Value:
+def with_log_edges(x: Datum, finite: Datum) -> Datum:
     undefined = x.eq(0).where(-math.inf, x.like(math.nan))
     return (x > 0).where((x < math.inf).where(finite, x), undefined)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Datum) -> Datum:
     """By the addition formula, where |x| = n ln 2 / 2 + r: the first part's is (2ⁿ-1) / (2ⁿ+1)."""
     precision = PRECISIONS[x.dtype]
     size = _at_most(abs(x), 20)  # beyond it, all rounds to 1
@@ -215,7 +215,7 @@ def tanh(x: Value) -> Value:
     return call("copysign", fma(t, above, below) / fma(t, below, above), x)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Datum) -> Datum:
     precision = PRECISIONS[x.dtype]
     size = _at_most(abs(x), precision.erf_limit)
     near = fma(size, polynomial(size * size, precision.erf), size)
@@ -223,7 +223,7 @@ def erf(x: Value) -> Value:
     return call("copysign", (size > 1).where(far, near), x)
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Datum, y: Datum) -> Datum:
     """exp(y log |x|). As exp magnifies the error of its argument, that is a sum of two floats."""
     high, low = precise_log(abs(x))
     product = y * high
@@ -234,7 +234,7 @@ def power(x: Value, y: Value) -> Value:
     return y.eq(0).where(1, whole.where(signed, fractional))
 
 
-def precise_log(x: Value) -> tuple[Value, Value]:
+def precise_log(x: Datum) -> tuple[Datum, Datum]:
     precision = PRECISIONS[x.dtype]
     n, f = reduce_log(x)
     s = f / (f + 2)
@@ -245,7 +245,7 @@ def precise_log(x: Value) -> tuple[Value, Value]:
     return with_log_edges(x, high), low
 
 
-def _precise_exp(high: Value, low: Value) -> Value:
+def _precise_exp(high: Datum, low: Datum) -> Datum:
     precision = PRECISIONS[high.dtype]
     n, rest, (first, second) = _reduce_exp(high)
     low = fma(n, -precision.ln2_low, (abs(high) < precision.exp_limit).where(low, 0))
@@ -253,27 +253,27 @@ def _precise_exp(high: Value, low: Value) -> Value:
     return (1 + (rest + fma(r * r, polynomial(r, precision.exp), low))) * first * second
 
 
-def _exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+def _exact_sum(larger: Datum, smaller: Datum) -> tuple[Datum, Datum]:
     """The rounded sum, and what the rounding lost."""
     total = larger + smaller
     return total, smaller - (total - larger)
 
 
-def clamped(x: Value, low: float, high: float) -> Value:
+def clamped(x: Datum, low: float, high: float) -> Datum:
     return _at_most((x < low).where(low, x), high)
 
 
-def _at_most(x: Value, limit: float) -> Value:
+def _at_most(x: Datum, limit: float) -> Datum:
     """NaN stays. On x86 this shape is one instruction."""
     return (x > limit).where(limit, x)
 
 
-def power_of_two(biased: Value, type: ir.DType) -> Value:
+def power_of_two(biased: Datum, type: ir.DType) -> Datum:
     """The float whose exponent field is the low bits of `biased`."""
     return (biased << PRECISIONS[type].mantissa).view(type)
 
 
-def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+def polynomial(x: Datum, coefficients: tuple[float, ...]) -> Datum:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)

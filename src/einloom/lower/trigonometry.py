@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.lower.formula import Value, call, fma
+from einloom.ir.formula import Datum, call, fma
 from einloom.lower.maths import PRECISIONS, polynomial
 
 
@@ -63,24 +63,24 @@ _FITS = {
 }  # fmt: skip
 
 
-def sin(x: Value) -> Value:
+def sin(x: Datum) -> Datum:
     turns, sine, cosine = _reduce(x)
     return _within_reach("sin", x, _turned(turns, sine, cosine) ^ _sign(x))
 
 
-def cos(x: Value) -> Value:
+def cos(x: Datum) -> Datum:
     turns, sine, cosine = _reduce(x)
     return _within_reach("cos", x, _turned(turns + 1, sine, cosine))
 
 
-def tan(x: Value) -> Value:
+def tan(x: Datum) -> Datum:
     turns, sine, cosine = _reduce(x)
     odd = (turns & 1).ne(0)
     ratio = odd.where(-cosine, sine) / odd.where(sine, cosine)
     return _within_reach("tan", x, ratio.view(turns.dtype) ^ _sign(x))
 
 
-def _reduce(x: Value) -> tuple[Value, Value, Value]:
+def _reduce(x: Datum) -> tuple[Datum, Datum, Datum]:
     """For |x| = n π / 2 + r: a word that ends in the bits of n, then sin r and cos r."""
     fits, precision = _FITS[x.dtype], PRECISIONS[x.dtype]
     rounded = fma(abs(x), 2 / math.pi, precision.rounder)
@@ -91,23 +91,23 @@ def _reduce(x: Value) -> tuple[Value, Value, Value]:
     return rounded.view(precision.word), _odd_series(r, r * r, fits.sin), cosine
 
 
-def _turned(turns: Value, sine: Value, cosine: Value) -> Value:
+def _turned(turns: Datum, sine: Datum, cosine: Datum) -> Datum:
     """The bits of the sine, so many quarter turns on."""
     flip = (turns & 2) << (turns.dtype.bits - 2)
     return (turns & 1).ne(0).where(cosine, sine).view(turns.dtype) ^ flip
 
 
-def _sign(x: Value) -> Value:
+def _sign(x: Datum) -> Datum:
     return x.view(PRECISIONS[x.dtype].word) & 1 << x.dtype.bits - 1
 
 
-def _within_reach(name: str, x: Value, bits: Value) -> Value:
+def _within_reach(name: str, x: Datum, bits: Datum) -> Datum:
     """The choice is lazy, so only a vector that holds a huge angle pays for the library."""
     is_huge = abs(x) > _FITS[x.dtype].reach
-    return Value(ir.if_then_else(is_huge.expr, call(name, x).expr, bits.view(x.dtype).expr))
+    return Datum(ir.if_then_else(is_huge.expr, call(name, x).expr, bits.view(x.dtype).expr))
 
 
-def atan2(y: Value, x: Value) -> Value:
+def atan2(y: Datum, x: Datum) -> Datum:
     height, width = abs(y), abs(x)
     steep = height > width
     ratio = steep.where(width, height) / steep.where(height, width)
@@ -117,36 +117,36 @@ def atan2(y: Value, x: Value) -> Value:
     return call("copysign", _sign(x).ne(0).where(_quarters_minus(2, angle), angle), y)
 
 
-def asin(x: Value) -> Value:
+def asin(x: Datum) -> Datum:
     far, angle = _reduce_asin(x)
     return call("copysign", far.where(_quarters_minus(1, angle + angle), angle), x)
 
 
-def acos(x: Value) -> Value:
+def acos(x: Datum) -> Datum:
     far, angle = _reduce_asin(x)
     twice = (x < 0).where(_quarters_minus(2, angle + angle), angle + angle)
     return far.where(twice, _quarters_minus(1, call("copysign", angle, x)))
 
 
-def _reduce_asin(x: Value) -> tuple[Value, Value]:
+def _reduce_asin(x: Datum) -> tuple[Datum, Datum]:
     """Whether |x| > ½, and then half of acos |x|; otherwise asin |x|."""
     far = abs(x) > 0.5
     square = far.where(fma(abs(x), -0.5, 0.5), x * x)
     return far, _odd_series(far.where(call("sqrt", square), abs(x)), square, _FITS[x.dtype].asin)
 
 
-def _quarters_minus(count: int, angle: Value) -> Value:
+def _quarters_minus(count: int, angle: Datum) -> Datum:
     high, low, _ = _FITS[angle.dtype].quarter_turn
     return count * high - (angle - count * low)
 
 
-def _odd_series(r: Value, square: Value, coefficients: tuple[float, ...]) -> Value:
+def _odd_series(r: Datum, square: Datum, coefficients: tuple[float, ...]) -> Datum:
     return fma(r * square, polynomial(square, coefficients), r)
 
 
 # Their reduction is exact only with a fused multiply-add.
-WAVES: dict[str, Callable[..., Value]] = {"sin": sin, "cos": cos, "tan": tan}
-INVERSES: dict[str, Callable[..., Value]] = {
+WAVES: dict[str, Callable[..., Datum]] = {"sin": sin, "cos": cos, "tan": tan}
+INVERSES: dict[str, Callable[..., Datum]] = {
     "asin": asin,
     "acos": acos,
     "atan": lambda x: atan2(x, x.like(1)),

@@ -9,7 +9,8 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.c.arithmetic import SIZE
-from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, round_away, skipping_nan
+from einloom.frontends.formulas.ufuncs import FORMULAS, round_away, skipping_nan
+from einloom.ir.formula import Formula
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}
 

@@ -2,47 +2,47 @@
 
 import math
 
-from einloom.frontends.formulas.special import expit
-from einloom.frontends.formulas.ufuncs import like
-from einloom.ir import Expr, prim, select
+from einloom.ir.formula import Datum, call, formula
+
+clip = formula(Datum.clip)
 
 
-def clip(x: Expr, low: float, high: float) -> Expr:
-    """Of integers too."""
-    return prim("min", prim("max", x, like(x, low)), like(x, high))
+@formula
+def relu(x: Datum) -> Datum:
+    return call("max", x, 0)
 
 
-def relu(x: Expr) -> Expr:
-    return prim("max", x, like(x, 0))
+@formula
+def leaky_relu(x: Datum, slope: Datum) -> Datum:
+    return (x > 0).where(x, x * slope)
 
 
-def leaky_relu(x: Expr, slope: Expr) -> Expr:
-    return select(prim("lt", like(x, 0), x), x, prim("mul", x, slope))
+@formula
+def elu(x: Datum) -> Datum:
+    return (x > 0).where(x, call("expm1", x))
 
 
-def elu(x: Expr) -> Expr:
-    return select(prim("lt", like(x, 0), x), x, prim("expm1", x))
+@formula
+def silu(x: Datum) -> Datum:
+    return x / (1 + call("exp", -x))
 
 
-def silu(x: Expr) -> Expr:
-    return prim("div", x, prim("add", like(x, 1), prim("exp", prim("neg", x))))
+@formula
+def gelu(x: Datum) -> Datum:
+    return x * 0.5 * (1 + call("erf", x * math.sqrt(0.5)))
 
 
-def gelu(x: Expr) -> Expr:
-    rise = prim("add", like(x, 1), prim("erf", prim("mul", x, like(x, math.sqrt(0.5)))))
-    return prim("mul", prim("mul", x, like(x, 0.5)), rise)
-
-
-def tanh_gelu(x: Expr) -> Expr:
+@formula
+def tanh_gelu(x: Datum) -> Datum:
     """The usual approximation, with (1 + tanh(u)) / 2 written as expit(2u), which is cheaper."""
     scale = 2 * math.sqrt(2 / math.pi)
-    slope = prim("fma", prim("mul", x, x), like(x, 0.044715 * scale), like(x, scale))
-    return prim("mul", x, expit(prim("mul", x, slope)))
+    slope = call("fma", x * x, 0.044715 * scale, scale)
+    return x * (1 / (1 + call("exp", -(x * slope))))
 
 
-def hard_sigmoid(x: Expr) -> Expr:
-    return prim("mul", clip(prim("add", x, like(x, 3)), 0, 6), like(x, 1 / 6))
+def _ramp(x: Datum) -> Datum:
+    return (x + 3).clip(0, 6) * (1 / 6)
 
 
-def hard_swish(x: Expr) -> Expr:
-    return prim("mul", x, hard_sigmoid(x))
+hard_sigmoid = formula(_ramp)
+hard_swish = formula(lambda x: x * _ramp(x))

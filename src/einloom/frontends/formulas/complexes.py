@@ -6,124 +6,110 @@ and the sign of a zero picks the side of a cut.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-from einloom import ir
-from einloom.ir import Expr, prim, select
+from einloom.ir.formula import Datum, call
 
+Function = Callable[[Datum], Datum]
 
-def _parts(z: Expr) -> tuple[Expr, Expr]:
-    return prim("real", z), prim("imag", z)
-
-
-def _number(x: Expr, value: float) -> Expr:
-    return ir.const(value, x.dtype)
+_complex = partial(call, "complex")
 
 
-def _times(a: Expr, b: Expr) -> Expr:
+def _parts(z: Datum) -> tuple[Datum, Datum]:
+    return call("real", z), call("imag", z)
+
+
+def _times(a: Datum, b: Datum) -> Datum:
     """A zero stays one, even where the other factor has overflowed."""
-    sign = prim("copysign", _number(a, 1), a)
-    return prim("mul", select(prim("eq", b, _number(b, 0)), sign, a), b)
+    return b.eq(0).where(call("copysign", 1, a), a) * b
 
 
-def _times_i(z: Expr) -> Expr:
+def _times_i(z: Datum) -> Datum:
     x, y = _parts(z)
-    return prim("complex", prim("neg", y), x)
+    return _complex(-y, x)
 
 
-def _over_i(z: Expr) -> Expr:
+def _over_i(z: Datum) -> Datum:
     x, y = _parts(z)
-    return prim("complex", y, prim("neg", x))
+    return _complex(y, -x)
 
 
-def _turned(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+def _turned(function: Function) -> Function:
     """The circular function for a hyperbolic one, and the other way round."""
     return lambda z: _over_i(function(_times_i(z)))
 
 
-def _hyperbolic(real: str, imag: str, z: Expr) -> Expr:
+def _hyperbolic(real: str, imag: str, z: Datum) -> Datum:
     x, y = _parts(z)
-    return prim(
-        "complex", _times(prim(real, x), prim("cos", y)), _times(prim(imag, x), prim("sin", y))
-    )
+    return _complex(_times(call(real, x), call("cos", y)), _times(call(imag, x), call("sin", y)))
 
 
-def _sinh(z: Expr) -> Expr:
-    return _hyperbolic("sinh", "cosh", z)
+_sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh", "sinh")
 
 
-def _cosh(z: Expr) -> Expr:
-    return _hyperbolic("cosh", "sinh", z)
-
-
-def _shifted(shift: float, z: Expr) -> Expr:
+def _shifted(shift: float, z: Datum) -> Datum:
     """Adding a complex number would lose the sign of an imaginary zero."""
     x, y = _parts(z)
-    return prim("complex", prim("add", x, _number(x, shift)), y)
+    return _complex(x + shift, y)
 
 
-def _root(shift: float, z: Expr) -> tuple[Expr, Expr]:
-    return _parts(prim("sqrt", _shifted(shift, z)))
+def _root(shift: float, z: Datum) -> tuple[Datum, Datum]:
+    return _parts(call("sqrt", _shifted(shift, z)))
 
 
-def _cross(op: str, a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
-    return prim(op, prim("mul", a, b), prim("mul", c, d))
+def _asin(z: Datum) -> Datum:
+    (a, b), (c, d) = _root(1, -z), _root(1, z)
+    return _complex(call("atan2", call("real", z), a * c - b * d), call("asinh", a * d - b * c))
 
 
-def _asin(z: Expr) -> Expr:
-    (a, b), (c, d) = _root(1, prim("neg", z)), _root(1, z)
-    real = prim("atan2", prim("real", z), _cross("sub", a, c, b, d))
-    return prim("complex", real, prim("asinh", _cross("sub", a, d, b, c)))
+def _acos(z: Datum) -> Datum:
+    (a, b), (c, d) = _root(1, -z), _root(1, z)
+    half = call("atan2", a, c)
+    return _complex(half + half, call("asinh", c * b - d * a))
 
 
-def _acos(z: Expr) -> Expr:
-    (a, b), (c, d) = _root(1, prim("neg", z)), _root(1, z)
-    half = prim("atan2", a, c)
-    return prim("complex", prim("add", half, half), prim("asinh", _cross("sub", c, b, d, a)))
-
-
-def _acosh(z: Expr) -> Expr:
+def _acosh(z: Datum) -> Datum:
     (a, b), (c, d) = _root(-1, z), _root(1, z)
-    half = prim("atan2", b, c)
-    return prim("complex", prim("asinh", _cross("add", a, c, b, d)), prim("add", half, half))
+    half = call("atan2", b, c)
+    return _complex(call("asinh", a * c + b * d), half + half)
 
 
-def _atanh(z: Expr) -> Expr:
+def _atanh(z: Datum) -> Datum:
     x, y = _parts(z)
-    size, one = prim("abs", x), _number(x, 1)
-    below, above = prim("sub", one, size), prim("add", one, size)
-    excess = prim("div", prim("mul", size, _number(x, 4)), _cross("add", below, below, y, y))
-    real = prim("copysign", prim("mul", prim("log1p", excess), _number(x, 0.25)), x)
-    twice = prim("atan2", prim("add", y, y), _cross("sub", below, above, y, y))
-    return prim("complex", real, prim("mul", twice, _number(x, 0.5)))
+    below, above = 1 - abs(x), 1 + abs(x)
+    excess = abs(x) * 4 / (below * below + y * y)
+    real = call("copysign", call("log1p", excess) * 0.25, x)
+    return _complex(real, call("atan2", y + y, below * above - y * y) * 0.5)
 
 
-def _scaled(z: Expr, factor: float) -> Expr:
-    return prim("complex", *[prim("mul", part, _number(part, factor)) for part in _parts(z)])
+def _scaled(z: Datum, factor: float) -> Datum:
+    x, y = _parts(z)
+    return _complex(x * factor, y * factor)
 
 
-def _expm1(z: Expr) -> Expr:
+def _expm1(z: Datum) -> Datum:
     """exp(x) cos(y) - 1 is expm1(x) cos(y) - 2 sin²(y / 2)."""
     x, y = _parts(z)
-    half = prim("sin", prim("mul", y, _number(y, 0.5)))
-    real = _cross("sub", prim("expm1", x), prim("cos", y), half, prim("add", half, half))
-    return prim("complex", real, prim("mul", prim("exp", x), prim("sin", y)))
+    half = call("sin", y * 0.5)
+    real = call("expm1", x) * call("cos", y) - half * (half + half)
+    return _complex(real, call("exp", x) * call("sin", y))
 
 
-COMPLEX_FORMULAS: dict[str, Callable[[Expr], Expr]] = {
+COMPLEX_FUNCTIONS: dict[str, Function] = {
     "sinh": _sinh,
     "cosh": _cosh,
     "sin": _turned(_sinh),
     "cos": lambda z: _cosh(_times_i(z)),
-    "tan": _turned(lambda z: prim("tanh", z)),
+    "tan": _turned(partial(call, "tanh")),
     "asin": _asin,
     "acos": _acos,
     "atan": _turned(_atanh),
     "asinh": _turned(_asin),
     "acosh": _acosh,
     "atanh": _atanh,
-    "exp2": lambda z: prim("exp", _scaled(z, math.log(2))),
+    "exp2": lambda z: call("exp", _scaled(z, math.log(2))),
     "expm1": _expm1,
-    "log2": lambda z: _scaled(prim("log", z), 1 / math.log(2)),
-    "log10": lambda z: _scaled(prim("log", z), 1 / math.log(10)),
-    "log1p": lambda z: prim("log", _shifted(1, z)),
+    "log2": lambda z: _scaled(call("log", z), 1 / math.log(2)),
+    "log10": lambda z: _scaled(call("log", z), 1 / math.log(10)),
+    "log1p": lambda z: call("log", _shifted(1, z)),
 }

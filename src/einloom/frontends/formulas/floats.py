@@ -5,79 +5,57 @@ import math
 import numpy as np
 
 from einloom import ir
-from einloom.ir import Expr, const, prim, select
+from einloom.ir.formula import Datum, call
 
 _BIAS, _MANTISSA_BITS = 1023, 52  # of float64, in which the narrower types have no subnormals
 _LIFT = 64  # times two to this power, float64 has none either
 
 
-def _integer(number: int) -> Expr:
-    return const(number, ir.INT64)
+def exponent(x: Datum) -> Datum:
+    wide = abs(x.astype(ir.FLOAT64))
+    is_small = wide < 1
+    field = is_small.where(wide * 2.0**_LIFT, wide).view(ir.INT64) >> _MANTISSA_BITS
+    found = field - is_small.where(field.like(_BIAS - 1 + _LIFT), _BIAS - 1)
+    return ((wide > 0) & (wide < math.inf)).where(found, 0)
 
 
-def _power_of_two(exponent: Expr) -> Expr:
-    biased = prim("add", exponent, _integer(_BIAS))
-    return ir.bitcast(prim("shl", biased, _integer(_MANTISSA_BITS)), ir.FLOAT64)
+def mantissa(x: Datum) -> Datum:
+    return scaled_by_power(x, -exponent(x))
 
 
-def _clamped(value: Expr, low: int, high: int) -> Expr:
-    return prim("min", prim("max", value, _integer(low)), _integer(high))
-
-
-def exponent(x: Expr) -> Expr:
-    wide = prim("abs", ir.cast(x, ir.FLOAT64))
-    is_small = prim("lt", wide, const(1, ir.FLOAT64))
-    lifted = select(is_small, prim("mul", wide, _power_of_two(_integer(_LIFT))), wide)
-    field = prim("shr", ir.bitcast(lifted, ir.INT64), _integer(_MANTISSA_BITS))
-    found = prim("sub", field, select(is_small, _integer(_BIAS - 1 + _LIFT), _integer(_BIAS - 1)))
-    ordinary = [
-        prim("lt", const(0, ir.FLOAT64), wide),
-        prim("lt", wide, const(math.inf, ir.FLOAT64)),
-    ]
-    return select(ir.all_of(ordinary), found, _integer(0))
-
-
-def mantissa(x: Expr) -> Expr:
-    return scaled_by_power(x, prim("neg", exponent(x)))
-
-
-def scaled_by_power(x: Expr, power: Expr) -> Expr:
+def scaled_by_power(x: Datum, power: Datum) -> Datum:
     """In three steps that each fit an exponent. The largest comes last, so only that one rounds."""
-    left, steps = _clamped(ir.cast(power, ir.INT64), -3000, 3000), []
+    left, steps = power.astype(ir.INT64).clip(-3000, 3000), []
     for _ in range(3):
-        steps.append(_clamped(left, -1000, 1000))
-        left = prim("sub", left, steps[-1])
-    result = ir.cast(x, ir.FLOAT64)
+        steps.append(left.clip(-1000, 1000))
+        left -= steps[-1]
+    result = x.astype(ir.FLOAT64)
     for step in reversed(steps):
-        result = prim("mul", result, _power_of_two(step))
-    return ir.cast(result, x.dtype)
+        result *= ((step + _BIAS) << _MANTISSA_BITS).view(ir.FLOAT64)
+    return result.astype(x.dtype)
 
 
-def _wide(x: Expr) -> Expr:
-    return ir.cast(x, x.dtype.working)
+def _wide(x: Datum) -> Datum:
+    return x.astype(x.dtype.working)
 
 
-def _stepped(x: Expr, outwards: Expr) -> Expr:
+def _stepped(x: Datum, outwards: Datum) -> Datum:
     """The neighbour of a number: away from zero, or towards it."""
-    bits = ir.bitcast(x, x.dtype.signed)
-    step = select(outwards, const(1, bits.dtype), const(-1, bits.dtype))
-    return _wide(ir.bitcast(prim("add", bits, step), x.dtype))
+    bits = x.view(x.dtype.signed)
+    return _wide((bits + outwards.where(bits.like(1), -1)).view(x.dtype))
 
 
-def next_after(x: Expr, towards: Expr) -> Expr:
+def next_after(x: Datum, towards: Datum) -> Datum:
     a, b = _wide(x), _wide(towards)
-    zero, tiny = const(0, a.dtype), const(np.finfo(x.dtype.numpy).smallest_subnormal, a.dtype)
-    moved = _stepped(x, prim("eq", prim("lt", a, b), prim("lt", zero, a)))
-    moved = select(prim("eq", a, zero), prim("copysign", tiny, b), moved)
-    unmoved = select(prim("eq", a, b), b, prim("add", a, b))
-    return select(ir.any_of([prim("lt", a, b), prim("lt", b, a)]), moved, unmoved)
+    tiny = float(np.finfo(x.dtype.numpy).smallest_subnormal)
+    moved = a.eq(0).where(call("copysign", tiny, b), _stepped(x, (a < b).eq(a > 0)))
+    return ((a < b) | (b < a)).where(moved, a.eq(b).where(b, a + b))
 
 
-def spacing(x: Expr) -> Expr:
+def spacing(x: Datum) -> Datum:
     """NumPy measures away from zero, but in float16 upwards."""
     a = _wide(x)
-    below = prim("lt", a, const(0, a.dtype))
-    far = select(below, const(-math.inf, a.dtype), const(math.inf, a.dtype))
+    far = (a < 0).where(a.like(-math.inf), math.inf)
     if x.dtype is ir.FLOAT16:
-        far = select(prim("eq", a, const(-math.inf, a.dtype)), a, const(math.inf, a.dtype))
-    return prim("sub", next_after(x, ir.cast(far, x.dtype)), a)
+        far = a.eq(-math.inf).where(a, math.inf)
+    return next_after(x, far.astype(x.dtype)) - a

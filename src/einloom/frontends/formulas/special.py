@@ -3,11 +3,8 @@
 import math
 from functools import partial
 
-import numpy as np
-
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, like
-from einloom.ir import Expr, prim, select
+from einloom.ir.formula import Datum, Formula, call, fma, formula
 
 # (1 + 2x) exp(x²) erfc(x) as a polynomial in (x - 4) / (x + 4): its Chebyshev series, cut short.
 _ERFC = {
@@ -28,51 +25,32 @@ _ERFC = {
 _ERFC_LIMIT = 28  # from here on it underflows
 
 
-def _erfc(x: Expr) -> Expr:
-    size = prim("min", prim("abs", x), like(x, _ERFC_LIMIT))
-    ratio = prim("div", prim("sub", size, like(x, 4)), prim("add", size, like(x, 4)))
-    *rest, total = (like(x, coefficient) for coefficient in _ERFC[x.dtype])
+def _erfc(x: Datum) -> Datum:
+    size = call("min", abs(x), _ERFC_LIMIT)
+    ratio = (size - 4) / (size + 4)
+    *rest, total = map(x.like, _ERFC[x.dtype])
     for coefficient in reversed(rest):
-        total = prim("fma", total, ratio, coefficient)
+        total = fma(total, ratio, coefficient)
     # The exponential magnifies the rounding of the square, so that is put back.
-    square = prim("mul", size, size)
-    lost = prim("fma", prim("neg", size), size, square)
-    scaled = prim("div", prim("fma", total, lost, total), prim("fma", size, like(x, 2), like(x, 1)))
-    tail = prim("mul", scaled, prim("exp", prim("neg", square)))
-    return select(prim("lt", x, like(x, 0)), prim("sub", like(x, 2), tail), tail)
+    square = size * size
+    lost = fma(-size, size, square)
+    tail = fma(total, lost, total) / fma(size, 2, 1) * call("exp", -square)
+    return (x < 0).where(2 - tail, tail)
 
 
-def _ndtr(x: Expr) -> Expr:
-    return prim("mul", _erfc(prim("mul", x, like(x, -math.sqrt(0.5)))), like(x, 0.5))
-
-
-def expit(x: Expr) -> Expr:
-    return FORMULAS[np.reciprocal](prim("add", like(x, 1), prim("exp", prim("neg", x))))
-
-
-def _log_expit(x: Expr) -> Expr:
-    rest = FORMULAS[np.log1p](prim("exp", prim("neg", prim("abs", x))))
-    return prim("sub", prim("min", x, like(x, 0)), rest)
-
-
-def _logit(x: Expr) -> Expr:
+def _logit(x: Datum) -> Datum:
     """Near one half the ratio is near 1, so its logarithm is taken from the distance."""
-    rest = prim("sub", like(x, 1), x)
-    near = FORMULAS[np.log1p](prim("div", prim("sub", prim("add", x, x), like(x, 1)), rest))
-    return select(prim("lt", x, like(x, 0.25)), prim("log", prim("div", x, rest)), near)
+    return (x < 0.25).where(call("log", x / (1 - x)), call("log1p", (x + x - 1) / (1 - x)))
 
 
-def _xlogy(x: Expr, y: Expr) -> Expr:
-    vanishes = ir.all_of([prim("eq", x, like(x, 0)), prim("eq", y, y)])
-    return select(vanishes, like(x, 0), prim("mul", x, prim("log", y)))
-
+expit = formula(lambda x: 1 / (1 + call("exp", -x)))
 
 SPECIAL_FORMULAS: dict[str, Formula] = {
-    "erf": partial(prim, "erf"),
-    "erfc": _erfc,
-    "ndtr": _ndtr,
+    "erf": partial(ir.prim, "erf"),
+    "erfc": formula(_erfc),
+    "ndtr": formula(lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5),
     "expit": expit,
-    "log_expit": _log_expit,
-    "logit": _logit,
-    "xlogy": _xlogy,
+    "log_expit": formula(lambda x: call("min", x, 0) - call("log1p", call("exp", -abs(x)))),
+    "logit": formula(_logit),
+    "xlogy": formula(lambda x, y: (x.eq(0) & y.eq(y)).where(0, x * call("log", y))),
 }

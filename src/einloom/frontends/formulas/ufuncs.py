@@ -1,17 +1,15 @@
 """Each ufunc as a formula over scalar operations, whose operands have the types NumPy picks."""
 
 import math
-from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
 from einloom import ir
 from einloom.frontends.formulas import floats
-from einloom.frontends.formulas.complexes import COMPLEX_FORMULAS
+from einloom.frontends.formulas.complexes import COMPLEX_FUNCTIONS
 from einloom.ir import Expr, prim, select
-
-Formula = Callable[..., Expr]
+from einloom.ir.formula import Datum, Formula, call, formula
 
 _LONGEST_MULTIPLIED_POWER = 16  # for inexact types, where each multiplication rounds
 
@@ -20,13 +18,13 @@ def like(x: Expr, number: complex) -> Expr:
     return ir.const(number, x.dtype)
 
 
-def widened(formula: Formula) -> Formula:
+def widened(function: Formula) -> Formula:
     """The formula for 16-bit floats too, which are computed as float32 and rounded."""
 
     def apply(*operands: Expr) -> Expr:
         if not operands[0].dtype.is_half:
-            return formula(*operands)
-        result = formula(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
+            return function(*operands)
+        result = function(*[ir.cast(operand, ir.FLOAT32) for operand in operands])
         return ir.cast(result, operands[0].dtype) if result.dtype is ir.FLOAT32 else result
 
     return apply
@@ -37,7 +35,7 @@ def _truth(x: Expr) -> Expr:
 
 
 def _scaled(factor: float) -> Formula:
-    return lambda x: prim("mul", x, like(x, factor))
+    return formula(lambda x: x * factor)
 
 
 def _only(kinds: tuple[str, ...], op: str) -> Formula:
@@ -105,42 +103,38 @@ def skipping_nan_reducer(op: str, dtype: ir.DType) -> ir.Reducer:
     return ir.Reducer(f"f{op}", (total,), (item,), (combine,), (identity,), rounds=False)
 
 
-def round_away(x: Expr) -> Expr:
+@formula
+def round_away(x: Datum) -> Datum:
     """As in C, halves go away from zero."""
-    whole = prim("trunc", x)
-    is_far = prim("le", like(x, 0.5), prim("abs", prim("sub", x, whole)))
-    return select(is_far, prim("add", whole, prim("copysign", like(x, 1), x)), whole)
+    whole = call("trunc", x)
+    return (abs(x - whole) >= 0.5).where(whole + call("copysign", 1, x), whole)
 
 
-def rsqrt(x: Expr) -> Expr:
-    return _reciprocal(prim("sqrt", x))
+rsqrt = formula(lambda x: 1 / call("sqrt", x))
 
 
-def _reciprocal(x: Expr) -> Expr:
-    return prim("div", like(x, 1), x)
+_reciprocal = formula(lambda x: 1 / x)
 
 
-def _real_or_complex(op: str, x: Expr) -> Expr:
-    return COMPLEX_FORMULAS[op](x) if x.dtype.kind == "complex" else prim(op, x)
+def _real_or_complex(op: str) -> Formula:
+    return formula(lambda x: COMPLEX_FUNCTIONS[op](x) if x.dtype.kind == "complex" else call(op, x))
 
 
-def _logaddexp(a: Expr, b: Expr) -> Expr:
-    gap = prim("neg", prim("abs", prim("sub", a, b)))
-    apart = prim("add", prim("max", a, b), prim("log1p", prim("exp", gap)))
-    return select(prim("eq", a, b), prim("add", a, like(a, math.log(2))), apart)
+@formula
+def _logaddexp(a: Datum, b: Datum) -> Datum:
+    rest = call("log1p", call("exp", -abs(a - b)))
+    return a.eq(b).where(a + math.log(2), call("max", a, b) + rest)
 
 
-def _logaddexp2(a: Expr, b: Expr) -> Expr:
-    gap = prim("neg", prim("abs", prim("sub", a, b)))
-    rest = prim("mul", prim("log1p", prim("exp2", gap)), like(a, 1 / math.log(2)))
-    return select(
-        prim("eq", a, b), prim("add", a, like(a, 1)), prim("add", prim("max", a, b), rest)
-    )
+@formula
+def _logaddexp2(a: Datum, b: Datum) -> Datum:
+    rest = call("log1p", call("exp2", -abs(a - b))) * (1 / math.log(2))
+    return a.eq(b).where(a + 1, call("max", a, b) + rest)
 
 
-def _fraction(x: Expr) -> Expr:
-    rest = select(_is_infinite(x), like(x, 0), prim("sub", x, prim("trunc", x)))
-    return prim("copysign", rest, x)
+@formula
+def _fraction(x: Datum) -> Datum:
+    return call("copysign", abs(x).eq(math.inf).where(0, x - call("trunc", x)), x)
 
 
 def _magnitude(x: Expr) -> Expr:
@@ -165,13 +159,7 @@ def power(base: Expr, exponent: Expr) -> Expr:
         return prim("sqrt", base)
     if inexact and not (-1 <= n <= _LONGEST_MULTIPLIED_POWER and n == int(n)):
         return prim("pow", base, exponent)
-    if n <= 0:
-        return _reciprocal(base) if n else like(base, 1)
-    result = base
-    for bit in bin(int(n))[3:]:
-        result = prim("mul", result, result)
-        result = prim("mul", result, base) if bit == "1" else result
-    return result
+    return _reciprocal(base) if n < 0 else Datum(base).multiplied_out(int(n)).expr
 
 
 _DIRECT = {
@@ -204,7 +192,7 @@ _DIRECT = {
 
 FORMULAS: dict[np.ufunc, Formula] = {
     **{ufunc: partial(prim, op) for ufunc, op in _DIRECT.items()},
-    **{getattr(np, op): partial(_real_or_complex, op) for op in COMPLEX_FORMULAS},
+    **{getattr(np, op): _real_or_complex(op) for op in COMPLEX_FUNCTIONS},
     np.equal: _comparison("eq"),
     np.not_equal: _comparison("ne"),
     np.less: _comparison("lt"),
@@ -223,17 +211,17 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.gcd: lambda a, b: prim("gcd", _magnitude(a), _magnitude(b)),
     np.lcm: _lcm,
     np.bitwise_count: lambda x: prim("popcount", _magnitude(x)),
-    np.ldexp: floats.scaled_by_power,
-    np.nextafter: floats.next_after,
-    np.spacing: floats.spacing,
+    np.ldexp: formula(floats.scaled_by_power),
+    np.nextafter: formula(floats.next_after),
+    np.spacing: formula(floats.spacing),
     np.logaddexp2: _logaddexp2,
     np.positive: lambda x: x,
-    np.square: lambda x: prim("mul", x, x),
+    np.square: formula(lambda x: x * x),
     np.reciprocal: _reciprocal,
     np.power: power,
     np.float_power: power,
     np.sign: _sign,
-    np.signbit: lambda x: prim("lt", prim("copysign", like(x, 1), x), like(x, 0)),
+    np.signbit: formula(lambda x: call("copysign", 1, x) < 0),
     np.heaviside: _heaviside,
     np.fmax: partial(skipping_nan, "max"),
     np.fmin: partial(skipping_nan, "min"),
@@ -252,7 +240,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
 PAIRED_FORMULAS: dict[np.ufunc, tuple[Formula, Formula]] = {
     np.divmod: (FORMULAS[np.floor_divide], FORMULAS[np.remainder]),
     np.modf: (_fraction, FORMULAS[np.trunc]),
-    np.frexp: (floats.mantissa, floats.exponent),
+    np.frexp: (formula(floats.mantissa), formula(floats.exponent)),
 }
 
 # Their results depend on the format, so they get float16 as it is.

@@ -6,10 +6,11 @@ from functools import cached_property, partial
 
 from einloom import ir
 from einloom.frontends.builder import Builder
-from einloom.frontends.formulas.ufuncs import Formula, round_away, widened
+from einloom.frontends.formulas.ufuncs import round_away, widened
 from einloom.frontends.linalg.space import identity
 from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.values import IndexMap, Indices, Value
+from einloom.ir.formula import Formula
 
 Cast = Callable[[ir.Expr, ir.DType], ir.Expr]
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.formulas.ufuncs import Formula, skipping_nan, widened
+from einloom.frontends.formulas.ufuncs import skipping_nan, widened
 from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.dialects.scalars import (
     Needs,
@@ -20,6 +20,7 @@ from einloom.frontends.mlir.syntax import I1, INDEX, Operation, Scalar, Typed
 from einloom.frontends.mlir.table import define, op
 from einloom.frontends.values import Value
 from einloom.ir import prim
+from einloom.ir.formula import Formula
 from einloom.ir.index import split_terms
 
 

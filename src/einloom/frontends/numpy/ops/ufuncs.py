@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS, Formula
+from einloom.frontends.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -23,6 +23,7 @@ from einloom.frontends.numpy.scalars import expression, is_number, pinned, withi
 from einloom.frontends.numpy.table import R, implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value
+from einloom.ir.formula import Formula
 
 ELEMENTWISE: set[table.Row] = set()
 
