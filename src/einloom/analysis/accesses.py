@@ -108,7 +108,7 @@ class _Scope:
 
     def reading(self, *exprs: ir.Expr) -> "_Scope":
         found = tuple((self.element(element), self.guard) for element in ir.loads(*exprs))
-        return replace(self, tested=self.tested + found) if found else self
+        return replace(self, tested=tuple(dict.fromkeys(self.tested + found))) if found else self
 
     def assuming(self, condition: ir.Expr) -> "_Scope":
         parts = [self.fixed(part) for part in ir.conjuncts(condition)]

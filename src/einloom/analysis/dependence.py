@@ -5,6 +5,7 @@ a linear test finds the loops that must be equal when they do. What is still ope
 decides exactly and names two instances. What nothing can decide counts as a conflict.
 """
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -69,9 +70,12 @@ def conflict(
 ) -> Conflict | None:
     """A dependence that `order` may reverse, within one iteration of the `outer` loops."""
     bounds = bounds_in(outer)
-    for position, first in enumerate(found):
-        for second in found[position:]:
-            if first.tensor is not second.tensor or not (first.writes or second.writes):
+    later: dict[ir.Tensor, deque[Access]] = {}
+    for access in found:
+        later.setdefault(access.tensor, deque()).append(access)
+    for first in found:
+        for second in [later[first.tensor].popleft(), *later[first.tensor]]:
+            if not (first.writes or second.writes):
                 continue
             old, new = (first.site.time, second.site.time), (order(first.site), order(second.site))
             if _deciders(*old, ()) == _deciders(*new, ()) or excused(first, second):

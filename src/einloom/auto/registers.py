@@ -63,9 +63,10 @@ def epilogue_of(nest: Nest) -> BlockHandle | None:
     func, outputs = nest.sch.mod[nest.block.function], {e.tensor for e in nest.writes}
     if not nest.node.complete or outputs & set(func.results):
         return None
+    users = tuple(root for root in func.loops if not outputs.isdisjoint(ir.used_tensors((root,))))
     readers = [
         block
-        for block in blocks_in(func.loops)
+        for block in blocks_in(users)
         if isinstance(stmt := block.body[0], ir.Store) and outputs & set(ir.tensors_in(stmt.value))
     ]
     if len(readers) != 1 or not readers[0].complete:

@@ -61,6 +61,10 @@ class Merge:
 class Stmt:
     location: Location | None = field(default=None, compare=False, kw_only=True)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the facts that `walk.remembered` keeps."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
 
 Body = tuple[Stmt, ...]
 

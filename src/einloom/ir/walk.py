@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import wraps
+from itertools import chain
+from typing import TypeVar
 
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Region
@@ -26,6 +29,8 @@ from einloom.ir.stmts import (
     While,
 )
 
+_T = TypeVar("_T")
+
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     match stmt:
@@ -38,12 +43,36 @@ def bodies(stmt: Stmt) -> tuple[Body, ...]:
     return ()
 
 
+def remembered(fact: Callable[[Stmt], _T]) -> Callable[[Stmt], _T]:
+    """Works a fact out once for each statement. A step leaves most of a long function's as they
+    are, so the next step's questions about the whole function cost little."""
+    name = f"_{fact.__module__}.{fact.__name__}"
+
+    @wraps(fact)
+    def recall(stmt: Stmt) -> _T:
+        known: dict[str, _T] = stmt.__dict__
+        if name not in known:
+            known[name] = fact(stmt)
+        return known[name]
+
+    return recall
+
+
+@remembered
+def _nested(stmt: Stmt) -> Body:
+    return tuple(each for body in bodies(stmt) for s in body for each in (s, *_nested(s)))
+
+
+@remembered
+def _used(stmt: Stmt) -> tuple[Tensor, ...]:
+    return tuple(tensors_in(*all_exprs((stmt,))))
+
+
 def statements(body: Body) -> Iterator[Stmt]:
     """Each statement, before those nested in it."""
     for stmt in body:
         yield stmt
-        for nested in bodies(stmt):
-            yield from statements(nested)
+        yield from _nested(stmt)
 
 
 def loop_depth(body: Body) -> int:
@@ -109,7 +138,12 @@ def written_tensors(body: Body) -> list[Tensor]:
 
 
 def used_tensors(body: Body) -> list[Tensor]:
-    return tensors_in(*all_exprs(body))
+    return list(dict.fromkeys(chain.from_iterable(map(_used, body))))
+
+
+def last_uses(body: Body) -> dict[Tensor, int]:
+    """For each tensor, the position of the last statement that uses it."""
+    return {tensor: position for position, stmt in enumerate(body) for tensor in _used(stmt)}
 
 
 def allocated_tensors(body: Body) -> set[Tensor]:

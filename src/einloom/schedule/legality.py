@@ -112,7 +112,31 @@ def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
         others = (access for access in found if access.tensor is first.tensor)
         return not first.tensor.is_sparse and all(access.reducer for access in others)
 
-    return analysis.conflict(found, analysis.backwards({loop.var}), place.context, excused)
+    suspects = _suspects(found, loop)
+    return analysis.conflict(suspects, analysis.backwards({loop.var}), place.context, excused)
+
+
+def _suspects(found: Sequence[analysis.Access], loop: ir.For) -> list[analysis.Access]:
+    """Pairs are many, so this leaves out repeats, and each tensor that gives an iteration a slice
+    of its own."""
+    moving = ir.defined_variables(loop.body) | {loop.var, analysis.ANYWHERE}
+
+    def tells_apart(index: ir.Expr) -> bool:
+        step = ir.constant(ir.coefficient(index, loop.var))
+        return bool(step) and moving.isdisjoint((index - loop.var * (step or 0)).variables)
+
+    slices: dict[ir.Tensor, set[tuple[int, ir.Expr]]] = {}
+    distinct: dict[object, analysis.Access] = {}
+    for access in found:
+        if access.tensor not in slices:
+            slices[access.tensor] = {
+                x for x in enumerate(access.element.indices) if tells_apart(x[1])
+            }
+        slices[access.tensor] &= set(enumerate(access.element.indices))
+        place = (*map(id, access.site.loops), access.site.certain, access.site.guard)
+        traits = (access.element, access.guard, access.writes, id(access.reducer))
+        distinct.setdefault((place, traits), access)
+    return [access for access in distinct.values() if not slices[access.tensor]]
 
 
 def _check_one_way_of_folding(found: Sequence[analysis.Access], func: ir.Func) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from einloom import analysis, ir
+from einloom.ir import limits
 from einloom.schedule import legality
 from einloom.schedule.bounding import rebounded
 from einloom.schedule.reductions import with_start_apart
@@ -19,8 +20,6 @@ from einloom.schedule.tree import (
     range_of,
 )
 
-_LONGEST_UNROLL = 1024
-_MOST_COPIES = 16384
 # Indices are computed in 64 bits, so factors stay far below that.
 _MOST_ITERATIONS = 1 << 40
 _ZERO = ir.as_index(0)
@@ -171,10 +170,12 @@ def set_kind(place: Place, kind: ir.LoopKind, thread: str | None = None) -> ir.F
     if kind != "unroll":
         return legality.with_private_buffers(located(func, loop.var))
     longest = place.bounds.high(extent)
-    if longest is None or longest > _LONGEST_UNROLL:
-        raise Refusal(f"needs an extent of at most {_LONGEST_UNROLL}; split the loop first")
-    if _copies(located(func, loop.var).path[:1]) > _MOST_COPIES:
-        raise Refusal(f"would unroll a statement more than {_MOST_COPIES} times in all")
+    if longest is None or longest > limits.UNROLLED_TRIPS.most:
+        raise Refusal(
+            f"needs an extent of at most {limits.UNROLLED_TRIPS.most}; split the loop first"
+        )
+    if _copies(located(func, loop.var).path[:1]) > (most := limits.UNROLLED_COPIES.most):
+        raise Refusal(f"would unroll a statement more than {most} times in all")
     legality.check_fixed([loop], loop.body)
     return func
 

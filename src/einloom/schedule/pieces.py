@@ -52,11 +52,12 @@ def map_pieces(root: ir.For, change: Callable[[Piece], ir.Body]) -> ir.Body:
 def _runs(body: ir.Body) -> Iterator[ir.Body]:
     """The statements one at a time, but each declaration with all up to its last use."""
     start = reach = 0
+    last_uses = ir.last_uses(body)
+    for tensor, position in list(last_uses.items()):
+        last_uses[tensor.structure] = max(position, last_uses.get(tensor.structure, 0))
     for position, stmt in enumerate(body):
-        later = range(position, len(body))
         if isinstance(stmt, ir.Alloc):
-            users = [n for n in later if stmt.tensor in analysis.used(body[n : n + 1])]
-            reach = max([reach, *users])
+            reach = max(reach, last_uses.get(stmt.tensor, 0))
         elif isinstance(stmt, ir.Let | ir.View | ir.Nested | ir.Host):
             reach = len(body) - 1
         if position >= reach:

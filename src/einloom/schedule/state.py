@@ -8,6 +8,7 @@ import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from random import Random
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
@@ -303,11 +304,13 @@ class Recorder:
             raise Refusal(f"can't reach into {function}, which Python runs between its kernels")
         # Steps come in runs on one nest, so starting there keeps long functions cheap.
         roots = func.loops
-        for offset in range(len(roots)):
-            root = (self._recent_root + offset) % len(roots)
-            if place := find(func, key, roots[root : root + 1]):
-                self._recent_root = root
-                return place
+        near = min(self._recent_root, len(roots))
+        if place := find(func, key, roots[near : near + 1]) or find(
+            func, key, roots[near:] + roots[:near]
+        ):
+            order = chain(range(near, len(roots)), range(near))
+            self._recent_root = next(n for n in order if roots[n] is place.path[0])
+            return place
         if isinstance(key, ir.Var):
             raise Refusal(f"got loop {key.name}, which no longer exists; call get_loops again")
         if key == ROOT:

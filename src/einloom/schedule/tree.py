@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from einloom import analysis, ir
@@ -152,7 +153,12 @@ class Place:
 
 
 def _splicer(old: ir.Stmt, new: ir.Body) -> Callable[[ir.Body], ir.Body]:
-    return lambda body: tuple(s for stmt in body for s in (new if stmt is old else (stmt,)))
+    def splice(body: ir.Body) -> ir.Body:
+        for position in reversed([n for n, stmt in enumerate(body) if stmt is old]):
+            body = (*body[:position], *new, *body[position + 1 :])
+        return body
+
+    return splice
 
 
 def search(body: ir.Body, wanted: Callable[[ir.Stmt], bool]) -> tuple[ir.Stmt, ...] | None:
@@ -168,16 +174,23 @@ def search(body: ir.Body, wanted: Callable[[ir.Stmt], bool]) -> tuple[ir.Stmt, .
 
 def find(func: ir.Func, key: str | ir.Var | ir.Tensor, roots: ir.Body = ()) -> Place | None:
     """The block of that name, the loop of that variable, or the Alloc of that tensor."""
+    for root in roots or func.loops:
+        if key in _keys_in(root) and (path := search((root,), lambda stmt: _key(stmt) == key)):
+            return Place(func, path)
+    return None
 
-    def wanted(stmt: ir.Stmt) -> bool:
-        if isinstance(stmt, ir.For):
-            return stmt.var is key
-        if isinstance(stmt, ir.Block):
-            return stmt.name == key
-        return isinstance(stmt, ir.Alloc) and stmt.tensor is key
 
-    path = search(roots or func.loops, wanted)
-    return Place(func, path) if path else None
+def _key(stmt: ir.Stmt) -> object:
+    if isinstance(stmt, ir.For):
+        return stmt.var
+    if isinstance(stmt, ir.Block):
+        return stmt.name
+    return stmt.tensor if isinstance(stmt, ir.Alloc) else None
+
+
+@ir.remembered
+def _keys_in(root: ir.Stmt) -> frozenset[object]:
+    return frozenset(map(_key, ir.statements((root,))))
 
 
 def located(func: ir.Func, key: str | ir.Var | ir.Tensor) -> Place:
@@ -196,7 +209,12 @@ def blocks_under(place: Place) -> list[Place]:
 
 
 def blocks_in(body: ir.Body) -> list[ir.Block]:
-    return [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.Block)]
+    return list(chain.from_iterable(map(_blocks_in, body)))
+
+
+@ir.remembered
+def _blocks_in(root: ir.Stmt) -> tuple[ir.Block, ...]:
+    return tuple(stmt for stmt in ir.statements((root,)) if isinstance(stmt, ir.Block))
 
 
 def block_names(func: ir.Func) -> ir.Names:
@@ -216,10 +234,15 @@ def without_allocs(body: ir.Body, tensors: Collection[ir.Tensor]) -> ir.Body:
         return isinstance(stmt, ir.Alloc) and stmt.tensor in tensors
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
-        untouched = search((stmt,), is_dropped) is None
+        untouched = not any(map(is_dropped, _allocs_and_prefetches(stmt)))
         return stmt if untouched else ir.map_bodies(stmt, lambda b: without_allocs(b, tensors))
 
     return tuple(visit(stmt) for stmt in body if not is_dropped(stmt))
+
+
+@ir.remembered
+def _allocs_and_prefetches(root: ir.Stmt) -> ir.Body:
+    return tuple(s for s in ir.statements((root,)) if isinstance(s, ir.Alloc | ir.Prefetch))
 
 
 def defined_by(stmts: Iterable[ir.Stmt]) -> set[ir.Var]:

@@ -17,6 +17,7 @@ from einloom.frontends.c.signature import with_assumptions
 from einloom.frontends.c.tokens import preprocess, skippable
 from einloom.frontends.c.unit import Unit, descendants
 from einloom.frontends.recursion import with_room
+from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 
 
@@ -93,9 +94,20 @@ def _function(
     if name == "main":
         raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
     with skippable():
+        limits.NESTING.check(_nesting(node), name, unit.location(node.decl))
         return with_room(
             lambda: _kernel(read_function(unit, node, strict_fp)), name, unit.location(node.decl)
         )
+
+
+def _nesting(function: c_ast.FuncDef) -> int:
+    deepest, pending = 0, [(function, 0)]
+    while pending:
+        node, depth = pending.pop()
+        depth += isinstance(node, c_ast.For | c_ast.While | c_ast.DoWhile | c_ast.If)
+        deepest = max(deepest, depth)
+        pending += [(child, depth) for child in node]
+    return deepest
 
 
 def _kernel(literal: Literal) -> ir.Func:
