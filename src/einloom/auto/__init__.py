@@ -9,9 +9,11 @@ from einloom.auto import (
     contraction,
     elementwise,
     in_order,
+    integer_dots,
     prepacked,
     reduction,
     sparse_rows,
+    windows,
 )
 from einloom.auto.nest import Nest
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
@@ -19,7 +21,17 @@ from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
-_RECIPES = (sparse_rows, prepacked, contraction, reduction, carried, elementwise, in_order)
+_RECIPES = (
+    sparse_rows,
+    integer_dots,
+    prepacked,
+    contraction,
+    windows,
+    reduction,
+    carried,
+    elementwise,
+    in_order,
+)
 # A deeper nest stays as its author wrote it: the time to analyse one grows steeply.
 _DEEPEST = 12
 

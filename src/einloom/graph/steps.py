@@ -42,20 +42,22 @@ def steps_of(layer: ir.Func, schedule: Scheduler) -> Iterator[Step]:
 def _hoisted(func: ir.Func) -> tuple[ir.Body, ir.Body]:
     """The nests in which the schedule copies weights and nothing else, and the other statements."""
     local = {stmt.tensor for stmt in func.loops if isinstance(stmt, ir.Alloc)}
-    writes = [set(ir.written_tensors((stmt,))) for stmt in func.loops]
-    early, packed = [], set[ir.Tensor]()
-    for stmt, written in zip(func.loops, writes, strict=True):
+
+    def copies_weights(stmt: ir.Stmt) -> bool:
+        written = set(ir.written_tensors((stmt,)))
         layouts = [size for tensor in written for size in tensor.shape]
         used = frozenset().union(*(e.variables for e in (*ir.all_exprs((stmt,)), *layouts)))
-        if (
+        return (
             isinstance(stmt, ir.For)
+            and len(written) == 1
             and written <= local
             and written | set(func.fixed) >= set(ir.used_tensors((stmt,)))
-            and sum(not written.isdisjoint(each) for each in writes) == 1
             and used.isdisjoint(func.params)
-        ):
-            early.append(stmt)
-            packed |= written
+        )
+
+    changing = set(ir.written_tensors(tuple(s for s in func.loops if not copies_weights(s))))
+    packed = set(ir.written_tensors(func.loops)) - changing
+    early = [stmt for stmt in func.loops if not packed.isdisjoint(ir.written_tensors((stmt,)))]
     return tuple(early), tuple(
         stmt
         for stmt in func.loops

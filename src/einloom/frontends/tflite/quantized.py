@@ -1,5 +1,6 @@
 """Quantized tensors: to and from floats, and from sums of integers to an operator's output."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,9 @@ from einloom.ir import Expr, prim
 # What each fused activation clips to: none, ReLU, ReLU from -1 to 1, and ReLU6.
 _RANGES = {0: (-np.inf, np.inf), 1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 
+Limits = tuple[Any, Any]  # the least and the greatest value, or arrays of them by channel
+_ANY = (-(2**31), 2**31)
+
 
 def is_quantized(tensor: Operand | TensorInfo) -> bool:
     return tensor.quantization is not None and tensor.dtype.bits <= 16
@@ -34,6 +38,11 @@ def scale_of(tensor: Operand | TensorInfo) -> np.float32:
     if known is None or len(known.scales) != 1 or not known.scales[0]:
         raise ir.ParseError(f"a tensor of {tensor.dtype} needs one scale, above zero")
     return np.float32(known.scales[0])
+
+
+def ratio(output: TensorInfo, *factors: Operand) -> float:
+    """What brings the product of these to the scale of the output."""
+    return math.prod(float(scale_of(each)) for each in factors) / float(scale_of(output))
 
 
 def zero_of(tensor: Operand | TensorInfo) -> int:
@@ -128,31 +137,40 @@ def every_byte(dtype: ir.DType) -> np.ndarray:
 
 
 def rescaled(
-    builder: ModelBuilder, x: Value, factor: Any, largest: Any = 2**31, floor: int | None = None
+    builder: ModelBuilder, x: Value, factor: Any, limits: Limits = _ANY, floor: int | None = None
 ) -> Value:
     """A view of int32s times a factor, or one for each channel.
 
-    `largest` bounds their magnitudes. A caller that clips from below says where, as `floor`.
+    A caller that clips the result from below says where, as `floor`.
     """
-    fraction, exponent = Multiplier.of(factor)
+    fraction, exponent = multiplier = Multiplier.of(factor)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
-    if (np.asarray(largest) * 2.0**left < 2**28).all():
+    low, high = map(np.asarray, limits)
+    largest = np.maximum(-low, high) * 2.0**left
+    # Converters give a dead channel a huge bias and a tiny factor. Its result is one number.
+    steady, is_large = multiplier.times(low), largest >= 2**28
+    is_steady = (largest < 2**31) & (steady == multiplier.times(high)) & (abs(steady) < 2**28)
+    formula: Callable[..., Expr]
+    if (is_large & ~is_steady).any():
+        constants, formula = [fraction, left, right], fixed_point.scaled
+    else:
         # With room to spare, both roundings are one addition to the product's upper half. A sum
         # this small shifts to zero by 30 bits as it does by more.
-        right = np.minimum(right, 30)
-        addend = np.where(right > 0, (1 << right) + 1, 1)
-        constants = [fraction, left + 2, addend, right + 1]
-        if floor is None or floor < 0:
-            constants.append(2 * (right > 0))
-        formula: Callable[..., Expr] = _scaled_in_one
-    else:
-        constants, formula = [fraction, left, right], fixed_point.scaled
+        right = np.where(is_large, 0, np.minimum(right, 30))
+        addend = np.where(is_large, 2 * steady, np.where(right > 0, (1 << right) + 1, 1))
+        constants = [np.where(is_large, 0, fraction), left + 2, addend, right + 1]
+        constants += [2 * (right > 0)] if floor is None or floor < 0 else []
+        formula = _scaled_in_one
     each = [builder.broadcast(_channels(builder, c, x), x.shape) for c in constants]
     return replace(x, at=lambda point: formula(x.at(point), *(c.at(point) for c in each)))
 
 
+def within(magnitude: int) -> Limits:
+    return -magnitude, magnitude
+
+
 def _channels(builder: ModelBuilder, data: np.ndarray, x: Value) -> Value:
-    if np.size(data) == 1:
+    if np.min(data) == np.max(data):
         return Value.filled(ir.const(int(np.ravel(data)[0]), x.dtype))
     return builder.along_last(data, x.dtype)
 
@@ -160,22 +178,39 @@ def _channels(builder: ModelBuilder, data: np.ndarray, x: Value) -> Value:
 def _scaled_in_one(
     x: Expr, fraction: Expr, left: Expr, addend: Expr, right: Expr, away: Expr | None = None
 ) -> Expr:
-    high = fixed_point.high_product(prim("shl", x, left), fraction)
+    high = fixed_point.high_product(prim("shl", x, _count(left)), fraction)
     total = prim("add", high, addend)
     if away is not None:  # negative ties go down
         total = prim("sub", total, prim("and", prim("shr", high, like(high, 31)), away))
-    return prim("shr", total, right)
+    return prim("shr", total, _count(right))
 
 
-def requantized(node: Node, sums: Value, factor: Any, largest: Any = 2**31) -> Value:
+def _count(bits: Expr) -> Expr:
+    """Plainly less than 32, so that a shift by it needs no test."""
+    return prim("and", bits, like(bits, 31))
+
+
+def requantized(node: Node, sums: Value, factor: Any, limits: Limits = _ANY) -> Value:
     """The node's output, from integers that `factor` brings to its scale."""
     builder, zero = node.builder, zero_of(node.output)
     low, high = stored_range(node.output, *real_range(node))
     if sums.dtype is ir.INT64:
         scaled = _rescaled_wide(builder, sums, factor)
     else:
-        scaled = rescaled(builder, sums, factor, largest, low - zero)
+        scaled = rescaled(builder, sums, factor, limits, low - zero)
     return builder.elementwise("requantize", partial(narrowed, node.output, low, high), [scaled])
+
+
+def rounded_once(node: Node, sums: Value, factor: np.ndarray) -> Value:
+    """As `requantized`, but in doubles, which is how LiteRT finishes a dense layer."""
+    zero, (low, high) = zero_of(node.output), stored_range(node.output, *real_range(node))
+
+    def formula(total: Expr, factor: Expr) -> Expr:
+        real = clip(prim("mul", ir.cast(total, ir.FLOAT64), factor), low - zero, high - zero)
+        return ir.cast(plus(ir.cast(round_away(real), ir.INT32), zero), node.output.dtype)
+
+    factors = node.builder.along_last(factor, ir.FLOAT64)
+    return node.builder.elementwise("requantize", formula, [sums, factors])
 
 
 def narrowed(output: TensorInfo, low: int, high: int, x: Expr) -> Expr:

@@ -13,7 +13,7 @@ from einloom.frontends.formulas.ufuncs import FORMULAS, like, rsqrt
 from einloom.frontends.tflite import fixed_point, quantized
 from einloom.frontends.tflite.fixed_point import Multiplier
 from einloom.frontends.tflite.node import Build, Node, require, same_type
-from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, ratio, scale_of, zero_of
 from einloom.frontends.values import Value
 from einloom.ir import Expr, prim
 
@@ -49,29 +49,30 @@ def _unary(
     return build
 
 
-def _ratio(node: Node) -> np.float32:
-    return scale_of(node.input(0)) / scale_of(node.output)
-
-
 def _clip(low: float, high: float, node: Node) -> Value:
     x = node.input(0)
     if not is_quantized(x):
         return _plain(lambda a: quantized.clipped(a, low, high), "if", node)
     same_type(x, node.output)
     limits = quantized.stored_range(node.output, low, high)
-    scaled = quantized.rescaled(node.builder, quantized.centred(x), _ratio(node), 1 << x.dtype.bits)
+    span = quantized.within(1 << x.dtype.bits)
+    scaled = quantized.rescaled(
+        node.builder, quantized.centred(x), ratio(node.output, node.input(0)), span
+    )
     finish = partial(quantized.narrowed, node.output, *limits)
     return node.builder.elementwise(node.name.lower(), finish, [scaled])
 
 
 def _leaky_relu(node: Node) -> Value:
-    alpha = node.options.alpha
-
-    def table(node: Node, x: np.ndarray) -> np.ndarray:
-        slope = scale_of(node.input(0)) * np.float32(alpha) / scale_of(node.output)
-        return np.where(x < 0, Multiplier.of(slope).times(x), Multiplier.of(_ratio(node)).times(x))
-
-    return _unary(lambda x: activations.leaky_relu(x, like(x, alpha)), "f", table)(node)
+    x, alpha = node.input(0), node.options.alpha
+    if not is_quantized(x):
+        return _plain(lambda a: activations.leaky_relu(a, like(a, alpha)), "f", node)
+    same_type(x, node.output)
+    codes, span = quantized.centred(x), quantized.within(1 << x.dtype.bits)
+    slopes = alpha * ratio(node.output, x), ratio(node.output, x)
+    sides = [quantized.requantized(node, codes, slope, span) for slope in slopes]
+    is_negative = quantized.mapped(codes, lambda a: prim("lt", a, like(a, 0)))
+    return node.builder.elementwise("leaky_relu", ir.select, [is_negative, *sides])
 
 
 def _hard_swish_table(node: Node, x: np.ndarray) -> np.ndarray:
@@ -93,7 +94,7 @@ def _hard_swish_table(node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _abs_table(node: Node, x: np.ndarray) -> np.ndarray:
-    return Multiplier.of(_ratio(node)).times(np.abs(x))
+    return Multiplier.of(ratio(node.output, node.input(0))).times(np.abs(x))
 
 
 def _gelu(node: Node) -> Value:

@@ -15,6 +15,7 @@ from einloom.frontends.tflite.quantized import (
     is_byte,
     is_quantized,
     mapped,
+    ratio,
     requantized,
     rescaled,
     scale_of,
@@ -53,15 +54,15 @@ def _aligned(node: Node, bits: int) -> tuple[list[Value], float]:
     common = 2 * float(max(map(scale_of, inputs)))
     raised = [mapped(centred(each), lambda x: prim("shl", x, like(x, bits))) for each in inputs]
     values = [
-        rescaled(node.builder, value, float(scale_of(each)) / common, _span(node) << bits)
+        rescaled(node.builder, value, float(scale_of(each)) / common, _span(node, 1 << bits))
         for value, each in zip(raised, inputs, strict=True)
     ]
     return values, common / 2**bits
 
 
-def _span(node: Node) -> int:
-    """The furthest that an input can be from its zero point."""
-    return (1 << node.input(0).dtype.bits) - 1
+def _span(node: Node, times: int = 1) -> quantized.Limits:
+    """Of an input less its zero point, times a number."""
+    return quantized.within(((1 << node.input(0).dtype.bits) - 1) * times)
 
 
 def _add(op: str, node: Node) -> Value:
@@ -70,7 +71,7 @@ def _add(op: str, node: Node) -> Value:
     bits = 20 if is_byte(node.output) else 15
     values, scale = _aligned(node, bits)
     total = node.builder.elementwise(op, partial(prim, op), values)
-    return requantized(node, total, scale / float(scale_of(node.output)), _span(node) << bits)
+    return requantized(node, total, scale / float(scale_of(node.output)), _span(node, 1 << bits))
 
 
 def _mul(node: Node) -> Value:
@@ -78,8 +79,8 @@ def _mul(node: Node) -> Value:
         return _plain(partial(prim, "mul"), "iuf", node)
     a, b = node.input(0), node.input(1)
     product = node.builder.elementwise("mul", partial(prim, "mul"), [centred(a), centred(b)])
-    factor = scale_of(a) * scale_of(b) / scale_of(node.output)
-    return requantized(node, product, factor, _span(node) ** 2)
+    factor = ratio(node.output, a, b)
+    return requantized(node, product, factor, _span(node, 1 << a.dtype.bits))
 
 
 def _squared_gap(a: Expr, b: Expr) -> Expr:
@@ -99,8 +100,8 @@ def _prelu(node: Node) -> Value:
         return _plain(leaky_relu, "f", node)
     builder, x, slope, output = node.builder, node.input(0), node.input(1), node.output
     product = builder.elementwise("mul", partial(prim, "mul"), [centred(x), centred(slope)])
-    above = requantized(node, centred(x), scale_of(x) / scale_of(output), _span(node))
-    below = requantized(node, product, scale_of(x) * scale_of(slope) / scale_of(output))
+    above = requantized(node, centred(x), ratio(output, x), _span(node))
+    below = requantized(node, product, ratio(output, x, slope))
     is_negative = mapped(centred(x), lambda a: prim("lt", a, like(a, 0)))
     return builder.elementwise("prelu", ir.select, [is_negative, below, above])
 
@@ -132,8 +133,7 @@ def _quantize(node: Node) -> Value:
     if x.dtype is ir.FLOAT32:
         return quantized.quantized(node.builder, x.value, node.output)
     require(node.output.dtype.bits <= 32, f"it can't give {node.output.dtype}")
-    factor = float(scale_of(x)) / float(scale_of(node.output))
-    return requantized(node, centred(x), factor, _span(node))
+    return requantized(node, centred(x), ratio(node.output, x), _span(node))
 
 
 def _dequantize(node: Node) -> Value | np.ndarray:

@@ -50,7 +50,7 @@ def _total(node: Node) -> Value:
         total = _reduce("add", "iuf", node)
         return node.builder.elementwise("mean", lambda a: prim("div", a, like(a, count)), [total])
     same_type(x, node.output)
-    fraction, exponent = Multiplier.of(np.float64(scale_of(x)) / np.float64(scale_of(node.output)))
+    fraction, exponent = Multiplier.of(quantized.ratio(node.output, x))
     lost = min(count.bit_length() - 1, 32, 31 + int(exponent))
     fraction, exponent = (fraction << lost) // count, exponent - lost
     constants = [

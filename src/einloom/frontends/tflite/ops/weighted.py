@@ -1,7 +1,7 @@
 """Operators that sum products with weights: convolutions and matrix products."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends import arranging, layers
-from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite import hybrid, quantized
 from einloom.frontends.tflite.model import Quantization
 from einloom.frontends.tflite.node import Build, Node, Operand, as_shape, require, same_type
 from einloom.frontends.tflite.ops.windows import windows
@@ -31,16 +31,30 @@ def _layer(node: Node, x: Operand, weights: Operand, bias: Operand | None, sums:
     if is_quantized(x):
         return _integer_layer(node, x, weights, bias, sums)
     require(x.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {x.dtype}")
-    if is_quantized(weights):
-        weights = Operand(quantized.dequantized(node.builder, weights))
-    same_type(x, weights, bias or x)
-    total = sums(x.value, weights.value, ir.const(0, x.dtype))
+    same_type(x, bias or x, x if is_quantized(weights) else weights)
+    total = _float_sums(node, x.value, weights, sums)
     low, high = quantized.real_range(node)
 
     def finish(total: Expr, *offset: Expr) -> Expr:
         return quantized.clipped(prim("add", total, *offset) if offset else total, low, high)
 
     return node.builder.elementwise("activation", finish, [total, *([bias.value] if bias else [])])
+
+
+def _float_sums(node: Node, x: Value, weights: Operand, sums: Products) -> Value:
+    def from_zero(x: Value, weights: Value) -> Value:
+        return sums(x, weights, ir.const(0, x.dtype))
+
+    if (known := weights.quantization) is None:
+        return from_zero(x, weights.value)
+    if weights.dtype is not ir.dtype("int8") or node.name == "TRANSPOSE_CONV":
+        return from_zero(x, quantized.dequantized(node.builder, weights))
+    require(len(known.scales) == 1 or known.axis == 0, "its scales are not by output channel")
+    if node.name == "FULLY_CONNECTED":
+        row, asymmetric = [x.rank - 1], node.options.asymmetric
+    else:
+        row, asymmetric = [1, 2, 3], len(known.scales) > 1 or node.name == "DEPTHWISE_CONV_2D"
+    return hybrid.products(node.builder, x, row, weights, from_zero, asymmetric=asymmetric)
 
 
 def _integer_layer(
@@ -53,12 +67,16 @@ def _integer_layer(
     require(bias is None or bias.dtype in (ir.INT32, ir.INT64), "its bias must be int32 or int64")
     wide = bias.dtype if bias else ir.INT32 if x.dtype.bits == 8 else ir.INT64
     factor = np.float64(scale_of(x)) * known.scales / np.float64(scale_of(node.output))
-    if weights.dtype.kind == "uint":  # LiteRT multiplies these two in single precision
+    is_dense = node.name == "FULLY_CONNECTED"
+    if (
+        weights.dtype.kind == "uint" and not is_dense
+    ):  # LiteRT multiplies these two in single precision
         factor = (scale_of(x) * known.scales).astype(np.float64) / np.float64(scale_of(node.output))
     fill = ir.const(zero_of(x), x.dtype)
     if weights.data is None or (bias and bias.data is None):
         total = sums(quantized.centred(x), quantized.centred(weights, wide), ir.const(0, ir.INT32))
-        offset, largest = bias.value if bias else Value.filled(ir.const(0, wide)), np.array(2**31)
+        offset = bias.value if bias else Value.filled(ir.const(0, wide))
+        limits = quantized.within(2**31)
     else:
         # The input's zero point times the sum of the weights is a constant, so it joins the bias.
         signed = _signed(weights.data, known)
@@ -66,9 +84,12 @@ def _integer_layer(
         start = bias.data.astype(np.int64) if bias and bias.data is not None else np.int64(0)
         total = sums(x.value, builder.array(signed).cast(wide), fill)
         offset = builder.along_last(start - zero_of(x) * rows.sum(1, np.int64), wide)
-        largest = np.abs(start) + (np.abs(rows, dtype=np.int32).sum(1, np.int64) << x.dtype.bits)
+        reach = np.abs(rows, dtype=np.int32).sum(1, np.int64) << x.dtype.bits
+        limits = start - reach, start + reach
     total = builder.elementwise("bias", partial(prim, "add"), [total, offset])
-    return quantized.requantized(node, total, factor, largest)
+    if is_dense:
+        return quantized.rounded_once(node, total, factor)
+    return quantized.requantized(node, total, factor, limits)
 
 
 def _signed(stored: np.ndarray, known: Quantization) -> np.ndarray:
@@ -163,39 +184,47 @@ def _fully_connected(node: Node) -> Value:
     require(not node.options.weights_format, "shuffled weights are not supported")
     batch = x.shape[:-1] if node.options.keep_dims else (rows,)
     flat = replace(x, value=arranging.reshaped(builder, x.value, as_shape((*batch, depth))))
-    sizes = dict(enumerate(as_shape((*batch, outputs, depth))))
+    sizes = dict[Hashable, Expr](enumerate(as_shape((*batch, outputs, depth))))
     *outer, column, term = sizes
 
     def sums(x: Value, weights: Value, _: Expr) -> Value:
         operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
-        return builder.contract("dense", operands, [*outer, column], {**sizes}, sparse=False)
+        return builder.contract("dense", operands, [*outer, column], sizes, sparse=False)
 
     return _layer(node, flat, weights, node.optional(2), sums)
 
 
+def _matrices(node: Node, x: Value, is_adjoint: bool) -> Value:
+    require(x.rank >= 2, "its inputs need at least 2 dimensions")
+    order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+    return arranging.transposed(x, order) if is_adjoint else x
+
+
 def _batch_matmul(node: Node) -> Value:
-    builder, a, b = node.builder, node.input(0), node.input(1)
-    require(min(a.value.rank, b.value.rank) >= 2, "its inputs need at least 2 dimensions")
+    def sums(left: Value, right: Value) -> Value:
+        fits = left.shape[-1] is right.shape[-2] is not ZERO
+        require(fits, f"shapes {a.shape} and {b.shape} don't multiply")
+        batch = builder.common_shape("its batches", [left.shape[:-2], right.shape[:-2]])
+        sizes = dict[Hashable, Expr](enumerate((*batch, *left.shape[-2:], right.shape[-1])))
+        *outer, row, term, column = sizes
+        operands = [(left.cast(right.dtype), [*outer, row, term]), (right, [*outer, term, column])]
+        return builder.contract("matmul", operands, [*outer, row, column], sizes, sparse=False)
+
+    builder, options, a, b = node.builder, node.options, node.input(0), node.input(1)
+    a = Operand(_matrices(node, a.value, options.adjoint_x), a.quantization)
+    b = Operand(_matrices(node, b.value, options.adjoint_y), b.quantization)
     if is_quantized(a):
         require(is_quantized(b) and is_quantized(node.output), "only some tensors are quantized")
         wide = ir.INT32 if a.dtype.bits == 8 else ir.INT64
-        values = [quantized.centred(each, wide) for each in (a, b)]
-    else:
-        values = [a.value, quantized.dequantized(builder, b) if is_quantized(b) else b.value]
-        require(values[0].dtype is values[1].dtype is ir.FLOAT32, "its inputs must be float32")
-    batch = builder.common_shape("its batches", [each.shape[:-2] for each in values])
-    left, right = "ki" if node.options.adjoint_x else "ik", "jk" if node.options.adjoint_y else "kj"
-    sizes = dict(zip(left, values[0].shape[-2:], strict=True))
-    other = dict(zip(right, values[1].shape[-2:], strict=True))
-    require(sizes["k"] is other["k"] is not ZERO, f"shapes {a.shape} and {b.shape} don't multiply")
-    outer = range(len(batch))
-    operands = [(values[0], [*outer, *left]), (values[1], [*outer, *right])]
-    every = dict([*enumerate(batch), *sizes.items(), *other.items()])
-    total = builder.contract("matmul", operands, [*outer, "i", "j"], {**every}, sparse=False)
-    if not is_quantized(a):
-        return total
-    factor = np.float64(scale_of(a) * scale_of(b)) / np.float64(scale_of(node.output))
-    return quantized.requantized(node, total, factor)
+        total = sums(quantized.centred(a, wide), quantized.centred(b, wide))
+        factor = np.float64(scale_of(a) * scale_of(b)) / np.float64(scale_of(node.output))
+        return quantized.requantized(node, total, factor)
+    require(a.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {a.dtype}")
+    if quantized.is_byte(b) and scale_of(b):
+        row = [a.value.rank - 1]
+        return hybrid.products(builder, a.value, row, b, sums, asymmetric=options.asymmetric)
+    same_type(a, b)
+    return sums(a.value, b.value)
 
 
 OPERATORS: dict[str, Build] = {
