@@ -129,3 +129,9 @@ def test_mistakes_are_einlooms_errors(settings, device, message):
     torch.compiler.reset()
     with pytest.raises(el.ArgumentError, match=message):
         torch.compile(lambda x: x + 1, backend="einloom", **settings)(torch.ones(2, device=device))
+
+
+def test_inputs_can_still_grow():
+    x = randn(3)
+    compiled(torch.exp)(x)
+    assert x.resize_(100).shape == (100,)

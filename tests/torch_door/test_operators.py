@@ -38,9 +38,15 @@ def test_types_are_promoted_as_in_pytorch():
 def test_empty_tensors_and_those_with_no_axes():
     def function(empty, one):
         folds = empty.sum(0), empty.mean(), empty.prod(1), empty.all(), empty.T @ empty
-        return folds, torch.cat([empty, one.expand(2, 3)]), one.softmax(0), one.cumsum(-1)
+        return (
+            folds,
+            empty + 1,
+            torch.cat([empty, one.expand(2, 3)]),
+            one.softmax(0),
+            one.cumsum(-1),
+        )
 
-    agrees(function, torch.zeros(0, 3), torch.tensor(2.0))
+    agrees(function, torch.zeros(0, 3), torch.tensor(2.0), check_stride=True)
 
 
 def test_views_joins_and_padding():
@@ -48,6 +54,7 @@ def test_views_joins_and_padding():
         y = x.clone()
         y[1, ::2] = 7
         y.diagonal(1, 1, 2).neg_()
+        y.as_strided((2, 2), (7, 2), 3).mul_(2)
         pads = [F.pad(x, (2, -1, 0, 1), mode) for mode in ("constant", "reflect", "replicate")]
         views = x.permute(2, 0, 1).reshape(10, 6), x[:, -3:, 1::2], x.unfold(2, 2, 2), *x.chunk(2)
         moved = x.flip(0, 2), x.repeat(2, 1, 1, 2), x.roll(2, 1), torch.stack([x, y], -1), x.tril()
@@ -62,6 +69,7 @@ def test_gathers_and_scatters():
             *(x[rows, :, -rows], x[:, rows[:, None], rows], x.gather(1, grid)),
             *(F.embedding(grid, x[0]), x.index_add(1, rows, x[:, :3], alpha=2)),
             *(x.index_put((rows,), x[0], accumulate=True), x.index_put((x > 0,), x[0, 0, 0])),
+            *(x.index_put((x[..., 0] > 0,), x[0, 0]), x.masked_scatter(x[0] < 0, -x)),
             x.scatter_reduce(1, grid, x, "mean", include_self=False),
             F.embedding_bag(rows, x[0], torch.tensor([0, 2, 2]), mode="max"),
         )

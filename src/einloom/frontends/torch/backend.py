@@ -47,7 +47,7 @@ class Backend:
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
         # Weights that are being trained change at each step, so nothing is gained by packing them.
-        training: Any = partial(_compiled, lacking, set())
+        training: Any = partial(_untraced, partial(_compiled, lacking, set()))
         inference: Any = partial(_compiled, lacking, _weight_places(module, inputs))
         return aot_module_simplified(
             module, inputs, training, decompositions=decompositions(), inference_compiler=inference
@@ -120,6 +120,11 @@ def _compiled(
 
     vars(boxed)["_boxed_call"] = True
     return boxed
+
+
+def _untraced(compile: Callable[..., Compiled], *args: Any) -> Any:
+    """A backward pass may start inside a compiled function, where Dynamo would trace einloom."""
+    return torch.compiler.disable(torch.compiler.disable(compile)(*args))
 
 
 def _is_weight(module: fx.GraphModule, node: fx.Node, steady: set[PlainAOTInput]) -> bool:

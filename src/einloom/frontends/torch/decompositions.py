@@ -5,15 +5,16 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
 from einloom.frontends.torch.table import row_for
 
 # Beyond those that lead to core ATen.
 _MORE = """
-    _addmm_activation addmv as_strided_copy as_strided_scatter
-    batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm masked_scatter
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    addmv as_strided_copy
+    batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm
     narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
     upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
@@ -26,9 +27,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
     So does a random one, whose parts would draw other numbers than it does in eager mode.
     """
+    core = _core_aten_decompositions_post_autograd()
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE.split()])
     return {
         operator: decomposition
-        for operator, decomposition in {**core_aten_decompositions(), **more}.items()
+        for operator, decomposition in {**core, **more}.items()
         if not row_for(operator) and torch.Tag.nondeterministic_seeded not in operator.tags
     }

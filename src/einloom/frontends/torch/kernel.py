@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from einloom import ir
 from einloom.driver.staged import compile_staged
@@ -17,13 +18,21 @@ _SAMPLE = 32  # bytes
 _version, _address = attrgetter("_version"), torch.Tensor.data_ptr
 
 
+class _Exported:
+    """`Tensor.numpy` would leave the tensor unable to grow, and `Tensor.__dlpack__` is slow."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return to_dlpack(self._tensor)
+
+
 def _array(tensor: torch.Tensor) -> Array:
-    try:
-        return tensor.numpy()
-    except (RuntimeError, TypeError):  # it has a gradient, a lazy conjugate, or no NumPy type
-        if tensor.dtype is torch.bfloat16:
-            return tensor.detach().resolve_neg().view(torch.int16).numpy().view(ir.BFLOAT16.numpy)
-        return tensor.numpy(force=True)
+    tensor = tensor.resolve_conj().resolve_neg()
+    if tensor.dtype is torch.bfloat16:
+        return _array(tensor.detach().view(torch.int16)).view(ir.BFLOAT16.numpy)
+    return np.from_dlpack(_Exported(tensor))
 
 
 def _tensor(result: Any, dtype: ir.DType) -> torch.Tensor:

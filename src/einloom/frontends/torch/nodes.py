@@ -49,7 +49,7 @@ def is_view(node: fx.Node) -> bool:
 
 def is_size(node: fx.Node) -> bool:
     """Whether it works out a number from sizes, and from other numbers that are known already."""
-    if node.op != "call_function" or source_of(node) or "unbacked_bindings" in node.meta:
+    if node.op != "call_function" or source_of(node) or node.meta.get("unbacked_bindings"):
         return False
     if isinstance(node.target, OpOverload):
         return node.target.name().startswith("aten::sym_") and example(node) is not None

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from einloom import ir
 from einloom.frontends.torch.kernel import Kernel
@@ -24,6 +26,7 @@ from einloom.frontends.torch.nodes import (
 )
 from einloom.frontends.torch.segment import Segment
 from einloom.frontends.torch.sizes import SYMBOLIC
+from einloom.frontends.values import ZERO
 
 
 def partitioned(
@@ -58,11 +61,16 @@ class _Partition:
         self._module, self._weights = module, weights
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
+        self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
         self.segment = Segment(module, self._outside)
 
     def leave(self, node: fx.Node) -> None:
         """Gives a node to PyTorch. It goes ahead of the segment unless it needs it."""
-        if any(map(self._is_pending, node.all_input_nodes)):
+        is_blocked = any(map(self._is_pending, node.all_input_nodes))
+        if is_blocked and node.op != "output" and not node.users:
+            self._assertions.append(node)
+            return
+        if is_blocked or (self._assertions and node.op == "output"):
             self._end_segment(node)
         self._outside[node] = None
         self._copy(node)
@@ -96,10 +104,16 @@ class _Partition:
         call = self.graph.call_function(Kernel(func).function(), (given[:split], given[split:]))
         for place, node in enumerate(outputs):
             result, expected = self.graph.call_function(getitem, (call, place)), example(node)
-            if segment.sizes.order(expected) is None:
-                strides = [self._evaluated(step) for step in expected.stride()]
-                result = self.graph.call_function(_with_strides, (result, strides))
+            layout = [*expected.stride(), expected.storage_offset()]
+            made = (*func.results[place].steps, ZERO)
+            wanted = tuple(ir.as_index(segment.sizes.number(n)) for n in layout)
+            if wanted != made or ZERO in func.results[place].shape:
+                result = self.graph.call_function(
+                    _laid_out, (result, *map(self._evaluated, layout))
+                )
             self._copies[node] = result
+        while self._assertions:
+            self._copy(self._assertions.pop(0))
 
     def _number(self, symbol: Any) -> fx.Node:
         """Where PyTorch has the value of a symbol."""
@@ -120,15 +134,21 @@ class _Partition:
     def _evaluated(self, number: Any) -> Any:
         if not isinstance(number, SYMBOLIC):
             return number
-        term = number.node.expr
-
-        def evaluate(*values: int) -> int:
-            return int(term.subs(zip(symbols, values, strict=True)))
-
-        symbols = list(term.free_symbols)
-        return self.graph.call_function(evaluate, tuple(map(self._number, symbols)))
+        symbols = {symbol: self._number(symbol) for symbol in number.node.expr.free_symbols}
+        proxies = {symbol: fx.Proxy(node) for symbol, node in symbols.items()}
+        result = sympy_interp(PythonReferenceAnalysis, proxies, number.node.expr)
+        return result.node if isinstance(result, fx.Proxy) else result
 
 
-def _with_strides(tensor: torch.Tensor, strides: list[int]) -> torch.Tensor:
-    """For the rare result with gaps, on which a later view may rely."""
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+def _laid_out(tensor: torch.Tensor, *layout: int) -> torch.Tensor:
+    """With these strides and offset, on which a later view may rely."""
+    *strides, offset = layout
+    if not tensor.numel():
+        return tensor.new_empty_strided(tensor.shape, strides)
+    if not offset and all(
+        n == 1 or a == b for n, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True)
+    ):
+        return tensor.as_strided_(tensor.shape, strides)
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, strides, strict=True))
+    memory = tensor.new_zeros(offset + last + 1)
+    return memory.as_strided_(tensor.shape, strides, offset).copy_(tensor)

@@ -77,7 +77,7 @@ class Segment(Graph):
             if source in self._outside:
                 raise Unsupported
             return self._value_of(source)[node.args[1]]
-        if (row := row_for(node.target)) is None:
+        if (row := row_for(node.target)) is None or node.meta.get("unbacked_bindings"):
             raise Unsupported
         args = fx.map_arg(node.args, self._value_of)
         named = {name: given for name, given in node.kwargs.items() if name not in _STORAGE}

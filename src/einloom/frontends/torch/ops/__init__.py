@@ -6,6 +6,7 @@ from einloom.frontends.torch.ops import (  # noqa: F401
     creation,
     elementwise,
     indexing,
+    joining,
     norms,
     pooling,
     products,

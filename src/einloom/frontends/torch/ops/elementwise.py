@@ -10,8 +10,9 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.formulas import activations
 from einloom.frontends.formulas.special import SPECIAL_FORMULAS, expit
-from einloom.frontends.formulas.ufuncs import FORMULAS, Formula, like, power, rsqrt
+from einloom.frontends.formulas.ufuncs import FORMULAS, PAIRED_FORMULAS, Formula, like, power, rsqrt
 from einloom.frontends.torch.graph import Graph, Number, Operand, typed, widened
+from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import Value
 from einloom.ir import Expr, prim, select
@@ -205,3 +206,14 @@ def _polar(graph: Graph, length: Value, angle: Value) -> Value:
         return prim("complex", prim("mul", r, prim("cos", turn)), prim("mul", r, prim("sin", turn)))
 
     return graph.map(formula, length, angle)
+
+
+@implements("nextafter")
+def _next_after(graph: Graph, x: Value, towards: Value) -> Value:
+    if graph.dtype is ir.BFLOAT16:
+        raise Unsupported("of bfloat16")
+    return graph.map(FORMULAS[np.nextafter], x.cast(graph.dtype), towards.cast(graph.dtype))
+
+
+implements("ldexp")(partial(arithmetic, lambda x, n: prim("mul", x, prim("exp2", n))))
+implements("frexp")(lambda graph, x: [_as_given(f, graph, x) for f in PAIRED_FORMULAS[np.frexp]])

@@ -62,20 +62,51 @@ def scattered(graph: Graph, x: Value, target: IndexMap, part: Value, combiner: s
     return graph.overwrite(x, target, part.cast(x.dtype), graph.name, ir.reducer(combiner, x.dtype))
 
 
+def _numbered(graph: Graph, mask: Value, count: ir.Expr) -> Value:
+    """How many true elements come before each, which must be less than `count` where it is read."""
+    flat = graph.reshape(mask.cast(ir.BOOL).cast(ir.INDEX), [ir.product(mask.shape)])
+    totals = graph.reshape(graph.scan("count", ir.reducer("add", ir.INDEX), flat, 0), mask.shape)
+    message = "a mask selects more elements than there are values"
+    failure = ir.Failure(ir.ArgumentError, message, graph.location())
+    return replace(totals, at=lambda point: ir.Checked(totals.at(point) - 1, count, failure))
+
+
+@implements("masked_scatter")
+def _masked_scatter(graph: Graph, x: Value, mask: Value, source: Value) -> Value:
+    x, mask = (graph.broadcast(each, graph.shape) for each in (x, mask))
+    flat = graph.reshape(source, [ir.product(source.shape)])
+    numbers = _numbered(graph, mask, flat.shape[0])
+    new = flat.view(x.shape, lambda point: (numbers.at(point),))
+    return graph.map(ir.if_then_else, mask, new, x)
+
+
 @implements("index_put _unsafe_index_put")
 def _index_put(graph: Graph, x: Value, key: Key, values: Value, accumulate: bool = False) -> Value:
     *whole, mask = key
-    if mask and _is_mask(mask) and not any(whole) and all(n is ONE for n in values.shape):
-        trailing = (ONE,) * (x.rank - len(whole) - mask.rank)
-        chosen = graph.reshape(mask.cast(ir.BOOL), (*mask.shape, *trailing))
-        new = graph.reshape(values, ())
-        new = graph.apply("add", widened(x), new) if accumulate else new
-        return graph.map(ir.select, chosen, new.cast(x.dtype), x)
+    if mask and _is_mask(mask) and not any(whole):
+        return _put_where(graph, x, len(whole), mask.cast(ir.BOOL), values, accumulate)
     shape, target = _picked(graph, x, key)
-    values = graph.reshape(values, values.shape[max(values.rank - len(shape), 0) :])
-    return scattered(
-        graph, x, target, graph.broadcast(values, shape), "add" if accumulate else None
-    )
+    values = graph.broadcast(_with_rank(graph, values, len(shape)), shape)
+    return scattered(graph, x, target, values, "add" if accumulate else None)
+
+
+def _with_rank(graph: Graph, x: Value, rank: int) -> Value:
+    """With leading axes of size 1 added or dropped."""
+    return graph.reshape(x, ((ONE,) * rank + x.shape)[x.rank :])
+
+
+def _put_where(
+    graph: Graph, x: Value, first: int, mask: Value, values: Value, accumulate: bool
+) -> Value:
+    """The mask covers the axes from `first` on. The values are the same for all that it selects."""
+    values = _with_rank(graph, values, x.rank - mask.rank + 1)
+    if values.shape[first] is not ONE:
+        raise Unsupported("with a mask and a value for each element that it selects")
+    shape = (*values.shape[:first], *[ONE] * mask.rank, *values.shape[first + 1 :])
+    new = graph.reshape(values, shape)
+    new = graph.apply("add", widened(x), new) if accumulate else new
+    chosen = graph.reshape(mask, (*mask.shape, *[ONE] * (x.rank - first - mask.rank)))
+    return graph.map(ir.select, chosen, new.cast(x.dtype), x)
 
 
 def _reduced(

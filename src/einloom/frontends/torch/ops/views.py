@@ -1,14 +1,13 @@
-"""Other ways to index the same elements, and joining and padding."""
+"""Other ways to index the same elements, and writing through them."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging, layers
+from einloom.frontends import arranging
 from einloom.frontends.layers import Size
-from einloom.frontends.torch.graph import Graph, Number, axis_of, scalar
+from einloom.frontends.torch.graph import Graph, axis_of
 from einloom.frontends.torch.nodes import Unsupported, example, is_view
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value, address, with_item
@@ -141,28 +140,43 @@ def flipped(graph: Graph, x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
+def _in_memory(
+    graph: Graph, base: Any, shape: Shape, strides: Sequence[Size], offset: Any
+) -> IndexMap:
+    """Where each point of a strided window on the memory of `base`, an example, lies in it."""
+    whole, order = graph.sizes.shape(base), graph.sizes.order(base)
+    start = ir.as_index(offset) - graph.sizes.number(base.storage_offset())
+    steps = tuple(map(ir.as_index, strides))
+    ends = start, start + address(tuple(size - 1 for size in shape), steps)
+    if order is None or not all(graph.bounds.within(end, ir.product(whole)) for end in ends):
+        raise Unsupported("with these strides")
+    stored, logical = [whole[axis] for axis in order], arranging.permuting(order)
+    return lambda point: logical(ir.unflattened(address(point, steps) + start, stored))
+
+
+def _base_of(node: Any) -> Any:
+    return _base_of(node.all_input_nodes[0]) if is_view(node) else node
+
+
 @implements("as_strided")
-def _as_strided(
-    graph: Graph, x: Value, size: Any, stride: Sequence[Size], offset: Size | None = None
-) -> Value:
-    """It reads the memory under `x`, which is known only if the graph itself lays it out."""
-    node, shape = graph.node, graph.shape
-    start = graph.sizes.number(example(node).storage_offset())
-    while is_view(node):
-        node = node.all_input_nodes[0]
-    base, order = example(node), graph.sizes.order(example(node))
-    steps = tuple(map(ir.as_index, stride))
-    last = address(tuple(n - 1 for n in shape), steps) + start
-    inside = graph.holds(ir.less(last, ir.product(graph.sizes.shape(base))))
-    if (
-        node.op != "call_function"
-        or order is None
-        or not inside
-        or base.dtype != example(graph.node).dtype
-    ):
+def _as_strided(graph: Graph, x: Value, size: Any, strides: Any, offset: Any = None) -> Value:
+    """Where an input starts in its memory may change from call to call, so PyTorch views those."""
+    view, base, shape = example(graph.node), _base_of(graph.node), graph.shape
+    if base.op != "call_function" or example(base).dtype != view.dtype or view.is_complex():
         raise Unsupported
-    memory = arranging.transposed(graph.value_of(node), order)
-    return memory.view(shape, lambda p: ir.unflattened(address(p, steps) + start, memory.shape))
+    start = graph.sizes.number(view.storage_offset())
+    source = _in_memory(graph, example(base), shape, strides, start)
+    whole: Value = graph.value_of(base)
+    return whole.view(shape, source)
+
+
+@implements("as_strided_scatter")
+def _as_strided_scatter(
+    graph: Graph, x: Value, part: Value, size: Any, strides: Any, offset: Any = None
+) -> Value:
+    like = example(graph.node.args[0])
+    start = graph.sizes.number(like.storage_offset()) if offset is None else offset
+    return _put(graph, x, _in_memory(graph, like, part.shape, strides, start), part)
 
 
 @implements("view.dtype")
@@ -187,69 +201,3 @@ def _view_as_complex(graph: Graph, x: Value) -> Value:
     return Value(
         graph.dtype, graph.shape, lambda p: ir.prim("complex", x.at((*p, ZERO)), x.at((*p, ONE)))
     )
-
-
-@implements("repeat")
-def _repeat(graph: Graph, x: Value, counts: Sequence[Size]) -> Value:
-    x = graph.reshape(x, (ONE,) * (len(counts) - x.rank) + x.shape)
-    return arranging.tiled(x, tuple(map(ir.as_index, counts)))
-
-
-@implements("cat")
-def _cat(graph: Graph, parts: Sequence[Value], dim: int = 0) -> Value:
-    values = [part.cast(graph.dtype) for part in parts if ZERO not in part.shape]
-    if len(values) == 1:
-        return values[0]
-    return arranging.concatenated(graph, values, dim % len(graph.shape))
-
-
-@implements("stack")
-def _stack(graph: Graph, parts: Sequence[Value], dim: int = 0) -> Value:
-    shape = with_item(graph.shape, dim % len(graph.shape), ONE)
-    return _cat(graph, [graph.reshape(part, shape) for part in parts], dim)
-
-
-def _edges(rank: int, widths: Sequence[Size]) -> list[tuple[ir.Expr, ir.Expr]]:
-    """PyTorch lists them from the last axis backwards."""
-    sizes = [*map(ir.as_index, widths), *[ZERO] * (2 * rank - len(widths))]
-    return list(zip(sizes[::2], sizes[1::2], strict=True))[::-1]
-
-
-def padded(
-    graph: Graph, x: Value, edges: Sequence[tuple[ir.Expr, ir.Expr]], fill: ir.Expr
-) -> Value:
-    """A negative width cuts elements off."""
-
-    def positive(width: ir.Expr) -> ir.Expr:
-        return graph.bounds.simplify(ir.maximum(width, 0))
-
-    shape = tuple(size + a + b for size, (a, b) in zip(x.shape, edges, strict=True))
-    whole = layers.padded(graph, x, [(positive(a), positive(b)) for a, b in edges], fill)
-    if whole.shape == shape:
-        return whole
-    return whole.view(shape, arranging.shifting([positive(-before) for before, _ in edges]))
-
-
-@implements("constant_pad_nd")
-def _constant_pad(graph: Graph, x: Value, widths: Sequence[Size], value: Number = 0) -> Value:
-    return padded(graph, x, _edges(x.rank, widths), scalar(value, x.dtype))
-
-
-def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
-    def source(point: Indices) -> Indices:
-        return tuple(map(inside, point, x.shape, _edges(x.rank, widths)))
-
-    def inside(index: ir.Expr, size: ir.Expr, edge: tuple[ir.Expr, ir.Expr]) -> ir.Expr:
-        if edge == (ZERO, ZERO):
-            return index
-        index, last = index - edge[0], size - 1
-        if mirrors:
-            return ir.minimum(ir.maximum(index, -index), 2 * last - index)
-        return ir.minimum(ir.maximum(index, 0), last)
-
-    return graph.store(x.view(graph.shape, source), None, "pad")
-
-
-for _rank in (1, 2, 3):
-    implements(f"reflection_pad{_rank}d")(partial(_border_pad, True))
-    implements(f"replication_pad{_rank}d")(partial(_border_pad, False))

@@ -1,0 +1,77 @@
+"""Joining, repeating and padding."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from einloom import ir
+from einloom.frontends import arranging, layers
+from einloom.frontends.layers import Size
+from einloom.frontends.torch.graph import Graph, Number, scalar
+from einloom.frontends.torch.table import implements
+from einloom.frontends.values import ONE, ZERO, Indices, Value, with_item
+
+
+@implements("repeat")
+def _repeat(graph: Graph, x: Value, counts: Sequence[Size]) -> Value:
+    x = graph.reshape(x, (ONE,) * (len(counts) - x.rank) + x.shape)
+    return arranging.tiled(x, tuple(map(ir.as_index, counts)))
+
+
+@implements("cat")
+def _cat(graph: Graph, parts: Sequence[Value], dim: int = 0) -> Value:
+    values = [part.cast(graph.dtype) for part in parts if ZERO not in part.shape]
+    if len(values) == 1:
+        return values[0]
+    return arranging.concatenated(graph, values, dim % len(graph.shape))
+
+
+@implements("stack")
+def _stack(graph: Graph, parts: Sequence[Value], dim: int = 0) -> Value:
+    shape = with_item(graph.shape, dim % len(graph.shape), ONE)
+    return _cat(graph, [graph.reshape(part, shape) for part in parts], dim)
+
+
+def _edges(rank: int, widths: Sequence[Size]) -> list[tuple[ir.Expr, ir.Expr]]:
+    """PyTorch lists them from the last axis backwards."""
+    sizes = [*map(ir.as_index, widths), *[ZERO] * (2 * rank - len(widths))]
+    return list(zip(sizes[::2], sizes[1::2], strict=True))[::-1]
+
+
+def _padded(
+    graph: Graph, x: Value, edges: Sequence[tuple[ir.Expr, ir.Expr]], fill: ir.Expr
+) -> Value:
+    """A negative width cuts elements off."""
+
+    def positive(width: ir.Expr) -> ir.Expr:
+        return graph.bounds.simplify(ir.maximum(width, 0))
+
+    shape = tuple(size + a + b for size, (a, b) in zip(x.shape, edges, strict=True))
+    whole = layers.padded(graph, x, [(positive(a), positive(b)) for a, b in edges], fill)
+    if whole.shape == shape:
+        return whole
+    return whole.view(shape, arranging.shifting([positive(-before) for before, _ in edges]))
+
+
+@implements("constant_pad_nd")
+def _constant_pad(graph: Graph, x: Value, widths: Sequence[Size], value: Number = 0) -> Value:
+    return _padded(graph, x, _edges(x.rank, widths), scalar(value, x.dtype))
+
+
+def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
+    def source(point: Indices) -> Indices:
+        return tuple(map(inside, point, x.shape, _edges(x.rank, widths)))
+
+    def inside(index: ir.Expr, size: ir.Expr, edge: tuple[ir.Expr, ir.Expr]) -> ir.Expr:
+        if edge == (ZERO, ZERO):
+            return index
+        index, last = index - edge[0], size - 1
+        if mirrors:
+            return ir.minimum(ir.maximum(index, -index), 2 * last - index)
+        return ir.minimum(ir.maximum(index, 0), last)
+
+    return graph.store(x.view(graph.shape, source), None, "pad")
+
+
+for _rank in (1, 2, 3):
+    implements(f"reflection_pad{_rank}d")(partial(_border_pad, True))
+    implements(f"replication_pad{_rank}d")(partial(_border_pad, False))
