@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all fuzz lint bench
 
 demo: .venv/installed
 	$(BIN)/einloom demo
@@ -11,6 +11,10 @@ test: .venv/installed-dev
 
 test-all: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n auto --exhaustive
+
+fuzz: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(if $(SEEDS),--seeds $(SEEDS)) \
+		$(if $(KINDS),--kinds '$(KINDS)') $(if $(JOBS),--jobs $(JOBS)) $(if $(LOG),--log '$(LOG)')
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
