@@ -20,7 +20,7 @@ def einsum(spec: str, *operands: Any, out: Any = None, format: FormatSpec = None
         spec, operands = as_subscripts(spec, *operands)
     if format is not None:
         check_format(format)
-    compiled = _compiled_einsum(spec, format).func
+    compiled = _compiled_einsum(spec, format).entry
     return compiled(*operands) if out is None else compiled(*operands, out=out)
 
 

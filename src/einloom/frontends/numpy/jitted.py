@@ -32,6 +32,18 @@ class Jitted(partial[Any], Inlined):
     """A `partial` of the entry of the variant last used: no other callable object is as cheap."""
 
     __wrapped__: Callable[..., Any]
+    entry: Any = vars(partial)["func"]
+
+    # Libraries that take a `partial` apart, as Dask does to name a task, see the source instead.
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        return self.__wrapped__
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        options = {"format": self._format, "strict_fp": self._strict_fp}
+        return {name: value for name, value in options.items() if value}
 
     def __new__(cls, function: Callable[..., Any], format: FormatSpec, strict_fp: bool) -> Jitted:
         return super().__new__(cls, function)
