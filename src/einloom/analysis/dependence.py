@@ -55,6 +55,7 @@ class Conflict:
     first: Access
     second: Access
     witness: "Witness | None" = None
+    out_of_budget: bool = False
 
 
 def common_reducer(first: Access, second: Access) -> ir.Reducer | None:
@@ -118,8 +119,9 @@ def _closer_look(
             if witness := Model(outer).reversal(first, second, *times, equal):
                 return Conflict(first, second, witness)
         except Undecided as doubt:
-            _exhausted.get([]).extend([first] * isinstance(doubt, OutOfBudget))
-            return Conflict(first, second)
+            out_of_budget = isinstance(doubt, OutOfBudget)
+            _exhausted.get([]).extend([first] * out_of_budget)
+            return Conflict(first, second, out_of_budget=out_of_budget)
     return None
 
 

@@ -16,6 +16,7 @@ from einloom.schedule.loops import NARROW_GATHERS
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
     due: dict[int, list[Value]] = {}
+    last_uses: dict[ir.Tensor, int] = {}
     polls = polling.between_nests(frame, body)
     with frame.inside(frame.bounds, frame.lanes):
         for position, stmt in enumerate(body):
@@ -24,22 +25,18 @@ def emit_body(frame: Frame, body: ir.Body) -> None:
             if not isinstance(stmt, ir.Alloc):
                 _emit(frame, stmt)
             elif (slot := allocate(frame, stmt.tensor, stmt.location)) is not None:
-                due.setdefault(_last_use(stmt.tensor, body, position), []).append(slot)
+                last_uses = last_uses or _last_uses(body)
+                due.setdefault(max(last_uses.get(stmt.tensor, 0), position), []).append(slot)
             for slot in due.pop(position, ()):
                 frame.free(slot)
 
 
-def _last_use(tensor: ir.Tensor, body: ir.Body, start: int) -> int:
-    names = {tensor}
-    names.update(
-        s.tensor for s in ir.statements(body) if isinstance(s, ir.View) and s.base in names
-    )
-    users = (
-        position
-        for position in range(len(body) - 1, start, -1)
-        if not names.isdisjoint(ir.used_tensors(body[position : position + 1]))
-    )
-    return next(users, start)
+def _last_uses(body: ir.Body) -> dict[ir.Tensor, int]:
+    """A tensor is in use for as long as any view of it is."""
+    last = ir.last_uses(body)
+    for view in reversed([stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]):
+        last[view.base] = max(last.get(view.base, 0), last.get(view.tensor, 0))
+    return last
 
 
 def _emit(frame: Frame, stmt: ir.Stmt) -> None:

@@ -65,13 +65,17 @@ def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) ->
 def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None = None) -> Binary:
     """Failures are given the positions of `source`, if the function was made from one."""
     support.anticipate()
+    from einloom.analysis import watching_budget
     from einloom.codegen.entry import emit_entry, signature_of
     from einloom.codegen.kernel import emit_kernel
 
-    flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
+    with watching_budget() as exhausted:
+        flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
     kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
     text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
     if inspect := inspector.get():
         inspect(text)
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
-    return Binary(code, signature, kernel.failures, tuple(source_locations(source or func)))
+    undecided = tuple(dict.fromkeys(access.site.stmt.location for access in exhausted))
+    locations = tuple(source_locations(source or func))
+    return Binary(code, signature, kernel.failures, locations, undecided)

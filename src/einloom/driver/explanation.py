@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from einloom import ir
 from einloom.driver import pipeline
+from einloom.runtime.function import out_of_budget
 from einloom.target import Target, resolve
 
 
@@ -23,16 +24,21 @@ class Explanation:
 
 
 def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
+    from einloom.analysis import watching_budget
     from einloom.plan import plan
 
     target, notes = resolve(target), []
     if isinstance(func.body, ir.Region):
         chosen = plan(func)
         func, notes = chosen.func, list(chosen.notes)
-    loops = pipeline.scheduled(func, target, auto=True).loops
+    with watching_budget() as exhausted:
+        loops = pipeline.scheduled(func, target, auto=True).loops
+    places = dict.fromkeys(access.site.stmt.location for access in exhausted)
     heading = f"{func.name}, for {target.cpu} with {target.vector_bits}-bit vectors"
     outline = list(_outline(loops))
-    return Explanation(heading, {"as planned": notes, "as fused and scheduled": outline})
+    doubts = [out_of_budget(func.name, place) for place in places]
+    sections = {"as planned": notes, "as fused and scheduled": outline, "undecided": doubts}
+    return Explanation(heading, sections)
 
 
 def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:

@@ -1,5 +1,6 @@
 """A compiled function, from its form in the cache to the calls that it takes."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -22,6 +23,7 @@ class Binary:
     signature: abi.Signature
     failures: tuple[ir.Failure, ...]
     locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
+    undecided: tuple[ir.Location | None, ...] = ()  # the statements that isl gave up on
 
     def library(self, imports: Imports = ()) -> loader.Library:
         if imports not in self._linked:
@@ -56,6 +58,9 @@ class CompiledFunction:
             else failure
             for failure in binary.failures
         ]
+        for place in binary.undecided[:1]:
+            place = moved.get(place, place) if place else func.location
+            warnings.warn(out_of_budget(func.name, place), RuntimeWarning, stacklevel=1)
         fail = partial(_fail, failures, func.name, func.location)
         entry = native.entry(binary.library(imports), binary.signature, fail, binary)
         self._sparse = SparseCall(func, binary.signature, entry)
@@ -68,6 +73,11 @@ class CompiledFunction:
 
             return call_adapted(self.func, self._sparse, args)
         return result
+
+
+def out_of_budget(name: str, place: ir.Location | None) -> str:
+    where = f"the loops around {place}" if place else "some loops"
+    return f"isl ran out of budget in {name}, so {where} may run slower than they could"
 
 
 def _fail(
