@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all fuzz lint bench
+.PHONY: demo test test-all test-install fuzz lint bench
 
 demo: .venv/installed
 	$(BIN)/einloom demo
@@ -15,6 +15,9 @@ test-all: .venv/installed-dev
 fuzz: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(if $(SEEDS),--seeds $(SEEDS)) \
 		$(if $(KINDS),--kinds '$(KINDS)') $(if $(JOBS),--jobs $(JOBS)) $(if $(LOG),--log '$(LOG)')
+
+test-install:
+	$(PYTHON) tests/installations.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

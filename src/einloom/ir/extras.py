@@ -11,7 +11,6 @@ EXTRAS = {
     "matplotlib": ("matplotlib", "plot"),
     "ml_dtypes": ("ml_dtypes", "bfloat16"),
     "scipy_openblas32": ("scipy-openblas32", "cblas"),
-    "tflite": ("tflite", "tflite"),
     "torch": ("torch", "torch"),
 }
 
