@@ -176,7 +176,7 @@ def _copy_in_vectors(copy: Nest, terms: Loop) -> None:
     sch = copy.sch
     run = sch.fuse(*sch.get_loops(copy.block)[-2:])
     length, lanes = ir.constant(terms.extent), copy.lanes
-    if length is not None and length < 4 * lanes and not copy.target.cheap_masks:
+    if length and length < 4 * lanes and not copy.target.cheap_masks:
         pieces, run = sch.split(run, [None, min(1 << length.bit_length() - 1, lanes)])
         sch.unroll(pieces)
     sch.vectorize(run)
