@@ -122,6 +122,8 @@ def test_nothing_is_copied_and_writes_are_noted(torch):
             version = out._version
             assert write() is out and out._version > version and (out != 7).any()
     assert x._version == y._version == 0
+    total(growing := torch.ones(2))
+    growing.resize_(100)
     check(product(x, y, out=out), x @ y)
 
 
@@ -170,6 +172,7 @@ def test_tensors_that_cannot_be_taken(torch):
     for tensor, words in [
         (x.to("meta"), "x is on the device 'meta'"),
         (x.to(torch.float8_e4m3fn), "float8_e4m3fn; use one of"),
+        (torch._subclasses.FakeTensorMode().from_tensor(x), "memory can't be read"),
         (x.to_sparse_csr(), "batch or dense dimensions"),
         (x.to_sparse(1), "batch or dense dimensions"),
         (x[0].to_sparse_bsc((1, 1)), "layout torch.sparse_bsc"),

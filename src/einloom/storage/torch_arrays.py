@@ -37,7 +37,7 @@ def borrow(tensor: Any, name: str) -> Any:
         return as_numpy(tensor) if tensor.layout is torch.strided else _as_scipy(tensor, name)
     except ArgumentError:
         raise
-    except (RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError) as error:
         if str(tensor.dtype).removeprefix("torch.") not in ALL_DTYPES:
             message = f"{name} is a tensor of {tensor.dtype}; use one of {', '.join(ALL_DTYPES)}"
             raise ArgumentError(message) from None
@@ -54,16 +54,17 @@ def _has_tangent(tensor: Any, torch: Any) -> bool:
 
 def as_numpy(tensor: Any) -> Array:
     """Of a dense tensor. A lazy conjugate or negative is worked out in a read-only copy."""
-    array: Array
-    try:
-        array = tensor.numpy()
-    except (RuntimeError, TypeError):  # it needs gradients, is lazy, or has no type in NumPy
-        torch, plain = sys.modules["torch"], tensor.detach().resolve_conj().resolve_neg()
-        if plain.dtype is torch.bfloat16:
-            array = plain.view(torch.int16).numpy().view(BFLOAT16.numpy)
-        else:
-            array = plain.numpy()
-        array.flags.writeable = not (tensor.is_conj() or tensor.is_neg())
+    torch = sys.modules["torch"]
+    if tensor.is_conj() or tensor.is_neg():
+        copy = as_numpy(tensor.resolve_conj().resolve_neg())
+        copy.flags.writeable = False
+        return copy
+    if tensor.dtype is torch.bfloat16:
+        return as_numpy(tensor.detach().view(torch.int16)).view(BFLOAT16.numpy)
+    # `numpy` leaves a tensor unable to grow, so it gets another. DLPack checks nothing, though.
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.data_ptr()
+    other = torch.from_dlpack(torch.to_dlpack(tensor)) if is_plain else tensor.detach()
+    array: Array = other.numpy()
     return array
 
 
@@ -87,12 +88,12 @@ def _as_scipy(tensor: Any, name: str) -> Any:
         )
     array, plain = blank(kind, tuple(tensor.shape)), tensor.detach()
     if kind == "coo":
-        array.data, array.coords = as_numpy(plain._values()), tuple(plain._indices().numpy())
+        array.data, array.coords = as_numpy(plain._values()), tuple(as_numpy(plain._indices()))
     else:
         starts = plain.ccol_indices() if kind == "csc" else plain.crow_indices()
         others = plain.row_indices() if kind == "csc" else plain.col_indices()
         array.data = as_numpy(plain.values())
-        array.indptr, array.indices = starts.numpy(), others.numpy()
+        array.indptr, array.indices = as_numpy(starts), as_numpy(others)
     array.has_canonical_format = False
     vars(array)[_LENDER] = tensor
     return array
