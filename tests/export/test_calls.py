@@ -57,6 +57,14 @@ func.func @weigh(%x: tensor<2x3xi32>, %z: complex<f32>) -> (tensor<2x3xi32>, com
   %square = complex.mul %z, %z : complex<f32>
   return %r, %square : tensor<2x3xi32>, complex<f32>
 }
+func.func @fixed(%x: tensor<3xf64>) -> tensor<2xf64> {
+  %d = arith.constant sparse<[[0, 1], [1, 2]], [2.0, 3.0]> : tensor<2x3xf64>
+  %a = sparse_tensor.convert %d : tensor<2x3xf64> to tensor<2x3xf64, #CSR>
+  %y = arith.constant dense<0.0> : tensor<2xf64>
+  %r = linalg.matvec ins(%a, %x : tensor<2x3xf64, #CSR>, tensor<3xf64>)
+                     outs(%y : tensor<2xf64>) -> tensor<2xf64>
+  return %r : tensor<2xf64>
+}
 func.func @copy(%a: memref<?xf64>, %b: memref<?xf64>) {
   linalg.copy ins(%a : memref<?xf64>) outs(%b : memref<?xf64>)
   return
@@ -127,9 +135,11 @@ def test_mlir_with_dynamic_sizes_and_constants(tmp_path):
         caller.call("spmv", S, x, y, y),
         caller.call("weigh", k, z, weighed, z),
         caller.call("copy", line, line[2:], 6),
+        caller.call("fixed", line[8:], line[:2]),
     ]
     caller.run()
     assert [call.status for call in good] == [0] * len(good)
+    assert line[:2].tolist() == [18, 30]
     assert_same([r, y, z], [wanted, wanted, np.array([3 + 4j], "c8")])
     assert_same([weighed, line[2:8]], [k * np.int32([[1, 92, 3], [34, -5, 64]]), np.arange(6.0)])
 

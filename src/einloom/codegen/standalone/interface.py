@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal
 
 from einloom import ir
@@ -58,8 +58,8 @@ def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
     for each in listed:
         if each.format and isinstance(each.item, ir.Tensor) and each.role != "made":
             known.update(size for x in (each.item, *each.arrays) for size in _variables(x.shape))
-    for tensor in flat.params[len(flat.params) - len(source.constants) :]:
-        known.update(_variables(tensor.shape) if isinstance(tensor, ir.Tensor) else ())
+    for part in chain(*constants_of(source, flat)):
+        known.update(_variables(part.shape) if isinstance(part, ir.Tensor) else [part])
     sizes = [var for var in abi.variables(flat) if var not in known]
     return listed + [Parameter(var.name, var, (var,), "size", var.dtype) for var in sizes]
 
