@@ -17,6 +17,8 @@ from einloom.target import Target
 
 # A gathered vector costs about this many contiguous ones.
 GATHER_COST = 12
+# Up to this stride, a vector is shuffled out of contiguous ones.
+_SHUFFLED = 4
 # An operand this many times smaller than another is worth a copy in a better order.
 _REUSE = 4
 # A limit this large is only that of a C type.
@@ -186,7 +188,7 @@ class Nest:
     def load_cost(self, loop: Loop, elements: Sequence[ir.Load]) -> float:
         """Of reading these in vectors along the loop."""
         strides = [self.stride(element, loop) for element in elements]
-        return sum(stride if stride <= 1 else GATHER_COST for stride in strides)
+        return sum(stride if stride <= _SHUFFLED else GATHER_COST for stride in strides)
 
     def contiguous_across(self, row: Loop) -> Loop | None:
         """A loop along which a read is contiguous, where along `row` it would be gathered."""

@@ -13,9 +13,10 @@ from einloom.schedule import LoopHandle
 # The most terms that one lane adds up.
 _LONGEST_TOTAL = 256
 # Rows that are read side by side; the hardware prefetcher follows about this many streams.
-_STREAMS = 16
+# With a stride that is a power of two, more would also overflow a set of the first cache.
+_STREAMS = 8
 # The columns of a task's totals, which stay in the first cache.
-_PANEL = 2048
+_PANEL = 4096
 
 
 def applies(nest: Nest) -> bool:
@@ -36,7 +37,7 @@ def schedule(nest: Nest, *, chunked: bool = True) -> None:
     nest = nest.again()
     longest = _LONGEST_TOTAL * (4 * min(nest.lanes, math.ceil(along.size)) if along.reduces else 1)
     depth = math.prod(loop.limit for loop in nest.reducing)
-    if chunked and depth > (longest if along.reduces else 2 * _STREAMS):
+    if chunked and depth > (longest if along.reduces else 4 * _STREAMS):
         partials = in_chunks(nest, longest)
         _vectorise(partials, along, combined_later=True)
         schedule(nest.again(), chunked=longest**2 < depth < math.inf)

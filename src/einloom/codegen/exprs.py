@@ -104,7 +104,9 @@ class Evaluator:
         args = [self(arg) for arg in expr.args]
         instruction = ir.SCALAR_OPS[expr.op].instruction(kind)
         if expr.op == "select":
-            return (builder.select_bits if self._would_branch(expr, args) else builder.select)(*args)
+            return (builder.select_bits if self._would_branch(expr, args) else builder.select)(
+                *args
+            )
         if expr.op == "gcd":
             return euclid.gcd(builder, *args)
         if instruction is None and expr.op in ("floordiv", "mod"):
@@ -179,7 +181,10 @@ class Evaluator:
         with ExitStack() as stack:
             if (unmaskable or often_idle) and (left is None or not frame.bounds.at_most(1, left)):
                 stack.enter_context(builder.when(builder.any(mask)))
-            stack.enter_context(frame.inside(frame.bounds, replace(lanes, mask=mask)))
+            narrowed = replace(
+                lanes, mask=mask, leading=None if left is None else ir.constant(left)
+            )
+            stack.enter_context(frame.inside(frame.bounds, narrowed))
             yield
 
     def _may_fault(self, expr: ir.Expr) -> bool:

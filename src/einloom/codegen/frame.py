@@ -47,6 +47,7 @@ class Lanes:
     count: int
     varying: frozenset[ir.Var]  # `var`, and whatever else differs between lanes
     mask: Value | None = None
+    leading: int | None = None  # how many, where the mask is known to be just the first lanes
     narrow: bool = False  # gathers and scatters take 32-bit offsets, where an array allows
 
 

@@ -1,6 +1,6 @@
 """Loads and stores: scalar, contiguous, strided or gathered, with or without a mask."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.codegen.abi import value_type
@@ -45,10 +45,57 @@ def narrowed(frame: Frame, offsets: Value) -> Value:
 
 def load(frame: Frame, address: Address) -> Value:
     """Idle lanes read nothing, and hold any value."""
+    if active := _without_mask(frame, address):
+        value = _load_in_pieces(frame, address, active)
+    else:
+        value = _load_span(frame, address, _mask(frame, address))
+    if address.tensor.dtype is ir.BOOL:
+        return frame.builder.binary("icmp ne", value, integer(0, "i8"))
+    return value
+
+
+def _without_mask(frame: Frame, address: Address) -> int:
+    """How many lanes are active, if the access would need a mask that is fixed and not cheap.
+
+    On AMD's AVX2, a stream of masked loads or stores runs at a third of the speed.
+    """
+    if frame.unit.target.cheap_masks or address.tensor in frame.on_stack or address.step < 0:
+        return 0
+    if frame.lanes is None or not address.lanes or address.pointer.lanes:
+        return 0
+    active = address.lanes if frame.mask is None else min(frame.lanes.leading or 0, address.lanes)
+    return active if 0 < active < address.span else 0
+
+
+def _load_in_pieces(frame: Frame, address: Address, active: int) -> Value:
+    """Whole vectors from the first active element on, of which the last ends at the last one."""
+    builder, dtype, reach = frame.builder, address.tensor.dtype, (active - 1) * address.step + 1
+    width = min(1 << (reach.bit_length() - 1), frame.unit.target.lanes(dtype))
+    starts = [min(start, reach - width) for start in range(0, reach, width)]
+    pieces = [_load_span(frame, _part(frame, address, start, width), None) for start in starts]
+    wanted = [min(lane, active - 1) * address.step for lane in range(address.lanes)]
+    picks = [at // width * width + at - starts[at // width] for at in wanted]
+    return builder.shuffle(_joined(frame, pieces), picks)
+
+
+def _part(frame: Frame, address: Address, start: int, lanes: int) -> Address:
+    pointer = advance(frame, address.pointer, address.tensor.dtype, integer(start))
+    return replace(address, pointer=pointer, lanes=lanes, step=1)
+
+
+def _joined(frame: Frame, vectors: list[Value]) -> Value:
+    """One after another, with the last repeated until their number is a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [frame.builder.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
+    return vectors[0]
+
+
+def _load_span(frame: Frame, address: Address, mask: Value | None) -> Value:
     builder, tensor, span = frame.builder, address.tensor, address.span
     element = memory_type(tensor.dtype)
     type = vector_type(element, span)
-    if (mask := _mask(frame, address)) is None:
+    if mask is None:
         text = f"load {type}, {address.pointer}, align {tensor.dtype.size}{_tag(frame, tensor)}"
     else:
         name = _intrinsic("gather" if address.pointer.lanes else "load", address)
@@ -64,9 +111,7 @@ def load(frame: Frame, address: Address) -> Value:
         value = (builder.effect if tensor in frame.unit.mutable else builder.pinned)(
             element, span, text
         )
-    if address.step != 1:
-        value = builder.shuffle(value, range(span)[:: address.step])
-    return builder.binary("icmp ne", value, integer(0, "i8")) if tensor.dtype is ir.BOOL else value
+    return value if address.step == 1 else builder.shuffle(value, range(span)[:: address.step])
 
 
 def load_column(frame: Frame, tile: ir.Tensor, start: int, step: int, lanes: int) -> Value:
@@ -92,9 +137,29 @@ def store(frame: Frame, address: Address, value: Value) -> None:
     value = builder.splat(value, address.lanes)
     if address.owned and frame.mask is not None:
         value = builder.select(frame.mask, value, load(frame, address))
-    value = _in_memory_order(frame, builder.convert("zext", value, memory_type(dtype)), address)
+    value = builder.convert("zext", value, memory_type(dtype))
+    if not (active := _without_mask(frame, address)):
+        _store_span(frame, address, _in_memory_order(frame, value, address), _mask(frame, address))
+    elif address.step == 1:
+        _store_span(frame, address, builder.shuffle(value, range(active)), None)
+    else:
+        for lane in range(active):
+            part = _part(frame, address, lane * address.step, 1)
+            _store_span(frame, part, builder.shuffle(value, [lane]), None)
+
+
+def store_interleaved(frame: Frame, address: Address, values: list[Value]) -> None:
+    """With all lanes active, a value for the first's address and for each of its gaps."""
+    builder, lanes, type = frame.builder, address.lanes, memory_type(address.tensor.dtype)
+    parts = [builder.convert("zext", builder.splat(value, lanes), type) for value in values]
+    picks = [part * lanes + lane for lane in range(lanes) for part in range(len(parts))]
+    _store_span(frame, address, builder.shuffle(_joined(frame, parts), picks), None)
+
+
+def _store_span(frame: Frame, address: Address, value: Value, mask: Value | None) -> None:
+    builder, dtype = frame.builder, address.tensor.dtype
     frame.stores[address.tensor] += 1
-    if (mask := _mask(frame, address)) is None:
+    if mask is None:
         builder.line(
             f"store {value}, {address.pointer}, align {dtype.size}{_tag(frame, address.tensor)}"
         )

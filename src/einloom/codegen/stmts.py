@@ -19,10 +19,15 @@ def emit_body(frame: Frame, body: ir.Body) -> None:
     last_uses: dict[ir.Tensor, int] = {}
     polls = polling.between_nests(frame, body)
     with frame.inside(frame.bounds, frame.lanes):
+        done = 0
         for position, stmt in enumerate(body):
             if position in polls:
                 polling.poll(frame)
-            if not isinstance(stmt, ir.Alloc):
+            if position < done:
+                pass
+            elif count := _interleave(frame, body, position):
+                done = position + count
+            elif not isinstance(stmt, ir.Alloc):
                 _emit(frame, stmt)
             elif (slot := allocate(frame, stmt.tensor, stmt.location)) is not None:
                 last_uses = last_uses or _last_uses(body)
@@ -37,6 +42,28 @@ def _last_uses(body: ir.Body) -> dict[ir.Tensor, int]:
     for view in reversed([stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]):
         last[view.base] = max(last.get(view.base, 0), last.get(view.tensor, 0))
     return last
+
+
+def _interleave(frame: Frame, body: ir.Body, start: int) -> int:
+    """Joins stores that fill each other's gaps, as a complex number's do. Gives their number."""
+    first, lanes = body[start], frame.lanes
+    if lanes is None or lanes.mask is not None or not isinstance(first, ir.Store):
+        return 0
+    offset = analysis.offset(first.target)
+    step = ir.constant(ir.coefficient(offset, lanes.var)) or 0
+    stores = [each for each in body[start : start + max(step, 0)] if isinstance(each, ir.Store)]
+    if step < 2 or step not in memory.SHUFFLED_STEPS or len(stores) < step:
+        return 0
+    for gap, each in enumerate(stores):
+        tensor = each.target.tensor
+        beside = tensor is first.target.tensor and analysis.offset(each.target) is offset + gap
+        if not beside or tensor in ir.tensors_in(each.value, offset):
+            return 0
+    evaluate = Evaluator(frame)
+    if (address := evaluate.address(first.target)).step != step:
+        return 0
+    memory.store_interleaved(frame, address, [evaluate(each.value) for each in stores])
+    return step
 
 
 def _emit(frame: Frame, stmt: ir.Stmt) -> None:
