@@ -15,6 +15,8 @@ _PREFETCH_DISTANCE = 8
 _PARTS = 256
 # The shortest typical row for which gathering in vectors beats a scalar loop.
 _GATHERED_ROW = 12
+# Without AVX-512's gathers, a row of this length is summed in several scalars.
+_UNROLLED_ROW, _TOTALS = 32, 4
 
 
 def applies(nest: Nest) -> bool:
@@ -126,10 +128,21 @@ def _along_entries(nest: Nest) -> None:
     at = results[-1].handle if results else None
     registers.drain_at(nest, at)
     long = entries.size >= (_GATHERED_ROW if gathers else 2)
-    if in_vectors and nest.whether("vector_entries", long):
+    pays = long and (nest.target.cheap_masks or not gathers)
+    if in_vectors and nest.whether("vector_entries", pays):
         registers.fold_in_lanes(nest, entries, at, 1)
+    elif not (entries.merges or searches) and nest.whether("turns", entries.size >= _UNROLLED_ROW):
+        _fold_in_turn(nest, entries, at)
     elif len(nest.reducing) > 1 and nest.loops[-2].reduces:
         nest.sch.accumulate(nest.block, nest.loops[-2].handle)
+
+
+def _fold_in_turn(nest: Nest, entries: Loop, at: LoopHandle | None) -> None:
+    """Several scalar totals take turns, so that no addition waits for the one before."""
+    _, turns = nest.sch.split(entries.handle, [None, _TOTALS])
+    partial = nest.sch.rfactor(turns, -1, at=at)
+    for block in (partial, nest.block):
+        nest.sch.unroll(nest.sch.get_loops(block)[-1])
 
 
 def _prefetch_rows(nest: Nest, entries: Loop, along: Loop) -> None:

@@ -97,7 +97,7 @@ class _Shares:
             ir.Alloc(high.tensor),
             ir.Store(low, ir.select(ir.less(task, self.count), self.start, self.stop)),
             ir.Store(high, ir.select(ir.less(0, task), self.stop, self.start)),
-            ir.While(ir.less(low, high), halve),
+            ir.While(ir.less(low, high), halve, "search"),
             ir.Let(result, low),
         )
 

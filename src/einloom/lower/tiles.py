@@ -56,9 +56,26 @@ def _versioned(
                 stmt = ir.IfElse(whole, unmasked, (stmt,))
             elif not is_register_loop(stmt, target):
                 inner = _versioned(stmt.body, stmt.var, bounds.enter(stmt), target)
-                stmt = replace(stmt, body=inner)
+                result += _whole_tiles_first(replace(stmt, body=inner), stmt.body)
+                continue
         result.append(stmt)
     return tuple(result)
+
+
+def _whole_tiles_first(loop: ir.For, unversioned: ir.Body) -> ir.Body:
+    """A loop over nothing but a tile's two versions becomes a loop for each, with no test."""
+    match loop, unversioned:
+        case ir.For(var, ir.Range(start, stop), (ir.IfElse(whole, a, b),), "serial"), (ir.For(),):
+            gap = analysis.excess(whole)
+        case _:
+            return (loop,)
+    if gap is None or (slope := ir.constant(ir.coefficient(gap, var)) or 0) <= 0:
+        return (loop,)
+    if var in (rest := gap - var * slope).variables or ir.loads(start, stop):
+        return (loop,)
+    cut = ir.maximum(ir.minimum(stop, (-rest) // slope + 1), start)
+    edge = ir.fresh_copy((replace(loop, domain=ir.Range(cut, stop), body=b),))
+    return (replace(loop, domain=ir.Range(start, cut), body=a), *edge)
 
 
 def _whole_tile_test(loop: ir.For, parent: ir.Var | None, target: Target) -> ir.Expr:

@@ -60,7 +60,8 @@ class _Lowering:
                 leave = ir.IfElse(condition, (), (ir.Break(),))
                 code.add(ir.While(ir.TRUE, self._nested(scope, (leave, *body))))
             case ir.While(condition, body):
-                code.add(ir.While(scope.flat(condition), self._nested(scope, body)))
+                condition = scope.flat(condition)
+                code.add(replace(stmt, condition=condition, body=self._nested(scope, body)))
             case ir.Let(var, value):
                 value = scope.flat(value)
                 code.add(replace(stmt, var=self._variable(scope, var), value=value))

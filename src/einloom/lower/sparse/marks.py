@@ -1,8 +1,8 @@
 """Intersections in which one side stays the same while the other keeps changing.
 
 That side is entered in a table once, and each coordinate of the other then costs one probe. A slot
-holds the first position whose coordinate hashes to it, and a probe confirms what it finds against
-the coordinates. So the table's size is independent of the dimension, and it is never cleared.
+holds the low bits of the first position whose coordinate hashes to it, and a probe searches on
+from there. So the table's size is independent of the dimension, and it is never cleared.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from einloom.lower.sparse.search import gallop
 # A short row uses only the start of the table, which stays in the first cache. A long one needs
 # all of it, or most probes would collide.
 _SLOTS, _SLOTS_IF_SHORT, _SHORT = 1 << 18, 1 << 13, 128
-_UNSIGNED = ir.dtype("uint64")
+_SHORT_POSITION = ir.dtype("uint16")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _slot(marks: Marks, coordinate: ir.Expr) -> ir.Load:
 
 def _fill(scope: Scope, path: Path, repeats: ir.Expr) -> Marks:
     code, tree = scope.code, scope.storage.tree(path.structure)
-    table = ir.Tensor("marks", tree.format.pos_type, (ir.as_index(_SLOTS),))
+    table = ir.Tensor("marks", _SHORT_POSITION, (ir.as_index(_SLOTS),))
     start, stop = scope.segment(path.parent, early=True)
     worthwhile = code.let("marked", at_most(stop - start, repeats * LOPSIDED))
     slots = ir.select(at_most(stop - start, _SHORT), *map(ir.as_index, (_SLOTS_IF_SHORT, _SLOTS)))
@@ -66,11 +66,13 @@ def probe_or_merge(merger: Merger, marks: Marks) -> None:
     code, marked = merger.code, merger.coordinates(marks.path)
 
     def probe() -> None:
+        length = code.let("length", stop - start)
         with code.loop("position", first, last) as position:
             key = code.let("key", widen(merger.coordinates(other)[position]))
-            found = code.scalar("found", widen(_slot(marks, key)))
-            offset, length = (ir.cast(edge - start, _UNSIGNED) for edge in (found, stop))
-            with code.when(ir.prim("lt", offset, length)):
+            ahead = ir.prim("sub", _slot(marks, key), ir.cast(start, _SHORT_POSITION))
+            offset = code.let("offset", widen(ahead))
+            with code.when(ir.less(offset, length)):
+                found = code.scalar("found", start + offset)
                 gallop(code, marked, found, stop, key)
                 with code.when(both(ir.less(found, stop), ir.equal(widen(marked[found]), key))):
                     at = code.let("position", found)
