@@ -6,6 +6,7 @@ from dataclasses import replace
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.frontends.builder import Builder
+from einloom.ir.errors import OutOfMemory
 from einloom.ir.regions import inputs, with_tensors
 from einloom.storage import memory_limit
 
@@ -35,7 +36,7 @@ def check_memory(builder: Builder, result: ir.Tensor) -> None:
     culprit = makers[result]
     while large := [t for t in inputs(culprit) if t in makers and _too_large(builder, t)]:
         culprit = makers[large[0]]
-    raise ir.LimitError(
+    raise OutOfMemory(
         f"{culprit.name} makes a dense array of shape "
         f"{builder.shape_text(culprit.outs[0].tensor.shape)}, "
         f"too large for the {memory_limit() / 2**30:.0f} GiB of memory here\n"

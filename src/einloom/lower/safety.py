@@ -5,7 +5,6 @@ Indices and block axes get range checks, and a loop whose iterations may conflic
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,6 +13,7 @@ from einloom import analysis, ir
 from einloom.ir import limits
 from einloom.ir.rewrite import Access, access_like
 from einloom.schedule import legality
+from einloom.schedule.loops import unrolled_copies
 from einloom.schedule.tree import Place, Refusal
 
 
@@ -48,12 +48,8 @@ def _with_true_kinds(func: ir.Func, body: ir.Body, path: tuple[ir.Stmt, ...]) ->
 def _kind_holds(place: Place) -> bool:
     loop = place.loop
     if loop.kind == "unroll" and isinstance(loop.domain, ir.Range):
-        unrolled = [x for x in place.path if isinstance(x, ir.For) and x.kind == "unroll"]
-        trips = [
-            ir.constant(x.domain.extent) or 1 for x in unrolled if isinstance(x.domain, ir.Range)
-        ]
-        copies = math.prod(each for each in trips if each <= limits.UNROLLED_TRIPS.most)
-        return trips[-1] <= limits.UNROLLED_TRIPS.most and copies <= limits.UNROLLED_COPIES.most
+        is_short = (ir.constant(loop.domain.extent) or 0) <= limits.UNROLLED_TRIPS.most
+        return is_short and unrolled_copies((loop,)) <= limits.UNROLLED_COPIES.most
     try:
         legality.check_kind(place, loop)
     except Refusal:

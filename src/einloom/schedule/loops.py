@@ -174,17 +174,17 @@ def set_kind(place: Place, kind: ir.LoopKind, thread: str | None = None) -> ir.F
         raise Refusal(
             f"needs an extent of at most {limits.UNROLLED_TRIPS.most}; split the loop first"
         )
-    if _copies(located(func, loop.var).path[:1]) > (most := limits.UNROLLED_COPIES.most):
+    if unrolled_copies(located(func, loop.var).path[:1]) > (most := limits.UNROLLED_COPIES.most):
         raise Refusal(f"would unroll a statement more than {most} times in all")
     legality.check_fixed([loop], loop.body)
     return func
 
 
-def _copies(body: ir.Body) -> int:
+def unrolled_copies(body: ir.Body) -> int:
     """How many times unrolling writes out the statement that it repeats most."""
 
     def of(stmt: ir.Stmt) -> int:
-        inside = max(map(_copies, ir.bodies(stmt)), default=1)
+        inside = max(map(unrolled_copies, ir.bodies(stmt)), default=1)
         unrolled = isinstance(stmt, ir.For) and stmt.kind == "unroll" and stmt.extent
         return inside * unrolled if isinstance(unrolled, int) and unrolled else inside
 

@@ -112,4 +112,4 @@ class Context:
         except ir.ParseError as error:
             if error.location:
                 raise
-            raise ir.ParseError(error.message, self.unit.location(node)) from None
+            raise type(error)(error.message, self.unit.location(node)) from None

@@ -17,6 +17,7 @@ from einloom.frontends.script import scalars
 from einloom.frontends.script.buffers import Buffer
 from einloom.frontends.script.scalars import Scalar
 from einloom.frontends.script.words import Note, T, python_range
+from einloom.ir.errors import Oversized
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -88,7 +89,8 @@ class Source:
         except ir.Error as error:
             if error.location:
                 raise
-            raise self.error(error.message, node) from None
+            kind = Oversized if isinstance(error, ir.LimitError) else ir.ParseError
+            raise kind(error.message, self.at(node)) from None
         except (TypeError, ValueError, ArithmeticError, LookupError, AttributeError) as error:
             raise self.error(str(error), node) from error
 
