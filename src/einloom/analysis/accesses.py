@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from einloom import ir
-from einloom.analysis.bounds import Bounds
+from einloom.analysis.bounds import Bounds, recombine
 from einloom.analysis.inits import hoist_inits
 
 # An index that the loops alone don't fix.
@@ -218,3 +218,13 @@ def offset(element: ir.Load) -> ir.Expr:
     """How many elements from its start a dense tensor's element lies."""
     steps = zip(element.indices, element.tensor.steps, strict=True)
     return ir.total(index * step for index, step in steps)
+
+
+def element_of(leaf: ir.Stored) -> ir.Load:
+    """The element whose presence is asked about."""
+    tensor = leaf.tensor
+    assert tensor.format is not None
+    at = [ir.as_index(0)] * tensor.rank
+    for level, coordinate in zip(tensor.format.tree, leaf.path, strict=True):
+        at[level.axis] += coordinate * (1 if level.interior else level.block)
+    return tensor[tuple(map(recombine, at))]

@@ -48,9 +48,7 @@ def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None)
     for width in counts:
         whole, strip = ir.Var("strips", low=0), ir.Var("strip")
         result += [ir.Let(whole, ir.maximum(stop - at, 0) // width)]
-        result += [
-            ir.For(strip, ir.Range(ir.as_index(0), whole), vector(at + strip * width, width))
-        ]
+        result += [ir.For(strip, ir.Range.below(whole), vector(at + strip * width, width))]
         at += whole * width
     result += vector(at, count, stop)
     result += [ir.IfElse(ir.less(first, stop), tuple(totals.after))] if totals.after else []
@@ -109,7 +107,7 @@ class _Totals:
     def _in_lanes(self, fold: ir.Reduce) -> ir.Reduce:
         cell, count = ir.Var("cell"), ir.as_index(self._count)
         totals = [ir.Tensor("totals", target.dtype, (count,)) for target in fold.targets]
-        cells, lanes = tuple(total[cell] for total in totals), ir.Range(ir.as_index(0), count)
+        cells, lanes = tuple(total[cell] for total in totals), ir.Range.below(count)
         start = tuple(map(ir.Store, cells, fold.reducer.identity))
         self.before += [*map(ir.Alloc, totals), ir.For(cell, lanes, start, "vector")]
         self.after += [ir.For(cell, lanes, (replace(fold, values=cells),), "vector")]

@@ -36,6 +36,20 @@ def strided(value: Value, axis: int, start: ir.Expr, step: int, length: ir.Expr)
     return value.view(shape, lambda point: with_item(point, axis, start + point[axis] * step))
 
 
+def flipped(value: Value, axis: int) -> Value:
+    return strided(value, axis, value.shape[axis] - 1, -1, value.shape[axis])
+
+
+def on_diagonal(rank: int, offset: int, rows: int, columns: int) -> IndexMap:
+    """Where a point of `np.diagonal(x, offset, rows, columns)` lies in x."""
+    starts = {rows: max(-offset, 0), columns: max(offset, 0)}
+    others = [axis for axis in range(rank) if axis not in starts]
+    return lambda point: tuple(
+        point[-1] + starts[axis] if axis in starts else point[others.index(axis)]
+        for axis in range(rank)
+    )
+
+
 def span(
     builder: Builder, extent: ir.Expr, start: ir.Expr | None, stop: ir.Expr | None, step: int
 ) -> tuple[ir.Expr, ir.Expr]:

@@ -151,9 +151,7 @@ class Builder:
         """The argmax or argmin along `axes`, counted through them in row-major order."""
         point = point_in(value.shape)
         loops, at, shape = _partition(point, value.shape, axes)
-        place = ZERO
-        for axis in axes:
-            place = place * value.shape[axis] + point[axis]
+        place = ir.flattened([point[a] for a in axes], [value.shape[a] for a in axes])
         best, found = ir.Tensor("best", value.dtype, shape), ir.Tensor(combiner, ir.INDEX, shape)
         outs = (ir.Output(best, at), ir.Output(found, at))
         values, reducer = (value.at(point), place), ir.reducer(combiner, value.dtype)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from einloom import ir
+from einloom.frontends.arranging import shifting
 from einloom.frontends.builder import Builder
 from einloom.frontends.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
@@ -35,10 +36,7 @@ def padded(builder: Builder, x: Value, edges: Sequence[tuple[Size, Size]], fill:
     shape = tuple(size + a + b for size, (a, b) in zip(x.shape, edges, strict=True))
     if shape == x.shape:
         return x
-
-    def shifted(point: Indices) -> Indices:
-        return tuple(index + before for index, (before, _) in zip(point, edges, strict=True))
-
+    shifted = shifting([before for before, _ in edges])
     return builder.overwrite(Value.filled(fill, shape), shifted, x, "pad")
 
 
@@ -126,6 +124,17 @@ def softmax(builder: Builder, x: Value, axis: int) -> Value:
     )
     total = folded(builder, "add", powers, [axis])
     return builder.elementwise("softmax", partial(ir.prim, "div"), [powers, total])
+
+
+def log_softmax(builder: Builder, x: Value, axis: int) -> Value:
+    below = builder.elementwise(
+        "gap", partial(ir.prim, "sub"), [x, folded(builder, "max", x, [axis])]
+    )
+    total = folded(
+        builder, "add", builder.elementwise("exp", partial(ir.prim, "exp"), [below]), [axis]
+    )
+    log = builder.elementwise("log", partial(ir.prim, "log"), [total])
+    return builder.elementwise("log_softmax", partial(ir.prim, "sub"), [below, log])
 
 
 def mean(builder: Builder, x: Value, axes: Sequence[int]) -> Value:

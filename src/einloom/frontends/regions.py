@@ -23,7 +23,7 @@ def variables_of(op: ir.Generic) -> frozenset[ir.Var]:
     for out in op.outs:
         exprs += [*out.at, *out.tensor.shape]
         exprs += [out.init] if isinstance(out.init, ir.Expr) else []
-    return frozenset().union(*(expr.variables for expr in exprs))
+    return ir.variables_in(*exprs)
 
 
 def live_ops(ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor]) -> tuple[ir.Generic, ...]:

@@ -19,7 +19,7 @@ class Step:
 
 def step_of(func: ir.Func, body: ir.Body, *, once: bool) -> Step:
     """Runs these loops of a function, on whatever they use and don't allocate."""
-    own = {stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)}
+    own = ir.allocated_tensors(body)
     tensors = [tensor for tensor in ir.used_tensors(body) if tensor not in own]
     scalars = [] if once else [param for param in func.params if isinstance(param, ir.Var)]
     params = (*tensors, *scalars)
@@ -46,7 +46,7 @@ def _hoisted(func: ir.Func) -> tuple[ir.Body, ir.Body]:
     def copies_weights(stmt: ir.Stmt) -> bool:
         written = set(ir.written_tensors((stmt,)))
         layouts = [size for tensor in written for size in tensor.shape]
-        used = frozenset().union(*(e.variables for e in (*ir.all_exprs((stmt,)), *layouts)))
+        used = ir.variables_in(*(*ir.all_exprs((stmt,)), *layouts))
         return (
             isinstance(stmt, ir.For)
             and len(written) == 1

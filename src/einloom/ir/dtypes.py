@@ -72,6 +72,10 @@ class DType:
         """The type of one part of a complex number; any other type is its own."""
         return dtype(f"float{self.bits // 2}") if self.kind == "complex" else self
 
+    def can_view_as(self, other: "DType") -> bool:
+        """Whether a bitcast is defined."""
+        return self.bits == other.bits and not {self.kind, other.kind} & {"bool", "complex"}
+
     def __repr__(self) -> str:
         return self.name
 

@@ -116,6 +116,16 @@ class Format:
         return grid + tuple(Level("dense", axis, True, size, True) for axis, size in interiors)
 
     @property
+    def structure(self) -> tuple[tuple[str, int], ...]:
+        """The arrays that come before the values: "positions" or "coordinates", and the level."""
+        return tuple(
+            (name, number)
+            for number, level in enumerate(self.tree)
+            for name in ["positions"] * level.has_positions
+            + ["coordinates"] * level.has_coordinates
+        )
+
+    @property
     def pos_type(self) -> DType:
         return WIDTH_TYPES[self.pos_bits or 32]
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from einloom.ir import index
-from einloom.ir.dtypes import BOOL, DType, dtype
-from einloom.ir.exprs import Cast, Const, Expr, If, Prim, Stored, Tensor
+from einloom.ir.dtypes import BOOL, INDEX, DType, dtype
+from einloom.ir.errors import Failure
+from einloom.ir.exprs import Cast, Checked, Const, Expr, If, Prim, Stored, Tensor
 from einloom.ir.scalar_ops import SCALAR_OPS
 
 TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
@@ -89,6 +90,14 @@ def if_then_else(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     if isinstance(condition, Const) or then is otherwise:
         return otherwise if condition is FALSE else then
     return If(condition, then, otherwise)
+
+
+def provided(condition: Expr, value: Expr, failure: Failure) -> Expr:
+    """`value`, but the call fails where it is evaluated and the condition doesn't hold."""
+    if condition is TRUE:
+        return value
+    zero = Checked(cast(prim("not", condition), INDEX), index.as_index(1), failure)
+    return if_then_else(index.equal(zero, 0), value, const(0, value.dtype))
 
 
 def stored(tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:

@@ -240,6 +240,17 @@ def transform(body: Body, rule: Callable[[Stmt], Body]) -> Body:
     )
 
 
+def redeclared(body: Body, tensors: Mapping[Tensor, Tensor]) -> Body:
+    """With others allocated in place of these tensors. Their accesses are left to the caller."""
+
+    def declare(stmt: Stmt) -> Body:
+        if isinstance(stmt, Alloc) and stmt.tensor in tensors:
+            return (replace(stmt, tensor=tensors[stmt.tensor]),)
+        return (stmt,)
+
+    return transform(body, declare)
+
+
 def fresh_copy(body: Body, values: Mapping[Expr, Expr] | None = None) -> Body:
     """The same statements, with variables and buffers of their own, to stand beside these.
 

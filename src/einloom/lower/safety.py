@@ -74,7 +74,7 @@ class _Knowledge:
         return ir.substitute(expr, dict(self.bindings))
 
     def enter(self, loop: ir.For) -> _Knowledge:
-        start, stop = getattr(loop.domain, "start", ir.as_index(0)), loop.domain.stop
+        start, stop = loop.domain.start, loop.domain.stop
         if self.written.intersection(t for t in ir.tensors_in(start, stop) if not t.is_sparse):
             return replace(self, box=None)
         whole = isinstance(loop.domain, ir.Range) and isinstance(start, ir.Const)

@@ -29,7 +29,7 @@ def _format(item: ir.Tensor | ir.Var) -> ir.Format | None:
 
 
 def _array_count(format: ir.Format) -> int:
-    return 1 + sum(level.has_positions + level.has_coordinates for level in format.tree)
+    return 1 + len(format.structure)
 
 
 class SparseCall:

@@ -17,13 +17,7 @@ def narrow(place: Place, name: object) -> ir.Func:
         raise Refusal(f"can't be sure that {store.value} fits {dtype}", block.location)
     old = store.target.tensor
     new = replace(old, dtype=dtype)
-    widened = ir.rewriter(
-        lambda node: (
-            ir.cast(new[node.indices], old.dtype)
-            if isinstance(node, ir.Load) and node.tensor is old
-            else node
-        )
-    )
+    widened = ir.load_replacer({old: lambda at: ir.cast(new[at], old.dtype)})
 
     def changed(stmt: ir.Stmt) -> ir.Body:
         if isinstance(stmt, ir.Alloc) and stmt.tensor is old:

@@ -15,16 +15,13 @@ from einloom.schedule.tree import Place, Refusal, counted, unused_block_name
 def _swapped(
     func: ir.Func, old: ir.Tensor, new: ir.Tensor, move: Callable[[Indices], Indices] = tuple
 ) -> ir.Func:
-    def declare(stmt: ir.Stmt) -> ir.Body:
-        return (ir.Alloc(new) if isinstance(stmt, ir.Alloc) and stmt.tensor is old else stmt,)
-
     if old.is_sparse:
         raise Refusal(f"needs a dense buffer, and {old.name} is sparse")
     return replace(
         func,
         params=tuple(new if param is old else param for param in func.params),
         results=tuple(new if result is old else result for result in func.results),
-        body=ir.transform(redirected(func.loops, old, new, move), declare),
+        body=ir.redeclared(redirected(func.loops, old, new, move), {old: new}),
     )
 
 

@@ -1,7 +1,7 @@
 """Primitives that reshape loops, or say how they run. They change bindings, never bodies."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -60,9 +60,7 @@ def partition(place: Place, limit: int, multiple: int) -> Reshaped:
 def _split(place: Place, extents: list[ir.Expr]) -> Reshaped:
     loop, domain = _plain(place.loop), range_of(place.loop)
     variables = [ir.Var(f"{loop.var.name}_{level}") for level in range(len(extents))]
-    step = _ZERO
-    for var, extent in zip(variables, extents, strict=True):
-        step = step * extent + var
+    step = ir.flattened(variables, extents)
     body = rebound(loop.body, {loop.var: domain.start + step})
     if ir.product(extents) is not domain.extent:
         if _reads_before_guards(loop.body, {loop.var}):
@@ -70,7 +68,7 @@ def _split(place: Place, extents: list[ir.Expr]) -> Reshaped:
         else:
             body = _on_each_block(body, ir.less(step, domain.extent))
     loops = [
-        replace(loop, var=var, domain=ir.Range(_ZERO, extent))
+        replace(loop, var=var, domain=ir.Range.below(extent))
         for var, extent in zip(variables, extents, strict=True)
     ]
     return _reshaped(place, [loop], loops, body)
@@ -92,13 +90,13 @@ def fuse(places: Sequence[Place]) -> Reshaped:
     fused = ir.Var("_".join([*(loop.var.name for loop in loops), "fused"]))
     bounds = places[0].bounds
     extents = [bounds.simplify(ir.maximum(range_of(loop).extent, 0)) for loop in loops]
-    values: dict[ir.Expr, ir.Expr] = {}
+    values: dict[ir.Var, ir.Expr] = {}
     rest: ir.Expr = fused
     for loop, extent in reversed(list(zip(loops, extents, strict=True))):
         extent = ir.as_index(1) if extent is _ZERO else extent  # keeps the loop in the bindings
         values[loop.var] = range_of(loop).start + (rest if loop is loops[0] else rest % extent)
         rest = rest // extent
-    result = replace(loops[0], var=fused, domain=ir.Range(_ZERO, ir.product(extents)))
+    result = replace(loops[0], var=fused, domain=ir.Range.below(ir.product(extents)))
     return _reshaped(places[0], loops, [result], rebound(loops[-1].body, values))
 
 
@@ -200,7 +198,7 @@ def _plain(loop: ir.For) -> ir.For:
     return loop
 
 
-def rebound(body: ir.Body, values: dict[ir.Expr, ir.Expr]) -> ir.Body:
+def rebound(body: ir.Body, values: Mapping[ir.Var, ir.Expr]) -> ir.Body:
     for stmt in ir.statements(body):
         sizes = stmt.tensor.shape if isinstance(stmt, ir.Alloc) else ()
         if any(not size.variables.isdisjoint(values) for size in sizes):

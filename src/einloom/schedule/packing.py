@@ -185,7 +185,7 @@ def prefetch(place: Place, position: int, at: Place, distance: int) -> ir.Func:
         stride = ir.constant(ir.coefficient(analysis.offset(element), loop.var))
         step = max(_CACHE_LINE // abs(stride * element.dtype.size), 1) if stride else 1
         later[loop.var] = span.start + loop.var * step
-        lines = ir.Range(ir.as_index(0), ir.ceildiv(span.extent, step))
+        lines = ir.Range.below(ir.ceildiv(span.extent, step))
         loops.append(ir.For(loop.var, lines, (), "serial" if loop.kind == "serial" else "unroll"))
     hint = ir.map_own_exprs(ir.Prefetch(element), ir.substituter(later))
     return at.replaced((replace(at.loop, body=copy_nest(loops, hint, "_ahead") + at.loop.body),))

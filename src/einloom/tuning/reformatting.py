@@ -136,7 +136,7 @@ def with_format(func: ir.Func, param: ir.Tensor, format: ir.Format) -> ir.Func:
         if isinstance(node, ir.Load) and node.tensor is param:
             return new[node.indices]
         if isinstance(node, ir.Stored) and node.tensor is param:
-            return ir.stored(new, _indices(node))
+            return ir.stored(new, analysis.element_of(node).indices)
         return node
 
     change, renaming = ir.rewriter(rule), Renaming()
@@ -155,11 +155,3 @@ def with_format(func: ir.Func, param: ir.Tensor, format: ir.Format) -> ir.Func:
         return replace(func, body=replace(func.body, ops=ops))
 
     return in_function(func)
-
-
-def _indices(leaf: ir.Stored) -> tuple[ir.Expr, ...]:
-    assert leaf.tensor.format is not None
-    at = [ir.as_index(0)] * leaf.tensor.rank
-    for level, coordinate in zip(leaf.tensor.format.tree, leaf.path, strict=True):
-        at[level.axis] += coordinate * (1 if level.interior else level.block)
-    return tuple(map(analysis.recombine, at))

@@ -87,8 +87,4 @@ def _grouped(
 
 def array_names(format: ir.Format) -> list[str]:
     """The pointers in a sparse tensor's struct, which come after its `shape` and `nnz`."""
-    names = []
-    for number, level in enumerate(format.tree):
-        names += [f"positions{number}"] * level.has_positions
-        names += [f"coordinates{number}"] * level.has_coordinates
-    return [*names, "values"]
+    return [*(f"{name}{level}" for name, level in format.structure), "values"]

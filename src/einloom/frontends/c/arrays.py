@@ -91,13 +91,8 @@ def _arrays(func: ir.Func) -> list[ir.Tensor]:
 
 
 def _with_arrays(func: ir.Func, body: ir.Body, new: dict[ir.Tensor, ir.Tensor]) -> ir.Func:
-    def declare(stmt: ir.Stmt) -> ir.Body:
-        if isinstance(stmt, ir.Alloc) and stmt.tensor in new:
-            return (replace(stmt, tensor=new[stmt.tensor]),)
-        return (stmt,)
-
     params = tuple(new[each] if isinstance(each, ir.Tensor) else each for each in func.params)
-    return replace(func, params=params, body=ir.transform(body, declare))
+    return replace(func, params=params, body=ir.redeclared(body, new))
 
 
 def _count(array: ir.Tensor) -> tuple[ir.Expr]:

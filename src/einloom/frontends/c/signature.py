@@ -43,11 +43,7 @@ def with_assumptions(
     allocs = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
     shaped = {t: replace(t, shape=tuple(map(rename, t.shape))) for t in tensors + allocs}
     retarget = ir.tensor_replacer(shaped)
-
-    def declare(stmt: ir.Stmt) -> ir.Body:
-        return (replace(stmt, tensor=shaped[stmt.tensor]) if isinstance(stmt, ir.Alloc) else stmt,)
-
-    body = ir.map_exprs(ir.transform(func.loops, declare), lambda expr: retarget(rename(expr)))
+    body = ir.map_exprs(ir.redeclared(func.loops, shaped), lambda expr: retarget(rename(expr)))
     requires = (analysis.Bounds().simplify(rename(condition)) for condition in conditions)
     func = replace(
         func,

@@ -81,7 +81,7 @@ def assemble(encoding: Encoding, like: ir.Tensor, *arrays: Array) -> list[Any]:
     format, shape = like.format, tuple(ir.constant(size) or 0 for size in like.shape)
     assert format is not None
     *levels, data = [row for array in arrays for row in np.atleast_2d(array.T)]
-    if len(levels) != sum(level.has_positions + level.has_coordinates for level in format.tree):
+    if len(levels) != len(format.structure):
         raise ir.ArgumentError("the points don't have one coordinate for each singleton level")
     # Signless integers are read as unsigned ones.
     levels = [array.astype(f"uint{8 * array.itemsize}").astype(np.int64) for array in levels]

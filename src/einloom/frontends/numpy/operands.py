@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -98,12 +99,7 @@ def _listed(numbers: Sequence[Value]) -> Array:
 
 def provided(condition: Value, value: Value, failure: ir.Failure) -> Value:
     """`value`, but the call fails wherever it is read and the condition doesn't hold."""
-
-    def formula(holds: ir.Expr, element: ir.Expr) -> ir.Expr:
-        zero = ir.Checked(ir.cast(ir.prim("not", holds), ir.INDEX), ONE, failure)
-        return ir.if_then_else(ir.equal(zero, 0), element, ir.const(0, element.dtype))
-
-    return current().elementwise("check", formula, [condition, value])
+    return current().elementwise("check", partial(ir.provided, failure=failure), [condition, value])
 
 
 def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:

@@ -100,7 +100,7 @@ def _cast(value: Any, dtype: Any) -> Scalar:
 
 def _reinterpret(dtype: Any, value: Any) -> Scalar:
     type, expr = ir.dtype(dtype), scalars.expression(value)
-    if type.bits != expr.dtype.bits or {"bool", "complex"} & {type.kind, expr.dtype.kind}:
+    if not expr.dtype.can_view_as(type):
         raise ir.ArgumentError(f"the bits of a {expr.dtype} can't be read as a {type}")
     return Scalar(ir.bitcast(expr, type))
 

@@ -196,7 +196,7 @@ def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
     check_limits(ir.Func("main", (), (), tuple(blocks)))
     sizes = [n for tensor in needed for n in tensor.shape if isinstance(n, ir.Var)]
     variables = {size: replace(size, low=0) for size in sizes}
-    rename = ir.substituter(dict(variables.items()))
+    rename = ir.substituter(variables)
     made = [tensor for block in blocks for tensor in ir.written_tensors((block,))]
     plain: dict[Any, Any] = dict(variables)
     for tensor in dict.fromkeys([*needed, *made]):
@@ -233,10 +233,10 @@ def _nest(block: ir.Block, name: str) -> ir.Stmt:
     """The block in loops of its own. Its axes are new too, as blocks may share a reduce axis."""
     loops = {axis.var: ir.Var(f"i{n}") for n, axis in enumerate(block.axes)}
     fresh = {axis.var: replace(axis.var) for axis in block.axes}
-    in_loops, in_axes = ir.substituter(dict(loops.items())), ir.substituter(dict(fresh.items()))
+    in_loops, in_axes = ir.substituter(loops), ir.substituter(fresh)
     axes = tuple(ir.Axis(fresh[a.var], in_loops(a.extent), a.kind) for a in block.axes)
     body, init = (ir.map_exprs(part, in_axes) for part in (block.body, block.init))
     stmt: ir.Stmt = ir.Block(name, axes, tuple(loops.values()), body, init)
     for loop, axis in reversed(list(zip(loops.values(), axes, strict=True))):
-        stmt = ir.For(loop, ir.Range(ir.as_index(0), axis.extent), (stmt,))
+        stmt = ir.For(loop, ir.Range.below(axis.extent), (stmt,))
     return stmt

@@ -138,4 +138,4 @@ class Segment(Graph):
 
 
 def _variables(tensor: ir.Tensor) -> frozenset[ir.Var]:
-    return frozenset().union(*[size.variables for size in (*tensor.shape, *tensor.steps)])
+    return ir.variables_in(*(*tensor.shape, *tensor.steps))

@@ -1,6 +1,7 @@
 """Memrefs, which are written in place. Their memory lasts as long as it is used."""
 
 from einloom import ir, storage
+from einloom.frontends.arranging import permuting
 from einloom.frontends.mlir.dialects.func import VISIBILITY
 from einloom.frontends.mlir.lexer import STRING
 from einloom.frontends.mlir.memory import MemRef
@@ -67,8 +68,8 @@ def _transpose(step: Step) -> Item:
     memref, order = step.memref("x"), step.attribute("permutation", AffineMap)
     if len(order.results) != len(memref.shape) or {*order.results} != {*order.inputs}:
         raise step.error(f"its map must permute {len(memref.shape)} axes")
-    places = [order.results.index(axis) for axis in order.inputs]
-    return memref.view(order(memref.shape), lambda point: tuple(point[place] for place in places))
+    axes = [order.inputs.index(axis) for axis in order.results]
+    return memref.view(order(memref.shape), permuting(axes))
 
 
 def _parse_global(parser: Parser, definition: Operation) -> None:

@@ -61,9 +61,8 @@ def _with_trusted_parameters(func: ir.Func) -> ir.Func:
 def _accessors(tensor: ir.Tensor) -> Iterator[tuple[str, str]]:
     """The op that gives each array of a sparse tensor, and its attributes."""
     assert tensor.format is not None
-    for number, level in enumerate(tensor.format.tree):
-        names = ["positions"] * level.has_positions + ["coordinates"] * level.has_coordinates
-        yield from ((name, f" {{level = {number} : index}}") for name in names)
+    for name, level in tensor.format.structure:
+        yield name, f" {{level = {level} : index}}"
     yield "values", ""
 
 

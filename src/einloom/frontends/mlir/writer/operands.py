@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.analysis import Bounds
+from einloom.analysis import Bounds, element_of
 from einloom.frontends.mlir.writer.code import SSA, Code
-from einloom.frontends.mlir.writer.scalars import element_of, sizes
+from einloom.frontends.mlir.writer.scalars import sizes
 from einloom.frontends.mlir.writer.spelling import affine_atoms, shaped_type
 from einloom.frontends.values import ONE, ZERO, Indices
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from einloom import ir
-from einloom.analysis.bounds import recombine
+from einloom.analysis import element_of
 from einloom.frontends.mlir.writer import spelling
 from einloom.frontends.mlir.writer.code import SSA, Code, typed
 from einloom.frontends.mlir.writer.spelling import element_type, listed, signless
@@ -71,16 +71,6 @@ def sizes(code: Code, each: Sequence[ir.Expr]) -> str:
 
 def dynamic_sizes(code: Code, tensor: ir.Tensor) -> str:
     return indices(code, [size for size in tensor.shape if not isinstance(size, ir.Const)])
-
-
-def element_of(leaf: ir.Stored) -> ir.Load:
-    """The element whose presence is asked about."""
-    tensor = leaf.tensor
-    assert tensor.format is not None
-    at = [ir.as_index(0)] * tensor.rank
-    for level, coordinate in zip(tensor.format.tree, leaf.path, strict=True):
-        at[level.axis] += coordinate * (1 if level.interior else level.block)
-    return tensor[tuple(map(recombine, at))]
 
 
 def check(code: Code, condition: ir.Expr, message: str) -> None:

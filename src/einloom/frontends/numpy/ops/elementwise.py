@@ -142,7 +142,7 @@ def _view(array: Array, dtype: Any = None) -> Array:
     own, new = ir.dtype(array.dtype), as_dtype(dtype or array.dtype)
     if new is own:
         return as_array(array[...])
-    if new.bits != own.bits or {own.kind, new.kind} & {"bool", "complex"}:
+    if not own.can_view_as(new):
         raise unsupported(f"a view of {own} as {new}")
     return array.snapshot(mapped("view", lambda x: ir.bitcast(x, new), array.value), ".view")
 

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.frontends.arranging import clamped, permuting, reshaping
+from einloom.frontends.arranging import clamped, on_diagonal, permuting, reshaping
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
@@ -188,15 +188,9 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     lengths = [array.extents[axis] - start for axis, start in starts.items()]
     widest = clamped(current(), lengths[1], ZERO, array.extents[columns])
     length = clamped(current(), lengths[0], ZERO, widest)
-    others = [axis for axis in range(array.ndim) if axis not in starts]
-
-    def source(point: Indices) -> Indices:
-        return tuple(
-            point[-1] + starts[axis] if axis in starts else point[others.index(axis)]
-            for axis in range(array.ndim)
-        )
-
-    view = array.viewed((*[array.extents[axis] for axis in others], length), source, read_only=True)
+    others = [size for axis, size in enumerate(array.extents) if axis not in starts]
+    source = on_diagonal(array.ndim, shift, rows, columns)
+    view = array.viewed((*others, length), source, read_only=True)
     return Array.of(current().store(view.value, None, "diagonal")) if array.is_sparse else view
 
 

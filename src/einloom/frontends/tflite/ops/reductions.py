@@ -80,8 +80,7 @@ def _cumsum(node: Node) -> Value:
     length = x.shape[axis]
 
     def turned(value: Value) -> Value:
-        is_reversed = node.options.reverse
-        return arranging.strided(value, axis, length - 1, -1, length) if is_reversed else value
+        return arranging.flipped(value, axis) if node.options.reverse else value
 
     x = turned(x)
     if node.options.exclusive:
@@ -137,12 +136,7 @@ def _leading_zeros(x: Expr) -> Expr:
 
 
 def _log_softmax(node: Node) -> Value:
-    builder, (x, axis) = node.builder, _floats(node)
-    peak = layers.folded(builder, "max", x, [axis])
-    below = builder.elementwise("gap", partial(prim, "sub"), [x, peak])
-    total = layers.folded(builder, "add", mapped(below, partial(prim, "exp")), [axis])
-    log = builder.elementwise("log", partial(prim, "log"), [total])
-    return builder.elementwise("log_softmax", partial(prim, "sub"), [below, log])
+    return layers.log_softmax(node.builder, *_floats(node))
 
 
 def _l2_normalization(node: Node) -> Value:

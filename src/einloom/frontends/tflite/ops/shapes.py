@@ -52,7 +52,7 @@ def _transpose(node: Node) -> Value:
 def _reverse(node: Node) -> Value:
     x = node.input(0).value
     for axis in {axis_in(axis, x.rank) for axis in node.integers(1)}:
-        x = arranging.strided(x, axis, x.shape[axis] - 1, -1, x.shape[axis])
+        x = arranging.flipped(x, axis)
     return x
 
 

@@ -20,10 +20,7 @@ def _softmax(graph: Graph, x: Value, dim: int, half_to_float: bool) -> Value:
 
 @implements("_log_softmax")
 def _log_softmax(graph: Graph, x: Value, dim: int, half_to_float: bool) -> Value:
-    x, axes = with_axis(widened(x)), [axis_of(dim, x.rank)]
-    shifted = graph.apply("sub", x, layers.folded(graph, "max", x, axes))
-    total = layers.folded(graph, "add", graph.apply("exp", shifted), axes)
-    return graph.apply("sub", shifted, graph.apply("log", total))
+    return layers.log_softmax(graph, with_axis(widened(x)), axis_of(dim, x.rank))
 
 
 def masked_softmax(graph: Graph, x: Value, axis: int) -> tuple[Value, Value]:
