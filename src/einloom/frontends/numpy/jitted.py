@@ -80,13 +80,20 @@ class Jitted(partial[Any], Inlined):
         return result
 
     def _attempt(self, variant: Variant, args: tuple[Any, ...], kwargs: Any, out: Any) -> Any:
-        result = variant.probe(*args, **kwargs, **({"out": out} if variant.writes_out else {}))
+        try:
+            result = variant.probe(*args, **kwargs, **({"out": out} if variant.writes_out else {}))
+        except ir.Error:  # the call fits, so one like it needn't be traced again
+            self._put_first(variant)
+            raise
         if result is NotImplemented:
             return result
+        self._put_first(variant)
+        return result if out is None else _deliver(result, out)
+
+    def _put_first(self, variant: Variant) -> None:
         others = [other for other in self._variants if other is not variant]
         self._variants = (variant, *others[: limits.VARIANTS.most - 1])
         self._enter_by(variant.entry)
-        return result if out is None else _deliver(result, out)
 
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
         options = history, self._format, self._strict_fp
