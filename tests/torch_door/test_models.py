@@ -72,3 +72,12 @@ def test_batch_norm_in_training_keeps_its_statistics():
     ours, theirs = (perturbed(nn.BatchNorm1d(3)).train() for _ in range(2))
     assert_same(compiled(ours)(randn(5, 3)), theirs(randn(5, 3)))
     assert_same(ours.state_dict(), theirs.state_dict())
+
+
+@torch.no_grad()
+def test_the_example_reports_its_difference_from_eager_mode(capsys):
+    example = runpy.run_path(str(EXAMPLE))
+    assert sum(weight.numel() for weight in example["resnet_18"]().parameters()) == 11_689_512
+    torch.compiler.reset()
+    example["compare"](nn.Sequential(nn.ReLU()), torch.tensor([-5.0, 3.0]))
+    assert "difference is 0.0e+00, in values up to 3" in capsys.readouterr().out

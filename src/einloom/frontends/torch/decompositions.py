@@ -12,10 +12,9 @@ from einloom.frontends.torch.table import row_for
 
 # Beyond those that lead to core ATen.
 _MORE = """
-    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
-    addmv as_strided_copy
-    batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm
-    narrow_copy permute_copy tril_indices triu_indices unbind_copy view_copy
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional addmv
+    as_strided_copy batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm narrow_copy
+    permute_copy tril_indices triu_indices unbind_copy view_copy
     upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """

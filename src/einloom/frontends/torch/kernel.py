@@ -11,8 +11,8 @@ from torch.utils.dlpack import to_dlpack
 
 from einloom import ir
 from einloom.driver.staged import compile_staged
-
-Array = np.ndarray[Any, Any]
+from einloom.storage.layout import Array
+from einloom.storage.torch_arrays import as_tensor
 
 _SAMPLE = 32  # bytes
 _version, _address = attrgetter("_version"), torch.Tensor.data_ptr
@@ -33,13 +33,6 @@ def _array(tensor: torch.Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
         return _array(tensor.detach().view(torch.int16)).view(ir.BFLOAT16.numpy)
     return np.from_dlpack(_Exported(tensor))
-
-
-def _tensor(result: Any, dtype: ir.DType) -> torch.Tensor:
-    array = np.asarray(result, dtype.numpy)
-    if dtype is ir.BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def _samples(array: Array) -> list[memoryview]:
@@ -87,7 +80,7 @@ class Kernel:
         self._staged = compile_staged(func)
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
-        self._dtypes = [result.dtype for result in func.results]
+        self._is_single = len(func.results) == 1
 
     def function(self) -> Callable[..., list[torch.Tensor]]:
         """What a graph can call."""
@@ -95,9 +88,8 @@ class Kernel:
         def einloom_kernel(args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
             arrays = map(_array, args[self._scalars :])
             results = self._bound(weights)(*args[: self._scalars], *arrays)
-            return list(map(_tensor, [results] if is_single else results, self._dtypes))
+            return [as_tensor(results)] if self._is_single else list(map(as_tensor, results))
 
-        is_single = len(self._dtypes) == 1
         return einloom_kernel
 
     def _bound(self, weights: Sequence[torch.Tensor]) -> Callable[..., Any]:

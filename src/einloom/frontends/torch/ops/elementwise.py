@@ -10,31 +10,32 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.formulas import activations
 from einloom.frontends.formulas.special import SPECIAL_FORMULAS, expit
-from einloom.frontends.formulas.ufuncs import FORMULAS, PAIRED_FORMULAS, Formula, like, power, rsqrt
+from einloom.frontends.formulas.ufuncs import FORMULAS, PAIRED_FORMULAS, like, power, rsqrt
 from einloom.frontends.torch.graph import Graph, Number, Operand, typed, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.frontends.values import Value
 from einloom.ir import Expr, prim, select
+from einloom.ir.formula import Datum, Formula, call, formula
 
 
-def arithmetic(formula: Formula, graph: Graph, *operands: Operand) -> Value:
+def arithmetic(function: Formula, graph: Graph, *operands: Operand) -> Value:
     """The operands take the result's type, but for 16-bit floats a number keeps 32 bits."""
     dtype = graph.dtype
     values = [
         widened(x.cast(dtype)) if isinstance(x, Value) and x.rank else typed(x, dtype.working)
         for x in operands
     ]
-    return graph.map(lambda *elements: ir.cast(formula(*elements), dtype), *values)
+    return graph.map(lambda *elements: ir.cast(function(*elements), dtype), *values)
 
 
-def _as_given(formula: Formula, graph: Graph, *operands: Value) -> Value:
-    return graph.map(formula, *map(widened, operands))
+def _as_given(function: Formula, graph: Graph, *operands: Value) -> Value:
+    return graph.map(function, *map(widened, operands))
 
 
-def _comparison(formula: Formula, graph: Graph, a: Value, b: Operand) -> Value:
+def _comparison(function: Formula, graph: Graph, a: Value, b: Operand) -> Value:
     common = graph.promoted()
-    return graph.map(formula, widened(typed(a, common)), widened(typed(b, common)))
+    return graph.map(function, widened(typed(a, common)), widened(typed(b, common)))
 
 
 def _enter(row: Callable[..., Value], names: str) -> None:
@@ -46,37 +47,36 @@ def _enter(row: Callable[..., Value], names: str) -> None:
 
 _enter(
     arithmetic,
-    """mul=multiply neg=negative reciprocal sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan
-    asin=arcsin acos=arccos atan=arctan atan2=arctan2 sinh cosh tanh asinh=arcsinh acosh=arccosh
-    atanh=arctanh floor ceil trunc maximum minimum fmax fmin max.other=maximum min.other=minimum
-    clamp_min=maximum clamp_max=minimum copysign hypot gcd lcm bitwise_and bitwise_or bitwise_xor
-    bitwise_not=invert bitwise_left_shift=left_shift bitwise_right_shift=right_shift
-    __lshift__=left_shift __rshift__=right_shift _conj=conjugate conj_physical=conjugate
-    _conj_physical=conjugate _neg_view=negative""",
+    """mul=multiply true_divide=divide square neg=negative reciprocal sqrt exp exp2 expm1 log log2
+    log10 log1p sin cos tan asin=arcsin acos=arccos atan=arctan atan2=arctan2 sinh cosh tanh
+    asinh=arcsinh acosh=arccosh atanh=arctanh floor ceil trunc maximum minimum fmax fmin
+    max.other=maximum min.other=minimum clamp_min=maximum clamp_max=minimum copysign hypot gcd lcm
+    bitwise_and bitwise_or bitwise_xor bitwise_not=invert bitwise_left_shift=left_shift
+    bitwise_right_shift=right_shift __lshift__=left_shift __rshift__=right_shift _conj=conjugate
+    conj_physical=conjugate _conj_physical=conjugate _neg_view=negative""",
 )
 _enter(_as_given, "abs=absolute isnan isinf logical_and logical_or logical_xor logical_not")
 _enter(_comparison, "eq=equal ne=not_equal lt=less le=less_equal gt=greater ge=greater_equal")
 
 
-def _sign(x: Expr) -> Expr:
+@formula
+def _sign(x: Datum) -> Datum:
     """Of NaN it is zero."""
-    below = select(prim("lt", x, like(x, 0)), like(x, -1), like(x, 0))
-    return select(prim("lt", like(x, 0), x), like(x, 1), below)
+    return (x > 0).where(1, (x < 0).where(-1, x.like(0)))
 
 
-def _elu(x: Expr, alpha: Expr, scale: Expr, input_scale: Expr) -> Expr:
-    below = prim("mul", prim("expm1", prim("mul", x, input_scale)), prim("mul", alpha, scale))
-    return select(prim("lt", like(x, 0), x), prim("mul", x, scale), below)
+@formula
+def _elu(x: Datum, alpha: Datum, scale: Datum, input_scale: Datum) -> Datum:
+    return (x > 0).where(x * scale, call("expm1", x * input_scale) * (alpha * scale))
 
 
-def _clamp(x: Expr, low: Expr, high: Expr) -> Expr:
-    return prim("min", prim("max", x, low), high)
+_clamp = formula(Datum.clip)
 
 
 def _with_defaults(
-    formula: Formula, defaults: tuple[float, ...], graph: Graph, *args: Any
+    function: Formula, defaults: tuple[float, ...], graph: Graph, *args: Any
 ) -> Value:
-    return arithmetic(formula, graph, *args, *defaults[len(args) - 1 :])
+    return arithmetic(function, graph, *args, *defaults[len(args) - 1 :])
 
 
 for _name, _formula in {
@@ -114,12 +114,12 @@ implements("sub")(partial(_sum, "sub"))
 implements("rsub")(lambda graph, a, b, alpha=1: _sum("sub", graph, b, a, alpha))
 
 
-def _dividing(formula: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
+def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
     if graph.dtype.is_inexact:
-        return arithmetic(formula, graph, a, b)
+        return arithmetic(function, graph, a, b)
     failure = ir.Failure(ir.ArgumentError, "an integer is divided by zero", graph.location())
     return arithmetic(
-        lambda x, y: graph.checked(formula(x, y), prim("ne", y, like(y, 0)), failure), graph, a, b
+        lambda x, y: graph.checked(function(x, y), prim("ne", y, like(y, 0)), failure), graph, a, b
     )
 
 
@@ -153,18 +153,16 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 implements("pow")(partial(arithmetic, _power))
 
 
+@formula
+def _rounded(x: Datum, decimals: int) -> Datum:
+    unit = 10 ** abs(decimals)
+    return call("rint", x * unit) / unit if decimals > 0 else call("rint", x / unit) * unit
+
+
 @implements("round")
 def _round(graph: Graph, x: Value, decimals: int = 0) -> Value:
-    def rounded(element: Expr) -> Expr:
-        unit = like(element, 10 ** abs(decimals))
-        there, back = ("mul", "div") if decimals > 0 else ("div", "mul")
-        return prim(back, prim("rint", prim(there, element, unit)), unit)
-
-    return (
-        arithmetic(rounded if decimals else FORMULAS[np.rint], graph, x)
-        if x.dtype.is_inexact
-        else x
-    )
+    rounded = (lambda a: _rounded(a, decimals)) if decimals else FORMULAS[np.rint]
+    return arithmetic(rounded, graph, x) if x.dtype.is_inexact else x
 
 
 @implements("clamp")
@@ -188,24 +186,22 @@ implements("signbit")(lambda graph, x: graph.map(FORMULAS[np.signbit], x.cast(ir
 implements("complex")(partial(_as_given, partial(prim, "complex")))
 
 
-@implements("angle")
-def _angle(graph: Graph, x: Value) -> Value:
+@formula
+def _angle(x: Datum) -> Datum:
     if x.dtype.kind == "complex":
-        return graph.map(lambda z: prim("atan2", prim("imag", z), prim("real", z)), x)
-
-    def of_real(a: Expr) -> Expr:
-        rest = select(prim("ne", a, a), a, like(a, 0))
-        return select(prim("lt", a, like(a, 0)), like(a, math.pi), rest)
-
-    return arithmetic(of_real, graph, x)
+        return call("atan2", call("imag", x), call("real", x))
+    return (x < 0).where(math.pi, x.is_nan.where(x, 0))
 
 
-@implements("polar")
-def _polar(graph: Graph, length: Value, angle: Value) -> Value:
-    def formula(r: Expr, turn: Expr) -> Expr:
-        return prim("complex", prim("mul", r, prim("cos", turn)), prim("mul", r, prim("sin", turn)))
+@formula
+def _polar(length: Datum, angle: Datum) -> Datum:
+    return call("complex", length * call("cos", angle), length * call("sin", angle))
 
-    return graph.map(formula, length, angle)
+
+implements("angle")(
+    lambda graph, x: _as_given(_angle, graph, x if x.dtype.is_inexact else x.cast(graph.dtype))
+)
+implements("polar")(partial(_as_given, _polar))
 
 
 @implements("nextafter")

@@ -14,7 +14,7 @@ from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value,
 
 implements("alias detach lift_fresh")(lambda graph, x: x)
 implements("expand")(lambda graph, x, size, implicit=False: graph.broadcast(x, graph.shape))
-implements("view.default _unsafe_view _reshape_alias squeeze unsqueeze")(
+implements("view.default reshape _unsafe_view _reshape_alias squeeze unsqueeze")(
     lambda graph, x, *_: graph.reshape(x, graph.shape)
 )
 implements("permute")(lambda graph, x, dims: arranging.transposed(x, [d % x.rank for d in dims]))
