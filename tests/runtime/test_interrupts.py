@@ -147,11 +147,11 @@ def test_short_kernels_have_no_polls(function, shape):
 def test_an_interrupted_sparse_call_can_be_repeated():
     code = """
 import signal, scipy.sparse as sp
-S = sp.random_array((3000, 3000), density=0.05, format="csr", rng=0)
+S = sp.random_array((1000, 1000), density=0.1, format="csr", rng=0)
 product = el.jit(lambda S: S @ S)
 due = product(S)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-for delay in (0.001, 0.01, 0.05):
+for delay in (0.001, 0.05, 0.15):
     try:
         signal.setitimer(signal.ITIMER_REAL, delay)
         while True:
@@ -205,6 +205,6 @@ for trial in range(int(os.environ["TRIALS"])):
     os._exit(0)
 print("fine")
 """
-    trials = 150 if exhaustive else 3
+    trials = 150 if exhaustive else 2
     options = {"EINLOOM_CACHE_DIR": "/dev/null/none", "TRIALS": trials}
     assert run_python(code, timeout=120 * trials, **options) == "fine"

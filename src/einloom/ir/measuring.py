@@ -2,17 +2,20 @@
 
 from einloom.ir import limits
 from einloom.ir.errors import Location
-from einloom.ir.exprs import Expr
+from einloom.ir.exprs import Expr, Tensor
 from einloom.ir.module import Func
 from einloom.ir.ops import Region
 from einloom.ir.stmts import Nested
 from einloom.ir.walk import bodies, own_exprs
 
 _SHALLOW = 48  # levels of both kinds, which any pass can walk within Python's usual limit
+_NUMPYS_RANK = 64  # which C's arrays may reach, as that door doesn't hold them to ours
 
 
 def check_limits(func: Func) -> Func:
     limits.ARGUMENTS.check(len(func.params) + len(func.results), func.name, func.location)
+    if any(isinstance(each, Tensor) and each.rank > _NUMPYS_RANK for each in func.params):
+        raise limits.RANK.error(f"an argument of {func.name}", func.location)
     pending = [(func.body, 0)]
     while pending:
         body, nesting = pending.pop()

@@ -1,0 +1,246 @@
+"""Up to each limit a program works, and past it there is a LimitError."""
+
+import gzip
+import io
+import re
+import zipfile
+from pathlib import Path
+
+import large_programs as large
+import numpy as np
+import pytest
+from flat_functions import run_python
+
+import einloom as el
+from einloom.ir import limits
+
+TABLE = {name: x for name, x in vars(limits).items() if isinstance(x, limits.Limit)}
+
+
+def test_the_page_states_each_limit():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    stated = re.findall(r"(?m)^\| ([\d,]+)( MiB)? \| ([^|]+?) \|", page)
+    rows = [(int(n.replace(",", "")) << (20 if mib else 0), unit) for n, mib, unit in stated]
+    assert rows == list(TABLE.values())
+
+
+def past(limit):
+    return pytest.raises(el.LimitError, match=re.escape(f"{limit.most:,} {limit.unit}"))
+
+
+@pytest.fixture
+def lowered(monkeypatch):
+    """For a limit that takes seconds to reach."""
+
+    def lower(name, most):
+        monkeypatch.setattr(limits, name, TABLE[name]._replace(most=most))
+        return past(getattr(limits, name))
+
+    return lower
+
+
+def test_rank():
+    large.agree(lambda x: x.sum(axis=3) + 1, np.ones((1,) * 31 + (2,)))
+    for call in [
+        lambda: el.jit(np.negative)(np.ones((1,) * 33)),
+        lambda: el.jit(lambda x: np.multiply.outer(x, x))(np.ones((1,) * 17)),
+        lambda: el.parse(f"!t = tensor<{'1x' * 33}f32>", "mlir"),
+        lambda: el.parse(f"@T.prim_func\ndef f(x: T.Buffer({(1,) * 33})):\n pass", "script"),
+        lambda: el.te.placeholder((1,) * 33),
+        lambda: el.parse(f"void f(float x{'[1]' * 65}) {{ x{'[0]' * 65} = 1; }}", "c"),
+    ]:
+        with past(limits.RANK):
+            call()
+
+
+def test_operands(lowered):
+    x = np.ones(2)
+    with past(limits.FACTORS):
+        el.einsum(",".join("i" * 1025), *[x] * 1025)
+    with lowered("ARGUMENTS", 20):
+        large.numpy_arguments(21)
+    with lowered("ARGUMENTS", 20):
+        large.numpy_results(21)
+    with lowered("ARGUMENTS", 20):
+        el.parse(f"void f({', '.join(f'int *x{k}' for k in range(21))}) {{ }}", "c")
+
+
+def test_the_deepest_programs_work_from_the_usual_recursion_limit(exhaustive):
+    code = """
+import sys, large_programs as large
+for name in os.environ["NAMES"].split():
+    sys.setrecursionlimit(1000)
+    getattr(large, name)(990 if "expression" in name else int(os.environ["NESTING"]))
+module = el.parse(large.script_function(["x[0] = x[1]" + " + 1" * 990]), "script")
+el.interpret(module)(x := np.zeros(8))
+print(x[0], all([module.script(), module.mlir(), el.build(module).source("c"), repr(module)]))
+"""
+    names = "c_expression script_expression mlir_expression script_nesting"
+    names += " c_nesting c_branches" * exhaustive
+    assert run_python(code, 900, NAMES=names, NESTING=250 if exhaustive else 80) == "990.0 True"
+
+
+@pytest.mark.parametrize(
+    ("program", "limit"),
+    [
+        (large.c_expression, limits.EXPRESSION_DEPTH),
+        (large.script_expression, limits.EXPRESSION_DEPTH),
+        (large.mlir_expression, limits.EXPRESSION_DEPTH),
+        (large.c_nesting, limits.NESTING),
+        (large.c_branches, limits.NESTING),
+        (large.script_nesting, limits.NESTING),
+    ],
+)
+def test_one_level_too_many(program, limit):
+    with past(limit):
+        program(limit.most + 1)
+
+
+def endless(x):
+    return endless(x)
+
+
+def sum_of_many(count):
+    A = el.te.placeholder((4,))
+    B = el.te.compute((4,), lambda i: sum([A[i]] * count, A[i]))
+    return el.te.create_prim_func([A, B])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: el.parse(large.c_function(f"x[0] = {'(' * 3000}1{')' * 3000};"), "c"),
+        lambda: el.parse(large.c_function("{" * 5000 + "}" * 5000), "c"),
+        lambda: el.parse(large.script_function([f"x[0] = {'(' * 3000}1{')' * 3000}"]), "script"),
+        lambda: large.script_expression(20_000),
+        lambda: sum_of_many(1001),
+        lambda: sum_of_many(7000),
+        lambda: el.jit(endless)(large.X),
+    ],
+)
+def test_far_too_deep(call):
+    with pytest.raises(el.LimitError):
+        call()
+
+
+def test_a_c_function_past_a_limit_leaves_the_others():
+    deep = large.c_function("if (x[0]) " * 300 + "x[1] = 0;", 1)
+    module = el.parse(large.c_function("x[0] = 1;") + deep, "c")
+    assert list(module) == ["f0"]
+    with past(limits.NESTING):
+        module["f1"]
+
+
+def test_source_size(tmp_path):
+    with past(limits.SOURCE):
+        el.parse(" " * (limits.SOURCE.most + 1), "c")
+    data = limits.SOURCE_WITH_DATA
+    for suffix, limit in {"py": limits.SOURCE, "mlir": data, "tflite": data}.items():
+        with open(path := tmp_path / f"holes.{suffix}", "wb") as file:
+            file.truncate(limit.most + 1)
+        with past(limit):
+            el.load(path)
+        path.unlink()
+
+
+def test_c_that_grows_as_it_is_read(tmp_path, lowered):
+    doubling = "".join(f"#define M{k + 1} M{k} M{k}\n" for k in range(60))
+    with lowered("MACRO_TOKENS", 5000):
+        el.parse(f"{doubling}M60", "c")
+    with lowered("MACRO_TOKENS", 5000):
+        el.parse(f"#define D(x) x x\n{'D(' * 60}1{')' * 60}", "c")
+    for k in range(40):
+        (tmp_path / f"{k}.h").write_text(f'#include "{k + 1}.h"\n' * 2 * (k < 39))
+    with lowered("INCLUDES", 100):
+        el.parse('#include "0.h"', "c", include_dirs=[tmp_path])
+    (tmp_path / "long.h").write_text(" " * 600)
+    with lowered("SOURCE", 1000):
+        el.parse('#include "long.h"\n' * 2, "c", include_dirs=[tmp_path])
+    calls = "".join(f"int g{k + 1}(int a) {{ return g{k}(a) + g{k}(a); }}" for k in range(9))
+    with lowered("INLINED_CALLS", 50):
+        el.parse(f"int g0(int a) {{ return a; }} {calls} void f(int *x) {{ *x = g9(*x); }}", "c")
+
+
+def test_mlir_that_grows_as_it_is_read(lowered):
+    twice = "func.func private @f{}() {{ call @f{n}() : () -> () call @f{n}() : () -> () return }}"
+    calls = "\n".join(twice.format(k, n=k + 1) for k in range(40))
+    with lowered("INLINED_OPERATIONS", 1000):
+        el.parse(calls + "func.func private @f40() { return }", "mlir")
+    with past(limits.AFFINE_TERMS):
+        el.parse("#m = affine_map<(i) -> (i" + " floordiv 2 mod 9" * 100 + ")>", "mlir")
+
+
+def test_a_trace_that_never_ends(lowered):
+    def restless(x):
+        while True:
+            x = np.sin(x)
+
+    with lowered("TRACED_OPERATIONS", 200) as caught:
+        el.jit(restless)(large.X)
+    assert "np.sin(x)" in str(caught.value)
+
+
+def test_unrolling_too_much_gives_a_plain_loop():
+    loops = [f"{' ' * k}for i{k} in T.unroll({n}):" for k, n in enumerate([1000, 1000, 20])]
+    exe = el.build(
+        el.parse(large.script_function([*loops, "   x[i2 % 4] += 1"]), "script"), auto=False
+    )
+    exe(x := np.zeros(8))
+    assert x[0] == 5e6 and exe.source("llvm").count("fadd") == 20
+
+
+def npy(shape, rest=b""):
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(stream := io.BytesIO(), header)
+    return stream.getvalue() + rest
+
+
+def npz(content, stated=None):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", content)
+        archive.filelist[0].file_size = stated or len(content)
+    return stream.getvalue()
+
+
+HUGE, BANNER = (10**7, 10**7), b"%%MatrixMarket matrix "
+CLAIMS = {
+    "dense.npy": npy(HUGE),
+    "dense.npy.gz": gzip.compress(npy(HUGE)),
+    "dense.npz": npz(npy(HUGE)),
+    "member.npz": npz(npy((1,), bytes(8)), 10**15),
+    "entries.mtx": BANNER + b"coordinate real general\n9 9 1000000000000000\n1 1 1\n",
+    "rows.mtx": BANNER + b"coordinate real general\n1000000000000000 9 1\n1 1 1\n",
+    "dense.mtx.gz": gzip.compress(BANNER + b"array real general\n10000000 10000000\n1\n"),
+    "rows.tns": b"1000000000000000 1 1.0\n",
+}
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_a_size_that_a_file_claims(tmp_path, name):
+    (path := tmp_path / name).write_bytes(CLAIMS[name])
+    with pytest.raises(el.LimitError, match=name):
+        el.read_tensor(path)
+
+
+def test_a_file_is_unpacked_no_further_than_it_says_or_than_fits(tmp_path, monkeypatch):
+    (path := tmp_path / "x.npy.gz").write_bytes(gzip.compress(npy((1,), bytes(3 << 20))))
+    with pytest.raises(el.ParseError, match="goes on past"):
+        el.read_tensor(path)
+    monkeypatch.setattr("einloom.storage.files.streams.memory_limit", lambda: 4 << 20)
+    (path := tmp_path / "x.tns.gz").write_bytes(gzip.compress(b"1 1 1\n" * 10**6))
+    with pytest.raises(el.LimitError, match="more than fits"):
+        el.read_tensor(path)
+
+
+def test_running_out_of_isls_budget_is_told(monkeypatch):
+    monkeypatch.setattr(limits, "ISL_STEPS", limits.Limit(10, ""))
+    loop = "for (int i = 0; i < n / 2; i++)\n  v[i] = v[n - 1 - i] + 17 * v[2 * i];"
+    module = el.parse(f"void f(int n, double v[n]) {{\n{loop}\n}}", "c")
+    for _ in ("compiled", "cached"):
+        with pytest.warns(RuntimeWarning, match="isl ran out of budget in f.*<c>:3"):
+            el.build(module)(4, v := np.arange(4.0))
+        assert list(v) == [3, 36, 2, 3]
+    assert "isl ran out of budget" in str(el.driver.explain(module["f"]))
+    sch = el.Schedule(module)
+    with pytest.raises(el.ScheduleError, match="isl ran out of budget"):
+        sch.parallel(sch.get_loops(sch.get_child_blocks(sch.get_block("root"))[0])[0])
