@@ -18,6 +18,19 @@ _LOWERING = (
     "--convert-cf-to-llvm",
     "--reconcile-unrealized-casts",
 )
+# For the ops on dense tensors that the sparsifier's pipeline leaves alone.
+DENSE_LOWERING = (
+    "--convert-elementwise-to-linalg",
+    "--one-shot-bufferize=bufferize-function-boundaries",
+    "--convert-linalg-to-loops",
+    "--expand-strided-metadata",
+    "--arith-expand",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-vector-to-llvm",
+    "--convert-to-llvm",
+    "--reconcile-unrealized-casts",
+)
 
 
 def _tool(*command, text):
@@ -30,10 +43,10 @@ def verify(*texts):
     _tool(OPT, "--split-input-file", text="\n// -----\n".join(texts))
 
 
-def run(text, args, like):
+def run(text, args, like, lowering=_LOWERING):
     """The dense results of the text's one function, in the shapes and dtypes of `like`."""
     text = re.sub(r"func.func @\S+?\(", "func.func @tested(", text)
-    lowered = _tool(OPT, *_LOWERING, text=text + _main(text, args, like))
+    lowered = _tool(OPT, *lowering, text=text + _main(text, args, like))
     library = next((Path(RUNNER).resolve().parents[1] / "lib").glob("libmlir_c_runner_utils.so*"))
     printed = _tool(RUNNER, "--entry-point-result=void", f"--shared-libs={library}", text=lowered)
     numbers = map(int, printed.split())

@@ -1,51 +1,16 @@
 """Compiled sparse expressions against dense NumPy: values, patterns and structure."""
 
-import operator
 import random
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from fuzz.programs.einsums import stored_indices
+from numpy_oracle import sparse_ints
 
 import einloom as el
 
-EXTENTS = dict(zip("ijkl", (5, 4, 6, 3), strict=True))
 HUGE = 10**9
-
-
-def random_format(rng, rank):
-    """Any levels that end in a sparse one, so that the pattern is just the non-zeros."""
-    if rng.random() < 0.25:
-        levels = ["compressed"] + ["singleton"] * (rank - 1)
-    else:
-        levels = [*rng.choices(["dense", "compressed"], k=rank - 1), "compressed"]
-    return el.Format(levels, rng.sample(range(rank), rank))
-
-
-def random_operand(rng, labels, dtype, sparse):
-    """The argument, the dense array that it stands for, and which elements it stores."""
-    data = np.random.default_rng(rng.getrandbits(32))
-    shape = [EXTENTS[label] for label in labels]
-    array = data.choice([-2, -1, 1, 2, 3], shape).astype(dtype)
-    if not sparse:
-        return array, array, np.ones(shape, bool)
-    array *= data.random(shape) < 0.4
-    return el.convert(array, random_format(rng, len(shape))), array, array != 0
-
-
-def stored_indices(tensor):
-    """One row for each entry, in storage order, read from the arrays level by level."""
-    format, paths = tensor.format, [()]
-    for level, (kind, axis) in enumerate(zip(format.levels, format.order, strict=True)):
-        if kind == "dense":
-            paths = [(*path, index) for path in paths for index in range(tensor.shape[axis])]
-            continue
-        counts = np.diff(tensor.positions(level)) if kind == "compressed" else [1] * len(paths)
-        parents = [path for path, count in zip(paths, counts, strict=True) for _ in range(count)]
-        pairs = zip(parents, tensor.coordinates(level).tolist(), strict=True)
-        paths = [(*path, index) for path, index in pairs]
-    assert paths == sorted(set(paths)), "entries must be sorted and distinct"
-    return [tuple(path[format.order.index(axis)] for axis in range(len(path))) for path in paths]
 
 
 def assert_result(got, values, pattern):
@@ -53,78 +18,6 @@ def assert_result(got, values, pattern):
         assert sorted(stored_indices(got)) == list(map(tuple, np.argwhere(pattern).tolist()))
         got = got.to_dense()
     np.testing.assert_array_equal(got, values, strict=True)
-
-
-def seeds(batch, exhaustive):
-    return range(batch, 600 if exhaustive else 24, 4)
-
-
-@pytest.mark.parametrize("batch", range(4))
-def test_random_contractions(batch, exhaustive):
-    for seed in seeds(batch, exhaustive):
-        rng = random.Random(seed)
-        dtype = rng.choice(["float32", "float64", "int64", "complex128"])
-        terms = ["".join(rng.sample("ijkl", rng.randint(1, 4))) for _ in range(rng.randint(1, 4))]
-        labels = sorted(set("".join(terms)))
-        output = "".join(rng.sample(labels, rng.randint(0, len(labels))))
-        spec = f"{','.join(terms)}->{output}"
-        sparse = [rng.random() < 0.7 for _ in terms]
-        operands = [random_operand(rng, t, dtype, s) for t, s in zip(terms, sparse, strict=True)]
-        args, arrays, patterns = zip(*operands, strict=True)
-        # The sum of one operand is dense, so a sparse copy of it would drop what cancels.
-        keeps_pattern = output and all(sparse) and len(terms) > 1
-        format = random_format(rng, len(output)) if keeps_pattern else "dense"
-        got = el.einsum(spec, *args, format=format if output else None)
-        assert_result(got, np.einsum(spec, *arrays), np.einsum(spec, *patterns))
-
-
-# Each operator, and what it does to the patterns of two sparse operands.
-OPERATORS = [
-    (operator.add, operator.or_),
-    (operator.sub, operator.or_),
-    (np.maximum, operator.or_),
-    (operator.mul, operator.and_),
-    (operator.mul, operator.and_),
-]
-
-
-def evaluate(tree, operands, role):
-    if isinstance(tree, int):
-        return operands[tree]
-    functions, left, right = tree
-    return functions[role](evaluate(left, operands, role), evaluate(right, operands, role))
-
-
-def random_tree(rng, leaves):
-    if len(leaves) == 1:
-        return leaves[0]
-    cut = rng.randrange(1, len(leaves))
-    return rng.choice(OPERATORS), random_tree(rng, leaves[:cut]), random_tree(rng, leaves[cut:])
-
-
-def check_elementwise(seed):
-    rng = random.Random(seed)
-    labels, count = "ijkl"[: rng.randint(1, 4)], rng.randint(2, 4)
-    tree = random_tree(rng, [*range(count), *rng.sample(range(count), rng.randint(0, 1))])
-    sparse = [rng.random() < 0.85 for _ in range(count)]
-    operands = [random_operand(rng, labels, "float32", each) for each in sparse]
-    args, arrays, patterns = zip(*operands, strict=True)
-    values, pattern = evaluate(tree, arrays, 0), evaluate(tree, patterns, 1)
-    fold = rng.choice([None, None, None, np.sum, np.max, np.min, np.argmax, np.argmin, np.any])
-    axis = rng.choice([None, *range(len(labels))])
-
-    @el.jit
-    def formula(*operands):
-        value = evaluate(tree, operands, 0)
-        return fold(value, axis=axis) if fold else value
-
-    assert_result(formula(*args), fold(values, axis=axis) if fold else values, pattern)
-
-
-@pytest.mark.parametrize("batch", range(4))
-def test_random_elementwise_formulas_and_reductions(batch, exhaustive):
-    for seed in seeds(batch, exhaustive):
-        check_elementwise(seed)
 
 
 SPOTS = np.array([0, 7, 123_456_789, HUGE - 1])
@@ -181,7 +74,7 @@ def test_hypersparse_softmax():
 
 @pytest.mark.parametrize("format", ["csr", "dcsc", "coo"])
 def test_slices_and_diagonals(format):
-    array = abs(random_operand(random.Random(0), "kk", "float64", True)[1])
+    array = abs(sparse_ints(6, 6))
 
     def formula(A):
         return A[1:5, ::2] @ A[::-2, 2:], A[:, 3] + A.diagonal()

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from gcc_oracle import assert_alike, call_c, compile_c, copies, typed
 from numpy_oracle import ints
-from random_nests import RandomNest
 from scripts import script
 
 import einloom as el
@@ -122,9 +121,3 @@ def test_a_script_gets_the_same_recipes():
     assert {"distribute", "accumulate"} <= {s.primitive for s in autoschedule(product).trace.insts}
     el.build(product)(a, b, c)
     np.testing.assert_array_equal(c, 1 + a @ b)
-
-
-def test_random_nests(exhaustive):
-    for seed in range(300 if exhaustive else 3):
-        nest = RandomNest(seed)
-        nest.check(el.parse(nest.text, "c"), [1, 9, 139])

@@ -1,6 +1,4 @@
-"""Indices from data, masks, scans and joins: their errors, their plans, and random programs."""
-
-import random
+"""Indices from data, masks, scans and joins: their errors and their plans."""
 
 import numpy as np
 import pytest
@@ -183,71 +181,3 @@ def test_padding_is_stored_once_for_the_windows_over_it():
         return np.einsum("hwij,oij->ohw", sliding_window_view(np.pad(x, 1), (3, 3)), w)
 
     assert points_written(convolve, ints(20, 30), ints(8, 3, 3)) == [22 * 32, 8 * 20 * 30 * 9]
-
-
-KEYS = ["1:-1", ":-2", "2:", "-2:0:-1"]
-SHAPE_KEEPING = [
-    "{a} + {b}",
-    "np.roll({a}, {n}, {axis}) - {b}",
-    "np.roll({a}, {n})",
-    "{a}.cumsum({axis}) % 5",
-    "np.maximum.accumulate({a}[::-1], {axis})",
-    "np.pad({a}, (1, 2), {mode!r})[{cut}, :-3]",
-    "np.pad({a}[2:, 1:-1], 1, {mode!r})",
-    "np.concatenate([{a}[3:], {b}[:3] * 2])",
-    "np.hstack([{a}[:, -1:], {b}[:, 2:], {a}[:, :1]])",
-    "np.tile({a}, 2)[:, ::2]",
-    "{a}.repeat(2, 0)[1::2]",
-    "{a}.T.reshape({a}.shape)",
-    "{a}[i]",
-    "np.triu({a}, {n})",
-    "{a}.copy()",
-    "{a}[::-1]",
-    "np.zeros_like({a})",
-]
-STEPS = [
-    "{t} = {value}",
-    "{t} = {value}",
-    "{t}[{k[0]}, {k[1]}] = ({value})[{k[2]}, {k[3]}]",
-    "{t}[{k[0]}] += ({value})[{k[1]}]",
-    "{t}[{n}] = {a}[1] - {b}[-1, ::-1]",
-    "{t}[:, {n}] = {a}[:, 0] + {t}[2, 2]",
-    "{t}[i] = ({value}) + 0",
-    "{t}[i[0]] += {a}[i[1]]",
-    "{t}[{a} > 0] -= {b}[{a} > 0]",
-    "np.add.at({t}, i, ({value}) + 0)",
-]
-
-
-def random_program(seed):
-    rng, lines = random.Random(seed), ["def program(x, y, i):", "z = x * 2"]
-    for _ in range(rng.randint(2, 5)):
-        t, a, b = rng.choices("xyz", k=3)
-        mode = rng.choice(["constant", "edge", "wrap", "reflect"])
-        fields = {"a": a, "b": b, "n": rng.randint(-3, 3), "axis": rng.randint(0, 1), "mode": mode}
-        value = rng.choice(SHAPE_KEEPING).format(**fields, cut=rng.choice(["3:", "1:-2"]))
-        step = rng.choice(STEPS).format(**fields, t=t, value=value, k=rng.choices(KEYS, k=4))
-        lines.append(step + ".copy()" * step.endswith(".shape)"))
-    return "\n    ".join([*lines, "return x + y, z * 1"])
-
-
-def check_random_program(seed):
-    namespace = {"np": np}
-    exec(text := random_program(seed), namespace)
-    program = namespace["program"]
-    jitted = el.jit(program)
-    # The second shape makes the sizes symbolic.
-    for shape in [[(7, 9), (230, 301)], [(301, 230), (250, 283)]][seed % 2]:
-        want = [ints(*shape, dtype="int32", seed=n) for n in (0, 1)] + [
-            ints(shape[0], dtype="int64")
-        ]
-        got = [each.copy() for each in want]
-        try:
-            assert_same([jitted(*got), got], [program(*want), want])
-        except AssertionError as error:
-            raise AssertionError(text) from error
-
-
-def test_random_programs(exhaustive):
-    for seed in range(400 if exhaustive else 16):
-        check_random_program(seed)

@@ -1,6 +1,5 @@
 import contextlib
 import math
-import random
 
 import numpy as np
 import pytest
@@ -409,49 +408,3 @@ def test_a_rolled_loop_in_each_form():
 def test_range_is_still_a_type():
     f = el.jit(lambda x: x + np.array(range(3)) * isinstance(range(20), range))
     np.testing.assert_array_equal(f(np.zeros(3)), [0, 1, 2])
-
-
-STATEMENTS = [
-    "{a} = {b}",
-    "{a}, {b} = {b}, {a}",
-    "{a} = {b}.copy()",
-    "{a} = {b}[::-1]",
-    "{a} = 0.5 * {b} + 0.3 * {c}",
-    "{a} = np.roll({b}, 1) - {c}.mean()",
-    "{a} += 0.1 * {b}",
-    "{a}[1:] = 0.7 * {b}[:-1]",
-    "{a}[:] = {b}",
-    "{a}[{i}] = {b}[{i} + 1] + s",
-    "{a}[{i} : {i} + 2] *= 0.9",
-    "{a} = {b} * 0.5 + {i}",
-    "{a} = np.full(16, s)",
-    "s = 0.5 * s + 0.25",
-    "s = {b}[{i}]",
-    "box[0] = {b}",
-    "{a} = box[0]",
-]
-
-
-def random_block(rng, counters):
-    lines = []
-    for _ in range(rng.randint(1, 4)):
-        if len(counters) < 2 and rng.random() < (0.15 if counters else 0.6):
-            name = "ij"[len(counters)]
-            lines.append(f"for {name} in range({rng.randint(10, 13)}):")
-            lines += ["    " + line for line in random_block(rng, [*counters, name])]
-        else:
-            names = dict(zip("abc", rng.choices("uvw", k=3), strict=True))
-            lines.append(rng.choice(STATEMENTS).format(**names, i=rng.choice(counters or ["3"])))
-    return lines
-
-
-def test_random_loops_agree_with_numpy(exhaustive):
-    for seed in range(600 if exhaustive else 25):
-        lines = ["w, s, box = u + v, 1.0, [v]", *random_block(random.Random(seed), [])]
-        text = "\n    ".join(["def f(u, v):", *lines, "return u, v, w, s, box[0]"])
-        exec(text, names := {"np": np})
-        try:
-            check(el.jit(names["f"]), names["f"], numbers(16), numbers(17)[1:])
-        except Exception as error:
-            error.add_note(f"seed {seed}:\n{text}")
-            raise

@@ -1,9 +1,6 @@
-import random
-
 import numpy as np
 import pytest
 from gcc_oracle import assert_alike, copies
-from random_nests import RandomNest
 
 import einloom as el
 from einloom import ir
@@ -11,7 +8,6 @@ from einloom.analysis.description import model_text
 from einloom.auto import autoschedule
 from einloom.ir.limits import Limit
 from einloom.ir.verify import verify
-from einloom.schedule import LoopHandle
 
 N = 9
 
@@ -178,50 +174,3 @@ def test_a_loop_is_left_alone_when_isl_runs_out_of_budget(monkeypatch):
     func = kernel("for (int i = 0; i < n / 2; i++) v[i] = v[n - 1 - i] + v[2 * i];")
     assert [loop.kind for loop in loops(autoschedule(func))] == ["serial"]
     assert "isl ran out of budget" in model_text(func)
-
-
-def random_step(sch, rng):
-    handles = [LoopHandle("f", loop.var) for loop in loops(sch)]
-    loop, other = rng.choice(handles), rng.choice(handles)
-    blocks = sch.get_child_blocks(loop)
-    if not blocks:
-        return
-
-    def formula(block):
-        terms = [f"{rng.choice([0, 0, 1, 1, 2])} * {each}" for each in sch.get_loops(block)]
-        return " + ".join([*terms, str(rng.randrange(2))])
-
-    rng.choice(
-        [
-            lambda: sch.distribute(loop),
-            lambda: sch.distribute(loop, rng.choice(blocks)),
-            lambda: sch.peel(loop, rng.choice([1, -2, "n // 2", str(other)])),
-            lambda: sch.skew(loop, other, rng.choice([-1, 1, 2])),
-            lambda: sch.reorder(loop, other),
-            lambda: sch.expand_scalar(rng.choice(blocks), loop),
-            lambda: sch.compute_inline(rng.choice(blocks)),
-            lambda: sch.tile(loop, rng.choice([1, 2, 3])),
-            lambda: sch.tile(loop, rng.choice([1, 3]), {b.name: formula(b) for b in blocks}),
-            lambda: sch.widen(loop),
-            lambda: sch.vectorize(loop),
-        ]
-    )()
-
-
-def check_random_steps(seed):
-    nest, rng = RandomNest(seed), random.Random(seed)
-    sch, taken = el.Schedule(el.parse(nest.text, "c")), 0
-    for _ in range(12):
-        try:
-            if loops(sch) and taken < 4:
-                random_step(sch, rng)
-                taken += 1
-        except el.ScheduleError:
-            pass
-    verify(sch.mod["f"])
-    nest.check(sch, [0, 1, 6, 19])
-
-
-def test_any_steps_that_are_accepted_keep_the_result(exhaustive):
-    for seed in range(400 if exhaustive else 6):
-        check_random_steps(seed)

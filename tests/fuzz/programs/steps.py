@@ -1,6 +1,11 @@
 """Random schedule steps. Each picks plausible arguments, and leaves legality to the schedule."""
 
+from collections import Counter
+
+import einloom as el
 from einloom import ir
+from einloom.ir.verify import verify
+from einloom.schedule import LoopHandle
 from einloom.schedule.tree import blocks_in
 
 
@@ -39,8 +44,17 @@ class Picker:
     def inner_loop(self, block):
         return self.one(self.loops(block)[-2:])
 
+    def any_loop(self):
+        func = self.sch.mod["main"]
+        loops = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.For)]
+        return LoopHandle(func.name, self.one(loops).var)
+
+    def loop_and_block(self):
+        loop = self.any_loop()
+        return loop, self.one(self.sch.get_child_blocks(loop))
+
     def size(self):
-        return self.one([1, 2, 2, 3, 4])
+        return self.one([1, 2, 2, 3, 4, 4, 8, 16])
 
 
 def split(sch, pick):
@@ -188,6 +202,42 @@ def set_scope(sch, pick):
     sch.set_scope(pick.producer(), 0, "shared")
 
 
+def distribute(sch, pick):
+    sch.distribute(*pick.loop_and_block()[: pick.one([1, 2])])
+
+
+def peel(sch, pick):
+    sch.peel(pick.any_loop(), pick.one([1, -2, "n // 2", str(pick.any_loop())]))
+
+
+def skew(sch, pick):
+    loops = pick.loops()
+    inner = pick.one(range(1, len(loops)))
+    sch.skew(loops[inner], pick.one(loops[:inner]), pick.one([-1, 1, 2]))
+
+
+def expand_scalar(sch, pick):
+    sch.expand_scalar(*pick.loop_and_block()[::-1])
+
+
+def tile(sch, pick):
+    def formula(block):
+        terms = [f"{pick.one([0, 0, 1, 1, 2])} * {each}" for each in sch.get_loops(block)]
+        return " + ".join([*terms, pick.one("01")])
+
+    loop = pick.any_loop()
+    formulas = {block.name: formula(block) for block in sch.get_child_blocks(loop)}
+    sch.tile(loop, pick.one([1, 2, 3]), *pick.one([[], [formulas]]))
+
+
+def widen(sch, pick):
+    sch.widen(pick.any_loop())
+
+
+def inline_any(sch, pick):
+    sch.compute_inline(pick.block())
+
+
 def undo(sch, pick):
     sch.undo()
 
@@ -199,3 +249,30 @@ STEPS = [
     *[pack, prefetch, accumulate, sample_compute_location, compute_inline, reverse_compute_inline],
     *[blockize, transform_layout, transform_block_layout, storage_align, set_scope, undo],
 ]
+# For loops as a person writes them: triangular, imperfectly nested, and with scalars.
+IMPERATIVE_STEPS = [
+    *[distribute, tile] * 2,
+    *[peel, skew, expand_scalar, widen, inline_any, reorder, vectorize, parallel, split],
+]
+
+
+def scheduled(case, module, steps=STEPS, most=12, tally=None):
+    """A Schedule after some steps. Each must leave it sound, or else be refused and do nothing."""
+    sch, tally = el.Schedule(module, seed=case.seed), Counter() if tally is None else tally
+    for step in case.rng.choices(steps, k=case.rng.randint(2, most)):
+        before = sch.mod["main"]
+        try:
+            step(sch, Picker(sch, case.rng))
+        except NothingToPick:
+            continue
+        except el.ScheduleError:
+            assert sch.mod["main"] == before
+            tally[step, "refused"] += 1
+        except Exception:
+            case.note(sch.trace.simplified(), before)
+            raise
+        else:
+            verify(sch.mod["main"])
+            tally[step, "accepted"] += 1
+    case.note(sch.trace.simplified())
+    return sch

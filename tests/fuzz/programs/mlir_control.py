@@ -1,10 +1,10 @@
 """Random mixtures of ops, views, loops and branches, written as MLIR and as Python side by side."""
 
-import random
 from itertools import count
 
 import numpy as np
-from mlir_programs import check
+
+import einloom as el
 
 N = 6
 TENSOR, MEMREF = f"tensor<{N}xi64>", f"memref<{N}xi64>"
@@ -15,8 +15,8 @@ OPERATORS = {"add": "+", "sub": "-", "mul": "*"}
 class Writer:
     """Each step adds lines to both programs. `scope` lists the names that each kind has."""
 
-    def __init__(self, seed):
-        self.rng, self.numbers = random.Random(seed), count()
+    def __init__(self, rng):
+        self.rng, self.numbers = rng, count()
         self.mlir, self.python, self.depth = [], [], 0
         self.scope = {"t": ["t"], "m": ["m", "w"], "s": ["s"], "i": ["c0", "c1", "c4"]}
 
@@ -105,23 +105,27 @@ class Writer:
             self.rng.choice(choices)()
 
 
-def test_random_programs(exhaustive):
-    for seed in range(400) if exhaustive else range(190, 215):
-        writer = Writer(seed)
-        writer.steps()
-        returned = writer.pick("tts")
-        text = "\n".join(
-            [
-                f"func.func @f(%t: {TENSOR}, %m: {MEMREF}, %w: {MEMREF}, %s: i64)",
-                f"-> ({CARRIED}) {{",
-                *[f"%c{n} = arith.constant {n} : index" for n in (0, 1, 4)],
-                *writer.mlir,
-                f"return {', '.join(f'%{name}' for name in returned)} : {CARRIED} }}",
-            ]
-        )
-        args = [*np.random.default_rng(seed).integers(-9, 10, (3, N)), np.int64(2)]
-        names = {name: arg.copy() for name, arg in zip("tmws", args, strict=True)}
-        names |= {"np": np, "at": np.arange(N), "c0": 0, "c1": 1, "c4": 4}
-        exec("\n".join(writer.python), names)
-        expected, after = ([names[name] for name in each] for each in (returned, "tmws"))
-        check(text, args, expected, after=after, generic=False)
+def program(case):
+    """The text, the same function in Python, and arguments."""
+    writer = Writer(case.rng)
+    writer.steps()
+    returned = writer.pick("tts")
+    text = "\n".join(
+        [
+            f"func.func @f(%t: {TENSOR}, %m: {MEMREF}, %w: {MEMREF}, %s: i64) -> ({CARRIED}) {{",
+            *[f"%c{n} = arith.constant {n} : index" for n in (0, 1, 4)],
+            *writer.mlir,
+            f"return {', '.join(f'%{name}' for name in returned)} : {CARRIED} }}",
+        ]
+    )
+    lines = ["def f(t, m, w, s):", *writer.python, f"return {', '.join(returned)}"]
+    exec("\n    ".join(lines), names := {"np": np, "at": np.arange(N), "c0": 0, "c1": 1, "c4": 4})
+    return text, names["f"], [*case.data.integers(-9, 10, (3, N)), np.int64(2)]
+
+
+def check(case):
+    text, reference, args = program(case)
+    case.note(text)
+    runners = [el.build, *[el.interpret] * case.chance(0.2)]
+    for runner in runners:
+        case.compare(runner(el.parse(text, "mlir")), reference, args)

@@ -1,7 +1,5 @@
 """Random programs against gcc, which also tells when one does something undefined."""
 
-import random
-
 import numpy as np
 from gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies, typed
 
@@ -32,18 +30,17 @@ UNWATCHED = {"AT(i)": "(i)", "TICK": "", "WATCH(name, type)": ""}
 
 
 class Program:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, rng):
+        self.random = rng
         self.counters, self.scalars, self.made = [], ["s", "t"], 0
         size, first, second = (self.pick(*TYPES) for _ in range(3))
-        self.name = f"f{seed}"
         self.text = f"""
-            void {self.name}({size} n, int m, unsigned *a, unsigned *b, int *x) {{
+            void f({size} n, int m, unsigned *a, unsigned *b, int *x) {{
               {first} s = {self.pick("0", "1", "n")}; {second} t = {self.pick("0", "m")};
               {self.block(3)}
               x[0] = s; x[1] = t;
             }}
-            WATCH({self.name}, {size})
+            WATCH(f, {size})
         """
 
     def pick(self, *choices):
@@ -143,31 +140,26 @@ def laid_out(args, overlapping):
     return [n, m, shared[1:], shared[:-1], x] if overlapping else [n, m, a, b, x]
 
 
-def check_programs(seeds):
-    """Tells how many calls were compared."""
-    programs = [Program(seed) for seed in seeds]
+def check(case):
+    case.note(text := Program(case.rng).text)
     watching = "-fsanitize=signed-integer-overflow,integer-divide-by-zero"
-    oracle = compile_c(WATCHED + "".join(each.text for each in programs), "-w", watching)
-    compared = 0
-    for seed, program in zip(seeds, programs, strict=True):
-        func = el.parse(program.text, "c", defines=UNWATCHED)[program.name]
-        verify(func)
-        verify(func.fallback.func)
-        runs = [el.build(func), el.interpret(func)]
-        printed = getattr(compile_printed(func), program.name)
-        rng = np.random.default_rng(seed)
-        for overlapping in [False] * 5 + [True]:
-            args = typed(func, arguments(rng))
-            want = laid_out(args, overlapping)
-            if call_c(getattr(oracle, f"watched_{program.name}"), *want):
-                continue
-            for run in (*runs, lambda *given, function=printed: call_c(function, *given)):
+    watched = compile_c(WATCHED + text, "-w", watching).watched_f
+    func = el.parse(text, "c", defines=UNWATCHED)["f"]
+    verify(func)
+    verify(func.fallback.func)
+    runs, compared = [el.build(func)], False
+    if case.chance(0.15):
+        printed = compile_printed(func).f
+        runs += [el.interpret(func), lambda *args: [call_c(printed, *args)][:0]]
+    for overlapping in [False] * 5 + [True] * case.chance(0.3):
+        args = typed(func, arguments(case.data))
+        if call_c(watched, *(want := laid_out(args, overlapping))):
+            continue
+        for run in runs:
+            if overlapping:
                 run(*(got := laid_out(args, overlapping)))
                 assert_alike(got, want)
-            compared += 1
+            else:
+                case.expect(run, args, None, want)
+        compared = True
     return compared
-
-
-def test_random_programs_agree_with_gcc(exhaustive):
-    count = 1500 if exhaustive else 12
-    assert check_programs(range(count)) > count

@@ -18,6 +18,8 @@ class Program:
         self.symbolic = random.random() < 0.3
         least = 0 if self.symbolic else 1
         self.rows, self.columns = (random.choice([least, 2, 3, 4, 4, 5, 6]) for _ in "nm")
+        if random.random() < 0.15:  # longer than a vector
+            self.rows, self.columns = random.choice([(2, 9), (1, 17), (19, 2), (9, 3)])
         self.n, self.m = ("n", "m") if self.symbolic else (self.rows, self.columns)
         self.format = random.choice(SPARSE_FORMATS)
         self.kinds, self.allocations, self.lines = set(), [], []

@@ -1,18 +1,17 @@
 """Random affine loop nests in C. They wrap in unsigned integers, so any legal order is exact."""
 
-import random
-
 import numpy as np
-from gcc_oracle import assert_alike, call_c, compile_c, copies
+from gcc_oracle import call_c, compile_c
 
 import einloom as el
+from fuzz.programs.steps import IMPERATIVE_STEPS, scheduled
 
 MARGIN = 2
 
 
 class RandomNest:
-    def __init__(self, seed):
-        self.rng, self.scalars = random.Random(seed), 0
+    def __init__(self, rng):
+        self.rng, self.scalars = rng, 0
         arrays = "unsigned a[n + 4][n + 4], unsigned b[n + 4][n + 4], unsigned v[n + 4]"
         self.offsets = self.rng.choice([[0], [0, 0, -1, 1], [0, 0, 0, 0, -2, 1]])
         timed = self.rng.random() < 0.25
@@ -73,13 +72,21 @@ class RandomNest:
         plain = len(loops) > 1 and rng.random() < 0.6
         return rng.choice("ab") + self.at(*(loops[-2:] if plain else rng.choices(loops, k=2)))
 
-    def check(self, source, sizes):
-        ours, theirs = el.build(source), compile_c(self.text, "-O1").f
-        for n in sizes:
-            rng, side = np.random.default_rng(n), n + 2 * MARGIN
-            shapes = [(side, side), (side, side), (side,)]
-            got = [rng.integers(0, 1 << 32, shape, "uint32") for shape in shapes]
-            want = copies(got)
-            ours(n, *got)
-            call_c(theirs, np.int32(n), *want)
-            assert_alike(got, want)
+
+def _check(case, transformed, sizes):
+    case.note(text := RandomNest(case.rng).text)
+    ours, theirs = el.build(transformed(el.parse(text, "c"))), compile_c(text).f
+    theirs.restype = None
+    for n in sizes:
+        side = n + 2 * MARGIN
+        shapes = [(side, side), (side, side), (side,)]
+        arrays = [case.data.integers(0, 1 << 32, shape, "uint32") for shape in shapes]
+        case.compare(ours, lambda *args: call_c(theirs, *args), [np.int32(n), *arrays])
+
+
+def check_automatic(case):
+    _check(case, lambda module: module, [case.pick(0, 1, 2), 9, case.pick(33, 70, 139)])
+
+
+def check_scheduled(case):
+    _check(case, lambda module: scheduled(case, module, IMPERATIVE_STEPS, 7), [0, 1, 6, 19])

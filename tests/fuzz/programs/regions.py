@@ -4,14 +4,14 @@ The arrays are tiny, but their sizes are symbolic and hinted to be anything up t
 planner makes the choices that it would for large data.
 """
 
-import random
-
 import numpy as np
 
 import einloom as el
 from einloom import ir
 from einloom.frontends.builder import Builder
 from einloom.frontends.values import Value
+from einloom.ir.verify import verify
+from einloom.plan import plan
 
 D, C, S = "dense", "compressed", "singleton"
 LEVELS = {
@@ -23,9 +23,9 @@ ZERO = ir.as_index(0)
 
 
 class RandomProgram:
-    def __init__(self, seed):
-        self.random = rng = random.Random(seed)
-        self.data = np.random.default_rng(seed)
+    def __init__(self, case):
+        self.random = rng = case.rng
+        self.data = case.data
         self.dtype = ir.dtype(rng.choice(["float64", "float64", "int32"]))
         self.builder, self.params, self.args = Builder(), [], []
         hints = rng.choice([(4, 4), (300, 20), (1000, 1000), (3000, 8)])
@@ -135,3 +135,15 @@ def assert_same(got, want):
         assert_same(got.to_dense(), want.to_dense())
     else:
         np.testing.assert_allclose(got, want, rtol=1e-12, strict=True)
+
+
+def check_planned(case, runner=el.build):
+    """Planning keeps values and patterns. At the hinted sizes, a dense value may not fit."""
+    program = RandomProgram(case)
+    case.note(func := program.func())
+    planned = plan(func)
+    verify(planned.func)
+    assert planned.notes[-1].startswith("estimated cost")
+    run, wanted = runner(planned.func), el.interpret(func)(*program.args)
+    case.expect(run, program.args, wanted, tolerance=4096)
+    assert_same(run(*program.args), wanted)

@@ -1,0 +1,71 @@
+"""The kinds of case, and how often each comes up."""
+
+import random
+import shutil
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import einloom as el
+
+GCC, MLIR = ("gcc",), ("mlir-opt-22", "mlir-runner-22")
+UNSUPPORTED, ANY_ERROR = (el.TraceError,), (el.Error,)
+
+
+class Kind(NamedTuple):
+    weight: int
+    function: str  # "module:name". It takes a Case, and returns False if it could compare nothing
+    refusals: tuple = ()  # the errors that are no find
+    needs: tuple = ()  # commands and packages
+
+    def check(self, case):
+        module, _, name = self.function.partition(":")
+        return getattr(import_module(f"fuzz.{module}"), name)(case)
+
+    def is_available(self):
+        return all(shutil.which(each) or find_spec(each) for each in self.needs)
+
+
+KINDS = {
+    "jit-dense": Kind(36, "programs.jitted:check_dense", UNSUPPORTED),
+    "jit-updates": Kind(12, "programs.jitted:check_updates", UNSUPPORTED),
+    "jit-loops": Kind(1, "programs.jitted:check_loops"),
+    "jit-sparse": Kind(18, "programs.jitted:check_sparse", UNSUPPORTED),
+    "jit-scipy": Kind(5, "programs.jitted:check_scipy", UNSUPPORTED),
+    "jit-patterns": Kind(4, "programs.einsums:check_formula"),
+    "jit-scheduled": Kind(6, "programs.jitted:check_scheduled", UNSUPPORTED),
+    "einsum-dense": Kind(20, "programs.einsums:check_dense"),
+    "einsum-sparse": Kind(12, "programs.einsums:check_sparse"),
+    "planner": Kind(4, "programs.regions:check_planned", (el.LimitError,)),
+    "linalg-generic": Kind(20, "programs.generics:check"),
+    "linalg-named": Kind(8, "programs.named_ops:check"),
+    "mlir-tensors": Kind(16, "programs.mlir_tensors:check"),
+    "mlir-control": Kind(6, "programs.mlir_control:check"),
+    "mlir-generic": Kind(6, "programs.generics:check_as_mlir"),
+    "mlir-traced": Kind(4, "programs.jitted:check_as_mlir", UNSUPPORTED),
+    "mlir-runner-tensors": Kind(1, "programs.mlir_tensors:check_with_runner", needs=MLIR),
+    "mlir-runner-generic": Kind(1, "programs.generics:check_with_runner", needs=MLIR),
+    "mlir-runner-named": Kind(1, "programs.named_ops:check_with_runner", needs=MLIR),
+    "script": Kind(2, "programs.scripts:check_automatic"),
+    "script-scheduled": Kind(6, "programs.scripts:check_scheduled"),
+    "script-traced": Kind(3, "programs.jitted:check_as_script", UNSUPPORTED),
+    "te": Kind(8, "programs.tensor_expressions:check"),
+    "c-integers": Kind(2, "programs.c_integers:check", needs=GCC),
+    "c-nests": Kind(1, "programs.c_nests:check_automatic", needs=GCC),
+    "c-scheduled": Kind(2, "programs.c_nests:check_scheduled", needs=GCC),
+    "c-algebra": Kind(2, "programs.c_algebra:check", needs=GCC),
+    "c-matched": Kind(4, "programs.c_algebra:check_matched", needs=(*GCC, "scipy_openblas32")),
+    "damaged-mlir": Kind(160, "mutations.languages:check_mlir", ANY_ERROR),
+    "damaged-script": Kind(80, "mutations.languages:check_script", ANY_ERROR),
+    "damaged-c": Kind(40, "mutations.languages:check_c", ANY_ERROR),
+    "damaged-einsum": Kind(80, "mutations.languages:check_einsum", ANY_ERROR),
+    "damaged-trace": Kind(40, "mutations.languages:check_trace", ANY_ERROR),
+    "damaged-mtx": Kind(100, "mutations.files:check_mtx", ANY_ERROR),
+    "damaged-tns": Kind(80, "mutations.files:check_tns", ANY_ERROR),
+    "damaged-npy": Kind(80, "mutations.files:check_npy", ANY_ERROR),
+    "damaged-npz": Kind(80, "mutations.files:check_npz", ANY_ERROR),
+}
+
+
+def kind_of(seed, names):
+    return random.Random(f"kind {seed}").choices(names, [KINDS[name].weight for name in names])[0]

@@ -1,0 +1,177 @@
+"""Damaged tensor files. One that is read must hold what a plain reader finds in it."""
+
+import gzip
+import io
+import re
+import tempfile
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+import einloom as el
+from fuzz import arrays
+from fuzz.mutations.damage import damaged_bytes, damaged_text
+
+_MIRRORS = {"symmetric": lambda x: x, "skew-symmetric": lambda x: -x, "hermitian": np.conj}
+
+
+def read(case, content, suffix):
+    """The shape and the non-zeros."""
+    case.note(content[:2000])
+    if case.chance(0.05):
+        content, suffix = gzip.compress(content, mtime=0), f"{suffix}.gz"
+        content = damaged_bytes(case, content) if case.chance(0.5) else content
+    with tempfile.NamedTemporaryFile(suffix=suffix) as file:
+        Path(file.name).write_bytes(content)
+        is_dense = suffix.startswith(".npy")
+        return entries(el.read_tensor(file.name, "dense" if is_dense else "coo"))
+
+
+def entries(tensor):
+    if isinstance(tensor, np.ndarray):
+        places, values = np.argwhere(tensor).T, tensor[tensor != 0]
+        return tensor.shape, _summed(map(tuple, places.T.tolist()), values.tolist())
+    places = [tensor.coordinates(level).tolist() for level in range(len(tensor.shape))]
+    return tensor.shape, _summed(zip(*places, strict=True), tensor.values.tolist())
+
+
+def _summed(places, values):
+    totals = Counter()
+    for place, value in zip(places, values, strict=True):
+        totals[place] += value
+    return {place: value for place, value in totals.items() if value}
+
+
+def assert_holds(got, shape, wanted):
+    assert (got[0], got[1].keys()) == (tuple(shape), wanted.keys()), (got, shape, wanted)
+    values = np.array([[got[1][place], value] for place, value in wanted.items()], complex)
+    np.testing.assert_allclose(*values.reshape(-1, 2).T, rtol=1e-12)
+
+
+def _rows(text):
+    """The words on each line that has any."""
+    lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+    rows = [re.split("[%#]", line)[0].split() for line in lines]
+    return [[word.strip("\"'") for word in row] for row in rows if row]
+
+
+def _real(word):
+    return float(word.lower().replace("d", "e"))
+
+
+def _spelled(case, number):
+    return case.pick("{}", "{}", "{}.25", "{}e-1", "{:+}.5D+01").format(number)
+
+
+def _matrix_market(case):
+    field = case.pick("real", "real", "integer", "complex", "pattern")
+    is_dense = field != "pattern" and case.chance(0.25)
+    symmetry = case.pick("general", "general", *_MIRRORS)
+    # A long table goes to another parser.
+    rows = 100 if case.chance(0.02) else case.rng.randint(1, 5)
+    columns = rows + case.pick(0, 2) * (symmetry == "general")
+    places = [(i, j) for j in range(columns) for i in range(rows)]
+    least = {"general": -columns, "skew-symmetric": 1}.get(symmetry, 0)
+    places = [(i, j) for i, j in places if i - j >= least and (is_dense or case.chance(0.6))]
+    lines = [f"%%MatrixMarket matrix {'array' if is_dense else 'coordinate'} {field} {symmetry}"]
+    lines += ["% a comment"] * case.chance(0.3)
+    lines += [f"{rows} {columns}" + f" {len(places)}" * (not is_dense)]
+    for i, j in places:
+        number = case.rng.randint(-9, 9)
+        real = f"{number}.5" if rows == 100 else _spelled(case, number)
+        words = {"real": [real], "integer": [number], "complex": [real, i - j], "pattern": []}
+        lines.append(" ".join(map(str, [i + 1, j + 1] * (not is_dense) + words[field])))
+    return "\n".join(lines) + "\n"
+
+
+def check_mtx(case):
+    text = _matrix_market(case)
+    text = damaged_text(case, text, case.pick(0, *[text.index("\n")] * 3))
+    got = read(case, text.encode(), ".mtx")
+    *_, format, field, symmetry = re.search(r"\S.*", text.lower().replace("\r", "\n"))[0].split()
+    sizes, *table = _rows(text)
+    rows, columns, *count = map(int, sizes)
+    if format == "array":
+        least = {"general": -columns, "skew-symmetric": 1}.get(symmetry, 0)
+        places = [
+            (i, j) for j in range(columns * bool(rows)) for i in range(rows) if i - j >= least
+        ]
+    else:
+        assert count == [len(table)]
+        places, table = [(int(i) - 1, int(j) - 1) for i, j, *_ in table], [r[2:] for r in table]
+    assert all(len(row) == {"pattern": 0, "complex": 2}.get(field, 1) for row in table)
+    number = int if field == "integer" else _real
+    values = [complex(*map(number, row or ["1"])) for row in table]
+    for (i, j), value in list(zip(places, values, strict=True)):
+        assert 0 <= i < rows and 0 <= j < columns
+        if symmetry != "general" and i != j:
+            places.append((j, i))
+            values.append(_MIRRORS[symmetry](value))
+    assert_holds(got, (rows, columns), _summed(places, values))
+
+
+def check_tns(case):
+    shape = [case.rng.randint(1, 5) for _ in range(case.pick(1, 2, 3, 3, 4))]
+    places = case.data.integers(0, shape, (case.rng.randint(1, 8), len(shape))) + 1
+    lines = [" ".join([*map(str, at), _spelled(case, n - 3)]) for n, at in enumerate(places)]
+    note = f"# einloom 1 shape={','.join(map(str, shape))} dtype=float64"
+    head = case.pick([], [], [note], [f"{len(shape)} {len(lines)}", " ".join(map(str, shape))])
+    text = damaged_text(case, "\n".join([*head, *lines]) + "\n")
+    got, table = read(case, text.encode(), ".tns"), _rows(text)
+    if len(set(map(len, table))) > 1:
+        (rank, *count), sizes, *table = table
+        assert (int(rank), *map(int, count)) == (len(sizes), len(table))[: 1 + len(count)]
+        assert got[0] == tuple(map(int, sizes))
+    places = [tuple(int(word) - 1 for word in row[:-1]) for row in table]
+    assert all(0 <= at < size for place in places for at, size in zip(place, got[0], strict=True))
+    assert_holds(got, got[0], _summed(places, [_real(row[-1]) for row in table]))
+
+
+def _damaged_npy(case, content):
+    """Often in the text of the header, whose length is then put right."""
+    if case.chance(0.5):
+        return damaged_bytes(case, content)
+    end = content.index(b"\n", 10)
+    header = damaged_text(case, content[10:end].decode().rstrip()).encode() + b"\n"
+    return content[:8] + len(header).to_bytes(2, "little") + header + content[end + 1 :]
+
+
+def _sample(case, rank):
+    shape = [case.pick(*arrays.SMALL_SIZES) for _ in range(rank)]
+    return arrays.values(case, shape, case.pick("f4", "f8", "i2", "u1", "bool", "c8"))
+
+
+def check_npy(case):
+    array = _sample(case, case.rng.randrange(4))
+    array = array.astype(array.dtype.newbyteorder(case.pick(*"<<>")), order=case.pick(*"CF"))
+    np.save(file := io.BytesIO(), array)
+    content = _damaged_npy(case, file.getvalue())
+    assert_holds(read(case, content, ".npy"), *entries(np.load(io.BytesIO(content))))
+
+
+def check_npz(case):
+    kind = case.pick("csr", "csc", "coo", "bsr", "dia")
+    sp.save_npz(file := io.BytesIO(), sp.coo_array(_sample(case, 2)).asformat(kind))
+    with zipfile.ZipFile(file) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
+        names, whole = old.namelist(), case.chance(0.2)
+        victim = None if whole else case.pick(*names)
+        for name in names:
+            content = old.read(name)
+            if name == victim and case.chance(0.5):
+                data = content.index(b"\n", 10) + 1
+                content = content[:data] + damaged_bytes(case, content[data:])
+            elif name == victim:
+                content = _damaged_npy(case, content)
+            new.writestr(zipfile.ZipInfo(name), content, case.pick(0, zipfile.ZIP_DEFLATED))
+    content = damaged_bytes(case, file.getvalue()) if whole else file.getvalue()
+    got = read(case, content, ".npz")
+    if max(got[0], default=0) > 10_000:
+        return False
+    try:
+        matrix = sp.load_npz(io.BytesIO(content))
+    except (ValueError, TypeError, KeyError):  # it is stricter about parts that we have no use for
+        return False
+    return assert_holds(got, *entries(matrix.toarray()))

@@ -1,0 +1,1 @@
+"""Random valid programs, each compiled and compared with a reference."""

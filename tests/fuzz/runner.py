@@ -1,0 +1,90 @@
+"""Runs cases in other processes, so that a crash or a hang is blamed on its own case."""
+
+import faulthandler
+import gc
+import multiprocessing
+import os
+import resource
+import signal
+import time
+import traceback
+from typing import NamedTuple
+
+from fuzz.case import Case
+from fuzz.kinds import KINDS
+
+MOST_CPU_SECONDS = 60
+MOST_SECONDS = 900  # for a deadlock, which takes no CPU time
+MOST_BYTES = 6 << 30
+CASES_PER_PROCESS = 5000
+
+
+class Result(NamedTuple):
+    kind: str
+    seed: int
+    outcome: str  # "compared", "refused", "unjudged" or "FOUND"
+    details: str = ""
+    seconds: float = 0.0
+
+
+def run_case(name, seed, show=False):
+    kind, case, started = KINDS[name], Case(seed, show), time.process_time()
+    try:
+        with case.settings():
+            outcome, details = "unjudged" if kind.check(case) is False else "compared", ""
+    except kind.refusals as error:
+        outcome, details = "refused", str(error).partition("\n")[0]
+    except Exception:
+        outcome, details = "FOUND", "\n".join([*map(str, case.notes), traceback.format_exc()])
+    return Result(name, seed, outcome, details, time.process_time() - started)
+
+
+def _serve(connection):
+    faulthandler.enable()
+    faulthandler.register(signal.SIGPROF, chain=True)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.set_threshold(20_000, 20, 20)
+    while request := connection.recv():
+        signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+        connection.send(run_case(*request))
+
+
+class Worker:
+    """A process that stays warm from one case to the next, and is replaced when it dies."""
+
+    def __init__(self):
+        self.process = None
+
+    def run(self, name, seed, show):
+        if self.process is None:
+            self._start()
+        self.connection.send((name, seed, show))
+        self.served += 1
+        try:
+            if self.connection.poll(MOST_SECONDS):
+                result = self.connection.recv()
+                if self.served == CASES_PER_PROCESS:
+                    self.stop()
+                return result
+            os.kill(self.process.pid, signal.SIGPROF)
+        except (EOFError, ConnectionError):
+            pass
+        self.process.join()
+        status, self.process = self.process.exitcode, None
+        cause = "a hang" if status == -signal.SIGPROF else f"a crash, with status {status}"
+        return Result(name, seed, "FOUND", cause)
+
+    def _start(self):
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self.process, self.served = context.Process(target=_serve, args=(theirs,)), 0
+        self.process.start()
+        theirs.close()
+
+    def stop(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+            self.process = None

@@ -1,0 +1,89 @@
+"""A sample of `make fuzz`, and tests of the fuzzer's own means of noticing a fault."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fuzz.case import Case
+from fuzz.guards import Guards
+from fuzz.kinds import KINDS
+from fuzz.runner import Worker, run_case
+
+import einloom as el
+from einloom.runtime import llvm
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_sample_finds_nothing(name, exhaustive):
+    kind = KINDS[name]
+    if not kind.is_available():
+        pytest.skip(f"needs {' and '.join(kind.needs)}")
+    scale = 30 if exhaustive else 1
+    results = [run_case(name, seed) for seed in range(max(kind.weight // 2, 3) * scale)]
+    for result in results:
+        assert result.outcome != "FOUND", f"seed {result.seed}\n{result.details}"
+    assert name.startswith("damaged-") or "compared" in {result.outcome for result in results}
+
+
+def python(*arguments):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("at_end", "offset"), [(True, 24), (False, -1)])
+def test_a_read_beside_an_array_faults(at_end, offset):
+    code = f"""if True:
+        import ctypes, resource, numpy
+        from fuzz.guards import Guards
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        x = Guards({at_end})(numpy.ones(3))
+        ctypes.string_at(x.ctypes.data + {offset}, 1)"""
+    assert python("-c", code).returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+def test_a_write_between_an_arrays_elements_is_noticed():
+    x = (guards := Guards(at_end=True))(np.ones(6)[::2])
+    x[:] = 2
+    guards.assert_untouched()
+    np.lib.stride_tricks.as_strided(x, strides=(8,))[1] = 2
+    with pytest.raises(AssertionError):
+        guards.assert_untouched()
+
+
+def test_temporaries_are_guarded(monkeypatch):
+    compiled, object_code = [], llvm.object_code
+    monkeypatch.setattr(
+        llvm,
+        "object_code",
+        lambda text, *args, **options: compiled.append(text) or object_code(text, *args, **options),
+    )
+    with Case(0).settings():
+        assert el.jit(lambda x: x.cumsum()[::-1].cumsum()[0] + 0.125)(np.ones(5003)) == 5003.125
+    assert any("call ptr @guarded_alloc" in text for text in compiled)
+
+
+@pytest.mark.parametrize(("fatal", "cause"), [("SIGKILL", "a crash"), ("SIGPROF", "a hang")])
+def test_a_death_is_blamed_on_its_case(fatal, cause):
+    worker = Worker()
+    try:
+        first = worker.run("damaged-npy", 0, False)
+        os.kill(worker.process.pid, getattr(signal, fatal))
+        assert worker.run("damaged-npy", 1, False).details.startswith(cause)
+        assert worker.run("damaged-npy", 0, False)[:3] == first[:3]
+    finally:
+        worker.stop()
+
+
+def test_a_run_resumes_from_its_log(tmp_path):
+    log = Path(tmp_path, "log")
+    for seeds in ("0:3", "0:5"):
+        done = python("-m", "fuzz", "--kinds", "damaged-npy", "--seeds", seeds, "--log", log)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert [json.loads(line)[1] for line in log.read_text().splitlines()] == [0, 1, 2, 3, 4]
+    assert "all mutations" in done.stdout
