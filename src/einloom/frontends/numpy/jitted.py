@@ -205,7 +205,9 @@ def _deliver(result: Any, out: Any) -> Any:
     if storage.is_foreign(out):
         return _into_foreign(partial(_deliver, result), out)
     if not isinstance(out, np.ndarray):
-        raise ir.ArgumentError(f"out must be a dense array, not a {type(out).__name__}")
+        raise ir.ArgumentError(
+            f"out must be a NumPy array or a dense tensor, not a {type(out).__name__}"
+        )
     if not out.flags.writeable:
         raise ir.ArgumentError("out is read-only")
     is_sparse = storage.is_sparse(result := storage.borrowed(result))
