@@ -86,6 +86,12 @@ void gemm(int n, const double a[n][n], const double b[n][n], double c[n][n]) {
   for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
     c[i][j] += a[i][k] * b[k][j];
 }
+void scratch(int n, double x[n][n], double *row) {
+  for (int i = 0; i < n; i++) {
+    for (int j = 0; j < n; j++) row[j] = x[i][n - 1 - j] + 1;
+    for (int j = 0; j < n; j++) x[i][j] = row[j];
+  }
+}
 double last(unsigned char n, const double *x) { assert(n > 0); return x[n - 1]; }
 """
 
@@ -157,6 +163,7 @@ def test_c_pointers_mean_what_they_do_to_gcc(tmp_path):
         ("rows", lambda x, y: (5, 7, 8, x)),
         ("rows", lambda x, y: (5, 7, 3, x)),
         ("rows", lambda x, y: (5, 7, -8, x[40:])),
+        ("scratch", lambda x, y: (7, x, y)),
         ("gemm", lambda x, y: (7, x, x, y)),
         ("gemm", lambda x, y: (3, x, y, x)),
     ]:

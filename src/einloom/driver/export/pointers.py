@@ -22,13 +22,24 @@ def as_written(func: ir.Func, target: Target) -> Form:
 
 
 def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
-    """None if the schedule goes by an array's length, as a copy of it for each thread does."""
+    """None if the schedule runs over the whole of an array, as it does to add up threads' copies."""
     narrowed, widths = _with_unknown_widths(pipeline.scheduled(_unchecked(func), target, auto))
     flat = pipeline.flattened(narrowed, target, False)
     supplied = _lengths(func) | widths
-    local = [s.tensor for s in ir.statements(flat.loops) if isinstance(s, ir.Alloc)]
-    exprs = [*ir.all_exprs(flat.loops), *[extent for tensor in local for extent in tensor.shape]]
-    return Form(flat, supplied) if all(x.variables.isdisjoint(supplied) for x in exprs) else None
+    steps = [stmt for stmt in ir.statements(flat.loops) if not isinstance(stmt, ir.Alloc)]
+    if any(ir.variables_in(*ir.own_exprs(stmt)) & supplied.keys() for stmt in steps):
+        return None
+    sizes = ir.variables_in(*[n for each in ir.allocated_tensors(flat.loops) for n in each.shape])
+    for array in func.params:  # a temporary that stands in for an array needs the part that is used
+        if (
+            isinstance(array, ir.Tensor)
+            and isinstance(length := array.shape[0], ir.Var)
+            and length in sizes
+        ):
+            if (rows := analysis.rows_needed(func, array)) is None:
+                return None
+            supplied[length] = rows
+    return Form(flat, supplied)
 
 
 def written_positions(func: ir.Func) -> set[int]:
