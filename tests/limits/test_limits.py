@@ -54,9 +54,10 @@ def test_rank():
 
 
 def test_operands(lowered):
+    large.einsum_operands(40)
     x = np.ones(2)
     with past(limits.FACTORS):
-        el.einsum(",".join("i" * 1025), *[x] * 1025)
+        el.einsum(",".join("i" * 513), *[x] * 513)
     with lowered("ARGUMENTS", 20):
         large.numpy_arguments(21)
     with lowered("ARGUMENTS", 20):

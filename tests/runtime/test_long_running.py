@@ -197,7 +197,8 @@ def footprint():
         getattr(each, "cache_clear", int)()
     gc.collect()
     with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
-        return np.array([int(sizes.read().split()[1]) * 4, sys.getallocatedblocks(), len(list(maps))])
+        kilobytes = int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 10
+        return np.array([kilobytes, sys.getallocatedblocks(), len(list(maps))])
 
 def growth(work, count):
     for turn in range(max(count // 10, 20)):

@@ -22,7 +22,7 @@ class Limit(NamedTuple):
 
 RANK = Limit(32, "dimensions")
 ARGUMENTS = Limit(16_384, "arguments and results")
-FACTORS = Limit(1024, "operands of one product")
+FACTORS = Limit(512, "operands of one product")
 OPERANDS = Limit(4096, "operands of one operator")
 NESTING = Limit(256, "levels of nesting")
 EXPRESSION_DEPTH = Limit(1000, "levels in one expression")

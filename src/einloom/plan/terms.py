@@ -59,6 +59,9 @@ class Expansion:
 
     def terms(self, op: ir.Generic) -> list[Term]:
         whole = Term((), op.where, axes_of(op, "reduce"))
+        if whole.summed:  # its own factors are free, as summing many at once would never end
+            nodes = ir.subexprs(op.values[0])
+            self._nodes -= 3 * sum(isinstance(x, ir.Prim) and x.op == "mul" for x in nodes)
         return [_finished(whole * term) for term in self._expand(op.values[0], op.where)]
 
     def _expand(self, value: ir.Expr, given: ir.Expr) -> list[Term]:
