@@ -134,6 +134,15 @@ def test_wide_convolutions_take_fewer_products_unless_strict(strict_fp):
     assert transforms is not strict_fp
 
 
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("batch", [1, ir.Var("batch", low=1, hint=2)])
+def test_a_layer_is_one_nest_with_its_epilogue(batch, size):
+    net = Net(batch, 16, 40, 40)
+    func = net.finish("main", [layers.mean(net, net.block(net.x, 16, size), [2, 3])])
+    (layer,) = (k for k in kernels(stages(func).run) if "weight_packed" in str(k))
+    assert [type(stmt) for stmt in layer.loops] == [ir.For]
+
+
 def test_a_nan_stays_within_its_windows():
     net = Net(1, 32, 9, 9)
     exe, x = el.build(net.finish("main", [net.conv(net.x, 32)])), net.numbers(1, 32, 9, 9)

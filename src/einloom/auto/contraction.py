@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from einloom import analysis, ir
 from einloom.auto import operands, reduction, registers
 from einloom.auto.nest import Loop, Nest, vector_width
-from einloom.schedule import LoopHandle
+from einloom.schedule import BlockHandle, LoopHandle
 
 # Each row of a tile takes an address register.
 _MOST_ROWS = 8
@@ -130,15 +130,25 @@ class Tiling:
         if around_blocks and registers.epilogue_of(nest):
             registers.fill_registers(nest, registers.drain_at(nest, around_blocks), 3)
         drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
-        registers.fill_registers(nest, drain or registers.drain_at(nest, tiles), 3)
+        last = drain or registers.drain_at(nest, tiles)
+        registers.fill_registers(nest, last, 3)
         registers.fill_registers(nest, nest.block, 3)
         if (
             len(depth) > 1
             and (ir.constant(self.sch.get(depth[-1]).domain.stop) or math.inf) <= _UNROLLED
         ):
             self.sch.unroll(depth[-1])
-        if drain and nest.whether("prefetch_output", self.m > 4 * _MOST_ROWS):
-            self.sch.prefetch(drain, -1, tiles, 0)
+        far = self.m * self.n * self.bytes > self.target.l2 * self.target.cores
+        if nest.whether("prefetch_output", self.m > 4 * _MOST_ROWS and (bool(drain) or far)):
+            self._prefetch_results(last, tiles)
+
+    def _prefetch_results(self, drain: BlockHandle, tiles: LoopHandle) -> None:
+        """While a tile is folded, fetches where it will go, and what its epilogue adds to it."""
+        now = self.nest.again(drain)
+        *_, rows, _, lanes = now.all_loops
+        for index, element in [(-1, now.writes[-1]), *enumerate(now.reads)]:
+            if {tiles.var, rows.var} <= element.variables and now.stride(element, lanes) == 1:
+                self.sch.prefetch(drain, index, tiles, 0)
 
     def extent(self, loop: LoopHandle) -> float:
         return max(analysis.estimate(self.sch.get(loop).domain.stop), 1)

@@ -45,23 +45,31 @@ class _Prepacked(contraction.Tiling):
         blocks, depth = self.split_depth(int(room / line))
 
         fits = self.k * self.n * self.bytes <= 2 * room and not blocks
-        panel = self.extent(column_tiles) if fits else room / min(self.k * line, room)
-        across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
-        across, down = (1, 1) if fits else (across, down)
-        panels, column_tiles = sch.partition(column_tiles, max(int(panel), 1), across)
-        bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
-        tasks = [*batch, bands, panels]
-        nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
+        if fits:
+            tasks, panels = [*batch, row_tiles], None
+            streamed = batch[-1] if batch else None
+            if batch and self.m > self.n:
+                # Each core keeps to its own rows, as in the layers before and after.
+                shares, row_tiles = sch.split(row_tiles, [target.cores, None])
+                tasks = [shares, *batch, row_tiles]
+            nest.reorder(*tasks, column_tiles, *depth, rows, vectors, lanes)
+        else:
+            across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
+            panel = int(room / min(self.k * line, room))
+            panels, column_tiles = sch.partition(column_tiles, panel, across)
+            bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
+            tasks, streamed = [*batch, bands, panels], (panels, *blocks)[-1]
+            nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
 
         packed = self._pack_weights(lanes)
         if operands.narrow_has_arithmetic(nest, depth[-1], lanes):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
         self.accumulate(column_tiles, panels if blocks else None, depth)
-        if nest.whether("prefetch", not fits or bool(batch)):
+        if streamed and nest.whether("prefetch", True):
             for index, element in enumerate(nest.again().reads):
                 if element.tensor.name in packed:
-                    sch.prefetch_next(nest.block, index, (tasks + blocks)[-1])
-        nest.share_out([*tasks, row_tiles] if fits else tasks)
+                    sch.prefetch_next(nest.block, index, streamed)
+        nest.share_out(tasks)
 
     def _pack_weights(self, lanes: LoopHandle) -> list[str]:
         """The copies are left as plain loops: they run once, and cost more to tune than to run."""

@@ -22,7 +22,7 @@ def without_copies(program: Program) -> Program:
         for out in op.outs
         if not (is_map(op) and isinstance(op.values[0], ir.Load) and _is_direct(op.values[0]))
     ]
-    return program.having(inline(replace(program, outputs=(*program.outputs, *made))).ops)
+    return program.having(inline(replace(program, outputs=(*program.outputs, *made))).ops).pruned()
 
 
 def _is_direct(element: ir.Load) -> bool:

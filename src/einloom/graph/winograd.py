@@ -40,7 +40,7 @@ def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None
             pass
         case _:
             return None
-    if not layer or op.reducer is not ir.reducer("add", image.dtype) or op.where is not ir.TRUE:
+    if not layer or not op.reducer or op.reducer.name != "add" or op.where is not ir.TRUE:
         return None
     spatial, summed = axes_of(op, "spatial"), axes_of(op, "reduce")
     slides = [
@@ -87,9 +87,11 @@ def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None
     dtype, features = image.dtype, layer.features
     taps = _sum(tap, _weight_terms(a.var, dtype), _weight_terms(b.var, dtype))
     weights, u = _table("weights", [*points, *features, *across_channels], taps, op)
+    # A product then walks along a row of tiles, and a thread still has whole rows to itself.
+    places = [*batch, tiles[0], *points, tiles[1]]
     pixels = _sum(pixel, _input_terms(a.var, dtype), _input_terms(b.var, dtype))
-    inputs, v = _table("tiles", [*batch, *tiles, *points, *across_channels], pixels, op)
-    axes = [*batch, *tiles, *points, *features]
+    inputs, v = _table("tiles", [*places, *across_channels], pixels, op)
+    axes = [*places, *features]
     products, m = _table("products", [*axes, *channels], ir.prim("mul", v, u), op)
 
     def product(i: ir.Expr, j: ir.Expr) -> ir.Expr:

@@ -12,6 +12,8 @@ def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
     body = pad_tiles(func.loops, target)
     body = ir.transform(body, lambda stmt: (_tightened(stmt, target),))
     body = simplified(body, analysis.Bounds())
+    if (hoisted := ir.transform(body, lambda stmt: (_unswitched(stmt, target),))) != body:
+        body = simplified(hoisted, analysis.Bounds())
     return replace(func, body=_versioned(body, None, analysis.Bounds(), target))
 
 
@@ -39,6 +41,23 @@ def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
         elif slope < 0 and fixed and not ir.tensors_in(rest, start):
             start = ir.maximum(start, ir.ceildiv(rest, -slope))
     return replace(loop, domain=ir.Range(start, stop))
+
+
+def _unswitched(loop: ir.Stmt, target: Target) -> ir.Stmt:
+    """Tests once, before the loop, what guards all that is in it and that it doesn't change."""
+    if not isinstance(loop, ir.For) or loop.kind != "serial":
+        return loop
+    work = [x for x in leaves(loop.body) if not isinstance(x.stmt, ir.Alloc | ir.Prefetch)]
+    if not work or not any(is_register_loop(each, target) for each in work[0].loops):
+        return loop
+    inner = ir.defined_variables((loop,))
+    steady = ir.all_of(
+        guard
+        for guard in work[0].guards
+        if analysis.excess(guard) is not None and guard.variables.isdisjoint(inner)
+        if not ir.tensors_in(guard) and all(guard in leaf.guards for leaf in work)
+    )
+    return loop if steady is ir.TRUE else ir.IfElse(steady, (loop,))
 
 
 def _versioned(

@@ -13,6 +13,7 @@ from einloom.plan.formats import stores_exactly
 from einloom.plan.program import (
     Program,
     Renaming,
+    axes_of,
     is_map,
     is_plain,
     node,
@@ -28,7 +29,7 @@ def normalise(program: Program) -> Program:
     restate = ir.rewriter(lambda e: node(e.tensor, e.path) if isinstance(e, ir.Stored) else e)
     seen: dict[Hashable, ir.Generic] = {}
     for op in program.pruned().ops:
-        op = renamed.applied(op)
+        op = _without_single_terms(renamed.applied(op))
         where = map_leaves(op.where, lambda leaf: ir.all_of([support(leaf), leaf]))
         op = rewritten(replace(op, where=where), restate)
         op = replace(op, where=tidy(op.where))
@@ -46,6 +47,16 @@ def normalise(program: Program) -> Program:
         ops.append(op)
         seen[key] = op
     return program.having(ops, renamed)
+
+
+def _without_single_terms(op: ir.Generic) -> ir.Generic:
+    """A reduce axis of one step, as of a 1x1 window, would make each tile's total a partial one."""
+    summed = axes_of(op, "reduce")
+    single = [axis for axis in summed if ir.constant(axis.extent) == 1]
+    if len(single) in (0, len(summed)) or any(t.is_sparse for t in ir.regions.inputs(op)):
+        return op
+    first = ir.substituter({axis.var: ir.as_index(0) for axis in single})
+    return rewritten(replace(op, axes=tuple(a for a in op.axes if a not in single)), first)
 
 
 @cache

@@ -196,20 +196,26 @@ def prefetch_next(place: Place, position: int, at: Place) -> ir.Func:
     element = analysis.binder(place.block)(_read(place.block, position))
     assert isinstance(element, ir.Load)
     tensor, serial = element.tensor, list(takewhile(lambda loop: loop.kind == "serial", inner))
-    if tensor.is_sparse or tensor.strides or not tensor.rank or ir.loads(*element.indices):
-        raise Refusal(f"needs a row-major element whose indices read no array, not {element}")
+    unit = (
+        [] if tensor.is_sparse else [n for n, s in enumerate(tensor.steps) if ir.constant(s) == 1]
+    )
+    if not unit or ir.loads(*element.indices):
+        raise Refusal(f"needs a contiguous element whose indices read no array, not {element}")
     if not serial or tensor in ir.allocated_tensors(at.loop.body):
         raise Refusal(f"needs a serial loop inside {at.loop.var.name}, and {tensor.name} outside")
     spans = dict(zip((loop.var for loop in inner), fixed_ranges(inner, inner), strict=True))
     size = ir.product(span.extent for var, span in spans.items() if var in element.variables)
-    first = ir.substitute(analysis.offset(element), {v: span.start for v, span in spans.items()})
+    offset = analysis.recombine(analysis.offset(element))
+    first = ir.substitute(offset, {var: span.start for var, span in spans.items()})
     step, steps = ir.as_index(0), ir.as_index(1)
     for var, span in ((loop.var, spans[loop.var]) for loop in serial):
         step, steps = step * span.extent + var - span.start, steps * span.extent
-    share, line = ir.ceildiv(size, ir.maximum(steps, 1)), _CACHE_LINE // tensor.dtype.size
-    lines = range(0, min(math.ceil(analysis.estimate(share)), _MOST_LINES * line), line)
-    origin, ahead = (0,) * (tensor.rank - 1), first + size + step * share
-    hints = [ir.Prefetch(tensor[(*origin, ahead + offset)]) for offset in lines]
+    share, width = ir.ceildiv(size, ir.maximum(steps, 1)), _CACHE_LINE // tensor.dtype.size
+    lines = range(0, min(math.ceil(analysis.estimate(share)), _MOST_LINES * width), width)
+    hints = [
+        ir.Prefetch(tensor[tuple(ahead * (n == unit[-1]) for n in range(tensor.rank))])
+        for ahead in (first + size + step * share + line for line in lines)
+    ]
     host = located(place.func, serial[-1].var)
     return host.replaced((replace(host.loop, body=(*hints, *host.loop.body)),))
 
