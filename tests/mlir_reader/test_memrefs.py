@@ -1,7 +1,11 @@
 """Memrefs are written in place, and tensors are not."""
 
+import ctypes
+import operator
+
 import numpy as np
 import pytest
+from gcc_oracle import call_c, compile_printed
 from mlir_programs import check, ints, parse, printed
 
 import einloom as el
@@ -134,6 +138,33 @@ def test_globals_last_between_calls():
     function = el.build(parse(text))
     first, second = function(), function()
     assert (first.tolist(), second.tolist()) == ([101, 110], [102, 120])
+
+
+@pytest.mark.parametrize("form", ["built", "exported", "printed"])
+def test_functions_share_a_global(form, tmp_path):
+    text = """
+    memref.global @w : memref<32x32xf32> = dense<1.0>
+    func.func @set(%v: f32) {
+      %w = memref.get_global @w : memref<32x32xf32>
+      linalg.fill ins(%v : f32) outs(%w : memref<32x32xf32>)
+      return
+    }
+    func.func @use(%x: memref<32x32xf32>, %y: memref<32x32xf32>) {
+      %w = memref.get_global @w : memref<32x32xf32>
+      linalg.matmul ins(%x, %w : memref<32x32xf32>, memref<32x32xf32>) outs(%y : memref<32x32xf32>)
+      return
+    }"""
+    exe, x, y = el.build(parse(text)), np.ones((32, 32), "float32"), np.zeros((32, 32), "float32")
+    if form == "exported":
+        exe.export(tmp_path / "globals.so")
+        exe = ctypes.CDLL(tmp_path / "globals.so")
+    elif form == "printed":
+        exe = compile_printed(parse(text))
+    call = operator.call if form == "built" else call_c
+    for value in (2, 3):
+        call(exe["set"], np.float32(value))
+        call(exe["use"], x, y)
+    assert (y == 32 * 5).all()
 
 
 def test_masked_vectors():

@@ -37,6 +37,7 @@ class ProgramBuilder(Builder):
         self.strict_fp = strict_fp
         self.params = tuple(params)
         self.requires: dict[ir.Expr, ir.Failure] = {}
+        self.stateful = False
         self._in_branch = False
         self._known_at_call = {v for v in kernels.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
@@ -182,6 +183,7 @@ class ProgramBuilder(Builder):
             tuple(self.requires),
             location=self.location(),
             constants=tuple(constants.values()),
+            stateful=self.stateful,
             reasons=tuple(self.requires.items()),
         )
         return schedulable(kernels.arranged(func))

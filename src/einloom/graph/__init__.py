@@ -20,7 +20,7 @@ __all__ = ["Stages", "split"]
 
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     """None unless it is dense structured ops, of which some multiply by a weight."""
-    if not isinstance(region := model.body, ir.Region):
+    if model.stateful or not isinstance(region := model.body, ir.Region):
         return None
     updated = dict(region.updates)
     given = {each for each in (*model.params, *model.results) if isinstance(each, ir.Tensor)}

@@ -86,6 +86,8 @@ class Func(_Program):
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     # In a layer of a model, the tensors that change only with its weights. Packing them is free.
     fixed: tuple[Tensor, ...] = ()
+    # Some of those are variables, which other functions of the module may change between calls.
+    stateful: bool = False
     # Python runs the body, which only passes values between Host steps and Nested kernels.
     hosted: bool = False
     # With one, each tensor parameter is a pointer: any array with enough elements will do.

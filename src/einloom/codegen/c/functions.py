@@ -130,12 +130,16 @@ class Function:
         items = [literal(ir.Const(part, type)) for part in parts.tolist()] or ["0"]
         starts = range(0, len(items), _LISTED_PER_LINE)
         rows = [", ".join(items[start : start + _LISTED_PER_LINE]) + "," for start in starts]
-        name = self._scope.declare(tensor)
-        self._scope.lines += [
-            f"static const {type_name(type)} {name}[] = {{",
-            *indented(rows),
-            "};",
-        ]
+        scope, element = self._scope, type_name(type)
+        name, values = scope.declare(tensor), ["[] = {", *indented(rows), "};"]
+        if not (self._func.stateful and data.flags.writeable):
+            scope.lines += [f"static const {element} {name}{values[0]}", *values[1:]]
+            return
+        key = f"variable {id(data)}"  # the file's functions share it
+        position = [*scope.definitions, key].index(key)
+        shared = f"einloom_variable_{position}"
+        scope.definitions[key] = f"static {element} {shared}" + "\n".join(values)
+        scope.lines.append(f"{element} *{name} = {shared};")
 
     def _conditions(self) -> list[ir.Expr]:
         """What the arguments must meet, as far as C can tell."""

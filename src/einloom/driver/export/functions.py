@@ -29,6 +29,7 @@ class Parts:
         self._target, self._auto, self._symbols = target, auto, symbols
         self._kernels: list[Kernel] = []
         self._data: dict[str, str] = {}
+        self._variables: dict[int, str] = {}  # the arrays that functions share, by identity
         self.exports: list[Export] = []
 
     def add(self, func: ir.Func, name: str) -> None:
@@ -115,6 +116,7 @@ class Parts:
         if storage.is_sparse(constant):
             seen = storage.view(constant)
             pieces = (*seen.shape, *seen.arrays)
+        is_variable = flat.stateful and isinstance(constant, np.ndarray)
         values: dict[Item, Value] = {}
         for part, piece in zip(parts, pieces, strict=True):
             if isinstance(part, ir.Var):
@@ -125,9 +127,10 @@ class Parts:
                 if isinstance(extent, ir.Var):
                     values[extent] = literal(ir.const(size, extent.dtype))
             symbol = f"constant.{len(self._data)}"
-            self._data[symbol] = linkage.data_text(
-                _laid_out(array, part), part in written_arguments(flat)
-            )
+            if is_variable:
+                symbol = self._variables.setdefault(id(constant), symbol)
+            is_written = is_variable or part in written_arguments(flat)
+            self._data[symbol] = linkage.data_text(_laid_out(array, part), is_written)
             values[part] = Value(f"@{symbol}", "ptr")
         return values
 

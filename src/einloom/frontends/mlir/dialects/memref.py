@@ -109,6 +109,7 @@ def _get_global(step: Step) -> Item:
             array[...] = start.data.to_dense() if storage.is_sparse(start.data) else start.data
         array.flags.writeable = not attributes.get("constant")
     if name not in translator.globals:
+        translator.stateful |= not attributes.get("constant")
         translator.globals[name] = MemRef.existing(
             translator.tensor_of(translator.constant(attributes["array"]))
         )
