@@ -93,6 +93,13 @@ def fma(a: Operand, b: Operand, c: Operand) -> Datum:
     return call("fma", a, b, c)
 
 
+def polynomial(x: Datum, coefficients: tuple[float, ...]) -> Datum:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
 def _typed(*operands: Operand) -> list[Expr]:
     model = next(operand for operand in operands if isinstance(operand, Datum))
     return [model.like(operand).expr for operand in operands]

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from einloom import ir
-from einloom.ir.formula import Datum, call, fma
+from einloom.ir.formula import Datum, call, fma, polynomial
 from einloom.lower import maths
-from einloom.lower.maths import LN2, PRECISIONS, polynomial
+from einloom.lower.maths import LN2, PRECISIONS
 
 _LOG10_E = (0.4342944819032518, 1.098319650216765e-17)  # the nearest float64, and the rest
 _CUBE_ROOT = (1.000007, 0.3332432, -0.1117297, 0.06534528, -0.03600019)  # of 1 + f, to 5 digits

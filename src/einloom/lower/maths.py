@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.ir.formula import Datum, call, fma
+from einloom.ir.formula import Datum, call, fma, polynomial
 
 LN2 = math.log(2)
 
@@ -271,10 +271,3 @@ def _at_most(x: Datum, limit: float) -> Datum:
 def power_of_two(biased: Datum, type: ir.DType) -> Datum:
     """The float whose exponent field is the low bits of `biased`."""
     return (biased << PRECISIONS[type].mantissa).view(type)
-
-
-def polynomial(x: Datum, coefficients: tuple[float, ...]) -> Datum:
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
-    return result

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.ir.formula import Datum, call, fma
-from einloom.lower.maths import PRECISIONS, polynomial
+from einloom.ir.formula import Datum, call, fma, polynomial
+from einloom.lower.maths import PRECISIONS
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,22 @@
 
 import math
 
-from einloom.ir.formula import Datum, call, formula
+from einloom.ir import FLOAT32
+from einloom.ir.formula import Datum, call, formula, polynomial
+
+# The logarithm of the normal distribution's tail beyond x, to 2e-8 in the tail itself. It keeps
+# falling as x grows.
+_LOG_TAIL = (
+    -0.693147123,
+    -0.79788655,
+    -0.318288386,
+    -0.0364224054,
+    0.00495098718,
+    -0.000140340126,
+    -0.000109020017,
+    2.28521712e-05,
+    -1.57754903e-06,
+)
 
 clip = formula(Datum.clip)
 
@@ -29,7 +44,11 @@ def silu(x: Datum) -> Datum:
 
 @formula
 def gelu(x: Datum) -> Datum:
-    return x * 0.5 * (1 + call("erf", x * math.sqrt(0.5)))
+    if x.dtype is not FLOAT32:
+        return x * 0.5 * (1 + call("erf", x * math.sqrt(0.5)))
+    # Only the absolute error of 1 + erf counts, so one branch of erf's two will do.
+    tail = call("exp", polynomial(abs(x), _LOG_TAIL))
+    return x * (x < 0).where(tail, 1 - tail)
 
 
 @formula

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from einloom import ir
-from einloom.ir.formula import Datum, Formula, call, fma, formula
+from einloom.ir.formula import Datum, Formula, call, fma, formula, polynomial
 
 # (1 + 2x) exp(x²) erfc(x) as a polynomial in (x - 4) / (x + 4): its Chebyshev series, cut short.
 _ERFC = {
@@ -28,9 +28,7 @@ _ERFC_LIMIT = 28  # from here on it underflows
 def _erfc(x: Datum) -> Datum:
     size = call("min", abs(x), _ERFC_LIMIT)
     ratio = (size - 4) / (size + 4)
-    *rest, total = map(x.like, _ERFC[x.dtype])
-    for coefficient in reversed(rest):
-        total = fma(total, ratio, coefficient)
+    total = polynomial(ratio, _ERFC[x.dtype])
     # The exponential magnifies the rounding of the square, so that is put back.
     square = size * size
     lost = fma(-size, size, square)
