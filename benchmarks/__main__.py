@@ -36,6 +36,7 @@ def parse_arguments():
     add("--rounds", type=int, default=3)
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--matrices", nargs="+", type=Path, metavar="MTX", help="run the sparse rows on these")
+    add("--models", type=Path, metavar="FOLDER", help="the .tflite files of the tflite row")
     add("--check-peers", action="store_true", help="check the peers' results as well as ours")
     add("--avx2", action="store_true", help="hold every contender to AVX2")
     add("--save", type=Path, metavar="JSON", help="keep the results, for benchmarks.report")
@@ -45,6 +46,12 @@ def parse_arguments():
     if options.matrices:
         files = {path.stem: partial(inputs.from_file, path) for path in options.matrices}
         available = rows.sparse_rows(files)
+    if options.models:
+        if not (models := sorted(options.models.glob("*.tflite"))):
+            parser.error(f"{options.models} has no .tflite files")
+        available = available | rows.tflite_rows(models)
+    elif "tflite" in options.rows:
+        parser.error("the tflite row needs --models")
     if unknown := [name for name in options.rows if name not in available]:
         parser.error(f"no row is named {', '.join(unknown)}; choose from {', '.join(available)}")
     options.rows = {name: available[name] for name in options.rows or available}

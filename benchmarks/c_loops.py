@@ -43,10 +43,10 @@ def by_einloom(name):
     return el.build(el.load(SOURCE)[name])
 
 
-def by_command(compiler, name):
+def by_command(compiler, name, source=SOURCE):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "loops.so")
         flags = ["-O3", f"-march={compilers_cpu()}", "-fno-math-errno", "-shared", "-fPIC"]
-        subprocess.run([compiler, *flags, SOURCE, "-lm", "-o", library], check=True)
+        subprocess.run([compiler, *flags, source, "-lm", "-o", library], check=True)
         function = ctypes.CDLL(str(library))[name]
     return lambda *arguments: function(*[getattr(each, "ctypes", each) for each in arguments])

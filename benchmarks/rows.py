@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import inputs, torch_models, waiting
+from benchmarks import inputs, tflite_models, torch_models, waiting
 from benchmarks.contenders import OURS
 
 
@@ -244,10 +244,16 @@ MODELS = {
     ),
 }
 
+
+def tflite_rows(files):
+    cases = [Case(path.stem, "tflite", partial(tflite_models.with_input, path)) for path in files]
+    return {"tflite": Race(cases, [Aim(0.7, 1.1, "litert"), Aim(3, 10, "clang")])}
+
+
 SECTIONS = {
     "Dense": DENSE,
     "Sparse": SPARSE,
-    "Models": MODELS,
+    "Models": MODELS | tflite_rows([]),
     "Waiting": WAITING,
     "Other doors": OTHER_DOORS | C_LOOPS,
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from benchmarks import tflite_models
 from benchmarks.contenders import Contender
 
 TURN = 0.12  # seconds of timed calls in one round
@@ -110,6 +111,8 @@ def _resident_peak():
 
 
 def _expected(kernel, inputs):
+    if kernel == "tflite":
+        return tflite_models.by_litert("BUILTIN_REF", inputs[0])(inputs[1])
     libraries = map(Contender, ("numpy", "scipy", "torch"))
     library = next(library for library in libraries if library.offers(kernel))
     return library.export(getattr(library.module, kernel)(*inputs))

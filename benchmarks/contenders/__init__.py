@@ -17,6 +17,7 @@ DISTRIBUTIONS = {
     "torch": "torch",
     "inductor": "torch",
     "onnxruntime": "onnxruntime",
+    "litert": "ai-edge-litert",
     "jax": "jax",
     "mkl": "mkl",
     "graphblas": "python-graphblas",

@@ -1,7 +1,7 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import c_loops, linalg_text, torch_models, tutorial
+from benchmarks import c_loops, linalg_text, tflite_models, torch_models, tutorial
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -44,7 +44,7 @@ def wrap(kernel):
         return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
-    return kernel if kernel in (read_matrix, tutorial_matmul) else el.jit(kernel)
+    return kernel if kernel in (read_matrix, tutorial_matmul, tflite) else el.jit(kernel)
 
 
 def _from_text(text_for):
@@ -73,6 +73,7 @@ def add(a, b):
 
 
 sparse_add = add
+tflite = tflite_models.kernel(tflite_models.by_einloom)
 
 
 def sddmm(S, A, B):
