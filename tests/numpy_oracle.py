@@ -1,6 +1,7 @@
 """Inputs for jitted functions, and comparison of their results with NumPy's and SciPy's."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 import einloom as el
@@ -66,3 +67,9 @@ def check_traced(function, *args, tolerance=0.0):
 def check_compiled(function, *args, tolerance=0.0):
     with np.errstate(all="ignore"):
         assert_same(el.jit(function)(*args), function(*args), tolerance)
+
+
+def needs_numpy(version, reason):
+    """Skips a test where an older NumPy is no oracle for it."""
+    if np.lib.NumpyVersion(np.__version__) < version:
+        pytest.skip(f"before {version}, NumPy {reason}")

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy_oracle import check_compiled, check_traced, ints, special_values
+from numpy_oracle import check_compiled, check_traced, ints, needs_numpy, special_values
 
 import einloom as el
 from einloom.ir import DTYPES
@@ -21,6 +21,11 @@ def test_python_numbers_are_weak_and_numpy_scalars_are_not(dtype, number):
         check_traced(lambda x, n: (x * n, n + x, x == n, np.where(x, n, x)), x, number)
 
 
+def test_a_limit_beyond_the_type_is_no_limit():
+    needs_numpy("2.1.0", "refuses it")
+    check_traced(lambda x: x.clip(0, 10**6), ints(9, dtype="int16"))
+
+
 @pytest.mark.parametrize("ufunc", [np.equal, np.not_equal, np.less, np.greater_equal])
 def test_integers_compare_exactly(ufunc):
     signed, unsigned = special_values("int64"), special_values("uint64")
@@ -32,6 +37,8 @@ def test_integers_compare_exactly(ufunc):
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "float16", "float64", "complex64"])
 def test_known_powers(dtype):
+    if dtype == "bool":
+        needs_numpy("2.3.0", "gives `x ** 2.0` the type of a square")
     x = ints(9, dtype=dtype)
     check_traced(lambda x: [x**n for n in (0, 1, 2, 3, 7, 0.5, 2.0, 1.5)], x, tolerance=16)
     check_traced(lambda x: (x + 5) ** -1.0 + (x + 5) ** -2.0 + 2.0**x, x, tolerance=8)
@@ -68,7 +75,7 @@ CASES = [
     (lambda x: [np.linalg.norm(x, p, 1) for p in (None, 0, 1, 2, 3, np.inf, -np.inf)], A),
     (lambda x: [np.linalg.norm(x, p) for p in (None, "fro", 1, -1, np.inf)], A),
     (lambda x: np.linalg.norm(x, axis=(0, 2), keepdims=True), CUBE),
-    (lambda x: (x.clip(-1, 2), np.clip(x, None, 0.5), x.clip(min=x[0]), x.clip(0, 10**6)), CUBE),
+    (lambda x: (x.clip(-1, 2), np.clip(x, None, 0.5), x.clip(min=x[0])), CUBE),
     (lambda x: (x.astype(bool), np.float32(x), x.astype("uint8"), np.asarray(x, complex)), CUBE),
     (lambda x: (np.round(x / 7, 2), x.round(), np.round(x * 17, -1), *divmod(x, 2)), CUBE),
     (lambda z: (z.real, z.imag, z.conj(), np.angle(z), z.real.imag), ints(4, dtype="complex64")),

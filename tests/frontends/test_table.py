@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 import supported_calls
-from numpy_oracle import assert_same, interpreted, ints, special_values
+from numpy_oracle import assert_same, interpreted, ints, needs_numpy, special_values
 
 import einloom as el
 from einloom.frontends.numpy import table
@@ -136,6 +136,8 @@ def with_results_copied(function):
 
 @pytest.mark.parametrize("number", CALLS, ids="line{}".format)
 def test_calls(number, exhaustive):
+    if not all(hasattr(np, name) for name in re.findall(r"np\.(\w+)", CALLS[number])):
+        needs_numpy("2.2.0", "lacks a function")
     function, rng = with_results_copied(as_function(CALLS[number])), random.Random(number)
     kinds = [["bool"], ["int8", "int32", "int64"], ["uint8", "uint64"], ["complex64", "complex128"]]
     dtypes = DTYPES if exhaustive else [*map(rng.choice, kinds), "float32"]
@@ -160,6 +162,7 @@ def test_every_row_is_tested():
 
 
 def test_the_page_of_supported_calls_is_current():
+    needs_numpy("2.2.0", "lacks some of them")
     assert supported_calls.PAGE.read_text() == supported_calls.page(), supported_calls.__doc__
 
 

@@ -74,7 +74,8 @@ def test_we_read_what_numpy_writes(tmp_path):
     x = np.asfortranarray(sample(3, 4, 2).astype(">f8"))
     np.save(tmp_path / "x.npy", x)
     np.savez_compressed(tmp_path / "x.npz", weights=x)
-    sp.save_npz(tmp_path / "coo.npz", sp.coo_array(x.astype("float64")))
+    listed = {"coords": x.nonzero(), "data": x[x != 0].astype("float64"), "shape": x.shape}
+    np.savez(tmp_path / "coo.npz", format=b"coo", **listed)  # as SciPy does from 1.16
     for name in ("x.npy", "x.npz", "coo.npz"):
         got = el.read_tensor(tmp_path / name, "dense")
         np.testing.assert_array_equal(got, x.astype("float64"), strict=True)
