@@ -113,7 +113,10 @@ def _block_shapes(entries: Entries) -> list[tuple[int, int]]:
         """Rows share the loads of the other operand, as long as they fit in registers."""
         return fills[block] * (1 + 2 / min(block[0], 8) + 0.5 / block[1] + 0.01 * max(block))
 
-    return sorted((b for b in fills if fills[b] < _MOST_FILL), key=cost)[:_BLOCK_SHAPES_TRIED]
+    full = [
+        block for block, fill in fills.items() if fill < min(_MOST_FILL, 0.7 * math.prod(block))
+    ]
+    return sorted(full, key=cost)[:_BLOCK_SHAPES_TRIED]
 
 
 def _distinct(keys: np.ndarray[Any, Any]) -> int:
