@@ -9,7 +9,7 @@ import pytest
 import einloom as el
 
 BODIES = {
-    "@goto end; end: ;": "goto is not supported",
+    "again: ; @goto again;": "lead to the end of its function is not supported",
     "switch (n) { case 0: if (n) { @case 1: ; } }": "not directly in its switch",
     "@switch (n) { case 0: ; int n; default: n = 1; }": "needs braces",
     "a[0] = @missing;": "missing is not declared",

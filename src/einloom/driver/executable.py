@@ -85,13 +85,13 @@ class Executable:
         def run(version: ir.Func, args: Sequence[Any]) -> Any:
             if version.aliased not in versions:
                 versions[True] = compile_function(version, target=self._target, auto=False)
-            return versions[version.aliased](*args)
+            return versions[version.aliased](*args, *version.constants)
 
         def adapted(*args: Any) -> Any:
             from einloom.interp.pointers import call_with_pointers
             from einloom.runtime.arguments import take_scalar
 
-            return call_with_pointers(func, args, take_scalar, run)
+            return call_with_pointers(func, args[: len(func.arguments)], take_scalar, run)
 
         return adapted
 

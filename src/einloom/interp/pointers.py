@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom.interp.scalars import evaluate
-from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype, written_tensors
+from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype
 from einloom.storage import is_sparse
 from einloom.storage.layout import Array
 from einloom.storage.tensor import dense_array
@@ -20,13 +20,11 @@ Take = Callable[[Var, Any], Any]
 def call_with_pointers(func: Func, args: Sequence[Any], take_scalar: Take, run: Run) -> Any:
     """Gives `run` the function or its fallback, with arguments that fit it exactly."""
     assert func.fallback is not None
-    original = func.fallback.func
-    stores = written_tensors(original.loops)
-    written = [at for at, param in enumerate(original.params) if param in stores]
+    original, written = func.fallback.func, func.fallback.written
     try:
         flat = [
             take_scalar(param, arg) if isinstance(param, Var) else _flat(param, arg, at in written)
-            for at, (param, arg) in enumerate(zip(original.params, args, strict=True))
+            for at, (param, arg) in enumerate(zip(original.arguments, args, strict=True))
         ]
         overlaps = _overlap(func, args, written)
     except ArgumentError as error:
@@ -65,7 +63,9 @@ def _flat(param: Tensor, arg: Any, written: bool) -> Array:
 def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
     """Whether a written array shares memory with another, which `restrict` makes an error."""
     assert func.fallback is not None
-    arrays = {at: np.asarray(args[at]) for at, p in enumerate(func.params) if isinstance(p, Tensor)}
+    arrays = {
+        at: np.asarray(args[at]) for at, p in enumerate(func.arguments) if isinstance(p, Tensor)
+    }
     pairs = [
         (a, b)
         for a, b in permutations(arrays, 2)
@@ -73,7 +73,7 @@ def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
     ]
     for pair in pairs:
         if func.fallback.restricted.intersection(pair):
-            a, b = (func.params[at].name for at in pair)
+            a, b = (func.arguments[at].name for at in pair)
             raise ArgumentError(f"{a} is written and overlaps {b}, which restrict rules out")
     return bool(pairs)
 
@@ -81,13 +81,13 @@ def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
 def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
     """The arguments in the shapes that `func` gives them, if they meet its assumptions."""
     assert func.fallback is not None
-    pairs = list(zip(func.params, flat, strict=True))
+    pairs = list(zip(func.arguments, flat, strict=True))
     values = {param: arg.item() for param, arg in pairs if isinstance(param, Var)}
     if not all(_is_in_range(var, value) for var, value in values.items()):
         return None
     widths: dict[Tensor | Var, list[int]] = {
         param: [int(evaluate(extent, values)) for extent in param.shape[1:]]
-        for param in func.params
+        for param in func.arguments
         if isinstance(param, Tensor)
     }
     if any(not 0 < width <= arg.size for p, arg in pairs for width in widths.get(p, ())):
@@ -102,7 +102,7 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
         values |= {_length(param): shape[0] for param, shape in shapes.items()}
         conditions = list(func.requires)
         if padded:
-            originals = zip(func.fallback.func.params, flat, strict=True)
+            originals = zip(func.fallback.func.arguments, flat, strict=True)
             values |= {_length(p): arg.size for p, arg in originals if isinstance(p, Tensor)}
             conditions.append(func.fallback.in_bounds)
         if all(_is_in_range(var, value) for var, value in values.items()) and all(
@@ -137,7 +137,7 @@ def _run_as_written(func: Func, flat: list[Any], written: list[int], run: Run) -
             flat[at][:] = elements
         given = ", ".join(
             f"{param.name} has {arg.size}" if isinstance(param, Tensor) else f"{param.name} = {arg}"
-            for param, arg in zip(func.params, flat, strict=True)
+            for param, arg in zip(func.arguments, flat, strict=True)
             if isinstance(param, Tensor) or param.dtype.is_integer
         )
         message = f"{func.name}: {error.message}\n  {given}"

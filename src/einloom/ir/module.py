@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from einloom.ir.errors import ArgumentError, Error, Failure, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.stmts import Annotations, Body, Nested
-from einloom.ir.walk import statements
+from einloom.ir.walk import statements, written_tensors
 
 
 class _NoSuchFunction(ArgumentError, KeyError):
@@ -58,6 +59,12 @@ class Fallback:
     # On the twin's scalars and these arrays' lengths: the twin uses nothing past an array's end.
     in_bounds: Expr
     nested: frozenset[int] = frozenset()  # the positions of those declared as arrays of arrays
+
+    @cached_property
+    def written(self) -> list[int]:
+        """The positions of the parameters that it writes."""
+        stores = written_tensors(self.func.loops)
+        return [position for position, param in enumerate(self.func.params) if param in stores]
 
 
 @dataclass(frozen=True)

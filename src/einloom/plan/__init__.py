@@ -55,7 +55,8 @@ def as_loops(func: ir.Func) -> ir.Func:
     return splice(func, as_loops) if has_nested(func) else func
 
 
-def plan(func: ir.Func) -> Plan:
+def plan(func: ir.Func, *, plainly: bool = False) -> Plan:
+    """`plainly` is for loops that will get no schedule."""
     region = func.body
     assert isinstance(region, ir.Region), "this function has been planned already"
     outputs = (*func.results, *(value for _, value in region.updates))
@@ -63,7 +64,7 @@ def plan(func: ir.Func) -> Plan:
     params = [param for param in func.params if isinstance(param, ir.Tensor)]
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
-        program = rewrite(program)
+        program = inline(program, plainly) if rewrite is inline else rewrite(program)
     program = continue_in_place(stage_assignments(locate_extremes(program)))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}

@@ -51,8 +51,11 @@ class _Route(NamedTuple):
 _Uses = dict[tuple[_Kernel, tuple[ir.Expr, ...]], _Route]
 
 
-def inline(program: Program) -> Program:
-    """Consumers are settled first, so each op sees the kernels that would really evaluate it."""
+def inline(program: Program, plainly: bool = False) -> Program:
+    """Consumers are settled first, so each op sees the kernels that would really evaluate it.
+
+    `plainly` is for loops that will run as they stand: nothing is packed, so no work is repeated.
+    """
     uses: dict[ir.Tensor, _Uses] = {}
     pinned = set(program.outputs)
     inlined: dict[ir.Tensor, ir.Generic] = {}
@@ -69,7 +72,7 @@ def inline(program: Program) -> Program:
     for op in reversed(program.ops):
         tensor, loads = op.outs[0].tensor, _elements_read(op)
         own = uses.get(tensor, {})
-        step = None if tensor in pinned or not _can_inline(op) else _step(op, loads, own)
+        step = None if tensor in pinned or not _can_inline(op) else _step(op, loads, own, plainly)
         if step is None:
             kept.append(op)
             pinned.update(out.init for out in op.outs if isinstance(out.init, ir.Tensor))
@@ -106,18 +109,20 @@ def _can_inline(op: ir.Generic) -> bool:
     return stores_exactly(op) and (op.where is ir.TRUE or structural(op.where) is not ir.TRUE)
 
 
-def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses) -> _Route | None:
+def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses, plainly: bool) -> _Route | None:
     """What inlining `op` adds to the route of each use, or None if it should be stored."""
     depth = max(max(expr.depth for expr in expressions(op)) - 2, 1)
     sparse = {load.tensor for load in loads if load.tensor.is_sparse}
-    evaluations = sum(_evaluations(op, kernel.op, indices, sparse) for kernel, indices in uses)
+    evaluations = sum(
+        _evaluations(op, kernel.op, indices, plainly or bool(sparse)) for kernel, indices in uses
+    )
     repeats = evaluations > _REPEATS * sizes.points(op.axes, op.where)
     step = _Route(depth, _work(op, loads) if repeats else 0)
     for (kernel, indices), route in uses.items():
         index_depth = max([index.depth for index in indices], default=0)
         if (
             route.depth + depth + index_depth > _MAX_DEPTH
-            or route.repeated + step.repeated > _SPARE_WORK
+            or route.repeated + step.repeated > (0 if plainly else _SPARE_WORK)
             or kernel.fused >= _MAX_FUSED
             or (len(sparse) > 1 and len(kernel.sparse | sparse) > _MAX_SPARSE)
             # An intersection drops most entries, several times faster than inside a union.
@@ -139,7 +144,7 @@ def _is_intersection(op: ir.Generic) -> bool:
 
 
 def _evaluations(
-    op: ir.Generic, kernel: ir.Generic, indices: tuple[ir.Expr, ...], sparse: set[ir.Tensor]
+    op: ir.Generic, kernel: ir.Generic, indices: tuple[ir.Expr, ...], is_unpacked: bool
 ) -> float:
     own, visited = sizes.points(op.axes, op.where), sizes.points(kernel.axes, kernel.where)
     used = ir.variables_in(*indices)
@@ -147,7 +152,7 @@ def _evaluations(
         # In a union, the points that other operands add don't evaluate this one.
         others = [axis.extent for axis in kernel.axes if axis.var not in used]
         return min(visited, own * sizes.volume(others))
-    if sparse or not _is_packed(kernel, used):
+    if is_unpacked or not _is_packed(kernel, used):
         return visited
     # Overlapping windows are packed one by one, so they repeat elements.
     return max(own, sizes.volume(axis.extent for axis in kernel.axes if axis.var in used))

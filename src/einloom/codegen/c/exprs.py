@@ -43,6 +43,7 @@ class Scope:
     names: Names
     bound: dict[ir.Var | ir.Tensor, str] = field(default_factory=dict)
     scalars: set[ir.Tensor] = field(default_factory=set)  # held in a variable, not pointed to
+    allocated: set[ir.Tensor] = field(default_factory=set)  # once, as the function starts
     unknown: frozenset[ir.Var] = frozenset()  # the lengths of a C caller's arrays
     failures: list[ir.Failure] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ from einloom import analysis, ir
 from einloom.codegen import abi
 from einloom.codegen.c.exprs import Binding, Printer, Scope
 from einloom.codegen.c.spelling import Names, indented, literal, type_name
-from einloom.codegen.c.stmts import is_on_heap, print_body
+from einloom.codegen.c.stmts import allocate_once, is_on_heap, print_body
 
 INCLUDES = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "stdlib", "string")]
 DECLINED = -2
@@ -63,7 +63,11 @@ class Function:
         for tensor, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
             assert isinstance(tensor, ir.Tensor)
             self._embed(tensor, np.asarray(data))
-        scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in heap]
+        late = [x for x in heap if x in self._late or ir.constant(ir.product(x.shape)) is None]
+        scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in late]
+        fixed = [x for x in heap if x not in late]
+        if fallback is None and not declining:
+            allocate_once(scope, fixed)
         if fallback is None and not declining:
             for condition in self._conditions():
                 holds = Printer(scope, condition)(condition, Binding.UNARY)
@@ -71,6 +75,7 @@ class Function:
         elif doubts := " ||\n      ".join(self._doubts()):
             otherwise = DECLINED if declining else f"{fallback}({passed})"
             scope.lines += [f"if ({doubts})", f"  return {otherwise};"]
+        allocate_once(scope, [x for x in fixed if x not in scope.bound])
         lines = scope.lines + print_body(scope, self._with_lengths(func.loops))
         for result in self._late:
             lines += [

@@ -6,12 +6,24 @@ from einloom.codegen.c.exprs import Binding, Printer, Scope
 from einloom.codegen.c.spelling import MATHS, indented, type_name
 
 _STACK_BYTES = 8192
+_MOST_BYTES = 2**63 - 1
 _COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
 
 
 def is_on_heap(tensor: ir.Tensor) -> bool:
     count = ir.constant(ir.product(tensor.shape))
     return count is None or count * tensor.dtype.size > _STACK_BYTES
+
+
+def allocate_once(scope: Scope, tensors: list[ir.Tensor]) -> None:
+    """Those of a constant size. All are declared before the first way out."""
+    for tensor in tensors:
+        type, size = type_name(tensor.dtype), ir.constant(ir.product(tensor.shape)) or 0
+        size = min(size * tensor.dtype.size, _MOST_BYTES)
+        scope.lines.append(f"{type} *{scope.declare(tensor)} = malloc({size});")
+    scope.allocated.update(tensors)
+    for tensor in tensors:
+        scope.leave_if(f"!{scope.bound[tensor]}", OUT_OF_MEMORY)
 
 
 def print_body(scope: Scope, body: ir.Body) -> list[str]:
@@ -87,6 +99,8 @@ def _assign(scope: Scope, targets: tuple[ir.Load, ...], values: tuple[ir.Expr, .
 def _allocate(scope: Scope, tensor: ir.Tensor, text: Printer) -> None:
     """Memory on the heap has been declared, at the top of the function."""
     type, parts = type_name(tensor.dtype), tensor.dtype.bits // tensor.dtype.real.bits
+    if tensor in scope.allocated:
+        return
     if tensor in scope.bound:
         name, size = scope.bound[tensor], f"sizeof({type})" + " * 2" * (parts > 1)
         shape = f"{tensor.rank}, (int64_t[]){{{', '.join(map(text, tensor.shape))}}}"

@@ -92,6 +92,8 @@ class Parts:
     ) -> Wrapper:
         wrapper = Wrapper(form.flat, self._target, statuses, declines)
         wrapper.take(parameters_of(func, form.flat))
+        for parts, constant in zip(constants_of(func, form.flat), form.flat.constants, strict=True):
+            wrapper.supply(self._embedded(parts, constant, form.flat))
         wrapper.define(form.supplied)
         return wrapper
 

@@ -44,8 +44,7 @@ def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
 
 def written_positions(func: ir.Func) -> set[int]:
     assert func.fallback is not None
-    stores = ir.written_tensors(func.fallback.func.loops)
-    return {n for n, param in enumerate(func.fallback.func.params) if param in stores}
+    return set(func.fallback.written)
 
 
 def counts_to_separate(func: ir.Func) -> dict[int, ir.Expr | None]:
@@ -80,7 +79,7 @@ def _with_unknown_widths(func: ir.Func) -> tuple[ir.Func, dict[ir.Var, ir.Expr]]
     """A flat array may end partway through a row, so lowering mustn't read ahead within one."""
     assert func.fallback is not None
     arrays, widths = {}, {}
-    for position, array in enumerate(func.params):
+    for position, array in enumerate(func.arguments):
         if isinstance(array, ir.Tensor) and array.rank > 1 and position not in func.fallback.nested:
             unknown = {ir.Var("width"): extent for extent in array.shape[1:]}
             arrays[array] = replace(array, shape=(array.shape[0], *unknown), strides=array.steps)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TypeVar, cast
 
+import numpy as np
 from pycparser import c_ast
 
 from einloom import ir
@@ -34,6 +35,7 @@ class Frame:
     changing: frozenset[str] = frozenset()  # the names that it assigns to, or takes the address of
     names: ChainMap[str, Meaning] = field(default_factory=ChainMap)
     result: ir.Load | None = None
+    labels: dict[str, list[c_ast.Node]] = field(default_factory=dict)  # what a `goto` would run
     returned: ir.Load | None = None  # the flag that a `return` raises
     loops: list[ir.Load] = field(default_factory=list)  # for each, the flag that `continue` raises
     # For each loop None, and for each switch the flag that `break` raises.
@@ -55,6 +57,7 @@ class Context:
         self.unit = unit
         self.frames = [Frame()]
         self.prologue: list[ir.Stmt] = []  # makes the file's constant arrays
+        self.tables: dict[ir.Tensor, np.ndarray] = {}  # constant arrays that nothing has to make
         self.parameters: list[ir.Tensor | ir.Var] = []
         self.statement: ir.Location | None = None
         self._bodies: list[list[ir.Stmt]] = [self.prologue]
@@ -67,7 +70,8 @@ class Context:
         self._bodies[-1] += [replace(s, location=s.location or self.statement) for s in stmts]
 
     def is_visible(self, tensor: ir.Tensor) -> bool:
-        return tensor in self.parameters or any(ir.Alloc(tensor) in body for body in self._bodies)
+        is_given = tensor in self.parameters or tensor in self.tables
+        return is_given or any(ir.Alloc(tensor) in body for body in self._bodies)
 
     def scalar(self, name: str, type: ir.DType) -> ir.Load:
         tensor = ir.Tensor(name, type, ())

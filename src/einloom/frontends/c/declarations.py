@@ -147,7 +147,9 @@ class Declarations(Expressions, ABC):
             raise ir.ParseError(
                 f"{name} keeps its value between calls; make it const, or a parameter"
             )
-        if isinstance(type, Array):
+        if isinstance(type, Array) and (table := self._table(init)) is not None:
+            self._declare_table(name, type, table, "const" in node.quals)
+        elif isinstance(type, Array):
             self._declare_array(name, type, init)
         elif isinstance(type, Pointer) and (memory := self._allocation(name, type, init)):
             self.bind(name, type, memory)
@@ -180,6 +182,27 @@ class Declarations(Expressions, ABC):
         size = ir.product(sizes) if function == "calloc" else sizes[-1]
         array = Array(dtype, self._size(size // size_of(dtype)))
         return Address(self._allocate(name, array, zeroed=function == "calloc"))
+
+    def _table(self, init: c_ast.Node | None) -> np.ndarray | None:
+        match init:
+            case c_ast.InitList(exprs=[c_ast.ID(name=word)]):
+                return self.unit.tables.get(word)
+        return None
+
+    def _declare_table(self, name: str, type: Array, values: np.ndarray, is_const: bool) -> None:
+        if type.count is None:
+            type = Array(type.element, ir.as_index(-(-len(values) // _elements(type.element))))
+        if len(values) > (count := _elements(type)):
+            raise ir.ParseError("there are too many values")
+        dtype, shape = layout(type)
+        data = np.zeros(count, dtype.numpy)
+        with np.errstate(all="ignore"):
+            data[: len(values)] = values.astype(np.int64) if dtype.is_integer else values
+        self.tables[tensor := ir.Tensor(name, dtype, shape)] = data
+        table = Place.of(tensor, type)
+        self.frame.names[name] = place = table if is_const else self._allocate(name, type, False)
+        if not is_const:
+            self.fill(Address(place), ir.as_index(count), Address(table))
 
     def _declare_array(self, name: str, type: Array, init: c_ast.Node | None) -> None:
         if init is None:

@@ -26,7 +26,7 @@ _UNSUPPORTED = {
     "CompoundLiteral": "compound literals are",
     "InitList": "a list of values here is",
     "GenericSelection": "_Generic is",
-    "Goto": "goto is",
+    "Goto": "a goto that doesn't lead to the end of its function is",
     "Case": "a case that is not directly in its switch is",
     "Default": "a default that is not directly in its switch is",
 }

@@ -14,6 +14,7 @@ from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function
 from einloom.frontends.c.scalars import localise
 from einloom.frontends.c.signature import with_assumptions
+from einloom.frontends.c.tables import with_constants
 from einloom.frontends.c.tokens import preprocess, skippable
 from einloom.frontends.c.unit import Unit, descendants
 from einloom.frontends.recursion import with_room
@@ -122,5 +123,7 @@ def _kernel(literal: Literal) -> ir.Func:
     )
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
-    fallback = ir.Fallback(replace(written, aliased=True), literal.restricted, in_bounds, nested)
+    func, written = (with_constants(each, literal.tables) for each in (func, written))
+    restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
+    fallback = ir.Fallback(replace(written, aliased=True), restricted, in_bounds, nested)
     return replace(with_blocks(func), fallback=fallback, handwritten=True)

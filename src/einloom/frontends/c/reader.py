@@ -36,6 +36,7 @@ class Literal:
 
     func: ir.Func
     restricted: frozenset[int]  # the positions of the `restrict` parameters
+    tables: tuple[np.ndarray, ...]  # what its first arrays hold
 
 
 def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
@@ -48,9 +49,10 @@ def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
         result = ir.Tensor("result", type, ()) if type else None
         reader.inline(node, given, result[()] if result else None)
     params, results = tuple(reader.parameters), (result,) if result else ()
-    func = ir.Func(name, params, results, (*reader.prologue, *body), strict_fp, location=location)
+    stmts = (*(ir.Alloc(x, location=location) for x in reader.tables), *reader.prologue, *body)
+    func = ir.Func(name, params, results, stmts, strict_fp, location=location)
     restricted = [n for n, each in enumerate(_parameters(node)) if _is_restricted(each.type)]
-    return Literal(func, frozenset(restricted))
+    return Literal(func, frozenset(restricted), tuple(reader.tables.values()))
 
 
 def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
@@ -61,6 +63,17 @@ def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
         case params if all(isinstance(each, c_ast.Decl) for each in params):
             return list(params)
     raise ir.ParseError(f"each parameter of {node.decl.name} needs a type and a name")
+
+
+def _endings(items: list[c_ast.Node]) -> dict[str, list[c_ast.Node]]:
+    """For each label after the last `goto`, the statements from there to the function's end."""
+    endings = {}
+    for place in reversed(range(len(items))):
+        if any(isinstance(inner, c_ast.Goto) for inner in descendants(items[place])):
+            break
+        if isinstance(items[place], c_ast.Label):
+            endings[items[place].name] = items[place:]
+    return endings
 
 
 def _is_restricted(node: c_ast.Node) -> bool:
@@ -100,7 +113,10 @@ class Reader(Statements):
             for each, arg in zip(_parameters(node), args, strict=True):
                 type = self._parameter_type(each)
                 self.bind(each.name, type, self.converted(arg, type))
-            returns = [inner for inner in descendants(node.body) if isinstance(inner, c_ast.Return)]
+            self.frame.labels = _endings(items)
+            returns = [
+                x for x in descendants(node.body) if isinstance(x, c_ast.Return | c_ast.Goto)
+            ]
             if returns not in ([], items[-1:]):
                 self.frame.returned = self.scalar("returned", ir.BOOL)
                 self.emit(ir.Store(self.frame.returned, ir.FALSE))
@@ -125,10 +141,24 @@ class Reader(Statements):
             raise ir.ParseError(f"{name} is neither defined in this file nor a supported function")
         if len(nodes) != arity:
             raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
+        if name == "memcpy" and callee is None and self._copy_bits(*nodes):
+            return None
         args = [self.value(each) for each in nodes]
         if isinstance(callee, c_ast.FuncDef):
             return self._call_defined(callee, args)
         return self._call_maths(name, callee, args) if callee else self._call_builtin(name, args)
+
+    def _copy_bits(self, *operands: c_ast.Node) -> bool:
+        """`memcpy(&a, &b, sizeof a)` between two numbers, which is how C spells a bit cast."""
+        names = [x.expr for x in operands[:2] if isinstance(x, c_ast.UnaryOp) and x.op == "&"]
+        match [self.lookup(each.name) for each in names if isinstance(each, c_ast.ID)]:
+            case [Place(target, ir.DType() as to), Place(source, ir.DType() as type)]:
+                size = ir.constant(as_index(self.value(operands[2])))
+                if not size == to.size == type.size or ir.BOOL in (to, type):
+                    raise ir.ParseError("memcpy between numbers must copy all of their bytes")
+                self.emit(ir.Store(target, ir.bitcast(source, to)))
+                return True
+        return False
 
     def _parameter_type(self, node: c_ast.Decl) -> Type:
         declared = node.type

@@ -1,6 +1,7 @@
 """Statements. Each loop becomes a While; `continue` and `return` raise flags to skip the rest."""
 
 from abc import ABC
+from collections import ChainMap
 from collections.abc import Sequence
 from itertools import product, takewhile
 
@@ -96,6 +97,8 @@ class Statements(Declarations, ABC):
                 return [self.frame.loops[-1]]
             case c_ast.Return(expr=returned):
                 return self._return(returned)
+            case c_ast.Goto(name=label) if label in self.frame.labels:
+                return self._finish(self.frame.labels[label])
             case c_ast.Label(stmt=inner):
                 return self._statement(inner)
             case c_ast.EmptyStatement() | c_ast.StaticAssert():
@@ -141,6 +144,17 @@ class Statements(Declarations, ABC):
         self.emit(ir.Store(self.frame.returned, ir.TRUE))
         return self._leave()
 
+    def _finish(self, ending: list[c_ast.Node]) -> Flags:
+        """Runs the function's last statements here, in the scope that they were written in."""
+        frame = self.frame
+        assert frame.returned is not None
+        inner = frame.names, frame.loops, frame.exits
+        frame.names, frame.loops, frame.exits = ChainMap({}, frame.names.maps[-1]), [], []
+        self.sequence(ending)
+        frame.names, frame.loops, frame.exits = inner
+        self.emit(ir.Store(frame.returned, ir.TRUE))
+        return self._leave()
+
     def _leave(self) -> Flags:
         """Goes on leaving the function if it has returned."""
         assert self.frame.returned is not None
@@ -183,7 +197,7 @@ class Statements(Declarations, ABC):
                 self.emit(*body)
             else:
                 self.emit(ir.While(ir.TRUE, (*body, _break_unless(again))))
-        return self._leave() if _holds(node, c_ast.Return) else []
+        return self._leave() if _holds(node, c_ast.Return, c_ast.Goto) else []
 
     def _repeat_while(self, test: c_ast.Node | None, body: list[ir.Stmt]) -> None:
         with self.body() as effects:
@@ -215,8 +229,8 @@ def _cases(node: c_ast.Switch) -> list[c_ast.Case | c_ast.Default]:
     return cases
 
 
-def _holds(node: c_ast.Node, kind: type) -> bool:
-    return any(isinstance(inner, kind) for inner in descendants(node))
+def _holds(node: c_ast.Node, *kinds: type) -> bool:
+    return any(isinstance(inner, kinds) for inner in descendants(node))
 
 
 def _break_unless(condition: ir.Expr) -> ir.Stmt:

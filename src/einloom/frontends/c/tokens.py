@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
 import pcpp
 from pcpp.parser import default_lexer
 
 from einloom import ir
+from einloom.frontends.c.tables import without_tables
 from einloom.frontends.sources import printable, read_source
 from einloom.ir import limits
 from einloom.ir.errors import Oversized
@@ -55,6 +57,7 @@ class Token:
 class Preprocessed:
     tokens: list[Token] = field(default_factory=list)
     missing_headers: list[str] = field(default_factory=list)
+    tables: dict[str, np.ndarray] = field(default_factory=dict)  # by the word that stands for each
 
 
 def preprocess(
@@ -67,7 +70,7 @@ def preprocess(
     for name, value in defines.items():
         spelled = 1 if value is None else int(value) if isinstance(value, bool) else value
         preprocessor.define(f"{name} {spelled}")
-    preprocessor.parse(text, file)
+    preprocessor.parse(without_tables(text, preprocessor.output.tables), file)
     try:
         for token in iter(preprocessor.token, None):
             if token.value.strip() and token.type not in preprocessor.t_COMMENT:
@@ -139,7 +142,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         self._bytes_included += len(text)
         limits.INCLUDES.check(self._included, self._file, self.reached)
         limits.SOURCE.check(self._bytes_included, f"what {self._file} includes", self.reached)
-        return io.StringIO(printable(text))
+        return io.StringIO(without_tables(printable(text), self.output.tables))
 
     def on_include_not_found(
         self, is_malformed: bool, is_system_include: bool, folder: str, name: str

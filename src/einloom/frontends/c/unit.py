@@ -28,7 +28,7 @@ class Unit:
         self.functions: dict[str, c_ast.FuncDef | ir.ParseError] = {}
         self.declarations: dict[str, c_ast.Node] = {}  # a Decl, a Typedef, or an Enum that has it
         self.faults: dict[str, ir.ParseError] = {}  # for each word of a declaration that failed
-        self._tokens = source.tokens
+        self.tables, self._tokens = source.tables, source.tokens
         self._texts = [token.text for token in source.tokens]
         self._missing = [name for name in source.missing_headers if name not in STANDARD_HEADERS]
         self._typedefs = set(TYPEDEFS)

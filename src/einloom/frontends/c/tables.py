@@ -1,0 +1,77 @@
+"""Long lists of plain numbers, such as a network's weights, which are data and not code.
+
+They are taken out before the preprocessor, which would take minutes over them, and they become
+the function's constants in place of an assignment for each element.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from einloom import ir
+
+_SHORTEST = 17  # numbers; with fewer, the compiler gains from seeing each
+_LIST = re.compile(rf"(=\s*\{{)([\w\s.,+-]{{{2 * _SHORTEST - 1},}})(?=\}})")
+_INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,8}|0x[\da-f]{1,7})")
+_REAL = re.compile(
+    r"[+-]?((\d+\.\d*|\.\d+|\d+(?=e))(e[+-]?\d+)?|0x[\da-f]+\.?[\da-f]*p[+-]?\d\d?)f?"
+)
+
+
+def without_tables(text: str, tables: dict[str, np.ndarray]) -> str:
+    """With a name in place of each list, and all that follows it on the same line and column."""
+
+    def taken(found: re.Match[str]) -> str:
+        values = list(map(_number, found[2].lower().rstrip().removesuffix(",").split(",")))
+        if len(values) < _SHORTEST or None in values:
+            return found[0]
+        tables[name := f"__table_{len(tables)}"] = np.array(values, np.float64)
+        lines = found[2].split("\n")
+        blank = "\n" * (len(lines) - 1) + " " * len(lines[-1])
+        return found[1] + name + (blank if lines[1:] else blank[len(name) :])
+
+    return _LIST.sub(taken, text)
+
+
+def _number(item: str) -> float | None:
+    if _INTEGER.fullmatch(item := item.strip()):
+        return int(item, 0)
+    if not _REAL.fullmatch(item):
+        return None
+    value = (float.fromhex if "x" in item else float)(item.removesuffix("f"))
+    if abs(value) > 3e38:
+        return None
+    return float(np.float32(value)) if item[-1] == "f" else value
+
+
+def with_constants(func: ir.Func, tables: Sequence[np.ndarray]) -> ir.Func:
+    """The function's first arrays hold these tables, and become its last parameters."""
+    body, params, constants = list(func.loops), [], []
+    arrays = [stmt for stmt in body if isinstance(stmt, ir.Alloc) and stmt.tensor.rank]
+    written = ir.written_tensors(func.loops)
+    for alloc, data in zip(arrays, tables, strict=False):
+        array, place = alloc.tensor, body.index(alloc)
+        if array in written:
+            raise ir.ParseError(f"{array.name} is const, and is assigned to", alloc.location)
+        shape = [size.value for size in array.shape if isinstance(size, ir.Const)]
+        if len(shape) == array.rank:
+            del body[place]
+            params.append(array)
+            constants.append(data[: np.prod(shape)].reshape(shape))
+        else:  # its rows are as long as an argument says
+            params.append(flat := ir.Tensor(array.name, array.dtype, (ir.as_index(data.size),)))
+            constants.append(data)
+            body.insert(place + 1, _copy(flat, array))
+    return replace(
+        func, params=(*func.params, *params), body=tuple(body), constants=tuple(constants)
+    )
+
+
+def _copy(flat: ir.Tensor, array: ir.Tensor) -> ir.Stmt:
+    point = tuple(ir.Var("at") for _ in array.shape)
+    stmt: ir.Stmt = ir.Store(array[point], flat[ir.flattened(point, array.shape)])
+    for var, size in zip(point[::-1], array.shape[::-1], strict=True):
+        stmt = ir.For(var, ir.Range.below(size), (stmt,))
+    return stmt
