@@ -4,11 +4,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import scipy_openblas32
 from typer.testing import CliRunner
 
 import einloom as el
 from einloom.cli.commands import app
+
+scipy_openblas32 = pytest.importorskip("scipy_openblas32")
 
 PROGRAM = """#include <stdio.h>
 #define t 3
