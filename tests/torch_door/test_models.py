@@ -33,6 +33,15 @@ def test_a_cache_of_keys_that_grows():
         assert_same(got, want)
 
 
+def test_sizes_that_are_worked_out_in_floating_point():
+    def function(x):
+        return F.interpolate(x, scale_factor=1.7), x[:1] / x.shape[-1] ** 0.5
+
+    fast = compiled(function, dynamic=True)
+    for x in (randn(2, 5, 3).mT, randn(3, 7, 2).mT):
+        assert_same(fast(x), function(x))
+
+
 def test_the_fused_encoder_layer_with_padding():
     layer = perturbed(nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=True))
     padding = torch.arange(5) >= torch.tensor([[5], [3]])
@@ -58,7 +67,7 @@ def test_gradients_are_eager_modes():
             self.layers = nn.Sequential(convolution, nn.MaxPool2d(2, 1), nn.AvgPool2d(2, 1, 1))
 
         def forward(self, x):
-            y = self.layers(x)
+            y = self.layers(F.pad(x, (2, 1, 0, 1), "replicate"))
             return F.scaled_dot_product_attention(y, y[:, :2], y[:, 2:], enable_gqa=True).tanh()
 
     def gradients(function):

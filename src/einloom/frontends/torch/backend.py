@@ -49,9 +49,10 @@ class Backend:
         # Weights that are being trained change at each step, so nothing is gained by packing them.
         training: Any = partial(_untraced, partial(_compiled, lacking, set()))
         inference: Any = partial(_compiled, lacking, _weight_places(module, inputs))
-        return aot_module_simplified(
+        compiled: Compiled = aot_module_simplified(
             module, inputs, training, decompositions=decompositions(), inference_compiler=inference
         )
+        return compiled
 
     def _warn(self, frame: int | None, what: str, node: fx.Node) -> None:
         """Once for each function, however often it is compiled again."""

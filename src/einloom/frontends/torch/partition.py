@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from einloom import ir
 from einloom.frontends.torch.kernel import Kernel
@@ -103,14 +101,12 @@ class _Partition:
         split = len(given) - len(func.constants)
         call = self.graph.call_function(Kernel(func).function(), (given[:split], given[split:]))
         for place, node in enumerate(outputs):
-            result, expected = self.graph.call_function(getitem, (call, place)), example(node)
-            layout = [*expected.stride(), expected.storage_offset()]
-            made = (*func.results[place].steps, ZERO)
-            wanted = tuple(ir.as_index(segment.sizes.number(n)) for n in layout)
-            if wanted != made or ZERO in func.results[place].shape:
-                result = self.graph.call_function(
-                    _laid_out, (result, *map(self._evaluated, layout))
-                )
+            result, sizes = self.graph.call_function(getitem, (call, place)), segment.sizes
+            made, expected = func.results[place], example(node)
+            layout = (*sizes.steps(expected), ir.as_index(sizes.number(expected.storage_offset())))
+            if layout != (*made.steps, ZERO) or ZERO in made.shape:
+                numbers = [self._evaluated(each, symbols) for each in layout]
+                result = self.graph.call_function(_laid_out, (result, *numbers))
             self._copies[node] = result
         while self._assertions:
             self._copy(self._assertions.pop(0))
@@ -131,13 +127,16 @@ class _Partition:
                             return self.graph.call_method(method, (self._copies[node], axis))
         raise ir.TraceError(f"the graph doesn't say where the size {symbol} comes from")
 
-    def _evaluated(self, number: Any) -> Any:
-        if not isinstance(number, SYMBOLIC):
-            return number
-        symbols = {symbol: self._number(symbol) for symbol in number.node.expr.free_symbols}
-        proxies = {symbol: fx.Proxy(node) for symbol, node in symbols.items()}
-        result = sympy_interp(PythonReferenceAnalysis, proxies, number.node.expr)
-        return result.node if isinstance(result, fx.Proxy) else result
+    def _evaluated(self, index: ir.Expr, symbols: dict[ir.Var, Any]) -> Any:
+        def evaluate(*values: float) -> int | None:
+            known = [ir.const(n, var.dtype) for var, n in zip(variables, values, strict=True)]
+            return ir.constant(ir.substitute(index, dict(zip(variables, known, strict=True))))
+
+        if not (variables := list(index.variables)):
+            return evaluate()
+        return self.graph.call_function(
+            evaluate, tuple(self._number(symbols[v]) for v in variables)
+        )
 
 
 def _laid_out(tensor: torch.Tensor, *layout: int) -> torch.Tensor:

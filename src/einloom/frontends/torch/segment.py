@@ -123,12 +123,13 @@ class Segment(Graph):
             np.broadcast_to(np.zeros((), t.dtype.numpy), [ir.constant(n) or 0 for n in t.shape])
             for t in fixed
         )
-        params = (*scalars, *arrays, *fixed)
+        params: tuple[ir.Tensor | ir.Var, ...] = (*scalars, *arrays, *fixed)
         return ir.Func("model", params, tuple(results), ir.Region(live), constants=blanks)
 
     def _result(self, node: fx.Node, others: Sequence[ir.Tensor]) -> ir.Tensor:
         """A tensor of its own, which lies in memory as PyTorch's would."""
-        self.node, value, expected = node, self._values[node], example(node)
+        self.node, expected = node, example(node)
+        value: Value = self._values[node]
         strides = None if self.sizes.order(expected) is None else self.sizes.strides(expected)
         tensor = value.tensor
         if tensor and tensor.strides == strides and tensor not in (*self.inputs, *others):

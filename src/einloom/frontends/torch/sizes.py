@@ -91,17 +91,24 @@ class Sizes:
         sizes = (int(n) if _hint(n) in (0, 1) else self.number(n) for n in tensor.shape)
         return tuple(map(ir.as_index, sizes))
 
+    def steps(self, tensor: torch.Tensor) -> Shape:
+        """The strides. PyTorch takes each size in them as at least 1, which we needn't."""
+        steps = [ir.as_index(self.number(step)) for step in tensor.stride()]
+        sizes = self.shape(tensor)
+        plain = {ir.maximum(*pair): n for n in sizes for pair in ((n, 1), (1, n)) if n.variables}
+        return tuple(ir.substitute(step, plain) for step in steps)
+
     def strides(self, tensor: torch.Tensor) -> Shape | None:
         """None stands for row-major order."""
         shape = self.shape(tensor)
         if (order := self.order(tensor)) is None:
-            return tuple(ir.as_index(self.number(step)) for step in tensor.stride())
+            return self.steps(tensor)
         moving = [axis for axis in order if shape[axis] is not ONE]
         return None if moving == sorted(moving) else ir.packed_strides(shape, order)
 
     def order(self, tensor: torch.Tensor) -> list[int] | None:
         """The axes from slowest to fastest, if the elements lie with no gap and no overlap."""
-        shape, steps = self.shape(tensor), [ir.as_index(self.number(s)) for s in tensor.stride()]
+        shape, steps = self.shape(tensor), self.steps(tensor)
         order = sorted(range(len(shape)), key=lambda axis: -estimate(steps[axis]))
         pairs = zip(shape, steps, ir.packed_strides(shape, order), strict=True)
         fits = all(size is ONE or step is packed for size, step, packed in pairs)

@@ -142,12 +142,15 @@ def _multi_head(
 
 @implements("_transformer_encoder_layer_fwd")
 def _encoder_layer(graph: Graph, x: Value, *args: Any) -> Value:
-    heads, (use_gelu, norm_first, eps) = args[:6], args[6:9]
+    width, heads, in_weight, in_bias, out_weight, out_bias, use_gelu, norm_first, eps = args[:9]
+    projections = in_weight, in_bias, out_weight, out_bias
     first_norm, second_norm, widening, narrowing = (args[n : n + 2] for n in range(9, 17, 2))
     mask, mask_type = (*args[17:], None, None)[:2]
 
     def attend(y: Value) -> Value:
-        return _multi_head(graph, y, y, y, *heads, mask, False, False, mask_type)[0]
+        return _multi_head(
+            graph, y, y, y, width, heads, *projections, mask, False, False, mask_type
+        )[0]
 
     def feed_forward(y: Value) -> Value:
         activation = activations.gelu if use_gelu else activations.relu

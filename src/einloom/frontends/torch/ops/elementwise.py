@@ -126,7 +126,8 @@ def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
 @implements("div")
 def _divide(graph: Graph, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "trunc" and graph.dtype.is_inexact:
-        return arithmetic(lambda x, y: prim("trunc", prim("div", x, y)), graph, a, b)
+        quotient = arithmetic(partial(prim, "div"), graph, a, b)
+        return arithmetic(partial(prim, "trunc"), graph, quotient)
     return _dividing(partial(prim, "floordiv" if rounding_mode == "floor" else "div"), graph, a, b)
 
 
@@ -155,7 +156,7 @@ implements("pow")(partial(arithmetic, _power))
 
 @formula
 def _rounded(x: Datum, decimals: int) -> Datum:
-    unit = 10 ** abs(decimals)
+    unit = 10.0 ** abs(decimals)
     return call("rint", x * unit) / unit if decimals > 0 else call("rint", x / unit) * unit
 
 

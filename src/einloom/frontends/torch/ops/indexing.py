@@ -145,7 +145,7 @@ def _scatter(
     return _reduced(graph, x, _along(graph, x, dim, index), part, reduce, include_self)
 
 
-implements("scatter_add")(lambda *args: _scatter(*args, reduce="sum"))
+implements("scatter_add")(lambda graph, x, dim, index, y: _scatter(graph, x, dim, index, y, "sum"))
 
 
 @implements("index_reduce index_copy")

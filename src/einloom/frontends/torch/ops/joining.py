@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from einloom import ir
 from einloom.frontends import arranging, layers
 from einloom.frontends.layers import Size
 from einloom.frontends.torch.graph import Graph, Number, scalar
+from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, Indices, Value, with_item
+from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value, with_item
 
 
 @implements("repeat")
@@ -57,9 +59,8 @@ def _constant_pad(graph: Graph, x: Value, widths: Sequence[Size], value: Number 
     return _padded(graph, x, _edges(x.rank, widths), scalar(value, x.dtype))
 
 
-def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
-    def source(point: Indices) -> Indices:
-        return tuple(map(inside, point, x.shape, _edges(x.rank, widths)))
+def _from_border(mirrors: bool, shape: Shape, widths: Sequence[Size]) -> IndexMap:
+    """The element that each point of the padded tensor repeats."""
 
     def inside(index: ir.Expr, size: ir.Expr, edge: tuple[ir.Expr, ir.Expr]) -> ir.Expr:
         if edge == (ZERO, ZERO):
@@ -69,9 +70,19 @@ def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -
             return ir.minimum(ir.maximum(index, -index), 2 * last - index)
         return ir.minimum(ir.maximum(index, 0), last)
 
-    return graph.store(x.view(graph.shape, source), None, "pad")
+    return lambda point: tuple(map(inside, point, shape, _edges(len(shape), widths)))
+
+
+def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
+    return graph.store(x.view(graph.shape, _from_border(mirrors, x.shape, widths)), None, "pad")
+
+
+def _border_gradient(mirrors: bool, graph: Graph, gradient: Value, x: Value, widths: Any) -> Value:
+    zeros = Value.filled(ir.const(0, x.dtype), x.shape)
+    return scattered(graph, zeros, _from_border(mirrors, x.shape, widths), gradient, "add")
 
 
 for _rank in (1, 2, 3):
-    implements(f"reflection_pad{_rank}d")(partial(_border_pad, True))
-    implements(f"replication_pad{_rank}d")(partial(_border_pad, False))
+    for _mode, _mirrors in (("reflection", True), ("replication", False)):
+        implements(f"{_mode}_pad{_rank}d")(partial(_border_pad, _mirrors))
+        implements(f"{_mode}_pad{_rank}d_backward")(partial(_border_gradient, _mirrors))
