@@ -6,6 +6,7 @@ there are few results. They depend only on the data's size, so any thread count 
 
 import math
 
+from einloom import ir
 from einloom.auto import elementwise, registers
 from einloom.auto.nest import Loop, Nest
 from einloom.schedule import LoopHandle
@@ -17,6 +18,8 @@ _LONGEST_TOTAL = 256
 _STREAMS = 8
 # The columns of a task's totals, which stay in the first cache.
 _PANEL = 4096
+# A fold of booleans is brought up to date after this many terms, and may then end early.
+_STRETCH = 2048
 
 
 def applies(nest: Nest) -> bool:
@@ -83,6 +86,10 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
         if rows:
             sch.vectorize(sch.get_loops(drain)[-1])
     count = max((2 if rows else 4) >> (nest.accumulators - 1).bit_length(), 1)
+    count = min(count, 8 * nest.target.lanes(ir.FLOAT32) // nest.lanes)  # or they go to memory
+    if nest.writes[0].dtype is ir.BOOL and terms.size > 2 * _STRETCH and not rows:
+        at, within = sch.split(terms.handle, [None, _STRETCH])
+        terms = nest.again().loop(within)
     registers.fold_in_lanes(nest, terms, at, count, rows)
     nest.share_out(outer)
 
@@ -95,9 +102,7 @@ def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
     tile_width = budget * nest.lanes
     if combined_later and terms and columns.size > tile_width:
         # A tile goes down a few rows only, so that each row is read from left to right.
-        panels, tiles = sch.split(
-            tiles, [None, max(int(min(_PANEL, columns.size) // tile_width), 1)]
-        )
+        panels, tiles = sch.split(tiles, [None, math.ceil(min(_PANEL, columns.size) / tile_width)])
         bands, terms[-1] = sch.split(terms[-1], [None, nest.about("streams", _STREAMS)])
         outer.append(panels)
         nest.reorder(*outer, *terms[:-1], bands, tiles, terms[-1], *tile)

@@ -129,12 +129,22 @@ def _along_entries(nest: Nest) -> None:
     registers.drain_at(nest, at)
     long = entries.size >= (_GATHERED_ROW if gathers else 2)
     pays = long and (nest.target.cheap_masks or not gathers)
-    if in_vectors and nest.whether("vector_entries", pays):
+    if in_vectors and _ignores_rows(nest):
+        nest.sch.vectorize(entries.handle)  # lowering joins the rows into one long loop
+    elif in_vectors and nest.whether("vector_entries", pays):
         registers.fold_in_lanes(nest, entries, at, 1)
     elif not (entries.merges or searches) and nest.whether("turns", entries.size >= _UNROLLED_ROW):
         _fold_in_turn(nest, entries, at)
     elif len(nest.reducing) > 1 and nest.loops[-2].reduces:
         nest.sch.accumulate(nest.block, nest.loops[-2].handle)
+
+
+def _ignores_rows(nest: Nest) -> bool:
+    """Whether one total takes the entries of many rows, and reads nothing but their values."""
+    *outer, entries = nest.loops
+    rows = [loop for loop in outer[-1:] if loop.reduces]
+    only_values = all(e.tensor.is_sparse and nest.stride(e, entries) == 1 for e in nest.reads)
+    return only_values and any(all(nest.stride(e, x) == 0 for e in nest.reads) for x in rows)
 
 
 def _fold_in_turn(nest: Nest, entries: Loop, at: LoopHandle | None) -> None:

@@ -156,11 +156,14 @@ class Builder:
         return self.pure(a.element, lanes, f"select {condition}, {a}, {b}", condition, a, b)
 
     def select_bits(self, condition: Value, then: Value, otherwise: Value) -> Value:
-        """`select` of floats as integers. The hint does nothing but keep LLVM from undoing that."""
+        """`select` of floats, as integers."""
         bits = {"float": "i32", "double": "i64"}[then.element]
         sides = (self.convert("bitcast", side, bits) for side in (then, otherwise))
-        hinted = self.intrinsic("llvm.expect", self.select(condition, *sides), integer(0, bits))
-        return self.convert("bitcast", hinted, then.element)
+        return self.convert("bitcast", self.opaque(self.select(condition, *sides)), then.element)
+
+    def opaque(self, value: Value) -> Value:
+        """The same integers, behind a hint that costs nothing and keeps LLVM from retyping them."""
+        return self.intrinsic("llvm.expect", value, integer(0, value.element))
 
     def call_text(self, name: str, result: str, *args: Value) -> str:
         self.declarations.add(f"declare {result} @{name}({', '.join(arg.type for arg in args)})")

@@ -138,6 +138,9 @@ def store(frame: Frame, address: Address, value: Value) -> None:
     if address.owned and frame.mask is not None:
         value = builder.select(frame.mask, value, load(frame, address))
     value = builder.convert("zext", value, memory_type(dtype))
+    is_flags = dtype is ir.BOOL and address.lanes and address.tensor in frame.on_stack
+    if is_flags and not frame.unit.target.cheap_masks:
+        value = builder.opaque(value)  # or a loop would carry bits, and pack them one by one
     if not (active := _without_mask(frame, address)):
         _store_span(frame, address, _in_memory_order(frame, value, address), _mask(frame, address))
     elif address.step == 1:

@@ -99,6 +99,7 @@ def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
         lower.trim_tiles,
         lower.share_work,
         lower.lower_sparse,
+        lower.leave_when_settled,
         lower.carry_stores,
         lower.split_complex,
         lower.expand_ops,

@@ -8,6 +8,7 @@ from einloom.lower.complex_numbers import split_complex
 from einloom.lower.expand import expand_ops
 from einloom.lower.parallel import share_work
 from einloom.lower.safety import safeguard
+from einloom.lower.settling import leave_when_settled
 from einloom.lower.sparse import lower_sparse
 from einloom.lower.tiles import trim_tiles
 
@@ -16,6 +17,7 @@ __all__ = [
     "dissolve_blocks",
     "expand_calls",
     "expand_ops",
+    "leave_when_settled",
     "lower_sparse",
     "safeguard",
     "share_work",

@@ -1,8 +1,10 @@
 """Makes partial tiles cheap: guards become loop bounds, padding, or a test for whole tiles."""
 
+import math
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.ir.index import split_terms
 from einloom.lower.guards import at_extreme, is_register_loop, leaves, simplified
 from einloom.lower.padding import pad_tiles
 from einloom.target import Target
@@ -72,13 +74,32 @@ def _versioned(
             whole = _whole_tile_test(stmt, parent, target)
             if whole is not ir.TRUE:
                 unmasked = simplified(ir.fresh_copy((stmt,)), bounds.assume(whole))
-                stmt = ir.IfElse(whole, unmasked, (stmt,))
+                stmt = ir.IfElse(whole, unmasked, _edge_tile(stmt, whole, bounds))
             elif not is_register_loop(stmt, target):
                 inner = _versioned(stmt.body, stmt.var, bounds.enter(stmt), target)
                 result += _whole_tiles_first(replace(stmt, body=inner), stmt.body)
                 continue
         result.append(stmt)
     return tuple(result)
+
+
+def _edge_tile(tile: ir.For, whole: ir.Expr, bounds: analysis.Bounds) -> ir.Body:
+    """With constant masks, where only one place of the tile can fail to be whole."""
+    overhang = analysis.excess(whole)
+    if overhang is None or (most := bounds.high(overhang)) is None:
+        return (tile,)
+    terms, offset = split_terms(overhang)
+    step = math.gcd(*(weight for _, weight in terms))
+    if not step or most >= (least := (offset - 1) % step + 1) + step:
+        return (tile,)
+
+    def pinned(node: ir.Expr) -> ir.Expr:
+        gap = analysis.excess(node) if isinstance(node, ir.Prim) else None
+        if gap is None or overhang.variables & (gap - overhang).variables:
+            return node
+        return ir.less(gap - overhang + least, 1)
+
+    return simplified(ir.map_exprs((tile,), ir.rewriter(pinned)), bounds)
 
 
 def _whole_tiles_first(loop: ir.For, unversioned: ir.Body) -> ir.Body:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from einloom import ir
+from einloom.lower.guards import sizes_a_buffer
 from einloom.lower.sparse import overlap
 from einloom.lower.sparse.arrays import Storage
-from einloom.lower.sparse.code import Code
+from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
 from einloom.lower.sparse.merge import Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of
@@ -132,7 +133,29 @@ class _Lowering:
                 _read_coordinate(scope, loop)
             (self.task if loop.kind in ("parallel", "scatter") else self.body)(scope, loop.body)
         grain = loop.grain and scope.flat(loop.grain)
-        scope.code.add(replace(loop, var=var, domain=domain, body=tuple(body), grain=grain))
+        flat = replace(loop, var=var, domain=domain, body=tuple(body), grain=grain)
+        scope.code.add(_across_segments(flat, scope.storage))
+
+
+def _across_segments(rows: ir.For, storage: Storage) -> ir.Stmt:
+    """Where it doesn't matter which segment an entry is in, one loop runs through them all."""
+    match rows.body:
+        case (ir.For(_, ir.Range(start, stop), body, "serial" | "vector") as entries,):
+            matters = rows.var in ir.used_variables(body) or sizes_a_buffer(rows)
+            if matters or rows.kind != "serial" or ir.may_break(body):
+                return rows
+        case _:
+            return rows
+    assert isinstance(rows.domain, ir.Range)
+    first, last = rows.domain.start, rows.domain.stop
+    for array in (each for tree in storage.trees.values() for each in tree.positions.values()):
+        for edge in (load for load in ir.loads(start) if load.tensor is array):
+            (at,) = edge.indices
+            steps = not ir.loads(at) and rows.var not in (at - rows.var).variables
+            if steps and (start, stop) == (widen(edge), widen(array[at + 1])):
+                ends = (ir.substitute(start, {rows.var: row}) for row in (first, last))
+                return ir.IfElse(ir.less(first, last), (replace(entries, domain=ir.Range(*ends)),))
+    return rows
 
 
 def _read_coordinate(scope: Scope, loop: ir.For) -> None:
