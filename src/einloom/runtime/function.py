@@ -64,7 +64,7 @@ class CompiledFunction:
         fail = partial(_fail, failures, func.name, func.location)
         entry = native.entry(binary.library(imports), binary.signature, fail, binary)
         self._sparse = SparseCall(func, binary.signature, entry)
-        self.call: Callable[..., Any] = self._sparse.run if has_sparse(func) else entry
+        self.call: Callable[..., Any] = self._sparse.run_often if has_sparse(func) else entry
 
     def __call__(self, *args: Any) -> Any:
         result = self._sparse.run(*args, exact=False)

@@ -11,6 +11,7 @@ from einloom.codegen import abi
 from einloom.storage import SparseTensor, canonical, is_sparse, view
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
+from einloom.storage.scipy_arrays import compressed_axis, scipy_kind
 
 
 class Disordered(Exception):
@@ -47,10 +48,42 @@ class SparseCall:
         self.written = [index for index, end in ends if signature.params[end - 1].written]
         # Last first, so that spreading one out leaves the others where they are.
         self._sparse = [
-            (index, param.format, param.trusted, index in self.written)
+            (index, format, param.trusted, index in self.written)
             for index, param in reversed(list(enumerate(func.params)))
-            if isinstance(param, ir.Tensor) and param.is_sparse
+            if isinstance(param, ir.Tensor) and (format := param.format)
         ]
+        # For each of them, the class and compressed axis of the last call's SciPy matrix.
+        self._usual: list[tuple[int, type, int]] = []
+        self._may_be_usual = all(
+            scipy_kind(format) in ("csr", "csc") and not (trusted or written)
+            for _, format, trusted, written in self._sparse
+        )
+
+    def run_often(self, *args: Any) -> Any:
+        """`run`, with a short cut for the usual matrices. The entry and the kernel check them."""
+        flat, usual = list(args), self._usual
+        try:
+            for index, cls, axis in usual:
+                if type(x := args[index]) is not cls or len(x.indptr) != x._shape[axis] + 1:
+                    usual = []
+                elif len(x.indices) == len(x.data) and len(x._shape) == 2:
+                    flat[index : index + 1] = *x._shape, x.indptr, x.indices, x.data
+                else:
+                    usual = []
+        except (AttributeError, IndexError, TypeError):
+            usual = []
+        if usual and (len(args) == self._count or not self._has_sparse_result):
+            try:
+                if (results := self._entry(*flat)) is not NotImplemented:
+                    return self._gathered(results) if self._has_sparse_result else results
+            except Disordered as disordered:
+                assert disordered.failure.disordered is not None
+                return self._run_on_copy(args, disordered.failure.disordered)
+        if (results := self.run(*args)) is not NotImplemented and self._may_be_usual:
+            classes = [(index, type(args[index])) for index, *_ in self._sparse]
+            found = [(index, cls, compressed_axis(cls)) for index, cls in classes]
+            self._usual = found if all(axis >= 0 for *_, axis in found) else []
+        return results
 
     def run(self, *args: Any, exact: bool = True) -> Any:
         """Unless `exact`, a canonical argument may stand in for one that need not be."""

@@ -23,11 +23,21 @@ def is_scipy_class(cls: type) -> bool:
     return sparse is not None and issubclass(cls, (sparse.sparray, sparse.spmatrix))
 
 
+@lru_cache(maxsize=256)
+def compressed_axis(cls: type) -> int:
+    """The axis that SciPy's CSR or CSC class has positions for, or -1 for any other class."""
+    names = ("csr_array", "csc_array", "csr_matrix", "csc_matrix")
+    own = [getattr(sys.modules.get("scipy.sparse"), name, None) for name in names]
+    return own.index(cls) % 2 if cls in own else -1
+
+
 def scipy_view(x: Any) -> SparseView:
     """`x`'s own arrays where they have a Format, checked only as far as takes constant time."""
     kind, shape = x.format, x.shape
     if kind in ("csr", "csc", "bsr"):
         return _compressed_view(x, kind)
+    if kind == "dia":
+        return _compressed_view(_from_diagonals(x), "csr")
     if kind != "coo":
         return pack(_listed_entries(x), as_format("coo" if kind == "dok" else "csr", len(shape)))
     values, value_type = _values(x.data, 1)
@@ -97,17 +107,25 @@ def _indices(*arrays: Any) -> tuple[Array, ...]:
     return tuple(np.require(array, width, ("C", "A", "E")) for array in arrays)
 
 
+def _from_diagonals(x: Any) -> Any:
+    """A DIA array as CSR. SciPy's conversion trusts its input, so it gets a checked one."""
+    import scipy.sparse
+
+    (data, _), (offsets,) = _values(x.data, 2), _indices(x.offsets)
+    if len(data) != len(offsets):
+        raise corrupt(f"it has {len(data)} diagonals and {len(offsets)} offsets")
+    if len(np.unique(offsets)) != len(offsets):
+        raise corrupt("two of its diagonals have the same offset")
+    check_fits(8 * x.shape[0], f"format 'csr' for shape {x.shape}")
+    inside = (-x.shape[0] < offsets) & (offsets < x.shape[1])
+    matrix = scipy.sparse.dia_array((data[inside, : x.shape[1]], offsets[inside]), x.shape).tocsr()
+    matrix.eliminate_zeros()  # which are only padding here
+    return matrix
+
+
 def _listed_entries(x: Any) -> Entries:
-    """The entries of a DIA, LIL or DOK array. SciPy's own conversions trust their input."""
+    """The entries of a LIL or DOK array. SciPy's own conversions trust their input."""
     coordinates: tuple[Array, ...]
-    if x.format == "dia":
-        data, _ = _values(x.data, 2)
-        if len(data) != len(x.offsets):
-            raise corrupt(f"it has {len(data)} diagonals and {len(x.offsets)} offsets")
-        diagonals, columns = np.nonzero(data[:, : x.shape[1]])  # zeros here are only padding
-        rows = columns - _indices(x.offsets)[0][diagonals]
-        inside = (rows >= 0) & (rows < x.shape[0])
-        return Entries(x.shape, (rows[inside], columns[inside]), data[diagonals, columns][inside])
     if x.format == "lil":
         lengths = list(map(len, x.rows))
         if lengths != list(map(len, x.data)):
