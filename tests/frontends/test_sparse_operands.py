@@ -252,3 +252,8 @@ def test_an_integer_product_is_summed_unformed_unless_it_may_wrap_around():
     assert built(column, column) == (column @ column.T).sum()
     assert f(corner, corner) == 9 * (40_000 - 2**16)
     assert f(column, column) == (column @ column.T).sum()
+
+
+def test_the_power_method_has_the_type_of_the_operator():
+    S = sp.csr_array(np.eye(2, dtype=bool))
+    assert_same(el.jit(lambda S: S.power(2))(S), S.power(2))
