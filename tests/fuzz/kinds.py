@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import einloom as el
 
-GCC, MLIR = ("gcc",), ("mlir-opt-22", "mlir-runner-22")
+GCC, LITERT, MLIR = ("gcc",), ("ai_edge_litert",), ("mlir-opt-22", "mlir-runner-22")
 UNSUPPORTED, ANY_ERROR = (el.TraceError,), (el.Error,)
 
 
@@ -55,6 +55,9 @@ KINDS = {
     "c-scheduled": Kind(2, "programs.c_nests:check_scheduled", needs=GCC),
     "c-algebra": Kind(2, "programs.c_algebra:check", needs=GCC),
     "c-matched": Kind(4, "programs.c_algebra:check_matched", needs=(*GCC, "scipy_openblas32")),
+    "tflite": Kind(6, "programs.tflite:check", needs=LITERT),
+    "torch-functions": Kind(2, "programs.pytorch:check_function", UNSUPPORTED, ("torch",)),
+    "torch-networks": Kind(1, "programs.pytorch:check_network", needs=("torch",)),
     "damaged-mlir": Kind(160, "mutations.languages:check_mlir", ANY_ERROR),
     "damaged-script": Kind(80, "mutations.languages:check_script", ANY_ERROR),
     "damaged-c": Kind(40, "mutations.languages:check_c", ANY_ERROR),
@@ -64,6 +67,8 @@ KINDS = {
     "damaged-tns": Kind(80, "mutations.files:check_tns", ANY_ERROR),
     "damaged-npy": Kind(80, "mutations.files:check_npy", ANY_ERROR),
     "damaged-npz": Kind(80, "mutations.files:check_npz", ANY_ERROR),
+    "damaged-tflite": Kind(60, "mutations.models:check_tflite", ANY_ERROR, LITERT),
+    "damaged-log": Kind(40, "mutations.logs:check", ANY_ERROR),
 }
 
 

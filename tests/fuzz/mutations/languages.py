@@ -62,10 +62,10 @@ def arguments_for(case, func, size=4):
     return args
 
 
-def check_module(case, module):
+def check_module(case, module, share=SHARE_COMPILED):
     for func in module.values():
         verify(func)
-    if not (module and case.chance(SHARE_COMPILED)):
+    if not (module and case.chance(share)):
         return False
     func = case.pick(*module.values())
     compiled, args = el.build(func), arguments_for(case, func)

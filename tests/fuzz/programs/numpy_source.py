@@ -5,6 +5,7 @@ families of templates, so that their members meet often.
 """
 
 import re
+from types import MappingProxyType
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -90,6 +91,7 @@ ENDINGS = ["np.tanh({a})", "np.exp(-abs({a} * 1.0))", "np.sqrt(abs({a} * 1.0))",
 ENDINGS += ["np.log(abs({a} * 1.0) + 1)", "abs({a}).mean({axes})", "{a}.astype('f8').var({axes})"]
 ENDINGS += ["np.sin({a} * 1.0)", "np.linalg.norm({a}.astype('f8'), axis={axis})"]
 
+NUMPY_ERRORS = (TypeError, ValueError, IndexError, ArithmeticError)
 _MOST_ELEMENTS, _MOST_TERMS = 400_000, 3_000_000
 
 
@@ -100,7 +102,8 @@ class Unsuitable(Exception):
 class Fields:
     """What a template's fields stand for. `a` and `b` are each one array throughout a line."""
 
-    def __init__(self, case, shapes):
+    def __init__(self, case, shapes, permute="transpose"):
+        self.permute = permute
         self.case, self.shapes, self.rng, self.pick = case, shapes, case.rng, case.pick
         self.first, self.second = (self.pick([*shapes][-1], self.pick(*shapes)), self.pick(*shapes))
         self.shape = shapes[self.first]
@@ -136,7 +139,7 @@ class Fields:
                     places.append(chosen[0])
             if len(places) == len(self.shapes[name]) and name != self.first:
                 order = np.argsort(places).tolist()
-                turned = name if order == sorted(order) else f"{name}.transpose({order})"
+                turned = name if order == sorted(order) else f"{name}.{self.permute}({order})"
                 key = [":" if axis in places else "None" for axis in range(self.rank)]
                 return f"{turned}[{', '.join(key)}]" if places and free else turned
         return self.first
@@ -227,6 +230,11 @@ def _check_size(size, most):
 class Program:
     """A function of three arrays, a vector of indices `i` and a number `s`."""
 
+    # What another array library would change.
+    namespace = MappingProxyType({"np": np, "windows": sliding_window_view})
+    errors, permute, maps, updates = NUMPY_ERRORS, "transpose", MAPS, UPDATES
+    given = staticmethod(lambda argument: argument)
+
     def __init__(self, case, families, *, ranks=(1, 2, 2, 2, 3, 3, 4), prepare=None):
         """`prepare(place, array)` gives each of the three arrays its last form."""
         self.case, self.pool = case, arrays.size_pool(case)
@@ -241,7 +249,7 @@ class Program:
         length, families = case.rng.randint(1, 6), case.rng.choices(families, k=3)
         for attempt in range(60):
             if len(self.lines) < length:
-                self.try_line(case.pick(*case.pick(*families, *[MAPS] * (attempt > 30))))
+                self.try_line(case.pick(*case.pick(*families, *[self.maps] * (attempt > 30))))
 
     def new_arguments(self):
         case = self.case
@@ -254,23 +262,23 @@ class Program:
         return [*map(self.prepare, range(3), made), indices, case.rng.randint(0, 3)]
 
     def try_line(self, template):
-        target = "" if template in UPDATES else f"t{len(self.lines)} = "
+        target = "" if template in self.updates else f"t{len(self.lines)} = "
         try:
-            line = target + Fields(self.case, self.shapes).filled(template)
+            line = target + Fields(self.case, self.shapes, self.permute).filled(template)
             self.shapes = self.shapes_after([*self.lines, line], self.arguments)
-        except (Unsuitable, *NUMPY_ERRORS, AttributeError, NotImplementedError, MemoryError):
+        except (Unsuitable, *self.errors, AttributeError, NotImplementedError, MemoryError):
             return
         self.lines.append(line)
 
     def shapes_after(self, lines, arguments, check_each=False):
         """Runs the lines, and gives the shapes of the arrays that are fit to be operands."""
-        names = dict(zip("abcis", map(twin_of, arguments), strict=True))
+        names = {name: self.given(twin_of(x)) for name, x in zip("abcis", arguments, strict=True)}
         for number, line in enumerate(lines, 1):
             with np.errstate(all="raise"):
-                exec(line, NAMESPACE, names)
+                exec(line, dict(self.namespace), names)
             if check_each or number == len(lines):
                 _check_exact(value for name, value in names.items() if name not in "isk")
-        return {name: np.shape(value) for name, value in names.items() if name not in "isk"}
+        return {name: tuple(np.shape(value)) for name, value in names.items() if name not in "isk"}
 
     def function(self, endings=ENDINGS):
         case, names = self.case, [*self.shapes]
@@ -280,12 +288,8 @@ class Program:
             results[0], self.tolerance = ending, 128
         body = [*self.lines, f"return {', '.join(results)}"]
         case.note(source := "\n    ".join(["def f(a, b, c, i, s):", *body]))
-        exec(source, namespace := dict(NAMESPACE))
+        exec(source, namespace := dict(self.namespace))
         return namespace["f"]
-
-
-NAMESPACE = {"np": np, "windows": sliding_window_view}
-NUMPY_ERRORS = (TypeError, ValueError, IndexError, ArithmeticError)
 
 
 def _check_exact(values):
