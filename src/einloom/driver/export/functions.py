@@ -114,7 +114,7 @@ class Parts:
         return replace(flat, body=ir.transform(flat.loops, rule)) if self._symbols else flat
 
     def _embedded(self, parts: Sequence[Item], constant: Any, flat: ir.Func) -> dict[Item, Value]:
-        pieces = (constant,)
+        pieces: tuple[Any, ...] = (constant,)
         if storage.is_sparse(constant):
             seen = storage.view(constant)
             pieces = (*seen.shape, *seen.arrays)

@@ -78,7 +78,8 @@ def _unchecked(func: ir.Func) -> ir.Func:
 def _with_unknown_widths(func: ir.Func) -> tuple[ir.Func, dict[ir.Var, ir.Expr]]:
     """A flat array may end partway through a row, so lowering mustn't read ahead within one."""
     assert func.fallback is not None
-    arrays, widths = {}, {}
+    arrays: dict[ir.Tensor, ir.Tensor] = {}
+    widths: dict[ir.Var, ir.Expr] = {}
     for position, array in enumerate(func.arguments):
         if isinstance(array, ir.Tensor) and array.rank > 1 and position not in func.fallback.nested:
             unknown = {ir.Var("width"): extent for extent in array.shape[1:]}
