@@ -19,6 +19,7 @@ _STRETCH = 1 << 20  # cycles between polls, of which a poll takes about 50
 _WHILE_STRETCH = 1 << 12  # trips
 _WHILE_TRIPS = {"unknown": 1, "pass": _PASS, "search": 4}
 _LANES = 8
+_TINY = 40  # instructions
 
 
 @contextmanager
@@ -54,10 +55,22 @@ def _stretch_length(frame: Frame, loop: ir.For) -> Value:
     return frame.builder.binary("add", trips, integer(1))
 
 
+def trips_per_count(frame: Frame, loop: ir.While) -> int:
+    """Counting would slow a tiny `while` loop, so that is written out several times."""
+    inner = list(ir.statements(loop.body))
+    if not _counts(frame, loop) or any(isinstance(s, ir.For | ir.While) for s in inner):
+        return 1
+    return 4 if len(inner) + analysis.operations(*ir.all_exprs((loop,))) <= _TINY else 1
+
+
+def _counts(frame: Frame, loop: ir.While) -> bool:
+    return frame.unit.polled and loop.length == "unknown"
+
+
 def count_trip(frame: Frame, loop: ir.While) -> None:
     """A function's `while` loops share one count, so that many short ones add up."""
     builder = frame.builder
-    if not frame.unit.polled or loop.length != "unknown":
+    if not _counts(frame, loop):
         return
     frame.trips_left = frame.trips_left or builder.slot("i32", str(_WHILE_STRETCH))
     weight = integer(math.ceil(min(_steps(loop.body, frame.bounds) / 256, _WHILE_STRETCH)), "i32")

@@ -218,9 +218,10 @@ def _repeat(frame: Frame, loop: ir.While) -> None:
     frame.loop_exits.append(done)
     with builder.scope():
         builder.start(test)
-        holds = Evaluator(frame)(loop.condition)
-        builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
-        emit_body(frame, loop.body)
+        for _ in range(polling.trips_per_count(frame, loop)):
+            holds = Evaluator(frame)(loop.condition)
+            builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
+            emit_body(frame, loop.body)
         polling.count_trip(frame, loop)
         builder.line(f"br label %{test}\n{done}:")
     frame.loop_exits.pop()
