@@ -80,8 +80,10 @@ def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
 
 def portable(func: ir.Func, target: Target) -> ir.Func:
     """The same for a C compiler: for one thread, with no automatic schedule, and with its maths."""
-    from einloom import lower
+    from einloom import lower, plan
 
+    if isinstance(func.body, ir.Region):
+        func = plan.plan(func, plainly=True).func
     func = ir.without_calls(func)
     func = _lowered(scheduled(func, target, False), target, lower.share_work, lower.expand_ops)
     if func.fallback is None:
