@@ -78,6 +78,10 @@ def einloom(tmp_path, monkeypatch, capsys):
     return run
 
 
+def struct(S):
+    return np.array([*S.shape, S.nnz, *[x.ctypes.data for x in (S.indptr, S.indices, S.data)]])
+
+
 def test_two_objects_share_one_pool(einloom, tmp_path):
     require(HERE)
     for name in ("first", "second"):
@@ -146,9 +150,20 @@ def test_an_einsum_string_becomes_a_library(einloom, tmp_path):
     np.save("x.npy", x)
     code, printed = einloom("ij,j->i", "S.mtx", "x.npy", "-o", "libspmv.so")
     assert code == 0 and "libspmv.h" in printed and printed.endswith(": spmv\n")
-    struct = np.array([6, 5, S.nnz, *[each.ctypes.data for each in (S.indptr, S.indices, S.data)]])
-    assert call_c(ctypes.CDLL(tmp_path / "libspmv.so").spmv, struct, x, y) == 0
+    assert call_c(ctypes.CDLL(tmp_path / "libspmv.so").spmv, struct(S), x, y) == 0
     assert_same(y, S @ x)
+
+
+def test_an_einsum_of_any_size(einloom, tmp_path):
+    require(HERE)
+    scipy.io.mmwrite("S.mtx", sp.csr_array(sparse_ints(9, 9)))
+    np.save("X.npy", ints(9, 9))
+    assert einloom("ij,jk->ik", "S.mtx", "X.npy", "-o", "spmm.so", "--any-size")[0] == 0
+    assert "k: the extent of axis 1" in (tmp_path / "spmm.h").read_text()
+    for i, j, k in [(70, 33, 41), (1, 2, 1), (3, 0, 2)]:
+        S, X, Y = sp.csr_array(sparse_ints(i, j)), ints(j, k), np.ones((i, k))
+        assert call_c(ctypes.CDLL(tmp_path / "spmm.so").spmm, struct(S), X, Y, np.int64(k)) == 0
+        assert_same(Y, S @ X)
 
 
 def test_a_library_for_another_cpu(einloom, tmp_path):
@@ -168,6 +183,7 @@ def test_a_library_for_another_cpu(einloom, tmp_path):
         (["twice.c", "-o", "mine.o"], "einloom didn't write"),
         (["twice.c", "x.npy", "-o", "k.o"], "takes no operands"),
         (["twice.c", "-o", "k.o", "--entry", "thrice"], "only 'twice'"),
+        (["twice.c", "-o", "k.o", "--any-size"], "is for einsum strings"),
         (["prints.mlir", "-o", "k.o"], "Python runs some of its steps"),
     ],
 )

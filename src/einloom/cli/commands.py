@@ -208,6 +208,9 @@ def build(
     tuned: Annotated[
         str | None, typer.Option(metavar="LOG", help="Use the winner of this search.")
     ] = None,
+    any_size: Annotated[
+        bool, typer.Option("--any-size", help="Let each call give an einsum's sizes.")
+    ] = False,
     defines: Defines = None,
     includes: Includes = None,
 ) -> None:
@@ -216,7 +219,9 @@ def build(
 
     options = _c_options(defines, includes)
     print(
-        export_program(source, files or [], output, target, name, format, entry, tuned, **options)
+        export_program(
+            source, files or [], output, target, name, format, entry, tuned, any_size, **options
+        )
     )
 
 

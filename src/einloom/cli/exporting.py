@@ -8,6 +8,7 @@ from einloom import ir
 from einloom.cli.programs import load_program
 from einloom.driver.export import export, output_path
 from einloom.frontends.languages import language_of
+from einloom.frontends.numpy.any_size import traced_for_any_size
 from einloom.target import resolve
 
 
@@ -20,6 +21,7 @@ def export_program(
     format: str | None,
     entry: str | None,
     tuned: str | None,
+    any_size: bool,
     **options: Any,
 ) -> str:
     """Gives a line that says what was written."""
@@ -28,7 +30,12 @@ def export_program(
     if is_file and files:
         raise ir.ArgumentError(f"{source} states its own types, so it takes no operands here")
     program = load_program(source, files, format, entry, **options)
-    if tuned is None:
+    if any_size:
+        if is_file or tuned is not None:
+            raise ir.ArgumentError("--any-size is for einsum strings, and not with --tuned")
+        einsum, operands = program.call()
+        module = traced_for_any_size(einsum, source, operands)
+    elif tuned is None:
         module = program.trace()
     else:
         from einloom.tuning.saved import winner_of_call, with_winner

@@ -47,7 +47,7 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
         raise refusal(f"{name} is an array of {array.dtype}; use one of {known}")
     limits.RANK.check(array.ndim, name)
     limits.ARGUMENTS.check(len(trace.params) + 1, "this call")
-    shape = symbolic_shape(trace, array.shape, (source, array.dtype.name))
+    shape = _shape(trace, source, array.shape, array.dtype.name)
     strides = _strides(trace, array, shape, name) if is_regular(array) else None
     tensor = ir.Tensor(_identifier(name), ir.dtype(array.dtype), shape, strides=strides)
     buffer = _enter(trace, tensor, source)
@@ -61,10 +61,10 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
 def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Array:
     seen = storage.view(array)
     trace.guard(f"type({source}) is {trace.constant(type(array))}")
-    shape = symbolic_shape(trace, seen.shape, (source, seen.dtype, seen.format))
+    shape = _shape(trace, source, seen.shape, (seen.dtype, seen.format))
     for size, extent in zip(shape, seen.shape, strict=True):
         # Whether a dense workspace is affordable depends on more than the size class.
-        if isinstance(size, ir.Var):
+        if isinstance(size, ir.Var) and source not in trace.history.free_shapes:
             trace.holds(ir.less(size, min(_SPARSE_GROWTH * _density_class(extent)[1], 1 << 62)))
     level_sizes = _level_sizes(seen, shape)
     _guard_density(trace, array, seen, source)
@@ -135,6 +135,15 @@ def _enter(trace: Trace, tensor: ir.Tensor, source: Source) -> Buffer:
 
 def _identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or "x"
+
+
+def _shape(trace: Trace, source: Source, sizes: tuple[int, ...], kind: object) -> Shape:
+    if (shape := trace.history.free_shapes.get(source)) is None:
+        return symbolic_shape(trace, sizes, (source, kind))
+    return tuple(
+        trace.variable(extent, size) if isinstance(extent, ir.Var) else extent
+        for extent, size in zip(shape, sizes, strict=True)
+    )
 
 
 def symbolic_shape(trace: Trace, sizes: tuple[int, ...], key: object) -> Shape:

@@ -62,6 +62,7 @@ class History:
     first: dict[object, object] = field(default_factory=dict)
     changed: set[object] = field(default_factory=set)
     standalone: bool = False  # the module will be called without the guards of a jitted function
+    free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
 
     def varies(self, key: object, value: object) -> bool:
         if self.first.setdefault(key, value) != value:
