@@ -105,7 +105,7 @@ def _is_worth_a_table(expr: ir.Expr, axes: tuple[ir.Axis, ...], fixed: Set[ir.Te
     sources = ir.tensors_in(expr)
     if not sources or not fixed >= set(sources) or analysis.operations(expr) < 2:
         return False
-    if any(isinstance(node, ir.Checked) for node in ir.subexprs(expr)):
+    if ir.has_check(expr):
         return False
     room = _GROWTH * sum(sizes.volume(tensor.shape) for tensor in sources)
     return sizes.volume(axis.extent for axis in axes) <= max(room, _SMALL)

@@ -46,7 +46,7 @@ def _hoisted(func: ir.Func) -> tuple[ir.Body, ir.Body]:
     def copies_weights(stmt: ir.Stmt) -> bool:
         written = set(ir.written_tensors((stmt,)))
         layouts = [size for tensor in written for size in tensor.shape]
-        used = ir.variables_in(*(*ir.all_exprs((stmt,)), *layouts))
+        used = ir.variables_in(*ir.all_exprs((stmt,)), *layouts)
         return (
             isinstance(stmt, ir.For)
             and len(written) == 1

@@ -47,7 +47,7 @@ def weighted(op: ir.Generic, fixed: Set[ir.Tensor]) -> Weighted | None:
     )
     loads = ir.loads(*op.values)
     activations = [load for load in loads if load.tensor not in fixed]
-    varying = frozenset().union(*(load.variables for load in loads if load.tensor in fixed))
+    varying = ir.variables_in(*(load for load in loads if load.tensor in fixed))
     features = tuple(axis for axis in spatial if axis.var in varying)
     if not activations or not features or varying.isdisjoint(variables(summed)):
         return None

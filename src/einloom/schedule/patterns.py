@@ -141,7 +141,7 @@ def _check_description(func: ir.Func) -> None:
             raise ir.ArgumentError(message, stmt.location or func.location)
     if not loops or ir.tensors_in(*[x for loop in loops for x in ir.own_exprs(loop)]):
         raise ir.ArgumentError("a description needs loops, over sizes or constants", func.location)
-    counting = frozenset().union(*[range_of(loop).extent.variables for loop in loops])
+    counting = ir.variables_in(*[range_of(loop).extent for loop in loops])
     exprs = ir.all_exprs(func.loops)
     used = {*ir.tensors_in(*exprs), *ir.variables_in(*exprs)}
     for param in func.params:

@@ -87,13 +87,6 @@ class Graph(Builder):
         earlier = self._reshaped_from.get(value)
         return [] if earlier is None else [earlier, *self.earlier_shapes(earlier)]
 
-    def checked(self, value: ir.Expr, condition: ir.Expr, failure: ir.Failure) -> ir.Expr:
-        """`value`, but the call fails unless the condition holds."""
-        if condition is ir.TRUE:
-            return value
-        zero = ir.Checked(ir.cast(ir.prim("not", condition), ir.INDEX), ONE, failure)
-        return ir.if_then_else(ir.equal(zero, 0), value, ir.const(0, value.dtype))
-
 
 def scalar(number: Number, dtype: ir.DType) -> ir.Expr:
     return ir.cast(number, dtype) if isinstance(number, ir.Expr) else ir.const(number, dtype)

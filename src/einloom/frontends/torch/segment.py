@@ -139,4 +139,4 @@ class Segment(Graph):
 
 
 def _variables(tensor: ir.Tensor) -> frozenset[ir.Var]:
-    return ir.variables_in(*(*tensor.shape, *tensor.steps))
+    return ir.variables_in(*tensor.shape, *tensor.steps)

@@ -119,7 +119,7 @@ def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
         return arithmetic(function, graph, a, b)
     failure = ir.Failure(ir.ArgumentError, "an integer is divided by zero", graph.location())
     return arithmetic(
-        lambda x, y: graph.checked(function(x, y), prim("ne", y, like(y, 0)), failure), graph, a, b
+        lambda x, y: ir.provided(prim("ne", y, like(y, 0)), function(x, y), failure), graph, a, b
     )
 
 

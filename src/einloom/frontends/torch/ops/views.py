@@ -51,15 +51,6 @@ def _selecting(graph: Graph, shape: Shape, dim: int, index: Size) -> IndexMap:
     return lambda point: (*point[:axis], place, *point[axis:])
 
 
-def _on_diagonal(rank: int, offset: int, dim1: int, dim2: int) -> IndexMap:
-    starts = {dim1 % rank: max(-offset, 0), dim2 % rank: max(offset, 0)}
-    others = [axis for axis in range(rank) if axis not in starts]
-    return lambda point: tuple(
-        point[-1] + starts[axis] if axis in starts else point[others.index(axis)]
-        for axis in range(rank)
-    )
-
-
 @implements("slice")
 def _slice(
     graph: Graph, x: Value, dim: int = 0, start: Size | None = None, end: Any = None, step: Size = 1
@@ -102,14 +93,14 @@ def _select_scatter(graph: Graph, x: Value, part: Value, dim: int, index: Size) 
 
 @implements("diagonal")
 def _diagonal(graph: Graph, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    return x.view(graph.shape, _on_diagonal(x.rank, offset, dim1, dim2))
+    return x.view(graph.shape, arranging.on_diagonal(x.rank, offset, dim1 % x.rank, dim2 % x.rank))
 
 
 @implements("diagonal_scatter")
 def _diagonal_scatter(
     graph: Graph, x: Value, part: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Value:
-    return _put(graph, x, _on_diagonal(x.rank, offset, dim1, dim2), part)
+    return _put(graph, x, arranging.on_diagonal(x.rank, offset, dim1 % x.rank, dim2 % x.rank), part)
 
 
 @implements("split split_with_sizes unsafe_split unsafe_split_with_sizes")
@@ -136,7 +127,7 @@ def _unfold(graph: Graph, x: Value, dim: int, size: Size, step: Size) -> Value:
 @implements("flip")
 def flipped(graph: Graph, x: Value, dims: Sequence[int]) -> Value:
     for axis in [dim % x.rank for dim in dims if x.rank]:
-        x = arranging.strided(x, axis, x.shape[axis] - 1, -1, x.shape[axis])
+        x = arranging.flipped(x, axis)
     return x
 
 
@@ -182,7 +173,7 @@ def _as_strided_scatter(
 @implements("view.dtype")
 def _reinterpreted(graph: Graph, x: Value, dtype: Any) -> Value:
     new = graph.dtype
-    if new.bits != x.dtype.bits or {new.kind, x.dtype.kind} & {"bool", "complex"}:
+    if not x.dtype.can_view_as(new):
         raise Unsupported
     return Value(new, x.shape, lambda point: ir.bitcast(x.at(point), new))
 
