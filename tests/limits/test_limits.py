@@ -171,6 +171,23 @@ def test_mlir_that_grows_as_it_is_read(lowered):
         el.parse("#m = affine_map<(i) -> (i" + " floordiv 2 mod 9" * 100 + ")>", "mlir")
 
 
+def test_a_script_that_grows_as_it_is_read(lowered):
+    twice = "".join(f"@T.macro\ndef m{k + 1}(x):\n m{k}(x)\n m{k}(x)\n" for k in range(40))
+    text = f"@T.macro\ndef m0(x):\n x[0] += 1\n{twice}{large.script_function(['m40(x)'])}"
+    with lowered("MACRO_CALLS", 100):
+        el.parse(text, "script")
+
+
+def test_many_small_buffers_do_not_overflow_the_stack(monkeypatch):
+    monkeypatch.setattr("einloom.codegen.allocation._FRAME_BYTES", 129 * 8192)
+    steps = 'a{0} = T.alloc_buffer((1024,), "float64")', "a{0}[9] = x[0]", "x[0] = a{0}[9] + 1"
+    steps = [step.replace("9", "T.int64(x[7])") for step in steps]
+    text = large.script_function([step.format(k) for k in range(6) for step in steps])
+    exe = el.build(el.parse(text, "script"), auto=False)
+    exe(x := np.zeros(8))
+    assert x[0] == 6 and exe.source("llvm").count("call ptr @einloom_alloc") == 4
+
+
 def test_a_trace_that_never_ends(lowered):
     def restless(x):
         while True:

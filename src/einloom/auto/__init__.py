@@ -89,7 +89,10 @@ def _sole_block(stmt: ir.Stmt) -> str | None:
 
 def _remains(sch: Schedule, nest: Nest) -> bool:
     """False once an earlier nest has taken this one as its epilogue."""
-    return any(b.name == nest.block.name for b in blocks_in(sch.mod[nest.block.function].loops))
+    try:
+        return sch.get(nest.block).name == nest.block.name
+    except ir.ScheduleError:
+        return False
 
 
 def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:

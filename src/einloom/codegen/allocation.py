@@ -8,7 +8,8 @@ from einloom.codegen.frame import Frame
 from einloom.codegen.memory import memory_type
 from einloom.ir.errors import OutOfMemory
 
-_STACK_BYTES = 8192
+_STACK_BYTES = 8192  # for one tensor
+_FRAME_BYTES = 2 << 20  # for a function's; as it fills, only ever smaller ones get in
 _NULL = Value("null", "ptr")
 
 
@@ -22,7 +23,9 @@ def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> V
         call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {size})"
         frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call), None)
         return None
-    if known is not None and known * tensor.dtype.size <= _STACK_BYTES:
+    room = max(min(_STACK_BYTES, (_FRAME_BYTES - frame.stack_bytes) // 128), 64)
+    if known is not None and known * tensor.dtype.size <= room:
+        frame.stack_bytes += known * tensor.dtype.size
         frame.bound[tensor] = builder.slot(f"[{known} x {memory_type(tensor.dtype)}]")
         frame.on_stack[tensor] = known
         return None

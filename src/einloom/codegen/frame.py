@@ -60,6 +60,7 @@ class Frame:
         self.lanes: Lanes | None = None
         self.loop_exits: list[str] = []
         self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
+        self.stack_bytes = 0
         self.stores: Counter[ir.Tensor] = Counter()
         self.heap_slots: list[Value] = []
         self.trips_left: Value | None = None  # until a `while` loop polls

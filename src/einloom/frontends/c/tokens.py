@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -114,11 +115,15 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         self.output = Preprocessed()
         self.reached = ir.Location(file, 1, 1)
         self._file = file
-        self._included = self._bytes_included = self._tokens_made = 0
+        self._included = self._bytes_included = 0
+        self._tokens_made: Counter[int] = Counter()  # by the line of the outermost macro
 
     def expand_macros(self, tokens: list[Any], expanding_from: Iterable[str] = ()) -> Any:
-        self._tokens_made += len(tokens) if expanding_from else 0
-        limits.MACRO_TOKENS.check(self._tokens_made, self._file, self.reached)
+        if not self.linemacrodepth:
+            self._tokens_made.clear()
+        elif expanding_from:
+            self._tokens_made[self.linemacro] += len(tokens)
+            limits.MACRO_TOKENS.check(self._tokens_made[self.linemacro], self._file, self.reached)
         return super().expand_macros(tokens, list(expanding_from))
 
     def group_lines(self, text: str, file: str) -> Iterator[list[Any]]:

@@ -19,6 +19,7 @@ from einloom.frontends.script.python import Scope, operate
 from einloom.frontends.script.scalars import Scalar
 from einloom.frontends.script.signature import Signature, new_variable
 from einloom.frontends.script.words import Binding, Header, Note, T
+from einloom.ir import limits
 from einloom.ir.verify import MalformedIR, check_support
 
 
@@ -64,6 +65,7 @@ class Parser:
         self.hoisted: set[str] = set()  # the blocks whose init says so
         self._frame = _Frame(scope, outermost=True)
         self._has_returned = False
+        self._macro_calls = 0
         self._block_names = ir.Names()
         self._casual: set[ir.Expr] = set()  # the names of values that were given no type
 
@@ -213,6 +215,8 @@ class Parser:
             case Note("where" | "reads" | "writes" | "block_attr") if frame.block:
                 frame.block.note(value, frame.scope.source.at(node))
             case Note("macro", (nodes, scope)):
+                self._macro_calls += 1
+                limits.MACRO_CALLS.check(self._macro_calls, "this function")
                 with self._inside(scope=scope, block=frame.block, statements=frame.statements):
                     self._statements(nodes)
             case Note("evaluate") | None:
