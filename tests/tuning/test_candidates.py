@@ -80,6 +80,7 @@ DOORS = {
     "dense": (lambda D, X: np.maximum(D @ X, 0), (D, X), np.maximum(D @ X, 0)),
     "strided": (lambda X: X.sum(1), (X.T[::-2],), X.T[::-2].sum(1)),
     "sddmm": (el.jit(sddmm), (S, A, X), D * (A @ X.T)),
+    "union": (lambda S, T: S + T, (S, sp.csr_array(D[::-1])), D + D[::-1]),
     "einsum": ("ij,j->i", (S, X[:, 0].copy()), D @ X[:, 0]),
     "loop": (repeated, (sp.csr_array(SQUARE), abs(A[:, 0])), repeated(SQUARE, abs(A[:, 0]))),
     "in place": (in_place, ({"S": S, "X": X}, A), A + D @ X),
@@ -257,6 +258,12 @@ def test_narrow_gathers_take_32_bit_offsets(narrow):
         sch.narrow_gathers(entries)
     assert ("vgatherqps" in el.build(sch, target="skylake-avx512").source("asm")) != narrow
     np.testing.assert_array_equal(el.build(sch)(wide, x), D @ x)
+
+
+def test_a_loop_that_appends_may_be_unrolled():
+    sch = el.Schedule(el.jit(lambda S: S + S.T).lower(square := sp.csr_array(SQUARE)))
+    sch.unroll(sch.split(sch.get_loops("add")[0], [None, 5])[1])
+    np.testing.assert_array_equal(el.build(sch)(square).toarray(), SQUARE + SQUARE.T)
 
 
 def test_the_study_has_96_strategies_that_are_right():

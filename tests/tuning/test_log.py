@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,12 +58,22 @@ def test_a_log_cut_anywhere_keeps_its_whole_lines(path):
 
 
 @pytest.mark.parametrize("budget", [0, 1])
-def test_a_log_for_another_kernel_or_cpu_is_refused_and_kept(path, budget):
+def test_a_log_for_another_kernel_or_cpu_is_noticed_and_kept(path, budget):
     with pytest.raises(el.ArgumentError, match="another kernel"):
         el.tune(lambda S, x: S @ x, *ARGS[:2], log=path, budget=budget)
-    with pytest.raises(el.ArgumentError, match="another CPU"):
-        el.tune(SPMV, *ARGS, log=path, budget=budget)
+    noticed = partial(pytest.raises, el.ArgumentError) if budget else pytest.warns
+    with noticed(match="another CPU"):
+        assert el.tune(SPMV, *ARGS, log=path, budget=budget).winner.storage == "dcsr"
     assert path.read_bytes() == FIXTURE.read_bytes()
+
+
+def test_two_searches_cannot_spoil_one_log(path):
+    whole = read_log(FIXTURE)
+    first, second = (resumed(path, whole.header) for _ in range(2))
+    first.add(trial := replace(whole.trials[0], number=len(whole.trials)))
+    with pytest.raises(el.ArgumentError, match="its own log"):
+        second.add(trial)
+    assert read_log(path).trials == first.trials
 
 
 @pytest.mark.parametrize(

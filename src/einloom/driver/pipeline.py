@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from einloom import ir
 from einloom.driver import externals
-from einloom.driver.tuned import Scheduler, scheduler_for
+from einloom.driver.tuned import Scheduler, scheduler_for, untuned
 from einloom.target import Target
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages
     from einloom import graph
 
     by = by or scheduler_for(func, target)
-    return graph.split(func, lambda layer: scheduled(layer, target, True, by))
+    return graph.split(untuned(func), lambda layer: scheduled(layer, target, True, by))
 
 
 def is_automatic(func: ir.Func, auto: bool) -> bool:

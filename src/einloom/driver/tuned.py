@@ -1,6 +1,7 @@
 """A tuned function is its source, with the winning traces in an attribute."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
@@ -17,6 +18,10 @@ def with_traces(func: ir.Func, traces: Sequence[Any]) -> ir.Func:
     import json
 
     return func.with_attr(TRACES, json.dumps(list(traces)))
+
+
+def untuned(func: ir.Func) -> ir.Func:
+    return replace(func, attributes=tuple(each for each in func.attributes if each[0] != TRACES))
 
 
 def scheduler_for(func: ir.Func, target: Target) -> Scheduler:

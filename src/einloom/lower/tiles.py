@@ -7,16 +7,25 @@ from einloom import analysis, ir
 from einloom.ir.index import split_terms
 from einloom.lower.guards import at_extreme, is_register_loop, leaves, simplified
 from einloom.lower.padding import pad_tiles
+from einloom.schedule.legality import is_assembled
 from einloom.target import Target
 
 
 def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
-    body = pad_tiles(func.loops, target)
+    body = pad_tiles(ir.transform(func.loops, lambda stmt: (_rolled(stmt, func),)), target)
     body = ir.transform(body, lambda stmt: (_tightened(stmt, target),))
     body = simplified(body, analysis.Bounds())
     if (hoisted := ir.transform(body, lambda stmt: (_unswitched(stmt, target),))) != body:
         body = simplified(hoisted, analysis.Bounds())
     return replace(func, body=_versioned(body, None, analysis.Bounds(), target))
+
+
+def _rolled(loop: ir.Stmt, func: ir.Func) -> ir.Stmt:
+    """One statement adds a sparse tensor's entries, so its loops can't get a second version."""
+    if not isinstance(loop, ir.For) or loop.kind != "unroll":
+        return loop
+    assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
+    return replace(loop, kind="serial") if assembles else loop
 
 
 def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:

@@ -169,7 +169,11 @@ class Bench:
                 raise Wrong(f"{found.values} values differ from the default's: {found.example}")
 
     def measure(self) -> float:
-        return self._call.measure(hopeless=2 * self._seconds)
+        """As a share of the default's time just then, since a machine's speed drifts."""
+        seconds = self._call.measure(hopeless=2 * self._seconds)
+        if seconds < 2 * self._seconds:
+            self._seconds = self._default.measure(hopeless=4 * seconds)
+        return seconds / self._seconds
 
     def _outcome(self, call: _Call) -> dict[tuple[str, int], Any]:
         """The results of one call, and what it left in the arguments that it changed."""

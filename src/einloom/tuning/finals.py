@@ -40,7 +40,7 @@ def hold(
     rounds = None
     while rounds is None:
         try:
-            with station.worker_at(site) as worker:
+            with station.worker_at(site) as worker, site.machine(alone=True):
                 rounds = _rounds(subject, plans, finalists, worker, seconds)
         except Lost as error:
             if not finalists:

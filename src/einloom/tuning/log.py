@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -31,11 +32,17 @@ class Log:
     trials: list[Trial] = field(default_factory=list)
     winner: Winner | None = None
     path: File | None = None
+    size: int | None = None  # of the file, as this search left it
 
     def add(self, record: Trial | Winner) -> None:
         if self.path is not None:
             with _opened(self.path, "ab") as file:
+                if self.size not in (None, file.tell()):
+                    raise ir.ArgumentError(
+                        f"something else is changing {self.path}; give each search its own log"
+                    )
                 file.write(_line(record))
+                self.size = file.tell()
         if isinstance(record, Trial):
             self.trials.append(record)
         else:
@@ -67,10 +74,11 @@ class Log:
                 f"  it is for {other}\n  this is   {ours}"
             )
         if found.cpu != header.cpu:
-            raise ir.ArgumentError(
-                f"{self.path} was made for another CPU; {remedy}\n"
-                f"  it is for {found.cpu}\n  this is   {header.cpu}"
-            )
+            fault = f"{self.path} was made for another CPU"
+            both = f"\n  it is for {found.cpu}\n  this is   {header.cpu}"
+            if searching:
+                raise ir.ArgumentError(f"{fault}; {remedy}{both}")
+            warnings.warn(f"{fault}, so its winner may be slow{both}", RuntimeWarning, stacklevel=3)
 
 
 @contextmanager
@@ -108,7 +116,7 @@ def resumed(path: File, header: Header) -> Log:
     if _line(header).startswith(content):  # not even the header is whole
         with _opened(path, "wb") as file:
             file.write(_line(header))
-        return Log(header, path=path)
+        return Log(header, path=path, size=len(_line(header)))
     log, end = _parsed(path, content)
     log.check(header, searching=True)
     if content[end - 1 :] != b"\n":
@@ -116,6 +124,7 @@ def resumed(path: File, header: Header) -> Log:
             file.truncate(end)
             file.seek(end)
             file.write(b"" if content[:end].endswith(b"\n") else b"\n")
+    log.size = os.path.getsize(path)
     return log
 
 

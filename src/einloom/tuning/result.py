@@ -129,8 +129,8 @@ class Result:
         if changed := self._subject.changed(self.formats):
             cost, saved = self.winner.conversion_seconds, finals.default_seconds - finals.seconds
             lines.append(
-                f"Converting {', '.join(changed)} takes {duration(cost)}, which "
-                f"{int(cost / saved) + 1:,} calls repay. Left to convert, `best` takes "
+                f"Converting {', '.join(changed)} takes {duration(cost)}, and is repaid by call "
+                f"{int(cost / saved) + 1:,}. Given the old formats, `best` takes "
                 f"{duration(finals.as_given_seconds)} from its second call on."
             )
         return "\n".join(lines)

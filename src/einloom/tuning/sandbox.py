@@ -40,7 +40,7 @@ class Sandbox:
                 stderr=self._messages,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C is for the search to deal with
+                process_group=0,  # Ctrl-C is for the search to deal with
             )
 
     @property

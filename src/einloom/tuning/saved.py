@@ -28,8 +28,8 @@ def with_winner(module: ir.Module, path: File) -> ir.Module:
     func, trial = module[name], log.trials[log.winner.trial]
     if trial.number:
         for param in func.arguments:
-            format = trial.formats.get(param.name)
-            if isinstance(param, ir.Tensor) and format not in (None, param.format):
+            changed = trial.formats.get(param.name) != log.trials[0].formats.get(param.name)
+            if isinstance(param, ir.Tensor) and changed:
                 func = with_format(func, param, trial.formats[param.name])
         func = with_traces(func, trial.traces)
     return ir.Module({**module, name: func}, module.skipped)

@@ -104,7 +104,8 @@ class Search:
         if baseline is not None:
             self.baseline = self.baseline or baseline
             default = self._default_seconds.setdefault(baseline.cpu, baseline.seconds)
-            trial = replace(trial, cpu=baseline.cpu, default_seconds=default)
+            seconds = trial.seconds and trial.seconds * default / baseline.seconds
+            trial = replace(trial, cpu=baseline.cpu, seconds=seconds, default_seconds=default)
         if self._is_default(trial) and not self._log.trials:
             if trial.default_seconds is None:
                 raise ir.Error(f"{self._subject.func.name} can't be timed: {trial.error}")

@@ -13,6 +13,7 @@ from einloom.auto import autoschedule, choices
 from einloom.auto.choices import Choice
 from einloom.driver import pipeline
 from einloom.schedule import BlockHandle, LoopHandle, Schedule, ValueHandle, sampling
+from einloom.schedule.legality import is_assembled
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
 
@@ -84,7 +85,13 @@ def _finish(sch: Schedule, function: str) -> None:
         if vector and gathers and choices.choose(f"{block}.gather_bits", 64, [32]) == 32:
             sch.narrow_gathers(LoopHandle(function, vector.var))
         serial = next((x for x in loops[::-1] if x.kind not in ("vector", "unroll")), None)
-        if serial and serial.kind == "serial" and isinstance(serial.domain, ir.Range):
+        appends = any(is_assembled(t, sch.mod[function]) for t in ir.written_tensors(node.body))
+        if (
+            serial
+            and serial.kind == "serial"
+            and isinstance(serial.domain, ir.Range)
+            and not appends
+        ):
             factors = [factor for factor in (2, 4, 8) if factor <= _trips(serial)]
             if (factor := choices.choose(f"{block}.unroll", 1, factors)) > 1:
                 with suppress(ir.ScheduleError):

@@ -166,7 +166,8 @@ def _trial(site: Site, worker: Worker, job: Job) -> dict[str, Any]:
                 return {**found, "status": "duplicate"}
             worker.call("check")
         with site.machine(alone=True):
-            return {**found, "status": "ok", "seconds": worker.call("measure")}
+            seconds = worker.call("measure") * worker.baseline.seconds
+        return {**found, "status": "ok", "seconds": seconds}
     except FAILURES as error:
         if isinstance(error, Wrong):  # it may have written anywhere
             worker.sandbox.kill()

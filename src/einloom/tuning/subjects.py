@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from einloom import driver, ir, storage
-from einloom.driver.tuned import TRACES, with_traces
+from einloom.driver.tuned import TRACES, untuned, with_traces
 from einloom.frontends.numpy import einsum, jit
 from einloom.frontends.numpy.jitted import Jitted
 from einloom.frontends.numpy.program import Program
 from einloom.frontends.numpy.program import _argument_name as argument_name
 from einloom.frontends.numpy.trace import History
+from einloom.ir import limits
 from einloom.plan import has_nested
+from einloom.storage.foreign import borrowed
 from einloom.tuning import reformatting
 from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
 from einloom.tuning.formats import Formats, is_padded
@@ -177,7 +180,7 @@ class _Tuned(Jitted):
     def __init__(self, source: Jitted, kernel: str, traces: Traces) -> None:
         super().__init__(source.__wrapped__, source._format, source._strict_fp)
         self._source, self._kernel, self._traces = source, kernel, traces
-        self._others: set[object] = set()
+        self._others: deque[object] = deque(maxlen=limits.VARIANTS.most)
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         kind = tuple(map(_kind, (*args, *kwargs.values())))
@@ -185,7 +188,7 @@ class _Tuned(Jitted):
             try:
                 return super()._dispatch(args, kwargs, out)
             except _OtherCall:
-                self._others.add(kind)  # so that it isn't traced each time
+                self._others.append(kind)  # so that it isn't traced each time
         return self._source._dispatch(args, kwargs, out)
 
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
@@ -226,7 +229,7 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
     module = ir.as_module(source)
     if "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")
-    func = module["main"]
+    func = untuned(module["main"])
     if func.hosted:
         raise ir.ArgumentError(f"{func.name} prints or reads files; tune a function that it calls")
     if not driver.pipeline.is_automatic(func, True):
@@ -241,4 +244,4 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
         for n, param in enumerate(func.arguments)
         if isinstance(param, ir.Tensor) and param.is_sparse and storage.is_sparse(args[n])
     }
-    return Subject(func, args, paths)
+    return Subject(func, [*map(borrowed, args)], paths)
