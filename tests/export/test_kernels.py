@@ -101,7 +101,7 @@ def test_c_agrees_with_gcc(machine, tmp_path, exhaustive):
     caller, module = Caller(tmp_path, machine), el.load(source)
     oracle = compile_c(source.read_text(), "-w")
     names = [name for name in module if len(module[name].params) == 6 and hasattr(oracle, name)]
-    names = names if exhaustive else names[machine is ARM :: 7]
+    names = names if exhaustive else names[machine is ARM :: 11]
     caller.export(el.Module({f"my_{name}": module[name] for name in names}))
     checks = []
     for name in names:
