@@ -265,13 +265,10 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     count = whole_width(loop, frame.unit.target)
     if count is None:
         count = vectors.native_lanes(loop, frame.unit.target)
-        if frame.unit.func.handwritten:  # no recipe has chosen a width, or a start
-            skip = _misalignment(frame, loop, count)
-            emit_body(
-                frame, strips.strip_mined(loop, strips.widths(loop, count, frame.unit.target), skip)
-            )
-        else:
-            emit_body(frame, strips.strip_mined(loop, [count]))
+        handwritten = frame.unit.func.handwritten  # no recipe has chosen a width, or a start
+        widths = strips.widths(loop, count, frame.unit.target, handwritten)
+        skip = _misalignment(frame, loop, count) if handwritten else None
+        emit_body(frame, strips.strip_mined(loop, widths, skip))
         return
     first, body = domain.start, loop.body
     if ir.tensors_in(first):

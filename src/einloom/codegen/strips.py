@@ -10,17 +10,27 @@ from einloom.target import Target
 _LONG = 12
 # The registers that a light body takes at a time, and the most instructions that it then has.
 _REGISTERS, _LIGHT = 4, 24
+# A longer body than this has enough to overlap within itself, and is slow to compile twice more.
+_HEAVIEST = 200
 
 
-def widths(loop: ir.For, count: int, target: Target) -> list[int]:
-    """Several registers at a time hide the latency of a sum, and let neighbours share loads."""
+def widths(loop: ir.For, count: int, target: Target, handwritten: bool) -> list[int]:
+    """Several registers at a time hide the latency of a sum, and let neighbours share loads.
+
+    A recipe sees to both, but not to the long chain of a polynomial, which two registers overlap.
+    """
     exprs = ir.all_exprs(loop.body)
     inner = [stmt for stmt in ir.statements(loop.body) if isinstance(stmt, ir.For | ir.While)]
     flat = all(isinstance(stmt, ir.For) and stmt.kind == "unroll" for stmt in inner)
     steps = [ir.coefficient(analysis.offset(e), loop.var) for e in ir.loads(*exprs)]
-    in_order = all(ir.constant(step) in (-1, 0, 1) for step in steps)
-    light = flat and in_order and analysis.operations(*exprs) <= _LIGHT
-    return [min(_REGISTERS * count, 8 * target.lanes(ir.FLOAT32)), count] if light else [count]
+    if not flat or any(ir.constant(step) not in (-1, 0, 1) for step in steps):
+        return [count]
+    operations, widest = analysis.operations(*exprs), 8 * target.lanes(ir.FLOAT32)
+    if operations <= _LIGHT:
+        return [min(_REGISTERS * count, widest), count] if handwritten else [count]
+    long = analysis.estimate(loop.domain.extent) >= _LONG * count
+    fits = not inner and operations <= _HEAVIEST and count <= target.lanes(ir.FLOAT32)
+    return [2 * count, count] if long and fits else [count]
 
 
 def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None) -> ir.Body:
