@@ -55,3 +55,15 @@ def test_each_call_checks_its_matrix_again():
     S.indptr = np.append(S.indptr, S.indptr[-1:])
     with pytest.raises(el.ArgumentError, match="indptr has 6 items"):
         product(S, x)
+
+
+@pytest.mark.parametrize("formats", [("coo", "coo"), ("dcsr", "coo"), ("dcsr", "dcsr")])
+def test_rows_that_are_merged_are_shared_among_threads(formats):
+    rng = np.random.default_rng(2)
+    x, y = rng.integers(-9, 9, (2, 20_001, 30)) * (rng.random((2, 20_001, 1)) < 0.6) * 1.0
+    function = el.jit(lambda A, B: (abs(A - B).sum(1), (A * B) @ np.arange(30.0)))
+    operands = list(map(el.convert, (x, y), formats))
+    assert "(parallel)" in str(function.explain(*operands))
+    distances, products = function(*operands)
+    np.testing.assert_array_equal(distances, abs(x - y).sum(1))
+    np.testing.assert_array_equal(products, (x * y) @ np.arange(30.0))

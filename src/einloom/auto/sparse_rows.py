@@ -37,7 +37,7 @@ def schedule(nest: Nest) -> None:
         nest = nest.again(sch.rfactor(parts, 0))
         rows = nest.loops[0]
     _vectorise(nest)
-    if not rows.merges and nest.worth_threads:
+    if nest.worth_threads:
         _share_out(nest, rows.handle)
 
 

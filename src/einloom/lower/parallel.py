@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.lower.sparse.merge import Support, part_of
 from einloom.schedule.legality import is_assembled
 from einloom.target import Target
 
 _ZERO, _ONE = ir.as_index(0), ir.as_index(1)
 _TASKS_PER_THREAD = 8
 _COMBINED_AT_ONCE = 2048
+_MERGE_STEP = 16  # cycles for each entry
 
 
 def share_work(func: ir.Func, target: Target) -> ir.Func:
@@ -18,12 +20,29 @@ def share_work(func: ir.Func, target: Target) -> ir.Func:
         if loop.kind == "scatter":
             return _privatised(loop)
         assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
+        if isinstance(loop.domain, ir.Merge):
+            return (replace(loop, kind="serial"),) if assembles else _shared_merge(loop)
         if assembles or _first_entry(loop) is None:
             return (replace(loop, grain=analysis.grain(loop)),)
         shares = _Shares(loop, ir.THREADS * _TASKS_PER_THREAD, _ZERO)
         return shares.run(shares.portion(loop.body))
 
     return replace(func, body=ir.transform(func.loops, share))
+
+
+def _shared_merge(loop: ir.For) -> ir.Body:
+    """Tasks take equal stretches of the coordinates, and spare ones even out the entries."""
+    segments = (path.parent for path in Support.of(loop).paths)
+    ends = ([ir.Position(*segment, end) for end in (False, True)] for segment in segments)
+    work = ir.total(stop - start for start, stop in ends) * _MERGE_STEP
+    most = ir.minimum(work // analysis.TASK_WORK, ir.THREADS * _TASKS_PER_THREAD)
+    task, count, length = ir.Var("task"), ir.Var("tasks", low=1), ir.Var("length")
+    part = part_of(loop, task * length, ir.minimum(task * length + length, loop.domain.stop))
+    return (
+        ir.Let(count, ir.maximum(most, 1)),
+        ir.Let(length, loop.domain.stop // count + 1),
+        ir.For(task, ir.Range(_ZERO, count), (replace(part, kind="serial"),), "parallel", _ONE),
+    )
 
 
 def _first_entry(loop: ir.For) -> ir.Position | None:

@@ -163,11 +163,13 @@ def reorder(places: Sequence[Place]) -> ir.Func:
 
 
 def set_kind(place: Place, kind: ir.LoopKind, thread: str | None = None) -> ir.Func:
-    loop, extent = replace(place.loop, kind=kind, thread=thread), range_of(place.loop).extent
+    if kind != "parallel":
+        range_of(place.loop)
+    loop = replace(place.loop, kind=kind, thread=thread)
     func = place.replaced((loop,))
     if kind != "unroll":
         return legality.with_private_buffers(located(func, loop.var))
-    longest = place.bounds.high(extent)
+    longest = place.bounds.high(range_of(loop).extent)
     if longest is None or longest > limits.UNROLLED_TRIPS.most:
         raise Refusal(
             f"needs an extent of at most {limits.UNROLLED_TRIPS.most}; split the loop first"
