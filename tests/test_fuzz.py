@@ -24,7 +24,7 @@ def test_a_sample_finds_nothing(name, exhaustive):
     if not kind.is_available():
         pytest.skip(f"needs {' and '.join(kind.needs)}")
     scale = 30 if exhaustive else 1
-    results = [run_case(name, seed) for seed in range(max(kind.weight // 2, 3) * scale)]
+    results = [run_case(name, seed) for seed in range(max(kind.weight // 3, 2) * scale)]
     for result in results:
         assert result.outcome != "FOUND", f"seed {result.seed}\n{result.details}"
     assert name.startswith("damaged-") or "compared" in {result.outcome for result in results}

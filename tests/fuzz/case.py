@@ -1,12 +1,11 @@
 """One case: its random choices, the machine that it is compiled for, and its comparisons."""
 
-import os
 import random
 import warnings
 from contextlib import ExitStack, contextmanager
-from unittest import mock
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from numpy_oracle import assert_same
 
@@ -53,10 +52,11 @@ class Case:
         with ExitStack() as stack:
             stack.callback(el.set_num_threads, el.get_num_threads())
             el.set_num_threads(self.threads)
-            stack.enter_context(mock.patch.dict(os.environ, EINLOOM_TARGET=self.target))
-            stack.enter_context(mock.patch.object(llvm, "object_code", object_code))
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setenv("EINLOOM_TARGET", self.target)
+            patch.setattr(llvm, "object_code", object_code)
             if is_foreign:
-                stack.enter_context(mock.patch.object(target.Target, "lacks", lambda *_: []))
+                patch.setattr(target.Target, "lacks", lambda *_: [])
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             yield
 

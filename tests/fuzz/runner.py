@@ -16,7 +16,7 @@ from fuzz.kinds import KINDS
 MOST_CPU_SECONDS = 60
 MOST_SECONDS = 900  # for a deadlock, which takes no CPU time
 MOST_BYTES = 6 << 30
-CASES_PER_PROCESS = 5000
+CASES_PER_PROCESS = 20_000
 
 
 class Result(NamedTuple):

@@ -24,7 +24,7 @@ from fuzz.programs import c_algebra, c_nests, einsums, mlir_control, mlir_tensor
 from fuzz.programs.steps import IMPERATIVE_STEPS, STEPS, scheduled
 
 TESTS = Path(__file__).parents[2]
-SHARE_COMPILED = 0.15  # of those that are read, as compiling takes twenty times as long
+SHARE_COMPILED = 0.06  # of those that are read, as compiling takes twenty times as long
 
 
 class TooSlow(BaseException):

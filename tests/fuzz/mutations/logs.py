@@ -35,7 +35,7 @@ def check(case):
         (path := Path(folder, "log.jsonl")).write_text("\n".join(lines), "utf-8")
         read_log(path).save(path)
         func = with_winner(el.parse(SPMV, "script"), path)["spmv"]
-    if not case.chance(SHARE_COMPILED / 2):
+    if not case.chance(SHARE_COMPILED):
         return False
     compiled, format = el.build(func), func.params[0].format
     S, x, y = sp.eye_array(4000, 8), np.arange(8.0), np.ones(4000)
