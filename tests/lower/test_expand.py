@@ -155,3 +155,14 @@ def test_products_contract_unless_strict(strict_fp):
     lost = 0 if strict_fp else 2**-26  # by rounding the square
     results = compile_map(formulas, "float32", "float32", strict_fp=strict_fp)(a, a * a)
     assert [got[0] for got in results] == [lost, lost, lost, -lost, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_are_exact_next_to_whole_multiples(dtype):
+    rng = np.random.default_rng(0)
+    b = (rng.standard_normal(30_000) * 2.0 ** rng.integers(-140, 40, 30_000)).astype(dtype)
+    a = b * np.rint(2 ** rng.uniform(0, 60, len(b))).astype(dtype)
+    a[::3], a[1::3] = np.nextafter(a[::3], 0), -np.nextafter(a[1::3], np.inf)
+    run = compile_map(lambda a, b: [ir.prim("fmod", a, b), ir.prim("mod", a, b)], dtype, dtype)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(run(a, b), [np.fmod(a, b), np.mod(a, b)])

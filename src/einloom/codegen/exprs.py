@@ -22,7 +22,7 @@ _UNGUARDED = {
     "shl": ("shl", "shl"),
     "shr": ("ashr", "lshr"),
 }
-_LIBRARY_CALLS = ("sin", "cos", "tan")  # too slow to run for a branch that isn't taken
+_LIBRARY_CALLS = ("sin", "cos", "tan", "fmod")  # too slow to run for a branch that isn't taken
 
 
 def _offsets_fit_32_bits(tensor: ir.Tensor, bounds: analysis.Bounds) -> bool:
@@ -116,8 +116,13 @@ class Evaluator:
             instruction = _UNGUARDED[expr.op][kind == "uint"]
             if expr.op in ("div", "fmod"):
                 return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
-        if expr.op in _LIBRARY_CALLS:
-            return builder.intrinsic(instruction, *args, stays=True)
+        if expr.op == "fmod" and kind == "float":
+            a, b = builder.broadcast(*args)
+            return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
+        if expr.op in _LIBRARY_CALLS and kind == "float":
+            # Without the fence, LLVM joins a sine and a cosine in one call ahead of both branches.
+            angle = builder.intrinsic("llvm.arithmetic.fence", *args, stays=True)
+            return builder.intrinsic(instruction, angle, stays=True)
         if instruction.startswith("llvm."):
             return builder.intrinsic(instruction, *args)
         if len(args) == 1:
@@ -206,7 +211,11 @@ class Evaluator:
         idle = bool(ir.loads(expr.then) and ir.loads(expr.otherwise))
         results = []
         for branch, condition, taken in branches:
-            is_slow = isinstance(branch, ir.Prim) and branch.op in _LIBRARY_CALLS
+            is_slow = (
+                isinstance(branch, ir.Prim)
+                and branch.op in _LIBRARY_CALLS
+                and branch.dtype.is_inexact
+            )
             if not is_slow and not self._may_fault(branch):
                 results.append(self(branch))
                 continue

@@ -117,12 +117,13 @@ def _load_span(frame: Frame, address: Address, mask: Value | None) -> Value:
 def load_column(frame: Frame, tile: ir.Tensor, start: int, step: int, lanes: int) -> Value:
     """Every `step`-th element of a tile in registers, for a `step` that is a power of two.
 
-    It takes the even or odd lanes of two reads at half the step. The columns of a square tile
-    share those reads, so together they make the usual transposing network.
+    It takes the even or odd lanes of two reads at half the step.
     """
     if step == 1:
         pointer = advance(frame, frame.lookup(tile), tile.dtype, integer(start))
         return load(frame, Address(tile, pointer, lanes, owned=True))
+    if step == lanes:
+        return _transposed_row(frame, tile, start - start % step, start % step, lanes, lanes // 2)
     half = step // 2
     odd = start % step // half
     low, high = (
@@ -130,6 +131,23 @@ def load_column(frame: Frame, tile: ir.Tensor, start: int, step: int, lanes: int
         for part in (0, 1)
     )
     return frame.builder.shuffle(low, range(odd, 2 * lanes, 2), high)
+
+
+def _transposed_row(
+    frame: Frame, tile: ir.Tensor, corner: int, row: int, lanes: int, block: int
+) -> Value:
+    """A row of a square in which blocks up to this size have swapped across their diagonals.
+
+    The rows share their steps, and only the largest blocks cross the halves of a register.
+    """
+    if not block:
+        return load_column(frame, tile, corner + row * lanes, 1, lanes)
+    upper, lower = (
+        _transposed_row(frame, tile, corner, each, lanes, block // 2)
+        for each in (row & ~block, row | block)
+    )
+    picks = [(lanes if at & block else 0) + (at & ~block | row & block) for at in range(lanes)]
+    return frame.builder.shuffle(upper, picks, lower)
 
 
 def store(frame: Frame, address: Address, value: Value) -> None:

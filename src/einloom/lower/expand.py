@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 
+import numpy as np
+
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.formula import Datum, call
@@ -16,6 +18,8 @@ from einloom.target import Target
 
 # Up to this exponent, products lose only a few last bits against `pow`, and run many times faster.
 _LARGEST_MULTIPLIED_POWER = 4
+
+_Remainder = Callable[[Datum, Datum], Datum]
 
 
 def expand_ops(func: ir.Func, target: Target) -> ir.Func:
@@ -54,6 +58,9 @@ def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
             return _contract(node)
         if has_fma and node.op in trigonometry.WAVES:
             return trigonometry.WAVES[node.op](Datum(*node.args)).expr
+        if has_fma and node.op in _REMAINDERS and node.type in (ir.FLOAT32, ir.FLOAT64):
+            a, b = map(Datum, node.args)
+            return _REMAINDERS[node.op](a, b, _fused_fmod).expr
         return expanded(node)
 
     return ir.rewriter(rule)
@@ -89,14 +96,28 @@ def _float_extreme(largest: bool, a: Datum, b: Datum) -> Datum:
     return a.is_nan.where(math.nan, (a > b if largest else a < b).where(a, b))
 
 
-def _float_mod(a: Datum, b: Datum) -> Datum:
-    rest = call("fmod", a, b)
+def _library_fmod(a: Datum, b: Datum) -> Datum:
+    return call("fmod", a, b)
+
+
+def _fused_fmod(a: Datum, b: Datum) -> Datum:
+    """Exact while the quotient is: rounding can make it one too large, and the rest still fits."""
+    size = abs(b)
+    quotient = call("trunc", abs(a) / size)
+    rest = call("fma", -quotient, size, abs(a))
+    exact = (quotient < 2.0 ** np.finfo(a.dtype.numpy).nmant) & (size < math.inf)
+    quick = call("copysign", (rest < 0).where(rest + size, rest), a)
+    return Datum(ir.if_then_else(exact.expr, quick.expr, _library_fmod(a, b).expr))
+
+
+def _float_mod(a: Datum, b: Datum, fmod: _Remainder = _library_fmod) -> Datum:
+    rest = fmod(a, b)
     return rest.eq(0).where(call("copysign", 0, b), _signs_differ(rest, b).where(rest + b, rest))
 
 
-def _float_floordiv(a: Datum, b: Datum) -> Datum:
+def _float_floordiv(a: Datum, b: Datum, fmod: _Remainder = _library_fmod) -> Datum:
     """Agrees with `_float_mod`, which the floor of a rounded `a / b` would not."""
-    rest = call("fmod", a, b)
+    rest = fmod(a, b)
     quotient = (a - rest) / b
     quotient = _signs_differ(rest, b).where(quotient - 1, quotient)
     floor = call("floor", quotient)
@@ -181,6 +202,12 @@ def _shift(name: str, a: Datum, amount: Datum) -> Datum:
         return a >> call("min", unsigned, last).astype(a.dtype)
     return (unsigned <= last).where(call(name, a, amount & last), 0)
 
+
+_REMAINDERS: dict[str, Callable[[Datum, Datum, _Remainder], Datum]] = {
+    "fmod": lambda a, b, fmod: fmod(a, b),
+    "mod": _float_mod,
+    "floordiv": _float_floordiv,
+}
 
 _FLOAT_RULES: dict[str, Callable[..., Datum]] = {
     "floordiv": _float_floordiv,
