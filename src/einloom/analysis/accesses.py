@@ -198,10 +198,7 @@ class _Reader:
 
 
 def bounds_in(loops: Sequence[ir.For]) -> Bounds:
-    bounds = Bounds()
-    for loop in loops:
-        bounds = bounds.enter(loop)
-    return bounds
+    return Bounds().enter(*loops)
 
 
 def binder(block: ir.Block) -> ir.ExprMap:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from einloom import ir
 from einloom.ir import index
@@ -28,8 +28,13 @@ class Bounds:
         span = (ir.as_index(start), ir.as_index(stop) - 1)
         return Bounds({**self._ranges, var: span}, self._facts)
 
-    def enter(self, loop: ir.For) -> Bounds:
-        return self.bind(loop.var, loop.domain.start, loop.domain.stop)
+    def enter(self, *loops: ir.For) -> Bounds:
+        spans = {loop.var: (loop.domain.start, loop.domain.stop - 1) for loop in loops}
+        return Bounds({**self._ranges, **spans}, self._facts)
+
+    def over(self, axes: Iterable[ir.Axis]) -> Bounds:
+        spans = {axis.var: (ir.as_index(0), axis.extent - 1) for axis in axes}
+        return Bounds({**self._ranges, **spans}, self._facts)
 
     def assume(self, condition: ir.Expr) -> Bounds:
         gaps = (excess(part) for part in ir.conjuncts(condition))

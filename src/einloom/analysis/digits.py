@@ -27,9 +27,7 @@ class Meeting:
 
     @cached_property
     def bounds(self) -> Bounds:
-        bounds = self.outer
-        for loop in self.first.site.loops:
-            bounds = bounds.enter(loop)
+        bounds = self.outer.enter(*self.first.site.loops)
         for loop in self.second.site.loops:
             header = ir.map_own_exprs(replace(loop, var=self.primed[loop.var]), self.prime)
             assert isinstance(header, ir.For)

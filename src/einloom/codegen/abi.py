@@ -9,7 +9,7 @@ success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of 
 
 from typing import NamedTuple
 
-from einloom.ir import BFLOAT16, Alloc, DType, Func, Tensor, Var, statements
+from einloom.ir import BFLOAT16, DType, Func, Tensor, Var, allocated_tensors
 
 OUT_OF_MEMORY = -1
 INTERRUPTED = -2  # only from a kernel that polls; a signal's handler has raised an exception
@@ -51,7 +51,7 @@ def argument_type(argument: Tensor | Var) -> str:
 
 def late_results(func: Func) -> list[Tensor]:
     """The results whose size only the kernel can work out."""
-    allocated = {stmt.tensor for stmt in statements(func.loops) if isinstance(stmt, Alloc)}
+    allocated = allocated_tensors(func.loops)
     return [result for result in func.results if result in allocated]
 
 

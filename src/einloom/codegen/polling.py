@@ -49,7 +49,7 @@ def counted_loop(
 
 def _stretch_length(frame: Frame, loop: ir.For) -> Value:
     work = analysis.work(loop)
-    if any(isinstance(node, ir.Checked) for node in ir.subexprs(work)) or frame.varies(work):
+    if ir.has_check(work) or frame.varies(work):
         return integer(1)
     trips = frame.builder.binary("udiv", integer(_STRETCH), Evaluator(frame)(work))
     return frame.builder.binary("add", trips, integer(1))

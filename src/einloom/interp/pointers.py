@@ -11,7 +11,7 @@ from einloom.interp.scalars import evaluate
 from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype
 from einloom.storage import is_sparse
 from einloom.storage.layout import Array
-from einloom.storage.tensor import dense_array
+from einloom.storage.tensor import as_declared, dense_array
 
 Run = Callable[[Func, Sequence[Any]], Any]
 Take = Callable[[Var, Any], Any]
@@ -47,14 +47,11 @@ def _flat(param: Tensor, arg: Any, written: bool) -> Array:
     """The argument's elements in C order, which are copied only if they aren't laid out so."""
     if is_sparse(arg) or arg is None or isinstance(arg, int | float):
         raise ArgumentError(f"{param.name} must be a dense array, not a {type(arg).__name__}")
-    array = dense_array(arg)
+    array = dense_array(arg) if written else as_declared(arg, param.dtype)
     if written:
         own = np.asarray(arg)
         if not own.flags.writeable or (own is not arg and own.base is None):
             raise ArgumentError(f"{param.name} is written, so it must be a writeable array")
-    elif not hasattr(arg, "dtype") and np.can_cast(array.dtype, param.dtype.numpy, "same_kind"):
-        converted = array.astype(param.dtype.numpy)  # Python's numbers have no width of their own
-        array = converted if param.dtype.is_inexact or (converted == array).all() else array
     if dtype(array.dtype) is not param.dtype:
         raise ArgumentError(f"{param.name} must have dtype {param.dtype}, not {array.dtype}")
     return np.require(array, param.dtype.numpy, ("C", "A")).reshape(-1)

@@ -92,5 +92,5 @@ def _can_unwrap(loop: ir.For) -> bool:
 
 def sizes_a_buffer(loop: ir.For) -> bool:
     """Substitution doesn't reach a tensor's shape, so such a loop's variable has to stay bound."""
-    allocated = (stmt.tensor for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Alloc))
+    allocated = ir.allocated_tensors(loop.body)
     return any(loop.var in extent.variables for tensor in allocated for extent in tensor.shape)

@@ -55,9 +55,7 @@ class _Padder:
         self.leaf, self.scope, self.cells = leaf, scope, ir.targets(leaf.stmt)
         self.registers = [loop for loop in leaf.loops if is_register_loop(loop, target)]
         self.variables = {loop.var for loop in self.registers}
-        for loop in leaf.loops:
-            bounds = bounds.enter(loop)
-        self.bounds = bounds
+        self.bounds = bounds.enter(*leaf.loops)
 
     def padded(self) -> ir.Body | None:
         stmt, guards = self.leaf.stmt, self.leaf.guards

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.merge import Support, part_of
+from einloom.lower.sparse.search import bisect
 from einloom.schedule.legality import is_assembled
 from einloom.target import Target
 
@@ -100,25 +102,16 @@ class _Shares:
         goal = self.total * task // self.count
         if self.entry is None:
             return (ir.Let(result, self.start + goal),)
-        low, high = (ir.Tensor(name, ir.INDEX, ())[()] for name in ("low", "high"))
-        middle = ir.Var("middle")
-        entries = self._at(self.entry, middle) - self._at(self.entry, self.start)
-        halve = (
-            ir.Let(middle, (low + high) // 2),
-            ir.IfElse(
-                ir.less(entries + middle - self.start, goal),
-                (ir.Store(low, middle + 1),),
-                (ir.Store(high, middle),),
-            ),
-        )
-        return (
-            ir.Alloc(low.tensor),
-            ir.Alloc(high.tensor),
-            ir.Store(low, ir.select(ir.less(task, self.count), self.start, self.stop)),
-            ir.Store(high, ir.select(ir.less(0, task), self.stop, self.start)),
-            ir.While(ir.less(low, high), halve, "search"),
-            ir.Let(result, low),
-        )
+        code, entry = Code(), self.entry
+
+        def is_short(row: ir.Expr) -> ir.Expr:
+            entries = self._at(entry, row) - self._at(entry, self.start)
+            return ir.less(entries + row - self.start, goal)
+
+        low = ir.select(ir.less(task, self.count), self.start, self.stop)
+        high = ir.select(ir.less(0, task), self.stop, self.start)
+        code.add(ir.Let(result, bisect(code, low, high, is_short)))
+        return tuple(code.stmts)
 
 
 def _privatised(loop: ir.For) -> ir.Body:

@@ -262,9 +262,7 @@ def _block(block: ir.Block, outside: _Knowledge) -> ir.Block:
         bindings.append(known.in_range(guard(binding), axes[-1].extent, subject))
 
     def inside(known: _Knowledge) -> _Knowledge:
-        by_axes = known.by_axes
-        for axis in axes:
-            by_axes = by_axes.bind(axis.var, 0, axis.extent)
+        by_axes = known.by_axes.over(axes)
         own = [(a.var, known.bound(b)) for a, b in zip(axes, block.bindings, strict=True)]
         return replace(known, by_axes=by_axes, bindings=(*known.bindings, *own))
 

@@ -131,7 +131,7 @@ def _whole_tile_test(loop: ir.For, parent: ir.Var | None, target: Target) -> ir.
     inner = list(ir.statements((loop,)))
     if any(isinstance(s, ir.Alloc) or getattr(s, "kind", "") == "parallel" for s in inner):
         return ir.TRUE
-    defined = {stmt.var for stmt in inner if isinstance(stmt, ir.For | ir.Let)}
+    defined = ir.defined_variables((loop,))
     tests = []
     for leaf in leaves((loop,)):
         registers = [each for each in leaf.loops if is_register_loop(each, target)]

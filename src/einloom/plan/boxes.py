@@ -35,9 +35,7 @@ def written_box(op: ir.Generic, out: ir.Output) -> Box | None:
 
 def misses(op: ir.Generic, indices: Sequence[ir.Expr], box: Box) -> bool:
     """Whether the element at `indices` is outside the box at every point of the op."""
-    bounds = Bounds()
-    for axis in op.axes:
-        bounds = bounds.bind(axis.var, 0, axis.extent)
+    bounds = Bounds().over(op.axes)
     return any(
         bounds.at_most(index + 1, span.start) or bounds.at_most(span.stop, index)
         for index, span in zip(indices, box, strict=True)

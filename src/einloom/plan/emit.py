@@ -13,19 +13,14 @@ from einloom.plan.program import is_assembled, start_value
 def emit(steps: Iterable[Step], existing: Iterable[ir.Tensor]) -> ir.Body:
     """Each temporary is allocated just before the first nest that writes it."""
     allocated = set(existing)
-    uses: dict[str, int] = {}
+    names = ir.Names()
     body: list[ir.Stmt] = []
     for nest, complete in steps:
         for out in nest.op.outs:
             if out.tensor not in allocated:
                 allocated.add(out.tensor)
                 body.append(ir.Alloc(out.tensor, location=nest.op.location))
-        name = nest.op.name
-        while name in uses:
-            uses[nest.op.name] += 1
-            name = f"{nest.op.name}_{uses[nest.op.name]}"
-        uses[name] = 0
-        body.append(_nest(nest, name, complete))
+        body.append(_nest(nest, names.fresh(nest.op.name), complete))
     return tuple(body)
 
 

@@ -21,13 +21,6 @@ def locate_extremes(program: Program) -> Program:
     return program.having(step for op in ops for step in _in_two_passes(op))
 
 
-def _bounds(op: ir.Generic) -> analysis.Bounds:
-    bounds = analysis.Bounds()
-    for axis in op.axes:
-        bounds = bounds.bind(axis.var, 0, axis.extent)
-    return bounds
-
-
 def _is_long_search(op: ir.Generic) -> bool:
     if op.reducer is None or op.reducer.name not in ("argmax", "argmin") or op.where is not ir.TRUE:
         return False
@@ -39,7 +32,7 @@ def _is_long_search(op: ir.Generic) -> bool:
         and not any(out.init is not None or ir.tensors_in(*out.at) for out in op.outs)
         and element.dtype.kind != "complex"
         and analysis.estimate(terms) >= _SHORTEST
-        and _bounds(op).at_most(1, terms)
+        and analysis.Bounds().over(op.axes).at_most(1, terms)
     )
 
 
@@ -88,7 +81,7 @@ def _by_chunks(op: ir.Generic) -> tuple[ir.Generic, ...]:
 def _in_two_passes(op: ir.Generic) -> tuple[ir.Generic, ...]:
     if not _is_long_search(op):
         return (op,)
-    (element, place), (best, found), bounds = op.values, op.outs, _bounds(op)
+    (element, place), (best, found), bounds = op.values, op.outs, analysis.Bounds().over(op.axes)
     narrow = ir.INT32 if bounds.within(place, (1 << 31) - 1) else place.dtype
     first, earliest = replace(found.tensor, dtype=narrow), ir.reducer("min", narrow)
     # If there is a NaN, the extreme is one too.

@@ -8,7 +8,7 @@ from einloom.analysis import Bounds
 from einloom.ir.regions import rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import stored_leaves, structural, tidy
-from einloom.plan.program import Program, Renaming, is_plain, node, presence
+from einloom.plan.program import Program, Renaming, is_plain, presence, restater
 
 # A dense top level is quick to search and to fill in parallel, so it may be this much longer than
 # the entries under it.
@@ -93,7 +93,7 @@ def following(tensor: ir.Tensor, at: tuple[ir.Expr, ...], leaf: ir.Expr) -> ir.T
 def reuse_patterns(program: Program) -> Program:
     """Gives each sparse output whose pattern is an operand's that pattern, so none is assembled."""
     renamed, ops = Renaming(), []
-    restate = ir.rewriter(lambda e: node(e.tensor, e.path) if isinstance(e, ir.Stored) else e)
+    restate = restater()
     for op in program.ops:
         if renamed:
             op = rewritten(renamed.applied(op), restate)

@@ -1,6 +1,5 @@
 """Splices the structured ops that stand among loops into those loops."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,17 +19,12 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
     """
     renamed = Renaming()  # a result that comes to follow a pattern is another Tensor
     change = ir.tensor_replacer(renamed)
-    uses: Counter[str] = Counter()
+    names = ir.Names()
 
     def with_unique_name(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Block):
             return (stmt,)
-        name = stmt.name
-        while uses[name]:
-            uses[stmt.name] += 1
-            name = f"{stmt.name}_{uses[stmt.name] - 1}"
-        uses[name] = 1
-        return (replace(stmt, name=name),)
+        return (replace(stmt, name=names.fresh(stmt.name)),)
 
     def expand(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Nested):

@@ -46,8 +46,6 @@ def _longest_stretch(op: ir.Generic, axis: ir.Axis) -> tuple[ir.Expr, ir.Expr]:
 
 def _within(op: ir.Generic, axis: ir.Axis, start: ir.Expr, stop: ir.Expr) -> ir.Generic:
     axes = tuple(replace(a, extent=stop - start) if a.var is axis.var else a for a in op.axes)
-    bounds = Bounds()
-    for each in axes:
-        bounds = bounds.bind(each.var, 0, each.extent)
+    bounds = Bounds().over(axes)
     op = rewritten(op, ir.substituter({axis.var: axis.var + start}))
     return replace(op, axes=axes, values=tuple(map(bounds.simplify, op.values)))

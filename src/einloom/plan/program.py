@@ -141,6 +141,11 @@ def node(tensor: ir.Tensor, path: tuple[ir.Expr, ...]) -> ir.Expr:
     return ir.Stored(tensor.structure, _simplest(tensor, path[:depth])) if depth else ir.TRUE
 
 
+def restater() -> ir.ExprMap:
+    """Puts each Stored in that form."""
+    return ir.rewriter(lambda e: node(e.tensor, e.path) if isinstance(e, ir.Stored) else e)
+
+
 def storage_order(out: ir.Output) -> tuple[ir.Expr, ...]:
     """An output's indices, from the level that changes least often to the one that changes most."""
     return _simplest(out.tensor, out.tensor.path(out.at)) if out.tensor.is_sparse else out.at

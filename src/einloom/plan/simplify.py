@@ -16,9 +16,9 @@ from einloom.plan.program import (
     axes_of,
     is_map,
     is_plain,
-    node,
     placed_at,
     presence,
+    restater,
     start_value,
 )
 
@@ -26,7 +26,7 @@ from einloom.plan.program import (
 def normalise(program: Program) -> Program:
     """Shares equal ops, and estimates the size of each sparse output."""
     renamed, ops = Renaming(), []
-    restate = ir.rewriter(lambda e: node(e.tensor, e.path) if isinstance(e, ir.Stored) else e)
+    restate = restater()
     seen: dict[Hashable, ir.Generic] = {}
     for op in program.pruned().ops:
         op = _without_single_terms(renamed.applied(op))

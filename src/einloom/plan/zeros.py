@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 
 from einloom import ir
 from einloom.analysis import Bounds
@@ -32,9 +31,7 @@ def _entries(op: ir.Generic) -> ir.Expr:
 def _is_in_range(op: ir.Generic, access: ir.Expr) -> bool:
     """An access that only a lazy `If` keeps in range has to stay under it."""
     assert isinstance(access, ir.Load | ir.Stored)
-    bounds = Bounds()
-    for axis in op.axes:
-        bounds = bounds.bind(axis.var, 0, axis.extent)
+    bounds = Bounds().over(op.axes)
     limits = access.tensor.shape if isinstance(access, ir.Load) else access.tensor.level_extents
     return all(map(bounds.within, access.operands, limits))
 
@@ -136,7 +133,7 @@ def _repeated(reducer: ir.Reducer, value: ir.Expr, times: ir.Expr) -> ir.Expr:
 
 
 def _flat_index(axes: tuple[ir.Axis, ...]) -> ir.Expr:
-    return reduce(lambda index, axis: index * axis.extent + axis.var, axes, ir.as_index(0))
+    return ir.flattened(variables(axes), [axis.extent for axis in axes])
 
 
 def _with_first_gap(op: ir.Generic, zero: ir.Expr) -> list[ir.Generic]:

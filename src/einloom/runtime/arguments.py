@@ -11,7 +11,7 @@ from einloom.interp.calls import forbid_overlap
 from einloom.runtime.sparse import SparseCall
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
-from einloom.storage.tensor import dense_array
+from einloom.storage.tensor import as_declared, dense_array
 
 Values = dict[ir.Var, Any]
 
@@ -99,7 +99,7 @@ def take_scalar(var: ir.Var, arg: Any) -> Any:
 def _take_dense(tensor: ir.Tensor, arg: Any, written: bool) -> Array:
     if storage.is_sparse(arg):
         raise ir.ArgumentError(f"{tensor.name} must be a dense array, not a sparse one")
-    array = dense_array(arg)
+    array = dense_array(arg) if written else as_declared(arg, tensor.dtype)
     if written:
         array = np.asarray(arg)  # its own memory, even if the bytes are swapped
         if array is not arg and array.base is None:
@@ -108,10 +108,6 @@ def _take_dense(tensor: ir.Tensor, arg: Any, written: bool) -> Array:
             )
         if not array.flags.writeable:
             raise ir.ArgumentError(f"{tensor.name} is written, but the array is read-only")
-    elif not hasattr(arg, "dtype") and np.can_cast(array.dtype, tensor.dtype.numpy, "same_kind"):
-        converted = array.astype(tensor.dtype.numpy)  # Python's numbers have no width of their own
-        if tensor.dtype.is_inexact or np.array_equal(converted, array):
-            return converted
     return array
 
 

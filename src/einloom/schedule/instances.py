@@ -186,6 +186,4 @@ def box_loops(
     frames = [span.frame(varying, bounds) for span in box]
     loops = [counted(ir.Var(f"ax{n}"), frame.extent) for n, frame in enumerate(frames)]
     point = tuple(frame.start + loop.var for frame, loop in zip(frames, loops, strict=True))
-    for loop in loops:
-        bounds = bounds.enter(loop)
-    return loops, point, in_doubt(ir.all_of(map(Span.holds, box, point)), bounds)
+    return loops, point, in_doubt(ir.all_of(map(Span.holds, box, point)), bounds.enter(*loops))

@@ -120,7 +120,7 @@ def _sorted(paths: list[Array], extents: list[int]) -> tuple[list[Array], Array]
 
 def _positions(parents: Array, count: int, type: DType, purpose: str) -> Array:
     """Where the children of each of `count` nodes start, given each child's parent in order."""
-    if len(parents) > np.iinfo(type.numpy).max:
+    if len(parents) > type.limits[1]:
         raise ArgumentError(
             f"position {len(parents)} doesn't fit in {type.bits} bits; use a larger pos_bits"
         )
@@ -134,7 +134,7 @@ def _positions(parents: Array, count: int, type: DType, purpose: str) -> Array:
 
 def _narrowed(coordinates: Array, type: DType) -> Array:
     largest = int(coordinates.max(initial=0))
-    if largest > np.iinfo(type.numpy).max:
+    if largest > type.limits[1]:
         raise ArgumentError(
             f"coordinate {largest} doesn't fit in {type.bits} bits; use a larger crd_bits"
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from einloom.ir import ArgumentError, Format, as_format, dtype
+from einloom.ir import ArgumentError, DType, Format, as_format, dtype
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
 from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, LevelArrays, Shape, SparseView, format_text
@@ -157,6 +157,15 @@ def dense_array(x: Any) -> Array:
     if array.dtype == object and not isinstance(x, np.ndarray):
         raise ArgumentError(f"expected a dense or sparse array, not a {type(x).__name__}")
     return array.astype(dtype(array.dtype).numpy, copy=False)
+
+
+def as_declared(x: Any, type: DType) -> Array:
+    """`dense_array`, where Python's numbers, which have no width of their own, take the type's."""
+    array = dense_array(x)
+    if hasattr(x, "dtype") or not np.can_cast(array.dtype, type.numpy, "same_kind"):
+        return array
+    converted = array.astype(type.numpy)
+    return converted if type.is_inexact or np.array_equal(converted, array) else array
 
 
 def canonical(x: Any) -> SparseTensor:

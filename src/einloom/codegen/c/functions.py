@@ -151,9 +151,9 @@ class Function:
         conditions = list(self._func.requires)
         for var in abi.variables(self._func):
             type = self._types.get(var, var.dtype)
-            if var.low is not None and var.low > np.iinfo(type.numpy).min:
+            if var.low is not None and var.low > type.limits[0]:
                 conditions.append(ir.prim("le", ir.const(var.low, var.dtype), var))
-            if var.high is not None and var.high < np.iinfo(type.numpy).max:
+            if var.high is not None and var.high < type.limits[1]:
                 conditions.append(ir.prim("le", var, ir.const(var.high, var.dtype)))
         return [each for each in conditions if each.variables.isdisjoint(self._scope.unknown)]
 

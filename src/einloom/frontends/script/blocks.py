@@ -40,7 +40,7 @@ class BlockDraft:
             raise ir.ParseError(f"remap takes loop variables, and {binding.value} is not one")
         start = loop.domain.start
         # An init runs where the reduce axes are 0, so those have to start with their loops.
-        if binding.kind == "spatial" and bounds_in(self.loops).at_most(0, start):
+        if binding.kind == "spatial" and analysis.bounds_in(self.loops).at_most(0, start):
             start = ir.as_index(0)
         return ir.Range(start, loop.domain.stop)
 
@@ -69,9 +69,7 @@ class BlockDraft:
         return folds.with_joint_fold(block)
 
     def _check_regions(self, block: ir.Block) -> None:
-        bounds = bounds_in(self.loops)
-        for axis in block.axes:
-            bounds = bounds.bind(axis.var, 0, axis.extent)
+        bounds = analysis.bounds_in(self.loops).over(block.axes)
         written = [region.tensor for region in self._declared.get("writes", ([],))[0]]
         for word, region, certain in touched(block):
             if word not in self._declared or (word == "reads" and region.tensor in written):
@@ -83,13 +81,6 @@ class BlockDraft:
                     f'block "{block.name}" {word} {_text(region)}, which T.{word} leaves out',
                     location,
                 )
-
-
-def bounds_in(loops: Sequence[ir.For]) -> analysis.Bounds:
-    bounds = analysis.Bounds()
-    for loop in loops:
-        bounds = bounds.enter(loop)
-    return bounds
 
 
 def mismatched_loop(

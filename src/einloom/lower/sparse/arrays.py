@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from einloom import analysis, ir
 from einloom.lower.sparse.code import Code, at_most, widen
 
@@ -79,13 +77,13 @@ class Arrays:
             size = self.sizes[level] = counts[level]
             if kind.has_positions:
                 cause = f"it has too many entries for positions of {format.pos_bits} bits"
-                code.check(at_most(size, _largest(format.pos_type)), self._too_large(cause))
+                code.check(at_most(size, format.pos_type.limits[1]), self._too_large(cause))
                 self.positions[level] = code.array(f"{name}_pos{level}", format.pos_type, above + 1)
             self.coordinates[level] = code.array(f"{name}_crd{level}", format.crd_type, size)
 
     def narrowed(self, level: int, coordinate: ir.Expr) -> ir.Expr:
         """A coordinate to be stored on this level, checked unless it is sure to fit."""
-        largest = _largest(self.format.crd_type)
+        largest = self.format.crd_type.limits[1]
         if largest >= _MOST_NODES or analysis.Bounds().at_most(
             self.tensor.level_extents[level], largest + 1
         ):
@@ -95,10 +93,6 @@ class Arrays:
 
     def _too_large(self, cause: str) -> ir.Failure:
         return ir.Failure(ir.LimitError, f"a sparse result can't be stored in its format: {cause}")
-
-
-def _largest(dtype: ir.DType) -> int:
-    return int(np.iinfo(dtype.numpy).max)
 
 
 class Output(NamedTuple):

@@ -57,10 +57,8 @@ class Nest:
 
     def dense_position(self, dense_levels: range) -> ir.Expr:
         """Where the entry lies in the row-major grid that these levels make."""
-        position = ir.as_index(0)
-        for level in dense_levels:
-            position = position * self.tensor.level_extents[level] + self.path[level]
-        return position
+        part = slice(dense_levels.start, dense_levels.stop)
+        return ir.flattened(self.path[part], self.tensor.level_extents[part])
 
     @property
     def loops(self) -> list[ir.For]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from einloom import ir
+from einloom.ir.rewrite import Access
 from einloom.lower.sparse.arrays import levels
 
 
@@ -42,16 +43,15 @@ class Path(NamedTuple):
         return [Path(self.structure, self.coordinates[: n + 1]) for n in range(self.level + 1)]
 
 
-def path_of(access: ir.Load | ir.Stored | ir.Position | ir.Coordinate) -> Path:
+def path_of(access: Access) -> Path:
     tensor = access.tensor
     coordinates = tensor.path(access.indices) if isinstance(access, ir.Load) else access.path
     return Path(tensor.structure, coordinates)
 
 
 def paths_in(exprs: Iterable[ir.Expr]) -> list[Path]:
-    accesses = (ir.Load, ir.Stored, ir.Position, ir.Coordinate)
     nodes = ir.subexprs(*exprs)
-    return [path_of(n) for n in nodes if isinstance(n, accesses) and n.tensor.is_sparse]
+    return [path_of(n) for n in nodes if isinstance(n, Access) and n.tensor.is_sparse]
 
 
 def looked_up(body: ir.Body) -> list[Path]:
@@ -66,7 +66,7 @@ def needs_lookup(path: Path) -> bool:
 
 
 def defined_in(stmt: ir.Stmt) -> frozenset[ir.Var]:
-    return frozenset(s.var for s in ir.statements((stmt,)) if isinstance(s, ir.For | ir.Let))
+    return frozenset(ir.defined_variables((stmt,)))
 
 
 def coordinate_of(loop: ir.For) -> ir.Expr:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from einloom import ir
+from einloom.ir.rewrite import Access
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.code import Code, at_most, both, widen
 from einloom.lower.sparse.paths import Path, path_of
@@ -117,9 +118,8 @@ class Scope:
         """Whether the coordinates are in hand: working them out can't fail, or change later."""
 
         def settled(expr: ir.Expr) -> bool:
-            reads = (ir.Load, ir.Stored, ir.Position, ir.Coordinate, ir.Checked)
             return expr in self.known or (
-                not isinstance(expr, reads) and all(map(settled, expr.operands))
+                not isinstance(expr, Access | ir.Checked) and all(map(settled, expr.operands))
             )
 
         return changing.isdisjoint(path.variables) and all(map(settled, path.coordinates))

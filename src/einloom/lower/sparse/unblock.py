@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from einloom import analysis, ir
-
-_Access = ir.Load | ir.Stored | ir.Position | ir.Coordinate
+from einloom.ir.rewrite import Access
 
 
 def unblock(func: ir.Func) -> ir.Func:
@@ -24,7 +23,7 @@ def unblock(func: ir.Func) -> ir.Func:
                 then = rewriter(bounds.assume(expr.condition))(expr.then)
                 return ir.if_then_else(visit(expr.condition), then, visit(expr.otherwise))
             expr = ir.map_operands(expr, visit)
-            if not isinstance(expr, _Access):
+            if not isinstance(expr, Access):
                 return expr
             return _access(expr, twin(expr.tensor), bounds)
 
@@ -73,7 +72,7 @@ def _twin(tensor: ir.Tensor, pattern: ir.Tensor | None) -> ir.Tensor:
     )
 
 
-def _access(access: _Access, twin: ir.Tensor, bounds: analysis.Bounds) -> ir.Expr:
+def _access(access: Access, twin: ir.Tensor, bounds: analysis.Bounds) -> ir.Expr:
     tensor = access.tensor
     if twin is tensor:
         return access

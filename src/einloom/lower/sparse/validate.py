@@ -5,8 +5,6 @@ Each pass counts the faults in a whole chunk and tests the count, so it runs at 
 
 from collections.abc import Callable
 
-import numpy as np
-
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays, levels, unique_level
 from einloom.lower.sparse.code import LANES, Code, at_most, widen
@@ -51,7 +49,7 @@ def check_coordinates(code: Code, tree: Arrays, param: int) -> None:
 
 def _check_range(code: Code, tree: Arrays, level: int, start: ir.Expr, stop: ir.Expr) -> None:
     coordinates = tree.coordinates[level]
-    most = min(int(np.iinfo(coordinates.dtype.numpy).max), (1 << 62) - 1)
+    most = min(coordinates.dtype.limits[1], (1 << 62) - 1)
     last = ir.cast(ir.minimum(tree.tensor.level_extents[level] - 1, most), coordinates.dtype)
 
     def outside(at: ir.Expr) -> ir.Expr:

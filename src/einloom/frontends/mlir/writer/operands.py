@@ -62,9 +62,7 @@ class Operands:
 
     def inputs(self, code: Code, guard: ir.Expr) -> list[Operand]:
         """The loads that can be operands. The body extracts the others for itself."""
-        bounds, values = Bounds(), self._op.values
-        for axis in self._op.axes:
-            bounds = bounds.bind(axis.var, 0, axis.extent)
+        bounds, values = Bounds().over(self._op.axes), self._op.values
         is_guarded = any(not isinstance(part, ir.Stored) for part in ir.conjuncts(guard))
         certain = _certain_elements(guard, *(() if is_guarded else values))
         return [
