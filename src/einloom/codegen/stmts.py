@@ -108,10 +108,10 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
 def _call_kernel(frame: Frame, call: ir.Invoke) -> None:
     builder, evaluate, operands = frame.builder, Evaluator(frame), ["ptr %host"]
     for argument, access in zip(call.arguments, call.accesses, strict=True):
-        is_tensor = access and isinstance(argument, ir.Load)
-        operands.append(
-            str(evaluate.address(argument).pointer if is_tensor else evaluate(argument))
-        )
+        if access and isinstance(argument, ir.Load):
+            operands.append(str(evaluate.address(argument).pointer))
+        else:
+            operands.append(str(evaluate(argument)))
     symbol = frame.unit.callees[id(call.kernel)]
     status = builder.effect("i32", 0, f"call i32 @{symbol}({', '.join(operands)})")
     frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)

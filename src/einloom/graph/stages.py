@@ -25,7 +25,7 @@ def join(model: ir.Func, steps: Sequence[Step], middles: Middles) -> Stages:
     weights = model.params[len(model.arguments) :]
     early, late = ([step for step in steps if step.once is once] for once in (True, False))
     needed = {argument for step in late for argument in step.arguments}
-    crossing = (t for step in early for t in ir.written_tensors(_body(step)) if t in needed)
+    crossing = (t for step in early for t in step.written if t in needed)
     offsets, size = arena.end_to_end(crossing)
     prepared = ir.Tensor("prepared", ir.dtype("uint8"), (size,))
     places = {tensor: prepared[offset] for tensor, offset in offsets.items()}
@@ -38,12 +38,6 @@ def join(model: ir.Func, steps: Sequence[Step], middles: Middles) -> Stages:
         replace(model, params=params, body=_calls(late, places, middles), constants=()),
         kept,
     )
-
-
-def _body(step: Step) -> ir.Body:
-    """A statement that reads and writes what the step does."""
-    tensors = [each for each in step.arguments if isinstance(each, ir.Tensor)]
-    return (_call(step, {tensor: tensor[(0,) * tensor.rank] for tensor in tensors}),)
 
 
 def _calls(steps: Sequence[Step], places: Mapping[ir.Tensor, ir.Load], middles: Middles) -> ir.Body:
@@ -65,8 +59,7 @@ def _calls(steps: Sequence[Step], places: Mapping[ir.Tensor, ir.Load], middles: 
 
 
 def _call(step: Step, places: Mapping[ir.Tensor, ir.Load]) -> ir.Invoke:
-    kernel = step.kernel
-    written = ir.written_tensors(kernel.loops)
+    written = step.written
     arguments = (places[each] if isinstance(each, ir.Tensor) else each for each in step.arguments)
-    accesses = ("" if isinstance(p, ir.Var) else "rw" if p in written else "r" for p in kernel.params)
-    return ir.Invoke(kernel.name, tuple(arguments), tuple(accesses), kernel=kernel)
+    accesses = ("rw" if a in written else "r" * isinstance(a, ir.Tensor) for a in step.arguments)
+    return ir.Invoke(step.kernel.name, tuple(arguments), tuple(accesses), kernel=step.kernel)

@@ -16,13 +16,19 @@ class Step:
     once: bool  # for each set of weights
     arguments: tuple[ir.Tensor | ir.Var, ...]
 
+    @property
+    def written(self) -> list[ir.Tensor]:
+        own = ir.written_tensors(self.kernel.loops)
+        pairs = zip(self.kernel.params, self.arguments, strict=True)
+        return [given for param, given in pairs if param in own and isinstance(given, ir.Tensor)]
+
 
 def step_of(func: ir.Func, body: ir.Body, *, once: bool) -> Step:
     """Runs these loops of a function, on whatever they use and don't allocate."""
     own = ir.allocated_tensors(body)
     tensors = [tensor for tensor in ir.used_tensors(body) if tensor not in own]
     scalars = [] if once else [param for param in func.params if isinstance(param, ir.Var)]
-    params = (*tensors, *scalars)
+    params: tuple[ir.Tensor | ir.Var, ...] = (*tensors, *scalars)
     return Step(replace(func, params=params, results=(), body=body, fixed=()), once, params)
 
 
