@@ -25,5 +25,5 @@ def test_pointwise_layers_become_gemms(tmp_path):
     m.give(conv(m, x, (16, 1, 1, 24)))
     found, (wanted,) = el.match(as_c(m, tmp_path), "cblas"), m.expected()
     assert [each.pattern for each in found.matches].count("sgemm") == 2
-    assert el.build(found.schedule)["main_"](*m.arguments, result := np.zeros_like(wanted)) == 0
+    el.build(found.schedule)(*m.arguments, result := np.zeros_like(wanted))
     np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tflite_models import NONE, RELU1, Model, options, softmax
+from tflite_models import NONE, RELU1, Model, options, schema, softmax
 
 import einloom as el
 
@@ -244,3 +244,34 @@ def test_shapes_that_the_model_works_out(tmp_path):
     m.give(m.op("RESHAPE", [x, sizes]), "reshape").give(m.op("RANK", [x], m.like(shape)), "rank")
     m.give(m.op("FILL", [shape, np.float32(2.5)], m.like(x)), "fill")
     m.give(m.op("RANGE", [batch, 200, 2]), "range").check(tmp_path)
+
+
+def test_spectra(tmp_path):
+    m = Model()
+    x = m.given(m.random((2, 3, 21), "float32") / 8)
+    for lengths in ([1, 32], [4, 16]):
+        spectrum = m.op("RFFT2D", [x, lengths], m.tensor("complex64"))
+        m.give([m.op(name, [spectrum], m.like(x)) for name in ("REAL", "IMAG", "COMPLEX_ABS")])
+    m.check(tmp_path)
+
+
+def test_sparse_weights(tmp_path):
+    def level(size=0, *arrays):
+        table = schema.DimensionMetadataT(format=bool(arrays), denseSize=size)
+        if arrays:
+            table.arraySegmentsType, table.arrayIndicesType = 1, 3
+            table.arraySegments = schema.Int32VectorT(arrays[0])
+            table.arrayIndices = schema.Uint8VectorT(arrays[1])
+        return table
+
+    m = Model()
+    rows = level(0, [0, 2, 2, 3], [0, 2, 1])
+    for count, order, blocked, levels in [
+        (3, [0, 1], None, [level(3), rows]),
+        (12, [0, 1, 2], [1], [level(3), rows, level(4)]),
+    ]:
+        stored = m.constant(m.random(count, "float32"))
+        layout = schema.SparsityParametersT(order, blocked, levels)
+        vars(m.graph.tensors[-1]).update(shape=[3, 12], sparsity=layout)
+        m.give(m.op("ADD", [m.input((3, 12)), m.op("DENSIFY", [stored])], None, options("Add")))
+    m.check(tmp_path)

@@ -115,8 +115,14 @@ def _extent(nest: Nest, loop: LoopHandle) -> int:
 def _split_columns(nest: Nest, product: _Product) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
     *outer, last = product.columns
     needed = math.ceil(last.size / product.dot.lanes)
-    most = nest.target.vector_registers // (8 if _size(product.rows) > 3 else 4)
-    count = nest.choose("tile_vectors", math.ceil(needed / math.ceil(needed / most)), (1, 2, 3, 4))
+    usual = nest.target.vector_registers // (8 if _size(product.rows) > 3 else 4)
+
+    def cost(count: int) -> float:
+        """A partial tile costs more than a whole one, as its results are stored under masks."""
+        tiles = math.ceil(needed / count) + 0.5 * bool(needed % count)
+        return tiles * (count + 0.4 * abs(count - usual))
+
+    count = nest.choose("tile_vectors", min(range(1, usual + 2), key=cost), (1, 2, 3, 4))
     tiles, vectors, lanes = nest.sch.split(last.handle, [None, count, product.dot.lanes])
     return nest.fuse([*(loop.handle for loop in outer), tiles]), vectors, lanes
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from einloom import ir
 from einloom.target import Target
+from einloom.target.dots import dot_instructions
 
 
 def invokes(func: ir.Func) -> Iterator[ir.Invoke]:
@@ -24,7 +25,16 @@ def check_features(func: ir.Func, target: Target) -> None:
 
 
 def check_intrinsics(func: ir.Func, target: Target) -> None:
-    if calls := [call for call in invokes(func) if call.is_intrinsic]:
+    """Those that the recipes put in are known to be right for the CPU, and need no trial."""
+    ours = {dot.name for dot in dot_instructions(target)}
+    matched = [call for call in invokes(func) if isinstance(call, ir.Call)]
+    known = {
+        id(x)
+        for call in matched
+        if call.function in ours
+        for x in invokes(call.routine.implementation)
+    }
+    if calls := [call for call in invokes(func) if call.is_intrinsic and id(call) not in known]:
         from einloom.runtime import intrinsics
 
         intrinsics.check(calls, target)

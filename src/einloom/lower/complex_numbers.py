@@ -71,6 +71,8 @@ class _Splitter:
                 return self.store(stmt, element, value)
             case ir.Reduce(targets) if any(map(_is_complex, targets)):
                 return self.reduce(stmt)
+        if isinstance(stmt, ir.Invoke) and stmt.kernel:  # an array starts at its first real part
+            return (ir.map_own_exprs(stmt, lambda argument: self.parts(argument)[0]),)
         return (ir.map_own_exprs(stmt, self.real),)
 
     def store(self, stmt: ir.Store, element: ir.Load, value: ir.Expr) -> ir.Body:

@@ -11,6 +11,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.tflite import schema
 from einloom.frontends.tflite.flatbuffer import Table, span
+from einloom.frontends.tflite.sparsity import densified
 from einloom.ir import limits
 
 T = TypeVar("T")
@@ -77,15 +78,19 @@ class Model:
         dtype = element_type("int8" if type == "int4" else type)
         if table.number(5, "?"):
             raise ir.ParseError("variables, which keep state between calls, are not supported")
-        if table.table(6) or table.number(10, "I"):
-            raise ir.ParseError("sparse weights, and weights in other files, are not supported")
+        if table.number(10, "I"):
+            raise ir.ParseError("weights in other files are not supported")
         buffer = table.number(2, "I")
         raw = _item(self._buffers, buffer, "buffer") if buffer else np.empty(0, np.uint8)
         if type == "int4" and len(raw) == (math.prod(shape) + 1) // 2 > 0:
             raw = (np.stack([raw << 4, raw], axis=1).view(np.int8) >> 4).ravel()[: math.prod(shape)]
         elif type == "int4":
             raise ir.ParseError("int4 is only for weights, with two in each byte")
-        data = _array(raw, dtype, shape) if len(raw) or not math.prod(shape) else None
+        data = None
+        if layout := table.table(6):
+            data = densified(layout, _array(raw, dtype, (len(raw) // dtype.size,)), shape)
+        elif len(raw) or not math.prod(shape):
+            data = _array(raw, dtype, shape)
         is_resizable = bool((table.vector(7, "i")[: len(shape)] < 0).any())
         quantization = _quantization(table.table(4), dtype, shape)
         return TensorInfo(name, dtype, shape, is_resizable, quantization, data)

@@ -8,12 +8,23 @@ from einloom.frontends.tflite.ops import (
     reductions,
     resizing,
     shapes,
+    spectra,
+    weighted,
+    windows,
+)
+
+_FAMILIES = (
+    activations,
+    arithmetic,
+    pieces,
+    reductions,
+    resizing,
+    shapes,
+    spectra,
     weighted,
     windows,
 )
 
 OPERATORS: dict[str, Build] = {
-    name: build
-    for family in (activations, arithmetic, pieces, reductions, resizing, shapes, weighted, windows)
-    for name, build in family.OPERATORS.items()
+    name: build for family in _FAMILIES for name, build in family.OPERATORS.items()
 }

@@ -146,6 +146,13 @@ def _dequantize(node: Node) -> Value | np.ndarray:
     return node.builder.store(quantized.dequantized(node.builder, x), None, "dequantize")
 
 
+def _densify(node: Node) -> np.ndarray:
+    """Sparse weights have been made dense as they were read."""
+    if (data := node.input(0).data) is None:
+        raise ir.ParseError("its input must be a constant")
+    return data
+
+
 OPERATORS: dict[str, Build] = {
     "ADD": partial(_add, "add"),
     "SUB": partial(_add, "sub"),
@@ -173,4 +180,5 @@ OPERATORS: dict[str, Build] = {
     "CAST": lambda node: node.builder.store(node.input(0).value.cast(node.output.dtype), None),
     "QUANTIZE": _quantize,
     "DEQUANTIZE": _dequantize,
+    "DENSIFY": _densify,
 }
