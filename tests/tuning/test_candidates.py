@@ -13,6 +13,7 @@ import einloom as el
 from einloom import storage
 from einloom.target import resolve
 from einloom.tuning import arrays, bench, spaces
+from einloom.tuning.conversion import Converting
 from einloom.tuning.formats import label
 from einloom.tuning.log import Header, Log
 from einloom.tuning.plans import Plans
@@ -159,6 +160,16 @@ def test_best_is_called_like_the_source():
     assert "einloom.traces" in dict(best.__wrapped__._variants[0]._program.func.attributes)
     twin = pickle.loads(pickle.dumps(best))
     np.testing.assert_array_equal(twin(S, A, X).toarray(), D * (A @ X.T))
+
+
+def test_a_kept_conversion_of_a_large_operand_notices_one_changed_value():
+    large = sp.csc_array(np.ones((400, 400)))
+    csr = storage.convert(S, "csr").format
+    doubled = Converting(el.jit(lambda S: S * 2), {(0,): csr}, [storage.view(large).format])
+    for value in (1, 1, 5):
+        large.data[-1] = value
+        got = doubled(large)
+        assert type(got) is sp.csc_array and (got != large * 2).nnz == 0
 
 
 def offered(function, *args, formats="all"):

@@ -3,9 +3,11 @@
 import copy
 import hashlib
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from statistics import median_low
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -22,6 +24,8 @@ from einloom.tuning.subjects import sparse_results
 # A round is long enough for the clock, and short enough that most are not interrupted.
 _ROUND = 3e-4
 _ROUNDS = 9
+# Seconds: fewer rounds will do once they add up to this.
+_LONG = 0.25
 _FINAL_ROUNDS = range(9, 200)
 # A result may be this many times further off than rounding the inputs makes it.
 _SLACK = 256
@@ -88,20 +92,21 @@ class _Call:
         for array, first in self.written:
             array[...] = first
 
-    def warm_up(self) -> float:
-        """Finds how many calls make a round, and gives the time of one."""
-        self.repeats = 1
-        while (seconds := self.seconds()) * self.repeats < _ROUND:
-            self.repeats = math.ceil(1.2 * _ROUND / max(seconds, 1e-8))
-        return seconds
-
     def measure(self, hopeless: float = math.inf) -> float:
-        """The lower quartile of the rounds, as noise only ever adds time."""
-        times = [self.warm_up()]
-        while len(times) < (_ROUNDS if sum(times) < 0.2 else 3):
-            if min(times) > hopeless and (len(times) > 2 or min(times) > 2 * hopeless):
+        """The lower quartile of some rounds, as noise only ever adds time."""
+        self.repeats, least = 1, math.inf
+        times: list[float] = []
+        while len(times) < _ROUNDS:
+            seconds = self.seconds()
+            least = min(least, seconds)
+            if least * self.repeats < _ROUND:  # any rounds so far were short, or were interrupted
+                self.repeats, times = math.ceil(1.5 * _ROUND / max(least, 1e-8)), []
+                continue
+            times.append(seconds)
+            if least > hopeless and (len(times) >= 3 or least > _LONG):
                 break
-            times.append(self.seconds())
+            if len(times) >= 3 and least * len(times) > _LONG:
+                break
         return sorted(times)[len(times) // 4]
 
 
@@ -120,8 +125,8 @@ class Bench:
         self._checking = perf_counter() - start - self._compiling
 
     def baseline(self) -> Baseline:
-        self._seconds = self._default.measure()
-        return Baseline(self._cpu, self._seconds, self._checking, self._compiling)
+        self._recent = deque([self._default.measure()], maxlen=3)
+        return Baseline(self._cpu, self._recent[0], self._checking, self._compiling)
 
     def explore(self, func: ir.Func, decisions: Mapping[str, Any]) -> spaces.Explored:
         return spaces.explore(self._with_constants(func), decisions, self._kit.target)
@@ -170,10 +175,11 @@ class Bench:
 
     def measure(self) -> float:
         """As a share of the default's time just then, since a machine's speed drifts."""
-        seconds = self._call.measure(hopeless=2 * self._seconds)
-        if seconds < 2 * self._seconds:
-            self._seconds = self._default.measure(hopeless=4 * seconds)
-        return seconds / self._seconds
+        usual = median_low(self._recent)
+        seconds = self._call.measure(hopeless=2 * usual)
+        if seconds < 2 * usual:
+            self._recent.append(self._default.measure(hopeless=4 * seconds))
+        return seconds / median_low(self._recent)
 
     def _outcome(self, call: _Call) -> dict[tuple[str, int], Any]:
         """The results of one call, and what it left in the arguments that it changed."""
@@ -228,7 +234,7 @@ class Bench:
         pairs = [(self._default, self._default), *self._finalists]
         rounds: dict[_Call, list[float]] = {call: [] for pair in pairs for call in pair}
         order, deadline = list(rounds), perf_counter() + seconds
-        brief = {call for call in order if call.warm_up() < 0.02}
+        brief = {call for call in order if call.measure(hopeless=0) < 0.02}
         for count in range(_FINAL_ROUNDS.stop):
             if count >= _FINAL_ROUNDS.start and perf_counter() > deadline:
                 break

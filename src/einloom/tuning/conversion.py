@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends.numpy import einsum, jit
 from einloom.storage.entries import Entries
 from einloom.storage.families import for_torch
+from einloom.storage.layout import Array
 from einloom.storage.packing import pack
 from einloom.storage.tensor import adopt, entries_of
 from einloom.storage.torch_arrays import is_tensor
 from einloom.tuning.formats import is_padded, layout
 
 Path = tuple[Any, ...]  # the keys that lead to an item, through tuples, lists and dicts
+
+_WORTH_THREADS = 1 << 19  # bytes
 
 
 def sparse_items(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -49,9 +53,16 @@ def _item(value: Any, path: Path) -> Any:
     return value
 
 
-def _holds(copy: bytes, array: np.ndarray[Any, Any]) -> bool:
-    """Several times as fast as NumPy's comparison, which makes an array of answers."""
-    return len(copy) == len(array) and copy.startswith(array.data)
+_equal = jit(np.array_equal)
+
+
+def _holds(copy: bytes, array: Array) -> bool:
+    """NumPy's comparison would make an array of answers, and take several times as long."""
+    if len(copy) != len(array):
+        return False
+    if len(copy) < _WORTH_THREADS or len(copy) % 4:
+        return copy.startswith(array.data)
+    return bool(_equal(np.frombuffer(copy, np.uint32), array.view(np.uint32)))
 
 
 def _for_torch(item: Any) -> Any:
@@ -103,11 +114,13 @@ class Converting:
         if len(found) != len(self._results):  # some are the arguments themselves
             return returned
         for (path, result), format in zip(found, self._results, strict=True):
-            if self._pads or layout(storage.view(result).format) != layout(format):
+            if self._pads:
                 shape, coordinates, values = entries_of(result)
-                kept = values != 0 if self._pads else slice(None)
+                kept = values != 0
                 entries = Entries(shape, tuple(at[kept] for at in coordinates), values[kept])
                 result = adopt(pack(entries, format))
+            elif layout(storage.view(result).format) != layout(format):
+                result = einsum("...->...", result, format=format)
             if isinstance(result, storage.SparseTensor):
                 returned = with_item(returned, path, storage.in_family(result, like))
         return returned

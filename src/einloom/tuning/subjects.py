@@ -17,7 +17,6 @@ from einloom.frontends.numpy.program import _argument_name as argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
 from einloom.plan import has_nested
-from einloom.storage.foreign import borrowed
 from einloom.tuning import reformatting
 from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
 from einloom.tuning.formats import Formats, is_padded
@@ -244,4 +243,4 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
         for n, param in enumerate(func.arguments)
         if isinstance(param, ir.Tensor) and param.is_sparse and storage.is_sparse(args[n])
     }
-    return Subject(func, [*map(borrowed, args)], paths)
+    return Subject(func, args, paths)
