@@ -72,10 +72,12 @@ def test_temporaries_are_guarded(monkeypatch):
 def test_a_death_is_blamed_on_its_case(fatal, cause):
     worker = Worker()
     try:
-        first = worker.run("damaged-npy", 0, False)
+        (first,) = worker.results([("damaged-npy", 0)])
         os.kill(worker.process.pid, getattr(signal, fatal))
-        assert worker.run("damaged-npy", 1, False).details.startswith(cause)
-        assert worker.run("damaged-npy", 0, False)[:3] == first[:3]
+        worker.process.join()
+        blamed, again = worker.results([("damaged-npy", 1), ("damaged-npy", 0)])
+        assert blamed.seed == 1 and blamed.details.startswith(cause)
+        assert again[:3] == first[:3]
     finally:
         worker.stop()
 

@@ -45,8 +45,7 @@ def run(cases, jobs, show, record):
     workers, lock, stopped = [Worker() for _ in range(jobs)], threading.Lock(), threading.Event()
 
     def work(worker):
-        for name, seed in cases:
-            result = worker.run(name, seed, show)
+        for result in worker.results(cases, show):
             with lock:
                 if stopped.wait(0.2 * (result.outcome == "FOUND")):  # Ctrl-C is no crash
                     return

@@ -8,6 +8,9 @@ import resource
 import signal
 import time
 import traceback
+from collections import deque
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from fuzz.case import Case
@@ -17,6 +20,7 @@ MOST_CPU_SECONDS = 60
 MOST_SECONDS = 900  # for a deadlock, which takes no CPU time
 MOST_BYTES = 6 << 30
 CASES_PER_PROCESS = 20_000
+CASES_AHEAD = 64
 
 
 class Result(NamedTuple):
@@ -57,20 +61,31 @@ class Worker:
     def __init__(self):
         self.process = None
 
-    def run(self, name, seed, show):
-        if self.process is None:
-            self._start()
-        self.connection.send((name, seed, show))
+    def results(self, cases, show=False):
+        """The process is sent cases ahead, so that it never waits. It takes them in order."""
+        cases, sent = iter(cases), deque()
+        while True:
+            fresh = list(islice(cases, CASES_AHEAD - len(sent)))
+            sent += fresh
+            if not sent:
+                return
+            if self.process is None:
+                self._start()
+                fresh = sent
+            with suppress(ConnectionError):
+                for each in fresh:
+                    self.connection.send((*each, show))
+            yield self._result(*sent.popleft())
+
+    def _result(self, name, seed):
         self.served += 1
-        try:
+        with suppress(EOFError, ConnectionError):
             if self.connection.poll(MOST_SECONDS):
                 result = self.connection.recv()
                 if self.served == CASES_PER_PROCESS:
                     self.stop()
                 return result
             os.kill(self.process.pid, signal.SIGPROF)
-        except (EOFError, ConnectionError):
-            pass
         self.process.join()
         status, self.process = self.process.exitcode, None
         cause = "a hang" if status == -signal.SIGPROF else f"a crash, with status {status}"
