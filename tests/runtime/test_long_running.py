@@ -58,6 +58,15 @@ with ThreadPoolExecutor(8) as threads:
     assert run_python(JOBS + code, 900, EINLOOM_CACHE_DIR=tmp_path, TURNS=turns) == "28"
 
 
+def test_a_library_that_another_thread_has_half_imported_is_no_trouble():
+    code = """
+import sys, types
+sys.modules.update({name: types.ModuleType(name) for name in ("scipy.sparse", "torch")})
+print(len(el.jit(lambda x, k: x * k[0]).trace(np.ones(2), [3])))
+"""
+    assert run_python(code) == "1"
+
+
 def test_cold_starts_on_one_cache_that_is_being_cleared(tmp_path, monkeypatch, exhaustive):
     monkeypatch.setenv("EINLOOM_CACHE_DIR", str(tmp_path / "new" / "cache"))
     racers = [start_python(JOBS + "print(job(0) + job(1))") for _ in range(8 if exhaustive else 2)]
@@ -81,10 +90,11 @@ while len(children) < most:
         job(len(children) % 4), job(4)
         os._exit(0)
     children.append(child)
-print({os.waitpid(child, 0)[1] for child in children})
+assert {os.waitpid(child, 0)[1] for child in children} == {0}
+print(len(children))
 """
     options = {"EINLOOM_CACHE_DIR": tmp_path, "CHILDREN": 24 if exhaustive else 2}
-    assert run_python(JOBS + code, 900, **options) == "{0}"
+    assert run_python(JOBS + code, 900, **options) == str(options["CHILDREN"])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The two IRs, structured ops and loops, and the scalar language that they share."""
 
+from einloom.ir import index, regions  # by name, as an interrupted import would not bind them again
 from einloom.ir.calls import Call, Routine, Window, without_calls
 from einloom.ir.dtypes import (
     ALL_DTYPES,
@@ -242,6 +243,7 @@ __all__ = [
     "fresh_copy",
     "has_check",
     "if_then_else",
+    "index",
     "is_zero",
     "last_uses",
     "leaves_loop",
@@ -264,6 +266,7 @@ __all__ = [
     "read_exprs",
     "redeclared",
     "reducer",
+    "regions",
     "remembered",
     "rewriter",
     "select",

@@ -19,8 +19,8 @@ _INT32, _INT64 = INT32.numpy, INT64.numpy
 
 @lru_cache(maxsize=256)
 def is_scipy_class(cls: type) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and issubclass(cls, (sparse.sparray, sparse.spmatrix))
+    sparse = sys.modules.get("scipy.sparse")  # which another thread may be part of the way through
+    return any(issubclass(cls, getattr(sparse, name, ())) for name in ("sparray", "spmatrix"))
 
 
 @lru_cache(maxsize=256)

@@ -17,7 +17,7 @@ _LENDER = "_einloom_tensor"  # the attribute in which a borrowed sparse array ke
 
 def is_tensor(x: object) -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and issubclass(type(x), torch.Tensor)
+    return torch is not None and issubclass(type(x), getattr(torch, "Tensor", ()))
 
 
 def borrow(tensor: Any, name: str) -> Any:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -50,9 +51,10 @@ def creates(*functions: object) -> Callable[[R], R]:
 
 def has_row(function: object) -> bool:
     if function not in FUNCTIONS:
-        for name in DEFERRED.keys() & sys.modules.keys():
-            DEFERRED[name](sys.modules[name])
-            DEFERRED.pop(name, None)
+        for name, enter in list(DEFERRED.items()):
+            if sys.modules.get(name):
+                enter(import_module(name))  # which waits, if another thread is still importing it
+                DEFERRED.pop(name, None)
     return function in FUNCTIONS
 
 
