@@ -93,3 +93,19 @@ def test_a_damaged_log_is_refused_and_kept(path, number, line, message):
     with pytest.raises(el.ParseError, match=message):
         el.tune(SPMV, *ARGS, log=path)
     assert path.read_text() == text
+
+
+@pytest.mark.parametrize("field", ["traces", "decisions", "status", "conversion_seconds", "out_of"])
+def test_a_field_of_the_wrong_type_is_refused(path, field):
+    records = list(map(json.loads, path.read_text().splitlines()))
+    (records[-1]["winner"] if field == "out_of" else records[2]["trial"])[field] = "many"
+    path.write_text("\n".join(map(json.dumps, records)))
+    with pytest.raises(el.ParseError, match=f"{field} can't be 'many'"):
+        read_log(path)
+
+
+def test_an_operand_that_the_winner_leaves_out_keeps_its_format(path):
+    path.write_text(
+        path.read_text().replace('"S":{"levels":["compressed"', '"T":{"levels":["dense"')
+    )
+    assert with_winner(SPMV, path)["spmv"].params[0].format == SPMV["spmv"].params[0].format

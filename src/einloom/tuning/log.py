@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from einloom import ir
 from einloom.auto.choices import Choice
@@ -16,6 +17,7 @@ from einloom.tuning.trials import Trial, Winner
 FORMAT, VERSION = "einloom.tuning", 1
 
 File = str | os.PathLike[str]
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -149,18 +151,35 @@ def _header(path: File, line: bytes) -> Header:
         fields = dict(json.loads(line))
         if fields.pop("format") == FORMAT:
             if (version := fields.pop("version")) == VERSION:
-                return Header(**fields)
+                return _typed(Header(**fields))
             raise ir.ParseError(f"{path} is a log of version {version!r}; einloom reads {VERSION}")
     except (KeyError, TypeError, ValueError):
         pass
     raise ir.ParseError(f"{path} is not the log of a search")
 
 
+def _typed(record: Record) -> Record:
+    """The record, once each field is seen to be of the type that its class declares."""
+    for name, declared in type(record).__annotations__.items():
+        if not _is_a(getattr(record, name), declared):
+            raise TypeError(f"{name} can't be {getattr(record, name)!r:.40}")
+    return record
+
+
+def _is_a(value: Any, declared: Any) -> bool:
+    origin = get_origin(declared) or declared
+    if origin is UnionType:
+        return any(_is_a(value, each) for each in get_args(declared))
+    if origin is Literal:
+        return value in get_args(declared)
+    return isinstance(value, int | float if origin is float else origin)
+
+
 def _take(log: Log, record: Any) -> None:
     if record is None:
         return
     if "winner" in record:
-        log.winner = Winner(**record["winner"])
+        log.winner = _typed(Winner(**record["winner"]))
         if log.trials[log.winner.trial].seconds is None or not log.winner.seconds > 0:
             raise ValueError("the winner has no time")
         return
@@ -169,7 +188,7 @@ def _take(log: Log, record: Any) -> None:
     if fields["choices"] is not None:
         listed = fields["choices"]
         fields["choices"] = tuple(Choice(name, tuple(options), x) for name, options, x in listed)
-    trial = Trial(**fields)
+    trial = _typed(Trial(**fields))
     if trial.number != len(log.trials):
         raise ValueError(f"trial {len(log.trials)} is due, and this is {trial.number}")
     if trial.speedup is not None and not trial.speedup > 0:

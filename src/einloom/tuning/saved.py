@@ -28,9 +28,9 @@ def with_winner(module: ir.Module, path: File) -> ir.Module:
     func, trial = module[name], log.trials[log.winner.trial]
     if trial.number:
         for param in func.arguments:
-            changed = trial.formats.get(param.name) != log.trials[0].formats.get(param.name)
-            if isinstance(param, ir.Tensor) and changed:
-                func = with_format(func, param, trial.formats[param.name])
+            format, default = (each.formats.get(param.name) for each in (trial, log.trials[0]))
+            if isinstance(param, ir.Tensor) and format and format != default:
+                func = with_format(func, param, format)
         func = with_traces(func, trial.traces)
     return ir.Module({**module, name: func}, module.skipped)
 
