@@ -106,6 +106,7 @@ ONES = saved(np.save, np.ones(4))
         ("x.npy", ONES[:-1], "takes 32 bytes, and the file has 31"),
         ("x.npy", ONES.replace(b"(4,), }" + b" " * 12, b"(4000000000000,), }"), "file has 32"),
         ("x.npy", ONES.replace(b"(4,), }   ", b"(-2,-2), }"), "no array has the shape"),
+        ("x.npy", ONES.replace(b"<f8", b"2f4"), "its elements are arrays"),
         ("x.npy.gz", gzip.compress(ONES)[:-9], "gzip data is damaged"),
         ("x.npz", ONES, "not a readable .npz"),
         ("x.npz", saved(np.savez, np.array([{}])), "pickled"),

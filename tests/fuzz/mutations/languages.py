@@ -157,6 +157,7 @@ def check_c(case):
 def check_einsum(case):
     spec, operands = einsums.dense_call(case, (1, 2, 2, 3))
     spec = "".join(damaged_text(case, "`".join(spec)).split("`"))
+    spec = spec.replace("\0", "\1")  # NumPy would stop reading there
     case.note(repr(spec), [each.shape for each in operands])
     operands = [each.real.astype(float) for each in operands]
     traced = el.jit(lambda *operands: el.einsum(spec, *operands))

@@ -54,6 +54,8 @@ def _read_header(stream: Stream, name: str) -> tuple[Shape, bool, np.dtype[Any]]
 def _read_array(stream: Stream, name: str) -> Array:
     """Unlike `np.load`, this allocates only what the file is seen to hold."""
     shape, is_fortran, type = _read_header(stream, name)
+    if type.subdtype:
+        raise ParseError(f"{name}: its elements are arrays, {type}, and not numbers")
     promised, present = math.prod(shape) * type.itemsize, bytes_left(stream)
     if promised != present:
         sizes = f"takes {promised} bytes, and the file has {present}"
