@@ -28,7 +28,7 @@ def widths(loop: ir.For, count: int, target: Target, handwritten: bool) -> list[
     operations, widest = analysis.operations(*exprs), 8 * target.lanes(ir.FLOAT32)
     if operations <= _LIGHT:
         return [min(_REGISTERS * count, widest), count] if handwritten else [count]
-    long = analysis.estimate(loop.domain.extent) >= _LONG * count
+    long = analysis.estimate(loop.domain.stop - loop.domain.start) >= _LONG * count
     fits = not inner and operations <= _HEAVIEST and count <= target.lanes(ir.FLOAT32)
     return [2 * count, count] if long and fits else [count]
 

@@ -30,7 +30,7 @@ def library_path(library: str, call: Invoke) -> str:
     if library not in PACKAGES:
         return library
     package = optional_module(PACKAGES[library][0], call.function, call.location)
-    return os.path.join(package.get_lib_dir(), package.get_library(fullname=True))
+    return str(os.path.join(package.get_lib_dir(), package.get_library(fullname=True)))
 
 
 def symbol_of(call: Invoke) -> str:

@@ -28,7 +28,7 @@ def _is_long_search(op: ir.Generic) -> bool:
     terms = ir.product(axis.extent for axis in op.axes if axis.kind == "reduce")
     return (
         isinstance(element, ir.Load)
-        and not any(each.tensor.is_sparse for each in (element, *op.outs))
+        and not (element.tensor.is_sparse or any(out.tensor.is_sparse for out in op.outs))
         and not any(out.init is not None or ir.tensors_in(*out.at) for out in op.outs)
         and element.dtype.kind != "complex"
         and analysis.estimate(terms) >= _SHORTEST

@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from einloom.target import Target
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 _lock = threading.RLock()  # which a fork waits for, as a child couldn't finish a job
 os.register_at_fork(

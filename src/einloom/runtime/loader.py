@@ -30,7 +30,8 @@ def load(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
     if not code.startswith(elf.MAGIC):
         from einloom.runtime import llvm
 
-        return llvm.link(code, exports, imports)
+        linked: Library = llvm.link(code, exports, imports)
+        return linked
     try:
         return _Mapped(Image(elf.read(code), mmap.PAGESIZE), exports, imports)
     except OSError as error:

@@ -53,7 +53,7 @@ class SparseCall:
             if isinstance(param, ir.Tensor) and (format := param.format)
         ]
         # For each of them, the class and compressed axis of the last call's SciPy matrix.
-        self._usual: list[tuple[int, type, int]] = []
+        self._usual: list[tuple[int, Any, int]] = []
         self._may_be_usual = all(
             scipy_kind(format) in ("csr", "csc") and not (trusted or written)
             for _, format, trusted, written in self._sparse
@@ -80,7 +80,9 @@ class SparseCall:
                 assert disordered.failure.disordered is not None
                 return self._run_on_copy(args, disordered.failure.disordered)
         if (results := self.run(*args)) is not NotImplemented and self._may_be_usual:
-            classes = [(index, type(args[index])) for index, *_ in self._sparse]
+            classes: list[tuple[int, type]] = [
+                (index, type(args[index])) for index, *_ in self._sparse
+            ]
             found = [(index, cls, compressed_axis(cls)) for index, cls in classes]
             self._usual = found if all(axis >= 0 for *_, axis in found) else []
         return results

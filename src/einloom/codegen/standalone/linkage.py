@@ -19,7 +19,8 @@ def module_text(
     """`data` has the definition of each constant. Only the `exported` functions are visible."""
     support, shared = _support(target)
     known = {*_DECLARED.findall(support), *shared}
-    texts, declarations = [support], {}
+    texts = [support]
+    declarations: dict[str, str] = {}
 
     def linkage(head: re.Match[str]) -> str:
         return head[0] if head[1] in exported else f"define internal i32 @{head[1]}("
