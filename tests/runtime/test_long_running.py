@@ -79,6 +79,7 @@ def test_cold_starts_on_one_cache_that_is_being_cleared(tmp_path, monkeypatch, e
 def test_children_forked_while_threads_import_and_compile(tmp_path, exhaustive):
     code = """
 import faulthandler, threading, time
+import scipy.sparse  # some of the extensions that it loads can't be imported a second time
 threads = [threading.Thread(target=job, args=(k,)) for k in range(4)]
 for thread in threads:
     thread.start()
