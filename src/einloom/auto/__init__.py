@@ -15,7 +15,7 @@ from einloom.auto import (
     sparse_rows,
     windows,
 )
-from einloom.auto.nest import Nest
+from einloom.auto.nest import Nest, is_one_statement
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
@@ -79,12 +79,7 @@ def _sole_block(stmt: ir.Stmt) -> str | None:
     """The block of a perfect, unscheduled nest."""
     while isinstance(stmt, ir.For) and stmt.kind == "serial" and len(stmt.body) == 1:
         stmt = stmt.body[0]
-    match stmt:
-        case ir.Block(name, body=(ir.Store() | ir.Reduce(),)):
-            return name
-        case ir.Block(name, body=(ir.IfElse(_, (ir.Store() | ir.Reduce(),), ()),)):
-            return name
-    return None
+    return stmt.name if isinstance(stmt, ir.Block) and is_one_statement(stmt) else None
 
 
 def _remains(sch: Schedule, nest: Nest) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from einloom import analysis, ir
 from einloom.auto import contraction
-from einloom.auto.nest import Loop, Nest, limit
+from einloom.auto.nest import Loop, Nest, limit, size_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
@@ -35,7 +35,7 @@ class Group:
     total: Nest | None = None  # a last nest that reduces over the rows themselves
 
     def add(self, nest: Nest) -> bool:
-        if self.total or not nest.node.complete or any(loop.is_sparse for loop in nest.loops):
+        if self.total or not nest.node.complete or not nest.is_dense:
             return False
         rows = nest.by_stride(nest.spatial, nest.writes)[: self.depth]
         if self.nests:
@@ -87,7 +87,7 @@ class Group:
         budget = target.l2 / 2 if products else target.l1 / 2
         total = sum(_bytes(t, analysis.estimate) for t in self._live())
         while True:
-            self.height = max(int(budget * math.prod(loop.size for loop in rows) / total), 1)
+            self.height = max(int(budget * size_of(rows) / total), 1)
             if len(rows) == 1 or self.height < 2 * rows[-1].size:
                 break
             rows.pop()
@@ -102,7 +102,7 @@ class Group:
         count = math.ceil(rows[-1].size / self.height)
         unit = _TILE_ROWS if products and count > 1 else 1
         self.height = math.ceil(rows[-1].size / count / unit) * unit
-        enough = math.prod(loop.size for loop in rows[:-1]) * count >= 2 * target.cores
+        enough = size_of(rows[:-1]) * count >= 2 * target.cores
         if fused := self.nests[0].whether("bands", enough):
             self.height = self.nests[0].about("band_rows", self.height)
         return fused

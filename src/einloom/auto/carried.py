@@ -7,15 +7,14 @@ import math
 from contextlib import suppress
 
 from einloom import ir
-from einloom.auto.nest import Loop, Nest, limit
+from einloom.auto.nest import Loop, Nest, limit, limit_of, size_of
 
 # A task's columns: long enough for the prefetcher, and short enough to stay in the first cache.
 _WIDEST, _NARROWEST = 2048, 128
 
 
 def applies(nest: Nest) -> bool:
-    dense = not any(loop.is_sparse for loop in nest.loops)
-    return dense and not nest.reducing and bool(_carrying(nest))
+    return nest.is_dense and not nest.reducing and bool(_carrying(nest))
 
 
 def _carrying(nest: Nest) -> list[Loop]:
@@ -42,7 +41,7 @@ def schedule(nest: Nest) -> None:
     sch.get_loops(nest.block)
     free = nest.by_stride([loop for loop in nest.loops if loop not in carrying], nest.writes)
     outer, in_order = [loop.handle for loop in free], [loop.handle for loop in carrying]
-    tasks, vector = math.prod(loop.size for loop in free), []
+    tasks, vector = size_of(free), []
     if free and nest.by_stride([*carrying, free[-1]], nest.writes)[-1] is free[-1]:
         columns = free[-1].size
         tasks /= columns
@@ -66,5 +65,5 @@ def schedule(nest: Nest) -> None:
 def _worth_copies(nest: Nest) -> bool:
     """Whether there can be enough terms to repay each thread's copy of the output."""
     outputs = math.prod(map(limit, nest.writes[0].tensor.shape))
-    terms = math.prod(loop.limit for loop in nest.loops)
+    terms = limit_of(nest.loops)
     return nest.inside is None and terms >= max(outputs, 1 << 15)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
 from einloom.auto import operands, reduction, registers
-from einloom.auto.nest import Loop, Nest, vector_width
+from einloom.auto.nest import Loop, Nest, limit_of, size_of, vector_width
 from einloom.schedule import BlockHandle, LoopHandle
 
 # Each row of a tile takes an address register.
@@ -65,20 +65,15 @@ def roles_in(nest: Nest) -> Roles | None:
     return Roles(batch, rows, [*columns, last], depth, wide)
 
 
-def _size(loops: list[Loop]) -> float:
-    return math.prod(loop.size for loop in loops)
-
-
 def applies(nest: Nest) -> bool:
-    dense = not any(loop.is_sparse for loop in nest.loops)
-    return dense and nest.node.body == (nest.statement,) and roles_in(nest) is not None
+    return nest.is_dense and nest.node.body == (nest.statement,) and roles_in(nest) is not None
 
 
 def packed_bytes(nest: Nest) -> float:
     """The size of an operand that all the rows share."""
     roles = roles_in(nest)
     assert roles is not None
-    return _size(roles.columns) * _size(roles.depth) * nest.writes[0].dtype.size
+    return size_of(roles.columns) * size_of(roles.depth) * nest.writes[0].dtype.size
 
 
 def schedule(nest: Nest) -> None:
@@ -97,10 +92,10 @@ def schedule(nest: Nest) -> None:
 
 def _is_deep(nest: Nest, roles: Roles) -> bool:
     """Few results of very many terms, as in `X.T @ X`: the threads have to share out the terms."""
-    terms = math.prod(loop.limit for loop in roles.depth)
-    few = math.prod(loop.limit for loop in nest.spatial) <= _CHUNK * 2
+    terms = limit_of(roles.depth)
+    few = limit_of(nest.spatial) <= _CHUNK * 2
     few &= nest.threads
-    return few and terms > 4 * _CHUNK and not nest.sch.mod[nest.block.function].strict_fp
+    return few and terms > 4 * _CHUNK and not nest.func.strict_fp
 
 
 class Tiling:
@@ -108,7 +103,7 @@ class Tiling:
 
     def __init__(self, nest: Nest, roles: Roles) -> None:
         self.nest, self.sch, self.target, self.roles = nest, nest.sch, nest.target, roles
-        self.m, self.n, self.k = _size(roles.rows), _size(roles.columns), _size(roles.depth)
+        self.m, self.n, self.k = size_of(roles.rows), size_of(roles.columns), size_of(roles.depth)
         self.bytes = max(element.dtype.size for element in nest.writes)
 
     def in_order(self) -> list[LoopHandle]:
@@ -210,7 +205,7 @@ class Tiling:
     def split_depth(self, most: int) -> tuple[list[LoopHandle], list[LoopHandle]]:
         """The loops over blocks of K, if it needs several, and those within a block."""
         nest, loops = self.nest, list(self.roles.depth)
-        if self.sch.mod[nest.block.function].strict_fp:
+        if nest.func.strict_fp:
             return [], [loop.handle for loop in loops]
         outside, within, room = [], [], float(most)
         for loop in loops[:-1]:
@@ -232,7 +227,7 @@ class Tiling:
 
     def core_grid(self, column_tiles: float, row_tiles: float) -> tuple[int, int]:
         """Cores across the columns and down the rows. Sharing out columns packs nothing twice."""
-        cores, batches = self.target.cores, _size(self.roles.batch)
+        cores, batches = self.target.cores, size_of(self.roles.batch)
         if not self.nest.worth_threads or batches >= 4 * cores or batches % cores == 0:
             return 1, 1
         divisors = [count for count in range(1, cores + 1) if cores % count == 0]
@@ -283,5 +278,5 @@ class _Contraction(Tiling):
         nest, roles = self.nest, self.roles
         along = all(nest.stride(element, roles.columns[-1]) == 1 for element in roles.wide)
         long = roles.columns[-1].size * self.bytes >= _PAGE / 2
-        few = math.prod(loop.limit for loop in roles.rows) <= 4 * _MOST_ROWS
+        few = limit_of(roles.rows) <= 4 * _MOST_ROWS
         return along and long and few and self.k * self.n * self.bytes > self.target.l2

@@ -12,7 +12,7 @@ _SQUARE = 64
 
 
 def applies(nest: Nest) -> bool:
-    return not nest.reducing and not any(loop.is_sparse for loop in nest.loops)
+    return not nest.reducing and nest.is_dense
 
 
 def schedule(nest: Nest) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from einloom import analysis, ir
 from einloom.analysis.magnitudes import fits
 from einloom.auto import registers
-from einloom.auto.nest import Loop, Nest
+from einloom.auto.nest import Loop, Nest, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.target.dots import DotInstruction, dot_instructions
 
@@ -39,7 +39,7 @@ def _product(nest: Nest) -> _Product | None:
             left, right = map(nest.bind, factors)
         case _:
             return None
-    if not nest.reducing or not nest.spatial or any(loop.is_sparse for loop in nest.loops):
+    if not nest.reducing or not nest.spatial or not nest.is_dense:
         return None
     *others, last = nest.by_stride(nest.spatial, nest.writes)
     if last.var in left.variables:
@@ -51,20 +51,16 @@ def _product(nest: Nest) -> _Product | None:
     rows = [loop for loop in others if loop.var not in right.variables]
     columns = [loop for loop in others if loop not in rows and loop.var not in left.variables]
     batch = [loop for loop in others if loop not in rows and loop not in columns]
-    fixed = nest.sch.mod[nest.block.function].fixed
+    fixed = nest.func.fixed
     is_weighted = nest.inside is None and all(element.tensor in fixed for element in wide)
     usable = [
         d for d in dot_instructions(nest.target) if fits(left, d.left) and fits(right, d.right)
     ]
-    if not (usable and wide and narrow and (is_weighted or _size(rows) >= _FEWEST_ROWS)):
+    if not (usable and wide and narrow and (is_weighted or size_of(rows) >= _FEWEST_ROWS)):
         return None
     dot = min(usable, key=lambda each: (math.ceil(last.size / each.lanes), each.lanes))
     rows, depth = nest.by_stride(rows, narrow), nest.by_stride(nest.reducing, narrow)
     return _Product(batch, rows, [*columns, last], depth, wide, dot, is_weighted)
-
-
-def _size(loops: list[Loop]) -> float:
-    return math.prod(loop.size for loop in loops)
 
 
 def applies(nest: Nest) -> bool:
@@ -115,7 +111,7 @@ def _extent(nest: Nest, loop: LoopHandle) -> int:
 def _split_columns(nest: Nest, product: _Product) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
     *outer, last = product.columns
     needed = math.ceil(last.size / product.dot.lanes)
-    usual = nest.target.vector_registers // (8 if _size(product.rows) > 3 else 4)
+    usual = nest.target.vector_registers // (8 if size_of(product.rows) > 3 else 4)
 
     def cost(count: int) -> float:
         """A partial tile costs more than a whole one, as its results are stored under masks."""
@@ -144,7 +140,7 @@ def _split_rows(
     def best(extent: float) -> int:
         return min(range(1, most + 1), key=lambda height: cost(extent, height))
 
-    whole = _size(product.rows)
+    whole = size_of(product.rows)
     if ir.constant(last.extent) is None:
         height, within_last = min(most, math.ceil(last.size)), True
     else:
@@ -159,9 +155,9 @@ def _split_rows(
 
 def _panels(nest: Nest, product: _Product, tiles: LoopHandle, vectors: int) -> list[LoopHandle]:
     """A panel stays in the second cache. With few rows, the cores share out the columns."""
-    tile_bytes = _size(product.depth) * vectors * product.dot.lanes * product.dot.right.size
+    tile_bytes = size_of(product.depth) * vectors * product.dot.lanes * product.dot.right.size
     count = nest.about("panel", max(int(nest.target.l2 / 2 / tile_bytes), 1))
-    if _size(product.batch) * _size(product.rows) < 4 * _MOST_ROWS and nest.worth_threads:
+    if size_of(product.batch) * size_of(product.rows) < 4 * _MOST_ROWS and nest.worth_threads:
         count = min(count, math.ceil(_extent(nest, tiles) / nest.target.cores))
     needed = _extent(nest, tiles)
     return nest.sch.split(tiles, [None, math.ceil(needed / math.ceil(needed / count))])

@@ -98,9 +98,7 @@ class Nest:
         self.writes = self._bound(ir.targets(self.statement))
         self.values = ir.own_exprs(self.statement)[len(self.writes) :]
         self.reads = self._bound(ir.loads(*self.values))
-        bounds = analysis.Bounds()
-        for loop in self.all_loops:
-            bounds = bounds.enter(loop.node)
+        bounds = analysis.bounds_in([loop.node for loop in self.all_loops])
         self._offsets = {e: _offset(e, bounds) for e in (*self.writes, *self.reads)}
 
     def _bound(self, elements: Sequence[ir.Load]) -> list[ir.Load]:
@@ -138,6 +136,15 @@ class Nest:
         return next(loop for loop in self.all_loops if loop.handle == handle)
 
     @property
+    def func(self) -> ir.Func:
+        """As the schedule has it now."""
+        return self.sch.mod[self.block.function]
+
+    @property
+    def is_dense(self) -> bool:
+        return not any(loop.is_sparse for loop in self.loops)
+
+    @property
     def spatial(self) -> list[Loop]:
         return [loop for loop in self.loops if not loop.reduces]
 
@@ -160,7 +167,7 @@ class Nest:
     @property
     def worth_threads(self) -> bool:
         """Whether the nest can be large enough; each call then decides by its own sizes."""
-        points = math.prod(loop.limit for loop in self.loops)
+        points = limit_of(self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
         worth = cycles >= 2 * analysis.TASK_WORK
         return self.threads and self.whether("threads", worth)
@@ -169,7 +176,7 @@ class Nest:
     def streamed(self) -> list[ir.Load]:
         """The reads that set the pace: those that are not small and read many times over."""
         sizes = {
-            element: math.prod(x.size for x in self.loops if x.var in element.variables)
+            element: size_of(x for x in self.loops if x.var in element.variables)
             for element in self._offsets
         }
         small = min(max(sizes.values()) / _REUSE, self.target.l2 / 4)
@@ -280,6 +287,15 @@ def _offset(element: ir.Load, bounds: analysis.Bounds) -> ir.Expr:
     return position
 
 
+def size_of(loops: Iterable[Loop]) -> float:
+    """The typical number of points in these nested loops."""
+    return math.prod(loop.size for loop in loops)
+
+
+def limit_of(loops: Iterable[Loop]) -> float:
+    return math.prod(loop.limit for loop in loops)
+
+
 def vector_width(extent: float, most: int) -> int:
     """The least power of two that covers the extent, up to `most`."""
     return min(1 << (math.ceil(min(extent, most)) - 1).bit_length(), most)
@@ -289,3 +305,10 @@ def limit(extent: ir.Expr) -> float:
     """The greatest value that an extent can take."""
     bound = analysis.Bounds().high(extent)
     return math.inf if bound is None or bound >= _ANY_SIZE else bound
+
+
+def is_one_statement(block: ir.Block) -> bool:
+    match block.body:
+        case (ir.Store() | ir.Reduce(),) | (ir.IfElse(_, (ir.Store() | ir.Reduce(),), ()),):
+            return True
+    return False

@@ -17,7 +17,7 @@ _PANELS_IN_CACHE = 4
 
 
 def applies(nest: Nest) -> bool:
-    fixed = nest.sch.mod[nest.block.function].fixed
+    fixed = nest.func.fixed
     if not fixed or nest.inside or not contraction.applies(nest):
         return False
     roles = contraction.roles_in(nest)

@@ -8,7 +8,7 @@ import math
 
 from einloom import ir
 from einloom.auto import elementwise, registers
-from einloom.auto.nest import Loop, Nest
+from einloom.auto.nest import Loop, Nest, limit_of
 from einloom.schedule import LoopHandle
 
 # The most terms that one lane adds up.
@@ -23,7 +23,7 @@ _STRETCH = 2048
 
 
 def applies(nest: Nest) -> bool:
-    return bool(nest.reducing) and not any(loop.is_sparse for loop in nest.loops)
+    return bool(nest.reducing) and nest.is_dense
 
 
 def schedule(nest: Nest, *, chunked: bool = True) -> None:
@@ -39,7 +39,7 @@ def schedule(nest: Nest, *, chunked: bool = True) -> None:
         nest.reorder(along.handle)
     nest = nest.again()
     longest = _LONGEST_TOTAL * (4 * min(nest.lanes, math.ceil(along.size)) if along.reduces else 1)
-    depth = math.prod(loop.limit for loop in nest.reducing)
+    depth = limit_of(nest.reducing)
     if chunked and depth > (longest if along.reduces else 4 * _STREAMS):
         partials = in_chunks(nest, longest)
         _vectorise(partials, along, combined_later=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from einloom import ir
-from einloom.auto.nest import GATHER_COST, Loop, Nest, vector_width
+from einloom.auto.nest import GATHER_COST, Loop, Nest, size_of, vector_width
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.tree import blocks_in
 
@@ -15,7 +15,7 @@ _FOLD_COST = 6
 
 def cheapest_vector_loop(nest: Nest, candidates: Sequence[Loop]) -> Loop:
     """The loop along which vectors cost least for each point of the nest."""
-    depth = math.prod(loop.size for loop in nest.reducing)
+    depth = size_of(nest.reducing)
 
     def cost(loop: Loop) -> float:
         vectors = math.ceil(loop.size / nest.lanes) / loop.size
@@ -60,7 +60,7 @@ def drain_at(nest: Nest, at: LoopHandle | None, block: BlockHandle | None = None
 
 def epilogue_of(nest: Nest) -> BlockHandle | None:
     """The one block that reads the nest's result, if that is a temporary and the block a map."""
-    func, outputs = nest.sch.mod[nest.block.function], {e.tensor for e in nest.writes}
+    func, outputs = nest.func, {e.tensor for e in nest.writes}
     if not nest.node.complete or outputs & set(func.results):
         return None
     users = tuple(root for root in func.loops if not outputs.isdisjoint(ir.used_tensors((root,))))

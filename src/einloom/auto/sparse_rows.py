@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from einloom import ir
 from einloom.auto import registers
-from einloom.auto.nest import Loop, Nest, limit
+from einloom.auto.nest import Loop, Nest, limit, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.legality import is_assembled
 
@@ -20,18 +20,17 @@ _UNROLLED_ROW, _TOTALS = 32, 4
 
 
 def applies(nest: Nest) -> bool:
-    func = nest.sch.mod[nest.block.function]
-    return any(x.is_sparse for x in nest.loops) or is_assembled(nest.writes[0].tensor, func)
+    return not nest.is_dense or is_assembled(nest.writes[0].tensor, nest.func)
 
 
 def schedule(nest: Nest) -> None:
     sch = nest.sch
-    if is_assembled(nest.writes[0].tensor, sch.mod[nest.block.function]):
+    if is_assembled(nest.writes[0].tensor, nest.func):
         return  # lowering counts and fills the rows, and shares them out as it does
     sch.get_loops(nest.block)
     nest = _free_loops_innermost(nest)
     rows = nest.loops[0]
-    few_results = math.prod(loop.limit for loop in nest.spatial) <= _PARTS
+    few_results = limit_of(nest.spatial) <= _PARTS
     if rows.reduces and not rows.merges and few_results and nest.worth_threads:
         parts, _ = sch.split(rows.handle, [_PARTS, None])
         nest = nest.again(sch.rfactor(parts, 0))

@@ -4,11 +4,9 @@ Vectors run along the channels. A row of results stays in registers while the wi
 unrolled, so neighbouring results share the loads of the pixels that they have in common.
 """
 
-import math
-
 from einloom import ir
 from einloom.auto import registers
-from einloom.auto.nest import Loop, Nest, vector_width
+from einloom.auto.nest import Loop, Nest, limit_of, size_of, vector_width
 
 _LARGEST_WINDOW = 128
 # Beyond this many folds in straight-line code, the window's rows stay a loop.
@@ -17,8 +15,8 @@ _MOST_UNROLLED = 24
 
 def _roles(nest: Nest) -> tuple[Loop, Loop] | None:
     """The channels, and the direction in which the window takes its shortest steps."""
-    is_small = 1 < math.prod(loop.limit for loop in nest.reducing) <= _LARGEST_WINDOW
-    if not is_small or len(nest.spatial) < 2 or any(loop.is_sparse for loop in nest.loops):
+    is_small = 1 < limit_of(nest.reducing) <= _LARGEST_WINDOW
+    if not is_small or len(nest.spatial) < 2 or not nest.is_dense:
         return None
     *places, channels = nest.by_stride(nest.spatial, nest.writes)
     offsets = {loop.var for loop in nest.reducing}
@@ -48,7 +46,7 @@ def schedule(nest: Nest) -> None:
     nest.reorder(*outer, tiles, vectors, *(loop.handle for loop in window), row, lanes)
     _pack_weights(nest, channels)
     registers.fill_registers(nest, registers.drain_at(nest, vectors), 2)
-    folds = length * math.prod(loop.size for loop in window)
+    folds = length * size_of(window)
     unrolled = len(window) if nest.whether("unroll_window", folds <= _MOST_UNROLLED) else 1
     registers.fill_registers(nest, nest.block, 2 + unrolled)
     nest.share_out([*outer, tiles])
@@ -67,7 +65,7 @@ def _row_length(nest: Nest, across: Loop) -> int:
 
 def _pack_weights(nest: Nest, channels: Loop) -> None:
     """A model's weights are packed once, so they may as well be widened and in order."""
-    fixed = nest.sch.mod[nest.block.function].fixed
+    fixed = nest.func.fixed
     for position, read in enumerate(nest.reads):
         is_ready = read.dtype is nest.writes[0].dtype and nest.stride(read, channels) <= 1
         pays = read.tensor in fixed or nest.stride(read, channels) > 1

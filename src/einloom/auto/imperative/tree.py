@@ -11,7 +11,7 @@ from functools import cached_property
 
 from einloom import analysis, ir
 from einloom.auto import choices
-from einloom.auto.nest import Loop, Nest
+from einloom.auto.nest import Loop, Nest, is_one_statement, limit_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
@@ -144,7 +144,7 @@ class Tree:
 
     def share_out(self, loop: LoopHandle) -> bool:
         """Runs the loop in parallel if it may, and if the tree can have enough work."""
-        points = sum(math.prod(x.limit for x in nest.loops) for nest in self.nests)
+        points = sum(limit_of(nest.loops) for nest in self.nests)
         large = points >= 16 * analysis.TASK_WORK
         worth = self.task.threads and choices.whether(f"{self.name}.threads", large)
         return worth and self.attempt(lambda: self.sch.parallel(loop))
@@ -177,13 +177,6 @@ def outermost_loops(body: ir.Body) -> Iterator[ir.For]:
             yield from (loop for inner in ir.bodies(stmt) for loop in outermost_loops(inner))
 
 
-def is_one_statement(block: ir.Block) -> bool:
-    match block.body:
-        case (ir.Store() | ir.Reduce(),) | (ir.IfElse(_, (ir.Store() | ir.Reduce(),), ()),):
-            return True
-    return False
-
-
 def is_short(loops: Iterable[Loop]) -> bool:
     """Whether these nested loops make few enough iterations to write out."""
     extents = [ir.constant(loop.extent) for loop in loops]
@@ -192,4 +185,4 @@ def is_short(loops: Iterable[Loop]) -> bool:
 
 def depends_on(loop: ir.For, variables: Iterable[ir.Var]) -> bool:
     """Whether the loop's bounds do."""
-    return not frozenset(variables).isdisjoint(v for e in ir.own_exprs(loop) for v in e.variables)
+    return not ir.variables_in(*ir.own_exprs(loop)).isdisjoint(variables)
