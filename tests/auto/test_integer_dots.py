@@ -32,9 +32,10 @@ def steps(function, *args, machine="native"):
 
 
 @pytest.mark.parametrize("types", TYPES)
-def test_sizes_at_the_edges_of_tiles(types):
+def test_sizes_at_the_edges_of_tiles(types, exhaustive):
     compiled = el.jit(product)
-    for m, k, n in [(40, 30, 50), (25, 3, 2), (2, 77, 17), (131, 129, 67), (31, 0, 9)]:
+    sizes = [(131, 129, 67), (25, 3, 2), (2, 77, 17), (40, 30, 50), (31, 0, 9)]
+    for m, k, n in sizes if exhaustive or types == TYPES[0] else sizes[:2]:
         a, b = operands(types, (m, k), (k, n))
         np.testing.assert_array_equal(compiled(a, b), product(a, b), strict=True)
 

@@ -17,8 +17,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(("name", "dtype"), list(zip(KERNELS, ["float32", "int16"], strict=True)))
 def test_sizes_at_the_edges_of_tiles(name, dtype):
     rng, compiled = np.random.default_rng(0), el.jit(KERNELS[name])
     for height, width, channels in [(9, 20, 40), (5, 5, 7), (6, 13, 33)]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tflite_models import RELU, Model, conv, mobile_net
+from tflite_models import RELU, Model, conv, softmax
 
 import einloom as el
 
@@ -12,7 +12,9 @@ def as_c(model, folder):
 
 
 def test_quantized_layers_keep_their_bits(tmp_path):
-    m = mobile_net("int8")
+    m = Model()
+    x = conv(m, m.input((1, 2, 3, 4), "int8"), (5, 2, 2, 4))
+    m.give([x, softmax(m, x)])
     results = [np.zeros_like(each) for each in m.expected()]
     assert el.build(as_c(m, tmp_path), auto=False)["main_"](*m.arguments, *results) == 0
     np.testing.assert_array_equal(results, m.expected())

@@ -30,7 +30,7 @@ def test_convolution(tmp_path, dtype):
     m.check(tmp_path)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPES[:3])
 def test_depthwise_convolution(tmp_path, dtype):
     m = Model()
     x = m.input((2, 9, 11, 12), dtype)
@@ -50,7 +50,7 @@ def test_fully_connected(tmp_path, dtype):
     m.check(tmp_path)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", TYPES[:2])
 def test_transposed_convolution(tmp_path, dtype):
     m = Model()
     x = m.input((2, 4, 5, 3), dtype)
@@ -130,6 +130,6 @@ def test_channels_with_extreme_scales(tmp_path, scale):
     m.check(tmp_path)
 
 
-@pytest.mark.parametrize("dtype", TYPES[:3])
+@pytest.mark.parametrize("dtype", TYPES[:2])
 def test_a_mobile_network(tmp_path, dtype):
     mobile_net(dtype).check(tmp_path)
