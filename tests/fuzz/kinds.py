@@ -28,6 +28,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "jit-dense": Kind(40, "programs.jitted:check_dense", UNSUPPORTED),
+    "jit-ufuncs": Kind(40, "programs.ufuncs:check", UNSUPPORTED),
     "jit-updates": Kind(12, "programs.jitted:check_updates", UNSUPPORTED),
     "jit-loops": Kind(1, "programs.jitted:check_loops"),
     "jit-sparse": Kind(14, "programs.jitted:check_sparse", UNSUPPORTED),

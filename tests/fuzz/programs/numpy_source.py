@@ -246,7 +246,7 @@ class Program:
         self.layouts = case.rng.choices(arrays.LAYOUTS, k=3)
         self.arguments, self.lines, self.tolerance = self.new_arguments(), [], 0
         self.shapes = self.shapes_after([], self.arguments)
-        length, families = case.rng.randint(1, 6), case.rng.choices(families, k=3)
+        length, families = case.pick(1, 2, 2, 3, 3, 4, 6), case.rng.choices(families, k=3)
         for attempt in range(60):
             if len(self.lines) < length:
                 self.try_line(case.pick(*case.pick(*families, *[self.maps] * (attempt > 30))))
