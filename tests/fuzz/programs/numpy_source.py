@@ -79,7 +79,9 @@ UPDATES = [
     *["{a}[..., {shifted}] {assign} {same}[..., {shifted}] + {same}[..., {shifted}]"] * 2,
     *["{a}[{rows}] {assign} {same}[{rows}[::-1]]", "{a}[..., {columns}] = i"],
     *["{a}[{same} > 0] {assign} 2", "{a}[{a} > 1] -= {same}[{a} > 1]", "{a} {update} np.flip({a})"],
-    *["np.add.at({a}, {rows}, {same}[{rows}] + 0)", "np.maximum.at({a}, {rows}, 1)"],
+    # NumPy's `at` writes to read-only arrays too, so the first statement rules those out.
+    "{a}[:0] = 0; np.add.at({a}, {rows}, {same}[{rows}] + 0)",
+    "{a}[:0] = 0; np.maximum.at({a}, {rows}, 1)",
     *["np.add({same}, {like}, out={a}, where={like} > 0)", "np.fill_diagonal({a}, 2)"],
     "for k in range(11): {a}[...] = (np.roll({a}, 1, {axis}) + {like} + 1) % 4",
     "for k in range(1, len({a})): {a}[k] = np.maximum({a}[k - 1] - 1, {same}[k])",
