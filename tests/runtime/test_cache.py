@@ -30,9 +30,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compilations(monkeypatch):
     """The functions that were not found in any cache."""
-    seen, compile_anew = [], compiler._compile
+    seen, compile_anew = [], compiler.binary_of
     monkeypatch.setattr(
-        compiler, "_compile", lambda *args: seen.append(args) or compile_anew(*args)
+        compiler, "binary_of", lambda *args: seen.append(args) or compile_anew(*args)
     )
     return seen
 
