@@ -26,6 +26,8 @@ _ERFC_LIMIT = 28  # from here on it underflows
 
 
 def _erfc(x: Datum) -> Datum:
+    if x.dtype not in _ERFC:
+        raise TypeError(f"erfc is not defined for {x.dtype}")
     size = call("min", abs(x), _ERFC_LIMIT)
     ratio = (size - 4) / (size + 4)
     total = polynomial(ratio, _ERFC[x.dtype])
