@@ -52,7 +52,7 @@ def test_every_command_and_option():
     assert rows.keys() == commands.keys()
     for name, command in commands.items():
         options = {min(each.opts, key=len) for each in command.params if each.opts[0][0] == "-"}
-        assert set(re.findall(r"(?<=[ \[`])--?[A-Za-z]+", rows[name])) == options
+        assert set(re.findall(r"(?<=[ \[`])-[A-Za-z-]+", rows[name])) == options
 
 
 def test_every_environment_variable():

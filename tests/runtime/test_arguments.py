@@ -126,3 +126,12 @@ def test_strides_that_cannot_hold_the_data():
     np.testing.assert_array_equal(function(np.broadcast_to([1.0, 2, 3], (2, 3))), [[1, 2, 3]] * 2)
     with pytest.raises(el.ArgumentError, match=r"x must have strides \(0, 1\)"):
         function(np.eye(2, 3))
+
+
+def test_a_list_takes_any_integer_type_that_holds_it():
+    source = "int last(int n, const unsigned char *x) { return n ? x[n - 1] : 0; }"
+    last = el.build(el.parse(source, "c"))
+    assert (last(2, [1, 200]), last(0, [])) == (200, 0)
+    for unfit in ([1, -2], [1, 300], [1.5, 2.0]):
+        with pytest.raises(el.ArgumentError, match="must have dtype uint8"):
+            last(2, unfit)

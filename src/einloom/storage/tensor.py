@@ -162,7 +162,9 @@ def dense_array(x: Any) -> Array:
 def as_declared(x: Any, type: DType) -> Array:
     """`dense_array`, where Python's numbers, which have no width of their own, take the type's."""
     array = dense_array(x)
-    if hasattr(x, "dtype") or not np.can_cast(array.dtype, type.numpy, "same_kind"):
+    are_integers = array.dtype.kind in "iu" and type.is_integer
+    is_akin = are_integers or not array.size or np.can_cast(array.dtype, type.numpy, "same_kind")
+    if hasattr(x, "dtype") or not is_akin:
         return array
     converted = array.astype(type.numpy)
     return converted if type.is_inexact or np.array_equal(converted, array) else array
