@@ -3,11 +3,9 @@
 import copy
 import hashlib
 import math
-from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from statistics import median_low
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -26,6 +24,7 @@ _ROUND = 3e-4
 _ROUNDS = 9
 # Seconds: fewer rounds will do once they add up to this.
 _LONG = 0.25
+_STEADY = 1.2
 _FINAL_ROUNDS = range(9, 200)
 # A result may be this many times further off than rounding the inputs makes it.
 _SLACK = 256
@@ -125,8 +124,8 @@ class Bench:
         self._checking = perf_counter() - start - self._compiling
 
     def baseline(self) -> Baseline:
-        self._recent = deque([self._default.measure()], maxlen=3)
-        return Baseline(self._cpu, self._recent[0], self._checking, self._compiling)
+        self._usual = self._default.measure()
+        return Baseline(self._cpu, self._usual, self._checking, self._compiling)
 
     def explore(self, func: ir.Func, decisions: Mapping[str, Any]) -> spaces.Explored:
         return spaces.explore(self._with_constants(func), decisions, self._kit.target)
@@ -175,11 +174,15 @@ class Bench:
 
     def measure(self) -> float:
         """As a share of the default's time just then, since a machine's speed drifts."""
-        usual = median_low(self._recent)
-        seconds = self._call.measure(hopeless=2 * usual)
-        if seconds < 2 * usual:
-            self._recent.append(self._default.measure(hopeless=4 * seconds))
-        return seconds / median_low(self._recent)
+        for _ in range(3):  # until the default takes as long after it as before
+            before = self._usual
+            seconds = self._call.measure(hopeless=2 * before)
+            if seconds > 4 * before:
+                break
+            self._usual = self._default.measure(hopeless=4 * seconds)
+            if 1 / _STEADY < self._usual / before < _STEADY:
+                break
+        return seconds / min(before, self._usual)
 
     def _outcome(self, call: _Call) -> dict[tuple[str, int], Any]:
         """The results of one call, and what it left in the arguments that it changed."""
