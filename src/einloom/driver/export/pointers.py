@@ -22,7 +22,7 @@ def as_written(func: ir.Func, target: Target) -> Form:
 
 
 def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
-    """None if the schedule runs over the whole of an array, as it does to add up threads' copies."""
+    """None if the schedule runs over a whole array, as it does to add up threads' copies."""
     narrowed, widths = _with_unknown_widths(pipeline.scheduled(_unchecked(func), target, auto))
     flat = pipeline.flattened(narrowed, target, False)
     supplied = _lengths(func) | widths
