@@ -7,7 +7,7 @@ support does hold there; otherwise those that are behind catch up.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from einloom import ir
 from einloom.lower.sparse.code import at_most, negation, widen
@@ -154,6 +154,8 @@ class Merger:
         if len(cursors) == 2 and self._is_union() and not merges_in(self.loop.body):
             if all(cursor.path.kind.unique for cursor in cursors):
                 lengths = [stop - start for start, stop in self.segments.values()]
+                with self.code.when(ir.equal(*lengths)):
+                    self._walk_by_branches(*cursors)
                 with self.code.when(at_most(_LONG_SEGMENT, ir.minimum(*lengths))):
                     self._walk(cursors, alive=cursors, ahead=True)
             # While both are alive, neither needs a test before it is read.
@@ -206,6 +208,28 @@ class Merger:
             with code.when(lopsided):
                 for cursor in cursors:
                     gallop(code, cursor.coordinates, cursor.at, cursor.stop, candidate)
+
+    def _walk_by_branches(self, first: _Cursor, second: _Cursor) -> None:
+        """Segments of one length mostly share a pattern or a stencil, so branches predict well."""
+        code = self.code
+        with code.repeat(ir.all_of([first.alive, second.alive]), "pass"):
+            a, b = (self._head(cursor, True) for cursor in (first, second))
+
+            def take(coordinate: ir.Expr, *cursors: _Cursor) -> Callable[[], None]:
+                def step() -> None:
+                    at = {cursor.path: code.let("position", cursor.at) for cursor in cursors}
+                    with code.when(self.is_below_stop(coordinate, list(self.segments))):
+                        self.visit(coordinate, {path: Node(p, p + 1) for path, p in at.items()})
+                    for cursor in cursors:
+                        code.step(cursor.at)
+
+                return step
+
+            code.choose(
+                ir.equal(a, b),
+                take(a, first, second),
+                partial(code.choose, ir.less(a, b), take(a, first), take(b, second)),
+            )
 
     def is_below_stop(self, coordinate: ir.Expr, sources: list[Path]) -> ir.Expr:
         """It is, if it comes from levels that are as long as the loop and have not run out."""

@@ -1,4 +1,4 @@
-"""Reductions that may stop early or look twice, with the deciding element anywhere."""
+"""Kernels that stop early, skip a step or choose a path by their data, on data that tries each."""
 
 import numpy as np
 import pytest
@@ -67,3 +67,11 @@ def test_rows_that_are_merged_are_shared_among_threads(formats):
     distances, products = function(*operands)
     np.testing.assert_array_equal(distances, abs(x - y).sum(1))
     np.testing.assert_array_equal(products, (x * y) @ np.arange(30.0))
+
+
+def test_a_union_of_rows_of_equal_length():
+    rng = np.random.default_rng(3)
+    x = rng.integers(1, 9, (200, 30)) * (rng.random((200, 30)) < 0.4)
+    A, function = sp.csr_array(x), el.jit(lambda A, B: A - 2 * B)
+    for y in (x, np.roll(x, 1, axis=1), rng.permuted(x, axis=1)):
+        np.testing.assert_array_equal(function(A, sp.csr_array(y)).toarray(), x - 2 * y)
