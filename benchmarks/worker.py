@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from benchmarks import tflite_models
 from benchmarks.contenders import Contender
 
-TURN = 0.12  # seconds of timed calls in one round
+TURN = 0.08  # seconds of timed calls in one round
 BATCH = 0.0005  # shorter calls are timed in batches of about this length
 
 
