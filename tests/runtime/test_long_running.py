@@ -203,9 +203,12 @@ def test_only_a_plain_file_is_an_entry(tmp_path, monkeypatch, plant):
 GROWTH = """
 import gc, sys
 
-def footprint():
-    for each in vars(ir.index).values():  # these memos have a fixed size, and take long to fill
+def clear_memos():  # they have a fixed size, but take long to fill
+    for each in vars(ir.index).values():
         getattr(each, "cache_clear", int)()
+
+def footprint():
+    clear_memos()
     gc.collect()
     with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
         kilobytes = int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 10
@@ -272,6 +275,7 @@ def loaded(_):
     assert CompiledFunction(scaling(2), replace(binary))(np.ones(3))[0] == 2
 
 def compiled(turn):
+    clear_memos()
     assert el.jit(eval(f"lambda x: x * {turn}.5"))(np.ones(3))[0] == float(f"{turn}.5")
 
 print(*growth(eval(os.environ["WORK"]), int(os.environ["KERNELS"])))
@@ -281,4 +285,5 @@ print(*growth(eval(os.environ["WORK"]), int(os.environ["KERNELS"])))
     printed = run_python(GROWTH + code, 3000, KERNELS=count, **options)
     print(printed)
     kilobytes, objects, mappings = map(int, printed.split())
-    assert kilobytes < 1024 + count // 2 and objects < 2000 and mappings < 20
+    # llvmlite never frees 1.5 KB of each pass builder, and one can't be used twice.
+    assert kilobytes < 1024 + 2 * count * anew and objects < 2000 and mappings < 20
