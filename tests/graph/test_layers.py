@@ -113,6 +113,17 @@ def test_equal_layers_compile_once_and_share_an_arena():
     assert arena.shape == larger.shape
 
 
+def test_weights_that_are_arguments_still_share_layers():
+    net = Net(1, 8, 6, 6)
+    x = net.x
+    for _ in range(12):
+        x = net.block(x, 8)
+    model = net.finish("main", [x])
+    func, args = replace(model, constants=()), (net.numbers(1, 8, 6, 6), *model.constants)
+    assert len(set(map(id, kernels(stages(func).run)))) <= 6
+    np.testing.assert_array_equal(el.build(func)(*args), el.build(func, auto=False)(*args))
+
+
 def test_a_call_reads_no_weight_that_was_packed_or_folded():
     net = Net(1, 8, 6, 6)
     assert stages(net.checked([net.block(net.block(net.x, 16), 16, 1)])).kept == ()

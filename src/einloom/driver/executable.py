@@ -47,7 +47,7 @@ class Executable:
 
             adapted = Hosted(func, self._compile)
             call, constants = _declining_foreign(adapted), ()
-        elif self._auto and constants and isinstance(func.body, ir.Region):
+        elif self._auto and pipeline.may_be_a_model(func):
             adapted = compile_staged(func, self._target).bind(constants)
             call, constants = _declining_foreign(adapted), ()
         else:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from einloom.codegen.kernel import Kernel
     from einloom.graph import Stages
 
+_MANY_OPS = 64
+
 
 def planned(func: ir.Func) -> ir.Func:
     """The function as loops and blocks, not yet scheduled."""
@@ -40,9 +42,15 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
 
 
+def may_be_a_model(func: ir.Func) -> bool:
+    """Whether it has weights, or so many ops that it probably repeats itself."""
+    body = func.body
+    return isinstance(body, ir.Region) and (bool(func.constants) or len(body.ops) >= _MANY_OPS)
+
+
 def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages | None:
     """A model as two functions, which call its scheduled layers. None if it is no model."""
-    if not func.constants:
+    if not may_be_a_model(func):
         return None
     from einloom import graph
 

@@ -9,7 +9,7 @@ from einloom.graph.layouts import choose_layouts
 from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
 from einloom.graph.steps import Scheduler, Step, step_of, steps_of
-from einloom.graph.weights import fixed_by, free_variables, weighted
+from einloom.graph.weights import fixed_by, free_variables, is_product_with, weighted
 from einloom.graph.winograd import with_fewer_products
 from einloom.ir.fingerprint import fingerprint
 from einloom.plan.program import Program, copy
@@ -17,9 +17,12 @@ from einloom.plan.simplify import normalise
 
 __all__ = ["Stages", "split"]
 
+# With nothing to prepare, cutting pays only where layers can repeat.
+_FEWEST_LAYERS = 6
+
 
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
-    """None unless it is dense structured ops, of which some multiply by a weight."""
+    """None unless it is dense structured ops, of which some are layers."""
     if model.stateful or not isinstance(region := model.body, ir.Region):
         return None
     updated = dict(region.updates)
@@ -35,22 +38,32 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     program = Program(region.ops, (*model.results, *updated.values()), model.strict_fp)
     program = layers.without_copies(normalise(program))
     fixed = fixed_by(weights, program.ops, set(model.results))
-    if not any(weighted(op, fixed) for op in program.ops):
-        return None
-    program = with_fewer_products(choose_layouts(program, fixed, given), fixed)
-    fixed = fixed_by(weights, program.ops, set(model.results))
+    if any(weighted(op, fixed) for op in program.ops):
+        program = with_fewer_products(choose_layouts(program, fixed, given), fixed)
+        fixed = fixed_by(weights, program.ops, set(model.results))
+        outside = set[ir.Tensor | ir.Var]()
+    else:  # as in training, where the weights are arguments
+        outside = set(model.params)
+        if sum(is_product_with(op, outside) for op in program.ops) < _FEWEST_LAYERS:
+            return None
     program, middles = pad_in_place(program, fixed | set(program.outputs))
-    steps = list(_steps(model, program, fixed, middles, schedule))
+    heads = [op for op in program.ops if weighted(op, fixed) or is_product_with(op, outside)]
+    parts = layers.cut(program, {op.outs[0].tensor for op in heads}, fixed, middles.keys())
+    steps = list(_steps(model, parts, fixed, middles, schedule))
     if updates := tuple(zip(updated, program.outputs[len(model.results) :], strict=True)):
         steps.append(_writing_back(model, updates, schedule))
     return join(model, steps, middles)
 
 
 def _steps(
-    model: ir.Func, program: Program, fixed: set[ir.Tensor], middles: Middles, schedule: Scheduler
+    model: ir.Func,
+    parts: list[Program],
+    fixed: set[ir.Tensor],
+    middles: Middles,
+    schedule: Scheduler,
 ) -> Iterator[Step]:
     compiled: dict[str, tuple[ir.Func, list[Step]]] = {}
-    for part in layers.cut(program, fixed, middles.keys()):
+    for part in parts:
         layer = layers.as_layer(part, fixed, model.requires)
         is_border = part.outputs[0] in middles
         if (key := f"{is_border}{fingerprint(layer.func)}") not in compiled:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.graph.layouts import distance, fastest
-from einloom.graph.weights import free_variables, weighted
+from einloom.graph.weights import free_variables
 from einloom.ir.regions import inputs
 from einloom.plan.inline import inline
 from einloom.plan.program import Program, Renaming, is_map, is_plain
@@ -29,8 +29,10 @@ def _is_direct(element: ir.Load) -> bool:
     return not ir.tensors_in(*element.indices)
 
 
-def cut(program: Program, fixed: Set[ir.Tensor], apart: Set[ir.Tensor]) -> list[Program]:
-    """In an order that can run. The ops that make the tensors in `apart` stand alone."""
+def cut(
+    program: Program, heads: Set[ir.Tensor], fixed: Set[ir.Tensor], apart: Set[ir.Tensor]
+) -> list[Program]:
+    """In an order that can run. The ops that make `heads` begin layers; `apart`, stand alone."""
     ops = program.ops
     readers: dict[ir.Tensor, list[int]] = {tensor: [len(ops)] for tensor in program.outputs}
     for number, op in enumerate(ops):
@@ -39,7 +41,7 @@ def cut(program: Program, fixed: Set[ir.Tensor], apart: Set[ir.Tensor]) -> list[
 
     last = {n: n for n, op in enumerate(ops) if op.outs[0].tensor in apart}  # of each op's layer
     for number in reversed(range(len(ops))):
-        if weighted(ops[number], fixed):
+        if ops[number].outs[0].tensor in heads:
             members = _with_epilogue(number, ops, readers, last.keys())
             last |= dict.fromkeys(members, members[-1])
     closed = {*last.values(), len(ops)}

@@ -60,6 +60,16 @@ def weighted(op: ir.Generic, fixed: Set[ir.Tensor]) -> Weighted | None:
     )
 
 
+def is_product_with(op: ir.Generic, tensors: Set[ir.Tensor | ir.Var]) -> bool:
+    """Whether it is a contraction in which one of these is a matrix that is read many times."""
+    loads = ir.loads(*op.values)
+    if op.reducer is None or len(op.outs) > 1 or len(loads) < 2 or not is_plain(op):
+        return False
+    spatial, summed = (set(variables(axes_of(op, kind))) for kind in ("spatial", "reduce"))
+    spans = (load.variables for load in loads if load.tensor in tensors)
+    return any(span & spatial and span & summed and not spatial <= span for span in spans)
+
+
 def _step_one(element: ir.Load, axis: ir.Axis) -> bool:
     return any(ir.constant(ir.coefficient(index, axis.var)) == 1 for index in element.indices)
 
