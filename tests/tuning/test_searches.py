@@ -28,7 +28,8 @@ S, X = sp.csr_array(DENSE), rng.integers(-3, 4, (16, 8)) * 1.0
 @pytest.fixture(autouse=True)
 def brief_finals(monkeypatch):
     monkeypatch.setattr("einloom.tuning.tuner._FINALS_SECONDS", 0.02)
-    monkeypatch.setattr(finals, "_FINALISTS", 2)
+    monkeypatch.setattr(finals, "_FINALISTS", 1)
+    monkeypatch.setattr("einloom.tuning.pools._MOST_LOCAL", 1)
 
 
 def splitting(*factors):

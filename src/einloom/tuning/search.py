@@ -39,7 +39,7 @@ class Search:
         self._by_code: dict[str, Trial] = {}
         self._default_seconds: dict[str, float] = {}  # by CPU
         self.baseline: Baseline | None = None
-        self.exhausted = False
+        self.first_answer: float | None = None  # when a worker gave it
         for trial in log.trials:
             self._learn(trial, None)
 
@@ -61,7 +61,6 @@ class Search:
             if (done := pool.finished(0.1 if pool else 0)) is not None:
                 early.append(self._completed(*done))
             elif not (pool or early):
-                self.exhausted = monotonic() < deadline()
                 return
             early.sort(key=lambda ticket: not self._is_default(ticket.trial))
             while early and (trials or self._is_default(early[0].trial)):
@@ -103,6 +102,7 @@ class Search:
         trial = replace(ticket.trial, **found)
         if baseline is not None:
             self.baseline = self.baseline or baseline
+            self.first_answer = self.first_answer or monotonic()
             default = self._default_seconds.setdefault(baseline.cpu, baseline.seconds)
             seconds = trial.seconds and trial.seconds * default / baseline.seconds
             trial = replace(trial, cpu=baseline.cpu, seconds=seconds, default_seconds=default)

@@ -24,6 +24,8 @@ from einloom.tuning.subjects import identity, subject_of
 
 # The most of the budget that is kept for the finals, and the longest that they are timed for.
 _FINALS_SHARE, _FINALS_SECONDS = 0.25, 3.0
+# The trials get this much of it, however long the workers take to start.
+_LEAST_SHARE = 0.6
 
 
 def tune(
@@ -60,7 +62,8 @@ def tune(
 
     def deadline() -> float:
         needed = finals.expected_seconds(search.baseline) if search.baseline else 0
-        return start + budget - min(needed + _FINALS_SECONDS / 2, _FINALS_SHARE * budget)
+        planned = start + budget - min(needed + _FINALS_SECONDS / 2, _FINALS_SHARE * budget)
+        return max(planned, (search.first_answer or start) + _LEAST_SHARE * budget)
 
     kit = Kit(subject.func, tuple(map(arrays.portable, subject.values)), resolve(), threads)
     interrupted = False
