@@ -3,11 +3,12 @@
     pip install 'einloom[cblas]'
     EINLOOM_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python examples/model_through_c.py model.tflite
 
-The C compiler is $CC, or else clang.
+The C compiler is $CC, or else clang or cc.
 """
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,7 +28,7 @@ def by_c_compiler(text):
         source, library = Path(folder, "model.c"), Path(folder, "model.so")
         source.write_text(text)
         flags = ["-O3", "-march=native", "-fno-math-errno", "-shared", "-fPIC"]
-        compiler = os.environ.get("CC", "clang")
+        compiler = os.environ.get("CC") or shutil.which("clang") or "cc"
         subprocess.run([compiler, *flags, source, "-lm", "-o", library], check=True)
         function = ctypes.CDLL(str(library)).main_
     return lambda *arrays: function(*[array.ctypes for array in arrays])

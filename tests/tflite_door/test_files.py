@@ -47,7 +47,7 @@ def test_the_command_line(tmp_path):
 def test_an_index_from_data_is_checked(tmp_path):
     m = Model()
     m.give(m.op("GATHER", [m.input((4, 3)), m.given(np.array([4], np.int32))]))
-    with pytest.raises(el.BoundsError):
+    with pytest.raises(el.BoundsError, match=r"model\.tflite:0 +GATHER"):
         el.build(el.load(m.save(tmp_path)))(*m.arguments)
 
 

@@ -61,7 +61,7 @@ def match(
     `patterns` holds Patterns, and names of built-in sets: "cblas", "vnni", "dotprod" and "amx".
     """
     module, chosen = ir.as_module(source), _patterns(patterns)
-    functions = {name: _in_blocks(plan.as_loops(func)) for name, func in module.items()}
+    functions = {name: _in_blocks(_loops(func)) for name, func in module.items()}
     search = _Search(Schedule(ir.Module(functions)), chosen)
     for name, func in functions.items():
         if func.hosted:
@@ -70,6 +70,12 @@ def match(
             search.in_function(name)
     matches, misses = search.matches, dict.fromkeys(search.misses)
     return Matching(search.sch, sorted(matches, key=_BY_LINE), sorted(misses, key=_BY_LINE))
+
+
+def _loops(func: ir.Func) -> ir.Func:
+    """A model's activations stay out of the next layer's product, which they would disguise."""
+    is_model = func.constants and isinstance(func.body, ir.Region)
+    return plan.plan(func, plainly=True).func if is_model else plan.as_loops(func)
 
 
 def _patterns(given: object) -> list[Pattern]:

@@ -13,6 +13,11 @@ from einloom.frontends.values import Shape, Value
 
 
 class ModelBuilder(ProgramBuilder):
+    operator: ir.Location | None = None  # its number stands for a line
+
+    def location(self) -> ir.Location | None:
+        return self.operator
+
     def error(self, message: str) -> ir.Error:
         return ir.ParseError(message)
 

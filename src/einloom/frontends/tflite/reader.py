@@ -33,7 +33,7 @@ def read_model(data: bytes, file: str, strict_fp: bool = False, shapes: Any = No
         if lacking:
             plural = "s" * (len(lacking) > 1)
             raise ir.ParseError(f"einloom lacks the operator{plural} {', '.join(lacking)}")
-        return ir.as_module(_Reader(model, strict_fp, shapes).function())
+        return ir.as_module(_Reader(model, strict_fp, shapes).function(file))
     except ir.Error as error:
         raise type(error)(f"{file}: {error.message}") from None
 
@@ -56,13 +56,15 @@ class _Reader:
             for index, each, param in zip(model.inputs, inputs, params, strict=True)
         }
 
-    def function(self) -> ir.Func:
+    def function(self, file: str) -> ir.Func:
         for number, operator in enumerate(self.model.operators):
+            self.builder.operator = ir.Location(file, number, text=operator.name)
             try:
                 self._add(operator)
             except ir.Error as error:
                 kind = ir.LimitError if isinstance(error, ir.LimitError) else ir.ParseError
                 raise kind(f"operator {number}, {operator.name}: {error.message}") from None
+        self.builder.operator = None
         require(self.model.outputs, "it has no outputs")
         return self.builder.finish("main", [self._operand(i).value for i in self.model.outputs])
 
