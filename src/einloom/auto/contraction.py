@@ -225,14 +225,16 @@ class Tiling:
             inner.insert(0, part)
         return outside, within + inner
 
-    def core_grid(self, column_tiles: float, row_tiles: float) -> tuple[int, int]:
+    def core_grid(
+        self, column_tiles: float, row_tiles: float, *, by_rows: bool = False
+    ) -> tuple[int, int]:
         """Cores across the columns and down the rows. Sharing out columns packs nothing twice."""
         cores, batches = self.target.cores, size_of(self.roles.batch)
         if not self.nest.worth_threads or batches >= 4 * cores or batches % cores == 0:
             return 1, 1
         divisors = [count for count in range(1, cores + 1) if cores % count == 0]
         even = [c for c in divisors if column_tiles % c == 0 or column_tiles > 8 * c]
-        across = max(even) if self.m < 4 * self.n else 1
+        across = max(even) if self.m < 4 * self.n and not by_rows else 1
         across = self.nest.choose("cores_across", across, divisors)
         return across, min(cores // across, int(row_tiles))
 

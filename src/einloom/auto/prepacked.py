@@ -14,6 +14,8 @@ from einloom.schedule import LoopHandle
 
 # A panel leaves the second cache room for the next one, and for the activations.
 _PANELS_IN_CACHE = 4
+# With this many each, cores keep to their own rows from layer to layer, and all read all weights.
+_FEWEST_ROWS = 48
 
 
 def applies(nest: Nest) -> bool:
@@ -54,7 +56,10 @@ class _Prepacked(contraction.Tiling):
                 tasks = [shares, *batch, row_tiles]
             nest.reorder(*tasks, column_tiles, *depth, rows, vectors, lanes)
         else:
-            across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
+            by_rows = self.m >= _FEWEST_ROWS * target.cores
+            across, down = self.core_grid(
+                self.extent(column_tiles), self.extent(row_tiles), by_rows=by_rows
+            )
             panel = int(room / min(self.k * line, room))
             panels, column_tiles = sch.partition(column_tiles, panel, across)
             bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
