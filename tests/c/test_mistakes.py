@@ -4,6 +4,7 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import einloom as el
@@ -82,3 +83,17 @@ def test_damaged_text_is_read_or_refused(exhaustive):
             assert error.location.column
             refused += 1
     assert refused
+
+
+def test_a_null_character_in_a_path():
+    with pytest.raises(el.ParseError):
+        el.parse('#include "a\0.h"\nvoid f(int *a) {}', "c")
+    with pytest.raises(el.ArgumentError, match="null"):
+        el.load("a\0.c")
+
+
+def test_a_subscript_that_overflows_is_caught_by_the_call():
+    text = "void f(int n, int a[n][n]) { for (int i = 0; i < n; i++) a[i + BIG][i + BIG] = 1; }"
+    f = el.build(el.parse(text, "c", defines={"BIG": 2**63 - 1}))
+    with pytest.raises(el.Error):
+        f(3, np.zeros((3, 3), "int32"))

@@ -77,5 +77,12 @@ def test_constants_do_not_overflow():
     assert (i * 2**62 * 8 + 2**70) // 2**65 is i + 32
 
 
+def test_a_constant_beyond_int64_folds_as_it_would_run():
+    huge = ir.as_index(2**62) * 8 + 1
+    assert ir.prim("eq", ir.as_index(1), huge) is ir.TRUE
+    assert ir.prim("xor", huge, huge) is ir.as_index(0)
+    assert ir.cast(huge, ir.dtype("int32")).value == 1
+
+
 def test_coefficient():
     assert ir.coefficient(3 * i * n + 2 * i + j + i // 2, i) is 3 * n + 2

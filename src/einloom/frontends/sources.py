@@ -1,6 +1,7 @@
 """The text of a program's file, however its editor saved it."""
 
 import codecs
+import errno
 import io
 import os
 
@@ -9,6 +10,8 @@ from einloom.ir import limits
 
 def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
     pieces, size = [], 0
+    if "\0" in os.fspath(path):
+        raise FileNotFoundError(errno.ENOENT, "a path can't hold a null character")
     with open(path, "rb") as file:
         limit.check(os.fstat(file.fileno()).st_size, str(path))
         while piece := file.read(1 << 24):  # a pipe doesn't say how long it is

@@ -66,8 +66,10 @@ def prim(name: str, *args: Expr) -> Expr:
 
 
 def _as_numpy(value: Expr) -> Any:
+    """An index that has outgrown int64 wraps, as it would at run time."""
     assert isinstance(value, Const)
-    return value.type.numpy.type(value.value)
+    number = const(value.value, value.type).value if value.type.is_integer else value.value
+    return value.type.numpy.type(number)
 
 
 def cast(value: Expr, type: DType) -> Expr:
