@@ -1,6 +1,7 @@
 """One case: its random choices, the machine that it is compiled for, and its comparisons."""
 
 import random
+import re
 import warnings
 from contextlib import ExitStack, contextmanager
 
@@ -15,10 +16,14 @@ from einloom.runtime import llvm
 from fuzz.guards import Guards, twin_of, with_guarded_temporaries
 
 # Code for a CPU that is not this one is scheduled, lowered and vectorised as for that CPU, and
-# LLVM then spells it in this one's instructions. None of these has instructions that we name.
+# LLVM then spells it in this one's instructions.
 TARGETS = ["native"] * 3 + ["haswell", "x86-64-v2", "x86-64-v2", "x86-64-v4", "x86-64-v4"]
 TARGETS += ["cortex-a72"]
 THREADS = [1, 1, 2, 2, 3, 5]
+
+
+class CannotRunHere(Exception):
+    """The code names an instruction of another CPU."""
 
 
 class Case:
@@ -46,6 +51,9 @@ class Case:
 
         def object_code(text, cpu, **options):
             runs_on = target.host() if is_foreign else cpu
+            if cpu != runs_on and re.search(r"@llvm\.(x86|aarch64)\.", text):
+                compile_text(text, cpu, **options)
+                raise CannotRunHere
             return compile_text(with_guarded_temporaries(text), runs_on, **options)
 
         is_foreign = target.host().lacks(target.resolve(self.target))

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from fuzz.case import Case
+from fuzz.case import CannotRunHere, Case
 from fuzz.kinds import KINDS
 
 MOST_CPU_SECONDS = 60
@@ -36,6 +36,8 @@ def run_case(name, seed, show=False):
     try:
         with case.settings():
             outcome, details = "unjudged" if kind.check(case) is False else "compared", ""
+    except CannotRunHere:
+        outcome, details = "unjudged", CannotRunHere.__doc__
     except kind.refusals as error:
         outcome, details = "refused", str(error).partition("\n")[0]
     except Exception:

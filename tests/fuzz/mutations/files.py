@@ -53,9 +53,9 @@ def assert_holds(got, shape, wanted):
 
 def _rows(text):
     """The words on each line that has any."""
-    lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+    lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff").replace('"', " "))
     rows = [re.split("[%#]", line)[0].split() for line in lines]
-    return [[word.strip("\"'") for word in row] for row in rows if row]
+    return [row for row in rows if row]
 
 
 def _real(word):

@@ -162,7 +162,7 @@ def check_einsum(case):
     operands = [each.real.astype(float) for each in operands]
     traced = el.jit(lambda *operands: el.einsum(spec, *operands))
     try:
-        wanted = np.einsum(spec, *operands)
+        wanted = np.einsum(spec.replace(" ", ""), *operands)
     except ValueError:
         traced.trace(*operands)
         raise AssertionError("NumPy refuses it") from None
