@@ -26,13 +26,14 @@ def test_the_core_never_imports_pytorch():
 
 @torch.no_grad()
 def test_weights_are_packed_again_only_when_they_change(binds):
-    model, x = perturbed(nn.Linear(4, 3)), randn(2, 4)
+    model, x = perturbed(nn.Linear(40, 3)), randn(2, 40)
     fast = compiled(model)
     changes = [
         lambda: None,
         lambda: model.weight[1, 2].add_(1),
         lambda: model.weight.data.mul_(2),
-        lambda: setattr(model.weight, "data", randn(3, 4)),
+        lambda: model.weight.data[0, 10].add_(1),
+        lambda: setattr(model.weight, "data", randn(3, 40)),
         lambda: setattr(model, "bias", nn.Parameter(randn(3))),
     ]
     for number, change in enumerate(changes, 1):
@@ -40,6 +41,15 @@ def test_weights_are_packed_again_only_when_they_change(binds):
         for _ in range(2):
             assert_same(fast(x), model(x))
         assert binds == [2] * number
+
+
+@torch.no_grad()
+def test_a_large_weight_that_is_overwritten_without_a_new_version():
+    model, x = nn.Linear(64, 32, bias=False), randn(2, 64)
+    fast = compiled(model)
+    fast(x)
+    model.weight.data.mul_(2)
+    assert_same(fast(x), model(x))
 
 
 @torch.no_grad()
@@ -135,3 +145,20 @@ def test_inputs_can_still_grow():
     x = randn(3)
     compiled(torch.exp)(x)
     assert x.resize_(100).shape == (100,)
+
+
+def test_a_gradient_that_is_zero_and_has_no_memory():
+    x = randn(50, requires_grad=True)
+    compiled(torch.sin)(x).sgn().sum().backward()
+    assert not x.grad.any()
+
+
+def test_forward_mode_gradients_are_never_dropped():
+    forward, x = torch.autograd.forward_ad, randn(3)
+    with forward.dual_level():
+        dual = forward.make_dual(x, -x)
+        with pytest.raises(el.TraceError, match="forward-mode"):
+            compiled(torch.sin)(dual)
+        with pytest.warns(UserWarning, match="forward-mode"):
+            result = compiled(torch.sin, strict=False)(dual)
+        assert_same(forward.unpack_dual(result).tangent, -x * x.cos())

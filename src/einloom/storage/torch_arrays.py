@@ -28,7 +28,7 @@ def borrow(tensor: Any, name: str) -> Any:
             f"einloom runs on the CPU, but {name} is on the device '{tensor.device}'\n"
             "  move it with .cpu()"
         )
-    if (tensor.requires_grad and torch.is_grad_enabled()) or _has_tangent(tensor, torch):
+    if (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor):
         raise ArgumentError(
             f"{name} needs gradients, and this call wouldn't record them\n"
             '  use .detach() or torch.no_grad(); torch.compile(backend="einloom") keeps gradients'
@@ -45,7 +45,9 @@ def borrow(tensor: Any, name: str) -> Any:
         raise ArgumentError(f"{name} is a tensor whose memory can't be read: {reason}") from None
 
 
-def _has_tangent(tensor: Any, torch: Any) -> bool:
+def has_tangent(tensor: Any) -> bool:
+    """Whether it carries a forward-mode gradient."""
+    torch = sys.modules["torch"]
     forward = torch.autograd.forward_ad
     if forward._current_level < 0 or tensor.layout is not torch.strided:
         return False
@@ -53,10 +55,10 @@ def _has_tangent(tensor: Any, torch: Any) -> bool:
 
 
 def as_numpy(tensor: Any) -> Array:
-    """Of a dense tensor. A lazy conjugate or negative is worked out in a read-only copy."""
+    """Of a dense tensor. A lazy conjugate, negative or zero is worked out in a read-only copy."""
     torch = sys.modules["torch"]
-    if tensor.is_conj() or tensor.is_neg():
-        copy = as_numpy(tensor.resolve_conj().resolve_neg())
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        copy = as_numpy(tensor.detach().clone())
         copy.flags.writeable = False
         return copy
     if tensor.dtype is torch.bfloat16:

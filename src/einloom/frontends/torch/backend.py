@@ -10,11 +10,13 @@ from torch import fx
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import CompileContext
+from torch.autograd import forward_ad
 
 from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.nodes import location_of, tensors_of
 from einloom.frontends.torch.partition import partitioned
+from einloom.storage.torch_arrays import has_tangent, is_tensor
 
 Compiled = Callable[..., Any]
 
@@ -52,7 +54,15 @@ class Backend:
         compiled: Compiled = aot_module_simplified(
             module, inputs, training, decompositions=decompositions(), inference_compiler=inference
         )
-        return compiled
+
+        def run(*args: Any) -> Any:
+            # Dynamo has no guard on tangents, and AOTAutograd's graphs would drop them.
+            if forward_ad._current_level >= 0 and any(map(has_tangent, filter(is_tensor, args))):
+                lacking("a call with forward-mode gradients", module.graph.output_node())
+                return module(*args)
+            return compiled(*args)
+
+        return run
 
     def _warn(self, frame: int | None, what: str, node: fx.Node) -> None:
         """Once for each function, however often it is compiled again."""

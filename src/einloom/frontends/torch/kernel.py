@@ -7,48 +7,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import to_dlpack
 
 from einloom import ir
 from einloom.driver.staged import compile_staged
 from einloom.storage.layout import Array
-from einloom.storage.torch_arrays import as_tensor
+from einloom.storage.torch_arrays import as_numpy, as_tensor
 
-_SAMPLE = 32  # bytes
+_SAMPLE, _SMALL = 32, 4096  # bytes
 _version, _address = attrgetter("_version"), torch.Tensor.data_ptr
 
 
-class _Exported:
-    """`Tensor.numpy` would leave the tensor unable to grow, and `Tensor.__dlpack__` is slow."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor = tensor
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return to_dlpack(self._tensor)
-
-
-def _array(tensor: torch.Tensor) -> Array:
-    tensor = tensor.resolve_conj().resolve_neg()
-    if tensor.dtype is torch.bfloat16:
-        return _array(tensor.detach().view(torch.int16)).view(ir.BFLOAT16.numpy)
-    return np.from_dlpack(_Exported(tensor))
-
-
 def _samples(array: Array) -> list[memoryview]:
-    """Windows on the start, middle and end of its memory."""
+    """All of its memory if that is small, and otherwise windows on the start, middle and end."""
     array = array.transpose(np.argsort(array.strides)[::-1])
     while not array.flags.c_contiguous:
         array = array[0, ...]
     memory = array.reshape(-1).view(np.uint8).data
-    starts = {0, max(len(memory) - _SAMPLE, 0) // 2, max(len(memory) - _SAMPLE, 0)}
-    return [memory[start : start + _SAMPLE] for start in starts]
+    if len(memory) <= _SMALL:
+        return [memory]
+    last = len(memory) - _SAMPLE
+    return [memory[start : start + _SAMPLE] for start in (0, last // 2, last)]
 
 
 class _Binding:
     """The function for one model's weights, as they were when it was made.
 
-    A write through `.data` leaves the version alone, so a few bytes of each are compared too.
+    A write through `.data` leaves the version alone, so samples of each are compared too.
     """
 
     def __init__(
@@ -57,7 +41,7 @@ class _Binding:
         weights: Sequence[torch.Tensor],
         forget: Callable[[Any], Any],
     ) -> None:
-        arrays = [_array(weight.detach()) for weight in weights]
+        arrays = [as_numpy(weight.detach()) for weight in weights]
         self._samples = [sample for array in arrays for sample in _samples(array)]
         self._addresses = list(map(_address, weights))
         self._versions = list(map(_version, weights))
@@ -86,7 +70,7 @@ class Kernel:
         """What a graph can call."""
 
         def einloom_kernel(args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
-            arrays = map(_array, args[self._scalars :])
+            arrays = map(as_numpy, args[self._scalars :])
             results = self._bound(weights)(*args[: self._scalars], *arrays)
             return [as_tensor(results)] if self._is_single else list(map(as_tensor, results))
 
