@@ -35,6 +35,17 @@ def test_types_are_promoted_as_in_pytorch():
     agrees(function, *args, tolerance=1e-2)
 
 
+def test_numbers_are_rounded_to_16_bits_where_pytorch_does_that():
+    def function(x):
+        return x + 0.3, x % 0.3, x.fmod(0.3), x * 0.3, x / 3, x.div(0.3, rounding_mode="trunc")
+
+    agrees(function, (randn(256) * 20).bfloat16(), tolerance=0)
+
+
+def test_a_long_running_total_does_not_drift():
+    agrees(lambda x: x.cumsum(0), torch.full((100_000,), 0.1), tolerance=1e-6)
+
+
 def test_empty_tensors_and_those_with_no_axes():
     def function(empty, one):
         folds = empty.sum(0), empty.mean(), empty.prod(1), empty.all(), empty.T @ empty

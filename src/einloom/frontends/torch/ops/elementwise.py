@@ -22,11 +22,17 @@ from einloom.ir.formula import Datum, Formula, call, formula
 def arithmetic(function: Formula, graph: Graph, *operands: Operand) -> Value:
     """The operands take the result's type, but for 16-bit floats a number keeps 32 bits."""
     dtype = graph.dtype
-    values = [
-        widened(x.cast(dtype)) if isinstance(x, Value) and x.rank else typed(x, dtype.working)
-        for x in operands
-    ]
+    values = [widened(typed(x, dtype.working if _is_number(x) else dtype)) for x in operands]
     return graph.map(lambda *elements: ir.cast(function(*elements), dtype), *values)
+
+
+def _is_number(operand: Operand) -> bool:
+    return not isinstance(operand, Value) or not operand.rank
+
+
+def _narrowed(graph: Graph, *operands: Operand) -> list[Value]:
+    """For the operators in which PyTorch rounds even a number to 16 bits."""
+    return [typed(operand, graph.dtype) for operand in operands]
 
 
 def _as_given(function: Formula, graph: Graph, *operands: Value) -> Value:
@@ -104,6 +110,7 @@ def gelu(graph: Graph, x: Value, approximate: str = "none") -> Value:
 
 
 def _sum(op: str, graph: Graph, a: Operand, b: Operand, alpha: Number = 1) -> Value:
+    a, b = _narrowed(graph, a, b)
     if alpha == 1:
         return arithmetic(partial(prim, op), graph, a, b)
     return arithmetic(lambda x, y, z: prim(op, x, prim("mul", y, z)), graph, a, b, alpha)
@@ -126,14 +133,20 @@ def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
 @implements("div")
 def _divide(graph: Graph, a: Operand, b: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "trunc" and graph.dtype.is_inexact:
+        if _is_number(b):  # then the quotient isn't rounded to 16 bits first
+            return arithmetic(lambda x, y: prim("trunc", prim("div", x, y)), graph, a, b)
         quotient = arithmetic(partial(prim, "div"), graph, a, b)
         return arithmetic(partial(prim, "trunc"), graph, quotient)
     return _dividing(partial(prim, "floordiv" if rounding_mode == "floor" else "div"), graph, a, b)
 
 
+def _remainder(op: str, graph: Graph, a: Operand, b: Operand) -> Value:
+    return _dividing(partial(prim, op), graph, *_narrowed(graph, a, b))
+
+
 implements("floor_divide")(partial(_dividing, partial(prim, "floordiv")))
-implements("remainder")(partial(_dividing, partial(prim, "mod")))
-implements("fmod")(partial(_dividing, partial(prim, "fmod")))
+implements("remainder")(partial(_remainder, "mod"))
+implements("fmod")(partial(_remainder, "fmod"))
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -151,7 +164,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return select(vanishes, like(base, 0), result)
 
 
-implements("pow")(partial(arithmetic, _power))
+implements("pow")(lambda graph, a, b: arithmetic(_power, graph, *_narrowed(graph, a, b)))
 
 
 @formula

@@ -24,6 +24,9 @@ from einloom.frontends.values import ZERO, Indices, Value
 
 Dims = int | Sequence[int] | None
 
+# A running total's errors pile up, so PyTorch keeps it in double precision.
+_RUNNING_TYPES = {ir.FLOAT32: ir.FLOAT64, ir.dtype("complex64"): ir.dtype("complex128")}
+
 
 def _fold(
     combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: Any = False, dtype: Any = None
@@ -91,7 +94,7 @@ implements("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[
 
 
 def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
-    x = with_axis(widened(x.cast(graph.dtype)))
+    x = with_axis(x.cast(graph.dtype).cast(_RUNNING_TYPES.get(graph.dtype, graph.dtype.working)))
     return graph.scan(graph.name, ir.reducer(combiner, x.dtype), x, axis_of(dim, x.rank))
 
 
