@@ -163,6 +163,17 @@ def test_a_nan_stays_within_its_windows():
     np.testing.assert_array_equal(np.isnan(exe(x)), reached)
 
 
+def test_folding_keeps_an_inputs_digits_and_a_quotients_infinities():
+    net = Net(1, 8, 4, 4)
+    mean, tenth, zero = (net.constant(np.full((8, 1, 1), n, "float32")) for n in (1e7, 0.1, 0))
+    centred = net.apply("add", net.apply("mul", net.apply("sub", net.x, mean), tenth), zero)
+    shifted = net.apply("add", net.conv(net.x, 8, 1), tenth)
+    quotient = net.apply("sub", net.apply("div", shifted, zero), tenth)
+    exe, x = el.build(net.finish("main", [centred, quotient])), net.numbers(1, 8, 4, 4)
+    np.testing.assert_allclose(exe(x + 1e7)[0], x / 10, rtol=1e-6)
+    assert np.isinf(exe(x)[1]).all()
+
+
 def test_sizes_that_only_a_call_knows():
     batch, height = ir.Var("batch", low=0, hint=2), ir.Var("height", low=1, hint=9)
     net = Net(batch, 24, height, 6)
