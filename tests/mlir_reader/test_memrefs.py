@@ -211,6 +211,27 @@ def test_transfers_stop_at_the_edge():
     check(text, [m], [np.array([[10, 11, -7], [-7] * 3]), 14, 11], after=[changed])
 
 
+@pytest.mark.parametrize("columns", [3, 4])
+def test_a_transfers_mask_is_in_the_arrays_order(columns):
+    array, vector = f"memref<3x{columns}xf32>", f"vector<{columns}x3xf32>"
+    turned = "{permutation_map = affine_map<(i, j) -> (j, i)>}"
+    text = f"""
+    func.func @f(%m: {array}) -> {vector} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %pad = arith.constant -7.0 : f32
+      %mask = vector.create_mask %c1, %c2 : vector<3x{columns}xi1>
+      %v = vector.transfer_read %m[%c0, %c0], %pad, %mask {turned} : {array}, {vector}
+      vector.transfer_write %v, %m[%c1, %c0], %mask {turned} : {vector}, {array}
+      return %v : {vector}
+    }}"""
+    m = np.arange(3 * columns, dtype="float32").reshape(3, columns)
+    read, changed = np.full_like(m, -7), m.copy()
+    read[0, :2] = changed[1, :2] = m[0, :2]
+    check(text, [m], [read.T], after=[changed])
+
+
 def test_vector_shapes():
     text = """
     func.func @f(%v: vector<2x3x4xf32>) -> vector<12x2xf32> {

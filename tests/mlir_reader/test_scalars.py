@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -222,6 +223,34 @@ def test_weights_at_the_end_of_the_file():
     }
     {-# dialect_resources: { builtin: { weights: "0x040000000000803F00000040" } } #-}"""
     check(text, [np.array([3, 4], "float32")], [np.array([3, 8])])
+
+
+def test_many_weights_take_little_more_memory_than_their_text():
+    weights, type = np.arange(80_000, dtype="float32").reshape(4, -1), "tensor<20000xf32>"
+    entries = [f'w{n}: "0x04000000{row.tobytes().hex()}"' for n, row in enumerate(weights)]
+    text = f"""
+    func.func @f() -> {type} {{
+      %a = arith.constant dense_resource<w3> : {type}
+      %b = arith.constant dense_resource<"w1"> : {type}
+      %c = arith.mulf %a, %b : {type}
+      return %c : {type}
+    }}
+    {{-# dialect_resources: {{ builtin: {{ {", ".join(entries)} }} }} #-}}"""
+    np.testing.assert_array_equal(el.interpret(parse(text))(), weights[3] * weights[1])
+    tracemalloc.start()
+    parse(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * len(text)
+
+
+def test_a_long_mask_has_eight_values_to_a_byte():
+    """That is how `mlir-opt` respells it."""
+    mask = np.arange(129) % 3 == 0
+    for literal in (str(mask.tolist()).lower(), f'"0x{"499224" * 5}4900"'):
+        constant = f"arith.constant dense<{literal}> : tensor<129xi1>"
+        text = f"func.func @f() -> tensor<129xi1> {{ %c = {constant} return %c : tensor<129xi1> }}"
+        check(text, [], [mask])
 
 
 def test_a_result_never_shares_memory_with_a_constant():

@@ -26,6 +26,7 @@ from einloom.ir.dtypes import BFLOAT16
 ALIAS = re.compile(r"[#!][\w$.-]*\w", re.ASCII)
 _SYMBOL = re.compile(r"@[\w$.-]+", re.ASCII)
 _ELEMENTS = re.compile(r"(?:dense_resource|dense|sparse)(?=\s*<)")
+_RESOURCE = re.compile(rf'[\s{{,]({WORD.pattern}|{STRING.pattern})\s*:\s*("0x)[0-9a-fA-F]*+')
 _SIZE = re.compile(r"(?:[0-9]{1,18}|\?|\*)\s*x")
 _UNKNOWN_SCALAR = re.compile(r"[su]?i[0-9]+|bf16|tf32|f[0-9]+\w*")
 _OLD_LAYOUT = re.compile(r"offset\s*:\s*(?:\?|-?[0-9]+)\s*,\s*strides\s*:")
@@ -53,6 +54,7 @@ class AttributeParser(Lexer):
     def __init__(self, text: str, file: str) -> None:
         super().__init__(text, file)
         self.aliases: dict[str, Any] = {}
+        self._resources: dict[str, int] | None = None  # where the data of each starts
 
     def type(self) -> Type:
         start = self.position
@@ -210,11 +212,13 @@ class AttributeParser(Lexer):
     def _resource(self) -> bytes:
         """Weights, which are kept at the end of the file, after four bytes of alignment."""
         name = self.string() if self.sees(STRING) else self.need(WORD, "the name of a resource")
-        entry = re.compile(rf'[\s{{,]"?{re.escape(name)}"?\s*:\s*(?="0x)')
-        if not (found := entry.search(self.text, self.position)):
+        if self._resources is None:
+            entries = _RESOURCE.finditer(self.text, self.position)
+            self._resources = {found[1].strip('"'): found.start(2) for found in entries}
+        if name not in self._resources:
             raise ValueError(f"the file doesn't hold the resource {name}")
         here = self.position
-        self.advance(found.end())
+        self.advance(self._resources[name])
         data = literals.hexadecimal(self)
         self.advance(here)
         return data[4:]

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 WORD = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
 INTEGER = re.compile(r"0x[0-9a-fA-F]{1,32}|[0-9]{1,40}(?![0-9])")
-STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
-_SPACE = re.compile(r"(?:\s+|//[^\n]*)*")
+STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')  # possessive, as one may hold a model's weights
+_SPACE = re.compile(r"(?:\s+|//[^\n]*)*+")
 _SHOWN = re.compile(r"[%#!@^]?[\w$.]{1,40}|\S")
 _SKIPPED = re.compile(rf'{STRING.pattern}|->|>=|[^-"<>(){{}}\[\]/]+|.', re.DOTALL)
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")

@@ -65,8 +65,12 @@ def scalar(text: Literal, type: Scalar) -> Any:
 def _array(given: Literal, type: Scalar, shape: tuple[int, ...]) -> Array:
     """One of rank 0 stands for a value that is the same everywhere."""
     if isinstance(given, bytes):
-        if len(given) not in (type.dtype.size, type.dtype.size * math.prod(shape)):
-            raise ValueError(f"{len(given)} bytes can't be {math.prod(shape)} values of {type}")
+        count = math.prod(shape)
+        if type.dtype is ir.BOOL and len(given) == -(-count // 8) < count:  # eight to a byte
+            bits = np.unpackbits(np.frombuffer(given, np.uint8), count=count, bitorder="little")
+            return bits.view(bool).reshape(shape)
+        if len(given) not in (type.dtype.size, type.dtype.size * count):
+            raise ValueError(f"{len(given)} bytes can't be {count} values of {type}")
         data = np.frombuffer(given, np.uint8 if type.dtype is ir.BOOL else type.dtype.numpy)
         return data.astype(type.dtype.numpy).reshape(() if data.size == 1 else shape)
     if not isinstance(given, list):

@@ -48,32 +48,39 @@ def _print(step: Step) -> None:
     )
 
 
+def _axes(step: Step, count: int, rank: int) -> dict[int, int]:
+    """For each of the array's `rank` axes that a vector runs along, which of its `count` does."""
+    if "permutation_map" not in step.op.attributes:
+        if count > rank:
+            raise step.error(f"a vector of {count} dimensions doesn't fit in {rank}")
+        return {rank - count + own: own for own in range(count)}
+    order = step.attribute("permutation_map", AffineMap)
+    if (len(order.inputs), len(order.results)) != (rank, count):
+        raise step.error(f"its permutation_map must take {rank} axes to {count}")
+    return {n: order.results.index(x) for n, x in enumerate(order.inputs) if x in order.results}
+
+
 def _lanes(step: Step, point: Indices, shape: Shape) -> Indices:
     """Where a vector's point lies in the array that the operation reads or writes."""
     starts = step.indices("indices")
     if len(starts) != len(shape):
         raise step.error(f"it needs {len(shape)} indices, not {len(starts)}")
-    if "permutation_map" not in step.op.attributes:
-        if len(point) > len(starts):
-            raise step.error(f"a vector of {len(point)} dimensions doesn't fit in {len(starts)}")
-        axes: list[int | None] = list(range(len(starts) - len(point), len(starts)))
-    else:
-        order = step.attribute("permutation_map", AffineMap)
-        if (len(order.inputs), len(order.results)) != (len(starts), len(point)):
-            raise step.error(f"its permutation_map must take {len(starts)} axes to {len(point)}")
-        axes = [order.inputs.index(r) if r in order.inputs else None for r in order.results]
-    moves = dict(zip(axes, point, strict=True))
+    moves = {axis: point[own] for axis, own in _axes(step, len(point), len(shape)).items()}
     return tuple(start + moves.get(axis, 0) for axis, start in enumerate(starts))
+
+
+def _mask(step: Step, point: Indices, rank: int, lanes: Shape) -> ir.Expr:
+    """A mask's axes are in the array's order. Old versions of MLIR had them in the vector's."""
+    mask = step.tensor("mask")
+    for order in (_axes(step, len(point), rank).values(), range(len(point))):
+        if mask.dtype is ir.BOOL and mask.shape == tuple(lanes[own] for own in order):
+            return mask.at(tuple(point[own] for own in order))
+    raise step.error(f"{step.name('mask').type} can't be its mask")
 
 
 def _active(step: Step, point: Indices, at: Indices, shape: Shape, lanes: Shape) -> ir.Expr:
     """Only a transfer leaves out the lanes that are past the array's end."""
-    conditions = []
-    if step.op.names("mask"):
-        mask = step.tensor("mask")
-        if mask.dtype is not ir.BOOL or mask.shape != lanes:
-            raise step.error(f"{step.name('mask').type} can't be its mask")
-        conditions.append(mask.at(point))
+    conditions = [_mask(step, point, len(shape), lanes)] if step.op.names("mask") else []
     if "transfer" in step.op.name:
         conditions += map(step.translator.bounds.simplify, map(ir.less, at, shape))
     return ir.all_of(conditions)
