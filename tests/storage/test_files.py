@@ -182,3 +182,11 @@ def test_shuffled_and_repeated_entries_are_read_in_order(tmp_path):
     got, want = el.read_tensor(tmp_path / "a.mtx"), listed.tocsr()
     for name in ("indptr", "indices", "data"):
         np.testing.assert_array_equal(getattr(got, name), getattr(want, name))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_bfloat16_reads_back(tmp_path, suffix):
+    x = np.array([[1.5, 0], [-3e38, 0.1]]).astype(pytest.importorskip("ml_dtypes").bfloat16)
+    for content in (x, el.convert(x, "csr")):
+        el.write_tensor(path := tmp_path / f"x{suffix}", content)
+        np.testing.assert_array_equal(el.read_tensor(path, "dense"), x.astype("float32"))

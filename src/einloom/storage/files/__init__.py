@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from einloom.ir import ArgumentError, Format, LimitError, as_format
+from einloom.ir import BFLOAT16, FLOAT32, ArgumentError, Format, LimitError, as_format, dtype
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
 from einloom.storage.files import frostt, matrix_market, numpy_files
 from einloom.storage.files.streams import Claim, Stream, reading, writing
@@ -89,4 +90,14 @@ def write_tensor(path: Path, x: Any) -> None:
     else:
         content = dense_array(x)
     with writing(os.fsdecode(path)) as stream:
-        write(stream, content)
+        write(stream, _in_a_common_dtype(content))
+
+
+def _in_a_common_dtype(content: SparseView | Array) -> SparseView | Array:
+    """No type of file has bfloat16, and float32 holds each of its values."""
+    if dtype(content.dtype) is not BFLOAT16:
+        return content
+    if not isinstance(content, SparseView):
+        return content.astype(FLOAT32.numpy)
+    *indices, values = content.arrays
+    return replace(content, dtype=FLOAT32, arrays=(*indices, values.astype(FLOAT32.numpy)))

@@ -3,8 +3,10 @@
 import codecs
 import io
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -31,6 +33,9 @@ _LOOKALIKES = {
     b"\r": b" ",
 }
 _FORTRAN_EXPONENTS = bytes.maketrans(b"dD", b"ee")
+
+_ONLY_WARNS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of an index such as 1.5
+_filtering = threading.Lock()  # two threads that both set the warning filters would leave one set
 
 _UNSIGNED_REAL = r"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf|infinity)"
 _SPELLINGS = {
@@ -200,14 +205,17 @@ class TextFile:
 
 
 def _parsed(lines: bytes, record: np.dtype[np.void]) -> Array:
-    """NumPy's reader takes whole tokens only, though before 2.3 it just warns of an index 1.5."""
+    """NumPy's reader takes whole tokens only."""
     lines = _plain(lines).translate(_FORTRAN_EXPONENTS)
     if b"%" in lines or b"#" in lines:
         lines = _COMMENT.sub(b"", lines)
     if not lines.strip():
         return np.empty(0, record)
-    with warnings.catch_warnings(action="error", category=DeprecationWarning):
-        return np.loadtxt(io.BytesIO(lines), record, None, ndmin=1, encoding="ascii")
+    load = partial(np.loadtxt, io.BytesIO(lines), record, None, ndmin=1, encoding="ascii")
+    if not _ONLY_WARNS:
+        return load()
+    with _filtering, warnings.catch_warnings(action="error", category=DeprecationWarning):
+        return load()
 
 
 def _fault(token: str, column: Column) -> str | None:
