@@ -262,3 +262,19 @@ def test_running_out_of_isls_budget_is_told(monkeypatch):
     sch = el.Schedule(module)
     with pytest.raises(el.ScheduleError, match="isl ran out of budget"):
         sch.parallel(sch.get_loops(sch.get_child_blocks(sch.get_block("root"))[0])[0])
+
+
+def test_a_users_runaway_recursion_stays_an_exception():
+    code = """
+import large_programs as large
+class Settings:
+    def __getattr__(self, name):
+        return self.table[name]
+large.script_expression(100)
+for call in [lambda x: x * Settings().scale, el.jit(lambda x: x * Settings().scale)] * 2:
+    try:
+        call(large.X)
+    except (RecursionError, el.LimitError) as error:
+        print(type(error).__name__, end=" ")
+"""
+    assert run_python(code).split() == ["RecursionError", "LimitError"] * 2

@@ -46,12 +46,14 @@ CACHE = Limit(256 * _MIB, "bytes in the disk cache")
 
 # Python's frames, for passes that recurse over a program at the limits of nesting and depth.
 FRAMES = 12_000
+# With many more, Python 3.11 overflows its stack on a user's `__getattr__` that calls itself.
+USERS_FRAMES = 6000
 
 
-def make_room() -> None:
+def make_room(frames: int) -> None:
     """Raises Python's recursion limit, unless it is high enough.
 
     It is never lowered again, which could end the process if another thread were beyond it.
     """
-    if sys.getrecursionlimit() < FRAMES:
-        sys.setrecursionlimit(FRAMES)
+    if sys.getrecursionlimit() < (frames := min(frames, FRAMES)):
+        sys.setrecursionlimit(frames)

@@ -9,6 +9,7 @@ from einloom.ir.stmts import Nested
 from einloom.ir.walk import bodies, own_exprs
 
 _SHALLOW = 48  # levels of both kinds, which any pass can walk within Python's usual limit
+_FRAMES_A_LEVEL = 24  # of an expression; a level of nesting gets twice as many
 _NUMPYS_RANK = 64  # which C's arrays may reach, as that door doesn't hold them to ours
 
 
@@ -36,4 +37,4 @@ def _check_depth(exprs: tuple[Expr, ...], nesting: int, location: Location | Non
     depth = max([expr.depth for expr in exprs], default=0)
     limits.EXPRESSION_DEPTH.check(depth, "this", location)
     if depth + nesting > _SHALLOW:
-        limits.make_room()
+        limits.make_room(_FRAMES_A_LEVEL * (_SHALLOW + depth + 2 * nesting))

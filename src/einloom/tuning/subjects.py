@@ -12,8 +12,7 @@ from einloom import driver, ir, storage
 from einloom.driver.tuned import TRACES, untuned, with_traces
 from einloom.frontends.numpy import einsum, jit
 from einloom.frontends.numpy.jitted import Jitted
-from einloom.frontends.numpy.program import Program
-from einloom.frontends.numpy.program import _argument_name as argument_name
+from einloom.frontends.numpy.program import Program, argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
 from einloom.plan import has_nested

@@ -98,7 +98,7 @@ class Jitted(partial[Any], Inlined):
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
         options = history, self._format, self._strict_fp
         trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
-        program = with_room(trace, "this function")
+        program = with_room(trace, "this function", most=limits.USERS_FRAMES)
         check_limits(program.func)
         return program
 

@@ -78,7 +78,7 @@ def _traced(
             f"kwargs.keys() == {{{', '.join(map(repr, kwargs))}}}" if kwargs else "not kwargs"
         )
         positional = [
-            capture.translate(arg, f"a{place}", _argument_name(function, place), argument=True)
+            capture.translate(arg, f"a{place}", argument_name(function, place), argument=True)
             for place, arg in enumerate(args)
         ]
         keywords = {
@@ -151,7 +151,7 @@ def _conflicts(trace: Trace) -> dict[int, frozenset[int]]:
     }
 
 
-def _argument_name(function: object, place: int) -> str:
+def argument_name(function: object, place: int) -> str:
     code = code_of(function)
     place += inspect.ismethod(function)
     return code.co_varnames[place] if code and place < code.co_argcount else f"arg{place}"
