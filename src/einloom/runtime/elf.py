@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-MAGIC = b"\x7fELF"
+MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64"}
 _HEADER = struct.Struct("<18xH20xQ12xHH")
@@ -37,7 +37,7 @@ class Symbol(NamedTuple):
 
 
 class Object(NamedTuple):
-    architecture: str
+    architecture: str  # empty if it is none that we know
     sections: dict[int, Section]  # those that running code needs
     symbols: list[Symbol]
 
@@ -69,4 +69,4 @@ def read(code: bytes) -> Object:
         elif type == _RELOCATIONS and subject in sections:
             entries = _RELOCATION.iter_unpack(content(number))
             sections[subject].relocations.extend(map(Relocation._make, entries))
-    return Object(_ARCHITECTURES[machine], sections, symbols)
+    return Object(_ARCHITECTURES.get(machine, ""), sections, symbols)

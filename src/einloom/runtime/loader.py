@@ -1,7 +1,7 @@
 """Puts an object in this process's memory.
 
 LLVM's linker would do, but it keeps 9 KB of each object for good, and importing it takes longer
-than all else that a kernel from the cache needs. It serves where objects are not ELF.
+than all else that a kernel from the cache needs. It serves for objects that we don't understand.
 """
 
 import ctypes
@@ -27,16 +27,21 @@ class Library(Protocol):
 
 def load(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """What the object needs beyond `imports` comes from this process."""
-    if not code.startswith(elf.MAGIC):
+    if not (code.startswith(elf.MAGIC) and _is_understood(object := elf.read(code))):
         from einloom.runtime import llvm
 
         linked: Library = llvm.link(code, exports, imports)
         return linked
     try:
-        return _Mapped(Image(elf.read(code), mmap.PAGESIZE), exports, imports)
+        return _Mapped(Image(object, mmap.PAGESIZE), exports, imports)
     except OSError as error:
         kind = OutOfMemory if error.errno == ENOMEM else Error
         raise kind(f"the system gives no memory for machine code: {error.strerror}") from None
+
+
+def _is_understood(object: elf.Object) -> bool:
+    kinds = {each.kind for section in object.sections.values() for each in section.relocations}
+    return object.architecture in CPUS and kinds <= CPUS[object.architecture].rules.keys()
 
 
 class Image:
