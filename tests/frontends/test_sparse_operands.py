@@ -257,3 +257,15 @@ def test_an_integer_product_is_summed_unformed_unless_it_may_wrap_around():
 def test_the_power_method_has_the_type_of_the_operator():
     S = sp.csr_array(np.eye(2, dtype=bool))
     assert_same(el.jit(lambda S: S.power(2))(S), S.power(2))
+
+
+def test_counts_promote_as_python_integers_do():
+    def function(S, x, small):
+        count = x[x > 0].size
+        floats = x / S.nnz, x * (1 / (count + 1)), np.where(x > 0, x, count)
+        return *floats, small < S.nnz, small + count
+
+    args = sp.csr_array(np.ones((20, 15))), np.float32([1, -1, 2]), np.int8([100, -100])
+    assert_same(el.jit(function)(*args), function(*args), tolerance=2)
+    with pytest.raises(el.ArgumentError, match="fit int8"):
+        el.jit(lambda S, small: small + S.nnz)(args[0], args[2])

@@ -29,6 +29,7 @@ class Array(Traced):
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
     legacy: bool = False  # one of SciPy's `*_matrix` classes
     owner: Trace = field(default_factory=current)
+    is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
 
     __array_priority__ = 100.0
 
@@ -247,6 +248,17 @@ def _is_single(value: object) -> bool:
     return is_number(value) or getattr(value, "ndim", None) == 0
 
 
+def as_weak(number: Array) -> Array:
+    return Array(number.buffer, (), is_scalar=True, is_weak=True)
+
+
+def weak_class(x: Any) -> type | None:
+    """The class of a Python number, which takes its dtype from what it meets."""
+    if type(x) is Array and x.is_weak:
+        return type(np.zeros((), x.value.dtype.numpy).item())
+    return x.__class__ if is_number(x) else None
+
+
 def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if ufunc in (np.equal, np.not_equal) and (b is None or isinstance(b, str)):
         return Array.of(Value.filled(ir.const(ufunc is np.not_equal, ir.BOOL), a.extents))
@@ -258,7 +270,9 @@ def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
         )
     if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
         return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
-    return table.call(ufunc, a, b)
+    result = table.call(ufunc, a, b)
+    stays_weak = weak_class(a) and weak_class(b) and type(result) is Array
+    return as_weak(result) if stays_weak else result
 
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from einloom import ir, storage
 from einloom.frontends.arranging import piecewise
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
 from einloom.frontends.numpy.trace import current, refusal
@@ -110,12 +110,18 @@ def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
 
 
 def converted(x: Any, dtype: ir.DType) -> Value:
-    return Value.filled(weak_number(x, dtype)) if is_number(x) else as_value(x).cast(dtype)
+    if is_number(x):
+        return Value.filled(weak_number(x, dtype))
+    value = as_value(x).cast(dtype)
+    if weak_class(x) is not int or not dtype.is_integer or dtype is ir.INT64:
+        return value
+    failure = ir.Failure(ir.ArgumentError, f"this count doesn't fit {dtype}", current().location())
+    return provided((Array.of(value) == x).value, value, failure)
 
 
 def promoted(*operands: Any) -> ir.DType:
     """`np.result_type`, with Python numbers weak."""
-    kinds = (x.__class__() if is_number(x) else np.dtype(as_array(x).dtype) for x in operands)
+    kinds = (cls() if (cls := weak_class(x)) else np.dtype(as_array(x).dtype) for x in operands)
     return ir.dtype(np.result_type(*kinds))
 
 

@@ -84,7 +84,8 @@ class State:
         if cls is Array:
             point = _POINT[: item.ndim]
             window = item.window(point) if item.window else None
-            return [item.buffer, item.extents, window, item.read_only, item.is_scalar, item.legacy]
+            flags = item.read_only, item.is_scalar, item.legacy, item.is_weak
+            return [item.buffer, item.extents, window, *flags]
         if cls is Buffer:
             self.outline += [item.param, item.value.dtype, item.value.format]
             origin = item.shadows[0] if item.shadows and not item.is_stale else None

@@ -14,7 +14,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array, add_operators
+from einloom.frontends.numpy.arrays import Array, add_operators, as_weak
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.operands import (
     ArrayLike,
@@ -76,7 +76,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
 
     @property
     def size(self) -> Any:
-        return table.call(np.broadcast_to, self._where, self.whole.shape).sum()
+        return as_weak(table.call(np.broadcast_to, self._where, self.whole.shape).sum())
 
     @property
     def _trailing(self) -> int:

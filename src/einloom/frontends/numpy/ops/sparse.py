@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, as_weak
 from einloom.frontends.numpy.operands import as_array, as_axes
 from einloom.frontends.numpy.ops.reductions import largest, total
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
@@ -45,7 +45,7 @@ def _toarray(array: Array) -> Array:
 
 @implements(attribute="nnz")
 def _nnz(array: Array) -> Array:
-    return total(stored(array))
+    return as_weak(total(stored(array)))
 
 
 @implements(method="asformat")

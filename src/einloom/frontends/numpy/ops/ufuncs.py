@@ -10,7 +10,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.operands import (
     as_array,
     as_dtype,
@@ -80,9 +80,9 @@ def loop_types(
     ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any = None, casting: Any = "same_kind"
 ) -> list[ir.DType]:
     """The types of the operands and of the results, as NumPy itself resolves them."""
-    weak = [is_number(x) and x.__class__ is not bool for x in operands]
-    given = [
-        x.__class__ if is_weak else np.dtype(as_array(x).dtype)
+    weak = [weak_class(x) not in (None, bool) for x in operands]
+    given: list[Any] = [
+        weak_class(x) if is_weak else np.dtype(as_array(x).dtype)
         for x, is_weak in zip(operands, weak, strict=True)
     ]
     if all(weak):
@@ -125,6 +125,8 @@ def _call(
 
 def _comparable(x: Any, other: Any) -> Any:
     """An integer that the other operand's type can't hold is still compared exactly."""
+    if type(x) is Array and x.is_weak:
+        return Array.of(x.value)
     if x.__class__ is not int or is_number(other) or as_array(other).dtype.kind not in "iu":
         return x
     for dtype in (as_array(other).dtype, np.dtype(np.int64), np.dtype(np.uint64)):
