@@ -97,3 +97,8 @@ def test_a_subscript_that_overflows_is_caught_by_the_call():
     f = el.build(el.parse(text, "c", defines={"BIG": 2**63 - 1}))
     with pytest.raises(el.Error):
         f(3, np.zeros((3, 3), "int32"))
+
+
+def test_a_list_of_values_for_an_absurd_array():
+    with pytest.raises(el.LimitError):
+        el.parse(f"void f(int *x) {{ int a[2][{2**63 - 1}] = {{{{1}}}}; *x = a[0][0]; }}", "c")

@@ -24,6 +24,7 @@ from einloom.frontends.c.values import (
     number,
     size_of,
 )
+from einloom.storage.memory import check_fits
 
 _NAMED_TYPES = {"void": None, "_Bool": ir.BOOL, "float": ir.FLOAT32, "double": ir.FLOAT64}
 _INTEGER_BITS = {"char": 8, "short": 16, "long": 64, "int": 32, "signed": 32, "unsigned": 32}
@@ -247,4 +248,5 @@ def _elements(type: Type) -> int:
     count = ir.constant(ir.product(layout(type)[1]))
     if count is None or count < 1:
         raise ir.ParseError("only an array of a constant, positive size takes a list of values")
+    check_fits(count * layout(type)[0].size, "an array with a list of values")
     return count
