@@ -9,6 +9,8 @@ from einloom.schedule import BlockHandle, LoopHandle
 
 # Packed one at a time, each row tile would fetch whole cache lines for its few rows.
 _TILES_PACKED_ACROSS = 8
+# So many runs of memory, a multiple of so many bytes apart, fill the sets that they fall in.
+_WAYS, _APART = 8, 2048
 
 
 def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) -> None:
@@ -41,27 +43,39 @@ def narrow_needs_packing(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bo
     return max(strides, default=0) > 1 or narrow_has_arithmetic(nest, depth, lanes)
 
 
+def crowds_the_cache(nest: Nest, depth: list[LoopHandle], lanes: LoopHandle) -> bool:
+    """Whether a narrow operand's runs of terms would compete for a few sets of the first cache."""
+    now = nest.again()
+    return any(
+        now.loop(loop).size >= _WAYS and now.stride(e, now.loop(loop)) * e.dtype.size % _APART == 0
+        for e in filter(_narrow(depth[-1], lanes), now.reads)
+        for loop in depth[:-1]
+        if loop.var in e.variables
+    )
+
+
 def pack_narrow(
     nest: Nest,
     tiles: LoopHandle,
     rows: LoopHandle,
     depth: list[LoopHandle],
     lanes: LoopHandle,
+    *,
+    always: bool = False,
 ) -> None:
-    """Those that are broadcast, which are copied along whichever way they lie."""
+    """Those that are broadcast, which are copied in vectors along whichever way they lie."""
     sch, now, narrow = nest.sch, nest.again(), _narrow(depth[-1], lanes)
     if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
-        groups, tiles = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
-        handles = sch.get_loops(nest.block)
-        order = handles[handles.index(tiles) :]
-        # For now, so that the packed rows stay side by side.
-        sch.reorder(*depth, *[handle for handle in order if handle not in depth])
+        groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
         for block in pack(nest, groups, depth[-1], narrow):
-            sch.vectorize(sch.fuse(*sch.get_loops(block)[-2:]))
-        sch.reorder(*order)
+            loops = sch.get_loops(block)
+            tile, *terms, row = loops[loops.index(groups) + 1 :]
+            if terms:
+                sch.reorder(*terms, tile)
+            sch.vectorize(row)
     else:
         sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
-        for block in pack(nest, tiles, depth[-1], narrow):
+        for block in pack(nest, tiles, depth[-1], narrow, always):
             sch.vectorize(sch.get_loops(block)[-1])
         sch.reorder(*depth, rows)
 
