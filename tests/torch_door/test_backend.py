@@ -162,3 +162,10 @@ def test_forward_mode_gradients_are_never_dropped():
         with pytest.warns(UserWarning, match="forward-mode"):
             result = compiled(torch.sin, strict=False)(dual)
         assert_same(forward.unpack_dual(result).tangent, -x * x.cos())
+
+
+def test_a_subclass_of_tensor():
+    class Image(torch.Tensor):
+        pass
+
+    agrees(lambda x, y: x + y, randn(3).as_subclass(Image), randn(3).bfloat16().as_subclass(Image))

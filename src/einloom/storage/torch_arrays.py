@@ -61,13 +61,13 @@ def as_numpy(tensor: Any) -> Array:
         copy = as_numpy(tensor.detach().clone())
         copy.flags.writeable = False
         return copy
-    if tensor.dtype is torch.bfloat16:
-        return as_numpy(tensor.detach().view(torch.int16)).view(BFLOAT16.numpy)
     # `numpy` leaves a tensor unable to grow, so it gets another. DLPack checks nothing, though.
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.data_ptr()
-    other = torch.from_dlpack(torch.to_dlpack(tensor)) if is_plain else tensor.detach()
-    array: Array = other.numpy()
-    return array
+    is_real = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    has_memory = is_real and tensor.data_ptr()
+    other = torch.from_dlpack(torch.to_dlpack(tensor)) if has_memory else tensor.detach()
+    is_bfloat16 = other.dtype is torch.bfloat16
+    array: Array = other.view(torch.int16).numpy() if is_bfloat16 else other.numpy()
+    return array.view(BFLOAT16.numpy) if is_bfloat16 else array
 
 
 def as_tensor(dense: Any) -> Any:
