@@ -144,11 +144,13 @@ def mean(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
     return builder.elementwise("mean", lambda a: ir.prim("div", a, count), [total])
 
 
+def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    gap = ir.prim("sub", a, b)
+    gap = ir.prim("abs", gap) if gap.dtype.kind == "complex" else gap
+    return ir.prim("mul", gap, gap)
+
+
 def moments(builder: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The mean and the biased variance, keeping the axes."""
-
-    def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        return ir.prim("mul", gap := ir.prim("sub", a, b), gap)
-
     centre = mean(builder, x, axes)
     return centre, mean(builder, builder.elementwise("square", squared_gap, [x, centre]), axes)

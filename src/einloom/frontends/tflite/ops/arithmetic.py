@@ -8,6 +8,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.formulas.activations import leaky_relu
 from einloom.frontends.formulas.ufuncs import FORMULAS, like
+from einloom.frontends.layers import squared_gap
 from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
 from einloom.frontends.tflite.quantized import (
@@ -83,15 +84,11 @@ def _mul(node: Node) -> Value:
     return requantized(node, product, factor, _span(node, 1 << a.dtype.bits))
 
 
-def _squared_gap(a: Expr, b: Expr) -> Expr:
-    return prim("mul", gap := prim("sub", a, b), gap)
-
-
 def _squared_difference(node: Node) -> Value:
     if not (_is_integer(node) and is_byte(node.output)):
-        return through_floats(partial(_plain, _squared_gap, "if"))(node)
+        return through_floats(partial(_plain, squared_gap, "if"))(node)
     values, scale = _aligned(node, 7)
-    square = node.builder.elementwise("squared_difference", _squared_gap, values)
+    square = node.builder.elementwise("squared_difference", squared_gap, values)
     return requantized(node, square, scale**2 / float(scale_of(node.output)))
 
 

@@ -103,7 +103,7 @@ implements("leaky_relu")(partial(_with_defaults, activations.leaky_relu, (0.01,)
 
 
 @implements("gelu")
-def gelu(graph: Graph, x: Value, approximate: str = "none") -> Value:
+def _gelu(graph: Graph, x: Value, approximate: str = "none") -> Value:
     return arithmetic(
         activations.gelu if approximate == "none" else activations.tanh_gelu, graph, x
     )

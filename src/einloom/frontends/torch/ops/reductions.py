@@ -77,14 +77,9 @@ for _extreme in ("max", "min"):
 def _var_mean(
     graph: Graph, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: Any = False
 ) -> tuple[Value, Value]:
-    def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        gap = ir.prim("sub", a, b)
-        gap = ir.prim("abs", gap) if gap.dtype.kind == "complex" else gap
-        return ir.prim("mul", gap, gap)
-
     x, axes = widened(x), axes_of(dim, x.rank)
     mean = layers.mean(graph, x, axes)
-    total = layers.folded(graph, "add", graph.map(squared_gap, x, mean), axes)
+    total = layers.folded(graph, "add", graph.map(layers.squared_gap, x, mean), axes)
     count = scalar(ir.product(x.shape[axis] for axis in axes), total.dtype)
     spare = ir.prim("sub", count, scalar(1 if correction is None else correction, total.dtype))
     return graph.apply("div", total, ir.prim("max", spare, scalar(0, total.dtype))), mean
@@ -94,7 +89,9 @@ implements("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[
 
 
 def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
-    x = with_axis(x.cast(graph.dtype).cast(_RUNNING_TYPES.get(graph.dtype, graph.dtype.working)))
+    x = with_axis(widened(x.cast(graph.dtype)))
+    if combiner in ("add", "mul"):
+        x = x.cast(_RUNNING_TYPES.get(graph.dtype, x.dtype))
     return graph.scan(graph.name, ir.reducer(combiner, x.dtype), x, axis_of(dim, x.rank))
 
 

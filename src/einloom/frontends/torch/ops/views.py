@@ -125,7 +125,7 @@ def _unfold(graph: Graph, x: Value, dim: int, size: Size, step: Size) -> Value:
 
 
 @implements("flip")
-def flipped(graph: Graph, x: Value, dims: Sequence[int]) -> Value:
+def _flip(graph: Graph, x: Value, dims: Sequence[int]) -> Value:
     for axis in [dim % x.rank for dim in dims if x.rank]:
         x = arranging.flipped(x, axis)
     return x
