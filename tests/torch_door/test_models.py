@@ -77,6 +77,16 @@ def test_gradients_are_eager_modes():
     assert_same(gradients(compiled(model)), gradients(model))
 
 
+def test_a_bilinear_layer_and_its_gradients():
+    def results(function):
+        z = function(x, y)
+        return z, torch.autograd.grad(z.square().sum(), [x, y, model.weight])
+
+    model = perturbed(nn.Bilinear(3, 4, 5))
+    x, y = (randn(2, size, requires_grad=True) for size in (3, 4))
+    assert_same(results(compiled(model)), results(model))
+
+
 def test_batch_norm_in_training_keeps_its_statistics():
     ours, theirs = (perturbed(nn.BatchNorm1d(3)).train() for _ in range(2))
     assert_same(compiled(ours)(randn(5, 3)), theirs(randn(5, 3)))

@@ -73,6 +73,22 @@ def _addbmm(graph: Graph, bias: Value, a: Value, b: Value, **factors: Number) ->
     )
 
 
+@implements("_trilinear")
+def _trilinear(graph: Graph, *args: Any) -> Value:
+    """Three tensors, the axes that each lacks, and those to sum over. `nn.Bilinear` is one."""
+    tensors, lacking, summed = args[:3], args[3:6], args[6]
+    axes = range(tensors[0].rank + len(lacking[0]))
+    operands = [
+        (widened(x), [axis for axis in axes if axis not in others])
+        for x, others in zip(tensors, lacking, strict=True)
+    ]
+    sizes: dict[Any, ir.Expr] = dict.fromkeys(axes, ONE)
+    for x, own in operands:
+        sizes |= {axis: size for axis, size in zip(own, x.shape, strict=True) if size is not ONE}
+    kept = [axis for axis in axes if axis not in summed]
+    return graph.contract("bilinear", operands, kept, sizes, sparse=False)
+
+
 @implements("_cdist_forward")
 def _distances(graph: Graph, a: Value, b: Value, p: float, mode: int | None) -> Value:
     def term(x: ir.Expr, y: ir.Expr) -> ir.Expr:
