@@ -190,3 +190,10 @@ def test_bfloat16_reads_back(tmp_path, suffix):
     for content in (x, el.convert(x, "csr")):
         el.write_tensor(path := tmp_path / f"x{suffix}", content)
         np.testing.assert_array_equal(el.read_tensor(path, "dense"), x.astype("float32"))
+
+
+def test_a_tall_matrix_of_diagonals_costs_only_its_entries(tmp_path):
+    parts = {"shape": [2**40, 2], "data": [[1.0, 2], [3, 4]], "offsets": [-5, 1]}
+    np.savez(tmp_path / "x.npz", format="dia", **parts)
+    read = el.read_tensor(tmp_path / "x.npz", "coo")
+    assert (read.coordinates(0).tolist(), read.values.tolist()) == ([0, 5, 6], [4, 1, 2])

@@ -107,18 +107,32 @@ def _indices(*arrays: Any) -> tuple[Array, ...]:
     return tuple(np.require(array, width, ("C", "A", "E")) for array in arrays)
 
 
-def _from_diagonals(x: Any) -> Any:
-    """A DIA array as CSR. SciPy's conversion trusts its input, so it gets a checked one."""
-    import scipy.sparse
-
+def _diagonals(x: Any) -> tuple[Array, Array]:
+    """The values and offsets of those of a DIA array's diagonals that cross it."""
     (data, _), (offsets,) = _values(x.data, 2), _indices(x.offsets)
     if len(data) != len(offsets):
         raise corrupt(f"it has {len(data)} diagonals and {len(offsets)} offsets")
     if len(np.unique(offsets)) != len(offsets):
         raise corrupt("two of its diagonals have the same offset")
-    check_fits(8 * x.shape[0], f"format 'csr' for shape {x.shape}")
     inside = (-x.shape[0] < offsets) & (offsets < x.shape[1])
-    matrix = scipy.sparse.dia_array((data[inside, : x.shape[1]], offsets[inside]), x.shape).tocsr()
+    return data[inside, : x.shape[1]], offsets[inside]
+
+
+def diagonal_entries(x: Any) -> Entries:
+    """The non-zeros of a DIA array, at a cost that doesn't depend on its shape."""
+    data, offsets = _diagonals(x)
+    which, columns = np.nonzero(data)
+    rows = columns - offsets[which]
+    inside = (rows >= 0) & (rows < x.shape[0])
+    return Entries(x.shape, (rows[inside], columns[inside]), data[which, columns][inside])
+
+
+def _from_diagonals(x: Any) -> Any:
+    """A DIA array as CSR. SciPy's conversion trusts its input, so it gets a checked one."""
+    import scipy.sparse
+
+    check_fits(8 * x.shape[0], f"format 'csr' for shape {x.shape}")
+    matrix = scipy.sparse.dia_array(_diagonals(x), x.shape).tocsr()
     matrix.eliminate_zeros()  # which are only padding here
     return matrix
 

@@ -16,7 +16,7 @@ from einloom.storage.entries import Entries, densified, stored_entries
 from einloom.storage.files.streams import Stream, buffered, bytes_left, check_unpacked, shortfall
 from einloom.storage.layout import Array, Shape, SparseView
 from einloom.storage.memory import zeros
-from einloom.storage.scipy_arrays import scipy_kind, scipy_view
+from einloom.storage.scipy_arrays import diagonal_entries, scipy_kind, scipy_view
 
 _COMPRESSED = ("indptr", "indices")
 _INDEX_ARRAYS = {
@@ -89,7 +89,8 @@ def read_npz(stream: Stream, path: str) -> Entries | Array:
     if len(arrays) == 1:
         return _numeric(arrays.popitem()[1], path)
     try:
-        return stored_entries(scipy_view(_scipy_lookalike(arrays)))
+        x = _scipy_lookalike(arrays)
+        return diagonal_entries(x) if x.format == "dia" else stored_entries(scipy_view(x))
     except ArgumentError as error:
         raise ParseError(f"{path}: {error}") from None
 
