@@ -175,6 +175,8 @@ def _in_mode(indices: Any, size: Any, mode: str) -> Any:
     if mode == "raise":
         return index
     wide = as_array(index).astype(int)
+    if size == 0 and wide.size > 0:
+        raise ir.BoundsError("an index is out of bounds for an empty axis", current().location())
     return wide % size if mode == "wrap" else wide.clip(0, size - 1)
 
 

@@ -135,8 +135,10 @@ def _histogram(
     if not isinstance(bins, int | np.integer):
         raise table.unsupported("a histogram whose bins aren't given by their number")
     x = as_array(a).ravel()
-    if bins < 1 or x.dtype.kind == "c":
-        raise current().error("histogram takes real numbers, and at least one bin")
+    if x.dtype.kind == "c":
+        raise table.unsupported(f"histogram of {x.dtype}")
+    if bins < 1:
+        raise current().error("histogram takes at least one bin")
     low, high = (
         (x.min(), x.max()) if range is None and x.size else (0, 1) if range is None else range
     )
