@@ -23,6 +23,7 @@ def dense_call(case, pool):
     terms, output = random_spec(case, letters="ijkL")
     terms = [term + case.pick(*term) * case.chance(0.08) for term in terms]
     sizes = arrays.sizes_for(case, sorted(set("".join(terms))), pool, _MOST_TERMS // 8)
+    sizes |= {x: min(sizes[x], 9) for term in terms for x in term if term.count(x) > 1}
     shapes = [[sizes[label] for label in term] for term in terms]
     if case.chance(0.15):
         terms, output = ["..." + term for term in terms], case.pick("..." + output, output + "...")

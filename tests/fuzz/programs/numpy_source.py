@@ -300,5 +300,7 @@ def _check_exact(values):
         array = dense(value)
         if array.dtype.kind not in "biufc" or array.ndim > 5:
             raise Unsuitable
+        if array.dtype.kind == "c" and (array != array.round()).any():  # from `sign`
+            raise Unsuitable
         largest = np.fmax.reduce(abs(array), None, float, initial=0)
         _check_size(largest, 9 if array.dtype == "float16" else 400)
