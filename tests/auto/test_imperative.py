@@ -121,3 +121,16 @@ def test_a_script_gets_the_same_recipes():
     assert {"distribute", "accumulate"} <= {s.primitive for s in autoschedule(product).trace.insts}
     el.build(product)(a, b, c)
     np.testing.assert_array_equal(c, 1 + a @ b)
+
+
+def test_a_tile_of_a_triangle_with_no_terms_touches_no_row_past_the_end():
+    text = """void f(int n, float a[n][n], float b[n][n]) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = i; k < n; k++)
+        a[i][j] += b[i][k] * b[k][j];
+    }"""
+    run = el.build(el.parse(text, "c"))
+    for n in (9, 50):
+        memory, b = np.full((100, n), -0.0, "float32"), np.ones((n, n), "float32")
+        run(n, memory[:n], b)
+        np.testing.assert_array_equal(memory[:n], np.triu(b) @ b)
+        assert np.signbit(memory[n:]).all()  # even adding zero would clear the sign

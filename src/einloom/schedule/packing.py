@@ -74,8 +74,12 @@ def _within(index: ir.Expr, size: ir.Expr, place: Place, dropped: Sequence[ir.Fo
 
 def check_safe_without(
     elements: Sequence[ir.Load], place: Place, dropped: Sequence[ir.For]
-) -> None:
-    """Refuses if these elements may exist only when the `dropped` loops have something to do."""
+) -> ir.Expr:
+    """Refuses if these elements may exist only when the `dropped` loops have something to do.
+
+    Gives the guard that then keeps their axes in range, where only those loops did.
+    """
+    guards = []
     block, bind, gone = place.block, analysis.binder(place.block), {loop.var for loop in dropped}
     limits = [header_variables(loop) for loop in dropped]
     limits += [guard.variables for guard in ir.conjuncts(block.where) if guard.variables & gone]
@@ -84,6 +88,11 @@ def check_safe_without(
         limited = any(limit & bind(element).variables for limit in limits)
         if limited and not always_exist([element], place, dropped):
             raise Refusal(f"would reach {element} where it may not exist", block.location)
+        for axis, binding in zip(block.axes, block.bindings, strict=True):
+            is_needed = limited and axis.var in element.variables
+            if is_needed and not _within(binding, axis.extent, place, dropped):
+                guards += [ir.less(-1, binding), ir.less(binding, axis.extent)]
+    return place.bounds.simplify(ir.all_of(guards))
 
 
 def _exists_alone(element: ir.Load, place: Place, dropped: Sequence[ir.For]) -> bool:
@@ -144,7 +153,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
     if changing & {each.tensor for each in ir.loads(bind(operand), block.where)}:
         raise Refusal(f"can't read {element} early, as it changes inside that loop", block.location)
     skipped = [loop for loop in inner if loop.var not in used]
-    check_safe_without(ir.loads(operand), place, skipped)
+    in_range = check_safe_without(ir.loads(operand), place, skipped)
 
     dimensions = [replace(loop, kind="serial", thread=None) for loop in inner if loop.var in used]
     name = unused_block_name(place.func, f"{element.tensor.name}_packed")
@@ -155,7 +164,7 @@ def pack(place: Place, position: int, at: Place | None) -> tuple[ir.Func, str]:
         tuple(replace(block.axes[n], kind="spatial") for n in axes),
         tuple(block.bindings[n] for n in axes),
         (ir.Store(cell, operand),),
-        where=guard_without(block.where, skipped),
+        where=ir.all_of([guard_without(block.where, skipped), in_range]),
         location=block.location,
     )
     reader = replace(block, body=ir.map_exprs(block.body, ir.substituter({operand: cell})))

@@ -84,6 +84,7 @@ class _Stage:
         # These reduction loops now tell partial results apart, and the drain folds over them.
         self.parts = [loop for loop in place.outer_loops if loop.var in reducing]
         self.parts = [loop for loop in self.parts if all(loop is not term for term in self.terms)]
+        self.in_range: ir.Expr = ir.TRUE
         self._check()
 
     def _check(self) -> None:
@@ -108,7 +109,7 @@ class _Stage:
         ):
             raise Refusal(f'needs block "{block.name}" to have its output to itself there')
         if not block.init:
-            check_safe_without(self.fold.targets, self.place, self.terms)
+            self.in_range = check_safe_without(self.fold.targets, self.place, self.terms)
         elif not block.complete:
             starts = tuple(
                 stmt.target if isinstance(stmt, ir.Store) else None for stmt in block.init
@@ -142,7 +143,8 @@ class _Stage:
         redirect = ir.substituter(dict(zip(fold_of(staged).targets, cells, strict=True)))
         start = ir.map_exprs(block.init, redirect)
         _, drain = analysis.start_of(block, self.terms, frozenset(t.var for t in self.terms))
-        drain = replace(drain, name=drain_name, complete=block.complete)
+        where = ir.all_of([drain.where, self.in_range])
+        drain = replace(drain, name=drain_name, where=where, complete=block.complete)
         if self._is_whole:
             drain = replace(drain, body=tuple(map(ir.Store, fold.targets, cells)))
         else:
