@@ -208,3 +208,12 @@ def test_mlir_agrees_on_scalar_operations(dtype):
     wanted = el.interpret(module)(x, y)
     assert_same(run(module.mlir(), (x, y), wanted), wanted, tolerance=8)
     assert_same(el.interpret(el.parse(module.mlir(), "mlir"))(x, y), wanted, tolerance=8)
+
+
+def test_a_maximum_into_a_sparse_output_still_counts_unstored_zeros():
+    def largest(x, out):
+        return el.linalg.reduce(ins=[x], outs=[out], dimensions=[1], body=np.maximum)
+
+    args = el.convert(np.array([[0.0, 0], [-1, 0]]), "csr"), el.convert(np.array([-2.0, -3]), "csf")
+    again = el.parse(el.jit(largest).trace(*args).mlir(), "mlir")
+    assert el.interpret(again)(*args).to_dense().tolist() == [0, 0]

@@ -144,9 +144,10 @@ class _OpWriter:
         code.line(f"linalg.yield {typed(values)}")
 
     def _count_zeros(self, tests: Sequence[ir.Expr]) -> None:
-        """A body that tests for presence folds stored entries alone, unless it spells zeros out."""
+        """A body with sparse_tensor ops folds stored entries alone, unless it spells zeros out."""
         code, op = self._code, self._op
-        if not (tests and op.reducer) or _ignores_zeros(op.reducer):
+        is_explicit = tests or ir.constant(self._start_of_entry)
+        if not (is_explicit and op.reducer) or _ignores_zeros(op.reducer):
             return
         for test in tests:
             evaluate(code, test)
