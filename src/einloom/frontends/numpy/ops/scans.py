@@ -135,11 +135,11 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     if weights is None:
         items = Value.filled(ir.const(1, ir.INT64), bins.extents)
     else:
-        items = as_dense(weights, "bincount").astype(float, casting="safe").value
+        is_empty = trace.holds(ir.equal(bins.extents[0], 0))  # NumPy then ignores their type
+        dtype, casting = (int, "unsafe") if is_empty else (float, "safe")
+        items = as_dense(weights, "bincount").astype(dtype, casting=casting).value
         if items.rank != 1 or not trace.same_size(items.shape[0], bins.extents[0]):
             raise trace.error(f"bincount has {bins.shape[0]} items, and weights of another shape")
-        if trace.holds(ir.equal(bins.extents[0], 0)):  # NumPy then gives integers
-            items = items.cast(ir.INT64)
     ((length,), limit), indices = (as_shape(minlength), known_limit(bins.value)), bins.value
     if limit is None or not trace.holds(ir.less(limit - 1, length)):
         needed = largest(bins.astype(int), initial=scalar(length) - 1) + 1
