@@ -1,6 +1,7 @@
 """Estimates of sizes and of work. They guide choices, and never decide a result."""
 
 import math
+from functools import lru_cache
 
 from einloom import ir
 
@@ -11,6 +12,7 @@ _UNKNOWN_EXTENT = 16
 TASK_WORK = 12_000
 
 
+@lru_cache(maxsize=4096)  # the bounds of skewed tiles share most of their parts
 def estimate(expr: ir.Expr) -> float:
     """A typical value of a size or a loop extent."""
     match expr:
@@ -19,11 +21,10 @@ def estimate(expr: ir.Expr) -> float:
         case ir.Var(hint=int(hint)):
             return hint
         case ir.Linear(terms, offset):
-            for atom, weight in terms:
-                if isinstance(atom, ir.Prim) and atom.op == "min" and weight == 1:
-                    # In `min(n, start + tile) - start`, the tile is what counts.
-                    choices = [choice + (expr - atom) for choice in atom.args]
-                    return _least([each for each in choices if estimate(each) > 0] or choices)
+            ends = [a for a, w in terms if isinstance(a, ir.Prim) and a.op == "min" and w == 1]
+            if len(ends) == 1:  # in `min(n, start + tile) - start`, the tile is what counts
+                choices = [choice + (expr - ends[0]) for choice in ends[0].args]
+                return _least([each for each in choices if estimate(each) > 0] or choices)
             return offset + sum(weight * estimate(atom) for atom, weight in terms)
         case ir.Product(factors):
             return math.prod(map(estimate, factors))
