@@ -145,7 +145,8 @@ def _check_by_way_of(case, rebuilt):
         program, held = source.Program(case, source.VALUES), list
     function = program.function(endings=())
     args = [el.convert(x, x.format) if sp.issparse(x) else x for x in held(program.arguments)]
-    results = function(*program.arguments)
+    # An array that is returned twice is one result of the module.
+    results = [*{id(each): each for each in listed(function(*program.arguments))}.values()]
     case.expect(el.build(rebuilt(el.jit(function), args)), args, results)
 
 
