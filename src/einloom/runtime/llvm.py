@@ -1,5 +1,6 @@
 """All our uses of LLVM, which is imported by the first of them."""
 
+import _imp
 import itertools
 import os
 import threading
@@ -26,6 +27,20 @@ _X86_OPTIONS = {
     # A short loop that straddles two cache lines can take twice as long.
     "x86-experimental-pref-innermost-loop-alignment": ("6", "4"),
 }
+
+
+def started(work: Callable[[], None]) -> bool:
+    """Runs it on a new thread, if one can be had and could import.
+
+    An interrupt can leave Python's import lock held for good, and then only this thread can.
+    """
+    if _imp.lock_held():
+        return False
+    try:
+        threading.Thread(target=work, name="einloom-compiler").start()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _job(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -55,9 +70,7 @@ def _job(function: Callable[_P, _R]) -> Callable[_P, _R]:
                 running.release()
 
         running.acquire()
-        try:
-            threading.Thread(target=work, name="einloom-compiler").start()
-        except RuntimeError:  # there is no thread to be had
+        if not started(work):
             return alone(*args, **kwargs)
         running.acquire()
         if errors:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -58,8 +57,7 @@ def anticipate() -> None:
         with _lock:
             _code()
 
-    with suppress(RuntimeError):  # there is no thread to be had
-        threading.Thread(target=prepare, name="einloom-compiler").start()
+    llvm.started(prepare)
 
 
 @cache
