@@ -228,7 +228,7 @@ class Tiling:
     def core_grid(
         self, column_tiles: float, row_tiles: float, *, by_rows: bool = False
     ) -> tuple[int, int]:
-        """Cores across the columns and down the rows. Sharing out columns packs nothing twice."""
+        """Cores across the columns and down the rows. Sharing columns packs no wide one twice."""
         cores, batches = self.target.cores, size_of(self.roles.batch)
         if not self.nest.worth_threads or batches >= 4 * cores or batches % cores == 0:
             return 1, 1
@@ -245,12 +245,17 @@ class _Contraction(Tiling):
         batch = self.in_order()
         row_tiles, column_tiles, rows, vectors, lanes = self.split_into_registers()
         reused = self.m > self.extent(rows) * 2
-        block = nest.about("depth", self._block_depth(reused, lanes))
+        copies = operands.narrow_needs_packing(nest, self.roles.depth[-1].handle, lanes)
+        block = nest.about("depth", self._block_depth(reused, copies))
         blocks, depth = self.split_depth(block)
 
         width = self.extent(vectors) * self.extent(lanes)
         panel = max(int(target.l2 / 2 / (min(self.k, block) * self.bytes) / width), 1)
-        across, down = self.core_grid(self.extent(column_tiles), self.extent(row_tiles))
+        # Sharing out columns can take more panels, and narrow operands are packed for each.
+        by_rows = copies and self.m >= _BAND / 4 * target.cores
+        across, down = self.core_grid(
+            self.extent(column_tiles), self.extent(row_tiles), by_rows=by_rows
+        )
         panels, column_tiles = sch.partition(column_tiles, nest.about("panel", panel), across)
         bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
         tasks = [*batch, panels, bands]
@@ -267,13 +272,12 @@ class _Contraction(Tiling):
         self.accumulate(column_tiles, bands if blocks else None, depth)
         nest.share_out(tasks)
 
-    def _block_depth(self, reused: bool, lanes: LoopHandle) -> int:
+    def _block_depth(self, reused: bool, copies: bool) -> int:
         if self._streams_wide():
             return _STREAMS * (4 if reused else 1)
         # A row tile's operands take a quarter of the first cache.
         block = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
         # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
-        copies = operands.narrow_needs_packing(self.nest, self.roles.depth[-1].handle, lanes)
         return block if copies or self.bytes > 8 else max(block, _DEEP)
 
     def _streams_wide(self) -> bool:

@@ -9,8 +9,8 @@ from einloom.auto.nest import Loop, Nest, limit, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.legality import is_assembled
 
-# Entries ahead at which a gathered row is fetched: about one memory latency.
-_PREFETCH_DISTANCE = 8
+# Entries ahead at which a gathered row is fetched: one memory latency, with some to spare.
+_PREFETCH_DISTANCE = 16
 # A reduction to a few results is made in this many parts, whatever the number of threads.
 _PARTS = 256
 # The shortest typical row for which gathering in vectors beats a scalar loop.
