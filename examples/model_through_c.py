@@ -1,6 +1,6 @@
 """Prints a float TFLite model as plain C loops, reads those back, and times four ways to run it.
 
-    pip install 'einloom[cblas]'
+    pip install '.[cblas]'
     EINLOOM_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python examples/model_through_c.py model.tflite
 
 The C compiler is $CC, or else clang or cc.

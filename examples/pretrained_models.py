@@ -1,6 +1,6 @@
 """Compiles a model from Hugging Face, and compares it with eager PyTorch.
 
-    pip install 'einloom[torch]' transformers
+    pip install '.[torch]' transformers
     python examples/pretrained_models.py distilbert/distilgpt2 "Tensor compilers are"
 
 It takes timm/resnet18.a1_in1k, and models that Transformers can load, such as microsoft/resnet-50
