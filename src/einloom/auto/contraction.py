@@ -262,8 +262,9 @@ class _Contraction(Tiling):
         nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
 
         # Packing is a loss for an operand that is read only a few times, or is compact already.
+        # Very many rows repay it even then, as the copy is aligned.
         scattered = self.k * self.n * self.bytes > target.l1
-        always = nest.whether("pack_wide", scattered and reused)
+        always = nest.whether("pack_wide", (scattered and reused) or self.m >= _BAND / 4)
         operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
         spills = self.k * self.m * self.bytes > target.l1
         if nest.whether("pack_narrow", self.n > width or spills):

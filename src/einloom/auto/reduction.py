@@ -6,9 +6,9 @@ there are few results. They depend only on the data's size, so any thread count 
 
 import math
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.auto import elementwise, registers
-from einloom.auto.nest import Loop, Nest, limit_of
+from einloom.auto.nest import Loop, Nest, limit_of, size_of
 from einloom.schedule import LoopHandle
 
 # The most terms that one lane adds up.
@@ -68,15 +68,27 @@ def _vectorise(nest: Nest, along: Loop, *, combined_later: bool) -> None:
         _along_results(nest, next(x for x in nest.loops if x.var is along.var), combined_later)
 
 
+def _rows_streamed(nest: Nest, rows: Loop, terms: Loop) -> int:
+    """How many to read side by side, where one stream would leave the last cache idle."""
+    dtype, target = nest.writes[0].dtype, nest.target
+    is_light = nest.accumulators == 1 and analysis.operations(*nest.values) <= 4
+    is_far = size_of(nest.loops) * dtype.size > target.l2 * target.cores and not nest.inside
+    is_long = terms.size * dtype.size >= 2048 and rows.size >= 4 * _STREAMS
+    in_order = nest.reads and all(nest.stride(element, terms) == 1 for element in nest.reads)
+    suits = is_light and is_far and is_long and in_order and dtype.kind == "float"
+    return _STREAMS // len(nest.reads) if suits else 1
+
+
 def _along_terms(nest: Nest, combined_later: bool) -> None:
     sch, outer = nest.sch, [loop.handle for loop in nest.spatial]
     terms = nest.all_loops[-1]
     rows: list[LoopHandle] = []
     if nest.spatial and nest.spatial[-1].size >= 4:
         last = nest.spatial[-1]
-        # Rows go four at a time when they share an operand, or are too short to hide latency.
+        # Rows go four at a time when they share an operand.
         shared = any(last.var not in e.variables and terms.var in e.variables for e in nest.reads)
-        if (height := nest.choose("tile_rows", 4 if shared else 1, (1, 2, 4, 8))) > 1:
+        usual = 4 if shared else _rows_streamed(nest, last, terms)
+        if (height := nest.choose("tile_rows", usual, (1, 2, 4, 8))) > 1:
             outer[-1], row = sch.split(last.handle, [None, height])
             rows = [row]
     at = outer[-1] if outer else nest.inside
