@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from einloom.runtime import masked_stores
 from einloom.target import Target
 
 _P = ParamSpec("_P")
@@ -97,18 +98,14 @@ def tidy_text(text: str, target: Target) -> str:
 
 @_job
 def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
-    with _module(text, target) as module:
-        _optimise(module, target, thorough)
-        with _tuned(target, thorough):
-            return bytes(_machine(target).emit_object(module))
+    with _optimised(text, target, thorough) as module, _tuned(target, thorough):
+        return bytes(_machine(target).emit_object(module))
 
 
 @_job
 def assembly(text: str, target: Target, *, thorough: bool = False) -> str:
-    with _module(text, target) as module:
-        _optimise(module, target, thorough)
-        with _tuned(target, thorough):
-            return str(_machine(target).emit_assembly(module))
+    with _optimised(text, target, thorough) as module, _tuned(target, thorough):
+        return str(_machine(target).emit_assembly(module))
 
 
 @_job
@@ -138,6 +135,19 @@ def _module(text: str, target: Target) -> Iterator[Any]:
         with _binding().parse_assembly(header + text, context) as module:
             module.verify()  # an invalid module would otherwise compile without complaint
             yield module
+
+
+@contextmanager
+def _optimised(text: str, target: Target, thorough: bool) -> Iterator[Any]:
+    with _module(text, target) as module:
+        _optimise(module, target, thorough)
+        names = (function.name for function in module.functions)
+        if not (target.has("avx512f") and any(map(masked_stores.INTRINSIC.match, names))):
+            yield module
+            return
+        text = masked_stores.fenced(str(module))
+    with _module(text, target) as module:
+        yield module
 
 
 @contextmanager
