@@ -197,3 +197,20 @@ def test_a_tall_matrix_of_diagonals_costs_only_its_entries(tmp_path):
     np.savez(tmp_path / "x.npz", format="dia", **parts)
     read = el.read_tensor(tmp_path / "x.npz", "coo")
     assert (read.coordinates(0).tolist(), read.values.tolist()) == ([0, 5, 6], [4, 1, 2])
+
+
+@pytest.mark.parametrize("fill", [0.0, 2.5, np.nan])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"coords": [[0, 0, 1], [1, 1, 2]]},
+        {"format": "coo", "row": [0, 0, 1], "col": [1, 1, 2]},
+        {"format": "csr", "indptr": [0, 2, 3], "indices": [1, 1, 2]},
+    ],
+)
+def test_a_fill_value_is_kept(tmp_path, layout, fill):
+    np.savez(path := tmp_path / "x.npz", shape=(2, 3), data=[1.0, 4, 0], fill_value=fill, **layout)
+    want = [[fill, 5, fill], [fill, fill, 0]]
+    np.testing.assert_array_equal(el.read_tensor(path, "dense"), want)
+    np.testing.assert_array_equal(el.read_tensor(path, "csc").to_dense(), want)
+    assert isinstance(el.read_tensor(path), np.ndarray) == (fill != 0)

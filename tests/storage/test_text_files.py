@@ -230,12 +230,32 @@ def test_frostt_tells_a_vector_from_a_header(read):
         ("# einloom 1 shape=2,2\n1 3 1\n", ":2: .*the size is 2"),
         ("# einloom 1 shape=2 dtype=int8\n1 300\n", ":2: .*doesn't fit in int8"),
         ("# einloom 1 shape=two\n1 1\n", ":1: expected shape="),
-        ("# einloom 2 shape=2\n1 1\n", ":1: a newer einloom"),
+        ("# einloom 2 shape=2\n1 1\n", ":1: expected shape=.*entries=N"),
+        ("# einloom 2 shape=2 entries=1\n1 1\n2 1\n", ":3: .*promises 1 entries.* has 2"),
+        ("# einloom 3 shape=2\n1 1\n", ":1: a newer einloom"),
     ],
 )
 def test_bad_frostt(read, text, message):
     with pytest.raises(el.ParseError, match="a.tns" + message):
         read(text, "a.tns")
+
+
+def test_a_file_with_version_2_of_our_note_opens_and_is_what_we_write(tmp_path):
+    want = np.zeros((2, 3, 4), "int16")
+    want[0, 1, 2], want[1, 0, 0] = -7, 300
+    fixture = FIXTURES / "note_v2.tns"
+    np.testing.assert_array_equal(el.read_tensor(fixture, "dense"), want, strict=True)
+    el.write_tensor(path := tmp_path / "x.tns", want)
+    assert path.read_text() == fixture.read_text()
+
+
+def test_our_own_tns_file_is_refused_wherever_it_is_cut(tmp_path):
+    el.write_tensor(path := tmp_path / "x.tns", np.array([[1.5, 0], [-2, 31.25]]))
+    whole = path.read_bytes()
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(el.ParseError):
+            el.read_tensor(path)
 
 
 def test_files_with_version_1_of_our_note_still_open():

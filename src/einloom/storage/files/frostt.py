@@ -16,7 +16,7 @@ def read(stream: Stream, path: str) -> Entries:
     file.rewind(start)
     note, shape, count = file.note, None, None
     if note:
-        shape = note.shape
+        shape, count = note.shape, note.entries
     elif _is_header(opening):
         shape, count = _read_header(file)
     elif not opening:
@@ -28,6 +28,8 @@ def read(stream: Stream, path: str) -> Entries:
     *found, values = file.table([*indices, Column("value", _written_as(value_type))])
     if count is not None:
         file.check_count(len(values), count)
+    if note and note.entries:
+        file.check_last_line_ends(note.entries)
     coordinates = tuple(
         file.zero_based(at, shape[axis] if shape else None, indices[axis].meaning)
         for axis, at in enumerate(found)
@@ -63,5 +65,5 @@ def write(stream: Stream, content: SparseView | Array) -> None:
     shape, indices, values = (
         stored_entries(content) if isinstance(content, SparseView) else nonzero_entries(content)
     )
-    stream.write(f"# {Note(shape, dtype(values.dtype))}\n".encode())
+    stream.write(f"# {Note(shape, dtype(values.dtype), len(values))}\n".encode())
     write_rows(stream, indices, [values])

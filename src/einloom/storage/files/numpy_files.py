@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from einloom.ir import ArgumentError, ParseError, dtype
+from einloom.ir import ArgumentError, ParseError, as_format, dtype
 from einloom.storage.entries import Entries, densified, stored_entries
 from einloom.storage.files.streams import Stream, buffered, bytes_left, check_unpacked, shortfall
 from einloom.storage.layout import Array, Shape, SparseView
 from einloom.storage.memory import zeros
+from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import diagonal_entries, scipy_kind, scipy_view
 
 _COMPRESSED = ("indptr", "indices")
@@ -90,13 +91,29 @@ def read_npz(stream: Stream, path: str) -> Entries | Array:
         return _numeric(arrays.popitem()[1], path)
     try:
         x = _scipy_lookalike(arrays)
-        return diagonal_entries(x) if x.format == "dia" else stored_entries(scipy_view(x))
+        entries = diagonal_entries(x) if x.format == "dia" else stored_entries(scipy_view(x))
+        return _filled(entries, arrays["fill_value"]) if "fill_value" in arrays else entries
     except ArgumentError as error:
         raise ParseError(f"{path}: {error}") from None
 
 
+def _filled(entries: Entries, fill: Array) -> Entries | Array:
+    """What our sparse arrays don't store is zero, so any other fill value makes a dense one."""
+    if fill.size != 1 or fill.dtype.kind not in "biufc":
+        raise ArgumentError(f"the fill value must be one number, not {fill!r:.60}")
+    if not fill.any():
+        return entries
+    shape, coordinates, values = stored_entries(pack(entries, as_format("coo", len(entries.shape))))
+    dense = zeros(shape, np.result_type(values, fill), f"an array filled with {fill.item()}")
+    dense.fill(fill.item())
+    dense[coordinates] = values
+    return dense
+
+
 def _scipy_lookalike(arrays: dict[str, Array]) -> SimpleNamespace:
     """An object with a SciPy array's attributes, which is checked as an argument would be."""
+    if {"coords", "fill_value"} <= arrays.keys():  # as pydata's `sparse.save_npz` writes
+        arrays = {"format": np.array("coo"), **arrays}
     if not {"format", "shape", "data"} <= arrays.keys() or arrays["format"].size != 1:
         raise ArgumentError(
             f"expected one array, or a sparse one from scipy.sparse.save_npz; found {list(arrays)}"

@@ -45,9 +45,11 @@ _SPELLINGS = {
 }
 
 # A comment of our own, for what a format can't say. Other readers skip it.
-NOTE_VERSION = 1
-_NOTE = re.compile(r"[%#] einloom (\d{1,9})\b(.*)")
-_NOTE_FIELDS = re.compile(r" shape=(\d{1,19}(?:,\d{1,19})*)(?: dtype=(\w+))?")
+NOTE_VERSION = 2  # which added the count of entries
+_NOTE = re.compile(r"[%#] ?einloom (\d{1,9})\b(.*)")
+_NOTE_FIELDS = re.compile(
+    r" shape=(\d{1,19}(?:,\d{1,19})*)(?: dtype=(\w+))?(?: entries=(\d{1,19}))?"
+)
 
 
 class Line(NamedTuple):
@@ -67,10 +69,14 @@ class Column(NamedTuple):
 class Note(NamedTuple):
     shape: Shape
     dtype: DType | None = None
+    entries: int | None = None
 
     def __str__(self) -> str:
-        text = f"einloom {NOTE_VERSION} shape={','.join(map(str, self.shape))}"
-        return text if self.dtype is None else f"{text} dtype={self.dtype}"
+        """In the oldest version that can say it."""
+        version = 1 if self.entries is None else NOTE_VERSION
+        fields = self._asdict() | {"shape": ",".join(map(str, self.shape))}
+        stated = (f"{name}={value}" for name, value in fields.items() if value is not None)
+        return " ".join([f"einloom {version}", *stated])
 
 
 def _plain(data: bytes) -> bytes:
@@ -127,17 +133,19 @@ class TextFile:
         for line in self.lines():
             if line.text[0] not in "%#":
                 yield line
-            elif found := _NOTE.match(line.text):
+            elif found := _NOTE.match(" ".join(line.text.lower().split())):
                 self.note = self._note(line, int(found[1]), found[2])
 
     def _note(self, line: Line, version: int, rest: str) -> Note:
         if version > NOTE_VERSION:
             raise self.error(f"a newer einloom wrote this file, in version {version}", line)
         fields = _NOTE_FIELDS.fullmatch(rest)
-        if not fields or (fields[2] and fields[2] not in DTYPES):
-            raise self.error("expected shape=N,N,... and perhaps dtype=NAME", line)
+        if not fields or (fields[2] and fields[2] not in DTYPES) or (version > 1 and not fields[3]):
+            counted = ", then entries=N" * (version > 1)
+            raise self.error(f"expected shape=N,N,... and perhaps dtype=NAME{counted}", line)
         sizes = Line(line.number, fields[1].replace(",", " "))
-        return Note(self.sizes(sizes, ["size"] * len(sizes.tokens)), DTYPES.get(fields[2]))
+        shape = self.sizes(sizes, ["size"] * len(sizes.tokens))
+        return Note(shape, DTYPES.get(fields[2]), int(fields[3]) if fields[3] else None)
 
     def sizes(self, line: Line, meanings: Sequence[str]) -> tuple[int, ...]:
         """The numbers of a header line."""
@@ -193,6 +201,14 @@ class TextFile:
         if found != promised:
             cause = f"the header promises {promised} entries, and the file has {found}"
             raise shortfall(8 * promised, self.row_error(min(found, promised), cause).message)
+
+    def check_last_line_ends(self, rows: int) -> None:
+        """A file that was cut inside its last number still has the right count of entries."""
+        self.stream.seek(max(self.stream.seek(0, io.SEEK_END) - _CHUNK, 0))
+        last = _COMMENT.sub(b" ", _plain(self.stream.read().rpartition(b"\n")[2]))
+        if last and not last[-1:].isspace():
+            cause = "the file may have been cut short; if this value is whole, add a line break"
+            raise self.row_error(rows - 1, cause)
 
     def zero_based(self, indices: Array, size: int | None, meaning: str) -> Array:
         """A column of indices that count from 1, checked against the size of their axis."""
