@@ -70,6 +70,18 @@ def test_dense_tensors(torch, dtype):
         assert result["count"] == 3
 
 
+def test_a_numpy_scalar_with_dlpack_is_still_a_number():
+    class Count(np.int64):  # as NumPy 2.6's own are
+        def __dlpack__(self, **options):
+            return np.array(self).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    assert el.jit(lambda x, n: x[:n] * 2)(np.arange(3.0), Count(2)).tolist() == [0, 2]
+    assert el.jit(lambda n: isinstance(n, np.integer))(Count(2)) is True
+
+
 def test_results_follow_the_arguments(torch):
     s, x = sparse_ints(4, 6), ints(6, 3)
     S, X = torch.from_numpy(s).to_sparse_csr(), torch.from_numpy(x)

@@ -13,7 +13,7 @@ _HOST_DEVICES = (1, 3, 11)  # DLPack's numbers for the CPU, and for memory that 
 
 @lru_cache(maxsize=256)
 def _is_foreign_class(cls: type) -> bool:
-    return hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray)
+    return hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray | np.generic)
 
 
 def is_foreign(x: object) -> bool:
