@@ -89,9 +89,10 @@ def test_two_objects_share_one_pool(einloom, tmp_path):
     (tmp_path / "main.c").write_text(THREADED)
     subprocess.run(["gcc", "main.c", "first.o", "second.o", "-lm", "-lpthread"], check=True)
 
-    def threads(setting):
-        return set(subprocess.check_output("./a.out", env={"EINLOOM_NUM_THREADS": setting}).split())
+    def threads(setting, name="EINLOOM_NUM_THREADS"):
+        return set(subprocess.check_output("./a.out", env={name: setting}).split())
 
+    assert (threads("1", "OMP_NUM_THREADS"), threads("3,1", "OMP_NUM_THREADS")) == ({b"1"}, {b"3"})
     assert (threads("1"), threads("3")) == ({b"1"}, {b"3"})
     assert threads("") == threads("many") == threads("-2")
     assert 1 <= int(threads("").pop()) <= len(os.sched_getaffinity(0))

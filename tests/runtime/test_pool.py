@@ -177,6 +177,18 @@ def test_a_bad_thread_setting(monkeypatch, setting):
     assert el.get_num_threads() == 6
 
 
+@pytest.mark.parametrize(
+    ("ours", "openmps", "count"),
+    [("", "1", 1), ("", " 5,2", 5), ("3", "1", 3), ("", "0", 7), ("", "many", 7), ("", "", 7)],
+)
+def test_openmps_setting_counts_when_ours_is_absent(monkeypatch, ours, openmps, count):
+    monkeypatch.setattr("einloom.runtime.threads._count", None)
+    monkeypatch.setattr("einloom.runtime.threads.usable_cores", lambda: 7)
+    monkeypatch.setenv("EINLOOM_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmps)
+    assert el.get_num_threads() == count
+
+
 @pytest.fixture
 def heap():
     return native("einloom_alloc", POINTER, INT), native("einloom_free", None, POINTER)

@@ -10,6 +10,7 @@
 }
 
 @spares = internal global i64 0  ; pthread_key_t, whose value on each thread is that thread's list
+@most_bytes = internal global i64 -1
 
 declare i32 @pthread_key_create(ptr, ptr)
 declare ptr @pthread_getspecific(i64)
@@ -24,6 +25,12 @@ define i32 @einloom_start() nounwind {
   ret i32 %error
 }
 
+; In a container, the system grants more than the process may touch.
+define void @einloom_limit_memory(i64 %bytes) nounwind {
+  store i64 %bytes, ptr @most_bytes
+  ret void
+}
+
 define ptr @einloom_alloc(i64 %bytes) nounwind {
 entry:
   %head = alloca ptr
@@ -36,7 +43,7 @@ search:
   %link = phi ptr [%head, %entry], [%spare, %measure]
   %spare = load ptr, ptr %link
   %exhausted = icmp eq ptr %spare, null
-  br i1 %exhausted, label %request, label %measure
+  br i1 %exhausted, label %afford, label %measure
 
 measure:  ; a spare serves if at least half of it would be used
   %capacity.at = getelementptr %Block, ptr %spare, i64 0, i32 1
@@ -54,6 +61,11 @@ reuse:
   call i32 @pthread_setspecific(i64 %key, ptr %others)
   %reused = getelementptr %Block, ptr %spare, i64 1
   ret ptr %reused
+
+afford:
+  %most = load i64, ptr @most_bytes
+  %fits = icmp ule i64 %bytes, %most
+  br i1 %fits, label %request, label %refuse
 
 request:
   %size = call i64 @llvm.uadd.sat.i64(i64 %bytes, i64 64)

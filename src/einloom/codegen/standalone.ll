@@ -16,6 +16,7 @@
 @start_error = internal global i32 0
 
 @threads_setting = private constant [20 x i8] c"EINLOOM_NUM_THREADS\00"
+@openmp_setting = private constant [16 x i8] c"OMP_NUM_THREADS\00"
 @quota_file = private constant [23 x i8] c"/sys/fs/cgroup/cpu.max\00"
 @for_reading = private constant [3 x i8] c"re\00"
 @two_numbers = private constant [8 x i8] c"%ld %ld\00"
@@ -64,7 +65,10 @@ exit:
 }
 
 define internal i64 @wanted_threads() nounwind {
-  %setting = call ptr @getenv(ptr @threads_setting)
+  %ours = call ptr @getenv(ptr @threads_setting)
+  %openmps = call ptr @getenv(ptr @openmp_setting)
+  %lacking = icmp eq ptr %ours, null
+  %setting = select i1 %lacking, ptr %openmps, ptr %ours
   %unset = icmp eq ptr %setting, null
   br i1 %unset, label %default, label %read
 

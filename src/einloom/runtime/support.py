@@ -13,12 +13,20 @@ from einloom.codegen.support import support_text
 from einloom.ir import LimitError
 from einloom.runtime import cache as disk
 from einloom.runtime import llvm, loader, threads
+from einloom.storage import memory_limit
 from einloom.target import host
 
 FOR_KERNELS = tuple(f"einloom_{name}" for name in ("parallel", "threads", "alloc", "free", "poll"))
 _FOR_PYTHON = tuple(
     f"einloom_{name}"
-    for name in ("start", "set_threads", "set_main_thread", "forget_workers", "method")
+    for name in (
+        "start",
+        "set_threads",
+        "set_main_thread",
+        "forget_workers",
+        "limit_memory",
+        "method",
+    )
 )
 
 # Places in NumPy's table of C functions, which are part of its ABI.
@@ -77,6 +85,7 @@ def _library() -> loader.Library:
     _python_function("Py_IncRef", None, ctypes.py_object)(loaded)  # workers outlive Python
     if error := ctypes.CFUNCTYPE(ctypes.c_int)(loaded["einloom_start"])():
         raise LimitError(f"can't make thread-local storage: {os.strerror(error)}")
+    ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_limit_memory"])(memory_limit())
     threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
     set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
     set_main_thread(threading.main_thread().ident)

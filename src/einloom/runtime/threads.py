@@ -18,9 +18,17 @@ def get_num_threads() -> int:
     if _count is None:
         setting = os.environ.get("EINLOOM_NUM_THREADS", "").strip()
         number = int(setting) if setting.isdecimal() else setting
-        default = min(usable_cores(), THREADS.most)
-        _count = _checked(number, "EINLOOM_NUM_THREADS") if setting else default
+        _count = _checked(number, "EINLOOM_NUM_THREADS") if setting else _default()
     return _count
+
+
+def _default() -> int:
+    """Pools of workers limit each one's threads through OpenMP's setting.
+
+    It may be a list, of which the first counts. A bad one is for other libraries to complain of.
+    """
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min((setting.isdecimal() and int(setting)) or usable_cores(), THREADS.most)
 
 
 def set_num_threads(count: int) -> None:

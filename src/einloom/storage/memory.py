@@ -2,7 +2,6 @@
 
 import math
 import os
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -10,18 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from einloom.ir.errors import OutOfMemory
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from einloom.storage import cgroups
 
 
 @cache
 def memory_limit() -> int:
     """The bytes of memory that this process may use."""
-    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError), open(path) as file:
-            limit = min(limit, int(file.read()))
-    return limit
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *cgroups.memory_limits()])
 
 
 def check_fits(size: int, purpose: str) -> None:

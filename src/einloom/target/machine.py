@@ -6,7 +6,7 @@ from functools import cache
 
 from einloom.ir import ArgumentError, DType
 from einloom.target.cpus import CPUS, TYPICAL_CACHES
-from einloom.target.system import cache_sizes, usable_cores
+from einloom.target.system import arm_features, cache_sizes, usable_cores
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ def host() -> Target:
     listed = CPUS.get(cpu)
     if listed and not features:  # some systems tell LLVM the name alone
         features = _enable(listed.features)
+    elif triple.startswith("aarch64") and "linux" in triple:
+        features = ",".join(filter(None, [features, _enable(" ".join(arm_features()))]))
     caches = cache_sizes(listed.caches if listed else TYPICAL_CACHES)
     return Target(cpu, triple, features, *caches, usable_cores())
 

@@ -1,28 +1,30 @@
-"""What the operating system says about this machine's caches and cores."""
+"""What the operating system says about this machine's caches, cores and instructions."""
 
+import ctypes
 import math
 import os
-from collections.abc import Iterator
 
+from einloom.storage import cgroups
 from einloom.target.cpus import Caches
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
-
-
-def _words(path: str) -> list[str]:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read().split()
-    except OSError:
-        return []
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# By LLVM's name: an entry of the auxiliary vector, and the bits that it must have.
+_ARM_FEATURES = {
+    "fullfp16": (_AT_HWCAP, 1 << 9 | 1 << 10),
+    "dotprod": (_AT_HWCAP, 1 << 20),
+    "i8mm": (_AT_HWCAP2, 1 << 13),
+    "bf16": (_AT_HWCAP2, 1 << 14),
+}
 
 
 def cache_sizes(default: Caches, folder: str = "/sys/devices/system/cpu/cpu0/cache") -> Caches:
     """The data caches of one core, and `default` for a level that isn't reported."""
     sizes = dict(enumerate(default, 1))
     for entry in range(6):
-        match [_words(f"{folder}/index{entry}/{name}") for name in ("type", "level", "size")]:
-            case [["Data" | "Unified"], [level], [size]] if size[-1] in _UNITS and int(size[:-1]):
+        files = (f"{folder}/index{entry}/{name}" for name in ("type", "level", "size"))
+        match list(map(cgroups.lines, files)):
+            case [["Data" | "Unified"], [level], [size]] if size[-1:] in _UNITS and int(size[:-1]):
                 sizes[int(level)] = int(size[:-1]) * _UNITS[size[-1]]
     return Caches(sizes[1], sizes[2], sizes[3])
 
@@ -31,20 +33,14 @@ def usable_cores() -> int:
     """The cores that this process may run on, or fewer if its container pays for fewer."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([cores, *map(math.ceil, cgroup_quotas())])
+    return min([cores, *map(math.ceil, cgroups.cpu_quotas())])
 
 
-def cgroup_quotas(
-    root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup"
-) -> Iterator[float]:
-    """The limits, in cores, on this process's control group and on those above it."""
-    groups = {""}
-    for line in _words(membership):
-        parts = line.split(":", 2)[-1].rstrip("/").split("/")
-        groups.update("/".join(parts[: depth + 1]) for depth in range(len(parts)))
-    for group in groups:
-        version_1 = f"{root}/cpu{group}/cpu.cfs_"
-        limit = _words(f"{root}{group}/cpu.max")
-        match limit or _words(f"{version_1}quota_us") + _words(f"{version_1}period_us"):
-            case [quota, period] if quota.isdigit():  # "max" and -1 mean no limit
-                yield int(quota) / int(period)
+def arm_features() -> list[str]:
+    """Those that Linux grants this process, and that LLVM doesn't look for."""
+    return [name for name, (key, bits) in _ARM_FEATURES.items() if _auxiliary(key) & bits == bits]
+
+
+def _auxiliary(key: int) -> int:
+    read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return int(read(key))
