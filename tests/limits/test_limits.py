@@ -3,6 +3,8 @@
 import gzip
 import io
 import re
+import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 from flat_functions import run_python
 
 import einloom as el
-from einloom.ir import limits
+from einloom.ir import limits, stack
 
 TABLE = {name: x for name, x in vars(limits).items() if isinstance(x, limits.Limit)}
 
@@ -70,11 +72,12 @@ def test_the_deepest_programs_work_from_the_usual_recursion_limit(exhaustive):
     code = """
 import sys, large_programs as large
 for name in os.environ["NAMES"].split():
-    sys.setrecursionlimit(1000)
     getattr(large, name)(990 if "expression" in name else int(os.environ["NESTING"]))
+    assert sys.getrecursionlimit() == 1000
 module = el.parse(large.script_function(["x[0] = x[1]" + " + 1" * 990]), "script")
 el.interpret(module)(x := np.zeros(8))
 print(x[0], all([module.script(), module.mlir(), el.build(module).source("c"), repr(module)]))
+assert sys.getrecursionlimit() == 1000
 """
     names = "c_expression script_expression mlir_expression script_nesting"
     names += " c_nesting c_branches" * exhaustive
@@ -97,8 +100,10 @@ def test_one_level_too_many(program, limit):
         program(limit.most + 1)
 
 
-def endless(x):
-    return endless(x)
+def many_views(x):
+    for _ in [0] * 7000:
+        x = x[::-1]
+    return x + 1
 
 
 def sum_of_many(count):
@@ -116,7 +121,7 @@ def sum_of_many(count):
         lambda: large.script_expression(20_000),
         lambda: sum_of_many(1001),
         lambda: sum_of_many(7000),
-        lambda: el.jit(endless)(large.X),
+        lambda: el.jit(many_views)(large.X),
     ],
 )
 def test_far_too_deep(call):
@@ -266,15 +271,76 @@ def test_running_out_of_isls_budget_is_told(monkeypatch):
 
 def test_a_users_runaway_recursion_stays_an_exception():
     code = """
-import large_programs as large
+import sys, large_programs as large
 class Settings:
     def __getattr__(self, name):
         return self.table[name]
+class Tree:
+    def depth(self, x):
+        return sorted([x], key=self.depth)
+def through_c(x):
+    return sorted([x], key=through_c)
 large.script_expression(100)
-for call in [lambda x: x * Settings().scale, el.jit(lambda x: x * Settings().scale)] * 2:
-    try:
-        call(large.X)
-    except (RecursionError, el.LimitError) as error:
-        print(type(error).__name__, end=" ")
+for function in [lambda x: x * Settings().scale, through_c, Tree().depth]:
+    for call in function, el.jit(function):
+        try:
+            call(large.X)
+        except RecursionError:
+            print(sys.getrecursionlimit(), end=" ")
 """
-    assert run_python(code).split() == ["RecursionError", "LimitError"] * 2
+    assert run_python(code).split() == ["1000"] * 6
+
+
+def test_tracing_takes_none_of_the_users_frames():
+    code = """
+import sys
+class Chain:
+    def down(self, x, n):
+        return getattr(self, "down")(x, n - 1) if n else x + 1
+def views(x):
+    for _ in [0] * 1501:
+        x = x[::-1]
+    return x + 1
+for function in lambda x: Chain().down(x, 990), views:
+    print(el.jit(function)(np.arange(2)), sys.getrecursionlimit())
+"""
+    assert run_python(code).splitlines() == ["[1 2] 1000", "[2 1] 1000"]
+
+
+def test_the_recursion_limit_returns_when_the_last_thread_is_done():
+    usual, entered, may_leave = sys.getrecursionlimit(), threading.Event(), threading.Event()
+
+    def work():
+        with stack.room(usual + 500):
+            entered.set()
+            may_leave.wait()
+
+    with stack.room(usual + 100):
+        (other := threading.Thread(target=work)).start()
+        entered.wait()
+    during = sys.getrecursionlimit()
+    may_leave.set()
+    other.join()
+    assert (during, sys.getrecursionlimit()) == (usual + 500, usual)
+
+
+def test_no_setting_of_pythons_is_left_changed(tmp_path):
+    code = """
+import gc, locale, random, signal, sys, threading, warnings, scipy.sparse as sp, scipy.io
+import large_programs as large
+def settings():
+    return [
+        sys.getrecursionlimit(), sys.getswitchinterval(), sys.get_int_max_str_digits(),
+        sys.getdlopenflags(), sys.excepthook, sys.gettrace(), [*sys.path], [*sys.meta_path],
+        gc.isenabled(), gc.get_threshold(), threading.stack_size(), [*warnings.filters],
+        signal.getsignal(signal.SIGINT), dict(os.environ), os.getcwd(), os.sched_getaffinity(0),
+        locale.setlocale(locale.LC_ALL), random.getstate(), np.random.get_state()[1].tolist(),
+        np.geterr(), np.get_printoptions(), float(np.float32(1e-40) / 2),
+    ]
+before = settings()
+el.jit(lambda S, x: np.exp(S @ x))(S := sp.eye_array(300, format="csr"), np.ones((300, 300)))
+large.c_expression(200), large.mlir_expression(200), large.script_nesting(30)
+el.write_tensor(os.environ["FILE"], S), el.read_tensor(os.environ["FILE"])
+print([pair for pair in zip(before, settings()) if pair[0] != pair[1]])
+"""
+    assert run_python(code, FILE=tmp_path / "x.mtx") == "[]"

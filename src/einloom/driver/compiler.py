@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from einloom import ir
 from einloom.driver import externals, pipeline
 from einloom.ir.fingerprint import fingerprint
+from einloom.ir.stack import roomy
 from einloom.runtime import cache, llvm, support
 from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
@@ -23,6 +24,7 @@ _latest: deque[Any] = deque(maxlen=16)
 inspector: ContextVar[Callable[[str], None] | None] = ContextVar("inspector", default=None)
 
 
+@roomy
 def compile_function(
     func: ir.Func, *, target: str | Target = "native", auto: bool = True
 ) -> CompiledFunction:

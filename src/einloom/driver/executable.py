@@ -11,6 +11,7 @@ from einloom.driver import externals, pipeline
 from einloom.driver.compiler import compile_function
 from einloom.driver.staged import compile_staged
 from einloom.driver.timing import Timing, time_calls
+from einloom.ir.stack import roomy
 from einloom.runtime import llvm
 from einloom.storage import in_callers_family, is_foreign
 from einloom.storage.families import call_with_foreign
@@ -31,6 +32,7 @@ def build(source: Any, *, target: str = "native", auto: bool = True) -> "Executa
 class Executable:
     """Compiled functions. Those on buffers write into their arguments; others return results."""
 
+    @roomy
     def __init__(self, module: ir.Module, target: Target, auto: bool) -> None:
         self._module, self._target, self._auto = module, target, auto
         self._functions: dict[str, Function] = {}
@@ -39,6 +41,7 @@ class Executable:
         if not host().lacks(target):  # code for another machine is only there to be read
             self._functions = {name: self._entry(func) for name, func in module.items()}
 
+    @roomy
     def _compile(self, func: ir.Func) -> Function:
         count, constants = len(func.arguments), func.constants
         adapted: Function
@@ -120,6 +123,7 @@ class Executable:
             raise ir.ArgumentError(f"there is no `main`; choose from {self._names} with exe[name]")
         return "main"
 
+    @roomy
     def source(self, language: str = "llvm") -> str:
         """The kernels as "llvm", "asm" or "c", without the code that checks Python's arguments.
 
@@ -149,6 +153,7 @@ class Executable:
         thorough = all(pipeline.needs_llvm_passes(func, auto) for func in self._module.values())
         return llvm.assembly(text, target, thorough=thorough)
 
+    @roomy
     def export(self, path: str | os.PathLike[str]) -> None:
         """Writes an object file (.o) or a shared library (.so), and a C header beside it."""
         from einloom.driver.export import export
@@ -166,6 +171,7 @@ def _declining_foreign(function: Function) -> Function:
     return lambda *args: NotImplemented if any(map(is_foreign, args)) else function(*args)
 
 
+@roomy
 def _written(func: ir.Func) -> list[int]:
     """The positions of the arguments that a call may change."""
     from einloom.codegen.entry import written_arguments

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from einloom import ir
 from einloom.driver import pipeline
+from einloom.ir.stack import roomy
 from einloom.runtime.function import out_of_budget
 from einloom.target import Target, resolve
 
@@ -23,6 +24,7 @@ class Explanation:
         return "\n".join(lines)
 
 
+@roomy
 def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
     from einloom.analysis import watching_budget
     from einloom.plan import plan

@@ -1,6 +1,5 @@
 """Every limit on what einloom takes. `docs/limits.md` has the same rows."""
 
-import sys
 from typing import NamedTuple
 
 from einloom.ir.errors import LimitError, Location
@@ -48,12 +47,3 @@ CACHE = Limit(256 * _MIB, "bytes in the disk cache")
 FRAMES = 12_000
 # With many more, Python 3.11 overflows its stack on a user's `__getattr__` that calls itself.
 USERS_FRAMES = 6000
-
-
-def make_room(frames: int) -> None:
-    """Raises Python's recursion limit, unless it is high enough.
-
-    It is never lowered again, which could end the process if another thread were beyond it.
-    """
-    if sys.getrecursionlimit() < (frames := min(frames, FRAMES)):
-        sys.setrecursionlimit(frames)

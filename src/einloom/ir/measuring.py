@@ -1,6 +1,6 @@
 """Checks a function that a door has made against the limits, without recursion."""
 
-from einloom.ir import limits
+from einloom.ir import limits, stack
 from einloom.ir.errors import Location
 from einloom.ir.exprs import Expr, Tensor
 from einloom.ir.module import Func
@@ -37,4 +37,4 @@ def _check_depth(exprs: tuple[Expr, ...], nesting: int, location: Location | Non
     depth = max([expr.depth for expr in exprs], default=0)
     limits.EXPRESSION_DEPTH.check(depth, "this", location)
     if depth + nesting > _SHALLOW:
-        limits.make_room(_FRAMES_A_LEVEL * (_SHALLOW + depth + 2 * nesting))
+        stack.expect(_FRAMES_A_LEVEL * (_SHALLOW + depth + 2 * nesting))

@@ -8,6 +8,7 @@ from typing import Any
 from einloom.ir.errors import ArgumentError, Error, Failure, Location
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Region
+from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import statements, written_tensors
 
@@ -19,6 +20,7 @@ class _NoSuchFunction(ArgumentError, KeyError):
 class _Program:
     """What functions and modules share: their text in other languages."""
 
+    @roomy
     def script(self) -> str:
         """As a TensorIR script, which parses back to an equal program.
 
@@ -29,6 +31,7 @@ class _Program:
         assert isinstance(self, Func | Module)
         return script_text(self)
 
+    @roomy
     def mlir(self) -> str:
         """As MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
         from einloom.frontends.mlir.writer import module_text
@@ -138,6 +141,7 @@ class Func(_Program):
         assert not isinstance(self.body, Region), "this function has not been planned yet"
         return self.body
 
+    @roomy
     def __str__(self) -> str:
         from einloom.ir.printing import func_text
 

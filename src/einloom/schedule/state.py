@@ -13,6 +13,7 @@ from random import Random
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from einloom import ir, plan
+from einloom.ir.stack import roomy
 from einloom.schedule import legality
 from einloom.schedule.blocks import ROOT, root_of
 from einloom.schedule.sparse import with_sparse_domains
@@ -80,6 +81,7 @@ def step(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], 
     PRIMITIVES.add(method.__name__)
 
     @functools.wraps(method)
+    @roomy
     def recorded(self: S, /, *args: P.args, **options: P.kwargs) -> R:
         before, call, self._settled = self._state, Step(method.__name__, args, options), {}
         try:
@@ -107,6 +109,7 @@ def _plain(value: Any) -> Any:
 
 
 class Recorder:
+    @roomy
     def __init__(self, source: ir.Module | ir.Func, *, seed: int | None = None) -> None:
         functions = ir.as_module(source).items()
         self._state = State({name: with_sparse_domains(plan.as_loops(f)) for name, f in functions})

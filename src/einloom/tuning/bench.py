@@ -14,6 +14,7 @@ import numpy as np
 from einloom import driver, ir, runtime, storage
 from einloom.driver import compiler
 from einloom.driver.tuned import with_traces
+from einloom.ir.measuring import check_limits
 from einloom.target import Target, host, resolve, usable_cores
 from einloom.tuning import arrays, formats, spaces
 from einloom.tuning.conversion import Converting
@@ -111,6 +112,7 @@ class _Call:
 
 class Bench:
     def __init__(self, kit: Kit) -> None:
+        check_limits(kit.func)  # a deep one needs room in this process too
         runtime.set_num_threads(min(kit.threads, usable_cores()))
         self._kit, self._cpu = kit, cpu_name(kit.threads)
         self._args = [arrays.restored(value) for value in kit.values]

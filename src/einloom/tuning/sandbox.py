@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from einloom import ir
+from einloom.ir.stack import roomy
 
 _START = "import sys; sys.path[:] = sys.argv[3:]; from {} import serve; serve(*sys.argv[1:3])"
 _LONGEST_IDLE = 3600
@@ -95,6 +96,7 @@ def _requests(connection: Connection, folder: str) -> Iterator[tuple[str, Any, f
     shutil.rmtree(folder, ignore_errors=True)  # the search was killed, and couldn't
 
 
+@roomy
 def serve(descriptor: str, folder: str) -> None:
     import resource
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, runtime, storage
+from einloom.ir.stack import roomy
 from einloom.target import resolve
 from einloom.tuning import arrays, finals
 from einloom.tuning.bench import Kit, cpu_name
@@ -28,6 +29,7 @@ _FINALS_SHARE, _FINALS_SECONDS = 0.25, 3.0
 _LEAST_SHARE = 0.6
 
 
+@roomy
 def tune(
     source: Any,
     *args: Any,

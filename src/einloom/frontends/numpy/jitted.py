@@ -21,10 +21,11 @@ from einloom.frontends.numpy.program import Program, code_of, trace_program
 from einloom.frontends.numpy.results import FormatSpec, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.variant import Variant
-from einloom.frontends.recursion import with_room
+from einloom.frontends.recursion import with_users_room
 from einloom.ir import limits
 from einloom.ir.formats import FORMAT_NAMES
 from einloom.ir.measuring import check_limits
+from einloom.ir.stack import roomy
 from einloom.storage.foreign import about_to_write
 
 
@@ -98,7 +99,7 @@ class Jitted(partial[Any], Inlined):
     def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
         options = history, self._format, self._strict_fp
         trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
-        program = with_room(trace, "this function", most=limits.USERS_FRAMES)
+        program = with_users_room(trace)
         check_limits(program.func)
         return program
 
@@ -120,7 +121,7 @@ class Jitted(partial[Any], Inlined):
         """The loops for these arguments, not yet scheduled."""
         from einloom.driver import planned
 
-        return ir.as_module(planned(self._func(args, kwargs)))
+        return ir.as_module(roomy(planned)(self._func(args, kwargs)))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> object:
         """Prints as the kernels, loop orders, formats, temporaries and cost for these arguments."""

@@ -115,6 +115,9 @@ def number_parameter(trace: Trace, number: Any, source: Source, name: str) -> Sc
     weak = type(number) in PYTHON_TYPES
     dtype = PYTHON_TYPES[type(number)] if weak else ir.dtype(number.dtype)
 
+    if not weak and type(number) is not dtype.numpy.type:  # a kernel's entry takes no subclass
+        source = f"{trace.constant(dtype.numpy.type)}({source})"
+
     def variable(suffix: str, example: Any) -> ir.Var:
         var = trace.variable(ir.Var(_identifier(name + suffix), dtype.real), example)
         trace.params[var] = source + suffix
