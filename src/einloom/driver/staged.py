@@ -4,14 +4,17 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from einloom import ir
 from einloom.driver import compiler, pipeline
 from einloom.runtime.function import Binary, CompiledFunction
-from einloom.target import Target
+from einloom.target import Target, host
+
+if TYPE_CHECKING:
+    from einloom.graph import Stages
 
 _ALIGNMENT = 64
 
@@ -93,3 +96,18 @@ def compile_staged(func: ir.Func, target: str | Target = "native") -> Staged:
         return _Binaries(run, prepare, stages.kept, size)
 
     return Staged(func, compiler.cached(func, (machine, "staged", len(func.constants)), make))
+
+
+def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:
+    """A model's weights are folded and packed now, on this machine, as `target` wants them."""
+    stages: Stages | None = pipeline.staged(func, target)
+    if stages is None:
+        return func
+    size = ir.constant(stages.prepare.results[0].shape[0])
+    assert size is not None
+    prepared = aligned_zeros(size)
+    CompiledFunction(stages.prepare, compiler.binary_of(stages.prepare, host(), True))(
+        *func.constants, prepared
+    )
+    constants = (*[func.constants[number] for number in stages.kept], prepared)
+    return replace(stages.run, name=func.name, location=func.location, constants=constants)
