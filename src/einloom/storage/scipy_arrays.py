@@ -229,3 +229,8 @@ def _empty(kind: str, legacy: bool) -> tuple[type[Any], dict[str, Any]]:
 @lru_cache(maxsize=256)
 def is_legacy_class(cls: type) -> bool:
     return is_scipy_class(cls) and issubclass(cls, sys.modules["scipy.sparse"].spmatrix)
+
+
+def format_name(x: Any) -> str:
+    """SciPy's name for the format of one of its arrays, and "" for anything else."""
+    return x.format if is_scipy_class(x.__class__) else ""

@@ -30,6 +30,7 @@ class Array(Traced):
     legacy: bool = False  # one of SciPy's `*_matrix` classes
     owner: Trace = field(default_factory=current)
     is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
+    kind: str = ""  # SciPy's name for its format, if it is one of SciPy's
 
     __array_priority__ = 100.0
 
