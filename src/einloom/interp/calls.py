@@ -29,6 +29,7 @@ from einloom.ir import (
     statements,
     written_tensors,
 )
+from einloom.ir.stack import roomy
 from einloom.storage import SparseTensor, canonical, convert, in_callers_family, is_sparse, view
 from einloom.storage.families import call_with_foreign
 from einloom.storage.foreign import is_foreign
@@ -57,6 +58,7 @@ class Interpreter:
         return self["main"](*args)
 
 
+@roomy
 def _changed_arguments(func: Func) -> list[int]:
     return [n for n, param in enumerate(func.arguments) if param in _changed(func)]
 
@@ -73,6 +75,7 @@ def interpret(module: Module | Func) -> Interpreter:
     return Interpreter(as_module(module))
 
 
+@roomy
 def call(func: Func, *args: Any) -> Any:
     if func.hosted:
         return Hosted(func, lambda kernel: partial(call, kernel))(*args)

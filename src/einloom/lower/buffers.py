@@ -41,9 +41,11 @@ def _hoisted(stmt: ir.Stmt) -> ir.Body:
 
 
 def _check_memory(tensor: ir.Tensor, location: ir.Location | None) -> None:
-    needed = math.prod(map(analysis.estimate, tensor.shape)) * tensor.dtype.size
+    """By the least size that is certain. Any other is for the call to find out."""
+    sizes = [max(analysis.Bounds().low(extent) or 0, 0) for extent in tensor.shape]
+    needed = math.prod(sizes) * tensor.dtype.size
     if needed > _ALWAYS_FITS and needed > memory_limit():
-        shape = " x ".join(f"{analysis.estimate(extent):.0f}" for extent in tensor.shape)
+        shape = " x ".join(map(str, sizes))
         raise OutOfMemory(
             f"{tensor.name} needs a dense temporary of {shape} {tensor.dtype} elements: "
             f"{needed / 2**30:,.1f} GiB, where this machine has {memory_limit() / 2**30:,.1f}",

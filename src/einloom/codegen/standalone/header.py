@@ -23,7 +23,7 @@ that its comment lists. After a failure there is nothing to free, and what the f
 be partly written.
 Dense arrays are row-major and belong to the caller, results included. Strides count elements.
 Any thread may call at any time. Work is shared among one thread for each usable core, or as many \
-as EINLOOM_NUM_THREADS says at the first call."""
+as EINLOOM_NUM_THREADS, or else OMP_NUM_THREADS, says at the first call."""
 
 
 @dataclass

@@ -15,11 +15,9 @@ from einloom.codegen.standalone.header import Export
 from einloom.codegen.standalone.interface import Item, constants_of, parameters_of
 from einloom.codegen.standalone.wrapper import Status, Wrapper, either
 from einloom.driver import externals, pipeline
-from einloom.driver.compiler import binary_of
 from einloom.driver.export import pointers
-from einloom.driver.staged import aligned_zeros
-from einloom.runtime.function import CompiledFunction
-from einloom.target import Target, host
+from einloom.driver.staged import with_weights_prepared
+from einloom.target import Target
 
 
 class Parts:
@@ -42,7 +40,7 @@ class Parts:
 
     def _function(self, func: ir.Func, name: str) -> Export:
         if self._auto and isinstance(func.body, ir.Region):
-            func = _with_weights_prepared(func, self._target)
+            func = with_weights_prepared(func, self._target)
         flat = pipeline.flattened(func, self._target, self._auto)
         export = Export(name, func, parameters_of(func, flat), [])
         wrapper = Wrapper(flat, self._target, export.statuses)
@@ -135,21 +133,6 @@ class Parts:
             self._data[symbol] = linkage.data_text(_laid_out(array, part), is_written)
             values[part] = Value(f"@{symbol}", "ptr")
         return values
-
-
-def _with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:
-    """A model's weights are folded and packed now, on this machine, as `target` wants them."""
-    stages = pipeline.staged(func, target)
-    if stages is None:
-        return func
-    size = ir.constant(stages.prepare.results[0].shape[0])
-    assert size is not None
-    prepared = aligned_zeros(size)
-    CompiledFunction(stages.prepare, binary_of(stages.prepare, host(), True))(
-        *func.constants, prepared
-    )
-    constants = (*[func.constants[number] for number in stages.kept], prepared)
-    return replace(stages.run, name=func.name, location=func.location, constants=constants)
 
 
 def _laid_out(array: np.ndarray[Any, Any], tensor: ir.Tensor) -> bytes:
