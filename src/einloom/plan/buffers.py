@@ -7,6 +7,7 @@ from einloom import ir
 from einloom.ir.regions import expressions
 from einloom.plan.boxes import misses, written_box
 from einloom.plan.copies import window
+from einloom.plan.failures import all_or_nothing
 from einloom.plan.formats import same_levels
 from einloom.plan.program import Program, Renaming, copy, is_map, presence
 
@@ -44,7 +45,8 @@ def write_back(program: Program, params: Sequence[ir.Tensor]) -> Program:
             ops.append(copy(value, saved, None))
             value = saved
         late.append(_copy_into(value, param))
-    return Program((*ops, *late), results, program.strict_fp)
+    whole = [each for op in ops for each in all_or_nothing(op, params)]
+    return Program((*whole, *late), results, program.strict_fp)
 
 
 def _copy_into(value: ir.Tensor, param: ir.Tensor) -> ir.Generic:
@@ -59,6 +61,9 @@ def _can_write_directly(ops: list[ir.Generic], param: ir.Tensor, value: ir.Tenso
     if not writes or ((param.is_sparse or value.is_sparse) and not alike):
         return False
     first, out = writes[0]
+    pieces = ops[first + 1 : writes[-1][0] + 1]
+    if out.init is not param and any(ir.has_check(e) for op in pieces for e in expressions(op)):
+        return False  # the new value is made in pieces, and a later one may fail
     for op in ops[first + 1 :]:
         if param in _values_read(op) or any(each.init is param for each in op.outs):
             return False

@@ -1,0 +1,63 @@
+"""An assignment that raises leaves its array as NumPy does."""
+
+import numpy as np
+import pytest
+
+import einloom as el
+
+STATEMENTS = [
+    "x[at] = 9",
+    "x[at] += 1",
+    "x[at, 1] = y[:, 0]",
+    "x[at] = y",
+    "x.T[:, at] = 9",
+    "np.add.at(x, at, y)",
+    "np.maximum.at(x[:, 0], at, 1e9)",
+    "np.put_along_axis(x, at[:, None], 9, 0)",
+    "y[:] = x[at]",
+    "y += x[at] * 2",
+    "y[:] = np.concatenate([x[at[:2]], x[at[2:]]])",
+    "y[y[:, 0] > 0] = x[at].sum(0)",
+    "np.take(x, at, 0, out=y)",
+    "x[0] = 5; x[at] = 9",
+    "x[at[:-1]] = 5; x[at] = 9; y[0] = 1",
+    "for k in range(12): np.add.at(x, at - 8 + k, 1)",
+]
+
+
+def function(statement):
+    exec(f"def f(x, y, at):\n {statement}", scope := {"np": np})
+    return scope["f"]
+
+
+def operands(rows, count, last):
+    at = np.arange(count) * 7 % (rows - 4)
+    at[-1] = last
+    return np.arange(rows * 3.0).reshape(rows, 3), -np.ones((count, 3)), at
+
+
+@pytest.mark.parametrize("statement", STATEMENTS)
+@pytest.mark.parametrize(("rows", "count"), [(50, 6), (20, 40_000)])
+def test_an_index_out_of_range(statement, rows, count):
+    plain = function(statement)
+    jitted = el.jit(plain)
+    ours, theirs = operands(rows, count, rows), operands(rows, count, rows)
+    for call, args in (jitted, ours), (plain, theirs):
+        with pytest.raises(IndexError):
+            call(*args)
+    np.testing.assert_equal(ours, theirs)
+    ours, theirs = operands(rows, count, -1), operands(rows, count, -1)
+    jitted(*ours), plain(*theirs)
+    np.testing.assert_equal(ours, theirs)
+
+
+def test_put():
+    x = np.zeros((2, 2))
+    with pytest.raises(IndexError):
+        el.jit(np.put)(x, np.array([0, 3, 4]), 9)
+    assert not x.any()
+
+
+def test_a_small_assignment_copies_nothing():
+    text = str(el.jit(function("x[at] = y")).explain(*operands(100_000, 50, 0)))
+    assert "temporaries: checked (dense, about 1 values)\n" in text
