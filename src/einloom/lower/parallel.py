@@ -12,6 +12,7 @@ from einloom.target import Target
 _ZERO, _ONE = ir.as_index(0), ir.as_index(1)
 _TASKS_PER_THREAD = 8
 _COMBINED_AT_ONCE = 2048
+_FEW_COPIES = 3
 _MERGE_STEP = 16  # cycles for each entry
 
 
@@ -20,13 +21,13 @@ def share_work(func: ir.Func, target: Target) -> ir.Func:
         if not isinstance(loop, ir.For) or loop.kind not in ("parallel", "scatter"):
             return (loop,)
         if loop.kind == "scatter":
-            return _privatised(loop)
+            return _privatised(loop, target)
         assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
         if isinstance(loop.domain, ir.Merge):
             return (replace(loop, kind="serial"),) if assembles else _shared_merge(loop)
         if assembles or _first_entry(loop) is None:
             return (replace(loop, grain=analysis.grain(loop)),)
-        shares = _Shares(loop, ir.THREADS * _TASKS_PER_THREAD, _ZERO)
+        shares = _Shares(loop, lambda _: ir.THREADS * _TASKS_PER_THREAD, _ZERO)
         return shares.run(shares.portion(loop.body))
 
     return replace(func, body=ir.transform(func.loops, share))
@@ -59,9 +60,12 @@ def _first_entry(loop: ir.For) -> ir.Position | None:
 
 
 class _Shares:
-    """Cuts a loop into at most `most` tasks of equal weight, each costing `overhead` to set up."""
+    """Cuts a loop into tasks of equal weight, each costing `overhead` to set up.
 
-    def __init__(self, loop: ir.For, most: ir.Expr, overhead: ir.Expr) -> None:
+    `most` limits their number, given the loop's whole weight.
+    """
+
+    def __init__(self, loop: ir.For, most: ir.ExprMap, overhead: ir.Expr) -> None:
         assert isinstance(loop.domain, ir.Range)
         self.loop, self.entry = loop, _first_entry(loop)
         self.start, self.stop, self.total = ir.Var("start"), ir.Var("stop"), ir.Var("weight")
@@ -78,7 +82,7 @@ class _Shares:
             ir.Let(self.start, loop.domain.start),
             ir.Let(self.stop, loop.domain.stop),
             ir.Let(self.total, weight),
-            ir.Let(self.count, ir.maximum(ir.minimum(worthwhile, most), 1)),
+            ir.Let(self.count, ir.maximum(ir.minimum(worthwhile, most(self.total)), 1)),
         )
 
     def run(self, task: ir.Body, allocations: ir.Body = ()) -> ir.Body:
@@ -114,7 +118,7 @@ class _Shares:
         return tuple(code.stmts)
 
 
-def _privatised(loop: ir.For) -> ir.Body:
+def _privatised(loop: ir.For, target: Target) -> ir.Body:
     """The first task folds into the outputs, and each other into a copy that is added after."""
     found = analysis.accesses((loop,))
     shared = {a.element.tensor for a in found} - {a.element.tensor for a in found if not a.reducer}
@@ -125,7 +129,15 @@ def _privatised(loop: ir.For) -> ir.Body:
         and all(target.tensor in shared and not target.tensor.is_sparse for target in stmt.targets)
     }
     outputs = [tensor for tensors in folds for tensor in tensors]
-    shares = _Shares(loop, ir.THREADS, ir.total(ir.product(t.shape) for t in outputs) // 8)
+    elements = ir.total(ir.product(t.shape) for t in outputs)
+    cached = target.l2 // max([t.dtype.size for t in outputs], default=1)
+
+    def most_tasks(weight: ir.Expr) -> ir.Expr:
+        """The copies fit in the threads' caches, or are few, or hold no more than is read."""
+        affordable = (ir.THREADS * cached + weight) // ir.maximum(elements, 1)
+        return ir.minimum(ir.THREADS, 1 + ir.maximum(affordable, _FEW_COPIES))
+
+    shares = _Shares(loop, most_tasks, elements // 8)
     copies = {
         t: ir.Tensor(f"{t.name}_copies", t.dtype, (shares.count - 1, *t.shape)) for t in outputs
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis import Bounds
 from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.buffers import may_overwrite
@@ -48,8 +49,21 @@ def _are_few(reads: Sequence[tuple[ir.Generic, ir.Expr]], tensor: ir.Tensor) -> 
         choices = (node for node in ir.subexprs(*expressions(op)) if isinstance(node, ir.If))
         if op.where is not ir.TRUE or any(value in ir.subexprs(*c.operands) for c in choices):
             return False
+        if not _is_bounded(op, _axes_of(op, value), tensor):
+            return False
     count = sum(sizes.points(_axes_of(op, value), ir.TRUE) for op, value in reads)
     return 2 * count <= sizes.volume(tensor.shape)
+
+
+def _is_bounded(op: ir.Generic, axes: Sequence[ir.Axis], tensor: ir.Tensor) -> bool:
+    """Whether, at any sizes, these axes span no more than some array that the op has anyway."""
+    spanned = set(variables(axes))
+    elements = [*ir.loads(*expressions(op)), *(out.tensor[out.at] for out in op.outs)]
+    if any(not each.tensor.is_sparse and spanned <= set(each.indices) for each in elements):
+        return True
+    count = ir.product(axis.extent for axis in axes)
+    varying = [axis for axis in axes if ir.constant(axis.extent) is None]
+    return not varying or len(axes) == 1 or Bounds().at_most(count, ir.product(tensor.shape))
 
 
 def _saving(op: ir.Generic, value: ir.Expr) -> ir.Generic:
