@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial, update_wrapper
 from operator import attrgetter
 from types import MethodType
@@ -72,13 +73,26 @@ class Jitted(partial[Any], Inlined):
         for variant in self._variants:
             if (result := self._attempt(variant, args, kwargs, out)) is not NotImplemented:
                 return result
-        variant = Variant(self._program(args, kwargs, self._history), self._dispatch, self._has_out)
+        variant = self._new_variant(args, kwargs)
         if (result := self._attempt(variant, args, kwargs, out)) is NotImplemented:
             raise ir.TraceError(
                 "the function reads something that is different each time it is read\n"
                 "  compute that outside the jitted function, and pass it in"
             )
         return result
+
+    def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
+        """One for a class of sizes, or for these alone if that would be refused."""
+        compiled = partial(Variant, miss=self._dispatch, has_out=self._has_out)
+        try:
+            program = self._program(args, kwargs, self._history)
+            if not program.suits_call:
+                program = self._program(args, kwargs, replace(self._history, close_hints=True))
+            return compiled(program)
+        except (ir.LimitError, ir.TraceError):
+            if not self._history.changed:
+                raise
+        return compiled(self._program(args, kwargs, History()))
 
     def _attempt(self, variant: Variant, args: tuple[Any, ...], kwargs: Any, out: Any) -> Any:
         try:

@@ -9,6 +9,7 @@ import numpy as np
 from einloom import ir, storage
 from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.guesses import typical
 from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar
 from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
 from einloom.frontends.values import Shape, Value
@@ -142,7 +143,11 @@ def _identifier(name: str) -> str:
 
 def _shape(trace: Trace, source: Source, sizes: tuple[int, ...], kind: object) -> Shape:
     if (shape := trace.history.free_shapes.get(source)) is None:
-        return symbolic_shape(trace, sizes, (source, kind))
+        shape = symbolic_shape(trace, sizes, (source, kind))
+        for axis, extent in enumerate(shape):
+            if isinstance(extent, ir.Var):
+                trace.size_sources.setdefault(extent, f"{source}.shape[{axis}]")
+        return shape
     return tuple(
         trace.variable(extent, size) if isinstance(extent, ir.Var) else extent
         for extent, size in zip(shape, sizes, strict=True)
@@ -163,6 +168,7 @@ def _symbolic_size(trace: Trace, size: int) -> ir.Var:
         low = max(edge for edge in _SIZE_CLASSES if edge <= size)
         stop = min(edge for edge in _SIZE_CLASSES if edge > size)
         hint = stop // 2 if size < 1024 else 2 * _density_class(size)[0]
+        hint = typical(size) if trace.history.close_hints else hint
         high = stop - 1 if stop < 1 << 63 else None
         var = ir.Var(f"n{len(trace.sizes)}", low=low, high=high, hint=hint)
         trace.sizes[size] = trace.variable(var, size)

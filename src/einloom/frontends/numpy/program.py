@@ -8,13 +8,14 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends import kernels, rolled
-from einloom.frontends.numpy import ops  # noqa: F401  (fills the table)
+from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
 from einloom.frontends.numpy.loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
 from einloom.ir import regions
+from einloom.ir.measuring import check_limits
 from einloom.storage.foreign import about_to_write
 
 
@@ -32,6 +33,7 @@ class Program:
     conflicts: Mapping[int, frozenset[int]]
     fixed_widths: frozenset[ir.Tensor]
     lenders: Mapping[Source, Source]  # the guards set each of these names to a borrowed array
+    suits_call: bool  # its plan is a good one for the call that was traced
 
 
 def trace_program(
@@ -93,6 +95,7 @@ def _traced(
         func = _function(trace, function, tuple(results.tensors))
     finally:
         ACTIVE.reset(token)
+    suits_call = _guard_plan(trace, func)
     for param, source in trace.params.items():
         if param in trace.written and source in trace.lent_by_torch:
             trace.guard(f"{trace.constant(about_to_write)}({trace.lenders[source]})")
@@ -106,7 +109,17 @@ def _traced(
         _conflicts(trace),
         frozenset(tensor for tensor, named in trace.named_formats.items() if named.pos_bits),
         trace.lenders,
+        suits_call,
     )
+
+
+def _guard_plan(trace: Trace, func: ir.Func) -> bool:
+    """Keeps an order of sums from the calls that it is bad for. Tells whether it suits this one."""
+    if not (trace.size_sources and guesses.order_matters(trace.ops)):
+        return True
+    suits = guesses.suitability(check_limits(func), list(trace.size_sources))
+    trace.guard(f"{trace.constant(suits)}({', '.join(trace.size_sources.values())})")
+    return suits(*map(trace.example, trace.size_sources))
 
 
 def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:

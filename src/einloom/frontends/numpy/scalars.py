@@ -11,6 +11,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
+from einloom.frontends.numpy.integers import FLOAT_LIMIT, INDEX_LIMIT, stays_below
 from einloom.frontends.numpy.trace import current
 
 Number = bool | int | float | complex
@@ -22,7 +23,6 @@ PYTHON_TYPES: dict[type, ir.DType] = {
 }
 _CLASSES = {dtype: cls for cls, dtype in PYTHON_TYPES.items()}
 _INT64_RANGE = (-(1 << 63), (1 << 63) - 1)
-_SAFE_RANGE = (-(1 << 31), 1 << 31)  # in which int64 arithmetic is Python's
 
 
 class Traced:
@@ -49,10 +49,6 @@ class Scalar(Traced):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return _CLASSES[self.expr.dtype]
-
-    @property
-    def is_size(self) -> bool:
-        return self.expr.dtype is ir.INDEX and self.expr.variables <= {*current().sizes.values()}
 
     def __bool__(self) -> bool:
         return current().holds(ir.cast(self.expr, ir.BOOL))
@@ -115,14 +111,10 @@ def _arithmetic(op: str, python: Callable[[Any, Any], Any], a: Any, b: Any) -> A
 def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
     classes = {a.__class__, b.__class__}
     dtype = PYTHON_TYPES[complex if complex in classes else float if float in classes else int]
-    compares_integers = dtype is ir.INT64 and op in ("lt", "le", "eq", "ne")
-    low, high = _INT64_RANGE if compares_integers else _SAFE_RANGE
-    for each in (a, b):
-        unchecked = not (type(each) is Scalar and each.is_size) and isinstance(each, int)
-        if unchecked and not within(each, low, high):
-            return None
     if op == "div" and dtype is ir.INT64:
         dtype = ir.FLOAT64
+    if not all(_is_exact(each, dtype, op) for each in (a, b)):
+        return None
     if dtype.kind == "complex" and op not in ("add", "sub", "mul", "div", "eq", "ne"):
         return None
     if op in ("div", "floordiv", "mod") and not b:
@@ -132,8 +124,18 @@ def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
     x, y = expression(a, dtype), expression(b, dtype)
     if dtype is ir.INDEX and op in ("add", "sub", "mul"):
         indexed: ir.Expr = getattr(operator, op)(x, y)
-        return indexed
+        return indexed if stays_below(indexed, INDEX_LIMIT) else None
     return ir.prim(op, x, y)
+
+
+def _is_exact(number: Any, dtype: ir.DType, op: str) -> bool:
+    """Whether an operand has the same effect in this type as it has in Python."""
+    if not isinstance(number, int):
+        return True
+    if dtype is ir.INT64 and op not in ("floordiv", "mod"):
+        return within(number, *_INT64_RANGE)
+    limit = INDEX_LIMIT if dtype is ir.INT64 else FLOAT_LIMIT
+    return stays_below(number.expr, limit) if isinstance(number, Scalar) else abs(number) < limit
 
 
 def _power(base: Any, exponent: Any) -> ir.Expr | None:

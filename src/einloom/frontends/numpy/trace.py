@@ -63,6 +63,7 @@ class History:
     changed: set[object] = field(default_factory=set)
     standalone: bool = False  # the module will be called without the guards of a jitted function
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
+    close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
 
     def varies(self, key: object, value: object) -> bool:
         if self.first.setdefault(key, value) != value:
@@ -91,6 +92,7 @@ class Trace(Builder):
         self.written: frozenset[ir.Tensor] = frozenset()
         self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
+        self.size_sources: dict[ir.Var, Source] = {}  # for those that are sizes of arguments
         # The arrays that are the same in every call.
         self.literals: dict[ir.Tensor, np.ndarray[Any, Any]] = {}
         self.measured = 0  # how many sizes have been found from an array's values

@@ -1,0 +1,81 @@
+"""Python's integers never wrap, so a machine's stand for them only while they are small enough."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.values import Value
+from einloom.ir import index
+
+INDEX_LIMIT = 3 << 61  # leaves room for the rounding of a bound
+FLOAT_LIMIT = 1 << 52  # float64 holds each of these exactly
+_MODEST = 1 << 31
+
+_Bound = Callable[[ir.Var], ir.Expr]
+
+
+def _real(number: int) -> ir.Expr:
+    return ir.const(float(number), ir.FLOAT64)
+
+
+def stays_below(integer: ir.Expr, limit: int) -> bool:
+    """Whether an integer's magnitude does, and that of each term in it. Later calls are checked."""
+
+    def fits(bound: _Bound) -> ir.Expr:
+        return ir.prim("lt", _magnitude(integer, bound), _real(limit))
+
+    return fits(_by_class) is ir.TRUE or current().holds(fits(_by_value))
+
+
+def _magnitude(integer: ir.Expr, bound: _Bound) -> ir.Expr:
+    """An upper bound, in floating point, which can't overflow."""
+    of = partial(_magnitude, bound=bound)
+    match integer:
+        case ir.Const(value):
+            return _real(abs(value))
+        case ir.Linear(terms, offset):
+            parts = [ir.prim("mul", of(atom), _real(abs(weight))) for atom, weight in terms]
+            return reduce(partial(ir.prim, "add"), parts, _real(abs(offset)))
+        case ir.Product(factors):
+            return reduce(partial(ir.prim, "mul"), map(of, factors))
+        case ir.Prim("floordiv", (most, _)) | ir.Prim("mod", (_, most)):
+            return of(most)
+        case ir.Var() if (counter := current().counters.get(integer)) and counter.ends:
+            return ir.prim("add", *map(of, counter.ends))
+        case ir.Var():
+            return bound(integer)
+    return _by_value(integer)
+
+
+def _by_class(var: ir.Var) -> ir.Expr:
+    """This spares most calls a test of each sum and product."""
+    if var.low is not None and var.high is not None:
+        return _real(max(-var.low, var.high))
+    is_modest = current().holds(ir.all_of([index.less(-_MODEST, var), index.less(var, _MODEST)]))
+    return _real(_MODEST) if is_modest else _by_value(var)
+
+
+def _by_value(integer: ir.Expr) -> ir.Expr:
+    """At least 1, so that a zero hides no huge coefficient."""
+    real = ir.cast(integer, ir.FLOAT64)
+    sign = ir.select(ir.less(integer, 0), _real(-1), _real(1))
+    return ir.prim("add", ir.prim("mul", real, sign), _real(1))
+
+
+def unwrapped(ufunc: np.ufunc, a: Any, b: Any, result: Value) -> Value:
+    """`result`, of Python's numbers that depend on data. The call fails where it would wrap."""
+    if ufunc is np.left_shift:
+        ufunc, b = np.multiply, table.call(np.power, 2.0, b)
+    if result.dtype is not ir.INT64 or ufunc not in (np.add, np.subtract, np.multiply, np.power):
+        return result
+    rough = table.call(ufunc, table.call(np.multiply, a, 1.0), b)
+    fits = table.call(np.less, abs(rough), 2.0**63)
+    message = "this integer depends on an array's values and is past 64 bits; multiply by 1.0 first"
+    failure = ir.Failure(ir.LimitError, message, current().location())
+    checked = partial(ir.provided, failure=failure)
+    return current().elementwise("check", checked, [fits.value, result])
