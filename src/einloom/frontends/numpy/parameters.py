@@ -14,7 +14,7 @@ from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar
 from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
 from einloom.frontends.values import Shape, Value
 from einloom.ir import limits
-from einloom.storage.scipy_arrays import is_legacy_class
+from einloom.storage.scipy_arrays import format_name, is_legacy_class
 from einloom.storage.torch_arrays import is_tensor
 
 # A symbolic size stays within one class, so a schedule for small arrays never meets a huge one.
@@ -81,7 +81,8 @@ def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Arr
     if trace.first_sparse is None:
         trace.first_sparse, trace.sparse_class = source, type(array)
     read_only = not seen.arrays[-1].flags.writeable
-    return Array(buffer, shape, read_only=read_only, legacy=is_legacy_class(array.__class__))
+    legacy = is_legacy_class(array.__class__)
+    return Array(buffer, shape, read_only=read_only, legacy=legacy, kind=format_name(array))
 
 
 def borrow(
