@@ -17,7 +17,7 @@ TYPES["double"] = "f8"
 PAIRS = [(each, each) for each in TYPES]
 PAIRS += [(f"i{a}", f"i{b}") for a in (8, 16, 32) for b in (16, 32, 64) if a < b]
 PAIRS += [("half", "float"), ("float", "double"), ("i8", "float"), ("i16", "float")]
-WIDTHS = (2, 3, 4, 8, 12, 16, 32, 64)
+WIDTHS = (2, 4, 6, 8, 12, 16, 32, 64)
 
 
 class Form(NamedTuple):
@@ -60,9 +60,9 @@ def _mask(form):
     if form.origin != "folded":
         return f"""%first = icmp eq i64 %at, 0
             %mask = select i1 %first, <{n} x i1> <{first}>, <{n} x i1> <{last}>"""
-    return f"""store <{n} x i8> <{first.replace("i1 ", "i8 ")}>, ptr %cell
-        %flags = load <{n} x i8>, ptr %cell
-        %mask = icmp ne <{n} x i8> %flags, zeroinitializer"""
+    return f"""store i{n} {sum(1 << at for at in form.active)}, ptr %cell
+        %bits = load i{n}, ptr %cell
+        %mask = bitcast i{n} %bits to <{n} x i1>"""
 
 
 def _function(name, form):
@@ -88,7 +88,7 @@ def _function(name, form):
     offsets = ", ".join(f"i64 {lane}" for lane in range(n))
     return f"""define void @{name}(ptr noalias %p, ptr noalias %q, i64 %given) {{
         entry:
-        %cell = alloca <{n} x i8>
+        %cell = alloca i{n}
         br label %body
         body:
         {loop if form.origin == "unrolled" else once}
@@ -110,6 +110,8 @@ def _module(forms):
 
 def check_by_running(forms, target):
     """Only the elements from the first active one to the last exist."""
+    if target.architecture == "x86_64" and not target.has("f16c"):  # halves are held as integers
+        forms = [form for form in forms if form.memory != "half"]
     text, thorough = _module(forms)
     names = [f"form{number}" for number in range(len(forms))]
     library = loader.load(llvm.object_code(text, target, thorough=thorough), names, {})
@@ -177,7 +179,9 @@ def _touched_on_x86(body):
         else:
             assert "rdi" not in operands, body
         source = others[-1] if others else ""
-        if name.startswith(("mov", "kmov")) and (source in known or source.startswith("0x")):
+        if name.startswith("kxnor") and others[0] == source:
+            known[first] = (1 << 8 * _LETTERS[name[-1]]) - 1
+        elif name.startswith(("mov", "kmov")) and (source in known or source.startswith("0x")):
             known[first] = known[source] if source in known else int(source, 0)
         else:
             known.pop(first, None)

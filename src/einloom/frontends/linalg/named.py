@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.builder import Builder
 from einloom.frontends.formulas.ufuncs import round_away, widened
 from einloom.frontends.linalg.space import identity
@@ -29,6 +30,8 @@ def unsigned_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
 
 
 def _truncating_cast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
+    if dtype is ir.BOOL and value.dtype.kind == "float":
+        value = ir.cast(value, ir.INT32)
     if dtype is ir.BOOL and value.dtype.is_integer:
         value = ir.prim("and", value, ir.const(1, value.dtype))
     return ir.cast(value, dtype)
@@ -39,7 +42,9 @@ def _unsigned(dtype: ir.DType) -> ir.DType:
 
 
 def _op(name: str, *args: ir.Expr) -> ir.Expr:
-    return widened(partial(ir.prim, name))(*args)
+    if name in ("max", "min"):
+        return widened(partial(ieee.extreme, name))(*args)
+    return widened(ieee.power if name == "pow" else partial(ir.prim, name))(*args)
 
 
 def _unsigned_op(name: str, *args: ir.Expr) -> ir.Expr:

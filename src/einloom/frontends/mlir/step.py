@@ -19,6 +19,7 @@ from einloom.frontends.mlir.syntax import (
     plain,
 )
 from einloom.frontends.mlir.table import OPS
+from einloom.frontends.mlir.wrapping import polynomial
 from einloom.frontends.values import Indices, Shape, Value
 
 if TYPE_CHECKING:
@@ -89,8 +90,8 @@ class Step:
             raise self.error(f"it needs {len(shape)} indices, not {len(point)}")
         bounds = self.translator.bounds
         return tuple(
-            index
-            if bounds.within(index, size)
+            whole
+            if bounds.within(whole := polynomial(index), size)
             else ir.Checked(index, size, self.out_of_range(f"the index of axis {axis}"))
             for axis, (index, size) in enumerate(zip(point, shape, strict=True))
         )

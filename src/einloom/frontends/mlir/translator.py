@@ -9,6 +9,7 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.frontends.kernels import rebind
+from einloom.frontends.mlir import wrapping
 from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.step import Item, Step, yielded
@@ -42,6 +43,7 @@ class Translator(ProgramBuilder):
         self.presence: dict[Name, ir.Expr | None] = {}
         self.in_expression = False
         self.carried: set[Name] = set()  # each has memory of its own, which a loop updates
+        self.magnitudes = wrapping.Magnitudes(params)
         self._values: ChainMap[Name, Item] = ChainMap()
         self._current = function
         self._steps = 0
@@ -61,6 +63,50 @@ class Translator(ProgramBuilder):
             self.check(condition, ir.ArgumentError, fault)
         else:
             super().require(condition, fault)
+
+    def fits(self, index: ir.Expr) -> bool:
+        """Whether an index of ours is sure to be one of MLIR's too, which wrap."""
+        return self.magnitudes.fits(index, self.bounds)
+
+    def arithmetic(self, op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        """Adds, subtracts or multiplies indices. The result is affine unless it may wrap."""
+        wrapped = ir.prim(op, a, b)
+        whole = wrapping.polynomial(wrapped)
+        return whole if self.fits(whole) else wrapped
+
+    def let(self, name: str, value: ir.Expr) -> ir.Expr:
+        named = super().let(name, value)
+        if named is not value and isinstance(named, ir.Var) and named.dtype is ir.INDEX:
+            self.magnitudes.bind(named, value, value)
+        return named
+
+    def size(self, value: ir.Expr) -> ir.Expr:
+        return super().size(value if ir.tensors_in(value) else self._unwrapped(value))
+
+    def bound(self, value: ir.Expr) -> ir.Expr:
+        """An index as the start, the end or the step of a loop."""
+        if ir.tensors_in(value):
+            return self.let("bound", value)
+        if value.variables.issubset(self.magnitudes.sizes):
+            return self._unwrapped(value)
+        whole = wrapping.polynomial(value)
+        return whole if self.fits(whole) else value
+
+    def _unwrapped(self, value: ir.Expr) -> ir.Expr:
+        """No array has a size that overflows, so such a call is refused."""
+        whole = wrapping.polynomial(value)
+        # What is learnt of a scalar argument here keeps the loops over the array affine.
+        tells = self._stmts is self._outermost and not whole.variables.isdisjoint(self.params)
+        if tells or not self.fits(whole):
+            self.require(test := wrapping.is_roomy(whole), f"the size {whole} is too large")
+            if test in self.requires:
+                self.magnitudes.assume_roomy(whole)
+        return whole
+
+    def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
+        for size in self.magnitudes.sizes if self.magnitudes.needs_usual_sizes else ():
+            self.require(ir.less(size, wrapping.LONGEST_AXIS), f"the size {size} is too large")
+        return super().finish(name, returned)
 
     def lookup(self, name: Name) -> Item:
         if (item := self._values.get(name)) is None:
@@ -151,6 +197,7 @@ class Translator(ProgramBuilder):
         outside = self.bounds
         for var, extent in extents.items():
             self.bounds = self.bounds.bind(var, 0, extent)
+            self.magnitudes.bind(var, ir.as_index(0), extent - 1)
         yield
         self.bounds = outside
 

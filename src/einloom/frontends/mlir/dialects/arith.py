@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends import ieee
 from einloom.frontends.formulas.ufuncs import skipping_nan, widened
 from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.dialects.scalars import (
@@ -18,10 +19,10 @@ from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import I1, INDEX, Operation, Scalar, Typed
 from einloom.frontends.mlir.table import define, op
+from einloom.frontends.mlir.wrapping import RING, is_short
 from einloom.frontends.values import Value
 from einloom.ir import prim
 from einloom.ir.formula import Formula
-from einloom.ir.index import split_terms
 
 
 def _parse_constant(parser: Parser, constant: Operation) -> None:
@@ -82,32 +83,34 @@ def _ceildiv(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return prim("add", prim("floordiv", a, b), ir.cast(is_inexact, a.dtype))
 
 
-def _is_small(value: ir.Expr) -> bool:
-    """Whether index arithmetic on it stays short, and far from overflowing."""
-    terms, offset = split_terms(value)
-    degrees = [len(ir.index.factors(atom)) for atom, _ in terms]
-    return sum(degrees) <= 8 and all(abs(n) < 2**31 for n in (offset, *[w for _, w in terms]))
+def _on_indices(step: Step, formula: Formula, affine: Formula, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """An operation that minds signs keeps an index affine if both are known to be positive."""
+    translator, at_most = step.translator, step.translator.bounds.at_most
+    if at_most(0, a) and at_most(1, b) and is_short(a) and is_short(b):
+        result = affine(a, b)
+        if all(translator.fits(n) for n in ir.subexprs(result) if isinstance(n, ir.Linear)):
+            return result
+    return formula(a, b)
 
 
-def _integer(name: str, formula: Formula, needs: Needs, on_indices: Formula | None) -> None:
-    """`on_indices` keeps an index affine. Where signs matter, both must be known to be positive."""
-
+def _integer(name: str, formula: Formula, needs: Needs, affine: Formula | None) -> None:
     def meaning(step: Step) -> Item:
         check_alike(step, step.op.names(), "biu")
-        if on_indices and step.name("a").type == INDEX:
-            a, b, at_most = step.scalar("a"), step.scalar("b"), step.translator.bounds.at_most
-            signs_fit = name in ("addi", "subi", "muli") or (at_most(0, a) and at_most(1, b))
-            if signs_fit and _is_small(a) and _is_small(b):
-                return apply(step, on_indices, needs)
-        return apply(step, formula, needs)
+        if step.name("a").type != INDEX:
+            return apply(step, formula, needs)
+        if name[:-1] in RING:
+            return apply(step, partial(step.translator.arithmetic, name[:-1]), needs)
+        return apply(
+            step, partial(_on_indices, step, formula, affine) if affine else formula, needs
+        )
 
     define(f"arith.{name}", "%a , %b : T(*) =same", meaning, pure=True)
 
 
 _INTEGER: dict[str, tuple[Formula, Needs, Formula | None]] = {
-    "addi": (_signed(partial(prim, "add")), None, ir.index.add),
-    "subi": (_signed(partial(prim, "sub")), None, lambda a, b: a - b),
-    "muli": (_signed(partial(prim, "mul")), "all", ir.index.multiply),
+    "addi": (_signed(partial(prim, "add")), None, None),
+    "subi": (_signed(partial(prim, "sub")), None, None),
+    "muli": (_signed(partial(prim, "mul")), "all", None),
     "divsi": (_signed(partial(prim, "div")), "first", ir.index.floordiv),
     "divui": (_unsigned(partial(prim, "div")), "first", ir.index.floordiv),
     "floordivsi": (_signed(partial(prim, "floordiv")), "first", None),
@@ -132,8 +135,8 @@ _FLOAT: dict[str, tuple[Formula, Needs]] = {
     "mulf": (partial(prim, "mul"), "all"),
     "divf": (partial(prim, "div"), "first"),
     "remf": (partial(prim, "fmod"), "first"),
-    **dict.fromkeys(["maximumf", "maxf"], (partial(prim, "max"), None)),
-    **dict.fromkeys(["minimumf", "minf"], (partial(prim, "min"), None)),
+    **dict.fromkeys(["maximumf", "maxf"], (partial(ieee.extreme, "max"), None)),
+    **dict.fromkeys(["minimumf", "minf"], (partial(ieee.extreme, "min"), None)),
     "maxnumf": (partial(skipping_nan, "max"), None),
     "minnumf": (partial(skipping_nan, "min"), None),
 }
@@ -213,6 +216,9 @@ def _bitcast(value: ir.Expr, dtype: ir.DType) -> ir.Expr:
     return ir.bitcast(value, dtype)
 
 
+_ROUNDINGS = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
+
+
 def _width(dtype: ir.DType) -> int:
     return 1 if dtype is ir.BOOL else dtype.bits
 
@@ -228,6 +234,10 @@ def _cast(
         fits = widths is None or widths(_width(old), _width(new))
         if not (fits and old.kind[0] in kinds[0] and new.kind[0] in kinds[1]):
             raise step.error(f"it can't turn {step.name('x').type} into {step.op.types[0]}")
+        if "roundingmode" in step.op.attributes:
+            mode = step.choice("roundingmode", _ROUNDINGS)
+            if mode != _ROUNDINGS[0]:
+                raise step.unsupported(f"that rounds {mode}")
         return apply(step, lambda x: cast(x, new), "first")
 
     define(names, "%x : T(x) to T*", meaning, pure=True)

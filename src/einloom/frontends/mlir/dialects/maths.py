@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.formulas.special import SPECIAL_FORMULAS
-from einloom.frontends.formulas.ufuncs import FORMULAS, power, round_away, rsqrt
+from einloom.frontends.formulas.ufuncs import FORMULAS, round_away, rsqrt
 from einloom.frontends.mlir.dialects.scalars import apply, check_alike, elementwise
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.table import op
@@ -36,7 +37,7 @@ elementwise("math.absi", 1, "i", partial(prim, "abs"))
 elementwise("math.ctpop", 1, "iu", _count_bits)
 elementwise("math.atan2", 2, "f", partial(prim, "atan2"))
 elementwise("math.copysign", 2, "f", partial(prim, "copysign"), "first")
-elementwise("math.powf", 2, "f", power)
+elementwise("math.powf", 2, "f", ieee.power)
 elementwise("math.ipowi", 2, "i", partial(prim, "pow"))
 elementwise("math.fma", 3, "f", partial(prim, "fma"))
 
@@ -46,7 +47,7 @@ def _integer_power(step: Step) -> Item:
     check_alike(step, step.op.names("x"), "f")
     check_alike(step, step.op.names("n"), "i")
     wide = ir.FLOAT64 if step.result_element.dtype is ir.FLOAT64 else ir.FLOAT32
-    return apply(step, lambda x, n: ir.cast(power(ir.cast(x, wide), ir.cast(n, wide)), x.dtype))
+    return apply(step, lambda x, n: ir.cast(ieee.integer_power(ir.cast(x, wide), n), x.dtype))
 
 
 for _name in ("add", "sub", "pow"):

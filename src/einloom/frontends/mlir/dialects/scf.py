@@ -5,12 +5,13 @@ from functools import partial
 
 from einloom import ir
 from einloom.frontends import control
+from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, Step
 from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, yielding
 from einloom.frontends.mlir.table import OPS, define, op, terminator
-from einloom.frontends.values import ONE, Indices, Value
+from einloom.frontends.values import ONE, ZERO, Indices, Value
 
 Bounds = tuple[ir.Expr, ir.Expr, ir.Expr]  # start, stop and step
 LoopBody = Callable[[Indices, Sequence[control.Item]], Sequence[Item]]
@@ -27,6 +28,36 @@ def carried(step: Step, items: Sequence[Item]) -> list[control.Item]:
     return kept
 
 
+def _counted(
+    step: Step, var: ir.Var, start: ir.Expr, stop: ir.Expr, stride: ir.Expr
+) -> tuple[ir.Range, ir.Expr]:
+    """The range of our variable, and MLIR's counter in terms of it."""
+    builder, is_unsigned = step.translator, _is_unsigned(step)
+    is_positive = ir.prim("ne", stride, ZERO) if is_unsigned else ir.less(0, stride)
+    builder.require(is_positive, f"{step.op.name}: the step must be positive")
+    is_signed = not is_unsigned or all(builder.bounds.at_most(0, n) for n in (start, stop, stride))
+    if is_signed and stride is ONE:
+        builder.magnitudes.bind(var, start, stop - 1)
+        is_near = builder.fits(stop - start)
+        return ir.Range(start, stop if is_near else ir.maximum(start, stop)), var
+    if is_signed and builder.fits(stop - start + stride - 1):
+        domain, index = ir.Range.below(ir.ceildiv(stop - start, stride)), start + var * stride
+        builder.magnitudes.bind(var, ZERO, domain.stop - 1)
+        return domain, index
+    # The ends may be further apart than an int64 can say.
+    first, end, each, one = (ir.cast(n, ir.INDEX.unsigned) for n in (start, stop, stride, ONE))
+    later = ir.prim("div", ir.prim("sub", ir.prim("sub", end, first), one), each)
+    most = ir.const(ir.INDEX.limits[1] - 1, later.dtype)
+    runs = ir.less(start, stop) if is_signed else ir.prim("lt", first, end)
+    trips = ir.select(runs, ir.cast(ir.prim("min", later, most), ir.INDEX) + 1, ZERO)
+    index = ir.prim("add", start, ir.prim("mul", var, stride))
+    return ir.Range.below(builder.bound(trips)), index
+
+
+def _is_unsigned(step: Step) -> bool:
+    return step.op.attributes.get("unsignedCmp", False) is not False
+
+
 def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
     """A nest that carries the operands called `starts`."""
     builder, names = step.translator, step.op.names("starts")
@@ -38,17 +69,9 @@ def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
     ) -> list[control.Item]:
         if len(point) == len(bounds):
             return carried(step, body(point, items))
-        start, stop, stride = (
-            builder.let("bound", n) if ir.tensors_in(n) else n for n in bounds[len(point)]
-        )
-        builder.require(ir.less(0, stride), f"{step.op.name}: the step must be positive")
+        start, stop, stride = map(builder.bound, bounds[len(point)])
         var = ir.Var("ijklmn"[len(point) % 6])
-        domain = (
-            ir.Range(start, stop)
-            if stride is ONE
-            else ir.Range.below(ir.ceildiv(stop - start, stride))
-        )
-        index = var if stride is ONE else start + var * stride
+        domain, index = _counted(step, var, start, stop, stride)
         inner = partial(nest, (*point, index), consumed=range(len(items)))
         return control.repeat(builder, var, domain, items, inner, consumed)
 
@@ -78,6 +101,7 @@ def parse_carried(parser: Parser, loop: Operation, keyword: str) -> list[Name]:
 
 
 def _parse_for(parser: Parser, loop: Operation) -> None:
+    loop.attributes["unsignedCmp"] = parser.take("unsigned")
     counter = parser.value_name()
     read_form(parser, loop, "= %start to %stop step %step", before_region=True)
     names = parse_carried(parser, loop, "iter_args")
@@ -93,9 +117,8 @@ def _for(step: Step) -> list[Item]:
     start, stop, stride = (step.scalar(group) for group in ("start", "stop", "step"))
     if not all(each.dtype.is_integer for each in (start, stop, stride)):
         raise step.error("its bounds must be integers")
-    return counted_loop(
-        step, (ir.cast(start, ir.INDEX), ir.cast(stop, ir.INDEX), ir.cast(stride, ir.INDEX))
-    )
+    cast = unsigned_cast if _is_unsigned(step) else signed_cast
+    return counted_loop(step, (cast(start, ir.INDEX), cast(stop, ir.INDEX), cast(stride, ir.INDEX)))
 
 
 def _parse_parallel(parser: Parser, loop: Operation) -> None:

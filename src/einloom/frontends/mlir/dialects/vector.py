@@ -3,6 +3,7 @@
 from functools import partial
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.arranging import transposed
 from einloom.frontends.mlir import printers
 from einloom.frontends.mlir.dialects.scalars import elementwise
@@ -200,7 +201,7 @@ def _reduction(step: Step) -> Item:
     ):
         raise step.unsupported(f"by {name} of {step.name('x').type}")
     start = step.scalar("start", value.dtype) if step.op.names("start") else None
-    reducer = ir.reducer(name, value.dtype)
+    reducer = (ieee.extreme_reducer if name in ("max", "min") else ir.reducer)(name, value.dtype)
     return step.translator.reduce(name, reducer, value, range(value.rank), initial=start).at(())
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.linalg.named import NAMED, Named, signed_cast
 from einloom.frontends.mlir.writer.operands import Operand
 from einloom.frontends.mlir.writer.spelling import affine_map, listed
@@ -57,7 +58,8 @@ def best_form(op: Linalg, strict_fp: bool) -> Form:
 
 
 def _named_forms(op: Linalg, strict_fp: bool) -> Iterator[Form]:
-    (out,), (value,) = op.outs, op.yields
+    plain = ir.rewriter(ieee.plain)
+    (out,), (value,) = op.outs, map(plain, op.yields)
     if len(op.ins) == 1 and value is op.ins[0].element:
         yield from _rearrangement(op)
     for name, row in NAMED.items():
@@ -66,7 +68,7 @@ def _named_forms(op: Linalg, strict_fp: bool) -> Iterator[Form]:
             continue
         for ins in permutations(op.ins) if out.element.dtype.kind[0] in row.kinds else ():
             elements = [(row.cast or signed_cast)(x.element, value.dtype) for x in (*ins, out)]
-            if row.formula(*elements) is not value:
+            if plain(row.formula(*elements)) is not value:
                 continue
             if name == "contract":
                 yield from _contraction(op, ins)

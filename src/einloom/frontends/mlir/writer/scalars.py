@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from einloom import ir
 from einloom.analysis import element_of
+from einloom.frontends import ieee
 from einloom.frontends.mlir.writer import spelling
 from einloom.frontends.mlir.writer.code import SSA, Code, typed
 from einloom.frontends.mlir.writer.spelling import element_type, listed, signless
@@ -88,6 +89,10 @@ def _legal(node: ir.Expr) -> ir.Expr:
         return node if node.bitwise else _simple_cast(node.value, node.type)
     if not isinstance(node, ir.Prim) or spelling.is_affine_step(node):
         return node
+    if (bare := ieee.plain(node)) is not node:
+        return bare
+    if node.op == "pow" and node.args[1] is ir.const(0.5, node.type) and node.type.kind == "float":
+        return ir.prim("sqrt", node.args[0])
     if _op_for(node) is None:
         return _ordering(node) if node.args[0].dtype.kind == "complex" else expanded(node)
     if node.op in _PARTIAL and node.type.is_integer:
