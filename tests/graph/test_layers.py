@@ -126,7 +126,8 @@ def test_weights_that_are_arguments_still_share_layers():
 
 def test_a_call_reads_no_weight_that_was_packed_or_folded():
     net = Net(1, 8, 6, 6)
-    assert stages(net.checked([net.block(net.block(net.x, 16), 16, 1)])).kept == ()
+    func = net.checked([net.block(net.block(net.x, 16), 16, 1)])
+    assert stages(func).kept == (3, 4, 8, 9)  # the means and the biases, which are used as they are
 
 
 def test_padding_is_written_in_place():
@@ -161,6 +162,35 @@ def test_a_nan_stays_within_its_windows():
     reached = np.zeros((1, 32, 9, 9), bool)
     reached[..., 2:5, 7:] = True
     np.testing.assert_array_equal(np.isnan(exe(x)), reached)
+
+
+@pytest.mark.parametrize(
+    "pixel,weight", [(np.inf, 1), (3e38, 2**-10), (2**-10, 3e38), (1, -np.inf)]
+)
+def test_fewer_products_are_finite_or_infinite_just_where_the_sums_are(pixel, weight):
+    net = Net(2, 24, 7, 8)
+    w, x = abs(net.numbers(24, 24, 3, 3)) + 1, abs(net.numbers(2, 24, 7, 8)) + 1
+    w *= np.float32(min(abs(weight), 1))
+    x *= np.float32(min(pixel, 1))
+    w[3, 5, 1], x[1, 5, 2:5, 3] = weight, pixel
+    y = layers.convolution(net, net.x, net.constant(w), [layers.Window(3)] * 2)
+    func = net.finish("main", [y])
+    assert any("products" in str(kernel) for kernel in kernels(stages(func).run))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))
+    np.testing.assert_allclose(el.build(func)(x), np.einsum("ncijrs,ocrs->noij", windows, w), 1e-5)
+
+
+@pytest.mark.parametrize("mean,scale", [(1e7, 0.1), (2.0**100, 2.0**40), (1, np.inf)])
+def test_a_norm_after_a_layer_neither_cancels_nor_overflows(mean, scale):
+    net = Net(1, 8, 4, 4)
+    eye = net.constant(np.eye(8, dtype="float32")[..., None, None])
+    y = layers.convolution(net, net.x, eye, [layers.Window(1)] * 2)
+    for name, number in ("sub", mean), ("mul", scale), ("add", 1):
+        y = net.apply(name, y, net.constant(np.full((8, 1, 1), number, "float32")))
+    mean, x = np.float32(mean), net.numbers(1, 8, 4, 4) + np.float32(mean)
+    with np.errstate(invalid="ignore"):
+        want = (x - mean) * np.float32(scale) + 1
+    np.testing.assert_allclose(el.build(net.finish("main", [y]))(x), want, 1e-6)
 
 
 def test_folding_keeps_an_inputs_digits_and_a_quotients_infinities():

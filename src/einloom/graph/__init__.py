@@ -1,7 +1,8 @@
 """Whole models: the work across layers, for a function whose constants are its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from einloom import ir
 from einloom.graph import layers
@@ -10,7 +11,7 @@ from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
 from einloom.graph.steps import Scheduler, Step, step_of, steps_of
 from einloom.graph.weights import fixed_by, free_variables, is_product_with, weighted
-from einloom.graph.winograd import with_fewer_products
+from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
 from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
@@ -19,6 +20,8 @@ __all__ = ["Stages", "split"]
 
 # With nothing to prepare, cutting pays only where layers can repeat.
 _FEWEST_LAYERS = 6
+
+StepMaker = Callable[[ir.Func], Iterable[Step]]
 
 
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
@@ -39,7 +42,7 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     program = layers.without_copies(normalise(program))
     fixed = fixed_by(weights, program.ops, set(model.results))
     if any(weighted(op, fixed) for op in program.ops):
-        program = with_fewer_products(choose_layouts(program, fixed, given), fixed)
+        program = choose_layouts(program, fixed, given)
         fixed = fixed_by(weights, program.ops, set(model.results))
         outside = set[ir.Tensor | ir.Var]()
     else:  # as in training, where the weights are arguments
@@ -47,29 +50,39 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
         if sum(is_product_with(op, outside) for op in program.ops) < _FEWEST_LAYERS:
             return None
     program, middles = pad_in_place(program, fixed | set(program.outputs))
+    updates = tuple(zip(updated, program.outputs[len(model.results) :], strict=True))
+    program, repairs = with_fewer_products(program, fixed)
+    fixed = fixed_by(weights, program.ops, set(model.results))
     heads = [op for op in program.ops if weighted(op, fixed) or is_product_with(op, outside)]
     parts = layers.cut(program, {op.outs[0].tensor for op in heads}, fixed, middles.keys())
-    steps = list(_steps(model, parts, fixed, middles, schedule))
-    if updates := tuple(zip(updated, program.outputs[len(model.results) :], strict=True)):
+    steps = list(_steps(model, _with_makers(parts, middles, repairs, schedule), fixed))
+    if updates:
         steps.append(_writing_back(model, updates, schedule))
     return join(model, steps, middles)
 
 
-def _steps(
-    model: ir.Func,
+def _with_makers(
     parts: list[Program],
-    fixed: set[ir.Tensor],
     middles: Middles,
+    repairs: Mapping[ir.Tensor, ir.Generic],
     schedule: Scheduler,
-) -> Iterator[Step]:
-    compiled: dict[str, tuple[ir.Func, list[Step]]] = {}
+) -> Iterator[tuple[Program, StepMaker]]:
+    """Each part, and what turns it into steps."""
+    scheduled = partial(steps_of, schedule=schedule)
     for part in parts:
+        yield part, _border_step if part.outputs[0] in middles else scheduled
+        if repair := repairs.get(part.outputs[0]):
+            yield part.having([repair]), _repair_step
+
+
+def _steps(
+    model: ir.Func, parts: Iterable[tuple[Program, StepMaker]], fixed: set[ir.Tensor]
+) -> Iterator[Step]:
+    compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[Step]]] = {}
+    for part, make in parts:
         layer = layers.as_layer(part, fixed, model.requires)
-        is_border = part.outputs[0] in middles
-        if (key := f"{is_border}{fingerprint(layer.func)}") not in compiled:
-            func = layer.func
-            own = [_border_step(func)] if is_border else list(steps_of(func, schedule))
-            compiled[key] = func, own
+        if (key := (make, fingerprint(layer.func))) not in compiled:
+            compiled[key] = layer.func, list(make(layer.func))
         func, own = compiled[key]
         actual = dict(zip((*func.params, *func.results), layer.tensors, strict=True))
         for step in own:
@@ -77,9 +90,13 @@ def _steps(
             yield replace(step, arguments=tuple(actual[each] for each in step.arguments))
 
 
-def _border_step(pad: ir.Func) -> Step:
-    assert isinstance(pad.body, ir.Region)
-    return step_of(replace(pad, name="border"), border(pad.body.ops[-1]), once=False)
+def _by_hand(name: str, loops: Callable[[ir.Generic], ir.Body], layer: ir.Func) -> list[Step]:
+    assert isinstance(layer.body, ir.Region)
+    return [step_of(replace(layer, name=name), loops(layer.body.ops[-1]), once=False)]
+
+
+_border_step = partial(_by_hand, "border", border)
+_repair_step = partial(_by_hand, "direct", repairing)
 
 
 def _writing_back(

@@ -1,4 +1,8 @@
-"""Parts a layer's ops into those that need only its weights, and the rest."""
+"""Parts a layer's ops into those that need only its weights, and the rest.
+
+No formula is rearranged: to make `(x - mean) * scale` into `x * scale - mean * scale` would save
+little beside the layer's sum, and could cancel or overflow.
+"""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -21,14 +25,12 @@ def fold(layer: ir.Func) -> tuple[ir.Func, ir.Func]:
     program = inline(Program(layer.body.ops, layer.results, layer.strict_fp))
     weights = tuple(tensor for tensor in layer.fixed if tensor not in layer.results)
     fixed = fixed_by(weights, program.ops, set(layer.results) - set(layer.fixed))
-    totals = {out.tensor for op in program.ops if op.reducer for out in op.outs} - fixed
     early: list[ir.Generic] = []
     late = []
     for op in program.ops:
         if op.outs[0].tensor in fixed:
             early.append(op)
         else:
-            op = op if layer.strict_fp else rewritten(op, _affine_folder(totals, fixed))
             late.append(_with_tables(op, fixed, early))
     made = [out.tensor for op in early for out in op.outs]
     needed = {*layer.results, *(tensor for op in late for tensor in inputs(op))}
@@ -43,41 +45,6 @@ def fold(layer: ir.Func) -> tuple[ir.Func, ir.Func]:
             fixed=(*folded, *weights),
         ),
     )
-
-
-def _affine_folder(totals: Set[ir.Tensor], fixed: Set[ir.Tensor]) -> ir.ExprMap:
-    """Makes one multiply-add of a chain of shifts and scales, such as a bias and a batch norm.
-
-    That costs a rounding of x, which a total has had already. An input's `x - mean` may be exact.
-    """
-    chains: dict[ir.Expr, tuple[ir.Expr, ir.Expr, ir.Expr, int]] = {}  # x, scale, shift, steps
-
-    def is_fixed(expr: ir.Expr) -> bool:
-        leaves = (n for n in ir.subexprs(expr) if isinstance(n, ir.Var) and n.dtype.is_inexact)
-        return fixed >= set(ir.tensors_in(expr)) and not any(leaves)
-
-    def rule(node: ir.Expr) -> ir.Expr:
-        match node:
-            case ir.Load(tensor) if tensor in totals and node.dtype.kind == "float":
-                chains[node] = node, ir.const(1, node.dtype), ir.const(0, node.dtype), 0
-                return node
-            case ir.Prim("add" | "sub" | "mul", (a, b)) if a in chains and is_fixed(b):
-                pass
-            case ir.Prim("add" | "mul", (b, a)) if a in chains and is_fixed(b):
-                pass
-            case _:
-                return node
-        x, scale, shift, steps = chains[a]
-        if node.op == "mul":
-            scale = ir.prim("mul", scale, b)
-        if node.op in ("add", "sub") or shift is not ir.const(0, x.dtype):
-            shift = ir.prim(node.op, shift, b)
-        if steps >= 2 and ir.tensors_in(scale, shift) and shift is not ir.const(0, x.dtype):
-            node = ir.prim("add", ir.prim("mul", x, scale), shift)
-        chains[node] = x, scale, shift, steps + 1
-        return node
-
-    return ir.rewriter(rule)
 
 
 def _with_tables(op: ir.Generic, fixed: Set[ir.Tensor], early: list[ir.Generic]) -> ir.Generic:

@@ -7,33 +7,78 @@ Along one axis, with inputs d and weights g, the two results are m0 + m1 + m2 an
 
 Each result depends on its own window alone, and halves are exact, so this is as accurate as the
 plain sum. Larger tiles save more products, but have neither property.
+
+But a sum of inputs can overflow, or meet an infinity twice, where the plain sum doesn't. So a call
+that has so large an input or weight puts the plain sums in place of the products: m0 is then the
+first result, m3 is minus the second, and m1 and m2 are zero.
 """
 
+import math
 from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
 from functools import partial, reduce
+
+import numpy as np
 
 from einloom import ir
 from einloom.graph.layouts import fastest
 from einloom.graph.weights import weighted
+from einloom.ir.regions import inputs
 from einloom.plan import sizes
-from einloom.plan.program import Program, axes_of, variables
+from einloom.plan.program import Program, axes_of, axes_over, variables
 
 # With fewer channels, the transforms cost what the products save.
 _FEWEST_CHANNELS = 24
 # With fewer tiles, the time goes on reading the weights, which grow by 16 / 9.
 _FEWEST_TILES = 12
+# A result is at most this many times the largest input, times the largest weight, for each channel.
+_GROWTH = 9 * 4 * 2.25
 
 Element = Callable[[ir.Expr, ir.Expr], ir.Expr]
 Terms = list[tuple[ir.Expr, ir.Expr]]  # of a sum: a factor, and the place that it multiplies
 
 
-def with_fewer_products(program: Program, fixed: Set[ir.Tensor]) -> Program:
-    if program.strict_fp:
-        return program
-    return program.having(each for op in program.ops for each in _rewritten(op, fixed) or [op])
+def with_fewer_products(
+    program: Program, fixed: Set[ir.Tensor]
+) -> tuple[Program, dict[ir.Tensor, ir.Generic]]:
+    """With each tensor of products goes an op that overwrites it, if its `where` holds.
+
+    Whatever such an op uses becomes an output of the program.
+    """
+    ops, repairs = list[ir.Generic](), dict[ir.Tensor, ir.Generic]()
+    for op in program.ops:
+        if program.strict_fp or (found := _rewritten(op, fixed)) is None:
+            ops.append(op)
+        else:
+            *steps, repair = found
+            ops += steps
+            repairs[repair.outs[0].tensor] = repair
+    used = (tensor for repair in repairs.values() for tensor in inputs(repair))
+    return Program(tuple(ops), (*program.outputs, *repairs, *used), program.strict_fp), repairs
+
+
+def repairing(op: ir.Generic) -> ir.Body:
+    """Plain loops, as they seldom run, and should cost little to compile."""
+    assert op.reducer is not None
+    (out,), (value,), total = op.outs, op.values, ir.Tensor("total", op.values[0].dtype, ())
+    assert isinstance(value, ir.If)
+    is_corner, term, zero = value.operands
+    terms = _nest(axes_of(op, "reduce"), (ir.Reduce((total[()],), op.reducer, (term,)),))
+    start, store = ir.Store(total[()], zero), ir.Store(out.tensor[out.at], total[()])
+    body = (ir.Alloc(total), start, ir.IfElse(is_corner, terms), store)
+    *outer, feature = axes_of(op, "spatial")
+    each = ir.For(feature.var, ir.Range.below(feature.extent), _nest(outer, body), "parallel")
+    return (ir.IfElse(op.where, (each,)),)
+
+
+def _nest(axes: Sequence[ir.Axis], body: ir.Body) -> ir.Body:
+    for axis in reversed(axes):
+        body = (ir.For(axis.var, ir.Range.below(axis.extent), body),)
+    return body
 
 
 def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None:
+    """The last op is the repair."""
     layer, (out, *_) = weighted(op, fixed), op.outs
     match op.values:
         case (ir.Prim("mul", (ir.Load() as image, weight), ir.FLOAT32 | ir.FLOAT64),):
@@ -90,7 +135,7 @@ def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None
     # A product then walks along a row of tiles, and a thread still has whole rows to itself.
     places = [*batch, tiles[0], *points, tiles[1]]
     pixels = _sum(pixel, _input_terms(a.var, dtype), _input_terms(b.var, dtype))
-    inputs, v = _table("tiles", [*places, *across_channels], pixels, op)
+    transformed, v = _table("tiles", [*places, *across_channels], pixels, op)
     axes = [*places, *features]
     products, m = _table("products", [*axes, *channels], ir.prim("mul", v, u), op)
 
@@ -100,7 +145,32 @@ def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None
 
     result = _sum(product, _output_terms(rows.var, dtype), _output_terms(columns.var, dtype))
     finish = ir.Generic(op.name, spatial, (result,), op.outs, location=op.location)
-    return [weights, inputs, products, finish]
+
+    # With a margin of 2 for rounding.
+    limit = math.sqrt(float(np.finfo(dtype.numpy).max) / (2 * _GROWTH * _volume(channels)))
+    everywhere = axes_over(image.tensor.shape)
+    large_pixel, x = _exceeds(limit, everywhere, image.tensor[variables(everywhere)], op)
+    large_weight, w = _exceeds(limit, [*features, *summed], weight, op)
+    corner = ir.all_of(ir.equal(point.var % 3, 0) for point in points)
+    term = ir.prim("mul", pixel(a.var // 3 + down.var, b.var // 3 + across.var), weight)
+    term = ir.select(ir.equal(a.var, b.var), term, ir.prim("neg", term))
+    direct = replace(
+        products,
+        name="direct",
+        axes=(*axes, *summed),
+        values=(ir.if_then_else(corner, term, ir.const(0, dtype)),),
+        where=ir.any_of([x, w]),
+    )
+    return [large_weight, large_pixel, weights, transformed, products, finish, direct]
+
+
+def _exceeds(
+    limit: float, axes: Sequence[ir.Axis], value: ir.Expr, source: ir.Generic
+) -> tuple[ir.Generic, ir.Load]:
+    """Whether the value ever does. NaN doesn't count, as both forms give it to the same results."""
+    large = ir.prim("lt", ir.const(limit, value.dtype), ir.prim("abs", value))
+    over = [replace(axis, kind="reduce") for axis in axes]
+    return _table("large", over, large, replace(source, reducer=ir.reducer("or", ir.BOOL)))
 
 
 _ZERO = ir.as_index(0)
