@@ -4,19 +4,30 @@ import sys
 import warnings
 import weakref
 
+import numpy as np
 import pytest
 from torch_oracle import F, agrees, assert_same, compiled, nn, perturbed, randn, torch
 
 import einloom as el
 from einloom.driver.staged import Staged
+from einloom.frontends.torch.digests import digester
 
 
 @pytest.fixture
-def binds(monkeypatch):
-    """How many weights were given each time that some were packed."""
-    counts, bind = [], Staged.bind
-    monkeypatch.setattr(Staged, "bind", lambda s, w: counts.append(len(w)) or bind(s, w))
-    return counts
+def packed(monkeypatch):
+    """A weak reference to each piece that has been prepared."""
+    made, prepare = [], Staged.piece
+
+    def piece(*args):
+        made.append(weakref.ref(result := prepare(*args)))
+        return result
+
+    monkeypatch.setattr(Staged, "piece", piece)
+    return made
+
+
+def bytes_alive(pieces):
+    return sum(each().nbytes for each in pieces if each() is not None)
 
 
 def test_the_core_never_imports_pytorch():
@@ -24,54 +35,95 @@ def test_the_core_never_imports_pytorch():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def _fused_step(weight):
+    weight.grad = torch.zeros_like(weight)
+    weight.grad[17, 33] = 1
+    torch.optim.SGD([weight], 1, fused=True).step()
+
+
 @torch.no_grad()
-def test_weights_are_packed_again_only_when_they_change(binds):
-    model, x = perturbed(nn.Linear(40, 3)), randn(2, 40)
-    fast = compiled(model)
-    changes = [
-        lambda: None,
-        lambda: model.weight[1, 2].add_(1),
-        lambda: model.weight.data.mul_(2),
-        lambda: model.weight.data[0, 10].add_(1),
-        lambda: setattr(model.weight, "data", randn(3, 40)),
-        lambda: setattr(model, "bias", nn.Parameter(randn(3))),
-    ]
-    for number, change in enumerate(changes, 1):
+def test_a_weight_is_packed_again_just_when_it_changes(packed):
+    model, x = nn.Sequential(nn.Linear(100, 90), nn.Linear(90, 40)), randn(64, 100)
+    fast, layer = compiled(model), model[0]
+    fast(x)
+    for change in [
+        lambda: layer.weight[1, 2].add_(1),
+        lambda: layer.weight.data[40, 10].add_(1),
+        lambda: layer.weight.data[-1, -1].neg_(),
+        lambda: layer.weight.detach().numpy()[20].sort(),
+        lambda: _fused_step(layer.weight),
+        lambda: layer.load_state_dict(nn.Linear(100, 90).state_dict()),
+        lambda: setattr(layer.weight, "data", randn(90, 100)),
+    ]:
+        packed.clear()
         change()
         for _ in range(2):
             assert_same(fast(x), model(x))
-        assert binds == [2] * number
+        assert len(packed) == 1
+
+
+@pytest.mark.parametrize("dtype,offset", [("uint8", 3), ("int16", 1), ("float32", 0)])
+def test_a_digest_sees_each_bit_and_each_exchange(dtype, offset):
+    rng = np.random.default_rng(0)
+    array = rng.integers(100, size=40_000 + offset).astype(dtype)[offset:].reshape(200, 200).T
+    digest, memory = digester(array), array.T.reshape(-1).view("uint8")
+    before = digest()
+    for place in [*range(80), *range(80, len(memory), 61), len(memory) - 1]:
+        memory[place] ^= (bit := 1 << place % 8)
+        assert digest() != before
+        memory[place] ^= bit
+    for distance in (8, 32, 4096, 8192):
+        places = np.arange(128, 136) + np.array([[0], [distance]])
+        memory[places] = memory[places[::-1]]
+        assert digest() != before
+        memory[places] = memory[places[::-1]]
+    assert digest() == before
 
 
 @torch.no_grad()
-def test_a_large_weight_that_is_overwritten_without_a_new_version():
-    model, x = nn.Linear(64, 32, bias=False), randn(2, 64)
-    fast = compiled(model)
+def test_frozen_weights_are_not_read_again():
+    model, x = nn.Linear(64, 64, bias=False), randn(64, 64)
+    torch.compiler.reset()
+    fast, want = torch.compile(model, backend="einloom", options={"freeze": True}), model(x)
     fast(x)
-    model.weight.data.mul_(2)
-    assert_same(fast(x), model(x))
+    model.weight.data.zero_()
+    assert_same(fast(x), want)
 
 
 @torch.no_grad()
-def test_models_that_share_a_graph_keep_their_own_weights_and_can_die(binds):
-    fast, x = compiled(lambda model, x: model(x)), randn(2, 4)
+def test_graphs_of_one_model_share_one_packed_copy(packed):
+    model = nn.Sequential(nn.Linear(600, 264), nn.Linear(264, 64))
+    fast, copies = compiled(model), []
+    for rows in (16, 300):
+        assert_same(fast(randn(rows, 600)), model(randn(rows, 600)))
+        copies.append(bytes_alive(packed))
+    model[0].weight.data += 1  # the first graph isn't called again, but must let go
+    assert_same(fast(randn(40, 600)), model(randn(40, 600)))
+    assert len(packed) == 5
+    assert copies == [bytes_alive(packed)] * 2
+
+
+@torch.no_grad()
+def test_models_that_share_a_graph_keep_their_own_weights_and_can_die(packed):
+    fast, x = compiled(lambda model, x: model(x)), randn(64, 4)
     models = [nn.Linear(4, 3), nn.Linear(4, 3)]
     for number in (0, 1, 0, 1):
         assert_same(fast(models[number], x), models[number](x))
-    assert binds == [2, 2]
+    assert len(packed) == 2
     memory = [weakref.ref(model.weight.untyped_storage()) for model in models]
     models.clear()
     gc.collect()
-    assert [each() for each in memory] == [None, None]
+    assert [each() for each in (*memory, *packed)] == [None] * 4
 
 
 @torch.inference_mode()
-def test_weights_made_in_inference_mode_have_no_version_but_may_change():
-    model, x = nn.Linear(40, 3), randn(2, 40)
+def test_weights_made_in_inference_mode_have_no_version_but_may_change(packed):
+    model, x = nn.Linear(40, 3), randn(64, 40)
     fast = compiled(model)
     fast(x)
     model.weight[0, 20] += 1
     assert_same(fast(x), model(x))
+    assert len(packed) == 2
 
 
 def test_results_have_eager_modes_strides():

@@ -16,6 +16,7 @@ from einloom.schedule import LoopHandle
 _PANELS_IN_CACHE = 4
 # With this many each, cores keep to their own rows from layer to layer, and all read all weights.
 _FEWEST_ROWS = 48
+_TYPICAL_ROWS = 32
 
 
 def applies(nest: Nest) -> bool:
@@ -38,6 +39,11 @@ def schedule(nest: Nest) -> None:
 
 
 class _Prepacked(contraction.Tiling):
+    """How the weights are packed doesn't depend on the rows, so all sizes of input share a copy."""
+
+    def rows_to_fit(self) -> float:
+        return _TYPICAL_ROWS
+
     def schedule(self) -> None:
         nest, sch, target = self.nest, self.sch, self.target
         batch = self.in_order()
@@ -45,6 +51,8 @@ class _Prepacked(contraction.Tiling):
         room = nest.about("panel_bytes", target.l2 // _PANELS_IN_CACHE)
         line = self.extent(vectors) * self.extent(lanes) * self.bytes
         blocks, depth = self.split_depth(int(room / line))
+        nest.reorder(*batch, column_tiles, *blocks, row_tiles, *depth, rows, vectors, lanes)
+        packed = self._pack_weights(lanes)
 
         fits = self.k * self.n * self.bytes <= 2 * room and not blocks
         if fits:
@@ -66,7 +74,6 @@ class _Prepacked(contraction.Tiling):
             tasks, streamed = [*batch, bands, panels], (panels, *blocks)[-1]
             nest.reorder(*tasks, *blocks, row_tiles, column_tiles, *depth, rows, vectors, lanes)
 
-        packed = self._pack_weights(lanes)
         if operands.narrow_has_arithmetic(nest, depth[-1], lanes):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes)
         self.accumulate(column_tiles, panels if blocks else None, depth)

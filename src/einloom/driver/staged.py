@@ -4,55 +4,60 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from einloom import ir
 from einloom.driver import compiler, pipeline
+from einloom.ir.stack import roomy
 from einloom.runtime.function import Binary, CompiledFunction
 from einloom.target import Target, host
 
-if TYPE_CHECKING:
-    from einloom.graph import Stages
-
 _ALIGNMENT = 64
+
+Array = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)
 class _Binaries:
-    """For a function that has nothing to prepare, `run` is all of it."""
+    """For a function that has nothing to prepare, `run` is all of it. See `Stages` for the rest."""
 
     run: Binary
+    kept: tuple[int, ...]
     prepare: Binary | None = None
-    kept: tuple[int, ...] = ()  # the weights that `run` reads as they are
-    size: int = 0  # of what `prepare` makes, in bytes
+    sizes: tuple[int, ...] = ()
+    sources: tuple[tuple[int, ...], ...] = ()
 
 
 class Staged:
-    def __init__(self, func: ir.Func, binaries: _Binaries) -> None:
-        self._binaries = binaries
-        if binaries.prepare is None:
-            self._run = CompiledFunction(func, binaries.run)
-            return
-        weights = func.params[len(func.arguments) :]
-        prepared = ir.Tensor("prepared", ir.dtype("uint8"), (ir.as_index(binaries.size),))
-        params = (*func.arguments, *(weights[n] for n in binaries.kept), prepared)
-        self._run = CompiledFunction(replace(func, params=params), binaries.run)
-        preparing = replace(func, params=weights, results=(prepared,), requires=(), reasons=())
-        self._prepare = CompiledFunction(preparing, binaries.prepare)
+    """`sources` has, for each piece that is prepared, the places of the weights that it needs."""
 
-    def bind(self, constants: Sequence[Any]) -> Callable[..., Any]:
+    def __init__(self, func: ir.Func, binaries: _Binaries) -> None:
+        self._binaries, self.sources = binaries, binaries.sources
+        weights, byte = func.params[len(func.arguments) :], ir.dtype("uint8")
+        pieces = [ir.Tensor("prepared", byte, (ir.as_index(size),)) for size in binaries.sizes]
+        params = (*func.arguments, *(weights[n] for n in binaries.kept), *pieces)
+        self._run = CompiledFunction(replace(func, params=params), binaries.run)
+        if binaries.prepare is not None:
+            params = (ir.Var("number"), *weights, ir.Tensor("piece", byte, (ir.Var("size"),)))
+            preparing = replace(func, params=params, results=(), requires=(), reasons=())
+            self._prepare = CompiledFunction(preparing, binaries.prepare)
+
+    def piece(self, number: int, weights: Sequence[Any]) -> Array:
+        return _prepared(self._prepare, number, self._binaries.sizes[number], weights)
+
+    def bind(
+        self, weights: Sequence[Any], pieces: Sequence[Array] | None = None
+    ) -> Callable[..., Any]:
         """A function of the other parameters. It gives one result, or a tuple of any other number.
 
-        It may go on reading these arrays, and must be bound again if they change.
+        It may go on reading these weights, and must be bound again if a piece's sources change.
         """
-        run, held = self._run, tuple(constants)
-        if self._binaries.prepare is not None:
-            prepared = aligned_zeros(self._binaries.size)
-            self._prepare(*held, prepared)
-            held = (*(held[n] for n in self._binaries.kept), prepared)
-        call = run.call
+        if pieces is None:
+            pieces = [self.piece(number, weights) for number in range(len(self.sources))]
+        run, call = self._run, self._run.call
+        held = (*(weights[n] for n in self._binaries.kept), *pieces)
 
         def function(*args: Any) -> Any:
             result = call(*args, *held)
@@ -61,11 +66,12 @@ class Staged:
         return function
 
 
-def aligned_zeros(size: int) -> Any:
-    """Zeros, as idle lanes read the padding of a packed tile, and subnormals would be slow."""
+def _prepared(prepare: CompiledFunction, number: int, size: int, weights: Sequence[Any]) -> Array:
+    """It starts as zeros: idle lanes read the padding of a tile, and subnormals would be slow."""
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size]
+    prepare(number, *weights, piece := memory[start : start + size])
+    return piece
 
 
 @contextmanager
@@ -80,6 +86,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@roomy
 def compile_staged(func: ir.Func, target: str | Target = "native") -> Staged:
     """For a function of structured ops."""
     machine = compiler.runnable(target)
@@ -87,27 +94,24 @@ def compile_staged(func: ir.Func, target: str | Target = "native") -> Staged:
     @_collector_paused()
     def make() -> _Binaries:
         if (stages := pipeline.staged(func, machine)) is None:
-            return _Binaries(compiler.binary_of(func, machine, True))
+            return _Binaries(
+                compiler.binary_of(func, machine, True), tuple(range(len(func.constants)))
+            )
         run, prepare = (
             compiler.binary_of(each, machine, True, func) for each in (stages.run, stages.prepare)
         )
-        size = ir.constant(stages.prepare.results[0].shape[0])
-        assert size is not None
-        return _Binaries(run, prepare, stages.kept, size)
+        sizes = tuple(piece.size for piece in stages.pieces)
+        return _Binaries(run, stages.kept, prepare, sizes, tuple(p.sources for p in stages.pieces))
 
     return Staged(func, compiler.cached(func, (machine, "staged", len(func.constants)), make))
 
 
 def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:
     """A model's weights are folded and packed now, on this machine, as `target` wants them."""
-    stages: Stages | None = pipeline.staged(func, target)
+    stages = pipeline.staged(func, target)
     if stages is None:
         return func
-    size = ir.constant(stages.prepare.results[0].shape[0])
-    assert size is not None
-    prepared = aligned_zeros(size)
-    CompiledFunction(stages.prepare, compiler.binary_of(stages.prepare, host(), True))(
-        *func.constants, prepared
-    )
-    constants = (*[func.constants[number] for number in stages.kept], prepared)
+    prepare = CompiledFunction(stages.prepare, compiler.binary_of(stages.prepare, host(), True))
+    pieces = [_prepared(prepare, n, p.size, func.constants) for n, p in enumerate(stages.pieces)]
+    constants = (*[func.constants[number] for number in stages.kept], *pieces)
     return replace(stages.run, name=func.name, location=func.location, constants=constants)

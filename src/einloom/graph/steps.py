@@ -14,7 +14,7 @@ Scheduler = Callable[[ir.Func], ir.Func]
 class Step:
     kernel: ir.Func  # it has no results, and its tensors come before its scalars
     once: bool  # for each set of weights
-    arguments: tuple[ir.Tensor | ir.Var, ...]
+    arguments: tuple[ir.Tensor | ir.Expr, ...]
 
     @property
     def written(self) -> list[ir.Tensor]:

@@ -14,11 +14,13 @@ from torch.autograd import forward_ad
 
 from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
-from einloom.frontends.torch.nodes import location_of, tensors_of
+from einloom.frontends.torch.nodes import example, location_of, tensors_of
 from einloom.frontends.torch.partition import partitioned
 from einloom.storage.torch_arrays import has_tangent, is_tensor
 
 Compiled = Callable[..., Any]
+
+_OPTIONS = ("strict", "freeze")
 
 
 class Backend:
@@ -42,15 +44,15 @@ class Backend:
         mode: str | None = None,
     ) -> Compiled:
         try:
-            strict = _is_strict(options or {}, mode)
+            strict, freeze = _settings(options or {}, mode)
             _check_devices(module)
         except ir.Error as error:
             return partial(_fail, error.with_traceback(None))
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
         # Weights that are being trained change at each step, so nothing is gained by packing them.
-        training: Any = partial(_untraced, partial(_compiled, lacking, set()))
-        inference: Any = partial(_compiled, lacking, _weight_places(module, inputs))
+        training: Any = partial(_untraced, partial(_compiled, lacking, set(), False))
+        inference: Any = partial(_compiled, lacking, _weight_places(module), freeze)
         compiled: Compiled = aot_module_simplified(
             module, inputs, training, decompositions=decompositions(), inference_compiler=inference
         )
@@ -81,15 +83,16 @@ def _fail(error: ir.Error, *args: Any) -> NoReturn:
     raise type(error)(error.message, error.location)
 
 
-def _is_strict(options: Mapping[str, Any], mode: str | None) -> bool:
+def _settings(options: Mapping[str, Any], mode: str | None) -> list[bool]:
     if mode is not None:
         raise ir.ArgumentError(f"the einloom backend has no modes; leave out mode={mode!r}")
-    if unknown := [name for name in options if name != "strict"]:
-        raise ir.ArgumentError(f"the einloom backend has no option {unknown[0]!r}, only 'strict'")
-    strict = options.get("strict", False)
-    if not isinstance(strict, bool):
-        raise ir.ArgumentError(f"the option 'strict' must be True or False, not {strict!r}")
-    return strict
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            known = " and ".join(map(repr, _OPTIONS))
+            raise ir.ArgumentError(f"the einloom backend has no option {name!r}, only {known}")
+        if not isinstance(value, bool):
+            raise ir.ArgumentError(f"the option {name!r} must be True or False, not {value!r}")
+    return [options.get(name, False) for name in _OPTIONS]
 
 
 def _check_devices(module: fx.GraphModule) -> None:
@@ -103,26 +106,28 @@ def _check_devices(module: fx.GraphModule) -> None:
                 )
 
 
-def _weight_places(module: fx.GraphModule, inputs: Sequence[Any]) -> set[int]:
-    """Which inputs are parameters and buffers. One made in inference mode has no version."""
-    nodes = module.graph.find_nodes(op="placeholder")
+def _weight_places(module: fx.GraphModule) -> set[int]:
+    """Which inputs are parameters and buffers."""
     return {
         place
-        for place, (node, given) in enumerate(zip(nodes, inputs, strict=False))
+        for place, node in enumerate(module.graph.find_nodes(op="placeholder"))
         if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-        and not given.is_inference()
     }
 
 
 def _compiled(
-    lacking: Callable[[str, fx.Node], None], places: set[int], module: fx.GraphModule, _: Any
+    lacking: Callable[[str, fx.Node], None],
+    places: set[int],
+    freeze: bool,
+    module: fx.GraphModule,
+    _: Any,
 ) -> Compiled:
     outputs = module.graph.output_node().meta.get("desc", ())
     written = [out.mutated_input for out in outputs if isinstance(out, InputMutationAOTOutput)]
     steady = {PlainAOTInput(place) for place in places}.difference(written)
     weights = {node for node in module.graph.nodes if _is_weight(module, node, steady)}
     try:
-        run: Compiled = partitioned(module, weights, lacking).forward
+        run: Compiled = partitioned(module, weights, freeze, lacking).forward
     except ir.Error as error:
         run = partial(_fail, type(error)(error.message, error.location))
 
@@ -139,10 +144,14 @@ def _untraced(compile: Callable[..., Compiled], *args: Any) -> Any:
 
 
 def _is_weight(module: fx.GraphModule, node: fx.Node, steady: set[PlainAOTInput]) -> bool:
+    """A lazy conjugate or negative is read by way of a copy, which would hide its changes."""
     if node.op == "get_attr":
-        literal = getattr(module, str(node.target), None)
-        return isinstance(literal, torch.Tensor) and not literal.is_inference()
-    return node.op == "placeholder" and node.meta.get("desc") in steady
+        given = getattr(module, str(node.target), None)
+    else:
+        given = (
+            example(node) if node.op == "placeholder" and node.meta.get("desc") in steady else None
+        )
+    return isinstance(given, torch.Tensor) and not (given.is_conj() or given.is_neg())
 
 
 backend = Backend()

@@ -2,69 +2,73 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import Any
 
-import numpy as np
 import torch
 
 from einloom import ir
-from einloom.driver.staged import compile_staged
+from einloom.driver.staged import Staged, compile_staged
+from einloom.frontends.torch.digests import Digest, digester
 from einloom.storage.layout import Array
 from einloom.storage.torch_arrays import as_numpy, as_tensor
 
-_SAMPLE, _SMALL = 32, 4096  # bytes
-_version, _address = attrgetter("_version"), torch.Tensor.data_ptr
+_address = torch.Tensor.data_ptr
+
+# Pieces never change, and are found by what they hold. So all the graphs of a model share them.
+_pieces: weakref.WeakValueDictionary[Digest, Array] = weakref.WeakValueDictionary()
+_kernels: weakref.WeakValueDictionary[int, "Kernel"] = weakref.WeakValueDictionary()
 
 
-def _samples(array: Array) -> list[memoryview]:
-    """All of its memory if that is small, and otherwise windows on the start, middle and end."""
-    array = array.transpose(np.argsort(array.strides)[::-1])
-    while not array.flags.c_contiguous:
-        array = array[0, ...]
-    memory = array.reshape(-1).view(np.uint8).data
-    if len(memory) <= _SMALL:
-        return [memory]
-    last = len(memory) - _SAMPLE
-    return [memory[start : start + _SAMPLE] for start in (0, last // 2, last)]
+class _Weights:
+    """Weights, and what they held when this was made.
+
+    Many writes leave a tensor's version alone, so only its bytes can tell. Those that are read as
+    they lie, and are not among the `watched`, need only stay where they are.
+    """
+
+    def __init__(self, weights: Sequence[torch.Tensor], watched: Sequence[int]) -> None:
+        self.arrays = [as_numpy(weight.detach()) for weight in weights]
+        self.addresses = list(map(_address, weights))
+        self._digesters = [digester(self.arrays[place]) for place in watched]
+        self._digests = [digest() for digest in self._digesters]
+        by_place = dict(zip(watched, self._digests, strict=True))
+        self.states = [(address, by_place.get(n)) for n, address in enumerate(self.addresses)]
+
+    def have_changed(self) -> bool:
+        return [digest() for digest in self._digesters] != self._digests
 
 
 class _Binding:
-    """The function for one model's weights, as they were when it was made.
+    """The function for one model's weights. The `earlier` pieces that still hold are reused."""
 
-    A write through `.data` leaves the version alone, so samples of each are compared too.
-    """
-
-    def __init__(
-        self,
-        bind: Callable[[Sequence[Array]], Callable[..., Any]],
-        weights: Sequence[torch.Tensor],
-        forget: Callable[[Any], Any],
-    ) -> None:
-        arrays = [as_numpy(weight.detach()) for weight in weights]
-        self._samples = [sample for array in arrays for sample in _samples(array)]
-        self._addresses = list(map(_address, weights))
-        self._versions = list(map(_version, weights))
-        self._contents = b"".join(self._samples)
-        self._watches = [weakref.ref(weight, forget) for weight in weights]
-        self.run = bind(arrays)
-
-    def is_current(self, weights: Sequence[torch.Tensor]) -> bool:
-        return (
-            list(map(_address, weights)) == self._addresses
-            and list(map(_version, weights)) == self._versions
-            and b"".join(self._samples) == self._contents
-        )
+    def __init__(self, staged: Staged, weights: _Weights, earlier: dict[Any, Array]) -> None:
+        keys = [
+            (number, *[weights.states[place] for place in sources])
+            for number, sources in enumerate(staged.sources)
+        ]
+        self.pieces = {key: earlier[key] for key in keys if key in earlier}
+        earlier.clear()  # before any more are packed
+        for number, key in enumerate(keys):
+            if key not in self.pieces:
+                piece = staged.piece(number, weights.arrays)
+                self.pieces[key] = _pieces.setdefault(digester(piece)(), piece)
+        self.weights, self.watches = weights, list[object]()
+        self.run = staged.bind(weights.arrays, [self.pieces[key] for key in keys])
 
 
 class Kernel:
-    """Dynamo gives one graph to every model of a kind, so each that lives has a binding."""
+    """Dynamo gives one graph to every model of a kind, so each that lives has a binding.
 
-    def __init__(self, func: ir.Func) -> None:
-        self._staged = compile_staged(func)
+    With `freeze`, the user vouches that no weight changes.
+    """
+
+    def __init__(self, func: ir.Func, freeze: bool) -> None:
+        self._staged, self._freeze = compile_staged(func), freeze
+        self._watched = sorted({place for sources in self._staged.sources for place in sources})
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
         self._is_single = len(func.results) == 1
+        _kernels[id(self)] = self
 
     def function(self) -> Callable[..., list[torch.Tensor]]:
         """What a graph can call."""
@@ -79,9 +83,28 @@ class Kernel:
     def _bound(self, weights: Sequence[torch.Tensor]) -> Callable[..., Any]:
         key, bindings = tuple(map(id, weights)), self._bindings
         binding = bindings.get(key)
-        if binding is None or not binding.is_current(weights):
-            bindings.pop(key, None)
-            del binding  # before the next is packed
-            binding = _Binding(self._staged.bind, weights, lambda _: bindings.pop(key, None))
-            bindings[key] = binding
+        # Addresses come first, as memory that a weight has left may be gone.
+        if (
+            binding is not None
+            and binding.weights.addresses == list(map(_address, weights))
+            and (self._freeze or not binding.weights.have_changed())
+        ):
+            return binding.run
+        earlier, now = dict(binding.pieces) if binding else {}, _Weights(weights, self._watched)
+        del binding
+        states = dict(zip(key, now.states, strict=True))
+        for kernel in list(_kernels.values()):
+            kernel._forget_outdated(states)
+        binding = bindings[key] = _Binding(self._staged, now, earlier)
+        binding.watches += [
+            weakref.ref(each, lambda _: bindings.pop(key, None)) for each in weights
+        ]
         return binding.run
+
+    def _forget_outdated(self, states: dict[int, tuple[int, Digest | None]]) -> None:
+        """A graph that isn't called again mustn't keep a copy of what the weights once were."""
+        for key, binding in list(self._bindings.items()):
+            for identity, (address, digest) in zip(key, binding.weights.states, strict=True):
+                new_address, new_digest = states.get(identity, (address, digest))
+                if address != new_address or (digest and new_digest and digest != new_digest):
+                    self._bindings.pop(key, None)

@@ -28,10 +28,13 @@ from einloom.frontends.values import ZERO
 
 
 def partitioned(
-    module: fx.GraphModule, weights: Collection[fx.Node], lacking: Callable[[str, fx.Node], None]
+    module: fx.GraphModule,
+    weights: Collection[fx.Node],
+    freeze: bool,
+    lacking: Callable[[str, fx.Node], None],
 ) -> fx.GraphModule:
     """An equal module that calls kernels. `lacking` is told of each operator that is left in it."""
-    partition = _Partition(module, weights)
+    partition = _Partition(module, weights, freeze)
     for node in module.graph.nodes:
         if node.op != "call_function":
             partition.leave(node)
@@ -54,9 +57,9 @@ def _computes(node: fx.Node) -> bool:
 
 
 class _Partition:
-    def __init__(self, module: fx.GraphModule, weights: Collection[fx.Node]) -> None:
+    def __init__(self, module: fx.GraphModule, weights: Collection[fx.Node], freeze: bool) -> None:
         self.graph = fx.Graph()
-        self._module, self._weights = module, weights
+        self._module, self._weights, self._freeze = module, weights, freeze
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
         self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
@@ -99,7 +102,8 @@ class _Partition:
             for p in func.params
         ]
         split = len(given) - len(func.constants)
-        call = self.graph.call_function(Kernel(func).function(), (given[:split], given[split:]))
+        kernel = Kernel(func, self._freeze).function()
+        call = self.graph.call_function(kernel, (given[:split], given[split:]))
         for place, node in enumerate(outputs):
             result, sizes = self.graph.call_function(getitem, (call, place)), segment.sizes
             made, expected = func.results[place], example(node)
