@@ -146,7 +146,7 @@ def test_the_winner_runs_as_printed(door):
 
 def test_best_is_called_like_the_source():
     subject = subject_of(sddmm, (S, A, X))
-    plans = Plans(subject, [el.Format(("compressed", "dense"), (1, 0))])
+    plans = Plans(subject, [el.Format(("compressed", "compressed"), (1, 0))])
     formats = plans.decided({})
     explored = spaces.explore(plans.plan(formats).func, {}, resolve())
     best, mine = won_by(subject, plans, formats, explored).best, S.copy()
@@ -162,10 +162,41 @@ def test_best_is_called_like_the_source():
     np.testing.assert_array_equal(twin(S, A, X).toarray(), D * (A @ X.T))
 
 
+@pytest.mark.parametrize(
+    ("function", "converts"),
+    [
+        (lambda S, X: np.maximum(S @ X, 0), True),
+        (lambda S, X: S @ np.exp(X * 8), True),
+        (lambda S, X: S @ X > 0, False),
+        (lambda S, X: np.fmax.reduce(S @ X), False),
+        (lambda S, X: (S @ X).argmax(0), False),
+        (lambda S, X: S * X[:, 0], False),
+    ],
+)
+def test_the_zeros_that_best_adds_never_show(function, converts):
+    subject = subject_of(function, (S, X))
+    plans = Plans(subject, ["dense"])
+    formats = plans.decided({})
+    best = won_by(
+        subject, plans, formats, spaces.explore(plans.plan(formats).func, {}, resolve())
+    ).best
+    for odd in 1, 99, np.inf:
+        (later := abs(X) + 1)[3, 0] = odd
+        with np.errstate(over="ignore"):
+            got, want = best(S, later), function(S, later)
+        if sp.issparse(want):
+            assert got.nnz == want.nnz
+            got, want = got.toarray(), want.toarray()
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+    assert bool(best._kept) == converts
+
+
 def test_a_kept_conversion_of_a_large_operand_notices_one_changed_value():
     large = sp.csc_array(np.ones((400, 400)))
     csr = storage.convert(S, "csr").format
-    doubled = Converting(el.jit(lambda S: S * 2), {(0,): csr}, [storage.view(large).format])
+    doubled = Converting(
+        el.jit(lambda S: S * 2), {(0,): csr}, [storage.view(large).format], None, False
+    )
     for value in (1, 1, 5):
         large.data[-1] = value
         got = doubled(large)

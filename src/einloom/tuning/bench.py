@@ -17,8 +17,7 @@ from einloom.driver.tuned import with_traces
 from einloom.ir.measuring import check_limits
 from einloom.target import Target, host, resolve, usable_cores
 from einloom.tuning import arrays, formats, spaces
-from einloom.tuning.conversion import Converting
-from einloom.tuning.subjects import sparse_results
+from einloom.tuning.subjects import converting
 
 # A round is long enough for the clock, and short enough that most are not interrupted.
 _ROUND = 3e-4
@@ -228,8 +227,8 @@ class Bench:
         paths = {(place,): format for place, format in self._candidate.formats.items()}
         as_given = call = self._call
         if paths:
-            converting = Converting(call.function, paths, sparse_results(self._kit.func))
-            as_given = _Call(converting, self._args)
+            function = converting(call.function, paths, self._default.function, self._kit.func)
+            as_given = _Call(function, self._args)
             as_given.written = call.written
             as_given.seconds()
         self._finalists.append((call, as_given))

@@ -7,11 +7,8 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy import einsum, jit
-from einloom.storage.entries import Entries
 from einloom.storage.families import for_torch
 from einloom.storage.layout import Array
-from einloom.storage.packing import pack
-from einloom.storage.tensor import adopt, entries_of
 from einloom.storage.torch_arrays import is_tensor
 from einloom.tuning.formats import is_padded, layout
 
@@ -54,6 +51,14 @@ def _item(value: Any, path: Path) -> Any:
 
 
 _equal = jit(np.array_equal)
+_largest = jit(np.max)
+
+
+def _has_nan(returned: Any) -> bool:
+    items: list[Any] = []
+    map_items(lambda item: items.append(storage.borrowed(item)), returned)
+    arrays = (np.asarray(x) for x in items if isinstance(x, np.ndarray | np.generic) and x.size)
+    return any(np.isnan(_largest(array)) for array in arrays)
 
 
 def _holds(copy: bytes, array: Array) -> bool:
@@ -73,7 +78,8 @@ def _for_torch(item: Any) -> Any:
 class Converting:
     """Converts operands, and then gives sparse results the formats that they would have had.
 
-    An operand's conversion is kept for as long as later calls bring the same bytes.
+    An operand's conversion is kept for as long as later calls bring the same bytes. Zeros that a
+    conversion adds must never show, so `source` gets the calls where they might.
     """
 
     def __init__(
@@ -81,19 +87,28 @@ class Converting:
         function: Callable[..., Any],
         formats: Mapping[Path, ir.Format],
         results: Sequence[ir.Format],
+        source: Callable[..., Any],
+        may_pad: bool,  # added zeros can only show as NaN in a result
     ) -> None:
         self.__wrapped__, self._formats, self._results = function, formats, results
-        self._pads = any(map(is_padded, formats.values()))
+        self._source, self._may_pad = source, may_pad
         self._kept: dict[Path, tuple[object, list[bytes], storage.SparseTensor]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given, lent = args, False
+        given, lent, pads = args, False, False
         for path, format in self._formats.items():
             lent |= is_tensor(operand := _item(given, path))
             operand = storage.borrowed(operand)
             if storage.is_sparse(operand) and (seen := storage.view(operand)).format != format:
+                pads |= is_padded(format)
+                if pads and not self._may_pad:
+                    return self._source(*given, **kwargs)
                 args = with_item(args, path, self._converted(path, operand, seen))
+        if pads and kwargs.get("out") is not None:  # it may overlap an argument
+            return self._source(*given, **kwargs)
         returned = self.__wrapped__(*args, **kwargs)
+        if pads and _has_nan(returned):
+            return self._source(*given, **kwargs)
         if args is not given and self._results:
             returned = self._restored(returned, map_items(storage.borrowed, given))
         return map_items(_for_torch, returned) if lent else returned
@@ -114,16 +129,12 @@ class Converting:
         if len(found) != len(self._results):  # some are the arguments themselves
             return returned
         for (path, result), format in zip(found, self._results, strict=True):
-            if self._pads:
-                shape, coordinates, values = entries_of(result)
-                kept = values != 0
-                entries = Entries(shape, tuple(at[kept] for at in coordinates), values[kept])
-                result = adopt(pack(entries, format))
-            elif layout(storage.view(result).format) != layout(format):
+            if layout(storage.view(result).format) != layout(format):
                 result = einsum("...->...", result, format=format)
             if isinstance(result, storage.SparseTensor):
                 returned = with_item(returned, path, storage.in_family(result, like))
         return returned
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Converting, (self.__wrapped__, self._formats, self._results)
+        parts = self._formats, self._results, self._source, self._may_pad
+        return Converting, (self.__wrapped__, *parts)

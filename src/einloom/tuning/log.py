@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from einloom import ir
 from einloom.auto.choices import Choice
+from einloom.storage.files.streams import writing
 from einloom.tuning import formats
 from einloom.tuning.trials import Trial, Winner
 
@@ -56,14 +57,8 @@ class Log:
             *self.trials,
             *filter(None, [self.winner]),
         ]
-        draft = f"{os.fspath(path)}.{os.getpid()}"
-        with _opened(draft, "wb") as file:
+        with writing(os.fspath(path)) as file:
             file.writelines(map(_line, records))
-        try:
-            os.replace(draft, path)
-        except OSError as error:
-            os.unlink(draft)
-            raise ir.ArgumentError(f"can't write {path}: {error.strerror}") from None
 
     def check(self, header: Header, *, searching: bool) -> None:
         """A winner suits any operands that give the same program, but times don't."""

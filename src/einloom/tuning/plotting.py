@@ -9,6 +9,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.ir.extras import optional_module
+from einloom.storage.files.streams import writing
 from einloom.tuning.log import File
 from einloom.tuning.trials import Trial
 
@@ -67,7 +68,8 @@ def plot(name: str, trials: Sequence[Trial], winner: Trial, path: File) -> None:
     if axes.collections:
         figure.legend(loc="outside lower right", frameon=False)
     try:
-        figure.savefig(os.fspath(path), dpi=100)
+        with writing(os.fspath(path)) as file:
+            figure.savefig(file, format=os.path.splitext(path)[1][1:] or None, dpi=100)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ir.ArgumentError(f"can't write the plot {path}: {reason}") from None

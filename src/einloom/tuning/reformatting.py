@@ -11,6 +11,8 @@ from einloom.ir.support import support
 from einloom.plan.program import Renaming
 
 _MOST_LEAVES = 8  # every combination of them is tried
+# Each gives NaN for a NaN, or in the case of `select` ignores one that isn't chosen.
+_PASS_NAN = {"add", "sub", "mul", "div", "fma", "neg", "abs", "max", "min", "select"}
 
 
 class _Effect(NamedTuple):
@@ -20,6 +22,7 @@ class _Effect(NamedTuple):
     values: tuple[ir.Expr, ...]
     outputs: tuple[ir.Tensor, ...]
     ignores_zeros: bool  # a value of zero changes nothing
+    combine: tuple[ir.Expr, ...] = ()  # how they are folded
 
 
 def _effects(func: ir.Func) -> Iterator[_Effect]:
@@ -30,7 +33,9 @@ def _effects(func: ir.Func) -> Iterator[_Effect]:
         outputs = tuple(out.tensor for out in op.outs)
         blank = all(out.init is None for out in op.outs)
         ignores = blank if op.reducer is None else op.reducer.name in ("add", "or")
-        yield _Effect(op.where, op.values, outputs, ignores)
+        yield _Effect(
+            op.where, op.values, outputs, ignores, op.reducer.combine if op.reducer else ()
+        )
 
 
 def _effects_of(body: ir.Body, where: ir.Expr) -> Iterator[_Effect]:
@@ -43,6 +48,8 @@ def _effects_of(body: ir.Body, where: ir.Expr) -> Iterator[_Effect]:
                 yield from _effects_of(then, ir.all_of([where, condition]))
             case ir.Reduce(_, ir.Reducer("add"), values):
                 yield _Effect(where, values, outputs, True)
+            case ir.Reduce(_, reducer):
+                yield _Effect(where, ir.own_exprs(stmt), outputs, False, reducer.combine)
             case _:
                 inner_bodies = ir.bodies(stmt)
                 yield _Effect(
@@ -99,6 +106,26 @@ def _is_and_or(condition: ir.Expr) -> bool:
 def _divides(node: ir.Expr) -> bool:
     """A stored zero over zero is NaN, where an unstored one is zero."""
     return isinstance(node, ir.Prim) and node.op == "div" and not isinstance(node.args[1], ir.Const)
+
+
+def zeros_show_only_as_nan(func: ir.Func) -> bool:
+    """Whether a call with added zeros is right if its results have no NaN, and can be made again.
+
+    A stored zero times an infinity is NaN, and a sparse result would have more entries.
+    """
+    tensors = [param for param in func.params if isinstance(param, ir.Tensor)]
+    if any(result.is_sparse for result in func.results) or any(writes(func, t) for t in tensors):
+        return False
+    exprs = (x for each in _effects(func) for x in (each.where, *each.values, *each.combine))
+    return not any(map(_may_hide_nan, ir.subexprs(*exprs)))
+
+
+def _may_hide_nan(node: ir.Expr) -> bool:
+    if not any(operand.dtype.is_inexact for operand in node.operands):
+        return False
+    if isinstance(node, ir.Prim) and len(node.args) > 1:
+        return node.op not in _PASS_NAN
+    return not node.dtype.is_inexact
 
 
 def writes(func: ir.Func, param: ir.Tensor) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -85,7 +85,9 @@ class Subject:
         """Called like the source. `func` is the one for these formats."""
         function = self._function(func, traces)
         changed = {self.operands[name].path: f for name, f in self.changed(formats).items()}
-        return Converting(function, changed, sparse_results(self.func)) if changed else function
+        if not changed:
+            return function
+        return converting(function, changed, self._function(self.func, None), self.func)
 
     def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
         return driver.build(func if traces is None else with_traces(func, traces))[func.name]
@@ -116,8 +118,15 @@ def _building(source: str, func: ir.Func, trial: Trial) -> str:
     return "\n".join([*notes, f"tuned = el.build({source}.with_attr({TRACES!r}, {traces!r}))"])
 
 
-def sparse_results(func: ir.Func) -> list[ir.Format]:
-    return [result.format for result in func.results if result.format]
+def converting(
+    tuned: Callable[..., Any],
+    formats: Mapping[Path, ir.Format],
+    source: Callable[..., Any],
+    func: ir.Func,
+) -> Converting:
+    """`tuned`, for the callers of `source`, whose function is `func`."""
+    results = [result.format for result in func.results if result.format]
+    return Converting(tuned, formats, results, source, reformatting.zeros_show_only_as_nan(func))
 
 
 class _Traced(Subject):
