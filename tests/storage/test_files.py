@@ -214,3 +214,13 @@ def test_a_fill_value_is_kept(tmp_path, layout, fill):
     np.testing.assert_array_equal(el.read_tensor(path, "dense"), want)
     np.testing.assert_array_equal(el.read_tensor(path, "csc").to_dense(), want)
     assert isinstance(el.read_tensor(path), np.ndarray) == (fill != 0)
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
+    el.write_tensor(path := tmp_path / "x.npy", np.ones(2))
+    path.chmod(0o444)
+    if os.geteuid() == 0:  # who may write anything
+        monkeypatch.setattr("os.access", lambda name, _: bool(os.stat(name).st_mode & 0o200))
+    with pytest.raises(OSError, match="Permission denied"):
+        el.write_tensor(path, np.zeros(2))
+    assert np.load(path).tolist() == [1, 1]

@@ -1,5 +1,6 @@
 """Opening files: gzip in both directions, atomic writes, and errors that name the file."""
 
+import errno
 import gzip
 import io
 import os
@@ -89,6 +90,8 @@ def writing(path: str) -> Iterator[Stream]:
     target = os.path.realpath(path)
     draft = os.path.join(os.path.dirname(target), f".einloom-{os.urandom(8).hex()}")
     with _explained("write", path):
+        if os.path.exists(target) and not os.access(target, os.W_OK):  # renaming wouldn't ask
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         try:
             with open(draft, "xb") as file:
                 with suppress(FileNotFoundError):
