@@ -138,6 +138,8 @@ def with_results_copied(function):
 def test_calls(number, exhaustive):
     if not all(hasattr(np, name) for name in re.findall(r"np\.(\w+)", CALLS[number])):
         needs_numpy("2.2.0", "lacks a function")
+    if "np.cross(v[:2]" in CALLS[number] and np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+        pytest.skip("NumPy no longer takes the cross product of vectors of two")
     function, rng = with_results_copied(as_function(CALLS[number])), random.Random(number)
     kinds = [["bool"], ["int8", "int32", "int64"], ["uint8", "uint64"], ["complex64", "complex128"]]
     dtypes = DTYPES if exhaustive else [*map(rng.choice, kinds), "float32"]
