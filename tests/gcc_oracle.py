@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import einloom as el
+from einloom import ir
 
 
 def compile_c(text, *flags):
@@ -26,7 +27,7 @@ def compile_printed(source):
 
 
 def call_c(function, *args):
-    """Each argument is a NumPy array or scalar, or a ctypes object."""
+    """Each argument is a NumPy array or scalar, None, or a ctypes object."""
 
     def passed(arg):
         if isinstance(arg, np.ndarray):
@@ -44,8 +45,8 @@ def copies(args):
 
 def typed(func, args):
     """With each Python number as the type that the C function declares for it."""
-    pairs = zip(func.fallback.func.params, args, strict=True)
-    return [a if isinstance(a, np.ndarray) else p.dtype.numpy.type(a) for p, a in pairs]
+    pairs = zip(func.fallback.func.arguments, args, strict=True)
+    return [a if isinstance(p, ir.Tensor) else p.dtype.numpy.type(a) for p, a in pairs]
 
 
 def assert_alike(got, want, tolerance=0.0):

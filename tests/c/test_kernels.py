@@ -109,10 +109,10 @@ def test_scalars_are_private_where_they_can_be():
 
 
 @pytest.mark.parametrize("strict_fp", [False, True])
-def test_accumulations_are_reductions_unless_that_reorders_a_strict_sum(strict_fp):
+def test_accumulations_are_reductions_unless_that_regroups_a_single_update(strict_fp):
     found = blocks(el.parse(REUSED, "c", strict_fp=strict_fp)["f"])
     folding = {name for name, block in found.items() if isinstance(block.body[0], ir.Reduce)}
-    assert folding == ({"w_1"} if strict_fp else {"w_1", "x_1"})
+    assert folding == {"w_1"}
     assert [axis.kind for axis in found["w_1"].axes] == ["spatial", "reduce"]
 
 

@@ -28,6 +28,7 @@ BODIES = {
     "@break;": "not inside a loop",
     "@return 1;": "f returns nothing",
     "static int @calls;": "keeps its value between calls",
+    "static const double t[2] = {1}, @*p = t; p++;": "keeps its value between calls",
     "long double @x = 1;": "long double is not supported",
     "struct { int x; } @s;": "structs and unions",
     "double *p = a; (@p = b)[0] = 1;": "p changes arrays",

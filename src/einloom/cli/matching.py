@@ -1,6 +1,5 @@
 """`einloom match`: the report by line, and the C file with the calls put in."""
 
-from pathlib import Path
 from typing import Any
 
 from einloom import ir
@@ -9,6 +8,7 @@ from einloom.driver import pipeline
 from einloom.frontends.languages import language_of, load
 from einloom.frontends.sources import read_source
 from einloom.matching import Matching, match
+from einloom.storage.files.streams import writing
 from einloom.target import resolve
 
 
@@ -39,7 +39,5 @@ def _write(source: str, output: str, found: Matching, names: set[str]) -> None:
         if name in names
     ]
     text = rewritten(read_source(source), functions)
-    try:
-        Path(output).write_text(text, "utf-8", errors="surrogateescape")
-    except OSError as error:
-        raise ir.ArgumentError(f"{output} can't be written: {error.strerror}") from None
+    with writing(output) as file:
+        file.write(text.encode("utf-8", "surrogateescape"))

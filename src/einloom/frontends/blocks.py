@@ -5,6 +5,8 @@ from dataclasses import replace
 from einloom import analysis, ir
 from einloom.frontends import folds
 
+_PLAIN = ("add", "sub", "mul")
+
 
 def with_blocks(func: ir.Func) -> ir.Func:
     return replace(func, body=_Blocks(func.strict_fp).body(func.loops, (), analysis.Bounds()))
@@ -36,7 +38,10 @@ class _Blocks:
     def _block(
         self, store: ir.Store, guard: ir.Expr, loops: tuple[ir.For, ...], bounds: analysis.Bounds
     ) -> ir.Block:
-        update, target = self._as_update(store), store.target
+        target = store.target
+        shared = loops[self._depths.get(target.tensor, 0) :]
+        repeating = {loop.var for loop in shared} - target.variables
+        update = self._as_update(store, bool(repeating))
         body: ir.Body = (update,)
         if guard is not ir.TRUE:
             body = (ir.IfElse(guard, body, location=store.location),)
@@ -44,8 +49,7 @@ class _Blocks:
         for depth, loop in enumerate(loops):
             if (span := _span(loop.var, loops[: depth + 1], bounds)) is None:
                 continue
-            shared = depth >= self._depths.get(target.tensor, 0)
-            folded = isinstance(update, ir.Reduce) and shared and loop.var not in target.variables
+            folded = isinstance(update, ir.Reduce) and loop.var in repeating
             var = ir.Var(f"v{loop.var.name}")
             axes.append(ir.Axis(var, span.extent, "reduce" if folded else "spatial"))
             bindings.append(loop.var - span.start)
@@ -54,11 +58,16 @@ class _Blocks:
         name = self._names.fresh(target.tensor.name)
         return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
 
-    def _as_update(self, store: ir.Store) -> ir.Store | ir.Reduce:
+    def _as_update(self, store: ir.Store, repeats: bool) -> ir.Store | ir.Reduce:
         target, total = store.target, ir.Var("total", store.target.dtype)
         value = ir.substitute(store.value, {target: total})
         rounds_twice = isinstance(value, ir.Cast) and total.dtype.is_inexact
         if total not in value.variables or rounds_twice:
+            return store
+        # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
+        is_plain = isinstance(value, ir.Prim) and value.op in _PLAIN and total in value.args
+        is_fused = isinstance(value, ir.Prim) and value.op == "fma" and self._strict_fp
+        if total.dtype.is_inexact and (is_fused or not (repeats or is_plain)):
             return store
         if (fold := folds.associative(total, value, self._strict_fp)) is None:
             return store

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -20,7 +21,13 @@ Take = Callable[[Var, Any], Any]
 def call_with_pointers(func: Func, args: Sequence[Any], take_scalar: Take, run: Run) -> Any:
     """Gives `run` the function or its fallback, with arguments that fit it exactly."""
     assert func.fallback is not None
-    original, written = func.fallback.func, func.fallback.written
+    nulls = tuple(args[at] is None for at in func.fallback.nullable)
+    func, original = (
+        replace(form, constants=nulls + form.constants[len(nulls) :]) if any(nulls) else form
+        for form in (func, func.fallback.func)
+    )
+    assert func.fallback is not None
+    written = [at for at in func.fallback.written if args[at] is not None]
     try:
         flat = [
             take_scalar(param, arg) if isinstance(param, Var) else _flat(param, arg, at in written)
@@ -45,7 +52,9 @@ def call_with_pointers(func: Func, args: Sequence[Any], take_scalar: Take, run: 
 
 def _flat(param: Tensor, arg: Any, written: bool) -> Array:
     """The argument's elements in C order, which are copied only if they aren't laid out so."""
-    if is_sparse(arg) or arg is None or isinstance(arg, int | float):
+    if arg is None:
+        return np.empty(0, param.dtype.numpy)
+    if is_sparse(arg) or isinstance(arg, int | float):
         raise ArgumentError(f"{param.name} must be a dense array, not a {type(arg).__name__}")
     array = dense_array(arg) if written else as_declared(arg, param.dtype)
     if written:
@@ -60,9 +69,8 @@ def _flat(param: Tensor, arg: Any, written: bool) -> Array:
 def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
     """Whether a written array shares memory with another, which `restrict` makes an error."""
     assert func.fallback is not None
-    arrays = {
-        at: np.asarray(args[at]) for at, p in enumerate(func.arguments) if isinstance(p, Tensor)
-    }
+    pointers = [at for at, param in enumerate(func.arguments) if isinstance(param, Tensor)]
+    arrays = {at: np.asarray(args[at]) for at in pointers if args[at] is not None}
     pairs = [
         (a, b)
         for a, b in permutations(arrays, 2)
@@ -80,6 +88,8 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
     assert func.fallback is not None
     pairs = list(zip(func.arguments, flat, strict=True))
     values = {param: arg.item() for param, arg in pairs if isinstance(param, Var)}
+    hidden = zip(func.params[len(pairs) :], func.constants, strict=True)
+    values |= {param: flag for param, flag in hidden if isinstance(param, Var)}
     if not all(_is_in_range(var, value) for var, value in values.items()):
         return None
     widths: dict[Tensor | Var, list[int]] = {
@@ -87,7 +97,8 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
         for param in func.arguments
         if isinstance(param, Tensor)
     }
-    if any(not 0 < width <= arg.size for p, arg in pairs for width in widths.get(p, ())):
+    most = max([arg.size for _, arg in pairs], default=0)  # for a null pointer, which has no rows
+    if any(not 0 < n <= (arg.size or most) for p, arg in pairs for n in widths.get(p, ())):
         return None
     # An array may end partway through a row that is used. A padded copy then stands in for it.
     for padded in (False, True):

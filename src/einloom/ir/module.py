@@ -62,6 +62,14 @@ class Fallback:
     # On the twin's scalars and these arrays' lengths: the twin uses nothing past an array's end.
     in_bounds: Expr
     nested: frozenset[int] = frozenset()  # the positions of those declared as arrays of arrays
+    # The positions of the pointers that it tests. In both forms, the first parameters after the
+    # arguments say whether each is null. They are constants, False, unless a caller replaces them.
+    nullable: tuple[int, ...] = ()
+
+    def null_flags(self, form: "Func") -> dict[Tensor | Var, Tensor | Var]:
+        """Those parameters in either form, each with its pointer."""
+        pointers = [form.params[position] for position in self.nullable]
+        return dict(zip(form.params[len(form.arguments) :], pointers, strict=False))
 
     @cached_property
     def written(self) -> list[int]:

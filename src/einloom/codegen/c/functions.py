@@ -28,13 +28,22 @@ def c_text(functions: Iterable[ir.Func]) -> str:
         fallback = None
         if func.fallback:
             fallback = names.function(f"{name}_as_written")
-            texts.append(Function(func.fallback.func, definitions, names).text(fallback, None))
+            original = Function(func.fallback.func, definitions, names, func.fallback)
+            texts.append(original.text(fallback, None))
         texts.append(Function(func, definitions, names).text(name, fallback))
     return "\n".join([*INCLUDES, *definitions.values(), *texts, ""])
 
 
 class Function:
-    def __init__(self, func: ir.Func, definitions: dict[str, str], names: Names) -> None:
+    def __init__(
+        self,
+        func: ir.Func,
+        definitions: dict[str, str],
+        names: Names,
+        form_of: ir.Fallback | None = None,
+    ) -> None:
+        source = form_of or func.fallback
+        self._null_flags = source.null_flags(func) if source else {}
         self._func, self._late = func, abi.late_results(func)
         self._scope = Scope(definitions, Names(names), {ir.THREADS: "INT64_C(1)"})
         self._arrays = _arrays(func)
@@ -60,9 +69,12 @@ class Function:
             for stmt in ir.statements(func.loops)
             if isinstance(stmt, ir.Alloc) and (is_on_heap(stmt.tensor) or stmt.tensor in self._late)
         ]
-        for tensor, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
-            assert isinstance(tensor, ir.Tensor)
-            self._embed(tensor, np.asarray(data))
+        for item, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
+            if isinstance(item, ir.Tensor):
+                self._embed(item, np.asarray(data))
+            else:
+                pointer = scope.bound[self._null_flags[item]]
+                scope.lines.append(f"bool {scope.declare(item)} = !{pointer};")
         late = [x for x in heap if x in self._late or ir.constant(ir.product(x.shape)) is None]
         scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in late]
         fixed = [x for x in heap if x not in late]
@@ -181,7 +193,7 @@ class Function:
 
 
 def _arrays(func: ir.Func) -> list[ir.Tensor]:
-    return [each for each in func.params if isinstance(each, ir.Tensor)]
+    return [each for each in func.arguments if isinstance(each, ir.Tensor)]
 
 
 def _as_comment(failure: ir.Failure) -> str:

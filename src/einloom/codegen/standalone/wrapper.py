@@ -66,6 +66,12 @@ class Wrapper:
     def define(self, values: Mapping[ir.Var, ir.Expr]) -> None:
         self.supply({var: self._value(value) for var, value in values.items()})
 
+    def test_for_null(self, pointers: Mapping[Item, Item]) -> None:
+        """Sets each flag by its pointer."""
+        for flag, pointer in pointers.items():
+            address = self._builder.convert("ptrtoint", self._frame.bound[pointer], _WORD)
+            self._frame.bound[flag] = self._builder.binary("icmp eq", address, integer(0))
+
     def ask_for_tiles(self) -> None:
         self._frame.unit.declarations.add("declare i64 @syscall(i64, ...)")
         call = f"call i64 (i64, ...) @syscall({', '.join(f'i64 {n}' for n in ASK_FOR_TILES)})"

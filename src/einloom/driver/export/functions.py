@@ -92,6 +92,8 @@ class Parts:
         wrapper.take(parameters_of(func, form.flat))
         for parts, constant in zip(constants_of(func, form.flat), form.flat.constants, strict=True):
             wrapper.supply(self._embedded(parts, constant, form.flat))
+        assert func.fallback is not None
+        wrapper.test_for_null(func.fallback.null_flags(form.flat))
         wrapper.define(form.supplied)
         return wrapper
 

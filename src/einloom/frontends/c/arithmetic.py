@@ -1,10 +1,14 @@
 """C's arithmetic, as on 64-bit Linux: literals, promotions, conversions and operators."""
 
 import codecs
+import math
 import re
+from decimal import Decimal
+
+import numpy as np
 
 from einloom import ir
-from einloom.frontends.c.values import Address, Value, address, as_index, number
+from einloom.frontends.c.values import Address, Value, address, as_index, is_null_constant, number
 
 SIZE = ir.dtype("uint64")
 
@@ -28,11 +32,23 @@ def literal(text: str) -> ir.Expr:
         return _integer(*whole.groups())
     if text.endswith("l"):
         raise ir.ParseError("long double is not supported")
-    read = float.fromhex if text.startswith("0x") else float
     try:
-        return ir.const(read(text.removesuffix("f")), ir.FLOAT32 if text[-1] == "f" else ir.FLOAT64)
+        return ir.const(real(text), ir.FLOAT32 if text[-1] == "f" else ir.FLOAT64)
     except OverflowError:
         raise ir.ParseError(f"{text} is too large for a double") from None
+
+
+def real(text: str) -> float:
+    """The value of a floating constant in lower case, rounded once."""
+    digits = text.removesuffix("f")
+    value = float.fromhex(digits) if "x" in digits else float(digits)
+    if digits == text or abs(value) > 2.0**128:
+        return value
+    # The nearest double may lie just between two floats, though the number doesn't.
+    may_tie = value and "x" not in digits and (math.frexp(value)[0] * 2**25).is_integer()
+    if may_tie and (side := Decimal(digits).compare(Decimal(value))):
+        value = math.nextafter(value, math.copysign(math.inf, side))
+    return value if abs(value) > 3e38 else float(np.float32(value))
 
 
 def _integer(digits: str, suffix: str) -> ir.Expr:
@@ -58,7 +74,7 @@ def balanced(a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
 
 def truth(value: Value) -> ir.Expr:
     if isinstance(value, Address):
-        return ir.TRUE
+        return negation(value.is_null)
     value = number(value)
     if isinstance(value, ir.Cast) and value.value.dtype is ir.BOOL:
         return value.value
@@ -126,13 +142,18 @@ def _on_pointers(symbol: str, left: Value, right: Value) -> Value:
     pointer, other = (left, right) if isinstance(left, Address) else (address(right), left)
     if symbol == "+" or (symbol == "-" and not isinstance(right, Address)):
         return pointer.moved(as_index(other) * (1 if symbol == "+" else -1))
-    if symbol in ("==", "!=") and isinstance(other, ir.Const) and other.value == 0:
-        return ir.const(symbol == "!=", ir.BOOL)  # no pointer is null
+    if symbol in ("==", "!=") and (is_null_constant(left) or is_null_constant(right)):
+        holds = truth(right if is_null_constant(left) else left)
+        return holds if symbol == "!=" else negation(holds)
     if symbol not in ("-", *_COMPARISONS):
         raise ir.ParseError(f"{symbol} takes numbers, not pointers")
     a, b = address(left), address(right)
-    if a.tensor is not b.tensor:
+    if a.tensor is not b.tensor and not (a.has_no_array or b.has_no_array):
         raise ir.ParseError("pointers into different arrays can't be compared or subtracted")
     if symbol == "-":
         return (a.offset - b.offset) // a.step
-    return ir.prim(_COMPARISONS[symbol], a.offset, b.offset)
+    if symbol not in ("==", "!=") or a.nulled is b.nulled is ir.FALSE:
+        return ir.prim(_COMPARISONS[symbol], a.offset, b.offset)
+    alike = ir.prim("eq", a.is_null, b.is_null)
+    same = ir.all_of([alike, ir.any_of([a.is_null, ir.prim("eq", a.offset, b.offset)])])
+    return same if symbol == "==" else negation(same)

@@ -11,7 +11,7 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.frontends.c.unit import Unit, descendants
-from einloom.frontends.c.values import Address, Cursor, Place, Type, Value
+from einloom.frontends.c.values import Address, Cursor, Place, Type, Value, layout
 
 _Held = TypeVar("_Held", bound=Value)
 
@@ -42,6 +42,14 @@ class Frame:
     exits: list[ir.Load | None] = field(default_factory=list)
 
 
+def may_fuse(value: ir.Expr) -> bool:
+    """Whether it has a product that a sum could take unrounded, were it copied to its readers."""
+    return value.dtype.is_inexact and any(
+        isinstance(node, ir.Prim) and node.op == "mul" and node.dtype.is_inexact
+        for node in ir.subexprs(value)
+    )
+
+
 def changing_names(body: c_ast.Node) -> frozenset[str]:
     changed = [node.lvalue for node in descendants(body) if isinstance(node, c_ast.Assignment)]
     changed += [
@@ -59,6 +67,8 @@ class Context:
         self.prologue: list[ir.Stmt] = []  # makes the file's constant arrays
         self.tables: dict[ir.Tensor, np.ndarray] = {}  # constant arrays that nothing has to make
         self.parameters: list[ir.Tensor | ir.Var] = []
+        self.absent: dict[ir.Tensor, ir.Var] = {}  # whether each pointer parameter is null
+        self.empty_arrays: dict[ir.DType, ir.Tensor] = {}  # what null pointers point into
         self.statement: ir.Location | None = None
         self._bodies: list[list[ir.Stmt]] = [self.prologue]
 
@@ -78,12 +88,18 @@ class Context:
         self.emit(ir.Alloc(tensor))
         return tensor[()]
 
+    def null(self, target: Type) -> Address:
+        """It points into an array of no elements, so nothing can be read through it."""
+        dtype = layout(target)[0] if target else ir.BOOL
+        empty = self.empty_arrays.setdefault(dtype, ir.Tensor("NULL", dtype, (ir.as_index(0),)))
+        return Address(Place.of(empty, target), nulled=ir.TRUE)
+
     def held(self, value: _Held, name: str) -> _Held:
         """The value as it is now, whatever is assigned later."""
         if isinstance(value, Address):
-            indices = value.place.start.indices
-            return cast(_Held, value.at(tuple(self.held(index, name) for index in indices)))
-        if value is None or not ir.loads(value):
+            indices = tuple(self.held(index, name) for index in value.place.start.indices)
+            return cast(_Held, replace(value.at(indices), nulled=self.held(value.nulled, name)))
+        if value is None or not (ir.loads(value) or may_fuse(value)):
             return value
         copy = self.scalar(name, value.dtype)
         self.emit(ir.Store(copy, value))

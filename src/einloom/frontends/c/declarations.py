@@ -20,6 +20,7 @@ from einloom.frontends.c.values import (
     Type,
     Value,
     as_index,
+    integer,
     layout,
     number,
     size_of,
@@ -65,8 +66,7 @@ class Declarations(Expressions, ABC):
             case c_ast.IdentifierType(names=words):
                 return self._named_type(words)
             case c_ast.Enum():
-                self._enumerate(node)
-                return ir.INT32
+                return self._enumerate(node) if node.values else self._named_type([_tag(node)])
             case c_ast.FuncDecl():
                 raise ir.ParseError("pointers to functions are not supported")
             case c_ast.Struct() | c_ast.Union():
@@ -95,8 +95,7 @@ class Declarations(Expressions, ABC):
         else:
             variable = Place(self.scalar(name, layout(type)[0]), type)
         self.frame.names[name] = variable
-        is_null = isinstance(variable, Cursor) and isinstance(value, ir.Const)
-        if value is not None and not is_null:
+        if value is not None:
             self.assign(variable, value)
 
     def fill(self, start: Address, count: ir.Expr, source: ir.Expr | Address) -> None:
@@ -127,15 +126,26 @@ class Declarations(Expressions, ABC):
         self.emit(ir.Let(name, size))
         return name
 
-    def _enumerate(self, node: c_ast.Enum) -> None:
-        following = 0
-        for each in node.values.enumerators if node.values else ():
+    def _enumerate(self, node: c_ast.Enum) -> ir.DType:
+        """As with gcc, the type is unsigned unless a value is negative, and wide if one is."""
+        values: dict[str, int] = {}
+        following: ir.Expr = ir.const(0, ir.INT32)
+        for each in node.values.enumerators:
             value = self._constant(each.value) if each.value else following
-            self.frame.names[each.name], following = ir.const(value, ir.INT32), value + 1
+            assert isinstance(value, ir.Const)
+            values[each.name] = value.value
+            self.frame.names[each.name] = value = _enumerator(value.value, value.dtype)
+            following = ir.prim("add", value, ir.const(1, value.dtype))
+        kind = "int" if min(values.values()) < 0 else "uint"
+        narrow = all(_fits(value, ir.dtype(f"{kind}32")) for value in values.values())
+        type = ir.dtype(f"{kind}{32 if narrow else 64}")
+        self.frame.names.update({name: _enumerator(n, type) for name, n in values.items()})
+        self.frame.names[_tag(node)] = TypeName(type)
+        return type
 
-    def _constant(self, node: c_ast.Node) -> int:
+    def _constant(self, node: c_ast.Node) -> ir.Const:
         with self.at(node):
-            if (value := ir.constant(as_index(self.value(node)))) is None:
+            if not isinstance(value := arithmetic.promoted(integer(self.value(node))), ir.Const):
                 raise ir.ParseError("expected a constant")
             return value
 
@@ -144,7 +154,8 @@ class Declarations(Expressions, ABC):
         if name is None:
             return
         lasts = self.frame is self.frames[0] or {"static", "extern"} & set(node.storage)
-        if lasts and not ("const" in node.quals and init):
+        moves = isinstance(type, Pointer) and name in self.frame.changing
+        if lasts and (moves or not ("const" in node.quals and init)):
             raise ir.ParseError(
                 f"{name} keeps its value between calls; make it const, or a parameter"
             )
@@ -242,6 +253,18 @@ class Declarations(Expressions, ABC):
             yield start, self.held(value, "item") if changing_names(item) else value
         if braced and items:
             raise ir.ParseError("there are too many values", self.unit.location(items[0]))
+
+
+def _tag(node: c_ast.Enum) -> str:
+    return f"enum {node.name}"
+
+
+def _fits(value: int, type: ir.DType) -> bool:
+    return type.limits[0] <= value <= type.limits[1]
+
+
+def _enumerator(value: int, type: ir.DType) -> ir.Const:
+    return ir.const(value, ir.INT32 if _fits(value, ir.INT32) else type)
 
 
 def _elements(type: Type) -> int:

@@ -1,6 +1,7 @@
 """Expressions. Their side effects are emitted as statements, ahead of the value's use."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 from pycparser import c_ast
 
@@ -17,6 +18,7 @@ from einloom.frontends.c.values import (
     Type,
     Value,
     address,
+    is_null_constant,
     number,
     size_of,
 )
@@ -36,6 +38,13 @@ def unsupported(node: c_ast.Node) -> ir.ParseError:
     return ir.ParseError(f"{_UNSUPPORTED.get(type(node).__name__, 'this is')} not supported")
 
 
+def _declared_first(cursor: Cursor, part: str, start: ir.Expr) -> ir.Load:
+    """A part of a pointer that turns out to be needed, some way after its declaration."""
+    scalar = ir.Tensor(f"{cursor.name}_{part}", start.dtype, ())[()]
+    cursor.home[:0] = ir.Alloc(scalar.tensor), ir.Store(scalar, start)
+    return scalar
+
+
 class Expressions(Context, ABC):
     @abstractmethod
     def lookup(self, name: str) -> Meaning: ...
@@ -48,7 +57,10 @@ class Expressions(Context, ABC):
 
     def value(self, node: c_ast.Node) -> Value:
         with self.at(node):
-            return self._read(self._evaluate(node))
+            value = self._read(self._evaluate(node))
+        if isinstance(value, Address):
+            return replace(value, absent=self.absent.get(value.tensor, ir.FALSE))
+        return value
 
     def condition(self, node: c_ast.Node) -> ir.Expr:
         if isinstance(node, c_ast.Constant) and node.type == "string":  # an assertion's reason
@@ -75,12 +87,24 @@ class Expressions(Context, ABC):
             target = variable.element
             self.emit(ir.Store(target, convert(value, target.dtype)))
             return
-        pointer, tensors = address(value), variable.tensors
+        pointer = self._pointer(value, variable.target)
+        if pointer.nulled is not ir.FALSE and variable.nulled is None:
+            variable.nulled = _declared_first(variable, "null", ir.FALSE)
+        if variable.nulled and pointer.nulled is not variable.nulled:
+            pointer = self.held(pointer, "at")
+            self.emit(ir.Store(variable.nulled, pointer.nulled))
+        if not pointer.has_no_array:
+            self._redirect(variable, pointer)
+
+    def _pointer(self, value: Value, target: Type) -> Address:
+        return self.null(target) if is_null_constant(value) else address(value).to(target)
+
+    def _redirect(self, variable: Cursor, pointer: Address) -> None:
+        tensors = variable.tensors
         if pointer.tensor not in tensors:
             tensors.append(pointer.tensor)
         if len(tensors) > 1 and variable.which is None:
-            variable.which = which = ir.Tensor(f"{variable.name}_array", ir.INT32, ())[()]
-            variable.home[:0] = ir.Alloc(which.tensor), ir.Store(which, ir.const(0, ir.INT32))
+            variable.which = _declared_first(variable, "array", ir.const(0, ir.INT32))
         if variable.which is None:
             variable.tensor = pointer.tensor
         elif variable.tensor is not pointer.tensor:
@@ -94,7 +118,7 @@ class Expressions(Context, ABC):
             case ir.DType():
                 return convert(value, type)
             case Pointer(target):
-                return address(value).to(target)
+                return self._pointer(value, target)
             case Array():
                 raise ir.ParseError("nothing can be converted to an array")
         return None
@@ -107,10 +131,12 @@ class Expressions(Context, ABC):
                 return meaning.element
             case Cursor(name, which=ir.Load(), tensor=None):
                 raise ir.ParseError(f"{name} changes arrays in this statement, which also reads it")
+            case Cursor(target=target, tensors=[], nulled=ir.Load() as nulled):
+                return replace(self.null(target), nulled=nulled)
             case Cursor(name, target, offset, tensor=tensor, has_moved=has_moved):
                 if tensor is None or not self.is_visible(tensor):
                     raise ir.ParseError(f"{name} points to nothing here")
-                first = Address(Place.of(tensor, target))
+                first = Address(Place.of(tensor, target), meaning.nulled or ir.FALSE)
                 return first.at_offset(offset) if has_moved else first
             case TypeName():
                 raise ir.ParseError("expected a value, not a type")
@@ -221,12 +247,28 @@ class Expressions(Context, ABC):
         if a is None or b is None:
             self.emit(ir.IfElse(condition, tuple(first), tuple(second)))
             return None
-        if isinstance(a, Address) and isinstance(b, Address):
-            if a.tensor is not b.tensor:
-                raise ir.ParseError("?: can choose between arrays only as `p = c ? a : b`")
-            return a.at_offset(self._chosen(condition, (first, a.offset), (second, b.offset)))
+        if isinstance(a, Address) or isinstance(b, Address):
+            return self._chosen_pointer(condition, (first, a), (second, b))
         a, b = arithmetic.balanced(number(a), number(b))
         return self._chosen(condition, (first, a), (second, b))
+
+    def _chosen_pointer(
+        self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr | Address]
+    ) -> Address:
+        pointers = [address(value) for _, value in branches if not is_null_constant(value)]
+        real = [each for each in pointers if not each.has_no_array]
+        if len({each.tensor for each in real}) > 1:
+            raise ir.ParseError("?: can choose between arrays only as `p = c ? a : b`")
+        model = next(iter(real + pointers), None) or self.null(None)
+        offsets, nulls = [], []
+        for effects, value in branches:
+            pointer = self._pointer(value, model.place.type)
+            offsets.append((effects, pointer.offset))
+            nulls.append((list[ir.Stmt](), pointer.nulled))
+        if any(flag is not ir.FALSE for _, flag in nulls):
+            condition = self.held(condition, "condition")
+        offset = self._chosen(condition, *offsets)
+        return replace(model.at_offset(offset), nulled=self._chosen(condition, *nulls))
 
     def _chosen(self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr]) -> ir.Expr:
         """One of two values, each with the statements that it needs first."""

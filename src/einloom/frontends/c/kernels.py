@@ -123,7 +123,11 @@ def _kernel(literal: Literal) -> ir.Func:
     )
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
-    func, written = (with_constants(each, literal.tables) for each in (func, written))
+    given = (False,) * len(literal.absent)
+    func, written = (
+        with_constants(replace(each, constants=given), literal.tables) for each in (func, written)
+    )
     restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
-    fallback = ir.Fallback(replace(written, aliased=True), restricted, in_bounds, nested)
+    original = replace(written, aliased=True)
+    fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
     return replace(with_blocks(func), fallback=fallback, handwritten=True)

@@ -8,7 +8,7 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.arithmetic import convert, truth
-from einloom.frontends.c.context import STEPS, Frame, changing_names
+from einloom.frontends.c.context import STEPS, Frame, changing_names, may_fuse
 from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
 from einloom.frontends.c.tokens import skippable
@@ -37,6 +37,7 @@ class Literal:
     func: ir.Func
     restricted: frozenset[int]  # the positions of the `restrict` parameters
     tables: tuple[np.ndarray, ...]  # what its first arrays hold
+    absent: dict[int, ir.Var]  # whether a pointer is null, by position; its last parameters
 
 
 def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
@@ -48,11 +49,15 @@ def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
             type = reader.result_type(node)
         result = ir.Tensor("result", type, ()) if type else None
         reader.inline(node, given, result[()] if result else None)
-    params, results = tuple(reader.parameters), (result,) if result else ()
-    stmts = (*(ir.Alloc(x, location=location) for x in reader.tables), *reader.prologue, *body)
+    stmts = (*reader.prologue, *body)
+    used, asked = ir.used_tensors(stmts), ir.variables_in(*ir.all_exprs(stmts))
+    arrays = [*reader.tables, *(each for each in reader.empty_arrays.values() if each in used)]
+    stmts = (*(ir.Alloc(each, location=location) for each in arrays), *stmts)
+    absent = {reader.parameters.index(p): x for p, x in reader.absent.items() if x in asked}
+    params, results = (*reader.parameters, *absent.values()), (result,) if result else ()
     func = ir.Func(name, params, results, stmts, strict_fp, location=location)
     restricted = [n for n, each in enumerate(_parameters(node)) if _is_restricted(each.type)]
-    return Literal(func, frozenset(restricted), tuple(reader.tables.values()))
+    return Literal(func, frozenset(restricted), tuple(reader.tables.values()), absent)
 
 
 def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
@@ -76,6 +81,11 @@ def _endings(items: list[c_ast.Node]) -> dict[str, list[c_ast.Node]]:
     return endings
 
 
+def _uses(function: c_ast.FuncDef, parameter: c_ast.Decl) -> int:
+    names = [each.name for each in descendants(function.body) if isinstance(each, c_ast.ID)]
+    return names.count(parameter.name)
+
+
 def _is_restricted(node: c_ast.Node) -> bool:
     return "restrict" in (node.dim_quals if isinstance(node, c_ast.ArrayDecl) else node.quals)
 
@@ -95,6 +105,7 @@ class Reader(Statements):
                 length = ir.Var(f"{node.name}_len", low=0)
                 tensor = ir.Tensor(node.name, dtype, (length, *extents))
                 value = Address(Place.of(tensor, type.target))
+                self.absent[tensor] = ir.Var(f"{node.name}_is_null", ir.BOOL)
             else:
                 value = ir.Var(node.name, layout(type)[0])
             self.parameters.append(value if isinstance(value, ir.Var) else tensor)
@@ -185,7 +196,8 @@ class Reader(Statements):
             for each, arg in zip(_parameters(node), args, strict=True):
                 value = self.converted(arg, self._parameter_type(each))
                 assert value is not None
-                self.frame.names[each.name] = value
+                shared = isinstance(value, ir.Expr) and may_fuse(value) and _uses(node, each) > 1
+                self.frame.names[each.name] = self.held(value, each.name) if shared else value
             return convert(self.value(node.body.block_items[0].expr), type)
 
     def _is_formula(self, node: object, callers: tuple[object, ...]) -> bool:
@@ -227,13 +239,29 @@ class Reader(Statements):
                 source = _repeated_byte(number(source), dtype)
             else:
                 source = self.held(address(source), "source")
-            count = self._size(as_index(args[2]) // ir.as_index(dtype.size))
+            size = as_index(args[2])
+            if not _is_multiple(size, dtype.size):
+                message = f"{name} must cover whole elements of {start.tensor.name}"
+                failure = ir.Failure(ir.ArgumentError, message, self.statement)
+                self.emit(ir.Check(ir.equal(size % dtype.size, 0), failure))
+            count = self._size(size // dtype.size)
             if name == "memmove":
                 copy = Address(self._allocate("moved", Array(dtype, count), False)).to(dtype)
                 self.fill(copy, count, source)
                 source = copy
             self.fill(self.held(start, "start"), count, source)
         return None
+
+
+def _is_multiple(size: ir.Expr, unit: int) -> bool:
+    match size:
+        case ir.Const(value):
+            return bool(value % unit == 0)
+        case ir.Cast(inner):
+            return inner.dtype.is_integer and _is_multiple(inner, unit)
+        case ir.Prim("mul", factors):
+            return any(_is_multiple(each, unit) for each in factors)
+    return unit == 1 or (size.dtype is ir.INDEX and ir.is_zero(size % unit))
 
 
 def _repeated_byte(byte: ir.Expr, type: ir.DType) -> ir.Expr:

@@ -24,9 +24,12 @@ def cursors_in(node: c_ast.Node, frame: Frame) -> list[Cursor]:
     return [meaning for name in names if isinstance(meaning := frame.names.get(name), Cursor)]
 
 
-def reach(cursors: list[Cursor]) -> list[tuple[int, bool]]:
+def reach(cursors: list[Cursor]) -> list[tuple[int, bool, bool]]:
     """What reading a pointer depends on. It only grows."""
-    return [(max(len(each.tensors), 1), each.has_moved) for each in cursors]
+    return [
+        (max(len(each.tensors), not each.nulled), each.has_moved, bool(each.nulled))
+        for each in cursors
+    ]
 
 
 def undecided(node: c_ast.Node, frame: Frame) -> list[Cursor]:

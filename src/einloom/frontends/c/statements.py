@@ -112,7 +112,7 @@ class Statements(Declarations, ABC):
         cases = _cases(node)
         value = self.held(promoted(integer(self.value(node.cond))), "switched")
         tests = {
-            case: ir.prim("eq", value, ir.const(self._constant(case.expr), value.dtype))
+            case: ir.prim("eq", value, ir.cast(self._constant(case.expr), value.dtype))
             for case in cases
             if isinstance(case, c_ast.Case)
         }

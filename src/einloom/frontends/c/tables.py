@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from einloom import ir
+from einloom.frontends.c.arithmetic import real
 
 _SHORTEST = 17  # numbers; with fewer, the compiler gains from seeing each
 _LIST = re.compile(rf"(=\s*\{{)([\w\s.,+-]{{{2 * _SHORTEST - 1},}})(?=\}})")
@@ -40,15 +41,13 @@ def _number(item: str) -> float | None:
         return int(item, 0)
     if not _REAL.fullmatch(item):
         return None
-    value = (float.fromhex if "x" in item else float)(item.removesuffix("f"))
-    if abs(value) > 3e38:
-        return None
-    return float(np.float32(value)) if item[-1] == "f" else value
+    value = real(item)
+    return None if abs(value) > 3e38 else value
 
 
 def with_constants(func: ir.Func, tables: Sequence[np.ndarray]) -> ir.Func:
     """The function's first arrays hold these tables, and become its last parameters."""
-    body, params, constants = list(func.loops), [], []
+    body, params, constants = list(func.loops), [], list(func.constants)
     arrays = [stmt for stmt in body if isinstance(stmt, ir.Alloc) and stmt.tensor.rank]
     written = ir.written_tensors(func.loops)
     for alloc, data in zip(arrays, tables, strict=False):

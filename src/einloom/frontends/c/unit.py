@@ -8,7 +8,7 @@ from pycparser import c_ast, c_parser
 
 from einloom import ir
 from einloom.frontends.c.library import TYPEDEFS
-from einloom.frontends.c.tokens import STANDARD_HEADERS, Preprocessed, skippable
+from einloom.frontends.c.tokens import Preprocessed, skippable
 from einloom.frontends.recursion import with_room
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -30,7 +30,7 @@ class Unit:
         self.faults: dict[str, ir.ParseError] = {}  # for each word of a declaration that failed
         self.tables, self._tokens = source.tables, source.tokens
         self._texts = [token.text for token in source.tokens]
-        self._missing = [name for name in source.missing_headers if name not in STANDARD_HEADERS]
+        self._missing = source.missing_headers
         self._typedefs = set(TYPEDEFS)
         self._closers = self._match_brackets()
         self._statements: dict[int, range] = {}  # the innermost one that each token is in
@@ -127,6 +127,7 @@ class Unit:
         for inner in descendants(node):
             if isinstance(inner, c_ast.Enum) and inner.values:
                 self.declarations.update((each.name, inner) for each in inner.values.enumerators)
+                self.declarations[f"enum {inner.name}"] = inner
 
     def _find_statement(self, start: int) -> int:
         """Notes the statement that starts at this token, and those in it. Tells where it stops."""

@@ -48,6 +48,17 @@ class Address:
     """The value of a pointer. Which tensor it points into is always known."""
 
     place: Place
+    nulled: ir.Expr = ir.FALSE  # whether the function has put a null pointer in its place
+    absent: ir.Expr = ir.FALSE  # whether the caller gave a null pointer for its tensor
+
+    @property
+    def is_null(self) -> ir.Expr:
+        return ir.any_of([self.nulled, self.absent])
+
+    @property
+    def has_no_array(self) -> bool:
+        """Whether nothing but a null pointer has been put in it."""
+        return self.nulled is not ir.FALSE and self.tensor.shape == (ir.as_index(0),)
 
     @property
     def tensor(self) -> ir.Tensor:
@@ -79,14 +90,14 @@ class Address:
         return self.at(tuple(indices))
 
     def at(self, indices: tuple[ir.Expr, ...]) -> Address:
-        return Address(replace(self.place, start=self.tensor[indices]))
+        return replace(self, place=replace(self.place, start=self.tensor[indices]))
 
     def at_offset(self, offset: ir.Expr) -> Address:
         rank = self.tensor.rank
         return self.at((*[ir.as_index(0)] * (rank - 1), offset)[:rank])
 
     def to(self, type: Type) -> Address:
-        return Address(replace(self.place, type=type))
+        return replace(self, place=replace(self.place, type=type))
 
 
 @dataclass(eq=False)
@@ -101,6 +112,7 @@ class Cursor:
     which: ir.Load | None = None  # its tensor's place among those, once there are several
     tensor: ir.Tensor | None = None  # its tensor, where that is known
     has_moved: bool = False  # from the start of a tensor
+    nulled: ir.Load | None = None  # whether it is null, once it has been given a null pointer
 
 
 Value = ir.Expr | Address | None  # None is what a void function gives
@@ -136,6 +148,12 @@ def address(value: Value) -> Address:
     if not isinstance(value, Address):
         raise ir.ParseError("expected an array, or a pointer into one")
     return value
+
+
+def is_null_constant(value: Value) -> bool:
+    if isinstance(value, Address):
+        return value.nulled is ir.TRUE
+    return value is not None and not value.dtype.is_inexact and ir.is_zero(value)
 
 
 def integer(value: Value) -> ir.Expr:
