@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from torch_oracle import F, agrees, assert_same, compiled, nn, perturbed, randn, torch
+from torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
 from einloom.driver.staged import Staged

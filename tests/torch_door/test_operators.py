@@ -152,6 +152,53 @@ def test_pooling_and_resizing():
     agrees(function, randn(2, 3, 6, 7))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_resizes_pick_and_blend_eager_modes_pixels(dynamic):
+    def function(small, large, extreme):
+        return (
+            *(F.interpolate(x, scale_factor=(1.3, 2.2)) for x in (small, large)),
+            F.interpolate(small, scale_factor=(1.3, 2.2), mode="bilinear"),
+            F.interpolate(small, scale_factor=(1.3, 2.2), mode="nearest-exact"),
+            F.interpolate(small, (5, 7), mode="bicubic"),
+            F.interpolate(extreme, scale_factor=2, mode="linear"),
+        )
+
+    args = randn(1, 2, 3, 4), randn(1, 2, 3, 70), torch.tensor([[[3e38, -3e38, 1, inf, 2, 3]]])
+    assert_same(compiled(function, dynamic=dynamic)(*args), function(*args))
+
+
+def test_bytes_are_blended_by_pytorch():
+    def function(x):
+        return [F.interpolate(x, (9, 11), mode=mode) for mode in ("bilinear", "bicubic")]
+
+    x = (randn(1, 3, 5, 6) * 40 + 128).byte()
+    with pytest.warns(UserWarning, match="upsample_bi"):
+        assert_same(compiled(function, strict=False)(x), function(x), 0)
+
+
+def test_a_transposed_convolution_keeps_a_nan_within_its_reach():
+    def function(x, w):
+        settings = [((2, 2), 1), ((4, 1), (1, 2)), ((2, 3), (2, 2))]
+        return [F.conv_transpose2d(x, w, None, stride, 1, 0, 2, gap) for stride, gap in settings]
+
+    x = randn(1, 4, 5, 6)
+    x[0, 0, 2, 3], x[0, 3, 0, 1] = nan, inf
+    agrees(function, x, randn(4, 3, 3, 3))
+
+
+def test_a_pool_points_at_its_last_nan():
+    x = randn(1, 1, 4, 4)
+    x[0, 0, :2, 1] = nan
+    agrees(lambda x: (F.max_pool2d(x, 2, return_indices=True), torch.cdist(x, -x, inf)), x)
+
+
+def test_statistics_neither_overflow_nor_cancel_where_pytorchs_do_not():
+    def function(x):
+        return (x * 1e25).std(), (x * 1e-25).std(0) * 1e25, (x + 3e6).var(0)
+
+    agrees(function, randn(300, 3))
+
+
 def test_attention_with_masks_and_shared_keys():
     def function(q, k, mask):
         attend = F.scaled_dot_product_attention

@@ -16,6 +16,7 @@ from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.nodes import example, location_of, tensors_of
 from einloom.frontends.torch.partition import partitioned
+from einloom.frontends.torch.resizing import resize_as_eager
 from einloom.storage.torch_arrays import has_tangent, is_tensor
 
 Compiled = Callable[..., Any]
@@ -48,6 +49,7 @@ class Backend:
             _check_devices(module)
         except ir.Error as error:
             return partial(_fail, error.with_traceback(None))
+        resize_as_eager(module)
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
         # Weights that are being trained change at each step, so nothing is gained by packing them.

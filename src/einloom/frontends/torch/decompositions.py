@@ -1,5 +1,6 @@
 """The operators that PyTorch writes out for us in terms of simpler ones."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -15,9 +16,9 @@ _MORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional addmv
     as_strided_copy batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm narrow_copy
     permute_copy tril_indices triu_indices unbind_copy view_copy
-    upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_trilinear3d
-    upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
+# These would give other results than eager mode does. `resizing` has seen to the usual resizes.
+_UNFAITHFUL = re.compile(r"_?upsample_\w+")
 
 
 @cache
@@ -32,4 +33,5 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         operator: decomposition
         for operator, decomposition in {**core, **more}.items()
         if not row_for(operator) and torch.Tag.nondeterministic_seeded not in operator.tags
+        if not _UNFAITHFUL.fullmatch(operator.__name__.partition(".")[0])
     }

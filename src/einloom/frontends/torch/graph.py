@@ -103,6 +103,11 @@ def widened(value: Value) -> Value:
     return value.cast(value.dtype.working)
 
 
+def in_double(value: Value) -> Value:
+    """For the running totals and statistics that PyTorch keeps in double precision."""
+    return value.cast(ir.dtype("complex128") if value.dtype.kind == "complex" else ir.FLOAT64)
+
+
 def axis_of(dim: int, rank: int) -> int:
     return dim % max(rank, 1)
 

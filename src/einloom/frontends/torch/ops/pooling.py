@@ -59,7 +59,7 @@ def _pooled(graph: Graph, combiner: str, x: Value, shape: Shape, reaches: list[_
 
 
 def _places(graph: Graph, x: Value, peaks: Value, reaches: list[_Reach]) -> Value:
-    """Where each maximum first is, counted through the image in row-major order."""
+    """Where each maximum first is, or the last NaN, counted through the image by rows."""
     count, first = len(reaches), ir.reducer("min", ir.INDEX)
     nowhere, image = first.identity[0], x.shape[-count:]
     items = _gathered(peaks.shape, reaches, x.at, ir.const(0, x.dtype))
@@ -69,11 +69,13 @@ def _places(graph: Graph, x: Value, peaks: Value, reaches: list[_Reach]) -> Valu
 
     def candidate(point: Indices) -> ir.Expr:
         item, peak = items.at(point), peaks.at(point[: x.rank])
-        is_peak = ir.any_of([ir.prim("eq", item, peak), ir.prim("ne", item, item)])
-        return ir.select(is_peak, places.at(point), nowhere)
+        place = places.at(point)
+        number = ir.select(ir.prim("eq", item, peak), place, nowhere)
+        return ir.select(ir.prim("ne", item, item), ir.prim("not", place), number)
 
     candidates = Value(ir.INDEX, items.shape, candidate)
-    return graph.reduce("places", first, candidates, range(x.rank, items.rank))
+    found = graph.reduce("places", first, candidates, range(x.rank, items.rank))
+    return graph.map(lambda place: ir.prim("max", place, ir.prim("not", place)), found)
 
 
 def _reaching_all(graph: Graph, sliding: list[Window], old: Shape, new: Shape) -> list[Window]:

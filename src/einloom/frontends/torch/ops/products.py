@@ -95,7 +95,9 @@ def _distances(graph: Graph, a: Value, b: Value, p: float, mode: int | None) -> 
         gap = ir.prim("abs", ir.prim("sub", x, y))
         if p == 0:
             return ir.prim("min", ir.prim("ceil", gap), like(gap, 1))
-        return gap if p == math.inf else power(gap, like(gap, p))
+        if p == math.inf:  # PyTorch passes over a NaN
+            return ir.select(ir.prim("eq", gap, gap), gap, like(gap, 0))
+        return power(gap, like(gap, p))
 
     rows = graph.reshape(widened(a), (*a.shape[:-1], ONE, a.shape[-1]))
     columns = graph.reshape(widened(b), (*b.shape[:-2], ONE, *b.shape[-2:]))

@@ -15,6 +15,7 @@ from einloom.frontends.torch.graph import (
     Number,
     axes_of,
     axis_of,
+    in_double,
     scalar,
     widened,
     with_axis,
@@ -23,9 +24,6 @@ from einloom.frontends.torch.table import implements
 from einloom.frontends.values import ZERO, Indices, Value
 
 Dims = int | Sequence[int] | None
-
-# A running total's errors pile up, so PyTorch keeps it in double precision.
-_RUNNING_TYPES = {ir.FLOAT32: ir.FLOAT64, ir.dtype("complex64"): ir.dtype("complex128")}
 
 
 def _fold(
@@ -77,7 +75,7 @@ for _extreme in ("max", "min"):
 def _var_mean(
     graph: Graph, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: Any = False
 ) -> tuple[Value, Value]:
-    x, axes = widened(x), axes_of(dim, x.rank)
+    x, axes = in_double(x), axes_of(dim, x.rank)
     mean = layers.mean(graph, x, axes)
     total = layers.folded(graph, "add", graph.map(layers.squared_gap, x, mean), axes)
     count = scalar(ir.product(x.shape[axis] for axis in axes), total.dtype)
@@ -85,13 +83,20 @@ def _var_mean(
     return graph.apply("div", total, ir.prim("max", spare, scalar(0, total.dtype))), mean
 
 
+@implements("std_mean.correction")
+def _std_mean(graph: Graph, *args: Any, **kwargs: Any) -> tuple[Value, Value]:
+    variance, mean = _var_mean(graph, *args, **kwargs)
+    return graph.apply("sqrt", variance), mean
+
+
 implements("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0])
+implements("std.correction")(lambda *args, **kwargs: _std_mean(*args, **kwargs)[0])
 
 
 def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
     x = with_axis(widened(x.cast(graph.dtype)))
     if combiner in ("add", "mul"):
-        x = x.cast(_RUNNING_TYPES.get(graph.dtype, x.dtype))
+        x = in_double(x) if graph.dtype.name in ("float32", "complex64") else x
     return graph.scan(graph.name, ir.reducer(combiner, x.dtype), x, axis_of(dim, x.rank))
 
 
