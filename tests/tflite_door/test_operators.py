@@ -275,3 +275,52 @@ def test_sparse_weights(tmp_path):
         vars(m.graph.tensors[-1]).update(shape=[3, 12], sparsity=layout)
         m.give(m.op("ADD", [m.input((3, 12)), m.op("DENSIFY", [stored])], None, options("Add")))
     m.check(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Add", "Sub"])
+def test_scales_that_are_powers_of_two(tmp_path, name):
+    m = Model()
+    for scales in [(2**-12, 2**-9), (2**-9, 2**-10), (1.0004 * 2**-11, 2**-9), (2**-9, 0.001)]:
+        pair = [m.input((200,), "int16", scale=each) for each in scales]
+        tables = [options(name), options(name, fusedActivationFunction=RELU1), None]
+        for table in [*tables, options(name, potScaleInt16=False)]:
+            m.give(m.op(name.upper(), pair, m.tensor("int16", (), 2**-9), table), scales)
+    m.check(tmp_path)
+
+
+def test_the_ends_of_a_range(tmp_path):
+    m = Model()
+    x = m.given(np.array([np.nan, np.inf, -np.inf, -0.0, 3e9, -3e9, 300.7, -1.5, 127.5], "f"))
+    for to in ("int8", "uint8", "int16", "int32", "uint32", "int64"):
+        m.give(m.op("CAST", [x], m.tensor(to)), to)
+    m.give(m.op("POW", [x, np.float32(0.5)]), "pow")
+    large = m.given(np.array([[2**30] * 4, [-1, -2, 0, -7]], "int32"))
+    m.give(m.op("MEAN", [large, [1]], None, options("Reducer")), "mean")
+    for stop, step in np.float32([(0.3, 0.1), (1, 0.04)]):
+        m.give(m.op("RANGE", [m.constant(np.float32(0)), stop, step]), "range")
+    for dtype in ("int8", "int16"):
+        codes = m.given(np.arange(120).astype(dtype), scale=0.03)
+        m.give(m.op("SQRT", [codes], m.tensor(dtype, (), 0.021)), "sqrt")
+    m.check(tmp_path)
+
+
+def test_an_offset_counts_from_where_a_slice_starts(tmp_path):
+    m = Model()
+    x = m.input((7,))
+    for mask in (0, 1):
+        for ends in [(-2, 2, 1), (9, -3, -1), (-9, 5, 2), (4, -2, -1)]:
+            table = options("StridedSlice", offset=True, beginMask=mask)
+            m.give(m.op("STRIDED_SLICE", [x, *[[n] for n in ends]], None, table), (mask, ends))
+    m.check(tmp_path)
+
+
+def test_transposed_convolutions_that_accumulate_otherwise(tmp_path):
+    m = Model()
+    for dtype, sums in [("int16", "INT32"), ("int16", "INT64"), ("float32", "FLOAT32")]:
+        for per_channel in (True, False):
+            x = m.input((2, 4, 4, 8), dtype)
+            weights, _, out = m.weights(x, (5, 3, 3, 8), per_channel=per_channel, dtype="int8")
+            kind = getattr(schema.TensorType, sums)
+            table = options("TransposeConv", strideH=2, strideW=1, quantizedBiasType=kind)
+            m.give(m.op("TRANSPOSE_CONV", [[2, 8, 4, 5], weights, x], out, table), sums)
+    m.check(tmp_path)

@@ -196,6 +196,7 @@ def _options(operator: str, tag: int, table: Table | None) -> SimpleNamespace:
             value = table.vector(field, "i")[: ir.Tensor.MAX_RANK + 1].tolist() if table else []
         else:
             default = schema.DEFAULTS.get(name, 0)
-            value = table.number(field, code, default) if table else default
+            # LiteRT clears the flags of a table that is absent, whatever the schema's defaults.
+            value = table.number(field, code, default) if table else default * (code != "?")
         setattr(options, name, value)
     return options

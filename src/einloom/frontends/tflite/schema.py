@@ -51,18 +51,20 @@ class Options(NamedTuple):
 _STRIDES = "padding:b stride_w:i stride_h:i"
 _DILATIONS = "dilation_w:i dilation_h:i"
 
-DEFAULTS = {"dilation_w": 1, "dilation_h": 1}  # where not zero
+DEFAULTS = {"dilation_w": 1, "dilation_h": 1, "pot_scale": True}  # where not zero
 
 _OPTIONS = {
-    "CONV_2D": Options(1, f"{_STRIDES} activation:b {_DILATIONS}"),
+    "CONV_2D": Options(1, f"{_STRIDES} activation:b {_DILATIONS} bias_type:b"),
     "DEPTHWISE_CONV_2D": Options(2, f"{_STRIDES} multiplier:i activation:b {_DILATIONS}"),
     "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": Options(
         5, f"{_STRIDES} width:i height:i activation:b"
     ),
-    "FULLY_CONNECTED": Options(8, "activation:b weights_format:b keep_dims:? asymmetric:?"),
+    "FULLY_CONNECTED": Options(
+        8, "activation:b weights_format:b keep_dims:? asymmetric:? bias_type:b"
+    ),
     "SOFTMAX": Options(9, "beta:f"),
     "CONCATENATION": Options(10, "axis:i activation:b"),
-    "ADD": Options(11, "activation:b"),
+    "ADD": Options(11, "activation:b pot_scale:?"),
     "L2_NORMALIZATION": Options(12, "activation:b"),
     "LOCAL_RESPONSE_NORMALIZATION": Options(13, "radius:i bias:f alpha:f beta:f"),
     "RESIZE_BILINEAR": Options(15, "height:i width:i align_corners:? half_pixel_centers:?"),
@@ -71,11 +73,11 @@ _OPTIONS = {
     "MUL": Options(21, "activation:b"),
     "GATHER": Options(23, "axis:i batch_dims:i"),
     "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL": Options(27, "keep_dims:?"),
-    "SUB": Options(28, "activation:b"),
+    "SUB": Options(28, "activation:b pot_scale:?"),
     "DIV": Options(29, "activation:b"),
     "SQUEEZE": Options(30, "axes:*"),
     "STRIDED_SLICE": Options(32, "begin:i end:i ellipsis:i new_axis:i shrink:i offset:?"),
-    "TRANSPOSE_CONV": Options(49, f"{_STRIDES} activation:b"),
+    "TRANSPOSE_CONV": Options(49, f"{_STRIDES} activation:b bias_type:b"),
     "PACK": Options(59, "count:i axis:i"),
     "ONE_HOT": Options(61, "axis:i"),
     "UNPACK": Options(64, "count:i axis:i"),

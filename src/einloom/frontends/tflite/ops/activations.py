@@ -97,6 +97,14 @@ def _abs_table(node: Node, x: np.ndarray) -> np.ndarray:
     return Multiplier.of(ratio(node.output, node.input(0))).times(np.abs(x))
 
 
+def _sqrt(node: Node) -> Value:
+    def in_whole_steps(x: Expr) -> Expr:
+        step = like(x, float(scale_of(node.output)))
+        return prim("mul", prim("trunc", prim("div", prim("sqrt", x), step)), step)
+
+    return _unary(in_whole_steps if is_quantized(node.output) else partial(prim, "sqrt"))(node)
+
+
 def _gelu(node: Node) -> Value:
     return _unary(activations.tanh_gelu if node.options.approximate else activations.gelu)(node)
 
@@ -111,6 +119,7 @@ OPERATORS: dict[str, Build] = {
     "GELU": _gelu,
     "ELU": _unary(activations.elu),
     "LOGISTIC": _unary(expit),
+    "SQRT": _sqrt,
     "RSQRT": _unary(rsqrt),
     "ROUND": _unary(partial(prim, "rint")),
     "ABS": _unary(partial(prim, "abs"), "if", _abs_table),
@@ -123,6 +132,6 @@ OPERATORS: dict[str, Build] = {
     "COMPLEX_ABS": partial(_plain, partial(prim, "abs"), "c"),
     **{
         op.upper(): _unary(partial(prim, op))
-        for op in ("tanh", "exp", "log", "sqrt", "sin", "cos", "floor", "ceil")
+        for op in ("tanh", "exp", "log", "sin", "cos", "floor", "ceil")
     },
 }

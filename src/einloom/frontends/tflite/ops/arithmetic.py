@@ -6,10 +6,12 @@ from functools import partial, reduce
 import numpy as np
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.formulas.activations import leaky_relu
 from einloom.frontends.formulas.ufuncs import FORMULAS, like
 from einloom.frontends.layers import squared_gap
 from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite.fixed_point import shift
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
 from einloom.frontends.tflite.quantized import (
     centred,
@@ -66,9 +68,32 @@ def _span(node: Node, times: int = 1) -> quantized.Limits:
     return quantized.within(((1 << node.input(0).dtype.bits) - 1) * times)
 
 
+def _shifts_to_output(node: Node) -> list[int] | None:
+    """For int16s whose scales are powers of two, if at most one is finer than the output's."""
+    if not node.options.pot_scale or is_byte(node.output):
+        return None
+    powers = np.log2([scale_of(each) for each in (node.input(0), node.input(1), node.output)])
+    *own, last = whole = np.rint(powers).astype(int)
+    shifts = [int(last - each) for each in own]
+    return shifts if abs(powers - whole).max() < 1e-3 and min(shifts) == 0 else None
+
+
+def _add_shifted(op: str, node: Node, shifts: list[int]) -> Value:
+    """The finer input is rounded first."""
+    limits = quantized.stored_range(node.output, *quantized.real_range(node))
+
+    def formula(*pair: Expr) -> Expr:
+        a, b = (shift(x, like(x, min(n, 30))) for x, n in zip(pair, shifts, strict=True))
+        return quantized.narrowed(node.output, *limits, prim(op, a, b))
+
+    return node.builder.elementwise(op, formula, [centred(node.input(0)), centred(node.input(1))])
+
+
 def _add(op: str, node: Node) -> Value:
     if not _is_integer(node):
         return _plain(partial(prim, op), "iuf", node)
+    if (shifts := _shifts_to_output(node)) is not None:
+        return _add_shifted(op, node, shifts)
     bits = 20 if is_byte(node.output) else 15
     values, scale = _aligned(node, bits)
     total = node.builder.elementwise(op, partial(prim, op), values)
@@ -124,6 +149,24 @@ def _select(node: Node) -> Value:
     return node.builder.elementwise("select", ir.select, [condition, a.value, b.value])
 
 
+def _power(base: Expr, exponent: Expr) -> Expr:
+    return (ieee.power if base.dtype.kind == "float" else FORMULAS[np.power])(base, exponent)
+
+
+def _cast(node: Node) -> Value:
+    x, dtype = node.input(0).value, node.output.dtype
+    if x.dtype.kind != "float" or not dtype.is_integer:
+        return node.builder.store(x.cast(dtype), None)
+
+    def saturated(real: Expr) -> Expr:
+        """A NaN becomes the greatest integer."""
+        low, high = dtype.limits
+        whole = ir.cast(prim("max", real, like(real, low)), dtype)
+        return ir.select(prim("lt", real, like(real, high)), whole, ir.const(high, dtype))
+
+    return node.builder.elementwise("cast", saturated, [x.cast(x.dtype.working)])
+
+
 def _quantize(node: Node) -> Value:
     x = node.input(0)
     require(node.output.quantization, "its output has no scale")
@@ -157,7 +200,7 @@ OPERATORS: dict[str, Build] = {
     "DIV": through_floats(partial(_plain, partial(prim, "div"), "iuf")),
     "FLOOR_DIV": _on_reals(np.floor_divide),
     "FLOOR_MOD": _on_reals(np.remainder),
-    "POW": _on_reals(np.power, "if"),
+    "POW": through_floats(partial(_plain, _power, "if")),
     "ATAN2": _on_reals(np.arctan2, "f"),
     "MAXIMUM": partial(_plain, partial(prim, "max"), "iuf"),
     "MINIMUM": partial(_plain, partial(prim, "min"), "iuf"),
@@ -174,7 +217,7 @@ OPERATORS: dict[str, Build] = {
     "LOGICAL_OR": partial(_plain, partial(prim, "or"), "b"),
     "SELECT": _select,
     "SELECT_V2": _select,
-    "CAST": lambda node: node.builder.store(node.input(0).value.cast(node.output.dtype), None),
+    "CAST": _cast,
     "QUANTIZE": _quantize,
     "DEQUANTIZE": _dequantize,
     "DENSIFY": _densify,

@@ -53,8 +53,10 @@ def _strided_slice(node: Node) -> Value:
             shape.append(1)
             continue
         first = None if masks.begin >> n & 1 else start
-        last = None if masks.end >> n & 1 else stop + start * masks.offset
+        last = None if masks.end >> n & 1 else stop
         places = range(x.shape[axis])[first:last:step]
+        if masks.offset:  # the end counts from where the slice really starts
+            places = range(x.shape[axis])[first::step][: len(range(0, stop, step))]
         if masks.shrink >> n & 1:
             places = range(x.shape[axis])[first:][:1]
             require(places, f"the index {start} is outside the shape {x.shape}")

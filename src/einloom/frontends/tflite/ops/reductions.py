@@ -47,8 +47,13 @@ def _total(node: Node) -> Value:
     terms = math.prod(x.shape[axis] for axis in _axes(node))
     count = max(terms, 1) if node.name == "MEAN" else 1
     if not is_quantized(x):
-        total = _reduce("add", "iuf", node)
-        return node.builder.elementwise("mean", lambda a: prim("div", a, like(a, count)), [total])
+        require(x.dtype.kind[0] in "iuf" and x.dtype is not ir.FLOAT16, f"it can't add {x.dtype}")
+        wide = ir.INT64 if x.dtype.is_integer and x.dtype.bits < 64 else x.dtype
+
+        def mean(total: Expr) -> Expr:
+            return ir.cast(prim("div", total, like(total, count)), x.dtype)
+
+        return node.builder.elementwise("mean", mean, [_folded(node, "add", x.value.cast(wide))])
     same_type(x, node.output)
     fraction, exponent = Multiplier.of(quantized.ratio(node.output, x))
     lost = min(count.bit_length() - 1, 32, 31 + int(exponent))

@@ -134,7 +134,8 @@ def _range(node: Node) -> Value:
     dtype = node.input(0).dtype
     require(dtype in (ir.FLOAT32, ir.INT32, ir.INT64), f"it can't count in {dtype}")
     require(start.dtype == stop.dtype == step.dtype, "its inputs must have one type")
-    count = np.ceil((stop.item() - start.item()) / np.float64(step.item()))
+    real = np.float32 if dtype is ir.FLOAT32 else np.float64
+    count = np.ceil(real(stop.item() - start.item()) / real(step.item()))
     require(np.isfinite(count), "it never reaches its limit")
     first, each = ir.const(start.item(), dtype), ir.const(step.item(), dtype)
 

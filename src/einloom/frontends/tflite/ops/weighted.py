@@ -14,6 +14,7 @@ from einloom.frontends.tflite.model import Quantization
 from einloom.frontends.tflite.node import Build, Node, Operand, as_shape, require, same_type
 from einloom.frontends.tflite.ops.windows import windows
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
+from einloom.frontends.tflite.schema import TYPES
 from einloom.frontends.values import ZERO, Value
 from einloom.ir import Expr, prim
 
@@ -47,13 +48,13 @@ def _float_sums(node: Node, x: Value, weights: Operand, sums: Products) -> Value
 
     if (known := weights.quantization) is None:
         return from_zero(x, weights.value)
-    if weights.dtype is not ir.dtype("int8") or node.name == "TRANSPOSE_CONV":
+    if weights.dtype is not ir.dtype("int8"):
         return from_zero(x, quantized.dequantized(node.builder, weights))
     require(len(known.scales) == 1 or known.axis == 0, "its scales are not by output channel")
     if node.name == "FULLY_CONNECTED":
         row, asymmetric = [x.rank - 1], node.options.asymmetric
     else:
-        row, asymmetric = [1, 2, 3], len(known.scales) > 1 or node.name == "DEPTHWISE_CONV_2D"
+        row, asymmetric = [1, 2, 3], len(known.scales) > 1 or node.name != "CONV_2D"
     return hybrid.products(node.builder, x, row, weights, from_zero, asymmetric=asymmetric)
 
 
@@ -65,7 +66,8 @@ def _integer_layer(
         raise ir.ParseError("its input is quantized, so its weights and its output must be")
     require(len(known.scales) == 1 or known.axis == 0, "its scales are not by output channel")
     require(bias is None or bias.dtype in (ir.INT32, ir.INT64), "its bias must be int32 or int64")
-    wide = bias.dtype if bias else ir.INT32 if x.dtype.bits == 8 else ir.INT64
+    is_narrow = x.dtype.bits == 8 or vars(node.options).get("bias_type") == TYPES.index("int32")
+    wide = bias.dtype if bias else ir.INT32 if is_narrow else ir.INT64
     factor = np.float64(scale_of(x)) * known.scales / np.float64(scale_of(node.output))
     is_dense = node.name == "FULLY_CONNECTED"
     if (
