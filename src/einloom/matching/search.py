@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from einloom import analysis, ir, plan
 from einloom.analysis.unification import ARITHMETIC, DEPENDENCES, assignment
+from einloom.ir.stack import roomy
 from einloom.matching import builtin
 from einloom.matching.candidates import Rejection, candidates
 from einloom.matching.steps import carry_out, prepare
@@ -53,6 +54,7 @@ class Matching:
         return "\n".join(f"line {each.line}: {each}" for each in self._findings)
 
 
+@roomy
 def match(
     source: ir.Module | ir.Func, patterns: str | Pattern | Iterable[str | Pattern] = "cblas"
 ) -> Matching:

@@ -9,9 +9,11 @@ from einloom.frontends.script import folds
 from einloom.frontends.script.printer import script_text
 from einloom.frontends.script.scalars import in_normal_form
 from einloom.ir.rewrite import access_like
+from einloom.ir.stack import roomy
 from einloom.plan import as_loops
 
 
+@roomy
 def structural_equal(a: Any, b: Any, map_free_vars: bool = False) -> bool:
     """Whether two modules, or two functions, are the same program."""
     if isinstance(a, ir.Module) and isinstance(b, ir.Module):
@@ -23,6 +25,7 @@ def structural_equal(a: Any, b: Any, map_free_vars: bool = False) -> bool:
     return _Renamer(pool).func(first) == _Renamer(pool).func(second)
 
 
+@roomy
 def assert_structural_equal(a: Any, b: Any, map_free_vars: bool = False) -> None:
     """Raises ValueError, with the lines that differ, unless `structural_equal(a, b)`."""
     if not structural_equal(a, b):

@@ -8,11 +8,13 @@ from itertools import dropwhile
 from einloom import analysis, ir
 from einloom.frontends.script import folds, unstored
 from einloom.ir.measuring import check_limits
+from einloom.ir.stack import roomy
 from einloom.lower import safeguard
 
 Path = tuple[ir.Stmt, ...]  # the statements around a block, outermost first
 
 
+@roomy
 def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
     """The function with each init where its loops put it, and with what is proved noted down."""
 

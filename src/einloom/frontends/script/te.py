@@ -17,6 +17,7 @@ from einloom.frontends.script.signature import as_parameter, check_variables, ne
 from einloom.frontends.script.spelling import Speller
 from einloom.frontends.script.words import T
 from einloom.ir.measuring import check_limits
+from einloom.ir.stack import roomy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -184,6 +185,7 @@ def comm_reducer(
     return reduce
 
 
+@roomy
 def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
     """The function that takes these tensors and scalars, and fills those that are computed."""
     listed = [op.tensor if isinstance(op, Tensor) else getattr(op, "expr", op) for op in ops]

@@ -40,8 +40,10 @@ def _function(code: Code, name: str, func: ir.Func) -> str:
     buffers = set(func.params) if region is None else {param for param, _ in region.updates}
     arguments = [_argument(code, param, param in buffers) for param in func.arguments]
     for param, data in zip(func.params[len(arguments) :], func.constants, strict=True):
-        assert isinstance(param, ir.Tensor)
-        _constant(code, param, data, param in buffers)
+        if isinstance(param, ir.Var):  # whether a pointer of C is null, which no memref is
+            code.variables[param] = code.early("arith.constant false", "i1", param.name)
+        else:
+            _constant(code, param, data, param in buffers)
     _check_requirements(code, func)
     results = write_loops(code, func) if region is None else _write_region(code, func, region)
     code.line(f"return {typed(results)}")
