@@ -5,47 +5,12 @@ import sys
 
 import numpy as np
 import pytest
-from matched import assert_agree, kernel, names, operands
+from matched import COLUMNS, DEPTH, LOWER, NESTS, ROWS, UP, assert_agree, kernel, names, operands
 
 import einloom as el
 from einloom import ir
 from einloom.interp import evaluate, externs
 from einloom.matching.builtin import cblas
-
-ROWS, UP = "for (int i = 0; i < m; i++)", "for (int i = m - 1; i >= 0; i--)"
-COLUMNS, DEPTH = "for (int j = 0; j < n; j++)", "for (int p = 0; p < k; p++)"
-BEFORE, AFTER = "for (int p = 0; p < i; p++)", "for (int p = i + 1; p < m; p++)"
-LOWER, UPPER = "for (int j = 0; j <= i; j++)", "for (int j = i; j < m; j++)"
-RANK_1 = "C[i][j] = C[i][j] + alpha * A[i][p] * A[j][p];"
-RANK_2 = "C[i][j] = C[i][j] + alpha * (A[i][p] * B[j][p] + B[i][p] * A[j][p]);"
-MULTIPLY, SCALE = "B[i][j] = B[i][j] + A[i][p] * B[p][j];", "B[i][j] *= A[i][i];"
-SOLVE, DIVIDE = "B[i][j] = B[i][j] - A[i][p] * B[p][j];", "B[i][j] /= A[i][i];"
-SOLVE_1, DIVIDE_1 = "x[i] = x[i] - A[i][p] * x[p];", "x[i] /= A[i][i];"
-
-NESTS = {
-    "gemm": f"{ROWS} {COLUMNS} {DEPTH} C[i][j] = C[i][j] + alpha * A[i][p] * B[p][j];",
-    "syrk_lower": f"{ROWS} {LOWER} {DEPTH} {RANK_1}",
-    "syrk_upper": f"{ROWS} {UPPER} {DEPTH} {RANK_1}",
-    "syr2k_lower": f"{ROWS} {LOWER} {DEPTH} {RANK_2}",
-    "syr2k_upper": f"{ROWS} {UPPER} {DEPTH} {RANK_2}",
-    "trmm_lower": f"{UP} {COLUMNS} {{ {SCALE} {BEFORE} {MULTIPLY} }}",
-    "trmm_upper": f"{ROWS} {COLUMNS} {{ {SCALE} {AFTER} {MULTIPLY} }}",
-    "trmm_lower_unit": f"{UP} {COLUMNS} {BEFORE} {MULTIPLY}",
-    "trmm_upper_unit": f"{ROWS} {COLUMNS} {AFTER} {MULTIPLY}",
-    "trsm_lower": f"{ROWS} {COLUMNS} {{ {BEFORE} {SOLVE} {DIVIDE} }}",
-    "trsm_upper": f"{UP} {COLUMNS} {{ {AFTER} {SOLVE} {DIVIDE} }}",
-    "trsm_lower_unit": f"{ROWS} {COLUMNS} {BEFORE} {SOLVE}",
-    "trsm_upper_unit": f"{UP} {COLUMNS} {AFTER} {SOLVE}",
-    "trsv_lower": f"{ROWS} {{ {BEFORE} {SOLVE_1} {DIVIDE_1} }}",
-    "trsv_upper": f"{UP} {{ {AFTER} {SOLVE_1} {DIVIDE_1} }}",
-    "trsv_lower_unit": f"{ROWS} {BEFORE} {SOLVE_1}",
-    "trsv_upper_unit": f"{UP} {AFTER} {SOLVE_1}",
-    "gemv": f"{ROWS} {COLUMNS} y[i] = y[i] + alpha * A[i][j] * x[j];",
-    "ger": f"{ROWS} {COLUMNS} A[i][j] = A[i][j] + alpha * x[i] * y[j];",
-    "dot": f"{COLUMNS} C[1][2] = C[1][2] + x[j] * y[j];",
-    "axpy": f"{COLUMNS} y[j] = y[j] + alpha * x[j];",
-    "scal": f"{COLUMNS} x[j] = x[j] * alpha;",
-}
 
 # Each change is a list of replacements, of which the first that applies is made.
 CHANGES = {
@@ -223,3 +188,60 @@ def test_without_openblas_the_error_says_what_to_install(monkeypatch):
     with pytest.raises(el.Error, match="pip install scipy-openblas32"):
         el.build(found.schedule)
     assert_agree(el.interpret(found.schedule.mod), kernel(NESTS["axpy"]), operands())
+
+
+def both_runs(nest):
+    found = el.match(kernel(nest))
+    assert len(found.matches) == 1
+    return el.build(found.schedule), through_the_library(found)
+
+
+def blank(alpha=1.0):
+    return [16, 16, 16, alpha, *np.zeros((3, 20, 20)), *np.zeros((2, 40))]
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_trmm_does_not_spread_a_value_across_the_diagonal(special):
+    for run in both_runs(NESTS["trmm_upper"]):
+        *_, A, B, _, _, _ = args = blank()
+        A[:], B[:], B[1, 2] = 1, 1, special
+        wanted = np.cumsum(B[15::-1, :16], 0)[::-1]
+        run(*args)
+        np.testing.assert_array_equal(B[:16, :16], wanted)
+
+
+@pytest.mark.parametrize("diagonal", [2.0**-1060, 1.5 * 2.0**1023])
+def test_trsm_divides_by_a_diagonal_that_has_no_reciprocal(diagonal):
+    for run in both_runs(NESTS["trsm_lower"]):
+        *_, A, B, _, _, _ = args = blank()
+        np.fill_diagonal(A, diagonal)
+        B[:] = diagonal
+        run(*args)
+        assert (B[:16, :16] == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("loops", "target", "a", "b"),
+    [
+        (f"{ROWS} {COLUMNS} {DEPTH}", "C[i][j]", "A[i][p]", "B[p][j]"),
+        (f"{ROWS} {COLUMNS}", "y[i]", "A[i][j]", "x[j]"),
+        (COLUMNS, "C[0][0]", "A[0][j]", "x[j]"),
+    ],
+)
+@pytest.mark.parametrize("inside", [False, True])
+def test_alpha_stays_where_it_keeps_a_product_in_range(loops, target, a, b, inside):
+    big = 2.0**600
+    product = f"alpha * {a} * {b}" if inside else f"alpha * ({a} * {b})"
+    for run in both_runs(f"{loops} {target} += {product};"):
+        *_, A, B, C, x, y = args = blank(1 / big if inside else big)
+        A[:], B[:], x[:] = big, *[big if inside else 1 / big] * 2
+        run(*args)
+        assert C[0, 0] + y[0] == 16 * big
+
+
+def test_two_factors_that_overflow_together():
+    for run in both_runs(f"{COLUMNS} y[j] += x[j] * alpha * alpha;"):
+        *_, x, y = args = blank(2.0**600)
+        x[:] = 2.0**-1000
+        run(*args)
+        assert y[0] == 2.0**200

@@ -31,8 +31,8 @@ class Unified:
     scalars: Values = field(default_factory=dict)
     sizes: Values = field(default_factory=dict)
     windows: Mapping[ir.Tensor, ir.Window] = field(default_factory=dict)
-    # For each statement: the operand of each of its elements, and when the description runs it.
-    operands: tuple[tuple[tuple[ir.Tensor, ir.Load], ...], ...] = ()
+    # For each statement: the description's elements with its own, and when the description runs it.
+    elements: tuple[tuple[tuple[ir.Load, ir.Load], ...], ...] = ()
     times: tuple[Time, ...] = ()
     tiles: Mapping[ir.Var, int] = field(default_factory=dict)  # loops to be cut to a fixed extent
 
@@ -103,7 +103,7 @@ class _Search:
     def solutions(self) -> Iterator[Unified]:
         # The deepest statement goes first, as it shows the most of each operand.
         order = sorted(range(len(self.nest)), key=lambda number: -len(self.nest[number].loops))
-        blank = Unified(operands=((),) * len(order), times=((),) * len(order))
+        blank = Unified(elements=((),) * len(order), times=((),) * len(order))
         for found in self._statements(order, blank):
             if fault := layout_fault(found.call(self.routine, None), self.bounds):
                 self.fail(LAYOUT, fault)
@@ -180,10 +180,9 @@ class _Search:
             done = span.stop - 1 - loop.var if loop.var in opposed else loop.var - span.start
             backward[own.var] = ir.substitute(resolve(_span(own).start), backward) + done
         time = tuple(step if isinstance(step, int) else backward[step] for step in wanted.time)
-        operands = tuple((ours.tensor, theirs) for ours, theirs in pairing.elements)
         return replace(
             Unified(pairing.scalars, sizes, windows, tiles=tiles),
-            operands=(*so_far.operands[:number], operands, *so_far.operands[number + 1 :]),
+            elements=(*so_far.elements[:number], pairing.elements, *so_far.elements[number + 1 :]),
             times=(*so_far.times[:number], time, *so_far.times[number + 1 :]),
         )
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from einloom.ir import index
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.module import Func
-from einloom.ir.rewrite import load_replacer, substitute, substituter
+from einloom.ir.rewrite import load_replacer, substitute, substituter, tensor_replacer
 from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, conjuncts, if_then_else, prim
-from einloom.ir.stmts import Body, IfElse, Invoke, Stmt
+from einloom.ir.stmts import Alloc, Body, IfElse, Invoke, Stmt, Store
 from einloom.ir.walk import fresh_copy, map_exprs, transform
 
 # For each axis of an operand, how far one step along it moves each index of the caller's tensor.
@@ -112,7 +112,8 @@ class Call(Invoke):
 
     def expansion(self, implementation: Func | None = None) -> Body:
         """The implementation where it applies, and otherwise the loops."""
-        body = self._inlined(implementation or self.routine.implementation)
+        implementation = implementation or self.routine.implementation
+        body = self._inlined(implementation)
         implied = {index.less(-1, n) for position in self.windows for n in self.extents(position)}
         needs = [need for need in self.requirements.values() if need not in implied]
         for position, window in self.windows.items():  # no two elements of a result are one
@@ -120,7 +121,17 @@ class Call(Invoke):
                 if "w" in self.accesses[position] and index.constant(extent) != 1:
                     needs.append(any_of(prim("ne", by, index.as_index(0)) for by in move))
         applies = if_then_else(self.has_work, all_of(needs), FALSE)
-        return body if applies is TRUE else (IfElse(applies, body, self.meaning),)
+        if not implementation.results:
+            return body if applies is TRUE else (IfElse(applies, body, self.meaning),)
+        (answer,) = implementation.results  # whether it has done the work
+        done = Tensor("done", answer.dtype, ())
+        tried = IfElse(applies, map_exprs(body, tensor_replacer({answer: done})))
+        return (
+            Alloc(done),
+            Store(done[()], FALSE),
+            tried,
+            IfElse(prim("not", done[()]), self.meaning),
+        )
 
     @property
     def _given(self) -> dict[Expr, Expr]:

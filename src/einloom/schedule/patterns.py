@@ -70,8 +70,14 @@ def _function(source: object, role: str) -> ir.Func:
     func = source["main"] if isinstance(source, ir.Module) and len(source) == 1 else source
     if not isinstance(func, ir.Func) or isinstance(func.body, ir.Region) or func.fallback:
         raise ir.ArgumentError(f"the {role} of a pattern must be one function of a script")
-    if func.results or any(isinstance(p, ir.Tensor) and p.is_sparse for p in func.params):
-        message = f"the {role} of a pattern must take dense buffers and scalars, and return nothing"
+    if any(isinstance(p, ir.Tensor) and p.is_sparse for p in func.params):
+        message = f"the {role} of a pattern must take dense buffers and scalars"
+        raise ir.ArgumentError(message, func.location)
+    may_decline = role == "implementation"
+    if func.results and not (
+        may_decline and [(r.dtype, r.rank) for r in func.results] == [(ir.BOOL, 0)]
+    ):
+        message = f"the {role} of a pattern must return nothing{' or one bool' * may_decline}"
         raise ir.ArgumentError(message, func.location)
     return func
 

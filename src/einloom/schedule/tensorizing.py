@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from einloom import analysis, ir
@@ -47,6 +48,7 @@ def _call(place: Place, body: ir.Body, routine: ir.Routine) -> ir.Body:
         for found in fits(place.func, routine, nest, bounds):
             if (disagreement := _disagreement(place, routine, nest, found)) is None:
                 location = max(nest, key=lambda site: len(site.loops)).stmt.location
+                routine, found = _as_written(routine, nest, found)
                 call = found.call(routine, location or place.stmt.location)
                 return (
                     (call,) if guard is ir.TRUE else (ir.IfElse(guard, (call,), location=location),)
@@ -55,6 +57,46 @@ def _call(place: Place, body: ir.Body, routine: ir.Routine) -> ir.Body:
         if disagreement is None:
             raise
     raise Mismatch(DEPENDENCES, str(disagreement))
+
+
+def _as_written(
+    routine: ir.Routine, nest: Sequence[Site], found: Unified
+) -> tuple[ir.Routine, Unified]:
+    """The description with its factors grouped as the nest's are, for when the loops run.
+
+    Any other grouping may overflow where this one doesn't. Each factor becomes a parameter.
+    """
+    scales = [value for value in found.scalars.values() if value.dtype.is_inexact]
+    if all(ir.constant(value) in (1, -1) for value in scales):
+        return routine, found
+    loops = {loop.var for site in nest for loop in site.loops}
+    factors: dict[ir.Expr, ir.Var] = {}
+    stores: dict[ir.Stmt, ir.Stmt] = {}
+
+    def renamed(node: ir.Expr, elements: dict[ir.Expr, ir.Expr]) -> ir.Expr:
+        if node in elements or isinstance(node, ir.Const):
+            return elements.get(node, node)
+        if loops.isdisjoint(node.variables) and elements.keys().isdisjoint(ir.loads(node)):
+            return factors.setdefault(node, ir.Var("factor", node.dtype))
+        return ir.map_operands(node, partial(renamed, elements=elements))
+
+    described = analysis.sites(routine.description.loops)
+    for wanted, site, pairs in zip(described, nest, found.elements, strict=True):
+        elements: dict[ir.Expr, ir.Expr] = {theirs: ours for ours, theirs in pairs}
+        stmt = ir.map_own_exprs(site.stmt, partial(renamed, elements=elements))
+        if loops.isdisjoint(ir.variables_in(*ir.own_exprs(stmt))):
+            stores[wanted.stmt] = stmt
+    description, implementation = (
+        replace(func, params=(*func.params, *factors.values()))
+        for func in (routine.description, routine.implementation)
+    )
+    body = ir.transform(description.loops, lambda stmt: (stores.get(stmt, stmt),))
+    return (
+        replace(
+            routine, description=replace(description, body=body), implementation=implementation
+        ),
+        replace(found, scalars={**found.scalars, **{var: x for x, var in factors.items()}}),
+    )
 
 
 def statements_of(body: ir.Body, bounds: analysis.Bounds) -> tuple[list[Site], ir.Expr]:
@@ -112,9 +154,8 @@ def _disagreement(
     place: Place, routine: ir.Routine, nest: Sequence[Site], found: Unified
 ) -> str | None:
     """A routine takes its operands to be apart, and has an order of its own."""
-    uses = [
-        (site, *pair) for site, pairs in zip(nest, found.operands, strict=True) for pair in pairs
-    ]
+    paired = zip(nest, found.elements, strict=True)
+    uses = [(site, ours.tensor, theirs) for site, pairs in paired for ours, theirs in pairs]
     changed = ir.written_tensors(routine.description.loops)
     writes = [(s, operand, x) for s, operand, x in uses if operand in changed]
     scalars = ir.loads(

@@ -1,13 +1,21 @@
 """CBLAS, from OpenBLAS. Each routine adds to its result, so `beta` is always 1.
 
-BLAS skips its operands when a factor is 0, and would lose their NaNs. The loops run then, and also
-when there is too little work to pay for a call.
+BLAS skips its operands when a factor is 0, applies `alpha` where it likes, fills out triangles with
+zeros and multiplies by reciprocals. The loops run where the data could make any of that show, and
+also when there is too little work to pay for a call.
 """
 
 from functools import partial
 from itertools import product
 
 from einloom import tir as T
+from einloom.matching.builtin.magnitudes import (
+    check,
+    check_scaling,
+    is_finite,
+    is_moderate,
+    is_normal,
+)
 from einloom.matching.builtin.operands import (
     AS_STORED,
     agree,
@@ -51,7 +59,11 @@ def gemm(real, name):
         T.requires(suitable(C, A, B) and alpha != 0 and m * n * k >= LEAST_3)
         shape = order(C), transposition(A, C), transposition(B, C), *ints(m, n, k)
         operands = alpha, *passed(A), *passed(B), Real(1), *passed(C, "rw")
-        T.call_extern("void", _symbol(name), *shape, *operands)
+        safe = T.alloc_buffer((), "bool")
+        check_scaling(safe, alpha, A, B)
+        if safe[()]:
+            T.call_extern("void", _symbol(name), *shape, *operands)
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -75,7 +87,13 @@ def syrk(real, upper, name):
     def call(C: Result, A: Factor, alpha: Real):
         T.requires(suitable(C, A) and alpha != 0 and n * n * k >= LEAST_3)
         shape = order(C), *ints(UPPER if upper else LOWER, transposition(A, C), n, k)
-        T.call_extern("void", _symbol(name), *shape, alpha, *passed(A), Real(1), *passed(C, "rw"))
+        safe = T.alloc_buffer((), "bool")
+        check_scaling(safe, alpha, A, A)
+        if safe[()]:
+            T.call_extern(
+                "void", _symbol(name), *shape, alpha, *passed(A), Real(1), *passed(C, "rw")
+            )
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -96,7 +114,11 @@ def syr2k(real, upper, name):
         T.requires(suitable(C, A, B) and agree(A, B) and alpha != 0 and n * n * k >= LEAST_3)
         shape = order(C), *ints(UPPER if upper else LOWER, transposition(A, C), n, k)
         operands = alpha, *passed(A), *passed(B), Real(1), *passed(C, "rw")
-        T.call_extern("void", _symbol(name), *shape, *operands)
+        safe = T.alloc_buffer((), "bool")
+        check_scaling(safe, alpha, A, B)
+        if safe[()]:
+            T.call_extern("void", _symbol(name), *shape, *operands)
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -107,17 +129,15 @@ def _beside_diagonal(upper, i):
 
 def _on_the_left(real, upper, unit, name):
     """The call of trmm or trsm, which take the same arguments."""
-    Operand, Triangle = matrix(real, m, n), matrix(real, m, m)
     half, other = (UPPER, LOWER) if upper else (LOWER, UPPER)
 
-    @T.prim_func
-    def call(B: Operand, A: Triangle):
-        T.requires(suitable(B, A) and m * m * n >= LEAST_3)
+    @T.macro
+    def apply(B, A):
         triangle = T.Select(agree(A, B), half, other), transposition(A, B)
         shape = order(B), *ints(LEFT, *triangle, UNIT if unit else NOT_UNIT, m, n)
         T.call_extern("void", _symbol(name), *shape, T.const(1, real), *passed(A), *passed(B, "rw"))
 
-    return call
+    return apply
 
 
 def trmm(real, upper, unit, name):
@@ -132,7 +152,26 @@ def trmm(real, upper, unit, name):
             for p in range(*_beside_diagonal(upper, i)):
                 B[i, j] += A[i, p] * B[p, j]
 
-    return _pattern(name, meaning, _on_the_left(real, upper, unit, name))
+    multiply = _on_the_left(real, upper, unit, name)
+
+    @T.prim_func
+    def call(B: Operand, A: Triangle):
+        T.requires(suitable(B, A) and m * m * n >= LEAST_3)
+        safe = T.alloc_buffer((), "bool")
+        safe[()] = True
+        check(safe, B, is_finite)  # it meets the zeros across the diagonal
+        if safe[()]:
+            multiply(B, A)
+        return safe
+
+    return _pattern(name, meaning, call)
+
+
+@T.macro
+def _copy(target, source):
+    for i in range(m):
+        for j in T.vectorized(n):
+            target[i, j] = source[i, j]
 
 
 def trsm(real, upper, unit, name):
@@ -147,7 +186,26 @@ def trsm(real, upper, unit, name):
             if not unit:
                 B[i, j] /= A[i, i]
 
-    return _pattern(name, meaning, _on_the_left(real, upper, unit, name))
+    solve = _on_the_left(real, upper, unit, name)
+
+    @T.prim_func
+    def call(B: Operand, A: Triangle):
+        T.requires(suitable(B, A) and m * m * n >= LEAST_3)
+        safe = T.alloc_buffer((), "bool")
+        safe[()] = True
+        if not unit:
+            for i in range(m):
+                safe[()] &= is_normal(A[i, i])
+        if safe[()]:
+            before = T.alloc_buffer((m, n), real)
+            _copy(before, B)
+            solve(B, A)
+            check(safe, B, is_finite)  # an infinity may have arisen, and met those zeros
+            if not safe[()]:
+                _copy(B, before)
+        return safe
+
+    return _pattern(name, meaning, call)
 
 
 def trsv(real, upper, unit, name):
@@ -180,11 +238,26 @@ def gemv(real, name):
         for i, j in T.grid(m, n):
             y[i] += alpha * A[i, j] * x[j]
 
+    @T.macro
+    def add_product(y, A, x, sign):
+        operands = sign, *passed(A), *passed(x), Real(1), *passed(y, "rw")
+        T.call_extern("void", _symbol(name), order(A), *ints(AS_STORED, m, n), *operands)
+
     @T.prim_func
     def call(y: Result, A: Left, x: Right, alpha: Real):
         T.requires(suitable(y, A, x) and alpha != 0 and m * n >= LEAST_2)
-        operands = alpha, *passed(A), *passed(x), Real(1), *passed(y, "rw")
-        T.call_extern("void", _symbol(name), order(A), *ints(AS_STORED, m, n), *operands)
+        safe = T.alloc_buffer((), "bool")
+        safe[()] = is_moderate(alpha)
+        if T.abs(alpha) == 1:
+            add_product(y, A, x, alpha)
+        else:  # reading all of A to check it would cost as much as the call
+            check(safe, x, is_moderate)
+            scaled = T.alloc_buffer((n,), real)
+            for j in T.vectorized(n):
+                scaled[j] = alpha * x[j]
+            if safe[()]:
+                add_product(y, A, scaled, Real(1))
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -202,7 +275,13 @@ def ger(real, name):
     def call(A: Result, x: Column, y: Row, alpha: Real):
         T.requires(suitable(A, x, y) and alpha != 0 and m * n >= LEAST_2)
         operands = alpha, *passed(x), *passed(y), *passed(A, "rw")
-        T.call_extern("void", _symbol(name), order(A), *ints(m, n), *operands)
+        safe = T.alloc_buffer((), "bool")
+        safe[()] = is_moderate(alpha)
+        check(safe, x, is_moderate)
+        check(safe, y, is_moderate)
+        if safe[()]:
+            T.call_extern("void", _symbol(name), order(A), *ints(m, n), *operands)
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -219,7 +298,12 @@ def dot(real, name):
     @T.prim_func
     def call(total: Total, x: First, y: Second, alpha: Real):
         T.requires(suitable(x, y) and n >= LEAST_1)
-        total[()] += alpha * T.call_extern(real, _symbol(name), T.int32(n), *passed(x), *passed(y))
+        found = T.call_extern(real, _symbol(name), T.int32(n), *passed(x), *passed(y))
+        safe = T.alloc_buffer((), "bool")
+        safe[()] = (T.abs(alpha) == 1) | (is_moderate(alpha) & is_moderate(found) & (found != 0))
+        if safe[()]:
+            total[()] += alpha * found
+        return safe
 
     return _pattern(name, meaning, call)
 
@@ -234,7 +318,7 @@ def axpy(real, name):
 
     @T.prim_func
     def call(y: Result, x: Operand, alpha: Real):
-        T.requires(suitable(y, x) and alpha != 0 and n >= LEAST_1)
+        T.requires(suitable(y, x) and is_normal(alpha) and n >= LEAST_1)
         T.call_extern("void", _symbol(name), T.int32(n), alpha, *passed(x), *passed(y, "rw"))
 
     return _pattern(name, meaning, call)
@@ -250,7 +334,7 @@ def scal(real, name):
 
     @T.prim_func
     def call(x: Operand, alpha: Real):
-        T.requires(x.strides[0] > 0 and alpha != 0 and n >= LEAST_1)
+        T.requires(x.strides[0] > 0 and is_normal(alpha) and n >= LEAST_1)
         T.call_extern("void", _symbol(name), T.int32(n), alpha, *passed(x, "rw"))
 
     return _pattern(name, meaning, call)
