@@ -18,6 +18,7 @@ STATEMENTS = [
     "y += x[at] * 2",
     "y[:] = np.concatenate([x[at[:2]], x[at[2:]]])",
     "y[y[:, 0] > 0] = x[at].sum(0)",
+    "y[:3] = np.pad(x[at[-2:]], ((1, 0), (0, 0)))",
     "np.take(x, at, 0, out=y)",
     "x[0] = 5; x[at] = 9",
     "x[at[:-1]] = 5; x[at] = 9; y[0] = 1",
@@ -49,6 +50,17 @@ def test_an_index_out_of_range(statement, rows, count):
     ours, theirs = operands(rows, count, -1), operands(rows, count, -1)
     jitted(*ours), plain(*theirs)
     np.testing.assert_equal(ours, theirs)
+
+
+def test_a_check_that_is_no_index():
+    def power(x, at):
+        x[:6] = 2**at
+
+    x = np.zeros(1000, int)
+    with pytest.raises(ValueError, match="negative"):
+        el.jit(power)(x, at := np.array([1, 2, 3, 4, 5, -1]))
+    assert not x.any()
+    assert "draft" not in str(el.jit(power).explain(x, at))
 
 
 def test_put():

@@ -17,30 +17,40 @@ def all_or_nothing(op: ir.Generic, params: Container[ir.Tensor]) -> Sequence[ir.
     out, *others = op.outs
     if others or out.tensor not in params or out.tensor.is_sparse or not op.axes:
         return [op]
-    nodes = list(ir.subexprs(*expressions(op)))
-    checks = [node for node in nodes if isinstance(node, ir.Checked)]
-    if not checks:
-        return [op]
-    is_lazy = op.where is not ir.TRUE or any(
-        isinstance(n, ir.If) and ir.has_check(n) for n in nodes
-    )
-    passes = list(_checking(op, checks))
-    points = sum(sizes.points(each.axes, ir.TRUE) for each in passes)
-    if not is_lazy and points < 2 * sizes.volume(out.tensor.shape):
+    passes = list(_checking(op))
+    if sum(sizes.points(each.axes, each.where) for each in passes) < 2 * sizes.volume(
+        out.tensor.shape
+    ):
         return [*passes, op]
     draft = replace(out.tensor, name="draft", strides=None)
     return [replace(op, outs=(replace(out, tensor=draft),)), copy(draft, out.tensor, op.location)]
 
 
-def _checking(op: ir.Generic, checks: Sequence[ir.Expr]) -> Iterator[ir.Generic]:
-    """Ops that make the checks and no more: one for those that share their axes."""
+def _checking(op: ir.Generic) -> Iterator[ir.Generic]:
+    """Ops that make the checks and write nothing that is read: one for those on the same axes."""
     groups: dict[tuple[ir.Axis, ...], ir.Expr] = {}
-    for check in checks:
-        axes = tuple(
-            ir.Axis(a.var, a.extent, "reduce") for a in op.axes if a.var in check.variables
-        )
+    for check in _checks(op):
+        used = check.variables | op.where.variables
+        axes = tuple(ir.Axis(a.var, a.extent, "reduce") for a in op.axes if a.var in used)
         groups[axes] = ir.prim("add", groups[axes], check) if axes in groups else check
     for axes, value in groups.items():
         total = ir.Output(ir.Tensor("checked", ir.INDEX, ()), ())
         reducer = ir.reducer("add", ir.INDEX) if axes else None
-        yield ir.Generic("check", axes, (value,), (total,), ir.TRUE, reducer, op.location)
+        yield ir.Generic("check", axes, (value,), (total,), op.where, reducer, op.location)
+
+
+def _checks(op: ir.Generic) -> list[ir.Expr]:
+    """Indices that fail where the op would. A check in a branch needs its choice around it."""
+    found: list[ir.Expr] = []
+    seen, pending = set(), expressions(op)
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, ir.Checked):
+            found.append(node)
+        elif not isinstance(node, ir.If):
+            pending += node.operands
+        elif ir.has_check(node):
+            found.append(ir.cast(ir.cast(node, ir.BOOL), ir.INDEX))
+    return found
