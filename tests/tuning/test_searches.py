@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from importlib.util import find_spec
 from multiprocessing import get_context
 
@@ -18,7 +19,10 @@ import scipy.sparse as sp
 import einloom as el
 from einloom.target import host
 from einloom.tuning import bench, finals, sandbox, station
+from einloom.tuning.bench import Kit
 from einloom.tuning.log import read_log
+from einloom.tuning.pools import Pool
+from einloom.tuning.sandbox import Sandbox
 
 rng = np.random.default_rng(0)
 DENSE = rng.integers(1, 4, (16, 16)) * (rng.random((16, 16)) < 0.2) * 1.0
@@ -190,3 +194,11 @@ def test_mistakes_are_refused_before_any_trial(options, message):
 def test_arguments_that_the_default_refuses_are_the_callers_error():
     with pytest.raises(el.BoundsError):
         el.tune(lambda x, at: x[at], X, np.array([99]))
+
+
+def test_an_orphaned_sandbox_leaves_a_living_searchs_folder():
+    with closing(Pool(Kit(None, (), host(), 1), None)) as pool:
+        sandbox = Sandbox(pool.site.folder)
+        sandbox._connection.close()
+        sandbox._process.wait(60)
+        assert os.path.isdir(pool.site.folder)

@@ -1,5 +1,6 @@
 """Hands jobs to an executor, a Dask cluster or this machine's cores, in one way for all."""
 
+import fcntl
 import hashlib
 import os
 import pickle
@@ -45,6 +46,8 @@ class Pool(Generic[T]):
         self._is_dask = distributed is not None and isinstance(executor, distributed.Client)
         self._delivered = False  # whether other machines hold the kit
         self.site.keep(self._kit)
+        self._folder = os.open(self.site.folder, os.O_RDONLY)
+        fcntl.flock(self._folder, fcntl.LOCK_SH)  # so that no orphaned sandbox removes it
         if executor is None:
             self._work_here()
         elif self._is_dask:
@@ -128,6 +131,7 @@ class Pool(Generic[T]):
     def close(self) -> None:
         self.halt()
         station.clear(self.site)
+        os.close(self._folder)
         with suppress(Exception):
             if self._is_dask:
                 self._executor.run(station.clear, self.site)

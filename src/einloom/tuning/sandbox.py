@@ -3,6 +3,7 @@
 It is started as a new interpreter, which imports none of the caller's modules.
 """
 
+import fcntl
 import os
 import pickle
 import shutil
@@ -93,7 +94,9 @@ def _requests(connection: Connection, folder: str) -> Iterator[tuple[str, Any, f
             if connection.poll(1):
                 yield connection.recv()
                 idle = 0
-    shutil.rmtree(folder, ignore_errors=True)  # the search was killed, and couldn't
+    with suppress(OSError):  # a search that lives has a lock on it, and has only lost a worker
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder, ignore_errors=True)  # the search was killed, and couldn't
 
 
 @roomy
