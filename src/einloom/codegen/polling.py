@@ -18,6 +18,9 @@ _PASS = 1 << 20  # what the trips of one pass over an array of unknown size coun
 _STRETCH = 1 << 20  # cycles between polls, of which a poll takes about 50
 _WHILE_STRETCH = 1 << 12  # trips
 _WHILE_TRIPS = {"unknown": 1, "pass": _PASS, "search": 4}
+# The most trips between polls, by how many nested loops inside have lengths that only data decides.
+# Their work is a guess, which a long row may exceed a thousandfold on each level.
+_GUESSED_STRETCH = (_STRETCH + 1, 1 << 10, 16, 4)
 _LANES = 8
 _TINY = 40  # instructions
 
@@ -52,7 +55,26 @@ def _stretch_length(frame: Frame, loop: ir.For) -> Value:
     if ir.has_check(work) or frame.varies(work):
         return integer(1)
     trips = frame.builder.binary("udiv", integer(_STRETCH), Evaluator(frame)(work))
-    return frame.builder.binary("add", trips, integer(1))
+    trips = frame.builder.binary("add", trips, integer(1))
+    most = _most_trips(loop, frame.bounds.enter(loop))
+    return trips if most > _STRETCH else frame.builder.intrinsic("llvm.smin", trips, integer(most))
+
+
+def _most_trips(loop: ir.For | ir.While, bounds: analysis.Bounds) -> int:
+    inner = ir.defined_variables((loop,))
+
+    def depth(body: ir.Body, bounds: analysis.Bounds) -> int:
+        return max((own_depth(stmt, bounds) for stmt in body), default=0)
+
+    def own_depth(stmt: ir.Stmt, bounds: analysis.Bounds) -> int:
+        if isinstance(stmt, ir.For) and isinstance(stmt.domain, ir.Range):
+            extent = stmt.domain.extent
+            varies = not extent.variables.isdisjoint(inner) or bool(ir.tensors_in(extent))
+            return (varies and _trips(stmt, bounds) >= _PASS) + depth(stmt.body, bounds.enter(stmt))
+        is_pass = isinstance(stmt, ir.While) and stmt.length == "pass"
+        return is_pass + max((depth(nested, bounds) for nested in ir.bodies(stmt)), default=0)
+
+    return _GUESSED_STRETCH[min(depth(loop.body, bounds), len(_GUESSED_STRETCH) - 1)]
 
 
 def trips_per_count(frame: Frame, loop: ir.While) -> int:
@@ -64,7 +86,18 @@ def trips_per_count(frame: Frame, loop: ir.While) -> int:
 
 
 def _counts(frame: Frame, loop: ir.While) -> bool:
-    return frame.unit.polled and loop.length == "unknown"
+    """A pass over memory, as in a merge, is long only if it has loops inside."""
+    if not frame.unit.polled or loop.length == "search":
+        return False
+    return loop.length == "unknown" or _steps((loop,), frame.bounds) > _SHORT
+
+
+def _trip_weight(loop: ir.While, bounds: analysis.Bounds) -> float:
+    if loop.length == "unknown":
+        return _steps(loop.body, bounds) / 256
+    one_trip = ir.For(ir.Var("trip"), ir.Range.below(ir.as_index(1)), loop.body)
+    typical = analysis.estimate(analysis.work(one_trip)) / 256
+    return max(typical, _WHILE_STRETCH / _most_trips(loop, bounds))
 
 
 def count_trip(frame: Frame, loop: ir.While) -> None:
@@ -73,7 +106,7 @@ def count_trip(frame: Frame, loop: ir.While) -> None:
     if not _counts(frame, loop):
         return
     frame.trips_left = frame.trips_left or builder.slot("i32", str(_WHILE_STRETCH))
-    weight = integer(math.ceil(min(_steps(loop.body, frame.bounds) / 256, _WHILE_STRETCH)), "i32")
+    weight = integer(math.ceil(min(_trip_weight(loop, frame.bounds), _WHILE_STRETCH)), "i32")
     left = builder.binary("sub", builder.effect("i32", 0, f"load i32, {frame.trips_left}"), weight)
     builder.line(f"store {left}, {frame.trips_left}")
     with builder.when(builder.binary("icmp slt", left, integer(0, "i32"))):
