@@ -57,11 +57,16 @@ def family(name, row):
     """The module that holds the row."""
     if name.startswith("scipy."):
         return ops.special
-    if name.startswith(".") and not hasattr(np.ndarray, name[1:]):
+    if name.startswith(".") and not hasattr(np.matrix, name[1:]):
         return ops.sparse
     while isinstance(row, partial):
         row = row.func
     return sys.modules[row.__module__]
+
+
+def title(module):
+    name = module.__name__.rpartition(".")[2]
+    return "`np.matrix`" if module is ops.numpy_matrix else name.capitalize()
 
 
 def page():
@@ -72,7 +77,7 @@ def page():
     for module in sorted(families, key=operator.attrgetter("__name__")):
         names = sorted(families[module], key=lambda name: (name.startswith("."), name))
         sections += [
-            f"## {module.__name__.rpartition('.')[2].capitalize()}\n",
+            f"## {title(module)}\n",
             *[UFUNC_METHODS] * (module is ops.ufuncs),
             textwrap.fill(", ".join(f"`{name}`" for name in names), 100) + "\n",
         ]

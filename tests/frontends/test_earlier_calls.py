@@ -115,3 +115,10 @@ f(x, at, v)
 print(x[999:].min(), x[999:].max(), peak() - before < 130)
 """
     assert run_python(PEAK + code, EINLOOM_NUM_THREADS=32) == "2.0 2.0 True"
+
+
+def test_a_count_past_64_bits_is_an_error():
+    cube = el.jit(lambda x: (lambda n: n * n * n)(x[x > 0].size))
+    assert cube(np.ones(2**20)) == 2**60
+    with pytest.raises(el.LimitError, match="past 64 bits"):
+        cube(np.ones(2**21))

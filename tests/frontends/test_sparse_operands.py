@@ -171,12 +171,6 @@ def test_scaling_in_place_changes_only_the_values():
         el.jit(scale)(S.tolil(), y)
 
 
-@pytest.mark.parametrize("function", [lambda S: S * S.T, lambda S: S**2, lambda S: (2 * S).sum(0)])
-def test_legacy_matrices_are_refused_where_they_mean_something_else(function):
-    with pytest.raises(el.TraceError, match=r"csr_array\(S\)"):
-        el.jit(function)(sp.csr_matrix(np.eye(3)))
-
-
 def test_a_result_too_large_for_memory_names_what_made_it_dense():
     def corner(n):
         return el.convert(sp.coo_array(([1.0], ([0], [0])), shape=(n, n)), "dcsr")
@@ -267,5 +261,5 @@ def test_counts_promote_as_python_integers_do():
 
     args = sp.csr_array(np.ones((20, 15))), np.float32([1, -1, 2]), np.int8([100, -100])
     assert_same(el.jit(function)(*args), function(*args), tolerance=2)
-    with pytest.raises(el.ArgumentError, match="fit int8"):
+    with pytest.raises(el.ArgumentError, match="int8"):
         el.jit(lambda S, small: small + S.nnz)(args[0], args[2])

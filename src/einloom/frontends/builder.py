@@ -32,6 +32,7 @@ class Builder:
         self.ops: list[ir.Generic] = []
         self.bounds = Bounds()
         self.strict_fp = False
+        self._undropped: dict[ir.Tensor, Value] = {}
 
     def holds(self, condition: ir.Expr) -> bool:
         """Whether the program may rely on a condition over its sizes and scalars."""
@@ -91,9 +92,16 @@ class Builder:
         return value.view(shape, self.stretching(value.shape, shape))
 
     def elementwise(
-        self, name: str, formula: Callable[..., ir.Expr], operands: Sequence[Value]
+        self,
+        name: str,
+        formula: Callable[..., ir.Expr],
+        operands: Sequence[Value],
+        reach: Sequence[Value] = (),
     ) -> Value:
-        """`formula` of the operands' elements. The result is sparse if the formula keeps zeros."""
+        """`formula` of the operands' elements. The result is sparse if the formula keeps zeros.
+
+        With `reach`, it is computed just where one of those sparse values has an entry.
+        """
         shape = self.common_shape(name, [operand.shape for operand in operands])
         operands = [self.broadcast(operand, shape) for operand in operands]
         point = point_in(shape)
@@ -101,7 +109,10 @@ class Builder:
         if not shape and element.depth < _DEEP and not ir.tensors_in(element):
             return Value.filled(element)
         sparse = [operand.format for operand in operands if operand.format]
-        where = self._kept_zeros(element, point) if sparse else support(element)
+        if reach:
+            where = ir.any_of(support(self.broadcast(each, shape).at(point)) for each in reach)
+        else:
+            where = self._kept_zeros(element, point) if sparse else support(element)
         if sparse and where is not ir.TRUE:
             return self._sparse(name, _axes(point, shape), element, where, sparse)
         tensor = ir.Tensor(name, element.dtype, shape, strides=_strides(operands, point, shape))
@@ -203,16 +214,29 @@ class Builder:
         format: ir.Format | None,
         name: str = "copy",
         strides: Shape | None = None,
+        *,
+        drops_zeros: bool = False,
     ) -> Value:
-        """A new tensor that holds `value`. A dense value made sparse keeps its non-zeros."""
-        drops_zeros = format is not None and value.format is None
-        if format is not None and drops_zeros:
+        """A new tensor that holds `value`. A dense value made sparse always drops its zeros."""
+        if format is not None and value.format is None:
+            drops_zeros = True
             value = self._remade_sparse(value, format) or value
         point = point_in(value.shape)
         element = value.at(point)
         where = ir.all_of([support(element), ir.cast(element, ir.BOOL) if drops_zeros else ir.TRUE])
         output = ir.Output(ir.Tensor(name, value.dtype, value.shape, format, strides), point)
+        if drops_zeros:
+            self._undropped[output.tensor] = value
         return self.emit(name, _axes(point, value.shape), element, output, where)
+
+    def with_zeros(self, value: Value) -> Value:
+        """The same elements from before a `store` dropped their zeros, if one did."""
+        element = value.at(point_in(value.shape))
+        source = self._undropped.get(element.tensor) if isinstance(element, ir.Load) else None
+        if source is None:
+            return value
+        format = value.format if source.format else None
+        return replace(value, at=lambda point: source.at(value.at(point).operands), format=format)
 
     def _remade_sparse(self, value: Value, format: ir.Format) -> Value | None:
         """A large dense result that only stored entries reach, computed without the dense array."""

@@ -9,6 +9,7 @@ from einloom.ir.regions import expressions, rewritten
 from einloom.ir.support import support
 from einloom.plan import sizes
 from einloom.plan.conditions import map_leaves, tidy
+from einloom.plan.dropped_zeros import skip_needless_drops
 from einloom.plan.formats import stores_exactly
 from einloom.plan.program import (
     Program,
@@ -24,7 +25,7 @@ from einloom.plan.program import (
 
 
 def normalise(program: Program) -> Program:
-    """Shares equal ops, and estimates the size of each sparse output."""
+    """Shares equal ops, estimates the size of each sparse output, and spares tests for zero."""
     renamed, ops = Renaming(), []
     restate = restater()
     seen: dict[Hashable, ir.Generic] = {}
@@ -46,7 +47,7 @@ def normalise(program: Program) -> Program:
             op = renamed.applied(op)
         ops.append(op)
         seen[key] = op
-    return program.having(ops, renamed)
+    return skip_needless_drops(program.having(ops, renamed))
 
 
 def _without_single_terms(op: ir.Generic) -> ir.Generic:

@@ -41,6 +41,10 @@ class SparseCall:
         self._count = len(func.params)
         self._result_formats = list(map(_format, func.results))
         self._result_widths = [1 + _array_count(f) if f else 1 for f in self._result_formats]
+        self._result_layouts = [
+            (format, width, format is not None and format.is_one_list)
+            for format, width in zip(self._result_formats, self._result_widths, strict=True)
+        ]
         self._has_sparse_result = any(self._result_formats)
         widths = [len(f.levels) + _array_count(f) if f else 1 for f in map(_format, func.params)]
         ends = enumerate(accumulate(widths))
@@ -135,13 +139,20 @@ class SparseCall:
         if flat is NotImplemented:
             return flat
         results, start = [], 0
-        for format, width in zip(self._result_formats, self._result_widths, strict=True):
+        for format, width, is_one_list in self._result_layouts:
             first, arrays = flat[start], flat[start + 1 : start + width]
+            if is_one_list and (count := arrays[0].item(-1)) < len(arrays[-1]):
+                arrays = (arrays[0], *[_cut(array, count) for array in arrays[1:]])
             results.append(
                 SparseTensor.from_arrays(first.tolist(), format, arrays) if format else first
             )
             start += width
         return results[0] if len(results) == 1 else tuple(results)
+
+
+def _cut(array: Array, count: int) -> Array:
+    """What is left of an array once a kernel has dropped its zeros. A small part frees the rest."""
+    return array[:count].copy() if 2 * count < len(array) else array[:count]
 
 
 def _owns(arg: Any, values: Array) -> bool:

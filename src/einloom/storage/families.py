@@ -19,9 +19,10 @@ def in_callers_family(results: Any, args: Sequence[Any]) -> Any:
     return in_family(results, like) if isinstance(results, SparseTensor) else results
 
 
-def in_family(tensor: SparseTensor, like: Any) -> Any:
+def in_family(tensor: SparseTensor, like: Any, legacy: bool | None = None) -> Any:
     """`tensor` as a SciPy array if `like` is one and SciPy has that layout.
 
+    `legacy` says whether it is a `*_matrix`, if `like` isn't to decide.
     The result takes over the arrays, so `tensor` must not be used again.
     """
     if type(like) is SparseTensor:
@@ -30,10 +31,11 @@ def in_family(tensor: SparseTensor, like: Any) -> Any:
     kind = scipy_kind(seen.format)
     if kind is None or not scipy_holds(seen):
         return tensor
-    cls: type = type(like)
+    if legacy is None:
+        legacy = is_legacy_class(like.__class__)
     if len(seen.shape) == 1 and like.format == "csr" and like.ndim == 1:
         kind = "csr"  # a vector has the same arrays in both
-    return as_scipy(seen, kind, len(seen.shape) == 2 and is_legacy_class(cls))
+    return as_scipy(seen, kind, len(seen.shape) == 2 and legacy)
 
 
 def for_torch(result: Any) -> Any:

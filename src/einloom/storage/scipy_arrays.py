@@ -216,12 +216,17 @@ def csr_array(entries: Entries) -> Any:
     return matrix
 
 
+def scipy_class(kind: str, legacy: bool) -> type[Any]:
+    import scipy.sparse
+
+    cls: type[Any] = getattr(scipy.sparse, f"{kind}_{'matrix' if legacy else 'array'}")
+    return cls
+
+
 @cache
 def _empty(kind: str, legacy: bool) -> tuple[type[Any], dict[str, Any]]:
     """A SciPy class, and the attributes of an empty, canonical instance."""
-    import scipy.sparse
-
-    empty = getattr(scipy.sparse, f"{kind}_{'matrix' if legacy else 'array'}")((1, 1))
+    empty = scipy_class(kind, legacy)((1, 1))
     empty.has_canonical_format = True
     return type(empty), vars(empty)
 

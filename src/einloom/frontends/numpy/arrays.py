@@ -15,19 +15,24 @@ from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import traced_dtype
+from einloom.frontends.numpy.integers import unwrapped
 from einloom.frontends.numpy.scalars import Traced, is_number, scalar
 from einloom.frontends.numpy.trace import Buffer, Trace, current, refusal
 from einloom.frontends.values import IndexMap, Shape, Value, point_in
+from einloom.storage import SparseTensor
+from einloom.storage.scipy_arrays import scipy_class
+
+_REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Array(Traced):
+class Array(Traced, table.Classed):
     buffer: Buffer
     extents: Shape
     window: IndexMap | None = None  # from this view's indices to the buffer's; None for the whole
     read_only: bool = False
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
-    legacy: bool = False  # one of SciPy's `*_matrix` classes
+    legacy: bool = False  # one of SciPy's `*_matrix` classes, or if dense an `np.matrix`
     owner: Trace = field(default_factory=current)
     is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
     kind: str = ""  # SciPy's name for its format, if it is one of SciPy's
@@ -37,10 +42,25 @@ class Array(Traced):
     @staticmethod
     def of(value: Value, *operands: object) -> Array:
         """A new array, or at rank 0 a NumPy scalar, computed from `operands`."""
-        legacy = value.format is not None and any(map(is_legacy, operands))
         tensor = value.tensor
         buffer = Buffer(value, strides=tensor.steps if tensor else None)
-        return Array(buffer, value.shape, is_scalar=not value.shape, legacy=legacy)
+        return Array(buffer, value.shape, is_scalar=not value.shape).like(*operands)
+
+    def like(self, *operands: object) -> Array:
+        """If it is sparse, in the class of the first sparse operand."""
+        model = next((x for x in operands if type(x) is Array and x.is_sparse), None)
+        if model is None or not model.kind or not self.is_sparse:
+            return self
+        return self.in_class(model.kind, model.legacy and self.ndim == 2)
+
+    def in_class(self, kind: str, legacy: bool) -> Array:
+        # `dataclasses.replace` would build what `__class__` pretends to be.
+        fields: dict[str, Any] = {**vars(self), "kind": kind, "legacy": legacy}
+        return Array(**fields)
+
+    @property
+    def has_own_rules(self) -> bool:
+        return self.legacy or bool(self.kind)
 
     @property
     def value(self) -> Value:
@@ -58,7 +78,7 @@ class Array(Traced):
         window = source if outer is None else lambda point: outer(source(point))
         # A NumPy scalar has no views: indexing it makes a new array.
         buffer = Buffer(self.value) if self.is_scalar else self.buffer
-        return Array(buffer, shape, window, self.read_only or read_only, legacy=self.legacy)
+        return Array(buffer, shape, window, self.read_only or read_only).like(self)
 
     def snapshot(self, value: Value, origin: str) -> Array:
         """A result that in NumPy may share this array's memory. It is good until either changes."""
@@ -140,8 +160,12 @@ class Array(Traced):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` sees."""
-        if self.is_sparse and self.owner.sparse_class is not None:
-            return self.owner.sparse_class
+        if self.kind:
+            return scipy_class(self.kind, self.legacy)
+        if self.is_sparse:
+            return SparseTensor
+        if self.legacy:
+            return np.matrix
         return np.dtype(self.dtype).type if self.is_scalar else np.ndarray
 
     @property
@@ -157,12 +181,13 @@ class Array(Traced):
         return len(self.extents)
 
     def __getattr__(self, name: str) -> Any:
-        # SciPy's `S.max(axis)` is sparse where ours is dense, so dense arrays take `toarray` too.
-        known = self.is_sparse or hasattr(self.__class__, name) or name in ("toarray", "todense")
+        # A SparseTensor's `max(axis)` is dense where SciPy's is sparse; one function serves both.
+        densifies = name in ("toarray", "todense") and self.owner.sparse_class is SparseTensor
+        known = self.is_sparse or hasattr(self.__class__, name) or densifies
         if name.startswith("_") or not known:
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name in table.ATTRIBUTES:
-            return table.ATTRIBUTES[name](self)
+            return table.run(table.ATTRIBUTES[name], f".{name}", self)
         if name in table.METHODS:
             return partial(table.run, table.METHODS[name], f".{name}()", self)
         raise table.unsupported(f".{name} of a traced array")
@@ -230,7 +255,7 @@ class Array(Traced):
         )
 
     def __copy__(self, _: object = None) -> Array:
-        return Array.of(self.value, self)
+        return Array.of(self.value).in_class(self.kind, self.legacy)
 
     __deepcopy__ = __copy__
 
@@ -241,11 +266,18 @@ class Array(Traced):
         return repr(self)
 
 
-def is_legacy(value: object) -> bool:
-    return type(value) is Array and value.legacy
+def plain(x: Any) -> Any:
+    """An operand, or a sequence of them, without the rules of SciPy's classes or `np.matrix`."""
+    if not table.has_own_rules(x):
+        return x
+    return x.in_class("", False) if type(x) is Array else type(x)(map(plain, x))
 
 
-def _is_single(value: object) -> bool:
+def is_matrix(x: object) -> bool:
+    return type(x) is Array and x.legacy and not x.is_sparse
+
+
+def is_single(value: object) -> bool:
     return is_number(value) or getattr(value, "ndim", None) == 0
 
 
@@ -260,32 +292,33 @@ def weak_class(x: Any) -> type | None:
     return x.__class__ if is_number(x) else None
 
 
-def _binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if ufunc in (np.equal, np.not_equal) and (b is None or isinstance(b, str)):
         return Array.of(Value.filled(ir.const(ufunc is np.not_equal, ir.BOOL), a.extents))
-    arrays = not (_is_single(a) or _is_single(b))
-    if (is_legacy(a) or is_legacy(b)) and (ufunc is np.power or (ufunc is np.multiply and arrays)):
-        raise refusal(
-            "on SciPy's matrix classes * and ** are matrix products, and on arrays they aren't\n"
-            "  pass csr_array(S), and write @ for a matrix product"
-        )
+    if table.has_own_rules((a, b)):
+        from einloom.frontends.numpy.classes import operate_by_class
+
+        return operate_by_class(ufunc, a, b)
     if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
         return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
     result = table.call(ufunc, a, b)
     stays_weak = weak_class(a) and weak_class(b) and type(result) is Array
-    return as_weak(result) if stays_weak else result
+    return as_weak(Array.of(unwrapped(ufunc, a, b, result.value))) if stays_weak else result
 
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
-    if array.is_sparse and ufunc in (np.multiply, np.divide) and _is_single(other):
+    if array.is_sparse and ufunc in (np.multiply, np.divide) and is_single(other):
         whole = Array(array.buffer, array.buffer.value.shape)
+        if array.kind and ufunc is np.divide and not (is_number(other) and other == 0):
+            ufunc, other = np.multiply, 1.0 / other  # as SciPy rounds it
         scaled = table.call(ufunc, whole, other)
         scaled.check_cast(array, ufunc.__name__)
         array.replace_contents(scaled.value.cast(whole.value.dtype))
         return array
-    result = _binary(ufunc, array, other)
-    # Like SciPy, make a new sparse array for anything but scaling.
-    if array.is_scalar or array.is_sparse:
+    result = binary(ufunc, array, other)
+    # SciPy makes a new array for anything but scaling, even where a dense one is on the left.
+    by_scipy = type(other) is Array and other.kind and ufunc in _REFLECTED_BY_SCIPY
+    if array.is_scalar or array.is_sparse or by_scipy:
         return result
     return result.copy_into(array, ufunc.__name__)
 
@@ -314,9 +347,9 @@ def add_operators(cls: type, in_place: Callable[..., Any]) -> None:
     comparisons |= {"eq": np.equal, "ne": np.not_equal}
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
     for name, ufunc in (arithmetic | comparisons).items():
-        setattr(cls, f"__{name}__", method(_binary, ufunc))
+        setattr(cls, f"__{name}__", method(binary, ufunc))
     for name, ufunc in arithmetic.items():
-        setattr(cls, f"__r{name}__", method(lambda ufunc, b, a: _binary(ufunc, a, b), ufunc))
+        setattr(cls, f"__r{name}__", method(lambda ufunc, b, a: binary(ufunc, a, b), ufunc))
         setattr(cls, f"__i{name}__", method(in_place, ufunc))
     for name, ufunc in unary.items():
         setattr(cls, f"__{name}__", method(table.call, ufunc))

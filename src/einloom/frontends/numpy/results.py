@@ -41,7 +41,11 @@ def in_format(trace: Trace, returned: Any, spec: FormatSpec, alone: bool = True)
         if alone:
             raise
         return returned
-    return Array.of(_stored_as(trace, value, format), returned) if value.rank else returned
+    if not value.rank:
+        return returned
+    stored = Array.of(_stored_as(trace, value, format), returned)
+    kind = (stored.kind and scipy_kind(stored.value.format or format)) or ""
+    return stored.in_class(kind, stored.legacy and bool(kind))
 
 
 def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
@@ -97,12 +101,17 @@ class Results:
         if param is not None and array.window is None and param in trace.written:
             return trace.lenders.get(trace.params[param], trace.params[param])
         name = self._result(array.value)
+        if array.is_weak:
+            return f"{name}.item()"
         like = trace.first_sparse if array.is_sparse else None
         if trace.returns_tensors if like is None else like in trace.lent_by_torch:
             return f"{trace.constant(for_torch)}({name})"
-        if like is None:
-            return name if array.extents or array.is_scalar else f"{name}[...]"
-        return f"{trace.constant(storage.in_family)}({name}, {like})"
+        if like is not None:
+            legacy = array.legacy if array.kind else None
+            return f"{trace.constant(storage.in_family)}({name}, {like}, {legacy})"
+        if array.legacy:
+            return f"{trace.constant(_as_matrix)}({name})"
+        return name if array.extents or array.is_scalar else f"{name}[...]"
 
     def _result(self, value: Value) -> Source:
         """Results are new tensors, and each is distinct."""
@@ -117,6 +126,10 @@ class Results:
         capacity.check_memory(trace, tensor)
         self.tensors.append(tensor)
         return f"r{len(self.tensors) - 1}"
+
+
+def _as_matrix(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return array.view(np.matrix)
 
 
 def _known_to_scipy(format: ir.Format) -> ir.Format:

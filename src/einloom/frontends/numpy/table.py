@@ -32,6 +32,20 @@ class Intercepting:
         raise NotImplementedError
 
 
+class Classed:
+    """An array whose class may give operations a meaning of its own, as SciPy's classes do."""
+
+    @property
+    def has_own_rules(self) -> bool:
+        raise NotImplementedError
+
+
+def has_own_rules(operand: object) -> bool:
+    """Of an array, or of any in a sequence of them."""
+    items = operand if type(operand) in (list, tuple) else (operand,)
+    return any(isinstance(x, Classed) and x.has_own_rules for x in items)  # type: ignore[attr-defined]
+
+
 def implements(*functions: object, method: str = "", attribute: str = "") -> Callable[[R], R]:
     """Enters a row for NumPy's `functions`, and for the array method or attribute named."""
 
@@ -76,6 +90,10 @@ def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
     for operand in (*args, *kwargs.values()):
         if isinstance(operand, Intercepting):
             return operand.intercept(row, name, args, kwargs)
+    if any(map(has_own_rules, (*args, *kwargs.values()))):
+        from einloom.frontends.numpy.classes import run_by_class
+
+        return run_by_class(row, name, args, kwargs)
     out = None if row in WRITERS else kwargs.pop("out", None)
     try:
         result = row(*args, **kwargs)

@@ -21,7 +21,8 @@ _EXACT_IN_FLOATS = 1 << 53
 
 def widened(value: Value, dtype: ir.DType) -> Value:
     """`value.cast(dtype)`, for a value that is about to be summed."""
-    op = _product_behind(value)
+    unsummed = current().with_zeros(value)
+    op = _product_behind(unsummed)
     is_wider = dtype is not value.dtype and np.can_cast(value.dtype.numpy, dtype.numpy)
     if op is None or not is_wider or current().history.standalone or not _never_wraps(op):
         return value.cast(dtype)
@@ -30,7 +31,8 @@ def widened(value: Value, dtype: ir.DType) -> Value:
     first, second = (ir.cast(factor, dtype) for factor in op.values[0].operands)
     term, reducer = ir.prim("mul", first, second), ir.reducer("add", dtype)
     current().emit(op.name, op.axes, term, ir.Output(wide, out.at), op.where, reducer)
-    return replace(value, dtype=dtype, at=lambda point: wide[value.at(point).operands])
+    result = replace(value, dtype=dtype, at=lambda point: wide[unsummed.at(point).operands])
+    return result if unsummed is value else current().store(result, value.format, drops_zeros=True)
 
 
 def _product_behind(value: Value) -> ir.Generic | None:

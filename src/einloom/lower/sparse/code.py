@@ -8,7 +8,7 @@ from einloom import ir
 from einloom.ir.index import Index
 
 # Long enough to pay for a task, and short enough that a second pass finds it in the cache.
-_CHUNK = 1 << 15
+CHUNK = 1 << 15
 # The length of an array that is meant to live in vector registers.
 LANES = 16
 
@@ -73,6 +73,19 @@ class Code:
             self.add(ir.Reduce((total,), ir.reducer("add", counts.dtype), (counts[lane],)))
         return self.let("total", widen(total))
 
+    def how_often(
+        self, start: ir.Expr, stop: ir.Expr, holds: Callable[[ir.Expr], ir.Expr]
+    ) -> ir.Expr:
+        """How often a condition holds in a chunk. Each lane keeps its own count until the end."""
+        counts, strips = self.array("counts", ir.INT32, LANES), (stop - start) // LANES
+        self.fill(counts, 0, LANES, 0)
+        with self.loop("strip", 0, strips) as strip, self.loop("lane", 0, LANES, "vector") as lane:
+            self.count(counts[lane], holds(start + strip * LANES + lane))
+        total = self.scalar("total", self.sum_lanes(counts))
+        with self.loop("at", start + strips * LANES, stop) as at:
+            self.step(total, holds(at))
+        return self.let("count", total)
+
     def check(self, condition: ir.Expr, failure: ir.Failure) -> None:
         if condition is not ir.TRUE:
             self.add(ir.Check(condition, failure))
@@ -105,8 +118,8 @@ class Code:
     @contextmanager
     def chunks(self, count: Index) -> Iterator[tuple[ir.Expr, ir.Expr]]:
         """Shares a streaming pass over `count` elements among the threads, range by range."""
-        with self.tasks(ir.ceildiv(count, _CHUNK)) as task:
-            yield task * _CHUNK, self.let("stop", ir.minimum(task * _CHUNK + _CHUNK, count))
+        with self.tasks(ir.ceildiv(count, CHUNK)) as task:
+            yield task * CHUNK, self.let("stop", ir.minimum(task * CHUNK + CHUNK, count))
 
     @contextmanager
     def each(self, count: Index) -> Iterator[ir.Var]:

@@ -1,9 +1,12 @@
 """Giving each sparse result and temporary its arrays, where the program first needs them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from einloom import ir
-from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
+from einloom.lower.sparse import compaction
+from einloom.lower.sparse.arrays import Output, Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.nests import Nest
 from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
@@ -34,7 +37,11 @@ def make_outputs(code: Code, body: ir.Body, storage: Storage, results: list[ir.T
             make_outputs(code, inner, storage, [])
         return tuple(stmts)
 
-    for stmt in body:
+    def is_spent(tensor: ir.Tensor, later: ir.Body) -> bool:
+        wanted = {each.structure for each in (*results, *ir.used_tensors(later))}
+        return tensor in ir.allocated_tensors(body) and tensor not in wanted
+
+    for place, stmt in enumerate(body):
         if isinstance(stmt, ir.Alloc) and stmt.tensor.is_sparse:
             pending.append(stmt.tensor)
             continue
@@ -44,13 +51,29 @@ def make_outputs(code: Code, body: ir.Body, storage: Storage, results: list[ir.T
             provide(tensor)
         nests = [Nest.of(stmt, tensor) for tensor in assembled]
         if nests and _carries_values(nests[0]):
-            _assemble(code, nests[0], storage)
+            _assemble_values(code, nests[0], storage, partial(is_spent, later=body[place + 1 :]))
             continue
         for nest in nests:
             _assemble(code, _adds_identities(nest), storage)
         code.add(ir.map_bodies(stmt, nested))
     for tensor in results:
         provide(tensor)
+
+
+def _assemble_values(
+    code: Code, nest: Nest, storage: Storage, is_spent: Callable[[ir.Tensor], bool]
+) -> None:
+    """A nest that leaves out its zeros has them taken out afterwards, where that is cheaper."""
+    untested = compaction.keeping_zeros(nest)
+    source = untested and compaction.copied_whole(untested)
+    if source and is_spent(source):
+        compaction.take_over(nest.tensor, source, storage)
+    elif untested and compaction.ends_in_merge(nest):
+        _assemble(code, untested, storage)
+    else:
+        _assemble(code, nest, storage)
+        return
+    compaction.drop_zeros(code, Output(storage.tree(nest.tensor), storage.values[nest.tensor]))
 
 
 def _assemble(code: Code, nest: Nest, storage: Storage) -> None:

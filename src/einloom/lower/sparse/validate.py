@@ -3,11 +3,9 @@
 Each pass counts the faults in a whole chunk and tests the count, so it runs at the speed of memory.
 """
 
-from collections.abc import Callable
-
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays, levels, unique_level
-from einloom.lower.sparse.code import LANES, Code, at_most, widen
+from einloom.lower.sparse.code import Code, at_most, widen
 from einloom.lower.sparse.search import lower_bound
 
 
@@ -28,8 +26,8 @@ def _check_rising(code: Code, tree: Arrays, positions: ir.Tensor, parents: ir.Ex
     code.check(ir.less(parents, positions.shape[0]), tree.corrupt("it has too few positions"))
     code.check(ir.equal(widen(positions[0]), 0), tree.corrupt("its positions don't start at 0"))
     with code.chunks(parents) as (start, stop):
-        falls = _count(
-            code, start, stop, lambda at: ir.prim("lt", positions[at + 1], positions[at])
+        falls = code.how_often(
+            start, stop, lambda at: ir.prim("lt", positions[at + 1], positions[at])
         )
         code.check(ir.equal(falls, 0), tree.corrupt("its positions decrease"))
 
@@ -56,7 +54,7 @@ def _check_range(code: Code, tree: Arrays, level: int, start: ir.Expr, stop: ir.
         negative = ir.prim("lt", coordinates[at], ir.const(0, coordinates.dtype))
         return ir.any_of([negative, ir.prim("lt", last, coordinates[at])])
 
-    code.check(ir.equal(_count(code, start, stop, outside), 0), tree.out_of_range(level))
+    code.check(ir.equal(code.how_often(start, stop, outside), 0), tree.out_of_range(level))
 
 
 def _is_ordered(code: Code, tree: Arrays, chain: range, start: ir.Expr, stop: ir.Expr) -> ir.Expr:
@@ -73,22 +71,8 @@ def _is_ordered(code: Code, tree: Arrays, chain: range, start: ir.Expr, stop: ir
     positions, parents = tree.positions[chain[0]], tree.sizes[chain[0] - 1]
     first = lower_bound(code, positions, 0, parents, start)
     last = lower_bound(code, positions, first, parents, stop)
-    descents = code.scalar("descents", _count(code, start, stop, descends))
+    descents = code.scalar("descents", code.how_often(start, stop, descends))
     with code.loop("parent", first, last) as parent:
         occupied = ir.prim("lt", positions[parent], positions[parent + 1])
         code.step(descents, -widen(ir.all_of([occupied, descends(widen(positions[parent]))])))
     return ir.equal(descents, 0)
-
-
-def _count(
-    code: Code, start: ir.Expr, stop: ir.Expr, holds: Callable[[ir.Expr], ir.Expr]
-) -> ir.Expr:
-    """How often a condition holds in a range. Each lane keeps its own count until the end."""
-    counts, strips = code.array("counts", ir.INT32, LANES), (stop - start) // LANES
-    code.fill(counts, 0, LANES, 0)
-    with code.loop("strip", 0, strips) as strip, code.loop("lane", 0, LANES, "vector") as lane:
-        code.count(counts[lane], holds(start + strip * LANES + lane))
-    total = code.scalar("total", code.sum_lanes(counts))
-    with code.loop("at", start + strips * LANES, stop) as at:
-        code.step(total, holds(at))
-    return code.let("count", total)

@@ -6,6 +6,7 @@ from einloom.frontends.numpy.ops import (  # noqa: F401
     elementwise,
     indexing,
     matrices,
+    numpy_matrix,
     products,
     reductions,
     scans,

@@ -25,7 +25,7 @@ from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
 from einloom.frontends.numpy.parameters import check_countable
 from einloom.frontends.numpy.scalars import pinned
 from einloom.frontends.numpy.table import implements
-from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.widening import widened
 from einloom.frontends.values import ZERO, Value
 
@@ -44,7 +44,7 @@ def reduce(
     where: Any = True,
 ) -> Array:
     trace, array = current(), as_array(a)
-    axes, result_type = _axes(array, axis), folded_type(ufunc, name, array, dtype)
+    axes, result_type = as_axes(axis, array.ndim), folded_type(ufunc, name, array, dtype)
     if initial is None and ufunc.identity is None:
         if where is not True:
             raise trace.error(f"{name} with where= needs initial=, for when nothing is selected")
@@ -84,15 +84,6 @@ def folded_type(ufunc: np.ufunc, name: str, array: Array, dtype: Any) -> ir.DTyp
         return ir.dtype(ufunc.reduce(one, 0, dtype and as_dtype(dtype).numpy).dtype)
     except TypeError as error:
         raise current().error(f"{name}: {error}") from None
-
-
-def _axes(array: Array, axis: Any) -> tuple[int, ...]:
-    if array.legacy and axis is not None:
-        raise refusal(
-            "along an axis, SciPy's matrix classes reduce to a matrix, and arrays to a vector\n"
-            "  pass csr_array(S)"
-        )
-    return as_axes(axis, array.ndim)
 
 
 def _check_filled(name: str, value: Value, axes: tuple[int, ...]) -> None:
@@ -141,7 +132,7 @@ implements(np.all, method="all")(partial(reduce, np.logical_and, "all"))
 
 def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     array = as_array(a)
-    axes = _axes(array, None if axis is None else as_axis(axis, array.ndim))
+    axes = as_axes(None if axis is None else as_axis(axis, array.ndim), array.ndim)
     value = array.value
     _check_filled(name, value, axes)
     if array.is_sparse:
@@ -164,7 +155,7 @@ def _count(array: Array, axis: Any, keepdims: bool, where: Any) -> Value:
         chosen = Array.of(current().broadcast(as_value(where), array.extents))
         return total(chosen, axis, keepdims=keepdims).value.cast(ir.FLOAT64)
     count: ir.Expr = ir.const(1, ir.FLOAT64)
-    for each in _axes(array, axis):
+    for each in as_axes(axis, array.ndim):
         count = ir.prim("mul", count, ir.cast(array.extents[each], ir.FLOAT64))
     return Value.filled(count)
 
@@ -229,7 +220,7 @@ def _std(*args: Any, **kwargs: Any) -> Array:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     array, order = as_array(x), pinned(ord)
     array = astype(array, _mean_type(array, None), copy=False)
-    axes = _axes(array, axis)
+    axes = as_axes(axis, array.ndim)
     if order is None or (order == 2 and len(axes) == 1) or (order == "fro" and len(axes) == 2):
         return apply(np.sqrt, total(_squared_size(array), axis, keepdims=keepdims))
     sizes = apply(np.absolute, array)
@@ -250,7 +241,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     array = as_array(x)
-    axes = _axes(array, axis)
+    axes = as_axes(axis, array.ndim)
     kept = [size for each, size in enumerate(array.shape) if each not in axes]
     vectors = moveaxis(array, axes, range(len(axes))).reshape(-1, *kept)
     return _finished(norm(vectors, ord, 0).value, axes, keepdims)

@@ -58,7 +58,7 @@ def _asformat(array: Array, format: str, copy: bool = False) -> Any:
 
 for _name in ("csr", "csc", "coo"):
     implements(method=f"to{_name}")(partial(_asformat, format=_name))
-implements(method="power")(lambda array, exponent: array**exponent)
+implements(method="power")(lambda array, n: array**n)
 for _name in ("multiply", "maximum", "minimum"):
     implements(method=_name)(partial(apply, getattr(np, _name)))
 # The ufuncs that SciPy offers as methods.

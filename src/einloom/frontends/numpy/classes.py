@@ -1,0 +1,74 @@
+"""Operations on SciPy's arrays and on `np.matrix`, whose classes decide what they mean.
+
+The rows of the table know only plain arrays. Here the operands lose their classes, and the result
+gets the one that the library would give it.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array, binary, is_matrix, plain
+from einloom.frontends.numpy.ops import numpy_matrix, scipy_methods, scipy_operators
+
+
+def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def plainly(*args: Any, **kwargs: Any) -> Any:
+        return table.run(row, name, *map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
+
+    keywords = dict(kwargs)
+    out = None if row in table.WRITERS else keywords.pop("out", None)
+    result = _by_scipy(scipy_methods.RULES.get(name), args, keywords)
+    if result is not NotImplemented:
+        return result if out is None else result.copy_into(out, name)
+    if numpy_matrix.takes_part(args) and kwargs.get("out") is None:
+        return numpy_matrix.run(plainly, row, name, args, kwargs)
+    return _in_class_of(plainly(*args, **kwargs), (*args, *kwargs.values()))
+
+
+def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """`a` and `b` under the operator that on plain arrays is `ufunc`."""
+    result = _by_scipy(partial(scipy_operators.operate, ufunc), (a, b), {})
+    if result is not NotImplemented:
+        return result
+    if (is_matrix(a) or is_matrix(b)) and not any(map(_is_sparse, (a, b))):
+        return numpy_matrix.operate(ufunc, a, b)
+    return _in_class_of(binary(ufunc, plain(a), plain(b)), (a, b))
+
+
+def _is_sparse(x: object) -> bool:
+    return type(x) is Array and x.is_sparse
+
+
+def _by_scipy(
+    rule: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """SciPy's result, or NotImplemented where it has none."""
+    sparse = list(filter(_is_sparse, args))
+    if rule is None or not sparse or not all(each.kind for each in sparse):
+        return NotImplemented
+    try:
+        inspect.signature(rule).bind(*args, **kwargs)
+    except TypeError:
+        return NotImplemented
+    return _in_class_of(rule(*args, **kwargs), args)
+
+
+def _in_class_of(result: Any, operands: tuple[Any, ...]) -> Any:
+    if type(result) in (list, tuple):
+        return type(result)(_in_class_of(item, operands) for item in result)
+    if type(result) is not Array or result.has_own_rules:
+        return result
+    flat = [x for each in operands for x in (each if type(each) in (list, tuple) else [each])]
+    for operand in flat:
+        if type(operand) is Array and operand.has_own_rules and result.is_same_view(operand):
+            return operand
+    classed = result.like(*flat)
+    if classed.kind == "dia" and classed.buffer.param is None:
+        # DIA can't tell a zero from its padding, so none survives a conversion.
+        return scipy_operators.without_zeros(classed, classed).like(classed)
+    return classed

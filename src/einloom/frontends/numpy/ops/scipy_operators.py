@@ -1,0 +1,278 @@
+"""The operators of SciPy's sparse classes. Each gives NotImplemented where SciPy has no result.
+
+SciPy drops the zeros that come of combining two sparse arrays, of a comparison and of a maximum. It
+keeps those of a function of the stored values, and of a product with something dense.
+"""
+
+import operator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends import formats
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
+from einloom.frontends.numpy.magnitudes import are_finite
+from einloom.frontends.numpy.operands import as_array, constant_array, promoted
+from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
+from einloom.frontends.numpy.ops.ufuncs import apply, astype, evaluated, where
+from einloom.frontends.numpy.scalars import is_number, pinned
+from einloom.frontends.numpy.trace import current
+from einloom.storage.scipy_arrays import scipy_class, scipy_kind
+
+# For each comparison: Python's, the one with its operands swapped, and its opposite.
+COMPARISONS: dict[np.ufunc, tuple[Any, np.ufunc, np.ufunc]] = {
+    np.equal: (operator.eq, np.equal, np.not_equal),
+    np.not_equal: (operator.ne, np.not_equal, np.equal),
+    np.less: (operator.lt, np.greater, np.greater_equal),
+    np.greater: (operator.gt, np.less, np.less_equal),
+    np.less_equal: (operator.le, np.greater_equal, np.greater),
+    np.greater_equal: (operator.ge, np.less_equal, np.less),
+}
+
+
+def is_sparse(x: object) -> bool:
+    return type(x) is Array and x.is_sparse
+
+
+def without_zeros(result: Array, like: Array, format: ir.Format | None = None) -> Array:
+    """The non-zeros of `result`, in the class of `like`, and by default in its unblocked format."""
+    trace, value = current(), plain(result).value
+    format = format or _exact_format(like if value.format is None else result)
+    widths = [format] if value.format is None else [format, value.format]
+    format = formats.inherited(widths, value.shape, trace.holds)
+    # Fused with the map before it, the op stands for that in `explain`.
+    last = trace.ops[-1] if trace.ops and trace.ops[-1].outs[0].tensor is value.tensor else None
+    name = last.name if last and last.reducer is None else "drop_zeros"
+    kept = Array.of(trace.store(value, format, name, drops_zeros=True), like)
+    return kept.in_class(scipy_kind(format) or "coo", kept.legacy)
+
+
+def on_entries(result: Array, array: Array) -> Array:
+    """`result` on the pattern of `array`, as a function of only the stored values."""
+    operands = [result.value, array.value]
+    return Array.of(current().elementwise("entries", lambda x, _: x, operands, operands[1:]))
+
+
+def densified(array: Array) -> Array:
+    return Array.of(current().store(array.value, None, "toarray"))
+
+
+def _dense_result(result: Array, *operands: Any) -> Array:
+    """An `np.matrix` if any of the operands is a matrix. SciPy computes nothing in 16 bits."""
+    return as_matrix(result) if any(type(x) is Array and x.legacy for x in operands) else result
+
+
+def _dense_operand(x: Any, other: Array) -> Array:
+    """SciPy's kernels have no 16-bit floats."""
+    array = as_array(plain(x))
+    return astype(array, np.float32) if promoted(array, plain(other)).is_half else array
+
+
+def _known(condition: Any) -> bool | None:
+    """A condition on numbers, or None if it depends on an array's values."""
+    if type(condition) is Array and ir.tensors_in(condition.value.at(())):
+        return None
+    return bool(condition)
+
+
+def _same_shape(a: Array, b: Array) -> bool:
+    return a.ndim == b.ndim and all(map(current().same_size, a.extents, b.extents))
+
+
+def _block_format(array: Array) -> ir.Format | None:
+    """Arithmetic on BSR keeps each block that has a non-zero."""
+    return array.value.format if array.kind == "bsr" else None
+
+
+def _exact_format(array: Array) -> ir.Format:
+    assert array.value.format is not None
+    return formats.without_padding(array.value.format)
+
+
+def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """`a` and `b`, of which one at least is sparse, under the operator for `ufunc`."""
+    own = a if is_sparse(a) else b
+    if ufunc in COMPARISONS:
+        return compare(ufunc, a, b) if own is a else compare(COMPARISONS[ufunc][1], b, a)
+    if ufunc in (np.add, np.subtract):
+        return _add(ufunc, a, b)
+    if ufunc is np.matmul or (ufunc is np.multiply and own.legacy):
+        scales = is_single(a) or is_single(b)
+        if not scales:
+            return matmul(a, b)
+    if ufunc is np.multiply:
+        return multiply(own, b if own is a else a)
+    if ufunc is np.divide and own is a:
+        return _divide(a, b)
+    if ufunc is np.power and own is a and is_single(b):
+        return _matrix_power(a, b) if a.legacy else power(a, b)
+    return NotImplemented
+
+
+def _add(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    own, other = (a, b) if is_sparse(a) else (b, a)
+    if is_single(other):
+        if not _known(other == 0):
+            return NotImplemented
+        return -plain(own) if ufunc is np.subtract and own is b else plain(own).copy()
+    if not is_sparse(other):
+        dense = _dense_operand(other, own) if ufunc is np.add else as_array(plain(other))
+        pair = (plain(a), dense) if own is a else (dense, plain(b))
+        return _dense_result(apply(ufunc, *pair), own, other if ufunc is np.subtract else None)
+    if not _same_shape(a, b):
+        return NotImplemented
+    differs = ufunc is np.subtract and a.dtype == b.dtype == bool
+    result = apply(np.not_equal if differs else ufunc, plain(a), plain(b))
+    if a.ndim > 2 or (a.kind == "dok" and ufunc is np.add):
+        return result  # SciPy joins the lists of entries
+    leader = b if a.kind == "dia" and ufunc is np.add else a
+    return without_zeros(result, leader, _block_format(leader))
+
+
+def multiply(a: Array, b: Any) -> Any:
+    if is_sparse(b):
+        return _sparse_product(a, b) if _same_shape(a, b) else _broadcast_product(a, b)
+    result = apply(np.multiply, plain(a), plain(b))
+    if is_single(b):
+        return without_zeros(result, a) if a.kind == "lil" and _known(b == 0) else result
+    other = as_array(plain(b))
+    if other.ndim > 2 >= a.ndim or (_has_one_element(a) and not _has_one_element(other)):
+        return _dense_result(apply(np.multiply, densified(a), other), b)
+    return result.in_class("coo", a.legacy) if a.kind == "bsr" else result
+
+
+def _has_one_element(array: Array) -> bool:
+    return all(current().holds(ir.equal(extent, 1)) for extent in array.extents)
+
+
+def _sparse_product(a: Array, b: Array) -> Array:
+    """SciPy multiplies over the union of the patterns, so an infinity by itself leaves a NaN."""
+    trace, dtype = current(), promoted(plain(a), plain(b))
+    values = [trace.with_zeros(each.value).cast(dtype) for each in (a, b)]
+    pairs = zip(values, are_finite(*values), strict=True)
+    unsafe = [value for value, is_finite in pairs if not is_finite]
+    product = trace.elementwise("multiply", partial(evaluated, np.multiply, dtype), values, unsafe)
+    return without_zeros(Array.of(product), a, _block_format(a) or _exact_format(a))
+
+
+def _broadcast_product(a: Array, b: Array) -> Any:
+    """SciPy makes a row or a column the diagonal of a matrix product."""
+    if a.ndim > 2 or b.ndim > 2:
+        return NotImplemented
+    if _has_one_element(a) or _has_one_element(b):
+        kept, factor = (a, b) if _has_one_element(b) else (b, a)
+        return apply(np.multiply, plain(kept), densified(factor)).like(kept)
+    trace = current()
+    shape = trace.common_shape("multiply", [a.extents, b.extents])
+    whole = [
+        x for x in (a, b) if all(map(trace.same_size, (ir.as_index(1), *x.extents)[-2:], shape))
+    ]
+    if not whole:  # a column and a row
+        column = a if a.ndim == 2 and not trace.holds(ir.equal(a.extents[0], 1)) else b
+        return without_zeros(apply(np.multiply, plain(a), plain(b)), column)
+    factor = b if whole[0] is a else a
+    is_row = factor.ndim == 1 or trace.holds(ir.equal(factor.extents[0], 1))
+    product = apply(np.multiply, plain(whole[0]), densified(factor))
+    return without_zeros(product, whole[0] if is_row else a)
+
+
+def _divide(a: Array, b: Any) -> Any:
+    """SciPy multiplies by the reciprocal. Sparse by sparse is dense, with 0 / 0 in it."""
+    wide = (
+        astype(plain(a), np.float64, copy=False) if np.can_cast(a.dtype, np.float64) else plain(a)
+    )
+    if is_single(b):
+        return NotImplemented if is_number(b) and b == 0 else apply(np.multiply, wide, 1 / b)
+    if not is_sparse(b):
+        return multiply(a, apply(np.divide, 1, as_array(plain(b))))
+    if not _same_shape(a, b):
+        return NotImplemented
+    quotient = apply(np.divide, densified(wide), densified(b))
+    return _dense_result(astype(where(quotient == 0, 0, quotient), wide.dtype), a)
+
+
+def power(a: Array, n: Any, dtype: Any = None) -> Any:
+    if not is_single(n) or _known(n == 0):
+        return NotImplemented
+    base = plain(a) if dtype is None else astype(plain(a), dtype, copy=False)
+    if type(n) is Array and not n.ndim and n.dtype.kind == "i" and base.dtype.kind in "biu":
+        return NotImplemented
+    return on_entries(binary(np.power, base, n), a)
+
+
+def _matrix_power(a: Array, exponent: Any) -> Any:
+    trace, n = current(), operator.index(pinned(exponent))
+    if n < 0 or not trace.same_size(*a.extents):
+        shape = trace.shape_text(a.extents)
+        raise trace.error(f"a sparse matrix of shape {shape} can't be raised to the power {n}")
+    if n == 0:
+        size = trace.pin(a.extents[0])
+        identity = scipy_class("dia", False)((np.ones((1, size), a.dtype), [0]), (size, size))
+        return constant_array(identity)
+    if n == 1:
+        return plain(a).copy().like(a)
+    half = _matrix_power(a, n // 2)
+    return matmul(matmul(a, half), half) if n % 2 else matmul(half, half)
+
+
+def matmul(a: Any, b: Any) -> Any:
+    if is_sparse(a) and is_sparse(b):
+        return sparse_contraction(apply_plainly(np.matmul, a, b), a, b)
+    own, other = (a, b) if is_sparse(a) else (b, a)
+    dense = _dense_operand(other, own)
+    result = apply_plainly(np.matmul, *((a, dense) if own is a else (dense, b)))
+    return as_matrix(result) if is_matrix(other) and own.legacy else result
+
+
+def apply_plainly(function: Any, *operands: Any) -> Array:
+    result: Array = table.call(function, *map(plain, operands))
+    return result
+
+
+def sparse_contraction(result: Array, a: Array, b: Array) -> Array:
+    if not result.ndim:
+        return as_array(result[...])
+    left, right = a.value.format, b.value.format
+    if a.kind != "bsr" or left is None or left.block is None or b.ndim != 2:
+        return without_zeros(result, a)
+    columns = right.block[1] if b.kind == "bsr" and right and right.block else 1
+    if (*left.block, columns) == (1, 1, 1):
+        return without_zeros(result, a, left)
+    # A product of larger blocks is kept, whatever it holds.
+    blocked = replace(left, block=(left.block[0], columns))
+    if result.value.format != blocked:
+        result = Array.of(current().store(result.value, blocked, "matmul"))
+    return result.like(a)
+
+
+def compare(ufunc: np.ufunc, a: Array, b: Any) -> Any:
+    python, _, opposite = COMPARISONS[ufunc]
+    if not (is_single(b) or is_sparse(b)):
+        return _dense_result(apply(ufunc, densified(a), as_array(plain(b))), a, b)
+    if is_sparse(b) and not _same_shape(a, b):
+        return ufunc is np.not_equal if ufunc in (np.equal, np.not_equal) else NotImplemented
+    operands = plain(a), plain(b)
+    # Where zeros pass, SciPy takes away what passes the opposite test. That shows in NaN.
+    zeros_pass = python(0, 0) if is_sparse(b) else binary(ufunc, 0, as_array(b))
+    direct, by_opposite = apply(ufunc, *operands), ~apply(opposite, *operands)
+    known = _known(zeros_pass)
+    result = by_opposite if known else direct
+    return without_zeros(where(zeros_pass, by_opposite, direct) if known is None else result, a)
+
+
+def extreme(ufunc: np.ufunc, a: Array, b: Any) -> Any:
+    """`maximum` or `minimum`. Between sparse arrays it is C++'s, which of a NaN gives the first."""
+    if is_single(b):
+        return without_zeros(apply(ufunc, plain(a), b), a)
+    if not is_sparse(b):
+        return _dense_result(apply(ufunc, densified(a), as_array(plain(b))), a, b)
+    if not _same_shape(a, b):
+        return NotImplemented
+    first, second = plain(a), plain(b)
+    replaces = first < second if ufunc is np.maximum else second < first
+    result = where(replaces, second, first)
+    return without_zeros(result, a)
