@@ -19,7 +19,7 @@ EXACT = [
     *["{a}.maximum({x})", "{a}.minimum({x})", "{a}.maximum({s})", "{a}.minimum({s})", "abs({a})"],
     *["{a} {compares} {s}", "{a} {compares} {x}", "{s} {compares} {a}", "{a} * ({a} > {s})"],
     *["{a}.multiply({a} {compares} {a}.max())", "{a}.power(2)", "{a}.sign()", "{a}.floor()"],
-    *["{a}.T", "{a}.real", "{a}.imag", "{a}.conj()", "{a}.astype({dtype})", "{a}.copy()"],
+    *["{a}.T", "{a}.real", "{a}.imag.copy()", "{a}.conj()", "{a}.astype({dtype})", "{a}.copy()"],
     *["{a}.tocsr()", "{a}.tocsc()", "{a}.tocoo()", "{a}.toarray()", "{a}.todense()", "{a}.nnz"],
     *["{a}.count_nonzero()", "{a}.diagonal()", "{a}.reshape({a}.shape[::-1])", "{a}.size"],
     *["{a}.max({axis})", "{a}.min({axis})", "{a}.nanmax({axis})", "{a}.nanmin({axis})"],
