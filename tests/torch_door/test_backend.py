@@ -81,6 +81,16 @@ def test_a_digest_sees_each_bit_and_each_exchange(dtype, offset):
 
 
 @torch.no_grad()
+def test_a_weight_for_a_few_rows_is_read_where_it_lies(packed):
+    model, x = nn.Linear(64, 64), randn(3, 64)
+    fast = compiled(model)
+    for _ in range(2):
+        model.weight.data[5, 7] += 1
+        assert_same(fast(x), model(x))
+    assert not packed
+
+
+@torch.no_grad()
 def test_frozen_weights_are_not_read_again():
     model, x = nn.Linear(64, 64, bias=False), randn(64, 64)
     torch.compiler.reset()

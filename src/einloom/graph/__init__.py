@@ -10,7 +10,7 @@ from einloom.graph.layouts import choose_layouts
 from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
 from einloom.graph.steps import Scheduler, Step, step_of, steps_of
-from einloom.graph.weights import fixed_by, free_variables, is_product_with, weighted
+from einloom.graph.weights import fixed_by, free_variables, is_product_with, seldom_read, weighted
 from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
 from einloom.plan.program import Program, copy
@@ -20,6 +20,8 @@ __all__ = ["Stages", "split"]
 
 # With nothing to prepare, cutting pays only where layers can repeat.
 _FEWEST_LAYERS = 6
+# The attribute of a model whose caller reads each packed weight at each call, to see if it changed.
+_CHECKED = ("weights_checked", True)
 
 StepMaker = Callable[[ir.Func], Iterable[Step]]
 
@@ -79,8 +81,10 @@ def _steps(
     model: ir.Func, parts: Iterable[tuple[Program, StepMaker]], fixed: set[ir.Tensor]
 ) -> Iterator[Step]:
     compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[Step]]] = {}
+    checked = set(model.params if _CHECKED in model.attributes else ())
     for part, make in parts:
-        layer = layers.as_layer(part, fixed, model.requires)
+        unpacked = seldom_read(part.ops, fixed) & checked
+        layer = layers.as_layer(part, fixed - unpacked, model.requires)
         if (key := (make, fingerprint(layer.func))) not in compiled:
             compiled[key] = layer.func, list(make(layer.func))
         func, own = compiled[key]

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from einloom import ir
 from einloom.ir.regions import expressions, inputs
 from einloom.plan.program import axes_of, is_plain, variables
+from einloom.plan.sizes import volume
+
+# Up to here, to read a weight as it lies is quicker than to check it and read a packed copy.
+_FEW_ROWS = 4
 
 
 def free_variables(op: ir.Generic) -> list[ir.Var]:
@@ -68,6 +72,17 @@ def is_product_with(op: ir.Generic, tensors: Set[ir.Tensor | ir.Var]) -> bool:
     spatial, summed = (set(variables(axes_of(op, kind))) for kind in ("spatial", "reduce"))
     spans = (load.variables for load in loads if load.tensor in tensors)
     return any(span & spatial and span & summed and not spatial <= span for span in spans)
+
+
+def seldom_read(ops: Iterable[ir.Generic], fixed: Set[ir.Tensor]) -> set[ir.Tensor]:
+    """The weights that these ops sum against only a few rows."""
+    return {
+        tensor
+        for op in ops
+        if weighted(op, fixed) and not free_variables(op)
+        for tensor in fixed & set(inputs(op))
+        if volume(axis.extent for axis in op.axes) <= _FEW_ROWS * volume(tensor.shape)
+    }
 
 
 def _step_one(element: ir.Load, axis: ir.Axis) -> bool:

@@ -63,6 +63,7 @@ class Kernel:
     """
 
     def __init__(self, func: ir.Func, freeze: bool) -> None:
+        func = func if freeze else func.with_attr("weights_checked", True)
         self._staged, self._freeze = compile_staged(func), freeze
         self._watched = sorted({place for sources in self._staged.sources for place in sources})
         self._bindings: dict[tuple[int, ...], _Binding] = {}
