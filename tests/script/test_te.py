@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -90,6 +92,15 @@ def test_custom_reducers():
     with pytest.raises(el.ScheduleError):
         sch.rfactor(parts["decayed"][1], 0)
     check(sch.mod, [x, np.empty(3, "i8"), floats(3), floats(3)], wanted, tolerance=8)
+
+
+def test_a_reducer_that_is_associative_only_on_small_numbers_keeps_its_order():
+    X, k = te.placeholder((3, 300), "int32", name="X"), te.reduce_axis((0, 300), "k")
+    capped = te.comm_reducer(lambda a, b: te.min(a + b, 100), lambda _: 0)
+    total = te.compute(3, lambda i: capped(X[i, k], k))
+    x = np.random.default_rng(0).integers(-60, 70, (3, 300), "int32")
+    wanted = np.int32([functools.reduce(lambda a, b: min(a + b, 100), row, 0) for row in x])
+    check(module_of(X, total), [x, np.empty(3, "int32")], [wanted])
 
 
 def test_a_sparse_placeholder():

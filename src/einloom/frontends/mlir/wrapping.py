@@ -6,6 +6,7 @@ from functools import lru_cache, partial, reduce
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.analysis.magnitudes import type_range
+from einloom.ir.formula import Formula
 from einloom.ir.index import factors, split_terms
 
 Span = tuple[int, int]  # the least and the greatest value
@@ -15,7 +16,11 @@ _ROOMY = 1 << 61  # a few such numbers can be added up
 _WHOLE = type_range(ir.INDEX)
 _MOST_FACTORS = 8  # of a polynomial that is worth multiplying out
 
-RING = {"add": ir.index.add, "sub": lambda a, b: a - b, "mul": ir.index.multiply}
+RING: dict[str, Formula] = {
+    "add": ir.index.add,
+    "sub": lambda a, b: a - b,
+    "mul": ir.index.multiply,
+}
 
 
 def is_short(value: ir.Expr) -> bool:

@@ -1,10 +1,13 @@
 """Which assignments are reductions, so that a schedule may change their order."""
 
+import cmath
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,8 @@ NAMED = (*ASSOCIATIVE, "argmax", "argmin")
 # These only compare and choose, so three values of each operand try every case.
 _ORDER_OPS = frozenset(["select", "lt", "le", "eq", "ne", "and", "or", "not", "max", "min"])
 _MOST_TRIALS = 729
+
+State = Sequence[Any]  # a number for each of a reducer's values
 
 
 def recognised(stmt: ir.Stmt) -> ir.Stmt:
@@ -76,26 +81,62 @@ def custom_reducer(
 
 
 def is_lawful(reducer: ir.Reducer) -> bool:
-    """Whether trials on small numbers find it commutative and associative, with its identity."""
-
-    def fold(a: Sequence[Any], b: Sequence[Any]) -> list[Any]:
-        values = dict(zip(reducer.accumulators + reducer.items, [*a, *b], strict=True))
-        return [evaluate(expr, values) for expr in reducer.combine]
-
-    def agree(a: Sequence[Any], b: Sequence[Any]) -> bool:
-        return all(
-            x == y or math.isclose(abs(x - y), 0, abs_tol=1e-4) for x, y in zip(a, b, strict=True)
-        )
-
+    """Whether trials find it commutative and associative, with its identity."""
+    fold, identity = partial(_fold, reducer), [start.value for start in reducer.identity]
     numbers = [[ir.const(n, item.dtype).value for n in (0, 1, 2)] for item in reducer.items]
-    states = list(itertools.product(*numbers))
-    triples = np.random.default_rng(0).integers(len(states), size=(_MOST_TRIALS, 3)).tolist()
-    if len(states) ** 3 <= _MOST_TRIALS:
-        triples = list(itertools.product(range(len(states)), repeat=3))
-    identity = [start.value for start in reducer.identity]
-    return all(agree(fold(identity, a), a) for a in states) and all(
-        agree(fold(a, b), fold(b, a)) and agree(fold(fold(a, b), c), fold(a, fold(b, c)))
-        for a, b, c in ([states[n] for n in triple] for triple in triples)
+    return (
+        all(_agree(fold(identity, a), a) for a in itertools.product(*numbers))
+        and all(
+            _agree(fold(a, b), fold(b, a)) and _agree(fold(a, b, c), fold(a, fold(b, c)))
+            for a, b, c in _triples(numbers)
+        )
+        and _splits(reducer, [_awkward(reducer, item.dtype) for item in reducer.items])
+    )
+
+
+def _fold(reducer: ir.Reducer, total: State, *items: State) -> State:
+    for item in items:
+        values = dict(zip(reducer.accumulators + reducer.items, [*total, *item], strict=True))
+        total = [evaluate(expr, values) for expr in reducer.combine]
+    return total
+
+
+def _agree(a: State, b: State) -> bool:
+    return all(
+        x == y or (x != x and y != y) or (not isinstance(x, Integral) and _is_close(x, y))
+        for x, y in zip(map(_plain, a), map(_plain, b), strict=True)
+    )
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
+
+
+def _is_close(x: complex, y: complex) -> bool:
+    return cmath.isclose(x, y, rel_tol=1e-4, abs_tol=1e-4)
+
+
+def _triples(numbers: Sequence[Sequence[Any]]) -> Iterable[Sequence[State]]:
+    if math.prod(map(len, numbers)) ** 3 <= _MOST_TRIALS:
+        return itertools.product(itertools.product(*numbers), repeat=3)
+    choice = random.Random(0).choice
+    return ([list(map(choice, numbers)) for _ in range(3)] for _ in range(_MOST_TRIALS))
+
+
+def _awkward(reducer: ir.Reducer, dtype: ir.DType) -> list[Any]:
+    """Numbers of both signs, and on both sides of each constant that the reducer may compare."""
+    constants = [x.value.real for x in ir.subexprs(*reducer.combine) if isinstance(x, ir.Const)]
+    near = [x * times for x in constants if math.isfinite(x) for times in (1, -1, 2)]
+    ends = dtype.limits if dtype.is_integer else (0.5,)
+    return list(dict.fromkeys(ir.const(x, dtype).value for x in (-3, 1, 7, *near, *ends)))
+
+
+def _splits(reducer: ir.Reducer, numbers: Sequence[Sequence[Any]]) -> bool:
+    """Whether totals of alternate items join to give the plain loop's, as those of lanes must."""
+    fold, start = partial(_fold, reducer), [each.value for each in reducer.identity]
+    return all(
+        _agree(fold(start, a, b, c), fold(start, fold(start, a, c), fold(start, b)))
+        for a, b, c in _triples(numbers)
     )
 
 
