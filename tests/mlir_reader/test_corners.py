@@ -173,6 +173,15 @@ def test_powers():
         assert same_bits(f(4.0, -2), [2, 0.0625])
 
 
+def test_negative_powers_of_integers():
+    text = """func.func @f(%x: i32, %n: i32) -> i32 {
+      %r = math.ipowi %x, %n : i32
+      return %r : i32
+    }"""
+    for f in both_ways(text):
+        assert [f(-1, -3), f(-1, -2), f(1, -5), f(2, -2), f(-3, 3)] == [-1, 1, 1, 0, -27]
+
+
 def test_a_fraction_becomes_a_clear_bit():
     text = """func.func @f(%x: f32) -> i1 {
       %r = arith.fptoui %x : f32 to i1

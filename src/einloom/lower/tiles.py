@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.ir.index import split_terms
+from einloom.lower.comparisons import with_limits_clamped
 from einloom.lower.guards import at_extreme, is_register_loop, leaves, simplified
 from einloom.lower.padding import pad_tiles
 from einloom.schedule.legality import is_assembled
@@ -12,7 +13,8 @@ from einloom.target import Target
 
 
 def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
-    body = pad_tiles(ir.transform(func.loops, lambda stmt: (_rolled(stmt, func),)), target)
+    body = with_limits_clamped(func.loops, analysis.Bounds())
+    body = pad_tiles(ir.transform(body, lambda stmt: (_rolled(stmt, func),)), target)
     body = ir.transform(body, lambda stmt: (_tightened(stmt, target),))
     body = simplified(body, analysis.Bounds())
     if (hoisted := ir.transform(body, lambda stmt: (_unswitched(stmt, target),))) != body:

@@ -18,6 +18,14 @@ def _count_bits(x: ir.Expr) -> ir.Expr:
     return ir.cast(prim("popcount", ir.cast(x, x.dtype.unsigned)), x.dtype)
 
 
+def _integer_to_integer(x: ir.Expr, n: ir.Expr) -> ir.Expr:
+    """NumPy, which folds and interprets powers, refuses a negative exponent. It truncates here."""
+    zero, one = ir.const(0, x.dtype), ir.const(1, x.dtype)
+    is_negative = prim("lt", n, zero)
+    whole = prim("pow", x, ir.select(is_negative, prim("and", n, one), n))
+    return ir.select(ir.all_of([is_negative, prim("ne", prim("abs", x), one)]), zero, whole)
+
+
 _LIKE_NUMPY = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "sin", "cos", "tan", "tanh")},
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
@@ -38,7 +46,7 @@ elementwise("math.ctpop", 1, "iu", _count_bits)
 elementwise("math.atan2", 2, "f", partial(prim, "atan2"))
 elementwise("math.copysign", 2, "f", partial(prim, "copysign"), "first")
 elementwise("math.powf", 2, "f", ieee.power)
-elementwise("math.ipowi", 2, "i", partial(prim, "pow"))
+elementwise("math.ipowi", 2, "i", _integer_to_integer)
 elementwise("math.fma", 3, "f", partial(prim, "fma"))
 
 
