@@ -408,3 +408,17 @@ def test_a_rolled_loop_in_each_form():
 def test_range_is_still_a_type():
     f = el.jit(lambda x: x + np.array(range(3)) * isinstance(range(20), range))
     np.testing.assert_array_equal(f(np.zeros(3)), [0, 1, 2])
+
+
+@pytest.mark.parametrize("strict_fp", [False, True])
+@pytest.mark.parametrize("n", [10, 37])
+def test_a_reduction_over_a_slice_that_changes_starts_anew(n, strict_fp):
+    def solve(L, b):
+        y, top = np.zeros_like(b), b
+        for i in range(len(b)):
+            y[i] = (b[i] - L[i, :i] @ y[:i]) / L[i, i]
+            top = L[:i].sum(0) + L[i:].max(0)
+        return y, top
+
+    args = np.tri(n), np.arange(n) ** 2.0
+    np.testing.assert_array_equal(el.jit(solve, strict_fp=strict_fp)(*args), solve(*args))

@@ -17,9 +17,13 @@ def reduction_variables(block: ir.Block, around: Sequence[ir.Stmt] = ()) -> froz
     if not needs["reduce"]:
         return frozenset()
     for stmt in reversed(around):
-        for needed in needs.values():
+        for kind, needed in needs.items():
             if isinstance(stmt, ir.For | ir.Let) and stmt.var in needed:
-                needed.update(*[expr.variables for expr in ir.own_exprs(stmt)])
+                exprs = ir.own_exprs(stmt)
+                if kind == "reduce" and isinstance(stmt, ir.For):
+                    # What only moves a range's end visits the same terms again, in a new sum.
+                    exprs = exprs[:1] if isinstance(stmt.domain, ir.Range) else exprs
+                needed.update(*[expr.variables for expr in exprs])
     return frozenset(needs["reduce"] - needs["spatial"])
 
 

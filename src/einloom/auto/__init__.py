@@ -1,6 +1,8 @@
 """Automatic schedules: recipes written in the same primitives that a user has."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 
 from einloom import analysis, ir
 from einloom.auto import (
@@ -16,6 +18,7 @@ from einloom.auto import (
     windows,
 )
 from einloom.auto.nest import Nest, is_one_statement
+from einloom.ir.stack import roomy
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target, resolve
@@ -36,6 +39,7 @@ _RECIPES = (
 _DEEPEST = 12
 
 
+@roomy
 def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> Schedule:
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)
@@ -43,13 +47,24 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
         roots = [x for x in func.loops if not func.handwritten or ir.loop_depth((x,)) <= _DEEPEST]
         by_hand = [root for root in roots if _is_imperative(root, func)]
         planned = [root for root in roots if not any(root is other for other in by_hand)]
-        names = filter(None, map(_sole_block, planned))
-        sch = _schedule_nests(sch, [Nest(sch, BlockHandle(function, n), machine) for n in names])
+        for run in _runs(planned):
+            blocks = [BlockHandle(function, name) for name in filter(None, map(_sole_block, run))]
+            sch = _schedule_nests(sch, [Nest(sch, block, machine) for block in blocks])
         if by_hand:
             from einloom.auto import imperative
 
             sch = imperative.schedule(sch, function, tuple(by_hand), machine)
     return sch
+
+
+def _runs(roots: Sequence[ir.Stmt]) -> Iterator[Sequence[ir.Stmt]]:
+    """The statements that follow one another, and those of each branch among them."""
+    for is_branch, run in groupby(roots, key=lambda root: isinstance(root, ir.IfElse)):
+        if not is_branch:
+            yield list(run)
+            continue
+        for body in (body for branch in run for body in ir.bodies(branch)):
+            yield from _runs(body)
 
 
 def _is_imperative(root: ir.Stmt, func: ir.Func) -> bool:

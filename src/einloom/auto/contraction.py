@@ -83,7 +83,7 @@ def schedule(nest: Nest) -> None:
     if (roles := roles_in(nest)) is None:  # with zero strides, the rows can fuse with the columns
         reduction.schedule(nest)
     elif _is_deep(nest, roles):
-        schedule(reduction.in_chunks(nest, _CHUNK))
+        schedule(reduction.in_chunks(nest, _CHUNK)[0])
         reduction.schedule(nest.again(), chunked=False)
     else:
         rows, depth = nest.ordered("row_order", roles.rows), nest.ordered("order", roles.depth)
@@ -148,18 +148,24 @@ class Tiling:
     def extent(self, loop: LoopHandle) -> float:
         return max(analysis.estimate(self.sch.get(loop).domain.stop), 1)
 
+    def rows_to_fit(self) -> float | None:
+        """How many rows the width of a tile is chosen for, if that is known."""
+        return self.m if all(ir.constant(loop.extent) for loop in self.roles.rows) else None
+
     def split_into_registers(self) -> tuple[LoopHandle, ...]:
         """(row tiles, column tiles, a tile's rows, its registers in a row, their lanes)"""
         nest, (*outer, last) = self.nest, self.roles.columns
         usual = max(self.target.vector_registers // 8 // nest.accumulators, 1)
         count = math.ceil(last.size / vector_width(last.limit, nest.lanes))
 
+        height = self.rows_to_fit()
+
         def cost(most: int) -> float:
             tiles = math.ceil(count / most)
-            rows = self._best_height(self.m, math.ceil(count / tiles))[0]
+            rows = self._best_height(height or 1, math.ceil(count / tiles))[0]
             return tiles * rows * (1 if most == usual else _SURE_GAIN)
 
-        known = all(ir.constant(x.extent) for x in (last, *self.roles.rows))
+        known = height and ir.constant(last.extent)
         most = min(range(max(usual - 2, min(usual, 2)), usual + 2), key=cost) if known else usual
         tiles, vectors, lanes = registers.split_into_registers(nest, last, most)
         column_tiles = nest.fuse([*(loop.handle for loop in outer), tiles])

@@ -20,6 +20,8 @@ _STREAMS = 8
 _PANEL = 4096
 # A fold of booleans is brought up to date after this many terms, and may then end early.
 _STRETCH = 2048
+# Partial results that no operand accounts for: the most in all, and the most for each result.
+_PARTIALS, _PARTS = 1 << 18, 256
 
 
 def applies(nest: Nest) -> bool:
@@ -41,31 +43,53 @@ def schedule(nest: Nest, *, chunked: bool = True) -> None:
     longest = _LONGEST_TOTAL * (4 * min(nest.lanes, math.ceil(along.size)) if along.reduces else 1)
     depth = limit_of(nest.reducing)
     if chunked and depth > (longest if along.reduces else 4 * _STREAMS):
-        partials = in_chunks(nest, longest)
-        _vectorise(partials, along, combined_later=True)
-        schedule(nest.again(), chunked=longest**2 < depth < math.inf)
+        part, chunks = in_chunks(nest, longest)
+        is_partial = part.block != nest.block
+        _vectorise(part, along, chunks, combined_later=is_partial)
+        if is_partial:
+            schedule(nest.again(), chunked=chunks is None and longest**2 < depth < math.inf)
     else:
-        _vectorise(nest, along, combined_later=False)
+        _vectorise(nest, along, None, combined_later=False)
 
 
-def in_chunks(nest: Nest, longest: int) -> Nest:
-    """The nest of a new block that makes a partial result from each `longest` terms."""
+def in_chunks(nest: Nest, longest: int) -> tuple[Nest, LoopHandle | None]:
+    """The nest of a new block that makes a partial result from each `longest` terms.
+
+    Where those would outgrow the operands, as in a convolution, there are only as many as a cache
+    holds. Each then has a loop over its chunks, which is given too. With room for none, that loop
+    is in the nest's own block.
+    """
     loops, inside = nest.reducing, 1.0
     while len(loops) > 1 and inside * loops[-1].limit <= longest:
         inside *= max(loops.pop().limit, 1)
     chunks, _ = nest.sch.split(loops[-1].handle, [None, max(int(longest // inside), 1)])
-    chunks = nest.fuse([*(loop.handle for loop in loops[:-1]), chunks])
+    parts, within = nest.fuse([*(loop.handle for loop in loops[:-1]), chunks]), None
+    if not _has_room(nest, longest):
+        count = min(int(_PARTIALS / max(limit_of(nest.spatial), 1)), _PARTS)
+        if count < 2:
+            return nest.again(), parts
+        parts, within = nest.sch.split(parts, [count, None])
     spatial = [loop.handle for loop in nest.spatial]
     if spatial:
-        nest.sch.reorder(chunks, *spatial)
-    return nest.again(nest.sch.rfactor(chunks, 0, at=nest.inside))
+        nest.sch.reorder(parts, *spatial)
+    return nest.again(nest.sch.rfactor(parts, 0, at=nest.inside)), within
 
 
-def _vectorise(nest: Nest, along: Loop, *, combined_later: bool) -> None:
+def _has_room(nest: Nest, longest: int) -> bool:
+    """Whether a partial result for each `longest` terms is no more than a cache or an operand."""
+    if limit_of(nest.loops) <= _PARTIALS * longest:
+        return True
+    points, bounds = ir.product(loop.extent for loop in nest.loops), analysis.Bounds()
+    sizes = (ir.product(element.tensor.shape) for element in nest.reads)
+    return any(bounds.at_most(points, size * (2 * longest)) for size in sizes)
+
+
+def _vectorise(nest: Nest, along: Loop, chunks: LoopHandle | None, *, combined_later: bool) -> None:
     if along.reduces:
-        _along_terms(nest, combined_later)
+        _along_terms(nest, chunks, combined_later)
     else:
-        _along_results(nest, next(x for x in nest.loops if x.var is along.var), combined_later)
+        columns = next(x for x in nest.loops if x.var is along.var)
+        _along_results(nest, columns, chunks, combined_later)
 
 
 def _rows_streamed(nest: Nest, rows: Loop, terms: Loop) -> int:
@@ -79,7 +103,7 @@ def _rows_streamed(nest: Nest, rows: Loop, terms: Loop) -> int:
     return _STREAMS // len(nest.reads) if suits else 1
 
 
-def _along_terms(nest: Nest, combined_later: bool) -> None:
+def _along_terms(nest: Nest, chunks: LoopHandle | None, combined_later: bool) -> None:
     sch, outer = nest.sch, [loop.handle for loop in nest.spatial]
     terms = nest.all_loops[-1]
     rows: list[LoopHandle] = []
@@ -97,6 +121,7 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
         drain = registers.drain_at(nest, at)
         if rows:
             sch.vectorize(sch.get_loops(drain)[-1])
+    at = chunks or at
     count = max((2 if rows else 4) >> (nest.accumulators - 1).bit_length(), 1)
     count = min(count, 8 * nest.target.lanes(ir.FLOAT32) // nest.lanes)  # or they go to memory
     if nest.writes[0].dtype is ir.BOOL and terms.size > 2 * _STRETCH and not rows:
@@ -106,13 +131,15 @@ def _along_terms(nest: Nest, combined_later: bool) -> None:
     nest.share_out(outer)
 
 
-def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
+def _along_results(
+    nest: Nest, columns: Loop, chunks: LoopHandle | None, combined_later: bool
+) -> None:
     sch, budget = nest.sch, max(nest.target.vector_registers // 4 // nest.accumulators, 1)
     outer = [loop.handle for loop in nest.spatial if loop is not columns]
     terms = [loop.handle for loop in nest.reducing]
     tiles, *tile = registers.split_into_registers(nest, columns, budget)
     tile_width = budget * nest.lanes
-    if combined_later and terms and columns.size > tile_width:
+    if combined_later and terms and not chunks and columns.size > tile_width:
         # A tile goes down a few rows only, so that each row is read from left to right.
         panels, tiles = sch.split(tiles, [None, math.ceil(min(_PANEL, columns.size) / tile_width)])
         bands, terms[-1] = sch.split(terms[-1], [None, nest.about("streams", _STREAMS)])
@@ -122,6 +149,8 @@ def _along_results(nest: Nest, columns: Loop, combined_later: bool) -> None:
         outer.append(tiles)
         nest.reorder(*outer, *terms, *tile)
     drain = sch.accumulate(nest.block, tiles) if combined_later else registers.drain_at(nest, tiles)
+    if chunks:
+        registers.fill_registers(nest, sch.accumulate(nest.block, chunks), 2)
     registers.fill_registers(nest, nest.block, 2)
     registers.fill_registers(nest, drain, 2)
     nest.share_out(outer)

@@ -31,7 +31,8 @@ def schedule(nest: Nest) -> None:
     nest = _free_loops_innermost(nest)
     rows = nest.loops[0]
     few_results = limit_of(nest.spatial) <= _PARTS
-    if rows.reduces and not rows.merges and few_results and nest.worth_threads:
+    has_rows = not rows.merges and len(nest.loops) > 1
+    if rows.reduces and has_rows and few_results and nest.worth_threads:
         parts, _ = sch.split(rows.handle, [_PARTS, None])
         nest = nest.again(sch.rfactor(parts, 0))
         rows = nest.loops[0]

@@ -107,6 +107,8 @@ class Evaluator:
             return (builder.select_bits if self._would_branch(expr, args) else builder.select)(
                 *args
             )
+        if expr.op == "rounded":
+            return args[0]
         if expr.op == "gcd":
             return euclid.gcd(builder, *args)
         if instruction is None and expr.op in ("floordiv", "mod"):

@@ -142,11 +142,9 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
     evaluate.share_rows(stmt.values[0])
     across_lanes = frame.lanes is not None and not addresses[0].lanes
     fuses = reducer.name == "add" and not across_lanes and not frame.unit.func.strict_fp
-    if fuses and (products := _products(stmt.values[0])):
-        factors = [(evaluate(a), evaluate(b)) for a, b in products]
-        total = memory.load(frame, addresses[0])
-        for a, b in factors:
-            total = builder.intrinsic("llvm.fmuladd", a, b, total)
+    if fuses and (factors := ir.real_factors(stmt.values[0])):
+        a, b = map(evaluate, factors)
+        total = builder.intrinsic("llvm.fmuladd", a, b, memory.load(frame, addresses[0]))
         memory.store(frame, addresses[0], total)
         return
     items = [evaluate(value) for value in stmt.values]
@@ -155,18 +153,6 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
     totals = [memory.load(frame, address) for address in addresses]
     for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
         memory.store(frame, address, total)
-
-
-def _products(value: ir.Expr) -> list[tuple[ir.Expr, ir.Expr]]:
-    """The pairs of factors of a sum of real products, or none if it is anything else."""
-    match value:
-        case ir.Prim("mul", (a, b), ir.DType(kind="float")):
-            return [(a, b)]
-        case ir.Prim("neg", (inner,)):
-            return [(ir.prim("neg", a), b) for a, b in _products(inner)]
-        case ir.Prim("add", (a, b)) if (first := _products(a)) and (second := _products(b)):
-            return first + second
-    return []
 
 
 def _combine(frame: Frame, reducer: ir.Reducer, a: list[Value], b: list[Value]) -> list[Value]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from einloom import ir
 from einloom.driver import externals
 from einloom.driver.tuned import Scheduler, scheduler_for, untuned
+from einloom.ir.stack import roomy
 from einloom.target import Target
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _MANY_OPS = 64
 
 
+@roomy
 def planned(func: ir.Func) -> ir.Func:
     """The function as loops and blocks, not yet scheduled."""
     from einloom.plan import as_loops
@@ -30,6 +32,7 @@ def planned(func: ir.Func) -> ir.Func:
     return _after("plan", as_loops(func))
 
 
+@roomy
 def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = None) -> ir.Func:
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
@@ -109,6 +112,7 @@ def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
         lower.trim_tiles,
         lower.share_work,
         lower.lower_sparse,
+        lower.block_sums,
         lower.leave_when_settled,
         lower.carry_stores,
         lower.split_complex,

@@ -74,7 +74,7 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
         if total.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds:
             continue
         reducer, items = ir.reducer(name, total.dtype), chained(name, total, value)
-        if items and not (len(items) > 1 and strict_fp and reducer.rounds):
+        if items and not (len(items) > 1 and reducer.keeps_order(strict_fp)):
             return Fold(reducer, (reduce(partial(ir.prim, name), items),))
     if found := search((total,), (value,)):
         reducer = ir.reducer("max" if found.largest else "min", total.dtype)

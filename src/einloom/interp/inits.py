@@ -10,6 +10,7 @@ from einloom.ir import (
     For,
     IfElse,
     Let,
+    Range,
     Stmt,
     Var,
     all_of,
@@ -56,13 +57,17 @@ def with_explicit_inits(body: Body) -> Body:
 
 
 def _reduction_loops(block: Block, path: tuple[Step, ...]) -> set[Var]:
-    """The variables that only reduce axes depend on, directly or through the bounds of a loop."""
+    """The variables that only reduce axes depend on, directly or through where a loop starts."""
     needs: dict[str, set[Var]] = {"spatial": set(), "reduce": set()}
     for axis, binding in zip(block.axes, block.bindings, strict=True):
         needs[axis.kind] |= binding.variables
     for stmt, _ in reversed(path):
-        for needed in needs.values():
-            if isinstance(stmt, For | Let) and stmt.var in needed:
+        for kind, needed in needs.items():
+            if not isinstance(stmt, For | Let) or stmt.var not in needed:
+                continue
+            if kind == "reduce" and isinstance(stmt, For) and isinstance(stmt.domain, Range):
+                needed.update(stmt.domain.start.variables)
+            else:
                 needed.update(*[expr.variables for expr in own_exprs(stmt)])
     loops = {stmt.var for stmt, _ in path if isinstance(stmt, For)}
     return (needs["reduce"] - needs["spatial"]) & loops

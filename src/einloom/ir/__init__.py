@@ -92,6 +92,7 @@ from einloom.ir.scalar import (
     is_zero,
     prim,
     provided,
+    real_factors,
     select,
     stored,
 )
@@ -264,6 +265,7 @@ __all__ = [
     "product",
     "provided",
     "read_exprs",
+    "real_factors",
     "redeclared",
     "reducer",
     "regions",

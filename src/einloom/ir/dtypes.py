@@ -68,6 +68,11 @@ class DType:
         return lowest, 1 if self is BOOL else lowest + (1 << self.bits) - 1
 
     @property
+    def widest(self) -> "DType":
+        """Of an inexact type, the one of its kind that rounds least."""
+        return dtype("complex128" if self.kind == "complex" else "float64")
+
+    @property
     def real(self) -> "DType":
         """The type of one part of a complex number; any other type is its own."""
         return dtype(f"float{self.bits // 2}") if self.kind == "complex" else self

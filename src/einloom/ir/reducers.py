@@ -25,7 +25,15 @@ class Reducer:
     ordered: bool = False
 
     def keeps_order(self, strict_fp: bool) -> bool:
-        return self.ordered or (self.rounds and strict_fp)
+        """In another order, a product could overflow or vanish where the source's doesn't."""
+        return self.ordered or (self.rounds and (strict_fp or self.name == "mul"))
+
+    @property
+    def why_in_order(self) -> str:
+        """What fixes the order, if `keeps_order`."""
+        if self.ordered:
+            return "the result depends on it"
+        return "a product could overflow in another" if self.name == "mul" else "strict_fp fixes it"
 
     def apply(self, accumulators: tuple[Expr, ...], items: tuple[Expr, ...]) -> tuple[Expr, ...]:
         bound: dict[Expr, Expr] = dict(

@@ -55,7 +55,8 @@ def prim(name: str, *args: Expr) -> Expr:
             result = type.real
         case "complex":
             result = dtype(f"complex{2 * type.bits}")
-    if all(isinstance(arg, Const) for arg in args):
+    # Only a zero gets through `rounded`, as the rules for unstored entries need it to.
+    if all(isinstance(arg, Const) for arg in args) and (name != "rounded" or is_zero(args[0])):
         with np.errstate(all="ignore"):
             return const(op.evaluate(*map(_as_numpy, args)), result)
     if type is BOOL and name in ("and", "or"):
@@ -100,6 +101,16 @@ def provided(condition: Expr, value: Expr, failure: Failure) -> Expr:
         return value
     zero = Checked(cast(prim("not", condition), INDEX), index.as_index(1), failure)
     return if_then_else(index.equal(zero, 0), value, const(0, value.dtype))
+
+
+def real_factors(value: Expr) -> tuple[Expr, Expr] | None:
+    """The two floats whose product this is, which a sum's total may take in unrounded."""
+    match value:
+        case Prim("mul", (a, b), DType(kind="float")):
+            return a, b
+        case Prim("neg", (inner,)) if factors := real_factors(inner):
+            return prim("neg", factors[0]), factors[1]
+    return None
 
 
 def stored(tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:

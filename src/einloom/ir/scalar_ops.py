@@ -7,6 +7,8 @@ from the condition of `select`. 16-bit floats are only stored and cast, and comp
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +16,8 @@ import numpy as np
 # When unstored zeros among the operands make the result an unstored zero: when "any" operand is
 # one, when "all" are, or when the "first" is.
 ZeroRule = Literal["any", "all", "first"]
+
+_OVERFLOW = 2**1024 - 2**970  # the least number that rounds to infinity in float64
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class ScalarOp:
     symbol: str | None = None  # its infix spelling in Python
     commutative: bool = False
     cost: int = 1  # roughly, in vector instructions
+    # Our polynomial and NumPy's function, which folds constants, may round differently.
+    approximate: bool = False
 
     def instruction(self, kind: str) -> str | None:
         return next((text for kinds, text in self.llvm.items() if kind[0] in kinds), None)
@@ -56,7 +62,16 @@ def _count_bits(a: Any) -> Any:
 
 
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
-    return (np.longdouble(a) * b + c).astype(np.asarray(a).dtype)
+    def exact(*operands: float) -> float:
+        x, y, z = map(float, operands)
+        if not (x and y and math.isfinite(x) and math.isfinite(y)):
+            return x * y + z
+        if not math.isfinite(z):
+            return z
+        total = Fraction(x) * Fraction(y) + Fraction(z)
+        return float(total) if abs(total) < _OVERFLOW else math.inf if total > 0 else -math.inf
+
+    return np.vectorize(exact, [np.float64])(a, b, c).astype(np.asarray(a).dtype)[()]
 
 
 def _comparison(name: str, evaluate: Any, symbol: str, zero: ZeroRule | None) -> ScalarOp:
@@ -86,6 +101,8 @@ def _rounding(name: str, evaluate: Any, intrinsic: str) -> ScalarOp:
     return ScalarOp(name, evaluate, 1, "f", "all", llvm={"f": intrinsic})
 
 
+_elementary = partial(ScalarOp, approximate=True)
+
 _TABLE = (
     _binary("add", np.add, "biufc", "all", {"b": "or", "iu": "add", "f": "fadd"}, "+"),
     _binary("sub", np.subtract, "iufc", "all", {"iu": "sub", "f": "fsub"}, "-"),
@@ -94,11 +111,11 @@ _TABLE = (
     _binary("floordiv", np.floor_divide, "iuf", "first", {}, "//", cost=12),
     _binary("mod", np.remainder, "iuf", "first", {}, "%", cost=12),
     _binary("fmod", np.fmod, "iuf", "first", {"f": "frem"}, cost=12),
-    _binary("pow", np.power, "iufc", None, {"f": "llvm.pow"}, "**", cost=60),
+    _elementary("pow", np.power, 2, "iufc", llvm={"f": "llvm.pow"}, symbol="**", cost=60),
     _binary("max", np.maximum, "biufc", "all", {"b": "or", "i": "llvm.smax", "u": "llvm.umax"}),
     _binary("min", np.minimum, "biufc", "all", {"b": "and", "i": "llvm.smin", "u": "llvm.umin"}),
     _binary("copysign", np.copysign, "f", "first", {"f": "llvm.copysign"}),
-    _binary("atan2", np.arctan2, "f", None, {}, cost=36),
+    _elementary("atan2", np.arctan2, 2, "f", cost=36),
     _binary("and", np.bitwise_and, "biu", "any", {"biu": "and"}, "&"),
     _binary("or", np.bitwise_or, "biu", "all", {"biu": "or"}, "|"),
     _binary("xor", np.bitwise_xor, "biu", "all", {"biu": "xor"}, "^"),
@@ -111,32 +128,34 @@ _TABLE = (
     _comparison("le", np.less_equal, "<=", None),
     ScalarOp("select", np.where, 3, "biufc"),
     ScalarOp("fma", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fmuladd"}),
+    # The value itself, hidden from whatever would fuse or fold it with another rounding.
+    ScalarOp("rounded", np.positive, 1, "fc", "all", cost=0),
     ScalarOp("not", np.invert, 1, "biu"),
     ScalarOp("popcount", _count_bits, 1, "u", "all", llvm={"u": "llvm.ctpop"}),
     ScalarOp("neg", np.negative, 1, "iufc", "all", llvm={"f": "fneg"}),
     ScalarOp("abs", np.abs, 1, "biufc", "all", "real", {"f": "llvm.fabs"}),
     ScalarOp("sqrt", np.sqrt, 1, "fc", "all", llvm={"f": "llvm.sqrt"}, cost=8),
-    ScalarOp("exp", np.exp, 1, "fc", cost=16),
-    ScalarOp("log", np.log, 1, "fc", cost=24),
-    ScalarOp("tanh", np.tanh, 1, "fc", "all", cost=28),
-    ScalarOp("erf", _erf, 1, "f", "all", cost=36),
-    ScalarOp("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=26),
-    ScalarOp("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=26),
-    ScalarOp("tan", np.tan, 1, "f", "all", llvm={"f": "llvm.tan"}, cost=32),
-    ScalarOp("asin", np.arcsin, 1, "f", "all", cost=28),
-    ScalarOp("acos", np.arccos, 1, "f", cost=30),
-    ScalarOp("atan", np.arctan, 1, "f", "all", cost=32),
-    ScalarOp("sinh", np.sinh, 1, "f", "all", cost=28),
-    ScalarOp("cosh", np.cosh, 1, "f", cost=24),
-    ScalarOp("asinh", np.arcsinh, 1, "f", "all", cost=56),
-    ScalarOp("acosh", np.arccosh, 1, "f", cost=50),
-    ScalarOp("atanh", np.arctanh, 1, "f", "all", cost=44),
-    ScalarOp("exp2", np.exp2, 1, "f", cost=16),
-    ScalarOp("expm1", np.expm1, 1, "f", "all", cost=20),
-    ScalarOp("log2", np.log2, 1, "f", cost=24),
-    ScalarOp("log10", np.log10, 1, "f", cost=40),
-    ScalarOp("log1p", np.log1p, 1, "f", "all", cost=36),
-    ScalarOp("cbrt", np.cbrt, 1, "f", "all", cost=32),
+    _elementary("exp", np.exp, 1, "fc", cost=16),
+    _elementary("log", np.log, 1, "fc", cost=24),
+    _elementary("tanh", np.tanh, 1, "fc", "all", cost=28),
+    _elementary("erf", _erf, 1, "f", "all", cost=36),
+    _elementary("sin", np.sin, 1, "f", "all", llvm={"f": "llvm.sin"}, cost=26),
+    _elementary("cos", np.cos, 1, "f", llvm={"f": "llvm.cos"}, cost=26),
+    _elementary("tan", np.tan, 1, "f", "all", llvm={"f": "llvm.tan"}, cost=32),
+    _elementary("asin", np.arcsin, 1, "f", "all", cost=28),
+    _elementary("acos", np.arccos, 1, "f", cost=30),
+    _elementary("atan", np.arctan, 1, "f", "all", cost=32),
+    _elementary("sinh", np.sinh, 1, "f", "all", cost=28),
+    _elementary("cosh", np.cosh, 1, "f", cost=24),
+    _elementary("asinh", np.arcsinh, 1, "f", "all", cost=56),
+    _elementary("acosh", np.arccosh, 1, "f", cost=50),
+    _elementary("atanh", np.arctanh, 1, "f", "all", cost=44),
+    _elementary("exp2", np.exp2, 1, "f", cost=16),
+    _elementary("expm1", np.expm1, 1, "f", "all", cost=20),
+    _elementary("log2", np.log2, 1, "f", cost=24),
+    _elementary("log10", np.log10, 1, "f", cost=40),
+    _elementary("log1p", np.log1p, 1, "f", "all", cost=36),
+    _elementary("cbrt", np.cbrt, 1, "f", "all", cost=32),
     _rounding("floor", np.floor, "llvm.floor"),
     _rounding("ceil", np.ceil, "llvm.ceil"),
     _rounding("trunc", np.trunc, "llvm.trunc"),

@@ -10,9 +10,11 @@ from einloom.lower.parallel import share_work
 from einloom.lower.safety import safeguard
 from einloom.lower.settling import leave_when_settled
 from einloom.lower.sparse import lower_sparse
+from einloom.lower.summation import block_sums
 from einloom.lower.tiles import trim_tiles
 
 __all__ = [
+    "block_sums",
     "carry_stores",
     "dissolve_blocks",
     "expand_calls",

@@ -149,6 +149,7 @@ FORMULAS: dict[str, Callable[..., Pair | Datum]] = {
     "complex": Pair,
     "real": lambda z: z.real,
     "imag": lambda z: z.imag,
+    "rounded": lambda z: Pair(call("rounded", z.real), call("rounded", z.imag)),
     "conj": lambda z: Pair(z.real, -z.imag),
     "neg": lambda z: Pair(-z.real, -z.imag),
     "add": lambda a, b: Pair(a.real + b.real, a.imag + b.imag),

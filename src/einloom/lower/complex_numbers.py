@@ -90,8 +90,9 @@ class _Splitter:
             # As two real sums, they are blocked and vectorised like any other.
             add = ir.reducer("add", values[0].dtype)
             return tuple(
-                replace(stmt, targets=(half,), reducer=add, values=(part,))
+                replace(stmt, targets=(half,), reducer=add, values=(term,))
                 for half, part in zip(targets, values, strict=True)
+                for term in (_products(part) if self.is_fused(stmt.values[0]) else (part,))
             )
         reducer = ir.Reducer(
             f"complex_{old.name}",
@@ -103,6 +104,12 @@ class _Splitter:
             old.ordered,
         )
         return (replace(stmt, targets=tuple(targets), reducer=reducer, values=tuple(values)),)
+
+    def is_fused(self, item: ir.Expr) -> bool:
+        """Whether each real product in an item of a sum may go straight into the total."""
+        if isinstance(item, ir.Prim) and item.op == "neg":
+            return self.is_fused(item.args[0])
+        return isinstance(item, ir.Prim) and item.op == "mul" and not self.func.strict_fp
 
     def parts(self, *exprs: ir.Expr) -> list[ir.Expr]:
         """Two real expressions for each complex one, and one for each other."""
@@ -143,6 +150,18 @@ class _Splitter:
                 return (_view if bitwise else _cast)(self.value(value), to)
         assert isinstance(expr, ir.Prim)
         return FORMULAS[expr.op](*map(self.value, expr.args))
+
+
+def _products(part: ir.Expr) -> list[ir.Expr]:
+    """The terms of one part of a complex product."""
+    match part:
+        case ir.Prim("neg", (inner,)):
+            return [ir.prim("neg", term) for term in _products(inner)]
+        case ir.Prim("add", (a, b)):
+            return [a, b]
+        case ir.Prim("sub", (a, b)):
+            return [a, ir.prim("neg", b)]
+    return [part]
 
 
 def _cast(value: Pair | Datum, type: ir.DType) -> Pair | Datum:

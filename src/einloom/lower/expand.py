@@ -23,27 +23,27 @@ _Remainder = Callable[[Datum, Datum], Datum]
 
 
 def expand_ops(func: ir.Func, target: Target) -> ir.Func:
-    expand = _expander(func.strict_fp, target)
+    expand = _expander(target)
 
     def rule(stmt: ir.Stmt) -> ir.Body:
         if isinstance(stmt, ir.Reduce):
-            stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, func.strict_fp, target))
+            stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, target))
         return (ir.map_own_exprs(stmt, expand),)
 
     return replace(func, body=ir.transform(func.loops, rule))
 
 
 @lru_cache(maxsize=256)
-def _expand_reducer(reducer: ir.Reducer, strict_fp: bool, target: Target) -> ir.Reducer:
+def _expand_reducer(reducer: ir.Reducer, target: Target) -> ir.Reducer:
     combine = reducer.combine
     if reducer.name in ("max", "min"):
         # The first operand is the one tested for NaN. As the item, it is off the loop's chain.
         combine = reducer.apply(reducer.items, reducer.accumulators)
-    simpler = tuple(map(_expander(strict_fp, target), combine))
+    simpler = tuple(map(_expander(target), combine))
     return reducer if simpler == combine else replace(reducer, combine=simpler)
 
 
-def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
+def _expander(target: Target) -> ir.ExprMap:
     has_fma, has_float16 = (
         target.has(f) or target.architecture == "aarch64" for f in ("fma", "f16c")
     )
@@ -51,11 +51,8 @@ def _expander(strict_fp: bool, target: Target) -> ir.ExprMap:
     def rule(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Cast):
             return halves.converted(node, has_float16)
-        if not isinstance(node, ir.Prim):
+        if not isinstance(node, ir.Prim) or node.op == "rounded":  # code generation heeds it
             return node
-        is_float = node.type.kind == "float"
-        if is_float and node.op in ("add", "sub") and not strict_fp:
-            return _contract(node)
         if has_fma and node.op in trigonometry.WAVES:
             return trigonometry.WAVES[node.op](Datum(*node.args)).expr
         if has_fma and node.op in _REMAINDERS and node.type in (ir.FLOAT32, ir.FLOAT64):
@@ -70,20 +67,6 @@ def expanded(node: ir.Prim) -> ir.Expr:
     """One real operation in terms of those that machines have, none of which can then trap."""
     expansion = (_FLOAT_RULES if node.type.kind == "float" else _INTEGER_RULES).get(node.op)
     return expansion(*map(Datum, node.args)).expr if expansion else node
-
-
-def _contract(node: ir.Prim) -> ir.Expr:
-    """Two products stay apart: with only one of them rounded, equal ones would not cancel."""
-    left, right = node.args
-    signed = partial(ir.prim, "neg") if node.op == "sub" else lambda term: term
-    match left, right:
-        case ir.Prim("mul"), ir.Prim("mul"):
-            return node
-        case ir.Prim("mul", (a, b)), _:
-            return ir.prim("fma", a, b, signed(right))
-        case _, ir.Prim("mul", (a, b)):
-            return ir.prim("fma", signed(a), b, left)
-    return node
 
 
 def _float_extreme(largest: bool, a: Datum, b: Datum) -> Datum:
@@ -213,6 +196,7 @@ _FLOAT_RULES: dict[str, Callable[..., Datum]] = {
     "floordiv": _float_floordiv,
     "mod": _float_mod,
     "pow": _float_power,
+    "rounded": lambda a: a,
     "max": partial(_float_extreme, True),
     "min": partial(_float_extreme, False),
     "exp": maths.exp,

@@ -113,8 +113,9 @@ def atan2(y: Datum, x: Datum) -> Datum:
     ratio = steep.where(width, height) / steep.where(height, width)
     ratio = height.eq(width).where(height.eq(0).where(0, x.like(1)), ratio)  # two infinities too
     angle = _odd_series(ratio, ratio * ratio, _FITS[x.dtype].atan)
-    angle = steep.where(_quarters_minus(1, angle), angle)
-    return call("copysign", _sign(x).ne(0).where(_quarters_minus(2, angle), angle), y)
+    left = _sign(x).ne(0)
+    upright = _quarters_minus(1, left.where(-angle, angle))
+    return call("copysign", steep.where(upright, left.where(_quarters_minus(2, angle), angle)), y)
 
 
 def asin(x: Datum) -> Datum:

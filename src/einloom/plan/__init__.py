@@ -7,6 +7,7 @@ from functools import cached_property
 from einloom import ir
 from einloom.plan.buffers import continue_in_place, write_back
 from einloom.plan.contraction import reorder_sums
+from einloom.plan.deferral import defer, demands
 from einloom.plan.emit import emit
 from einloom.plan.extremes import locate_extremes
 from einloom.plan.formats import reuse_patterns
@@ -41,11 +42,13 @@ _SPARSITY: tuple[_Rewrite, ...] = (
 class Plan:
     func: ir.Func
     steps: tuple[Step, ...]
+    conditions: tuple[ir.Expr, ...]  # under which each step runs
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """The lines that `explain` shows."""
-        return tuple(describe(self.steps, {*self.func.params, *self.func.results}))
+        visible = {*self.func.params, *self.func.results}
+        return tuple(describe(self.steps, self.conditions, visible))
 
 
 def as_loops(func: ir.Func) -> ir.Func:
@@ -65,9 +68,10 @@ def plan(func: ir.Func, *, plainly: bool = False) -> Plan:
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = inline(program, plainly) if rewrite is inline else rewrite(program)
-    program = continue_in_place(stage_assignments(locate_extremes(program)))
+    program = continue_in_place(stage_assignments(locate_extremes(defer(program))))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
     steps = tuple(arrange(program))
-    body = emit(steps, existing)
-    return Plan(replace(func, results=program.outputs, body=body), steps)
+    conditions = tuple(demands([nest.op for nest, _ in steps], existing))
+    body = emit(steps, conditions, existing)
+    return Plan(replace(func, results=program.outputs, body=body), steps, conditions)

@@ -14,6 +14,7 @@ from einloom.ir.regions import inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
 from einloom.plan.formats import level_order, temporary
+from einloom.plan.guards import checked
 from einloom.plan.inline import inline
 from einloom.plan.program import Program, axes_of, combined, presence, variables
 from einloom.plan.terms import Expansion, Term, is_sum
@@ -25,7 +26,7 @@ _SPARSE_POINT = 4
 _DENSE_WRITE = 2
 _SPARSE_WRITE = 16
 _WORTHWHILE = 1.25  # the gain below which the source's order, and so its rounding, is kept
-_WORTH_CANCELLATION = 2.0  # the same for multiplying out, whose terms may nearly cancel
+_WORTH_CHECKING = 3.0  # the same where terms may cancel, as their magnitudes are summed too
 _SPARE_ELEMENTS = 8  # a temporary is dense unless it has more elements than this for each entry
 # Up to five axes, the wide beam holds every set of eliminated axes, so the search is exhaustive.
 _EXHAUSTIVE_AXES, _WIDE_BEAM, _NARROW_BEAM = 5, 10, 2
@@ -39,6 +40,29 @@ class _Route(NamedTuple):
     ops: tuple[ir.Generic, ...]
 
 
+class _Rewrite(NamedTuple):
+    op: ir.Generic
+    terms: list[Term]
+    ops: tuple[ir.Generic, ...]
+    merged: set[ir.Tensor]
+    cancels: bool
+
+    @property
+    def may_cancel(self) -> bool:
+        return self.cancels and self.op.outs[0].tensor.dtype.is_inexact
+
+    @property
+    def needs_guard(self) -> bool:
+        """Whether it is more than a regrouping of products, which has the source's error bound."""
+        # A dense partial sum of entries has ordinary zeros, which don't annihilate an infinity.
+        fills = any(
+            step.where is not ir.TRUE and not step.outs[0].tensor.is_sparse
+            for step in self.ops[:-1]
+        )
+        is_risky = self.cancels or fills or len(self.terms) > 1 or self.terms[0].is_scaled
+        return is_risky and self.op.outs[0].tensor.dtype.is_inexact
+
+
 def reorder_sums(program: Program) -> Program:
     readers = program.readers()
     producers = _mergeable(program.producers(), readers)
@@ -48,16 +72,22 @@ def reorder_sums(program: Program) -> Program:
     while waiting:
         op, is_open = waiting.pop()
         tensor = op.outs[0].tensor
-        if (program.strict_fp and tensor.dtype.is_inexact) or not _starts_region(op):
+        is_fixed = program.strict_fp and tensor.dtype.is_inexact
+        if is_fixed or not is_open or tensor in settled or not _starts_region(op):
             ops.append(op)
-        elif tensor in settled or not is_open:
-            ops += reversed(_dividing_last(op))
-        else:
-            steps, covered = _best_rewrite(op, producers, readers)
-            settled.update(each for each in covered if len(readers[each]) == 1)
-            # A region has a limited size, so a step may read a sum that the next one can take in.
-            moved_on = bool(covered) and steps[-1] is not op
-            waiting += [(s, moved_on and any(t in producers for t in inputs(s))) for s in steps]
+            continue
+        rewrite, covered = _best_rewrite(op, producers, readers)
+        settled.update(each for each in covered if len(readers[each]) == 1)
+        if rewrite is None:
+            ops.append(op)
+            continue
+        steps, after = list(rewrite.ops), list[ir.Generic]()
+        if rewrite.needs_guard:
+            sources = [source for made, source in producers.items() if made in rewrite.merged]
+            steps, after = _guarded(rewrite, [*sources, op])
+        # A region has a limited size, so a step may read a sum that the next one can take in.
+        waiting += [(s, bool(covered) and any(t in producers for t in inputs(s))) for s in steps]
+        waiting += [(each, False) for each in after]
     if tuple(reversed(ops)) == program.ops:
         return program
     return inline(program.having(reversed(ops)).pruned())
@@ -69,7 +99,8 @@ def _mergeable(
     """The ops that their readers might do without: contractions, and maps of those."""
     found: dict[ir.Tensor, ir.Generic] = {}
     for tensor, op in producers.items():
-        if len(readers[tensor]) > 1 and not all(map(_starts_region, readers[tensor])):
+        # A view that summed its elements anew would round them apart from the other readers'.
+        if len(readers[tensor]) > 1 and not all(r.reducer and is_sum(r) for r in readers[tensor]):
             continue
         loads = ir.loads(*op.values)
         axes = {axis.var for axis in op.axes if ir.constant(axis.extent) != 1}
@@ -87,34 +118,11 @@ def _starts_region(op: ir.Generic) -> bool:
     return (op.reducer is not None or isinstance(op.values[0], ir.Load)) and is_sum(op)
 
 
-def _dividing_last(op: ir.Generic) -> list[ir.Generic]:
-    """Divides each sum rather than each of its terms.
-
-    Not under a pattern, where an empty row would turn from zero into 0 / 0.
-    """
-    (out,), (value,), summed = op.outs, op.values, variables(axes_of(op, "reduce"))
-    if not summed or op.where is not ir.TRUE or out.tensor.is_sparse or value.dtype.kind != "float":
-        return [op]
-    factors = list(value.args if isinstance(value, ir.Prim) and value.op == "mul" else [value])
-    for place, factor in enumerate(factors):
-        match factor:
-            case ir.Prim("div", (dividend, divisor)) if divisor.variables.isdisjoint(summed):
-                factors[place] = dividend
-                total = ir.Output(replace(out.tensor, name="undivided"), out.at)
-                quotient = Term((ir.prim("div", total.tensor[out.at], divisor),))
-                return [
-                    replace(op, values=(combined("mul", factors),), outs=(total,)),
-                    _computing(replace(op, name="divide"), quotient, axes_of(op, "spatial"), out),
-                ]
-    return [op]
-
-
 def _best_rewrite(
     op: ir.Generic, producers: Mapping[ir.Tensor, ir.Generic], readers: _Readers
-) -> tuple[Sequence[ir.Generic], set[ir.Tensor]]:
-    """The ops that replace `op`, and the temporaries whose sums this search has covered."""
-    best: Sequence[ir.Generic] = (op,)
-    best_gain = 0.0
+) -> tuple[_Rewrite | None, set[ir.Tensor]]:
+    """What should replace `op`, if anything, and the temporaries that this search has covered."""
+    best, best_gain = None, 0.0
     covered: set[ir.Tensor] = set()
     exact = op.outs[0].tensor.is_sparse
     tried: list[tuple[int, int]] = []
@@ -127,21 +135,42 @@ def _best_rewrite(
             continue
         tried.append(size)
         named = next((each for each in (op, *merged.values()) if each.reducer), op)
-        route = _sum_of_terms(replace(op, name=named.name, location=named.location), terms)
+        whole = replace(op, name=named.name, location=named.location)
+        route = _sum_of_terms(whole, terms)
         if any(tensor in merged for each in route.ops for tensor in inputs(each)):
             continue
+        rewrite = _Rewrite(whole, terms, route.ops, set(merged), expansion.cancels)
+        if exact and rewrite.needs_guard:
+            continue  # a choice between two patterns would cost an assembly of its own
         if not distribute:
             covered.update(merged)
         # A producer goes once all of its readers do without it, so each is credited with a share.
         saved = _cost(op) + sum(_cost(merged[tensor]) / len(readers[tensor]) for tensor in merged)
-        gain = saved - route.cost * (_WORTHWHILE if len(terms) == 1 else _WORTH_CANCELLATION)
+        gain = saved - route.cost * (_WORTH_CHECKING if rewrite.may_cancel else _WORTHWHILE)
         if gain > best_gain:
-            best, best_gain = route.ops, gain
+            best, best_gain = rewrite, gain
     return best, covered
 
 
+def _guarded(rewrite: _Rewrite, direct: Sequence[ir.Generic]) -> tuple[list[ir.Generic], ...]:
+    """The rewritten ops, and then those that check them and fall back on the `direct` ones."""
+    (out,) = rewrite.op.outs
+
+    def route(name: str, dtype: ir.DType, change: ir.ExprMap) -> tuple[ir.Generic, ...]:
+        tensor = replace(out.tensor, name=name, dtype=dtype)
+        op = replace(rewrite.op, outs=(ir.Output(tensor, out.at),))
+        return _sum_of_terms(op, [term.mapped(change) for term in rewrite.terms]).ops
+
+    dtype = out.tensor.dtype.widest if rewrite.may_cancel else out.tensor.dtype
+    quick, size = route("rewritten", dtype, lambda factor: ir.cast(factor, dtype)), None
+    if rewrite.may_cancel:
+        magnitude = route("magnitude", out.tensor.dtype.real, lambda x: ir.prim("abs", x))
+        quick, size = magnitude + quick, magnitude[-1].outs[0].tensor
+    return list(quick), checked(quick[-1].outs[0].tensor, size, direct)
+
+
 def _may_gain(op: ir.Generic, terms: list[Term]) -> bool:
-    """Multiplying out an op by itself risks cancellation, so only sparse operands justify it."""
+    """Multiplying out an op by itself can only gain by skipping a sparse operand's zeros."""
     if len(terms) > 1:
         return bool(sparse_accesses(*op.values)) and not can_count_zeros(op)
     (term,) = terms

@@ -1,26 +1,38 @@
 """Nests as loops around blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from einloom import ir
-from einloom.ir.regions import expressions
+from einloom.ir.regions import expressions, inputs
 from einloom.plan.conditions import assuming, requirement, sparse_accesses
 from einloom.plan.loops import Nest, assembly
 from einloom.plan.nests import Step
 from einloom.plan.program import is_assembled, start_value
 
 
-def emit(steps: Iterable[Step], existing: Iterable[ir.Tensor]) -> ir.Body:
-    """Each temporary is allocated just before the first nest that writes it."""
-    allocated = set(existing)
-    names = ir.Names()
+def emit(
+    steps: Sequence[Step], conditions: Sequence[ir.Expr], existing: Iterable[ir.Tensor]
+) -> ir.Body:
+    """Each temporary is allocated just before the first nest that writes it.
+
+    A run of steps with a condition stands under it, with the temporaries that only it uses.
+    """
+    allocated, names = set(existing), ir.Names()
     body: list[ir.Stmt] = []
-    for nest, complete in steps:
-        for out in nest.op.outs:
-            if out.tensor not in allocated:
-                allocated.add(out.tensor)
-                body.append(ir.Alloc(out.tensor, location=nest.op.location))
-        body.append(_nest(nest, names.fresh(nest.op.name), complete))
+    done = 0
+    for condition, run in groupby(conditions):
+        start, done = done, done + len(list(run))
+        later = () if condition is ir.TRUE else [nest.op for nest, _ in steps[done:]]
+        lasting = {each for op in later for each in (*inputs(op), *(o.tensor for o in op.outs))}
+        inside: list[ir.Stmt] = []
+        for nest, complete in steps[start:done]:
+            for tensor in (out.tensor for out in nest.op.outs if out.tensor not in allocated):
+                allocated.add(tensor)
+                place = body if tensor in lasting else inside
+                place.append(ir.Alloc(tensor, location=nest.op.location))
+            inside.append(_nest(nest, names.fresh(nest.op.name), complete))
+        body += inside if condition is ir.TRUE else [ir.IfElse(condition, tuple(inside))]
     return tuple(body)
 
 

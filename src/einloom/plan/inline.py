@@ -40,6 +40,10 @@ class _Kernel:
     sparse: set[ir.Tensor] = field(default_factory=set)
     unites: bool = False  # whether it runs over a union of patterns
 
+    @property
+    def is_sum(self) -> bool:
+        return self.op.reducer is not None and self.op.reducer.name == "add"
+
 
 class _Route(NamedTuple):
     """How far a use is from its kernel's own formula, and how much is repeated on the way."""
@@ -59,6 +63,7 @@ def inline(program: Program, plainly: bool = False) -> Program:
     uses: dict[ir.Tensor, _Uses] = {}
     pinned = set(program.outputs)
     inlined: dict[ir.Tensor, ir.Generic] = {}
+    shared: dict[ir.Tensor, bool] = {}  # those with several uses, and whether a sum is one
     kept = []
 
     def record(kernel: _Kernel, loads: list[ir.Load], route: _Route) -> None:
@@ -79,6 +84,8 @@ def inline(program: Program, plainly: bool = False) -> Program:
             record(_Kernel(op, unites=_is_union(op)), loads, _Route())
             continue
         inlined[tensor] = op
+        if len(own) > 1:
+            shared[tensor] = any(kernel.is_sum for kernel, _ in own)
         for (kernel, indices), route in own.items():
             kernel.fused += 1
             kernel.unites |= _is_union(op)
@@ -86,7 +93,7 @@ def inline(program: Program, plainly: bool = False) -> Program:
             move = ir.substituter(placed_at(op, indices))
             moved = [ir.Load(load.tensor, tuple(map(move, load.indices))) for load in loads]
             record(kernel, moved, _Route(route.depth + step.depth, route.repeated + step.repeated))
-    expand = _expander(inlined)
+    expand = _expander(inlined, shared)
     return program.having(_settled(rewritten(op, expand)) for op in reversed(kept)).pruned()
 
 
@@ -182,7 +189,27 @@ def _work(op: ir.Generic, loads: list[ir.Load]) -> int:
     return arithmetic + sum(fetches[:-1])
 
 
-def _expander(inlined: dict[ir.Tensor, ir.Generic]) -> ir.ExprMap:
+def _unfoldable(node: ir.Expr) -> ir.Expr:
+    """At one element an operand may be a constant, which must still go through the polynomial."""
+    if not (isinstance(node, ir.Prim) and ir.SCALAR_OPS[node.op].approximate):
+        return node
+    if not node.args[0].dtype.is_inexact:
+        return node
+    return ir.map_operands(node, lambda arg: _rounded(arg) if arg.variables else arg)
+
+
+def _unfusable(value: ir.Expr) -> ir.Expr:
+    """A product that has other readers is rounded before a total takes it in."""
+    is_product = isinstance(value, ir.Prim) and value.op in ("mul", "neg")
+    return _rounded(value) if is_product and value.dtype.is_inexact else value
+
+
+def _rounded(value: ir.Expr) -> ir.Expr:
+    is_already = isinstance(value, ir.Prim) and value.op == "rounded"
+    return value if is_already else ir.prim("rounded", value)
+
+
+def _expander(inlined: dict[ir.Tensor, ir.Generic], shared: dict[ir.Tensor, bool]) -> ir.ExprMap:
     """Works from the consumer down, so that each op's formula is copied once for each use."""
 
     def rule(access: ir.Expr) -> ir.Expr:
@@ -195,12 +222,14 @@ def _expander(inlined: dict[ir.Tensor, ir.Generic]) -> ir.ExprMap:
             point = {key: value for key, value in point.items() if key.variables}
             return tidy(expand(ir.substitute(op.where, point)))
         move = ir.substituter(placed_at(op, access.indices))
-        value = expand(move(op.values[0]))
+        # Every use of a value must see the same bits.
+        value = expand(move(unfoldable(op.values[0]) if out.tensor in shared else op.values[0]))
+        value = _unfusable(value) if shared.get(out.tensor) else value
         if op.where is ir.TRUE:
             return value
         return guarded(tidy(expand(move(op.where))), value, expand(move(start_value(op))))
 
-    expand = ir.rewriter(rule)
+    expand, unfoldable = ir.rewriter(rule), ir.rewriter(_unfoldable)
     return expand
 
 

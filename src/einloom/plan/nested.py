@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.plan.program import Renaming
 
 
@@ -19,7 +19,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
     """
     renamed = Renaming()  # a result that comes to follow a pattern is another Tensor
     change = ir.tensor_replacer(renamed)
-    names = ir.Names()
+    names, changing = ir.Names(), ir.defined_variables(func.loops)
 
     def with_unique_name(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Block):
@@ -35,13 +35,22 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         pairs = list(zip(stmt.func.results, inner.results, strict=True))
         renamed.update((old, new) for old, new in pairs if old is not new)
         allocations = [ir.Alloc(new) for old, new in pairs if old not in func.results]
-        return (*allocations, *ir.transform(inner.loops, with_unique_name))
+        loops = [part for root in inner.loops for part in _self_contained(root, changing)]
+        return (*allocations, *ir.transform(tuple(loops), with_unique_name))
 
     def expand_all(body: ir.Body) -> ir.Body:
         return tuple(part for stmt in body for part in expand(stmt))
 
     body = expand_all(func.loops)
     return replace(func, body=body, results=tuple(renamed.get(r, r) for r in func.results))
+
+
+def _self_contained(root: ir.Stmt, changing: set[ir.Var]) -> ir.Body:
+    """Sets a nest's inits apart if the loops around it could be taken for its reduction loops."""
+    headers = [s for s in ir.statements((root,)) if isinstance(s, ir.For | ir.Block | ir.Let)]
+    if changing.isdisjoint(ir.variables_in(*[e for s in headers for e in ir.own_exprs(s)])):
+        return (root,)
+    return analysis.hoist_inits((root,), ir.fresh_copy)
 
 
 def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:

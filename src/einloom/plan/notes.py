@@ -17,8 +17,12 @@ _ASSEMBLY = {
 }
 
 
-def describe(steps: Sequence[Step], visible: Container[object]) -> Iterator[str]:
+def describe(
+    every_step: Sequence[Step], conditions: Sequence[ir.Expr], visible: Container[object]
+) -> Iterator[str]:
     """`visible` holds the parameters and results; any other tensor is a temporary."""
+    pairs = list(zip(every_step, conditions, strict=True))
+    steps = [step for step, condition in pairs if condition is ir.TRUE]
     temporaries: dict[ir.Tensor, None] = {}
     for number, (nest, _) in enumerate(steps, 1):
         op = nest.op
@@ -37,6 +41,10 @@ def describe(steps: Sequence[Step], visible: Container[object]) -> Iterator[str]
             if tensor not in visible:
                 temporaries[tensor] = None
         yield f"  cost: about {nest.cost:.3g} steps"
+    if behind := [nest for (nest, _), condition in pairs if condition is not ir.TRUE]:
+        names = ", ".join(dict.fromkeys(nest.op.name for nest in behind))
+        cost = sum(nest.cost for nest in behind)
+        yield f"only if a rewritten sum fails its check: {names} as written, about {cost:.3g} steps"
     listed = (f"{t.name} ({_layout(t)}, about {sizes.entries(t):.3g} values)" for t in temporaries)
     yield "temporaries: " + (", ".join(listed) or "none")
     yield f"estimated cost: {sum(nest.cost for nest, _ in steps):.3g} steps"

@@ -8,7 +8,7 @@ import numpy as np
 from einloom import ir
 from einloom.plan.conditions import requirement, structural, tidy
 from einloom.plan.formats import stores_exactly
-from einloom.plan.program import axes_of, is_plain, placed_at, start_value
+from einloom.plan.program import axes_of, is_plain, placed_at, start_value, variables
 
 # Limits on one region, which keep the time to plan a long program linear.
 _MAX_MERGED = 7
@@ -25,6 +25,19 @@ class Term:
     summed: tuple[ir.Axis, ...] = ()
     # Entries of merged ops. The term stands in for them, so it needn't ask if they are stored.
     replaces: tuple[ir.Expr, ...] = ()
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether it has a divisor, or a factor that none of its sums varies."""
+        summed = variables(self.summed)
+        return any(
+            (isinstance(factor, ir.Prim) and factor.op == "div")
+            or (factor.variables.isdisjoint(summed) and factor is not ir.const(-1, factor.dtype))
+            for factor in self.factors
+        )
+
+    def mapped(self, change: Callable[[ir.Expr], ir.Expr]) -> "Term":
+        return replace(self, factors=tuple(map(change, self.factors)))
 
     def __mul__(self, other: "Term") -> "Term":
         return Term(
@@ -55,6 +68,8 @@ class Expansion:
     distribute: bool
     exact: bool  # the result is sparse, so the set of points that are reached must not change
     merged: dict[ir.Tensor, ir.Generic] = field(default_factory=dict)
+    # Whether the terms may cancel where the source takes an exact difference, or squares a sum.
+    cancels: bool = False
     _nodes: int = 0
 
     def terms(self, op: ir.Generic) -> list[Term]:
@@ -76,8 +91,7 @@ class Expansion:
         def through(change: Callable[[ir.Expr], ir.Expr], operand: ir.Expr) -> list[Term]:
             """A function that keeps sums and products goes to the factors, to free a sum."""
             terms = self._expand(operand, given)
-            changed = [replace(term, factors=tuple(map(change, term.factors))) for term in terms]
-            return changed if any(term.summed for term in terms) else []
+            return [term.mapped(change) for term in terms] if any(t.summed for t in terms) else []
 
         match value:
             case ir.Cast(a) if _adds_precision(a.dtype, value.dtype):
@@ -86,6 +100,7 @@ class Expansion:
                 return through(lambda factor: ir.prim("conj", factor), a)
             case ir.Prim("mul", (a, b)):
                 left, right = self._expand(a, given), self._expand(b, given)
+                self.cancels |= len(left) > 1 and len(right) > 1
                 return [x * y for x in left for y in right]
             case ir.Prim("div", (a, b)) if value.dtype.is_inexact:
                 return times(Term((ir.prim("div", ir.const(1, value.dtype), b),)), a)
@@ -94,6 +109,8 @@ class Expansion:
             case ir.Prim("add" | "sub" as name, (a, b)) if self.distribute:
                 right_side = b if name == "add" else ir.prim("neg", b)
                 both = self._expand(a, given) + self._expand(right_side, given)
+                # A sum's own rounding is as large as any that multiplying it out can add.
+                self.cancels |= sum(not term.summed for term in both) > 1
                 return list(map(_on_entries, both))
             case ir.If(test, then, ir.Const(0)) if not self.exact and structural(test) is test:
                 return times(Term(where=test), then)
@@ -115,6 +132,7 @@ class Expansion:
         outer = Term((), move(op.where), tuple(fresh.values()), (entry,))
         terms = [outer * term for term in self._expand(move(op.values[0]), outer.where)]
         if any(term.summed for term in terms):
+            self.cancels |= load.tensor in before
             return terms
         self.merged = before  # a map was stored for a reason, unless there is a sum behind it
         return []

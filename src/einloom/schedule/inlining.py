@@ -29,7 +29,9 @@ def compute_inline(place: Place) -> ir.Func:
     if not found or value.variables & defined_by([*place.path[depth:], *_lets(place, depth)]):
         raise Refusal(f"needs {store.target} to tell which point of the block stored it")
 
-    total = block.complete or (found[1] is ir.TRUE and always_exist(ir.loads(store.value), place))
+    total = (block.complete and depth >= place.root_depth) or (
+        found[1] is ir.TRUE and always_exist(ir.loads(store.value), place)
+    )
     if not total:
         _check_stored_first(tensor, place, depth)
 
@@ -121,6 +123,8 @@ def reverse_compute_inline(place: Place) -> ir.Func:
     body, first, last = place.body_at(depth), producer.position(depth), place.position(depth)
     rest, output = place.removed(depth), store.target.tensor
     between = (*body[first:last], *rest)
+    if any(isinstance(stmt, ir.IfElse) for stmt in producer.path[depth:]):
+        raise Refusal(f'would put block "{consumer.name}" under a condition')
     _check_private(place, producer, produced, depth)
     operands = analysis.used((consumer,)) - produced - {output}
     made = ir.allocated_tensors(between)
@@ -135,7 +139,7 @@ def reverse_compute_inline(place: Place) -> ir.Func:
             raise Refusal(f'needs each point of block "{consumer.name}" to read {element}')
         if not producer.block.complete:
             _check_stored_first(element.tensor, place, depth)
-    proved = consumer.complete and producer.block.complete and depth == 0
+    proved = consumer.complete and producer.block.complete and depth == place.root_depth
     if output in ir.tensors_in(store.value, consumer.where) and not proved:
         raise Refusal(f"can't show that each element of {output.name} is updated just once")
 

@@ -201,9 +201,7 @@ def _refusal(conflict: analysis.Conflict, func: ir.Func, consequence: str) -> Re
         does = ["folds into", "folds into"]
         consequence = "rfactor would give each a result of its own"
         if not reorderable(reducer, func):
-            consequence = (
-                "their order matters" if reducer.ordered else "strict_fp fixes their order"
-            )
+            consequence = f"they keep their order, as {reducer.why_in_order}"
     if witness is None:
         detail = (
             f"one iteration {does[0]} {first.element}, and einloom can't rule out that another "

@@ -120,8 +120,10 @@ class _Stage:
             spatial = [loop.var for loop in self.spatial]
             legality.check_independent(self.place.ancestor(self.depth), alone, spatial)
         if not self._is_whole and not legality.reorderable(self.fold.reducer, func):
-            why = "it depends on" if self.fold.reducer.ordered else "strict_fp fixes"
-            raise Refusal(f"would regroup a reduction whose order {why}", block.location)
+            why = self.fold.reducer.why_in_order
+            raise Refusal(
+                f"would regroup a reduction that keeps its order, as {why}", block.location
+            )
 
     @property
     def _is_whole(self) -> bool:

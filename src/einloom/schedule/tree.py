@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 from einloom import analysis, ir
@@ -49,9 +49,14 @@ class Place:
 
     @property
     def scope_depth(self) -> int:
-        """The depth of the ancestor that stands directly in a block, or in the function."""
+        """The depth of the ancestor that stands directly in a block, or else of the root."""
         blocks = (n for n, stmt in enumerate(self.path[:-1], 1) if isinstance(stmt, ir.Block))
-        return max(blocks, default=0)
+        return max(blocks, default=self.root_depth)
+
+    @property
+    def root_depth(self) -> int:
+        """The depth of the ancestor that has only branches around it, and so runs at most once."""
+        return len(list(takewhile(lambda stmt: isinstance(stmt, ir.IfElse), self.path[:-1])))
 
     @property
     def outer_loops(self) -> list[ir.For]:

@@ -34,8 +34,9 @@ def _truth(x: Expr) -> Expr:
     return ir.cast(x, ir.BOOL)
 
 
-def _scaled(factor: float) -> Formula:
-    return formula(lambda x: x * factor)
+def _scaled(by: float, over: float) -> Formula:
+    """As in NumPy, the ratio is taken in the operand's type."""
+    return formula(lambda x: x * (x.like(by) / over))
 
 
 def _only(kinds: tuple[str, ...], op: str) -> Formula:
@@ -230,10 +231,10 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.isfinite: _is_finite,
     np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),
     np.logaddexp: _logaddexp,
-    np.deg2rad: _scaled(math.pi / 180),
-    np.radians: _scaled(math.pi / 180),
-    np.rad2deg: _scaled(180 / math.pi),
-    np.degrees: _scaled(180 / math.pi),
+    np.deg2rad: _scaled(math.pi, 180),
+    np.radians: _scaled(math.pi, 180),
+    np.rad2deg: _scaled(180, math.pi),
+    np.degrees: _scaled(180, math.pi),
 }
 
 # The ufuncs with two results.

@@ -1,6 +1,7 @@
 """Running totals, differences, and counts by bin."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from einloom.frontends.numpy.scalars import scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Indices, Value, with_item
+
+_Cut = Callable[[int | None, int | None], Any]
 
 
 def _accumulate(ufunc: np.ufunc, name: str, array: Any, axis: Any = 0, dtype: Any = None) -> Array:
@@ -96,22 +99,42 @@ def _slope(array: Array, order: int, axis: int, spacing: Any) -> Array:
     if array.shape[axis] <= order:
         raise current().error(f"gradient needs at least {order + 1} elements along axis {axis}")
     part = partial(_cut, array, axis)
-    if as_array(spacing).ndim:
-        gaps = diff(as_array(spacing) * 1.0)[(..., *[None] * (array.ndim - axis - 1))]
-        slopes, gap = diff(array, axis=axis) / gaps, partial(_cut, gaps, 0)
-        bends = diff(slopes, axis=axis) / (gap(1, None) + gap(None, -1))
-        inner = _cut(slopes, axis, None, -1) + bends * gap(None, -1)
-        first, last = _cut(slopes, axis, 0, 1), _cut(slopes, axis, -1, None)
-        if order == 2:
-            first = first - _cut(bends, axis, 0, 1) * gap(0, 1)
-            last = last + _cut(bends, axis, -1, None) * gap(-1, None)
+    if not as_array(spacing).ndim:
+        slopes = _even_slopes(part, order, spacing)
     else:
-        inner = (part(2, None) - part(None, -2)) / (2.0 * spacing)
-        first, last = (part(1, 2) - part(0, 1)) / spacing, (part(-1, None) - part(-2, -1)) / spacing
-        if order == 2:
-            first = 2 * first - _cut(inner, axis, 0, 1)
-            last = 2 * last - _cut(inner, axis, -1, None)
-    return concatenate([first, inner, last], axis, dtype=array.dtype)
+        places = as_array(spacing)
+        gaps = diff(places.astype(float) if places.dtype.kind in "iu" else places)
+        is_even, gaps = (gaps == gaps[0]).all(), gaps[(..., *[None] * (array.ndim - axis - 1))]
+        pairs = zip(_even_slopes(part, order, gaps[0]), _slopes(part, order, gaps), strict=True)
+        slopes = [table.call(np.where, is_even, even, uneven) for even, uneven in pairs]
+    return concatenate(slopes, axis, dtype=array.dtype)
+
+
+# These two round as NumPy's own formulas do. Each gives the first slope, the inner and the last.
+
+
+def _even_slopes(part: _Cut, order: int, gap: Any) -> list[Array]:
+    inner = (part(2, None) - part(None, -2)) / (2.0 * gap)
+    if order == 1:
+        return [(part(1, 2) - part(0, 1)) / gap, inner, (part(-1, None) - part(-2, -1)) / gap]
+    first = -1.5 / gap * part(0, 1) + 2.0 / gap * part(1, 2) + -0.5 / gap * part(2, 3)
+    last = 0.5 / gap * part(-3, -2) + -2.0 / gap * part(-2, -1) + 1.5 / gap * part(-1, None)
+    return [first, inner, last]
+
+
+def _slopes(part: _Cut, order: int, gaps: Any) -> list[Array]:
+    a, b = gaps[:-1], gaps[1:]
+    inner = -b / (a * (a + b)) * part(None, -2) + (b - a) / (a * b) * part(1, -1)
+    inner = inner + a / (b * (a + b)) * part(2, None)
+    if order == 1:
+        first, last = part(1, 2) - part(0, 1), part(-1, None) - part(-2, -1)
+        return [first / gaps[0], inner, last / gaps[-1]]
+    a, b = gaps[0], gaps[1]
+    first = -(2.0 * a + b) / (a * (a + b)) * part(0, 1) + (a + b) / (a * b) * part(1, 2)
+    first = first + -a / (b * (a + b)) * part(2, 3)
+    a, b = gaps[-2], gaps[-1]
+    last = b / (a * (a + b)) * part(-3, -2) + -(b + a) / (a * b) * part(-2, -1)
+    return [first, inner, last + (2.0 * b + a) / (b * (a + b)) * part(-1, None)]
 
 
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:

@@ -41,9 +41,11 @@ def _sorts_before(a: Array, b: Array) -> Any:
 @implements(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges, side = as_array(bins), "left" if right else "right"
-    if not edges.size:
-        return _searchsorted(edges, x)
-    falls = apply(np.greater, edges[0], edges[-1])
+    if edges.size < 2:
+        return _searchsorted(edges, x, side)
+    # As in NumPy, the first edge that differs decides, and a NaN counts as a fall.
+    second = edges[1:][(edges[1:] != edges[0]).argmax()]
+    falls = ~apply(np.less_equal, edges[0], second)
     rising = where(falls, edges[::-1], edges)
     fault = ir.Failure(ir.ArgumentError, "the bins must all rise or all fall", current().location())
     in_order = ~(rising[1:] < rising[:-1]).any()

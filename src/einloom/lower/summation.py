@@ -1,0 +1,126 @@
+"""Blocked summation along sparse levels, whose length no recipe can know.
+
+A running total loses more of each term as it grows. So after each block of terms it is moved to a
+wider total, which is added back at the end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.target import Target
+
+_BLOCK = 256  # the most terms that one total takes in
+_LANES = 16  # a vector loop has about this many totals
+
+# A total, and the loops that take it over a tile of them.
+_Cells = tuple[ir.Load, tuple[ir.For, ...]]
+
+
+def block_sums(func: ir.Func, target: Target) -> ir.Func:
+    if func.strict_fp or func.handwritten:
+        return func
+    from_data = {stmt.var for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Let)}
+
+    def is_open_ended(stmt: ir.Stmt) -> bool:
+        if not isinstance(stmt, ir.For):
+            return isinstance(stmt, ir.While) and stmt.length == "pass"
+        extent = stmt.domain.stop - stmt.domain.start
+        return bool(ir.loads(extent) or from_data & extent.variables) and not _is_short(extent)
+
+    def has_open_end(body: ir.Body) -> bool:
+        return any(map(is_open_ended, ir.statements(body)))
+
+    def visit(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:
+        return tuple(part for stmt in body for part in rewritten(stmt, bounds))
+
+    def rewritten(stmt: ir.Stmt, bounds: analysis.Bounds) -> ir.Body:
+        if not has_open_end((stmt,)):
+            return (stmt,)
+        within = bounds.enter(stmt) if isinstance(stmt, ir.For) else bounds
+        is_vector = isinstance(stmt, ir.For) and stmt.kind == "vector"
+        new = stmt if is_vector else ir.map_bodies(stmt, lambda body: visit(body, within))
+        if not isinstance(new, ir.For | ir.While) or not (totals := _totals(stmt, bounds)):
+            return (new,)
+        if isinstance(new, ir.While):
+            return _with_spills(new, totals, _BLOCK)
+        return _blocked(new, totals, innermost=not has_open_end(new.body))
+
+    return replace(func, body=visit(func.loops, analysis.Bounds()))
+
+
+def _is_short(extent: ir.Expr) -> bool:
+    return analysis.Bounds().at_most(extent, _BLOCK)
+
+
+def _totals(loop: ir.Stmt, bounds: analysis.Bounds) -> list[_Cells]:
+    """The cells that the loop adds floats to in each trip, of tensors that it only adds to."""
+    touched = ir.allocated_tensors((loop,))
+    for stmt in ir.statements((loop,)):
+        adds = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
+        touched.update(ir.tensors_in(*(ir.read_exprs if adds else ir.own_exprs)(stmt)))
+    moving = ir.defined_variables((loop,))
+    found = {}
+    for element, around in _folds(ir.bodies(loop)[0], ()):
+        own = tuple(each for each in around if each.var in element.variables)
+        is_tile = all(each.kind in ("unroll", "vector") for each in own) and all(
+            isinstance(end, ir.Const) for each in own for end in ir.own_exprs(each)
+        )
+        is_steady = moving.isdisjoint(element.variables - {each.var for each in own})
+        if element.dtype.is_inexact and element.tensor not in touched and is_tile and is_steady:
+            exists = all(map(bounds.enter(*own).within, element.indices, element.tensor.shape))
+            found |= {element: own} if exists else {}
+    return list(found.items())
+
+
+def _folds(body: ir.Body, around: tuple[ir.For, ...]) -> Iterator[_Cells]:
+    for stmt in body:
+        if isinstance(stmt, ir.Reduce):
+            yield stmt.targets[0], around
+        for inner in ir.bodies(stmt):
+            yield from _folds(inner, (*around, stmt) if isinstance(stmt, ir.For) else around)
+
+
+def _blocked(loop: ir.For, totals: list[_Cells], innermost: bool) -> ir.Body:
+    first, stop = loop.domain.start, loop.domain.stop
+    if loop.kind not in ("serial", "vector") or _is_short(stop - first):
+        return (loop,)
+    if loop.kind == "vector":
+        block, stretch = _BLOCK * _LANES, ir.Var("stretch")
+        start = first + stretch * block
+        part = replace(loop, domain=ir.Range(start, ir.minimum(start + block, stop)))
+        stretches = ir.Range.below((stop - first + (block - 1)) // block)
+        long = _with_spills(ir.For(stretch, stretches, (part,)), totals, 1)
+    else:
+        block, long = _BLOCK, _with_spills(loop, totals, _BLOCK)
+    if not innermost:
+        return long
+    # Most rows are short, and keep their loop as it is.
+    return (ir.IfElse(ir.less(block, stop - first), ir.fresh_copy(long), (loop,)),)
+
+
+def _with_spills(loop: ir.For | ir.While, totals: list[_Cells], trips: int) -> ir.Body:
+    count = ir.Tensor("trips", ir.INDEX, ())[()]
+    spilling: ir.Body = (_cleared(count),)
+    before: ir.Body = (ir.Alloc(count.tensor), _cleared(count))
+    after: ir.Body = ()
+    for element, loops in totals:
+        shape = tuple(each.domain.stop - each.domain.start for each in loops)
+        spills = ir.Tensor(f"{element.tensor.name}_spill", element.dtype.widest, shape)
+        spill = spills[tuple(each.var - each.domain.start for each in loops)]
+        before += (ir.Alloc(spills), *ir.fresh_copy(analysis.nest(loops, (_cleared(spill),))))
+        spilling += ir.fresh_copy(analysis.nest(loops, _moved(element, spill)))
+        after += ir.fresh_copy(analysis.nest(loops, _moved(spill, element)))
+    step = ir.Store(count, ir.prim("add", count, ir.as_index(1)))
+    is_full = ir.prim("le", ir.as_index(trips), count)
+    return (*before, replace(loop, body=(*loop.body, step, ir.IfElse(is_full, spilling))), *after)
+
+
+def _moved(source: ir.Load, target: ir.Load) -> ir.Body:
+    wide = target.dtype.widest
+    total = ir.prim("add", ir.cast(target, wide), ir.cast(source, wide))
+    return ir.Store(target, ir.cast(total, target.dtype)), _cleared(source)
+
+
+def _cleared(element: ir.Load) -> ir.Store:
+    return ir.Store(element, ir.const(0, element.dtype))

@@ -1,0 +1,172 @@
+"""One value has one rounding, and no rewrite cancels or overflows where the source doesn't."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.special
+from error_bounds import assert_within_bound
+from numpy_oracle import check_compiled
+from scratch_sizes import scratch_bytes
+
+import einloom as el
+
+
+def reals(*shape, dtype="float64", seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
+
+
+def scaled_gap(x):
+    y = x * 0.37
+    return np.sqrt(y.max() - y)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 1.3 - 0.1) * x + x / 7,
+        scaled_gap,
+        lambda x: np.linspace(x[0], x[1], 101),
+        lambda x: np.histogram(np.round(x, 1), 10, (-1, 1)),
+        lambda x: np.gradient(x, 0.3, edge_order=2),
+        lambda x: np.gradient(x, np.cumsum(abs(x)), edge_order=2),
+        lambda x: np.gradient(x, np.arange(len(x)) / 4),
+        np.rad2deg,
+    ],
+)
+def test_numpys_bits(function, dtype):
+    check_compiled(function, reals(203, dtype=dtype))
+
+
+def test_a_softmax_of_scaled_scores_has_no_nan():
+    check_compiled(
+        lambda x: scipy.special.softmax(x * 3e9, 1), reals(9, 20, dtype="f4"), tolerance=4
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_product_that_is_also_read_enters_a_sum_rounded(dtype):
+    def f(x, w):
+        y = x * w
+        return y.sum(0), y[0] - y[0].conj()
+
+    x, w = reals(2, 1, 50, dtype=dtype)
+    total, _ = el.jit(f)(np.vstack([x, -x]), np.vstack([w, w]))
+    assert not total.any()
+
+
+def test_a_difference_of_equal_products_adds_nothing():
+    x, w = reals(2, 999)
+    assert el.jit(lambda x, w, y, v: (x * w + y * v).sum())(x, w, -x, w.copy()) == 0
+
+
+@pytest.mark.parametrize("function", [np.exp, np.tanh, lambda t: 1.9**t])
+def test_an_element_that_is_a_constant_has_the_bits_of_the_others(function):
+    def f(x):
+        y = function(np.arange(len(x)) / 2)
+        return y.max() - y[-1]
+
+    assert [el.jit(f)(np.ones(n)) for n in range(4, 12)] == [0] * 8
+
+
+def test_a_diagonal_has_the_bits_of_its_product():
+    def f(X):
+        gram = X @ X.T
+        own = gram.diagonal().copy()
+        return own, (abs(gram - own[:, None]) * np.eye(len(X))).sum()
+
+    assert el.jit(f)(reals(90, 300))[1] == 0
+
+
+def test_a_fused_multiply_add_of_constants_is_exact():
+    text = "double f(void) { return fma(0.1, 0.1, -(0.1 * 0.1)); }"
+    assert el.build(el.parse(text, "c"))["f"]() == -8.326672684688674e-19
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("gap", [0, 1e-9, 1e-4, 1])
+def test_a_residual_is_as_accurate_as_its_source(dtype, gap):
+    def f(S, U, V):
+        return ((S - U @ V.T) ** 2).sum()
+
+    U, V = reals(400, 3, dtype=dtype), reals(300, 3, dtype=dtype)
+    U[20:], V[10:] = 0, 0
+    S = sp.csr_array(U @ V.T * (1 + gap))
+    assert "fails its check" in str(el.jit(f).explain(S, U, V))
+    assert_within_bound(el.jit(f)(S, U, V), f, (S, U, V))
+
+
+def test_a_residual_that_passes_its_check_takes_no_quadratic_work():
+    n = 2_000_000  # the direct form would have 4e12 elements
+    S, U = 3 * sp.eye_array(n, format="csr"), np.ones((n, 2))
+    assert el.jit(lambda S, U: ((S - U @ U.T) ** 2).sum())(S, U) == 4 * n * n - 3 * n
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda big, x: (big / 1e6).sum(),
+        lambda big, x: (big[:, None] * (x / 1e9)).sum(0),
+        lambda big, x: (big[:, None] * x / 1e6) @ x,
+        lambda big, x: (x[:, None] * x * 1e-8) @ big,
+    ],
+)
+def test_a_scale_keeps_a_sum_from_overflowing(function):
+    args = np.full(600, 1e37, "float32"), np.full(600, 2, "float32")
+    check_compiled(function, *args, tolerance=256)
+
+
+def test_an_infinity_reaches_only_what_the_source_lets_it():
+    S = sp.csr_array(np.ones((60, 60)))
+    T = sp.csr_array(np.ones((60, 60)) * (np.arange(60) > 0)[:, None])
+    S.data[0] = np.inf  # it meets only the empty row of T
+    check_compiled(lambda S, T, x: S @ T @ x, S, T, np.ones(60))
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_product_keeps_its_order(axis):
+    x = np.tile([1e30, 1e-30], 3000).astype("float32")
+    check_compiled(lambda x: x.prod(axis), x)
+
+
+def test_no_schedule_regroups_a_product():
+    sch = el.Schedule(el.jit(np.prod).lower(np.ones(64)))
+    with pytest.raises(el.ScheduleError, match="could overflow"):
+        sch.rfactor(sch.split(sch.get_loops("prod")[0], [None, 8])[1], 0)
+
+
+@pytest.mark.parametrize("shape", [(1, 1_000_000), (3, 400_000), (1_000_000, 1)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda S, T, X: S.sum(),
+        lambda S, T, X: (S * T).sum(1),
+        lambda S, T, X: S @ X[:, 0],
+        lambda S, T, X: S @ X,
+    ],
+)
+def test_long_sparse_sums_are_blocked(function, shape):
+    dense, X = np.full(shape, 0.1, "float32"), np.ones((shape[1], 3), "float32")
+    got = el.jit(function)(sp.csr_array(dense), sp.csr_array(dense), X)
+    np.testing.assert_allclose(got, function(*[dense.astype(float)] * 2, X), rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.convolve(x, x),
+        lambda x: abs(x[:, None] - x).sum(),
+        lambda x: np.correlate(x, x[9:]),
+    ],
+)
+def test_partial_totals_do_not_grow_with_the_work(function):
+    assert scratch_bytes(el.jit(function).trace(np.empty(10_000_000))) < 8 << 20
+    x = np.full(20_000, 0.1, "float32") * (1 + np.arange(20_000, dtype="float32") % 2)
+    np.testing.assert_allclose(el.jit(function)(x[:6000]), function(x[:6000].astype(float)), 1e-5)
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("edges", [[1.5, np.nan], [np.nan], [2, 2, 1], [1, 1], [0, 1, np.nan]])
+def test_digitize_finds_the_direction_as_numpy_does(edges, right):
+    x = np.array([np.nan, 1, 0, 3])
+    check_compiled(lambda x, edges: np.digitize(x, edges, right), x, np.array(edges, float))
