@@ -124,3 +124,12 @@ def test_debugging_dumps_each_pass_even_of_a_cached_function(monkeypatch, capsys
     steps = re.findall(r"^# (\w+)$", capsys.readouterr().err, re.MULTILINE)
     assert steps[:4] == ["source", "plan", "safeguard", "autoschedule"]
     assert steps[-2:] == ["expand_ops", "codegen"]
+
+
+def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch):
+    def broken(nest):
+        raise AssertionError("a fault in a recipe")
+
+    monkeypatch.setattr("einloom.auto.elementwise.schedule", broken)
+    with pytest.warns(RuntimeWarning, match="could not schedule .* a fault in a recipe"):
+        assert el.jit(lambda x: x * 0.8125 + 61)(np.full(3, 16.0)).tolist() == [74] * 3

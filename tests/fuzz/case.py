@@ -66,6 +66,7 @@ class Case:
             if is_foreign:
                 patch.setattr(target.Target, "lacks", lambda *_: [])
             stack.enter_context(warnings.catch_warnings(action="ignore"))
+            warnings.filterwarnings("error", "einloom could not schedule")
             yield
 
     def compare(self, run, reference, args, tolerance=0.0):

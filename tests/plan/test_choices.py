@@ -90,8 +90,8 @@ def test_a_long_chain_is_cut_into_shallow_nests():
         (lambda S, X: S.T @ X, (S, TALL), "rpr"),
         (lambda S, x: S @ x, (graph(format="coo"), VECTOR), "pp"),
         (lambda S, X: S @ X, (sp.bsr_array(S, blocksize=(4, 2)), TALL), "rprrr"),
-        (lambda S, T: S + T, (S, T), "rm"),
-        (lambda S, T: S @ T, (S, T), "rpp"),
+        (lambda S, T: S + T, (el.convert(S, "csr"), el.convert(T, "csr")), "rm"),
+        (lambda S, T: el.einsum("ik,kj->ij", S, T), (S, T), "rpp"),
         (lambda L: (L * (L @ L)).sum(), (S,), "rpm"),
         (lambda S, x: np.min(S + x, axis=1, where=el.stored(S), initial=9), (S, VECTOR), "rp"),
         (lambda S, D: S + D, (graph(size=200), SQUARE), "rp"),
@@ -171,7 +171,7 @@ def test_an_operand_is_transposed_when_orders_conflict():
 
 def test_a_large_operand_is_searched_for_a_few_entries():
     few = sp.csr_array(([1.0, 2], ([3, 9], [5, 1])), shape=S.shape)
-    planned = Planned(lambda few, S: few * S.T, few, S)
+    planned = Planned(lambda few, S: few * S.T, few.astype(int), S.astype(int))
     assert planned.loops() == "rp" and not planned.temporaries
 
 
@@ -222,5 +222,5 @@ def test_sums_are_ordered_through_wider_floats_and_conjugates(function):
 
 
 def test_an_intersection_is_made_before_the_union_that_reads_it():
-    plan = Planned(lambda S, T, U: S * T + U, S, T, graph(2))
+    plan = Planned(lambda S, T, U: S * T + U, *[graph(n).astype(int) for n in range(3)])
     assert [plan.loops(0), plan.loops(1)] == ["rm", "rm"]

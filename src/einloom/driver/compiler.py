@@ -4,6 +4,7 @@ import pickle
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -67,6 +68,12 @@ def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) ->
 def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None = None) -> Binary:
     """Failures are given the positions of `source`, if the function was made from one."""
     support.anticipate()
+    make = partial(_binary, func, target, source or func)
+    # A search wants to hear of a candidate that fails.
+    return make(auto) if inspector.get() else pipeline.or_as_written(func, auto, make)
+
+
+def _binary(func: ir.Func, target: Target, source: ir.Func, auto: bool) -> Binary:
     from einloom.analysis import watching_budget
     from einloom.codegen.entry import emit_entry, signature_of
     from einloom.codegen.kernel import emit_kernel
@@ -79,5 +86,5 @@ def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None 
         inspect(text)
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
     undecided = tuple(dict.fromkeys(access.site.stmt.location for access in exhausted))
-    locations = tuple(source_locations(source or func))
+    locations = tuple(source_locations(source))
     return Binary(code, signature, kernel.failures, locations, undecided)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from einloom import ir
+from einloom.frontends import ieee
 from einloom.frontends.formulas.ufuncs import skipping_nan, skipping_nan_reducer
 
 Exprs = tuple[ir.Expr, ...]
@@ -80,6 +81,8 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
         reducer = ir.reducer("max" if found.largest else "min", total.dtype)
         (item,) = found.kept
         return Fold(reducer, (ir.select(is_number(item), item, reducer.identity[0]),))
+    if step := ieee.extreme_step(total, value):
+        return Fold(step[0], step[1:])
     return _fold_skipping_nan(total, value)
 
 

@@ -29,8 +29,7 @@ def checked(
     def folded(name: str, reducer: str, value: Datum) -> ir.Load:
         result = ir.Tensor(name, value.dtype, ())
         terms = tuple(replace(axis, kind="reduce") for axis in axes)
-        fold = ir.reducer(reducer, value.dtype) if axes else None
-        outs = (ir.Output(result, ()),)
+        fold, outs = ir.reducer(reducer, value.dtype), (ir.Output(result, ()),)
         ops.append(ir.Generic(name, terms, (value.expr,), outs, ir.TRUE, fold, source.location))
         return result[()]
 

@@ -185,6 +185,8 @@ def _work(op: ir.Generic, loads: list[ir.Load]) -> int:
     nodes = list(ir.subexprs(op.values[0]))
     arithmetic = sum(ir.SCALAR_OPS[node.op].cost for node in nodes if isinstance(node, ir.Prim))
     arithmetic += _CHOICE * sum(isinstance(node, ir.If | ir.Checked) for node in nodes)
+    if op.outs[0].tensor.is_sparse and structural(op.where) is not op.where:
+        arithmetic += _SPARE_WORK + 1  # testing the values would be a branch in the reader's loops
     fetches = sorted(_EXTRA_SPARSE_LOAD if each.tensor.is_sparse else _EXTRA_LOAD for each in loads)
     return arithmetic + sum(fetches[:-1])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 from einloom import ir
 from einloom.analysis import Bounds, atoms
@@ -78,6 +78,12 @@ def variables(axes: Iterable[ir.Axis]) -> tuple[ir.Var, ...]:
 
 def axes_over(shape: Iterable[ir.Expr]) -> tuple[ir.Axis, ...]:
     return tuple(ir.Axis(ir.Var(f"i{number}"), extent) for number, extent in enumerate(shape))
+
+
+@cache
+def nth_axis(number: int) -> ir.Var:
+    """A name that equal ops can share, in order to be compared."""
+    return ir.Var(f"axis{number}")
 
 
 def is_plain(op: ir.Generic) -> bool:

@@ -1,6 +1,7 @@
 """An op read as a sum of products, through the contractions that feed it."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from einloom import ir
 from einloom.plan.conditions import requirement, structural, tidy
 from einloom.plan.formats import stores_exactly
-from einloom.plan.program import axes_of, is_plain, placed_at, start_value, variables
+from einloom.plan.program import axes_of, is_plain, nth_axis, placed_at, start_value, variables
 
 # Limits on one region, which keep the time to plan a long program linear.
 _MAX_MERGED = 7
@@ -77,7 +78,7 @@ class Expansion:
         if whole.summed:  # its own factors are free, as summing many at once would never end
             nodes = ir.subexprs(op.values[0])
             self._nodes -= 3 * sum(isinstance(x, ir.Prim) and x.op == "mul" for x in nodes)
-        return [_finished(whole * term) for term in self._expand(op.values[0], op.where)]
+        return _collected([_finished(whole * t) for t in self._expand(op.values[0], op.where)])
 
     def _expand(self, value: ir.Expr, given: ir.Expr) -> list[Term]:
         self._nodes += 1
@@ -136,6 +137,20 @@ class Expansion:
             return terms
         self.merged = before  # a map was stored for a reason, unless there is a sum behind it
         return []
+
+
+def _collected(terms: list[Term]) -> list[Term]:
+    """Like terms, such as the two in the middle of a square, become one."""
+    like: dict[Hashable, list[Term]] = {}
+    for term in terms:
+        anonymous = ir.substituter({axis.var: nth_axis(n) for n, axis in enumerate(term.summed)})
+        factors = frozenset(Counter(map(anonymous, term.factors)).items())
+        conditions = frozenset(ir.conjuncts(anonymous(term.where)))
+        like.setdefault((factors, conditions, *[a.extent for a in term.summed]), []).append(term)
+    return [
+        first * Term((ir.const(1 + len(others), first.factors[0].dtype),)) if others else first
+        for first, *others in like.values()
+    ]
 
 
 def _adds_precision(old: ir.DType, new: ir.DType) -> bool:

@@ -113,7 +113,30 @@ def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
         return not first.tensor.is_sparse and all(access.reducer for access in others)
 
     suspects = _suspects(found, loop)
-    return analysis.conflict(suspects, analysis.backwards({loop.var}), place.context, excused)
+    hit = analysis.conflict(suspects, analysis.backwards({loop.var}), place.context, excused)
+    return hit or (_sees_partial_total(place, loop, found) if loop.kind == "vector" else None)
+
+
+def _sees_partial_total(
+    place: Place, loop: ir.For, found: Sequence[analysis.Access]
+) -> analysis.Conflict | None:
+    """Lanes keep their own totals until the loop ends, so nothing else in it may touch the element
+    that they fold into. Where the fold runs in one iteration at most, no race would show that."""
+    if isinstance(loop.domain, ir.Range) and ir.constant(loop.domain.extent) in (0, 1):
+        return None  # it is written out, with no lanes
+    totals = [x for x in found if x.reducer and loop.var not in x.element.variables]
+    for total in totals:
+        if not reorderable(total.reducer, place.func):
+            return analysis.Conflict(total, total)
+
+    def excused(first: analysis.Access, second: analysis.Access) -> bool:
+        return not (first in totals or second in totals) or _commute(place.func, first, second)
+
+    def reversed_whole(site: analysis.Site) -> analysis.Time:
+        return tuple(-step for step in site.time)
+
+    near = [x for x in found if any(x.tensor is total.tensor for total in totals)]
+    return analysis.conflict(near, reversed_whole, place.context, excused)
 
 
 def _suspects(found: Sequence[analysis.Access], loop: ir.For) -> list[analysis.Access]:

@@ -27,6 +27,11 @@ def _present(a: Any) -> Array:
     return apply(np.logical_not, apply(np.isnan, a))
 
 
+def _provided(condition: Array, result: Array, fault: str) -> Array:
+    failure = ir.Failure(ir.ArgumentError, fault, current().location())
+    return Array.of(provided(condition.value, result.value, failure))
+
+
 def _nan_as(function: object, number: float, a: Any, *args: Any, **kwargs: Any) -> Any:
     array = as_array(a)
     if array.dtype.kind not in "biu":
@@ -67,8 +72,7 @@ def _nan_locate(
     if as_array(a).dtype.kind in "biu":
         return found
     message = f"nan{function.__name__} of numbers that are all NaN"
-    failure = ir.Failure(ir.ArgumentError, message, current().location())
-    return Array.of(provided(_present(a).any(axis, keepdims=keepdims).value, found.value, failure))
+    return _provided(_present(a).any(axis, keepdims=keepdims), found, message)
 
 
 implements(np.nanargmax)(partial(_nan_locate, np.argmax, -np.inf))
@@ -143,16 +147,13 @@ def _histogram(
         (x.min(), x.max()) if range is None and x.size else (0, 1) if range is None else range
     )
     dtype = np.result_type(promoted(low, high, x).numpy, 0.0)
-    low, high, x = astype(low, dtype), astype(high, dtype), astype(x, dtype)
+    exact = promoted(low, high, 1.0)  # the edges are found in the range's own type
+    low, high, x = astype(low, exact), astype(high, exact), astype(x, dtype)
     is_span = apply(np.isfinite, low) & apply(np.isfinite, high) & ~(high < low)
-    fault = "the range of a histogram must be finite, and not fall"
-    low = Array.of(
-        provided(
-            is_span.value, low.value, ir.Failure(ir.ArgumentError, fault, current().location())
-        )
-    )
-    margin = astype(apply(np.equal, low, high), dtype) / 2
+    low = _provided(is_span, low, "the range of a histogram must be finite, and not fall")
+    margin = astype(apply(np.equal, low, high), exact) / 2
     edges = table.call(np.linspace, low - margin, high + margin, bins + 1, dtype=dtype)
+    edges = _provided((edges[:-1] < edges[1:]).all(), edges, f"{bins} bins don't fit in this range")
     inside = apply(np.logical_and, x >= edges[0], x <= edges[-1])
     guess = where(inside, (x - edges[0]) / (edges[-1] - edges[0]) * bins, 0).astype(int)
     # Rounding can put a number that is on an edge one bin out.
