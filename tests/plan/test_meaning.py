@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from numpy_oracle import assert_same
 
 import einloom as el
 
@@ -74,4 +75,4 @@ def test_unstored_zeros_are_counted(fold, axis, dtype):
     array = A.astype(dtype)
     for formula in (lambda x: fold(x, axis=axis), lambda x: fold(2 - abs(x), axis=axis)):
         got = run_planned(formula, sp.csr_array(array))
-        np.testing.assert_array_equal(got, formula(array), strict=True)
+        assert_same(got, formula(array))
