@@ -63,6 +63,12 @@ def test_a_check_that_is_no_index():
     assert "draft" not in str(el.jit(power).explain(x, at))
 
 
+def test_an_assignment_of_nothing_checks_nothing():
+    x = np.ones((50, 3))
+    el.jit(function("x[at, :0] = 9"))(x, None, np.array([1, 50]))
+    assert x.all()
+
+
 def test_put():
     x = np.zeros((2, 2))
     with pytest.raises(IndexError):

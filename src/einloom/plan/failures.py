@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis import Bounds
 from einloom.ir.regions import expressions
 from einloom.plan import sizes
 from einloom.plan.program import copy
@@ -31,7 +32,12 @@ def _checking(op: ir.Generic) -> Iterator[ir.Generic]:
     groups: dict[tuple[ir.Axis, ...], ir.Expr] = {}
     for check in _checks(op):
         used = check.variables | op.where.variables
-        axes = tuple(ir.Axis(a.var, a.extent, "reduce") for a in op.axes if a.var in used)
+        # Any other axis matters only if it may be empty, and then nothing is checked.
+        axes = tuple(
+            ir.Axis(a.var, a.extent if a.var in used else ir.minimum(a.extent, 1), "reduce")
+            for a in op.axes
+            if a.var in used or not Bounds().at_most(1, a.extent)
+        )
         groups[axes] = ir.prim("add", groups[axes], check) if axes in groups else check
     for axes, value in groups.items():
         total = ir.Output(ir.Tensor("checked", ir.INDEX, ()), ())
