@@ -191,11 +191,30 @@ def test_the_zeros_that_best_adds_never_show(function, converts):
     assert bool(best._kept) == converts
 
 
+@pytest.mark.parametrize(
+    ("function", "operand", "converts"),
+    [
+        (lambda S: S @ X, S, True),
+        (lambda S: S - S, S, False),
+        (lambda S: S + D, sp.csr_matrix(S), False),
+    ],
+)
+def test_best_keeps_scipys_meaning(function, operand, converts):
+    subject = subject_of(function, (operand,))
+    plans = Plans(subject, ["dcsc"])
+    formats = plans.decided({})
+    explored = spaces.explore(plans.plan(formats).func, {}, resolve())
+    best = won_by(subject, plans, formats, explored).best
+    got, want = best(operand), function(operand)
+    assert (type(got), got.size, (got != want).sum()) == (type(want), want.size, 0)
+    assert bool(best._kept) == converts
+
+
 def test_a_kept_conversion_of_a_large_operand_notices_one_changed_value():
     large = sp.csc_array(np.ones((400, 400)))
     csr = storage.convert(S, "csr").format
     doubled = Converting(
-        el.jit(lambda S: S * 2), {(0,): csr}, [storage.view(large).format], None, False
+        el.jit(lambda S: S * 2), {(0,): csr}, [storage.view(large).format], None, [(0,)]
     )
     for value in (1, 1, 5):
         large.data[-1] = value

@@ -37,6 +37,7 @@ class Kit(NamedTuple):
     values: tuple[Any, ...]  # one for each of its arguments, made portable
     target: Target  # which schedules are made for
     threads: int
+    depends_on_class: bool = False  # SciPy's operands lose their meaning when converted
 
 
 class Candidate(NamedTuple):
@@ -171,6 +172,8 @@ class Bench:
                 pads = any(map(formats.is_padded, self._candidate.formats.values()))
                 if pads and found.largest == math.inf:
                     raise ZerosShow(f"its stored zeros give {found.example}")
+                if self._kit.depends_on_class and self._candidate.formats:
+                    raise ZerosShow(f"unlike SciPy's array, a SparseTensor gives {found.example}")
                 raise Wrong(f"{found.values} values differ from the default's: {found.example}")
 
     def measure(self) -> float:
@@ -227,7 +230,8 @@ class Bench:
         paths = {(place,): format for place, format in self._candidate.formats.items()}
         as_given = call = self._call
         if paths:
-            function = converting(call.function, paths, self._default.function, self._kit.func)
+            kit, source = self._kit, self._default.function
+            function = converting(call.function, paths, source, kit.func, kit.depends_on_class)
             as_given = _Call(function, self._args)
             as_given.written = call.written
             as_given.seconds()

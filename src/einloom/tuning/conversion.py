@@ -1,6 +1,6 @@
 """Calling a kernel with operands that are not yet in its formats."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,8 @@ def _for_torch(item: Any) -> Any:
 class Converting:
     """Converts operands, and then gives sparse results the formats that they would have had.
 
-    An operand's conversion is kept for as long as later calls bring the same bytes. Zeros that a
-    conversion adds must never show, so `source` gets the calls where they might.
+    An operand's conversion is kept for as long as later calls bring the same bytes. A conversion
+    must never show, so `source` gets the calls where it might.
     """
 
     def __init__(
@@ -88,10 +88,10 @@ class Converting:
         formats: Mapping[Path, ir.Format],
         results: Sequence[ir.Format],
         source: Callable[..., Any],
-        may_pad: bool,  # added zeros can only show as NaN in a result
+        convertible: Container[Path],  # at worst, converting these puts a NaN in a result
     ) -> None:
         self.__wrapped__, self._formats, self._results = function, formats, results
-        self._source, self._may_pad = source, may_pad
+        self._source, self._convertible = source, convertible
         self._kept: dict[Path, tuple[object, list[bytes], storage.SparseTensor]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -100,9 +100,9 @@ class Converting:
             lent |= is_tensor(operand := _item(given, path))
             operand = storage.borrowed(operand)
             if storage.is_sparse(operand) and (seen := storage.view(operand)).format != format:
-                pads |= is_padded(format)
-                if pads and not self._may_pad:
+                if path not in self._convertible:
                     return self._source(*given, **kwargs)
+                pads |= is_padded(format)
                 args = with_item(args, path, self._converted(path, operand, seen))
         if pads and kwargs.get("out") is not None:  # it may overlap an argument
             return self._source(*given, **kwargs)
@@ -136,5 +136,5 @@ class Converting:
         return returned
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self._formats, self._results, self._source, self._may_pad
+        parts = self._formats, self._results, self._source, self._convertible
         return Converting, (self.__wrapped__, *parts)

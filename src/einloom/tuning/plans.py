@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from einloom import ir, storage
 from einloom.auto.choices import Choice
-from einloom.tuning import formats, reformatting
+from einloom.tuning import formats
 from einloom.tuning.bench import Candidate
 from einloom.tuning.formats import Formats, label
 from einloom.tuning.frontier import Change, Decisions
@@ -106,7 +106,7 @@ def _offered(subject: Subject, name: str, wanted: Any) -> list[ir.Format]:
     listed = formats.listed(wanted, operand.value)
     if (reason := subject.why_fixed(name)) and listed != [operand.format]:
         raise ir.ArgumentError(f"{name} has to keep its format, as {reason}")
-    sees = reformatting.sees_stored_zeros(subject.func, subject.parameter(name))
+    sees = subject.sees_stored_zeros(name)
     safe = [f for f in listed if f == operand.format or not (sees and formats.is_padded(f))]
     if not safe:
         raise ir.ArgumentError(

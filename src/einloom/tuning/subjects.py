@@ -5,7 +5,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from einloom import driver, ir, storage
@@ -16,6 +16,7 @@ from einloom.frontends.numpy.program import Program, argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
 from einloom.plan import has_nested
+from einloom.storage.scipy_arrays import is_legacy_class
 from einloom.tuning import reformatting
 from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
 from einloom.tuning.formats import Formats, is_padded
@@ -59,6 +60,21 @@ class Subject:
     def changed(self, formats: Formats) -> Formats:
         return {name: f for name, f in formats.items() if f != self.operands[name].format}
 
+    @cached_property
+    def depends_on_class(self) -> bool:
+        """Whether the source means something else once SciPy's operands are SparseTensors."""
+        return False
+
+    @cached_property
+    def _on_tensors(self) -> ir.Func | None:
+        return self.func
+
+    def sees_stored_zeros(self, name: str) -> bool:
+        func = self._on_tensors or self.func
+        param = func.params[self.operands[name].place]
+        assert isinstance(param, ir.Tensor)
+        return reformatting.sees_stored_zeros(func, param)
+
     def why_fixed(self, name: str) -> str | None:
         """Why the operand has to keep its format, if it has to."""
         param = self.parameter(name)
@@ -87,7 +103,8 @@ class Subject:
         changed = {self.operands[name].path: f for name, f in self.changed(formats).items()}
         if not changed:
             return function
-        return converting(function, changed, self._function(self.func, None), self.func)
+        source = self._function(self.func, None)
+        return converting(function, changed, source, self.func, self.depends_on_class)
 
     def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
         return driver.build(func if traces is None else with_traces(func, traces))[func.name]
@@ -123,10 +140,13 @@ def converting(
     formats: Mapping[Path, ir.Format],
     source: Callable[..., Any],
     func: ir.Func,
+    depends_on_class: bool,
 ) -> Converting:
     """`tuned`, for the callers of `source`, whose function is `func`."""
     results = [result.format for result in func.results if result.format]
-    return Converting(tuned, formats, results, source, reformatting.zeros_show_only_as_nan(func))
+    may_pad = reformatting.zeros_show_only_as_nan(func)
+    convertible = [path for path, format in formats.items() if may_pad or not is_padded(format)]
+    return Converting(tuned, formats, results, source, () if depends_on_class else convertible)
 
 
 class _Traced(Subject):
@@ -141,6 +161,22 @@ class _Traced(Subject):
         found = {_source(path): path for path, _ in sparse_items(args)}
         paths = {n: found[source] for n, source in enumerate(program.sources) if source in found}
         super().__init__(program.func, values, paths)
+
+    @cached_property
+    def _on_tensors(self) -> ir.Func | None:
+        """The function for SparseTensors, unless it uses what only SciPy's arrays have."""
+        twins = {name: storage.convert(x.value, x.format) for name, x in self.operands.items()}
+        try:
+            return self.func_for(twins) if twins else self.func
+        except (ir.Error, AttributeError):
+            return None
+
+    @cached_property
+    def depends_on_class(self) -> bool:
+        classes: list[type] = [type(each.value) for each in self.operands.values()]
+        if any(map(is_legacy_class, classes)) or self._on_tensors is None:
+            return True
+        return _operations(self._on_tensors) != _operations(self.func)
 
     def why_fixed(self, name: str) -> str | None:
         written = reformatting.writes(self.func, self.parameter(name))
@@ -168,6 +204,11 @@ class _Traced(Subject):
         return _building(
             f"{jitted}.trace({', '.join(self._argument_names())})['main']", func, trial
         )
+
+
+def _operations(func: ir.Func) -> str:
+    """Its text, whether or not its operands have to be checked."""
+    return str(func).replace(" @ unchecked", "")
 
 
 def _source(path: Path) -> str:

@@ -67,7 +67,8 @@ def tune(
         planned = start + budget - min(needed + _FINALS_SECONDS / 2, _FINALS_SHARE * budget)
         return max(planned, (search.first_answer or start) + _LEAST_SHARE * budget)
 
-    kit = Kit(subject.func, tuple(map(arrays.portable, subject.values)), resolve(), threads)
+    values = tuple(map(arrays.portable, subject.values))
+    kit = Kit(subject.func, values, resolve(), threads, subject.depends_on_class)
     interrupted = False
     with closing(Pool[Ticket](kit, executor)) as pool:
         try:
