@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fuzz.programs.c_scratch import scratch_bytes
 from gcc_oracle import assert_alike, call_c, compile_c, copies, typed
 from numpy_oracle import ints
 from scripts import script
@@ -121,6 +122,64 @@ def test_a_script_gets_the_same_recipes():
     assert {"distribute", "accumulate"} <= {s.primitive for s in autoschedule(product).trace.insts}
     el.build(product)(a, b, c)
     np.testing.assert_array_equal(c, 1 + a @ b)
+
+
+PAIRS = """void f(int n, int d, int x[n][d], int y[n], int *all) {
+  for (int i = 0; i < n; i++) {
+    int top = 0, row[n];
+    for (int j = 0; j < n; j++) {
+      int s = row[j] = 0;
+      for (int k = 0; k < d; k++) TOTAL += x[i][k] * x[j][k];
+      USE;
+    }
+    LAST;
+  }
+}"""
+
+
+@pytest.mark.parametrize(
+    ("total", "use", "last"),
+    [
+        ("s", "if (s > top) top = s", "y[i] = top"),
+        ("s", "if (all) all[i * n + j] = s; if (s > top) top = s", "y[i] = top"),
+        ("row[j]", "", "for (int j = 0; j < n; j++) y[i] = row[j] > y[i] ? row[j] : y[i]"),
+    ],
+)
+def test_a_product_in_a_scalar_or_a_row_needs_no_square(total, use, last):
+    text = PAIRS if total != "s" else PAIRS.replace(", row[n]", "").replace(" row[j] =", "")
+    func = el.parse(text, "c", defines={"TOTAL": total, "USE": use, "LAST": last})["f"]
+    assert scratch_bytes(func, n=20_000, d=8) < 8 << 20
+    assert "pack" in {step.primitive for step in autoschedule(func).trace.insts}
+    x, y = ints(1500, 3).astype("int32"), np.zeros(1500, "int32")
+    el.build(func)(1500, 3, x, y, None)
+    np.testing.assert_array_equal(y, (x @ x.T).max(1))
+
+
+def test_a_scalar_under_many_loops_is_not_refused_for_their_guessed_sizes():
+    text = """void f(int p, int q, int n, float a[p][q][n][n], float y[p][q][n][n]) {
+      for (int g = 0; g < p; g++) for (int h = 0; h < q; h++)
+        for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) {
+          float s = 0;
+          for (int k = 0; k < n; k++) s += a[g][h][i][k] * a[g][h][k][j];
+          y[g][h][i][j] = s;
+        }
+    }"""
+    a, y = ints(2, 3, 5, 5).astype("float32"), np.zeros((2, 3, 5, 5), "float32")
+    el.build(el.parse(text, "c"))(2, 3, 5, a, y)
+    np.testing.assert_array_equal(y, a @ a)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (int i = 0; i < (n > 0); i++) { a[k] += x[i]; a[i + 1] = a[0]; }",
+        "for (int i = 0; i < n; i++) if (i == k) { s += x[i]; a[i + 1] = s; } a[0] = s;",
+    ],
+)
+def test_a_fold_that_runs_once_is_seen_by_the_next_statement(loop):
+    text = f"void f(int n, int k, int *a, int *x) {{ int s = 0; {loop} }}"
+    el.build(el.parse(text, "c"))(9, 0, a := np.zeros(12, "int32"), np.full(9, 4, "int32"))
+    assert a[:3].tolist() == [4, 4, 0]
 
 
 def test_a_tile_of_a_triangle_with_no_terms_touches_no_row_past_the_end():

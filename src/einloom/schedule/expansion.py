@@ -43,6 +43,12 @@ def expand_scalar(block: Place, place: Place) -> ir.Func:
     return place.replaced(expansion.body)
 
 
+def box_of_cells(loops: Sequence[ir.For], place: Place) -> list[ir.Range]:
+    """For each of these nested loops, the values that get a cell."""
+    spans = zip(loops, box_around(loops, place), strict=True)
+    return [steady(loop.var, span) for loop, span in spans]
+
+
 def _uses(place: Place, tensor: ir.Tensor) -> bool:
     return tensor in analysis.used((place.block,))
 
@@ -52,8 +58,7 @@ class _Expansion:
         loops = [stmt for stmt in around if isinstance(stmt, ir.For)]
         inner = ir.defined_variables((place.loop,))
         legality.check_fixed(loops, (place.loop,))
-        spans = zip(loops, box_around(loops, place), strict=True)
-        box = [steady(loop.var, span) for loop, span in spans]
+        box = box_of_cells(loops, place)
         extents = [place.bounds.simplify(ir.maximum(span.extent, 0)) for span in box]
         if len(loops) < len(around) or any(inner & n.variables for n in (*extents, *tensor.shape)):
             raise Refusal(f"can't tell before loop {place.loop.var.name} how many cells it needs")

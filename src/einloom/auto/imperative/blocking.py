@@ -7,6 +7,7 @@ plain contraction. Only the few that are near the tile have to keep their old or
 from einloom import analysis, ir
 from einloom.analysis.inequalities import Inequalities, end_of
 from einloom.auto import contraction
+from einloom.auto.imperative import scratch
 from einloom.auto.imperative.structured import boxed
 from einloom.auto.imperative.tree import Task, Tree, depends_on
 from einloom.auto.nest import Loop, Nest
@@ -28,6 +29,8 @@ def split_off_products(tree: Tree) -> list[Task] | None:
     corners = {n: loop.var * size for n, loop in tiles.items()}
     if len(tiles) > 1 and (diagonals := tree.share_diagonals(*tiles.values())):
         corners[1] = (diagonals.var - tiles[0].var) * size
+    if scratch.too_large(now := tree.again(), now.private_writers()):
+        return None
     for nest in tree.private_writers():
         sch.expand_scalar(nest.block, tree.root)
     inside = tree.again().inside

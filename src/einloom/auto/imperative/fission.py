@@ -4,6 +4,7 @@ import math
 
 from einloom import analysis, ir
 from einloom.auto import contraction
+from einloom.auto.imperative import scratch
 from einloom.auto.imperative.tree import Task, Tree, is_short
 from einloom.auto.nest import Nest
 
@@ -46,7 +47,11 @@ def separate(tree: Tree) -> list[Task] | None:
     if not (products or columns or tree.task.tiled):
         # The nests then take turns on a few rows, which each is read from memory once.
         threads, tiled = not tree.share_out(sch.tile(tree.root, _band_height(tree))), True
-    for nest in [*tree.private_writers(), *_scratch_writers(tree, products)]:
+    now = Tree(sch, tree.tasks([tree.root], threads=threads, tiled=tiled)[0], tree.target)
+    writers = [*now.private_writers(), *_scratch_writers(tree, products)]
+    if scratch.too_large(now, writers):
+        return scratch.cut(now, writers)
+    for nest in writers:
         sch.expand_scalar(nest.block, tree.root)
     chosen = dict.fromkeys(nest.block for nest in (*products, *columns, *rows))
     loops = sch.distribute(tree.root, *chosen)
