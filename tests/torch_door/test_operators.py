@@ -199,6 +199,34 @@ def test_statistics_neither_overflow_nor_cancel_where_pytorchs_do_not():
     agrees(function, randn(300, 3))
 
 
+def test_powers_and_scaled_sums_at_the_ends_of_the_range():
+    def function(x, far, n):
+        roots = [x ** torch.full_like(x, p) for p in (0.5, -0.5)]
+        return roots, x[:, None] ** x, torch.ldexp(far, n), torch.sub(far, far, alpha=2)
+
+    far, n = torch.tensor([0, 1e-30, 3e38]), torch.tensor([300, 200, -200])
+    agrees(function, EDGES, far, n)
+
+
+def test_searches_among_nans_and_negative_indices():
+    def function(x, many, index):
+        return torch.isin(many, many), x.index_fill(0, index, 7), x[None].index_fill(1, index, x[2])
+
+    agrees(function, EDGES, torch.cat([randn(9), EDGES[-3:], EDGES[-1:]]), torch.tensor([-1, 2]))
+
+
+@pytest.mark.parametrize("corners", [False, True])
+def test_a_sampled_pixel_counts_only_where_it_is_read(corners):
+    def function(image, grid):
+        cases = [("bilinear", "zeros"), ("nearest", "border"), ("bilinear", "reflection")]
+        cases = cases if corners else [*cases[1:], ("bicubic", "zeros")]
+        return [F.grid_sample(image, grid, *case, corners) for case in cases]
+
+    image = randn(2, 2, 6, 5)
+    image[:, 0, 0, 0] = nan
+    agrees(function, image, randn(2, 4, 7, 2))
+
+
 def test_attention_with_masks_and_shared_keys():
     def function(q, k, mask):
         attend = F.scaled_dot_product_attention

@@ -9,12 +9,13 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
+from einloom.frontends.torch.sampling import grid_sample
 from einloom.frontends.torch.table import row_for
 
 # Beyond those that lead to core ATen.
 _MORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional addmv
-    as_strided_copy batch_norm_backward diag dist grid_sampler_2d linalg_vector_norm narrow_copy
+    as_strided_copy batch_norm_backward diag dist linalg_vector_norm narrow_copy
     permute_copy tril_indices triu_indices unbind_copy view_copy
 """
 # These would give other results than eager mode does. `resizing` has seen to the usual resizes.
@@ -29,6 +30,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """
     core = _core_aten_decompositions_post_autograd()
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE.split()])
+    more[torch.ops.aten.grid_sampler_2d.default] = grid_sample
     return {
         operator: decomposition
         for operator, decomposition in {**core, **more}.items()

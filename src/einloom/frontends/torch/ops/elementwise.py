@@ -113,7 +113,13 @@ def _sum(op: str, graph: Graph, a: Operand, b: Operand, alpha: Number = 1) -> Va
     a, b = _narrowed(graph, a, b)
     if alpha == 1:
         return arithmetic(partial(prim, op), graph, a, b)
-    return arithmetic(lambda x, y, z: prim(op, x, prim("mul", y, z)), graph, a, b, alpha)
+
+    def scaled(x: Expr, y: Expr, z: Expr) -> Expr:
+        if x.dtype.kind == "float":  # PyTorch doesn't round the product, so it can't overflow
+            return prim("fma", y, z if op == "add" else prim("neg", z), x)
+        return prim(op, x, prim("mul", y, z))
+
+    return arithmetic(scaled, graph, a, b, *_narrowed(graph, alpha))
 
 
 implements("add")(partial(_sum, "add"))
@@ -164,7 +170,19 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return select(vanishes, like(base, 0), result)
 
 
-implements("pow")(lambda graph, a, b: arithmetic(_power, graph, *_narrowed(graph, a, b)))
+@formula
+def _tensor_power(base: Datum, exponent: Datum) -> Datum:
+    """The IR takes a known half for a square root, which differs at -0 and at minus infinity."""
+    is_special = exponent.eq(0.5) & (base.eq(0) | base.eq(-math.inf))
+    return call("pow", is_special.where(abs(base), base), exponent)
+
+
+@implements("pow")
+def _pow(graph: Graph, base: Operand, exponent: Operand) -> Value:
+    function = (
+        _tensor_power if isinstance(exponent, Value) and graph.dtype.kind == "float" else _power
+    )
+    return arithmetic(function, graph, *_narrowed(graph, base, exponent))
 
 
 @formula
@@ -225,5 +243,11 @@ def _next_after(graph: Graph, x: Value, towards: Value) -> Value:
     return graph.map(FORMULAS[np.nextafter], x.cast(graph.dtype), towards.cast(graph.dtype))
 
 
-implements("ldexp")(partial(arithmetic, lambda x, n: prim("mul", x, prim("exp2", n))))
+@implements("ldexp")
+def _ldexp(graph: Graph, x: Value, exponent: Value) -> Value:
+    if x.dtype.kind == "float" and exponent.dtype.is_integer:  # the power alone may overflow
+        return graph.map(FORMULAS[np.ldexp], widened(x), exponent.cast(ir.INT64))
+    return arithmetic(lambda a, n: prim("mul", a, prim("exp2", n)), graph, x, exponent)
+
+
 implements("frexp")(lambda graph, x: [_as_given(f, graph, x) for f in PAIRED_FORMULAS[np.frexp]])

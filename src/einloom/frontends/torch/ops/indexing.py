@@ -167,6 +167,13 @@ def _index_reduce(
     return _reduced(graph, x, target, with_axis(source), reduce, include_self)
 
 
+@implements("index_fill")
+def _index_fill(graph: Graph, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    """Unlike its kin, it takes negative indices."""
+    key = [*[None] * axis_of(dim, x.rank), index]
+    return _index_put(graph, with_axis(x), key, typed(value, x.dtype))
+
+
 @implements("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     graph: Graph,

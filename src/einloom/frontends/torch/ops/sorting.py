@@ -142,7 +142,7 @@ def _searchsorted(
     def is_passed(point: Indices, place: Expr) -> Expr:
         edge, key = _read(graph, edges, point[:axis], axis, place), sought.at(point)
         stops = prim("lt" if right or side == "right" else "le", key, edge)
-        return prim("not", stops)
+        return prim("not", ir.any_of([stops, _ascending(key, edge)]))  # NaNs are sorted last
 
     return _passed(graph, sought, _length(edges, axis), is_passed)
 
