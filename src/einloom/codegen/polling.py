@@ -18,9 +18,10 @@ _PASS = 1 << 20  # what the trips of one pass over an array of unknown size coun
 _STRETCH = 1 << 20  # cycles between polls, of which a poll takes about 50
 _WHILE_STRETCH = 1 << 12  # trips
 _WHILE_TRIPS = {"unknown": 1, "pass": _PASS, "search": 4}
-# The most trips between polls, by how many nested loops inside have lengths that only data decides.
-# Their work is a guess, which a long row may exceed a thousandfold on each level.
-_GUESSED_STRETCH = (_STRETCH + 1, 1 << 10, 16, 4)
+# A loop whose length only the data decides counts as a trip or a few, and may have many thousands.
+_ROWS_STRETCH = 1 << 12  # cycles, counted that way, around one such loop
+_FEWEST_ROWS = 128  # in such a stretch; a row that takes long has polls of its own
+_JOIN_STRETCH = 32  # trips around several, one inside another
 _LANES = 8
 _TINY = 40  # instructions
 
@@ -34,7 +35,10 @@ def counted_loop(
         with builder.counted_loop(start, stop, done) as counter:
             yield counter
         return
-    length = _stretch_length(frame, loop)
+    unknowns = _unknown_lengths(loop, frame.bounds.enter(loop))
+    if unknowns and loop.kind in ("parallel", "scatter"):
+        poll(frame)  # a task may be shorter than a stretch, and still take long
+    length = _stretch_length(frame, loop, unknowns)
     resume, stretch = builder.slot("i64"), builder.label("stretch")
     builder.line(f"store {start}, {resume}")
     with builder.scope():
@@ -50,17 +54,19 @@ def counted_loop(
         builder.line(f"store {end}, {resume}\nbr label %{stretch}\n{done}:")
 
 
-def _stretch_length(frame: Frame, loop: ir.For) -> Value:
+def _stretch_length(frame: Frame, loop: ir.For, unknowns: int) -> Value:
+    if unknowns > 1:
+        return integer(_JOIN_STRETCH)
     work = analysis.work(loop)
     if ir.has_check(work) or frame.varies(work):
         return integer(1)
-    trips = frame.builder.binary("udiv", integer(_STRETCH), Evaluator(frame)(work))
-    trips = frame.builder.binary("add", trips, integer(1))
-    most = _most_trips(loop, frame.bounds.enter(loop))
-    return trips if most > _STRETCH else frame.builder.intrinsic("llvm.smin", trips, integer(most))
+    cycles = integer(_ROWS_STRETCH if unknowns else _STRETCH)
+    trips = frame.builder.binary("udiv", cycles, Evaluator(frame)(work))
+    return frame.builder.binary("add", trips, integer(_FEWEST_ROWS if unknowns else 1))
 
 
-def _most_trips(loop: ir.For | ir.While, bounds: analysis.Bounds) -> int:
+def _unknown_lengths(loop: ir.For | ir.While, bounds: analysis.Bounds) -> int:
+    """How deeply the loops in this one nest whose length is unknown outside it."""
     inner = ir.defined_variables((loop,))
 
     def depth(body: ir.Body, bounds: analysis.Bounds) -> int:
@@ -74,7 +80,7 @@ def _most_trips(loop: ir.For | ir.While, bounds: analysis.Bounds) -> int:
         is_pass = isinstance(stmt, ir.While) and stmt.length == "pass"
         return is_pass + max((depth(nested, bounds) for nested in ir.bodies(stmt)), default=0)
 
-    return _GUESSED_STRETCH[min(depth(loop.body, bounds), len(_GUESSED_STRETCH) - 1)]
+    return depth(loop.body, bounds)
 
 
 def trips_per_count(frame: Frame, loop: ir.While) -> int:
@@ -95,9 +101,12 @@ def _counts(frame: Frame, loop: ir.While) -> bool:
 def _trip_weight(loop: ir.While, bounds: analysis.Bounds) -> float:
     if loop.length == "unknown":
         return _steps(loop.body, bounds) / 256
+    if (unknowns := _unknown_lengths(loop, bounds)) > 1:
+        return _WHILE_STRETCH / _JOIN_STRETCH
     one_trip = ir.For(ir.Var("trip"), ir.Range.below(ir.as_index(1)), loop.body)
-    typical = analysis.estimate(analysis.work(one_trip)) / 256
-    return max(typical, _WHILE_STRETCH / _most_trips(loop, bounds))
+    cycles = analysis.estimate(analysis.work(one_trip))
+    trips = _ROWS_STRETCH / cycles + _FEWEST_ROWS if unknowns else _STRETCH / cycles
+    return _WHILE_STRETCH / trips
 
 
 def count_trip(frame: Frame, loop: ir.While) -> None:

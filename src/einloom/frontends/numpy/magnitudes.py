@@ -5,11 +5,14 @@ from there through the ops. So a product needn't be formed to know that none of 
 """
 
 import math
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends.builder import Builder
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.values import Value, point_in
 from einloom.ir import regions
@@ -21,10 +24,27 @@ _NO_LARGER = {"neg", "abs", "conj", "real", "imag", "max", "min", "tanh", "sin",
 
 def magnitude_class(array: Any) -> float:
     """A bound on the stored values: one of a few, or else infinity."""
-    values = storage.view(array).arrays[-1]
-    parts = values.view(values.real.dtype)
-    largest = float(max(parts.max(initial=0), -parts.min(initial=0)))
-    return next((bound for bound in _CLASSES if largest <= bound), math.inf)
+    seen = storage.view(array)
+    largest = float(_largest(seen.dtype)(seen.arrays[-1]))
+    for bound in _CLASSES:
+        if largest <= bound:
+            return bound
+    return math.inf
+
+
+@cache
+def _largest(dtype: ir.DType) -> Callable[..., Any]:
+    """A kernel for a vector's largest absolute value. NumPy takes two passes, on one thread."""
+    from einloom.driver import compile_function
+
+    builder, values = Builder(), ir.Tensor("values", dtype, (ir.Var("count", low=0, hint=1 << 20),))
+    sizes = builder.elementwise("abs", partial(ir.prim, "abs"), [Value.of(values)])
+    zero = ir.const(0, sizes.dtype)
+    result = builder.reduce("max", ir.reducer("max", sizes.dtype), sizes, [0], None, zero).tensor
+    assert result is not None
+    func = ir.Func("largest", (values,), (result,), ir.Region(tuple(builder.ops)))
+    call: Callable[..., Any] = compile_function(func).call
+    return call
 
 
 def argument_behind(param: ir.Tensor) -> Any:
@@ -63,8 +83,10 @@ class _Bounds:
             dtype = item.dtype
             if not dtype.is_inexact:
                 return 1.0 if dtype is ir.BOOL else 2.0**dtype.bits
+            if dtype.is_half:
+                return math.inf
             bound = self._of_tensor(item) if isinstance(item, ir.Tensor) else self._of_expr(item)
-            fits = not dtype.is_half and bound * _MARGIN < float(np.finfo(dtype.numpy).max)
+            fits = bound * _MARGIN < float(np.finfo(dtype.numpy).max)
             self._known[item] = bound if fits else math.inf
         return self._known[item]
 
