@@ -26,7 +26,7 @@ def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
     sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]
     if not sparse:
         return func
-    source = func
+    source = func = replace(func, body=ir.transform(func.loops, _unfused))
     if any(map(is_blocked, sparse)):
         func = unblock(source)
     code, storage = Code(), Storage()
@@ -40,6 +40,18 @@ def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
         results += flatten_result(code, result, declared.shape, storage)
     body = lower_accesses(tuple(code.stmts), storage)
     return replace(func, params=params, results=tuple(results), body=body, requires=requires)
+
+
+def _unfused(stmt: ir.Stmt) -> ir.Body:
+    """Products of entries are rounded before a sparse total takes them, as they are in SciPy.
+
+    With a fused multiply-add, `a * b - a * b` would leave its rounding error as an entry.
+    """
+    match stmt:
+        case ir.Reduce((target,), _, (term,)) if target.tensor.is_sparse and term.dtype.is_inexact:
+            if sum(load.tensor.is_sparse for load in ir.loads(term)) > 1:
+                return (replace(stmt, values=(ir.prim("rounded", term),)),)
+    return (stmt,)
 
 
 def _admit(code: Code, func: ir.Func, param: ir.Tensor, number: int, storage: Storage) -> None:
