@@ -103,6 +103,15 @@ def test_a_reducer_that_is_associative_only_on_small_numbers_keeps_its_order():
     check(module_of(X, total), [x, np.empty(3, "int32")], [wanted])
 
 
+def test_an_argmax_meets_a_nan_as_the_plain_loop_does():
+    X, k = te.placeholder((3, 300), name="X"), te.reduce_axis((0, 300), "k")
+    best = te.comm_reducer(argmax, lambda a, b: (tvm.tir.const(-1, a), te.min_value(b)))
+    at, _ = te.compute(3, lambda i: best((k, X[i, k]), axis=k))
+    x = np.random.default_rng(0).random((3, 300), "float32")
+    x[:, 200] = np.nan  # it takes the lead, and loses it to the next item
+    check(module_of(X, at), [x, np.empty(3, "i8")], [201 + x[:, 201:].argmax(1)])
+
+
 def test_a_sparse_placeholder():
     S, x = te.placeholder((6, 9), name="S", format="csr"), te.placeholder(9, name="x")
     k = te.reduce_axis((0, 9))
