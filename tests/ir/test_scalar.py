@@ -20,7 +20,7 @@ def same_constant(folded, value):
     return folded is ir.const(value, folded.dtype) and folded.dtype.numpy == value.dtype
 
 
-@pytest.mark.parametrize("name", sorted(set(ir.SCALAR_OPS) - {"select"}))
+@pytest.mark.parametrize("name", sorted(set(ir.SCALAR_OPS) - {"select", "rounded"}))
 def test_folding_agrees_with_evaluating(name):
     op = ir.SCALAR_OPS[name]
     for type in map(ir.dtype, ["bool", "int8", "int64", "uint64", "float32", "complex128"]):

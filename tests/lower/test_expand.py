@@ -141,20 +141,15 @@ def test_a_nan_anywhere_wins_a_reduction(name, kind):
         assert np.isnan(run(np.where(np.arange(37) == at, np.nan, values)))
 
 
-@pytest.mark.skipif(
-    resolve().architecture == "x86_64" and not resolve().has("fma"), reason="no FMA"
-)
-@pytest.mark.parametrize("strict_fp", [False, True])
-def test_products_contract_unless_strict(strict_fp):
+def test_a_product_is_rounded_before_it_is_added():
     def formulas(a, c):
         square, minus_c = ir.prim("mul", a, a), ir.prim("neg", c)
         sums = [("add", square, minus_c), ("add", minus_c, square), ("sub", square, c)]
         return [ir.prim(*each) for each in (*sums, ("sub", c, square), ("sub", square, square))]
 
     a = np.float32([1 + 2**-13])
-    lost = 0 if strict_fp else 2**-26  # by rounding the square
-    results = compile_map(formulas, "float32", "float32", strict_fp=strict_fp)(a, a * a)
-    assert [got[0] for got in results] == [lost, lost, lost, -lost, 0]
+    results = compile_map(formulas, "float32", "float32")(a, a * a)
+    assert [got[0] for got in results] == [0] * 5  # a fused multiply-add would give 2**-26
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -60,7 +60,7 @@ def _totals(loop: ir.Stmt, bounds: analysis.Bounds) -> list[_Cells]:
         adds = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
         touched.update(ir.tensors_in(*(ir.read_exprs if adds else ir.own_exprs)(stmt)))
     moving = ir.defined_variables((loop,))
-    found = {}
+    found: dict[ir.Load, tuple[ir.For, ...]] = {}
     for element, around in _folds(ir.bodies(loop)[0], ()):
         own = tuple(each for each in around if each.var in element.variables)
         is_tile = all(each.kind in ("unroll", "vector") for each in own) and all(
