@@ -81,6 +81,14 @@ def test_what_c_leaves_undefined_does_not_crash(run):
         assert x[3] == 1
 
 
+def test_bytes_that_end_inside_an_element_are_refused(run):
+    clear, a = run("void f(int n, int *a) { memset(a, 0, n); }"), np.full(3, -1, "int32")
+    with pytest.raises(el.ArgumentError, match="whole elements of a"):
+        clear(6, a)
+    clear(8, a)
+    assert a.tolist() == [0, 0, -1]
+
+
 def test_overlap_keeps_the_order_of_the_source(run):
     v = np.ones(21, "float32")
     run(SHIFT.format(""))(20, v[1:], v)

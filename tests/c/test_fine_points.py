@@ -8,6 +8,13 @@ from gcc_oracle import assert_alike, call_c, compile_c, copies
 
 import einloom as el
 
+HELPERS = """#include <string.h>
+#include <tgmath.h>
+typedef int T;
+static T hundreds(int x) { return 100 * x; }
+static int bump(int *p) { *p += 10; return 0; }
+static int cleared(int x, int *p) { return memset(p, 0, sizeof *p), x; }
+"""
 BODIES = [
     "int *p = a; *++p = 7;",
     "int *p = a; b[0] = *++p; b[1] = *p++; b[2] = *p;",
@@ -29,12 +36,16 @@ BODIES = [
     r"b[0] = '\377'; b[1] = '\?'; b[2] = '\x41'; b[3] = '\''; b[4] = '\0'; b[5] = '\\';",
     "enum E {A, B} e = -1; enum E g = e; b[0] = e < 0; b[1] = g / 2; b[2] = A - 1 < 0;",
     "enum S {C = -1, D} e = -1; b[0] = e < 0; b[1] = D; b[2] = sizeof(enum S);",
-    "enum {H = 1u << 31, I} e = I; b[0] = H > 0; b[1] = I >> 31; b[2] = sizeof e;",
+    "enum {G = 1u << 31, H} e = H; b[0] = G > 0; b[1] = H >> 31; b[2] = sizeof e;",
     "enum {J = -1, K = 1L << 40} e = K; b[0] = e >> 38; b[1] = sizeof K; b[2] = sizeof J;",
     "int *p = 0; b[0] = !p; if (a[1]) p = a; b[1] = p != 0; p = 0; b[2] = p ? 1 : 2;",
     "int *last = 0; for (int i = 0; i < 6; i++) { b[i] = last ? *last : 9; last = a + i; }",
     "int *p = a; for (int i = 0; i < 6; i++) { b[i] = p ? *p : 9; p = i % 2 ? a + i : 0; }",
     "int *p = a[0] ? a : (int *)0, *q = a; b[0] = p == q; b[1] = p != q; _Bool t = p; b[2] = t;",
+    "char c = 0; { long c = sizeof c; b[0] = c; } b[1] = a[1] > -9223372036854775808;",
+    "int s; b[0] = (s = 3) + bump(&s); b[1] = cleared(a[3], a + 3);",
+    "typedef char T; b[0] = hundreds(5); b[1] = sizeof(isnan(1.0));",
+    "b[0] = sizeof sqrt(2.0f); b[1] = sizeof pow(2.0f, 2); b[2] = sqrt(2.0f) == sqrtf(2);",
     "b[0] = 1.00000005960464478f > 1; b[1] = 1.0000001788139343261718749f < 1.0000002f;",
 ]
 
@@ -42,7 +53,7 @@ BODIES = [
 @cache
 def both():
     text = "\n".join(f"void f{n}(int *a, int *b) {{ {body} }}" for n, body in enumerate(BODIES))
-    return el.parse(text, "c"), compile_c(text, "-w")
+    return el.parse(HELPERS + text, "c"), compile_c(HELPERS + text, "-w")
 
 
 @pytest.mark.parametrize("number", range(len(BODIES)), ids=BODIES)

@@ -17,7 +17,8 @@ _LARGE = 1 << 20  # elements; the allocator keeps smaller buffers at hand
 def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
     fixed = {*func.results, *analysis.exposed(func.loops)}
     body = _Shrinker(fixed).body(func.loops, ())
-    for stmt in ir.statements(body):
+    certain = tuple(root for root in body if not isinstance(root, ir.IfElse))
+    for stmt in ir.statements(certain):
         if isinstance(stmt, ir.Alloc) and not stmt.tensor.is_sparse:
             _check_memory(stmt.tensor, stmt.location)
     return replace(func, body=ir.transform(body, _hoisted))

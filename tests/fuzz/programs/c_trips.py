@@ -17,7 +17,7 @@ STEPS = [
 
 class Program:
     def __init__(self, case):
-        self.case, self.pick = case, case.pick
+        self.case, self.pick, self.last_target = case, case.pick, "s"
         self.text = f"""void f(int k, int m, int n, unsigned *a, unsigned *b, unsigned *x) {{
           unsigned s = 1, t = 2;
           {self.loop([])}
@@ -44,6 +44,9 @@ class Program:
         target = self.pick(*fixed, f"a[{var}]", f"a[{var}]", f"b[{var}]")
         read = self.pick(*fixed, f"b[{var}]", f"a[{var} + 1]", "3")
         value = self.pick(read, f"x[{var}]", f"x[{var}]", f"x[{var}] * {read}")
+        if self.last_target in fixed and self.case.chance(0.5):
+            target, value = f"a[{var}]", self.last_target
+        self.last_target = target
         return f"{target} {self.pick('=', '+=', '+=', '+=', '^=', '*=')} {value};"
 
 

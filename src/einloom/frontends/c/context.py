@@ -50,6 +50,13 @@ def may_fuse(value: ir.Expr) -> bool:
     )
 
 
+def assigns(node: c_ast.Node) -> bool:
+    return any(
+        isinstance(each, c_ast.Assignment) or (isinstance(each, c_ast.UnaryOp) and each.op in STEPS)
+        for each in descendants(node)
+    )
+
+
 def changing_names(body: c_ast.Node) -> frozenset[str]:
     changed = [node.lvalue for node in descendants(body) if isinstance(node, c_ast.Assignment)]
     changed += [

@@ -11,6 +11,7 @@ from einloom import ir
 from einloom.frontends.c import arithmetic, library
 from einloom.frontends.c.context import Meaning, TypeName, changing_names
 from einloom.frontends.c.expressions import Expressions, unsupported
+from einloom.frontends.c.unit import names_in
 from einloom.frontends.c.values import (
     Address,
     Array,
@@ -167,6 +168,9 @@ class Declarations(Expressions, ABC):
             self.bind(name, type, memory)
         elif type is None:
             raise ir.ParseError(f"{name} can't be void")
+        elif init and not lasts and name in names_in(init):  # its scope has begun, as for `sizeof`
+            self.bind(name, type, None)
+            self.effect(c_ast.Assignment("=", c_ast.ID(name, node.coord), init, node.coord))
         else:
             self.bind(name, type, init and self.value(init))
 

@@ -8,7 +8,8 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import arithmetic
 from einloom.frontends.c.arithmetic import binary, convert, truth
-from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName
+from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName, assigns
+from einloom.frontends.c.unit import holds
 from einloom.frontends.c.values import (
     Address,
     Array,
@@ -61,6 +62,15 @@ class Expressions(Context, ABC):
         if isinstance(value, Address):
             return replace(value, absent=self.absent.get(value.tensor, ir.FALSE))
         return value
+
+    def values(self, *nodes: c_ast.Node) -> list[Value]:
+        """An assignment's value is what it assigned, whatever a call beside it does afterwards."""
+        found = []
+        for at, node in enumerate(nodes, 1):
+            value = self.value(node)
+            calls = any(holds(later, c_ast.FuncCall) for later in nodes[at:])
+            found.append(self.held(value, "operand") if calls and assigns(node) else value)
+        return found
 
     def condition(self, node: c_ast.Node) -> ir.Expr:
         if isinstance(node, c_ast.Constant) and node.type == "string":  # an assertion's reason
@@ -150,13 +160,15 @@ class Expressions(Context, ABC):
             case c_ast.ID(name=name):
                 return self.lookup(name)
             case c_ast.ArrayRef(name=array, subscript=subscript):
-                return address(binary("+", self.value(array), self.value(subscript))).place
+                return address(binary("+", *self.values(array, subscript))).place
+            case c_ast.UnaryOp(op="-", expr=c_ast.Constant(value="9223372036854775808")):
+                return ir.const(-(1 << 63), ir.INT64)  # gcc negates it in a wider type
             case c_ast.UnaryOp(op=op, expr=operand):
                 return self._unary(op, operand)
             case c_ast.BinaryOp(op="&&" | "||" as op, left=left, right=right):
                 return self._logical(op == "&&", left, right)
             case c_ast.BinaryOp(op=op, left=left, right=right):
-                return binary(op, self.value(left), self.value(right))
+                return binary(op, *self.values(left, right))
             case c_ast.TernaryOp():
                 return self._conditional(node)
             case c_ast.Cast(to_type=type, expr=operand):

@@ -2,7 +2,7 @@
 
 import re
 
-from einloom.frontends.c.library import CONSTANTS
+from einloom.frontends.c.library import CONSTANTS, GENERIC, ROUTINES
 
 _SIZES = {"SHORT": 2, "INT": 4, "FLOAT": 4, "WCHAR_T": 4, "LONG_DOUBLE": 16} | dict.fromkeys(
     ("LONG", "LONG_LONG", "POINTER", "DOUBLE", "SIZE_T", "PTRDIFF_T"), 8
@@ -49,6 +49,7 @@ _MATH = [
     *_constants(r"M_\w+|HUGE_VALF?|INFINITY|NAN"),
     *(f"{name} {name}" for name in ("isnan", "isinf", "isfinite", "isnormal", "signbit")),
 ]
+_GENERIC = [f"{name} {GENERIC}{name}" for name in ROUTINES if f"{name}f" in ROUTINES]
 
 HEADERS: dict[str, list[str]] = {
     "assert.h": [*_GLIBC, "static_assert _Static_assert"],
@@ -62,6 +63,7 @@ HEADERS: dict[str, list[str]] = {
     "stddef.h": _NULL,
     "stdint.h": _GLIBC + _STDINT,
     "stdlib.h": _GLIBC + _NULL + _ENDIAN + _constants(r"RAND_MAX|EXIT_\w+"),
+    "tgmath.h": _GLIBC + _MATH + _GENERIC,
     "sys/types.h": _GLIBC + _ENDIAN,
     **dict.fromkeys(("ctype.h", "errno.h", "sys/time.h"), _GLIBC),
     **dict.fromkeys(("stdio.h", "string.h", "time.h", "unistd.h"), _GLIBC + _NULL),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -146,3 +147,11 @@ def _routines() -> dict[str, Routine]:
 
 
 ROUTINES = _routines()
+GENERIC = "__generic_"  # what `tgmath.h` puts before a routine's name
+
+
+def for_types(generic: str, types: Sequence[object]) -> str:
+    """The routine that a generic one stands for, given the types of its arguments."""
+    name = generic.removeprefix(GENERIC)
+    reals = types[:1] if name in ("ldexp", "scalbn") else types
+    return name + "f" * all(type is ir.FLOAT32 for type in reals)

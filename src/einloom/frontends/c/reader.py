@@ -7,12 +7,12 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.frontends.c import library
-from einloom.frontends.c.arithmetic import convert, truth
+from einloom.frontends.c.arithmetic import convert, promoted, truth
 from einloom.frontends.c.context import STEPS, Frame, changing_names, may_fuse
 from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
 from einloom.frontends.c.tokens import skippable
-from einloom.frontends.c.unit import Unit, descendants
+from einloom.frontends.c.unit import Unit, descendants, names_in
 from einloom.frontends.c.values import (
     Address,
     Array,
@@ -81,11 +81,6 @@ def _endings(items: list[c_ast.Node]) -> dict[str, list[c_ast.Node]]:
     return endings
 
 
-def _uses(function: c_ast.FuncDef, parameter: c_ast.Decl) -> int:
-    names = [each.name for each in descendants(function.body) if isinstance(each, c_ast.ID)]
-    return names.count(parameter.name)
-
-
 def _is_restricted(node: c_ast.Node) -> bool:
     return "restrict" in (node.dim_quals if isinstance(node, c_ast.ArrayDecl) else node.quals)
 
@@ -139,6 +134,8 @@ class Reader(Statements):
         if not isinstance(node.name, c_ast.ID) or node.name.name in self.frame.names:
             raise ir.ParseError("only a function's own name can be called")
         name, nodes = node.name.name, node.args.exprs if node.args else []
+        if name.startswith(library.GENERIC):
+            name = library.for_types(name, [self._type_of(each) for each in nodes])
         callee = self.unit.functions.get(name) or library.ROUTINES.get(name)
         if isinstance(callee, ir.ParseError):
             raise callee
@@ -154,7 +151,7 @@ class Reader(Statements):
             raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
         if name == "memcpy" and callee is None and self._copy_bits(*nodes):
             return None
-        args = [self.value(each) for each in nodes]
+        args = self.values(*nodes)
         if isinstance(callee, c_ast.FuncDef):
             return self._call_defined(callee, args)
         return self._call_maths(name, callee, args) if callee else self._call_builtin(name, args)
@@ -187,7 +184,8 @@ class Reader(Statements):
         self._inlined += 1
         with skippable():
             limits.INLINED_CALLS.check(self._inlined, "this function")
-        type = self.result_type(node)
+        with self.inside(Frame(name)):
+            type = self.result_type(node)
         if type is None or not self._is_formula(node, ()):
             result = self.scalar(name, type) if type else None
             self.inline(node, args, result)
@@ -196,7 +194,8 @@ class Reader(Statements):
             for each, arg in zip(_parameters(node), args, strict=True):
                 value = self.converted(arg, self._parameter_type(each))
                 assert value is not None
-                shared = isinstance(value, ir.Expr) and may_fuse(value) and _uses(node, each) > 1
+                uses = names_in(node.body).count(each.name)
+                shared = isinstance(value, ir.Expr) and may_fuse(value) and uses > 1
                 self.frame.names[each.name] = self.held(value, each.name) if shared else value
             return convert(self.value(node.body.block_items[0].expr), type)
 
@@ -209,7 +208,10 @@ class Reader(Statements):
             return False
         for inner in descendants(items[0]):
             match inner:
-                case c_ast.Assignment():
+                case (
+                    c_ast.Assignment()
+                    | c_ast.FuncCall(name=c_ast.ID(name="memset" | "memcpy" | "memmove"))
+                ):
                     return False
                 case c_ast.UnaryOp(op=op) if op in ("&", *STEPS):
                     return False
@@ -223,7 +225,7 @@ class Reader(Statements):
         type = routine.type or (given if given.is_inexact else ir.FLOAT64)
         operands = tuple(convert(number(arg), type) for arg in args)
         if routine.formula:
-            return routine.formula(*operands)
+            return promoted(routine.formula(*operands))
         result = self.scalar(name, type)
         self.emit(ir.Invoke(name, operands, ("",) * len(operands), result))
         return result

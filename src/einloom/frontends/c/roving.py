@@ -10,7 +10,7 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.frontends.c.context import Frame
-from einloom.frontends.c.unit import descendants
+from einloom.frontends.c.unit import descendants, names_in
 from einloom.frontends.c.values import Cursor
 
 _MOST_VERSIONS = 64
@@ -20,7 +20,7 @@ _GROUPS = (c_ast.Compound, c_ast.DeclList, c_ast.ExprList, c_ast.Label)
 
 
 def cursors_in(node: c_ast.Node, frame: Frame) -> list[Cursor]:
-    names = dict.fromkeys(each.name for each in descendants(node) if isinstance(each, c_ast.ID))
+    names = dict.fromkeys(names_in(node))
     return [meaning for name in names if isinstance(meaning := frame.names.get(name), Cursor)]
 
 

@@ -11,7 +11,7 @@ from einloom import ir
 from einloom.frontends.c import roving
 from einloom.frontends.c.arithmetic import convert, negation, promoted
 from einloom.frontends.c.declarations import Declarations
-from einloom.frontends.c.unit import descendants
+from einloom.frontends.c.unit import holds
 from einloom.frontends.c.values import Cursor, integer
 
 Flags = list[ir.Load]  # those that a statement may raise
@@ -180,7 +180,7 @@ class Statements(Declarations, ABC):
     def _loop(self, node: c_ast.Node, step: c_ast.Node | None) -> Flags:
         with self.body() as body:
             skipped = ir.Tensor("skipped", ir.BOOL, ())[()]
-            if _holds(node, c_ast.Continue):
+            if holds(node, c_ast.Continue):
                 self.emit(ir.Alloc(skipped.tensor), ir.Store(skipped, ir.FALSE))
             self.frame.loops.append(skipped)
             self.frame.exits.append(None)
@@ -197,7 +197,7 @@ class Statements(Declarations, ABC):
                 self.emit(*body)
             else:
                 self.emit(ir.While(ir.TRUE, (*body, _break_unless(again))))
-        return self._leave() if _holds(node, c_ast.Return, c_ast.Goto) else []
+        return self._leave() if holds(node, c_ast.Return, c_ast.Goto) else []
 
     def _repeat_while(self, test: c_ast.Node | None, body: list[ir.Stmt]) -> None:
         with self.body() as effects:
@@ -227,10 +227,6 @@ def _cases(node: c_ast.Switch) -> list[c_ast.Case | c_ast.Default]:
     if any(isinstance(stmt, c_ast.Decl) for case in cases[:-1] for stmt in case.stmts or ()):
         raise ir.ParseError("a case that declares a variable needs braces")
     return cases
-
-
-def _holds(node: c_ast.Node, *kinds: type) -> bool:
-    return any(isinstance(inner, kinds) for inner in descendants(node))
 
 
 def _break_unless(condition: ir.Expr) -> ir.Stmt:

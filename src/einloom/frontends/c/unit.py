@@ -21,6 +21,14 @@ def descendants(node: c_ast.Node) -> Iterator[c_ast.Node]:
         pending += pending.pop()
 
 
+def names_in(node: c_ast.Node) -> list[str]:
+    return [each.name for each in descendants(node) if isinstance(each, c_ast.ID)]
+
+
+def holds(node: c_ast.Node, *kinds: type) -> bool:
+    return any(isinstance(inner, kinds) for inner in descendants(node))
+
+
 class Unit:
     """pycparser is given one token on each line, so the line of a node is its token's number."""
 
