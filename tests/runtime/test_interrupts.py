@@ -213,3 +213,30 @@ print("fine")
     trials = 150 if exhaustive else 2
     options = {"EINLOOM_CACHE_DIR": "/dev/null/none", "TRIALS": trials}
     assert run_python(code, timeout=120 * trials, **options) == "fine"
+
+
+def test_a_signal_stops_long_sparse_kernels_and_frees_their_memory():
+    code = """
+import signal, time, scipy.sparse as sp
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+S = sp.csr_array(np.ones((2000, 2000)))
+megabytes = lambda: int(open("/proc/self/statm").read().split()[0]) // 256
+for function, *args in [
+    (lambda S: S @ S, S),
+    (lambda S: S @ S, S.tocoo()),
+    (lambda S: (S * (S @ S)).sum(), S),
+    (lambda S, X: S.T @ X, S, np.ones((2000, 3000))),
+]:
+    kernel, used, sizes = el.build(el.jit(function).trace(*args)), [], []
+    for _ in range(3):
+        start = time.process_time()
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            while True:
+                kernel(*args)
+        except KeyboardInterrupt:
+            used.append(time.process_time() - start)
+        sizes.append(megabytes())
+    print(max(used) < 1.5, sizes[2] - sizes[1] < 8)
+"""
+    assert run_python(code, EINLOOM_NUM_THREADS=2).split() == ["True"] * 8

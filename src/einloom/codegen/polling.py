@@ -20,8 +20,7 @@ _WHILE_STRETCH = 1 << 12  # trips
 _WHILE_TRIPS = {"unknown": 1, "pass": _PASS, "search": 4}
 # A loop whose length only the data decides counts as a trip or a few, and may have many thousands.
 _ROWS_STRETCH = 1 << 12  # cycles, counted that way, around one such loop
-_FEWEST_ROWS = 128  # in such a stretch; a row that takes long has polls of its own
-_JOIN_STRETCH = 32  # trips around several, one inside another
+_FEWEST_ROWS = 32  # in such a stretch, and all that there are around several, one inside another
 _LANES = 8
 _TINY = 40  # instructions
 
@@ -56,7 +55,7 @@ def counted_loop(
 
 def _stretch_length(frame: Frame, loop: ir.For, unknowns: int) -> Value:
     if unknowns > 1:
-        return integer(_JOIN_STRETCH)
+        return integer(_FEWEST_ROWS)
     work = analysis.work(loop)
     if ir.has_check(work) or frame.varies(work):
         return integer(1)
@@ -102,7 +101,7 @@ def _trip_weight(loop: ir.While, bounds: analysis.Bounds) -> float:
     if loop.length == "unknown":
         return _steps(loop.body, bounds) / 256
     if (unknowns := _unknown_lengths(loop, bounds)) > 1:
-        return _WHILE_STRETCH / _JOIN_STRETCH
+        return _WHILE_STRETCH / _FEWEST_ROWS
     one_trip = ir.For(ir.Var("trip"), ir.Range.below(ir.as_index(1)), loop.body)
     cycles = analysis.estimate(analysis.work(one_trip))
     trips = _ROWS_STRETCH / cycles + _FEWEST_ROWS if unknowns else _STRETCH / cycles

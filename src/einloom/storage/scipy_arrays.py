@@ -137,6 +137,17 @@ def _from_diagonals(x: Any) -> Any:
     return matrix
 
 
+def whole_diagonals(x: Any) -> Any:
+    """A DIA array as CSR, with the zeros that lie on its diagonals."""
+    import scipy.sparse
+
+    data, offsets = _diagonals(x)
+    places = np.arange(1, data.size + 1).reshape(data.shape)
+    matrix = _from_diagonals(scipy.sparse.dia_array((places, offsets), x.shape))
+    matrix.data = data.ravel()[matrix.data - 1]
+    return matrix
+
+
 def _listed_entries(x: Any) -> Entries:
     """The entries of a LIL or DOK array. SciPy's own conversions trust their input."""
     coordinates: tuple[Array, ...]

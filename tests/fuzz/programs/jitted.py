@@ -77,6 +77,8 @@ def check_updates(case):
 
 # These are refused when the operand is a sparse one.
 _DENSE_ONLY = re.compile(r"windows|convolve|kron|subtract.reduce")
+# On SciPy's classes these have another value or type than in NumPy. `scipy_programs` tries those.
+_NOT_NUMPYS = re.compile(r"np\.dot|argmax\(\)|- s|!=|float16")
 
 
 def sparse_program(case, families):
@@ -93,7 +95,15 @@ def sparse_program(case, families):
         arrays.storage(case, array.shape, array.dtype) if wanted else lambda x: x
         for array, wanted in zip(program.arguments, is_sparse, strict=True)
     ]
-    return program, lambda args: [way(arg) for way, arg in zip(ways, args, strict=True)]
+
+    def held(args):
+        stored = [way(arg) for way, arg in zip(ways, args, strict=True)]
+        text = " ".join([*program.lines, *[str(getattr(arg, "dtype", "")) for arg in args]])
+        if not (program.tolerance or _NOT_NUMPYS.search(text)):
+            return stored
+        return [el.convert(x, x.format) if sp.issparse(x) else x for x in stored]
+
+    return program, held
 
 
 def check_sparse(case):

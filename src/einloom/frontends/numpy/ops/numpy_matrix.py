@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
 from einloom.frontends.numpy.operands import as_array, as_axes
@@ -21,7 +20,7 @@ _GIVE_MATRICES = """T transpose swapaxes reshape flatten squeeze .ravel .copy .d
 _GIVE_ARRAYS = """asarray array ascontiguousarray asfortranarray numpy.copy numpy.ravel diag
     numpy.diagonal numpy.trace where einsum outer tensordot norm shape ndim size itemsize nbytes
     allclose array_equal iscomplexobj isrealobj isscalar result_type setitem fill copyto A A1
-    fill_diagonal getA getA1 stored softmax"""
+    fill_diagonal getA getA1 sinc stored softmax"""
 
 
 def as_matrix(result: Any, is_column: bool = False) -> Any:
@@ -42,10 +41,6 @@ def _is_among(names: str, name: str) -> bool:
     return not {whole, whole.rpartition(".")[2]}.isdisjoint(names.split())
 
 
-def _is_scalar_type(name: str) -> bool:
-    return name.rpartition(".")[2] in ir.ALL_DTYPES
-
-
 def run(
     plainly: Callable[..., Any],
     row: table.Row,
@@ -56,7 +51,7 @@ def run(
     """`plainly` makes the call on plain arrays."""
     if row is table.FUNCTIONS[operator.getitem]:
         return indexed(plainly(*args), args[1]) if is_matrix(args[0]) else plainly(*args)
-    if _is_among(_GIVE_ARRAYS, name) or _is_scalar_type(name):
+    if _is_among(_GIVE_ARRAYS, name):
         return plainly(*args, **kwargs)
     if _is_among(_REDUCTIONS, name) and is_matrix(args[0]):
         axis = args[1] if len(args) > 1 else kwargs.get("axis")

@@ -126,7 +126,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     first, second = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
     if len(first) != len(second):
         raise current().error(f"tensordot can't pair the axes {first} with {second}")
-    return _paired("tensordot", a, b, first, second)
+    result = _paired("tensordot", a, b, first, second)
+    return result if result.ndim else as_array(result[...])
 
 
 @implements(np.trace, method="trace")

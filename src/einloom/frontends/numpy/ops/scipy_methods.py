@@ -88,7 +88,7 @@ def _dot(a: Array, b: Any) -> Any:
 
 @_rule(".tensordot()")
 def _tensordot(a: Array, b: Any, axes: Any = 2) -> Any:
-    result = apply_plainly(np.tensordot, a, b, axes)
+    result, a = apply_plainly(np.tensordot, a, b, axes), a.in_class(a.kind, legacy=False)
     return operators.sparse_contraction(result, a, b) if is_sparse(b) else result
 
 
@@ -113,8 +113,9 @@ def _getitem(a: Array, key: Any) -> Any:
     if not result.ndim:
         return result
     parts = key if type(key) is tuple else (key,)
-    if sum(part is not None and part is not ... and is_single(part) for part in parts) == a.ndim:
-        return densified(result)  # one element, with new axes
+    is_element = sum(map(is_single, parts)) == a.ndim  # with new axes around it
+    if is_element and (a.legacy or a.kind not in ("coo", "lil")):
+        return densified(result).reshape(1, 1) if a.legacy else densified(result)
     if a.legacy and result.ndim == 1:
         return result[:, None] if takes_a_column(key) else result[None]
     return result

@@ -15,13 +15,14 @@ from einloom import ir
 from einloom.frontends import formats
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
-from einloom.frontends.numpy.magnitudes import are_finite
+from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
 from einloom.frontends.numpy.operands import as_array, constant_array, promoted
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, evaluated, where
+from einloom.frontends.numpy.parameters import sparse_parameter
 from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.trace import current
-from einloom.storage.scipy_arrays import scipy_class, scipy_kind
+from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
 # For each comparison: Python's, the one with its operands swapped, and its opposite.
 COMPARISONS: dict[np.ufunc, tuple[Any, np.ufunc, np.ufunc]] = {
@@ -116,6 +117,8 @@ def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 def _add(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     own, other = (a, b) if is_sparse(a) else (b, a)
     if is_single(other):
+        if own.kind == "dok" and ufunc is np.add:
+            return without_zeros(apply(np.add, plain(own), other), own)
         if not _known(other == 0):
             return NotImplemented
         return -plain(own) if ufunc is np.subtract and own is b else plain(own).copy()
@@ -127,7 +130,7 @@ def _add(ufunc: np.ufunc, a: Any, b: Any) -> Any:
         return NotImplemented
     differs = ufunc is np.subtract and a.dtype == b.dtype == bool
     result = apply(np.not_equal if differs else ufunc, plain(a), plain(b))
-    if a.ndim > 2 or (a.kind == "dok" and ufunc is np.add):
+    if a.ndim > 2 or (a.kind == "dok" and a.ndim == 2 and ufunc is np.add):
         return result  # SciPy joins the lists of entries
     leader = b if a.kind == "dia" and ufunc is np.add else a
     return without_zeros(result, leader, _block_format(leader))
@@ -198,10 +201,23 @@ def _divide(a: Array, b: Any) -> Any:
 def power(a: Array, n: Any, dtype: Any = None) -> Any:
     if not is_single(n) or _known(n == 0):
         return NotImplemented
-    base = plain(a) if dtype is None else astype(plain(a), dtype, copy=False)
-    if type(n) is Array and not n.ndim and n.dtype.kind == "i" and base.dtype.kind in "biu":
-        return NotImplemented
-    return on_entries(binary(np.power, base, n), a)
+    base = plain(_with_diagonal_zeros(a))
+    base = base if dtype is None else astype(base, dtype, copy=False)
+    return on_entries(binary(np.power, base, n), base)
+
+
+def _with_diagonal_zeros(a: Array) -> Array:
+    """Kernels get a DIA argument without its zeros, which SciPy raises to the power too."""
+    trace, param = current(), a.buffer.param
+    if a.kind != "dia" or param is None or a.window is not None or trace.history.standalone:
+        return a
+    source, argument = trace.params[param], argument_behind(param)
+    has_zeros = argument.nnz != argument.count_nonzero()
+    trace.guard(f"({source}.nnz != {source}.count_nonzero()) == {has_zeros}")
+    if not has_zeros:
+        return a
+    source = f"{trace.constant(whole_diagonals)}({source})"
+    return sparse_parameter(trace, whole_diagonals(argument), source, f"{param.name}_diagonals")
 
 
 def _matrix_power(a: Array, exponent: Any) -> Any:
