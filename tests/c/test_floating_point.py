@@ -1,10 +1,13 @@
 """The bits of C's floating-point arithmetic and of `math.h`, against gcc and the C library."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from gcc_oracle import call_c, compile_c, copies
 
 import einloom as el
+from einloom import target
 from einloom.frontends.c.library import ROUTINES
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 5e-324, 1e-45]
@@ -72,23 +75,38 @@ def test_a_whole_result_is_exact(type, end):
 def test_an_update_of_one_element_keeps_its_roundings():
     statements = [
         "*y = *y + 0x1.8p52 - 0x1.8p52",
-        "*y = *y + b + a * 1e-3 * (a > 0 ? 1 : 0) / 3",
+        "*y = *y + b + a / 3",
         "*y = *y * 1e300 * 1e300 * 1e-300",
         "*y = 0 > *y ? 0 : *y",
         "T p = bs[0] * bs[1]; *y = p; *y -= p",
-        "T p = a * b; *y = -p; *y = fma(a, b, *y)",
+        "*y = a * b - b * a",
+        "*y = a * b - floor(a * b)",
     ]
     a, b = np.random.default_rng(0).normal(size=(2, 40))
     a[:2] = -0.0, 1e-299
     assert differences(both("double", statements, a, b)) == {}
+    exact = ["T p = a * b; *y = -p; *y = fma(a, b, *y)", "*y = a * b + 0.3"]
+    if target.host().has("fma"):
+        assert differences(both("double", exact, a, b)) == {}
+
+
+@pytest.mark.parametrize("strict_fp", [False, True])
+def test_one_expression_is_fused_unless_that_is_forbidden(strict_fp):
+    text = "void f(double *x) { x[0] = x[1] * x[2] - x[3]; }"
+    module, x = el.parse(text, "c", strict_fp=strict_fp), np.array([1, 0.1, 10, 1])
+    el.interpret(module)(x)
+    assert x[0] == (0 if strict_fp else Fraction(0.1) * 10 - 1)
+    assert "fma(" not in el.build(module).source("c")
 
 
 def test_a_named_product_has_one_rounding():
-    text = """static double gap(double p, double from) { return from - p + 0 * p; }
+    text = """static double gap(double p, double from) { return from - p; }
+    static double times(double a, double b) { return a * b; }
     void f(double a, double b, double *y) {
       const double p = a * b;
       double q; q = b * a;
       y[0] = p; y[0] -= p; y[1] = q; y[1] -= q; y[2] = p; y[2] = gap(a * b, y[2]);
+      y[3] = p; y[3] = times(a, b) - y[3];
     }"""
-    el.build(el.parse(text, "c"))(0.1, 0.3, y := np.ones(3))
-    assert y.tolist() == [0, 0, 0]
+    el.build(el.parse(text, "c"))(0.1, 0.3, y := np.ones(4))
+    assert not y.any()

@@ -105,6 +105,18 @@ class Matcher:
             yield so_far
 
 
+def unfused(expr: ir.Expr) -> ir.Expr:
+    """With a product and a sum in place of each `fma`."""
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        match node:
+            case ir.Prim("fma", (a, b, c)):
+                return ir.prim("add", ir.prim("mul", a, b), c)
+        return node
+
+    return ir.rewriter(rule)(expr)
+
+
 def _is_arithmetic(expr: ir.Expr) -> bool:
     if isinstance(expr, ir.Prim):
         return expr.op in ("add", "sub", "neg", "mul", "fma") and expr.dtype is not ir.BOOL

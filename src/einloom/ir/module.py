@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from einloom.ir.errors import ArgumentError, Error, Failure, Location
-from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.exprs import Expr, Prim, Tensor, Var
 from einloom.ir.ops import Region
+from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
-from einloom.ir.walk import statements, written_tensors
+from einloom.ir.walk import all_exprs, statements, written_tensors
 
 
 class _NoSuchFunction(ArgumentError, KeyError):
@@ -70,6 +71,13 @@ class Fallback:
         """Those parameters in either form, each with its pointer."""
         pointers = [form.params[position] for position in self.nullable]
         return dict(zip(form.params[len(form.arguments) :], pointers, strict=False))
+
+    @cached_property
+    def may_fuse(self) -> bool:
+        """Whether its twin may fuse products. One that calls `fma` has chosen its own roundings."""
+        nodes = subexprs(*all_exprs(self.func.loops))
+        calls_fma = any(isinstance(node, Prim) and node.op == "fma" for node in nodes)
+        return not (calls_fma or self.func.strict_fp)
 
     @cached_property
     def written(self) -> list[int]:

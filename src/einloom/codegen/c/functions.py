@@ -5,11 +5,13 @@ they leave open. It returns 0, the number of the check that failed, or -1 if mem
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from einloom import analysis, ir
+from einloom.analysis.terms import unfused
 from einloom.codegen import abi
 from einloom.codegen.c.exprs import Binding, Printer, Scope
 from einloom.codegen.c.spelling import Names, indented, literal, type_name
@@ -42,6 +44,8 @@ class Function:
         names: Names,
         form_of: ir.Fallback | None = None,
     ) -> None:
+        if func.fallback and func.fallback.may_fuse:  # `fma` could be a slow call
+            func = replace(func, body=ir.map_exprs(func.loops, unfused))
         source = form_of or func.fallback
         self._null_flags = source.null_flags(func) if source else {}
         self._func, self._late = func, abi.late_results(func)

@@ -42,14 +42,6 @@ class Frame:
     exits: list[ir.Load | None] = field(default_factory=list)
 
 
-def may_fuse(value: ir.Expr) -> bool:
-    """Whether it has a product that a sum could take unrounded, were it copied to its readers."""
-    return value.dtype.is_inexact and any(
-        isinstance(node, ir.Prim) and node.op == "mul" and node.dtype.is_inexact
-        for node in ir.subexprs(value)
-    )
-
-
 def assigns(node: c_ast.Node) -> bool:
     return any(
         isinstance(each, c_ast.Assignment) or (isinstance(each, c_ast.UnaryOp) and each.op in STEPS)
@@ -106,11 +98,17 @@ class Context:
         if isinstance(value, Address):
             indices = tuple(self.held(index, name) for index in value.place.start.indices)
             return cast(_Held, replace(value.at(indices), nulled=self.held(value.nulled, name)))
-        if value is None or not (ir.loads(value) or may_fuse(value)):
+        # A copy of a product could go into a sum unrounded.
+        if value is None or not (ir.loads(value) or ir.real_factors(value)):
             return value
         copy = self.scalar(name, value.dtype)
         self.emit(ir.Store(copy, value))
         return cast(_Held, copy)
+
+    def rounded(self, value: _Held, name: str) -> _Held:
+        """For a value that passes to another expression, which must not fuse its product."""
+        is_product = isinstance(value, ir.Expr) and ir.real_factors(value)
+        return self.held(value, name) if is_product else value
 
     @contextmanager
     def body(self, stmts: list[ir.Stmt] | None = None) -> Iterator[list[ir.Stmt]]:

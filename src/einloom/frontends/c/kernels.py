@@ -10,6 +10,7 @@ from einloom import ir
 from einloom.frontends.blocks import with_blocks
 from einloom.frontends.c.arrays import check_arrays, shape_arrays
 from einloom.frontends.c.facts import Assumptions, Facts
+from einloom.frontends.c.fusing import with_fused_products
 from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function
 from einloom.frontends.c.scalars import localise
@@ -130,4 +131,4 @@ def _kernel(literal: Literal) -> ir.Func:
     restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
     original = replace(written, aliased=True)
     fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
-    return replace(with_blocks(func), fallback=fallback, handwritten=True)
+    return with_fused_products(replace(with_blocks(func), fallback=fallback, handwritten=True))

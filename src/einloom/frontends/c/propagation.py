@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.frontends.c import arithmetic
-from einloom.frontends.c.context import may_fuse
 from einloom.frontends.c.counting import Known, count
 from einloom.frontends.c.facts import Facts
 from einloom.frontends.c.indices import Indices, as_indices, map_in_context
@@ -107,7 +106,7 @@ class _Propagation:
 
 def _learn(known: Known, name: ir.Expr, value: ir.Expr) -> None:
     deepest = _DEEPEST_FLOAT if value.dtype.is_inexact else _DEEPEST_INTEGER
-    if value.depth <= deepest and not ir.loads(value) and not may_fuse(value):
+    if value.depth <= deepest and not ir.loads(value) and not ir.real_factors(value):
         known[name] = value
     else:
         known.pop(name, None)

@@ -8,11 +8,11 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.arithmetic import convert, promoted, truth
-from einloom.frontends.c.context import STEPS, Frame, changing_names, may_fuse
+from einloom.frontends.c.context import STEPS, Frame, changing_names
 from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
 from einloom.frontends.c.tokens import skippable
-from einloom.frontends.c.unit import Unit, descendants, names_in
+from einloom.frontends.c.unit import Unit, descendants
 from einloom.frontends.c.values import (
     Address,
     Array,
@@ -194,10 +194,8 @@ class Reader(Statements):
             for each, arg in zip(_parameters(node), args, strict=True):
                 value = self.converted(arg, self._parameter_type(each))
                 assert value is not None
-                uses = names_in(node.body).count(each.name)
-                shared = isinstance(value, ir.Expr) and may_fuse(value) and uses > 1
-                self.frame.names[each.name] = self.held(value, each.name) if shared else value
-            return convert(self.value(node.body.block_items[0].expr), type)
+                self.frame.names[each.name] = self.rounded(value, each.name)
+            return self.rounded(convert(self.value(node.body.block_items[0].expr), type), name)
 
     def _is_formula(self, node: object, callers: tuple[object, ...]) -> bool:
         """Whether a function only returns an expression that changes nothing."""
