@@ -68,7 +68,7 @@ def source(tmp_path):
 def test_the_report_goes_by_line(source):
     assert match(source, "-DREAL=float").replace(f"{source}:", "").splitlines() == [
         "10: sgemm for loops i, j, p",
-        "11: no match: no pattern computes c[i, j] = sum[()] + beta * c[i, j] on float32",
+        "11: no match: no pattern computes c[i, j] = beta * c[i, j] + sum[()] on float32",
         "18: sdot for loop i",
         "22: saxpy for loop i",
         "3 matches, 1 miss",
@@ -98,7 +98,7 @@ def test_the_calls_are_reached_unless_arrays_overlap(source, tmp_path):
 
 
 def test_mistakes(source, tmp_path):
-    with pytest.raises(el.ArgumentError, match="can't be written"):
+    with pytest.raises(el.ArgumentError, match="can't write"):
         match(source, "-DREAL=float", "-o", tmp_path / "no" / "out.c")
     with pytest.raises(el.ArgumentError, match=r"must be a \.c file"):
         match("p.mlir", "-o", tmp_path / "out.c")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 from einloom import analysis, ir, plan
+from einloom.analysis.terms import unfused
 from einloom.analysis.unification import ARITHMETIC, DEPENDENCES, assignment
 from einloom.ir.stack import roomy
 from einloom.matching import builtin
@@ -174,7 +175,7 @@ def _reason(block: ir.Block, rejections: Sequence[Rejection]) -> str:
     if best.progress <= ARITHMETIC and best.pattern:
         if not (parts := assignment(site.stmt)):
             return "it is not one assignment to one element"
-        return f"no pattern computes {parts[0]} = {parts[1]} on {parts[0].dtype}"
+        return f"no pattern computes {parts[0]} = {unfused(parts[1])} on {parts[0].dtype}"
     return f"it is not {best.pattern}: {best.reason}" if best.pattern else best.reason
 
 
