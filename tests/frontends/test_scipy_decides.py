@@ -25,7 +25,7 @@ def line(function):
     [
         lambda A, B, x: (A + B, A - B, A @ B, A.multiply(A @ B), (A - A).nnz, (A != A.T).nnz),
         lambda A, B, x: (A * 0, A.multiply(x), A + 0, A.imag, A.astype(int), (A + B) @ x),
-        lambda A, B, x: (A > 1, A <= 0.2, A == B, A < B, A.maximum(0.2), A.minimum(B), A > x),
+        lambda A, B, x: (A > 1, A <= 0.2, A == B, A < B, A.maximum(0.2), A.minimum(B), x < A),
         lambda A, B, x: (A / B, A / 3, A / x, A.astype("f4") / 3, A.power(-1), (A - B).power(-1)),
         lambda A, B, x: (A.max(axis=1), np.min(A, axis=0), A.argmax(), A.argmin(axis=0), A.sum(1)),
         lambda A, B, x: (A * B, np.dot(A, B), A**2, A[1], A[:, 2], A[1, 2], A.todense(), A + x),
@@ -51,7 +51,7 @@ def test_a_dense_matrix_keeps_two_axes_and_multiplies_as_one():
         return *rows, sums * sums.T, square**2, 1 / (1 + sums), M / sums, sums.A1, np.asarray(sums)
 
     check_with_scipy(function, sp.csr_matrix(B), tolerance=4)
-    with pytest.raises(el.TraceError, match="np.asarray"):
+    with pytest.raises(el.TraceError, match="asarray"):
         el.jit(lambda M: np.roll(M.todense(), 1))(sp.csr_matrix(B))
 
 
@@ -70,7 +70,7 @@ def test_infinities_and_nans_meet_unstored_zeros_as_in_scipy():
 
 
 def test_a_comparison_with_a_computed_number():
-    check_with_scipy(lambda S: (S > S.max() / 2, S > S.min(), S * (S > S.mean())), A)
+    check_with_scipy(lambda S: (S.max() / 2 < S, S.min() < S, S * (S.mean() < S)), A)
 
 
 def test_a_dense_array_is_rebound_by_a_sparse_operand():

@@ -118,7 +118,7 @@ def _add(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     own, other = (a, b) if is_sparse(a) else (b, a)
     if is_single(other):
         if own.kind == "dok" and ufunc is np.add:
-            return without_zeros(apply(np.add, plain(own), other), own)
+            return without_zeros(apply(np.add, plain(own), other), own).like(own)
         if not _known(other == 0):
             return NotImplemented
         return -plain(own) if ufunc is np.subtract and own is b else plain(own).copy()
