@@ -88,9 +88,11 @@ def _steps(
         if (key := (make, fingerprint(layer.func))) not in compiled:
             compiled[key] = layer.func, list(make(layer.func))
         func, own = compiled[key]
+        actual: dict[ir.Tensor | ir.Expr, ir.Tensor | ir.Expr]
         actual = dict(zip((*func.params, *func.results), layer.tensors, strict=True))
         for step in own:
-            actual |= {each: replace(each) for each in step.arguments if each not in actual}
+            new = (t for t in step.arguments if isinstance(t, ir.Tensor) and t not in actual)
+            actual |= {tensor: replace(tensor) for tensor in new}
             yield replace(step, arguments=tuple(actual[each] for each in step.arguments))
 
 

@@ -40,7 +40,7 @@ def resize_as_eager(module: fx.GraphModule) -> None:
                 part.recompile()
 
 
-class _Resizing(TorchFunctionMode):
+class _Resizing(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if _WRAPPERS.fullmatch(name):
@@ -68,7 +68,7 @@ def _parsed(x: Tensor, sizes: Any, *rest: Any) -> tuple[Tensor, list[int], bool,
     """Either overload: the factors come as one list in place of the sizes, or each beside them."""
     corners, factors = (rest[0], rest[1:]) if rest and isinstance(rest[0], bool) else (False, rest)
     if factors and isinstance(factors[0], Sequence):
-        sizes, factors = upsample_compute_output_size(x.shape, sizes, factors[0]), factors[0]
+        sizes, factors = upsample_compute_output_size(x.shape, sizes, factors[0]), (*factors[0],)
     return x, list(sizes), corners, [*factors, *[None] * (len(sizes) - len(factors))]
 
 
