@@ -10,6 +10,7 @@ from gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies,
 from numpy_oracle import ints
 
 import einloom as el
+from einloom.auto import autoschedule
 from einloom.interp import pointers
 
 SOURCE = """
@@ -74,6 +75,23 @@ def test_a_matched_file_still_tests_its_pointers(tmp_path):
     ctypes.CDLL(f"{blas.get_lib_dir()}/{blas.get_library(fullname=True)}", ctypes.RTLD_GLOBAL)
     layer = compile_c(matched, "-Dcblas_sgemm=scipy_cblas_sgemm").layer
     assert_like_gcc(lambda *args: call_c(layer, *args), el.parse(text, "c")["layer"], text)
+
+
+def test_an_early_return_for_null_keeps_the_packed_product(tmp_path):
+    text = """int layer(int n, const float *x, float *y) {
+      if (!x) return 1;
+      if (y == 0) return 2;
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
+        y[i * n + j] += x[i * n + k] * x[j * n + k];
+      return 0;
+    }"""
+    schedule = autoschedule(el.parse(text, "c"))
+    assert "pack" in {step.primitive for step in schedule.trace.insts}
+    layer, x, y = el.build(schedule), ints(5, 5).astype("float32"), np.zeros((5, 5), "float32")
+    assert [layer(5, None, y), layer(5, x, None), layer(5, x, y)] == [1, 2, 0]
+    np.testing.assert_array_equal(y, x @ x.T)
+    call_c(exported(schedule, tmp_path).layer, np.int32(5), x, None, status := np.zeros(1, "int32"))
+    assert status == 2
 
 
 def test_an_empty_array_is_not_null():

@@ -14,7 +14,7 @@ from einloom.frontends.c.fusing import with_fused_products
 from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function
 from einloom.frontends.c.scalars import localise
-from einloom.frontends.c.signature import with_assumptions
+from einloom.frontends.c.signature import with_assumptions, with_needed_pointers
 from einloom.frontends.c.tables import with_constants
 from einloom.frontends.c.tokens import preprocess, skippable
 from einloom.frontends.c.unit import Unit, descendants
@@ -122,6 +122,7 @@ def _kernel(literal: Literal) -> ir.Func:
         written,
         ir.TRUE,
     )
+    func = with_needed_pointers(func, literal.absent.values())
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
     given = (False,) * len(literal.absent)
