@@ -36,6 +36,8 @@ KINDS = {
     "jit-one-rounding": Kind(10, "programs.rounding:check_one_rounding"),
     "jit-sums": Kind(6, "programs.rounding:check_sums"),
     "jit-scratch": Kind(6, "programs.scratch:check"),
+    "jit-sequences": Kind(3, "programs.sequences:check"),
+    "stale-state": Kind(2, "programs.stale:check", UNSUPPORTED),
     "jit-sparse": Kind(14, "programs.jitted:check_sparse", UNSUPPORTED),
     "jit-scipy": Kind(4, "programs.jitted:check_scipy", UNSUPPORTED),
     "jit-patterns": Kind(2, "programs.einsums:check_formula"),

@@ -120,6 +120,7 @@ def test_a_masked_product_is_computed_on_the_mask():
         lambda S, T, X: ((S - X @ X.T) ** 2).sum(),
         lambda S, T, X: X @ X.T @ X,
         lambda S, T, X: (X @ X.T).diagonal(),
+        lambda S, T, X: (X @ X.T @ X @ X.T).diagonal(),
         lambda S, T, X: np.einsum("ik,jk,jl,ml->m", X, X, X, X),
     ],
 )

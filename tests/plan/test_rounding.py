@@ -170,3 +170,56 @@ def test_partial_totals_do_not_grow_with_the_work(function):
 def test_digitize_finds_the_direction_as_numpy_does(edges, right):
     x = np.array([np.nan, 1, 0, 3])
     check_compiled(lambda x, edges: np.digitize(x, edges, right), x, np.array(edges, float))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_large_element_does_not_vouch_for_the_others(dtype):
+    def variances(X, mean):
+        return ((X - mean).T @ (X - mean)).diagonal()
+
+    X = sp.random_array((2000, 50), density=0.02, rng=0).toarray()
+    X[:, 0], X[:, 1] = 1e6 + reals(2000), (X[:, 1] > 0) * 1e9
+    args = sp.csr_array(X.astype(dtype)), X.mean(0).astype(dtype)
+    np.testing.assert_allclose(el.jit(variances)(*args), variances(*args), rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [lambda A, B, v: A @ B @ v, lambda A, B, v: (A @ B).sum(1)])
+def test_regrouped_products_do_not_overflow(function):
+    A, B = abs(reals(300, 4, dtype="f4")) * 1e-24, abs(reals(4, 300, dtype="f4")) * 1e37
+    check_compiled(function, A, B, np.full(300, 1e9, "f4"), tolerance=64)
+
+
+def test_the_form_behind_a_check_takes_no_memory_until_it_is_needed():
+    def gradients(S, U):
+        residual = S - U @ U.T
+        return residual @ U, residual.T @ U
+
+    n = 400_000
+    for got in el.jit(gradients)(sp.eye_array(n, format="csr"), np.ones((n, 2))):
+        assert (got == 1 - 2 * n).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_histogram_adds_its_weights_in_float64(dtype):
+    x, weights = abs(reals(60_000)), np.full(60_000, 0.1, dtype)
+    check_compiled(lambda x, w: np.histogram(x, 2, weights=w)[0], x, weights, tolerance=2)
+
+
+def test_logsumexp_keeps_what_is_small_beside_the_largest():
+    x = np.array([[0, -40.0], [-17, 0], [3, 3]])
+    got = el.jit(lambda x: scipy.special.logsumexp(x, 1))(x)
+    np.testing.assert_allclose(got, np.logaddexp(*x.T), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "name", ["sinh", "cosh", "sin", "arcsin", "arccos", "arccosh", "arcsinh", "arctan", "arctanh"]
+)
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_functions_hold_to_the_ends_of_the_range(name, dtype):
+    limits, function = np.finfo(dtype), getattr(np, name)
+    sizes = [0, limits.tiny, 1e-25, 1, 2, np.log(limits.max) + 1, 1e20, limits.max, np.inf]
+    z = np.array([complex(x, sign * y) for x in sizes for y in sizes for sign in (1, -1)], dtype)
+    with np.errstate(all="ignore"):
+        want = function(z := np.concatenate([z, -z]))
+    got, want = (x[~np.isnan(want)].view(limits.dtype) for x in (el.jit(function)(z), want))
+    np.testing.assert_allclose(got, want, rtol=16 * limits.eps, atol=limits.tiny * 4)

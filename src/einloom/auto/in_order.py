@@ -22,6 +22,9 @@ def schedule(nest: Nest) -> None:
                 outermost, results = sch.split(results, [None, 4 * nest.lanes])
             nest.reorder(results)
             sch.vectorize(results)
+    elif nest.reducing and nest.loops[-1].reduces:
+        with suppress(ir.ScheduleError):  # a total in a register, not in memory
+            sch.accumulate(nest.block, nest.spatial[-1].handle if nest.spatial else nest.inside)
     if nest.worth_threads:
         with suppress(ir.ScheduleError):
             sch.parallel(outermost)

@@ -53,14 +53,17 @@ class _Rewrite(NamedTuple):
 
     @property
     def needs_guard(self) -> bool:
-        """Whether it is more than a regrouping of products, which has the source's error bound."""
+        """Whether it does more than order the sums of one product, such as an einsum's."""
         # A dense partial sum of entries has ordinary zeros, which don't annihilate an infinity.
         fills = any(
             step.where is not ir.TRUE and not step.outs[0].tensor.is_sparse
             for step in self.ops[:-1]
         )
         is_risky = self.cancels or fills or len(self.terms) > 1 or self.terms[0].is_scaled
-        return is_risky and self.op.outs[0].tensor.dtype.is_inexact
+        result = self.op.outs[0].tensor
+        # New partial sums may overflow where those of the source don't.
+        regroups = bool(self.merged) and len(self.ops) > 1 and not result.is_sparse
+        return (is_risky or regroups) and result.dtype.is_inexact
 
 
 def reorder_sums(program: Program) -> Program:

@@ -10,8 +10,10 @@ from einloom.ir.formula import Datum
 from einloom.ir.regions import with_tensors
 from einloom.plan.program import axes_of
 
-# The bits that cancellation may take: of float64's own, or of those that it has beyond float32.
-_SPARE_BITS = {64: 12, 32: 20}
+# The bits that cancellation may take. A float32 is computed in float64, which has them to spare.
+_SPARE_BITS = {64: 12, 32: 24}
+# A signed element may be near zero by chance. It may lose this many, if the largest loses no more.
+_BY_CHANCE = 22
 
 
 def checked(
@@ -36,14 +38,18 @@ def checked(
     size = abs(Datum(quick[out.at]))
     is_sound = size <= float(np.finfo(dtype.numpy).max)
     if magnitude is not None:
-        # A signed element may be near zero by chance, so it is held to the scale of the largest.
-        scale = size if not axes or _is_square(source) else Datum(folded("largest", "max", size))
-        error = Datum(magnitude[out.at]).astype(size.dtype) * 2.0 ** -_SPARE_BITS[dtype.real.bits]
-        is_sound &= error <= scale
+        terms = Datum(magnitude[out.at]).astype(size.dtype)
+        spare = _SPARE_BITS[dtype.real.bits]
+        if axes and spare < _BY_CHANCE and not _is_square(source):
+            is_sound &= terms * 2.0**-spare <= Datum(folded("largest", "max", size))
+            spare = _BY_CHANCE
+        is_sound &= terms * 2.0**-spare <= size
     trusted = folded("accurate", "and", is_sound)
 
     copies = {op.outs[0].tensor: replace(op.outs[0].tensor) for op in direct}
-    ops += [with_tensors(op, copies) for op in direct]
+    # As a map, the last would be fused into the choice, and what it reads would be needed there.
+    last = replace(source, reducer=ir.reducer("add", dtype))
+    ops += [with_tensors(op, copies) for op in (*direct[:-1], last)]
     choice = ir.if_then_else(trusted, ir.cast(quick[out.at], dtype), copies[out.tensor][out.at])
     chosen = ir.Output(out.tensor, out.at)
     return [*ops, ir.Generic(source.name, axes, (choice,), (chosen,), location=source.location)]

@@ -31,7 +31,9 @@ def planned_kernels(func: ir.Func) -> list[Planned]:
 
 
 def _planned(func: ir.Func) -> Planned:
-    return Planned(func, tuple(nest.op for nest, _ in plan(func).steps))
+    chosen = plan(func)
+    steps = zip(chosen.steps, chosen.conditions, strict=True)
+    return Planned(func, tuple(nest.op for (nest, _), needed in steps if needed is ir.TRUE))
 
 
 def _points(ops: Iterable[ir.Generic]) -> float:

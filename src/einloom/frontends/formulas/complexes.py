@@ -14,6 +14,9 @@ Function = Callable[[Datum], Datum]
 
 _complex = partial(call, "complex")
 
+_LARGE_EXPONENT = 80  # from here on, exp(-x) is nothing beside exp(x)
+_FAR = 1e17  # and from here on, 1 beside z
+
 
 def _parts(z: Datum) -> tuple[Datum, Datum]:
     return call("real", z), call("imag", z)
@@ -41,7 +44,15 @@ def _turned(function: Function) -> Function:
 
 def _hyperbolic(real: str, imag: str, z: Datum) -> Datum:
     x, y = _parts(z)
-    return _complex(_times(call(real, x), call("cos", y)), _times(call(imag, x), call("sin", y)))
+    # A part may be finite though cosh(x) is not, so that is applied in two factors.
+    is_large, root = abs(x) > _LARGE_EXPONENT, call("exp", abs(x) * 0.5)
+
+    def part(name: str, wave: str) -> Datum:
+        half = call("copysign", root * 0.5, x) if name == "sinh" else root * 0.5
+        first = _times(is_large.where(half, call(name, x)), call(wave, y))
+        return _times(is_large.where(root, 1), first)
+
+    return _complex(part(real, "cos"), part(imag, "sin"))
 
 
 _sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh", "sinh")
@@ -57,29 +68,51 @@ def _root(shift: float, z: Datum) -> tuple[Datum, Datum]:
     return _parts(call("sqrt", _shifted(shift, z)))
 
 
+def _is_far(z: Datum) -> Datum:
+    x, y = _parts(z)
+    return (abs(x) > _FAR) | (abs(y) > _FAR)
+
+
+def _log_twice(z: Datum) -> Datum:
+    """log |2z|, which the inverses tend to where their own formulas would overflow."""
+    return call("real", call("log", z)) + math.log(2)
+
+
 def _asin(z: Datum) -> Datum:
     (a, b), (c, d) = _root(1, -z), _root(1, z)
-    return _complex(call("atan2", call("real", z), a * c - b * d), call("asinh", a * d - b * c))
+    x, y = _parts(z)
+    near = _complex(call("atan2", x, a * c - b * d), call("asinh", a * d - b * c))
+    far = _complex(call("atan2", x, abs(y)), call("copysign", _log_twice(z), y))
+    return _is_far(z).where(far, near)
 
 
 def _acos(z: Datum) -> Datum:
     (a, b), (c, d) = _root(1, -z), _root(1, z)
     half = call("atan2", a, c)
-    return _complex(half + half, call("asinh", c * b - d * a))
+    x, y = _parts(z)
+    far = _complex(call("atan2", abs(y), x), call("copysign", _log_twice(z), -y))
+    return _is_far(z).where(far, _complex(half + half, call("asinh", c * b - d * a)))
 
 
 def _acosh(z: Datum) -> Datum:
     (a, b), (c, d) = _root(-1, z), _root(1, z)
     half = call("atan2", b, c)
-    return _complex(call("asinh", a * c + b * d), half + half)
+    far = _complex(_log_twice(z), call("imag", call("log", z)))
+    return _is_far(z).where(far, _complex(call("asinh", a * c + b * d), half + half))
 
 
 def _atanh(z: Datum) -> Datum:
     x, y = _parts(z)
     below, above = 1 - abs(x), 1 + abs(x)
     excess = abs(x) * 4 / (below * below + y * y)
-    real = call("copysign", call("log1p", excess) * 0.25, x)
-    return _complex(real, call("atan2", y + y, below * above - y * y) * 0.5)
+    # Beside a pole the square of y vanishes, and far out it overflows.
+    at_pole = below.eq(0) & (abs(y) < 1 / _FAR)
+    real = at_pole.where((math.log(2) - call("log", abs(y))) * 0.5, call("log1p", excess) * 0.25)
+    angle = call("atan2", y + y, below * above - y * y) * 0.5
+    size = call("abs", _scaled(z, 0.5))
+    real = _is_far(z).where(size.eq(math.inf).where(0, x * 0.25 / size / size), real)
+    angle = (_is_far(z) & y.eq(y)).where(call("copysign", math.pi / 2, y), angle)
+    return _complex(call("copysign", real, x), angle)
 
 
 def _scaled(z: Datum, factor: float) -> Datum:

@@ -48,8 +48,14 @@ def _logsumexp(
         array = where(b == 0, -np.inf, array)
     shift = _shift(array, axis)
     powers = apply(np.exp, array - shift)
-    sums = total(powers if b is None else powers * b, axis, keepdims=keepdims)
+    powers = powers if b is None else powers * b
+    # The largest terms are summed apart, or the others would vanish beside them.
+    is_top = array == shift
+    top = total(where(is_top, powers, 0), axis, keepdims=keepdims)
+    rest = total(where(is_top, 0, powers), axis, keepdims=keepdims)
+    sums = top + rest
     result = apply(np.log, apply(np.absolute, sums) if return_sign else sums)
+    result = where((top == 1) & (rest > -1), apply(np.log1p, rest), result)[()]
     result += shift.reshape(sums.shape)
     return (result, apply(np.sign, sums)) if return_sign else result
 

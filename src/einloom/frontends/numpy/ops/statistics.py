@@ -162,8 +162,10 @@ def _histogram(
     items = (
         inside.astype(int) if weights is None else where(inside, as_array(weights).ravel(), False)
     )
-    counts = table.call(np.zeros, bins, items.dtype)
+    own = ir.dtype(items.dtype)
+    counts = table.call(np.zeros, bins, (own.widest if own.is_inexact else own).numpy)
     table.call(np.add.at, counts, place, items)
+    counts = astype(counts, own, copy=False)
     if density:
         return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum(), edges
     return counts, edges
