@@ -260,6 +260,11 @@ class Wrapper:
         arrays = [self._load(rows[array], 0, "ptr") for array in each.arrays]
         length = self._load(rows[each.arrays[-1]], 1, _WORD)
         assert each.format is not None
+        if each.format.is_one_list:  # a kernel that drops zeros leaves room at the end
+            positions = ir.Tensor("positions", each.format.pos_type, (ir.Var("count"),))
+            self._frame.bound[positions] = arrays[0]
+            count = self._named(self._load(rows[each.arrays[0]], 1, _WORD))
+            length = self._value(ir.cast(positions[count - 1], ir.INDEX))
         shape = self._frame.bound[each.parts[0]]
         extents = [self._load(shape, axis, _WORD) for axis in range(len(each.format.levels))]
         self._store(struct, *extents, length, *arrays)
