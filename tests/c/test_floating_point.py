@@ -48,7 +48,7 @@ def test_special_values(type, end):
     names = [name for name in ROUTINES if f"{name}f" in ROUTINES and name not in UNSPECIFIED]
     calls = [f"{name}{end}({operands[ROUTINES[name].arity]})" for name in names]
     calls += [f"pow{end}(a, {exponent})" for exponent in (0.5, -0.5, -1, 0, 1, 2, 3)]
-    calls += ["isinf(a)", "isnormal(a)", "!signbit(a)", "isfinite(a)", "!isnan(a)"]
+    calls += ["isinf(a)", "isnormal(a)", "fpclassify(a)", "!signbit(a)", "isfinite(a)", "!isnan(a)"]
     rows = both(type, [f"*y = {each}" for each in calls], *np.meshgrid(SPECIAL, SPECIAL))
     assert differences(rows, ulps=4) == {}
 

@@ -46,8 +46,11 @@ _ENDIAN = [
 ]
 _STDINT = _constants(r"(U?INT(\d+|_LEAST\d+|_FAST\d+|PTR|MAX)|SIZE|PTRDIFF|WCHAR)_M(IN|AX)")
 _MATH = [
-    *_constants(r"M_\w+|HUGE_VALF?|INFINITY|NAN"),
-    *(f"{name} {name}" for name in ("isnan", "isinf", "isfinite", "isnormal", "signbit")),
+    *_constants(r"(M|FP|MATH)_\w+|HUGE_VALF?|INFINITY|NAN"),
+    *(
+        f"{name} {name}"
+        for name in ("isnan", "isinf", "isfinite", "isnormal", "signbit", "fpclassify")
+    ),
 ]
 _GENERIC = [f"{name} {GENERIC}{name}" for name in ROUTINES if f"{name}f" in ROUTINES]
 

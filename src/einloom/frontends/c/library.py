@@ -31,6 +31,7 @@ TYPEDEFS = {
 _PREDEFINED = re.compile(
     r"(FLT|DBL)_(?!TRUE)\w+|CHAR_BIT|WCHAR_MIN|(?!(U?CHAR|USHRT|UINT|U?LLONG|ULONG|SSIZE)_MAX)\w+_MAX"
 )
+_CLASSES = ("NAN", "INFINITE", "ZERO", "SUBNORMAL", "NORMAL")
 
 
 def _limits() -> dict[str, ir.Expr]:
@@ -70,7 +71,9 @@ def _constants() -> dict[str, ir.Expr]:
     }
     singles = {"INFINITY": math.inf, "HUGE_VALF": math.inf, "NAN": math.nan}
     whole = {"true": 1, "false": 0, "NULL": 0, "RAND_MAX": 2**31 - 1}
-    whole |= {"EXIT_SUCCESS": 0, "EXIT_FAILURE": 1}
+    whole |= {"EXIT_SUCCESS": 0, "EXIT_FAILURE": 1, "MATH_ERRNO": 1, "MATH_ERREXCEPT": 2}
+    whole |= {f"FP_{name}": number for number, name in enumerate(_CLASSES)}
+    whole |= dict.fromkeys(("FP_ILOGB0", "FP_ILOGBNAN"), -(2**31))
     for values, type in ((doubles, ir.FLOAT64), (singles, ir.FLOAT32), (whole, ir.INT32)):
         table |= {name: ir.const(value, type) for name, value in values.items()}
     return table
@@ -115,6 +118,14 @@ def _is_normal(x: Datum) -> Datum:
     return (abs(x) >= float(np.finfo(x.dtype.numpy).tiny)) & (abs(x) < math.inf)
 
 
+def _class_of(x: Datum) -> Datum:
+    tests = (x.is_nan, abs(x).eq(math.inf), x.eq(0), abs(x) < float(np.finfo(x.dtype.numpy).tiny))
+    number = Datum(ir.const(len(tests), ir.INT32))
+    for position, test in reversed(list(enumerate(tests))):
+        number = test.where(position, number)
+    return number
+
+
 def _routines() -> dict[str, Routine]:
     same = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh
         cosh tanh asinh acosh atanh erf fmod copysign fma floor ceil trunc rint"""
@@ -142,6 +153,7 @@ def _routines() -> dict[str, Routine]:
             for test in (np.isnan, np.isfinite, np.signbit)
         },
         "isinf": Routine(1, None, formula(_infinite_sign)),
+        "fpclassify": Routine(1, None, formula(_class_of)),
         "isnormal": Routine(1, None, formula(_is_normal)),
     }
 
