@@ -79,6 +79,12 @@ def _has_room(nest: Nest, longest: int) -> bool:
     """Whether a partial result for each `longest` terms is no more than a cache or an operand."""
     if limit_of(nest.loops) <= _PARTIALS * longest:
         return True
+    # Loops that each have an operand's axis to themselves have no more points than it has elements.
+    every = {loop.var for loop in nest.loops}
+    for element in nest.reads:
+        own = [every & index.variables for index in element.indices]
+        if limit_of(loop for loop in nest.loops if {loop.var} not in own) <= 2 * longest:
+            return True
     points, bounds = ir.product(loop.extent for loop in nest.loops), analysis.Bounds()
     sizes = (ir.product(element.tensor.shape) for element in nest.reads)
     return any(bounds.at_most(points, size * (2 * longest)) for size in sizes)
