@@ -12,16 +12,24 @@ from scipy_oracle import assert_as_scipy, by_scipy
 import einloom as el
 from fuzz.case import assert_canonical
 
-# `a` and `b` are sparse, `d` is dense, `x` is either, and `s` is a number.
+# `a` and `b` are sparse, `d` is dense, `x` is either, and `s` is a number. Views are copied, as
+# SciPy may later sort the values that they share.
 EXACT = [
     *["{a} + {b}", "{a} - {b}", "{a} * {b}", "{a}.multiply({b})", "{a} - {a}.T", "{a} + {x}"] * 2,
     *["{x} - {a}", "{x} * {a}", "{a}.multiply({x})", "{a} * {s}", "{s} * {a}", "0 + {a}", "-{a}"],
     *["{a}.maximum({x})", "{a}.minimum({x})", "{a}.maximum({s})", "{a}.minimum({s})", "abs({a})"],
     *["{a} {compares} {s}", "{a} {compares} {x}", "{s} {compares} {a}", "{a} * ({a} > {s})"],
     *["{a}.multiply({a} {compares} {a}.max())", "{a}.power(2)", "{a}.sign()", "{a}.floor()"],
-    *["{a}.T", "{a}.real", "{a}.imag.copy()", "{a}.conj()", "{a}.astype({dtype})", "{a}.copy()"],
+    *[
+        "{a}.T",
+        "{a}.real.copy()",
+        "{a}.imag.copy()",
+        "{a}.conj()",
+        "{a}.astype({dtype})",
+        "{a}.copy()",
+    ],
     *["{a}.tocsr()", "{a}.tocsc()", "{a}.tocoo()", "{a}.toarray()", "{a}.todense()", "{a}.nnz"],
-    *["{a}.count_nonzero()", "{a}.diagonal()", "{a}.reshape({a}.shape[::-1])", "{a}.size"],
+    *["{a}.count_nonzero()", "{a}.diagonal()", "{a}.reshape({a}.shape[::-1]).copy()", "{a}.size"],
     *["{a}.max({axis})", "{a}.min({axis})", "{a}.nanmax({axis})", "{a}.nanmin({axis})"],
     *["{a}.argmax({axis})", "{a}.argmin({axis})", "{a}[1]", "{a}[:, -1]", "{a}[1:, ::2]"],
     *["{a}[0, 1]", "{a}[:1]", "{a}[:, :1]", "np.add({a}, {b})", "np.dot({a}, {s})"],
@@ -126,7 +134,7 @@ def _step(case, variables, is_last):
         return None
     if is_complex and not is_exact:  # NumPy and SciPy's C++ round these in their own ways
         return None
-    if sums and _skips_stored_zeros([each.value for each in read]):
+    if sums and _has_odd_nans([each.value for each in read]):
         return None
     scope = {name: each.value for name, each in variables.items()}
     try:
@@ -140,10 +148,17 @@ def _step(case, variables, is_last):
     return text, Variable(value, is_exact, has_sums), is_readable
 
 
-def _skips_stored_zeros(operands):
-    """One of SciPy's kernels does, COO times a dense matrix, where all the others make a NaN."""
-    listed = [x for x in operands if sp.issparse(x) and x.format == "coo" and not x.data.all()]
-    return listed and any(not np.isfinite(x).all() for x in operands if not sp.issparse(x))
+def _has_odd_nans(operands):
+    """SciPy's kernel for COO times dense skips stored zeros, and BSR's pads the other operand."""
+
+    def is_odd(x):
+        return sp.issparse(x) and (x.format == "bsr" or (x.format == "coo" and not x.data.all()))
+
+    return any(map(is_odd, operands)) and not all(np.isfinite(_values(x)).all() for x in operands)
+
+
+def _values(x):
+    return x.tocoo().data if sp.issparse(x) else np.asarray(x)
 
 
 class _Patterns:
@@ -153,12 +168,14 @@ class _Patterns:
 def _is_comparable(value, text):
     if getattr(value, "dtype", None) in (np.float16, object):
         return False
+    if "imum" in text and getattr(value, "format", "") == "bsr":  # SciPy guesses a block size
+        return False
     if "tocsr" in text and value.ndim == 1:  # "csr" names only a format of matrices
         return False
     # For a COO array of one row, SciPy's product with a vector loses its axis.
     if ("@" in text or ".dot" in text) and np.size(value) == 1:
         return False
-    values = value.tocoo().data if sp.issparse(value) else np.asarray(value)
+    values = _values(value)
     return abs(values[np.isfinite(values)].astype(complex)).max(initial=0) < 1000
 
 

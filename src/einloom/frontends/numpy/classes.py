@@ -12,11 +12,33 @@ from typing import Any
 import numpy as np
 
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array, binary, is_matrix, plain
+from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
 from einloom.frontends.numpy.ops import numpy_matrix, scipy_methods, scipy_operators
+
+# LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
+_KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}
+_SCALING = {"multiply", "dot", "divide", "add", "subtract"}
 
 
 def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    short = name.removesuffix("()").rpartition(".")[2]
+    return _converted(_run(row, name, args, kwargs), short, args)
+
+
+def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """`a` and `b` under the operator that on plain arrays is `ufunc`."""
+    return _converted(_operate(ufunc, a, b), ufunc.__name__, (a, b))
+
+
+def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:
+    if type(result) is not Array or result.kind not in ("lil", "dok"):
+        return result
+    scales = operation in _SCALING and any(map(is_single, operands))
+    stays = scales or operation in _KEEP_LISTS or (operation, result.kind) == ("add", "dok")
+    return result if stays else result.in_class("csr", result.legacy)
+
+
+def _run(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def plainly(*args: Any, **kwargs: Any) -> Any:
         return table.run(row, name, *map(plain, args), **{k: plain(v) for k, v in kwargs.items()})
 
@@ -30,8 +52,7 @@ def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[
     return _in_class_of(plainly(*args, **kwargs), (*args, *kwargs.values()))
 
 
-def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    """`a` and `b` under the operator that on plain arrays is `ufunc`."""
+def _operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     result = _by_scipy(partial(scipy_operators.operate, ufunc), (a, b), {})
     if result is not NotImplemented:
         return result

@@ -118,7 +118,7 @@ def _getitem(a: Array, key: Any) -> Any:
         return densified(result).reshape(1, 1) if a.legacy else densified(result)
     if a.legacy and result.ndim == 1:
         return result[:, None] if takes_a_column(key) else result[None]
-    return result
+    return result if result.ndim == a.ndim else result.in_class("coo", legacy=False)
 
 
 def _along(result: Array, a: Array, axis: Any) -> Any:
@@ -176,4 +176,8 @@ _rule(".argmin()", np.argmin)(partial(_locate, "argmin"))
 def _reshape(a: Array, *shape: Any, order: str = "C") -> Any:
     """A new shape makes a list of coordinates, which no longer has blocks."""
     result = plain(a).reshape(*shape, order=order).like(a)
-    return result if result.extents == a.extents else result.in_class("coo", result.legacy)
+    if result.extents == a.extents:
+        return result
+    if a.kind == "lil":  # which is filled entry by entry
+        return without_zeros(result, a).like(a)
+    return result.in_class("coo", result.legacy)

@@ -188,6 +188,8 @@ def _divide(a: Array, b: Any) -> Any:
     wide = (
         astype(plain(a), np.float64, copy=False) if np.can_cast(a.dtype, np.float64) else plain(a)
     )
+    if is_single(b) and a.kind in ("lil", "dok"):  # these divide each entry, and keep their type
+        return astype(apply(np.divide, plain(a), b), promoted(plain(a), b))
     if is_single(b):
         return NotImplemented if is_number(b) and b == 0 else apply(np.multiply, wide, 1 / b)
     if not is_sparse(b):
