@@ -89,11 +89,17 @@ def test_an_argument_counts_its_own_entries():
 
 
 def test_the_zeros_on_a_diagonal_are_raised_to_a_power():
-    function = lambda D, S: (D.power(-1) @ np.ones(4), D.nnz, D @ S, D * 0)  # noqa: E731
+    def function(D, S):
+        return D.power(-1) @ np.ones(4), D @ X, D.nnz, D @ S, D * 0
+
     jitted = el.jit(function)
     for degrees in ([1.0, 2, 4, 2], [1.0, 0, 4, 2]):
         D = sp.diags_array(degrees)
         assert_as_scipy(jitted(D, B), by_scipy(function, D, B))
+
+
+def test_a_stored_negative_zero_becomes_a_plain_one():
+    check_with_scipy(lambda S: 1 / (-S).toarray(), A)
 
 
 def test_patterns_are_the_same_inside_and_outside():

@@ -71,6 +71,7 @@ _rule(".minimum()")(partial(operators.extreme, np.minimum))
 _rule(".imag", np.imag)(lambda a: on_entries(plain(a).imag, a))
 _rule(np.isreal)(lambda a: a.imag == 0)
 _rule(np.iscomplex)(lambda a: a.imag != 0 if a.dtype.kind == "c" else NotImplemented)
+_rule(".toarray()")(densified)
 _rule(".todense()")(lambda a: as_matrix(densified(a)) if a.legacy else densified(a))
 
 

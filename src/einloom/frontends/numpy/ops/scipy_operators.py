@@ -59,7 +59,9 @@ def on_entries(result: Array, array: Array) -> Array:
 
 
 def densified(array: Array) -> Array:
-    return Array.of(current().store(array.value, None, "toarray"))
+    """SciPy adds the entries to zeros, so none is a negative zero."""
+    added = apply(np.add, plain(array), 0) if array.dtype.kind in "fc" else array
+    return Array.of(current().store(added.value, None, "toarray"))
 
 
 def _dense_result(result: Array, *operands: Any) -> Array:
@@ -209,7 +211,7 @@ def power(a: Array, n: Any, dtype: Any = None) -> Any:
 
 
 def _with_diagonal_zeros(a: Array) -> Array:
-    """Kernels get a DIA argument without its zeros, which SciPy raises to the power too."""
+    """Kernels get a DIA argument without its zeros, which in SciPy meet powers and NaNs too."""
     trace, param = current(), a.buffer.param
     if a.kind != "dia" or param is None or a.window is not None or trace.history.standalone:
         return a
@@ -242,7 +244,8 @@ def matmul(a: Any, b: Any) -> Any:
         return sparse_contraction(apply_plainly(np.matmul, a, b), a, b)
     own, other = (a, b) if is_sparse(a) else (b, a)
     dense = _dense_operand(other, own)
-    result = apply_plainly(np.matmul, *((a, dense) if own is a else (dense, b)))
+    sparse = _with_diagonal_zeros(own)
+    result = apply_plainly(np.matmul, *((sparse, dense) if own is a else (dense, sparse)))
     return as_matrix(result) if is_matrix(other) and own.legacy else result
 
 
