@@ -17,7 +17,7 @@ fuzz: .venv/installed-dev
 		$(if $(KINDS),--kinds '$(KINDS)') $(if $(JOBS),--jobs $(JOBS)) $(if $(LOG),--log '$(LOG)')
 
 test-install:
-	$(PYTHON) tests/installations.py
+	PYTHONPATH=tests $(PYTHON) -m helpers.installations
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

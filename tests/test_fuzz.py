@@ -15,7 +15,7 @@ from fuzz.kinds import KINDS
 from fuzz.runner import Worker, run_case
 
 import einloom as el
-from einloom.runtime import llvm
+from einloom.backends.cpu.runtime import llvm
 
 
 @pytest.mark.parametrize("name", KINDS)

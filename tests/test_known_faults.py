@@ -9,8 +9,8 @@ import multiprocessing
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy_oracle import assert_same, dense
-from scripts import script
+from helpers.numpy_oracle import assert_same, dense
+from helpers.scripts import script
 
 import einloom as el
 

@@ -1,8 +1,8 @@
 import re
 
 import pytest
-from manual import PAGES, ROOT, run_page
-from scripts import assert_round_trips
+from helpers.manual import PAGES, ROOT, run_page
+from helpers.scripts import assert_round_trips
 
 import einloom as el
 from einloom import driver

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from public_interface import PINNED, interface
+from helpers.public_interface import PINNED, interface
 
 import einloom as el
 from einloom.ir.extras import EXTRAS, optional_module
@@ -20,7 +20,9 @@ def test_nothing_released_is_gone_or_changed():
 
 def test_nothing_is_public_by_accident():
     added = sorted(set(interface()) - set(PINNED.read_text().splitlines()))
-    assert added == [], "if these are meant, run `python tests/public_interface.py`"
+    assert added == [], (
+        "if these are meant, run `PYTHONPATH=tests python -m helpers.public_interface`"
+    )
 
 
 def test_the_version_is_the_packages():

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import typer
-from manual import ROOT
+from helpers.manual import ROOT
 
 import einloom as el
 from einloom.cli.commands import app

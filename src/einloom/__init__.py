@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from einloom import forks
 
 if TYPE_CHECKING:
-    from einloom.auto import autoschedule
+    from einloom.backends.cpu.recipes import autoschedule
+    from einloom.backends.cpu.runtime import get_num_threads, set_num_threads
     from einloom.driver import Executable, build
     from einloom.frontends.languages import load, parse
     from einloom.frontends.numpy import einsum, jit, softmax, stored
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
         TraceError,
     )
     from einloom.matching import Pattern, match
-    from einloom.runtime import get_num_threads, set_num_threads
     from einloom.schedule import Schedule
     from einloom.storage import SparseTensor, convert
     from einloom.storage.files import read_tensor, write_tensor
@@ -49,18 +49,18 @@ _STAGES = {
     "ScheduleError": "ir",
     "SparseTensor": "storage",
     "TraceError": "ir",
-    "autoschedule": "auto",
+    "autoschedule": "backends.cpu.recipes",
     "build": "driver",
     "convert": "storage",
     "einsum": "frontends.numpy",
-    "get_num_threads": "runtime",
+    "get_num_threads": "backends.cpu.runtime",
     "interpret": "interp",
     "jit": "frontends.numpy",
     "load": "frontends.languages",
     "match": "matching",
     "parse": "frontends.languages",
     "read_tensor": "storage.files",
-    "set_num_threads": "runtime",
+    "set_num_threads": "backends.cpu.runtime",
     "softmax": "frontends.numpy",
     "stored": "frontends.numpy",
     "tune": "tuning.tuner",

@@ -2,12 +2,12 @@ import re
 
 import numpy as np
 import pytest
-from flat_functions import function, loop, scaling, tensor
+from helpers.flat_functions import function, loop, scaling, tensor
 
 import einloom as el
 from einloom import driver, ir
-from einloom.codegen.support import support_text
-from einloom.runtime import llvm
+from einloom.backends.cpu.codegen.support import support_text
+from einloom.backends.cpu.runtime import llvm
 from einloom.target import host, resolve
 from einloom.target.cpus import CPUS
 
@@ -130,6 +130,6 @@ def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch):
     def broken(nest):
         raise AssertionError("a fault in a recipe")
 
-    monkeypatch.setattr("einloom.auto.elementwise.schedule", broken)
+    monkeypatch.setattr("einloom.backends.cpu.recipes.elementwise.schedule", broken)
     with pytest.warns(RuntimeWarning, match="could not schedule .* a fault in a recipe"):
         assert el.jit(lambda x: x * 0.8125 + 61)(np.full(3, 16.0)).tolist() == [74] * 3

@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy_oracle import assert_same
+from helpers.numpy_oracle import assert_same
 
 import einloom as el
 from einloom import storage, target
-from einloom.runtime import llvm
+from einloom.backends.cpu.runtime import llvm
 from fuzz.guards import Guards, twin_of, with_guarded_temporaries
 
 # Code for a CPU that is not this one is scheduled, lowered and vectorised as for that CPU, and

@@ -11,9 +11,9 @@ import einloom as el
 from einloom import ir
 from einloom.driver import pipeline
 from einloom.driver.staged import compile_staged
-from einloom.frontends import layers
-from einloom.frontends.programs import ProgramBuilder
-from einloom.frontends.values import Value
+from einloom.ops import layers
+from einloom.ops.programs import ProgramBuilder
+from einloom.ops.values import Value
 from einloom.target import host
 
 
@@ -44,7 +44,7 @@ class Net(ProgramBuilder):
     def conv(self, x, outputs, size=3, stride=1, groups=1, dilation=1, pad=None):
         pad = size // 2 * dilation if pad is None else pad
         weights = self.weight(outputs, x.shape[1].value // groups, size, size)
-        windows = [layers.Window(size, stride, dilation, pad, pad)] * 2
+        windows = [layers.SlidingWindow(size, stride, dilation, pad, pad)] * 2
         return layers.convolution(self, x, weights, windows)
 
     def normalised(self, x):
@@ -87,7 +87,9 @@ def random_network(seed):
         if alike := [each for each in seen if each.shape == x.shape]:
             x = net.apply("add", x, alike[0])
         if rng.random() < 0.3:
-            x = layers.pool(net, x, rng.choice(["max", "add"]), [layers.Window(2, 1, 1, 1, 0)] * 2)
+            x = layers.pool(
+                net, x, rng.choice(["max", "add"]), [layers.SlidingWindow(2, 1, 1, 1, 0)] * 2
+            )
         seen.append(x)
     return net, [x, *rng.sample(seen, rng.choice([0, 1]))]
 
@@ -173,7 +175,7 @@ def test_fewer_products_are_finite_or_infinite_just_where_the_sums_are(pixel, we
     w *= np.float32(min(abs(weight), 1))
     x *= np.float32(min(pixel, 1))
     w[3, 5, 1], x[1, 5, 2:5, 3] = weight, pixel
-    y = layers.convolution(net, net.x, net.constant(w), [layers.Window(3)] * 2)
+    y = layers.convolution(net, net.x, net.constant(w), [layers.SlidingWindow(3)] * 2)
     func = net.finish("main", [y])
     assert any("products" in str(kernel) for kernel in kernels(stages(func).run))
     windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 3), (2, 3))
@@ -184,7 +186,7 @@ def test_fewer_products_are_finite_or_infinite_just_where_the_sums_are(pixel, we
 def test_a_norm_after_a_layer_neither_cancels_nor_overflows(mean, scale):
     net = Net(1, 8, 4, 4)
     eye = net.constant(np.eye(8, dtype="float32")[..., None, None])
-    y = layers.convolution(net, net.x, eye, [layers.Window(1)] * 2)
+    y = layers.convolution(net, net.x, eye, [layers.SlidingWindow(1)] * 2)
     for name, number in ("sub", mean), ("mul", scale), ("add", 1):
         y = net.apply(name, y, net.constant(np.full((8, 1, 1), number, "float32")))
     mean, x = np.float32(mean), net.numbers(1, 8, 4, 4) + np.float32(mean)

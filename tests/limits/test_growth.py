@@ -2,8 +2,8 @@
 
 import sys
 
-import large_programs as large
 import pytest
+from helpers import large_programs as large
 
 from einloom.driver import compiler
 

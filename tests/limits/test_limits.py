@@ -6,12 +6,12 @@ import re
 import sys
 import threading
 import zipfile
-from pathlib import Path
 
-import large_programs as large
 import numpy as np
 import pytest
-from flat_functions import run_python
+from helpers import ROOT
+from helpers import large_programs as large
+from helpers.flat_functions import run_python
 
 import einloom as el
 from einloom.ir import limits, stack
@@ -20,7 +20,7 @@ TABLE = {name: x for name, x in vars(limits).items() if isinstance(x, limits.Lim
 
 
 def test_the_page_states_each_limit():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (ROOT / "docs" / "limits.md").read_text()
     stated = re.findall(r"(?m)^\| ([\d,]+)( MiB)? \| ([^|]+?) \|", page)
     rows = [(int(n.replace(",", "")) << (20 if mib else 0), unit) for n, mib, unit in stated]
     assert rows == list(TABLE.values())
@@ -70,7 +70,7 @@ def test_operands(lowered):
 
 def test_the_deepest_programs_work_from_the_usual_recursion_limit(exhaustive):
     code = """
-import sys, large_programs as large
+import sys, helpers.large_programs as large
 for name in os.environ["NAMES"].split():
     getattr(large, name)(990 if "expression" in name else int(os.environ["NESTING"]))
     assert sys.getrecursionlimit() == 1000
@@ -184,7 +184,7 @@ def test_a_script_that_grows_as_it_is_read(lowered):
 
 
 def test_many_small_buffers_do_not_overflow_the_stack(monkeypatch):
-    monkeypatch.setattr("einloom.codegen.allocation._FRAME_BYTES", 129 * 8192)
+    monkeypatch.setattr("einloom.backends.cpu.codegen.allocation._FRAME_BYTES", 129 * 8192)
     steps = 'a{0} = T.alloc_buffer((1024,), "float64")', "a{0}[9] = x[0]", "x[0] = a{0}[9] + 1"
     steps = [step.replace("9", "T.int64(x[7])") for step in steps]
     text = large.script_function([step.format(k) for k in range(6) for step in steps])
@@ -271,7 +271,7 @@ def test_running_out_of_isls_budget_is_told(monkeypatch):
 
 def test_a_users_runaway_recursion_stays_an_exception():
     code = """
-import sys, large_programs as large
+import sys, helpers.large_programs as large
 class Settings:
     def __getattr__(self, name):
         return self.table[name]
@@ -327,7 +327,7 @@ def test_the_recursion_limit_returns_when_the_last_thread_is_done():
 def test_no_setting_of_pythons_is_left_changed(tmp_path):
     code = """
 import gc, locale, random, signal, sys, threading, warnings, scipy.sparse as sp, scipy.io
-import large_programs as large
+import helpers.large_programs as large
 def settings():
     return [
         sys.getrecursionlimit(), sys.getswitchinterval(), sys.get_int_max_str_digits(),

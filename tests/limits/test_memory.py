@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from flat_functions import run_python
+from helpers.flat_functions import run_python
 
 import einloom as el
 

@@ -1,6 +1,13 @@
 import numpy as np
 import pytest
-from elementwise import TARGETS, all_pairs, assert_identical, compile_loops, compile_map, loop
+from helpers.elementwise import (
+    TARGETS,
+    all_pairs,
+    assert_identical,
+    compile_loops,
+    compile_map,
+    loop,
+)
 
 from einloom import ir
 from einloom.lower import split_complex

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from elementwise import (
+from helpers.elementwise import (
     TARGETS,
     all_pairs,
     assert_identical,

@@ -1,8 +1,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from elementwise import compile_map
-from numpy_oracle import assert_same, ints
+from helpers.elementwise import compile_map
+from helpers.numpy_oracle import assert_same, ints
 
 import einloom as el
 from einloom import ir

@@ -1,7 +1,14 @@
 import numpy as np
 import pytest
 import scipy.special
-from elementwise import TARGETS, all_pairs, assert_identical, compile_map, special_values, ulps
+from helpers.elementwise import (
+    TARGETS,
+    all_pairs,
+    assert_identical,
+    compile_map,
+    special_values,
+    ulps,
+)
 
 from einloom import ir
 

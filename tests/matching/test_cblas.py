@@ -5,11 +5,23 @@ import sys
 
 import numpy as np
 import pytest
-from matched import COLUMNS, DEPTH, LOWER, NESTS, ROWS, UP, assert_agree, kernel, names, operands
+from helpers.matched import (
+    COLUMNS,
+    DEPTH,
+    LOWER,
+    NESTS,
+    ROWS,
+    UP,
+    assert_agree,
+    kernel,
+    names,
+    operands,
+)
 
 import einloom as el
 from einloom import ir
-from einloom.interp import evaluate, externs
+from einloom.calling import externs
+from einloom.interp import evaluate
 from einloom.matching.builtin import cblas
 
 # Each change is a list of replacements, of which the first that applies is made.
@@ -170,7 +182,7 @@ def f(a: T.handle):
         X[i] = X[i] * 2
 """
     func = el.match(el.parse(text, "script")).schedule.mod["f"]
-    (call,) = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Call)]
+    (call,) = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.MatchedCall)]
     (n,), (step,) = func.params[0].shape, func.params[0].strides
     applies = ir.all_of(call.requirements.values())
     for size, stride, wanted in [(99, 5, True), (99, 1 << 31, False), (1 << 31, 1, False)]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from matched import names
+from helpers.matched import names
 
 import einloom as el
 from einloom.target import host

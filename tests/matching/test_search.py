@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from matched import assert_agree, kernel, names, operands
+from helpers.matched import assert_agree, kernel, names, operands
 
 import einloom as el
 from einloom import ir

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy_oracle import assert_same
+from helpers.numpy_oracle import assert_same
 
 import einloom as el
 

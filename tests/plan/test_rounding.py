@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.special
-from error_bounds import assert_within_bound
-from numpy_oracle import check_compiled
-from scratch_sizes import scratch_bytes
+from helpers.error_bounds import assert_within_bound
+from helpers.numpy_oracle import check_compiled
+from helpers.scratch_sizes import scratch_bytes
 
 import einloom as el
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scripts import script
+from helpers.scripts import script
 
 import einloom as el
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from gcc_oracle import assert_alike, copies
+from helpers.gcc_oracle import assert_alike, copies
 
 import einloom as el
 from einloom import ir
 from einloom.analysis.description import model_text
-from einloom.auto import autoschedule
+from einloom.backends.cpu.recipes import autoschedule
 from einloom.ir.limits import Limit
 from einloom.ir.verify import verify
 

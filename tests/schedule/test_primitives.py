@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from schedules import MATMUL_RELU, STENCIL, assert_unchanged, outline, spmv, two_maps
-from scripts import assert_round_trips, script
+from helpers.schedules import MATMUL_RELU, STENCIL, assert_unchanged, outline, spmv, two_maps
+from helpers.scripts import assert_round_trips, script
 
 import einloom as el
 from einloom import ir, lower, target

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from schedules import MATMUL_RELU, STENCIL, spmv, two_maps
-from scripts import script
+from helpers.schedules import MATMUL_RELU, STENCIL, spmv, two_maps
+from helpers.scripts import script
 
 import einloom as el
 
@@ -154,6 +154,6 @@ def test_jit_never_imports_isl():
         "import sys, numpy as np, scipy.sparse as sp, einloom as el\n"
         "S = sp.eye_array(90_000, format='csr')\n"
         "el.jit(lambda S, x: el.softmax(S.T @ x))(S, np.ones((90_000, 4)))\n"
-        "assert 'einloom.auto' in sys.modules and 'islpy' not in sys.modules"
+        "assert 'einloom.backends.cpu.recipes' in sys.modules and 'islpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

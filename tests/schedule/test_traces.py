@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from schedules import MATMUL_RELU, STENCIL, assert_unchanged, outline
+from helpers.schedules import MATMUL_RELU, STENCIL, assert_unchanged, outline
 
 import einloom as el
 from einloom.schedule import Trace

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy_oracle import assert_same, ints, sparse_ints
+from helpers.numpy_oracle import assert_same, ints, sparse_ints
 
 import einloom as el
 

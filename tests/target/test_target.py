@@ -2,7 +2,7 @@ import os
 import sys
 
 import pytest
-from flat_functions import run_python
+from helpers.flat_functions import run_python
 
 import einloom as el
 from einloom import ir
@@ -148,7 +148,7 @@ for n in 1024, 1100, 2040, 1200:
 )
 def test_arms_features_come_from_the_system(monkeypatch, vector, found):
     described = ["generic", "aarch64-unknown-linux-gnu", "+neon,+fp-armv8"]
-    monkeypatch.setattr("einloom.runtime.processor.described", lambda: described)
+    monkeypatch.setattr("einloom.backends.cpu.runtime.processor.described", lambda: described)
     monkeypatch.setattr("einloom.target.system._auxiliary", vector.get)
     target = host.__wrapped__()
     assert target.features.split(",") == [f"+{name}" for name in ["neon", "fp-armv8", *found]]

@@ -2,19 +2,19 @@
 
 import pickle
 import runpy
-from pathlib import Path
 from random import Random
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers import ROOT
 
 import einloom as el
 from einloom import storage
 from einloom.target import resolve
 from einloom.tuning import arrays, bench, spaces
 from einloom.tuning.conversion import Converting
-from einloom.tuning.formats import label
+from einloom.tuning.format_choices import label
 from einloom.tuning.log import Header, Log
 from einloom.tuning.plans import Plans
 from einloom.tuning.result import Result
@@ -328,7 +328,7 @@ def test_a_loop_that_appends_may_be_unrolled():
 
 
 def test_the_study_has_96_strategies_that_are_right():
-    study = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sddmm_study.py"))
+    study = runpy.run_path(str(ROOT / "examples" / "sddmm_study.py"))
     S, A, B = args = study["operands"]()
     subject, random = subject_of(study["sddmm"], args), Random(0)
     plans = Plans(subject, "all")

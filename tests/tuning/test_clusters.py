@@ -1,10 +1,10 @@
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import einloom as el
 
@@ -13,7 +13,7 @@ da = pytest.importorskip("dask.array")
 
 
 def test_the_example_labels_each_block():
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dask_blocks.py"))
+    example = runpy.run_path(str(ROOT / "examples" / "dask_blocks.py"))
     points, centres = np.random.default_rng(0).random((2, 40, 3))
     local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
     threads = el.get_num_threads()

@@ -1,7 +1,7 @@
 import math
 from itertools import product
 
-from einloom.auto import choices
+from einloom.backends.cpu.recipes import choices
 from einloom.tuning.frontier import Frontier
 
 

@@ -13,8 +13,8 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
-import saboteur
 import scipy.sparse as sp
+from helpers import saboteur
 
 import einloom as el
 from einloom.target import host
@@ -77,7 +77,7 @@ def test_a_small_space_is_exhausted_logged_and_resumed(tmp_path):
 
 def test_faulty_candidates_are_recorded_and_the_search_goes_on(monkeypatch):
     start = sandbox._START.replace(
-        "from {} import serve", "from saboteur import spoil, serve; spoil()"
+        "from {} import serve", "from helpers.saboteur import spoil, serve; spoil()"
     )
     monkeypatch.setattr(sandbox, "_START", start)
     monkeypatch.setattr(station, "RUN_LIMIT", 2)
@@ -130,11 +130,11 @@ def test_workers_elsewhere_get_the_arguments_once_and_their_times_stay_apart(tmp
     def move():
         import tempfile
 
-        from einloom.tuning.station import Site
+        from einloom.tuning.station import SearchFolder
 
         os.environ.update(elsewhere)
-        tempfile.tempdir, load = None, Site.kit
-        Site.kit = lambda site: (load(site), (tmp_path / "loads").open("a").write("."))[0]
+        tempfile.tempdir, load = None, SearchFolder.kit
+        SearchFolder.kit = lambda site: (load(site), (tmp_path / "loads").open("a").write("."))[0]
 
     with distributed.Client(n_workers=1, **local) as client:
         client.run(move)

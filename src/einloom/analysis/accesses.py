@@ -180,7 +180,7 @@ class _Reader:
                     turns = ir.For(ir.Var("turn"), ir.Range.below(ANYWHERE), ())
                     inner = scope.inside(turns, next(self.places)).reading(condition)
                     yield from self._visit(stmt.body, inner)
-                case ir.Call():
+                case ir.MatchedCall():
                     yield from self._visit(stmt.meaning, scope)
                 case ir.Prefetch():
                     pass

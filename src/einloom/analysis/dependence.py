@@ -111,12 +111,12 @@ def _closer_look(
         return None
     if not _exact.get():
         return Conflict(a, b)
-    from einloom.analysis.polyhedral import Model, OutOfBudget, Undecided
+    from einloom.analysis.polyhedral import OutOfBudget, PolyhedralModel, Undecided
 
     for first, second in dict.fromkeys([(a, b), (b, a)]):
         try:
             times = order(first.site), order(second.site)
-            if witness := Model(outer).reversal(first, second, *times, equal):
+            if witness := PolyhedralModel(outer).reversal(first, second, *times, equal):
                 return Conflict(first, second, witness)
         except Undecided as doubt:
             out_of_budget = isinstance(doubt, OutOfBudget)

@@ -9,7 +9,7 @@ import islpy as isl
 
 from einloom import ir
 from einloom.analysis.accesses import Access, Site, accesses, sites
-from einloom.analysis.polyhedral import Model
+from einloom.analysis.polyhedral import PolyhedralModel
 
 _KINDS = {(True, False): "flow", (False, True): "anti", (True, True): "output"}
 
@@ -52,11 +52,11 @@ class _Description:
             yield "not all of it is affine, so these sets may be larger than the true ones"
 
     def _instances(self, site: Site) -> str:
-        model = Model()
+        model = PolyhedralModel()
         return self._text(self._named(model.instances(site), isl.dim_type.set, site), model)
 
     def _elements(self, access: Access) -> str:
-        model = Model()
+        model = PolyhedralModel()
         relation = model.elements(access).gist_domain(model.instances(access.site))
         relation = relation.set_tuple_name(isl.dim_type.out, access.tensor.name)
         return self._text(self._named(relation, isl.dim_type.in_, access.site), model)
@@ -65,7 +65,7 @@ class _Description:
         for first, second in product(self.accesses, repeat=2):
             if first.tensor is not second.tensor or not (first.writes or second.writes):
                 continue
-            model = Model()
+            model = PolyhedralModel()
             relation = model.dependences(first, second)
             # Each iteration of the loops around an Alloc has a buffer of its own.
             for level in range(self.depths.get(first.tensor, 0)):
@@ -95,7 +95,7 @@ class _Description:
         is_set = isinstance(space, isl.Set)
         return space.set_tuple_name(name) if is_set else space.set_tuple_name(side, name)
 
-    def _text(self, space: Any, model: Model) -> str:
+    def _text(self, space: Any, model: PolyhedralModel) -> str:
         self.exact &= model.exact
         meanings = {name: str(value) for value, name in model.parameters.items()}
         for position, name in enumerate(space.get_var_names(isl.dim_type.param)):

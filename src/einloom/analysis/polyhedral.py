@@ -44,7 +44,7 @@ class Witness:
     parameters: Point
 
 
-class Model:
+class PolyhedralModel:
     """One iteration of the `outer` loops. All the questions put to a model share one budget."""
 
     def __init__(self, outer: Sequence[ir.For] = ()) -> None:

@@ -36,7 +36,7 @@ class Unified:
     times: tuple[Time, ...] = ()
     tiles: Mapping[ir.Var, int] = field(default_factory=dict)  # loops to be cut to a fixed extent
 
-    def call(self, routine: ir.Routine, location: ir.Location | None) -> ir.Call:
+    def call(self, routine: ir.Routine, location: ir.Location | None) -> ir.MatchedCall:
         params, written = routine.description.params, ir.written_tensors(routine.description.loops)
         known = {**self.scalars, **self.sizes}
         operands = [
@@ -50,7 +50,7 @@ class Unified:
             for each in (*params, *routine.sizes)
         ]
         arguments, accesses, moves = zip(*operands, strict=True)
-        return ir.Call(
+        return ir.MatchedCall(
             routine.name, arguments, accesses, routine=routine, moves=moves, location=location
         )
 

@@ -36,7 +36,7 @@ def window_for(
     return window if steady and not (ir.loads(*steps) or element.tensor.is_sparse) else None
 
 
-def layout_fault(call: ir.Call, bounds: Bounds) -> str | None:
+def layout_fault(call: ir.MatchedCall, bounds: Bounds) -> str | None:
     """Why the implementation can't take these operands, or would hardly ever be called."""
     implementation = call.routine.implementation
     values, addressed = call.values(implementation), exposed(implementation.loops)

@@ -230,8 +230,8 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.show) -
     """Show or clear the cache of compiled code."""
     from rich.filesize import decimal
 
+    from einloom.backends.cpu.runtime import cache
     from einloom.ir import Error
-    from einloom.runtime import cache
 
     entries = cache.clear() if action is CacheAction.clear else cache.entries()
     count = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}"

@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.table import Table
 
 from einloom import ir, target
+from einloom.backends.cpu.runtime import get_num_threads
 from einloom.driver.timing import time_calls
 from einloom.frontends.numpy import jit
-from einloom.runtime import get_num_threads
 from einloom.storage.files import read_tensor
 from einloom.storage.layout import Array
 from einloom.storage.memory import check_fits
@@ -44,7 +44,7 @@ def _sddmm_by_hand(S: Any, A: Array, B: Array) -> Any:
     return scipy.sparse.csr_array((values, S.indices, S.indptr), S.shape)
 
 
-class Job(NamedTuple):
+class Demonstration(NamedTuple):
     name: str
     function: Callable[..., Any]
     peer: Callable[..., Any]
@@ -97,18 +97,18 @@ def _read_matrix(path: str) -> Any:
     return scipy.sparse.csr_array((values, coordinates), matrix.shape)
 
 
-def _jobs(S: Any) -> Iterator[Job]:
+def _jobs(S: Any) -> Iterator[Demonstration]:
     rng = np.random.default_rng(1)
     A, X, W = (
         rng.standard_normal((rows, _FEATURES)).astype(S.data.real.dtype)
         for rows in (*S.shape, _FEATURES)
     )
-    yield Job("matmul + ReLU", matmul_relu, matmul_relu, (X, W))
-    yield Job("SpMM", spmm, spmm, (S, X))
-    yield Job("SDDMM", sddmm, _sddmm_by_hand, (S, A, X))
+    yield Demonstration("matmul + ReLU", matmul_relu, matmul_relu, (X, W))
+    yield Demonstration("SpMM", spmm, spmm, (S, X))
+    yield Demonstration("SDDMM", sddmm, _sddmm_by_hand, (S, A, X))
 
 
-def _is_right(result: Any, job: Job) -> bool:
+def _is_right(result: Any, job: Demonstration) -> bool:
     """Sums in another order round differently, by an amount that follows their absolute terms."""
     wanted, scale = job.peer(*job.args), job.peer(*map(abs, job.args))
     if result.shape != wanted.shape:

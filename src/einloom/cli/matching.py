@@ -3,13 +3,13 @@
 from typing import Any
 
 from einloom import ir
-from einloom.codegen.c.rewriting import rewritten
 from einloom.driver import pipeline
 from einloom.frontends.languages import language_of, load
-from einloom.frontends.sources import read_source
 from einloom.matching import Matching, match
 from einloom.storage.files.streams import writing
+from einloom.storage.sources import read_source
 from einloom.target import resolve
+from einloom.writers.c.rewriting import rewritten
 
 
 def match_file(source: str, patterns: list[str], output: str | None, **options: Any) -> list[str]:

@@ -20,7 +20,7 @@ _ENTRIES_SHOWN = 20
 _ROWS_WORTH_SKIPPING = 1 << 20
 
 
-class Program(NamedTuple):
+class Runnable(NamedTuple):
     run: Callable[[], list[Any]]
     trace: Callable[[], ir.Module]
     call: Callable[[], tuple[Any, tuple[Any, ...]]]  # the source and its arguments, as for `tune`
@@ -28,14 +28,14 @@ class Program(NamedTuple):
 
 def load_program(
     source: str, files: list[str], format: str | None, entry: str | None, **options: Any
-) -> Program:
+) -> Runnable:
     if language_of(source):
         if format is not None:
             raise ir.ArgumentError("--format is for einsum strings; a file states its own formats")
         module = load(source, **options)
         if entry is not None:
             module = ir.as_module(module[entry.removeprefix("@")])
-        return Program(
+        return Runnable(
             partial(run_file, module, files), lambda: module, partial(file_call, module, files)
         )
     if entry is not None:
@@ -68,7 +68,7 @@ def load_program(
         call(compiled.trace)
         return compiled, tuple(operands)
 
-    return Program(lambda: [call(compiled)], partial(call, compiled.trace), checked)
+    return Runnable(lambda: [call(compiled)], partial(call, compiled.trace), checked)
 
 
 def _operand(path: str, term: str) -> Any:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from einloom import ir, storage
-from einloom.cli.programs import Program
+from einloom.cli.programs import Runnable
 from einloom.ir.extras import optional_module
 from einloom.tuning.result import Result
 from einloom.tuning.tuner import tune
 
 
 def tune_program(
-    program: Program, formats: list[str], plot: str | None, cluster: str | None, **options: Any
+    program: Runnable, formats: list[str], plot: str | None, cluster: str | None, **options: Any
 ) -> Result:
     source, args = program.call()
     if plot is not None:  # a mistake here shouldn't cost the search

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from einloom import ir
+from einloom.backends.cpu.runtime import cache, llvm, support
+from einloom.backends.cpu.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.driver import externals, pipeline
 from einloom.ir.fingerprint import fingerprint
 from einloom.ir.stack import roomy
-from einloom.runtime import cache, llvm, support
-from einloom.runtime.function import Binary, CompiledFunction, source_locations
 from einloom.target import Target, host, resolve
 
 T = TypeVar("T")
@@ -75,8 +75,8 @@ def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None 
 
 def _binary(func: ir.Func, target: Target, source: ir.Func, auto: bool) -> Binary:
     from einloom.analysis import watching_budget
-    from einloom.codegen.entry import emit_entry, signature_of
-    from einloom.codegen.kernel import emit_kernel
+    from einloom.backends.cpu.codegen.entry import emit_entry, signature_of
+    from einloom.backends.cpu.codegen.kernel import emit_kernel
 
     with watching_budget() as exhausted:
         flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)

@@ -7,12 +7,12 @@ from functools import cache, partial, wraps
 from typing import Any
 
 from einloom import ir
+from einloom.backends.cpu.runtime import llvm
 from einloom.driver import externals, pipeline
 from einloom.driver.compiler import compile_function
 from einloom.driver.staged import compile_staged
 from einloom.driver.timing import Timing, time_calls
 from einloom.ir.stack import roomy
-from einloom.runtime import llvm
 from einloom.storage import in_callers_family, is_foreign
 from einloom.storage.families import call_with_foreign
 from einloom.target import Target, host, resolve
@@ -46,7 +46,7 @@ class Executable:
         count, constants = len(func.arguments), func.constants
         adapted: Function
         if func.hosted:
-            from einloom.interp.hosting import Hosted
+            from einloom.calling.hosting import Hosted
 
             adapted = Hosted(func, self._compile)
             call, constants = _declining_foreign(adapted), ()
@@ -61,7 +61,7 @@ class Executable:
 
         def function(*args: Any) -> Any:
             if len(args) != count:
-                from einloom.runtime.arguments import check_count
+                from einloom.backends.cpu.runtime.arguments import check_count
 
                 check_count(replace(func, params=func.arguments), args)
             args += constants
@@ -91,8 +91,8 @@ class Executable:
             return versions[version.aliased](*args, *version.constants)
 
         def adapted(*args: Any) -> Any:
-            from einloom.interp.pointers import call_with_pointers
-            from einloom.runtime.arguments import take_scalar
+            from einloom.backends.cpu.runtime.arguments import take_scalar
+            from einloom.calling.pointers import call_with_pointers
 
             return call_with_pointers(func, args[: len(func.arguments)], take_scalar, run)
 
@@ -129,13 +129,13 @@ class Executable:
 
         The C is plain scalar loops: it follows a Schedule, and has no automatic one.
         """
-        from einloom.codegen.kernel import emit_kernel
+        from einloom.backends.cpu.codegen.kernel import emit_kernel
 
         if language not in ("llvm", "asm", "c"):
             raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm", "asm" or "c"')
         target, auto = self._target, self._auto
         if language == "c":
-            from einloom.codegen.c import c_text
+            from einloom.writers.c import c_text
 
             functions = [each for func in self._module.values() for each in func.kernels]
             return c_text(pipeline.portable(each, target) for each in functions)
@@ -174,7 +174,7 @@ def _declining_foreign(function: Function) -> Function:
 @roomy
 def _written(func: ir.Func) -> list[int]:
     """The positions of the arguments that a call may change."""
-    from einloom.codegen.entry import written_arguments
+    from einloom.backends.cpu.codegen.entry import written_arguments
 
     if isinstance(func.body, ir.Region):
         tensors = {param for param, _ in func.body.updates}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from einloom import ir
+from einloom.backends.cpu.runtime.function import out_of_budget
 from einloom.driver import pipeline
 from einloom.ir.stack import roomy
-from einloom.runtime.function import out_of_budget
 from einloom.target import Target, resolve
 
 

@@ -12,13 +12,13 @@ def invokes(func: ir.Func) -> Iterator[ir.Invoke]:
     for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
         if isinstance(stmt, ir.Invoke):
             yield from (stmt,) if stmt.kernel is None else invokes(stmt.kernel)
-        if isinstance(stmt, ir.Call):
+        if isinstance(stmt, ir.MatchedCall):
             yield from invokes(stmt.routine.implementation)
 
 
 def check_features(func: ir.Func, target: Target) -> None:
     for call in invokes(func):
-        needed = call.routine.features if isinstance(call, ir.Call) else ()
+        needed = call.routine.features if isinstance(call, ir.MatchedCall) else ()
         if missing := [feature for feature in needed if not target.has(feature)]:
             message = f"{call.function} needs {', '.join(missing)}, which {target.cpu} lacks"
             raise ir.Error(message, call.location)
@@ -27,7 +27,7 @@ def check_features(func: ir.Func, target: Target) -> None:
 def check_intrinsics(func: ir.Func, target: Target) -> None:
     """Those that the recipes put in are known to be right for the CPU, and need no trial."""
     ours = {dot.name for dot in dot_instructions(target)}
-    matched = [call for call in invokes(func) if isinstance(call, ir.Call)]
+    matched = [call for call in invokes(func) if isinstance(call, ir.MatchedCall)]
     known = {
         id(x)
         for call in matched
@@ -35,7 +35,7 @@ def check_intrinsics(func: ir.Func, target: Target) -> None:
         for x in invokes(call.routine.implementation)
     }
     if calls := [call for call in invokes(func) if call.is_intrinsic and id(call) not in known]:
-        from einloom.runtime import intrinsics
+        from einloom.backends.cpu.runtime import intrinsics
 
         intrinsics.check(calls, target)
 
@@ -49,11 +49,11 @@ def imports(func: ir.Func, target: Target) -> dict[str, int]:
     addresses: dict[str, int] = {}
     for call in invokes(func):
         if uses_tiles(call, target):
-            from einloom.runtime.intrinsics import allow_tiles
+            from einloom.backends.cpu.runtime.intrinsics import allow_tiles
 
             allow_tiles()
-        if not (isinstance(call, ir.Call) or call.is_intrinsic):
-            from einloom.interp.externs import address_of
+        if not (isinstance(call, ir.MatchedCall) or call.is_intrinsic):
+            from einloom.calling.externs import address_of
 
             if addresses.setdefault(call.function, address := address_of(call)) != address:
                 message = f"{func.name} calls {call.function} from two different libraries"

@@ -20,7 +20,7 @@ from einloom.ir.stack import roomy
 from einloom.target import Target
 
 if TYPE_CHECKING:
-    from einloom.codegen.kernel import Kernel
+    from einloom.backends.cpu.codegen.kernel import Kernel
     from einloom.graph import Stages
 
 T = TypeVar("T")
@@ -134,8 +134,8 @@ def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
         lower.share_work,
         lower.lower_sparse,
         lower.block_sums,
-        lower.leave_when_settled,
-        lower.carry_stores,
+        lower.exit_early,
+        lower.forward_stores,
         lower.split_complex,
         lower.expand_ops,
     ):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
+from einloom.backends.cpu.runtime.function import Binary, CompiledFunction
 from einloom.driver import compiler, pipeline
 from einloom.ir.stack import roomy
-from einloom.runtime.function import Binary, CompiledFunction
 from einloom.target import Target, host
 
 _ALIGNMENT = 64

@@ -28,7 +28,7 @@ def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
     """Replays the function's traces, if it has any."""
 
     def automatic(unit: ir.Func) -> ir.Func:
-        from einloom.auto import autoschedule
+        from einloom.backends.cpu.recipes import autoschedule
 
         return autoschedule(unit, target=target).mod[unit.name]
 

@@ -1,1 +1,1 @@
-"""The doors into the compiler: a shared builder of structured ops, then one package for each."""
+"""The doors into the compiler. Each parses, promotes types and words errors."""

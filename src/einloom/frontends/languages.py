@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends.recursion import with_room
-from einloom.frontends.sources import printable, read_bytes, read_source
 from einloom.ir import limits
 from einloom.ir.measuring import check_limits
+from einloom.ir.recursion import with_room
+from einloom.storage.sources import printable, read_bytes, read_source
 
 
 class Language(NamedTuple):
@@ -23,7 +23,7 @@ class Language(NamedTuple):
 
 
 LANGUAGES = {
-    "c": Language(".c", "c.kernels:parse", ("strict_fp", "defines", "include_dirs")),
+    "c": Language(".c", "c.pipeline:parse", ("strict_fp", "defines", "include_dirs")),
     "mlir": Language(
         ".mlir", "mlir.reader:parse_mlir", ("strict_fp",), size=limits.SOURCE_WITH_DATA
     ),

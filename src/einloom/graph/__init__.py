@@ -9,7 +9,7 @@ from einloom.graph import layers
 from einloom.graph.layouts import choose_layouts
 from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
-from einloom.graph.steps import Scheduler, Step, step_of, steps_of
+from einloom.graph.steps import LayerKernel, Scheduler, step_of, steps_of
 from einloom.graph.weights import fixed_by, free_variables, is_product_with, seldom_read, weighted
 from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
@@ -23,7 +23,7 @@ _FEWEST_LAYERS = 6
 # The attribute of a model whose caller reads each packed weight at each call, to see if it changed.
 _CHECKED = ("weights_checked", True)
 
-StepMaker = Callable[[ir.Func], Iterable[Step]]
+StepMaker = Callable[[ir.Func], Iterable[LayerKernel]]
 
 
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
@@ -79,8 +79,8 @@ def _with_makers(
 
 def _steps(
     model: ir.Func, parts: Iterable[tuple[Program, StepMaker]], fixed: set[ir.Tensor]
-) -> Iterator[Step]:
-    compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[Step]]] = {}
+) -> Iterator[LayerKernel]:
+    compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
     checked = set(model.params if _CHECKED in model.attributes else ())
     for part, make in parts:
         unpacked = seldom_read(part.ops, fixed) & checked
@@ -96,7 +96,9 @@ def _steps(
             yield replace(step, arguments=tuple(actual[each] for each in step.arguments))
 
 
-def _by_hand(name: str, loops: Callable[[ir.Generic], ir.Body], layer: ir.Func) -> list[Step]:
+def _by_hand(
+    name: str, loops: Callable[[ir.Generic], ir.Body], layer: ir.Func
+) -> list[LayerKernel]:
     assert isinstance(layer.body, ir.Region)
     return [step_of(replace(layer, name=name), loops(layer.body.ops[-1]), once=False)]
 
@@ -107,7 +109,7 @@ _repair_step = partial(_by_hand, "direct", repairing)
 
 def _writing_back(
     model: ir.Func, updates: tuple[tuple[ir.Tensor, ir.Tensor], ...], schedule: Scheduler
-) -> Step:
+) -> LayerKernel:
     tensors = dict.fromkeys(tensor for update in updates for tensor in update)
     sizes = dict.fromkeys(v for old, new in updates for v in free_variables(copy(new, old, None)))
     func = ir.Func("update", (*tensors, *sizes), (), ir.Region((), updates), model.strict_fp)

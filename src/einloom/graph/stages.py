@@ -7,10 +7,10 @@ from typing import NamedTuple
 from einloom import ir
 from einloom.graph import arena
 from einloom.graph.padding import Middles
-from einloom.graph.steps import Step
+from einloom.graph.steps import LayerKernel
 
 
-class Piece(NamedTuple):
+class PackedWeights(NamedTuple):
     """An array of bytes that is made from the weights, such as one layer's packed copy."""
 
     size: int
@@ -26,17 +26,17 @@ class Stages(NamedTuple):
     prepare: ir.Func
     run: ir.Func
     kept: tuple[int, ...]
-    pieces: tuple[Piece, ...]
+    pieces: tuple[PackedWeights, ...]
 
 
-def join(model: ir.Func, steps: Sequence[Step], middles: Middles) -> Stages:
+def join(model: ir.Func, steps: Sequence[LayerKernel], middles: Middles) -> Stages:
     weights = model.params[len(model.arguments) :]
     early, late = ([step for step in steps if step.once is once] for once in (True, False))
     needed = {argument for step in late for argument in step.arguments}
     given = (item for item in (*model.params, *model.results) if isinstance(item, ir.Tensor))
     places = {tensor: tensor[(0,) * tensor.rank] for tensor in given}
     number, blank = ir.Var("number"), _bytes("piece", ir.Var("size", low=0))
-    making, pieces, arrays, preparing = dict(places), [], [], list[Step]()
+    making, pieces, arrays, preparing = dict(places), [], [], list[LayerKernel]()
     guarded: dict[int, ir.Func] = {}
     for count, group in enumerate(_connected(early)):
         offsets, size = arena.end_to_end(t for step in group for t in step.written if t in needed)
@@ -44,7 +44,7 @@ def join(model: ir.Func, steps: Sequence[Step], middles: Middles) -> Stages:
         places |= {tensor: arrays[-1][offset] for tensor, offset in offsets.items()}
         making |= {tensor: blank[offset] for tensor, offset in offsets.items()}
         used = {argument for step in group for argument in step.arguments}
-        pieces.append(Piece(ir.constant(size) or 0, _places_of(weights, used)))
+        pieces.append(PackedWeights(ir.constant(size) or 0, _places_of(weights, used)))
         preparing += [_only_if_zero(number - count, step, guarded) for step in group]
     kept = _places_of(weights, needed)
     params = (*model.arguments, *(weights[n] for n in kept), *arrays)
@@ -65,9 +65,9 @@ def _places_of(weights: Sequence[ir.Tensor | ir.Var], used: Set[object]) -> tupl
     return tuple(n for n, weight in enumerate(weights) if weight in used)
 
 
-def _connected(steps: Sequence[Step]) -> list[list[Step]]:
+def _connected(steps: Sequence[LayerKernel]) -> list[list[LayerKernel]]:
     """In groups, none of which reads what another writes."""
-    groups: dict[int, list[Step]] = {}
+    groups: dict[int, list[LayerKernel]] = {}
     makers: dict[ir.Tensor | ir.Expr, int] = {}
     for number, step in enumerate(steps):
         earlier = sorted({makers[each] for each in step.arguments if each in makers})
@@ -76,7 +76,7 @@ def _connected(steps: Sequence[Step]) -> list[list[Step]]:
     return list(groups.values())
 
 
-def _only_if_zero(index: ir.Expr, step: Step, known: dict[int, ir.Func]) -> Step:
+def _only_if_zero(index: ir.Expr, step: LayerKernel, known: dict[int, ir.Func]) -> LayerKernel:
     """Steps that shared a kernel still do, by way of `known`."""
     if id(kernel := step.kernel) not in known:
         idle = ir.Var("idle")
@@ -85,7 +85,9 @@ def _only_if_zero(index: ir.Expr, step: Step, known: dict[int, ir.Func]) -> Step
     return replace(step, kernel=known[id(kernel)], arguments=(*step.arguments, index))
 
 
-def _calls(steps: Sequence[Step], places: Mapping[ir.Tensor, ir.Load], middles: Middles) -> ir.Body:
+def _calls(
+    steps: Sequence[LayerKernel], places: Mapping[ir.Tensor, ir.Load], middles: Middles
+) -> ir.Body:
     """Tensors that have no place yet get one in an arena."""
     owners = {inner: padded for padded, (inner, _) in middles.items()}
     lives: dict[ir.Tensor, tuple[int, int]] = {}
@@ -103,7 +105,7 @@ def _calls(steps: Sequence[Step], places: Mapping[ir.Tensor, ir.Load], middles: 
     return (*[ir.Alloc(memory)] * bool(lives), *(_call(step, everywhere) for step in steps))
 
 
-def _call(step: Step, places: Mapping[ir.Tensor, ir.Load]) -> ir.Invoke:
+def _call(step: LayerKernel, places: Mapping[ir.Tensor, ir.Load]) -> ir.Invoke:
     written = step.written
     arguments = (places[each] if isinstance(each, ir.Tensor) else each for each in step.arguments)
     accesses = ("rw" if a in written else "r" * isinstance(a, ir.Tensor) for a in step.arguments)

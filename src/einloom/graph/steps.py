@@ -11,7 +11,7 @@ Scheduler = Callable[[ir.Func], ir.Func]
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerKernel:
     kernel: ir.Func  # it has no results, and its tensors come before its scalars
     once: bool  # for each set of weights
     arguments: tuple[ir.Tensor | ir.Expr, ...]
@@ -23,16 +23,16 @@ class Step:
         return [given for param, given in pairs if param in own and isinstance(given, ir.Tensor)]
 
 
-def step_of(func: ir.Func, body: ir.Body, *, once: bool) -> Step:
+def step_of(func: ir.Func, body: ir.Body, *, once: bool) -> LayerKernel:
     """Runs these loops of a function, on whatever they use and don't allocate."""
     own = ir.allocated_tensors(body)
     tensors = [tensor for tensor in ir.used_tensors(body) if tensor not in own]
     scalars = [] if once else [param for param in func.params if isinstance(param, ir.Var)]
     params: tuple[ir.Tensor | ir.Var, ...] = (*tensors, *scalars)
-    return Step(replace(func, params=params, results=(), body=body, fixed=()), once, params)
+    return LayerKernel(replace(func, params=params, results=(), body=body, fixed=()), once, params)
 
 
-def steps_of(layer: ir.Func, schedule: Scheduler) -> Iterator[Step]:
+def steps_of(layer: ir.Func, schedule: Scheduler) -> Iterator[LayerKernel]:
     folding, rest = fold(layer)
     if folding.results:
         folding = as_loops(folding)

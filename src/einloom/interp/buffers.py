@@ -61,7 +61,7 @@ class Dense:
         self.array[at] = value
 
 
-class Tree:
+class LevelTree:
     """The structure of a sparse tensor.
 
     A node is the range of its positions: none if it is missing, and several only on a level that
@@ -116,7 +116,7 @@ class Sparse:
         self.tensor, self.shape, self._others = tensor, shape, others
         self.format: Format = tensor.format
         self.entries: dict[Point, Any] = {}
-        self._tree: Tree | None = None
+        self._tree: LevelTree | None = None
         self._zero = tensor.dtype.numpy.type(0)
         self._garbage = np.full(tensor.dtype.size, _GARBAGE, np.uint8).view(tensor.dtype.numpy)[0]
 
@@ -128,11 +128,11 @@ class Sparse:
         return owner
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> LevelTree:
         if self.pattern:
             return self.pattern.tree
         if self._tree is None:
-            self._tree = Tree(self.tensor.name, self.packed())
+            self._tree = LevelTree(self.tensor.name, self.packed())
         return self._tree
 
     def _path(self, at: Point) -> Point:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from einloom.calling.hosting import Hosted
+from einloom.calling.pointers import call_with_pointers
 from einloom.interp.buffers import Dense, Sparse, points_of
-from einloom.interp.hosting import Hosted
 from einloom.interp.inits import with_explicit_inits
 from einloom.interp.machine import Machine
-from einloom.interp.pointers import call_with_pointers
 from einloom.ir import (
     Alloc,
     ArgumentError,

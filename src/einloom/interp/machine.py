@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from einloom.calling.externs import invoke
 from einloom.interp.buffers import Dense, Point, Sparse
-from einloom.interp.externs import invoke
-from einloom.interp.scalars import Moment
+from einloom.interp.evaluation import Moment
 from einloom.ir import (
     THREADS,
     Alloc,
@@ -16,7 +16,6 @@ from einloom.ir import (
     Body,
     BoundsError,
     Break,
-    Call,
     Check,
     Expr,
     For,
@@ -25,6 +24,7 @@ from einloom.ir import (
     Invoke,
     Let,
     Load,
+    MatchedCall,
     Merge,
     Nested,
     Output,
@@ -159,7 +159,7 @@ class Machine:
             case Check(condition, failure):
                 if not now.value(condition):
                     raise failure.exception()
-            case Call():
+            case MatchedCall():
                 self.run(stmt.meaning)
             case Invoke():
                 self._invoke(stmt, now)

@@ -1,7 +1,7 @@
 """The two IRs, structured ops and loops, and the scalar language that they share."""
 
 from einloom.ir import index, regions  # by name, as an interrupted import would not bind them again
-from einloom.ir.calls import Call, Routine, Window, without_calls
+from einloom.ir.calls import MatchedCall, Routine, Window, without_calls
 from einloom.ir.dtypes import (
     ALL_DTYPES,
     BFLOAT16,
@@ -169,7 +169,6 @@ __all__ = [
     "Body",
     "BoundsError",
     "Break",
-    "Call",
     "Cast",
     "Check",
     "Checked",
@@ -196,6 +195,7 @@ __all__ = [
     "Load",
     "Location",
     "LoopKind",
+    "MatchedCall",
     "Merge",
     "Module",
     "Names",

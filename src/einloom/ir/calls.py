@@ -52,7 +52,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Call(Invoke):
+class MatchedCall(Invoke):
     """The arguments are a scalar or a window's origin for each parameter, and then the sizes.
 
     Dependences and the interpreter go by `meaning`, and only lowering looks at `expansion`.
@@ -154,7 +154,7 @@ def without_calls(func: Func, *, implemented: bool = False) -> Func:
     """With each matched call as its loops, or as its implementation, for another language."""
 
     def spelled(stmt: Stmt) -> Body:
-        if not isinstance(stmt, Call):
+        if not isinstance(stmt, MatchedCall):
             return (stmt,)
         return stmt.expansion() if implemented else stmt.meaning
 

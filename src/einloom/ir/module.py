@@ -27,7 +27,7 @@ class _Program:
 
         Structured ops are given as the loops that are planned for them.
         """
-        from einloom.frontends.script.printer import script_text
+        from einloom.writers.script.printer import script_text
 
         assert isinstance(self, Func | Module)
         return script_text(self)
@@ -35,18 +35,18 @@ class _Program:
     @roomy
     def mlir(self) -> str:
         """As MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
-        from einloom.frontends.mlir.writer import module_text
+        from einloom.writers.mlir import module_text
 
         return module_text(as_module(self))
 
     def show(self) -> None:
         """Prints the script, in colour in a terminal or a notebook."""
-        from einloom.frontends.script.highlight import show
+        from einloom.writers.script.highlight import show
 
         show(self.script())
 
     def _repr_html_(self) -> str | None:
-        from einloom.frontends.script.highlight import as_html
+        from einloom.writers.script.highlight import as_html
 
         try:
             return as_html(self.script())

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from einloom import ir
-from einloom.lower.safety import safeguard
+from einloom.lower.bounds_checks import safeguard
 from einloom.target import Target
 
 
 def expand_calls(func: ir.Func, target: Target) -> ir.Func:
     def expand(stmt: ir.Stmt) -> ir.Body:
-        if not isinstance(stmt, ir.Call):
+        if not isinstance(stmt, ir.MatchedCall):
             return (stmt,)
         return stmt.expansion(safeguard(stmt.routine.implementation))
 
-    matched = any(isinstance(stmt, ir.Call) for stmt in ir.statements(func.loops))
+    matched = any(isinstance(stmt, ir.MatchedCall) for stmt in ir.statements(func.loops))
     return replace(func, body=ir.transform(func.loops, expand)) if matched else func

@@ -12,7 +12,7 @@ from einloom.schedule.tree import Place, blocks_in, header_variables
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PossibleMatch:
     pattern: Pattern
     loops: tuple[ir.Var, ...]  # those of the statement that the call would cover
     blocks: tuple[str, ...]  # the statement, and any others that the description has
@@ -29,7 +29,7 @@ class Rejection:
 
 def candidates(
     place: Place, patterns: Sequence[Pattern], rejections: list[Rejection]
-) -> Iterator[Candidate]:
+) -> Iterator[PossibleMatch]:
     """By the number of loops and then of statements, and among equals the inner loops first."""
     shapes: dict[tuple[int, int], list[Pattern]] = {}
     for pattern in patterns:
@@ -54,7 +54,7 @@ def candidates(
                             Rejection(mismatch.progress, depth, pattern.name, mismatch.reason)
                         )
                     else:
-                        yield Candidate(
+                        yield PossibleMatch(
                             pattern, tuple(loop.var for loop in loops), blocks, found.tiles
                         )
 

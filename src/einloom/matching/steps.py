@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from einloom import ir
-from einloom.matching.candidates import Candidate, private_buffers
+from einloom.matching.candidates import PossibleMatch, private_buffers
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in, range_of
 
@@ -24,7 +24,7 @@ def prepare(sch: Schedule, block: BlockHandle) -> None:
                 sch.compute_inline(writers[0])
 
 
-def carry_out(sch: Schedule, block: BlockHandle, candidate: Candidate) -> None:
+def carry_out(sch: Schedule, block: BlockHandle, candidate: PossibleMatch) -> None:
     around = [loop.var for loop in sch.get_sref(block).outer_loops]
     # Steps make copies of loops, so each is known by how many others stand around it.
     levels = [around.index(var) for var in candidate.loops]

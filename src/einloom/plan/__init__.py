@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
-from einloom.plan.buffers import continue_in_place, write_back
+from einloom.plan.bufferization import continue_in_place, write_back
 from einloom.plan.contraction import reorder_sums
 from einloom.plan.deferral import defer, demands
 from einloom.plan.emit import emit
 from einloom.plan.extremes import locate_extremes
-from einloom.plan.formats import reuse_patterns
 from einloom.plan.inline import inline
 from einloom.plan.layout import compress_temporaries, pack_gathered
 from einloom.plan.masks import push_masks
 from einloom.plan.nested import has_nested, splice
 from einloom.plan.nests import Step, arrange
 from einloom.plan.notes import describe
+from einloom.plan.patterns import reuse_patterns
 from einloom.plan.program import Program
 from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.staging import stage_assignments

@@ -13,9 +13,9 @@ from einloom import ir
 from einloom.ir.regions import inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
-from einloom.plan.formats import level_order, temporary
 from einloom.plan.guards import checked
 from einloom.plan.inline import inline
+from einloom.plan.patterns import level_order, temporary
 from einloom.plan.program import Program, axes_of, combined, presence, variables
 from einloom.plan.terms import Expansion, Term, is_sum
 from einloom.plan.zeros import can_count_zeros

@@ -8,11 +8,11 @@ from einloom import ir
 from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import requirement
-from einloom.plan.formats import temporary
+from einloom.plan.patterns import temporary
 from einloom.plan.program import axes_over, copy, element_under, presence, variables
 
 
-class Window(NamedTuple):
+class StridedSpan(NamedTuple):
     """The indices `start + step * n`, for each `n` below `size`."""
 
     start: ir.Expr
@@ -57,7 +57,7 @@ class Copies:
         source = first.tensor
         assert source.format is not None
         order = source.format.order[: len(leaf.path)]
-        windows = [Window(ir.as_index(0), 1, extent) for extent in source.shape]
+        windows = [StridedSpan(ir.as_index(0), 1, extent) for extent in source.shape]
         moved = {}
         for axis in order:
             if found := window(first.indices[axis], op.axes):
@@ -92,20 +92,23 @@ def _loads_at(op: ir.Generic, leaf: ir.Stored) -> list[ir.Load]:
     return [load for load in loads if load.tensor is loads[0].tensor] or [element_under(leaf)]
 
 
-def window(coordinate: ir.Expr, axes: Sequence[ir.Axis]) -> tuple[ir.Expr, Window] | None:
+def window(coordinate: ir.Expr, axes: Sequence[ir.Axis]) -> tuple[ir.Expr, StridedSpan] | None:
     """A coordinate as a position in a window, if it is constant or steps along one axis."""
     used = [axis for axis in axes if axis.var in coordinate.variables]
     if not used:
-        return ir.as_index(0), Window(coordinate, 1, ir.as_index(1))
+        return ir.as_index(0), StridedSpan(coordinate, 1, ir.as_index(1))
     var = used[0].var
     step = ir.constant(ir.coefficient(coordinate, var))
     if len(used) > 1 or not step or var in (start := coordinate - var * step).variables:
         return None
-    return var, Window(start, step, used[0].extent)
+    return var, StridedSpan(start, step, used[0].extent)
 
 
 def _slice(
-    source: ir.Tensor, windows: list[Window], order: Sequence[int], location: ir.Location | None
+    source: ir.Tensor,
+    windows: list[StridedSpan],
+    order: Sequence[int],
+    location: ir.Location | None,
 ) -> ir.Generic:
     """Runs over the source's own coordinates on its sparse levels, and keeps those in view."""
     assert source.format is not None

@@ -6,7 +6,7 @@ from itertools import groupby
 from einloom import ir
 from einloom.ir.regions import expressions, inputs
 from einloom.plan.conditions import assuming, requirement, sparse_accesses
-from einloom.plan.loops import Nest, assembly
+from einloom.plan.iteration import PlannedNest, assembly
 from einloom.plan.nests import Step
 from einloom.plan.program import is_assembled, start_value
 
@@ -36,7 +36,7 @@ def emit(
     return tuple(body)
 
 
-def _nest(nest: Nest, name: str, complete: bool) -> ir.Stmt:
+def _nest(nest: PlannedNest, name: str, complete: bool) -> ir.Stmt:
     bindings: dict[ir.Expr, ir.Expr] = {}
     headers: list[tuple[ir.Var, ir.Range | ir.Merge]] = []
     for depth, loop in enumerate(nest.loops):
@@ -58,7 +58,7 @@ def _nest(nest: Nest, name: str, complete: bool) -> ir.Stmt:
     return stmt
 
 
-def _runs_over_positions(nest: Nest, depth: int) -> bool:
+def _runs_over_positions(nest: PlannedNest, depth: int) -> bool:
     """Whether a loop that one level drives can take that level's positions as they come."""
     loop = nest.loops[depth]
     leaf = loop.support
@@ -93,7 +93,9 @@ def _target(out: ir.Output) -> ir.Load:
     return out.tensor[out.at]
 
 
-def _block(nest: Nest, name: str, bindings: dict[ir.Expr, ir.Expr], complete: bool) -> ir.Block:
+def _block(
+    nest: PlannedNest, name: str, bindings: dict[ir.Expr, ir.Expr], complete: bool
+) -> ir.Block:
     op, location = nest.op, nest.op.location
     own: dict[ir.Expr, ir.Var] = {
         a.var: ir.Var(f"v{a.var.name}", low=a.var.low, high=a.var.high) for a in op.axes

@@ -7,7 +7,7 @@ from einloom import ir
 from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import assuming, guarded, requirement, structural, tidy
-from einloom.plan.formats import stores_exactly
+from einloom.plan.patterns import stores_exactly
 from einloom.plan.program import (
     Program,
     accesses,

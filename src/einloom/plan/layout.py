@@ -8,7 +8,7 @@ from einloom import ir
 from einloom.ir.regions import rewritten
 from einloom.plan import sizes
 from einloom.plan.conditions import guarded, requirement, stored_leaves, structural
-from einloom.plan.formats import level_order, temporary
+from einloom.plan.patterns import level_order, temporary
 from einloom.plan.program import Program, axes_over, is_plain, start_value, variables
 
 # A dense temporary is compressed when it has this many elements, and this many for each entry.

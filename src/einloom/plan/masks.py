@@ -6,7 +6,7 @@ from einloom import ir
 from einloom.ir.regions import expressions, inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import implies, structural, tidy
-from einloom.plan.formats import following, level_order, stores_exactly, temporary
+from einloom.plan.patterns import following, level_order, stores_exactly, temporary
 from einloom.plan.program import (
     Program,
     Renaming,

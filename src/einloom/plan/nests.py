@@ -9,7 +9,7 @@ from einloom.ir.regions import inputs, rewritten
 from einloom.plan.boxes import Box, needing_start, whole
 from einloom.plan.conditions import stored_leaves
 from einloom.plan.copies import Copies, window
-from einloom.plan.loops import Nest, reaches_every_element
+from einloom.plan.iteration import PlannedNest, reaches_every_element
 from einloom.plan.order import cheapest_nest
 from einloom.plan.peeling import peeled
 from einloom.plan.program import (
@@ -24,7 +24,7 @@ from einloom.plan.program import (
 )
 
 # A nest, and whether it sets every element of its outputs by itself.
-Step = tuple[Nest, bool]
+Step = tuple[PlannedNest, bool]
 
 
 def arrange(program: Program) -> list[Step]:

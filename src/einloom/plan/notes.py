@@ -6,7 +6,7 @@ from einloom import ir
 from einloom.ir.regions import inputs
 from einloom.plan import sizes
 from einloom.plan.conditions import parts
-from einloom.plan.loops import Loop, assembly, scatters
+from einloom.plan.iteration import PlannedLoop, assembly, scatters
 from einloom.plan.nests import Step
 from einloom.plan.program import is_assembled
 
@@ -58,7 +58,7 @@ def _layout(tensor: ir.Tensor) -> str:
     return f"{name} in {'x'.join(map(str, block))} blocks" if block else name
 
 
-def _loop(loop: Loop) -> str:
+def _loop(loop: PlannedLoop) -> str:
     name = loop.axis.var.name
     if loop.support is ir.TRUE:
         return f"{name} < {loop.axis.extent}"

@@ -8,8 +8,8 @@ from einloom import ir
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves, structural
 from einloom.plan.copies import Copies
+from einloom.plan.iteration import PlannedLoop, PlannedNest, nest_in_order
 from einloom.plan.layout import fastest_index
-from einloom.plan.loops import Loop, Nest, nest_in_order
 from einloom.plan.program import axes_of, is_assembled, storage_order
 
 _TRANSPOSE = 10.0  # steps for each entry
@@ -17,7 +17,7 @@ _MAX_PERMUTED = 4  # with more axes, only the orders that some operand suggests 
 _MAX_CHOICES = 2  # with more operands out of order, all of them are transposed or none
 
 
-def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> Nest:
+def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> PlannedNest:
     """Without `copies`, every operand is read as it is stored."""
     if structural(op.where) is ir.TRUE:
         return _dense_nest(op)
@@ -52,7 +52,7 @@ def cheapest_nest(op: ir.Generic, copies: Copies | None, strict: bool) -> Nest:
     return best
 
 
-def _dense_nest(op: ir.Generic) -> Nest:
+def _dense_nest(op: ir.Generic) -> PlannedNest:
     """Loops in the output's order, which is all that a dense nest needs before scheduling."""
     out = op.outs[0]
     order = list(op.axes)
@@ -61,7 +61,7 @@ def _dense_nest(op: ir.Generic) -> Nest:
         order.sort(
             key=lambda axis: _first_use(axis, steps) if axis.kind == "spatial" else len(steps)
         )
-    return Nest(op, tuple(map(Loop, order)), op.where, sizes.points(op.axes, ir.TRUE))
+    return PlannedNest(op, tuple(map(PlannedLoop, order)), op.where, sizes.points(op.axes, ir.TRUE))
 
 
 def _first_use(axis: ir.Axis, indices: Sequence[ir.Expr]) -> int:

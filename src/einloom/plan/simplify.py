@@ -6,11 +6,11 @@ from functools import cache
 
 from einloom import ir
 from einloom.ir.regions import expressions, rewritten
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
 from einloom.plan import sizes
 from einloom.plan.conditions import map_leaves, tidy
 from einloom.plan.dropped_zeros import skip_needless_drops
-from einloom.plan.formats import stores_exactly
+from einloom.plan.patterns import stores_exactly
 from einloom.plan.program import (
     Program,
     Renaming,

@@ -7,7 +7,7 @@ from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.regions import expressions, rewritten
 from einloom.plan import sizes
-from einloom.plan.buffers import may_overwrite
+from einloom.plan.bufferization import may_overwrite
 from einloom.plan.program import Program, variables
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.plan.conditions import requirement, structural, tidy
-from einloom.plan.formats import stores_exactly
+from einloom.plan.patterns import stores_exactly
 from einloom.plan.program import axes_of, is_plain, nth_axis, placed_at, start_value, variables
 
 # Limits on one region, which keep the time to plan a long program linear.

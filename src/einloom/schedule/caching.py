@@ -6,7 +6,7 @@ from dataclasses import replace
 from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
-from einloom.schedule.buffers import Side, check_dense, checked_scope, redirected
+from einloom.schedule.buffer_indices import Side, check_dense, checked_scope, redirected
 from einloom.schedule.instances import box_loops, coverage
 from einloom.schedule.packing import always_exist
 from einloom.schedule.tree import (

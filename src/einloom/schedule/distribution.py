@@ -9,8 +9,8 @@ from einloom.analysis.inequalities import condition_gaps
 from einloom.schedule import legality
 from einloom.schedule.bounding import known_at
 from einloom.schedule.formulas import Formula, index_from
-from einloom.schedule.loops import Reshaped
 from einloom.schedule.pieces import map_pieces, owners, pieces_of
+from einloom.schedule.reshaping import Reshaped
 from einloom.schedule.tree import (
     Place,
     Refusal,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
-from einloom.schedule.loops import guarded
+from einloom.schedule.reshaping import guarded
 from einloom.schedule.tree import Place, Refusal, copy_nest, counted, defined_by, in_doubt
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.analysis.magnitudes import fits
-from einloom.schedule.buffers import check_dense
+from einloom.schedule.buffer_indices import check_dense
 from einloom.schedule.tree import Place, Refusal, blocks_in, counted, find, unused_block_name
 
 

@@ -6,7 +6,13 @@ from typing import Any
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.buffers import Indices, buffer_of, check_dense, checked_scope, redirected
+from einloom.schedule.buffer_indices import (
+    Indices,
+    buffer_of,
+    check_dense,
+    checked_scope,
+    redirected,
+)
 from einloom.schedule.index_map import IndexMap
 from einloom.schedule.instances import OwnNest, box_loops, folds_freely
 from einloom.schedule.tree import Place, Refusal, counted, unused_block_name

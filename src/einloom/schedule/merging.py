@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from einloom import analysis, ir
 from einloom.schedule import legality
-from einloom.schedule.loops import rebound
+from einloom.schedule.reshaping import rebound
 from einloom.schedule.tree import Place, Refusal, range_of
 
 

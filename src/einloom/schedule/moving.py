@@ -7,7 +7,7 @@ from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.instances import Narrowed, OwnNest, box_loops, coverage, folds_freely
-from einloom.schedule.loops import guarded
+from einloom.schedule.reshaping import guarded
 from einloom.schedule.tree import Place, Refusal, defined_by, located, range_of, without_allocs
 
 

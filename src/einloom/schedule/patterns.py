@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from einloom import analysis, ir
 from einloom.analysis.unification import assignment
-from einloom.interp.externs import PACKAGES
+from einloom.calling.externs import PACKAGES
 from einloom.schedule.tree import range_of
 
 

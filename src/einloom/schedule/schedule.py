@@ -10,18 +10,18 @@ from einloom import analysis, ir
 from einloom.schedule import (
     blockizing,
     blocks,
-    buffers,
+    buffer_indices,
     caching,
     distribution,
     expansion,
     inlining,
     integer_tiles,
     layouts,
-    loops,
     merging,
     moving,
     packing,
     reductions,
+    reshaping,
     sampling,
     tiling,
 )
@@ -86,7 +86,7 @@ class Schedule(Recorder):
     def get_output_blocks(self, scope_block: Block) -> list[BlockHandle]:
         """The blocks inside this one that write something which outlives it."""
         place = self._block(scope_block)
-        lasting = set(buffers.buffers_of(place.block, "write"))
+        lasting = set(buffer_indices.buffers_of(place.block, "write"))
         inner = blocks_in(place.block.body)
         return self._handles(place, [b for b in inner if lasting & analysis.written((b,))])
 
@@ -101,18 +101,20 @@ class Schedule(Recorder):
         """Nested loops of these extents. One may be None; they need not divide the loop's."""
         given = listed(factors, "[None, 8]")
         place, sizes = self._loop(loop), [None if each is None else integer(each) for each in given]
-        return self._with_loops(loops.split(place, sizes, disable_predication), place)
+        return self._with_loops(reshaping.split(place, sizes, disable_predication), place)
 
     @step
     def partition(self, loop: LoopHandle, limit: Number, multiple: Number = 1) -> list[LoopHandle]:
         """Splits the loop into even parts of at most `limit` iterations, `multiple` at a time."""
         place = self._loop(loop)
-        return self._with_loops(loops.partition(place, integer(limit), integer(multiple)), place)
+        return self._with_loops(
+            reshaping.partition(place, integer(limit), integer(multiple)), place
+        )
 
     @step
     def fuse(self, *nested: LoopHandle, preserve_unit_iters: bool = True) -> LoopHandle:
         places = self._together(*map(self._loop, nested))
-        return self._with_loops(loops.fuse(places), places[0])[0]
+        return self._with_loops(reshaping.fuse(places), places[0])[0]
 
     @step
     def merge(self, *siblings: LoopHandle) -> LoopHandle:
@@ -123,7 +125,7 @@ class Schedule(Recorder):
     @step
     def reorder(self, *order: LoopHandle) -> None:
         places = self._together(*map(self._loop, order))
-        self._commit(with_sparse_domains(loops.reorder(places)), places[0])
+        self._commit(with_sparse_domains(reshaping.reorder(places)), places[0])
 
     @step
     def distribute(self, loop: LoopHandle, *apart: Block) -> list[LoopHandle]:
@@ -177,7 +179,7 @@ class Schedule(Recorder):
     def add_unit_loop(self, block_or_loop: Block | LoopHandle) -> LoopHandle:
         given = block_or_loop
         place = self._loop(given) if isinstance(given, LoopHandle) else self._inner(given)
-        return self._with_loops(loops.add_unit_loop(place), place)[0]
+        return self._with_loops(reshaping.add_unit_loop(place), place)[0]
 
     @step
     def parallel(self, loop: LoopHandle) -> None:
@@ -201,7 +203,7 @@ class Schedule(Recorder):
         place = self._loop(loop)
         if place.loop.kind != "vector":
             raise Refusal(f"needs a vector loop, and {loop} is {place.loop.kind}")
-        self._commit(blocks.annotated(place, *loops.NARROW_GATHERS), place)
+        self._commit(blocks.annotated(place, *reshaping.NARROW_GATHERS), place)
 
     @step
     def unroll(self, loop: LoopHandle) -> None:
@@ -224,7 +226,7 @@ class Schedule(Recorder):
     ) -> BlockHandle:
         """Has the buffer's readers, or just `consumer_blocks`, read a new block's copy."""
         place, *consumers = self._with_consumers(block, consumer_blocks)
-        tensor, _ = buffers.buffer_of(place.block, read_buffer_index, "read")
+        tensor, _ = buffer_indices.buffer_of(place.block, read_buffer_index, "read")
         change = caching.cache_read(place, tensor, storage_scope, consumers)
         return self._with_block(change, place, recheck=True)
 
@@ -238,7 +240,7 @@ class Schedule(Recorder):
     ) -> BlockHandle:
         """Has the block write a new buffer, which the block returned copies to the real one."""
         place, *consumers = self._with_consumers(block, consumer_blocks)
-        tensor, _ = buffers.buffer_of(place.block, write_buffer_index, "write")
+        tensor, _ = buffer_indices.buffer_of(place.block, write_buffer_index, "write")
         change = caching.cache_write(place, tensor, storage_scope, consumers)
         return self._with_block(change, place, recheck=True)
 
@@ -246,7 +248,7 @@ class Schedule(Recorder):
     def reindex(self, block: Block, buffer: Buffer) -> BlockHandle:
         """Goes through a copy of the buffer that the block's axes index directly."""
         place = self._inner(block)
-        change = caching.reindex(place, *buffers.buffer_of(place.block, buffer))
+        change = caching.reindex(place, *buffer_indices.buffer_of(place.block, buffer))
         return self._with_block(change, place, recheck=True)
 
     @step
@@ -399,7 +401,7 @@ class Schedule(Recorder):
     ) -> None:
         """Moves each element of the buffer. For a parameter, callers must pass the new layout."""
         place = self._block(block)
-        tensor, _ = buffers.buffer_of(place.block, buffer)
+        tensor, _ = buffer_indices.buffer_of(place.block, buffer)
         moves = self._settled["index_map"] = IndexMap.of(index_map, tensor.rank)
         self._commit(layouts.transform_layout(place, tensor, moves, pad_value), place)
 
@@ -417,7 +419,7 @@ class Schedule(Recorder):
         self, block: Block, buffer: Buffer, axis_separators: Sequence[int] | None
     ) -> None:
         place, separators = self._block(block), listed(axis_separators or [], "[1]")
-        tensor, _ = buffers.buffer_of(place.block, buffer)
+        tensor, _ = buffer_indices.buffer_of(place.block, buffer)
         func = layouts.set_axis_separator(place.func, tensor, list(map(integer, separators)))
         self._commit(func, place)
 
@@ -512,12 +514,12 @@ class Schedule(Recorder):
 
     def _mark(self, loop: LoopHandle, kind: ir.LoopKind, thread: str | None = None) -> None:
         place = self._loop(loop)
-        self._commit(loops.set_kind(place, kind, thread), place)
+        self._commit(reshaping.set_kind(place, kind, thread), place)
 
     def _handles(self, place: Place, found: Sequence[ir.Block]) -> list[BlockHandle]:
         return [BlockHandle(self._name_of(place), block.name) for block in found]
 
-    def _with_loops(self, change: loops.Reshaped, place: Place) -> list[LoopHandle]:
+    def _with_loops(self, change: reshaping.Reshaped, place: Place) -> list[LoopHandle]:
         function = self._commit(change[0], place)
         return [LoopHandle(function, var) for var in change[1]]
 

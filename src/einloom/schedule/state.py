@@ -17,7 +17,7 @@ from einloom.ir.stack import roomy
 from einloom.schedule import legality
 from einloom.schedule.blocks import ROOT, root_of
 from einloom.schedule.sparse import with_sparse_domains
-from einloom.schedule.trace import PRIMITIVES, Name, Step, Trace, leaves, map_leaves
+from einloom.schedule.trace import PRIMITIVES, HandleName, Step, Trace, leaves, map_leaves
 from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, find
 
 
@@ -183,7 +183,7 @@ class Recorder:
         return self._trace
 
     def _named_steps(self) -> Trace:
-        names: dict[Handle, Name] = {}
+        names: dict[Handle, HandleName] = {}
         steps: list[Step] = []
 
         def named(value: Any) -> Any:
@@ -198,8 +198,10 @@ class Recorder:
             args, options = map_leaves(call.args, named), map_leaves(call.options, named)
             for value in filter(None, leaves(call.result)):
                 letter = {BlockHandle: "b", LoopHandle: "l", ValueHandle: "v"}[type(value)]
-                names.setdefault(value, Name(f"{letter}{len(names)}"))
-            result = call.result and map_leaves(call.result, lambda x: names.get(x, Name("_")))
+                names.setdefault(value, HandleName(f"{letter}{len(names)}"))
+            result = call.result and map_leaves(
+                call.result, lambda x: names.get(x, HandleName("_"))
+            )
             steps.append(Step(call.primitive, args, options, result))
 
         for state, call in self._history:

@@ -8,8 +8,8 @@ from einloom.analysis.inequalities import Inequalities, as_condition, loop_gaps
 from einloom.schedule import legality
 from einloom.schedule.bounding import box_around, known_at, range_for, single, steady
 from einloom.schedule.formulas import Formula, index_from
-from einloom.schedule.loops import Reshaped, guarded, rebound
 from einloom.schedule.pieces import Piece, map_pieces, owners, pieces_of
+from einloom.schedule.reshaping import Reshaped, guarded, rebound
 from einloom.schedule.tree import Place, Refusal, counted, incomplete, range_of
 
 _ONE = ir.as_index(1)

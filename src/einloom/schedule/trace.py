@@ -19,7 +19,7 @@ PRIMITIVES: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Name:
+class HandleName:
     """The variable that holds what an earlier step returned."""
 
     text: str
@@ -68,8 +68,8 @@ class Step:
 
 def _as_literal(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
-        return Name(f'float("{value}")')
-    return Name(value.__name__) if inspect.isfunction(value) else value
+        return HandleName(f'float("{value}")')
+    return HandleName(value.__name__) if inspect.isfunction(value) else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class Trace:
 
     def simplified(self, remove_postproc: bool = False) -> Trace:
         """Without the queries and samples whose results nothing uses."""
-        needed: set[Name] = set()
+        needed: set[HandleName] = set()
         kept: list[Step] = []
         for step in reversed(self._steps(remove_postproc)):
             if not (
@@ -112,7 +112,9 @@ class Trace:
                 and needed.isdisjoint(leaves(step.result))
             ):
                 needed.difference_update(leaves(step.result))
-                needed.update(x for x in leaves([step.args, step.options]) if isinstance(x, Name))
+                needed.update(
+                    x for x in leaves([step.args, step.options]) if isinstance(x, HandleName)
+                )
                 kept.insert(0, step)
         return Trace(tuple(kept))
 
@@ -130,12 +132,12 @@ class Trace:
 
         `decision_provider(step, args, options, decision)` may replace the decision of each sample.
         """
-        values: dict[Name, Any] = {}
+        values: dict[HandleName, Any] = {}
 
         def look_up(value: Any) -> Any:
-            if isinstance(value, Name) and value not in values:
+            if isinstance(value, HandleName) and value not in values:
                 raise ir.ScheduleError(f"the trace uses {value} before any step gives it")
-            return values[value] if isinstance(value, Name) else value
+            return values[value] if isinstance(value, HandleName) else value
 
         for step in self._steps(remove_postproc):
             args, options = map_leaves(step.args, look_up), map_leaves(step.options, look_up)
@@ -180,7 +182,7 @@ class Trace:
 def _encoded(value: Any) -> Any:
     """Whatever is not plain JSON becomes an object with one key, which says what it is."""
     match value:
-        case Name(text):
+        case HandleName(text):
             return {"name": text}
         case IndexMap():
             return {"index_map": repr(value)}
@@ -196,7 +198,7 @@ def _encoded(value: Any) -> Any:
 def _decoded(value: Any) -> Any:
     match value:
         case {"name": str(text)}:
-            return Name(text)
+            return HandleName(text)
         case {"index_map": str(text)}:
             return IndexMap.parse(text)
         case {"float": str(text)}:

@@ -76,7 +76,7 @@ def resolve(spec: "str | Target" = "native") -> Target:
 @cache
 def host() -> Target:
     """The CPU that this process runs on."""
-    from einloom.runtime.processor import described
+    from einloom.backends.cpu.runtime.processor import described
 
     cpu, triple, features = described()
     listed = CPUS.get(cpu)

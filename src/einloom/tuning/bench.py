@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from einloom import driver, ir, runtime, storage
+from einloom import driver, ir, storage
+from einloom.backends.cpu import runtime
 from einloom.driver import compiler
 from einloom.driver.tuned import with_traces
 from einloom.ir.measuring import check_limits
 from einloom.target import Target, host, resolve, usable_cores
-from einloom.tuning import arrays, formats, spaces
+from einloom.tuning import arrays, spaces
+from einloom.tuning import format_choices
 from einloom.tuning.subjects import converting
 
 # A round is long enough for the clock, and short enough that most are not interrupted.
@@ -137,7 +139,7 @@ class Bench:
         func = self._with_constants(candidate.func)
         func = func if candidate.traces is None else with_traces(func, candidate.traces)
         tensors = [param for param in func.params if isinstance(param, ir.Tensor)]
-        layouts = [formats.layout(tensor.format) for tensor in tensors if tensor.format]
+        layouts = [format_choices.layout(tensor.format) for tensor in tensors if tensor.format]
         digest = hashlib.blake2b(repr((self._cpu, layouts)).encode(), digest_size=8)
 
         def inspect(text: str) -> None:
@@ -169,7 +171,7 @@ class Bench:
             got = outcome[key] if key in outcome else self._memory[key[1]][1]
             found = arrays.difference(got, want, self._kit.func.strict_fp)
             if found.values and not self._is_rounding(key, found):
-                pads = any(map(formats.is_padded, self._candidate.formats.values()))
+                pads = any(map(format_choices.is_padded, self._candidate.formats.values()))
                 if pads and found.largest == math.inf:
                     raise ZerosShow(f"its stored zeros give {found.example}")
                 if self._kit.depends_on_class and self._candidate.formats:

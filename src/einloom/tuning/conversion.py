@@ -10,7 +10,7 @@ from einloom.frontends.numpy import einsum, jit
 from einloom.storage.families import for_torch
 from einloom.storage.layout import Array
 from einloom.storage.torch_arrays import is_tensor
-from einloom.tuning.formats import is_padded, layout
+from einloom.tuning.format_choices import is_padded, layout
 
 Path = tuple[Any, ...]  # the keys that lead to an item, through tuples, lists and dicts
 

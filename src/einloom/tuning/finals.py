@@ -10,7 +10,7 @@ from einloom.tuning.bench import Baseline
 from einloom.tuning.plans import Plans
 from einloom.tuning.sandbox import Lost
 from einloom.tuning.search import report_fault
-from einloom.tuning.station import Site, Worker
+from einloom.tuning.station import SearchFolder, Worker
 from einloom.tuning.subjects import Subject
 from einloom.tuning.trials import Trial, Winner
 
@@ -31,7 +31,7 @@ def hold(
     subject: Subject,
     plans: Plans,
     trials: Sequence[Trial],
-    site: Site,
+    site: SearchFolder,
     seconds: float,
     as_given: bool,
 ) -> Winner:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from einloom.auto.choices import Choice
+from einloom.backends.cpu.recipes.choices import Choice
 
 Decisions = Mapping[str, Any]
 Change = tuple[str, Any]

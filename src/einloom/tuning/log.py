@@ -10,9 +10,9 @@ from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from einloom import ir
-from einloom.auto.choices import Choice
+from einloom.backends.cpu.recipes.choices import Choice
 from einloom.storage.files.streams import writing
-from einloom.tuning import formats
+from einloom.tuning import format_choices
 from einloom.tuning.trials import Trial, Winner
 
 FORMAT, VERSION = "einloom.tuning", 1
@@ -94,7 +94,7 @@ def _line(record: Header | Trial | Winner) -> bytes:
     elif isinstance(record, Winner):
         fields = {"winner": asdict(record)}
     else:
-        stored = {name: formats.as_json(format) for name, format in record.formats.items()}
+        stored = {name: format_choices.as_json(format) for name, format in record.formats.items()}
         fields = {"trial": {**vars(record), "formats": stored}}
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 

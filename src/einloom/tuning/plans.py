@@ -6,10 +6,10 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from einloom import ir, storage
-from einloom.auto.choices import Choice
-from einloom.tuning import formats
+from einloom.backends.cpu.recipes.choices import Choice
+from einloom.tuning import format_choices
 from einloom.tuning.bench import Candidate
-from einloom.tuning.formats import Formats, label
+from einloom.tuning.format_choices import Formats, label
 from einloom.tuning.frontier import Change, Decisions
 from einloom.tuning.subjects import Subject, Traces
 
@@ -17,7 +17,7 @@ from einloom.tuning.subjects import Subject, Traces
 _NEW_LAYOUT = -0.4
 
 
-class Plan(NamedTuple):
+class Reformatted(NamedTuple):
     func: ir.Func
     conversion_seconds: float
 
@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 class Plans:
     def __init__(self, subject: Subject, spec: Any) -> None:
         self._subject = subject
-        self._plans: dict[tuple[ir.Format, ...], Plan] = {}
+        self._plans: dict[tuple[ir.Format, ...], Reformatted] = {}
         self._offers = {name: {label(f): f} for name, f in subject.formats.items()}
         for name, wanted in _by_operand(subject, spec).items():
             self._offers[name] = {label(f): f for f in _offered(subject, name, wanted)}
@@ -48,20 +48,20 @@ class Plans:
         """Each layout comes before any schedule is varied, and other widths come after."""
         expected: dict[Change, float] = {}
         for name, offer in self._offers.items():
-            firsts = {formats.layout(f): text for text, f in reversed(offer.items())}
+            firsts = {format_choices.layout(f): text for text, f in reversed(offer.items())}
             for place, text in enumerate(offer):
                 bold = text in firsts.values() or offer[text].crd_type.bits < 32
                 expected[f"format of {name}", text] = _NEW_LAYOUT + place / 200 if bold else 0
         return expected
 
-    def plan(self, chosen: Formats) -> Plan:
+    def plan(self, chosen: Formats) -> Reformatted:
         subject, key = self._subject, tuple(chosen.values())
         if key not in self._plans:
             converted, seconds = {}, 0.0
             for name, format in subject.changed(chosen).items():
                 converted[name], cost = _converted(subject.operands[name].value, format)
                 seconds += cost
-            self._plans[key] = Plan(
+            self._plans[key] = Reformatted(
                 subject.func_for(converted) if converted else subject.func, seconds
             )
         return self._plans[key]
@@ -74,7 +74,7 @@ class Plans:
 
 def _converted(operand: Any, format: ir.Format) -> tuple[storage.SparseTensor, float]:
     """With the time that it takes."""
-    formats.check_affordable(operand, format)
+    format_choices.check_affordable(operand, format)
     times: list[float] = []
     while len(times) < 5 and sum(times) < 0.02:
         start = perf_counter()
@@ -103,11 +103,11 @@ def _by_operand(subject: Subject, spec: Any) -> dict[str, Any]:
 
 def _offered(subject: Subject, name: str, wanted: Any) -> list[ir.Format]:
     operand = subject.operands[name]
-    listed = formats.listed(wanted, operand.value)
+    listed = format_choices.listed(wanted, operand.value)
     if (reason := subject.why_fixed(name)) and listed != [operand.format]:
         raise ir.ArgumentError(f"{name} has to keep its format, as {reason}")
     sees = subject.sees_stored_zeros(name)
-    safe = [f for f in listed if f == operand.format or not (sees and formats.is_padded(f))]
+    safe = [f for f in listed if f == operand.format or not (sees and format_choices.is_padded(f))]
     if not safe:
         raise ir.ArgumentError(
             f"the formats for {name} add stored zeros, which would change the result of "

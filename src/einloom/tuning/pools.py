@@ -16,7 +16,7 @@ from einloom.target import usable_cores
 from einloom.tuning import station
 from einloom.tuning.bench import Baseline, Kit
 from einloom.tuning.sandbox import Lost
-from einloom.tuning.station import Job, Site
+from einloom.tuning.station import Job, SearchFolder
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Pool(Generic[T]):
 
     def __init__(self, kit: Kit, executor: Any) -> None:
         self._kit = pickle.dumps(kit)
-        self.site = Site(os.urandom(12).hex(), hashlib.sha256(self._kit).hexdigest())
+        self.site = SearchFolder(os.urandom(12).hex(), hashlib.sha256(self._kit).hexdigest())
         self._running: dict[Any, _Task] = {}
         self._finished: SimpleQueue[Any] = SimpleQueue()
         self._own: ThreadPoolExecutor | None = None
@@ -113,7 +113,7 @@ class Pool(Generic[T]):
         folders = self._executor.run(_place_without_kit, self.site)
         lacking = {place: worker for worker, place in folders.items() if place}
         if lacking:
-            self._executor.run(Site.keep, self.site, self._kit, workers=[*lacking.values()])
+            self._executor.run(SearchFolder.keep, self.site, self._kit, workers=[*lacking.values()])
         return None
 
     def halt(self) -> None:
@@ -142,6 +142,6 @@ class Pool(Generic[T]):
             self._own.shutdown()
 
 
-def _place_without_kit(site: Site) -> str | None:
+def _place_without_kit(site: SearchFolder) -> str | None:
     """Names this machine's folder, if that is not there."""
     return None if os.path.isdir(site.folder) else f"{os.uname().nodename}:{site.folder}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from einloom import analysis, ir
 from einloom.ir.regions import rewritten
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
 from einloom.plan.program import Renaming
 
 _MOST_LEAVES = 8  # every combination of them is tried

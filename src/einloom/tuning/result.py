@@ -13,7 +13,7 @@ from rich.table import Table
 from einloom import ir
 from einloom.driver.tuned import with_traces
 from einloom.storage.layout import format_text
-from einloom.tuning.formats import Formats
+from einloom.tuning.format_choices import Formats
 from einloom.tuning.log import File, Log
 from einloom.tuning.plans import Plans
 from einloom.tuning.subjects import Subject

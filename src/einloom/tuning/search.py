@@ -10,7 +10,7 @@ from einloom import ir
 from einloom.target import resolve
 from einloom.tuning import spaces
 from einloom.tuning.bench import Baseline
-from einloom.tuning.formats import Formats
+from einloom.tuning.format_choices import Formats
 from einloom.tuning.frontier import Frontier, Proposal
 from einloom.tuning.log import Log
 from einloom.tuning.plans import Plans

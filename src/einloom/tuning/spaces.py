@@ -9,8 +9,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from einloom import analysis, ir
-from einloom.auto import autoschedule, choices
-from einloom.auto.choices import Choice
+from einloom.backends.cpu.recipes import autoschedule, choices
+from einloom.backends.cpu.recipes.choices import Choice
 from einloom.driver import pipeline
 from einloom.schedule import BlockHandle, LoopHandle, Schedule, ValueHandle, sampling
 from einloom.schedule.legality import is_assembled

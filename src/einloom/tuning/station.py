@@ -21,7 +21,7 @@ from einloom.tuning.trials import Status
 COMPILE_LIMIT, RUN_LIMIT, _PATIENCE = 30.0, 5.0, 30
 
 
-class Site(NamedTuple):
+class SearchFolder(NamedTuple):
     """A search's folder, which has its kit and its locks, on each machine."""
 
     token: str
@@ -87,12 +87,12 @@ class _Crew:
     idle: list[Worker] = field(default_factory=list)
 
 
-_crews: defaultdict[Site, _Crew] = defaultdict(_Crew)
+_crews: defaultdict[SearchFolder, _Crew] = defaultdict(_Crew)
 os.register_at_fork(after_in_child=_crews.clear)
 
 
 @contextmanager
-def worker_at(site: Site) -> Iterator[Worker]:
+def worker_at(site: SearchFolder) -> Iterator[Worker]:
     for ended in [each for each in list(_crews) if not os.path.isdir(each.folder)]:
         _crews.pop(ended, None)
     crew, worker = _crews[site], None
@@ -110,7 +110,7 @@ def worker_at(site: Site) -> Iterator[Worker]:
     crew.idle.append(worker)
 
 
-def halt(site: Site) -> None:
+def halt(site: SearchFolder) -> None:
     """Ends the trials that this process is running."""
     crew = _crews[site]
     for sandbox in crew.started:
@@ -118,7 +118,7 @@ def halt(site: Site) -> None:
             sandbox.kill()
 
 
-def clear(site: Site) -> None:
+def clear(site: SearchFolder) -> None:
     """Ends the search on this machine. Other processes' sandboxes notice, and go too."""
     for sandbox in _crews.pop(site, _Crew()).started:
         sandbox.kill()
@@ -140,7 +140,7 @@ def run(token: str, digest: str, job: bytes, kit: bytes | None = None) -> bytes 
 
     They travel as bytes, which no executor takes apart.
     """
-    site = Site(token, digest)
+    site = SearchFolder(token, digest)
     if kit is not None:
         site.keep(kit)
     try:
@@ -150,7 +150,7 @@ def run(token: str, digest: str, job: bytes, kit: bytes | None = None) -> bytes 
         return None
 
 
-def _trial(site: Site, worker: Worker, job: Job) -> dict[str, Any]:
+def _trial(site: SearchFolder, worker: Worker, job: Job) -> dict[str, Any]:
     found: dict[str, Any] = {}
     candidate = job.candidate
     try:

@@ -12,20 +12,20 @@ from einloom import driver, ir, storage
 from einloom.driver.tuned import TRACES, untuned, with_traces
 from einloom.frontends.numpy import einsum, jit
 from einloom.frontends.numpy.jitted import Jitted
-from einloom.frontends.numpy.program import Program, argument_name
+from einloom.frontends.numpy.program import TracedFunction, argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
 from einloom.plan import has_nested
 from einloom.storage.scipy_arrays import is_legacy_class
 from einloom.tuning import reformatting
 from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
-from einloom.tuning.formats import Formats, is_padded
+from einloom.tuning.format_choices import Formats, is_padded
 from einloom.tuning.trials import Trial
 
 Traces = Sequence[Any]  # as JSON
 
 
-class Operand(NamedTuple):
+class SparseOperand(NamedTuple):
     """A sparse argument."""
 
     value: Any
@@ -47,11 +47,11 @@ class Subject:
 
     def __init__(self, func: ir.Func, values: Sequence[Any], paths: dict[int, Path]) -> None:
         self.func, self.values = func, tuple(values)  # one for each of its arguments
-        self.operands: dict[str, Operand] = {}
+        self.operands: dict[str, SparseOperand] = {}
         for place, path in paths.items():
             name = func.params[place].name
             name = f"{name}_{place}" if name in self.operands else name
-            self.operands[name] = Operand(values[place], place, path)
+            self.operands[name] = SparseOperand(values[place], place, path)
 
     @property
     def formats(self) -> Formats:
@@ -239,7 +239,9 @@ class _Tuned(Jitted):
                 self._others.append(kind)  # so that it isn't traced each time
         return self._source._dispatch(args, kwargs, out)
 
-    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
+    def _program(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    ) -> TracedFunction:
         program = super()._program(args, kwargs, History(standalone=history.standalone))
         if identity(program.func) == self._kernel:
             return replace(program, func=with_traces(program.func, self._traces))

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from einloom.auto.choices import Choice
+from einloom.backends.cpu.recipes.choices import Choice
 from einloom.schedule import Trace
-from einloom.tuning.formats import Formats, label
+from einloom.tuning.format_choices import Formats, label
 
 # "duplicate": its code is an earlier trial's, whose time it takes. "refused": it can't be built, or
 # would change the result. "failed": it crashed, hung or raised an error. "wrong": a compiler fault.

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from einloom import ir, runtime, storage
+from einloom import ir, storage
+from einloom.backends.cpu import runtime
 from einloom.ir.stack import roomy
 from einloom.target import resolve
 from einloom.tuning import arrays, finals
 from einloom.tuning.bench import Kit, cpu_name
-from einloom.tuning.formats import label
+from einloom.tuning.format_choices import label
 from einloom.tuning.log import File, Header, Log, read_log, resumed
 from einloom.tuning.plans import Plans
 from einloom.tuning.pools import Pool

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from mlir_programs import ENCODINGS
-from numpy_oracle import assert_same, dense
+from helpers.mlir_programs import ENCODINGS
+from helpers.numpy_oracle import assert_same, dense
 
 import einloom as el
 from einloom import ir
@@ -23,7 +23,7 @@ from fuzz.mutations.damage import damaged_json, damaged_text, reworded
 from fuzz.programs import c_algebra, c_nests, einsums, mlir_control, mlir_tensors, script_source
 from fuzz.programs.steps import IMPERATIVE_STEPS, STEPS, scheduled
 
-TESTS = Path(__file__).parents[2]
+TESTS = Path(__file__).parents[2] / "frontends"
 SHARE_COMPILED = 0.06  # of those that are read, as compiling takes twenty times as long
 
 
@@ -101,7 +101,7 @@ def _check_text(case, text, language, start=0):
 
 @cache
 def _handwritten_mlir():
-    sources = [path.read_text() for path in sorted(TESTS.glob("mlir_reader/test_*.py"))]
+    sources = [path.read_text() for path in sorted(TESTS.glob("mlir/test_*.py"))]
     return [text for each in sources for text in re.findall(r'text = """(.*?)"""', each, re.S)]
 
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from tflite_models import mobile_net
+from helpers.tflite_models import mobile_net
 
 from fuzz.case import Case
 from fuzz.mutations.damage import damaged_bytes

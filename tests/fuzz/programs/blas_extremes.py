@@ -4,8 +4,8 @@ The data is small whole numbers times powers of two, so that no sum rounds in an
 """
 
 import numpy as np
-from gcc_oracle import call_c, compile_c
-from matched import DTYPES, NESTS, SIDE, kernel_text
+from helpers.gcc_oracle import call_c, compile_c
+from helpers.matched import DTYPES, NESTS, SIDE, kernel_text
 
 import einloom as el
 

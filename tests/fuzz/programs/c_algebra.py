@@ -1,7 +1,7 @@
 """C that is, or nearly is, a BLAS routine, against gcc: with `match` and without."""
 
 import numpy as np
-from gcc_oracle import call_c, compile_c
+from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
 from fuzz import arrays

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies
+from helpers.gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies
 
 import einloom as el
 

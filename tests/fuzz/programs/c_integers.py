@@ -1,7 +1,7 @@
 """Random programs against gcc, which also tells when one does something undefined."""
 
 import numpy as np
-from gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies, typed
+from helpers.gcc_oracle import assert_alike, call_c, compile_c, compile_printed, copies, typed
 
 import einloom as el
 from einloom.ir.verify import verify

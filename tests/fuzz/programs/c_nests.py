@@ -1,7 +1,7 @@
 """Random affine loop nests in C. They wrap in unsigned integers, so any legal order is exact."""
 
 import numpy as np
-from gcc_oracle import call_c, compile_c
+from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
 from fuzz.programs.steps import IMPERATIVE_STEPS, scheduled

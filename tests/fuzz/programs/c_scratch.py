@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from gcc_oracle import call_c, compile_c
+from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
 from einloom import analysis, ir, target

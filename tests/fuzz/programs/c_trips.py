@@ -1,7 +1,7 @@
 """C whose statements run once or never, so that no dependence between iterations protects them."""
 
 import numpy as np
-from gcc_oracle import call_c, compile_c
+from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
 from fuzz.programs import steps

@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
-from linalg_oracle import in_loops
-from mlir_tools import run
-from numpy_oracle import dense, ints, sparse_ints
+from helpers.linalg_oracle import in_loops
+from helpers.mlir_tools import run
+from helpers.numpy_oracle import dense, ints, sparse_ints
 
 import einloom as el
 from einloom import linalg

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import scipy.sparse as sp
-from numpy_oracle import dense
+from helpers.numpy_oracle import dense
 
 import einloom as el
 from fuzz import arrays

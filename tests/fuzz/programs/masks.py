@@ -1,6 +1,6 @@
 """Masked loads and stores of random types, widths and masks, which must keep to their lanes."""
 
-from masked_accesses import PAIRS, WIDTHS, Form, check_by_reading, check_by_running
+from helpers.masked_accesses import PAIRS, WIDTHS, Form, check_by_reading, check_by_running
 
 from einloom import target
 

@@ -9,8 +9,8 @@ import operator
 from fractions import Fraction
 from typing import NamedTuple
 
-import mlir_tools
 import numpy as np
+from helpers import mlir_tools
 
 import einloom as el
 

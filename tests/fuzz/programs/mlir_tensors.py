@@ -1,7 +1,7 @@
 """Chains of MLIR's tensor, linalg and integer ops, against MLIR's runner or the same in NumPy."""
 
-import mlir_tools
 import numpy as np
+from helpers import mlir_tools
 
 import einloom as el
 from fuzz import arrays

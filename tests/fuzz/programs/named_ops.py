@@ -1,7 +1,7 @@
 """Linalg's products, convolutions and pools, against NumPy windows or against MLIR's runner."""
 
-import mlir_tools
 import numpy as np
+from helpers import mlir_tools
 
 import einloom as el
 from einloom import linalg

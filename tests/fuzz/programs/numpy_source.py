@@ -8,8 +8,8 @@ import re
 from types import MappingProxyType
 
 import numpy as np
+from helpers.numpy_oracle import dense
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy_oracle import dense
 
 from fuzz import arrays
 from fuzz.guards import twin_of

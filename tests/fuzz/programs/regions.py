@@ -8,9 +8,9 @@ import numpy as np
 
 import einloom as el
 from einloom import ir
-from einloom.frontends.builder import Builder
-from einloom.frontends.values import Value
 from einloom.ir.verify import verify
+from einloom.ops.builder import Builder
+from einloom.ops.values import Value
 from einloom.plan import plan
 
 D, C, S = "dense", "compressed", "singleton"

@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
-from error_bounds import assert_within_bound
+from helpers.error_bounds import assert_within_bound
 
 import einloom as el
 from fuzz import arrays

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy_oracle import assert_as_scipy, by_scipy
+from helpers.scipy_oracle import assert_as_scipy, by_scipy
 
 import einloom as el
 from fuzz.case import assert_canonical

@@ -1,7 +1,7 @@
 """Reductions that read their operands many times over: scratch must not grow with the work."""
 
 import numpy as np
-from scratch_sizes import scratch_bytes
+from helpers.scratch_sizes import scratch_bytes
 
 import einloom as el
 from fuzz.programs.rounding import compiled

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse as sp
-from numpy_oracle import assert_same
+from helpers.numpy_oracle import assert_same
 
 import einloom as el
 from fuzz import arrays

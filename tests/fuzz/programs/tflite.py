@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import tflite_models as layers
+from helpers import tflite_models as layers
 
 import einloom as el
 

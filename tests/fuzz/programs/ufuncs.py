@@ -1,8 +1,8 @@
 """One ufunc against NumPy, on special values of any dtypes, in vectors and in their remainders."""
 
 import numpy as np
-import supported_calls
-from numpy_oracle import special_values
+from helpers import supported_calls
+from helpers.numpy_oracle import special_values
 
 import einloom as el
 from fuzz import arrays

@@ -5,13 +5,13 @@ import warnings
 from pathlib import Path
 
 from einloom import ir
-from einloom.codegen.standalone.header import header_text
-from einloom.codegen.standalone.names import function_name
+from einloom.backends.cpu.codegen.standalone.header import header_text
+from einloom.backends.cpu.codegen.standalone.names import function_name
+from einloom.backends.cpu.runtime import llvm
+from einloom.calling.externs import PACKAGES, library_path, symbol_of
 from einloom.driver import externals, pipeline
 from einloom.driver.export.functions import Parts
 from einloom.driver.export.linking import find_linker, shared_library
-from einloom.interp.externs import PACKAGES, library_path, symbol_of
-from einloom.runtime import llvm
 from einloom.storage.files.streams import writing
 from einloom.target import Target, host
 
@@ -97,4 +97,4 @@ def _exportable(module: ir.Module) -> list[ir.Func]:
 
 def _external_calls(func: ir.Func) -> list[ir.Invoke]:
     calls = externals.invokes(func)
-    return [call for call in calls if not (isinstance(call, ir.Call) or call.is_intrinsic)]
+    return [call for call in calls if not (isinstance(call, ir.MatchedCall) or call.is_intrinsic)]

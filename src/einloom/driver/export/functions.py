@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.codegen.builder import Value, literal
-from einloom.codegen.entry import written_arguments
-from einloom.codegen.kernel import Kernel, emit_kernel
-from einloom.codegen.standalone import linkage
-from einloom.codegen.standalone.header import Export
-from einloom.codegen.standalone.interface import Item, constants_of, parameters_of
-from einloom.codegen.standalone.wrapper import Status, Wrapper, either
+from einloom.backends.cpu.codegen.builder import LlvmValue, literal
+from einloom.backends.cpu.codegen.entry import written_arguments
+from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
+from einloom.backends.cpu.codegen.standalone import linkage
+from einloom.backends.cpu.codegen.standalone.header import Export
+from einloom.backends.cpu.codegen.standalone.interface import Item, constants_of, parameters_of
+from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
 from einloom.driver import externals, pipeline
 from einloom.driver.export import pointers
 from einloom.driver.staged import with_weights_prepared
@@ -86,7 +86,11 @@ class Parts:
         return export
 
     def _with_pointers(
-        self, func: ir.Func, form: pointers.Form, statuses: list[Status], declines: bool = False
+        self,
+        func: ir.Func,
+        form: pointers.FlatVersion,
+        statuses: list[Status],
+        declines: bool = False,
     ) -> Wrapper:
         wrapper = Wrapper(form.flat, self._target, statuses, declines)
         wrapper.take(parameters_of(func, form.flat))
@@ -113,13 +117,15 @@ class Parts:
 
         return replace(flat, body=ir.transform(flat.loops, rule)) if self._symbols else flat
 
-    def _embedded(self, parts: Sequence[Item], constant: Any, flat: ir.Func) -> dict[Item, Value]:
+    def _embedded(
+        self, parts: Sequence[Item], constant: Any, flat: ir.Func
+    ) -> dict[Item, LlvmValue]:
         pieces: tuple[Any, ...] = (constant,)
         if storage.is_sparse(constant):
             seen = storage.view(constant)
             pieces = (*seen.shape, *seen.arrays)
         is_variable = flat.stateful and isinstance(constant, np.ndarray)
-        values: dict[Item, Value] = {}
+        values: dict[Item, LlvmValue] = {}
         for part, piece in zip(parts, pieces, strict=True):
             if isinstance(part, ir.Var):
                 values[part] = literal(ir.const(piece, part.dtype))
@@ -133,7 +139,7 @@ class Parts:
                 symbol = self._variables.setdefault(id(constant), symbol)
             is_written = is_variable or part in written_arguments(flat)
             self._data[symbol] = linkage.data_text(_laid_out(array, part), is_written)
-            values[part] = Value(f"@{symbol}", "ptr")
+            values[part] = LlvmValue(f"@{symbol}", "ptr")
         return values
 
 

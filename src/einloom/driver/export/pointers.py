@@ -10,18 +10,18 @@ from einloom.target import Target
 _ENDLESS = 1 << 48  # elements, for a length that has no bound of its own
 
 
-class Form(NamedTuple):
+class FlatVersion(NamedTuple):
     flat: ir.Func
     supplied: dict[ir.Var, ir.Expr]  # the variables that no caller gives
 
 
-def as_written(func: ir.Func, target: Target) -> Form:
+def as_written(func: ir.Func, target: Target) -> FlatVersion:
     assert func.fallback is not None
     original = func.fallback.func
-    return Form(pipeline.flattened(_unchecked(original), target, False), _lengths(original))
+    return FlatVersion(pipeline.flattened(_unchecked(original), target, False), _lengths(original))
 
 
-def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
+def as_scheduled(func: ir.Func, target: Target, auto: bool) -> FlatVersion | None:
     """None if the schedule runs over a whole array, as it does to add up threads' copies."""
     narrowed, widths = _with_unknown_widths(pipeline.scheduled(_unchecked(func), target, auto))
     flat = pipeline.flattened(narrowed, target, False)
@@ -39,7 +39,7 @@ def as_scheduled(func: ir.Func, target: Target, auto: bool) -> Form | None:
             if (rows := analysis.rows_needed(func, array)) is None:
                 return None
             supplied[length] = rows
-    return Form(flat, supplied)
+    return FlatVersion(flat, supplied)
 
 
 def written_positions(func: ir.Func) -> set[int]:

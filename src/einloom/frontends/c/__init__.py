@@ -1,1 +1,1 @@
-"""The door for numeric kernels in C. `kernels` lists the steps."""
+"""The door for numeric kernels in C. `pipeline` lists the steps."""

@@ -8,7 +8,14 @@ from decimal import Decimal
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.c.values import Address, Value, address, as_index, is_null_constant, number
+from einloom.frontends.c.values import (
+    PointerValue,
+    Value,
+    address,
+    as_index,
+    is_null_constant,
+    number,
+)
 
 SIZE = ir.dtype("uint64")
 
@@ -73,7 +80,7 @@ def balanced(a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
 
 
 def truth(value: Value) -> ir.Expr:
-    if isinstance(value, Address):
+    if isinstance(value, PointerValue):
         return negation(value.is_null)
     value = number(value)
     if isinstance(value, ir.Cast) and value.value.dtype is ir.BOOL:
@@ -128,7 +135,7 @@ def unary(symbol: str, value: Value) -> ir.Expr:
 def binary(symbol: str, left: Value, right: Value) -> Value:
     if symbol in _MIRRORED:
         return binary(_MIRRORED[symbol], right, left)
-    if isinstance(left, Address) or isinstance(right, Address):
+    if isinstance(left, PointerValue) or isinstance(right, PointerValue):
         return _on_pointers(symbol, left, right)
     a, b = number(left), number(right)
     if symbol in _INTEGER_OPERATIONS and (a.dtype.is_inexact or b.dtype.is_inexact):
@@ -139,8 +146,8 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
 
 
 def _on_pointers(symbol: str, left: Value, right: Value) -> Value:
-    pointer, other = (left, right) if isinstance(left, Address) else (address(right), left)
-    if symbol == "+" or (symbol == "-" and not isinstance(right, Address)):
+    pointer, other = (left, right) if isinstance(left, PointerValue) else (address(right), left)
+    if symbol == "+" or (symbol == "-" and not isinstance(right, PointerValue)):
         return pointer.moved(as_index(other) * (1 if symbol == "+" else -1))
     if symbol in ("==", "!=") and (is_null_constant(left) or is_null_constant(right)):
         holds = truth(right if is_null_constant(left) else left)

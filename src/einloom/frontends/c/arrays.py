@@ -21,13 +21,13 @@ class _Access:
 
 
 @dataclass(frozen=True)
-class Shaped:
+class ShapedFunc:
     func: ir.Func
     guarded: Guarded
     in_bounds: ir.Expr  # no array is read past its end, given their lengths when flat
 
 
-def shape_arrays(func: ir.Func, facts: Facts) -> Shaped:
+def shape_arrays(func: ir.Func, facts: Facts) -> ShapedFunc:
     """The length of each parameter, as `func` has it, counts its elements."""
     accesses: dict[ir.Tensor, list[_Access]] = defaultdict(list)
 
@@ -59,7 +59,7 @@ def shape_arrays(func: ir.Func, facts: Facts) -> Shaped:
         return _checked(access.element, tensor, _out_of_bounds(tensor, access.location))
 
     body = _map_accesses(func.loops, facts, rewrite)
-    return Shaped(_with_arrays(func, body, shaped), guarded, ir.all_of(in_bounds))
+    return ShapedFunc(_with_arrays(func, body, shaped), guarded, ir.all_of(in_bounds))
 
 
 def check_arrays(func: ir.Func, guarded: Guarded) -> ir.Func:

@@ -10,8 +10,8 @@ import numpy as np
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.unit import Unit, descendants
-from einloom.frontends.c.values import Address, Cursor, Place, Type, Value, layout
+from einloom.frontends.c.unit import TranslationUnit, descendants
+from einloom.frontends.c.values import Cursor, Lvalue, PointerValue, Type, Value, layout
 
 _Held = TypeVar("_Held", bound=Value)
 
@@ -24,11 +24,11 @@ class TypeName:
 
 
 # A variable that never changes is just its value.
-Meaning = ir.Expr | Address | Place | Cursor | TypeName
+Meaning = ir.Expr | PointerValue | Lvalue | Cursor | TypeName
 
 
 @dataclass
-class Frame:
+class Activation:
     """One call, or with no name the file's own scope."""
 
     name: str = ""
@@ -60,9 +60,9 @@ def changing_names(body: c_ast.Node) -> frozenset[str]:
 
 
 class Context:
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: TranslationUnit) -> None:
         self.unit = unit
-        self.frames = [Frame()]
+        self.frames = [Activation()]
         self.prologue: list[ir.Stmt] = []  # makes the file's constant arrays
         self.tables: dict[ir.Tensor, np.ndarray] = {}  # constant arrays that nothing has to make
         self.parameters: list[ir.Tensor | ir.Var] = []
@@ -72,7 +72,7 @@ class Context:
         self._bodies: list[list[ir.Stmt]] = [self.prologue]
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> Activation:
         return self.frames[-1]
 
     def emit(self, *stmts: ir.Stmt) -> None:
@@ -87,15 +87,15 @@ class Context:
         self.emit(ir.Alloc(tensor))
         return tensor[()]
 
-    def null(self, target: Type) -> Address:
+    def null(self, target: Type) -> PointerValue:
         """It points into an array of no elements, so nothing can be read through it."""
         dtype = layout(target)[0] if target else ir.BOOL
         empty = self.empty_arrays.setdefault(dtype, ir.Tensor("NULL", dtype, (ir.as_index(0),)))
-        return Address(Place.of(empty, target), nulled=ir.TRUE)
+        return PointerValue(Lvalue.of(empty, target), nulled=ir.TRUE)
 
     def held(self, value: _Held, name: str) -> _Held:
         """The value as it is now, whatever is assigned later."""
-        if isinstance(value, Address):
+        if isinstance(value, PointerValue):
             indices = tuple(self.held(index, name) for index in value.place.start.indices)
             return cast(_Held, replace(value.at(indices), nulled=self.held(value.nulled, name)))
         # A copy of a product could go into a sum unrounded.
@@ -124,7 +124,7 @@ class Context:
         self.frame.names = self.frame.names.parents
 
     @contextmanager
-    def inside(self, frame: Frame) -> Iterator[None]:
+    def inside(self, frame: Activation) -> Iterator[None]:
         self.frames.append(frame)
         yield
         self.frames.pop()

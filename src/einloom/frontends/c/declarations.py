@@ -13,11 +13,11 @@ from einloom.frontends.c.context import Meaning, TypeName, changing_names
 from einloom.frontends.c.expressions import Expressions, unsupported
 from einloom.frontends.c.unit import names_in
 from einloom.frontends.c.values import (
-    Address,
-    Array,
+    ArrayType,
     Cursor,
-    Place,
-    Pointer,
+    Lvalue,
+    PointerType,
+    PointerValue,
     Type,
     Value,
     as_index,
@@ -61,9 +61,9 @@ class Declarations(Expressions, ABC):
                 with self.at(node):
                     return self.type(node.type)
             case c_ast.PtrDecl():
-                return Pointer(self.type(node.type))
+                return PointerType(self.type(node.type))
             case c_ast.ArrayDecl(dim=dim):
-                return Array(self.type(node.type), dim and self._size(self.value(dim)))
+                return ArrayType(self.type(node.type), dim and self._size(self.value(dim)))
             case c_ast.IdentifierType(names=words):
                 return self._named_type(words)
             case c_ast.Enum():
@@ -90,19 +90,19 @@ class Declarations(Expressions, ABC):
             assert meaning is not None
             self.frame.names[name] = meaning
             return
-        variable: Place | Cursor
-        if isinstance(type, Pointer):
+        variable: Lvalue | Cursor
+        if isinstance(type, PointerType):
             variable = Cursor(name, type.target, self.scalar(name, ir.INDEX), self._bodies[-1])
         else:
-            variable = Place(self.scalar(name, layout(type)[0]), type)
+            variable = Lvalue(self.scalar(name, layout(type)[0]), type)
         self.frame.names[name] = variable
         if value is not None:
             self.assign(variable, value)
 
-    def fill(self, start: Address, count: ir.Expr, source: ir.Expr | Address) -> None:
+    def fill(self, start: PointerValue, count: ir.Expr, source: ir.Expr | PointerValue) -> None:
         """Sets `count` elements to a number, or to the elements at another address."""
         count, at = self.held(count, "count"), self.scalar("element", ir.INDEX)
-        if isinstance(source, Address):
+        if isinstance(source, PointerValue):
             source = source.to(start.tensor.dtype).moved(at).place.element
         with self.body() as step:
             self.assign(start.to(start.tensor.dtype).moved(at).place, source)
@@ -155,16 +155,16 @@ class Declarations(Expressions, ABC):
         if name is None:
             return
         lasts = self.frame is self.frames[0] or {"static", "extern"} & set(node.storage)
-        moves = isinstance(type, Pointer) and name in self.frame.changing
+        moves = isinstance(type, PointerType) and name in self.frame.changing
         if lasts and (moves or not ("const" in node.quals and init)):
             raise ir.ParseError(
                 f"{name} keeps its value between calls; make it const, or a parameter"
             )
-        if isinstance(type, Array) and (table := self._table(init)) is not None:
+        if isinstance(type, ArrayType) and (table := self._table(init)) is not None:
             self._declare_table(name, type, table, "const" in node.quals)
-        elif isinstance(type, Array):
+        elif isinstance(type, ArrayType):
             self._declare_array(name, type, init)
-        elif isinstance(type, Pointer) and (memory := self._allocation(name, type, init)):
+        elif isinstance(type, PointerType) and (memory := self._allocation(name, type, init)):
             self.bind(name, type, memory)
         elif type is None:
             raise ir.ParseError(f"{name} can't be void")
@@ -174,17 +174,19 @@ class Declarations(Expressions, ABC):
         else:
             self.bind(name, type, init and self.value(init))
 
-    def _allocate(self, name: str, type: Array, zeroed: bool) -> Place:
+    def _allocate(self, name: str, type: ArrayType, zeroed: bool) -> Lvalue:
         dtype, shape = layout(type)
         if any((ir.constant(extent) or 0) < 0 for extent in shape):
             raise ir.ParseError(f"{name} has a negative size")
-        place = Place.of(ir.Tensor(name, dtype, shape), type)
+        place = Lvalue.of(ir.Tensor(name, dtype, shape), type)
         self.emit(ir.Alloc(place.start.tensor))
         if zeroed:
-            self.fill(Address(place), ir.product(shape), ir.const(0, dtype))
+            self.fill(PointerValue(place), ir.product(shape), ir.const(0, dtype))
         return place
 
-    def _allocation(self, name: str, type: Pointer, init: c_ast.Node | None) -> Address | None:
+    def _allocation(
+        self, name: str, type: PointerType, init: c_ast.Node | None
+    ) -> PointerValue | None:
         """`malloc` and its like, as a variable's first value, make a local array."""
         call = init.expr if isinstance(init, c_ast.Cast) else init
         if not (isinstance(call, c_ast.FuncCall) and isinstance(call.name, c_ast.ID) and call.args):
@@ -193,11 +195,13 @@ class Declarations(Expressions, ABC):
             return None
         with self.scope():  # for `sizeof *name`
             dtype = layout(type.target)[0]
-            self.frame.names[name] = Address(Place.of(ir.Tensor(name, dtype, ()), type.target))
+            self.frame.names[name] = PointerValue(
+                Lvalue.of(ir.Tensor(name, dtype, ()), type.target)
+            )
             sizes = [as_index(self.value(arg)) for arg in call.args.exprs]
         size = ir.product(sizes) if function == "calloc" else sizes[-1]
-        array = Array(dtype, self._size(size // size_of(dtype)))
-        return Address(self._allocate(name, array, zeroed=function == "calloc"))
+        array = ArrayType(dtype, self._size(size // size_of(dtype)))
+        return PointerValue(self._allocate(name, array, zeroed=function == "calloc"))
 
     def _table(self, init: c_ast.Node | None) -> np.ndarray | None:
         match init:
@@ -205,9 +209,11 @@ class Declarations(Expressions, ABC):
                 return self.unit.tables.get(word)
         return None
 
-    def _declare_table(self, name: str, type: Array, values: np.ndarray, is_const: bool) -> None:
+    def _declare_table(
+        self, name: str, type: ArrayType, values: np.ndarray, is_const: bool
+    ) -> None:
         if type.count is None:
-            type = Array(type.element, ir.as_index(-(-len(values) // _elements(type.element))))
+            type = ArrayType(type.element, ir.as_index(-(-len(values) // _elements(type.element))))
         if len(values) > (count := _elements(type)):
             raise ir.ParseError("there are too many values")
         dtype, shape = layout(type)
@@ -215,12 +221,12 @@ class Declarations(Expressions, ABC):
         with np.errstate(all="ignore"):
             data[: len(values)] = values.astype(np.int64) if dtype.is_integer else values
         self.tables[tensor := ir.Tensor(name, dtype, shape)] = data
-        table = Place.of(tensor, type)
+        table = Lvalue.of(tensor, type)
         self.frame.names[name] = place = table if is_const else self._allocate(name, type, False)
         if not is_const:
-            self.fill(Address(place), ir.as_index(count), Address(table))
+            self.fill(PointerValue(place), ir.as_index(count), PointerValue(table))
 
-    def _declare_array(self, name: str, type: Array, init: c_ast.Node | None) -> None:
+    def _declare_array(self, name: str, type: ArrayType, init: c_ast.Node | None) -> None:
         if init is None:
             self.frame.names[name] = self._allocate(name, type, zeroed=False)
             return
@@ -229,7 +235,7 @@ class Declarations(Expressions, ABC):
         values = dict(self._listed(deque(init.exprs), type, 0, braced=True))
         if type.count is None:
             count = max(values, default=0) // _elements(type.element) + 1
-            type = Array(type.element, ir.as_index(count))
+            type = ArrayType(type.element, ir.as_index(count))
         place = self.frame.names[name] = self._allocate(name, type, len(values) < _elements(type))
         tensor = place.start.tensor
         for offset, value in values.items():
@@ -242,7 +248,7 @@ class Declarations(Expressions, ABC):
         self, items: deque[c_ast.Node], type: Type, start: int, braced: bool
     ) -> Iterator[tuple[int, ir.Expr]]:
         """The offset and value of each element of one object, taken from the front of `items`."""
-        if isinstance(type, Array):
+        if isinstance(type, ArrayType):
             step = _elements(type.element)
             count = len(items) if type.count is None else _elements(type) // step
             for offset in range(start, start + count * step, step):

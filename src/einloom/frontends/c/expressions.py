@@ -11,11 +11,11 @@ from einloom.frontends.c.arithmetic import binary, convert, truth
 from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName, assigns
 from einloom.frontends.c.unit import holds
 from einloom.frontends.c.values import (
-    Address,
-    Array,
+    ArrayType,
     Cursor,
-    Place,
-    Pointer,
+    Lvalue,
+    PointerType,
+    PointerValue,
     Type,
     Value,
     address,
@@ -59,7 +59,7 @@ class Expressions(Context, ABC):
     def value(self, node: c_ast.Node) -> Value:
         with self.at(node):
             value = self._read(self._evaluate(node))
-        if isinstance(value, Address):
+        if isinstance(value, PointerValue):
             return replace(value, absent=self.absent.get(value.tensor, ir.FALSE))
         return value
 
@@ -92,8 +92,8 @@ class Expressions(Context, ABC):
                 case _:
                     self.value(node)
 
-    def assign(self, variable: Place | Cursor, value: Value) -> None:
-        if isinstance(variable, Place):
+    def assign(self, variable: Lvalue | Cursor, value: Value) -> None:
+        if isinstance(variable, Lvalue):
             target = variable.element
             self.emit(ir.Store(target, convert(value, target.dtype)))
             return
@@ -106,10 +106,10 @@ class Expressions(Context, ABC):
         if not pointer.has_no_array:
             self._redirect(variable, pointer)
 
-    def _pointer(self, value: Value, target: Type) -> Address:
+    def _pointer(self, value: Value, target: Type) -> PointerValue:
         return self.null(target) if is_null_constant(value) else address(value).to(target)
 
-    def _redirect(self, variable: Cursor, pointer: Address) -> None:
+    def _redirect(self, variable: Cursor, pointer: PointerValue) -> None:
         tensors = variable.tensors
         if pointer.tensor not in tensors:
             tensors.append(pointer.tensor)
@@ -127,17 +127,17 @@ class Expressions(Context, ABC):
         match type:
             case ir.DType():
                 return convert(value, type)
-            case Pointer(target):
+            case PointerType(target):
                 return self._pointer(value, target)
-            case Array():
+            case ArrayType():
                 raise ir.ParseError("nothing can be converted to an array")
         return None
 
     def _read(self, meaning: Meaning | None) -> Value:
         match meaning:
-            case Place(start, Array(element)):
-                return Address(Place(start, element))
-            case Place():
+            case Lvalue(start, ArrayType(element)):
+                return PointerValue(Lvalue(start, element))
+            case Lvalue():
                 return meaning.element
             case Cursor(name, which=ir.Load(), tensor=None):
                 raise ir.ParseError(f"{name} changes arrays in this statement, which also reads it")
@@ -146,7 +146,7 @@ class Expressions(Context, ABC):
             case Cursor(name, target, offset, tensor=tensor, has_moved=has_moved):
                 if tensor is None or not self.is_visible(tensor):
                     raise ir.ParseError(f"{name} points to nothing here")
-                first = Address(Place.of(tensor, target), meaning.nulled or ir.FALSE)
+                first = PointerValue(Lvalue.of(tensor, target), meaning.nulled or ir.FALSE)
                 return first.at_offset(offset) if has_moved else first
             case TypeName():
                 raise ir.ParseError("expected a value, not a type")
@@ -185,37 +185,37 @@ class Expressions(Context, ABC):
                 return self.call(node)
         raise unsupported(node)
 
-    def _variable(self, node: c_ast.Node) -> Place | Cursor:
+    def _variable(self, node: c_ast.Node) -> Lvalue | Cursor:
         with self.at(node):
             variable = self._evaluate(node)
             if isinstance(variable, Cursor):
                 return variable
-            if not isinstance(variable, Place) or isinstance(variable.type, Array):
+            if not isinstance(variable, Lvalue) or isinstance(variable.type, ArrayType):
                 raise ir.ParseError("this can't be assigned to")
             return variable
 
-    def _pinned(self, variable: Place | Cursor) -> Place | Cursor:
+    def _pinned(self, variable: Lvalue | Cursor) -> Lvalue | Cursor:
         """The same object even after it is assigned to, as that may change its own subscripts."""
         if isinstance(variable, Cursor):
             return variable
-        return self.held(Address(variable), "at").place
+        return self.held(PointerValue(variable), "at").place
 
-    def _assignment(self, node: c_ast.Assignment) -> tuple[Place | Cursor, Value]:
+    def _assignment(self, node: c_ast.Assignment) -> tuple[Lvalue | Cursor, Value]:
         variable, value = self._variable(node.lvalue), self.value(node.rvalue)
         if node.op != "=":
             value = binary(node.op[:-1], self._read(variable), value)
         return variable, value
 
-    def _step(self, variable: Place | Cursor, symbol: str) -> None:
+    def _step(self, variable: Lvalue | Cursor, symbol: str) -> None:
         self.assign(variable, binary(symbol, self._read(variable), ir.const(1, ir.INT32)))
 
     def _unary(self, op: str, operand: c_ast.Node) -> Meaning | None:
         if op == "*":
             return address(self.value(operand)).place
         if op == "&":
-            if not isinstance(place := self._evaluate(operand), Place):
+            if not isinstance(place := self._evaluate(operand), Lvalue):
                 raise ir.ParseError("only the address of a number or an array can be taken")
-            return Address(place)
+            return PointerValue(place)
         if op == "sizeof":
             return ir.cast(size_of(self._type_of(operand)), arithmetic.SIZE)
         if op in ("+", "-", "~", "!"):
@@ -232,7 +232,7 @@ class Expressions(Context, ABC):
             return self.type(node)
         if isinstance(node, c_ast.ExprList):
             last = self._type_of(node.exprs[-1])
-            return Pointer(last.element) if isinstance(last, Array) else last
+            return PointerType(last.element) if isinstance(last, ArrayType) else last
         with self.body():  # it is not evaluated
             meaning = self._evaluate(node)
         if isinstance(meaning, ir.Expr):
@@ -240,7 +240,9 @@ class Expressions(Context, ABC):
                 isinstance(node, c_ast.BinaryOp) or getattr(node, "op", "") == "!"
             )
             return ir.INT32 if compares else meaning.dtype
-        return meaning.type if isinstance(meaning, Place) else Pointer(None) if meaning else None
+        return (
+            meaning.type if isinstance(meaning, Lvalue) else PointerType(None) if meaning else None
+        )
 
     def _logical(self, both: bool, left: c_ast.Node, right: c_ast.Node) -> ir.Expr:
         first = self.condition(left)
@@ -259,14 +261,14 @@ class Expressions(Context, ABC):
         if a is None or b is None:
             self.emit(ir.IfElse(condition, tuple(first), tuple(second)))
             return None
-        if isinstance(a, Address) or isinstance(b, Address):
+        if isinstance(a, PointerValue) or isinstance(b, PointerValue):
             return self._chosen_pointer(condition, (first, a), (second, b))
         a, b = arithmetic.balanced(number(a), number(b))
         return self._chosen(condition, (first, a), (second, b))
 
     def _chosen_pointer(
-        self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr | Address]
-    ) -> Address:
+        self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr | PointerValue]
+    ) -> PointerValue:
         pointers = [address(value) for _, value in branches if not is_null_constant(value)]
         real = [each for each in pointers if not each.has_no_array]
         if len({each.tensor for each in real}) > 1:

@@ -10,8 +10,8 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.c.arithmetic import SIZE
-from einloom.frontends.formulas.ufuncs import FORMULAS, round_away, skipping_nan
 from einloom.ir.formula import Datum, Formula, call, formula
+from einloom.ops.formulas.ufuncs import FORMULAS, round_away, skipping_nan
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}
 
@@ -83,7 +83,7 @@ CONSTANTS = _constants()
 
 
 @dataclass(frozen=True)
-class Routine:
+class LibraryFunction:
     arity: int
     type: ir.DType | None  # what its arguments are converted to; None takes any floating type
     formula: Formula | None  # None for one that is left to the C library
@@ -126,7 +126,7 @@ def _class_of(x: Datum) -> Datum:
     return number
 
 
-def _routines() -> dict[str, Routine]:
+def _routines() -> dict[str, LibraryFunction]:
     same = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh
         cosh tanh asinh acosh atanh erf fmod copysign fma floor ceil trunc rint"""
     ops = {name: name for name in same.split()}
@@ -144,17 +144,20 @@ def _routines() -> dict[str, Routine]:
         **dict.fromkeys(("hypot", "fdim", "remainder", "nextafter"), (2, None)),
     }
     return {
-        **{name: Routine(arity, ir.FLOAT64, how) for name, (arity, how) in maths.items()},
-        **{f"{name}f": Routine(arity, ir.FLOAT32, how) for name, (arity, how) in maths.items()},
-        "abs": Routine(1, ir.INT32, partial(ir.prim, "abs")),
-        **dict.fromkeys(("labs", "llabs"), Routine(1, ir.INT64, partial(ir.prim, "abs"))),
+        **{name: LibraryFunction(arity, ir.FLOAT64, how) for name, (arity, how) in maths.items()},
         **{
-            test.__name__: Routine(1, None, FORMULAS[test])
+            f"{name}f": LibraryFunction(arity, ir.FLOAT32, how)
+            for name, (arity, how) in maths.items()
+        },
+        "abs": LibraryFunction(1, ir.INT32, partial(ir.prim, "abs")),
+        **dict.fromkeys(("labs", "llabs"), LibraryFunction(1, ir.INT64, partial(ir.prim, "abs"))),
+        **{
+            test.__name__: LibraryFunction(1, None, FORMULAS[test])
             for test in (np.isnan, np.isfinite, np.signbit)
         },
-        "isinf": Routine(1, None, formula(_infinite_sign)),
-        "fpclassify": Routine(1, None, formula(_class_of)),
-        "isnormal": Routine(1, None, formula(_is_normal)),
+        "isinf": LibraryFunction(1, None, formula(_infinite_sign)),
+        "fpclassify": LibraryFunction(1, None, formula(_class_of)),
+        "isnormal": LibraryFunction(1, None, formula(_is_normal)),
     }
 
 

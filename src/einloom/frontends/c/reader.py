@@ -8,16 +8,16 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.arithmetic import convert, promoted, truth
-from einloom.frontends.c.context import STEPS, Frame, changing_names
+from einloom.frontends.c.context import STEPS, Activation, changing_names
 from einloom.frontends.c.declarations import ALLOCATORS
 from einloom.frontends.c.statements import Statements
 from einloom.frontends.c.tokens import skippable
-from einloom.frontends.c.unit import Unit, descendants
+from einloom.frontends.c.unit import TranslationUnit, descendants
 from einloom.frontends.c.values import (
-    Address,
-    Array,
-    Place,
-    Pointer,
+    ArrayType,
+    Lvalue,
+    PointerType,
+    PointerValue,
     Type,
     Value,
     address,
@@ -40,11 +40,11 @@ class Literal:
     absent: dict[int, ir.Var]  # whether a pointer is null, by position; its last parameters
 
 
-def read_function(unit: Unit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
+def read_function(unit: TranslationUnit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
     reader, name = Reader(unit), node.decl.name
     reader.statement = location = unit.span(node.decl)
     with reader.at(node.decl), reader.body() as body:
-        with reader.inside(Frame(name)):
+        with reader.inside(Activation(name)):
             given = [reader.parameter(each) for each in _parameters(node)]
             type = reader.result_type(node)
         result = ir.Tensor("result", type, ()) if type else None
@@ -92,14 +92,14 @@ class Reader(Statements):
         """Adds a parameter of the kernel. An array's first extent is whatever the caller gives."""
         with self.at(node):
             type = self._parameter_type(node)
-            value: ir.Expr | Address
-            if isinstance(type, Pointer):
+            value: ir.Expr | PointerValue
+            if isinstance(type, PointerType):
                 dtype, extents = layout(type.target)
                 if not all(extent.variables <= set(self.parameters) for extent in extents):
                     raise ir.ParseError(f"the size of {node.name} can't depend on an array")
                 length = ir.Var(f"{node.name}_len", low=0)
                 tensor = ir.Tensor(node.name, dtype, (length, *extents))
-                value = Address(Place.of(tensor, type.target))
+                value = PointerValue(Lvalue.of(tensor, type.target))
                 self.absent[tensor] = ir.Var(f"{node.name}_is_null", ir.BOOL)
             else:
                 value = ir.Var(node.name, layout(type)[0])
@@ -109,13 +109,13 @@ class Reader(Statements):
 
     def result_type(self, node: c_ast.FuncDef) -> ir.DType | None:
         type = self.type(node.decl.type.type)
-        if isinstance(type, Array | Pointer):
+        if isinstance(type, ArrayType | PointerType):
             raise ir.ParseError(f"{node.decl.name} returns a pointer, which is not supported")
         return type
 
     def inline(self, node: c_ast.FuncDef, args: list[Value], result: ir.Load | None) -> None:
         items = node.body.block_items or []
-        with self.inside(Frame(node.decl.name, changing_names(node.body), result=result)):
+        with self.inside(Activation(node.decl.name, changing_names(node.body), result=result)):
             for each, arg in zip(_parameters(node), args, strict=True):
                 type = self._parameter_type(each)
                 self.bind(each.name, type, self.converted(arg, type))
@@ -160,7 +160,7 @@ class Reader(Statements):
         """`memcpy(&a, &b, sizeof a)` between two numbers, which is how C spells a bit cast."""
         names = [x.expr for x in operands[:2] if isinstance(x, c_ast.UnaryOp) and x.op == "&"]
         match [self.lookup(each.name) for each in names if isinstance(each, c_ast.ID)]:
-            case [Place(target, ir.DType() as to), Place(source, ir.DType() as type)]:
+            case [Lvalue(target, ir.DType() as to), Lvalue(source, ir.DType() as type)]:
                 size = ir.constant(as_index(self.value(operands[2])))
                 if not size == to.size == type.size or ir.BOOL in (to, type):
                     raise ir.ParseError("memcpy between numbers must copy all of their bytes")
@@ -171,11 +171,11 @@ class Reader(Statements):
     def _parameter_type(self, node: c_ast.Decl) -> Type:
         declared = node.type
         if isinstance(declared, c_ast.ArrayDecl):
-            return Pointer(self.type(declared.type))
+            return PointerType(self.type(declared.type))
         type = self.type(declared)
-        if type in (None, Pointer(None)):
+        if type in (None, PointerType(None)):
             raise ir.ParseError(f"{node.name} needs a type other than void")
-        return Pointer(type.element) if isinstance(type, Array) else type
+        return PointerType(type.element) if isinstance(type, ArrayType) else type
 
     def _call_defined(self, node: c_ast.FuncDef, args: list[Value]) -> Value:
         name = node.decl.name
@@ -184,13 +184,13 @@ class Reader(Statements):
         self._inlined += 1
         with skippable():
             limits.INLINED_CALLS.check(self._inlined, "this function")
-        with self.inside(Frame(name)):
+        with self.inside(Activation(name)):
             type = self.result_type(node)
         if type is None or not self._is_formula(node, ()):
             result = self.scalar(name, type) if type else None
             self.inline(node, args, result)
             return result
-        with self.inside(Frame(name)):
+        with self.inside(Activation(name)):
             for each, arg in zip(_parameters(node), args, strict=True):
                 value = self.converted(arg, self._parameter_type(each))
                 assert value is not None
@@ -218,7 +218,9 @@ class Reader(Statements):
                         return False
         return True
 
-    def _call_maths(self, name: str, routine: library.Routine, args: list[Value]) -> ir.Expr:
+    def _call_maths(
+        self, name: str, routine: library.LibraryFunction, args: list[Value]
+    ) -> ir.Expr:
         given = number(args[0]).dtype
         type = routine.type or (given if given.is_inexact else ir.FLOAT64)
         operands = tuple(convert(number(arg), type) for arg in args)
@@ -246,7 +248,9 @@ class Reader(Statements):
                 self.emit(ir.Check(ir.equal(size % dtype.size, 0), failure))
             count = self._size(size // dtype.size)
             if name == "memmove":
-                copy = Address(self._allocate("moved", Array(dtype, count), False)).to(dtype)
+                copy = PointerValue(self._allocate("moved", ArrayType(dtype, count), False)).to(
+                    dtype
+                )
                 self.fill(copy, count, source)
                 source = copy
             self.fill(self.held(start, "start"), count, source)

@@ -9,7 +9,7 @@ import math
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.context import Frame
+from einloom.frontends.c.context import Activation
 from einloom.frontends.c.unit import descendants, names_in
 from einloom.frontends.c.values import Cursor
 
@@ -19,7 +19,7 @@ _BRANCHES = (c_ast.If, c_ast.Switch)
 _GROUPS = (c_ast.Compound, c_ast.DeclList, c_ast.ExprList, c_ast.Label)
 
 
-def cursors_in(node: c_ast.Node, frame: Frame) -> list[Cursor]:
+def cursors_in(node: c_ast.Node, frame: Activation) -> list[Cursor]:
     names = dict.fromkeys(names_in(node))
     return [meaning for name in names if isinstance(meaning := frame.names.get(name), Cursor)]
 
@@ -32,7 +32,7 @@ def reach(cursors: list[Cursor]) -> list[tuple[int, bool, bool]]:
     ]
 
 
-def undecided(node: c_ast.Node, frame: Frame) -> list[Cursor]:
+def undecided(node: c_ast.Node, frame: Activation) -> list[Cursor]:
     """The pointers whose arrays are best told apart around this statement, and not inside it."""
     if not any(isinstance(each, Cursor) and each.which for each in frame.names.values()):
         return []
@@ -46,7 +46,7 @@ def undecided(node: c_ast.Node, frame: Frame) -> list[Cursor]:
     return cursors
 
 
-def simplified(node: c_ast.Node, frame: Frame, is_repeated: bool) -> list[c_ast.Node]:
+def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c_ast.Node]:
     """Statements that do the same, each giving one pointer one value; or none."""
     match node:
         case c_ast.ExprList(exprs=parts):

@@ -18,9 +18,9 @@ from einloom import ir
 from einloom.frontends.c import conditions
 from einloom.frontends.c.headers import HEADERS, PREDEFINED
 from einloom.frontends.c.tables import without_tables
-from einloom.frontends.sources import printable, read_source
 from einloom.ir import limits
 from einloom.ir.errors import Oversized
+from einloom.storage.sources import printable, read_source
 
 # One token each in C. pcpp's lexer cuts them up, and would expand a macro `f` inside `1.f`.
 _UNDIVIDED = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\.\.\.|\^=")

@@ -9,7 +9,7 @@ from pycparser import c_ast, c_parser
 from einloom import ir
 from einloom.frontends.c.library import TYPEDEFS
 from einloom.frontends.c.tokens import Preprocessed, skippable
-from einloom.frontends.recursion import with_room
+from einloom.ir.recursion import with_room
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -29,7 +29,7 @@ def holds(node: c_ast.Node, *kinds: type) -> bool:
     return any(isinstance(inner, kinds) for inner in descendants(node))
 
 
-class Unit:
+class TranslationUnit:
     """pycparser is given one token on each line, so the line of a node is its token's number."""
 
     def __init__(self, source: Preprocessed) -> None:

@@ -8,21 +8,21 @@ from einloom import analysis, ir
 
 
 @dataclass(frozen=True)
-class Array:
+class ArrayType:
     element: Type
     count: ir.Expr | None
 
 
 @dataclass(frozen=True)
-class Pointer:
+class PointerType:
     target: Type
 
 
-Type = ir.DType | Array | Pointer | None  # None is void
+Type = ir.DType | ArrayType | PointerType | None  # None is void
 
 
 @dataclass(frozen=True)
-class Place:
+class Lvalue:
     """An object of some `type` that starts at one element of a tensor.
 
     The indices count only through the offset that they add up to: any may overrun its axis.
@@ -32,8 +32,8 @@ class Place:
     type: Type
 
     @staticmethod
-    def of(tensor: ir.Tensor, type: Type) -> Place:
-        return Place(tensor[(0,) * tensor.rank], type)
+    def of(tensor: ir.Tensor, type: Type) -> Lvalue:
+        return Lvalue(tensor[(0,) * tensor.rank], type)
 
     @property
     def element(self) -> ir.Load:
@@ -44,10 +44,10 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Address:
+class PointerValue:
     """The value of a pointer. Which tensor it points into is always known."""
 
-    place: Place
+    place: Lvalue
     nulled: ir.Expr = ir.FALSE  # whether the function has put a null pointer in its place
     absent: ir.Expr = ir.FALSE  # whether the caller gave a null pointer for its tensor
 
@@ -76,7 +76,7 @@ class Address:
             raise ir.ParseError(f"{self.tensor.name} holds {self.tensor.dtype}, not {dtype}")
         return ir.product(extents)
 
-    def moved(self, count: ir.Expr) -> Address:
+    def moved(self, count: ir.Expr) -> PointerValue:
         tensor, step, indices = self.tensor, self.step, list(self.place.start.indices)
         if ir.constant(count) == 0:
             return self
@@ -89,14 +89,14 @@ class Address:
             indices[-1] += count * step
         return self.at(tuple(indices))
 
-    def at(self, indices: tuple[ir.Expr, ...]) -> Address:
+    def at(self, indices: tuple[ir.Expr, ...]) -> PointerValue:
         return replace(self, place=replace(self.place, start=self.tensor[indices]))
 
-    def at_offset(self, offset: ir.Expr) -> Address:
+    def at_offset(self, offset: ir.Expr) -> PointerValue:
         rank = self.tensor.rank
         return self.at((*[ir.as_index(0)] * (rank - 1), offset)[:rank])
 
-    def to(self, type: Type) -> Address:
+    def to(self, type: Type) -> PointerValue:
         return replace(self, place=replace(self.place, type=type))
 
 
@@ -115,7 +115,7 @@ class Cursor:
     nulled: ir.Load | None = None  # whether it is null, once it has been given a null pointer
 
 
-Value = ir.Expr | Address | None  # None is what a void function gives
+Value = ir.Expr | PointerValue | None  # None is what a void function gives
 
 
 def layout(type: Type) -> tuple[ir.DType, tuple[ir.Expr, ...]]:
@@ -123,16 +123,16 @@ def layout(type: Type) -> tuple[ir.DType, tuple[ir.Expr, ...]]:
     match type:
         case ir.DType():
             return type, ()
-        case Array(element, ir.Expr() as count):
+        case ArrayType(element, ir.Expr() as count):
             dtype, extents = layout(element)
             return dtype, (count, *extents)
-        case Pointer():
+        case PointerType():
             raise ir.ParseError("pointers to pointers, and arrays of them, are not supported")
     raise ir.ParseError("the size of this type is not known")
 
 
 def size_of(type: Type) -> ir.Expr:
-    if isinstance(type, Pointer):
+    if isinstance(type, PointerType):
         return ir.as_index(8)
     dtype, extents = layout(type)
     return ir.product(extents) * dtype.size
@@ -144,14 +144,14 @@ def number(value: Value) -> ir.Expr:
     return value
 
 
-def address(value: Value) -> Address:
-    if not isinstance(value, Address):
+def address(value: Value) -> PointerValue:
+    if not isinstance(value, PointerValue):
         raise ir.ParseError("expected an array, or a pointer into one")
     return value
 
 
 def is_null_constant(value: Value) -> bool:
-    if isinstance(value, Address):
+    if isinstance(value, PointerValue):
         return value.nulled is ir.TRUE
     return value is not None and not value.dtype.is_inexact and ir.is_zero(value)
 

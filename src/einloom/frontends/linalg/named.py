@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import ir
-from einloom.frontends import ieee
-from einloom.frontends.builder import Builder
-from einloom.frontends.formulas.ufuncs import round_away, widened
 from einloom.frontends.linalg.space import identity
 from einloom.frontends.linalg.structured import Structured
-from einloom.frontends.values import IndexMap, Indices, Value
 from einloom.ir.formula import Formula
+from einloom.ops.builder import Builder
+from einloom.ops.formulas import ieee
+from einloom.ops.formulas.ufuncs import round_away, widened
+from einloom.ops.values import IndexMap, Indices, Value
 
 Cast = Callable[[ir.Expr, ir.DType], ir.Expr]
 

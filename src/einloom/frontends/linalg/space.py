@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.frontends.builder import Builder
-from einloom.frontends.values import ZERO, IndexMap, Indices, Value
 from einloom.ir.index import split_terms
+from einloom.ops.builder import Builder
+from einloom.ops.values import ZERO, IndexMap, Indices, Value
 
 Extents = Mapping[ir.Expr, ir.Expr]
 
 
-class Operand(NamedTuple):
+class MappedOperand(NamedTuple):
     label: str  # such as "input 0"
     value: Value
     at: Indices
@@ -32,7 +32,7 @@ def without(dropped: Sequence[int]) -> IndexMap:
 
 
 def infer_extents(
-    builder: Builder, name: str, point: Sequence[ir.Var], operands: Sequence[Operand]
+    builder: Builder, name: str, point: Sequence[ir.Var], operands: Sequence[MappedOperand]
 ) -> Extents:
     """A loop runs along each axis that it indexes alone. Any other index has to stay in range."""
     for label, value, at in operands:
@@ -58,7 +58,7 @@ def infer_extents(
     return extents
 
 
-def _extent(builder: Builder, name: str, var: ir.Var, operands: Sequence[Operand]) -> ir.Expr:
+def _extent(builder: Builder, name: str, var: ir.Var, operands: Sequence[MappedOperand]) -> ir.Expr:
     bounding = [
         (size, operand, axis)
         for operand in operands
@@ -73,7 +73,7 @@ def _extent(builder: Builder, name: str, var: ir.Var, operands: Sequence[Operand
     # A constant says the most. Next comes a sparse operand's own size, for loops to follow it.
     bounding.sort(key=lambda each: (bool(each[0].variables), each[1].value.format is None))
 
-    def describe(operand: Operand, axis: int) -> str:
+    def describe(operand: MappedOperand, axis: int) -> str:
         return f"axis {axis} of {operand.label}, shaped {builder.shape_text(operand.value.shape)}"
 
     extent, first, first_axis = bounding[0]

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends import folds, formats
-from einloom.frontends.builder import Builder
-from einloom.frontends.folds import Exprs, Fold
-from einloom.frontends.linalg.space import Operand, infer_extents
-from einloom.frontends.values import ONE, IndexMap, Value, point_in
+from einloom.frontends.linalg.space import MappedOperand, infer_extents
 from einloom.ir import limits
 from einloom.ir.index import split_terms
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
+from einloom.normalise import folds
+from einloom.normalise.folds import Exprs, Fold
+from einloom.ops import result_formats
+from einloom.ops.builder import Builder
+from einloom.ops.values import ONE, IndexMap, Value, point_in
 
 
 class Structured:
@@ -42,7 +43,7 @@ class Structured:
         self.point = tuple(ir.Var(f"d{loop}") for loop in range(loops))
         labels = [f"input {n}" for n in range(len(ins))] + [f"output {n}" for n in range(len(outs))]
         operands = [
-            Operand(label, value, tuple(indexing(self.point)))
+            MappedOperand(label, value, tuple(indexing(self.point)))
             for label, value, indexing in zip(labels, (*ins, *outs), maps, strict=True)
         ]
         self.extents = infer_extents(builder, name, self.point, operands)
@@ -74,15 +75,15 @@ class Structured:
             results.update(zip(totals, folded, strict=True))
         return [results[total] for total in updates]
 
-    def _is_written_once(self, out: Operand) -> bool:
+    def _is_written_once(self, out: MappedOperand) -> bool:
         stepped = {terms[0][0] for index in out.at if len(terms := split_terms(index)[0]) == 1}
         return stepped.issuperset(self.point)
 
-    def _is_covered(self, out: Operand) -> bool:
+    def _is_covered(self, out: MappedOperand) -> bool:
         """Whether the op's loops reach every element of the output."""
         return len(self.extents.keys() & set(out.at)) == len(out.at)
 
-    def _assign(self, out: Operand, value: ir.Expr, where: ir.Expr) -> Value:
+    def _assign(self, out: MappedOperand, value: ir.Expr, where: ir.Expr) -> Value:
         is_sparse = out.value.format is not None
         if is_sparse and not _is_uniform(out.value):
             if not self._is_covered(out):
@@ -122,7 +123,7 @@ class Structured:
                 return self._emit(outputs, fold.items, where, fold.reducer, spatial)
         return self._fold_in_order(outs, totals, values, where)
 
-    def _fold(self, out: Operand, fold: Fold, where: ir.Expr) -> Value:
+    def _fold(self, out: MappedOperand, fold: Fold, where: ir.Expr) -> Value:
         spatial = [var for var in self.point if any(var in index.variables for index in out.at)]
         start = self._start(out.value) if out.value.format is None else None
         output = self._output(out, None if start is fold.reducer.identity[0] else start)
@@ -140,7 +141,7 @@ class Structured:
         return self._builder.emit(self._name, axes, value, output, where)
 
     def _fold_in_order(
-        self, outs: Sequence[Operand], totals: folds.Totals, values: Exprs, where: ir.Expr
+        self, outs: Sequence[MappedOperand], totals: folds.Totals, values: Exprs, where: ir.Expr
     ) -> list[Value]:
         spatial = [var for var in self.point if all(var in out.at for out in outs)]
         first = outs[0].value.at(outs[0].at)
@@ -152,7 +153,9 @@ class Structured:
         results = self._emit(outputs, fold.items, where, fold.reducer, spatial)
         return list(map(self._sparse_again, outs, results))
 
-    def _search(self, outs: Sequence[Operand], found: folds.Search, where: ir.Expr) -> list[Value]:
+    def _search(
+        self, outs: Sequence[MappedOperand], found: folds.RunningBest, where: ir.Expr
+    ) -> list[Value]:
         """Finds the winning point in any order, and then lets it challenge the outputs' starts."""
         at, item = outs[0].at, found.kept[found.best]
         searched = [var for var in self.point if var not in at]
@@ -188,20 +191,20 @@ class Structured:
             return element
         return value.tensor or self._builder.materialise(value)
 
-    def _output(self, out: Operand, start: ir.Expr | ir.Tensor | None = None) -> ir.Output:
+    def _output(self, out: MappedOperand, start: ir.Expr | ir.Tensor | None = None) -> ir.Output:
         shape = tuple(map(self.extents.get, out.at, out.value.shape))
         format = out.value.format
         format = format and format.with_widths(
-            32, formats.coordinate_bits(shape, 32, self._builder.holds)
+            32, result_formats.coordinate_bits(shape, 32, self._builder.holds)
         )
         return ir.Output(ir.Tensor(self._name, out.value.dtype, shape, format), out.at, start)
 
-    def _densely(self, out: Operand) -> Operand:
+    def _densely(self, out: MappedOperand) -> MappedOperand:
         if out.value.format is None:
             return out
         return out._replace(value=self._builder.store(out.value, None, self._name))
 
-    def _sparse_again(self, out: Operand, dense: Value) -> Value:
+    def _sparse_again(self, out: MappedOperand, dense: Value) -> Value:
         format = self._output(out).tensor.format
         return dense if format is None else self._builder.store(dense, format, self._name)
 

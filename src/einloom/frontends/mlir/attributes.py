@@ -14,9 +14,9 @@ from einloom.frontends.mlir.syntax import (
     I1,
     INDEX,
     Encoding,
-    Scalar,
-    Shaped,
-    Signature,
+    FunctionType,
+    ScalarType,
+    ShapedType,
     Type,
     Typed,
 )
@@ -34,17 +34,17 @@ _STARTS_TYPE = re.compile(
     rf"[!(]|(?:tensor|memref|vector|complex|index|{_UNKNOWN_SCALAR.pattern})\b"
 )
 
-_SCALARS = {"index": INDEX, "i1": I1, "bf16": Scalar("bf16", BFLOAT16)} | {
-    f"{prefix}{bits}": Scalar(f"{prefix}{bits}", ir.DTYPES[f"{kind}{bits}"])
+_SCALARS = {"index": INDEX, "i1": I1, "bf16": ScalarType("bf16", BFLOAT16)} | {
+    f"{prefix}{bits}": ScalarType(f"{prefix}{bits}", ir.DTYPES[f"{kind}{bits}"])
     for prefix, kind in {"i": "int", "si": "int", "ui": "uint", "f": "float"}.items()
     for bits in (8, 16, 32, 64)
     if f"{kind}{bits}" in ir.DTYPES
 }
 
 
-def scalar_type(dtype: ir.DType) -> Scalar:
+def scalar_type(dtype: ir.DType) -> ScalarType:
     if dtype.kind == "complex":
-        return Scalar(f"complex<{scalar_type(dtype.real)}>", dtype)
+        return ScalarType(f"complex<{scalar_type(dtype.real)}>", dtype)
     return next(type for type in _SCALARS.values() if type.dtype is dtype and type is not INDEX)
 
 
@@ -61,7 +61,7 @@ class AttributeParser(Lexer):
         if self.sees("("):
             inputs = self.enclosed("(", self.type)
             self.expect("->")
-            return Signature(tuple(inputs), tuple(self.result_types()))
+            return FunctionType(tuple(inputs), tuple(self.result_types()))
         if self.sees("!"):
             named: Type = self._alias_or(lambda name: name.partition("<")[0])
             return named
@@ -97,7 +97,7 @@ class AttributeParser(Lexer):
             self.expect(">")
         return value
 
-    def _shaped(self, kind: str) -> Shaped:
+    def _shaped(self, kind: str) -> ShapedType:
         start, sizes = self.position, list[str]()
         while size := self.match(_SIZE):
             sizes.append(size[:-1].strip())
@@ -105,7 +105,7 @@ class AttributeParser(Lexer):
             raise limits.RANK.error("this type", self.location(start))
         if self.sees("["):
             raise unsupported("a scalable vector", self.location())
-        if not isinstance(element := self.type(), Scalar):
+        if not isinstance(element := self.type(), ScalarType):
             raise unsupported(f"a {kind} of {element}", self.location(start))
         if ("*" in sizes and len(sizes) > 1) or (kind == "vector" and {"?", "*"} & {*sizes}):
             raise self.error(f"a {kind} can't have the shape {'x'.join(sizes)}", start)
@@ -117,7 +117,7 @@ class AttributeParser(Lexer):
         if sparse and (shape is None or len(shape) != len(sparse.format.levels)):
             rank = len(sparse.format.levels)
             raise self.error(f"the encoding is for {rank} dimensions, not {len(sizes)}", start)
-        return Shaped(kind, shape, element, sparse)
+        return ShapedType(kind, shape, element, sparse)
 
     def _alias_or(self, foreign: Callable[[str], Any]) -> Any:
         start, name = self.position, self.need(ALIAS, "a name")
@@ -189,7 +189,7 @@ class AttributeParser(Lexer):
         text = self.need(literals.NUMBER, "a number")
         if not self.take(":"):
             return literals.scalar(text, _SCALARS["f64" if "." in text else "i64"]).item()
-        if not isinstance(type := self.type(), Scalar):
+        if not isinstance(type := self.type(), ScalarType):
             raise ValueError(f"a number can't be of type {type}; write dense<{text}>")
         return Typed(literals.scalar(text, type), type)
 

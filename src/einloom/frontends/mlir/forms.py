@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from einloom.frontends.mlir.affine_maps import affine_map
 from einloom.frontends.mlir.attributes import scalar_type
-from einloom.frontends.mlir.syntax import I1, INDEX, Operation, Scalar, Shaped, Type
+from einloom.frontends.mlir.syntax import I1, INDEX, Operation, ScalarType, ShapedType, Type
 from einloom.frontends.mlir.table import Row
 
 if TYPE_CHECKING:
@@ -88,16 +88,16 @@ def _derived(parser: Parser, rule: str, type: Type | None) -> Type:
             return INDEX
         case "=bool", _:
             return I1
-        case "=same", Scalar() | Shaped() | str():
+        case "=same", ScalarType() | ShapedType() | str():
             return type
-        case "=element", Shaped(element=element):
+        case "=element", ShapedType(element=element):
             return element
-        case "=mask" | "=part", Shaped(element=element):
+        case "=mask" | "=part", ShapedType(element=element):
             part = _derived(parser, rule, element)
-            assert isinstance(part, Scalar)
+            assert isinstance(part, ScalarType)
             return replace(type, element=part)
-        case "=mask", Scalar():
+        case "=mask", ScalarType():
             return I1
-        case "=part", Scalar(dtype=dtype):
+        case "=part", ScalarType(dtype=dtype):
             return scalar_type(dtype.real)
     raise parser.error(f"the operation before this can't take {type}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.mlir.lexer import STRING, Lexer
-from einloom.frontends.mlir.syntax import Scalar, Shaped, Type, Typed
+from einloom.frontends.mlir.syntax import ScalarType, ShapedType, Type, Typed
 from einloom.storage.entries import Entries, check_coordinates
 from einloom.storage.files import stored_as
 from einloom.storage.layout import Array
@@ -40,11 +40,11 @@ def hexadecimal(lexer: Lexer) -> bytes:
         raise lexer.error("this string must hold pairs of hexadecimal digits", start) from None
 
 
-def scalar(text: Literal, type: Scalar) -> Any:
+def scalar(text: Literal, type: ScalarType) -> Any:
     """Raises ValueError, as the others here do, for the caller to give a position."""
     dtype = type.dtype
     if dtype.kind == "complex" and isinstance(text, tuple) and len(text) == 2:
-        parts = [scalar(part, Scalar(type.name, dtype.real)) for part in text]
+        parts = [scalar(part, ScalarType(type.name, dtype.real)) for part in text]
         return np.array(parts).view(dtype.numpy)[0]
     if not isinstance(text, str) or dtype.kind == "complex":
         raise ValueError(f"{text} is not a value of {type}")
@@ -62,7 +62,7 @@ def scalar(text: Literal, type: Scalar) -> Any:
     return np.array(value % (1 << bits), f"uint{dtype.bits}").view(dtype.numpy)[()]
 
 
-def _array(given: Literal, type: Scalar, shape: tuple[int, ...]) -> Array:
+def _array(given: Literal, type: ScalarType, shape: tuple[int, ...]) -> Array:
     """One of rank 0 stands for a value that is the same everywhere."""
     if isinstance(given, bytes):
         count = math.prod(shape)
@@ -83,8 +83,8 @@ def _array(given: Literal, type: Scalar, shape: tuple[int, ...]) -> Array:
     return np.array([scalar(item, type) for item in rows], type.dtype.numpy).reshape(shape)
 
 
-def _static(type: Type) -> tuple[Shaped, tuple[int, ...]]:
-    if not isinstance(type, Shaped) or type.shape is None or None in type.shape:
+def _static(type: Type) -> tuple[ShapedType, tuple[int, ...]]:
+    if not isinstance(type, ShapedType) or type.shape is None or None in type.shape:
         raise ValueError(f"a constant needs a type with a static shape, not {type}")
     return type, tuple(size or 0 for size in type.shape)
 
@@ -99,7 +99,7 @@ def sparse_elements(places: Literal, values: Literal, type: Type) -> Typed:
     if not isinstance(places, list):
         places = [[places] * len(shape)]
     places = [place if isinstance(place, list) else [place] for place in places]
-    points = _array(places, Scalar("index", ir.INDEX), (len(places), len(shape)))
+    points = _array(places, ScalarType("index", ir.INDEX), (len(places), len(shape)))
     data = np.broadcast_to(_array(values, type.element, (len(places),)), len(places))
     for axis, size in enumerate(shape):
         check_coordinates(points[:, axis], size, axis)

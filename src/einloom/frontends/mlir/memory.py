@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.frontends.programs import Buffer, ProgramBuilder
-from einloom.frontends.values import IndexMap, Indices, Shape, Value
+from einloom.ops.programs import MutableBuffer, ProgramBuilder
+from einloom.ops.values import IndexMap, Indices, Shape, Value
 
 
 @dataclass(frozen=True)
 class MemRef:
-    buffer: Buffer
+    buffer: MutableBuffer
     shape: Shape
     window: IndexMap | None = None  # None for all of the buffer
 
     @staticmethod
-    def of(buffer: Buffer) -> "MemRef":
+    def of(buffer: MutableBuffer) -> "MemRef":
         return MemRef(buffer, buffer.value.shape)
 
     @staticmethod
     def existing(tensor: ir.Tensor) -> "MemRef":
-        return MemRef.of(Buffer(Value.of(tensor), tensor))
+        return MemRef.of(MutableBuffer(Value.of(tensor), tensor))
 
     @property
     def dtype(self) -> ir.DType:

@@ -10,10 +10,10 @@ from einloom.frontends.mlir.forms import operand_groups, read_form
 from einloom.frontends.mlir.lexer import STRING, WORD, unsupported
 from einloom.frontends.mlir.syntax import (
     DYNAMIC,
-    Block,
+    BasicBlock,
+    FunctionType,
     Name,
     Operation,
-    Signature,
     Type,
     Use,
     plain,
@@ -159,7 +159,7 @@ class Parser(AttributeParser):
     def function_type(self, uses: Sequence[Use]) -> list[Type]:
         """Checks the operands against `(inputs) -> results`, and gives the results."""
         start, type = self.position, self.type()
-        if not isinstance(type, Signature) or len(type.inputs) != len(uses):
+        if not isinstance(type, FunctionType) or len(type.inputs) != len(uses):
             raise self.error(f"expected the type of a function of {len(uses)} operands", start)
         self.check_types(uses, type.inputs)
         return list(type.results)
@@ -193,8 +193,8 @@ class Parser(AttributeParser):
                 raise self.error(f"{name.text} is defined twice", position)
             self._names[name.text] = name
 
-    def region(self, arguments: Sequence[Name] = ()) -> Block:
-        start, block = self.position, Block(list(arguments), [])
+    def region(self, arguments: Sequence[Name] = ()) -> BasicBlock:
+        start, block = self.position, BasicBlock(list(arguments), [])
         self._names = self._names.new_child()
         with self.nested():
             self.expect("{")

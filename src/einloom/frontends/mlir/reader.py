@@ -9,10 +9,17 @@ from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item
-from einloom.frontends.mlir.syntax import Name, Operation, Scalar, Shaped, Signature, Type
+from einloom.frontends.mlir.syntax import (
+    FunctionType,
+    Name,
+    Operation,
+    ScalarType,
+    ShapedType,
+    Type,
+)
 from einloom.frontends.mlir.translator import Translator, identifier
-from einloom.frontends.programs import unknown_size
-from einloom.frontends.values import Value
+from einloom.ops.programs import unknown_size
+from einloom.ops.values import Value
 
 Param = ir.Tensor | ir.Var
 
@@ -54,14 +61,16 @@ def _symbols(operations: Sequence[Operation]) -> dict[str, Operation]:
             op.attributes["function_type"] = signature
             op.regions = [block for block in op.regions if block.operations or block.arguments]
             inputs = [tuple(name.type for name in block.arguments) for block in op.regions]
-            if not isinstance(signature, Signature) or inputs not in ([], [signature.inputs]):
+            if not isinstance(signature, FunctionType) or inputs not in ([], [signature.inputs]):
                 raise ir.ParseError(f"@{name} needs a function_type that fits it", op.location)
     return symbols
 
 
 def _is_callable(op: Operation) -> bool:
     def has_rank(type: Type) -> bool:
-        return isinstance(type, Scalar) or (isinstance(type, Shaped) and type.shape is not None)
+        return isinstance(type, ScalarType) or (
+            isinstance(type, ShapedType) and type.shape is not None
+        )
 
     if op.name != "func.func" or not op.regions:
         return False
@@ -86,13 +95,13 @@ def _translated(op: Operation, symbols: Mapping[str, Operation], strict_fp: bool
 
 def _parameter(name: Name) -> Param:
     text, type = identifier(name), name.type
-    if isinstance(type, Scalar):  # a kernel takes a complex number from memory
+    if isinstance(type, ScalarType):  # a kernel takes a complex number from memory
         return (
             ir.Tensor(text, type.dtype, ())
             if type.dtype.kind == "complex"
             else ir.Var(text, type.dtype)
         )
-    assert isinstance(type, Shaped) and type.shape is not None
+    assert isinstance(type, ShapedType) and type.shape is not None
     shape = tuple(
         unknown_size(f"{text}_{axis}") if size is None else ir.as_index(size)
         for axis, size in enumerate(type.shape)
@@ -127,7 +136,7 @@ def _translated_with(
 def _as_item(param: Param, name: Name) -> Item:
     if isinstance(param, ir.Var):
         return param
-    if not isinstance(name.type, Shaped):
+    if not isinstance(name.type, ShapedType):
         return param[()]
     return MemRef.existing(param) if name.type.kind == "memref" else Value.of(param)
 

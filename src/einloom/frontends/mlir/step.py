@@ -11,16 +11,16 @@ from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.syntax import (
     DYNAMIC,
     INDEX,
-    Block,
+    BasicBlock,
     Name,
     Operation,
-    Scalar,
-    Shaped,
+    ScalarType,
+    ShapedType,
     plain,
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.frontends.mlir.wrapping import polynomial
-from einloom.frontends.values import Indices, Shape, Value
+from einloom.ops.values import Indices, Shape, Value
 
 if TYPE_CHECKING:
     from einloom.frontends.mlir.translator import Translator
@@ -31,7 +31,7 @@ T = TypeVar("T")
 Item = ir.Expr | Value | MemRef | str
 
 
-class Step:
+class OpReader:
     def __init__(self, translator: Translator, op: Operation) -> None:
         self.translator, self.op = translator, op
 
@@ -146,8 +146,8 @@ class Step:
         return tuple(given.pop(0) if each == DYNAMIC else ir.as_index(each) for each in static)
 
     @property
-    def result(self) -> Shaped:
-        if len(self.op.types) != 1 or not isinstance(type := self.op.types[0], Shaped):
+    def result(self) -> ShapedType:
+        if len(self.op.types) != 1 or not isinstance(type := self.op.types[0], ShapedType):
             raise self.error("its result must be one tensor, memref or vector")
         return type
 
@@ -158,10 +158,10 @@ class Step:
         return self.result.shape
 
     @property
-    def result_element(self) -> Scalar:
+    def result_element(self) -> ScalarType:
         return (
             self.op.types[0]
-            if self.op.types and isinstance(self.op.types[0], Scalar)
+            if self.op.types and isinstance(self.op.types[0], ScalarType)
             else self.result.element
         )
 
@@ -173,13 +173,13 @@ class Step:
         size = self.translator.size
         return tuple(size(given.pop(0)) if n is None else ir.as_index(n) for n in self.result_sizes)
 
-    def region(self, number: int = 0) -> Block:
+    def region(self, number: int = 0) -> BasicBlock:
         if number >= len(self.op.regions):
             raise self.error(f"it needs {number + 1} region{'s' * bool(number)}")
         return self.op.regions[number]
 
     def evaluate(
-        self, block: Block, arguments: Sequence[ir.Expr], *dtypes: ir.DType
+        self, block: BasicBlock, arguments: Sequence[ir.Expr], *dtypes: ir.DType
     ) -> list[ir.Expr]:
         """The scalars that a region yields, as expressions with no statement behind them."""
         with self.translator.without_statements():
@@ -193,6 +193,6 @@ class Step:
         return scalars
 
 
-def yielded(block: Block) -> list[Name]:
+def yielded(block: BasicBlock) -> list[Name]:
     last = block.operations[-1] if block.operations else None
     return last.names() if last and OPS[last.name].terminates else []

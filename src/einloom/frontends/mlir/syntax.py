@@ -10,7 +10,7 @@ from einloom import ir
 
 
 @dataclass(frozen=True)
-class Scalar:
+class ScalarType:
     name: str
     dtype: ir.DType
 
@@ -30,10 +30,10 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Shaped:
+class ShapedType:
     kind: str  # tensor, memref or vector
     shape: tuple[int | None, ...] | None  # None when even the rank is unknown
-    element: Scalar
+    element: ScalarType
     encoding: Encoding | None = None
 
     @property
@@ -51,7 +51,7 @@ class Shaped:
 
 
 @dataclass(frozen=True)
-class Signature:
+class FunctionType:
     inputs: tuple[Type, ...]
     results: tuple[Type, ...]
 
@@ -60,9 +60,9 @@ class Signature:
 
 
 # A string is a type of another dialect, such as `!llvm.ptr`.
-Type = Scalar | Shaped | Signature | str
+Type = ScalarType | ShapedType | FunctionType | str
 
-INDEX, I1 = Scalar("index", ir.INDEX), Scalar("i1", ir.BOOL)
+INDEX, I1 = ScalarType("index", ir.INDEX), ScalarType("i1", ir.BOOL)
 DYNAMIC = -(2**63)  # in a list of integers, the place of an operand
 
 
@@ -74,7 +74,7 @@ class Typed(NamedTuple):
     """A constant: an array of the type's shape, one scalar for all of it, or a SparseTensor."""
 
     data: Any
-    type: Scalar | Shaped
+    type: ScalarType | ShapedType
 
 
 def plain(attribute: Any) -> Any:
@@ -83,7 +83,7 @@ def plain(attribute: Any) -> Any:
         return list(map(plain, attribute))
     if not isinstance(attribute, Typed) or not hasattr(attribute.data, "tolist"):
         return attribute
-    shape = attribute.type.shape if isinstance(attribute.type, Shaped) else None
+    shape = attribute.type.shape if isinstance(attribute.type, ShapedType) else None
     if shape and len(shape) == 1 and attribute.data.ndim == 0:
         return [attribute.data.item()] * min(shape[0] or 0, 2 * ir.Tensor.MAX_RANK)
     return attribute.data.tolist()
@@ -115,7 +115,7 @@ class Use(NamedTuple):
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     """A region. It has one block, which holds no operation if the region is empty."""
 
     arguments: list[Name]
@@ -128,7 +128,7 @@ class Operation:
     location: ir.Location
     operands: dict[str, list[Use]] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
-    regions: list[Block] = field(default_factory=list)
+    regions: list[BasicBlock] = field(default_factory=list)
     types: list[Type] = field(default_factory=list)
     results: list[Name] = field(default_factory=list)
 

@@ -26,9 +26,9 @@ from einloom.frontends.mlir.syntax import Operation
 
 if TYPE_CHECKING:
     from einloom.frontends.mlir.parser import Parser
-    from einloom.frontends.mlir.step import Step
+    from einloom.frontends.mlir.step import OpReader
 
-Meaning = Callable[["Step"], Any]  # gives the result, a list of them, or None
+Meaning = Callable[["OpReader"], Any]  # gives the result, a list of them, or None
 M = TypeVar("M", bound=Meaning)
 
 

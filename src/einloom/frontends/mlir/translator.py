@@ -8,16 +8,24 @@ from dataclasses import replace
 from typing import Any
 
 from einloom import ir, storage
-from einloom.frontends.kernels import rebind
 from einloom.frontends.mlir import wrapping
 from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.memory import MemRef
-from einloom.frontends.mlir.step import Item, Step, yielded
-from einloom.frontends.mlir.syntax import Block, Name, Operation, Scalar, Shaped, Type, listed
+from einloom.frontends.mlir.step import Item, OpReader, yielded
+from einloom.frontends.mlir.syntax import (
+    BasicBlock,
+    Name,
+    Operation,
+    ScalarType,
+    ShapedType,
+    Type,
+    listed,
+)
 from einloom.frontends.mlir.table import OPS
-from einloom.frontends.programs import ProgramBuilder
-from einloom.frontends.values import Shape, Value, point_in
 from einloom.ir import limits
+from einloom.ops.finishing import rebind
+from einloom.ops.programs import ProgramBuilder
+from einloom.ops.values import Shape, Value, point_in
 
 _MAX_DEPTH = 128  # of an expression, beyond which it gets a name where it can
 
@@ -134,10 +142,10 @@ class Translator(ProgramBuilder):
         match item, type:
             case str(), str():
                 return item
-            case ir.Expr(), Scalar() if item.dtype is type.dtype:
+            case ir.Expr(), ScalarType() if item.dtype is type.dtype:
                 return item
-            case (MemRef(), Shaped("memref")) | (Value(), Shaped("tensor" | "vector")):
-                assert isinstance(type, Shaped) and isinstance(item, MemRef | Value)
+            case (MemRef(), ShapedType("memref")) | (Value(), ShapedType("tensor" | "vector")):
+                assert isinstance(type, ShapedType) and isinstance(item, MemRef | Value)
                 rank = len(item.shape if type.shape is None else type.shape)
                 if item.dtype is type.element.dtype and rank == len(item.shape):
                     return self._shaped_as(item, type)
@@ -148,7 +156,7 @@ class Translator(ProgramBuilder):
             return f"an array of {item.dtype} and shape {self.shape_text(item.shape)}"
         return "a file name" if isinstance(item, str) else f"a scalar of {item.dtype}"
 
-    def _shaped_as(self, item: Value | MemRef, type: Shaped) -> Item:
+    def _shaped_as(self, item: Value | MemRef, type: ShapedType) -> Item:
         fault = f"{self._current.name}: {self._describe(item)} can't have type {type}"
         for size, declared in zip(item.shape, type.shape or (), strict=False):
             if declared is not None:
@@ -175,7 +183,7 @@ class Translator(ProgramBuilder):
         except ir.Error as error:
             raise type(error)(error.message, self.location()) from None
 
-    def uninitialised(self, type: Shaped, shape: Shape) -> Value:
+    def uninitialised(self, type: ShapedType, shape: Shape) -> Value:
         """Zeros, none of them stored if the type is sparse."""
         zero = ir.const(0, type.element.dtype)
         if type.format is None:
@@ -211,7 +219,7 @@ class Translator(ProgramBuilder):
         yield
         self.in_expression = outside
 
-    def run(self, block: Block, arguments: Sequence[Item]) -> list[Item]:
+    def run(self, block: BasicBlock, arguments: Sequence[Item]) -> list[Item]:
         """Translates a region, and gives what its terminator passes on."""
         owner = self._current
         limits.NESTING.check(len(self._values.maps), "this region or call", owner.location)
@@ -229,7 +237,7 @@ class Translator(ProgramBuilder):
         self._values, self._current = self._values.parents, owner
         return results
 
-    def expect_yield(self, block: Block, types: Sequence[Type]) -> None:
+    def expect_yield(self, block: BasicBlock, types: Sequence[Type]) -> None:
         if (given := [name.type for name in yielded(block)]) != list(types):
             location = block.operations[-1].location if block.operations else self.location()
             raise ir.ParseError(
@@ -243,9 +251,11 @@ class Translator(ProgramBuilder):
         row = OPS[op.name]
         if row.meaning is None:
             raise self.error(f"{op.name} can't stand here")
-        if self.in_expression and not (row.pure and all(isinstance(t, Scalar) for t in op.types)):
+        if self.in_expression and not (
+            row.pure and all(isinstance(t, ScalarType) for t in op.types)
+        ):
             raise unsupported(f"{op.name} in the body of a structured op", op.location)
-        made: Any = row.meaning(Step(self, op))
+        made: Any = row.meaning(OpReader(self, op))
         items = made if isinstance(made, list) else [] if made is None else [made]
         if len(items) != len(op.results):
             raise self.error(f"{op.name} gives {len(items)} results here, not {len(op.results)}")

@@ -16,9 +16,9 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
-from einloom.frontends.numpy.scalars import Traced, is_number, scalar
-from einloom.frontends.numpy.trace import Buffer, Trace, current, refusal
-from einloom.frontends.values import IndexMap, Shape, Value, point_in
+from einloom.frontends.numpy.trace import Allocation, Tracer, current, refusal
+from einloom.frontends.numpy.traced_numbers import Traced, is_number, scalar
+from einloom.ops.values import IndexMap, Shape, Value, point_in
 from einloom.storage import SparseTensor
 from einloom.storage.scipy_arrays import scipy_class
 
@@ -27,13 +27,13 @@ _REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Array(Traced, table.Classed):
-    buffer: Buffer
+    buffer: Allocation
     extents: Shape
     window: IndexMap | None = None  # from this view's indices to the buffer's; None for the whole
     read_only: bool = False
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
     legacy: bool = False  # one of SciPy's `*_matrix` classes, or if dense an `np.matrix`
-    owner: Trace = field(default_factory=current)
+    owner: Tracer = field(default_factory=current)
     is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
     kind: str = ""  # SciPy's name for its format, if it is one of SciPy's
 
@@ -43,7 +43,7 @@ class Array(Traced, table.Classed):
     def of(value: Value, *operands: object) -> Array:
         """A new array, or at rank 0 a NumPy scalar, computed from `operands`."""
         tensor = value.tensor
-        buffer = Buffer(value, strides=tensor.steps if tensor else None)
+        buffer = Allocation(value, strides=tensor.steps if tensor else None)
         return Array(buffer, value.shape, is_scalar=not value.shape).like(*operands)
 
     def like(self, *operands: object) -> Array:
@@ -77,7 +77,7 @@ class Array(Traced, table.Classed):
         outer = self.window
         window = source if outer is None else lambda point: outer(source(point))
         # A NumPy scalar has no views: indexing it makes a new array.
-        buffer = Buffer(self.value) if self.is_scalar else self.buffer
+        buffer = Allocation(self.value) if self.is_scalar else self.buffer
         return Array(buffer, shape, window, self.read_only or read_only).like(self)
 
     def snapshot(self, value: Value, origin: str) -> Array:
@@ -198,7 +198,7 @@ class Array(Traced, table.Classed):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        from einloom.frontends.numpy.loops import steps
+        from einloom.frontends.numpy.for_loops import steps
 
         rolls = self.extents and not self.is_sparse
         rows = steps(sys._getframe(1), self.shape[0], self.__getitem__) if rolls else None

@@ -14,9 +14,9 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_array, converted
-from einloom.frontends.numpy.scalars import is_number
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.frontends.values import IndexMap, Indices, Value
+from einloom.frontends.numpy.traced_numbers import is_number
+from einloom.ops.values import IndexMap, Indices, Value
 
 _POINT: ContextVar[Indices | None] = ContextVar("point", default=None)
 

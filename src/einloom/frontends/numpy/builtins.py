@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.numpy import loops, table
+from einloom.frontends.numpy import for_loops, table
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.scalars import is_number
+from einloom.frontends.numpy.traced_numbers import is_number
 
 
 def _length(x: Any) -> Any:
@@ -29,10 +29,10 @@ def _extreme(python: Callable[..., Any], beats: np.ufunc, *args: Any, **options:
 
 REPLACED: dict[str, Callable[..., Any]] = {
     "len": _length,
-    "range": loops.Range,
-    "reversed": loops.backwards,
-    "enumerate": loops.numbered,
-    "zip": loops.zipped,
+    "range": for_loops.TracedRange,
+    "reversed": for_loops.backwards,
+    "enumerate": for_loops.numbered,
+    "zip": for_loops.zipped,
     "max": partial(_extreme, max, np.greater),
     "min": partial(_extreme, min, np.less),
 }

@@ -22,8 +22,8 @@ from einloom.frontends.numpy import libraries, parameters, table
 from einloom.frontends.numpy.builtins import REPLACED
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
-from einloom.frontends.numpy.scalars import Traced
-from einloom.frontends.numpy.trace import Source, Trace, refusal
+from einloom.frontends.numpy.trace import Source, Tracer, refusal
+from einloom.frontends.numpy.traced_numbers import Traced
 
 _STATIC = (str, bytes, bool, range, slice, frozenset, np.dtype, enum.Enum, ir.Format)
 
@@ -36,7 +36,7 @@ class Inlined:
 
 
 class Capture:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Tracer) -> None:
         self.trace = trace
         self._by_source: dict[Source, Any] = {}
         self._by_identity: dict[int, tuple[Any, Source, Any]] = {}

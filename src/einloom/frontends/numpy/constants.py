@@ -7,8 +7,8 @@ import numpy as np
 from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Value
 from einloom.ir import regions
+from einloom.ops.values import Value
 
 _FEW_POINTS = 1000
 

@@ -9,8 +9,8 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Value
 from einloom.ir import index
+from einloom.ops.values import Value
 
 INDEX_LIMIT = 3 << 61  # leaves room for the rounding of a bound
 FLOAT_LIMIT = 1 << 52  # float64 holds each of these exactly

@@ -18,14 +18,14 @@ from einloom import ir, storage
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import as_array
-from einloom.frontends.numpy.program import Program, code_of, trace_program
+from einloom.frontends.numpy.program import TracedFunction, code_of, trace_program
 from einloom.frontends.numpy.results import FormatSpec, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.variant import Variant
-from einloom.frontends.recursion import with_users_room
 from einloom.ir import limits
 from einloom.ir.formats import FORMAT_NAMES
 from einloom.ir.measuring import check_limits
+from einloom.ir.recursion import with_users_room
 from einloom.ir.stack import roomy
 from einloom.storage.foreign import about_to_write
 
@@ -110,7 +110,9 @@ class Jitted(partial[Any], Inlined):
         self._variants = (variant, *others[: limits.VARIANTS.most - 1])
         self._enter_by(variant.entry)
 
-    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History) -> Program:
+    def _program(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    ) -> TracedFunction:
         options = history, self._format, self._strict_fp
         trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
         program = with_users_room(trace)

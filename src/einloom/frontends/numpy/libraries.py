@@ -12,7 +12,7 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import TracedDType, traced_dtype
 from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
-from einloom.frontends.numpy.scalars import Scalar, pinned
+from einloom.frontends.numpy.traced_numbers import TracedNumber, pinned
 from einloom.storage import is_sparse
 
 _NUMERIC = {"numpy", "scipy", "ml_dtypes", "einloom"}
@@ -152,7 +152,7 @@ def _has_array(value: Any) -> bool:
 
 def _builds(function: object, args: tuple[Any, ...]) -> bool:
     """Without arrays, a row still makes one or keeps a number symbolic. NumPy folds the rest."""
-    return function in table.CREATORS or any(type(x) is Scalar for x in args)
+    return function in table.CREATORS or any(type(x) is TracedNumber for x in args)
 
 
 def _is_pure(function: Any) -> bool:

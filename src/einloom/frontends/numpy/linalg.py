@@ -16,10 +16,10 @@ from einloom.frontends.numpy import bodies
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.jitted import Jitted, jit
 from einloom.frontends.numpy.operands import as_axes, as_sequence, as_value, converted
-from einloom.frontends.numpy.scalars import is_number
 from einloom.frontends.numpy.table import creates
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import IndexMap, Value
+from einloom.frontends.numpy.traced_numbers import is_number
+from einloom.ops.values import IndexMap, Value
 
 Function = Callable[..., Any]
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.builder import Builder
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Value, point_in
 from einloom.ir import regions
+from einloom.ops.builder import Builder
+from einloom.ops.values import Value, point_in
 
 _CLASSES = (2.0**16, 2.0**32, 2.0**64, 2.0**256)  # a variant serves arguments within one of these
 _MARGIN = 2.0**16  # for rounding, for the parts of complex products, and for duplicate entries

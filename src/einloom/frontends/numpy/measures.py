@@ -1,11 +1,11 @@
 """Sizes that depend on an array's values. A kernel of their own finds them ahead of each call."""
 
 from einloom import ir
-from einloom.frontends import kernels
 from einloom.frontends.numpy.parameters import symbolic_shape
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Value, point_in
 from einloom.ir import regions
+from einloom.ops import finishing
+from einloom.ops.values import Value, point_in
 
 
 def known_limit(integers: Value) -> ir.Expr | None:
@@ -27,7 +27,7 @@ def measured_size(size: Value) -> ir.Expr:
     trace = current()
     result = trace.materialise(size)
     body = ir.Region(regions.live_ops(trace.ops, [result]))
-    trace.unroll_for(kernels.named_in(body.ops))
+    trace.unroll_for(finishing.named_in(body.ops))
     func = ir.Func(
         "size", tuple(trace.params), (result,), body, trace.strict_fp, (*trace.requires,)
     )

@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.arranging import piecewise
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
-from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar, expression, is_number, within
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.frontends.values import ONE, ZERO, Shape, Value
+from einloom.frontends.numpy.traced_numbers import (
+    PYTHON_TYPES,
+    TracedNumber,
+    expression,
+    is_number,
+    within,
+)
+from einloom.ops.arranging import piecewise
+from einloom.ops.values import ONE, ZERO, Shape, Value
 
 # Up to this many numbers are spelled out in the program. More become a hidden argument.
 FEW_NUMBERS = 8
@@ -160,7 +166,7 @@ def as_sequence(items: Any) -> Sequence[Any]:
 
 def as_size(size: Any) -> ir.Expr:
     """Sizes of arrays and the steps of loops stay symbolic. Any other number in it is pinned."""
-    if type(size) is not Scalar or size.expr.dtype is not ir.INDEX:
+    if type(size) is not TracedNumber or size.expr.dtype is not ir.INDEX:
         return ir.as_index(operator.index(size))
     trace = current()
     others = size.expr.variables - {*trace.sizes.values(), *trace.counters}

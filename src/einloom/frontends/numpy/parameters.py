@@ -10,10 +10,10 @@ from einloom import ir, storage
 from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.guesses import typical
-from einloom.frontends.numpy.scalars import PYTHON_TYPES, Scalar
-from einloom.frontends.numpy.trace import Buffer, Source, Trace, refusal
-from einloom.frontends.values import Shape, Value
+from einloom.frontends.numpy.trace import Allocation, Source, Tracer, refusal
+from einloom.frontends.numpy.traced_numbers import PYTHON_TYPES, TracedNumber
 from einloom.ir import limits
+from einloom.ops.values import Shape, Value
 from einloom.storage.scipy_arrays import format_name, is_legacy_class
 from einloom.storage.torch_arrays import is_tensor
 
@@ -39,7 +39,7 @@ def changes_meaning(array: object) -> bool:
     return any(getattr(type(array), hook) is not getattr(np.ndarray, hook) for hook in hooks)
 
 
-def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, name: str) -> Array:
+def dense_parameter(trace: Tracer, array: np.ndarray[Any, Any], source: Source, name: str) -> Array:
     if changes_meaning(array):
         kind = "a masked array" if hasattr(array, "mask") else f"a {type(array).__name__}"
         raise refusal(f"{name} is {kind}, which can't be compiled; pass a plain np.ndarray")
@@ -59,7 +59,7 @@ def dense_parameter(trace: Trace, array: np.ndarray[Any, Any], source: Source, n
     return Array(buffer, shape, read_only=not array.flags.writeable or (repeats and array.size > 0))
 
 
-def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Array:
+def sparse_parameter(trace: Tracer, array: Any, source: Source, name: str) -> Array:
     seen = storage.view(array)
     trace.guard(f"type({source}) is {trace.constant(type(array))}")
     shape = _shape(trace, source, seen.shape, (seen.dtype, seen.format))
@@ -86,7 +86,7 @@ def sparse_parameter(trace: Trace, array: Any, source: Source, name: str) -> Arr
 
 
 def borrow(
-    trace: Trace, array: Any, source: Source, name: str, argument: bool
+    trace: Tracer, array: Any, source: Source, name: str, argument: bool
 ) -> tuple[Any, Source]:
     """Another library's array as NumPy's or SciPy's. A guard does the same for each later call."""
     own = f"b{len(trace.lenders)}"
@@ -98,7 +98,7 @@ def borrow(
     return trace.arguments[own], own
 
 
-def check_countable(trace: Trace, name: str, shape: Shape) -> None:
+def check_countable(trace: Tracer, name: str, shape: Shape) -> None:
     """A sparse array may have more elements than an index can number."""
     count = math.prod(map(trace.example, shape))
     if count >= 1 << 63:
@@ -111,7 +111,7 @@ def check_countable(trace: Trace, name: str, shape: Shape) -> None:
             trace.pin(size)
 
 
-def number_parameter(trace: Trace, number: Any, source: Source, name: str) -> Scalar | Array:
+def number_parameter(trace: Tracer, number: Any, source: Source, name: str) -> TracedNumber | Array:
     """A Python number or a NumPy scalar, whose value is left to each call."""
     trace.guard(f"type({source}) is {trace.constant(type(number))}")
     weak = type(number) in PYTHON_TYPES
@@ -129,12 +129,12 @@ def number_parameter(trace: Trace, number: Any, source: Source, name: str) -> Sc
         expr = ir.prim("complex", variable(".real", number.real), variable(".imag", number.imag))
     else:
         expr = variable("", number)
-    return Scalar(expr) if weak else Array.of(Value.filled(expr))
+    return TracedNumber(expr) if weak else Array.of(Value.filled(expr))
 
 
-def _enter(trace: Trace, tensor: ir.Tensor, source: Source) -> Buffer:
+def _enter(trace: Tracer, tensor: ir.Tensor, source: Source) -> Allocation:
     trace.params[tensor] = source
-    trace.buffers.append(Buffer(Value.of(tensor), tensor))
+    trace.buffers.append(Allocation(Value.of(tensor), tensor))
     return trace.buffers[-1]
 
 
@@ -142,7 +142,7 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or "x"
 
 
-def _shape(trace: Trace, source: Source, sizes: tuple[int, ...], kind: object) -> Shape:
+def _shape(trace: Tracer, source: Source, sizes: tuple[int, ...], kind: object) -> Shape:
     if (shape := trace.history.free_shapes.get(source)) is None:
         shape = symbolic_shape(trace, sizes, (source, kind))
         for axis, extent in enumerate(shape):
@@ -155,7 +155,7 @@ def _shape(trace: Trace, source: Source, sizes: tuple[int, ...], kind: object) -
     )
 
 
-def symbolic_shape(trace: Trace, sizes: tuple[int, ...], key: object) -> Shape:
+def symbolic_shape(trace: Tracer, sizes: tuple[int, ...], key: object) -> Shape:
     """Sizes are static until they change. Broadcasting needs 0 and 1 to stay so."""
     varies = [trace.history.varies((key, len(sizes), a), size) for a, size in enumerate(sizes)]
     return tuple(
@@ -164,7 +164,7 @@ def symbolic_shape(trace: Trace, sizes: tuple[int, ...], key: object) -> Shape:
     )
 
 
-def _symbolic_size(trace: Trace, size: int) -> ir.Var:
+def _symbolic_size(trace: Tracer, size: int) -> ir.Var:
     if size not in trace.sizes:
         low = max(edge for edge in _SIZE_CLASSES if edge <= size)
         stop = min(edge for edge in _SIZE_CLASSES if edge > size)
@@ -176,7 +176,7 @@ def _symbolic_size(trace: Trace, size: int) -> ir.Var:
     return trace.sizes[size]
 
 
-def _strides(trace: Trace, array: np.ndarray[Any, Any], shape: Shape, name: str) -> Shape | None:
+def _strides(trace: Tracer, array: np.ndarray[Any, Any], shape: Shape, name: str) -> Shape | None:
     """None for C order, then any contiguous order, then symbolic but for steps of 0 and 1."""
     if array.flags.c_contiguous:
         return None
@@ -213,7 +213,7 @@ def _level_sizes(seen: storage.SparseView, shape: Shape) -> tuple[int, ...]:
     return tuple(sizes[1:])
 
 
-def _guard_density(trace: Trace, array: Any, seen: storage.SparseView, source: Source) -> None:
+def _guard_density(trace: Tracer, array: Any, seen: storage.SparseView, source: Source) -> None:
     if type(array) is storage.SparseTensor:
         arrays = f"{trace.constant(storage.view)}({source}).arrays"
         searched = [level.coordinates for level in seen.levels() if level.positions is not None]

@@ -7,20 +7,20 @@ from types import CodeType
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import kernels, rolled
 from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
-from einloom.frontends.numpy.loops import LONGEST_WARM_UP
+from einloom.frontends.numpy.for_loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
-from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Trace
+from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Tracer
 from einloom.ir import regions
 from einloom.ir.measuring import check_limits
+from einloom.ops import finishing, rolled
 from einloom.storage.foreign import about_to_write
 
 
 @dataclass(frozen=True)
-class Program:
+class TracedFunction:
     """A Func, and the Python that connects it to a call `f(*args, **kwargs)`."""
 
     func: ir.Func
@@ -43,11 +43,11 @@ def trace_program(
     history: History,
     format: FormatSpec,
     strict_fp: bool,
-) -> Program:
+) -> TracedFunction:
     arguments = {f"a{place}": arg for place, arg in enumerate(args)}
     warm_ups: dict[Site, int] = {}
     while True:
-        trace = Trace(history, strict_fp, {**arguments, "kwargs": kwargs})
+        trace = Tracer(history, strict_fp, {**arguments, "kwargs": kwargs})
         trace.warm_ups = warm_ups
         reasons: list[Retrace] = []
         token = RETRACES.set(reasons)
@@ -67,12 +67,12 @@ def trace_program(
 
 
 def _traced(
-    trace: Trace,
+    trace: Tracer,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     format: FormatSpec,
-) -> Program:
+) -> TracedFunction:
     token = ACTIVE.set(trace)
     try:
         capture, results = Capture(trace), Results(trace, _definition(function))
@@ -99,7 +99,7 @@ def _traced(
     for param, source in trace.params.items():
         if param in trace.written and source in trace.lent_by_torch:
             trace.guard(f"{trace.constant(about_to_write)}({trace.lenders[source]})")
-    return Program(
+    return TracedFunction(
         func,
         len(args),
         tuple(trace.guards),
@@ -113,7 +113,7 @@ def _traced(
     )
 
 
-def _guard_plan(trace: Trace, func: ir.Func) -> bool:
+def _guard_plan(trace: Tracer, func: ir.Func) -> bool:
     """Keeps an order of sums from the calls that it is bad for. Tells whether it suits this one."""
     if not (trace.size_sources and guesses.order_matters(trace.ops)):
         return True
@@ -122,7 +122,7 @@ def _guard_plan(trace: Trace, func: ir.Func) -> bool:
     return suits(*map(trace.example, trace.size_sources))
 
 
-def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
+def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
     updates = []
     for buffer in trace.buffers:
         if buffer.param is not None and buffer.param in trace.written:
@@ -146,12 +146,12 @@ def _function(trace: Trace, function: object, results: tuple[ir.Tensor, ...]) ->
     if not trace.loops:
         return func
     func = rolled.with_loops(func, trace.loops)
-    names = kernels.free_names(func.loops)
+    names = finishing.free_names(func.loops)
     trace.unroll_for(name for name in names if isinstance(name, ir.Var))  # used after its step
     return func
 
 
-def _conflicts(trace: Trace) -> dict[int, frozenset[int]]:
+def _conflicts(trace: Tracer) -> dict[int, frozenset[int]]:
     place = {param: number for number, param in enumerate(trace.params)}
     return {
         place[written]: frozenset(

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends import capacity, formats
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
-from einloom.frontends.numpy.scalars import Scalar
-from einloom.frontends.numpy.trace import Source, Trace
-from einloom.frontends.values import Value
+from einloom.frontends.numpy.trace import Source, Tracer
+from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ops import capacity, result_formats
+from einloom.ops.values import Value
 from einloom.storage.families import for_torch
 from einloom.storage.scipy_arrays import scipy_kind
 
@@ -21,7 +21,7 @@ FormatSpec = ir.Format | str | None
 _IMMUTABLE = (int, float, complex, str, bytes, np.generic, np.dtype, type, type(None))
 
 
-def in_format(trace: Trace, returned: Any, spec: FormatSpec, alone: bool = True) -> Any:
+def in_format(trace: Tracer, returned: Any, spec: FormatSpec, alone: bool = True) -> Any:
     """What a function returned, stored as `format=` asks. In a container, where the rank allows."""
     if spec is None:
         return returned
@@ -48,12 +48,12 @@ def in_format(trace: Trace, returned: Any, spec: FormatSpec, alone: bool = True)
     return stored.in_class(kind, stored.legacy and bool(kind))
 
 
-def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
+def _stored_as(trace: Tracer, value: Value, wanted: ir.Format) -> Value:
     for size, block in zip(value.shape, wanted.block or (), strict=False):
         if not trace.holds(ir.equal(size % block, 0)):
             shape = trace.shape_text(value.shape)
             raise trace.error(f"blocks of {wanted.block} don't divide the result's shape {shape}")
-    format = wanted.with_widths(32, formats.coordinate_bits(value.shape, 32, trace.holds))
+    format = wanted.with_widths(32, result_formats.coordinate_bits(value.shape, 32, trace.holds))
     made = value.tensor
     if made is None or made.format != format or made in trace.params:
         value = trace.store(value, format, "convert")
@@ -65,7 +65,7 @@ def _stored_as(trace: Trace, value: Value, wanted: ir.Format) -> Value:
 class Results:
     """Collects result tensors. `text` spells a return value in terms of them: `r0`, `r1`..."""
 
-    def __init__(self, trace: Trace, location: ir.Location | None) -> None:
+    def __init__(self, trace: Tracer, location: ir.Location | None) -> None:
         self.trace, self.location = trace, location
         self.tensors: list[ir.Tensor] = []
         self._texts: dict[int, Source] = {}
@@ -76,7 +76,7 @@ class Results:
                 return self._texts[id(returned)]
             self._texts[id(returned)] = name = f"v{len(self._texts)}"
             return f"({name} := {self._array(returned)})"
-        if type(returned) is Scalar:
+        if type(returned) is TracedNumber:
             return f"{self._result(as_array(returned).value)}.item()"
         if isinstance(returned, dict):
             items = (f"{self.text(key)}: {self.text(item)}" for key, item in returned.items())
@@ -117,7 +117,7 @@ class Results:
         """Results are new tensors, and each is distinct."""
         trace, tensor, format = self.trace, value.tensor, value.format
         if format is not None and tensor not in trace.named_formats:
-            format = formats.inherited([format], value.shape, trace.holds)
+            format = result_formats.inherited([format], value.shape, trace.holds)
             if trace.sparse_class not in (None, storage.SparseTensor):
                 format = _known_to_scipy(format)
         taken = (*trace.params, *trace.carried, *self.tensors)

@@ -17,16 +17,16 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.scalars import Scalar
-from einloom.frontends.numpy.trace import Buffer
-from einloom.frontends.values import point_in
+from einloom.frontends.numpy.trace import Allocation
+from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ops.values import point_in
 
 _PLAIN = (int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum, type(None))
 _FIXED = (type, ModuleType, np.ufunc, frozenset, type(...))
 _POINT = point_in((ir.as_index(0),) * ir.Tensor.MAX_RANK)
 
 
-class State:
+class HeapState:
     """`outline` spells out the objects that `roots` reach, but for what their arrays hold."""
 
     def __init__(self, roots: Iterable[object], counters: Collection[ir.Var]) -> None:
@@ -42,9 +42,9 @@ class State:
             parts = self._parts(item := pending.pop())
             self.outline += [type(item), len(parts)]
             pending += parts
-        self.values = {each: each.value for each in self.objects if type(each) is Buffer}
+        self.values = {each: each.value for each in self.objects if type(each) is Allocation}
 
-    def repeats(self, earlier: "State") -> bool:
+    def repeats(self, earlier: "HeapState") -> bool:
         """Objects that trade places don't count, as a caller may tell them apart."""
         return self.outline == earlier.outline and all(
             new is old or id(new) not in earlier._numbers
@@ -57,7 +57,7 @@ class State:
             self.outline.append(repr(item))
         elif issubclass(cls, ir.Expr):
             self.outline.append(self._canonical(item))
-        elif cls is Scalar:
+        elif cls is TracedNumber:
             return [item.expr]
         elif cls is slice:
             return [item.start, item.stop, item.step]
@@ -66,7 +66,7 @@ class State:
         elif cls in (MethodType, BuiltinFunctionType):
             self.outline.append(item.__name__)
             return [item.__self__, getattr(item, "__func__", None)]
-        elif cls not in (Array, Buffer) and (issubclass(cls, _FIXED) or _is_ours(item)):
+        elif cls not in (Array, Allocation) and (issubclass(cls, _FIXED) or _is_ours(item)):
             self.outline.append(id(item))
             self._held.append(item)
             if issubclass(cls, type) and "<locals>" in item.__qualname__:
@@ -86,7 +86,7 @@ class State:
             window = item.window(point) if item.window else None
             flags = item.read_only, item.is_scalar, item.legacy, item.is_weak
             return [item.buffer, item.extents, window, *flags]
-        if cls is Buffer:
+        if cls is Allocation:
             self.outline += [item.param, item.value.dtype, item.value.format]
             origin = item.shadows[0] if item.shadows and not item.is_stale else None
             return [item.value.shape, item.strides or None, item.frozen, origin]

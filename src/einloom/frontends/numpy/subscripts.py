@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.builder import Labels
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.trace import current
+from einloom.ops.builder import Labels
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 

@@ -12,24 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.builder import Builder
 from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
-from einloom.frontends.rolled import Loop
-from einloom.frontends.values import Shape, Value
 from einloom.ir import limits, regions
+from einloom.ops.builder import Builder
+from einloom.ops.rolled import Repetition
+from einloom.ops.values import Shape, Value
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
 
-ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+ACTIVE: ContextVar[Tracer | None] = ContextVar("trace", default=None)
 
-_NOT_THE_USERS = ("einloom.frontends.", "numpy.", "scipy.")
+_NOT_THE_USERS = ("einloom.frontends.", "einloom.ops.", "einloom.normalise.", "numpy.", "scipy.")
 # The operations that a call's entry can test cheaply. Anything else pins its variables.
 _TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
 
 @dataclass(eq=False)
-class Buffer:
+class Allocation:
     """The memory that an array and its views share. Writing to it replaces `value`."""
 
     value: Value
@@ -39,7 +39,7 @@ class Buffer:
     # The parameters that had been written when this one was last read.
     read_after: frozenset[ir.Tensor] = frozenset()
     # A buffer that this one may or may not be a view of, and what it held when this one was made.
-    shadows: tuple[Buffer, Value] | None = None
+    shadows: tuple[Allocation, Value] | None = None
     home: ir.Tensor | None = None  # where a loop last kept it
 
     @property
@@ -79,7 +79,7 @@ class Mark(NamedTuple):
     counters: int = 0
 
 
-class Trace(Builder):
+class Tracer(Builder):
     """Each question about sizes or scalars is answered for this call, and becomes a requirement."""
 
     def __init__(self, history: History, strict_fp: bool, arguments: dict[str, Any]) -> None:
@@ -88,7 +88,7 @@ class Trace(Builder):
         self.history = history
         self.strict_fp = strict_fp
         self.params: dict[ir.Tensor | ir.Var, Source] = {}
-        self.buffers: list[Buffer] = []  # of the parameters
+        self.buffers: list[Allocation] = []  # of the parameters
         self.written: frozenset[ir.Tensor] = frozenset()
         self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
@@ -109,7 +109,7 @@ class Trace(Builder):
         # How many steps a loop takes before it is rolled, if not 1. With None, all are unrolled.
         self.warm_ups: Mapping[Site, int] | None = None
         self.running: list[Site] = []
-        self.loops: list[Loop] = []
+        self.loops: list[Repetition] = []
         self.carried: dict[ir.Tensor, Site] = {}
         self.counters: dict[ir.Var, Counter] = {}  # those that haven't ended
         self.counter_sites: dict[ir.Var, Site] = {}
@@ -211,7 +211,7 @@ def _is_testable(node: ir.Expr) -> bool:
     return node.dtype.kind != "complex" and not node.dtype.is_half
 
 
-def current() -> Trace:
+def current() -> Tracer:
     trace = ACTIVE.get()
     if trace is None:
         raise ir.TraceError(

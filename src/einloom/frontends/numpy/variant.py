@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends import capacity
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
-from einloom.frontends.numpy.program import Program
+from einloom.frontends.numpy.program import TracedFunction
+from einloom.ops import capacity
 
 Miss = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
 
@@ -37,7 +37,7 @@ _ABSENT = object()  # named parameters are cheaper than `*args`, and this defaul
 class Variant:
     """`entry` serves the calls that fit exactly. `probe` also copies awkward arguments."""
 
-    def __init__(self, program: Program, miss: Miss, has_out: bool) -> None:
+    def __init__(self, program: TracedFunction, miss: Miss, has_out: bool) -> None:
         self._program = program
         results = program.func.results
         alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
@@ -140,7 +140,7 @@ def _copy_with_strides(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return copy
 
 
-def _compiled(program: Program) -> Callable[..., Any]:
+def _compiled(program: TracedFunction) -> Callable[..., Any]:
     """The call. A sparse result that outgrows its positions is made again with wider ones."""
     from einloom.driver import compile_function
 

@@ -13,7 +13,7 @@ from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends.numpy.measures import measured_size
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, Value, point_in
+from einloom.ops.values import ONE, Value, point_in
 
 _LARGE = 1 << 22  # elements: a smaller product is cheap enough to form
 _EXACT_IN_FLOATS = 1 << 53

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
 from einloom.frontends.script import folds
-from einloom.frontends.script.buffers import Region
-from einloom.frontends.script.words import Binding, Note
+from einloom.frontends.script.buffers import BufferRegion
+from einloom.frontends.script.words import AxisBinding, Directive
 
 
 @dataclass
@@ -16,13 +16,13 @@ class BlockDraft:
     init: ir.Body = ()
     _block: ir.Block = field(default_factory=lambda: ir.Block("", (), (), ()))
     _partial: set[ir.Var] = field(default_factory=set)
-    _declared: dict[str, tuple[list[Region], ir.Location]] = field(default_factory=dict)
+    _declared: dict[str, tuple[list[BufferRegion], ir.Location]] = field(default_factory=dict)
 
     @property
     def axes(self) -> tuple[ir.Axis, ...]:
         return self._block.axes
 
-    def bind(self, name: str, binding: Binding) -> ir.Expr:
+    def bind(self, name: str, binding: AxisBinding) -> ir.Expr:
         """Adds an axis, and gives what its name stands for. An axis of the IR starts at 0."""
         domain = binding.domain or self._domain_of(binding)
         var, block = ir.Var(name), self._block
@@ -34,7 +34,7 @@ class BlockDraft:
         self._partial.update([var] if binding.partial else [])
         return var + domain.start
 
-    def _domain_of(self, binding: Binding) -> ir.Range:
+    def _domain_of(self, binding: AxisBinding) -> ir.Range:
         loop = next((loop for loop in self.loops if loop.var is binding.value), None)
         if loop is None:
             raise ir.ParseError(f"remap takes loop variables, and {binding.value} is not one")
@@ -44,7 +44,7 @@ class BlockDraft:
             start = ir.as_index(0)
         return ir.Range(start, loop.domain.stop)
 
-    def note(self, note: Note, location: ir.Location) -> None:
+    def note(self, note: Directive, location: ir.Location) -> None:
         block = self._block
         if note.word == "where":
             self._block = replace(block, where=ir.all_of([block.where, note.content]))
@@ -95,7 +95,7 @@ def mismatched_loop(
     return None
 
 
-def touched(block: ir.Block) -> Iterator[tuple[str, Region, bool]]:
+def touched(block: ir.Block) -> Iterator[tuple[str, BufferRegion, bool]]:
     """What one point of the block "reads" and "writes", and whether it surely fills the box."""
     inner = list(ir.statements(block.init + block.body))
     private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
@@ -103,7 +103,7 @@ def touched(block: ir.Block) -> Iterator[tuple[str, Region, bool]]:
 
     def visit(
         body: ir.Body, loops: tuple[ir.For, ...], sure: bool
-    ) -> Iterator[tuple[str, Region, bool]]:
+    ) -> Iterator[tuple[str, BufferRegion, bool]]:
         for stmt in body:
             exprs, targets = ir.own_exprs(stmt), ir.targets(stmt)
             folded = targets if isinstance(stmt, ir.Reduce) and not block.init else ()
@@ -130,7 +130,7 @@ def touched(block: ir.Block) -> Iterator[tuple[str, Region, bool]]:
 
 def _swept(
     element: ir.Load, loops: Sequence[ir.For], local: set[ir.Var], sure: bool, anywhere: bool
-) -> tuple[Region, bool]:
+) -> tuple[BufferRegion, bool]:
     """The box that an element moves through in `loops`; a whole axis where that is not plain."""
     spans = []
     for at, size in zip(element.indices, element.tensor.shape, strict=True):
@@ -146,10 +146,10 @@ def _swept(
         known = not anywhere and local.isdisjoint(first.variables | last.variables)
         sure &= known
         spans.append(ir.Range(first, last + 1) if known else ir.Range.below(size))
-    return Region(element.tensor, tuple(spans)), sure
+    return BufferRegion(element.tensor, tuple(spans)), sure
 
 
-def _sticks_out(region: Region, outer: Region, bounds: analysis.Bounds) -> bool:
+def _sticks_out(region: BufferRegion, outer: BufferRegion, bounds: analysis.Bounds) -> bool:
     """Whether it does at some point. The bound on a sum of plain variables is always reached."""
     pairs = zip(region.spans, outer.spans, strict=True)
     gaps = [gap for a, b in pairs for gap in (b.start - a.start, a.stop - b.stop)]
@@ -157,7 +157,7 @@ def _sticks_out(region: Region, outer: Region, bounds: analysis.Bounds) -> bool:
     return any((bounds.high(gap) or 0) > 0 for gap in plain)
 
 
-def _text(region: Region) -> str:
+def _text(region: BufferRegion) -> str:
     spans = [
         f"{span.start}" if ir.constant(span.extent) == 1 else f"{span.start}:{span.stop}"
         for span in region.spans

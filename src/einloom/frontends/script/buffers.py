@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script.scalars import Scalar, index
+from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.ir import limits
 
 
@@ -80,7 +80,7 @@ def _sparse_format(spec: ir.Format | str | None, rank: int) -> ir.Format | None:
 
 
 @dataclass(frozen=True)
-class Region:
+class BufferRegion:
     """A box of a tensor's elements."""
 
     tensor: ir.Tensor
@@ -155,7 +155,7 @@ class Buffer:
             for start, span in zip(self._origin, spans, strict=True)
         ]
         if any(isinstance(each, slice) for each in keys):
-            return Region(self.tensor, tuple(moved))
+            return BufferRegion(self.tensor, tuple(moved))
         return Scalar(ir.Load(self.tensor, tuple(span.start for span in moved)))
 
     def __iter__(self) -> Any:
@@ -184,13 +184,13 @@ def element(value: Any) -> ir.Load:
     return value.expr
 
 
-def region(value: Any) -> Region:
+def region(value: Any) -> BufferRegion:
     if isinstance(value, Buffer):
         value = value[(slice(None),) * len(value.shape)]
-    if isinstance(value, Region):
+    if isinstance(value, BufferRegion):
         return value
     load = element(value)
-    return Region(load.tensor, tuple(ir.Range(at, at + 1) for at in load.indices))
+    return BufferRegion(load.tensor, tuple(ir.Range(at, at + 1) for at in load.indices))
 
 
 def sparse_tensor(value: Any) -> ir.Tensor:

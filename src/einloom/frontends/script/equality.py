@@ -6,11 +6,11 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.script import folds
-from einloom.frontends.script.printer import script_text
-from einloom.frontends.script.scalars import in_normal_form
+from einloom.frontends.script.arithmetic import in_normal_form
 from einloom.ir.rewrite import access_like
 from einloom.ir.stack import roomy
 from einloom.plan import as_loops
+from einloom.writers.script.printer import script_text
 
 
 @roomy

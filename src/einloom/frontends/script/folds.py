@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.folds import ASSOCIATIVE, chained
-from einloom.frontends.script.scalars import Scalar, converted
+from einloom.frontends.script.arithmetic import Scalar, converted
 from einloom.interp import evaluate
+from einloom.normalise.folds import ASSOCIATIVE, chained
 
 NAMED = (*ASSOCIATIVE, "argmax", "argmin")
 

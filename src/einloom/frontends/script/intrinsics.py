@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import buffers, scalars
+from einloom.frontends.script import arithmetic, buffers
 from einloom.frontends.script.buffers import Pointer
 
 
@@ -62,7 +62,7 @@ def _operand(given: Any) -> tuple[Any, ...]:
             return start, "r", type
         case Pointer(element, access) if not element.tensor.is_sparse:
             return element, access, ""
-    value = scalars.expression(given)
+    value = arithmetic.expression(given)
     if value.dtype.kind == "complex":
         raise ir.ArgumentError("no intrinsic takes a complex number")
     return value, "", ""

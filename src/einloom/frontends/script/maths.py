@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import FORMULAS, round_away
-from einloom.frontends.script import scalars
-from einloom.frontends.script.scalars import Scalar, apply, primitive
+from einloom.frontends.script import arithmetic
+from einloom.frontends.script.arithmetic import Scalar, apply, primitive
+from einloom.ops.formulas.ufuncs import FORMULAS, round_away
 
 Function = Callable[..., Any]
 
@@ -74,18 +74,18 @@ class ScalarType:
             return Scalar(ir.Var("", type, low if type.is_integer else None, high, hint))
         if isinstance(value, str):  # such as "inf"
             value = complex(value)
-        return Scalar(scalars.converted(value, type))
+        return Scalar(arithmetic.converted(value, type))
 
 
 def _formula(ufunc: np.ufunc, *values: Any) -> Scalar:
     if len(values) != ufunc.nin:
         raise ir.ArgumentError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(values)}")
-    return scalars.computed(FORMULAS[ufunc], scalars.unified(*values, at_least=ir.FLOAT32))
+    return arithmetic.computed(FORMULAS[ufunc], arithmetic.unified(*values, at_least=ir.FLOAT32))
 
 
 def _round(x: Any) -> Scalar:
-    value = scalars.expression(x)
-    return scalars.computed(round_away, [value]) if value.dtype.is_inexact else Scalar(value)
+    value = arithmetic.expression(x)
+    return arithmetic.computed(round_away, [value]) if value.dtype.is_inexact else Scalar(value)
 
 
 def _limit(dtype: Any, largest: bool) -> Scalar:
@@ -95,11 +95,11 @@ def _limit(dtype: Any, largest: bool) -> Scalar:
 
 
 def _cast(value: Any, dtype: Any) -> Scalar:
-    return Scalar(scalars.converted(value, ir.dtype(dtype)))
+    return Scalar(arithmetic.converted(value, ir.dtype(dtype)))
 
 
 def _reinterpret(dtype: Any, value: Any) -> Scalar:
-    type, expr = ir.dtype(dtype), scalars.expression(value)
+    type, expr = ir.dtype(dtype), arithmetic.expression(value)
     if not expr.dtype.can_view_as(type):
         raise ir.ArgumentError(f"the bits of a {expr.dtype} can't be read as a {type}")
     return Scalar(ir.bitcast(expr, type))
@@ -121,11 +121,11 @@ _FUNCTIONS: dict[str, Function] = {
     **{name: partial(_extreme, name) for name in ("min", "max")},
     "GT": lambda a, b: apply("lt", b, a),
     "GE": lambda a, b: apply("le", b, a),
-    **dict.fromkeys(("And", "all"), partial(scalars.connected, "and")),
-    **dict.fromkeys(("Or", "any"), partial(scalars.connected, "or")),
+    **dict.fromkeys(("And", "all"), partial(arithmetic.connected, "and")),
+    **dict.fromkeys(("Or", "any"), partial(arithmetic.connected, "or")),
     "Not": lambda x: ~_cast(x, "bool"),
-    "Select": partial(scalars.choice, lazy=False),
-    "if_then_else": partial(scalars.choice, lazy=True),
+    "Select": partial(arithmetic.choice, lazy=False),
+    "if_then_else": partial(arithmetic.choice, lazy=True),
     "ceildiv": lambda a, b: apply("floordiv", a + b - 1, b),
     "exp10": lambda x: primitive("pow", 10.0, x),
     "rsqrt": lambda x: 1 / primitive("sqrt", x),

@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any
 
 from einloom import analysis, ir
-from einloom.frontends.script import buffers, folds, scalars
+from einloom.frontends.script import arithmetic, buffers, folds
+from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.blocks import BlockDraft
-from einloom.frontends.script.buffers import Buffer, Region
+from einloom.frontends.script.buffers import Buffer, BufferRegion
 from einloom.frontends.script.facts import at_first_point
 from einloom.frontends.script.maths import ScalarType
-from einloom.frontends.script.python import Scope, operate
-from einloom.frontends.script.scalars import Scalar
-from einloom.frontends.script.signature import Signature, new_variable
-from einloom.frontends.script.words import Binding, Header, Note, T
+from einloom.frontends.script.python import Namespace, operate
+from einloom.frontends.script.signature import Declaration, new_variable
+from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
 from einloom.ir import limits
 from einloom.ir.verify import MalformedIR, check_support
 
@@ -28,19 +28,19 @@ class Macro:
     """Statements that stand in for each call."""
 
     definition: ast.FunctionDef
-    scope: Scope
+    scope: Namespace
 
-    def __call__(self, *args: Any, **options: Any) -> Note:
+    def __call__(self, *args: Any, **options: Any) -> Directive:
         bound = self.scope.signature(self.definition.args).bind(*args, **options)
         bound.apply_defaults()
-        return Note("macro", (self.definition.body, self.scope.child(**bound.arguments)))
+        return Directive("macro", (self.definition.body, self.scope.child(**bound.arguments)))
 
 
 @dataclass
 class _Frame:
     """A body that is being read, and what surrounds it."""
 
-    scope: Scope
+    scope: Namespace
     loops: tuple[ir.For, ...] = ()
     block: BlockDraft | None = None  # if this is directly the body of one
     can_break: bool = False
@@ -57,10 +57,10 @@ def _holds_value(names: Mapping[str, Any], name: str) -> bool:
     return _assigned(name) in names or isinstance(names.get(name), Scalar)
 
 
-class Parser:
+class ScriptParser:
     """Reads the body of one function."""
 
-    def __init__(self, signature: Signature, scope: Scope) -> None:
+    def __init__(self, signature: Declaration, scope: Namespace) -> None:
         self.signature = signature
         self.hoisted: set[str] = set()  # the blocks whose init says so
         self._frame = _Frame(scope, outermost=True)
@@ -114,11 +114,11 @@ class Parser:
             case ast.If(test, then, otherwise):
                 if isinstance(holds := self._value(test), Scalar):
                     branches = (self.body(then), self.body(otherwise))
-                    self._add(ir.IfElse(scalars.condition(holds), *branches), node)
+                    self._add(ir.IfElse(arithmetic.condition(holds), *branches), node)
                 else:
                     self._statements(then if holds else otherwise)
             case ast.While(test, body, []):
-                holds = scalars.condition(self._frame.scope.value(test))
+                holds = arithmetic.condition(self._frame.scope.value(test))
                 self._add(ir.While(holds, self.body(body, can_break=True)), node)
             case ast.Break() if self._frame.can_break:
                 self._add(ir.Break(), node)
@@ -147,7 +147,7 @@ class Parser:
     def _loops(self, node: ast.For) -> None:
         given = self._value(node.iter)
         headers = given if isinstance(given, list) else [given]
-        if not all(isinstance(header, Header) for header in headers):
+        if not all(isinstance(header, LoopHeader) for header in headers):
             raise self._frame.scope.source.error(
                 "a loop runs over range, T.grid, or a kind of loop such as T.parallel", node.iter
             )
@@ -171,7 +171,7 @@ class Parser:
             body = (replace(loop, body=body),)
         self._frame.statements += body
 
-    def _header(self, name: str, header: Header, node: ast.For) -> ir.For:
+    def _header(self, name: str, header: LoopHeader, node: ast.For) -> ir.For:
         var, location = ir.Var(name), self._frame.scope.source.at(node)
         if isinstance(domain := header.domain(var), ir.Merge):
             try:
@@ -184,7 +184,7 @@ class Parser:
     def _with(self, node: ast.With, note: Any) -> None:
         frame = self._frame
         match note:
-            case Note("block", name):
+            case Directive("block", name):
                 draft = BlockDraft(self._block_names.fresh(name or "block"), frame.loops)
                 is_root = frame.outermost and name == "root"
                 body = self.body(node.body, block=draft, can_break=False, outermost=is_root)
@@ -193,12 +193,14 @@ class Parser:
                     frame.statements += body
                 else:
                     self._add(block, node)
-            case Note("init", hoisted) if frame.block and _can_start_first(node, frame.statements):
+            case Directive("init", hoisted) if frame.block and _can_start_first(
+                node, frame.statements
+            ):
                 frame.block.init += self.body(node.body)
                 self.hoisted.update([frame.block.name] if hoisted else [])
-            case Note("init") if frame.block:  # what comes before it may decide what it does
+            case Directive("init") if frame.block:  # what comes before it may decide what it does
                 self._add(ir.IfElse(at_first_point(frame.block.axes), self.body(node.body)), node)
-            case Note("init"):
+            case Directive("init"):
                 raise ir.ParseError("T.init() must come directly in a block")
             case _:
                 raise ir.ParseError("`with` takes T.block(name) or T.init()")
@@ -208,25 +210,25 @@ class Parser:
         match value:
             case ir.Stmt():
                 self._add(value, node)
-            case Note("func_attr" | "requires") if frame.outermost:
+            case Directive("func_attr" | "requires") if frame.outermost:
                 self.signature.note(value)
-            case Note("reads" | "writes") if frame.outermost:
+            case Directive("reads" | "writes") if frame.outermost:
                 pass  # TVM leaves those of the root block empty
-            case Note("where" | "reads" | "writes" | "block_attr") if frame.block:
+            case Directive("where" | "reads" | "writes" | "block_attr") if frame.block:
                 frame.block.note(value, frame.scope.source.at(node))
-            case Note("macro", (nodes, scope)):
+            case Directive("macro", (nodes, scope)):
                 self._macro_calls += 1
                 limits.MACRO_CALLS.check(self._macro_calls, "this function")
                 with self._inside(scope=scope, block=frame.block, statements=frame.statements):
                     self._statements(nodes)
-            case Note("evaluate") | None:
+            case Directive("evaluate") | None:
                 pass
-            case Note(word):
+            case Directive(word):
                 raise ir.ParseError(f"T.{word} can't stand here")
             case _ if not (frame.statements and isinstance(frame.statements[-1], ir.Invoke)):
                 raise ir.ParseError("this expression has no effect")
 
-    def _call_out(self, node: ast.expr, note: Note) -> Scalar | None:
+    def _call_out(self, node: ast.expr, note: Directive) -> Scalar | None:
         call, type = note.content
         if type is None:
             self._add(call, node)
@@ -251,27 +253,27 @@ class Parser:
                     self._assign(part, each)
             case _:
                 element = buffers.element(self._value(target))
-                store = ir.Store(element, scalars.converted(value, element.dtype))
+                store = ir.Store(element, arithmetic.converted(value, element.dtype))
                 self._add(folds.recognised(store), target)
 
     def _name(self, name: str, value: Any, node: ast.AST) -> None:
         frame = self._frame
         names = frame.scope.names
         match value:
-            case Binding() if frame.block and not frame.statements:
+            case AxisBinding() if frame.block and not frame.statements:
                 value = Scalar(frame.block.bind(name, value))
-            case Binding():
+            case AxisBinding():
                 raise ir.ParseError("an axis must come directly in a block, before its statements")
-            case Note("alloc_buffer", type):
+            case Directive("alloc_buffer", type):
                 value = Buffer(self.signature.temporary(type.named(name)))
                 self._add(ir.Alloc(value.tensor), node)
-            case Note("match_buffer", (Region() as region, type)):
+            case Directive("match_buffer", (BufferRegion() as region, type)):
                 value = self._window(region, type.tensor)
-            case Note("match_buffer", (handle, type)) if frame.outermost:
+            case Directive("match_buffer", (handle, type)) if frame.outermost:
                 value = Buffer(self.signature.describe(handle, type.named(name)))
-            case Note("meta_var", content):
+            case Directive("meta_var", content):
                 value = content
-            case Note(word):
+            case Directive(word):
                 raise ir.ParseError(f"T.{word} can't be given a name here")
             case Scalar(expr=ir.Var(name="") as var):
                 value = Scalar(new_variable(name, var))
@@ -287,7 +289,7 @@ class Parser:
     def _settled(self, name: str, value: Any, node: ast.AST) -> Any:
         """The value as it is now, whatever is written later."""
         if isinstance(value, Scalar) and (
-            ir.tensors_in(value.expr) or scalars.can_fail(value.expr)
+            ir.tensors_in(value.expr) or arithmetic.can_fail(value.expr)
         ):
             value = self._evaluated(name, value.expr, node)
             self._casual.add(value.expr)
@@ -297,7 +299,7 @@ class Parser:
         self._add(ir.Let(var := ir.Var(name, value.dtype), value), node)
         return Scalar(var)
 
-    def _window(self, region: Region, like: ir.Tensor) -> Buffer:
+    def _window(self, region: BufferRegion, like: ir.Tensor) -> Buffer:
         """Sizes and strides of `like` that are still unknown are those of the region."""
         base, hidden = region.tensor, region.tensor.rank - like.rank
         extents = [analysis.recombine(span.extent) for span in region.spans]

@@ -13,10 +13,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import scalars
+from einloom.frontends.script import arithmetic
+from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer
-from einloom.frontends.script.scalars import Scalar
-from einloom.frontends.script.words import Note, T, python_range
+from einloom.frontends.script.words import Directive, T, python_range
 from einloom.ir.errors import Oversized
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -96,13 +96,13 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Scope:
+class Namespace:
     source: Source
     names: ChainMap[str, Any]
     # Turns a call of a C function into a statement before this one, and gives its result.
-    call_out: Callable[[Note], Any] | None = None
+    call_out: Callable[[Directive], Any] | None = None
 
-    def child(self, **names: Any) -> Scope:
+    def child(self, **names: Any) -> Namespace:
         return replace(self, names=self.names.new_child(names))
 
     def value(self, node: ast.expr) -> Any:
@@ -153,7 +153,7 @@ class Scope:
                 return self._function(parameters, body)
         raise ir.ParseError("a script can't hold this kind of expression")
 
-    def _lazily(self) -> Scope:
+    def _lazily(self) -> Namespace:
         return replace(self, call_out=None)
 
     def _lookup(self, name: str) -> Any:
@@ -198,7 +198,7 @@ class Scope:
                 raise
             reason = str(error).rpartition("() ")[2]
             raise ir.ParseError(f"{ast.unparse(node.func)}: {reason}") from error
-        if not (isinstance(result, Note) and result.word == "call_extern"):
+        if not (isinstance(result, Directive) and result.word == "call_extern"):
             return result
         if self.call_out is None:
             raise ir.ParseError("a C function can't be called here; give its result a name first")
@@ -238,5 +238,5 @@ def operate(op: ast.AST, a: Any, b: Any) -> Any:
 
 def _connected(op: str, operands: list[Any]) -> Any:
     if any(isinstance(operand, Scalar) for operand in operands):
-        return scalars.connected(op, *operands)
+        return arithmetic.connected(op, *operands)
     return next((each for each in operands if bool(each) == (op == "or")), operands[-1])

@@ -14,12 +14,12 @@ from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.recursion import with_room
 from einloom.frontends.script.facts import settled
-from einloom.frontends.script.parser import Macro, Parser
-from einloom.frontends.script.python import Scope, Source
-from einloom.frontends.script.signature import Signature
+from einloom.frontends.script.parser import Macro, ScriptParser
+from einloom.frontends.script.python import Namespace, Source
+from einloom.frontends.script.signature import Declaration
 from einloom.frontends.script.words import T
+from einloom.ir.recursion import with_room
 
 # Printed scripts start with this. Text without it is read as the current version.
 VERSION = 1
@@ -51,7 +51,7 @@ def ir_module(cls: type) -> ir.Module:
     return ir.Module({k: replace(f, name=k) for k, f in members if isinstance(f, ir.Func)})
 
 
-def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Scope]:
+def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Namespace]:
     if not isinstance(function, FunctionType):
         raise ir.ArgumentError(f"expected a Python function, not a {type(function).__name__}")
     try:
@@ -76,7 +76,7 @@ def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Scop
         around.append(dict(frame.f_locals))
         code = frame.f_code
         frame = frame.f_back
-    return definition, Scope(source, ChainMap({}, closure, *around, function.__globals__))
+    return definition, Namespace(source, ChainMap({}, closure, *around, function.__globals__))
 
 
 def _syntax(source: Source) -> list[ast.stmt]:
@@ -100,21 +100,21 @@ def _syntax(source: Source) -> list[ast.stmt]:
     return [*getattr(tree.body[0], "body", ()), *tree.body[1:]] if indented else tree.body
 
 
-def _function(node: ast.FunctionDef, scope: Scope, annotations: dict[str, Any]) -> ir.Func:
-    signature, scope = Signature(node.name, scope.source.at(node)), scope.child()
+def _function(node: ast.FunctionDef, scope: Namespace, annotations: dict[str, Any]) -> ir.Func:
+    signature, scope = Declaration(node.name, scope.source.at(node)), scope.child()
     with scope.source.blaming(node):
         scope.signature(node.args)
         for param in node.args.posonlyargs + node.args.args:
             given = annotations.get(param.arg) or _annotation(param.annotation, scope)
             with scope.source.blaming(param):
                 scope.names[param.arg] = signature.parameter(param.arg, given)
-        parser = Parser(signature, scope)
+        parser = ScriptParser(signature, scope)
         return settled(
             signature.func(parser.body(node.body, scope=scope, outermost=True)), parser.hoisted
         )
 
 
-def _annotation(node: ast.expr | None, scope: Scope) -> Any:
+def _annotation(node: ast.expr | None, scope: Namespace) -> Any:
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
         return node and scope.value(node)
     quoted = replace(scope.source, lines=[node.value], first_line=scope.source.at(node).line)
@@ -135,13 +135,13 @@ def parse_script(text: str, file: str = "<script>") -> ir.Module:
     package = SimpleNamespace(tir=T, tvm=tvm, Format=ir.Format)
     names = {"T": T, "tir": T, "tvm": tvm, "einloom": package, "el": package, "Format": ir.Format}
     functions: dict[str, ir.Func] = {}
-    _collect(_syntax(source), Scope(source, ChainMap(names)), functions)
+    _collect(_syntax(source), Namespace(source, ChainMap(names)), functions)
     if not functions:
         raise ir.ParseError("there is no function decorated with T.prim_func", ir.Location(file, 1))
     return ir.Module(functions)
 
 
-def _collect(nodes: Sequence[ast.stmt], scope: Scope, functions: dict[str, ir.Func]) -> None:
+def _collect(nodes: Sequence[ast.stmt], scope: Namespace, functions: dict[str, ir.Func]) -> None:
     for node in nodes:
         calls = [getattr(each, "func", each) for each in getattr(node, "decorator_list", ())]
         marks = {ast.unparse(each).rpartition(".")[2] for each in calls}
@@ -165,7 +165,7 @@ def _collect(nodes: Sequence[ast.stmt], scope: Scope, functions: dict[str, ir.Fu
                 _note_constants(node, scope)
 
 
-def _note_constants(node: ast.stmt, scope: Scope) -> None:
+def _note_constants(node: ast.stmt, scope: Namespace) -> None:
     """A name that only running the statement could give a value is left without one."""
     known: dict[str, Any] = {}
     with suppress(ir.ParseError, TypeError, ValueError):

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from einloom import ir
+from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType
 from einloom.frontends.script.maths import ScalarType
-from einloom.frontends.script.scalars import Scalar
-from einloom.frontends.script.words import Handle, Note
+from einloom.frontends.script.words import Directive, Handle
 
 # Attributes that stand for fields of the Func.
 STRICT_FP, NAME = "einloom.strict_fp", "einloom.name"
@@ -23,7 +23,7 @@ def as_parameter(tensor: ir.Tensor) -> ir.Tensor:
     return replace(tensor, trusted=not tensor.is_sparse)
 
 
-class Signature:
+class Declaration:
     def __init__(self, name: str, location: ir.Location) -> None:
         self.call_results: set[ir.Tensor] = set()
         self._func = ir.Func(name, (), (), (), location=location, trusted=False, handwritten=True)
@@ -66,7 +66,7 @@ class Signature:
             raise ir.ParseError("a size that is read from a buffer needs a name of its own first")
         return tensor
 
-    def note(self, note: Note) -> None:
+    def note(self, note: Directive) -> None:
         if note.word == "func_attr":
             self._attributes.update(note.content)
         elif ir.tensors_in(note.content):

@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any, NoReturn
 
 from einloom import ir
-from einloom.frontends.script import folds, scalars
+from einloom.frontends.script import arithmetic, folds
+from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType, indices
 from einloom.frontends.script.facts import settled
-from einloom.frontends.script.scalars import Scalar
 from einloom.frontends.script.signature import as_parameter, check_variables, new_variable
-from einloom.frontends.script.spelling import Speller
 from einloom.frontends.script.words import T
 from einloom.ir.measuring import check_limits
 from einloom.ir.stack import roomy
+from einloom.writers.script.spelling import Speller
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,7 +90,7 @@ def compute(
     reduction = next((each for each in given if isinstance(each, Reduction)), None)
     if reduction and given != [reduction] * len(reduction.items):
         raise ir.ArgumentError(f"{name} must give all the results of one reduction, and no others")
-    values = reduction.starts if reduction else tuple(map(scalars.expression, given))
+    values = reduction.starts if reduction else tuple(map(arithmetic.expression, given))
     stems = [name] if len(values) == 1 else [f"{name}_v{n}" for n in range(len(values))]
     outputs = [_Computed(n, value.dtype, extents) for n, value in zip(stems, values, strict=True)]
     targets = tuple(output[point] for output in outputs)
@@ -126,7 +126,7 @@ def _reduce(
     axes = _several(axis)
     if not all(isinstance(each, ReduceAxis) for each in axes) or len(set(axes)) != len(axes):
         raise ir.ArgumentError(f"a reduction runs over distinct reduce_axis, not {axis!r}")
-    reducer = reducer_for(list(map(scalars.expression, _several(expr))))
+    reducer = reducer_for(list(map(arithmetic.expression, _several(expr))))
     types = [start.dtype for start in reducer.identity]
     starts = reducer.identity if init is None else _several(init)
     if not len(starts) == len(_several(expr)) == len(types):
@@ -134,9 +134,9 @@ def _reduce(
     reduction = Reduction(
         reducer,
         tuple(each.axis for each in axes),
-        tuple(map(scalars.converted, _several(expr), types)),
-        scalars.condition(True if where is None else where),
-        reducer.identity if init is None else tuple(map(scalars.converted, starts, types)),
+        tuple(map(arithmetic.converted, _several(expr), types)),
+        arithmetic.condition(True if where is None else where),
+        reducer.identity if init is None else tuple(map(arithmetic.converted, starts, types)),
     )
     return (reduction,) * len(types) if isinstance(expr, tuple | list) else reduction
 
@@ -151,7 +151,7 @@ def _built_in(op: str, expr: Any, *others: Any, **options: Any) -> Any:
         return getattr(T, op)(expr, *others)
     if not others and "axis" not in options:
         raise ir.ArgumentError("a reduction needs an axis, made by reduce_axis")
-    if (dtype := scalars.expression(expr).dtype).is_half:  # each step is one in float32
+    if (dtype := arithmetic.expression(expr).dtype).is_half:  # each step is one in float32
         identity = ir.reducer(op, ir.FLOAT32).identity[0].value
         return comm_reducer(getattr(T, op), lambda _: identity)(expr, *others, **options)
     return _reduce(lambda _: ir.reducer(op, dtype), expr, *others, **options)
@@ -173,7 +173,7 @@ def comm_reducer(
 
     def reducer_for(items: list[ir.Expr], packed: bool) -> ir.Reducer:
         identity = _several(fidentity(*[item.dtype.name for item in items]))
-        starts = list(map(scalars.converted, identity, [item.dtype for item in items]))
+        starts = list(map(arithmetic.converted, identity, [item.dtype for item in items]))
         return folds.custom_reducer(
             lambda x, y: fcombine(x, y) if packed else fcombine(*x, *y), starts
         )

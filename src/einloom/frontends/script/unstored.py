@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
 from einloom.schedule.legality import is_assembled
 
 # The attribute by which a printed function asks for nothing to be added to it.

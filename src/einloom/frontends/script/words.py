@@ -10,10 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import buffers, folds, intrinsics, scalars
-from einloom.frontends.script.buffers import BufferType, Pointer, Region
+from einloom.frontends.script import arithmetic, buffers, folds, intrinsics
+from einloom.frontends.script.arithmetic import Scalar, index
+from einloom.frontends.script.buffers import BufferRegion, BufferType, Pointer
 from einloom.frontends.script.maths import MATHS, ScalarType
-from einloom.frontends.script.scalars import Scalar, index
 
 LOOP_WORDS: dict[ir.LoopKind, str] = {
     "serial": "serial",
@@ -30,7 +30,7 @@ ERRORS = {each.__name__: each for each in [*_PYTHONS_ERRORS, ir.Error, *ir.Error
 
 
 @dataclass(frozen=True)
-class Note:
+class Directive:
     """A word that the parser acts on, with its arguments checked and in the IR's terms."""
 
     word: str
@@ -41,7 +41,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Header:
+class LoopHeader:
     """A loop that still lacks its variable and its body."""
 
     domain: Callable[[ir.Var], ir.Range | ir.Merge]
@@ -53,7 +53,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Binding:
+class AxisBinding:
     """An axis of a block. Without a `domain`, it takes that of the loop that it is bound to."""
 
     kind: ir.AxisKind
@@ -98,16 +98,16 @@ def _loop(
     *,
     annotations: Mapping[str, Any] | None = None,
     grain: Any = None,
-) -> Header:
+) -> LoopHeader:
     if isinstance(stop, str):
         stop, thread = None, stop
     if (kind == "thread") != isinstance(thread, str) or not isinstance(thread, str | None):
         raise ir.ArgumentError("a loop takes a start and a stop, and thread_binding also a thread")
     domain, least = _range(start, stop), None if grain is None else index(grain)
-    return Header(lambda _: domain, kind, thread, as_annotations(annotations), least)
+    return LoopHeader(lambda _: domain, kind, thread, as_annotations(annotations), least)
 
 
-def python_range(start: Any, stop: Any = None, step: Any = 1) -> Header:
+def python_range(start: Any, stop: Any = None, step: Any = 1) -> LoopHeader:
     """With a step, the loop counts its turns."""
     if not (by := ir.constant(index(step))):
         raise ir.ArgumentError("the step of a range must be a constant other than 0")
@@ -118,51 +118,51 @@ def python_range(start: Any, stop: Any = None, step: Any = 1) -> Header:
     turns = ir.Range.below((distance + (abs(by) - 1)) // abs(by))
     if ir.tensors_in(span.start):
         raise ir.ArgumentError("a range with a step can't start at an element; name that first")
-    return Header(lambda _: turns, value=lambda turn: span.start + turn * by)
+    return LoopHeader(lambda _: turns, value=lambda turn: span.start + turn * by)
 
 
-def _merge(stop: Any, support: Any, *, annotations: Mapping[str, Any] | None = None) -> Header:
+def _merge(stop: Any, support: Any, *, annotations: Mapping[str, Any] | None = None) -> LoopHeader:
     def domain(var: ir.Var) -> ir.Merge:
-        return ir.Merge(index(stop), scalars.condition(support(Scalar(var))))
+        return ir.Merge(index(stop), arithmetic.condition(support(Scalar(var))))
 
-    return Header(domain, annotations=as_annotations(annotations))
+    return LoopHeader(domain, annotations=as_annotations(annotations))
 
 
 def _axis(
     kind: ir.AxisKind, extent: Any, value: Any, dtype: Any = None, *, partial: bool = False
-) -> Binding:
+) -> AxisBinding:
     domain = _range(*extent) if isinstance(extent, tuple | list) else _range(extent)
-    return Binding(kind, index(value), domain, partial)
+    return AxisBinding(kind, index(value), domain, partial)
 
 
-def _remap(kinds: str, values: Sequence[Any], dtype: Any = None) -> Binding | list[Binding]:
+def _remap(kinds: str, values: Sequence[Any], dtype: Any = None) -> AxisBinding | list[AxisBinding]:
     if len(kinds) != len(values) or not set(kinds) <= {"S", "R"}:
         raise ir.ArgumentError(f"remap needs an S or an R for each of its {len(values)} loops")
     bindings = [
-        Binding("spatial" if kind == "S" else "reduce", index(value))
+        AxisBinding("spatial" if kind == "S" else "reduce", index(value))
         for kind, value in zip(kinds, values, strict=True)
     ]
     return bindings[0] if len(bindings) == 1 else bindings
 
 
-def _regions(*given: Any) -> list[Region]:
+def _regions(*given: Any) -> list[BufferRegion]:
     flat = (each for part in given for each in (part if isinstance(part, list | tuple) else [part]))
     return list(map(buffers.region, flat))
 
 
-def _match_buffer(source: Any, shape: Any = None, dtype: Any = None, **options: Any) -> Note:
+def _match_buffer(source: Any, shape: Any = None, dtype: Any = None, **options: Any) -> Directive:
     if not isinstance(source, Handle):
         source = buffers.region(source)
         shape = [Scalar(span.extent) for span in source.spans] if shape is None else shape
         dtype = dtype or source.tensor.dtype
-    return Note("match_buffer", (source, BufferType(shape, dtype or "float32", **options)))
+    return Directive("match_buffer", (source, BufferType(shape, dtype or "float32", **options)))
 
 
-def _call_extern(*given: Any, dtype: Any = None, library: str | None = None) -> Note:
+def _call_extern(*given: Any, dtype: Any = None, library: str | None = None) -> Directive:
     returns, name, *arguments = given if dtype is None else (dtype, *given)
     if not re.fullmatch(r"(?!einloom_)[A-Za-z_]\w*", str(name), re.ASCII):
         raise ir.ArgumentError(f"{name!r} is not the name of a C function")
-    values = [a.element if isinstance(a, Pointer) else scalars.expression(a) for a in arguments]
+    values = [a.element if isinstance(a, Pointer) else arithmetic.expression(a) for a in arguments]
     accesses = tuple(a.access if isinstance(a, Pointer) else "" for a in arguments)
     call = ir.Invoke(name, tuple(values), accesses, library=library and str(library))
     result = None if returns in ("", "void", "handle") else ir.dtype(returns)
@@ -172,10 +172,10 @@ def _call_extern(*given: Any, dtype: Any = None, library: str | None = None) -> 
             raise ir.ArgumentError(f"a {type} can only reach a C function through a pointer")
     if any(pointer.tensor.is_sparse for pointer in call.pointers()):
         raise ir.ArgumentError("a sparse buffer has no one address")
-    return Note("call_extern", (call, result))
+    return Directive("call_extern", (call, result))
 
 
-def _call_llvm_intrin(*given: Any, dtype: Any = None) -> Note | intrinsics.VectorResult:
+def _call_llvm_intrin(*given: Any, dtype: Any = None) -> Directive | intrinsics.VectorResult:
     returns, name, *operands = given if dtype is None else (dtype, *given)
     call = intrinsics.intrinsic_call(name, operands)
     if re.fullmatch(r"\w+x\d+", str(returns)) and not str(returns).startswith("complex"):
@@ -183,7 +183,7 @@ def _call_llvm_intrin(*given: Any, dtype: Any = None) -> Note | intrinsics.Vecto
     result = None if returns in ("", "void", "handle") else ir.dtype(returns)
     if result and result.kind == "complex":
         raise ir.ArgumentError("no intrinsic gives a complex number")
-    return Note("call_extern", (call, result))
+    return Directive("call_extern", (call, result))
 
 
 def _failure(message: str, error: str) -> ir.Failure:
@@ -193,13 +193,13 @@ def _failure(message: str, error: str) -> ir.Failure:
 
 
 def _checked(value: Any, limit: Any, message: str, error: str = "BoundsError") -> Scalar:
-    expr = scalars.expression(value)
+    expr = arithmetic.expression(value)
     found = expr if expr.dtype.is_integer else index(value)
     return Scalar(ir.Checked(found, index(limit), _failure(message, error)))
 
 
 def _check(condition: Any, message: str = "a check failed", error: str = "Error") -> ir.Check:
-    return ir.Check(scalars.condition(condition), _failure(message, error))
+    return ir.Check(arithmetic.condition(condition), _failure(message, error))
 
 
 def _node(buffer: Any, path: Sequence[Any], below: int) -> tuple[ir.Tensor, tuple[ir.Expr, ...]]:
@@ -218,7 +218,7 @@ def _comm_reducer(
     combine: Callable[..., Any], identity: Sequence[Any], *, in_order: Sequence[Any] | None = None
 ) -> ir.Reducer:
     """`in_order` gives the types of the items, and says that their order must be kept."""
-    starts = list(map(scalars.expression, identity))
+    starts = list(map(arithmetic.expression, identity))
     types = in_order and list(map(ir.dtype, in_order))
     reducer = folds.custom_reducer(lambda totals, items: combine(*totals, *items), starts, types)
     return replace(reducer, ordered=in_order is not None or not folds.is_lawful(reducer))
@@ -234,7 +234,7 @@ def _fold(reducer: ir.Reducer | str, targets: Sequence[Any], values: Sequence[An
     totals = [total.dtype for total in reducer.accumulators]
     if [each.dtype for each in elements] != totals or len(values) != len(types):
         raise ir.ArgumentError(f"this reducer folds values of types {types} into {totals}")
-    return ir.Reduce(elements, reducer, tuple(map(scalars.converted, values, types)))
+    return ir.Reduce(elements, reducer, tuple(map(arithmetic.converted, values, types)))
 
 
 def _variable(dtype: Any = "int32", name: str = "") -> Scalar:
@@ -252,24 +252,24 @@ T = SimpleNamespace(
     Format=ir.Format,
     handle=Handle,
     var=_variable,
-    meta_var=lambda value: Note("meta_var", value),
-    alloc_buffer=lambda *args, **options: Note("alloc_buffer", BufferType(*args, **options)),
+    meta_var=lambda value: Directive("meta_var", value),
+    alloc_buffer=lambda *args, **options: Directive("alloc_buffer", BufferType(*args, **options)),
     match_buffer=_match_buffer,
-    func_attr=lambda attributes: Note("func_attr", as_annotations(attributes)),
-    requires=lambda condition: Note("requires", scalars.condition(condition)),
-    block=lambda name="", no_realize=False: Note("block", str(name)),
+    func_attr=lambda attributes: Directive("func_attr", as_annotations(attributes)),
+    requires=lambda condition: Directive("requires", arithmetic.condition(condition)),
+    block=lambda name="", no_realize=False: Directive("block", str(name)),
     # Labels decide nothing here, so TVM's other kinds of axis need no meaning of their own.
     axis=SimpleNamespace(
         **dict.fromkeys(("spatial", "S", "scan", "opaque"), _SPATIAL),
         **dict.fromkeys(("reduce", "R"), _REDUCE),
         remap=_remap,
     ),
-    init=lambda *, hoisted=False: Note("init", bool(hoisted)),
-    where=lambda condition: Note("where", scalars.condition(condition)),
-    reads=lambda *regions: Note("reads", _regions(*regions)),
-    writes=lambda *regions: Note("writes", _regions(*regions)),
-    block_attr=lambda attributes: Note("block_attr", as_annotations(attributes)),
-    evaluate=lambda value: Note("evaluate"),
+    init=lambda *, hoisted=False: Directive("init", bool(hoisted)),
+    where=lambda condition: Directive("where", arithmetic.condition(condition)),
+    reads=lambda *regions: Directive("reads", _regions(*regions)),
+    writes=lambda *regions: Directive("writes", _regions(*regions)),
+    block_attr=lambda attributes: Directive("block_attr", as_annotations(attributes)),
+    evaluate=lambda value: Directive("evaluate"),
     call_extern=_call_extern,
     call_pure_extern=_call_extern,
     call_llvm_intrin=_call_llvm_intrin,

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import like
 from einloom.ir import Expr, prim
+from einloom.ops.formulas.ufuncs import like
 
 
 class Multiplier(NamedTuple):

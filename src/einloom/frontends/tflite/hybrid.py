@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from einloom import ir
-from einloom.frontends import layers
-from einloom.frontends.formulas.activations import clip
-from einloom.frontends.formulas.ufuncs import like, round_away
-from einloom.frontends.tflite.node import ModelBuilder, Operand, require
+from einloom.frontends.tflite.node import ModelBuilder, NodeOperand, require
 from einloom.frontends.tflite.quantized import mapped
-from einloom.frontends.values import Value
 from einloom.ir import Expr, prim
+from einloom.ops import layers
+from einloom.ops.formulas.activations import clip
+from einloom.ops.formulas.ufuncs import like, round_away
+from einloom.ops.values import Value
 
 
 def products(
     builder: ModelBuilder,
     x: Value,
     row: Sequence[int],
-    weights: Operand,
+    weights: NodeOperand,
     sums: Callable[[Value, Value], Value],
     *,
     asymmetric: bool,

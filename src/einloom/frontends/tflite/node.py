@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.programs import ProgramBuilder
 from einloom.frontends.tflite.model import Quantization, TensorInfo, checked_shape
-from einloom.frontends.values import Shape, Value
+from einloom.ops.programs import ProgramBuilder
+from einloom.ops.values import Shape, Value
 
 
 class ModelBuilder(ProgramBuilder):
@@ -36,7 +36,7 @@ class ModelBuilder(ProgramBuilder):
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class NodeOperand:
     value: Value
     quantization: Quantization | None = None
     data: np.ndarray | None = None  # of a constant
@@ -55,24 +55,24 @@ class Node:
     builder: ModelBuilder
     name: str
     options: SimpleNamespace
-    inputs: Sequence[Operand | None]
+    inputs: Sequence[NodeOperand | None]
     outputs: Sequence[TensorInfo]
 
     @property
     def output(self) -> TensorInfo:
         return self.outputs[0]
 
-    def optional(self, place: int) -> Operand | None:
+    def optional(self, place: int) -> NodeOperand | None:
         return self.inputs[place] if place < len(self.inputs) else None
 
-    def input(self, place: int, rank: int | None = None) -> Operand:
+    def input(self, place: int, rank: int | None = None) -> NodeOperand:
         if (operand := self.optional(place)) is None:
             raise ir.ParseError(f"input {place} is missing")
         if rank is not None and operand.value.rank != rank:
             raise ir.ParseError(f"input {place} must have {rank} dimensions, not {operand.shape}")
         return operand
 
-    def all_inputs(self) -> list[Operand]:
+    def all_inputs(self) -> list[NodeOperand]:
         return [self.input(place) for place in range(max(len(self.inputs), 1))]
 
     def integers(self, place: int, count: int | None = None) -> list[int]:
@@ -99,7 +99,7 @@ def axis_in(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def same_type(*tensors: Operand | TensorInfo) -> None:
+def same_type(*tensors: NodeOperand | TensorInfo) -> None:
     types = dict.fromkeys(str(each.dtype) for each in tensors)
     require(len(types) == 1, f"its tensors must have one type, not {' and '.join(types)}")
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.activations import clip, relu
-from einloom.frontends.formulas.ufuncs import like, round_away
 from einloom.frontends.tflite import fixed_point
 from einloom.frontends.tflite.fixed_point import Multiplier, plus
 from einloom.frontends.tflite.model import TensorInfo
-from einloom.frontends.tflite.node import ModelBuilder, Node, Operand, require
-from einloom.frontends.values import Value, point_in
+from einloom.frontends.tflite.node import ModelBuilder, Node, NodeOperand, require
 from einloom.ir import Expr, prim
+from einloom.ops.formulas.activations import clip, relu
+from einloom.ops.formulas.ufuncs import like, round_away
+from einloom.ops.values import Value, point_in
 
 # What each fused activation clips to: none, ReLU, ReLU from -1 to 1, and ReLU6.
 _RANGES = {0: (-np.inf, np.inf), 1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
@@ -25,31 +25,31 @@ Limits = tuple[Any, Any]  # the least and the greatest value, or arrays of them 
 _ANY = (-(2**31), 2**31)
 
 
-def is_quantized(tensor: Operand | TensorInfo) -> bool:
+def is_quantized(tensor: NodeOperand | TensorInfo) -> bool:
     return tensor.quantization is not None and tensor.dtype.bits <= 16
 
 
-def is_byte(tensor: Operand | TensorInfo) -> bool:
+def is_byte(tensor: NodeOperand | TensorInfo) -> bool:
     return is_quantized(tensor) and tensor.dtype.bits == 8
 
 
-def scale_of(tensor: Operand | TensorInfo) -> np.float32:
+def scale_of(tensor: NodeOperand | TensorInfo) -> np.float32:
     known = tensor.quantization
     if known is None or len(known.scales) != 1 or not known.scales[0]:
         raise ir.ParseError(f"a tensor of {tensor.dtype} needs one scale, above zero")
     return np.float32(known.scales[0])
 
 
-def ratio(output: TensorInfo, *factors: Operand) -> float:
+def ratio(output: TensorInfo, *factors: NodeOperand) -> float:
     """What brings the product of these to the scale of the output."""
     return math.prod(float(scale_of(each)) for each in factors) / float(scale_of(output))
 
 
-def zero_of(tensor: Operand | TensorInfo) -> int:
+def zero_of(tensor: NodeOperand | TensorInfo) -> int:
     return int(tensor.quantization.zero_points[0]) if tensor.quantization else 0
 
 
-def centred(operand: Operand, dtype: ir.DType = ir.INT32) -> Value:
+def centred(operand: NodeOperand, dtype: ir.DType = ir.INT32) -> Value:
     """The stored numbers, less their zero point."""
     wide = operand.value.cast(dtype)
     return replace(wide, at=lambda point: plus(wide.at(point), -zero_of(operand)))
@@ -78,7 +78,7 @@ def quantize_array(real: np.ndarray, output: TensorInfo) -> np.ndarray:
     return np.asarray(whole.clip(limits.min, limits.max).astype(output.dtype.numpy))
 
 
-def dequantize_array(stored: np.ndarray, operand: Operand) -> np.ndarray:
+def dequantize_array(stored: np.ndarray, operand: NodeOperand) -> np.ndarray:
     if (known := operand.quantization) is None:
         return stored.astype(np.float32)
     shape = (-1,) + (1,) * (stored.ndim - known.axis - 1)
@@ -86,7 +86,7 @@ def dequantize_array(stored: np.ndarray, operand: Operand) -> np.ndarray:
     return np.asarray(real, np.float32).reshape(stored.shape)
 
 
-def dequantized(builder: ModelBuilder, operand: Operand) -> Value:
+def dequantized(builder: ModelBuilder, operand: NodeOperand) -> Value:
     if operand.data is not None:
         return builder.array(dequantize_array(operand.data, operand))
     real, scale = centred(operand).cast(ir.FLOAT32), float(scale_of(operand))
@@ -109,7 +109,7 @@ def through_floats(build: Callable[[Node], Value]) -> Callable[[Node], Value]:
 
     def wrapped(node: Node) -> Value:
         inputs = [
-            Operand(dequantized(node.builder, each)) if each and is_quantized(each) else each
+            NodeOperand(dequantized(node.builder, each)) if each and is_quantized(each) else each
             for each in node.inputs
         ]
         if not is_quantized(node.output):

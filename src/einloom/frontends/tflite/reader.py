@@ -13,14 +13,14 @@ from einloom.frontends.tflite.model import Model, Operator, TensorInfo, checked_
 from einloom.frontends.tflite.node import (
     ModelBuilder,
     Node,
-    Operand,
+    NodeOperand,
     as_shape,
     require,
     sizes_of,
 )
 from einloom.frontends.tflite.ops import OPERATORS
-from einloom.frontends.values import Value
 from einloom.interp import interpret
+from einloom.ops.values import Value
 
 _FOLDED = 64  # elements: integers up to this many may be a shape, and so are worked out at once
 
@@ -52,7 +52,7 @@ class _Reader:
         ]
         self.builder = ModelBuilder(params, strict_fp)
         self.operands = {
-            index: Operand(Value.of(param), each.quantization)
+            index: NodeOperand(Value.of(param), each.quantization)
             for index, each, param in zip(model.inputs, inputs, params, strict=True)
         }
 
@@ -68,7 +68,7 @@ class _Reader:
         require(self.model.outputs, "it has no outputs")
         return self.builder.finish("main", [self._operand(i).value for i in self.model.outputs])
 
-    def _operand(self, index: int) -> Operand:
+    def _operand(self, index: int) -> NodeOperand:
         if index not in self.operands:
             info = self.model.tensor(index)
             if info.data is None:
@@ -76,8 +76,8 @@ class _Reader:
             self.operands[index] = self._known(info, info.data)
         return self.operands[index]
 
-    def _known(self, info: TensorInfo, data: np.ndarray) -> Operand:
-        return Operand(self.builder.array(data), info.quantization, data)
+    def _known(self, info: TensorInfo, data: np.ndarray) -> NodeOperand:
+        return NodeOperand(self.builder.array(data), info.quantization, data)
 
     def _add(self, operator: Operator) -> None:
         inputs = [None if index == -1 else self._operand(index) for index in operator.inputs]
@@ -94,12 +94,12 @@ class _Reader:
             is_new = index not in self.operands and (info.data is None or not info.data.size)
             require(is_new, f"its output {info.name!r} already has a value")
             if isinstance(result, Value):
-                self.operands[index] = Operand(result, info.quantization)
+                self.operands[index] = NodeOperand(result, info.quantization)
             else:
                 self.operands[index] = self._known(info, result)
             self._check(info, self.operands[index])
 
-    def _check(self, info: TensorInfo, result: Operand) -> None:
+    def _check(self, info: TensorInfo, result: NodeOperand) -> None:
         """Converters leave the shape empty, or give an example, where they don't know it."""
         shape = checked_shape(result.shape)
         is_open = self.is_resized or not info.shape or info.is_resizable

@@ -8,11 +8,11 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends import arranging
-from einloom.frontends.builder import Builder
 from einloom.frontends.torch.nodes import DTYPES, dtype_of, example, location_of, tensors_of
 from einloom.frontends.torch.sizes import Sizes
-from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value
+from einloom.ops import arranging
+from einloom.ops.builder import Builder
+from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 
 Number = ir.Expr | complex
 Operand = Value | Number

@@ -16,7 +16,7 @@ _address = torch.Tensor.data_ptr
 
 # Pieces never change, and are found by what they hold. So all the graphs of a model share them.
 _pieces: weakref.WeakValueDictionary[Digest, Array] = weakref.WeakValueDictionary()
-_kernels: weakref.WeakValueDictionary[int, "Kernel"] = weakref.WeakValueDictionary()
+_kernels: weakref.WeakValueDictionary[int, "GraphKernel"] = weakref.WeakValueDictionary()
 
 
 class _Weights:
@@ -56,7 +56,7 @@ class _Binding:
         self.run = staged.bind(weights.arrays, [self.pieces[key] for key in keys])
 
 
-class Kernel:
+class GraphKernel:
     """Dynamo gives one graph to every model of a kind, so each that lives has a binding.
 
     With `freeze`, the user vouches that no weight changes.

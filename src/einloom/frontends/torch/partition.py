@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends.torch.kernel import Kernel
+from einloom.frontends.torch.kernel import GraphKernel
 from einloom.frontends.torch.nodes import (
     Unsupported,
     example,
@@ -24,7 +24,7 @@ from einloom.frontends.torch.nodes import (
 )
 from einloom.frontends.torch.segment import Segment
 from einloom.frontends.torch.sizes import SYMBOLIC
-from einloom.frontends.values import ZERO
+from einloom.ops.values import ZERO
 
 
 def partitioned(
@@ -102,7 +102,7 @@ class _Partition:
             for p in func.params
         ]
         split = len(given) - len(func.constants)
-        kernel = Kernel(func, self._freeze).function()
+        kernel = GraphKernel(func, self._freeze).function()
         call = self.graph.call_function(kernel, (given[:split], given[split:]))
         for place, node in enumerate(outputs):
             result, sizes = self.graph.call_function(getitem, (call, place)), segment.sizes

@@ -9,7 +9,6 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends import kernels
 from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
 from einloom.frontends.torch.graph import Graph
 from einloom.frontends.torch.nodes import (
@@ -23,8 +22,9 @@ from einloom.frontends.torch.nodes import (
 )
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.frontends.torch.table import row_for
-from einloom.frontends.values import ZERO, Value
 from einloom.ir.regions import live_ops
+from einloom.ops import finishing
+from einloom.ops.values import ZERO, Value
 
 # These say where and how a result is stored, which its example shows.
 _STORAGE = ("layout", "device", "pin_memory", "memory_format", "non_blocking")
@@ -112,7 +112,7 @@ class Segment(Graph):
         for node in outputs:
             results.append(self._result(node, results))
         live = live_ops(self.ops, results)
-        names = kernels.named_in(live)
+        names = finishing.named_in(live)
         read = [tensor for tensor in self.inputs if tensor in names]
         fixed = [t for t in read if self.inputs[t] in weights and not _variables(t)]
         arrays = [tensor for tensor in read if tensor not in fixed]

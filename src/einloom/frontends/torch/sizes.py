@@ -9,7 +9,7 @@ import torch
 from einloom import ir
 from einloom.analysis import Bounds, estimate
 from einloom.frontends.torch.nodes import Unsupported
-from einloom.frontends.values import ONE, Shape
+from einloom.ops.values import ONE, Shape
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -95,7 +95,7 @@ class Arrays:
         return ir.Failure(ir.LimitError, f"a sparse result can't be stored in its format: {cause}")
 
 
-class Output(NamedTuple):
+class GrowingArrays(NamedTuple):
     """The arrays of a tensor that is being filled."""
 
     tree: Arrays
@@ -115,10 +115,10 @@ class Storage:
     def tree(self, tensor: ir.Tensor) -> Arrays:
         return self.trees[tensor.structure]
 
-    def allocate_values(self, code: Code, tensor: ir.Tensor) -> Output:
+    def allocate_values(self, code: Code, tensor: ir.Tensor) -> GrowingArrays:
         tree = self.tree(tensor)
         self.values[tensor] = code.array(f"{tensor.name}_values", tensor.dtype, tree.entries)
-        return Output(tree, self.values[tensor])
+        return GrowingArrays(tree, self.values[tensor])
 
 
 def levels(tensor: ir.Tensor) -> tuple[ir.Level, ...]:

@@ -7,13 +7,13 @@ copy a product that has just been assembled.
 from dataclasses import replace
 
 from einloom import ir
-from einloom.lower.sparse.arrays import Arrays, Output, Storage
+from einloom.lower.sparse.arrays import Arrays, GrowingArrays, Storage
 from einloom.lower.sparse.code import CHUNK, Code, widen
-from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.paths import coordinate_of, path_of
 
 
-def keeping_zeros(nest: Nest) -> Nest | None:
+def keeping_zeros(nest: AssemblyNest) -> AssemblyNest | None:
     """The nest without its test that the value isn't zero, if it has one that can come later."""
     format, (*_, guard, write) = nest.tensor.format, [None, *nest.spine]
     if format is None or not format.is_one_list or nest.tensor.dtype is ir.BOOL:
@@ -32,11 +32,11 @@ def keeping_zeros(nest: Nest) -> Nest | None:
     return replace(nest, root=stmt)
 
 
-def ends_in_merge(nest: Nest) -> bool:
+def ends_in_merge(nest: AssemblyNest) -> bool:
     return bool(nest.loops) and isinstance(nest.loops[-1].domain, ir.Merge)
 
 
-def copied_whole(nest: Nest) -> ir.Tensor | None:
+def copied_whole(nest: AssemblyNest) -> ir.Tensor | None:
     """The tensor of which the nest makes an exact copy, if that is all that it does."""
     load, tensor = nest.value, nest.tensor
     if not isinstance(load, ir.Load) or len(nest.spine) != len(nest.path) + 1:
@@ -67,7 +67,7 @@ def take_over(tensor: ir.Tensor, source: ir.Tensor, storage: Storage) -> None:
     storage.values[tensor] = storage.values[source]
 
 
-def drop_zeros(code: Code, output: Output) -> None:
+def drop_zeros(code: Code, output: GrowingArrays) -> None:
     """Moves the other entries down, in place. The arrays keep their length."""
     tree, values = output
     found = code.array("zeros", ir.INDEX, ir.ceildiv(tree.entries, CHUNK))
@@ -81,7 +81,7 @@ def drop_zeros(code: Code, output: Output) -> None:
     tree.sizes.update(dict.fromkeys(tree.coordinates, left))
 
 
-def _close_up(code: Code, output: Output) -> None:
+def _close_up(code: Code, output: GrowingArrays) -> None:
     tree, values = output
     ((level, positions),) = tree.positions.items()
     kept, first = code.scalar("kept", 0), code.scalar("first", 0)

@@ -11,7 +11,7 @@ from einloom import ir
 from einloom.lower.sparse.code import at_most, both, widen
 from einloom.lower.sparse.merge import LOPSIDED, Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, defined_in
-from einloom.lower.sparse.scope import Node, Scope
+from einloom.lower.sparse.scope import LevelNode, Scope
 from einloom.lower.sparse.search import gallop
 
 # A short row uses only the start of the table, which stays in the first cache. A long one needs
@@ -76,7 +76,10 @@ def probe_or_merge(merger: Merger, marks: Marks) -> None:
                 gallop(code, marked, found, stop, key)
                 with code.when(both(ir.less(found, stop), ir.equal(widen(marked[found]), key))):
                     at = code.let("position", found)
-                    nodes = {marks.path: Node(at, at + 1), other: Node(position, position + 1)}
+                    nodes = {
+                        marks.path: LevelNode(at, at + 1),
+                        other: LevelNode(position, position + 1),
+                    }
                     with code.when(merger.is_below_stop(key, merger.support.paths)):
                         merger.visit(key, nodes)
 

@@ -12,7 +12,7 @@ from functools import partial, reduce
 from einloom import ir
 from einloom.lower.sparse.code import at_most, negation, widen
 from einloom.lower.sparse.paths import Path, path_of
-from einloom.lower.sparse.scope import Node, Scope
+from einloom.lower.sparse.scope import LevelNode, Scope
 from einloom.lower.sparse.search import gallop, lower_bound, run_end
 
 # Galloping beats stepping once one operand is about this many times as long as another.
@@ -219,7 +219,9 @@ class Merger:
                 def step() -> None:
                     at = {cursor.path: code.let("position", cursor.at) for cursor in cursors}
                     with code.when(self.is_below_stop(coordinate, list(self.segments))):
-                        self.visit(coordinate, {path: Node(p, p + 1) for path, p in at.items()})
+                        self.visit(
+                            coordinate, {path: LevelNode(p, p + 1) for path, p in at.items()}
+                        )
                     for cursor in cursors:
                         code.step(cursor.at)
 
@@ -264,7 +266,7 @@ class Merger:
 
     def _node(
         self, cursor: _Cursor, heads: dict[Path, ir.Expr], candidate: ir.Expr, alive: bool
-    ) -> Node:
+    ) -> LevelNode:
         start = self.code.let("position", cursor.at)
         here = ir.equal(heads[cursor.path], candidate)
         if len(heads) == 2 and self._is_union():  # the same, without waiting for the minimum
@@ -274,24 +276,24 @@ class Merger:
         if not cursor.path.kind.unique:
             stop = run_end(self.code, cursor.coordinates, start, cursor.stop, candidate)
         readable = ir.TRUE if alive else ir.less(start, cursor.stop)
-        return Node(start, stop, self.code.let("here", here), readable)
+        return LevelNode(start, stop, self.code.let("here", here), readable)
 
-    def _advance(self, cursor: _Cursor, node: Node, settled: ir.Expr, behind: ir.Expr) -> None:
+    def _advance(self, cursor: _Cursor, node: LevelNode, settled: ir.Expr, behind: ir.Expr) -> None:
         visited = ir.all_of([settled, node.present])
         if cursor.path.kind.unique:
             self.code.step(cursor.at, ir.any_of([visited, behind]))
         else:
             self.code.set(cursor.at, ir.select(visited, node.stop, node.start))
 
-    def visit(self, coordinate: ir.Expr, nodes: dict[Path, Node]) -> None:
+    def visit(self, coordinate: ir.Expr, nodes: dict[Path, LevelNode]) -> None:
         """Writes the body for a coordinate at which the cursors' part of the support holds."""
         inner = self.scope.nested()
         inner.known[self.loop.var] = coordinate
-        absent = Node(ir.as_index(0), ir.as_index(0), ir.FALSE)
+        absent = LevelNode(ir.as_index(0), ir.as_index(0), ir.FALSE)
         for path in self.segments:
             node = nodes.get(path, absent)
             required = path in self.support.required
-            inner.nodes[path] = Node(node.start, node.stop) if required else node
+            inner.nodes[path] = LevelNode(node.start, node.stop) if required else node
         for fact in (self.support.tree, *ir.conjuncts(self.support.entry)):
             inner.known[fact] = ir.TRUE
         with self.code.when(inner.flat(self.support.residue)):

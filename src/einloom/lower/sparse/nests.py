@@ -11,7 +11,7 @@ from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, path_of,
 
 
 @dataclass
-class Nest:
+class AssemblyNest:
     """`root` holds one Store or Reduce into `tensor`, and has no other effect: it may run twice."""
 
     root: ir.Stmt
@@ -19,10 +19,10 @@ class Nest:
     path: tuple[ir.Expr, ...]  # of the entry that is written
 
     @staticmethod
-    def of(root: ir.Stmt, tensor: ir.Tensor) -> "Nest":
+    def of(root: ir.Stmt, tensor: ir.Tensor) -> "AssemblyNest":
         written = [target for stmt in ir.statements((root,)) for target in ir.targets(stmt)]
         (target,) = (each for each in written if each.tensor is tensor)
-        return Nest(root, tensor, path_of(target).coordinates)
+        return AssemblyNest(root, tensor, path_of(target).coordinates)
 
     @cached_property
     def spine(self) -> list[ir.Stmt]:

@@ -10,14 +10,14 @@ from einloom import ir
 from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import (
     Arrays,
-    Output,
+    GrowingArrays,
     Storage,
     last_sparse_level,
     levels,
     unique_level,
 )
 from einloom.lower.sparse.code import Code, at_most
-from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.overlap import counting_loop
 from einloom.lower.sparse.shares import Shares
 from einloom.lower.sparse.workspace import LONGEST_DENSE, DenseWorkspace, ListWorkspace
@@ -28,11 +28,11 @@ _TASKS_PER_THREAD = 8
 _CLEARED_PER_ENTRY = 64
 
 
-def is_ordered(nest: Nest) -> bool:
+def is_ordered(nest: AssemblyNest) -> bool:
     return nest.ordered_levels >= last_sparse_level(nest.tensor)
 
 
-def assemble_in_order(code: Code, nest: Nest, storage: Storage) -> None:
+def assemble_in_order(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     tensor = nest.tensor
     sparse = [at for at, level in enumerate(levels(tensor)) if not level.is_full]
     shares = Shares(code, nest, storage, _most_tasks(nest, storage))
@@ -56,7 +56,7 @@ def assemble_in_order(code: Code, nest: Nest, storage: Storage) -> None:
         _close_gaps(code, tree.positions[level])
 
 
-def _most_tasks(nest: Nest, storage: Storage) -> Index:
+def _most_tasks(nest: AssemblyNest, storage: Storage) -> Index:
     last, most = last_sparse_level(nest.tensor), ir.THREADS * _TASKS_PER_THREAD
     if last < 0 or nest.ordered_levels == 0:
         return 1
@@ -66,12 +66,12 @@ def _most_tasks(nest: Nest, storage: Storage) -> Index:
     return ir.minimum(most, nest.work(storage) // (cleared // _CLEARED_PER_ENTRY + 1))
 
 
-def _fits_densely(nest: Nest) -> ir.Expr:
+def _fits_densely(nest: AssemblyNest) -> ir.Expr:
     extent = nest.tensor.level_extents[last_sparse_level(nest.tensor)]
     return at_most(extent, ir.as_index(LONGEST_DENSE) // ir.maximum(nest.block_size, 1))
 
 
-def _covers_parents(nest: Nest, level: int) -> bool:
+def _covers_parents(nest: AssemblyNest, level: int) -> bool:
     """Whether the levels above are dense, and the loops reach every one of their nodes."""
     above = zip(levels(nest.tensor)[:level], nest.tensor.level_extents, nest.spine, strict=False)
     return all(
@@ -80,12 +80,12 @@ def _covers_parents(nest: Nest, level: int) -> bool:
     )
 
 
-def _skips_parents(nest: Nest, level: int) -> bool:
+def _skips_parents(nest: AssemblyNest, level: int) -> bool:
     """Whether a level has parents without children, which the loops may never reach."""
     return not _covers_parents(nest, level) and levels(nest.tensor)[level - 1].is_full
 
 
-def _prepare(code: Code, output: Output, gappy: list[int]) -> None:
+def _prepare(code: Code, output: GrowingArrays, gappy: list[int]) -> None:
     """Writes what the nest won't."""
     tree, values = output
     for level, positions in tree.positions.items():
@@ -113,9 +113,9 @@ class _Walk:
     def __init__(
         self,
         code: Code,
-        nest: Nest,
+        nest: AssemblyNest,
         starts: dict[int, ir.Expr],
-        output: Output | None = None,
+        output: GrowingArrays | None = None,
     ) -> None:
         self.code, self.nest, self.output = code, nest, output
         self.levels, self.extents = levels(nest.tensor), nest.tensor.level_extents

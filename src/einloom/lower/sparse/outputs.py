@@ -6,9 +6,9 @@ from functools import partial
 
 from einloom import ir
 from einloom.lower.sparse import compaction
-from einloom.lower.sparse.arrays import Output, Storage, last_sparse_level, levels
+from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code
-from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
 from einloom.lower.sparse.unordered import (
     assemble_by_counting,
@@ -49,7 +49,7 @@ def make_outputs(code: Code, body: ir.Body, storage: Storage, results: list[ir.T
         pending[:] = [tensor for tensor in pending if tensor not in assembled]
         for tensor in ir.used_tensors((stmt,)) if pending else ():
             provide(tensor)
-        nests = [Nest.of(stmt, tensor) for tensor in assembled]
+        nests = [AssemblyNest.of(stmt, tensor) for tensor in assembled]
         if nests and _carries_values(nests[0]):
             _assemble_values(code, nests[0], storage, partial(is_spent, later=body[place + 1 :]))
             continue
@@ -61,7 +61,7 @@ def make_outputs(code: Code, body: ir.Body, storage: Storage, results: list[ir.T
 
 
 def _assemble_values(
-    code: Code, nest: Nest, storage: Storage, is_spent: Callable[[ir.Tensor], bool]
+    code: Code, nest: AssemblyNest, storage: Storage, is_spent: Callable[[ir.Tensor], bool]
 ) -> None:
     """A nest that leaves out its zeros has them taken out afterwards, where that is cheaper."""
     untested = compaction.keeping_zeros(nest)
@@ -73,10 +73,12 @@ def _assemble_values(
     else:
         _assemble(code, nest, storage)
         return
-    compaction.drop_zeros(code, Output(storage.tree(nest.tensor), storage.values[nest.tensor]))
+    compaction.drop_zeros(
+        code, GrowingArrays(storage.tree(nest.tensor), storage.values[nest.tensor])
+    )
 
 
-def _assemble(code: Code, nest: Nest, storage: Storage) -> None:
+def _assemble(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     if is_ordered(nest):
         assemble_in_order(code, nest, storage)
     elif is_transposition(nest):
@@ -85,14 +87,14 @@ def _assemble(code: Code, nest: Nest, storage: Storage) -> None:
         assemble_by_sorting(code, nest, storage)
 
 
-def _carries_values(nest: Nest) -> bool:
+def _carries_values(nest: AssemblyNest) -> bool:
     """If not, the entries are added first, and the nest then runs as an update of them."""
     in_blocks = last_sparse_level(nest.tensor) < len(levels(nest.tensor)) - 1
     starts_at_zero = nest.identity is ir.const(0, nest.tensor.dtype)
     return len(ir.targets(nest.write)) == 1 and (starts_at_zero or not in_blocks)
 
 
-def _adds_identities(nest: Nest) -> Nest:
+def _adds_identities(nest: AssemblyNest) -> AssemblyNest:
     write, code = nest.write, Code()
     assert isinstance(write, ir.Reduce)
     pairs = zip(write.targets, write.reducer.identity, strict=True)
@@ -101,6 +103,6 @@ def _adds_identities(nest: Nest) -> Nest:
     return replace(nest, root=code.stmts[0])
 
 
-def _adds_nothing(tensor: ir.Tensor) -> Nest:
+def _adds_nothing(tensor: ir.Tensor) -> AssemblyNest:
     write = ir.Store(tensor[(0,) * tensor.rank], ir.const(0, tensor.dtype))
-    return Nest.of(ir.IfElse(ir.FALSE, (write,)), tensor)
+    return AssemblyNest.of(ir.IfElse(ir.FALSE, (write,)), tensor)

@@ -13,7 +13,7 @@ def key_type(extent: ir.Expr) -> ir.DType:
     return ir.INT32 if analysis.Bounds().at_most(extent, 1 << 31) else ir.INDEX
 
 
-class Table:
+class SortColumns:
     """Columns of `count` rows. Each has two halves, and a pass moves the rows to the other one."""
 
     def __init__(self, code: Code, dtypes: Sequence[ir.DType], count: ir.Expr) -> None:

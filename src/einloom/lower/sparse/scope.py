@@ -15,7 +15,7 @@ _ZERO = ir.as_index(0)
 
 
 @dataclass(frozen=True)
-class Node:
+class LevelNode:
     """Where a path leads: to one position, or to a run of them on a level that isn't unique."""
 
     start: ir.Expr
@@ -34,13 +34,13 @@ class Scope:
     storage: Storage
     known: dict[ir.Expr, ir.Expr] = field(default_factory=dict)
     tensors: dict[ir.Tensor, ir.Tensor] = field(default_factory=dict)
-    nodes: dict[Path, Node] = field(default_factory=dict)
+    nodes: dict[Path, LevelNode] = field(default_factory=dict)
     # For a path whose last coordinate only rises: where its last search ended, and its limit.
     followers: dict[Path, tuple[ir.Load, ir.Expr]] = field(default_factory=dict)
     directories: dict[ir.Tensor, Directory] = field(default_factory=dict)  # of first levels
     # A search reads memory where it stands, so these two last for one statement only.
     _memo: dict[ir.Expr, ir.Expr] = field(default_factory=dict)
-    _found: dict[Path, Node] = field(default_factory=dict)
+    _found: dict[Path, LevelNode] = field(default_factory=dict)
 
     def nested(self) -> Scope:
         return Scope(
@@ -83,7 +83,7 @@ class Scope:
                 return self._lazy_choice(expr)
         return ir.map_operands(expr, self.flat)
 
-    def _value(self, tensor: ir.Tensor, node: Node) -> ir.Expr:
+    def _value(self, tensor: ir.Tensor, node: LevelNode) -> ir.Expr:
         value, zero = self.values(tensor)[node.start], ir.const(0, tensor.dtype)
         if node.readable is ir.FALSE:
             return ir.if_then_else(node.present, value, zero)
@@ -124,15 +124,15 @@ class Scope:
 
         return changing.isdisjoint(path.variables) and all(map(settled, path.coordinates))
 
-    def locate(self, path: Path, *, early: bool = False) -> Node:
+    def locate(self, path: Path, *, early: bool = False) -> LevelNode:
         """With `early`, the program's guards have yet to run, so indices may be out of range."""
         if not path.coordinates:
-            return Node(_ZERO, _ZERO + 1)
+            return LevelNode(_ZERO, _ZERO + 1)
         if node := self.nodes.get(path) or self._found.get(path):
             return node
         if path.position is not None:
             position = self.flat(path.position)
-            return Node(position, position + 1)
+            return LevelNode(position, position + 1)
         key = self.flat(path.coordinates[-1])
         if not path.kind.is_full:
             node = self._search(path, self.code.let("key", key), early)
@@ -143,9 +143,9 @@ class Scope:
         position = parent.start * extent + key
         within = [at_most(0, key), ir.less(key, extent)] if early else []
         present = ir.all_of([parent.present, *within])
-        return Node(position, position + 1, present, ir.FALSE if early else parent.readable)
+        return LevelNode(position, position + 1, present, ir.FALSE if early else parent.readable)
 
-    def _search(self, path: Path, key: ir.Expr, early: bool) -> Node:
+    def _search(self, path: Path, key: ir.Expr, early: bool) -> LevelNode:
         code = self.code
         coordinates = self.storage.tree(path.structure).coordinates[path.level]
         directory = self.directories.get(path.structure) if path.level == 0 else None
@@ -153,7 +153,7 @@ class Scope:
             start, stop = directory.lower_bound(key), directory.stop
             if not path.kind.unique:
                 end = directory.lower_bound(key + 1)
-                return Node(start, end, code.let("stored", ir.less(start, end)))
+                return LevelNode(start, end, code.let("stored", ir.less(start, end)))
         elif path in self.followers:
             cursor, stop = self.followers[path]
             gallop(code, coordinates, cursor, stop, key)
@@ -163,7 +163,7 @@ class Scope:
             start = lower_bound(code, coordinates, first, stop, key)
         matches = both(ir.less(start, stop), ir.equal(widen(coordinates[start]), key))
         end = start + 1 if path.kind.unique else run_end(code, coordinates, start, stop, key)
-        return Node(start, end, code.let("stored", matches))
+        return LevelNode(start, end, code.let("stored", matches))
 
     def children(self, path: Path, *, early: bool = False) -> tuple[ir.Expr, ir.Expr]:
         """The range of positions below a node, which is empty if the node is absent."""

@@ -8,7 +8,7 @@ from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.merge import Support, part_of
-from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.paths import paths_in
 from einloom.lower.sparse.search import bisect
 
@@ -19,7 +19,7 @@ _TASK_ENTRIES = 2048
 class Shares:
     """A nest's outermost loop, cut into consecutive parts that read about as many entries each."""
 
-    def __init__(self, code: Code, nest: Nest, storage: Storage, most: Index) -> None:
+    def __init__(self, code: Code, nest: AssemblyNest, storage: Storage, most: Index) -> None:
         self.code, self.root = code, nest.root
         self.count: ir.Expr = ir.as_index(1)
         if not isinstance(self.root, ir.For) or most == 1:

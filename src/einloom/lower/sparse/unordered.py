@@ -5,19 +5,19 @@ from dataclasses import replace
 from einloom import ir
 from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.code import Code, widen
-from einloom.lower.sparse.nests import Nest
+from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order
-from einloom.lower.sparse.radix import Table, key_type
+from einloom.lower.sparse.radix import SortColumns, key_type
 from einloom.lower.sparse.shares import Shares
 
 
-def is_transposition(nest: Nest) -> bool:
+def is_transposition(nest: AssemblyNest) -> bool:
     """Whether the result has a segment for every parent, and each receives its entries in order."""
     *upper, last = levels(nest.tensor)
     return all(level.is_full for level in upper) and last.has_positions and nest.is_permutation
 
 
-def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
+def assemble_by_counting(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     """A counting sort by parent. Each task has its own counters, so none waits for another."""
     tensor, last = nest.tensor, len(nest.path) - 1
     tree = storage.trees[tensor] = Arrays(tensor)
@@ -54,7 +54,7 @@ def assemble_by_counting(code: Code, nest: Nest, storage: Storage) -> None:
         nest.run(code, (part,), place)
 
 
-def assemble_by_sorting(code: Code, nest: Nest, storage: Storage) -> None:
+def assemble_by_sorting(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     """Lists every write, sorts the list, and assembles the result in order from that."""
     table, sparse = _list_writes(code, nest, storage), last_sparse_level(nest.tensor) + 1
     # The sort is stable, so the levels that already come in order need no pass.
@@ -65,7 +65,7 @@ def assemble_by_sorting(code: Code, nest: Nest, storage: Storage) -> None:
     assemble_in_order(code, _copying_nest(nest, listing, table), storage)
 
 
-def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
+def _list_writes(code: Code, nest: AssemblyNest, storage: Storage) -> SortColumns:
     """A table with a column for each level, and one for the values."""
     shares = Shares(code, nest, storage, ir.THREADS)
     tally = shares.tally()
@@ -74,7 +74,7 @@ def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
         nest.run_by_element(code, (part,), lambda: code.step(count))
         code.set(tally[task], count)
     dtypes = [*map(key_type, nest.tensor.level_extents), nest.tensor.dtype]
-    table = Table(code, dtypes, shares.offsets(tally))
+    table = SortColumns(code, dtypes, shares.offsets(tally))
     with shares.each() as (task, part):
         row = code.scalar("row", tally[task])
 
@@ -88,7 +88,7 @@ def _list_writes(code: Code, nest: Nest, storage: Storage) -> Table:
 
 
 def _as_tensor(
-    code: Code, table: Table, extents: tuple[ir.Expr, ...], storage: Storage
+    code: Code, table: SortColumns, extents: tuple[ir.Expr, ...], storage: Storage
 ) -> ir.Tensor:
     """The sorted table as a list of coordinates, whose extra last level tells duplicates apart."""
     format = ir.Format(("compressed",) + ("singleton",) * len(extents))
@@ -102,7 +102,7 @@ def _as_tensor(
     return listing
 
 
-def _copying_nest(nest: Nest, listing: ir.Tensor, table: Table) -> Nest:
+def _copying_nest(nest: AssemblyNest, listing: ir.Tensor, table: SortColumns) -> AssemblyNest:
     """Loops over the distinct coordinates of the listing, around a loop over the duplicates."""
     path = tuple(ir.Var(f"c{level}") for level in range(listing.rank - 1))
     row = ir.Var("row")

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable
 
 from einloom import ir
-from einloom.lower.sparse.arrays import Output, last_sparse_level
+from einloom.lower.sparse.arrays import GrowingArrays, last_sparse_level
 from einloom.lower.sparse.code import LANES, Code, at_most, bitwise, widen
-from einloom.lower.sparse.nests import Nest
-from einloom.lower.sparse.radix import Table, key_type
+from einloom.lower.sparse.nests import AssemblyNest
+from einloom.lower.sparse.radix import SortColumns, key_type
 from einloom.lower.sparse.search import lower_bound
 
 # A dense workspace holds at most this many values. It must clear about two bytes for each.
@@ -30,7 +30,9 @@ class DenseWorkspace:
     The loops over a row have no branch that depends on the data.
     """
 
-    def __init__(self, code: Code, nest: Nest, extent: ir.Expr, output: Output | None) -> None:
+    def __init__(
+        self, code: Code, nest: AssemblyNest, extent: ir.Expr, output: GrowingArrays | None
+    ) -> None:
         self.code, self.nest, self.extent, self.output = code, nest, extent, output
         self.met_in = _cleared(code, "met_in", _STAMP, extent)
         self.rows = code.scalar("rows", ir.const(0, _STAMP))
@@ -182,7 +184,7 @@ def _population(word: ir.Expr) -> ir.Expr:
 class ListWorkspace:
     """For a dimension too long for that: each row lists its coordinates, and sorts the list."""
 
-    def __init__(self, code: Code, nest: Nest, output: Output | None) -> None:
+    def __init__(self, code: Code, nest: AssemblyNest, output: GrowingArrays | None) -> None:
         self.code, self.nest, self.output = code, nest, output
         self.level = last_sparse_level(nest.tensor)
 
@@ -207,7 +209,7 @@ class ListWorkspace:
         code, nest, extent = self.code, self.nest, self.nest.tensor.level_extents[self.level]
         size = code.scalar("size", 0)
         nest.run(code, body, lambda: code.step(size))
-        table = Table(code, [key_type(extent)], code.let("size", size))
+        table = SortColumns(code, [key_type(extent)], code.let("size", size))
         (keys,) = table.columns
 
         def append() -> None:

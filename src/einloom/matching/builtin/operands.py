@@ -4,7 +4,7 @@ from typing import Any
 
 from einloom import ir
 from einloom import tir as T
-from einloom.frontends.script.scalars import Scalar
+from einloom.frontends.script.arithmetic import Scalar
 
 _LARGEST_INT = (1 << 31) - 1
 _ROW_MAJOR, _COLUMN_MAJOR = 101, 102

@@ -8,17 +8,17 @@ from einloom.frontends.mlir.dialects import memref, scf
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import INDEX, AffineMap, Name, Operation, Use
 from einloom.frontends.mlir.table import define, op, terminator
-from einloom.frontends.values import Indices
+from einloom.ops.values import Indices
 
 _INPUTS = "( %inputs* ) ?( [ %symbols* ] ?)"
 
 terminator("affine.yield")
 
 
-def _applied(step: Step, attribute: str, *groups: str) -> Indices:
+def _applied(step: OpReader, attribute: str, *groups: str) -> Indices:
     indexing = step.attribute(attribute, AffineMap)
     inputs = step.indices(*groups or ("inputs", "symbols"))
     if len(inputs) != len(indexing.inputs):
@@ -26,7 +26,7 @@ def _applied(step: Step, attribute: str, *groups: str) -> Indices:
     return indexing(inputs)
 
 
-def _extreme(step: Step, name: str, attribute: str, *groups: str) -> ir.Expr:
+def _extreme(step: OpReader, name: str, attribute: str, *groups: str) -> ir.Expr:
     results = _applied(step, attribute, *groups)
     if not results or (name == "apply" and len(results) > 1):
         raise step.error(f"its map can't have {len(results)} results")
@@ -34,7 +34,7 @@ def _extreme(step: Step, name: str, attribute: str, *groups: str) -> ir.Expr:
 
 
 @op("affine.apply affine.min affine.max", f"#map {_INPUTS} =index", order="%inputs*", pure=True)
-def _apply(step: Step) -> Item:
+def _apply(step: OpReader) -> Item:
     return _extreme(step, step.op.name.removeprefix("affine."), "map")
 
 
@@ -103,7 +103,7 @@ def _parse_for(parser: Parser, loop: Operation) -> None:
 
 
 @op("affine.for", "%lower* %upper* %starts*", parse=_parse_for)
-def _for(step: Step) -> list[Item]:
+def _for(step: OpReader) -> list[Item]:
     start = _extreme(step, "max", "lowerBoundMap", "lower")
     stop = _extreme(step, "min", "upperBoundMap", "upper")
     return scf.counted_loop(step, (start, stop, ir.as_index(step.attribute("step", int))))
@@ -125,7 +125,7 @@ def _parse_parallel(parser: Parser, loop: Operation) -> None:
 
 
 @op("affine.parallel", "%lower* %upper*", parse=_parse_parallel)
-def _parallel(step: Step) -> list[Item]:
+def _parallel(step: OpReader) -> list[Item]:
     if "lowerBoundsGroups" in step.op.attributes:  # generic syntax has one list of operands
         uses, count = (
             step.op.operands["lower"] + step.op.operands["upper"],
@@ -144,7 +144,7 @@ def _parallel(step: Step) -> list[Item]:
     order="%inputs*",
     pure=True,
 )
-def _if(step: Step) -> list[Item]:
+def _if(step: OpReader) -> list[Item]:
     constraints = _applied(step, "condition")
     if any(each.dtype is not ir.BOOL for each in constraints):
         raise step.error("its condition must be an affine_set")

@@ -6,23 +6,18 @@ from functools import partial
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends import ieee
-from einloom.frontends.formulas.ufuncs import skipping_nan, widened
 from einloom.frontends.linalg.named import signed_cast, unsigned_cast
-from einloom.frontends.mlir.dialects.scalars import (
-    Needs,
-    apply,
-    check_alike,
-    elementwise,
-)
+from einloom.frontends.mlir.dialects.elementwise import Needs, apply, check_alike, elementwise
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import I1, INDEX, Operation, Scalar, Typed
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import I1, INDEX, Operation, ScalarType, Typed
 from einloom.frontends.mlir.table import define, op
 from einloom.frontends.mlir.wrapping import RING, is_short
-from einloom.frontends.values import Value
 from einloom.ir import prim
 from einloom.ir.formula import Formula
+from einloom.ops.formulas import ieee
+from einloom.ops.formulas.ufuncs import skipping_nan, widened
+from einloom.ops.values import Value
 
 
 def _parse_constant(parser: Parser, constant: Operation) -> None:
@@ -36,7 +31,7 @@ def _parse_constant(parser: Parser, constant: Operation) -> None:
 
 
 @op("builtin.unrealized_conversion_cast", "%x : T(x) to T*", pure=True)
-def _change_sign(step: Step) -> Item:
+def _change_sign(step: OpReader) -> Item:
     old, new = step.array(step.name("x")).dtype, step.result_element.dtype
     if old is new:
         return step.items()[0]
@@ -46,12 +41,12 @@ def _change_sign(step: Step) -> Item:
 
 
 @op("arith.constant", "", parse=_parse_constant, pure=True)
-def _constant(step: Step) -> Item:
+def _constant(step: OpReader) -> Item:
     translator, value = step.translator, step.op.attributes.get("value")
     if not isinstance(value, Typed):
         return ir.Const(step.attribute("value", bool), ir.BOOL)
     data, type = value
-    if isinstance(type, Scalar):
+    if isinstance(type, ScalarType):
         return ir.const(data, type.dtype)
     if isinstance(data, storage.SparseTensor):
         dense = translator.store(translator.constant(data), None, "constant")
@@ -83,7 +78,9 @@ def _ceildiv(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return prim("add", prim("floordiv", a, b), ir.cast(is_inexact, a.dtype))
 
 
-def _on_indices(step: Step, formula: Formula, affine: Formula, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+def _on_indices(
+    step: OpReader, formula: Formula, affine: Formula, a: ir.Expr, b: ir.Expr
+) -> ir.Expr:
     """An operation that minds signs keeps an index affine if both are known to be positive."""
     translator, at_most = step.translator, step.translator.bounds.at_most
     if at_most(0, a) and at_most(1, b) and is_short(a) and is_short(b):
@@ -94,7 +91,7 @@ def _on_indices(step: Step, formula: Formula, affine: Formula, a: ir.Expr, b: ir
 
 
 def _integer(name: str, formula: Formula, needs: Needs, affine: Formula | None) -> None:
-    def meaning(step: Step) -> Item:
+    def meaning(step: OpReader) -> Item:
         check_alike(step, step.op.names(), "biu")
         if step.name("a").type != INDEX:
             return apply(step, formula, needs)
@@ -185,7 +182,7 @@ _FLOAT_TESTS: dict[str, Formula] = {
 
 
 @op("arith.cmpi arith.cmpf", "#predicate , %a , %b : T(*) =mask", pure=True)
-def _compare(step: Step) -> Item:
+def _compare(step: OpReader) -> Item:
     is_float = step.op.name == "arith.cmpf"
     check_alike(step, step.op.names(), "f" if is_float else "biu")
     tests = _FLOAT_TESTS if is_float else _INTEGER_TESTS
@@ -202,7 +199,7 @@ def _parse_select(parser: Parser, select: Operation) -> None:
 
 
 @op("arith.select", "%condition %choices*", parse=_parse_select, pure=True)
-def _select(step: Step) -> Item:
+def _select(step: OpReader) -> Item:
     if len(choices := step.op.names("choices")) != 2:
         raise step.error("it needs a condition and two values")
     check_alike(step, step.op.names("condition"), "b")
@@ -229,7 +226,7 @@ def _cast(
     cast: Formula,
     widths: Callable[[int, int], bool] | None = None,
 ) -> None:
-    def meaning(step: Step) -> Item:
+    def meaning(step: OpReader) -> Item:
         old, new = step.array(step.name("x")).dtype, step.result_element.dtype
         fits = widths is None or widths(_width(old), _width(new))
         if not (fits and old.kind[0] in kinds[0] and new.kind[0] in kinds[1]):

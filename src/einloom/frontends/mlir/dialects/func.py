@@ -7,10 +7,10 @@ from einloom import ir
 from einloom.frontends.mlir import printers
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import Name, Operation, Signature, listed
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import FunctionType, Name, Operation, listed
 from einloom.frontends.mlir.table import define, op, terminator
-from einloom.frontends.values import ZERO, Value, address, point_in
+from einloom.ops.values import ZERO, Value, address, point_in
 
 VISIBILITY = re.compile(r"(?:private|public|nested)\b")
 
@@ -42,7 +42,7 @@ def _parse_function(parser: Parser, function: Operation) -> None:
     results = parser.result_types() if parser.take("->") else []
     if parser.take("attributes"):
         parser.dictionary()
-    signature = Signature(tuple(each.type for each in arguments), tuple(results))
+    signature = FunctionType(tuple(each.type for each in arguments), tuple(results))
     function.attributes = {
         "sym_name": name,
         "sym_visibility": visibility,
@@ -58,13 +58,13 @@ terminator("func.return")
 
 
 @op("func.call", "#callee ( %arguments* ) : function", pure=True)
-def _call(step: Step) -> list[Item]:
+def _call(step: OpReader) -> list[Item]:
     translator, name = step.translator, step.attribute("callee", str)
     callee = translator.symbols.get(name)
     if callee is None or callee.name != "func.func":
         raise step.error(f"there is no function @{name}")
-    signature: Signature = callee.attributes["function_type"]
-    called = Signature(tuple(each.type for each in step.op.names()), tuple(step.op.types))
+    signature: FunctionType = callee.attributes["function_type"]
+    called = FunctionType(tuple(each.type for each in step.op.names()), tuple(step.op.types))
     if called != signature:
         raise step.error(f"@{name} has the type {signature}, not {called}")
     if not callee.regions:
@@ -79,7 +79,7 @@ def _call(step: Step) -> list[Item]:
     return results
 
 
-def _call_library(step: Step, name: str) -> list[Item]:
+def _call_library(step: OpReader, name: str) -> list[Item]:
     host, memref = step.translator.host, _PRINTS_MEMREF.fullmatch(name)
     match [] if step.translator.in_expression else [name, *step.items()]:
         case ["getTensorFilename", ir.Const(number)]:
@@ -113,5 +113,5 @@ def _layout(array: Value | MemRef) -> list[ir.Expr]:
 
 
 @op("cf.assert", "%condition , #msg")
-def _assert(step: Step) -> None:
+def _assert(step: OpReader) -> None:
     step.translator.check(step.scalar("condition", ir.BOOL), ir.Error, step.attribute("msg", str))

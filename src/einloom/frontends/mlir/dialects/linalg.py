@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from einloom import ir
-from einloom.frontends import layers
 from einloom.frontends.linalg import named
 from einloom.frontends.linalg.space import identity, picking, without
 from einloom.frontends.linalg.structured import Structured
@@ -13,10 +12,19 @@ from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.lexer import WORD
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import AffineMap, Block, Name, Operation, Shaped, Use, yielding
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import (
+    AffineMap,
+    BasicBlock,
+    Name,
+    Operation,
+    ShapedType,
+    Use,
+    yielding,
+)
 from einloom.frontends.mlir.table import define, op, terminator
-from einloom.frontends.values import IndexMap, Value, point_in
+from einloom.ops import layers
+from einloom.ops.values import IndexMap, Value, point_in
 
 _OPERANDS = "?( ins ( %ins* : T(ins) ) ?) ?( outs ( %outs* : T(outs) ) ?)"
 _ITERATORS = ("parallel", "reduction", "window")
@@ -77,12 +85,12 @@ def _parse_with_body(parser: Parser, op: Operation) -> None:
     short.types = types[count:][:1]
     short.results = [Name("%result", type) for type in short.types]
     parser.group_operands(short, [Use(name, parser.position) for name in taken], parser.position)
-    op.regions.append(Block(arguments, [short, yielding(short.results, op.location)]))
+    op.regions.append(BasicBlock(arguments, [short, yielding(short.results, op.location)]))
 
 
-def _operands(step: Step) -> tuple[list[Value], list[Value]]:
+def _operands(step: OpReader) -> tuple[list[Value], list[Value]]:
     outs = step.op.names("outs")
-    kinds = {name.type.kind if isinstance(name.type, Shaped) else None for name in outs}
+    kinds = {name.type.kind if isinstance(name.type, ShapedType) else None for name in outs}
     if kinds not in ({"tensor"}, {"memref"}):
         raise step.error("its outputs must be tensors, or else memrefs")
     wanted = [name.type for name in outs] if kinds == {"tensor"} else []
@@ -92,14 +100,14 @@ def _operands(step: Step) -> tuple[list[Value], list[Value]]:
     return [step.array(name) for name in step.op.names("ins")], starts
 
 
-def _results(step: Step, values: Sequence[Value]) -> list[Item]:
+def _results(step: OpReader, values: Sequence[Value]) -> list[Item]:
     for out, value in zip(step.items("outs"), values, strict=True):
         if isinstance(out, MemRef):
             out.write(step.translator, value)
     return list(values) if step.op.types else []
 
 
-def _indexing(step: Step, count: int) -> tuple[list[IndexMap], int]:
+def _indexing(step: OpReader, count: int) -> tuple[list[IndexMap], int]:
     maps = step.list_of("indexing_maps", AffineMap)
     if len(maps) != count:
         raise step.error(f"its {count} operands need {count} indexing maps, not {len(maps)}")
@@ -108,7 +116,7 @@ def _indexing(step: Step, count: int) -> tuple[list[IndexMap], int]:
     return list(maps), loops.pop()
 
 
-def _with_body(step: Step, maps: Sequence[IndexMap], loops: int) -> list[Item]:
+def _with_body(step: OpReader, maps: Sequence[IndexMap], loops: int) -> list[Item]:
     translator, body, (ins, outs) = step.translator, step.region(), _operands(step)
     outs = semiring.starts(step, body, outs)
     op = Structured(translator, step.op.name.removeprefix("linalg."), ins, outs, maps, loops)
@@ -124,7 +132,7 @@ def _with_body(step: Step, maps: Sequence[IndexMap], loops: int) -> list[Item]:
 
 
 @op("linalg.generic", "%ins* %outs*", parse=_parse_generic)
-def _generic(step: Step) -> list[Item]:
+def _generic(step: OpReader) -> list[Item]:
     maps, loops = _indexing(step, len(step.op.names()))
     labels = [label.strip() for label in step.list_of("iterator_types", str)]
     if len(labels) != loops:
@@ -135,11 +143,11 @@ def _generic(step: Step) -> list[Item]:
 
 
 @op("linalg.map", "%ins* %outs", parse=_parse_with_body)
-def _map(step: Step) -> list[Item]:
+def _map(step: OpReader) -> list[Item]:
     return _with_body(step, [identity] * len(step.op.names()), step.array(step.name("outs")).rank)
 
 
-def _axes(step: Step, name: str, rank: int) -> list[int]:
+def _axes(step: OpReader, name: str, rank: int) -> list[int]:
     axes = step.list_of(name, int)
     if len(set(axes)) != len(axes) or not all(0 <= axis < rank for axis in axes):
         raise step.error(f"its {name} {axes} must be distinct axes of {rank}")
@@ -147,7 +155,7 @@ def _axes(step: Step, name: str, rank: int) -> list[int]:
 
 
 @op("linalg.reduce", "%ins* %outs*", parse=_parse_with_body)
-def _reduce(step: Step) -> list[Item]:
+def _reduce(step: OpReader) -> list[Item]:
     if not step.op.names("outs"):  # generic syntax lists as many of each, with no count
         uses = step.op.operands.get("ins", [])
         step.op.operands = {"ins": uses[: len(uses) // 2], "outs": uses[len(uses) // 2 :]}
@@ -159,7 +167,7 @@ def _reduce(step: Step) -> list[Item]:
 
 
 @op("linalg.transpose linalg.broadcast", "%ins %outs", parse=_parse_named)
-def _rearrange(step: Step) -> list[Item]:
+def _rearrange(step: OpReader) -> list[Item]:
     rank = step.array(step.name("outs")).rank
     if step.op.name == "linalg.broadcast":
         maps = [without(_axes(step, "dimensions", rank)), identity]
@@ -170,7 +178,7 @@ def _rearrange(step: Step) -> list[Item]:
     return _results(step, op.finish(op.elements[:1]))
 
 
-def _named(name: str, step: Step) -> list[Item]:
+def _named(name: str, step: OpReader) -> list[Item]:
     step.name("outs")
     ins, (out,) = _operands(step)
     attributes = step.op.attributes
@@ -207,7 +215,7 @@ for _name in named.NAMED:
     "%ins* %outs*",
     parse=_parse_named,
 )
-def _elementwise(step: Step) -> list[Item]:
+def _elementwise(step: OpReader) -> list[Item]:
     default = {"linalg.elemwise_unary": "exp", "linalg.elemwise_binary": "add"}.get(step.op.name)
     kind = step.attribute("fun" if default else "kind", str, default)
     name = _ELEMENTWISE_KINDS.get(kind, kind)
@@ -221,7 +229,7 @@ def _elementwise(step: Step) -> list[Item]:
     "dimension ( #dimension ) ins ( %ins : T(ins) ) outs ( %outs : T(outs) ) ?( -> T* ?)",
     order="%ins %outs",
 )
-def _softmax(step: Step) -> list[Item]:
+def _softmax(step: OpReader) -> list[Item]:
     builder, axis = step.translator, step.attribute("dimension", int)
     (x,), (out,) = _operands(step)
     if x.dtype.kind != "float" or x.format or not 0 <= axis < x.rank:
@@ -231,7 +239,7 @@ def _softmax(step: Step) -> list[Item]:
 
 
 @op("linalg.index", "+dim : T*", pure=True)
-def _index(step: Step) -> Item:
+def _index(step: OpReader) -> Item:
     point, loop = step.translator.point, step.attribute("dim", int)
     if point is None or not 0 <= loop < len(point):
         raise step.error(f"there is no loop {loop} around it")
@@ -242,7 +250,7 @@ terminator("linalg.yield")
 
 
 @op("linalg.init_tensor", "[sizes] : T*")
-def _init_tensor(step: Step) -> Item:
+def _init_tensor(step: OpReader) -> Item:
     return step.translator.uninitialised(
         step.result, tuple(map(step.translator.size, step.mixed("sizes")))
     )

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import ieee
-from einloom.frontends.formulas.special import SPECIAL_FORMULAS
-from einloom.frontends.formulas.ufuncs import FORMULAS, round_away, rsqrt
-from einloom.frontends.mlir.dialects.scalars import apply, check_alike, elementwise
-from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.dialects.elementwise import apply, check_alike, elementwise
+from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.table import op
 from einloom.ir import prim
+from einloom.ops.formulas import ieee
+from einloom.ops.formulas.special import SPECIAL_FORMULAS
+from einloom.ops.formulas.ufuncs import FORMULAS, round_away, rsqrt
 
 
 def _count_bits(x: ir.Expr) -> ir.Expr:
@@ -51,7 +51,7 @@ elementwise("math.fma", 3, "f", partial(prim, "fma"))
 
 
 @op("math.fpowi", "%x , %n : T(x) =same , T(n)", pure=True)
-def _integer_power(step: Step) -> Item:
+def _integer_power(step: OpReader) -> Item:
     check_alike(step, step.op.names("x"), "f")
     check_alike(step, step.op.names("n"), "i")
     wide = ir.FLOAT64 if step.result_element.dtype is ir.FLOAT64 else ir.FLOAT32
@@ -80,7 +80,7 @@ elementwise(
 
 
 @op("complex.create", "%re , %im : T*", pure=True)
-def _create(step: Step) -> Item:
+def _create(step: OpReader) -> Item:
     dtype = step.result_element.dtype
     if dtype.kind != "complex":
         raise step.error(f"it gives a complex number, not {step.op.types[0]}")
@@ -90,7 +90,7 @@ def _create(step: Step) -> Item:
 
 
 @op("complex.constant", "#value : T*", pure=True)
-def _constant(step: Step) -> Item:
+def _constant(step: OpReader) -> Item:
     parts = step.list_of("value", float)
     if len(parts) != 2 or step.result_element.dtype.kind != "complex":
         raise step.error("it needs two parts, and a complex type")

@@ -1,20 +1,20 @@
 """Memrefs, which are written in place. Their memory lasts as long as it is used."""
 
 from einloom import ir, storage
-from einloom.frontends.arranging import permuting
 from einloom.frontends.mlir.dialects.func import VISIBILITY
 from einloom.frontends.mlir.lexer import STRING
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import AffineMap, Operation, Typed
 from einloom.frontends.mlir.table import define, op
-from einloom.frontends.values import Indices, Value
+from einloom.ops.arranging import permuting
+from einloom.ops.values import Indices, Value
 from einloom.storage.memory import zeros
 
 
 @op("memref.alloc memref.alloca", "( %sizes* ) ?( [ %symbols* ] ?) : T*")
-def _alloc(step: Step) -> Item:
+def _alloc(step: OpReader) -> Item:
     builder = step.translator
     return MemRef.of(builder.buffer(builder.uninitialised(step.result, step.result_shape())))
 
@@ -23,7 +23,7 @@ define("memref.dealloc", "%x : T(x)", lambda step: None)
 define("memref.assume_alignment", "%x , +alignment : T(x) =same", lambda step: step.memref("x"))
 
 
-def load(step: Step, point: Indices) -> ir.Expr:
+def load(step: OpReader, point: Indices) -> ir.Expr:
     builder, memref = step.translator, step.memref("x")
     point = step.inside(point, memref.shape)
     if builder.in_expression:
@@ -31,7 +31,7 @@ def load(step: Step, point: Indices) -> ir.Expr:
     return builder.let("element", builder.settled(memref.buffer)[memref.place(point)])
 
 
-def store(step: Step, point: Indices) -> None:
+def store(step: OpReader, point: Indices) -> None:
     builder, memref = step.translator, step.memref("x")
     target = builder.settled(memref.buffer)[memref.place(step.inside(point, memref.shape))]
     builder.add(ir.Store(target, step.scalar("value", memref.dtype)))
@@ -50,7 +50,7 @@ define(
 )
 
 
-def copy_into(step: Step, source: Value, target: MemRef) -> None:
+def copy_into(step: OpReader, source: Value, target: MemRef) -> None:
     fault = f"{step.op.name}: its source and its target differ in shape or type"
     if source.dtype is not target.dtype or source.rank != len(target.shape):
         raise step.translator.error(fault)
@@ -59,12 +59,12 @@ def copy_into(step: Step, source: Value, target: MemRef) -> None:
 
 
 @op("memref.copy", "%x , %target : T(x) to T(target)")
-def _copy(step: Step) -> None:
+def _copy(step: OpReader) -> None:
     copy_into(step, step.memref("x").read(), step.memref("target"))
 
 
 @op("memref.transpose", "%x @permutation : T(x) to T*")
-def _transpose(step: Step) -> Item:
+def _transpose(step: OpReader) -> Item:
     memref, order = step.memref("x"), step.attribute("permutation", AffineMap)
     if len(order.results) != len(memref.shape) or {*order.results} != {*order.inputs}:
         raise step.error(f"its map must permute {len(memref.shape)} axes")
@@ -89,7 +89,7 @@ define("memref.global", "", parse=_parse_global)
 
 
 @op("memref.get_global", "#name : T*")
-def _get_global(step: Step) -> Item:
+def _get_global(step: OpReader) -> Item:
     """All the functions of a module share one array, which keeps what they write to it."""
     translator, name = step.translator, step.attribute("name", str)
     definition = translator.symbols.get(name)

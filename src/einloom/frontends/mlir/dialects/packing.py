@@ -2,9 +2,9 @@
 
 from einloom import ir
 from einloom.frontends.mlir.dialects.tensor import tabulated
-from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.table import op
-from einloom.frontends.values import Shape, Value, point_in
+from einloom.ops.values import Shape, Value, point_in
 
 _LAYOUT = (
     "?( outer_dims_perm = #outer_dims_perm ?) inner_dims_pos = #inner_dims_pos "
@@ -12,7 +12,7 @@ _LAYOUT = (
 )
 
 
-def _layout(step: Step, plain: Value, packed: Value) -> tuple[list[int], dict[int, ir.Expr]]:
+def _layout(step: OpReader, plain: Value, packed: Value) -> tuple[list[int], dict[int, ir.Expr]]:
     """The order of the outer axes, and the tile of each axis that is cut."""
     axes = list(range(plain.rank))
     order, cut = (
@@ -36,7 +36,7 @@ def _layout(step: Step, plain: Value, packed: Value) -> tuple[list[int], dict[in
     f"%x ?( padding_value ( %padding : T(padding) ) ?) {_LAYOUT}",
     order="%x %out %padding* [inner_tiles]",
 )
-def _pack(step: Step) -> Item:
+def _pack(step: OpReader) -> Item:
     plain, packed = step.tensor("x"), step.tensor("out")
     order, tile = _layout(step, plain, packed)
     if not step.op.names("padding"):
@@ -59,7 +59,7 @@ def _pack(step: Step) -> Item:
 
 
 @op("linalg.unpack tensor.unpack", f"%x {_LAYOUT}", order="%x %out [inner_tiles]")
-def _unpack(step: Step) -> Item:
+def _unpack(step: OpReader) -> Item:
     packed, plain = step.tensor("x"), step.tensor("out")
     order, tile = _layout(step, plain, packed)
     return packed.view(

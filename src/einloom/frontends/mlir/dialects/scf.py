@@ -4,14 +4,22 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from einloom import ir
-from einloom.frontends import control
 from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import I1, INDEX, Block, Name, Operation, Scalar, yielding
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import (
+    I1,
+    INDEX,
+    BasicBlock,
+    Name,
+    Operation,
+    ScalarType,
+    yielding,
+)
 from einloom.frontends.mlir.table import OPS, define, op, terminator
-from einloom.frontends.values import ONE, ZERO, Indices, Value
+from einloom.ops import control
+from einloom.ops.values import ONE, ZERO, Indices, Value
 
 Bounds = tuple[ir.Expr, ir.Expr, ir.Expr]  # start, stop and step
 LoopBody = Callable[[Indices, Sequence[control.Item]], Sequence[Item]]
@@ -21,7 +29,7 @@ define("scf.condition", "( %condition ) %values* ?( : T(values) ?)", terminates=
 define("scf.forall.in_parallel", "region", terminates=True)
 
 
-def carried(step: Step, items: Sequence[Item]) -> list[control.Item]:
+def carried(step: OpReader, items: Sequence[Item]) -> list[control.Item]:
     kept = [item for item in items if isinstance(item, ir.Expr | Value)]
     if len(kept) != len(items):
         raise step.unsupported("that passes on a memref")
@@ -29,7 +37,7 @@ def carried(step: Step, items: Sequence[Item]) -> list[control.Item]:
 
 
 def _counted(
-    step: Step, var: ir.Var, start: ir.Expr, stop: ir.Expr, stride: ir.Expr
+    step: OpReader, var: ir.Var, start: ir.Expr, stop: ir.Expr, stride: ir.Expr
 ) -> tuple[ir.Range, ir.Expr]:
     """The range of our variable, and MLIR's counter in terms of it."""
     builder, is_unsigned = step.translator, _is_unsigned(step)
@@ -54,11 +62,11 @@ def _counted(
     return ir.Range.below(builder.bound(trips)), index
 
 
-def _is_unsigned(step: Step) -> bool:
+def _is_unsigned(step: OpReader) -> bool:
     return step.op.attributes.get("unsignedCmp", False) is not False
 
 
-def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
+def loops(step: OpReader, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
     """A nest that carries the operands called `starts`."""
     builder, names = step.translator, step.op.names("starts")
     if [name.type for name in names] != step.op.types:
@@ -81,11 +89,11 @@ def loops(step: Step, bounds: Sequence[Bounds], body: LoopBody) -> list[Item]:
     return list(nest((), carried(step, step.items("starts")), consumed))
 
 
-def counted_loop(step: Step, bounds: Bounds) -> list[Item]:
+def counted_loop(step: OpReader, bounds: Bounds) -> list[Item]:
     translator, body = step.translator, step.region()
     translator.expect_yield(body, step.op.types)
     counter = body.arguments[0].type if body.arguments else INDEX
-    dtype = counter.dtype if isinstance(counter, Scalar) else ir.INDEX
+    dtype = counter.dtype if isinstance(counter, ScalarType) else ir.INDEX
     return loops(
         step, [bounds], lambda at, items: translator.run(body, [ir.cast(at[0], dtype), *items])
     )
@@ -113,7 +121,7 @@ def _parse_for(parser: Parser, loop: Operation) -> None:
 
 
 @op("scf.for", "%start %stop %step %starts*", parse=_parse_for)
-def _for(step: Step) -> list[Item]:
+def _for(step: OpReader) -> list[Item]:
     start, stop, stride = (step.scalar(group) for group in ("start", "stop", "step"))
     if not all(each.dtype.is_integer for each in (start, stop, stride)):
         raise step.error("its bounds must be integers")
@@ -138,14 +146,14 @@ def _parse_reduce(parser: Parser, reduce: Operation) -> None:
 define("scf.reduce", "%values*", parse=_parse_reduce, terminates=True)
 
 
-def zipped(step: Step, *parts: Indices) -> list[Bounds]:
+def zipped(step: OpReader, *parts: Indices) -> list[Bounds]:
     if len({len(part) for part in parts}) != 1:
         raise step.error("it needs as many lower bounds, upper bounds and steps")
     return list(zip(*parts, strict=True))
 
 
 @op("scf.parallel", "%start* %stop* %step* %starts*", parse=_parse_parallel)
-def _parallel(step: Step) -> list[Item]:
+def _parallel(step: OpReader) -> list[Item]:
     translator, body = step.translator, step.region()
     translator.expect_yield(body, step.op.types)
     combiners = body.operations[-1].regions if step.op.types else []
@@ -176,31 +184,34 @@ def _parse_forall(parser: Parser, loop: Operation) -> None:
 
 
 @op("scf.forall", "[start] [stop] [step] %starts*", parse=_parse_forall)
-def _forall(step: Step) -> list[Item]:
-    for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "Step"}.items():
+def _forall(step: OpReader) -> list[Item]:
+    for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "OpReader"}.items():
         step.op.attributes.setdefault(f"static_{group}", step.op.attributes.get(f"static{generic}"))
     bounds, body = zipped(step, *map(step.mixed, ("start", "stop", "step"))), step.region()
     operations = list(body.operations)
     if operations and operations[-1].name == "scf.forall.in_parallel":
         operations[-1:] = [each for block in operations[-1].regions for each in block.operations]
     ending = yielding(body.arguments[len(bounds) :], step.op.location)
-    whole = Block(body.arguments, [*operations, ending])
+    whole = BasicBlock(body.arguments, [*operations, ending])
     return loops(step, bounds, lambda point, items: step.translator.run(whole, [*point, *items]))
 
 
-def branch(step: Step, condition: ir.Expr) -> list[Item]:
+def branch(step: OpReader, condition: ir.Expr) -> list[Item]:
     translator = step.translator
-    then, otherwise = step.region(), step.op.regions[1] if step.op.regions[1:] else Block([], [])
+    then, otherwise = (
+        step.region(),
+        step.op.regions[1] if step.op.regions[1:] else BasicBlock([], []),
+    )
     for block in (then, otherwise):
         translator.expect_yield(block, step.op.types)
     if isinstance(condition, ir.Const):
         return translator.run(then if condition.value else otherwise, [])
     if translator.in_expression or (step.op.types and _only_computes(step.op)):
-        dtypes = [type.dtype for type in step.op.types if isinstance(type, Scalar)]
+        dtypes = [type.dtype for type in step.op.types if isinstance(type, ScalarType)]
         sides = [step.evaluate(block, [], *dtypes) for block in (then, otherwise)]
         return [ir.if_then_else(condition, *pair) for pair in zip(*sides, strict=True)]
 
-    def side(block: Block) -> list[control.Item]:
+    def side(block: BasicBlock) -> list[control.Item]:
         return carried(step, translator.run(block, []))
 
     return list(control.choose(translator, condition, lambda: side(then), lambda: side(otherwise)))
@@ -213,19 +224,19 @@ def _only_computes(op: Operation) -> bool:
     inner = [each for block in op.regions for each in block.operations]
     return (
         is_plain
-        and all(isinstance(t, Scalar) for t in op.types)
+        and all(isinstance(t, ScalarType) for t in op.types)
         and len(inner) < 32
         and all(map(_only_computes, inner))
     )
 
 
 @op("scf.if", "%condition ?( -> T* ?) region ?( else region ?)", pure=True)
-def _if(step: Step) -> list[Item]:
+def _if(step: OpReader) -> list[Item]:
     return branch(step, step.scalar("condition", ir.BOOL))
 
 
 @op("scf.execute_region", "?( -> T* ?) region", pure=True)
-def _execute(step: Step) -> list[Item]:
+def _execute(step: OpReader) -> list[Item]:
     step.translator.expect_yield(step.region(), step.op.types)
     return step.translator.run(step.region(), [])
 
@@ -239,7 +250,7 @@ def _parse_while(parser: Parser, loop: Operation) -> None:
 
 
 @op("scf.while", "%starts*", parse=_parse_while)
-def _while(step: Step) -> list[Item]:
+def _while(step: OpReader) -> list[Item]:
     translator, before, after = step.translator, step.region(0), step.region(1)
     translator.expect_yield(before, [I1, *step.op.types])
     translator.expect_yield(after, [name.type for name in step.op.names()])

@@ -6,16 +6,16 @@ from dataclasses import replace
 from einloom import ir
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step, yielded
-from einloom.frontends.mlir.syntax import Block, Name, Operation, yielding
+from einloom.frontends.mlir.step import Item, OpReader, yielded
+from einloom.frontends.mlir.syntax import BasicBlock, Name, Operation, yielding
 from einloom.frontends.mlir.table import op, terminator
-from einloom.frontends.values import IndexMap, Indices, Value
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
+from einloom.ops.values import IndexMap, Indices, Value
 
 terminator("sparse_tensor.yield")
 
 
-def starts(step: Step, body: Block, outs: Sequence[Value]) -> list[Value]:
+def starts(step: OpReader, body: BasicBlock, outs: Sequence[Value]) -> list[Value]:
     """An output that `sparse_tensor.reduce` folds into starts from that operation's identity."""
     totals, started = body.arguments[-len(outs) :], list(outs)
     for reduce in (each for each in body.operations if each.name == "sparse_tensor.reduce"):
@@ -24,7 +24,7 @@ def starts(step: Step, body: Block, outs: Sequence[Value]) -> list[Value]:
                 continue
             (name,) = reduce.names("identity")
             local = [each for each in body.operations if name in each.results]
-            definition = Block([], [*local, yielding([name], reduce.location)])
+            definition = BasicBlock([], [*local, yielding([name], reduce.location)])
             (identity,) = step.evaluate(definition, [], out.dtype)
             if out.format and not isinstance(identity, ir.Const):
                 raise step.unsupported("with a sparse output whose identity is not a constant")
@@ -33,7 +33,11 @@ def starts(step: Step, body: Block, outs: Sequence[Value]) -> list[Value]:
 
 
 def track_entries(
-    step: Step, body: Block, operands: Sequence[Value], maps: Sequence[IndexMap], point: Indices
+    step: OpReader,
+    body: BasicBlock,
+    operands: Sequence[Value],
+    maps: Sequence[IndexMap],
+    point: Indices,
 ) -> Callable[[Sequence[ir.Expr]], ir.Expr]:
     """Gives a function that tells, from the body's values, which of the op's points count.
 
@@ -58,28 +62,28 @@ def track_entries(
     return lambda values: ir.any_of(map(written, yielded(body), values))
 
 
-def _present(step: Step, group: str) -> ir.Expr:
+def _present(step: OpReader, group: str) -> ir.Expr:
     return step.translator.presence.get(step.name(group)) or ir.TRUE
 
 
-def _give(step: Step, value: ir.Expr, where: ir.Expr) -> Item:
+def _give(step: OpReader, value: ir.Expr, where: ir.Expr) -> Item:
     step.translator.presence[step.op.results[0]] = where
     return value
 
 
-def _branch(step: Step, number: int, *operands: ir.Expr) -> ir.Expr | None:
+def _branch(step: OpReader, number: int, *operands: ir.Expr) -> ir.Expr | None:
     """What a region gives. An empty one gives no entry."""
     if not step.region(number).operations:
         return None
     return step.evaluate(step.region(number), operands, step.result_element.dtype)[0]
 
 
-def _or_zero(step: Step, value: ir.Expr | None) -> ir.Expr:
+def _or_zero(step: OpReader, value: ir.Expr | None) -> ir.Expr:
     return value or ir.const(0, step.result_element.dtype)
 
 
 @op("sparse_tensor.unary", "%x : T(x) to T* present = region absent = region", pure=True)
-def _unary(step: Step) -> Item:
+def _unary(step: OpReader) -> Item:
     stored = _present(step, "x")
     present, absent = _branch(step, 0, step.scalar("x")), _branch(step, 1)
     where = ir.any_of(
@@ -94,11 +98,11 @@ def _parse_binary(parser: Parser, binary: Operation) -> None:
     for side in ("left", "right"):
         parser.expect(side, "=")
         binary.attributes[f"{side}_identity"] = is_identity = parser.take("identity")
-        binary.regions.append(Block([], []) if is_identity else parser.region())
+        binary.regions.append(BasicBlock([], []) if is_identity else parser.region())
 
 
 @op("sparse_tensor.binary", "%x %y", parse=_parse_binary, pure=True)
-def _binary(step: Step) -> Item:
+def _binary(step: OpReader) -> Item:
     def alone(number: int, side: str, group: str) -> ir.Expr | None:
         if step.attribute(f"{side}_identity", bool, False):
             return step.scalar(group, step.result_element.dtype)
@@ -118,7 +122,7 @@ def _binary(step: Step) -> Item:
 
 
 @op("sparse_tensor.select", "%x : T(*) =same region", pure=True)
-def _select(step: Step) -> Item:
+def _select(step: OpReader) -> Item:
     x = step.scalar("x")
     (keep,) = step.evaluate(step.region(), [x], ir.BOOL)
     where = ir.all_of([_present(step, "x"), keep])
@@ -126,7 +130,7 @@ def _select(step: Step) -> Item:
 
 
 @op("sparse_tensor.reduce", "%x , %y , %identity : T(*) =same region", pure=True)
-def _reduce(step: Step) -> Item:
+def _reduce(step: OpReader) -> Item:
     x, y = step.scalar("x"), step.scalar("y")
     (value,) = step.evaluate(step.region(), [x, y], x.dtype)
     items = [

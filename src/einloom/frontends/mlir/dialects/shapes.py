@@ -1,32 +1,32 @@
 """Slices, reshapes and sizes, which tensors and memrefs have alike."""
 
 from einloom import ir
-from einloom.frontends.arranging import Groups, regrouping
 from einloom.frontends.mlir.memory import MemRef
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import Shaped, Type
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import ShapedType, Type
 from einloom.frontends.mlir.table import op
-from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value
+from einloom.ops.arranging import Groups, regrouping
+from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value
 
 SLICE = "[offsets] [sizes] [strides]"
 
 
-def _source(step: Step) -> Value | MemRef:
+def _source(step: OpReader) -> Value | MemRef:
     return step.memref("x") if step.op.name.startswith("memref.") else step.tensor("x")
 
 
 @op("tensor.dim memref.dim", "%x , %axis : T(x) =index", pure=True)
-def _dim(step: Step) -> Item:
+def _dim(step: OpReader) -> Item:
     return step.pick("axis", step.array(step.name("x")).shape)
 
 
 @op("tensor.rank memref.rank", "%x : T(x) =index", pure=True)
-def _rank(step: Step) -> Item:
+def _rank(step: OpReader) -> Item:
     return ir.as_index(len(_source(step).shape))
 
 
 @op("tensor.cast memref.cast", "%x : T(x) to T*")
-def _cast(step: Step) -> Item:
+def _cast(step: OpReader) -> Item:
     return _source(step)
 
 
@@ -42,13 +42,13 @@ def _fits(offset: ir.Expr, size: ir.Expr, stride: ir.Expr, extent: ir.Expr) -> i
     return ir.any_of([ir.less(size, 1), ir.all_of(tests)])
 
 
-def window(step: Step, whole: Shape, part: Type) -> tuple[Shape, IndexMap]:
+def window(step: OpReader, whole: Shape, part: Type) -> tuple[Shape, IndexMap]:
     """The shape of a slice, without the axes of size 1 that its type drops, and where it lies."""
     builder = step.translator
     offsets, sizes, strides = (step.mixed(group) for group in ("offsets", "sizes", "strides"))
     if not len(offsets) == len(sizes) == len(strides) == len(whole):
         raise step.error(f"it needs {len(whole)} offsets, sizes and strides")
-    if not isinstance(part, Shaped) or part.shape is None:
+    if not isinstance(part, ShapedType) or part.shape is None:
         raise step.error(f"a slice can't have type {part}")
     kept: list[int] = []
     for axis, written in enumerate(step.list_of("static_sizes", int)):
@@ -76,12 +76,12 @@ def window(step: Step, whole: Shape, part: Type) -> tuple[Shape, IndexMap]:
 
 
 @op("tensor.extract_slice memref.subview", f"%x {SLICE} : T(x) to T*")
-def _slice(step: Step) -> Item:
+def _slice(step: OpReader) -> Item:
     source = _source(step)
     return source.view(*window(step, source.shape, step.result))
 
 
-def reshaped(step: Step, source: Value | MemRef, shape: Shape, groups: Groups) -> Item:
+def reshaped(step: OpReader, source: Value | MemRef, shape: Shape, groups: Groups) -> Item:
     builder, old = step.translator, source.shape
     fault = f"{step.op.name}: {builder.shape_text(old)} can't become {builder.shape_text(shape)}"
     for old_axes, new_axes in groups:
@@ -93,7 +93,7 @@ def reshaped(step: Step, source: Value | MemRef, shape: Shape, groups: Groups) -
     return source.view(shape, regrouping(old, shape, groups))
 
 
-def _reassociation(step: Step, fewer: int, more: int) -> list[list[int]]:
+def _reassociation(step: OpReader, fewer: int, more: int) -> list[list[int]]:
     groups = step.list_of("reassociation", list)
     axes = [axis for group in groups for axis in group]
     if len(groups) != fewer or (groups and (axes != list(range(more)) or not all(groups))):
@@ -102,7 +102,7 @@ def _reassociation(step: Step, fewer: int, more: int) -> list[list[int]]:
 
 
 @op("tensor.collapse_shape memref.collapse_shape", "%x #reassociation : T(x) into T*")
-def _collapse(step: Step) -> Item:
+def _collapse(step: OpReader) -> Item:
     source = _source(step)
     groups = _reassociation(step, len(step.result_sizes), len(source.shape))
     shape = tuple(ir.product(source.shape[axis] for axis in group) for group in groups)
@@ -114,7 +114,7 @@ def _collapse(step: Step) -> Item:
     "tensor.expand_shape memref.expand_shape",
     "%x #reassociation ?( output_shape [output_shape] ?) : T(x) into T*",
 )
-def _expand(step: Step) -> Item:
+def _expand(step: OpReader) -> Item:
     source, sizes = _source(step), step.result_sizes
     groups = _reassociation(step, len(source.shape), len(sizes))
     if "static_output_shape" in step.op.attributes:
@@ -131,7 +131,7 @@ def _expand(step: Step) -> Item:
 
 
 @op("tensor.reshape memref.reshape", "%x ( %shape ) : function")
-def _reshape(step: Step) -> Item:
+def _reshape(step: OpReader) -> Item:
     builder, source, sizes = step.translator, _source(step), step.array(step.name("shape"))
     if sizes.shape != (ir.as_index(len(step.result_sizes)),) or not sizes.dtype.is_integer:
         raise step.error(f"its shape must hold {len(step.result_sizes)} integers")

@@ -7,13 +7,13 @@ from functools import partial, reduce
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging, formats
 from einloom.frontends.mlir import sparse_arrays
 from einloom.frontends.mlir.dialects.shapes import SLICE, window
-from einloom.frontends.mlir.step import Item, Step
+from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.table import op, terminator
-from einloom.frontends.values import ZERO, Indices, Shape, Value, point_in, with_item
-from einloom.ir.support import support
+from einloom.ir.sparsity import support
+from einloom.ops import arranging, result_formats
+from einloom.ops.values import ZERO, Indices, Shape, Value, point_in, with_item
 
 _ADD = partial(ir.prim, "add")
 
@@ -21,17 +21,17 @@ terminator("tensor.yield")
 
 
 @op("tensor.empty", "( %sizes* ) : T*")
-def _empty(step: Step) -> Item:
+def _empty(step: OpReader) -> Item:
     return step.translator.uninitialised(step.result, step.result_shape())
 
 
 @op("tensor.splat", "%x ?( [ %sizes* ] ?) : T*")
-def _splat(step: Step) -> Item:
+def _splat(step: OpReader) -> Item:
     return Value.filled(step.scalar("x"), step.result_shape())
 
 
 @op("tensor.extract", "%x [ %indices* ] : T(x) =element", pure=True)
-def _extract(step: Step) -> Item:
+def _extract(step: OpReader) -> Item:
     value = step.tensor("x")
     point, data = step.point("indices", value.shape), step.translator.data_of(value)
     if isinstance(data, np.ndarray) and all(isinstance(index, ir.Const) for index in point):
@@ -42,7 +42,7 @@ def _extract(step: Step) -> Item:
 
 
 @op("tensor.insert sparse_tensor.insert", "%value into %x [ %indices* ] : T(x) =same")
-def _insert(step: Step) -> Item:
+def _insert(step: OpReader) -> Item:
     builder, whole = step.translator, step.tensor("x")
     value, point = step.scalar("value", whole.dtype), step.point("indices", whole.shape)
     if whole.format is None:
@@ -51,7 +51,7 @@ def _insert(step: Step) -> Item:
     return builder.host(sparse_arrays.insert, [whole, value, *point], [grown])[0]
 
 
-def _inserted_slice(step: Step) -> Value:
+def _inserted_slice(step: OpReader) -> Value:
     builder, part, whole = step.translator, step.tensor("part"), step.tensor("x")
     if whole.format:
         raise step.unsupported("into a sparse tensor")
@@ -66,11 +66,11 @@ op("tensor.insert_slice", f"%part into %x {SLICE} : T(part) into T(x) =same")(_i
 
 
 @op("tensor.parallel_insert_slice", f"%part into %x {SLICE} : T(part) into T(x)")
-def _parallel_insert(step: Step) -> None:
+def _parallel_insert(step: OpReader) -> None:
     step.translator.define(step.name("x"), _inserted_slice(step))
 
 
-def tabulated(step: Step, shape: Shape, point: Sequence[ir.Var], element: ir.Expr) -> Value:
+def tabulated(step: OpReader, shape: Shape, point: Sequence[ir.Var], element: ir.Expr) -> Value:
     """A dense array, given its element at `point`."""
     name = step.op.name.partition(".")[2]
     out = ir.Output(ir.Tensor(name, element.dtype, shape), tuple(point))
@@ -78,7 +78,7 @@ def tabulated(step: Step, shape: Shape, point: Sequence[ir.Var], element: ir.Exp
 
 
 @op("tensor.generate", "%sizes* region : T*")
-def _generate(step: Step) -> Item:
+def _generate(step: OpReader) -> Item:
     shape = step.result_shape()
     point = point_in(shape)
     with step.translator.over(dict(zip(point, shape, strict=True))):
@@ -87,7 +87,7 @@ def _generate(step: Step) -> Item:
 
 
 @op("tensor.from_elements vector.from_elements", "%elements* : T*")
-def _from_elements(step: Step) -> Item:
+def _from_elements(step: OpReader) -> Item:
     dtype, sizes = step.result.element.dtype, [size or 0 for size in step.result_sizes]
     elements = [step.item(name, ir.Expr, "a scalar") for name in step.op.names()]
     if len(elements) != np.prod(sizes) or any(each.dtype is not dtype for each in elements):
@@ -111,7 +111,7 @@ def _from_elements(step: Step) -> Item:
     "%x ?( nofold ?) low [low] high [high] region : T(x) to T*",
     order="%x [low] [high]",
 )
-def _pad(step: Step) -> Item:
+def _pad(step: OpReader) -> Item:
     builder, value = step.translator, step.tensor("x")
     low, high = (tuple(map(builder.size, step.mixed(group))) for group in ("low", "high"))
     if not len(low) == len(high) == value.rank:
@@ -131,7 +131,7 @@ def _pad(step: Step) -> Item:
     return tabulated(step, shape, point, ir.if_then_else(inside, value.at(inner), filler))
 
 
-def concatenated(step: Step, axis: int) -> Value:
+def concatenated(step: OpReader, axis: int) -> Value:
     builder, type = step.translator, step.result
     parts = [step.item(name, Value, "a tensor") for name in step.op.names()]
     rank, dtype = len(step.result_sizes), type.element.dtype
@@ -147,7 +147,9 @@ def concatenated(step: Step, axis: int) -> Value:
         return arranging.concatenated(builder, parts, axis)
     moved, start = [], ZERO
     for part in parts:
-        nonzeros = builder.store(replace(part, format=None), formats.without_padding(type.format))
+        nonzeros = builder.store(
+            replace(part, format=None), result_formats.without_padding(type.format)
+        )
         target = arranging.shifting(with_item((ZERO,) * rank, axis, start))
         moved.append(builder.rearrange("shift", nonzeros, shape, target))
         start += part.shape[axis]
@@ -155,5 +157,5 @@ def concatenated(step: Step, axis: int) -> Value:
 
 
 @op("tensor.concat", "dim ( #dim ) %parts* : function")
-def _concat(step: Step) -> Item:
+def _concat(step: OpReader) -> Item:
     return concatenated(step, step.attribute("dim", int))

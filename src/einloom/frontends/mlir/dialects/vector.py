@@ -3,19 +3,19 @@
 from functools import partial
 
 from einloom import ir
-from einloom.frontends import ieee
-from einloom.frontends.arranging import transposed
 from einloom.frontends.mlir import printers
-from einloom.frontends.mlir.dialects.scalars import elementwise
+from einloom.frontends.mlir.dialects.elementwise import elementwise
 from einloom.frontends.mlir.dialects.shapes import reshaped
 from einloom.frontends.mlir.dialects.tensor import tabulated
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.memory import MemRef
 from einloom.frontends.mlir.parser import Parser
-from einloom.frontends.mlir.step import Item, Step
-from einloom.frontends.mlir.syntax import INDEX, AffineMap, Operation, Scalar, Shaped
+from einloom.frontends.mlir.step import Item, OpReader
+from einloom.frontends.mlir.syntax import INDEX, AffineMap, Operation, ScalarType, ShapedType
 from einloom.frontends.mlir.table import op
-from einloom.frontends.values import Indices, Shape, Value, point_in
+from einloom.ops.arranging import transposed
+from einloom.ops.formulas import ieee
+from einloom.ops.values import Indices, Shape, Value, point_in
 
 _PUNCTUATION = {"newline": "\n", "comma": ", ", "open": "( ", "close": " )", "no_punctuation": ""}
 _REDUCTIONS = {
@@ -31,7 +31,7 @@ def _parse_print(parser: Parser, printing: Operation) -> None:
 
 
 @op("vector.print", "%x*", parse=_parse_print)
-def _print(step: Step) -> None:
+def _print(step: OpReader) -> None:
     host, text = step.translator.host, step.attribute("stringLiteral", str, "")
     end = _PUNCTUATION[step.choice("punctuation", _PUNCTUATION, "newline")]
     if not step.op.names():
@@ -45,11 +45,11 @@ def _print(step: Step) -> None:
         value = value.cast(ir.DTYPES["uint64"])
     host(
         partial(printers.print_value, end),
-        [value.at(()) if isinstance(name.type, Scalar) else value],
+        [value.at(()) if isinstance(name.type, ScalarType) else value],
     )
 
 
-def _axes(step: Step, count: int, rank: int) -> dict[int, int]:
+def _axes(step: OpReader, count: int, rank: int) -> dict[int, int]:
     """For each of the array's `rank` axes that a vector runs along, which of its `count` does."""
     if "permutation_map" not in step.op.attributes:
         if count > rank:
@@ -61,7 +61,7 @@ def _axes(step: Step, count: int, rank: int) -> dict[int, int]:
     return {n: order.results.index(x) for n, x in enumerate(order.inputs) if x in order.results}
 
 
-def _lanes(step: Step, point: Indices, shape: Shape) -> Indices:
+def _lanes(step: OpReader, point: Indices, shape: Shape) -> Indices:
     """Where a vector's point lies in the array that the operation reads or writes."""
     starts = step.indices("indices")
     if len(starts) != len(shape):
@@ -70,7 +70,7 @@ def _lanes(step: Step, point: Indices, shape: Shape) -> Indices:
     return tuple(start + moves.get(axis, 0) for axis, start in enumerate(starts))
 
 
-def _mask(step: Step, point: Indices, rank: int, lanes: Shape) -> ir.Expr:
+def _mask(step: OpReader, point: Indices, rank: int, lanes: Shape) -> ir.Expr:
     """A mask's axes are in the array's order. Old versions of MLIR had them in the vector's."""
     mask = step.tensor("mask")
     for order in (_axes(step, len(point), rank).values(), range(len(point))):
@@ -79,7 +79,7 @@ def _mask(step: Step, point: Indices, rank: int, lanes: Shape) -> ir.Expr:
     raise step.error(f"{step.name('mask').type} can't be its mask")
 
 
-def _active(step: Step, point: Indices, at: Indices, shape: Shape, lanes: Shape) -> ir.Expr:
+def _active(step: OpReader, point: Indices, at: Indices, shape: Shape, lanes: Shape) -> ir.Expr:
     """Only a transfer leaves out the lanes that are past the array's end."""
     conditions = [_mask(step, point, len(shape), lanes)] if step.op.names("mask") else []
     if "transfer" in step.op.name:
@@ -90,7 +90,7 @@ def _active(step: Step, point: Indices, at: Indices, shape: Shape, lanes: Shape)
 @op("vector.load", "%x [ %indices* ] : T(x) , T*")
 @op("vector.maskedload", "%x [ %indices* ] , %mask , %idle : T(x) , T(mask) , T(idle) into T*")
 @op("vector.transfer_read", "%x [ %indices* ] , %idle ?( , %mask ?) : T(x) , T*")
-def _read(step: Step) -> Item:
+def _read(step: OpReader) -> Item:
     source, lanes = step.array(step.name("x")), step.result_shape()
     point = point_in(lanes)
     at = _lanes(step, point, source.shape)
@@ -114,7 +114,7 @@ def _parse_write(parser: Parser, write: Operation) -> None:
 @op("vector.store", "%value , %x [ %indices* ] : T(x) , T(value)")
 @op("vector.maskedstore", "%x [ %indices* ] , %mask , %value : T(x) , T(mask) , T(value)")
 @op("vector.transfer_write", "%value %x %indices* %mask*", parse=_parse_write)
-def _write(step: Step) -> Item | None:
+def _write(step: OpReader) -> Item | None:
     builder, value, target = step.translator, step.tensor("value"), step.items("x")[0]
     old = step.array(step.name("x"))
     if value.dtype is not old.dtype or old.format:
@@ -138,7 +138,7 @@ def _write(step: Step) -> Item | None:
 
 
 @op("vector.create_mask", "%limits* : T*")
-def _create_mask(step: Step) -> Item:
+def _create_mask(step: OpReader) -> Item:
     lanes, limits = step.result_shape(), step.indices("limits")
     if len(limits) != len(lanes):
         raise step.error(f"it needs {len(lanes)} operands")
@@ -147,12 +147,12 @@ def _create_mask(step: Step) -> Item:
 
 @op("vector.broadcast", "%x : T(x) to T*")
 @op("vector.splat", "%x : T*")
-def _broadcast(step: Step) -> Item:
+def _broadcast(step: OpReader) -> Item:
     return step.translator.broadcast(step.array(step.name("x")), step.result_shape())
 
 
 @op("vector.transpose", "%x , #permutation : T(x) to T*")
-def _transpose(step: Step) -> Item:
+def _transpose(step: OpReader) -> Item:
     value, order = step.tensor("x"), step.list_of("permutation", int)
     if sorted(order) != list(range(value.rank)):
         raise step.error(f"{order} is not a permutation of {value.rank} axes")
@@ -160,7 +160,7 @@ def _transpose(step: Step) -> Item:
 
 
 @op("vector.shape_cast", "%x : T(x) to T*")
-def _shape_cast(step: Step) -> Item:
+def _shape_cast(step: OpReader) -> Item:
     value, lanes = step.tensor("x"), step.result_shape()
     return reshaped(step, value, lanes, [(range(value.rank), range(len(lanes)))])
 
@@ -169,21 +169,21 @@ def _parse_extract(parser: Parser, extract: Operation) -> None:
     read_form(parser, extract, "%x [position] : T*")
     if parser.take("from"):
         parser.types_of(extract.operands["x"])
-    elif isinstance(whole := extract.types[0], Shaped):  # once only the vector's type was given
+    elif isinstance(whole := extract.types[0], ShapedType):  # once only the vector's type was given
         rest = (whole.shape or ())[len(extract.attributes["static_position"]) :]
-        extract.types = [Shaped("vector", rest, whole.element) if rest else whole.element]
+        extract.types = [ShapedType("vector", rest, whole.element) if rest else whole.element]
 
 
 @op("vector.extract", "%x [position]", parse=_parse_extract, pure=True)
-def _extract(step: Step) -> Item:
+def _extract(step: OpReader) -> Item:
     value, position = step.tensor("x"), step.mixed("position")
     at = step.inside(position, value.shape[: len(position)])
     part = value.view(value.shape[len(at) :], lambda point: (*at, *point))
-    return part if part.rank or not isinstance(step.op.types[0], Scalar) else part.at(())
+    return part if part.rank or not isinstance(step.op.types[0], ScalarType) else part.at(())
 
 
 @op("vector.insert", "%value , %x [position] : T(value) into T(x) =same")
-def _insert(step: Step) -> Item:
+def _insert(step: OpReader) -> Item:
     whole, part, position = step.tensor("x"), step.array(step.name("value")), step.mixed("position")
     at = step.inside(position, whole.shape[: len(position)])
     if (part.dtype, part.shape) != (whole.dtype, whole.shape[len(at) :]):
@@ -192,7 +192,7 @@ def _insert(step: Step) -> Item:
 
 
 @op("vector.reduction", "< #kind > , %x ?( , %start ?) : T(x) into T*")
-def _reduction(step: Step) -> Item:
+def _reduction(step: OpReader) -> Item:
     value, name = step.tensor("x"), _REDUCTIONS[step.choice("kind", _REDUCTIONS)]
     if (
         value.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
@@ -33,10 +32,11 @@ from einloom.frontends.numpy.ops.views import (
     ravel,
     reshape,
 )
-from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, ZERO, Value, with_item
+from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ops import arranging
+from einloom.ops.values import ONE, ZERO, Value, with_item
 
 
 @implements(np.concatenate)
@@ -186,7 +186,7 @@ def _cycled(items: Sequence[Any], count: int) -> Sequence[Any]:
 
 def _wrapped(distance: Any, size: ir.Expr) -> ir.Expr:
     """A shift as a number from 0 to `size`. One that is an argument stays a run-time value."""
-    if type(distance) is Scalar or type(distance) is Array:
+    if type(distance) is TracedNumber or type(distance) is Array:
         return converted(distance, ir.INDEX).at(()) % size
     given = as_size(distance)
     for near in (given, given + size):

@@ -35,10 +35,10 @@ from einloom.frontends.numpy.ops.views import (
     ravel,
     transpose,
 )
-from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.table import creates, implements, unsupported
-from einloom.frontends.numpy.trace import Buffer, current
-from einloom.frontends.values import ZERO, Value
+from einloom.frontends.numpy.trace import Allocation, current
+from einloom.frontends.numpy.traced_numbers import is_number, pinned
+from einloom.ops.values import ZERO, Value
 
 
 def _fresh(value: Value, order: str = "C", like: Array | None = None) -> Array:
@@ -48,7 +48,7 @@ def _fresh(value: Value, order: str = "C", like: Array | None = None) -> Array:
     # The planner drops this copy unless the array is returned, where its order shows.
     if held.steps != strides if held else axes != sorted(axes):
         value = current().store(value, None, strides=strides)
-    return Array(Buffer(value, strides=strides), value.shape)
+    return Array(Allocation(value, strides=strides), value.shape)
 
 
 @creates(np.full)

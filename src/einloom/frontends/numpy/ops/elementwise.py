@@ -9,9 +9,9 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_array, as_dtype, converted, promoted
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, elementwise, mapped, where
-from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.table import implements, unsupported
 from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.traced_numbers import is_number, pinned
 
 
 @elementwise(np.clip, method="clip")

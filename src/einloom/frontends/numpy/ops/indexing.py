@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import FORMULAS
-from einloom.frontends.gathering import picking, positions
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -23,7 +21,7 @@ from einloom.frontends.numpy.operands import (
     promoted,
     provided,
 )
-from einloom.frontends.numpy.ops.folds import folding
+from einloom.frontends.numpy.ops.reducers import folding
 from einloom.frontends.numpy.ops.selections import Nonzero, Selection
 from einloom.frontends.numpy.ops.slices import (
     ALL,
@@ -34,10 +32,12 @@ from einloom.frontends.numpy.ops.slices import (
 )
 from einloom.frontends.numpy.ops.ufuncs import loop_types
 from einloom.frontends.numpy.ops.views import ravel
-from einloom.frontends.numpy.scalars import is_number
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value
+from einloom.frontends.numpy.traced_numbers import is_number
+from einloom.ops.formulas.ufuncs import FORMULAS
+from einloom.ops.gathering import picking, positions
+from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 
 
 def _parts(key: Any) -> tuple[Any, ...]:

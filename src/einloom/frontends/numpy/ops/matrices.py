@@ -24,7 +24,7 @@ from einloom.frontends.numpy.ops.views import (
 )
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Indices, Value
+from einloom.ops.values import Indices, Value
 
 
 def _triangle(upper: bool, m: Any, k: Any = 0) -> Array:

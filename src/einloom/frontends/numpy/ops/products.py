@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.builder import Labels
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
@@ -22,6 +21,7 @@ from einloom.frontends.numpy.subscripts import as_subscripts, check_diagonals, l
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.widening import widened
+from einloom.ops.builder import Labels
 
 
 def _contract(

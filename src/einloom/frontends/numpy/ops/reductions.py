@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import FORMULAS
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -18,16 +17,17 @@ from einloom.frontends.numpy.operands import (
     as_value,
     converted,
 )
-from einloom.frontends.numpy.ops.folds import folding
+from einloom.frontends.numpy.ops.reducers import folding
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
 from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
 from einloom.frontends.numpy.parameters import check_countable
-from einloom.frontends.numpy.scalars import pinned
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
-from einloom.frontends.values import ZERO, Value
+from einloom.ops.formulas.ufuncs import FORMULAS
+from einloom.ops.values import ZERO, Value
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
 

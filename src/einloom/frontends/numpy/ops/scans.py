@@ -13,14 +13,14 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.measures import known_limit, measured_size
 from einloom.frontends.numpy.operands import as_array, as_axes, as_axis, as_dense, as_shape
 from einloom.frontends.numpy.ops.arranging import concatenate
-from einloom.frontends.numpy.ops.folds import folding
+from einloom.frontends.numpy.ops.reducers import folding
 from einloom.frontends.numpy.ops.reductions import REDUCIBLE, folded_type, largest
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.views import at_least, broadcast_to, expand_dims, ravel
-from einloom.frontends.numpy.scalars import scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Indices, Value, with_item
+from einloom.frontends.numpy.traced_numbers import scalar
+from einloom.ops.values import Indices, Value, with_item
 
 _Cut = Callable[[int | None, int | None], Any]
 

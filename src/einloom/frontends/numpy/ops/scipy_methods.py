@@ -28,8 +28,8 @@ from einloom.frontends.numpy.ops.scipy_operators import (
 )
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
 from einloom.frontends.numpy.parameters import number_parameter
-from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.traced_numbers import TracedNumber
 
 Rule = Callable[..., Any]
 
@@ -102,7 +102,7 @@ def _nnz(a: Array) -> Any:
     source = f"{trace.params[param]}.nnz"
     known = next((var for var, its in trace.params.items() if its == source), None)
     if isinstance(known, ir.Var):
-        return Scalar(known)
+        return TracedNumber(known)
     return number_parameter(trace, argument_behind(param).nnz, source, f"{param.name}_nnz")
 
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import formats
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
 from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
@@ -20,8 +19,9 @@ from einloom.frontends.numpy.operands import as_array, constant_array, promoted
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, evaluated, where
 from einloom.frontends.numpy.parameters import sparse_parameter
-from einloom.frontends.numpy.scalars import is_number, pinned
 from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.traced_numbers import is_number, pinned
+from einloom.ops import result_formats
 from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
 # For each comparison: Python's, the one with its operands swapped, and its opposite.
@@ -44,7 +44,7 @@ def without_zeros(result: Array, like: Array, format: ir.Format | None = None) -
     trace, value = current(), plain(result).value
     format = format or _exact_format(like if value.format is None else result)
     widths = [format] if value.format is None else [format, value.format]
-    format = formats.inherited(widths, value.shape, trace.holds)
+    format = result_formats.inherited(widths, value.shape, trace.holds)
     # Fused with the map before it, the op stands for that in `explain`.
     last = trace.ops[-1] if trace.ops and trace.ops[-1].outs[0].tensor is value.tensor else None
     name = last.name if last and last.reducer is None else "drop_zeros"
@@ -93,7 +93,7 @@ def _block_format(array: Array) -> ir.Format | None:
 
 def _exact_format(array: Array) -> ir.Format:
     assert array.value.format is not None
-    return formats.without_padding(array.value.format)
+    return result_formats.without_padding(array.value.format)
 
 
 def operate(ufunc: np.ufunc, a: Any, b: Any) -> Any:

@@ -27,10 +27,10 @@ from einloom.frontends.numpy.operands import (
 from einloom.frontends.numpy.ops.slices import ALL
 from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE, elementwise, where
 from einloom.frontends.numpy.ops.views import expand_dims
-from einloom.frontends.numpy.scalars import Traced
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import point_in
+from einloom.frontends.numpy.traced_numbers import Traced
+from einloom.ops.values import point_in
 
 _EXTREMES = ("max", "min", "amax", "amin")
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", *_EXTREMES)

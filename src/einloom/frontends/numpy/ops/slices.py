@@ -4,13 +4,13 @@ import operator
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.arranging import span
-from einloom.frontends.gathering import positions
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_size
-from einloom.frontends.numpy.scalars import Scalar
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import ONE, Indices
+from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ops.arranging import span
+from einloom.ops.gathering import positions
+from einloom.ops.values import ONE, Indices
 
 ALL = slice(None)
 
@@ -63,7 +63,7 @@ def _position(array: Array, axis: int, index: Any) -> ir.Expr:
         raise ir.BoundsError(message, trace.location())
     if type(index) is Array and not array.is_sparse:
         return positions(trace, index.value, array.extents, axis).at(())
-    given = index.expr if type(index) is Scalar and not array.is_sparse else as_size(index)
+    given = index.expr if type(index) is TracedNumber and not array.is_sparse else as_size(index)
     position = given + extent if trace.holds(ir.less(given, 0)) else given
     if not trace.holds(ir.all_of([ir.less(-1, position), ir.less(position, extent)])):
         message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"

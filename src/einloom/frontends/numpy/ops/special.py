@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.formulas.special import SPECIAL_FORMULAS
-from einloom.frontends.formulas.ufuncs import FORMULAS
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import as_array, promoted
@@ -18,6 +16,8 @@ from einloom.frontends.numpy.ops.sparse import softmax
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, enter_ufunc, where
 from einloom.frontends.numpy.ops.views import at_least, broadcast_arrays
 from einloom.frontends.numpy.table import implements
+from einloom.ops.formulas.special import SPECIAL_FORMULAS
+from einloom.ops.formulas.ufuncs import FORMULAS
 
 
 def _softmax(x: Any, axis: Any = None) -> Array:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.operands import (
@@ -19,11 +18,12 @@ from einloom.frontends.numpy.operands import (
     promoted,
     provided,
 )
-from einloom.frontends.numpy.scalars import expression, is_number, pinned, within
 from einloom.frontends.numpy.table import R, implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import Value
+from einloom.frontends.numpy.traced_numbers import expression, is_number, pinned, within
 from einloom.ir.formula import Formula
+from einloom.ops.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS
+from einloom.ops.values import Value
 
 ELEMENTWISE: set[table.Row] = set()
 

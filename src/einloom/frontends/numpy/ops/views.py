@@ -9,7 +9,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.frontends.arranging import clamped, on_diagonal, permuting, reshaping
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
     as_array,
@@ -22,18 +21,11 @@ from einloom.frontends.numpy.operands import (
 )
 from einloom.frontends.numpy.ops.slices import sliced
 from einloom.frontends.numpy.parameters import check_countable
-from einloom.frontends.numpy.scalars import scalar
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.values import (
-    ONE,
-    ZERO,
-    Indices,
-    Shape,
-    address,
-    common_order,
-    point_in,
-)
+from einloom.frontends.numpy.traced_numbers import scalar
+from einloom.ops.arranging import clamped, on_diagonal, permuting, reshaping
+from einloom.ops.values import ONE, ZERO, Indices, Shape, address, common_order, point_in
 
 implements(np.shape)(lambda a: as_array(a).shape)
 implements(np.ndim)(lambda a: as_array(a).ndim)

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas import activations
-from einloom.frontends.formulas.special import expit
-from einloom.frontends.formulas.ufuncs import FORMULAS, like, rsqrt
 from einloom.frontends.tflite import fixed_point, quantized
 from einloom.frontends.tflite.fixed_point import Multiplier
 from einloom.frontends.tflite.node import Build, Node, require, same_type
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, ratio, scale_of, zero_of
-from einloom.frontends.values import Value
 from einloom.ir import Expr, prim
+from einloom.ops.formulas import activations
+from einloom.ops.formulas.special import expit
+from einloom.ops.formulas.ufuncs import FORMULAS, like, rsqrt
+from einloom.ops.values import Value
 
 Formula = Callable[[Expr], Expr]
 # From the inputs less their zero point, to the outputs less theirs.

@@ -6,10 +6,6 @@ from functools import partial, reduce
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import ieee
-from einloom.frontends.formulas.activations import leaky_relu
-from einloom.frontends.formulas.ufuncs import FORMULAS, like
-from einloom.frontends.layers import squared_gap
 from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.fixed_point import shift
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
@@ -24,8 +20,12 @@ from einloom.frontends.tflite.quantized import (
     scale_of,
     through_floats,
 )
-from einloom.frontends.values import Value
 from einloom.ir import Expr, prim
+from einloom.ops.formulas import ieee
+from einloom.ops.formulas.activations import leaky_relu
+from einloom.ops.formulas.ufuncs import FORMULAS, like
+from einloom.ops.layers import squared_gap
+from einloom.ops.values import Value
 
 
 def _plain(formula: Callable[[Expr, Expr], Expr], kinds: str, node: Node) -> Value:

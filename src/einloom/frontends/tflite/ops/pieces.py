@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from einloom import ir
-from einloom.frontends import arranging, gathering, layers
 from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import (
     Build,
     Node,
-    Operand,
+    NodeOperand,
     as_shape,
     axis_in,
     require,
@@ -18,7 +17,8 @@ from einloom.frontends.tflite.node import (
 )
 from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
-from einloom.frontends.values import Indices, Value, with_item
+from einloom.ops import arranging, gathering, layers
+from einloom.ops.values import Indices, Value, with_item
 
 
 def _part(x: Value, axis: int, places: range) -> Value:
@@ -66,7 +66,7 @@ def _strided_slice(node: Node) -> Value:
     return reshaped(node, value, (*shape, *x.shape[axis:]))
 
 
-def _cut(x: Operand, axis: int, sizes: Sequence[int]) -> list[Value]:
+def _cut(x: NodeOperand, axis: int, sizes: Sequence[int]) -> list[Value]:
     fits = min(sizes, default=-1) >= 0 and sum(sizes) == x.shape[axis]
     require(fits, f"axis {axis} of {x.shape} can't be cut into {list(sizes)}")
     ends = zip(accumulate(sizes), sizes, strict=True)
@@ -92,7 +92,7 @@ def _unpack(node: Node) -> list[Value]:
     return [reshaped(node, each, shape) for each in _cut(x, axis, [1] * len(node.outputs))]
 
 
-def _in_scale_of_output(node: Node, x: Operand) -> Value:
+def _in_scale_of_output(node: Node, x: NodeOperand) -> Value:
     output = node.output
     same_type(x, output)
     if not (is_quantized(x) and is_quantized(output)):

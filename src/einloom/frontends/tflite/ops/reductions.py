@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging, layers
-from einloom.frontends.formulas.ufuncs import like, power
 from einloom.frontends.tflite import fixed_point, quantized
 from einloom.frontends.tflite.fixed_point import Multiplier, plus
 from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, mapped, scale_of
-from einloom.frontends.values import ONE, Value
 from einloom.ir import Expr, prim
+from einloom.ops import arranging, layers
+from einloom.ops.formulas.ufuncs import like, power
+from einloom.ops.values import ONE, Value
 
 
 def _floats(node: Node) -> tuple[Value, int]:
@@ -161,7 +161,7 @@ def _local_response(node: Node) -> Value:
     (x, axis), options = _floats(node), node.options
     require(options.radius >= 0 and node.input(0).shape[axis], "its window is empty")
     radius = min(options.radius, node.input(0).shape[axis])
-    window = layers.Window(2 * radius + 1, before=radius, after=radius)
+    window = layers.SlidingWindow(2 * radius + 1, before=radius, after=radius)
     squares = layers.pool(node.builder, mapped(x, lambda a: prim("mul", a, a)), "add", [window])
     return node.builder.elementwise("normalize", formula, [x, squares])
 

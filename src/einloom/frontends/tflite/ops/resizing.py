@@ -3,12 +3,12 @@
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas.ufuncs import like, round_away
 from einloom.frontends.tflite.fixed_point import plus
 from einloom.frontends.tflite.node import Build, Node, as_shape, require
 from einloom.frontends.tflite.quantized import is_quantized
-from einloom.frontends.values import Indices, Shape, Value
 from einloom.ir import Expr, prim
+from einloom.ops.formulas.ufuncs import like, round_away
+from einloom.ops.values import Indices, Shape, Value
 
 _ONE = 1 << 10  # signed integers are interpolated with 10 bits after the point
 

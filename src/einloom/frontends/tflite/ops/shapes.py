@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging, layers
 from einloom.frontends.tflite.node import Build, Node, as_shape, axis_in, require, sizes_of
 from einloom.frontends.tflite.quantized import zero_of
-from einloom.frontends.values import Value
+from einloom.ops import arranging, layers
+from einloom.ops.values import Value
 
 
 def reshaped(node: Node, x: Value, shape: Sequence[int]) -> Value:

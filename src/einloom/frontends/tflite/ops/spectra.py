@@ -5,9 +5,9 @@ from collections.abc import Hashable
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging
 from einloom.frontends.tflite.node import Build, Node, as_shape, require
-from einloom.frontends.values import ZERO, Value
+from einloom.ops import arranging
+from einloom.ops.values import ZERO, Value
 
 _LONGEST = 4096
 

@@ -8,27 +8,29 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import arranging, layers
 from einloom.frontends.tflite import hybrid, quantized
 from einloom.frontends.tflite.model import Quantization
-from einloom.frontends.tflite.node import Build, Node, Operand, as_shape, require, same_type
+from einloom.frontends.tflite.node import Build, Node, NodeOperand, as_shape, require, same_type
 from einloom.frontends.tflite.ops.windows import windows
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
 from einloom.frontends.tflite.schema import TYPES
-from einloom.frontends.values import ZERO, Value
 from einloom.ir import Expr, prim
+from einloom.ops import arranging, layers
+from einloom.ops.values import ZERO, Value
 
 # Of an input, weights whose first axis is the channels of the result, and what to pad with.
 Products = Callable[[Value, Value, Expr], Value]
 
 
-def _layer(node: Node, x: Operand, weights: Operand, bias: Operand | None, sums: Products) -> Value:
+def _layer(
+    node: Node, x: NodeOperand, weights: NodeOperand, bias: NodeOperand | None, sums: Products
+) -> Value:
     channels = weights.shape[0]
     require(min(weights.shape) > 0, f"its weights, of shape {weights.shape}, are empty")
     if bias is not None:
         require(math.prod(bias.shape) == channels, f"its bias must have {channels} numbers")
         flat = arranging.reshaped(node.builder, bias.value, as_shape([channels]))
-        bias = Operand(flat, None, None if bias.data is None else bias.data.ravel())
+        bias = NodeOperand(flat, None, None if bias.data is None else bias.data.ravel())
     if is_quantized(x):
         return _integer_layer(node, x, weights, bias, sums)
     require(x.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {x.dtype}")
@@ -42,7 +44,7 @@ def _layer(node: Node, x: Operand, weights: Operand, bias: Operand | None, sums:
     return node.builder.elementwise("activation", finish, [total, *([bias.value] if bias else [])])
 
 
-def _float_sums(node: Node, x: Value, weights: Operand, sums: Products) -> Value:
+def _float_sums(node: Node, x: Value, weights: NodeOperand, sums: Products) -> Value:
     def from_zero(x: Value, weights: Value) -> Value:
         return sums(x, weights, ir.const(0, x.dtype))
 
@@ -59,7 +61,7 @@ def _float_sums(node: Node, x: Value, weights: Operand, sums: Products) -> Value
 
 
 def _integer_layer(
-    node: Node, x: Operand, weights: Operand, bias: Operand | None, sums: Products
+    node: Node, x: NodeOperand, weights: NodeOperand, bias: NodeOperand | None, sums: Products
 ) -> Value:
     builder, known = node.builder, weights.quantization
     if known is None or not is_quantized(weights) or not is_quantized(node.output):
@@ -102,7 +104,7 @@ def _signed(stored: np.ndarray, known: Quantization) -> np.ndarray:
     return np.asarray(signed.astype(np.int16) if stored.itemsize == 1 else signed)
 
 
-def _convolution(node: Node, sliding: list[layers.Window]) -> Products:
+def _convolution(node: Node, sliding: list[layers.SlidingWindow]) -> Products:
     """With weights of (outputs, height, width, channels of a group)."""
 
     def sums(x: Value, weights: Value, fill: Expr) -> Value:
@@ -129,7 +131,7 @@ def _depthwise(node: Node) -> Value:
     require(fits, f"weights of shape {weights.shape} don't fit an input of {x.shape}")
     convolve = _convolution(node, windows(node, x.shape, (height, width)))
     order, known = (3, 1, 2, 0), weights.quantization
-    turned = Operand(
+    turned = NodeOperand(
         arranging.transposed(weights.value, order),
         known and replace(known, axis=order.index(known.axis)),
         None if weights.data is None else weights.data.transpose(order),
@@ -160,13 +162,13 @@ def _transpose_conv(node: Node) -> Value:
         require(known.axis == 0, "its scales are not by output channel")
         known = Quantization(np.tile(known.scales, phases), np.tile(known.zero_points, phases))
     if bias is not None and bias.data is not None:
-        bias = Operand(builder.array(tiled := np.tile(bias.data, phases)), None, tiled)
+        bias = NodeOperand(builder.array(tiled := np.tile(bias.data, phases)), None, tiled)
     sliding = []
     for axis, (window, count) in enumerate(zip((down, across), taps, strict=True), 1):
         places = ir.ceildiv(ir.as_index(window.before) + shape[axis], window.stride)
         after = ir.maximum(places - x.shape[axis], 0)
-        sliding.append(layers.Window(count, before=count - 1, after=after))
-    split = Operand(builder.array(data), known, data)
+        sliding.append(layers.SlidingWindow(count, before=count - 1, after=after))
+    split = NodeOperand(builder.array(data), known, data)
     result = _layer(node, x, split, bias, _convolution(node, sliding))
 
     def source(point: tuple[Expr, ...]) -> tuple[Expr, ...]:
@@ -213,8 +215,8 @@ def _batch_matmul(node: Node) -> Value:
         return builder.contract("matmul", operands, [*outer, row, column], sizes, sparse=False)
 
     builder, options, a, b = node.builder, node.options, node.input(0), node.input(1)
-    a = Operand(_matrices(node, a.value, options.adjoint_x), a.quantization)
-    b = Operand(_matrices(node, b.value, options.adjoint_y), b.quantization)
+    a = NodeOperand(_matrices(node, a.value, options.adjoint_x), a.quantization)
+    b = NodeOperand(_matrices(node, b.value, options.adjoint_y), b.quantization)
     if is_quantized(a):
         require(is_quantized(b) and is_quantized(node.output), "only some tensors are quantized")
         wide = ir.INT32 if a.dtype.bits == 8 else ir.INT64

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from einloom import ir
-from einloom.frontends import layers
-from einloom.frontends.formulas.activations import clip
-from einloom.frontends.formulas.ufuncs import like
 from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type, sizes_of
 from einloom.frontends.tflite.quantized import is_quantized
-from einloom.frontends.values import Indices, Value
 from einloom.ir import Expr, prim
+from einloom.ops import layers
+from einloom.ops.formulas.activations import clip
+from einloom.ops.formulas.ufuncs import like
+from einloom.ops.values import Indices, Value
 
 _SAME, _VALID = 0, 1
 
 
-def windows(node: Node, image: Sequence[int], sizes: Sequence[int]) -> list[layers.Window]:
+def windows(node: Node, image: Sequence[int], sizes: Sequence[int]) -> list[layers.SlidingWindow]:
     """Down and across an image of (batch, height, width, channels)."""
     options, found = vars(node.options), []
     require(options["padding"] in (_SAME, _VALID), f"{options['padding']} is no kind of padding")
@@ -26,7 +26,7 @@ def windows(node: Node, image: Sequence[int], sizes: Sequence[int]) -> list[laye
         edges = max((extent - 1) // stride * stride + reach - extent, 0)
         edges *= options["padding"] == _SAME
         require(extent > 0 and reach <= extent + edges, f"its window doesn't fit {tuple(image)}")
-        found.append(layers.Window(size, stride, dilation, edges // 2, edges - edges // 2))
+        found.append(layers.SlidingWindow(size, stride, dilation, edges // 2, edges - edges // 2))
     grown = [int(ir.constant(ir.as_index(w.before) + w.after) or 0) for w in found]
     as_shape((image[0], image[1] + grown[0], image[2] + grown[1], image[3]))
     return found

@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging, layers
-from einloom.frontends.formulas import activations
-from einloom.frontends.formulas.ufuncs import rsqrt
 from einloom.frontends.torch.graph import Graph, Number, scalar, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.ops.norms import layer_norm, masked_softmax
 from einloom.frontends.torch.ops.products import linear, matmul
 from einloom.frontends.torch.ops.views import swapped
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, Value
+from einloom.ops import arranging, layers
+from einloom.ops.formulas import activations
+from einloom.ops.formulas.ufuncs import rsqrt
+from einloom.ops.values import ONE, Value
 
 _PADDING_MASK = 1  # a `mask_type`: the mask is (batch, keys)
 

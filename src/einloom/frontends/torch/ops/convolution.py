@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends import arranging, layers
-from einloom.frontends.layers import Size, Window
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.ops.norms import by_channel
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ZERO, Indices, Shape, Value
+from einloom.ops import arranging, layers
+from einloom.ops.layers import Size, SlidingWindow
+from einloom.ops.values import ZERO, Indices, Shape, Value
 
 
 def each_axis(given: Any, count: int) -> list[Any]:
@@ -20,9 +20,11 @@ def each_axis(given: Any, count: int) -> list[Any]:
     return listed * count if len(listed) == 1 else listed
 
 
-def windows(count: int, sizes: Any, stride: Any, padding: Any, dilation: Any) -> list[Window]:
+def windows(
+    count: int, sizes: Any, stride: Any, padding: Any, dilation: Any
+) -> list[SlidingWindow]:
     columns = [each_axis(given, count) for given in (sizes, stride, dilation, padding, padding)]
-    return list(map(Window, *columns))
+    return list(map(SlidingWindow, *columns))
 
 
 @implements("convolution _convolution")
@@ -56,7 +58,7 @@ class _Phases(NamedTuple):
     delay: int  # how far behind a result its latest element is
 
 
-def _phases(window: Window) -> list[_Phases]:
+def _phases(window: SlidingWindow) -> list[_Phases]:
     stride, dilation, found = window.stride, window.dilation, list[_Phases]()
     period = stride // math.gcd(stride, dilation)
     first_taps = {tap * dilation % stride: tap for tap in range(period)}
@@ -78,7 +80,12 @@ def _phases(window: Window) -> list[_Phases]:
 
 
 def _transposed(
-    graph: Graph, x: Value, weights: Value, sliding: Sequence[Window], groups: int, shape: Shape
+    graph: Graph,
+    x: Value,
+    weights: Value,
+    sliding: Sequence[SlidingWindow],
+    groups: int,
+    shape: Shape,
 ) -> Value:
     """The outputs whose places are equal modulo the stride are a plain convolution with some taps.
 
@@ -106,7 +113,7 @@ def _in_phases(
     graph: Graph,
     x: Value,
     weights: Value,
-    sliding: Sequence[Window],
+    sliding: Sequence[SlidingWindow],
     groups: int,
     phases: Sequence[_Phases],
     places: Shape,
@@ -134,7 +141,7 @@ def _in_phases(
         gap = each.dilation // common
         before = simplest(own.delay + ir.maximum(own.taps - 1, 0) * gap)
         plain.append(
-            Window(own.taps, 1, gap, before, simplest(ir.maximum(new - old - own.delay, 0)))
+            SlidingWindow(own.taps, 1, gap, before, simplest(ir.maximum(new - old - own.delay, 0)))
         )
     kernel = graph.reshape(split, (ir.product(channels), depth, *taps))
     return layers.convolution(graph, x, kernel, plain).view(
@@ -168,7 +175,7 @@ def _gradients(
 
 
 def _correlation(
-    graph: Graph, image: Value, result: Value, sliding: Sequence[Window], groups: int
+    graph: Graph, image: Value, result: Value, sliding: Sequence[SlidingWindow], groups: int
 ) -> Value:
     """For each weight, the sum of each pixel that it meets times the result that it goes to."""
 

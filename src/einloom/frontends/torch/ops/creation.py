@@ -5,7 +5,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, Operand, scalar, typed
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import Indices, Value
+from einloom.ops.values import Indices, Value
 
 
 def _filled(graph: Graph, value: Operand) -> Value:

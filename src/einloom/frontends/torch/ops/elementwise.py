@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.formulas import activations
-from einloom.frontends.formulas.special import SPECIAL_FORMULAS, expit
-from einloom.frontends.formulas.ufuncs import FORMULAS, PAIRED_FORMULAS, like, power, rsqrt
 from einloom.frontends.torch.graph import Graph, Number, Operand, typed, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import Value
 from einloom.ir import Expr, prim, select
 from einloom.ir.formula import Datum, Formula, call, formula
+from einloom.ops.formulas import activations
+from einloom.ops.formulas.special import SPECIAL_FORMULAS, expit
+from einloom.ops.formulas.ufuncs import FORMULAS, PAIRED_FORMULAS, like, power, rsqrt
+from einloom.ops.values import Value
 
 
 def arithmetic(function: Formula, graph: Graph, *operands: Operand) -> Value:

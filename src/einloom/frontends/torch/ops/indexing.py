@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import gathering
 from einloom.frontends.torch.graph import Graph, Number, Operand, axis_of, typed, widened, with_axis
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value, with_item
+from einloom.ops import gathering
+from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value, with_item
 
 Key = Sequence[Value | None]
 

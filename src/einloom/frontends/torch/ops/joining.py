@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging, layers
-from einloom.frontends.layers import Size
 from einloom.frontends.torch.graph import Graph, Number, scalar
 from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, IndexMap, Shape, Value, with_item
+from einloom.ops import arranging, layers
+from einloom.ops.layers import Size
+from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value, with_item
 
 
 @implements("repeat")

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import layers
-from einloom.frontends.formulas.ufuncs import like, rsqrt
 from einloom.frontends.torch.graph import Graph, Number, axis_of, scalar, widened, with_axis
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, Value
 from einloom.ir import Expr, prim, select
+from einloom.ops import layers
+from einloom.ops.formulas.ufuncs import like, rsqrt
+from einloom.ops.values import ONE, Value
 
 
 @implements("_softmax")

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends import gathering, layers
-from einloom.frontends.layers import Window
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.ops.convolution import windows
 from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, Indices, Shape, Value
+from einloom.ops import gathering, layers
+from einloom.ops.layers import SlidingWindow
+from einloom.ops.values import ONE, ZERO, Indices, Shape, Value
 
 
 class _Reach(NamedTuple):
@@ -23,7 +23,7 @@ class _Reach(NamedTuple):
     span: Callable[[ir.Expr], tuple[ir.Expr, ir.Expr]]
 
 
-def _fixed(window: Window, extent: ir.Expr) -> _Reach:
+def _fixed(window: SlidingWindow, extent: ir.Expr) -> _Reach:
     def span(index: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         return index * window.stride - window.before, extent
 
@@ -78,10 +78,12 @@ def _places(graph: Graph, x: Value, peaks: Value, reaches: list[_Reach]) -> Valu
     return graph.map(lambda place: ir.prim("max", place, ir.prim("not", place)), found)
 
 
-def _reaching_all(graph: Graph, sliding: list[Window], old: Shape, new: Shape) -> list[Window]:
+def _reaching_all(
+    graph: Graph, sliding: list[SlidingWindow], old: Shape, new: Shape
+) -> list[SlidingWindow]:
     """With the padding that the last window needs, which in `ceil_mode` may be more."""
 
-    def extended(each: Window, extent: ir.Expr, places: ir.Expr) -> Window:
+    def extended(each: SlidingWindow, extent: ir.Expr, places: ir.Expr) -> SlidingWindow:
         end = (places - 1) * each.stride + (each.size - 1) * each.dilation + 1 - each.before
         return replace(each, after=graph.bounds.simplify(ir.maximum(end - extent, each.after)))
 
@@ -125,12 +127,12 @@ def _averaged(
     graph: Graph,
     totals: Value,
     image: Shape,
-    sliding: list[Window],
+    sliding: list[SlidingWindow],
     ceil_mode: bool,
     count_include_pad: bool = True,
     divisor: int | None = None,
 ) -> Value:
-    def counted(each: Window, extent: ir.Expr, index: ir.Expr) -> ir.Expr:
+    def counted(each: SlidingWindow, extent: ir.Expr, index: ir.Expr) -> ir.Expr:
         if not ceil_mode and (count_include_pad or each.before == 0):
             return ir.as_index(each.size)
         start, margin = index * each.stride - each.before, each.before * count_include_pad
@@ -144,11 +146,11 @@ def _averaged(
     )
 
 
-def _even(graph: Graph, x: Value, count: int) -> list[Window] | None:
+def _even(graph: Graph, x: Value, count: int) -> list[SlidingWindow] | None:
     """Fixed windows that do the same as the adaptive ones, if there are any."""
     pairs = zip(x.shape[-count:], graph.shape[-count:], strict=True)
     sizes = [ir.constant(old // new) if old % new is ZERO else None for old, new in pairs]
-    return [Window(size, size) for size in sizes if size] if all(sizes) else None
+    return [SlidingWindow(size, size) for size in sizes if size] if all(sizes) else None
 
 
 def _adaptive_avg_pool(count: int, graph: Graph, x: Value, size: Any) -> Value:

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging
-from einloom.frontends.formulas.ufuncs import like, power
 from einloom.frontends.torch.graph import Graph, Number, widened
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, Shape, Value
+from einloom.ops import arranging
+from einloom.ops.formulas.ufuncs import like, power
+from einloom.ops.values import ONE, Shape, Value
 
 
 def matmul(graph: Graph, a: Value, b: Value) -> Value:

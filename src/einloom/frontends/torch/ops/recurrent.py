@@ -3,14 +3,14 @@
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging
-from einloom.frontends.formulas.special import expit
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.ops.products import linear
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, Value
 from einloom.ir import Expr, prim
+from einloom.ops import arranging
+from einloom.ops.formulas.special import expit
+from einloom.ops.values import ONE, Value
 
 
 def _next_cell(cell: Expr, admit: Expr, keep: Expr, new: Expr) -> Expr:

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends import layers
-from einloom.frontends.formulas.ufuncs import FORMULAS
 from einloom.frontends.torch.graph import (
     Graph,
     Number,
@@ -21,7 +19,9 @@ from einloom.frontends.torch.graph import (
     with_axis,
 )
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ZERO, Indices, Value
+from einloom.ops import layers
+from einloom.ops.formulas.ufuncs import FORMULAS
+from einloom.ops.values import ZERO, Indices, Value
 
 Dims = int | Sequence[int] | None
 

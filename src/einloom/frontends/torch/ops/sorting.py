@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging, gathering
 from einloom.frontends.torch.graph import Graph, Operand, axis_of, typed, widened, with_axis
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, Indices, Value, with_item
 from einloom.ir import Expr, prim
+from einloom.ops import arranging, gathering
+from einloom.ops.values import ONE, ZERO, Indices, Value, with_item
 
 Order = Callable[[Expr, Expr], Expr]
 

@@ -5,12 +5,12 @@ from itertools import accumulate
 from typing import Any
 
 from einloom import ir
-from einloom.frontends import arranging
-from einloom.frontends.layers import Size
 from einloom.frontends.torch.graph import Graph, axis_of
 from einloom.frontends.torch.nodes import Unsupported, example, is_view
 from einloom.frontends.torch.table import implements
-from einloom.frontends.values import ONE, ZERO, IndexMap, Indices, Shape, Value, address, with_item
+from einloom.ops import arranging
+from einloom.ops.layers import Size
+from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, address, with_item
 
 implements("alias detach lift_fresh")(lambda graph, x: x)
 implements("expand")(lambda graph, x, size, implicit=False: graph.broadcast(x, graph.shape))

@@ -1,0 +1,1 @@
+"""The back end for CPUs: recipes, code generation and the run time."""

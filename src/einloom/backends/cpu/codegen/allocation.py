@@ -1,0 +1,62 @@
+"""Where a tensor's memory comes from: the stack, the heap, or the caller."""
+
+from einloom import ir
+from einloom.backends.cpu.codegen.abi import OUT_OF_MEMORY
+from einloom.backends.cpu.codegen.builder import LlvmValue, integer
+from einloom.backends.cpu.codegen.exprs import Evaluator
+from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.cpu.codegen.memory import memory_type
+from einloom.ir.errors import OutOfMemory
+
+_STACK_BYTES = 8192  # for one tensor
+_FRAME_BYTES = 2 << 20  # for a function's; as it fills, only ever smaller ones get in
+_NULL = LlvmValue("null", "ptr")
+
+
+def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> LlvmValue | None:
+    """Binds the tensor. If it is on the heap and its size is not reused, gives its slot."""
+    builder, count = frame.builder, ir.product(tensor.shape)
+    results, known = frame.unit.func.results, ir.constant(count)
+    if tensor in results:
+        allocator = builder.effect("ptr", 0, "load ptr, ptr %host")
+        size = Evaluator(frame)(count)
+        call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {size})"
+        frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call), None)
+        return None
+    room = max(min(_STACK_BYTES, (_FRAME_BYTES - frame.stack_bytes) // 128), 64)
+    if known is not None and known * tensor.dtype.size <= room:
+        frame.stack_bytes += known * tensor.dtype.size
+        frame.bound[tensor] = builder.slot(f"[{known} x {memory_type(tensor.dtype)}]")
+        frame.on_stack[tensor] = known
+        return None
+    size = _bytes(frame, tensor)
+    slot = builder.slot("ptr", "null")
+    frame.heap_slots.append(slot)
+    if size.depth:
+        frame.free(slot)
+    # A loop keeps memory of an unchanging size from one iteration to the next.
+    held = builder.effect("ptr", 0, f"load ptr, {slot}")
+    with builder.when(builder.binary("icmp eq", held, _NULL)):
+        fresh = builder.effect("ptr", 0, builder.call_text("einloom_alloc", "ptr", size))
+        message = f"{tensor.name} needs more memory for a temporary than this machine can give"
+        failure = ir.Failure(OutOfMemory, message, location) if location else None
+        builder.line(f"store {_checked(frame, fresh, failure)}, {slot}")
+    frame.bound[tensor] = builder.effect("ptr", 0, f"load ptr, {slot}")
+    return None if frame.loop_exits else slot
+
+
+def _bytes(frame: Frame, tensor: ir.Tensor) -> LlvmValue:
+    """At least 1, and saturating, so that an absurd size fails to allocate instead of wrapping."""
+    builder, evaluate = frame.builder, Evaluator(frame)
+    size = integer(tensor.dtype.size, "i128")
+    for extent in tensor.shape:
+        wide = builder.convert("zext", evaluate(ir.maximum(extent, 1)), "i128")
+        size = builder.binary("mul", size, wide)
+        size = builder.intrinsic("llvm.umin", size, integer(1 << 62, "i128"))
+    return builder.convert("trunc", size, "i64")
+
+
+def _checked(frame: Frame, pointer: LlvmValue, failure: ir.Failure | None) -> LlvmValue:
+    status = frame.status_of(failure) if failure else integer(OUT_OF_MEMORY, "i32")
+    frame.exit_if(frame.builder.binary("icmp eq", pointer, _NULL), status)
+    return pointer

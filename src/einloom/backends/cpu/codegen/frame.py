@@ -1,0 +1,127 @@
+"""The state of one function being written: its variables, its active lanes and its way out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from einloom import ir
+from einloom.analysis import Bounds
+from einloom.backends.cpu.codegen.builder import LlvmBuilder, LlvmValue, integer
+from einloom.target import Target
+
+
+@dataclass
+class KernelUnit:
+    """What a kernel shares with the functions outlined from it."""
+
+    func: ir.Func
+    target: Target
+    symbol: str
+    mutable: set[ir.Tensor]
+    polled: bool = False  # whether long loops let Python handle signals
+    definitions: list[str] = field(default_factory=list)
+    declarations: set[str] = field(default_factory=set)
+    failures: dict[ir.Failure, int] = field(default_factory=dict)
+    callees: dict[int, str] = field(default_factory=dict)  # the symbol of each kernel, by its id
+
+    @cached_property
+    def disjoint(self) -> dict[ir.Tensor, int]:
+        """A number for each tensor that no other shares a written element with, where LLVM's own
+        passes are going to run."""
+        inner = list(ir.statements(self.func.loops)) if self.func.handwritten else []
+        if not inner or self.func.aliased or any(isinstance(stmt, ir.View) for stmt in inner):
+            return {}
+        return {tensor: n for n, tensor in enumerate(ir.used_tensors(self.func.loops))}
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Inside a vector loop, whose variable is `first` in lane 0 and counts up across the lanes."""
+
+    var: ir.Var
+    first: ir.Expr
+    count: int
+    varying: frozenset[ir.Var]  # `var`, and whatever else differs between lanes
+    mask: LlvmValue | None = None
+    leading: int | None = None  # how many, where the mask is known to be just the first lanes
+    narrow: bool = False  # gathers and scatters take 32-bit offsets, where an array allows
+
+
+class Frame:
+    def __init__(self, unit: KernelUnit, parent: Frame | None = None) -> None:
+        self.unit = unit
+        self.builder = LlvmBuilder(unit.declarations)
+        self.bound: dict[ir.Var | ir.Tensor, LlvmValue] = {}
+        self.bounds: Bounds = parent.bounds if parent else Bounds()
+        self.lanes: Lanes | None = None
+        self.loop_exits: list[str] = []
+        self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
+        self.stack_bytes = 0
+        self.stores: Counter[ir.Tensor] = Counter()
+        self.heap_slots: list[LlvmValue] = []
+        self.trips_left: LlvmValue | None = None  # until a `while` loop polls
+        self.captured: list[LlvmValue] = []  # the parent's values, in the order of `%context`
+        self._parent = parent
+        self._status = self.builder.slot("i32", "0")
+
+    def lookup(self, name: ir.Var | ir.Tensor) -> LlvmValue:
+        if name not in self.bound:
+            self.bound[name] = self._capture(name)
+        return self.bound[name]
+
+    def _capture(self, name: ir.Var | ir.Tensor) -> LlvmValue:
+        builder = self.builder
+        if self._parent is None:
+            assert name is ir.THREADS, f"{name.name} is not in scope"
+            return builder.at_entry("i64", builder.call_text("einloom_threads", "i64"))
+        outer = self._parent.lookup(name)
+        if outer.name[0] != "%":
+            return outer
+        cell = builder.at_entry("ptr", f"getelementptr i64, ptr %context, i64 {len(self.captured)}")
+        self.captured.append(outer)
+        return builder.at_entry(outer.element, f"load {outer.type}, {cell}")
+
+    def varies(self, expr: ir.Expr) -> bool:
+        return self.lanes is not None and not self.lanes.varying.isdisjoint(expr.variables)
+
+    @property
+    def mask(self) -> LlvmValue | None:
+        return self.lanes.mask if self.lanes else None
+
+    @contextmanager
+    def inside(self, bounds: Bounds, lanes: Lanes | None) -> Iterator[None]:
+        outside = self.bounds, self.lanes
+        self.bounds, self.lanes = bounds, lanes
+        yield
+        self.bounds, self.lanes = outside
+
+    def status_of(self, failure: ir.Failure) -> LlvmValue:
+        failures = self.unit.failures
+        return integer(failures.setdefault(failure, len(failures) + 1), "i32")
+
+    def exit_if(self, condition: LlvmValue, status: LlvmValue) -> None:
+        builder = self.builder
+        if not builder.first_test_of(condition):
+            return
+        failed, onward = builder.label("failed"), builder.label("on")
+        unlikely = builder.call_text("llvm.expect.i1", "i1", condition, LlvmValue("false", "i1"))
+        builder.line(f"br {builder.effect('i1', 0, unlikely)}, label %{failed}, label %{onward}")
+        builder.line(f"{failed}:\nstore {status}, {self._status}\nbr label %exit\n{onward}:")
+
+    def free(self, slot: LlvmValue) -> None:
+        builder = self.builder
+        memory = builder.effect("ptr", 0, f"load ptr, {slot}")
+        builder.line(builder.call_text("einloom_free", "void", memory))
+        builder.line(f"store ptr null, {slot}")
+
+    def finish(self, header: str) -> None:
+        builder = self.builder
+        builder.start("exit")
+        for slot in self.heap_slots:
+            self.free(slot)
+        builder.line(f"ret {builder.effect('i32', 0, f'load i32, {self._status}')}")
+        self.unit.definitions.append(builder.finish(header))

@@ -1,0 +1,49 @@
+"""A flat function as LLVM text."""
+
+from dataclasses import dataclass, replace
+
+from einloom import ir
+from einloom.backends.cpu.codegen import abi
+from einloom.backends.cpu.codegen.builder import LlvmValue
+from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
+from einloom.backends.cpu.codegen.stmts import emit_body
+from einloom.target import Target
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    declarations: set[str]
+    failures: tuple[ir.Failure, ...]  # status k means failures[k - 1]
+
+
+def emit_kernel(func: ir.Func, target: Target, symbol: str, *, polled: bool = False) -> Kernel:
+    unit = KernelUnit(func, target, symbol, set(), polled)
+    for call in func.loops:
+        if isinstance(call, ir.Invoke) and call.kernel and id(call.kernel) not in unit.callees:
+            name = unit.callees[id(call.kernel)] = f"{symbol}.{call.function}{len(unit.callees)}"
+            _define(replace(unit, func=call.kernel, symbol=name), "define internal")
+    _define(unit, "define")
+    return Kernel("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
+
+
+def _define(unit: KernelUnit, keywords: str) -> None:
+    func, frame = unit.func, Frame(unit)
+    unit.mutable = (
+        set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
+    )
+    parameters = ["ptr %host"]
+    for position, argument in enumerate(abi.arguments(func)):
+        frame.bound[argument] = LlvmValue(f"%arg{position}", abi.argument_type(argument))
+        parameters.append(str(frame.bound[argument]))
+    emit_body(frame, func.loops)
+    frame.finish(f"{keywords} i32 @{unit.symbol}({', '.join(parameters)})")
+
+
+def _mutable_tensors(body: ir.Body) -> set[ir.Tensor]:
+    """Those that the function writes, under any of their names."""
+    mutable = set(ir.written_tensors(body))
+    views = [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]
+    mutable.update(view.base for view in reversed(views) if view.tensor in mutable)
+    mutable.update(view.tensor for view in views if view.base in mutable)
+    return mutable

@@ -1,0 +1,341 @@
+"""The function that C calls. It checks the arguments, separates them, and runs a kernel."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from einloom import ir
+from einloom.backends.cpu.codegen import abi
+from einloom.backends.cpu.codegen.builder import LlvmValue, integer, literal
+from einloom.backends.cpu.codegen.entry import written_arguments
+from einloom.backends.cpu.codegen.exprs import Evaluator
+from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
+from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
+from einloom.backends.cpu.codegen.kernel import Kernel
+from einloom.backends.cpu.codegen.standalone.interface import Item, Parameter
+from einloom.lower.expand import expand_ops
+from einloom.target import Target
+
+DECLINED = -3  # never seen outside: the function as written runs instead
+
+_NULL, _WORD = LlvmValue("null", "ptr"), "i64"
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a call is turned away before it starts. The header has the names for `condition`."""
+
+    condition: ir.Expr
+
+
+Status = ir.Failure | Rejection
+
+
+class Wrapper:
+    """It is written from `take` to `run` and `finish`. With `declines`, any fault in the
+    arguments gives DECLINED. Status k means `statuses[k - 1]`."""
+
+    def __init__(
+        self, flat: ir.Func, target: Target, statuses: list[Status], declines: bool = False
+    ) -> None:
+        self._flat, self._statuses, self._declines = flat, statuses, declines
+        self._frame = Frame(KernelUnit(flat, target, "", set()))
+        self._builder = self._frame.builder
+        self._given: dict[Parameter, LlvmValue] = {}
+        self._owners: dict[Item, str] = {}
+
+    def take(self, parameters: Sequence[Parameter]) -> None:
+        for number, each in enumerate(parameters):
+            self._given[each] = LlvmValue(f"%arg{number}", each.type)
+            self._owners |= dict.fromkeys(each.parts, each.name)
+        failed = self._builder.effect("i32", 0, self._builder.call_text("einloom_ready", "i32"))
+        self._exit_if_out_of_memory(self._builder.binary("icmp ne", failed, integer(0, "i32")))
+        for each, value in self._given.items():
+            if isinstance(each.item, ir.Var):
+                self._take_scalar(each, value)
+            elif each.format is None:
+                self._frame.bound[each.parts[0]] = value
+        for each, value in self._given.items():
+            if each.format and each.role != "made":
+                self._take_sparse(each, value)
+
+    def supply(self, values: Mapping[Item, LlvmValue]) -> None:
+        """What no caller gives."""
+        self._frame.bound.update(values)
+
+    def define(self, values: Mapping[ir.Var, ir.Expr]) -> None:
+        self.supply({var: self._value(value) for var, value in values.items()})
+
+    def test_for_null(self, pointers: Mapping[Item, Item]) -> None:
+        """Sets each flag by its pointer."""
+        for flag, pointer in pointers.items():
+            address = self._builder.convert("ptrtoint", self._frame.bound[pointer], _WORD)
+            self._frame.bound[flag] = self._builder.binary("icmp eq", address, integer(0))
+
+    def ask_for_tiles(self) -> None:
+        self._frame.unit.declarations.add("declare i64 @syscall(i64, ...)")
+        call = f"call i64 (i64, ...) @syscall({', '.join(f'i64 {n}' for n in ASK_FOR_TILES)})"
+        refused = self._builder.binary("icmp ne", self._builder.effect(_WORD, 0, call), integer(0))
+        self._refuse_if(refused, ir.Failure(ir.Error, "the system doesn't let the process use AMX"))
+
+    def check(self) -> None:
+        reasons = dict(self._flat.reasons)
+        sound = [ir.less(-1, n) for tensor in self._dense_arguments() for n in tensor.shape]
+        for condition in (*self._flat.requires, *sound):
+            if not self._is_certain(condition):
+                self._require(condition, reasons.get(condition, Rejection(condition)))
+
+    def separate(self) -> None:
+        """An array that is only read is copied if it overlaps one that is written."""
+        written = written_arguments(self._flat)
+        tensors = [x for x in self._flat.params if x in self._owners and isinstance(x, ir.Tensor)]
+        tensors += [x for x in self._dense_arguments() if x in self._flat.results]
+        spans = {tensor: self._span(tensor, *_reach(tensor)) for tensor in tensors}
+        clashes: dict[ir.Tensor, list[LlvmValue]] = {}
+        for pair in combinations(tensors, 2):
+            read = [tensor for tensor in pair if tensor not in written]
+            exact = all(tensor.is_gapless for tensor in pair)
+            if len(read) == 2 or (self._flat.noalias and not exact):
+                continue
+            meet = self._meet(*[spans[tensor] for tensor in pair])
+            if read and not self._flat.noalias:
+                clashes.setdefault(read[0], []).append(meet)
+            else:
+                a, b = (self._owners[tensor] for tensor in pair)
+                self._refuse_if(meet, ir.Failure(ir.ArgumentError, f"{a} overlaps {b}"))
+        for tensor, (meets, *others) in clashes.items():
+            for other in others:
+                meets = self._builder.binary("or", meets, other)
+            self._copy_if(meets, tensor, spans[tensor])
+
+    def keep_apart(self, counts: Mapping[ir.Tensor, ir.Expr], written: set[ir.Tensor]) -> None:
+        """Declines if the first `counts` elements of a written array overlap those of another."""
+        spans = {x: self._span(x, ir.as_index(0), count) for x, count in counts.items()}
+        for a, b in combinations(counts, 2):
+            if a in written or b in written:
+                self._frame.exit_if(self._meet(spans[a], spans[b]), integer(DECLINED, "i32"))
+
+    def run(self, kernel: Kernel, symbol: str) -> None:
+        frame, builder = self._frame, self._builder
+        late = abi.late_results(self._flat)
+        caller, rows = self._result_table(late) if late else (_NULL, {})
+        for each in self._given:
+            if each.format and each.role == "made":
+                frame.bound[each.parts[0]] = builder.slot(f"[{len(each.format.levels)} x i64]")
+        passed = ", ".join(map(str, [caller, *[frame.bound[x] for x in abi.arguments(self._flat)]]))
+        status = builder.effect("i32", 0, f"call i32 @{symbol}({passed})")
+        failed = builder.binary("icmp ne", status, integer(0, "i32"))
+        with builder.when(failed):
+            for row in rows.values():
+                builder.line(builder.call_text("free", "void", self._load(row, 0, "ptr")))
+        renumbered = status
+        for own, failure in enumerate(kernel.failures, 1):
+            is_this = builder.binary("icmp eq", status, integer(own, "i32"))
+            renumbered = builder.select(is_this, self._number(failure), renumbered)
+        frame.exit_if(failed, renumbered)
+        for each, struct in self._given.items():
+            if each.role == "made":
+                self._deliver(each, struct, rows)
+
+    def finish(self, symbol: str) -> Kernel:
+        received = ", ".join(map(str, self._given.values()))
+        self._frame.finish(f"define i32 @{symbol}({received})")
+        unit = self._frame.unit
+        return Kernel("\n".join(unit.definitions), unit.declarations, ())
+
+    def _take_scalar(self, each: Parameter, value: LlvmValue) -> None:
+        raw, var = ir.Var("raw", each.dtype), each.parts[0]
+        assert isinstance(var, ir.Var)
+        if each.dtype is ir.BOOL:
+            value = self._builder.binary("icmp ne", value, integer(0, "i8"))
+        self._frame.bound[raw] = self._builder.convert("bitcast", value, abi.value_type(raw.dtype))
+        self._bind(var, ir.cast(raw, var.dtype))
+
+    def _take_sparse(self, each: Parameter, struct: LlvmValue) -> None:
+        """Each array's length follows from the shape and the positions above it."""
+        source, format, arrays = each.item, each.format, each.arrays
+        assert isinstance(source, ir.Tensor) and format is not None
+        words = [self._named(self._load(struct, n, _WORD)) for n in range(source.rank + 1)]
+        shape, nnz = tuple(words[:-1]), words[-1]
+        for number, array in enumerate(arrays, len(words)):
+            self._frame.bound[array] = self._load(struct, number, "ptr")
+        blocks = format.block or (1,) * source.rank
+        whole = [ir.equal(size % block, 0) for size, block in zip(shape, blocks, strict=True)]
+        sound = ir.all_of([*[ir.less(-1, size) for size in shape], *whole])
+        self._require(sound, ir.Failure(ir.ArgumentError, f"{source.name} has an impossible shape"))
+        for extent, part, size in zip(source.shape, each.parts, shape, strict=False):
+            for var in (extent, part):
+                if isinstance(var, ir.Var) and var not in self._frame.bound:
+                    self._bind(var, size)
+        corrupt = ir.Failure(ir.ArgumentError, f"the positions of {source.name} don't fit its nnz")
+        nodes, pending = ir.as_index(1), iter(arrays)
+        extents = replace(source, shape=shape).level_extents
+        for level, extent in zip(format.tree, extents, strict=True):
+            if level.has_positions:
+                positions = self._measured(next(pending), nodes + 1)
+                nodes = self._named(self._value(ir.cast(positions[nodes], ir.INDEX)))
+                self._require(ir.less(-1, nodes), corrupt)
+            if level.has_coordinates:
+                self._measured(next(pending), nodes)
+            else:
+                nodes *= extent
+        self._require(ir.less(nodes - 1, nnz), corrupt)
+        self._measured(next(pending), nodes)
+
+    def _measured(self, array: ir.Tensor, length: ir.Expr) -> ir.Tensor:
+        assert isinstance(array.shape[0], ir.Var)
+        self._frame.bound[array.shape[0]] = self._value(length)
+        return array
+
+    def _bind(self, var: ir.Var, value: ir.Expr) -> None:
+        """Its bounds are tested on `value`, as the compiler takes a variable's own on trust."""
+        for limit, is_low in ((var.low, True), (var.high, False)):
+            if limit is not None:
+                bound = ir.const(limit, var.dtype)
+                holds = ir.prim("le", *((bound, value) if is_low else (value, bound)))
+                message = f"{var.name} is {'below' if is_low else 'above'} {limit}"
+                self._require(holds, ir.Failure(ir.ArgumentError, message))
+        self._frame.bound[var] = self._value(value)
+
+    def _is_certain(self, condition: ir.Expr) -> bool:
+        """Such a condition would only lengthen the list of statuses."""
+        if isinstance(condition, ir.Prim) and condition.op == "eq":
+            a, b = (
+                self._frame.bound.get(x) if isinstance(x, ir.Var) else None for x in condition.args
+            )
+            if a is not None and a == b:
+                return True
+        return self._frame.bounds.simplify(condition) is ir.TRUE
+
+    def _dense_arguments(self) -> list[ir.Tensor]:
+        dense = [each for each in self._given if each.format is None]
+        return [array for each in dense for array in each.arrays]
+
+    def _span(
+        self, tensor: ir.Tensor, first: ir.Expr, count: ir.Expr
+    ) -> tuple[LlvmValue, LlvmValue]:
+        """The address of the lowest element, and the number of bytes from there."""
+        address = self._builder.convert("ptrtoint", self._frame.bound[tensor], _WORD)
+        start = self._builder.binary("add", address, self._value(first * tensor.dtype.size))
+        return start, self._value(ir.maximum(count, 0) * tensor.dtype.size)
+
+    def _meet(self, *spans: tuple[LlvmValue, LlvmValue]) -> LlvmValue:
+        binary = self._builder.binary
+        (a, _), (b, _) = spans
+        ends = [binary("add", *span) for span in spans]
+        low, high = (
+            self._builder.intrinsic("llvm.umax", a, b),
+            self._builder.intrinsic("llvm.umin", *ends),
+        )
+        return binary("icmp ult", low, high)
+
+    def _copy_if(
+        self, condition: LlvmValue, tensor: ir.Tensor, span: tuple[LlvmValue, LlvmValue]
+    ) -> None:
+        frame, builder = self._frame, self._builder
+        (start, size), given = span, frame.bound[tensor]
+        ahead = builder.binary("sub", builder.convert("ptrtoint", given, _WORD), start)
+        behind = builder.binary("sub", integer(0), ahead)
+        chosen, held = builder.slot("ptr"), builder.slot("ptr", "null")
+        frame.heap_slots.append(held)
+        builder.line(f"store {given}, {chosen}")
+        with builder.when(condition):
+            copy = builder.effect("ptr", 0, builder.call_text("einloom_alloc", "ptr", size))
+            self._exit_if_out_of_memory(builder.binary("icmp eq", copy, _NULL))
+            lowest = builder.effect("ptr", 0, f"getelementptr i8, {given}, {behind}")
+            builder.line(f"store {copy}, {held}")
+            copied = (copy, lowest, size, literal(ir.FALSE))
+            builder.line(builder.call_text("llvm.memcpy.p0.p0.i64", "void", *copied))
+            first = builder.effect("ptr", 0, f"getelementptr i8, {copy}, {ahead}")
+            builder.line(f"store {first}, {chosen}")
+        frame.bound[tensor] = builder.effect("ptr", 0, f"load ptr, {chosen}")
+
+    def _result_table(self, late: list[ir.Tensor]) -> tuple[LlvmValue, dict[ir.Tensor, LlvmValue]]:
+        """A %Caller of `standalone.ll`, and the %Made of each result that the kernel allocates."""
+        results, builder = self._flat.results, self._builder
+        caller, table = builder.slot("[2 x ptr]"), builder.slot(f"[{3 * len(results)} x i64]")
+        self._store(caller, LlvmValue("@einloom_make_result", "ptr"), table)
+        rows = {result: self._word(table, 3 * results.index(result)) for result in late}
+        for result, row in rows.items():
+            self._store(row, _NULL, integer(0), integer(result.dtype.size))
+        return caller, rows
+
+    def _deliver(
+        self, each: Parameter, struct: LlvmValue, rows: dict[ir.Tensor, LlvmValue]
+    ) -> None:
+        arrays = [self._load(rows[array], 0, "ptr") for array in each.arrays]
+        length = self._load(rows[each.arrays[-1]], 1, _WORD)
+        assert each.format is not None
+        if each.format.is_one_list:  # a kernel that drops zeros leaves room at the end
+            positions = ir.Tensor("positions", each.format.pos_type, (ir.Var("count"),))
+            self._frame.bound[positions] = arrays[0]
+            count = self._named(self._load(rows[each.arrays[0]], 1, _WORD))
+            length = self._value(ir.cast(positions[count - 1], ir.INDEX))
+        shape = self._frame.bound[each.parts[0]]
+        extents = [self._load(shape, axis, _WORD) for axis in range(len(each.format.levels))]
+        self._store(struct, *extents, length, *arrays)
+
+    def _require(self, condition: ir.Expr, status: Status) -> None:
+        if condition is not ir.TRUE:
+            broken = self._builder.binary("xor", self._value(condition), literal(ir.TRUE))
+            self._refuse_if(broken, status)
+
+    def _refuse_if(self, condition: LlvmValue, status: Status) -> None:
+        number = integer(DECLINED, "i32") if self._declines else self._number(status)
+        self._frame.exit_if(condition, number)
+
+    def _number(self, status: Status) -> LlvmValue:
+        if isinstance(status, ir.Failure) and issubclass(status.error, MemoryError):
+            return integer(abi.OUT_OF_MEMORY, "i32")
+        if status not in self._statuses:
+            self._statuses.append(status)
+        return integer(self._statuses.index(status) + 1, "i32")
+
+    def _exit_if_out_of_memory(self, condition: LlvmValue) -> None:
+        self._frame.exit_if(condition, integer(abi.OUT_OF_MEMORY, "i32"))
+
+    def _value(self, expr: ir.Expr) -> LlvmValue:
+        alone = ir.Func("value", (), (), (ir.Let(ir.Var("x", expr.dtype), expr),), strict_fp=True)
+        (expanded,) = ir.own_exprs(expand_ops(alone, self._frame.unit.target).loops[0])
+        return Evaluator(self._frame)(expanded)
+
+    def _named(self, value: LlvmValue) -> ir.Expr:
+        self._frame.bound[var := ir.Var("word")] = value
+        return var
+
+    def _word(self, base: LlvmValue, number: int) -> LlvmValue:
+        return self._builder.effect("ptr", 0, f"getelementptr i64, {base}, i64 {number}")
+
+    def _load(self, base: LlvmValue, number: int, type: str) -> LlvmValue:
+        return self._builder.effect(type, 0, f"load {type}, {self._word(base, number)}")
+
+    def _store(self, base: LlvmValue, *words: LlvmValue) -> None:
+        for number, word in enumerate(words):
+            self._builder.line(f"store {word}, {self._word(base, number)}")
+
+
+def _reach(tensor: ir.Tensor) -> tuple[ir.Expr, ir.Expr]:
+    """The offset of the lowest element, and how many there are from it to the highest."""
+    if tensor.is_gapless:
+        return ir.as_index(0), ir.product(tensor.shape)
+    moves = [(size - 1) * step for size, step in zip(tensor.shape, tensor.steps, strict=True)]
+    low, high = (ir.total(end(move, 0) for move in moves) for end in (ir.minimum, ir.maximum))
+    occupied = ir.all_of(ir.less(0, size) for size in tensor.shape)
+    return low, ir.select(occupied, high - low + 1, ir.as_index(0))
+
+
+def either(symbol: str, first: str, second: str, parameters: Sequence[Parameter]) -> Kernel:
+    """A function that calls `first`, and `second` if that declines."""
+    passed = ", ".join(f"{each.type} %arg{number}" for number, each in enumerate(parameters))
+    text = f"""define i32 @{symbol}({passed}) {{
+%status = call i32 @{first}({passed})
+%declined = icmp eq i32 %status, {DECLINED}
+br i1 %declined, label %otherwise, label %done
+otherwise:
+%other = call i32 @{second}({passed})
+ret i32 %other
+done:
+ret i32 %status
+}}
+"""
+    return Kernel(text, set(), ())

@@ -1,0 +1,313 @@
+"""Statements. A vector loop's body is written once, for all its lanes together."""
+
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.backends.cpu.codegen import memory, polling, strips, vectors
+from einloom.backends.cpu.codegen.abi import value_type
+from einloom.backends.cpu.codegen.allocation import allocate
+from einloom.backends.cpu.codegen.builder import LlvmValue, integer, literal
+from einloom.backends.cpu.codegen.exprs import Evaluator
+from einloom.backends.cpu.codegen.frame import Frame, Lanes
+from einloom.backends.cpu.codegen.intrinsics import emit_intrinsic
+from einloom.lower.guards import sizes_a_buffer, whole_width
+from einloom.schedule.reshaping import NARROW_GATHERS
+
+
+def emit_body(frame: Frame, body: ir.Body) -> None:
+    due: dict[int, list[LlvmValue]] = {}
+    last_uses: dict[ir.Tensor, int] = {}
+    polls = polling.between_nests(frame, body)
+    with frame.inside(frame.bounds, frame.lanes):
+        done = 0
+        for position, stmt in enumerate(body):
+            if position in polls:
+                polling.poll(frame)
+            if position < done:
+                pass
+            elif count := _interleave(frame, body, position):
+                done = position + count
+            elif not isinstance(stmt, ir.Alloc):
+                _emit(frame, stmt)
+            elif (slot := allocate(frame, stmt.tensor, stmt.location)) is not None:
+                last_uses = last_uses or _last_uses(body)
+                due.setdefault(max(last_uses.get(stmt.tensor, 0), position), []).append(slot)
+            for slot in due.pop(position, ()):
+                frame.free(slot)
+
+
+def _last_uses(body: ir.Body) -> dict[ir.Tensor, int]:
+    """A tensor is in use for as long as any view of it is."""
+    last = ir.last_uses(body)
+    for view in reversed([stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]):
+        last[view.base] = max(last.get(view.base, 0), last.get(view.tensor, 0))
+    return last
+
+
+def _interleave(frame: Frame, body: ir.Body, start: int) -> int:
+    """Joins stores that fill each other's gaps, as a complex number's do. Gives their number."""
+    first, lanes = body[start], frame.lanes
+    if lanes is None or lanes.mask is not None or not isinstance(first, ir.Store):
+        return 0
+    offset = analysis.offset(first.target)
+    step = ir.constant(ir.coefficient(offset, lanes.var)) or 0
+    stores = [each for each in body[start : start + max(step, 0)] if isinstance(each, ir.Store)]
+    if step < 2 or step not in memory.SHUFFLED_STEPS or len(stores) < step:
+        return 0
+    for gap, each in enumerate(stores):
+        tensor = each.target.tensor
+        beside = tensor is first.target.tensor and analysis.offset(each.target) is offset + gap
+        if not beside or tensor in ir.tensors_in(each.value, offset):
+            return 0
+    evaluate = Evaluator(frame)
+    if (address := evaluate.address(first.target)).step != step:
+        return 0
+    memory.store_interleaved(frame, address, [evaluate(each.value) for each in stores])
+    return step
+
+
+def _emit(frame: Frame, stmt: ir.Stmt) -> None:
+    builder, evaluate = frame.builder, Evaluator(frame)
+    match stmt:
+        case ir.For():
+            _loop(frame, stmt)
+        case ir.Store(target, value):
+            evaluate.share_rows(value)
+            result = evaluate(value)
+            memory.store(frame, evaluate.address(target), result)
+        case ir.Reduce():
+            _reduce(frame, stmt)
+        case ir.IfElse():
+            _branch(frame, stmt)
+        case ir.Let(var, value):
+            frame.bound[var] = evaluate(value)
+            if frame.lanes and frame.bound[var].lanes:
+                frame.lanes = replace(frame.lanes, varying=frame.lanes.varying | {var})
+        case ir.View(tensor, base):
+            frame.bound[tensor] = frame.lookup(base)
+            frame.on_stack.pop(base, None)  # it can now change under another name
+        case ir.While():
+            _repeat(frame, stmt)
+        case ir.Break():
+            builder.leave_if(literal(ir.TRUE), frame.loop_exits[-1])
+        case ir.Check(condition, failure):
+            fails = builder.binary("xor", evaluate(condition), literal(ir.TRUE))
+            evaluate.fail_if(builder.splat(fails, frame.mask.lanes if frame.mask else 0), failure)
+        case ir.Invoke() if stmt.is_intrinsic:
+            emit_intrinsic(frame, stmt)
+        case ir.Invoke(kernel=ir.Func()):
+            _call_kernel(frame, stmt)
+        case ir.Invoke():
+            _invoke(frame, stmt)
+        case ir.Prefetch(target):
+            memory.prefetch(frame, evaluate.address(target))
+        case _:
+            raise AssertionError(f"{type(stmt).__name__} should have been lowered")
+
+
+def _call_kernel(frame: Frame, call: ir.Invoke) -> None:
+    builder, evaluate, operands = frame.builder, Evaluator(frame), ["ptr %host"]
+    for argument, access in zip(call.arguments, call.accesses, strict=True):
+        if access and isinstance(argument, ir.Load):
+            operands.append(str(evaluate.address(argument).pointer))
+        else:
+            operands.append(str(evaluate(argument)))
+    symbol = frame.unit.callees[id(call.kernel)]
+    status = builder.effect("i32", 0, f"call i32 @{symbol}({', '.join(operands)})")
+    frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
+
+
+def _invoke(frame: Frame, call: ir.Invoke) -> None:
+    builder, evaluate, operands = frame.builder, Evaluator(frame), []
+    for argument, access in zip(call.arguments, call.accesses, strict=True):
+        if access and isinstance(argument, ir.Load):
+            operands.append(evaluate.address(argument).pointer)
+        elif argument.dtype.bits < 32:  # C widens these
+            operands.append(evaluate(ir.cast(argument, ir.INT32)))
+        else:
+            operands.append(evaluate(argument))
+    # Declared as data, a function can be called with any types, and LLVM assumes nothing of it.
+    builder.declarations.add(f"@{call.function} = external global i8")
+    text = f"@{call.function}({', '.join(map(str, operands))})"
+    if call.result is None:
+        builder.line(f"call void {text}")
+    else:
+        returned = builder.effect(type := value_type(call.result.dtype), 0, f"call {type} {text}")
+        memory.store(frame, Evaluator(frame).address(call.result), returned)
+
+
+def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
+    builder, evaluate, reducer = frame.builder, Evaluator(frame), stmt.reducer
+    addresses = [evaluate.address(target) for target in stmt.targets]
+    evaluate.share_rows(stmt.values[0])
+    across_lanes = frame.lanes is not None and not addresses[0].lanes
+    fuses = reducer.name == "add" and not across_lanes and not frame.unit.func.strict_fp
+    if fuses and (factors := ir.real_factors(stmt.values[0])):
+        a, b = map(evaluate, factors)
+        total = builder.intrinsic("llvm.fmuladd", a, b, memory.load(frame, addresses[0]))
+        memory.store(frame, addresses[0], total)
+        return
+    items = [evaluate(value) for value in stmt.values]
+    if across_lanes:
+        items = _fold_lanes(frame, reducer, items)
+    totals = [memory.load(frame, address) for address in addresses]
+    for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
+        memory.store(frame, address, total)
+
+
+def _combine(
+    frame: Frame, reducer: ir.Reducer, a: list[LlvmValue], b: list[LlvmValue]
+) -> list[LlvmValue]:
+    operands = zip(reducer.accumulators + reducer.items, a + b, strict=True)
+    evaluate = Evaluator(frame, dict(operands))
+    return [evaluate(expr) for expr in reducer.combine]
+
+
+def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> list[LlvmValue]:
+    """Folds the upper half of the lanes into the lower, until one is left."""
+    builder, lanes = frame.builder, frame.lanes
+    assert lanes is not None
+    items = [builder.splat(item, lanes.count) for item in items]
+    if lanes.mask is not None:
+        idle = map(literal, reducer.identity)
+        items = [builder.select(lanes.mask, *pair) for pair in zip(items, idle, strict=True)]
+    while (half := items[0].lanes // 2) > 0:
+        lower = [builder.shuffle(item, range(half)) for item in items]
+        upper = [builder.shuffle(item, range(half, 2 * half)) for item in items]
+        items = _combine(frame, reducer, lower, upper)
+    return [builder.pure(v.element, 0, f"extractelement {v}, i64 0", v) for v in items]
+
+
+def _branch(frame: Frame, stmt: ir.IfElse) -> None:
+    builder, evaluate = frame.builder, Evaluator(frame)
+    holds = evaluate(stmt.condition)
+    if holds.lanes:
+        fails = builder.binary("xor", holds, literal(ir.TRUE))
+        sides = ((stmt.then, stmt.condition, holds), (stmt.otherwise, ir.TRUE, fails))
+        for body, condition, mask in sides:
+            with evaluate.masked(condition, mask, ir.all_exprs(body)):
+                emit_body(frame, body)
+        return
+    then, otherwise, after = builder.label("then"), builder.label("else"), builder.label("after")
+    # Each side is written before the branch into it, so what it hoists must land above them both.
+    with builder.scope():
+        builder.line(f"br {holds}, label %{then}, label %{otherwise}\n{then}:")
+        with builder.scope(), frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
+            emit_body(frame, stmt.then)
+        builder.line(f"br label %{after}\n{otherwise}:")
+        with builder.scope():
+            emit_body(frame, stmt.otherwise)
+        builder.start(after)
+
+
+def _repeat(frame: Frame, loop: ir.While) -> None:
+    builder = frame.builder
+    test, done = builder.label("while"), builder.label("done")
+    frame.loop_exits.append(done)
+    with builder.scope():
+        builder.start(test)
+        for _ in range(polling.trips_per_count(frame, loop)):
+            holds = Evaluator(frame)(loop.condition)
+            builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
+            emit_body(frame, loop.body)
+        polling.count_trip(frame, loop)
+        builder.line(f"br label %{test}\n{done}:")
+    frame.loop_exits.pop()
+
+
+def _loop(frame: Frame, loop: ir.For) -> None:
+    assert isinstance(loop.domain, ir.Range)
+    start, stop, extent = loop.domain.start, loop.domain.stop, ir.constant(loop.domain.extent)
+    if extent is not None and extent <= 0:
+        return
+    if extent is not None and (loop.kind == "unroll" or (extent == 1 and loop.kind != "serial")):
+        for step in range(extent):
+            emit_body(frame, _with_value(loop, start + step))
+    elif loop.kind == "vector" and frame.lanes is None and vectors.vectorisable(loop):
+        _vector_loop(frame, loop, loop.domain)
+    elif loop.kind == "parallel" and frame.lanes is None:
+        _parallel_loop(frame, loop, loop.domain)
+    else:
+        evaluate = Evaluator(frame)
+        _serial_loop(frame, loop, evaluate(start), evaluate(stop))
+
+
+def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
+    if ir.tensors_in(value) or sizes_a_buffer(loop):
+        return (ir.Let(loop.var, value), *loop.body)
+    return ir.map_exprs(loop.body, ir.substituter({loop.var: value}))
+
+
+def _serial_loop(frame: Frame, loop: ir.For, start: LlvmValue, stop: LlvmValue) -> None:
+    frame.loop_exits.append(frame.builder.label("done"))
+    with (
+        polling.counted_loop(frame, loop, start, stop, frame.loop_exits[-1]) as counter,
+        frame.inside(frame.bounds.enter(loop), frame.lanes),
+    ):
+        frame.bound[loop.var] = counter
+        emit_body(frame, loop.body)
+    frame.loop_exits.pop()
+
+
+def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
+    count = whole_width(loop, frame.unit.target)
+    if count is None:
+        count = vectors.native_lanes(loop, frame.unit.target)
+        handwritten = frame.unit.func.handwritten  # no recipe has chosen a width, or a start
+        widths = strips.widths(loop, count, frame.unit.target, handwritten)
+        skip = _misalignment(frame, loop, count) if handwritten else None
+        emit_body(frame, strips.strip_mined(loop, widths, skip))
+        return
+    first, body = domain.start, loop.body
+    if ir.tensors_in(first):
+        first = ir.Var("first")
+        frame.bound[first] = Evaluator(frame)(domain.start)
+    body = vectors.with_own_cells(body, loop.var - first, count)
+    if ir.constant(domain.extent) != count:
+        body = (ir.IfElse(ir.less(loop.var, first + domain.extent), body),)
+    lanes = Lanes(
+        loop.var, first, count, frozenset([loop.var]), narrow=NARROW_GATHERS in loop.annotations
+    )
+    with frame.inside(frame.bounds.bind(loop.var, first, first + count), lanes):
+        emit_body(frame, body)
+
+
+def _misalignment(frame: Frame, loop: ir.For, count: int) -> ir.Var | None:
+    """How many iterations come before the loop's stores fall on whole vectors."""
+    if (first := strips.first_store(loop)) is None:
+        return None
+    builder, skip = frame.builder, ir.Var("skip", low=0, high=count - 1)
+    address = builder.convert("ptrtoint", Evaluator(frame).address(first).pointer, "i64")
+    behind = builder.binary("udiv", address, integer(first.dtype.size))
+    ahead = builder.binary("sub", integer(0), behind)
+    frame.bound[skip] = builder.binary("and", ahead, integer(count - 1))
+    return skip
+
+
+def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
+    """Outlines the loop as a task, which gets its free values through a context on the stack."""
+    builder, unit, evaluate = frame.builder, frame.unit, Evaluator(frame)
+    start, count = ir.Var("start"), evaluate(domain.extent)
+    frame.bound[start] = evaluate(domain.start)
+    grain = evaluate(analysis.grain(loop))
+
+    task = Frame(unit, frame)
+    begin, end = (
+        task.builder.binary("add nsw", task.lookup(start), LlvmValue(name, "i64"))
+        for name in ("%begin", "%end")
+    )
+    _serial_loop(task, loop, begin, end)
+    name = f"@{unit.symbol}.task{len(unit.definitions)}"
+    task.finish(f"define internal i32 {name}(ptr %context, i64 %begin, i64 %end)")
+
+    context = builder.slot(f"[{len(task.captured)} x i64]")
+    for position, value in enumerate(task.captured):
+        builder.line(
+            f"store {value}, {memory.advance(frame, context, ir.INDEX, integer(position))}"
+        )
+    call = builder.call_text(
+        "einloom_parallel", "i32", LlvmValue(name, "ptr"), context, count, grain
+    )
+    status = builder.effect("i32", 0, call)
+    frame.stores.update(ir.written_tensors(loop.body))
+    frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)

@@ -1,0 +1,51 @@
+"""The library that all kernels share: the thread pool, scratch memory and the entry from Python."""
+
+import os
+import time
+from string import Template
+
+from einloom.backends.cpu.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
+from einloom.ir import limits
+from einloom.target import Target
+
+_SPARE_BYTES = 32 << 20
+_SETTINGS = {
+    "MAX_THREADS": limits.THREADS.most,
+    "TASKS_PER_THREAD": 8,
+    "SPINS": 8192,  # about 0.2 ms, which outlasts the Python between one call and the next
+    "SPARE_BYTES": _SPARE_BYTES,  # of freed scratch memory that a thread keeps
+    "LEAST_SPARE_WEIGHT": _SPARE_BYTES // 64,
+    "HUGE_PAGE": 2 << 20,
+    "OUT_OF_MEMORY": OUT_OF_MEMORY,
+    "INTERRUPTED": INTERRUPTED,
+    # From the headers of Linux, Python and NumPy.
+    "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
+    "MADV_HUGEPAGE": 14,
+    "METH_FASTCALL": 0x80,
+    "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
+    "ALIGNED": 0x100,
+    "ALIGNED_AND_WRITEABLE": 0x500,
+}
+
+# What a spinning thread does between two looks.
+_RELAX = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
+}
+
+
+def support_text(
+    target: Target, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
+) -> str:
+    """The library in LLVM text. The first two parts need nothing of Python."""
+    texts, linux = [], "linux" in target.triple
+    for part in (*parts, "placement") if linux else parts:
+        with open(os.path.join(os.path.dirname(__file__), f"{part}.ll"), encoding="utf-8") as file:
+            texts.append(file.read())
+    return Template("\n".join(texts)).substitute(
+        _SETTINGS,
+        RELAX=_RELAX.get(target.architecture, ""),
+        HAS_HUGE_PAGES=int(linux),
+        PLACE_WORKERS="call void @place_workers(i1 %hired)" if linux else "",
+        WHILE_WAITING="call void @poll_for_job()" if "interrupts" in parts else "",
+    )

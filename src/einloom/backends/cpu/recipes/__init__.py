@@ -1,0 +1,147 @@
+"""Automatic schedules: recipes written in the same primitives that a user has."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+
+from einloom import analysis, ir
+from einloom.backends.cpu.recipes import (
+    bands,
+    carried,
+    contraction,
+    elementwise,
+    in_order,
+    integer_dots,
+    prepacked,
+    reduction,
+    sparse_rows,
+    windows,
+)
+from einloom.backends.cpu.recipes.nest import Nest, is_one_statement
+from einloom.ir.stack import roomy
+from einloom.schedule import BlockHandle, LoopHandle, Schedule
+from einloom.schedule.tree import blocks_in
+from einloom.target import Target, resolve
+
+# A nest gets the first recipe that applies to it and has no step refused.
+_RECIPES = (
+    sparse_rows,
+    integer_dots,
+    prepacked,
+    contraction,
+    windows,
+    reduction,
+    carried,
+    elementwise,
+    in_order,
+)
+# A deeper nest stays as its author wrote it: the time to analyse one grows steeply.
+_DEEPEST = 12
+
+
+@roomy
+def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> Schedule:
+    """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
+    sch, machine = Schedule(source), resolve(target)
+    for function, func in sch.mod.items():
+        roots = [x for x in func.loops if not func.handwritten or _may_be_reshaped(x)]
+        by_hand = [root for root in roots if _is_imperative(root, func)]
+        planned = [root for root in roots if not any(root is other for other in by_hand)]
+        for run in _runs(planned):
+            blocks = [BlockHandle(function, name) for name in filter(None, map(_sole_block, run))]
+            sch = _schedule_nests(sch, [Nest(sch, block, machine) for block in blocks])
+        if by_hand:
+            from einloom.backends.cpu.recipes import imperative
+
+            sch = imperative.schedule(sch, function, tuple(by_hand), machine)
+    return sch
+
+
+def _runs(roots: Sequence[ir.Stmt]) -> Iterator[Sequence[ir.Stmt]]:
+    """The statements that follow one another, and those of each branch among them."""
+    for is_branch, run in groupby(roots, key=lambda root: isinstance(root, ir.IfElse)):
+        if not is_branch:
+            yield list(run)
+            continue
+        for body in (body for branch in run for body in ir.bodies(branch)):
+            yield from _runs(body)
+
+
+def _may_be_reshaped(root: ir.Stmt) -> bool:
+    """A user's reducer that compares floats may be commutative only while none of them is NaN."""
+    reducers = [s.reducer for s in ir.statements((root,)) if isinstance(s, ir.Reduce)]
+    combines = [x for r in reducers if r.name == "custom" and not r.ordered for x in r.combine]
+    tests = [x for x in ir.subexprs(*combines) if isinstance(x, ir.Prim) and x.op in ("lt", "le")]
+    return ir.loop_depth((root,)) <= _DEEPEST and not any(x.args[0].dtype.is_inexact for x in tests)
+
+
+def _is_imperative(root: ir.Stmt, func: ir.Func) -> bool:
+    """Whether a person wrote it, and in another form than the planner gives its nests."""
+    if not func.handwritten:
+        return False
+    sparse = any(tensor.is_sparse for tensor in ir.used_tensors((root,)))
+    return not (_sole_block(root) and (sparse or blocks_in((root,))[0].complete))
+
+
+@analysis.linear_tier_only()
+def _schedule_nests(sch: Schedule, nests: list[Nest]) -> Schedule:
+    groups = (
+        {group.nests[0]: group for group in bands.groups(nests, nests[0].target)} if nests else {}
+    )
+    while nests:
+        if group := groups.get(nests[0]):
+            with suppress(ir.ScheduleError):
+                sch = _schedule_group(sch.copy(), group)
+                nests = nests[len(group.nests) :]
+                continue
+        sch = _schedule_nest(sch, nests.pop(0))
+    return sch
+
+
+def _sole_block(stmt: ir.Stmt) -> str | None:
+    """The block of a perfect, unscheduled nest."""
+    while isinstance(stmt, ir.For) and stmt.kind == "serial" and len(stmt.body) == 1:
+        stmt = stmt.body[0]
+    return stmt.name if isinstance(stmt, ir.Block) and is_one_statement(stmt) else None
+
+
+def _remains(sch: Schedule, nest: Nest) -> bool:
+    """False once an earlier nest has taken this one as its epilogue."""
+    try:
+        return sch.get(nest.block).name == nest.block.name
+    except ir.ScheduleError:
+        return False
+
+
+def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
+    loops = []
+    for nest in group.nests:
+        if _remains(sch, nest):
+            loops.append(group.band_loop(nest, sch))
+            part = sch.rfactor(loops[-1]) if nest is group.total else nest.block
+            sch = _apply_recipe(sch, part, nest.target, loops[-1])
+    if loops:
+        loop = sch.merge(*loops) if len(loops) > 1 else loops[0]
+        sch.parallel(loop)
+        group.overlap_transfers(sch, loop)
+    return _schedule_nest(sch, group.total) if group.total else sch
+
+
+def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
+    return _apply_recipe(sch, nest.block, nest.target, None) if _remains(sch, nest) else sch
+
+
+def _apply_recipe(
+    sch: Schedule, block: BlockHandle, target: Target, inside: LoopHandle | None
+) -> Schedule:
+    for recipe in _RECIPES:
+        trial = sch.copy()
+        nest = Nest(trial, trial.get_block(block.name, block.function), target, inside)
+        if recipe.applies(nest):
+            with suppress(ir.ScheduleError):
+                recipe.schedule(nest)
+                return trial
+    return sch
+
+
+__all__ = ["autoschedule"]

@@ -1,0 +1,75 @@
+"""Vectors: the loop that walks memory goes innermost, and is cut where it meets a dependence."""
+
+from einloom import ir
+from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, is_short
+from einloom.schedule import LoopHandle
+
+# Vectors that promise less than this share of the scalars' time aren't worth their remainders.
+_WORTHWHILE = 0.7
+# Elements of a row that make one unit of parallel work.
+_STRIP = 2048
+
+
+def interchange(tree: LoopTree) -> list[Task] | None:
+    if not tree.is_perfect or len(tree.loops) == 1:
+        return None
+    sch, (*outer, last) = tree.sch, tree.loops
+    present = tree.vector_cost(last)
+    if not tree.allows(lambda trial: trial.vectorize(tree.handle(last))):
+        present = 1
+    cost, along = min(((tree.vector_cost(x), x) for x in outer), key=lambda pair: pair[0])
+    if along is not tree.node or cost >= min(present / 1.5, _WORTHWHILE):
+        return None
+    others = [tree.handle(loop) for loop in tree.loops[1:]]
+    if tree.size(along) > _STRIP / 4 and tree.is_free(tree.root):
+        tree.share_out(sch.tile(tree.root, _STRIP // 2))
+    sch.reorder(*others, tree.root)
+    sch.vectorize(tree.root)
+    return []
+
+
+def unroll_short_loops(tree: LoopTree) -> list[Task] | None:
+    """Loops of a few iterations, such as a filter's taps, become straight code inside vectors."""
+    if len(tree.loops) == 1 or not all(is_short(nest.all_loops[1:]) for nest in tree.nests):
+        return None
+    if any(nest.reducing and nest.writes[0].indices for nest in tree.nests):
+        return None  # a total in an array would go through memory at each step
+    if tree.size(tree.node) < 4 * tree.lanes or tree.vector_cost(tree.node) >= _WORTHWHILE:
+        return None
+    for loop in tree.loops[1:]:
+        tree.sch.unroll(tree.handle(loop))
+    _vectorise_root(tree)
+    return []
+
+
+def _vectorise_root(tree: LoopTree) -> None:
+    if not tree.around and tree.is_free(tree.root):
+        tree.share_out(tree.sch.tile(tree.root, _STRIP))
+    tree.sch.vectorize(tree.root)
+
+
+def vectorise(tree: LoopTree) -> list[Task] | None:
+    if len(tree.loops) > 1 or tree.vector_cost(tree.node) >= _WORTHWHILE:
+        return None
+    sch = tree.sch
+    if tree.attempt(lambda: _vectorise_root(tree)):
+        return []
+    if (point := _meeting_point(tree)) is None:
+        return None
+    before, rest = sch.peel(tree.root, repr(point))
+    parts: list[LoopHandle] = [before, sch.peel(rest, repr(point + 1))[1]]
+    for part in parts:
+        sch.vectorize(part)
+    return []
+
+
+def _meeting_point(tree: LoopTree) -> ir.Expr | None:
+    """The one iteration that writes an element which all the others read, as a pivot's is."""
+    var = tree.node.var
+    reads = [e for nest in tree.nests for e in nest.reads if var not in e.variables]
+    for target in (element for nest in tree.nests for element in nest.writes):
+        for read in (element for element in reads if element.tensor is target.tensor):
+            for ours, theirs in zip(target.indices, read.indices, strict=True):
+                if var not in (ours - var).variables and not ir.tensors_in(ours, theirs):
+                    return theirs - (ours - var)
+    return None

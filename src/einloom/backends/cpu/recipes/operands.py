@@ -1,0 +1,114 @@
+"""Packing a contraction's operands, so that its innermost loop reads them in order."""
+
+from collections.abc import Callable
+
+from einloom import ir
+from einloom.backends.cpu.recipes import registers
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.schedule import BlockHandle, LoopHandle
+
+# Packed one at a time, each row tile would fetch whole cache lines for its few rows.
+_TILES_PACKED_ACROSS = 8
+# So many runs of memory, a multiple of so many bytes apart, fill the sets that they fall in.
+_WAYS, _APART = 8, 2048
+
+
+def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) -> None:
+    """Those that are read in vectors along `lanes`."""
+    for block in pack(nest, at, lanes, lambda element: lanes.var in element.variables, always):
+        handles, copy = nest.sch.get_loops(block), nest.again(block)
+        *outer, vectors, lane = handles[handles.index(at) + 1 :]
+        across = copy.contiguous_across(copy.loop(lane))
+        if across and across.handle in outer and across.size >= copy.lanes / 2:
+            copy.reorder(vectors, across.handle, lane)
+            registers.transpose_in_registers(copy, across, lane)
+        else:
+            order = copy.by_stride([copy.loop(handle) for handle in outer], copy.reads)
+            copy.reorder(*[loop.handle for loop in order], vectors, lane)
+            registers.fill_registers(copy, block, 2)
+
+
+def _narrow(depth: LoopHandle, lanes: LoopHandle) -> Callable[[ir.Load], bool]:
+    return lambda element: depth.var in element.variables and lanes.var not in element.variables
+
+
+def narrow_has_arithmetic(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
+    now, narrow = nest.again(), _narrow(depth, lanes)
+    return any(narrow(element) and _has_arithmetic(now, n) for n, element in enumerate(now.reads))
+
+
+def narrow_needs_packing(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
+    now = nest.again()
+    strides = (now.stride(e, now.loop(depth)) for e in filter(_narrow(depth, lanes), now.reads))
+    return max(strides, default=0) > 1 or narrow_has_arithmetic(nest, depth, lanes)
+
+
+def crowds_the_cache(nest: Nest, depth: list[LoopHandle], lanes: LoopHandle) -> bool:
+    """Whether a narrow operand's runs of terms would compete for a few sets of the first cache."""
+    now = nest.again()
+    return any(
+        now.loop(loop).size >= _WAYS and now.stride(e, now.loop(loop)) * e.dtype.size % _APART == 0
+        for e in filter(_narrow(depth[-1], lanes), now.reads)
+        for loop in depth[:-1]
+        if loop.var in e.variables
+    )
+
+
+def pack_narrow(
+    nest: Nest,
+    tiles: LoopHandle,
+    rows: LoopHandle,
+    depth: list[LoopHandle],
+    lanes: LoopHandle,
+    *,
+    always: bool = False,
+) -> None:
+    """Those that are broadcast, which are copied in vectors along whichever way they lie."""
+    sch, now, narrow = nest.sch, nest.again(), _narrow(depth[-1], lanes)
+    if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
+        groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
+        for block in pack(nest, groups, depth[-1], narrow):
+            loops = sch.get_loops(block)
+            tile, *terms, row = loops[loops.index(groups) + 1 :]
+            if terms:
+                sch.reorder(*terms, tile)
+            sch.vectorize(row)
+    else:
+        sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
+        for block in pack(nest, tiles, depth[-1], narrow, always):
+            sch.vectorize(sch.get_loops(block)[-1])
+        sch.reorder(*depth, rows)
+
+
+def pack(
+    nest: Nest,
+    at: LoopHandle | None,
+    along: LoopHandle,
+    wanted: Callable[[ir.Load], bool],
+    always: bool = False,
+) -> list[BlockHandle]:
+    """An operand needs packing if it is not contiguous `along`, or has arithmetic to repeat."""
+    sources = {element.tensor for element in nest.reads}
+    copies: list[BlockHandle] = []
+    while True:
+        now = nest.again()
+        pending = [
+            index
+            for index, element in enumerate(now.reads)
+            if wanted(element)
+            and element.tensor in sources
+            and (always or now.stride(element, now.loop(along)) > 1 or _has_arithmetic(now, index))
+        ]
+        if not pending:
+            return copies
+        copies.append(nest.sch.pack(nest.block, pending[0], at))
+
+
+def _has_arithmetic(nest: Nest, index: int) -> bool:
+    element = ir.loads(*nest.values)[index]
+    others = {axis.var for axis in nest.node.axes} - element.variables
+    others |= {loop.var for loop in nest.all_loops}  # as in an operand that is packed already
+    return any(
+        element in node.operands and others.isdisjoint(node.variables)
+        for node in ir.subexprs(*nest.values)
+    )

@@ -1,0 +1,133 @@
+"""Puts an object in this process's memory.
+
+LLVM's linker would do, but it keeps 9 KB of each object for good, and importing it takes longer
+than all else that a kernel from the cache needs. It serves for objects that we don't understand.
+"""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Iterable, Mapping
+from errno import ENOMEM
+from functools import cache
+from typing import Protocol
+
+from einloom.backends.cpu.runtime import elf
+from einloom.backends.cpu.runtime.relocations import CPUS
+from einloom.ir.errors import Error, OutOfMemory
+
+_LINK_BYTES = 16  # a jump, and then the cell that it goes through
+
+
+class Library(Protocol):
+    """Code in memory, which stays there for as long as this object lives."""
+
+    def __getitem__(self, symbol: str) -> int: ...
+
+
+def load(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    """What the object needs beyond `imports` comes from this process."""
+    if not (code.startswith(elf.MAGIC) and _is_understood(object := elf.read(code))):
+        from einloom.backends.cpu.runtime import llvm
+
+        linked: Library = llvm.link(code, exports, imports)
+        return linked
+    try:
+        return _Mapped(Image(object, mmap.PAGESIZE), exports, imports)
+    except OSError as error:
+        kind = OutOfMemory if error.errno == ENOMEM else Error
+        raise kind(f"the system gives no memory for machine code: {error.strerror}") from None
+
+
+def _is_understood(object: elf.Object) -> bool:
+    kinds = {each.kind for section in object.sections.values() for each in section.relocations}
+    return object.architecture in CPUS and kinds <= CPUS[object.architecture].rules.keys()
+
+
+class Image:
+    """Where each part of an object goes: code, constants and links, and then pages of variables."""
+
+    def __init__(self, object: elf.Object, page_bytes: int) -> None:
+        self._object, self._cpu = object, CPUS[object.architecture]
+        self._starts: dict[int, int] = {}
+        self.size = 0
+        self._place(writable=False)
+        linked = {
+            each.symbol
+            for section in object.sections.values()
+            for each in section.relocations
+            if self._cpu.rules[each.kind].way != "direct"
+        }
+        self._links = {symbol: self._take(_LINK_BYTES, _LINK_BYTES) for symbol in sorted(linked)}
+        self.constant_bytes = self._take(0, page_bytes)
+        self._place(writable=True)
+
+    def _place(self, writable: bool) -> None:
+        for number, section in self._object.sections.items():
+            if section.writable == writable:
+                self._starts[number] = self._take(section.size, section.alignment)
+
+    def _take(self, size: int, alignment: int) -> int:
+        start = self.size + -self.size % alignment
+        self.size = start + size
+        return start
+
+    def exports(self) -> dict[str, int]:
+        """The offset of each symbol that others may use."""
+        defined = (each for each in self._object.symbols if each.exported and each.section)
+        return {each.name: self._starts[each.section] + each.offset for each in defined}
+
+    def write(self, memory: mmap.mmap | bytearray, base: int, find: Callable[[str], int]) -> None:
+        """Fills zeroed memory that will be at `base`. `find` gives the addresses of imports."""
+
+        def put(offset: int, content: bytes) -> None:
+            memory[offset : offset + len(content)] = content
+
+        def address(number: int) -> int:
+            name, section, offset, _ = self._object.symbols[number]
+            return base + self._starts[section] + offset if section else find(name)
+
+        for symbol, start in self._links.items():
+            put(start, self._cpu.jump + address(symbol).to_bytes(8, "little"))
+        for number, section in self._object.sections.items():
+            put(self._starts[number], section.content)
+            for offset, kind, symbol, addend in section.relocations:
+                size, encode, way = self._cpu.rules[kind]
+                if way == "cell":
+                    goal = base + self._links[symbol] + len(self._cpu.jump)
+                elif way == "jump" and not self._object.symbols[symbol].section:
+                    goal = base + self._links[symbol]
+                else:
+                    goal = address(symbol)
+                place = self._starts[number] + offset
+                old = int.from_bytes(section.content[offset : offset + size], "little")
+                put(place, encode(old, goal + addend, base + place).to_bytes(size, "little"))
+
+
+class _Mapped:
+    def __init__(self, image: Image, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        self._memory = mmap.mmap(-1, image.size, mmap.MAP_PRIVATE)
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        image.write(self._memory, base, lambda name: imports.get(name) or _in_process(name))
+        # Linux brings the instruction cache up to date when a new page first becomes executable.
+        span = ctypes.c_void_p(base), ctypes.c_size_t(image.constant_bytes)
+        if _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        offsets = image.exports()
+        self._addresses = {name: base + offsets[name] for name in exports}
+
+    def __getitem__(self, symbol: str) -> int:
+        return self._addresses[symbol]
+
+
+@cache
+def _process() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
+@cache
+def _in_process(name: str) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(_process(), name))
+    except ValueError:
+        raise Error(f"compiled code needs {name}, which no loaded library has") from None

@@ -1,0 +1,107 @@
+"""The library that all kernels share. It is loaded once and for good, as its threads never end."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from einloom.backends.cpu.codegen.support import support_text
+from einloom.backends.cpu.runtime import cache as disk
+from einloom.backends.cpu.runtime import llvm, loader, threads
+from einloom.ir import LimitError
+from einloom.storage import memory_limit
+from einloom.target import host
+
+FOR_KERNELS = tuple(f"einloom_{name}" for name in ("parallel", "threads", "alloc", "free", "poll"))
+_FOR_PYTHON = tuple(
+    f"einloom_{name}"
+    for name in (
+        "start",
+        "set_threads",
+        "set_main_thread",
+        "forget_workers",
+        "limit_memory",
+        "method",
+    )
+)
+
+# Places in NumPy's table of C functions, which are part of its ABI.
+_NUMPY_API = {
+    "PyArray_Type": 2,
+    "PyArray_Pack": 65,
+    "PyArray_Return": 76,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_EquivTypes": 182,
+}
+
+
+_lock = threading.RLock()
+# A forked child would wait for ever for a lock that another thread held.
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+
+
+def library() -> loader.Library:
+    with _lock:
+        return _library()
+
+
+def bound_entry(state: tuple[object, ...]) -> Callable[..., Any]:
+    """The entry as a built-in function whose `self` is `state`."""
+    pointer, anything = ctypes.c_void_p, ctypes.py_object
+    bind = _python_function("PyCFunction_NewEx", anything, pointer, anything, pointer)
+    function: Callable[..., Any] = bind(library()["einloom_method"], state, None)
+    return function
+
+
+@cache
+def anticipate() -> None:
+    """Has another thread get the library's code, while this one plans the first kernel."""
+
+    def prepare() -> None:
+        with _lock:
+            _code()
+
+    llvm.started(prepare)
+
+
+@cache
+def _code() -> bytes:
+    key = disk.key("support", host())
+    code = disk.load(key)
+    if code is None:
+        code = llvm.object_code(support_text(host()), host())
+        disk.store(key, code)
+    return code
+
+
+@cache
+def _library() -> loader.Library:
+    threads.get_num_threads()  # a bad setting is refused before there is anything to undo
+    loaded = loader.load(_code(), FOR_KERNELS + _FOR_PYTHON, _numpy_symbols())
+    _python_function("Py_IncRef", None, ctypes.py_object)(loaded)  # workers outlive Python
+    if error := ctypes.CFUNCTYPE(ctypes.c_int)(loaded["einloom_start"])():
+        raise LimitError(f"can't make thread-local storage: {os.strerror(error)}")
+    ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_limit_memory"])(memory_limit())
+    threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
+    set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
+    set_main_thread(threading.main_thread().ident)
+    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
+    os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(loaded["einloom_forget_workers"]))
+    return loaded
+
+
+def _numpy_symbols() -> dict[str, int]:
+    open_capsule = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+    )
+    table = open_capsule(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
+    return {name: table[place] for name, place in _NUMPY_API.items()}
+
+
+def _python_function(name: str, result: Any, *arguments: Any) -> Any:
+    """With a prototype of its own, as those of `ctypes.pythonapi` are shared by all packages."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))

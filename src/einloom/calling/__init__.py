@@ -1,0 +1,1 @@
+"""What a function reads and writes, and how a call's arguments are bound to that."""

@@ -1,0 +1,92 @@
+"""Runs a hosted function: the steps between its kernels. Those are compiled or interpreted."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.interp.evaluation import evaluate
+
+Function = Callable[..., Any]
+Values = dict[Any, Any]  # a scalar for each Var, and an array for each Tensor
+
+
+class Hosted:
+    def __init__(self, func: ir.Func, prepare: Callable[[ir.Func], Function]) -> None:
+        self._func = func
+        self._kernels = {id(kernel): prepare(kernel) for kernel in func.kernels}
+        # A kernel that does nothing refuses the same arguments, in the same words, as any other.
+        idle = replace(func, params=func.arguments, results=(), body=(), constants=(), hosted=False)
+        self._check = prepare(idle) if func.arguments else None
+
+    def __call__(self, *args: Any) -> Any:
+        func = self._func
+        if self._check:
+            self._check(*args)
+        elif args:
+            raise ir.ArgumentError(f"{func.name} takes 0 arguments, not {len(args)}", func.location)
+        values: Values = {}
+        for param, arg in zip(func.params, (*args, *func.constants), strict=True):
+            _bind(values, param, arg)
+        self._run(func.loops, values)
+        results = [values[each] if each.rank else values[each][()] for each in func.results]
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run(self, body: ir.Body, values: Values) -> bool:
+        """Tells whether a Break ended the body."""
+        return any(self._step(stmt, values) for stmt in body)
+
+    def _step(self, stmt: ir.Stmt, values: Values) -> bool:
+        match stmt:
+            case ir.Nested(kernel):
+                made = self._kernels[id(kernel)](*[values[param] for param in kernel.params])
+                results = [made] if len(kernel.results) == 1 else made or ()
+                for tensor, result in zip(kernel.results, results, strict=True):
+                    values[tensor] = result if tensor.rank else np.array(result)
+            case ir.Host(action, arguments, outputs):
+                given = [values[a] if a in values else _scalar(a, values) for a in arguments]
+                try:
+                    for output, result in zip(outputs, action(*given) or (), strict=True):
+                        _bind(values, output, result)
+                except ir.Error as error:
+                    raise type(error)(error.message, error.location or stmt.location) from None
+            case ir.Let(var, value):
+                values[var] = _scalar(value, values)
+            case ir.Check(condition, failure):
+                if not _scalar(condition, values):
+                    raise failure.exception()
+            case ir.IfElse(condition, then, otherwise):
+                return self._run(then if _scalar(condition, values) else otherwise, values)
+            case ir.For(var, ir.Range(start, stop), body):
+                for count in range(_scalar(start, values), _scalar(stop, values)):
+                    values[var] = count
+                    if self._run(body, values):
+                        break
+            case ir.While(condition, body):
+                while _scalar(condition, values) and not self._run(body, values):
+                    pass
+        return isinstance(stmt, ir.Break)
+
+
+def _scalar(expr: ir.Expr | ir.Tensor, values: Values) -> Any:
+    """A kernel's scalar result, or a size."""
+    assert isinstance(expr, ir.Expr)
+    return values[expr.tensor][()] if isinstance(expr, ir.Load) else evaluate(expr, values)
+
+
+def _bind(values: Values, named: ir.Tensor | ir.Var, given: Any) -> None:
+    if isinstance(named, ir.Var):
+        values[named] = named.dtype.numpy.type(given)
+        return
+    if named.format is None:
+        given = given if isinstance(given, np.ndarray) else np.array(given, named.dtype.numpy)
+    elif storage.view(given).format != named.format:
+        given = storage.convert(given, named.format)
+    values[named] = given
+    for extent, size in zip(named.shape, given.shape, strict=True):
+        if isinstance(extent, ir.Var):
+            values[extent] = size
+        elif (due := _scalar(extent, values)) != size:
+            raise ir.ArgumentError(f"expected a size of {due}, but the shape is {given.shape}")

@@ -1,0 +1,152 @@
+"""Calls in the manner of C, where an array of any shape stands for a pointer to its elements."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from einloom.interp.evaluation import evaluate
+from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype
+from einloom.storage import is_sparse
+from einloom.storage.layout import Array
+from einloom.storage.tensor import as_declared, dense_array
+
+Run = Callable[[Func, Sequence[Any]], Any]
+Take = Callable[[Var, Any], Any]
+
+
+def call_with_pointers(func: Func, args: Sequence[Any], take_scalar: Take, run: Run) -> Any:
+    """Gives `run` the function or its fallback, with arguments that fit it exactly."""
+    assert func.fallback is not None
+    nulls = tuple(args[at] is None for at in func.fallback.nullable)
+    func, original = (
+        replace(form, constants=nulls + form.constants[len(nulls) :]) if any(nulls) else form
+        for form in (func, func.fallback.func)
+    )
+    assert func.fallback is not None
+    written = [at for at in func.fallback.written if args[at] is not None]
+    try:
+        flat = [
+            take_scalar(param, arg) if isinstance(param, Var) else _flat(param, arg, at in written)
+            for at, (param, arg) in enumerate(zip(original.arguments, args, strict=True))
+        ]
+        overlaps = _overlap(func, args, written)
+    except ArgumentError as error:
+        raise ArgumentError(f"{func.name}: {error.message}", func.location) from None
+
+    if not overlaps and (shaped := _shaped(func, flat)) is not None:
+        result = run(func, shaped)
+        for at in written:
+            if shaped[at].size > flat[at].size:
+                flat[at][:] = shaped[at].reshape(-1)[: flat[at].size]
+    else:
+        result = _run_as_written(original, flat, written, run)
+    for at in written:
+        if not np.may_share_memory(flat[at], given := np.asarray(args[at])):
+            given[...] = flat[at].reshape(given.shape)
+    return result
+
+
+def _flat(param: Tensor, arg: Any, written: bool) -> Array:
+    """The argument's elements in C order, which are copied only if they aren't laid out so."""
+    if arg is None:
+        return np.empty(0, param.dtype.numpy)
+    if is_sparse(arg) or isinstance(arg, int | float):
+        raise ArgumentError(f"{param.name} must be a dense array, not a {type(arg).__name__}")
+    array = dense_array(arg) if written else as_declared(arg, param.dtype)
+    if written:
+        own = np.asarray(arg)
+        if not own.flags.writeable or (own is not arg and own.base is None):
+            raise ArgumentError(f"{param.name} is written, so it must be a writeable array")
+    if dtype(array.dtype) is not param.dtype:
+        raise ArgumentError(f"{param.name} must have dtype {param.dtype}, not {array.dtype}")
+    return np.require(array, param.dtype.numpy, ("C", "A")).reshape(-1)
+
+
+def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
+    """Whether a written array shares memory with another, which `restrict` makes an error."""
+    assert func.fallback is not None
+    pointers = [at for at, param in enumerate(func.arguments) if isinstance(param, Tensor)]
+    arrays = {at: np.asarray(args[at]) for at in pointers if args[at] is not None}
+    pairs = [
+        (a, b)
+        for a, b in permutations(arrays, 2)
+        if a in written and np.shares_memory(arrays[a], arrays[b])
+    ]
+    for pair in pairs:
+        if func.fallback.restricted.intersection(pair):
+            a, b = (func.arguments[at].name for at in pair)
+            raise ArgumentError(f"{a} is written and overlaps {b}, which restrict rules out")
+    return bool(pairs)
+
+
+def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
+    """The arguments in the shapes that `func` gives them, if they meet its assumptions."""
+    assert func.fallback is not None
+    pairs = list(zip(func.arguments, flat, strict=True))
+    values = {param: arg.item() for param, arg in pairs if isinstance(param, Var)}
+    hidden = zip(func.params[len(pairs) :], func.constants, strict=True)
+    values |= {param: flag for param, flag in hidden if isinstance(param, Var)}
+    if not all(_is_in_range(var, value) for var, value in values.items()):
+        return None
+    widths: dict[Tensor | Var, list[int]] = {
+        param: [int(evaluate(extent, values)) for extent in param.shape[1:]]
+        for param in func.arguments
+        if isinstance(param, Tensor)
+    }
+    most = max([arg.size for _, arg in pairs], default=0)  # for a null pointer, which has no rows
+    if any(not 0 < n <= (arg.size or most) for p, arg in pairs for n in widths.get(p, ())):
+        return None
+    # An array may end partway through a row that is used. A padded copy then stands in for it.
+    for padded in (False, True):
+        shapes = {
+            p: ((arg.size + padded * (row - 1)) // row, *widths[p])
+            for p, arg in pairs
+            if isinstance(p, Tensor) and (row := math.prod(widths[p]))
+        }
+        values |= {_length(param): shape[0] for param, shape in shapes.items()}
+        conditions = list(func.requires)
+        if padded:
+            originals = zip(func.fallback.func.arguments, flat, strict=True)
+            values |= {_length(p): arg.size for p, arg in originals if isinstance(p, Tensor)}
+            conditions.append(func.fallback.in_bounds)
+        if all(_is_in_range(var, value) for var, value in values.items()) and all(
+            evaluate(condition, values) for condition in conditions
+        ):
+            return [_resized(arg, shapes[p]) if p in shapes else arg.item() for p, arg in pairs]
+    return None
+
+
+def _length(param: Tensor) -> Var:
+    assert isinstance(param.shape[0], Var)
+    return param.shape[0]
+
+
+def _is_in_range(var: Var, value: Any) -> bool:
+    return (var.low is None or value >= var.low) and (var.high is None or value <= var.high)
+
+
+def _resized(array: Array, shape: tuple[int, ...]) -> Array:
+    count = math.prod(shape)
+    whole = array[:count] if count <= array.size else np.pad(array, (0, count - array.size))
+    return whole.reshape(shape)
+
+
+def _run_as_written(func: Func, flat: list[Any], written: list[int], run: Run) -> Any:
+    """Only running it tells whether the arrays are large enough, so a failed call is undone."""
+    before = {at: flat[at].copy() for at in written}
+    try:
+        return run(func, [arg.item() if isinstance(arg, np.generic) else arg for arg in flat])
+    except Error as error:
+        for at, elements in before.items():
+            flat[at][:] = elements
+        given = ", ".join(
+            f"{param.name} has {arg.size}" if isinstance(param, Tensor) else f"{param.name} = {arg}"
+            for param, arg in zip(func.arguments, flat, strict=True)
+            if isinstance(param, Tensor) or param.dtype.is_integer
+        )
+        message = f"{func.name}: {error.message}\n  {given}"
+        raise type(error)(message, error.location) from None

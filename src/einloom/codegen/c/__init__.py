@@ -1,5 +1,0 @@
-"""Flat functions as plain, scalar C99, which needs nothing but the standard library."""
-
-from einloom.codegen.c.functions import c_text
-
-__all__ = ["c_text"]

@@ -1,0 +1,135 @@
+"""From a file's text to its kernels: the steps, in order."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from pycparser import c_ast
+
+from einloom import ir
+from einloom.frontends.c.arrays import check_arrays, shape_arrays
+from einloom.frontends.c.assumptions import with_assumptions, with_needed_pointers
+from einloom.frontends.c.dead_stores import localise
+from einloom.frontends.c.facts import Assumptions, Facts
+from einloom.frontends.c.fusing import with_fused_products
+from einloom.frontends.c.propagation import propagate
+from einloom.frontends.c.reader import Literal, read_function
+from einloom.frontends.c.tables import with_constants
+from einloom.frontends.c.tokens import preprocess, skippable
+from einloom.frontends.c.unit import TranslationUnit, descendants
+from einloom.ir import limits
+from einloom.ir.measuring import check_limits
+from einloom.ir.recursion import with_room
+from einloom.normalise.blocks import with_blocks
+
+
+def parse(
+    text: str,
+    file: str,
+    *,
+    strict_fp: bool = False,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+) -> ir.Module:
+    """Each function that can be compiled. The module keeps the reason for each that can't."""
+    unit = TranslationUnit(preprocess(text, file, _macros(defines), _folders(include_dirs)))
+    functions: dict[str, ir.Func] = {}
+    skipped: dict[str, ir.ParseError] = {}
+    for name, node in unit.functions.items():
+        try:
+            functions[name] = _function(unit, name, node, strict_fp)
+        except ir.ParseError as error:
+            skipped[name] = error
+    # Helpers that only take numbers are not what the file was loaded for.
+    if not any(isinstance(p, ir.Tensor) for func in functions.values() for p in func.params):
+        for name, reason in skipped.items():
+            if _takes_arrays(unit.functions[name]) and name != "main":
+                raise reason
+    if not functions:
+        faults = [*[skipped[name] for name in skipped if name != "main"], *unit.faults.values()]
+        nothing = ir.ParseError("there is no function here", ir.Location(file, 1, 1))
+        raise next(iter([*faults, *skipped.values()]), nothing)
+    helpers = _inlined_helpers(unit, functions)
+    return ir.Module({name: f for name, f in functions.items() if name not in helpers}, skipped)
+
+
+def _inlined_helpers(unit: TranslationUnit, functions: dict[str, ir.Func]) -> set[str]:
+    """The static functions of numbers alone that these functions call."""
+    nodes = [node for name in functions if isinstance(node := unit.functions[name], c_ast.FuncDef)]
+    calls = [
+        each for node in nodes for each in descendants(node) if isinstance(each, c_ast.FuncCall)
+    ]
+    private = [x.decl.name for x in nodes if "static" in x.decl.storage and not _takes_arrays(x)]
+    return {call.name.name for call in calls}.intersection(private)
+
+
+def _macros(defines: object) -> Mapping[str, object]:
+    defines = {} if defines is None else defines
+    if not isinstance(defines, Mapping):
+        raise ir.ArgumentError(f"defines must map names to values, not be {defines!r}")
+    for name in defines:
+        if not (isinstance(name, str) and name.partition("(")[0].isidentifier()):
+            raise ir.ArgumentError(f"{name!r} in defines is not the name of a macro")
+    return defines
+
+
+def _folders(include_dirs: object) -> list[str]:
+    folders = [include_dirs]
+    if isinstance(include_dirs, Iterable) and not isinstance(include_dirs, str):
+        folders = [*include_dirs]
+    if not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise ir.ArgumentError(f"include_dirs must list folders, not be {include_dirs!r}")
+    return list(map(str, folders))
+
+
+def _takes_arrays(node: c_ast.FuncDef | ir.ParseError) -> bool:
+    return isinstance(node, ir.ParseError) or any(
+        isinstance(inner, c_ast.ArrayDecl | c_ast.PtrDecl) for inner in descendants(node.decl)
+    )
+
+
+def _function(
+    unit: TranslationUnit, name: str, node: c_ast.FuncDef | ir.ParseError, strict_fp: bool
+) -> ir.Func:
+    if isinstance(node, ir.ParseError):
+        raise node
+    if name == "main":
+        raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
+    with skippable():
+        limits.NESTING.check(_nesting(node), name, unit.location(node.decl))
+        return with_room(
+            lambda: _kernel(read_function(unit, node, strict_fp)), name, unit.location(node.decl)
+        )
+
+
+def _nesting(function: c_ast.FuncDef) -> int:
+    deepest, pending = 0, [(function, 0)]
+    while pending:
+        node, depth = pending.pop()
+        depth += isinstance(node, c_ast.For | c_ast.While | c_ast.DoWhile | c_ast.If)
+        deepest = max(deepest, depth)
+        pending += [(child, depth) for child in node]
+    return deepest
+
+
+def _kernel(literal: Literal) -> ir.Func:
+    """The form that suits schedules, and behind it the function as written, for other calls."""
+    assumptions = Assumptions(check_limits(literal.func))
+    facts = Facts(assumptions)
+    shaped = shape_arrays(localise(propagate(literal.func, facts)), facts)
+    written = check_arrays(literal.func, shaped.guarded)
+    func, in_bounds = with_assumptions(shaped.func, assumptions, shaped.in_bounds) or (
+        written,
+        ir.TRUE,
+    )
+    func = with_needed_pointers(func, literal.absent.values())
+    params = enumerate(literal.func.params)
+    nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
+    given = (False,) * len(literal.absent)
+    func, written = (
+        with_constants(replace(each, constants=given), literal.tables) for each in (func, written)
+    )
+    restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
+    original = replace(written, aliased=True)
+    fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
+    return with_fused_products(replace(with_blocks(func), fallback=fallback, handwritten=True))

@@ -1,0 +1,1 @@
+"""Raw loops from any door become counted loops, private scalars, folds and guards."""

@@ -1,0 +1,96 @@
+"""Makes each assignment a Block that a schedule can name, and each accumulation a Reduce."""
+
+from dataclasses import replace
+
+from einloom import analysis, ir
+from einloom.normalise import folds
+
+_PLAIN = ("add", "sub", "mul")
+
+
+def with_blocks(func: ir.Func) -> ir.Func:
+    return replace(func, body=_Blocks(func.strict_fp).body(func.loops, (), analysis.Bounds()))
+
+
+class _Blocks:
+    def __init__(self, strict_fp: bool) -> None:
+        self._strict_fp = strict_fp
+        self._names = ir.Names()
+        self._depths: dict[ir.Tensor, int] = {}  # how many loops each local tensor is private to
+
+    def body(self, body: ir.Body, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir.Body:
+        return tuple(self._statement(stmt, loops, bounds) for stmt in body)
+
+    def _statement(
+        self, stmt: ir.Stmt, loops: tuple[ir.For, ...], bounds: analysis.Bounds
+    ) -> ir.Stmt:
+        match stmt:
+            case ir.Store():
+                return self._block(stmt, ir.TRUE, loops, bounds)
+            case ir.IfElse(condition, (ir.Store() as store,), ()):
+                return self._block(store, condition, loops, bounds)
+            case ir.Alloc(tensor):
+                self._depths[tensor] = len(loops)
+            case ir.For():
+                loops, bounds = (*loops, stmt), bounds.enter(stmt)
+        return ir.map_bodies(stmt, lambda inner: self.body(inner, loops, bounds))
+
+    def _block(
+        self, store: ir.Store, guard: ir.Expr, loops: tuple[ir.For, ...], bounds: analysis.Bounds
+    ) -> ir.Block:
+        target = store.target
+        shared = loops[self._depths.get(target.tensor, 0) :]
+        repeating = {loop.var for loop in shared} - target.variables
+        update = self._as_update(store, bool(repeating))
+        body: ir.Body = (update,)
+        if guard is not ir.TRUE:
+            body = (ir.IfElse(guard, body, location=store.location),)
+        axes, bindings, values = [], [], {}
+        for depth, loop in enumerate(loops):
+            if (span := _span(loop.var, loops[: depth + 1], bounds)) is None:
+                continue
+            folded = isinstance(update, ir.Reduce) and loop.var in repeating
+            var = ir.Var(f"v{loop.var.name}")
+            axes.append(ir.Axis(var, span.extent, "reduce" if folded else "spatial"))
+            bindings.append(loop.var - span.start)
+            values[loop.var] = var + span.start
+        body = ir.map_exprs(body, ir.substituter(values))
+        name = self._names.fresh(target.tensor.name)
+        return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
+
+    def _as_update(self, store: ir.Store, repeats: bool) -> ir.Store | ir.Reduce:
+        target, total = store.target, ir.Var("total", store.target.dtype)
+        value = ir.substitute(store.value, {target: total})
+        rounds_twice = isinstance(value, ir.Cast) and total.dtype.is_inexact
+        if total not in value.variables or rounds_twice:
+            return store
+        # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
+        is_plain = isinstance(value, ir.Prim) and value.op in _PLAIN and total in value.args
+        is_fused = isinstance(value, ir.Prim) and value.op == "fma" and self._strict_fp
+        if total.dtype.is_inexact and (is_fused or not (repeats or is_plain)):
+            return store
+        if (fold := folds.associative(total, value, self._strict_fp)) is None:
+            return store
+        return ir.Reduce((target,), fold.reducer, fold.items, location=store.location)
+
+
+def _span(var: ir.Var, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir.Range | None:
+    """A range that holds all of a loop's values, and that no other loop changes."""
+    start = ir.as_index(0) if bounds.at_most(0, var) else _extreme(-var, loops)
+    last = _extreme(var, loops)
+    return None if start is None or last is None else ir.Range(-start, last + 1)
+
+
+def _extreme(index: ir.Expr, loops: tuple[ir.For, ...]) -> ir.Expr | None:
+    """The greatest value that an index can take in these loops."""
+    for loop in reversed(loops):
+        assert isinstance(loop.domain, ir.Range)
+        for atom, weight in ir.index.split_terms(index)[0]:
+            if isinstance(atom, ir.Prim) and atom.op == ("min" if weight > 0 else "max"):
+                steadiest = min(atom.args, key=lambda choice: loop.var in choice.variables)
+                index += (steadiest - atom) * weight if loop.var in atom.variables else 0
+        slope = ir.constant(ir.coefficient(index, loop.var)) or 0
+        index += slope * ((loop.domain.stop - 1 if slope > 0 else loop.domain.start) - loop.var)
+        if loop.var in index.variables:
+            return None
+    return index if all(var.hint for var in index.variables) else None

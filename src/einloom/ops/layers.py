@@ -1,0 +1,161 @@
+"""The layers that neural networks share, as structured ops in their plainest form.
+
+An image is (batch, channels, *space), or with `channels_last` (batch, *space, channels). That is
+only the order of its indices: `graph` chooses how it lies in memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from einloom import ir
+from einloom.ops.arranging import shifting
+from einloom.ops.builder import Builder
+from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
+
+Size = ir.Expr | int
+
+
+@dataclass(frozen=True)
+class SlidingWindow:
+    """How a window slides along one axis of an image."""
+
+    size: Size
+    stride: int = 1
+    dilation: int = 1
+    before: Size = 0  # elements of padding
+    after: Size = 0
+
+    def places(self, extent: ir.Expr) -> ir.Expr:
+        reach = (ir.as_index(self.size) - 1) * self.dilation + 1
+        return (extent + self.before + self.after - reach) // self.stride + 1
+
+
+def padded(builder: Builder, x: Value, edges: Sequence[tuple[Size, Size]], fill: ir.Expr) -> Value:
+    """With so many elements of the constant `fill` before and after each axis."""
+    shape = tuple(size + a + b for size, (a, b) in zip(x.shape, edges, strict=True))
+    if shape == x.shape:
+        return x
+    shifted = shifting([before for before, _ in edges])
+    return builder.overwrite(Value.filled(fill, shape), shifted, x, "pad")
+
+
+def windows_of(
+    builder: Builder,
+    x: Value,
+    windows: Sequence[SlidingWindow],
+    fill: ir.Expr,
+    *,
+    channels_last: bool,
+) -> Value:
+    """A view with a window's place on each axis of space, and then an axis for each of its own."""
+    first = 1 if channels_last else x.rank - len(windows)
+    edges: list[tuple[Size, Size]] = [(0, 0)] * x.rank
+    edges[first : first + len(windows)] = [(each.before, each.after) for each in windows]
+    shape = x.shape
+    for axis, each in enumerate(windows, first):
+        shape = with_item(shape, axis, each.places(shape[axis]))
+
+    def source(point: Indices) -> Indices:
+        at = point[: x.rank]
+        for axis, (each, offset) in enumerate(zip(windows, point[x.rank :], strict=True), first):
+            at = with_item(at, axis, at[axis] * each.stride + offset * each.dilation)
+        return at
+
+    sizes = (ir.as_index(each.size) for each in windows)
+    return padded(builder, x, edges, fill).view((*shape, *sizes), source)
+
+
+def pool(
+    builder: Builder,
+    x: Value,
+    combiner: str,
+    windows: Sequence[SlidingWindow],
+    *,
+    channels_last: bool = False,
+) -> Value:
+    """The "max", "min" or "add" of each window. Padding counts for nothing."""
+    reducer = ir.reducer(combiner, x.dtype)
+    view = windows_of(builder, x, windows, reducer.identity[0], channels_last=channels_last)
+    return builder.reduce("pool", reducer, view, range(x.rank, view.rank))
+
+
+def convolution(
+    builder: Builder,
+    x: Value,
+    weights: Value,
+    windows: Sequence[SlidingWindow],
+    *,
+    channels_last: bool = False,
+    fill: ir.Expr | None = None,
+) -> Value:
+    """`weights` is (outputs, channels of a group, *window), and the sums have its dtype.
+
+    `x` is padded with `fill`, or zero, and then cast.
+    """
+    channel = x.rank - 1 if channels_last else 1
+    outputs, depth = weights.shape[:2]
+    groups = ONE if x.shape[channel] is depth else x.shape[channel] // depth
+    fill = fill or ir.const(0, x.dtype)
+    view = windows_of(builder, x, windows, fill, channels_last=channels_last).cast(weights.dtype)
+    shape: Shape = with_item(view.shape[: x.rank], channel, outputs)
+    *point, term = point_in((*shape, *weights.shape[2:], depth))
+    at, offsets = tuple(point[: x.rank]), point[x.rank :]
+    group = ZERO if groups is ONE else at[channel] // (outputs // groups)
+    pixel = view.at((*with_item(at, channel, group * depth + term), *offsets))
+    product = ir.prim("mul", pixel, weights.at((at[channel], term, *offsets)))
+    summed = [*zip(offsets, weights.shape[2:], strict=True), (term, depth)]
+    loops = (
+        *map(ir.Axis, point[: x.rank], shape),
+        *(ir.Axis(var, extent, "reduce") for var, extent in summed),
+    )
+    output = ir.Output(ir.Tensor("convolution", weights.dtype, shape), at)
+    return builder.emit(
+        "convolution", loops, product, output, ir.TRUE, ir.reducer("add", weights.dtype)
+    )
+
+
+def folded(builder: Builder, combiner: str, x: Value, axes: Sequence[int]) -> Value:
+    """A reduction that keeps its axes, with a size of 1."""
+    result = builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes)
+    shape = tuple(ONE if axis in axes else size for axis, size in enumerate(x.shape))
+    return result.view(shape, lambda p: tuple(i for axis, i in enumerate(p) if axis not in axes))
+
+
+def softmax(builder: Builder, x: Value, axis: int) -> Value:
+    peak = folded(builder, "max", x, [axis])
+    powers = builder.elementwise(
+        "exp", lambda a, b: ir.prim("exp", ir.prim("sub", a, b)), [x, peak]
+    )
+    total = folded(builder, "add", powers, [axis])
+    return builder.elementwise("softmax", partial(ir.prim, "div"), [powers, total])
+
+
+def log_softmax(builder: Builder, x: Value, axis: int) -> Value:
+    below = builder.elementwise(
+        "gap", partial(ir.prim, "sub"), [x, folded(builder, "max", x, [axis])]
+    )
+    total = folded(
+        builder, "add", builder.elementwise("exp", partial(ir.prim, "exp"), [below]), [axis]
+    )
+    log = builder.elementwise("log", partial(ir.prim, "log"), [total])
+    return builder.elementwise("log_softmax", partial(ir.prim, "sub"), [below, log])
+
+
+def mean(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
+    """Of floats, keeping the axes."""
+    count = ir.cast(ir.product(x.shape[axis] for axis in axes), x.dtype)
+    total = folded(builder, "add", x, axes)
+    return builder.elementwise("mean", lambda a: ir.prim("div", a, count), [total])
+
+
+def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    gap = ir.prim("sub", a, b)
+    gap = ir.prim("abs", gap) if gap.dtype.kind == "complex" else gap
+    return ir.prim("mul", gap, gap)
+
+
+def moments(builder: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mean and the biased variance, keeping the axes."""
+    centre = mean(builder, x, axes)
+    return centre, mean(builder, builder.elementwise("square", squared_gap, [x, centre]), axes)

@@ -1,5 +1,0 @@
-"""Machine code at run time: linking, the disk cache, threads and the binding of arguments."""
-
-from einloom.runtime.threads import get_num_threads, set_num_threads
-
-__all__ = ["get_num_threads", "set_num_threads"]

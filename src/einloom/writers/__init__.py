@@ -1,0 +1,1 @@
+"""Functions as text in other languages: scripts, MLIR and C."""

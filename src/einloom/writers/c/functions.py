@@ -1,0 +1,205 @@
+"""Whole functions and files as C.
+
+A function takes its parameters, then memory for its results, and then any sizes and strides that
+they leave open. It returns 0, the number of the check that failed, or -1 if memory ran out.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from einloom import analysis, ir
+from einloom.analysis.terms import unfused
+from einloom.backends.cpu.codegen import abi
+from einloom.writers.c.exprs import FunctionScope, Precedence, Printer
+from einloom.writers.c.spelling import Identifiers, indented, literal, type_name
+from einloom.writers.c.stmts import allocate_once, is_on_heap, print_body
+
+INCLUDES = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "stdlib", "string")]
+DECLINED = -2
+_LISTED_PER_LINE = 8
+
+
+def c_text(functions: Iterable[ir.Func]) -> str:
+    """The functions are flat but for their operations, and so are their fallbacks."""
+    definitions: dict[str, str] = {}
+    names, texts = Identifiers(), []
+    for func, name in [(func, names.function(func.name)) for func in functions]:
+        fallback = None
+        if func.fallback:
+            fallback = names.function(f"{name}_as_written")
+            original = Function(func.fallback.func, definitions, names, func.fallback)
+            texts.append(original.text(fallback, None))
+        texts.append(Function(func, definitions, names).text(name, fallback))
+    return "\n".join([*INCLUDES, *definitions.values(), *texts, ""])
+
+
+class Function:
+    def __init__(
+        self,
+        func: ir.Func,
+        definitions: dict[str, str],
+        names: Identifiers,
+        form_of: ir.Fallback | None = None,
+    ) -> None:
+        if func.fallback and func.fallback.may_fuse:  # `fma` could be a slow call
+            func = replace(func, body=ir.map_exprs(func.loops, unfused))
+        source = form_of or func.fallback
+        self._null_flags = source.null_flags(func) if source else {}
+        self._func, self._late = func, abi.late_results(func)
+        self._scope = FunctionScope(definitions, Identifiers(names), {ir.THREADS: "INT64_C(1)"})
+        self._arrays = _arrays(func)
+        declared = func.fallback.func.params if func.fallback else func.params
+        self._types = {p: own.dtype for p, own in zip(func.params, declared, strict=True)}
+        if func.fallback or func.aliased:
+            self._scope.unknown = frozenset().union(*[x.shape[0].variables for x in self._arrays])
+        bases = {s.tensor: s.base for s in ir.statements(func.loops) if isinstance(s, ir.View)}
+        self._written = {*func.results, *ir.written_tensors(func.loops)}
+        if func.fallback:
+            stores = ir.written_tensors(func.fallback.func.loops)
+            twins = zip(self._arrays, _arrays(func.fallback.func), strict=True)
+            self._written.update(own for own, twin in twins if twin in stores)
+        for view in reversed(bases):
+            self._written.update([bases[view]] if view in self._written else [])
+
+    def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
+        """With `declining` it is static, and returns DECLINED where it would call its fallback."""
+        func, scope = self._func, self._scope
+        parameters, passed = self._parameters()
+        heap = [
+            stmt.tensor
+            for stmt in ir.statements(func.loops)
+            if isinstance(stmt, ir.Alloc) and (is_on_heap(stmt.tensor) or stmt.tensor in self._late)
+        ]
+        for item, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
+            if isinstance(item, ir.Tensor):
+                self._embed(item, np.asarray(data))
+            else:
+                pointer = scope.bound[self._null_flags[item]]
+                scope.lines.append(f"bool {scope.declare(item)} = !{pointer};")
+        late = [x for x in heap if x in self._late or ir.constant(ir.product(x.shape)) is None]
+        scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in late]
+        fixed = [x for x in heap if x not in late]
+        if fallback is None and not declining:
+            allocate_once(scope, fixed)
+        if fallback is None and not declining:
+            for condition in self._conditions():
+                holds = Printer(scope, condition)(condition, Precedence.UNARY)
+                scope.fail_if(f"!{holds}", ir.Failure(ir.ArgumentError, f"{condition} must hold"))
+        elif doubts := " ||\n      ".join(self._doubts()):
+            otherwise = DECLINED if declining else f"{fallback}({passed})"
+            scope.lines += [f"if ({doubts})", f"  return {otherwise};"]
+        allocate_once(scope, [x for x in fixed if x not in scope.bound])
+        lines = scope.lines + print_body(scope, self._with_lengths(func.loops))
+        for result in self._late:
+            lines += [
+                f"*{self._outs[result]} = {scope.bound[result]};",
+                f"{scope.bound[result]} = NULL;",
+            ]
+        body = indented([*lines, "return 0;"])
+        if heap or scope.failures:
+            freed = [f"free({scope.bound[tensor]});" for tensor in heap]
+            ending = ["done:", *indented([*freed, "return status;"])]
+            body = [*indented(["int status = 0;", *lines]), *ending]
+        notes = [f"/* Returns {n} if: {_as_comment(f)} */" for n, f in enumerate(scope.failures, 1)]
+        storage = "static " * (func.aliased or declining)
+        header = f"{storage}int {name}({', '.join(parameters) or 'void'}) {{"
+        return "\n".join(["", *notes, header, *body, "}"])
+
+    def _parameters(self) -> tuple[list[str], str]:
+        """Their declarations, and their names as the arguments of a call."""
+        func, scope = self._func, self._scope
+        types = self._types
+        open_sizes = [
+            var for var in abi.variables(func) if var not in (*func.params, *scope.unknown)
+        ]
+        self._outs: dict[ir.Tensor, str] = {}
+        self._lengths: dict[ir.Tensor, ir.Tensor] = {}
+        parameters, passed = [], []
+        for item in (*func.arguments, *func.results, *open_sizes):
+            type = type_name(types.get(item, item.dtype))
+            if isinstance(item, ir.Tensor) and item in self._late:
+                self._outs[item] = scope.names.fresh(f"{item.name}_out")
+                self._lengths[item] = ir.Tensor(f"{item.name}_length", ir.INDEX, ())
+                length = scope.declare(self._lengths[item])
+                parameters.append(f"{type} **{self._outs[item]}, int64_t *{length}")
+                continue
+            widened = types.get(item, item.dtype) is not item.dtype
+            name = scope.names.fresh(f"{item.name}_given") if widened else scope.declare(item)
+            passed.append(name)
+            if isinstance(item, ir.Tensor) or item.dtype.kind == "complex":
+                parameters.append(f"{'const ' * (item not in self._written)}{type} *{name}")
+                continue
+            parameters.append(f"{type} {name}")
+            if widened:
+                scope.lines.append(f"int64_t {scope.declare(item)} = {name};")
+        return parameters, ", ".join(passed)
+
+    def _with_lengths(self, body: ir.Body) -> ir.Body:
+        def rule(stmt: ir.Stmt) -> ir.Body:
+            if isinstance(stmt, ir.Alloc) and stmt.tensor in self._lengths:
+                return ir.Store(self._lengths[stmt.tensor][()], ir.product(stmt.tensor.shape)), stmt
+            return (stmt,)
+
+        return ir.transform(body, rule)
+
+    def _embed(self, tensor: ir.Tensor, data: np.ndarray) -> None:
+        type = tensor.dtype.real
+        parts = np.ascontiguousarray(data, tensor.dtype.numpy).reshape(-1).view(type.numpy)
+        items = [literal(ir.Const(part, type)) for part in parts.tolist()] or ["0"]
+        starts = range(0, len(items), _LISTED_PER_LINE)
+        rows = [", ".join(items[start : start + _LISTED_PER_LINE]) + "," for start in starts]
+        scope, element = self._scope, type_name(type)
+        name, values = scope.declare(tensor), ["[] = {", *indented(rows), "};"]
+        if not (self._func.stateful and data.flags.writeable):
+            scope.lines += [f"static const {element} {name}{values[0]}", *values[1:]]
+            return
+        key = f"variable {id(data)}"  # the file's functions share it
+        position = [*scope.definitions, key].index(key)
+        shared = f"einloom_variable_{position}"
+        scope.definitions[key] = f"static {element} {shared}" + "\n".join(values)
+        scope.lines.append(f"{element} *{name} = {shared};")
+
+    def _conditions(self) -> list[ir.Expr]:
+        """What the arguments must meet, as far as C can tell."""
+        conditions = list(self._func.requires)
+        for var in abi.variables(self._func):
+            type = self._types.get(var, var.dtype)
+            if var.low is not None and var.low > type.limits[0]:
+                conditions.append(ir.prim("le", ir.const(var.low, var.dtype), var))
+            if var.high is not None and var.high < type.limits[1]:
+                conditions.append(ir.prim("le", var, ir.const(var.high, var.dtype)))
+        return [each for each in conditions if each.variables.isdisjoint(self._scope.unknown)]
+
+    def _doubts(self) -> list[str]:
+        """The reasons to run a C function as it was written."""
+        func, scope = self._func, self._scope
+        assert func.fallback is not None
+        conditions, sizes = self._conditions(), {}
+        for array in self._arrays:
+            rows = analysis.rows_needed(func, array)
+            sizes[array] = rows and ir.product((rows, *array.shape[1:])) * array.dtype.size
+        text = Printer(scope)
+        doubts = [f"!{text(condition, Precedence.UNARY)}" for condition in conditions]
+        unrestricted = [
+            x for x in self._arrays if func.params.index(x) not in func.fallback.restricted
+        ]
+        reads_ahead = any(isinstance(stmt, ir.Let) for stmt in ir.statements(func.loops))
+        for pair in combinations(unrestricted if func.scheduled or reads_ahead else (), 2):
+            if not self._written.isdisjoint(pair):
+                spans = [f"{scope.bound[x]}, {text(size)}" for x in pair if (size := sizes[x])]
+                if len(spans) < 2:
+                    return ["true"]
+                doubts.append(f"{scope.helper('overlap')}({', '.join(spans)})")
+        return doubts
+
+
+def _arrays(func: ir.Func) -> list[ir.Tensor]:
+    return [each for each in func.arguments if isinstance(each, ir.Tensor)]
+
+
+def _as_comment(failure: ir.Failure) -> str:
+    place = f" ({failure.location})" if failure.location else ""
+    return " ".join(f"{failure.message}{place}".split()).replace("*/", "* /").replace("/*", "/ *")

@@ -1,0 +1,103 @@
+"""Writes a Module as MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.storage.entries import stored_entries
+from einloom.writers.mlir import spelling
+from einloom.writers.mlir.arith import check
+from einloom.writers.mlir.code import SSA, MlirText, declared, returning, typed
+from einloom.writers.mlir.operands import Operands
+from einloom.writers.mlir.ops import held_as, write_op
+from einloom.writers.mlir.scf import as_tensor, write_loops
+from einloom.writers.mlir.spelling import listed, shaped_type
+
+
+def module_text(module: ir.Module) -> str:
+    aliases: dict[str, str] = {}
+    functions = [text for name, func in module.items() for text in _functions(name, func, aliases)]
+    encodings = "\n".join(f"{alias} = {text}" for text, alias in aliases.items())
+    return "\n\n".join(filter(None, [encodings, *functions])) + "\n"
+
+
+def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[str]:
+    if not func.hosted:
+        yield _function(MlirText(aliases), name, func)
+        return
+    yield f"// {spelling.symbol(name)} runs on the host. Any kernels that it calls follow."
+    for kernel in func.kernels:
+        yield _function(MlirText(aliases), kernel.name, kernel)
+
+
+def _function(code: MlirText, name: str, func: ir.Func) -> str:
+    region = func.body if isinstance(func.body, ir.Region) else None
+    if region is not None and not all(Operands(func, op).fit_linalg() for op in region.ops):
+        region = None
+    # What a function writes to is a memref, whatever its level.
+    buffers = set(func.params) if region is None else {param for param, _ in region.updates}
+    arguments = [_argument(code, param, param in buffers) for param in func.arguments]
+    for param, data in zip(func.params[len(arguments) :], func.constants, strict=True):
+        if isinstance(param, ir.Var):  # whether a pointer of C is null, which no memref is
+            code.variables[param] = code.early("arith.constant false", "i1", param.name)
+        else:
+            _constant(code, param, data, param in buffers)
+    _check_requirements(code, func)
+    results = write_loops(code, func) if region is None else _write_region(code, func, region)
+    code.line(f"return {typed(results)}")
+    signature = f"{spelling.symbol(name)}({declared(arguments)}){returning(results)}"
+    return f"func.func {signature} {{\n{code.text()}\n}}"
+
+
+def _argument(code: MlirText, param: ir.Tensor | ir.Var, is_buffer: bool) -> SSA:
+    if isinstance(param, ir.Var):
+        code.variables[param] = code.fresh(spelling.element_type(param.dtype), param.name)
+        return code.variables[param]
+    is_memref = is_buffer and not param.is_sparse
+    type = shaped_type("memref", param) if is_memref else code.tensor_type(param)
+    code.bind(param, code.fresh(type, param.name))
+    return code.tensors[param]
+
+
+def _constant(code: MlirText, param: ir.Tensor, data: Any, is_buffer: bool) -> None:
+    type = shaped_type("tensor", param)
+    if param.is_sparse:
+        _, coordinates, values = stored_entries(storage.view(data))
+        places, items = np.stack(coordinates, axis=1).tolist(), values.tolist()
+        content = (
+            f"sparse<{places}, {spelling.literal(items, param.dtype)}>" if items else "sparse<>"
+        )
+    else:
+        content = f"dense<{spelling.literal(data.tolist(), param.dtype) if data.size else ''}>"
+    value = code.early(f"arith.constant {content} : {type}", type, "cst")
+    if param.is_sparse or is_buffer:
+        op = "sparse_tensor.convert" if param.is_sparse else "bufferization.to_buffer"
+        wanted = code.tensor_type(param) if param.is_sparse else shaped_type("memref", param)
+        value = code.early(f"{op} {value} : {type} to {wanted}", wanted, "cst")
+    code.tensors[param] = value
+
+
+def _check_requirements(code: MlirText, func: ir.Func) -> None:
+    """Those on strides lapse, as a tensor or a plain memref has none."""
+    for condition in func.requires:
+        if condition.variables <= {*code.variables, *code.sizes}:
+            check(code, condition, "the arguments must meet the program's conditions on sizes")
+
+
+def _write_region(code: MlirText, func: ir.Func, region: ir.Region) -> list[SSA]:
+    targets = {param: code.tensors[param] for param, _ in region.updates}
+    code.tensors |= {param: as_tensor(code, param) for param in targets if not param.is_sparse}
+    for generic in region.ops:
+        write_op(code, func, generic)
+    for param, value in region.updates:
+        new, target = held_as(code, value, param), targets[param]
+        if param.is_sparse:
+            type = f"memref<?x{spelling.element_type(param.dtype)}>"
+            pair = [code.convert("sparse_tensor.values", x, type) for x in (new, target)]
+            code.line(f"memref.copy {listed(pair)} : {type} to {type}")
+        else:
+            operands = f"{new} in writable {target} : ({new.type}, {target.type}) -> ()"
+            code.line(f"bufferization.materialize_in_destination {operands}")
+    return [code.tensors[result] for result in func.results]

@@ -1,0 +1,1 @@
+"""Functions as TensorIR scripts."""

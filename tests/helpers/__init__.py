@@ -1,0 +1,5 @@
+"""Oracles and programs that tests share."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
