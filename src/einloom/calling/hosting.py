@@ -1,7 +1,6 @@
 """Runs a hosted function: the steps between its kernels. Those are compiled or interpreted."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ class Hosted:
         self._func = func
         self._kernels = {id(kernel): prepare(kernel) for kernel in func.kernels}
         # A kernel that does nothing refuses the same arguments, in the same words, as any other.
-        idle = replace(func, params=func.arguments, results=(), body=(), constants=(), hosted=False)
+        idle = func.at_stage(ir.Func, params=func.arguments, results=(), body=(), constants=())
         self._check = prepare(idle) if func.arguments else None
 
     def __call__(self, *args: Any) -> Any:

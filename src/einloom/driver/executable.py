@@ -45,7 +45,7 @@ class Executable:
     def _compile(self, func: ir.Func) -> Function:
         count, constants = len(func.arguments), func.constants
         adapted: Function
-        if func.hosted:
+        if isinstance(func, ir.HostedFunc):
             from einloom.calling.hosting import Hosted
 
             adapted = Hosted(func, self._compile)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from einloom.graph import Stages
 
 T = TypeVar("T")
+F = TypeVar("F", bound=ir.Func)
 
 _MANY_OPS = 64
 
@@ -67,7 +68,7 @@ def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages
 
 def is_automatic(func: ir.Func, auto: bool) -> bool:
     """Whether the function gets an automatic schedule, and is not compiled as it stands."""
-    return auto and (func.unfinished or not func.scheduled)
+    return auto and not isinstance(func, ir.ScheduledFunc)
 
 
 def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
@@ -77,7 +78,7 @@ def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
     return any(each.handwritten for each in (func, *inner)) or not is_automatic(func, auto)
 
 
-def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
+def flattened(func: ir.Func, target: Target, auto: bool) -> ir.FlatFunc:
     """The function as plain loops over dense, real arrays."""
     externals.check_intrinsics(func, target)
     flat = _lowered(scheduled(func, target, auto), target)
@@ -87,10 +88,11 @@ def flattened(func: ir.Func, target: Target, auto: bool) -> ir.Func:
         if not isinstance(stmt, ir.Invoke) or stmt.kernel is None:
             return stmt
         if id(stmt.kernel) not in kernels:
-            kernels[id(stmt.kernel)] = _lowered(stmt.kernel, target)
+            kernels[id(stmt.kernel)] = _lowered(stmt.kernel, target).at_stage(ir.FlatFunc)
         return replace(stmt, kernel=kernels[id(stmt.kernel)])
 
-    return replace(flat, body=tuple(map(with_flat_kernel, flat.loops)))
+    body = tuple(map(with_flat_kernel, flat.loops))
+    return _after("flatten", flat.at_stage(ir.FlatFunc, body=body))
 
 
 def or_as_written(func: ir.Func, auto: bool, make: Callable[[bool], T]) -> T:
@@ -161,7 +163,7 @@ def debugging() -> bool:
     return os.environ.get("EINLOOM_DEBUG", "") not in ("", "0")
 
 
-def _after(step: str, func: ir.Func) -> ir.Func:
+def _after(step: str, func: F) -> F:
     if debugging():
         from einloom.ir.verify import verify
 

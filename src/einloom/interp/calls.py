@@ -18,6 +18,7 @@ from einloom.ir import (
     ArgumentError,
     Expr,
     Func,
+    HostedFunc,
     Module,
     Nested,
     Region,
@@ -77,7 +78,7 @@ def interpret(module: Module | Func) -> Interpreter:
 
 @roomy
 def call(func: Func, *args: Any) -> Any:
-    if func.hosted:
+    if isinstance(func, HostedFunc):
         return Hosted(func, lambda kernel: partial(call, kernel))(*args)
     if len(args) != len(func.arguments):
         raise ArgumentError(f"{func.name} takes {len(func.arguments)} arguments, not {len(args)}")

@@ -60,7 +60,16 @@ from einloom.ir.index import (
     total,
     unflattened,
 )
-from einloom.ir.module import Fallback, Func, Module, as_module
+from einloom.ir.module import (
+    Fallback,
+    FlatFunc,
+    Func,
+    HostedFunc,
+    MatchedFunc,
+    Module,
+    ScheduledFunc,
+    as_module,
+)
 from einloom.ir.names import Names
 from einloom.ir.ops import Axis, AxisKind, Generic, Output, Region
 from einloom.ir.reducers import Reducer, reducer
@@ -180,11 +189,13 @@ __all__ = [
     "ExprMap",
     "Failure",
     "Fallback",
+    "FlatFunc",
     "For",
     "Format",
     "Func",
     "Generic",
     "Host",
+    "HostedFunc",
     "If",
     "IfElse",
     "Invoke",
@@ -196,6 +207,7 @@ __all__ = [
     "Location",
     "LoopKind",
     "MatchedCall",
+    "MatchedFunc",
     "Merge",
     "Module",
     "Names",
@@ -212,6 +224,7 @@ __all__ = [
     "Region",
     "Routine",
     "ScheduleError",
+    "ScheduledFunc",
     "Stmt",
     "Store",
     "Stored",

@@ -1,9 +1,9 @@
 """Functions, at either level, and the modules that name them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from einloom.ir.errors import ArgumentError, Error, Failure, Location
 from einloom.ir.exprs import Expr, Prim, Tensor, Var
@@ -12,6 +12,12 @@ from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import all_exprs, statements, written_tensors
+
+# Who wrote a function's loops. In a person's, an index may be out of range and a loop's kind may be
+# wrong, until a pass has proved otherwise.
+Origin = Literal["compiler", "proved", "unchecked"]
+
+_F = TypeVar("_F", bound="Func")
 
 
 class _NoSuchFunction(ArgumentError, KeyError):
@@ -88,7 +94,9 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Func(_Program):
-    """Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
+    """A function as a door or the planner makes it. Each later stage is a subclass.
+
+    Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
 
     A call binds each Var to the scalar parameter, size or stride where it first stands alone,
     and checks everything else, `requires` included. Results are new tensors, distinct from each
@@ -101,27 +109,19 @@ class Func(_Program):
     body: Region | Body
     strict_fp: bool = False
     requires: tuple[Expr, ...] = ()
-    scheduled: bool = False  # it comes from a Schedule, so it compiles as it stands
     location: Location | None = field(default=None, compare=False)
     attributes: Annotations = ()
-    # False until a pass has vouched for it: a user wrote these loops, so an index may be out of
-    # range, and a loop's kind may be wrong.
-    trusted: bool = True
-    handwritten: bool = False  # by a person, in a script or in C, and not by the planner
+    origin: Origin = "compiler"
     # The arrays that stand for the last parameters. The code doesn't depend on what they hold.
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     # In a layer of a model, the tensors that change only with its weights. Packing them is free.
     fixed: tuple[Tensor, ...] = ()
     # Some of those are variables, which other functions of the module may change between calls.
     stateful: bool = False
-    # Python runs the body, which only passes values between Host steps and Nested kernels.
-    hosted: bool = False
     # With one, each tensor parameter is a pointer: any array with enough elements will do.
     fallback: Fallback | None = field(default=None, compare=False, repr=False)
     # The parameters may overlap. The code heeds that, and the entry leaves it to the caller.
     aliased: bool = False
-    # `match` began its schedule, and leaves the nests that it didn't take to the automatic recipes.
-    unfinished: bool = False
     # For some of `requires`, what it means in the source's terms when they don't hold.
     reasons: tuple[tuple[Expr, Failure], ...] = field(default=(), compare=False, repr=False)
 
@@ -132,10 +132,19 @@ class Func(_Program):
 
     @property
     def kernels(self) -> list["Func"]:
-        """The functions that become machine code: this one, unless it is hosted."""
-        if not self.hosted:
-            return [self]
-        return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
+        """The functions that become machine code."""
+        return [self]
+
+    @property
+    def handwritten(self) -> bool:
+        return self.origin != "compiler"
+
+    @property
+    def trusted(self) -> bool:
+        return self.origin != "unchecked"
+
+    def at_stage(self, stage: type[_F], **changes: Any) -> _F:
+        return stage(**{each.name: getattr(self, each.name) for each in fields(Func)} | changes)
 
     @property
     def noalias(self) -> bool:
@@ -162,6 +171,30 @@ class Func(_Program):
         from einloom.ir.printing import func_text
 
         return func_text(self)
+
+
+@dataclass(frozen=True)
+class HostedFunc(Func):
+    """Python runs its body, which only passes values between Host steps and Nested kernels."""
+
+    @property
+    def kernels(self) -> list[Func]:
+        return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
+
+
+@dataclass(frozen=True)
+class MatchedFunc(Func):
+    """Loops whose schedule `match` began. The nests that it didn't take are left to the recipes."""
+
+
+@dataclass(frozen=True)
+class ScheduledFunc(Func):
+    """Loops and blocks that come from a Schedule, and so compile as they stand."""
+
+
+@dataclass(frozen=True)
+class FlatFunc(Func):
+    """Plain loops over dense, real arrays: what code generation takes."""
 
 
 class Module(Mapping[str, Func], _Program):

@@ -22,7 +22,7 @@ from einloom.ir.exprs import (
     Var,
 )
 from einloom.ir.formats import Format
-from einloom.ir.module import Func
+from einloom.ir.module import FlatFunc, Func, HostedFunc
 from einloom.ir.ops import Axis, Generic, Region
 from einloom.ir.reducers import Reducer
 from einloom.ir.rewrite import subexprs, tensors_in
@@ -57,8 +57,24 @@ class MalformedIR(AssertionError):
 def verify(func: Func) -> None:
     try:
         _Verifier().func(func)
+        _check_stage(func)
     except MalformedIR as error:
         raise MalformedIR(f"{error}, in\n{func}") from None
+
+
+def _check_stage(func: Func) -> None:
+    if type(func) is Func:
+        return
+    _expect(not isinstance(func.body, Region), "a {} must be loops", type(func).__name__)
+    for stmt in statements(func.loops):
+        is_step = isinstance(stmt, Host)
+        _expect(not is_step or isinstance(func, HostedFunc), "only Python can take a Host step")
+        if isinstance(func, FlatFunc):
+            merges = isinstance(stmt, For) and isinstance(stmt.domain, Merge)
+            _expect(not (merges or isinstance(stmt, Block | Nested)), "a {} is left", type(stmt))
+            for tensor in tensors_in(*own_exprs(stmt)):
+                is_plain = not tensor.is_sparse and tensor.dtype.kind != "complex"
+                _expect(is_plain, "{} is not a dense, real array", tensor)
 
 
 def _expect(holds: object, fault: str, *subjects: object) -> None:

@@ -67,7 +67,7 @@ def match(
     functions = {name: _in_blocks(_loops(func)) for name, func in module.items()}
     search = _Search(Schedule(ir.Module(functions)), chosen)
     for name, func in functions.items():
-        if func.hosted:
+        if isinstance(func, ir.HostedFunc):
             search.misses.append(Miss(_line(func), "Python runs this between its kernels", name))
         else:
             search.in_function(name)
@@ -118,7 +118,8 @@ def _in_blocks(func: ir.Func) -> ir.Func:
         return ir.Block(name, (), (), (stmt,), location=stmt.location)
 
     body = func.loops if func.trusted else analysis.with_lets_inlined(func.loops)
-    return replace(func, body=visit(body), unfinished=func.unfinished or not func.scheduled)
+    stage = ir.ScheduledFunc if isinstance(func, ir.ScheduledFunc) else ir.MatchedFunc
+    return func.at_stage(stage, body=visit(body))
 
 
 class _Search:

@@ -17,14 +17,14 @@ def schedulable(func: ir.Func) -> ir.Func:
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         if isinstance(stmt, ir.Nested):
             return replace(stmt, func=schedulable(stmt.func))
-        if func.hosted or not _is_scalar_work((stmt,)):
+        if isinstance(func, ir.HostedFunc) or not _is_scalar_work((stmt,)):
             return ir.map_bodies(stmt, lambda body: tuple(map(visit, body)))
         nest = ir.Func("loops", tuple(free_names((stmt,))), (), (stmt,), func.strict_fp)
         return ir.Nested(schedulable(nest)) if isinstance(stmt, ir.For) else stmt
 
-    if func.hosted or not _is_scalar_work(func.body):
+    if isinstance(func, ir.HostedFunc) or not _is_scalar_work(func.body):
         return replace(func, body=tuple(map(visit, func.body)))
-    return with_blocks(replace(func, body=_forwarded(func.body), trusted=False, handwritten=True))
+    return with_blocks(replace(func, body=_forwarded(func.body), origin="unchecked"))
 
 
 def _is_scalar_work(body: ir.Body) -> bool:

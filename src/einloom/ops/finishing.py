@@ -112,7 +112,7 @@ def arranged(func: ir.Func) -> ir.Func:
             return replace(func, body=run.body)
         case body if sizes <= known and not _needs_host(body):
             return func
-    return replace(func, body=_Cutter(func).cut(func.loops), hosted=True)
+    return func.at_stage(ir.HostedFunc, body=_Cutter(func).cut(func.loops))
 
 
 def _needs_host(body: ir.Body) -> bool:

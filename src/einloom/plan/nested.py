@@ -29,7 +29,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
     def expand(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Nested):
             return (ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change),)
-        if func.hosted:
+        if isinstance(func, ir.HostedFunc):
             return (replace(stmt, func=as_loops(stmt.func)),)
         inner = as_loops(_reading(stmt.func, renamed))
         pairs = list(zip(stmt.func.results, inner.results, strict=True))

@@ -68,7 +68,12 @@ class State:
 
     @property
     def mod(self) -> ir.Module:
-        return ir.Module({name: replace(f, scheduled=True) for name, f in self.functions.items()})
+        return ir.Module(
+            {
+                name: func if isinstance(func, ir.MatchedFunc) else func.at_stage(ir.ScheduledFunc)
+                for name, func in self.functions.items()
+            }
+        )
 
 
 S = TypeVar("S", bound="Recorder")
@@ -305,7 +310,7 @@ class Recorder:
 
     def _search(self, function: str, key: str | ir.Var) -> Place:
         func = self._state.functions[function]
-        if func.hosted:
+        if isinstance(func, ir.HostedFunc):
             raise Refusal(f"can't reach into {function}, which Python runs between its kernels")
         # Steps come in runs on one nest, so starting there keeps long functions cheap.
         roots = func.loops

@@ -17,8 +17,7 @@ from einloom.driver import compiler
 from einloom.driver.tuned import with_traces
 from einloom.ir.measuring import check_limits
 from einloom.target import Target, host, resolve, usable_cores
-from einloom.tuning import arrays, spaces
-from einloom.tuning import format_choices
+from einloom.tuning import arrays, format_choices, spaces
 from einloom.tuning.subjects import converting
 
 # A round is long enough for the clock, and short enough that most are not interrupted.

@@ -280,7 +280,7 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
     if "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")
     func = untuned(module["main"])
-    if func.hosted:
+    if isinstance(func, ir.HostedFunc):
         raise ir.ArgumentError(f"{func.name} prints or reads files; tune a function that it calls")
     if not driver.pipeline.is_automatic(func, True):
         raise ir.ArgumentError(

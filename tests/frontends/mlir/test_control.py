@@ -33,7 +33,7 @@ def test_a_time_loop_is_one_kernel(steps):
     a, x = sparse_ints(9, 9), ints(9)
     expected = np.linalg.matrix_power(a, max(steps, 0)) @ x
     func = check(POWER, [sp.csr_array(a), x, steps], [expected])
-    assert not func.hosted
+    assert not isinstance(func, ir.HostedFunc)
 
 
 def test_sizes_that_disagree_inside_a_loop():
@@ -277,7 +277,7 @@ func.func @f(%x: tensor<?xf32>) -> (tensor<?xf32>, i32) {{
 
 def test_while_loops(capsys):
     x = np.array([3, -1], "float32")
-    assert not check(WHILE.format(extra=""), [x], [8 * x, 3]).hosted
+    assert type(check(WHILE.format(extra=""), [x], [8 * x, 3])) is ir.Func
     assert printed(WHILE.format(extra="vector.print %first : f32"), capsys, x) == "3\n6\n12\n24\n"
 
 

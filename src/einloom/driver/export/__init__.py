@@ -82,9 +82,9 @@ def _check_replaceable(header: Path) -> None:
 
 
 def _exportable(module: ir.Module) -> list[ir.Func]:
-    functions = [func for func in module.values() if not func.hosted]
+    functions = [func for func in module.values() if not isinstance(func, ir.HostedFunc)]
     for func in module.values():
-        if func.hosted:
+        if isinstance(func, ir.HostedFunc):
             reason = f"{func.name} can't be exported, as Python runs some of its steps"
             if not functions:
                 steps = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Host)]

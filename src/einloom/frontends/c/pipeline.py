@@ -132,4 +132,4 @@ def _kernel(literal: Literal) -> ir.Func:
     restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
     original = replace(written, aliased=True)
     fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
-    return with_fused_products(replace(with_blocks(func), fallback=fallback, handwritten=True))
+    return with_fused_products(replace(with_blocks(func), fallback=fallback, origin="proved"))

@@ -42,7 +42,7 @@ def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
     # A schedule keeps a function's accesses, and proofs are far easier before its loops are cut up.
     with suppress(ir.BoundsError, ir.ScheduleError):  # `build` will say
         if not any(t.is_sparse for t in ir.used_tensors(func.loops)) and safeguard(func) == func:
-            return replace(func, trusted=True)
+            return replace(func, origin="proved")
     return func
 
 

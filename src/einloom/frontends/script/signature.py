@@ -26,7 +26,7 @@ def as_parameter(tensor: ir.Tensor) -> ir.Tensor:
 class Declaration:
     def __init__(self, name: str, location: ir.Location) -> None:
         self.call_results: set[ir.Tensor] = set()
-        self._func = ir.Func(name, (), (), (), location=location, trusted=False, handwritten=True)
+        self._func = ir.Func(name, (), (), (), location=location, origin="unchecked")
         self._params: dict[str, ir.Tensor | ir.Var | None] = {}
         self._attributes: dict[str, Any] = {}
 

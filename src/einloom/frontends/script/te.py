@@ -214,7 +214,7 @@ def create_prim_func(ops: Sequence[Tensor | Scalar]) -> ir.Func:
     )
     params = tuple(plain.get(each, each) for each in listed)
     attributes = (("global_symbol", "main"), ("tir.noalias", True))
-    func = ir.Func("main", params, (), body, attributes=attributes, trusted=False, handwritten=True)
+    func = ir.Func("main", params, (), body, attributes=attributes, origin="unchecked")
     check_variables(func)
     return settled(func)
 

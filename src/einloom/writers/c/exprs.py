@@ -231,7 +231,8 @@ def _infix(symbol: str, a: Text, b: Text) -> Text:
 
 
 def _selection(type: ir.DType, condition: Text, then: Text, otherwise: Text) -> Text:
-    code = f"{condition.at(Precedence.UNARY)} ? {then.at(Precedence.SUM)} : {otherwise.at(Precedence.SUM)}"
+    test, first = condition.at(Precedence.UNARY), then.at(Precedence.SUM)
+    code = f"{test} ? {first} : {otherwise.at(Precedence.SUM)}"
     literals = all(not text.code.lstrip("-")[:1].islower() for text in (then, otherwise))
     if type.bits == 64 and literals:  # which would be narrower
         return Text(f"({type_name(type)})({code})")

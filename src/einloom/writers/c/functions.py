@@ -187,7 +187,12 @@ class Function:
             x for x in self._arrays if func.params.index(x) not in func.fallback.restricted
         ]
         reads_ahead = any(isinstance(stmt, ir.Let) for stmt in ir.statements(func.loops))
-        for pair in combinations(unrestricted if func.scheduled or reads_ahead else (), 2):
+        for pair in combinations(
+            unrestricted
+            if isinstance(func, ir.ScheduledFunc | ir.MatchedFunc) or reads_ahead
+            else (),
+            2,
+        ):
             if not self._written.isdisjoint(pair):
                 spans = [f"{scope.bound[x]}, {text(size)}" for x in pair if (size := sizes[x])]
                 if len(spans) < 2:

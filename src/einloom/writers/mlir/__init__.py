@@ -24,7 +24,7 @@ def module_text(module: ir.Module) -> str:
 
 
 def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[str]:
-    if not func.hosted:
+    if not isinstance(func, ir.HostedFunc):
         yield _function(MlirText(aliases), name, func)
         return
     yield f"// {spelling.symbol(name)} runs on the host. Any kernels that it calls follow."
