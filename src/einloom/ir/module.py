@@ -156,6 +156,11 @@ class Func(_Program):
         """A second name by which a module finds it."""
         return str(dict(self.attributes).get("global_symbol", self.name))
 
+    @property
+    def stated_attributes(self) -> dict[str, Any]:
+        """As a script states them, and as `with_attr` takes them."""
+        return dict(self.attributes)
+
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> "Func":
         """A copy with one more attribute, or with each of a dictionary."""
         added = {key: value} if isinstance(key, str) else dict(key)
