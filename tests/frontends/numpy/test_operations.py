@@ -44,6 +44,20 @@ def test_known_powers(dtype):
     check_traced(lambda x: (x + 5) ** -1.0 + (x + 5) ** -2.0 + 2.0**x, x, tolerance=8)
 
 
+def test_a_product_follows_the_order_in_memory():
+    x = np.random.default_rng(0).uniform(0.5, 1.7, (5, 6, 7))
+
+    def products(x, y):
+        return x.T.prod(), y.prod(), y.prod((0, 2)), (y * 2)[::-1].prod(), y.prod(where=y[0] > 1)
+
+    check_compiled(products, x, x.T)
+
+
+@pytest.mark.parametrize("stop", [1e-323, 0.7, np.array([1e-323, 0.7])])
+def test_linspace_with_a_step_that_underflows(stop):
+    check_compiled(lambda stop: (np.linspace(0, stop, 11), np.linspace(0, 1e-323, 11)), stop)
+
+
 def test_small_powers_are_multiplications():
     assert "**" not in str(el.jit(lambda x, n: x**3 + x**n + x**0.5).trace(ints(3), 2))
 

@@ -1,5 +1,7 @@
 """Wherever SciPy defines a result, `jit` gives SciPy's: class, shape, dtype, pattern and values."""
 
+import operator
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -111,7 +113,29 @@ def test_without_an_answer_from_scipy_zeros_stay_stored():
     tensor = el.convert(A, "csr")
     assert el.jit(lambda T: T - T)(tensor).nnz == A.nnz
     assert el.einsum("ik,kj->ij", A, B).nnz == (abs(el.stored(A)) @ el.stored(B)).nnz > (A @ B).nnz
-    np.testing.assert_array_equal(el.jit(lambda S: S**0)(A), np.ones((4, 4)))
+    np.testing.assert_array_equal(el.jit(lambda T: T**0)(tensor), np.ones((4, 4)))
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (operator.truediv, ZeroDivisionError),
+        (operator.itruediv, ZeroDivisionError),
+        (operator.pow, NotImplementedError),
+        (lambda S, n: S.power(n), NotImplementedError),
+    ],
+)
+def test_a_zero_that_scipy_refuses(function, error):
+    jitted = el.jit(lambda S, n: function(S, n))
+    assert_as_scipy(jitted(A.copy(), 2), function(A.copy(), 2))
+    for each in (function, jitted, el.jit(lambda S, _: function(S, 0))):
+        with pytest.raises(error):
+            each(A.copy(), 0)
+
+
+def test_a_zero_on_a_stored_diagonal_meets_a_nan():
+    D, x = sp.diags_array([1.0, 0, 2, 0]), np.array([1, np.nan, 1, 3])
+    check_with_scipy(lambda D, x: (D * x, D * np.nan, D * 2, D / (x - 3), D @ x), D, x)
 
 
 @pytest.mark.parametrize("format", ["csr", "coo"])

@@ -309,7 +309,7 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
     if array.is_sparse and ufunc in (np.multiply, np.divide) and is_single(other):
         whole = Array(array.buffer, array.buffer.value.shape)
-        if array.kind and ufunc is np.divide and not (is_number(other) and other == 0):
+        if array.kind not in ("", "lil", "dok") and ufunc is np.divide:
             ufunc, other = np.multiply, 1.0 / other  # as SciPy rounds it
         scaled = table.call(ufunc, whole, other)
         scaled.check_cast(array, ufunc.__name__)

@@ -115,7 +115,11 @@ def _linspace(
     span, parts = last - first, num - endpoint
     step = span / parts if parts > 0 else math.nan
     counts = expand_dims(_arange(num), range(1, span.ndim + 1))
-    points = astype(counts, exact) * (step if parts > 0 else span) + first
+    offsets = astype(counts, exact) * (step if parts > 0 else span)
+    if parts > 0:  # a step that underflows would lose the span
+        vanishes = (step == 0).any() if span.ndim else step == 0
+        offsets = where(vanishes, astype(counts, exact) / parts * span, offsets)
+    points = offsets + first
     if endpoint and parts > 0:
         points = where(counts == parts, last, points)
     if dtype is not None:

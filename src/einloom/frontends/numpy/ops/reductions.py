@@ -20,12 +20,13 @@ from einloom.frontends.numpy.operands import (
 from einloom.frontends.numpy.ops.reducers import folding
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
-from einloom.frontends.numpy.ops.views import expand_dims, moveaxis
+from einloom.frontends.numpy.ops.views import axes_in, expand_dims, moveaxis
 from einloom.frontends.numpy.parameters import check_countable
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
+from einloom.ops.arranging import transposed
 from einloom.ops.formulas.ufuncs import FORMULAS
 from einloom.ops.values import ZERO, Value
 
@@ -61,10 +62,21 @@ def reduce(
         array = as_dense(Array.of(value), name)
         start = trace.materialise(array[along(axes[0], 0)].value)
         value = array[along(axes[0], slice(1, None))].value
-    result = trace.reduce(name, reducer, value, axes, _mask(where), start)
+    mask = _mask(where)
+    if ufunc is np.multiply and total.is_inexact and len(axes) > 1 and not array.is_sparse:
+        order = _in_memory_order(array, axes)
+        mask = mask and transposed(trace.broadcast(mask, value.shape), order)
+        value = transposed(value, order)
+    result = trace.reduce(name, reducer, value, axes, mask, start)
     if ufunc is np.multiply and array.is_sparse and total.is_inexact:
-        result = _annihilated(result, array, axes, _mask(where))
+        result = _annihilated(result, array, axes, mask)
     return _finished(result.cast(result_type), axes, keepdims)
+
+
+def _in_memory_order(array: Array, axes: tuple[int, ...]) -> list[int]:
+    """The permutation that sorts `axes` among themselves as NumPy walks them, slowest first."""
+    walked = (axis for axis in axes_in("K", array) if axis in axes)
+    return [next(walked) if axis in axes else axis for axis in range(array.ndim)]
 
 
 def _annihilated(

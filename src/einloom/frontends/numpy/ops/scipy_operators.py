@@ -20,7 +20,7 @@ from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, evaluated, where
 from einloom.frontends.numpy.parameters import sparse_parameter
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.numpy.traced_numbers import is_number, pinned
+from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.ops import result_formats
 from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
@@ -141,7 +141,7 @@ def _add(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 def multiply(a: Array, b: Any) -> Any:
     if is_sparse(b):
         return _sparse_product(a, b) if _same_shape(a, b) else _broadcast_product(a, b)
-    result = apply(np.multiply, plain(a), plain(b))
+    result = apply(np.multiply, plain(_with_diagonal_zeros(a)), plain(b))
     if is_single(b):
         return without_zeros(result, a) if a.kind == "lil" and _known(b == 0) else result
     other = as_array(plain(b))
@@ -193,7 +193,7 @@ def _divide(a: Array, b: Any) -> Any:
     if is_single(b) and a.kind in ("lil", "dok"):  # these divide each entry, and keep their type
         return astype(apply(np.divide, plain(a), b), promoted(plain(a), b))
     if is_single(b):
-        return NotImplemented if is_number(b) and b == 0 else apply(np.multiply, wide, 1 / b)
+        return apply(np.multiply, wide, 1 / b)
     if not is_sparse(b):
         return multiply(a, apply(np.divide, 1, as_array(plain(b))))
     if not _same_shape(a, b):
@@ -203,8 +203,10 @@ def _divide(a: Array, b: Any) -> Any:
 
 
 def power(a: Array, n: Any, dtype: Any = None) -> Any:
-    if not is_single(n) or _known(n == 0):
+    if not is_single(n):
         return NotImplemented
+    if _known(n == 0):
+        raise NotImplementedError("zero power is not supported as it would densify the matrix")
     base = plain(_with_diagonal_zeros(a))
     base = base if dtype is None else astype(base, dtype, copy=False)
     return on_entries(binary(np.power, base, n), base)
