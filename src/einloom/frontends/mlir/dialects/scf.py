@@ -185,7 +185,7 @@ def _parse_forall(parser: Parser, loop: Operation) -> None:
 
 @op("scf.forall", "[start] [stop] [step] %starts*", parse=_parse_forall)
 def _forall(step: OpReader) -> list[Item]:
-    for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "OpReader"}.items():
+    for group, generic in {"start": "LowerBound", "stop": "UpperBound", "step": "Step"}.items():
         step.op.attributes.setdefault(f"static_{group}", step.op.attributes.get(f"static{generic}"))
     bounds, body = zipped(step, *map(step.mixed, ("start", "stop", "step"))), step.region()
     operations = list(body.operations)
