@@ -6,16 +6,13 @@ from itertools import groupby, zip_longest
 
 from einloom import ir
 from einloom.frontends.script import folds
-from einloom.frontends.script.blocks import mismatched_loop, touched
-from einloom.frontends.script.buffers import BufferRegion
-from einloom.frontends.script.facts import Path, can_hoist_init
-from einloom.frontends.script.reading import VERSION, VERSION_LINE
-from einloom.frontends.script.signature import NAME, STRICT_FP
-from einloom.frontends.script.unstored import LITERAL, with_zeros_stated
-from einloom.frontends.script.words import LOOP_WORDS
 from einloom.normalise.folds import ASSOCIATIVE
+from einloom.normalise.init_hoisting import Path, can_hoist_init
 from einloom.plan import as_loops
+from einloom.writers.script.regions import BufferRegion, mismatched_loop, touched
 from einloom.writers.script.spelling import Speller, failure_text, identifier, literal
+from einloom.writers.script.unstored import LITERAL, with_zeros_stated
+from einloom.writers.script.vocabulary import LOOP_WORDS, NAME, STRICT_FP, VERSION, VERSION_LINE
 
 Lines = Iterator[str]
 
@@ -56,7 +53,7 @@ def _function(func: ir.Func, name: str) -> Lines:
             matches.append(f"{spell.name(param)} = T.match_buffer({handle}, {_type(param, spell)})")
         else:
             params.append(f"{spell.name(param)}: T.Buffer({_type(param, spell)})")
-    attributes = dict(func.attributes)
+    attributes = func.stated_attributes
     attributes |= {STRICT_FP: True} if func.strict_fp else {}
     attributes |= {LITERAL: True} if with_zeros_stated(func) != func else {}
     attributes |= {NAME: func.name} if name != func.name else {}

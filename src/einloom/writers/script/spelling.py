@@ -11,9 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.frontends.script import arithmetic
-from einloom.frontends.script.maths import RENAMED
-from einloom.frontends.script.words import ERRORS
+from einloom.writers.script.vocabulary import ERRORS, INDEX_ARITHMETIC, RENAMED, can_fail, counts
 
 # Python's operators, from the loosest binding to the tightest.
 _LADDER = (
@@ -179,7 +177,7 @@ def _constant(node: ir.Const) -> _Text:
 def _operation(node: ir.Prim, operands: list[_Text]) -> _Text | None:
     """As an operator, unless that would read back as index arithmetic, or be lazy."""
     op, symbol = node.op, ir.SCALAR_OPS[node.op].symbol
-    if op in (*arithmetic.INDEX_ARITHMETIC, "neg") and all(map(arithmetic.counts, node.args)):
+    if op in (*INDEX_ARITHMETIC, "neg") and all(map(counts, node.args)):
         return None
     if op == "not" and node.dtype is ir.BOOL:
         return _Text(f"not {operands[0].inside('not', True)}", "not")
@@ -187,7 +185,7 @@ def _operation(node: ir.Prim, operands: list[_Text]) -> _Text | None:
         return _Text(("-" if op == "neg" else "~") + operands[0].inside("unary"), "unary")
     if symbol is None or op == "pow":
         return None
-    if op in ("and", "or") and node.dtype is ir.BOOL and not arithmetic.can_fail(node.args[1]):
+    if op in ("and", "or") and node.dtype is ir.BOOL and not can_fail(node.args[1]):
         symbol = op
     left, right = operands
     chains = ir.SCALAR_OPS[op].result != "bool"
