@@ -11,7 +11,7 @@ from helpers.elementwise import (
 
 from einloom import ir
 from einloom.lower import split_complex
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

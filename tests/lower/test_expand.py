@@ -13,7 +13,7 @@ from helpers.elementwise import (
 
 from einloom import ir
 from einloom.lower import expand_ops
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -6,7 +6,7 @@ from helpers.numpy_oracle import assert_same, ints
 
 import einloom as el
 from einloom import ir
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

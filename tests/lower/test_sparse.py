@@ -15,7 +15,7 @@ from einloom.driver import compile_function
 from einloom.interp import interpret
 from einloom.ir.verify import verify
 from einloom.lower import lower_sparse
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 
 F64 = ir.FLOAT64
 ADD = ir.reducer("add", F64)

@@ -1,1 +1,58 @@
-"""The machines that code is made for."""
+"""The machines that code is made for, each behind one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from einloom import ir
+from einloom.target import Target
+
+if TYPE_CHECKING:
+    from einloom.backends.cpu.runtime.function import Binary, CompiledFunction
+
+Pass = Callable[[ir.Func, Target], ir.Func]
+Inspector = Callable[[str], None]  # reads the generated text before it is compiled
+
+
+class Backend(Protocol):
+    """For one target. Each method imports what it needs, so a cached kernel pays for little."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def obstacle(self) -> str | None:
+        """Why the target's code can't run on this machine, if it can't."""
+
+    def check(self, func: ir.Func) -> None:
+        """Refuses a function that says it needs what the target lacks."""
+
+    def try_out(self, func: ir.Func) -> None:
+        """Refuses a function whose intrinsics fail a trial, which is too slow for `check`."""
+
+    def schedule(self, func: ir.Func) -> ir.Func:
+        """Applies the recipes to plain loops."""
+
+    def passes(self) -> Sequence[Pass]:
+        """In order, from scheduled loops to flat ones."""
+
+    def anticipate(self) -> None:
+        """Starts on what every kernel needs, while the caller plans one."""
+
+    def code(self, flat: ir.FlatFunc, inspect: Inspector, *, thorough: bool) -> Binary:
+        """`thorough` is for loops that no recipe has scheduled."""
+
+    def source(
+        self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool
+    ) -> str:
+        """The kernels as "llvm" or "asm"."""
+
+    def launcher(self, func: ir.Func, binary: Binary) -> CompiledFunction:
+        """Loads the code, for calls with the parameters of `func`."""
+
+
+def backend_for(target: str | Target) -> Backend:
+    from einloom.backends.cpu.backend import CpuBackend
+    from einloom.backends.cpu.target import resolve
+
+    return CpuBackend(resolve(target))

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from einloom import ir
+from einloom.backends import backend_for
 from einloom.backends.cpu.runtime.function import out_of_budget
 from einloom.driver import pipeline
 from einloom.ir.stack import roomy
-from einloom.target import Target, resolve
+from einloom.target import Target
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,14 +30,14 @@ def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
     from einloom.analysis import watching_budget
     from einloom.plan import plan
 
-    target, notes = resolve(target), []
+    target, notes = backend_for(target).target, []
     if isinstance(func.body, ir.Region):
         chosen = plan(func)
         func, notes = chosen.func, list(chosen.notes)
     with watching_budget() as exhausted:
         loops = pipeline.scheduled(func, target, auto=True).loops
     places = dict.fromkeys(access.site.stmt.location for access in exhausted)
-    heading = f"{func.name}, for {target.cpu} with {target.vector_bits}-bit vectors"
+    heading = f"{func.name}, for {target.name} with {target.vector_bits}-bit vectors"
     outline = list(_outline(loops))
     doubts = [out_of_budget(func.name, place) for place in places]
     sections = {"as planned": notes, "as fused and scheduled": outline, "undecided": doubts}

@@ -1,4 +1,4 @@
-"""The passes, in order, from structured ops to LLVM text.
+"""The passes, in order, from structured ops to flat loops. The back end lists the last of them.
 
 Each stage is imported when it first runs, so a kernel from the cache pays for none of them.
 """
@@ -6,7 +6,6 @@ Each stage is imported when it first runs, so a kernel from the cache pays for n
 from __future__ import annotations
 
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from einloom import ir
-from einloom.driver import externals
+from einloom.backends import backend_for
 from einloom.driver.tuned import Scheduler, scheduler_for, untuned
 from einloom.ir.stack import roomy
 from einloom.target import Target
@@ -80,7 +79,7 @@ def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
 
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.FlatFunc:
     """The function as plain loops over dense, real arrays."""
-    externals.check_intrinsics(func, target)
+    backend_for(target).try_out(func)
     flat = _lowered(scheduled(func, target, auto), target)
     kernels: dict[int, ir.Func] = {}
 
@@ -126,37 +125,28 @@ def portable(func: ir.Func, target: Target) -> ir.Func:
 
 
 def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
-    from einloom import lower
-
-    for step in (
-        lower.dissolve_blocks,
-        lower.expand_calls,
-        lower.shrink_buffers,
-        lower.trim_tiles,
-        lower.share_work,
-        lower.lower_sparse,
-        lower.block_sums,
-        lower.exit_early,
-        lower.forward_stores,
-        lower.split_complex,
-        lower.expand_ops,
-    ):
+    for step in backend_for(target).passes():
         if step not in left_out:
             func = _after(step.__name__, step(func, target))
     return func
 
 
 def kernel_symbol(name: str) -> str:
-    """With a prefix, so that a function named `sin` or `free` doesn't replace the C library's."""
-    return "kernel." + re.sub(r"\W", lambda odd: f".{ord(odd[0]):x}.", name, flags=re.ASCII)
+    from einloom.backends.cpu.codegen import kernel
+
+    return kernel.kernel_symbol(name)
 
 
 def module_text(*kernels: Kernel) -> str:
-    declarations = sorted(set().union(*[kernel.declarations for kernel in kernels]))
-    text = "\n".join([*[kernel.text for kernel in kernels], *declarations, ""])
+    from einloom.backends.cpu.codegen import kernel
+
+    show_code(text := kernel.module_text(*kernels))
+    return text
+
+
+def show_code(text: str) -> None:
     if debugging():
         print(f"# codegen\n{text}", file=sys.stderr)
-    return text
 
 
 def debugging() -> bool:

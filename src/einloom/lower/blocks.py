@@ -6,5 +6,5 @@ from einloom import analysis, ir
 from einloom.target import Target
 
 
-def dissolve_blocks(func: ir.Func, target: Target) -> ir.Func:
+def dissolve_blocks(func: ir.Func, _: Target | None = None) -> ir.Func:
     return replace(func, body=analysis.without_blocks(func.loops))

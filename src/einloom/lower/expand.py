@@ -44,18 +44,14 @@ def _expand_reducer(reducer: ir.Reducer, target: Target) -> ir.Reducer:
 
 
 def _expander(target: Target) -> ir.ExprMap:
-    has_fma, has_float16 = (
-        target.has(f) or target.architecture == "aarch64" for f in ("fma", "f16c")
-    )
-
     def rule(node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Cast):
-            return halves.converted(node, has_float16)
+            return halves.converted(node, target.converts_float16)
         if not isinstance(node, ir.Prim) or node.op == "rounded":  # code generation heeds it
             return node
-        if has_fma and node.op in trigonometry.WAVES:
+        if target.has_fma and node.op in trigonometry.WAVES:
             return trigonometry.WAVES[node.op](Datum(*node.args)).expr
-        if has_fma and node.op in _REMAINDERS and node.type in (ir.FLOAT32, ir.FLOAT64):
+        if target.has_fma and node.op in _REMAINDERS and node.type in (ir.FLOAT32, ir.FLOAT64):
             a, b = map(Datum, node.args)
             return _REMAINDERS[node.op](a, b, _fused_fmod).expr
         return expanded(node)

@@ -1,6 +1,15 @@
-"""What a CPU has: vector width, registers, caches and instructions."""
+"""What passes may ask of a machine. Each back end has its own kind of target."""
 
-from einloom.target.machine import Target, host, resolve
-from einloom.target.system import usable_cores
+from typing import Any
 
-__all__ = ["Target", "host", "resolve", "usable_cores"]
+from einloom.target.machine import Target
+
+__all__ = ["Target"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("host", "resolve", "usable_cores"):
+        raise AttributeError(name)
+    from einloom.backends.cpu import target
+
+    return getattr(target, name)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.target.machine import Target
 
 _INT8, _UINT8, _INT16 = map(ir.dtype, ("int8", "uint8", "int16"))
 
@@ -45,11 +44,3 @@ DOT_INSTRUCTIONS = (
     DotInstruction("sdot_128", _NEON.format("sdot"), ("dotprod",), 4, _INT8, _INT8),
     DotInstruction("udot_128", _NEON.format("udot"), ("dotprod",), 4, _UINT8, _UINT8),
 )
-
-
-def dot_instructions(target: Target) -> list[DotInstruction]:
-    return [
-        each
-        for each in DOT_INSTRUCTIONS
-        if any(map(target.has, each.features)) and each.lanes <= target.lanes(ir.INT32)
-    ]

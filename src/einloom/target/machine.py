@@ -1,100 +1,32 @@
-"""Targets, and how a name becomes one."""
+"""What a pass that knows no particular machine may ask about one."""
 
-import os
-from dataclasses import dataclass, field
-from functools import cache
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
-from einloom.ir import ArgumentError, DType
-from einloom.target.cpus import CPUS, TYPICAL_CACHES
-from einloom.target.system import arm_features, cache_sizes, usable_cores
+from einloom.ir import DType
 
 
 @dataclass(frozen=True)
-class Target:
-    cpu: str
-    triple: str
-    features: str  # as LLVM takes them: "+avx2,-avx512f"
-    l1: int  # data caches, in bytes
-    l2: int
-    l3: int
-    cores: int = field(compare=False, repr=False)  # only a hint: threads are set at run time
+class Target(ABC):
+    name: str
+    l2: int  # the bytes of cache that one thread can count on
 
     @property
-    def architecture(self) -> str:
-        return self.triple.partition("-")[0].replace("arm64", "aarch64")
-
-    def has(self, feature: str) -> bool:
-        return f",+{feature}," in f",{self.features},"
+    @abstractmethod
+    def vector_bits(self) -> int: ...
 
     @property
+    @abstractmethod
     def cheap_masks(self) -> bool:
         """A masked operation costs no more than a plain one, on elements of any width."""
-        return self.has("avx512bw") and self.has("avx512vl")
 
     @property
-    def has_masks(self) -> bool:
-        """There are masked loads and stores, at least of 32-bit and 64-bit elements."""
-        return self.has("avx2")
+    @abstractmethod
+    def has_fma(self) -> bool: ...
 
     @property
-    def vector_bits(self) -> int:
-        return 512 if self.cheap_masks else 256 if self.has("avx") else 128
-
-    @property
-    def vector_registers(self) -> int:
-        return 32 if self.cheap_masks or self.architecture == "aarch64" else 16
+    @abstractmethod
+    def converts_float16(self) -> bool: ...
 
     def lanes(self, dtype: DType) -> int:
         return max(1, self.vector_bits // dtype.bits)
-
-    def lacks(self, other: "Target") -> list[str]:
-        """What code built for `other` needs and this CPU doesn't have."""
-        if other.architecture != self.architecture:
-            return [f"the {other.architecture} instruction set"]
-        needed = [name[1:] for name in other.features.split(",") if name.startswith("+")]
-        return [name for name in needed if not self.has(name)]
-
-
-def resolve(spec: "str | Target" = "native") -> Target:
-    """The target that `spec` names. EINLOOM_TARGET says what "native" means."""
-    if isinstance(spec, Target):
-        return spec
-    if not isinstance(spec, str):
-        raise ArgumentError(f'a target is "native" or the name of a CPU, not {spec!r}')
-    name = (os.environ.get("EINLOOM_TARGET") or spec) if spec == "native" else spec
-    if name == "native":
-        return host()
-    if name not in CPUS:
-        from difflib import get_close_matches
-
-        origin = "" if name == spec else " in EINLOOM_TARGET"
-        choices = ", ".join(get_close_matches(name.lower(), CPUS, n=4) or CPUS)
-        raise ArgumentError(f'unknown target {name!r}{origin}; use "native" or one of {choices}')
-    return _named(name)
-
-
-@cache
-def host() -> Target:
-    """The CPU that this process runs on."""
-    from einloom.backends.cpu.runtime.processor import described
-
-    cpu, triple, features = described()
-    listed = CPUS.get(cpu)
-    if listed and not features:  # some systems tell LLVM the name alone
-        features = _enable(listed.features)
-    elif triple.startswith("aarch64") and "linux" in triple:
-        features = ",".join(filter(None, [features, _enable(" ".join(arm_features()))]))
-    caches = cache_sizes(listed.caches if listed else TYPICAL_CACHES)
-    return Target(cpu, triple, features, *caches, usable_cores())
-
-
-@cache
-def _named(name: str) -> Target:
-    cpu, here = CPUS[name], host()
-    foreign = cpu.architecture != here.architecture
-    triple = f"{cpu.architecture}-unknown-linux-gnu" if foreign else here.triple
-    return Target(name, triple, _enable(cpu.features), *cpu.caches, here.cores)
-
-
-def _enable(features: str) -> str:
-    return ",".join(f"+{name}" for name in features.split())

@@ -20,7 +20,7 @@ from einloom.target import Target
 __all__ = ["lower_sparse"]
 
 
-def lower_sparse(func: ir.Func, target: Target) -> ir.Func:
+def lower_sparse(func: ir.Func, _: Target | None = None) -> ir.Func:
     temporaries = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
     tensors = [each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)]
     sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]

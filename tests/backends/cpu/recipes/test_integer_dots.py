@@ -8,9 +8,8 @@ import pytest
 from helpers.c_callers import ARM, Caller
 
 import einloom as el
-from einloom import target
+from einloom.backends.cpu import target
 from einloom.backends.cpu.runtime import llvm
-from einloom.target.dots import dot_instructions
 
 TYPES = [("int8", "int8"), ("uint8", "int8"), ("uint8", "uint8"), ("int16", "int8")]
 
@@ -51,7 +50,7 @@ def test_sizes_at_the_edges_of_tiles(types, exhaustive):
 )
 def test_layouts_offsets_and_epilogues(function, shapes):
     a, b = operands(("uint8", "int8"), *shapes)
-    assert ("tensorize" in steps(function, a, b)) == bool(dot_instructions(target.resolve()))
+    assert ("tensorize" in steps(function, a, b)) == bool(target.resolve().dot_instructions)
     np.testing.assert_array_equal(el.jit(function)(a, b), function(a, b), strict=True)
 
 

@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import einloom as el
-from einloom import ir, target
+from einloom import ir
+from einloom.backends.cpu import target
 from einloom.backends.cpu import recipes
 from einloom.driver import pipeline
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from fuzz.guards import Guards
 
 import einloom as el
-from einloom import target
+from einloom.backends.cpu import target
 
 PROGRAMS = {
     "last column": lambda x: x[:, -1] + x[:, 0],

@@ -15,7 +15,7 @@ from einloom import ir
 from einloom.backends.cpu.runtime import cache, support
 from einloom.driver import compile_function, compiler
 from einloom.ir import limits
-from einloom.target import host
+from einloom.backends.cpu.target import host
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import einloom as el
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import elf, llvm, loader
 from einloom.backends.cpu.runtime.relocations import CPUS
-from einloom.target import host, resolve
+from einloom.backends.cpu.target import host
+from einloom.backends.cpu.target import resolve
 
 # Calls and data of each kind: its own and others', constant, variable and zeroed; a jump table.
 TEXT = """

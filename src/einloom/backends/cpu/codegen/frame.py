@@ -11,7 +11,7 @@ from functools import cached_property
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.backends.cpu.codegen.builder import LlvmBuilder, LlvmValue, integer
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 
 @dataclass
@@ -19,7 +19,7 @@ class KernelUnit:
     """What a kernel shares with the functions outlined from it."""
 
     func: ir.Func
-    target: Target
+    target: CpuTarget
     symbol: str
     mutable: set[ir.Tensor]
     polled: bool = False  # whether long loops let Python handle signals

@@ -1,5 +1,6 @@
 """A flat function as LLVM text."""
 
+import re
 from dataclasses import dataclass, replace
 
 from einloom import ir
@@ -7,7 +8,7 @@ from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.codegen.builder import LlvmValue
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.stmts import emit_body
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,17 @@ class Kernel:
     failures: tuple[ir.Failure, ...]  # status k means failures[k - 1]
 
 
-def emit_kernel(func: ir.Func, target: Target, symbol: str, *, polled: bool = False) -> Kernel:
+def kernel_symbol(name: str) -> str:
+    """With a prefix, so that a function named `sin` or `free` doesn't replace the C library's."""
+    return "kernel." + re.sub(r"\W", lambda odd: f".{ord(odd[0]):x}.", name, flags=re.ASCII)
+
+
+def module_text(*kernels: Kernel) -> str:
+    declarations = sorted(set().union(*[kernel.declarations for kernel in kernels]))
+    return "\n".join([*[kernel.text for kernel in kernels], *declarations, ""])
+
+
+def emit_kernel(func: ir.Func, target: CpuTarget, symbol: str, *, polled: bool = False) -> Kernel:
     unit = KernelUnit(func, target, symbol, set(), polled)
     for call in func.loops:
         if isinstance(call, ir.Invoke) and call.kernel and id(call.kernel) not in unit.callees:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 # A loop of this many vectors repays one more at its start, which aligns the rest.
 _LONG = 12
@@ -14,7 +14,7 @@ _REGISTERS, _LIGHT = 4, 24
 _HEAVIEST = 200
 
 
-def widths(loop: ir.For, count: int, target: Target, handwritten: bool) -> list[int]:
+def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> list[int]:
     """Several registers at a time hide the latency of a sum, and let neighbours share loads.
 
     A recipe sees to both, but not to the long chain of a polynomial, which two registers overlap.

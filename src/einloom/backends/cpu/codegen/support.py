@@ -6,7 +6,7 @@ from string import Template
 
 from einloom.backends.cpu.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
 from einloom.ir import limits
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 _SPARE_BYTES = 32 << 20
 _SETTINGS = {
@@ -35,7 +35,7 @@ _RELAX = {
 
 
 def support_text(
-    target: Target, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
+    target: CpuTarget, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
 ) -> str:
     """The library in LLVM text. The first two parts need nothing of Python."""
     texts, linux = [], "linux" in target.triple

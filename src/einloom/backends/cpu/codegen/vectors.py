@@ -1,7 +1,7 @@
 """Which vector loops can run as vectors, at what width, and what their lanes keep apart."""
 
 from einloom import ir
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 
 def vectorisable(loop: ir.For) -> bool:
@@ -46,7 +46,7 @@ def _lanes_agree(body: ir.Body, varying: set[ir.Var], masked: bool) -> bool:
     return True
 
 
-def native_lanes(loop: ir.For, target: Target) -> int:
+def native_lanes(loop: ir.For, target: CpuTarget) -> int:
     """One register's worth of the narrowest type that the loop reads or writes."""
     elements = [e for e in ir.loads(*ir.all_exprs(loop.body)) if loop.var in e.variables]
     return max([target.lanes(e.dtype.real) for e in elements], default=target.lanes(ir.INDEX))

@@ -21,7 +21,9 @@ from einloom.backends.cpu.recipes.nest import Nest, is_one_statement
 from einloom.ir.stack import roomy
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
-from einloom.target import Target, resolve
+from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.cpu.target import resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
 _RECIPES = (
@@ -132,7 +134,7 @@ def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
 
 
 def _apply_recipe(
-    sch: Schedule, block: BlockHandle, target: Target, inside: LoopHandle | None
+    sch: Schedule, block: BlockHandle, target: CpuTarget, inside: LoopHandle | None
 ) -> Schedule:
     for recipe in _RECIPES:
         trial = sch.copy()

@@ -13,7 +13,7 @@ from einloom.backends.cpu.recipes import contraction
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, size_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 # A band that a contraction works on is whole register tiles, and enough to repay its packing.
 _TILE_ROWS = 24
@@ -77,7 +77,7 @@ class Group:
                 return level
         return len(rows)
 
-    def choose_band(self, target: Target) -> bool:
+    def choose_band(self, target: CpuTarget) -> bool:
         """False if fusing would gain nothing, or leave too few bands for the cores."""
         products = [nest for nest in self.nests if contraction.applies(nest)]
         rows = self.rows[self.nests[0]][: self.depth]
@@ -180,7 +180,7 @@ def _bytes(tensor: ir.Tensor, size: Callable[[ir.Expr], float]) -> float:
     return math.prod(map(size, tensor.shape)) * tensor.dtype.size
 
 
-def groups(nests: list[Nest], target: Target) -> list[Group]:
+def groups(nests: list[Nest], target: CpuTarget) -> list[Group]:
     runs = [Group()]
     for nest in nests:
         if not runs[-1].add(nest):

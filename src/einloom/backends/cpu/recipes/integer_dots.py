@@ -15,7 +15,7 @@ from einloom.analysis.magnitudes import fits
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
-from einloom.target.dots import DotInstruction, dot_instructions
+from einloom.target.dots import DotInstruction
 
 # With fewer rows, packing the wide operand in each call costs more than the instructions save.
 _FEWEST_ROWS = 24
@@ -54,7 +54,7 @@ def _product(nest: Nest) -> _Product | None:
     fixed = nest.func.fixed
     is_weighted = nest.inside is None and all(element.tensor in fixed for element in wide)
     usable = [
-        d for d in dot_instructions(nest.target) if fits(left, d.left) and fits(right, d.right)
+        d for d in nest.target.dot_instructions if fits(left, d.left) and fits(right, d.right)
     ]
     if not (usable and wide and narrow and (is_weighted or size_of(rows) >= _FEWEST_ROWS)):
         return None

@@ -13,7 +13,7 @@ from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import header_variables
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 # A gathered vector costs about this many contiguous ones.
 GATHER_COST = 12
@@ -77,7 +77,7 @@ class Nest:
         self,
         sch: Schedule,
         block: BlockHandle,
-        target: Target,
+        target: CpuTarget,
         inside: LoopHandle | None = None,
         threads: bool = False,
     ) -> None:

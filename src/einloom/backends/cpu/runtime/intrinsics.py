@@ -12,13 +12,13 @@ import sys
 from einloom import ir
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES, probe_text
 from einloom.backends.cpu.runtime import llvm
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 _LONGEST_TRIAL = 120  # seconds
-_passed: set[tuple[str, Target]] = set()
+_passed: set[tuple[str, CpuTarget]] = set()
 
 
-def check(calls: list[ir.Invoke], target: Target) -> None:
+def check(calls: list[ir.Invoke], target: CpuTarget) -> None:
     probes = {probe_text(call): call for call in calls}
     texts = [text for text in probes if (text, target) not in _passed]
     if not texts:
@@ -48,13 +48,13 @@ def _try_each() -> None:
         print("passed", flush=True)
 
 
-def _fault(call: ir.Invoke, probe: str, complaint: str, target: Target) -> str:
+def _fault(call: ir.Invoke, probe: str, complaint: str, target: CpuTarget) -> str:
     if "unknown intrinsic" in complaint:
         return f"LLVM has no intrinsic called {call.function}"
     if "RuntimeError" in complaint:  # from the parser or the verifier
         given = re.sub(r" %x\d+|%result = |call |@", "", probe.splitlines()[1])
         return f"{call.function} doesn't have these types, or needs a constant operand: {given}"
-    return f"{target.cpu} has no instruction for {call.function} with these operands"
+    return f"{target.name} has no instruction for {call.function} with these operands"
 
 
 def allow_tiles() -> None:

@@ -10,7 +10,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from einloom.backends.cpu.runtime import masked_stores
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -89,7 +89,7 @@ def host_description() -> list[str]:
 
 
 @_job
-def tidy_text(text: str, target: Target) -> str:
+def tidy_text(text: str, target: CpuTarget) -> str:
     """The module as the code generator gets it, with variables in registers."""
     with _module(text, target) as module:
         _optimise(module, target, thorough=False)
@@ -97,13 +97,13 @@ def tidy_text(text: str, target: Target) -> str:
 
 
 @_job
-def object_code(text: str, target: Target, *, thorough: bool = False) -> bytes:
+def object_code(text: str, target: CpuTarget, *, thorough: bool = False) -> bytes:
     with _optimised(text, target, thorough) as module, _tuned(target, thorough):
         return bytes(_machine(target).emit_object(module))
 
 
 @_job
-def assembly(text: str, target: Target, *, thorough: bool = False) -> str:
+def assembly(text: str, target: CpuTarget, *, thorough: bool = False) -> str:
     with _optimised(text, target, thorough) as module, _tuned(target, thorough):
         return str(_machine(target).emit_assembly(module))
 
@@ -127,7 +127,7 @@ def _binding() -> Any:
 
 
 @contextmanager
-def _module(text: str, target: Target) -> Iterator[Any]:
+def _module(text: str, target: CpuTarget) -> Iterator[Any]:
     # A context never frees its constants and types, so each module has its own.
     with _binding().create_context() as context:
         layout = _machine(target).target_data
@@ -138,7 +138,7 @@ def _module(text: str, target: Target) -> Iterator[Any]:
 
 
 @contextmanager
-def _optimised(text: str, target: Target, thorough: bool) -> Iterator[Any]:
+def _optimised(text: str, target: CpuTarget, thorough: bool) -> Iterator[Any]:
     with _module(text, target) as module:
         _optimise(module, target, thorough)
         names = (function.name for function in module.functions)
@@ -151,7 +151,7 @@ def _optimised(text: str, target: Target, thorough: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def _tuned(target: Target, thorough: bool) -> Iterator[None]:
+def _tuned(target: CpuTarget, thorough: bool) -> Iterator[None]:
     """LLVM's options are global, so they are put back for Numba."""
     options = _X86_OPTIONS if not thorough and target.architecture == "x86_64" else {}
     for name, (ours, _) in options.items():
@@ -163,7 +163,7 @@ def _tuned(target: Target, thorough: bool) -> Iterator[None]:
             _binding().set_option("", f"-{name}={usual}")
 
 
-def _optimise(module: Any, target: Target, thorough: bool) -> None:
+def _optimise(module: Any, target: CpuTarget, thorough: bool) -> None:
     """Scheduled loops are already vectorised and unrolled, and need only a few cheap passes."""
     llvm = _binding()
     options = llvm.create_pipeline_tuning_options(speed_level=3)
@@ -183,14 +183,14 @@ def _optimise(module: Any, target: Target, thorough: bool) -> None:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: CpuTarget) -> Any:
     llvm = _binding()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     # Left to itself, LLVM avoids the widest vectors on Intel's CPUs.
     features = target.features + ",-prefer-256-bit" * (target.vector_bits == 512)
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+        target.name, features, opt=2, reloc="pic", codemodel="small"
     )
 
 

@@ -14,7 +14,7 @@ from einloom.backends.cpu.runtime import cache as disk
 from einloom.backends.cpu.runtime import llvm, loader, threads
 from einloom.ir import LimitError
 from einloom.storage import memory_limit
-from einloom.target import host
+from einloom.backends.cpu.target import host
 
 FOR_KERNELS = tuple(f"einloom_{name}" for name in ("parallel", "threads", "alloc", "free", "poll"))
 _FOR_PYTHON = tuple(

@@ -18,7 +18,7 @@ from einloom.backends.cpu.recipes.imperative import (
 )
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, outermost_loops
 from einloom.schedule import LoopHandle, Schedule
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 _RECIPES = (
     fission.inline_scalars,
@@ -39,7 +39,7 @@ _MOST_BLOCKS = 24
 _RECIPES_FOR_MANY = (innermost.interchange, innermost.vectorise)
 
 
-def schedule(sch: Schedule, function: str, body: ir.Body, target: Target) -> Schedule:
+def schedule(sch: Schedule, function: str, body: ir.Body, target: CpuTarget) -> Schedule:
     pending = [Task(LoopHandle(function, loop.var)) for loop in outermost_loops(body)]
     while pending:
         sch, rest = _advance(sch, pending.pop(0), target)
@@ -47,7 +47,7 @@ def schedule(sch: Schedule, function: str, body: ir.Body, target: Target) -> Sch
     return sch
 
 
-def _advance(sch: Schedule, task: Task, target: Target) -> tuple[Schedule, list[Task]]:
+def _advance(sch: Schedule, task: Task, target: CpuTarget) -> tuple[Schedule, list[Task]]:
     tree = LoopTree(sch, task, target)
     if not tree.is_untouched:
         return sch, []

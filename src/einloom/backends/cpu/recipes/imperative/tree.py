@@ -14,7 +14,7 @@ from einloom.backends.cpu.recipes import choices
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, is_one_statement, limit_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 # What each lane of a gather or a scatter costs, in instructions.
 _GATHER = 6
@@ -31,7 +31,7 @@ class Task:
 class LoopTree:
     """A snapshot: take another after a step that changes what is in the loop."""
 
-    def __init__(self, sch: Schedule, task: Task, target: Target) -> None:
+    def __init__(self, sch: Schedule, task: Task, target: CpuTarget) -> None:
         self.sch, self.task, self.target, self.root = sch, task, target, task.loop
         place = sch.get_sref(task.loop)
         self.node, self.around = place.loop, place.outer_loops

@@ -5,7 +5,7 @@ import math
 import os
 
 from einloom.storage import cgroups
-from einloom.target.cpus import Caches
+from einloom.backends.cpu.cpus import Caches
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
 _AT_HWCAP, _AT_HWCAP2 = 16, 26

@@ -7,10 +7,12 @@ from helpers.flat_functions import run_python
 import einloom as el
 from einloom import ir
 from einloom.storage import cgroups
-from einloom.target import host, resolve, system, usable_cores
-from einloom.target.cpus import Caches
-from einloom.target.dots import dot_instructions
-from einloom.target.system import cache_sizes
+from einloom.backends.cpu.target import host
+from einloom.backends.cpu.target import resolve
+from einloom.backends.cpu import system
+from einloom.backends.cpu.system import usable_cores
+from einloom.backends.cpu.cpus import Caches
+from einloom.backends.cpu.system import cache_sizes
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ def test_what_one_cpu_lacks_of_another():
 
 def test_the_environment_says_what_native_means(monkeypatch):
     monkeypatch.setenv("EINLOOM_TARGET", "haswell")
-    assert (resolve().cpu, resolve("znver4").cpu) == ("haswell", "znver4")
+    assert (resolve().name, resolve("znver4").name) == ("haswell", "znver4")
     monkeypatch.setenv("EINLOOM_TARGET", "native")
     assert resolve() is host()
     monkeypatch.setenv("EINLOOM_TARGET", "hasswell")
@@ -149,10 +151,10 @@ for n in 1024, 1100, 2040, 1200:
 def test_arms_features_come_from_the_system(monkeypatch, vector, found):
     described = ["generic", "aarch64-unknown-linux-gnu", "+neon,+fp-armv8"]
     monkeypatch.setattr("einloom.backends.cpu.runtime.processor.described", lambda: described)
-    monkeypatch.setattr("einloom.target.system._auxiliary", vector.get)
+    monkeypatch.setattr("einloom.backends.cpu.system._auxiliary", vector.get)
     target = host.__wrapped__()
     assert target.features.split(",") == [f"+{name}" for name in ["neon", "fp-armv8", *found]]
-    assert bool(dot_instructions(target)) == bool(found)
+    assert bool(target.dot_instructions) == bool(found)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the vector")

@@ -1,0 +1,75 @@
+"""What the driver sees of the CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.backends import Inspector, Pass
+from einloom.backends.cpu import externals
+from einloom.backends.cpu.runtime import llvm, support
+from einloom.backends.cpu.runtime.function import Binary, CompiledFunction
+from einloom.backends.cpu.target import CpuTarget, host
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    target: CpuTarget
+
+    def obstacle(self) -> str | None:
+        missing = host().lacks(self.target)
+        return f"this {host().name} lacks {', '.join(missing)}" if missing else None
+
+    def check(self, func: ir.Func) -> None:
+        externals.check_features(func, self.target)
+
+    def try_out(self, func: ir.Func) -> None:
+        externals.check_intrinsics(func, self.target)
+
+    def schedule(self, func: ir.Func) -> ir.Func:
+        from einloom.backends.cpu.recipes import autoschedule
+
+        return autoschedule(func, target=self.target).mod[func.name]
+
+    def passes(self) -> Sequence[Pass]:
+        from einloom import lower
+
+        return (
+            lower.dissolve_blocks,
+            lower.expand_calls,
+            lower.shrink_buffers,
+            lower.trim_tiles,
+            lower.share_work,
+            lower.lower_sparse,
+            lower.block_sums,
+            lower.exit_early,
+            lower.forward_stores,
+            lower.split_complex,
+            lower.expand_ops,
+        )
+
+    def anticipate(self) -> None:
+        support.anticipate()
+
+    def code(self, flat: ir.FlatFunc, inspect: Inspector, *, thorough: bool) -> Binary:
+        from einloom.backends.cpu.codegen.entry import emit_entry, signature_of
+        from einloom.backends.cpu.codegen.kernel import emit_kernel, module_text, kernel_symbol
+
+        target, symbol = self.target, kernel_symbol(flat.name)
+        kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
+        inspect(text := module_text(kernel, emit_entry(flat, signature, target, symbol)))
+        code = llvm.object_code(text, target, thorough=thorough)
+        return Binary(code, signature, kernel.failures, ())
+
+    def source(
+        self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool
+    ) -> str:
+        from einloom.backends.cpu.codegen.kernel import emit_kernel, module_text, kernel_symbol
+
+        kernels = [emit_kernel(flat, self.target, kernel_symbol(flat.name)) for flat in flats]
+        inspect(text := module_text(*kernels))
+        if language == "llvm":
+            return llvm.tidy_text(text, self.target)
+        return llvm.assembly(text, self.target, thorough=thorough)
+
+    def launcher(self, func: ir.Func, binary: Binary) -> CompiledFunction:
+        return CompiledFunction(func, binary, tuple(externals.imports(func, self.target).items()))
