@@ -75,21 +75,30 @@ define double @probe(i64 %n) {
 DUE = pytest.approx([0.7 + 1.1 * math.cbrt(x) + 2.3 * x for x in (3, 5, 7, 99, -4, 6, 20, 99)])
 
 
-@pytest.mark.parametrize(
-    "known", [CPUS, {}, {name: cpu._replace(rules={}) for name, cpu in CPUS.items()}]
-)
-def test_code_finds_its_own_symbols_and_others(monkeypatch, known):
-    """LLVM's linker takes over for a CPU or a relocation that we don't know."""
-    monkeypatch.setattr(loader, "CPUS", known)
+@pytest.mark.parametrize("load", [loader.load, llvm.link])
+def test_code_finds_its_own_symbols_and_others(load):
     outside = ctypes.c_int64(99)
     given = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(lambda n: -n)
     imports = {
         "outside": ctypes.addressof(outside),
         "given": ctypes.cast(given, ctypes.c_void_p).value,
     }
-    library = loader.load(llvm.object_code(TEXT, host()), ["probe"], imports)
+    library = load(llvm.object_code(TEXT, host()), ["probe"], imports)
     probe = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(library["probe"])
     assert [probe(n) for n in range(8)] == DUE
+
+
+@pytest.mark.parametrize(
+    ("known", "message"),
+    [
+        ({}, "can only be loaded on"),
+        ({name: cpu._replace(rules={}) for name, cpu in CPUS.items()}, "relocation of type"),
+    ],
+)
+def test_an_unknown_cpu_or_relocation_is_an_error(monkeypatch, known, message):
+    monkeypatch.setattr(loader, "CPUS", known)
+    with pytest.raises(el.Error, match=message):
+        loader.load(llvm.object_code(TEXT, host()), ["probe"], {})
 
 
 def test_a_missing_symbol_is_named():

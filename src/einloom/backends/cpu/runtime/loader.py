@@ -1,7 +1,7 @@
 """Puts an object in this process's memory.
 
-LLVM's linker would do, but it keeps 9 KB of each object for good, and importing it takes longer
-than all else that a kernel from the cache needs. It serves for objects that we don't understand.
+On Linux we do it ourselves: LLVM's linker keeps 9 KB of each object for good, and importing it takes
+longer than all else that a kernel from the cache needs. Other systems' objects are left to it.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from functools import cache
 from typing import Protocol
 
 from einloom.backends.cpu.runtime import elf
-from einloom.backends.cpu.runtime.relocations import CPUS
+from einloom.backends.cpu.runtime.relocations import CPUS, RelocationRules
 from einloom.ir.errors import Error, OutOfMemory
 
 _LINK_BYTES = 16  # a jump, and then the cell that it goes through
@@ -27,28 +27,32 @@ class Library(Protocol):
 
 def load(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """What the object needs beyond `imports` comes from this process."""
-    if not (code.startswith(elf.MAGIC) and _is_understood(object := elf.read(code))):
+    if not code.startswith(elf.MAGIC):
         from einloom.backends.cpu.runtime import llvm
 
         linked: Library = llvm.link(code, exports, imports)
         return linked
     try:
-        return _Mapped(Image(object, mmap.PAGESIZE), exports, imports)
+        return _Mapped(Image(elf.read(code), mmap.PAGESIZE), exports, imports)
     except OSError as error:
         kind = OutOfMemory if error.errno == ENOMEM else Error
         raise kind(f"the system gives no memory for machine code: {error.strerror}") from None
 
 
-def _is_understood(object: elf.Object) -> bool:
+def _rules_for(object: elf.Object) -> RelocationRules:
+    if (cpu := CPUS.get(object.architecture)) is None:
+        raise Error(f"machine code can only be loaded on {' and '.join(CPUS)}")
     kinds = {each.kind for section in object.sections.values() for each in section.relocations}
-    return object.architecture in CPUS and kinds <= CPUS[object.architecture].rules.keys()
+    if unknown := kinds - cpu.rules.keys():
+        raise Error(f"can't load machine code that has an ELF relocation of type {min(unknown)}")
+    return cpu
 
 
 class Image:
     """Where each part of an object goes: code, constants and links, and then pages of variables."""
 
     def __init__(self, object: elf.Object, page_bytes: int) -> None:
-        self._object, self._cpu = object, CPUS[object.architecture]
+        self._object, self._cpu = object, _rules_for(object)
         self._starts: dict[int, int] = {}
         self.size = 0
         self._place(writable=False)
