@@ -1,6 +1,5 @@
 """A tensor compiler for Python: dense or sparse maths in, fused vector code out."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
     from einloom.tuning.tuner import tune
 
 __version__ = "0.1.0"
-
-os.register_at_fork(after_in_child=forks.forget_other_threads)
 
 # Each public name is imported from its stage on first use, so `import einloom` costs nothing.
 _STAGES = {
@@ -101,11 +98,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("linalg", "te", "tir", "tvm"):
-        return import_module(f"einloom.{name}")
-    if name not in _STAGES:
+    if name not in (*_STAGES, "linalg", "te", "tir", "tvm"):
         raise AttributeError(f"module 'einloom' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"einloom.{_STAGES[name]}"), name)
+    with forks.postponed():
+        module = import_module(f"einloom.{_STAGES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _STAGES else module
     return globals()[name]
 
 

@@ -1,37 +1,59 @@
-"""Frees a forked child from Python's own locks, where a thread that it lacks was holding them.
+"""A fork waits for other threads to finish compiling.
 
-Much of einloom is imported on first use, so one thread may fork while another is importing.
+The child has none of them, so it would wait for ever for the locks that they held: LLVM's, ours, and
+Python's for a module half imported. This is a lock that compilations share and a fork takes alone.
+It is made of plain entries in collections, so that Ctrl-C can't leave it held.
 """
 
-import sys
+import os
+import time
+from _thread import get_ident
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Seconds. A traced function is the user's code, and may itself be waiting for the thread that forks.
+_PATIENCE = 60.0
+_PAUSE = 0.002
+
+_holders: dict[object, int] = {}  # the thread of each open `postponed`
+_forking: set[int] = set()
 
 
-def forget_other_threads() -> None:
-    _abandon_imports()
-    if sys.version_info < (3, 12):
-        _unlock_cached_properties()
+@contextmanager
+def postponed(*, helping: bool = False) -> Iterator[None]:
+    """No other thread forks inside it. A fork that is already waiting goes first.
+
+    That is unless this thread is `helping` another, which the fork is waiting for.
+    """
+    token, thread = object(), get_ident()
+    gives_way = not helping and thread not in _holders.copy().values()
+    try:
+        _holders[token] = thread
+        while gives_way and _forking and thread not in _forking:
+            del _holders[token]
+            time.sleep(_PAUSE)
+            _holders[token] = thread
+        yield
+    finally:
+        _holders.pop(token, None)
 
 
-def _abandon_imports() -> None:
-    """As if each had been interrupted: the child starts it again when it needs the module."""
-    from _thread import get_ident
-
-    locks = getattr(sys.modules["_frozen_importlib"], "_module_locks", {})
-    for name, reference in list(locks.items()):
-        if getattr(reference(), "owner", None) != get_ident():
-            locks.pop(name, None)
-            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                del sys.modules[name]
+def _wait_for_others() -> None:
+    """A thread that forks from inside a traced function is waited for by nobody, itself included."""
+    _forking.add(get_ident())
+    deadline = time.monotonic() + _PATIENCE
+    while not _forking.issuperset(_holders.copy().values()) and time.monotonic() < deadline:
+        time.sleep(_PAUSE)
 
 
-def _unlock_cached_properties() -> None:
-    """Before Python 3.12, each has one lock for all the instances of its class."""
-    from functools import cached_property
-    from threading import RLock
+def _forget_others() -> None:
+    _forking.clear()
+    for token in [token for token, thread in _holders.items() if thread != get_ident()]:
+        del _holders[token]
 
-    ours = [module for name, module in list(sys.modules.items()) if name.startswith("einloom.")]
-    kinds = {each for module in ours for each in vars(module).values() if isinstance(each, type)}
-    for kind in kinds:
-        for attribute in vars(kind).values():
-            if isinstance(attribute, cached_property):
-                vars(attribute)["lock"] = RLock()
+
+os.register_at_fork(
+    before=_wait_for_others,
+    after_in_parent=lambda: _forking.discard(get_ident()),
+    after_in_child=_forget_others,
+)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from einloom import forks
 from einloom.ir.limits import FRAMES
 
 _P = ParamSpec("_P")
@@ -30,7 +31,7 @@ def room(frames: int = 0) -> Iterator[None]:
     try:
         with _lock:
             _working[token] = threading.get_ident()
-            _raise_limit(frames)
+            _raise_limit(max(frames, _deepest))
         yield
     finally:
         with _lock:
@@ -39,11 +40,11 @@ def room(frames: int = 0) -> Iterator[None]:
 
 
 def roomy(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For each way into the passes."""
+    """For each way into the passes. A fork waits for it, so work without end takes `room` alone."""
 
     @wraps(function)
     def with_room(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with room(_deepest):
+        with forks.postponed(), room():
             return function(*args, **kwargs)
 
     return with_room

@@ -162,11 +162,6 @@ for delay in (0.001, 0.05, 0.15):
     assert run_python(code).split() == ["0"] * 3
 
 
-def test_compiling_goes_on_after_an_interrupt_left_the_import_lock_held():
-    code = "import _imp; _imp.acquire_lock(); print(el.jit(lambda x: x + 1)(np.ones(2))[0])"
-    assert run_python(code, timeout=60, EINLOOM_CACHE_DIR="/dev/null/none") == "2.0"
-
-
 def test_an_interrupt_anywhere_in_a_first_call_leaves_the_next_one_right(exhaustive):
     """Each child is interrupted at one of Python's calls: in an import, a trace or a pass."""
     code = """

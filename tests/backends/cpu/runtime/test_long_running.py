@@ -79,7 +79,7 @@ def test_cold_starts_on_one_cache_that_is_being_cleared(tmp_path, monkeypatch, e
 def test_children_forked_while_threads_import_and_compile(tmp_path, exhaustive):
     code = """
 import faulthandler, threading, time
-import scipy.sparse  # some of the extensions that it loads can't be imported a second time
+import scipy.sparse  # a fork doesn't wait for the user's own imports
 threads = [threading.Thread(target=job, args=(k,)) for k in range(4)]
 for thread in threads:
     thread.start()
@@ -99,46 +99,82 @@ print(len(children))
 
 
 @pytest.mark.parametrize(
-    "holder",
+    ("module", "holder"),
     [
-        "sys.meta_path.insert(0, Stalling); import einloom.plan",
-        "vars(Binary)['_linked'].func = stall; Binary(b'', None, (), ())._linked",
-        "support._lock.acquire(); stall()",
+        ("einloom.matching.search", "el.match"),
+        ("einloom.plan.inline", "el.jit(lambda x: x * 3)(np.ones(2))"),
+        ("llvmlite.binding", "el.build(scaling(3))"),
     ],
 )
-def test_a_child_needs_no_lock_that_another_thread_held(holder):
+def test_a_fork_waits_for_a_thread_that_imports_or_compiles(module, holder):
     code = """
-import signal, sys, threading
-from einloom.runtime import support
-from einloom.runtime.function import Binary
-held, forked, linked = threading.Event(), threading.Event(), vars(Binary)["_linked"].func
-
-def stall(*_):
-    if threading.current_thread().name == "holder":
-        held.set()
-        forked.wait()
-    return {}
+import signal, sys, threading, time
+held = threading.Event()
 
 class Stalling:
     def find_spec(name, path, target):
         from importlib.machinery import PathFinder
-        if name == "einloom.plan.inline":
+        if name == os.environ["MODULE"]:
             spec = PathFinder.find_spec(name, path)
             run = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: (stall(), run(module))
+            spec.loader.exec_module = lambda module: (held.set(), time.sleep(0.5), run(module))
             return spec
 
-threading.Thread(target=exec, args=(os.environ["HOLDER"], globals()), name="holder").start()
-held.wait()
+sys.meta_path.insert(0, Stalling)
+threading.Thread(target=exec, args=(os.environ["HOLDER"], globals())).start()
+assert held.wait(60)
 if child := os.fork():
-    forked.set()
     os.waitpid(child, 0)
 else:
     signal.alarm(100)
-    print(el.jit(lambda x: x * 7).lower(x := np.ones(2)) and el.build(scaling(2))(x), flush=True)
+    print(el.match and el.jit(lambda x: x * 2)(np.ones(2)), flush=True)
     os._exit(0)
 """
-    assert run_python(code, HOLDER=holder) == "[2. 2.]"
+    options = {"MODULE": module, "HOLDER": holder, "EINLOOM_CACHE_DIR": "/dev/null/none"}
+    assert run_python(code, **options) == "[2. 2.]"
+
+
+def test_threads_that_fork_while_they_compile_wait_for_nobody():
+    code = """
+import threading
+from einloom import forks
+forks._PATIENCE, both = 1e9, threading.Barrier(2)
+
+@forks.postponed()
+def fork():
+    both.wait()
+    if not (child := os.fork()):
+        os._exit(len(el.jit(lambda x: x * 7).trace(np.ones(2))))
+    statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+statuses, other = [], threading.Thread(target=fork)
+other.start(), fork(), other.join()
+print(statuses)
+"""
+    assert run_python(code, 60) == "[1, 1]"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "forks._PATIENCE = 0.1",
+        "signal.signal(signal.SIGALRM, signal.default_int_handler); signal.alarm(1)",
+    ],
+)
+def test_a_fork_need_not_wait_for_a_compilation_that_waits_for_it(ending):
+    code = """
+import signal, threading
+from einloom import forks
+held, forked = threading.Event(), threading.Event()
+threading.Thread(target=forks.postponed()(lambda: (held.set(), forked.wait()))).start()
+held.wait()
+exec(os.environ["ENDING"])
+if not (child := os.fork()):
+    os._exit(len(forks._holders))
+forked.set()
+print(os.waitpid(child, 0)[1], len(forks._forking))
+"""
+    assert run_python(code, 30, ENDING=ending) == "0 0"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

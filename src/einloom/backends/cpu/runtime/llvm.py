@@ -1,24 +1,20 @@
 """All our uses of LLVM, which is imported by the first of them."""
 
-import _imp
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from einloom import forks
 from einloom.backends.cpu.runtime import masked_stores
 from einloom.backends.cpu.target import CpuTarget
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-_lock = threading.RLock()  # which a fork waits for, as a child couldn't finish a job
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = threading.RLock()
 _library_numbers = itertools.count()
 
 # For scheduled code: our value of each option, and LLVM's.
@@ -31,14 +27,10 @@ _X86_OPTIONS = {
 
 
 def started(work: Callable[[], None]) -> bool:
-    """Runs it on a new thread, if one can be had and could import.
-
-    An interrupt can leave Python's import lock held for good, and then only this thread can.
-    """
-    if _imp.lock_held():
-        return False
+    """Runs it on a new thread, if one can be had."""
+    helper = forks.postponed(helping=True)(work)
     try:
-        threading.Thread(target=work, name="einloom-compiler").start()
+        threading.Thread(target=helper, name="einloom-compiler").start()
     except RuntimeError:
         return False
     return True
@@ -55,6 +47,7 @@ def _job(function: Callable[_P, _R]) -> Callable[_P, _R]:
             return function(*args, **kwargs)
 
     @wraps(function)
+    @forks.postponed()
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _R:
         if threading.current_thread() is not threading.main_thread():
             return alone(*args, **kwargs)
@@ -110,7 +103,7 @@ def assembly(text: str, target: CpuTarget, *, thorough: bool = False) -> str:
 
 @_job
 def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """`loader.load`, for any format of object."""
+    """`loader.load`, where objects are not ELF."""
     builder = _binding().JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in exports:
         builder.export_symbol(symbol)

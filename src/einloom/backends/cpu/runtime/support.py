@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom import forks
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import cache as disk
 from einloom.backends.cpu.runtime import llvm, loader, threads
@@ -40,12 +41,10 @@ _NUMPY_API = {
 
 
 _lock = threading.RLock()
-# A forked child would wait for ever for a lock that another thread held.
-os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
 
 def library() -> loader.Library:
-    with _lock:
+    with forks.postponed(), _lock:
         return _library()
 
 
