@@ -1,8 +1,8 @@
 """A fork waits for other threads to finish compiling.
 
-The child has none of them, so it would wait for ever for the locks that they held: LLVM's, ours, and
-Python's for a module half imported. This is a lock that compilations share and a fork takes alone.
-It is made of plain entries in collections, so that Ctrl-C can't leave it held.
+The child has none of them, so it would wait for ever for the locks that they held: LLVM's, ours,
+and Python's for a module half imported. This is a lock that compilations share and a fork takes
+alone. It is made of plain entries in collections, so that Ctrl-C can't leave it held.
 """
 
 import os
@@ -11,7 +11,7 @@ from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Seconds. A traced function is the user's code, and may itself be waiting for the thread that forks.
+# Seconds. A traced function is the user's code, and may be waiting for the thread that forks.
 _PATIENCE = 60.0
 _PAUSE = 0.002
 
@@ -39,7 +39,7 @@ def postponed(*, helping: bool = False) -> Iterator[None]:
 
 
 def _wait_for_others() -> None:
-    """A thread that forks from inside a traced function is waited for by nobody, itself included."""
+    """Nobody waits for a thread that is forking too, as one may from inside a traced function."""
     _forking.add(get_ident())
     deadline = time.monotonic() + _PATIENCE
     while not _forking.issuperset(_holders.copy().values()) and time.monotonic() < deadline:

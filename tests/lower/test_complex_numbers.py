@@ -10,8 +10,8 @@ from helpers.elementwise import (
 )
 
 from einloom import ir
-from einloom.lower import split_complex
 from einloom.backends.cpu.target import resolve
+from einloom.lower import split_complex
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

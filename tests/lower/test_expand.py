@@ -12,8 +12,8 @@ from helpers.elementwise import (
 )
 
 from einloom import ir
-from einloom.lower import expand_ops
 from einloom.backends.cpu.target import resolve
+from einloom.lower import expand_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

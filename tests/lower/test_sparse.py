@@ -11,11 +11,11 @@ import scipy.sparse as sp
 import einloom as el
 from einloom import ir, storage
 from einloom.backends.cpu.runtime.sparse import Disordered
+from einloom.backends.cpu.target import resolve
 from einloom.driver import compile_function
 from einloom.interp import interpret
 from einloom.ir.verify import verify
 from einloom.lower import lower_sparse
-from einloom.backends.cpu.target import resolve
 
 F64 = ir.FLOAT64
 ADD = ir.reducer("add", F64)

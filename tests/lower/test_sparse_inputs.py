@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import einloom as el
-from einloom.driver import pipeline
 from einloom.backends.cpu.target import resolve
+from einloom.driver import pipeline
 
 N = 24
 X = np.random.default_rng(0).integers(-3, 4, (N, N)).astype(float)

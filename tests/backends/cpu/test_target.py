@@ -6,13 +6,11 @@ from helpers.flat_functions import run_python
 
 import einloom as el
 from einloom import ir
-from einloom.storage import cgroups
-from einloom.backends.cpu.target import host
-from einloom.backends.cpu.target import resolve
 from einloom.backends.cpu import system
-from einloom.backends.cpu.system import usable_cores
 from einloom.backends.cpu.cpus import Caches
-from einloom.backends.cpu.system import cache_sizes
+from einloom.backends.cpu.system import cache_sizes, usable_cores
+from einloom.backends.cpu.target import host, resolve
+from einloom.storage import cgroups
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class CpuBackend:
 
     def code(self, flat: ir.FlatFunc, inspect: Inspector, *, thorough: bool) -> Binary:
         from einloom.backends.cpu.codegen.entry import emit_entry, signature_of
-        from einloom.backends.cpu.codegen.kernel import emit_kernel, module_text, kernel_symbol
+        from einloom.backends.cpu.codegen.kernel import emit_kernel, kernel_symbol, module_text
 
         target, symbol = self.target, kernel_symbol(flat.name)
         kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
@@ -63,7 +63,7 @@ class CpuBackend:
     def source(
         self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool
     ) -> str:
-        from einloom.backends.cpu.codegen.kernel import emit_kernel, module_text, kernel_symbol
+        from einloom.backends.cpu.codegen.kernel import emit_kernel, kernel_symbol, module_text
 
         kernels = [emit_kernel(flat, self.target, kernel_symbol(flat.name)) for flat in flats]
         inspect(text := module_text(*kernels))

@@ -4,8 +4,8 @@ import ctypes
 import math
 import os
 
-from einloom.storage import cgroups
 from einloom.backends.cpu.cpus import Caches
+from einloom.storage import cgroups
 
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
 _AT_HWCAP, _AT_HWCAP2 = 16, 26

@@ -8,8 +8,7 @@ import scipy.sparse as sp
 
 import einloom as el
 from einloom import ir
-from einloom.backends.cpu import target
-from einloom.backends.cpu import recipes
+from einloom.backends.cpu import recipes, target
 from einloom.driver import pipeline
 
 TARGETS = ["native"] + ["haswell"] * (not target.host().lacks(target.resolve("haswell")))

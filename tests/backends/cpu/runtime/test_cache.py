@@ -13,9 +13,9 @@ from helpers.flat_functions import function, output_of, run_python, scaling, sta
 import einloom as el
 from einloom import ir
 from einloom.backends.cpu.runtime import cache, support
+from einloom.backends.cpu.target import host
 from einloom.driver import compile_function, compiler
 from einloom.ir import limits
-from einloom.backends.cpu.target import host
 
 
 @pytest.fixture

@@ -11,8 +11,7 @@ import einloom as el
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import elf, llvm, loader
 from einloom.backends.cpu.runtime.relocations import CPUS
-from einloom.backends.cpu.target import host
-from einloom.backends.cpu.target import resolve
+from einloom.backends.cpu.target import host, resolve
 
 # Calls and data of each kind: its own and others', constant, variable and zeroed; a jump table.
 TEXT = """

@@ -8,8 +8,7 @@ import pytest
 from helpers.masked_accesses import PAIRS, WIDTHS, Form, check_by_reading, check_by_running
 
 import einloom as el
-from einloom.backends.cpu.target import host
-from einloom.backends.cpu.target import resolve
+from einloom.backends.cpu.target import host, resolve
 
 needs_binutils = pytest.mark.skipif(
     host().architecture != "x86_64" or not shutil.which("objdump"), reason="needs x86's binutils"

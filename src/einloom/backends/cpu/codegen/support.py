@@ -5,8 +5,8 @@ import time
 from string import Template
 
 from einloom.backends.cpu.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
-from einloom.ir import limits
 from einloom.backends.cpu.target import CpuTarget
+from einloom.ir import limits
 
 _SPARE_BYTES = 32 << 20
 _SETTINGS = {

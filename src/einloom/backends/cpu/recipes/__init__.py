@@ -18,12 +18,11 @@ from einloom.backends.cpu.recipes import (
     windows,
 )
 from einloom.backends.cpu.recipes.nest import Nest, is_one_statement
+from einloom.backends.cpu.target import CpuTarget, resolve
 from einloom.ir.stack import roomy
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
-from einloom.backends.cpu.target import CpuTarget
-from einloom.backends.cpu.target import resolve
 
 # A nest gets the first recipe that applies to it and has no step refused.
 _RECIPES = (

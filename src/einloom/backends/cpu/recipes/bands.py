@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import contraction
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, size_of
+from einloom.backends.cpu.target import CpuTarget
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
-from einloom.backends.cpu.target import CpuTarget
 
 # A band that a contraction works on is whole register tiles, and enough to repay its packing.
 _TILE_ROWS = 24

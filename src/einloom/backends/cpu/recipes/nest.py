@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
+from einloom.backends.cpu.target import CpuTarget
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import header_variables
-from einloom.backends.cpu.target import CpuTarget
 
 # A gathered vector costs about this many contiguous ones.
 GATHER_COST = 12

@@ -1,7 +1,7 @@
 """Puts an object in this process's memory.
 
-On Linux we do it ourselves: LLVM's linker keeps 9 KB of each object for good, and importing it takes
-longer than all else that a kernel from the cache needs. Other systems' objects are left to it.
+On Linux we do it ourselves: LLVM's linker keeps 9 KB of each object for good, and importing it
+takes longer than all else that a kernel from the cache needs. Other systems' objects go to it.
 """
 
 import ctypes

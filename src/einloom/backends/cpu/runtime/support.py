@@ -13,9 +13,9 @@ from einloom import forks
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import cache as disk
 from einloom.backends.cpu.runtime import llvm, loader, threads
+from einloom.backends.cpu.target import host
 from einloom.ir import LimitError
 from einloom.storage import memory_limit
-from einloom.backends.cpu.target import host
 
 FOR_KERNELS = tuple(f"einloom_{name}" for name in ("parallel", "threads", "alloc", "free", "poll"))
 _FOR_PYTHON = tuple(

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from operator import index
 
+from einloom.backends.cpu.system import usable_cores
 from einloom.ir import ArgumentError
 from einloom.ir.limits import THREADS
-from einloom.backends.cpu.system import usable_cores
 
 _count: int | None = None
 _resize_pool: Callable[[int], object] | None = None  # there is no pool until a kernel is loaded

@@ -17,8 +17,8 @@ from einloom.backends.cpu.recipes.imperative import (
     structured,
 )
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, outermost_loops
-from einloom.schedule import LoopHandle, Schedule
 from einloom.backends.cpu.target import CpuTarget
+from einloom.schedule import LoopHandle, Schedule
 
 _RECIPES = (
     fission.inline_scalars,

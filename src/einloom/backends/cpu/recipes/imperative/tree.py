@@ -12,9 +12,9 @@ from functools import cached_property
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, is_one_statement, limit_of
+from einloom.backends.cpu.target import CpuTarget
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
-from einloom.backends.cpu.target import CpuTarget
 
 # What each lane of a gather or a scatter costs, in instructions.
 _GATHER = 6
