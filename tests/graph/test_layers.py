@@ -10,7 +10,7 @@ import pytest
 import einloom as el
 from einloom import ir
 from einloom.driver import pipeline
-from einloom.driver.staged import compile_staged
+from einloom.driver.callables import compile_staged
 from einloom.ops import layers
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Value

@@ -82,7 +82,7 @@ def test_a_partial_update_is_written_back():
     update = ops([A], [], op, updates=((A, new),))
     assert update(x) is None
     np.testing.assert_array_equal(x, want)
-    with pytest.raises(el.ArgumentError, match="writeable"):
+    with pytest.raises(el.ArgumentError, match="read-only"):
         update(np.broadcast_to(1.0, (2, 2)))
 
 
@@ -226,10 +226,10 @@ def test_accesses_are_checked_unless_they_are_skipped(shift):
         ((X, np.ones(3)), "takes 3 arguments"),
         ((X, np.ones(4), 1), r"shape \(3,\), not \(4,\)"),
         ((X, np.ones(3, "float32"), 1), "float32"),
-        ((sp.csr_array(X), np.ones(3), 1), "must be dense"),
-        ((X, np.ones(3), 1.5), "fits int64"),
-        ((X, np.ones(3), -1), "outside"),
-        ((X, np.ones(3), 5), "requires k < n"),
+        ((sp.csr_array(X), np.ones(3), 1), "must be a dense array"),
+        ((X, np.ones(3), 1.5), "scalar of type int64"),
+        ((X, np.ones(3), -1), "at least 0"),
+        ((X, np.ones(3), 5), "k < n must hold"),
     ],
 )
 def test_arguments_are_checked(args, message):

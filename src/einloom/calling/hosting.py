@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.interp.evaluation import evaluate
+from einloom.ir.constant_folding import evaluate
 
 Function = Callable[..., Any]
 Values = dict[Any, Any]  # a scalar for each Var, and an array for each Tensor
@@ -45,34 +45,31 @@ class Hosted:
                 for tensor, result in zip(kernel.results, results, strict=True):
                     values[tensor] = result if tensor.rank else np.array(result)
             case ir.Host(action, arguments, outputs):
-                given = [values[a] if a in values else _scalar(a, values) for a in arguments]
+                given = [
+                    values[a] if isinstance(a, ir.Tensor) or a in values else evaluate(a, values)
+                    for a in arguments
+                ]
                 try:
                     for output, result in zip(outputs, action(*given) or (), strict=True):
                         _bind(values, output, result)
                 except ir.Error as error:
                     raise type(error)(error.message, error.location or stmt.location) from None
             case ir.Let(var, value):
-                values[var] = _scalar(value, values)
+                values[var] = evaluate(value, values)
             case ir.Check(condition, failure):
-                if not _scalar(condition, values):
+                if not evaluate(condition, values):
                     raise failure.exception()
             case ir.IfElse(condition, then, otherwise):
-                return self._run(then if _scalar(condition, values) else otherwise, values)
+                return self._run(then if evaluate(condition, values) else otherwise, values)
             case ir.For(var, ir.Range(start, stop), body):
-                for count in range(_scalar(start, values), _scalar(stop, values)):
+                for count in range(evaluate(start, values), evaluate(stop, values)):
                     values[var] = count
                     if self._run(body, values):
                         break
             case ir.While(condition, body):
-                while _scalar(condition, values) and not self._run(body, values):
+                while evaluate(condition, values) and not self._run(body, values):
                     pass
         return isinstance(stmt, ir.Break)
-
-
-def _scalar(expr: ir.Expr | ir.Tensor, values: Values) -> Any:
-    """A kernel's scalar result, or a size."""
-    assert isinstance(expr, ir.Expr)
-    return values[expr.tensor][()] if isinstance(expr, ir.Load) else evaluate(expr, values)
 
 
 def _bind(values: Values, named: ir.Tensor | ir.Var, given: Any) -> None:
@@ -87,5 +84,5 @@ def _bind(values: Values, named: ir.Tensor | ir.Var, given: Any) -> None:
     for extent, size in zip(named.shape, given.shape, strict=True):
         if isinstance(extent, ir.Var):
             values[extent] = size
-        elif (due := _scalar(extent, values)) != size:
+        elif (due := evaluate(extent, values)) != size:
             raise ir.ArgumentError(f"expected a size of {due}, but the shape is {given.shape}")

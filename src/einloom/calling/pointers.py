@@ -3,37 +3,40 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 
-from einloom.interp.evaluation import evaluate
+from einloom.calling.binding import take_scalar
+from einloom.calling.overlap import check_overlap
+from einloom.calling.signature import Signature
 from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype
+from einloom.ir.constant_folding import evaluate
 from einloom.storage import is_sparse
 from einloom.storage.layout import Array
 from einloom.storage.tensor import as_declared, dense_array
 
 Run = Callable[[Func, Sequence[Any]], Any]
-Take = Callable[[Var, Any], Any]
 
 
-def call_with_pointers(func: Func, args: Sequence[Any], take_scalar: Take, run: Run) -> Any:
+def call_with_pointers(signature: Signature, args: Sequence[Any], run: Run) -> Any:
     """Gives `run` the function or its fallback, with arguments that fit it exactly."""
+    func = signature.func
     assert func.fallback is not None
     nulls = tuple(args[at] is None for at in func.fallback.nullable)
     func, original = (
         replace(form, constants=nulls + form.constants[len(nulls) :]) if any(nulls) else form
         for form in (func, func.fallback.func)
     )
-    assert func.fallback is not None
-    written = [at for at in func.fallback.written if args[at] is not None]
+    written = [at for at in signature.updated_positions if args[at] is not None]
     try:
         flat = [
             take_scalar(param, arg) if isinstance(param, Var) else _flat(param, arg, at in written)
             for at, (param, arg) in enumerate(zip(original.arguments, args, strict=True))
         ]
-        overlaps = _overlap(func, args, written)
+        pairs = zip(func.arguments, args, strict=True)
+        arrays = [np.asarray(arg) if isinstance(param, Tensor) else None for param, arg in pairs]
+        overlaps = check_overlap(signature, arrays)
     except ArgumentError as error:
         raise ArgumentError(f"{func.name}: {error.message}", func.location) from None
 
@@ -64,23 +67,6 @@ def _flat(param: Tensor, arg: Any, written: bool) -> Array:
     if dtype(array.dtype) is not param.dtype:
         raise ArgumentError(f"{param.name} must have dtype {param.dtype}, not {array.dtype}")
     return np.require(array, param.dtype.numpy, ("C", "A")).reshape(-1)
-
-
-def _overlap(func: Func, args: Sequence[Any], written: list[int]) -> bool:
-    """Whether a written array shares memory with another, which `restrict` makes an error."""
-    assert func.fallback is not None
-    pointers = [at for at, param in enumerate(func.arguments) if isinstance(param, Tensor)]
-    arrays = {at: np.asarray(args[at]) for at in pointers if args[at] is not None}
-    pairs = [
-        (a, b)
-        for a, b in permutations(arrays, 2)
-        if a in written and np.shares_memory(arrays[a], arrays[b])
-    ]
-    for pair in pairs:
-        if func.fallback.restricted.intersection(pair):
-            a, b = (func.arguments[at].name for at in pair)
-            raise ArgumentError(f"{a} is written and overlaps {b}, which restrict rules out")
-    return bool(pairs)
 
 
 def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:

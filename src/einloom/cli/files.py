@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from einloom import analysis, driver, ir
-from einloom.interp import evaluate
+from einloom.calling.signature import Signature
+from einloom.ir.constant_folding import evaluate
 from einloom.storage import convert
 from einloom.storage.entries import Entries
 from einloom.storage.files import read_content, stored_as
@@ -19,12 +20,7 @@ def run_file(module: ir.Module, words: list[str]) -> list[Any]:
     func, args = file_call(module, words)
     returned = driver.build(func)(*args)
     results = [returned] if len(func.results) == 1 else list(returned or ())
-    return results + [args[func.arguments.index(param)] for param in _written(func)]
-
-
-def _written(func: ir.Func) -> list[ir.Tensor | ir.Var]:
-    stores = ir.written_tensors(driver.planned(func).loops)
-    return [param for param in func.arguments if param in stores]
+    return results + [args[at] for at in Signature(func).updated_positions]
 
 
 def file_call(module: ir.Module, words: list[str]) -> tuple[ir.Func, tuple[Any, ...]]:
@@ -35,7 +31,7 @@ def file_call(module: ir.Module, words: list[str]) -> tuple[ir.Func, tuple[Any, 
     if len(module) > 1 and "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} with --entry")
     func = module["main"]
-    written = _written(func)
+    written = [func.params[at] for at in Signature(func).updated_positions]
     inputs = [param for param in func.arguments if param not in written]
     if len(words) not in (len(func.arguments), len(inputs)):
         every, fewer = (", ".join(p.name for p in each) for each in (func.arguments, inputs))

@@ -1,4 +1,4 @@
-"""Compiles a function, unless this process or the disk cache already has an equal one."""
+"""Compiles a kernel, unless this process or the disk cache already has an equal one."""
 
 import pickle
 from collections import deque
@@ -10,10 +10,9 @@ from weakref import WeakValueDictionary
 
 from einloom import ir
 from einloom.backends.cpu.runtime import cache, llvm, support
-from einloom.backends.cpu.runtime.function import Binary, CompiledFunction, source_locations
-from einloom.driver import externals, pipeline
+from einloom.backends.cpu.runtime.function import Binary, source_locations
+from einloom.driver import pipeline
 from einloom.ir.fingerprint import fingerprint
-from einloom.ir.stack import roomy
 from einloom.target import Target, host, resolve
 
 T = TypeVar("T")
@@ -23,17 +22,6 @@ _in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _latest: deque[Any] = deque(maxlen=16)
 # Set by a search, which reads each text before LLVM does, and whose candidates aren't cached.
 inspector: ContextVar[Callable[[str], None] | None] = ContextVar("inspector", default=None)
-
-
-@roomy
-def compile_function(
-    func: ir.Func, *, target: str | Target = "native", auto: bool = True
-) -> CompiledFunction:
-    """`func` may be of either level. Without `auto` its loops are compiled as they stand."""
-    machine = runnable(target)
-    imports = tuple(externals.imports(func, machine).items())
-    binary = cached(func, (machine, bool(auto)), lambda: binary_of(func, machine, auto))
-    return CompiledFunction(func, binary, imports)
 
 
 def runnable(spec: str | Target) -> Target:
@@ -75,16 +63,16 @@ def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None 
 
 def _binary(func: ir.Func, target: Target, source: ir.Func, auto: bool) -> Binary:
     from einloom.analysis import watching_budget
-    from einloom.backends.cpu.codegen.entry import emit_entry, signature_of
+    from einloom.backends.cpu.codegen.entry import emit_entry, slots_of
     from einloom.backends.cpu.codegen.kernel import emit_kernel
 
     with watching_budget() as exhausted:
         flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
-    kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
-    text = pipeline.module_text(kernel, emit_entry(flat, signature, target, symbol))
+    kernel, slots = emit_kernel(flat, target, symbol, polled=True), slots_of(flat)
+    text = pipeline.module_text(kernel, emit_entry(flat, slots, target, symbol))
     if inspect := inspector.get():
         inspect(text)
     code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
     undecided = tuple(dict.fromkeys(access.site.stmt.location for access in exhausted))
     locations = tuple(source_locations(source))
-    return Binary(code, signature, kernel.failures, locations, undecided)
+    return Binary(code, slots, kernel.failures, locations, undecided)

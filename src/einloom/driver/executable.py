@@ -1,16 +1,15 @@
 """`build`, and the Executable that it gives."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial, wraps
+from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 
 from einloom import ir
 from einloom.backends.cpu.runtime import llvm
+from einloom.calling.signature import Signature
 from einloom.driver import externals, pipeline
-from einloom.driver.compiler import compile_function
-from einloom.driver.staged import compile_staged
+from einloom.driver.callables import compile_function
 from einloom.driver.timing import Timing, time_calls
 from einloom.ir.stack import roomy
 from einloom.storage import in_callers_family, is_foreign
@@ -41,35 +40,23 @@ class Executable:
         if not host().lacks(target):  # code for another machine is only there to be read
             self._functions = {name: self._entry(func) for name, func in module.items()}
 
-    @roomy
     def _compile(self, func: ir.Func) -> Function:
-        count, constants = len(func.arguments), func.constants
-        adapted: Function
-        if isinstance(func, ir.HostedFunc):
-            from einloom.calling.hosting import Hosted
-
-            adapted = Hosted(func, self._compile)
-            call, constants = _declining_foreign(adapted), ()
-        elif self._auto and pipeline.may_be_a_model(func):
-            adapted = compile_staged(func, self._target).bind(constants)
-            call, constants = _declining_foreign(adapted), ()
-        else:
-            compiled = compile_function(func, target=self._target, auto=self._auto)
-            call = compiled.call
-            adapted = self._with_pointers(func, compiled) if func.fallback else compiled
-        names, written = [each.name for each in func.arguments], cache(partial(_written, func))
+        compiled = compile_function(func, target=self._target, auto=self._auto)
+        count, kernel, held = len(func.arguments), compiled.kernel, compiled.held
+        names, signature = [each.name for each in func.arguments], Signature(func)
 
         def function(*args: Any) -> Any:
             if len(args) != count:
-                from einloom.backends.cpu.runtime.arguments import check_count
+                from einloom.calling.binding import check_count
 
-                check_count(replace(func, params=func.arguments), args)
-            args += constants
-            result = call(*args)
+                check_count(func, func.arguments, args)
+            args += held
+            result = kernel(*args)
             if result is NotImplemented:
                 if any(map(is_foreign, args)):
-                    return call_with_foreign(function, args[:count], names, written())
-                result = adapted(*args)
+                    written = signature.updated_positions
+                    return call_with_foreign(function, args[:count], names, written)
+                result = compiled.adapting(*args)
             return result if func.results else None
 
         function.__name__ = function.__qualname__ = func.name
@@ -80,23 +67,6 @@ class Executable:
         if not any(result.is_sparse for result in func.results):
             return function
         return wraps(function)(lambda *args: in_callers_family(function(*args), args))
-
-    def _with_pointers(self, func: ir.Func, compiled: Function) -> Function:
-        """The slow way into a C function. Its fallback is compiled when a call first needs it."""
-        versions = {False: compiled}
-
-        def run(version: ir.Func, args: Sequence[Any]) -> Any:
-            if version.aliased not in versions:
-                versions[True] = compile_function(version, target=self._target, auto=False)
-            return versions[version.aliased](*args, *version.constants)
-
-        def adapted(*args: Any) -> Any:
-            from einloom.backends.cpu.runtime.arguments import take_scalar
-            from einloom.calling.pointers import call_with_pointers
-
-            return call_with_pointers(func, args[: len(func.arguments)], take_scalar, run)
-
-        return adapted
 
     def __getitem__(self, name: str) -> Function:
         func = self._module[name]
@@ -164,21 +134,3 @@ class Executable:
         """A function that takes the arguments of function `name`, and times calls with them."""
         function = self[self._default_name() if name is None else name]
         return lambda *args: time_calls(function, args)
-
-
-def _declining_foreign(function: Function) -> Function:
-    """As a native entry does."""
-    return lambda *args: NotImplemented if any(map(is_foreign, args)) else function(*args)
-
-
-@roomy
-def _written(func: ir.Func) -> list[int]:
-    """The positions of the arguments that a call may change."""
-    from einloom.backends.cpu.codegen.entry import written_arguments
-
-    if isinstance(func.body, ir.Region):
-        tensors = {param for param, _ in func.body.updates}
-    else:
-        func = pipeline.planned(func.fallback.func if func.fallback else func)
-        tensors = written_arguments(replace(func, aliased=False))
-    return [position for position, param in enumerate(func.arguments) if param in tensors]

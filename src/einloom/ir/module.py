@@ -11,7 +11,7 @@ from einloom.ir.ops import Region
 from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
-from einloom.ir.walk import all_exprs, statements, written_tensors
+from einloom.ir.walk import all_exprs, statements
 
 # Who wrote a function's loops. In a person's, an index may be out of range and a loop's kind may be
 # wrong, until a pass has proved otherwise.
@@ -84,12 +84,6 @@ class Fallback:
         nodes = subexprs(*all_exprs(self.func.loops))
         calls_fma = any(isinstance(node, Prim) and node.op == "fma" for node in nodes)
         return not (calls_fma or self.func.strict_fp)
-
-    @cached_property
-    def written(self) -> list[int]:
-        """The positions of the parameters that it writes."""
-        stores = written_tensors(self.func.loops)
-        return [position for position, param in enumerate(self.func.params) if param in stores]
 
 
 @dataclass(frozen=True)

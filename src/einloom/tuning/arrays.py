@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import ir, storage
+from einloom.calling.overlap import arrays_of
 from einloom.storage.entries import Entries
 from einloom.storage.layout import Array
 from einloom.storage.packing import pack
@@ -48,10 +49,7 @@ def restored(value: Any) -> Any:
 
 def memory_of(args: Sequence[Any]) -> Iterator[Array]:
     """The arrays that a kernel could change."""
-    for arg in args:
-        array = storage.view(arg).arrays[-1] if storage.is_sparse(arg) else arg
-        if isinstance(array, np.ndarray) and array.flags.writeable:
-            yield array
+    return (array for arg in args for array in arrays_of(arg)[-1:] if array.flags.writeable)
 
 
 def same_bits(a: Array, b: Array) -> bool:

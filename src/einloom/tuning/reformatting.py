@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from einloom import analysis, ir
+from einloom.calling.signature import Signature
 from einloom.ir.regions import rewritten
 from einloom.ir.sparsity import support
 from einloom.plan.program import Renaming
@@ -114,7 +115,8 @@ def zeros_show_only_as_nan(func: ir.Func) -> bool:
     A stored zero times an infinity is NaN, and a sparse result would have more entries.
     """
     tensors = [param for param in func.params if isinstance(param, ir.Tensor)]
-    if any(result.is_sparse for result in func.results) or any(writes(func, t) for t in tensors):
+    written = Signature(func).written
+    if any(result.is_sparse for result in func.results) or not written.isdisjoint(tensors):
         return False
     exprs = (x for each in _effects(func) for x in (each.where, *each.values, *each.combine))
     return not any(map(_may_hide_nan, ir.subexprs(*exprs)))
@@ -126,19 +128,6 @@ def _may_hide_nan(node: ir.Expr) -> bool:
     if isinstance(node, ir.Prim) and len(node.args) > 1:
         return node.op not in _PASS_NAN
     return not node.dtype.is_inexact
-
-
-def writes(func: ir.Func, param: ir.Tensor) -> bool:
-    updates = func.body.updates if isinstance(func.body, ir.Region) else ()
-    if any(param is written for written, _ in updates):
-        return True
-    nested = () if isinstance(func.body, ir.Region) else ir.statements(func.body)
-    return any(
-        writes(stmt.func, param)
-        if isinstance(stmt, ir.Nested)
-        else any(target.tensor is param for target in ir.targets(stmt))
-        for stmt in nested
-    )
 
 
 def follows_levels(func: ir.Func, param: ir.Tensor) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from einloom import driver, ir, storage
+from einloom.calling.signature import Signature
 from einloom.driver.tuned import TRACES, untuned, with_traces
 from einloom.frontends.numpy import einsum, jit
 from einloom.frontends.numpy.jitted import Jitted
@@ -78,7 +79,7 @@ class Subject:
     def why_fixed(self, name: str) -> str | None:
         """Why the operand has to keep its format, if it has to."""
         param = self.parameter(name)
-        if reformatting.writes(self.func, param):
+        if param in Signature(self.func).written:
             return "the program writes to it"
         assert param.format is not None
         if is_padded(param.format) or reformatting.follows_levels(self.func, param):
@@ -179,7 +180,7 @@ class _Traced(Subject):
         return _operations(self._on_tensors) != _operations(self.func)
 
     def why_fixed(self, name: str) -> str | None:
-        written = reformatting.writes(self.func, self.parameter(name))
+        written = self.parameter(name) in Signature(self.func).written
         return "the program writes to it" if written else None
 
     def func_for(self, converted: dict[str, storage.SparseTensor]) -> ir.Func:

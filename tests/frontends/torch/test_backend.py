@@ -9,7 +9,7 @@ import pytest
 from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
-from einloom.driver.staged import Staged
+from einloom.driver.callables import Staged
 from einloom.frontends.torch.digests import digester
 
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.backends.cpu.codegen.builder import LlvmValue, literal
-from einloom.backends.cpu.codegen.entry import written_arguments
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
 from einloom.backends.cpu.codegen.standalone import linkage
 from einloom.backends.cpu.codegen.standalone.header import Export
-from einloom.backends.cpu.codegen.standalone.interface import Item, constants_of, parameters_of
+from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
+from einloom.calling.signature import Item, Signature
 from einloom.driver import externals, pipeline
+from einloom.driver.callables import with_weights_prepared
 from einloom.driver.export import pointers
-from einloom.driver.staged import with_weights_prepared
 from einloom.target import Target
 
 
@@ -77,7 +77,7 @@ class Parts:
         arrays = {n: x for n, x in enumerate(scheduled.flat.params) if isinstance(x, ir.Tensor)}
         wrapper.keep_apart(
             {arrays[position]: count for position, count in counts.items() if count},
-            {arrays[position] for position in pointers.written_positions(func)},
+            {arrays[position] for position in Signature(func).updated_positions},
         )
         self._finish(wrapper, scheduled.flat, fast)
         self._kernels.append(either(name, fast, slow, parameters))
@@ -126,6 +126,7 @@ class Parts:
             pieces = (*seen.shape, *seen.arrays)
         is_variable = flat.stateful and isinstance(constant, np.ndarray)
         values: dict[Item, LlvmValue] = {}
+        written = Signature(flat).written
         for part, piece in zip(parts, pieces, strict=True):
             if isinstance(part, ir.Var):
                 values[part] = literal(ir.const(piece, part.dtype))
@@ -137,7 +138,7 @@ class Parts:
             symbol = f"constant.{len(self._data)}"
             if is_variable:
                 symbol = self._variables.setdefault(id(constant), symbol)
-            is_written = is_variable or part in written_arguments(flat)
+            is_written = is_variable or part in written
             self._data[symbol] = linkage.data_text(_laid_out(array, part), is_written)
             values[part] = LlvmValue(f"@{symbol}", "ptr")
         return values

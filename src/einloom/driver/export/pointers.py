@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import analysis, ir
+from einloom.calling.signature import Signature
 from einloom.driver import pipeline
 from einloom.target import Target
 
@@ -42,11 +43,6 @@ def as_scheduled(func: ir.Func, target: Target, auto: bool) -> FlatVersion | Non
     return FlatVersion(flat, supplied)
 
 
-def written_positions(func: ir.Func) -> set[int]:
-    assert func.fallback is not None
-    return set(func.fallback.written)
-
-
 def counts_to_separate(func: ir.Func) -> dict[int, ir.Expr | None]:
     """The elements used of each array that may overlap another, or None if the data decides."""
     assert func.fallback is not None
@@ -55,7 +51,7 @@ def counts_to_separate(func: ir.Func) -> dict[int, ir.Expr | None]:
         if isinstance(array, ir.Tensor) and position not in func.fallback.restricted:
             rows = analysis.rows_needed(func, array)
             counts[position] = rows and ir.product((rows, *array.shape[1:]))
-    return counts if len(counts) > 1 and written_positions(func) & counts.keys() else {}
+    return counts if len(counts) > 1 and counts.keys() & Signature(func).updated_positions else {}
 
 
 def _lengths(func: ir.Func) -> dict[ir.Var, ir.Expr]:

@@ -1,5 +1,6 @@
 """The values of arrays that traced code computes from constants, for where Python needs them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends.numpy.trace import current
 from einloom.ir import regions
+from einloom.ir.constant_folding import fold_ops
 from einloom.ops.values import Value
 
 _FEW_POINTS = 1000
@@ -34,17 +36,21 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
         trace.unroll_for(carried if pin_numbers else ())
         return None
     variables = sorted(used, key=lambda var: var.serial)
-    arguments = [*(trace.literals[tensor] for tensor in read), *map(trace.pin, variables)]
-    func = ir.Func("constant", (*read, *variables), (result,), ir.Region(ops), trace.strict_fp)
-    trace.literals[result] = np.asarray(_runner(func)(*arguments))
+    known: dict[ir.Tensor | ir.Var, Any] = {tensor: trace.literals[tensor] for tensor in read}
+    known |= {var: trace.pin(var) for var in variables}
+    if _are_small(ops):
+        array = fold_ops(ops, known)[result]
+    else:
+        from einloom.driver import compile_function
+
+        func = ir.Func("constant", tuple(known), (result,), ir.Region(ops), trace.strict_fp)
+        array = compile_function(func)(*known.values())
+    trace.literals[result] = np.asarray(array)
     return trace.literals[result]
 
 
-def _runner(func: ir.Func) -> Any:
-    """A few points take less time to interpret than to compile."""
-    from einloom.driver import compile_function
-    from einloom.interp import interpret
-
-    assert isinstance(func.body, ir.Region)
-    points = sum(estimate(ir.product(axis.extent for axis in op.axes)) for op in func.body.ops)
-    return interpret(ir.as_module(func)) if points < _FEW_POINTS else compile_function(func)
+def _are_small(ops: Sequence[ir.Generic]) -> bool:
+    """A few dense points take less time to fold than to compile."""
+    if any(t.is_sparse for op in ops for t in (*regions.inputs(op), *(o.tensor for o in op.outs))):
+        return False
+    return sum(estimate(ir.product(axis.extent for axis in op.axes)) for op in ops) < _FEW_POINTS

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.calling.overlap import arrays_of, overlapping
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
 from einloom.frontends.numpy.program import TracedFunction
 from einloom.ops import capacity
@@ -94,50 +95,39 @@ class Variant:
         result = self._call(*staged)
         if result is not NotImplemented:
             for number in awkward & written.keys():
-                _memory(params[number])[...] = _memory(staged[number])
+                arrays_of(params[number])[-1][...] = arrays_of(staged[number])[-1]
         return result
 
     def _copy(self, number: int, param: Any) -> Any:
         """A copy in the layout that the kernel expects."""
         if storage.is_sparse(param):
             return param.copy() if hasattr(param, "copy") else storage.canonical(param)
-        return _copy_with_strides(param) if is_regular(param) else regular_copy(param)
+        if not is_regular(param):
+            return regular_copy(param)
+        from einloom.calling.binding import strided_array
+
+        copy = strided_array(param.shape, param.strides, param.dtype)
+        copy[...] = param
+        return copy
 
     def _overlapping(self, params: tuple[Any, ...]) -> set[int]:
         """The written parameters that overlap others, provided that copies give NumPy's answer."""
-        memory = {
-            n: _memory(p) for n, p in enumerate(params) if _is_dense(p) or storage.is_sparse(p)
-        }
         found = set()
         for written, conflicts in self._program.conflicts.items():
-            for other in memory.keys() - {written} if written in memory else ():
-                if not np.may_share_memory(memory[written], memory[other]):
-                    continue
-                if other in conflicts and np.shares_memory(memory[written], memory[other]):
-                    names = [self._program.func.params[n].name for n in (written, other)]
-                    raise ir.ArgumentError(
-                        f"{names[0]} is changed in place, and overlaps {names[1]}, which is used "
-                        "afterwards; pass a copy of one of them"
-                    )
-                found.add(written)
+            if not overlapping(params, written, exactly=False):
+                continue
+            if clashes := conflicts.intersection(overlapping(params, written)):
+                names = [self._program.func.params[n].name for n in (written, min(clashes))]
+                raise ir.ArgumentError(
+                    f"{names[0]} is changed in place, and overlaps {names[1]}, which is used "
+                    "afterwards; pass a copy of one of them"
+                )
+            found.add(written)
         return found
 
 
 def _is_dense(param: object) -> bool:
     return isinstance(param, np.ndarray) and not changes_meaning(param)
-
-
-def _memory(param: Any) -> Any:
-    return storage.view(param).arrays[-1] if storage.is_sparse(param) else param
-
-
-def _copy_with_strides(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    reaches = [stride * (size - 1) for stride, size in zip(array.strides, array.shape, strict=True)]
-    memory = np.empty(sum(map(abs, reaches)) + array.itemsize, np.uint8)
-    start = -sum(reach for reach in reaches if reach < 0)
-    copy = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
-    copy[...] = array
-    return copy
 
 
 def _compiled(program: TracedFunction) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from einloom import ir
-from einloom.driver.staged import Staged, compile_staged
+from einloom.driver.callables import Staged, collector_paused, compile_staged
 from einloom.frontends.torch.digests import Digest, digester
 from einloom.storage.layout import Array
 from einloom.storage.torch_arrays import as_numpy, as_tensor
@@ -64,7 +64,8 @@ class GraphKernel:
 
     def __init__(self, func: ir.Func, freeze: bool) -> None:
         func = func if freeze else func.with_attr("weights_checked", True)
-        self._staged, self._freeze = compile_staged(func), freeze
+        with collector_paused():
+            self._staged, self._freeze = compile_staged(func), freeze
         self._watched = sorted({place for sources in self._staged.sources for place in sources})
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)

@@ -12,7 +12,7 @@ import numpy as np
 
 from einloom import analysis, ir
 from einloom.analysis.terms import unfused
-from einloom.backends.cpu.codegen import abi
+from einloom.calling.signature import Signature
 from einloom.writers.c.exprs import FunctionScope, Precedence, Printer
 from einloom.writers.c.spelling import Identifiers, indented, literal, type_name
 from einloom.writers.c.stmts import allocate_once, is_on_heap, print_body
@@ -48,21 +48,14 @@ class Function:
             func = replace(func, body=ir.map_exprs(func.loops, unfused))
         source = form_of or func.fallback
         self._null_flags = source.null_flags(func) if source else {}
-        self._func, self._late = func, abi.late_results(func)
+        self._func, self._signature = func, Signature(func)
+        self._late, self._written = self._signature.late_results, self._signature.written
         self._scope = FunctionScope(definitions, Identifiers(names), {ir.THREADS: "INT64_C(1)"})
         self._arrays = _arrays(func)
         declared = func.fallback.func.params if func.fallback else func.params
         self._types = {p: own.dtype for p, own in zip(func.params, declared, strict=True)}
-        if func.fallback or func.aliased:
+        if self._signature.has_pointers:
             self._scope.unknown = frozenset().union(*[x.shape[0].variables for x in self._arrays])
-        bases = {s.tensor: s.base for s in ir.statements(func.loops) if isinstance(s, ir.View)}
-        self._written = {*func.results, *ir.written_tensors(func.loops)}
-        if func.fallback:
-            stores = ir.written_tensors(func.fallback.func.loops)
-            twins = zip(self._arrays, _arrays(func.fallback.func), strict=True)
-            self._written.update(own for own, twin in twins if twin in stores)
-        for view in reversed(bases):
-            self._written.update([bases[view]] if view in self._written else [])
 
     def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
         """With `declining` it is static, and returns DECLINED where it would call its fallback."""
@@ -113,7 +106,7 @@ class Function:
         func, scope = self._func, self._scope
         types = self._types
         open_sizes = [
-            var for var in abi.variables(func) if var not in (*func.params, *scope.unknown)
+            var for var in self._signature.variables if var not in (*func.params, *scope.unknown)
         ]
         self._outs: dict[ir.Tensor, str] = {}
         self._lengths: dict[ir.Tensor, ir.Tensor] = {}
@@ -165,7 +158,7 @@ class Function:
     def _conditions(self) -> list[ir.Expr]:
         """What the arguments must meet, as far as C can tell."""
         conditions = list(self._func.requires)
-        for var in abi.variables(self._func):
+        for var in self._signature.variables:
             type = self._types.get(var, var.dtype)
             if var.low is not None and var.low > type.limits[0]:
                 conditions.append(ir.prim("le", ir.const(var.low, var.dtype), var))

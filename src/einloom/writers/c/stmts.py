@@ -1,7 +1,7 @@
 """Statements as C. Loops of every kind run in order."""
 
 from einloom import ir
-from einloom.backends.cpu.codegen.abi import OUT_OF_MEMORY
+from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.writers.c.exprs import FunctionScope, Precedence, Printer
 from einloom.writers.c.spelling import MATHS, indented, type_name
 

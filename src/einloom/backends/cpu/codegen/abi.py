@@ -1,6 +1,6 @@
 """How a flat function's kernel is called.
 
-    define i32 @symbol(ptr %host, <arguments>)
+    define i32 @symbol(ptr %host, <the kernel arguments of its signature>)
 
 Tensors are pointers to their first element, and scalars are passed by value. The status is 0 for
 success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of `*host` is
@@ -9,9 +9,8 @@ success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of 
 
 from typing import NamedTuple
 
-from einloom.ir import BFLOAT16, DType, Func, Tensor, Var, allocated_tensors
+from einloom.ir import BFLOAT16, DType, Tensor, Var
 
-OUT_OF_MEMORY = -1
 INTERRUPTED = -2  # only from a kernel that polls; a signal's handler has raised an exception
 
 _FLOAT_TYPES = {16: "half", 32: "float", 64: "double"}
@@ -31,7 +30,9 @@ class Slot(NamedTuple):
     optional: bool  # a result that is made for the caller who gives no array for it
 
 
-class Signature(NamedTuple):
+class SlotTable(NamedTuple):
+    """A signature, as the entry reads it."""
+
     params: tuple[Slot, ...]
     results: tuple[Slot, ...]
     words: int
@@ -47,26 +48,3 @@ def value_type(dtype: DType) -> str:
 
 def argument_type(argument: Tensor | Var) -> str:
     return "ptr" if isinstance(argument, Tensor) else value_type(argument.dtype)
-
-
-def late_results(func: Func) -> list[Tensor]:
-    """The results whose size only the kernel can work out."""
-    allocated = allocated_tensors(func.loops)
-    return [result for result in func.results if result in allocated]
-
-
-def variables(func: Func) -> list[Var]:
-    """Each scalar parameter, and then each size or stride that a tensor argument binds."""
-    scalars = [param for param in func.params if isinstance(param, Var)]
-    entries = [entry for each in _tensors(func) for entry in (*each.shape, *(each.strides or ()))]
-    return list(dict.fromkeys(scalars + [entry for entry in entries if isinstance(entry, Var)]))
-
-
-def arguments(func: Func) -> list[Tensor | Var]:
-    """What the kernel takes after `%host`."""
-    return [*_tensors(func), *variables(func)]
-
-
-def _tensors(func: Func) -> list[Tensor]:
-    late = late_results(func)
-    return [t for t in (*func.params, *func.results) if isinstance(t, Tensor) and t not in late]

@@ -12,6 +12,7 @@ from einloom import ir
 from einloom.analysis import Bounds
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
+from einloom.calling.signature import Signature
 from einloom.lower.expand import expand_ops
 from einloom.target import Target
 
@@ -19,11 +20,12 @@ _BRIEF_STEPS = 4096
 _MISFIT = ir.Failure(ir.ArgumentError, "the arguments don't fit")
 
 
-def signature_of(func: ir.Func) -> abi.Signature:
-    late, written = abi.late_results(func), written_arguments(func)
-    known = frozenset(abi.variables(replace(func, results=())))
+def slots_of(func: ir.Func) -> abi.SlotTable:
+    signature = Signature(func)
+    late, written = signature.late_results, signature.exclusive
+    known = frozenset(Signature(replace(func, results=())).variables)
     slots, place = [], 0
-    for item in (*func.params, *func.results):
+    for item in signature.items:
         if isinstance(item, ir.Var):
             slots.append(abi.Slot(item.dtype, None, place, False, False, False))
             place += 2  # room for the widest scalar
@@ -35,16 +37,7 @@ def signature_of(func: ir.Func) -> abi.Signature:
             place += 1 + 2 * item.rank
     count = len(func.params)
     brief = not late and _most_steps(func.loops, Bounds()) <= _BRIEF_STEPS
-    return abi.Signature(tuple(slots[:count]), tuple(slots[count:]), place, brief)
-
-
-def written_arguments(func: ir.Func) -> set[ir.Tensor]:
-    if func.aliased:
-        return set(func.results)
-    written = {*func.results, *ir.written_tensors(func.loops)}
-    views = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)]
-    written.update(view.base for view in reversed(views) if view.tensor in written)
-    return written
+    return abi.SlotTable(tuple(slots[:count]), tuple(slots[count:]), place, brief)
 
 
 def _can_be_made(result: ir.Tensor, known: frozenset[ir.Var]) -> bool:
@@ -69,12 +62,12 @@ def _most_steps(body: ir.Body, bounds: Bounds) -> float:
     return steps
 
 
-def emit_entry(func: ir.Func, signature: abi.Signature, target: Target, symbol: str) -> Kernel:
+def emit_entry(func: ir.Func, table: abi.SlotTable, target: Target, symbol: str) -> Kernel:
     """`expect`, and a `launch` that calls the kernel `symbol`."""
-    slots = (*signature.params, *signature.results)
+    slots = (*table.params, *table.results)
     places = dict(zip((*func.params, *func.results), slots, strict=True))
     sources = _sources(places)
-    expecter = expand_ops(_expecter(func, places, sources, signature.words), target)
+    expecter = expand_ops(_expecter(func, places, sources, table.words), target)
     expect = emit_kernel(expecter, target, abi.EXPECT)
     return replace(expect, text=expect.text + _launcher(func, places, sources, symbol))
 
@@ -131,7 +124,7 @@ def _at_most(a: ir.Expr | int, b: ir.Expr | int, dtype: ir.DType) -> ir.Expr:
 
 def _launcher(func: ir.Func, places: _Places, sources: _Sources, symbol: str) -> str:
     lines, passed = [], ["ptr %host"]
-    for number, argument in enumerate(abi.arguments(func)):
+    for number, argument in enumerate(Signature(func).kernel_arguments):
         word, unit = (
             sources[argument] if isinstance(argument, ir.Var) else (places[argument].place, 1)
         )

@@ -9,6 +9,7 @@ from einloom.backends.cpu.codegen.builder import LlvmValue
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.stmts import emit_body
 from einloom.backends.cpu.target import CpuTarget
+from einloom.calling.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def _define(unit: KernelUnit, keywords: str) -> None:
         set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
     )
     parameters = ["ptr %host"]
-    for position, argument in enumerate(abi.arguments(func)):
+    for position, argument in enumerate(Signature(func).kernel_arguments):
         frame.bound[argument] = LlvmValue(f"%arg{position}", abi.argument_type(argument))
         parameters.append(str(frame.bound[argument]))
     emit_body(frame, func.loops)

@@ -4,8 +4,9 @@ import os
 import time
 from string import Template
 
-from einloom.backends.cpu.codegen.abi import INTERRUPTED, OUT_OF_MEMORY
+from einloom.backends.cpu.codegen.abi import INTERRUPTED
 from einloom.backends.cpu.target import CpuTarget
+from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir import limits
 
 _SPARE_BYTES = 32 << 20

@@ -10,6 +10,7 @@ from einloom import ir
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, native
 from einloom.backends.cpu.runtime.sparse import Disordered, SparseCall, has_sparse
+from einloom.calling.signature import OUT_OF_MEMORY, Signature
 from einloom.ir.errors import OutOfMemory
 
 Imports = tuple[tuple[str, int], ...]  # the address of each external function
@@ -20,7 +21,7 @@ class Binary:
     """All that compiling a function gives. It holds no address, so any process can use it."""
 
     code: bytes
-    signature: abi.Signature
+    slots: abi.SlotTable
     failures: tuple[ir.Failure, ...]
     locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
     undecided: tuple[ir.Location | None, ...] = ()  # the statements that isl gave up on
@@ -50,7 +51,7 @@ class CompiledFunction:
     """
 
     def __init__(self, func: ir.Func, binary: Binary, imports: Imports = ()) -> None:
-        self.func = func
+        self.signature = Signature(func)
         moved = dict(zip(binary.locations, source_locations(func), strict=True))
         failures = [
             replace(failure, location=moved[failure.location])
@@ -62,16 +63,16 @@ class CompiledFunction:
             place = moved.get(place, place) if place else func.location
             warnings.warn(out_of_budget(func.name, place), RuntimeWarning, stacklevel=1)
         fail = partial(_fail, failures, func.name, func.location)
-        entry = native.entry(binary.library(imports), binary.signature, fail, binary)
-        self._sparse = SparseCall(func, binary.signature, entry)
+        entry = native.entry(binary.library(imports), binary.slots, fail, binary)
+        self._sparse = SparseCall(func, binary.slots, entry)
         self.call: Callable[..., Any] = self._sparse.run_often if has_sparse(func) else entry
 
     def __call__(self, *args: Any) -> Any:
         result = self._sparse.run(*args, exact=False)
         if result is NotImplemented:
-            from einloom.backends.cpu.runtime.arguments import call_adapted
+            from einloom.calling.binding import call_adapted
 
-            return call_adapted(self.func, self._sparse, args)
+            return call_adapted(self.signature, partial(self._sparse.run, exact=False), args)
         return result
 
 
@@ -83,7 +84,7 @@ def out_of_budget(name: str, place: ir.Location | None) -> str:
 def _fail(
     failures: list[ir.Failure], name: str, location: ir.Location | None, status: int
 ) -> NoReturn:
-    if status == abi.OUT_OF_MEMORY:
+    if status == OUT_OF_MEMORY:
         raise OutOfMemory(f"{name} needs more memory than this machine can give", location)
     failure = failures[status - 1]
     raise failure.exception() if failure.disordered is None else Disordered(failure)

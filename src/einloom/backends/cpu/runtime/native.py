@@ -21,7 +21,7 @@ def load(code: bytes, externals: Mapping[str, int]) -> loader.Library:
 
 def entry(
     library: loader.Library,
-    signature: abi.Signature,
+    signature: abi.SlotTable,
     fail: Callable[[int], NoReturn],
     owner: object,
 ) -> Callable[..., Any]:

@@ -36,7 +36,7 @@ def _array_count(format: ir.Format) -> int:
 class SparseCall:
     """The source function's own signature, over the entry of its flat form."""
 
-    def __init__(self, func: ir.Func, signature: abi.Signature, entry: Callable[..., Any]) -> None:
+    def __init__(self, func: ir.Func, slots: abi.SlotTable, entry: Callable[..., Any]) -> None:
         self._entry = entry
         self._count = len(func.params)
         self._result_formats = list(map(_format, func.results))
@@ -49,10 +49,10 @@ class SparseCall:
         widths = [len(f.levels) + _array_count(f) if f else 1 for f in map(_format, func.params)]
         ends = enumerate(accumulate(widths))
         # The parameters that the kernel writes; of a sparse one, that is the values.
-        self.written = [index for index, end in ends if signature.params[end - 1].written]
+        self._written = [index for index, end in ends if slots.params[end - 1].written]
         # Last first, so that spreading one out leaves the others where they are.
         self._sparse = [
-            (index, format, param.trusted, index in self.written)
+            (index, format, param.trusted, index in self._written)
             for index, param in reversed(list(enumerate(func.params)))
             if isinstance(param, ir.Tensor) and (format := param.format)
         ]
@@ -131,7 +131,7 @@ class SparseCall:
     def _run_on_copy(self, args: Sequence[Any], index: int) -> Any:
         copy = canonical(args[index])
         results = self.run(*args[:index], copy, *args[index + 1 :], exact=False)
-        if index in self.written and results is not NotImplemented:
+        if index in self._written and results is not NotImplemented:
             write_back(copy, args[index])
         return results
 

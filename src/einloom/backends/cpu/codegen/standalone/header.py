@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from einloom import ir
-from einloom.backends.cpu.codegen.abi import OUT_OF_MEMORY
 from einloom.backends.cpu.codegen.standalone.interface import Parameter, array_names
 from einloom.backends.cpu.codegen.standalone.wrapper import Rejection, Status
+from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.writers.c.spelling import type_name
 
 _WIDTH = 96

@@ -1,15 +1,14 @@
 """The parameters of an exported function: the source's own, its results, and then open sizes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
 
 from einloom import ir
 from einloom.backends.cpu.codegen import abi
-from einloom.backends.cpu.codegen.entry import written_arguments
+from einloom.calling.signature import Item, Signature
 
-Item = ir.Tensor | ir.Var
 # A "made" result is sparse, so the function allocates it, and a "size" may also be a stride.
 Role = Literal["read", "updated", "result", "made", "size"]
 
@@ -42,17 +41,17 @@ class Parameter:
 
 
 def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
-    written = written_arguments(replace(flat, aliased=False))
+    signature = Signature(flat)
     declared = source.fallback.func.params if source.fallback else source.params
     listed: list[Parameter] = []
     for (item, parts), own in zip(_grouped(source.arguments, flat.params), declared, strict=False):
-        role: Role = "updated" if parts[-1] in written else "read"
+        role: Role = "updated" if parts[-1] in signature.written else "read"
         listed.append(Parameter(item.name, item, parts, role, own.dtype))
     for number, (item, parts) in enumerate(_grouped(source.results, flat.results, True)):
         name = f"result{number}" if len(source.results) > 1 else "result"
         role = "made" if len(parts) > 1 else "result"
         listed.append(Parameter(name, item, parts, role, item.dtype))
-    if source.fallback or source.aliased:  # the arrays of C have no sizes
+    if Signature(source).has_pointers:
         return listed
     known = {part for each in listed for part in each.parts}
     for each in listed:
@@ -60,7 +59,7 @@ def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
             known.update(size for x in (each.item, *each.arrays) for size in _variables(x.shape))
     for part in chain(*constants_of(source, flat)):
         known.update(_variables(part.shape) if isinstance(part, ir.Tensor) else [part])
-    sizes = [var for var in abi.variables(flat) if var not in known]
+    sizes = [var for var in signature.variables if var not in known]
     return listed + [Parameter(var.name, var, (var,), "size", var.dtype) for var in sizes]
 
 

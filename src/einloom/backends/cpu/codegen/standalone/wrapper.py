@@ -7,12 +7,12 @@ from itertools import combinations
 from einloom import ir
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.codegen.builder import LlvmValue, integer, literal
-from einloom.backends.cpu.codegen.entry import written_arguments
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
 from einloom.backends.cpu.codegen.kernel import Kernel
-from einloom.backends.cpu.codegen.standalone.interface import Item, Parameter
+from einloom.backends.cpu.codegen.standalone.interface import Parameter
+from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
 from einloom.lower.expand import expand_ops
 from einloom.target import Target
 
@@ -39,6 +39,7 @@ class Wrapper:
         self, flat: ir.Func, target: Target, statuses: list[Status], declines: bool = False
     ) -> None:
         self._flat, self._statuses, self._declines = flat, statuses, declines
+        self._signature = Signature(flat)
         self._frame = Frame(KernelUnit(flat, target, "", set()))
         self._builder = self._frame.builder
         self._given: dict[Parameter, LlvmValue] = {}
@@ -87,7 +88,7 @@ class Wrapper:
 
     def separate(self) -> None:
         """An array that is only read is copied if it overlaps one that is written."""
-        written = written_arguments(self._flat)
+        written = self._signature.exclusive
         tensors = [x for x in self._flat.params if x in self._owners and isinstance(x, ir.Tensor)]
         tensors += [x for x in self._dense_arguments() if x in self._flat.results]
         spans = {tensor: self._span(tensor, *_reach(tensor)) for tensor in tensors}
@@ -117,12 +118,14 @@ class Wrapper:
 
     def run(self, kernel: Kernel, symbol: str) -> None:
         frame, builder = self._frame, self._builder
-        late = abi.late_results(self._flat)
+        late = self._signature.late_results
         caller, rows = self._result_table(late) if late else (_NULL, {})
         for each in self._given:
             if each.format and each.role == "made":
                 frame.bound[each.parts[0]] = builder.slot(f"[{len(each.format.levels)} x i64]")
-        passed = ", ".join(map(str, [caller, *[frame.bound[x] for x in abi.arguments(self._flat)]]))
+        passed = ", ".join(
+            map(str, [caller, *[frame.bound[x] for x in self._signature.kernel_arguments]])
+        )
         status = builder.effect("i32", 0, f"call i32 @{symbol}({passed})")
         failed = builder.binary("icmp ne", status, integer(0, "i32"))
         with builder.when(failed):
@@ -286,13 +289,13 @@ class Wrapper:
 
     def _number(self, status: Status) -> LlvmValue:
         if isinstance(status, ir.Failure) and issubclass(status.error, MemoryError):
-            return integer(abi.OUT_OF_MEMORY, "i32")
+            return integer(OUT_OF_MEMORY, "i32")
         if status not in self._statuses:
             self._statuses.append(status)
         return integer(self._statuses.index(status) + 1, "i32")
 
     def _exit_if_out_of_memory(self, condition: LlvmValue) -> None:
-        self._frame.exit_if(condition, integer(abi.OUT_OF_MEMORY, "i32"))
+        self._frame.exit_if(condition, integer(OUT_OF_MEMORY, "i32"))
 
     def _value(self, expr: ir.Expr) -> LlvmValue:
         alone = ir.Func("value", (), (), (ir.Let(ir.Var("x", expr.dtype), expr),), strict_fp=True)

@@ -1,14 +1,14 @@
-"""The slow way in, for arguments that don't fit as they are: adapt them, or say what is wrong."""
+"""Binds a call's arguments to a signature: adapts those that don't fit, or says what is wrong."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom import ir, storage
-from einloom.backends.cpu.runtime.sparse import SparseCall
-from einloom.interp import evaluate
-from einloom.interp.calls import forbid_overlap
+from einloom.calling.overlap import check_overlap, overlapping
+from einloom.calling.signature import Item, Signature
+from einloom.ir.constant_folding import evaluate
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
 from einloom.storage.tensor import as_declared, dense_array
@@ -18,60 +18,70 @@ Values = dict[ir.Var, Any]
 _NUMBERS = {"bool": (bool,), "float": (int, float), "complex": (int, float, complex)}
 
 
-def call_adapted(func: ir.Func, call: SparseCall, args: Sequence[Any]) -> Any:
-    count = len(func.params)
-    if len(args) != count + len(func.results):
-        check_count(func, args)
+class Binding(NamedTuple):
+    """Each list has the parameters, and then an out or None for each result."""
+
+    taken: list[Any]  # dense ones are the caller's own memory, if they are written
+    passed: list[Any]  # those, or copies that fit the signature exactly
+    values: Values  # of the scalars, sizes and strides
+
+
+def bind(signature: Signature, args: Sequence[Any]) -> Binding:
+    """`args` has the parameters, and may go on to have the outs."""
+    func, items, count = signature.func, signature.items, len(signature.func.params)
+    if len(args) != len(items):
+        check_count(func, func.params, args)
     outs = args[count:] or [None] * len(func.results)
-    items, given = (*func.params, *func.results), (*args[:count], *outs)
-    written = [*call.written, *range(count, len(items))]
     try:
         for result, out in zip(func.results, outs, strict=True):
             if result.is_sparse and out is not None:
                 raise ir.ArgumentError(f"{result.name} is sparse, so it can't be given an out")
         taken: list[Any] = [
-            None if arg is None and index >= count else _take(item, arg, index in written)
-            for index, (item, arg) in enumerate(zip(items, given, strict=True))
+            None if arg is None and at >= count else _take(item, arg, item in signature.written)
+            for at, (item, arg) in enumerate(zip(items, (*args[:count], *outs), strict=True))
         ]
         values = _bind_sizes(items, taken)
         if func.noalias:
-            forbid_overlap(items, taken, written)
+            check_overlap(signature, taken)
         _check_reasons(func, values)
         passed = list(taken)
-        for index, item in enumerate(items):
-            if isinstance(item, ir.Tensor):
-                others = passed[:index] + passed[index + 1 :] if index in written else None
-                passed[index] = _fitted(item, taken[index], values, others)
+        for at, item in enumerate(items):
+            if isinstance(item, ir.Tensor) and item in signature.arrays and not item.is_sparse:
+                passed[at] = _fitted(item, passed, at, values, item in signature.exclusive)
         _check_conditions(func, values)
     except ir.ArgumentError as error:
         place = error.location or func.location
         raise ir.ArgumentError(f"{func.name}: {error.message}", place) from None
+    return Binding(taken, passed, values)
 
-    answer = call.run(*passed, exact=False)
+
+def call_adapted(signature: Signature, run: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Runs code that takes only what fits exactly, and copies back what it wrote to stand-ins."""
+    func, (taken, passed, _) = signature.func, bind(signature, args)
+    answer = run(*passed)
     if answer is NotImplemented:
         raise ir.ArgumentError(f"{func.name}: these arguments don't fit", func.location)
-    for index in written:
-        if taken[index] is None or passed[index] is taken[index] is given[index]:
+    for item, given, own, used in zip(signature.items, args, taken, passed, strict=False):
+        if item not in signature.written or own is None or used is own is given:
             continue
-        if storage.is_sparse(given[index]):
-            write_back(passed[index], given[index])
-        elif passed[index] is not taken[index]:
-            np.copyto(taken[index], passed[index])
+        if storage.is_sparse(given):
+            write_back(used, given)
+        elif used is not own:
+            np.copyto(own, used)
+    outs = args[len(func.params) :] or [None] * len(func.results)
     made = [answer] if len(outs) == 1 else answer
     results = [new if out is None else out for new, out in zip(made, outs, strict=True)]
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def check_count(func: ir.Func, args: Sequence[Any]) -> None:
-    if len(args) != len(func.params):
-        names = ", ".join(param.name for param in func.params)
-        raise ir.ArgumentError(
-            f"{func.name}({names}) takes {len(func.params)} arguments, not {len(args)}",
-            func.location,
-        )
+def check_count(func: ir.Func, params: Sequence[Item], args: Sequence[Any]) -> None:
+    if len(args) != len(params):
+        names = ", ".join(param.name for param in params)
+        message = f"{func.name}({names}) takes {len(params)} arguments, not {len(args)}"
+        raise ir.ArgumentError(message, func.location)
 
 
-def _take(item: ir.Tensor | ir.Var, arg: Any, written: bool) -> Any:
+def _take(item: Item, arg: Any, written: bool) -> Any:
     """The argument as a NumPy scalar, a plain array or a sparse one, of the right type and rank."""
     if isinstance(item, ir.Var):
         return take_scalar(item, arg)
@@ -127,7 +137,7 @@ def _take_sparse(tensor: ir.Tensor, arg: Any, written: bool) -> Any:
     return storage.canonical(arg) if written or tensor.trusted > seen.trusted else arg
 
 
-def _bind_sizes(items: Sequence[ir.Tensor | ir.Var], taken: Sequence[Any]) -> Values:
+def _bind_sizes(items: Sequence[Item], taken: Sequence[Any]) -> Values:
     pairs = [(item, arg) for item, arg in zip(items, taken, strict=True) if arg is not None]
     values: Values = {item: arg.item() for item, arg in pairs if isinstance(item, ir.Var)}
     origins = dict.fromkeys(values, "is given")
@@ -178,10 +188,9 @@ def _state(condition: ir.Expr, values: Values) -> str:
     return ", ".join(f"{var.name} = {values[var]}" for var in values if var in condition.variables)
 
 
-def _fitted(tensor: ir.Tensor, arg: Any, values: Values, others: Sequence[Any] | None) -> Any:
-    """The argument or a copy, with the tensor's strides; if written, apart from the `others`."""
-    if tensor.is_sparse:
-        return arg
+def _fitted(tensor: ir.Tensor, args: Sequence[Any], at: int, values: Values, apart: bool) -> Any:
+    """A dense argument or a copy, with the tensor's strides, and maybe `apart` from the others."""
+    arg = args[at]
     if arg is None:
         shape = _shape(tensor, values)
         return None if tensor.strides is None else _empty_like(tensor, shape, values)
@@ -192,21 +201,14 @@ def _fitted(tensor: ir.Tensor, arg: Any, values: Values, others: Sequence[Any] |
     taken = [(a, b) for a, b, n in zip(arg.strides, due, arg.shape, strict=True) if n > 1]
     fits = arg.flags.aligned and arg.dtype.isnative and all(a == b for a, b in taken)
     fits &= all(var.low is None or step >= var.low for var, step in own.items())
-    if others is not None:
-        arrays = [array for other in others for array in _arrays(other)]
-        fits &= all(a for a, _ in taken) and not any(np.may_share_memory(arg, a) for a in arrays)
+    if fits and apart:
+        fits = all(a for a, _ in taken) and not overlapping(args, at, exactly=False)
     if fits:
         values.update(bound)
         return arg
     copy = _empty_like(tensor, arg.shape, values)
     np.copyto(copy, arg)
     return copy
-
-
-def _arrays(arg: Any) -> Sequence[Array]:
-    if storage.is_sparse(arg):
-        return storage.view(arg).arrays
-    return [arg] if isinstance(arg, np.ndarray) else []
 
 
 def _empty_like(tensor: ir.Tensor, shape: tuple[int, ...], values: Values) -> Array:
@@ -222,9 +224,12 @@ def _empty_like(tensor: ir.Tensor, shape: tuple[int, ...], values: Values) -> Ar
         if isinstance(step, ir.Var) and step not in values:
             values[step] = span
             span *= max(extent, 1)
-    size = tensor.dtype.size
-    strides = [int(evaluate(step, values)) * size for step in tensor.steps]
+    strides = [int(evaluate(step, values)) * tensor.dtype.size for step in tensor.steps]
+    return strided_array(shape, strides, tensor.dtype.numpy)
+
+
+def strided_array(shape: tuple[int, ...], strides: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    """New memory, with these strides in bytes."""
     reaches = [stride * max(extent - 1, 0) for stride, extent in zip(strides, shape, strict=True)]
-    memory = np.empty(1 + sum(map(abs, reaches)) // size, tensor.dtype.numpy)
-    start = -sum(reach for reach in reaches if reach < 0)
-    return np.ndarray(shape, memory.dtype, memory, start, strides)
+    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
+    return np.ndarray(shape, dtype, memory, -sum(each for each in reaches if each < 0), strides)
