@@ -16,7 +16,8 @@ from einloom.analysis.accesses import (
     used,
     written,
 )
-from einloom.analysis.bounds import Bounds, atoms, excess, gaps_of, recombine
+from einloom.analysis.bounds import Bounds, atoms, recombine
+from einloom.analysis.conditions import excess, gaps_of
 from einloom.analysis.cost import TASK_WORK, children, estimate, grain, operations, work
 from einloom.analysis.dependence import (
     Conflict,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from einloom import ir
+from einloom.analysis.conditions import excess
 from einloom.ir import index
 from einloom.ir.index import is_index
 
@@ -40,6 +41,17 @@ class Bounds:
         gaps = (excess(part) for part in ir.conjuncts(condition))
         facts = tuple(gap for gap in gaps if gap is not None)
         return Bounds(self._ranges, self._facts + facts) if facts else self
+
+    @property
+    def variables(self) -> tuple[ir.Var, ...]:
+        """Those that have ranges, outermost first."""
+        return tuple(self._ranges)
+
+    @property
+    def gaps(self) -> list[ir.Expr]:
+        """All that is known, as indices that are at most 0."""
+        ends = [(first - var, var - last) for var, (first, last) in self._ranges.items()]
+        return [*[gap for pair in ends for gap in pair], *self._facts]
 
     def high(self, value: ir.Expr) -> int | None:
         """A number that the index can't exceed."""
@@ -170,24 +182,6 @@ class Bounds:
 
 def atoms(value: ir.Expr) -> list[ir.Expr]:
     return [factor for term, _ in index.split_terms(value)[0] for factor in index.factors(term)]
-
-
-def excess(condition: ir.Expr) -> ir.Expr | None:
-    """For a comparison of indices, the index that is at most 0 exactly when it holds."""
-    match condition:
-        case ir.Prim("lt" | "le" as op, (a, b)) if is_index(a) and is_index(b):
-            return a - b + int(op == "lt")
-    return None
-
-
-def gaps_of(condition: ir.Expr) -> list[ir.Expr]:
-    """The indices that are all at most 0 exactly when it holds, if there are such."""
-    match condition:
-        case ir.Prim("eq", (a, b)) if is_index(a) and is_index(b):
-            return [a - b, b - a]
-        case ir.Prim("not", (opposite,)) if (gap := excess(opposite)) is not None:
-            return [1 - gap]
-    return [] if (gap := excess(condition)) is None else [gap]
 
 
 def recombine(value: ir.Expr) -> ir.Expr:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access
-from einloom.analysis.bounds import excess
+from einloom.analysis.conditions import excess
 from einloom.ir.index import is_index
 
 Terms = tuple[tuple[ir.Expr, int], ...]

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 
 from einloom import ir
-from einloom.analysis.bounds import Bounds, atoms, exact_quotient, gaps_of
+from einloom.analysis.bounds import Bounds, atoms, exact_quotient
+from einloom.analysis.conditions import gaps_of
 from einloom.ir.index import is_index, split_terms
 
 _ZERO = ir.as_index(0)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from einloom import analysis, ir
+from einloom.analysis.conditions import comparisons, negation
 from einloom.ir import limits
 from einloom.ir.rewrite import Access, access_like
 from einloom.schedule import legality
@@ -90,7 +91,8 @@ class _Knowledge:
     def assume(self, condition: ir.Expr, holds: bool = True) -> _Knowledge:
         if condition is ir.TRUE and holds:
             return self
-        facts = ir.all_of(filter(self._is_dependable, _comparisons(condition, holds)))
+        found = comparisons(condition if holds else negation(condition))
+        facts = ir.all_of(filter(self._is_dependable, found))
         by_axes, by_loops = self.by_axes.assume(facts), self.by_loops.assume(self.bound(facts))
         return replace(self, by_axes=by_axes, by_loops=by_loops, box=None)
 
@@ -120,23 +122,6 @@ class _Knowledge:
 
     def never_negative(self, limit: ir.Expr) -> ir.Expr:
         return limit if self.by_axes.at_most(0, limit) else ir.maximum(limit, 0)
-
-
-def _comparisons(condition: ir.Expr, holds: bool) -> Iterator[ir.Expr]:
-    """Inequalities that follow when the condition is, or isn't, true."""
-    match condition:
-        case ir.Prim("not", (inner,)):
-            yield from _comparisons(inner, not holds)
-        case ir.Prim("and" | "or" as op, parts) if (op == "and") == holds:
-            yield from (fact for part in parts for fact in _comparisons(part, holds))
-        case ir.If(a, b, ir.FALSE) if holds:
-            yield from _comparisons(ir.all_of([a, b]), holds)
-        case ir.If(a, ir.TRUE, b) if not holds:
-            yield from _comparisons(ir.any_of([a, b]), holds)
-        case ir.Prim("lt" | "le" as op, (a, b)) if a.dtype is ir.INDEX:
-            yield condition if holds else ir.prim("le" if op == "lt" else "lt", b, a)
-        case ir.Prim("eq" | "ne" as op, (a, b)) if a.dtype is ir.INDEX and (op == "eq") == holds:
-            yield from (ir.prim("le", a, b), ir.prim("le", b, a))
 
 
 def _guard(known: _Knowledge) -> ir.ExprMap:

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 
 from einloom import ir
+from einloom.analysis.conditions import negation
 from einloom.frontends.c.values import (
     PointerValue,
     Value,
@@ -23,7 +24,6 @@ _OPERATIONS = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
 _INTEGER_OPERATIONS = {"%": "fmod", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"}
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne"}
 _MIRRORED = {">": "<", ">=": "<="}
-_OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
 
 
 def literal(text: str) -> ir.Expr:
@@ -90,37 +90,6 @@ def truth(value: Value) -> ir.Expr:
 
 def convert(value: Value, type: ir.DType) -> ir.Expr:
     return truth(value) if type is ir.BOOL else ir.cast(number(value), type)
-
-
-def negation(condition: ir.Expr) -> ir.Expr:
-    """With comparisons of integers turned round, so that they can still be read as bounds."""
-    match condition:
-        case ir.Prim("not", (inner,)):
-            return inner
-        case ir.Prim("and" | "or" as op, parts):
-            return (ir.any_of if op == "and" else ir.all_of)(map(negation, parts))
-        case ir.Prim(op, (a, b)) if op in _OPPOSITES and not a.dtype.is_inexact:
-            return ir.prim(_OPPOSITES[op], b, a)
-    return ir.prim("not", condition)
-
-
-def choice(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
-    """`condition ? then : otherwise`, which is lazy only where that spares an access."""
-    if isinstance(condition, ir.Prim) and condition.op in ("lt", "le") and then.dtype.is_integer:
-        for op, order in (("min", (then, otherwise)), ("max", (otherwise, then))):
-            if condition.args == order:
-                return ir.prim(op, *order)
-    certain = _certain_loads(condition)
-    if any(load.indices and load not in certain for load in ir.loads(then, otherwise)):
-        return ir.if_then_else(condition, then, otherwise)
-    if then.dtype is ir.BOOL and (otherwise is ir.FALSE or then is ir.TRUE):
-        return ir.any_of([ir.all_of([condition, then]), otherwise])
-    return ir.select(condition, then, otherwise)
-
-
-def _certain_loads(value: ir.Expr) -> list[ir.Load]:
-    lazy = any(isinstance(node, ir.If) for node in ir.subexprs(value))
-    return [] if lazy else ir.loads(value)
 
 
 def unary(symbol: str, value: Value) -> ir.Expr:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pycparser import c_ast
 
 from einloom import ir
+from einloom.analysis.conditions import choice
 from einloom.frontends.c import arithmetic
 from einloom.frontends.c.arithmetic import binary, convert, truth
 from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName, assigns
@@ -287,7 +288,7 @@ class Expressions(Context, ABC):
     def _chosen(self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr]) -> ir.Expr:
         """One of two values, each with the statements that it needs first."""
         if not any(effects for effects, _ in branches):
-            return arithmetic.choice(condition, *[value for _, value in branches])
+            return choice(condition, *[value for _, value in branches])
         chosen = self.scalar("chosen", branches[0][1].dtype)
         then, otherwise = (
             (*effects, ir.Store(chosen, value, location=self.statement))

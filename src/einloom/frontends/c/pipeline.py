@@ -1,18 +1,14 @@
 """From a file's text to its kernels: the steps, in order."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.arrays import check_arrays, shape_arrays
-from einloom.frontends.c.assumptions import with_assumptions, with_needed_pointers
-from einloom.frontends.c.dead_stores import localise
-from einloom.frontends.c.facts import Assumptions, Facts
+from einloom.analysis.conditions import negation
 from einloom.frontends.c.fusing import with_fused_products
-from einloom.frontends.c.propagation import propagate
 from einloom.frontends.c.reader import Literal, read_function
 from einloom.frontends.c.tables import with_constants
 from einloom.frontends.c.tokens import preprocess, skippable
@@ -21,6 +17,7 @@ from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 from einloom.ir.recursion import with_room
 from einloom.normalise.blocks import with_blocks
+from einloom.normalise.versioning import versioned
 
 
 def parse(
@@ -114,15 +111,8 @@ def _nesting(function: c_ast.FuncDef) -> int:
 
 def _kernel(literal: Literal) -> ir.Func:
     """The form that suits schedules, and behind it the function as written, for other calls."""
-    assumptions = Assumptions(check_limits(literal.func))
-    facts = Facts(assumptions)
-    shaped = shape_arrays(localise(propagate(literal.func, facts)), facts)
-    written = check_arrays(literal.func, shaped.guarded)
-    func, in_bounds = with_assumptions(shaped.func, assumptions, shaped.in_bounds) or (
-        written,
-        ir.TRUE,
-    )
-    func = with_needed_pointers(func, literal.absent.values())
+    func, written, in_bounds = versioned(check_limits(literal.func))
+    func = _with_needed_pointers(func, literal.absent.values())
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
     given = (False,) * len(literal.absent)
@@ -133,3 +123,35 @@ def _kernel(literal: Literal) -> ir.Func:
     original = replace(written, aliased=True)
     fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
     return with_fused_products(replace(with_blocks(func), fallback=fallback, origin="proved"))
+
+
+def _with_needed_pointers(func: ir.Func, null_flags: Collection[ir.Var]) -> ir.Func:
+    """Assumes that a pointer is not null if all the loops need that, as after `if (!p) return`.
+
+    Its array's size is then certain, which schedules need. With a null one there is little to run.
+    """
+    needed: dict[ir.Expr, ir.Expr] = {}
+    body = func.loops
+    while len(busy := [stmt for stmt in body if ir.loop_depth((stmt,))]) == 1:
+        if not isinstance(branch := busy[0], ir.IfElse):
+            break
+        sides = {branch.condition: branch.then, negation(branch.condition): branch.otherwise}
+        (holds, body), *others = [side for side in sides.items() if ir.loop_depth(side[1])]
+        if others:
+            break
+        needed |= {flag: ir.FALSE for flag in null_flags if negation(flag) in ir.conjuncts(holds)}
+    if not needed:
+        return func
+
+    def decided(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.IfElse) and isinstance(stmt.condition, ir.Const):
+            return stmt.then if stmt.condition.value else stmt.otherwise
+        return (stmt,)
+
+    present = ir.substituter(needed)
+    requires = (*map(negation, needed), *map(present, func.requires))
+    return replace(
+        func,
+        body=ir.transform(ir.map_exprs(func.loops, present), decided),
+        requires=tuple(each for each in requires if each is not ir.TRUE),
+    )

@@ -8,8 +8,9 @@ from itertools import product, takewhile
 from pycparser import c_ast
 
 from einloom import ir
+from einloom.analysis.conditions import negation
 from einloom.frontends.c import roving
-from einloom.frontends.c.arithmetic import convert, negation, promoted
+from einloom.frontends.c.arithmetic import convert, promoted
 from einloom.frontends.c.declarations import Declarations
 from einloom.frontends.c.unit import holds
 from einloom.frontends.c.values import Cursor, integer

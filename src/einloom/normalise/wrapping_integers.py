@@ -1,12 +1,16 @@
-"""C's integer arithmetic, which wraps and truncates, as index arithmetic wherever the two agree."""
+"""Machine integers, which wrap and truncate, as index arithmetic wherever the two agree.
+
+Signed arithmetic is taken not to overflow: C leaves that undefined.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.frontends.c.arithmetic import SIZE, choice, negation
-from einloom.frontends.c.facts import LARGEST_SIZE, Facts
+from einloom.analysis.conditions import choice, negation
+from einloom.normalise.assumptions import LARGEST_SIZE, Facts
 
+_UINT64 = ir.INT64.unsigned
 _RING: dict[str, Callable[..., ir.Expr]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
@@ -45,7 +49,7 @@ class Indices:
         """An index that equals the value. Not every uint64 has one."""
         type = value.dtype
         if isinstance(value, ir.Const) or not type.is_integer:
-            return _opaque(value) if type is not SIZE or _is_small(value) else None
+            return _opaque(value) if type is not _UINT64 or _is_small(value) else None
         converts = isinstance(value, ir.Cast)
         wraps = isinstance(value, ir.Prim) and value.op in (*_RING, "shl")
         # Signed overflow is undefined. What comes from memory is better left whole, in its range.
@@ -55,9 +59,9 @@ class Indices:
             index = self._other(value)
         else:
             index, (low, high) = self.congruent(value), type.limits
-            gaps = [low - index] if type is SIZE else [low - index, index - high]
+            gaps = [low - index] if type is _UINT64 else [low - index, index - high]
             index = index if self.ensure(*gaps) else None
-        return index or (None if type is SIZE else _opaque(value))
+        return index or (None if type is _UINT64 else _opaque(value))
 
     def _other(self, value: ir.Expr) -> ir.Expr | None:
         """For an operation that needs the true values of its operands."""
@@ -98,7 +102,7 @@ def _opaque(value: ir.Expr) -> ir.Expr:
 
 def _is_small(value: ir.Expr) -> bool:
     known = ir.constant(value)
-    return value.dtype is not SIZE if known is None else abs(known) <= LARGEST_SIZE
+    return value.dtype is not _UINT64 if known is None else abs(known) <= LARGEST_SIZE
 
 
 def map_in_context(

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.frontends.c.arithmetic import negation
-from einloom.frontends.c.facts import LARGEST_SIZE, Assumptions, merged
+from einloom.analysis.conditions import merged, negation
+from einloom.normalise.assumptions import LARGEST_SIZE, Assumptions
 
 _TYPICAL_SIZE = 1024
 _LARGEST_INDEX = 2.0**62
@@ -56,38 +56,6 @@ def with_assumptions(
         requires=tuple(dict.fromkeys(each for each in requires if each is not ir.TRUE)),
     )
     return func, rename(in_bounds)
-
-
-def with_needed_pointers(func: ir.Func, null_flags: Collection[ir.Var]) -> ir.Func:
-    """Assumes that a pointer is not null if all the loops need that, as after `if (!p) return`.
-
-    Its array's size is then certain, which schedules need. With a null one there is little to run.
-    """
-    needed: dict[ir.Expr, ir.Expr] = {}
-    body = func.loops
-    while len(busy := [stmt for stmt in body if ir.loop_depth((stmt,))]) == 1:
-        if not isinstance(branch := busy[0], ir.IfElse):
-            break
-        sides = {branch.condition: branch.then, negation(branch.condition): branch.otherwise}
-        (holds, body), *others = [side for side in sides.items() if ir.loop_depth(side[1])]
-        if others:
-            break
-        needed |= {flag: ir.FALSE for flag in null_flags if negation(flag) in ir.conjuncts(holds)}
-    if not needed:
-        return func
-
-    def decided(stmt: ir.Stmt) -> ir.Body:
-        if isinstance(stmt, ir.IfElse) and isinstance(stmt.condition, ir.Const):
-            return stmt.then if stmt.condition.value else stmt.otherwise
-        return (stmt,)
-
-    present = ir.substituter(needed)
-    requires = (*map(negation, needed), *map(present, func.requires))
-    return replace(
-        func,
-        body=ir.transform(ir.map_exprs(func.loops, present), decided),
-        requires=tuple(each for each in requires if each is not ir.TRUE),
-    )
 
 
 def _narrows(condition: ir.Expr, ranges: dict[ir.Var, list[int]]) -> bool:

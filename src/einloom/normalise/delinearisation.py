@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from einloom import analysis, ir
-from einloom.frontends.c.facts import Facts
+from einloom.normalise.assumptions import Facts
 
 Site = tuple[ir.Expr, Facts]  # an offset, and what is known where it is used
 _TYPICAL_SIZE = 60
@@ -38,13 +38,13 @@ def find_rows(sites: list[Site]) -> Rows:
 
 
 def _any_moves(sites: list[Site]) -> bool:
-    return any(not index.variables.isdisjoint(facts.loops) for index, facts in sites)
+    return any(not index.variables.isdisjoint(facts.bounds.variables) for index, facts in sites)
 
 
 def is_affine(index: ir.Expr, facts: Facts) -> bool:
     terms = ir.index.split_terms(index)[0]
     products = [term for term, _ in terms if isinstance(term, ir.Product)]
-    return all(product.variables.isdisjoint(facts.loops) for product in products)
+    return all(product.variables.isdisjoint(facts.bounds.variables) for product in products)
 
 
 def _candidates(sites: list[Site]) -> list[ir.Expr]:

@@ -6,10 +6,10 @@ Every assignment stays, and is still right; those that nothing reads any more ar
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends.c import arithmetic
-from einloom.frontends.c.counting import Known, count
-from einloom.frontends.c.facts import Facts
-from einloom.frontends.c.indices import Indices, as_indices, map_in_context
+from einloom.analysis.conditions import choice, negation
+from einloom.normalise.counting import Known, count
+from einloom.normalise.assumptions import Facts
+from einloom.normalise.wrapping_integers import Indices, as_indices, map_in_context
 
 # How deep a value may be and still be copied to its uses. Only integers can be subscripts.
 _DEEPEST_INTEGER, _DEEPEST_FLOAT = 12, 2
@@ -68,12 +68,12 @@ class _Propagation:
             return self.body(stmt.then if condition.value else stmt.otherwise, known, facts)
         first, second = dict(known), dict(known)
         then = self.body(stmt.then, first, facts.given(condition))
-        otherwise = self.body(stmt.otherwise, second, facts.given(arithmetic.negation(condition)))
+        otherwise = self.body(stmt.otherwise, second, facts.given(negation(condition)))
         local = {inner.var for inner in then + otherwise if isinstance(inner, ir.Let)}
         known.clear()
         for name in [name for name in first if name in second]:
             a, b = first[name], second[name]
-            merged = a if a is b else arithmetic.choice(written, a, b)
+            merged = a if a is b else choice(written, a, b)
             if merged.variables.isdisjoint(local):
                 _learn(known, name, merged)
         return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)

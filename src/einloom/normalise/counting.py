@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from einloom import analysis, ir
-from einloom.frontends.c.facts import Facts
-from einloom.frontends.c.indices import Indices
+from einloom.normalise.assumptions import Facts
+from einloom.normalise.wrapping_integers import Indices
 
 Known = dict[ir.Expr, ir.Expr]  # the values of scalars, free of loads
 _LARGEST_STEP = 1 << 31

@@ -10,7 +10,7 @@ from einloom import ir
 Live = frozenset[ir.Tensor]  # the scalars whose present values may yet be read
 
 
-def localise(func: ir.Func) -> ir.Func:
+def with_private_scalars(func: ir.Func) -> ir.Func:
     def undeclared(stmt: ir.Stmt) -> ir.Body:
         return () if isinstance(stmt, ir.Alloc) and not stmt.tensor.rank else (stmt,)
 

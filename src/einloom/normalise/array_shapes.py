@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
-from einloom.frontends.c.arithmetic import negation
-from einloom.frontends.c.facts import LARGEST_SIZE, Facts
-from einloom.frontends.c.indices import map_in_context
-from einloom.frontends.c.rows import find_rows, is_affine
+from einloom.analysis.conditions import negation
+from einloom.normalise.assumptions import LARGEST_SIZE, Facts
+from einloom.normalise.wrapping_integers import map_in_context
+from einloom.normalise.delinearisation import find_rows, is_affine
 
 Guarded = set[tuple[str, ir.Location | None]]  # an array's name, and a statement that checks it
 

@@ -1,0 +1,104 @@
+"""What a function's arguments must be for an inequality to hold where `Bounds` can't prove it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from einloom import ir
+from einloom.analysis.bounds import Bounds, atoms
+from einloom.analysis.conditions import gaps_of, lazy_conjuncts, merged, negation
+
+
+@dataclass(frozen=True)
+class Preconditions:
+    bounds: Bounds
+    can_test: Callable[[ir.Expr], bool]  # whether an expression has its value before the loops run
+
+    def of(self, *gaps: ir.Expr) -> ir.Expr:
+        """A condition that can be tested, under which these indices are all at most 0 here."""
+        return ir.all_of(
+            ir.TRUE if self.bounds.at_most(gap, 0) else self._eliminate(gap) for gap in gaps
+        )
+
+    def given(self, condition: ir.Expr) -> Preconditions:
+        """Where the condition holds, apart from what it says of memory or of the arguments."""
+        bounds = self.bounds
+        for part in lazy_conjuncts(condition):
+            if not (self.can_test(part) or ir.loads(part)):
+                for gap in _gaps_within(part, bounds):
+                    bounds = bounds.assume(ir.less(gap, 1))
+        return replace(self, bounds=bounds)
+
+    def _innermost(self, gap: ir.Expr) -> ir.Expr | None:
+        """Of the atoms that a precondition can't hold, the one whose bounds may use the others."""
+
+        def rank(atom: ir.Expr) -> tuple[int, int, int]:
+            levels = [n for n, var in enumerate(self.bounds.variables) if var in atom.variables]
+            return max(levels, default=-1), atom.depth, atom.serial
+
+        open_atoms = [
+            x for x in atoms(gap) if _is_extreme(x) or not self.can_test(x)
+        ]
+        return max(open_atoms, key=rank, default=None)
+
+    def _eliminate(self, gap: ir.Expr) -> ir.Expr:
+        """Takes out the innermost atom with each of its bounds in turn. Any one of them will do."""
+        atom = self._innermost(gap)
+        if atom is None:
+            return Bounds().simplify(ir.less(gap, 1))
+        weight = ir.coefficient(gap, atom)
+        if ir.loads(gap) or atom in atoms(weight):
+            return ir.FALSE
+        terms, offset = ir.index.split_terms(weight)
+        # A guess, as sizes are positive, which the result then asks for.
+        falls = all(times < 0 for _, times in terms) if terms else offset < 0
+        sign = -1 if falls else 1
+        if isinstance(atom, ir.Prim) and atom.op == "select":
+            test, then, otherwise = atom.args
+            return ir.all_of(
+                self.given(holds).of(gap + weight * (choice - atom))
+                for holds, choice in ((test, then), (negation(test), otherwise))
+            )
+        if isinstance(atom, ir.Prim) and _is_extreme(atom):
+            each = [self._eliminate(gap + weight * (choice - atom)) for choice in atom.operands]
+            options = _any_of(each) if falls == (atom.op == "max") else ir.all_of(each)
+        else:
+            choices = []
+            for known in (*self.bounds.gaps, *_definition(atom)):
+                slope = ir.coefficient(known, atom)
+                if self._innermost(known) is not atom:
+                    continue
+                if slope is weight:
+                    choices.append(self._eliminate(gap - known))
+                elif (times := (ir.constant(slope) or 0) * sign) > 0:
+                    scaled = gap * times - known * weight * sign
+                    choices.append(self._eliminate(scaled - (times - 1)))
+            options = _any_of(choices)
+        return ir.all_of([self.of(-weight * sign), options])
+
+
+def _gaps_within(condition: ir.Expr, bounds: Bounds) -> list[ir.Expr]:
+    match condition:
+        case ir.Prim("ne", (a, b)) if a.dtype is ir.INDEX:  # it may rule out one end of a range
+            return [gap + 1 for gap in (a - b, b - a) if bounds.at_most(gap, 0)]
+    return gaps_of(condition)
+
+
+def _is_extreme(atom: ir.Expr) -> bool:
+    return isinstance(atom, ir.Prim) and atom.op in ("min", "max")
+
+
+def _any_of(conditions: list[ir.Expr]) -> ir.Expr:
+    options = [option for condition in conditions for option in ir.disjuncts(condition)]
+    return ir.any_of(merged(options, min))
+
+
+def _definition(atom: ir.Expr) -> tuple[ir.Expr, ...]:
+    """The bounds of a quotient or a remainder. Its divisor has been made sure to be positive."""
+    match atom:
+        case ir.Prim("floordiv", (x, d)):
+            return atom * d - x, x - atom * d - d + 1
+        case ir.Prim("mod", (_, d)):
+            return -atom, atom - d + 1
+    return ()

@@ -1,0 +1,26 @@
+"""Two versions of raw loops: one that suits schedules, and one for calls that it can't take."""
+
+from typing import NamedTuple
+
+from einloom import ir
+from einloom.normalise.array_shapes import check_arrays, shape_arrays
+from einloom.normalise.assumptions import Assumptions, Facts
+from einloom.normalise.private_scalars import with_private_scalars
+from einloom.normalise.propagation import propagate
+from einloom.normalise.requirements import with_assumptions
+
+
+class Versions(NamedTuple):
+    counted: ir.Func  # counted loops, private scalars and affine subscripts, under its `requires`
+    written: ir.Func  # as it was written, with flat arrays and a check on every access
+    in_bounds: ir.Expr  # the first uses nothing past the end of an array
+
+
+def versioned(func: ir.Func) -> Versions:
+    """`func` has While loops, and a tensor of rank 0 for each variable that is assigned."""
+    facts = Facts(Assumptions(func))
+    shaped = shape_arrays(with_private_scalars(propagate(func, facts)), facts)
+    written = check_arrays(func, shaped.guarded)
+    assumed = with_assumptions(shaped.func, facts.assumptions, shaped.in_bounds)
+    counted, in_bounds = assumed or (written, ir.TRUE)
+    return Versions(counted, written, in_bounds)
