@@ -12,6 +12,19 @@ def with_blocks(func: ir.Func) -> ir.Func:
     return replace(func, body=_Blocks(func.strict_fp).body(func.loops, (), analysis.Bounds()))
 
 
+def with_regrouped_folds(func: ir.Func) -> ir.Func:
+    """For blocks that a user wrote: a chain of one operation along a reduce axis is a Reduce."""
+
+    def regrouped(stmt: ir.Stmt) -> ir.Body:
+        match stmt:
+            case ir.Block(axes=axes, body=(ir.Store(_, ir.Prim(op)) as store,)):
+                if op in (*folds.ASSOCIATIVE, "sub") and any(a.kind == "reduce" for a in axes):
+                    return (replace(stmt, body=(folds.regrouped(store, func.strict_fp),)),)
+        return (stmt,)
+
+    return func if func.strict_fp else replace(func, body=ir.transform(func.loops, regrouped))
+
+
 class _Blocks:
     def __init__(self, strict_fp: bool) -> None:
         self._strict_fp = strict_fp
@@ -41,7 +54,9 @@ class _Blocks:
         target = store.target
         shared = loops[self._depths.get(target.tensor, 0) :]
         repeating = {loop.var for loop in shared} - target.variables
-        update = self._as_update(store, bool(repeating))
+        # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
+        may_fold = repeating or not target.dtype.is_inexact or _is_plain(store)
+        update = folds.regrouped(store, self._strict_fp) if may_fold else store
         body: ir.Body = (update,)
         if guard is not ir.TRUE:
             body = (ir.IfElse(guard, body, location=store.location),)
@@ -58,20 +73,10 @@ class _Blocks:
         name = self._names.fresh(target.tensor.name)
         return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
 
-    def _as_update(self, store: ir.Store, repeats: bool) -> ir.Store | ir.Reduce:
-        target, total = store.target, ir.Var("total", store.target.dtype)
-        value = ir.substitute(store.value, {target: total})
-        rounds_twice = isinstance(value, ir.Cast) and total.dtype.is_inexact
-        if total not in value.variables or rounds_twice:
-            return store
-        # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
-        is_plain = isinstance(value, ir.Prim) and value.op in _PLAIN and total in value.args
-        is_fused = isinstance(value, ir.Prim) and value.op == "fma" and self._strict_fp
-        if total.dtype.is_inexact and (is_fused or not (repeats or is_plain)):
-            return store
-        if (fold := folds.associative(total, value, self._strict_fp)) is None:
-            return store
-        return ir.Reduce((target,), fold.reducer, fold.items, location=store.location)
+
+def _is_plain(store: ir.Store) -> bool:
+    value = store.value
+    return isinstance(value, ir.Prim) and value.op in _PLAIN and store.target in value.args
 
 
 def _span(var: ir.Var, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir.Range | None:

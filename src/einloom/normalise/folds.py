@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from einloom import ir
-from einloom.ops.formulas import ieee
-from einloom.ops.formulas.ufuncs import skipping_nan, skipping_nan_reducer
+from einloom.ir.extremes import bare_extreme, extreme_reducer, skipping_nan, skipping_nan_reducer
 
 Exprs = tuple[ir.Expr, ...]
 Totals = tuple[ir.Var, ...]
 
 ASSOCIATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
+NAMED = (*ASSOCIATIVE, "argmax", "argmin")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,36 @@ class RunningBest:
     ties_replace: bool
     best: int  # the output that holds it
     kept: Exprs  # what each output takes at a winning point
+
+
+def recognised(stmt: ir.Stmt) -> ir.Stmt:
+    """`C = C + x`, and the like, as a Reduce of one step. It rounds just as the Store does."""
+    match stmt:
+        case ir.Store(target, ir.Prim("sub", (first, item))) if first is target:
+            op, item = "add", ir.prim("neg", item)
+        case ir.Store(target, ir.Prim(op, args)) if op in ASSOCIATIVE and target in args:
+            item = args[args[0] is target]
+        case _:
+            return stmt
+    return _as_reduce(stmt, Fold(ir.reducer(op, target.dtype), (item,)))
+
+
+def regrouped(store: ir.Store, strict_fp: bool) -> ir.Stmt:
+    """Any update that gives the same total in any order, such as `C = C + x - y`, as a Reduce."""
+    total = ir.Var("total", store.target.dtype)
+    value = ir.substitute(store.value, {store.target: total})
+    rounds_twice = isinstance(value, ir.Cast) and total.dtype.is_inexact
+    is_fused = isinstance(value, ir.Prim) and value.op == "fma" and strict_fp
+    if _is_free(value, [total]) or rounds_twice or is_fused:
+        return store
+    fold = associative(total, value, strict_fp)
+    return _as_reduce(store, fold) if fold else store
+
+
+def _as_reduce(store: ir.Store, fold: Fold) -> ir.Stmt:
+    if store.target.tensor.is_sparse and fold.reducer.name != "add":
+        return store  # a new entry would start as the identity, not zero
+    return ir.Reduce((store.target,), fold.reducer, fold.items, location=store.location)
 
 
 def unguarded(totals: Totals, values: Exprs) -> tuple[Exprs, ir.Expr]:
@@ -74,15 +104,17 @@ def associative(total: ir.Var, value: ir.Expr, strict_fp: bool) -> Fold | None:
     for name in ASSOCIATIVE:
         if total.dtype.kind[0] not in ir.SCALAR_OPS[name].kinds:
             continue
-        reducer, items = ir.reducer(name, total.dtype), chained(name, total, value)
+        reducer, items = ir.reducer(name, total.dtype), _chained(name, total, value)
         if items and not (len(items) > 1 and reducer.keeps_order(strict_fp)):
             return Fold(reducer, (reduce(partial(ir.prim, name), items),))
     if found := search((total,), (value,)):
         reducer = ir.reducer("max" if found.largest else "min", total.dtype)
         (item,) = found.kept
         return Fold(reducer, (ir.select(is_number(item), item, reducer.identity[0]),))
-    if step := ieee.extreme_step(total, value):
-        return Fold(step[0], step[1:])
+    match bare_extreme(value):
+        case ir.Prim("max" | "min" as op, (a, b)) if total in (a, b):
+            if _is_free(item := b if a is total else a, [total]):
+                return Fold(extreme_reducer(op, total.dtype), (item,))
     return _fold_skipping_nan(total, value)
 
 
@@ -91,11 +123,11 @@ def _added_widely(total: ir.Var, value: ir.Cast, strict_fp: bool) -> ir.Expr | N
     wide = ir.Var("wide", value.value.dtype)
     if not _widens(total.dtype, wide.dtype) or (strict_fp and total.dtype.is_inexact):
         return None
-    items = chained("add", wide, ir.substitute(value.value, {ir.cast(total, wide.dtype): wide}))
+    items = _chained("add", wide, ir.substitute(value.value, {ir.cast(total, wide.dtype): wide}))
     return items[0] if items and len(items) == 1 and _is_free(items[0], [total]) else None
 
 
-def chained(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
+def _chained(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
     """What a chain of the operation `name` combines with `total`, if `value` is such a chain."""
     match value:
         case ir.Var() if value is total:
@@ -110,7 +142,7 @@ def chained(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
             inner, item = (b, a) if _is_free(a, [total]) else (a, b)
         case _:
             return None
-    earlier = chained(name, total, inner) if _is_free(item, [total]) else None
+    earlier = _chained(name, total, inner) if _is_free(item, [total]) else None
     return None if earlier is None else [*earlier, item]
 
 
@@ -159,7 +191,7 @@ def search(totals: Totals, values: Exprs) -> RunningBest | None:
         best = totals.index(total)
         branches = [_branches(value, wins) for value in values]
         extreme = "max" if largest else "min"
-        if not item.dtype.is_inexact and chained(extreme, totals[best], values[best]) == [item]:
+        if not item.dtype.is_inexact and _chained(extreme, totals[best], values[best]) == [item]:
             branches[best] = (total, item) if side else (item, total)
         kept, old = (tuple(pair[each] for pair in branches) for each in (side, 1 - side))
         if old == totals and kept[best] is item and all(_is_free(each, totals) for each in kept):

@@ -14,13 +14,18 @@ def with_private_scalars(func: ir.Func) -> ir.Func:
     def undeclared(stmt: ir.Stmt) -> ir.Body:
         return () if isinstance(stmt, ir.Alloc) and not stmt.tensor.rank else (stmt,)
 
-    results = frozenset(func.results)
-    body, _ = _prune(ir.transform(func.loops, undeclared), results, frozenset())
-    return replace(func, body=_declared(body, results))
+    visible = frozenset(t for t in (*func.params, *func.results) if isinstance(t, ir.Tensor))
+    body, _ = _prune(ir.transform(func.loops, undeclared), visible, frozenset())
+    return replace(func, body=_declared(body, visible))
 
 
 def _reads(stmt: ir.Stmt) -> Live:
-    return frozenset(tensor for tensor in ir.tensors_in(*ir.read_exprs(stmt)) if not tensor.rank)
+    read = ir.own_exprs(stmt) if isinstance(stmt, ir.Reduce) else ir.read_exprs(stmt)
+    return frozenset(tensor for tensor in ir.tensors_in(*read) if not tensor.rank)
+
+
+def _may_fail(stmt: ir.Stmt) -> bool:
+    return any(map(ir.has_check, ir.own_exprs(stmt)))
 
 
 def _prune(body: ir.Body, live: Live, at_exit: Live) -> tuple[ir.Body, Live]:
@@ -28,19 +33,19 @@ def _prune(body: ir.Body, live: Live, at_exit: Live) -> tuple[ir.Body, Live]:
     kept: list[ir.Stmt] = []
     for stmt in reversed(body):
         match stmt:
-            case ir.Store(ir.Load(tensor, ())) if tensor not in live:
+            case ir.Store(ir.Load(tensor, ())) if tensor not in live and not _may_fail(stmt):
                 continue
             case ir.Break():
                 live = at_exit
             case ir.IfElse():
                 then, first = _prune(stmt.then, live, at_exit)
                 otherwise, second = _prune(stmt.otherwise, live, at_exit)
-                if not (then or otherwise):
+                if not (then or otherwise or _may_fail(stmt)):
                     continue
                 stmt, live = replace(stmt, then=then, otherwise=otherwise), first | second
             case ir.For() | ir.While():
                 inner, live = _prune_loop(stmt, live)
-                if isinstance(stmt, ir.For) and not inner:
+                if isinstance(stmt, ir.For) and not (inner or _may_fail(stmt)):
                     continue
                 stmt = replace(stmt, body=inner)
         live = live.difference(target.tensor for target in ir.targets(stmt)) | _reads(stmt)

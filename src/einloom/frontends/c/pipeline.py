@@ -17,7 +17,7 @@ from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 from einloom.ir.recursion import with_room
 from einloom.normalise.blocks import with_blocks
-from einloom.normalise.versioning import versioned
+from einloom.normalise.raw_loops import versioned
 
 
 def parse(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
-from einloom.frontends.script import folds
+from einloom.normalise.custom_folds import with_joint_fold
 from einloom.frontends.script.buffers import BufferRegion
 from einloom.frontends.script.words import AxisBinding, Directive
 
@@ -66,7 +66,7 @@ class BlockDraft:
                     loop.location,
                 )
         self._check_regions(block)
-        return folds.with_joint_fold(block)
+        return with_joint_fold(block)
 
     def _check_regions(self, block: ir.Block) -> None:
         bounds = analysis.bounds_in(self.loops).over(block.axes)

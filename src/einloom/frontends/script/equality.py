@@ -5,7 +5,7 @@ from difflib import unified_diff
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import folds
+from einloom.normalise import folds
 from einloom.frontends.script.arithmetic import in_normal_form
 from einloom.ir.rewrite import access_like
 from einloom.ir.stack import roomy

@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from einloom import analysis, ir
-from einloom.frontends.script import folds, unstored
+from einloom.frontends.script import unstored
+from einloom.normalise.blocks import with_regrouped_folds
 from einloom.ir.measuring import check_limits
 from einloom.ir.stack import roomy
 from einloom.lower import safeguard
@@ -30,13 +31,7 @@ def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
             new = replace(new, init=(), body=(start, *new.body))
         return replace(new, complete=_is_complete(new, path))
 
-    def regrouped(stmt: ir.Stmt) -> ir.Body:
-        return (folds.regrouped(stmt) if isinstance(stmt, ir.Block) else stmt,)
-
-    check_limits(func)
-    if not func.strict_fp:
-        func = replace(func, body=ir.transform(func.loops, regrouped))
-    func = unstored.with_zeros_stated(func)
+    func = unstored.with_zeros_stated(with_regrouped_folds(check_limits(func)))
     unstored.check_assembly(func.loops, func.results)
     func = replace(func, body=visit(func.loops, ()))
     # A schedule keeps a function's accesses, and proofs are far easier before its loops are cut up.

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from einloom import analysis, ir
-from einloom.frontends.script import arithmetic, buffers, folds
+from einloom.frontends.script import arithmetic, buffers
+from einloom.normalise import folds
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.blocks import BlockDraft
 from einloom.frontends.script.buffers import Buffer, BufferRegion

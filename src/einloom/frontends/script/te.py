@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from einloom import ir
-from einloom.frontends.script import arithmetic, folds
+from einloom.frontends.script import arithmetic
+from einloom.frontends.script.reducers import traced_reducer
+from einloom.normalise.custom_folds import fold_in
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType, indices
 from einloom.frontends.script.facts import settled
@@ -100,7 +102,7 @@ def compute(
     if reduction:
         axes += reduction.axes
         block = ir.Block(name, axes, tuple(axis.var for axis in axes), (), stores)
-        fold = folds.fold_in(block, reduction.reducer, targets, reduction.items)
+        fold = fold_in(block, reduction.reducer, targets, reduction.items)
         guarded = fold if reduction.where is ir.TRUE else ir.IfElse(reduction.where, (fold,))
         block = replace(block, body=(guarded,))
         for output in outputs:
@@ -174,7 +176,7 @@ def comm_reducer(
     def reducer_for(items: list[ir.Expr], packed: bool) -> ir.Reducer:
         identity = _several(fidentity(*[item.dtype.name for item in items]))
         starts = list(map(arithmetic.converted, identity, [item.dtype for item in items]))
-        return folds.custom_reducer(
+        return traced_reducer(
             lambda x, y: fcombine(x, y) if packed else fcombine(*x, *y), starts
         )
 

@@ -10,7 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.script import arithmetic, buffers, folds, intrinsics
+from einloom.frontends.script import arithmetic, buffers, intrinsics
+from einloom.frontends.script.reducers import traced_reducer
+from einloom.normalise import folds
+from einloom.normalise.custom_folds import is_lawful
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.frontends.script.buffers import BufferRegion, BufferType, Pointer
 from einloom.frontends.script.maths import MATHS, ScalarType
@@ -220,8 +223,8 @@ def _comm_reducer(
     """`in_order` gives the types of the items, and says that their order must be kept."""
     starts = list(map(arithmetic.expression, identity))
     types = in_order and list(map(ir.dtype, in_order))
-    reducer = folds.custom_reducer(lambda totals, items: combine(*totals, *items), starts, types)
-    return replace(reducer, ordered=in_order is not None or not folds.is_lawful(reducer))
+    reducer = traced_reducer(lambda totals, items: combine(*totals, *items), starts, types)
+    return replace(reducer, ordered=in_order is not None or not is_lawful(reducer))
 
 
 def _fold(reducer: ir.Reducer | str, targets: Sequence[Any], values: Sequence[Any]) -> ir.Reduce:

@@ -1,13 +1,22 @@
-"""Two versions of raw loops: one that suits schedules, and one for calls that it can't take."""
+"""The steps from a door's loops over single elements to the blocks that schedules take."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
 from einloom.normalise.array_shapes import check_arrays, shape_arrays
 from einloom.normalise.assumptions import Assumptions, Facts
+from einloom.normalise.blocks import with_blocks
+from einloom.normalise.forwarding import forwarded
 from einloom.normalise.private_scalars import with_private_scalars
 from einloom.normalise.propagation import propagate
 from einloom.normalise.requirements import with_assumptions
+
+
+def normalised(func: ir.Func) -> ir.Func:
+    """For loops that are counted already. Nothing is assumed, so lowering checks the accesses."""
+    func = replace(func, body=forwarded(func.loops), origin="unchecked")
+    return with_blocks(with_private_scalars(func))
 
 
 class Versions(NamedTuple):
@@ -17,7 +26,7 @@ class Versions(NamedTuple):
 
 
 def versioned(func: ir.Func) -> Versions:
-    """`func` has While loops, and a tensor of rank 0 for each variable that is assigned."""
+    """For While loops, which are counted by assuming what is likely of the arguments."""
     facts = Facts(Assumptions(func))
     shaped = shape_arrays(with_private_scalars(propagate(func, facts)), facts)
     written = check_arrays(func, shaped.guarded)

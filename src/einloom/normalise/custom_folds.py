@@ -1,4 +1,4 @@
-"""Which assignments are reductions, so that a schedule may change their order."""
+"""Folds by a reducer that a user wrote, which keep their order unless trials show no need."""
 
 import cmath
 import itertools
@@ -6,18 +6,15 @@ import math
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.script.arithmetic import Scalar, converted
-from einloom.interp import evaluate
-from einloom.normalise.folds import ASSOCIATIVE, chained
-
-NAMED = (*ASSOCIATIVE, "argmax", "argmin")
+from einloom.ir.constant_folding import evaluate
+from einloom.normalise.folds import NAMED, Exprs
 
 # These only compare and choose, so three values of each operand try every case.
 _ORDER_OPS = frozenset(["select", "lt", "le", "eq", "ne", "and", "or", "not", "max", "min"])
@@ -26,40 +23,8 @@ _MOST_TRIALS = 729
 State = Sequence[Any]  # a number for each of a reducer's values
 
 
-def recognised(stmt: ir.Stmt) -> ir.Stmt:
-    """`C = C + x`, and the like, as a Reduce."""
-    if not (isinstance(stmt, ir.Store) and isinstance(value := stmt.value, ir.Prim)):
-        return stmt
-    target, op = stmt.target, value.op
-    if op == "sub" and value.args[0] is target:
-        op, item = "add", ir.prim("neg", value.args[1])
-    elif op in ASSOCIATIVE and target in value.args:
-        item = value.args[value.args[0] is target]
-    else:
-        return stmt
-    if target.tensor.is_sparse and op != "add":  # a new entry would start as the identity, not zero
-        return stmt
-    return ir.Reduce((target,), ir.reducer(op, target.dtype), (item,), location=stmt.location)
-
-
-def regrouped(block: ir.Block) -> ir.Block:
-    """A reduction such as `C = C + x - y` as one Reduce, which `strict_fp` would forbid."""
-    match block.body:
-        case (ir.Store(target, ir.Prim(op) as value) as store,) if op in (*ASSOCIATIVE, "sub"):
-            op = "add" if op == "sub" else op
-            reduces = any(axis.kind == "reduce" for axis in block.axes)
-            total = ir.Var("total", target.dtype)
-            items = chained(op, total, ir.substitute(value, {target: total})) if reduces else None
-            if items:
-                update = replace(
-                    store, value=ir.prim(op, target, reduce(partial(ir.prim, op), items))
-                )
-                return replace(block, body=(recognised(update),))
-    return block
-
-
 def custom_reducer(
-    combine: Callable[[list[Scalar], list[Scalar]], Any],
+    combine: Callable[[Exprs, Exprs], Sequence[ir.Expr]],
     identity: Sequence[ir.Expr],
     item_types: Sequence[ir.DType] | None = None,
 ) -> ir.Reducer:
@@ -69,11 +34,7 @@ def custom_reducer(
     types = [start.dtype for start in starts]
     totals = tuple(ir.Var(f"x{n}", type) for n, type in enumerate(types))
     items = tuple(ir.Var(f"y{n}", type) for n, type in enumerate(item_types or types))
-    given = combine(list(map(Scalar, totals)), list(map(Scalar, items)))
-    values = given if isinstance(given, tuple | list) else [given]
-    if len(values) != len(starts):
-        raise ir.ArgumentError(f"this reducer must give {len(starts)} values, not {len(values)}")
-    exprs = tuple(map(converted, values, types))
+    exprs = tuple(combine(totals, items))
     if ir.tensors_in(*exprs) or any(expr.variables - {*totals, *items} for expr in exprs):
         raise ir.ArgumentError("a reducer can only combine its own operands, and constants")
     rounds = any(start.dtype.is_inexact for start in starts)
@@ -193,8 +154,5 @@ def with_joint_fold(block: ir.Block) -> ir.Block:
     return block
 
 
-def _in_place_of(
-    updates: list[ir.Expr], operands: Sequence[ir.Expr], totals: list[Scalar], items: list[Scalar]
-) -> list[Scalar]:
-    values = {old: new.expr for old, new in zip(operands, totals + items, strict=True)}
-    return [Scalar(ir.substitute(update, values)) for update in updates]
+def _in_place_of(updates: list[ir.Expr], operands: Exprs, totals: Exprs, items: Exprs) -> Exprs:
+    return tuple(map(ir.substituter(dict(zip(operands, totals + items, strict=True))), updates))
