@@ -37,9 +37,7 @@ class Preconditions:
             levels = [n for n, var in enumerate(self.bounds.variables) if var in atom.variables]
             return max(levels, default=-1), atom.depth, atom.serial
 
-        open_atoms = [
-            x for x in atoms(gap) if _is_extreme(x) or not self.can_test(x)
-        ]
+        open_atoms = [x for x in atoms(gap) if _is_extreme(x) or not self.can_test(x)]
         return max(open_atoms, key=rank, default=None)
 
     def _eliminate(self, gap: ir.Expr) -> ir.Expr:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from einloom import analysis, ir
 from einloom.analysis.conditions import negation
 from einloom.normalise.assumptions import LARGEST_SIZE, Facts
-from einloom.normalise.wrapping_integers import map_in_context
 from einloom.normalise.delinearisation import find_rows, is_affine
+from einloom.normalise.wrapping_integers import map_in_context
 
 Guarded = set[tuple[str, ir.Location | None]]  # an array's name, and a statement that checks it
 

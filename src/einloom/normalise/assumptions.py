@@ -6,7 +6,6 @@ always safe, and only has to be likely.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir

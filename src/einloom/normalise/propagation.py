@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis.conditions import choice, negation
-from einloom.normalise.counting import Known, count
 from einloom.normalise.assumptions import Facts
+from einloom.normalise.counting import Known, count
 from einloom.normalise.wrapping_integers import Indices, as_indices, map_in_context
 
 # How deep a value may be and still be copied to its uses. Only integers can be subscripts.

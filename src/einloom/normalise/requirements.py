@@ -1,11 +1,10 @@
 """States what has been assumed of a function's arguments, as their bounds and its `requires`."""
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.analysis.conditions import merged, negation
+from einloom.analysis.conditions import merged
 from einloom.normalise.assumptions import LARGEST_SIZE, Assumptions
 
 _TYPICAL_SIZE = 1024

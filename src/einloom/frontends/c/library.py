@@ -10,8 +10,8 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.c.arithmetic import SIZE
-from einloom.ir.formula import Datum, Formula, call, formula
 from einloom.ir.extremes import skipping_nan
+from einloom.ir.formula import Datum, Formula, call, formula
 from einloom.ops.formulas.ufuncs import FORMULAS, round_away
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
-from einloom.normalise.custom_folds import with_joint_fold
 from einloom.frontends.script.buffers import BufferRegion
 from einloom.frontends.script.words import AxisBinding, Directive
+from einloom.normalise.custom_folds import with_joint_fold
 
 
 @dataclass

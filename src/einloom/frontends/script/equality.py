@@ -5,10 +5,10 @@ from difflib import unified_diff
 from typing import Any
 
 from einloom import ir
-from einloom.normalise import folds
 from einloom.frontends.script.arithmetic import in_normal_form
 from einloom.ir.rewrite import access_like
 from einloom.ir.stack import roomy
+from einloom.normalise import folds
 from einloom.plan import as_loops
 from einloom.writers.script.printer import script_text
 
@@ -86,11 +86,10 @@ class _Renamer:
     def func(self, func: ir.Func) -> ir.Func:
         params = [self._var(p) if isinstance(p, ir.Var) else self._tensor(p) for p in func.params]
         results = tuple(map(self._tensor, func.results))
-        attributes = tuple(pair for pair in func.attributes if pair[0] != "global_symbol")
+        attributes = {k: v for k, v in func.stated_attributes.items() if k != "global_symbol"}
         requires, body = tuple(map(self._expr, func.requires)), self._body(func.loops)
-        return ir.Func(
-            "", tuple(params), results, body, func.strict_fp, requires, attributes=attributes
-        )
+        renamed = ir.Func("", tuple(params), results, body, func.strict_fp, requires)
+        return renamed.with_attr(attributes)
 
     def _body(self, body: ir.Body) -> ir.Body:
         """A buffer is the same wherever in a body it is allocated."""

@@ -7,10 +7,10 @@ from itertools import dropwhile
 
 from einloom import analysis, ir
 from einloom.frontends.script import unstored
-from einloom.normalise.blocks import with_regrouped_folds
 from einloom.ir.measuring import check_limits
 from einloom.ir.stack import roomy
 from einloom.lower import safeguard
+from einloom.normalise.blocks import with_regrouped_folds
 
 Path = tuple[ir.Stmt, ...]  # the statements around a block, outermost first
 

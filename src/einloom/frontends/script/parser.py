@@ -11,7 +11,6 @@ from typing import Any
 
 from einloom import analysis, ir
 from einloom.frontends.script import arithmetic, buffers
-from einloom.normalise import folds
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.blocks import BlockDraft
 from einloom.frontends.script.buffers import Buffer, BufferRegion
@@ -22,6 +21,7 @@ from einloom.frontends.script.signature import Declaration, new_variable
 from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
 from einloom.ir import limits
 from einloom.ir.verify import MalformedIR, check_support
+from einloom.normalise import folds
 
 
 @dataclass(frozen=True)

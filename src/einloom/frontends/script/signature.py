@@ -93,8 +93,7 @@ class Declaration:
             params=tuple(filter(None, self._params.values())),
             body=self._with_direct_results(body),
             strict_fp=bool(attributes.pop(STRICT_FP, False)),
-            attributes=tuple(sorted(attributes.items())),
-        )
+        ).with_attr(attributes)
         check_variables(func)
         for stmt in ir.statements(func.loops):
             if isinstance(stmt, ir.Alloc) and not stmt.tensor.is_gapless:

@@ -10,15 +10,15 @@ from typing import Any, NoReturn
 
 from einloom import ir
 from einloom.frontends.script import arithmetic
-from einloom.frontends.script.reducers import traced_reducer
-from einloom.normalise.custom_folds import fold_in
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType, indices
 from einloom.frontends.script.facts import settled
+from einloom.frontends.script.reducers import traced_reducer
 from einloom.frontends.script.signature import as_parameter, check_variables, new_variable
 from einloom.frontends.script.words import T
 from einloom.ir.measuring import check_limits
 from einloom.ir.stack import roomy
+from einloom.normalise.custom_folds import fold_in
 from einloom.writers.script.spelling import Speller
 
 
@@ -176,9 +176,7 @@ def comm_reducer(
     def reducer_for(items: list[ir.Expr], packed: bool) -> ir.Reducer:
         identity = _several(fidentity(*[item.dtype.name for item in items]))
         starts = list(map(arithmetic.converted, identity, [item.dtype for item in items]))
-        return traced_reducer(
-            lambda x, y: fcombine(x, y) if packed else fcombine(*x, *y), starts
-        )
+        return traced_reducer(lambda x, y: fcombine(x, y) if packed else fcombine(*x, *y), starts)
 
     def reduce(expr: Any, axis: Any, where: Any = True, init: Any = None) -> Any:
         packed = isinstance(expr, tuple | list)

@@ -11,12 +11,12 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.script import arithmetic, buffers, intrinsics
-from einloom.frontends.script.reducers import traced_reducer
-from einloom.normalise import folds
-from einloom.normalise.custom_folds import is_lawful
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.frontends.script.buffers import BufferRegion, BufferType, Pointer
 from einloom.frontends.script.maths import MATHS, ScalarType
+from einloom.frontends.script.reducers import traced_reducer
+from einloom.normalise import folds
+from einloom.normalise.custom_folds import is_lawful
 
 LOOP_WORDS: dict[ir.LoopKind, str] = {
     "serial": "serial",

@@ -1,10 +1,9 @@
 """Buffers as CBLAS takes them, and what it needs to be told of their layout."""
 
+from dataclasses import replace
 from typing import Any
 
-from einloom import ir
 from einloom import tir as T
-from einloom.frontends.script.arithmetic import Scalar
 
 _LARGEST_INT = (1 << 31) - 1
 _ROW_MAJOR, _COLUMN_MAJOR = 101, 102
@@ -13,7 +12,9 @@ AS_STORED, _TRANSPOSED = 111, 112
 
 def size(name: str, low: int = 0) -> Any:
     """One that fits C's int."""
-    return Scalar(ir.Var(name, low=low, high=_LARGEST_INT))
+    scalar = T.int64(low=low, high=_LARGEST_INT)
+    scalar.expr = replace(scalar.expr, name=name)  # only a script's assignment would name it
+    return scalar
 
 
 def vector(real: str, length: Any) -> Any:
@@ -43,7 +44,7 @@ def suitable(*operands: Any) -> Any:
         else:
             found.append(_by_rows(operand) | (operand.strides[0] == 1))
             found.append(_leading(operand) >= T.Select(_by_rows(operand), *operand.shape[::-1]))
-    return Scalar(ir.all_of(each.expr for each in found))
+    return T.And(*found)
 
 
 def passed(operand: Any, access: str = "r") -> tuple[Any, Any]:
