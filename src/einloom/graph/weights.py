@@ -26,7 +26,7 @@ def fixed_by(
 ) -> set[ir.Tensor]:
     """The weights, and all that the ops make from them alone, but the results of each call."""
     fixed = set(weights)
-    for op in ops:
+    for op in ops if fixed else ():  # without weights it is no model, and keeps its arithmetic
         made = {out.tensor for out in op.outs}
         if fixed.issuperset(inputs(op)) and made.isdisjoint(results) and not free_variables(op):
             fixed |= made

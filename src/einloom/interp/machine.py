@@ -1,9 +1,9 @@
 """Running structured ops and statements, one point at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import product, repeat
 from typing import Any
 
 from einloom.calling.externs import invoke
@@ -12,11 +12,14 @@ from einloom.interp.evaluation import Moment
 from einloom.ir import (
     THREADS,
     Alloc,
+    Binding,
     Block,
     Body,
     BoundsError,
     Break,
     Check,
+    Cond,
+    Exit,
     Expr,
     For,
     Generic,
@@ -24,9 +27,11 @@ from einloom.ir import (
     Invoke,
     Let,
     Load,
+    Loop,
     MatchedCall,
     Merge,
     Nested,
+    Operand,
     Output,
     Prefetch,
     Range,
@@ -39,6 +44,7 @@ from einloom.ir import (
     Var,
     View,
     While,
+    Yield,
 )
 
 # Loops run in order, but work that is divided by THREADS is divided unevenly, as it may be.
@@ -47,6 +53,10 @@ _PRETENDED_THREADS = 3
 
 class _LeaveLoop(Exception):
     pass
+
+
+class _Exited(Exception):
+    """Its arguments are the results of the innermost Loop."""
 
 
 class Machine:
@@ -140,7 +150,12 @@ class Machine:
             case Block():
                 self._run_block(stmt, now)
             case For():
-                self._repeat(self._iterations(stmt), stmt.body)
+                self._repeat(self._iterations(stmt.var, stmt.domain), stmt.body)
+            case Loop():
+                self._bind(stmt.results, self._results_of(stmt), stmt.sizes)
+            case Cond(condition, then, otherwise, results, sizes):
+                chosen = then if now.value(condition) else otherwise
+                self._bind(results, self._yielded(chosen), sizes)
             case While(condition, body):
                 self._repeat(iter(lambda: bool(self.now().value(condition)), False), body)
             case Break():
@@ -172,6 +187,39 @@ class Machine:
             case _:
                 raise TypeError(f"can't run a {type(stmt).__name__}")
 
+    def _results_of(self, loop: Loop) -> Sequence[Any]:
+        carried = [each.start and self._passed(each.start) for each in loop.carried]
+        try:
+            for _ in self._iterations(*loop.counter) if loop.counter else repeat(None):
+                self._bind([each.during for each in loop.carried], carried, loop.sizes)
+                carried = self._yielded(loop.body)
+        except _Exited as leaving:
+            return leaving.args
+        return carried
+
+    def _yielded(self, body: Body) -> list[Any]:
+        self.run(body[:-1])
+        end = body[-1]
+        assert isinstance(end, Yield)
+        values = list(map(self._passed, end.values))
+        if isinstance(end, Exit):
+            raise _Exited(*values)
+        return values
+
+    def _passed(self, operand: Operand) -> Any:
+        """Values never change, so a tensor's buffer can be shared."""
+        return self.buffers[operand] if isinstance(operand, Tensor) else self.now().value(operand)
+
+    def _bind(self, names: Sequence[Binding], values: Sequence[Any], sizes: Sequence[Var]) -> None:
+        for name, value in zip(names, values, strict=True):
+            if isinstance(name, Var):
+                self.values[name] = value
+            elif value is not None:
+                self.buffers[name] = value
+                shape = value.array.shape if isinstance(value, Dense) else value.shape
+                extents = dict(zip(name.shape, shape, strict=True))
+                self.values.update({size: extents[size] for size in sizes if size in extents})
+
     def _invoke(self, call: Invoke, now: Moment) -> None:
         def address(element: Expr) -> int:
             assert isinstance(element, Load)
@@ -198,12 +246,11 @@ class Machine:
             self.values[axis.var] = value
         self.run(block.body)
 
-    def _iterations(self, loop: For) -> Iterator[None]:
-        """Sets the loop's variable to each of its values in turn."""
-        domain = loop.domain
+    def _iterations(self, var: Var, domain: Range | Merge) -> Iterator[None]:
+        """Sets a loop's variable to each of its values in turn."""
         start = self.now().index(domain.start) if isinstance(domain, Range) else 0
         for value in range(start, self.now().index(domain.stop)):
-            self.values[loop.var] = value
+            self.values[var] = value
             if not isinstance(domain, Merge) or self.now().value(domain.support):
                 yield
 

@@ -2,6 +2,7 @@
 
 from einloom.ir import index, regions  # by name, as an interrupted import would not bind them again
 from einloom.ir.calls import MatchedCall, Routine, Window, without_calls
+from einloom.ir.control import Binding, Carried, Cond, Exit, Loop, Operand, Yield
 from einloom.ir.dtypes import (
     ALL_DTYPES,
     BFLOAT16,
@@ -174,17 +175,21 @@ __all__ = [
     "ArgumentError",
     "Axis",
     "AxisKind",
+    "Binding",
     "Block",
     "Body",
     "BoundsError",
     "Break",
+    "Carried",
     "Cast",
     "Check",
     "Checked",
+    "Cond",
     "Const",
     "Coordinate",
     "DType",
     "Error",
+    "Exit",
     "Expr",
     "ExprMap",
     "Failure",
@@ -205,6 +210,7 @@ __all__ = [
     "Linear",
     "Load",
     "Location",
+    "Loop",
     "LoopKind",
     "MatchedCall",
     "MatchedFunc",
@@ -212,6 +218,7 @@ __all__ = [
     "Module",
     "Names",
     "Nested",
+    "Operand",
     "Output",
     "ParseError",
     "Position",
@@ -234,6 +241,7 @@ __all__ = [
     "View",
     "While",
     "Window",
+    "Yield",
     "all_exprs",
     "all_of",
     "allocated_tensors",

@@ -1,8 +1,9 @@
 """Checks that a function is well formed: scopes, types, ranks and unique definitions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from einloom.ir.control import Binding, Cond, Exit, Loop, Operand, Yield
 from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.exprs import (
     THREADS,
@@ -67,6 +68,7 @@ def _check_stage(func: Func) -> None:
         return
     _expect(not isinstance(func.body, Region), "a {} must be loops", type(func).__name__)
     for stmt in statements(func.loops):
+        _expect(not isinstance(stmt, Loop | Cond), "a {} is left", type(stmt))
         is_step = isinstance(stmt, Host)
         _expect(not is_step or isinstance(func, HostedFunc), "only Python can take a Host step")
         if isinstance(func, FlatFunc):
@@ -161,6 +163,7 @@ class _Verifier:
         self._hosted: set[Var | Tensor] = set()  # what Host steps bind, which outlives its scope
         self._checked: set[Expr] = set()
         self._can_break = False
+        self._loops: list[Loop] = []  # those around the statement at hand
 
     @contextmanager
     def _scope(self, can_break: bool | None = None) -> Iterator[None]:
@@ -215,6 +218,7 @@ class _Verifier:
         loops = () if isinstance(func.body, Region) else func.body
         late = {stmt.tensor for stmt in statements(loops) if isinstance(stmt, Alloc)}
         late.update(*[stmt.func.results for stmt in loops if isinstance(stmt, Nested)])
+        late.update(*[set(func.results) & {*s.results} for s in loops if isinstance(s, Loop)])
         params = [param for param in func.params if isinstance(param, Tensor)]
         results = [result for result in func.results if result not in late]
         bound = [size for param in params for size in param.shape]
@@ -312,12 +316,66 @@ class _Verifier:
                 self._use(*[each for each in arguments if isinstance(each, Expr)])
                 self._hosted.update(results)
                 self._hosted.update(n for each in results for n in each.shape if isinstance(n, Var))
+            case Loop():
+                self._carrying_loop(stmt)
+            case Cond(condition, then, otherwise, results, sizes):
+                _expect_type(BOOL, condition)
+                for body in (then, otherwise):
+                    self._yielding(body, results)
+                self._bind(results, sizes)
             case Break():
                 _expect(self._can_break, "a break is not directly in a serial loop")
             case Check(condition):
                 _expect_type(BOOL, condition)
             case _:
                 _expect(isinstance(stmt, Prefetch | Invoke), "{} is not a statement", stmt)
+
+    def _carrying_loop(self, loop: Loop) -> None:
+        during = [each.during for each in loop.carried]
+        for each in loop.carried:
+            if each.start is not None:
+                self._check_passed([each.start], [each.during])
+        self._loops.append(loop)
+        with self._scope():
+            if loop.counter:
+                var, domain = loop.counter
+                _expect_type(INDEX, var, domain.start, domain.stop)
+                self._claim(var, "loop")
+                self._define(var)
+            self._bind(during, loop.sizes)
+            if loop.counter:
+                self._check_passed(during, loop.results)
+            self._yielding(loop.body, during)
+        self._loops.pop()
+        self._bind(loop.results, loop.sizes)
+
+    def _yielding(self, body: Body, targets: Sequence[Binding]) -> None:
+        if not (body and isinstance(end := body[-1], Yield)):
+            raise MalformedIR("a body of a Loop or a Cond yields nothing")
+        with self._scope(can_break=False):
+            for stmt in body[:-1]:
+                self._stmt(stmt)
+            if isinstance(end, Exit):
+                _expect(self._loops, "an Exit is not in a Loop")
+                targets = self._loops[-1].results
+            self._check_passed(end.values, targets)
+
+    def _check_passed(self, values: Sequence[Operand], targets: Sequence[Binding]) -> None:
+        _expect(len(values) == len(targets), "{} are passed to {}", values, targets)
+        for value, target in zip(values, targets, strict=True):
+            if isinstance(value, Tensor) and isinstance(target, Tensor):
+                self._check_copy(value, target)
+            elif isinstance(value, Expr) and isinstance(target, Var):
+                self._use(value)
+                _expect_type(target.dtype, value)
+            else:
+                raise MalformedIR(f"{value} can't be passed to {target}")
+
+    def _bind(self, bindings: Sequence[Binding], sizes: Sequence[Var]) -> None:
+        for each in bindings:
+            if isinstance(each, Tensor):
+                self._visible.update(size for size in sizes if size in each.shape)
+            self._define(each)
 
     def _loop(self, loop: For) -> None:
         domain = loop.domain

@@ -6,6 +6,7 @@ from functools import wraps
 from itertools import chain
 from typing import TypeVar
 
+from einloom.ir.control import Cond, Loop, Operand, Yield, operands
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in, variables_in
@@ -34,11 +35,11 @@ _T = TypeVar("_T")
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     match stmt:
-        case For() | While():
+        case For() | While() | Loop():
             return (stmt.body,)
         case Block():
             return (stmt.init, stmt.body)
-        case IfElse():
+        case IfElse() | Cond():
             return (stmt.then, stmt.otherwise)
     return ()
 
@@ -95,7 +96,7 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return (*stmt.targets, *stmt.values)
         case Let():
             return (stmt.value,)
-        case IfElse() | While() | Check():
+        case IfElse() | While() | Check() | Cond():
             return (stmt.condition,)
         case Prefetch():
             return (stmt.target,)
@@ -104,6 +105,12 @@ def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
             return (*targets(stmt), *[argument for argument, access in passed if access != "w"])
         case Alloc():
             return stmt.tensor.shape
+        case Loop() | Yield():
+            scalars = tuple(each for each in operands(stmt) if isinstance(each, Expr))
+            match stmt:
+                case Loop(counter=(_, Range(start, stop))):
+                    return (start, stop, *scalars)
+            return scalars
     return ()
 
 
@@ -174,11 +181,11 @@ def leaves_loop(body: Iterable[Stmt]) -> bool:
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     match stmt:
-        case For() | While():
+        case For() | While() | Loop():
             return replace(stmt, body=change(stmt.body))
         case Block():
             return replace(stmt, init=change(stmt.init), body=change(stmt.body))
-        case IfElse():
+        case IfElse() | Cond():
             return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
     return stmt
 
@@ -190,6 +197,9 @@ def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
         changed = change(element)
         assert isinstance(changed, Load)
         return changed
+
+    def scalar(operand: Operand) -> Operand:
+        return change(operand) if isinstance(operand, Expr) else operand
 
     match stmt:
         case For(domain=Range(start, stop)):
@@ -213,13 +223,20 @@ def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
             )
         case Let():
             return replace(stmt, value=change(stmt.value))
-        case IfElse() | While() | Check():
+        case IfElse() | While() | Check() | Cond():
             return replace(stmt, condition=change(stmt.condition))
         case Prefetch():
             return replace(stmt, target=target(stmt.target))
         case Invoke(_, arguments, _, result):
             result = result and target(result)
             return replace(stmt, arguments=tuple(map(change, arguments)), result=result)
+        case Yield(values):
+            return replace(stmt, values=tuple(map(scalar, values)))
+        case Loop(counter, carried):
+            if counter:
+                counter = counter[0], Range(change(counter[1].start), change(counter[1].stop))
+            carried = tuple(replace(c, start=c.start and scalar(c.start)) for c in carried)
+            return replace(stmt, counter=counter, carried=carried)
     return stmt
 
 

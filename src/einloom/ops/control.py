@@ -1,154 +1,56 @@
 """Loops and branches that pass values on: scalars, and dense or sparse tensors.
 
-A value lives in a cell. A scalar's cell, and that of a dense tensor which keeps its shape, is
-memory that compiled code updates in place. Any other tensor is rebound by the host.
+A body is a function from items to items. It is called once more whenever a size turns out to vary.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from einloom import ir
-from einloom.ops.finishing import rebind
-from einloom.ops.programs import MutableBuffer, ProgramBuilder, unknown_size
-from einloom.ops.values import Value
+from einloom.ops.programs import ProgramBuilder, unknown_size
+from einloom.ops.values import Shape, Value
 
 Item = ir.Expr | Value
 Step = Callable[[Sequence[Item]], Sequence[Item]]
+Test = Callable[[Sequence[Item]], tuple[ir.Expr, Sequence[Item]]]
 Axes = set[tuple[int, int]]  # each is the number of an item, and an axis of it
 
 
-class _Cells:
-    def __init__(self, builder: ProgramBuilder, like: Sequence[Item], varying: Axes) -> None:
-        self._builder = builder
-        self._is_scalar = [isinstance(item, ir.Expr) for item in like]
-        self.tensors: list[ir.Tensor] = []
-        self.rebound: set[int] = set()
-        self.mismatched: Axes = set()
-        for number, value in enumerate(map(_as_value, like)):
-            shape = tuple(
-                unknown_size("n") if (number, axis) in varying else size
-                for axis, size in enumerate(value.shape)
-            )
-            self.tensors.append(ir.Tensor("carried", value.dtype, shape, value.format))
-            if value.format or shape != value.shape:
-                self.rebound.add(number)
-        self._varying = varying
-
-    def allocations(self) -> list[ir.Stmt]:
-        return [ir.Alloc(t) for number, t in enumerate(self.tensors) if number not in self.rebound]
-
-    def start(self, items: Sequence[Item], consumed: Collection[int]) -> None:
-        """Sets the cells before a loop. A `consumed` item is a cell that may be taken over."""
-        for number, item in enumerate(items):
-            if isinstance(item, ir.Expr):
-                self._builder.add(ir.Alloc(self.tensors[number]))
-            elif number not in self.rebound:
-                taken = item.tensor if number in consumed else None
-                self.tensors[number] = taken or self._builder.materialise(item)
-        self.assign(
-            items, [n for n in range(len(items)) if self._is_scalar[n] or n in self.rebound]
-        )
-
-    def read(self) -> list[Item]:
-        return [
-            self._builder.let("carried", tensor[()]) if is_scalar else Value.of(tensor)
-            for tensor, is_scalar in zip(self.tensors, self._is_scalar, strict=True)
-        ]
-
-    def assign(self, items: Sequence[Item], only: Sequence[int] | None = None) -> None:
-        """Sets the cells all at once, as one's new value may read another's old one."""
-        builder, stores, moves = self._builder, [], {}
-        for number in range(len(items)) if only is None else only:
-            item, tensor = items[number], self.tensors[number]
-            if isinstance(item, ir.Expr):
-                # Within a run it is one more op, so that the tensors' updates stay in that run.
-                now = builder.materialise(_as_value(item))[()] if builder.ops else None
-                stores.append(ir.Store(tensor[()], now or builder.let("next", item)))
-                continue
-            sizes = enumerate(zip(item.shape, tensor.shape, strict=True))
-            self.mismatched |= {(number, a) for a, (x, y) in sizes if x is not y} - self._varying
-            if number in self.rebound:
-                # A dense tensor may be another cell, which is written in place.
-                moves[tensor] = (builder.tensor_of if item.format else builder.materialise)(item)
-        for number, item in enumerate(items if only is None else ()):
-            if isinstance(item, Value) and number not in self.rebound:
-                builder.write(MutableBuffer(item, self.tensors[number]), item)
-        builder.end_run()
-        for store in stores:
-            builder.add(store)
-        if moves:
-            builder.host(rebind, list(moves.values()), list(moves))
-
-
-def _as_value(item: Item) -> Value:
-    return Value.filled(item) if isinstance(item, ir.Expr) else item
-
-
-def _settle(builder: ProgramBuilder, attempt: Callable[[Axes], _Cells]) -> _Cells:
-    """Takes shapes to be steady, and builds again if one turns out not to be."""
-    varying: Axes = set()
-    while True:
-        with builder.scope() as stmts:
-            cells = attempt(varying)
-        if not cells.mismatched:
-            builder.extend(stmts)
-            return cells
-        varying = varying | cells.mismatched
-
-
 def repeat(
-    builder: ProgramBuilder,
-    var: ir.Var,
-    domain: ir.Range,
-    starts: Sequence[Item],
-    step: Step,
-    consumed: Collection[int] = (),
+    builder: ProgramBuilder, var: ir.Var, domain: ir.Range, starts: Sequence[Item], step: Step
 ) -> list[Item]:
-    def attempt(varying: Axes) -> _Cells:
-        cells = _Cells(builder, starts, varying)
-        cells.start(starts, consumed)
+    """The items after a `step` for each value of `var`."""
+    first, varying = _operands(builder, starts), Axes()
+    while True:
+        during = _bindings(starts, varying)
         with builder.scope(builder.bounds.bind(var, domain.start, domain.stop)) as body:
-            cells.assign(step(cells.read()))
-        builder.add(ir.For(var, domain, tuple(body)))
-        return cells
-
-    return _settle(builder, attempt).read()
+            builder.add(ir.Yield(nexts := _operands(builder, step(_items(during)))))
+        if not _widen(varying, during, nexts):
+            break
+    results = _bindings(starts, varying)
+    carried, sizes = tuple(map(ir.Carried, during, first)), _sizes(varying, during, results)
+    builder.add(ir.Loop((var, domain), carried, tuple(body), results, sizes))
+    return _items(results)
 
 
 def repeat_while(
-    builder: ProgramBuilder,
-    starts: Sequence[Item],
-    test: Callable[[Sequence[Item]], tuple[ir.Expr, Sequence[Item]]],
-    step: Step,
+    builder: ProgramBuilder, starts: Sequence[Item], test: Test, step: Step
 ) -> list[Item]:
     """`test` gives a condition, and the items for `step` or, once it fails, for the caller."""
-    final: list[_Cells] = []
-
-    def attempt(varying: Axes) -> _Cells:
-        cells = _Cells(builder, starts, varying)
-        cells.start(starts, ())
+    first, varying = _operands(builder, starts), Axes()
+    while True:
+        during = _bindings(starts, varying)
         with builder.scope() as body:
-            condition, passed = test(cells.read())
-            final[:] = [_Cells(builder, passed, _new_axes(passed, starts))]
+            condition, passed = test(_items(during))
             with builder.scope() as leaving:
-                final[0].assign(passed)
-            builder.add(ir.IfElse(ir.prim("not", condition), (*leaving, ir.Break())))
-            cells.assign(step(passed))
-        builder.extend([*final[0].allocations(), ir.While(ir.TRUE, tuple(body))])
-        return cells
-
-    _settle(builder, attempt)
-    return final[0].read()
-
-
-def _new_axes(items: Sequence[Item], starts: Sequence[Item]) -> Axes:
-    """The axes whose sizes may be known only inside a loop."""
-    known = {var for start in starts for size in _as_value(start).shape for var in size.variables}
-    return {
-        (number, axis)
-        for number, item in enumerate(items)
-        for axis, size in enumerate(_as_value(item).shape)
-        if not size.variables <= known
-    }
+                builder.add(ir.Exit(_operands(builder, passed)))
+            builder.add(ir.Cond(ir.prim("not", condition), tuple(leaving), (ir.Yield(()),), ()))
+            builder.add(ir.Yield(nexts := _operands(builder, step(passed))))
+        if not _widen(varying, during, nexts):
+            break
+    results = _bindings(passed, new := _new_axes(passed, starts))
+    sizes = _sizes(varying, during) + _sizes(new, results)
+    builder.add(ir.Loop(None, tuple(map(ir.Carried, during, first)), tuple(body), results, sizes))
+    return _items(results)
 
 
 def choose(
@@ -157,15 +59,55 @@ def choose(
     then: Callable[[], Sequence[Item]],
     otherwise: Callable[[], Sequence[Item]],
 ) -> list[Item]:
-    def attempt(varying: Axes) -> _Cells:
-        with builder.scope(builder.bounds.assume(condition), is_branch=True) as first:
-            items = then()
-            cells = _Cells(builder, items, varying)
-            cells.assign(items)
-        with builder.scope(is_branch=True) as second:
-            cells.assign(otherwise())
-        builder.extend(cells.allocations())
-        builder.add(ir.IfElse(condition, tuple(first), tuple(second)))
-        return cells
+    with builder.scope(builder.bounds.assume(condition), is_branch=True) as first:
+        builder.add(ir.Yield(ones := _operands(builder, items := then())))
+    with builder.scope(is_branch=True) as second:
+        builder.add(ir.Yield(others := _operands(builder, otherwise())))
+    _widen(varying := Axes(), ones, others)
+    results = _bindings(items, varying)
+    builder.add(ir.Cond(condition, tuple(first), tuple(second), results, _sizes(varying, results)))
+    return _items(results)
 
-    return _settle(builder, attempt).read()
+
+def _operands(builder: ProgramBuilder, items: Sequence[Item]) -> tuple[ir.Operand, ...]:
+    return tuple(item if isinstance(item, ir.Expr) else builder.tensor_of(item) for item in items)
+
+
+def _items(bindings: Sequence[ir.Binding]) -> list[Item]:
+    return [each if isinstance(each, ir.Var) else Value.of(each) for each in bindings]
+
+
+def _bindings(like: Sequence[Item], varying: Axes) -> tuple[ir.Binding, ...]:
+    """New names for such items, with new sizes along the axes that vary."""
+
+    def binding(number: int, item: Item) -> ir.Binding:
+        if isinstance(item, ir.Expr):
+            return ir.Var("carried", item.dtype)
+        axes = enumerate(item.shape)
+        shape = tuple(unknown_size("n") if (number, axis) in varying else n for axis, n in axes)
+        return ir.Tensor("carried", item.dtype, shape, item.format)
+
+    return tuple(binding(*each) for each in enumerate(like))
+
+
+def _extents(items: Iterable[Item | ir.Tensor]) -> dict[tuple[int, int], ir.Expr]:
+    shapes: list[Shape] = [() if isinstance(item, ir.Expr) else item.shape for item in items]
+    return {(n, axis): size for n, shape in enumerate(shapes) for axis, size in enumerate(shape)}
+
+
+def _widen(varying: Axes, ones: Sequence[ir.Operand], others: Sequence[ir.Operand]) -> bool:
+    """Adds the axes on which the two disagree, and tells whether any was new."""
+    new = {axis for axis, _ in _extents(ones).items() - _extents(others).items()} - varying
+    varying |= new
+    return bool(new)
+
+
+def _sizes(varying: Axes, *groups: Sequence[ir.Binding]) -> tuple[ir.Var, ...]:
+    sizes = (_extents(group)[axis] for group in groups for axis in sorted(varying))
+    return tuple(size for size in sizes if isinstance(size, ir.Var))
+
+
+def _new_axes(items: Sequence[Item], starts: Sequence[Item]) -> Axes:
+    """The axes whose sizes may be known only inside a loop."""
+    known = ir.variables_in(*_extents(starts).values())
+    return {axis for axis, size in _extents(items).items() if not size.variables <= known}

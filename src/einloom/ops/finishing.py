@@ -1,11 +1,10 @@
-"""Finishing a program: what its runs of ops take and give, and where its kernels begin and end."""
+"""The names that statements use and define, and so what each run of ops takes and gives."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
-from typing import Any
 
 from einloom import ir
+from einloom.ir.control import operands
 from einloom.ir.regions import inputs, live_ops
 
 Name = ir.Var | ir.Tensor
@@ -17,7 +16,7 @@ def named_by(*items: ir.Expr | ir.Tensor) -> Names:
     names: Names = {}
     for item in items:
         if isinstance(item, ir.Tensor):
-            names |= named_by(*item.shape) | {item: None}
+            names |= named_by(*item.shape, *(item.strides or ())) | {item: None}
             continue
         for node in ir.subexprs(item):
             if isinstance(node, ir.Var):
@@ -44,10 +43,10 @@ def own_names(stmt: ir.Stmt) -> Names:
         case ir.Host(_, arguments, results):
             checked = [n for each in results for n in each.shape if not isinstance(n, ir.Var)]
             return named_by(*arguments, *checked)
-    return named_by(*ir.own_exprs(stmt))
+    return named_by(*ir.own_exprs(stmt), *operands(stmt))
 
 
-def _defined(stmt: ir.Stmt) -> tuple[Name, ...]:
+def defined_by(stmt: ir.Stmt) -> tuple[Name, ...]:
     match stmt:
         case ir.Nested(func):
             return func.results
@@ -55,13 +54,25 @@ def _defined(stmt: ir.Stmt) -> tuple[Name, ...]:
             return (var,)
         case ir.Alloc(tensor):
             return (tensor,)
+        case ir.Loop(counter, carried, _, results, sizes):
+            return (*(counter or ())[:1], *[each.during for each in carried], *results, *sizes)
+        case ir.Cond(results=results, sizes=sizes):
+            return (*results, *sizes)
     return ()
 
 
 def free_names(body: ir.Body) -> Names:
     stmts = list(ir.statements(body))
-    inner = {name for stmt in stmts for name in _defined(stmt)}
+    inner = {name for stmt in stmts for name in defined_by(stmt)}
     return {name: None for stmt in stmts for name in own_names(stmt) if name not in inner}
+
+
+def run_of(
+    ops: Sequence[ir.Generic], updates: Iterable[tuple[ir.Tensor, ir.Tensor]], strict_fp: bool
+) -> ir.Nested:
+    """The ops as a statement, which `pruned` completes."""
+    made = tuple(out.tensor for op in ops for out in op.outs)
+    return ir.Nested(ir.Func("ops", (), made, ir.Region(tuple(ops), tuple(updates)), strict_fp))
 
 
 def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
@@ -99,113 +110,3 @@ def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
     }
     params = tuple(name for name in names if name not in inner)
     return replace(func, params=params, results=results, body=ir.Region(ops, updates))
-
-
-def arranged(func: ir.Func) -> ir.Func:
-    """The function as one Region or as one kernel if it can be, and otherwise as a hosted one."""
-    known = named_by(*func.params).keys()
-    sizes = named_by(*[size for result in func.results for size in result.shape]).keys()
-    match func.loops:
-        case ():
-            return replace(func, body=ir.Region(()))
-        case (ir.Nested(run),):
-            return replace(func, body=run.body)
-        case body if sizes <= known and not _needs_host(body):
-            return func
-    return func.at_stage(ir.HostedFunc, body=_Cutter(func).cut(func.loops))
-
-
-def _needs_host(body: ir.Body) -> bool:
-    return any(isinstance(stmt, ir.Host) for stmt in ir.statements(body))
-
-
-def _host_can_read(expr: ir.Expr) -> bool:
-    """The host handles sizes and counts. All other arithmetic is left to kernels."""
-    return isinstance(expr, ir.Const | ir.Var) or all(
-        node.dtype in (ir.INDEX, ir.BOOL) and not isinstance(node, ir.Load | ir.Stored)
-        for node in ir.subexprs(expr)
-    )
-
-
-class _Cutter:
-    """Makes a kernel of each stretch of statements between the host's."""
-
-    def __init__(self, func: ir.Func) -> None:
-        self._func = func
-        self._numbers = count()
-
-    def cut(self, body: ir.Body) -> ir.Body:
-        stmts = [part for stmt in body for part in self._with_readable_operands(stmt)]
-        last_use = {name: len(stmts) for name in named_by(*self._func.results)}
-        for place in reversed(range(len(stmts))):
-            for name in free_names((stmts[place],)):
-                last_use.setdefault(name, place)
-        hosted: list[ir.Stmt] = []
-        stretch: list[ir.Stmt] = []
-        for place, stmt in enumerate(stmts):
-            is_hosts = _needs_host((stmt,)) or ir.leaves_loop([stmt])
-            # A kernel's results are allocated before it runs, so it can't work out their sizes.
-            sizes = named_by(*[t for t in _defined(stmt) if isinstance(t, ir.Tensor)])
-            if is_hosts or any(isinstance(s, ir.Let) and s.var in sizes for s in stretch):
-                hosted += self._kernel(stretch, {n for n, use in last_use.items() if use >= place})
-                stretch = []
-            if is_hosts:
-                hosted.append(ir.map_bodies(stmt, self.cut))
-            elif isinstance(stmt, ir.Let | ir.Check) and not stretch and _is_readable(stmt):
-                hosted.append(stmt)
-            else:
-                stretch.append(stmt)
-        return (*hosted, *self._kernel(stretch, set(named_by(*self._func.results))))
-
-    def _with_readable_operands(self, stmt: ir.Stmt) -> ir.Body:
-        lets: list[ir.Stmt] = []
-
-        def readable(operand: ir.Expr) -> ir.Expr:
-            if _host_can_read(operand):
-                return operand
-            lets.append(ir.Let(var := ir.Var("operand", operand.dtype), operand))
-            return var
-
-        if isinstance(stmt, ir.Host):
-            arguments = (a if isinstance(a, ir.Tensor) else readable(a) for a in stmt.arguments)
-            stmt = replace(stmt, arguments=tuple(arguments))
-        elif _needs_host((stmt,)) or ir.leaves_loop([stmt]):
-            stmt = ir.map_own_exprs(stmt, readable)
-        return (*lets, stmt)
-
-    def _kernel(self, stretch: Sequence[ir.Stmt], live: set[Name]) -> list[ir.Stmt]:
-        if not stretch:
-            return []
-        made = [name for stmt in stretch for name in _defined(stmt) if name in live]
-        cells = {v: _cell(v) for v in made if isinstance(v, ir.Var)}
-        results = (*[name for name in made if isinstance(name, ir.Tensor)], *cells.values())
-        kept = [s for s in stretch if not (isinstance(s, ir.Alloc) and s.tensor in results)]
-        free = free_names(tuple(stretch))
-        # A kernel takes a complex number from memory.
-        boxes = {v: _cell(v) for v in free if isinstance(v, ir.Var) and v.dtype.kind == "complex"}
-        params = tuple(boxes.get(name, name) if isinstance(name, ir.Var) else name for name in free)
-        body = (*_reads(boxes), *kept, *[ir.Store(cell[()], var) for var, cell in cells.items()])
-        name = f"{self._func.name}.{next(self._numbers)}"
-        kernel = ir.Func(name, params, results, body, self._func.strict_fp)
-        if len(body) == 1 and isinstance(body[0], ir.Nested) and body[0].func.results == results:
-            kernel = body[0].func
-        boxing = [ir.Host(rebind, tuple(boxes), tuple(boxes.values()))] if boxes else []
-        call = ir.Nested(replace(kernel, name=name, location=self._func.location))
-        return [*boxing, call, *_reads(cells)]
-
-
-def rebind(*arrays: Any) -> Sequence[Any]:
-    """The host's step that only gives new names."""
-    return arrays
-
-
-def _cell(var: ir.Var) -> ir.Tensor:
-    return ir.Tensor(var.name, var.dtype, ())
-
-
-def _reads(cells: Mapping[ir.Var, ir.Tensor]) -> list[ir.Stmt]:
-    return [ir.Let(var, cell[()]) for var, cell in cells.items()]
-
-
-def _is_readable(stmt: ir.Stmt) -> bool:
-    return all(map(_host_can_read, ir.own_exprs(stmt)))

@@ -11,7 +11,6 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.analysis import Bounds
-from einloom.normalise.scalar_loops import schedulable
 from einloom.ops import finishing
 from einloom.ops.builder import Builder
 from einloom.ops.values import Value
@@ -42,7 +41,7 @@ class ProgramBuilder(Builder):
         self._known_at_call = {v for v in finishing.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
         self._written: dict[MutableBuffer, None] = {}  # in this run
-        self._made: set[ir.Tensor] = set()  # by the ops of earlier runs
+        self._made: set[ir.Tensor] = set()  # by earlier runs and loops, so fit to be results
         self._constants: dict[ir.Tensor, Any] = {}
 
     def require(self, condition: ir.Expr, fault: str) -> None:
@@ -125,10 +124,12 @@ class ProgramBuilder(Builder):
     def add(self, stmt: ir.Stmt) -> None:
         """A statement that writes nothing goes ahead of the ops whose results it doesn't need."""
         pending = {out.tensor for op in self.ops for out in op.outs}
-        writes = ir.targets(stmt) or ir.bodies(stmt) or isinstance(stmt, ir.Break)
+        writes = ir.targets(stmt) or ir.bodies(stmt) or isinstance(stmt, ir.Break | ir.Yield)
         if writes or not pending.isdisjoint(finishing.own_names(stmt)):
             self.end_run()
         self._stmts.append(replace(stmt, location=self.location()))
+        if isinstance(stmt, ir.Loop) and stmt.counter and not stmt.sizes:
+            self._made.update(t for t in stmt.results if isinstance(t, ir.Tensor) and not t.format)
 
     def end_run(self) -> None:
         updates = []
@@ -140,10 +141,8 @@ class ProgramBuilder(Builder):
             buffer.value = Value.of(buffer.tensor)
         self._written.clear()
         if self.ops or updates:
-            made = tuple(out.tensor for op in self.ops for out in op.outs)
-            region = ir.Region(tuple(self.ops), tuple(updates))
-            self._stmts.append(ir.Nested(ir.Func("ops", (), made, region, self.strict_fp)))
-            self._made.update(made)
+            self._stmts.append(run := finishing.run_of(self.ops, updates, self.strict_fp))
+            self._made.update(run.func.results)
             self.ops.clear()
 
     @contextmanager
@@ -159,10 +158,6 @@ class ProgramBuilder(Builder):
         self.end_run()
         self._stmts, self.bounds, self._in_branch = outside
 
-    def extend(self, stmts: Sequence[ir.Stmt]) -> None:
-        """Takes in what a scope collected."""
-        self._stmts += stmts
-
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         made = self._made | {out.tensor for op in self.ops for out in op.outs}
         results: list[ir.Tensor] = []
@@ -174,11 +169,11 @@ class ProgramBuilder(Builder):
         body = finishing.pruned(tuple(self._stmts), results)
         used = finishing.free_names(body)
         constants = {tensor: data for tensor, data in self._constants.items() if tensor in used}
-        func = ir.Func(
+        return ir.Func(
             name,
             (*self.params, *constants),
             tuple(results),
-            body,
+            _simplest(body),
             self.strict_fp,
             tuple(self.requires),
             location=self.location(),
@@ -186,4 +181,12 @@ class ProgramBuilder(Builder):
             stateful=self.stateful,
             reasons=tuple(self.requires.items()),
         )
-        return schedulable(finishing.arranged(func))
+
+
+def _simplest(body: ir.Body) -> ir.Region | ir.Body:
+    match body:
+        case ():
+            return ir.Region(())
+        case (ir.Nested(run),):
+            return run.body
+    return body

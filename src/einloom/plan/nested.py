@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.plan.control import lower_control
 from einloom.plan.program import Renaming
 
 
 def has_nested(func: ir.Func) -> bool:
     loops = () if isinstance(func.body, ir.Region) else func.body
-    return any(isinstance(stmt, ir.Nested) for stmt in ir.statements(loops))
+    return any(isinstance(stmt, ir.Nested | ir.Loop | ir.Cond) for stmt in ir.statements(loops))
 
 
 def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
@@ -17,6 +18,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
 
     Those of a hosted function stay apart, as each is a kernel of its own.
     """
+    func = lower_control(func)
     renamed = Renaming()  # a result that comes to follow a pattern is another Tensor
     change = ir.tensor_replacer(renamed)
     names, changing = ir.Names(), ir.defined_variables(func.loops)
@@ -27,6 +29,8 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         return (replace(stmt, name=names.fresh(stmt.name)),)
 
     def expand(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.Alloc) and stmt.tensor in func.results:
+            return ()  # a loop's cell, which the caller provides
         if not isinstance(stmt, ir.Nested):
             return (ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change),)
         if isinstance(func, ir.HostedFunc):

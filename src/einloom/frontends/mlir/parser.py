@@ -128,7 +128,6 @@ class Parser(AttributeParser):
         name = self._names.get(text.removesuffix("#0"))
         if name is None:
             raise self.error(f"{text} is not defined", start)
-        name.uses += 1
         return Use(name, start)
 
     def uses(self) -> list[Use]:

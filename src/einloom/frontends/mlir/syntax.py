@@ -106,7 +106,6 @@ class Name:
 
     text: str
     type: Type
-    uses: int = 0
 
 
 class Use(NamedTuple):

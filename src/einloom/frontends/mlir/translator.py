@@ -23,9 +23,11 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.ir import limits
-from einloom.ops.finishing import rebind
+from einloom.normalise.scalar_loops import schedulable
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Shape, Value, point_in
+from einloom.plan.control import lower_control
+from einloom.plan.host_steps import rebind, with_kernels
 
 _MAX_DEPTH = 128  # of an expression, beyond which it gets a name where it can
 
@@ -50,7 +52,6 @@ class Translator(ProgramBuilder):
         self.point: tuple[ir.Var, ...] | None = None
         self.presence: dict[Name, ir.Expr | None] = {}
         self.in_expression = False
-        self.carried: set[Name] = set()  # each has memory of its own, which a loop updates
         self.magnitudes = wrapping.Magnitudes(params)
         self._values: ChainMap[Name, Item] = ChainMap()
         self._current = function
@@ -114,7 +115,7 @@ class Translator(ProgramBuilder):
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         for size in self.magnitudes.sizes if self.magnitudes.needs_usual_sizes else ():
             self.require(ir.less(size, wrapping.LONGEST_AXIS), f"the size {size} is too large")
-        return super().finish(name, returned)
+        return schedulable(with_kernels(lower_control(super().finish(name, returned))))
 
     def lookup(self, name: Name) -> Item:
         if (item := self._values.get(name)) is None:
@@ -123,10 +124,6 @@ class Translator(ProgramBuilder):
             self.end_run()  # no kernel may both write the values and read the tensor
             self.host(rebind, [])
         return item
-
-    def is_last_use(self, name: Name) -> bool:
-        """Whether the operation at hand may overwrite what a loop carries under this name."""
-        return name in self.carried and name.uses == 1 and name in self._values.maps[0]
 
     def define(self, name: Name, item: Item) -> None:
         item = self.conformed(item, name.type)

@@ -9,7 +9,7 @@ from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import Name
 from einloom.frontends.mlir.table import define
-from einloom.interp import evaluate
+from einloom.ir.constant_folding import evaluate
 from einloom.ir.formula import Formula
 from einloom.ops.formulas.ufuncs import widened
 

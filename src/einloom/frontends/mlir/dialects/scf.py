@@ -1,6 +1,6 @@
 """Loops and branches. Those marked parallel run in order, so a wrong mark can't cause a race."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from einloom import ir
@@ -72,21 +72,15 @@ def loops(step: OpReader, bounds: Sequence[Bounds], body: LoopBody) -> list[Item
     if [name.type for name in names] != step.op.types:
         raise step.error("its results must have the types of the values that it starts from")
 
-    def nest(
-        point: Indices, items: Sequence[control.Item], consumed: Collection[int]
-    ) -> list[control.Item]:
+    def nest(point: Indices, items: Sequence[control.Item]) -> list[control.Item]:
         if len(point) == len(bounds):
             return carried(step, body(point, items))
         start, stop, stride = map(builder.bound, bounds[len(point)])
         var = ir.Var("ijklmn"[len(point) % 6])
         domain, index = _counted(step, var, start, stop, stride)
-        inner = partial(nest, (*point, index), consumed=range(len(items)))
-        return control.repeat(builder, var, domain, items, inner, consumed)
+        return control.repeat(builder, var, domain, items, partial(nest, (*point, index)))
 
-    own = step.region().arguments[len(bounds) :]
-    builder.carried.update(own, step.op.results if bounds else ())
-    consumed = [number for number, name in enumerate(names) if builder.is_last_use(name)]
-    return list(nest((), carried(step, step.items("starts")), consumed))
+    return list(nest((), carried(step, step.items("starts"))))
 
 
 def counted_loop(step: OpReader, bounds: Bounds) -> list[Item]:

@@ -1,0 +1,70 @@
+"""Control flow on values: loops and branches that stand between runs of structured ops.
+
+Like a Generic, each defines new names and overwrites nothing. `plan.control` gives them memory.
+"""
+
+from dataclasses import dataclass
+
+from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.stmts import Body, Range, Stmt
+
+Operand = Tensor | Expr
+Binding = Tensor | Var
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A value that each trip of a loop hands to the next."""
+
+    during: Binding  # as each trip finds it
+    start: Operand | None  # None if there is sure to be a trip, and none reads `during`
+    # A hint: what `start` is a newer version of, whose memory it should go on in. That is another
+    # loop's value, or a parameter that the function updates at its end.
+    home: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Loop(Stmt):
+    """Runs `body` for each value of `counter`, or with none until an Exit.
+
+    The body ends in a Yield of the next carried values. The results are those of the Exit that
+    is reached, or the carried values once the counter runs out.
+    """
+
+    counter: tuple[Var, Range] | None
+    carried: tuple[Carried, ...]
+    body: Body
+    results: tuple[Binding, ...]
+    # The sizes that the data decides. Each is an extent of a carried tensor or of a result, and is
+    # bound with it.
+    sizes: tuple[Var, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cond(Stmt):
+    """Runs one of two bodies. Each ends in a Yield of the results, or in an Exit."""
+
+    condition: Expr
+    then: Body
+    otherwise: Body
+    results: tuple[Binding, ...]
+    sizes: tuple[Var, ...] = ()  # as in a Loop
+
+
+@dataclass(frozen=True)
+class Yield(Stmt):
+    """Ends the body of a Loop or a Cond."""
+
+    values: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
+class Exit(Yield):
+    """Leaves the innermost Loop, with these for its results."""
+
+
+def operands(stmt: Stmt) -> tuple[Operand, ...]:
+    """The values that a statement passes on."""
+    if isinstance(stmt, Loop):
+        return tuple(each.start for each in stmt.carried if each.start is not None)
+    return stmt.values if isinstance(stmt, Yield) else ()
