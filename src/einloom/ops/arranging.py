@@ -138,7 +138,7 @@ def concatenated(builder: Builder, values: Sequence[Value], axis: int) -> Value:
     joined = piecewise(values, axis)
     if estimate(ir.product(joined.shape)) < _SMALL and not any(each.format for each in values):
         return builder.store(joined, None, "concatenate")
-    joined, start = Value.filled(ir.const(0, joined.dtype), joined.shape), ZERO
+    joined, start = Value.zeros(joined.dtype, joined.shape), ZERO
     for value in values:
         target = shifting(with_item((ZERO,) * value.rank, axis, start))
         joined = builder.overwrite(joined, target, value, "concatenate")
@@ -179,15 +179,25 @@ def _beyond(
     if mode == "edge" or size is ONE:
         return strided(value, axis, size - 1 if is_after else ZERO, 0, length)
     twice = int(mode == "symmetric")  # whether the edge itself is mirrored
-    period = size if mode == "wrap" else 2 * (size - 1 + twice)
     if builder.holds(ir.less(length, size)):
         if mode == "wrap":
             return strided(value, axis, ZERO if is_after else size - length, 1, length)
         return strided(value, axis, size - 2 + twice if is_after else length - twice, -1, length)
+    return value.view(
+        with_item(value.shape, axis, length),
+        lambda point: with_item(point, axis, brought_in(start + point[axis], size, mode)),
+    )
 
-    def source(point: Indices) -> Indices:
-        phase = (start + point[axis]) % period
-        mirrored = ir.minimum(phase, period - twice - phase)
-        return with_item(point, axis, phase if mode == "wrap" else mirrored)
 
-    return value.view(with_item(value.shape, axis, length), source)
+def brought_in(index: ir.Expr, size: ir.Expr, mode: str, *, is_near: bool = False) -> ir.Expr:
+    """The element that padding repeats at an index. A near one is mirrored just once."""
+    if mode == "edge":
+        return ir.minimum(ir.maximum(index, 0), size - 1)
+    if mode == "wrap":
+        return index % size
+    twice = int(mode == "symmetric")
+    period = 2 * (size - 1 + twice)
+    phase = index if is_near else index % period
+    return ir.minimum(
+        ir.maximum(phase, -phase - twice) if is_near else phase, period - twice - phase
+    )

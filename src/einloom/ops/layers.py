@@ -4,13 +4,15 @@ An image is (batch, channels, *space), or with `channels_last` (batch, *space, c
 only the order of its indices: `graph` chooses how it lies in memory.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from einloom import ir
+from einloom.ir.formula import call, formula
 from einloom.ops.arranging import shifting
 from einloom.ops.builder import Builder
+from einloom.ops.formulas.ufuncs import like
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
 Size = ir.Expr | int
@@ -115,31 +117,54 @@ def convolution(
     )
 
 
-def folded(builder: Builder, combiner: str, x: Value, axes: Sequence[int]) -> Value:
+def folded(
+    builder: Builder, combiner: str, x: Value, axes: Sequence[int], mask: Value | None = None
+) -> Value:
     """A reduction that keeps its axes, with a size of 1."""
-    result = builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes)
+    result = builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes, mask)
     shape = tuple(ONE if axis in axes else size for axis, size in enumerate(x.shape))
     return result.view(shape, lambda p: tuple(i for axis, i in enumerate(p) if axis not in axes))
 
 
-def softmax(builder: Builder, x: Value, axis: int) -> Value:
-    peak = folded(builder, "max", x, [axis])
-    powers = builder.elementwise(
-        "exp", lambda a, b: ir.prim("exp", ir.prim("sub", a, b)), [x, peak]
-    )
-    total = folded(builder, "add", powers, [axis])
-    return builder.elementwise("softmax", partial(ir.prim, "div"), [powers, total])
+def _applied(builder: Builder, name: str, op: str, *operands: Value) -> Value:
+    """A scalar operation on values of one dtype. A 16-bit float is computed in 32, and rounded."""
+    dtype = operands[0].dtype
+    wide = [operand.cast(dtype.working) for operand in operands]
+    return builder.elementwise(name, lambda *xs: ir.cast(ir.prim(op, *xs), dtype), wide)
 
 
-def log_softmax(builder: Builder, x: Value, axis: int) -> Value:
-    below = builder.elementwise(
-        "gap", partial(ir.prim, "sub"), [x, folded(builder, "max", x, [axis])]
-    )
-    total = folded(
-        builder, "add", builder.elementwise("exp", partial(ir.prim, "exp"), [below]), [axis]
-    )
-    log = builder.elementwise("log", partial(ir.prim, "log"), [total])
-    return builder.elementwise("log_softmax", partial(ir.prim, "sub"), [below, log])
+def _powers(builder: Builder, x: Value, peak: Value) -> Value:
+    def power(score: ir.Expr, peak: ir.Expr, is_stored: ir.Expr) -> ir.Expr:
+        return ir.select(is_stored, ir.prim("exp", ir.prim("sub", score, peak)), like(score, 0))
+
+    return builder.elementwise("exp", power, [x, peak, x.pattern()])
+
+
+def softmax(builder: Builder, x: Value, *axes: int) -> Value:
+    """Over the stored entries, which in a dense value are all."""
+    powers = _powers(builder, x, folded(builder, "max", x, axes, x.pattern()))
+    return _applied(builder, "softmax", "div", powers, folded(builder, "add", powers, axes))
+
+
+def masked_softmax(builder: Builder, x: Value, *axes: int) -> tuple[Value, Value]:
+    """The softmax, which is zero in a row that is all -inf, and the logarithm of its divisor."""
+
+    def fold(combiner: str, items: Value, of_none: float, instead: float) -> Value:
+        usual = formula(lambda a: a.eq(of_none).where(instead, a))
+        return builder.elementwise(combiner, usual, [folded(builder, combiner, items, axes)])
+
+    peak = fold("max", x, -math.inf, 0)
+    total = fold("add", powers := _powers(builder, x, peak), 0, 1)
+    logarithm = builder.elementwise("log", formula(lambda a, b: a + call("log", b)), [peak, total])
+    return _applied(builder, "softmax", "div", powers, total), logarithm
+
+
+def log_softmax(builder: Builder, x: Value, *axes: int, shift: Value | None = None) -> Value:
+    """`shift`, which is by default the maximum, keeps the exponentials from overflowing."""
+    below = _applied(builder, "gap", "sub", x, shift or folded(builder, "max", x, axes))
+    powers = _applied(builder, "exp", "exp", below).cast(x.dtype.working)
+    log = _applied(builder, "log", "log", folded(builder, "add", powers, axes).cast(x.dtype))
+    return _applied(builder, "log_softmax", "sub", below, log)
 
 
 def mean(builder: Builder, x: Value, axes: Sequence[int]) -> Value:

@@ -35,6 +35,10 @@ class Value:
     def filled(element: ir.Expr, shape: Shape = ()) -> Value:
         return Value(element.dtype, shape, lambda _: element)
 
+    @staticmethod
+    def zeros(dtype: ir.DType, shape: Shape) -> Value:
+        return Value.filled(ir.const(0, dtype), shape)
+
     @property
     def rank(self) -> int:
         return len(self.shape)

@@ -18,7 +18,8 @@ from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
 from einloom.frontends.numpy.trace import Allocation, Tracer, current, refusal
 from einloom.frontends.numpy.traced_numbers import Traced, is_number, scalar
-from einloom.ops.values import IndexMap, Shape, Value, point_in
+from einloom.ops.values import IndexMap, Shape, Value
+from einloom.ops.views import MutableView
 from einloom.storage import SparseTensor
 from einloom.storage.scipy_arrays import scipy_class
 
@@ -26,10 +27,7 @@ _REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Array(Traced, table.Classed):
-    buffer: Allocation
-    extents: Shape
-    window: IndexMap | None = None  # from this view's indices to the buffer's; None for the whole
+class Array(MutableView[Allocation], Traced, table.Classed):
     read_only: bool = False
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array
     legacy: bool = False  # one of SciPy's `*_matrix` classes, or if dense an `np.matrix`
@@ -70,15 +68,12 @@ class Array(Traced, table.Classed):
         if self.buffer.is_stale:
             raise refusal(f"this array is used after a change in place, and {self.buffer.frozen}")
         self.buffer.note_read(self.owner.written)
-        whole = self.buffer.value
-        return whole if self.window is None else whole.view(self.extents, self.window)
+        return self.read()
 
     def viewed(self, shape: Shape, source: IndexMap, read_only: bool = False) -> Array:
-        outer = self.window
-        window = source if outer is None else lambda point: outer(source(point))
         # A NumPy scalar has no views: indexing it makes a new array.
         buffer = Allocation(self.value) if self.is_scalar else self.buffer
-        return Array(buffer, shape, window, self.read_only or read_only).like(self)
+        return Array(buffer, shape, self.through(source), self.read_only or read_only).like(self)
 
     def snapshot(self, value: Value, origin: str) -> Array:
         """A result that in NumPy may share this array's memory. It is good until either changes."""
@@ -86,13 +81,6 @@ class Array(Traced, table.Classed):
         result.buffer.frozen = f"it may share memory with another through {origin}; use .copy()"
         result.buffer.shadows = (self.buffer, self.buffer.value)
         return result
-
-    def is_same_view(self, other: Array) -> bool:
-        if self.buffer is not other.buffer or self.extents != other.extents:
-            return False
-        point = point_in(self.extents)
-        mine, theirs = (each.window(point) if each.window else point for each in (self, other))
-        return mine == theirs
 
     def assign(self, value: Value) -> None:
         """Writes a dense value through this view."""
@@ -112,9 +100,7 @@ class Array(Traced, table.Classed):
     ) -> None:
         """Puts each element of `part` at its `target` in this view, or folds it in."""
         whole = Array(self.buffer, self.buffer.value.shape).value
-        window = self.viewed(part.shape, target).window
-        assert window is not None
-        layout = None if self.buffer.param else self.buffer.strides
+        window, layout = self.through(target), None if self.buffer.param else self.buffer.strides
         self.replace_contents(self.owner.overwrite(whole, window, part, name, reducer, layout))
 
     def replace_contents(self, value: Value) -> None:

@@ -90,9 +90,7 @@ def _picked(array: Array, parts: tuple[Any, ...]) -> tuple[Shape, IndexMap]:
             axis = sum(map(axes_indexed, parts[:place]))
             indices[place] = positions(trace, as_dense(part, "indexing").value, array.extents, axis)
     shape, source = picking(trace, view.extents, indices, min(indices) if adjacent else 0)
-    window = view.viewed(shape, source).window
-    assert window is not None
-    return shape, window
+    return shape, view.through(source)
 
 
 def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:

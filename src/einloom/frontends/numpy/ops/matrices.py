@@ -50,7 +50,7 @@ def _diag(v: Any, k: Any = 0) -> Array:
     def target(point: Indices) -> Indices:
         return point[0] + max(-shift, 0), point[0] + max(shift, 0)
 
-    zeros = Value.filled(ir.const(0, value.dtype), (size, size))
+    zeros = Value.zeros(value.dtype, (size, size))
     return Array.of(current().overwrite(zeros, target, value, "diag"))
 
 

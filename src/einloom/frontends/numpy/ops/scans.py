@@ -174,7 +174,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     def target(point: Indices) -> Indices:
         return (ir.Checked(indices.cast(ir.INDEX).at(point), length, failure),)
 
-    zeros = Value.filled(ir.const(0, items.dtype), (length,))
+    zeros = Value.zeros(items.dtype, (length,))
     return Array.of(
         trace.overwrite(zeros, target, items, "bincount", ir.reducer("add", items.dtype))
     )

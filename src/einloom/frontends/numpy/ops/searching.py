@@ -11,31 +11,18 @@ from einloom.frontends.numpy.operands import as_array, as_dense, promoted, provi
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
+from einloom.ops import sorting
 
 
 @implements(np.searchsorted, method="searchsorted")
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    """A binary search with the same steps for every key, so that the keys go in vectors."""
     ordered, keys = as_dense(a, "searchsorted"), as_dense(v, "searchsorted")
     if ordered.ndim != 1 or side not in ("left", "right"):
         raise current().error("searchsorted takes a vector, and the side 'left' or 'right'")
-    if promoted(ordered, keys).kind == "complex":
+    if (common := promoted(ordered, keys)).kind == "complex":
         raise table.unsupported("searchsorted of complex numbers")
-    size, steps = ordered.shape[0], [1]
-    while steps[-1] <= size:
-        steps.append(2 * steps[-1])
-    passed = table.call(np.zeros, keys.shape, int)
-    for step in steps[-2::-1]:
-        probe = apply(np.minimum, passed + step, size)
-        item = ordered[probe - 1]
-        before = _sorts_before(item, keys) if side == "left" else ~_sorts_before(keys, item)
-        passed = where(before, probe, passed)
-    return passed[()]
-
-
-def _sorts_before(a: Array, b: Array) -> Any:
-    """NaN sorts last."""
-    return apply(np.less, a, b) | apply(np.isnan, b) & ~apply(np.isnan, a)
+    edges, sought = (each.value.cast(common).cast(common.working) for each in (ordered, keys))
+    return Array.of(sorting.search(current(), edges, sought, right=side == "right"))
 
 
 @implements(np.digitize)

@@ -8,11 +8,12 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array, as_weak
 from einloom.frontends.numpy.operands import as_array, as_axes
-from einloom.frontends.numpy.ops.reductions import largest, total
-from einloom.frontends.numpy.ops.ufuncs import apply, astype, mapped
+from einloom.frontends.numpy.ops.reductions import total
+from einloom.frontends.numpy.ops.ufuncs import apply
 from einloom.frontends.numpy.results import in_format
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
+from einloom.ops import layers
 
 
 def stored(S: Any) -> Array:
@@ -25,17 +26,8 @@ def softmax(x: Any, axis: Any = -1) -> Array:
     if array.dtype.kind == "c":
         raise current().error("softmax needs real numbers")
     dtype = ir.dtype(np.exp.resolve_dtypes((np.dtype(array.dtype), None))[-1])
-    axes, scores = as_axes(axis, array.ndim), Array.of(array.value.cast(dtype.working))
-    pattern = stored(scores)
-    top = largest(scores, axes, keepdims=True, initial=-np.inf, where=pattern)
-
-    def weight(score: ir.Expr, best: ir.Expr, is_stored: ir.Expr) -> ir.Expr:
-        power = ir.prim("exp", ir.prim("sub", score, best))
-        return ir.select(is_stored, power, ir.const(0, power.dtype))
-
-    weights = Array.of(mapped("softmax", weight, scores.value, top.value, pattern.value))
-    result = astype(weights / total(weights, axes, keepdims=True), dtype, copy=False)
-    return Array.of(result.value, array)
+    shares = layers.softmax(current(), array.value.cast(dtype.working), *as_axes(axis, array.ndim))
+    return Array.of(shares.cast(dtype), array)
 
 
 @implements(method="toarray todense to_dense")

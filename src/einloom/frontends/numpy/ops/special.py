@@ -10,12 +10,14 @@ import numpy as np
 
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, promoted
+from einloom.frontends.numpy.operands import as_array, as_axes, promoted
 from einloom.frontends.numpy.ops.reductions import largest, total
 from einloom.frontends.numpy.ops.sparse import softmax
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, enter_ufunc, where
 from einloom.frontends.numpy.ops.views import at_least, broadcast_arrays
 from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current
+from einloom.ops import layers
 from einloom.ops.formulas.special import SPECIAL_FORMULAS
 from einloom.ops.formulas.ufuncs import FORMULAS
 
@@ -32,8 +34,8 @@ def _shift(array: Array, axis: Any) -> Array:
 
 def _log_softmax(x: Any, axis: Any = None) -> Array:
     array = astype(x, np.exp.resolve_dtypes((np.dtype(as_array(x).dtype), None))[-1])
-    shifted = array - _shift(array, axis)
-    return shifted - apply(np.log, total(apply(np.exp, shifted), axis, keepdims=True))
+    axes, shift = as_axes(axis, array.ndim), _shift(array, axis).value
+    return Array.of(layers.log_softmax(current(), array.value, *axes, shift=shift))
 
 
 def _logsumexp(

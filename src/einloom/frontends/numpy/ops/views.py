@@ -233,7 +233,7 @@ def axes_in(order: str | None, like: Array, rank: int | None = None) -> list[int
         raise current().error(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
     if letter == "K" and len(axes) == like.ndim and like.buffer.strides is not None:
         point = point_in(like.extents)
-        offset = address(like.window(point) if like.window else point, like.buffer.strides)
+        offset = address(like.place(point), like.buffer.strides)
         steps = [abs(estimate(ir.coefficient(offset, axis))) for axis in point]
         return common_order([steps], like.ndim)
     if letter == "A" and is_contiguous(transpose(like)) and not is_contiguous(like):
@@ -268,6 +268,6 @@ def is_contiguous(array: Array) -> bool:
     point = tuple(
         ZERO if s is ONE else i for i, s in zip(point_in(array.extents), array.extents, strict=True)
     )
-    offset = address(array.window(point) if array.window else point, array.buffer.strides)
+    offset = address(array.place(point), array.buffer.strides)
     packed = address(point, ir.packed_strides(array.extents, range(array.ndim)))
     return current().bounds.simplify(offset - packed).variables.isdisjoint(point)

@@ -152,7 +152,7 @@ def _shape(node: Node) -> np.ndarray:
 
 
 def _zeros_like(node: Node) -> Value:
-    return Value.filled(ir.const(0, node.input(0).dtype), node.input(0).value.shape)
+    return Value.zeros(node.input(0).dtype, node.input(0).value.shape)
 
 
 def _one_hot(node: Node) -> Value:

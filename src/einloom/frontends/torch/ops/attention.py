@@ -6,7 +6,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, scalar, widened
 from einloom.frontends.torch.nodes import Unsupported
-from einloom.frontends.torch.ops.norms import layer_norm, masked_softmax
+from einloom.frontends.torch.ops.norms import layer_norm
 from einloom.frontends.torch.ops.products import linear, matmul
 from einloom.frontends.torch.ops.views import swapped
 from einloom.frontends.torch.table import implements
@@ -71,7 +71,7 @@ def _weights(
         scores = graph.apply(
             "add", scores, graph.reshape(graph.broadcast(attn_mask, shape), scores.shape)
         )
-    return masked_softmax(graph, scores, scores.rank - 1)
+    return layers.masked_softmax(graph, scores, scores.rank - 1)
 
 
 @implements("_scaled_dot_product_flash_attention_for_cpu")

@@ -123,7 +123,7 @@ def _in_phases(
     widths, taps = tuple(ir.as_index(p.width) for p in phases), tuple(p.taps for p in phases)
     shape = (x.shape[0], width * groups, *widths, *places)
     if ZERO in taps:
-        return Value.filled(ir.const(0, weights.dtype), shape)
+        return Value.zeros(weights.dtype, shape)
     shared = [math.gcd(each.stride, each.dilation) for each in sliding]
 
     def weight(point: Indices) -> ir.Expr:

@@ -203,7 +203,7 @@ def _embedding_bag(
     rows = widened(gathering.taken(graph, table, index, 0, wrap=False))
     if weights is not None:
         rows = graph.apply("mul", rows, graph.reshape(weights, (*weights.shape, ONE)))
-    zeros = Value.filled(ir.const(0, rows.dtype), (bags + 1, width))
+    zeros = Value.zeros(rows.dtype, (bags + 1, width))
     result = _index_reduce(graph, zeros, 0, owners, rows, ("sum", "mean", "amax")[mode], mode == 0)
     return result, None, None, None
 

@@ -59,30 +59,28 @@ def _constant_pad(graph: Graph, x: Value, widths: Sequence[Size], value: Number 
     return _padded(graph, x, _edges(x.rank, widths), scalar(value, x.dtype))
 
 
-def _from_border(mirrors: bool, shape: Shape, widths: Sequence[Size]) -> IndexMap:
+def _from_border(mode: str, shape: Shape, widths: Sequence[Size]) -> IndexMap:
     """The element that each point of the padded tensor repeats."""
 
     def inside(index: ir.Expr, size: ir.Expr, edge: tuple[ir.Expr, ir.Expr]) -> ir.Expr:
-        if edge == (ZERO, ZERO):
-            return index
-        index, last = index - edge[0], size - 1
-        if mirrors:
-            return ir.minimum(ir.maximum(index, -index), 2 * last - index)
-        return ir.minimum(ir.maximum(index, 0), last)
+        is_padded = edge != (ZERO, ZERO)
+        return (
+            arranging.brought_in(index - edge[0], size, mode, is_near=True) if is_padded else index
+        )
 
     return lambda point: tuple(map(inside, point, shape, _edges(len(shape), widths)))
 
 
-def _border_pad(mirrors: bool, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
-    return graph.store(x.view(graph.shape, _from_border(mirrors, x.shape, widths)), None, "pad")
+def _border_pad(mode: str, graph: Graph, x: Value, widths: Sequence[Size]) -> Value:
+    return graph.store(x.view(graph.shape, _from_border(mode, x.shape, widths)), None, "pad")
 
 
-def _border_gradient(mirrors: bool, graph: Graph, gradient: Value, x: Value, widths: Any) -> Value:
-    zeros = Value.filled(ir.const(0, x.dtype), x.shape)
-    return scattered(graph, zeros, _from_border(mirrors, x.shape, widths), gradient, "add")
+def _border_gradient(mode: str, graph: Graph, gradient: Value, x: Value, widths: Any) -> Value:
+    zeros = Value.zeros(x.dtype, x.shape)
+    return scattered(graph, zeros, _from_border(mode, x.shape, widths), gradient, "add")
 
 
 for _rank in (1, 2, 3):
-    for _mode, _mirrors in (("reflection", True), ("replication", False)):
-        implements(f"{_mode}_pad{_rank}d")(partial(_border_pad, _mirrors))
-        implements(f"{_mode}_pad{_rank}d_backward")(partial(_border_gradient, _mirrors))
+    for _name, _mode in (("reflection", "reflect"), ("replication", "edge")):
+        implements(f"{_name}_pad{_rank}d")(partial(_border_pad, _mode))
+        implements(f"{_name}_pad{_rank}d_backward")(partial(_border_gradient, _mode))

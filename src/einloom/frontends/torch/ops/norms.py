@@ -1,15 +1,14 @@
 """Softmax, and the layers that normalise."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, axis_of, scalar, widened, with_axis
 from einloom.frontends.torch.table import implements
-from einloom.ir import Expr, prim, select
+from einloom.ir import prim
 from einloom.ops import layers
-from einloom.ops.formulas.ufuncs import like, rsqrt
+from einloom.ops.formulas.ufuncs import rsqrt
 from einloom.ops.values import ONE, Value
 
 
@@ -23,22 +22,10 @@ def _log_softmax(graph: Graph, x: Value, dim: int, half_to_float: bool) -> Value
     return layers.log_softmax(graph, with_axis(widened(x)), axis_of(dim, x.rank))
 
 
-def masked_softmax(graph: Graph, x: Value, axis: int) -> tuple[Value, Value]:
-    """The softmax, which is zero in a row that is all -inf, and the logarithm of its divisor."""
-
-    def or_else(usual: Expr, special: float, instead: float) -> Expr:
-        return select(prim("eq", usual, like(usual, special)), like(usual, instead), usual)
-
-    peak = graph.map(lambda a: or_else(a, -math.inf, 0), layers.folded(graph, "max", x, [axis]))
-    powers = graph.elementwise("exp", lambda a, b: prim("exp", prim("sub", a, b)), [x, peak])
-    total = graph.map(lambda a: or_else(a, 0, 1), layers.folded(graph, "add", powers, [axis]))
-    logarithm = graph.map(lambda a, b: prim("add", a, prim("log", b)), peak, total)
-    return graph.apply("div", powers, total), logarithm
-
-
 @implements("_safe_softmax")
 def _safe_softmax(graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
-    return masked_softmax(graph, with_axis(widened(x.cast(graph.dtype))), axis_of(dim, x.rank))[0]
+    scores = with_axis(widened(x.cast(graph.dtype)))
+    return layers.masked_softmax(graph, scores, axis_of(dim, x.rank))[0]
 
 
 def _inverse_deviation(graph: Graph, variance: Value, eps: Number) -> Value:

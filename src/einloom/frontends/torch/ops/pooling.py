@@ -183,7 +183,7 @@ def _spread(graph: Graph, items: Value, places: Value, count: int) -> Value:
     first = len(graph.shape) - count
     flat = (*graph.shape[:first], ir.product(graph.shape[first:]))
     places = gathering.positions(graph, places, flat, first, wrap=False)
-    zeros = Value.filled(ir.const(0, items.dtype), flat)
+    zeros = Value.zeros(items.dtype, flat)
     return scattered(graph, zeros, lambda point: (*point[:first], places.at(point)), items, "add")
 
 
