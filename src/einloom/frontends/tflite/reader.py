@@ -19,7 +19,7 @@ from einloom.frontends.tflite.node import (
     sizes_of,
 )
 from einloom.frontends.tflite.ops import OPERATORS
-from einloom.interp import interpret
+from einloom.ir.constant_folding import fold_ops
 from einloom.ops.values import Value
 
 _FOLDED = 64  # elements: integers up to this many may be a shape, and so are worked out at once
@@ -124,8 +124,9 @@ def _evaluated(node: Node) -> list[np.ndarray]:
     built = OPERATORS[node.name](replace(node, builder=builder, inputs=inputs))
     assert not isinstance(built, np.ndarray)
     func = builder.finish("sizes", built if isinstance(built, list) else [built])
-    results = interpret(func)()
-    return [np.asarray(each) for each in ([results] if len(func.results) == 1 else results)]
+    assert isinstance(func.body, ir.Region)
+    known = fold_ops(func.body.ops, dict(zip(func.params, func.constants, strict=True)))
+    return [known[result] for result in func.results]
 
 
 def _given_shapes(shapes: Any, own: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
