@@ -22,6 +22,8 @@ def block_sums(func: ir.Func, target: Target) -> ir.Func:
         return func
     from_data = {stmt.var for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Let)}
 
+    settled: set[ir.Tensor] = set()  # wide totals, which need no blocks
+
     def is_open_ended(stmt: ir.Stmt) -> bool:
         if not isinstance(stmt, ir.For):
             return isinstance(stmt, ir.While) and stmt.length == "pass"
@@ -37,10 +39,14 @@ def block_sums(func: ir.Func, target: Target) -> ir.Func:
     def rewritten(stmt: ir.Stmt, bounds: analysis.Bounds) -> ir.Body:
         if not has_open_end((stmt,)):
             return (stmt,)
+        totals = _totals(stmt, bounds) if isinstance(stmt, ir.For | ir.While) else []
+        if totals and _can_widen(stmt, totals):
+            return visit(_widened(stmt, totals, settled), bounds)
+        totals = [each for each in totals if each[0].tensor not in settled]
         within = bounds.enter(stmt) if isinstance(stmt, ir.For) else bounds
         is_vector = isinstance(stmt, ir.For) and stmt.kind == "vector"
         new = stmt if is_vector else ir.map_bodies(stmt, lambda body: visit(body, within))
-        if not isinstance(new, ir.For | ir.While) or not (totals := _totals(stmt, bounds)):
+        if not isinstance(new, ir.For | ir.While) or not totals:
             return (new,)
         if isinstance(new, ir.While):
             return _with_spills(new, totals, _BLOCK)
@@ -81,6 +87,31 @@ def _folds(body: ir.Body, around: tuple[ir.For, ...]) -> Iterator[_Cells]:
             yield from _folds(inner, (*around, stmt) if isinstance(stmt, ir.For) else around)
 
 
+def _can_widen(loop: ir.Stmt, totals: list[_Cells]) -> bool:
+    """In a loop that branches, a conversion costs less than a count, which takes a register."""
+    inner = [stmt for stmt in ir.statements((loop,)) if isinstance(stmt, ir.For | ir.While)]
+    kinds = {each.kind for each in inner if isinstance(each, ir.For)}
+    is_tangled = isinstance(loop, ir.While) or len(inner) > 1
+    are_narrow = all(cell.dtype.widest is not cell.dtype and not loops for cell, loops in totals)
+    return is_tangled and are_narrow and kinds <= {"serial"}
+
+
+def _widened(loop: ir.Stmt, totals: list[_Cells], made: set[ir.Tensor]) -> ir.Body:
+    """Adds each term straight to a wider total."""
+    wide = {cell: ir.Tensor("wide_total", cell.dtype.widest, ())[()] for cell, _ in totals}
+    made.update(total.tensor for total in wide.values())
+
+    def redirect(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Reduce) or (total := wide.get(stmt.targets[0])) is None:
+            return (stmt,)
+        term, add = ir.cast(stmt.values[0], total.dtype), ir.reducer("add", total.dtype)
+        return (replace(stmt, targets=(total,), reducer=add, values=(term,)),)
+
+    before = [stmt for each in wide.values() for stmt in (ir.Alloc(each.tensor), _cleared(each))]
+    after = [_moved(total, cell)[0] for cell, total in wide.items()]
+    return (*before, *ir.transform((loop,), redirect), *after)
+
+
 def _blocked(loop: ir.For, totals: list[_Cells], innermost: bool) -> ir.Body:
     first, stop = loop.domain.start, loop.domain.stop
     if loop.kind not in ("serial", "vector") or _is_short(stop - first):
@@ -101,7 +132,7 @@ def _blocked(loop: ir.For, totals: list[_Cells], innermost: bool) -> ir.Body:
 
 def _with_spills(loop: ir.For | ir.While, totals: list[_Cells], trips: int) -> ir.Body:
     count = ir.Tensor("trips", ir.INDEX, ())[()]
-    spilling: ir.Body = (_cleared(count),)
+    spilling: ir.Body = ()
     before: ir.Body = (ir.Alloc(count.tensor), _cleared(count))
     after: ir.Body = ()
     for element, loops in totals:
@@ -112,8 +143,9 @@ def _with_spills(loop: ir.For | ir.While, totals: list[_Cells], trips: int) -> i
         spilling += ir.fresh_copy(analysis.nest(loops, _moved(element, spill)))
         after += ir.fresh_copy(analysis.nest(loops, _moved(spill, element)))
     step = ir.Store(count, ir.prim("add", count, ir.as_index(1)))
-    is_full = ir.prim("le", ir.as_index(trips), count)
-    return (*before, replace(loop, body=(*loop.body, step, ir.IfElse(is_full, spilling))), *after)
+    is_full = ir.prim("eq", ir.prim("and", count, ir.as_index(trips - 1)), ir.as_index(0))
+    counted = replace(loop, body=(*loop.body, step, ir.IfElse(is_full, spilling)))
+    return (*before, counted, ir.IfElse(ir.prim("le", ir.as_index(trips), count), after))
 
 
 def _moved(source: ir.Load, target: ir.Load) -> ir.Body:
