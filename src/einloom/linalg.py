@@ -7,7 +7,6 @@ a function here, such as `matmul`, `conv_2d_nhwc_hwcf`, `pooling_nhwc_max` and `
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
-from einloom.frontends.linalg.named import NAMED as _NAMED
 from einloom.frontends.numpy.linalg import (
     broadcast,
     contract,
@@ -18,6 +17,7 @@ from einloom.frontends.numpy.linalg import (
     transpose,
 )
 from einloom.frontends.numpy.linalg import named_operation as _named_operation
+from einloom.ops.linalg.named import NAMED as _NAMED
 
 __all__ = ["broadcast", "contract", "generic", "index", "map", "reduce", "transpose"]
 __all__ += [name for name in _NAMED if name not in __all__]

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from helpers.numpy_oracle import assert_same
 
 import einloom as el
-from einloom import storage, target
+from einloom import storage
+from einloom.backends.cpu import target
 from einloom.backends.cpu.runtime import llvm
 from fuzz.guards import Guards, twin_of, with_guarded_temporaries
 

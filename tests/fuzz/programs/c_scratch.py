@@ -6,7 +6,8 @@ import numpy as np
 from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
-from einloom import analysis, ir, target
+from einloom import analysis, ir
+from einloom.backends.cpu import target
 from einloom.driver import pipeline
 from einloom.interp import evaluate
 

@@ -2,7 +2,7 @@
 
 from helpers.masked_accesses import PAIRS, WIDTHS, Form, check_by_reading, check_by_running
 
-from einloom import target
+from einloom.backends.cpu import target
 
 READ = ("x86-64-v4", "znver4", "sapphirerapids", "cortex-a72", "apple-m1")
 
@@ -19,12 +19,12 @@ def _form(case, operations, origin):
 def check(case):
     origins = ("constant", "folded", "unrolled")
     cpu = target.resolve(case.pick(*READ) if case.chance(0.6) else case.target)
-    if cpu.cpu in READ:
+    if cpu.name in READ:
         judge, operations = check_by_reading, ("load", "store", "store")
     else:
         judge, operations = check_by_running, ("load", "store", "store", "gather", "scatter")
         origins += ("argument",)
     origin = case.pick(*origins)
     forms = [_form(case, operations, origin) for _ in range(8)]
-    case.note(cpu.cpu, *forms)
+    case.note(cpu.name, *forms)
     judge(forms, cpu)

@@ -5,7 +5,7 @@ from helpers import mlir_tools
 
 import einloom as el
 from einloom import linalg
-from einloom.frontends.linalg.named import NAMED
+from einloom.ops.linalg.named import NAMED
 from fuzz import arrays
 
 NAMES = [

@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 import einloom as el
-from einloom import ir, lower, target, tvm
+from einloom import ir, lower, tvm
+from einloom.backends.cpu import target
 from einloom.schedule import Trace
 from fuzz.guards import twin_of
 from fuzz.programs.script_source import Program

@@ -9,9 +9,6 @@ from numbers import Integral
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.linalg import space
-from einloom.frontends.linalg.named import NAMED, named
-from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.numpy import bodies
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.jitted import Jitted, jit
@@ -19,6 +16,9 @@ from einloom.frontends.numpy.operands import as_axes, as_sequence, as_value, con
 from einloom.frontends.numpy.table import creates
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import is_number
+from einloom.ops.linalg import space
+from einloom.ops.linalg.named import NAMED, named
+from einloom.ops.linalg.structured import Structured
 from einloom.ops.values import IndexMap, Value
 
 Function = Callable[..., Any]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from einloom import ir
-from einloom.frontends.linalg.named import NAMED, Named, signed_cast
 from einloom.ops.formulas import ieee
+from einloom.ops.linalg.named import NAMED, Named, signed_cast
 from einloom.ops.values import Indices
 from einloom.writers.mlir.operands import LinalgOperand
 from einloom.writers.mlir.spelling import affine_map, listed

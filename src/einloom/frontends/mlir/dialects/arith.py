@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.dialects.elementwise import Needs, apply, check_alike, elementwise
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
@@ -17,6 +16,7 @@ from einloom.ir import prim
 from einloom.ir.formula import Formula
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.ufuncs import skipping_nan, widened
+from einloom.ops.linalg.named import signed_cast, unsigned_cast
 from einloom.ops.values import Value
 
 

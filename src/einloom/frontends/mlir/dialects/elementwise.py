@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 from einloom import ir
-from einloom.frontends.linalg.space import identity
-from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import Name
 from einloom.frontends.mlir.table import define
 from einloom.ir.constant_folding import evaluate
 from einloom.ir.formula import Formula
 from einloom.ops.formulas.ufuncs import widened
+from einloom.ops.linalg.space import identity
+from einloom.ops.linalg.structured import Structured
 
 # Which operands must be stored for a result to be: "all", the "first", or "either" of the last two.
 # Without a rule, the formula is tried on zeros.

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from einloom import ir
-from einloom.frontends.linalg import named
-from einloom.frontends.linalg.space import identity, picking, without
-from einloom.frontends.linalg.structured import Structured
 from einloom.frontends.mlir.dialects import semiring
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.lexer import WORD
@@ -24,6 +21,9 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import define, op, terminator
 from einloom.ops import layers
+from einloom.ops.linalg import named
+from einloom.ops.linalg.space import identity, picking, without
+from einloom.ops.linalg.structured import Structured
 from einloom.ops.values import IndexMap, Value, point_in
 
 _OPERANDS = "?( ins ( %ins* : T(ins) ) ?) ?( outs ( %outs* : T(outs) ) ?)"

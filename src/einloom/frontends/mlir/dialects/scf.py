@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from einloom import ir
-from einloom.frontends.linalg.named import signed_cast, unsigned_cast
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
@@ -19,6 +18,7 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import OPS, define, op, terminator
 from einloom.ops import control
+from einloom.ops.linalg.named import signed_cast, unsigned_cast
 from einloom.ops.values import ONE, ZERO, Indices, Value
 
 Bounds = tuple[ir.Expr, ir.Expr, ir.Expr]  # start, stop and step

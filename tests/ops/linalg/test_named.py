@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import einloom as el
 from einloom import linalg
-from einloom.frontends.linalg.named import NAMED
+from einloom.ops.linalg.named import NAMED
 
 # MLIR 22 has dropped the transposed products, and the other two are spelled differently.
 IN_MLIR = [name for name in NAMED if "transpose" not in name and name not in ("contract", "fill")]

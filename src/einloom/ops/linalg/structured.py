@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.frontends.linalg.space import MappedOperand, infer_extents
 from einloom.ir import limits
 from einloom.ir.index import split_terms
 from einloom.ir.sparsity import support
@@ -16,6 +15,7 @@ from einloom.normalise import folds
 from einloom.normalise.folds import Exprs, Fold
 from einloom.ops import result_formats
 from einloom.ops.builder import Builder
+from einloom.ops.linalg.space import MappedOperand, infer_extents
 from einloom.ops.values import ONE, IndexMap, Value, point_in
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import ir
-from einloom.frontends.linalg.space import identity
-from einloom.frontends.linalg.structured import Structured
 from einloom.ir.formula import Formula
 from einloom.ops.builder import Builder
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.ufuncs import round_away, widened
+from einloom.ops.linalg.space import identity
+from einloom.ops.linalg.structured import Structured
 from einloom.ops.values import IndexMap, Indices, Value
 
 Cast = Callable[[ir.Expr, ir.DType], ir.Expr]
