@@ -3,7 +3,9 @@ import subprocess
 import sys
 
 from einloom import ir
+from einloom.ir import limits
 from einloom.ir.fingerprint import fingerprint
+from einloom.ir.measuring import check_limits
 from einloom.ir.printing import expr_text
 
 
@@ -51,6 +53,16 @@ def test_deep_sharing_takes_linear_room():
     y = ir.Tensor("y", ir.FLOAT32, ())
     func = ir.Func("f", (x,), (y,), (ir.Store(y[()], expr),))
     assert len(str(func)) < 200_000 and len(fingerprint(func)) < 200_000
+
+
+def test_the_deepest_nest_prints():
+    y, condition = ir.Tensor("y", ir.FLOAT32, ()), ir.Var("c", ir.BOOL)
+    body = (ir.Store(y[()], ir.const(0, ir.FLOAT32)),)
+    for _ in range(limits.NESTING.most - 1):
+        body = (ir.IfElse(condition, body),)
+    func = ir.Func("f", (condition, y), (), body)
+    check_limits(func)
+    assert str(func).count("if c:") == func.script().count("if c:") == limits.NESTING.most - 1
 
 
 def test_a_fingerprint_sees_everything_but_positions():

@@ -1,46 +1,40 @@
 """Functions as script text that parses back to equal functions."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from einloom import ir
 from einloom.frontends.script import folds
+from einloom.ir.notation import Lines, indented
 from einloom.normalise.folds import ASSOCIATIVE
-from einloom.normalise.init_hoisting import Path, can_hoist_init
+from einloom.normalise.init_hoisting import can_hoist_init
 from einloom.plan import as_loops
 from einloom.writers.script.regions import BufferRegion, mismatched_loop, touched
 from einloom.writers.script.spelling import Speller, failure_text, identifier, literal
 from einloom.writers.script.unstored import LITERAL, with_zeros_stated
 from einloom.writers.script.vocabulary import LOOP_WORDS, NAME, STRICT_FP, VERSION, VERSION_LINE
 
-Lines = Iterator[str]
-
 
 def script_text(source: ir.Module | ir.Func) -> str:
     if isinstance(source, ir.Func):
         lines = list(_function(source, identifier(source.name)))
     else:
-        names, lines = Speller(), []
+        names, lines = _Script(), []
         for name, func in source.items():
             lines += ["", *_function(replace(func, name=name), names.declare(name, name))]
-        lines = ["@tvm.script.ir_module", "class Module:", *_indented(lines[1:])]
+        lines = ["@tvm.script.ir_module", "class Module:", *indented(lines[1:])]
     return "\n".join([VERSION_LINE.format(VERSION), *lines, ""])
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and "    " + line for line in lines] or ["    pass"]
 
 
 def _function(func: ir.Func, name: str) -> Lines:
     func = ir.without_calls(as_loops(func), implemented=True)
-    spell, params, matches = Speller(), [], []
+    spell, params, matches = _Script(), [], []
     for param in func.params:
         spell.declare(param, param.name)
     tensors = [each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)]
     sizes = [x for t in tensors for x in (*t.shape, *(t.strides or ())) if isinstance(x, ir.Var)]
     for var in sizes:
-        if var not in spell:
+        if var not in spell.names:
             matches.append(f"{spell.declare(var, var.name)} = T.int64({_limits(var, 0)})")
     for param in func.params:
         if isinstance(param, ir.Var):
@@ -59,9 +53,9 @@ def _function(func: ir.Func, name: str) -> Lines:
     attributes |= {NAME: func.name} if name != func.name else {}
     head = [f"T.func_attr({literal(attributes)})"] if attributes else []
     head += matches + [f"T.requires({need})" for need in spell.each(func.requires, share=False)]
-    body = list(_body(_with_results_allocated(func), spell, ()))
+    body = list(spell.body(_with_results_allocated(func)))
     tail = [f"return {', '.join(map(spell.name, func.results))}"] if func.results else []
-    yield from ["@T.prim_func", f"def {name}({', '.join(params)}):", *_indented(head + body + tail)]
+    yield from ["@T.prim_func", f"def {name}({', '.join(params)}):", *indented(head + body + tail)]
 
 
 def _limits(var: ir.Var, usual_low: int) -> str:
@@ -98,57 +92,44 @@ def _type(tensor: ir.Tensor, spell: Speller) -> str:
     return ", ".join(parts)
 
 
-def _body(body: ir.Body, spell: Speller, path: Path) -> Lines:
-    for stmt in body:
-        yield from _after_parts(list(_statement(stmt, spell, path)), spell)
+class _Script(Speller):
+    def condition(self, condition: ir.Expr) -> str:
+        """A bare True or False would be Python's, and choose a branch as the script is read."""
+        return f"T.bool({self(condition)})" if isinstance(condition, ir.Const) else self(condition)
 
+    def statement(self, stmt: ir.Stmt) -> Lines:
+        match stmt:
+            case ir.For():
+                yield from _loops(stmt, self)
+            case ir.Reduce():
+                yield _fold(stmt, self)
+            case ir.Alloc(tensor):
+                text = _type(tensor, self)
+                yield f"{self.declare(tensor, tensor.name)} = T.alloc_buffer({text})"
+            case ir.Let(var, value):
+                text = self(value)
+                yield f"{self.declare(var, var.name)}: T.{var.dtype} = {text}"
+            case ir.Check(condition, failure) if failure.error is not ir.Error:
+                yield f"T.check({self(condition)}, {failure_text(failure, ir.Error)})"
+            case ir.Invoke():
+                yield _call(stmt, self)
+            case _:
+                yield from super().statement(stmt)
 
-def _after_parts(lines: list[str], spell: Speller) -> list[str]:
-    named, spell.pending = spell.pending, []
-    return named + lines
-
-
-def _nested(body: ir.Body, spell: Speller, path: Path) -> list[str]:
-    return _indented(_body(body, Speller(spell), path))
-
-
-def _statement(stmt: ir.Stmt, spell: Speller, path: Path) -> Lines:
-    match stmt:
-        case ir.For():
-            yield from _loops(stmt, spell, path)
-        case ir.Block():
-            yield f"with T.block({literal(stmt.name)}):"
-            yield from _indented(_block(stmt, Speller(spell), path))
-        case ir.Store(target, value):
-            yield " = ".join(spell.each([target, value]))
-        case ir.Reduce():
-            yield _fold(stmt, spell)
-        case ir.Alloc(tensor):
-            text = _type(tensor, spell)
-            yield f"{spell.declare(tensor, tensor.name)} = T.alloc_buffer({text})"
-        case ir.Let(var, value):
-            text = spell(value)
-            yield f"{spell.declare(var, var.name)}: T.{var.dtype} = {text}"
-        case ir.IfElse(condition, then, otherwise):
-            # A bare True or False would be Python's, and choose a branch as the script is read.
-            known = isinstance(condition, ir.Const)
-            yield f"if T.bool({spell(condition)}):" if known else f"if {spell(condition)}:"
-            yield from _nested(then, spell, (*path, stmt))
-            yield from ["else:", *_nested(otherwise, spell, (*path, stmt))] if otherwise else []
-        case ir.While(condition, body):
-            yield from [f"while {spell(condition)}:", *_nested(body, spell, (*path, stmt))]
-        case ir.Break():
-            yield "break"
-        case ir.Check(condition, failure) if failure.error is ir.Error:
-            yield f"assert {spell(condition)}, {literal(failure.message)}"
-        case ir.Check(condition, failure):
-            yield f"T.check({spell(condition)}, {failure_text(failure, ir.Error)})"
-        case ir.Prefetch(target):
-            yield f"T.prefetch({spell(target)})"
-        case ir.Invoke():
-            yield _call(stmt, spell)
-        case _:
-            raise ir.Error(f"a script can't spell a {type(stmt).__name__} step", stmt.location)
+    def block(self, block: ir.Block) -> Lines:
+        yield from self.after_parts(_axes(block, self))
+        lines = [] if block.where is ir.TRUE else [f"T.where({self(block.where)})"]
+        regions = list(touched(block))
+        for word in ("reads", "writes"):
+            texts = (_region(region, self) for kind, region, _ in regions if kind == word)
+            lines.append(f"T.{word}({', '.join(dict.fromkeys(texts))})")
+        if block.annotations:
+            lines.append(f"T.block_attr({literal(dict(block.annotations))})")
+        yield from self.after_parts(lines)
+        if block.init:
+            option = "" if can_hoist_init(block, self.path) else "hoisted=True"
+            yield from self.suite(f"with T.init({option})", block.init, block)
+        yield from self.inner(block).body(block.body)
 
 
 def _is_plain(stmt: ir.Stmt) -> bool:
@@ -159,7 +140,7 @@ def _is_plain(stmt: ir.Stmt) -> bool:
     return replace(stmt, body=()) == plain
 
 
-def _loops(loop: ir.For, spell: Speller, path: Path) -> Lines:
+def _loops(loop: ir.For, spell: Speller) -> Lines:
     grid = [loop]
     while _is_plain(loop) and len(body := grid[-1].body) == 1 and _is_plain(inner := body[0]):
         assert isinstance(inner, ir.For)
@@ -173,15 +154,15 @@ def _loops(loop: ir.For, spell: Speller, path: Path) -> Lines:
         header = f"T.grid({spell(*[each.domain.stop for each in grid])})"
     else:
         header = _header(loop, spell)
-    inside = Speller(spell)
+    inside = spell.inner(*grid)
     yield f"for {', '.join(inside.declare(each.var, each.var.name) for each in grid)} in {header}:"
-    yield from _indented(_body(grid[-1].body, inside, (*path, *grid)))
+    yield from indented(inside.body(grid[-1].body))
 
 
 def _header(loop: ir.For, spell: Speller) -> str:
     word, parts = LOOP_WORDS[loop.kind], [spell(loop.domain.stop)]
     if isinstance(loop.domain, ir.Merge):
-        inside = Speller(spell)
+        inside = spell.inner()
         name = inside.declare(loop.var, loop.var.name)
         support = inside.each([loop.domain.support], share=False)[0]
         word, parts = "merge", [*parts, f"lambda {name}: {support}"]
@@ -193,25 +174,9 @@ def _header(loop: ir.For, spell: Speller) -> str:
     return f"T.{word}({', '.join(parts)})"
 
 
-def _block(block: ir.Block, spell: Speller, path: Path) -> Lines:
-    yield from _after_parts(list(_axes(block, spell, path)), spell)
-    lines = [] if block.where is ir.TRUE else [f"T.where({spell(block.where)})"]
-    regions = list(touched(block))
-    for word in ("reads", "writes"):
-        texts = (_region(region, spell) for kind, region, _ in regions if kind == word)
-        lines.append(f"T.{word}({', '.join(dict.fromkeys(texts))})")
-    if block.annotations:
-        lines.append(f"T.block_attr({literal(dict(block.annotations))})")
-    yield from _after_parts(lines, spell)
-    if block.init:
-        yield "with T.init():" if can_hoist_init(block, path) else "with T.init(hoisted=True):"
-        yield from _nested(block.init, spell, (*path, block))
-    yield from _body(block.body, spell, (*path, block))
-
-
-def _axes(block: ir.Block, spell: Speller, path: Path) -> Lines:
+def _axes(block: ir.Block, spell: Speller) -> Lines:
     """Each run of several axes that are whole loops is one `remap`."""
-    loops = [stmt for stmt in path if isinstance(stmt, ir.For)]
+    loops = [stmt for stmt in spell.path if isinstance(stmt, ir.For)]
     domains: dict[ir.Expr, object] = {loop.var: loop.domain for loop in loops}
 
     def is_whole(pair: tuple[ir.Axis, ir.Expr]) -> bool:
@@ -256,7 +221,7 @@ def _fold(stmt: ir.Reduce, spell: Speller) -> str:
 
 
 def _reducer(reducer: ir.Reducer, spell: Speller) -> str:
-    inside = Speller(spell)
+    inside = spell.inner()
     names = [inside.declare(var, var.name) for var in reducer.accumulators + reducer.items]
     combine = ", ".join(inside.each(reducer.combine, share=False))
     parts = [f"lambda {', '.join(names)}: [{combine}]", f"[{spell(*reducer.identity)}]"]
