@@ -61,8 +61,7 @@ def test_every_header(tmp_path, layout, field, symmetry, n):
 
 RESAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
-    "latin-1 comment": lambda text: text.replace("comment", "comm\xe9nt").encode("latin-1"),
+    "accented comment": lambda text: text.replace("comment", "comm\xe9nt"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "cr crlf": lambda text: text.replace("\n", "\r\r\n"),
@@ -89,6 +88,17 @@ def test_files_as_people_save_them(read, resave, zeros):
     assert read(RESAVED[resave](text)).toarray().tolist() == MATRIX
     entries = "# a comment\n" + text.split("\n", 3)[3]
     assert read(RESAVED[resave](entries), "a.tns").toarray().tolist() == MATRIX
+
+
+@pytest.mark.parametrize("zeros", [0, 12_000])
+@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_another_encoding_is_refused_at_its_line(read, encoding, name, zeros):
+    text = CLEAN.replace("2 3 3\n", f"2 3 {3 + zeros}\n" + "1 2 0.0\n" * zeros) + "% caf\xe9\n"
+    text = text if name == "a.mtx" else text.split("\n", 3)[3]
+    line = 1 if encoding == "utf-16" else text.count("\n")
+    with pytest.raises(el.ParseError, match=f"{name}:{line}: the byte .* save it as UTF-8"):
+        read(text.encode(encoding), name)
 
 
 @pytest.mark.parametrize("before", [0, 12_000])

@@ -1,7 +1,6 @@
 """Programs as text and as files: the table of languages behind `parse` and `load`."""
 
 import os
-import re
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +10,7 @@ from einloom import ir
 from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 from einloom.ir.recursion import with_room
-from einloom.storage.sources import printable, read_bytes, read_source
+from einloom.storage.sources import read_bytes, source_text
 
 
 class Language(NamedTuple):
@@ -46,7 +45,7 @@ def parse(text: str, language: str, **options: Any) -> ir.Module:
     if not isinstance(language, str) or language not in written:
         raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(written)}")
     LANGUAGES[language].size.check(len(text), "this text")
-    return _read(text, f"<{language}>", language, **options)
+    return _read(text.encode(errors="surrogatepass"), f"<{language}>", language, **options)
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
@@ -56,12 +55,11 @@ def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
     if (language := language_of(path)) is None:
         suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
         raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
-    read = read_bytes if LANGUAGES[language].is_binary else read_source
     try:
-        text = read(path, LANGUAGES[language].size)
+        content = read_bytes(path, LANGUAGES[language].size)
     except OSError as error:
         raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
-    return _read(text, str(path), language, **options)
+    return _read(content, str(path), language, **options)
 
 
 def language_of(path: str | os.PathLike[str]) -> str | None:
@@ -71,9 +69,9 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 
 
 def _read(
-    text: str | bytes, file: str, language: str, /, strict_fp: bool = False, **options: Any
+    content: bytes, file: str, language: str, /, strict_fp: bool = False, **options: Any
 ) -> ir.Module:
-    _, reader, known, *_ = LANGUAGES[language]
+    _, reader, known, is_binary, _ = LANGUAGES[language]
     for option in options.keys() - set(known):
         names = ", ".join(dict.fromkeys(["strict_fp", *known]))
         raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
@@ -81,8 +79,7 @@ def _read(
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
     if "strict_fp" in known:
         options["strict_fp"], strict_fp = bool(strict_fp), False
-    if isinstance(text, str):
-        text = re.sub(r"\r\n?", "\n", printable(text).removeprefix("\ufeff"))
+    text = content if is_binary else source_text(content, file)
     module: ir.Module = with_room(lambda: read(text, file, **options), file)
     for func in module.values():
         check_limits(func)

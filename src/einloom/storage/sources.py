@@ -1,11 +1,10 @@
-"""The text of a program's file, however its editor saved it."""
+"""The text of a user's file, which must be UTF-8."""
 
-import codecs
 import errno
-import io
 import os
+import re
 
-from einloom.ir import limits
+from einloom.ir import ParseError, limits
 
 
 def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
@@ -20,12 +19,25 @@ def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
     return b"".join(pieces)
 
 
-def read_source(path: str | os.PathLike[str], limit: limits.Limit = limits.SOURCE) -> str:
-    """Bytes that aren't UTF-8, as in a Latin-1 comment, become one lone surrogate each."""
-    content = read_bytes(path, limit)
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding, errors = ("utf-16", "replace") if is_wide else ("utf-8-sig", "surrogateescape")
-    return io.TextIOWrapper(io.BytesIO(content), encoding, errors).read()
+def decoded(content: bytes, path: str | os.PathLike[str], line: int = 1) -> str:
+    """The text of a file, or of the part that starts at `line`, without a byte-order mark."""
+    try:
+        return content.decode("utf-8-sig" if line == 1 else "utf-8")
+    except UnicodeDecodeError as error:
+        line += len(error.object[: error.start + 1].splitlines()) - 1
+        raise ParseError(
+            f"{path}:{line}: the byte {error.object[error.start]:#x} isn't UTF-8, so the file is "
+            "in another encoding, such as UTF-16 or Latin-1; save it as UTF-8"
+        ) from None
+
+
+def source_text(content: bytes, path: str | os.PathLike[str]) -> str:
+    """A program whose lines all end in a line feed."""
+    return re.sub(r"\r\n?", "\n", decoded(content, path))
+
+
+def read_source(path: str | os.PathLike[str]) -> str:
+    return source_text(read_bytes(path, limits.SOURCE), path)
 
 
 def printable(text: str) -> str:

@@ -22,15 +22,34 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("suffix", PROGRAMS)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
-def test_any_usual_encoding_loads(tmp_path, suffix, encoding, newline):
+def test_utf8_loads_with_any_line_ends(tmp_path, suffix, encoding, newline):
     path, text = tmp_path / f"f.{suffix}", PROGRAMS[suffix].replace("\n", newline)
     path.write_bytes(text.encode(encoding))
     language = "script" if suffix == "py" else suffix
     for module in (el.load(path), el.parse("\ufeff" + text, language)):
         el.interpret(module)(a := np.zeros(1, "float32"))
         assert a[0] == 2
+
+
+@pytest.mark.parametrize("suffix", PROGRAMS)
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1)])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_another_encoding_is_refused_at_its_line(tmp_path, suffix, encoding, line, newline):
+    path = tmp_path / f"f.{suffix}"
+    path.write_text("\n\n" + PROGRAMS[suffix], encoding, newline=newline)
+    with pytest.raises(el.ParseError, match=rf"f\.{suffix}:{line}: the byte .* save it as UTF-8"):
+        el.load(path)
+
+
+def test_a_header_is_decoded_like_its_program(tmp_path):
+    (program := tmp_path / "f.c").write_text('#include "f.h"')
+    (tmp_path / "f.h").write_text(PROGRAMS["c"], "utf-8-sig", newline="\r\n")
+    assert list(el.load(program)) == ["f"]
+    (tmp_path / "f.h").write_text(PROGRAMS["c"], "cp1252")
+    with pytest.raises(el.ParseError, match=r"f\.h:1: the byte 0xe9 isn't UTF-8"):
+        el.load(program)
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

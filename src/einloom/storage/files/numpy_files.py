@@ -119,7 +119,7 @@ def _scipy_lookalike(arrays: dict[str, Array]) -> SimpleNamespace:
             f"expected one array, or a sparse one from scipy.sparse.save_npz; found {list(arrays)}"
         )
     label = arrays["format"].item()
-    kind = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    kind = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
     if kind not in _INDEX_ARRAYS:
         raise ArgumentError(f"unknown sparse format {kind!r}")
     parts: dict[str, object] = dict(arrays)

@@ -92,7 +92,7 @@ def affine_map(atoms: Sequence[ir.Expr], indices: Sequence[ir.Expr]) -> str:
 
 def quoted(text: str) -> str:
     """A string in which no character of a user's can act as syntax."""
-    encoded = text.encode(errors="replace")
+    encoded = text.encode(errors="backslashreplace")
     escaped = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%02X" % odd[0][0], encoded)
     return f'"{escaped.decode()}"'
 
