@@ -69,9 +69,6 @@ class Notation(ABC):
     @abstractmethod
     def quoted(self, text: str) -> str: ...
 
-    @abstractmethod
-    def block(self, block: Block) -> Lines: ...
-
     def inner(self, *around: Stmt) -> Self:
         """For the body of these statements."""
         inner = copy(self)
@@ -131,6 +128,10 @@ class Notation(ABC):
 
     def condition(self, condition: Expr) -> str:
         return self(condition)
+
+    def block(self, block: Block) -> Lines:
+        """What stands under `with block`. A subclass puts its axes and its init first."""
+        return self.inner(block).body(block.body)
 
     def statement(self, stmt: Stmt) -> Lines:
         match stmt:

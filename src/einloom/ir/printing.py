@@ -1,5 +1,6 @@
 """Both IRs as text for people: briefer than a script, and able to show every op and statement."""
 
+from einloom.ir.control import Binding, Cond, Exit, Loop, Operand, Yield
 from einloom.ir.exprs import (
     Cast,
     Checked,
@@ -174,10 +175,24 @@ class _Printer(Notation):
             case Nested(func):
                 yield from ["@run_here", *self.func(func)]
             case Host(action, arguments, results):
-                given = [self.name(a) if isinstance(a, Tensor) else self(a) for a in arguments]
-                made = ", ".join(map(self._declaration, results))
                 name = getattr(action, "func", action).__name__
-                yield f"{made}{' = ' if made else ''}host.{name}({', '.join(given)})"
+                yield f"{self._defining(results)}host.{name}({self._operands(*arguments)})"
+            case Loop(counter, carried, body, results):
+                starts = [
+                    f"{self._declaration(c.during)} = {self._operands(c.start) if c.start else '?'}"
+                    for c in carried
+                ]
+                header = f"{self._defining(results)}loop({', '.join(starts)})"
+                if counter:
+                    var, domain = counter
+                    header += f" for {self(var)} in range({self(domain.start, domain.stop)})"
+                yield from self.suite(header, body, stmt)
+            case Cond(condition, then, otherwise, results):
+                header = f"{self._defining(results)}cond({self(condition)})"
+                yield from self.suite(header, then, stmt) + self.suite("else", otherwise, stmt)
+            case Yield(values):
+                word = "exit" if isinstance(stmt, Exit) else "yield"
+                yield f"{word} {self._operands(*values)}".rstrip()
             case Invoke(function, arguments, accesses, result):
                 target = "" if result is None else f"{self(result)} = "
                 pairs = zip(accesses, self.each(arguments), strict=True)
@@ -185,13 +200,19 @@ class _Printer(Notation):
             case _:
                 yield from super().statement(stmt)
 
+    def _operands(self, *operands: Operand) -> str:
+        return ", ".join(self.name(x) if isinstance(x, Tensor) else self(x) for x in operands)
+
+    def _defining(self, results: tuple[Binding, ...]) -> str:
+        return f"{', '.join(map(self._declaration, results))} = " if results else ""
+
     def block(self, block: Block) -> Lines:
         pairs = zip(block.axes, block.bindings, strict=True)
         head = [f"{self._axis(axis)} = {self(binding)}" for axis, binding in pairs]
         head += [] if block.where is TRUE else [f"where({self(block.where)})"]
         yield from self.after_parts(head)
         yield from self.suite("with init()", block.init, block) if block.init else []
-        yield from self.body(block.body)
+        yield from super().block(block)
 
 
 def _scaled(atom: Phrase, weight: int) -> str:

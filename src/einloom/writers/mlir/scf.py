@@ -6,7 +6,6 @@ from functools import cache
 
 from einloom import ir, lower
 from einloom.plan import as_loops
-from einloom.target import resolve
 from einloom.writers.mlir.arith import check, dynamic_sizes, evaluate, held_type, indices, sizes
 from einloom.writers.mlir.code import SSA, MlirText, typed
 from einloom.writers.mlir.spelling import listed, shaped_type, signless
@@ -15,8 +14,7 @@ from einloom.writers.mlir.spelling import listed, shaped_type, signless
 def write_loops(code: MlirText, func: ir.Func) -> list[SSA]:
     """Writes the body, given the parameters in `code`, and gives the results."""
     flat = _with_trusted_parameters(lower.safeguard(ir.without_calls(as_loops(func))))
-    for step in (lower.dissolve_blocks, lower.lower_sparse):
-        flat = step(flat, resolve())
+    flat = lower.lower_sparse(lower.dissolve_blocks(flat))
     params = iter(flat.params)
     for param in func.params:
         if isinstance(param, ir.Tensor) and param.is_sparse:

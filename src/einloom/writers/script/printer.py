@@ -129,7 +129,7 @@ class _Script(Speller):
         if block.init:
             option = "" if can_hoist_init(block, self.path) else "hoisted=True"
             yield from self.suite(f"with T.init({option})", block.init, block)
-        yield from self.inner(block).body(block.body)
+        yield from super().block(block)
 
 
 def _is_plain(stmt: ir.Stmt) -> bool:
