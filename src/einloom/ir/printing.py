@@ -184,15 +184,15 @@ class _Printer(Notation):
                 ]
                 header = f"{self._defining(results)}loop({', '.join(starts)})"
                 if counter:
-                    var, domain = counter
-                    header += f" for {self(var)} in range({self(domain.start, domain.stop)})"
+                    var, trips = counter
+                    header += f" for {self(var)} in range({self(trips.start, trips.stop)})"
                 yield from self.suite(header, body, stmt)
             case Cond(condition, then, otherwise, results):
                 header = f"{self._defining(results)}cond({self(condition)})"
                 yield from self.suite(header, then, stmt) + self.suite("else", otherwise, stmt)
             case Yield(values):
-                word = "exit" if isinstance(stmt, Exit) else "yield"
-                yield f"{word} {self._operands(*values)}".rstrip()
+                verb = "exit" if isinstance(stmt, Exit) else "yield"
+                yield f"{verb} {self._operands(*values)}".rstrip()
             case Invoke(function, arguments, accesses, result):
                 target = "" if result is None else f"{self(result)} = "
                 pairs = zip(accesses, self.each(arguments), strict=True)
