@@ -4,6 +4,6 @@ The writers come after `ir`, which can't import them, so the package fills this 
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
-WRITERS: dict[Literal["script", "mlir", "show", "html"], Callable[[Any], Any]] = {}
+WRITERS: dict[str, Callable[[Any], Any]] = {}  # "script", "mlir", "show" and "html"

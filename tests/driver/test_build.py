@@ -7,9 +7,9 @@ from helpers.flat_functions import function, loop, scaling, tensor
 import einloom as el
 from einloom import driver, ir
 from einloom.backends.cpu.codegen.support import support_text
+from einloom.backends.cpu.cpus import CPUS
 from einloom.backends.cpu.runtime import llvm
-from einloom.target import host, resolve
-from einloom.target.cpus import CPUS
+from einloom.backends.cpu.target import host, resolve
 
 X = np.arange(5.0)
 FOREIGN = "neoverse-n1" if host().architecture == "x86_64" else "haswell"

@@ -11,7 +11,7 @@ from helpers import ROOT
 
 import einloom as el
 from einloom import storage
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 from einloom.tuning import arrays, bench, spaces
 from einloom.tuning.conversion import Converting
 from einloom.tuning.format_choices import label
@@ -157,7 +157,7 @@ def test_best_is_called_like_the_source():
         assert type(got) is sp.csr_array and got.nnz <= mine.nnz
         np.testing.assert_array_equal(got.toarray(), mine.toarray() * (A @ X.T))
     np.testing.assert_array_equal(best(S[:5], A[:5], X).toarray(), (D * (A @ X.T))[:5])
-    assert "einloom.traces" in dict(best.__wrapped__._variants[0]._program.func.attributes)
+    assert best.__wrapped__._variants[0]._program.func.traces
     twin = pickle.loads(pickle.dumps(best))
     np.testing.assert_array_equal(twin(S, A, X).toarray(), D * (A @ X.T))
 

@@ -17,7 +17,7 @@ import scipy.sparse as sp
 from helpers import saboteur
 
 import einloom as el
-from einloom.target import host
+from einloom.backends.cpu.target import host
 from einloom.tuning import bench, finals, sandbox, station
 from einloom.tuning.bench import Kit
 from einloom.tuning.log import read_log

@@ -10,7 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from einloom import ir, target
+from einloom import ir
+from einloom.backends.cpu import target
 from einloom.backends.cpu.runtime import get_num_threads
 from einloom.driver.timing import time_calls
 from einloom.frontends.numpy import jit
@@ -59,7 +60,7 @@ def run_demo(path: str | None) -> bool:
     console.print(f"S: {path or 'a generated graph'}", soft_wrap=True)
     console.print(f"   {rows:,} x {columns:,}, {S.nnz:,} stored, {S.dtype}; {_FEATURES} features")
     threads = get_num_threads()
-    console.print(f"CPU: {machine.cpu}, {machine.vector_bits}-bit vectors; threads: {threads}")
+    console.print(f"CPU: {machine.name}, {machine.vector_bits}-bit vectors; threads: {threads}")
     table = Table("kernel", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("first call", "einloom", "NumPy/SciPy", "speed-up", "result"):
         table.add_column(heading, justify="right")

@@ -5,11 +5,11 @@ import warnings
 from typing import Any
 
 from einloom import ir
+from einloom.backends.cpu.target import resolve
 from einloom.cli.programs import load_program
 from einloom.driver.export import export, output_path
 from einloom.frontends.languages import language_of
 from einloom.frontends.numpy.any_size import traced_for_any_size
-from einloom.target import resolve
 
 
 def export_program(
@@ -55,4 +55,4 @@ def export_program(
         names = export(module, path, machine, auto=True)
     for note in notes:
         print(f"einloom: {note.message}", file=sys.stderr)
-    return f"{path} and {path.with_suffix('.h')}, for {machine.cpu}: {', '.join(names)}"
+    return f"{path} and {path.with_suffix('.h')}, for {machine.name}: {', '.join(names)}"

@@ -3,12 +3,12 @@
 from typing import Any
 
 from einloom import ir
+from einloom.backends.cpu.target import resolve
 from einloom.driver import pipeline
 from einloom.frontends.languages import language_of, load
 from einloom.matching import Matching, match
 from einloom.storage.files.streams import writing
 from einloom.storage.sources import read_source
-from einloom.target import resolve
 from einloom.writers.c.rewriting import rewritten
 
 

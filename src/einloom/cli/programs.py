@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import driver, ir, storage
+from einloom.backends.cpu.target import resolve
 from einloom.cli.files import file_call, run_file
 from einloom.driver import pipeline
 from einloom.frontends.languages import LANGUAGES, language_of, load
@@ -14,7 +15,6 @@ from einloom.frontends.numpy import einsum, jit
 from einloom.storage.entries import Entries, stored_entries
 from einloom.storage.files import read_content, stored_as
 from einloom.storage.layout import format_text
-from einloom.target import resolve
 
 _ENTRIES_SHOWN = 20
 _ROWS_WORTH_SKIPPING = 1 << 20

@@ -13,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.backends.cpu.runtime.function import Binary, CompiledFunction, Imports
+from einloom.backends import backend_for
+from einloom.backends.cpu.runtime.function import Binary
 from einloom.calling.signature import Signature
-from einloom.driver import compiler, externals, pipeline
+from einloom.driver import compiler, pipeline
 from einloom.ir.stack import roomy
 from einloom.storage import is_foreign
 from einloom.storage.layout import Array
-from einloom.target import Target, host
+from einloom.target import Target
 
 _ALIGNMENT = 64
 
@@ -106,17 +107,18 @@ class _Binaries:
 class Staged:
     """`sources` has, for each piece that is prepared, the places of the weights that it needs."""
 
-    def __init__(self, func: ir.Func, binaries: _Binaries, imports: Imports = ()) -> None:
+    def __init__(self, func: ir.Func, binaries: _Binaries, target: Target) -> None:
+        launcher = backend_for(target).launcher
         self._binaries, self.sources = binaries, binaries.sources
         self._count = len(func.arguments)
         weights, byte = func.params[len(func.arguments) :], ir.dtype("uint8")
         pieces = [ir.Tensor("prepared", byte, (ir.as_index(size),)) for size in binaries.sizes]
         params = (*func.arguments, *(weights[n] for n in binaries.kept), *pieces)
-        self._run = CompiledFunction(replace(func, params=params), binaries.run, imports)
+        self._run = launcher(replace(func, params=params), binaries.run)
         if binaries.prepare is not None:
             params = (ir.Var("number"), *weights, ir.Tensor("piece", byte, (ir.Var("size"),)))
             preparing = replace(func, params=params, results=(), requires=(), reasons=())
-            self._prepare = CompiledFunction(preparing, binaries.prepare)
+            self._prepare = launcher(preparing, binaries.prepare)
 
     def piece(self, number: int, weights: Sequence[Any]) -> Array:
         return _prepared(self._prepare, number, self._binaries.sizes[number], weights)
@@ -129,7 +131,7 @@ class Staged:
         return Compiled(self._run.call, self._run, self._count, held)
 
 
-def _prepared(prepare: CompiledFunction, number: int, size: int, weights: Sequence[Any]) -> Array:
+def _prepared(prepare: Function, number: int, size: int, weights: Sequence[Any]) -> Array:
     """It starts as zeros: idle lanes read the padding of a tile, and subnormals would be slow."""
     memory = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
@@ -154,9 +156,8 @@ def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = 
     machine, constants = compiler.runnable(target), tuple(range(len(func.constants)))
     whole = partial(compiler.binary_of, func, machine, auto)
     if not (auto and pipeline.may_be_a_model(func)):
-        imports = tuple(externals.imports(func, machine).items())
         binary = compiler.cached(func, (machine, bool(auto)), whole)
-        return Staged(func, _Binaries(binary, constants), imports)
+        return Staged(func, _Binaries(binary, constants), machine)
 
     @collector_paused()
     def make() -> _Binaries:
@@ -168,7 +169,7 @@ def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = 
         sizes = tuple(piece.size for piece in stages.pieces)
         return _Binaries(run, stages.kept, prepare, sizes, tuple(p.sources for p in stages.pieces))
 
-    return Staged(func, compiler.cached(func, (machine, "staged", len(func.constants)), make))
+    return Staged(func, compiler.cached(func, (machine, "staged", len(constants)), make), machine)
 
 
 def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:
@@ -176,7 +177,8 @@ def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:
     stages = pipeline.staged(func, target)
     if stages is None:
         return func
-    prepare = CompiledFunction(stages.prepare, compiler.binary_of(stages.prepare, host(), True))
+    here = backend_for("native")
+    prepare = here.launcher(stages.prepare, compiler.binary_of(stages.prepare, here.target, True))
     pieces = [_prepared(prepare, n, p.size, func.constants) for n, p in enumerate(stages.pieces)]
     constants = (*[func.constants[number] for number in stages.kept], *pieces)
     return replace(stages.run, name=func.name, location=func.location, constants=constants)

@@ -4,16 +4,18 @@ import pickle
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from einloom import ir
-from einloom.backends.cpu.runtime import cache, llvm, support
+from einloom.backends import Inspector, backend_for
+from einloom.backends.cpu.runtime import cache
 from einloom.backends.cpu.runtime.function import Binary, source_locations
 from einloom.driver import pipeline
 from einloom.ir.fingerprint import fingerprint
-from einloom.target import Target, host, resolve
+from einloom.target import Target
 
 T = TypeVar("T")
 
@@ -21,16 +23,14 @@ _in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 # Kept in use for a loop that makes and drops one function.
 _latest: deque[Any] = deque(maxlen=16)
 # Set by a search, which reads each text before LLVM does, and whose candidates aren't cached.
-inspector: ContextVar[Callable[[str], None] | None] = ContextVar("inspector", default=None)
+inspector: ContextVar[Inspector | None] = ContextVar("inspector", default=None)
 
 
 def runnable(spec: str | Target) -> Target:
-    target = resolve(spec)
-    if missing := host().lacks(target):
-        raise ir.Error(
-            f"code for {target.cpu} can't run here: this {host().cpu} lacks {', '.join(missing)}"
-        )
-    return target
+    backend = backend_for(spec)
+    if obstacle := backend.obstacle():
+        raise ir.Error(f"code for {backend.target.name} can't run here: {obstacle}")
+    return backend.target
 
 
 def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) -> T:
@@ -55,7 +55,7 @@ def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) ->
 
 def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None = None) -> Binary:
     """Failures are given the positions of `source`, if the function was made from one."""
-    support.anticipate()
+    backend_for(target).anticipate()
     make = partial(_binary, func, target, source or func)
     # A search wants to hear of a candidate that fails.
     return make(auto) if inspector.get() else pipeline.or_as_written(func, auto, make)
@@ -63,16 +63,12 @@ def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None 
 
 def _binary(func: ir.Func, target: Target, source: ir.Func, auto: bool) -> Binary:
     from einloom.analysis import watching_budget
-    from einloom.backends.cpu.codegen.entry import emit_entry, slots_of
-    from einloom.backends.cpu.codegen.kernel import emit_kernel
 
     with watching_budget() as exhausted:
-        flat, symbol = pipeline.flattened(func, target, auto), pipeline.kernel_symbol(func.name)
-    kernel, slots = emit_kernel(flat, target, symbol, polled=True), slots_of(flat)
-    text = pipeline.module_text(kernel, emit_entry(flat, slots, target, symbol))
-    if inspect := inspector.get():
-        inspect(text)
-    code = llvm.object_code(text, target, thorough=pipeline.needs_llvm_passes(func, auto))
+        flat = pipeline.flattened(func, target, auto)
+    inspect = inspector.get() or pipeline.show_code
+    binary = backend_for(target).code(
+        flat, inspect, thorough=pipeline.needs_llvm_passes(func, auto)
+    )
     undecided = tuple(dict.fromkeys(access.site.stmt.location for access in exhausted))
-    locations = tuple(source_locations(source))
-    return Binary(code, slots, kernel.failures, locations, undecided)
+    return replace(binary, locations=tuple(source_locations(source)), undecided=undecided)

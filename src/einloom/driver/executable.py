@@ -6,15 +6,15 @@ from functools import wraps
 from typing import Any
 
 from einloom import ir
-from einloom.backends.cpu.runtime import llvm
+from einloom.backends import backend_for
 from einloom.calling.signature import Signature
-from einloom.driver import externals, pipeline
+from einloom.driver import pipeline
 from einloom.driver.callables import compile_function
 from einloom.driver.timing import Timing, time_calls
 from einloom.ir.stack import roomy
 from einloom.storage import in_callers_family, is_foreign
 from einloom.storage.families import call_with_foreign
-from einloom.target import Target, host, resolve
+from einloom.target import Target
 
 Function = Callable[..., Any]
 
@@ -25,7 +25,9 @@ def build(source: Any, *, target: str = "native", auto: bool = True) -> "Executa
     Functions are scheduled automatically unless `auto` is False or they come from a Schedule.
     `target` is "native" or the name of a CPU, such as "haswell" or "neoverse-n1".
     """
-    return Executable(ir.as_module(getattr(source, "mod", source)), resolve(target), auto)
+    return Executable(
+        ir.as_module(getattr(source, "mod", source)), backend_for(target).target, auto
+    )
 
 
 class Executable:
@@ -35,9 +37,10 @@ class Executable:
     def __init__(self, module: ir.Module, target: Target, auto: bool) -> None:
         self._module, self._target, self._auto = module, target, auto
         self._functions: dict[str, Function] = {}
+        backend = backend_for(target)
         for func in module.values():
-            externals.check_features(func, target)
-        if not host().lacks(target):  # code for another machine is only there to be read
+            backend.check(func)
+        if not backend.obstacle():  # code for another machine is only there to be read
             self._functions = {name: self._entry(func) for name, func in module.items()}
 
     def _compile(self, func: ir.Func) -> Function:
@@ -80,7 +83,7 @@ class Executable:
         return self[self._default_name()](*args)
 
     def __repr__(self) -> str:
-        return f"<Executable of {self._names} for {self._target.cpu}>"
+        return f"<Executable of {self._names} for {self._target.name}>"
 
     @property
     def _names(self) -> str:
@@ -99,8 +102,6 @@ class Executable:
 
         The C is plain scalar loops: it follows a Schedule, and has no automatic one.
         """
-        from einloom.backends.cpu.codegen.kernel import emit_kernel
-
         if language not in ("llvm", "asm", "c"):
             raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm", "asm" or "c"')
         target, auto = self._target, self._auto
@@ -109,19 +110,14 @@ class Executable:
 
             functions = [each for func in self._module.values() for each in func.kernels]
             return c_text(pipeline.portable(each, target) for each in functions)
-        kernels = [
-            emit_kernel(
-                pipeline.flattened(each, target, auto), target, pipeline.kernel_symbol(each.name)
-            )
+        flats = [
+            pipeline.flattened(each, target, auto)
             for func in self._module.values()
             for stages in [pipeline.staged(func, target) if auto else None]
             for each in ((stages.prepare, stages.run) if stages else func.kernels)
         ]
-        text = pipeline.module_text(*kernels)
-        if language == "llvm":
-            return llvm.tidy_text(text, target)
         thorough = all(pipeline.needs_llvm_passes(func, auto) for func in self._module.values())
-        return llvm.assembly(text, target, thorough=thorough)
+        return backend_for(target).source(flats, language, pipeline.show_code, thorough=thorough)
 
     @roomy
     def export(self, path: str | os.PathLike[str]) -> None:

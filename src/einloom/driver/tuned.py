@@ -1,42 +1,19 @@
-"""A tuned function is its source, with the winning traces in an attribute."""
+"""Chooses a function's schedules: the winning traces if it was tuned, and else the recipes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
 
 from einloom import ir
+from einloom.backends import backend_for
 from einloom.target import Target
 
 # Schedules one function of plain loops. A mixed program holds several, which come in order.
 Scheduler = Callable[[ir.Func], ir.Func]
 
-TRACES = "einloom.traces"
-
-
-def with_traces(func: ir.Func, traces: Sequence[Any]) -> ir.Func:
-    """The function, to be compiled with these saved traces in place of automatic schedules."""
-    import json
-
-    return func.with_attr(TRACES, json.dumps(list(traces)))
-
-
-def untuned(func: ir.Func) -> ir.Func:
-    return replace(func, attributes=tuple(each for each in func.attributes if each[0] != TRACES))
-
 
 def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
-    """Replays the function's traces, if it has any."""
-
-    def automatic(unit: ir.Func) -> ir.Func:
-        from einloom.backends.cpu.recipes import autoschedule
-
-        return autoschedule(unit, target=target).mod[unit.name]
-
-    if (saved := dict(func.attributes).get(TRACES)) is None:
-        return automatic
-    import json
-
-    traces = iter(json.loads(saved))
+    if func.traces is None:
+        return backend_for(target).schedule
+    traces = iter(func.traces)
 
     def replayed(unit: ir.Func) -> ir.Func:
         from einloom.schedule import Schedule, Trace
@@ -50,3 +27,7 @@ def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
         return sch.mod[unit.name]
 
     return replayed
+
+
+def untuned(func: ir.Func) -> ir.Func:
+    return func.tuned_by(None)

@@ -14,7 +14,7 @@ from einloom.interp.buffers import Dense, Sparse, points_of
 from einloom.interp.inits import with_explicit_inits
 from einloom.interp.machine import Machine
 from einloom.ir import ArgumentError, Func, HostedFunc, Module, Region, Tensor, as_module
-from einloom.ir.stack import roomy
+from einloom.ir.stack import room
 from einloom.storage import SparseTensor, convert, in_callers_family, is_sparse, view
 from einloom.storage.families import call_with_foreign
 from einloom.storage.foreign import is_foreign
@@ -34,7 +34,8 @@ class Interpreter:
             if len(args) != len(func.arguments) or not any(map(is_foreign, args)):
                 return in_callers_family(call(func, *args), args)
             names = [param.name for param in func.arguments]
-            written = roomy(lambda: Signature(func).updated_positions)()
+            with room():
+                written = Signature(func).updated_positions
             return call_with_foreign(partial(call, func), args, names, written)
 
         return function
@@ -48,7 +49,7 @@ def interpret(module: Module | Func) -> Interpreter:
     return Interpreter(as_module(module))
 
 
-@roomy
+@room()
 def call(func: Func, *args: Any) -> Any:
     if isinstance(func, HostedFunc):
         return Hosted(func, lambda kernel: partial(call, kernel))(*args)

@@ -1,21 +1,25 @@
 """Functions, at either level, and the modules that name them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from einloom.ir.errors import ArgumentError, Error, Failure, Location
+from einloom.ir.errors import ArgumentError, Error, Failure, Location, ScheduleError
 from einloom.ir.exprs import Expr, Prim, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import all_exprs, statements
+from einloom.writer_hooks import WRITERS
 
 # Who wrote a function's loops. In a person's, an index may be out of range and a loop's kind may be
 # wrong, until a pass has proved otherwise.
 Origin = Literal["compiler", "proved", "unchecked"]
+
+# The attribute under which text states a function's `traces`, as JSON.
+TRACES = "einloom.traces"
 
 _F = TypeVar("_F", bound="Func")
 
@@ -33,29 +37,20 @@ class _Program:
 
         Structured ops are given as the loops that are planned for them.
         """
-        from einloom.writers.script.printer import script_text
-
-        assert isinstance(self, Func | Module)
-        return script_text(self)
+        return str(WRITERS["script"](self))
 
     @roomy
     def mlir(self) -> str:
         """As MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
-        from einloom.writers.mlir import module_text
-
-        return module_text(as_module(self))
+        return str(WRITERS["mlir"](as_module(self)))
 
     def show(self) -> None:
         """Prints the script, in colour in a terminal or a notebook."""
-        from einloom.writers.script.highlight import show
-
-        show(self.script())
+        WRITERS["show"](self.script())
 
     def _repr_html_(self) -> str | None:
-        from einloom.writers.script.highlight import as_html
-
         try:
-            return as_html(self.script())
+            return str(WRITERS["html"](self.script()))
         except Error:  # it has steps in Python, so a notebook shows its repr
             return None
 
@@ -118,6 +113,8 @@ class Func(_Program):
     aliased: bool = False
     # For some of `requires`, what it means in the source's terms when they don't hold.
     reasons: tuple[tuple[Expr, Failure], ...] = field(default=(), compare=False, repr=False)
+    # Tuned schedules, each as `Trace.as_json` gives it, that take the place of automatic ones.
+    traces: tuple[Mapping[str, Any], ...] | None = field(default=None, hash=False, repr=False)
 
     @property
     def arguments(self) -> tuple[Tensor | Var, ...]:
@@ -153,12 +150,20 @@ class Func(_Program):
     @property
     def stated_attributes(self) -> dict[str, Any]:
         """As a script states them, and as `with_attr` takes them."""
-        return dict(self.attributes)
+        if self.traces is None:
+            return dict(self.attributes)
+        import json
+
+        return dict(sorted([*self.attributes, (TRACES, json.dumps(self.traces))]))
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> "Func":
         """A copy with one more attribute, or with each of a dictionary."""
         added = {key: value} if isinstance(key, str) else dict(key)
-        return replace(self, attributes=tuple(sorted((dict(self.attributes) | added).items())))
+        func = self.tuned_by(_read_traces(added.pop(TRACES))) if TRACES in added else self
+        return replace(func, attributes=tuple(sorted((dict(self.attributes) | added).items())))
+
+    def tuned_by(self, traces: Iterable[Mapping[str, Any]] | None) -> "Func":
+        return replace(self, traces=None if traces is None else tuple(traces))
 
     @property
     def loops(self) -> Body:
@@ -170,6 +175,15 @@ class Func(_Program):
         from einloom.ir.printing import func_text
 
         return func_text(self)
+
+
+def _read_traces(text: str) -> list[Mapping[str, Any]]:
+    import json
+
+    try:
+        return list(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise ScheduleError(f"the attribute {TRACES} is damaged: {error}") from None
 
 
 @dataclass(frozen=True)

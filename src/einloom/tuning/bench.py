@@ -13,10 +13,11 @@ import numpy as np
 
 from einloom import driver, ir, storage
 from einloom.backends.cpu import runtime
+from einloom.backends.cpu.system import usable_cores
+from einloom.backends.cpu.target import host, resolve
 from einloom.driver import compiler
-from einloom.driver.tuned import with_traces
 from einloom.ir.measuring import check_limits
-from einloom.target import Target, host, resolve, usable_cores
+from einloom.target import Target
 from einloom.tuning import arrays, format_choices, spaces
 from einloom.tuning.subjects import converting
 
@@ -66,7 +67,7 @@ def cpu_name(threads: int) -> str:
     """Differs between machines whose times can't be compared."""
     machine, count = resolve(), min(threads, usable_cores())
     model = hashlib.sha256(repr((host(), machine)).encode()).hexdigest()[:6]
-    return f"{machine.cpu} ({model}), {count} thread{'s' * (count > 1)}"
+    return f"{machine.name} ({model}), {count} thread{'s' * (count > 1)}"
 
 
 class _Known(Exception):
@@ -135,8 +136,7 @@ class Bench:
 
     def compile(self, candidate: Candidate, known: Collection[str]) -> str:
         """Gives a digest of the code. If that is a known one, LLVM is spared the work."""
-        func = self._with_constants(candidate.func)
-        func = func if candidate.traces is None else with_traces(func, candidate.traces)
+        func = self._with_constants(candidate.func).tuned_by(candidate.traces)
         tensors = [param for param in func.params if isinstance(param, ir.Tensor)]
         layouts = [format_choices.layout(tensor.format) for tensor in tensors if tensor.format]
         digest = hashlib.blake2b(repr((self._cpu, layouts)).encode(), digest_size=8)

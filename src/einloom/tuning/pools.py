@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from einloom import ir, storage
-from einloom.target import usable_cores
+from einloom.backends.cpu.system import usable_cores
 from einloom.tuning import station
 from einloom.tuning.bench import Baseline, Kit
 from einloom.tuning.sandbox import Lost

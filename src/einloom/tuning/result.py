@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.table import Table
 
 from einloom import ir
-from einloom.driver.tuned import with_traces
 from einloom.storage.layout import format_text
 from einloom.tuning.format_choices import Formats
 from einloom.tuning.log import File, Log
@@ -47,8 +46,7 @@ class Result:
     @property
     def module(self) -> ir.Module:
         """The winner, for `build` to compile or export. It takes operands in its own formats."""
-        func, traces = self._func, self._traces
-        return ir.as_module(func if traces is None else with_traces(func, traces))
+        return ir.as_module(self._func.tuned_by(self._traces))
 
     def save(self, path: File) -> None:
         """Writes the log, as `log=` does."""

@@ -3,7 +3,6 @@
 from typing import Any
 
 from einloom import ir
-from einloom.driver.tuned import with_traces
 from einloom.tuning.log import File, Log, read_log
 from einloom.tuning.plans import Plans
 from einloom.tuning.reformatting import with_format
@@ -31,7 +30,7 @@ def with_winner(module: ir.Module, path: File) -> ir.Module:
             format, default = (each.formats.get(param.name) for each in (trial, log.trials[0]))
             if isinstance(param, ir.Tensor) and format and format != default:
                 func = with_format(func, param, format)
-        func = with_traces(func, trial.traces)
+        func = func.tuned_by(trial.traces)
     return ir.Module({**module, name: func}, module.skipped)
 
 

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 from einloom.tuning import spaces
 from einloom.tuning.bench import Baseline
 from einloom.tuning.format_choices import Formats

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from einloom import driver, ir, storage
 from einloom.calling.signature import Signature
-from einloom.driver.tuned import TRACES, untuned, with_traces
 from einloom.frontends.numpy import einsum, jit
 from einloom.frontends.numpy.jitted import Jitted
 from einloom.frontends.numpy.program import TracedFunction, argument_name
 from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
+from einloom.ir.module import TRACES
 from einloom.plan import has_nested
 from einloom.storage.scipy_arrays import is_legacy_class
 from einloom.tuning import reformatting
@@ -108,7 +108,7 @@ class Subject:
         return converting(function, changed, source, self.func, self.depends_on_class)
 
     def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
-        return driver.build(func if traces is None else with_traces(func, traces))[func.name]
+        return driver.build(func.tuned_by(traces))[func.name]
 
     def spelling(self, name: str) -> str:
         """How the caller would write an operand."""
@@ -245,7 +245,7 @@ class _Tuned(Jitted):
     ) -> TracedFunction:
         program = super()._program(args, kwargs, History(standalone=history.standalone))
         if identity(program.func) == self._kernel:
-            return replace(program, func=with_traces(program.func, self._traces))
+            return replace(program, func=program.func.tuned_by(self._traces))
         if history is self._history:
             raise _OtherCall
         return program
@@ -280,7 +280,7 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
     module = ir.as_module(source)
     if "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")
-    func = untuned(module["main"])
+    func = module["main"].tuned_by(None)
     if isinstance(func, ir.HostedFunc):
         raise ir.ArgumentError(f"{func.name} prints or reads files; tune a function that it calls")
     if not driver.pipeline.is_automatic(func, True):

@@ -10,8 +10,8 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.backends.cpu import runtime
-from einloom.ir.stack import roomy
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
+from einloom.ir.stack import room
 from einloom.tuning import arrays, finals
 from einloom.tuning.bench import Kit, cpu_name
 from einloom.tuning.format_choices import label
@@ -30,7 +30,7 @@ _FINALS_SHARE, _FINALS_SECONDS = 0.25, 3.0
 _LEAST_SHARE = 0.6
 
 
-@roomy
+@room()
 def tune(
     source: Any,
     *args: Any,

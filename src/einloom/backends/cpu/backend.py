@@ -51,14 +51,14 @@ class CpuBackend:
         support.anticipate()
 
     def code(self, flat: ir.FlatFunc, inspect: Inspector, *, thorough: bool) -> Binary:
-        from einloom.backends.cpu.codegen.entry import emit_entry, signature_of
+        from einloom.backends.cpu.codegen.entry import emit_entry, slots_of
         from einloom.backends.cpu.codegen.kernel import emit_kernel, kernel_symbol, module_text
 
         target, symbol = self.target, kernel_symbol(flat.name)
-        kernel, signature = emit_kernel(flat, target, symbol, polled=True), signature_of(flat)
-        inspect(text := module_text(kernel, emit_entry(flat, signature, target, symbol)))
+        kernel, slots = emit_kernel(flat, target, symbol, polled=True), slots_of(flat)
+        inspect(text := module_text(kernel, emit_entry(flat, slots, target, symbol)))
         code = llvm.object_code(text, target, thorough=thorough)
-        return Binary(code, signature, kernel.failures, ())
+        return Binary(code, slots, kernel.failures, ())
 
     def source(
         self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool

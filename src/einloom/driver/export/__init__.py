@@ -5,15 +5,17 @@ import warnings
 from pathlib import Path
 
 from einloom import ir
+from einloom.backends.cpu import externals
 from einloom.backends.cpu.codegen.standalone.header import header_text
 from einloom.backends.cpu.codegen.standalone.names import function_name
 from einloom.backends.cpu.runtime import llvm
+from einloom.backends.cpu.target import host, resolve
 from einloom.calling.externs import PACKAGES, library_path, symbol_of
-from einloom.driver import externals, pipeline
+from einloom.driver import pipeline
 from einloom.driver.export.functions import Parts
 from einloom.driver.export.linking import find_linker, shared_library
 from einloom.storage.files.streams import writing
-from einloom.target import Target, host
+from einloom.target import Target
 
 
 def output_path(path: str | os.PathLike[str]) -> Path:
@@ -25,11 +27,9 @@ def output_path(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def export(
-    module: ir.Module, path: str | os.PathLike[str], target: Target, auto: bool
-) -> list[str]:
+def export(module: ir.Module, path: str | os.PathLike[str], spec: Target, auto: bool) -> list[str]:
     """Gives the names of the exported functions."""
-    path = output_path(path)
+    path, target = output_path(path), resolve(spec)
     header = path.with_suffix(".h")
     _check_replaceable(header)
     if "linux" not in target.triple:
@@ -53,7 +53,7 @@ def export(
         libraries = [library_path(call.library, call) for call in linked if call.library]
         code = shared_library(code, linker, dict.fromkeys(libraries))
 
-    remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {target.cpu}."]
+    remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {target.name}."]
     needed = sorted({call.function for call in calls if not (linker and call in linked)})
     flags = [] if linker else ["-lm -lpthread"]
     if needs := flags + [f"a library that defines {', '.join(needed)}"] * bool(needed):

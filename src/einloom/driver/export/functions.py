@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.backends.cpu import externals
 from einloom.backends.cpu.codegen.builder import LlvmValue, literal
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
 from einloom.backends.cpu.codegen.standalone import linkage
 from einloom.backends.cpu.codegen.standalone.header import Export
 from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
+from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import Item, Signature
-from einloom.driver import externals, pipeline
+from einloom.driver import pipeline
 from einloom.driver.callables import with_weights_prepared
 from einloom.driver.export import pointers
-from einloom.target import Target
 
 
 class Parts:
     """`symbols` has the name that each external function has where it is linked from."""
 
-    def __init__(self, target: Target, auto: bool, symbols: Mapping[str, str]) -> None:
+    def __init__(self, target: CpuTarget, auto: bool, symbols: Mapping[str, str]) -> None:
         self._target, self._auto, self._symbols = target, auto, symbols
         self._kernels: list[Kernel] = []
         self._data: dict[str, str] = {}

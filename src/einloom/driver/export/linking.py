@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Iterable, Sequence
 
 from einloom import ir
-from einloom.target import Target, host
+from einloom.backends.cpu.target import CpuTarget, host
 
 
-def find_linker(target: Target) -> list[str]:
+def find_linker(target: CpuTarget) -> list[str]:
     """A C compiler, as that knows where the C library is."""
     foreign = target.architecture != host().architecture
     usual = [f"{target.architecture}-linux-gnu-gcc"] if foreign else ["cc", "gcc", "clang"]

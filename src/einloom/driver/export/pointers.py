@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import analysis, ir
+from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import Signature
 from einloom.driver import pipeline
-from einloom.target import Target
 
 _ENDLESS = 1 << 48  # elements, for a length that has no bound of its own
 
@@ -16,13 +16,13 @@ class FlatVersion(NamedTuple):
     supplied: dict[ir.Var, ir.Expr]  # the variables that no caller gives
 
 
-def as_written(func: ir.Func, target: Target) -> FlatVersion:
+def as_written(func: ir.Func, target: CpuTarget) -> FlatVersion:
     assert func.fallback is not None
     original = func.fallback.func
     return FlatVersion(pipeline.flattened(_unchecked(original), target, False), _lengths(original))
 
 
-def as_scheduled(func: ir.Func, target: Target, auto: bool) -> FlatVersion | None:
+def as_scheduled(func: ir.Func, target: CpuTarget, auto: bool) -> FlatVersion | None:
     """None if the schedule runs over a whole array, as it does to add up threads' copies."""
     narrowed, widths = _with_unknown_widths(pipeline.scheduled(_unchecked(func), target, auto))
     flat = pipeline.flattened(narrowed, target, False)

@@ -63,7 +63,7 @@ class GraphKernel:
     """
 
     def __init__(self, func: ir.Func, freeze: bool) -> None:
-        func = func if freeze else func.with_attr("weights_checked", True)
+        func = func.with_attr({"is_model": True, "weights_checked": not freeze})
         with collector_paused():
             self._staged, self._freeze = compile_staged(func), freeze
         self._watched = sorted({place for sources in self._staged.sources for place in sources})

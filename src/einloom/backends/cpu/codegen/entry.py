@@ -12,9 +12,9 @@ from einloom import ir
 from einloom.analysis import Bounds
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
+from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import Signature
 from einloom.lower.expand import expand_ops
-from einloom.target import Target
 
 _BRIEF_STEPS = 4096
 _MISFIT = ir.Failure(ir.ArgumentError, "the arguments don't fit")
@@ -62,7 +62,7 @@ def _most_steps(body: ir.Body, bounds: Bounds) -> float:
     return steps
 
 
-def emit_entry(func: ir.Func, table: abi.SlotTable, target: Target, symbol: str) -> Kernel:
+def emit_entry(func: ir.Func, table: abi.SlotTable, target: CpuTarget, symbol: str) -> Kernel:
     """`expect`, and a `launch` that calls the kernel `symbol`."""
     slots = (*table.params, *table.results)
     places = dict(zip((*func.params, *func.results), slots, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from einloom.backends.cpu.codegen.kernel import Kernel
 from einloom.backends.cpu.codegen.support import support_text
-from einloom.target import Target
+from einloom.backends.cpu.target import CpuTarget
 
 _SYMBOL = re.compile(r"@([\w.]+)")
 _DEFINED = re.compile(r"^(?:define [^@]*@([\w.]+)|@([\w.]+) = (?!external))", re.MULTILINE)
@@ -14,7 +14,7 @@ _DECLARED = re.compile(r"^declare [^@]*@([\w.]+)", re.MULTILINE)
 
 
 def module_text(
-    kernels: Iterable[Kernel], data: Mapping[str, str], exported: Collection[str], target: Target
+    kernels: Iterable[Kernel], data: Mapping[str, str], exported: Collection[str], target: CpuTarget
 ) -> str:
     """`data` has the definition of each constant. Only the `exported` functions are visible."""
     support, shared = _support(target)
@@ -33,14 +33,14 @@ def module_text(
     return "\n".join([*texts, *[f"@{name} = {value}" for name, value in data.items()], ""])
 
 
-def _support(target: Target) -> tuple[str, dict[str, str]]:
+def _support(target: CpuTarget) -> tuple[str, dict[str, str]]:
     """The library, and the new name of each function that kernels call.
 
     Those are weak, so the objects in one program share the first one's threads. A digest in their
     names keeps apart the libraries of other versions and CPUs, and a dot those of users.
     """
     text = support_text(target, ("pool", "memory", "standalone"))
-    digest = hashlib.sha256(f"{text}{target.cpu}{target.features}".encode()).hexdigest()[:12]
+    digest = hashlib.sha256(f"{text}{target.name}{target.features}".encode()).hexdigest()[:12]
     names = {a or b: f"einloom.{digest}.{a or b}" for a, b in _DEFINED.findall(text)}
     text = re.sub(r"^define (?!internal)", "define weak hidden ", text, flags=re.MULTILINE)
     text = re.sub(r"^(@\w+) = global", r"\1 = weak hidden global", text, flags=re.MULTILINE)

@@ -12,9 +12,9 @@ from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
 from einloom.backends.cpu.codegen.kernel import Kernel
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
+from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
 from einloom.lower.expand import expand_ops
-from einloom.target import Target
 
 DECLINED = -3  # never seen outside: the function as written runs instead
 
@@ -36,7 +36,7 @@ class Wrapper:
     arguments gives DECLINED. Status k means `statuses[k - 1]`."""
 
     def __init__(
-        self, flat: ir.Func, target: Target, statuses: list[Status], declines: bool = False
+        self, flat: ir.Func, target: CpuTarget, statuses: list[Status], declines: bool = False
     ) -> None:
         self._flat, self._statuses, self._declines = flat, statuses, declines
         self._signature = Signature(flat)
