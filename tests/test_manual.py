@@ -23,7 +23,24 @@ def check_tensorir(names, printed):
     assert names["func"].symbol == "shifted"
 
 
-CHECKS = {"README": check_readme, "tutorial": check_tutorial, "tensorir": check_tensorir}
+def check_architecture(names, printed):
+    """Each listing is what its pass printed, with `...` for any text."""
+    listings = re.findall(
+        r"(?s)```text\n(# \w+\n.*?)```", (ROOT / "docs/architecture.md").read_text()
+    )
+    dumps = re.split(r"(?m)^(?=# \w+$)", printed)
+    assert len(listings) > 5
+    for listing in listings:
+        pattern = ".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", listing)))
+        assert any(re.match(pattern, dump, re.DOTALL) for dump in dumps), listing
+
+
+CHECKS = {
+    "architecture": check_architecture,
+    "README": check_readme,
+    "tutorial": check_tutorial,
+    "tensorir": check_tensorir,
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -32,9 +49,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch, capsys, request):
     monkeypatch.setattr(driver.executable, "time_calls", lambda *_: driver.timing.Timing((1.0,)))
     threads = el.get_num_threads()
     request.addfinalizer(lambda: el.set_num_threads(threads))
+    if page.stem == "architecture":
+        monkeypatch.setenv("EINLOOM_DEBUG", "1")
     names = run_page(page)
     if page.stem in CHECKS:
-        CHECKS[page.stem](names, capsys.readouterr().out)
+        CHECKS[page.stem](names, "".join(capsys.readouterr()))
 
 
 def anchors(page):
