@@ -16,7 +16,7 @@ from einloom.analysis.accesses import (
     used,
     written,
 )
-from einloom.analysis.bounds import Bounds, atoms, recombine
+from einloom.analysis.bounds import Bounds, at_extreme, atoms, recombine
 from einloom.analysis.conditions import excess, gaps_of
 from einloom.analysis.cost import TASK_WORK, children, estimate, grain, operations, work
 from einloom.analysis.dependence import (
@@ -59,6 +59,7 @@ __all__ = [
     "Sweep",
     "Time",
     "accesses",
+    "at_extreme",
     "atoms",
     "axis_loops",
     "backwards",

@@ -180,6 +180,24 @@ class Bounds:
         return x // d, x % d
 
 
+def at_extreme(gap: ir.Expr, loops: Iterable[ir.For], *, greatest: bool) -> ir.Expr | None:
+    """The least or greatest value of `gap` over `loops`, given outermost first, if it is linear."""
+    for loop in reversed(list(loops)):
+        if loop.var not in gap.variables:
+            continue
+        slope = ir.coefficient(gap, loop.var)
+        linear = loop.var not in (gap - slope * loop.var).variables | slope.variables
+        if not (linear and isinstance(loop.domain, ir.Range)):
+            return None
+        rises = Bounds().at_most(0, slope)
+        if not rises and not Bounds().at_most(slope, 0):
+            return None
+        gap += slope * (
+            (loop.domain.stop - 1 if greatest == rises else loop.domain.start) - loop.var
+        )
+    return gap
+
+
 def atoms(value: ir.Expr) -> list[ir.Expr]:
     return [factor for term, _ in index.split_terms(value)[0] for factor in index.factors(term)]
 

@@ -1,35 +1,87 @@
-"""The values that integer data can take, going by the types that it was widened from."""
+"""Interval arithmetic on integers, to show that a value can't wrap around or lose bits."""
+
+from collections.abc import Mapping
+from functools import reduce
 
 from einloom import ir
 
+Interval = tuple[int, int]
 
-def type_range(dtype: ir.DType) -> tuple[int, int]:
-    if dtype.kind == "int":
-        return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
-    return 0, 1 if dtype is ir.BOOL else (1 << dtype.bits) - 1
+_DEEPEST = 64  # how far into an expression the recursion goes
+
+
+def type_range(dtype: ir.DType) -> Interval:
+    return dtype.limits
 
 
 def fits(value: ir.Expr, dtype: ir.DType) -> bool:
     """Whether a cast to that integer type is sure to lose nothing."""
-    return value.dtype.is_integer and dtype.is_integer and _within(_range(value), dtype)
+    return value.dtype.is_integer and dtype.is_integer and Intervals().fits(value, dtype)
 
 
-def _within(limits: tuple[int, int], dtype: ir.DType) -> bool:
-    lowest, highest = type_range(dtype)
-    return lowest <= limits[0] and limits[1] <= highest
+class Intervals:
+    """Each is the least and the greatest value, going by types and by what has been stated."""
+
+    def __init__(self, stated: Mapping[ir.Expr, Interval] | None = None) -> None:
+        self._stated = dict(stated or {})
+        self._known: dict[ir.Expr, Interval] = {}
+        self._depth = 0
+
+    def state(self, term: ir.Expr, low: int, high: int) -> None:
+        old = self(term)
+        self._stated[term] = max(low, old[0]), min(high, old[1])
+        self._known.clear()
+
+    def __call__(self, value: ir.Expr) -> Interval:
+        if value not in self._known:
+            if self._depth == _DEEPEST:
+                return value.dtype.limits
+            self._depth += 1
+            self._known[value] = self._stated.get(value) or self._of(value)
+            self._depth -= 1
+        return self._known[value]
+
+    def fits(self, value: ir.Expr, dtype: ir.DType) -> bool:
+        (low, high), (lowest, highest) = self(value), dtype.limits
+        return lowest <= low and high <= highest
+
+    def _of(self, value: ir.Expr) -> Interval:
+        match value:
+            case ir.Const(number):
+                return int(number), int(number)
+            case ir.Linear(terms, offset):
+                ends = [sorted(end * weight for end in self(atom)) for atom, weight in terms]
+                return offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
+            case ir.Product(parts):
+                return reduce(_product, map(self, parts))
+        (low, high), (lowest, highest) = self._of_atom(value), value.dtype.limits
+        return (low, high) if lowest <= low and high <= highest else (lowest, highest)
+
+    def _of_atom(self, value: ir.Expr) -> Interval:
+        match value:
+            case ir.Var(low=low, high=high) if value.dtype is ir.INDEX:
+                lowest, highest = value.dtype.limits
+                return lowest if low is None else low, highest if high is None else high
+            case ir.Cast(inner, _, False) if not inner.dtype.is_inexact:
+                return self(inner)
+            case ir.Prim("add" | "sub" as op, (a, b)):
+                least, most = self(b) if op == "add" else (-self(b)[1], -self(b)[0])
+                return self(a)[0] + least, self(a)[1] + most
+            case ir.Checked(limit=limit):
+                return 0, self(limit)[1]
+            case ir.Prim("min" | "max" as op, (a, b)):
+                pick = min if op == "min" else max
+                return pick(self(a)[0], self(b)[0]), pick(self(a)[1], self(b)[1])
+            case ir.If(_, a, b) | ir.Prim("select", (_, a, b)):
+                return min(self(a)[0], self(b)[0]), max(self(a)[1], self(b)[1])
+            case ir.Prim("floordiv" | "div", (a, b)) if self(b)[0] >= 0:
+                least = max(self(b)[0], 1)
+                return min(self(a)[0] // least, 0), max(self(a)[1] // least, 0)
+            case ir.Prim("mod" | "fmod" as op, (a, b)) if self(b)[0] >= 0:
+                return 0 if op == "mod" or self(a)[0] >= 0 else -self(b)[1], self(b)[1]
+        return value.dtype.limits
 
 
-def _range(value: ir.Expr, depth: int = 6) -> tuple[int, int]:
-    found = whole = type_range(value.dtype)
-    match value if depth else None:
-        case ir.Const(number):
-            found = int(number), int(number)
-        case ir.Cast(inner, _, False) if not inner.dtype.is_inexact:
-            found = _range(inner, depth - 1)
-        case ir.Prim("add" | "sub" as op, (a, b)):
-            (low, high), (least, most) = _range(a, depth - 1), _range(b, depth - 1)
-            found = (low + least, high + most) if op == "add" else (low - most, high - least)
-        case ir.If(_, a, b) | ir.Prim("select" | "min" | "max", (*_, a, b)):
-            ends = (*_range(a, depth - 1), *_range(b, depth - 1))
-            found = min(ends), max(ends)
-    return found if _within(found, value.dtype) else whole
+def _product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y for x in a for y in b]
+    return min(corners), max(corners)

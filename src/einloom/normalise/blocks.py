@@ -12,19 +12,6 @@ def with_blocks(func: ir.Func) -> ir.Func:
     return replace(func, body=_Blocks(func.strict_fp).body(func.loops, (), analysis.Bounds()))
 
 
-def with_regrouped_folds(func: ir.Func) -> ir.Func:
-    """For blocks that a user wrote: a chain of one operation along a reduce axis is a Reduce."""
-
-    def regrouped(stmt: ir.Stmt) -> ir.Body:
-        match stmt:
-            case ir.Block(axes=axes, body=(ir.Store(_, ir.Prim(op)) as store,)):
-                if op in (*folds.ASSOCIATIVE, "sub") and any(a.kind == "reduce" for a in axes):
-                    return (replace(stmt, body=(folds.regrouped(store, func.strict_fp),)),)
-        return (stmt,)
-
-    return func if func.strict_fp else replace(func, body=ir.transform(func.loops, regrouped))
-
-
 class _Blocks:
     def __init__(self, strict_fp: bool) -> None:
         self._strict_fp = strict_fp
@@ -89,13 +76,11 @@ def _span(var: ir.Var, loops: tuple[ir.For, ...], bounds: analysis.Bounds) -> ir
 def _extreme(index: ir.Expr, loops: tuple[ir.For, ...]) -> ir.Expr | None:
     """The greatest value that an index can take in these loops."""
     for loop in reversed(loops):
-        assert isinstance(loop.domain, ir.Range)
         for atom, weight in ir.index.split_terms(index)[0]:
             if isinstance(atom, ir.Prim) and atom.op == ("min" if weight > 0 else "max"):
                 steadiest = min(atom.args, key=lambda choice: loop.var in choice.variables)
                 index += (steadiest - atom) * weight if loop.var in atom.variables else 0
-        slope = ir.constant(ir.coefficient(index, loop.var)) or 0
-        index += slope * ((loop.domain.stop - 1 if slope > 0 else loop.domain.start) - loop.var)
-        if loop.var in index.variables:
+        if (greatest := analysis.at_extreme(index, [loop], greatest=True)) is None:
             return None
+        index = greatest
     return index if all(var.hint for var in index.variables) else None

@@ -20,7 +20,7 @@ from einloom.frontends.c.headers import HEADERS, PREDEFINED
 from einloom.frontends.c.tables import without_tables
 from einloom.ir import limits
 from einloom.ir.errors import Oversized
-from einloom.storage.sources import printable, read_source
+from einloom.storage.sources import read_source
 
 # One token each in C. pcpp's lexer cuts them up, and would expand a macro `f` inside `1.f`.
 _UNDIVIDED = re.compile(r"\.?\d(?:[eEpP][+-]|[\w.])*|\.\.\.|\^=")
@@ -212,7 +212,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         self._bytes_included += len(text)
         limits.INCLUDES.check(self._included, self._file, self.reached)
         limits.SOURCE.check(self._bytes_included, f"what {self._file} includes", self.reached)
-        return io.StringIO(without_tables(printable(text), self.output.tables))
+        return io.StringIO(without_tables(text, self.output.tables))
 
     def on_include_not_found(
         self, is_malformed: bool, is_system_include: bool, folder: str, name: str

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from einloom import analysis, ir
-from einloom.ir.index import split_terms
+from einloom import ir
 from einloom.ops.formulas.ufuncs import widened
+from einloom.writers.script.vocabulary import INDEX_ARITHMETIC, can_fail, counts, is_modest
 
-INDEX_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _RANKS = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 _LITERAL_TYPES = {bool: ir.BOOL, int: ir.INDEX, float: ir.FLOAT32, complex: ir.dtype("complex64")}
 
@@ -94,7 +92,7 @@ def index(value: Any) -> ir.Expr:
     expr = expression(value)
     if expr.dtype.is_inexact:
         raise ir.ArgumentError(f"expected an integer, but {value} is a {expr.dtype}")
-    if not _is_modest(result := in_normal_form(ir.cast(expr, ir.INDEX))):
+    if not is_modest(result := in_normal_form(ir.cast(expr, ir.INDEX))):
         raise ir.ArgumentError(f"{value} is too large for an index")
     return result
 
@@ -103,24 +101,9 @@ def in_normal_form(expr: ir.Expr) -> ir.Expr:
     """The outermost sums and products of an int64, as index arithmetic."""
     if isinstance(expr, ir.Prim) and expr.op in INDEX_ARITHMETIC and expr.dtype is ir.INDEX:
         result: ir.Expr = INDEX_ARITHMETIC[expr.op](*map(in_normal_form, expr.args))
-        if _is_modest(result):
+        if is_modest(result):
             return result
     return expr
-
-
-def _is_modest(value: ir.Expr) -> bool:
-    terms, offset = split_terms(value)
-    return all(abs(number) < 1 << 62 for number in (offset, *[weight for _, weight in terms]))
-
-
-def counts(expr: ir.Expr) -> bool:
-    """Whether this is an index, as opposed to data, whose arithmetic wraps around."""
-    atoms = analysis.atoms(expr) if expr.dtype is ir.INDEX else None
-    return (
-        atoms is not None
-        and _is_modest(expr)
-        and all(isinstance(atom, ir.Checked) or not ir.loads(atom) for atom in atoms)
-    )
 
 
 def unified(*values: Any, at_least: ir.DType = ir.BOOL) -> list[ir.Expr]:
@@ -164,7 +147,7 @@ def apply(op: str, *values: Any) -> Scalar:
         operands = unified(*values)
         if all(map(counts, operands)):
             result = -operands[0] if op == "neg" else INDEX_ARITHMETIC[op](*operands)
-            if _is_modest(result):
+            if is_modest(result):
                 return Scalar(result)
     return primitive(op, *values)
 
@@ -186,7 +169,3 @@ def connected(op: str, *values: Any) -> Scalar:
         else:
             joined = ir.if_then_else(joined, ir.TRUE, each)
     return Scalar(joined)
-
-
-def can_fail(expr: ir.Expr) -> bool:
-    return any(isinstance(node, ir.Load | ir.Checked) for node in ir.subexprs(expr))

@@ -9,6 +9,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.ir import limits
+from einloom.writers.script.regions import BufferRegion
 
 
 def indices(values: Any) -> tuple[ir.Expr, ...]:
@@ -77,17 +78,6 @@ def _sparse_format(spec: ir.Format | str | None, rank: int) -> ir.Format | None:
     if spec is None or spec == "dense":
         return None
     return ir.as_format(spec, rank).with_widths(32, 32)
-
-
-@dataclass(frozen=True)
-class BufferRegion:
-    """A box of a tensor's elements."""
-
-    tensor: ir.Tensor
-    spans: tuple[ir.Range, ...]
-
-    def __repr__(self) -> str:
-        return f"a slice of {self.tensor.name}"
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,9 @@ from einloom import ir
 from einloom.frontends.script import arithmetic
 from einloom.frontends.script.arithmetic import Scalar, apply, primitive
 from einloom.ops.formulas.ufuncs import FORMULAS, round_away
+from einloom.writers.script.vocabulary import RENAMED
 
 Function = Callable[..., Any]
-
-# The operations of the IR whose own names are Python's keywords, or mean something else here.
-RENAMED = {
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "not": "bitwise_not",
-    "select": "Select",
-}
 
 _ALIASES = {
     "add": "Add",

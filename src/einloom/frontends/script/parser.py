@@ -13,8 +13,7 @@ from einloom import analysis, ir
 from einloom.frontends.script import arithmetic, buffers
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.blocks import BlockDraft
-from einloom.frontends.script.buffers import Buffer, BufferRegion
-from einloom.frontends.script.facts import at_first_point
+from einloom.frontends.script.buffers import Buffer
 from einloom.frontends.script.maths import ScalarType
 from einloom.frontends.script.python import Namespace, operate
 from einloom.frontends.script.signature import Declaration, new_variable
@@ -22,6 +21,9 @@ from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
 from einloom.ir import limits
 from einloom.ir.verify import MalformedIR, check_support
 from einloom.normalise import folds
+from einloom.normalise.written_blocks import at_first_point
+from einloom.writers.script.regions import BufferRegion
+from einloom.writers.script.vocabulary import can_fail
 
 
 @dataclass(frozen=True)
@@ -289,9 +291,7 @@ class ScriptParser:
 
     def _settled(self, name: str, value: Any, node: ast.AST) -> Any:
         """The value as it is now, whatever is written later."""
-        if isinstance(value, Scalar) and (
-            ir.tensors_in(value.expr) or arithmetic.can_fail(value.expr)
-        ):
+        if isinstance(value, Scalar) and (ir.tensors_in(value.expr) or can_fail(value.expr)):
             value = self._evaluated(name, value.expr, node)
             self._casual.add(value.expr)
         return value

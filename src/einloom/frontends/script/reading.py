@@ -20,10 +20,7 @@ from einloom.frontends.script.python import Namespace, Source
 from einloom.frontends.script.signature import Declaration
 from einloom.frontends.script.words import T
 from einloom.ir.recursion import with_room
-
-# Printed scripts start with this. Text without it is read as the current version.
-VERSION = 1
-VERSION_LINE = "# einloom script, version {}"
+from einloom.writers.script.vocabulary import VERSION, VERSION_LINE
 
 
 def prim_func(function: Any = None, *, private: bool = False) -> Any:

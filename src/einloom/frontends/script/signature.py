@@ -8,9 +8,7 @@ from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType
 from einloom.frontends.script.maths import ScalarType
 from einloom.frontends.script.words import Directive, Handle
-
-# Attributes that stand for fields of the Func.
-STRICT_FP, NAME = "einloom.strict_fp", "einloom.name"
+from einloom.writers.script.vocabulary import NAME, STRICT_FP
 
 
 def new_variable(name: str, like: ir.Var) -> ir.Var:

@@ -12,24 +12,13 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.script import arithmetic, buffers, intrinsics
 from einloom.frontends.script.arithmetic import Scalar, index
-from einloom.frontends.script.buffers import BufferRegion, BufferType, Pointer
+from einloom.frontends.script.buffers import BufferType, Pointer
 from einloom.frontends.script.maths import MATHS, ScalarType
 from einloom.frontends.script.reducers import traced_reducer
 from einloom.normalise import folds
 from einloom.normalise.custom_folds import is_lawful
-
-LOOP_WORDS: dict[ir.LoopKind, str] = {
-    "serial": "serial",
-    "parallel": "parallel",
-    "scatter": "parallel_scatter",
-    "vector": "vectorized",
-    "unroll": "unroll",
-    "thread": "thread_binding",
-}
-
-# What a failed check may raise.
-_PYTHONS_ERRORS: list[type[Exception]] = [ValueError, OverflowError, IndexError]
-ERRORS = {each.__name__: each for each in [*_PYTHONS_ERRORS, ir.Error, *ir.Error.__subclasses__()]}
+from einloom.writers.script.regions import BufferRegion
+from einloom.writers.script.vocabulary import ERRORS, LOOP_WORDS
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from einloom import ir
-from einloom.frontends.script import folds
 from einloom.ir.notation import Lines, indented
-from einloom.normalise.folds import ASSOCIATIVE
+from einloom.normalise import folds
 from einloom.normalise.init_hoisting import can_hoist_init
 from einloom.plan import as_loops
 from einloom.writers.script.regions import BufferRegion, mismatched_loop, touched
@@ -209,7 +208,7 @@ def _region(region: BufferRegion, spell: Speller) -> str:
 def _fold(stmt: ir.Reduce, spell: Speller) -> str:
     reducer, target = stmt.reducer, stmt.targets[0]
     is_named = reducer.name in folds.NAMED and reducer is ir.reducer(reducer.name, target.dtype)
-    if is_named and reducer.name in ASSOCIATIVE:
+    if is_named and reducer.name in folds.ASSOCIATIVE:
         update = ir.prim(reducer.name, target, *stmt.values)
         match stmt.values:
             case (ir.Prim("neg", (value,)),) if reducer.name == "add":
