@@ -7,12 +7,13 @@ only the order of its indices: `graph` chooses how it lies in memory.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from einloom import ir
 from einloom.ir.formula import call, formula
 from einloom.ops.arranging import shifting
 from einloom.ops.builder import Builder
-from einloom.ops.formulas.ufuncs import like
+from einloom.ops.formulas.ufuncs import like, widened
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
 Size = ir.Expr | int
@@ -31,6 +32,11 @@ class SlidingWindow:
     def places(self, extent: ir.Expr) -> ir.Expr:
         reach = (ir.as_index(self.size) - 1) * self.dilation + 1
         return (extent + self.before + self.after - reach) // self.stride + 1
+
+    def covered(self, place: ir.Expr, extent: ir.Expr, margin: Size = 0) -> ir.Expr:
+        """How many of an undilated window's elements lie in the image, or within `margin` of it."""
+        start = place * self.stride - self.before
+        return ir.minimum(start + self.size, extent + margin) - ir.maximum(start, -margin)
 
 
 def padded(builder: Builder, x: Value, edges: Sequence[tuple[Size, Size]], fill: ir.Expr) -> Value:
@@ -127,10 +133,7 @@ def folded(
 
 
 def _applied(builder: Builder, name: str, op: str, *operands: Value) -> Value:
-    """A scalar operation on values of one dtype. A 16-bit float is computed in 32, and rounded."""
-    dtype = operands[0].dtype
-    wide = [operand.cast(dtype.working) for operand in operands]
-    return builder.elementwise(name, lambda *xs: ir.cast(ir.prim(op, *xs), dtype), wide)
+    return builder.elementwise(name, widened(partial(ir.prim, op)), operands)
 
 
 def _powers(builder: Builder, x: Value, peak: Value) -> Value:

@@ -63,6 +63,11 @@ class Value:
             return self
         return replace(self, dtype=dtype, at=lambda point: ir.cast(self.at(point), dtype))
 
+    def mapped(self, formula: Callable[[ir.Expr], ir.Expr]) -> Value:
+        """A dense view, with a formula of each element."""
+        dtype = formula(self.at(point_in(self.shape))).dtype
+        return Value(dtype, self.shape, lambda point: formula(self.at(point)))
+
     def view(self, shape: Shape, source: IndexMap) -> Value:
         """The value whose element at a point is this one's at `source(point)`."""
         format = self.format

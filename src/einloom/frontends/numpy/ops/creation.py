@@ -117,7 +117,8 @@ def _linspace(
     counts = expand_dims(_arange(num), range(1, span.ndim + 1))
     offsets = astype(counts, exact) * (step if parts > 0 else span)
     if parts > 0:  # a step that underflows would lose the span
-        vanishes = (step == 0).any() if span.ndim else step == 0
+        is_zero = apply(np.equal, step, 0)
+        vanishes = is_zero.any() if span.ndim else is_zero
         offsets = where(vanishes, astype(counts, exact) / parts * span, offsets)
     points = offsets + first
     if endpoint and parts > 0:

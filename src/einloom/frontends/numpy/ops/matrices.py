@@ -24,6 +24,7 @@ from einloom.frontends.numpy.ops.views import (
 )
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
+from einloom.ops.arranging import on_diagonal
 from einloom.ops.values import Indices, Value
 
 
@@ -46,11 +47,7 @@ def _diag(v: Any, k: Any = 0) -> Array:
     if array.ndim != 1:
         raise current().error(f"diag takes a vector or a matrix, not {array.ndim} dimensions")
     value, size = as_dense(array, "diag").value, array.extents[0] + abs(shift)
-
-    def target(point: Indices) -> Indices:
-        return point[0] + max(-shift, 0), point[0] + max(shift, 0)
-
-    zeros = Value.zeros(value.dtype, (size, size))
+    zeros, target = Value.zeros(value.dtype, (size, size)), on_diagonal(2, shift, 0, 1)
     return Array.of(current().overwrite(zeros, target, value, "diag"))
 
 

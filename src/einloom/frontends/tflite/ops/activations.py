@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import fixed_point, quantized
-from einloom.frontends.tflite.fixed_point import Multiplier
+from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, require, same_type
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, ratio, scale_of, zero_of
 from einloom.ir import Expr, prim
+from einloom.ops import fixed_point, quantizing
+from einloom.ops.fixed_point import Multiplier
 from einloom.ops.formulas import activations
 from einloom.ops.formulas.special import expit
 from einloom.ops.formulas.ufuncs import FORMULAS, like, rsqrt
@@ -35,7 +36,7 @@ def _unary(
         x, output = node.input(0), node.output
         if not (is_byte(x) and is_byte(output)):
             return quantized.through_floats(partial(_plain, formula, kinds))(node)
-        codes = quantized.every_byte(x.dtype)
+        codes = quantizing.every_byte(x.dtype)
         if table is None:
             real = quantized.dequantize_array(codes, x).tolist()
             found = [formula(ir.const(each, ir.FLOAT32)) for each in real]
@@ -44,7 +45,7 @@ def _unary(
         else:
             limits = quantized.stored_range(output, -np.inf, np.inf)
             entries = (table(node, codes - zero_of(x)) + zero_of(output)).clip(*limits)
-        return quantized.looked_up(node.builder, entries.astype(output.dtype.numpy), x.value)
+        return quantizing.looked_up(node.builder, entries.astype(output.dtype.numpy), x.value)
 
     return build
 
@@ -55,8 +56,8 @@ def _clip(low: float, high: float, node: Node) -> Value:
         return _plain(lambda a: quantized.clipped(a, low, high), "if", node)
     same_type(x, node.output)
     limits = quantized.stored_range(node.output, low, high)
-    span = quantized.within(1 << x.dtype.bits)
-    scaled = quantized.rescaled(
+    span = quantizing.within(1 << x.dtype.bits)
+    scaled = quantizing.rescaled(
         node.builder, quantized.centred(x), ratio(node.output, node.input(0)), span
     )
     finish = partial(quantized.narrowed, node.output, *limits)
@@ -68,10 +69,10 @@ def _leaky_relu(node: Node) -> Value:
     if not is_quantized(x):
         return _plain(lambda a: activations.leaky_relu(a, like(a, alpha)), "f", node)
     same_type(x, node.output)
-    codes, span = quantized.centred(x), quantized.within(1 << x.dtype.bits)
+    codes, span = quantized.centred(x), quantizing.within(1 << x.dtype.bits)
     slopes = alpha * ratio(node.output, x), ratio(node.output, x)
     sides = [quantized.requantized(node, codes, slope, span) for slope in slopes]
-    is_negative = quantized.mapped(codes, lambda a: prim("lt", a, like(a, 0)))
+    is_negative = codes.mapped(lambda a: prim("lt", a, like(a, 0)))
     return node.builder.elementwise("leaky_relu", ir.select, [is_negative, *sides])
 
 

@@ -7,24 +7,23 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.tflite import quantized
-from einloom.frontends.tflite.fixed_point import shift
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
 from einloom.frontends.tflite.quantized import (
     centred,
     is_byte,
     is_quantized,
-    mapped,
     ratio,
     requantized,
-    rescaled,
     scale_of,
     through_floats,
 )
 from einloom.ir import Expr, prim
+from einloom.ops.fixed_point import shift
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.activations import leaky_relu
 from einloom.ops.formulas.ufuncs import FORMULAS, like
 from einloom.ops.layers import squared_gap
+from einloom.ops.quantizing import Limits, rescaled, within
 from einloom.ops.values import Value
 
 
@@ -55,7 +54,7 @@ def _aligned(node: Node, bits: int) -> tuple[list[Value], float]:
     """Both inputs in one scale, with so many more bits, and that scale."""
     inputs = [node.input(0), node.input(1)]
     common = 2 * float(max(map(scale_of, inputs)))
-    raised = [mapped(centred(each), lambda x: prim("shl", x, like(x, bits))) for each in inputs]
+    raised = [centred(each).mapped(lambda x: prim("shl", x, like(x, bits))) for each in inputs]
     values = [
         rescaled(node.builder, value, float(scale_of(each)) / common, _span(node, 1 << bits))
         for value, each in zip(raised, inputs, strict=True)
@@ -63,9 +62,9 @@ def _aligned(node: Node, bits: int) -> tuple[list[Value], float]:
     return values, common / 2**bits
 
 
-def _span(node: Node, times: int = 1) -> quantized.Limits:
+def _span(node: Node, times: int = 1) -> Limits:
     """Of an input less its zero point, times a number."""
-    return quantized.within(((1 << node.input(0).dtype.bits) - 1) * times)
+    return within(((1 << node.input(0).dtype.bits) - 1) * times)
 
 
 def _shifts_to_output(node: Node) -> list[int] | None:
@@ -124,7 +123,7 @@ def _prelu(node: Node) -> Value:
     product = builder.elementwise("mul", partial(prim, "mul"), [centred(x), centred(slope)])
     above = requantized(node, centred(x), ratio(output, x), _span(node))
     below = requantized(node, product, ratio(output, x, slope))
-    is_negative = mapped(centred(x), lambda a: prim("lt", a, like(a, 0)))
+    is_negative = centred(x).mapped(lambda a: prim("lt", a, like(a, 0)))
     return builder.elementwise("prelu", ir.select, [is_negative, below, above])
 
 

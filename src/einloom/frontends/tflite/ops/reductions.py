@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import fixed_point, quantized
-from einloom.frontends.tflite.fixed_point import Multiplier, plus
+from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
-from einloom.frontends.tflite.quantized import is_byte, is_quantized, mapped, scale_of
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of
 from einloom.ir import Expr, prim
-from einloom.ops import arranging, layers
+from einloom.ops import arranging, fixed_point, layers, quantizing
+from einloom.ops.fixed_point import Multiplier, plus
 from einloom.ops.formulas.ufuncs import like, power
 from einloom.ops.values import ONE, Value
 
@@ -98,7 +98,7 @@ def _cumsum(node: Node) -> Value:
 def _float_softmax(node: Node) -> Value:
     (x, axis), beta = _floats(node), node.options.beta
     if beta != 1:
-        x = mapped(x, lambda a: prim("mul", a, like(a, beta)))
+        x = x.mapped(lambda a: prim("mul", a, like(a, beta)))
     return layers.softmax(node.builder, x, axis)
 
 
@@ -115,8 +115,8 @@ def _softmax(node: Node) -> Value:
     axis = axis_in(-1, x.value.rank)
     peak = layers.folded(builder, "max", x.value, [axis])
     below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
-    powers = quantized.looked_up(builder, table.astype(np.int32), below)
-    terms = mapped(powers, lambda a: fixed_point.shift(a, like(a, 12)))
+    powers = quantizing.looked_up(builder, table.astype(np.int32), below)
+    terms = powers.mapped(lambda a: fixed_point.shift(a, like(a, 12)))
     total = layers.folded(builder, "add", terms, [axis])
     spare = builder.elementwise("headroom", _leading_zeros, [total])
 
@@ -149,7 +149,7 @@ def _l2_normalization(node: Node) -> Value:
         return prim("div", a, prim("max", prim("sqrt", squares), like(a, 1e-6)))
 
     x, axis = _floats(node)
-    squares = layers.folded(node.builder, "add", mapped(x, lambda a: prim("mul", a, a)), [axis])
+    squares = layers.folded(node.builder, "add", x.mapped(lambda a: prim("mul", a, a)), [axis])
     return node.builder.elementwise("normalize", formula, [x, squares])
 
 
@@ -162,7 +162,7 @@ def _local_response(node: Node) -> Value:
     require(options.radius >= 0 and node.input(0).shape[axis], "its window is empty")
     radius = min(options.radius, node.input(0).shape[axis])
     window = layers.SlidingWindow(2 * radius + 1, before=radius, after=radius)
-    squares = layers.pool(node.builder, mapped(x, lambda a: prim("mul", a, a)), "add", [window])
+    squares = layers.pool(node.builder, x.mapped(lambda a: prim("mul", a, a)), "add", [window])
     return node.builder.elementwise("normalize", formula, [x, squares])
 
 

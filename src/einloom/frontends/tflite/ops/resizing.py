@@ -3,10 +3,10 @@
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite.fixed_point import plus
 from einloom.frontends.tflite.node import Build, Node, as_shape, require
 from einloom.frontends.tflite.quantized import is_quantized
 from einloom.ir import Expr, prim
+from einloom.ops.fixed_point import plus
 from einloom.ops.formulas.ufuncs import like, round_away
 from einloom.ops.values import Indices, Shape, Value
 

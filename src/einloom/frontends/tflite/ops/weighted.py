@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import hybrid, quantized
+from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.model import Quantization
 from einloom.frontends.tflite.node import Build, Node, NodeOperand, as_shape, require, same_type
 from einloom.frontends.tflite.ops.windows import windows
-from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
+from einloom.frontends.tflite.quantized import hybrid_products, is_quantized, scale_of, zero_of
 from einloom.frontends.tflite.schema import TYPES
 from einloom.ir import Expr, prim
-from einloom.ops import arranging, layers
+from einloom.ops import arranging, layers, quantizing
 from einloom.ops.values import ZERO, Value
 
 # Of an input, weights whose first axis is the channels of the result, and what to pad with.
@@ -57,7 +57,7 @@ def _float_sums(node: Node, x: Value, weights: NodeOperand, sums: Products) -> V
         row, asymmetric = [x.rank - 1], node.options.asymmetric
     else:
         row, asymmetric = [1, 2, 3], len(known.scales) > 1 or node.name != "CONV_2D"
-    return hybrid.products(node.builder, x, row, weights, from_zero, asymmetric=asymmetric)
+    return hybrid_products(node.builder, x, row, weights, from_zero, asymmetric=asymmetric)
 
 
 def _integer_layer(
@@ -80,7 +80,7 @@ def _integer_layer(
     if weights.data is None or (bias and bias.data is None):
         total = sums(quantized.centred(x), quantized.centred(weights, wide), ir.const(0, ir.INT32))
         offset = bias.value if bias else Value.filled(ir.const(0, wide))
-        limits = quantized.within(2**31)
+        limits = quantizing.within(2**31)
     else:
         # The input's zero point times the sum of the weights is a constant, so it joins the bias.
         signed = _signed(weights.data, known)
@@ -226,7 +226,7 @@ def _batch_matmul(node: Node) -> Value:
     require(a.dtype is ir.FLOAT32, f"its input must be float32 or quantized, not {a.dtype}")
     if quantized.is_byte(b) and scale_of(b):
         row = [a.value.rank - 1]
-        return hybrid.products(builder, a.value, row, b, sums, asymmetric=options.asymmetric)
+        return hybrid_products(builder, a.value, row, b, sums, asymmetric=options.asymmetric)
     same_type(a, b)
     return sums(a.value, b.value)
 

@@ -40,11 +40,8 @@ def _pooled(node: Node, x: Value, combiner: str) -> tuple[Value, Value]:
     total = layers.pool(node.builder, x, combiner, sliding, channels_last=True)
 
     def count(point: Indices) -> Expr:
-        sides = []
-        for window, place, extent in zip(sliding, point[1:3], x.shape[1:3], strict=True):
-            start = place * window.stride - window.before
-            inside = ir.minimum(start + window.size, extent) - ir.maximum(start, 0)
-            sides.append(inside if window.after else ir.as_index(window.size))
+        axes = zip(sliding, point[1:3], x.shape[1:3], strict=True)
+        sides = [w.covered(i, extent) if w.after else ir.as_index(w.size) for w, i, extent in axes]
         return ir.cast(ir.product(sides), ir.FLOAT32)
 
     return total, Value(ir.FLOAT32, total.shape, count)
@@ -82,7 +79,7 @@ def _l2_pool(node: Node) -> Value:
         return _activated(node, prim("sqrt", prim("div", total, count)))
 
     require(node.input(0).dtype is ir.FLOAT32, "its input must be float32")
-    squares = quantized.mapped(node.input(0).value, lambda x: prim("mul", x, x))
+    squares = node.input(0).value.mapped(lambda x: prim("mul", x, x))
     return node.builder.elementwise("root", root, _pooled(node, squares, "add"))
 
 

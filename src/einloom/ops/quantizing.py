@@ -1,0 +1,143 @@
+"""Quantized arithmetic: rescaling integers, tables of bytes, and scales found at run time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.ir import Expr, prim
+from einloom.ir.formula import Datum, Formula, formula
+from einloom.ops import fixed_point, layers
+from einloom.ops.builder import Builder
+from einloom.ops.fixed_point import Multiplier
+from einloom.ops.formulas.activations import clip
+from einloom.ops.formulas.ufuncs import like, round_away
+from einloom.ops.programs import ProgramBuilder
+from einloom.ops.values import Value
+
+Limits = tuple[Any, Any]  # the least and the greatest value, or arrays of them by channel
+ANY_INT32 = (-(2**31), 2**31)
+
+
+def looked_up(builder: ProgramBuilder, table: np.ndarray, codes: Value) -> Value:
+    """`table` has an entry for each byte, in the order of `every_byte`."""
+    entries, unsigned = builder.constant(table), ir.dtype("uint8")
+
+    def entry(x: Expr) -> Expr:
+        return entries.at((ir.cast(ir.cast(x, unsigned), ir.INDEX),))
+
+    return builder.elementwise("lookup", entry, [codes])
+
+
+def every_byte(dtype: ir.DType) -> np.ndarray:
+    return np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.int64)
+
+
+def rescaled(
+    builder: ProgramBuilder,
+    x: Value,
+    factor: Any,
+    limits: Limits = ANY_INT32,
+    floor: int | None = None,
+) -> Value:
+    """A view of int32s times a factor, or one for each channel.
+
+    A caller that clips the result from below says where, as `floor`.
+    """
+    fraction, exponent = multiplier = Multiplier.of(factor)
+    left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+    low, high = map(np.asarray, limits)
+    largest = np.maximum(-low, high) * 2.0**left
+    # Converters give a dead channel a huge bias and a tiny factor. Its result is one number.
+    steady, is_large = multiplier.times(low), largest >= 2**28
+    is_steady = (largest < 2**31) & (steady == multiplier.times(high)) & (abs(steady) < 2**28)
+    scale: Formula
+    if (is_large & ~is_steady).any():
+        constants, scale = [fraction, left, right], fixed_point.scaled
+    else:
+        # With room to spare, both roundings are one addition to the product's upper half. A sum
+        # this small shifts to zero by 30 bits as it does by more.
+        right = np.where(is_large, 0, np.minimum(right, 30))
+        addend = np.where(is_large, 2 * steady, np.where(right > 0, (1 << right) + 1, 1))
+        constants = [np.where(is_large, 0, fraction), left + 2, addend, right + 1]
+        constants += [2 * (right > 0)] if floor is None or floor < 0 else []
+        scale = _scaled_in_one
+    each = [builder.broadcast(_channels(builder, c, x), x.shape) for c in constants]
+    return replace(x, at=lambda point: scale(x.at(point), *(c.at(point) for c in each)))
+
+
+def within(magnitude: int) -> Limits:
+    return -magnitude, magnitude
+
+
+def _channels(builder: ProgramBuilder, data: np.ndarray, x: Value) -> Value:
+    if np.min(data) == np.max(data):
+        return Value.filled(ir.const(int(np.ravel(data)[0]), x.dtype))
+    return builder.constant(np.ravel(data).astype(x.dtype.numpy))
+
+
+def _scaled_in_one(
+    x: Expr, fraction: Expr, left: Expr, addend: Expr, right: Expr, away: Expr | None = None
+) -> Expr:
+    high = fixed_point.high_product(prim("shl", x, _count(left)), fraction)
+    total = prim("add", high, addend)
+    if away is not None:  # negative ties go down
+        total = prim("sub", total, prim("and", prim("shr", high, like(high, 31)), away))
+    return prim("shr", total, _count(right))
+
+
+def _count(bits: Expr) -> Expr:
+    """Plainly less than 32, so that a shift by it needs no test."""
+    return prim("and", bits, like(bits, 31))
+
+
+def rescaled_wide(builder: ProgramBuilder, x: Value, factor: Any) -> Value:
+    """Sums of 16-bit numbers take a 15-bit fraction, and round once."""
+    fraction, exponent = Multiplier.of(factor)
+    if (exponent >= 15).any():
+        raise builder.error("the scales of its inputs and its output are too far apart")
+    short, right = np.minimum((fraction + (1 << 15)) >> 16, 0x7FFF), 15 - exponent.astype(np.int64)
+    constants = [_channels(builder, each, x) for each in (short, 1 << right - 1, right)]
+    scale = formula(lambda x, short, half, right: (x * short + half) >> right)
+    return builder.elementwise("rescale", scale, [x, *constants])
+
+
+def _or_one(x: Datum) -> Datum:
+    return x.eq(0).where(1, x)
+
+
+def symmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, Value]:
+    """Floats as int8 codes, and the scale of each row, which spans the axes `row`."""
+
+    def code(x: Expr, inverse: Expr) -> Expr:
+        return ir.cast(round_away(clip(prim("mul", x, inverse), -127, 127)), ir.dtype("int8"))
+
+    peak = layers.folded(builder, "max", x.mapped(partial(prim, "abs")), row)
+    inverse = builder.elementwise("inverse", formula(lambda a: 127 / _or_one(a)), [peak])
+    scales = builder.elementwise("scale", formula(lambda a: a / 127), [peak])
+    return builder.elementwise("quantize", code, [x, inverse]), scales
+
+
+def asymmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, Value]:
+    """As `symmetric`, with a zero point. The codes are less that, so they take 16 bits."""
+
+    def zero_point(low: Expr, step: Expr) -> Expr:
+        exact = prim("sub", like(low, -128), prim("div", low, step))
+        return ir.cast(round_away(clip(exact, -128, 127)), ir.FLOAT32)
+
+    def code(x: Expr, inverse: Expr, zero: Expr) -> Expr:
+        whole = round_away(clip(prim("add", zero, prim("mul", x, inverse)), -128, 127))
+        return ir.cast(prim("sub", whole, zero), ir.dtype("int16"))
+
+    def extreme(op: str) -> Value:
+        found = layers.folded(builder, op, x, row)
+        return found.mapped(lambda a: ir.cast(prim(op, a, like(a, 0)), ir.FLOAT64))
+
+    low, step = extreme("min"), formula(lambda low, high: _or_one((high - low) / 255))
+    steps = builder.elementwise("scale", step, [low, extreme("max")])
+    zeros, scales = builder.elementwise("zero", zero_point, [low, steps]), steps.cast(ir.FLOAT32)
+    inverse = builder.elementwise("inverse", formula(lambda a: 1 / a), [scales])
+    return builder.elementwise("quantize", code, [x, inverse, zeros]), scales
