@@ -123,7 +123,7 @@ def test_debugging_dumps_each_pass_even_of_a_cached_function(monkeypatch, capsys
     el.build(product())
     steps = re.findall(r"^# (\w+)$", capsys.readouterr().err, re.MULTILINE)
     assert steps[:4] == ["source", "plan", "safeguard", "autoschedule"]
-    assert steps[-3:] == ["expand_ops", "flatten", "codegen"]
+    assert steps[-3:] == ["outline_tasks", "flatten", "codegen"]
 
 
 def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch):

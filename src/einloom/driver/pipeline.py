@@ -118,7 +118,8 @@ def portable(func: ir.Func, target: Target) -> ir.Func:
     if isinstance(func.body, ir.Region):
         func = plan.plan(func, plainly=True).func
     func = ir.without_calls(func)
-    func = _lowered(scheduled(func, target, False), target, lower.share_work, lower.expand_ops)
+    left_out = lower.share_work, lower.expand_ops, lower.outline_tasks
+    func = _lowered(scheduled(func, target, False), target, *left_out)
     if func.fallback is None:
         return func
     return replace(func, fallback=replace(func.fallback, func=portable(func.fallback.func, target)))

@@ -6,6 +6,7 @@ from einloom.lower.calls import expand_calls
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.early_exit import exit_early
 from einloom.lower.expand import expand_ops
+from einloom.lower.outlining import outline_tasks
 from einloom.lower.parallel import share_work
 from einloom.lower.sparse import lower_sparse
 from einloom.lower.storage_folding import shrink_buffers
@@ -21,6 +22,7 @@ __all__ = [
     "expand_ops",
     "forward_stores",
     "lower_sparse",
+    "outline_tasks",
     "safeguard",
     "share_work",
     "shrink_buffers",

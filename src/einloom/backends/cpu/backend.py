@@ -45,6 +45,7 @@ class CpuBackend:
             lower.forward_stores,
             lower.split_complex,
             lower.expand_ops,
+            lower.outline_tasks,
         )
 
     def anticipate(self) -> None:

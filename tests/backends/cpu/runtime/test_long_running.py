@@ -303,7 +303,7 @@ def test_dropped_kernels_give_their_memory_back(exhaustive, anew, tmp_path):
     code = """
 from dataclasses import replace
 from einloom.driver import compiler
-from einloom.runtime.function import CompiledFunction
+from einloom.backends.cpu.runtime.function import CompiledFunction
 from einloom.backends.cpu.target import host
 binary = compiler.binary_of(scaling(2), host(), True)
 

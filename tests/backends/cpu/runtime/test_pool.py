@@ -112,7 +112,7 @@ def test_each_iteration_runs_once_among_several_callers(exhaustive):
 def test_a_forked_child_starts_its_own_workers():
     code = """
 import ctypes, os, threading
-from einloom.runtime import support
+from einloom.backends.cpu.runtime import support
 TASK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 PARALLEL = ctypes.CFUNCTYPE(ctypes.c_int32, TASK, *[ctypes.c_int64] * 3)
 dispatch = PARALLEL(support.library()["einloom_parallel"])

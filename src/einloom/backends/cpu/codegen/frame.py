@@ -1,7 +1,5 @@
 """The state of one function being written: its variables, its active lanes and its way out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,11 +50,11 @@ class Lanes:
 
 
 class Frame:
-    def __init__(self, unit: KernelUnit, parent: Frame | None = None) -> None:
+    def __init__(self, unit: KernelUnit, bounds: Bounds | None = None) -> None:
         self.unit = unit
         self.builder = LlvmBuilder(unit.declarations)
         self.bound: dict[ir.Var | ir.Tensor, LlvmValue] = {}
-        self.bounds: Bounds = parent.bounds if parent else Bounds()
+        self.bounds = bounds or Bounds()
         self.lanes: Lanes | None = None
         self.loop_exits: list[str] = []
         self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
@@ -64,26 +62,14 @@ class Frame:
         self.stores: Counter[ir.Tensor] = Counter()
         self.heap_slots: list[LlvmValue] = []
         self.trips_left: LlvmValue | None = None  # until a `while` loop polls
-        self.captured: list[LlvmValue] = []  # the parent's values, in the order of `%context`
-        self._parent = parent
         self._status = self.builder.slot("i32", "0")
 
     def lookup(self, name: ir.Var | ir.Tensor) -> LlvmValue:
         if name not in self.bound:
-            self.bound[name] = self._capture(name)
-        return self.bound[name]
-
-    def _capture(self, name: ir.Var | ir.Tensor) -> LlvmValue:
-        builder = self.builder
-        if self._parent is None:
             assert name is ir.THREADS, f"{name.name} is not in scope"
-            return builder.at_entry("i64", builder.call_text("einloom_threads", "i64"))
-        outer = self._parent.lookup(name)
-        if outer.name[0] != "%":
-            return outer
-        cell = builder.at_entry("ptr", f"getelementptr i64, ptr %context, i64 {len(self.captured)}")
-        self.captured.append(outer)
-        return builder.at_entry(outer.element, f"load {outer.type}, {cell}")
+            call = self.builder.call_text("einloom_threads", "i64")
+            self.bound[name] = self.builder.at_entry("i64", call)
+        return self.bound[name]
 
     def varies(self, expr: ir.Expr) -> bool:
         return self.lanes is not None and not self.lanes.varying.isdisjoint(expr.variables)

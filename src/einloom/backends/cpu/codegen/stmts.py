@@ -11,6 +11,7 @@ from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame, Lanes
 from einloom.backends.cpu.codegen.intrinsics import emit_intrinsic
 from einloom.lower.guards import sizes_a_buffer, whole_width
+from einloom.lower.outlining import Outlined, has_tasks
 from einloom.schedule.reshaping import NARROW_GATHERS
 
 
@@ -225,15 +226,15 @@ def _loop(frame: Frame, loop: ir.For) -> None:
             emit_body(frame, _with_value(loop, start + step))
     elif loop.kind == "vector" and frame.lanes is None and vectors.vectorisable(loop):
         _vector_loop(frame, loop, loop.domain)
-    elif loop.kind == "parallel" and frame.lanes is None:
-        _parallel_loop(frame, loop, loop.domain)
+    elif isinstance(loop, Outlined) and frame.lanes is None:
+        _launch(frame, loop, loop.domain)
     else:
         evaluate = Evaluator(frame)
         _serial_loop(frame, loop, evaluate(start), evaluate(stop))
 
 
 def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
-    if ir.tensors_in(value) or sizes_a_buffer(loop):
+    if ir.tensors_in(value) or sizes_a_buffer(loop) or has_tasks(loop.body):
         return (ir.Let(loop.var, value), *loop.body)
     return ir.map_exprs(loop.body, ir.substituter({loop.var: value}))
 
@@ -284,30 +285,32 @@ def _misalignment(frame: Frame, loop: ir.For, count: int) -> ir.Var | None:
     return skip
 
 
-def _parallel_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
-    """Outlines the loop as a task, which gets its free values through a context on the stack."""
-    builder, unit, evaluate = frame.builder, frame.unit, Evaluator(frame)
-    start, count = ir.Var("start"), evaluate(domain.extent)
-    frame.bound[start] = evaluate(domain.start)
-    grain = evaluate(analysis.grain(loop))
-
-    task = Frame(unit, frame)
-    begin, end = (
-        task.builder.binary("add nsw", task.lookup(start), LlvmValue(name, "i64"))
-        for name in ("%begin", "%end")
-    )
-    _serial_loop(task, loop, begin, end)
-    name = f"@{unit.symbol}.task{len(unit.definitions)}"
-    task.finish(f"define internal i32 {name}(ptr %context, i64 %begin, i64 %end)")
-
-    context = builder.slot(f"[{len(task.captured)} x i64]")
-    for position, value in enumerate(task.captured):
-        builder.line(
-            f"store {value}, {memory.advance(frame, context, ir.INDEX, integer(position))}"
-        )
-    call = builder.call_text(
-        "einloom_parallel", "i32", LlvmValue(name, "ptr"), context, count, grain
-    )
+def _launch(frame: Frame, loop: Outlined, domain: ir.Range) -> None:
+    """The task gets its arguments through a context on the stack, constants aside."""
+    builder, evaluate, start = frame.builder, Evaluator(frame), ir.Var("start")
+    count, first, grain = map(evaluate, (domain.extent, domain.start, analysis.grain(loop)))
+    arguments = {start: first, **{name: frame.lookup(name) for name in loop.params}}
+    passed = {name: value for name, value in arguments.items() if value.name[0] == "%"}
+    context, task = builder.slot(f"[{len(passed)} x i64]"), Frame(frame.unit, frame.bounds)
+    task.bound.update(arguments)
+    for position, (name, value) in enumerate(passed.items()):
+        place = integer(position)
+        builder.line(f"store {value}, {memory.advance(frame, context, ir.INDEX, place)}")
+        cell = task.builder.at_entry("ptr", f"getelementptr i64, ptr %context, {place}")
+        task.bound[name] = task.builder.at_entry(value.element, f"load {value.type}, {cell}")
+    function = _define_task(task, loop, task.bound[start])
+    call = builder.call_text("einloom_parallel", "i32", function, context, count, grain)
     status = builder.effect("i32", 0, call)
     frame.stores.update(ir.written_tensors(loop.body))
     frame.exit_if(builder.binary("icmp ne", status, integer(0, "i32")), status)
+
+
+def _define_task(task: Frame, loop: Outlined, start: LlvmValue) -> LlvmValue:
+    """It runs the iterations from `%begin` up to `%end`, counted from the loop's `start`."""
+    begin, end = (
+        task.builder.binary("add nsw", start, LlvmValue(name, "i64")) for name in ("%begin", "%end")
+    )
+    _serial_loop(task, loop, begin, end)
+    name = f"@{task.unit.symbol}.task{len(task.unit.definitions)}"
+    task.finish(f"define internal i32 {name}(ptr %context, i64 %begin, i64 %end)")
+    return LlvmValue(name, "ptr")
