@@ -31,6 +31,7 @@ def _passed(
     count, bits = Value.filled(ZERO, shape), 0
     while builder.holds(ir.less((1 << bits) - 1, most)):
         bits += 1
+    builder.require(ir.less(most, 1 << bits), "an axis of unknown length can't be searched")
     for bit in reversed(range(bits)):
 
         def further(point: Indices, known: Value = count, step: int = 1 << bit) -> Expr:
@@ -96,6 +97,7 @@ def sort(builder: Builder, x: Value, axis: int, *, descending: bool = False) -> 
     while builder.holds(ir.less(run, x.shape[axis])):
         both = moved(_places_when_merged(builder, both[0], axis, before, run), both)
         run *= 2
+    builder.require(ir.less(x.shape[axis] - 1, run), "an axis of unknown length can't be sorted")
     return both
 
 

@@ -59,7 +59,7 @@ class Table:
 
     def text(self, field: int) -> str:
         """The printable start of a string."""
-        text = self.vector(field, "B")[:_LONGEST_TEXT].tobytes().decode(errors="replace")
+        text = self.vector(field, "B")[:_LONGEST_TEXT].tobytes().decode(errors="backslashreplace")
         return "".join(each if each.isprintable() else "?" for each in text)
 
     def table(self, field: int) -> Table | None:

@@ -1,12 +1,13 @@
 """Each ufunc as a formula over scalar operations, whose operands have the types NumPy picks."""
 
 import math
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from einloom import ir
 from einloom.ir import Expr, prim, select
+from einloom.ir.extremes import is_nan, skipping_nan
 from einloom.ir.formula import Datum, Formula, call, formula
 from einloom.ops.formulas import floats
 from einloom.ops.formulas.complexes import COMPLEX_FUNCTIONS
@@ -59,10 +60,6 @@ def _comparison(op: str, swapped: bool = False) -> Formula:
     return compare
 
 
-def _is_nan(x: Expr) -> Expr:
-    return prim("ne", x, x) if x.dtype.is_inexact else ir.FALSE
-
-
 def _parts(x: Expr) -> list[Expr]:
     if x.dtype.kind == "complex":
         return [prim("real", x), prim("imag", x)]
@@ -88,20 +85,8 @@ def _sign(x: Expr) -> Expr:
         size = prim("abs", x)
         unit = prim("complex", *[prim("div", part, size) for part in _parts(x)])
         return select(prim("eq", x, zero), zero, unit)
-    rest = select(prim("lt", x, zero), like(x, -1), select(_is_nan(x), x, zero))
+    rest = select(prim("lt", x, zero), like(x, -1), select(is_nan(x), x, zero))
     return select(prim("lt", zero, x), like(x, 1), rest)
-
-
-def skipping_nan(op: str, a: Expr, b: Expr) -> Expr:
-    """The "max" or "min" of two numbers, or the one that isn't NaN."""
-    return select(_is_nan(a), b, select(_is_nan(b), a, prim(op, a, b)))
-
-
-@cache
-def skipping_nan_reducer(op: str, dtype: ir.DType) -> ir.Reducer:
-    total, item = ir.Var("total", dtype), ir.Var("item", dtype)
-    combine, identity = skipping_nan(op, total, item), ir.const(math.nan, dtype)
-    return ir.Reducer(f"f{op}", (total,), (item,), (combine,), (identity,), rounds=False)
 
 
 @formula
@@ -226,7 +211,7 @@ FORMULAS: dict[np.ufunc, Formula] = {
     np.heaviside: _heaviside,
     np.fmax: partial(skipping_nan, "max"),
     np.fmin: partial(skipping_nan, "min"),
-    np.isnan: _is_nan,
+    np.isnan: is_nan,
     np.isinf: _is_infinite,
     np.isfinite: _is_finite,
     np.hypot: lambda a, b: prim("abs", prim("complex", a, b)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import ir
+from einloom.ir.extremes import extreme
 from einloom.ir.formula import Formula
 from einloom.ops.builder import Builder
 from einloom.ops.formulas import ieee
@@ -43,7 +44,7 @@ def _unsigned(dtype: ir.DType) -> ir.DType:
 
 def _op(name: str, *args: ir.Expr) -> ir.Expr:
     if name in ("max", "min"):
-        return widened(partial(ieee.extreme, name))(*args)
+        return widened(partial(extreme, name))(*args)
     return widened(ieee.power if name == "pow" else partial(ir.prim, name))(*args)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.ops.ufuncs import evaluated
-from einloom.ops.formulas.ufuncs import skipping_nan_reducer
+from einloom.ir.extremes import skipping_nan_reducer
 
 _COMBINERS: dict[np.ufunc, str] = {
     np.add: "add",
