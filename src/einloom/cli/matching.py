@@ -40,4 +40,4 @@ def _write(source: str, output: str, found: Matching, names: set[str]) -> None:
     ]
     text = rewritten(read_source(source), functions)
     with writing(output) as file:
-        file.write(text.encode("utf-8", "surrogateescape"))
+        file.write(text.encode())

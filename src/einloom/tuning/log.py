@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from einloom import ir
 from einloom.backends.cpu.recipes.choices import Choice
 from einloom.storage.files.streams import writing
+from einloom.storage.sources import decoded
 from einloom.tuning import format_choices
 from einloom.tuning.trials import Trial, Winner
 
@@ -130,12 +131,13 @@ def _parsed(path: File, content: bytes) -> tuple[Log, int]:
     first, *lines = content.splitlines(keepends=True) or [b""]
     log, end = Log(_header(path, first), path=path), len(first)
     for number, line in enumerate(lines, 2):
+        text = decoded(line, path, number)
         try:
-            _take(log, json.loads(line) if line.strip() else None)
+            _take(log, json.loads(text) if text.strip() else None)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            if number > len(lines) and isinstance(error, json.JSONDecodeError | UnicodeError):
+            if number > len(lines) and isinstance(error, json.JSONDecodeError):
                 break  # the search was stopped as it wrote this
-            where = ir.Location(os.fspath(path), number, text=line[:60].decode(errors="replace"))
+            where = ir.Location(os.fspath(path), number, text=text[:60])
             raise ir.ParseError(f"this line of the log is damaged: {error}", where) from None
         end += len(line)
     return log, end
@@ -143,7 +145,7 @@ def _parsed(path: File, content: bytes) -> tuple[Log, int]:
 
 def _header(path: File, line: bytes) -> Header:
     try:
-        fields = dict(json.loads(line))
+        fields = dict(json.loads(decoded(line, path)))
         if fields.pop("format") == FORMAT:
             if (version := fields.pop("version")) == VERSION:
                 return _typed(Header(**fields))

@@ -71,7 +71,7 @@ class Sandbox:
 
     def _last_words(self, status: int) -> str:
         self._messages.seek(0)
-        lines = self._messages.read().decode(errors="replace").strip().splitlines()
+        lines = self._messages.read().decode(errors="backslashreplace").strip().splitlines()
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
         return ": ".join([f"its process ended ({cause})", *lines[-1:]])
 

@@ -126,7 +126,8 @@ class Subject:
 
 
 def _building(source: str, func: ir.Func, trial: Trial) -> str:
-    if len(trial.traces) == 1 and not (has_nested(func) or func.constants):
+    has_parts = has_nested(func) or func.constants or driver.pipeline.may_be_a_model(func)
+    if len(trial.traces) == 1 and not has_parts:
         steps = trial.trace.replace(f", {func.name!r})", ")")  # it has only one function
         lines = [f"sch = el.Schedule({source})", steps, "tuned = el.build(sch)"]
         return "\n".join(filter(None, lines))

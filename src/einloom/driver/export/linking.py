@@ -47,7 +47,11 @@ def shared_library(code: bytes, linker: Sequence[str], libraries: Iterable[str])
         # The threads never end, so their code must outlast a dlclose.
         command = [*linker, "-shared", "-Wl,-z,nodelete", source, *link_flags(libraries)]
         done = subprocess.run(
-            [*command, "-o", library], capture_output=True, text=True, errors="replace", check=False
+            [*command, "-o", library],
+            capture_output=True,
+            text=True,
+            errors="backslashreplace",
+            check=False,
         )
         if done.returncode:
             raise ir.Error(f"{linker[0]} can't link the library:\n{done.stderr.strip()}")
