@@ -22,7 +22,7 @@ import einloom as el
 from einloom import ir
 from einloom.calling import externs
 from einloom.interp import evaluate
-from einloom.matching.builtin import cblas
+from einloom.schedule.builtin import cblas
 
 # Each change is a list of replacements, of which the first that applies is made.
 CHANGES = {

@@ -9,10 +9,9 @@ from einloom import analysis, ir, plan
 from einloom.analysis.terms import unfused
 from einloom.analysis.unification import ARITHMETIC, DEPENDENCES, assignment
 from einloom.ir.stack import roomy
-from einloom.matching import builtin
 from einloom.matching.candidates import Rejection, candidates
 from einloom.matching.steps import carry_out, prepare
-from einloom.schedule import BlockHandle, Schedule
+from einloom.schedule import BlockHandle, Schedule, builtin
 from einloom.schedule.patterns import Pattern
 from einloom.schedule.tree import blocks_in, find
 

@@ -53,7 +53,7 @@ _in_use: WeakValueDictionary[str, ir.Routine] = WeakValueDictionary()
 
 def routine_of(pattern: object) -> ir.Routine | None:
     """A name is one that was registered, that a living schedule has used, or that is built in."""
-    from einloom.matching.builtin import built_in
+    from einloom.schedule.builtin import built_in
 
     if isinstance(pattern, Pattern):
         _in_use[pattern.name] = pattern.routine

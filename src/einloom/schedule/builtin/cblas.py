@@ -9,14 +9,14 @@ from functools import partial
 from itertools import product
 
 from einloom import tir as T
-from einloom.matching.builtin.magnitudes import (
+from einloom.schedule.builtin.magnitudes import (
     check,
     check_scaling,
     is_finite,
     is_moderate,
     is_normal,
 )
-from einloom.matching.builtin.operands import (
+from einloom.schedule.builtin.operands import (
     AS_STORED,
     agree,
     ints,

@@ -1,7 +1,7 @@
 """AMX's product of two tiles of unsigned bytes: 16 by 64, times 64 by 16."""
 
 from einloom import tir as T
-from einloom.matching.builtin.bytes import matrix_product, word
+from einloom.schedule.builtin.bytes import matrix_product, word
 from einloom.schedule.patterns import Pattern
 
 ROWS, BYTES = 16, 64  # of a tile

@@ -1,6 +1,6 @@
 """Arm's products of signed bytes, and of unsigned ones."""
 
-from einloom.matching.builtin.bytes import dot_patterns
+from einloom.schedule.builtin.bytes import dot_patterns
 
 _INTRINSIC = "llvm.aarch64.neon.{}.v4i32.v16i8"
 
