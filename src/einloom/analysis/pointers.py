@@ -3,7 +3,7 @@
 from functools import reduce
 
 from einloom import ir
-from einloom.analysis.bounds import excess
+from einloom.analysis.conditions import excess
 
 
 def rows_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
