@@ -38,8 +38,3 @@ def source_text(content: bytes, path: str | os.PathLike[str]) -> str:
 
 def read_source(path: str | os.PathLike[str]) -> str:
     return source_text(read_bytes(path, limits.SOURCE), path)
-
-
-def printable(text: str) -> str:
-    """With a question mark for each such byte, so that messages can quote it."""
-    return text.encode("utf-8", errors="replace").decode()

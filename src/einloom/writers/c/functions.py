@@ -54,7 +54,8 @@ class Function:
         self._arrays = _arrays(func)
         declared = func.fallback.func.params if func.fallback else func.params
         self._types = {p: own.dtype for p, own in zip(func.params, declared, strict=True)}
-        if self._signature.has_pointers:
+        self._is_fallback = form_of is not None
+        if source:  # the arrays of C have no sizes
             self._scope.unknown = frozenset().union(*[x.shape[0].variables for x in self._arrays])
 
     def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
@@ -97,7 +98,7 @@ class Function:
             ending = ["done:", *indented([*freed, "return status;"])]
             body = [*indented(["int status = 0;", *lines]), *ending]
         notes = [f"/* Returns {n} if: {_as_comment(f)} */" for n, f in enumerate(scope.failures, 1)]
-        storage = "static " * (func.aliased or declining)
+        storage = "static " * (self._is_fallback or declining)
         header = f"{storage}int {name}({', '.join(parameters) or 'void'}) {{"
         return "\n".join(["", *notes, header, *body, "}"])
 
