@@ -3,7 +3,7 @@
 import numpy as np
 
 from einloom import driver, ir
-from einloom.target import resolve
+from einloom.backends.cpu.target import resolve
 
 TARGETS = ["native", *(["haswell"] if resolve().has("avx512f") else [])]
 

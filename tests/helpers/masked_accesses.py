@@ -143,7 +143,7 @@ def check_by_reading(forms, target):
         wanted = {at * form.size + byte for at in form.active for byte in range(form.size)}
         allowed = wanted if form.writes else set(range(min(wanted), max(wanted) + 1))
         got = touched[f"form{number}"]
-        assert wanted <= got <= allowed, f"{form} touches the bytes {sorted(got)} on {target.cpu}"
+        assert wanted <= got <= allowed, f"{form} touches the bytes {sorted(got)} on {target.name}"
 
 
 def bytes_touched(assembly, target):

@@ -1,8 +1,8 @@
 """How much memory a function's compiled form asks for, without running it."""
 
 from einloom import analysis, ir
+from einloom.backends.cpu.target import resolve
 from einloom.driver import pipeline
-from einloom.target import resolve
 
 
 def scratch_bytes(module, target="native"):

@@ -31,11 +31,14 @@ def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
     from einloom.plan import plan
 
     target, notes = backend_for(target).target, []
-    if isinstance(func.body, ir.Region):
-        chosen = plan(func)
-        func, notes = chosen.func, list(chosen.notes)
     with watching_budget() as exhausted:
-        loops = pipeline.scheduled(func, target, auto=True).loops
+        if stages := pipeline.staged(func, target):
+            loops, notes = stages.run.loops, ["in layers, of which equal ones share a kernel"]
+        else:
+            if isinstance(func.body, ir.Region):
+                chosen = plan(func)
+                func, notes = chosen.func, list(chosen.notes)
+            loops = pipeline.scheduled(func, target, auto=True).loops
     places = dict.fromkeys(access.site.stmt.location for access in exhausted)
     heading = f"{func.name}, for {target.name} with {target.vector_bits}-bit vectors"
     outline = list(_outline(loops))
@@ -58,7 +61,7 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
                 shape = ", ".join(map(str, tensor.shape))
                 kind = "sparse buffer" if tensor.is_sparse else "buffer"
                 yield f"{indent}{kind} {tensor.name}: {tensor.dtype}[{shape}]"
-            case ir.Nested(kernel):
+            case ir.Nested(kernel) | ir.Invoke(kernel=ir.Func() as kernel):
                 yield from _outline(kernel.loops, indent)
             case ir.Block(name):
                 yield indent + name

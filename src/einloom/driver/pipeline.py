@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from einloom import ir
 from einloom.backends import backend_for
-from einloom.driver.tuned import Scheduler, scheduler_for, untuned
+from einloom.driver.tuned import Scheduler, scheduler_for
 from einloom.ir.stack import roomy
 from einloom.target import Target
 
 if TYPE_CHECKING:
-    from einloom.backends.cpu.codegen.kernel import Kernel
     from einloom.graph import Stages
 
 T = TypeVar("T")
@@ -62,7 +61,7 @@ def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages
     from einloom import graph
 
     by = by or scheduler_for(func, target)
-    return graph.split(untuned(func), lambda layer: scheduled(layer, target, True, by))
+    return graph.split(func.tuned_by(None), lambda layer: scheduled(layer, target, True, by))
 
 
 def is_automatic(func: ir.Func, auto: bool) -> bool:
@@ -130,19 +129,6 @@ def _lowered(func: ir.Func, target: Target, *left_out: object) -> ir.Func:
         if step not in left_out:
             func = _after(step.__name__, step(func, target))
     return func
-
-
-def kernel_symbol(name: str) -> str:
-    from einloom.backends.cpu.codegen import kernel
-
-    return kernel.kernel_symbol(name)
-
-
-def module_text(*kernels: Kernel) -> str:
-    from einloom.backends.cpu.codegen import kernel
-
-    show_code(text := kernel.module_text(*kernels))
-    return text
 
 
 def show_code(text: str) -> None:

@@ -27,7 +27,3 @@ def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
         return sch.mod[unit.name]
 
     return replayed
-
-
-def untuned(func: ir.Func) -> ir.Func:
-    return func.tuned_by(None)

@@ -1,6 +1,6 @@
 """The guards that partial tiles leave: comparisons of indices around statements."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
@@ -42,24 +42,6 @@ def whole_width(loop: ir.For, target: Target) -> int | None:
 def is_register_loop(loop: ir.For, target: Target) -> bool:
     """Its iterations become straight-line code, so its bounds have to stay constant."""
     return loop.kind == "unroll" or (loop.kind == "vector" and bool(whole_width(loop, target)))
-
-
-def at_extreme(gap: ir.Expr, loops: Iterable[ir.For], *, greatest: bool) -> ir.Expr | None:
-    """The least or greatest value of `gap` over `loops`, given outermost first, if it is linear."""
-    for loop in reversed(list(loops)):
-        if loop.var not in gap.variables:
-            continue
-        slope = ir.coefficient(gap, loop.var)
-        linear = loop.var not in (gap - slope * loop.var).variables | slope.variables
-        if not (linear and isinstance(loop.domain, ir.Range)):
-            return None
-        rises = analysis.Bounds().at_most(0, slope)
-        if not rises and not analysis.Bounds().at_most(slope, 0):
-            return None
-        gap += slope * (
-            (loop.domain.stop - 1 if greatest == rises else loop.domain.start) - loop.var
-        )
-    return gap
 
 
 def simplified(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:

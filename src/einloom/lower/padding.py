@@ -7,7 +7,7 @@ read under a mask, or from the tile's first row instead.
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.lower.guards import Leaf, at_extreme, is_register_loop, leaves
+from einloom.lower.guards import Leaf, is_register_loop, leaves
 from einloom.target import Target
 
 
@@ -98,7 +98,7 @@ class _Padder:
         gap = analysis.excess(guard)
         if gap is None or not self.variables & gap.variables:
             return None
-        first = at_extreme(gap, self.registers, greatest=False)
+        first = analysis.at_extreme(gap, self.registers, greatest=False)
         if first is None or not all(self._unread(guard, cell) for cell in self.cells):
             return None
         return ir.less(first, 1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from einloom import analysis, ir
 from einloom.ir.index import split_terms
 from einloom.lower.comparisons import with_limits_clamped
-from einloom.lower.guards import at_extreme, is_register_loop, leaves, simplified
+from einloom.lower.guards import is_register_loop, leaves, simplified
 from einloom.lower.padding import pad_tiles
 from einloom.schedule.legality import is_assembled
 from einloom.target import Target
@@ -42,7 +42,7 @@ def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
     for leaf in leaves(loop.body):
         if not isinstance(leaf.stmt, ir.Alloc | ir.Prefetch):
             gaps = (gap for guard in leaf.guards if (gap := analysis.excess(guard)) is not None)
-            least = [at_extreme(gap, leaf.loops, greatest=False) for gap in gaps]
+            least = [analysis.at_extreme(gap, leaf.loops, greatest=False) for gap in gaps]
             common = [gap for gap in least if gap and (common is None or gap in common)]
     start, stop = loop.domain.start, loop.domain.stop
     for gap in common or ():
@@ -140,7 +140,7 @@ def _whole_tile_test(loop: ir.For, parent: ir.Var | None, target: Target) -> ir.
         choices = [n for n in ir.subexprs(*ir.own_exprs(leaf.stmt)) if isinstance(n, ir.If)]
         for guard in [*leaf.guards, *(part for n in choices for part in ir.conjuncts(n.condition))]:
             gap = analysis.excess(guard)
-            last = at_extreme(gap, registers, greatest=True) if gap else None
+            last = analysis.at_extreme(gap, registers, greatest=True) if gap else None
             if last is None or last is gap or isinstance(last, ir.Const) or ir.loads(last):
                 continue
             if defined & last.variables:

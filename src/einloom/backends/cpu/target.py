@@ -21,10 +21,6 @@ class CpuTarget(Target):
     cores: int = field(compare=False, repr=False)  # only a hint: threads are set at run time
 
     @property
-    def cpu(self) -> str:
-        return self.name
-
-    @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0].replace("arm64", "aarch64")
 

@@ -34,7 +34,7 @@ def check(calls: list[ir.Invoke], target: CpuTarget) -> None:
     count = trial.stdout.count(b"passed\n")
     _passed.update((text, target) for text in texts[:count])
     if count < len(texts):
-        call, complaint = probes[texts[count]], trial.stderr.decode(errors="replace")
+        call, complaint = probes[texts[count]], trial.stderr.decode(errors="backslashreplace")
         raise ir.Error(_fault(call, texts[count], complaint, target), call.location)
 
 

@@ -26,7 +26,7 @@ def described() -> list[str]:
 def _identity() -> list[str]:
     """Enough to tell apart the machines that share a cache, or nothing."""
     try:
-        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
+        with open("/proc/cpuinfo", encoding="utf-8", errors="backslashreplace") as file:
             first_core = list(takewhile(str.strip, file))
     except OSError:
         return []
