@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -133,3 +134,18 @@ def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch):
     monkeypatch.setattr("einloom.backends.cpu.recipes.elementwise.schedule", broken)
     with pytest.warns(RuntimeWarning, match="could not schedule .* a fault in a recipe"):
         assert el.jit(lambda x: x * 0.8125 + 61)(np.full(3, 16.0)).tolist() == [74] * 3
+
+
+def test_traces_are_json_only_in_text():
+    a = np.ones((16, 16), np.float32)
+    func = el.jit(lambda a: a + 1).lower(a)["main"]
+    sch = el.Schedule(func)
+    (block,) = (stmt.name for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Block))
+    sch.split(sch.get_loops(sch.get_block(block))[0], [None, 4])
+    tuned = func.with_attr("einloom.traces", json.dumps([sch.trace.as_json()]))
+    assert tuned.traces == (sch.trace.as_json(),) and not tuned.attributes
+    assert "einloom.traces" in tuned.script()
+    assert el.parse(tuned.script(), "script")["main"].traces == tuned.traces
+    assert el.build(tuned).source() == el.build(sch).source() != el.build(func).source()
+    with pytest.raises(el.ScheduleError, match="damaged"):
+        func.with_attr("einloom.traces", "[")

@@ -85,9 +85,7 @@ def _take(item: Item, arg: Any, written: bool) -> Any:
     """The argument as a NumPy scalar, a plain array or a sparse one, of the right type and rank."""
     if isinstance(item, ir.Var):
         return take_scalar(item, arg)
-    taken = _take_sparse(item, arg, written) if item.format else _take_dense(item, arg, written)
-    if ir.dtype(taken.dtype) is not item.dtype:
-        raise ir.ArgumentError(f"{item.name} must have dtype {item.dtype}, not {taken.dtype}")
+    taken = _take_sparse(item, arg, written) if item.format else take_dense(item, arg, written)
     if len(taken.shape) != item.rank:
         raise ir.ArgumentError(
             f"{item.name} must have {item.rank} dimensions, but has shape {taken.shape}"
@@ -106,7 +104,7 @@ def take_scalar(var: ir.Var, arg: Any) -> Any:
         raise ir.ArgumentError(f"{var.name} = {number} is out of range for {var.dtype}") from None
 
 
-def _take_dense(tensor: ir.Tensor, arg: Any, written: bool) -> Array:
+def take_dense(tensor: ir.Tensor, arg: Any, written: bool) -> Array:
     if storage.is_sparse(arg):
         raise ir.ArgumentError(f"{tensor.name} must be a dense array, not a sparse one")
     array = dense_array(arg) if written else as_declared(arg, tensor.dtype)
@@ -118,7 +116,13 @@ def _take_dense(tensor: ir.Tensor, arg: Any, written: bool) -> Array:
             )
         if not array.flags.writeable:
             raise ir.ArgumentError(f"{tensor.name} is written, but the array is read-only")
+    _check_dtype(tensor, array.dtype)
     return array
+
+
+def _check_dtype(tensor: ir.Tensor, given: np.dtype[Any]) -> None:
+    if ir.dtype(given) is not tensor.dtype:
+        raise ir.ArgumentError(f"{tensor.name} must have dtype {tensor.dtype}, not {given}")
 
 
 def _take_sparse(tensor: ir.Tensor, arg: Any, written: bool) -> Any:
@@ -126,6 +130,7 @@ def _take_sparse(tensor: ir.Tensor, arg: Any, written: bool) -> Any:
     if not storage.is_sparse(arg):
         raise ir.ArgumentError(f"{tensor.name} must be a sparse array, not a {type(arg).__name__}")
     seen = storage.view(arg)
+    _check_dtype(tensor, arg.dtype)
     if written and not seen.arrays[-1].flags.writeable:
         raise ir.ArgumentError(f"{tensor.name} is written, but its values are read-only")
     if len(seen.shape) != tensor.rank:

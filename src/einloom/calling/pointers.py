@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from einloom.calling.binding import take_scalar
+from einloom.calling.binding import take_dense, take_scalar
 from einloom.calling.overlap import check_overlap
 from einloom.calling.signature import Signature
-from einloom.ir import ArgumentError, Error, Func, Tensor, Var, dtype
+from einloom.ir import ArgumentError, Error, Func, Tensor, Var
 from einloom.ir.constant_folding import evaluate
-from einloom.storage import is_sparse
 from einloom.storage.layout import Array
-from einloom.storage.tensor import as_declared, dense_array
 
 Run = Callable[[Func, Sequence[Any]], Any]
 
@@ -57,15 +55,9 @@ def _flat(param: Tensor, arg: Any, written: bool) -> Array:
     """The argument's elements in C order, which are copied only if they aren't laid out so."""
     if arg is None:
         return np.empty(0, param.dtype.numpy)
-    if is_sparse(arg) or isinstance(arg, int | float):
+    if isinstance(arg, int | float):
         raise ArgumentError(f"{param.name} must be a dense array, not a {type(arg).__name__}")
-    array = dense_array(arg) if written else as_declared(arg, param.dtype)
-    if written:
-        own = np.asarray(arg)
-        if not own.flags.writeable or (own is not arg and own.base is None):
-            raise ArgumentError(f"{param.name} is written, so it must be a writeable array")
-    if dtype(array.dtype) is not param.dtype:
-        raise ArgumentError(f"{param.name} must have dtype {param.dtype}, not {array.dtype}")
+    array = take_dense(param, arg, written)
     return np.require(array, param.dtype.numpy, ("C", "A")).reshape(-1)
 
 
