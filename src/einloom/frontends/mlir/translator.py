@@ -115,7 +115,11 @@ class Translator(ProgramBuilder):
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         for size in self.magnitudes.sizes if self.magnitudes.needs_usual_sizes else ():
             self.require(ir.less(size, wrapping.LONGEST_AXIS), f"the size {size} is too large")
-        return schedulable(with_kernels(lower_control(super().finish(name, returned))))
+        func = super().finish(name, returned)
+        # Cutting for the host, and finding nests of scalar work, both need plain statements.
+        lowered = lower_control(func)
+        final = schedulable(with_kernels(lowered))
+        return func if final == lowered else final
 
     def lookup(self, name: Name) -> Item:
         if (item := self._values.get(name)) is None:

@@ -158,7 +158,9 @@ class _Roller:
         for buffer in first.values.keys() - last.values.keys():
             buffer.value = self._lost(buffer.value)
         carried = tuple(
-            rolled.Carried(start, during[b], nexts[successors[b]], after[successors[b]], homes[b])
+            rolled.Recurrence(
+                start, during[b], nexts[successors[b]], after[successors[b]], homes[b]
+            )
             for b, start in starts.items()
         )
         left, span = self._count - warm_up, range(mark.ops, len(trace.ops))
