@@ -1,18 +1,20 @@
 """Whole models: the work across layers, for a function whose constants are its weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.graph import layers
 from einloom.graph.layouts import choose_layouts
 from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
-from einloom.graph.steps import LayerKernel, Scheduler, step_of, steps_of
+from einloom.graph.steps import LayerKernel, Scheduler, repeated, step_of, steps_of
 from einloom.graph.weights import fixed_by, free_variables, is_product_with, seldom_read, weighted
 from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
+from einloom.plan.control import lower_control
 from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
 
@@ -26,74 +28,128 @@ _CHECKED = ("weights_checked", True)
 StepMaker = Callable[[ir.Func], Iterable[LayerKernel]]
 
 
+class _Run(NamedTuple):
+    """Some of a model's ops, and the loop that repeats them if one does."""
+
+    func: ir.Func
+    region: ir.Region
+    loop: ir.For | None = None
+
+
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
-    """None unless it is dense structured ops, of which some are layers."""
-    if model.stateful or not isinstance(region := model.body, ir.Region):
+    """None unless it is dense structured ops, of which some are layers, and plain loops of them."""
+    model = lower_control(model)
+    if model.stateful or not (runs := _runs(model)):
         return None
-    updated = dict(region.updates)
-    given = {each for each in (*model.params, *model.results) if isinstance(each, ir.Tensor)}
-    if any(t.is_sparse for t in (*given, *(out.tensor for op in region.ops for out in op.outs))):
+    made = [out.tensor for run in runs for op in run.region.ops for out in op.outs]
+    if any(isinstance(each, ir.Tensor) and each.is_sparse for each in (*model.params, *made)):
         return None
+    updated = {param for run in runs for param, _ in run.region.updates}
     weights = [
         weight
         for weight in model.params[len(model.arguments) :]
         if isinstance(weight, ir.Tensor) and weight not in updated
         if not any(entry.variables for entry in (*weight.shape, *weight.steps))
     ]
-    program = Program(region.ops, (*model.results, *updated.values()), model.strict_fp)
-    program = layers.without_copies(normalise(program))
-    fixed = fixed_by(weights, program.ops, set(model.results))
-    if any(weighted(op, fixed) for op in program.ops):
-        program = choose_layouts(program, fixed, given)
-        fixed = fixed_by(weights, program.ops, set(model.results))
-        outside = set[ir.Tensor | ir.Var]()
-    else:  # as in training, where the weights are arguments
-        outside = set(model.params)
-        if sum(is_product_with(op, outside) for op in program.ops) < _FEWEST_LAYERS:
+    programs = list(map(_program, runs))
+    fixed = fixed_by(weights, ops := [op for each in programs for op in each.ops], {*model.results})
+    outside = set[ir.Tensor | ir.Var]()
+    if not any(weighted(op, fixed) for op in ops):
+        outside = set(model.params)  # as in training, where the weights are arguments
+        if sum(is_product_with(op, outside) for op in ops) < _FEWEST_LAYERS:
             return None
-    program, middles = pad_in_place(program, fixed | set(program.outputs))
-    updates = tuple(zip(updated, program.outputs[len(model.results) :], strict=True))
-    program, repairs = with_fewer_products(program, fixed)
-    fixed = fixed_by(weights, program.ops, set(model.results))
-    heads = [op for op in program.ops if weighted(op, fixed) or is_product_with(op, outside)]
-    parts = layers.cut(program, {op.outs[0].tensor for op in heads}, fixed, middles.keys())
-    steps = list(_steps(model, _with_makers(parts, middles, repairs, schedule), fixed))
-    if updates:
-        steps.append(_writing_back(model, updates, schedule))
-    return join(model, steps, middles)
+    steps = _Steps(model, weights, outside, schedule)
+    for run, program in zip(runs, programs, strict=True):
+        if run.loop:
+            steps.add_loop(run, run.loop)
+        else:
+            steps.add_layers(run, program)
+    return join(model, steps.steps, steps.middles)
 
 
-def _with_makers(
-    parts: list[Program],
-    middles: Middles,
-    repairs: Mapping[ir.Tensor, ir.Generic],
-    schedule: Scheduler,
-) -> Iterator[tuple[Program, StepMaker]]:
-    """Each part, and what turns it into steps."""
-    scheduled = partial(steps_of, schedule=schedule)
-    for part in parts:
-        yield part, _border_step if part.outputs[0] in middles else scheduled
-        if repair := repairs.get(part.outputs[0]):
-            yield part.having([repair]), _repair_step
+def _runs(model: ir.Func) -> list[_Run]:
+    """All of the model, or none if it has other statements."""
+    if isinstance(model.body, ir.Region):
+        return [_Run(model, model.body)]
+    runs = []
+    for stmt in model.body:
+        match stmt:
+            case ir.Nested(ir.Func(body=ir.Region() as region) as func):
+                runs.append(_Run(func, region))
+            case ir.For(body=[ir.Nested(ir.Func(body=ir.Region() as region) as func)]):
+                runs.append(_Run(func, region, stmt))
+            case _ if not isinstance(stmt, ir.Alloc):  # the arena has a place for each tensor
+                return []
+    return runs
 
 
-def _steps(
-    model: ir.Func, parts: Iterable[tuple[Program, StepMaker]], fixed: set[ir.Tensor]
-) -> Iterator[LayerKernel]:
-    compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
-    checked = set(model.params if _CHECKED in model.attributes else ())
-    for part, make in parts:
-        unpacked = seldom_read(part.ops, fixed) & checked
-        layer = layers.as_layer(part, fixed - unpacked, model.requires)
-        if (key := (make, fingerprint(layer.func))) not in compiled:
-            compiled[key] = layer.func, list(make(layer.func))
-        func, own = compiled[key]
+def _program(run: _Run) -> Program:
+    outputs = (*run.func.results, *dict(run.region.updates).values())
+    return layers.without_copies(normalise(Program(run.region.ops, outputs, run.func.strict_fp)))
+
+
+class _Steps:
+    """Collects a model's kernels. Equal layers share theirs."""
+
+    def __init__(
+        self,
+        model: ir.Func,
+        weights: Sequence[ir.Tensor],
+        outside: Set[ir.Tensor | ir.Var],
+        schedule: Scheduler,
+    ) -> None:
+        self.steps: list[LayerKernel] = []
+        self.middles: Middles = {}
+        self._weights, self._outside, self._schedule = weights, outside, schedule
+        self._requires = model.requires
+        self._checked = set(model.params if _CHECKED in model.attributes else ())
+        self._scheduled = partial(steps_of, schedule=schedule)
+        self._compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
+
+    def add_layers(self, run: _Run, program: Program) -> None:
+        func, outside = run.func, self._outside
+
+        def fixed_in(program: Program) -> set[ir.Tensor]:
+            return fixed_by(self._weights, program.ops, set(func.results))
+
+        if not outside:
+            given = {each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)}
+            program = choose_layouts(program, fixed_in(program), given)
+        fixed = fixed_in(program)
+        program, middles = pad_in_place(program, fixed | set(program.outputs))
+        self.middles |= middles
+        values = program.outputs[len(func.results) :]
+        program, repairs = with_fewer_products(program, fixed)
+        fixed = fixed_in(program)
+        heads = [op for op in program.ops if weighted(op, fixed) or is_product_with(op, outside)]
+        for part in layers.cut(program, {op.outs[0].tensor for op in heads}, fixed, middles.keys()):
+            self._add(part, _border_step if part.outputs[0] in middles else self._scheduled, fixed)
+            if repair := repairs.get(part.outputs[0]):
+                self._add(part.having([repair]), _repair_step, fixed)
+        if updates := tuple(zip(dict(run.region.updates), values, strict=True)):
+            self.steps.append(_writing_back(func, updates, self._schedule))
+
+    def add_loop(self, run: _Run, loop: ir.For) -> None:
+        """Its body is one layer, so that what it carries is updated in place."""
+        packed = self._packed(run.region.ops, set(self._weights))
+        fixed = tuple(p for p in run.func.params if isinstance(p, ir.Tensor) and p in packed)
+        for step in self._scheduled(replace(run.func, name="layer", fixed=fixed)):
+            self.steps.append(step if step.once else repeated(step, loop))
+
+    def _packed(self, ops: Iterable[ir.Generic], fixed: set[ir.Tensor]) -> set[ir.Tensor]:
+        return fixed - (seldom_read(ops, fixed) & self._checked)
+
+    def _add(self, part: Program, make: StepMaker, fixed: set[ir.Tensor]) -> None:
+        layer = layers.as_layer(part, self._packed(part.ops, fixed), self._requires)
+        if (key := (make, fingerprint(layer.func))) not in self._compiled:
+            self._compiled[key] = layer.func, list(make(layer.func))
+        func, own = self._compiled[key]
         actual: dict[ir.Tensor | ir.Expr, ir.Tensor | ir.Expr]
         actual = dict(zip((*func.params, *func.results), layer.tensors, strict=True))
         for step in own:
             new = (t for t in step.arguments if isinstance(t, ir.Tensor) and t not in actual)
             actual |= {tensor: replace(tensor) for tensor in new}
-            yield replace(step, arguments=tuple(actual[each] for each in step.arguments))
+            self.steps.append(replace(step, arguments=tuple(actual[a] for a in step.arguments)))
 
 
 def _by_hand(

@@ -22,9 +22,10 @@ _SMALL = 1 << 12
 def fold(layer: ir.Func) -> tuple[ir.Func, ir.Func]:
     """A function of the weights, and one that takes its results as more weights."""
     assert isinstance(layer.body, ir.Region)
-    program = inline(Program(layer.body.ops, layer.results, layer.strict_fp))
+    outputs = (*layer.results, *dict(layer.body.updates).values())
+    program = inline(Program(layer.body.ops, outputs, layer.strict_fp))
     weights = tuple(tensor for tensor in layer.fixed if tensor not in layer.results)
-    fixed = fixed_by(weights, program.ops, set(layer.results) - set(layer.fixed))
+    fixed = fixed_by(weights, program.ops, set(outputs) - set(layer.fixed))
     early: list[ir.Generic] = []
     late = []
     for op in program.ops:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.graph.folding import fold
+from einloom.ops.finishing import named_by
 from einloom.plan import as_loops
+from einloom.plan.nested import self_contained
 
 Scheduler = Callable[[ir.Func], ir.Func]
 
@@ -43,6 +45,15 @@ def steps_of(layer: ir.Func, schedule: Scheduler) -> Iterator[LayerKernel]:
         if packing:
             yield step_of(replace(rest, name="pack", requires=()), packing, once=True)
         yield step_of(rest, work, once=False)
+
+
+def repeated(step: LayerKernel, loop: ir.For) -> LayerKernel:
+    """The step as the body of a loop, whose variable was one of its scalars."""
+    body = tuple(part for root in step.kernel.loops for part in self_contained(root, {loop.var}))
+    names = dict.fromkeys(step.kernel.params) | named_by(*ir.own_exprs(loop))
+    params = tuple(name for name in names if name is not loop.var)
+    kernel = replace(step.kernel, params=params, body=(replace(loop, body=body),))
+    return LayerKernel(kernel, False, params)
 
 
 def _hoisted(func: ir.Func) -> tuple[ir.Body, ir.Body]:

@@ -4,20 +4,24 @@ A body is a function from items to items. It is called once more whenever a size
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from einloom import ir
 from einloom.ops.programs import ProgramBuilder, unknown_size
 from einloom.ops.values import Shape, Value
 
 Item = ir.Expr | Value
-Step = Callable[[Sequence[Item]], Sequence[Item]]
-Test = Callable[[Sequence[Item]], tuple[ir.Expr, Sequence[Item]]]
+_T = TypeVar("_T", bound=Item)
 Axes = set[tuple[int, int]]  # each is the number of an item, and an axis of it
 
 
 def repeat(
-    builder: ProgramBuilder, var: ir.Var, domain: ir.Range, starts: Sequence[Item], step: Step
-) -> list[Item]:
+    builder: ProgramBuilder,
+    var: ir.Var,
+    domain: ir.Range,
+    starts: Sequence[_T],
+    step: Callable[[Sequence[_T]], Sequence[_T]],
+) -> list[_T]:
     """The items after a `step` for each value of `var`."""
     first, varying = _operands(builder, starts), Axes()
     while True:
@@ -33,8 +37,11 @@ def repeat(
 
 
 def repeat_while(
-    builder: ProgramBuilder, starts: Sequence[Item], test: Test, step: Step
-) -> list[Item]:
+    builder: ProgramBuilder,
+    starts: Sequence[_T],
+    test: Callable[[Sequence[_T]], tuple[ir.Expr, Sequence[_T]]],
+    step: Callable[[Sequence[_T]], Sequence[_T]],
+) -> list[_T]:
     """`test` gives a condition, and the items for `step` or, once it fails, for the caller."""
     first, varying = _operands(builder, starts), Axes()
     while True:
@@ -56,9 +63,9 @@ def repeat_while(
 def choose(
     builder: ProgramBuilder,
     condition: ir.Expr,
-    then: Callable[[], Sequence[Item]],
-    otherwise: Callable[[], Sequence[Item]],
-) -> list[Item]:
+    then: Callable[[], Sequence[_T]],
+    otherwise: Callable[[], Sequence[_T]],
+) -> list[_T]:
     with builder.scope(builder.bounds.assume(condition), is_branch=True) as first:
         builder.add(ir.Yield(ones := _operands(builder, items := then())))
     with builder.scope(is_branch=True) as second:
@@ -73,7 +80,7 @@ def _operands(builder: ProgramBuilder, items: Sequence[Item]) -> tuple[ir.Operan
     return tuple(item if isinstance(item, ir.Expr) else builder.tensor_of(item) for item in items)
 
 
-def _items(bindings: Sequence[ir.Binding]) -> list[Item]:
+def _items(bindings: Sequence[ir.Binding]) -> list[Any]:
     return [each if isinstance(each, ir.Var) else Value.of(each) for each in bindings]
 
 

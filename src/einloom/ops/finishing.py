@@ -110,3 +110,13 @@ def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
     }
     params = tuple(name for name in names if name not in inner)
     return replace(func, params=params, results=results, body=ir.Region(ops, updates))
+
+
+def simplest(body: ir.Body) -> ir.Region | ir.Body:
+    """One run of ops stands by itself."""
+    match body:
+        case ():
+            return ir.Region(())
+        case (ir.Nested(run),):
+            return run.body
+    return body

@@ -158,6 +158,11 @@ class ProgramBuilder(Builder):
         self.end_run()
         self._stmts, self.bounds, self._in_branch = outside
 
+    def statements(self, results: Sequence[ir.Tensor]) -> ir.Body:
+        """All that has been built, less the ops that these results and its effects don't need."""
+        self.end_run()
+        return finishing.pruned(tuple(self._stmts), results)
+
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         made = self._made | {out.tensor for op in self.ops for out in op.outs}
         results: list[ir.Tensor] = []
@@ -165,15 +170,14 @@ class ProgramBuilder(Builder):
             tensor = self.tensor_of(value)
             is_new = tensor in made and tensor not in results
             results.append(tensor if is_new else self.materialise(value))
-        self.end_run()
-        body = finishing.pruned(tuple(self._stmts), results)
+        body = self.statements(results)
         used = finishing.free_names(body)
         constants = {tensor: data for tensor, data in self._constants.items() if tensor in used}
         return ir.Func(
             name,
             (*self.params, *constants),
             tuple(results),
-            _simplest(body),
+            finishing.simplest(body),
             self.strict_fp,
             tuple(self.requires),
             location=self.location(),
@@ -181,12 +185,3 @@ class ProgramBuilder(Builder):
             stateful=self.stateful,
             reasons=tuple(self.requires.items()),
         )
-
-
-def _simplest(body: ir.Body) -> ir.Region | ir.Body:
-    match body:
-        case ():
-            return ir.Region(())
-        case (ir.Nested(run),):
-            return run.body
-    return body

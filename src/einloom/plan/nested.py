@@ -39,7 +39,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         pairs = list(zip(stmt.func.results, inner.results, strict=True))
         renamed.update((old, new) for old, new in pairs if old is not new)
         allocations = [ir.Alloc(new) for old, new in pairs if old not in func.results]
-        loops = [part for root in inner.loops for part in _self_contained(root, changing)]
+        loops = [part for root in inner.loops for part in self_contained(root, changing)]
         return (*allocations, *ir.transform(tuple(loops), with_unique_name))
 
     def expand_all(body: ir.Body) -> ir.Body:
@@ -49,7 +49,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
     return replace(func, body=body, results=tuple(renamed.get(r, r) for r in func.results))
 
 
-def _self_contained(root: ir.Stmt, changing: set[ir.Var]) -> ir.Body:
+def self_contained(root: ir.Stmt, changing: set[ir.Var]) -> ir.Body:
     """Sets a nest's inits apart if the loops around it could be taken for its reduction loops."""
     headers = [s for s in ir.statements((root,)) if isinstance(s, ir.For | ir.Block | ir.Let)]
     if changing.isdisjoint(ir.variables_in(*[e for s in headers for e in ir.own_exprs(s)])):
