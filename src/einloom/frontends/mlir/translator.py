@@ -23,11 +23,11 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.ir import limits
-from einloom.normalise.scalar_loops import schedulable
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Shape, Value, point_in
 from einloom.plan.control import lower_control
 from einloom.plan.host_steps import rebind, with_kernels
+from einloom.plan.scalar_nests import schedulable
 
 _MAX_DEPTH = 128  # of an expression, beyond which it gets a name where it can
 
