@@ -98,8 +98,8 @@ class Lexer:
                 return bytes.fromhex(found[1].decode())
             return {b"n": b"\n", b"t": b"\t"}.get(found[1], found[1])
 
-        raw = self.need(STRING, "a string")[1:-1].encode(errors="replace")
-        return _ESCAPE.sub(unescaped, raw).decode(errors="replace")
+        raw = self.need(STRING, "a string")[1:-1].encode()
+        return _ESCAPE.sub(unescaped, raw).decode(errors="backslashreplace")
 
     def separated(self, item: Callable[[], T]) -> list[T]:
         items = [item()]

@@ -13,9 +13,9 @@ from einloom.frontends.mlir.syntax import I1, INDEX, Operation, ScalarType, Type
 from einloom.frontends.mlir.table import define, op
 from einloom.frontends.mlir.wrapping import RING, is_short
 from einloom.ir import prim
+from einloom.ir.extremes import extreme, skipping_nan
 from einloom.ir.formula import Formula
-from einloom.ops.formulas import ieee
-from einloom.ops.formulas.ufuncs import skipping_nan, widened
+from einloom.ops.formulas.ufuncs import widened
 from einloom.ops.linalg.named import signed_cast, unsigned_cast
 from einloom.ops.values import Value
 
@@ -132,8 +132,8 @@ _FLOAT: dict[str, tuple[Formula, Needs]] = {
     "mulf": (partial(prim, "mul"), "all"),
     "divf": (partial(prim, "div"), "first"),
     "remf": (partial(prim, "fmod"), "first"),
-    **dict.fromkeys(["maximumf", "maxf"], (partial(ieee.extreme, "max"), None)),
-    **dict.fromkeys(["minimumf", "minf"], (partial(ieee.extreme, "min"), None)),
+    **dict.fromkeys(["maximumf", "maxf"], (partial(extreme, "max"), None)),
+    **dict.fromkeys(["minimumf", "minf"], (partial(extreme, "min"), None)),
     "maxnumf": (partial(skipping_nan, "max"), None),
     "minnumf": (partial(skipping_nan, "min"), None),
 }

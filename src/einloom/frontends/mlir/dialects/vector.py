@@ -13,8 +13,8 @@ from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import INDEX, AffineMap, Operation, ScalarType, ShapedType
 from einloom.frontends.mlir.table import op
+from einloom.ir.extremes import extreme_reducer
 from einloom.ops.arranging import transposed
-from einloom.ops.formulas import ieee
 from einloom.ops.values import Indices, Shape, Value, point_in
 
 _PUNCTUATION = {"newline": "\n", "comma": ", ", "open": "( ", "close": " )", "no_punctuation": ""}
@@ -201,7 +201,7 @@ def _reduction(step: OpReader) -> Item:
     ):
         raise step.unsupported(f"by {name} of {step.name('x').type}")
     start = step.scalar("start", value.dtype) if step.op.names("start") else None
-    reducer = (ieee.extreme_reducer if name in ("max", "min") else ir.reducer)(name, value.dtype)
+    reducer = (extreme_reducer if name in ("max", "min") else ir.reducer)(name, value.dtype)
     return step.translator.reduce(name, reducer, value, range(value.rank), initial=start).at(())
 
 
