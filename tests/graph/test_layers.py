@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -264,3 +265,30 @@ def test_a_failure_inside_a_layer_ends_the_call():
     assert exe(np.zeros((1, 8, 2, 2), "float32")).shape == (1, 8, 2, 2)
     with pytest.raises(el.BoundsError, match="no such entry"):
         exe(np.full((1, 8, 2, 2), 100, "float32"))
+
+
+def _deep(step):
+    """A function of many steps, and the matrices that it captures."""
+    weights = list(np.random.default_rng(0).standard_normal((24, 32, 32)) / 6)
+
+    def function(x):
+        for a, b in pairwise(weights):
+            x = np.tanh(step(a, b, x)) + 0.5
+        return x
+
+    return function, weights
+
+
+def test_jit_is_cut_into_layers_and_sees_its_weights_change():
+    function, weights = _deep(lambda a, _, x: x @ a)
+    jitted, x, out = el.jit(function), np.ones((8, 32)), np.empty((8, 32))
+    assert pipeline.staged(jitted.trace(x)["main"], host()) is not None
+    np.testing.assert_allclose(jitted(x), function(x))
+    weights[-2] *= -1
+    assert jitted(x, out=out) is out
+    np.testing.assert_allclose(out, function(x))
+
+
+def test_products_that_the_planner_regroups_are_not_cut_apart():
+    function, _ = _deep(lambda a, b, x: a @ b @ x)
+    assert pipeline.staged(el.jit(function).trace(np.ones(32))["main"], host()) is None

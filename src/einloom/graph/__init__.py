@@ -14,9 +14,12 @@ from einloom.graph.steps import LayerKernel, Scheduler, repeated, step_of, steps
 from einloom.graph.weights import fixed_by, free_variables, is_product_with, seldom_read, weighted
 from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
+from einloom.plan.contraction import reorder_sums
 from einloom.plan.control import lower_control
+from einloom.plan.inline import inline
 from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
+from einloom.plan.sizes import volume
 
 __all__ = ["Stages", "split"]
 
@@ -24,6 +27,9 @@ __all__ = ["Stages", "split"]
 _FEWEST_LAYERS = 6
 # The attribute of a model whose caller reads each packed weight at each call, to see if it changed.
 _CHECKED = ("weights_checked", True)
+# That of a function whose door knows it to be layers, so that the planner needn't be asked.
+_MODEL = ("is_model", True)
+_WORTH_SAVING = 0.1  # of the points of all its sums
 
 StepMaker = Callable[[ir.Func], Iterable[LayerKernel]]
 
@@ -58,6 +64,8 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
         outside = set(model.params)  # as in training, where the weights are arguments
         if sum(is_product_with(op, outside) for op in ops) < _FEWEST_LAYERS:
             return None
+        if not weights and _MODEL not in model.attributes and any(map(_is_better_whole, programs)):
+            return None
     steps = _Steps(model, weights, outside, schedule)
     for run, program in zip(runs, programs, strict=True):
         if run.loop:
@@ -86,6 +94,15 @@ def _runs(model: ir.Func) -> list[_Run]:
 def _program(run: _Run) -> Program:
     outputs = (*run.func.results, *dict(run.region.updates).values())
     return layers.without_copies(normalise(Program(run.region.ops, outputs, run.func.strict_fp)))
+
+
+def _is_better_whole(program: Program) -> bool:
+    """Whether the planner does without products that layers would compute, as in `A @ B @ v`."""
+    fused = inline(program)
+    kept = reorder_sums(fused).producers()
+    sums = {op.outs[0].tensor: volume(a.extent for a in op.axes) for op in fused.ops if op.reducer}
+    saved = sum(points for tensor, points in sums.items() if tensor not in kept)
+    return saved > _WORTH_SAVING * sum(sums.values())
 
 
 class _Steps:
