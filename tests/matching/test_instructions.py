@@ -5,7 +5,7 @@ import pytest
 from helpers.matched import names
 
 import einloom as el
-from einloom.target import host
+from einloom.backends.cpu.target import host
 
 # For each: its set, its operands' types, a CPU that has it, and its name in assembly.
 INSTRUCTIONS = {

@@ -6,7 +6,8 @@ from helpers.schedules import MATMUL_RELU, STENCIL, assert_unchanged, outline, s
 from helpers.scripts import assert_round_trips, script
 
 import einloom as el
-from einloom import ir, lower, target
+from einloom import ir, lower
+from einloom.backends.cpu import target
 
 I_J_K = "i, j, k = sch.get_loops('Y')\n"
 TILED = I_J_K + "j0, j1 = sch.split(j, [None, 4]); sch.reorder(j0, k, j1)\n"

@@ -1,18 +1,24 @@
 """The machines that code is made for, each behind one interface."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol
 
 from einloom import ir
+from einloom.backends.binary import Binary
+from einloom.calling.signature import Signature
 from einloom.target import Target
-
-if TYPE_CHECKING:
-    from einloom.backends.cpu.runtime.function import Binary, CompiledFunction
 
 Pass = Callable[[ir.Func, Target], ir.Func]
 Inspector = Callable[[str], None]  # reads the generated text before it is compiled
+
+
+class Launcher(Protocol):
+    """`call` declines arguments that don't fit exactly. Calling the launcher itself adapts them."""
+
+    signature: Signature
+    call: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> Any: ...
 
 
 class Backend(Protocol):
@@ -47,7 +53,7 @@ class Backend(Protocol):
     ) -> str:
         """The kernels as "llvm" or "asm"."""
 
-    def launcher(self, func: ir.Func, binary: Binary) -> CompiledFunction:
+    def launcher(self, func: ir.Func, binary: Binary) -> Launcher:
         """Loads the code, for calls with the parameters of `func`."""
 
 

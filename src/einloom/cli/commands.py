@@ -230,7 +230,7 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.show) -
     """Show or clear the cache of compiled code."""
     from rich.filesize import decimal
 
-    from einloom.backends.cpu.runtime import cache
+    from einloom.backends import cache
     from einloom.ir import Error
 
     entries = cache.clear() if action is CacheAction.clear else cache.entries()

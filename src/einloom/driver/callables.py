@@ -14,7 +14,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.backends import backend_for
-from einloom.backends.cpu.runtime.function import Binary
+from einloom.backends.binary import Binary
 from einloom.calling.signature import Signature
 from einloom.driver import compiler, pipeline
 from einloom.ir.stack import roomy

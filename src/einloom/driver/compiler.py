@@ -10,9 +10,8 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from einloom import ir
-from einloom.backends import Inspector, backend_for
-from einloom.backends.cpu.runtime import cache
-from einloom.backends.cpu.runtime.function import Binary, source_locations
+from einloom.backends import Inspector, backend_for, cache
+from einloom.backends.binary import Binary, source_locations
 from einloom.driver import pipeline
 from einloom.ir.fingerprint import fingerprint
 from einloom.target import Target

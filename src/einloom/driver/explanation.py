@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from einloom import ir
 from einloom.backends import backend_for
-from einloom.backends.cpu.runtime.function import out_of_budget
+from einloom.backends.binary import out_of_budget
 from einloom.driver import pipeline
 from einloom.ir.stack import roomy
 from einloom.target import Target

@@ -7,7 +7,7 @@ import pytest
 from helpers.gcc_oracle import call_c, compile_c, copies
 
 import einloom as el
-from einloom import target
+from einloom.backends.cpu import target
 from einloom.frontends.c.library import ROUTINES
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 5e-324, 1e-45]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from einloom import ir
 from einloom.backends import Inspector, Pass
+from einloom.backends.binary import Binary
 from einloom.backends.cpu import externals
 from einloom.backends.cpu.runtime import llvm, support
-from einloom.backends.cpu.runtime.function import Binary, CompiledFunction
+from einloom.backends.cpu.runtime.function import CompiledFunction, CpuBinary
 from einloom.backends.cpu.target import CpuTarget, host
 
 
@@ -59,7 +60,7 @@ class CpuBackend:
         kernel, slots = emit_kernel(flat, target, symbol, polled=True), slots_of(flat)
         inspect(text := module_text(kernel, emit_entry(flat, slots, target, symbol)))
         code = llvm.object_code(text, target, thorough=thorough)
-        return Binary(code, slots, kernel.failures, ())
+        return CpuBinary(code, kernel.failures, slots=slots)
 
     def source(
         self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool
@@ -73,4 +74,5 @@ class CpuBackend:
         return llvm.assembly(text, self.target, thorough=thorough)
 
     def launcher(self, func: ir.Func, binary: Binary) -> CompiledFunction:
+        assert isinstance(binary, CpuBinary)
         return CompiledFunction(func, binary, tuple(externals.imports(func, self.target).items()))

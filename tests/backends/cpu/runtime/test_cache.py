@@ -12,7 +12,8 @@ from helpers.flat_functions import function, output_of, run_python, scaling, sta
 
 import einloom as el
 from einloom import ir
-from einloom.backends.cpu.runtime import cache, support
+from einloom.backends import cache
+from einloom.backends.cpu.runtime import support
 from einloom.backends.cpu.target import host
 from einloom.driver import compile_function, compiler
 from einloom.ir import limits

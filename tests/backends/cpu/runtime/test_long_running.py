@@ -6,7 +6,7 @@ import stat
 import pytest
 from helpers.flat_functions import output_of, run_python, start_python
 
-from einloom.backends.cpu.runtime import cache
+from einloom.backends import cache
 
 needs_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs /proc")
 

@@ -1,4 +1,4 @@
-"""Machine code at run time: linking, the disk cache, threads and the binding of arguments."""
+"""Machine code at run time: linking, threads and calls."""
 
 from einloom.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 

@@ -1,12 +1,12 @@
 """A compiled function, from its form in the cache to the calls that it takes."""
 
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from einloom import ir
+from einloom.backends.binary import Binary
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, native
 from einloom.backends.cpu.runtime.sparse import Disordered, SparseCall, has_sparse
@@ -16,15 +16,9 @@ from einloom.ir.errors import OutOfMemory
 Imports = tuple[tuple[str, int], ...]  # the address of each external function
 
 
-@dataclass(frozen=True)
-class Binary:
-    """All that compiling a function gives. It holds no address, so any process can use it."""
-
-    code: bytes
+@dataclass(frozen=True, kw_only=True)
+class CpuBinary(Binary):
     slots: abi.SlotTable
-    failures: tuple[ir.Failure, ...]
-    locations: tuple[ir.Location, ...]  # `source_locations` of the function that was compiled
-    undecided: tuple[ir.Location | None, ...] = ()  # the statements that isl gave up on
 
     def library(self, imports: Imports = ()) -> loader.Library:
         if imports not in self._linked:
@@ -36,12 +30,6 @@ class Binary:
         return {}
 
 
-def source_locations(func: ir.Func) -> list[ir.Location]:
-    """The positions that equal functions may differ in, and that failures are given."""
-    parts = func.body.ops if isinstance(func.body, ir.Region) else ir.statements(func.body)
-    return [each for each in (func.location, *[part.location for part in parts]) if each]
-
-
 class CompiledFunction:
     """`call(*params)` or `call(*params, *outs)` is the fast way in, with an array or None for each
     result. It returns NotImplemented, having done nothing, unless all the arguments fit exactly.
@@ -50,19 +38,9 @@ class CompiledFunction:
     wrong with them. Both return the one result, or a tuple of any other number.
     """
 
-    def __init__(self, func: ir.Func, binary: Binary, imports: Imports = ()) -> None:
+    def __init__(self, func: ir.Func, binary: CpuBinary, imports: Imports = ()) -> None:
         self.signature = Signature(func)
-        moved = dict(zip(binary.locations, source_locations(func), strict=True))
-        failures = [
-            replace(failure, location=moved[failure.location])
-            if failure.location in moved
-            else failure
-            for failure in binary.failures
-        ]
-        for place in binary.undecided[:1]:
-            place = moved.get(place, place) if place else func.location
-            warnings.warn(out_of_budget(func.name, place), RuntimeWarning, stacklevel=1)
-        fail = partial(_fail, failures, func.name, func.location)
+        fail = partial(_fail, binary.failures_in(func), func.name, func.location)
         entry = native.entry(binary.library(imports), binary.slots, fail, binary)
         self._sparse = SparseCall(func, binary.slots, entry)
         self.call: Callable[..., Any] = self._sparse.run_often if has_sparse(func) else entry
@@ -74,11 +52,6 @@ class CompiledFunction:
 
             return call_adapted(self.signature, partial(self._sparse.run, exact=False), args)
         return result
-
-
-def out_of_budget(name: str, place: ir.Location | None) -> str:
-    where = f"the loops around {place}" if place else "some loops"
-    return f"isl ran out of budget in {name}, so {where} may run slower than they could"
 
 
 def _fail(

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from einloom.backends.cpu.runtime import cache
+from einloom.backends import cache
 
 _UNSTEADY = ("cpu mhz", "bogomips")
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from einloom import forks
+from einloom.backends import cache as disk
 from einloom.backends.cpu.codegen.support import support_text
-from einloom.backends.cpu.runtime import cache as disk
 from einloom.backends.cpu.runtime import llvm, loader, threads
 from einloom.backends.cpu.target import host
 from einloom.ir import LimitError
