@@ -51,7 +51,9 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
 def may_be_a_model(func: ir.Func) -> bool:
     """Whether it has weights, or so many ops that it probably repeats itself."""
     body = func.body
-    return isinstance(body, ir.Region) and (bool(func.constants) or len(body.ops) >= _MANY_OPS)
+    if not isinstance(body, ir.Region):
+        return bool(func.constants) and any(isinstance(stmt, ir.Loop) for stmt in body)
+    return bool(func.constants) or len(body.ops) >= _MANY_OPS
 
 
 def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages | None:
