@@ -10,10 +10,6 @@ Interval = tuple[int, int]
 _DEEPEST = 64  # how far into an expression the recursion goes
 
 
-def type_range(dtype: ir.DType) -> Interval:
-    return dtype.limits
-
-
 def fits(value: ir.Expr, dtype: ir.DType) -> bool:
     """Whether a cast to that integer type is sure to lose nothing."""
     return value.dtype.is_integer and dtype.is_integer and Intervals().fits(value, dtype)

@@ -5,8 +5,6 @@ import math
 from einloom import ir
 from einloom.ir import Expr, prim, select
 from einloom.ir.extremes import bare_extreme
-from einloom.ir.extremes import extreme as extreme
-from einloom.ir.extremes import extreme_reducer as extreme_reducer
 from einloom.ops.formulas.ufuncs import power as numpy_power
 
 
