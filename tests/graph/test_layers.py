@@ -10,12 +10,12 @@ import pytest
 
 import einloom as el
 from einloom import ir
+from einloom.backends.cpu.target import host
 from einloom.driver import pipeline
 from einloom.driver.callables import compile_staged
 from einloom.ops import layers
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Value
-from einloom.target import host
 
 
 class Net(ProgramBuilder):

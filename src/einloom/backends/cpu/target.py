@@ -3,13 +3,16 @@
 import os
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 from einloom.backends.cpu.cpus import CPUS, TYPICAL_CACHES
 from einloom.backends.cpu.runtime import processor
 from einloom.backends.cpu.system import arm_features, cache_sizes, usable_cores
 from einloom.ir import INT32, ArgumentError
 from einloom.target import Target
-from einloom.target.dots import DOT_INSTRUCTIONS, DotInstruction
+
+if TYPE_CHECKING:
+    from einloom.schedule.builtin.dots import DotInstruction
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ class CpuTarget(Target):
         return self.has("f16c") or self.architecture == "aarch64"
 
     @property
-    def dot_instructions(self) -> list[DotInstruction]:
+    def dot_instructions(self) -> list["DotInstruction"]:
+        from einloom.schedule.builtin.dots import DOT_INSTRUCTIONS
+
         fitting = (each for each in DOT_INSTRUCTIONS if each.lanes <= self.lanes(INT32))
         return [each for each in fitting if any(map(self.has, each.features))]
 

@@ -4,8 +4,8 @@ from functools import partial, reduce
 from operator import or_
 
 from einloom import tir as T
+from einloom.schedule.builtin.dots import DOT_INSTRUCTIONS
 from einloom.schedule.patterns import Pattern
-from einloom.target.dots import DOT_INSTRUCTIONS
 
 
 def one_instruction(dot, name):

@@ -15,7 +15,7 @@ from einloom.analysis.magnitudes import fits
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
-from einloom.target.dots import DotInstruction
+from einloom.schedule.builtin.dots import DotInstruction
 
 # With fewer rows, packing the wide operand in each call costs more than the instructions save.
 _FEWEST_ROWS = 24
