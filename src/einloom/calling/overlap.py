@@ -11,9 +11,9 @@ from einloom.storage.layout import Array
 
 def arrays_of(arg: object) -> Sequence[Array]:
     """An argument's memory. The values of a sparse one come last."""
-    if storage.is_sparse(arg):
-        return storage.view(arg).arrays
-    return [arg] if isinstance(arg, np.ndarray) else []
+    if isinstance(arg, np.ndarray):
+        return [arg]
+    return storage.view(arg).arrays if arg is not None and storage.is_sparse(arg) else []
 
 
 def overlapping(args: Sequence[object], own: int, *, exactly: bool = True) -> list[int]:
@@ -39,6 +39,6 @@ def check_overlap(signature: Signature, args: Sequence[object]) -> bool:
     for pair in pairs:
         if signature.restricted.intersection(pair):
             a, b = (signature.items[at].name for at in pair)
-            word = "restrict" if signature.has_pointers else "tir.noalias"
+            word = "restrict" if signature.func.fallback else "tir.noalias"
             raise ir.ArgumentError(f"{a} is written and overlaps {b}, which {word} rules out")
     return bool(pairs)

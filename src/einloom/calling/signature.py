@@ -32,10 +32,10 @@ class Signature:
         """Of the written ones among the parameters that a caller gives."""
         return [at for at, param in enumerate(self.func.arguments) if param in self.written]
 
-    @property
+    @cached_property
     def exclusive(self) -> frozenset[Item]:
         """Those that the code takes to share no memory with another, so a call must see to it."""
-        return frozenset(self.func.results) if self.func.aliased else self.written
+        return self.written - {self.items[at] for at in self.func.may_overlap}
 
     @property
     def restricted(self) -> frozenset[int]:
@@ -43,11 +43,6 @@ class Signature:
         if self.func.fallback:
             return self.func.fallback.restricted
         return frozenset(range(len(self.items)) if self.func.noalias else ())
-
-    @property
-    def has_pointers(self) -> bool:
-        """Whether its arrays are C's, which have no sizes."""
-        return self.func.fallback is not None or self.func.aliased
 
     @cached_property
     def late_results(self) -> list[ir.Tensor]:

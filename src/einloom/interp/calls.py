@@ -64,9 +64,9 @@ def _call_exactly(func: Func, args: Sequence[Any]) -> Any:
     with np.errstate(all="ignore"):
         taken, passed, values = bind(signature, list(map(_in_its_format, func.params, args)))
         machine.values.update(values)
-        for param, array in zip(func.params, passed, strict=False):
+        for at, param in enumerate(func.params):
             if isinstance(param, Tensor):
-                _copy_in(machine.allocate(param), array, func.aliased)
+                _copy_in(machine.allocate(param), passed[at], at in func.may_overlap)
         _run(machine, signature)
         for param, arg, array in zip(func.params, args, taken, strict=False):
             if isinstance(param, Tensor) and param in signature.written:
@@ -93,11 +93,11 @@ def _run(machine: Machine, signature: Signature) -> None:
     machine.run(with_explicit_inits(func.body))
 
 
-def _copy_in(buffer: Dense | Sparse, array: Any, aliased: bool) -> None:
+def _copy_in(buffer: Dense | Sparse, array: Any, may_overlap: bool) -> None:
     if isinstance(buffer, Sparse):
         stored = view(array)
         buffer.entries = dict(zip(points_of(stored), stored.arrays[-1], strict=True))
-    elif aliased:
+    elif may_overlap:
         buffer.array = array
     else:
         buffer.array[...] = array

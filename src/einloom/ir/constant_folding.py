@@ -7,7 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from einloom.ir.exprs import Cast, Checked, Const, Expr, If, Linear, Load, Prim, Product, Tensor
+from einloom.ir.dtypes import INDEX
+from einloom.ir.exprs import (
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    If,
+    Linear,
+    Load,
+    Prim,
+    Product,
+    Tensor,
+    Var,
+)
 from einloom.ir.ops import Generic
 from einloom.ir.scalar_ops import SCALAR_OPS
 
@@ -16,6 +29,8 @@ Known = Mapping[Any, Any]  # a number for each Var, and an array for each dense 
 
 def evaluate(expr: Expr, known: Known) -> Any:
     """The value, as a NumPy scalar."""
+    if isinstance(expr, Var | Const) and expr.type is INDEX:  # most sizes, of which a call has many
+        return np.int64(known[expr] if isinstance(expr, Var) else _wrapped(expr.value))
     with np.errstate(all="ignore"):
         return _folder(known)(expr)
 
@@ -33,6 +48,8 @@ def _folder(known: Known) -> Callable[[Expr], Any]:
 
 def _folded(expr: Expr, fold: Callable[[Expr], Any], known: Known) -> Any:
     match expr:
+        case Var():
+            return known[expr]
         case Const(value):
             return value
         case Prim(op, args):
@@ -54,7 +71,7 @@ def _folded(expr: Expr, fold: Callable[[Expr], Any], known: Known) -> Any:
             return fold(value)
         case Load(tensor, indices):
             return known[tensor][tuple(map(fold, indices))]
-    return known[expr]
+    raise TypeError(f"{expr} asks about a sparse tensor")
 
 
 def _wrapped(index: int) -> int:

@@ -109,8 +109,8 @@ class Func(_Program):
     stateful: bool = False
     # With one, each tensor parameter is a pointer: any array with enough elements will do.
     fallback: Fallback | None = field(default=None, compare=False, repr=False)
-    # The parameters may overlap. The code heeds that, and the entry leaves it to the caller.
-    aliased: bool = False
+    # The positions of the parameters that may share memory. The code heeds that; none is copied.
+    may_overlap: tuple[int, ...] = ()
     # For some of `requires`, what it means in the source's terms when they don't hold.
     reasons: tuple[tuple[Expr, Failure], ...] = field(default=(), compare=False, repr=False)
     # Tuned schedules, each as `Trace.as_json` gives it, that take the place of automatic ones.

@@ -31,7 +31,7 @@ class KernelUnit:
         """A number for each tensor that no other shares a written element with, where LLVM's own
         passes are going to run."""
         inner = list(ir.statements(self.func.loops)) if self.func.handwritten else []
-        if not inner or self.func.aliased or any(isinstance(stmt, ir.View) for stmt in inner):
+        if not inner or self.func.may_overlap or any(isinstance(stmt, ir.View) for stmt in inner):
             return {}
         return {tensor: n for n, tensor in enumerate(ir.used_tensors(self.func.loops))}
 

@@ -42,7 +42,7 @@ def emit_kernel(func: ir.Func, target: CpuTarget, symbol: str, *, polled: bool =
 def _define(unit: KernelUnit, keywords: str) -> None:
     func, frame = unit.func, Frame(unit)
     unit.mutable = (
-        set(ir.used_tensors(func.loops)) if func.aliased else _mutable_tensors(func.loops)
+        set(ir.used_tensors(func.loops)) if func.may_overlap else _mutable_tensors(func.loops)
     )
     parameters = ["ptr %host"]
     for position, argument in enumerate(Signature(func).kernel_arguments):

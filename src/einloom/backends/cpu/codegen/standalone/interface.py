@@ -51,7 +51,7 @@ def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:
         name = f"result{number}" if len(source.results) > 1 else "result"
         role = "made" if len(parts) > 1 else "result"
         listed.append(Parameter(name, item, parts, role, item.dtype))
-    if Signature(source).has_pointers:
+    if source.fallback:  # the arrays of C have no sizes
         return listed
     known = {part for each in listed for part in each.parts}
     for each in listed:
