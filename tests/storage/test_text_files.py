@@ -61,7 +61,8 @@ def test_every_header(tmp_path, layout, field, symmetry, n):
 
 RESAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
-    "accented comment": lambda text: text.replace("comment", "comm\xe9nt"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "latin-1 comment": lambda text: text.replace("comment", "comm\xe9nt").encode("latin-1"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "cr crlf": lambda text: text.replace("\n", "\r\r\n"),
@@ -90,15 +91,9 @@ def test_files_as_people_save_them(read, resave, zeros):
     assert read(RESAVED[resave](entries), "a.tns").toarray().tolist() == MATRIX
 
 
-@pytest.mark.parametrize("zeros", [0, 12_000])
-@pytest.mark.parametrize("name", ["a.mtx", "a.tns"])
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
-def test_another_encoding_is_refused_at_its_line(read, encoding, name, zeros):
-    text = CLEAN.replace("2 3 3\n", f"2 3 {3 + zeros}\n" + "1 2 0.0\n" * zeros) + "% caf\xe9\n"
-    text = text if name == "a.mtx" else text.split("\n", 3)[3]
-    line = 1 if encoding == "utf-16" else text.count("\n")
-    with pytest.raises(el.ParseError, match=f"{name}:{line}: the byte .* save it as UTF-8"):
-        read(text.encode(encoding), name)
+def test_a_stray_byte_outside_a_comment_is_refused(read):
+    with pytest.raises(el.ParseError, match=r"a\.tns:3: .* save the file as UTF-8"):
+        read("# caf\xe9\n1 1 1.5\n2\xa01 2.5\n".encode("latin-1"), "a.tns")
 
 
 @pytest.mark.parametrize("before", [0, 12_000])

@@ -10,28 +10,28 @@ from einloom import ir
 from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 from einloom.ir.recursion import with_room
-from einloom.storage.sources import read_bytes, source_text
+from einloom.storage.sources import C_COMMENTS, decoded, read_bytes
 
 
 class Language(NamedTuple):
     suffix: str
     reader: str  # "module:function", under `frontends`; it takes the text, its file and the options
     options: tuple[str, ...] = ()  # that the reader takes; every language has strict_fp
-    is_binary: bool = False  # so the reader takes bytes
+    comments: str | None = None  # a pattern; a binary format has none, and its reader takes bytes
     size: limits.Limit = limits.SOURCE
 
 
 LANGUAGES = {
-    "c": Language(".c", "c.pipeline:parse", ("strict_fp", "defines", "include_dirs")),
+    "c": Language(".c", "c.pipeline:parse", ("strict_fp", "defines", "include_dirs"), C_COMMENTS),
     "mlir": Language(
-        ".mlir", "mlir.reader:parse_mlir", ("strict_fp",), size=limits.SOURCE_WITH_DATA
+        ".mlir", "mlir.reader:parse_mlir", ("strict_fp",), "//.*", limits.SOURCE_WITH_DATA
     ),
-    "script": Language(".py", "script.reading:parse_script"),
+    "script": Language(".py", "script.reading:parse_script", (), "#.*"),
     "tflite": Language(
         ".tflite",
         "tflite.reader:read_model",
         ("strict_fp", "shapes"),
-        True,
+        None,
         limits.SOURCE_WITH_DATA,
     ),
 }
@@ -41,7 +41,7 @@ def parse(text: str, language: str, **options: Any) -> ir.Module:
     """The functions in `text`. With `strict_fp=True`, their sums and products keep their order."""
     if not isinstance(text, str):
         raise ir.ArgumentError(f"parse takes a string, not a {type(text).__name__}")
-    written = [name for name, each in LANGUAGES.items() if not each.is_binary]
+    written = [name for name, each in LANGUAGES.items() if each.comments]
     if not isinstance(language, str) or language not in written:
         raise ir.ArgumentError(f"unknown language {language!r}; use {', '.join(written)}")
     LANGUAGES[language].size.check(len(text), "this text")
@@ -71,7 +71,7 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 def _read(
     content: bytes, file: str, language: str, /, strict_fp: bool = False, **options: Any
 ) -> ir.Module:
-    _, reader, known, is_binary, _ = LANGUAGES[language]
+    _, reader, known, comments, _ = LANGUAGES[language]
     for option in options.keys() - set(known):
         names = ", ".join(dict.fromkeys(["strict_fp", *known]))
         raise ir.ArgumentError(f"{language} has no option {option}, only {names}")
@@ -79,7 +79,7 @@ def _read(
     read = getattr(import_module(f"einloom.frontends.{place}"), function)
     if "strict_fp" in known:
         options["strict_fp"], strict_fp = bool(strict_fp), False
-    text = content if is_binary else source_text(content, file)
+    text = decoded(content, file, comments=comments) if comments else content
     module: ir.Module = with_room(lambda: read(text, file, **options), file)
     for func in module.values():
         check_limits(func)

@@ -1,13 +1,24 @@
-"""The text of a user's file, which must be UTF-8."""
+"""The text of a user's file, however their editor saved it."""
 
 import errno
+import json
 import os
 import re
 
 from einloom.ir import ParseError, limits
 
+File = str | os.PathLike[str]
 
-def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
+C_COMMENTS = r"//.*|/\*(?s:.*?)(?:\*/|\Z)"
+# In triple quotes or single ones. One that isn't closed matches too, which keeps a search linear.
+_STRING = r"Q{3}(?s:.*?)(?:Q{3}|\Z)|Q(?:\\(?s:.)|[^Q\\\n])*Q?"
+_STRINGS = "|".join(_STRING.replace("Q", quote) for quote in "\"'")
+
+STRAY_BYTE = re.compile("[\ud800-\udfff]")
+NOT_UTF8 = "this line isn't UTF-8, so it may be in Latin-1 or the like; save the file as UTF-8"
+
+
+def read_bytes(path: File, limit: limits.Limit) -> bytes:
     pieces, size = [], 0
     if "\0" in os.fspath(path):
         raise FileNotFoundError(errno.ENOENT, "a path can't hold a null character")
@@ -19,22 +30,33 @@ def read_bytes(path: str | os.PathLike[str], limit: limits.Limit) -> bytes:
     return b"".join(pieces)
 
 
-def decoded(content: bytes, path: str | os.PathLike[str], line: int = 1) -> str:
-    """The text of a file, or of the part that starts at `line`, without a byte-order mark."""
+def verbatim(content: bytes, path: File) -> str:
+    """The text, with line feeds. A byte that isn't UTF-8 is kept, as a lone surrogate."""
+    encoding = json.detect_encoding(content)  # UTF-8, 16 or 32, by the byte-order mark
     try:
-        return content.decode("utf-8-sig" if line == 1 else "utf-8")
+        text = content.decode(encoding, "surrogateescape" if "utf-8" in encoding else "strict")
     except UnicodeDecodeError as error:
-        line += len(error.object[: error.start + 1].splitlines()) - 1
-        raise ParseError(
-            f"{path}:{line}: the byte {error.object[error.start]:#x} isn't UTF-8, so the file is "
-            "in another encoding, such as UTF-16 or Latin-1; save it as UTF-8"
-        ) from None
+        line = 1 + content[: error.start].decode(encoding).count("\n")
+        raise ParseError(f"{path}:{line}: this isn't {encoding.upper()}: {error.reason}") from None
+    return re.sub(r"\r\n?", "\n", text)
 
 
-def source_text(content: bytes, path: str | os.PathLike[str]) -> str:
-    """A program whose lines all end in a line feed."""
-    return re.sub(r"\r\n?", "\n", decoded(content, path))
+def decoded(content: bytes, path: File, line: int = 1, comments: str | None = None) -> str:
+    """The text from `line` on. Only what matches `comments` may be in an 8-bit encoding."""
+
+    def blanked(found: re.Match[str]) -> str:
+        return STRAY_BYTE.sub("?", found[0]) if found[1] else found[0]
+
+    text = verbatim(content, path)
+    if text.isascii() or not STRAY_BYTE.search(text):
+        return text
+    text = re.sub(f"{_STRINGS}|({comments})", blanked, text) if comments else text
+    if stray := STRAY_BYTE.search(text):
+        line += text.count("\n", 0, stray.start())
+        raise ParseError(f"{path}:{line}: {NOT_UTF8}")
+    return text
 
 
-def read_source(path: str | os.PathLike[str]) -> str:
-    return source_text(read_bytes(path, limits.SOURCE), path)
+def read_source(path: File) -> str:
+    """A file of C."""
+    return decoded(read_bytes(path, limits.SOURCE), path, comments=C_COMMENTS)

@@ -22,9 +22,9 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("suffix", PROGRAMS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
-def test_utf8_loads_with_any_line_ends(tmp_path, suffix, encoding, newline):
+def test_any_usual_encoding_loads(tmp_path, suffix, encoding, newline):
     path, text = tmp_path / f"f.{suffix}", PROGRAMS[suffix].replace("\n", newline)
     path.write_bytes(text.encode(encoding))
     language = "script" if suffix == "py" else suffix
@@ -34,22 +34,24 @@ def test_utf8_loads_with_any_line_ends(tmp_path, suffix, encoding, newline):
 
 
 @pytest.mark.parametrize("suffix", PROGRAMS)
-@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 3), ("utf-16", 1)])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_another_encoding_is_refused_at_its_line(tmp_path, suffix, encoding, line, newline):
-    path = tmp_path / f"f.{suffix}"
-    path.write_text("\n\n" + PROGRAMS[suffix], encoding, newline=newline)
-    with pytest.raises(el.ParseError, match=rf"f\.{suffix}:{line}: the byte .* save it as UTF-8"):
+@pytest.mark.parametrize("code", ["café", '"café"', '"// # café"'])
+def test_a_stray_byte_outside_a_comment_is_refused(tmp_path, suffix, code):
+    (path := tmp_path / f"f.{suffix}").write_text(f"\n\n{code}\n{PROGRAMS[suffix]}", "cp1252")
+    with pytest.raises(el.ParseError, match=rf"f\.{suffix}:3: .* save the file as UTF-8"):
         el.load(path)
 
 
-def test_a_header_is_decoded_like_its_program(tmp_path):
+def test_broken_utf16_is_refused(tmp_path):
+    (path := tmp_path / "f.c").write_bytes("\n// \ud83d\n".encode("utf-16", "surrogatepass"))
+    with pytest.raises(el.ParseError, match=r"f\.c:2: this isn't UTF-16"):
+        el.load(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_a_header_is_decoded_like_its_program(tmp_path, encoding):
     (program := tmp_path / "f.c").write_text('#include "f.h"')
-    (tmp_path / "f.h").write_text(PROGRAMS["c"], "utf-8-sig", newline="\r\n")
+    (tmp_path / "f.h").write_text("/* it's\n é */" + PROGRAMS["c"], encoding, newline="\r\n")
     assert list(el.load(program)) == ["f"]
-    (tmp_path / "f.h").write_text(PROGRAMS["c"], "cp1252")
-    with pytest.raises(el.ParseError, match=r"f\.h:1: the byte 0xe9 isn't UTF-8"):
-        el.load(program)
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

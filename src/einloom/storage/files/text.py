@@ -1,6 +1,8 @@
 """Text files of numbers: a few lines of header, then a table with one entry on each line."""
 
+import codecs
 import io
+import json
 import re
 import threading
 import warnings
@@ -14,10 +16,10 @@ import numpy as np
 from einloom.ir import DTYPES, INT64, DType, ParseError
 from einloom.storage.files.streams import Stream, shortfall
 from einloom.storage.layout import Array, Shape
-from einloom.storage.sources import decoded
+from einloom.storage.sources import NOT_UTF8, STRAY_BYTE, verbatim
 
 _CHUNK = 1 << 16  # a fault is looked for line by line, so only in this much
-_COMMENT = re.compile(r"[%#][^\n]*")
+_COMMENT = re.compile(rb"[%#][^\n]*")
 # Spaces and minus signs from web pages, a spreadsheet's quotes, and DOS's ends of files and lines.
 _LOOKALIKES = {
     "\N{NO-BREAK SPACE}".encode(): b" ",
@@ -80,20 +82,20 @@ def _plain(data: bytes) -> bytes:
     return data
 
 
-def _with_line_feeds(stream: Stream) -> Stream:
-    """A file whose lines end in a carriage return alone is converted in memory."""
+def _as_utf8_lines(stream: Stream, path: str) -> Stream:
+    """The stream past any byte-order mark, recoded if need be, with a line feed after each line."""
     head = stream.read(1 << 12)
-    stream.seek(0)
-    if not re.search(rb"\r[^\r\n]", head):
-        return stream
-    return io.BytesIO(stream.read().replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+    if "utf-8" in json.detect_encoding(head) and not re.search(rb"\r[^\r\n]", head):
+        return stream  # the usual case needs no copy
+    return io.BytesIO(verbatim(stream.read(), path).encode(errors="surrogateescape"))
 
 
 class TextFile:
     """Reads the header line by line, and then the table. Any fault is reported with its line."""
 
     def __init__(self, stream: Stream, path: str) -> None:
-        self.stream = _with_line_feeds(stream)
+        self.stream = _as_utf8_lines(stream, path)
         self.path = path
         self.lines_read = 0
         self.note: Note | None = None
@@ -117,7 +119,7 @@ class TextFile:
         """The lines from here on that aren't blank."""
         while raw := self.stream.readline():
             self.lines_read += 1
-            if text := decoded(_plain(raw), self.path, self.lines_read).strip(" \t\n\f\v"):
+            if text := _plain(raw).decode(errors="surrogateescape").strip(" \t\n\f\v"):
                 yield Line(self.lines_read, text)
 
     def data_lines(self) -> Iterator[Line]:
@@ -157,9 +159,8 @@ class TextFile:
         parts = [np.empty(0, record)]
         self.rewind(start := self._table_start)
         while chunk := self.stream.read(_CHUNK) + self.stream.readline():
-            plain = _plain(chunk).translate(_FORTRAN_EXPONENTS)
             try:
-                parts.append(_parsed(decoded(plain, self.path, self.lines_read + 1), record))
+                parts.append(_parsed(chunk, record))
             except (ValueError, DeprecationWarning) as error:
                 self.rewind(start)
                 for line in self.data_lines():
@@ -171,6 +172,8 @@ class TextFile:
 
     def _check_line(self, line: Line, columns: Sequence[Column]) -> None:
         tokens = line.tokens
+        if any(map(STRAY_BYTE.search, tokens)):
+            raise self.error(NOT_UTF8, line)
         if len(tokens) == len(columns):
             faults = [_fault(token, column) for token, column in zip(tokens, columns, strict=True)]
         else:
@@ -198,8 +201,8 @@ class TextFile:
     def check_last_line_ends(self, rows: int) -> None:
         """A file that was cut inside its last number still has the right count of entries."""
         self.stream.seek(max(self.stream.seek(0, io.SEEK_END) - _CHUNK, 0))
-        last = _plain(self.stream.read().rpartition(b"\n")[2])
-        if re.fullmatch(rb"[^%#]*[^%#\s]", last):
+        last = _COMMENT.sub(b" ", _plain(self.stream.read().rpartition(b"\n")[2]))
+        if last and not last[-1:].isspace():
             cause = "the file may have been cut short; if this value is whole, add a line break"
             raise self.row_error(rows - 1, cause)
 
@@ -213,15 +216,14 @@ class TextFile:
         return indices - 1
 
 
-def _parsed(lines: str, record: np.dtype[np.void]) -> Array:
+def _parsed(lines: bytes, record: np.dtype[np.void]) -> Array:
     """NumPy's reader takes whole tokens only."""
-    if "%" in lines or "#" in lines:
-        lines = _COMMENT.sub("", lines)
-    if not lines.isascii():  # NumPy would split at any of Unicode's spaces
-        raise ValueError("numbers must be written in ASCII")
+    lines = _plain(lines).translate(_FORTRAN_EXPONENTS)
+    if b"%" in lines or b"#" in lines:
+        lines = _COMMENT.sub(b"", lines)
     if not lines.strip():
         return np.empty(0, record)
-    load = partial(np.loadtxt, lines.split("\n"), record, None, ndmin=1)
+    load = partial(np.loadtxt, io.BytesIO(lines), record, None, ndmin=1, encoding="ascii")
     if not _ONLY_WARNS:
         return load()
     with _filtering, warnings.catch_warnings(action="error", category=DeprecationWarning):
