@@ -65,7 +65,7 @@ class Case:
             patch.setenv("EINLOOM_TARGET", self.target)
             patch.setattr(llvm, "object_code", object_code)
             if is_foreign:
-                patch.setattr(target.Target, "lacks", lambda *_: [])
+                patch.setattr(target.CpuTarget, "lacks", lambda *_: [])
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             warnings.filterwarnings("error", "einloom could not schedule")
             yield
