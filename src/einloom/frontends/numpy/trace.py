@@ -23,7 +23,14 @@ Source = str
 
 ACTIVE: ContextVar[Tracer | None] = ContextVar("trace", default=None)
 
-_NOT_THE_USERS = ("einloom.frontends.", "einloom.ops.", "einloom.normalise.", "numpy.", "scipy.")
+_NOT_THE_USERS = (
+    "einloom.frontends.",
+    "einloom.ops.",
+    "einloom.normalise.",
+    "einloom.ir.",
+    "numpy.",
+    "scipy.",
+)
 # The operations that a call's entry can test cheaply. Anything else pins its variables.
 _TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
