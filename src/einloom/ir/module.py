@@ -60,13 +60,17 @@ class Fallback:
     """A C function as it was written, for the calls that overlap or break its twin's `requires`."""
 
     func: "Func"  # its arrays are flat, and every access is checked
-    restricted: frozenset[int]  # the positions of the parameters that must not overlap another
     # On the twin's scalars and these arrays' lengths: the twin uses nothing past an array's end.
     in_bounds: Expr
     nested: frozenset[int] = frozenset()  # the positions of those declared as arrays of arrays
     # The positions of the pointers that it tests. In both forms, the first parameters after the
     # arguments say whether each is null. They are constants, False, unless a caller replaces them.
     nullable: tuple[int, ...] = ()
+
+    @cached_property
+    def restricted(self) -> frozenset[int]:
+        """The positions of the parameters that must not overlap another."""
+        return frozenset(range(len(self.func.params))).difference(self.func.may_overlap)
 
     def null_flags(self, form: "Func") -> dict[Tensor | Var, Tensor | Var]:
         """Those parameters in either form, each with its pointer."""

@@ -119,10 +119,9 @@ def _kernel(literal: Literal) -> ir.Func:
     func, written = (
         with_constants(replace(each, constants=given), literal.tables) for each in (func, written)
     )
-    restricted = literal.restricted.union(range(len(func.arguments), len(func.params)))
-    arrays = [n for n, each in enumerate(written.params) if isinstance(each, ir.Tensor)]
-    original = replace(written, may_overlap=tuple(n for n in arrays if n not in restricted))
-    fallback = ir.Fallback(original, restricted, in_bounds, nested, tuple(literal.absent))
+    arrays = {n for n, each in enumerate(written.arguments) if isinstance(each, ir.Tensor)}
+    original = replace(written, may_overlap=tuple(sorted(arrays - literal.restricted)))
+    fallback = ir.Fallback(original, in_bounds, nested, tuple(literal.absent))
     return with_fused_products(replace(with_blocks(func), fallback=fallback, origin="proved"))
 
 
