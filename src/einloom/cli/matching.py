@@ -6,9 +6,10 @@ from einloom import ir
 from einloom.backends.cpu.target import resolve
 from einloom.driver import pipeline
 from einloom.frontends.languages import language_of, load
+from einloom.ir import limits
 from einloom.matching import Matching, match
 from einloom.storage.files.streams import writing
-from einloom.storage.sources import read_source
+from einloom.storage.sources import read_bytes, verbatim
 from einloom.writers.c.rewriting import rewritten
 
 
@@ -38,6 +39,6 @@ def _write(source: str, output: str, found: Matching, names: set[str]) -> None:
         for name, func in found.schedule.mod.items()
         if name in names
     ]
-    text = rewritten(read_source(source), functions)
+    text = rewritten(verbatim(read_bytes(source, limits.SOURCE), source), functions)
     with writing(output) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="surrogateescape"))
