@@ -140,7 +140,7 @@ class _OpWriter:
         else:
             values = [evaluate(code, value) for value in linalg.yields]
         if self._selects:
-            values = list(map(self._selected, values))
+            values = list(map(self._selected, linalg.yields, values))
         code.line(f"linalg.yield {typed(values)}")
 
     def _count_zeros(self, tests: Sequence[ir.Expr]) -> None:
@@ -157,12 +157,18 @@ class _OpWriter:
                 zero = evaluate(code, ir.const(0, load.dtype))
                 code.computed[load] = by_presence(code, code.computed[load], None, zero)
 
-    def _selected(self, value: SSA) -> SSA:
-        code, condition = self._code, evaluate(self._code, self._guard)
+    def _selected(self, entry: ir.Expr, value: SSA) -> SSA:
+        """The sparsifier wants a test of the entry itself to be made inside the region."""
+        code, own = self._code, ir.Var("entry", entry.dtype)
+        test = ir.substitute(self._guard, {entry: own})
+        if test.variables != {own} or ir.tensors_in(test):
+            test = self._guard
+            evaluate(code, test)
         result = code.fresh(value.type)
         with code.region(f"{result} = sparse_tensor.select {typed([value])} {{"):
-            code.label([code.fresh(value.type)])
-            code.line(f"sparse_tensor.yield {typed([condition])}")
+            code.computed[own] = code.fresh(value.type)
+            code.label([code.computed[own]])
+            code.line(f"sparse_tensor.yield {typed([evaluate(code, test)])}")
         return result
 
     def _custom_reduction(self, linalg: Linalg) -> SSA:
