@@ -45,7 +45,7 @@ class _Run(NamedTuple):
 def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     """None unless it is dense structured ops, of which some are layers, and plain loops of them."""
     model = lower_control(model)
-    if model.stateful or not (runs := _runs(model)):
+    if model.state or not (runs := _runs(model)):
         return None
     made = [out.tensor for run in runs for op in run.region.ops for out in op.outs]
     if any(isinstance(each, ir.Tensor) and each.is_sparse for each in (*model.params, *made)):

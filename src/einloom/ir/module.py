@@ -107,10 +107,10 @@ class Func(_Program):
     origin: Origin = "compiler"
     # The arrays that stand for the last parameters. The code doesn't depend on what they hold.
     constants: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    # The places among those of the arrays that the module's functions may change between calls.
+    state: tuple[int, ...] = ()
     # In a layer of a model, the tensors that change only with its weights. Packing them is free.
     fixed: tuple[Tensor, ...] = ()
-    # Some of those are variables, which other functions of the module may change between calls.
-    stateful: bool = False
     # With one, each tensor parameter is a pointer: any array with enough elements will do.
     fallback: Fallback | None = field(default=None, compare=False, repr=False)
     # The positions of the parameters that may share memory. The code heeds that; none is copied.

@@ -36,7 +36,7 @@ class ProgramBuilder(Builder):
         self.strict_fp = strict_fp
         self.params = tuple(params)
         self.requires: dict[ir.Expr, ir.Failure] = {}
-        self.stateful = False
+        self.variables: set[ir.Tensor] = set()  # the constants that last, and change, between calls
         self._in_branch = False
         self._known_at_call = {v for v in finishing.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
@@ -182,6 +182,6 @@ class ProgramBuilder(Builder):
             tuple(self.requires),
             location=self.location(),
             constants=tuple(constants.values()),
-            stateful=self.stateful,
+            state=tuple(n for n, tensor in enumerate(constants) if tensor in self.variables),
             reasons=tuple(self.requires.items()),
         )

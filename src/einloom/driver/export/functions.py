@@ -125,7 +125,7 @@ class Parts:
         if storage.is_sparse(constant):
             seen = storage.view(constant)
             pieces = (*seen.shape, *seen.arrays)
-        is_variable = flat.stateful and isinstance(constant, np.ndarray)
+        is_variable = any(constant is flat.constants[place] for place in flat.state)
         values: dict[Item, LlvmValue] = {}
         written = Signature(flat).written
         for part, piece in zip(parts, pieces, strict=True):

@@ -147,7 +147,7 @@ class Function:
         rows = [", ".join(items[start : start + _LISTED_PER_LINE]) + "," for start in starts]
         scope, element = self._scope, type_name(type)
         name, values = scope.declare(tensor), ["[] = {", *indented(rows), "};"]
-        if not (self._func.stateful and data.flags.writeable):
+        if not any(data is self._func.constants[place] for place in self._func.state):
             scope.lines += [f"static const {element} {name}{values[0]}", *values[1:]]
             return
         key = f"variable {id(data)}"  # the file's functions share it

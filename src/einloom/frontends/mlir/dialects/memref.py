@@ -109,8 +109,8 @@ def _get_global(step: OpReader) -> Item:
             array[...] = start.data.to_dense() if storage.is_sparse(start.data) else start.data
         array.flags.writeable = not attributes.get("constant")
     if name not in translator.globals:
-        translator.stateful |= not attributes.get("constant")
-        translator.globals[name] = MemRef.existing(
-            translator.tensor_of(translator.constant(attributes["array"]))
-        )
+        tensor = translator.tensor_of(translator.constant(attributes["array"]))
+        translator.globals[name] = MemRef.existing(tensor)
+        if not attributes.get("constant"):
+            translator.variables.add(tensor)
     return translator.globals[name]
