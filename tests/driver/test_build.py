@@ -127,13 +127,19 @@ def test_debugging_dumps_each_pass_even_of_a_cached_function(monkeypatch, capsys
     assert steps[-3:] == ["outline_tasks", "flatten", "codegen"]
 
 
-def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch):
+@pytest.mark.parametrize("steps", [1, 80])  # a long function is cut into layers
+def test_a_schedule_that_fails_gives_way_to_the_loops_as_written(monkeypatch, steps):
+    def f(x):
+        for _ in [None] * steps:
+            x = x * 0.8125 + 3
+        return x
+
     def broken(nest):
         raise AssertionError("a fault in a recipe")
 
     monkeypatch.setattr("einloom.backends.cpu.recipes.elementwise.schedule", broken)
     with pytest.warns(RuntimeWarning, match="could not schedule .* a fault in a recipe"):
-        assert el.jit(lambda x: x * 0.8125 + 61)(np.full(3, 16.0)).tolist() == [74] * 3
+        assert el.jit(f)(np.full(3, 16.0)).tolist() == [16] * 3
 
 
 def test_traces_are_json_only_in_text():

@@ -154,22 +154,23 @@ def collector_paused() -> Iterator[None]:
 @roomy
 def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = True) -> Staged:
     machine, constants = compiler.runnable(target), tuple(range(len(func.constants)))
-    whole = partial(compiler.binary_of, func, machine, auto)
+    whole = partial(compiler.binary_of, func, machine)
     if not (auto and pipeline.may_be_a_model(func)):
-        binary = compiler.cached(func, (machine, bool(auto)), whole)
+        binary = compiler.cached(func, (machine, bool(auto)), partial(whole, auto))
         return Staged(func, _Binaries(binary, constants), machine)
 
     @collector_paused()
-    def make() -> _Binaries:
-        if (stages := pipeline.staged(func, machine)) is None:
-            return _Binaries(whole(), constants)
+    def make(auto: bool) -> _Binaries:
+        if not auto or (stages := pipeline.staged(func, machine)) is None:
+            return _Binaries(whole(auto), constants)
         run, prepare = (
             compiler.binary_of(each, machine, True, func) for each in (stages.run, stages.prepare)
         )
         sizes = tuple(piece.size for piece in stages.pieces)
         return _Binaries(run, stages.kept, prepare, sizes, tuple(p.sources for p in stages.pieces))
 
-    return Staged(func, compiler.cached(func, (machine, "staged", len(constants)), make), machine)
+    safely = partial(compiler.or_as_written, func, auto, make)
+    return Staged(func, compiler.cached(func, (machine, "staged", len(constants)), safely), machine)
 
 
 def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:

@@ -1,6 +1,7 @@
 """Compiles a kernel, unless this process or the disk cache already has an equal one."""
 
 import pickle
+import warnings
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -52,12 +53,29 @@ def cached(func: ir.Func, options: tuple[object, ...], make: Callable[[], T]) ->
     return made
 
 
+def or_as_written(func: ir.Func, auto: bool, make: Callable[[bool], T]) -> T:
+    """`make(auto)`; but an automatic schedule that fails gives way to the loops as they stand."""
+    try:
+        return make(auto)
+    except Exception as failure:
+        # A search wants to hear of a candidate that fails.
+        if not pipeline.is_automatic(func, auto) or pipeline.debugging() or inspector.get():
+            raise
+        try:
+            made = make(False)
+        except Exception:
+            raise failure from None
+        reason = f"{type(failure).__name__}: {failure}".partition("\n")[0]
+        message = f"einloom could not schedule {func.name}, which runs as written ({reason})"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return made
+
+
 def binary_of(func: ir.Func, target: Target, auto: bool, source: ir.Func | None = None) -> Binary:
     """Failures are given the positions of `source`, if the function was made from one."""
     backend_for(target).anticipate()
     make = partial(_binary, func, target, source or func)
-    # A search wants to hear of a candidate that fails.
-    return make(auto) if inspector.get() else pipeline.or_as_written(func, auto, make)
+    return or_as_written(func, auto, make)
 
 
 def _binary(func: ir.Func, target: Target, source: ir.Func, auto: bool) -> Binary:

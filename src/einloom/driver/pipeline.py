@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -21,7 +19,6 @@ from einloom.target import Target
 if TYPE_CHECKING:
     from einloom.graph import Stages
 
-T = TypeVar("T")
 F = TypeVar("F", bound=ir.Func)
 
 _MANY_OPS = 64
@@ -93,23 +90,6 @@ def flattened(func: ir.Func, target: Target, auto: bool) -> ir.FlatFunc:
 
     body = tuple(map(with_flat_kernel, flat.loops))
     return _after("flatten", flat.at_stage(ir.FlatFunc, body=body))
-
-
-def or_as_written(func: ir.Func, auto: bool, make: Callable[[bool], T]) -> T:
-    """`make(auto)`; but an automatic schedule that fails gives way to the loops as they stand."""
-    try:
-        return make(auto)
-    except Exception as failure:
-        if not is_automatic(func, auto) or debugging():
-            raise
-        try:
-            made = make(False)
-        except Exception:
-            raise failure from None
-        reason = f"{type(failure).__name__}: {failure}".partition("\n")[0]
-        message = f"einloom could not schedule {func.name}, which runs as written ({reason})"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return made
 
 
 def portable(func: ir.Func, target: Target) -> ir.Func:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import Item, Signature
 from einloom.driver import pipeline
 from einloom.driver.callables import with_weights_prepared
+from einloom.driver.compiler import or_as_written
 from einloom.driver.export import pointers
 
 
@@ -42,7 +44,7 @@ class Parts:
     def _function(self, func: ir.Func, name: str) -> Export:
         if self._auto and isinstance(func.body, ir.Region):
             func = with_weights_prepared(func, self._target)
-        flat = pipeline.flattened(func, self._target, self._auto)
+        flat = or_as_written(func, self._auto, partial(pipeline.flattened, func, self._target))
         export = Export(name, func, parameters_of(func, flat), [])
         wrapper = Wrapper(flat, self._target, export.statuses)
         wrapper.take(export.parameters)
