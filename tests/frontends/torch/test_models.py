@@ -59,6 +59,20 @@ def test_recurrent_layers(kind):
         agrees(perturbed(getattr(nn, kind)(3, 4, bidirectional=True)), randn(2, 2, 3))
 
 
+def test_an_lstm_among_other_layers_takes_any_number_of_steps():
+    first, last = perturbed(nn.Linear(3, 8)), perturbed(nn.Linear(16, 2))
+    layers = perturbed(nn.LSTM(8, 16, num_layers=2, batch_first=True))
+
+    def model(x):
+        y, (hidden, cell) = layers(first(x).relu())
+        return last(y), y, hidden, cell
+
+    function = compiled(model)
+    with torch._dynamo.config.patch(allow_rnn=True), torch.no_grad():
+        for shape in ((6, 40, 3), (6, 7, 3), (2, 9, 3)):
+            assert_same(function(x := randn(*shape)), model(x))
+
+
 def test_gradients_are_eager_modes():
     class Model(nn.Module):
         def __init__(self):

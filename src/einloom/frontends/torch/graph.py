@@ -11,19 +11,19 @@ from einloom import ir
 from einloom.frontends.torch.nodes import DTYPES, dtype_of, example, location_of, tensors_of
 from einloom.frontends.torch.sizes import Sizes
 from einloom.ops import arranging
-from einloom.ops.builder import Builder
+from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 
 Number = ir.Expr | complex
 Operand = Value | Number
 
 
-class Graph(Builder):
+class Graph(ProgramBuilder):
     node: fx.Node
     value_of: Callable[[fx.Node], Any]
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__((), strict_fp=False)
         self.sizes = Sizes()
         self._reshaped_from: dict[Value, Value] = {}
 
@@ -56,6 +56,11 @@ class Graph(Builder):
 
     def location(self) -> ir.Location | None:
         return location_of(self.node)
+
+    def require(self, condition: ir.Expr, fault: str) -> None:
+        """Dynamo guards the calls, so nothing can be left for a call to check."""
+        if not self.holds(condition):
+            raise self.error(fault)
 
     # Sizes that PyTorch has found equal need not be spelled alike.
 

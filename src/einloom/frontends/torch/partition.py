@@ -40,7 +40,7 @@ def partitioned(
             partition.leave(node)
         elif not is_size(node):
             try:
-                partition.segment.add(node)
+                partition.segment.translate(node)
             except Unsupported as form:
                 if _computes(node):
                     lacking(f"{name_of(node)} {form}".strip(), node)

@@ -22,7 +22,6 @@ from einloom.frontends.torch.nodes import (
 )
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.frontends.torch.table import row_for
-from einloom.ir.regions import live_ops
 from einloom.ops import finishing
 from einloom.ops.values import ZERO, Value
 
@@ -42,7 +41,7 @@ class Segment(Graph):
         self._values: dict[fx.Node, Any] = {}
         self.value_of = self._value_of
 
-    def add(self, node: fx.Node) -> None:
+    def translate(self, node: fx.Node) -> None:
         """Raises `Unsupported` if it can't."""
         self._values[node] = self._translated(node)
         if not is_view(node):
@@ -111,8 +110,8 @@ class Segment(Graph):
         results: list[ir.Tensor] = []
         for node in outputs:
             results.append(self._result(node, results))
-        live = live_ops(self.ops, results)
-        names = finishing.named_in(live)
+        body = self.statements(results)
+        names = finishing.free_names(body)
         read = [tensor for tensor in self.inputs if tensor in names]
         fixed = [t for t in read if self.inputs[t] in weights and not _variables(t)]
         arrays = [tensor for tensor in read if tensor not in fixed]
@@ -125,7 +124,7 @@ class Segment(Graph):
             for t in fixed
         )
         params: tuple[ir.Tensor | ir.Var, ...] = (*scalars, *arrays, *fixed)
-        return ir.Func("model", params, tuple(results), ir.Region(live), constants=blanks)
+        return ir.Func("model", params, tuple(results), finishing.simplest(body), constants=blanks)
 
     def _result(self, node: fx.Node, others: Sequence[ir.Tensor]) -> ir.Tensor:
         """A tensor of its own, which lies in memory as PyTorch's would."""

@@ -1,5 +1,6 @@
 """The LSTM layer that PyTorch hands over whole. Its other recurrent layers come written out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from einloom import ir
@@ -8,7 +9,7 @@ from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.ops.products import linear
 from einloom.frontends.torch.table import implements
 from einloom.ir import Expr, prim
-from einloom.ops import arranging
+from einloom.ops import arranging, control
 from einloom.ops.formulas.special import expit
 from einloom.ops.values import ONE, Value
 
@@ -18,22 +19,26 @@ def _next_cell(cell: Expr, admit: Expr, keep: Expr, new: Expr) -> Expr:
 
 
 @implements("mkldnn_rnn_layer")
-def _lstm(graph: Graph, x: Value, *args: Any) -> tuple[Value, Value, Value, None]:
+def _lstm(graph: Graph, x: Value, *args: Any) -> tuple[Value | None, ...]:
     """`x` is (steps, batch, features)."""
     input_weight, own_weight, input_bias, own_bias, hidden, cell, reverse = args[:7]
-    has_biases, steps, width = args[11], ir.constant(x.shape[0]), hidden.shape[-1]
-    if steps is None or args[-1] or graph.uses(3):
-        raise Unsupported("in training" if steps else "for a number of steps that changes")
+    has_biases, (steps, batch, _), width = args[11], x.shape, hidden.shape[-1]
+    if args[-1] or graph.uses(3):
+        raise Unsupported("in training")
     driven = linear(graph, x, input_weight, input_bias if has_biases else None)
-    hidden, cell = (graph.reshape(widened(s), (ONE, x.shape[1], width)) for s in (hidden, cell))
-    outputs = {}
-    for step in range(steps)[:: -1 if reverse else 1]:
+    trip = ir.Var("trip", low=0)
+    step = steps - 1 - trip if reverse else trip
+
+    def advance(state: Sequence[Value]) -> tuple[Value, Value, Value]:
+        outputs, hidden, cell = state
         fed_back = linear(graph, hidden, own_weight, own_bias if has_biases else None)
-        gates = graph.apply(
-            "add", fed_back, arranging.strided(driven, 0, ir.as_index(step), 1, ONE)
-        )
+        gates = graph.apply("add", fed_back, arranging.strided(driven, 0, step, 1, ONE))
         *inner, show = (arranging.strided(gates, 2, width * n, 1, width) for n in range(4))
         cell = graph.map(_next_cell, cell, *inner)
         hidden = graph.map(lambda a, b: prim("mul", expit(a), prim("tanh", b)), show, cell)
-        outputs[step] = hidden
-    return arranging.concatenated(graph, [outputs[n] for n in range(steps)], 0), hidden, cell, None
+        return graph.overwrite(outputs, lambda at: (step, *at[1:]), hidden), hidden, cell
+
+    hidden, cell = (graph.reshape(widened(s), (ONE, batch, width)) for s in (hidden, cell))
+    outputs = Value.filled(ir.const(0, hidden.dtype), (steps, batch, width))
+    final = control.repeat(graph, trip, ir.Range.below(steps), [outputs, hidden, cell], advance)
+    return *final, None
