@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from einloom import ir
 from einloom.graph.folding import fold
-from einloom.ops.finishing import named_by
+from einloom.ir.scopes import named_by
 from einloom.plan import as_loops
 from einloom.plan.nested import self_contained
 

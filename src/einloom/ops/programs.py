@@ -11,7 +11,7 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.analysis import Bounds
-from einloom.ops import finishing
+from einloom.ir import scopes
 from einloom.ops.builder import Builder
 from einloom.ops.values import Value
 
@@ -38,7 +38,7 @@ class ProgramBuilder(Builder):
         self.requires: dict[ir.Expr, ir.Failure] = {}
         self.variables: set[ir.Tensor] = set()  # the constants that last, and change, between calls
         self._in_branch = False
-        self._known_at_call = {v for v in finishing.named_by(*params) if isinstance(v, ir.Var)}
+        self._known_at_call = {v for v in scopes.named_by(*params) if isinstance(v, ir.Var)}
         self._stmts = self._outermost = list[ir.Stmt]()
         self._written: dict[MutableBuffer, None] = {}  # in this run
         self._made: set[ir.Tensor] = set()  # by earlier runs and loops, so fit to be results
@@ -52,7 +52,7 @@ class ProgramBuilder(Builder):
         if condition is ir.FALSE:
             raise self.error(fault)
         for part in ir.conjuncts(self.bounds.simplify(condition)):
-            names = finishing.named_by(part)
+            names = scopes.named_by(part)
             pairs_sizes = isinstance(part, ir.Prim) and part.op == "eq" and (*names,) == part.args
             is_reached = self._stmts is self._outermost or (pairs_sizes and not self._in_branch)
             if not (is_reached and self._known_at_call.issuperset(names)):
@@ -125,7 +125,7 @@ class ProgramBuilder(Builder):
         """A statement that writes nothing goes ahead of the ops whose results it doesn't need."""
         pending = {out.tensor for op in self.ops for out in op.outs}
         writes = ir.targets(stmt) or ir.bodies(stmt) or isinstance(stmt, ir.Break | ir.Yield)
-        if writes or not pending.isdisjoint(finishing.own_names(stmt)):
+        if writes or not pending.isdisjoint(scopes.own_names(stmt)):
             self.end_run()
         self._stmts.append(replace(stmt, location=self.location()))
         if isinstance(stmt, ir.Loop) and stmt.counter and not stmt.sizes:
@@ -141,7 +141,7 @@ class ProgramBuilder(Builder):
             buffer.value = Value.of(buffer.tensor)
         self._written.clear()
         if self.ops or updates:
-            self._stmts.append(run := finishing.run_of(self.ops, updates, self.strict_fp))
+            self._stmts.append(run := scopes.run_of(self.ops, updates, self.strict_fp))
             self._made.update(run.func.results)
             self.ops.clear()
 
@@ -161,7 +161,7 @@ class ProgramBuilder(Builder):
     def statements(self, results: Sequence[ir.Tensor]) -> ir.Body:
         """All that has been built, less the ops that these results and its effects don't need."""
         self.end_run()
-        return finishing.pruned(tuple(self._stmts), results)
+        return scopes.pruned(tuple(self._stmts), results)
 
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         made = self._made | {out.tensor for op in self.ops for out in op.outs}
@@ -171,13 +171,13 @@ class ProgramBuilder(Builder):
             is_new = tensor in made and tensor not in results
             results.append(tensor if is_new else self.materialise(value))
         body = self.statements(results)
-        used = finishing.free_names(body)
+        used = scopes.free_names(body)
         constants = {tensor: data for tensor, data in self._constants.items() if tensor in used}
         return ir.Func(
             name,
             (*self.params, *constants),
             tuple(results),
-            finishing.simplest(body),
+            scopes.simplest(body),
             self.strict_fp,
             tuple(self.requires),
             location=self.location(),

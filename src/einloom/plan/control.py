@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.regions import inputs, with_tensors
-from einloom.ops.finishing import Name, own_names, pruned, run_of
+from einloom.ir.scopes import Name, own_names, pruned, run_of
 from einloom.plan.host_steps import rebind
 from einloom.plan.program import copy
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from einloom import ir
-from einloom.ops.finishing import Name, defined_by, free_names, named_by
+from einloom.ir.scopes import Name, defined_by, free_names, named_by
 
 
 def with_kernels(func: ir.Func) -> ir.Func:

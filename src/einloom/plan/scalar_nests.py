@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.scopes import free_names
 from einloom.normalise.raw_loops import normalised
-from einloom.ops.finishing import free_names
 
 
 def schedulable(func: ir.Func) -> ir.Func:

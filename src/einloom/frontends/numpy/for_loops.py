@@ -16,12 +16,12 @@ from types import CodeType, FrameType
 from typing import Any
 
 from einloom import ir
+from einloom.frontends.numpy import rolled
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.counters import Counter, Retrace, Site
 from einloom.frontends.numpy.states import HeapState
 from einloom.frontends.numpy.trace import Allocation, Mark, Tracer, current
 from einloom.frontends.numpy.traced_numbers import TracedNumber, expression, pinned, scalar, within
-from einloom.ops import rolled
 from einloom.ops.values import Indices, Value
 
 LONGEST_WARM_UP = 3

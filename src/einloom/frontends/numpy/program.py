@@ -7,15 +7,14 @@ from types import CodeType
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
+from einloom.frontends.numpy import guesses, ops, rolled  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
 from einloom.frontends.numpy.for_loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Tracer
-from einloom.ir import regions
+from einloom.ir import regions, scopes
 from einloom.ir.measuring import check_limits
-from einloom.ops import finishing, rolled
 from einloom.storage.foreign import about_to_write
 
 
@@ -146,7 +145,7 @@ def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -
     if not trace.loops:
         return func
     func = rolled.with_loops(func, trace.loops)
-    names = finishing.free_names(func.loops)
+    names = scopes.free_names(func.loops)
     trace.unroll_for(name for name in names if isinstance(name, ir.Var))  # used after its step
     return func
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
+from einloom.frontends.numpy.rolled import Repetition
 from einloom.ir import limits, regions
 from einloom.ops.builder import Builder
-from einloom.ops.rolled import Repetition
 from einloom.ops.values import Shape, Value
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.

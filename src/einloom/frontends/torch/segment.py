@@ -22,7 +22,7 @@ from einloom.frontends.torch.nodes import (
 )
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.frontends.torch.table import row_for
-from einloom.ops import finishing
+from einloom.ir import scopes
 from einloom.ops.values import ZERO, Value
 
 # These say where and how a result is stored, which its example shows.
@@ -111,7 +111,7 @@ class Segment(Graph):
         for node in outputs:
             results.append(self._result(node, results))
         body = self.statements(results)
-        names = finishing.free_names(body)
+        names = scopes.free_names(body)
         read = [tensor for tensor in self.inputs if tensor in names]
         fixed = [t for t in read if self.inputs[t] in weights and not _variables(t)]
         arrays = [tensor for tensor in read if tensor not in fixed]
@@ -124,7 +124,7 @@ class Segment(Graph):
             for t in fixed
         )
         params: tuple[ir.Tensor | ir.Var, ...] = (*scalars, *arrays, *fixed)
-        return ir.Func("model", params, tuple(results), finishing.simplest(body), constants=blanks)
+        return ir.Func("model", params, tuple(results), scopes.simplest(body), constants=blanks)
 
     def _result(self, node: fx.Node, others: Sequence[ir.Tensor]) -> ir.Tensor:
         """A tensor of its own, which lies in memory as PyTorch's would."""

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from einloom import ir
+from einloom.ir import scopes
 from einloom.ir.regions import inputs
-from einloom.ops import finishing
 
 Updates = Sequence[tuple[ir.Tensor, ir.Tensor]]
 
@@ -62,10 +62,10 @@ def with_loops(func: ir.Func, loops: Sequence[Repetition]) -> ir.Func:
             yield from statements(range(span.start, loop.span.start), outside, ())
             yield _loop(loop, tuple(statements(loop.span, inner, ())), live)
             span = range(loop.span.stop, span.stop)
-        yield finishing.run_of(ops[span.start : span.stop], ending, func.strict_fp)
+        yield scopes.run_of(ops[span.start : span.stop], ending, func.strict_fp)
 
     body = tuple(statements(range(len(ops)), kept, updates))
-    return replace(func, body=finishing.pruned(body, func.results))
+    return replace(func, body=scopes.pruned(body, func.results))
 
 
 def _loop(loop: Repetition, body: ir.Body, live: set[ir.Tensor]) -> ir.Loop:
