@@ -3,6 +3,8 @@
 A few magnitudes recur with either sign, so sums cancel exactly and zeros are computed often.
 """
 
+import re
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -199,7 +201,9 @@ def check(case):
     source, arguments = program(case)
     case.note(source, *[f"{each!r}\n{each}" for each in arguments])
     exec(source, ours := {"np": np, "el": el})
-    exec(source, theirs := {"np": np, "el": _Patterns})
+    # SciPy sorts an operand in place, which spoils an earlier result that shares its indices.
+    unshared = re.sub(r"(v\d+) = (.*)", r"\1 = deepcopy(\2)", source)
+    exec(unshared, theirs := {"np": np, "el": _Patterns, "deepcopy": deepcopy})
     results = el.jit(ours["f"])(*arguments)
     assert_as_scipy(results, by_scipy(theirs["f"], *arguments), tolerance=256)
     for result in results:
