@@ -85,7 +85,7 @@ def test_fission_and_fixed_tiles_with_remainders(tmp_path):
         "    Store",
         "  0 to m // 6",
         "    0 to n // 4",
-        "      Call",
+        "      MatchedCall",
         "  0 to 6 * (m // 6)",
         "    4 * (n // 4) to n",
         "      Reduce",

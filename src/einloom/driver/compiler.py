@@ -58,8 +58,8 @@ def or_as_written(func: ir.Func, auto: bool, make: Callable[[bool], T]) -> T:
     try:
         return make(auto)
     except Exception as failure:
-        # A search wants to hear of a candidate that fails.
-        if not pipeline.is_automatic(func, auto) or pipeline.debugging() or inspector.get():
+        is_ours = pipeline.is_automatic(func, auto) and func.traces is None
+        if not is_ours or pipeline.debugging() or inspector.get():  # a search wants to hear of it
             raise
         try:
             made = make(False)

@@ -133,11 +133,6 @@ class Format:
     def crd_type(self) -> DType:
         return WIDTH_TYPES[self.crd_bits or 32]
 
-    @property
-    def is_one_list(self) -> bool:
-        """Whether one array of positions divides one list of entries, as in CSR or COO."""
-        return self.levels.count("compressed") == 1 and not self.tree[-1].is_full
-
     def with_widths(self, pos_bits: int, crd_bits: int) -> "Format":
         """This format, with the given widths where it has none of its own."""
         return replace(self, pos_bits=self.pos_bits or pos_bits, crd_bits=self.crd_bits or crd_bits)
@@ -183,3 +178,8 @@ def as_format(spec: Format | str, rank: int) -> Format:
     if spec not in layouts:
         raise ArgumentError(f"format {spec!r} can't hold a tensor of {rank} dimensions")
     return Format(*layouts[spec])
+
+
+def is_one_list(format: Format) -> bool:
+    """Whether one array of positions divides one list of entries, as in CSR or COO."""
+    return format.levels.count("compressed") == 1 and not format.tree[-1].is_full

@@ -25,13 +25,13 @@ _deepest = 0  # the frames for the deepest program so far
 
 
 @contextmanager
-def room(frames: int = 0) -> Iterator[None]:
-    """Inside it the limit is at least `frames`, and follows the programs that are `expect`ed."""
+def room(frames: int | None = None) -> Iterator[None]:
+    """Inside it the limit is at least `frames`, or else what the deepest program so far needs."""
     token = object()
     try:
         with _lock:
             _working[token] = threading.get_ident()
-            _raise_limit(max(frames, _deepest))
+            _raise_limit(_deepest if frames is None else frames)
         yield
     finally:
         with _lock:

@@ -79,6 +79,9 @@ def check_safe_without(
 
     Gives the guard that then keeps their axes in range, where only those loops did.
     """
+    # Inside a loop that never runs anything can be proved, so guards may have been left out.
+    if any(place.bounds.at_most(loop.domain.stop, loop.domain.start) for loop in dropped):
+        raise Refusal("would move work out of a loop that never runs", place.block.location)
     guards = []
     block, bind, gone = place.block, analysis.binder(place.block), {loop.var for loop in dropped}
     limits = [header_variables(loop) for loop in dropped]

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from helpers import ROOT
 
 import einloom as el
 from einloom.tuning.log import read_log
 from einloom.tuning.saved import with_winner
 from fuzz.mutations.damage import damaged_json, damaged_text
-from fuzz.mutations.languages import SHARE_COMPILED, TESTS
+from fuzz.mutations.languages import SHARE_COMPILED
 
 # What the log was made for.
 SPMV = """
@@ -26,7 +27,7 @@ def spmv(S: T.Buffer((4000, 8), "float64", format="csr"), x: T.Buffer((8,), "flo
 
 
 def check(case):
-    lines = (TESTS / "tuning" / "version_1.jsonl").read_text().splitlines()
+    lines = (ROOT / "tests/tuning/version_1.jsonl").read_text().splitlines()
     at = case.pick(0, 1, 2, 2, 2, 3, 4)  # the winning trial matters most
     as_json = json.dumps(damaged_json(case, json.loads(lines[at])))
     lines[at] = as_json if case.chance(0.7) else damaged_text(case, lines[at])

@@ -29,8 +29,7 @@ class Kernel:
     def element(self, term):
         name, rank = term[0], 2 if term[0].isupper() else 1
         at = [
-            self.pick(*["{}"] * 14, "{} + 1", "2 + {}", f"{_EXTENTS[x]} - {{}}").format(x)
-            for x in term[1:]
+            self.pick(*["{}"] * 14, "{} + 1", "2 + {}", "lead - 1 - {}").format(x) for x in term[1:]
         ]
         at = [*at, "1"][:rank] if len(at) < rank else at
         at = at[::-1] if self.case.chance(0.25) else at

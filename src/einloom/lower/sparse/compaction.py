@@ -7,6 +7,7 @@ copy a product that has just been assembled.
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.formats import is_one_list
 from einloom.lower.sparse.arrays import Arrays, GrowingArrays, Storage
 from einloom.lower.sparse.code import CHUNK, Code, widen
 from einloom.lower.sparse.nests import AssemblyNest
@@ -16,7 +17,7 @@ from einloom.lower.sparse.paths import coordinate_of, path_of
 def keeping_zeros(nest: AssemblyNest) -> AssemblyNest | None:
     """The nest without its test that the value isn't zero, if it has one that can come later."""
     format, (*_, guard, write) = nest.tensor.format, [None, *nest.spine]
-    if format is None or not format.is_one_list or nest.tensor.dtype is ir.BOOL:
+    if format is None or not is_one_list(format) or nest.tensor.dtype is ir.BOOL:
         return None
     if not (isinstance(write, ir.Store) and isinstance(guard, ir.IfElse)):
         return None

@@ -193,3 +193,21 @@ def test_a_tile_of_a_triangle_with_no_terms_touches_no_row_past_the_end():
         run(n, memory[:n], b)
         np.testing.assert_array_equal(memory[:n], np.triu(b) @ b)
         assert np.signbit(memory[n:]).all()  # even adding zero would clear the sign
+
+
+def test_no_work_leaves_a_loop_that_never_runs():
+    """Peeling leaves an empty nest here, whose accumulator was drained outside the array."""
+    text = """void f(int n, unsigned a[n + 4][n + 4], unsigned b[n + 4][n + 4]) {
+      for (int i = n - 1; i >= 1; i--) {
+        for (int j = i; j < n; j++) b[i + 2][j + 2] += 3 * b[i + 2][i + 2];
+        for (int j = 0; j < n; j++) {
+          unsigned s = a[j + 2][j + 2];
+          for (int k = i; k < n; k++) {
+            s += b[i + 2][k + 2] * b[k + 2][j + 2];
+            a[j + 2][k + 2] += 4 * s;
+            a[i + 2][j + 2] += a[i + 2][k + 2] * b[j + 2][k + 2];
+          } } } }"""
+    module, arrays = el.parse(text, "c"), np.arange(144, dtype="uint32").reshape(2, 2, 6, 6) % 36
+    el.interpret(el.autoschedule(module, target="x86-64-v2").mod)["f"](2, *arrays[0])
+    el.interpret(module)["f"](2, *arrays[1])
+    np.testing.assert_array_equal(*arrays)

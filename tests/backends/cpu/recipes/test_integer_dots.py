@@ -89,7 +89,7 @@ def test_arm_under_an_emulator(tmp_path, types):
 
 
 @dataclass(frozen=True)
-class WithVnni(target.Target):
+class WithVnni(target.CpuTarget):
     """Is scheduled as a CPU with AVX-512 and VNNI, and compiled for this one."""
 
     def has(self, feature):

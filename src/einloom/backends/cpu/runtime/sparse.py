@@ -8,6 +8,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.backends.cpu.codegen import abi
+from einloom.ir.formats import is_one_list
 from einloom.storage import SparseTensor, canonical, is_sparse, view
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
@@ -42,7 +43,7 @@ class SparseCall:
         self._result_formats = list(map(_format, func.results))
         self._result_widths = [1 + _array_count(f) if f else 1 for f in self._result_formats]
         self._result_layouts = [
-            (format, width, format is not None and format.is_one_list)
+            (format, width, format is not None and is_one_list(format))
             for format, width in zip(self._result_formats, self._result_widths, strict=True)
         ]
         self._has_sparse_result = any(self._result_formats)
@@ -139,9 +140,9 @@ class SparseCall:
         if flat is NotImplemented:
             return flat
         results, start = [], 0
-        for format, width, is_one_list in self._result_layouts:
+        for format, width, may_be_long in self._result_layouts:
             first, arrays = flat[start], flat[start + 1 : start + width]
-            if is_one_list and (count := arrays[0].item(-1)) < len(arrays[-1]):
+            if may_be_long and (count := arrays[0].item(-1)) < len(arrays[-1]):
                 arrays = (arrays[0], *[_cut(array, count) for array in arrays[1:]])
             results.append(
                 SparseTensor.from_arrays(first.tolist(), format, arrays) if format else first

@@ -14,6 +14,7 @@ from einloom.backends.cpu.codegen.kernel import Kernel
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.target import CpuTarget
 from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
+from einloom.ir.formats import is_one_list
 from einloom.lower.expand import expand_ops
 
 DECLINED = -3  # never seen outside: the function as written runs instead
@@ -269,7 +270,7 @@ class Wrapper:
         arrays = [self._load(rows[array], 0, "ptr") for array in each.arrays]
         length = self._load(rows[each.arrays[-1]], 1, _WORD)
         assert each.format is not None
-        if each.format.is_one_list:  # a kernel that drops zeros leaves room at the end
+        if is_one_list(each.format):  # a kernel that drops zeros leaves room at the end
             positions = ir.Tensor("positions", each.format.pos_type, (ir.Var("count"),))
             self._frame.bound[positions] = arrays[0]
             count = self._named(self._load(rows[each.arrays[0]], 1, _WORD))

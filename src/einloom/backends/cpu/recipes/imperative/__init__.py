@@ -19,6 +19,7 @@ from einloom.backends.cpu.recipes.imperative import (
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, outermost_loops
 from einloom.backends.cpu.target import CpuTarget
 from einloom.schedule import LoopHandle, Schedule
+from einloom.schedule.tree import Refusal
 
 _RECIPES = (
     fission.inline_scalars,
@@ -53,7 +54,7 @@ def _advance(sch: Schedule, task: Task, target: CpuTarget) -> tuple[Schedule, li
         return sch, []
     for recipe in _RECIPES if len(tree.nests) <= _MOST_BLOCKS else _RECIPES_FOR_MANY:
         trial = tree.on(sch.copy())
-        with suppress(ir.ScheduleError):
+        with suppress(ir.ScheduleError, Refusal):
             rest = recipe(trial)
             if rest is not None and choices.whether(f"{tree.name}.{recipe.__name__}", True):
                 return trial.sch, rest
