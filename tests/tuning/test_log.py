@@ -10,6 +10,8 @@ import pytest
 import scipy.sparse as sp
 
 import einloom as el
+from einloom.backends.cpu.target import CpuTarget
+from einloom.tuning import bench
 from einloom.tuning.log import read_log, resumed
 from einloom.tuning.saved import with_winner
 
@@ -109,3 +111,10 @@ def test_an_operand_that_the_winner_leaves_out_keeps_its_format(path):
         path.read_text().replace('"S":{"levels":["compressed"', '"T":{"levels":["dense"')
     )
     assert with_winner(SPMV, path)["spmv"].params[0].format == SPMV["spmv"].params[0].format
+
+
+def test_a_cpu_has_the_name_that_version_1_gave_it(monkeypatch):
+    cpu = CpuTarget(name="znver3", triple="x86_64", features="+avx2", l1=1, l2=2, l3=3, cores=8)
+    for function in ("host", "resolve"):
+        monkeypatch.setattr(bench, function, lambda: cpu)
+    assert bench.cpu_name(1) == "znver3 (b493eb), 1 thread"

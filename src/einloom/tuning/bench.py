@@ -14,7 +14,7 @@ import numpy as np
 from einloom import driver, ir, storage
 from einloom.backends.cpu import runtime
 from einloom.backends.cpu.system import usable_cores
-from einloom.backends.cpu.target import host, resolve
+from einloom.backends.cpu.target import CpuTarget, host, resolve
 from einloom.driver import compiler
 from einloom.ir.measuring import check_limits
 from einloom.target import Target
@@ -66,8 +66,14 @@ class ZerosShow(Exception):
 def cpu_name(threads: int) -> str:
     """Differs between machines whose times can't be compared."""
     machine, count = resolve(), min(threads, usable_cores())
-    model = hashlib.sha256(repr((host(), machine)).encode()).hexdigest()[:6]
+    model = hashlib.sha256(f"({_identity(host())}, {_identity(machine)})".encode()).hexdigest()[:6]
     return f"{machine.name} ({model}), {count} thread{'s' * (count > 1)}"
+
+
+def _identity(cpu: CpuTarget) -> str:
+    """Logs store a digest of this text, so its spelling is part of their format."""
+    names = f"cpu={cpu.name!r}, triple={cpu.triple!r}, features={cpu.features!r}"
+    return f"Target({names}, l1={cpu.l1}, l2={cpu.l2}, l3={cpu.l3})"
 
 
 class _Known(Exception):
