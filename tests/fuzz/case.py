@@ -23,7 +23,7 @@ TARGETS += ["cortex-a72"]
 THREADS = [1, 1, 2, 2, 3, 5]
 
 
-class CannotRunHere(Exception):
+class CannotRunHere(BaseException):  # so that it isn't taken for a schedule that failed
     """The code names an instruction of another CPU."""
 
 
