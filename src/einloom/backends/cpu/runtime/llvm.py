@@ -24,6 +24,8 @@ _X86_OPTIONS = {
     # A short loop that straddles two cache lines can take twice as long.
     "x86-experimental-pref-innermost-loop-alignment": ("6", "4"),
 }
+# In LLVM 22, this pass ends the process at a shuffle of two selects whose condition is a scalar.
+_THOROUGH_OPTIONS = {"disable-vector-combine": ("true", "false")}
 
 
 def started(work: Callable[[], None]) -> bool:
@@ -91,13 +93,13 @@ def tidy_text(text: str, target: CpuTarget) -> str:
 
 @_job
 def object_code(text: str, target: CpuTarget, *, thorough: bool = False) -> bytes:
-    with _optimised(text, target, thorough) as module, _tuned(target, thorough):
+    with _tuned(target, thorough), _optimised(text, target, thorough) as module:
         return bytes(_machine(target).emit_object(module))
 
 
 @_job
 def assembly(text: str, target: CpuTarget, *, thorough: bool = False) -> str:
-    with _optimised(text, target, thorough) as module, _tuned(target, thorough):
+    with _tuned(target, thorough), _optimised(text, target, thorough) as module:
         return str(_machine(target).emit_assembly(module))
 
 
@@ -146,7 +148,8 @@ def _optimised(text: str, target: CpuTarget, thorough: bool) -> Iterator[Any]:
 @contextmanager
 def _tuned(target: CpuTarget, thorough: bool) -> Iterator[None]:
     """LLVM's options are global, so they are put back for Numba."""
-    options = _X86_OPTIONS if not thorough and target.architecture == "x86_64" else {}
+    quick = _X86_OPTIONS if target.architecture == "x86_64" else {}
+    options = _THOROUGH_OPTIONS if thorough else quick
     for name, (ours, _) in options.items():
         _binding().set_option("", f"-{name}={ours}")
     try:

@@ -129,8 +129,12 @@ for _part, _old in {"positions": "pointers", "coordinates": "indices"}.items():
     define(_names, "%x %level*", partial(_level_array, _part), parse=_parse_accessor)
 
 
-def _storage_arrays(step: OpReader, type: Type) -> list[Value]:
-    ranks = [*sparse_arrays.array_ranks(_encoding(step, type).format), 1]
+def _storage_arrays(step: OpReader, type: Type, *, may_be_apart: bool = False) -> list[Value]:
+    """With `may_be_apart`, each singleton level may have a vector of its own, as we write them."""
+    format = _encoding(step, type).format
+    ranks = [*sparse_arrays.array_ranks(format), 1]
+    if may_be_apart and len(step.op.names("levels")) == len(format.structure) >= len(ranks):
+        ranks = [1] * (len(format.structure) + 1)
     *levels, values = arrays = [
         step.item(n, Value, "a tensor") for n in step.op.names("levels", "values")
     ]
@@ -146,7 +150,7 @@ def _storage_arrays(step: OpReader, type: Type) -> list[Value]:
 def _assemble(step: OpReader) -> Item:
     if None in step.result_sizes:
         raise step.error(f"its result needs a static shape, unlike {step.result}")
-    arrays, tensor = _storage_arrays(step, step.result), _new_tensor(step)
+    arrays, tensor = _storage_arrays(step, step.result, may_be_apart=True), _new_tensor(step)
     action = partial(sparse_arrays.assemble, _encoding(step, step.result), tensor)
     return step.translator.host(action, arrays, [tensor])[0]
 
