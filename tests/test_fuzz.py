@@ -89,3 +89,9 @@ def test_a_run_resumes_from_its_log(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
     assert [json.loads(line)[1] for line in log.read_text().splitlines()] == [0, 1, 2, 3, 4]
     assert "all mutations" in done.stdout
+
+
+def test_llvms_vector_combiner_does_not_end_the_process():
+    """It takes a whole schedule to lead LLVM there, so this find stays a seed."""
+    done = python("-m", "fuzz", "--kinds", "te", "--seeds", 404561)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -217,3 +217,9 @@ def test_a_maximum_into_a_sparse_output_still_counts_unstored_zeros():
     args = el.convert(np.array([[0.0, 0], [-1, 0]]), "csr"), el.convert(np.array([-2.0, -3]), "csf")
     again = el.parse(el.jit(largest).trace(*args).mlir(), "mlir")
     assert el.interpret(again)(*args).to_dense().tolist() == [0, 0]
+
+
+def test_loops_that_assemble_coo_read_back():
+    S = el.convert(sparse_ints(4, 5), "coo")
+    text = el.jit(lambda S: S + S[::-1]).lower(S).mlir()
+    assert_same(el.interpret(el.parse(text, "mlir"))(S), dense(S) + dense(S)[::-1])
