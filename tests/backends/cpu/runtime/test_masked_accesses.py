@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers.flat_functions import run_python
 from helpers.masked_accesses import PAIRS, WIDTHS, Form, check_by_reading, check_by_running
 
 import einloom as el
@@ -51,3 +52,13 @@ def test_the_last_column_of_a_narrowed_sum_is_one_byte():
     assert memory.tolist() == [18] * 17 + [9] * 8
     assembly = el.build(totals.trace(ones), target="x86-64-v4").source("asm")
     assert not re.search(r"vmov[dq]\t%xmm\d+, 16\(", assembly)
+
+
+def test_a_strided_load_under_two_conditions_stays_inside_its_array():
+    """The mask of the last vector is constant in part."""
+    code = """if True:
+        from fuzz.guards import Guards
+        x, chosen = Guards(at_end=True)(np.ones((24, 129, 3), "f4")), np.ones((3, 24, 129), "f4")
+        f = el.jit(lambda x, chosen: x.sum(1, where=chosen.transpose(1, 2, 0) != 0))
+        print(f(x, np.flip(chosen)).max())"""
+    assert run_python(code) == "129.0"

@@ -38,8 +38,12 @@ def advance(frame: Frame, pointer: LlvmValue, dtype: ir.DType, offset: LlvmValue
 
 def narrowed(frame: Frame, offsets: LlvmValue) -> LlvmValue:
     """In 32 bits. The fence costs nothing, and keeps LLVM from widening them again."""
+    return _fenced(frame, frame.builder.convert("trunc", offsets, "i32"))
+
+
+def _fenced(frame: Frame, words: LlvmValue) -> LlvmValue:
     builder = frame.builder
-    bits = builder.convert("bitcast", builder.convert("trunc", offsets, "i32"), "float")
+    bits = builder.convert("bitcast", words, "float")
     return builder.convert("bitcast", builder.intrinsic("llvm.arithmetic.fence", bits), "i32")
 
 
@@ -214,6 +218,10 @@ def _mask(frame: Frame, address: Address) -> LlvmValue | None:
     if frame.mask is None and not address.pointer.lanes and address.span == address.lanes:
         return None
     active = frame.mask or LlvmValue("splat (i1 true)", "i1", address.lanes)
+    if frame.mask is not None and abs(address.step) > 1 and not frame.unit.target.cheap_masks:
+        # Spread out, a mask that is constant in part can lead LLVM 22 to read its idle lanes.
+        hidden = _fenced(frame, frame.builder.convert("sext", active, "i32"))
+        active = frame.builder.binary("icmp slt", hidden, integer(0, "i32"))
     return _in_memory_order(frame, active, address)
 
 
