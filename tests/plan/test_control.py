@@ -1,4 +1,4 @@
-"""Loop and Cond: the interpreter gives them their meaning, and the lowering must keep it."""
+"""Loop, Cond and Call: the interpreter gives them their meaning, and the lowering must keep it."""
 
 from dataclasses import replace
 
@@ -114,3 +114,46 @@ def test_the_verifier_checks_what_is_yielded():
     for body in ((), (ir.Yield(()),), (ir.Yield((ONE,)),), (ir.Yield(loop.results),)):
         with pytest.raises(MalformedIR):
             verify(replace(func, body=(replace(loop, body=body),)))
+
+
+def test_a_return_leaves_its_own_call_from_any_depth():
+    p = Program()
+
+    def step(items):
+        count, x = items
+        control.return_if(p, ir.equal(count, 4), [x])
+        return [count + 1, p.plus(x, p.x)]
+
+    def inner():
+        return p.times([ZERO, p.x], lambda items: p.times(items, step))[1:]
+
+    def outer():
+        control.return_if(p, ir.equal(p.n, 0), [p.plus(p.x, p.x)])
+        return p.times([p.x], lambda s: [p.plus(s[0], *control.call(p, "inner", inner))])
+
+    p.checked(control.call(p, "outer", outer), lambda n: X * {0: 2, 1: 3, 3: 16}[n])
+
+
+def test_returns_may_differ_in_size():
+    p = Program()
+
+    def step(items):
+        control.return_if(p, ir.less(1, p.n), [arranging.strided(items[0], 0, ONE, 1, p.n)])
+        return items
+
+    (x,) = control.call(p, "f", lambda: p.times([p.x], step))
+    total = p.reduce("sum", ir.reducer("add", ir.FLOAT64), x, [0])
+    p.checked([total], lambda n: (X[1:4] if n == 3 else X).sum())
+
+
+def test_an_exit_can_not_cross_a_call():
+    p = Program()
+    func = p.finish("main", p.times([p.x], lambda s: control.call(p, "f", lambda: s)))
+    assert "call('f')" in str(func)
+
+    def exiting(stmt):
+        is_call = isinstance(stmt, ir.Call)
+        return (replace(stmt, body=(ir.Exit(stmt.body[-1].values),)) if is_call else stmt,)
+
+    with pytest.raises(MalformedIR, match="not in a Loop"):
+        verify(replace(func, body=ir.transform(func.loops, exiting)))

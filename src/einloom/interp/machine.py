@@ -17,6 +17,7 @@ from einloom.ir import (
     Body,
     BoundsError,
     Break,
+    Call,
     Check,
     Cond,
     Exit,
@@ -38,6 +39,7 @@ from einloom.ir import (
     Reduce,
     Reducer,
     Region,
+    Return,
     Stmt,
     Store,
     Tensor,
@@ -57,6 +59,10 @@ class _LeaveLoop(Exception):
 
 class _Exited(Exception):
     """Its arguments are the results of the innermost Loop."""
+
+
+class _Returned(Exception):
+    """Its arguments are the results of the innermost Call."""
 
 
 class Machine:
@@ -156,6 +162,11 @@ class Machine:
             case Cond(condition, then, otherwise, results, sizes):
                 chosen = then if now.value(condition) else otherwise
                 self._bind(results, self._yielded(chosen), sizes)
+            case Call(_, body, results, sizes):
+                try:
+                    self._bind(results, self._yielded(body), sizes)
+                except _Returned as leaving:
+                    self._bind(results, leaving.args, sizes)
             case While(condition, body):
                 self._repeat(iter(lambda: bool(self.now().value(condition)), False), body)
             case Break():
@@ -204,6 +215,8 @@ class Machine:
         values = list(map(self._passed, end.values))
         if isinstance(end, Exit):
             raise _Exited(*values)
+        if isinstance(end, Return):
+            raise _Returned(*values)
         return values
 
     def _passed(self, operand: Operand) -> Any:

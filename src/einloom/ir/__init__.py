@@ -2,7 +2,18 @@
 
 from einloom.ir import index, regions  # by name, as an interrupted import would not bind them again
 from einloom.ir.calls import MatchedCall, Routine, Window, without_calls
-from einloom.ir.control import Binding, Carried, Cond, Exit, Loop, Operand, Yield
+from einloom.ir.control import (
+    Binding,
+    Call,
+    Carried,
+    Cond,
+    Control,
+    Exit,
+    Loop,
+    Operand,
+    Return,
+    Yield,
+)
 from einloom.ir.dtypes import (
     ALL_DTYPES,
     BFLOAT16,
@@ -180,12 +191,14 @@ __all__ = [
     "Body",
     "BoundsError",
     "Break",
+    "Call",
     "Carried",
     "Cast",
     "Check",
     "Checked",
     "Cond",
     "Const",
+    "Control",
     "Coordinate",
     "DType",
     "Error",
@@ -229,6 +242,7 @@ __all__ = [
     "Reduce",
     "Reducer",
     "Region",
+    "Return",
     "Routine",
     "ScheduleError",
     "ScheduledFunc",

@@ -1,4 +1,4 @@
-"""Control flow on values: loops and branches that stand between runs of structured ops.
+"""Control flow on values: loops, branches and calls that stand between runs of structured ops.
 
 Like a Generic, each defines new names and overwrites nothing. `plan.control` gives them memory.
 """
@@ -42,7 +42,7 @@ class Loop(Stmt):
 
 @dataclass(frozen=True)
 class Cond(Stmt):
-    """Runs one of two bodies. Each ends in a Yield of the results, or in an Exit."""
+    """Runs one of two bodies. Each ends in a Yield of the results, an Exit or a Return."""
 
     condition: Expr
     then: Body
@@ -52,8 +52,21 @@ class Cond(Stmt):
 
 
 @dataclass(frozen=True)
+class Call(Stmt):
+    """Runs a function's body, which ends in a Yield of the results unless a Return comes first.
+
+    The body is made for this call, and reads its arguments where they stand.
+    """
+
+    name: str
+    body: Body
+    results: tuple[Binding, ...]
+    sizes: tuple[Var, ...] = ()  # as in a Loop
+
+
+@dataclass(frozen=True)
 class Yield(Stmt):
-    """Ends the body of a Loop or a Cond."""
+    """Ends the body of a Loop, a Cond or a Call."""
 
     values: tuple[Operand, ...]
 
@@ -61,6 +74,14 @@ class Yield(Stmt):
 @dataclass(frozen=True)
 class Exit(Yield):
     """Leaves the innermost Loop, with these for its results."""
+
+
+@dataclass(frozen=True)
+class Return(Yield):
+    """Leaves the innermost Call, and any loops inside it, with these for its results."""
+
+
+Control = Loop | Cond | Call
 
 
 def operands(stmt: Stmt) -> tuple[Operand, ...]:

@@ -1,6 +1,6 @@
 """Both IRs as text for people: briefer than a script, and able to show every op and statement."""
 
-from einloom.ir.control import Binding, Cond, Exit, Loop, Operand, Yield
+from einloom.ir.control import Binding, Call, Cond, Loop, Operand, Yield
 from einloom.ir.exprs import (
     Cast,
     Checked,
@@ -190,9 +190,10 @@ class _Printer(Notation):
             case Cond(condition, then, otherwise, results):
                 header = f"{self._defining(results)}cond({self(condition)})"
                 yield from self.suite(header, then, stmt) + self.suite("else", otherwise, stmt)
+            case Call(name, body, results):
+                yield from self.suite(f"{self._defining(results)}call({name!r})", body, stmt)
             case Yield(values):
-                verb = "exit" if isinstance(stmt, Exit) else "yield"
-                yield f"{verb} {self._operands(*values)}".rstrip()
+                yield f"{type(stmt).__name__.lower()} {self._operands(*values)}".rstrip()
             case Invoke(function, arguments, accesses, result):
                 target = "" if result is None else f"{self(result)} = "
                 pairs = zip(accesses, self.each(arguments), strict=True)

@@ -1,6 +1,6 @@
 """The names that statements use and define, and so what each run of ops takes and gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from einloom import ir
@@ -56,9 +56,19 @@ def defined_by(stmt: ir.Stmt) -> tuple[Name, ...]:
             return (tensor,)
         case ir.Loop(counter, carried, _, results, sizes):
             return (*(counter or ())[:1], *[each.during for each in carried], *results, *sizes)
-        case ir.Cond(results=results, sizes=sizes):
+        case ir.Cond(results=results, sizes=sizes) | ir.Call(results=results, sizes=sizes):
             return (*results, *sizes)
     return ()
+
+
+def returns(body: ir.Body) -> Iterator[ir.Return]:
+    """Those that leave the Call that the body stands in, and not an inner one."""
+    for stmt in body:
+        if isinstance(stmt, ir.Return):
+            yield stmt
+        elif not isinstance(stmt, ir.Call):
+            for inner in ir.bodies(stmt):
+                yield from returns(inner)
 
 
 def free_names(body: ir.Body) -> Names:

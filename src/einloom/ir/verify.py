@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from einloom.ir.control import Binding, Cond, Exit, Loop, Operand, Yield
+from einloom.ir.control import Binding, Call, Cond, Control, Exit, Loop, Operand, Return, Yield
 from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.exprs import (
     THREADS,
@@ -68,7 +68,7 @@ def _check_stage(func: Func) -> None:
         return
     _expect(not isinstance(func.body, Region), "a {} must be loops", type(func).__name__)
     for stmt in statements(func.loops):
-        _expect(not isinstance(stmt, Loop | Cond), "a {} is left", type(stmt))
+        _expect(not isinstance(stmt, Control), "a {} is left", type(stmt))
         is_step = isinstance(stmt, Host)
         _expect(not is_step or isinstance(func, HostedFunc), "only Python can take a Host step")
         if isinstance(func, FlatFunc):
@@ -163,7 +163,7 @@ class _Verifier:
         self._hosted: set[Var | Tensor] = set()  # what Host steps bind, which outlives its scope
         self._checked: set[Expr] = set()
         self._can_break = False
-        self._loops: list[Loop] = []  # those around the statement at hand
+        self._around: list[Loop | Call] = []  # those around the statement at hand
 
     @contextmanager
     def _scope(self, can_break: bool | None = None) -> Iterator[None]:
@@ -323,6 +323,11 @@ class _Verifier:
                 for body in (then, otherwise):
                     self._yielding(body, results)
                 self._bind(results, sizes)
+            case Call(_, body, results, sizes):
+                self._around.append(stmt)
+                self._yielding(body, results)
+                self._around.pop()
+                self._bind(results, sizes)
             case Break():
                 _expect(self._can_break, "a break is not directly in a serial loop")
             case Check(condition):
@@ -335,7 +340,7 @@ class _Verifier:
         for each in loop.carried:
             if each.start is not None:
                 self._check_passed([each.start], [each.during])
-        self._loops.append(loop)
+        self._around.append(loop)
         with self._scope():
             if loop.counter:
                 var, domain = loop.counter
@@ -346,18 +351,23 @@ class _Verifier:
             if loop.counter:
                 self._check_passed(during, loop.results)
             self._yielding(loop.body, during)
-        self._loops.pop()
+        self._around.pop()
         self._bind(loop.results, loop.sizes)
 
     def _yielding(self, body: Body, targets: Sequence[Binding]) -> None:
         if not (body and isinstance(end := body[-1], Yield)):
-            raise MalformedIR("a body of a Loop or a Cond yields nothing")
+            raise MalformedIR("a body of a Loop, a Cond or a Call yields nothing")
         with self._scope(can_break=False):
             for stmt in body[:-1]:
                 self._stmt(stmt)
             if isinstance(end, Exit):
-                _expect(self._loops, "an Exit is not in a Loop")
-                targets = self._loops[-1].results
+                is_in_loop = self._around and isinstance(self._around[-1], Loop)
+                _expect(is_in_loop, "an Exit is not in a Loop")
+                targets = self._around[-1].results
+            elif isinstance(end, Return):
+                calls = [each for each in self._around if isinstance(each, Call)]
+                _expect(calls, "a Return is not in a Call")
+                targets = calls[-1].results
             self._check_passed(end.values, targets)
 
     def _check_passed(self, values: Sequence[Operand], targets: Sequence[Binding]) -> None:

@@ -6,7 +6,7 @@ from functools import wraps
 from itertools import chain
 from typing import TypeVar
 
-from einloom.ir.control import Cond, Loop, Operand, Yield, operands
+from einloom.ir.control import Call, Cond, Loop, Operand, Yield, operands
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in, variables_in
@@ -35,7 +35,7 @@ _T = TypeVar("_T")
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     match stmt:
-        case For() | While() | Loop():
+        case For() | While() | Loop() | Call():
             return (stmt.body,)
         case Block():
             return (stmt.init, stmt.body)
@@ -181,7 +181,7 @@ def leaves_loop(body: Iterable[Stmt]) -> bool:
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
     match stmt:
-        case For() | While() | Loop():
+        case For() | While() | Loop() | Call():
             return replace(stmt, body=change(stmt.body))
         case Block():
             return replace(stmt, init=change(stmt.init), body=change(stmt.body))

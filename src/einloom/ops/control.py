@@ -1,4 +1,4 @@
-"""Loops and branches that pass values on: scalars, and dense or sparse tensors.
+"""Loops, branches and calls that pass values on: scalars, and dense or sparse tensors.
 
 A body is a function from items to items. It is called once more whenever a size turns out to vary.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from einloom import ir
+from einloom.ir.scopes import defined_by, returns
 from einloom.ops.programs import ProgramBuilder, unknown_size
 from einloom.ops.values import Shape, Value
 
@@ -48,9 +49,7 @@ def repeat_while(
         during = _bindings(starts, varying)
         with builder.scope() as body:
             condition, passed = test(_items(during))
-            with builder.scope() as leaving:
-                builder.add(ir.Exit(_operands(builder, passed)))
-            builder.add(ir.Cond(ir.prim("not", condition), tuple(leaving), (ir.Yield(()),), ()))
+            _leave_if(builder, ir.prim("not", condition), ir.Exit, passed)
             builder.add(ir.Yield(nexts := _operands(builder, step(passed))))
         if not _widen(varying, during, nexts):
             break
@@ -74,6 +73,36 @@ def choose(
     results = _bindings(items, varying)
     builder.add(ir.Cond(condition, tuple(first), tuple(second), results, _sizes(varying, results)))
     return _items(results)
+
+
+def call(builder: ProgramBuilder, name: str, function: Callable[[], Sequence[_T]]) -> list[_T]:
+    """What `function` gives, unless a `return_if` in it holds first.
+
+    No op fuses across a call's edge, so a function that can't return early is better inlined.
+    """
+    with builder.scope(is_branch=True) as stmts:
+        builder.add(ir.Yield(last := _operands(builder, items := function())))
+    body = tuple(stmts)
+    inner = {name for stmt in ir.statements(body) for name in defined_by(stmt)}
+    varying = {axis for axis, size in _extents(last).items() if size.variables & inner}
+    for early in returns(body):
+        _widen(varying, last, early.values)
+    results = _bindings(items, varying)
+    builder.add(ir.Call(name, body, results, _sizes(varying, results)))
+    return _items(results)
+
+
+def return_if(builder: ProgramBuilder, condition: ir.Expr, items: Sequence[Item]) -> None:
+    """Ends the innermost `call`, from any depth of loops and branches."""
+    _leave_if(builder, condition, ir.Return, items)
+
+
+def _leave_if(
+    builder: ProgramBuilder, condition: ir.Expr, how: type[ir.Yield], items: Sequence[Item]
+) -> None:
+    with builder.scope(is_branch=True) as leaving:
+        builder.add(how(_operands(builder, items)))
+    builder.add(ir.Cond(condition, tuple(leaving), (ir.Yield(()),), ()))
 
 
 def _operands(builder: ProgramBuilder, items: Sequence[Item]) -> tuple[ir.Operand, ...]:

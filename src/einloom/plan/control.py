@@ -1,4 +1,4 @@
-"""Gives memory to the values that loops and branches pass on, which makes plain statements of them.
+"""Gives memory to the values that control flow passes on, which makes plain statements of it.
 
 A value lives in a cell. A scalar's cell, and that of a dense tensor which keeps its shape, is
 memory that compiled code updates in place. Any other tensor is rebound by the host.
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.regions import inputs, with_tensors
-from einloom.ir.scopes import Name, own_names, pruned, run_of
+from einloom.ir.scopes import Name, own_names, pruned, returns, run_of
 from einloom.plan.host_steps import rebind
 from einloom.plan.program import copy
 
@@ -18,7 +18,7 @@ _Cells = Sequence[ir.Tensor]
 
 def lower_control(func: ir.Func) -> ir.Func:
     body = () if isinstance(func.body, ir.Region) else func.body
-    if not any(isinstance(stmt, ir.Loop | ir.Cond) for stmt in ir.statements(body)):
+    if not any(isinstance(stmt, ir.Control) for stmt in ir.statements(body)):
         return func
     homes = {each.home for stmt in body if isinstance(stmt, ir.Loop) for each in stmt.carried}
     owned = {target.tensor for target in ir.targets(body[-1]) if target.tensor in homes}
@@ -49,6 +49,7 @@ class _Lowering:
         self._func = func
         self.memory: dict[ir.Tensor, ir.Tensor] = {}  # for each value that is in another's cell
         self._rebound: set[ir.Tensor] = set()
+        self._calls: list[_Cells] = []  # of each around: its results' cells, then "has returned"
 
     def body(self, body: ir.Body, owned: set[ir.Tensor], ends: _Cells, exits: _Cells) -> ir.Body:
         """A Yield sets the cells `ends`, and an Exit `exits`.
@@ -66,6 +67,11 @@ class _Lowering:
                     owned |= self._in_place(stmt.results if stmt.counter else ())
                 case ir.Cond():
                     self._cond(lowered, stmt, exits)
+                case ir.Call():
+                    self._call(lowered, stmt)
+                case ir.Return(values):
+                    self._assign(lowered, self._calls[-1], (*values, ir.TRUE), stmt.location)
+                    lowered.append(ir.Break())
                 case ir.Exit(values):
                     self._assign(lowered, exits, values, stmt.location)
                     lowered.append(ir.Break())
@@ -100,6 +106,8 @@ class _Lowering:
             lowered += self._in_memory(ir.For(*loop.counter, body, location=loop.location))
         else:
             lowered += [*self._allocations(exits), ir.While(ir.TRUE, body, location=loop.location)]
+        if any(returns(loop.body)):
+            lowered.append(ir.IfElse(self._calls[-1][-1][()], (ir.Break(),)))
         lowered += self._load(loop.results, exits, loop.location)
         return taken
 
@@ -110,6 +118,15 @@ class _Lowering:
         lowered += self._allocations(cells)
         lowered.append(ir.IfElse(condition, then, otherwise, location=cond.location))
         lowered += self._load(cond.results, cells, cond.location)
+
+    def _call(self, lowered: list[ir.Stmt], call: ir.Call) -> None:
+        """The body becomes a loop of one trip, which a Return breaks out of."""
+        cells, returned = self._cells(call.results, call.sizes), ir.Tensor("returned", ir.BOOL, ())
+        self._calls.append([*cells, returned])
+        body = (*self.body(call.body, set(), cells, ()), ir.Break())
+        lowered += [*self._allocations(self._calls.pop()), ir.Store(returned[()], ir.FALSE)]
+        lowered.append(ir.While(ir.TRUE, body, location=call.location))
+        lowered += self._load(call.results, cells, call.location)
 
     def _cells(self, bindings: Sequence[ir.Binding], sizes: Sequence[ir.Var]) -> list[ir.Tensor]:
         cells = [

@@ -10,7 +10,7 @@ from einloom.plan.program import Renaming
 
 def has_nested(func: ir.Func) -> bool:
     loops = () if isinstance(func.body, ir.Region) else func.body
-    return any(isinstance(stmt, ir.Nested | ir.Loop | ir.Cond) for stmt in ir.statements(loops))
+    return any(isinstance(stmt, ir.Nested | ir.Control) for stmt in ir.statements(loops))
 
 
 def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
