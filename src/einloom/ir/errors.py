@@ -73,6 +73,18 @@ class Oversized(LimitError, ParseError):
     """Part of a file is, or claims to be, past a limit."""
 
 
+class Bailout(Error):
+    """A call has gone where its compiled code can't follow. `jit` then runs the source instead."""
+
+
+class Raised(Bailout):
+    """A call has reached a `raise`. The code is still good for other calls."""
+
+
+class Overflowed(Bailout, LimitError):
+    """One of Python's integers has outgrown the machine's."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """What a failed run-time check means. A kernel returns its number as the status."""

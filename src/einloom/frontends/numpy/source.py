@@ -1,0 +1,124 @@
+"""The syntax tree of a function, and the code of a function that has been made from one."""
+
+import __future__
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+Function = ast.FunctionDef | ast.Lambda
+
+_FUTURE = __future__.annotations.compiler_flag
+
+
+class Definition(NamedTuple):
+    """Its node is shared, so copy it before changing it."""
+
+    node: Function
+    owner: str | None  # the class that it stands in, which gives `__private` names their prefix
+
+
+_made: WeakKeyDictionary[CodeType, Definition] = WeakKeyDictionary()
+
+
+def definition_of(code: CodeType) -> Definition | None:
+    """None if there is no source, or if the file has changed since the function was defined."""
+    if code in _made:
+        return _made[code]
+    for attempt in range(2):
+        if attempt:
+            linecache.checkcache(code.co_filename)
+        if found := _find(code, "".join(linecache.getlines(code.co_filename))):
+            return found
+    return None
+
+
+def compiled(definition: Definition, like: CodeType, free: tuple[str, ...]) -> CodeType:
+    """The code of a definition, in the file of `like`. It may close over the names `free`."""
+    node, owner = definition
+    inner: ast.stmt = node if isinstance(node, ast.FunctionDef) else ast.Expr(node)
+    names = [name for name in free if name != "__class__" or not owner]
+    outer = ast.parse(f"def outer({', '.join(names)}):\n class {owner or '_'}: pass").body[0]
+    assert isinstance(outer, ast.FunctionDef)
+    assert isinstance(holder := outer.body[0], ast.ClassDef)
+    holder.body = [inner]  # in a class, a function's own name stays what it was outside
+    outer.body[:0] = [ast.Global([holder.name])] * (holder.name not in names)
+    module = ast.fix_missing_locations(ast.Module([outer], []))
+    code = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
+    for _ in range(3):  # a function's code follows that of its defaults
+        code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
+    _made[code] = definition
+    return code
+
+
+@lru_cache(maxsize=256)
+def _find(code: CodeType, text: str) -> Definition | None:
+    try:
+        tree = _parsed(text)
+    except (SyntaxError, ValueError):
+        return None
+    for root in tree.body:
+        if _first_line(root) <= code.co_firstlineno <= (root.end_lineno or 0):
+            found = [each for each in _definitions(root, None) if _may_be(each.node, code)]
+            if found and _is_unchanged(code, text, root):
+                return max(found, key=lambda each: (each.node.lineno, each.node.col_offset))
+    return None
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> ast.Module:
+    return ast.parse(text)
+
+
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+
+
+def _definitions(node: ast.AST, owner: str | None) -> Iterator[Definition]:
+    if isinstance(node, Function):
+        yield Definition(node, owner)
+    for child in ast.iter_child_nodes(node):
+        yield from _definitions(child, node.name if isinstance(node, ast.ClassDef) else owner)
+
+
+def _may_be(node: Function, code: CodeType) -> bool:
+    """Several lambdas may share a line, so one has to hold all of the code's instructions."""
+    if (getattr(node, "name", "<lambda>"), _first_line(node)) != (
+        code.co_name,
+        code.co_firstlineno,
+    ):
+        return False
+    if isinstance(node, ast.FunctionDef):
+        return True
+    body = node.body
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+
+
+def _is_unchanged(code: CodeType, text: str, root: ast.stmt) -> bool:
+    """Whether the text gives this very code: as a module, or as one statement of a notebook's."""
+    if any(name.startswith("@py") for each in _nested(code) for name in each.co_names):
+        return True  # pytest has rewritten its assertions, from the text that it has just read
+    flags = code.co_flags & _FUTURE
+    return code in _codes(root, flags) or code in _codes(_parsed(text), flags)
+
+
+@lru_cache(maxsize=16)
+def _codes(tree: ast.Module | ast.stmt, flags: int) -> list[CodeType]:
+    module = tree if isinstance(tree, ast.Module) else ast.Module([tree], [])
+    try:
+        return list(_nested(compile(module, "", "exec", flags, dont_inherit=True)))
+    except SyntaxError:
+        return []
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
