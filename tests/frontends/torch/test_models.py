@@ -1,4 +1,5 @@
 import runpy
+from functools import partial
 
 import pytest
 from helpers import ROOT
@@ -53,10 +54,26 @@ def test_multi_head_attention_gives_its_weights():
     agrees(lambda x: layer(x, x, x), randn(2, 5, 16))
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
 def test_recurrent_layers(kind):
     with torch._dynamo.config.patch(allow_rnn=True):
         agrees(perturbed(getattr(nn, kind)(3, 4, bidirectional=True)), randn(2, 2, 3))
+
+
+@pytest.mark.parametrize("make", [nn.GRU, partial(nn.RNN, nonlinearity="relu", bias=False)])
+def test_other_recurrent_layers_take_many_steps(make):
+    layers = perturbed(make(3, 4, num_layers=2, batch_first=True))
+    function = compiled(layers)
+    with torch._dynamo.config.patch(allow_rnn=True), torch.no_grad():
+        for steps in (500, 7):
+            assert_same(function(x := randn(2, steps, 3)), layers(x))
+
+
+def test_a_gru_has_gradients():
+    layer, x = perturbed(nn.GRU(3, 4)), randn(2, 2, 3, requires_grad=True)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        got, want = (torch.autograd.grad(f(x)[0].sum(), x) for f in (compiled(layer), layer))
+    assert_same(got, want)
 
 
 def test_an_lstm_among_other_layers_takes_any_number_of_steps():

@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.nodes import example, location_of, tensors_of
+from einloom.frontends.torch.ops.recurrent import keep_layers_whole
 from einloom.frontends.torch.partition import partitioned
 from einloom.frontends.torch.resizing import resize_as_eager
 from einloom.storage.torch_arrays import has_tangent, is_tensor
@@ -50,6 +51,7 @@ class Backend:
         except ir.Error as error:
             return partial(_fail, error.with_traceback(None))
         resize_as_eager(module)
+        keep_layers_whole(module)
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
         # Weights that are being trained change at each step, so nothing is gained by packing them.
