@@ -138,6 +138,10 @@ class Func(_Program):
     def trusted(self) -> bool:
         return self.origin != "unchecked"
 
+    def assembles(self, tensor: Tensor) -> bool:
+        """Whether the tensor is a sparse one to which this function adds the entries."""
+        return tensor.is_sparse and tensor.pattern is None and tensor not in self.params
+
     def at_stage(self, stage: type[_F], **changes: Any) -> _F:
         return stage(**{each.name: getattr(self, each.name) for each in fields(Func)} | changes)
 

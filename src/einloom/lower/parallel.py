@@ -6,7 +6,6 @@ from einloom import analysis, ir
 from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.merge import Support, part_of
 from einloom.lower.sparse.search import bisect
-from einloom.schedule.legality import is_assembled
 from einloom.target import Target
 
 _ZERO, _ONE = ir.as_index(0), ir.as_index(1)
@@ -22,7 +21,7 @@ def share_work(func: ir.Func, target: Target) -> ir.Func:
             return (loop,)
         if loop.kind == "scatter":
             return _privatised(loop, target)
-        assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
+        assembles = any(func.assembles(tensor) for tensor in ir.written_tensors(loop.body))
         if isinstance(loop.domain, ir.Merge):
             return (replace(loop, kind="serial"),) if assembles else _shared_merge(loop)
         if assembles or _first_entry(loop) is None:

@@ -8,7 +8,6 @@ from einloom.ir.index import split_terms
 from einloom.lower.comparisons import with_limits_clamped
 from einloom.lower.guards import is_register_loop, leaves, simplified
 from einloom.lower.padding import pad_tiles
-from einloom.schedule.legality import is_assembled
 from einloom.target import Target
 
 
@@ -26,7 +25,7 @@ def _rolled(loop: ir.Stmt, func: ir.Func) -> ir.Stmt:
     """One statement adds a sparse tensor's entries, so its loops can't get a second version."""
     if not isinstance(loop, ir.For) or loop.kind != "unroll":
         return loop
-    assembles = any(is_assembled(tensor, func) for tensor in ir.written_tensors(loop.body))
+    assembles = any(func.assembles(tensor) for tensor in ir.written_tensors(loop.body))
     return replace(loop, kind="serial") if assembles else loop
 
 

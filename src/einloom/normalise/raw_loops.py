@@ -1,7 +1,8 @@
 """The steps from a door's loops over single elements to the blocks that schedules take."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal
 
 from einloom import ir
 from einloom.normalise.array_shapes import check_arrays, shape_arrays
@@ -11,25 +12,37 @@ from einloom.normalise.forwarding import forwarded
 from einloom.normalise.private_scalars import with_private_scalars
 from einloom.normalise.propagation import propagate
 from einloom.normalise.requirements import with_assumptions
+from einloom.normalise.unstored import with_zeros_stated
+from einloom.normalise.written_blocks import with_regrouped_folds, with_settled_blocks
 
 
-def normalised(func: ir.Func) -> ir.Func:
-    """For loops that are counted already. Nothing is assumed, so lowering checks the accesses."""
+def normalised(
+    func: ir.Func,
+    loops: Literal["counted", "raw", "final"] = "counted",
+    hoisted: Collection[str] = (),
+) -> ir.Func:
+    """The function with counted loops, private scalars, folds and blocks.
+
+    `loops` says where on that path the door's own stand:
+    - "raw", as in C: While loops over pointers. They are counted by assuming what is likely of the
+      arguments, so the result has a `fallback` for other calls.
+    - "counted": For loops over arrays of known shape. Nothing is assumed of them.
+    - "final", as in a script: their author has placed the scalars and blocks, which stay. The inits
+      of the blocks named as `hoisted` run before their reduction loops.
+    """
+    if loops == "final":
+        return with_settled_blocks(with_zeros_stated(with_regrouped_folds(func)), hoisted)
+    if loops == "raw":
+        return with_blocks(_counted(func))
     func = replace(func, body=forwarded(func.loops), origin="unchecked")
     return with_blocks(with_private_scalars(func))
 
 
-class Versions(NamedTuple):
-    counted: ir.Func  # counted loops, private scalars and affine subscripts, under its `requires`
-    written: ir.Func  # as it was written, with flat arrays and a check on every access
-    in_bounds: ir.Expr  # the first uses nothing past the end of an array
-
-
-def versioned(func: ir.Func) -> Versions:
-    """For While loops, which are counted by assuming what is likely of the arguments."""
+def _counted(func: ir.Func) -> ir.Func:
+    """With private scalars and affine subscripts too, under its `requires`."""
     facts = Facts(Assumptions(func))
     shaped = shape_arrays(with_private_scalars(propagate(func, facts)), facts)
     written = check_arrays(func, shaped.guarded)
     assumed = with_assumptions(shaped.func, facts.assumptions, shaped.in_bounds)
     counted, in_bounds = assumed or (written, ir.TRUE)
-    return Versions(counted, written, in_bounds)
+    return replace(counted, fallback=ir.Fallback(written, in_bounds), origin="proved")

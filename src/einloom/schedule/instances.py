@@ -61,7 +61,7 @@ class OwnNest:
         if block.init and place.start_depth < depth:
             raise Refusal(f'can\'t move block "{block.name}" within its own reduction')
         for tensor in analysis.written((block,)):
-            if legality.is_assembled(tensor, place.func):
+            if place.func.assembles(tensor):
                 raise Refusal(f"can't move a block that adds entries to sparse {tensor.name}")
         found = coverage(block, loops, outside.bounds)
         tied = defined_by(loops) & ir.used_variables(block.init + block.body)

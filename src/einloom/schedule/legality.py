@@ -14,10 +14,6 @@ def reorderable(reducer: ir.Reducer | None, func: ir.Func) -> bool:
     return reducer is not None and not reducer.keeps_order(func.strict_fp)
 
 
-def is_assembled(tensor: ir.Tensor, func: ir.Func) -> bool:
-    return tensor.is_sparse and tensor.pattern is None and tensor not in func.params
-
-
 def _commute(func: ir.Func, first: analysis.Access, second: analysis.Access) -> bool:
     return reorderable(analysis.common_reducer(first, second), func)
 
@@ -92,7 +88,7 @@ def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
     check_fixed([loop], loop.body)
     changed = analysis.written(loop.body)
     for tensor in changed:
-        if loop.kind != "parallel" and is_assembled(tensor, place.func):
+        if loop.kind != "parallel" and place.func.assembles(tensor):
             raise Refusal(f"can't apply to a loop that adds entries to sparse {tensor.name}")
     block = proved_block(loop)
     kinds = zip(block.axes, block.bindings, strict=True) if block else ()

@@ -38,7 +38,7 @@ def merge(places: Sequence[Place]) -> tuple[ir.Func, list[ir.Var]]:
     old = tuple(nests.get(n, body[n]) for n in range(first, last + 1))
     between = tuple(body[n] for n in range(first, last + 1) if n not in nests)
     legality.check_fixed(loops, old)
-    if any(legality.is_assembled(t, places[0].func) for t in analysis.written((*nests.values(),))):
+    if any(places[0].func.assembles(t) for t in analysis.written((*nests.values(),))):
         raise Refusal("can't apply to a loop that adds entries to a sparse tensor")
     new = (*between, *analysis.nest(loops, tuple(s for chain in renamed for s in chain[-1].body)))
     users = Counter(

@@ -190,7 +190,7 @@ def _check_reachable(work: ir.Body, passed: ir.Body, func: ir.Func) -> None:
     """Refuses unless all that `work` needs is there before the statements that it would pass."""
     inner = list(ir.statements(passed))
     made = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
-    made |= {tensor for tensor in analysis.written(passed) if legality.is_assembled(tensor, func)}
+    made |= {tensor for tensor in analysis.written(passed) if func.assembles(tensor)}
     named = {stmt.var for stmt in inner if isinstance(stmt, ir.Let)}
     for needed in (*made & analysis.used(work), *named & ir.used_variables(work)):
         raise Refusal(f"would use {needed} before it has been made")

@@ -105,7 +105,7 @@ class _Stage:
             or outputs & ir.allocated_tensors((scope,))
             or any(folded & index.variables for index in indices)
             or (analysis.written((scope,)) - outputs) & {e.tensor for e in ir.loads(*late)}
-            or any(legality.is_assembled(tensor, func) for tensor in outputs)
+            or any(func.assembles(tensor) for tensor in outputs)
         ):
             raise Refusal(f'needs block "{block.name}" to have its output to itself there')
         if not block.init:

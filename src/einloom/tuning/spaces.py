@@ -13,7 +13,6 @@ from einloom.backends.cpu.recipes import autoschedule, choices
 from einloom.backends.cpu.recipes.choices import Choice
 from einloom.driver import pipeline
 from einloom.schedule import BlockHandle, LoopHandle, Schedule, ValueHandle, sampling
-from einloom.schedule.legality import is_assembled
 from einloom.schedule.tree import blocks_in
 from einloom.target import Target
 
@@ -85,7 +84,7 @@ def _finish(sch: Schedule, function: str) -> None:
         if vector and gathers and choices.choose(f"{block}.gather_bits", 64, [32]) == 32:
             sch.narrow_gathers(LoopHandle(function, vector.var))
         serial = next((x for x in loops[::-1] if x.kind not in ("vector", "unroll")), None)
-        appends = any(is_assembled(t, sch.mod[function]) for t in ir.written_tensors(node.body))
+        appends = any(sch.mod[function].assembles(t) for t in ir.written_tensors(node.body))
         if (
             serial
             and serial.kind == "serial"

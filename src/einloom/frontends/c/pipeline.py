@@ -16,8 +16,7 @@ from einloom.frontends.c.unit import TranslationUnit, descendants
 from einloom.ir import limits
 from einloom.ir.measuring import check_limits
 from einloom.ir.recursion import with_room
-from einloom.normalise.blocks import with_blocks
-from einloom.normalise.raw_loops import versioned
+from einloom.normalise.raw_loops import normalised
 
 
 def parse(
@@ -111,7 +110,9 @@ def _nesting(function: c_ast.FuncDef) -> int:
 
 def _kernel(literal: Literal) -> ir.Func:
     """The form that suits schedules, and behind it the function as written, for other calls."""
-    func, written, in_bounds = versioned(check_limits(literal.func))
+    func = normalised(check_limits(literal.func), "raw")
+    assert func.fallback is not None
+    written, in_bounds = func.fallback.func, func.fallback.in_bounds
     func = _with_needed_pointers(func, literal.absent.values())
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
@@ -122,7 +123,7 @@ def _kernel(literal: Literal) -> ir.Func:
     arrays = {n for n, each in enumerate(written.arguments) if isinstance(each, ir.Tensor)}
     original = replace(written, may_overlap=tuple(sorted(arrays - literal.restricted)))
     fallback = ir.Fallback(original, in_bounds, nested, tuple(literal.absent))
-    return with_fused_products(replace(with_blocks(func), fallback=fallback, origin="proved"))
+    return with_fused_products(replace(func, fallback=fallback))
 
 
 def _with_needed_pointers(func: ir.Func, null_flags: Collection[ir.Var]) -> ir.Func:

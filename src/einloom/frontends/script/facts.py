@@ -8,16 +8,14 @@ from einloom import ir
 from einloom.ir.measuring import check_limits
 from einloom.ir.stack import roomy
 from einloom.lower import safeguard
-from einloom.normalise.written_blocks import with_regrouped_folds, with_settled_blocks
-from einloom.writers.script.unstored import with_zeros_stated
+from einloom.normalise.raw_loops import normalised
 
 
 @roomy
 def settled(func: ir.Func, hoisted: Collection[str] = ()) -> ir.Func:
     """The function with each init where its loops put it, and with what is proved noted down."""
-    func = with_zeros_stated(with_regrouped_folds(check_limits(func)))
+    func = normalised(check_limits(func), "final", hoisted)
     _check_assembly(func.loops, func.results)
-    func = with_settled_blocks(func, hoisted)
     # A schedule keeps a function's accesses, and proofs are far easier before its loops are cut up.
     with suppress(ir.BoundsError, ir.ScheduleError):  # `build` will say
         if not any(t.is_sparse for t in ir.used_tensors(func.loops)) and safeguard(func) == func:

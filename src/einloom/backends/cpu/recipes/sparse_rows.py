@@ -7,7 +7,6 @@ from einloom import ir
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
-from einloom.schedule.legality import is_assembled
 
 # Entries ahead at which a gathered row is fetched: one memory latency, with some to spare.
 _PREFETCH_DISTANCE = 16
@@ -20,12 +19,12 @@ _UNROLLED_ROW, _TOTALS = 32, 4
 
 
 def applies(nest: Nest) -> bool:
-    return not nest.is_dense or is_assembled(nest.writes[0].tensor, nest.func)
+    return not nest.is_dense or nest.func.assembles(nest.writes[0].tensor)
 
 
 def schedule(nest: Nest) -> None:
     sch = nest.sch
-    if is_assembled(nest.writes[0].tensor, nest.func):
+    if nest.func.assembles(nest.writes[0].tensor):
         return  # lowering counts and fills the rows, and shares them out as it does
     sch.get_loops(nest.block)
     nest = _free_loops_innermost(nest)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.sparsity import support
-from einloom.schedule.legality import is_assembled
 
 # The attribute by which a printed function asks for nothing to be added to it.
 LITERAL = "einloom.literal"
@@ -43,7 +42,7 @@ def _starts_new_sums(block: ir.Block, func: ir.Func) -> bool:
     """An entry that a sum adds starts as zero by itself, and the others should stay unstored."""
     match block.init, [s for s in ir.statements(block.body) if ir.targets(s)]:
         case [ir.Store(target, ir.Const(0))], [ir.Reduce((total,), ir.Reducer("add"))]:
-            return target is total and is_assembled(target.tensor, func)
+            return target is total and func.assembles(target.tensor)
     return False
 
 
