@@ -192,6 +192,8 @@ class Machine:
             case Nested(func) if isinstance(func.body, Region):
                 self.run_region(func.body)
             case Nested(func):
+                for result in func.results:
+                    self.allocate(result)
                 self.run(func.loops)
             case Prefetch():
                 pass

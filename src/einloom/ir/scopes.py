@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from einloom import ir
 from einloom.ir.control import operands
@@ -90,9 +91,12 @@ def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
     needed = set(wanted)
 
     def sweep(stmts: ir.Body) -> ir.Body:
-        kept = []
+        kept: list[ir.Stmt] = []
         for stmt in reversed(stmts):
-            if isinstance(stmt, ir.Nested):
+            if is_procedure(stmt):
+                if needed.isdisjoint(stmt.func.results) and not _may_fail(stmt.func):
+                    continue
+            elif isinstance(stmt, ir.Nested):
                 stmt = replace(stmt, func=_closed(stmt.func, needed))
                 if stmt.func.body == ir.Region(()):
                     continue
@@ -107,6 +111,15 @@ def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
 
     needed.update(named_by(*needed))
     return sweep(body)
+
+
+def is_procedure(stmt: ir.Stmt) -> TypeGuard[ir.Nested]:
+    """Whether it is loops that come with their schedule, and write nothing but their results."""
+    return isinstance(stmt, ir.Nested) and isinstance(stmt.func, ir.ScheduledFunc)
+
+
+def _may_fail(func: ir.Func) -> bool:
+    return any(isinstance(stmt, ir.Check) for stmt in ir.statements(func.loops))
 
 
 def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:
@@ -127,6 +140,6 @@ def simplest(body: ir.Body) -> ir.Region | ir.Body:
     match body:
         case ():
             return ir.Region(())
-        case (ir.Nested(run),):
-            return run.body
+        case (ir.Nested(ir.Func(body=ir.Region() as run)),):
+            return run
     return body

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.lower.sparse.code import Code
+from einloom.ir.code import Code
 from einloom.lower.sparse.merge import Support, part_of
 from einloom.lower.sparse.search import bisect
 from einloom.target import Target

@@ -128,6 +128,8 @@ class ProgramBuilder(Builder):
         if writes or not pending.isdisjoint(scopes.own_names(stmt)):
             self.end_run()
         self._stmts.append(replace(stmt, location=self.location()))
+        if scopes.is_procedure(stmt):
+            self._made.update(stmt.func.results)
         if isinstance(stmt, ir.Loop) and stmt.counter and not stmt.sizes:
             self._made.update(t for t in stmt.results if isinstance(t, ir.Tensor) and not t.format)
 

@@ -208,6 +208,11 @@ class _Lowering:
                 moves = [(param, memory.get(value, value)) for param, value in updates]
                 ops = tuple(with_tensors(op, memory) for op in ops)
                 return (run_of(ops, [m for m in moves if m[0] is not m[1]], self._func.strict_fp),)
+            case ir.Nested(func):
+                params = (memory.get(p, p) if isinstance(p, ir.Tensor) else p for p in func.params)
+                body = ir.map_exprs(func.loops, ir.tensor_replacer(memory))
+                func = replace(func, params=tuple(dict.fromkeys(params)), body=body)
+                return (replace(stmt, func=func),)
             case ir.Host(arguments=arguments):
                 change = ir.tensor_replacer(memory)
                 given = (

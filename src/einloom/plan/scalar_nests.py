@@ -9,7 +9,7 @@ from einloom.normalise.raw_loops import normalised
 
 def schedulable(func: ir.Func) -> ir.Func:
     """Among structured ops, each such nest becomes a function that is scheduled by itself."""
-    if isinstance(func.body, ir.Region):
+    if isinstance(func.body, ir.Region) or isinstance(func, ir.ScheduledFunc):
         return func
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:

@@ -7,9 +7,9 @@ and last all that reads or updates a stored entry is turned into positions (`loo
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.code import Code
 from einloom.lower.sparse.accesses import lower_accesses
 from einloom.lower.sparse.arrays import Storage, levels
-from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.linear import ignores_order
 from einloom.lower.sparse.outputs import make_outputs
 from einloom.lower.sparse.signature import flatten_params, flatten_result

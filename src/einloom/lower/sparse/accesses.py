@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from einloom import ir
+from einloom.ir.code import Code, widen
 from einloom.lower.guards import sizes_a_buffer
 from einloom.lower.sparse import overlap
 from einloom.lower.sparse.arrays import Storage
-from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
 from einloom.lower.sparse.merge import Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of

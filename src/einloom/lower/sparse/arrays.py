@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from einloom import analysis, ir
-from einloom.lower.sparse.code import Code, at_most, widen
+from einloom.ir.code import Code, at_most, widen
 
 # Beyond any memory, and yet a count of bytes doesn't overflow.
 _MOST_NODES = 1 << 56

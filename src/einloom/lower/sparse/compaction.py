@@ -7,9 +7,9 @@ copy a product that has just been assembled.
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.code import CHUNK, Code, widen
 from einloom.ir.formats import is_one_list
 from einloom.lower.sparse.arrays import Arrays, GrowingArrays, Storage
-from einloom.lower.sparse.code import CHUNK, Code, widen
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.paths import coordinate_of, path_of
 

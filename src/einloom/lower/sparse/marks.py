@@ -8,7 +8,7 @@ from there. So the table's size is independent of the dimension, and it is never
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.lower.sparse.code import at_most, both, widen
+from einloom.ir.code import at_most, both, widen
 from einloom.lower.sparse.merge import LOPSIDED, Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, defined_in
 from einloom.lower.sparse.scope import LevelNode, Scope

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from einloom import ir
-from einloom.lower.sparse.code import at_most, negation, widen
+from einloom.ir.code import at_most, negation, widen
 from einloom.lower.sparse.paths import Path, path_of
 from einloom.lower.sparse.scope import LevelNode, Scope
 from einloom.lower.sparse.search import gallop, lower_bound, run_end

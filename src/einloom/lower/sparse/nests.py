@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
+from einloom.ir.code import Code
 from einloom.lower.sparse.arrays import Storage, last_sparse_level, levels
-from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, path_of, paths_in
 
 

@@ -7,6 +7,7 @@ then fills its own part of the arrays. A node is added after its children, and o
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.code import Code, at_most
 from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import (
     Arrays,
@@ -16,7 +17,6 @@ from einloom.lower.sparse.arrays import (
     levels,
     unique_level,
 )
-from einloom.lower.sparse.code import Code, at_most
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.overlap import counting_loop
 from einloom.lower.sparse.shares import Shares

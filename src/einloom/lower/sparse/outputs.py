@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from einloom import ir
+from einloom.ir.code import Code
 from einloom.lower.sparse import compaction
 from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level, levels
-from einloom.lower.sparse.code import Code
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
 from einloom.lower.sparse.unordered import (

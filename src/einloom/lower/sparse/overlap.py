@@ -5,7 +5,7 @@ vector of the other segment's doesn't, and is several times faster.
 """
 
 from einloom import ir
-from einloom.lower.sparse.code import LANES, Code, at_most, both, widen
+from einloom.ir.code import LANES, Code, at_most, both, widen
 from einloom.lower.sparse.merge import Merger
 
 Segment = tuple[ir.Tensor, ir.Expr, ir.Expr]

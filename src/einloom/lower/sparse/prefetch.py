@@ -1,8 +1,8 @@
 """Prefetching, which looks past the end of a row and at unchecked coordinates."""
 
 from einloom import ir
+from einloom.ir.code import widen
 from einloom.lower.sparse.arrays import Arrays
-from einloom.lower.sparse.code import widen
 from einloom.lower.sparse.merge import Support, merges_in
 from einloom.lower.sparse.paths import needs_lookup, path_of, paths_in
 from einloom.lower.sparse.scope import Scope

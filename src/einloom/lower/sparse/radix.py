@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from einloom import analysis, ir
-from einloom.lower.sparse.code import Code, bitwise, widen
+from einloom.ir.code import Code, bitwise, widen
 
 # With more buckets than this, the places being written no longer fit in the first cache.
 _WIDEST_DIGIT = 11

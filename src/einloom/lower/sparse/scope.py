@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from einloom import ir
+from einloom.ir.code import Code, at_most, both, widen
 from einloom.ir.rewrite import Access
 from einloom.lower.sparse.arrays import Storage
-from einloom.lower.sparse.code import Code, at_most, both, widen
 from einloom.lower.sparse.paths import Path, path_of
 from einloom.lower.sparse.search import Directory, gallop, lower_bound, run_end
 

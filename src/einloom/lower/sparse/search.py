@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from einloom import ir
+from einloom.ir.code import Code, bitwise, both, widen
 from einloom.ir.index import Index
-from einloom.lower.sparse.code import Code, bitwise, both, widen
 
 
 def bisect(code: Code, start: Index, stop: Index, before: Callable[[ir.Expr], ir.Expr]) -> ir.Expr:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from einloom import ir
+from einloom.ir.code import Code, widen
 from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import Storage
-from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.merge import Support, part_of
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.paths import paths_in

@@ -1,8 +1,8 @@
 """Sparse parameters and results, as the arrays that a call passes."""
 
 from einloom import ir
+from einloom.ir.code import Code, widen
 from einloom.lower.sparse.arrays import Arrays, Storage, levels
-from einloom.lower.sparse.code import Code, widen
 
 
 def flatten_params(

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.code import Code, widen
 from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels
-from einloom.lower.sparse.code import Code, widen
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order
 from einloom.lower.sparse.radix import SortColumns, key_type

@@ -4,8 +4,8 @@ Each pass counts the faults in a whole chunk and tests the count, so it runs at 
 """
 
 from einloom import ir
+from einloom.ir.code import Code, at_most, widen
 from einloom.lower.sparse.arrays import Arrays, levels, unique_level
-from einloom.lower.sparse.code import Code, at_most, widen
 from einloom.lower.sparse.search import lower_bound
 
 

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable
 
 from einloom import ir
+from einloom.ir.code import LANES, Code, at_most, bitwise, widen
 from einloom.lower.sparse.arrays import GrowingArrays, last_sparse_level
-from einloom.lower.sparse.code import LANES, Code, at_most, bitwise, widen
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.radix import SortColumns, key_type
 from einloom.lower.sparse.search import lower_bound
