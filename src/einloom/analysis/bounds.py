@@ -1,12 +1,18 @@
-"""What is known about indices at one place in a program, and simplification that uses it."""
+"""What is known about indices at one place in a program: the way in to every prover of bounds.
+
+`Bounds` answers most questions quickly by itself, and hands its knowledge to a specialist for the
+others: `precondition`, `inequalities` and `intervals`.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from einloom import ir
-from einloom.analysis.conditions import excess
+from einloom.analysis.conditions import excess, gaps_of, lazy_conjuncts
+from einloom.analysis.inequalities import Inequalities
+from einloom.analysis.intervals import Interval, Intervals
 from einloom.ir import index
 from einloom.ir.index import is_index
 
@@ -41,6 +47,21 @@ class Bounds:
         gaps = (excess(part) for part in ir.conjuncts(condition))
         facts = tuple(gap for gap in gaps if gap is not None)
         return Bounds(self._ranges, self._facts + facts) if facts else self
+
+    def given(self, condition: ir.Expr, can_test: Callable[[ir.Expr], bool]) -> Bounds:
+        """Where the condition holds, apart from what it says of memory or of what `can_test`."""
+        bounds = self
+        for part in lazy_conjuncts(condition):
+            if not (can_test(part) or ir.loads(part)):
+                for gap in bounds._gaps_within(part):
+                    bounds = bounds.assume(ir.less(gap, 1))
+        return bounds
+
+    def _gaps_within(self, condition: ir.Expr) -> list[ir.Expr]:
+        match condition:
+            case ir.Prim("ne", (a, b)) if a.dtype is ir.INDEX:  # it may rule out one end of a range
+                return [gap + 1 for gap in (a - b, b - a) if self.at_most(gap, 0)]
+        return gaps_of(condition)
 
     @property
     def variables(self) -> tuple[ir.Var, ...]:
@@ -77,6 +98,28 @@ class Bounds:
 
     def within(self, value: ir.Expr, limit: index.Index) -> bool:
         return self.at_most(0, value) and self.at_most(value + 1, limit)
+
+    def precondition(self, gaps: Iterable[ir.Expr], can_test: Callable[[ir.Expr], bool]) -> ir.Expr:
+        """What the values that `can_test` must be for these indices all to be at most 0."""
+        from einloom.analysis.preconditions import Preconditions
+
+        return Preconditions(self, can_test).of(*gaps)
+
+    @property
+    def inequalities(self) -> Inequalities:
+        """The same as a system, which can be projected, and which proves more in more time."""
+        return Inequalities().given(self.gaps)
+
+    def intervals(self, stated: Mapping[ir.Expr, Interval] | None = None) -> Intervals:
+        """Numeric limits for integers of any type. They hold although arithmetic may wrap."""
+        intervals = Intervals(stated)
+        for var, (first, last) in self._ranges.items():
+            intervals.state(var, intervals(first)[0], intervals(last)[1])
+        return intervals
+
+    def fits(self, value: ir.Expr, dtype: ir.DType) -> bool:
+        """Whether a cast to that integer type is sure to lose nothing."""
+        return value.dtype.is_integer and dtype.is_integer and self.intervals().fits(value, dtype)
 
     def _rank(self, atom: ir.Expr) -> tuple[int, int, int]:
         if isinstance(atom, ir.Var):

@@ -9,12 +9,23 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from einloom import ir
-from einloom.analysis.accesses import Access, Site, Time, accesses, bounds_in, sites, written
+from einloom.analysis.accesses import (
+    ANYWHERE,
+    Access,
+    Site,
+    Time,
+    accesses,
+    bounds_in,
+    sites,
+    written,
+)
+from einloom.analysis.bounds import Bounds
 from einloom.analysis.digits import Meeting
+from einloom.analysis.inequalities import condition_gaps, loop_gaps
 from einloom.analysis.inits import nest
 from einloom.analysis.regions import is_self_sufficient
 
@@ -157,3 +168,17 @@ def stays_within(
     if conflict(found, backwards({loop.var for loop in loops}), outer) is None:
         return True
     return is_self_sufficient(accesses(body, [tensor]), bounds_in([*outer, *loops]))
+
+
+def may_meet(first: Access, second: Access, outer: Bounds) -> bool:
+    """Whether any instances of the two may touch one element."""
+    if first.tensor is not second.tensor:
+        return False
+    known = outer.inequalities
+    twins = ir.substituter({loop.var: replace(loop.var) for loop in second.site.loops})
+    for access, rename in ((first, lambda gap: gap), (second, twins)):
+        gaps = [gap for loop in access.site.loops for gap in loop_gaps(loop)]
+        known = known.given(map(rename, gaps + condition_gaps(access.guard)))
+    pairs = zip(first.element.indices, second.element.indices, strict=True)
+    gaps = [a - twins(b) for a, b in pairs if ANYWHERE not in a.variables | b.variables]
+    return not known.given([*gaps, *(-gap for gap in gaps)]).is_empty()

@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from einloom import ir
-from einloom.analysis.accesses import ANYWHERE, Access
 from einloom.analysis.conditions import excess
 from einloom.ir.index import is_index
 
@@ -87,19 +85,6 @@ class Inequalities:
         while () not in rows and (counts := _unknowns(rows)):
             rows = _eliminated(rows, min(counts, key=lambda atom: math.prod(counts[atom])))
         return () in rows
-
-
-def may_meet(first: Access, second: Access, known: Inequalities) -> bool:
-    """Whether any instances of the two may touch one element."""
-    if first.tensor is not second.tensor:
-        return False
-    twins = ir.substituter({loop.var: replace(loop.var) for loop in second.site.loops})
-    for access, rename in ((first, lambda gap: gap), (second, twins)):
-        gaps = [gap for loop in access.site.loops for gap in loop_gaps(loop)]
-        known = known.given(map(rename, gaps + condition_gaps(access.guard)))
-    pairs = zip(first.element.indices, second.element.indices, strict=True)
-    gaps = [a - twins(b) for a, b in pairs if ANYWHERE not in a.variables | b.variables]
-    return not known.given([*gaps, *(-gap for gap in gaps)]).is_empty()
 
 
 def loop_gaps(loop: ir.For) -> list[ir.Expr]:

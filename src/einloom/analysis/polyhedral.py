@@ -13,7 +13,7 @@ import islpy as isl
 
 from einloom import ir
 from einloom.analysis.accesses import ANYWHERE, Access, Site, Time
-from einloom.analysis.inequalities import Inequalities
+from einloom.analysis.bounds import Bounds
 from einloom.ir import limits
 from einloom.ir.index import is_index
 
@@ -198,7 +198,7 @@ class PolyhedralModel:
 
 def _limits(loop: ir.For) -> list[ir.Expr]:
     """As plain inequalities. isl would split a set in two at each `min` or `max` of a bound."""
-    return [ir.less(gap, 1) for gap in Inequalities().inside(loop).gaps]
+    return [ir.less(gap, 1) for gap in Bounds().enter(loop).inequalities.gaps]
 
 
 def _names(site: Site) -> dict[ir.Expr, str]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from einloom import ir
 from einloom.analysis.bounds import Bounds, atoms
-from einloom.analysis.conditions import gaps_of, lazy_conjuncts, merged, negation
+from einloom.analysis.conditions import merged, negation
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,6 @@ class Preconditions:
         return ir.all_of(
             ir.TRUE if self.bounds.at_most(gap, 0) else self._eliminate(gap) for gap in gaps
         )
-
-    def given(self, condition: ir.Expr) -> Preconditions:
-        """Where the condition holds, apart from what it says of memory or of the arguments."""
-        bounds = self.bounds
-        for part in lazy_conjuncts(condition):
-            if not (self.can_test(part) or ir.loads(part)):
-                for gap in _gaps_within(part, bounds):
-                    bounds = bounds.assume(ir.less(gap, 1))
-        return replace(self, bounds=bounds)
 
     def _innermost(self, gap: ir.Expr) -> ir.Expr | None:
         """Of the atoms that a precondition can't hold, the one whose bounds may use the others."""
@@ -55,7 +46,9 @@ class Preconditions:
         if isinstance(atom, ir.Prim) and atom.op == "select":
             test, then, otherwise = atom.args
             return ir.all_of(
-                self.given(holds).of(gap + weight * (choice - atom))
+                self.bounds.given(holds, self.can_test).precondition(
+                    [gap + weight * (choice - atom)], self.can_test
+                )
                 for holds, choice in ((test, then), (negation(test), otherwise))
             )
         if isinstance(atom, ir.Prim) and _is_extreme(atom):
@@ -74,13 +67,6 @@ class Preconditions:
                     choices.append(self._eliminate(scaled - (times - 1)))
             options = _any_of(choices)
         return ir.all_of([self.of(-weight * sign), options])
-
-
-def _gaps_within(condition: ir.Expr, bounds: Bounds) -> list[ir.Expr]:
-    match condition:
-        case ir.Prim("ne", (a, b)) if a.dtype is ir.INDEX:  # it may rule out one end of a range
-            return [gap + 1 for gap in (a - b, b - a) if bounds.at_most(gap, 0)]
-    return gaps_of(condition)
 
 
 def _is_extreme(atom: ir.Expr) -> bool:

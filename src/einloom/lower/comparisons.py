@@ -4,7 +4,6 @@ A loop's variable may be compared with any int64 at all, such as the greatest fo
 """
 
 from einloom import analysis, ir
-from einloom.analysis.magnitudes import fits
 
 _FAR = 1 << 61  # beyond what a loop counts to, and with room for a sum
 
@@ -17,7 +16,11 @@ def with_limits_clamped(
     def is_arbitrary(limit: ir.Expr) -> bool:
         if not isinstance(limit, ir.Load | ir.Var | ir.Prim | ir.If | ir.Cast):
             return False
-        if limit in counters or fits(limit, ir.INT32) or bounds.low(limit) is not None:
+        if (
+            limit in counters
+            or analysis.Bounds().fits(limit, ir.INT32)
+            or bounds.low(limit) is not None
+        ):
             return False
         # A partial tile's guard shares its limit with a loop around it.
         return limit not in ir.subexprs(*[loop.domain.stop for loop in loops])

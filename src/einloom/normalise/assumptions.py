@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
 from einloom.analysis.conditions import lazy_conjuncts, negation
-from einloom.analysis.preconditions import Preconditions
 
 LARGEST_SIZE = 1 << 48  # more elements than any machine holds
 _LOWEST_SIZE = -(1 << 30)  # clear of where an int wraps around
@@ -47,9 +46,9 @@ class Facts:
 
     def given(self, condition: ir.Expr) -> Facts:
         """The facts where `condition` has been found to hold."""
-        found = Preconditions(self.bounds, self.assumptions.decide).given(condition)
+        bounds = self.bounds.given(condition, self.assumptions.decide)
         decided = filter(self.assumptions.decide, lazy_conjuncts(condition))
-        return Facts(self.assumptions, found.bounds, ir.all_of([self.reached, *decided]))
+        return Facts(self.assumptions, bounds, ir.all_of([self.reached, *decided]))
 
     def assume(self, condition: ir.Expr) -> bool:
         """Asks it of the arguments, unless it is sure to fail."""
@@ -69,4 +68,4 @@ class Facts:
 
     def condition_for(self, *gaps: ir.Expr) -> ir.Expr:
         """A condition on the arguments under which these indices are all at most 0 here."""
-        return Preconditions(self.bounds, self.assumptions.decide).of(*gaps)
+        return self.bounds.precondition(gaps, self.assumptions.decide)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.analysis.inequalities import Inequalities, end_of, loop_gaps
 from einloom.schedule.tree import Place, Refusal
 
 
 def known_at(place: Place) -> Inequalities:
-    return Inequalities().inside(*place.context)
+    return analysis.bounds_in(place.context).inequalities
 
 
 def _end(gaps: Sequence[ir.Expr], var: ir.Var, *, upper: bool) -> ir.Expr:
@@ -40,7 +40,7 @@ def range_for(var: ir.Var, shadows: Sequence[Inequalities], known: Inequalities)
 
 def box_around(loops: Sequence[ir.For], place: Place) -> list[ir.Range]:
     """For each of these nested loops, a range of all its values that the others don't change."""
-    system, known = Inequalities().inside(*loops), known_at(place)
+    system, known = analysis.bounds_in(loops).inequalities, known_at(place)
     shadows = [
         system.without(*[other.var for other in loops[::-1] if other is not loop]) for loop in loops
     ]
@@ -49,7 +49,7 @@ def box_around(loops: Sequence[ir.For], place: Place) -> list[ir.Range]:
 
 def rebounded(order: Sequence[ir.For], place: Place) -> list[ir.For]:
     """The same loops, with bounds that let them nest in this order and visit the same points."""
-    system, known, result = Inequalities().inside(*order), known_at(place), []
+    system, known, result = analysis.bounds_in(order).inequalities, known_at(place), []
     for level, loop in enumerate(order):
         shadow = system.without(*[inner.var for inner in order[:level:-1]])
         result.append(replace(loop, domain=range_for(loop.var, [shadow], known)))
@@ -73,6 +73,6 @@ def single(var: ir.Var, span: ir.Range) -> ir.Range:
 
 def _choices(var: ir.Var, span: ir.Range) -> list[ir.Range]:
     """Each of the starts that the range takes the greatest of, with each of its stops."""
-    system = Inequalities().inside(ir.For(var, span, ()))
+    system = analysis.Bounds().bind(var, span.start, span.stop).inequalities
     starts, stops = ([end_of(g, var) for g in system.limits(var, upper=u)] for u in (False, True))
     return [ir.Range(start, stop) for start in starts for stop in stops]

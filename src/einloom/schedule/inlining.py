@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.analysis.inequalities import may_meet
 from einloom.schedule import legality
-from einloom.schedule.bounding import known_at
 from einloom.schedule.moving import check_inputs_last, check_stays_within
 from einloom.schedule.packing import always_exist
 from einloom.schedule.tree import Place, Refusal, blocks_in, defined_by, located, without_allocs
@@ -92,7 +90,11 @@ def _may_change_operands(place: Place, run: ir.Body) -> bool:
         a for a, name in zip(found, names, strict=True) if name == place.block.name and a.reads
     ]
     writes = [a for a, name in zip(found, names, strict=True) if a.writes and name != done]
-    return any(may_meet(read, write, known_at(place)) for read in reads for write in writes)
+    return any(
+        analysis.may_meet(read, write, analysis.bounds_in(place.context))
+        for read in reads
+        for write in writes
+    )
 
 
 def _sole_store(block: ir.Block) -> ir.Store:

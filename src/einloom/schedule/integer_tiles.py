@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.analysis.magnitudes import fits
 from einloom.schedule.buffer_indices import check_dense
 from einloom.schedule.tree import Place, Refusal, blocks_in, counted, find, unused_block_name
 
@@ -13,7 +12,7 @@ def narrow(place: Place, name: object) -> ir.Func:
     if dtype is None or not dtype.is_integer:
         raise Refusal(f'needs an integer type such as "int16", not {name!r}')
     store = _sole_store(place.func, block)
-    if not fits(store.value, dtype):
+    if not analysis.Bounds().fits(store.value, dtype):
         raise Refusal(f"can't be sure that {store.value} fits {dtype}", block.location)
     old = store.target.tensor
     new = replace(old, dtype=dtype)

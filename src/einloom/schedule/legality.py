@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from einloom import analysis, ir
-from einloom.analysis.inequalities import may_meet
-from einloom.schedule.bounding import known_at
 from einloom.schedule.tree import Place, Refusal, blocks_under, find, located, without_allocs
 
 
@@ -49,8 +47,8 @@ def may_meet_its_output(place: Place, depth: int) -> bool:
     """Whether anything else, under the ancestor at `depth`, touches what the block writes."""
     found = analysis.accesses(place.path[depth : depth + 1], analysis.written((place.block,)))
     ours = [x for x in found if x.writes and x.site.block and x.site.block.name == place.block.name]
-    known = known_at(place.ancestor(depth))
-    return any(may_meet(a, b, known) for a in ours for b in found if b not in ours)
+    known = analysis.bounds_in(place.ancestor(depth).context)
+    return any(analysis.may_meet(a, b, known) for a in ours for b in found if b not in ours)
 
 
 def proved_block(loop: ir.For) -> ir.Block | None:

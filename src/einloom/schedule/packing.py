@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from einloom import analysis, ir
-from einloom.analysis.inequalities import Inequalities, condition_gaps
+from einloom.analysis.inequalities import condition_gaps
 from einloom.schedule import legality
 from einloom.schedule.tree import (
     Place,
@@ -68,7 +68,7 @@ def _within(index: ir.Expr, size: ir.Expr, place: Place, dropped: Sequence[ir.Fo
     kept = ir.all_of([guard_without(place.block.where, dropped), *place.func.requires])
     loops = [loop for loop in place.context if all(loop.var is not x.var for x in dropped)]
     bounds = analysis.bounds_in(loops).assume(kept)
-    known = Inequalities().inside(*loops).given(condition_gaps(kept))
+    known = analysis.bounds_in(loops).inequalities.given(condition_gaps(kept))
     return all(bounds.at_most(gap, 0) or known.implies(gap) for gap in (-index, index - size + 1))
 
 

@@ -42,7 +42,7 @@ def _restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Plac
     """
     shadows: dict[ir.Var, list[Inequalities]] = {}
     for piece in pieces_of(root):
-        shadow = Inequalities().inside(*piece.loops[1:]).given(gaps[piece.number])
+        shadow = analysis.bounds_in(piece.loops[1:]).inequalities.given(gaps[piece.number])
         for loop in piece.loops[::-1]:
             shadows.setdefault(loop.var, []).append(shadow)
             shadow = shadow.without(loop.var)
@@ -113,8 +113,8 @@ def widen(place: Place) -> Reshaped:
     box = [steady(loop.var, range_of(loop)) for loop in tight]
     known = known_at(place).inside(*(replace(x, domain=s) for x, s in zip(loops, box, strict=True)))
     # Each loop's own ends come first, so that they are still there when a copy drops the others.
-    gaps = known.essential(Inequalities().inside(*tight).gaps)
-    gaps += known.given(gaps).essential(Inequalities().inside(*loops).gaps)
+    gaps = known.essential(analysis.bounds_in(tight).inequalities.gaps)
+    gaps += known.given(gaps).essential(analysis.bounds_in(loops).inequalities.gaps)
     fresh = [replace(loop.var, hint=None) for loop in loops]
     values = {x.var: span.start + var for x, span, var in zip(loops, box, fresh, strict=True)}
     body = rebound(guarded(loops[-1].body, ir.all_of(map(as_condition, gaps))), values)

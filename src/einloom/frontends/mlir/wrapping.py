@@ -5,7 +5,6 @@ from functools import lru_cache, partial, reduce
 
 from einloom import ir
 from einloom.analysis import Bounds
-from einloom.analysis.magnitudes import Intervals
 from einloom.ir.formula import Formula
 from einloom.ir.index import factors, split_terms
 
@@ -53,7 +52,7 @@ class Magnitudes:
         self.sizes = list(dict.fromkeys(n for p in dense for n in p.shape if n.variables))
         self._scalars = [p for p in params if isinstance(p, ir.Var) and p.dtype is ir.INDEX]
         self._sure, self._usual = (
-            Intervals(dict.fromkeys(self.sizes, (0, most)))
+            Bounds().intervals(dict.fromkeys(self.sizes, (0, most)))
             for most in (ir.INDEX.limits[1], LONGEST_AXIS)
         )
         self.needs_usual_sizes = False  # so calls must be checked against LONGEST_AXIS

@@ -11,7 +11,6 @@ import math
 from dataclasses import dataclass
 
 from einloom import analysis, ir
-from einloom.analysis.magnitudes import fits
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
@@ -54,7 +53,9 @@ def _product(nest: Nest) -> _Product | None:
     fixed = nest.func.fixed
     is_weighted = nest.inside is None and all(element.tensor in fixed for element in wide)
     usable = [
-        d for d in nest.target.dot_instructions if fits(left, d.left) and fits(right, d.right)
+        d
+        for d in nest.target.dot_instructions
+        if analysis.Bounds().fits(left, d.left) and analysis.Bounds().fits(right, d.right)
     ]
     if not (usable and wide and narrow and (is_weighted or size_of(rows) >= _FEWEST_ROWS)):
         return None

@@ -5,7 +5,7 @@ plain contraction. Only the few that are near the tile have to keep their old or
 """
 
 from einloom import analysis, ir
-from einloom.analysis.inequalities import Inequalities, end_of
+from einloom.analysis.inequalities import end_of
 from einloom.backends.cpu.recipes import contraction
 from einloom.backends.cpu.recipes.imperative import scratch
 from einloom.backends.cpu.recipes.imperative.structured import boxed
@@ -120,7 +120,7 @@ def _far_part(nest: Nest, corners: dict[ir.Var, ir.Expr], size: int) -> BlockHan
     """Peels the loop over the terms down to those that every result of the tile has."""
     sch, (terms,) = nest.sch, nest.reducing
     system, loop, block = (
-        Inequalities().inside(*[x.node for x in nest.loops]),
+        analysis.bounds_in([x.node for x in nest.loops]).inequalities,
         terms.handle,
         nest.block,
     )

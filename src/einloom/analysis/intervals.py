@@ -10,11 +10,6 @@ Interval = tuple[int, int]
 _DEEPEST = 64  # how far into an expression the recursion goes
 
 
-def fits(value: ir.Expr, dtype: ir.DType) -> bool:
-    """Whether a cast to that integer type is sure to lose nothing."""
-    return value.dtype.is_integer and dtype.is_integer and Intervals().fits(value, dtype)
-
-
 class Intervals:
     """Each is the least and the greatest value, going by types and by what has been stated."""
 
