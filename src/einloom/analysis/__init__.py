@@ -34,7 +34,7 @@ from einloom.analysis.dependence import (
 )
 from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of, without_blocks
 from einloom.analysis.lets import with_lets_inlined
-from einloom.analysis.pointers import rows_needed
+from einloom.analysis.pointers import elements_needed, rows_needed
 from einloom.analysis.regions import (
     Filled,
     Span,
@@ -72,6 +72,7 @@ __all__ = [
     "conflict",
     "conflict_between",
     "element_of",
+    "elements_needed",
     "estimate",
     "excess",
     "exposed",

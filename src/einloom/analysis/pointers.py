@@ -19,6 +19,11 @@ def rows_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
     return reduce(ir.maximum, filter(None, needs), ir.as_index(length.low or 0))
 
 
+def elements_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
+    rows = rows_needed(func, array)
+    return rows and ir.product((rows, *array.shape[1:]))
+
+
 def _needed(condition: ir.Expr, length: ir.Var) -> ir.Expr | None:
     if length not in condition.variables:
         return None

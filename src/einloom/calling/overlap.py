@@ -1,6 +1,8 @@
 """Which of a call's arguments share memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,3 +44,45 @@ def check_overlap(signature: Signature, args: Sequence[object]) -> bool:
             word = "restrict" if signature.func.fallback else "tir.noalias"
             raise ir.ArgumentError(f"{a} is written and overlaps {b}, which {word} rules out")
     return bool(pairs)
+
+
+# The same rules for code that tests the addresses itself, as an exported function does.
+
+
+class Hazard(NamedTuple):
+    """Two arrays that must not meet."""
+
+    pair: tuple[ir.Tensor, ir.Tensor]
+    copied: ir.Tensor | None  # if they do; with none to copy, the call is refused
+
+
+def hazards(signature: Signature, tensors: Sequence[ir.Tensor]) -> Iterator[Hazard]:
+    """An array that is only read gives way to one that is written."""
+    for pair in combinations(tensors, 2):
+        read = [tensor for tensor in pair if tensor not in signature.exclusive]
+        if len(read) == 2:
+            continue
+        if not signature.func.noalias:
+            yield Hazard(pair, next(iter(read), None))
+        elif all(tensor.is_gapless for tensor in pair):  # or else only their spans may meet
+            yield Hazard(pair, None)
+
+
+def pointer_pairs(signature: Signature) -> list[tuple[ir.Tensor, ir.Tensor]]:
+    """The pointers of a C function that make it run as written if they meet."""
+    free = [
+        item
+        for at, item in enumerate(signature.func.arguments)
+        if isinstance(item, ir.Tensor) and at not in signature.restricted
+    ]
+    return [pair for pair in combinations(free, 2) if not signature.written.isdisjoint(pair)]
+
+
+def reach(tensor: ir.Tensor) -> tuple[ir.Expr, ir.Expr]:
+    """The offset of the lowest element, and how many there are from it to the highest."""
+    if tensor.is_gapless:
+        return ir.as_index(0), ir.product(tensor.shape)
+    moves = [(size - 1) * step for size, step in zip(tensor.shape, tensor.steps, strict=True)]
+    low, high = (ir.total(end(move, 0) for move in moves) for end in (ir.minimum, ir.maximum))
+    occupied = ir.all_of(ir.less(0, size) for size in tensor.shape)
+    return low, ir.select(occupied, high - low + 1, ir.as_index(0))

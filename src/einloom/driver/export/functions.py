@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from einloom import ir, storage
+from einloom import analysis, ir, storage
 from einloom.backends.cpu import externals
 from einloom.backends.cpu.codegen.builder import LlvmValue, literal
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
@@ -16,6 +17,7 @@ from einloom.backends.cpu.codegen.standalone.header import Export
 from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
 from einloom.backends.cpu.target import CpuTarget
+from einloom.calling.overlap import pointer_pairs
 from einloom.calling.signature import Item, Signature
 from einloom.driver import pipeline
 from einloom.driver.callables import with_weights_prepared
@@ -62,8 +64,9 @@ class Parts:
         written = pointers.as_written(func, self._target)
         parameters = parameters_of(func, written.flat)
         export = Export(name, func, parameters, statuses)
-        counts = pointers.counts_to_separate(func)
-        unknown = [func.params[position].name for position in counts if counts[position] is None]
+        pairs = pointer_pairs(Signature(func))
+        counts = {array: analysis.elements_needed(func, array) for array in chain(*pairs)}
+        unknown = [array.name for array, count in counts.items() if count is None]
         scheduled = None if unknown else pointers.as_scheduled(func, self._target, self._auto)
         slow, fast = (f"c.{name}.{form}" for form in ("as_written", "scheduled"))
         wrapper = self._with_pointers(func, written, statuses)
@@ -77,11 +80,9 @@ class Parts:
             return export
         wrapper = self._with_pointers(func, scheduled, statuses, declines=True)
         wrapper.check()
-        arrays = {n: x for n, x in enumerate(scheduled.flat.params) if isinstance(x, ir.Tensor)}
-        wrapper.keep_apart(
-            {arrays[position]: count for position, count in counts.items() if count},
-            {arrays[position] for position in Signature(func).updated_positions},
-        )
+        flat = dict(zip(func.params, scheduled.flat.params, strict=False))
+        for pair in pairs:
+            wrapper.decline_if_meeting({flat[x]: count for x in pair if (count := counts[x])})
         self._finish(wrapper, scheduled.flat, fast)
         self._kernels.append(either(name, fast, slow, parameters))
         if counts:

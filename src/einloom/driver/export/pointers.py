@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from einloom import analysis, ir
 from einloom.backends.cpu.target import CpuTarget
-from einloom.calling.signature import Signature
 from einloom.driver import pipeline
 
 _ENDLESS = 1 << 48  # elements, for a length that has no bound of its own
@@ -41,17 +40,6 @@ def as_scheduled(func: ir.Func, target: CpuTarget, auto: bool) -> FlatVersion | 
                 return None
             supplied[length] = rows
     return FlatVersion(flat, supplied)
-
-
-def counts_to_separate(func: ir.Func) -> dict[int, ir.Expr | None]:
-    """The elements used of each array that may overlap another, or None if the data decides."""
-    assert func.fallback is not None
-    counts = {}
-    for position, array in enumerate(func.params):
-        if isinstance(array, ir.Tensor) and position not in func.fallback.restricted:
-            rows = analysis.rows_needed(func, array)
-            counts[position] = rows and ir.product((rows, *array.shape[1:]))
-    return counts if len(counts) > 1 and counts.keys() & Signature(func).updated_positions else {}
 
 
 def _lengths(func: ir.Func) -> dict[ir.Var, ir.Expr]:

@@ -6,12 +6,12 @@ they leave open. It returns 0, the number of the check that failed, or -1 if mem
 
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 
 from einloom import analysis, ir
 from einloom.analysis.terms import unfused
+from einloom.calling.overlap import pointer_pairs
 from einloom.calling.signature import Signature
 from einloom.writers.c.exprs import FunctionScope, Precedence, Printer
 from einloom.writers.c.spelling import Identifiers, indented, literal, type_name
@@ -51,12 +51,12 @@ class Function:
         self._func, self._signature = func, Signature(func)
         self._late, self._written = self._signature.late_results, self._signature.written
         self._scope = FunctionScope(definitions, Identifiers(names), {ir.THREADS: "INT64_C(1)"})
-        self._arrays = _arrays(func)
         declared = func.fallback.func.params if func.fallback else func.params
         self._types = {p: own.dtype for p, own in zip(func.params, declared, strict=True)}
         self._is_fallback = form_of is not None
         if source:  # the arrays of C have no sizes
-            self._scope.unknown = frozenset().union(*[x.shape[0].variables for x in self._arrays])
+            lengths = [x.shape[0] for x in func.arguments if isinstance(x, ir.Tensor)]
+            self._scope.unknown = ir.variables_in(*lengths)
 
     def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
         """With `declining` it is static, and returns DECLINED where it would call its fallback."""
@@ -78,7 +78,6 @@ class Function:
         fixed = [x for x in heap if x not in late]
         if fallback is None and not declining:
             allocate_once(scope, fixed)
-        if fallback is None and not declining:
             for condition in self._conditions():
                 holds = Printer(scope, condition)(condition, Precedence.UNARY)
                 scope.fail_if(f"!{holds}", ir.Failure(ir.ArgumentError, f"{condition} must hold"))
@@ -169,34 +168,17 @@ class Function:
 
     def _doubts(self) -> list[str]:
         """The reasons to run a C function as it was written."""
-        func, scope = self._func, self._scope
-        assert func.fallback is not None
-        conditions, sizes = self._conditions(), {}
-        for array in self._arrays:
-            rows = analysis.rows_needed(func, array)
-            sizes[array] = rows and ir.product((rows, *array.shape[1:])) * array.dtype.size
-        text = Printer(scope)
-        doubts = [f"!{text(condition, Precedence.UNARY)}" for condition in conditions]
-        unrestricted = [
-            x for x in self._arrays if func.params.index(x) not in func.fallback.restricted
-        ]
+        func, scope, text = self._func, self._scope, Printer(self._scope)
+        doubts = [f"!{text(condition, Precedence.UNARY)}" for condition in self._conditions()]
         reads_ahead = any(isinstance(stmt, ir.Let) for stmt in ir.statements(func.loops))
-        for pair in combinations(
-            unrestricted
-            if isinstance(func, ir.ScheduledFunc | ir.MatchedFunc) or reads_ahead
-            else (),
-            2,
-        ):
-            if not self._written.isdisjoint(pair):
-                spans = [f"{scope.bound[x]}, {text(size)}" for x in pair if (size := sizes[x])]
-                if len(spans) < 2:
-                    return ["true"]
-                doubts.append(f"{scope.helper('overlap')}({', '.join(spans)})")
+        reorders = isinstance(func, ir.ScheduledFunc | ir.MatchedFunc) or reads_ahead
+        for pair in pointer_pairs(self._signature) if reorders else ():
+            counts = {x: count for x in pair if (count := analysis.elements_needed(func, x))}
+            if len(counts) < 2:
+                return ["true"]
+            spans = [f"{scope.bound[x]}, {text(n * x.dtype.size)}" for x, n in counts.items()]
+            doubts.append(f"{scope.helper('overlap')}({', '.join(spans)})")
         return doubts
-
-
-def _arrays(func: ir.Func) -> list[ir.Tensor]:
-    return [each for each in func.arguments if isinstance(each, ir.Tensor)]
 
 
 def _as_comment(failure: ir.Failure) -> str:

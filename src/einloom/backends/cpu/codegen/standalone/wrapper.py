@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import partial, reduce
 
 from einloom import ir
 from einloom.backends.cpu.codegen import abi
@@ -13,6 +13,7 @@ from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
 from einloom.backends.cpu.codegen.kernel import Kernel
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.target import CpuTarget
+from einloom.calling.overlap import hazards, reach
 from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
 from einloom.ir.formats import is_one_list
 from einloom.lower.expand import expand_ops
@@ -89,33 +90,24 @@ class Wrapper:
 
     def separate(self) -> None:
         """An array that is only read is copied if it overlaps one that is written."""
-        written = self._signature.exclusive
         tensors = [x for x in self._flat.params if x in self._owners and isinstance(x, ir.Tensor)]
         tensors += [x for x in self._dense_arguments() if x in self._flat.results]
-        spans = {tensor: self._span(tensor, *_reach(tensor)) for tensor in tensors}
+        spans = {tensor: self._span(tensor, *reach(tensor)) for tensor in tensors}
         clashes: dict[ir.Tensor, list[LlvmValue]] = {}
-        for pair in combinations(tensors, 2):
-            read = [tensor for tensor in pair if tensor not in written]
-            exact = all(tensor.is_gapless for tensor in pair)
-            if len(read) == 2 or (self._flat.noalias and not exact):
-                continue
+        for pair, copied in hazards(self._signature, tensors):
             meet = self._meet(*[spans[tensor] for tensor in pair])
-            if read and not self._flat.noalias:
-                clashes.setdefault(read[0], []).append(meet)
+            if copied:
+                clashes.setdefault(copied, []).append(meet)
             else:
                 a, b = (self._owners[tensor] for tensor in pair)
                 self._refuse_if(meet, ir.Failure(ir.ArgumentError, f"{a} overlaps {b}"))
-        for tensor, (meets, *others) in clashes.items():
-            for other in others:
-                meets = self._builder.binary("or", meets, other)
-            self._copy_if(meets, tensor, spans[tensor])
+        for tensor, meets in clashes.items():
+            self._copy_if(reduce(partial(self._builder.binary, "or"), meets), tensor, spans[tensor])
 
-    def keep_apart(self, counts: Mapping[ir.Tensor, ir.Expr], written: set[ir.Tensor]) -> None:
-        """Declines if the first `counts` elements of a written array overlap those of another."""
-        spans = {x: self._span(x, ir.as_index(0), count) for x, count in counts.items()}
-        for a, b in combinations(counts, 2):
-            if a in written or b in written:
-                self._frame.exit_if(self._meet(spans[a], spans[b]), integer(DECLINED, "i32"))
+    def decline_if_meeting(self, counts: Mapping[Item, ir.Expr]) -> None:
+        """Takes two arrays, each with the number of its elements that are used."""
+        spans = [self._span(array, ir.as_index(0), count) for array, count in counts.items()]
+        self._frame.exit_if(self._meet(*spans), integer(DECLINED, "i32"))
 
     def run(self, kernel: Kernel, symbol: str) -> None:
         frame, builder = self._frame, self._builder
@@ -215,9 +207,7 @@ class Wrapper:
         dense = [each for each in self._given if each.format is None]
         return [array for each in dense for array in each.arrays]
 
-    def _span(
-        self, tensor: ir.Tensor, first: ir.Expr, count: ir.Expr
-    ) -> tuple[LlvmValue, LlvmValue]:
+    def _span(self, tensor: Item, first: ir.Expr, count: ir.Expr) -> tuple[LlvmValue, LlvmValue]:
         """The address of the lowest element, and the number of bytes from there."""
         address = self._builder.convert("ptrtoint", self._frame.bound[tensor], _WORD)
         start = self._builder.binary("add", address, self._value(first * tensor.dtype.size))
@@ -316,16 +306,6 @@ class Wrapper:
     def _store(self, base: LlvmValue, *words: LlvmValue) -> None:
         for number, word in enumerate(words):
             self._builder.line(f"store {word}, {self._word(base, number)}")
-
-
-def _reach(tensor: ir.Tensor) -> tuple[ir.Expr, ir.Expr]:
-    """The offset of the lowest element, and how many there are from it to the highest."""
-    if tensor.is_gapless:
-        return ir.as_index(0), ir.product(tensor.shape)
-    moves = [(size - 1) * step for size, step in zip(tensor.shape, tensor.steps, strict=True)]
-    low, high = (ir.total(end(move, 0) for move in moves) for end in (ir.minimum, ir.maximum))
-    occupied = ir.all_of(ir.less(0, size) for size in tensor.shape)
-    return low, ir.select(occupied, high - low + 1, ir.as_index(0))
 
 
 def either(symbol: str, first: str, second: str, parameters: Sequence[Parameter]) -> Kernel:
