@@ -4,5 +4,3 @@ from einloom.driver.callables import compile_function
 from einloom.driver.executable import Executable, build
 from einloom.driver.explanation import Explanation, explain
 from einloom.driver.pipeline import planned
-
-__all__ = ["Executable", "Explanation", "build", "compile_function", "explain", "planned"]

@@ -21,8 +21,6 @@ from einloom.plan.program import Program, copy
 from einloom.plan.simplify import normalise
 from einloom.plan.sizes import volume
 
-__all__ = ["Stages", "split"]
-
 # With nothing to prepare, cutting pays only where layers can repeat.
 _FEWEST_LAYERS = 6
 # The attribute of a model whose caller reads each packed weight at each call, to see if it changed.

@@ -2,5 +2,3 @@
 
 from einloom.interp.calls import interpret
 from einloom.interp.evaluation import evaluate
-
-__all__ = ["evaluate", "interpret"]

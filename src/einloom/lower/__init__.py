@@ -13,19 +13,3 @@ from einloom.lower.storage_folding import shrink_buffers
 from einloom.lower.store_forwarding import forward_stores
 from einloom.lower.summation import block_sums
 from einloom.lower.tiles import trim_tiles
-
-__all__ = [
-    "block_sums",
-    "dissolve_blocks",
-    "exit_early",
-    "expand_calls",
-    "expand_ops",
-    "forward_stores",
-    "lower_sparse",
-    "outline_tasks",
-    "safeguard",
-    "share_work",
-    "shrink_buffers",
-    "split_complex",
-    "trim_tiles",
-]

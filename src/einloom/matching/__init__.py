@@ -2,5 +2,3 @@
 
 from einloom.matching.search import Match, Matching, Miss, match
 from einloom.schedule.patterns import Pattern
-
-__all__ = ["Match", "Matching", "Miss", "Pattern", "match"]

@@ -22,8 +22,6 @@ from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.staging import stage_assignments
 from einloom.plan.zeros import count_zeros, fill_zeros
 
-__all__ = ["Plan", "as_loops", "has_nested", "plan", "splice"]
-
 _Rewrite = Callable[[Program], Program]
 
 _FUSION: tuple[_Rewrite, ...] = (normalise, inline, reorder_sums, skip_copies)

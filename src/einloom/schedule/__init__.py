@@ -5,13 +5,3 @@ from einloom.schedule.schedule import Schedule
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.state import BlockHandle, LoopHandle, ValueHandle
 from einloom.schedule.trace import Trace
-
-__all__ = [
-    "BlockHandle",
-    "IndexMap",
-    "LoopHandle",
-    "Schedule",
-    "Trace",
-    "ValueHandle",
-    "with_sparse_domains",
-]

@@ -11,17 +11,3 @@ from einloom.storage.tensor import (
     is_sparse,
     view,
 )
-
-__all__ = [
-    "SparseTensor",
-    "SparseView",
-    "borrowed",
-    "canonical",
-    "convert",
-    "in_callers_family",
-    "in_family",
-    "is_foreign",
-    "is_sparse",
-    "memory_limit",
-    "view",
-]

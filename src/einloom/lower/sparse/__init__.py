@@ -17,8 +17,6 @@ from einloom.lower.sparse.unblock import is_blocked, unblock
 from einloom.lower.sparse.validate import check_coordinates, check_positions
 from einloom.target import Target
 
-__all__ = ["lower_sparse"]
-
 
 def lower_sparse(func: ir.Func, _: Target | None = None) -> ir.Func:
     temporaries = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]

@@ -15,8 +15,6 @@ from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import csr_array
 from einloom.storage.tensor import adopt, canonical, dense_array, is_sparse, view
 
-__all__ = ["file_type", "read_content", "read_tensor", "stored_as", "write_tensor"]
-
 Path = str | os.PathLike[str]
 
 

@@ -143,6 +143,3 @@ def _apply_recipe(
                 recipe.schedule(nest)
                 return trial
     return sch
-
-
-__all__ = ["autoschedule"]

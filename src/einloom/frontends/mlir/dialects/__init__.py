@@ -16,20 +16,3 @@ from einloom.frontends.mlir.dialects import (
     tensor,
     vector,
 )
-
-__all__ = [
-    "affine",
-    "arith",
-    "bufferization",
-    "func",
-    "index",
-    "linalg",
-    "maths",
-    "memref",
-    "packing",
-    "scf",
-    "semiring",
-    "sparse_tensor",
-    "tensor",
-    "vector",
-]
