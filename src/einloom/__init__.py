@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from einloom import forks, writer_hooks
+from einloom import forks, hooks
 
 if TYPE_CHECKING:
     from einloom.backends.cpu.recipes import autoschedule
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
         BoundsError,
         Error,
         Format,
-        Func,
         LimitError,
         Module,
         ParseError,
@@ -111,28 +110,10 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _script(program: "Func | Module") -> str:
-    from einloom.writers.script.printer import script_text
-
-    return script_text(program)
-
-
-def _mlir(module: "Module") -> str:
-    from einloom.writers.mlir import module_text
-
-    return module_text(module)
-
-
-def _show(script: str) -> None:
-    from einloom.writers.script.highlight import show
-
-    show(script)
-
-
-def _html(script: str) -> str:
-    from einloom.writers.script.highlight import as_html
-
-    return as_html(script)
-
-
-writer_hooks.WRITERS.update(script=_script, mlir=_mlir, show=_show, html=_html)
+hooks.PLACES.update(
+    script_text="writers.script.printer",
+    module_text="writers.mlir",
+    show="writers.script.highlight",
+    as_html="writers.script.highlight",
+    StmtSRef="tvm.nodes",
+)

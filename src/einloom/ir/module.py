@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
+from einloom import hooks
 from einloom.ir.errors import ArgumentError, Error, Failure, Location, ScheduleError
 from einloom.ir.exprs import Expr, Prim, Tensor, Var
 from einloom.ir.ops import Region
@@ -12,7 +13,6 @@ from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import all_exprs, statements
-from einloom.writer_hooks import WRITERS
 
 # Who wrote a function's loops. In a person's, an index may be out of range and a loop's kind may be
 # wrong, until a pass has proved otherwise.
@@ -37,20 +37,20 @@ class _Program:
 
         Structured ops are given as the loops that are planned for them.
         """
-        return str(WRITERS["script"](self))
+        return str(hooks.call("script_text", self))
 
     @roomy
     def mlir(self) -> str:
         """As MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
-        return str(WRITERS["mlir"](as_module(self)))
+        return str(hooks.call("module_text", as_module(self)))
 
     def show(self) -> None:
         """Prints the script, in colour in a terminal or a notebook."""
-        WRITERS["show"](self.script())
+        hooks.call("show", self.script())
 
     def _repr_html_(self) -> str | None:
         try:
-            return str(WRITERS["html"](self.script()))
+            return str(hooks.call("as_html", self.script()))
         except Error:  # it has steps in Python, so a notebook shows its repr
             return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from einloom.ir.errors import Failure, Location
-from einloom.ir.exprs import Const, Expr, Load, Tensor, Var
+from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.index import as_index
 from einloom.ir.ops import Axis
 from einloom.ir.reducers import Reducer
@@ -80,17 +80,6 @@ class For(Stmt):
     thread: str | None = None  # for a "thread" loop, such as "threadIdx.x"
     annotations: Annotations = ()
 
-    # TVM's spellings, for what `Schedule.get` returns.
-
-    @property
-    def loop_var(self) -> Var:
-        return self.var
-
-    @property
-    def extent(self) -> int | Expr:
-        count = self.domain.stop - self.domain.start
-        return int(count.value) if isinstance(count, Const) else count
-
 
 @dataclass(frozen=True)
 class Block(Stmt):
@@ -111,11 +100,6 @@ class Block(Stmt):
     # that are not reduction loops.
     complete: bool = False
     annotations: Annotations = ()
-
-    @property
-    def name_hint(self) -> str:
-        """TVM's spelling."""
-        return self.name
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ class _Search:
     def in_function(self, name: str) -> None:
         func = self.sch.mod[name]
         leaves = [block for block in blocks_in(func.loops) if not blocks_in(block.body)]
-        places = [self.sch.get_sref(BlockHandle(name, block.name)) for block in leaves]
+        places = [self.sch._locate(BlockHandle(name, block.name)) for block in leaves]
         looped = [p for p in places if any(isinstance(s, ir.For | ir.While) for s in p.path)]
         missed = {}
         for place in sorted(looped, key=lambda place: -len(place.outer_loops)):
@@ -149,7 +149,7 @@ class _Search:
         with suppress(ir.ScheduleError):
             prepare(prepared, handle)
         with analysis.watching_budget() as exhausted:
-            for each in candidates(prepared.get_sref(handle), self.patterns, rejections):
+            for each in candidates(prepared._locate(handle), self.patterns, rejections):
                 trial, name = prepared.copy(), each.pattern.name
                 try:
                     carry_out(trial, handle, each)

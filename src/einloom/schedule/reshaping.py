@@ -185,8 +185,8 @@ def unrolled_copies(body: ir.Body) -> int:
 
     def of(stmt: ir.Stmt) -> int:
         inside = max(map(unrolled_copies, ir.bodies(stmt)), default=1)
-        unrolled = isinstance(stmt, ir.For) and stmt.kind == "unroll" and stmt.extent
-        return inside * unrolled if isinstance(unrolled, int) and unrolled else inside
+        unrolled = isinstance(stmt, ir.For) and stmt.kind == "unroll" and stmt.domain
+        return inside * ((unrolled and ir.constant(unrolled.stop - unrolled.start)) or 1)
 
     return max(map(of, body), default=1)
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from random import Random
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from einloom import ir, plan
+from einloom import hooks, ir, plan
 from einloom.ir.stack import roomy
 from einloom.schedule import legality
 from einloom.schedule.blocks import ROOT, root_of
@@ -223,23 +223,19 @@ class Recorder:
         handles = [LoopHandle(function, each.var) for each in loops_of(block)]
         return Step("get_loops", [BlockHandle(function, block.block.name)], {}, handles)
 
-    @overload
-    def get(self, rand_var_or_sref: LoopHandle) -> ir.For: ...
-    @overload
-    def get(self, rand_var_or_sref: BlockHandle) -> ir.Block: ...
-    @overload
-    def get(self, rand_var_or_sref: ValueHandle | Place) -> Any: ...
-    def get(self, rand_var_or_sref: Handle | Place) -> Any:
+    def get(self, rand_var_or_sref: Any) -> Any:
         """The loop, the block or the number itself, as it now stands."""
-        if isinstance(rand_var_or_sref, ValueHandle):
-            return rand_var_or_sref.value
-        if isinstance(rand_var_or_sref, Place):
-            return rand_var_or_sref.stmt
-        return self.get_sref(rand_var_or_sref).stmt
+        given = rand_var_or_sref
+        if isinstance(given, ValueHandle):
+            return given.value
+        return (given if hasattr(given, "stmt") else self.get_sref(given)).stmt
 
-    def get_sref(self, rand_var_or_stmt: Any) -> Place:
+    def get_sref(self, rand_var_or_stmt: Any) -> Any:
         """Where a loop or a block stands now: its `stmt`, and the `parent` around that."""
-        key = rand_var_or_stmt
+        return hooks.call("StmtSRef", self._locate(rand_var_or_stmt))
+
+    def _locate(self, key: Any) -> Place:
+        """For recipes, which look far more often than their traces should show."""
         try:
             if isinstance(key, ir.For):
                 key = LoopHandle(self._function_with(key.var), key.var)
@@ -250,10 +246,6 @@ class Recorder:
     def remove_rv(self, rand_var: Handle) -> None:
         """Makes the handle stale, until a query gives it again."""
         self._removed |= {rand_var}
-
-    def _loops_around(self, block: BlockHandle) -> list[ir.For]:
-        """For recipes, which look far more often than their traces should show."""
-        return self._block(block).outer_loops
 
     def _commit(self, func: ir.Func, place: Place, recheck: bool = False) -> str:
         """Puts `func` in the stead of the function that `place` is in, whose name it returns."""

@@ -44,10 +44,6 @@ class Place:
         return len(self.path) - 1
 
     @property
-    def parent(self) -> Place | None:
-        return self.ancestor(self.depth - 1) if self.depth else None
-
-    @property
     def scope_depth(self) -> int:
         """The depth of the ancestor that stands directly in a block, or else of the root."""
         blocks = (n for n, stmt in enumerate(self.path[:-1], 1) if isinstance(stmt, ir.Block))

@@ -73,12 +73,12 @@ def explore(
 def _finish(sch: Schedule, function: str) -> None:
     """The choices that are open to the busiest blocks, whichever recipe they had."""
     blocks = [BlockHandle(function, block.name) for block in blocks_in(sch.mod[function].loops)]
-    around = {block: sch._loops_around(block) for block in blocks}
+    around = {block: sch._locate(block).outer_loops for block in blocks}
     points = {block: math.prod(map(_trips, loops)) for block, loops in around.items()}
     for block in blocks:
         if points[block] < max(points.values()) / 8:
             continue
-        node, loops = sch.get(block), sch._loops_around(block)
+        node, loops = sch._locate(block).block, sch._locate(block).outer_loops
         vector = next((loop for loop in loops if loop.kind == "vector"), None)
         gathers = vector and not vector.annotations and _gathers(node, vector.var)
         if vector and gathers and choices.choose(f"{block}.gather_bits", 64, [32]) == 32:

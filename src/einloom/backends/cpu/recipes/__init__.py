@@ -109,7 +109,7 @@ def _sole_block(stmt: ir.Stmt) -> str | None:
 def _remains(sch: Schedule, nest: Nest) -> bool:
     """False once an earlier nest has taken this one as its epilogue."""
     try:
-        return sch.get(nest.block).name == nest.block.name
+        return sch._locate(nest.block).block.name == nest.block.name
     except ir.ScheduleError:
         return False
 

@@ -161,7 +161,8 @@ class Group:
             return
         shape = max(streams, key=lambda tensor: _bytes(tensor, analysis.estimate)).shape
         blocks = [
-            BlockHandle(bands.function, block.name) for block in blocks_in(sch.get(bands).body)
+            BlockHandle(bands.function, block.name)
+            for block in blocks_in(sch._locate(bands).loop.body)
         ]
         passes = []
         for nest in (Nest(sch, block, target) for block in blocks):

@@ -130,7 +130,7 @@ class Tiling:
         registers.fill_registers(nest, nest.block, 3)
         if (
             len(depth) > 1
-            and (ir.constant(self.sch.get(depth[-1]).domain.stop) or math.inf) <= _UNROLLED
+            and (ir.constant(self.sch._locate(depth[-1]).loop.domain.stop) or math.inf) <= _UNROLLED
         ):
             self.sch.unroll(depth[-1])
         far = self.m * self.n * self.bytes > self.target.l2 * self.target.cores
@@ -146,7 +146,7 @@ class Tiling:
                 self.sch.prefetch(drain, index, tiles, 0)
 
     def extent(self, loop: LoopHandle) -> float:
-        return max(analysis.estimate(self.sch.get(loop).domain.stop), 1)
+        return max(analysis.estimate(self.sch._locate(loop).loop.domain.stop), 1)
 
     def rows_to_fit(self) -> float | None:
         """How many rows the width of a tile is chosen for, if that is known."""

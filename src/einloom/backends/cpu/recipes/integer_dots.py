@@ -106,7 +106,7 @@ def schedule(nest: Nest) -> None:
 
 
 def _extent(nest: Nest, loop: LoopHandle) -> int:
-    return max(round(analysis.estimate(nest.sch.get(loop).domain.stop)), 1)
+    return max(round(analysis.estimate(nest.sch._locate(loop).loop.domain.stop)), 1)
 
 
 def _split_columns(nest: Nest, product: _Product) -> tuple[LoopHandle, LoopHandle, LoopHandle]:

@@ -82,9 +82,9 @@ class Nest:
         threads: bool = False,
     ) -> None:
         self.sch, self.block, self.target, self.inside = sch, block, target, inside
-        self.node, self.threads = sch.get(block), threads or inside is None
+        self.node, self.threads = sch._locate(block).block, threads or inside is None
         self.name = block.name  # of its choices, which the blocks that help it share
-        around = tuple(sch._loops_around(block))
+        around = tuple(sch._locate(block).outer_loops)
         reducing = analysis.reduction_variables(self.node)
         self.all_loops = [
             NestLoop(
@@ -265,7 +265,7 @@ class Nest:
             return
         count, tasks = 0, 1.0
         while count < len(handles) and tasks < 16 * self.target.cores:
-            domain = self.sch.get(handles[count]).domain
+            domain = self.sch._locate(handles[count]).loop.domain
             count, tasks = count + 1, tasks * max(analysis.estimate(domain.stop), 1)
         count = self.choose("parallel_loops", count, range(1, len(handles) + 1))
         self.sch.parallel(self.fuse(handles[:count]))

@@ -88,7 +88,7 @@ def fold_in_lanes(
     nest.reorder(steps, *rows, lanes)
     partial = sch.rfactor(lanes, -1, at=at)
     fill_registers(nest, partial, len(rows) + 1)
-    if (ir.constant(sch.get(steps).domain.stop) or math.inf) <= 4:
+    if (ir.constant(sch._locate(steps).loop.domain.stop) or math.inf) <= 4:
         sch.unroll(steps)
     fill_registers(nest, nest.block, len(rows) + 1)
     return partial

@@ -70,7 +70,7 @@ def substitute_by_columns(tree: LoopTree) -> list[Task] | None:
 
     turns = sch.tile(tree.root, 1, {nest.block.name: repr(turn(nest)) for nest in tree.nests})
     for results in dict.fromkeys(nest.loops[-2].handle for nest in updates):
-        known = ir.own_exprs(sch.get(results))[0]
+        known = ir.own_exprs(sch._locate(results).loop)[0]
         if len(sch.get_child_blocks(results)) > 1 and turns.var in known.variables:
             results = sch.peel(results, f"{turns} + 1")[1]
         if not tree.attempt(lambda: sch.vectorize(results)):  # noqa: B023

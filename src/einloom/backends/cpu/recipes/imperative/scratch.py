@@ -27,7 +27,7 @@ class _Cells:
         tensor = self.target.tensor
         around = [x for x in nest.all_loops if tensor in ir.allocated_tensors(x.node.body)]
         self.loops = around or nest.all_loops[:1]
-        box = box_of_cells([loop.node for loop in self.loops], tree.sch.get_sref(tree.root))
+        box = box_of_cells([loop.node for loop in self.loops], tree.sch._locate(tree.root))
         # The greatest extent along each loop.
         self.most = {x: _most(span.extent) for x, span in zip(self.loops, box, strict=True)}
         self.bytes_each = math.prod(map(_most, tensor.shape)) * tensor.dtype.size

@@ -33,7 +33,7 @@ class LoopTree:
 
     def __init__(self, sch: Schedule, task: Task, target: CpuTarget) -> None:
         self.sch, self.task, self.target, self.root = sch, task, target, task.loop
-        place = sch.get_sref(task.loop)
+        place = sch._locate(task.loop)
         self.node, self.around = place.loop, place.outer_loops
         self.inside = self.handle(self.around[-1]) if self.around else None
         inner = ir.statements((self.node,))
