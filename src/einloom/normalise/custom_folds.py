@@ -88,7 +88,7 @@ def _awkward(reducer: ir.Reducer, dtype: ir.DType) -> list[Any]:
     """Numbers of both signs, and on both sides of each constant that the reducer may compare."""
     constants = [x.value.real for x in ir.subexprs(*reducer.combine) if isinstance(x, ir.Const)]
     near = [x * times for x in constants if math.isfinite(x) for times in (1, -1, 2)]
-    ends = dtype.limits if dtype.is_integer else (0.5,)
+    ends = dtype.limits if dtype.is_integer else (0.5, *[math.nan] * dtype.is_inexact)
     return list(dict.fromkeys(ir.const(x, dtype).value for x in (-3, 1, 7, *near, *ends)))
 
 
@@ -122,7 +122,8 @@ def _with_ties_settled(
         position = item.value if isinstance(item, ir.Cast) and item.dtype.bits >= 32 else item
         if [position] == axes and item.dtype.kind == "int" and reducer.identity[place].value < 0:
             in_order = ir.prim("le", reducer.accumulators[place], reducer.items[place])
-            swapped = reducer.apply(reducer.items, reducer.accumulators)
+            alone = reducer.apply(reducer.identity, reducer.items)  # which may pass over a NaN
+            swapped = reducer.apply(alone, reducer.accumulators)
             pairs = zip(reducer.combine, swapped, strict=True)
             return [replace(reducer, combine=tuple(ir.select(in_order, *pair) for pair in pairs))]
     return []

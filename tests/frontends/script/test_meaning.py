@@ -252,7 +252,7 @@ def test_a_partly_written_buffer_is_not_complete():
     assert [blocks(script(f"B: f32[{n}]", body))[0].complete for n in (4, 5)] == [True, False]
 
 
-@pytest.mark.parametrize("comparison,order", [(">=", 1), (">", -1)])
+@pytest.mark.parametrize("comparison,order", [(">", 1), (">=", -1)])
 def test_argmax_keeps_its_way_with_ties(comparison, order):
     module = script(
         "A: f32[5, 70], At: i32[5], Best: f32[5]",
@@ -263,8 +263,8 @@ def test_argmax_keeps_its_way_with_ties(comparison, order):
                 with T.init():
                     At[vi] = -1
                     Best[vi] = T.min_value("float32")
-                at: T.int32 = T.Select(Best[vi] {comparison} A[vi, vk], At[vi], T.int32(vk))
-                best: T.float32 = T.Select(Best[vi] {comparison} A[vi, vk], Best[vi], A[vi, vk])
+                at: T.int32 = T.Select(A[vi, vk] {comparison} Best[vi], T.int32(vk), At[vi])
+                best: T.float32 = T.Select(A[vi, vk] {comparison} Best[vi], A[vi, vk], Best[vi])
                 At[vi] = at
                 Best[vi] = best
         """,

@@ -72,9 +72,14 @@ def argmax(x, y):
     return tvm.tir.Select(first, x[0], y[0]), tvm.tir.Select(first, x[1], y[1])
 
 
+def argmax_of_numbers(x, y):
+    wins = y[1] > x[1]
+    return tvm.tir.Select(wins, y[0], x[0]), tvm.tir.Select(wins, y[1], x[1])
+
+
 def test_custom_reducers():
     X, k = te.placeholder((3, 40), name="X"), te.reduce_axis((0, 40), "k")
-    best = te.comm_reducer(argmax, lambda a, b: (tvm.tir.const(-1, a), te.min_value(b)))
+    best = te.comm_reducer(argmax_of_numbers, lambda a, b: (tvm.tir.const(-1, a), te.min_value(b)))
     larger = te.comm_reducer(lambda a, b: te.max(abs(a), abs(b)), lambda t: tvm.tir.const(0, t))
     halving = te.comm_reducer(lambda a, b: a / 2 + b, lambda t: tvm.tir.const(0, t))
     at, _ = te.compute(3, lambda i: best((k, X[i, k]), axis=k), name="best")
@@ -110,6 +115,23 @@ def test_an_argmax_meets_a_nan_as_the_plain_loop_does():
     x = np.random.default_rng(0).random((3, 300), "float32")
     x[:, 200] = np.nan  # it takes the lead, and loses it to the next item
     check(module_of(X, at), [x, np.empty(3, "i8")], [201 + x[:, 201:].argmax(1)])
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+@pytest.mark.parametrize("combine", [argmax, argmax_of_numbers])
+def test_an_argmax_is_regrouped_only_if_a_nan_cannot_tell(combine, factor):
+    X, k = te.placeholder((30, 40), name="X"), te.reduce_axis((0, 40), "k")
+    best = te.comm_reducer(combine, lambda a, b: (tvm.tir.const(-1, a), te.min_value(b)))
+    at, _ = te.compute(30, lambda i: best((k, X[i, k]), axis=k), name="best")
+    sch = el.Schedule(module_of(X, at))
+    loop = sch.split(sch.get_loops(sch.get_block("best"))[1], [None, 8])[factor]
+    if combine is argmax:
+        with pytest.raises(el.ScheduleError):
+            sch.rfactor(loop, 0)
+        return
+    sch.rfactor(loop, 0)
+    x = np.random.default_rng(0).choice(np.float32([0, 1, 2, 3, np.nan]), (30, 40))
+    check(sch.mod, [x, np.empty(30, "i8")], [np.nanargmax(x, 1)])
 
 
 def test_a_sparse_placeholder():

@@ -45,7 +45,7 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
     """A schedule for the target CPU. Its `trace` prints as Python that can be edited and run."""
     sch, machine = Schedule(source), resolve(target)
     for function, func in sch.mod.items():
-        roots = [x for x in func.loops if not func.handwritten or _may_be_reshaped(x)]
+        roots = [x for x in func.loops if not func.handwritten or ir.loop_depth((x,)) <= _DEEPEST]
         by_hand = [root for root in roots if _is_imperative(root, func)]
         planned = [root for root in roots if not any(root is other for other in by_hand)]
         for run in _runs(planned):
@@ -66,14 +66,6 @@ def _runs(roots: Sequence[ir.Stmt]) -> Iterator[Sequence[ir.Stmt]]:
             continue
         for body in (body for branch in run for body in ir.bodies(branch)):
             yield from _runs(body)
-
-
-def _may_be_reshaped(root: ir.Stmt) -> bool:
-    """A user's reducer that compares floats may be commutative only while none of them is NaN."""
-    reducers = [s.reducer for s in ir.statements((root,)) if isinstance(s, ir.Reduce)]
-    combines = [x for r in reducers if r.name == "custom" and not r.ordered for x in r.combine]
-    tests = [x for x in ir.subexprs(*combines) if isinstance(x, ir.Prim) and x.op in ("lt", "le")]
-    return ir.loop_depth((root,)) <= _DEEPEST and not any(x.args[0].dtype.is_inexact for x in tests)
 
 
 def _is_imperative(root: ir.Stmt, func: ir.Func) -> bool:
