@@ -196,7 +196,6 @@ WAITING = {
     "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
     "waiting": Waiting(
         {
-            "import": Aim(1 / 0.5, 1 / 0.15),
             "first kernel": Aim(1 / 0.4, 1 / 0.15),
             "further gelu": Aim(1 / 0.2, 1 / 0.07),
             "further matmul": Aim(1, 1 / 0.3),

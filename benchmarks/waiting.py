@@ -26,10 +26,7 @@ def measure(name):
 def _stages(name, further):
     start = perf_counter()
     np = importlib.import_module("numpy")
-    after_numpy = perf_counter()
     importlib.import_module(name)
-    yield "import", perf_counter() - after_numpy
-
     contender = Contender(name)
 
     def first_call(kernel, *arguments):
