@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from einloom import forks, hooks
+from einloom import collector, forks, hooks
 
 if TYPE_CHECKING:
     from einloom.backends.cpu.recipes import autoschedule
@@ -100,7 +100,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in (*_STAGES, "linalg", "te", "tir", "tvm"):
         raise AttributeError(f"module 'einloom' has no attribute {name!r}")
-    with forks.postponed():
+    with forks.postponed(), collector.paused():
         module = import_module(f"einloom.{_STAGES.get(name, name)}")
     globals()[name] = getattr(module, name) if name in _STAGES else module
     return globals()[name]

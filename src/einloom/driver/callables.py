@@ -3,16 +3,14 @@
 In a model, what depends only on the weights is done once, when they are bound.
 """
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from einloom import ir
+from einloom import collector, ir
 from einloom.backends import backend_for
 from einloom.backends.binary import Binary
 from einloom.calling.signature import Signature
@@ -139,19 +137,8 @@ def _prepared(prepare: Function, number: int, size: int, weights: Sequence[Any])
     return piece
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A framework leaves so large a heap that going through it would take a tenth of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @roomy
+@collector.paused()
 def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = True) -> Staged:
     machine, constants = compiler.runnable(target), tuple(range(len(func.constants)))
     whole = partial(compiler.binary_of, func, machine)
@@ -159,7 +146,6 @@ def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = 
         binary = compiler.cached(func, (machine, bool(auto)), partial(whole, auto))
         return Staged(func, _Binaries(binary, constants), machine)
 
-    @collector_paused()
     def make(auto: bool) -> _Binaries:
         if not auto or (stages := pipeline.staged(func, machine)) is None:
             return _Binaries(whole(auto), constants)

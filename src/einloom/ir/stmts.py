@@ -151,6 +151,7 @@ class IfElse(Stmt):
     condition: Expr
     then: Body
     otherwise: Body = ()
+    is_rare: bool = False  # a hint that `then` should give way to the code around it
 
 
 @dataclass(frozen=True)

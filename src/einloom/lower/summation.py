@@ -37,7 +37,7 @@ def block_sums(func: ir.Func, target: Target) -> ir.Func:
         return tuple(part for stmt in body for part in rewritten(stmt, bounds))
 
     def rewritten(stmt: ir.Stmt, bounds: analysis.Bounds) -> ir.Body:
-        if not has_open_end((stmt,)):
+        if not (any(map(_adds_floats, ir.statements((stmt,)))) and has_open_end((stmt,))):
             return (stmt,)
         totals = _totals(stmt, bounds) if isinstance(stmt, ir.For | ir.While) else []
         if totals and _can_widen(stmt, totals):
@@ -55,6 +55,11 @@ def block_sums(func: ir.Func, target: Target) -> ir.Func:
     return replace(func, body=visit(func.loops, analysis.Bounds()))
 
 
+def _adds_floats(stmt: ir.Stmt) -> bool:
+    is_sum = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
+    return is_sum and ir.targets(stmt)[0].dtype.is_inexact
+
+
 def _is_short(extent: ir.Expr) -> bool:
     return analysis.Bounds().at_most(extent, _BLOCK)
 
@@ -63,8 +68,8 @@ def _totals(loop: ir.Stmt, bounds: analysis.Bounds) -> list[_Cells]:
     """The cells that the loop adds floats to in each trip, of tensors that it only adds to."""
     touched = ir.allocated_tensors((loop,))
     for stmt in ir.statements((loop,)):
-        adds = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
-        touched.update(ir.tensors_in(*(ir.read_exprs if adds else ir.own_exprs)(stmt)))
+        exprs = ir.read_exprs(stmt) if _adds_floats(stmt) else ir.own_exprs(stmt)
+        touched.update(ir.tensors_in(*exprs))
     moving = ir.defined_variables((loop,))
     found: dict[ir.Load, tuple[ir.For, ...]] = {}
     for element, around in _folds(ir.bodies(loop)[0], ()):
@@ -73,7 +78,7 @@ def _totals(loop: ir.Stmt, bounds: analysis.Bounds) -> list[_Cells]:
             isinstance(end, ir.Const) for each in own for end in ir.own_exprs(each)
         )
         is_steady = moving.isdisjoint(element.variables - {each.var for each in own})
-        if element.dtype.is_inexact and element.tensor not in touched and is_tile and is_steady:
+        if element.tensor not in touched and is_tile and is_steady:
             exists = all(map(bounds.enter(*own).within, element.indices, element.tensor.shape))
             found |= {element: own} if exists else {}
     return list(found.items())
@@ -127,7 +132,7 @@ def _blocked(loop: ir.For, totals: list[_Cells], innermost: bool) -> ir.Body:
     if not innermost:
         return long
     # Most rows are short, and keep their loop as it is.
-    return (ir.IfElse(ir.less(block, stop - first), ir.fresh_copy(long), (loop,)),)
+    return (ir.IfElse(ir.less(block, stop - first), ir.fresh_copy(long), (loop,), is_rare=True),)
 
 
 def _with_spills(loop: ir.For | ir.While, totals: list[_Cells], trips: int) -> ir.Body:
@@ -144,7 +149,7 @@ def _with_spills(loop: ir.For | ir.While, totals: list[_Cells], trips: int) -> i
         after += ir.fresh_copy(analysis.nest(loops, _moved(spill, element)))
     step = ir.Store(count, ir.prim("add", count, ir.as_index(1)))
     is_full = ir.prim("eq", ir.prim("and", count, ir.as_index(trips - 1)), ir.as_index(0))
-    counted = replace(loop, body=(*loop.body, step, ir.IfElse(is_full, spilling)))
+    counted = replace(loop, body=(*loop.body, step, ir.IfElse(is_full, spilling, is_rare=True)))
     return (*before, counted, ir.IfElse(ir.prim("le", ir.as_index(trips), count), after))
 
 

@@ -6,7 +6,7 @@ change at all, however it is chosen, goes unseen with a probability of at most 2
 fill a block is kept as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from einloom import ir
+from einloom.backends import backend_for
 from einloom.driver import compile_function
 from einloom.storage.layout import Array
 
@@ -53,24 +54,31 @@ def _memory(array: Array) -> Array:
 
 @cache
 def _compiled() -> Callable[..., Any]:
-    count, block, place = ir.Var("count", low=0), ir.Var("block"), ir.Var("place")
+    count, block, strip, lane = ir.Var("count", low=0), *map(ir.Var, ("block", "strip", "lane"))
+    # One register for each total, as they would not all fit with more.
+    lanes = ir.as_index(backend_for("native").target.lanes(_WORD))
+    place, add = strip * lanes + lane, ir.reducer("add", _WORD)
     streams, words, hashes = map(ir.as_index, (_STREAMS, _WORDS, _HASHES))
     blocks = ir.Tensor("blocks", _WORD, (streams, count, words))
     keys = ir.Tensor("keys", _WORD, (hashes, words))
     sums = ir.Tensor("sums", _WORD, (count, streams, hashes))
-    totals = {pair: ir.Tensor("total", _WORD, ()) for pair in np.ndindex(_STREAMS, _HASHES)}
+    totals = {at: ir.Tensor("total", _WORD, (lanes,))[lane] for at in np.ndindex(_STREAMS, _HASHES)}
 
     def fold(stream: int, number: int) -> ir.Stmt:
         word = ir.prim("add", blocks[stream, block, place], keys[number, place])
         low = ir.prim("and", word, ir.const((1 << 32) - 1, _WORD))
         product = ir.prim("mul", low, ir.prim("shr", word, ir.const(32, _WORD)))
-        return ir.Reduce((totals[stream, number][()],), ir.reducer("add", _WORD), (product,))
+        return ir.Reduce((totals[stream, number],), add, (product,))
+
+    def in_lanes(stmts: Iterable[ir.Stmt]) -> ir.Body:
+        return ir.fresh_copy((ir.For(lane, ir.Range.below(lanes), tuple(stmts), "vector"),))
 
     body = (
-        *map(ir.Alloc, totals.values()),
-        *(ir.Store(total[()], ir.const(0, _WORD)) for total in totals.values()),
-        ir.For(place, ir.Range.below(words), tuple(fold(*pair) for pair in totals), "vector"),
-        *(ir.Store(sums[(block, *pair)], total[()]) for pair, total in totals.items()),
+        *(ir.Alloc(total.tensor) for total in totals.values()),
+        *in_lanes(ir.Store(total, ir.const(0, _WORD)) for total in totals.values()),
+        ir.For(strip, ir.Range.below(words // lanes), in_lanes(fold(*pair) for pair in totals)),
+        *(ir.Store(sums[(block, *pair)], ir.const(0, _WORD)) for pair in totals),
+        *in_lanes(ir.Reduce((sums[(block, *at)],), add, (total,)) for at, total in totals.items()),
     )
     loop = ir.For(block, ir.Range.below(count), body, "parallel")
     return compile_function(ir.Func("digest", (blocks, keys), (sums,), (loop,)), auto=False).call

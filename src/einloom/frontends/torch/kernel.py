@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from einloom import ir
-from einloom.driver.callables import Staged, collector_paused, compile_staged
+from einloom.driver.callables import Staged, compile_staged
 from einloom.frontends.torch.digests import Digest, digester
 from einloom.storage.layout import Array
 from einloom.storage.torch_arrays import as_numpy, as_tensor
@@ -64,8 +64,7 @@ class GraphKernel:
 
     def __init__(self, func: ir.Func, freeze: bool) -> None:
         func = func.with_attr({"is_model": True, "weights_checked": not freeze})
-        with collector_paused():
-            self._staged, self._freeze = compile_staged(func), freeze
+        self._staged, self._freeze = compile_staged(func), freeze
         self._watched = sorted({place for sources in self._staged.sources for place in sources})
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)

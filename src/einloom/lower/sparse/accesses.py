@@ -10,7 +10,7 @@ from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.marks import Marks, mark_invariants, probe_or_merge
 from einloom.lower.sparse.merge import Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, coordinate_of, defined_in, looked_up, path_of
-from einloom.lower.sparse.prefetch import lower_prefetch, prefetch_segments
+from einloom.lower.sparse.prefetch import lower_prefetch, prefetch_segments, read_ahead
 from einloom.lower.sparse.scope import Scope
 from einloom.lower.sparse.search import Directory
 
@@ -92,6 +92,9 @@ class _Lowering:
 
     def _loop(self, scope: Scope, loop: ir.For) -> None:
         lookups, changing = looked_up(loop.body), defined_in(loop)
+        match loop.body:
+            case (ir.Prefetch() as hint,):  # LLVM would read it again after each hint
+                read_ahead(scope, hint, changing)
         for path in lookups:
             if scope.is_fixed(path, changing):
                 scope.locate(path, early=True)

@@ -54,15 +54,22 @@ def _prefetch_row(scope: Scope, tree: Arrays, key: ir.Coordinate, arrays: list[i
             code.add(*[ir.Prefetch(array[at]) for array in arrays for at in (first, stop - 1)])
 
 
+def read_ahead(scope: Scope, hint: ir.Prefetch, changing: frozenset[ir.Var] = frozenset()) -> bool:
+    """Reads what the hint needs of the structure, if that takes no search and isn't `changing`."""
+    paths = [node for path in paths_in([hint.target]) for node in path.ancestry()]
+    if any(needs_lookup(path) and path not in scope.nodes for path in paths):
+        return False
+    for expr in ir.subexprs(hint.target):
+        is_new = expr not in scope.known and changing.isdisjoint(expr.variables)
+        if is_new and isinstance(expr, ir.Coordinate | ir.Position):
+            scope.known[expr] = scope.code.let("ahead", _harmless(scope, expr))
+    return True
+
+
 def lower_prefetch(scope: Scope, stmt: ir.Prefetch) -> None:
     """A hint that would need a search isn't worth giving."""
-    paths = [node for path in paths_in([stmt.target]) for node in path.ancestry()]
-    if any(needs_lookup(path) and path not in scope.nodes for path in paths):
+    if not read_ahead(scope := scope.nested(), stmt):
         return
-    scope = scope.nested()
-    for expr in ir.subexprs(stmt.target):
-        if isinstance(expr, ir.Coordinate | ir.Position) and expr not in scope.known:
-            scope.known[expr] = _harmless(scope, expr)
     target = stmt.target
     if target.tensor.is_sparse:
         flat: ir.Expr = scope.values(target.tensor)[scope.locate(path_of(target)).start]

@@ -214,6 +214,11 @@ class LlvmBuilder:
         """Ends the current basic block by falling into a new one."""
         self.line(f"br label %{label}\n{label}:")
 
+    def branch(self, test: LlvmValue, then: str, otherwise: str, *, is_rare: bool = False) -> None:
+        """Ends the current basic block, and starts `then`."""
+        weights = ', !prof !{!"branch_weights", i32 1, i32 1000}' * is_rare
+        self.line(f"br {test}, label %{then}, label %{otherwise}{weights}\n{then}:")
+
     def leave_if(self, condition: LlvmValue, destination: str) -> None:
         onward = self.label("on")
         self.line(f"br {condition}, label %{destination}, label %{onward}\n{onward}:")
@@ -230,7 +235,7 @@ class LlvmBuilder:
     def when(self, condition: LlvmValue) -> Iterator[None]:
         then, after = self.label("then"), self.label("after")
         with self.scope():
-            self.line(f"br {condition}, label %{then}, label %{after}\n{then}:")
+            self.branch(condition, then, after)
             yield
             self.start(after)
 
@@ -240,7 +245,7 @@ class LlvmBuilder:
         runs = self.binary("icmp slt", start, stop)
         with self.scope():
             counter, following = self.fresh("i64"), self.fresh("i64")
-            self.line(f"br {runs}, label %{before}, label %{done}\n{before}:")
+            self.branch(runs, before, done)
             self.start(body)
             sources = f"[{start.name}, %{before}], [{following.name}, %{latch}]"
             self.line(f"{counter.name} = phi i64 {sources}")

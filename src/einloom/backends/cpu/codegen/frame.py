@@ -94,9 +94,8 @@ class Frame:
         if not builder.first_test_of(condition):
             return
         failed, onward = builder.label("failed"), builder.label("on")
-        unlikely = builder.call_text("llvm.expect.i1", "i1", condition, LlvmValue("false", "i1"))
-        builder.line(f"br {builder.effect('i1', 0, unlikely)}, label %{failed}, label %{onward}")
-        builder.line(f"{failed}:\nstore {status}, {self._status}\nbr label %exit\n{onward}:")
+        builder.branch(condition, failed, onward, is_rare=True)
+        builder.line(f"store {status}, {self._status}\nbr label %exit\n{onward}:")
 
     def free(self, slot: LlvmValue) -> None:
         builder = self.builder

@@ -38,7 +38,7 @@ follow:
 ; The GIL may take milliseconds to get, so handlers have their turn once in an eighth of a second.
 define internal i1 @handler_raised() nounwind {
   %time = alloca {i64, i64}
-  call i32 @clock_gettime(i32 $CLOCK_MONOTONIC, ptr %time)
+  call i32 @clock_gettime(i32 $CLOCK, ptr %time)
   %now = load {i64, i64}, ptr %time
   %seconds = extractvalue {i64, i64} %now, 0
   %nanoseconds = extractvalue {i64, i64} %now, 1

@@ -192,7 +192,7 @@ def _branch(frame: Frame, stmt: ir.IfElse) -> None:
     then, otherwise, after = builder.label("then"), builder.label("else"), builder.label("after")
     # Each side is written before the branch into it, so what it hoists must land above them both.
     with builder.scope():
-        builder.line(f"br {holds}, label %{then}, label %{otherwise}\n{then}:")
+        builder.branch(holds, then, otherwise, is_rare=stmt.is_rare)
         with builder.scope(), frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
             emit_body(frame, stmt.then)
         builder.line(f"br label %{after}\n{otherwise}:")

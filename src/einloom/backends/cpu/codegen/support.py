@@ -10,6 +10,7 @@ from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir import limits
 
 _SPARE_BYTES = 32 << 20
+_COARSE_CLOCK = 6  # Linux's, which is read several times faster than the exact one
 _SETTINGS = {
     "MAX_THREADS": limits.THREADS.most,
     "TASKS_PER_THREAD": 8,
@@ -20,7 +21,6 @@ _SETTINGS = {
     "OUT_OF_MEMORY": OUT_OF_MEMORY,
     "INTERRUPTED": INTERRUPTED,
     # From the headers of Linux, Python and NumPy.
-    "CLOCK_MONOTONIC": time.CLOCK_MONOTONIC,
     "MADV_HUGEPAGE": 14,
     "METH_FASTCALL": 0x80,
     "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
@@ -46,6 +46,7 @@ def support_text(
     return Template("\n".join(texts)).substitute(
         _SETTINGS,
         RELAX=_RELAX.get(target.architecture, ""),
+        CLOCK=_COARSE_CLOCK if linux else time.CLOCK_MONOTONIC,
         HAS_HUGE_PAGES=int(linux),
         PLACE_WORKERS="call void @place_workers(i1 %hired)" if linux else "",
         WHILE_WAITING="call void @poll_for_job()" if "interrupts" in parts else "",
