@@ -106,11 +106,11 @@ class Matcher:
 
 
 def unfused(expr: ir.Expr) -> ir.Expr:
-    """With a product and a sum in place of each `fma`."""
+    """With a product and a sum in place of each `muladd`."""
 
     def rule(node: ir.Expr) -> ir.Expr:
         match node:
-            case ir.Prim("fma", (a, b, c)):
+            case ir.Prim("muladd", (a, b, c)):
                 return ir.prim("add", ir.prim("mul", a, b), c)
         return node
 
@@ -119,7 +119,9 @@ def unfused(expr: ir.Expr) -> ir.Expr:
 
 def _is_arithmetic(expr: ir.Expr) -> bool:
     if isinstance(expr, ir.Prim):
-        return expr.op in ("add", "sub", "neg", "mul", "fma") and expr.dtype is not ir.BOOL
+        return (
+            expr.op in ("add", "sub", "neg", "mul", "fma", "muladd") and expr.dtype is not ir.BOOL
+        )
     return isinstance(expr, ir.Linear | ir.Product)
 
 
@@ -153,7 +155,7 @@ def _terms(expr: ir.Expr, is_steady: Callable[[ir.Expr], bool]) -> list[Term]:
             return negated(a)
         case ir.Prim("mul", parts) | ir.Product(parts):
             return times(*parts)
-        case ir.Prim("fma", (a, b, c)):
+        case ir.Prim("fma" | "muladd", (a, b, c)):
             return times(a, b) + terms(c)
         case ir.Linear(parts, offset):
             weighted = [term for atom, n in parts for term in times(atom, ir.as_index(n))]

@@ -90,7 +90,8 @@ def call(name: str, *operands: Operand) -> Datum:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Datum:
-    return call("fma", a, b, c)
+    """Fused where the machine can."""
+    return call("muladd", a, b, c)
 
 
 def polynomial(x: Datum, coefficients: tuple[float, ...]) -> Datum:

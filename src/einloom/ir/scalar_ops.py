@@ -7,7 +7,6 @@ from the condition of `select`. 16-bit floats are only stored and cast, and comp
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import partial
 from typing import Any, Literal
 
@@ -62,6 +61,8 @@ def _count_bits(a: Any) -> Any:
 
 
 def _fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    from fractions import Fraction  # slow to import, and seldom needed
+
     def exact(*operands: float) -> float:
         x, y, z = map(float, operands)
         if not (x and y and math.isfinite(x) and math.isfinite(y)):
@@ -127,7 +128,9 @@ _TABLE = (
     _comparison("lt", np.less, "<", "all"),
     _comparison("le", np.less_equal, "<=", None),
     ScalarOp("select", np.where, 3, "biufc"),
-    ScalarOp("fma", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fmuladd"}),
+    ScalarOp("fma", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fma"}),
+    # The same, but rounded twice on a machine where that is faster.
+    ScalarOp("muladd", _fused_multiply_add, 3, "f", llvm={"f": "llvm.fmuladd"}),
     # The value itself, hidden from whatever would fuse or fold it with another rounding.
     ScalarOp("rounded", np.positive, 1, "fc", "all", cost=0),
     ScalarOp("not", np.invert, 1, "biu"),

@@ -47,7 +47,7 @@ def regrouped(store: ir.Store, strict_fp: bool) -> ir.Stmt:
     total = ir.Var("total", store.target.dtype)
     value = ir.substitute(store.value, {store.target: total})
     rounds_twice = isinstance(value, ir.Cast) and total.dtype.is_inexact
-    is_fused = isinstance(value, ir.Prim) and value.op == "fma" and strict_fp
+    is_fused = isinstance(value, ir.Prim) and value.op in ("fma", "muladd") and strict_fp
     if _is_free(value, [total]) or rounds_twice or is_fused:
         return store
     fold = associative(total, value, strict_fp)
@@ -136,7 +136,7 @@ def _chained(name: str, total: ir.Var, value: ir.Expr) -> list[ir.Expr] | None:
             return [value - total]
         case ir.Prim("sub", (inner, item)) if name == "add" and _is_free(item, [total]):
             item = ir.prim("neg", item)
-        case ir.Prim("fma", (a, b, inner)) if name == "add":
+        case ir.Prim("fma" | "muladd", (a, b, inner)) if name == "add":
             item = ir.prim("mul", a, b)
         case ir.Prim(op, (a, b)) if op == name:
             inner, item = (b, a) if _is_free(a, [total]) else (a, b)

@@ -13,7 +13,7 @@ from einloom.plan.program import Renaming
 
 _MOST_LEAVES = 8  # every combination of them is tried
 # Each gives NaN for a NaN, or in the case of `select` ignores one that isn't chosen.
-_PASS_NAN = {"add", "sub", "mul", "div", "fma", "neg", "abs", "max", "min", "select"}
+_PASS_NAN = {"add", "sub", "mul", "div", "fma", "muladd", "neg", "abs", "max", "min", "select"}
 
 
 class _Effect(NamedTuple):

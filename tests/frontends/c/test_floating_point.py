@@ -1,5 +1,6 @@
 """The bits of C's floating-point arithmetic and of `math.h`, against gcc and the C library."""
 
+import platform
 from fractions import Fraction
 
 import numpy as np
@@ -88,6 +89,16 @@ def test_an_update_of_one_element_keeps_its_roundings():
     exact = ["T p = a * b; *y = -p; *y = fma(a, b, *y)", "*y = a * b + 0.3"]
     if target.host().has("fma"):
         assert differences(both("double", exact, a, b)) == {}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a target without FMA")
+@pytest.mark.parametrize("update", ["fma(a[i], a[i], -e[i])", "fma(-a[i], a[i], e[i])"])
+def test_fma_rounds_once_without_an_instruction_for_it(update):
+    head = "void f(int n, const double *restrict a, double *restrict e)"
+    module = el.parse(f"{head} {{ for (int i = 0; i < n; i++) e[i] = {update}; }}", "c")
+    a = np.random.default_rng(0).normal(size=41)
+    el.build(module, target="x86-64-v2")(len(a), a, errors := a * a)
+    assert abs(errors).tolist() == [abs(Fraction(x) ** 2 - Fraction(x * x)) for x in a]
 
 
 @pytest.mark.parametrize("strict_fp", [False, True])

@@ -40,10 +40,10 @@ def _fused(stmt: ir.Stmt) -> ir.Body:
                 if all(map(ir.real_factors, (a, b))) and not (op == "add" and node in terms):
                     continue
                 if is_product(a):
-                    done[node] = ir.prim("fma", *done[a].operands, _signed(op, done[b]))
+                    done[node] = ir.prim("muladd", *done[a].operands, _signed(op, done[b]))
                 elif is_product(b):
                     x, y = done[b].operands
-                    done[node] = ir.prim("fma", _signed(op, x), y, done[a])
+                    done[node] = ir.prim("muladd", _signed(op, x), y, done[a])
     return (ir.map_own_exprs(stmt, done.__getitem__),)
 
 

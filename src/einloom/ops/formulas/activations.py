@@ -55,7 +55,7 @@ def gelu(x: Datum) -> Datum:
 def tanh_gelu(x: Datum) -> Datum:
     """The usual approximation, with (1 + tanh(u)) / 2 written as expit(2u), which is cheaper."""
     scale = 2 * math.sqrt(2 / math.pi)
-    slope = call("fma", x * x, 0.044715 * scale, scale)
+    slope = call("muladd", x * x, 0.044715 * scale, scale)
     return x * (1 / (1 + call("exp", -(x * slope))))
 
 

@@ -176,7 +176,7 @@ class Printer:
     def _prim(self, prim: ir.Prim) -> Text:
         op, type, args = prim.op, prim.args[-1].dtype, list(map(self._text, prim.args))
         symbol = ir.SCALAR_OPS[op].symbol
-        maths = ("fabs" if op == "abs" else op) + "f" * (type is ir.FLOAT32)
+        maths = {"abs": "fabs", "muladd": "fma"}.get(op, op) + "f" * (type is ir.FLOAT32)
         if op == "select":
             return _selection(type, *args)
         if op in ("real", "imag"):  # of a parameter

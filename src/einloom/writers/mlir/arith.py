@@ -41,6 +41,7 @@ _OPS: dict[str, dict[str, str]] = {
         name: {"f": f"math.{name}", "c": f"complex.{name}"}
         for name in ("sqrt", "exp", "log", "tanh")
     },
+    "muladd": {"f": "math.fma"},
     **{
         name: {"f": f"math.{name}"}
         for name in (

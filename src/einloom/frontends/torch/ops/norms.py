@@ -34,7 +34,7 @@ def _inverse_deviation(graph: Graph, variance: Value, eps: Number) -> Value:
 
 def _scaled(graph: Graph, x: Value, weight: Value | None, bias: Value | None) -> Value:
     if weight is not None and bias is not None:
-        return graph.apply("fma", x, weight, bias)
+        return graph.apply("muladd", x, weight, bias)
     x = x if weight is None else graph.apply("mul", x, weight)
     return x if bias is None else graph.apply("add", x, bias)
 
