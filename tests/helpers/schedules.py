@@ -81,7 +81,8 @@ def outline(sch):
     def of(stmt):
         if isinstance(stmt, ir.Block):
             return f"{stmt.name} {of_body(stmt.init + stmt.body)}".strip()
-        extent = f":{stmt.extent}" if isinstance(stmt.extent, int) else ""
+        count = ir.constant(stmt.domain.stop - stmt.domain.start)
+        extent = "" if count is None else f":{count}"
         kind = "" if stmt.kind == "serial" else f"/{stmt.kind}"
         return f"{stmt.var.name}{extent}{kind} {of_body(stmt.body)}"
 
