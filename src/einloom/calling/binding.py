@@ -15,6 +15,8 @@ from einloom.storage.tensor import as_declared, dense_array
 
 Values = dict[ir.Var, Any]
 
+CACHE_LINE = 64
+
 _NUMBERS = {"bool": (bool,), "float": (int, float), "complex": (int, float, complex)}
 
 
@@ -233,8 +235,12 @@ def _empty_like(tensor: ir.Tensor, shape: tuple[int, ...], values: Values) -> Ar
     return strided_array(shape, strides, tensor.dtype.numpy)
 
 
-def strided_array(shape: tuple[int, ...], strides: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    """New memory, with these strides in bytes."""
+def strided_array(
+    shape: tuple[int, ...], strides: Sequence[int], dtype: np.dtype[Any], phase: int = 0
+) -> Array:
+    """New memory, with these strides in bytes. Its first element is `phase` into a cache line."""
     reaches = [stride * max(extent - 1, 0) for stride, extent in zip(strides, shape, strict=True)]
-    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize, np.uint8)
-    return np.ndarray(shape, dtype, memory, -sum(each for each in reaches if each < 0), strides)
+    memory = np.empty(sum(map(abs, reaches)) + dtype.itemsize + CACHE_LINE, np.uint8)
+    start = -sum(each for each in reaches if each < 0)
+    start += (phase - memory.ctypes.data - start) % CACHE_LINE
+    return np.ndarray(shape, dtype, memory, start, strides)

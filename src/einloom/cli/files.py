@@ -12,6 +12,7 @@ from einloom.ir.constant_folding import evaluate
 from einloom.storage import convert
 from einloom.storage.entries import Entries
 from einloom.storage.files import read_content, stored_as
+from einloom.storage.layout import Array
 from einloom.storage.memory import zeros
 
 
@@ -46,19 +47,25 @@ def file_call(module: ir.Module, words: list[str]) -> tuple[ir.Func, tuple[Any, 
     return func, tuple(given[param] for param in func.arguments)
 
 
+def content_of(path: str, rank: int) -> Entries | Array:
+    """For an operand of that rank. Matrix Market keeps a vector as one column."""
+    content = read_content(path)
+    if rank != 1 or content.shape[1:] != (1,):
+        return content
+    if isinstance(content, Entries):
+        return Entries(content.shape[:1], content.coordinates[:1], content.values)
+    return content[:, 0]
+
+
 def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:
     if isinstance(param, ir.Var):
         try:
             return ast.literal_eval(word)
         except (ValueError, SyntaxError):
             raise ir.ArgumentError(f"{param.name} takes a number, not {word!r}") from None
-    content = read_content(word)
-    is_column = param.rank == 1 and content.shape[1:] == (1,)  # Matrix Market has no vectors
+    content = content_of(word, param.rank)
     if not isinstance(content, Entries):
-        array = content[:, 0] if is_column else content
-        return convert(array, param.format) if param.format else np.array(array)
-    if is_column:
-        content = Entries(content.shape[:1], content.coordinates[:1], content.values)
+        return convert(content, param.format) if param.format else np.array(content)
     if content.values.dtype.kind != "c" or param.dtype.kind == "complex":  # text states no width
         with np.errstate(all="ignore"):
             values = content.values.astype(param.dtype.numpy)

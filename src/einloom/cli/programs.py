@@ -8,12 +8,12 @@ import numpy as np
 
 from einloom import driver, ir, storage
 from einloom.backends.cpu.target import resolve
-from einloom.cli.files import file_call, run_file
+from einloom.cli.files import content_of, file_call, run_file
 from einloom.driver import pipeline
 from einloom.frontends.languages import LANGUAGES, language_of, load
 from einloom.frontends.numpy import einsum, jit
 from einloom.storage.entries import Entries, stored_entries
-from einloom.storage.files import read_content, stored_as
+from einloom.storage.files import stored_as
 from einloom.storage.layout import format_text
 
 _ENTRIES_SHOWN = 20
@@ -72,13 +72,9 @@ def load_program(
 
 
 def _operand(path: str, term: str) -> Any:
-    content = read_content(path)
+    content = content_of(path, len(term))
     shape = content.shape
-    if len(term) == 1 and shape[1:] == (1,):  # Matrix Market keeps a vector as one column
-        if not isinstance(content, Entries):
-            return content[:, 0]
-        content = Entries(shape[:1], content.coordinates[:1], content.values)
-    elif len(term) != len(shape) and "..." not in term:
+    if len(term) != len(shape) and "..." not in term:
         raise ir.ArgumentError(f"{path} has shape {shape}, which doesn't fit subscripts {term!r}")
     if not isinstance(content, Entries):
         return content

@@ -52,9 +52,7 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
     for stmt in body:
         match stmt:
             case ir.For():
-                chain = [stmt]
-                while len(chain[-1].body) == 1 and isinstance(inner := chain[-1].body[0], ir.For):
-                    chain.append(inner)
+                chain = ir.perfect_nest(stmt)
                 yield f"{indent}for {', '.join(map(_loop_text, chain))}:"
                 yield from _outline(chain[-1].body, indent + "  ")
             case ir.Alloc(tensor):

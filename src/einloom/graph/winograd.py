@@ -21,6 +21,7 @@ from functools import partial, reduce
 import numpy as np
 
 from einloom import ir
+from einloom.analysis import axis_loops, nest
 from einloom.graph.layouts import fastest
 from einloom.graph.weights import weighted
 from einloom.ir.regions import inputs
@@ -63,18 +64,14 @@ def repairing(op: ir.Generic) -> ir.Body:
     (out,), (value,), total = op.outs, op.values, ir.Tensor("total", op.values[0].dtype, ())
     assert isinstance(value, ir.If)
     is_corner, term, zero = value.operands
-    terms = _nest(axes_of(op, "reduce"), (ir.Reduce((total[()],), op.reducer, (term,)),))
+    terms = nest(axis_loops(axes_of(op, "reduce")), (ir.Reduce((total[()],), op.reducer, (term,)),))
     start, store = ir.Store(total[()], zero), ir.Store(out.tensor[out.at], total[()])
     body = (ir.Alloc(total), start, ir.IfElse(is_corner, terms), store)
     *outer, feature = axes_of(op, "spatial")
-    each = ir.For(feature.var, ir.Range.below(feature.extent), _nest(outer, body), "parallel")
+    each = ir.For(
+        feature.var, ir.Range.below(feature.extent), nest(axis_loops(outer), body), "parallel"
+    )
     return (ir.IfElse(op.where, (each,)),)
-
-
-def _nest(axes: Sequence[ir.Axis], body: ir.Body) -> ir.Body:
-    for axis in reversed(axes):
-        body = (ir.For(axis.var, ir.Range.below(axis.extent), body),)
-    return body
 
 
 def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None:

@@ -155,6 +155,7 @@ from einloom.ir.walk import (
     map_own_exprs,
     may_break,
     own_exprs,
+    perfect_nest,
     read_exprs,
     redeclared,
     remembered,

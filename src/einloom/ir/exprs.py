@@ -100,9 +100,7 @@ class Expr(metaclass=_Interned):
         return expr_text(self)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Const(Expr):
-    value: Any  # a Python bool, int, float or complex that `type` holds exactly
+class _Typed(Expr):
     type: DType
 
     @property
@@ -111,7 +109,13 @@ class Const(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Var(Expr):
+class Const(_Typed):
+    value: Any  # a Python bool, int, float or complex that `type` holds exactly
+    type: DType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Var(_Typed):
     """A loop variable, an axis, a symbolic size or a scalar. Each Var is distinct."""
 
     name: str
@@ -119,10 +123,6 @@ class Var(Expr):
     low: int | None = None  # inclusive bounds that the compiler may rely on; calls are checked
     high: int | None = None
     hint: int | None = None  # a typical value, for cost models only
-
-    @property
-    def dtype(self) -> DType:
-        return self.type
 
 
 # The number of threads of this call. It is in scope everywhere.
@@ -161,7 +161,7 @@ class Product(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prim(Expr):
+class Prim(_Typed):
     """An operation of `SCALAR_OPS`. All operands are evaluated."""
 
     op: str
@@ -169,25 +169,17 @@ class Prim(Expr):
     type: DType
 
     @property
-    def dtype(self) -> DType:
-        return self.type
-
-    @property
     def operands(self) -> tuple[Expr, ...]:
         return self.args
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cast(Expr):
+class Cast(_Typed):
     """NumPy's `astype`, or with `bitwise` its `view`."""
 
     value: Expr
     type: DType
     bitwise: bool
-
-    @property
-    def dtype(self) -> DType:
-        return self.type
 
     @property
     def operands(self) -> tuple[Expr, ...]:

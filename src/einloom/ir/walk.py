@@ -81,6 +81,14 @@ def loop_depth(body: Body) -> int:
     return max(depths, default=0)
 
 
+def perfect_nest(loop: For) -> list[For]:
+    """The loop, and each one below it that is all of the body of the one before."""
+    band = [loop]
+    while len(band[-1].body) == 1 and isinstance(inner := band[-1].body[0], For):
+        band.append(inner)
+    return band
+
+
 def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions of this statement, targets included, but not those of nested ones."""
     match stmt:

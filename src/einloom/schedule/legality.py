@@ -53,10 +53,8 @@ def may_meet_its_output(place: Place, depth: int) -> bool:
 
 def proved_block(loop: ir.For) -> ir.Block | None:
     """The block of a perfect nest, if only its reduction ties one iteration to another."""
-    stmt: ir.Stmt = loop
-    while isinstance(stmt, ir.For) and len(stmt.body) == 1:
-        stmt = stmt.body[0]
-    if not (isinstance(stmt, ir.Block) and stmt.complete):
+    body = ir.perfect_nest(loop)[-1].body
+    if len(body) != 1 or not (isinstance(stmt := body[0], ir.Block) and stmt.complete):
         return None
     leaves = list(ir.statements(stmt.init + stmt.body))
     operands = [expr for leaf in leaves for expr in ir.read_exprs(leaf)]

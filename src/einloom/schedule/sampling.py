@@ -40,8 +40,7 @@ def perfect_tile(
             factors[position] = math.gcd(decision[position], extent // math.prod(factors))
         return [extent // math.prod(factors), *factors[1:]]
     limit = extent if count == 1 or most_innermost < 1 else min(most_innermost, extent)
-    small = [n for n in range(1, math.isqrt(extent) + 1) if extent % n == 0]
-    divisors = sorted({*small, *(extent // n for n in small)})
+    divisors = divisors_of(extent)
     factors[-1] = extent if count == 1 else random.choice([n for n in divisors if n <= limit])
     rest = extent // factors[-1]
     for prime in divisors[1:]:
@@ -49,6 +48,11 @@ def perfect_tile(
             factors[random.randrange(count - 1)] *= prime
             rest //= prime
     return factors
+
+
+def divisors_of(extent: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(extent) + 1) if extent % n == 0]
+    return sorted({*small, *(extent // n for n in small)})
 
 
 def compute_location(

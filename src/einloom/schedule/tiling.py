@@ -101,9 +101,7 @@ def skew(place: Place, outer: Place, factor: int) -> Reshaped:
 
 
 def widen(place: Place) -> Reshaped:
-    loops = [place.loop]
-    while len(loops[-1].body) == 1 and isinstance(inner := loops[-1].body[0], ir.For):
-        loops.append(inner)
+    loops = ir.perfect_nest(place.loop)
     _check_plain(place)
     legality.check_fixed(loops, loops[-1].body)
     if any(loop.kind != "serial" or not isinstance(loop.domain, ir.Range) for loop in loops):

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from einloom import ir, storage
+from einloom.calling.binding import CACHE_LINE, strided_array
 from einloom.calling.overlap import arrays_of
 from einloom.storage.entries import Entries
 from einloom.storage.layout import Array
 from einloom.storage.packing import pack
 from einloom.storage.tensor import entries_of
-
-_CACHE_LINE = 64
 
 
 class Portable(NamedTuple):
@@ -25,12 +24,7 @@ class Portable(NamedTuple):
     writeable: bool
 
     def restored(self) -> Array:
-        shape, dtype = self.values.shape, self.values.dtype
-        reaches = [step * max(size - 1, 0) for step, size in zip(self.strides, shape, strict=True)]
-        memory = np.zeros(sum(map(abs, reaches)) + dtype.itemsize + _CACHE_LINE, np.uint8)
-        start = -sum(reach for reach in reaches if reach < 0)
-        start += (self.alignment - memory.ctypes.data - start) % _CACHE_LINE
-        array = np.ndarray(shape, dtype, memory, start, self.strides)
+        array = strided_array(self.values.shape, self.strides, self.values.dtype, self.alignment)
         array[...] = self.values
         array.flags.writeable = self.writeable
         return array
@@ -39,7 +33,7 @@ class Portable(NamedTuple):
 def portable(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
-    alignment = value.ctypes.data % _CACHE_LINE
+    alignment = value.ctypes.data % CACHE_LINE
     return Portable(np.asarray(value), value.strides, alignment, value.flags.writeable)
 
 

@@ -3,15 +3,13 @@
 import json
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from einloom import ir
 from einloom.backends.cpu.recipes.choices import Choice
-from einloom.storage.files.streams import writing
+from einloom.storage.files.streams import opened, writing
 from einloom.storage.sources import decoded
 from einloom.tuning import format_choices
 from einloom.tuning.trials import Trial, Winner
@@ -40,7 +38,7 @@ class Log:
 
     def add(self, record: Trial | Winner) -> None:
         if self.path is not None:
-            with _opened(self.path, "ab") as file:
+            with opened(self.path, "ab") as file:
                 if self.size not in (None, file.tell()):
                     raise ir.ArgumentError(
                         f"something else is changing {self.path}; give each search its own log"
@@ -79,16 +77,6 @@ class Log:
             warnings.warn(f"{fault}, so its winner may be slow{both}", RuntimeWarning, stacklevel=3)
 
 
-@contextmanager
-def _opened(path: File, mode: str) -> Iterator[Any]:
-    try:
-        with open(path, mode) as file:
-            yield file
-    except OSError as error:
-        verb = "read" if mode == "rb" else "write"
-        raise ir.ArgumentError(f"can't {verb} {path}: {error.strerror}") from None
-
-
 def _line(record: Header | Trial | Winner) -> bytes:
     if isinstance(record, Header):
         fields = {"format": FORMAT, "version": VERSION, **asdict(record)}
@@ -101,7 +89,7 @@ def _line(record: Header | Trial | Winner) -> bytes:
 
 
 def read_log(path: File) -> Log:
-    with _opened(path, "rb") as file:
+    with opened(path, "rb") as file:
         return _parsed(path, file.read())[0]
 
 
@@ -109,16 +97,16 @@ def resumed(path: File, header: Header) -> Log:
     """The log at `path`, or a new one there, ready for more trials."""
     content = b""
     if os.path.exists(path):
-        with _opened(path, "rb") as file:
+        with opened(path, "rb") as file:
             content = file.read()
     if _line(header).startswith(content):  # not even the header is whole
-        with _opened(path, "wb") as file:
+        with opened(path, "wb") as file:
             file.write(_line(header))
         return Log(header, path=path, size=len(_line(header)))
     log, end = _parsed(path, content)
     log.check(header, searching=True)
     if content[end - 1 :] != b"\n":
-        with _opened(path, "r+b") as file:
+        with opened(path, "r+b") as file:
             file.truncate(end)
             file.seek(end)
             file.write(b"" if content[:end].endswith(b"\n") else b"\n")

@@ -165,8 +165,7 @@ class _Sampled(Schedule):
 
 def _tilings(extent: int, count: int, most_innermost: int) -> list[str]:
     """The ways to factor the extent, such as "8x2x4", or a fixed sample of them."""
-    small = [n for n in range(1, math.isqrt(extent) + 1) if extent % n == 0]
-    divisors = sorted({*small, *(extent // n for n in small)}, reverse=True)
+    divisors = sampling.divisors_of(extent)[::-1]
 
     def factorings(rest: int, count: int, most: int) -> Iterator[tuple[int, ...]]:
         if count == 1:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.frontends.c.arithmetic import real
 
 _SHORTEST = 17  # numbers; with fewer, the compiler gains from seeing each
@@ -62,15 +62,13 @@ def with_constants(func: ir.Func, tables: Sequence[np.ndarray]) -> ir.Func:
         else:  # its rows are as long as an argument says
             params.append(flat := ir.Tensor(array.name, array.dtype, (ir.as_index(data.size),)))
             constants.append(data)
-            body.insert(place + 1, _copy(flat, array))
+            body[place + 1 : place + 1] = _copy(flat, array)
     return replace(
         func, params=(*func.params, *params), body=tuple(body), constants=tuple(constants)
     )
 
 
-def _copy(flat: ir.Tensor, array: ir.Tensor) -> ir.Stmt:
+def _copy(flat: ir.Tensor, array: ir.Tensor) -> ir.Body:
     point = tuple(ir.Var("at") for _ in array.shape)
-    stmt: ir.Stmt = ir.Store(array[point], flat[ir.flattened(point, array.shape)])
-    for var, size in zip(point[::-1], array.shape[::-1], strict=True):
-        stmt = ir.For(var, ir.Range.below(size), (stmt,))
-    return stmt
+    store = ir.Store(array[point], flat[ir.flattened(point, array.shape)])
+    return analysis.nest(analysis.axis_loops(list(map(ir.Axis, point, array.shape))), (store,))

@@ -11,7 +11,6 @@ from itertools import product
 from einloom import tir as T
 from einloom.schedule.builtin.magnitudes import (
     check,
-    check_scaling,
     is_finite,
     is_moderate,
     is_normal,
@@ -45,6 +44,23 @@ def _symbol(name):
     return f"cblas_{name.partition('_')[0]}"
 
 
+def _all_passed(operands):
+    return [part for operand in operands for part in passed(operand)]
+
+
+@T.macro
+def _add_product(safe, name, shape, alpha, factors, C):
+    """Calls gemm, syrk or syr2k, and sets `safe`, if `alpha` may move out of the products' sum."""
+    safe[()] = is_moderate(alpha)
+    if T.abs(alpha) != 1:
+        check(safe, factors[0], is_moderate)
+        if len(factors) > 1:
+            check(safe, factors[1], is_moderate)
+    operands = alpha, *_all_passed(factors), T.const(1, C.dtype), *passed(C, "rw")
+    if safe[()]:
+        T.call_extern("void", _symbol(name), order(C), *shape, *operands)
+
+
 def gemm(real, name):
     Result, Left, Right = matrix(real, m, n), matrix(real, m, k), matrix(real, k, n)
     Real = getattr(T, real)
@@ -57,12 +73,9 @@ def gemm(real, name):
     @T.prim_func
     def call(C: Result, A: Left, B: Right, alpha: Real):
         T.requires(suitable(C, A, B) and alpha != 0 and m * n * k >= LEAST_3)
-        shape = order(C), transposition(A, C), transposition(B, C), *ints(m, n, k)
-        operands = alpha, *passed(A), *passed(B), Real(1), *passed(C, "rw")
+        shape = transposition(A, C), transposition(B, C), *ints(m, n, k)
         safe = T.alloc_buffer((), "bool")
-        check_scaling(safe, alpha, A, B)
-        if safe[()]:
-            T.call_extern("void", _symbol(name), *shape, *operands)
+        _add_product(safe, name, shape, alpha, (A, B), C)
         return safe
 
     return _pattern(name, meaning, call)
@@ -86,13 +99,9 @@ def syrk(real, upper, name):
     @T.prim_func
     def call(C: Result, A: Factor, alpha: Real):
         T.requires(suitable(C, A) and alpha != 0 and n * n * k >= LEAST_3)
-        shape = order(C), *ints(UPPER if upper else LOWER, transposition(A, C), n, k)
+        shape = ints(UPPER if upper else LOWER, transposition(A, C), n, k)
         safe = T.alloc_buffer((), "bool")
-        check_scaling(safe, alpha, A, A)
-        if safe[()]:
-            T.call_extern(
-                "void", _symbol(name), *shape, alpha, *passed(A), Real(1), *passed(C, "rw")
-            )
+        _add_product(safe, name, shape, alpha, (A,), C)
         return safe
 
     return _pattern(name, meaning, call)
@@ -112,12 +121,9 @@ def syr2k(real, upper, name):
     @T.prim_func
     def call(C: Result, A: First, B: Second, alpha: Real):
         T.requires(suitable(C, A, B) and agree(A, B) and alpha != 0 and n * n * k >= LEAST_3)
-        shape = order(C), *ints(UPPER if upper else LOWER, transposition(A, C), n, k)
-        operands = alpha, *passed(A), *passed(B), Real(1), *passed(C, "rw")
+        shape = ints(UPPER if upper else LOWER, transposition(A, C), n, k)
         safe = T.alloc_buffer((), "bool")
-        check_scaling(safe, alpha, A, B)
-        if safe[()]:
-            T.call_extern("void", _symbol(name), *shape, *operands)
+        _add_product(safe, name, shape, alpha, (A, B), C)
         return safe
 
     return _pattern(name, meaning, call)

@@ -44,13 +44,3 @@ def check(safe, operand, test):
         for j in range(operand.shape[1]):
             for i in T.vectorized(operand.shape[0]):
                 safe[()] &= test(operand[i, j])
-
-
-@T.macro
-def check_scaling(safe, alpha, first, second):
-    """Sets `safe` if `alpha` may move, within products or out of their sum."""
-    safe[()] = is_moderate(alpha)
-    if T.abs(alpha) != 1:
-        check(safe, first, is_moderate)
-        if second is not first:
-            check(safe, second, is_moderate)

@@ -8,7 +8,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from einloom.ir import ArgumentError, ParseError
 from einloom.ir.errors import Oversized
@@ -39,9 +39,15 @@ def _explained(verb: str, path: str) -> Iterator[None]:
 
 
 @contextmanager
+def opened(path: str | os.PathLike[str], mode: str) -> Iterator[Any]:
+    with _explained("read" if mode == "rb" else "write", str(path)), open(path, mode) as file:
+        yield file
+
+
+@contextmanager
 def reading(path: str, claim: Claim | None = None) -> Iterator[Stream]:
     """A seekable stream. Gzip is recognised by content, as browsers unpack files unasked."""
-    with _explained("read", path), open(path, "rb") as file:
+    with opened(path, "rb") as file:
         if not file.peek(2).startswith(_GZIP_MAGIC):
             yield file if file.seekable() else buffered(file, path, claim)
             return

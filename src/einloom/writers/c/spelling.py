@@ -36,7 +36,7 @@ class Identifiers:
     """Gives out identifiers that are valid, and all different."""
 
     def __init__(self, outer: "Identifiers | None" = None) -> None:
-        self._taken: set[str] = set(outer._taken) if outer else set()
+        self._names: ir.Names = ir.Names(outer._names.taken if outer else ())
 
     def function(self, wish: str) -> str:
         return self.fresh(f"{wish}_" if wish in _LIBRARY.split() else wish)
@@ -45,12 +45,7 @@ class Identifiers:
         stem = re.sub(r"\W", "_", wish, flags=re.ASCII)
         stem = stem if re.match(r"_?[a-z]|[A-Z]", stem) else f"v{stem}"
         stem += "_" if stem in _RESERVED | _OWN or _MACRO_OR_TYPE.fullmatch(stem) else ""
-        name, number = stem, 0
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
-        self._taken.add(name)
-        return name
+        return self._names.fresh(stem)
 
 
 def type_name(type: ir.DType) -> str:

@@ -44,7 +44,11 @@ class Roles:
     rows: list[NestLoop]  # M, along which the wide operands don't change
     columns: list[NestLoop]  # N; the output is contiguous along the last
     depth: list[NestLoop]  # K
-    wide: list[ir.Load]
+    wide: list[ir.Load]  # the reads that change along the columns
+
+    @property
+    def loops(self) -> list[NestLoop]:
+        return [*self.batch, *self.rows, *self.columns, *self.depth]
 
 
 def roles_in(nest: Nest) -> Roles | None:
@@ -79,7 +83,7 @@ def packed_bytes(nest: Nest) -> float:
 def schedule(nest: Nest) -> None:
     roles = roles_in(nest)
     assert roles is not None
-    nest = nest.arranged([*roles.batch, *roles.rows, *roles.columns, *roles.depth])
+    nest = nest.arranged(roles.loops)
     if (roles := roles_in(nest)) is None:  # with zero strides, the rows can fuse with the columns
         reduction.schedule(nest)
     elif _is_deep(nest, roles):
@@ -108,10 +112,8 @@ class Tiling:
 
     def in_order(self) -> list[LoopHandle]:
         """Puts the loops in the order of their roles, and gives those of the batch."""
-        roles = self.roles
-        batch = [loop.handle for loop in roles.batch]
-        self.nest.reorder(*batch, *(x.handle for x in (*roles.rows, *roles.columns, *roles.depth)))
-        return batch
+        self.nest.reorder(*[loop.handle for loop in self.roles.loops])
+        return [loop.handle for loop in self.roles.batch]
 
     def band(self, rows: LoopHandle) -> int:
         """The most row tiles in a band."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import registers
+from einloom.backends.cpu.recipes.contraction import Roles
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.builtin.dots import DotInstruction
@@ -22,17 +23,12 @@ _MOST_ROWS = 8
 
 
 @dataclass(frozen=True)
-class _Product:
-    batch: list[NestLoop]
-    rows: list[NestLoop]
-    columns: list[NestLoop]
-    depth: list[NestLoop]
-    wide: list[ir.Load]  # the reads that change along the columns
+class _DotRoles(Roles):
     dot: DotInstruction
     is_weighted: bool  # so those are packed once for all calls
 
 
-def _product(nest: Nest) -> _Product | None:
+def _product(nest: Nest) -> _DotRoles | None:
     match nest.node.body:
         case (ir.Reduce((_,), ir.Reducer(name="add"), (ir.Prim("mul", factors, ir.INT32),)),):
             left, right = map(nest.bind, factors)
@@ -61,7 +57,7 @@ def _product(nest: Nest) -> _Product | None:
         return None
     dot = min(usable, key=lambda each: (math.ceil(last.size / each.lanes), each.lanes))
     rows, depth = nest.by_stride(rows, narrow), nest.by_stride(nest.reducing, narrow)
-    return _Product(batch, rows, [*columns, last], depth, wide, dot, is_weighted)
+    return _DotRoles(batch, rows, [*columns, last], depth, wide, dot, is_weighted)
 
 
 def applies(nest: Nest) -> bool:
@@ -71,7 +67,7 @@ def applies(nest: Nest) -> bool:
 def schedule(nest: Nest) -> None:
     product = _product(nest)
     assert product is not None
-    nest = nest.arranged([*product.batch, *product.rows, *product.columns, *product.depth])
+    nest = nest.arranged(product.loops)
     if (product := _product(nest)) is None:
         raise ir.ScheduleError("the rows fuse with the columns")
     sch, dot = nest.sch, product.dot
@@ -109,7 +105,7 @@ def _extent(nest: Nest, loop: LoopHandle) -> int:
     return max(round(analysis.estimate(nest.sch._locate(loop).loop.domain.stop)), 1)
 
 
-def _split_columns(nest: Nest, product: _Product) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
+def _split_columns(nest: Nest, product: _DotRoles) -> tuple[LoopHandle, LoopHandle, LoopHandle]:
     *outer, last = product.columns
     needed = math.ceil(last.size / product.dot.lanes)
     usual = nest.target.vector_registers // (8 if size_of(product.rows) > 3 else 4)
@@ -125,7 +121,7 @@ def _split_columns(nest: Nest, product: _Product) -> tuple[LoopHandle, LoopHandl
 
 
 def _split_rows(
-    nest: Nest, product: _Product, vectors: int
+    nest: Nest, product: _DotRoles, vectors: int
 ) -> tuple[list[LoopHandle], list[LoopHandle]]:
     """The loops over tiles, and the one within a tile if there are rows."""
     if not product.rows:
@@ -154,7 +150,7 @@ def _split_rows(
     return [*(loop.handle for loop in outer if within_last), tiles], [rows]
 
 
-def _panels(nest: Nest, product: _Product, tiles: LoopHandle, vectors: int) -> list[LoopHandle]:
+def _panels(nest: Nest, product: _DotRoles, tiles: LoopHandle, vectors: int) -> list[LoopHandle]:
     """A panel stays in the second cache. With few rows, the cores share out the columns."""
     tile_bytes = size_of(product.depth) * vectors * product.dot.lanes * product.dot.right.size
     count = nest.about("panel", max(int(nest.target.l2 / 2 / tile_bytes), 1))

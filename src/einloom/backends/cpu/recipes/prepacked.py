@@ -32,7 +32,7 @@ def applies(nest: Nest) -> bool:
 def schedule(nest: Nest) -> None:
     roles = contraction.roles_in(nest)
     assert roles is not None
-    nest = nest.arranged([*roles.batch, *roles.rows, *roles.columns, *roles.depth])
+    nest = nest.arranged(roles.loops)
     if (roles := contraction.roles_in(nest)) is None:
         raise ir.ScheduleError("the rows have fused with the columns")
     _Prepacked(nest, roles).schedule()

@@ -49,9 +49,9 @@ def fill_registers(nest: Nest, block: BlockHandle, count: int) -> None:
     nest.sch.vectorize(lanes)
 
 
-def drain_at(nest: Nest, at: LoopHandle | None, block: BlockHandle | None = None) -> BlockHandle:
+def drain_at(nest: Nest, at: LoopHandle | None) -> BlockHandle:
     """Accumulates inside `at`, and finishes each result there if only a map reads it."""
-    drain = nest.sch.accumulate(block or nest.block, at)
+    drain = nest.sch.accumulate(nest.block, at)
     if (epilogue := epilogue_of(nest)) is not None:
         with suppress(ir.ScheduleError):
             nest.sch.reverse_compute_inline(epilogue)

@@ -92,10 +92,7 @@ class LoopTree:
     @property
     def band(self) -> list[ir.For]:
         """The loops that are nested directly in each other, from the root down."""
-        band = [self.node]
-        while len(band[-1].body) == 1 and isinstance(inner := band[-1].body[0], ir.For):
-            band.append(inner)
-        return band
+        return ir.perfect_nest(self.node)
 
     @property
     def is_perfect(self) -> bool:
