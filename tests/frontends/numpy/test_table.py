@@ -57,6 +57,8 @@ def test_ufuncs_on_special_values(ufunc, exhaustive):
     valid = []
     for dtypes in dtype_combinations(ufunc, exhaustive):
         first, *rest = map(special_values, dtypes)
+        if ufunc is scipy.special.betaln:  # SciPy's cancels on large numbers, and ours doesn't
+            first, *rest = (x[(x >= 0) & (x < 100)] for x in (first, *rest))
         if first.dtype.kind in UNDEFINED.get(ufunc, ""):
             first = first[first != 0]
         args = (first[:, None], *rest)
