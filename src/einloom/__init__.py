@@ -6,28 +6,35 @@ from typing import TYPE_CHECKING, Any
 from einloom import collector, forks, hooks
 
 if TYPE_CHECKING:
-    from einloom.backends.cpu.recipes import autoschedule
-    from einloom.backends.cpu.runtime import get_num_threads, set_num_threads
-    from einloom.driver import Executable, build
-    from einloom.frontends.languages import load, parse
-    from einloom.frontends.numpy import einsum, jit, softmax, stored
-    from einloom.interp import interpret
-    from einloom.ir import (
-        ArgumentError,
-        BoundsError,
-        Error,
-        Format,
-        LimitError,
-        Module,
-        ParseError,
-        ScheduleError,
-        TraceError,
-    )
-    from einloom.matching import Pattern, match
-    from einloom.schedule import Schedule
-    from einloom.storage import SparseTensor, convert
-    from einloom.storage.files import read_tensor, write_tensor
-    from einloom.tuning.tuner import tune
+    from einloom.backends.cpu.recipes import autoschedule as autoschedule
+    from einloom.backends.cpu.runtime import get_num_threads as get_num_threads
+    from einloom.backends.cpu.runtime import set_num_threads as set_num_threads
+    from einloom.driver import Executable as Executable
+    from einloom.driver import build as build
+    from einloom.frontends.languages import load as load
+    from einloom.frontends.languages import parse as parse
+    from einloom.frontends.numpy import einsum as einsum
+    from einloom.frontends.numpy import jit as jit
+    from einloom.frontends.numpy import softmax as softmax
+    from einloom.frontends.numpy import stored as stored
+    from einloom.interp import interpret as interpret
+    from einloom.ir import ArgumentError as ArgumentError
+    from einloom.ir import BoundsError as BoundsError
+    from einloom.ir import Error as Error
+    from einloom.ir import Format as Format
+    from einloom.ir import LimitError as LimitError
+    from einloom.ir import Module as Module
+    from einloom.ir import ParseError as ParseError
+    from einloom.ir import ScheduleError as ScheduleError
+    from einloom.ir import TraceError as TraceError
+    from einloom.matching import Pattern as Pattern
+    from einloom.matching import match as match
+    from einloom.schedule import Schedule as Schedule
+    from einloom.storage import SparseTensor as SparseTensor
+    from einloom.storage import convert as convert
+    from einloom.storage.files import read_tensor as read_tensor
+    from einloom.storage.files import write_tensor as write_tensor
+    from einloom.tuning.tuner import tune as tune
 
 __version__ = "0.1.0"
 
@@ -64,37 +71,7 @@ _STAGES = {
     "write_tensor": "storage.files",
 }
 
-__all__ = [
-    "ArgumentError",
-    "BoundsError",
-    "Error",
-    "Executable",
-    "Format",
-    "LimitError",
-    "Module",
-    "ParseError",
-    "Pattern",
-    "Schedule",
-    "ScheduleError",
-    "SparseTensor",
-    "TraceError",
-    "autoschedule",
-    "build",
-    "convert",
-    "einsum",
-    "get_num_threads",
-    "interpret",
-    "jit",
-    "load",
-    "match",
-    "parse",
-    "read_tensor",
-    "set_num_threads",
-    "softmax",
-    "stored",
-    "tune",
-    "write_tensor",
-]
+__all__ = sorted(_STAGES)
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,7 @@ MODULES = ["einloom", "einloom.linalg", "einloom.te", "einloom.tir", "einloom.tv
 # What public functions return. Their names are not public, but what they can do is.
 RETURNED = {
     "jit()": "frontends.numpy.jitted.Jitted",
-    "interpret()": "interp.calls.Interpreter",
+    "interpret()": "interp.entry.Interpreter",
     "time_evaluator()()": "driver.timing.Timing",
     "match()": "matching.search.Matching",
     "match().matches[]": "matching.search.Match",

@@ -32,10 +32,7 @@ from einloom.analysis.dependence import (
     stays_within,
     watching_budget,
 )
-from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of, without_blocks
-from einloom.analysis.lets import with_lets_inlined
-from einloom.analysis.pointers import elements_needed, rows_needed
-from einloom.analysis.regions import (
+from einloom.analysis.footprints import (
     Filled,
     Span,
     clipped,
@@ -45,4 +42,7 @@ from einloom.analysis.regions import (
     is_self_sufficient,
     swept,
 )
+from einloom.analysis.inits import hoist_inits, nest, reduction_variables, start_of, without_blocks
+from einloom.analysis.lets import with_lets_inlined
+from einloom.analysis.needed_extents import elements_needed, rows_needed
 from einloom.analysis.sweep import Sweep

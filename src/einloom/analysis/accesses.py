@@ -56,14 +56,14 @@ def accesses(body: ir.Body, of: Collection[ir.Tensor] | None = None) -> list[Acc
     private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
     return [
         access
-        for site, scope in _Reader(body).sites()
+        for site, scope in _SiteFinder(body).sites()
         for access in scope.accesses(site, of)
         if access.tensor not in private
     ]
 
 
 def sites(body: ir.Body) -> list[Site]:
-    return [site for site, _ in _Reader(body).sites()]
+    return [site for site, _ in _SiteFinder(body).sites()]
 
 
 def written(body: ir.Body) -> set[ir.Tensor]:
@@ -85,7 +85,7 @@ def exposed(body: ir.Body) -> set[ir.Tensor]:
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _Surroundings:
     """What the statements around a site amount to."""
 
     changing: set[ir.Tensor]
@@ -106,24 +106,24 @@ class _Scope:
     def element(self, element: ir.Load) -> ir.Load:
         return ir.Load(element.tensor, tuple(map(self.fixed, element.indices)))
 
-    def reading(self, *exprs: ir.Expr) -> "_Scope":
+    def reading(self, *exprs: ir.Expr) -> "_Surroundings":
         found = tuple((self.element(element), self.guard) for element in ir.loads(*exprs))
         return replace(self, tested=tuple(dict.fromkeys(self.tested + found))) if found else self
 
-    def assuming(self, condition: ir.Expr) -> "_Scope":
+    def assuming(self, condition: ir.Expr) -> "_Surroundings":
         parts = [self.fixed(part) for part in ir.conjuncts(condition)]
         guard = ir.all_of([self.guard, *(part for part in parts if part is not ANYWHERE)])
         certain = self.certain and ANYWHERE not in parts
         return replace(self.reading(condition), guard=guard, certain=certain) if parts else self
 
-    def naming(self, variables: Sequence[ir.Var], values: Sequence[ir.Expr]) -> "_Scope":
+    def naming(self, variables: Sequence[ir.Var], values: Sequence[ir.Expr]) -> "_Surroundings":
         named: dict[ir.Expr, ir.Expr] = dict(zip(variables, map(self.fixed, values), strict=True))
         for var, value in named.items():
             if value is ANYWHERE and var.dtype is not ir.INDEX:
                 named[var] = ir.cast(ANYWHERE, var.dtype)
         return replace(self, values={**self.values, **named})
 
-    def inside(self, loop: ir.For, place: int) -> "_Scope":
+    def inside(self, loop: ir.For, place: int) -> "_Surroundings":
         header = ir.own_exprs(loop)
         first, second = map(self.fixed, header)
         known = ANYWHERE not in (first, second)
@@ -154,16 +154,16 @@ class _Scope:
                     yield Access(site, tensor[(ANYWHERE,) * tensor.rank], self.guard, writes)
 
 
-class _Reader:
+class _SiteFinder:
     def __init__(self, body: ir.Body) -> None:
         self.body, self.places = hoist_inits(body), count()
         self.seen: Counter[Hashable] = Counter()
 
-    def sites(self) -> Iterator[tuple[Site, _Scope]]:
+    def sites(self) -> Iterator[tuple[Site, _Surroundings]]:
         breaks = ir.may_break(self.body)
-        return self._visit(self.body, _Scope(written(self.body), certain=not breaks))
+        return self._visit(self.body, _Surroundings(written(self.body), certain=not breaks))
 
-    def _visit(self, body: ir.Body, scope: _Scope) -> Iterator[tuple[Site, _Scope]]:
+    def _visit(self, body: ir.Body, scope: _Surroundings) -> Iterator[tuple[Site, _Surroundings]]:
         for stmt in body:
             match stmt:
                 case ir.For():
@@ -189,7 +189,7 @@ class _Reader:
             if isinstance(stmt, ir.Let):
                 scope = scope.naming([stmt.var], [stmt.value])
 
-    def _site(self, stmt: ir.Stmt, scope: _Scope) -> Site:
+    def _site(self, stmt: ir.Stmt, scope: _Surroundings) -> Site:
         identity = scope.block and scope.block.name, id(stmt)
         self.seen[identity] += 1
         key, time = (identity, self.seen[identity]), (*scope.time, next(self.places))

@@ -25,9 +25,9 @@ from einloom.analysis.accesses import (
 )
 from einloom.analysis.bounds import Bounds
 from einloom.analysis.digits import Meeting
+from einloom.analysis.footprints import is_self_sufficient
 from einloom.analysis.inequalities import condition_gaps, loop_gaps
 from einloom.analysis.inits import nest
-from einloom.analysis.regions import is_self_sufficient
 
 if TYPE_CHECKING:
     from einloom.analysis.polyhedral import Witness

@@ -12,8 +12,8 @@ from itertools import permutations, product
 from einloom import ir
 from einloom.analysis.accesses import Site, Time, sites
 from einloom.analysis.bounds import Bounds
+from einloom.analysis.routine_operands import layout_fault, window_for
 from einloom.analysis.terms import Matcher, Pairing
-from einloom.analysis.windows import layout_fault, window_for
 
 Values = Mapping[ir.Expr, ir.Expr]
 
@@ -62,7 +62,7 @@ def unify(
 
     With `tiling`, a loop may be longer than an extent that the description fixes.
     """
-    search = _Search(routine, nest, bounds, tiling)
+    search = _Unifier(routine, nest, bounds, tiling)
     if [len(site.loops) for site in search.wanted] == [len(site.loops) for site in nest]:
         yield from search.solutions()
     raise search.furthest
@@ -78,7 +78,7 @@ def assignment(stmt: ir.Stmt) -> tuple[ir.Expr, ir.Expr] | None:
     return None
 
 
-class _Search:
+class _Unifier:
     def __init__(
         self, routine: ir.Routine, nest: Sequence[Site], bounds: Bounds, tiling: bool
     ) -> None:

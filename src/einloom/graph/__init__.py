@@ -32,7 +32,7 @@ _WORTH_SAVING = 0.1  # of the points of all its sums
 StepMaker = Callable[[ir.Func], Iterable[LayerKernel]]
 
 
-class _Run(NamedTuple):
+class _ModelPart(NamedTuple):
     """Some of a model's ops, and the loop that repeats them if one does."""
 
     func: ir.Func
@@ -73,23 +73,23 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     return join(model, steps.steps, steps.middles)
 
 
-def _runs(model: ir.Func) -> list[_Run]:
+def _runs(model: ir.Func) -> list[_ModelPart]:
     """All of the model, or none if it has other statements."""
     if isinstance(model.body, ir.Region):
-        return [_Run(model, model.body)]
+        return [_ModelPart(model, model.body)]
     runs = []
     for stmt in model.body:
         match stmt:
             case ir.Nested(ir.Func(body=ir.Region() as region) as func):
-                runs.append(_Run(func, region))
+                runs.append(_ModelPart(func, region))
             case ir.For(body=[ir.Nested(ir.Func(body=ir.Region() as region) as func)]):
-                runs.append(_Run(func, region, stmt))
+                runs.append(_ModelPart(func, region, stmt))
             case _ if not isinstance(stmt, ir.Alloc):  # the arena has a place for each tensor
                 return []
     return runs
 
 
-def _program(run: _Run) -> Program:
+def _program(run: _ModelPart) -> Program:
     outputs = (*run.func.results, *dict(run.region.updates).values())
     return layers.without_copies(normalise(Program(run.region.ops, outputs, run.func.strict_fp)))
 
@@ -121,7 +121,7 @@ class _Steps:
         self._scheduled = partial(steps_of, schedule=schedule)
         self._compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
 
-    def add_layers(self, run: _Run, program: Program) -> None:
+    def add_layers(self, run: _ModelPart, program: Program) -> None:
         func, outside = run.func, self._outside
 
         def fixed_in(program: Program) -> set[ir.Tensor]:
@@ -144,7 +144,7 @@ class _Steps:
         if updates := tuple(zip(dict(run.region.updates), values, strict=True)):
             self.steps.append(_writing_back(func, updates, self._schedule))
 
-    def add_loop(self, run: _Run, loop: ir.For) -> None:
+    def add_loop(self, run: _ModelPart, loop: ir.For) -> None:
         """Its body is one layer, so that what it carries is updated in place."""
         packed = self._packed(run.region.ops, set(self._weights))
         fixed = tuple(p for p in run.func.params if isinstance(p, ir.Tensor) and p in packed)

@@ -1,4 +1,4 @@
 """The reference interpreter for both IRs. No part of the compiler that it checks runs it."""
 
-from einloom.interp.calls import interpret
+from einloom.interp.entry import interpret
 from einloom.interp.evaluation import evaluate

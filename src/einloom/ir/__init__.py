@@ -1,7 +1,6 @@
 """The two IRs, structured ops and loops, and the scalar language that they share."""
 
 from einloom.ir import index, regions  # by name, as an interrupted import would not bind them again
-from einloom.ir.calls import MatchedCall, Routine, Window, without_calls
 from einloom.ir.control import (
     Binding,
     Call,
@@ -72,6 +71,7 @@ from einloom.ir.index import (
     total,
     unflattened,
 )
+from einloom.ir.matched_calls import MatchedCall, Routine, Window, without_calls
 from einloom.ir.module import (
     Fallback,
     FlatFunc,

@@ -28,7 +28,7 @@ class _NoSuchFunction(ArgumentError, KeyError):
     pass
 
 
-class _Program:
+class _Printable:
     """What functions and modules share: their text in other languages."""
 
     @roomy
@@ -86,7 +86,7 @@ class Fallback:
 
 
 @dataclass(frozen=True)
-class Func(_Program):
+class Func(_Printable):
     """A function as a door or the planner makes it. Each later stage is a subclass.
 
     Each entry of a parameter's shape and strides is a constant, a Var or an index of Vars.
@@ -218,7 +218,7 @@ class FlatFunc(Func):
     """Plain loops over dense, real arrays: what code generation takes."""
 
 
-class Module(Mapping[str, Func], _Program):
+class Module(Mapping[str, Func], _Printable):
     """Named functions. One is also found by its `global_symbol`, and the only one as "main"."""
 
     def __init__(

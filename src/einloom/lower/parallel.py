@@ -26,7 +26,7 @@ def share_work(func: ir.Func, target: Target) -> ir.Func:
             return (replace(loop, kind="serial"),) if assembles else _shared_merge(loop)
         if assembles or _first_entry(loop) is None:
             return (replace(loop, grain=analysis.grain(loop)),)
-        shares = _Shares(loop, lambda _: ir.THREADS * _TASKS_PER_THREAD, _ZERO)
+        shares = _TaskCutter(loop, lambda _: ir.THREADS * _TASKS_PER_THREAD, _ZERO)
         return shares.run(shares.portion(loop.body))
 
     return replace(func, body=ir.transform(func.loops, share))
@@ -58,7 +58,7 @@ def _first_entry(loop: ir.For) -> ir.Position | None:
     return None
 
 
-class _Shares:
+class _TaskCutter:
     """Cuts a loop into tasks of equal weight, each costing `overhead` to set up.
 
     `most` limits their number, given the loop's whole weight.
@@ -136,7 +136,7 @@ def _privatised(loop: ir.For, target: Target) -> ir.Body:
         affordable = (ir.THREADS * cached + weight) // ir.maximum(elements, 1)
         return ir.minimum(ir.THREADS, 1 + ir.maximum(affordable, _FEW_COPIES))
 
-    shares = _Shares(loop, most_tasks, elements // 8)
+    shares = _TaskCutter(loop, most_tasks, elements // 8)
     copies = {
         t: ir.Tensor(f"{t.name}_copies", t.dtype, (shares.count - 1, *t.shape)) for t in outputs
     }

@@ -64,7 +64,7 @@ def match(
     """
     module, chosen = ir.as_module(source), _patterns(patterns)
     functions = {name: _in_blocks(_loops(func)) for name, func in module.items()}
-    search = _Search(Schedule(ir.Module(functions)), chosen)
+    search = _Matcher(Schedule(ir.Module(functions)), chosen)
     for name, func in functions.items():
         if isinstance(func, ir.HostedFunc):
             search.misses.append(Miss(_line(func), "Python runs this between its kernels", name))
@@ -121,7 +121,7 @@ def _in_blocks(func: ir.Func) -> ir.Func:
     return func.at_stage(stage, body=visit(body))
 
 
-class _Search:
+class _Matcher:
     def __init__(self, sch: Schedule, patterns: Sequence[Pattern]) -> None:
         self.sch, self.patterns = sch, patterns
         self.matches: list[Match] = []

@@ -14,7 +14,7 @@ Guarded = set[tuple[str, ir.Location | None]]  # an array's name, and a statemen
 
 
 @dataclass(frozen=True)
-class _Access:
+class _ElementUse:
     element: ir.Load
     facts: Facts
     location: ir.Location | None
@@ -29,9 +29,9 @@ class ShapedFunc:
 
 def shape_arrays(func: ir.Func, facts: Facts) -> ShapedFunc:
     """The length of each parameter, as `func` has it, counts its elements."""
-    accesses: dict[ir.Tensor, list[_Access]] = defaultdict(list)
+    accesses: dict[ir.Tensor, list[_ElementUse]] = defaultdict(list)
 
-    def note(access: _Access) -> ir.Expr:
+    def note(access: _ElementUse) -> ir.Expr:
         accesses[access.element.tensor].append(access)
         return access.element
 
@@ -50,7 +50,7 @@ def shape_arrays(func: ir.Func, facts: Facts) -> ShapedFunc:
         if given and shaped[array].rank > 1:
             in_bounds += [s.facts.within(analysis.offset(s.element), length) for s in sites]
 
-    def rewrite(access: _Access) -> ir.Expr:
+    def rewrite(access: _ElementUse) -> ir.Expr:
         array = access.element.tensor
         indices, tensor = next(subscripts[array]), shaped[array]
         if access.facts.assume(_fits(indices, tensor, access.facts)):
@@ -114,7 +114,7 @@ def _fits(indices: tuple[ir.Expr, ...], tensor: ir.Tensor, facts: Facts) -> ir.E
 
 
 def _layout(
-    array: ir.Tensor, first: ir.Var | None, sites: list[_Access]
+    array: ir.Tensor, first: ir.Var | None, sites: list[_ElementUse]
 ) -> tuple[ir.Tensor, list[tuple[ir.Expr, ...]]]:
     """The first shape that holds every access: as declared, with the rows that are found, or flat.
 
@@ -144,13 +144,13 @@ def _layout(
     return with_widths(()), [(offset,) for offset in offsets]
 
 
-def _map_accesses(body: ir.Body, facts: Facts, rule: Callable[[_Access], ir.Expr]) -> ir.Body:
+def _map_accesses(body: ir.Body, facts: Facts, rule: Callable[[_ElementUse], ir.Expr]) -> ir.Body:
     """Applies `rule` to each element of an array, in an order that depends only on `body`."""
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         def change(node: ir.Expr, here: Facts) -> ir.Expr:
             if isinstance(node, ir.Load) and node.indices:
-                return rule(_Access(node, here, stmt.location))
+                return rule(_ElementUse(node, here, stmt.location))
             return node
 
         new = ir.map_own_exprs(stmt, lambda expr: map_in_context(expr, facts, change))

@@ -14,9 +14,9 @@ from einloom.schedule.tree import (
     Refusal,
     blocks_under,
     copy_nest,
-    defined_by,
     in_doubt,
     located,
+    own_variables,
     unused_block_name,
 )
 
@@ -27,7 +27,7 @@ def blockize(loop: Place) -> tuple[ir.Func, str]:
     if len(children) != 1:
         raise Refusal(f"needs exactly one block inside loop {loop.loop.var.name}")
     place, block = children[0], children[0].block
-    inner = defined_by(place.loops_from(loop.depth))
+    inner = own_variables(place.loops_from(loop.depth))
     cuts = [_Cut(*pair, inner, place) for pair in zip(block.axes, block.bindings, strict=True)]
     outside = [
         guard
@@ -91,7 +91,7 @@ def _inner_block(block: ir.Block, cuts: Sequence[_Cut], tested: Sequence[ir.Expr
 
 def _parts(binding: ir.Expr, inner: set[ir.Var], place: Place) -> tuple[ir.Expr, int, ir.Expr]:
     """(outer, step, rest) with `binding = outer * step + rest`, and the inner loops in `rest`."""
-    bounds, fixed_there = place.bounds, defined_by(place.path[:-1]) - inner
+    bounds, fixed_there = place.bounds, own_variables(place.path[:-1]) - inner
     for candidate in (binding, bounds.simplify(binding)):
         terms, _ = index.split_terms(candidate)
         fixed = {atom: weight for atom, weight in terms if inner.isdisjoint(atom.variables)}

@@ -13,9 +13,9 @@ from einloom.schedule.tree import (
     Place,
     Refusal,
     blocks_in,
-    defined_by,
     find,
     located,
+    own_variables,
     unused_block_name,
 )
 
@@ -159,7 +159,7 @@ def _elementwise(
 ) -> ir.Body:
     """A new block that makes one assignment at each point of the box."""
     axes = tuple(ir.Axis(ir.Var(f"v{n}"), extent) for n, extent in enumerate(extents))
-    loops, point, inside = box_loops(box, place.bounds, defined_by(place.path[:-1]))
+    loops, point, inside = box_loops(box, place.bounds, own_variables(place.path[:-1]))
     store = ir.Store(*assignment(tuple(axis.var for axis in axes)))
     block = ir.Block(name, axes, point, (store,), where=ir.all_of([condition, inside]))
     return analysis.nest(loops, (block,))
@@ -184,7 +184,7 @@ def reindex(place: Place, tensor: ir.Tensor, side: Side) -> tuple[ir.Func, str]:
     outside, loops = place.ancestor(depth), place.loops_from(depth)
     elements = [e for e in ir.loads(*ir.all_exprs(block.init + block.body)) if e.tensor is tensor]
     element, found = elements[0], coverage(block, loops, outside.bounds)
-    foreign = defined_by([*loops, *ir.statements(block.init + block.body)])
+    foreign = own_variables([*loops, *ir.statements(block.init + block.body)])
     if len(elements) > 1 or element.variables & foreign or ir.loads(*element.indices):
         raise Refusal(f"needs {tensor.name} to be used at one element, given by the block's axes")
     if found is None:
@@ -194,7 +194,7 @@ def reindex(place: Place, tensor: ir.Tensor, side: Side) -> tuple[ir.Func, str]:
     used = [n for n, axis in enumerate(block.axes) if axis.var in simple.variables]
     axes, name = [block.axes[n] for n in used], f"{tensor.name}_reindex"
     name, shape = unused_block_name(place.func, name), tuple(axis.extent for axis in axes)
-    if any(defined_by(place.path) & extent.variables for extent in shape):
+    if any(own_variables(place.path) & extent.variables for extent in shape):
         raise Refusal(f'needs the axes of block "{block.name}" to have fixed extents')
     cell = ir.Tensor(name, tensor.dtype, shape)[tuple(axis.var for axis in axes)]
     work = place.rebuilt(ir.map_exprs((block,), ir.substituter({element: cell})), depth)

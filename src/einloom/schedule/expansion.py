@@ -32,11 +32,11 @@ def expand_scalar(block: Place, place: Place) -> ir.Func:
     declared = find(place.func, tensor)
     if declared and declared.shared_depth(place) > place.depth:
         loops = [s for s in declared.path[place.depth :] if isinstance(s, ir.For | ir.While)]
-        return place.replaced(_Expansion(tensor, loops, place).body)
+        return place.replaced(_ScalarExpansion(tensor, loops, place).body)
     found, inside = analysis.accesses(loop.body, [tensor]), place.bounds.enter(loop)
     if not analysis.is_self_sufficient(found, inside):
         raise Refusal(f"can't expand {tensor.name}, whose value may pass between iterations")
-    expansion = _Expansion(tensor, [loop], place)
+    expansion = _ScalarExpansion(tensor, [loop], place)
     if not (legality.is_temporary(tensor, place.func) and legality.has_all_uses(place, tensor)):
         return place.replaced(expansion.body + expansion.last_value(found))
     place = located(replace(place.func, body=without_allocs(place.func.loops, [tensor])), loop.var)
@@ -53,7 +53,7 @@ def _uses(place: Place, tensor: ir.Tensor) -> bool:
     return tensor in analysis.used((place.block,))
 
 
-class _Expansion:
+class _ScalarExpansion:
     def __init__(self, tensor: ir.Tensor, around: Sequence[ir.Stmt], place: Place) -> None:
         loops = [stmt for stmt in around if isinstance(stmt, ir.For)]
         inner = ir.defined_variables((place.loop,))

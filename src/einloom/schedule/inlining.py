@@ -6,7 +6,7 @@ from einloom import analysis, ir
 from einloom.schedule import legality
 from einloom.schedule.moving import check_inputs_last, check_stays_within
 from einloom.schedule.packing import always_exist
-from einloom.schedule.tree import Place, Refusal, blocks_in, defined_by, located, without_allocs
+from einloom.schedule.tree import Place, Refusal, blocks_in, located, own_variables, without_allocs
 
 
 def compute_inline(place: Place) -> ir.Func:
@@ -24,7 +24,7 @@ def compute_inline(place: Place) -> ir.Func:
     if not tensor.rank:  # a scalar tells no point, so it is read where the loops are the same
         value = analysis.binder(block)(value)
     depth = _inlining_depth(place, tensor, store.value)
-    if not found or value.variables & defined_by([*place.path[depth:], *_lets(place, depth)]):
+    if not found or value.variables & own_variables([*place.path[depth:], *_lets(place, depth)]):
         raise Refusal(f"needs {store.target} to tell which point of the block stored it")
 
     total = (block.complete and depth >= place.root_depth) or (
@@ -211,7 +211,7 @@ def _domain(place: Place, depth: int, proved: bool) -> tuple[list[ir.For], ir.Ex
     legality.check_fixed(loops, place.path[depth : depth + 1])
     if not proved:
         return loops, place.block.where
-    if ir.used_variables(place.block.body) & defined_by(loops):
+    if ir.used_variables(place.block.body) & own_variables(loops):
         raise Refusal(f'needs block "{place.block.name}" to use only its own axes')
     return analysis.axis_loops(place.block.axes), ir.TRUE
 

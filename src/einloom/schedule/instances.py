@@ -9,7 +9,7 @@ from einloom import analysis, ir
 from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.reshaping import guarded
-from einloom.schedule.tree import Place, Refusal, copy_nest, counted, defined_by, in_doubt
+from einloom.schedule.tree import Place, Refusal, copy_nest, counted, in_doubt, own_variables
 
 
 def folds_freely(block: ir.Block, func: ir.Func) -> bool:
@@ -27,7 +27,7 @@ def coverage(
     reducing = analysis.reduction_variables(block, loops)
     frames, start = analysis.start_of(block, loops, reducing)
     outer = [frame for frame in frames if isinstance(frame, ir.For)]
-    terms = [loop for loop in loops if loop.var not in defined_by(outer)]
+    terms = [loop for loop in loops if loop.var not in own_variables(outer)]
     pairs = zip(block.axes, block.bindings, strict=True)
     folded = [binding for axis, binding in pairs if axis.kind == "reduce"]
     rest = ir.all_of(g for g in ir.conjuncts(block.where) if g not in ir.conjuncts(start.where))
@@ -37,7 +37,7 @@ def coverage(
         return None
     ends = [end for span in reduced.box for end in span.starts + span.stops]
     innermost = [loop.var for loop in loops] == [loop.var for loop in outer + terms]
-    if any(defined_by(loops) & end.variables for end in ends) or not (spatial.once or innermost):
+    if any(own_variables(loops) & end.variables for end in ends) or not (spatial.once or innermost):
         return None
     spans = {"spatial": iter(spatial.box), "reduce": iter(reduced.box)}
     return replace(spatial, box=[next(spans[axis.kind]) for axis in block.axes])
@@ -64,8 +64,8 @@ class OwnNest:
             if place.func.assembles(tensor):
                 raise Refusal(f"can't move a block that adds entries to sparse {tensor.name}")
         found = coverage(block, loops, outside.bounds)
-        tied = defined_by(loops) & ir.used_variables(block.init + block.body)
-        tied |= defined_by(loops) & {var for axis in block.axes for var in axis.extent.variables}
+        tied = own_variables(loops) & ir.used_variables(block.init + block.body)
+        tied |= own_variables(loops) & {var for axis in block.axes for var in axis.extent.variables}
         if found and (found.once or may_repeat) and not tied and _keeps_terms(place, loops):
             nest = OwnNest._over(outside, block, found)
         else:
@@ -78,7 +78,7 @@ class OwnNest:
 
     @staticmethod
     def _over(place: Place, block: ir.Block, found: analysis.Filled) -> OwnNest:
-        loops, bindings, where = box_loops(found.box, place.bounds, defined_by(place.path[:-1]))
+        loops, bindings, where = box_loops(found.box, place.bounds, own_variables(place.path[:-1]))
         block = replace(block, bindings=bindings, where=ir.all_of([found.condition, where]))
         return OwnNest(place, loops, block)
 
@@ -108,7 +108,7 @@ class OwnNest:
     def loop_spans(self, axis_spans: Mapping[ir.Var, Span]) -> dict[ir.Var, Span]:
         """The same limits on the loops, for each axis that follows one loop step for step."""
         spans: dict[ir.Var, Span] = {}
-        own = defined_by(self.loops)
+        own = own_variables(self.loops)
         ranged = {loop.var for loop in self.loops if isinstance(loop.domain, ir.Range)}
         for axis, binding in zip(self.block.axes, self.block.bindings, strict=True):
             for var in binding.variables & ranged if axis.var in axis_spans else ():
@@ -126,7 +126,7 @@ class OwnNest:
 
         For a `tiling` each loop runs over its span even where its old range is the shorter.
         """
-        bounds, varying = at.bounds.enter(at.loop), defined_by(at.path)
+        bounds, varying = at.bounds.enter(at.loop), own_variables(at.path)
         values: dict[ir.Expr, ir.Expr] = {}
         frames: list[tuple[ir.For | None, ir.Expr]] = []
         for loop in self.loops:

@@ -61,7 +61,7 @@ def set_axis_separator(func: ir.Func, tensor: ir.Tensor, separators: Sequence[in
     return _swapped(func, tensor, replace(tensor, axis_separators=tuple(separators)))
 
 
-class _Image:
+class _MappedBox:
     """Where an index map takes a box: the least box from 0 that holds it, and the way back."""
 
     def __init__(self, index_map: IndexMap, sizes: Sequence[ir.Expr], place: Place) -> None:
@@ -100,7 +100,7 @@ class _Image:
 def transform_layout(place: Place, tensor: ir.Tensor, index_map: IndexMap, pad: Any) -> ir.Func:
     func = place.func
     check_dense(tensor, func)
-    image = _Image(index_map, tensor.shape, place)
+    image = _MappedBox(index_map, tensor.shape, place)
     _check_sizes_known(tensor, image.shape, func)
     new = replace(
         tensor, shape=image.shape, strides=None, alignments=(), axis_separators=index_map.separators
@@ -154,7 +154,7 @@ def transform_block_layout(place: Place, index_map: IndexMap) -> ir.Func:
     direct = block.bindings == tuple(loop.var for loop in nest.loops) and block.where is ir.TRUE
     if not direct or [loop.domain for loop in nest.loops] != whole:
         raise Refusal(f'needs block "{block.name}" to run over the whole of its axes')
-    image = _Image(index_map, extents, nest.place)
+    image = _MappedBox(index_map, extents, nest.place)
     kinds = {loop.var: axis.kind for loop, axis in zip(image.loops, block.axes, strict=True)}
     axes = []
     for number, (index, extent) in enumerate(zip(image.indices, image.shape, strict=True)):

@@ -8,7 +8,7 @@ from einloom.analysis import Span
 from einloom.schedule import legality
 from einloom.schedule.instances import Narrowed, OwnNest, box_loops, coverage, folds_freely
 from einloom.schedule.reshaping import guarded
-from einloom.schedule.tree import Place, Refusal, defined_by, located, range_of, without_allocs
+from einloom.schedule.tree import Place, Refusal, located, own_variables, range_of, without_allocs
 
 
 def compute_at(place: Place, at: Place, keep_units: bool, index: int) -> ir.Func:
@@ -112,7 +112,7 @@ def _sources(
     """Limits on the axes at which the block's one element of the tensor, say `T[i // 4, i % 4]`,
     lies in the box."""
     elements = [e for e in ir.loads(*ir.all_exprs(block.init + block.body)) if e.tensor is tensor]
-    own = defined_by(ir.statements(block.init + block.body))
+    own = own_variables(ir.statements(block.init + block.body))
     if len(elements) != 1 or own & elements[0].variables or ir.tensors_in(*elements[0].indices):
         return {}
     loops, point, inside = box_loops(analysis.clipped(box, tensor, bounds), bounds, ())
@@ -131,7 +131,7 @@ def _needed_axes(
     spatial = {axis.var for axis in block.axes if axis.kind == "spatial"}
     spans: dict[ir.Var, Span] = {}
     for need, made in zip(needed, _footprint(block, tensor, True), strict=False):
-        stride = _stride(made, defined_by([block]))
+        stride = _stride(made, own_variables([block]))
         if stride and stride[0] in spatial:
             axis, step, first, last = stride
             starts = tuple(ir.ceildiv(start - last, step) for start in need.starts)
@@ -209,19 +209,19 @@ def _completed_axes(
     spans: dict[ir.Var, Span] = {}
 
     def moves(span: Span) -> bool:
-        return any(defined_by(at.path) & end.variables for end in span.starts + span.stops)
+        return any(own_variables(at.path) & end.variables for end in span.starts + span.stops)
 
     for tensor in dict.fromkeys(access.tensor for access in found):
         made = analysis.hull([access for access in found if access.tensor is tensor], bounds)
         for span, read in zip(made, _footprint(block, tensor, False), strict=False):
-            stride = _stride(read, defined_by([block]))
+            stride = _stride(read, own_variables([block]))
             if stride is None and moves(span):
                 spans = _sources(block, tensor, made, bounds) | spans
             elif stride and moves(span):
                 axis, step, _, last = stride
                 ends = ([ir.ceildiv(e - last, step) for e in x] for x in (span.starts, span.stops))
                 spans[axis] = spans.get(axis, Span()).meet(Span(*map(tuple, ends)), bounds)
-    inner = defined_by(ir.statements(at.loop.body))
+    inner = own_variables(ir.statements(at.loop.body))
     guards = [g for access in found[:1] for g in ir.conjuncts(access.guard)]
     plain = (g for g in guards if inner.isdisjoint(g.variables) and not ir.tensors_in(g))
     return {a: span for a, span in spans.items() if a in movable and moves(span)}, ir.all_of(plain)
@@ -241,7 +241,7 @@ def _check_runs_once(
     axes = tuple(ir.Axis(x.var, x.domain.stop, kinds[x.var in nest.reducing]) for x in loops)
     values = tuple(new.values[loop.var] for loop in loops)
     moving = ir.variables_in(*values)
-    others = defined_by(new.loops) - moving
+    others = own_variables(new.loops) - moving
     guard = ir.all_of(g for g in ir.conjuncts(new.guard) if others.isdisjoint(g.variables))
     outline = ir.Block("", axes, values, (), where=ir.all_of([guard, condition]))
     found = coverage(outline, [*shared, *(x for x in new.loops if x.var in moving)], bounds)

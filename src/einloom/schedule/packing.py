@@ -12,10 +12,10 @@ from einloom.schedule.tree import (
     Place,
     Refusal,
     copy_nest,
-    defined_by,
     guard_without,
     header_variables,
     located,
+    own_variables,
     range_of,
     unused_block_name,
 )
@@ -34,7 +34,7 @@ def fixed_ranges(loops: Sequence[ir.For], inner: Sequence[ir.For]) -> list[ir.Ra
 
 def room_for(extent: ir.Expr, place: Place) -> ir.Expr:
     """A size for a buffer: if it has a modest limit, the same in each iteration around `place`."""
-    if not extent.variables.isdisjoint(defined_by(place.path)):
+    if not extent.variables.isdisjoint(own_variables(place.path)):
         most = place.bounds.high(extent)
         if most is not None and most <= _MODEST:
             return ir.as_index(max(most, 0))

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 def accumulate(place: Place, at: Place | None) -> tuple[ir.Func, str]:
     stage, name = (
-        _Stage(place, place.depth_inside(at)),
+        _StagedFold(place, place.depth_inside(at)),
         unused_block_name(place.func, f"{place.block.name}_out"),
     )
     staged = _with_axes(place.block, stage.parts, "spatial")
@@ -34,7 +34,7 @@ def rfactor(loop: Place, factor_axis: int, at: Place | None) -> tuple[ir.Func, s
         not at and depth < place.start_depth and outputs & analysis.used(place.rebuilt((), depth))
     ):
         depth += 1
-    stage, block = _Stage(place, depth, factor), place.block
+    stage, block = _StagedFold(place, depth, factor), place.block
     staged, steps = _over_loops(block, stage.parts, stage.terms)
     if at is None and _is_plain_output(stage.fold, block):
         cells = _beside_outputs(stage, steps[factor.var], factor_axis)
@@ -60,7 +60,7 @@ def _is_plain_output(fold: ir.Reduce, block: ir.Block) -> bool:
     )
 
 
-def _beside_outputs(stage: "_Stage", step: ir.Axis, axis: int) -> tuple[ir.Load, ...]:
+def _beside_outputs(stage: "_StagedFold", step: ir.Axis, axis: int) -> tuple[ir.Load, ...]:
     """Cells of buffers that are shaped like the outputs, with one more dimension."""
     fixed_ranges([*stage.spatial, *stage.parts], stage.inner)
     extent = room_for(step.extent, stage.place)
@@ -72,7 +72,7 @@ def _beside_outputs(stage: "_Stage", step: ir.Axis, axis: int) -> tuple[ir.Load,
     return tuple(cells)
 
 
-class _Stage:
+class _StagedFold:
     """The block folds into cells that live at `depth`, and a new block drains them."""
 
     def __init__(self, place: Place, depth: int, factor: ir.For | None = None) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.schedule.reductions import with_start_apart
-from einloom.schedule.tree import Place, Refusal, blocks_in, defined_by, located
+from einloom.schedule.tree import Place, Refusal, blocks_in, located, own_variables
 
 
 def with_sparse_domains(func: ir.Func) -> ir.Func:
@@ -33,7 +33,7 @@ def _follow(place: Place, var: ir.Var) -> ir.Func:
     from_zero = isinstance(loop.domain, ir.Range) and loop.domain.start is ir.as_index(0)
     if test is None or not from_zero or any(len(each.body) > 1 for each in inner):
         return place.func
-    unknown = defined_by(inner[1:])
+    unknown = own_variables(inner[1:])
     support = _support(bind(test), var, unknown, at)
     if var not in support.variables:
         return place.func

@@ -246,7 +246,7 @@ def _allocs_and_prefetches(root: ir.Stmt) -> ir.Body:
     return tuple(s for s in ir.statements((root,)) if isinstance(s, ir.Alloc | ir.Prefetch))
 
 
-def defined_by(stmts: Iterable[ir.Stmt]) -> set[ir.Var]:
+def own_variables(stmts: Iterable[ir.Stmt]) -> set[ir.Var]:
     """The variables that these statements themselves define."""
     found: set[ir.Var] = set()
     for stmt in stmts:

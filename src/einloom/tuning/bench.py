@@ -80,7 +80,7 @@ class _Known(Exception):
     """Another trial had the same code."""
 
 
-class _Call:
+class _TimedCall:
     """A function and its arguments, which are put back after a run that changes them."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
@@ -126,7 +126,7 @@ class Bench:
         self._args = [arrays.restored(value) for value in kit.values]
         self._memory = [(array, array.copy()) for array in arrays.memory_of(self._args)]
         self._converted = lru_cache(maxsize=4)(lambda n, f: storage.convert(self._args[n], f))
-        self._finalists: list[tuple[_Call, _Call]] = []
+        self._finalists: list[tuple[_TimedCall, _TimedCall]] = []
         start = perf_counter()
         self.compile(Candidate(kit.func, {}), ())
         self._default, self._compiling = self._call, perf_counter() - start
@@ -162,7 +162,7 @@ class Bench:
         args = list(self._args)
         for place, format in candidate.formats.items():
             args[place] = self._converted(place, format)
-        self._candidate, self._call = candidate, _Call(function, args)
+        self._candidate, self._call = candidate, _TimedCall(function, args)
         return digest.hexdigest()
 
     def _with_constants(self, func: ir.Func) -> ir.Func:
@@ -195,7 +195,7 @@ class Bench:
                 break
         return seconds / min(before, self._usual)
 
-    def _outcome(self, call: _Call) -> dict[tuple[str, int], Any]:
+    def _outcome(self, call: _TimedCall) -> dict[tuple[str, int], Any]:
         """The results of one call, and what it left in the arguments that it changed."""
         try:
             returned = call.function(*call.args)
@@ -239,7 +239,7 @@ class Bench:
         if paths:
             kit, source = self._kit, self._default.function
             function = converting(call.function, paths, source, kit.func, kit.depends_on_class)
-            as_given = _Call(function, self._args)
+            as_given = _TimedCall(function, self._args)
             as_given.written = call.written
             as_given.seconds()
         self._finalists.append((call, as_given))
@@ -247,7 +247,7 @@ class Bench:
     def finals(self, seconds: float) -> list[tuple[list[float], list[float]]]:
         """The rounds of the default, then of each finalist: converted, and as the caller gave."""
         pairs = [(self._default, self._default), *self._finalists]
-        rounds: dict[_Call, list[float]] = {call: [] for pair in pairs for call in pair}
+        rounds: dict[_TimedCall, list[float]] = {call: [] for pair in pairs for call in pair}
         order, deadline = list(rounds), perf_counter() + seconds
         brief = {call for call in order if call.measure(hopeless=0) < 0.02}
         for count in range(_FINAL_ROUNDS.stop):

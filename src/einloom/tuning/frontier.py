@@ -26,13 +26,13 @@ _STRAY = 0.1  # how often a trial further down gets its turn
 
 
 @dataclass(eq=False)
-class _Node:
+class _ChoicePoint:
     """A place in the tree of choices. It is unknown until some trial has passed through it."""
 
     known: bool = False
     taken: bool = False  # by a candidate that is running
     choice: Choice | None = None  # None at a leaf
-    children: dict[Any, "_Node"] = field(default_factory=lambda: defaultdict(_Node))
+    children: dict[Any, "_ChoicePoint"] = field(default_factory=lambda: defaultdict(_ChoicePoint))
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class _Parent:
 @dataclass(eq=False)
 class Proposal:
     decisions: Decisions
-    node: _Node
+    node: _ChoicePoint
     origin: tuple[_Parent, Change] | None = None
 
 
@@ -56,7 +56,7 @@ class Frontier:
         """Every candidate starts with the `leading` choices, whose options can so be tried at
         once. `bolder` has the changes of which more or less is expected than of the usual one."""
         self._random, self._bolder = Random(seed), bolder
-        self._root, self._leading = _Node(), leading
+        self._root, self._leading = _ChoicePoint(), leading
         self._parents = [_Parent(0.0, {}, self._changes(leading))]
         self._effects: dict[Change, list[float]] = {}
 
@@ -125,7 +125,7 @@ class Frontier:
         node.taken = True
         return Proposal(decisions, node)
 
-    def _reached(self, decisions: Decisions) -> _Node:
+    def _reached(self, decisions: Decisions) -> _ChoicePoint:
         """The leaf that these lead to, or the first place on the way that is unknown."""
         node = self._root
         for choice in self._leading:

@@ -27,7 +27,7 @@ _COPIES = 8
 _ATTEMPTS = 3
 
 
-class _Task(NamedTuple):
+class _Submission(NamedTuple):
     tag: Any
     job: bytes
     attempt: int
@@ -39,7 +39,7 @@ class Pool(Generic[T]):
     def __init__(self, kit: Kit, executor: Any) -> None:
         self._kit = pickle.dumps(kit)
         self.site = SearchFolder(os.urandom(12).hex(), hashlib.sha256(self._kit).hexdigest())
-        self._running: dict[Any, _Task] = {}
+        self._running: dict[Any, _Submission] = {}
         self._finished: SimpleQueue[Any] = SimpleQueue()
         self._own: ThreadPoolExecutor | None = None
         self._executor, distributed = executor, sys.modules.get("distributed")
@@ -65,9 +65,9 @@ class Pool(Generic[T]):
         return len(self._running)
 
     def submit(self, tag: T, job: Job) -> None:
-        self._start(_Task(tag, pickle.dumps(job), 1))
+        self._start(_Submission(tag, pickle.dumps(job), 1))
 
-    def _start(self, task: _Task, kit: bytes | None = None) -> None:
+    def _start(self, task: _Submission, kit: bytes | None = None) -> None:
         options = {"pure": False} if self._is_dask else {}
         try:
             future = self._executor.submit(station.run, *self.site, task.job, kit, **options)

@@ -151,7 +151,7 @@ def converting(
     return Converting(tuned, formats, results, source, () if depends_on_class else convertible)
 
 
-class _Traced(Subject):
+class _TracedSubject(Subject):
     """A Python function, which is traced again for each format."""
 
     def __init__(self, function: Jitted, args: tuple[Any, ...]) -> None:
@@ -277,7 +277,7 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
                 "tune takes a function, an einsum string, a Module or one of its functions, "
                 f"not {type(source).__name__}"
             )
-        return _Traced(source if type(source) is Jitted else jit(source), args)
+        return _TracedSubject(source if type(source) is Jitted else jit(source), args)
     module = ir.as_module(source)
     if "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")

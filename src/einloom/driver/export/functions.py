@@ -22,7 +22,7 @@ from einloom.calling.signature import Item, Signature
 from einloom.driver import pipeline
 from einloom.driver.callables import with_weights_prepared
 from einloom.driver.compiler import or_as_written
-from einloom.driver.export import pointers
+from einloom.driver.export import c_forms
 
 
 class Parts:
@@ -61,13 +61,13 @@ class Parts:
         """It runs as scheduled where it can, and otherwise as written."""
         assert func.fallback is not None
         statuses: list[Status] = []
-        written = pointers.as_written(func, self._target)
+        written = c_forms.as_written(func, self._target)
         parameters = parameters_of(func, written.flat)
         export = Export(name, func, parameters, statuses)
         pairs = pointer_pairs(Signature(func))
         counts = {array: analysis.elements_needed(func, array) for array in chain(*pairs)}
         unknown = [array.name for array, count in counts.items() if count is None]
-        scheduled = None if unknown else pointers.as_scheduled(func, self._target, self._auto)
+        scheduled = None if unknown else c_forms.as_scheduled(func, self._target, self._auto)
         slow, fast = (f"c.{name}.{form}" for form in ("as_written", "scheduled"))
         wrapper = self._with_pointers(func, written, statuses)
         self._finish(wrapper, written.flat, slow if scheduled else name)
@@ -92,7 +92,7 @@ class Parts:
     def _with_pointers(
         self,
         func: ir.Func,
-        form: pointers.FlatVersion,
+        form: c_forms.FlatVersion,
         statuses: list[Status],
         declines: bool = False,
     ) -> Wrapper:

@@ -84,7 +84,7 @@ CONSTANTS = _constants()
 
 
 @dataclass(frozen=True)
-class LibraryFunction:
+class HeaderFunction:
     arity: int
     type: ir.DType | None  # what its arguments are converted to; None takes any floating type
     formula: Formula | None  # None for one that is left to the C library
@@ -127,7 +127,7 @@ def _class_of(x: Datum) -> Datum:
     return number
 
 
-def _routines() -> dict[str, LibraryFunction]:
+def _routines() -> dict[str, HeaderFunction]:
     same = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh
         cosh tanh asinh acosh atanh erf fmod copysign fma floor ceil trunc rint"""
     ops = {name: name for name in same.split()}
@@ -145,20 +145,20 @@ def _routines() -> dict[str, LibraryFunction]:
         **dict.fromkeys(("hypot", "fdim", "remainder", "nextafter"), (2, None)),
     }
     return {
-        **{name: LibraryFunction(arity, ir.FLOAT64, how) for name, (arity, how) in maths.items()},
+        **{name: HeaderFunction(arity, ir.FLOAT64, how) for name, (arity, how) in maths.items()},
         **{
-            f"{name}f": LibraryFunction(arity, ir.FLOAT32, how)
+            f"{name}f": HeaderFunction(arity, ir.FLOAT32, how)
             for name, (arity, how) in maths.items()
         },
-        "abs": LibraryFunction(1, ir.INT32, partial(ir.prim, "abs")),
-        **dict.fromkeys(("labs", "llabs"), LibraryFunction(1, ir.INT64, partial(ir.prim, "abs"))),
+        "abs": HeaderFunction(1, ir.INT32, partial(ir.prim, "abs")),
+        **dict.fromkeys(("labs", "llabs"), HeaderFunction(1, ir.INT64, partial(ir.prim, "abs"))),
         **{
-            test.__name__: LibraryFunction(1, None, FORMULAS[test])
+            test.__name__: HeaderFunction(1, None, FORMULAS[test])
             for test in (np.isnan, np.isfinite, np.signbit)
         },
-        "isinf": LibraryFunction(1, None, formula(_infinite_sign)),
-        "fpclassify": LibraryFunction(1, None, formula(_class_of)),
-        "isnormal": LibraryFunction(1, None, formula(_is_normal)),
+        "isinf": HeaderFunction(1, None, formula(_infinite_sign)),
+        "fpclassify": HeaderFunction(1, None, formula(_class_of)),
+        "isnormal": HeaderFunction(1, None, formula(_is_normal)),
     }
 
 

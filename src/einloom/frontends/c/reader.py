@@ -218,9 +218,7 @@ class Reader(Statements):
                         return False
         return True
 
-    def _call_maths(
-        self, name: str, routine: library.LibraryFunction, args: list[Value]
-    ) -> ir.Expr:
+    def _call_maths(self, name: str, routine: library.HeaderFunction, args: list[Value]) -> ir.Expr:
         given = number(args[0]).dtype
         type = routine.type or (given if given.is_inexact else ir.FLOAT64)
         operands = tuple(convert(number(arg), type) for arg in args)

@@ -110,14 +110,14 @@ def _after_brackets(texts: list[str], start: int) -> int:
     return len(texts)
 
 
-class _Lexer:
+class _NumberKeepingLexer:
     """pcpp's lexer, with numbers left whole."""
 
     def __init__(self, lexer: Any) -> None:
         self._lexer = lexer
 
-    def clone(self) -> "_Lexer":
-        return _Lexer(self._lexer.clone())
+    def clone(self) -> "_NumberKeepingLexer":
+        return _NumberKeepingLexer(self._lexer.clone())
 
     def input(self, text: str) -> None:
         self._lexer.input(text)
@@ -137,7 +137,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     """The `source` of each token is its Location, which pcpp hands on as it expands macros."""
 
     def __init__(self, file: str) -> None:
-        super().__init__(_Lexer(default_lexer()))
+        super().__init__(_NumberKeepingLexer(default_lexer()))
         self.output = Preprocessed()
         self.reached = ir.Location(file, 1, 1)
         self._file = file

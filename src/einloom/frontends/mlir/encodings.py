@@ -21,7 +21,7 @@ _FIELDS = {
 _OLD_PROPERTIES = re.compile(r"([-_]n[uo])+$")
 
 
-class _Level(NamedTuple):
+class _WrittenLevel(NamedTuple):
     kind: str
     axis: int
     block: int | None
@@ -51,7 +51,7 @@ def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
     levels = [_level(*pair, order, location) for pair in zip(kinds, order.results, strict=True)]
     grid, inner = levels[: len(order.inputs)], levels[len(order.inputs) :]
     cuts = {level.axis: level.block for level in grid if level.block}
-    interiors = [_Level("dense", axis, block, True) for axis, block in sorted(cuts.items())]
+    interiors = [_WrittenLevel("dense", axis, block, True) for axis, block in sorted(cuts.items())]
     if any(level.interior for level in grid) or sorted(inner, key=lambda n: n.axis) != interiors:
         raise unsupported("a block whose levels are not dense and innermost", location)
     try:
@@ -84,13 +84,13 @@ def _level_map(lexer: Lexer) -> dict[str, Any]:
     return {"order": order, "kinds": kinds, "soa": any("soa" in each for each in properties)}
 
 
-def _level(kind: str, index: ir.Expr, order: AffineMap, location: ir.Location) -> _Level:
+def _level(kind: str, index: ir.Expr, order: AffineMap, location: ir.Location) -> _WrittenLevel:
     kind = _OLD_PROPERTIES.sub("", kind)
     if kind not in LEVEL_KINDS:
         raise unsupported(f"the level type {kind!r}", location)
     match index:
         case ir.Var():
-            return _Level(kind, order.inputs.index(index), None, False)
+            return _WrittenLevel(kind, order.inputs.index(index), None, False)
         case ir.Prim("floordiv" | "mod" as op, (ir.Var() as dimension, ir.Const(block))):
-            return _Level(kind, order.inputs.index(dimension), block, op == "mod")
+            return _WrittenLevel(kind, order.inputs.index(dimension), block, op == "mod")
     raise unsupported(f"a level indexed by {index}", location)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from einloom import ir
 from einloom.frontends.mlir import dialects  # noqa: F401  (they fill the table of operations)
 from einloom.frontends.mlir.lexer import unsupported
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item
 from einloom.frontends.mlir.syntax import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from einloom import ir
 from einloom.frontends.mlir.lexer import unsupported
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.syntax import (
     DYNAMIC,
     INDEX,

@@ -10,7 +10,7 @@ from typing import Any
 from einloom import ir, storage
 from einloom.frontends.mlir import wrapping
 from einloom.frontends.mlir.lexer import unsupported
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.step import Item, OpReader, yielded
 from einloom.frontends.mlir.syntax import (
     BasicBlock,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from einloom import analysis, ir
 from einloom.frontends.script.words import AxisBinding, Directive
 from einloom.normalise.custom_folds import with_joint_fold
-from einloom.writers.script.regions import BufferRegion, mismatched_loop, touched
+from einloom.writers.script.reads_and_writes import BufferRegion, mismatched_loop, touched
 
 
 @dataclass

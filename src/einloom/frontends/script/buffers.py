@@ -9,7 +9,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.ir import limits
-from einloom.writers.script.regions import BufferRegion
+from einloom.writers.script.reads_and_writes import BufferRegion
 
 
 def indices(values: Any) -> tuple[ir.Expr, ...]:

@@ -42,7 +42,7 @@ _UFUNCS = {name: getattr(np, name) for name in ("hypot", "isnan", "isinf", "isfi
 
 
 @dataclass(frozen=True)
-class ScalarType:
+class TypeWord:
     """`T.int32`: an annotation, a constant or cast with a value, and without one a new size."""
 
     type: ir.DType
@@ -127,7 +127,7 @@ _FUNCTIONS: dict[str, Function] = {
 }
 
 MATHS: dict[str, Any] = {
-    **{name: ScalarType(type) for name, type in ir.ALL_DTYPES.items()},
+    **{name: TypeWord(type) for name, type in ir.ALL_DTYPES.items()},
     **{name: _with_dtype(function) for name, function in _FUNCTIONS.items()},
     "cast": _cast,
     "const": _cast,

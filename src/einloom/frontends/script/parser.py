@@ -14,7 +14,7 @@ from einloom.frontends.script import arithmetic, buffers
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.blocks import BlockDraft
 from einloom.frontends.script.buffers import Buffer
-from einloom.frontends.script.maths import ScalarType
+from einloom.frontends.script.maths import TypeWord
 from einloom.frontends.script.python import Namespace, operate
 from einloom.frontends.script.signature import Declaration, new_variable
 from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
@@ -22,7 +22,7 @@ from einloom.ir import limits
 from einloom.ir.verify import MalformedIR, check_support
 from einloom.normalise import folds
 from einloom.normalise.written_blocks import at_first_point
-from einloom.writers.script.regions import BufferRegion
+from einloom.writers.script.reads_and_writes import BufferRegion
 from einloom.writers.script.vocabulary import can_fail
 
 
@@ -40,7 +40,7 @@ class Macro:
 
 
 @dataclass
-class _Frame:
+class _OpenBody:
     """A body that is being read, and what surrounds it."""
 
     scope: Namespace
@@ -66,7 +66,7 @@ class ScriptParser:
     def __init__(self, signature: Declaration, scope: Namespace) -> None:
         self.signature = signature
         self.hoisted: set[str] = set()  # the blocks whose init says so
-        self._frame = _Frame(scope, outermost=True)
+        self._frame = _OpenBody(scope, outermost=True)
         self._has_returned = False
         self._macro_calls = 0
         self._block_names = ir.Names()
@@ -78,9 +78,9 @@ class ScriptParser:
         return self._without_casual_names(tuple(frame.statements))
 
     @contextmanager
-    def _inside(self, **changes: Any) -> Iterator[_Frame]:
+    def _inside(self, **changes: Any) -> Iterator[_OpenBody]:
         outer = self._frame
-        fresh = _Frame(outer.scope.child(), outer.loops, can_break=outer.can_break)
+        fresh = _OpenBody(outer.scope.child(), outer.loops, can_break=outer.can_break)
         self._frame = replace(fresh, **changes)
         yield self._frame
         self._frame = outer
@@ -134,7 +134,7 @@ class ScriptParser:
             case ast.AugAssign(target, op, value):
                 self._assign(target, operate(op, self._value(target), self._value(value)))
             case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
-                if not isinstance(type := self._value(annotation), ScalarType):
+                if not isinstance(type := self._value(annotation), TypeWord):
                     raise ir.ParseError("a name can only be annotated with a type such as T.int32")
                 self._name(name, self._evaluated(name, type(self._value(value)).expr, node), node)
             case ast.Return(value) if self._frame.outermost:

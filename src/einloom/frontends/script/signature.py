@@ -6,7 +6,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer, BufferType
-from einloom.frontends.script.maths import ScalarType
+from einloom.frontends.script.maths import TypeWord
 from einloom.frontends.script.words import Directive, Handle
 from einloom.writers.script.vocabulary import NAME, STRICT_FP
 
@@ -38,7 +38,7 @@ class Declaration:
         match annotation:
             case BufferType():
                 return Buffer(self.describe(Handle(name), annotation.named(name)))
-            case ScalarType(dtype):
+            case TypeWord(dtype):
                 var = ir.Var(name, dtype)
             case Scalar(expr=ir.Var(name="") as bounded):
                 var = replace(bounded, name=name)

@@ -13,11 +13,11 @@ from einloom import ir
 from einloom.frontends.script import arithmetic, buffers, intrinsics
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.frontends.script.buffers import BufferType, Pointer
-from einloom.frontends.script.maths import MATHS, ScalarType
+from einloom.frontends.script.maths import MATHS, TypeWord
 from einloom.frontends.script.reducers import traced_reducer
 from einloom.normalise import folds
 from einloom.normalise.custom_folds import is_lawful
-from einloom.writers.script.regions import BufferRegion
+from einloom.writers.script.reads_and_writes import BufferRegion
 from einloom.writers.script.vocabulary import ERRORS, LOOP_WORDS
 
 
@@ -230,7 +230,7 @@ def _fold(reducer: ir.Reducer | str, targets: Sequence[Any], values: Sequence[An
 
 
 def _variable(dtype: Any = "int32", name: str = "") -> Scalar:
-    return ScalarType(ir.dtype(dtype))()
+    return TypeWord(ir.dtype(dtype))()
 
 
 _SPATIAL, _REDUCE = partial(_axis, "spatial"), partial(_axis, "reduce")

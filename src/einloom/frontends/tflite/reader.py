@@ -33,12 +33,12 @@ def read_model(data: bytes, file: str, strict_fp: bool = False, shapes: Any = No
         if lacking:
             plural = "s" * (len(lacking) > 1)
             raise ir.ParseError(f"einloom lacks the operator{plural} {', '.join(lacking)}")
-        return ir.as_module(_Reader(model, strict_fp, shapes).function(file))
+        return ir.as_module(_ModelReader(model, strict_fp, shapes).function(file))
     except ir.Error as error:
         raise type(error)(f"{file}: {error.message}") from None
 
 
-class _Reader:
+class _ModelReader:
     def __init__(self, model: Model, strict_fp: bool, shapes: Any) -> None:
         self.model = model
         inputs = [model.tensor(index) for index in model.inputs]

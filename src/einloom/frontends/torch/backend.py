@@ -25,7 +25,7 @@ Compiled = Callable[..., Any]
 _OPTIONS = ("strict", "freeze")
 
 
-class Backend:
+class DynamoBackend:
     """Dynamo wraps what a backend raises in an error of its own, so ours wait for the call."""
 
     __name__ = "einloom"
@@ -158,4 +158,4 @@ def _is_weight(module: fx.GraphModule, node: fx.Node, steady: set[PlainAOTInput]
     return isinstance(given, torch.Tensor) and not (given.is_conj() or given.is_neg())
 
 
-backend = Backend()
+backend = DynamoBackend()

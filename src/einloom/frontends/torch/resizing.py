@@ -27,7 +27,7 @@ def resize_as_eager(module: fx.GraphModule) -> None:
 
     def intercepted(function: Callable[..., Any]) -> Callable[..., Any]:
         def resize(*args: Any, **kwargs: Any) -> Any:
-            with _Resizing():
+            with _EagerResizing():
                 return function(*args, **kwargs)
 
         return resize
@@ -40,7 +40,7 @@ def resize_as_eager(module: fx.GraphModule) -> None:
                 part.recompile()
 
 
-class _Resizing(TorchFunctionMode):  # type: ignore[misc]
+class _EagerResizing(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if _WRAPPERS.fullmatch(name):

@@ -3,7 +3,7 @@
 from functools import partial
 
 from einloom import tir as T
-from einloom.schedule.builtin.operands import size
+from einloom.schedule.builtin.blas_operands import size
 from einloom.schedule.patterns import Pattern
 
 ROWS_AT_ONCE = 8  # enough sums to hide the latency of the instruction

@@ -9,13 +9,7 @@ from functools import partial
 from itertools import product
 
 from einloom import tir as T
-from einloom.schedule.builtin.magnitudes import (
-    check,
-    is_finite,
-    is_moderate,
-    is_normal,
-)
-from einloom.schedule.builtin.operands import (
+from einloom.schedule.builtin.blas_operands import (
     AS_STORED,
     agree,
     ints,
@@ -26,6 +20,12 @@ from einloom.schedule.builtin.operands import (
     suitable,
     transposition,
     vector,
+)
+from einloom.schedule.builtin.data_checks import (
+    check,
+    is_finite,
+    is_moderate,
+    is_normal,
 )
 from einloom.schedule.patterns import Pattern
 

@@ -39,7 +39,7 @@ _EXAMPLE = "%%MatrixMarket matrix coordinate real general"
 
 
 @dataclass(frozen=True)
-class _Header:
+class _MatrixHeader:
     axes: tuple[str, ...]
     is_dense: bool
     field: str
@@ -61,7 +61,7 @@ def read(stream: Stream, path: str) -> Entries | Array:
     return Entries(shape, entries.coordinates[: len(shape)], entries.values)
 
 
-def _read_header(file: TextFile) -> _Header:
+def _read_header(file: TextFile) -> _MatrixHeader:
     banner = next(file.lines(), None)
     if banner is None:
         raise file.error("the file is empty")
@@ -83,7 +83,7 @@ def _read_header(file: TextFile) -> _Header:
             raise file.error(f"a {symmetry} matrix must be square, not of shape {shape}", line)
         if is_dense:
             count = (count + (-1 if symmetry == "skew-symmetric" else 1) * shape[0]) // 2
-    return _Header(axes, is_dense, field, symmetry, shape, count)
+    return _MatrixHeader(axes, is_dense, field, symmetry, shape, count)
 
 
 def _banner_words(file: TextFile, banner: Line) -> list[str]:
@@ -98,7 +98,7 @@ def _banner_words(file: TextFile, banner: Line) -> list[str]:
     return words[1:]
 
 
-def _read_table(file: TextFile, header: _Header) -> tuple[tuple[Array, ...], Array]:
+def _read_table(file: TextFile, header: _MatrixHeader) -> tuple[tuple[Array, ...], Array]:
     indices = [] if header.is_dense else [Column(f"{axis} index") for axis in header.axes]
     columns = [*indices, *_FIELDS[header.field]]
     file.start_table()
@@ -119,7 +119,7 @@ def _values(parts: list[Array], count: int) -> Array:
     return parts[0] if parts else np.ones(count)
 
 
-def _dense(file: TextFile, header: _Header, values: Array) -> Array:
+def _dense(file: TextFile, header: _MatrixHeader, values: Array) -> Array:
     """Values come column by column, and with a symmetry only those of the lower triangle."""
     if header.symmetry == "general":
         return np.ascontiguousarray(values.reshape(header.shape, order="F"))

@@ -19,7 +19,7 @@ class LinalgOperand:
     window: str = ""  # offsets, sizes and strides, if it is a slice
 
 
-class _Run(NamedTuple):
+class _StridedIndex(NamedTuple):
     """An index that is `offset + step * var`, with `var` below `extent`."""
 
     offset: ir.Expr
@@ -91,13 +91,13 @@ class Operands:
             for index, size in zip(element.indices, element.tensor.shape, strict=True)
         )
 
-    def _run(self, index: ir.Expr) -> _Run | None:
+    def _run(self, index: ir.Expr) -> _StridedIndex | None:
         var = next((var for var in self._extents if var in index.variables), ZERO)
         step = 1 if var is ZERO else ir.constant(ir.coefficient(index, var)) or 0
         offset = index - var * step
         if step < 1 or not offset.variables.isdisjoint(self._extents):
             return None
-        return _Run(offset, self._extents.get(var, ONE), step, var)
+        return _StridedIndex(offset, self._extents.get(var, ONE), step, var)
 
     def _operand(
         self, code: MlirText, element: ir.Load, whole: SSA, stand_in: ir.Expr, tight: bool
@@ -106,7 +106,7 @@ class Operands:
         runs = []
         for index, size in zip(element.indices, element.tensor.shape, strict=True):
             is_whole = (self._spans if tight else self._fits_map)(index, size)
-            runs.append((not is_whole and self._run(index)) or _Run(ZERO, size, 1, index))
+            runs.append((not is_whole and self._run(index)) or _StridedIndex(ZERO, size, 1, index))
         at, shape = tuple(run.var for run in runs), tuple(run.extent for run in runs)
         if (at, shape) == (element.indices, element.tensor.shape):
             return LinalgOperand(whole, at, stand_in)

@@ -9,7 +9,7 @@ from einloom.normalise import folds
 from einloom.normalise.init_hoisting import can_hoist_init
 from einloom.normalise.unstored import LITERAL, with_zeros_stated
 from einloom.plan import as_loops
-from einloom.writers.script.regions import BufferRegion, mismatched_loop, touched
+from einloom.writers.script.reads_and_writes import BufferRegion, mismatched_loop, touched
 from einloom.writers.script.spelling import Speller, failure_text, identifier, literal
 from einloom.writers.script.vocabulary import LOOP_WORDS, NAME, STRICT_FP, VERSION, VERSION_LINE
 

@@ -66,7 +66,7 @@ def literal(constant: ir.Const) -> LlvmValue:
 
 
 @dataclass
-class _Scope:
+class _LlvmScope:
     lines: list[str] = field(default_factory=list)
     known: dict[str, LlvmValue] = field(default_factory=dict)
 
@@ -75,7 +75,7 @@ class LlvmBuilder:
     def __init__(self, declarations: set[str]) -> None:
         self.declarations = declarations
         self._entry: list[str] = []
-        self._scopes = [_Scope()]
+        self._scopes = [_LlvmScope()]
         self._numbers = itertools.count()
 
     @property
@@ -226,7 +226,7 @@ class LlvmBuilder:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, or may repeat. Open it before writing the branch into it."""
-        self._scopes.append(_Scope())
+        self._scopes.append(_LlvmScope())
         yield
         lines = self._scopes.pop().lines
         self._scopes[-1].lines += lines

@@ -16,20 +16,20 @@ class Choice(NamedTuple):
     value: Any
 
 
-class _Search(NamedTuple):
+class _Deciding(NamedTuple):
     decisions: Mapping[str, Any]
     met: list[Choice]
     prefix: str = ""
 
 
-_search: ContextVar[_Search | None] = ContextVar("search", default=None)
+_search: ContextVar[_Deciding | None] = ContextVar("search", default=None)
 
 
 @contextmanager
 def deciding(decisions: Mapping[str, Any]) -> Iterator[list[Choice]]:
     """Makes these decisions wherever they are among the options, and lists each choice met."""
     met: list[Choice] = []
-    token = _search.set(_Search(decisions, met))
+    token = _search.set(_Deciding(decisions, met))
     try:
         yield met
     finally:

@@ -2,7 +2,7 @@
 
 from einloom.frontends.mlir.dialects.memref import copy_into
 from einloom.frontends.mlir.forms import read_form
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import Operation, ShapedType

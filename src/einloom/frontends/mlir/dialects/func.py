@@ -5,7 +5,7 @@ from functools import partial
 
 from einloom import ir
 from einloom.frontends.mlir import printers
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import FunctionType, Name, Operation, listed

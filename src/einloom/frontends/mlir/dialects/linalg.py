@@ -7,7 +7,7 @@ from einloom import ir
 from einloom.frontends.mlir.dialects import semiring
 from einloom.frontends.mlir.forms import read_form
 from einloom.frontends.mlir.lexer import WORD
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import (

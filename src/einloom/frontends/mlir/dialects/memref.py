@@ -3,7 +3,7 @@
 from einloom import ir, storage
 from einloom.frontends.mlir.dialects.func import VISIBILITY
 from einloom.frontends.mlir.lexer import STRING
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import AffineMap, Operation, Typed

@@ -1,7 +1,7 @@
 """Slices, reshapes and sizes, which tensors and memrefs have alike."""
 
 from einloom import ir
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import ShapedType, Type
 from einloom.frontends.mlir.table import op

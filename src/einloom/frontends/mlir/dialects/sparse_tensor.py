@@ -8,7 +8,7 @@ from einloom.frontends.mlir import printers, sparse_arrays
 from einloom.frontends.mlir.dialects.scf import carried
 from einloom.frontends.mlir.dialects.tensor import concatenated
 from einloom.frontends.mlir.forms import read_form
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import Encoding, Operation, ScalarType, ShapedType, Type

@@ -8,7 +8,7 @@ from einloom.frontends.mlir.dialects.elementwise import elementwise
 from einloom.frontends.mlir.dialects.shapes import reshaped
 from einloom.frontends.mlir.dialects.tensor import tabulated
 from einloom.frontends.mlir.forms import read_form
-from einloom.frontends.mlir.memory import MemRef
+from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import INDEX, AffineMap, Operation, ScalarType, ShapedType

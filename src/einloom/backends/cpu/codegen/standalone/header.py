@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from einloom import ir
 from einloom.backends.cpu.codegen.standalone.interface import Parameter, array_names
-from einloom.backends.cpu.codegen.standalone.wrapper import Rejection, Status
+from einloom.backends.cpu.codegen.standalone.wrapper import Status, UnmetCondition
 from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.writers.c.spelling import type_name
 
@@ -121,7 +121,7 @@ def _duties(export: Export) -> Iterable[str]:
 
 
 def _meaning(status: Status) -> str:
-    if isinstance(status, Rejection):
+    if isinstance(status, UnmetCondition):
         return f"{status.condition} doesn't hold"
     place = f" ({_place(status.location)})" if status.location else ""
     return " ".join(status.message.split()) + place

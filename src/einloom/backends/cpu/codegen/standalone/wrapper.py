@@ -24,13 +24,13 @@ _NULL, _WORD = LlvmValue("null", "ptr"), "i64"
 
 
 @dataclass(frozen=True)
-class Rejection:
+class UnmetCondition:
     """Why a call is turned away before it starts. The header has the names for `condition`."""
 
     condition: ir.Expr
 
 
-Status = ir.Failure | Rejection
+Status = ir.Failure | UnmetCondition
 
 
 class Wrapper:
@@ -86,7 +86,7 @@ class Wrapper:
         sound = [ir.less(-1, n) for tensor in self._dense_arguments() for n in tensor.shape]
         for condition in (*self._flat.requires, *sound):
             if not self._is_certain(condition):
-                self._require(condition, reasons.get(condition, Rejection(condition)))
+                self._require(condition, reasons.get(condition, UnmetCondition(condition)))
 
     def separate(self) -> None:
         """An array that is only read is copied if it overlaps one that is written."""

@@ -32,7 +32,7 @@ class _Lean:
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class _StencilPass:
     """The blocks of one innermost loop, which move together, and their accesses to arrays."""
 
     names: list[str]
@@ -68,10 +68,10 @@ def tile_time(tree: LoopTree) -> list[Task] | None:
     return tree.tasks(tree.again().children, threads=False, tiled=True)
 
 
-def _sweeps(tree: LoopTree) -> list[_Sweep]:
+def _sweeps(tree: LoopTree) -> list[_StencilPass]:
     runs = (list(run) for _, run in groupby(tree.nests, key=lambda nest: nest.all_loops[-1].var))
     return [
-        _Sweep(
+        _StencilPass(
             [nest.block.name for nest in run],
             run[0].all_loops[1:],
             [element for nest in run for element in nest.reads if element.indices],
@@ -81,7 +81,7 @@ def _sweeps(tree: LoopTree) -> list[_Sweep]:
     ]
 
 
-def _are_regular(tree: LoopTree, sweeps: list[_Sweep]) -> bool:
+def _are_regular(tree: LoopTree, sweeps: list[_StencilPass]) -> bool:
     """Whether each sets a grid point by point, with the last index innermost."""
     variables = [loop.var for loop in tree.loops]
     return not any(depends_on(loop, variables) for loop in tree.loops) and all(
@@ -92,7 +92,7 @@ def _are_regular(tree: LoopTree, sweeps: list[_Sweep]) -> bool:
     )
 
 
-def _lean(sweeps: list[_Sweep], dimension: int) -> _Lean | None:
+def _lean(sweeps: list[_StencilPass], dimension: int) -> _Lean | None:
     """None unless the sweeps meet each other's results at fixed distances."""
     places = [sweep.writes[0].indices[dimension] for sweep in sweeps]
     # The least that the second sweep must be behind the first, when it runs after it.
