@@ -189,6 +189,69 @@ def test_regrouped_products_do_not_overflow(function):
     check_compiled(function, A, B, np.full(300, 1e9, "f4"), tolerance=64)
 
 
+@pytest.mark.parametrize("scale", [1, 1e8], ids=["to zero", "to a subnormal"])
+@pytest.mark.parametrize("family", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    "function", [lambda A, B, v: A @ B @ v, lambda A, B, v: (A @ B * v).sum(1)]
+)
+def test_regrouped_products_do_not_underflow(function, family, scale):
+    A, B = abs(reals(300, 4, dtype="f4")) * 1e30, abs(reals(4, 300, dtype="f4")) * 1e-26
+    A[0, 1:], B[1:] = 0, 1  # only the first result has nothing else in it
+    args = family(A), family(B), np.full(300, 1e-26 * scale, "f4")
+    np.testing.assert_allclose(el.jit(function)(*args), function(*args), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", [np.asarray, sp.csr_array])
+def test_exact_zeros_do_not_fail_the_check_for_underflow(family):
+    n = 2_000_000
+    U = np.ones((n, 2)) * [1, 0]
+    got = el.jit(lambda U, V, x: U @ V @ x)(family(U), family(U.T), np.ones(n))
+    assert (got == n).all()
+
+
+@pytest.mark.parametrize("size", [1e25, 1e-25])
+def test_an_einsum_has_the_range_of_its_plain_loop(size):
+    A, B = np.full((300, 40), 1 / size, "f4"), np.full((40, 300), size, "f4")
+    args = A, B, np.full(300, size, "f4")
+    got = el.jit(lambda *args: np.einsum("ij,jk,k->i", *args))(*args)
+    np.testing.assert_allclose(got, 12_000 * size, rtol=1e-5)
+
+
+def test_an_einsum_whose_order_is_open_never_runs_its_plain_loop():
+    x = np.full((100, 100), np.nan)
+    assert np.isnan(el.einsum("ab,bc,cd,de,ef->af", *[x] * 5)).all()
+    chain = el.jit(lambda x: np.einsum("ab,bc,cd,de,ef->af", *[x] * 5, optimize=True))
+    assert "fails its check" not in str(chain.explain(x))
+
+
+@pytest.mark.parametrize("size", [1, 1e25, 1e-25])
+@pytest.mark.parametrize("family", [sp.csr_array, lambda x: el.convert(x, "csr")])
+def test_a_regrouped_sparse_result_has_the_range_of_its_source(family, size):
+    def f(A, B, C):
+        return A @ B @ C
+
+    A, B = np.full((300, 2), 1 / size, "f4"), np.full((2, 300), size, "f4")
+    args = [family(x) for x in (A, B, np.full((300, 2), size, "f4"))]
+    assert "fails its check" in str(el.jit(f).explain(*args))
+    got = el.convert(el.jit(f)(*args), "csr").to_dense()
+    np.testing.assert_allclose(got, np.full((300, 2), 600 * size), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda A, B, x: A @ B @ x,
+        lambda A, B, x: (2 * (A @ B)) @ x,
+        lambda A, B, x: ((A @ B) * x).sum(),
+        lambda A, B, x: A @ B @ B.T.multiply(x[:, None]).tocsr(),
+    ],
+)
+def test_a_zero_that_scipy_drops_meets_no_infinity(function):
+    A, B, x = np.ones((300, 2)), np.ones((2, 300)), np.ones(300)
+    B[1, 0], x[0] = -1, np.inf
+    check_compiled(function, sp.csr_array(A), sp.csr_array(B), x)
+
+
 def test_the_form_behind_a_check_takes_no_memory_until_it_is_needed():
     def gradients(S, U):
         residual = S - U @ U.T

@@ -50,6 +50,7 @@ class Generic:
     where: Expr = TRUE
     reducer: Reducer | None = None
     location: Location | None = field(default=None, compare=False)
+    any_order: bool = False  # the source leaves open how the factors of this sum are grouped
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def rewritten(op: Generic, change: ExprMap) -> Generic:
         for out in op.outs
     )
     values = tuple(map(change, op.values))
-    return Generic(op.name, op.axes, values, outs, change(op.where), op.reducer, op.location)
+    return replace(op, values=values, outs=outs, where=change(op.where))
 
 
 def live_ops(ops: Sequence[Generic], wanted: Iterable[Tensor]) -> tuple[Generic, ...]:

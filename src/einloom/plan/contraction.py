@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.ir.regions import inputs
+from einloom.ir.regions import inputs, live_ops
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
 from einloom.plan.guards import checked
@@ -27,6 +27,7 @@ _DENSE_WRITE = 2
 _SPARSE_WRITE = 16
 _WORTHWHILE = 1.25  # the gain below which the source's order, and so its rounding, is kept
 _WORTH_CHECKING = 3.0  # the same where terms may cancel, as their magnitudes are summed too
+_ENDLESS = 2.0**44  # an op that would take hours as it is written has no result to keep to
 _SPARE_ELEMENTS = 8  # a temporary is dense unless it has more elements than this for each entry
 # Up to five axes, the wide beam holds every set of eliminated axes, so the search is exhaustive.
 _EXHAUSTIVE_AXES, _WIDE_BEAM, _NARROW_BEAM = 5, 10, 2
@@ -52,18 +53,22 @@ class _Rewrite(NamedTuple):
         return self.cancels and self.op.outs[0].tensor.dtype.is_inexact
 
     @property
-    def needs_guard(self) -> bool:
-        """Whether it does more than order the sums of one product, such as an einsum's."""
+    def is_risky(self) -> bool:
+        """Whether it does more than order the sums of one product."""
         # A dense partial sum of entries has ordinary zeros, which don't annihilate an infinity.
         fills = any(
             step.where is not ir.TRUE and not step.outs[0].tensor.is_sparse
             for step in self.ops[:-1]
         )
         is_risky = self.cancels or fills or len(self.terms) > 1 or self.terms[0].is_scaled
-        result = self.op.outs[0].tensor
-        # New partial sums may overflow where those of the source don't.
-        regroups = bool(self.merged) and len(self.ops) > 1 and not result.is_sparse
-        return (is_risky or regroups) and result.dtype.is_inexact
+        return is_risky and self.op.outs[0].tensor.dtype.is_inexact
+
+    @property
+    def needs_guard(self) -> bool:
+        """New partial sums may overflow or vanish where those of the source don't."""
+        is_open = not self.merged and (self.op.any_order or _cost(self.op) > _ENDLESS)
+        regroups = len(self.ops) > 1 and not is_open
+        return self.is_risky or (regroups and self.op.outs[0].tensor.dtype.is_inexact)
 
 
 def reorder_sums(program: Program) -> Program:
@@ -85,15 +90,26 @@ def reorder_sums(program: Program) -> Program:
             ops.append(op)
             continue
         steps, after = list(rewrite.ops), list[ir.Generic]()
-        if rewrite.needs_guard:
+        direct = _with_drops(program, rewrite)
+        if direct or rewrite.needs_guard:
             sources = [source for made, source in producers.items() if made in rewrite.merged]
-            steps, after = _guarded(rewrite, [*sources, op])
+            steps, after = _guarded(rewrite, direct or [*sources, op])
         # A region has a limited size, so a step may read a sum that the next one can take in.
         waiting += [(s, bool(covered) and any(t in producers for t in inputs(s))) for s in steps]
         waiting += [(each, False) for each in after]
     if tuple(reversed(ops)) == program.ops:
         return program
     return inline(program.having(reversed(ops)).pruned())
+
+
+def _with_drops(program: Program, rewrite: _Rewrite) -> tuple[ir.Generic, ...]:
+    """What the rewrite replaces as it was written, if it has skipped any drop of zeros."""
+    if not (program.undropped and rewrite.merged):
+        return ()
+    result = rewrite.op.outs[0].tensor
+    others = {out.tensor for op in program.ops for out in op.outs} - {result, *rewrite.merged}
+    ops = live_ops([op for op in program.as_written if op.outs[0].tensor not in others], [result])
+    return ops if any(op.outs[0].tensor in program.undropped for op in ops) else ()
 
 
 def _mergeable(
@@ -143,8 +159,8 @@ def _best_rewrite(
         if any(tensor in merged for each in route.ops for tensor in inputs(each)):
             continue
         rewrite = _Rewrite(whole, terms, route.ops, set(merged), expansion.cancels)
-        if exact and rewrite.needs_guard:
-            continue  # a choice between two patterns would cost an assembly of its own
+        if exact and rewrite.is_risky:
+            continue  # the two forms of a sparse result must reach the same entries
         if not distribute:
             covered.update(merged)
         # A producer goes once all of its readers do without it, so each is credited with a share.
@@ -166,10 +182,11 @@ def _guarded(rewrite: _Rewrite, direct: Sequence[ir.Generic]) -> tuple[list[ir.G
 
     dtype = out.tensor.dtype.widest if rewrite.may_cancel else out.tensor.dtype
     quick, size = route("rewritten", dtype, lambda factor: ir.cast(factor, dtype)), None
+    may_vanish = quick if dtype is out.tensor.dtype else ()
     if rewrite.may_cancel:
         magnitude = route("magnitude", out.tensor.dtype.real, lambda x: ir.prim("abs", x))
         quick, size = magnitude + quick, magnitude[-1].outs[0].tensor
-    return list(quick), checked(quick[-1].outs[0].tensor, size, direct)
+    return list(quick), checked(quick[-1].outs[0].tensor, size, may_vanish, direct)
 
 
 def _may_gain(op: ir.Generic, terms: list[Term]) -> bool:
@@ -274,7 +291,7 @@ def _computing(op: ir.Generic, term: Term, axes: Sequence[ir.Axis], out: ir.Outp
     value = combined("mul", term.factors or [ir.const(1, dtype)])
     reducer = ir.reducer("add", dtype) if term.summed else None
     axes = (*axes, *term.summed)
-    return ir.Generic(op.name, axes, (value,), (out,), term.where, reducer, op.location)
+    return replace(op, axes=axes, values=(value,), outs=(out,), where=term.where, reducer=reducer)
 
 
 def _cost(op: ir.Generic, masks: ir.Expr = ir.TRUE) -> float:

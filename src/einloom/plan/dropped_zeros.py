@@ -26,9 +26,12 @@ def skip_needless_drops(program: Program) -> Program:
     }
     if not hopeful:
         return program
-    trial = reorder_sums(inline(_keeping_zeros(program, hopeful)))
-    formed = {op.outs[0].tensor for op in trial.ops}
-    return _keeping_zeros(program, {t for t, behind in hopeful.items() if not behind <= formed})
+
+    def hoping(tensors: frozenset[ir.Tensor]) -> Program:
+        return replace(_keeping_zeros(program, tensors), undropped=tensors, as_written=program.ops)
+
+    formed = {op.outs[0].tensor for op in reorder_sums(inline(hoping(frozenset(hopeful)))).ops}
+    return hoping(frozenset(t for t, behind in hopeful.items() if not behind <= formed))
 
 
 def _zero_test(op: ir.Generic) -> ir.Expr | None:

@@ -1,14 +1,14 @@
 """The run-time check of a rewritten sum, which has the source's own form behind it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from einloom import ir
-from einloom.ir.formula import Datum
-from einloom.ir.regions import with_tensors
-from einloom.plan.program import axes_of
+from einloom.ir.formula import Datum, call
+from einloom.ir.regions import inputs, with_tensors
+from einloom.plan.program import axes_of, combined, presence, variables
 
 # The bits that cancellation may take. A float32 is computed in float64, which has them to spare.
 _SPARE_BITS = {64: 12, 32: 24}
@@ -17,23 +17,21 @@ _BY_CHANCE = 22
 
 
 def checked(
-    quick: ir.Tensor, magnitude: ir.Tensor | None, direct: Sequence[ir.Generic]
+    quick: ir.Tensor,
+    magnitude: ir.Tensor | None,
+    steps: Sequence[ir.Generic],
+    direct: Sequence[ir.Generic],
 ) -> list[ir.Generic]:
     """Ops that give the last `direct` op's output: from `quick`, if that can be trusted.
 
     `magnitude` is the sum of the absolute terms, which bounds the error of those that may cancel.
+    No product of `steps` may underflow on its way into another.
     The direct ops are copies that nothing else reads, so they only run when they are needed.
     """
     source = direct[-1]
     (out,), axes = source.outs, axes_of(source, "spatial")
-    dtype, ops = out.tensor.dtype, []
-
-    def folded(name: str, reducer: str, value: Datum) -> ir.Load:
-        result = ir.Tensor(name, value.dtype, ())
-        terms = tuple(replace(axis, kind="reduce") for axis in axes)
-        fold, outs = ir.reducer(reducer, value.dtype), (ir.Output(result, ()),)
-        ops.append(ir.Generic(name, terms, (value.expr,), outs, ir.TRUE, fold, source.location))
-        return result[()]
+    dtype, where, ops = out.tensor.dtype, presence(quick, out.at), list[ir.Generic]()
+    whole = replace(source, axes=axes, where=where)
 
     size = abs(Datum(quick[out.at]))
     is_sound = size <= float(np.finfo(dtype.numpy).max)
@@ -41,27 +39,83 @@ def checked(
         terms = Datum(magnitude[out.at]).astype(size.dtype)
         spare = _SPARE_BITS[dtype.real.bits]
         if axes and spare < _BY_CHANCE and not _is_square(source):
-            is_sound &= terms * 2.0**-spare <= Datum(folded("largest", "max", size))
+            is_sound &= terms * 2.0**-spare <= Datum(_folded(ops, whole, "largest", "max", size))
             spare = _BY_CHANCE
         is_sound &= terms * 2.0**-spare <= size
-    trusted = folded("accurate", "and", is_sound)
+    for is_intact in _underflow_checks(ops, steps):
+        is_sound &= is_intact
+    trusted = _folded(ops, whole, "accurate", "and", is_sound)
 
     copies = {op.outs[0].tensor: replace(op.outs[0].tensor) for op in direct}
     # As a map, the last would be fused into the choice, and what it reads would be needed there.
-    last = replace(source, reducer=ir.reducer("add", dtype))
-    ops += [with_tensors(op, copies) for op in (*direct[:-1], last)]
-    choice = ir.if_then_else(trusted, ir.cast(quick[out.at], dtype), copies[out.tensor][out.at])
-    chosen = ir.Output(out.tensor, out.at)
-    return [*ops, ir.Generic(source.name, axes, (choice,), (chosen,), location=source.location)]
+    add, again = ir.reducer("add", dtype), copies[out.tensor]
+    ops += [with_tensors(op, copies) for op in (*direct[:-1], replace(source, reducer=add))]
+
+    def filling(tensor: ir.Tensor, value: ir.Expr, reducer: ir.Reducer | None) -> None:
+        outs = (ir.Output(tensor, out.at),)
+        ops.append(replace(whole, values=(value,), outs=outs, reducer=reducer))
+
+    if again.is_sparse:  # a pattern can't outlive the branch that assembles it, but values can
+        filling(values := replace(again), again[out.at], add)
+        again = values
+    filling(
+        out.tensor, ir.if_then_else(trusted, ir.cast(quick[out.at], dtype), again[out.at]), None
+    )
+    return ops
+
+
+def _folded(ops: list[ir.Generic], op: ir.Generic, name: str, reducer: str, item: Datum) -> ir.Load:
+    """Adds an op that folds an item from each point of `op`."""
+    result = ir.Tensor(name, item.dtype, ())
+    axes = tuple(replace(axis, kind="reduce") for axis in op.axes)
+    fold, outs = ir.reducer(reducer, item.dtype), (ir.Output(result, ()),)
+    ops.append(ir.Generic(name, axes, (item.expr,), outs, op.where, fold, op.location))
+    return result[()]
+
+
+def _underflow_checks(ops: list[ir.Generic], steps: Sequence[ir.Generic]) -> Iterator[Datum]:
+    """A normal total has lost no more than by rounding. Failing that, the factors must be large."""
+    masks: dict[ir.Tensor, Sequence[ir.Expr]] = {}  # the conditions under which each is read
+    scaled: set[ir.Tensor] = set()  # those that go into a product
+    for step in reversed(steps):
+        (out,), (value,) = step.outs, step.values
+        seen = [each for each in masks.get(out.tensor, ()) if each.variables <= set(out.at)]
+        step = replace(step, where=ir.all_of([step.where, *seen]))
+        masks |= dict.fromkeys(inputs(step), ir.conjuncts(step.where))
+        factors = [x for x in _factors(value) if x is not ir.const(-1, x.dtype)]
+        if out.tensor in scaled or len(factors) > 1:
+            scaled.update(ir.tensors_in(value))
+        # The last product of all is the source's own term, which would underflow there too.
+        factors = factors if out.tensor in scaled else factors[:-1]
+        if len(factors) < 2 and not any(isinstance(x, ir.Prim) and x.op == "div" for x in factors):
+            continue
+        least = float(np.finfo(value.dtype.numpy).smallest_normal)
+        sizes = [_smallest(ops, step, factor) for factor in factors]
+        if step.reducer is not None:
+            read = ir.all_of([*seen, presence(out.tensor, out.at)])
+            totals = replace(step, axes=axes_of(step, "spatial"), where=read)
+            normal = _folded(ops, totals, "normal", "and", abs(Datum(out.tensor[out.at])) >= least)
+            sizes = [ir.if_then_else(normal, ir.const(1, size.dtype), size) for size in sizes]
+        yield Datum(combined("mul", [call("min", Datum(size), 1).expr for size in sizes])) >= least
+
+
+def _smallest(ops: list[ir.Generic], step: ir.Generic, factor: ir.Expr) -> ir.Expr:
+    """The least size that the factor has, other than zero."""
+    size = abs(Datum(factor))
+    axes = tuple(axis for axis in step.axes if axis.var in factor.variables)
+    others = set(variables(step.axes)) - factor.variables
+    where = ir.all_of(c for c in ir.conjuncts(step.where) if others.isdisjoint(c.variables))
+    own = replace(step, axes=axes, where=where)
+    return _folded(ops, own, "smallest", "min", size.eq(0).where(1, size))
 
 
 def _is_square(op: ir.Generic) -> bool:
     """Whether a factor of its terms is repeated, so that no result is small by chance."""
-    factors, pending = [], list(op.values)
-    while pending:
-        match value := pending.pop():
-            case ir.Prim("mul" | "conj" | "rounded", args):
-                pending += args
-            case _:
-                factors.append(value)
+    factors = _factors(op.values[0], ("mul", "conj", "rounded"))
     return len(set(factors)) < len(factors)
+
+
+def _factors(value: ir.Expr, through: Sequence[str] = ("mul",)) -> list[ir.Expr]:
+    if isinstance(value, ir.Prim) and value.op in through:
+        return [factor for arg in value.args for factor in _factors(arg, through)]
+    return [value]

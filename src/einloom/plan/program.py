@@ -15,12 +15,15 @@ class Program:
     ops: tuple[ir.Generic, ...]
     outputs: tuple[ir.Tensor, ...]  # the results, then the new values of updated parameters
     strict_fp: bool
+    # Tensors that keep zeros which only an infinity would notice, and the ops as they were before.
+    undropped: frozenset[ir.Tensor] = frozenset()
+    as_written: tuple[ir.Generic, ...] = ()
 
     def having(
         self, ops: Iterable[ir.Generic], renamed: Mapping[ir.Tensor, ir.Tensor] | None = None
     ) -> "Program":
         outputs = tuple((renamed or {}).get(tensor, tensor) for tensor in self.outputs)
-        return Program(tuple(ops), outputs, self.strict_fp)
+        return replace(self, ops=tuple(ops), outputs=outputs)
 
     def pruned(self) -> "Program":
         """Without the ops that no output needs."""

@@ -40,7 +40,7 @@ class _Contraction(partial[Any], Inlined):
     __name__ = "einsum"
 
     def inlined(self, translate: Callable[[Any], Any]) -> Any:
-        return partial(products.einsum, *self.args)
+        return partial(products.einsum, *self.args, optimize=True)
 
 
 @lru_cache(maxsize=1024)
@@ -50,7 +50,7 @@ def _compiled_einsum(spec: str, format: FormatSpec) -> Jitted:
 
 @creates(einsum)
 def _traced_einsum(*operands: Any, format: FormatSpec = None) -> Any:
-    return in_format(current(), as_array(products.einsum(*operands)), format)
+    return in_format(current(), as_array(products.einsum(*operands, optimize=True)), format)
 
 
 creates(jit)(jit)

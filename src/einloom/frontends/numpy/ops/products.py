@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def _contract(
     exact: Labels = (),
     sparse: bool | None = None,
     dtype: Any = None,
+    any_order: bool = False,
 ) -> Array:
     """Sizes broadcast, but for the `exact` labels. As in SciPy, a dense factor fills the result."""
     trace, sizes = current(), dict[Hashable, ir.Expr]()
@@ -55,6 +57,7 @@ def _contract(
     if sparse is None:
         sparse = all(array.is_sparse for array in arrays)
     result = trace.contract(name, factors, output, sizes, sparse=sparse and bool(output))
+    trace.ops[-1] = replace(trace.ops[-1], any_order=any_order)
     return Array.of(result.cast(result_type), *arrays)
 
 
@@ -141,9 +144,9 @@ def einsum(
     dtype: Any = None,
     order: str = "K",
     casting: Any = "safe",
-    optimize: Any = None,
+    optimize: Any = False,
 ) -> Array:
-    """`optimize` is accepted and unused: the order is always planned."""
+    """The order is always planned. Without `optimize`, it is checked against the plain loop's."""
     spec, operands = as_subscripts(*arguments)
     arrays = list(map(as_array, operands))
     if dtype is not None and not all(np.can_cast(a.dtype, dtype, casting) for a in arrays):
@@ -157,7 +160,9 @@ def einsum(
     # A vector is dense, and so is a matrix whose columns come from a dense factor.
     all_sparse = len(arrays) > 1 and all(array.is_sparse for array in arrays)
     sparse = all_sparse or len(held & set(output)) >= (2 if sums else 1)
-    result = _contract("einsum", labelled, output, sparse=sparse, dtype=dtype)
+    result = _contract(
+        "einsum", labelled, output, sparse=sparse, dtype=dtype, any_order=bool(optimize)
+    )
     if len(arrays) == 1 and not sums:
         return arrays[0].snapshot(result.value, "einsum")
     return result if order == "K" else result.copy(order)
