@@ -68,7 +68,8 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
     hosted = Hosted(func, compile_kernel)
 
     def kernel(*args: Any) -> Any:
-        return NotImplemented if any(map(is_foreign, args)) else hosted(*args)
+        fits = len(args) <= len(func.arguments) and not any(map(is_foreign, args))  # no `out`
+        return hosted(*args) if fits else NotImplemented
 
     return Compiled(kernel, hosted, len(func.arguments))
 

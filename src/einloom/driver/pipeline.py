@@ -36,10 +36,14 @@ def planned(func: ir.Func) -> ir.Func:
 def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = None) -> ir.Func:
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
+    from einloom.plan.control import has_control, lower_control
+    from einloom.plan.scalar_nests import schedulable
     from einloom.schedule import with_sparse_domains
 
     by = by or scheduler_for(func, target)
-    if has_nested(_after("source", func)):
+    if has_control(_after("source", func)):
+        func = _after("lower_control", schedulable(lower_control(func), "proved"))
+    if has_nested(func):
         return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto, by)))
     func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
     return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
@@ -72,7 +76,16 @@ def needs_llvm_passes(func: ir.Func, auto: bool) -> bool:
     """Whether some loops may be left as a person wrote them, for LLVM's optimiser to work on."""
     loops = () if isinstance(func.body, ir.Region) else func.body
     inner = [stmt.func for stmt in ir.statements(loops) if isinstance(stmt, ir.Nested)]
-    return any(each.handwritten for each in (func, *inner)) or not is_automatic(func, auto)
+    is_written = any(each.handwritten for each in (func, *inner)) or any(
+        map(_is_scalar_loop, ir.statements(loops))
+    )
+    return is_written or not is_automatic(func, auto)
+
+
+def _is_scalar_loop(stmt: ir.Stmt) -> bool:
+    runs = [each.func.body for each in ir.statements((stmt,)) if isinstance(each, ir.Nested)]
+    ops = (op for run in runs if isinstance(run, ir.Region) for op in run.ops)
+    return isinstance(stmt, ir.Loop) and not any(op.axes for op in ops)
 
 
 def flattened(func: ir.Func, target: Target, auto: bool) -> ir.FlatFunc:

@@ -201,7 +201,7 @@ class Machine:
                 raise TypeError(f"can't run a {type(stmt).__name__}")
 
     def _results_of(self, loop: Loop) -> Sequence[Any]:
-        carried = [each.start and self._passed(each.start) for each in loop.carried]
+        carried = [self._passed(each.start) for each in loop.carried]
         try:
             for _ in self._iterations(*loop.counter) if loop.counter else repeat(None):
                 self._bind([each.during for each in loop.carried], carried, loop.sizes)
@@ -221,15 +221,19 @@ class Machine:
             raise _Returned(*values)
         return values
 
-    def _passed(self, operand: Operand) -> Any:
+    def _passed(self, operand: Operand | None) -> Any:
         """Values never change, so a tensor's buffer can be shared."""
-        return self.buffers[operand] if isinstance(operand, Tensor) else self.now().value(operand)
+        if isinstance(operand, Tensor):
+            return self.buffers[operand]
+        return operand and self.now().value(operand)
 
     def _bind(self, names: Sequence[Binding], values: Sequence[Any], sizes: Sequence[Var]) -> None:
         for name, value in zip(names, values, strict=True):
             if isinstance(name, Var):
-                self.values[name] = value
-            elif value is not None:
+                self.values[name] = name.dtype.numpy.type(0) if value is None else value
+            elif value is None:
+                self.allocate(name)
+            else:
                 self.buffers[name] = value
                 shape = value.array.shape if isinstance(value, Dense) else value.shape
                 extents = dict(zip(name.shape, shape, strict=True))

@@ -17,10 +17,8 @@ class Carried:
     """A value that each trip of a loop hands to the next."""
 
     during: Binding  # as each trip finds it
-    start: Operand | None  # None if there is sure to be a trip, and none reads `during`
-    # A hint: what `start` is a newer version of, whose memory it should go on in. That is another
-    # loop's value, or a parameter that the function updates at its end.
-    home: Tensor | None = None
+    start: Operand | None  # None leaves it unspecified
+    home: Tensor | None = None  # the parameter that it is a newer version of, and may be kept in
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Call(Stmt):
 class Yield(Stmt):
     """Ends the body of a Loop, a Cond or a Call."""
 
-    values: tuple[Operand, ...]
+    values: tuple[Operand | None, ...]  # None leaves one unspecified
 
 
 @dataclass(frozen=True)
@@ -88,4 +86,4 @@ def operands(stmt: Stmt) -> tuple[Operand, ...]:
     """The values that a statement passes on."""
     if isinstance(stmt, Loop):
         return tuple(each.start for each in stmt.carried if each.start is not None)
-    return stmt.values if isinstance(stmt, Yield) else ()
+    return tuple(filter(None, stmt.values)) if isinstance(stmt, Yield) else ()

@@ -81,6 +81,10 @@ class Raised(Bailout):
     """A call has reached a `raise`. The code is still good for other calls."""
 
 
+class Outgrown(Bailout):
+    """A list has outgrown its memory. The call can be made again with more."""
+
+
 class Overflowed(Bailout, LimitError):
     """One of Python's integers has outgrown the machine's."""
 

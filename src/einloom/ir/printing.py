@@ -179,8 +179,7 @@ class _Printer(Notation):
                 yield f"{self._defining(results)}host.{name}({self._operands(*arguments)})"
             case Loop(counter, carried, body, results):
                 starts = [
-                    f"{self._declaration(c.during)} = {self._operands(c.start) if c.start else '?'}"
-                    for c in carried
+                    f"{self._declaration(c.during)} = {self._operands(c.start)}" for c in carried
                 ]
                 header = f"{self._defining(results)}loop({', '.join(starts)})"
                 if counter:
@@ -201,8 +200,9 @@ class _Printer(Notation):
             case _:
                 yield from super().statement(stmt)
 
-    def _operands(self, *operands: Operand) -> str:
-        return ", ".join(self.name(x) if isinstance(x, Tensor) else self(x) for x in operands)
+    def _operands(self, *operands: Operand | None) -> str:
+        texts = (self.name(x) if isinstance(x, Tensor) else x and self(x) for x in operands)
+        return ", ".join(text or "?" for text in texts)
 
     def _defining(self, results: tuple[Binding, ...]) -> str:
         return f"{', '.join(map(self._declaration, results))} = " if results else ""

@@ -1,7 +1,8 @@
 """The names that statements use and define, and so what each run of ops takes and gives."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TypeGuard
 
 from einloom import ir
@@ -87,30 +88,65 @@ def run_of(
 
 
 def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
-    """Gives each run of ops its parameters, and keeps only the results that something uses."""
+    """Gives each run of ops its parameters, and keeps only the values that something uses."""
     needed = set(wanted)
+    needed.update(named_by(*needed))
 
-    def sweep(stmts: ir.Body) -> ir.Body:
+    def sweep(stmts: ir.Body, kept_at: _Kept) -> ir.Body:
         kept: list[ir.Stmt] = []
         for stmt in reversed(stmts):
-            if is_procedure(stmt):
-                if needed.isdisjoint(stmt.func.results) and not _may_fail(stmt.func):
-                    continue
-            elif isinstance(stmt, ir.Nested):
-                stmt = replace(stmt, func=_closed(stmt.func, needed))
-                if stmt.func.body == ir.Region(()):
-                    continue
-            elif (
-                isinstance(stmt, ir.Let) and stmt.var not in needed and not ir.has_check(stmt.value)
-            ):
-                continue
-            stmt = ir.map_bodies(stmt, sweep)
-            needed.update(own_names(stmt))
-            kept.append(stmt)
+            if (live := _pruned(stmt, needed, kept_at, sweep)) is not None:
+                needed.update(own_names(live))
+                kept.append(live)
         return tuple(reversed(kept))
 
-    needed.update(named_by(*needed))
-    return sweep(body)
+    while True:  # what a loop carries may be needed only for the next trip
+        carried = [
+            c.during for s in ir.statements(body) if isinstance(s, ir.Loop) for c in s.carried
+        ]
+        before = needed.intersection(carried)
+        result = sweep(body, {})
+        if before == needed.intersection(carried):
+            return result
+
+
+_Kept = dict[type, list[bool]]  # for each kind of Yield, which of its values are needed
+
+
+def _pruned(
+    stmt: ir.Stmt, needed: set[Name], kept_at: _Kept, sweep: Callable[[ir.Body, _Kept], ir.Body]
+) -> ir.Stmt | None:
+    match stmt:
+        case ir.Nested(func) if is_procedure(stmt):
+            return None if needed.isdisjoint(func.results) and not _may_fail(func) else stmt
+        case ir.Nested(func):
+            func = _closed(func, needed)
+            return None if func.body == ir.Region(()) else replace(stmt, func=func)
+        case ir.Let(var, value) if var not in needed and not ir.has_check(value):
+            return None
+        case ir.Yield(values):
+            return replace(stmt, values=tuple(compress(values, kept_at[type(stmt)])))
+        case ir.Loop(counter, carried, _, results, sizes):
+            leaving = [bool(sizes) or each in needed for each in results]
+            going = [bool(sizes) or each.during in needed for each in carried]
+            if counter:
+                going = leaving = list(map(max, going, leaving))
+            kept_at = kept_at | {ir.Yield: going, ir.Exit: leaving}
+            stmt = replace(
+                stmt, carried=(*compress(carried, going),), results=(*compress(results, leaving),)
+            )
+        case ir.Cond(results=results, sizes=sizes) | ir.Call(results=results, sizes=sizes):
+            leaving = [bool(sizes) or each in needed for each in results]
+            kept_at = (
+                kept_at
+                | {ir.Yield: leaving}
+                | ({ir.Return: leaving} if type(stmt) is ir.Call else {})
+            )
+            stmt = replace(stmt, results=tuple(compress(results, leaving)))
+    stmt = ir.map_bodies(stmt, lambda inner: sweep(inner, kept_at))
+    is_idle = all(inner == (ir.Yield(()),) for inner in ir.bodies(stmt))
+    ends = isinstance(stmt, ir.Cond) or (isinstance(stmt, ir.Loop) and stmt.counter)
+    return None if is_idle and ends else stmt
 
 
 def is_procedure(stmt: ir.Stmt) -> TypeGuard[ir.Nested]:

@@ -218,7 +218,7 @@ class _Verifier:
         loops = () if isinstance(func.body, Region) else func.body
         late = {stmt.tensor for stmt in statements(loops) if isinstance(stmt, Alloc)}
         late.update(*[stmt.func.results for stmt in loops if isinstance(stmt, Nested)])
-        late.update(*[set(func.results) & {*s.results} for s in loops if isinstance(s, Loop)])
+        late.update(*[set(func.results) & {*s.results} for s in loops if isinstance(s, Control)])
         params = [param for param in func.params if isinstance(param, Tensor)]
         results = [result for result in func.results if result not in late]
         bound = [size for param in params for size in param.shape]
@@ -338,8 +338,7 @@ class _Verifier:
     def _carrying_loop(self, loop: Loop) -> None:
         during = [each.during for each in loop.carried]
         for each in loop.carried:
-            if each.start is not None:
-                self._check_passed([each.start], [each.during])
+            self._check_passed([each.start], [each.during])
         self._around.append(loop)
         with self._scope():
             if loop.counter:
@@ -370,7 +369,7 @@ class _Verifier:
                 targets = calls[-1].results
             self._check_passed(end.values, targets)
 
-    def _check_passed(self, values: Sequence[Operand], targets: Sequence[Binding]) -> None:
+    def _check_passed(self, values: Sequence[Operand | None], targets: Sequence[Binding]) -> None:
         _expect(len(values) == len(targets), "{} are passed to {}", values, targets)
         for value, target in zip(values, targets, strict=True):
             if isinstance(value, Tensor) and isinstance(target, Tensor):
@@ -378,7 +377,7 @@ class _Verifier:
             elif isinstance(value, Expr) and isinstance(target, Var):
                 self._use(value)
                 _expect_type(target.dtype, value)
-            else:
+            elif value is not None:
                 raise MalformedIR(f"{value} can't be passed to {target}")
 
     def _bind(self, bindings: Sequence[Binding], sizes: Sequence[Var]) -> None:

@@ -239,7 +239,7 @@ def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
             result = result and target(result)
             return replace(stmt, arguments=tuple(map(change, arguments)), result=result)
         case Yield(values):
-            return replace(stmt, values=tuple(map(scalar, values)))
+            return replace(stmt, values=tuple(each and scalar(each) for each in values))
         case Loop(counter, carried):
             if counter:
                 counter = counter[0], Range(change(counter[1].start), change(counter[1].stop))

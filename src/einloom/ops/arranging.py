@@ -59,19 +59,30 @@ def span(
     def end(index: ir.Expr | None, default: ir.Expr) -> ir.Expr:
         if index is None:
             return default
-        wrapped = index + extent if builder.holds(ir.less(index, 0)) else index
+        wrapped = either(builder, ir.less(index, 0), index + extent, index)
         return clamped(builder, wrapped, low, high)
 
     first, last = end(start, low if step > 0 else high), end(stop, high if step > 0 else low)
     distance = last - first if step > 0 else first - last
-    return first, ZERO if builder.holds(ir.less(distance, 0)) else ir.ceildiv(distance, abs(step))
+    return first, ir.ceildiv(_at_least(builder, distance, ZERO), abs(step))
+
+
+def either(builder: Builder, condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
+    answer = builder.decided(condition)
+    return ir.select(condition, then, otherwise) if answer is None else [otherwise, then][answer]
+
+
+def _at_least(builder: Builder, index: ir.Expr, low: ir.Expr) -> ir.Expr:
+    is_below = builder.decided(ir.less(index, low))
+    return ir.maximum(index, low) if is_below is None else low if is_below else index
 
 
 def clamped(builder: Builder, index: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
-    """An index is left alone unless the builder knows it to be out of range."""
-    if builder.holds(ir.less(index, low)):
+    """An index is left alone unless the builder knows that it is, or may be, out of range."""
+    if (index := _at_least(builder, index, low)) is low:
         return low
-    return high if builder.holds(ir.less(high, index)) else index
+    is_above = builder.decided(ir.less(high, index))
+    return ir.minimum(index, high) if is_above is None else high if is_above else index
 
 
 def regrouping(old: Shape, new: Shape, groups: Groups) -> IndexMap:

@@ -29,6 +29,10 @@ class Builder:
         """Whether the program may rely on a condition over its sizes and scalars."""
         return self.bounds.simplify(condition) is ir.TRUE
 
+    def decided(self, condition: ir.Expr) -> bool | None:
+        """`holds`, or None from a front end that would rather leave the answer to the kernel."""
+        return self.holds(condition)
+
     def require(self, condition: ir.Expr, fault: str) -> None:
         """Refuses the program, or the calls of it, for which a condition over its sizes fails."""
         if not self.holds(condition):

@@ -33,7 +33,8 @@ def check_memory(builder: Builder, result: ir.Tensor) -> None:
     if not _too_large(builder, result):
         return
     makers = {out.tensor: op for op in builder.ops for out in op.outs}
-    culprit = makers[result]
+    if (culprit := makers.get(result)) is None:
+        return  # an earlier run makes it, and a call reports if it can't be allocated
     while large := [t for t in inputs(culprit) if t in makers and _too_large(builder, t)]:
         culprit = makers[large[0]]
     raise OutOfMemory(
@@ -52,4 +53,4 @@ def _too_large(builder: Builder, tensor: ir.Tensor) -> bool:
     count: ir.Expr = ir.const(1, ir.FLOAT64)  # in floating point, which can't overflow
     for size in tensor.shape:
         count = ir.prim("mul", count, ir.cast(size, ir.FLOAT64))
-    return not builder.holds(ir.prim("le", count, ir.const(capacity, ir.FLOAT64)))
+    return builder.decided(ir.prim("le", count, ir.const(capacity, ir.FLOAT64))) is False

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from einloom import ir
 from einloom.ir.scopes import defined_by, returns
-from einloom.ops.programs import ProgramBuilder, unknown_size
+from einloom.ops.runs import RunBuilder, unknown_size
 from einloom.ops.values import Shape, Value
 
 Item = ir.Expr | Value
@@ -17,7 +17,7 @@ Axes = set[tuple[int, int]]  # each is the number of an item, and an axis of it
 
 
 def repeat(
-    builder: ProgramBuilder,
+    builder: RunBuilder,
     var: ir.Var,
     domain: ir.Range,
     starts: Sequence[_T],
@@ -38,7 +38,7 @@ def repeat(
 
 
 def repeat_while(
-    builder: ProgramBuilder,
+    builder: RunBuilder,
     starts: Sequence[_T],
     test: Callable[[Sequence[_T]], tuple[ir.Expr, Sequence[_T]]],
     step: Callable[[Sequence[_T]], Sequence[_T]],
@@ -60,7 +60,7 @@ def repeat_while(
 
 
 def choose(
-    builder: ProgramBuilder,
+    builder: RunBuilder,
     condition: ir.Expr,
     then: Callable[[], Sequence[_T]],
     otherwise: Callable[[], Sequence[_T]],
@@ -75,7 +75,7 @@ def choose(
     return _items(results)
 
 
-def call(builder: ProgramBuilder, name: str, function: Callable[[], Sequence[_T]]) -> list[_T]:
+def call(builder: RunBuilder, name: str, function: Callable[[], Sequence[_T]]) -> list[_T]:
     """What `function` gives, unless a `return_if` in it holds first.
 
     No op fuses across a call's edge, so a function that can't return early is better inlined.
@@ -92,20 +92,20 @@ def call(builder: ProgramBuilder, name: str, function: Callable[[], Sequence[_T]
     return _items(results)
 
 
-def return_if(builder: ProgramBuilder, condition: ir.Expr, items: Sequence[Item]) -> None:
+def return_if(builder: RunBuilder, condition: ir.Expr, items: Sequence[Item]) -> None:
     """Ends the innermost `call`, from any depth of loops and branches."""
     _leave_if(builder, condition, ir.Return, items)
 
 
 def _leave_if(
-    builder: ProgramBuilder, condition: ir.Expr, how: type[ir.Yield], items: Sequence[Item]
+    builder: RunBuilder, condition: ir.Expr, how: type[ir.Yield], items: Sequence[Item]
 ) -> None:
     with builder.scope(is_branch=True) as leaving:
         builder.add(how(_operands(builder, items)))
     builder.add(ir.Cond(condition, tuple(leaving), (ir.Yield(()),), ()))
 
 
-def _operands(builder: ProgramBuilder, items: Sequence[Item]) -> tuple[ir.Operand, ...]:
+def _operands(builder: RunBuilder, items: Sequence[Item]) -> tuple[ir.Operand, ...]:
     return tuple(item if isinstance(item, ir.Expr) else builder.tensor_of(item) for item in items)
 
 

@@ -10,7 +10,7 @@ from einloom import ir
 from einloom.analysis import TASK_WORK, Bounds, estimate
 from einloom.ir import scopes
 from einloom.ir.code import Code
-from einloom.ops.programs import ProgramBuilder
+from einloom.ops.runs import RunBuilder
 from einloom.ops.values import Indices, Shape
 
 _FEWEST_LANES = 4  # with fewer points than this, vectors aren't worth their masks
@@ -18,7 +18,7 @@ _STRIP = 64  # points that go through vectors together, and are the least that a
 
 
 @contextmanager
-def procedure(builder: ProgramBuilder, name: str, *results: ir.Tensor) -> Iterator[Code]:
+def procedure(builder: RunBuilder, name: str, *results: ir.Tensor) -> Iterator[Code]:
     """The code must set every element of the results."""
     yield (code := Code())
     names = scopes.free_names(body := tuple(code.stmts)) | scopes.named_by(*results)

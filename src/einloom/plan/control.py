@@ -4,219 +4,169 @@ A value lives in a cell. A scalar's cell, and that of a dense tensor which keeps
 memory that compiled code updates in place. Any other tensor is rebound by the host.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.ir.regions import inputs, with_tensors
-from einloom.ir.scopes import Name, own_names, pruned, returns, run_of
+from einloom.ir.regions import with_tensors
+from einloom.ir.scopes import Name, pruned, returns, run_of
+from einloom.plan.coalescing import coalesce, made_by
 from einloom.plan.host_steps import rebind
 from einloom.plan.program import copy
+from einloom.plan.scalar_runs import as_statements
+from einloom.plan.trading import with_traded_buffers
 
 _Cells = Sequence[ir.Tensor]
 
 
-def lower_control(func: ir.Func) -> ir.Func:
+def has_control(func: ir.Func) -> bool:
     body = () if isinstance(func.body, ir.Region) else func.body
-    if not any(isinstance(stmt, ir.Control) for stmt in ir.statements(body)):
+    return any(isinstance(stmt, ir.Control) for stmt in ir.statements(body))
+
+
+def lower_control(func: ir.Func) -> ir.Func:
+    if not has_control(func):
         return func
-    homes = {each.home for stmt in body if isinstance(stmt, ir.Loop) for each in stmt.carried}
-    owned = {target.tensor for target in ir.targets(body[-1]) if target.tensor in homes}
-    lowering = _Lowering(func)
-    lowered = lowering.body(body, owned, (), ())
-    results = tuple(lowering.memory.get(result, result) for result in func.results)
-    return replace(func, results=results, body=pruned(lowered, results))
-
-
-def _reads(root: ir.Stmt) -> Iterator[Name]:
-    for stmt in ir.statements((root,)):
-        if isinstance(stmt, ir.Nested) and isinstance(region := stmt.func.body, ir.Region):
-            yield from (tensor for op in region.ops for tensor in inputs(op))
-            yield from dict(region.updates).values()
-        else:
-            yield from own_names(stmt)
-
-
-def _last_run(lowered: Sequence[ir.Stmt]) -> ir.Region | None:
-    match lowered:
-        case [*_, ir.Nested(ir.Func(body=ir.Region() as run))]:
-            return run
-    return None
+    func, apart = with_traded_buffers(func)
+    lowered = _Lowering(func, coalesce(func, apart)).body(func.loops, (), ())
+    return replace(func, body=pruned(as_statements(lowered, func.results), func.results))
 
 
 class _Lowering:
-    def __init__(self, func: ir.Func) -> None:
+    def __init__(self, func: ir.Func, homes: Mapping[Name, Name]) -> None:
         self._func = func
-        self.memory: dict[ir.Tensor, ir.Tensor] = {}  # for each value that is in another's cell
-        self._rebound: set[ir.Tensor] = set()
+        cells = {
+            home: home if isinstance(home, ir.Tensor) else ir.Tensor(home.name, home.dtype, ())
+            for home in homes.values()
+        }
+        self._cells = {name: cells[home] for name, home in homes.items()}
+        self._memory = {t: cell for t, cell in self._cells.items() if isinstance(t, ir.Tensor)}
+        self._in_cells = ir.tensor_replacer(self._memory)
+        self._unallocated = {*cells.values()}.difference(func.params)
         self._calls: list[_Cells] = []  # of each around: its results' cells, then "has returned"
 
-    def body(self, body: ir.Body, owned: set[ir.Tensor], ends: _Cells, exits: _Cells) -> ir.Body:
-        """A Yield sets the cells `ends`, and an Exit `exits`.
-
-        The `owned` values are in cells that nothing outside the body expects to find unchanged.
-        """
-        last_read = {name: place for place, stmt in enumerate(body) for name in _reads(stmt)}
+    def body(self, body: ir.Body, ends: _Cells, exits: _Cells) -> ir.Body:
+        """A Yield sets the cells `ends`, and an Exit `exits`."""
+        own = {self._cells.get(name) for stmt in body for name in made_by(stmt)}
         lowered: list[ir.Stmt] = []
-        for place, stmt in enumerate(body):
-            match stmt:
-                case ir.Loop():
-                    spent = {each for each in owned if last_read.get(each, place) <= place}
-                    spent -= {*_reads(replace(stmt, carried=())), *self._func.results}
-                    owned -= self._loop(lowered, stmt, spent)
-                    owned |= self._in_place(stmt.results if stmt.counter else ())
-                case ir.Cond():
-                    self._cond(lowered, stmt, exits)
-                case ir.Call():
-                    self._call(lowered, stmt)
-                case ir.Return(values):
-                    self._assign(lowered, self._calls[-1], (*values, ir.TRUE), stmt.location)
-                    lowered.append(ir.Break())
-                case ir.Exit(values):
-                    self._assign(lowered, exits, values, stmt.location)
-                    lowered.append(ir.Break())
-                case ir.Yield(values):
-                    self._assign(lowered, ends, values, stmt.location)
-                case _:
-                    lowered += ir.transform((stmt,), self._in_memory)
+        for stmt in body:
+            for name in (name for each in ir.statements((stmt,)) for name in made_by(each)):
+                if (cell := self._cells.get(name)) in own and cell in self._unallocated:
+                    self._unallocated.remove(cell)
+                    lowered.append(ir.Alloc(cell))
+            lowered += self._statement(stmt, ends, exits)
         return tuple(lowered)
 
-    def _loop(self, lowered: list[ir.Stmt], loop: ir.Loop, spent: set[ir.Tensor]) -> set[ir.Tensor]:
-        """Carries on in the cells of `spent` values, and tells which it took.
+    def _statement(self, stmt: ir.Stmt, ends: _Cells, exits: _Cells) -> Sequence[ir.Stmt]:
+        match stmt:
+            case ir.Loop():
+                return self._loop(stmt)
+            case ir.Cond(condition, _, _, results):
+                sides = (
+                    self.body(side, self._cells_of(results), exits) for side in ir.bodies(stmt)
+                )
+                branch = ir.IfElse(self._in_cells(condition), *sides, location=stmt.location)
+                return (branch, *self._load(results))
+            case ir.Call():
+                return self._call(stmt)
+            case ir.Return(values):
+                return (*self._assign(self._calls[-1], (*values, ir.TRUE), stmt), ir.Break())
+            case ir.Exit(values):
+                return (*self._assign(exits, values, stmt), ir.Break())
+            case ir.Yield(values):
+                return self._assign(ends, values, stmt)
+        return ir.transform((stmt,), self._in_memory)
 
-        That is what spares an inner loop two copies for each outer trip.
-        """
-        taken: set[ir.Tensor] = set()
+    def _cells_of(self, names: Sequence[ir.Binding]) -> list[ir.Tensor]:
+        """One that the host rebinds is its own."""
+        cells = [self._cells.get(name, name) for name in names]
+        return [cell for cell in cells if isinstance(cell, ir.Tensor)]
+
+    def _loop(self, loop: ir.Loop) -> list[ir.Stmt]:
         during = [each.during for each in loop.carried]
-        cells = self._cells(during, loop.sizes)
-        for number, each in enumerate(loop.carried):
-            home, cell = each.home or each.start, cells[number]
-            if cell in self._rebound:
-                continue
-            if isinstance(home, ir.Tensor) and home in spent - taken:
-                cells[number] = self.memory.get(home, home)
-                taken.add(home)
-            else:  # ahead of the run that will fill it
-                lowered.insert(len(lowered) - bool(_last_run(lowered)), ir.Alloc(cell))
-        exits = cells if loop.counter else self._cells(loop.results, loop.sizes)
-        self._assign(lowered, cells, [each.start for each in loop.carried], loop.location)
-        body = self._load(during, cells, loop.location)
-        body += self.body(loop.body, self._in_place(during), cells, exits)
+        cells = self._cells_of(during)
+        exits = cells if loop.counter else self._cells_of(loop.results)
+        lowered = self._assign(cells, [each.start for each in loop.carried], loop)
+        body = (*self._load(during), *self.body(loop.body, cells, exits))
         if loop.counter:
             lowered += self._in_memory(ir.For(*loop.counter, body, location=loop.location))
         else:
-            lowered += [*self._allocations(exits), ir.While(ir.TRUE, body, location=loop.location)]
+            lowered.append(ir.While(ir.TRUE, body, location=loop.location))
         if any(returns(loop.body)):
             lowered.append(ir.IfElse(self._calls[-1][-1][()], (ir.Break(),)))
-        lowered += self._load(loop.results, exits, loop.location)
-        return taken
+        for result, cell in zip(loop.results, exits, strict=True):
+            if isinstance(result, ir.Tensor) and result not in self._cells and result is not cell:
+                lowered.append(ir.Host(rebind, (cell,), (result,), location=loop.location))
+        return lowered + self._load(loop.results)
 
-    def _cond(self, lowered: list[ir.Stmt], cond: ir.Cond, exits: _Cells) -> None:
-        cells = self._cells(cond.results, cond.sizes)
-        then, otherwise = (self.body(side, set(), cells, exits) for side in ir.bodies(cond))
-        condition = ir.tensor_replacer(self.memory)(cond.condition)
-        lowered += self._allocations(cells)
-        lowered.append(ir.IfElse(condition, then, otherwise, location=cond.location))
-        lowered += self._load(cond.results, cells, cond.location)
-
-    def _call(self, lowered: list[ir.Stmt], call: ir.Call) -> None:
+    def _call(self, call: ir.Call) -> list[ir.Stmt]:
         """The body becomes a loop of one trip, which a Return breaks out of."""
-        cells, returned = self._cells(call.results, call.sizes), ir.Tensor("returned", ir.BOOL, ())
+        cells, returned = self._cells_of(call.results), ir.Tensor("returned", ir.BOOL, ())
         self._calls.append([*cells, returned])
-        body = (*self.body(call.body, set(), cells, ()), ir.Break())
-        lowered += [*self._allocations(self._calls.pop()), ir.Store(returned[()], ir.FALSE)]
-        lowered.append(ir.While(ir.TRUE, body, location=call.location))
-        lowered += self._load(call.results, cells, call.location)
-
-    def _cells(self, bindings: Sequence[ir.Binding], sizes: Sequence[ir.Var]) -> list[ir.Tensor]:
-        cells = [
-            b if isinstance(b, ir.Tensor) else ir.Tensor(b.name, b.dtype, ()) for b in bindings
+        body = (*self.body(call.body, cells, ()), ir.Break())
+        self._calls.pop()
+        once = ir.While(ir.TRUE, body, location=call.location)
+        return [
+            ir.Alloc(returned),
+            ir.Store(returned[()], ir.FALSE),
+            once,
+            *self._load(call.results),
         ]
-        self._rebound.update(c for c in cells if c.is_sparse or not {*sizes}.isdisjoint(c.shape))
-        return cells
 
-    def _in_place(self, bindings: Sequence[ir.Binding]) -> set[ir.Tensor]:
-        tensors = {each for each in bindings if isinstance(each, ir.Tensor)}
-        return {each for each in tensors if each not in self._rebound}
-
-    def _allocations(self, cells: _Cells) -> list[ir.Stmt]:
-        return [ir.Alloc(cell) for cell in cells if cell not in self._rebound]
-
-    def _load(
-        self, names: Sequence[ir.Binding], cells: _Cells, location: ir.Location | None
-    ) -> ir.Body:
-        """Gives these names to what the cells hold."""
-        stmts: list[ir.Stmt] = []
-        for name, cell in zip(names, cells, strict=True):
-            if isinstance(name, ir.Var):
-                stmts.append(ir.Let(name, cell[()], location=location))
-            elif cell not in self._rebound:
-                self.memory[name] = cell
-            elif name is not cell:
-                self._rebound.add(name)
-                stmts.append(ir.Host(rebind, (cell,), (name,), location=location))
-        return tuple(stmts)
+    def _load(self, names: Sequence[ir.Binding]) -> list[ir.Stmt]:
+        return [ir.Let(name, self._cells[name][()]) for name in names if isinstance(name, ir.Var)]
 
     def _assign(
-        self,
-        lowered: list[ir.Stmt],
-        cells: _Cells,
-        values: Sequence[ir.Operand | None],
-        location: ir.Location | None,
-    ) -> None:
-        """Sets the cells all at once, as one's new value may read another's old one.
-
-        That joins the run just before, whose plan can then compute the values in their cells.
-        """
-        run, in_memory = _last_run(lowered), ir.tensor_replacer(self.memory)
-        ops, updates = ([*run.ops], [*run.updates]) if run else ([], [])
-        if run:
-            lowered.pop()
+        self, cells: _Cells, values: Sequence[ir.Operand | None], stmt: ir.Stmt
+    ) -> list[ir.Stmt]:
+        """Sets the cells all at once, as one's new value may read another's old one."""
+        lets: list[ir.Stmt] = []
         stores: list[ir.Stmt] = []
-        moves: dict[ir.Tensor, ir.Tensor] = {}
+        ops, updates, moves, location = [], [], dict[ir.Tensor, ir.Tensor](), stmt.location
         for cell, value in zip(cells, values, strict=True):
             if isinstance(value, ir.Expr):
-                value = in_memory(value)
-                if run and ir.tensors_in(value):
-                    held = replace(cell, name="next")
-                    ops.append(ir.Generic("next", (), (value,), (ir.Output(held, ()),)))
-                    value = held[()]
-                elif not isinstance(value, ir.Const | ir.Var):
-                    named = ir.Var("next", value.dtype)
-                    lowered.append(ir.Let(named, value, location=location))
+                if isinstance(value, ir.Var) and self._cells.get(value) is cell:
+                    continue
+                if ir.tensors_in(value := self._in_cells(value)):
+                    lets.append(
+                        ir.Let(named := ir.Var("next", value.dtype), value, location=location)
+                    )
                     value = named
                 stores.append(ir.Store(cell[()], value, location=location))
-            elif value is not None and (source := self.memory.get(value, value)) is not cell:
-                if cell not in self._rebound:
+            elif value is not None and (source := self._memory.get(value, value)) is not cell:
+                if cell in self._memory:
                     updates.append((cell, source))
                 elif source.is_sparse:
                     moves[cell] = source
                 else:  # the source may be another cell, which is written in place
                     moves[cell] = ir.Tensor("copy", source.dtype, source.shape)
                     ops.append(copy(source, moves[cell], location))
-        if ops or updates:
-            lowered.append(run_of(ops, updates, self._func.strict_fp))
-        lowered += stores
-        if moves:
-            lowered.append(ir.Host(rebind, tuple(moves.values()), tuple(moves), location=location))
+        copies = [run_of(ops, updates, self._func.strict_fp)] if ops or updates else []
+        host = ir.Host(rebind, tuple(moves.values()), tuple(moves), location=location)
+        return [*lets, *copies, *stores, *[host] * bool(moves)]
 
     def _in_memory(self, stmt: ir.Stmt) -> ir.Body:
-        """The statement itself, but not its bodies, with each value read from its cell."""
-        memory = self.memory
+        """The statement itself, but not its bodies, with each value in its cell."""
+        memory = self._memory
         match stmt:
-            case ir.Nested(ir.Func(body=ir.Region(ops, updates))):
-                moves = [(param, memory.get(value, value)) for param, value in updates]
-                ops = tuple(with_tensors(op, memory) for op in ops)
+            case ir.Nested(ir.Func(results=results, body=ir.Region(ops, updates))):
+                # What is made for a cell gets another name, as the run may still read the cell.
+                made = {each: replace(each) for each in results if each in memory}
+                names = memory | made
+                moves = [(param, names.get(value, value)) for param, value in updates]
+                moves += [(memory[each], new) for each, new in made.items()]
+                ops = tuple(with_tensors(op, names) for op in ops)
                 return (run_of(ops, [m for m in moves if m[0] is not m[1]], self._func.strict_fp),)
             case ir.Nested(func):
-                params = (memory.get(p, p) if isinstance(p, ir.Tensor) else p for p in func.params)
-                body = ir.map_exprs(func.loops, ir.tensor_replacer(memory))
-                func = replace(func, params=tuple(dict.fromkeys(params)), body=body)
-                return (replace(stmt, func=func),)
+                params = dict.fromkeys(
+                    self._cells.get(p, p) if p in memory else p for p in func.params
+                )
+                body = ir.map_exprs(func.loops, self._in_cells)
+                return (replace(stmt, func=replace(func, params=tuple(params), body=body)),)
             case ir.Host(arguments=arguments):
-                change = ir.tensor_replacer(memory)
                 given = (
-                    change(a) if isinstance(a, ir.Expr) else memory.get(a, a) for a in arguments
+                    self._in_cells(a) if isinstance(a, ir.Expr) else memory.get(a, a)
+                    for a in arguments
                 )
                 return (replace(stmt, arguments=tuple(given)),)
-        return (ir.map_own_exprs(stmt, ir.tensor_replacer(memory)),)
+        return (ir.map_own_exprs(stmt, self._in_cells),)

@@ -9,13 +9,17 @@ from einloom import ir
 from einloom.ir.scopes import Name, defined_by, free_names, named_by
 
 
-def with_kernels(func: ir.Func) -> ir.Func:
-    """The function itself if it can be one kernel, and otherwise a hosted one."""
+def is_one_kernel(func: ir.Func) -> bool:
     known = named_by(*func.params).keys()
     sizes = named_by(*[size for result in func.results for size in result.shape]).keys()
-    if isinstance(func.body, ir.Region) or (sizes <= known and not _needs_host(func.body)):
+    return isinstance(func.body, ir.Region) or (sizes <= known and not _needs_host(func.body))
+
+
+def with_kernels(func: ir.Func) -> ir.Func:
+    """The function itself if it can be one kernel, and otherwise a hosted one."""
+    if is_one_kernel(func):
         return func
-    return func.at_stage(ir.HostedFunc, body=_Cutter(func).cut(func.body))
+    return func.at_stage(ir.HostedFunc, body=_Cutter(func).cut(func.loops))
 
 
 def _needs_host(body: ir.Body) -> bool:

@@ -3,26 +3,31 @@
 from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.module import Origin
 from einloom.ir.scopes import free_names
 from einloom.normalise.raw_loops import normalised
 
 
-def schedulable(func: ir.Func) -> ir.Func:
-    """Among structured ops, each such nest becomes a function that is scheduled by itself."""
+def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
+    """Among structured ops, each such nest becomes a function that is scheduled by itself.
+
+    `origin` says whether the accesses of those loops are known to be in range.
+    """
     if isinstance(func.body, ir.Region) or isinstance(func, ir.ScheduledFunc):
         return func
 
     def visit(stmt: ir.Stmt) -> ir.Stmt:
         if isinstance(stmt, ir.Nested):
-            return replace(stmt, func=schedulable(stmt.func))
-        if isinstance(func, ir.HostedFunc) or not _is_scalar_work((stmt,)):
+            return replace(stmt, func=schedulable(stmt.func, origin))
+        is_nest = isinstance(stmt, ir.For) and _is_scalar_work((stmt,))
+        if isinstance(func, ir.HostedFunc) or not is_nest:
             return ir.map_bodies(stmt, lambda body: tuple(map(visit, body)))
         nest = ir.Func("loops", tuple(free_names((stmt,))), (), (stmt,), func.strict_fp)
-        return ir.Nested(schedulable(nest)) if isinstance(stmt, ir.For) else stmt
+        return ir.Nested(schedulable(nest, origin))
 
     if isinstance(func, ir.HostedFunc) or not _is_scalar_work(func.body):
         return replace(func, body=tuple(map(visit, func.body)))
-    return normalised(func)
+    return replace(normalised(func), origin=origin)
 
 
 def _is_scalar_work(body: ir.Body) -> bool:

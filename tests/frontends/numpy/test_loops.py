@@ -157,10 +157,10 @@ def conjugate_gradients(steps, links, b):
 
 LINKS = sp.random_array((60, 60), density=0.1, format="csr", rng=0)
 ROLLED = [
-    (rebinding, numbers(50)),
+    (rebinding, numbers(300)),
     (in_place, numbers(20, 30)),
     (swapping, numbers(40), numbers(41)[1:]),
-    (wave, numbers(40)),
+    (wave, numbers(300)),
     (rotating, numbers(9), numbers(10)[1:], numbers(11)[2:]),
     (timed, numbers(7), 0.25),
     (clocked, numbers(7), 0.25),
@@ -385,7 +385,7 @@ def test_the_number_of_steps_is_left_to_the_call(capsys):
 def test_an_index_that_runs_past_the_end():
     compiled = el.jit(recurrence)
     compiled(20, numbers(20))
-    with pytest.raises(el.BoundsError, match="index 20 is out of bounds"):
+    with pytest.raises(el.BoundsError, match="out of bounds for axis 0, of size 20"):
         compiled(22, numbers(20))
 
 
@@ -393,8 +393,11 @@ def test_an_index_that_runs_past_the_end():
 def test_a_step_copies_no_array(case):
     function, *args = case
     body = el.jit(function).lower(100, *args)["main"].loops
-    (loop,) = (stmt for stmt in body if isinstance(stmt, ir.For) and stmt.var.name == "trip")
-    names = [stmt.name for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Block)]
+    (loop,) = (
+        stmt for stmt in body if isinstance(stmt, ir.For) and stmt.var.name in ("trip", "step")
+    )
+    steps = tuple(stmt for stmt in loop.body if not ir.leaves_loop([stmt]))
+    names = [stmt.name for stmt in ir.statements(steps) if isinstance(stmt, ir.Block)]
     assert not [name for name in names if name.startswith(("update", "copy"))]
 
 

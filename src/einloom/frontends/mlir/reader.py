@@ -18,7 +18,7 @@ from einloom.frontends.mlir.syntax import (
     Type,
 )
 from einloom.frontends.mlir.translator import Translator, identifier
-from einloom.ops.programs import unknown_size
+from einloom.ops.runs import unknown_size
 from einloom.ops.values import Value
 
 Param = ir.Tensor | ir.Var

@@ -105,7 +105,7 @@ class Translator(ProgramBuilder):
         """No array has a size that overflows, so such a call is refused."""
         whole = wrapping.polynomial(value)
         # What is learnt of a scalar argument here keeps the loops over the array affine.
-        tells = self._stmts is self._outermost and not whole.variables.isdisjoint(self.params)
+        tells = self.stmts is self._outermost and not whole.variables.isdisjoint(self.params)
         if tells or not self.fits(whole):
             self.require(test := wrapping.is_roomy(whole), f"the size {whole} is too large")
             if test in self.requires:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,12 +16,20 @@ from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
 from einloom.frontends.numpy.trace import Allocation, Tracer, current, refusal
-from einloom.frontends.numpy.traced_numbers import Traced, is_number, scalar
-from einloom.ops.values import IndexMap, Shape, Value
+from einloom.frontends.numpy.traced_numbers import (
+    Alternative,
+    Traced,
+    is_number,
+    python_number,
+    scalar,
+    with_alternative,
+)
+from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 from einloom.ops.views import MutableView
 from einloom.storage import SparseTensor
 from einloom.storage.scipy_arrays import scipy_class
 
+_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {}  # what Python's own numbers would do
 _REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 
@@ -34,6 +41,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
     owner: Tracer = field(default_factory=current)
     is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
     kind: str = ""  # SciPy's name for its format, if it is one of SciPy's
+    alternative: Alternative | None = None
 
     __array_priority__ = 100.0
 
@@ -108,9 +116,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
             raise self.owner.error("the array that is assigned to is read-only")
         if self.buffer.frozen is not None:
             raise refusal(f"this array can't be changed in place: {self.buffer.frozen}")
-        self.buffer.value = value
-        if self.buffer.param is not None:
-            self.owner.written |= {self.buffer.param}
+        self.owner.write(self.buffer, value)
 
     def copy_into(
         self, out: object, name: str, casting: Any = "same_kind", where: Any = True
@@ -184,11 +190,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        from einloom.frontends.numpy.for_loops import steps
-
-        rolls = self.extents and not self.is_sparse
-        rows = steps(sys._getframe(1), self.shape[0], self.__getitem__) if rolls else None
-        return rows or (self[row] for row in range(len(self)))
+        return (self[row] for row in range(len(self)))
 
     def __getitem__(self, key: object) -> Any:
         return table.call(operator.getitem, self, key)
@@ -196,23 +198,35 @@ class Array(MutableView[Allocation], Traced, table.Classed):
     def __setitem__(self, key: object, value: object) -> None:
         table.call(operator.setitem, self, key, value)
 
-    def _known(self, use: str, advice: str) -> ir.Expr:
-        """The value of a scalar that depends on no argument's elements."""
-        element = None if self.extents else self.value.at(())
-        if element and not element.variables - self.owner.examples.keys():
-            if not ir.tensors_in(element):
-                return element
-            if (known := known_values(self.value)) is not None:
-                return ir.const(known.item(), element.dtype)
-        raise refusal(f"{use} depends on an array's values, unknown when compiling\n  {advice}")
-
-    def __bool__(self) -> bool:
-        condition = self._known("this branch", "use np.where, or branch outside the function")
-        return self.owner.holds(ir.cast(condition, ir.BOOL))
+    def element(self) -> ir.Expr:
+        """The value of an array of one element."""
+        trace, value = self.owner, self.value
+        if not all(trace.same_size(size, ONE) for size in self.extents):
+            raise trace.error(f"an array of shape {trace.shape_text(self.extents)} is not a number")
+        element = value.at((ZERO,) * self.ndim)
+        if not ir.tensors_in(element):
+            return element
+        if not trace.depth and (known := known_values(value, pin_numbers=False)) is not None:
+            return ir.const(known.item(), element.dtype)
+        return element
 
     def item(self) -> Any:
-        advice = "keep it as an array and use NumPy's functions, or convert it outside the function"
-        return self.owner.pin(self._known("this Python number", advice))
+        element = self.element()
+        return python_number(element, type(np.zeros((), element.dtype.numpy).item()))
+
+    def _number(self) -> Any:
+        """For Python's own conversions, which need the value now."""
+        if self.extents:
+            raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+        element = self.value.at(())
+        if self.owner.is_known(element):
+            return self.owner.pin(element)
+        if (known := known_values(self.value)) is None:
+            raise refusal("this number depends on an array's values, and is needed when compiling")
+        return known.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item() if self.extents else self._number())
 
     def tolist(self) -> Any:
         if (known := known_values(self.value)) is None:
@@ -220,19 +234,19 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         return known.tolist()
 
     def __index__(self) -> int:
-        return operator.index(self.item())
+        return operator.index(self._number())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._number())
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._number())
 
     def __complex__(self) -> complex:
-        return complex(self.item())
+        return complex(self._number())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item()) if digits is None else table.call(np.round, self, digits)
+        return round(self._number()) if digits is None else table.call(np.round, self, digits)
 
     def __array__(self, *_: object, **__: object) -> Any:
         raise refusal(
@@ -288,8 +302,13 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
         return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
     result = table.call(ufunc, a, b)
-    stays_weak = weak_class(a) and weak_class(b) and type(result) is Array
-    return as_weak(Array.of(unwrapped(ufunc, a, b, result.value))) if stays_weak else result
+    if weak_class(a) and weak_class(b) and type(result) is Array:
+        return as_weak(Array.of(unwrapped(ufunc, a, b, result.value)))
+    return with_alternative(result, _OPERATORS[ufunc], a, b)
+
+
+def _unary(ufunc: np.ufunc, array: Any) -> Any:
+    return with_alternative(table.call(ufunc, array), _OPERATORS[ufunc], array)
 
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
@@ -332,13 +351,15 @@ def add_operators(cls: type, in_place: Callable[..., Any]) -> None:
     comparisons = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
     comparisons |= {"eq": np.equal, "ne": np.not_equal}
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+    for name, ufunc in (arithmetic | comparisons | unary).items():
+        _OPERATORS[ufunc] = getattr(operator, f"__{name}__", divmod)
     for name, ufunc in (arithmetic | comparisons).items():
         setattr(cls, f"__{name}__", method(binary, ufunc))
     for name, ufunc in arithmetic.items():
         setattr(cls, f"__r{name}__", method(lambda ufunc, b, a: binary(ufunc, a, b), ufunc))
         setattr(cls, f"__i{name}__", method(in_place, ufunc))
     for name, ufunc in unary.items():
-        setattr(cls, f"__{name}__", method(table.call, ufunc))
+        setattr(cls, f"__{name}__", method(_unary, ufunc))
 
 
 add_operators(Array, _in_place)

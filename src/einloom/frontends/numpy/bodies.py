@@ -95,7 +95,7 @@ def evaluate(
     trace = current()
     # Arithmetic on a Var makes no op, where arithmetic on a Load would.
     stand_ins: dict[ir.Expr, ir.Expr] = {ir.Var("element", e.dtype): e for e in elements}
-    first_op, first_loop, token = len(trace.ops), len(trace.loops), _POINT.set(point)
+    first_op, first_stmt, token = len(trace.ops), len(trace.stmts), _POINT.set(point)
     try:
         returned = several(body(*[Array.of(Value.filled(var)) for var in stand_ins]))
     except TypeError as error:
@@ -105,7 +105,8 @@ def evaluate(
         raise trace.error(f"{name}: the body must be {wanted}\n  {error}") from None
     finally:
         _POINT.reset(token)
-    trace.unroll_for(each.after for loop in trace.loops[first_loop:] for each in loop.carried)
+    if len(trace.stmts) > first_stmt:
+        raise refusal(f"{name}: the body must be a formula of its elements; use np.where")
     if len(returned) != len(outs):
         raise trace.error(f"{name}: the body gives {len(returned)} values for {len(outs)} outputs")
     values = [_element(name, value, out.dtype) for value, out in zip(returned, outs, strict=True)]

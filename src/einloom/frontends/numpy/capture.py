@@ -20,6 +20,8 @@ import numpy as np
 from einloom import ir, storage
 from einloom.frontends.numpy import libraries, parameters, table
 from einloom.frontends.numpy.builtins import REPLACED
+from einloom.frontends.numpy.control import runtime
+from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
 from einloom.frontends.numpy.trace import Source, Tracer, refusal
@@ -172,7 +174,8 @@ class Capture:
             self._same(code, f"{source}.__code__")
             self._same(function.__globals__, f"{source}.__globals__")
         cells = tuple(CellType() for _ in code.co_freevars)
-        copy = FunctionType(code, self.globals_of(function), function.__name__, None, cells)
+        new = rewritten(code) if self.trace.captures else code
+        copy = FunctionType(new, self.globals_of(function), function.__name__, None, cells)
         self._remember(function, source, copy)
         for place, (variable, cell) in enumerate(zip(code.co_freevars, cells, strict=True)):
             original = (function.__closure__ or ())[place]
@@ -224,6 +227,7 @@ class Globals(dict[str, Any]):
     def __init__(self, capture: Capture, original: dict[str, Any]) -> None:
         super().__init__({k: original[k] for k in ("__name__", "__package__") if k in original})
         self["__builtins__"] = {**vars(builtins), "__import__": self._import}
+        self[RUNTIME] = runtime
         self._capture, self._original, self._given = capture, original, dict(self)
 
     def __missing__(self, name: str) -> Any:

@@ -26,14 +26,14 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     result = value.tensor or trace.materialise(value)
     if result in trace.literals or result in trace.params:
         return trace.literals.get(result)
-    ops = regions.live_ops(trace.ops, [result])
-    inputs = {tensor for op in ops for tensor in regions.inputs(op)}
-    read = [param for param in trace.params if isinstance(param, ir.Tensor) and param in inputs]
-    used = frozenset().union(*map(regions.variables_of, ops)) & trace.examples.keys()
-    if not {*read} <= trace.literals.keys() or not (pin_numbers or used <= {*trace.sizes.values()}):
-        return None
-    if carried := [tensor for tensor in trace.carried if tensor is result or tensor in inputs]:
-        trace.unroll_for(carried if pin_numbers else ())
+    ops = regions.live_ops(trace.earlier_ops + trace.ops, [result])
+    inputs = dict.fromkeys([*[tensor for op in ops for tensor in regions.inputs(op)], result])
+    made = {out.tensor for op in ops for out in op.outs}
+    read = [tensor for tensor in inputs if tensor not in made]
+    axes = {axis.var for op in ops for axis in op.axes}
+    used = frozenset().union(*map(regions.variables_of, ops)) - axes
+    usable = trace.examples if pin_numbers else trace.sizes.values()
+    if not ({*read} <= trace.literals.keys() and used <= {*usable}):
         return None
     variables = sorted(used, key=lambda var: var.serial)
     known: dict[ir.Tensor | ir.Var, Any] = {tensor: trace.literals[tensor] for tensor in read}

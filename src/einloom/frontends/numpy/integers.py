@@ -1,5 +1,6 @@
 """Python's integers never wrap, so a machine's stand for them only while they are small enough."""
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -10,11 +11,14 @@ from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.trace import current
 from einloom.ir import index
+from einloom.ir.errors import Overflowed
 from einloom.ops.values import Value
 
 INDEX_LIMIT = 3 << 61  # leaves room for the rounding of a bound
 FLOAT_LIMIT = 1 << 52  # float64 holds each of these exactly
 _MODEST = 1 << 31
+ROOMY = 1 << 62  # integers that the kernel computes stay below this, but for small steps
+_SMALL_STEP = 1 << 10  # from there, a lifetime of these doesn't reach the end of int64
 
 _Bound = Callable[[ir.Var], ir.Expr]
 
@@ -29,7 +33,32 @@ def stays_below(integer: ir.Expr, limit: int) -> bool:
     def fits(bound: _Bound) -> ir.Expr:
         return ir.prim("lt", _magnitude(integer, bound), _real(limit))
 
-    return fits(_by_class) is ir.TRUE or current().holds(fits(_by_value))
+    trace = current()
+    if fits(_by_class) is ir.TRUE:
+        return True
+    return (
+        trace.holds(fits(_by_value))
+        if trace.is_known(integer)
+        else bool(trace.decided(fits(_by_value)))
+    )
+
+
+def checked(op: str, x: ir.Expr, y: ir.Expr) -> ir.Expr:
+    """The sum, difference, product or power of integers that only the kernel knows."""
+    trace = current()
+    if op != "pow":
+        exact: ir.Expr = getattr(operator, op)(x, y)
+        steps = [a for a, b in ((x, y), (y, x)) if op != "mul" and not trace.is_known(b)]
+        is_step = any(stays_below(step, _SMALL_STEP) for step in steps)
+        if stays_below(exact, ROOMY) or (is_step and not trace.has_huge_integers):
+            return exact
+    rough = ir.prim(op, ir.cast(x, ir.FLOAT64), ir.cast(y, ir.FLOAT64))
+    return if_roomy(rough, ir.prim(op, x, y))
+
+
+def if_roomy(rough: ir.Expr, integer: ir.Expr) -> ir.Expr:
+    fits = ir.prim("lt", ir.prim("abs", ir.cast(rough, ir.FLOAT64)), _real(ROOMY))
+    return current().provided(fits, integer, Overflowed, "this integer is past 62 bits")
 
 
 def _magnitude(integer: ir.Expr, bound: _Bound) -> ir.Expr:
@@ -45,11 +74,19 @@ def _magnitude(integer: ir.Expr, bound: _Bound) -> ir.Expr:
             return reduce(partial(ir.prim, "mul"), map(of, factors))
         case ir.Prim("floordiv", (most, _)) | ir.Prim("mod", (_, most)):
             return of(most)
-        case ir.Var() if (counter := current().counters.get(integer)) and counter.ends:
-            return ir.prim("add", *map(of, counter.ends))
-        case ir.Var():
+        case ir.Var() if domain := current().counters.get(integer):
+            return ir.prim("add", of(domain.start), of(domain.stop))
+        case ir.Var() if current().is_known(integer):
             return bound(integer)
-    return _by_value(integer)
+        case ir.Prim("and", (_, ir.Const(mask)) | (ir.Const(mask), _)) if mask >= 0:
+            return _real(mask)
+        case ir.Prim("shr" | "abs", (most, *_)):
+            return of(most)
+        case ir.Prim("select" | "min" | "max", (*_, a, b)):
+            return ir.prim("add", of(a), of(b))
+        case ir.Cast(narrow) if not narrow.dtype.is_inexact and narrow.dtype.bits < 64:
+            return _real(1 << narrow.dtype.bits if narrow.dtype.is_integer else 1)
+    return _by_value(integer) if current().is_known(integer) else _real(1 << 63)
 
 
 def _by_class(var: ir.Var) -> ir.Expr:

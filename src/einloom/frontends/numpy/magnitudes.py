@@ -56,7 +56,7 @@ def are_finite(*values: Value) -> list[bool]:
     """For each value, whether every call that this trace serves has only finite elements in it."""
     trace = current()
     elements = [value.at(point_in(value.shape)) for value in values]
-    ops = regions.live_ops(trace.ops, list(ir.tensors_in(*elements)))
+    ops = regions.live_ops(trace.earlier_ops + trace.ops, list(ir.tensors_in(*elements)))
     # A module has no guards, so it takes its example's word only where a mask spares a product.
     bounds = _Bounds(not trace.history.standalone or any(op.reducer for op in ops))
     for op in ops:
@@ -103,7 +103,7 @@ class _Bounds:
         return self.of(op.values[0]) * math.prod(terms)
 
     def _most(self, extent: ir.Expr) -> float:
-        if extent.variables & self._trace.counter_sites.keys():
+        if not self._trace.is_known(extent):
             return 2.0**63
         fitting = (n for n in range(8, 64, 8) if self._trace.holds(ir.less(extent, 1 << n)))
         return 2.0 ** next(fitting, 63)

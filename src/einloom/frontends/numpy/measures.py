@@ -3,7 +3,7 @@
 from einloom import ir
 from einloom.frontends.numpy.parameters import symbolic_shape
 from einloom.frontends.numpy.trace import current
-from einloom.ir import regions, scopes
+from einloom.ir import regions
 from einloom.ops.values import Value, point_in
 
 
@@ -26,7 +26,8 @@ def measured_size(size: Value) -> ir.Expr:
     trace = current()
     result = trace.materialise(size)
     body = ir.Region(regions.live_ops(trace.ops, [result]))
-    trace.unroll_for(scopes.named_in(body.ops))
+    if trace.stmts or trace.depth:  # the kernel has already begun
+        return trace.size(result[()])
     func = ir.Func(
         "size", tuple(trace.params), (result,), body, trace.strict_fp, (*trace.requires,)
     )

@@ -10,7 +10,7 @@ import numpy as np
 from einloom import ir, storage
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, weak_class
-from einloom.frontends.numpy.parameters import dense_parameter, sparse_parameter
+from einloom.frontends.numpy.parameters import dense_parameter, number_as_size, sparse_parameter
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import (
     PYTHON_TYPES,
@@ -165,13 +165,20 @@ def as_sequence(items: Any) -> Sequence[Any]:
 
 
 def as_size(size: Any) -> ir.Expr:
-    """Sizes of arrays and the steps of loops stay symbolic. Any other number in it is pinned."""
-    if type(size) is not TracedNumber or size.expr.dtype is not ir.INDEX:
-        return ir.as_index(operator.index(size))
-    trace = current()
-    others = size.expr.variables - {*trace.sizes.values(), *trace.counters}
-    in_order = sorted(others, key=lambda var: var.serial)
-    return ir.substitute(size.expr, {var: ir.const(trace.pin(var), var.dtype) for var in in_order})
+    """A number argument in it is treated as an array's size is: a constant until it changes."""
+    trace, index = current(), as_index(size)
+    numbers = index.variables & trace.examples.keys() - {*trace.sizes.values()}
+    in_order = sorted(numbers, key=lambda var: var.serial)
+    return ir.substitute(index, {var: number_as_size(trace, var) for var in in_order})
+
+
+def as_index(number: Any) -> ir.Expr:
+    """An integer, which may be known only to each call or to the running kernel."""
+    if type(number) is Array and not number.ndim and number.dtype.kind in "iu":
+        return current().named(ir.cast(number.element(), ir.INDEX))
+    if type(number) is TracedNumber and number.expr.dtype is ir.INDEX:
+        return number.expr
+    return ir.as_index(operator.index(number))
 
 
 def as_shape(sizes: Any) -> Shape:

@@ -13,6 +13,7 @@ from einloom.frontends.numpy.guesses import typical
 from einloom.frontends.numpy.trace import Allocation, Source, Tracer, refusal
 from einloom.frontends.numpy.traced_numbers import PYTHON_TYPES, TracedNumber
 from einloom.ir import limits
+from einloom.ops.runs import TYPICAL_SIZE
 from einloom.ops.values import Shape, Value
 from einloom.storage.scipy_arrays import format_name, is_legacy_class
 from einloom.storage.torch_arrays import is_tensor
@@ -121,7 +122,8 @@ def number_parameter(trace: Tracer, number: Any, source: Source, name: str) -> T
         source = f"{trace.constant(dtype.numpy.type)}({source})"
 
     def variable(suffix: str, example: Any) -> ir.Var:
-        var = trace.variable(ir.Var(_identifier(name + suffix), dtype.real), example)
+        hint = TYPICAL_SIZE if dtype is ir.INDEX else None  # it may count the steps of a loop
+        var = trace.variable(ir.Var(_identifier(name + suffix), dtype.real, hint=hint), example)
         trace.params[var] = source + suffix
         return var
 
@@ -130,6 +132,18 @@ def number_parameter(trace: Tracer, number: Any, source: Source, name: str) -> T
     else:
         expr = variable("", number)
     return TracedNumber(expr) if weak else Array.of(Value.filled(expr))
+
+
+def number_as_size(trace: Tracer, number: ir.Var) -> ir.Expr:
+    source, value = trace.params.get(number), trace.example(number)
+    if source is None or number.dtype is not ir.INDEX or value < 0:
+        return ir.const(trace.pin(number), number.dtype)
+    is_new = value not in trace.sizes
+    (size,) = symbolic_shape(trace, (value,), source)
+    if isinstance(size, ir.Var) and is_new:
+        trace.params[size] = trace.size_sources[size] = source
+    trace.holds(ir.equal(number, size))
+    return size
 
 
 def _enter(trace: Tracer, tensor: ir.Tensor, source: Source) -> Allocation:

@@ -2,18 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import CodeType
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.numpy import guesses, ops, rolled  # noqa: F401  (`ops` fills the table)
+from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
-from einloom.frontends.numpy.counters import RETRACES, Retrace, Site
-from einloom.frontends.numpy.for_loops import LONGEST_WARM_UP
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
-from einloom.frontends.numpy.trace import ACTIVE, History, Mark, Source, Tracer
-from einloom.ir import regions, scopes
+from einloom.frontends.numpy.trace import ACTIVE, History, Source, Tracer
+from einloom.ir import scopes
+from einloom.ir.errors import Bailout
 from einloom.ir.measuring import check_limits
 from einloom.storage.foreign import about_to_write
 
@@ -33,6 +34,7 @@ class TracedFunction:
     fixed_widths: frozenset[ir.Tensor]
     lenders: Mapping[Source, Source]  # the guards set each of these names to a borrowed array
     suits_call: bool  # its plan is a good one for the call that was traced
+    bailouts: frozenset[type[Exception]]  # the kinds of `Bailout` that it may raise
 
 
 def trace_program(
@@ -44,25 +46,17 @@ def trace_program(
     strict_fp: bool,
 ) -> TracedFunction:
     arguments = {f"a{place}": arg for place, arg in enumerate(args)}
-    warm_ups: dict[Site, int] = {}
-    while True:
-        trace = Tracer(history, strict_fp, {**arguments, "kwargs": kwargs})
-        trace.warm_ups = warm_ups
-        reasons: list[Retrace] = []
-        token = RETRACES.set(reasons)
-        try:
-            program = _traced(trace, function, args, kwargs, format)
-            if not reasons:
-                return program
-        except (Retrace, Exception):
-            if not (reasons or trace.running):
-                raise
-        finally:
-            RETRACES.reset(token)
-        # An error inside a loop is raised again, if it is real, once that loop is unrolled.
-        site = reasons[0].site if reasons else trace.running[-1]
-        may_settle = bool(reasons) and reasons[0].may_settle
-        warm_ups[site] = 1 + (warm_ups.get(site, 1) if may_settle else LONGEST_WARM_UP)
+    new_trace = partial(Tracer, history, strict_fp, {**arguments, "kwargs": kwargs})
+    try:
+        return _traced(new_trace(), function, args, kwargs, format)
+    except ir.TraceError:
+        if history.standalone:
+            # A module may also come from Python's own run, with each loop unrolled.
+            plain = new_trace()
+            plain.captures = False
+            with suppress(ir.TraceError):
+                return _traced(plain, function, args, kwargs, format)
+        raise
 
 
 def _traced(
@@ -75,6 +69,7 @@ def _traced(
     token = ACTIVE.set(trace)
     try:
         capture, results = Capture(trace), Results(trace, _definition(function))
+        trace.callee = getattr(capture, "callee", trace.callee)
         trace.guard(
             f"kwargs.keys() == {{{', '.join(map(repr, kwargs))}}}" if kwargs else "not kwargs"
         )
@@ -87,8 +82,6 @@ def _traced(
             for name, arg in kwargs.items()
         }
         returned = capture.fixed(function)(*positional, **keywords)
-        if trace.running:  # it was left by a `break` or a `return`
-            raise Retrace(trace.running[-1])
         capture.check_unchanged(_definition(function))
         text = results.text(in_format(trace, returned, format))
         func = _function(trace, function, tuple(results.tensors))
@@ -109,12 +102,13 @@ def _traced(
         frozenset(tensor for tensor, named in trace.named_formats.items() if named.pos_bits),
         trace.lenders,
         suits_call,
+        frozenset(error for error in trace.failures if issubclass(error, Bailout)),
     )
 
 
 def _guard_plan(trace: Tracer, func: ir.Func) -> bool:
     """Keeps an order of sums from the calls that it is bad for. Tells whether it suits this one."""
-    if not (trace.size_sources and guesses.order_matters(trace.ops)):
+    if not (trace.size_sources and guesses.order_matters(trace.earlier_ops)):
         return True
     suits = guesses.suitability(check_limits(func), list(trace.size_sources))
     trace.guard(f"{trace.constant(suits)}({', '.join(trace.size_sources.values())})")
@@ -129,25 +123,25 @@ def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -
             if tensor is None or tensor in trace.params:
                 tensor = trace.materialise(buffer.value)
             updates.append((buffer.param, tensor))
-    trace.end_counters(Mark())
-    wanted = [*results, *[value for _, value in updates]]
-    kept = tuple(trace.ops) if trace.loops else regions.live_ops(trace.ops, wanted)
+    trace.end_run(updates)
     name = getattr(function, "__name__", "")
     func = ir.Func(
         name if name.isidentifier() else "main",
         tuple(trace.params),
         results,
-        ir.Region(kept, tuple(updates)),
+        scopes.simplest(trace.statements(results)),
         strict_fp=trace.strict_fp,
         requires=tuple(trace.requires),
         location=_definition(function),
     )
-    if not trace.loops:
+    if isinstance(func.body, ir.Region):
         return func
-    func = rolled.with_loops(func, trace.loops)
-    names = scopes.free_names(func.loops)
-    trace.unroll_for(name for name in names if isinstance(name, ir.Var))  # used after its step
-    return func
+    from einloom.plan import control, host_steps, scalar_nests
+
+    if host_steps.is_one_kernel(func):
+        return func
+    hosted = host_steps.with_kernels(control.lower_control(func))
+    return scalar_nests.schedulable(hosted, "proved")
 
 
 def _conflicts(trace: Tracer) -> dict[int, frozenset[int]]:

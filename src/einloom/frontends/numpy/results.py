@@ -7,10 +7,11 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.control.growing import GrowingList
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.trace import Source, Tracer
-from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.frontends.numpy.traced_numbers import Traced, TracedNumber
 from einloom.ops import capacity, result_formats
 from einloom.ops.values import Value
 from einloom.storage.families import for_torch
@@ -71,6 +72,16 @@ class Results:
         self._texts: dict[int, Source] = {}
 
     def text(self, returned: Any) -> Source:
+        if type(returned) is GrowingList:
+            return returned.text(self.text)
+        if isinstance(returned, Traced) and (other := returned.alternative):
+            parts = (self._result(Value.filled(part)) for part in other[1:] if part is not None)
+            return (
+                f"{self.trace.constant(other.chosen)}({self._text(returned)}, {', '.join(parts)})"
+            )
+        return self._text(returned)
+
+    def _text(self, returned: Any) -> Source:
         if type(returned) is Array:
             if id(returned) in self._texts:
                 return self._texts[id(returned)]
@@ -120,8 +131,8 @@ class Results:
             format = result_formats.inherited([format], value.shape, trace.holds)
             if trace.sparse_class not in (None, storage.SparseTensor):
                 format = _known_to_scipy(format)
-        taken = (*trace.params, *trace.carried, *self.tensors)
-        if tensor is None or tensor.format != format or tensor in taken:
+        is_new = tensor is not None and trace.is_made(tensor) and tensor not in self.tensors
+        if tensor is None or tensor.format != format or not is_new:
             tensor = trace.materialise(replace(value, format=format))
         capacity.check_memory(trace, tensor)
         self.tensors.append(tensor)

@@ -44,7 +44,8 @@ def compiled(definition: Definition, like: CodeType, free: tuple[str, ...]) -> C
     names = [name for name in free if name != "__class__" or not owner]
     outer = ast.parse(f"def outer({', '.join(names)}):\n class {owner or '_'}: pass").body[0]
     assert isinstance(outer, ast.FunctionDef)
-    assert isinstance(holder := outer.body[0], ast.ClassDef)
+    holder = outer.body[0]
+    assert isinstance(holder, ast.ClassDef)
     holder.body = [inner]  # in a class, a function's own name stays what it was outside
     outer.body[:0] = [ast.Global([holder.name])] * (holder.name not in names)
     module = ast.fix_missing_locations(ast.Module([outer], []))
@@ -102,7 +103,7 @@ def _may_be(node: Function, code: CodeType) -> bool:
 
 def _is_unchanged(code: CodeType, text: str, root: ast.stmt) -> bool:
     """Whether the text gives this very code: as a module, or as one statement of a notebook's."""
-    if any(name.startswith("@py") for each in _nested(code) for name in each.co_names):
+    if any(name.startswith("@py") for each in nested_codes(code) for name in each.co_names):
         return True  # pytest has rewritten its assertions, from the text that it has just read
     flags = code.co_flags & _FUTURE
     return code in _codes(root, flags) or code in _codes(_parsed(text), flags)
@@ -112,13 +113,13 @@ def _is_unchanged(code: CodeType, text: str, root: ast.stmt) -> bool:
 def _codes(tree: ast.Module | ast.stmt, flags: int) -> list[CodeType]:
     module = tree if isinstance(tree, ast.Module) else ast.Module([tree], [])
     try:
-        return list(_nested(compile(module, "", "exec", flags, dont_inherit=True)))
+        return list(nested_codes(compile(module, "", "exec", flags, dont_inherit=True)))
     except SyntaxError:
         return []
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_codes(constant)

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from types import FrameType
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy.counters import Counter, Retrace, Site, holds_throughout
-from einloom.frontends.numpy.rolled import Repetition
-from einloom.ir import limits, regions
-from einloom.ops.builder import Builder
+from einloom.analysis.conditions import excess, negation
+from einloom.frontends.numpy.journal import Allocation, Changes, Checkpoint, Journal, in_doubt
+from einloom.ir import limits
+from einloom.ir.errors import Bailout
+from einloom.ops.runs import TYPICAL_SIZE, RunBuilder
 from einloom.ops.values import Shape, Value
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
+
+__all__ = ["ACTIVE", "Allocation", "History", "Source", "Tracer", "current", "refusal"]
 
 ACTIVE: ContextVar[Tracer | None] = ContextVar("trace", default=None)
 
@@ -35,31 +39,7 @@ _NOT_THE_USERS = (
 _TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
 
-@dataclass(eq=False)
-class Allocation:
-    """The memory that an array and its views share. Writing to it replaces `value`."""
-
-    value: Value
-    param: ir.Tensor | None = None
-    strides: Shape | None = None  # of NumPy's own array, where they are known
-    frozen: str | None = None  # why it can't be written
-    # The parameters that had been written when this one was last read.
-    read_after: frozenset[ir.Tensor] = frozenset()
-    # A buffer that this one may or may not be a view of, and what it held when this one was made.
-    shadows: tuple[Allocation, Value] | None = None
-    home: ir.Tensor | None = None  # where a loop last kept it
-
-    @property
-    def is_stale(self) -> bool:
-        if self.shadows is None:
-            return False
-        origin, value = self.shadows
-        return origin.value is not value or origin.is_stale
-
-    def note_read(self, written: frozenset[ir.Tensor]) -> None:
-        self.read_after = written
-        if self.shadows is not None:
-            self.shadows[0].note_read(written)
+_TYPICAL = 6  # what speculation takes a number to be when only the running kernel can tell
 
 
 @dataclass
@@ -69,6 +49,7 @@ class History:
     first: dict[object, object] = field(default_factory=dict)
     changed: set[object] = field(default_factory=set)
     standalone: bool = False  # the module will be called without the guards of a jitted function
+    strict: bool = False  # what is refused can't run in Python instead
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
 
@@ -78,16 +59,12 @@ class History:
         return key in self.changed
 
 
-class Mark(NamedTuple):
-    """How many of each a trace had at some moment."""
+class Tracer(RunBuilder):
+    """Each question about sizes or scalars is answered for this call, and becomes a requirement.
 
-    ops: int = 0
-    loops: int = 0
-    counters: int = 0
-
-
-class Tracer(Builder):
-    """Each question about sizes or scalars is answered for this call, and becomes a requirement."""
+    One about a number that only the running kernel knows is answered for a typical value, and
+    becomes a check that bails out.
+    """
 
     def __init__(self, history: History, strict_fp: bool, arguments: dict[str, Any]) -> None:
         super().__init__()
@@ -113,18 +90,93 @@ class Tracer(Builder):
         self.sparse_class: type[Any] | None = None
         self.named_formats: dict[ir.Tensor, ir.Format] = {}  # the tensors that `format=` asked for
         self.containers: list[object] = []  # the copies of captured lists and dicts
-        # How many steps a loop takes before it is rolled, if not 1. With None, all are unrolled.
-        self.warm_ups: Mapping[Site, int] | None = None
-        self.running: list[Site] = []
-        self.loops: list[Repetition] = []
-        self.carried: dict[ir.Tensor, Site] = {}
-        self.counters: dict[ir.Var, Counter] = {}  # those that haven't ended
-        self.counter_sites: dict[ir.Var, Site] = {}
+        self.captures = True  # functions are rewritten; otherwise Python runs their control flow
+        self.journal = Journal()
+        self.depth = 0  # of the loops and branches around, that the kernel will decide
+        self.counters: dict[ir.Var, ir.Range] = {}  # of those loops
+        self.typical: dict[ir.Expr, ir.Expr] = {}  # for Vars that the kernel computes
+        self.has_huge_integers = False  # one that a loop carries may be near the end of int64
+        self.earlier_ops: list[ir.Generic] = []  # of the runs that have ended
+        self.failures: set[type[Exception]] = set()  # what its checks may raise
+        self.work = 0  # how many statements and operations have been traced
+        self.fuel = 0  # how many statements of Python have been run
+        self.copies = 1  # of the statement at hand, as short loops around it are unrolled
+        self.calls: list[CodeType] = []  # one for each function that is running
+        self.recursive_calls = 0
+        self.callee: Callable[[Any], Any] = lambda function: function  # what to call in its place
+        self.lost: dict[int, str] = {}  # why a slot, by its id, has no value where paths have met
+        self.capacities: dict[tuple[ir.DType, Shape], ir.Var] = {}  # of lists, by their items
+        self.remedies: dict[str, Callable[[], None]] = {}  # for each message of `Outgrown`
 
     def emit(self, *args: Any, **kwargs: Any) -> Value:
         if len(self.ops) >= limits.TRACED_OPERATIONS.most:
             raise limits.TRACED_OPERATIONS.error("this function", self.location())
+        self.work += 1
         return super().emit(*args, **kwargs)
+
+    def end_run(self, updates: Sequence[tuple[ir.Tensor, ir.Tensor]] = ()) -> None:
+        self.earlier_ops += self.ops
+        super().end_run(updates)
+
+    def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
+        if self.bounds.simplify(condition) is not ir.TRUE:
+            self.failures.add(error)
+            super().check(condition, error, message)
+
+    def provided(
+        self, condition: ir.Expr, value: ir.Expr, error: type[Exception], message: str
+    ) -> ir.Expr:
+        """A scalar, which the kernel has here unless the condition fails."""
+        if self.decided(condition):
+            return value
+        self.failures.add(error)
+        failure = ir.Failure(error, message, self.location())
+        return self.let("checked", ir.provided(condition, value, failure))
+
+    @property
+    def is_strict(self) -> bool:
+        return self.history.strict or self.history.standalone
+
+    def write(self, buffer: Allocation, value: Value) -> None:
+        for other in self.journal.aliases.get(buffer, ()):
+            if other.param is not None:
+                raise refusal(
+                    f"this array is changed in place, and may be {other.param.name}, depending "
+                    "on a branch or a loop; use .copy()"
+                )
+            self.journal.set(other, in_doubt(other.value))
+        self.journal.set(buffer, value)
+        if buffer.param is not None:
+            self.written |= {buffer.param}
+
+    @contextmanager
+    def checkpoint(self) -> Iterator[Checkpoint]:
+        """All that is traced inside is taken back if it raises."""
+        self.journal.checkpoints.append(point := Checkpoint())
+        ops, count, requires = [*self.ops], len(self.stmts), dict(self.requires)
+        bounds, work = self.bounds, self.work
+        try:
+            yield point
+        except Exception:
+            self.journal.undo(point)
+            self.ops[:], self.stmts[count:], self.requires = ops, [], requires
+            self.bounds, self.work = bounds, work
+            raise
+        finally:
+            self.journal.checkpoints.pop()
+
+    @contextmanager
+    def tentatively(self) -> Iterator[Changes]:
+        """Traces a body that the kernel may skip. Its changes are taken back, and listed."""
+        changes: Changes = {}
+        limits.NESTING.check(self.depth, "this function", self.location())
+        self.depth += 1
+        try:
+            with self.checkpoint() as point:
+                yield changes
+                changes |= self.journal.undo(point)
+        finally:
+            self.depth -= 1
 
     def constant(self, value: object) -> Source:
         name = f"c{id(value):x}"
@@ -138,42 +190,38 @@ class Tracer(Builder):
         self.examples[var] = ir.const(example, var.dtype)
         return var
 
-    def counter(self, counter: Counter) -> ir.Var:
-        var = ir.Var("step", counter.value.dtype)
-        self.variable(var, self.example(counter.ends[0]) if counter.ends else 0)
-        self.counters[var], self.counter_sites[var] = counter, counter.site
-        return var
+    def is_known(self, expr: ir.Expr) -> bool:
+        """Whether a call's sizes and scalars give its value, before the kernel runs."""
+        return expr.variables <= self.examples.keys() and not ir.tensors_in(expr)
 
-    def mark(self) -> Mark:
-        return Mark(len(self.ops), len(self.loops), len(self.counters))
+    def named(self, number: ir.Expr) -> ir.Expr:
+        """Without loads, as one of Python's numbers has to be."""
+        return self.let("number", number) if ir.tensors_in(number) else number
 
-    def end_counters(self, mark: Mark, known: Mapping[ir.Expr, ir.Expr] | None = None) -> None:
-        """Puts in the values of the counters since `mark`, in all that was built since then."""
-        ops, loops, counters = mark
-        values = dict(known or {})
-        for var in list(self.counters)[counters:]:
-            values[var] = ir.substitute(self.counters.pop(var).value, values)
-        if values:
-            change = ir.substituter(values)
-            self.ops[ops:] = [regions.with_exprs(op, change) for op in self.ops[ops:]]
-            self.loops[loops:] = [replace(it, trips=change(it.trips)) for it in self.loops[loops:]]
-
-    def unroll_for(self, names: Iterable[ir.Var | ir.Tensor]) -> None:
-        """Gives up on any loop that one of these belongs to."""
-        for name in names:
-            sites: Mapping[Any, Site] = self.counter_sites if type(name) is ir.Var else self.carried
-            if name in sites:
-                raise Retrace(sites[name])
+    def size(self, count: ir.Expr) -> ir.Expr:
+        """A number that is never negative, as the extent of an axis. It may come from data."""
+        if isinstance(count, ir.Linear | ir.Var | ir.Const) and not ir.tensors_in(count):
+            return count
+        self.add(ir.Let(size := ir.Var("size", low=0, hint=TYPICAL_SIZE), count))
+        return size
 
     def example(self, expr: ir.Expr) -> Any:
-        """The value in this call of an expression over sizes and scalars."""
+        """The value in this call of an expression over sizes and scalars, or a typical one."""
+        if not self.is_known(expr):
+            unknown = [*expr.variables - self.examples.keys(), *ir.loads(expr)]
+            typical = {x: self.typical.get(x) or ir.const(_TYPICAL, x.dtype) for x in unknown}
+            expr = ir.rewriter(_unchecked)(ir.substitute(expr, typical))
         known = ir.substitute(expr, self.examples)
         assert isinstance(known, ir.Const)
         return known.value
 
     def pin(self, expr: ir.Expr) -> Any:
         """The example, which later calls must then repeat."""
-        self.unroll_for(expr.variables)
+        if not self.is_known(expr):
+            raise refusal(
+                "this number depends on an array's values or on a loop's step, and is needed "
+                "when compiling"
+            )
         for var in sorted(expr.variables, key=lambda var: var.serial):
             # By their bits, NaN equals itself and the two zeros differ.
             bits = var.dtype.signed if var.dtype.kind == "float" else var.dtype
@@ -182,22 +230,85 @@ class Tracer(Builder):
         return self.example(expr)
 
     def holds(self, condition: ir.Expr) -> bool:
+        answer = self.decided(condition)
+        if answer is None:
+            if self.is_known(condition):
+                return bool(self.pin(condition))
+            if condition.variables <= {*self.examples, *self.counters}:
+                raise refusal("this works otherwise in some steps of the loop than in others")
+            answer = bool(self.example(condition))
+            self.speculate(condition if answer else negation(condition))
+        return answer
+
+    def speculate(self, condition: ir.Expr) -> None:
+        self.check(condition, Bailout, "this was compiled for other sizes than the data gives")
+        self.bounds = self.bounds.assume(condition)
+
+    def decided(self, condition: ir.Expr) -> bool | None:
+        """The answer wherever this is reached, in each call that meets the requirements."""
         condition = self.bounds.simplify(condition)
         if isinstance(condition, ir.Const):
             return bool(condition.value)
-        self.unroll_for(condition.variables - self.counters.keys())
-        for var in reversed(self.counters):
-            if var in condition.variables:
-                return holds_throughout(condition, var, self.counters[var], self.holds)
-        if not all(map(_is_testable, ir.subexprs(condition))):
-            return bool(self.pin(condition))
-        answer = bool(self.example(condition))
-        self.requires[condition if answer else ir.prim("not", condition)] = None
-        return answer
+        if self.is_known(condition):
+            if not all(map(_is_testable, ir.subexprs(condition))):
+                return None
+            answer = bool(self.example(condition))
+            self.requires[condition if answer else ir.prim("not", condition)] = None
+            return answer
+        match condition:
+            case ir.Prim("and" | "or" as op, parts):
+                answers, decisive = {*map(self.decided, parts)}, op == "or"
+                return decisive if decisive in answers else None if None in answers else op == "and"
+            case ir.Prim("not", (opposite,)):
+                return None if (found := self.decided(opposite)) is None else not found
+            case ir.Cast(value) if value.dtype is ir.INDEX:
+                return self.decided(ir.prim("ne", value, ir.as_index(0)))
+            case ir.Prim("eq" | "ne" as op, (a, b)) if all(map(ir.index.is_index, (a, b))):
+                if self._never_positive(a - b + 1) or self._never_positive(b - a + 1):
+                    return op == "ne"
+        if (gap := excess(condition)) is None:
+            return None
+        return (
+            True if self._never_positive(gap) else False if self._never_positive(1 - gap) else None
+        )
+
+    def _never_positive(self, gap: ir.Expr) -> bool:
+        """A line is highest at one end of a loop, where the call's own sizes can decide."""
+        if self.bounds.at_most(gap, 0):
+            return True
+        if self.is_known(gap):
+            test = ir.less(gap, 1)
+            is_cheap = all(map(_is_testable, ir.subexprs(test)))
+            return is_cheap and bool(self.example(test)) and bool(self.decided(test))
+        for atom, weight in ir.index.split_terms(gap)[0]:
+            if isinstance(atom, ir.Prim) and atom.op in ("min", "max"):
+                sides = (self._never_positive(gap + (x - atom) * weight) for x in atom.args)
+                return any(sides) if (atom.op == "min") == (weight > 0) else all(sides)
+            if isinstance(atom, ir.Prim) and atom.op == "mod" and not self.is_known(atom):
+                worst = atom.args[1] - 1 if weight > 0 else ir.as_index(0)
+                is_positive = self._never_positive(1 - atom.args[1])
+                return is_positive and self._never_positive(gap + (worst - atom) * weight)
+        for var, domain in reversed(self.counters.items()):
+            if var in gap.variables:
+                slope = ir.coefficient(gap, var)
+                if var in (gap - slope * var).variables | slope.variables:
+                    return False
+                for sign, end in ((-1, domain.stop - 1), (1, domain.start)):
+                    if self._never_positive(slope * sign):
+                        return self._never_positive(gap + slope * (end - var))
+        return False
 
     def same_size(self, a: ir.Expr, b: ir.Expr) -> bool:
-        # Sizes that differ now lead to an error or to another test, so need no requirement.
-        return a is b or (self.example(a) == self.example(b) and super().same_size(a, b))
+        if a is b:
+            return True
+        if self.is_known(a) and self.is_known(b):
+            # Sizes that differ now lead to an error or to another test, so need no requirement.
+            return self.example(a) == self.example(b) and super().same_size(a, b)
+        answer = self.decided(ir.equal(a, b))
+        if answer is None and 1 not in map(ir.constant, (a, b)):  # which would broadcast
+            self.speculate(ir.equal(a, b))
+            return True
+        return bool(answer)
 
     def location(self) -> ir.Location | None:
         frame: FrameType | None = sys._getframe()
@@ -207,6 +318,10 @@ class Tracer(Builder):
 
     def shape_text(self, shape: Shape) -> str:
         return str(tuple(map(self.example, shape)))
+
+
+def _unchecked(node: ir.Expr) -> ir.Expr:
+    return ir.cast(node.value, ir.INDEX) if isinstance(node, ir.Checked) else node
 
 
 def _is_testable(node: ir.Expr) -> bool:

@@ -5,14 +5,24 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.integers import FLOAT_LIMIT, INDEX_LIMIT, stays_below
-from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.integers import (
+    FLOAT_LIMIT,
+    INDEX_LIMIT,
+    ROOMY,
+    checked,
+    if_roomy,
+    stays_below,
+)
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.ir.errors import Raised
+from einloom.ops.formulas.ufuncs import FORMULAS
 
 Number = bool | int | float | complex
 PYTHON_TYPES: dict[type, ir.DType] = {
@@ -22,11 +32,26 @@ PYTHON_TYPES: dict[type, ir.DType] = {
     complex: ir.dtype("complex128"),
 }
 _CLASSES = {dtype: cls for cls, dtype in PYTHON_TYPES.items()}
+_BITWISE = {"and": "and", "or": "or", "xor": "xor", "shl": "lshift", "shr": "rshift"}
 _INT64_RANGE = (-(1 << 63), (1 << 63) - 1)
+
+
+class Alternative(NamedTuple):
+    """A number's class may depend on the path taken, as for a total that starts as Python's 0."""
+
+    cls: type  # one of Python's
+    applies: ir.Expr
+    exact: ir.Expr | None = None  # its value then, if the usual class would round that
+
+    def chosen(self, number: Any, applies: bool, exact: Any = None) -> Any:
+        number = exact if applies and exact is not None else number
+        return self.cls(number if self.cls is complex else number.real) if applies else number
 
 
 class Traced:
     """Catches the NumPy calls that don't come through the traced copy's own `numpy`."""
+
+    alternative: Alternative | None = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return table.call(
@@ -38,7 +63,9 @@ class Traced:
 
 
 class TracedNumber(Traced):
-    """A number argument or a symbolic size. Whatever needs its value pins it.
+    """A number argument, a symbolic size, or a number that the kernel computes.
+
+    Whatever needs its value pins it, or is refused.
 
     It is no subclass of int or float, as `range` and `math.sqrt` would bypass its hooks.
     """
@@ -56,23 +83,93 @@ class TracedNumber(Traced):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
-        return getattr(pinned(self), name)
+        if name in ("real", "imag", "conjugate") and self.__class__ is complex:
+            part = TracedNumber(ir.prim(name[:4], self.expr))
+            return (lambda: part) if name == "conjugate" else part
+        return (
+            self if name == "real" and self.__class__ is not bool else getattr(pinned(self), name)
+        )
 
     def __neg__(self) -> Any:
         return _arithmetic("mul", operator.mul, self, -1)
 
-    def __pos__(self) -> TracedNumber:
-        return self
+    def __pos__(self) -> Any:
+        return self + 0 if self.__class__ is bool else self
+
+    def __invert__(self) -> Any:
+        return -1 - self if self.__class__ in (bool, int) else ~pinned(self)
 
     def __abs__(self) -> Any:
-        if self.expr.dtype is ir.INT64:
+        if self.expr.dtype is ir.INT64 and current().is_known(self.expr):
             return -self if _arithmetic("lt", operator.lt, self, 0) else self
-        return TracedNumber(ir.prim("abs", self.expr))
+        return with_alternative(TracedNumber(ir.prim("abs", (+self).expr)), abs, self)
 
 
 def scalar(expr: ir.Expr) -> Any:
     """The Python number itself if it is known, and otherwise its stand-in."""
     return expr.value if isinstance(expr, ir.Const) else TracedNumber(expr)
+
+
+def weak_integer(value: object) -> ir.Expr | None:
+    """If it is one of Python's integers, and of no other class."""
+    if type(value) is TracedNumber:
+        return value.expr if value.__class__ is int and not value.alternative else None
+    return ir.as_index(value) if type(value) is int and abs(value) < ROOMY else None
+
+
+def truth_value(condition: ir.Expr) -> Any:
+    answer = current().decided(condition)
+    return TracedNumber(condition) if answer is None else answer
+
+
+def python_number(element: ir.Expr, cls: type) -> Any:
+    """What Python's class makes of a number."""
+    if isinstance(element, ir.Const):
+        return cls(element.value)
+    if element.dtype.kind == "complex" and cls in (int, float):
+        raise refusal(f"{cls.__name__}() of a complex number can't be compiled")
+    element = current().named(element)
+    converted = ir.cast(element, PYTHON_TYPES[cls])
+    is_known = current().is_known(element)
+    if cls is int and (element.dtype.bits == 64 or element.dtype.is_inexact):
+        if is_known and element.dtype is not ir.INT64:
+            return int(current().pin(element))
+        if not (element.dtype is ir.INT64 and (is_known or stays_below(element, ROOMY))):
+            converted = if_roomy(element, converted)
+    return truth_value(converted) if cls is bool else scalar(converted)
+
+
+def with_alternative(result: Any, python: Callable[..., Any], *operands: Any) -> Any:
+    """Gives a new result the class that it has where its operands have their other ones."""
+    if not any(isinstance(x, Traced) and x.alternative for x in operands):
+        return result
+    if not isinstance(result, Traced):
+        return result
+    outcomes: dict[object, list[ir.Expr]] = {}
+    for readings in product(*map(_readings, operands)):
+        sample = python(*[number for number, _ in readings])
+        kind = sample.dtype.type if isinstance(sample, np.ndarray) else type(sample)
+        outcomes.setdefault(kind, []).append(ir.all_of(where for _, where in readings))
+    _, *others = outcomes.items()
+    if not others:
+        return result
+    if len(others) > 1 or others[0][0] not in PYTHON_TYPES:
+        raise refusal("the type of this depends on whether a loop or a branch has run")
+    vars(result)["alternative"] = Alternative(others[0][0], ir.any_of(others[0][1]))  # type: ignore[arg-type]
+    return result
+
+
+def _readings(x: Any) -> list[tuple[Any, ir.Expr]]:
+    """A number of each class that an operand may have, and where it has it."""
+    usual = x.__class__(1) if is_number(x) else _like(x)
+    if other := getattr(x, "alternative", None):
+        return [(usual, ir.prim("not", other.applies)), (other.cls(1), other.applies)]
+    return [(usual, ir.TRUE)]
+
+
+def _like(x: Any) -> Any:
+    x = x if hasattr(x, "dtype") else table.call(np.asarray, x)
+    return np.ones((1,) * min(x.ndim, 1), x.dtype)[()]
 
 
 def is_number(value: object) -> bool:
@@ -95,27 +192,43 @@ def within(value: Any, low: int, high: int) -> bool:
     expr = expression(value, ir.INT64)
     above = ir.prim("le", ir.as_index(low), expr) if low > _INT64_RANGE[0] else ir.TRUE
     below = ir.prim("le", expr, ir.as_index(high)) if high < _INT64_RANGE[1] else ir.TRUE
-    return current().holds(ir.all_of([above, below]))
+    trace, inside = current(), ir.all_of([above, below])
+    if trace.is_known(expr):
+        return trace.holds(inside)
+    if not trace.decided(inside):
+        trace.check(inside, Raised, "this integer doesn't fit the array's type")
+    return True
 
 
 def _arithmetic(op: str, python: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """At run time where machine arithmetic is sure to agree with Python's, and otherwise now."""
     if not (is_number(a) and is_number(b)):
         return NotImplemented
-    expr = _at_run_time(op, a, b)
+    current().work += 1
+    is_known = all(current().is_known(x.expr) for x in (a, b) if type(x) is TracedNumber)
+    expr = (_when_called if is_known else _when_run)(op, a, b)
     if expr is None:
         return python(pinned(a), pinned(b))
-    return current().holds(expr) if expr.dtype is ir.BOOL else scalar(expr)
+    result = truth_value(expr) if expr.dtype is ir.BOOL else scalar(expr)
+    return with_alternative(result, python, a, b)
 
 
-def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
+def _common_type(op: str, a: Any, b: Any) -> ir.DType | None:
+    """None where Python has no such operation."""
     classes = {a.__class__, b.__class__}
     dtype = PYTHON_TYPES[complex if complex in classes else float if float in classes else int]
-    if op == "div" and dtype is ir.INT64:
-        dtype = ir.FLOAT64
-    if not all(_is_exact(each, dtype, op) for each in (a, b)):
+    if op in _BITWISE:
+        is_logical = classes == {bool} and op not in ("shl", "shr")
+        return ir.BOOL if is_logical else dtype if dtype is ir.INT64 else None
+    if dtype.kind == "complex" and op in ("floordiv", "mod", "lt", "le"):
         return None
-    if dtype.kind == "complex" and op not in ("add", "sub", "mul", "div", "eq", "ne"):
+    return ir.FLOAT64 if op == "div" and dtype is ir.INT64 else dtype
+
+
+def _when_called(op: str, a: Any, b: Any) -> ir.Expr | None:
+    """For numbers that each call's entry can test."""
+    dtype = _common_type(op, a, b)
+    if dtype is None or op in _BITWISE or not all(_is_exact(each, dtype, op) for each in (a, b)):
         return None
     if op in ("div", "floordiv", "mod") and not b:
         return None
@@ -126,6 +239,45 @@ def _at_run_time(op: str, a: Any, b: Any) -> ir.Expr | None:
         indexed: ir.Expr = getattr(operator, op)(x, y)
         return indexed if stays_below(indexed, INDEX_LIMIT) else None
     return ir.prim(op, x, y)
+
+
+def _when_run(op: str, a: Any, b: Any) -> ir.Expr | None:
+    """For numbers that only the kernel can test. Where Python would raise, it bails out."""
+    trace, dtype = current(), _common_type(op, a, b)
+    if dtype is None or any(type(x) is int and not within(x, *_INT64_RANGE) for x in (a, b)):
+        return None
+    if op == "pow" and dtype is ir.INT64 and (b < 0) is True:
+        dtype = ir.FLOAT64
+    x, y, zero = expression(a, dtype), expression(b, dtype), ir.const(0, dtype)
+    if op in ("div", "floordiv", "mod"):
+        y = trace.provided(ir.prim("ne", y, zero), y, Raised, "division by zero")
+    if dtype is not ir.INT64:
+        return finite(_raised_to(x, y), x, y) if op == "pow" else ir.prim(op, x, y)
+    if op in ("pow", "shl", "shr"):
+        y = trace.provided(ir.less(-1, y), y, Raised, "an exponent or a shift is negative")
+    if op == "shl":
+        rough = ir.prim("mul", ir.cast(x, ir.FLOAT64), ir.prim("exp2", ir.cast(y, ir.FLOAT64)))
+        count = ir.constant(y)
+        is_small = count is not None and count < 62
+        return (
+            checked("mul", x, ir.as_index(1 << count))
+            if is_small
+            else if_roomy(rough, ir.prim(op, x, y))
+        )
+    if op == "pow" and ir.constant(y) == 2:
+        op, y = "mul", x
+    return checked(op, x, y) if op in ("add", "sub", "mul", "pow") else ir.prim(op, x, y)
+
+
+def _raised_to(x: ir.Expr, y: ir.Expr) -> ir.Expr:
+    return ir.prim("mul", x, x) if y is ir.const(2, y.dtype) else FORMULAS[np.power](x, y)
+
+
+def finite(result: ir.Expr, *operands: ir.Expr) -> ir.Expr:
+    """Python raises where NumPy would make an infinity or a NaN."""
+    nans = [ir.prim("ne", x, x) for x in operands]
+    is_fine = ir.any_of([FORMULAS[np.isfinite](result), *nans])
+    return current().provided(is_fine, result, Raised, "this number is out of range")
 
 
 def _is_exact(number: Any, dtype: ir.DType, op: str) -> bool:
@@ -163,13 +315,13 @@ def _add_operators() -> None:
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
         op, python = name.removeprefix("true"), getattr(operator, name)
         methods |= {name: forward(op, python), f"r{name}": backward(op, python)}
-    for name in ("and", "or", "xor", "lshift", "rshift", "divmod"):
-        python = getattr(operator, f"__{name}__", divmod)
-        methods[name] = pinning(python)
-        methods[f"r{name}"] = pinning(lambda a, b, python=python: python(b, a))
+    for op, name in _BITWISE.items():
+        python = getattr(operator, f"__{name}__")
+        methods |= {name: forward(op, python), f"r{name}": backward(op, python)}
+    methods |= {"divmod": lambda a, b: (a // b, a % b), "rdivmod": lambda b, a: (a // b, a % b)}
     for python in (int, float, complex, round, hash, str, repr, format):
         methods[python.__name__] = pinning(python)
-    for python in (operator.index, operator.invert, math.floor, math.ceil, math.trunc):
+    for python in (operator.index, math.floor, math.ceil, math.trunc):
         methods[python.__name__] = pinning(python)
     for name, method in methods.items():
         setattr(TracedNumber, f"__{name}__", method)

@@ -15,7 +15,7 @@ from einloom.frontends.mlir.syntax import Encoding, Operation, ScalarType, Shape
 from einloom.frontends.mlir.table import define, op
 from einloom.ops import control
 from einloom.ops.arranging import regrouping
-from einloom.ops.programs import unknown_size
+from einloom.ops.runs import unknown_size
 from einloom.ops.values import Indices, Value
 
 

@@ -1,6 +1,6 @@
 """The rows of the table of operations, one family a module. Importing a module enters its rows."""
 
-from einloom.frontends.numpy.ops import (  # noqa: F401
+from einloom.frontends.numpy.ops import (
     arranging,
     creation,
     elementwise,

@@ -118,7 +118,11 @@ def getitem(array: Array, key: Any) -> Any:
         return Array.of(current().store(array.value.view(*_picked(array, parts)), None, "take"))
     view = sliced(array, parts)
     if not view.extents and not any(part is ... for part in parts):
-        return Array.of(view.value)
+        element = view.value
+        if ir.tensors_in(element.at(())) and not array.is_sparse:
+            # It is read now, so that a later write needn't keep the whole of the old array.
+            element = current().store(element, None, "element")
+        return Array.of(element)
     # A slice of a sparse array is a copy, as in SciPy.
     return Array.of(view.value, array) if array.is_sparse else view
 

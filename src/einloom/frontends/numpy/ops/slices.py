@@ -5,12 +5,12 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_size
+from einloom.frontends.numpy.operands import as_index, as_size
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.frontends.numpy.traced_numbers import scalar
 from einloom.ops.arranging import span
 from einloom.ops.gathering import positions
-from einloom.ops.values import ONE, Indices
+from einloom.ops.values import ONE, Indices, Value
 
 ALL = slice(None)
 
@@ -63,12 +63,19 @@ def _position(array: Array, axis: int, index: Any) -> ir.Expr:
         raise ir.BoundsError(message, trace.location())
     if type(index) is Array and not array.is_sparse:
         return positions(trace, index.value, array.extents, axis).at(())
-    given = index.expr if type(index) is TracedNumber and not array.is_sparse else as_size(index)
-    position = given + extent if trace.holds(ir.less(given, 0)) else given
-    if not trace.holds(ir.all_of([ir.less(-1, position), ir.less(position, extent)])):
-        message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"
-        raise ir.BoundsError(message, trace.location())
-    return position
+    given = as_index(index)
+    if array.is_sparse:
+        given = ir.as_index(trace.pin(given))
+    is_negative = trace.decided(ir.less(given, 0))
+    position = given + extent if is_negative else given
+    is_inside = trace.decided(ir.all_of([ir.less(-1, position), ir.less(position, extent)]))
+    if is_inside:
+        return position
+    if is_inside is None or trace.depth:
+        wraps = is_negative is not False
+        return positions(trace, Value.filled(given), array.extents, axis, wrap=wraps).at(())
+    message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"
+    raise ir.BoundsError(message, trace.location())
 
 
 def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
@@ -76,6 +83,8 @@ def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
     trace, step = current(), 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise trace.error("a slice's step can't be zero")
-    start, stop = (None if end is None else as_size(end) for end in (part.start, part.stop))
+    start, stop = (None if end is None else as_index(end) for end in (part.start, part.stop))
     first, length = span(trace, extent, start, stop, step)
-    return first, step, length
+    if not (trace.is_known(first) or isinstance(first, ir.Linear)):
+        first = trace.let("first", first)
+    return first, step, as_size(scalar(length if trace.is_known(length) else trace.size(length)))

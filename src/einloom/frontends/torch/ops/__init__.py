@@ -1,6 +1,6 @@
 """The rows of the table, one family a module. Importing a module enters its rows."""
 
-from einloom.frontends.torch.ops import (  # noqa: F401
+from einloom.frontends.torch.ops import (
     attention,
     convolution,
     creation,

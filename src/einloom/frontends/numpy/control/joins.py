@@ -1,0 +1,106 @@
+"""Where paths meet: the operands that each passes, and the values that then stand for them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from types import CellType
+from typing import Any
+
+from einloom import ir
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.control import kinds
+from einloom.frontends.numpy.control.kinds import Field, Kind, Lost, Part, Unjoinable
+from einloom.frontends.numpy.journal import Allocation, Slot, in_doubt
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.ops.values import Value
+
+# An array that is passed, by its place among the fields, and another that it may be.
+Links = set[tuple[int, int | Allocation]]
+
+
+def slot_kind(slot: Slot, states: Sequence[Any], time: int) -> Kind:
+    try:
+        is_whole = isinstance(slot, CellType | Allocation)
+        return (kinds.kind_of if is_whole else kinds.items_kind)(states, time)
+    except Unjoinable as error:
+        if is_whole:
+            return Lost(str(error))
+        name = type(slot).__name__
+        raise refusal(f"a loop or a branch changes a {name} so that {error}") from None
+
+
+@dataclass(frozen=True)
+class Join:
+    slots: Mapping[int, Slot]
+    kinds: Mapping[int, Kind]
+
+    @property
+    def fields(self) -> list[Field]:
+        return [field for kind in self.kinds.values() for field in kind.fields()]
+
+    def parts(self, states: Mapping[int, Any]) -> list[Part]:
+        return [p for key, kind in self.kinds.items() for p in kinds.parts_of(kind, states[key])]
+
+    def bind(self, names: Sequence[ir.Operand], links: Links) -> None:
+        """Gives each slot the value that these names make up."""
+        trace = current()
+        parts = list(map(_named, self.fields, names))
+        for place, other in links:
+            array, second = parts[place], parts[other] if isinstance(other, int) else None
+            assert type(array) is Array
+            alias = second.buffer if type(second) is Array else other
+            assert isinstance(alias, Allocation)
+            trace.journal.may_alias(array.buffer, alias)
+        remaining = iter(parts)
+        for key, kind in self.kinds.items():
+            slot = self.slots[key]
+            if isinstance(kind, Lost):
+                trace.lost[key] = kind.reason
+            if isinstance(kind, Lost) and isinstance(slot, Allocation):
+                trace.journal.set(slot, in_doubt(slot.value))
+            else:
+                trace.journal.set(slot, kind.built(remaining))
+
+
+def _named(field: Field, name: ir.Operand) -> ir.Expr | Value | Array:
+    if isinstance(name, ir.Expr):
+        return name
+    value = Value.of(name)
+    return Array(Allocation(value, strides=name.steps), value.shape) if field.is_named else value
+
+
+def new_name(field: Field, name: str) -> ir.Binding:
+    if field.shape is None:
+        return ir.Var(name, field.dtype)
+    return ir.Tensor(name, field.dtype, field.shape, strides=field.strides)
+
+
+def operands(fields: Sequence[Field], parts: Sequence[Part]) -> tuple[ir.Operand | None, ...]:
+    trace, held = current(), dict[int, ir.Tensor]()
+
+    def operand(field: Field, part: Part) -> ir.Operand | None:
+        if part is None or type(part) not in (Array, Value):
+            return part  # type: ignore[return-value]
+        if id(part) not in held:
+            value = part.value if type(part) is Array else part
+            assert isinstance(value, Value) and field.shape is not None
+            held[id(part)] = trace.tensor_of(Value(value.dtype, field.shape, value.at))
+        return held[id(part)]
+
+    return tuple(map(operand, fields, parts))
+
+
+def links(parts: Sequence[Part], time: int) -> Links:
+    """Which of the arrays that one path passes may be one another, or may be older ones."""
+    journal = current().journal
+    names = {n: {*_may_be(part.buffer)} for n, part in enumerate(parts) if type(part) is Array}
+    found: Links = {(n, a) for n, each in names.items() for a in each if journal.birth(a) < time}
+    buffers = {n: part.buffer for n, part in enumerate(parts) if type(part) is Array}
+    pairs = combinations(names, 2)
+    return found | {(a, b) for a, b in pairs if buffers[a] in names[b] or buffers[b] in names[a]}
+
+
+def _may_be(buffer: Allocation) -> Iterator[Allocation]:
+    yield from (buffer, *current().journal.aliases.get(buffer, ()))
+    if buffer.shadows:
+        yield from _may_be(buffer.shadows[0])

@@ -1,0 +1,101 @@
+"""What a `for` loop can go through by number: ranges, rows, and their zips and reversals."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from einloom import ir
+from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.control.growing import GrowingList
+from einloom.frontends.numpy.integers import ROOMY
+from einloom.frontends.numpy.operands import as_index
+from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.traced_numbers import scalar, within
+from einloom.ir.errors import Raised
+from einloom.ops.values import ZERO
+
+
+@dataclass(frozen=True)
+class Numbered:
+    domain: ir.Range
+    item: Callable[[ir.Expr], Any]
+
+    def nth(self, number: ir.Expr) -> Any:
+        return self.item(self.domain.start + number)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.nth(ir.as_index(n)) for n in range(current().pin(self.domain.extent)))
+
+
+def numbered(items: Any) -> Numbered | None:
+    if type(items) is range:
+        return _range(items.start, items.stop, items.step)
+    if type(items) is GrowingList or (type(items) is Array and items.ndim and not items.is_sparse):
+        length = items.extents[0] if type(items) is Array else as_index(items.count)
+        return Numbered(ir.Range.below(length), lambda index: items[scalar(index)])
+    return items if type(items) is Numbered else None
+
+
+def _bound(number: Any) -> ir.Expr | None:
+    trace, index = current(), as_index(number)
+    if not trace.is_known(index):
+        return index
+    return index if within(scalar(index), -ROOMY // 2, ROOMY // 2) else None
+
+
+def _range(*args: Any) -> Numbered | None:
+    trace, bounds = current(), [bound for bound in map(_bound, args) if bound is not None]
+    if not 1 <= len(args) <= 3 or len(bounds) < len(args):
+        return None
+    start, stop, step = (*[ZERO] * (len(args) == 1), *bounds, ZERO + 1)[:3]
+    if ir.constant(step) == 1:
+        return Numbered(ir.Range(start, stop), scalar)
+    if (is_falling := trace.decided(ir.less(step, 0))) is None:
+        trace.speculate(ir.less(-1, step))
+    sign = -1 if is_falling else 1
+    if not trace.decided(is_moving := ir.less(0, step * sign)):
+        trace.check(is_moving, Raised, "range() arg 3 must not be zero")
+    count = ir.ceildiv((stop - start) * sign, step * sign)
+    return Numbered(ir.Range.below(count), lambda number: scalar(start + number * step))
+
+
+def _reversed(items: Any) -> Numbered | None:
+    if (inner := numbered(items)) is None:
+        return None
+    return Numbered(
+        ir.Range.below(inner.domain.extent), lambda n: inner.item(inner.domain.stop - 1 - n)
+    )
+
+
+def _enumerate(iterable: Any, start: Any = 0) -> Numbered | None:
+    if (inner := numbered(iterable)) is None:
+        return None
+    first = as_index(start)
+    return Numbered(
+        ir.Range.below(inner.domain.extent), lambda n: (scalar(first + n), inner.nth(n))
+    )
+
+
+def _zip(*iterables: Any, strict: bool = False) -> Numbered | None:
+    each = [inner for inner in map(numbered, iterables) if inner is not None]
+    if not each or len(each) < len(iterables):
+        return None
+    trace, lengths = current(), [inner.domain.extent for inner in each]
+    if strict and not all(trace.decided(ir.equal(lengths[0], length)) for length in lengths):
+        return None
+
+    def shorter(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+        is_second = trace.decided(ir.less(b, a))
+        return ir.minimum(a, b) if is_second is None else b if is_second else a
+
+    domain = ir.Range.below(reduce(shorter, lengths))
+    return Numbered(domain, lambda number: tuple(inner.nth(number) for inner in each))
+
+
+NUMBERING: dict[int, Callable[..., Numbered | None]] = {
+    id(range): _range,
+    id(reversed): _reversed,
+    id(enumerate): _enumerate,
+    id(zip): _zip,
+}
