@@ -1,4 +1,8 @@
-"""Joins the steps of a program in SSA form into whole assignments."""
+"""Joins the steps of a program in SSA form into whole assignments, as a person would write them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
 from einloom import ir
 
@@ -6,16 +10,69 @@ _MAX_DEPTH = 64  # of an expression, which later passes walk by recursion
 
 
 def forwarded(body: ir.Body) -> ir.Body:
-    """Puts loads back into the Store right after them, if nothing else needs their values."""
-    stmts = [ir.map_bodies(stmt, forwarded) for stmt in body]
-    last_use = {var: at for at, stmt in enumerate(stmts) for var in ir.used_variables((stmt,))}
+    """Each Let goes into its uses where that costs nothing, and otherwise becomes a scalar.
+
+    One that bounds a loop or an array stays.
+    """
+    headers = [s for s in ir.statements(body) if isinstance(s, ir.For | ir.Alloc)]
+    return _forwarded(body, ir.variables_in(*[x for s in headers for x in ir.own_exprs(s)]))
+
+
+def _forwarded(body: ir.Body, bounding: frozenset[ir.Var]) -> ir.Body:
+    stmts = [ir.map_bodies(stmt, lambda inner: _forwarded(inner, bounding)) for stmt in body]
+    users: defaultdict[ir.Var, list[int]] = defaultdict(list)
+    for place, stmt in enumerate(stmts):
+        for var in ir.used_variables((stmt,)):
+            users[var].append(place)
     kept: list[ir.Stmt] = []
     for place, stmt in enumerate(stmts):
-        while isinstance(stmt, ir.Store) and kept and isinstance(let := kept[-1], ir.Let):
-            is_used = let.var in ir.variables_in(stmt.target, stmt.value)
-            if not is_used or last_use.get(let.var, place) > place or stmt.value.depth > _MAX_DEPTH:
-                break
-            stmt = ir.map_own_exprs(stmt, ir.substituter({let.var: let.value}))
-            kept.pop()
-        kept.append(stmt)
-    return tuple(kept)
+        if not isinstance(stmt, ir.Let) or stmt.var in bounding:
+            kept += [] if _changes_nothing(stmt) else [stmt]
+            continue
+        value, uses = stmt.value, users[stmt.var]
+        if not (uses and _can_wait(stmt, stmts[place + 1 : uses[-1] + 1], len(uses))):
+            value = ir.Tensor(stmt.var.name, value.dtype, ())[()]
+            kept += [ir.Alloc(value.tensor), ir.Store(value, stmt.value, location=stmt.location)]
+        for use in uses:
+            (stmts[use],) = ir.map_exprs((stmts[use],), ir.substituter({stmt.var: value}))
+    return tuple(map(_with_one_side, kept))
+
+
+def _changes_nothing(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Store) and stmt.value is stmt.target and not ir.has_check(stmt.value)
+
+
+def _with_one_side(stmt: ir.Stmt) -> ir.Stmt:
+    if isinstance(stmt, ir.IfElse) and not stmt.then:
+        opposite = ir.prim("not", stmt.condition)
+        return replace(stmt, condition=opposite, then=stmt.otherwise, otherwise=())
+    return stmt
+
+
+def _can_wait(let: ir.Let, later: Sequence[ir.Stmt], users: int) -> bool:
+    var, value = let.var, let.value
+    if value.depth > _MAX_DEPTH or not _reads_alike(var, {*ir.tensors_in(value)}, later):
+        return False
+    if ir.has_check(value):  # it has to fail here, unless something surely fails for it
+        first = next(n for n, stmt in enumerate(later) if var in ir.used_variables((stmt,)))
+        is_sure = var in ir.variables_in(*ir.own_exprs(later[first]))
+        if not is_sure or not all(isinstance(stmt, ir.Let) for stmt in later[:first]):
+            return False
+    elif isinstance(value, ir.Load | ir.Var | ir.Const):
+        return True
+    inner = [s for s in ir.statements(tuple(later)) if var in ir.variables_in(*ir.own_exprs(s))]
+    loops = [s for s in ir.statements(tuple(later)) if isinstance(s, ir.For | ir.While)]
+    return users == len(inner) == 1 and var not in ir.used_variables(tuple(loops))
+
+
+def _reads_alike(var: ir.Var, read: set[ir.Tensor], body: Sequence[ir.Stmt]) -> bool:
+    """Whether each use of the name comes before any write to what its value reads."""
+    for place, stmt in enumerate(body):
+        if read.isdisjoint(ir.written_tensors((stmt,))):
+            continue
+        if var in ir.used_variables(tuple(body[place + 1 :])):
+            return False
+        if isinstance(stmt, ir.IfElse):
+            return all(_reads_alike(var, read, side) for side in ir.bodies(stmt))
+        return isinstance(stmt, ir.Store | ir.Reduce) or var not in ir.used_variables((stmt,))
+    return True
