@@ -10,7 +10,7 @@ VECTOR, BUFFER = "tensor<8xf64>", 'T.Buffer((8,), "float64")'
 
 
 def agree(function, *args):
-    got, due = el.jit(function)(*args), function(*args)
+    got, due = el.jit(function, strict=True)(*args), function(*args)
     np.testing.assert_allclose(*[x.toarray() if sp.issparse(x) else x for x in (got, due)])
 
 
@@ -56,7 +56,7 @@ def numpy_sparse_sum(n):
 
 def einsum_operands(n):
     operands = [item for k in range(n) for item in (np.eye(3) / 2, [k % 50, (k + 1) % 50])]
-    got = el.jit(lambda: np.einsum(*operands, []))()
+    got = el.jit(lambda: np.einsum(*operands, []), strict=True)()
     np.testing.assert_allclose(got, 3 / 2**n)
 
 

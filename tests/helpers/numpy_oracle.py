@@ -66,7 +66,7 @@ def check_traced(function, *args, tolerance=0.0):
 
 def check_compiled(function, *args, tolerance=0.0):
     with np.errstate(all="ignore"):
-        assert_same(el.jit(function)(*args), function(*args), tolerance)
+        assert_same(el.jit(function, strict=True)(*args), function(*args), tolerance)
 
 
 def needs_numpy(version, reason):

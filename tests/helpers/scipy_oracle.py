@@ -41,4 +41,6 @@ def by_scipy(function, *args):
 
 
 def check_with_scipy(function, *args, tolerance=0.0):
-    assert_as_scipy(el.jit(function)(*copy.deepcopy(args)), by_scipy(function, *args), tolerance)
+    assert_as_scipy(
+        el.jit(function, strict=True)(*copy.deepcopy(args)), by_scipy(function, *args), tolerance
+    )

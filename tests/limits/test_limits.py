@@ -121,7 +121,7 @@ def sum_of_many(count):
         lambda: large.script_expression(20_000),
         lambda: sum_of_many(1001),
         lambda: sum_of_many(7000),
-        lambda: el.jit(many_views)(large.X),
+        lambda: el.jit(many_views, strict=True)(large.X),
     ],
 )
 def test_far_too_deep(call):

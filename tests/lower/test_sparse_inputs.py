@@ -71,7 +71,7 @@ def as_dense(x):
 
 def test_untidy_and_corrupt_arguments(exhaustive):
     for key, name in cases(exhaustive):
-        f, S = el.jit(FUNCTIONS[key]), untidy(name)
+        f, S = el.jit(FUNCTIONS[key], strict=True), untidy(name)
         want = FUNCTIONS[key](S.toarray(), X)
         np.testing.assert_array_equal(as_dense(f(S, X)), want, f"{key} on {name}")
         for wrong in (-1, N, 2**31 - 1):

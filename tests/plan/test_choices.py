@@ -206,7 +206,9 @@ def test_scaling_in_place_touches_only_the_values():
 
 def test_a_temporary_too_large_for_memory_names_its_operation():
     with pytest.raises(el.LimitError, match="matmul needs a dense temporary of 4000000 x 4000000"):
-        el.jit(lambda X: (X @ X.T).cumsum(0)[-1])(np.broadcast_to(TALL[0], (4_000_000, 32)))
+        el.jit(lambda X: (X @ X.T).cumsum(0)[-1], strict=True)(
+            np.broadcast_to(TALL[0], (4_000_000, 32))
+        )
 
 
 @pytest.mark.parametrize(

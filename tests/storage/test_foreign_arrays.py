@@ -17,7 +17,7 @@ SCALE = "void scale(int n, const double *by, double *x) { while (n--) x[n] *= by
 product, total = el.jit(lambda S, X: S @ X), el.jit(lambda x: x.sum())
 
 
-@el.jit
+@el.jit(strict=True)
 def double(x):
     x *= 2
     return x
@@ -153,7 +153,7 @@ def test_a_built_function_and_a_file(torch, tmp_path):
 def test_gradients_are_never_lost(torch):
     x, forward = torch.ones(3, dtype=torch.float64), torch.autograd.forward_ad
     weight = torch.nn.Parameter(x.clone())
-    scaled, built = el.jit(lambda x: x * weight), el.build(total.trace(x))
+    scaled, built = el.jit(lambda x: x * weight, strict=True), el.build(total.trace(x))
     uses = (
         total,
         built,

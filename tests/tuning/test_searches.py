@@ -48,7 +48,7 @@ def splitting(*factors):
 def test_a_small_space_is_exhausted_logged_and_resumed(tmp_path):
     log, given = tmp_path / "log.jsonl", (S.copy(), X.copy())
     options = {"formats": {"S": ["dcsr", "csc"]}, "space": splitting(2, 4), "log": log}
-    product = el.jit(lambda S, X: S @ X)
+    product = el.jit(lambda S, X: S @ X, strict=True)
     result = el.tune(product, *given, **options)
     tried = [(t.storage, t.choices[0].value, t.status) for t in result.trials[1:]]
     assert sorted(tried) == [(f, n, "ok") for f in ("csc", "dcsr") for n in (2, 4)]

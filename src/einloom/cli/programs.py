@@ -55,7 +55,7 @@ def load_program(
     operands = [_operand(path, term) for path, term in zip(files, terms, strict=True)]
     contraction = partial(einsum, source)
     contraction.__name__ = "einsum"  # type: ignore[attr-defined]
-    compiled = jit(contraction, format=format)
+    compiled = jit(contraction, format=format, strict=True)
 
     def call(function: Callable[..., Any]) -> Any:
         try:

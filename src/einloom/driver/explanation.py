@@ -1,7 +1,9 @@
 """What the compiler chose for a function, in words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from html import escape
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.backends import backend_for
@@ -10,19 +12,66 @@ from einloom.driver import pipeline
 from einloom.ir.stack import roomy
 from einloom.target import Target
 
+# Translucent, for light and dark notebooks alike.
+_TINTS = {"compiled": "#2da44e30", "Python": "#d4760030", "mixed": "#d4c20030"}
+
+
+class Step(NamedTuple):
+    """A part of a function that runs in Python."""
+
+    line: int
+    reason: str
+    file: str
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    mark: str  # "compiled", "Python", "mixed", or empty if it does nothing or wasn't reached
+    note: str = ""
+
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Its `str` gives the kernels, loop orders, formats, temporaries and cost."""
+    """Its `str` gives the source, and the kernels, loop orders, formats, temporaries and cost."""
 
     _heading: str
     _sections: dict[str, list[str]]
+    _listings: dict[str, list[Line]] = field(default_factory=dict)  # by function
+    in_python: tuple[Step, ...] = ()
 
     def __repr__(self) -> str:
         lines = [self._heading]
+        for title, listing in self._listings.items():
+            lines.append(f"{title}:")
+            for number, text, mark, note in listing:
+                lines.append(f"  {mark:8} {number:4}  {text}".rstrip())
+                lines += [f"{'':17}{_indent(text)}^ {note}"] if note else []
+        return "\n".join(lines + self._details())
+
+    def _details(self) -> list[str]:
+        lines = []
         for title, items in self._sections.items():
             lines += [f"{title}:", *[f"  {item}" for item in items]] if items else []
-        return "\n".join(lines)
+        return lines
+
+    def _repr_html_(self) -> str:
+        parts = [f"<p><b>{escape(self._heading)}</b></p>"]
+        for title, listing in self._listings.items():
+            parts += [f"<p>{escape(title)}</p><table>", *map(_row, listing), "</table>"]
+        details = escape("\n".join(self._details()))
+        return "".join(parts) + f"<details><summary>Kernels</summary><pre>{details}</pre></details>"
+
+
+def _indent(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
+
+
+def _row(line: Line) -> str:
+    style = f"text-align:left;padding:0 .6em;background:{_TINTS.get(line.mark, 'none')}"
+    source = f"<code style='white-space:pre;background:none'>{escape(line.text)}</code>"
+    cells = (line.mark, line.number, source, escape(line.note))
+    return "<tr>" + "".join(f"<td style='{style}'>{cell}</td>" for cell in cells) + "</tr>"
 
 
 @roomy

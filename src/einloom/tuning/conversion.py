@@ -50,8 +50,8 @@ def _item(value: Any, path: Path) -> Any:
     return value
 
 
-_equal = jit(np.array_equal)
-_largest = jit(np.max)
+_equal = jit(np.array_equal, strict=True)
+_largest = jit(np.max, strict=True)
 
 
 def _has_nan(returned: Any) -> bool:

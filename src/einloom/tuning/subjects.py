@@ -156,7 +156,7 @@ class _TracedSubject(Subject):
 
     def __init__(self, function: Jitted, args: tuple[Any, ...]) -> None:
         self._jitted, self._args = function, args
-        program = function._program(args, {}, History())
+        program = function._program(args, {}, _history())
         names = {**program.constants, **{f"a{n}": arg for n, arg in enumerate(args)}, "kwargs": {}}
         names |= {own: storage.borrowed(eval(x, names)) for own, x in program.lenders.items()}
         values = [eval(source, names) for source in program.sources]
@@ -188,7 +188,7 @@ class _TracedSubject(Subject):
         args = self._args
         for name, tensor in converted.items():
             args = with_item(args, self.operands[name].path, tensor)
-        return self._jitted._program(args, {}, History()).func
+        return self._jitted._program(args, {}, _history()).func
 
     def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
         return self._jitted if traces is None else _Tuned(self._jitted, identity(func), traces)
@@ -206,6 +206,11 @@ class _TracedSubject(Subject):
         return _building(
             f"{jitted}.trace({', '.join(self._argument_names())})['main']", func, trial
         )
+
+
+def _history(standalone: bool = False) -> History:
+    """Only a function that compiles whole can be tuned, and for one call's sizes."""
+    return History(standalone=standalone, strict=True)
 
 
 def _operations(func: ir.Func) -> str:
@@ -228,15 +233,17 @@ class _Tuned(Jitted):
         return partial.__new__(cls, source)
 
     def __init__(self, source: Jitted, kernel: str, traces: Traces) -> None:
-        super().__init__(source.__wrapped__, source._format, source._strict_fp)
+        super().__init__(source.__wrapped__, source._format, source._strict_fp, strict=True)
         self._source, self._kernel, self._traces = source, kernel, traces
         self._others: deque[object] = deque(maxlen=limits.VARIANTS.most)
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+    ) -> Any:
         kind = tuple(map(_kind, (*args, *kwargs.values())))
         if kind not in self._others:
             try:
-                return super()._dispatch(args, kwargs, out)
+                return super()._dispatch(args, kwargs, out, failure)
             except _OtherCall:
                 self._others.append(kind)  # so that it isn't traced each time
         return self._source._dispatch(args, kwargs, out)
@@ -244,7 +251,12 @@ class _Tuned(Jitted):
     def _program(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
     ) -> TracedFunction:
-        program = super()._program(args, kwargs, History(standalone=history.standalone))
+        try:
+            program = super()._program(args, kwargs, _history(history.standalone))
+        except Exception:
+            if history is self._history:
+                raise _OtherCall from None
+            raise
         if identity(program.func) == self._kernel:
             return replace(program, func=program.func.tuned_by(self._traces))
         if history is self._history:

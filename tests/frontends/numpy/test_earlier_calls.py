@@ -118,7 +118,7 @@ print(x[999:].min(), x[999:].max(), peak() - before < 130)
 
 
 def test_a_count_past_64_bits_is_an_error():
-    cube = el.jit(lambda x: (lambda n: n * n * n)(x[x > 0].size))
+    cube = el.jit(lambda x: (lambda n: n * n * n)(x[x > 0].size), strict=True)
     assert cube(np.ones(2**20)) == 2**60
     with pytest.raises(el.LimitError, match="past 64 bits"):
         cube(np.ones(2**21))

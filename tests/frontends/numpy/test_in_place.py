@@ -109,7 +109,7 @@ def test_awkward_arguments_are_changed_through_copies(arguments):
 
 
 def test_an_overlap_that_the_function_would_see_is_refused():
-    f, x = el.jit(lambda a, b: accumulate(a, 1) + b), ints(6)
+    f, x = el.jit(lambda a, b: accumulate(a, 1) + b, strict=True), ints(6)
     with pytest.raises(el.ArgumentError, match="overlaps b"):
         f(x, x)
     assert_same(x, ints(6))
@@ -141,11 +141,11 @@ def reads_a_possible_view(x):
 @pytest.mark.parametrize("function", [writes_to_a_possible_view, reads_a_possible_view])
 def test_uncertain_aliasing_is_refused(function):
     with pytest.raises(el.TraceError, match="may share memory"):
-        el.jit(function)(ints(3, 4))
+        el.jit(function, strict=True)(ints(3, 4))
 
 
 def test_what_numpy_refuses():
-    f, x = el.jit(accumulate), ints(3)
+    f, x = el.jit(accumulate, strict=True), ints(3)
     f(x, 0.5)
     x.flags.writeable = False
     with pytest.raises(el.ArgumentError, match="read-only"):

@@ -27,7 +27,7 @@ def put(x, i):
     ],
 )
 def test_an_index_out_of_range_is_reported_at_its_line(function):
-    jitted, indices = el.jit(function), np.arange(-20, 20).repeat(2)[:-1] // 4
+    jitted, indices = el.jit(function, strict=True), np.arange(-20, 20).repeat(2)[:-1] // 4
     jitted(ints(5, 5), indices)
     for wrong in (5, -6, 2**62, -(2**63)):
         indices[-1] = wrong
@@ -39,7 +39,7 @@ def test_an_index_out_of_range_is_reported_at_its_line(function):
 
 def test_an_unsigned_index_does_not_wrap():
     with pytest.raises(el.BoundsError):
-        el.jit(lambda x, i: x[i])(ints(5), np.array([2**64 - 1], np.uint64))
+        el.jit(lambda x, i: x[i], strict=True)(ints(5), np.array([2**64 - 1], np.uint64))
 
 
 def assign_two(x):
@@ -76,13 +76,13 @@ def assign_two(x):
 )
 def test_mistakes_are_explained(function, error, cause):
     with pytest.raises(error, match=cause):
-        el.jit(function)(np.arange(-2.0, 4))
+        el.jit(function, strict=True)(np.arange(-2.0, 4))
 
 
 def test_sparse_arrays_are_refused_where_the_result_would_be_dense():
     for function in (lambda S: S[[0, 1]], lambda S: np.pad(S, 1), np.cumsum):
         with pytest.raises(el.TraceError, match="sparse"):
-            el.jit(function)(sp.eye_array(3, format="csr"))
+            el.jit(function, strict=True)(sp.eye_array(3, format="csr"))
 
 
 def test_a_sparse_vector_keeps_its_class():
@@ -110,11 +110,11 @@ def test_the_length_of_a_bincount_follows_the_values():
         assert_same(function(x), function.__wrapped__(x))
 
 
-def test_an_index_or_a_shift_that_is_an_argument_needs_no_new_kernel(capsys):
-    function = el.jit(lambda x, i: print("traced") or np.roll(x, i) + x[i])
+def test_an_index_or_a_shift_that_is_an_argument_needs_no_new_kernel():
+    function = el.jit(lambda x, i: np.roll(x, i) + x[i])
     for i in range(1, 9):
         assert_same(function(ints(9), i), np.roll(ints(9), i) + ints(9)[i])
-    assert capsys.readouterr().out == "traced\n"
+    assert len(function._variants) == 1
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_a_temporary_that_outgrows_memory_names_its_operation():
         weights = np.exp(x[:, None] - x)
         return (weights / weights.sum(0)).sum(1) @ weights
 
-    jitted = el.jit(balanced)
+    jitted = el.jit(balanced, strict=True)
     jitted(np.ones(1100))
     jitted(np.ones(1101))
     with pytest.raises(el.LimitError, match=r"(?s)exp needs.*np.exp"):

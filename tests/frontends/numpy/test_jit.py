@@ -69,13 +69,6 @@ def test_containers_in_and_out():
         assert list(map(type, got["range"])) == list(map(type, want["range"]))
 
 
-def test_results_share_no_memory_with_arguments():
-    x = ints(2, 3)
-    same, turned = el.jit(lambda x: (x, x.T))(x)
-    assert_same((same, turned), (x, x.T))
-    assert not np.shares_memory(same, x) and not np.shares_memory(turned, x)
-
-
 def test_scalars_and_zero_dimensional_arrays():
     got = el.jit(lambda x, z: (x.sum(), np.zeros(()), z * 2, np.sqrt(z.real)))(ints(3), 4 + 1j)
     assert list(map(type, got)) == [np.float64, np.ndarray, complex, np.float64]
@@ -103,10 +96,12 @@ def test_a_size_is_generalised_once_it_changes(compiled):
 
 
 def test_symbolic_sizes_still_broadcast_and_clash():
-    jitted = el.jit(f := lambda x, y: (x[:-1, None] + y[:5]).reshape(-1) * math.sqrt(len(y)))
+    jitted = el.jit(
+        f := lambda x, y: (x[:-1, None] + y[:5]).reshape(-1) * math.sqrt(len(y)), strict=True
+    )
     for m, n in [(3, 3), (4, 4), (5, 5), (6, 6), (7, 4), (2, 9), (1, 1), (0, 3), (8, 9)]:
         assert_same(jitted(ints(m), ints(n)), f(ints(m), ints(n)))
-    add = el.jit(np.add)
+    add = el.jit(np.add, strict=True)
     for m, n in [(3, 3), (4, 4), (5, 1)]:
         assert_same(add(ints(m), ints(n)), ints(m) + ints(n))
     with pytest.raises(el.ArgumentError, match=r"\(5,\) and \(6,\)"):
@@ -136,12 +131,12 @@ def test_numbers_that_shape_the_program_are_pinned():
 
 
 def test_python_arithmetic_keeps_its_errors():
-    f = el.jit(lambda x, n: x + 100 // n)
+    f = el.jit(lambda x, n: x + 100 // n, strict=True)
     assert_same(f(ints(3, dtype="int8"), 7), ints(3, dtype="int8") + 14)
     with pytest.raises(ZeroDivisionError):
         f(ints(3, dtype="int8"), 0)
     scaled(ints(3, dtype="int8"), 7)
-    with pytest.raises(el.ArgumentError, match="300 is out of bounds for int8"):
+    with pytest.raises(OverflowError, match="300 out of bounds for int8"):
         scaled(ints(3, dtype="int8"), 300)
 
 
@@ -174,7 +169,7 @@ LAYOUTS = [
 
 
 def test_one_function_takes_every_layout():
-    f, x, weights = el.jit(lambda x, w: x @ w), ints(2, 3), np.array([1.0, 10, 100])
+    f, x, weights = el.jit(lambda x, w: x @ w, strict=True), ints(2, 3), np.array([1.0, 10, 100])
     for layout in LAYOUTS * 2:
         assert_same(f(layout(x), weights), x @ weights)
     assert_same(f(np.broadcast_to(x[0], (2, 3)), weights), x[[0, 0]] @ weights)
@@ -253,7 +248,9 @@ def test_einsum_compiles_once(compiled):
         el.einsum("pq,pq->q", a, a.T)
 
 
-@pytest.mark.parametrize("call", [lambda: el.jit(3), lambda: el.jit(plain, format="csv")])
+@pytest.mark.parametrize(
+    "call", [lambda: el.jit(3, strict=True), lambda: el.jit(plain, format="csv", strict=True)]
+)
 def test_jit_checks_its_own_arguments(call):
     with pytest.raises(el.ArgumentError):
         call()

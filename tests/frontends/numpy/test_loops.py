@@ -359,27 +359,24 @@ def test_any_other_loop_still_gives_the_answer(case):
     check(el.jit(function), function, 12, *args)
 
 
-def test_steps_are_not_traced_one_by_one(capsys):
-    def announced(u):
+def test_steps_are_not_traced_one_by_one():
+    def count(u):
         for _ in range(1_000_000):
-            print("step")
             u = u + 1
         return u
 
-    np.testing.assert_array_equal(el.jit(announced)(np.zeros(3)), np.full(3, 1e6))
-    assert capsys.readouterr().out.count("step") < 5
+    np.testing.assert_array_equal(el.jit(count, strict=True)(np.zeros(3)), np.full(3, 1e6))
 
 
-def test_the_number_of_steps_is_left_to_the_call(capsys):
-    @el.jit
+def test_the_number_of_steps_is_left_to_the_call():
+    @el.jit(strict=True)
     def count(x, steps):
-        print("traced")
         for _ in range(steps):
             x = x + 1
         return x
 
     assert [count(np.float64(0), steps) for steps in (10, 77, 1000)] == [10, 77, 1000]
-    assert capsys.readouterr().out.count("traced") == 1
+    assert len(count._variants) == 1
 
 
 def test_an_index_that_runs_past_the_end():

@@ -54,7 +54,7 @@ def test_a_dense_matrix_keeps_two_axes_and_multiplies_as_one():
 
     check_with_scipy(function, sp.csr_matrix(B), tolerance=4)
     with pytest.raises(el.TraceError, match="asarray"):
-        el.jit(lambda M: np.roll(M.todense(), 1))(sp.csr_matrix(B))
+        el.jit(lambda M: np.roll(M.todense(), 1), strict=True)(sp.csr_matrix(B))
 
 
 def test_each_result_has_its_own_operands_class():
@@ -126,9 +126,9 @@ def test_without_an_answer_from_scipy_zeros_stay_stored():
     ],
 )
 def test_a_zero_that_scipy_refuses(function, error):
-    jitted = el.jit(lambda S, n: function(S, n))
+    jitted = el.jit(lambda S, n: function(S, n), strict=True)
     assert_as_scipy(jitted(A.copy(), 2), function(A.copy(), 2))
-    for each in (function, jitted, el.jit(lambda S, _: function(S, 0))):
+    for each in (function, jitted, el.jit(lambda S, _: function(S, 0), strict=True)):
         with pytest.raises(error):
             each(A.copy(), 0)
 

@@ -136,9 +136,9 @@ def test_einsum_is_sparse_where_two_output_axes_are():
 
 
 def test_format_names_the_results_storage():
-    assert type(el.jit(np.add, format="csc")(S, T)) is sp.csc_array
-    assert type(el.jit(np.add, format="dense")(S, T)) is np.ndarray
-    made = el.jit(np.negative, format="dcsr")(A)
+    assert type(el.jit(np.add, format="csc", strict=True)(S, T)) is sp.csc_array
+    assert type(el.jit(np.add, format="dense", strict=True)(S, T)) is np.ndarray
+    made = el.jit(np.negative, format="dcsr", strict=True)(A)
     assert (made.format, made.nnz) == (el.convert(A, "dcsr").format, S.nnz)
     with pytest.raises(el.ArgumentError, match="1 dimensions"):
         el.einsum("ij->i", S, format="csr")
@@ -152,7 +152,7 @@ def test_widths_grow_unless_they_are_named():
     assert_same(el.einsum("ik,jk->ij", column, column), np.ones((20, 20)))
     with pytest.raises(el.Error):
         el.einsum("ik,jk->ij", column, column, format=narrow)
-    wide = el.jit(lambda S, x: S * x)(column, np.ones(300))
+    wide = el.jit(lambda S, x: S * x, strict=True)(column, np.ones(300))
     assert wide.format.crd_bits == 16 and wide.nnz == 6000
 
 
@@ -164,18 +164,18 @@ def test_scaling_in_place_changes_only_the_values():
 
     x, y = S.copy(), T.copy()
     indices = x.indices
-    same, total = el.jit(scale)(x, y)
+    same, total = el.jit(scale, strict=True)(x, y)
     assert same is x and x.indices is indices
     assert_same((x, y, total), (2 * A, B, 2 * A + B))
     with pytest.raises(el.TraceError, match="csr_array"):
-        el.jit(scale)(S.tolil(), y)
+        el.jit(scale, strict=True)(S.tolil(), y)
 
 
 def test_a_result_too_large_for_memory_names_what_made_it_dense():
     def corner(n):
         return el.convert(sp.coo_array(([1.0], ([0], [0])), shape=(n, n)), "dcsr")
 
-    f = el.jit(lambda S: np.exp(S * 2) + 1)
+    f = el.jit(lambda S: np.exp(S * 2) + 1, strict=True)
     for n in (1030, 1031):
         assert f(corner(n))[1, 1] == 2
     for n in (10**6, 10**10):
@@ -219,7 +219,7 @@ def test_read_only_values_are_not_scaled():
     frozen = S.copy()
     frozen.data.flags.writeable = False
     with pytest.raises(el.ArgumentError, match="read-only"):
-        el.jit(lambda S: S.__imul__(2))(frozen)
+        el.jit(lambda S: S.__imul__(2), strict=True)(frozen)
 
 
 @pytest.mark.parametrize("function", [lambda S: S.argmin(), lambda S: S.reshape(-1)], ids=line)
@@ -227,7 +227,7 @@ def test_flat_indices_never_wrap_around(function):
     def corner(n):
         return sp.coo_array(([-1.0], ([n - 1], [n - 1])), shape=(n, n))
 
-    f = el.jit(function)
+    f = el.jit(function, strict=True)
     for n in (2**31, 2**31 + 1):  # the second makes the size symbolic
         f(corner(n))
     with pytest.raises(el.LimitError, match="64 bits"):
@@ -260,6 +260,6 @@ def test_counts_promote_as_python_integers_do():
         return *floats, small < S.nnz, small + count
 
     args = sp.csr_array(np.ones((20, 15))), np.float32([1, -1, 2]), np.int8([100, -100])
-    assert_same(el.jit(function)(*args), function(*args), tolerance=2)
+    assert_same(el.jit(function, strict=True)(*args), function(*args), tolerance=2)
     with pytest.raises(el.ArgumentError, match="int8"):
-        el.jit(lambda S, small: small + S.nnz)(args[0], args[2])
+        el.jit(lambda S, small: small + S.nnz, strict=True)(args[0], args[2])

@@ -187,9 +187,9 @@ def test_values_that_numpy_refuses(call):
 @pytest.mark.parametrize("mode", ["wrap", "clip"])
 def test_no_mode_finds_an_element_on_an_empty_axis(mode):
     with pytest.raises(el.BoundsError):
-        el.jit(lambda i: np.zeros((2, 0)).take(i, 1, mode=mode))(np.arange(3))
+        el.jit(lambda i: np.zeros((2, 0)).take(i, 1, mode=mode), strict=True)(np.arange(3))
 
 
 def test_a_complex_histogram_is_not_supported():
     with pytest.raises(el.TraceError, match="histogram of complex128"):
-        el.jit(np.histogram)(np.ones(3, complex))
+        el.jit(np.histogram, strict=True)(np.ones(3, complex))

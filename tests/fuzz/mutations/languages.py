@@ -160,7 +160,7 @@ def check_einsum(case):
     spec = spec.replace("\0", "\1")  # NumPy would stop reading there
     case.note(repr(spec), [each.shape for each in operands])
     operands = [each.real.astype(float) for each in operands]
-    traced = el.jit(lambda *operands: el.einsum(spec, *operands))
+    traced = el.jit(lambda *operands: el.einsum(spec, *operands), strict=True)
     try:
         wanted = np.einsum(spec.replace(" ", ""), *operands)
     except ValueError:

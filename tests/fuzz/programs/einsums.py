@@ -49,7 +49,7 @@ def check_dense(case):
     if wanted.dtype == "float16" and len(operands) > 2:  # its partial products are rounded
         return False
     # `el.einsum` remembers sizes from one case to the next, and this doesn't.
-    compiled = el.jit(lambda *operands: el.einsum(spec, *operands))
+    compiled = el.jit(lambda *operands: el.einsum(spec, *operands), strict=True)
     if case.chance(0.8):
         return case.expect(compiled, operands, wanted)
     out = arrays.laid_out(case, np.full_like(wanted, 77), arrays.WRITEABLE_LAYOUTS)
@@ -107,7 +107,7 @@ def check_sparse(case):
     keeps_pattern = output and all(sparse) and len(terms) > 1
     format = arrays.exact_format(case, len(output)) if keeps_pattern and case.chance(0.7) else None
     case.note(spec, format)
-    compiled = el.jit(lambda *operands: el.einsum(spec, *operands), format=format)
+    compiled = el.jit(lambda *operands: el.einsum(spec, *operands), format=format, strict=True)
     case.expect(compiled, args, exact_einsum(spec, *values))
     if format:
         assert_pattern(compiled(*args), np.einsum(spec, *patterns))
@@ -149,5 +149,5 @@ def check_formula(case):
         value = _evaluate(tree, operands, 0)
         return fold(value, axis=axis) if fold else value
 
-    case.expect(compiled := el.jit(formula), args, formula(*values))
+    case.expect(compiled := el.jit(formula, strict=True), args, formula(*values))
     assert_pattern(compiled(*args), _evaluate(tree, patterns, 1))

@@ -82,7 +82,7 @@ class RandomOp:
             new = linalg.generic(ins=[x, y], outs=outs, maps=maps, iterators=iterators, body=body)
             return new if len(outs) > 1 else (new,)
 
-        return el.jit(op)
+        return el.jit(op, strict=True)
 
     def expected(self):
         return in_loops(self.extents, self.args[:2], self.args[2:], self.maps, self.body)

@@ -59,7 +59,7 @@ def check_dense(case):
     has_nans = case.chance(0.1)
     program = source.Program(case, source.VALUES, prepare=with_nans)
     function = program.function()
-    jitted = el.jit(function, strict_fp=case.chance(0.1))
+    jitted = el.jit(function, strict_fp=case.chance(0.1), strict=True)
     if case.chance(0.1):
         try:
             function(*program.arguments)
@@ -72,7 +72,7 @@ def check_dense(case):
 def check_updates(case):
     program = source.Program(case, [source.UPDATES] * 12 + [source.VIEWS] * 2 + source.VALUES)
     function = program.function()
-    check_calls(case, program, function, el.jit(function))
+    check_calls(case, program, function, el.jit(function, strict=True))
 
 
 # These are refused when the operand is a sparse one.
@@ -113,7 +113,7 @@ def check_sparse(case):
     rank = len([*program.shapes.values()][-1])
     format = arrays.exact_format(case, rank) if rank and not program.tolerance else None
     case.note(format := case.pick(None, None, None, format))
-    check_calls(case, program, function, el.jit(function, format=format), held)
+    check_calls(case, program, function, el.jit(function, format=format, strict=True), held)
 
 
 SCIPY = [
@@ -144,7 +144,7 @@ def check_scipy(case):
     program = source.Program(case, [SCIPY], ranks=(1, 2, 2, 2, 2, 2), prepare=in_scipy)
     function = program.function(endings=())
     results = function(*map(twin_of, program.arguments))
-    case.expect(el.jit(function), list(map(untidy, program.arguments)), results)
+    case.expect(el.jit(function, strict=True), list(map(untidy, program.arguments)), results)
 
 
 def _check_by_way_of(case, rebuilt):
@@ -157,7 +157,7 @@ def _check_by_way_of(case, rebuilt):
     args = [el.convert(x, x.format) if sp.issparse(x) else x for x in held(program.arguments)]
     # An array that is returned twice is one result of the module.
     results = [*{id(each): each for each in listed(function(*program.arguments))}.values()]
-    case.expect(el.build(rebuilt(el.jit(function), args)), args, results)
+    case.expect(el.build(rebuilt(el.jit(function, strict=True), args)), args, results)
 
 
 def check_scheduled(case):
@@ -216,4 +216,4 @@ def check_loops(case):
     largest = max(abs(np.hstack([*results, u, v])))
     if largest > 1e4:
         return False
-    return case.expect(el.jit(names["f"]), args, results, after, tolerance=1e7)
+    return case.expect(el.jit(names["f"], strict=True), args, results, after, tolerance=1e7)

@@ -54,7 +54,7 @@ def in_numpy(name, steps, x, y, out):
 
 
 def as_jitted(name, steps):
-    return el.jit(lambda x, y, z: getattr(linalg, name)(x, y, outs=[z], **steps))
+    return el.jit(lambda x, y, z: getattr(linalg, name)(x, y, outs=[z], **steps), strict=True)
 
 
 def check(case):

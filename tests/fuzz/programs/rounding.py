@@ -54,7 +54,7 @@ def check_bits(case):
         function(*args)
     except ValueError:  # a histogram of what isn't finite, or of too narrow a range
         return False
-    return case.compare(el.jit(function), function, args)
+    return case.compare(el.jit(function, strict=True), function, args)
 
 
 def check_one_rounding(case):
@@ -62,7 +62,7 @@ def check_one_rounding(case):
     x, w = case.data.uniform(0.1, 3, (2, size)).astype(dtype)
     source = case.pick("x", "x * w", "np.pad(x, 1, constant_values=1.3)", f"np.arange({size}) / 7")
     lines = [f"y = {case.pick(*APPROXIMATE)}({source})", f"return {case.pick(*IDENTITIES)}"]
-    assert el.jit(compiled(case, "x, w", lines))(x, w) == 0
+    assert el.jit(compiled(case, "x, w", lines), strict=True)(x, w) == 0
 
 
 # U and W are close, S is close to U @ V.T, and A is close to its column means m. The products of
@@ -105,4 +105,4 @@ def check_sums(case):
     function = compiled(case, ", ".join(given), [f"return {formula}"])
     case.note(f"{dtype}, apart by {gap}")
     args = list(given.values())
-    assert_within_bound(el.jit(function)(*args), function, args)
+    assert_within_bound(el.jit(function, strict=True)(*args), function, args)

@@ -204,7 +204,7 @@ def check(case):
     # SciPy sorts an operand in place, which spoils an earlier result that shares its indices.
     unshared = re.sub(r"(v\d+) = (.*)", r"\1 = deepcopy(\2)", source)
     exec(unshared, theirs := {"np": np, "el": _Patterns, "deepcopy": deepcopy})
-    results = el.jit(ours["f"])(*arguments)
+    results = el.jit(ours["f"], strict=True)(*arguments)
     assert_as_scipy(results, by_scipy(theirs["f"], *arguments), tolerance=256)
     for result in results:
         assert_canonical(result)

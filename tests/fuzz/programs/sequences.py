@@ -74,7 +74,10 @@ def _sizes_between(case, terms, low, high):
 
 def _check_products(case):
     terms, plain = _product(case)
-    jitted, span = el.jit(plain), case.pick((16, 127), (128, 1023), (128, 1023), (1, 3000))
+    jitted, span = (
+        el.jit(plain, strict=True),
+        case.pick((16, 127), (128, 1023), (128, 1023), (1, 3000)),
+    )
     for low, high in [(2, 15), span, span, span]:
         case.note(shapes := _sizes_between(case, terms, low, high))
         args = [case.data.integers(-1, 2, shape).astype(float) for shape in shapes]
@@ -95,7 +98,7 @@ def _check_integers(case):
     a, b = _formula(case, 3), _formula(case, 2)
     ending = case.pick(a, a, f"{a} / (abs({b}) + 1)", f"{a} < {b}", f"{a} == {b} * 1.0", f"-{a}")
     plain = _function(case, "x, k", ending)
-    jitted = el.jit(plain)
+    jitted = el.jit(plain, strict=True)
     for _ in range(4):
         shape = [case.pick(3, 100, 2000, 70_000, 3_000_001, 2**29 + 1) for _ in range(2)]
         k = case.pick(2, -5, 2**31 - 1, -(2**31), 2**53 + 1, 2**62)
@@ -124,7 +127,7 @@ def _check_arrays(case):
     for _ in range(3):
         body = f"(lambda x: {body})({case.pick(*_STEPS).format('x', case.rng.randrange(rank))})"
     plain = _function(case, "x", body)
-    jitted = el.jit(plain)
+    jitted = el.jit(plain, strict=True)
     for pool in [(1, 2, 3), (1, 2, 16, 17, 128, 1025), (4, 16, 17, 40_000)]:
         shape = [case.pick(*pool) for _ in range(rank)]
         while math.prod(shape) > _MOST_ELEMENTS:

@@ -32,4 +32,6 @@ def check(case):
     head = ["n, y, t = len(x), x * 1, x[0] * 0", f"for i in range({case.pick(*RANGES)}):"]
     function = compiled(case, "A, x", [*head, *steps, "return y, t"])
     args = [arrays.values(case, shape, dtype) for shape in ((n, n), (n,))]
-    case.compare(el.jit(function, strict_fp=case.chance(0.2)), function, args, tolerance=1e4)
+    case.compare(
+        el.jit(function, strict_fp=case.chance(0.2), strict=True), function, args, tolerance=1e4
+    )

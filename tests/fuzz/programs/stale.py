@@ -104,7 +104,7 @@ def _check_jit(case):
         scope["table"].update(given)
         return function(*given.values())
 
-    fast, plain = el.jit(eval(source, ours)), eval(source, theirs)
+    fast, plain = el.jit(eval(source, ours), strict=True), eval(source, theirs)
     for _ in range(_CHANGES):
         want = call(plain, theirs, {name: _for_reference(each) for name, each in values.items()})
         assert_same(got := call(fast, ours, values), want)

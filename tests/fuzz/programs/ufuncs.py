@@ -40,5 +40,5 @@ def check(case):
             usual = case.pick(*DTYPES)
             continue
         case.note(ufunc.__name__)
-        return case.expect(el.jit(ufunc), args, results, tolerance=16)
+        return case.expect(el.jit(ufunc, strict=True), args, results, tolerance=16)
     return False

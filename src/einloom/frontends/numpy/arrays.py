@@ -15,7 +15,7 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
-from einloom.frontends.numpy.trace import Allocation, Tracer, current, refusal
+from einloom.frontends.numpy.trace import ACTIVE, Allocation, Tracer, current, refusal
 from einloom.frontends.numpy.traced_numbers import (
     Alternative,
     Traced,
@@ -260,6 +260,8 @@ class Array(MutableView[Allocation], Traced, table.Classed):
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
+        if ACTIVE.get() and not self.owner.history.standalone:
+            raise refusal("the text of an array depends on its values, unknown when compiling")
         return f"<traced {self.dtype} array of shape {self.owner.shape_text(self.extents)}>"
 
     def __format__(self, _: str) -> str:

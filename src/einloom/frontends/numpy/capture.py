@@ -9,25 +9,33 @@ from __future__ import annotations
 import builtins
 import enum
 import sys
+from abc import ABCMeta
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from einloom import ir, storage
-from einloom.frontends.numpy import libraries, parameters, table
+from einloom.frontends.numpy import libraries, parameters, proxies, purity, table
 from einloom.frontends.numpy.builtins import REPLACED
 from einloom.frontends.numpy.control import runtime
 from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
-from einloom.frontends.numpy.proxies import UNSET, Numbers, Origin, Proxy, side_effect
+from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
+from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect
+from einloom.frontends.numpy.source import definition_of
 from einloom.frontends.numpy.trace import Source, Tracer, refusal
 from einloom.frontends.numpy.traced_numbers import Traced
 
 _STATIC = (str, bytes, bool, range, slice, frozenset, np.dtype, enum.Enum, ir.Format)
+_MOST_VALUES = 2000  # each takes a guard or a parameter, and Python would be faster than more
+_CHANGING = {
+    *("append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "setdefault"),
+    *("sort", "update", "add", "discard"),
+}
 
 
 class Inlined:
@@ -44,30 +52,84 @@ class Capture:
         self._by_identity: dict[int, tuple[Any, Source, Any]] = {}
         self._globals: dict[int, Globals] = {}
         self._unchanged: list[tuple[str, Callable[[], bool]]] = []
+        self._watched: dict[int, str] = {}  # the names of the copies of containers, by their ids
 
     def translate(self, value: Any, source: Source, name: str, argument: bool = False) -> Any:
         """The stand-in for `value`, which later calls will find at `source`."""
         if source not in self._by_source:
-            self._by_source[source] = self._translate(value, source, name, argument)
+            if len(self._by_source) > _MOST_VALUES and not self.trace.is_strict:
+                raise needs_python(f"checking {name} at each call would cost more than it saves")
+            stand_in = self._by_source[source] = self._translate(value, source, name, argument)
+            if not isinstance(stand_in, Traced) and stand_in is not value:
+                self.trace.origins.setdefault(id(stand_in), (stand_in, source))
         return self._by_source[source]
 
-    def fixed(self, value: Any, name: str = "function") -> Any:
-        """The stand-in for an object that every call will meet."""
-        return self.translate(value, self.trace.constant(value), name)
+    def fixed(self, value: Any, name: str = "function", as_root: bool = True) -> Any:
+        """The stand-in for an object that every call will meet.
+
+        A function is traced through even if it is a library's, unless it is in the table.
+        """
+        source = self.trace.constant(value)
+        is_python = type(value) is FunctionType and purity.package_of(value) != "einloom"
+        if as_root and is_python and source not in self._by_source and not table.has_row(value):
+            self._by_source[source] = self._function(value, source, name)
+        return self.translate(value, source, name)
+
+    def callee(self, function: Any) -> Any:
+        """What traced code calls in place of `function`, which it may have found in any way."""
+        cls = type(function)
+        if issubclass(cls, StandIn) or not callable(function):
+            return function
+        if cls is MethodType:
+            return MethodType(self.callee(function.__func__), function.__self__)
+        if cls is FunctionType and isinstance(function.__globals__, Globals):
+            self._check_lines(function.__code__)
+            return function
+        owner = getattr(function, "__self__", None) if cls is type(len) else None
+        if id(owner) in self._watched and function.__name__ in _CHANGING:
+            raise needs_python(side_effect(self._watched[id(owner)]))
+        if purity.module_of(function).startswith("einloom.") or purity.is_pure_python(function):
+            return function
+        if isinstance(owner, np.generic | np.dtype) or cls is partial:
+            return function
+        return self.fixed(function, table.name_of(function), as_root=False)
+
+    def _check_lines(self, code: CodeType) -> None:
+        """A helper in which calls have bailed out is left to be split."""
+        for place in self.trace.history.avoided:
+            is_inside = place.file == code.co_filename and any(
+                line == place.line for _, _, line in code.co_lines()
+            )
+            if is_inside:
+                raise needs_python(f"{code.co_name} has gone where compiled code can't follow")
+
+    @staticmethod
+    def is_method(member: object) -> bool:
+        return isinstance(member, FunctionType | Inlined)
 
     def check_unchanged(self, location: ir.Location | None) -> None:
         for name, is_unchanged in self._unchanged:
             if not is_unchanged():
-                raise ir.TraceError(side_effect(name), location)
+                raise NeedsPython(side_effect(name), location)
 
     def _translate(self, value: Any, source: Source, name: str, argument: bool) -> Any:
         trace, cls = self.trace, type(value)
         if isinstance(value, Traced):
             raise refusal(f"{name} is a traced value that outlived its call; return it instead")
         if isinstance(value, np.ndarray):
+            if reason := parameters.obstacle(value, name, self.trace.is_strict):
+                self._same(value.dtype, f"{source}.dtype")
+                return self._opaque(value, source, reason)
             return parameters.dense_parameter(trace, value, source, name)
         if storage.is_sparse(value):
+            if cls is not storage.SparseTensor and value.dtype.name not in ir.ALL_DTYPES:
+                self._same(value.dtype, f"{source}.dtype")
+                return self._opaque(value, source, f"{name} is an array of {value.dtype}")
             return parameters.sparse_parameter(trace, value, source, name)
+        if storage.is_foreign(value) and trace.history.is_part:
+            return self._opaque(
+                value, source, f"{name} is a {cls.__name__}, which Python also uses"
+            )
         if storage.is_foreign(value):
             self._same(cls, f"type({source})")
             return self._translate(
@@ -75,16 +137,13 @@ class Capture:
             )
         if _is_machine_number(value) and (argument or trace.history.varies(source, _Is(value))):
             return parameters.number_parameter(trace, value, source, name)
-        if value is None or cls is object or _is_machine_number(value):
+        if value is None or value is ... or cls is object or _is_machine_number(value):
             return self._same(value, source)
         if isinstance(value, (*_STATIC, int, float, np.generic)):
             self._same(cls, f"type({source})")
             trace.guard(f"{source} == {trace.constant(value)}")
             return libraries.from_library(value) if isinstance(value, np.dtype) else value
-        if cls is set:
-            trace.guard(f"{source} == {trace.constant(frozenset(value))}")
-            return frozenset(value)
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and _is_plain(cls):
             return self._sequence(value, source, name, argument)
         if id(value) in self._by_identity:
             _, first_source, stand_in = self._by_identity[id(value)]
@@ -94,6 +153,11 @@ class Capture:
         return self._remember(value, source, stand_in)
 
     def _compound(self, value: Any, source: Source, name: str, argument: bool) -> Any:
+        if type(value) is set:
+            self.trace.guard(f"{source} == {self.trace.constant(frozenset(value))}")
+            copy = self._copied({*value}, name)
+            self._unchanged.append((name, lambda: copy == value))
+            return copy
         if type(value) is list:
             return self._sequence(value, source, name, argument)
         if type(value) in (dict, OrderedDict, defaultdict):
@@ -110,21 +174,44 @@ class Capture:
                 for part in ("func", "args", "keywords")
             )
             return partial(function, *args, **keywords)
-        if hasattr(type(value), "cache_info"):
+        if hasattr(type(value), "cache_info") and self.trace.is_strict:
             return self.translate(value.__wrapped__, f"{source}.__wrapped__", name)
-        usable = callable(value) or isinstance(value, (ModuleType, *table.SUBSCRIPTED))
-        if usable and libraries.is_library(value):
-            return libraries.from_library(self._same(value, source))
-        if isinstance(value, FunctionType):
+        if self.trace.history.standalone and purity.only_reports(value):
+            return self._same(value, source)
+        if isinstance(value, (ModuleType, type, FunctionType, *table.SUBSCRIPTED)):
+            return self._code(value, source, name)
+        return self._object(value, source, name)
+
+    def _code(self, value: Any, source: Source, name: str) -> Any:
+        if purity.is_library(value):
+            stand_in = libraries.from_library(self._same(value, source))
+            if type(stand_in) is not Opaque or not isinstance(value, ModuleType):
+                return stand_in
+        elif isinstance(value, FunctionType):
             return self._function(value, source, name)
-        if isinstance(value, type) and issubclass(value, tuple | BaseException | enum.Enum):
+        elif isinstance(value, type) and issubclass(value, tuple | BaseException | enum.Enum):
+            if issubclass(value, tuple) and not _is_plain(value):
+                return self._opaque(value, source, f"making a {name} can't be compiled")
             return self._same(value, source)
-        if libraries.package_of(value) == "logging":  # like `print`, it runs while tracing
-            return self._same(value, source)
-        if hasattr(type(value), "__array__"):
-            raise refusal(f"{name} is a {type(value).__name__}; pass np.asarray({name})")
+        return Proxy(Origin(self, self._same(value, source), source, name))
+
+    def _object(self, value: Any, source: Source, name: str) -> Any:
+        cls = type(value)
+        if hasattr(cls, "__array__"):
+            reason = f"{name} is a {cls.__name__}; pass np.asarray({name})"
+            return self._opaque(value, source, reason)
+        if cls is SimpleNamespace or cls.__name__ == "Namespace" or not purity.is_library(cls):
+            self._same(cls, f"type({source})")
+            return Proxy(Origin(self, value, source, name))
+        is_bound = not isinstance(getattr(value, "__self__", None), ModuleType | np.ufunc | None)
+        if callable(value) and not is_bound and not hasattr(cls, "cache_info"):
+            return libraries.from_library(self._same(value, source))
+        kind = "" if callable(value) else f", a {cls.__name__},"
+        return self._opaque(value, source, f"{name}{kind} can't be compiled")
+
+    def _opaque(self, value: object, source: Source, reason: str) -> Opaque:
         self._same(value if isinstance(value, type) else type(value), _class_source(value, source))
-        return Proxy(Origin(self, value, source, name))
+        return Opaque(value, reason)
 
     def _same(self, value: Any, source: Source) -> Any:
         if source != (constant := self.trace.constant(value)):
@@ -139,6 +226,8 @@ class Capture:
         self._same(type(items), f"type({source})")
         if type(items) is list and len(items) > FEW_NUMBERS and is_literal(items):
             return Numbers(Origin(self, items, source, name), argument)
+        if len(items) > _MOST_VALUES // 4 and not self.trace.is_strict:
+            return Opaque(items, f"checking {name} at each call would cost more than it saves")
         self.trace.guard(f"len({source}) == {len(items)}")
         copy = [
             self.translate(item, f"{source}[{place}]", f"{name}[{place}]", argument)
@@ -147,17 +236,22 @@ class Capture:
         if isinstance(items, tuple):
             return tuple.__new__(type(items), copy) if hasattr(items, "_fields") else tuple(copy)
         self._watch(name, lambda: copy)
-        self.trace.containers.append(copy)
-        return copy
+        return self._copied(copy, name)
 
     def _mapping(self, items: dict[Any, Any], source: Source, name: str, argument: bool) -> Any:
         self._same(type(items), f"type({source})")
+        if len(items) > _MOST_VALUES // 4 and not self.trace.is_strict:
+            return Opaque(items, f"checking {name} at each call would cost more than it saves")
         self.trace.guard(f"[*{source}] == {self.trace.constant([*items])}")
         copy = items.copy()
         for key, item in items.items():
             text = repr(key) if type(key) in (str, int) else self.trace.constant(key)
             copy[key] = self.translate(item, f"{source}[{text}]", f"{name}[{key!r}]", argument)
         self._watch(name, lambda: [*copy, *copy.values()])
+        return self._copied(copy, name)
+
+    def _copied(self, copy: Any, name: str) -> Any:
+        self._watched[id(copy)] = name
         self.trace.containers.append(copy)
         return copy
 
@@ -165,11 +259,13 @@ class Capture:
         before = list(map(_Is, contents()))
         self._unchanged.append((name, lambda: before == list(map(_Is, contents()))))
 
-    def _function(self, function: FunctionType, source: Source, name: str) -> FunctionType:
+    def _function(self, function: FunctionType, source: Source, name: str) -> Any:
         """A copy. Any function with the same code will do later, such as a lambda made anew."""
         if isinstance(function.__globals__, Globals):
             return function  # the traced code defined it
         code, known = function.__code__, source == self.trace.constant(function)
+        if code.co_exceptiontable and not self.trace.is_strict and definition_of(code) is None:
+            return self._opaque(function, source, f"{name} handles exceptions, and has no source")
         if not known:
             self._same(code, f"{source}.__code__")
             self._same(function.__globals__, f"{source}.__globals__")
@@ -184,6 +280,9 @@ class Capture:
         for part in ("__defaults__", "__kwdefaults__"):
             if (defaults := getattr(function, part)) is not None:
                 setattr(copy, part, self.translate(defaults, f"{source}.{part}", name))
+        for key in [key for key in vars(function) if not key.startswith("__")]:
+            vars(copy)[key] = self.translate(vars(function)[key], f"{source}.{key}", key)
+        self._watch(f"an attribute of {name}", lambda: [*vars(copy).values()])
         return copy
 
     def _fill(self, cell: CellType, original: CellType, source: Source, name: str) -> None:
@@ -191,14 +290,8 @@ class Capture:
             contents = original.cell_contents
         except ValueError:  # not bound yet, so the copy's isn't either
             return
-        if (
-            name == "__class__"
-        ):  # `super()` needs the class itself, and then runs its bases as they are
-            self.guard_methods(contents.__mro__[1:])
-            cell.cell_contents = contents
-        else:
-            cell.cell_contents = self.translate(contents, source, name)
-            self._watch(name, lambda: [cell.cell_contents])
+        cell.cell_contents = self.translate(contents, source, name)
+        self._watch(name, lambda: [cell.cell_contents])
 
     def globals_of(self, function: FunctionType) -> Globals:
         key = id(function.__globals__)
@@ -206,19 +299,6 @@ class Capture:
             copy = self._globals[key] = Globals(self, function.__globals__)
             self._unchanged.append(("a global variable", copy.is_unchanged))
         return self._globals[key]
-
-    def guard_methods(self, classes: Sequence[type]) -> None:
-        """For methods that will run uncopied: checks the globals that they name."""
-        members = [
-            m for cls in classes if not libraries.is_library(cls) for m in vars(cls).values()
-        ]
-        for member in members:
-            method = getattr(member, "fget", None) or getattr(member, "__func__", member)
-            if isinstance(method, FunctionType):
-                for name in method.__code__.co_names:
-                    if name in method.__globals__:
-                        source = f"{self.trace.constant(method.__globals__)}[{name!r}]"
-                        self._same(method.__globals__[name], source)
 
 
 class Globals(dict[str, Any]):
@@ -237,12 +317,27 @@ class Globals(dict[str, Any]):
             value = self._capture.translate(self._original[name], f"{namespace}[{name!r}]", name)
         else:
             trace.guard(f"{name!r} not in {namespace}")
-            value = {"type": self._type, **REPLACED}.get(name) or vars(builtins)[name]
+            value = self._builtin(name)
         self[name] = self._given[name] = value
         return value
 
+    def _builtin(self, name: str) -> Any:
+        if replaced := {"type": self._type, "super": self._super, **_TESTS, **REPLACED}.get(name):
+            return replaced
+        value = vars(builtins)[name]
+        is_plain = not callable(value) or purity.is_pure_python(value)
+        return value if is_plain else self._capture.fixed(value, name)
+
+    def _super(self, *args: Any) -> Any:
+        if not args:
+            frame = sys._getframe(1)
+            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        return proxies.Super(self._capture, *args)
+
     def _type(self, *args: Any) -> Any:
-        return self._capture.fixed(args[0].__class__, "type") if len(args) == 1 else type(*args)
+        if len(args) != 1:
+            raise needs_python("making a class can't be compiled")
+        return self._capture.fixed(args[0].__class__, "type")
 
     def _import(self, *args: Any) -> Any:
         return self._capture.fixed(__import__(*args), args[0])
@@ -252,6 +347,37 @@ class Globals(dict[str, Any]):
             name for name, value in self.items() if self._given.get(name, UNSET) is not value
         ]
         return written in ([], ["__warningregistry__"])
+
+
+def _isinstance(value: object, classes: Any) -> bool:
+    """By the class that a stand-in claims. An abstract class would also look at its real one."""
+    if type(classes) is tuple:
+        return any(_isinstance(value, each) for each in classes)
+    if isinstance(classes, ABCMeta):
+        return issubclass(value.__class__, classes)
+    return isinstance(value, classes)
+
+
+def _callable(value: object) -> bool:
+    return any("__call__" in vars(cls) for cls in value.__class__.__mro__)
+
+
+_TESTS: dict[str, Callable[..., bool]] = {"isinstance": _isinstance, "callable": _callable}
+
+
+def _is_plain(cls: type) -> bool:
+    """Of a tuple's class: nothing of the user's runs but through a call, which is translated."""
+    members = [item for base in cls.__mro__[:-2] for item in vars(base).items()]
+    return (cls is tuple or hasattr(cls, "_fields")) and not any(
+        isinstance(member, property)
+        or (name.startswith("__") and _is_users(getattr(member, "__func__", member)))
+        for name, member in members
+    )
+
+
+def _is_users(member: object) -> bool:
+    home = member.__globals__.get("__name__", "") if isinstance(member, FunctionType) else "typing"
+    return not home.startswith(("collections", "namedtuple_", "typing"))
 
 
 class _Is:

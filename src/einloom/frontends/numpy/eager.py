@@ -14,8 +14,13 @@ from einloom.frontends.numpy.table import creates
 from einloom.frontends.numpy.trace import current
 
 
-def einsum(spec: str, *operands: Any, out: Any = None, format: FormatSpec = None) -> Any:
-    """`np.einsum` for dense and sparse operands. `format` is how the result is stored."""
+def einsum(
+    spec: str, *operands: Any, out: Any = None, format: FormatSpec = None, optimize: object = None
+) -> Any:
+    """`np.einsum` for dense and sparse operands. `format` is how the result is stored.
+
+    `optimize` is accepted and unused: the order is always planned.
+    """
     if type(spec) is not str:
         spec, operands = as_subscripts(spec, *operands)
     if format is not None:
@@ -45,15 +50,15 @@ class _Contraction(partial[Any], Inlined):
 
 @lru_cache(maxsize=1024)
 def _compiled_einsum(spec: str, format: FormatSpec) -> Jitted:
-    return jit(_Contraction(einsum, spec), format=format)
+    return jit(_Contraction(einsum, spec), format=format, strict=True)
 
 
 @creates(einsum)
-def _traced_einsum(*operands: Any, format: FormatSpec = None) -> Any:
+def _traced_einsum(*operands: Any, format: FormatSpec = None, optimize: object = None) -> Any:
     return in_format(current(), as_array(products.einsum(*operands, optimize=True)), format)
 
 
 creates(jit)(jit)
 creates(stored)(sparse.stored)
 creates(softmax)(sparse.softmax)
-_stored, _softmax = jit(stored), jit(softmax)
+_stored, _softmax = jit(stored, strict=True), jit(softmax, strict=True)

@@ -4,37 +4,38 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache, partial, update_wrapper
+from functools import cached_property, lru_cache, partial, update_wrapper
 from operator import attrgetter
+from traceback import walk_tb
 from types import MethodType
-from typing import Any, overload
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, overload
 
 from einloom import ir, storage
+from einloom.frontends.numpy import float_errors
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import as_array
-from einloom.frontends.numpy.program import TracedFunction, code_of, trace_program
+from einloom.frontends.numpy.outs import deliver, into_foreign
+from einloom.frontends.numpy.program import TracedFunction, code_of
 from einloom.frontends.numpy.results import FormatSpec, in_format
+from einloom.frontends.numpy.specialised import Specialised
+from einloom.frontends.numpy.splitting import gains
+from einloom.frontends.numpy.splitting.kinds import kind_of_call
 from einloom.frontends.numpy.trace import ACTIVE, History, current
-from einloom.frontends.numpy.variant import Variant
-from einloom.ir import limits
+from einloom.ir.errors import Raised
 from einloom.ir.formats import FORMAT_NAMES
-from einloom.ir.measuring import check_limits
-from einloom.ir.recursion import with_users_room
 from einloom.ir.stack import roomy
-from einloom.storage.foreign import about_to_write
+
+if TYPE_CHECKING:
+    from einloom.driver.explanation import Explanation
+    from einloom.frontends.numpy.splitting.fallback import Fallback
+    from einloom.frontends.numpy.splitting.splitter import Splitter
 
 
-class Jitted(partial[Any], Inlined):
-    """A `partial` of the entry of the variant last used: no other callable object is as cheap."""
-
-    __wrapped__: Callable[..., Any]
-    entry: Any = vars(partial)["func"]
+class Jitted(Specialised, Inlined):
+    """What `jit` gives. A call that can't be compiled whole is split, unless it is strict."""
 
     # Libraries that take a `partial` apart, as Dask does to name a task, see the source instead.
 
@@ -44,80 +45,142 @@ class Jitted(partial[Any], Inlined):
 
     @property
     def keywords(self) -> dict[str, Any]:
-        options = {"format": self._format, "strict_fp": self._strict_fp}
+        options = {"format": self._format, "strict_fp": self._strict_fp, "strict": self._strict}
         return {name: value for name, value in options.items() if value}
 
-    def __new__(cls, function: Callable[..., Any], format: FormatSpec, strict_fp: bool) -> Jitted:
+    def __new__(cls, function: Callable[..., Any], *_: object) -> Jitted:
         return super().__new__(cls, function)
 
-    def __init__(self, function: Callable[..., Any], format: FormatSpec, strict_fp: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        format: FormatSpec,
+        strict_fp: bool,
+        strict: bool = False,
+    ) -> None:
         update_wrapper(self, function, updated=())
-        self._format, self._strict_fp = format, strict_fp
-        self._has_out = not _names_out(function)
-        self._history = History()
-        self._variants: tuple[Variant, ...] = ()  # replaced whole, so threads need no lock
-        self._enter_by(self._first_call)
+        super().__init__(
+            function, format, strict_fp, History(strict=strict), not _names_out(function)
+        )
+        self._strict = strict
+        self._compiled_kinds: set[Hashable] = set()
 
-    def _enter_by(self, entry: Callable[..., Any]) -> None:
-        partial.__setstate__(self, (entry, (), None, vars(self)))  # type: ignore[attr-defined]
+    @cached_property
+    def _fallback(self) -> Fallback:
+        from einloom.frontends.numpy.splitting.fallback import Fallback
 
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatch(args, kwargs, kwargs.pop("out", None) if self._has_out else None)
+        return Fallback(self, self.__wrapped__, self._strict_fp)
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+    ) -> Any:
         if (trace := ACTIVE.get()) is not None:
             keywords = kwargs if out is None else {**kwargs, "out": out}
             return self.inlined(Capture(trace).fixed)(*args, **keywords)
         if storage.is_foreign(out):
-            return _into_foreign(partial(self._dispatch, args, kwargs), out)
-        for variant in self._variants:
-            if (result := self._attempt(variant, args, kwargs, out)) is not NotImplemented:
-                return result
-        variant = self._new_variant(args, kwargs)
-        if (result := self._attempt(variant, args, kwargs, out)) is NotImplemented:
+            return into_foreign(partial(self._dispatch, args, kwargs, failure=failure), out)
+        result, failure = self._served(args, kwargs, out, failure)
+        if failure is not None:
+            result = self._after(failure, args, kwargs)
+        elif result is NotImplemented:
+            result = self._unserved(args, kwargs, out)
+        return result if out is None else deliver(result, out)
+
+    def _unserved(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        if self._strict:
+            self._add_variant(args, kwargs)
+            return self._by_new_variant(args, kwargs, out)
+        kind = kind_of_call(args, kwargs)
+        if "_fallback" in vars(self) and (splitter := self._fallback.splitters.get(kind)):
+            if kind not in self._compiled_kinds:
+                self._enter_by(self._split_call)
+            return self._split(splitter, args, kwargs)
+        has_python = not (self._has_tensors or any(type(x) is storage.SparseTensor for x in args))
+        is_familiar = kind in self._compiled_kinds and not self._has_sparse
+        if has_python and (
+            not float_errors.are_quiet() or (is_familiar and not self._fallback.may_trace(kind))
+        ):
+            return self._plain(args, kwargs)
+        try:
+            program = self._add_variant(args, kwargs)
+        except Exception as error:
+            if self._is_final(error):
+                raise
+            cause = error
+        else:
+            self._compiled_kinds.add(kind)
+            if is_familiar and gains.repays_compiling(program):
+                self._fallback.forgive(kind)
+            return self._by_new_variant(args, kwargs, out)
+        split = partial(self._split, args=args, kwargs=kwargs)
+        return self._fallback.first_run(kind, cause, not self._has_tensors, split)
+
+    def _is_final(self, error: Exception) -> bool:
+        """Python would do worse with a corrupt argument, or a dense result that no memory holds."""
+        if isinstance(error, ir.ArgumentError):
+            return error.location is None and _raised_in(error).startswith("einloom.storage")
+        return isinstance(error, ir.LimitError) and self._has_sparse
+
+    def _add_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+        program = self._checked(self._suitable_program(args, kwargs), self._history)
+        try:
+            variant = self._variant(program)
+        except ir.LimitError:
+            if not self._history.changed:
+                raise
+            variant = self._variant(program := self._exact_program(args, kwargs))
+        self._put_first(variant)
+        return program
+
+    def _checked(self, program: TracedFunction, history: History) -> TracedFunction:
+        if not (history.strict or history.sparse_classes) and gains.function_loses(program):
+            message = "checking its arguments at each call would cost more than it saves"
+            raise ir.TraceError(message, program.func.location)
+        return program
+
+    def _by_new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        result, failure = self._served(args, kwargs, out)
+        if failure is not None:
+            return self._after(failure, args, kwargs)
+        if result is NotImplemented and self._strict:
             raise ir.TraceError(
                 "the function reads something that is different each time it is read\n"
                 "  compute that outside the jitted function, and pass it in"
             )
-        return result
+        return self._plain(args, kwargs) if result is NotImplemented else result
 
-    def _new_variant(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variant:
-        """One for a class of sizes, or for these alone if that would be refused."""
-        compiled = partial(Variant, miss=self._dispatch, has_out=self._has_out)
-        try:
-            program = self._program(args, kwargs, self._history)
-            if not program.suits_call:
-                program = self._program(args, kwargs, replace(self._history, close_hints=True))
-            return compiled(program)
-        except (ir.LimitError, ir.TraceError):
-            if not self._history.changed:
-                raise
-        return compiled(self._program(args, kwargs, History()))
+    def _after(self, failure: ir.Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a call that has bailed out. Unless it was a `raise`, later ones split there."""
+        if not self._has_tensors and (self._strict or isinstance(failure, Raised)):
+            return self._plain(args, kwargs)
+        splitter = self._fallback.new_splitter(failure, not self._has_tensors)
+        splitter.avoid(failure)
+        if not (self._strict or isinstance(failure, Raised)):
+            splitter = self._fallback.keep(kind := kind_of_call(args, kwargs), splitter)
+            self._variants = self._variants[1:]
+            self._compiled_kinds.discard(kind)
+            self._enter_by(self._split_call)
+        return self._split(splitter, args, kwargs)
 
-    def _attempt(self, variant: Variant, args: tuple[Any, ...], kwargs: Any, out: Any) -> Any:
-        try:
-            result = variant.probe(*args, **kwargs, **({"out": out} if variant.writes_out else {}))
-        except ir.Error:  # the call fits, so one like it needn't be traced again
-            self._put_first(variant)
-            raise
-        if result is NotImplemented:
+    def _split_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The entry while calls are of the kinds that are split."""
+        kind = kind_of_call(args, kwargs)
+        splitter = self._fallback.splitters.get(kind)
+        if splitter is None or ACTIVE.get() or kind in self._compiled_kinds:
+            return self._first_call(*args, **kwargs)
+        result = splitter.enter(self.__wrapped__)(*args, **kwargs)
+        return result if self._format is None else self._formatted(result, args)
+
+    def _split(self, splitter: Splitter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._formatted(splitter.enter(self.__wrapped__)(*args, **kwargs), args)
+
+    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._formatted(self.__wrapped__(*args, **kwargs), args)
+
+    def _formatted(self, result: Any, args: tuple[Any, ...]) -> Any:
+        if self._format is None:
             return result
-        self._put_first(variant)
-        return result if out is None else _deliver(result, out)
-
-    def _put_first(self, variant: Variant) -> None:
-        others = [other for other in self._variants if other is not variant]
-        self._variants = (variant, *others[: limits.VARIANTS.most - 1])
-        self._enter_by(variant.entry)
-
-    def _program(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
-    ) -> TracedFunction:
-        options = history, self._format, self._strict_fp
-        trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
-        program = with_users_room(trace)
-        check_limits(program.func)
-        return program
+        return _formatter(self._format)(next(filter(storage.is_sparse, args), None), result)
 
     def inlined(self, translate: Callable[[Any], Any]) -> Any:
         def inline(*args: Any, **kwargs: Any) -> Any:
@@ -139,15 +202,32 @@ class Jitted(partial[Any], Inlined):
 
         return ir.as_module(roomy(planned)(self._func(args, kwargs)))
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> object:
-        """Prints as the kernels, loop orders, formats, temporaries and cost for these arguments."""
-        from einloom.driver import explain
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Prints as the source, with the steps that run in Python marked, and then the kernels.
 
-        return explain(self._func(args, kwargs, standalone=False))
+        To find those steps, it may run the function on copies of the arguments.
+        """
+        from einloom.frontends.numpy.splitting import reports
 
-    def _func(self, args: tuple[Any, ...], kwargs: Any, standalone: bool = True) -> ir.Func:
-        keywords = {k: v for k, v in kwargs.items() if k != "out" or not self._has_out}
-        return self._program(args, keywords, History(standalone=standalone)).func
+        keywords, history = self._without_out(kwargs), History(strict=self._strict)
+        try:
+            func = self._checked(self._program(args, keywords, history), history).func
+        except Exception as error:
+            if self._strict:
+                raise
+            cause = error
+        else:
+            return reports.of_whole(self.__wrapped__, func)
+        splitter = self._fallback.new_splitter(
+            cause, storage.SparseTensor not in history.sparse_classes
+        )
+        return reports.of_split(splitter, args, keywords)
+
+    def _func(self, args: tuple[Any, ...], kwargs: Any) -> ir.Func:
+        return self._program(args, self._without_out(kwargs), History(standalone=True)).func
+
+    def _without_out(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in kwargs.items() if k != "out" or not self._has_out}
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else Method(self, instance)
@@ -156,7 +236,7 @@ class Jitted(partial[Any], Inlined):
         """By name if it is the one that its module holds; otherwise by its source function."""
         name, parts = (
             getattr(self, "__qualname__", ""),
-            (self.__wrapped__, self._format, self._strict_fp),
+            (self.__wrapped__, self._format, self._strict_fp, self._strict),
         )
         try:
             if attrgetter(name)(sys.modules[self.__module__]) is not self:
@@ -192,6 +272,11 @@ class Method(partial[Any]):
         return getattr(self.func, name)
 
 
+def _raised_in(error: Exception) -> str:
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__"))
+
+
 def _names_out(function: object) -> bool:
     """A function with an `out` parameter of its own keeps it."""
     code = code_of(function)
@@ -200,42 +285,10 @@ def _names_out(function: object) -> bool:
     )
 
 
-def _into_foreign(write: Callable[[Any], Any], out: Any) -> Any:
-    array = storage.borrowed(out, "out")
-    about_to_write(out)
-    write(array)
-    return out
-
-
-def _deliver(result: Any, out: Any) -> Any:
-    """Copies results into the `out` that a kernel couldn't write itself."""
-    if result is out or out is None:
-        return result
-    if isinstance(result, dict) and isinstance(out, dict) and result.keys() == out.keys():
-        return {key: _deliver(item, out[key]) for key, item in result.items()}
-    if isinstance(result, tuple | list | dict):
-        if not isinstance(out, tuple | list) or len(out) != len(result) or isinstance(result, dict):
-            raise ir.ArgumentError(f"out must be a {type(result).__name__} like the result")
-        return getattr(result, "_make", type(result))(map(_deliver, result, out))
-    if isinstance(out, tuple) and len(out) == 1:
-        return _deliver(result, out[0])
-    if storage.is_foreign(out):
-        return _into_foreign(partial(_deliver, result), out)
-    if not isinstance(out, np.ndarray):
-        raise ir.ArgumentError(
-            f"out must be a NumPy array or a dense tensor, not a {type(out).__name__}"
-        )
-    if not out.flags.writeable:
-        raise ir.ArgumentError("out is read-only")
-    is_sparse = storage.is_sparse(result := storage.borrowed(result))
-    result = result if is_sparse else np.asarray(result)
-    if (out.shape, out.dtype.name) != (result.shape, result.dtype.name):
-        raise ir.ArgumentError(
-            f"out has shape {out.shape} and dtype {out.dtype}, "
-            f"but the result has shape {result.shape} and dtype {result.dtype}"
-        )
-    out[...] = storage.canonical(result).to_dense() if is_sparse else result
-    return out
+@lru_cache(maxsize=64)
+def _formatter(format: FormatSpec) -> Jitted:
+    """Stores what Python has returned as `format=` asks, in the family of a sparse argument."""
+    return Jitted(lambda like, result: result, format, False, True)
 
 
 def check_format(format: object) -> None:
@@ -247,20 +300,27 @@ def check_format(format: object) -> None:
 
 @overload
 def jit(
-    fn: Callable[..., Any], *, format: FormatSpec = None, strict_fp: bool = False
+    fn: Callable[..., Any],
+    *,
+    format: FormatSpec = None,
+    strict_fp: bool = False,
+    strict: bool = False,
 ) -> Jitted: ...
 @overload
 def jit(
-    *, format: FormatSpec = None, strict_fp: bool = False
+    *, format: FormatSpec = None, strict_fp: bool = False, strict: bool = False
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(fn: Any = None, *, format: FormatSpec = None, strict_fp: bool = False) -> Any:
+def jit(
+    fn: Any = None, *, format: FormatSpec = None, strict_fp: bool = False, strict: bool = False
+) -> Any:
     """Compiles a function of ordinary NumPy code, on dense or sparse arrays.
 
     `format` is how the result is stored. With `strict_fp`, sums and products keep their order.
+    What can't be compiled runs in Python, or with `strict` is a TraceError.
     """
     check_format(format)
     if fn is None:
-        return partial(jit, format=format, strict_fp=strict_fp)
+        return partial(jit, format=format, strict_fp=strict_fp, strict=strict)
     if not callable(fn):
         raise ir.ArgumentError(f"jit takes a function, not a {type(fn).__name__}")
-    return Jitted(original(fn), format, strict_fp)
+    return Jitted(original(fn), format, strict_fp, strict)

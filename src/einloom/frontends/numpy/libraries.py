@@ -1,8 +1,7 @@
 """What traced code sees of NumPy, SciPy and the standard library."""
 
-import sys
 from functools import cache, partial
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,35 +11,14 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import TracedDType, traced_dtype
 from einloom.frontends.numpy.operands import ArrayLike, as_array, constant_array
+from einloom.frontends.numpy.proxies import Opaque, StandIn
+from einloom.frontends.numpy.purity import NUMERIC, is_pure_numeric, is_pure_python, package_of
+from einloom.frontends.numpy.refusals import needs_python
 from einloom.frontends.numpy.traced_numbers import TracedNumber, pinned
 from einloom.storage import is_sparse
 
-_NUMERIC = {"numpy", "scipy", "ml_dtypes", "einloom"}
-# Their results would be fixed at the first call, where Python would get new ones each time.
-_IMPURE_MODULES = {"random", "_random", "time", "datetime", "os", "posix", "secrets", "uuid"}
+_VALUES = (bool, int, float, complex, str, bytes, tuple, type(None))
 _TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins as they are
-_IMPURE_NUMPY = ("random", "load", "save", "fromfile", "genfromtxt", "memmap", "fromregex")
-
-
-def _module_of(value: Any) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    if isinstance(value, FunctionType):
-        return value.__module__ or "__main__"  # one that `exec` made may have no module
-    owner = getattr(value, "__self__", value)
-    return getattr(value, "__module__", None) or type(owner).__module__
-
-
-def package_of(value: Any) -> str:
-    name = _module_of(value)
-    # The command line uses einloom as any user does.
-    return name if name.startswith("einloom.cli") else name.partition(".")[0]
-
-
-def is_library(value: object) -> bool:
-    """Whether this module, class or function is opaque. User code is traced through."""
-    package = package_of(value)
-    return package in _NUMERIC or package in sys.stdlib_module_names
 
 
 def from_library(value: Any) -> Any:
@@ -49,17 +27,32 @@ def from_library(value: Any) -> Any:
         return traced_dtype(value)
     if type(value) in table.SUBSCRIPTED:
         return Subscripted(value)
-    if not callable(value) and not isinstance(value, ModuleType):
+    if type(value) in _VALUES or isinstance(value, np.generic):
         return value
-    if package_of(value) not in _NUMERIC | _IMPURE_MODULES or table.name_of(value).endswith(
-        _TYPE_TESTS
-    ):
+    name = value.__name__ if isinstance(value, ModuleType) else table.name_of(value)
+    name = name.removeprefix("builtins.")
+    if name.endswith(_TYPE_TESTS):
         return value
+    if package_of(value) not in NUMERIC:
+        is_code = callable(value) or isinstance(value, ModuleType)
+        return value if is_code and is_pure_python(value) else _opaque(value, name)
     if isinstance(value, ModuleType):
         return LibraryModule(value)
-    if isinstance(value, type) and value not in table.FUNCTIONS and package_of(value) != "scipy":
+    if not callable(value):
+        return _opaque(value, name)
+    if isinstance(value, type) and value not in table.FUNCTIONS and _is_kept(value):
         return value
     return _function(value)
+
+
+def _is_kept(cls: type) -> bool:
+    """Whether traced code gets this class itself, which it then only tests or raises."""
+    kinds = (np.generic, np.ndarray, np.dtype, np.finfo, np.iinfo, np.errstate, BaseException)
+    return issubclass(cls, kinds) or package_of(cls) == "einloom"
+
+
+def _opaque(value: object, name: str) -> Opaque:
+    return Opaque(value, f"{name} can't be compiled")
 
 
 class LibraryModule:
@@ -81,10 +74,10 @@ class LibraryFunction:
         args, kwargs = original(args), original(kwargs)
         if table.has_row(function) and (_has_array((args, kwargs)) or _builds(function, args)):
             return table.call(function, *args, **kwargs)
-        if not _is_pure(function):
-            raise table.unsupported(table.name_of(function))
+        if not is_pure_numeric(function):
+            raise needs_python(f"{table.name_of(function)} can't be compiled")
         args, kwargs = _mapped(partial(_known, function), (args, kwargs))
-        return _constants(function(*args, **kwargs))
+        return _constants(function(*args, **kwargs), table.name_of(function))
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and self.__wrapped__ is not np.dtype:
@@ -135,6 +128,8 @@ def original(value: Any) -> Any:
 
 def _known(function: object, value: Any) -> Any:
     """An operand of a function that has no row, and so must be a constant."""
+    if isinstance(value, StandIn):
+        raise needs_python(f"{table.name_of(function)} of an object can't be compiled")
     if not isinstance(value, Array | ArrayLike | np.ndarray):
         return pinned(value)
     array = as_array(value)
@@ -155,18 +150,14 @@ def _builds(function: object, args: tuple[Any, ...]) -> bool:
     return function in table.CREATORS or any(type(x) is TracedNumber for x in args)
 
 
-def _is_pure(function: Any) -> bool:
-    name = f"{_module_of(function)}.{table.name_of(function)}"
-    is_numeric = package_of(function) in _NUMERIC - {"einloom"}
-    return is_numeric and not any(word in name for word in _IMPURE_NUMPY)
-
-
-def _constants(result: Any) -> Any:
+def _constants(result: Any, maker: str) -> Any:
     def stand_in(x: Any) -> Any:
         if isinstance(x, np.dtype):
             return traced_dtype(x)
-        if type(x) is not np.ndarray and not is_sparse(x):
+        if type(x) in (*_VALUES, slice) or isinstance(x, np.generic | np.finfo | np.iinfo | type):
             return x
+        if type(x) is not np.ndarray and not is_sparse(x):
+            raise needs_python(f"{maker} gives a {type(x).__name__}, which can't be compiled")
         return constant_array(x.copy()) if x.ndim else as_array(x)
 
     return _mapped(stand_in, result)

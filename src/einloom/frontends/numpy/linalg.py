@@ -39,7 +39,7 @@ def _operation(row: Function) -> Function:
 @lru_cache(maxsize=1024)
 def _compiled(public: Function, body: object) -> Jitted:
     """One for each body, so that unrelated calls don't make each other's sizes symbolic."""
-    return jit(public)
+    return jit(public, strict=True)
 
 
 @_operation

@@ -59,6 +59,8 @@ def as_array(x: Any) -> Array:
             "this array comes from code that isn't traced, so later calls couldn't read it again\n"
             "  make it outside the jitted function, and pass it in"
         )
+    if hasattr(type(x), "__array_function__"):
+        type(x).__array__(x)  # a stand-in that has a reason of its own to refuse
     raise refusal(f"expected an array or a number, not a {x.__class__.__name__}")
 
 

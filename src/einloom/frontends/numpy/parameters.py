@@ -34,19 +34,30 @@ def regular_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def changes_meaning(array: object) -> bool:
-    """Whether this is a subclass of ndarray with arithmetic of its own, such as a masked array."""
+def changes_meaning(array: object, strict: bool = True) -> bool:
+    """Whether this is a subclass of ndarray with arithmetic of its own, such as a masked array.
+
+    Where Python can run instead, it is enough that NumPy's results would keep the class.
+    """
+    if not strict:
+        return type(array) not in (np.ndarray, np.memmap)
     hooks = ("__mul__", "__array_ufunc__")
     return any(getattr(type(array), hook) is not getattr(np.ndarray, hook) for hook in hooks)
 
 
-def dense_parameter(trace: Tracer, array: np.ndarray[Any, Any], source: Source, name: str) -> Array:
-    if changes_meaning(array):
+def obstacle(array: np.ndarray[Any, Any], name: str, strict: bool = True) -> str | None:
+    """Why this array can't be a parameter."""
+    if changes_meaning(array, strict):
         kind = "a masked array" if hasattr(array, "mask") else f"a {type(array).__name__}"
-        raise refusal(f"{name} is {kind}, which can't be compiled; pass a plain np.ndarray")
+        return f"{name} is {kind}, which can't be compiled; pass a plain np.ndarray"
     if array.dtype.name not in ir.ALL_DTYPES:
-        known = ", ".join(ir.ALL_DTYPES)
-        raise refusal(f"{name} is an array of {array.dtype}; use one of {known}")
+        return f"{name} is an array of {array.dtype}; use one of {', '.join(ir.ALL_DTYPES)}"
+    return None
+
+
+def dense_parameter(trace: Tracer, array: np.ndarray[Any, Any], source: Source, name: str) -> Array:
+    if reason := obstacle(array, name):
+        raise refusal(reason)
     limits.RANK.check(array.ndim, name)
     limits.ARGUMENTS.check(len(trace.params) + 1, "this call")
     shape = _shape(trace, source, array.shape, array.dtype.name)
@@ -62,6 +73,7 @@ def dense_parameter(trace: Tracer, array: np.ndarray[Any, Any], source: Source, 
 
 def sparse_parameter(trace: Tracer, array: Any, source: Source, name: str) -> Array:
     seen = storage.view(array)
+    trace.history.sparse_classes.add(type(array))
     trace.guard(f"type({source}) is {trace.constant(type(array))}")
     shape = _shape(trace, source, seen.shape, (seen.dtype, seen.format))
     for size, extent in zip(shape, seen.shape, strict=True):

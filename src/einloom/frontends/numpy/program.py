@@ -35,6 +35,7 @@ class TracedFunction:
     lenders: Mapping[Source, Source]  # the guards set each of these names to a borrowed array
     suits_call: bool  # its plan is a good one for the call that was traced
     bailouts: frozenset[type[Exception]]  # the kinds of `Bailout` that it may raise
+    remedies: Mapping[str, Callable[[], None]]  # for each message of `Outgrown`
 
 
 def trace_program(
@@ -69,7 +70,7 @@ def _traced(
     token = ACTIVE.set(trace)
     try:
         capture, results = Capture(trace), Results(trace, _definition(function))
-        trace.callee = getattr(capture, "callee", trace.callee)
+        trace.callee = capture.callee
         trace.guard(
             f"kwargs.keys() == {{{', '.join(map(repr, kwargs))}}}" if kwargs else "not kwargs"
         )
@@ -83,7 +84,7 @@ def _traced(
         }
         returned = capture.fixed(function)(*positional, **keywords)
         capture.check_unchanged(_definition(function))
-        text = results.text(in_format(trace, returned, format))
+        text = results.whole(in_format(trace, returned, format))
         func = _function(trace, function, tuple(results.tensors))
     finally:
         ACTIVE.reset(token)
@@ -103,6 +104,7 @@ def _traced(
         trace.lenders,
         suits_call,
         frozenset(error for error in trace.failures if issubclass(error, Bailout)),
+        trace.remedies,
     )
 
 

@@ -1,6 +1,8 @@
 """Turns what a traced function returned into results, and into code that rebuilds it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.growing import GrowingList
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
-from einloom.frontends.numpy.trace import Source, Tracer
+from einloom.frontends.numpy.refusals import Unreturnable
+from einloom.frontends.numpy.returned_views import ViewRecipe, layout_of
+from einloom.frontends.numpy.trace import Allocation, Source, Tracer
 from einloom.frontends.numpy.traced_numbers import Traced, TracedNumber
 from einloom.ops import capacity, result_formats
 from einloom.ops.values import Value
@@ -19,7 +23,7 @@ from einloom.storage.scipy_arrays import scipy_kind
 
 FormatSpec = ir.Format | str | None
 
-_IMMUTABLE = (int, float, complex, str, bytes, np.generic, np.dtype, type, type(None))
+_IMMUTABLE = (int, float, complex, str, bytes, np.generic, np.dtype, type, type(None), range, Enum)
 
 
 def in_format(trace: Tracer, returned: Any, spec: FormatSpec, alone: bool = True) -> Any:
@@ -69,11 +73,17 @@ class Results:
     def __init__(self, trace: Tracer, location: ir.Location | None) -> None:
         self.trace, self.location = trace, location
         self.tensors: list[ir.Tensor] = []
-        self._texts: dict[int, Source] = {}
+        self._texts: dict[int, tuple[object, Source]] = {}  # for what may be returned twice
+        self._sharing: dict[Allocation, set[int]] = {}  # the arrays returned, by their memory
+        self._bases: dict[Allocation, tuple[Source, ir.Tensor]] = {}
+
+    def whole(self, returned: Any) -> Source:
+        """The text of all that the function returns."""
+        for array in _arrays_in(returned):
+            self._sharing.setdefault(array.buffer, set()).add(id(array))
+        return self.text(returned)
 
     def text(self, returned: Any) -> Source:
-        if type(returned) is GrowingList:
-            return returned.text(self.text)
         if isinstance(returned, Traced) and (other := returned.alternative):
             parts = (self._result(Value.filled(part)) for part in other[1:] if part is not None)
             return (
@@ -82,36 +92,102 @@ class Results:
         return self._text(returned)
 
     def _text(self, returned: Any) -> Source:
-        if type(returned) is Array:
-            if id(returned) in self._texts:
-                return self._texts[id(returned)]
-            self._texts[id(returned)] = name = f"v{len(self._texts)}"
-            return f"({name} := {self._array(returned)})"
+        if id(returned) in self._texts:
+            return self._texts[id(returned)][1]
+        if id(returned) in self.trace.origins and not self.trace.history.standalone:
+            return self.trace.origins[id(returned)][1]
+        if type(returned) not in (Array, list, dict, GrowingList):
+            return self._spelled(returned)
+        self._texts[id(returned)] = returned, (name := f"v{len(self._texts)}")
+        return f"({name} := {self._spelled(returned)})"
+
+    def _spelled(self, returned: Any) -> Source:
+        if type(returned) is GrowingList:
+            return returned.text(self.text)
         if type(returned) is TracedNumber:
             return f"{self._result(as_array(returned).value)}.item()"
-        if isinstance(returned, dict):
+        if type(returned) is dict:
             items = (f"{self.text(key)}: {self.text(item)}" for key, item in returned.items())
             return "{" + ", ".join(items) + "}"
-        if isinstance(returned, tuple | list):
-            listed = "".join(f"{self.text(item)}, " for item in returned)
-            if hasattr(returned, "_fields"):
-                return f"{self.trace.constant(type(returned))}({listed})"
-            return f"({listed})" if isinstance(returned, tuple) else f"[{listed}]"
-        if isinstance(original(returned), _IMMUTABLE):
+        if type(returned) in (tuple, list):
+            listed = self._listed(returned)
+            return f"({listed})" if type(returned) is tuple else f"[{listed}]"
+        if issubclass(type(returned), tuple) and hasattr(returned, "_fields"):
+            return f"{self.trace.constant(type(returned))}({self._listed(returned)})"
+        if issubclass(type(original(returned)), _IMMUTABLE):
             return self.trace.constant(original(returned))
-        if isinstance(returned, np.ndarray | ArrayLike) or storage.is_sparse(returned):
+        if issubclass(type(returned), Array | ArrayLike):
             return self._array(as_array(returned))
-        raise ir.TraceError(
+        raise Unreturnable(
             f"a {returned.__class__.__name__} can't be returned from compiled code\n"
             "  return arrays and numbers, or tuples, lists and dicts of them",
             self.location,
         )
 
+    def _listed(self, items: Any) -> Source:
+        texts = []
+        for place, item in enumerate(items):
+            try:
+                texts.append(f"{self.text(item)}, ")
+            except Unreturnable as error:
+                error.place = place
+                raise
+        return "".join(texts)
+
+    def _alias(self, array: Array) -> Source | None:
+        """For an array that shares its memory with an argument, or with another result."""
+        trace, buffer, param = self.trace, array.buffer, array.buffer.param
+        if param is not None and array.window is None:
+            is_itself = param in trace.written or not trace.history.standalone
+            return (
+                trace.lenders.get(trace.params[param], trace.params[param]) if is_itself else None
+            )
+        if trace.history.standalone or array.is_scalar:
+            return None
+        is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
+        if array.is_sparse:
+            if is_shared and array.window and array.kind and trace.history.is_part:
+                raise Unreturnable("a view of a sparse array is SciPy's to make", self.location)
+            return None
+        view = self._view(array) if is_shared or array.read_only else None
+        if view is None and (is_shared or self._may_share(buffer)) and not trace.history.strict:
+            raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
+        return view
+
+    def _may_share(self, buffer: Allocation) -> bool:
+        origin = buffer.shadows and buffer.shadows[0]
+        if origin is None or origin.value.format:
+            return False
+        return origin.param is not None or origin in self._sharing or self._may_share(origin)
+
+    def _view(self, array: Array) -> Source | None:
+        trace, buffer = self.trace, array.buffer
+        _ = array.value  # reading it is what finds that it is stale
+        if buffer in self._bases:
+            base, tensor = self._bases[buffer]
+        elif buffer.param is not None:
+            base, tensor = trace.params[buffer.param], buffer.param
+        else:
+            base, tensor = f"{self._result(buffer.value)}", self.tensors[-1]
+            self._bases[buffer] = base, tensor
+        if array.window is None:
+            return base if tensor.shape else f"{base}[...]"
+        if (layout := layout_of(array, tensor)) is None:
+            return None
+        numbers = ", ".join(map(self._number, layout.numbers))
+        recipe = ViewRecipe(array.ndim, layout.is_flat, array.read_only)
+        return f"{trace.constant(recipe)}({base}, {numbers})"
+
+    def _number(self, index: ir.Expr) -> Source:
+        known = ir.constant(index)
+        return f"{self._result(Value.filled(index))}.item()" if known is None else str(known)
+
     def _array(self, array: Array) -> Source:
-        trace, param = self.trace, array.buffer.param
-        if param is not None and array.window is None and param in trace.written:
-            return trace.lenders.get(trace.params[param], trace.params[param])
-        name = self._result(array.value)
+        trace = self.trace
+        name = self._alias(array)
+        if name is not None and array.buffer.param is not None and array.window is None:
+            return name
+        name = name or self._result(array.value)
         if array.is_weak:
             return f"{name}.item()"
         like = trace.first_sparse if array.is_sparse else None
@@ -119,7 +195,9 @@ class Results:
             return f"{trace.constant(for_torch)}({name})"
         if like is not None:
             legacy = array.legacy if array.kind else None
-            return f"{trace.constant(storage.in_family)}({name}, {like}, {legacy})"
+            name = f"{trace.constant(storage.in_family)}({name}, {like}, {legacy})"
+            is_exact = array.kind and trace.history.is_part
+            return f"{name}.asformat({array.kind!r})" if is_exact else name
         if array.legacy:
             return f"{trace.constant(_as_matrix)}({name})"
         return name if array.extents or array.is_scalar else f"{name}[...]"
@@ -137,6 +215,14 @@ class Results:
         capacity.check_memory(trace, tensor)
         self.tensors.append(tensor)
         return f"r{len(self.tensors) - 1}"
+
+
+def _arrays_in(returned: object) -> Iterator[Array]:
+    if type(returned) is Array:
+        yield returned
+    elif type(returned) is dict or issubclass(type(returned), tuple | list):
+        for item in returned.values() if type(returned) is dict else returned:  # type: ignore[attr-defined]
+            yield from _arrays_in(item)
 
 
 def _as_matrix(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -52,6 +52,9 @@ class History:
     strict: bool = False  # what is refused can't run in Python instead
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
+    is_part: bool = False  # of a function that goes on in Python, with the results
+    avoided: Collection[ir.Location] = ()  # where calls have bailed out
+    sparse_classes: set[type] = field(default_factory=set)  # of all the parameters so far
 
     def varies(self, key: object, value: object) -> bool:
         if self.first.setdefault(key, value) != value:
@@ -71,6 +74,7 @@ class Tracer(RunBuilder):
         self.arguments = arguments  # those of this call, by the names that sources use
         self.history = history
         self.strict_fp = strict_fp
+        self.origins: dict[int, tuple[object, Source]] = {}  # by the ids of objects' stand-ins
         self.params: dict[ir.Tensor | ir.Var, Source] = {}
         self.buffers: list[Allocation] = []  # of the parameters
         self.written: frozenset[ir.Tensor] = frozenset()

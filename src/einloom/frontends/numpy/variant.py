@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom import ir, storage
 from einloom.calling.overlap import arrays_of, overlapping
+from einloom.frontends.numpy import float_errors
+from einloom.frontends.numpy.bailouts import undoing
 from einloom.frontends.numpy.parameters import changes_meaning, is_regular, regular_copy
 from einloom.frontends.numpy.program import TracedFunction
+from einloom.ir.errors import Bailout, Outgrown, Raised
 from einloom.ops import capacity
 
-Miss = Callable[[tuple[Any, ...], dict[str, Any], Any], Any]
+Miss = Callable[[tuple[Any, ...], dict[str, Any], Any, Exception | None], Any]
 
 # The whole of a call's path through Python. The native entry checks dtypes, shapes and strides.
 _ENTRY = """
@@ -24,31 +27,55 @@ def make(call, miss):
         except Exception:
             fits = False
         if fits:
-            r0 = call({params})
-            if r0 is not NotImplemented:
-                {unpack}
-                return {returned}
-        return miss(tuple(arg for arg in ({arguments}*extra,) if arg is not ABSENT), kwargs, {out})
+            try:
+                r0 = call({params})
+            except FAILURES as error:
+                fits = error
+            else:
+                if r0 is not NotImplemented:
+                    {unpack}
+                    return {returned}
+        args = tuple(arg for arg in ({arguments}*extra,) if arg is not ABSENT)
+        return miss(args, kwargs, {out}, fits if isinstance(fits, Exception) else None)
     return entry
 """
 _ONE_RESULT = re.compile(r"\(v0 := (r0|\w+\(r0\))\)")  # as it is, or as PyTorch's
 _ABSENT = object()  # named parameters are cheaper than `*args`, and this default fails every check
 
 
-class Variant:
-    """`entry` serves the calls that fit exactly. `probe` also copies awkward arguments."""
+class Failed(NamedTuple):
+    """What `probe` gives for a call that fits, but that Python has to run."""
 
-    def __init__(self, program: TracedFunction, miss: Miss, has_out: bool) -> None:
-        self._program = program
+    error: Exception
+
+
+class Variant:
+    """`entry` serves the calls that fit exactly. `probe` also copies awkward arguments.
+
+    With `has_python`, a call that NumPy would treat in a way of its own is left to NumPy.
+    """
+
+    def __init__(
+        self,
+        program: TracedFunction,
+        miss: Miss,
+        has_out: bool,
+        has_python: bool,
+        undoes_errors: bool,
+    ) -> None:
+        self._program, self._has_python = program, has_python
         results = program.func.results
         alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
-        self._call = _compiled(program)
+        self._call = undoing(_remedying(_compiled(program), program), program, undoes_errors)
         namespace = {**program.constants, "ABSENT": _ABSENT, "__name__": __name__}
+        namespace["FAILURES"] = Exception if undoes_errors else Bailout
+        namespace |= {"settings": float_errors.settings, "are_quiet": float_errors.are_quiet}
+        namespace["QUIET"] = float_errors.latest_quiet
         exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
-        self.probe = make(self._call_through_copies, lambda *_: NotImplemented)
+        self.probe = make(self._call_through_copies, _unserved)
 
     def _source(self, has_out: bool) -> str:
         program = self._program
@@ -56,13 +83,14 @@ class Variant:
         params = [fetched.get(source, source) for source in program.sources]
         names = "".join(f"r{number}, " for number in range(len(program.func.results)))
         refuses_out = ["out is None"] if has_out and not self.writes_out else []
+        quiet = ["(settings() is QUIET[0] or are_quiet())"] if self._has_python else []
         arguments = [f"a{place}" for place in range(program.positional)]
         fetches = "; ".join(f"{name} = {source}" for source, name in fetched.items())
         return _ENTRY.format(
             parameters="".join(f"{name}=ABSENT, " for name in arguments) + "/, " * bool(arguments),
             arguments="".join(f"{name}, " for name in arguments),
             keywords="out=None, " if has_out else "",
-            guards=" and ".join(["not extra", *program.guards, *refuses_out]),
+            guards=" and ".join(["not extra", *quiet, *program.guards, *refuses_out]),
             fetches=fetches and f"if fits: {fetches}",
             params=", ".join(params + ["out"] * self.writes_out),
             unpack=f"{names}= r0" if len(program.func.results) > 1 else "",
@@ -83,10 +111,10 @@ class Variant:
             return result
         params = given[: len(self._program.sources)]
         awkward = {
-            n for n, param in enumerate(params) if _is_dense(param) and not is_regular(param)
+            n for n, param in enumerate(params) if self._is_dense(param) and not is_regular(param)
         }
         written = self._program.conflicts
-        if any(_is_dense(params[n]) and not params[n].flags.writeable for n in written):
+        if any(self._is_dense(params[n]) and not params[n].flags.writeable for n in written):
             return NotImplemented
         awkward |= self._overlapping(params)
         if not awkward and len(params) == len(given):
@@ -118,16 +146,32 @@ class Variant:
                 continue
             if clashes := conflicts.intersection(overlapping(params, written)):
                 names = [self._program.func.params[n].name for n in (written, min(clashes))]
-                raise ir.ArgumentError(
+                raise (Raised if self._has_python else ir.ArgumentError)(
                     f"{names[0]} is changed in place, and overlaps {names[1]}, which is used "
                     "afterwards; pass a copy of one of them"
                 )
             found.add(written)
         return found
 
+    def _is_dense(self, param: object) -> bool:
+        return isinstance(param, np.ndarray) and not changes_meaning(param, not self._has_python)
 
-def _is_dense(param: object) -> bool:
-    return isinstance(param, np.ndarray) and not changes_meaning(param)
+
+def _unserved(args: object, kwargs: object, out: object, failure: Exception | None) -> object:
+    return NotImplemented if failure is None else Failed(failure)
+
+
+def _remedying(call: Callable[..., Any], program: TracedFunction) -> Callable[..., Any]:
+    """A call whose list has outgrown its memory leaves more for the next."""
+
+    def call_or_grow(*params: Any) -> Any:
+        try:
+            return call(*params)
+        except Outgrown as error:
+            program.remedies[error.message]()
+            raise
+
+    return call_or_grow if program.remedies else call
 
 
 def _compiled(program: TracedFunction) -> Callable[..., Any]:
@@ -143,7 +187,7 @@ def _compiled(program: TracedFunction) -> Callable[..., Any]:
         try:
             return call(*params)
         except ir.LimitError as error:
-            if isinstance(error, MemoryError):
+            if isinstance(error, MemoryError | Bailout):
                 raise
             return compile_function(wide).call(*params)
 

@@ -46,7 +46,7 @@ def test_loops_over_entries_alone_run_across_empty_rows(format):
 
 
 def test_each_call_checks_its_matrix_again():
-    product, x = el.jit(lambda S, x: abs(S) @ x), np.arange(4.0)
+    product, x = el.jit(lambda S, x: abs(S) @ x, strict=True), np.arange(4.0)
     S = sp.csr_array(np.arange(16.0).reshape(4, 4) - 7)
     for same in (S, S, S.tocsc(), S):
         np.testing.assert_array_equal(product(same, x), abs(S) @ x)

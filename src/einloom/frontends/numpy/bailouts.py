@@ -1,0 +1,58 @@
+"""Lets a call that fails part-way be run again in Python, by undoing what it has written."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from einloom import ir, storage
+from einloom.analysis import estimate
+from einloom.calling.overlap import arrays_of
+from einloom.frontends.numpy.program import TracedFunction
+from einloom.ir.errors import Bailout, Overflowed
+
+_SMALL = 1 << 12  # elements, which take less time to copy than a call does
+
+
+def backed_up(program: TracedFunction, undoes_errors: bool) -> Collection[int]:
+    """The parameters that each call copies first. An overflow is too rare to copy much for."""
+    written = program.conflicts.keys()
+    if undoes_errors or program.bailouts - {Overflowed}:
+        return written
+    shapes = [getattr(program.func.params[number], "shape", ()) for number in written]
+    is_small = sum(math.prod(map(estimate, shape)) for shape in shapes) <= _SMALL
+    return written if program.bailouts and is_small else ()
+
+
+def undoing(
+    call: Callable[..., Any], program: TracedFunction, undoes_errors: bool
+) -> Callable[..., Any]:
+    """`call`, such that a `Bailout`, or with `undoes_errors` any error, finds nothing changed."""
+    written = program.conflicts.keys()
+    if not written or not (program.bailouts or undoes_errors):
+        return call
+    undone = Exception if undoes_errors else Bailout
+    always, copied = backed_up(program, undoes_errors), written
+
+    def call_or_undo(*params: Any) -> Any:
+        nonlocal copied
+        saved = [(values, values.copy("K")) for n in copied for values in _values(params[n])]
+        try:
+            result = call(*params)
+        except undone as error:
+            if not saved and isinstance(error, ir.Error):
+                raise ir.LimitError(error.message, error.location) from None
+            for values, copy in saved:
+                values[...] = copy
+            raise
+        if result is not NotImplemented:
+            copied = always  # type: ignore[assignment]
+        return result
+
+    return call_or_undo
+
+
+def _values(param: object) -> list[np.ndarray[Any, Any]]:
+    is_array = isinstance(param, np.ndarray) or storage.is_sparse(param)
+    return [*arrays_of(param)[-1:]] if is_array else []

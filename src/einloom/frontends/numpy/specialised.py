@@ -1,0 +1,116 @@
+"""A function's compiled variants, and the way from a call to the one that serves it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from einloom import ir, storage
+from einloom.frontends.numpy.program import TracedFunction, trace_program
+from einloom.frontends.numpy.results import FormatSpec
+from einloom.frontends.numpy.trace import History
+from einloom.frontends.numpy.variant import Failed, Variant
+from einloom.ir import limits
+from einloom.ir.errors import Outgrown
+from einloom.ir.measuring import check_limits
+from einloom.ir.recursion import with_users_room
+
+
+class Specialised(partial[Any]):
+    """A `partial` of the entry of the variant last used: no other callable object is as cheap."""
+
+    __wrapped__: Callable[..., Any]
+    entry: Any = vars(partial)["func"]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        format: FormatSpec,
+        strict_fp: bool,
+        history: History,
+        has_out: bool,
+    ) -> None:
+        self.__wrapped__ = function
+        self._format, self._strict_fp = format, strict_fp
+        self._history, self._has_out = history, has_out
+        self._undoes_errors = False  # any error of a kernel's is a failure, which Python repeats
+        self._variants: tuple[Variant, ...] = ()  # replaced whole, so threads need no lock
+        self._enter_by(self._first_call)
+
+    @property
+    def _has_sparse(self) -> bool:
+        return bool(self._history.sparse_classes)
+
+    @property
+    def _has_tensors(self) -> bool:
+        return storage.SparseTensor in self._history.sparse_classes
+
+    def _enter_by(self, entry: Callable[..., Any]) -> None:
+        partial.__setstate__(self, (entry, (), None, vars(self)))  # type: ignore[attr-defined]
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._dispatch(args, kwargs, kwargs.pop("out", None) if self._has_out else None)
+
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+    ) -> Any:
+        """For a call that an entry hasn't served: it doesn't fit, or has ended in a failure."""
+        raise NotImplementedError
+
+    def _served(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+    ) -> tuple[Any, Exception | None]:
+        """The result of the first variant that fits, or else NotImplemented and any failure."""
+        while failure is None or isinstance(failure, Outgrown):
+            result = self._probed(args, kwargs, out)
+            if type(result) is not Failed:
+                return result, None
+            failure = result.error
+        return NotImplemented, failure
+
+    def _probed(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        for variant in self._variants:
+            try:
+                result = variant.probe(
+                    *args, **kwargs, **({"out": out} if variant.writes_out else {})
+                )
+            except ir.Error:  # the call fits, so one like it needn't be traced again
+                self._put_first(variant)
+                raise
+            if result is not NotImplemented:
+                self._put_first(variant)
+                return result
+        return NotImplemented
+
+    def _put_first(self, variant: Variant) -> None:
+        others = [other for other in self._variants if other is not variant]
+        self._variants = (variant, *others[: limits.VARIANTS.most - 1])
+        self._enter_by(variant.entry)
+
+    def _variant(self, program: TracedFunction) -> Variant:
+        has_python = not (self._history.strict or self._has_tensors)
+        return Variant(program, self._dispatch, self._has_out, has_python, self._undoes_errors)
+
+    def _suitable_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+        """One for a class of sizes, or for these alone if that would be refused."""
+        try:
+            program = self._program(args, kwargs, self._history)
+            if program.suits_call:
+                return program
+            return self._program(args, kwargs, replace(self._history, close_hints=True))
+        except (ir.LimitError, ir.TraceError):
+            if not self._history.changed:
+                raise
+        return self._exact_program(args, kwargs)
+
+    def _exact_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+        return self._program(args, kwargs, replace(self._history, first={}, changed=set()))
+
+    def _program(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    ) -> TracedFunction:
+        options = history, self._format, self._strict_fp
+        trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
+        program = with_users_room(trace)
+        check_limits(program.func)
+        return program
