@@ -39,12 +39,16 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     from einloom.plan.control import has_control, lower_control
     from einloom.plan.scalar_nests import schedulable
     from einloom.schedule import with_sparse_domains
+    from einloom.schedule.outer_loops import with_outer_loops_shared
 
     by = by or scheduler_for(func, target)
     if has_control(_after("source", func)):
         func = _after("lower_control", schedulable(lower_control(func), "proved"))
     if has_nested(func):
-        return _after("splice", splice(func, lambda inner: scheduled(inner, target, auto, by)))
+        around = ir.defined_variables(func.loops)
+        func = splice(func, lambda inner: scheduled(inner, target, auto, by))
+        is_ours = is_automatic(func, auto) and not isinstance(func, ir.HostedFunc)
+        return _after("splice", with_outer_loops_shared(func, around) if is_ours else func)
     func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
     return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
 

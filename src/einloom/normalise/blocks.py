@@ -8,13 +8,14 @@ from einloom.normalise import folds
 _PLAIN = ("add", "sub", "mul")
 
 
-def with_blocks(func: ir.Func) -> ir.Func:
-    return replace(func, body=_Blocks(func.strict_fp).body(func.loops, (), analysis.Bounds()))
+def with_blocks(func: ir.Func, *, fuses: bool) -> ir.Func:
+    """With `fuses`, as in C, a product may go unrounded into a sum that no loop builds up."""
+    return replace(func, body=_Blocks(func.strict_fp, fuses).body(func.loops, (), analysis.Bounds()))
 
 
 class _Blocks:
-    def __init__(self, strict_fp: bool) -> None:
-        self._strict_fp = strict_fp
+    def __init__(self, strict_fp: bool, fuses: bool) -> None:
+        self._strict_fp, self._fuses = strict_fp, fuses
         self._names = ir.Names()
         self._depths: dict[ir.Tensor, int] = {}  # how many loops each local tensor is private to
 
@@ -42,7 +43,7 @@ class _Blocks:
         shared = loops[self._depths.get(target.tensor, 0) :]
         repeating = {loop.var for loop in shared} - target.variables
         # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
-        may_fold = repeating or not target.dtype.is_inexact or _is_plain(store)
+        may_fold = repeating or not target.dtype.is_inexact or (self._fuses and _is_plain(store))
         update = folds.regrouped(store, self._strict_fp) if may_fold else store
         body: ir.Body = (update,)
         if guard is not ir.TRUE:

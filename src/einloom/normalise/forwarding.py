@@ -35,18 +35,26 @@ def _forwarded(body: ir.Body, bounding: frozenset[ir.Var]) -> ir.Body:
             kept += [ir.Alloc(value.tensor), ir.Store(value, stmt.value, location=stmt.location)]
         for use in uses:
             (stmts[use],) = ir.map_exprs((stmts[use],), ir.substituter({stmt.var: value}))
-    return tuple(map(_with_one_side, kept))
+    return tuple(map(_simplest, kept))
 
 
 def _changes_nothing(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.Store) and stmt.value is stmt.target and not ir.has_check(stmt.value)
 
 
-def _with_one_side(stmt: ir.Stmt) -> ir.Stmt:
-    if isinstance(stmt, ir.IfElse) and not stmt.then:
-        opposite = ir.prim("not", stmt.condition)
-        return replace(stmt, condition=opposite, then=stmt.otherwise, otherwise=())
+def _simplest(stmt: ir.Stmt) -> ir.Stmt:
+    match stmt:
+        case ir.IfElse(condition, (), otherwise):
+            return replace(stmt, condition=ir.prim("not", condition), then=otherwise, otherwise=())
+        case ir.IfElse(condition, (ir.Store(target, a),), (ir.Store(other, b),)) if target is other:
+            return ir.Store(target, _either(condition, a, b), location=stmt.location)
     return stmt
+
+
+def _either(condition: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    if a.dtype.is_half or any(load.indices for load in ir.loads(a, b)) or ir.has_check(a) or ir.has_check(b):
+        return ir.if_then_else(condition, a, b)
+    return ir.select(condition, a, b)
 
 
 def _can_wait(let: ir.Let, later: Sequence[ir.Stmt], users: int) -> bool:

@@ -33,9 +33,9 @@ def normalised(
     if loops == "final":
         return with_settled_blocks(with_zeros_stated(with_regrouped_folds(func)), hoisted)
     if loops == "raw":
-        return with_blocks(_counted(func))
+        return with_blocks(_counted(func), fuses=True)
     func = replace(func, body=forwarded(func.loops), origin="unchecked")
-    return with_blocks(with_private_scalars(func))
+    return with_blocks(with_private_scalars(func), fuses=False)
 
 
 def _counted(func: ir.Func) -> ir.Func:

@@ -46,6 +46,10 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         return tuple(part for stmt in body for part in expand(stmt))
 
     body = expand_all(func.loops)
+    nests = [stmt.func for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Nested)]
+    is_dense = not any(tensor.is_sparse for tensor in ir.used_tensors(body))
+    if is_dense and not func.handwritten and any(nest.handwritten for nest in nests):
+        func = replace(func, origin="proved")  # code generation does more for a person's loops
     return replace(func, body=body, results=tuple(renamed.get(r, r) for r in func.results))
 
 

@@ -62,13 +62,16 @@ def proved_block(loop: ir.For) -> ir.Block | None:
     return None if in_place else stmt
 
 
-def check_fixed(loops: Iterable[ir.For], around: ir.Body) -> None:
-    """Refuses unless the iterations of these loops, in `around`, are known before it starts."""
+def check_fixed(loops: Iterable[ir.For], around: ir.Body, *, inner_too: bool = True) -> None:
+    """Refuses unless the iterations of these loops, in `around`, are known before it starts.
+
+    Without `inner_too`, the loops inside `around` may end early.
+    """
     for loop in loops:
         read = {element.tensor for element in ir.loads(*ir.own_exprs(loop))}
         if read and read & analysis.written(around):
             raise Refusal(f"can't apply to loop {loop.var.name}, whose bounds change as it runs")
-    if ir.may_break(around):
+    if ir.may_break(around) if inner_too else ir.leaves_loop(around):
         raise Refusal("can't apply to a loop that may end early")
 
 
@@ -81,7 +84,7 @@ def check_kind(place: Place, loop: ir.For) -> None:
 def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
     if loop.kind in ("serial", "unroll"):
         return None
-    check_fixed([loop], loop.body)
+    check_fixed([loop], loop.body, inner_too=loop.kind == "vector")
     changed = analysis.written(loop.body)
     for tensor in changed:
         if loop.kind != "parallel" and place.func.assembles(tensor):

@@ -179,7 +179,7 @@ def as_index(number: Any) -> ir.Expr:
     if type(number) is Array and not number.ndim and number.dtype.kind in "iu":
         return current().named(ir.cast(number.element(), ir.INDEX))
     if type(number) is TracedNumber and number.expr.dtype is ir.INDEX:
-        return number.expr
+        return current().resolved(number.expr)
     return ir.as_index(operator.index(number))
 
 

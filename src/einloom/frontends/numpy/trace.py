@@ -198,6 +198,15 @@ class Tracer(RunBuilder):
         """Whether a call's sizes and scalars give its value, before the kernel runs."""
         return expr.variables <= self.examples.keys() and not ir.tensors_in(expr)
 
+    def resolved(self, index: ir.Expr) -> ir.Expr:
+        """With the sizes that number arguments are required to equal in place of those."""
+        if index.variables.isdisjoint(self.params):
+            return index
+        pairs = [each.args for each in self.requires if isinstance(each, ir.Prim) and each.op == "eq"]
+        sizes = {*self.sizes.values()}
+        equal = {a: b for a, b in pairs if a in self.params and a not in sizes and b.variables <= sizes}
+        return ir.substitute(index, equal)
+
     def named(self, number: ir.Expr) -> ir.Expr:
         """Without loads, as one of Python's numbers has to be."""
         return self.let("number", number) if ir.tensors_in(number) else number

@@ -202,7 +202,7 @@ class _Loop:
         parts = head.parts({key: states[0] for key, states in self._states.items()})
         starts, entering = operands(head.fields, parts), links(parts, self._time)
         during = [new_name(field, "carried") for field in head.fields]
-        var, draft = ir.Var("step"), Draft(trace.bounds)
+        var, draft = ir.Var(f"step{len(trace.counters) or ''}"), Draft(trace.bounds)
         with trace.tentatively(), trace.drafting(draft), self._counting(var):
             head.bind(during, entering | self._links)
             self._induce(var)
