@@ -10,7 +10,9 @@ _PLAIN = ("add", "sub", "mul")
 
 def with_blocks(func: ir.Func, *, fuses: bool) -> ir.Func:
     """With `fuses`, as in C, a product may go unrounded into a sum that no loop builds up."""
-    return replace(func, body=_Blocks(func.strict_fp, fuses).body(func.loops, (), analysis.Bounds()))
+    return replace(
+        func, body=_Blocks(func.strict_fp, fuses).body(func.loops, (), analysis.Bounds())
+    )
 
 
 class _Blocks:

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis.conditions import excess
 
 _MAX_DEPTH = 64  # of an expression, which later passes walk by recursion
 
 
-def forwarded(body: ir.Body) -> ir.Body:
+def forwarded(func: ir.Func) -> ir.Body:
     """Each Let goes into its uses where that costs nothing, and otherwise becomes a scalar.
 
     One that bounds a loop or an array stays.
     """
-    headers = [s for s in ir.statements(body) if isinstance(s, ir.For | ir.Alloc)]
-    return _forwarded(body, ir.variables_in(*[x for s in headers for x in ir.own_exprs(s)]))
+    headers = [s for s in ir.statements(func.loops) if isinstance(s, ir.For | ir.Alloc)]
+    bounding = ir.variables_in(*[x for s in headers for x in ir.own_exprs(s)])
+    return ir.transform(_forwarded(func.loops, bounding), lambda s: (_simplest(s, func.trusted),))
 
 
 def _forwarded(body: ir.Body, bounding: frozenset[ir.Var]) -> ir.Body:
@@ -35,26 +37,43 @@ def _forwarded(body: ir.Body, bounding: frozenset[ir.Var]) -> ir.Body:
             kept += [ir.Alloc(value.tensor), ir.Store(value, stmt.value, location=stmt.location)]
         for use in uses:
             (stmts[use],) = ir.map_exprs((stmts[use],), ir.substituter({stmt.var: value}))
-    return tuple(map(_simplest, kept))
+    return tuple(kept)
 
 
 def _changes_nothing(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.Store) and stmt.value is stmt.target and not ir.has_check(stmt.value)
 
 
-def _simplest(stmt: ir.Stmt) -> ir.Stmt:
+def _simplest(stmt: ir.Stmt, is_in_range: bool) -> ir.Stmt:
     match stmt:
         case ir.IfElse(condition, (), otherwise):
             return replace(stmt, condition=ir.prim("not", condition), then=otherwise, otherwise=())
         case ir.IfElse(condition, (ir.Store(target, a),), (ir.Store(other, b),)) if target is other:
-            return ir.Store(target, _either(condition, a, b), location=stmt.location)
+            return ir.Store(target, _either(condition, a, b, is_in_range), location=stmt.location)
     return stmt
 
 
-def _either(condition: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    if a.dtype.is_half or any(load.indices for load in ir.loads(a, b)) or ir.has_check(a) or ir.has_check(b):
+def _either(condition: ir.Expr, a: ir.Expr, b: ir.Expr, is_in_range: bool) -> ir.Expr:
+    """Both are computed where that is safe, as a branch on data is often guessed wrongly."""
+    checks = [node for node in ir.subexprs(a, b) if isinstance(node, ir.Checked)]
+    elements = [load for load in ir.loads(a, b) if load.indices]
+    guards = any(excess(test) is not None for test in ir.subexprs(condition))
+    may_fault = elements and (checks or guards or not is_in_range)
+    if a.dtype.is_half or may_fault or any(ir.constant(check.limit) != 1 for check in checks):
         return ir.if_then_else(condition, a, b)
-    return ir.select(condition, a, b)
+    return ir.select(
+        condition, _checked_if(condition, a), _checked_if(ir.prim("not", condition), b)
+    )
+
+
+def _checked_if(condition: ir.Expr, value: ir.Expr) -> ir.Expr:
+    def rule(node: ir.Expr) -> ir.Expr:
+        if not isinstance(node, ir.Checked):
+            return node
+        fault = ir.select(condition, node.value, ir.const(0, node.value.dtype))
+        return ir.Checked(fault, node.limit, node.failure)
+
+    return ir.rewriter(rule)(value)
 
 
 def _can_wait(let: ir.Let, later: Sequence[ir.Stmt], users: int) -> bool:

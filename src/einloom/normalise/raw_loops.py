@@ -26,7 +26,8 @@ def normalised(
     `loops` says where on that path the door's own stand:
     - "raw", as in C: While loops over pointers. They are counted by assuming what is likely of the
       arguments, so the result has a `fallback` for other calls.
-    - "counted": For loops over arrays of known shape. Nothing is assumed of them.
+    - "counted": For loops over arrays of known shape. Nothing is assumed of them but
+      what the function's `origin` says.
     - "final", as in a script: their author has placed the scalars and blocks, which stay. The inits
       of the blocks named as `hoisted` run before their reduction loops.
     """
@@ -34,7 +35,7 @@ def normalised(
         return with_settled_blocks(with_zeros_stated(with_regrouped_folds(func)), hoisted)
     if loops == "raw":
         return with_blocks(_counted(func), fuses=True)
-    func = replace(func, body=forwarded(func.loops), origin="unchecked")
+    func = replace(func, body=forwarded(func))
     return with_blocks(with_private_scalars(func), fuses=False)
 
 

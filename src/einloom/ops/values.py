@@ -18,6 +18,16 @@ IndexMap = Callable[[Indices], Indices]
 ZERO, ONE = ir.as_index(0), ir.as_index(1)
 
 
+@dataclass(frozen=True)
+class Unspecified:
+    """The elements of memory that nothing has written. Any value will do for them."""
+
+    dtype: ir.DType
+
+    def __call__(self, _: Indices) -> ir.Expr:
+        return ir.const(0, self.dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """Views, constants and casts only change `at`, so they never cost an op."""

@@ -27,7 +27,7 @@ def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
 
     if isinstance(func, ir.HostedFunc) or not _is_scalar_work(func.body):
         return replace(func, body=tuple(map(visit, func.body)))
-    return replace(normalised(func), origin=origin)
+    return normalised(replace(func, origin=origin))
 
 
 def _is_scalar_work(body: ir.Body) -> bool:

@@ -19,6 +19,7 @@ FLOAT_LIMIT = 1 << 52  # float64 holds each of these exactly
 _MODEST = 1 << 31
 ROOMY = 1 << 62  # integers that the kernel computes stay below this, but for small steps
 _SMALL_STEP = 1 << 10  # from there, a lifetime of these doesn't reach the end of int64
+_TOO_LARGE = "this integer is past 62 bits"
 
 _Bound = Callable[[ir.Var], ir.Expr]
 
@@ -52,13 +53,27 @@ def checked(op: str, x: ir.Expr, y: ir.Expr) -> ir.Expr:
         is_step = any(stays_below(step, _SMALL_STEP) for step in steps)
         if stays_below(exact, ROOMY) or (is_step and not trace.has_huge_integers):
             return exact
-    rough = ir.prim(op, ir.cast(x, ir.FLOAT64), ir.cast(y, ir.FLOAT64))
-    return if_roomy(rough, ir.prim(op, x, y))
+    wrapped, factors = ir.prim(op, x, y), {ir.constant(x): y, ir.constant(y): x}
+    if op in ("add", "sub") and not trace.has_huge_integers:
+        return _if_below(wrapped, ROOMY, wrapped)
+    if op == "mul" and (factor := next(filter(None, factors), 0)):
+        return _if_below(factors[factor], ROOMY // abs(factor), wrapped)
+    return if_roomy(ir.prim(op, ir.cast(x, ir.FLOAT64), ir.cast(y, ir.FLOAT64)), wrapped)
 
 
 def if_roomy(rough: ir.Expr, integer: ir.Expr) -> ir.Expr:
+    if rough.dtype is ir.INT64:
+        return _if_below(rough, ROOMY, integer)
     fits = ir.prim("lt", ir.prim("abs", ir.cast(rough, ir.FLOAT64)), _real(ROOMY))
-    return current().provided(fits, integer, Overflowed, "this integer is past 62 bits")
+    return current().provided(fits, integer, Overflowed, _TOO_LARGE)
+
+
+def _if_below(tested: ir.Expr, limit: int, integer: ir.Expr) -> ir.Expr:
+    """One unsigned comparison tests both ends."""
+    unsigned = ir.dtype("uint64")
+    shifted = ir.prim("add", ir.cast(tested, unsigned), ir.const(limit, unsigned))
+    fits = ir.prim("lt", shifted, ir.const(2 * limit, unsigned))
+    return current().provided(fits, integer, Overflowed, _TOO_LARGE)
 
 
 def _magnitude(integer: ir.Expr, bound: _Bound) -> ir.Expr:

@@ -202,9 +202,13 @@ class Tracer(RunBuilder):
         """With the sizes that number arguments are required to equal in place of those."""
         if index.variables.isdisjoint(self.params):
             return index
-        pairs = [each.args for each in self.requires if isinstance(each, ir.Prim) and each.op == "eq"]
+        pairs = [
+            each.args for each in self.requires if isinstance(each, ir.Prim) and each.op == "eq"
+        ]
         sizes = {*self.sizes.values()}
-        equal = {a: b for a, b in pairs if a in self.params and a not in sizes and b.variables <= sizes}
+        equal = {
+            a: b for a, b in pairs if a in self.params and a not in sizes and b.variables <= sizes
+        }
         return ir.substitute(index, equal)
 
     def named(self, number: ir.Expr) -> ir.Expr:

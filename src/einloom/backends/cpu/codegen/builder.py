@@ -232,10 +232,10 @@ class LlvmBuilder:
         self._scopes[-1].lines += lines
 
     @contextmanager
-    def when(self, condition: LlvmValue) -> Iterator[None]:
+    def when(self, condition: LlvmValue, *, is_rare: bool = False) -> Iterator[None]:
         then, after = self.label("then"), self.label("after")
         with self.scope():
-            self.branch(condition, then, after)
+            self.branch(condition, then, after, is_rare=is_rare)
             yield
             self.start(after)
 

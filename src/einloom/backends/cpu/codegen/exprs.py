@@ -70,11 +70,27 @@ class Evaluator:
                 return casts.cast(builder, self(value), value.dtype, dtype)
             case ir.If():
                 return self._choose(expr)
+            case ir.Checked(ir.Prim("select", (test, _, usual))) if (
+                usual.dtype is ir.INDEX and test is ir.less(usual, 0) and not self.frame.lanes
+            ):
+                return self._wrapped(expr, self(usual))
             case ir.Checked(value, limit, failure):
                 found = casts.cast(builder, self(value), value.dtype, ir.INDEX)
                 self.fail_if(builder.binary("icmp uge", found, self(limit)), failure)
                 return found
         raise AssertionError(f"{type(expr).__name__} should have been lowered")
+
+    def _wrapped(self, index: ir.Checked, usual: LlvmValue) -> LlvmValue:
+        """An index that counts from the end if negative. Few are, so one test serves the rest."""
+        builder, limit, wrapped = self.builder, self(index.limit), self(index.value.operands[1])
+        slot = builder.slot("i64")
+        builder.line(f"store {usual}, {slot}")
+        with builder.when(builder.binary("icmp uge", usual, limit), is_rare=True):
+            is_negative = builder.binary("icmp slt", usual, integer(0))
+            found = builder.select(is_negative, wrapped, usual)
+            self.fail_if(builder.binary("icmp uge", found, limit), index.failure)
+            builder.line(f"store {found}, {slot}")
+        return builder.effect("i64", 0, f"load i64, {slot}")
 
     def fail_if(self, wrong: LlvmValue, failure: ir.Failure) -> None:
         frame = self.frame
@@ -141,7 +157,12 @@ class Evaluator:
 
     def _floor_divide(self, expr: ir.Prim, x: LlvmValue, divisor: LlvmValue) -> LlvmValue:
         builder = self.builder
-        if not isinstance(expr.args[1], ir.Const):
+        constant = ir.constant(expr.args[1])
+        if constant and constant > 0 and constant.bit_count() == 1:
+            if expr.op == "mod":
+                return builder.binary("and", x, integer(constant - 1))
+            return builder.binary("ashr", x, integer(constant.bit_length() - 1))
+        if constant is None:
             # Hoisted out of an empty loop, the division could meet a size of 0.
             divisor = builder.intrinsic("llvm.smax", divisor, integer(1))
         if self.frame.bounds.at_most(0, expr.args[0]):

@@ -17,9 +17,9 @@ _R = TypeVar("_R")
 _lock = threading.RLock()
 _library_numbers = itertools.count()
 
-# For scheduled code: our value of each option, and LLVM's.
+# Our value of each option, and LLVM's.
 _X86_OPTIONS = {
-    # It would turn a select that feeds a load into a branch, which sparse data mispredicts.
+    # It would turn selects into branches, which merges, searches and running maxima mispredict.
     "x86-cmov-converter": ("false", "true"),
     # A short loop that straddles two cache lines can take twice as long.
     "x86-experimental-pref-innermost-loop-alignment": ("6", "4"),
@@ -148,8 +148,8 @@ def _optimised(text: str, target: CpuTarget, thorough: bool) -> Iterator[Any]:
 @contextmanager
 def _tuned(target: CpuTarget, thorough: bool) -> Iterator[None]:
     """LLVM's options are global, so they are put back for Numba."""
-    quick = _X86_OPTIONS if target.architecture == "x86_64" else {}
-    options = _THOROUGH_OPTIONS if thorough else quick
+    options = _X86_OPTIONS if target.architecture == "x86_64" else {}
+    options = options | (_THOROUGH_OPTIONS if thorough else {})
     for name, (ours, _) in options.items():
         _binding().set_option("", f"-{name}={ours}")
     try:

@@ -138,9 +138,9 @@ def _either(condition: ir.Expr, then: ir.Expr | None, otherwise: ir.Expr | None)
         return current().store(Value.filled(lazy), None, "chosen").at(())
     if dtype is not ir.BOOL:
         return ir.cast(ir.select(condition, *[ir.cast(x, dtype.working) for x in (a, b)]), dtype)
-    if b is ir.FALSE or a is ir.TRUE:
-        return ir.all_of([condition, a]) if b is ir.FALSE else ir.any_of([condition, b])
-    return ir.select(condition, a, b)
+    if b in (ir.FALSE, condition):
+        return ir.all_of([condition, a])
+    return ir.any_of([condition, b]) if a in (ir.TRUE, condition) else ir.select(condition, a, b)
 
 
 def chosen(condition: Condition, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

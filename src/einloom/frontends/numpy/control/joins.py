@@ -12,7 +12,7 @@ from einloom.frontends.numpy.control import kinds
 from einloom.frontends.numpy.control.kinds import Field, Kind, Lost, Part, Unjoinable
 from einloom.frontends.numpy.journal import Allocation, Slot, in_doubt
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.ops.values import Value
+from einloom.ops.values import Unspecified, Value
 
 # An array that is passed, by its place among the fields, and another that it may be.
 Links = set[tuple[int, int | Allocation]]
@@ -84,6 +84,8 @@ def operands(fields: Sequence[Field], parts: Sequence[Part]) -> tuple[ir.Operand
         if id(part) not in held:
             value = part.value if type(part) is Array else part
             assert isinstance(value, Value) and field.shape is not None
+            if isinstance(value.at, Unspecified):
+                return None
             held[id(part)] = trace.tensor_of(Value(value.dtype, field.shape, value.at))
         return held[id(part)]
 

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,7 @@ from einloom.frontends.numpy.ops.views import (
 from einloom.frontends.numpy.table import creates, implements, unsupported
 from einloom.frontends.numpy.trace import Allocation, current
 from einloom.frontends.numpy.traced_numbers import is_number, pinned
-from einloom.ops.values import ZERO, Value
+from einloom.ops.values import ZERO, Unspecified, Value
 
 
 def _fresh(value: Value, order: str = "C", like: Array | None = None) -> Array:
@@ -77,9 +78,18 @@ def _filled_like(
     return _full_like(a, number, dtype, order, shape=shape)
 
 
-creates(np.zeros, np.empty)(partial(_filled, 0))
+def _unwritten(make: Callable[..., Array], *args: Any, **kwargs: Any) -> Array:
+    zeros = make(0, *args, **kwargs).buffer
+    value = replace(zeros.value, at=Unspecified(zeros.value.dtype))
+    is_plain = zeros.value.tensor is None  # otherwise that tensor has the order that was asked for
+    return Array(replace(zeros, value=value) if is_plain else zeros, value.shape)
+
+
+creates(np.empty)(partial(_unwritten, _filled))
+creates(np.empty_like)(partial(_unwritten, _filled_like))
+creates(np.zeros)(partial(_filled, 0))
 creates(np.ones)(partial(_filled, 1))
-creates(np.zeros_like, np.empty_like)(partial(_filled_like, 0))
+creates(np.zeros_like)(partial(_filled_like, 0))
 creates(np.ones_like)(partial(_filled_like, 1))
 
 
