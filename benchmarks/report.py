@@ -41,6 +41,10 @@ def _races(rows):
                 rival = f"{peer} {duration(case.times[peer])}" if peer else ""
                 aims = _bound(aim.floor), _bound(aim.goal)
                 yield name, label, _ours(case), rival, _judged(ratio, aim), *aims, case.share
+        if isinstance(row, Race) and (aim := row.overall):
+            ratios = [case.best(aim)[1] for case in cases.values()]
+            mean = _judged(geometric_mean(ratios) if all(ratios) else None, aim)
+            yield name, "geometric mean", "", "", mean, _bound(aim.floor), _bound(aim.goal), ""
 
 
 def _means(rows):

@@ -4,14 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import inputs, tflite_models, torch_models, waiting
+from benchmarks import (
+    first_calls,
+    inputs,
+    programs,
+    scalar_loops,
+    tflite_models,
+    torch_models,
+    waiting,
+)
 from benchmarks.contenders import OURS
 
 
 @dataclass(frozen=True)
 class Case:
     label: str
-    kernel: str  # a function of each contender that offers it
+    kernel: str | Callable  # a function of each contender that offers it, or one for them all
     inputs: Callable[[], tuple]
     flops: float = 0  # where arithmetic may set the limit; one in float64 counts as two
 
@@ -27,7 +35,7 @@ class Aim:
     def covers(self, peer):
         if peer == OURS:
             return False
-        if peer == "jit":  # einloom itself, as the yardstick for its other doors
+        if peer in ("jit", "c"):  # einloom itself, as the yardstick for its other doors
             return self.against == peer
         return self.against in ("any", peer, "loop" if peer == "numba" else "library")
 
@@ -39,6 +47,7 @@ class Race:
     cases: list[Case]
     aims: list[Aim]
     mean: bool = False
+    overall: Aim | None = None  # for that mean, where the aims are for each case
 
 
 @dataclass(frozen=True)
@@ -244,12 +253,42 @@ MODELS = {
 }
 
 
+def _programs(*names):
+    sources = {name: programs.PROGRAMS[name][0] for name in names}
+    return [Case(name, f, partial(programs.arguments, name)) for name, f in sources.items()]
+
+
+def _loops(*functions):
+    return [Case(f.__name__, f, partial(scalar_loops.arguments, f)) for f in functions]
+
+
+WHOLE_PROGRAMS = {
+    "programs": Race(
+        _programs(*programs.PROGRAMS), [Aim(0.9, 1, "numpy")], overall=Aim(5, 10, "numpy")
+    ),
+    "small-matrices": Race(_programs("kalman"), [Aim(20, 100, "numpy")]),
+    "selection": Race(_programs("knn_regress"), [Aim(3, 6, "numpy")]),
+    "scalar-loops": Race(
+        _loops(*scalar_loops.ARGUMENTS), [Aim(0.8, 1, "numba")], overall=Aim(1.5, 3, "numba")
+    ),
+    "scalar-updates": Race(
+        _loops(scalar_loops.histogram, scalar_loops.floyd_warshall), [Aim(1, 2, "numba")]
+    ),
+    "triple-loop": Race(_loops(scalar_loops.product), [Aim(0.9, 1, "c")]),
+    "first-call": Waiting({first_calls.FIRST_CALL: Aim(2, 10)}, measure=first_calls.of_programs),
+    "long-loop": Waiting(
+        {first_calls.MANY_STEPS: Aim(1 / 1.5, 1, "jit")}, "jit", first_calls.of_steps
+    ),
+}
+
+
 def tflite_rows(files):
     cases = [Case(path.stem, "tflite", partial(tflite_models.with_input, path)) for path in files]
     return {"tflite": Race(cases, [Aim(0.7, 1.1, "litert"), Aim(3, 10, "clang")])}
 
 
 SECTIONS = {
+    "Whole programs": WHOLE_PROGRAMS,
     "Dense": DENSE,
     "Sparse": SPARSE,
     "Models": MODELS | tflite_rows([]),

@@ -221,3 +221,7 @@ ARGUMENTS = {
     labels: lambda: _reals((20_000, 16), (24, 16)),
     elimination: lambda: [_reals((300, 300))[0] + 300 * np.eye(300)],
 }
+
+
+def arguments(function):
+    return ARGUMENTS[function]()

@@ -63,13 +63,16 @@ class Bench:
 
     def prepare(self, case, check):
         """Compiles and warms up. Returns False if this contender has no such kernel."""
-        self.function, self.arguments = None, ()
+        self.function, self.arguments, self.traffic = None, (), 0
         if not self.contender.offers(case.kernel):
             return False
         inputs = case.inputs()
         self.function, self.arguments = self.contender.bind(case.kernel, inputs)
         result = self.function(*self.arguments)
         if check:
+            if callable(case.kernel):
+                _assert_agrees(result, case.kernel(*inputs))
+                return True
             expected = _expected(case.kernel, inputs)
             _assert_close(self.contender.export(result), expected)
             self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, expected)}.values()))
@@ -124,6 +127,20 @@ def _assert_close(result, expected):
     error, scale = abs(result - expected).max(), abs(expected).max()
     if not error <= (1e-10 if expected.dtype == "float64" else 1e-4) * scale:
         raise AssertionError(f"the result is off by {error:.3g}, in values up to {scale:.3g}")
+
+
+def _assert_agrees(result, expected):
+    """An iteration magnifies the rounding of its sums, so this allows more than `_assert_close`."""
+    if isinstance(expected, tuple):
+        for pair in zip(result, expected, strict=True):
+            _assert_agrees(*pair)
+    elif sp.issparse(expected):
+        _assert_close(result, expected)
+    else:
+        expected = np.asarray(expected)
+        scale = abs(expected[np.isfinite(expected)]).max()
+        share = 1e-4 if expected.dtype == "float32" else 1e-6
+        np.testing.assert_allclose(result, expected, rtol=0, atol=share * scale)
 
 
 def _bytes(x):

@@ -2,6 +2,7 @@
 
 A module may also define `wrap(kernel)`, which compiles one; `adopt(argument)`, which converts an
 input before the clock starts; and `export(result)`, which converts a result back for checking.
+One with `decorate(function)` takes part where a kernel is a function that all get as it is.
 """
 
 import importlib
@@ -22,6 +23,7 @@ DISTRIBUTIONS = {
     "mkl": "mkl",
     "graphblas": "python-graphblas",
     "jit": "einloom",
+    "c": "einloom",
     "mlir": None,  # Debian's mlir-22-tools
     "gcc": None,
     "clang": None,  # Debian's clang-22
@@ -36,7 +38,9 @@ class Contender:
         )
 
     def offers(self, kernel):
-        return hasattr(self.module, kernel)
+        return hasattr(self.module, "decorate" if callable(kernel) else kernel)
 
     def bind(self, kernel, arguments):
+        if callable(kernel):
+            return self.module.decorate(kernel), arguments
         return self.wrap(getattr(self.module, kernel)), tuple(map(self.adopt, arguments))

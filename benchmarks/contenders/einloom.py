@@ -37,6 +37,7 @@ generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
+decorate = el.jit
 
 
 def wrap(kernel):

@@ -5,4 +5,4 @@ from benchmarks.contenders.einloom import matmul, sddmm
 
 generic_matmul, generic_sddmm = matmul, sddmm
 tutorial_matmul = matmul
-wrap = el.jit
+wrap = decorate = el.jit

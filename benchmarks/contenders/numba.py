@@ -7,6 +7,7 @@ from numba import config, njit, prange
 from numpy import float32
 
 wrap = njit(parallel=True, fastmath=True, cache=True)
+decorate = njit(fastmath=True)
 
 WORKSPACES = config.NUMBA_NUM_THREADS
 

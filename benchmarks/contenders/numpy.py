@@ -6,6 +6,10 @@ from benchmarks import c_loops
 add = np.add
 
 
+def decorate(function):
+    return function
+
+
 def matmul(A, B):
     return A @ B
 
