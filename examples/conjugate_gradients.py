@@ -9,31 +9,23 @@ import einloom as el
 
 
 @el.jit
-def dot(x, y):
-    return (x.conj() * y).sum().real
-
-
-@el.jit
-def step(A, diagonal, x, residual, direction, size):
-    image = A @ direction
-    length = size / dot(direction, image)
-    x, residual = x + length * direction, residual - length * image
-    scaled = residual / diagonal
-    new_size = dot(residual, scaled)
-    return x, residual, scaled + new_size / size * direction, new_size
-
-
 def solve(A, b, tolerance=1e-10):
     """The solution and the number of steps that it took, with A's diagonal as preconditioner."""
-    diagonal = A.diagonal().real.copy()
+    diagonal = A.diagonal().real
     if A.shape != (len(b), len(b)) or not (diagonal > 0).all():
         raise ValueError("the matrix must be square and positive definite")
-    x, residual, direction = np.zeros_like(b), b, b / diagonal
-    size = start = dot(residual, direction)
+    x, residual, direction = np.zeros_like(b), b.copy(), b / diagonal
+    size = start = np.vdot(residual, direction).real
     for steps in range(10 * len(b) + 1):
         if abs(size) <= tolerance**2 * start:
             return x, steps
-        x, residual, direction, size = step(A, diagonal, x, residual, direction, size)
+        image = A @ direction
+        length = size / np.vdot(direction, image).real
+        x += length * direction
+        residual -= length * image
+        scaled = residual / diagonal
+        size, before = np.vdot(residual, scaled).real, size
+        direction = scaled + size / before * direction
     raise ValueError("no convergence: is the matrix symmetric and positive definite?")
 
 

@@ -17,8 +17,7 @@ def diffuse(u, rate, steps):
 def main(size=256):
     plate = np.zeros((size, size))
     plate[0] = 100
-    for _ in range(500):
-        diffuse(plate, 0.25, 10)
+    diffuse(plate, 0.25, 5000)
     print(f"after 5,000 steps the mean temperature is {plate.mean():.3f}")
 
 

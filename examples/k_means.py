@@ -6,19 +6,14 @@ import einloom as el
 
 
 @el.jit
-def step(points, centres):
-    distances = ((points[:, None] - centres) ** 2).sum(axis=-1)
-    labels = distances.argmin(axis=1)
-    counts = np.bincount(labels, minlength=len(centres))[:, None]
-    sums = np.zeros_like(centres)
-    np.add.at(sums, labels, points)
-    # A centre that no point is nearest to stays where it is.
-    return np.where(counts > 0, sums / np.maximum(counts, 1), centres), labels
-
-
 def k_means(points, centres, most_steps=100):
     for _ in range(most_steps):
-        moved, labels = step(points, centres)
+        labels = ((points[:, None] - centres) ** 2).sum(axis=-1).argmin(axis=1)
+        counts = np.bincount(labels, minlength=len(centres))[:, None]
+        sums = np.zeros_like(centres)
+        np.add.at(sums, labels, points)
+        # A centre that no point is nearest to stays where it is.
+        moved = np.where(counts > 0, sums / np.maximum(counts, 1), centres)
         if np.allclose(moved, centres):
             break
         centres = moved

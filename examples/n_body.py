@@ -13,12 +13,13 @@ def separations(positions):
 
 
 @el.jit
-def step(positions, velocities, masses, dt):
+def advance(positions, velocities, masses, dt, steps):
     """Moves the bodies, in place."""
-    positions += velocities * dt / 2
-    offsets, distances = separations(positions)
-    velocities += np.einsum("ijk,ij->ik", offsets, masses / distances**3) * dt
-    positions += velocities * dt / 2
+    for _ in range(steps):
+        positions += velocities * dt / 2
+        offsets, distances = separations(positions)
+        velocities += np.einsum("ijk,ij->ik", offsets, masses / distances**3) * dt
+        positions += velocities * dt / 2
 
 
 def energy(positions, velocities, masses):
@@ -30,8 +31,7 @@ def main(bodies=1000, steps=100):
     positions, velocities = np.random.default_rng(0).standard_normal((2, bodies, 3))
     masses = np.full(bodies, 5 / bodies)
     before = energy(positions, velocities, masses)
-    for _ in range(steps):
-        step(positions, velocities, masses, 0.01)
+    advance(positions, velocities, masses, 0.01, steps)
     print(
         f"energy {before:.5f} at the start, {energy(positions, velocities, masses):.5f} at the end"
     )

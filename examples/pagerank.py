@@ -9,25 +9,16 @@ import einloom as el
 
 
 @el.jit
-def step(links, share, rank, damping):
-    followed = damping * (links.T @ (rank * share))
-    # What is left, from random jumps and from pages with no links, is spread evenly.
-    new = followed + (1 - followed.sum()) / rank.shape[0]
-    return new, abs(new - rank).sum()
-
-
-@el.jit
-def share_of_each_link(links):
-    total = links.sum(axis=1)
-    return np.where(total > 0, 1 / total, 0)
-
-
 def pagerank(links, damping=0.85, tolerance=1e-10):
     """`links[i, j]` is the weight of the link from page i to page j."""
-    share, pages = share_of_each_link(links), links.shape[0]
+    pages, total = links.shape[0], links.sum(axis=1)
+    share = np.where(total > 0, 1 / total, 0)
     rank, change = np.full(pages, 1 / pages), np.inf
     while change > tolerance:
-        rank, change = step(links, share, rank, damping)
+        followed = damping * (links.T @ (rank * share))
+        # What is left, from random jumps and from pages with no links, is spread evenly.
+        new = followed + (1 - followed.sum()) / pages
+        rank, change = new, abs(new - rank).sum()
     return rank
 
 

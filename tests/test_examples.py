@@ -13,7 +13,10 @@ LINE = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(30, 30)).toc
 
 
 def example(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    """Its jitted functions have to compile whole."""
+    names = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    jitted = {key: each.__wrapped__ for key, each in names.items() if hasattr(each, "explain")}
+    return names | {key: el.jit(each, strict=True) for key, each in jitted.items()}
 
 
 def graph(nodes=40):
@@ -96,8 +99,7 @@ def test_n_body_conserves_energy_and_momentum():
     module, rng = example("n_body"), np.random.default_rng(0)
     state = (*rng.standard_normal((2, 20, 3)), rng.uniform(0.1, 0.2, 20))
     energy, momentum, velocities = module["energy"](*state), state[2] @ state[1], state[1].copy()
-    for _ in range(200):
-        module["step"](*state, 0.002)
+    module["advance"](*state, 0.002, 200)
     assert module["energy"](*state) == pytest.approx(energy, rel=1e-4)
     np.testing.assert_allclose(state[2] @ state[1], momentum, atol=1e-12)
     assert abs(state[1] - velocities).max() > 0.1

@@ -1,4 +1,4 @@
-"""The three kernels of a graph network's layer, checked and timed beside NumPy and SciPy."""
+"""A solver and the three kernels of a graph network's layer, checked and timed beside NumPy and SciPy."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,8 +20,22 @@ from einloom.storage.layout import Array
 from einloom.storage.memory import check_fits
 
 _FEATURES = 64
+_GRID = 200
 _GRAPH_NODES, _GRAPH_EDGES = 50_000, 1_000_000
 _BLAS_SPIN_SECONDS = 0.15  # OpenBLAS's threads stay busy after a call, and would slow ours
+
+
+def conjugate_gradients(A: Any, b: Any) -> Any:
+    x, residual, direction = np.zeros_like(b), b.copy(), b.copy()
+    size = residual @ residual
+    while size > 1e-26 * (b @ b):
+        image = A @ direction
+        length = size / (direction @ image)
+        x += length * direction
+        residual -= length * image
+        size, before = residual @ residual, size
+        direction = residual + size / before * direction
+    return x
 
 
 def matmul_relu(X: Any, W: Any) -> Any:
@@ -50,6 +64,7 @@ class Demonstration(NamedTuple):
     function: Callable[..., Any]
     peer: Callable[..., Any]
     args: tuple[Any, ...]
+    is_sum: bool = True  # so that the peer, on absolute values, gives the scale of its rounding
 
 
 def run_demo(path: str | None) -> bool:
@@ -104,6 +119,9 @@ def _jobs(S: Any) -> Iterator[Demonstration]:
         rng.standard_normal((rows, _FEATURES)).astype(S.data.real.dtype)
         for rows in (*S.shape, _FEATURES)
     )
+    line = scipy.sparse.diags_array([-1.0, 2.2, -1.0], offsets=[-1, 0, 1], shape=(_GRID, _GRID))
+    system = scipy.sparse.kronsum(line, line, format="csr"), rng.random(_GRID**2)
+    yield Demonstration("CG on a grid", conjugate_gradients, conjugate_gradients, system, False)
     yield Demonstration("matmul + ReLU", matmul_relu, matmul_relu, (X, W))
     yield Demonstration("SpMM", spmm, spmm, (S, X))
     yield Demonstration("SDDMM", sddmm, _sddmm_by_hand, (S, A, X))
@@ -111,7 +129,8 @@ def _jobs(S: Any) -> Iterator[Demonstration]:
 
 def _is_right(result: Any, job: Demonstration) -> bool:
     """Sums in another order round differently, by an amount that follows their absolute terms."""
-    wanted, scale = job.peer(*job.args), job.peer(*map(abs, job.args))
+    wanted = job.peer(*job.args)
+    scale = job.peer(*map(abs, job.args)) if job.is_sum else 100 * abs(wanted).max()
     if result.shape != wanted.shape:
         return False
     if scipy.sparse.issparse(wanted):
