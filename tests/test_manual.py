@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from helpers.manual import PAGES, ROOT, run_page
 from helpers.scripts import assert_round_trips
@@ -10,8 +11,9 @@ from einloom import tir as T
 
 
 def check_readme(names, printed):
-    total = float(printed.splitlines()[0])
-    assert abs(total - 64 * names["S"].sum()) < 1e-6 * total
+    A, solve = names["A"], names["conjugate_gradients"]
+    b = np.ones(A.shape[0])
+    assert abs(A @ solve(A, b) - b).max() < 1e-7 and not solve.explain(A, b).in_python
 
 
 def check_tutorial(names, printed):

@@ -132,14 +132,14 @@ def test_cache_shows_and_clears_only_its_own_files(einloom, tmp_path, monkeypatc
 def test_demo_checks_each_kernel(einloom, matrix):
     scipy.io.mmwrite("matrix.mtx", matrix)
     code, printed = einloom("demo", "matrix.mtx")
-    assert code == 0 and printed.count(" ok") == 3
+    assert code == 0 and printed.count(" ok") == 4
 
 
 def test_demo_generates_a_graph_and_notices_a_wrong_result(einloom, monkeypatch):
     monkeypatch.setattr(demo, "_GRAPH_NODES", 50)
     monkeypatch.setattr(demo, "sddmm", lambda S, A, B: S * (A @ B.T) * 1.01)
     code, printed = einloom("demo")
-    assert code == 1 and printed.count(" ok") == 2 and "WRONG" in printed
+    assert code == 1 and printed.count(" ok") == 3 and "WRONG" in printed
 
 
 def test_a_c_file_is_run_and_shown(einloom):

@@ -25,14 +25,22 @@ def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
         nest = ir.Func("loops", tuple(free_names((stmt,))), (), (stmt,), func.strict_fp)
         return ir.Nested(schedulable(nest, origin))
 
-    if isinstance(func, ir.HostedFunc) or not _is_scalar_work(func.body):
+    if isinstance(func, ir.HostedFunc):
         return replace(func, body=tuple(map(visit, func.body)))
-    return normalised(replace(func, origin=origin))
+    provided = [ir.Alloc(result) for result in func.results]  # by the caller
+    body = tuple(stmt for stmt in func.body if stmt not in provided)
+    if _is_scalar_work(body):
+        return normalised(replace(func, body=body, origin=origin))
+    return replace(func, body=tuple(map(visit, body if _has_no_runs(body) else func.body)))
+
+
+def _has_no_runs(body: ir.Body) -> bool:
+    return not any(isinstance(stmt, ir.Nested) for stmt in ir.statements(body))
 
 
 def _is_scalar_work(body: ir.Body) -> bool:
     return (
         ir.loop_depth(body) > 0
-        and not any(isinstance(stmt, ir.Nested) for stmt in ir.statements(body))
+        and _has_no_runs(body)
         and not any(tensor.is_sparse for tensor in ir.used_tensors(body))
     )
