@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from einloom import ir
+from einloom.ir.control import operands
 from einloom.ir.scopes import defined_by, returns
 from einloom.ops.runs import RunBuilder, unknown_size
 from einloom.ops.values import Shape, Value
@@ -86,7 +87,7 @@ def call(builder: RunBuilder, name: str, function: Callable[[], Sequence[_T]]) -
     inner = {name for stmt in ir.statements(body) for name in defined_by(stmt)}
     varying = {axis for axis, size in _extents(last).items() if size.variables & inner}
     for early in returns(body):
-        _widen(varying, last, early.values)
+        _widen(varying, last, operands(early))
     results = _bindings(items, varying)
     builder.add(ir.Call(name, body, results, _sizes(varying, results)))
     return _items(results)

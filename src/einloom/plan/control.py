@@ -62,10 +62,10 @@ class _Lowering:
             case ir.Loop():
                 return self._loop(stmt)
             case ir.Cond(condition, _, _, results):
-                sides = (
-                    self.body(side, self._cells_of(results), exits) for side in ir.bodies(stmt)
-                )
-                branch = ir.IfElse(self._in_cells(condition), *sides, location=stmt.location)
+                cells = self._cells_of(results)
+                then, otherwise = (self.body(side, cells, exits) for side in ir.bodies(stmt))
+                test = self._in_cells(condition)
+                branch = ir.IfElse(test, then, otherwise, location=stmt.location)
                 return (branch, *self._load(results))
             case ir.Call():
                 return self._call(stmt)

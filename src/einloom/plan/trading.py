@@ -42,8 +42,9 @@ def _changing(loop: ir.Loop) -> set[Name]:
 
 
 def _is_large(name: ir.Binding) -> bool:
-    is_dense = isinstance(name, ir.Tensor) and not name.is_sparse
-    return is_dense and estimate(ir.product(name.shape)) >= _FEW_ELEMENTS
+    if isinstance(name, ir.Var) or name.is_sparse:
+        return False
+    return estimate(ir.product(name.shape)) >= _FEW_ELEMENTS
 
 
 def _can_be_doubled(loop: ir.Loop) -> bool:
@@ -57,17 +58,16 @@ def _can_be_doubled(loop: ir.Loop) -> bool:
 def _shifted(loop: ir.Loop) -> list[ir.Tensor]:
     """What is carried, and most of which a map reads at other places than it writes."""
     large, changing = {c.during for c in loop.carried if _is_large(c.during)}, _changing(loop)
-    return [
-        load.tensor
-        for op in _ops(loop.body)
-        for load in ir.loads(*expressions(op))
-        if load.tensor in large and not op.reducer and changing.isdisjoint(load.variables)
-        if load.indices != op.outs[0].at[-len(load.indices) :]
-        if 1
-        <= estimate(ir.product(load.tensor.shape))
-        / max(estimate(ir.product(a.extent for a in op.axes)), 1)
-        < 2
-    ]
+
+    def shifts(op: ir.Generic, load: ir.Load) -> bool:
+        points = estimate(ir.product(axis.extent for axis in op.axes))
+        is_most = points <= estimate(ir.product(load.tensor.shape)) < 2 * points
+        is_elsewhere = load.indices != op.outs[0].at[-len(load.indices) :]
+        return is_most and is_elsewhere and changing.isdisjoint(load.variables)
+
+    maps = [op for op in _ops(loop.body) if not op.reducer]
+    reads = [(op, load) for op in maps for load in ir.loads(*expressions(op))]
+    return [load.tensor for op, load in reads if load.tensor in large and shifts(op, load)]
 
 
 def _can_be_copied(stmt: ir.Stmt) -> bool:
@@ -105,36 +105,34 @@ def _passed(end: ir.Stmt, during: Sequence[ir.Binding]) -> tuple[ir.Operand, ...
 def _again(body: ir.Body, names: Sequence[ir.Binding], values: Sequence[ir.Operand]) -> ir.Body:
     """A copy with names of its own, and with these values for those from outside."""
     made = [name for stmt in ir.statements(body) for name in defined_by(stmt)]
-    made += [
-        n for op in _ops(body) for n in (*[a.var for a in op.axes], *[o.tensor for o in op.outs])
-    ]
-    new: dict = {name: replace(name) for name in made}  # type: ignore[type-arg]
-    tensors = {
-        old: value
-        for old, value in [*new.items(), *zip(names, values, strict=True)]
-        if isinstance(old, ir.Tensor)
-    }
-    scalars = {
-        old: value
-        for old, value in [*new.items(), *zip(names, values, strict=True)]
-        if isinstance(old, ir.Var)
-    }
+    for op in _ops(body):
+        made += [*[axis.var for axis in op.axes], *[out.tensor for out in op.outs]]
+    variables = {name: replace(name) for name in made if isinstance(name, ir.Var)}
+    tensors = {name: replace(name) for name in made if isinstance(name, ir.Tensor)}
+    scalars: dict[ir.Var, ir.Expr] = {**variables}
+    for name, value in zip(names, values, strict=True):
+        if isinstance(name, ir.Tensor) and isinstance(value, ir.Tensor):
+            tensors[name] = value
+        elif isinstance(name, ir.Var) and isinstance(value, ir.Expr):
+            scalars[name] = value
     retarget, substitute = ir.tensor_replacer(tensors), ir.substituter(scalars)
 
     def renamed(op: ir.Generic) -> ir.Generic:
         op = with_exprs(with_tensors(op, tensors), substitute)
-        return replace(op, axes=tuple(replace(axis, var=new[axis.var]) for axis in op.axes))
+        return replace(op, axes=tuple(replace(axis, var=variables[axis.var]) for axis in op.axes))
 
     def visit(stmt: ir.Stmt) -> ir.Body:
         match stmt := ir.map_own_exprs(stmt, lambda expr: substitute(retarget(expr))):
             case ir.Nested(ir.Func(body=ir.Region(ops), strict_fp=strict_fp)):
-                return (run_of([*map(renamed, ops)], (), strict_fp),)
+                stmt = run_of([*map(renamed, ops)], (), strict_fp)
             case ir.Let(var):
-                return (replace(stmt, var=new[var]),)
+                stmt = replace(stmt, var=variables[var])
             case ir.Cond(results=results):
-                return (replace(stmt, results=tuple(new[each] for each in results)),)
-            case ir.Yield(values):
-                return (replace(stmt, values=tuple(tensors.get(each, each) for each in values)),)
+                new = (variables[x] if isinstance(x, ir.Var) else tensors[x] for x in results)
+                stmt = replace(stmt, results=tuple(new))
+            case ir.Yield(passed):
+                given = (tensors.get(x, x) if isinstance(x, ir.Tensor) else x for x in passed)
+                stmt = replace(stmt, values=tuple(given))
         return (stmt,)
 
     return ir.transform(body, visit)
