@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from functools import partial
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 import scipy.stats
 
@@ -18,6 +19,7 @@ NAMESPACES = {
     "": np,
     "linalg.": np.linalg,
     "lib.stride_tricks.": np.lib.stride_tricks,
+    "scipy.linalg.": scipy.linalg,
     "scipy.special.": scipy.special,
     "scipy.stats.norm.": scipy.stats.norm,
 }
@@ -38,6 +40,7 @@ Each takes `out=`, `where=`, `dtype=`, `casting=` and `order=`. NumPy's ufuncs w
 
 def functions():
     """Each row for a function of NumPy or SciPy, under each of its names."""
+    table.has_row(scipy.linalg.solve)
     table.has_row(scipy.special.expit)
     table.has_row(scipy.stats.norm.cdf)
     return {
@@ -55,7 +58,7 @@ def members():
 
 def family(name, row):
     """The module that holds the row."""
-    if name.startswith("scipy."):
+    if name.startswith(("scipy.special.", "scipy.stats.")):
         return ops.special
     if name.startswith(".") and not hasattr(np.matrix, name[1:]):
         return ops.sparse

@@ -5,28 +5,27 @@ import pytest
 
 import einloom as el
 from einloom import ir
-from einloom.ops import sorting
+from einloom.ops import searching, sorting
 from einloom.ops.builder import Builder
+from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Value
 
 
 def test_any_builder_sorts():
     data = np.random.default_rng(0).integers(0, 50, 200).astype(float)
     data[::17] = np.nan
-    builder, x = Builder(), ir.Tensor("x", ir.FLOAT64, (ir.as_index(200),))
-    results = tuple(each.tensor for each in sorting.sort(builder, Value.of(x), 0))
-    func = ir.Func("main", (x,), results, ir.Region(tuple(builder.ops)))
-    items, places = el.build(ir.as_module(func))(data)
+    x = ir.Tensor("x", ir.FLOAT64, (ir.Var("n", low=0),))
+    builder, value = ProgramBuilder([x], strict_fp=False), Value.of(x)
+    results = sorting.sort(builder, value), sorting.argsort(builder, value, stable=True)
+    items, places = el.build(ir.as_module(builder.finish("main", results)))(data)
     np.testing.assert_array_equal(items, np.sort(data))
     np.testing.assert_array_equal(places, np.argsort(data, stable=True))
 
 
 def test_a_length_without_a_bound_is_refused():
     x = Value.of(ir.Tensor("x", ir.FLOAT64, (ir.Var("n", low=0),)))
-    with pytest.raises(el.ArgumentError, match="can't be sorted"):
-        sorting.sort(Builder(), x, 0)
     with pytest.raises(el.ArgumentError, match="can't be searched"):
-        sorting.search(Builder(), x, x, right=False)
+        searching.search(Builder(), x, x, right=False)
 
 
 def test_a_search_follows_a_length_that_changes():

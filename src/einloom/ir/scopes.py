@@ -155,7 +155,9 @@ def is_procedure(stmt: ir.Stmt) -> TypeGuard[ir.Nested]:
 
 
 def _may_fail(func: ir.Func) -> bool:
-    return any(isinstance(stmt, ir.Check) for stmt in ir.statements(func.loops))
+    """Other than for lack of memory, which nobody can count on."""
+    checks = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Check)]
+    return any(not issubclass(check.failure.error, MemoryError) for check in checks)
 
 
 def _closed(func: ir.Func, needed: set[Name]) -> ir.Func:

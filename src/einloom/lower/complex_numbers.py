@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.ir.formula import Datum
 from einloom.lower.complex_maths import FORMULAS, Pair
 from einloom.target import Target
@@ -34,6 +34,7 @@ class _Splitter:
     def __init__(self, func: ir.Func) -> None:
         self.func = func
         self.viewed = {stmt.base for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)}
+        self.viewed |= analysis.exposed(func.loops)
         self.tensors: dict[ir.Tensor, ir.Tensor] = {}
         self.values: dict[ir.Expr, Pair | Datum] = {}
 
@@ -71,7 +72,7 @@ class _Splitter:
                 return self.store(stmt, element, value)
             case ir.Reduce(targets) if any(map(_is_complex, targets)):
                 return self.reduce(stmt)
-        if isinstance(stmt, ir.Invoke) and stmt.kernel:  # an array starts at its first real part
+        if isinstance(stmt, ir.Invoke):  # an array starts at its first real part
             return (ir.map_own_exprs(stmt, lambda argument: self.parts(argument)[0]),)
         return (ir.map_own_exprs(stmt, self.real),)
 

@@ -5,6 +5,7 @@ A procedure is as pure as an op is: it reads values, and defines new tensors.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from einloom import ir
 from einloom.analysis import TASK_WORK, Bounds, estimate
@@ -27,18 +28,19 @@ def procedure(builder: RunBuilder, name: str, *results: ir.Tensor) -> Iterator[C
 
 
 @contextmanager
-def points(code: Code, shape: Shape, work: ir.Expr | int) -> Iterator[Indices]:
-    """Independent points, which take about `work` cycles each, shared among the threads."""
+def points(code: Code, shape: Shape, work: ir.Expr | int | None) -> Iterator[Indices]:
+    """Independent points. Threads share them, given about how many cycles each takes."""
     count, flat = ir.product(shape), ir.Var("point")
     if ir.constant(count) == 1:
         yield (ir.as_index(0),) * len(shape)
         return
     with code.aside() as body:
         yield tuple(code.let("at", index) for index in ir.unflattened(flat, shape))
-    grain = ir.ceildiv(TASK_WORK, ir.maximum(work, 1))
-    kind: ir.LoopKind = "serial" if Bounds().at_most(count, grain) else "parallel"
-    grain_if_shared = grain if kind == "parallel" else None
-    code.add(ir.For(flat, ir.Range.below(count), tuple(body), kind, grain_if_shared))
+    grain = count if work is None else ir.ceildiv(TASK_WORK, ir.maximum(work, 1))
+    loop = ir.For(flat, ir.Range.below(count), tuple(body))
+    code.add(
+        loop if Bounds().at_most(count, grain) else replace(loop, kind="parallel", grain=grain)
+    )
 
 
 def has_lanes(shape: Shape) -> bool:

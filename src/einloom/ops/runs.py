@@ -4,7 +4,7 @@ Ops collect in a run until a statement needs what they make. Each run becomes a 
 it is fused and scheduled as if it stood alone, and a program that is one run is a plain Region.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -34,8 +34,12 @@ class RunBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.stmts = self._outermost = list[ir.Stmt]()
+        self.around: list[Draft] = []  # the bodies that wait for the one at hand
         self._in_branch = False
         self._made: set[ir.Tensor] = set()  # by earlier runs and loops, so fit to be results
+        self.calls_libraries = True  # which only code that runs inside Python can reach
+        # Changes to the whole program, given its results, once all its readers are known.
+        self.revisions: list[Callable[[ir.Body, Sequence[ir.Tensor]], ir.Body]] = []
 
     def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         if self.bounds.simplify(condition) is not ir.TRUE:
@@ -78,10 +82,12 @@ class RunBuilder(Builder):
     def drafting(self, draft: Draft) -> Iterator[None]:
         """Adds to another body for a while."""
         outside = self.bounds, self.stmts, self.ops
+        self.around.append(Draft(*outside))
         self.bounds, self.stmts, self.ops = draft.bounds, draft.stmts, draft.ops
         try:
             yield
         finally:
+            self.around.pop()
             draft.bounds = self.bounds
             self.bounds, self.stmts, self.ops = outside
 
@@ -101,4 +107,7 @@ class RunBuilder(Builder):
     def statements(self, results: Sequence[ir.Tensor]) -> ir.Body:
         """All that has been built, less the ops that these results and its effects don't need."""
         self.end_run()
-        return scopes.pruned(tuple(self.stmts), results)
+        body = scopes.pruned(tuple(self.stmts), results)
+        while self.revisions:
+            body = self.revisions.pop()(body, results)
+        return body

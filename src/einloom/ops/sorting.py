@@ -1,112 +1,164 @@
-"""Sorting and searching, as passes in which each element finds its own place.
+"""Sorting and partitioning real numbers along the last axis. NaN is the greatest.
 
-The number of passes follows the length of the axis, so the builder must be able to bound that.
+If the finished program reads only some ranks of a result, only those are found.
 """
 
 from collections.abc import Callable
 
 from einloom import ir
-from einloom.ir import Expr, prim
-from einloom.ops import gathering
-from einloom.ops.builder import Builder
-from einloom.ops.values import ZERO, Indices, Shape, Value, with_item
+from einloom.analysis import estimate
+from einloom.calling.externs import NUMPY
+from einloom.ir import prim
+from einloom.ir.code import Code
+from einloom.ir.errors import OutOfMemory
+from einloom.ops import gathering, networks, quicksort, selecting, sort_keys
+from einloom.ops.narrowing import unless_narrowed
+from einloom.ops.procedures import procedure
+from einloom.ops.quicksort import Quicksort
+from einloom.ops.runs import RunBuilder
+from einloom.ops.selecting import fill, rows_of
+from einloom.ops.values import ZERO, Indices, Value
 
-Order = Callable[[Expr, Expr], Expr]
-
-_RUN = 128  # so many neighbours are all compared with each other; such runs are then merged
-
-
-def _ascending(a: Expr, b: Expr) -> Expr:
-    """Whether `a` comes strictly first. NaN is the greatest."""
-    return ir.all_of([prim("not", prim("le", b, a)), prim("eq", a, a)])
+_SHORT = 32  # bytes, which are not worth counting
+_PLACE_BITS = 32
 
 
-def _passed(
-    builder: Builder, shape: Shape, most: Expr, holds: Callable[[Indices, Expr], Expr]
+def sort(builder: RunBuilder, x: Value, *, stable: bool = False) -> Value:
+    """Only the two zeros, and NaNs, can show whether it is stable."""
+    stable &= x.dtype.kind == "float"
+    if networks.suits(x) and not stable:
+        whole = selecting.values_at(builder, x, selecting.band(ZERO, x.shape[-1]))
+    elif builder.calls_libraries and x.dtype is not ir.BFLOAT16:
+        whole = _sorted_by_numpy(builder, x, stable)
+    elif stable:
+        return taken(x, argsort(builder, x, stable=True))
+    else:
+        whole = _in_order(builder, x, lambda _: quicksort.between(ZERO, x.shape[-1]))
+    return unless_narrowed(builder, whole, lambda *span: ranked(builder, x, *span, stable=stable))
+
+
+def argsort(
+    builder: RunBuilder, x: Value, *, stable: bool = False, descending: bool = False
 ) -> Value:
-    """At each point, how many of the numbers below `most` a condition holds for, from 0 up.
+    keys, length = x.mapped(sort_keys.descending_key if descending else sort_keys.key), x.shape[-1]
 
-    It is a binary search with the same steps everywhere, so that the points go in vectors.
-    """
-    count, bits = Value.filled(ZERO, shape), 0
-    while builder.holds(ir.less((1 << bits) - 1, most)):
-        bits += 1
-    builder.require(ir.less(most, 1 << bits), "an axis of unknown length can't be searched")
-    for bit in reversed(range(bits)):
+    def places(start: ir.Expr, count: ir.Expr) -> Value:
+        return selecting.places_of(builder, x, start, count, stable=stable, descending=descending)
 
-        def further(point: Indices, known: Value = count, step: int = 1 << bit) -> Expr:
-            tried = ir.minimum(known.at(point) + step, most)
-            return ir.select(holds(point, tried - 1), tried, known.at(point))
-
-        count = builder.store(Value(ir.INDEX, shape, further), None, "search")
-    return count
-
-
-def _read(builder: Builder, x: Value, point: Indices, axis: int, place: Expr) -> Expr:
-    checked = gathering.positions(builder, Value.filled(place), x.shape, axis, wrap=False)
-    return x.at(with_item(point, axis, checked.at(())))
-
-
-def _places_in_runs(builder: Builder, x: Value, axis: int, before: Order) -> Value:
-    length = x.shape[axis]
-    is_long = builder.holds(ir.less(_RUN, length))
-
-    def start(index: Expr) -> Expr:
-        return index // _RUN * _RUN if is_long else ZERO
-
-    def is_ahead(point: Indices) -> Expr:
-        at, place = point[:-1], start(point[axis]) + point[-1]
-        own, other = x.at(at), x.at(with_item(at, axis, ir.minimum(place, length - 1)))
-        tied = ir.all_of([ir.less(place, at[axis]), prim("not", before(own, other))])
-        ahead = ir.all_of([ir.less(place, length), ir.any_of([before(other, own), tied])])
-        return ir.cast(ahead, ir.INDEX)
-
-    pairs = Value(ir.INDEX, (*x.shape, ir.as_index(_RUN) if is_long else length), is_ahead)
-    counts = builder.reduce("rank", ir.reducer("add", ir.INDEX), pairs, [x.rank])
-    return Value(ir.INDEX, x.shape, lambda point: start(point[axis]) + counts.at(point))
+    if networks.suits(x, with_places=True):
+        return places(ZERO, length)
+    if keys.dtype.bits == _PLACE_BITS and builder.bounds.at_most(length, 1 << _PLACE_BITS):
+        return _sorted_with_places(builder, keys, places)
+    if not builder.calls_libraries:
+        return unless_narrowed(builder, places(ZERO, length), places)
+    result = ir.Tensor("argsort", ir.INDEX, x.shape)
+    with procedure(builder, "argsort", result) as code, rows_of(code, x) as row:
+        held = code.array("keys", keys.dtype, length)
+        fill(
+            code,
+            length,
+            lambda at: (held[at], keys.at((*row, at))),
+            lambda at: (result[(*row, at)], at),
+        )
+        _call_numpy(code, "argsort", stable, length, held[0], result[(*row, 0)])
+    return unless_narrowed(builder, Value.of(result), places)
 
 
-def _places_when_merged(builder: Builder, x: Value, axis: int, before: Order, run: int) -> Value:
-    """Each sorted run joins its neighbour. Of equal elements, those of the first run go first."""
+def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
+    """Each of these ranks gets its element, with none greater before it and none less after."""
+    if networks.suits(x):
+        return sort(builder, x)
+    whole = _in_order(builder, x, lambda code: _among(code, ranks))
+    return unless_narrowed(builder, whole, lambda *span: ranked(builder, x, *span))
 
-    def is_ahead(point: Indices, offset: Expr) -> Expr:
-        number, own = point[axis] // run, x.at(point)
-        place = (number + 1 - number % 2 * 2) * run + offset
-        other = _read(builder, x, point, axis, ir.minimum(place, x.shape[axis] - 1))
-        is_first = ir.equal(number % 2, 0)
-        ahead = ir.select(is_first, before(other, own), prim("not", before(own, other)))
-        return ir.all_of([ir.less(place, x.shape[axis]), ahead])
 
-    counts = _passed(builder, x.shape, ir.as_index(run), is_ahead)
-    return Value(
-        ir.INDEX, x.shape, lambda p: p[axis] // (2 * run) * 2 * run + p[axis] % run + counts.at(p)
+def argpartition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
+    keys, length = x.mapped(sort_keys.key), x.shape[-1]
+    if networks.suits(x, with_places=True):
+        return argsort(builder, x)
+    result = ir.Tensor("argpartition", ir.INDEX, x.shape)
+    with procedure(builder, "argpartition", result) as code, rows_of(code, x) as row:
+        held = code.array("keys", keys.dtype, length)
+        fill(
+            code,
+            length,
+            lambda at: (held[at], keys.at((*row, at))),
+            lambda at: (result[(*row, at)], at),
+        )
+        Quicksort(code, lambda at: (held[at], result[(*row, at)])).run(length, _among(code, ranks))
+    return unless_narrowed(
+        builder,
+        Value.of(result),
+        lambda *span: selecting.places_of(builder, x, *span, stable=False),
     )
 
 
-def sort(builder: Builder, x: Value, axis: int, *, descending: bool = False) -> list[Value]:
-    """The elements in order, and where each was. It is stable."""
-
-    def moved(places: Value, arrays: list[Value]) -> list[Value]:
-        checked = gathering.positions(builder, places, x.shape, axis, wrap=False)
-        target = gathering.along(checked, axis)
-        return [builder.overwrite(Value.zeros(a.dtype, a.shape), target, a, "sort") for a in arrays]
-
-    before: Order = (lambda a, b: _ascending(b, a)) if descending else _ascending
-    origins, run = Value(ir.INDEX, x.shape, lambda point: point[axis]), _RUN
-    both = moved(_places_in_runs(builder, x, axis, before), [x, origins])
-    while builder.holds(ir.less(run, x.shape[axis])):
-        both = moved(_places_when_merged(builder, both[0], axis, before, run), both)
-        run *= 2
-    builder.require(ir.less(x.shape[axis] - 1, run), "an axis of unknown length can't be sorted")
-    return both
+def top(
+    builder: RunBuilder, x: Value, start: ir.Expr, count: ir.Expr, *, descending: bool
+) -> list[Value]:
+    """The elements of `count` ranks from `start` on, in order, and where each was."""
+    places = selecting.places_of(builder, x, start, count, stable=False, descending=descending)
+    return [taken(x, places), places]
 
 
-def search(builder: Builder, edges: Value, keys: Value, *, right: bool) -> Value:
-    """As `np.searchsorted`, along the last axis of `edges`. Its others are the keys' first."""
-    axis = edges.rank - 1
+def ranked(
+    builder: RunBuilder, x: Value, start: ir.Expr, count: ir.Expr, *, stable: bool = False
+) -> Value:
+    """The elements alone."""
+    if stable or selecting.is_near_an_end(x.shape[-1], start, count):
+        return taken(x, selecting.places_of(builder, x, start, count, stable=stable))
+    return selecting.values_at(builder, x, selecting.band(start, count))
 
-    def is_passed(point: Indices, place: Expr) -> Expr:
-        edge, key = _read(builder, edges, point[:axis], axis, place), keys.at(point)
-        return prim("not", _ascending(key, edge)) if right else _ascending(edge, key)
 
-    return _passed(builder, keys.shape, edges.shape[axis], is_passed)
+def _among(code: Code, ranks: Value) -> quicksort.Wanted:
+    return quicksort.among(code, ranks.shape[0], lambda at: ranks.at((at,)))
+
+
+def taken(x: Value, places: Value) -> Value:
+    return x.view(places.shape, gathering.along(places, x.rank - 1))
+
+
+def _in_order(builder: RunBuilder, x: Value, wanted: Callable[[Code], quicksort.Wanted]) -> Value:
+    keys = x.mapped(sort_keys.reversible_key)
+    result = ir.Tensor("keys", keys.dtype, x.shape)
+    with procedure(builder, "quicksort", result) as code, rows_of(code, x) as row:
+        fill(code, x.shape[-1], lambda at: (result[(*row, at)], keys.at((*row, at))))
+        Quicksort(code, lambda at: (result[(*row, at)],)).run(x.shape[-1], wanted(code))
+    return Value.of(result).mapped(lambda key: sort_keys.from_key(key, x.dtype))
+
+
+def _sorted_with_places(builder: RunBuilder, keys: Value, narrowed: Callable[..., Value]) -> Value:
+    """A narrow key and its place make one number, which sorts faster than a pair does."""
+
+    def packed(point: Indices) -> ir.Expr:
+        key = ir.cast(keys.at(point), ir.INT64)
+        if keys.dtype.kind == "uint":
+            key -= 1 << _PLACE_BITS - 1
+        return prim("or", prim("shl", key, ir.as_index(_PLACE_BITS)), point[-1])
+
+    both = Value(ir.INT64, keys.shape, packed)
+    if builder.calls_libraries:
+        whole = _sorted_by_numpy(builder, both, stable=False)
+    else:
+        whole = _in_order(builder, both, lambda _: quicksort.between(ZERO, keys.shape[-1]))
+    low_bits = ir.as_index((1 << _PLACE_BITS) - 1)
+    return unless_narrowed(builder, whole.mapped(lambda n: prim("and", n, low_bits)), narrowed)
+
+
+def _sorted_by_numpy(builder: RunBuilder, x: Value, stable: bool) -> Value:
+    result = ir.Tensor("sort", x.dtype, x.shape)
+    with procedure(builder, "sort", result) as code, rows_of(code, x) as row:
+        fill(code, x.shape[-1], lambda at: (result[(*row, at)], x.at((*row, at))))
+        _call_numpy(code, "sort", stable, x.shape[-1], result[(*row, 0)])
+    return Value.of(result)
+
+
+def _call_numpy(code: Code, name: str, stable: bool, length: ir.Expr, *starts: ir.Load) -> None:
+    """Its sorts are written for each CPU's vectors. For bytes, the stable one counts instead."""
+    dtype, status = starts[0].dtype, code.scalar("status", ir.const(0, ir.INT32))
+    kind = "stable" if stable or (dtype.bits == 8 and estimate(length) > _SHORT) else "quick"
+    arguments, accesses = (*starts, length, ZERO), (*["rw"] * len(starts), "", "")
+    with code.when(ir.less(1, length)):
+        code.add(ir.Invoke(f"{name}_{kind}_{dtype}", arguments, accesses, status, NUMPY))
+    failure = ir.Failure(OutOfMemory, f"{name} needs more memory than there is")
+    code.add(ir.Check(prim("le", ir.const(0, ir.INT32), status), failure))

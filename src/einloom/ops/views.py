@@ -27,7 +27,8 @@ class MutableView(Generic[M]):
 
     def through(self, source: IndexMap) -> IndexMap:
         """The window of a view of this view."""
-        return lambda point: self.place(source(point))
+        window = self.window
+        return (lambda point: window(source(point))) if window else source
 
     def read(self) -> Value:
         whole = self.buffer.value

@@ -9,10 +9,20 @@ from einloom import ir
 from einloom.ir.scopes import Name, defined_by, free_names, named_by
 
 
-def is_one_kernel(func: ir.Func) -> bool:
+def is_one_kernel(func: ir.Func, *, allocates: bool = False) -> bool:
+    """One that `allocates` asks its caller for each result once it knows the size."""
+    if isinstance(func.body, ir.Region):
+        return True
+    late = sized_late(func)
+    is_simple = allocates and not any(result.is_sparse for result in func.results)
+    varies = any(isinstance(s, ir.Control) and s.sizes for s in ir.statements(func.body))
+    return not _needs_host(func.body) and (not late or (is_simple and not varies))
+
+
+def sized_late(func: ir.Func) -> list[ir.Tensor]:
+    """The results whose shapes the arguments don't give."""
     known = named_by(*func.params).keys()
-    sizes = named_by(*[size for result in func.results for size in result.shape]).keys()
-    return isinstance(func.body, ir.Region) or (sizes <= known and not _needs_host(func.body))
+    return [each for each in func.results if not named_by(*each.shape).keys() <= known]
 
 
 def with_kernels(func: ir.Func) -> ir.Func:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.plan.control import lower_control
+from einloom.plan.host_steps import sized_late
 from einloom.plan.program import Renaming
 
 
@@ -23,14 +24,16 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
     change = ir.tensor_replacer(renamed)
     names, changing = ir.Names(), ir.defined_variables(func.loops)
 
+    provided = {*func.results} - {*sized_late(func)}  # by the caller
+
     def with_unique_name(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Block):
             return (stmt,)
         return (replace(stmt, name=names.fresh(stmt.name)),)
 
     def expand(stmt: ir.Stmt) -> ir.Body:
-        if isinstance(stmt, ir.Alloc) and stmt.tensor in func.results:
-            return ()  # a loop's cell, which the caller provides
+        if isinstance(stmt, ir.Alloc) and stmt.tensor in provided:
+            return ()  # a loop's cell
         if not isinstance(stmt, ir.Nested):
             return (ir.map_own_exprs(ir.map_bodies(stmt, expand_all), change),)
         if isinstance(func, ir.HostedFunc):
@@ -38,7 +41,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         inner = as_loops(_reading(stmt.func, renamed))
         pairs = list(zip(stmt.func.results, inner.results, strict=True))
         renamed.update((old, new) for old, new in pairs if old is not new)
-        allocations = [ir.Alloc(new) for old, new in pairs if old not in func.results]
+        allocations = [ir.Alloc(new) for old, new in pairs if old not in provided]
         loops = [part for root in inner.loops for part in self_contained(root, changing)]
         return (*allocations, *ir.transform(tuple(loops), with_unique_name))
 

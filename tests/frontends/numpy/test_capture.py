@@ -176,9 +176,9 @@ RNG = np.random.default_rng(0)
     "function, cause",
     [
         (lambda x: sorted(x), "branch"),
-        (lambda x: np.sort(x), "numpy.sort"),
+        (lambda x: np.fft.fft(x), "fft"),
         (lambda x: x.tolist(), "tolist"),
-        (lambda x: np.linalg.solve(x, x), "solve"),
+        (lambda x: np.linalg.svd(x), "svd"),
         (lambda x: scipy.special.zeta(x), "zeta"),
         (lambda x: sp.csr_array(x), "csr_array"),
         (lambda x: x + None, "NoneType"),

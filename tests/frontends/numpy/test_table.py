@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from helpers import supported_calls
 from helpers.numpy_oracle import assert_same, interpreted, ints, needs_numpy, special_values

@@ -127,6 +127,18 @@ def test_sorting_is_stable_and_merges_long_rows():
     agrees(function, (randn(2, 300) * 9).round())
 
 
+def test_the_largest_elements_inside_a_model():
+    first, second = (torch.nn.Linear(*sizes).requires_grad_(False) for sizes in ((8, 300), (4, 3)))
+
+    def function(x):
+        scores = first(x)
+        best = scores.topk(4)
+        return second(best.values), best.indices, scores.kthvalue(9, 0), x.topk(2, 0, False)
+
+    agrees(function, randn(20, 8))
+    assert_same(compiled(function, dynamic=True)(x := randn(30, 8)), function(x))
+
+
 def test_convolutions():
     def function(x, w):
         return (

@@ -11,6 +11,8 @@ def invokes(func: ir.Func) -> Iterator[ir.Invoke]:
     for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
         if isinstance(stmt, ir.Invoke):
             yield from (stmt,) if stmt.kernel is None else invokes(stmt.kernel)
+        if isinstance(stmt, ir.Nested):
+            yield from invokes(stmt.func)
         if isinstance(stmt, ir.MatchedCall):
             yield from invokes(stmt.routine.implementation)
 

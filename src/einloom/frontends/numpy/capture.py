@@ -24,6 +24,7 @@ from einloom.frontends.numpy.builtins import REPLACED
 from einloom.frontends.numpy.control import runtime
 from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
+from einloom.frontends.numpy.ops.layouts import new_array
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
 from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect
 from einloom.frontends.numpy.source import definition_of
@@ -80,6 +81,8 @@ class Capture:
         cls = type(function)
         if issubclass(cls, StandIn) or not callable(function):
             return function
+        if function is np.ndarray:
+            return new_array
         if cls is MethodType:
             return MethodType(self.callee(function.__func__), function.__self__)
         if cls is FunctionType and isinstance(function.__globals__, Globals):

@@ -73,6 +73,7 @@ class Tracer(RunBuilder):
         super().__init__()
         self.arguments = arguments  # those of this call, by the names that sources use
         self.history = history
+        self.calls_libraries = not history.standalone
         self.strict_fp = strict_fp
         self.origins: dict[int, tuple[object, Source]] = {}  # by the ids of objects' stand-ins
         self.params: dict[ir.Tensor | ir.Var, Source] = {}

@@ -26,6 +26,8 @@ from einloom.frontends.torch.segment import Segment
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.ops.values import ZERO
 
+_SORTS = ("sort", "topk", "kthvalue")
+
 
 def partitioned(
     module: fx.GraphModule,
@@ -39,6 +41,7 @@ def partitioned(
         if node.op != "call_function":
             partition.leave(node)
         elif not is_size(node):
+            partition.keep_sorts_apart(node)
             try:
                 partition.segment.translate(node)
             except Unsupported as form:
@@ -63,6 +66,7 @@ class _Partition:
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
         self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
+        self._is_sorting = False
         self.segment = Segment(module, self._outside)
 
     def leave(self, node: fx.Node) -> None:
@@ -75,6 +79,15 @@ class _Partition:
             self._end_segment(node)
         self._outside[node] = None
         self._copy(node)
+
+    def keep_sorts_apart(self, node: fx.Node) -> None:
+        """A sort is no layer, and in a model's kernel would keep its weights from being packed."""
+        if node.target is getitem or not self._weights or is_view(node):
+            return
+        is_sort = getattr(node.target, "_opname", None) in _SORTS
+        if is_sort != self._is_sorting and self.segment.computed:
+            self._end_segment(node)
+        self._is_sorting = is_sort
 
     def _is_pending(self, node: fx.Node) -> bool:
         if node in self._copies:

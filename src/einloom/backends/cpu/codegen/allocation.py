@@ -4,7 +4,7 @@ from einloom import ir
 from einloom.backends.cpu.codegen.builder import LlvmValue, integer
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
-from einloom.backends.cpu.codegen.memory import memory_type
+from einloom.backends.cpu.codegen.memory import advance, memory_type
 from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir.errors import OutOfMemory
 
@@ -19,8 +19,11 @@ def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> L
     results, known = frame.unit.func.results, ir.constant(count)
     if tensor in results:
         allocator = builder.effect("ptr", 0, "load ptr, ptr %host")
-        size = Evaluator(frame)(count)
-        call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {size})"
+        layout = (*tensor.shape, *[step * tensor.dtype.size for step in tensor.steps])
+        words = builder.slot(f"[{len(layout)} x i64]")
+        for place, entry in enumerate(map(Evaluator(frame), layout)):
+            builder.line(f"store {entry}, {advance(frame, words, ir.INDEX, integer(place))}")
+        call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {words})"
         frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call), None)
         return None
     room = max(min(_STACK_BYTES, (_FRAME_BYTES - frame.stack_bytes) // 128), 64)
@@ -29,6 +32,7 @@ def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> L
         frame.bound[tensor] = builder.slot(f"[{known} x {memory_type(tensor.dtype)}]")
         frame.on_stack[tensor] = known
         return None
+    frame.unit.mutable.add(tensor)  # the cells of a vector loop's lanes are new to the unit
     size = _bytes(frame, tensor)
     slot = builder.slot("ptr", "null")
     frame.heap_slots.append(slot)

@@ -168,10 +168,8 @@ fail:
   ret ptr null
 }
 
-; A kernel's way to make a result of one dimension. Such a kernel never counts as brief.
-define internal ptr @allocate(ptr %host, i64 %result, i64 %length) nounwind {
-  %shape = alloca i64
-  store i64 %length, ptr %shape
+; A kernel's way to make a result, given its shape and then its strides. It never counts as brief.
+define internal ptr @allocate(ptr %host, i64 %result, ptr %shape) nounwind {
   %fields = load %Host, ptr %host
   %slots = extractvalue %Host %fields, 1
   %helds = extractvalue %Host %fields, 2
@@ -182,7 +180,10 @@ define internal ptr @allocate(ptr %host, i64 %result, i64 %length) nounwind {
   %earlier.at = getelementptr %Held, ptr %held, i64 0, i32 1
   %earlier = load ptr, ptr %earlier.at
   call void @Py_DecRef(ptr %earlier)
-  %data = call ptr @make_array(ptr %slot, ptr %held, ptr %shape, ptr null)
+  %row = load %Slot, ptr %slot
+  %rank = extractvalue %Slot %row, 2
+  %strides = getelementptr i64, ptr %shape, i64 %rank
+  %data = call ptr @make_array(ptr %slot, ptr %held, ptr %shape, ptr %strides)
   call ptr @PyEval_SaveThread()
   ret ptr %data
 }

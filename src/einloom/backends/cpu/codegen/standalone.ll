@@ -139,7 +139,8 @@ unlimited:
 }
 
 ; A kernel's way to make a result. An empty one gets memory too, as null would mean failure.
-define ptr @einloom_make_result(ptr %caller, i64 %result, i64 %length) nounwind {
+define ptr @einloom_make_result(ptr %caller, i64 %result, ptr %shape) nounwind {
+  %length = load i64, ptr %shape  ; an exported kernel makes only vectors
   %table.at = getelementptr %Caller, ptr %caller, i64 0, i32 1
   %table = load ptr, ptr %table.at
   %row = getelementptr %Made, ptr %table, i64 %result

@@ -21,7 +21,9 @@ from einloom.frontends.numpy.operands import (
     as_shape,
     as_size,
     common_dtype,
+    constant_array,
     converted,
+    is_literal,
 )
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.views import (
@@ -35,7 +37,7 @@ from einloom.frontends.numpy.ops.views import (
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber
-from einloom.ops import arranging
+from einloom.ops import arranging, compacting
 from einloom.ops.values import ONE, ZERO, Value, with_item
 
 
@@ -119,6 +121,11 @@ def _known_places(name: str, obj: Any, size: Any, spare: int) -> list[int]:
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     array = ravel(arr) if axis is None else as_array(arr)
     axis = as_axis(axis or 0, array.ndim)
+    is_listed = isinstance(obj, slice) or (is_literal(obj) and np.asarray(obj).dtype != bool)
+    if not (is_listed and current().is_known(array.extents[axis])):
+        kept = table.call(np.ones, array.shape[axis], bool)
+        kept[obj] = False
+        return as_array(array[along(axis, kept)])
     gaps: list[Any] = [-1, *sorted(set(_known_places("delete", obj, array.shape[axis], 0))), None]
     return concatenate([array[along(axis, slice(a + 1, b))] for a, b in pairwise(gaps)], axis)
 
@@ -243,13 +250,17 @@ def _tile(A: Any, reps: Any) -> Array:
 @implements(np.repeat, method="repeat")
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     array = as_dense(ravel(a) if axis is None else a, "repeat")
-    axis, counts = as_axis(axis or 0, array.ndim), as_sequence(repeats)
-    if len(counts) != 1:
-        if known_values(as_array(repeats).value) is None:
-            raise table.unsupported("repeat with an array of counts, whose sum decides the shape,")
-        if len(counts) != array.shape[axis]:
-            raise current().error(f"repeat has {len(counts)} counts for {array.shape[axis]} items")
-        counts = list(map(current().example, as_shape(as_array(repeats).tolist())))
-        return array.take(np.repeat(range(len(counts)), counts).tolist(), axis)
-    (count,) = as_shape(counts)
-    return Array.of(current().store(arranging.repeated(array.value, axis, count), None, "repeat"))
+    trace, axis, given = current(), as_axis(axis or 0, array.ndim), as_array(repeats)
+    if given.ndim > 1 or (given.dtype.kind not in "biu" and type(repeats) is Array):
+        raise trace.error(f"repeat takes integers, not {given.dtype} of shape {given.shape}")
+    if not given.ndim or given.extents[0] is ONE:
+        (count,) = as_shape(as_sequence(repeats))
+        return Array.of(trace.store(arranging.repeated(array.value, axis, count), None, "repeat"))
+    if not trace.same_size(given.extents[0], array.extents[axis]):
+        raise trace.error(f"repeat has {given.shape[0]} counts for {array.shape[axis]} items")
+    if (known := known_values(given.value, pin_numbers=False)) is not None and (known >= 0).all():
+        return array.take(constant_array(np.repeat(range(len(known)), known.astype(int))), axis)
+    negative = ir.Failure(ir.ArgumentError, "a count is negative, or too large", trace.location())
+    items = array if array.ndim == 1 else table.call(np.arange, array.shape[axis])
+    repeated = Array.of(compacting.repeated(trace, items.value, given.value, negative))
+    return repeated if array.ndim == 1 else array.take(repeated, axis)

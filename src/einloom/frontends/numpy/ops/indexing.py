@@ -22,7 +22,7 @@ from einloom.frontends.numpy.operands import (
     provided,
 )
 from einloom.frontends.numpy.ops.reducers import folding
-from einloom.frontends.numpy.ops.selections import Nonzero, Selection
+from einloom.frontends.numpy.ops.selections import Selection, packed_indices
 from einloom.frontends.numpy.ops.slices import (
     ALL,
     along,
@@ -46,15 +46,42 @@ def _parts(key: Any) -> tuple[Any, ...]:
     for part in key if type(key) is tuple else (key,):
         if isinstance(part, bool | np.bool_):
             raise table.unsupported("indexing with a single True or False")
-        if type(part) is Nonzero and (part is key or not part.is_tuple):
-            parts.append(part.mask)
-        elif not isinstance(part, list | tuple | range | ArrayLike):
+        if not isinstance(part, list | tuple | range | ArrayLike):
             parts.append(part)
         elif not isinstance(part, ArrayLike) and not part:
             parts.append(as_array(part).astype(int))
         else:
             parts.append(as_array(part))
     return tuple(parts)
+
+
+def _key(array: Array, key: Any) -> tuple[Any, ...]:
+    """The parts of a key. At most one is a mask, and then no other is an array."""
+    first, *rest = (key or (...,)) if type(key) is tuple else (key,)
+    if type(first) is Selection and first.is_nonzero and first.is_whole:
+        is_mask = first.mask.extents == array.extents[:1]
+        key = (first.mask, *rest) if is_mask else key
+    parts = _parts(key)
+    masks = [part for part in parts if _is_mask(part)]
+    if not masks or (sum(map(_is_array, parts)) == 1 and _new_axes_place(parts) is not None):
+        return parts
+    spare, axis = array.ndim - sum(map(axes_indexed, parts)), 0
+    spelled_out(array, parts)
+    indices: list[Any] = []
+    for part in parts:
+        if _is_mask(part):
+            _check_mask(part, array, axis)
+        indices += packed_indices(as_dense(part, "indexing")) if _is_mask(part) else [part]
+        axis += spare if part is ... else axes_indexed(part)
+    return tuple(indices)
+
+
+def _is_mask(part: Any) -> bool:
+    if type(part) is not Array or part.dtype != bool:
+        return False
+    if not part.ndim:
+        raise table.unsupported("indexing with a single True or False")
+    return True
 
 
 def _check_mask(mask: Array, array: Array, first: int) -> None:
@@ -95,22 +122,20 @@ def _picked(array: Array, parts: tuple[Any, ...]) -> tuple[Shape, IndexMap]:
 
 def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
     """What a key with a mask in it selects."""
-    masks = [part for part in parts if type(part) is Array and part.dtype == bool]
+    masks = [part for part in parts if _is_mask(part)]
     if not masks:
         return None
-    if sum(map(_is_array, parts)) > 1 or _new_axes_place(parts) is None or not masks[0].ndim:
-        raise table.unsupported("this mix of a mask and other indices")
-    trace, mask, parts = current(), as_dense(masks[0], "indexing"), spelled_out(array, parts)
+    mask, parts = as_dense(masks[0], "indexing"), spelled_out(array, parts)
     place = next(place for place, part in enumerate(parts) if part is mask)
     view = sliced(array, (*parts[:place], *[ALL] * mask.ndim, *parts[place + 1 :]))
     first = sum(not _picks(part) for part in parts[:place])
     _check_mask(mask, view, first)
-    return Selection(view, Array.of(mask.value), first, trace.location())
+    return Selection(view, Array.of(mask.value), first)
 
 
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
-    parts = _parts(key)
+    parts = _key(array, key)
     if any(map(_is_array, parts)):
         array = as_dense(array, "indexing with an array or a mask")
         if (selection := _selection(array, parts)) is not None:
@@ -136,7 +161,7 @@ def _fitted(value: Any, dtype: ir.DType, shape: Shape) -> Value:
 
 @implements(operator.setitem)
 def _setitem(array: Array, key: Any, value: Any) -> None:
-    parts, dtype = _parts(key), ir.dtype(array.dtype)
+    parts, dtype = _key(array, key), ir.dtype(array.dtype)
     if not any(map(_is_array, parts)):
         view = sliced(array, parts)
         # At the end of `x[key] += y`, the buffer has changed already.
@@ -153,7 +178,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     name, operands = f"{ufunc.__name__}.at", (a, b)[: ufunc.nin]
     if type(a) is not Array or (b is None) != (ufunc.nin == 1):
         raise current().error(f"{name} takes an array, indices{', and values' * (ufunc.nin - 1)}")
-    array, parts = as_dense(a, name), _parts(indices)
+    array, parts = as_dense(a, name), _key(a, indices)
     if not any(_is_array(part) and part.dtype != bool for part in parts):
         array[parts] = table.call(ufunc, array[parts], *operands[1:])  # no element comes twice
         return
@@ -239,9 +264,9 @@ def _put_along_axis(arr: Array, indices: Any, values: Any, axis: Any) -> None:
 
 @implements(np.ix_)
 def _ix(*args: Any) -> tuple[Array, ...]:
-    arrays = _parts(args)
-    if any(array.dtype == bool or array.ndim != 1 for array in arrays):
-        raise table.unsupported("np.ix_ of anything but vectors of indices")
+    if any(array.ndim != 1 for array in _parts(args)):
+        raise current().error("Cross index must be 1 dimensional")
+    arrays = [packed_indices(a)[0] if _is_mask(a) else a for a in _parts(args)]
     return tuple(a[(*[None] * n, ALL, *[None] * (len(args) - n - 1))] for n, a in enumerate(arrays))
 
 

@@ -11,7 +11,7 @@ from einloom.frontends.numpy.operands import as_array, as_dense, promoted, provi
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.ops import sorting
+from einloom.ops import searching
 
 
 @implements(np.searchsorted, method="searchsorted")
@@ -22,7 +22,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if (common := promoted(ordered, keys)).kind == "complex":
         raise table.unsupported("searchsorted of complex numbers")
     edges, sought = (each.value.cast(common).cast(common.working) for each in (ordered, keys))
-    return Array.of(sorting.search(current(), edges, sought, right=side == "right"))
+    return Array.of(searching.search(current(), edges, sought, right=side == "right"))
 
 
 @implements(np.digitize)

@@ -1,14 +1,15 @@
-"""`x[mask]`, whose length isn't known. It is kept as all of `x` with the mask beside it.
+"""`x[mask]`, whose length the data decides. It starts as all of `x` with the mask beside it.
 
 That serves for arithmetic on it, for reducing it, and for assigning it through the same mask.
+Anything else packs the selected elements into an array.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -20,42 +21,94 @@ from einloom.frontends.numpy.operands import (
     ArrayLike,
     as_array,
     as_axes,
+    as_axis,
+    as_dense,
     constant_array,
     converted,
     provided,
 )
-from einloom.frontends.numpy.ops.slices import ALL
+from einloom.frontends.numpy.ops.slices import ALL, along
 from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE, elementwise, where
-from einloom.frontends.numpy.ops.views import expand_dims
+from einloom.frontends.numpy.ops.views import at_least, expand_dims, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import Traced
-from einloom.ops.values import point_in
+from einloom.ops import compacting
+from einloom.ops.values import Value, point_in
+from einloom.frontends.numpy.journal import clock
 
 _EXTREMES = ("max", "min", "amax", "amin")
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", *_EXTREMES)
 
 
-@dataclass(eq=False)
 class Selection(Traced, ArrayLike, table.Intercepting):
-    whole: Array
-    mask: Array
-    first: int  # the first axis of `whole` that the mask covers
-    location: ir.Location | None
+    """`first` is the first axis of `whole` that the mask covers."""
 
     __array_priority__ = 100.0
 
+    def __init__(self, whole: Array, mask: Array, first: int, is_nonzero: bool = False) -> None:
+        self.whole, self.mask, self.first = whole, mask, first
+        self.is_nonzero = is_nonzero  # it is what `np.nonzero` gave for the mask
+        self._viewed: tuple[Selection, Any] | None = None  # what it is a view of, and by which key
+        self._home, self._born = current().stmts, clock()
+        self._packed: tuple[Array, Value, ir.Stmt | None] | None = None  # and how it began
+
+    def _of(self, whole: Array) -> Selection:
+        return Selection(whole, self.mask, self.first)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    def _array(self) -> Array | None:
+        """The packed array, unless it was made in an attempt that has been taken back."""
+        if self._viewed:
+            base = self._viewed[0]._array()
+            return None if base is None else base[self._viewed[1]]
+        if self._packed is None:
+            return None
+        array, _, maker = self._packed
+        return array if maker is None or any(stmt is maker for stmt in self._home) else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `whole` will do. Inside a later loop, each step would pay for all of it."""
+        if self._viewed:
+            return self._viewed[0].is_whole
+        array = self._array()
+        is_unchanged = not (array is not None and self._packed) or array.buffer.value is self._packed[1]
+        return is_unchanged and current().stmts is self._home
+
     def as_array(self) -> Array:
+        """It is packed once, in the body that made the selection."""
+        trace = current()
+        if self._viewed:
+            return as_array(self._viewed[0].as_array()[self._viewed[1]])
+        if (array := self._array()) is not None:
+            return array
+        home = next((body for body in trace.around if body.stmts is self._home), None)
+        if home is None and trace.stmts is not self._home:
+            return self.whole.snapshot(self._selected(), "a selection that a branch made")
+        with trace.drafting(home) if home else nullcontext():
+            array = Array.of(self._selected())
+            trace.end_run()
+        array.buffer.born = self._born
+        self._packed = array, array.buffer.value, self._home[-1] if self._home else None
+        return array
+
+    def _selected(self) -> Value:
         """Only a mask that is a constant selects a known shape."""
-        if (known := known_values(self.mask.value)) is not None:
-            indices = [constant_array(np.ascontiguousarray(index)) for index in known.nonzero()]
-            return as_array(self.whole[(*[ALL] * self.first, *indices)])
-        raise ir.TraceError(
-            "the shape that a boolean mask selects depends on its values, so it can't be compiled\n"
-            "  reduce it, assign it through the same mask, use np.where, "
-            "or index outside the jitted function",
-            self.location,
-        )
+        trace, mask = current(), self.mask.value
+        if (known := known_values(mask, pin_numbers=False)) is not None:
+            indices = _constant_indices(known)
+        elif self.whole.ndim == mask.rank:
+            return compacting.compressed(trace, compacting.chosen(trace, mask), self.whole.value)
+        else:
+            indices = packed_indices(self.mask)
+        return as_array(self.whole[(*[ALL] * self.first, *indices)]).value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.as_array()[key] = value
 
     def __len__(self) -> int:
         return len(self.as_array())
@@ -86,14 +139,14 @@ class Selection(Traced, ArrayLike, table.Intercepting):
     def _where(self) -> Any:
         return self.mask[(..., *[None] * self._trailing)]
 
-    def copy(self) -> Selection:
-        return replace(self, whole=Array.of(self.whole.value))
+    def copy(self, order: str = "C") -> Selection | Array:
+        if not self.is_whole or order != "C":
+            return self.as_array().copy(order)  # type: ignore[no-any-return]
+        return self._of(Array.of(self.whole.value))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'ndarray' object has no attribute {name!r}")
-        if name in ("real", "imag"):
-            return replace(self, whole=getattr(self.whole, name))
         if name not in table.METHODS:
             return getattr(self.as_array(), name)
         return lambda *args, **kwargs: table.run(table.METHODS[name], name, self, *args, **kwargs)
@@ -103,27 +156,30 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         start, *rest = key if type(key) is tuple else (key,)
         picks = [part for part in rest if not (part is None or isinstance(part, slice))]
         stays = len(picks) < 2 or all(isinstance(part, int) for part in picks)
-        if self.first or not (isinstance(start, slice) and start == ALL and stays):
+        if self.first or not (isinstance(start, slice) and start == ALL and stays and self.is_whole):
             return self.as_array()[key]
-        return replace(self, whole=self.whole[(*[ALL] * self.mask.ndim, *rest)])
+        part = self._of(self.whole[(*[ALL] * self.mask.ndim, *rest)])
+        part._viewed = (self, key) if part.whole.buffer is self.whole.buffer else None
+        return part
 
     def intercept(
         self, row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         short, operands = name.rpartition(".")[2].rstrip("()"), (*args, *kwargs.values())
-        if row is table.FUNCTIONS[operator.setitem]:
+        is_key = row is table.FUNCTIONS[operator.getitem] and args[1] is self
+        if row is table.FUNCTIONS[operator.setitem] or (is_key and self.is_nonzero):
             return row(*args)
-        if row is table.FUNCTIONS[operator.getitem] and args[1] is self and not self.first:
-            return replace(self, whole=args[0][table.call(np.where, self._where, self.whole, 0)])
-        if not kwargs.keys() & {"out", "where"}:
+        if is_key and self.is_whole and not self.first and self.dtype != bool and args[0].shape[0]:
+            return self._of(args[0][table.call(np.where, self._where, self.whole, 0)])
+        if self.is_whole and not kwargs.keys() & {"out", "where"}:
             is_elementwise = row in ELEMENTWISE and (short != "where" or len(args) == 3)
             if is_elementwise and all(map(self._fits, operands)):
                 if row is table.FUNCTIONS[np.power] and type(args[1]) is Selection:
                     # A negative exponent is an error only where it is selected.
                     harmless = where(self._where, args[1].whole, False)
-                    args = (args[0], replace(self, whole=harmless))
+                    args = (args[0], self._of(harmless))
                 keywords = {key: _whole(value) for key, value in kwargs.items()}
-                return replace(self, whole=table.run(row, name, *map(_whole, args), **keywords))
+                return self._of(table.run(row, name, *map(_whole, args), **keywords))
             if short in (*_REDUCTIONS, "norm") and args[0] is self:
                 return self._reduced(row, short, *args[1:], **kwargs)
         keywords = {key: self.as_array() if x is self else x for key, x in kwargs.items()}
@@ -134,7 +190,8 @@ class Selection(Traced, ArrayLike, table.Intercepting):
     def _fits(self, operand: Any) -> bool:
         """Whether the operand has a value for each element of `whole`, be it selected or not."""
         if type(operand) is Selection:
-            return operand._trailing == self._trailing and _same_values(operand.mask, self.mask)
+            is_alike = operand.is_whole and operand._trailing == self._trailing
+            return is_alike and _same_values(operand.mask, self.mask)
         return (
             not isinstance(operand, Array | list | tuple)
             or as_array(operand).ndim <= self._trailing
@@ -146,7 +203,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         axes, extra = as_axes(options.get("axis"), self.ndim), self.mask.ndim - 1
         options["axis"] = tuple(axis + extra * (axis > self.first) for axis in axes)
         if min(axes, default=0) > self.first:
-            return replace(self, whole=table.run(row, name, self.whole, **options))
+            return self._of(table.run(row, name, self.whole, **options))
         if name == "norm" or self.first not in axes or (extra and options.get("keepdims")):
             return table.run(row, name, self.as_array(), **options | {"axis": axes})
         options["axis"] += tuple(range(self.first + 1, self.first + 1 + extra))
@@ -181,42 +238,56 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         return values.take(Array.of(provided(fits, places.value, failure)), axis)
 
 
-class Nonzero(Traced, ArrayLike):
-    """The indices that `np.nonzero` gives, or the one vector of them. As a key it is its mask."""
+def _constant_indices(mask: np.ndarray[Any, Any]) -> tuple[Array, ...]:
+    return tuple(constant_array(np.ascontiguousarray(index)) for index in mask.nonzero())
 
-    def __init__(self, a: Any, is_tuple: bool = True) -> None:
-        self.mask, self.is_tuple = as_array(a).astype(bool), is_tuple
-        self._location = current().location()
 
-    def as_array(self) -> NoReturn:
-        raise ir.TraceError(
-            "the shape of the indices that a condition picks depends on its values, so it can't "
-            "be compiled\n  index with them, use np.where(condition, x, y), "
-            "or do it outside the jitted function",
-            self._location,
-        )
-
-    __len__ = __iter__ = as_array
-
-    def __getitem__(self, axis: object) -> Nonzero:
-        if not (self.is_tuple and self.mask.ndim == 1 and isinstance(axis, int) and axis == 0):
-            self.as_array()
-        return Nonzero(self.mask, is_tuple=False)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        self.as_array()
+def packed_indices(mask: Array) -> tuple[Array, ...]:
+    """`np.nonzero` as arrays, all of one length."""
+    trace = current()
+    if (known := known_values(mask.value, pin_numbers=False)) is not None:
+        return _constant_indices(known)
+    places = compacting.places(trace, compacting.chosen(trace, mask.value))
+    return tuple(
+        Array.of(places.mapped(lambda at, axis=axis: ir.unflattened(at, mask.extents)[axis]))  # type: ignore[misc]
+        for axis in range(mask.ndim)
+    )
 
 
 @implements(np.nonzero, method="nonzero")
-def _nonzero(a: Any) -> Any:
-    if (known := known_values(as_array(a).value, pin_numbers=False)) is None:
-        return Nonzero(a)
-    return tuple(constant_array(np.ascontiguousarray(index)) for index in known.nonzero())
+def _nonzero(a: Any) -> tuple[Any, ...]:
+    """A vector's stays a selection, which as a key is its mask."""
+    mask = as_dense(a, "nonzero").astype(bool)
+    if not mask.ndim:
+        raise current().error("nonzero takes an array of at least one dimension")
+    if mask.ndim > 1 or known_values(mask.value, pin_numbers=False) is not None:
+        return packed_indices(mask)
+    return (Selection(table.call(np.arange, mask.shape[0]), mask, 0, is_nonzero=True),)
 
 
 implements(np.flatnonzero)(lambda a: _nonzero(as_array(a).ravel())[0])
+
+
+@implements(np.argwhere)
+def _argwhere(a: Any) -> Any:
+    array = as_dense(a, "argwhere")
+    found = table.call(np.stack, packed_indices(at_least(1, array).astype(bool)), 1)
+    return found if array.ndim else found[:, :0]
+
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
+    array, mask = ravel(a) if axis is None else as_array(a), as_array(condition).astype(bool)
+    axis = as_axis(axis or 0, array.ndim)
+    if mask.ndim != 1:
+        raise current().error("condition must be a 1-d array")
+    is_known = current().is_known(mask.extents[0] - array.extents[axis])
+    fits = is_known and mask.shape[0] == array.shape[axis]
+    return array[along(axis, mask if fits else packed_indices(mask)[0])]
+
+
+implements(method="compress")(lambda array, condition, axis=None: _compress(condition, array, axis))
+implements(np.extract)(lambda condition, arr: _compress(ravel(condition), arr))
 
 
 @elementwise(np.where)
@@ -264,11 +335,12 @@ def _same_values(a: Array, b: Array) -> bool:
 
 
 def _in_place(ufunc: np.ufunc, selection: Selection, other: Any) -> Any:
-    if not selection._fits(other):
-        return table.call(ufunc, selection, other)
+    if selection._array() is not None or not (selection.is_whole and selection._fits(other)):
+        table.call(ufunc, array := selection.as_array(), other, out=array)
+        return selection
+    selection.is_nonzero = False
     table.call(ufunc, selection.whole, _whole(other), out=selection.whole)
     return selection
 
 
 add_operators(Selection, _in_place)
-add_operators(Nonzero, table.call)

@@ -1,5 +1,6 @@
 """Sorting, the largest elements, and searching."""
 
+from collections.abc import Callable
 from typing import Any
 
 from einloom import ir
@@ -7,7 +8,7 @@ from einloom.frontends.torch.graph import Graph, Operand, axis_of, typed, widene
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ir import prim
-from einloom.ops import arranging, gathering, sorting
+from einloom.ops import arranging, gathering, searching, sorting
 from einloom.ops.values import ONE, Value
 
 
@@ -16,18 +17,28 @@ def _require_fixed(x: Value, axis: int) -> None:
         raise Unsupported("along an axis whose size changes")
 
 
+def _along(x: Value, dim: int, operation: Callable[[Value], list[Value]]) -> list[Value]:
+    """An operation of the last axis, along any."""
+    x, axis = with_axis(widened(x)), axis_of(dim, x.rank)
+    order = [*range(x.rank)]
+    order[axis], order[-1] = order[-1], order[axis]
+    return [arranging.transposed(y, order) for y in operation(arranging.transposed(x, order))]
+
+
 @implements("sort")
 def _sort(
     graph: Graph, x: Value, dim: int = -1, descending: bool = False, stable: Any = None
 ) -> list[Value]:
-    x, axis = with_axis(widened(x)), axis_of(dim, x.rank)
-    _require_fixed(x, axis)
-    return sorting.sort(graph, x, axis, descending=descending)
+    def sort(rows: Value) -> list[Value]:
+        places = sorting.argsort(graph, rows, stable=True, descending=descending)
+        return [sorting.taken(rows, places), places]
+
+    return _along(x, dim, sort)
 
 
 def _ranked(graph: Graph, x: Value, dim: int, first: Any, count: Any, descending: bool) -> Any:
-    axis, start, length = axis_of(dim, x.rank), ir.as_index(first), ir.as_index(count)
-    return [arranging.strided(y, axis, start, 1, length) for y in _sort(graph, x, dim, descending)]
+    start, length = ir.as_index(first), ir.as_index(count)
+    return _along(x, dim, lambda rows: sorting.top(graph, rows, start, length, descending=descending))
 
 
 @implements("topk")
@@ -56,7 +67,7 @@ def _searchsorted(
         places = gathering.positions(graph, sorter, edges.shape, axis, wrap=False)
         edges = edges.view(edges.shape, gathering.along(places, axis))
     edges, sought = widened(edges.cast(common)), widened(typed(keys, common))
-    found = sorting.search(graph, edges, sought, right=right or side == "right")
+    found = searching.search(graph, edges, sought, right=right or side == "right")
     # From either side, PyTorch puts a NaN after all other NaNs.
     return graph.map(
         lambda n, key: ir.select(prim("eq", key, key), n, edges.shape[axis]), found, sought
