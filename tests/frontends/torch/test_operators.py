@@ -42,6 +42,64 @@ def test_numbers_are_rounded_to_16_bits_where_pytorch_does_that():
     agrees(function, (randn(256) * 20).bfloat16(), tolerance=0)
 
 
+def test_a_scale_comes_first_where_it_does_in_pytorch():
+    def function(x, large, small):
+        return x.addcmul(large, large, value=1e-30), x.addcdiv(large, small, value=1e-30)
+
+    agrees(function, randn(5), randn(5) * 1e30, torch.full((5,), 1e-20))
+
+
+def test_matrix_by_vector_with_a_bias():
+    def function(bias, a, x):
+        return (
+            bias.addmv(a, x, alpha=2),
+            bias[0].addmv(a, x, beta=3),
+            (bias * nan).addmv(a, x, beta=0),
+        )
+
+    agrees(function, randn(5), randn(5, 7), randn(7))
+
+
+def test_pytorch_decides_whether_a_product_times_zero_is_nan():
+    def function(x):
+        return torch.addmm(x[0], x, x, alpha=0), torch.addmv(x[0], x, x[0], alpha=0)
+
+    x = torch.tensor([[0.1, 0.2], [1, nan]])
+    with pytest.warns(UserWarning, match="with alpha=0"):
+        assert_same(compiled(function, strict=False)(x), function(x))
+
+
+def test_margin_losses_count_only_their_labels_and_pass_over_a_nan():
+    def function(x, labels):
+        return (
+            F.multi_margin_loss(x, labels[:, 0], reduction="none"),
+            F.multi_margin_loss(x, labels[:, 0], 2, 0.5, torch.arange(3.0) + 1),
+            F.multi_margin_loss(x[0], labels[0, 0], reduction="none"),
+            F.multilabel_margin_loss(x, labels, reduction="none"),
+            F.multilabel_margin_loss(x[1], labels[1], reduction="sum"),
+        )
+
+    x = torch.tensor([[0.1, 0.2, 0.3], [-200, 0.5, 0], [1, nan, 2]], requires_grad=True)
+    labels = torch.tensor([[0, 1, -1], [2, -1, 0], [0, -1, 2]])
+    got, want = (f(x, labels) for f in (compiled(function), function))
+    assert_same(got, want)
+    assert_same(*[torch.autograd.grad(sum(y.sum() for y in ys), x) for ys in (got, want)])
+
+
+@pytest.mark.parametrize(
+    "loss", [F.soft_margin_loss, F.smooth_l1_loss, lambda x, y: F.smooth_l1_loss(x, y, beta=0.3)]
+)
+def test_the_slopes_of_losses_neither_cancel_nor_hide_a_nan(loss):
+    x, y = torch.tensor([20.0, -30, 0.9, 1, nan], requires_grad=True), torch.ones(5)
+    got, want = (torch.autograd.grad(f(x, y), x) for f in (compiled(loss), loss))
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=0, equal_nan=True)
+
+
+def test_a_batch_has_its_statistics_in_double_precision():
+    x = (randn(8, 2, 600) * 1e19)[..., ::2]
+    agrees(lambda x: F.batch_norm(x, None, None, training=True), x)
+
+
 def test_a_long_running_total_does_not_drift():
     agrees(lambda x: x.cumsum(0), torch.full((100_000,), 0.1), tolerance=1e-6)
 

@@ -84,7 +84,7 @@ def check_function(case):
     function = program.function(endings=())
     try:
         case.compare(_on_arrays(_compiled(case, function)), _on_arrays(function), program.arguments)
-    except torch._dynamo.exc.Unsupported:  # by Dynamo, before it gets to us
+    except (torch._dynamo.exc.Unsupported, torch._dynamo.exc.TorchRuntimeError):  # Dynamo's own
         return False
     return True
 

@@ -14,10 +14,11 @@ from torch.autograd import forward_ad
 
 from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
+from einloom.frontends.torch.losses import EagerMargins
 from einloom.frontends.torch.nodes import example, location_of, tensors_of
 from einloom.frontends.torch.ops.recurrent import keep_layers_whole
 from einloom.frontends.torch.partition import partitioned
-from einloom.frontends.torch.resizing import resize_as_eager
+from einloom.frontends.torch.resizing import EagerResizing
 from einloom.storage.torch_arrays import has_tangent, is_tensor
 
 Compiled = Callable[..., Any]
@@ -50,7 +51,7 @@ class DynamoBackend:
             _check_devices(module)
         except ir.Error as error:
             return partial(_fail, error.with_traceback(None))
-        resize_as_eager(module)
+        _follow_eager_mode(module)
         keep_layers_whole(module)
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
@@ -140,6 +141,24 @@ def _compiled(
 
     vars(boxed)["_boxed_call"] = True
     return boxed
+
+
+def _follow_eager_mode(module: fx.GraphModule) -> None:
+    """Puts each call that tracing would write out otherwise under a mode that corrects it."""
+
+    def under(mode: Callable[[], Any], function: Callable[..., Any]) -> Callable[..., Any]:
+        def as_eager(*args: Any, **kwargs: Any) -> Any:
+            with mode():
+                return function(*args, **kwargs)
+
+        return as_eager
+
+    for part in module.modules():
+        for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
+            for mode in (EagerResizing, EagerMargins):
+                if mode.names.fullmatch(getattr(node.target, "__name__", "")):
+                    node.target = under(mode, node.target)
+                    part.recompile()
 
 
 def _untraced(compile: Callable[..., Compiled], *args: Any) -> Any:

@@ -9,12 +9,13 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
+from einloom.frontends.torch.losses import SLOPES
 from einloom.frontends.torch.sampling import grid_sample
 from einloom.frontends.torch.table import row_for
 
 # Beyond those that lead to core ATen.
 _MORE = """
-    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional addmv
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
     as_strided_copy batch_norm_backward diag dist linalg_vector_norm narrow_copy
     permute_copy tril_indices triu_indices unbind_copy view_copy
 """
@@ -33,7 +34,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     more[torch.ops.aten.grid_sampler_2d.default] = grid_sample
     return {
         operator: decomposition
-        for operator, decomposition in {**core, **more}.items()
+        for operator, decomposition in {**core, **more, **SLOPES}.items()
         if not row_for(operator) and torch.Tag.nondeterministic_seeded not in operator.tags
         if not _UNFAITHFUL.fullmatch(operator.__name__.partition(".")[0])
     }

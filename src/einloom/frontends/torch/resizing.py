@@ -5,11 +5,11 @@ pixels where a size stays or doubles, and blends by a difference, which can over
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true as known
@@ -22,25 +22,9 @@ _KERNELS = re.compile(r"_?upsample_(nearest_exact|nearest|(?:bi|tri)?linear|bicu
 _SMALL_IMAGE, _MANY_CHANNELS = 128, 4
 
 
-def resize_as_eager(module: fx.GraphModule) -> None:
-    """Changes the calls in one of Dynamo's graphs."""
+class EagerResizing(TorchFunctionMode):  # type: ignore[misc]
+    names = re.compile(f"{_WRAPPERS.pattern}|{_KERNELS.pattern}")
 
-    def intercepted(function: Callable[..., Any]) -> Callable[..., Any]:
-        def resize(*args: Any, **kwargs: Any) -> Any:
-            with _EagerResizing():
-                return function(*args, **kwargs)
-
-        return resize
-
-    for part in module.modules():
-        for node in part.graph.nodes if isinstance(part, fx.GraphModule) else ():
-            name = getattr(node.target, "__name__", "")
-            if _WRAPPERS.fullmatch(name) or _KERNELS.fullmatch(name):
-                node.target = intercepted(node.target)
-                part.recompile()
-
-
-class _EagerResizing(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if _WRAPPERS.fullmatch(name):

@@ -127,6 +127,17 @@ implements("sub")(partial(_sum, "sub"))
 implements("rsub")(lambda graph, a, b, alpha=1: _sum("sub", graph, b, a, alpha))
 
 
+def _scaled_first(op: str, graph: Graph, x: Value, a: Value, b: Value, value: Number = 1) -> Value:
+    def combined(x: Expr, a: Expr, b: Expr, scale: Expr) -> Expr:
+        return prim("add", x, prim(op, prim("mul", scale, a), b))
+
+    return arithmetic(combined, graph, x, a, b, value)
+
+
+implements("addcmul")(partial(_scaled_first, "mul"))
+implements("addcdiv")(partial(_scaled_first, "div"))
+
+
 def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
     if graph.dtype.is_inexact:
         return arithmetic(function, graph, a, b)

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from einloom import ir
-from einloom.frontends.torch.graph import Graph, Number, axis_of, scalar, widened, with_axis
+from einloom.frontends.torch.graph import (
+    Graph,
+    Number,
+    axis_of,
+    in_double,
+    scalar,
+    widened,
+    with_axis,
+)
 from einloom.frontends.torch.table import implements
 from einloom.ir import prim
 from einloom.ops import layers
@@ -89,8 +97,9 @@ def _batch_norm(
     """The last two results are the running statistics, brought up to date."""
     x, axes = widened(x), [0, *range(2, x.rank)]
     running = [by_channel(graph, vector, x.rank) for vector in (running_mean, running_variance)]
-    mean, variance = layers.moments(graph, x, axes) if training else running
-    factor = _inverse_deviation(graph, variance, eps)
+    mean, variance = layers.moments(graph, in_double(x), axes) if training else running
+    factor = _inverse_deviation(graph, variance, eps).cast(x.dtype)
+    mean, variance = mean.cast(x.dtype), variance.cast(x.dtype)
     scale = _scaled(graph, factor, by_channel(graph, weight, x.rank), None)
     result = _scaled(graph, graph.apply("sub", x, mean), scale, by_channel(graph, bias, x.rank))
     if training and running_mean:

@@ -5,6 +5,7 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, widened
+from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ops import arranging
 from einloom.ops.formulas.ufuncs import like, power
@@ -49,6 +50,8 @@ implements("_int_mm")(lambda graph, a, b: _product(graph, a.cast(ir.INT32), b.ca
 
 
 def _plus(graph: Graph, product: Value, bias: Value, beta: Number = 1, alpha: Number = 1) -> Value:
+    if alpha == 0:  # whether a NaN in the product then shows depends on the kernel that is chosen
+        raise Unsupported("with alpha=0")
     if alpha != 1:
         product = graph.apply("mul", product, alpha)
     if beta == 0:  # then even a NaN in the bias is ignored
@@ -62,6 +65,13 @@ def _plus(graph: Graph, product: Value, bias: Value, beta: Number = 1, alpha: Nu
 @implements("addmm.default baddbmm.default")
 def _addmm(graph: Graph, bias: Value, a: Value, b: Value, **factors: Number) -> Value:
     return _plus(graph, _product(graph, a, b), bias, **factors)
+
+
+@implements("addmv")
+def _addmv(graph: Graph, bias: Value, a: Value, x: Value, **factors: Number) -> Value:
+    sizes: dict[Any, ir.Expr] = dict(zip("mk", a.shape, strict=True))
+    operands = [(widened(a), "mk"), (widened(x), "k")]
+    return _plus(graph, graph.contract("mv", operands, "m", sizes, sparse=False), bias, **factors)
 
 
 @implements("addbmm")
