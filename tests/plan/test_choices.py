@@ -92,7 +92,7 @@ def test_a_long_chain_is_cut_into_shallow_nests():
         (lambda S, X: S @ X, (sp.bsr_array(S, blocksize=(4, 2)), TALL), "rprrr"),
         (lambda S, T: S + T, (el.convert(S, "csr"), el.convert(T, "csr")), "rm"),
         (lambda S, T: el.einsum("ik,kj->ij", S, T), (S, T), "rpp"),
-        (lambda L: (L * (L @ L)).sum(), (S,), "rpm"),
+        (lambda L: (L * (L @ L)).sum(), (el.convert(S, "csr"),), "rpm"),
         (lambda S, x: np.min(S + x, axis=1, where=el.stored(S), initial=9), (S, VECTOR), "rp"),
         (lambda S, D: S + D, (graph(size=200), SQUARE), "rp"),
     ],

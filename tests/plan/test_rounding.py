@@ -209,6 +209,21 @@ def test_exact_zeros_do_not_fail_the_check_for_underflow(family):
     assert (got == n).all()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda S, A, B: (S * (A @ B)).sum(), lambda S, A, B: ((S * S) * (A @ B)).sum()],
+)
+@pytest.mark.parametrize("sizes", [(1e19, 1e30, 1e-35), (1e-15, 1e-30, 1e35)])
+def test_the_factors_of_a_merged_sum_keep_their_range(function, sizes):
+    S, A, B = (
+        sp.eye_array(300, dtype="f4").tocsr(),
+        np.ones((300, 2), "f4"),
+        np.ones((2, 300), "f4"),
+    )
+    args = [x * size for x, size in zip((S, A, B), sizes, strict=True)]
+    np.testing.assert_allclose(el.jit(function)(*args), function(*args), rtol=1e-5)
+
+
 @pytest.mark.parametrize("size", [1e25, 1e-25])
 def test_an_einsum_has_the_range_of_its_plain_loop(size):
     A, B = np.full((300, 40), 1 / size, "f4"), np.full((40, 300), size, "f4")

@@ -47,6 +47,7 @@ class _Rewrite(NamedTuple):
     ops: tuple[ir.Generic, ...]
     merged: set[ir.Tensor]
     cancels: bool
+    regroups: bool
 
     @property
     def may_cancel(self) -> bool:
@@ -67,7 +68,7 @@ class _Rewrite(NamedTuple):
     def needs_guard(self) -> bool:
         """New partial sums may overflow or vanish where those of the source don't."""
         is_open = not self.merged and (self.op.any_order or _cost(self.op) > _ENDLESS)
-        regroups = len(self.ops) > 1 and not is_open
+        regroups = (self.regroups or len(self.ops) > 1) and not is_open
         return self.is_risky or (regroups and self.op.outs[0].tensor.dtype.is_inexact)
 
 
@@ -158,7 +159,9 @@ def _best_rewrite(
         route = _sum_of_terms(whole, terms)
         if any(tensor in merged for each in route.ops for tensor in inputs(each)):
             continue
-        rewrite = _Rewrite(whole, terms, route.ops, set(merged), expansion.cancels)
+        rewrite = _Rewrite(
+            whole, terms, route.ops, set(merged), expansion.cancels, expansion.regroups
+        )
         if exact and rewrite.is_risky:
             continue  # the two forms of a sparse result must reach the same entries
         if not distribute:

@@ -71,6 +71,7 @@ class Expansion:
     merged: dict[ir.Tensor, ir.Generic] = field(default_factory=dict)
     # Whether the terms may cancel where the source takes an exact difference, or squares a sum.
     cancels: bool = False
+    regroups: bool = False  # whether a term multiplies its factors in other pairs than the source
     _nodes: int = 0
 
     def terms(self, op: ir.Generic) -> list[Term]:
@@ -102,7 +103,10 @@ class Expansion:
             case ir.Prim("mul", (a, b)):
                 left, right = self._expand(a, given), self._expand(b, given)
                 self.cancels |= len(left) > 1 and len(right) > 1
-                return [x * y for x in left for y in right]
+                # Factors are multiplied from the left, so a lone one may as well come last.
+                pairs = [sorted((x, y), key=lambda t: -len(t.factors)) for x in left for y in right]
+                self.regroups |= any(len(second.factors) > 1 for _, second in pairs)
+                return [first * second for first, second in pairs]
             case ir.Prim("div", (a, b)) if value.dtype.is_inexact:
                 return times(Term((ir.prim("div", ir.const(1, value.dtype), b),)), a)
             case ir.Prim("neg", (a,)):

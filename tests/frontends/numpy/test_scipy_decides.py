@@ -85,6 +85,17 @@ def test_a_dense_array_is_rebound_by_a_sparse_operand():
     check_with_scipy(function, np.ones((4, 4)), A)
 
 
+def test_a_module_assumes_nothing_of_the_values_in_a_masked_product():
+    def function(L):
+        return (L * (L @ L)).sum()
+
+    path = sp.eye_array(3, k=1, format="csr")
+    module = el.build(el.jit(function).trace(path))
+    assert module(path) == 0
+    path.data[0] = np.inf
+    assert np.isnan(module(path)) and np.isnan(function(path))
+
+
 def test_an_argument_counts_its_own_entries():
     twice = sp.coo_array(([5.0, -2], ([0, 0], [0, 0])), shape=(1, 2))
     check_with_scipy(lambda S: (S.nnz, S.count_nonzero(), S.toarray()), twice)

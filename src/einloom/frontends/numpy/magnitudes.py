@@ -57,8 +57,7 @@ def are_finite(*values: Value) -> list[bool]:
     trace = current()
     elements = [value.at(point_in(value.shape)) for value in values]
     ops = regions.live_ops(trace.earlier_ops + trace.ops, list(ir.tensors_in(*elements)))
-    # A module has no guards, so it takes its example's word only where a mask spares a product.
-    bounds = _Bounds(not trace.history.standalone or any(op.reducer for op in ops))
+    bounds = _Bounds(not trace.history.standalone)  # a module has no guards
     for op in ops:
         bounds.enter(op)
     found = [bounds.of(element) for element in elements]
