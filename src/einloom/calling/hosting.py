@@ -20,6 +20,11 @@ class Hosted:
         idle = func.at_stage(ir.Func, params=func.arguments, results=(), body=(), constants=())
         self._check = prepare(idle) if func.arguments else None
 
+    def takes(self, args: tuple[Any, ...]) -> bool:
+        """Whether they fit as they are, as a kernel's own entry would tell."""
+        check = getattr(self._check, "kernel", None)
+        return check is None or check(*args) is not NotImplemented
+
     def __call__(self, *args: Any) -> Any:
         func = self._func
         if self._check:

@@ -69,7 +69,7 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
 
     def kernel(*args: Any) -> Any:
         fits = len(args) <= len(func.arguments) and not any(map(is_foreign, args))  # no `out`
-        return hosted(*args) if fits else NotImplemented
+        return hosted(*args) if fits and hosted.takes(args) else NotImplemented
 
     return Compiled(kernel, hosted, len(func.arguments))
 

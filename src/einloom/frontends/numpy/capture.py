@@ -53,7 +53,6 @@ class Capture:
         self._by_identity: dict[int, tuple[Any, Source, Any]] = {}
         self._globals: dict[int, Globals] = {}
         self._unchanged: list[tuple[str, Callable[[], bool]]] = []
-        self._watched: dict[int, str] = {}  # the names of the copies of containers, by their ids
 
     def translate(self, value: Any, source: Source, name: str, argument: bool = False) -> Any:
         """The stand-in for `value`, which later calls will find at `source`."""
@@ -61,7 +60,7 @@ class Capture:
             if len(self._by_source) > _MOST_VALUES and not self.trace.is_strict:
                 raise needs_python(f"checking {name} at each call would cost more than it saves")
             stand_in = self._by_source[source] = self._translate(value, source, name, argument)
-            if not isinstance(stand_in, Traced) and stand_in is not value:
+            if stand_in is not value and not _is_machine_number(value):
                 self.trace.origins.setdefault(id(stand_in), (stand_in, source))
         return self._by_source[source]
 
@@ -71,7 +70,7 @@ class Capture:
         A function is traced through even if it is a library's, unless it is in the table.
         """
         source = self.trace.constant(value)
-        is_python = type(value) is FunctionType and purity.package_of(value) != "einloom"
+        is_python = type(value) is FunctionType
         if as_root and is_python and source not in self._by_source and not table.has_row(value):
             self._by_source[source] = self._function(value, source, name)
         return self.translate(value, source, name)
@@ -89,8 +88,8 @@ class Capture:
             self._check_lines(function.__code__)
             return function
         owner = getattr(function, "__self__", None) if cls is type(len) else None
-        if id(owner) in self._watched and function.__name__ in _CHANGING:
-            raise needs_python(side_effect(self._watched[id(owner)]))
+        if id(owner) in self.trace.containers and function.__name__ in _CHANGING:
+            raise needs_python(side_effect(self.trace.containers[id(owner)]))
         if purity.module_of(function).startswith("einloom.") or purity.is_pure_python(function):
             return function
         if isinstance(owner, np.generic | np.dtype) or cls is partial:
@@ -254,8 +253,7 @@ class Capture:
         return self._copied(copy, name)
 
     def _copied(self, copy: Any, name: str) -> Any:
-        self._watched[id(copy)] = name
-        self.trace.containers.append(copy)
+        self.trace.containers[id(copy)] = name
         return copy
 
     def _watch(self, name: str, contents: Callable[[], Sequence[object]]) -> None:

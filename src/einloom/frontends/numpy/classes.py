@@ -18,6 +18,9 @@ from einloom.frontends.numpy.ops import numpy_matrix, scipy_methods, scipy_opera
 # LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
 _KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}
 _SCALING = {"multiply", "dot", "divide", "add", "subtract"}
+_TRANSPOSING = {"T", "mT", "transpose"}
+_COMBINING = {*_SCALING, "matmul", "maximum", "minimum", "equal", "not_equal"}
+_COMBINING |= {"less", "less_equal", "greater", "greater_equal"}
 
 
 def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -31,11 +34,26 @@ def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 
 def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:
-    if type(result) is not Array or result.kind not in ("lil", "dok"):
+    if type(result) is not Array or not result.kind or any(result is x for x in operands):
         return result
+    if result.kind not in ("lil", "dok"):
+        kind = _format_after(operation, result, operands)
+        return result if kind == result.kind else result.in_class(kind, result.legacy)
     scales = operation in _SCALING and any(map(is_single, operands))
     stays = scales or operation in _KEEP_LISTS or (operation, result.kind) == ("add", "dok")
     return result if stays else result.in_class("csr", result.legacy)
+
+
+def _format_after(operation: str, result: Array, operands: tuple[Any, ...]) -> str:
+    """SciPy's, which isn't always that of the first operand."""
+    if operation in _TRANSPOSING and result.ndim == 2:
+        return {"csr": "csc", "csc": "csr"}.get(result.kind, result.kind)
+    if len(operands) != 2 or operation not in _COMBINING:
+        return result.kind
+    if all(map(_is_sparse, operands)) or operation not in _SCALING:
+        return "csr" if result.kind == "coo" and result.ndim <= 2 else result.kind
+    is_scaled = operation in ("multiply", "divide") and not any(map(is_single, operands))
+    return "coo" if is_scaled and result.kind != "dia" else result.kind
 
 
 def _run(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

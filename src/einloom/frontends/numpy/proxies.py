@@ -31,7 +31,7 @@ _REQUIRED = (
     *("neg", "pos", "abs", "invert", "int", "float", "complex", "index", "round"),
     *("enter", "exit", "repr", "str", "format"),
 )
-_HOOKS = ("__new__", "__del__", "__getattribute__", "__getattr__", "__delattr__")
+_HOOKS = ("__new__", "__del__", "__getattribute__", "__getattr__")
 
 
 class Origin(NamedTuple):
@@ -182,6 +182,9 @@ class Made(Instance):
         else:
             capture.trace.journal.touch(self.__dict__)
             object.__setattr__(self, attribute, value)
+
+    def __delattr__(self, attribute: str) -> None:
+        raise needs_python(f"deleting .{attribute} can't be compiled")
 
 
 def instantiate(capture: Capture, cls: type, /, *args: Any, **kwargs: Any) -> Made:

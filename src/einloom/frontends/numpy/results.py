@@ -94,8 +94,9 @@ class Results:
     def _text(self, returned: Any) -> Source:
         if id(returned) in self._texts:
             return self._texts[id(returned)][1]
-        if id(returned) in self.trace.origins and not self.trace.history.standalone:
-            return self.trace.origins[id(returned)][1]
+        source = None if type(returned) is Array else self.trace.source_of(returned)
+        if source and not self.trace.history.standalone:
+            return source
         if type(returned) not in (Array, list, dict, GrowingList):
             return self._spelled(returned)
         self._texts[id(returned)] = returned, (name := f"v{len(self._texts)}")
@@ -146,13 +147,18 @@ class Results:
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
         if array.is_sparse:
-            if is_shared and array.window and array.kind and trace.history.is_part:
-                raise Unreturnable("a view of a sparse array is SciPy's to make", self.location)
+            if array.kind and trace.history.is_part and (is_shared or not self._knows_format()):
+                raise Unreturnable("this sparse array is SciPy's to make", self.location)
             return None
         view = self._view(array) if is_shared or array.read_only else None
         if view is None and (is_shared or self._may_share(buffer)) and not trace.history.strict:
             raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
         return view
+
+    def _knows_format(self) -> bool:
+        """Whether the format that SciPy would give a result is sure to be the one traced."""
+        names = (cls.__name__ for cls in self.trace.history.sparse_classes)
+        return all(name.startswith(("csr", "csc", "coo", "SparseTensor")) for name in names)
 
     def _may_share(self, buffer: Allocation) -> bool:
         origin = buffer.shadows and buffer.shadows[0]

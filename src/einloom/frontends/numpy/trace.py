@@ -94,7 +94,7 @@ class Tracer(RunBuilder):
         self.first_sparse: Source | None = None
         self.sparse_class: type[Any] | None = None
         self.named_formats: dict[ir.Tensor, ir.Format] = {}  # the tensors that `format=` asked for
-        self.containers: list[object] = []  # the copies of captured lists and dicts
+        self.containers: dict[int, str] = {}  # the names of the copies of captured ones, by id
         self.captures = True  # functions are rewritten; otherwise Python runs their control flow
         self.journal = Journal()
         self.depth = 0  # of the loops and branches around, that the kernel will decide
@@ -187,6 +187,10 @@ class Tracer(RunBuilder):
         name = f"c{id(value):x}"
         self.constants[name] = value
         return name
+
+    def source_of(self, stand_in: object) -> Source | None:
+        """Where each call finds the very object that this stands for, if it brings one."""
+        return self.origins.get(id(stand_in), (None, None))[1]
 
     def guard(self, condition: str) -> None:
         self.guards[condition] = None

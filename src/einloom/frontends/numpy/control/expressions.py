@@ -15,6 +15,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import builtins
+from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control import loops
 from einloom.frontends.numpy.control.branches import Condition, chosen, truth
 from einloom.frontends.numpy.control.growing import GrowingList
@@ -22,6 +23,7 @@ from einloom.frontends.numpy.control.kinds import Dense, Number, Unjoinable, kin
 from einloom.frontends.numpy.control.rewriting import RUNTIME, is_rewritten
 from einloom.frontends.numpy.control.sequences import NUMBERING, Numbered
 from einloom.frontends.numpy.journal import clock
+from einloom.frontends.numpy.refusals import needs_python, side_effect
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import Traced, python_number
 
@@ -45,6 +47,8 @@ def created(item: T) -> T:
 def changing(item: T) -> T:
     """Comes before a change to an object, which a branch or a step has to be able to take back."""
     journal, cls = current().journal, type(item)
+    if (name := current().containers.get(id(item))) and not _holds_arrays(item):
+        raise needs_python(side_effect(name))
     if issubclass(cls, list | dict):
         journal.touch(item)  # type: ignore[arg-type]
     elif not issubclass(cls, Traced) and journal.is_shared(item):
@@ -59,6 +63,12 @@ def changing(item: T) -> T:
             refuse(f"a change to a {cls.__name__} in a loop or a branch")
         journal.touch(attributes)
     return item
+
+
+def _holds_arrays(container: Any) -> bool:
+    """`items[k] += x` then changes an array, and puts the same one back."""
+    items = container.values() if isinstance(container, dict) else container
+    return any(type(item) is Array and not item.is_scalar for item in items)
 
 
 def increment(value: T) -> T:
@@ -149,6 +159,18 @@ def _as_bool(condition: Condition) -> Any:
 
 def boolean(x: Any) -> Any:
     return _as_bool(truth(x))
+
+
+def identical(a: object, b: object) -> bool:
+    """`a is b`. A call may bring one object under two names, which have a stand-in each."""
+    trace = current()
+    sources = [trace.source_of(x) for x in (a, b)]
+    if a is b or None in sources:
+        return a is b
+    test = " is ".join(map(str, sources))
+    answer = bool(eval(test, {**trace.constants, **trace.arguments}))
+    trace.guard(f"({test}) is {answer}")
+    return answer
 
 
 def negated(x: Any) -> Any:

@@ -20,6 +20,7 @@ from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
 from einloom.frontends.numpy.control.kinds import Dense, Kind, Lost, MaybeBound, Number, are_older
 from einloom.frontends.numpy.journal import Allocation, Slot, clock, is_same, state_of
 from einloom.frontends.numpy.operands import as_index
+from einloom.frontends.numpy.refusals import NeedsPython
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import scalar, weak_integer
 from einloom.ops.runs import Draft
@@ -131,7 +132,7 @@ def _settling(
         try:
             with current().checkpoint():
                 return frame.landed(jumps, Jump.NONE, lambda n=number: rest(n)), None  # type: ignore[misc]
-        except TooLong:
+        except (TooLong, NeedsPython):
             raise
         except Exception as failure:
             failures.append(failure)

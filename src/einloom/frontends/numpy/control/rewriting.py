@@ -199,6 +199,9 @@ class _Expressions(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         binds = _binds(node)
         self.generic_visit(node)
+        match node:
+            case ast.Compare(a, [ast.Is() | ast.IsNot() as op], [b]) if type(b) is not ast.Constant:
+                return ast.Compare(_helper("identical", a, b), [op], [_constant(True)])
         if len(node.ops) == 1 or binds:
             return node
         tests = [_later(ast.Compare(_name("a"), [op], [_name("b")]), "a", "b") for op in node.ops]

@@ -20,8 +20,10 @@ def reason_for(error: BaseException) -> str:
 
 def is_ours(error: BaseException) -> bool:
     """Whether einloom itself broke down, unless the user's own code raises this too."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    is_inside = bool(frames) and frames[-1].f_globals.get("__name__", "").startswith("einloom.")
+    names = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
+    if "einloom.frontends.numpy.variant" in names:  # after tracing
+        return not isinstance(error, ir.Error)
+    is_inside = bool(names) and names[-1].startswith("einloom.")
     # A stand-in raises these where it is less than the real thing.
     expected = (ir.Error, TypeError, AttributeError, ArithmeticError, RecursionError)
     return is_inside and not isinstance(error, expected)
