@@ -104,6 +104,9 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
                 chain = ir.perfect_nest(stmt)
                 yield f"{indent}for {', '.join(map(_loop_text, chain))}:"
                 yield from _outline(chain[-1].body, indent + "  ")
+            case ir.While():
+                yield f"{indent}repeatedly:"
+                yield from _outline(stmt.body, indent + "  ")
             case ir.Alloc(tensor):
                 shape = ", ".join(map(str, tensor.shape))
                 kind = "sparse buffer" if tensor.is_sparse else "buffer"

@@ -37,13 +37,15 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
     from einloom.plan.control import has_control, lower_control
+    from einloom.plan.diagonals import with_diagonals
     from einloom.plan.scalar_nests import schedulable
     from einloom.schedule import with_sparse_domains
     from einloom.schedule.outer_loops import with_outer_loops_shared
 
     by = by or scheduler_for(func, target)
     if has_control(_after("source", func)):
-        func = _after("lower_control", schedulable(lower_control(func), "proved"))
+        plain = with_diagonals(lower_control(func)) if auto else lower_control(func)
+        func = _after("lower_control", schedulable(plain, "proved"))
     if has_nested(func):
         around = ir.defined_variables(func.loops)
         func = splice(func, lambda inner: scheduled(inner, target, auto, by))

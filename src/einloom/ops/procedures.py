@@ -22,9 +22,15 @@ _STRIP = 64  # points that go through vectors together, and are the least that a
 def procedure(builder: RunBuilder, name: str, *results: ir.Tensor) -> Iterator[Code]:
     """The code must set every element of the results."""
     yield (code := Code())
+    builder.add(as_procedure(code, name, results, builder.strict_fp))
+
+
+def as_procedure(
+    code: Code, name: str, results: tuple[ir.Tensor, ...], strict_fp: bool = False
+) -> ir.Nested:
     names = scopes.free_names(body := tuple(code.stmts)) | scopes.named_by(*results)
     params = tuple(each for each in names if each not in (*results, ir.THREADS))
-    builder.add(ir.Nested(ir.ScheduledFunc(name, params, results, body, builder.strict_fp)))
+    return ir.Nested(ir.ScheduledFunc(name, params, results, body, strict_fp))
 
 
 @contextmanager

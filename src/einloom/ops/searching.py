@@ -33,7 +33,9 @@ def _passed(
     count, bits = Value.filled(ZERO, shape), 0
     if isinstance(builder, RunBuilder) and not isinstance(most, ir.Const):
         # The exponent of this float is the number of bits that `most` has.
-        width = prim("shr", ir.bitcast(ir.cast(most * 2 + 1, ir.FLOAT64), ir.INDEX), ONE * 52) - 1023
+        width = (
+            prim("shr", ir.bitcast(ir.cast(most * 2 + 1, ir.FLOAT64), ir.INDEX), ONE * 52) - 1023
+        )
         var, steps = ir.Var("bit"), ir.Range.below(width := builder.let("bits", width))
         stride = prim("shl", ONE, width - 1 - var)
         return control.repeat(builder, var, steps, [count], lambda now: [step(now[0], stride)])[0]

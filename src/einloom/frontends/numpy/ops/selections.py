@@ -76,7 +76,9 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         if self._viewed:
             return self._viewed[0].is_whole
         array = self._array()
-        is_unchanged = not (array is not None and self._packed) or array.buffer.value is self._packed[1]
+        is_unchanged = (
+            not (array is not None and self._packed) or array.buffer.value is self._packed[1]
+        )
         return is_unchanged and current().stmts is self._home
 
     def as_array(self) -> Array:
@@ -156,7 +158,9 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         start, *rest = key if type(key) is tuple else (key,)
         picks = [part for part in rest if not (part is None or isinstance(part, slice))]
         stays = len(picks) < 2 or all(isinstance(part, int) for part in picks)
-        if self.first or not (isinstance(start, slice) and start == ALL and stays and self.is_whole):
+        if self.first or not (
+            isinstance(start, slice) and start == ALL and stays and self.is_whole
+        ):
             return self.as_array()[key]
         part = self._of(self.whole[(*[ALL] * self.mask.ndim, *rest)])
         part._viewed = (self, key) if part.whole.buffer is self.whole.buffer else None

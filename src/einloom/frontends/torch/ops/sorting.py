@@ -38,7 +38,9 @@ def _sort(
 
 def _ranked(graph: Graph, x: Value, dim: int, first: Any, count: Any, descending: bool) -> Any:
     start, length = ir.as_index(first), ir.as_index(count)
-    return _along(x, dim, lambda rows: sorting.top(graph, rows, start, length, descending=descending))
+    return _along(
+        x, dim, lambda rows: sorting.top(graph, rows, start, length, descending=descending)
+    )
 
 
 @implements("topk")
