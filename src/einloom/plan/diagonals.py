@@ -44,12 +44,11 @@ def with_diagonals(func: ir.Func) -> ir.Func:
     ahead: list[ir.Stmt] = []
 
     def visit(stmt: ir.Stmt, trips: float) -> Iterator[ir.Stmt]:
-        is_run = isinstance(stmt, ir.Nested) and isinstance(stmt.func.body, ir.Region)
-        if not (is_run and isinstance(stmt, ir.Nested) and trips >= _FEWEST_TRIPS):
+        run = stmt.func.body if isinstance(stmt, ir.Nested) else None
+        if not isinstance(run, ir.Region) or trips < _FEWEST_TRIPS:
             each = trips * _trips(stmt)
             yield ir.map_bodies(stmt, lambda body: (*chain(*[visit(s, each) for s in body]),))
             return
-        assert isinstance(run := stmt.func.body, ir.Region)
         pending = list(run.ops)
         for op in run.ops:
             if (entry := _entry_in_product(op)) and (matrix := entry.tensor) in matrices:
@@ -166,8 +165,8 @@ def _by_axes(matrix: ir.Tensor, row: ir.Expr, column: ir.Expr) -> tuple[ir.Expr,
 
 @contextmanager
 def _entries(code: Code, matrix: ir.Tensor, row: ir.Expr) -> Iterator[ir.Expr]:
-    ends = (ir.Position(matrix, (row,), end) for end in (False, True))
-    with code.loop("position", *ends) as position:
+    start, stop = (ir.Position(matrix, (row,), end) for end in (False, True))
+    with code.loop("position", start, stop) as position:
         yield ir.Coordinate(matrix, (row,), position)
 
 

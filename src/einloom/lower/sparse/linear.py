@@ -36,7 +36,8 @@ def ignores_order(func: ir.Func, param: ir.Tensor) -> bool:
 
 class _Linearity:
     def __init__(self, param: ir.Tensor, func: ir.Func) -> None:
-        self.param, self.strict_fp, self.loops = param, func.strict_fp, func.loops
+        self.param, self.strict_fp = param, func.strict_fp
+        self.bodies = {s.var: s.body for s in ir.statements(func.loops) if isinstance(s, ir.For)}
         paths = [path for path in paths_in(ir.all_exprs(func.loops)) if path.structure is param]
         self.selectors = _CONSTANT.union(*map(_selecting, paths))
         self.made_in: dict[ir.Tensor, Loops] = {}  # temporaries that live within an entry's loops
@@ -55,7 +56,7 @@ class _Linearity:
             self.memo.clear()
             if isinstance(stmt, ir.Alloc) and loops:
                 self.made_in[stmt.tensor] = loops
-            elif loops and len(body) == 1 and self._marks(stmt):
+            elif len(loops) == 1 and self._marks(stmt, *loops):
                 pass
             elif isinstance(stmt, ir.Store | ir.Reduce):
                 self._write(stmt, loops)
@@ -65,20 +66,14 @@ class _Linearity:
             for nested in ir.bodies(stmt):
                 self.body(nested, loops | opened)
 
-    def _marks(self, stmt: ir.Stmt) -> bool:
-        """One constant, set at places that only the coordinates choose, ends up the same."""
+    def _marks(self, stmt: ir.Stmt, var: ir.Var) -> bool:
+        """A loop that only sets one constant, where its coordinates say, does so in any order."""
         if not (isinstance(stmt, ir.Store) and isinstance(stmt.value, ir.Const)):
             return False
-        target, sole = stmt.target, (stmt,)
-        around = [
-            s for s in ir.statements(self.loops) if isinstance(s, ir.For) and self._walks_entries(s)
-        ]
-        is_alone = all(s.body == sole for s in around if target.tensor in ir.used_tensors(s.body))
-        places = ir.rewriter(lambda x: ir.as_index(0) if isinstance(x, ir.Coordinate) else x)(
-            target
-        )
+        target, zero = stmt.target, ir.as_index(0)
+        elsewise = ir.rewriter(lambda x: zero if isinstance(x, ir.Coordinate) else x)(target)
         is_plain = not target.tensor.is_sparse and not ir.loads(*target.indices)
-        return is_alone and is_plain and self.selectors.isdisjoint(places.variables)
+        return is_plain and self.bodies[var] == (stmt,) and var not in elsewise.variables
 
     def _write(self, stmt: ir.Store | ir.Reduce, loops: Loops) -> None:
         values = (stmt.value,) if isinstance(stmt, ir.Store) else stmt.values

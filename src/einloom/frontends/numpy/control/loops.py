@@ -28,6 +28,7 @@ from einloom.ops.runs import Draft
 Step = Callable[[Any], Jumps]  # of the step's number
 
 _FEWEST_STEPS = 10  # shorter loops are unrolled, and so fused
+_MOST_FUSED = 64  # operations: with more, only the first step of a short loop is unrolled
 _MOST_PEELED = 3
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 6
@@ -71,8 +72,18 @@ def in_turn(frame: Frame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jum
 def counted(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
     trace, steps = current(), ir.constant(domain.extent)
     if steps is not None and steps * trace.copies < _FEWEST_STEPS:
+        work, numbers = trace.work, [scalar(domain.start + n) for n in range(steps)]
         with _copied(steps):
-            return in_turn(frame, ONWARD, [scalar(domain.start + n) for n in range(steps)], step)
+            jumps = in_turn(frame, ONWARD, numbers[:1], step)
+            if steps < 4 or (trace.work - work) * steps <= _MOST_FUSED:
+                return in_turn(frame, jumps, numbers[1:], step)
+        later = ir.Range(domain.start + 1, domain.stop)
+        return frame.landed(jumps, Jump.NONE, lambda: _rolled(frame, later, step))
+    return _rolled(frame, domain, step)
+
+
+def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
+    trace = current()
 
     def peeled(number: int) -> Jumps:
         index = domain.start + number
