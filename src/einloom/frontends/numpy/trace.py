@@ -39,6 +39,7 @@ _NOT_THE_USERS = (
 _TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
 
+_HEAVY = 4  # how many maps take as long to compile as a reduction
 _TYPICAL = 6  # what speculation takes a number to be when only the running kernel can tell
 
 
@@ -116,8 +117,13 @@ class Tracer(RunBuilder):
     def emit(self, *args: Any, **kwargs: Any) -> Value:
         if len(self.ops) >= limits.TRACED_OPERATIONS.most:
             raise limits.TRACED_OPERATIONS.error("this function", self.location())
-        self.work += 1
-        return super().emit(*args, **kwargs)
+        value = super().emit(*args, **kwargs)
+        self.work += _HEAVY if self.ops[-1].reducer else 1
+        return value
+
+    def add(self, stmt: ir.Stmt) -> None:
+        self.work += 2 * _HEAVY * isinstance(stmt, ir.Nested | ir.Loop)
+        super().add(stmt)
 
     def end_run(self, updates: Sequence[tuple[ir.Tensor, ir.Tensor]] = ()) -> None:
         self.earlier_ops += self.ops

@@ -28,12 +28,12 @@ from einloom.ops.runs import Draft
 Step = Callable[[Any], Jumps]  # of the step's number
 
 _FEWEST_STEPS = 10  # shorter loops are unrolled, and so fused
-_MOST_FUSED = 64  # operations: with more, only the first step of a short loop is unrolled
+_MOST_FUSED = 128  # operations: with more, even a short loop stays a loop
 _MOST_PEELED = 3
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 6
 _MOST_PLAIN_STEPS = 64
-_MOST_UNROLLED = 400  # operations: with more, Python had better drive the loop
+_MOST_UNROLLED = 600  # operations: with more, Python had better drive the loop
 
 
 class TooLong(ir.TraceError):
@@ -74,11 +74,16 @@ def counted(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
     if steps is not None and steps * trace.copies < _FEWEST_STEPS:
         work, numbers = trace.work, [scalar(domain.start + n) for n in range(steps)]
         with _copied(steps):
-            jumps = in_turn(frame, ONWARD, numbers[:1], step)
-            if steps < 4 or (trace.work - work) * steps <= _MOST_FUSED:
+            if steps < 3:
+                return in_turn(frame, ONWARD, numbers, step)
+            jumps = None
+            with suppress(ir.TraceError), trace.checkpoint():
+                first = in_turn(frame, ONWARD, numbers[:1], step)
+                if (trace.work - work) * steps > _MOST_FUSED:
+                    raise refusal("this step is too long to be unrolled")
+                jumps = first
+            if jumps is not None:
                 return in_turn(frame, jumps, numbers[1:], step)
-        later = ir.Range(domain.start + 1, domain.stop)
-        return frame.landed(jumps, Jump.NONE, lambda: _rolled(frame, later, step))
     return _rolled(frame, domain, step)
 
 
