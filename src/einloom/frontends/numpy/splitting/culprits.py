@@ -1,16 +1,19 @@
 """Which piece is to blame for an error in tracing, and what to tell the user."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from traceback import walk_tb
-from types import CodeType, TracebackType
+from types import CodeType
 
 from einloom import ir
 from einloom.frontends.numpy.refusals import Unreturnable
 from einloom.frontends.numpy.splitting.pieces import Piece
 from einloom.frontends.numpy.splitting.syntax import Span, span_of
 from einloom.frontends.numpy.splitting.variables import binds
+
+
+Trail = Sequence[tuple[str, Span]]  # the file of each frame, from the outermost, and what it ran
 
 
 def reason_for(error: BaseException) -> str:
@@ -37,8 +40,12 @@ def culprit(
         if isinstance(pieces[-1].node, ast.Return):
             return len(pieces) - 1
         return max(n for n, each in enumerate(pieces) if outputs[error.place] in binds(each.node))
+    return blamed(trail_of(error), pieces, code)
+
+
+def blamed(trail: Trail, pieces: Sequence[Piece], code: CodeType) -> int | None:
     found = None
-    for start, end in _spans(error.__traceback__, code.co_filename):
+    for start, end in (span for file, span in trail if file == code.co_filename):
         # Operands come before what uses them, so the first that fits is the innermost.
         spans = enumerate(span_of(each.node) for each in pieces)
         place = next((n for n, (first, last) in spans if first <= start and end <= last), None)
@@ -49,13 +56,13 @@ def culprit(
     return found
 
 
-def _spans(traceback: TracebackType | None, file: str) -> Iterator[Span]:
-    """What each frame in this file was doing, from the outermost."""
+def trail_of(error: BaseException) -> Trail:
+    trail, traceback = [], error.__traceback__
     while traceback is not None:
         code = traceback.tb_frame.f_code
-        if code.co_filename == file:
-            position = islice(code.co_positions(), traceback.tb_lasti // 2, None)
-            line, last_line, column, last_column = next(position)
-            if line and last_line and column is not None and last_column is not None:
-                yield (line, column), (last_line, last_column)
+        position = islice(code.co_positions(), traceback.tb_lasti // 2, None)
+        line, last_line, column, last_column = next(position)
+        if line and last_line and column is not None and last_column is not None:
+            trail.append((code.co_filename, ((line, column), (last_line, last_column))))
         traceback = traceback.tb_next
+    return trail

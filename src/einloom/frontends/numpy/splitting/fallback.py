@@ -11,7 +11,7 @@ from typing import Any
 from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy.program import code_of
-from einloom.frontends.numpy.splitting.culprits import is_ours, reason_for
+from einloom.frontends.numpy.splitting.culprits import is_ours, reason_for, trail_of
 from einloom.frontends.numpy.splitting.search import InPython
 from einloom.frontends.numpy.splitting.splitter import Function, Splitter
 
@@ -41,7 +41,9 @@ class Fallback:
         if code is not None and (place is None or place.file != code.co_filename):
             place = ir.Location(code.co_filename, code.co_firstlineno)
         step = Step(place.line if place else 0, reason_for(cause), place.file if place else "")
-        return Splitter(self._owner, self._function, self._strict_fp, has_python, step)
+        splitter = Splitter(self._owner, self._function, self._strict_fp, has_python, step)
+        splitter.trail = trail_of(cause)
+        return splitter
 
     def keep(self, kind: Hashable, splitter: Splitter) -> Splitter:
         """Any splitter is right for any call, so beyond a number of kinds they share one."""

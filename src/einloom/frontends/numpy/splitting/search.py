@@ -10,7 +10,13 @@ from einloom import ir
 from einloom.frontends.numpy.program import TracedFunction
 from einloom.frontends.numpy.refusals import NeedsPython, Unreturnable
 from einloom.frontends.numpy.splitting import gains
-from einloom.frontends.numpy.splitting.culprits import culprit, is_ours, reason_for
+from einloom.frontends.numpy.splitting.culprits import (
+    blamed,
+    culprit,
+    is_ours,
+    reason_for,
+    trail_of,
+)
 from einloom.frontends.numpy.splitting.pieces import Piece, outputs_of, returns
 from einloom.frontends.numpy.splitting.regions import Region
 from einloom.frontends.numpy.splitting.variables import NOTHING, binds
@@ -69,7 +75,7 @@ class Search:
             pieces.append(piece)
             if isinstance(piece.node, ast.Return | ast.Raise) or plan.outline.feeds_closure(piece):
                 break
-        return pieces
+        return pieces[: blamed(plan.splitter.trail, pieces, plan.outline.code) or None]
 
     @staticmethod
     def _shortened(pieces: Sequence[Piece]) -> Sequence[Piece]:
@@ -109,6 +115,7 @@ class Search:
         first, error = self._first, refused.error
         if isinstance(error, Unreturnable):
             return InPython([first])
+        self._plan.splitter.trail = trail_of(error)
         if refused.region.has_tensors and not first.blocks and not self._python_can(refused):
             raise error
         if first.blocks:  # the steps inside it are found in their turn

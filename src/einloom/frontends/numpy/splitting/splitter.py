@@ -12,7 +12,7 @@ from typing import Any
 from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy import float_errors, purity, table
-from einloom.frontends.numpy.splitting.culprits import reason_for
+from einloom.frontends.numpy.splitting.culprits import Trail, reason_for
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
 from einloom.frontends.numpy.splitting.plans import Plan
 from einloom.frontends.numpy.splitting.search import InPython
@@ -29,6 +29,7 @@ class Splitter:
         self.strict_fp = strict_fp
         self.has_python = has_python  # all of it could run there, as no SparseTensor takes part
         self.cause = cause  # why it isn't compiled whole
+        self.trail: Trail = ()  # of the latest refusal, which needn't be traced up to again
         self.avoided: dict[ir.Location, str] = {}  # where calls have bailed out, and why
         self.plans: dict[CodeType, Plan | None] = {}
         self.long_loops: list[tuple[Plan, Piece]] = []  # that stay wholly in Python
