@@ -69,9 +69,9 @@ def pack_narrow(
         groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
         for block in pack(nest, groups, depth[-1], narrow):
             loops = sch.get_loops(block)
-            tile, *terms, row = loops[loops.index(groups) + 1 :]
-            if terms:
-                sch.reorder(*terms, tile)
+            *outer, row = loops[loops.index(groups) + 1 :]  # one loop, for a vector of weights
+            if len(outer) > 1:
+                sch.reorder(*outer[1:], outer[0])
             sch.vectorize(row)
     else:
         sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together

@@ -34,6 +34,7 @@ _MOST_PASSES = 8
 _LONGEST_PERIOD = 6
 _MOST_PLAIN_STEPS = 64
 _MOST_UNROLLED = 600  # operations: with more, Python had better drive the loop
+_FAILED_ATTEMPT = 400  # statements' worth of fuel, as attempts multiply with each level of a nest
 
 
 class TooLong(ir.TraceError):
@@ -51,9 +52,9 @@ def unrolled(items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def burn_fuel() -> None:
+def burn_fuel(statements: int = 1) -> None:
     trace = current()
-    trace.fuel += 1
+    trace.fuel += statements
     if trace.fuel > (1_000_000 if trace.is_strict else 20_000):
         raise TooLong("this is a long computation on Python's own objects", trace.location())
 
@@ -152,6 +153,7 @@ def _settling(
             raise
         except Exception as failure:
             failures.append(failure)
+            burn_fuel(_FAILED_ATTEMPT)
         jumps = frame.landed(jumps, Jump.NONE, lambda n=number: peeled(n))  # type: ignore[misc]
     return jumps, failures[-1]
 

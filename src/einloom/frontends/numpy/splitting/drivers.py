@@ -181,6 +181,8 @@ def settled_driver(plan: Plan) -> Driver:
     def entering(piece: Piece) -> ast.stmt:
         def callee(function: ast.expr) -> ast.expr:
             if isinstance(function, ast.Name) and function.id == plan.own_name:
+                if function.id not in plan.outline.variables:  # each outermost call checks it
+                    return syntax.load(_ITSELF, function)
                 owner = writer.held(plan.splitter.owner, "owner")
                 return _expression(f"{_ITSELF} if F is {owner} else F", function)
             return _expression(f"{enter}(F)", function) if plan.enters(piece) else function

@@ -45,6 +45,9 @@ class Plan:
             self._wants_exploring = False
             self._explorations += 1
             return self._exploring.standing_for(function)
+        if self.own_name and not self._is_own_name(self.own_name):
+            self.own_name = None
+            self.splitter.version += 1
         version, latest = self.splitter.version, self._latest
         if latest[:2] == (version, function):
             return latest[2]  # type: ignore[return-value]
@@ -54,6 +57,16 @@ class Plan:
         made = driver.standing_for(function) if (driver := self._settled[1]) else function
         self._latest = version, function, made
         return made
+
+    def _is_own_name(self, name: str) -> bool:
+        outline = self.outline
+        return name in outline.variables or outline.globals.get(name) is self.splitter.owner
+
+    def calls_itself(self) -> None:
+        """Through `jit`, which would cost more than a small function's own work."""
+        if self.own_name is None and self._is_own_name(name := self.outline.code.co_name):
+            self.own_name = name
+            self.splitter.version += 1
 
     @cached_property
     def _exploring(self) -> drivers.Driver:
@@ -227,9 +240,7 @@ class Run:
         plan, splitter = self._plan, self._plan.splitter
         piece = plan.outline.pieces[number]
         if function is splitter.owner and plan.outline.code is splitter.code:
-            if plan.own_name is None:
-                plan.own_name = plan.outline.code.co_name
-                splitter.version += 1
+            plan.calls_itself()
             function = splitter.function
         if not isinstance(decision := plan.decisions.get(piece), InPython) or decision.compiles:
             return function
