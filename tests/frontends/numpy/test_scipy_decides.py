@@ -101,6 +101,28 @@ def test_an_argument_counts_its_own_entries():
     check_with_scipy(lambda S: (S.nnz, S.count_nonzero(), S.toarray()), twice)
 
 
+@pytest.mark.parametrize(
+    "derive",
+    [lambda S: S * 2, abs, lambda S: S @ S, lambda S: S.tocsr(), lambda S: S.reshape(2, 8)],
+)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda at: sp.diags_array([[1.0, at, 3, 0], [0.0, 2, 0]], offsets=[0, 1]),
+        lambda at: sp.coo_array(([5.0, -2, 1], ([0, 0, 1], [0, at, 2])), shape=(4, 4)),
+        lambda at: sp.csr_array(([5.0, -2, 1], [0, at, 2], [0, 2, 3, 3, 3]), shape=(4, 4)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:einloom runs all")
+def test_a_derived_array_counts_what_scipy_stores(make, derive):
+    def function(S):
+        T = derive(S)
+        return T.nnz
+
+    jitted = el.jit(function)
+    assert [jitted(make(at)) for at in (1, 0, 1)] == [function(make(at)) for at in (1, 0, 1)]
+
+
 def test_the_zeros_on_a_diagonal_are_raised_to_a_power():
     def function(D, S):
         return D.power(-1) @ np.ones(4), D @ X, D.nnz, D @ S, D * 0

@@ -1,5 +1,6 @@
 """`torch.compile` against eager PyTorch: random functions of tensors, and random networks."""
 
+import warnings
 from types import MappingProxyType
 
 import numpy as np
@@ -59,7 +60,7 @@ def _as_tensor(arg):
 
 class Program(source.Program):
     namespace = MappingProxyType({"torch": torch, "F": nn.functional})
-    errors, permute, updates = (*source.NUMPY_ERRORS, RuntimeError), "permute", UPDATES
+    errors, permute, updates = (*source.NUMPY_ERRORS, RuntimeError, Warning), "permute", UPDATES
     maps, given = MAPS, staticmethod(_as_tensor)
 
     def __init__(self, case):
@@ -68,7 +69,9 @@ class Program(source.Program):
             return arrays.laid_out(case, np.array(array.real, None if fits else "f4"), LAYOUTS)
 
         families = [MAPS, MAPS, REDUCTIONS, PRODUCTS, ARRANGING, ARRANGING, UPDATES]
-        super().__init__(case, families, prepare=prepare)
+        with warnings.catch_warnings():  # PyTorch's own tracing gets this deprecated write wrong
+            warnings.filterwarnings("error", r"Use of \w+ on expanded tensors")
+            super().__init__(case, families, prepare=prepare)
 
 
 def _compiled(case, model):

@@ -66,7 +66,8 @@ def check_one_rounding(case):
 
 
 # U and W are close, S is close to U @ V.T, and A is close to its column means m. The products of
-# `big` and x overflow only if they are summed before they are divided by c.
+# `big` and x overflow only if they are summed before they are divided by c. The square of `up`
+# is out of range.
 SUMS = [
     "((U @ V.T - W @ V.T) ** 2).sum({})",
     "((S - U @ V.T) ** 2).sum({})",
@@ -80,6 +81,9 @@ SUMS = [
     "(big / c) @ x",
     "(big[:, None] / c * x).sum({})",
     "(U @ V.T * (1 / c)) @ big",
+    "(U * up) @ (V.T / up) @ (x / up)",
+    "(U / up) @ (V.T * up) @ (x * up)",
+    "((S * up) * ((U * up) @ (V.T / up))).sum({})",
     "(U * x[0] * V[0] - W * x[0] * V[0]).sum({})",
 ]
 
@@ -97,6 +101,7 @@ def check_sums(case):
         **{"x": case.data.uniform(0.5, 1, m), "big": top / case.data.uniform(4, 8, m)},
     }
     given = {name: array.astype(dtype) for name, array in given.items()} | {"c": dtype.type(1e9)}
+    given["up"] = dtype.type(top**0.6)
     if case.chance(0.6):
         given |= {name: sp.csr_array(given[name]) for name in "SA"}
     formula = case.pick(*SUMS).format(case.pick("", "", 0, 1))

@@ -14,6 +14,7 @@ from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.refusals import Unreturnable
 from einloom.frontends.numpy.returned_views import ViewRecipe, layout_of
+from einloom.frontends.numpy.spare_entries import has_spare_entries
 from einloom.frontends.numpy.trace import Allocation, Source, Tracer
 from einloom.frontends.numpy.traced_numbers import Traced, TracedNumber
 from einloom.ops import capacity, result_formats
@@ -147,7 +148,8 @@ class Results:
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
         if array.is_sparse:
-            if array.kind and trace.history.is_part and (is_shared or not self._knows_format()):
+            is_scipys = array.kind and trace.history.is_part
+            if is_scipys and (is_shared or not self._knows_format() or has_spare_entries(array)):
                 raise Unreturnable("this sparse array is SciPy's to make", self.location)
             return None
         view = self._view(array) if is_shared or array.read_only else None

@@ -28,6 +28,7 @@ from einloom.frontends.numpy.ops.scipy_operators import (
 )
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, where
 from einloom.frontends.numpy.parameters import number_parameter
+from einloom.frontends.numpy.spare_entries import has_spare_entries
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber
 
@@ -112,6 +113,8 @@ def _asformat(a: Array, format: str, copy: bool = False) -> Any:
 def _nnz(a: Array) -> Any:
     """An argument's own count includes its duplicates, and the zeros on a stored diagonal."""
     trace, param = current(), a.buffer.param
+    if param is None and has_spare_entries(a):
+        raise table.unsupported("a count that includes duplicates, or the zeros on a diagonal,")
     if param is None or trace.history.standalone:
         return NotImplemented
     source = f"{trace.params[param]}.nnz"
@@ -119,6 +122,18 @@ def _nnz(a: Array) -> Any:
     if isinstance(known, ir.Var):
         return TracedNumber(known)
     return number_parameter(trace, argument_behind(param).nnz, source, f"{param.name}_nnz")
+
+
+@_rule(".asformat()")
+def _asformat(a: Array, format: str, copy: bool = False) -> Any:
+    """Kernels get these classes as CSR or COO, but in SciPy the result is another array."""
+    if a.kind in ("dia", "lil", "dok") and format in ("csr", "coo"):
+        return plain(a).asformat(format, copy=True).in_class(format, a.legacy)
+    return NotImplemented
+
+
+_rule(".tocsr()")(partial(_asformat, format="csr"))
+_rule(".tocoo()")(partial(_asformat, format="coo"))
 
 
 @_rule(operator.getitem)
