@@ -462,6 +462,23 @@ def test_views_of_one_result_share_its_memory():
     assert whole[0] == backwards[-1] == 99
 
 
+def test_an_array_that_a_branch_or_a_loop_chooses_is_itself():
+    def f(x, y):
+        z = x + 1
+        larger = x if x.sum() > y.sum() else z
+        while y.sum() < 9:
+            y = abs(y) + 1
+        return larger, y, z
+
+    jitted = el.jit(f, strict=True)
+    for x, y in [(X, X * 2), (X * 2, X), (X, -X)]:
+        got, want = jitted(x, y), f(x, y)
+        assert_alike(got, want)
+        for a, b in [(got[0] is x, want[0] is x), (got[1] is y, want[1] is y)]:
+            assert a == b
+        assert (got[0] is got[2]) == (want[0] is want[2])
+
+
 def test_overlapping_arguments_get_numpys_answer():
     def f(a, b):
         a += 1

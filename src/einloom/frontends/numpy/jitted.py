@@ -149,7 +149,7 @@ class Jitted(Specialised, Inlined):
             )
         return self._plain(args, kwargs) if result is NotImplemented else result
 
-    def _after(self, failure: ir.Error, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _after(self, failure: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a call that has bailed out. Unless it was a `raise`, later ones split there."""
         if not self._has_tensors and (self._strict or isinstance(failure, Raised)):
             return self._plain(args, kwargs)

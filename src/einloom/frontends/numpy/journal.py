@@ -33,6 +33,8 @@ class Allocation:
     read_after: frozenset[ir.Tensor] = frozenset()
     # A buffer that this one may or may not be a view of, and what it held when this one was made.
     shadows: tuple[Allocation, Value] | None = None
+    # If a branch or a loop has chosen it: the journal's number for the array that it is.
+    choice: ir.Expr | None = None
     born: int = field(default_factory=clock)
 
     @property
@@ -121,6 +123,8 @@ class Journal:
         self._frozen: dict[int, object] = {}
         # For an array that a branch or a loop has chosen, those that it may be, and the reverse.
         self.aliases: defaultdict[Allocation, set[Allocation]] = defaultdict(set)
+        self.numbers: dict[Allocation, int] = {}  # from 1, for those that may have been chosen
+        self.chosen_as_views: set[Allocation] = set()
 
     def created(self, item: object) -> None:
         if self.checkpoints:
@@ -164,6 +168,14 @@ class Journal:
                 changes[key] = slot, after
                 _put(slot, before)
         return changes
+
+    def choice(self, buffer: Allocation, is_whole: bool) -> ir.Expr:
+        """What tells, after paths have met, that this array was the one passed. For a view, 0."""
+        if is_whole and not buffer.shadows:
+            number = self.numbers.setdefault(buffer, len(self.numbers) + 1)
+            return ir.as_index(number) if buffer.choice is None else buffer.choice
+        self.chosen_as_views |= {buffer, *self.aliases.get(buffer, ())}
+        return self.choice(buffer.shadows[0], False) if buffer.shadows else ir.as_index(0)
 
     def may_alias(self, a: Allocation, b: Allocation) -> None:
         self.aliases[a].add(b)

@@ -104,7 +104,7 @@ class Instance(StandIn):
     def __bool__(self) -> bool:
         if hasattr(self.__class__, "__bool__"):
             return bool(self.__bool__())
-        return not hasattr(self.__class__, "__len__") or bool(self.__len__())
+        return not hasattr(self.__class__, "__len__") or bool(len(self))  # type: ignore[arg-type]
 
 
 class Proxy(Instance):

@@ -82,6 +82,9 @@ class Results:
         """The text of all that the function returns."""
         for array in _arrays_in(returned):
             self._sharing.setdefault(array.buffer, set()).add(id(array))
+        for buffer in [*self._sharing]:
+            for other in self._candidates(buffer):
+                self._sharing.setdefault(other, set()).add(id(buffer))
         return self.text(returned)
 
     def text(self, returned: Any) -> Source:
@@ -152,7 +155,10 @@ class Results:
             if is_scipys and (is_shared or not self._knows_format() or has_spare_entries(array)):
                 raise Unreturnable("this sparse array is SciPy's to make", self.location)
             return None
-        view = self._view(array) if is_shared or array.read_only else None
+        if candidates := self._candidates(buffer):
+            view, is_shared = self._chosen(array, candidates), True
+        else:
+            view = self._view(array) if is_shared or array.read_only else None
         if view is None and (is_shared or self._may_share(buffer)) and not trace.history.strict:
             raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
         return view
@@ -162,22 +168,40 @@ class Results:
         names = (cls.__name__ for cls in self.trace.history.sparse_classes)
         return all(name.startswith(("csr", "csc", "coo", "SparseTensor")) for name in names)
 
+    def _candidates(self, buffer: Allocation) -> list[Allocation]:
+        """The arguments and other results that a branch or a loop may have chosen for it."""
+        journal = self.trace.journal
+        others = journal.aliases.get(buffer, ()) if buffer.choice is not None else ()
+        seen = [x for x in others if x.choice is None and (x.param or x in self._sharing)]
+        return sorted(seen, key=lambda other: other.born)
+
+    def _chosen(self, array: Array, candidates: list[Allocation]) -> Source | None:
+        journal, choice = self.trace.journal, array.buffer.choice
+        if array.window or choice is None or journal.chosen_as_views.intersection(candidates):
+            return None
+        own, number = self._view(array), self._number(choice)
+        for other in (each for each in candidates if each in journal.numbers):
+            own = f"{self._base(other)[0]} if {number} == {journal.numbers[other]} else {own}"
+        return f"({own})"
+
+    def _base(self, buffer: Allocation) -> tuple[Source, ir.Tensor]:
+        if buffer.param is not None:
+            return self.trace.params[buffer.param], buffer.param
+        if buffer not in self._bases:
+            self._bases[buffer] = self._result(buffer.value), self.tensors[-1]
+        return self._bases[buffer]
+
     def _may_share(self, buffer: Allocation) -> bool:
         origin = buffer.shadows and buffer.shadows[0]
         if origin is None or origin.value.format:
             return False
-        return origin.param is not None or origin in self._sharing or self._may_share(origin)
+        is_seen = origin.param is not None or origin in self._sharing
+        return is_seen or bool(self._candidates(origin)) or self._may_share(origin)
 
     def _view(self, array: Array) -> Source | None:
         trace, buffer = self.trace, array.buffer
         _ = array.value  # reading it is what finds that it is stale
-        if buffer in self._bases:
-            base, tensor = self._bases[buffer]
-        elif buffer.param is not None:
-            base, tensor = trace.params[buffer.param], buffer.param
-        else:
-            base, tensor = f"{self._result(buffer.value)}", self.tensors[-1]
-            self._bases[buffer] = base, tensor
+        base, tensor = self._base(buffer)
         if array.window is None:
             return base if tensor.shape else f"{base}[...]"
         if (layout := layout_of(array, tensor)) is None:

@@ -157,9 +157,16 @@ class Dense(Contents):
     read_only: bool
     legacy: bool
 
+    def fields(self) -> list[Field]:
+        return [self.field, Field(ir.INDEX)]
+
+    def parts(self, value: Any) -> list[Part]:
+        return [value, current().journal.choice(value.buffer, value.window is None)]
+
     def built(self, parts: Parts) -> Any:
-        array = next(parts)
-        assert type(array) is Array
+        array, choice = next(parts), next(parts)
+        assert type(array) is Array and isinstance(choice, ir.Expr)
+        array.buffer.choice = choice
         return Array(array.buffer, array.extents, read_only=self.read_only, legacy=self.legacy)
 
 

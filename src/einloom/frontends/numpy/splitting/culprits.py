@@ -12,7 +12,6 @@ from einloom.frontends.numpy.splitting.pieces import Piece
 from einloom.frontends.numpy.splitting.syntax import Span, span_of
 from einloom.frontends.numpy.splitting.variables import binds
 
-
 Trail = Sequence[tuple[str, Span]]  # the file of each frame, from the outermost, and what it ran
 
 

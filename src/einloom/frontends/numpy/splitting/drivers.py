@@ -68,10 +68,11 @@ class _Writer:
         outline = self.outline
         original, owner = outline.definition
         (node,) = template("def _(): pass", original)
+        assert isinstance(node, ast.FunctionDef)
         name, body = outline.code.co_name, [*outline.declarations, *body]
         definition = Definition(
             changed(node, name=name, args=_bare(original.args), body=body), owner
-        )  # type: ignore[arg-type]
+        )
         free = (*outline.code.co_freevars, *self._held, _ITSELF)
         code = _with_own_functions(compiled(definition, outline.code, free), outline)
         return Driver(code, {name: CellType(value) for name, value in self._held.items()})

@@ -14,7 +14,7 @@ def kind_of_call(args: tuple[object, ...], kwargs: Mapping[str, object]) -> Hash
     return (*map(_kind, args), *kwargs, *map(_kind, kwargs.values()))
 
 
-def _kind(value: Any, depth: int = 0) -> Hashable:
+def _kind(value: Any, depth: int = 0) -> object:
     """Sizes count by powers of 8, as they decide what is worth compiling."""
     cls = type(value)
     if cls is np.ndarray:
@@ -27,4 +27,4 @@ def _kind(value: Any, depth: int = 0) -> Hashable:
         items = value.values() if cls is dict else value
         first = [_kind(item, depth + 1) for item, _ in zip(items, range(_FEW), strict=False)]
         return cls, len(value).bit_length() // 3, *first
-    return value.__code__ if cls is FunctionType else cls  # type: ignore[no-any-return]
+    return value.__code__ if cls is FunctionType else cls

@@ -169,7 +169,7 @@ class Plan:
 
     def steps(self, block: Sequence[Piece] | None = None) -> list[Step]:
         """One for each line. A compound statement is listed if nothing inside it explains it."""
-        file, found = self.outline.code.co_filename, {}
+        file, found = self.outline.code.co_filename, dict[int, Step]()
         for piece in self.outline.body if block is None else block:
             if isinstance(decision := self.decisions.get(piece), InPython):
                 inner = [step for each in piece.blocks for step in self.steps(each)]

@@ -40,8 +40,8 @@ class Splitter:
     def may_compile(self) -> bool:
         return float_errors.are_quiet() or not self.has_python
 
-    def avoid(self, failure: ir.Error) -> None:
-        if failure.location is not None:
+    def avoid(self, failure: Exception) -> None:
+        if isinstance(failure, ir.Error) and failure.location is not None:
             self.avoided[failure.location] = reason_for(failure)
 
     def enter(self, callee: Function) -> Function:
@@ -62,7 +62,7 @@ class Splitter:
             return None
         if (code := function.__code__) not in self.plans:
             outline = Outline.of(function) if self.splits(function) else None
-            self.plans.setdefault(code, outline and Plan(self, outline))
+            self.plans.setdefault(code, Plan(self, outline) if outline else None)
         return self.plans[code]
 
     def splits(self, function: object) -> bool:
@@ -97,7 +97,7 @@ def _python_function(callee: Any) -> FunctionType | None:
     """The one that runs when this is called."""
     if type(callee) in (MethodType, partial):
         return _python_function(callee.func if type(callee) is partial else callee.__func__)
-    call = callee if type(callee) is FunctionType else _call_of(type(callee))
+    call = callee if type(callee) is FunctionType else _call_of(type(callee))  # type: ignore[arg-type]
     return call if type(call) is FunctionType else None
 
 
