@@ -39,6 +39,13 @@ def test_run_writes_the_result(einloom):
     np.testing.assert_array_equal(sp.load_npz("G.npz").toarray(), S @ S.T)
 
 
+def test_run_takes_the_files_that_people_bring(einloom):
+    scipy.io.savemat("S.mat", {"S": sp.csc_array(S)})
+    Path("x.csv").write_text("a;b;c\n0;2;4\n")
+    assert einloom("run", "ij,j->i", "S.mat", "x.csv", "-o", "y.npy.xz") == (0, "")
+    assert einloom("run", "i->i", "y.npy.xz") == (0, f"{S @ X[:, 0]}\n")
+
+
 def test_run_prints_the_result(einloom):
     assert einloom("run", "ij,j->i", "S.mtx", "x.mtx") == (0, f"{S @ X[:, 0]}\n")
     assert einloom("run", "ij->", "S.mtx") == (0, "9.0\n")

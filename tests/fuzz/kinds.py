@@ -85,6 +85,12 @@ KINDS = {
     "damaged-tns": Kind(130, "mutations.files:check_tns", ANY_ERROR),
     "damaged-npy": Kind(120, "mutations.files:check_npy", ANY_ERROR),
     "damaged-npz": Kind(110, "mutations.files:check_npz", ANY_ERROR),
+    "damaged-ttx": Kind(30, "mutations.files:check_ttx", ANY_ERROR),
+    "damaged-csv": Kind(60, "mutations.tables:check_csv", ANY_ERROR),
+    "damaged-edges": Kind(40, "mutations.tables:check_edges", ANY_ERROR),
+    "damaged-rb": Kind(60, "mutations.matrix_files:check_rb", ANY_ERROR),
+    "damaged-mat": Kind(60, "mutations.matrix_files:check_mat", ANY_ERROR),
+    "damaged-tar": Kind(30, "mutations.matrix_files:check_tar", ANY_ERROR),
     "damaged-tflite": Kind(70, "mutations.models:check_tflite", ANY_ERROR, LITERT),
     "damaged-log": Kind(30, "mutations.logs:check", ANY_ERROR),
 }

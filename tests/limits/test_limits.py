@@ -1,7 +1,9 @@
 """Up to each limit a program works, and past it there is a LimitError."""
 
+import bz2
 import gzip
 import io
+import lzma
 import re
 import sys
 import threading
@@ -235,6 +237,12 @@ CLAIMS = {
     "rows.mtx": BANNER + b"coordinate real general\n1000000000000000 9 1\n1 1 1\n",
     "dense.mtx.gz": gzip.compress(BANNER + b"array real general\n10000000 10000000\n1\n"),
     "rows.tns": b"1000000000000000 1 1.0\n",
+    "dense.npy.xz": lzma.compress(npy(HUGE), preset=0),
+    "dense.npy.bz2": bz2.compress(npy(HUGE)),
+    "dense.ttx": b"%%MatrixMarket tensor array real general\n100000 100000 100000\n1\n",
+    "dense.tns": b"tensor\n3\n100000 100000 100000\n1\n",
+    "nodes.edges": b"1000000000000000 1\n",
+    "columns.rb": b"title\n3 1 1 1\nrua 1 1000000000000000 1 0\n(1I8) (1I8) (1E9.1)\n1\n",
 }
 
 

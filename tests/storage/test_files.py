@@ -170,7 +170,9 @@ def test_bad_paths(tmp_path):
     with pytest.raises(el.Error, match="can't write"):
         el.write_tensor(tmp_path / "absent" / "x.npy", np.eye(2))
     with pytest.raises(el.ArgumentError, match=r"\.mtx, \.tns"):
-        el.read_tensor("table.csv")
+        el.read_tensor("table.xlsx")
+    with pytest.raises(el.ArgumentError, match=r"to be written, .* \.npz, and"):
+        el.write_tensor(tmp_path / "x.mat", np.eye(2))
     with pytest.raises(el.ArgumentError, match="not a ndarray"):
         el.write_tensor(np.eye(2), "x.npy")
 

@@ -18,15 +18,6 @@ CLEAN = BANNER + "% a comment\n2 3 3\n1 1 1.5e+02\n2 1 2.5\n2 3 -.25\n"
 MATRIX = [[150, 0, 0], [2.5, 0, -0.25]]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="a.mtx", format=None):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return el.read_tensor(tmp_path / name, format)
-
-    return read
-
-
 def headers():
     for layout in ("coordinate", "array"):
         for field in ("real", "integer", "unsigned-integer", "complex", "pattern"):
@@ -219,6 +210,35 @@ def test_frostt_with_or_without_a_header(read, header):
     assert tensor.to_dense()[..., 0].tolist() == [[-2, 0, 0], [0, 0, 1.5]]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 0 150\n1 0 2.5\n1 2 -.25\n",
+        "2 3\n2 3\n0 0 150\n1 0 2.5\n1 2 -.25\n",
+        "Counts for 2024\n\ni,j,value\n1,1,150\n,,\n2,1,2.5\n2,3,-.25\n",
+        "1;1;150\n2;1;2,5\n2;3;-0,25\n",
+        "1.0e+00 1.0e+00 1.5e+02\n2.0e+00 1.0e+00 2.5e+00\n2.0e+00 3.0e+00 -2.5e-01\n",
+        "sptensor\n2\n2 3\n3\n1 1 150\n2 1 2.5\n2 3 -.25\n",
+        "tensor\n2\n2 3\n150\n2.5\n0\n0\n0\n-.25\n",
+        CLEAN,
+    ],
+)
+def test_frostt_as_other_programs_write_it(read, text):
+    assert read(text, "a.tns", "dense").tolist() == MATRIX
+
+
+def test_matrix_market_tensors(read):
+    x = np.arange(24).reshape(2, 3, 4)
+    listed = "".join(f"{i + 1} {j + 1} {k + 1} {x[i, j, k]}\n" for i, j, k in np.argwhere(x))
+    text = f"%%MatrixMarket tensor coordinate integer general\n2 3 4 23\n{listed}"
+    np.testing.assert_array_equal(read(text, "a.ttx").to_dense(), x, strict=True)
+    with pytest.raises(el.ParseError, match=r"a\.ttx:5: the mode-3 index 4 is out of range"):
+        read(text.replace("2 3 4 23", "2 3 3 23"), "a.ttx")
+    listed = "\n".join(map(str, x.T.flat))
+    assert (read(f"%%MatrixMarket tensor array real general\n2 3 4\n{listed}", "a.ttx") == x).all()
+    assert read(CLEAN, "a.ttx").toarray().tolist() == MATRIX
+
+
 def test_frostt_tells_a_vector_from_a_header(read):
     assert read("2 1\n3 4\n1 9\n", "a.tns").to_dense().tolist() == [9, 1, 4]
     assert read("2 1\n3 4\n1 2 9\n", "a.tns").shape == (3, 4)
@@ -230,7 +250,16 @@ def test_frostt_tells_a_vector_from_a_header(read):
         ("# nothing\n", ":1: the file has no entries"),
         ("5\n", ":1: expected 2 numbers"),
         ("1 1 1 1\n1 1 1\n", ":2: expected 4 numbers"),
-        ("1 1 1 1\n1 0 1 1\n", ":2: the mode-2 index 0 is out of range"),
+        ("1 1 1 1.0\n1 -1 1 1\n", ":2: the mode-2 index -1 is out of range"),
+        ("# einloom 1 shape=2,2\n1 0 1\n", ":2: .*indices start at 1"),
+        ("2\n2 2\n0 0 1\n2 1 1\n", ":4: .*the size is 2, and the file counts from 0"),
+        ("3 3 2\n1 1 1.5\n3 2 2.5\n", ":1: this may be an entry, or a size line"),
+        ("3,3,2\n0,1,1\n2,2,2\n", ":1: this may be an entry, or a size line"),
+        ("1.0 1.0 1\n1.5 1.0 1\n", ":2: the mode-1 index '1.5' is not a whole number"),
+        ("1.00e+00 1.0\n1.23e+03 1.0\n", ":2: .*may have been rounded"),
+        ("sptensor\n2\n2 2\n2\n1 1 1\n", ":5: .*promises 2 entries"),
+        ("sptensor\n2\n2 2\n", ":3: the file ends before"),
+        ("ktensor\n2\n2 2\n", ":1: this is a Tensor Toolbox ktensor"),
         ("3 2\n2 2 2\n1 1 1 1\n", ":3: the header promises 2 entries, and the file has 1"),
         ("# einloom 1 shape=2,2\n1 3 1\n", ":2: .*the size is 2"),
         ("# einloom 1 shape=2 dtype=int8\n1 300\n", ":2: .*doesn't fit in int8"),

@@ -19,7 +19,7 @@ Source = Annotated[
 ]
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="FILES", help="Its operands: .mtx, .tns, .npy or .npz, or gzipped."),
+    typer.Argument(metavar="FILES", help="Its operands: .mtx, .tns, .npy, .csv, .mat and so on."),
 ]
 ResultFormat = Annotated[
     str | None,
@@ -95,11 +95,11 @@ def run(
     """Run a program on tensor files."""
     from einloom.cli.programs import load_program, result_text
     from einloom.ir import ArgumentError
-    from einloom.storage.files import file_type, write_tensor
+    from einloom.storage.files import write_tensor, writer_for
 
     paths = output or []
     for path in paths:
-        file_type(path)  # a misspelt name shouldn't cost the whole computation
+        writer_for(path)  # a misspelt name shouldn't cost the whole computation
     results = load_program(
         source, files or [], format, entry, **_c_options(defines, includes)
     ).run()

@@ -48,13 +48,14 @@ def file_call(module: ir.Module, words: list[str]) -> tuple[ir.Func, tuple[Any, 
 
 
 def content_of(path: str, rank: int) -> Entries | Array:
-    """For an operand of that rank. Matrix Market keeps a vector as one column."""
+    """For an operand of that rank. Most types of file keep a vector as one column or one row."""
     content = read_content(path)
-    if rank != 1 or content.shape[1:] != (1,):
+    if rank != 1 or len(content.shape) != 2 or 1 not in content.shape:
         return content
     if isinstance(content, Entries):
-        return Entries(content.shape[:1], content.coordinates[:1], content.values)
-    return content[:, 0]
+        axis = 0 if content.shape[1] == 1 else 1
+        return Entries((content.shape[axis],), (content.coordinates[axis],), content.values)
+    return content.reshape(-1)
 
 
 def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:

@@ -1,11 +1,15 @@
 """Damaged tensor files. One that is read must hold what a plain reader finds in it."""
 
+import bz2
 import gzip
 import io
+import lzma
 import re
 import tempfile
 import zipfile
 from collections import Counter
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +20,19 @@ from fuzz import arrays
 from fuzz.mutations.damage import damaged_bytes, damaged_text
 
 _MIRRORS = {"symmetric": lambda x: x, "skew-symmetric": lambda x: -x, "hermitian": np.conj}
+_PACKERS = {
+    ".gz": partial(gzip.compress, mtime=0),
+    ".bz2": partial(bz2.compress, compresslevel=1),
+    ".xz": partial(lzma.compress, preset=0),
+}
 
 
 def read(case, content, suffix):
     """The shape and the non-zeros."""
     case.note(content[:2000])
     if case.chance(0.05):
-        content, suffix = gzip.compress(content, mtime=0), f"{suffix}.gz"
+        packing = case.pick(*_PACKERS)
+        content, suffix = _PACKERS[packing](content), suffix + packing
         content = damaged_bytes(case, content) if case.chance(0.5) else content
     with tempfile.NamedTemporaryFile(suffix=suffix) as file:
         Path(file.name).write_bytes(content)
@@ -33,12 +43,12 @@ def read(case, content, suffix):
 def entries(tensor):
     if isinstance(tensor, np.ndarray):
         places, values = np.argwhere(tensor).T, tensor[tensor != 0]
-        return tensor.shape, _summed(map(tuple, places.T.tolist()), values.tolist())
+        return tensor.shape, summed(map(tuple, places.T.tolist()), values.tolist())
     places = [tensor.coordinates(level).tolist() for level in range(len(tensor.shape))]
-    return tensor.shape, _summed(zip(*places, strict=True), tensor.values.tolist())
+    return tensor.shape, summed(zip(*places, strict=True), tensor.values.tolist())
 
 
-def _summed(places, values):
+def summed(places, values):
     totals = Counter()
     for place, value in zip(places, values, strict=True):
         totals[place] += value
@@ -58,11 +68,11 @@ def _rows(text):
     return [row for row in rows if row]
 
 
-def _real(word):
+def real_number(word):
     return float(word.lower().replace("d", "e"))
 
 
-def _spelled(case, number):
+def spelled(case, number):
     return case.pick("{}", "{}", "{}.25", "{}e-1", "{:+}.5D+01").format(number)
 
 
@@ -81,7 +91,7 @@ def _matrix_market(case):
     lines += [f"{rows} {columns}" + f" {len(places)}" * (not is_dense)]
     for i, j in places:
         number = case.rng.randint(-9, 9)
-        real = f"{number}.5" if rows == 100 else _spelled(case, number)
+        real = f"{number}.5" if rows == 100 else spelled(case, number)
         words = {"real": [real], "integer": [number], "complex": [real, i - j], "pattern": []}
         lines.append(" ".join(map(str, [i + 1, j + 1] * (not is_dense) + words[field])))
     return "\n".join(lines) + "\n"
@@ -103,31 +113,54 @@ def check_mtx(case):
         assert count == [len(table)]
         places, table = [(int(i) - 1, int(j) - 1) for i, j, *_ in table], [r[2:] for r in table]
     assert all(len(row) == {"pattern": 0, "complex": 2}.get(field, 1) for row in table)
-    number = int if field == "integer" else _real
+    number = int if field == "integer" else real_number
     values = [complex(*map(number, row or ["1"])) for row in table]
     for (i, j), value in list(zip(places, values, strict=True)):
         assert 0 <= i < rows and 0 <= j < columns
         if symmetry != "general" and i != j:
             places.append((j, i))
             values.append(_MIRRORS[symmetry](value))
-    assert_holds(got, (rows, columns), _summed(places, values))
+    assert_holds(got, (rows, columns), summed(places, values))
+
+
+def _listed_tensor(case, base):
+    shape = [case.rng.randint(1, 5) for _ in range(case.pick(1, 2, 3, 3, 4))]
+    places = case.data.integers(0, shape, (case.rng.randint(1, 8), len(shape))) + base
+    return shape, [" ".join([*map(str, at), spelled(case, n - 3)]) for n, at in enumerate(places)]
+
+
+def _assert_lists(got, table, base):
+    places = [tuple(int(Decimal(word)) - base for word in row[:-1]) for row in table]
+    assert all(0 <= at < size for place in places for at, size in zip(place, got[0], strict=True))
+    assert_holds(got, got[0], summed(places, [real_number(row[-1]) for row in table]))
 
 
 def check_tns(case):
-    shape = [case.rng.randint(1, 5) for _ in range(case.pick(1, 2, 3, 3, 4))]
-    places = case.data.integers(0, shape, (case.rng.randint(1, 8), len(shape))) + 1
-    lines = [" ".join([*map(str, at), _spelled(case, n - 3)]) for n, at in enumerate(places)]
-    note = f"# einloom 1 shape={','.join(map(str, shape))} dtype=float64"
-    head = case.pick([], [], [note], [f"{len(shape)} {len(lines)}", " ".join(map(str, shape))])
+    shape, lines = _listed_tensor(case, case.pick(1, 1, 0))
+    rank, sizes, count = str(len(shape)), " ".join(map(str, shape)), str(len(lines))
+    note = f"# einloom 1 shape={sizes.replace(' ', ',')} dtype=float64"
+    head = case.pick([], [], [note], [f"{rank} {count}", sizes], ["sptensor", rank, sizes, count])
     text = damaged_text(case, "\n".join([*head, *lines]) + "\n")
     got, table = read(case, text.encode(), ".tns"), _rows(text)
+    if table[:1] == [["sptensor"]] and len(table[1]) == 1:
+        table = [table[1] + table[3], table[2], *table[4:]]
+    if not all(re.fullmatch(r"[-+\d.eD]+|nan|inf", word) for row in table for word in row):
+        return False  # it has a title or another separator, as the checks of tables do
     if len(set(map(len, table))) > 1:
         (rank, *count), sizes, *table = table
         assert (int(rank), *map(int, count)) == (len(sizes), len(table))[: 1 + len(count)]
         assert got[0] == tuple(map(int, sizes))
-    places = [tuple(int(word) - 1 for word in row[:-1]) for row in table]
-    assert all(0 <= at < size for place in places for at, size in zip(place, got[0], strict=True))
-    assert_holds(got, got[0], _summed(places, [_real(row[-1]) for row in table]))
+    return _assert_lists(got, table, all(real_number(word) for row in table for word in row[:-1]))
+
+
+def check_ttx(case):
+    shape, lines = _listed_tensor(case, 1)
+    banner = "%%MatrixMarket tensor coordinate real general\n"
+    text = "\n".join([" ".join(map(str, [*shape, len(lines)])), *lines])
+    text = damaged_text(case, banner + text, len(banner))
+    got, (sizes, *table) = read(case, text.encode(), ".ttx"), _rows(text)
+    assert (*got[0], len(table)) == tuple(map(int, sizes))
+    _assert_lists(got, table, 1)
 
 
 def _damaged_npy(case, content):
@@ -139,13 +172,13 @@ def _damaged_npy(case, content):
     return content[:8] + len(header).to_bytes(2, "little") + header + content[end + 1 :]
 
 
-def _sample(case, rank):
+def sample(case, rank):
     shape = [case.pick(*arrays.SMALL_SIZES) for _ in range(rank)]
     return arrays.values(case, shape, case.pick("f4", "f8", "i2", "u1", "bool", "c8"))
 
 
 def check_npy(case):
-    array = _sample(case, case.rng.randrange(4))
+    array = sample(case, case.rng.randrange(4))
     array = array.astype(array.dtype.newbyteorder(case.pick(*"<<>")), order=case.pick(*"CF"))
     np.save(file := io.BytesIO(), array)
     content = _damaged_npy(case, file.getvalue())
@@ -154,7 +187,7 @@ def check_npy(case):
 
 def check_npz(case):
     kind = case.pick("csr", "csc", "coo", "bsr", "dia")
-    sp.save_npz(file := io.BytesIO(), sp.coo_array(_sample(case, 2)).asformat(kind))
+    sp.save_npz(file := io.BytesIO(), sp.coo_array(sample(case, 2)).asformat(kind))
     with zipfile.ZipFile(file) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
         names, whole = old.namelist(), case.chance(0.2)
         victim = None if whole else case.pick(*names)

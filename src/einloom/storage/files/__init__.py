@@ -1,14 +1,23 @@
-"""Tensor files: Matrix Market, FROSTT and NumPy's, each perhaps gzipped."""
+"""Tensor files: which reader or writer a name calls for, and what a reader's result becomes."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from einloom.ir import BFLOAT16, FLOAT32, ArgumentError, Format, LimitError, as_format, dtype
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
-from einloom.storage.files import frostt, matrix_market, numpy_files
-from einloom.storage.files.streams import Claim, Stream, reading, writing
+from einloom.storage.files import (
+    archives,
+    delimited,
+    edge_lists,
+    frostt,
+    matlab,
+    matrix_market,
+    numpy_files,
+    rutherford_boeing,
+)
+from einloom.storage.files.streams import COMPRESSIONS, Claim, Stream, reading, unpacked, writing
 from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, SparseView
 from einloom.storage.packing import pack
@@ -16,35 +25,76 @@ from einloom.storage.scipy_arrays import csr_array
 from einloom.storage.tensor import adopt, canonical, dense_array, is_sparse, view
 
 Path = str | os.PathLike[str]
+Choice = TypeVar("Choice")
+Reader = Callable[[Stream, str], Entries | Array]
+Writer = Callable[[Stream, SparseView | Array], None]
 
 
 class FileType(NamedTuple):
-    read: Callable[[Stream, str], Entries | Array]
-    write: Callable[[Stream, SparseView | Array], None]
+    read: Reader
+    write: Writer | None = None
     claim: Claim | None = None
 
 
-_FILE_TYPES = {
+def _or_matrix_market(read: Reader) -> Reader:
+    """Collections publish Matrix Market under other names, where its banner is a comment."""
+
+    def read_either(stream: Stream, name: str) -> Entries | Array:
+        return (matrix_market.read if matrix_market.has_banner(stream, name) else read)(
+            stream, name
+        )
+
+    return read_either
+
+
+def _read_archive(stream: Stream, name: str) -> Entries | Array:
+    file, member = archives.main_file(stream, name, lambda each: _suffix(each) in _TENSOR_FILES)
+    (read, _, claim), name = _TENSOR_FILES[_suffix(member)], f"{name} ({member})"
+    return read(unpacked(file, name, claim), name)
+
+
+_TENSOR_FILES = {
     ".mtx": FileType(matrix_market.read, matrix_market.write),
-    ".tns": FileType(frostt.read, frostt.write),
+    ".tns": FileType(_or_matrix_market(frostt.read), frostt.write),
     ".npy": FileType(numpy_files.read_npy, numpy_files.write_npy, numpy_files.claimed_bytes),
     ".npz": FileType(numpy_files.read_npz, numpy_files.write_npz),
+    ".ttx": FileType(matrix_market.read),
+    ".mat": FileType(matlab.read),
+    **dict.fromkeys((".csv", ".tsv"), FileType(_or_matrix_market(delimited.read))),
+    **dict.fromkeys((".edges", ".edgelist", ".el"), FileType(_or_matrix_market(edge_lists.read))),
+    **dict.fromkeys(rutherford_boeing.SUFFIXES, FileType(rutherford_boeing.read)),
+}
+_FILE_TYPES = {
+    **_TENSOR_FILES,
+    ".txt": FileType(_or_matrix_market(edge_lists.read_text)),  # in an archive, it is a README
+    **dict.fromkeys((".tar", ".tgz"), FileType(_read_archive)),
 }
 
 
-def file_type(path: Path) -> FileType:
+def _suffix(name: str) -> str:
+    stem, suffix = os.path.splitext(name.lower())
+    return os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix
+
+
+def _chosen(path: Path, choices: dict[str, Choice], verb: str) -> Choice:
     if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
         raise ArgumentError(f"expected the path of a file, not a {type(path).__name__}")
     name = os.fsdecode(path)
-    suffix = os.path.splitext(name.lower().removesuffix(".gz"))[1]
-    if suffix not in _FILE_TYPES:
-        choices = ", ".join(_FILE_TYPES)
-        raise ArgumentError(f"{name}: the name must end in one of {choices}, and perhaps .gz")
-    return _FILE_TYPES[suffix]
+    if _suffix(name) not in choices:
+        raise ArgumentError(
+            f"{name}: to be {verb}, the name must end in one of {', '.join(choices)}, "
+            f"and perhaps then {' or '.join(COMPRESSIONS)}"
+        )
+    return choices[_suffix(name)]
+
+
+def writer_for(path: Path) -> Writer:
+    writers = {suffix: kind.write for suffix, kind in _FILE_TYPES.items() if kind.write}
+    return _chosen(path, writers, "written")
 
 
 def read_tensor(path: Path, format: Format | str | None = None) -> Any:
-    """Reads a `.mtx`, `.tns`, `.npy` or `.npz` file, which may be gzipped.
+    """Reads a tensor from the type of file that the suffix names, which may be compressed.
 
     By default a dense file gives an ndarray, a sparse matrix a `csr_array`, and any other sparse
     tensor a SparseTensor in CSF. A `format` gives a SparseTensor, and `"dense"` an ndarray.
@@ -57,7 +107,7 @@ def read_tensor(path: Path, format: Format | str | None = None) -> Any:
 
 
 def read_content(path: Path) -> Entries | Array:
-    (read, _, claim), name = file_type(path), os.fsdecode(path)
+    (read, _, claim), name = _chosen(path, _FILE_TYPES, "read"), os.fsdecode(path)
     with reading(name, claim) as stream:
         return read(stream, name)
 
@@ -80,7 +130,7 @@ def write_tensor(path: Path, x: Any) -> None:
 
     The file is replaced all at once, so a failure leaves what was there before.
     """
-    write = file_type(path).write
+    write = writer_for(path)
     content: SparseView | Array
     if is_sparse(x := borrowed(x)):
         content = view(x) if view(x).trusted else view(canonical(x))

@@ -1,6 +1,5 @@
-"""Matrix Market files, with every kind of header."""
+"""Matrix Market files, with every kind of header, and their extension to tensors, `.ttx`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
@@ -8,12 +7,14 @@ import numpy as np
 
 from einloom.ir import DTYPES, FLOAT64, INT64, ArgumentError
 from einloom.storage.entries import Entries, densified, stored_entries
+from einloom.storage.files.columns import column_major
 from einloom.storage.files.fast_table import fast_table
 from einloom.storage.files.streams import Stream
+from einloom.storage.files.symmetry import MIRRORS, mirrored
 from einloom.storage.files.text import Column, Line, Note, TextFile, write_rows
 from einloom.storage.layout import Array, Shape, SparseView
 
-_OBJECTS = {"matrix": ("row", "column"), "vector": ("row",)}
+_OBJECTS = {"matrix": ("row", "column"), "vector": ("row",), "tensor": ()}
 _FIELDS = {
     "real": (Column("value", FLOAT64),),
     "double": (Column("value", FLOAT64),),
@@ -22,18 +23,11 @@ _FIELDS = {
     "complex": (Column("real part", FLOAT64), Column("imaginary part", FLOAT64)),
     "pattern": (),
 }
-# What each symmetry makes of a value on the other side of the diagonal.
-_MIRRORS: dict[str, Callable[[Array], Array] | None] = {
-    "general": None,
-    "symmetric": np.positive,
-    "skew-symmetric": np.negative,
-    "hermitian": np.conj,
-}
 _BANNER_WORDS = {
     "object": _OBJECTS,
     "format": ("coordinate", "array"),
     "field": _FIELDS,
-    "symmetry": _MIRRORS,
+    "symmetry": MIRRORS,
 }
 _EXAMPLE = "%%MatrixMarket matrix coordinate real general"
 
@@ -57,8 +51,15 @@ def read(stream: Stream, path: str) -> Entries | Array:
         shape = file.note.shape
     if header.is_dense:
         return _dense(file, header, values).reshape(shape)
-    entries = _mirrored(file, header.symmetry, Entries(header.shape, coordinates, values))
+    entries = Entries(header.shape, coordinates, values)
+    entries = mirrored(file, header.symmetry, entries, file.row_line)
     return Entries(shape, entries.coordinates[: len(shape)], entries.values)
+
+
+def has_banner(stream: Stream, path: str) -> bool:
+    first = next(TextFile(stream, path).lines(), Line(0, ""))
+    stream.seek(0)
+    return first.text.lower().startswith(("%%matrixmarket", "%matrixmarket"))
 
 
 def _read_header(file: TextFile) -> _MatrixHeader:
@@ -74,8 +75,11 @@ def _read_header(file: TextFile) -> _MatrixHeader:
     line = next(file.data_lines(), None)
     if line is None:
         raise file.error("the file ends before the line that gives the size")
-    meanings = [f"number of {axis}s" for axis in axes] + ["number of entries"] * (not is_dense)
-    sizes = file.sizes(line, meanings)
+    meanings = [f"number of {axis}s" for axis in axes]
+    if object == "tensor":
+        axes = tuple(f"mode-{n + 1}" for n in range(max(len(line.tokens) - (not is_dense), 1)))
+        meanings = [f"{axis} size" for axis in axes]
+    sizes = file.sizes(line, meanings + ["number of entries"] * (not is_dense))
     shape = sizes[: len(axes)]
     count = prod(shape) if is_dense else sizes[-1]
     if symmetry != "general":
@@ -122,47 +126,10 @@ def _values(parts: list[Array], count: int) -> Array:
 def _dense(file: TextFile, header: _MatrixHeader, values: Array) -> Array:
     """Values come column by column, and with a symmetry only those of the lower triangle."""
     if header.symmetry == "general":
-        return np.ascontiguousarray(values.reshape(header.shape, order="F"))
+        return column_major(values, header.shape, file.path)
     columns, rows = np.triu_indices(header.shape[0], header.symmetry == "skew-symmetric")
-    return densified(
-        _mirrored(file, header.symmetry, Entries(header.shape, (rows, columns), values))
-    )
-
-
-def _mirrored(file: TextFile, symmetry: str, entries: Entries) -> Entries:
-    """The entries, with those that the symmetry implies."""
-    mirror = _MIRRORS[symmetry]
-    if mirror is None:
-        return entries
-    (rows, columns), values = entries.coordinates, entries.values
-    beside = rows != columns
-    diagonal = np.flatnonzero(~beside)
-    given = values[diagonal]
-    for row in diagonal[(mirror(given) != given) & (given == given)][:1]:
-        rule = "zero" if symmetry == "skew-symmetric" else "real"
-        raise file.row_error(row, f"the diagonal of a {symmetry} matrix must be {rule}")
-    if (rows < columns).any() and (rows > columns).any():
-        _refuse_pairs(file, symmetry, rows, columns)
-    both = np.concatenate([rows, columns[beside]]), np.concatenate([columns, rows[beside]])
-    return Entries(entries.shape, both, np.concatenate([values, mirror(values[beside])]))
-
-
-def _refuse_pairs(file: TextFile, symmetry: str, rows: Array, columns: Array) -> None:
-    """An entry that is given on both sides might be meant once or as a sum."""
-    high, low = np.maximum(rows, columns), np.minimum(rows, columns)
-    order = np.lexsort((low, high))
-    earlier, later = order[:-1], order[1:]
-    pairs = np.flatnonzero((rows[earlier] == columns[later]) & (columns[earlier] == rows[later]))
-    pairs = pairs[rows[later[pairs]] != columns[later[pairs]]]
-    if len(pairs):
-        pair = pairs[np.argmin(later[pairs])]
-        i, j, first = rows[later[pair]] + 1, columns[later[pair]] + 1, file.row_line(earlier[pair])
-        assert first is not None
-        raise file.row_error(
-            later[pair],
-            f"entry ({i}, {j}) mirrors ({j}, {i}) on line {first.number}, but a {symmetry} file "
-            "gives each pair once; remove one triangle, or say 'general' in the header",
-        )
+    entries = Entries(header.shape, (rows, columns), values)
+    return densified(mirrored(file, header.symmetry, entries, file.row_line))
 
 
 def write(stream: Stream, content: SparseView | Array) -> None:

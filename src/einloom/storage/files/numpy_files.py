@@ -144,7 +144,7 @@ def write_npy(stream: Stream, content: SparseView | Array) -> None:
 
 def write_npz(stream: Stream, content: SparseView | Array) -> None:
     arrays = _scipy_arrays(content) if isinstance(content, SparseView) else {"arr_0": content}
-    # A zip file is written with seeks, which a gzip stream only claims to support.
+    # A zip file is written with seeks, which a compressed stream can't make.
     target = stream if isinstance(stream, io.BufferedWriter) else io.BytesIO()
     with zipfile.ZipFile(target, "w") as archive:
         for name, array in arrays.items():

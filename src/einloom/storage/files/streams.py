@@ -1,14 +1,15 @@
-"""Opening files: gzip in both directions, atomic writes, and errors that name the file."""
+"""Opening files: compression in both directions, atomic writes, and errors that name the file."""
 
 import errno
-import gzip
 import io
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, cast
+from importlib import import_module
+from typing import IO, Any, NamedTuple
 
 from einloom.ir import ArgumentError, ParseError
 from einloom.ir.errors import Oversized
@@ -17,8 +18,33 @@ from einloom.storage.memory import memory_limit
 Stream = IO[bytes]
 Claim = Callable[[Stream, str], int]  # from a file's start and its name, the size that it states
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 1 << 20
+
+
+class Compression(NamedTuple):
+    name: str
+    module: str  # imported on use, as Python can be built without it
+    magic: bytes  # a pattern
+
+    def open(self, file: Stream, mode: str) -> Any:
+        library = import_module(self.module)
+        if self.module == "gzip":  # with no name or time, equal tensors give equal files
+            return library.GzipFile("", mode, 6, file, mtime=0)
+        return library.open(file, mode)
+
+    def unpacked(self, file: Stream, name: str, claim: Claim | None) -> Stream:
+        own_fault = getattr(import_module(self.module), "LZMAError", zlib.error)
+        try:
+            return buffered(self.open(file, "rb"), name, claim)
+        except (OSError, EOFError, own_fault) as error:
+            raise ParseError(f"{name}: the {self.name} data is damaged: {error}") from None
+
+
+COMPRESSIONS = {
+    ".gz": Compression("gzip", "gzip", rb"\x1f\x8b"),
+    ".bz2": Compression("bzip2", "bz2", rb"BZh[1-9]"),
+    ".xz": Compression("xz", "lzma", rb"\xfd7zXZ"),
+}
 
 
 class FileError(ArgumentError, OSError):
@@ -46,16 +72,16 @@ def opened(path: str | os.PathLike[str], mode: str) -> Iterator[Any]:
 
 @contextmanager
 def reading(path: str, claim: Claim | None = None) -> Iterator[Stream]:
-    """A seekable stream. Gzip is recognised by content, as browsers unpack files unasked."""
     with opened(path, "rb") as file:
-        if not file.peek(2).startswith(_GZIP_MAGIC):
-            yield file if file.seekable() else buffered(file, path, claim)
-            return
-        try:
-            content = buffered(cast(Stream, gzip.GzipFile(fileobj=file)), path, claim)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ParseError(f"{path}: the gzip data is damaged: {error}") from None
-        yield content
+        yield unpacked(file, path, claim)
+
+
+def unpacked(file: io.BufferedReader, name: str, claim: Claim | None) -> Stream:
+    """A seekable stream. Compression is recognised by content, as browsers unpack files unasked."""
+    for compression in COMPRESSIONS.values():
+        if re.match(compression.magic, file.peek(8)):
+            return compression.unpacked(file, name, claim)
+    return file if file.seekable() else buffered(file, name, claim)
 
 
 def buffered(stream: Stream, name: str, claim: Claim | None = None) -> Stream:
@@ -102,9 +128,9 @@ def writing(path: str) -> Iterator[Stream]:
             with open(draft, "xb") as file:
                 with suppress(FileNotFoundError):
                     shutil.copymode(target, draft)
-                if path.lower().endswith(".gz"):
-                    with gzip.GzipFile("", "wb", 6, file, mtime=0) as packer:
-                        yield cast(Stream, packer)
+                if compression := COMPRESSIONS.get(os.path.splitext(path.lower())[1]):
+                    with compression.open(file, "wb") as packer:
+                        yield packer
                 else:
                     yield file
                 file.flush()

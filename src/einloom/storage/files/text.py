@@ -6,7 +6,8 @@ import json
 import re
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -34,7 +35,7 @@ _ONLY_WARNS = np.lib.NumpyVersion(np.__version__) < "2.3.0"  # of an index such 
 _filtering = threading.Lock()  # two threads that both set the warning filters would leave one set
 
 _UNSIGNED_REAL = r"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][+-]?\d+)?|nan|inf|infinity)"
-_SPELLINGS = {
+SPELLINGS = {
     "i": re.compile(r"[+-]?\d+", re.ASCII),
     "f": re.compile(rf"[+-]?{_UNSIGNED_REAL}", re.ASCII | re.IGNORECASE),
     "c": re.compile(rf"[+-]?{_UNSIGNED_REAL}(j|[+-]{_UNSIGNED_REAL}j)?", re.ASCII | re.IGNORECASE),
@@ -55,6 +56,12 @@ class Line(NamedTuple):
     @property
     def tokens(self) -> list[str]:
         return re.findall(r"[^ \t\f\v]+", re.split("[%#]", self.text, maxsplit=1)[0])
+
+
+Row = tuple[Line, list[str]]  # a line, and the cells that a reader has cut it into
+
+
+LineOf = Callable[[int], Line | None]  # from the number of an entry
 
 
 class Column(NamedTuple):
@@ -122,6 +129,14 @@ class TextFile:
             if text := _plain(raw).decode(errors="surrogateescape").strip(" \t\n\f\v"):
                 yield Line(self.lines_read, text)
 
+    def spaced_lines(self) -> Iterator[Line]:
+        """Every line from here on, with its quotes and its leading and trailing tabs."""
+        for raw in self.stream:
+            for part in raw.splitlines():
+                self.lines_read += 1
+                text = part.decode(errors="surrogateescape").replace("\N{MINUS SIGN}", "-")
+                yield Line(self.lines_read, text.rstrip("\x1a"))
+
     def data_lines(self) -> Iterator[Line]:
         """The lines from here on that aren't blank or comments."""
         for line in self.lines():
@@ -170,6 +185,20 @@ class TextFile:
             start = self.mark()
         return [np.concatenate([part[name] for part in parts]) for name in record.names or ()]
 
+    def numbers(self, rows: Sequence[Row], column: Column) -> Array:
+        """The cells of these rows, one after another. Each must be wholly a number."""
+        cells = [cell for _, row in rows for cell in row]
+        text = "\n".join(cells).encode(errors="surrogateescape")
+        with suppress(ValueError, DeprecationWarning):
+            found = _parsed(text, np.dtype([("number", column.type.numpy)]))["number"]
+            if len(found) == len(cells) and not _COMMENT.search(text):
+                return found
+        for line, row in rows:
+            for cell in row:
+                if fault := NOT_UTF8 if STRAY_BYTE.search(cell) else _fault(cell, column):
+                    raise self.error(fault, line)
+        raise self.error(f"a {column.meaning} up to here is not a number")
+
     def _check_line(self, line: Line, columns: Sequence[Column]) -> None:
         tokens = line.tokens
         if any(map(STRAY_BYTE.search, tokens)):
@@ -208,12 +237,23 @@ class TextFile:
 
     def zero_based(self, indices: Array, size: int | None, meaning: str) -> Array:
         """A column of indices that count from 1, checked against the size of their axis."""
-        limit = np.iinfo(np.int64).max if size is None else size
-        if len(indices) and not 1 <= indices.min() <= indices.max() <= limit:
-            row = int(np.argmax((indices < 1) | (indices > limit)))
-            rule = "indices start at 1" if indices[row] < 1 else f"the size is {size}"
-            raise self.row_error(row, f"the {meaning} {indices[row]} is out of range: {rule}")
+        if fault := out_of_range(indices, 1, size, meaning):
+            raise self.row_error(*fault)
         return indices - 1
+
+
+def out_of_range(
+    indices: Array, base: int, size: int | None, meaning: str
+) -> tuple[int, str] | None:
+    """Where the first index is that its axis doesn't have, and the cause."""
+    limit = (np.iinfo(np.int64).max if size is None else size) + base - 1
+    if not len(indices) or base <= indices.min() <= indices.max() <= limit:
+        return None
+    row = int(np.argmax((indices < base) | (indices > limit)))
+    rule = f"the size is {size}" if size is not None else "no axis is so long"
+    rule += ", and the file counts from 0, as it has an index 0" * (base == 0 and size is not None)
+    rule = f"indices start at {base}" if indices[row] < base else rule
+    return row, f"the {meaning} {indices[row]} is out of range: {rule}"
 
 
 def _parsed(lines: bytes, record: np.dtype[np.void]) -> Array:
@@ -234,7 +274,7 @@ def _fault(token: str, column: Column) -> str | None:
     """Why `token` can't be read as a number of this column, if it can't."""
     subject = f"the {column.meaning} {token[:40]!r}"
     kind = "i" if column.type.is_integer else column.type.kind[0]
-    if not _SPELLINGS[kind].fullmatch(token):
+    if not SPELLINGS[kind].fullmatch(token):
         if re.fullmatch(r"[+-]?[\d.]*,\d[\d,.]*([eEdD][+-]?\d+)?", token):
             return f"{subject} has a comma; use a decimal point, and no thousands separator"
         return f"{subject} is not {'written as a whole number' if kind == 'i' else 'a number'}"
