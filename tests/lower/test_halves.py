@@ -70,6 +70,15 @@ def test_bfloat16_promotes_as_in_numpy(other):
     assert_same(el.jit(np.multiply)(x, other), x * other)
 
 
+def test_bfloat16_widens_where_numpy_has_no_loop_for_it():
+    def function(x):
+        return np.clip(x, 1, 5), np.clip(x, 1, None), np.gradient(x), np.linalg.norm(x, 1)
+
+    x = np.arange(9).astype(BFLOAT16)
+    for got, want in zip(el.jit(function, strict=True)(x), function(x), strict=True):
+        assert_same(got, want)
+
+
 def test_bfloat16_is_made_inside_a_function():
     def f(x):
         return x.astype(ml_dtypes.bfloat16) + ml_dtypes.bfloat16(x[0]) + np.ones(3, "bfloat16")

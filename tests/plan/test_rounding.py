@@ -283,6 +283,14 @@ def test_a_histogram_adds_its_weights_in_float64(dtype):
     check_compiled(lambda x, w: np.histogram(x, 2, weights=w)[0], x, weights, tolerance=2)
 
 
+def test_a_complex_power_recovers_zeros_and_infinities():
+    parts = [0, 1, -2, 0.5, np.inf, -np.inf]
+    z = np.array([complex(x, y) for x in parts for y in parts])
+    with np.errstate(all="ignore"):
+        got, want = el.jit(np.power, strict=True)(z[:, None], z), z[:, None] ** z
+        assert (np.isclose(got, want, equal_nan=True) | (got == want)).all()
+
+
 def test_logsumexp_keeps_what_is_small_beside_the_largest():
     x = np.array([[0, -40.0], [-17, 0], [3, 3]])
     got = el.jit(lambda x: scipy.special.logsumexp(x, 1))(x)

@@ -127,9 +127,26 @@ def _tanh(z: Pair) -> Pair:
 def _power(base: Pair, exponent: Pair) -> Pair:
     n = exponent.real
     whole = exponent.imag.eq(0) & n.eq(call("trunc", n)) & (abs(n) < _MULTIPLIED_POWERS)
-    result = _select(whole, _whole_power(base, whole.where(n, 0)), _exp(exponent * _log(base)))
+    general = _exp(_product_as_in_c(exponent, _log(base)))
+    result = _select(whole, _whole_power(base, whole.where(n, 0)), general)
     of_zero = _select(n > 0, base.like(0), base.like(complex(math.nan, math.nan)))
     return _select(exponent.is_zero, base.like(1), _select(base.is_zero, of_zero, result))
+
+
+def _product_as_in_c(x: Pair, y: Pair) -> Pair:
+    """Where both parts would be NaN, an infinite factor counts by its direction alone."""
+
+    def is_infinite(z: Pair) -> Datum:
+        return abs(z.real).eq(INF) | abs(z.imag).eq(INF)
+
+    def direction(z: Pair) -> Pair:
+        parts = (z.real, z.imag)
+        units = (call("copysign", abs(a).eq(INF).astype(a.dtype), a) for a in parts)
+        return _select(is_infinite(z), Pair(*units), Pair(*(a.is_nan.where(0, a) for a in parts)))
+
+    plain, turned = x * y, direction(x) * direction(y)
+    is_lost = plain.real.is_nan & plain.imag.is_nan & (is_infinite(x) | is_infinite(y))
+    return _select(is_lost, Pair(turned.real * INF, turned.imag * INF), plain)
 
 
 def _whole_power(base: Pair, n: Datum) -> Pair:

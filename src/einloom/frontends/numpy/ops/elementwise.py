@@ -22,7 +22,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     low = None if limits and low.__class__ is int and low <= limits.min else low
     high = None if limits and high.__class__ is int and high >= limits.max else high
     if low is not None and high is not None:  # pairs of types may promote further than all three
-        result = astype(result, promoted(result, low, high), copy=False)
+        dtype = promoted(result, low, high)  # NumPy has no loop of this for bfloat16
+        result = astype(result, ir.FLOAT32 if dtype is ir.BFLOAT16 else dtype, copy=False)
     if low is not None:
         result = apply(np.maximum, result, low)
     return result if high is None else apply(np.minimum, result, high)

@@ -231,7 +231,7 @@ def _std(*args: Any, **kwargs: Any) -> Array:
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     array, order = as_array(x), pinned(ord)
-    array = astype(array, _mean_type(array, None), copy=False)
+    array = array if np.issubdtype(array.dtype, np.inexact) else astype(array, np.float64)
     axes = as_axes(axis, array.ndim)
     if order is None or (order == 2 and len(axes) == 1) or (order == "fro" and len(axes) == 2):
         return apply(np.sqrt, total(_squared_size(array), axis, keepdims=keepdims))

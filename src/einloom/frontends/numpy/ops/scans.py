@@ -85,7 +85,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     array = as_array(f)
-    array = array if array.dtype.kind not in "biu" else array.astype(float)
+    array = array if np.issubdtype(array.dtype, np.inexact) else array.astype(float)
     axes, spacings = as_axes(axis, array.ndim), varargs or (1.0,)
     if len(spacings) not in (1, len(axes)) or edge_order not in (1, 2):
         raise current().error("gradient takes one spacing or one for each axis, and order 1 or 2")

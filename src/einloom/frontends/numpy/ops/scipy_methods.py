@@ -95,9 +95,11 @@ def _tensordot(a: Array, b: Any, axes: Any = 2) -> Any:
 
 
 def _converted(kind: str, a: Array, copy: bool = False) -> Array:
-    return (
-        a if a.kind == kind and not copy else plain(a).asformat(kind, copy).in_class(kind, a.legacy)
-    )
+    """Kernels get DIA and LIL as CSR already, but in SciPy the result is another array."""
+    if a.kind == kind and not copy:
+        return a
+    result: Array = plain(a).asformat(kind, copy=True)
+    return result.in_class(kind, a.legacy)
 
 
 for _kind in ("csr", "csc", "coo"):
@@ -122,18 +124,6 @@ def _nnz(a: Array) -> Any:
     if isinstance(known, ir.Var):
         return TracedNumber(known)
     return number_parameter(trace, argument_behind(param).nnz, source, f"{param.name}_nnz")
-
-
-@_rule(".asformat()")
-def _asformat(a: Array, format: str, copy: bool = False) -> Any:
-    """Kernels get these classes as CSR or COO, but in SciPy the result is another array."""
-    if a.kind in ("dia", "lil", "dok") and format in ("csr", "coo"):
-        return plain(a).asformat(format, copy=True).in_class(format, a.legacy)
-    return NotImplemented
-
-
-_rule(".tocsr()")(partial(_asformat, format="csr"))
-_rule(".tocoo()")(partial(_asformat, format="coo"))
 
 
 @_rule(operator.getitem)
