@@ -17,19 +17,17 @@ from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
 from einloom.frontends.numpy.trace import ACTIVE, Allocation, Tracer, current, refusal
 from einloom.frontends.numpy.traced_numbers import (
-    Alternative,
+    Case,
     Traced,
     is_number,
     python_number,
     scalar,
-    with_alternative,
 )
 from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 from einloom.ops.views import MutableView
 from einloom.storage import SparseTensor
 from einloom.storage.scipy_arrays import scipy_class
 
-_OPERATORS: dict[np.ufunc, Callable[..., Any]] = {}  # what Python's own numbers would do
 _REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 
@@ -41,7 +39,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
     owner: Tracer = field(default_factory=current)
     is_weak: bool = False  # a Python number that depends on data, such as `S.nnz`
     kind: str = ""  # SciPy's name for its format, if it is one of SciPy's
-    alternative: Alternative | None = None
+    cases: tuple[Case, ...] = ()
 
     __array_priority__ = 100.0
 
@@ -306,11 +304,7 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     result = table.call(ufunc, a, b)
     if weak_class(a) and weak_class(b) and type(result) is Array:
         return as_weak(Array.of(unwrapped(ufunc, a, b, result.value)))
-    return with_alternative(result, _OPERATORS[ufunc], a, b)
-
-
-def _unary(ufunc: np.ufunc, array: Any) -> Any:
-    return with_alternative(table.call(ufunc, array), _OPERATORS[ufunc], array)
+    return result
 
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
@@ -353,15 +347,13 @@ def add_operators(cls: type, in_place: Callable[..., Any]) -> None:
     comparisons = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
     comparisons |= {"eq": np.equal, "ne": np.not_equal}
     unary = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
-    for name, ufunc in (arithmetic | comparisons | unary).items():
-        _OPERATORS[ufunc] = getattr(operator, f"__{name}__", divmod)
     for name, ufunc in (arithmetic | comparisons).items():
         setattr(cls, f"__{name}__", method(binary, ufunc))
     for name, ufunc in arithmetic.items():
         setattr(cls, f"__r{name}__", method(lambda ufunc, b, a: binary(ufunc, a, b), ufunc))
         setattr(cls, f"__i{name}__", method(in_place, ufunc))
     for name, ufunc in unary.items():
-        setattr(cls, f"__{name}__", method(_unary, ufunc))
+        setattr(cls, f"__{name}__", method(table.call, ufunc))
 
 
 add_operators(Array, _in_place)

@@ -10,20 +10,28 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.control import prelude
 from einloom.frontends.numpy.control.branches import chosen, truth
-from einloom.frontends.numpy.control.growing import GrowingList
+from einloom.frontends.numpy.control.lists import ListView
+from einloom.frontends.numpy.control.logic import negated
+from einloom.frontends.numpy.control.objects import created
+from einloom.frontends.numpy.control.operators import by_class, compare, is_integer
+from einloom.frontends.numpy.control.sequences import Comprehension
 from einloom.frontends.numpy.integers import if_roomy
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import (
     PYTHON_TYPES,
     Traced,
     TracedNumber,
+    cases_of,
+    exact_cast,
     expression,
     finite,
     is_number,
     python_number,
     scalar,
     truth_value,
+    weak_integer,
 )
 from einloom.ops.formulas.ufuncs import FORMULAS
 
@@ -68,8 +76,12 @@ def _of_numbers(python: object, *counts: int) -> Callable[[_Builtin], _Builtin]:
 
 
 def _converted(cls: type, x: Any) -> Any:
+    if cls is int and any(case.value.dtype is not _element(x).dtype for case in cases_of(x)):
+        return by_class(partial(_converted, cls), x)
     if type(x) is TracedNumber and x.__class__ is cls:
         return TracedNumber(x.expr)
+    if cases_of(x) and _element(x).dtype.kind != "complex":
+        return python_number(exact_cast(_element(x), x.cases, PYTHON_TYPES[cls]), cls)
     return python_number(_element(x), cls)
 
 
@@ -94,6 +106,8 @@ def _applied(python: _Builtin, formula: Any, cls: type, is_total: bool, *args: A
 
 
 def _rounded(python: _Builtin, op: str, x: Any) -> Any:
+    if cases_of(x):
+        return by_class(partial(_rounded, python, op), x)
     element, trace = _element(x), current()
     if not element.dtype.is_inexact:
         return _converted(int, x)
@@ -103,46 +117,87 @@ def _rounded(python: _Builtin, op: str, x: Any) -> Any:
     return scalar(if_roomy(whole, ir.cast(whole, ir.INT64)))
 
 
-def _extreme(largest: bool, *args: Any, **options: Any) -> Any:
+def _may_vary(items: Any) -> bool:
+    """Whether Python's own loop through them would have to be unrolled, or couldn't decide."""
+    if type(items) in (list, tuple):
+        return any(isinstance(x, Traced) or _may_vary(x) for x in items)
+    return type(items) in (Comprehension, ListView) or _is_dense(items)
+
+
+def _is_dense(items: Any) -> bool:
+    return type(items) is Array and items.ndim > 0 and not items.is_sparse
+
+
+def _is_vector(items: Any) -> bool:
+    return _is_dense(items) and items.ndim == 1
+
+
+def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
     """`max` or `min`: the first that no later one beats."""
-    if options or not args:
+    items = args[0] if len(args) == 1 else args
+    if options.keys() - {"default"} or not (key or _may_vary(items)):
         return NotImplemented
-    if len(args) == 1 and type(array := args[0]) is Array and array.ndim == 1:
-        best = np.fmax.reduce(array) if largest else np.fmin.reduce(array)
-        return chosen(truth(array[0] == array[0]), lambda: best, lambda: array[0])
-    items = list(args[0] if len(args) == 1 else args)
-    if not (items and all(map(_is_scalar, items))):
-        return (max if largest else min)(items)
-    return reduce(partial(_better, largest), items)
+    if _is_vector(items) and not (key or options):
+        best = np.fmax.reduce(items) if largest else np.fmin.reduce(items)
+        return chosen(truth(items[0] == items[0]), lambda: best, lambda: items[0])
+    if type(items) in (list, tuple) and key is None:
+        return reduce(partial(_better, largest), items)
+    return prelude.traced(prelude.extreme)(items, largest, key, (*options.values(),))
 
 
 def _better(largest: bool, best: Any, item: Any) -> Any:
-    beats = truth(item > best if largest else item < best)
-    if isinstance(beats, ir.Expr) and best.__class__ is item.__class__ is int:
-        ends = expression(best, ir.INDEX), expression(item, ir.INDEX)
+    beats = truth(compare(item, "Gt" if largest else "Lt", best))
+    ends = [end for end in map(weak_integer, (best, item)) if end is not None]
+    if isinstance(beats, ir.Expr) and len(ends) == 2:
         return scalar(ir.maximum(*ends) if largest else ir.minimum(*ends))
-    if type(best) is type(item) is Array and best.dtype != item.dtype:
-        dtype = np.result_type(best.dtype, item.dtype)
-        best, item = best.astype(dtype), item.astype(dtype)
     return chosen(beats, lambda: item, lambda: best)
 
 
 def _length(x: Any) -> Any:
     """`len`, which leaves a symbolic size symbolic."""
-    if type(x) is GrowingList:
-        return x.count
-    return x.shape[0] if isinstance(x, Traced) and getattr(x, "ndim", 0) else NotImplemented
+    if type(x) is ListView:
+        return x.length
+    shape = getattr(x, "shape", ()) if isinstance(x, Traced) else ()
+    return shape[0] if shape else NotImplemented
 
 
 def _sum(items: Any, start: Any = 0) -> Any:
-    if type(items) is not Array or not items.ndim or items.is_sparse or not items.shape[0]:
-        return NotImplemented
-    return start + items.sum(0, (start + items[0]).dtype)
+    if _is_dense(items) and not cases_of(start) and truth(items.shape[0]) is True:
+        return start + items.sum(0, (start + items[0]).dtype)
+    return prelude.traced(prelude.total)(items, start) if _may_vary(items) else NotImplemented
 
 
-def _quantified(method: str, items: Any) -> Any:
-    is_vector = type(items) is Array and items.ndim == 1 and not items.is_sparse
-    return _converted(bool, getattr(items, method)()) if is_vector else NotImplemented
+def _product(items: Any, *, start: Any = 1) -> Any:
+    return prelude.traced(prelude.product)(items, start) if _may_vary(items) else NotImplemented
+
+
+def _any(items: Any) -> Any:
+    if _is_vector(items):
+        return _converted(bool, items.any())
+    return prelude.traced(prelude.has)(items, True) if _may_vary(items) else NotImplemented
+
+
+def _all(items: Any) -> Any:
+    if _is_vector(items):
+        return _converted(bool, items.all())
+    return (
+        negated(prelude.traced(prelude.has)(items, False)) if _may_vary(items) else NotImplemented
+    )
+
+
+def _list(items: Any = ()) -> Any:
+    if type(items) is ListView:
+        return created(items.copy())
+    is_loop = type(items) is Comprehension or _is_vector(items)
+    return prelude.traced(prelude.extended)(created([]), items) if is_loop else NotImplemented
+
+
+def _distance(p: Any, q: Any) -> Any:
+    return prelude.traced(prelude.distance)(p, q) if _may_vary((p, q)) else NotImplemented
+
+
+def _of_integers(function: _Builtin, *args: Any) -> Any:
+    return prelude.traced(function)(*args) if all(map(is_integer, args)) else NotImplemented
 
 
 def _enter_all() -> None:
@@ -159,9 +214,12 @@ def _enter_all() -> None:
     for name in ("sqrt", "exp", "log", "sin", "cos"):
         python, formula = getattr(cmath, name), FORMULAS[getattr(np, name)]
         _of_numbers(python, 1)(partial(_applied, python, formula, complex, False))
-    others: dict[Any, _Builtin] = {len: _length, sum: _sum}
+    for name, count in (("gcd", 2), ("lcm", 2), ("isqrt", 1)):
+        _of_numbers(getattr(math, name), count)(partial(_of_integers, getattr(prelude, name)))
+    _of_numbers(pow, 3)(partial(_of_integers, prelude.modular_power))
+    others: dict[Any, _Builtin] = {len: _length, sum: _sum, math.prod: _product, list: _list}
     others |= {max: partial(_extreme, True), min: partial(_extreme, False)}
-    others |= {any: partial(_quantified, "any"), all: partial(_quantified, "all")}
+    others |= {any: _any, all: _all, math.dist: _distance}
     _REPLACED.update({id(python): function for python, function in others.items()})
 
 
@@ -175,3 +233,4 @@ def _or_itself(python: _Builtin, /, *args: Any, **kwargs: Any) -> Any:
 
 # For code that can't be rewritten. Classes keep their names, as they also serve as types.
 REPLACED: dict[str, _Builtin] = {f.__name__: partial(_or_itself, f) for f in (len, max, min)}
+_REPLACED |= {id(function): function for function in REPLACED.values()}

@@ -6,6 +6,8 @@ A slot is a variable's cell, the memory of an array, a list or a dict.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CellType
 from typing import Any, NoReturn
@@ -119,7 +121,7 @@ class Journal:
     def __init__(self) -> None:
         self.checkpoints: list[Checkpoint] = []
         self._births: dict[int, tuple[object, int]] = {}
-        self.private: dict[int, object] = {}  # the lists that have only one name
+        self.iterated: dict[int, object] = {}  # lists whose items one of Python's iterators holds
         self._frozen: dict[int, object] = {}
         # For an array that a branch or a loop has chosen, those that it may be, and the reverse.
         self.aliases: defaultdict[Allocation, set[Allocation]] = defaultdict(set)
@@ -127,8 +129,7 @@ class Journal:
         self.chosen_as_views: set[Allocation] = set()
 
     def created(self, item: object) -> None:
-        if self.checkpoints:
-            self._births[id(item)] = item, clock()
+        self._births.setdefault(id(item), (item, clock()))
 
     def birth(self, item: object) -> int:
         """Whatever wasn't seen to be made counts as old."""
@@ -140,16 +141,31 @@ class Journal:
         """Whether a change to it may have to be taken back."""
         return bool(self.checkpoints) and self.birth(item) < self.checkpoints[-1].time
 
-    @property
-    def is_watchful(self) -> bool:
-        return bool(self.checkpoints or self._frozen)
+    def iterating(self, items: object) -> None:
+        if type(items) is list:
+            self.iterated[id(items)] = items
+
+    @contextmanager
+    def iteration(self) -> Iterator[None]:
+        """The iterators that are made inside end with it."""
+        outside = dict(self.iterated)
+        try:
+            yield
+        finally:
+            self.iterated = outside
+
+    def may_reshape(self, items: object) -> bool:
+        return not (self.is_frozen(items) or id(items) in self.iterated)
+
+    def is_frozen(self, container: object) -> bool:
+        return id(container) in self._frozen
 
     def freeze(self, container: object) -> None:
         self._frozen[id(container)] = container
 
     def touch(self, slot: Slot) -> None:
         """Comes before each change."""
-        if id(slot) in self._frozen:
+        if self.is_frozen(slot):
             _refuse("this is changed, and which object it is depends on a branch or a loop")
         for checkpoint in reversed(self.checkpoints):
             if id(slot) in checkpoint.before or self.birth(slot) > checkpoint.time:

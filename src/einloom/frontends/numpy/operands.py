@@ -15,6 +15,8 @@ from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import (
     PYTHON_TYPES,
     TracedNumber,
+    cases_of,
+    exact_cast,
     expression,
     is_number,
     within,
@@ -120,6 +122,8 @@ def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
 def converted(x: Any, dtype: ir.DType) -> Value:
     if is_number(x):
         return Value.filled(weak_number(x, dtype))
+    if cases_of(x):
+        return Value.filled(exact_cast(x.element(), x.cases, dtype))
     value = as_value(x).cast(dtype)
     if weak_class(x) is not int or not dtype.is_integer or dtype is ir.INT64:
         return value

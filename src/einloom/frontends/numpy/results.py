@@ -9,14 +9,14 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control.growing import GrowingList
+from einloom.frontends.numpy.control.returning import may_share, path_dependent_text
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.refusals import Unreturnable
 from einloom.frontends.numpy.returned_views import ViewRecipe, layout_of
 from einloom.frontends.numpy.spare_entries import has_spare_entries
 from einloom.frontends.numpy.trace import Allocation, Source, Tracer
-from einloom.frontends.numpy.traced_numbers import Traced, TracedNumber
+from einloom.frontends.numpy.traced_numbers import TracedNumber
 from einloom.ops import capacity, result_formats
 from einloom.ops.values import Value
 from einloom.storage.families import for_torch
@@ -88,27 +88,21 @@ class Results:
         return self.text(returned)
 
     def text(self, returned: Any) -> Source:
-        if isinstance(returned, Traced) and (other := returned.alternative):
-            parts = (self._result(Value.filled(part)) for part in other[1:] if part is not None)
-            return (
-                f"{self.trace.constant(other.chosen)}({self._text(returned)}, {', '.join(parts)})"
-            )
-        return self._text(returned)
-
-    def _text(self, returned: Any) -> Source:
         if id(returned) in self._texts:
             return self._texts[id(returned)][1]
         source = None if type(returned) is Array else self.trace.source_of(returned)
         if source and not self.trace.history.standalone:
             return source
-        if type(returned) not in (Array, list, dict, GrowingList):
+        if type(returned) not in (Array, list, dict):
             return self._spelled(returned)
         self._texts[id(returned)] = returned, (name := f"v{len(self._texts)}")
         return f"({name} := {self._spelled(returned)})"
 
     def _spelled(self, returned: Any) -> Source:
-        if type(returned) is GrowingList:
-            return returned.text(self.text)
+        if may_share(returned, self._sharing):
+            raise Unreturnable("only Python can tell which array this is", self.location)
+        if (text := path_dependent_text(returned, self.text)) is not None:
+            return text
         if type(returned) is TracedNumber:
             return f"{self._result(as_array(returned).value)}.item()"
         if type(returned) is dict:

@@ -49,7 +49,8 @@ def compiled(definition: Definition, like: CodeType, free: tuple[str, ...]) -> C
     holder.body = [inner]  # in a class, a function's own name stays what it was outside
     outer.body[:0] = [ast.Global([holder.name])] * (holder.name not in names)
     module = ast.fix_missing_locations(ast.Module([outer], []))
-    code = compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
+    flags = like.co_flags & _FUTURE
+    code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(3):  # a function's code follows that of its defaults
         code = [each for each in code.co_consts if isinstance(each, CodeType)][-1]
     _made[code] = definition
@@ -98,7 +99,7 @@ def _may_be(node: Function, code: CodeType) -> bool:
     body = node.body
     spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    return bool(spans) and all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+    return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
 
 def _is_unchanged(code: CodeType, text: str, root: ast.stmt) -> bool:

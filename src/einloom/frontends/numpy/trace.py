@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from einloom.ops.values import Shape, Value
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
 
-__all__ = ["ACTIVE", "Allocation", "History", "Source", "Tracer", "current", "refusal"]
+__all__ = ["ACTIVE", "Allocation", "History", "Source", "Tracer", "current", "refusal", "refuse"]
 
 ACTIVE: ContextVar[Tracer | None] = ContextVar("trace", default=None)
 
@@ -111,7 +111,8 @@ class Tracer(RunBuilder):
         self.recursive_calls = 0
         self.callee: Callable[[Any], Any] = lambda function: function  # what to call in its place
         self.lost: dict[int, str] = {}  # why a slot, by its id, has no value where paths have met
-        self.capacities: dict[tuple[ir.DType, Shape], ir.Var] = {}  # of lists, by their items
+        self.capacities: dict[frozenset[Shape], ir.Var] = {}  # of lists, by their items' shapes
+        self._location: ir.Location | None = None  # in place of the line that is running
         self.remedies: dict[str, Callable[[], None]] = {}  # for each message of `Outgrown`
 
     def emit(self, *args: Any, **kwargs: Any) -> Value:
@@ -133,6 +134,11 @@ class Tracer(RunBuilder):
         if self.bounds.simplify(condition) is not ir.TRUE:
             self.failures.add(error)
             super().check(condition, error, message)
+
+    def assert_that(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
+        """A check, which all that follows may rely on."""
+        self.check(condition, error, message)
+        self.bounds = self.bounds.assume(condition)
 
     def provided(
         self, condition: ir.Expr, value: ir.Expr, error: type[Exception], message: str
@@ -269,8 +275,9 @@ class Tracer(RunBuilder):
         return answer
 
     def speculate(self, condition: ir.Expr) -> None:
-        self.check(condition, Bailout, "this was compiled for other sizes than the data gives")
-        self.bounds = self.bounds.assume(condition)
+        self.assert_that(
+            condition, Bailout, "this was compiled for other sizes than the data gives"
+        )
 
     def decided(self, condition: ir.Expr) -> bool | None:
         """The answer wherever this is reached, in each call that meets the requirements."""
@@ -338,7 +345,17 @@ class Tracer(RunBuilder):
             return True
         return bool(answer)
 
+    @contextmanager
+    def located(self, location: ir.Location | None) -> Iterator[None]:
+        self._location = location
+        try:
+            yield
+        finally:
+            self._location = None
+
     def location(self) -> ir.Location | None:
+        if self._location:
+            return self._location
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
             frame = frame.f_back
@@ -373,3 +390,7 @@ def current() -> Tracer:
 def refusal(message: str) -> ir.TraceError:
     """The error for code that can't be compiled, at the user's line."""
     return ir.TraceError(message, current().location())
+
+
+def refuse(what: str) -> NoReturn:
+    raise refusal(f"{what} can't be compiled")

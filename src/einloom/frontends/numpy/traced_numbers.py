@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,22 +35,18 @@ _BITWISE = {"and": "and", "or": "or", "xor": "xor", "shl": "lshift", "shr": "rsh
 _INT64_RANGE = (-(1 << 63), (1 << 63) - 1)
 
 
-class Alternative(NamedTuple):
-    """A number's class may depend on the path taken, as for a total that starts as Python's 0."""
+class Case(NamedTuple):
+    """One of the classes that a number may have, depending on the path taken."""
 
-    cls: type  # one of Python's
+    cls: type
     applies: ir.Expr
-    exact: ir.Expr | None = None  # its value then, if the usual class would round that
-
-    def chosen(self, number: Any, applies: bool, exact: Any = None) -> Any:
-        number = exact if applies and exact is not None else number
-        return self.cls(number if self.cls is complex else number.real) if applies else number
+    value: ir.Expr
 
 
 class Traced:
     """Catches the NumPy calls that don't come through the traced copy's own `numpy`."""
 
-    alternative: Alternative | None = None
+    cases: tuple[Case, ...] = ()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return table.call(
@@ -102,7 +97,7 @@ class TracedNumber(Traced):
     def __abs__(self) -> Any:
         if self.expr.dtype is ir.INT64 and current().is_known(self.expr):
             return -self if _arithmetic("lt", operator.lt, self, 0) else self
-        return with_alternative(TracedNumber(ir.prim("abs", (+self).expr)), abs, self)
+        return TracedNumber(ir.prim("abs", (+self).expr))
 
 
 def scalar(expr: ir.Expr) -> Any:
@@ -113,7 +108,7 @@ def scalar(expr: ir.Expr) -> Any:
 def weak_integer(value: object) -> ir.Expr | None:
     """If it is one of Python's integers, and of no other class."""
     if type(value) is TracedNumber:
-        return value.expr if value.__class__ is int and not value.alternative else None
+        return value.expr if value.__class__ is int and not value.cases else None
     return ir.as_index(value) if type(value) is int and abs(value) < ROOMY else None
 
 
@@ -139,37 +134,18 @@ def python_number(element: ir.Expr, cls: type) -> Any:
     return truth_value(converted) if cls is bool else scalar(converted)
 
 
-def with_alternative(result: Any, python: Callable[..., Any], *operands: Any) -> Any:
-    """Gives a new result the class that it has where its operands have their other ones."""
-    if not any(isinstance(x, Traced) and x.alternative for x in operands):
-        return result
-    if not isinstance(result, Traced):
-        return result
-    outcomes: dict[object, list[ir.Expr]] = {}
-    for readings in product(*map(_readings, operands)):
-        sample = python(*[number for number, _ in readings])
-        kind = sample.dtype.type if isinstance(sample, np.ndarray) else type(sample)
-        outcomes.setdefault(kind, []).append(ir.all_of(where for _, where in readings))
-    _, *others = outcomes.items()
-    if not others:
-        return result
-    if len(others) > 1 or others[0][0] not in PYTHON_TYPES:
-        raise refusal("the type of this depends on whether a loop or a branch has run")
-    vars(result)["alternative"] = Alternative(others[0][0], ir.any_of(others[0][1]))  # type: ignore[arg-type]
+def cases_of(value: object) -> tuple[Case, ...]:
+    """None for anything but a number that may have several classes."""
+    return value.cases if issubclass(type(value), Traced) and isinstance(value, Traced) else ()
+
+
+def exact_cast(number: ir.Expr, cases: Sequence[Case], dtype: ir.DType) -> ir.Expr:
+    """A stand-in's number in another dtype, without a rounding to its own on the way."""
+    result = ir.cast(number, dtype)
+    for case in cases if dtype is not number.dtype else ():
+        if case.value is not number:
+            result = ir.select(case.applies, ir.cast(case.value, dtype), result)
     return result
-
-
-def _readings(x: Any) -> list[tuple[Any, ir.Expr]]:
-    """A number of each class that an operand may have, and where it has it."""
-    usual = x.__class__(1) if is_number(x) else _like(x)
-    if other := getattr(x, "alternative", None):
-        return [(usual, ir.prim("not", other.applies)), (other.cls(1), other.applies)]
-    return [(usual, ir.TRUE)]
-
-
-def _like(x: Any) -> Any:
-    x = x if hasattr(x, "dtype") else table.call(np.asarray, x)
-    return np.ones((1,) * min(x.ndim, 1), x.dtype)[()]
 
 
 def is_number(value: object) -> bool:
@@ -182,7 +158,9 @@ def pinned(value: Any) -> Any:
 
 
 def expression(value: TracedNumber | Number, dtype: ir.DType) -> ir.Expr:
-    return ir.cast(value.expr, dtype) if isinstance(value, TracedNumber) else ir.const(value, dtype)
+    if isinstance(value, TracedNumber):
+        return exact_cast(value.expr, value.cases, dtype)
+    return ir.const(value, dtype)
 
 
 def within(value: Any, low: int, high: int) -> bool:
@@ -209,8 +187,7 @@ def _arithmetic(op: str, python: Callable[[Any, Any], Any], a: Any, b: Any) -> A
     expr = (_when_called if is_known else _when_run)(op, a, b)
     if expr is None:
         return python(pinned(a), pinned(b))
-    result = truth_value(expr) if expr.dtype is ir.BOOL else scalar(expr)
-    return with_alternative(result, python, a, b)
+    return truth_value(expr) if expr.dtype is ir.BOOL else scalar(expr)
 
 
 def _common_type(op: str, a: Any, b: Any) -> ir.DType | None:
@@ -257,13 +234,9 @@ def _when_run(op: str, a: Any, b: Any) -> ir.Expr | None:
         y = trace.provided(ir.less(-1, y), y, Raised, "an exponent or a shift is negative")
     if op == "shl":
         rough = ir.prim("mul", ir.cast(x, ir.FLOAT64), ir.prim("exp2", ir.cast(y, ir.FLOAT64)))
-        count = ir.constant(y)
-        is_small = count is not None and count < 62
-        return (
-            checked("mul", x, ir.as_index(1 << count))
-            if is_small
-            else if_roomy(rough, ir.prim(op, x, y))
-        )
+        if (count := ir.constant(y)) is not None and count < 62:
+            return checked("mul", x, ir.as_index(1 << count))
+        return if_roomy(rough, ir.prim(op, x, y))
     if op == "pow" and ir.constant(y) == 2:
         op, y = "mul", x
     return checked(op, x, y) if op in ("add", "sub", "mul", "pow") else ir.prim(op, x, y)

@@ -2,18 +2,24 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from traceback import walk_tb
 from types import CellType
 from typing import Any, Generic, TypeVar
 
 from einloom import ir
 from einloom.analysis.conditions import negation
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control.growing import GrowingList
 from einloom.frontends.numpy.control.joins import Join, Links, links, new_name, operands, slot_kind
-from einloom.frontends.numpy.control.kinds import UNUSED
+from einloom.frontends.numpy.control.kinds import UNUSED, Maybe
+from einloom.frontends.numpy.control.objects import original
+from einloom.frontends.numpy.control.rows import rows_in
+from einloom.frontends.numpy.control.syntax import RUNTIME
+from einloom.frontends.numpy.control.unifying import vetted
 from einloom.frontends.numpy.journal import UNBOUND, Changes, clock, state_of
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.frontends.numpy.traced_numbers import TracedNumber, exact_cast, python_number
+from einloom.ir.errors import Raised
 from einloom.ops.runs import Draft
 from einloom.ops.values import Value
 
@@ -25,16 +31,44 @@ class Unreachable(ir.TraceError):
     """The path that is being traced has ended, in a check that always fails."""
 
 
+def unreachable(message: str, error: type[Exception] = Raised) -> Unreachable:
+    """Ends the path here. Unless the error is the kernel's own, Python then repeats the call."""
+    trace = current()
+    trace.check(ir.FALSE, error, message)
+    return Unreachable(message, trace.location())
+
+
+def end_path(error: Exception) -> bool:
+    """Leaves it to the calls that get this far, if the error is one that Python would raise too."""
+    frame, _ = [*walk_tb(error.__traceback__)][-1]
+    is_users = isinstance(error, LookupError | NameError) and RUNTIME in frame.f_globals
+    if isinstance(error, ir.BoundsError):
+        with current().located(error.location):
+            unreachable(error.message, ir.BoundsError)
+    elif is_users or isinstance(error, ArithmeticError | ir.ArgumentError):
+        unreachable("an exception was raised")
+    else:
+        return isinstance(error, Unreachable)
+    return True
+
+
 def truth(x: Any) -> Condition:
-    if type(x) is GrowingList:
-        x = x.count
+    if type(x) is Maybe:
+        is_true = chosen(settled(x.is_present), lambda: as_bool(truth(x.value)), lambda: False)
+        return truth(is_true)
+    if rows := rows_in(original(x)):
+        return settled(ir.less(0, rows.count))
     if type(x) is Array and not x.is_sparse:
-        number = x.element()
+        number = exact_cast(x.element(), x.cases, ir.BOOL)
     elif type(x) is TracedNumber:
         number = x.expr
     else:
         return bool(x)
     return settled(ir.cast(number, ir.BOOL))
+
+
+def as_bool(condition: Condition) -> Any:
+    return python_number(condition, bool) if isinstance(condition, ir.Expr) else condition
 
 
 def settled(condition: ir.Expr) -> Condition:
@@ -61,7 +95,7 @@ def branch(
     time = clock()
     sides = [_traced(condition, then), _traced(negation(condition), otherwise)]
     if not (outcomes := [each for side in sides for each in side.outcomes]):
-        raise Unreachable("this always raises an exception", current().location())
+        raise unreachable("this always raises an exception")
     slots = {key: slot for side in sides for key, (slot, _) in side.changes.items()}
     before = {key: state_of(slot) for key, slot in slots.items()}
     states = [
@@ -72,7 +106,9 @@ def branch(
     ]
     meeting = {key: [each[key] for each in states if each[key] is not UNUSED] for key in slots}
     changed = [key for key in slots if any(state is not before[key] for state in meeting[key])]
-    join = Join(slots, {key: slot_kind(slots[key], meeting[key], time) for key in changed})
+    paths = [*zip(sides, states, strict=True)]
+    vetted_states = {k: [vetted(own[k], side.changes) for side, own in paths] for k in changed}
+    join = Join(slots, {key: slot_kind(slots[key], vetted_states[key], time) for key in changed})
     _join(condition, sides, join, states, time)
     return outcomes
 
@@ -83,7 +119,9 @@ def _traced(condition: ir.Expr, body: Callable[[], T]) -> _Side[T]:
     with trace.tentatively() as changes, trace.drafting(draft):
         try:
             outcomes = [body()]
-        except Unreachable:
+        except Exception as error:
+            if not end_path(error):
+                raise
             outcomes = []
     return _Side(draft, changes, outcomes)
 
@@ -133,6 +171,8 @@ def _formulas(draft: Draft, values: Sequence[ir.Operand | None]) -> list[Any]:
 def _either(condition: ir.Expr, then: ir.Expr | None, otherwise: ir.Expr | None) -> ir.Expr:
     dtype = (then or otherwise or ir.FALSE).dtype
     a, b = (side or ir.const(0, dtype) for side in (then, otherwise))
+    if a is b and not ir.has_check(a):
+        return a
     if any(load.indices for load in ir.loads(a, b)) or ir.has_check(a) or ir.has_check(b):
         lazy = ir.if_then_else(condition, a, b)
         return current().store(Value.filled(lazy), None, "chosen").at(())
@@ -149,10 +189,8 @@ def chosen(condition: Condition, then: Callable[[], Any], otherwise: Callable[[]
         return then() if condition else otherwise()
     trace, cell = current(), CellType(UNUSED)
     trace.journal.created(cell)
-    branch(
-        condition,
-        *[lambda side=side: trace.journal.set(cell, side()) for side in (then, otherwise)],
-    )
+    store = partial(trace.journal.set, cell)
+    branch(condition, lambda: store(then()), lambda: store(otherwise()))
     return joined_value(cell, "this value")
 
 

@@ -2,14 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 from types import CellType
 from typing import Any
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control import kinds
-from einloom.frontends.numpy.control.kinds import Field, Kind, Lost, Part, Unjoinable
+from einloom.frontends.numpy.control.kinds import (
+    UNUSED,
+    Field,
+    Kind,
+    Lost,
+    Part,
+    Unjoinable,
+    parts_of,
+)
+from einloom.frontends.numpy.control.unifying import contents_kind, kind_of
 from einloom.frontends.numpy.journal import Allocation, Slot, in_doubt
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.values import Unspecified, Value
@@ -19,14 +27,21 @@ Links = set[tuple[int, int | Allocation]]
 
 
 def slot_kind(slot: Slot, states: Sequence[Any], time: int) -> Kind:
+    states = [state for state in states if state is not UNUSED]
+    is_whole = isinstance(slot, CellType | Allocation)
     try:
-        is_whole = isinstance(slot, CellType | Allocation)
-        return (kinds.kind_of if is_whole else kinds.items_kind)(states, time)
+        if id(slot) in current().journal.iterated and any(map(_is_reshaped, pairwise(states))):
+            raise Unjoinable("its length differs while a loop goes through it")
+        return (kind_of if is_whole else contents_kind)(states, time)
     except Unjoinable as error:
         if is_whole:
             return Lost(str(error))
         name = type(slot).__name__
         raise refusal(f"a loop or a branch changes a {name} so that {error}") from None
+
+
+def _is_reshaped(states: tuple[list[Any], list[Any]]) -> bool:
+    return len(states[0]) != len(states[1])
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Join:
         return [field for kind in self.kinds.values() for field in kind.fields()]
 
     def parts(self, states: Mapping[int, Any]) -> list[Part]:
-        return [p for key, kind in self.kinds.items() for p in kinds.parts_of(kind, states[key])]
+        return [p for key, kind in self.kinds.items() for p in parts_of(kind, states[key])]
 
     def bind(self, names: Sequence[ir.Operand], links: Links) -> None:
         """Gives each slot the value that these names make up."""
@@ -79,8 +94,8 @@ def operands(fields: Sequence[Field], parts: Sequence[Part]) -> tuple[ir.Operand
     trace, held = current(), dict[int, ir.Tensor]()
 
     def operand(field: Field, part: Part) -> ir.Operand | None:
-        if part is None or type(part) not in (Array, Value):
-            return part  # type: ignore[return-value]
+        if part is None or isinstance(part, ir.Expr):
+            return part
         if id(part) not in held:
             value = part.value if type(part) is Array else part
             assert isinstance(value, Value) and field.shape is not None

@@ -6,7 +6,8 @@ fails, its first steps are peeled off, as a type may settle. As a last resort it
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from math import lcm
 from types import CellType
@@ -15,9 +16,13 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.branches import settled
+from einloom.frontends.numpy.control.effort import TooLong, TooManySteps, burn_fuel, unrolled
 from einloom.frontends.numpy.control.joins import Join, Links, links, new_name, operands, slot_kind
 from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
-from einloom.frontends.numpy.control.kinds import Dense, Kind, Lost, MaybeBound, Number, are_older
+from einloom.frontends.numpy.control.kinds import Dense, Kind, Lost, Partial
+from einloom.frontends.numpy.control.mixed_numbers import Number
+from einloom.frontends.numpy.control.rows import length_of, rows_in
+from einloom.frontends.numpy.control.unifying import are_older, vetted
 from einloom.frontends.numpy.journal import Allocation, Slot, clock, is_same, state_of
 from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.refusals import NeedsPython
@@ -33,36 +38,13 @@ _MOST_PEELED = 3
 _MOST_PASSES = 8
 _LONGEST_PERIOD = 6
 _MOST_PLAIN_STEPS = 64
-_MOST_UNROLLED = 600  # operations: with more, Python had better drive the loop
 _FAILED_ATTEMPT = 400  # statements' worth of fuel, as attempts multiply with each level of a nest
-
-
-class TooLong(ir.TraceError):
-    """Tracing it in another way would only take longer."""
-
-
-def unrolled(items: Iterable[Any]) -> Iterator[Any]:
-    """The items, for as long as compile time allows."""
-    trace = current()
-    work = trace.work
-    for item in items:
-        if trace.work - work > _MOST_UNROLLED and not trace.is_strict:
-            raise refusal("this loop would have to be compiled step by step")
-        burn_fuel()
-        yield item
-
-
-def burn_fuel(statements: int = 1) -> None:
-    trace = current()
-    trace.fuel += statements
-    if trace.fuel > (1_000_000 if trace.is_strict else 20_000):
-        raise TooLong("this is a long computation on Python's own objects", trace.location())
 
 
 def in_turn(frame: Frame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jumps:
     """A step for each item."""
     for item in unrolled(items):
-        jumps = frame.landed(jumps, Jump.NONE, lambda item=item: step(item))  # type: ignore[misc]
+        jumps = frame.landed(jumps, Jump.NONE, partial(step, item))
         if Jump.NONE not in jumps:
             break
         if jumps != ONWARD and isinstance(items, Iterator):
@@ -105,7 +87,8 @@ def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
     if not trace.is_known(domain.extent):
         raise failure
     numbers = range(_MOST_PEELED, trace.pin(domain.extent))
-    return in_turn(frame, jumps, numbers, lambda number: step(scalar(domain.start + number)))
+    with _blaming(failure):
+        return in_turn(frame, jumps, numbers, lambda number: step(scalar(domain.start + number)))
 
 
 def uncounted(frame: Frame, step: Step) -> Jumps:
@@ -121,13 +104,21 @@ def uncounted(frame: Frame, step: Step) -> Jumps:
                 return jumps
         raise refusal("this loop isn't over")
     jumps, failure = _settling(frame, step, lambda _: _Loop(frame, None, step).add())
-    for _ in unrolled(count()) if failure else ():
-        if jumps != ONWARD:
-            break
-        jumps = step(None)
+    if failure and jumps == ONWARD:
+        with _blaming(failure):
+            jumps = next(each for each in map(step, unrolled(count())) if each != ONWARD)
     if failure and Jump.NONE in jumps:
         raise failure
     return jumps
+
+
+@contextmanager
+def _blaming(failure: Exception) -> Iterator[None]:
+    """A loop that is too long to unroll is refused for whatever kept it from being a loop."""
+    try:
+        yield
+    except TooManySteps:
+        raise failure from None
 
 
 @contextmanager
@@ -148,13 +139,13 @@ def _settling(
     for number in range(_MOST_PEELED):
         try:
             with current().checkpoint():
-                return frame.landed(jumps, Jump.NONE, lambda n=number: rest(n)), None  # type: ignore[misc]
+                return frame.landed(jumps, Jump.NONE, partial(rest, number)), None
         except (TooLong, NeedsPython):
             raise
         except Exception as failure:
             failures.append(failure)
             burn_fuel(_FAILED_ATTEMPT)
-        jumps = frame.landed(jumps, Jump.NONE, lambda n=number: peeled(n))  # type: ignore[misc]
+        jumps = frame.landed(jumps, Jump.NONE, partial(peeled, number))
     return jumps, failures[-1]
 
 
@@ -187,7 +178,7 @@ def _repeated(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
 
 @dataclass(frozen=True)
 class _Induction:
-    """An integer that each step adds the same to. It needn't be carried, and indexes affinely."""
+    """An integer or a list's length that each step adds the same to, so it needn't be carried."""
 
     start: Any
     stride: Any
@@ -212,8 +203,11 @@ class _Loop:
 
     def add(self) -> Jumps:
         for _ in range(_MOST_PASSES):
+            requires, work = dict(self._trace.requires), self._trace.work
             if (jumps := self._attempt()) is not None:
                 return jumps
+            # What held of the first step needn't hold again.
+            self._trace.requires, self._trace.work = requires, work
         raise refusal("the steps of this loop never come to work alike")
 
     def _attempt(self) -> Jumps | None:
@@ -229,7 +223,7 @@ class _Loop:
             jumps = self._step(scalar(var))
             if not self._has_settled(var, jumps):
                 return None
-            ends = {key: state_of(slot) for key, slot in self._slots.items()}
+            ends = {key: vetted(state_of(slot), {}) for key, slot in self._slots.items()}
             final = self._final(ends) if self._runs else head
             fields, parts = head.fields + final.fields, head.parts(ends) + final.parts(ends)
             passed = operands(fields, parts)
@@ -243,7 +237,7 @@ class _Loop:
         during += [new_name(field, "carried") for field in extra.values()]
         carried = map(ir.Carried, during, (*starts, *[None] * len(extra)), self._homes(len(extra)))
         results = tuple(new_name(field, "after") for field in fields)
-        trace.add(ir.Loop(domain and (var, domain), (*carried,), (*draft.stmts,), results))
+        trace.add(ir.Loop((var, domain) if domain else None, (*carried,), (*draft.stmts,), results))
         if self._runs:
             final.bind([results[nexts.index(end)] for end in passed[len(starts) :]], leaving)
         else:
@@ -268,15 +262,21 @@ class _Loop:
     def _induce(self, step: ir.Expr) -> None:
         for key, induction in self._inductions.items():
             assert self._domain is not None
-            self._trace.journal.set(self._slots[key], induction.after(step - self._domain.start))
+            slot, number = self._slots[key], induction.after(step - self._domain.start)
+            if isinstance(slot, CellType):
+                self._trace.journal.set(slot, number)
+            elif rows := rows_in(slot):
+                self._trace.journal.set(slot, [replace(rows, count=as_index(number))])
 
     def _has_settled(self, var: ir.Var, jumps: Jumps) -> bool:
         """Takes in what a pass has changed, and tells whether the head allowed for all of it."""
         is_first = not self._slots
-        for key, (slot, before) in self._trace.journal.checkpoints[-1].before.items():
+        touched = self._trace.journal.checkpoints[-1].before
+        for key, (slot, before) in touched.items():
             if key in self._slots or not is_same(slot, before, state_of(slot)):
                 self._slots[key] = slot
-                self._states.setdefault(key, [before]).append(state_of(slot))
+                states = self._states.setdefault(key, [vetted(before, touched)])
+                states.append(vetted(state_of(slot), {}))
         ends = {key: states[-1] for key, states in self._states.items()}
         if is_first and self._may_trade and jumps == ONWARD and (period := self._period()) > 1:
             raise _Trading(period)
@@ -285,7 +285,7 @@ class _Loop:
         kinds = {
             key: slot_kind(self._slots[key], states, self._time)
             for key, states in self._states.items()
-            if key not in self._inductions
+            if key not in self._inductions or type(self._slots[key]) is list
         }
         head, self._head = self._head, Join(self._slots, kinds)
         found, is_alike = links(self._head.parts(ends), self._time), kinds == head.kinds
@@ -298,11 +298,12 @@ class _Loop:
         assert self._domain is not None
         found = {}
         for key, (start, *_, end) in self._states.items():
-            first, last = weak_integer(start), weak_integer(end)
+            is_list = type(self._slots[key]) is list
+            first, last = map(length_of if is_list else weak_integer, (start, end))
             if first is None or last is None:
                 continue
             if is_first and last is not first and are_older([last], self._time):
-                found[key] = _Induction(start, scalar(last - first))
+                found[key] = _Induction(scalar(first), scalar(last - first))
             elif (known := self._inductions.get(key)) and last is first + as_index(known.stride) * (
                 var - self._domain.start + 1
             ):
@@ -351,7 +352,5 @@ class _Loop:
 def _is_loose(kind: Kind) -> bool:
     """Whether it allows for more than a step may leave."""
     return (
-        bool(kind.other)
-        if isinstance(kind, Number)
-        else isinstance(kind, Dense | MaybeBound | Lost)
+        bool(kind.classes) if isinstance(kind, Number) else isinstance(kind, Dense | Partial | Lost)
     )

@@ -1,23 +1,18 @@
 """All that rewritten code names."""
 
 from einloom.frontends.numpy.control.branches import truth
-from einloom.frontends.numpy.control.expressions import (
-    appended,
-    boolean,
-    both,
-    call,
-    chained,
+from einloom.frontends.numpy.control.calls import call, listed, sequence, unrolled
+from einloom.frontends.numpy.control.logic import boolean, both, conditional, either, negated
+from einloom.frontends.numpy.control.objects import (
+    assigned,
     changing,
-    conditional,
+    changing_items,
     created,
-    either,
-    identical,
-    increment,
-    negated,
-    refuse,
-    sequence,
-    unrolled,
+    item,
+    used,
 )
+from einloom.frontends.numpy.control.operators import compare, operate, update
+from einloom.frontends.numpy.control.sequences import Comprehension, Filtered
 from einloom.frontends.numpy.control.statements import (
     Break,
     Continue,
@@ -31,10 +26,13 @@ from einloom.frontends.numpy.control.statements import (
     With,
     run,
 )
+from einloom.frontends.numpy.trace import refuse
 
 __all__ = [
     "Break",
+    "Comprehension",
     "Continue",
+    "Filtered",
     "For",
     "If",
     "Piece",
@@ -43,21 +41,25 @@ __all__ = [
     "Simple",
     "While",
     "With",
-    "appended",
+    "assigned",
     "boolean",
     "both",
     "call",
-    "chained",
     "changing",
+    "changing_items",
+    "compare",
     "conditional",
     "created",
     "either",
-    "identical",
-    "increment",
+    "item",
+    "listed",
     "negated",
+    "operate",
     "refuse",
     "run",
     "sequence",
     "truth",
     "unrolled",
+    "update",
+    "used",
 ]

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control.growing import GrowingList
+from einloom.frontends.numpy.control.effort import unrolled
+from einloom.frontends.numpy.control.lists import ListView
 from einloom.frontends.numpy.integers import ROOMY
 from einloom.frontends.numpy.operands import as_index
-from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import scalar, within
 from einloom.ir.errors import Raised
 from einloom.ops.values import ZERO
@@ -28,13 +29,42 @@ class Numbered:
         return (self.nth(ir.as_index(n)) for n in range(current().pin(self.domain.extent)))
 
 
+class Filtered(NamedTuple):
+    """The `if` of a comprehension, and all that follows it."""
+
+    test: Any
+    rest: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Comprehension:
+    """Each step gives an item, a `Filtered`, or the comprehension of the next `for`."""
+
+    items: Any
+    step: Callable[[Any], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        for found in map(self.step, unrolled(self.items)):
+            while type(found) is Filtered and found.test:
+                found = found.rest()
+            if type(found) is not Filtered:
+                yield from found if type(found) is Comprehension else [found]
+
+
 def numbered(items: Any) -> Numbered | None:
     if type(items) is range:
         return _range(items.start, items.stop, items.step)
-    if type(items) is GrowingList or (type(items) is Array and items.ndim and not items.is_sparse):
-        length = items.extents[0] if type(items) is Array else as_index(items.count)
-        return Numbered(ir.Range.below(length), lambda index: items[scalar(index)])
+    if type(items) is Array and items.ndim and not items.is_sparse:
+        return Numbered(ir.Range.below(items.extents[0]), lambda index: items[scalar(index)])
+    if type(items) is ListView:
+        return Numbered(ir.Range.below(items.rows.count), partial(_item, items, items.rows.count))
     return items if type(items) is Numbered else None
+
+
+def _item(items: ListView, count: ir.Expr, index: ir.Expr) -> Any:
+    if items.rows.count is not count:
+        refuse("a loop through a list whose length it changes")
+    return items.rows.item(index)
 
 
 def _bound(number: Any) -> ir.Expr | None:

@@ -4,24 +4,31 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from einloom import ir
 from einloom.analysis.conditions import negation
 from einloom.frontends.numpy.control import loops
-from einloom.frontends.numpy.control.branches import Unreachable, joined_value
-from einloom.frontends.numpy.control.expressions import advancing, refuse
+from einloom.frontends.numpy.control.branches import (
+    Unreachable,
+    end_path,
+    joined_value,
+    truth,
+    unreachable,
+)
+from einloom.frontends.numpy.control.effort import TooLong, burn_fuel
 from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
-from einloom.frontends.numpy.control.kinds import Unsure
-from einloom.frontends.numpy.control.sequences import numbered
-from einloom.frontends.numpy.journal import state_of
+from einloom.frontends.numpy.control.sequences import Comprehension, Filtered, numbered
 from einloom.frontends.numpy.operands import as_index
-from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.trace import current, refuse
 from einloom.ir.errors import Raised
 
+T = TypeVar("T")
+
 _MOST_RECURSIVE_CALLS = 64
+_FREE_NESTING = 3  # as in `sum(sum(...) for ...)`, which is no recursion
 
 
 @dataclass(frozen=True)
@@ -29,29 +36,28 @@ class Piece:
     """A simple statement or an expression, as a closure over the function's variables."""
 
     closure: FunctionType
-    reads: tuple[str, ...]
 
     def __call__(self, *args: Any) -> Any:
-        trace, closure = current(), self.closure
-        loops.burn_fuel()
-        cells = dict(zip(closure.__code__.co_freevars, closure.__closure__ or (), strict=True))
-        for name, cell in cells.items():
+        trace, cells = current(), self.closure.__closure__ or ()
+        burn_fuel()
+        for cell in cells:
             trace.journal.touch(cell)
-            if name in self.reads and type(state := advancing(state_of(cell))) is Unsure:
-                trace.check(state.is_bound, Raised, f"{name} has not been assigned")
-                cell.cell_contents = state.value
         try:
-            return closure(*args)
+            return self.closure(*args)
         except NameError as error:
-            if (cell := cells.get(error.name or "")) and id(cell) in trace.lost:
-                self.at(partial(joined_value, cell, error.name))
+            for name, cell in zip(self.closure.__code__.co_freevars, cells, strict=True):
+                if name == error.name and id(cell) in trace.lost:
+                    self.at(partial(joined_value, cell, name))
             raise
 
-    def at(self, action: Callable[[], Any]) -> Any:
+    def at(self, action: Callable[[], T]) -> T:
         """Runs something from this line, which its errors and its ops then point to."""
         own = self.closure.__code__
-        code = _AT.replace(co_filename=own.co_filename, co_firstlineno=own.co_firstlineno)
-        return FunctionType(code.replace(co_name=own.co_name), self.closure.__globals__)(action)
+        code = _AT.replace(
+            co_filename=own.co_filename, co_firstlineno=own.co_firstlineno, co_name=own.co_name
+        )
+        result: T = FunctionType(code, self.closure.__globals__)(action)
+        return result
 
 
 _AT = (lambda action: action()).__code__
@@ -67,13 +73,20 @@ Block = Sequence[Statement]
 def run(variables: FunctionType, block: Block) -> Any:
     """The body of a function. `variables` closes over its own."""
     trace, frame = current(), Frame(variables.__closure__ or ())
-    if variables.__code__ in trace.calls:
+    if trace.calls.count(variables.__code__) >= _FREE_NESTING:
         trace.recursive_calls += 1
         if trace.recursive_calls > _MOST_RECURSIVE_CALLS and (trace.depth or not trace.is_strict):
-            raise loops.TooLong("this recursion can't be compiled", trace.location())
+            raise TooLong("this recursion can't be compiled", trace.location())
     trace.calls.append(variables.__code__)
     try:
         _run(block, frame)
+    except Exception as error:
+        # In strict mode no splitter runs what comes before the error, so the kernel has to.
+        is_outermost = len(trace.calls) == 1 and not trace.history.standalone
+        has_started = isinstance(error, Unreachable) or trace.stmts or trace.written
+        if is_outermost and trace.history.strict and has_started and end_path(error):
+            return None
+        raise
     finally:
         trace.calls.pop()
     return joined_value(frame.result, "what this function returns")
@@ -106,15 +119,13 @@ class Raise(Simple):
     """Where the kernel decides, it bails out, and Python gets there and builds the exception."""
 
     def run(self, frame: Frame) -> Jumps:
-        if not current().depth:
+        trace = current()
+        if not (trace.depth or trace.history.strict):
             self.piece()
-        self.unless(ir.FALSE)
-        raise Unreachable("this always raises an exception", current().location())
+        raise self.piece.at(partial(unreachable, "this always raises an exception"))
 
     def unless(self, condition: ir.Expr) -> None:
-        trace = current()
-        self.piece.at(partial(trace.check, condition, Raised, "an exception was raised"))
-        trace.bounds = trace.bounds.assume(condition)
+        self.piece.at(partial(current().assert_that, condition, Raised, "an exception was raised"))
 
 
 class Break:
@@ -134,8 +145,7 @@ class Compound:
     otherwise: Block = ()
 
     def run(self, frame: Frame) -> Jumps:
-        jumps: Jumps = self.header.at(partial(self._run, frame))
-        return jumps
+        return self.header.at(partial(self._run, frame))
 
     def _run(self, frame: Frame) -> Jumps:
         raise NotImplementedError
@@ -145,7 +155,7 @@ class Compound:
 
     def _after_loop(self, frame: Frame, jumps: Jumps) -> Jumps:
         if not jumps:  # it never ends
-            raise Unreachable("this loop has no end", current().location())
+            raise unreachable("this loop has no end")
         if not self.otherwise:
             return frame.landed(jumps, Jump.BREAK)
         broken = frozenset(jump for jump in jumps if jump >= Jump.BREAK)
@@ -191,11 +201,23 @@ class For(Compound):
             self.target(item)
             return self._step(frame)
 
-        items = advancing(self.header())
-        if (known := numbered(items)) is None:
-            return self._after_loop(frame, loops.in_turn(frame, ONWARD, items, step))
-        jumps = loops.counted(frame, known.domain, lambda n: step(known.item(as_index(n))))
+        with current().journal.iteration():
+            jumps = _through(frame, self.header(), step)
         return self._after_loop(frame, jumps)
+
+
+def _through(frame: Frame, items: Any, step: loops.Step) -> Jumps:
+    def clause(found: Any) -> Jumps:
+        if type(found) is Filtered:
+            return frame.choose(truth(found.test), lambda: clause(found.rest()), lambda: ONWARD)
+        return _through(frame, found, step) if type(found) is Comprehension else step(found)
+
+    if type(items) is Comprehension:
+        return _through(frame, items.items, lambda item: clause(items.step(item)))
+    if (known := numbered(items)) is not None:
+        return loops.counted(frame, known.domain, lambda n: step(known.item(as_index(n))))
+    current().journal.iterating(items)
+    return loops.in_turn(frame, ONWARD, items, step)
 
 
 class With(Compound):

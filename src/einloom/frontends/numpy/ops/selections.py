@@ -17,6 +17,7 @@ from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, add_operators, as_weak
 from einloom.frontends.numpy.constants import known_values
+from einloom.frontends.numpy.journal import clock
 from einloom.frontends.numpy.operands import (
     ArrayLike,
     as_array,
@@ -35,7 +36,6 @@ from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import Traced
 from einloom.ops import compacting
 from einloom.ops.values import Value, point_in
-from einloom.frontends.numpy.journal import clock
 
 _EXTREMES = ("max", "min", "amax", "amin")
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", *_EXTREMES)

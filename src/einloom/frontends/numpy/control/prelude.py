@@ -1,0 +1,105 @@
+"""Python's functions that loop, written in Python so that their loops are captured as a user's."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
+
+
+@cache
+def traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of the functions below, for traced code to call."""
+    from einloom.frontends.numpy.control import runtime
+
+    return FunctionType(rewritten(function.__code__), {**globals(), RUNTIME: runtime})
+
+
+def extended(items: list[Any], more: Iterable[Any]) -> list[Any]:
+    for item in more:
+        items.append(item)
+    return items
+
+
+def total(items: Iterable[Any], start: Any) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def product(items: Iterable[Any], start: Any) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def has(items: Iterable[Any], truth: bool) -> bool:
+    for item in items:  # noqa: SIM110
+        if (not item) != truth:
+            return True
+    return False
+
+
+def contains(items: Iterable[Any], wanted: Any) -> bool:
+    found = False
+    for item in items:
+        found = found or bool(item == wanted)
+    return found
+
+
+def compared(a: tuple[Any, ...], b: tuple[Any, ...], test: Callable[[Any, Any], Any]) -> Any:
+    for x, y in zip(a, b, strict=False):
+        if x != y:
+            return False if test(0, 0) and not (test(0, 1) or test(1, 0)) else test(x, y)
+    return test(len(a), len(b))
+
+
+def extreme(items: Iterable[Any], largest: bool, key: Any, defaults: tuple[Any, ...]) -> Any:
+    """The first item that no later one beats."""
+    best = record = None
+    for item in items:
+        score = item if key is None else key(item)
+        if record is None or (score > record if largest else score < record):
+            best, record = item, score
+    if record is not None:
+        return best
+    if not defaults:
+        raise ValueError(f"{'max' if largest else 'min'}() arg is an empty sequence")
+    return defaults[0]
+
+
+def gcd(a: int, b: int) -> int:
+    a, b = abs(int(a)), abs(int(b))
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def lcm(a: int, b: int) -> int:
+    return abs(int(a) // math.gcd(a, b) * int(b)) if a and b else 0
+
+
+def isqrt(n: int) -> int:
+    n = int(n)
+    root = int(math.sqrt(n))
+    return root - 1 if root * root > n else root + 1 if 2 * root < n - root * root else root
+
+
+def modular_power(base: int, exponent: int, modulus: int) -> int:
+    if exponent < 0:
+        raise ValueError("Python finds the inverse")
+    result, base = 1 % modulus, base % modulus
+    while exponent:
+        if exponent & 1:
+            result = result * base % modulus
+        base, exponent = base * base % modulus, exponent >> 1
+    return result
+
+
+def distance(p: Iterable[float], q: Iterable[float]) -> float:
+    length = 0.0
+    for a, b in zip(p, q, strict=True):
+        length = math.hypot(length, float(a) - float(b))
+    return length

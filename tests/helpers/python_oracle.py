@@ -1,0 +1,94 @@
+"""Compares a jitted function with its source: values, classes, aliases, writes and exceptions."""
+
+import copy
+import warnings
+from itertools import combinations, product
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import einloom as el
+from einloom.frontends.numpy.jitted import Jitted
+
+
+class Outcome(NamedTuple):
+    result: Any
+    error: Exception | None
+    args: tuple  # as the call has left them
+
+
+def outcome_of(function, args):
+    args = copy.deepcopy(args)
+    try:
+        with np.errstate(all="ignore"):
+            return Outcome(function(*args), None, args)
+    except Exception as error:
+        return Outcome(None, error, args)
+
+
+def assert_alike(got, want, tolerance=0.0):
+    assert type(got) is type(want), f"{got!r} is no {type(want).__name__}, like {want!r}"
+    if isinstance(want, dict):
+        assert_alike([*got.items()], [*want.items()], tolerance)
+    elif isinstance(want, tuple | list):
+        assert len(got) == len(want), f"{got!r} is not as long as {want!r}"
+        for pair in zip(got, want, strict=True):
+            assert_alike(*pair, tolerance)
+    elif isinstance(want, np.ndarray | np.generic | float | complex):
+        got, want = np.asarray(got), np.asarray(want)
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        if tolerance and want.dtype.kind in "fc":
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(got, want)
+    elif isinstance(want, np.random.Generator):
+        assert got.bit_generator.state == want.bit_generator.state
+    else:
+        assert got == want, f"{got!r} != {want!r}"
+
+
+def _arrays(value):
+    if isinstance(value, tuple | list):
+        return [array for item in value for array in _arrays(item)]
+    return [value] if isinstance(value, np.ndarray) and value.size else []
+
+
+def _sharing(outcome, among_results):
+    args, results = _arrays(outcome.args), _arrays(outcome.result)
+    pairs = [*product(args, results), *combinations(results * among_results, 2)]
+    return [np.shares_memory(a, b) for a, b in pairs]
+
+
+def assert_same_outcome(got, want, tolerance=0.0, strict=False):
+    """In strict mode, results that a branch or a loop has chosen may be copies of one another."""
+    if got.error is not None and not isinstance(got.error, type(want.error)):
+        raise got.error
+    if want.error is not None:
+        assert got.error is not None, f"it gave {got.result!r}, and didn't raise {want.error!r}"
+        if isinstance(got.error, el.Error):  # a kernel's own, which may have written less
+            return
+        assert str(got.error) == str(want.error)
+    assert_alike(got.result, want.result, tolerance)
+    assert_alike(got.args, want.args, tolerance)
+    assert _sharing(got, not strict) == _sharing(want, not strict), "other arrays share memory"
+
+
+def check_whole(function, *calls, tolerance=0.0):
+    """It compiles whole, and Python repeats only a call that raises. Each call is its arguments."""
+    jitted = el.jit(function, strict=True)
+    for args in calls:
+        want = outcome_of(function, args)
+        with mock.patch.object(Jitted, "_plain", autospec=True, side_effect=Jitted._plain) as plain:
+            assert_same_outcome(outcome_of(jitted, args), want, tolerance, strict=True)
+        assert want.error is not None or not plain.called, "it has run in Python"
+
+
+def check_alike(function, *calls, tolerance=0.0):
+    """Any part of it may run in Python."""
+    jitted = el.jit(function)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "einloom runs")
+        warnings.filterwarnings("error", "einloom could not")
+        for args in calls:
+            assert_same_outcome(outcome_of(jitted, args), outcome_of(function, args), tolerance)
