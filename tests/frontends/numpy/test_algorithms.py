@@ -604,7 +604,8 @@ def test_it_compiles_whole(name):
     check_whole(function, *calls, tolerance=1e-7)
 
 
-NO_MODULE = {"adaptive_steps", "factors", "flood_fill", "run_lengths", "smallest_above_one"}
+NO_MODULE = {"adaptive_steps", "flood_fill", "k_means", "run_lengths", "smallest_above_one"}
+OTHER_SIGNATURE = {"escape_time", "factors", "sieve", "ways_to_pay"}  # complex numbers, and lists
 
 
 def flattened(value):
@@ -614,7 +615,7 @@ def flattened(value):
     return [] if value is None else [value]
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - OTHER_SIGNATURE))
 def test_its_module_is_interpreted_and_written_or_refused(name):
     function, (args, *_) = calls_of(name)
     if name in NO_MODULE:

@@ -22,8 +22,8 @@ def assigned(value: Any) -> Any:
     """What a variable holds."""
     if type(value) is Maybe and value.otherwise is UNBOUND:
         current().assert_that(value.is_present, Raised, "a variable has not been assigned")
-        return value.value
-    return value
+        value = value.value
+    return value.value if type(value) is Maybe and current().decided(value.is_present) else value
 
 
 def used(value: Any) -> Any:

@@ -58,13 +58,13 @@ def compared(a: tuple[Any, ...], b: tuple[Any, ...], test: Callable[[Any, Any], 
 
 def extreme(items: Iterable[Any], largest: bool, key: Any, defaults: tuple[Any, ...]) -> Any:
     """The first item that no later one beats."""
-    best = record = None
+    best: Any = None
     for item in items:
         score = item if key is None else key(item)
-        if record is None or (score > record if largest else score < record):
-            best, record = item, score
-    if record is not None:
-        return best
+        if best is None or (score > best[0] if largest else score < best[0]):
+            best = score, item
+    if best is not None:
+        return best[1]
     if not defaults:
         raise ValueError(f"{'max' if largest else 'min'}() arg is an empty sequence")
     return defaults[0]
