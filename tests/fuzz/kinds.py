@@ -28,6 +28,7 @@ class Kind(NamedTuple):
 
 KINDS = {
     "jit-dense": Kind(40, "programs.jitted:check_dense", UNSUPPORTED),
+    "jit-orders": Kind(12, "programs.jitted:check_orders", UNSUPPORTED),
     "jit-ufuncs": Kind(40, "programs.ufuncs:check", UNSUPPORTED),
     "jit-updates": Kind(12, "programs.jitted:check_updates", UNSUPPORTED),
     "jit-loops": Kind(1, "programs.jitted:check_loops"),

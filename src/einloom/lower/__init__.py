@@ -8,6 +8,7 @@ from einloom.lower.early_exit import exit_early
 from einloom.lower.expand import expand_ops
 from einloom.lower.outlining import outline_tasks
 from einloom.lower.parallel import share_work
+from einloom.lower.scatter_staging import stage_scatters
 from einloom.lower.sparse import lower_sparse
 from einloom.lower.storage_folding import shrink_buffers
 from einloom.lower.store_forwarding import forward_stores

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.analysis import estimate
 from einloom.ir import prim
 from einloom.ir.code import LANES, Code
-from einloom.ops import networks, quicksort, sort_keys
+from einloom.ops import gathering, networks, quicksort, sort_keys
 from einloom.ops.procedures import lanes, points, procedure
 from einloom.ops.quicksort import Quicksort
 from einloom.ops.runs import RunBuilder
@@ -18,6 +19,15 @@ _CYCLES = 8  # for each element
 _SPARSE = 24  # ranks are near an end if the row is so many times as long as the way there
 
 Assignment = Callable[[ir.Expr], tuple[ir.Load, ir.Expr]]
+
+
+class Ranked(NamedTuple):
+    values: Value
+    places: Value  # where each was
+
+
+def taken(x: Value, places: Value) -> Value:
+    return x.view(places.shape, gathering.along(places, x.rank - 1))
 
 
 @contextmanager
@@ -31,6 +41,10 @@ def fill(code: Code, count: ir.Expr, *assignments: Assignment) -> None:
     with code.loop("at", 0, count, "vector") as at:
         for assignment in assignments:
             code.set(*assignment(at))
+
+
+def row_of(x: Value, row: Indices) -> Value:
+    return x.view(x.shape[-1:], lambda at: (*row, *at))
 
 
 def band(start: ir.Expr, count: ir.Expr) -> Value:
@@ -86,7 +100,7 @@ def _by_network(
     return Value.of(result)
 
 
-def places_of(
+def in_band(
     builder: RunBuilder,
     x: Value,
     start: ir.Expr,
@@ -94,19 +108,21 @@ def places_of(
     *,
     stable: bool,
     descending: bool = False,
-) -> Value:
-    """Where the elements of `count` ranks from `start` on are, in order."""
+) -> Ranked:
+    """The elements of `count` ranks from `start` on, in order."""
     keys, length = x.mapped(sort_keys.descending_key if descending else sort_keys.key), x.shape[-1]
     result = ir.Tensor("places", ir.INDEX, (*x.shape[:-1], count))
     if networks.suits(x, with_places=True):
         ranks = builder.broadcast(band(start, count), result.shape)
-        return _by_network(builder, keys, ranks, result, None)
-    with procedure(builder, "select", result) as code, rows_of(code, x) as row:
+        found = _by_network(builder, keys, ranks, result, None)
+        return Ranked(taken(x, found), found)
+    values = ir.Tensor("ranked", x.dtype, result.shape)
+    with procedure(builder, "select", values, result) as code, rows_of(code, x) as row:
         held, places = code.array("keys", keys.dtype, length), code.array("at", ir.INDEX, length)
         first, kept = start, length
         if is_near_an_end(length, start, count):
             is_last = estimate(length - start) < estimate(start + count)
-            numbers = _signed(x.view((length,), lambda at: (*row, *at)), is_last != descending)
+            numbers = _signed(row_of(x, row), is_last != descending)
             bound = _bound(code, numbers, length - start if is_last else start + count)
             kept = _sift(code, numbers, bound, places)
             first = code.let("first", ir.maximum(start - (length - kept) * is_last, 0))
@@ -119,8 +135,10 @@ def places_of(
             )
         sorter = Quicksort(code, lambda at: (held[at], places[at]), stable)
         sorter.run(kept, quicksort.between(first, first + count))
-        fill(code, count, lambda at: (result[(*row, at)], places[first + at]))
-    return Value.of(result)
+        with code.loop("at", 0, count) as at:
+            code.set(result[(*row, at)], places[first + at])
+            code.set(values[(*row, at)], x.at((*row, places[first + at])))
+    return Ranked(Value.of(values), Value.of(result))
 
 
 def _signed(x: Value, turned: bool) -> Value:

@@ -6,12 +6,11 @@ If the finished program reads only some ranks of a result, only those are found.
 from collections.abc import Callable
 
 from einloom import ir
-from einloom.analysis import estimate
 from einloom.calling.externs import NUMPY
 from einloom.ir import prim
-from einloom.ir.code import Code
+from einloom.ir.code import Code, bitwise
 from einloom.ir.errors import OutOfMemory
-from einloom.ops import gathering, networks, quicksort, selecting, sort_keys
+from einloom.ops import counting, networks, quicksort, selecting, sort_keys
 from einloom.ops.narrowing import unless_narrowed
 from einloom.ops.procedures import procedure
 from einloom.ops.quicksort import Quicksort
@@ -19,7 +18,6 @@ from einloom.ops.runs import RunBuilder
 from einloom.ops.selecting import fill, rows_of
 from einloom.ops.values import ZERO, Indices, Value
 
-_SHORT = 32  # bytes, which are not worth counting
 _PLACE_BITS = 32
 
 
@@ -31,10 +29,10 @@ def sort(builder: RunBuilder, x: Value, *, stable: bool = False) -> Value:
     elif builder.calls_libraries and x.dtype is not ir.BFLOAT16:
         whole = _sorted_by_numpy(builder, x, stable)
     elif stable:
-        return taken(x, argsort(builder, x, stable=True))
+        return selecting.taken(x, argsort(builder, x, stable=True))
     else:
         whole = _in_order(builder, x, lambda _: quicksort.between(ZERO, x.shape[-1]))
-    return unless_narrowed(builder, whole, lambda *span: ranked(builder, x, *span, stable=stable))
+    return unless_narrowed(builder, whole, lambda *span: _ranked(builder, x, *span, stable=stable))
 
 
 def argsort(
@@ -43,24 +41,30 @@ def argsort(
     keys, length = x.mapped(sort_keys.descending_key if descending else sort_keys.key), x.shape[-1]
 
     def places(start: ir.Expr, count: ir.Expr) -> Value:
-        return selecting.places_of(builder, x, start, count, stable=stable, descending=descending)
+        return selecting.in_band(
+            builder, x, start, count, stable=stable, descending=descending
+        ).places
 
     if networks.suits(x, with_places=True):
         return places(ZERO, length)
-    if keys.dtype.bits == _PLACE_BITS and builder.bounds.at_most(length, 1 << _PLACE_BITS):
-        return _sorted_with_places(builder, keys, places)
     if not builder.calls_libraries:
         return unless_narrowed(builder, places(ZERO, length), places)
     result = ir.Tensor("argsort", ir.INDEX, x.shape)
     with procedure(builder, "argsort", result) as code, rows_of(code, x) as row:
-        held = code.array("keys", keys.dtype, length)
-        fill(
-            code,
-            length,
-            lambda at: (held[at], keys.at((*row, at))),
-            lambda at: (result[(*row, at)], at),
-        )
-        _call_numpy(code, "argsort", stable, length, held[0], result[(*row, 0)])
+        own, cell = selecting.row_of(keys, row), _cells(result, row)
+        packs = keys.dtype.bits <= _PLACE_BITS and builder.bounds.at_most(length, 1 << _PLACE_BITS)
+
+        def by_numpy() -> None:
+            if packs:
+                return _sort_with_places(code, own, cell)
+            held = code.array("keys", keys.dtype, length)
+            fill(code, length, lambda at: (held[at], own.at((at,))), lambda at: (cell(at), at))
+            return _call_numpy(code, "argsort", stable, length, held[0], cell(ZERO))
+
+        if x.dtype.kind == "float":
+            by_numpy()
+        else:
+            counting.sort(code, own, cell, by_numpy, gives_places=True)
     return unless_narrowed(builder, Value.of(result), places)
 
 
@@ -69,7 +73,7 @@ def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     if networks.suits(x):
         return sort(builder, x)
     whole = _in_order(builder, x, lambda code: _among(code, ranks))
-    return unless_narrowed(builder, whole, lambda *span: ranked(builder, x, *span))
+    return unless_narrowed(builder, whole, lambda *span: _ranked(builder, x, *span))
 
 
 def argpartition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
@@ -89,33 +93,20 @@ def argpartition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     return unless_narrowed(
         builder,
         Value.of(result),
-        lambda *span: selecting.places_of(builder, x, *span, stable=False),
+        lambda *span: selecting.in_band(builder, x, *span, stable=False).places,
     )
 
 
-def top(
-    builder: RunBuilder, x: Value, start: ir.Expr, count: ir.Expr, *, descending: bool
-) -> list[Value]:
-    """The elements of `count` ranks from `start` on, in order, and where each was."""
-    places = selecting.places_of(builder, x, start, count, stable=False, descending=descending)
-    return [taken(x, places), places]
-
-
-def ranked(
+def _ranked(
     builder: RunBuilder, x: Value, start: ir.Expr, count: ir.Expr, *, stable: bool = False
 ) -> Value:
-    """The elements alone."""
     if stable or selecting.is_near_an_end(x.shape[-1], start, count):
-        return taken(x, selecting.places_of(builder, x, start, count, stable=stable))
+        return selecting.in_band(builder, x, start, count, stable=stable).values
     return selecting.values_at(builder, x, selecting.band(start, count))
 
 
 def _among(code: Code, ranks: Value) -> quicksort.Wanted:
     return quicksort.among(code, ranks.shape[0], lambda at: ranks.at((at,)))
-
-
-def taken(x: Value, places: Value) -> Value:
-    return x.view(places.shape, gathering.along(places, x.rank - 1))
 
 
 def _in_order(builder: RunBuilder, x: Value, wanted: Callable[[Code], quicksort.Wanted]) -> Value:
@@ -127,36 +118,41 @@ def _in_order(builder: RunBuilder, x: Value, wanted: Callable[[Code], quicksort.
     return Value.of(result).mapped(lambda key: sort_keys.from_key(key, x.dtype))
 
 
-def _sorted_with_places(builder: RunBuilder, keys: Value, narrowed: Callable[..., Value]) -> Value:
+def _cells(result: ir.Tensor, row: Indices) -> Callable[[ir.Expr], ir.Load]:
+    return lambda at: result[(*row, at)]
+
+
+def _sort_with_places(code: Code, keys: Value, cell: Callable[[ir.Expr], ir.Load]) -> None:
     """A narrow key and its place make one number, which sorts faster than a pair does."""
+    (length,), low_bits = keys.shape, (1 << _PLACE_BITS) - 1
 
-    def packed(point: Indices) -> ir.Expr:
-        key = ir.cast(keys.at(point), ir.INT64)
-        if keys.dtype.kind == "uint":
-            key -= 1 << _PLACE_BITS - 1
-        return prim("or", prim("shl", key, ir.as_index(_PLACE_BITS)), point[-1])
+    def packed(at: ir.Expr) -> ir.Expr:
+        key = ir.cast(keys.at((at,)), ir.INT64) - (keys.dtype.kind == "uint") * (low_bits // 2 + 1)
+        return bitwise("or", bitwise("shl", key, _PLACE_BITS), at)
 
-    both = Value(ir.INT64, keys.shape, packed)
-    if builder.calls_libraries:
-        whole = _sorted_by_numpy(builder, both, stable=False)
-    else:
-        whole = _in_order(builder, both, lambda _: quicksort.between(ZERO, keys.shape[-1]))
-    low_bits = ir.as_index((1 << _PLACE_BITS) - 1)
-    return unless_narrowed(builder, whole.mapped(lambda n: prim("and", n, low_bits)), narrowed)
+    fill(code, length, lambda at: (cell(at), packed(at)))
+    _call_numpy(code, "sort", False, length, cell(ZERO))
+    fill(code, length, lambda at: (cell(at), bitwise("and", cell(at), low_bits)))
 
 
 def _sorted_by_numpy(builder: RunBuilder, x: Value, stable: bool) -> Value:
-    result = ir.Tensor("sort", x.dtype, x.shape)
+    length, result = x.shape[-1], ir.Tensor("sort", x.dtype, x.shape)
     with procedure(builder, "sort", result) as code, rows_of(code, x) as row:
-        fill(code, x.shape[-1], lambda at: (result[(*row, at)], x.at((*row, at))))
-        _call_numpy(code, "sort", stable, x.shape[-1], result[(*row, 0)])
+        own, cell = selecting.row_of(x, row), _cells(result, row)
+
+        def by_numpy() -> None:
+            fill(code, length, lambda at: (cell(at), own.at((at,))))
+            _call_numpy(code, "sort", stable, length, cell(ZERO))
+
+        numbers = own.mapped(sort_keys.key) if x.dtype is ir.BOOL else own
+        counting.sort(code, numbers, cell, by_numpy, gives_places=False)
     return Value.of(result)
 
 
 def _call_numpy(code: Code, name: str, stable: bool, length: ir.Expr, *starts: ir.Load) -> None:
-    """Its sorts are written for each CPU's vectors. For bytes, the stable one counts instead."""
+    """Its sorts are written for each CPU's vectors."""
     dtype, status = starts[0].dtype, code.scalar("status", ir.const(0, ir.INT32))
-    kind = "stable" if stable or (dtype.bits == 8 and estimate(length) > _SHORT) else "quick"
+    kind = "stable" if stable else "quick"
     arguments, accesses = (*starts, length, ZERO), (*["rw"] * len(starts), "", "")
     with code.when(ir.less(1, length)):
         code.add(ir.Invoke(f"{name}_{kind}_{dtype}", arguments, accesses, status, NUMPY))

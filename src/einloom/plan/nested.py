@@ -7,6 +7,7 @@ from einloom import analysis, ir
 from einloom.plan.control import lower_control
 from einloom.plan.host_steps import sized_late
 from einloom.plan.program import Renaming
+from einloom.plan.row_fusion import fuse_rows
 
 
 def has_nested(func: ir.Func) -> bool:
@@ -19,7 +20,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
 
     Those of a hosted function stay apart, as each is a kernel of its own.
     """
-    func = lower_control(func)
+    func = fuse_rows(lower_control(func))
     renamed = Renaming()  # a result that comes to follow a pattern is another Tensor
     change = ir.tensor_replacer(renamed)
     names, changing = ir.Names(), ir.defined_variables(func.loops)

@@ -150,3 +150,35 @@ def test_methods_of_quantiles(method):
 def test_the_median_of_nothing():
     assert np.isnan(jitted(lambda x: np.median(x))(np.ones(0)))
     assert np.isnan(jitted(lambda x: np.nanmedian(x))(np.full(70, np.nan)))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64"])
+def test_integers_that_lie_close_together(dtype):
+    steps = np.random.default_rng(0).integers(0, 50, (2, 3000))
+    x = steps > 9 if dtype == "bool" else np.iinfo(dtype).max - steps.astype(dtype)
+    f = jitted(sorts)
+    for each in (x, ~x):
+        assert_same(f(each), sorts(each))
+
+
+def test_selection_fuses_with_its_producer():
+    def nearest(X, Q):
+        distances = (Q**2).sum(1)[:, None] - 2 * Q @ X.T + (X**2).sum(1)
+        return np.sort(distances)[:, :4], Q.sum(1)
+
+    f, rng = jitted(nearest), np.random.default_rng(0)
+    for rows in (500, 1111):
+        X, Q = rng.integers(-9, 9, (3000, 8)) * 1.0, rng.integers(-9, 9, (rows, 8)) * 1.0
+        assert_same(f(X, Q), nearest(X, Q))
+    assert "[1111, 3000]" not in str(el.jit(nearest).explain(X, Q))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64"])
+def test_histograms_put_each_edge_in_its_bin(dtype):
+    def function(x, edges):
+        weighted = np.histogram(x, 7, (0.1, 30.7), weights=np.ones_like(x))
+        return np.histogram(x, 100), weighted, np.histogram(x, edges)
+
+    edges = np.r_[np.linspace(-3, 70, 101), np.linspace(0.1, 30.7, 8)].astype(dtype)
+    x = np.r_[edges, np.nextafter(edges, 99), np.nextafter(edges, -99)].clip(-3, 70).astype(dtype)
+    assert_same(jitted(function)(x, np.sort(edges)), function(x, np.sort(edges)))

@@ -50,14 +50,14 @@ def with_out(case, jitted, function):
     return call
 
 
-def check_dense(case):
+def check_dense(case, families=source.VALUES):
     def with_nans(place, array):
         if has_nans and array.dtype.kind == "f" and array.flags.writeable:
             array[case.data.random(array.shape) < 1.5 / max(array.size, 1)] = np.nan
         return array
 
     has_nans = case.chance(0.1)
-    program = source.Program(case, source.VALUES, prepare=with_nans)
+    program = source.Program(case, families, prepare=with_nans)
     function = program.function()
     jitted = el.jit(function, strict_fp=case.chance(0.1), strict=True)
     if case.chance(0.1):
@@ -67,6 +67,11 @@ def check_dense(case):
             return False
         return case.compare(with_out(case, jitted, function), function, program.arguments, 128)
     return check_calls(case, program, function, jitted)
+
+
+def check_orders(case):
+    families = [source.ORDERS, source.SELECTIONS] * 3
+    return check_dense(case, [*families, source.MAPS, source.VIEWS, source.REDUCTIONS])
 
 
 def check_updates(case):

@@ -73,6 +73,23 @@ INDEXING = [
     *["np.searchsorted([-1, 0, 2], {a})", "np.isin({a}, [1, -2])", "np.zeros_like({a})"],
     "np.histogram({a} * 1.0, 4, (-2, 2))[0]",
 ]
+# Each of these is the same whatever order ties take.
+ORDERS = [
+    *["np.sort({a}, {axis})", "np.sort({a}, {axis})[{key}]", "np.sort({a})[..., {n}]"],
+    *["np.argsort({a}, {axis}, 'stable')", "{a}.argsort(stable=True)[..., :{count}]"],
+    *["np.take_along_axis({a}, np.argsort({a})[..., -{count}:], -1)", "np.sort({a}, None)[:3]"],
+    *["np.partition({a}, 1)[..., 1]", "np.sort(np.partition({a}, {n}, {axis}), None)"],
+    *["np.median({a}, {axes}{keep}) * 2", "np.nanmedian({a}, {axis}) * 2"],
+    *["np.quantile({a}, [0.25, 1], {axis}, method='nearest')", "np.isin({a}, {b})"],
+    *["np.unique({a})", "np.unique({a}, return_inverse=True)[1]", "np.unique({a}, True)[1]"],
+    *["np.unique({a}, return_counts=True)[1]", "np.histogram({a} * 1.0, [-2, 0, 1, 1, 3])[0]"],
+]
+SELECTIONS = [
+    *["{a}[{same} > 0]", "{a}[np.arange(len({a})) % 3 > s]"],
+    *["{a}[..., {a}[{zeros}] > 0]", "np.nonzero({a})[-1]", "np.argwhere({a} > 1)"],
+    *["{a}[np.where({same} < 0)]", "{a}.repeat(abs({a}[{zeros}]).astype(int) % 3, -1)"],
+    *["np.extract({same} > 0, {a})[::-1]", "np.delete({a}, {columns}, -1)"],
+]
 UPDATES = [
     *["{a}[{key}] {assign} s", "{a} {update} {like}", "{a}[...] = {like}", "{a}[{n}] = {same}[0]"],
     *["{a}[{shifted}] {assign} {same}[{shifted}]"] * 3,
@@ -83,6 +100,7 @@ UPDATES = [
     "{a}[:0] = 0; np.add.at({a}, {rows}, {same}[{rows}] + 0)",
     "{a}[:0] = 0; np.maximum.at({a}, {rows}, 1)",
     *["np.add({same}, {like}, out={a}, where={like} > 0)", "np.fill_diagonal({a}, 2)"],
+    "{a}.sort({axis})",
     "for k in range(11): {a}[...] = (np.roll({a}, 1, {axis}) + {like} + 1) % 4",
     "for k in range(1, len({a})): {a}[k] = np.maximum({a}[k - 1] - 1, {same}[k])",
 ]

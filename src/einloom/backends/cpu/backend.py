@@ -44,6 +44,7 @@ class CpuBackend:
             lower.block_sums,
             lower.exit_early,
             lower.forward_stores,
+            lower.stage_scatters,
             lower.split_complex,
             lower.expand_ops,
             lower.outline_tasks,

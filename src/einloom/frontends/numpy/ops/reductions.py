@@ -28,7 +28,7 @@ from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
 from einloom.ops.arranging import transposed
 from einloom.ops.formulas.ufuncs import FORMULAS
-from einloom.ops.values import ZERO, Value
+from einloom.ops.values import ONE, ZERO, Value
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
 
@@ -164,7 +164,11 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array
 def _count(array: Array, axis: Any, keepdims: bool, where: Any) -> Value:
     """How many elements each result is made of, in float64."""
     if where is not True:
-        chosen = Array.of(current().broadcast(as_value(where), array.extents))
+        # Along an axis that is kept and that the mask doesn't have, all the counts are equal.
+        mask, axes = as_value(where), as_axes(axis, array.ndim)
+        own = (*[ONE] * (array.ndim - mask.rank), *mask.shape)
+        shape = tuple((array.extents if n in axes else own)[n] for n in range(array.ndim))
+        chosen = Array.of(current().broadcast(mask, shape))
         return total(chosen, axis, keepdims=keepdims).value.cast(ir.FLOAT64)
     count: ir.Expr = ir.const(1, ir.FLOAT64)
     for each in as_axes(axis, array.ndim):

@@ -136,11 +136,34 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, Any]:
-    if not isinstance(bins, int | np.integer):
-        raise table.unsupported("a histogram whose bins aren't given by their number")
     x = as_array(a).ravel()
-    if x.dtype.kind == "c":
-        raise table.unsupported(f"histogram of {x.dtype}")
+    if x.dtype.kind == "c" or isinstance(bins, str):
+        raise table.unsupported(f"histogram of {x.dtype} with these bins")
+    is_even = isinstance(bins, int | np.integer)
+    edges, place = _even_bins(x, bins, range) if is_even else _given_bins(x, as_array(bins))
+    if weights is not None and as_array(weights).shape != as_array(a).shape:
+        raise current().error("weights should have the same shape as a.")
+    items = 1 if weights is None else as_array(weights).ravel()
+    own = promoted(items)
+    # What falls outside goes to one more bin, so that nothing has to be skipped.
+    counts = table.call(np.zeros, edges.size, (own.widest if own.is_inexact else own).numpy)
+    table.call(np.add.at, counts, place, items)
+    counts = astype(counts[:-1], own)
+    if density:
+        return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum(), edges
+    return counts, edges
+
+
+def _given_bins(x: Array, edges: Array) -> tuple[Array, Any]:
+    if edges.ndim != 1 or not edges.size:
+        raise current().error("`bins` must be an integer, or a vector of edges")
+    rises = ~(edges[1:] < edges[:-1]).any()
+    current().check(rises.value.at(()), ir.ArgumentError, "`bins` must increase monotonically")
+    passed = table.call(np.searchsorted, edges, x, "right") - (x == edges[-1])
+    return edges, where(passed > 0, passed, edges.size) - 1
+
+
+def _even_bins(x: Array, bins: Any, range: Any) -> tuple[Array, Any]:
     if bins < 1:
         raise current().error("histogram takes at least one bin")
     low, high = (
@@ -152,20 +175,14 @@ def _histogram(
     is_span = apply(np.isfinite, low) & apply(np.isfinite, high) & ~(high < low)
     low = _provided(is_span, low, "the range of a histogram must be finite, and not fall")
     margin = astype(apply(np.equal, low, high), exact) / 2
-    edges = table.call(np.linspace, low - margin, high + margin, bins + 1, dtype=dtype)
-    edges = _provided((edges[:-1] < edges[1:]).all(), edges, f"{bins} bins don't fit in this range")
-    inside = apply(np.logical_and, x >= edges[0], x <= edges[-1])
-    guess = where(inside, (x - edges[0]) / (edges[-1] - edges[0]) * bins, 0).astype(int)
-    # Rounding can put a number that is on an edge one bin out.
-    guess = guess.clip(0, bins - 1)
-    place = (guess - (x < edges[guess]) + (x >= edges[guess + 1])).clip(0, bins - 1)
-    items = (
-        inside.astype(int) if weights is None else where(inside, as_array(weights).ravel(), False)
-    )
-    own = ir.dtype(items.dtype)
-    counts = table.call(np.zeros, bins, (own.widest if own.is_inexact else own).numpy)
-    table.call(np.add.at, counts, place, items)
-    counts = astype(counts, own, copy=False)
-    if density:
-        return counts / (edges[1:] - edges[:-1]).astype(float) / counts.sum(), edges
-    return counts, edges
+    low, high = low - margin, high + margin
+    edges = table.call(np.linspace, low, high, bins + 1, dtype=dtype)
+    fits = (edges[:-1] < edges[1:]).all().value.at(())
+    current().check(fits, ir.ArgumentError, "too many bins for this range")
+    step, first, last = (high - low) / bins, edges[0], edges[-1]
+    root = apply(np.sqrt, astype(last, float) - first)  # unlike the span's, its inverse is finite
+    nearest = apply(np.rint, (astype(x, float) - first) * (1 / root) * (bins / root))
+    # That edge decides, as `linspace` rounds it. Working it out again is quicker than a look-up.
+    place = where(x < astype(astype(nearest, exact) * step + low, dtype), nearest - 1, nearest)
+    place = where((x >= first) & (x <= last), where(place < bins, place, bins - 1), bins)
+    return edges, place.astype(np.int32).astype(np.uint32) if bins < 2**31 else place.astype(int)

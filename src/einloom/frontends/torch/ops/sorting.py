@@ -1,6 +1,7 @@
 """Sorting, the largest elements, and searching."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from einloom import ir
@@ -8,7 +9,7 @@ from einloom.frontends.torch.graph import Graph, Operand, axis_of, typed, widene
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ir import prim
-from einloom.ops import arranging, gathering, searching, sorting
+from einloom.ops import arranging, gathering, searching, selecting, sorting
 from einloom.ops.values import ONE, Value
 
 
@@ -17,7 +18,7 @@ def _require_fixed(x: Value, axis: int) -> None:
         raise Unsupported("along an axis whose size changes")
 
 
-def _along(x: Value, dim: int, operation: Callable[[Value], list[Value]]) -> list[Value]:
+def _along(x: Value, dim: int, operation: Callable[[Value], Sequence[Value]]) -> list[Value]:
     """An operation of the last axis, along any."""
     x, axis = with_axis(widened(x)), axis_of(dim, x.rank)
     order = [*range(x.rank)]
@@ -31,16 +32,15 @@ def _sort(
 ) -> list[Value]:
     def sort(rows: Value) -> list[Value]:
         places = sorting.argsort(graph, rows, stable=True, descending=descending)
-        return [sorting.taken(rows, places), places]
+        return [selecting.taken(rows, places), places]
 
     return _along(x, dim, sort)
 
 
 def _ranked(graph: Graph, x: Value, dim: int, first: Any, count: Any, descending: bool) -> Any:
     start, length = ir.as_index(first), ir.as_index(count)
-    return _along(
-        x, dim, lambda rows: sorting.top(graph, rows, start, length, descending=descending)
-    )
+    select = partial(selecting.in_band, graph, stable=False, descending=descending)
+    return _along(x, dim, lambda rows: select(rows, start, length))
 
 
 @implements("topk")
