@@ -1,5 +1,6 @@
 """What can't be compiled runs in Python, with the rest compiled around it."""
 
+import asyncio
 import contextlib
 import copy
 import dataclasses
@@ -7,6 +8,7 @@ import functools
 import logging
 import os
 import re
+import runpy
 import traceback
 import warnings
 from collections import Counter, OrderedDict, namedtuple
@@ -21,7 +23,7 @@ import scipy.stats
 from helpers.numpy_oracle import dense, ints, sparse_ints
 
 import einloom as el
-from einloom.frontends.numpy import variant
+from einloom.frontends.numpy import specialised, variant
 from einloom.frontends.numpy.splitting import gains
 from einloom.frontends.numpy.splitting.regions import Region
 
@@ -311,6 +313,17 @@ def test_a_mistake_raises_numpys_error_after_the_same_effects():
     assert regions(jitted)
 
 
+def test_a_mistake_that_is_repeated_stops_being_traced(monkeypatch):
+    jitted, traces = el.jit(lambda x: x + x[:2]), []
+    monkeypatch.setattr(specialised, "check_limits", traces.append)
+    counts = []
+    for _ in range(20):
+        with pytest.raises(ValueError, match="broadcast"):
+            jitted(X)
+        counts.append(len(traces))
+    assert counts[0] and counts[-1] == counts[-5]
+
+
 def test_a_mistake_leaves_later_calls_whole():
     jitted = check(lambda x, y: x * 2 + y, (X, X[:5]), (X, X))
     assert len(jitted._variants) == 1 and not jitted._fallback.splitters
@@ -564,6 +577,30 @@ def test_recursion_through_the_decorator_is_as_deep_as_pythons():
         return depth(n - 1) + 1 if n else 0
 
     assert [depth(700), depth(700)] == [700, 700]
+
+
+def test_an_async_function():
+    async def f(x):
+        await asyncio.sleep(0)
+        return x * 2
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*never awaited")
+        assert_alike(asyncio.run(el.jit(f)(X)), X * 2)
+
+
+def test_an_expression_too_deep_to_split(tmp_path):
+    (path := tmp_path / "deep.py").write_text(f"def f(x): return x.tolist()[0]{' + 1' * 900}")
+    check(runpy.run_path(str(path))["f"])
+
+
+def test_a_long_loop_repays_a_backup_as_shipped():
+    def f(x, n):
+        assert x[0] == 0
+        for i in range(1, n):
+            x[i] = x[i - 1] + 1
+
+    assert check(f, (np.zeros(200_000), 200_000))._variants
 
 
 def test_threads_share_a_split_function():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import inspect
 import sys
 from abc import ABCMeta
 from collections import OrderedDict, defaultdict
@@ -32,6 +33,7 @@ from einloom.frontends.numpy.trace import Source, Tracer, refusal
 from einloom.frontends.numpy.traced_numbers import Traced
 
 _STATIC = (str, bytes, bool, range, slice, frozenset, np.dtype, enum.Enum, ir.Format)
+_SAMPLED = 1000  # items of a list, which tell that it is one of numbers
 _MOST_VALUES = 2000  # each takes a guard or a parameter, and Python would be faster than more
 _CHANGING = {
     *("append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "setdefault"),
@@ -226,7 +228,7 @@ class Capture:
 
     def _sequence(self, items: Sequence[Any], source: Source, name: str, argument: bool) -> Any:
         self._same(type(items), f"type({source})")
-        if type(items) is list and len(items) > FEW_NUMBERS and is_literal(items):
+        if type(items) is list and len(items) > FEW_NUMBERS and is_literal(items[:_SAMPLED]):
             return Numbers(Origin(self, items, source, name), argument)
         if len(items) > _MOST_VALUES // 4 and not self.trace.is_strict:
             return Opaque(items, f"checking {name} at each call would cost more than it saves")
@@ -265,6 +267,8 @@ class Capture:
         if isinstance(function.__globals__, Globals):
             return function  # the traced code defined it
         code, known = function.__code__, source == self.trace.constant(function)
+        if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            return self._opaque(function, source, f"{code.co_name} is an async function")
         if code.co_exceptiontable and not self.trace.is_strict and definition_of(code) is None:
             return self._opaque(function, source, f"{name} handles exceptions, and has no source")
         if not known:

@@ -96,7 +96,8 @@ class Jitted(Specialised, Inlined):
                 self._enter_by(self._split_call)
             return self._split(splitter, args, kwargs)
         has_python = not (self._has_tensors or any(type(x) is storage.SparseTensor for x in args))
-        is_familiar = kind in self._compiled_kinds and not self._has_sparse
+        is_familiar = kind in self._compiled_kinds or "_fallback" in vars(self)
+        is_familiar &= not self._has_sparse
         if has_python and (
             not float_errors.are_quiet() or (is_familiar and not self._fallback.may_trace(kind))
         ):

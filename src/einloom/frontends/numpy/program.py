@@ -36,6 +36,7 @@ class TracedFunction:
     suits_call: bool  # its plan is a good one for the call that was traced
     bailouts: frozenset[type[Exception]]  # the kinds of `Bailout` that it may raise
     remedies: Mapping[str, Callable[[], None]]  # for each message of `Outgrown`
+    examples: Mapping[ir.Expr, ir.Expr]  # the sizes and numbers of the call that was traced
 
 
 def trace_program(
@@ -105,6 +106,7 @@ def _traced(
         suits_call,
         frozenset(error for error in trace.failures if issubclass(error, Bailout)),
         trace.remedies,
+        trace.examples,
     )
 
 

@@ -61,7 +61,7 @@ class Fallback:
         try:
             result = run(splitter)
         except BaseException:
-            if type(cause) is not ir.TraceError and not splitter.avoided:
+            if not isinstance(cause, ir.TraceError):
                 self.splitters.pop(kind, None)
             raise
         self._warn(splitter, cause)
@@ -69,7 +69,7 @@ class Fallback:
 
     def _warn(self, splitter: Splitter, cause: Exception) -> None:
         name = getattr(self._function, "__name__", "the function")
-        faults = [
+        faults = splitter.faults + [
             each.reason
             for each in splitter.decisions()
             if isinstance(each, InPython) and each.is_fault and not each.pieces[0].is_guarded

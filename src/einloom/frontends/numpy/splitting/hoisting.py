@@ -20,6 +20,7 @@ _OPERANDS: dict[type, tuple[str, ...]] = {
     ast.Slice: ("lower", "upper", "step"),
 }
 _HEADERS: dict[type, str] = {ast.Expr: "value", ast.If: "test", ast.For: "iter"}
+_SPLIT = (*_HEADERS, ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Return)
 
 
 class Hoister:
@@ -33,7 +34,7 @@ class Hoister:
     def split(self, statement: ast.stmt) -> list[ast.stmt]:
         """Assignments to temporaries, each used once, and then what is left of the statement."""
         field = _HEADERS.get(type(statement), "value")
-        value = getattr(statement, field, None)
+        value = getattr(statement, field) if type(statement) in _SPLIT else None
         if not isinstance(value, ast.expr) or not self._may_split(statement, value):
             return [statement]
         self._hoisted = []

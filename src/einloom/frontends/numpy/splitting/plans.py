@@ -10,9 +10,11 @@ from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy import purity
 from einloom.frontends.numpy.splitting import drivers
+from einloom.frontends.numpy.splitting.culprits import reason_for
 from einloom.frontends.numpy.splitting.hoisting import TEMPORARY
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
 from einloom.frontends.numpy.splitting.regions import Region
@@ -87,8 +89,16 @@ class Plan:
         if piece not in self.decisions:
             with self.splitter.lock:
                 if piece not in self.decisions:
-                    self._record(Search(self, piece, run.values()).decision())
+                    self._record(self._decided(piece, run))
         return self.decisions[piece]
+
+    def _decided(self, piece: Piece, run: Run) -> Region | InPython:
+        try:
+            return Search(self, piece, run.values()).decision()
+        except ir.Error:
+            raise
+        except Exception as error:  # the user's handlers must not see it
+            return InPython([piece], reason_for(error), is_fault=type(error) is not RecursionError)
 
     def _record(self, decision: Region | InPython) -> None:
         self.decisions.update(dict.fromkeys(decision.pieces, decision))

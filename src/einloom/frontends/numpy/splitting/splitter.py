@@ -33,6 +33,7 @@ class Splitter:
         self.avoided: dict[ir.Location, str] = {}  # where calls have bailed out, and why
         self.plans: dict[CodeType, Plan | None] = {}
         self.long_loops: list[tuple[Plan, Piece]] = []  # that stay wholly in Python
+        self.faults: list[str] = []
         self.version = 0  # counts the decisions, each of which may change a driver
         self.lock = threading.RLock()
         self._home = purity.module_of(inspect.unwrap(function))
@@ -47,9 +48,12 @@ class Splitter:
     def enter(self, callee: Function) -> Function:
         """What to call in place of `callee`."""
         if type(callee) is FunctionType:
-            plan = self.plans.get(callee.__code__) or self.plan_for(callee)
-            is_its_own = plan is not None and plan.outline.globals is callee.__globals__
-            return plan.function_for(callee) if plan and is_its_own else callee
+            try:
+                plan = self.plans.get(callee.__code__) or self.plan_for(callee)
+                is_its_own = plan is not None and plan.outline.globals is callee.__globals__
+                return plan.function_for(callee) if plan and is_its_own else callee
+            except Exception as error:
+                return self._unsplit(callee, error)
         if type(callee) is MethodType:
             return MethodType(self.enter(callee.__func__), callee.__self__)
         if type(callee) is partial:
@@ -61,9 +65,19 @@ class Splitter:
         if (function := _python_function(callee)) is None:
             return None
         if (code := function.__code__) not in self.plans:
-            outline = Outline.of(function) if self.splits(function) else None
+            try:
+                outline = Outline.of(function) if self.splits(function) else None
+            except Exception as error:
+                self._unsplit(function, error)
+                return None
             self.plans.setdefault(code, Plan(self, outline) if outline else None)
         return self.plans[code]
+
+    def _unsplit(self, function: FunctionType, error: Exception) -> FunctionType:
+        """A driver is longer and deeper than its source, and may be past one of Python's limits."""
+        self.plans[function.__code__] = None
+        self.faults += [] if isinstance(error, RecursionError) else [reason_for(error)]
+        return function
 
     def splits(self, function: object) -> bool:
         """The user's own functions. Of an installed package, only the jitted one's module."""
