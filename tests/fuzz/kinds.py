@@ -45,6 +45,7 @@ KINDS = {
     "jit-sparse": Kind(14, "programs.jitted:check_sparse", UNSUPPORTED),
     "jit-scipy": Kind(4, "programs.jitted:check_scipy", UNSUPPORTED),
     "jit-scipy-itself": Kind(10, "programs.scipy_programs:check"),
+    "jit-scipy-interface": Kind(24, "programs.scipy_interface:check", UNSUPPORTED),
     "jit-patterns": Kind(2, "programs.einsums:check_formula"),
     "jit-scheduled": Kind(6, "programs.jitted:check_scheduled", UNSUPPORTED),
     "einsum-dense": Kind(40, "programs.einsums:check_dense"),

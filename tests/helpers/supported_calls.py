@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 import scipy.stats
 
@@ -20,6 +21,7 @@ NAMESPACES = {
     "linalg.": np.linalg,
     "lib.stride_tricks.": np.lib.stride_tricks,
     "scipy.linalg.": scipy.linalg,
+    "scipy.sparse.": scipy.sparse,
     "scipy.special.": scipy.special,
     "scipy.stats.norm.": scipy.stats.norm,
 }
@@ -41,6 +43,7 @@ Each takes `out=`, `where=`, `dtype=`, `casting=` and `order=`. NumPy's ufuncs w
 def functions():
     """Each row for a function of NumPy or SciPy, under each of its names."""
     table.has_row(scipy.linalg.solve)
+    table.has_row(scipy.sparse.kron)
     table.has_row(scipy.special.expit)
     table.has_row(scipy.stats.norm.cdf)
     return {
@@ -60,7 +63,8 @@ def family(name, row):
     """The module that holds the row."""
     if name.startswith(("scipy.special.", "scipy.stats.")):
         return ops.special
-    if name.startswith(".") and not hasattr(np.matrix, name[1:]):
+    is_member = name.startswith(".") and (name == ".data" or not hasattr(np.matrix, name[1:]))
+    if is_member or name.startswith("scipy.sparse."):
         return ops.sparse
     while isinstance(row, partial):
         row = row.func

@@ -23,7 +23,7 @@ def named_by(*items: ir.Expr | ir.Tensor) -> Names:
         for node in ir.subexprs(item):
             if isinstance(node, ir.Var):
                 names[node] = None
-            elif isinstance(node, ir.Load | ir.Stored):
+            elif isinstance(node, ir.Load | ir.Stored | ir.Position | ir.Coordinate):
                 names |= named_by(node.tensor)
     return names
 

@@ -23,6 +23,8 @@ LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll", "thread"
 
 # Notes that change no result, sorted by key. A value is a bool, a number, a string, or a tuple.
 Annotations = tuple[tuple[str, Any], ...]
+# On a loop that copies compressed arrays into a sparse matrix: they are sorted, with no duplicates.
+LAID_OUT = "laid_out"
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,13 @@ def self_contained(root: ir.Stmt, changing: set[ir.Var]) -> ir.Body:
 
 
 def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:
-    if not isinstance(func.body, ir.Region):
-        return func  # loops over dense tensors, which are never renamed
     params = [renamed.get(p, p) if isinstance(p, ir.Tensor) else p for p in func.params]
     owners = [param.structure for param in params if isinstance(param, ir.Tensor)]
-    body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)))
+    body: ir.Region | ir.Body
+    if isinstance(func.body, ir.Region):
+        body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)))
+    elif renamed.keys().isdisjoint(func.params):
+        return func
+    else:
+        body = ir.map_exprs(func.body, ir.tensor_replacer(renamed))
     return replace(func, params=tuple(dict.fromkeys(params + owners)), body=body)

@@ -163,7 +163,8 @@ def test_every_row_is_tested():
         for name, row in supported_calls.members().items()
         if hasattr(np.ndarray, name[1:])
     }
-    assert rows.keys() - named == set()
+    sparse = {name for name in rows if name.startswith(("scipy.sparse.", ".data"))}
+    assert rows.keys() - named - sparse == set()  # those are in test_scipy_interface.py
 
 
 def test_the_page_of_supported_calls_is_current():

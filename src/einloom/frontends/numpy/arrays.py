@@ -115,6 +115,8 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         if self.buffer.frozen is not None:
             raise refusal(f"this array can't be changed in place: {self.buffer.frozen}")
         self.owner.write(self.buffer, value)
+        if self.buffer.on_write is not None:
+            self.buffer.on_write()
 
     def copy_into(
         self, out: object, name: str, casting: Any = "same_kind", where: Any = True

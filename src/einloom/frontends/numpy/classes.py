@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.numpy import table
+from einloom.frontends.numpy import lineage, table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
 from einloom.frontends.numpy.ops import numpy_matrix, scipy_methods, scipy_operators
 
@@ -25,12 +25,15 @@ _COMBINING |= {"less", "less_equal", "greater", "greater_equal"}
 
 def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     short = name.removesuffix("()").rpartition(".")[2]
-    return _converted(_run(row, name, args, kwargs), short, args)
+    lineage.before(short, args)
+    result = _converted(_run(row, name, args, kwargs), short, args)
+    return lineage.after(short, args, kwargs, result)
 
 
 def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     """`a` and `b` under the operator that on plain arrays is `ufunc`."""
-    return _converted(_operate(ufunc, a, b), ufunc.__name__, (a, b))
+    lineage.before(name := ufunc.__name__, (a, b))
+    return lineage.after(name, (a, b), {}, _converted(_operate(ufunc, a, b), name, (a, b)))
 
 
 def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:

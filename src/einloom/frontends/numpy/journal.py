@@ -6,14 +6,17 @@ A slot is a variable's cell, the memory of an array, a list or a dict.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import CellType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from einloom import ir
 from einloom.ops.values import Shape, Value
+
+if TYPE_CHECKING:
+    from einloom.frontends.numpy.lineage import Lineage
 
 UNBOUND = object()  # the state of an empty cell
 
@@ -38,6 +41,8 @@ class Allocation:
     # If a branch or a loop has chosen it: the journal's number for the array that it is.
     choice: ir.Expr | None = None
     born: int = field(default_factory=clock)
+    lineage: Lineage | None = None  # of one of SciPy's matrices
+    on_write: Callable[[], None] | None = None  # keeps a matrix and its `.data` in step
 
     @property
     def is_stale(self) -> bool:

@@ -74,10 +74,7 @@ class LibraryFunction:
         args, kwargs = original(args), original(kwargs)
         if table.has_row(function) and (_has_array((args, kwargs)) or _builds(function, args)):
             return table.call(function, *args, **kwargs)
-        if not is_pure_numeric(function):
-            raise needs_python(f"{table.name_of(function)} can't be compiled")
-        args, kwargs = _mapped(partial(_known, function), (args, kwargs))
-        return _constants(function(*args, **kwargs), table.name_of(function))
+        return folded(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and self.__wrapped__ is not np.dtype:
@@ -98,6 +95,14 @@ class LibraryFunction:
 
 
 _function = cache(LibraryFunction)
+
+
+def folded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The library's own result, for operands that are constants."""
+    if not is_pure_numeric(function):
+        raise needs_python(f"{table.name_of(function)} can't be compiled")
+    args, kwargs = _mapped(partial(_known, function), (args, kwargs))
+    return _constants(function(*args, **kwargs), table.name_of(function))
 
 
 class Subscripted:

@@ -11,6 +11,7 @@ from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.returning import may_share, path_dependent_text
 from einloom.frontends.numpy.libraries import original
+from einloom.frontends.numpy.lineage import is_stored_alike
 from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.refusals import Unreturnable
 from einloom.frontends.numpy.returned_views import ViewRecipe, layout_of
@@ -145,8 +146,7 @@ class Results:
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
         if array.is_sparse:
-            is_scipys = array.kind and trace.history.is_part
-            if is_scipys and (is_shared or not self._knows_format() or has_spare_entries(array)):
+            if array.kind and self._is_scipys_to_make(array, is_shared):
                 raise Unreturnable("this sparse array is SciPy's to make", self.location)
             return None
         if candidates := self._candidates(buffer):
@@ -157,10 +157,14 @@ class Results:
             raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
         return view
 
-    def _knows_format(self) -> bool:
-        """Whether the format that SciPy would give a result is sure to be the one traced."""
-        names = (cls.__name__ for cls in self.trace.history.sparse_classes)
-        return all(name.startswith(("csr", "csc", "coo", "SparseTensor")) for name in names)
+    def _is_scipys_to_make(self, array: Array, is_shared: bool) -> bool:
+        trace, history, lineage = self.trace, self.trace.history, array.buffer.lineage
+        if lineage and lineage.is_deferred and not trace.is_strict:
+            return True
+        if not history.is_part:
+            return False
+        is_unsure = is_shared or not history.knows_formats or has_spare_entries(array)
+        return is_unsure or (history.reads_storage and not is_stored_alike(array))
 
     def _candidates(self, buffer: Allocation) -> list[Allocation]:
         """The arguments and other results that a branch or a loop may have chosen for it."""

@@ -4,6 +4,7 @@ from typing import Any
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.lineage import Lineage
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current
 from einloom.ops.values import point_in
@@ -16,7 +17,11 @@ def has_spare_entries(array: Array) -> bool:
         return False
     if any(cls.__name__.startswith("dia") for cls in trace.history.sparse_classes):
         return True
+    lineage = array.buffer.lineage or Lineage()
+    if array.kind == "dia" or lineage.may_repeat:
+        return True
     sources = dict.fromkeys(ir.tensors_in(array.value.at(point_in(array.value.shape))))
+    sources |= dict.fromkeys(each for each in trace.params if each in lineage.copied)  # type: ignore[misc]
     for op in reversed(trace.earlier_ops + trace.ops):
         # To sum terms or to look for zeros, SciPy adds up the duplicates first.
         only_copies = op.reducer is None and not ir.loads(op.where)

@@ -21,6 +21,7 @@ ATTRIBUTES: dict[str, Row] = {}
 CREATORS: set[object] = set()  # the functions that make an array out of none
 SUBSCRIPTED: set[type] = set()  # the classes of the keys that are indexed, not called
 WRITERS: set[Row] = set()  # the rows that see to `out=` themselves
+CLASSED: set[Row] = set()  # those that take operands in their classes
 # What enters the rows of a module that is too slow to import, once the user has imported it.
 DEFERRED: dict[str, Callable[[ModuleType], None]] = {}
 
@@ -85,23 +86,28 @@ def unsupported(what: str) -> Exception:
     )
 
 
-def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
-    """Runs a row. Every row takes `out=`, which is handled here."""
-    for operand in (*args, *kwargs.values()):
-        if isinstance(operand, Intercepting):
-            return operand.intercept(row, name, args, kwargs)
-    if any(map(has_own_rules, (*args, *kwargs.values()))):
-        from einloom.frontends.numpy.classes import run_by_class
-
-        return run_by_class(row, name, args, kwargs)
-    out = None if row in WRITERS else kwargs.pop("out", None)
+def bound(row: Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The row's result. Arguments that it doesn't take are a refusal."""
     try:
-        result = row(*args, **kwargs)
+        return row(*args, **kwargs)
     except TypeError as error:
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise
         reason = str(error).partition("() ")[2]
         raise refusal(f"this form of {name} can't be compiled: it {reason}") from None
+
+
+def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Runs a row. Every row takes `out=`, which is handled here."""
+    for operand in (*args, *kwargs.values()):
+        if isinstance(operand, Intercepting):
+            return operand.intercept(row, name, args, kwargs)
+    if row not in CLASSED and any(map(has_own_rules, (*args, *kwargs.values()))):
+        from einloom.frontends.numpy.classes import run_by_class
+
+        return run_by_class(row, name, args, kwargs)
+    out = None if row in WRITERS else kwargs.pop("out", None)
+    result = bound(row, name, args, kwargs)
     if out is None:
         return result
     return result.copy_into(out[0] if isinstance(out, tuple) else out, name)

@@ -54,8 +54,15 @@ class History:
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
     is_part: bool = False  # of a function that goes on in Python, with the results
+    reads_storage: bool = False  # that function names a sparse matrix's arrays
     avoided: Collection[ir.Location] = ()  # where calls have bailed out
     sparse_classes: set[type] = field(default_factory=set)  # of all the parameters so far
+
+    @property
+    def knows_formats(self) -> bool:
+        """Whether the format that SciPy would give a result is sure to be the one traced."""
+        names = (cls.__name__ for cls in self.sparse_classes)
+        return all(name.startswith(("csr", "csc", "coo", "SparseTensor")) for name in names)
 
     def varies(self, key: object, value: object) -> bool:
         if self.first.setdefault(key, value) != value:

@@ -29,8 +29,9 @@ def lower_sparse(func: ir.Func, _: Target | None = None) -> ir.Func:
         func = unblock(source)
     code, storage = Code(), Storage()
     params, requires = flatten_params(source, func.params, storage)
+    used = {each.structure for each in (*ir.used_tensors(func.loops), *func.results)}
     for number, param in enumerate(func.params):
-        if isinstance(param, ir.Tensor) and param.is_sparse:
+        if isinstance(param, ir.Tensor) and param.is_sparse and param.structure in used:
             _admit(code, func, param, number, storage)
     make_outputs(code, func.loops, storage, [each for each in func.results if each.is_sparse])
     results: list[ir.Tensor] = []

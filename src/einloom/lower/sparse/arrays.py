@@ -76,10 +76,15 @@ class Arrays:
                 continue
             size = self.sizes[level] = counts[level]
             if kind.has_positions:
-                cause = f"it has too many entries for positions of {format.pos_bits} bits"
-                code.check(at_most(size, format.pos_type.limits[1]), self._too_large(cause))
-                self.positions[level] = code.array(f"{name}_pos{level}", format.pos_type, above + 1)
+                self.allocate_positions(code, level, size)
             self.coordinates[level] = code.array(f"{name}_crd{level}", format.crd_type, size)
+
+    def allocate_positions(self, code: Code, level: int, size: ir.Expr) -> None:
+        dtype, self.sizes[level] = self.format.pos_type, size
+        cause = f"it has too many entries for positions of {self.format.pos_bits} bits"
+        code.check(at_most(size, dtype.limits[1]), self._too_large(cause))
+        name = f"{self.tensor.name}_pos{level}"
+        self.positions[level] = code.array(name, dtype, self.sizes[level - 1] + 1)
 
     def narrowed(self, level: int, coordinate: ir.Expr) -> ir.Expr:
         """A coordinate to be stored on this level, checked unless it is sure to fit."""

@@ -7,6 +7,7 @@ from functools import partial
 from einloom import ir
 from einloom.ir.code import Code
 from einloom.lower.sparse import compaction
+from einloom.lower.sparse.adoption import adopt
 from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
@@ -64,6 +65,8 @@ def _assemble_values(
     code: Code, nest: AssemblyNest, storage: Storage, is_spent: Callable[[ir.Tensor], bool]
 ) -> None:
     """A nest that leaves out its zeros has them taken out afterwards, where that is cheaper."""
+    if adopt(code, nest, storage, is_spent):
+        return
     untested = compaction.keeping_zeros(nest)
     source = untested and compaction.copied_whole(untested)
     if source and is_spent(source):

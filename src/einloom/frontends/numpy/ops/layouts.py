@@ -78,6 +78,9 @@ def _as_strided(
 
 def set_attribute(array: Array, name: str, value: Any) -> None:
     """Every name of the array sees its new shape, as they all stand for this one object."""
+    if array.kind:
+        table.call(setattr, array, name, value)
+        return
     trace = current()
     is_callers = array.buffer.param is not None and array.window is None
     if name != "shape" or array.is_sparse or array.is_scalar or array.has_own_rules:

@@ -4,7 +4,6 @@ A call without a rule here, or whose rule gives NotImplemented, keeps the meanin
 """
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -31,13 +30,14 @@ from einloom.frontends.numpy.parameters import number_parameter
 from einloom.frontends.numpy.spare_entries import has_spare_entries
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ops.values import Value
 
 Rule = Callable[..., Any]
 
 RULES: dict[str, Rule] = {}  # by the name that the table gives the call
 
 
-def _rule(*calls: object) -> Callable[[Rule], Rule]:
+def rule(*calls: object) -> Callable[[Rule], Rule]:
     """Enters a rule for functions, and for methods or attributes, as ".sum()" or ".nnz"."""
 
     def enter(rule: Rule) -> Rule:
@@ -59,24 +59,24 @@ def _reflected_comparison(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 
 for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power):
-    _rule(_ufunc)(partial(_on_objects, _ufunc))
+    rule(_ufunc)(partial(_on_objects, _ufunc))
 for _comparison in operators.COMPARISONS:
-    _rule(_comparison)(partial(_reflected_comparison, _comparison))
-_rule(np.dot, np.inner)(partial(_on_objects, np.multiply))
-_rule(np.vdot)(lambda a, b: _on_objects(np.multiply, a.conj() if is_sparse(a) else np.conj(a), b))
-_rule(np.square)(lambda a: operate(np.multiply, a, a))
-_rule(".multiply()")(operators.multiply)
-_rule(".power()")(operators.power)
-_rule(".maximum()")(partial(operators.extreme, np.maximum))
-_rule(".minimum()")(partial(operators.extreme, np.minimum))
-_rule(".imag", np.imag)(lambda a: on_entries(plain(a).imag, a))
-_rule(np.isreal)(lambda a: a.imag == 0)
-_rule(np.iscomplex)(lambda a: a.imag != 0 if a.dtype.kind == "c" else NotImplemented)
-_rule(".toarray()")(densified)
-_rule(".todense()")(lambda a: as_matrix(densified(a)) if a.legacy else densified(a))
+    rule(_comparison)(partial(_reflected_comparison, _comparison))
+rule(np.dot, np.inner)(partial(_on_objects, np.multiply))
+rule(np.vdot)(lambda a, b: _on_objects(np.multiply, a.conj() if is_sparse(a) else np.conj(a), b))
+rule(np.square)(lambda a: operate(np.multiply, a, a))
+rule(".multiply()")(operators.multiply)
+rule(".power()")(operators.power)
+rule(".maximum()")(partial(operators.extreme, np.maximum))
+rule(".minimum()")(partial(operators.extreme, np.minimum))
+rule(".imag", np.imag)(lambda a: on_entries(plain(a).imag, a))
+rule(np.isreal)(lambda a: a.imag == 0)
+rule(np.iscomplex)(lambda a: a.imag != 0 if a.dtype.kind == "c" else NotImplemented)
+rule(".toarray()")(densified)
+rule(".todense()")(lambda a: as_matrix(densified(a)) if a.legacy else densified(a))
 
 
-@_rule(".dot()")
+@rule(".dot()")
 def _dot(a: Array, b: Any) -> Any:
     if not a.kind:
         return NotImplemented
@@ -88,7 +88,7 @@ def _dot(a: Array, b: Any) -> Any:
     return operators.sparse_contraction(result, a, b) if is_sparse(b) else result
 
 
-@_rule(".tensordot()")
+@rule(".tensordot()")
 def _tensordot(a: Array, b: Any, axes: Any = 2) -> Any:
     result, a = apply_plainly(np.tensordot, a, b, axes), a.in_class(a.kind, legacy=False)
     return operators.sparse_contraction(result, a, b) if is_sparse(b) else result
@@ -103,15 +103,15 @@ def _converted(kind: str, a: Array, copy: bool = False) -> Array:
 
 
 for _kind in ("csr", "csc", "coo"):
-    _rule(f".to{_kind}()")(partial(_converted, _kind))
+    rule(f".to{_kind}()")(partial(_converted, _kind))
 
 
-@_rule(".asformat()")
+@rule(".asformat()")
 def _asformat(a: Array, format: str, copy: bool = False) -> Any:
     return _converted(format, a, copy) if format in ("csr", "csc", "coo") else NotImplemented
 
 
-@_rule(".nnz", ".size", np.size)
+@rule(".nnz", ".size", np.size)
 def _nnz(a: Array) -> Any:
     """An argument's own count includes its duplicates, and the zeros on a stored diagonal."""
     trace, param = current(), a.buffer.param
@@ -126,8 +126,8 @@ def _nnz(a: Array) -> Any:
     return number_parameter(trace, argument_behind(param).nnz, source, f"{param.name}_nnz")
 
 
-@_rule(operator.getitem)
-def _getitem(a: Array, key: Any) -> Any:
+def by_slices(a: Array, key: Any) -> Any:
+    """Indexing that needs no arrays of indices."""
     if not a.kind:
         return NotImplemented
     result = plain(a)[plain(key)]
@@ -146,7 +146,7 @@ def _along(result: Array, a: Array, axis: Any) -> Any:
     return reduced(result, axis) if a.legacy else result
 
 
-@_rule(".sum()", np.sum)
+@rule(".sum()", np.sum)
 def _sum(a: Array, axis: Any = None, dtype: Any = None) -> Any:
     """Along an axis, SciPy converts the totals and not the terms."""
     if dtype is None or len(as_axes(axis, a.ndim)) == a.ndim:
@@ -154,7 +154,7 @@ def _sum(a: Array, axis: Any = None, dtype: Any = None) -> Any:
     return _along(astype(plain(a).sum(axis), dtype), a, axis)
 
 
-@_rule(".mean()", np.mean)
+@rule(".mean()", np.mean)
 def _mean(a: Array, axis: Any = None, dtype: Any = None) -> Any:
     count = math.prod((a.shape[each] for each in as_axes(axis, a.ndim)), start=1.0)
     if not count:
@@ -164,18 +164,30 @@ def _mean(a: Array, axis: Any = None, dtype: Any = None) -> Any:
     return _along(result if dtype is None else astype(result, dtype), a, axis)
 
 
-def _extreme(method: str, a: Array, axis: Any = None) -> Any:
-    result = getattr(plain(a), method)(axis)
+def _of_stored(method: str, a: Array, axis: Any) -> Array:
+    """The extreme of the stored entries, or zero where there are none."""
+    pattern, dtype = Array.of(a.value.pattern()), a.value.dtype
+    start = Array.of(Value.filled(ir.reducer(method, dtype).identity[0]))
+    found = getattr(plain(a), method)(axis, where=pattern, initial=start)
+    return where(pattern.any(axis), found, Array.of(Value.zeros(dtype, ())))
+
+
+def _extreme(method: str, a: Array, axis: Any = None, *, explicit: bool = False) -> Any:
+    if explicit and (method not in ("max", "min") or a.kind == "dia" or a.dtype.kind == "c"):
+        return NotImplemented
+    if explicit and any(current().holds(ir.equal(extent, 0)) for extent in a.extents):
+        return NotImplemented
+    result = _of_stored(method, a, axis) if explicit else getattr(plain(a), method)(axis)
     if not result.ndim:
         return result
     result = plain(_along(result, a, axis))
     return without_zeros(result, a, ir.as_format("coo", result.ndim))
 
 
-_rule(".max()", np.max, np.amax)(partial(_extreme, "max"))
-_rule(".min()", np.min, np.amin)(partial(_extreme, "min"))
-_rule(".nanmax()")(partial(_extreme, "nanmax"))
-_rule(".nanmin()")(partial(_extreme, "nanmin"))
+rule(".max()", np.max, np.amax)(partial(_extreme, "max"))
+rule(".min()", np.min, np.amin)(partial(_extreme, "min"))
+rule(".nanmax()")(partial(_extreme, "nanmax"))
+rule(".nanmin()")(partial(_extreme, "nanmin"))
 
 
 def _locate(method: str, a: Array, axis: Any = None) -> Any:
@@ -189,11 +201,11 @@ def _locate(method: str, a: Array, axis: Any = None) -> Any:
     return _along(place, a, axis) if place.ndim else as_weak(place)
 
 
-_rule(".argmax()", np.argmax)(partial(_locate, "argmax"))
-_rule(".argmin()", np.argmin)(partial(_locate, "argmin"))
+rule(".argmax()", np.argmax)(partial(_locate, "argmax"))
+rule(".argmin()", np.argmin)(partial(_locate, "argmin"))
 
 
-@_rule(".reshape()", np.reshape)
+@rule(".reshape()", np.reshape)
 def _reshape(a: Array, *shape: Any, order: str = "C") -> Any:
     """A new shape makes a list of coordinates, which no longer has blocks."""
     result = plain(a).reshape(*shape, order=order).like(a)

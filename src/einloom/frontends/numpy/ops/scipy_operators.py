@@ -14,6 +14,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
+from einloom.frontends.numpy.lineage import lineage_of
 from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
 from einloom.frontends.numpy.operands import as_array, constant_array, promoted
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
@@ -22,6 +23,7 @@ from einloom.frontends.numpy.parameters import sparse_parameter
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.ops import result_formats
+from einloom.ops.sparse_lines import in_layout
 from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
 # For each comparison: Python's, the one with its operands swapped, and its opposite.
@@ -214,7 +216,10 @@ def power(a: Array, n: Any, dtype: Any = None) -> Any:
 
 def _with_diagonal_zeros(a: Array) -> Array:
     """Kernels get a DIA argument without its zeros, which in SciPy meet powers and NaNs too."""
-    trace, param = current(), a.buffer.param
+    trace, param, known = current(), a.buffer.param, lineage_of(a)
+    if known and known.with_zeros:
+        whole = known.with_zeros
+        return Array.of(whole.view(a.extents, a.window) if a.window else whole)
     if a.kind != "dia" or param is None or a.window is not None or trace.history.standalone:
         return a
     source, argument = trace.params[param], argument_behind(param)
@@ -241,7 +246,40 @@ def _matrix_power(a: Array, exponent: Any) -> Any:
     return matmul(matmul(a, half), half) if n % 2 else matmul(half, half)
 
 
+def _scaled_by_diagonal(own: Any, other: Any, axis: int) -> Array | None:
+    """A product with a diagonal matrix is a map, which fuses with the next."""
+    trace, known = current(), lineage_of(own) if is_sparse(own) else None
+    if known is None or (diagonal := known.diagonal) is None or type(other) is not Array:
+        return None
+    if other.is_sparse:
+        fits = other.kind in ("csr", "csc") and other.ndim == 2
+    else:
+        fits = other.ndim in (1, 2) and not other.legacy and not other.value.dtype.is_half
+    along = axis * (other.ndim - 1)
+    if not fits or not trace.same_size(other.extents[along], diagonal.shape[0]):
+        return None
+    factors = diagonal.view(other.extents, lambda point: (point[along],))
+    if not other.is_sparse:
+        return densified(apply(np.multiply, Array.of(factors), other))
+    dtype, value = promoted(plain(own), plain(other)), other.value
+    entries = earlier if (earlier := trace.with_zeros(value)).format else value
+
+    def product(d: ir.Expr, x: ir.Expr) -> ir.Expr:
+        """A zero that SciPy has dropped meets no infinity."""
+        dropped = (d,) if entries is value else (d, x)
+        scaled = evaluated(np.multiply, dtype, ir.cast(d, dtype), ir.cast(x, dtype))
+        is_entry = ir.all_of(ir.cast(each, ir.BOOL) for each in dropped)
+        return ir.select(is_entry, scaled, ir.const(0, dtype))
+
+    scaled = trace.elementwise("matmul", product, [factors, entries], [entries])
+    format = in_layout(scaled, other.kind if axis else "csr").format
+    return without_zeros(Array.of(scaled), other if axis else own, format)
+
+
 def matmul(a: Any, b: Any) -> Any:
+    for operands in ((a, b, 0), (b, a, 1)):
+        if (scaled := _scaled_by_diagonal(*operands)) is not None:
+            return scaled
     if is_sparse(a) and is_sparse(b):
         return sparse_contraction(apply_plainly(np.matmul, a, b), a, b)
     own, other = (a, b) if is_sparse(a) else (b, a)

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from einloom.frontends.numpy import float_errors
+from einloom.frontends.numpy.lineage import STORAGE
 from einloom.frontends.numpy.program import TracedFunction
 from einloom.frontends.numpy.source import Definition, compiled
 from einloom.frontends.numpy.specialised import Specialised
@@ -50,6 +51,7 @@ class Region(Specialised):
         definition = Definition(changed(node, name=name, body=body), outline.definition.owner)
         function = FunctionType(compiled(definition, outline.code, ()), outline.globals)
         history = History(is_part=True, avoided=frozenset(splitter.avoided))
+        history.reads_storage = not STORAGE.isdisjoint(outline.code.co_names)
         super().__init__(function, None, splitter.strict_fp, history, has_out=False)
         self._undoes_errors = pieces[0].is_guarded
         self._traces = self._misses = 0

@@ -1,0 +1,216 @@
+"""What is known of the arrays that SciPy itself would hold for a traced sparse matrix.
+
+Ours are always sorted and free of duplicates, and SciPy's needn't be. So code may see them only
+where the operations so far are known to keep that order, from arguments that each call checks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from einloom import ir, storage
+from einloom.frontends.numpy.arrays import Array, is_single
+from einloom.frontends.numpy.magnitudes import argument_behind
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.ops import sparse_lines
+from einloom.ops.builder import Builder
+from einloom.ops.values import Value, point_in
+
+KINDS = ("csr", "csc", "coo")
+STORAGE = frozenset({"data", "indices", "indptr", "row", "col", "coords", "nonzero"})
+
+_CONVERTING = {"tocsr", "tocsc", "tocoo", "asformat"}
+_ON_VALUES = {"copy", "astype", "absolute", "negative", "power", "sqrt", "log1p", "expm1", "sign"}
+_MERGING = {"add", "subtract", "multiply", "maximum", "minimum"}
+_SCALING = {"multiply", "divide"}
+# These leave an operand's arrays as they are. Any other may sort them in place.
+_READING = {"matmul", "dot", "T", "transpose", "copy", "nnz", "size", "toarray", "tocoo", "format"}
+_READING |= STORAGE
+# The result of these may share its arrays with the operand.
+_LENDING = {"asformat", "real", "reshape", "conj", "conjugate", "positive"}
+
+
+@dataclass(eq=False)
+class Lineage:
+    major: int | None = None  # the axis of the buffer by which SciPy's entries are sorted, if any
+    index: ir.DType | None = None  # of SciPy's index arrays
+    sources: frozenset[ir.Tensor] = frozenset()  # the arguments that must be sorted for that
+    copied: frozenset[ir.Tensor] = frozenset()  # those whose duplicates it may have been handed
+    may_repeat: bool = False  # SciPy's may hold duplicates
+    is_deferred: bool = False  # SciPy only notes its parts, so Python makes it faster
+    is_touched: bool = False
+    is_lent: bool = False  # another matrix shares its values
+    is_viewed: bool = False
+    exposed: dict[str, Array] = field(default_factory=dict)  # the attributes that were read
+    # These are good for as long as the buffer holds `basis`.
+    basis: Value | None = None
+    compressed: Value | None = None  # the same matrix, before it became a list
+    with_zeros: Value | None = None  # of a DIA array, with those on its diagonals
+    diagonal: Value | None = None  # of a square DIA array that has only the main one
+
+
+def lineage_of(array: Array) -> Lineage | None:
+    buffer = array.buffer
+    if buffer.lineage is None and buffer.param is not None:
+        buffer.lineage = _of_argument(buffer.param)
+    lineage = buffer.lineage
+    if lineage is not None and lineage.basis is not buffer.value:
+        lineage.basis = lineage.compressed = lineage.with_zeros = lineage.diagonal = None
+    return lineage
+
+
+def _of_argument(param: ir.Tensor) -> Lineage:
+    argument = argument_behind(param)
+    if getattr(argument, "format", None) not in KINDS or param.rank != 2 or not param.format:
+        return Lineage()
+    index = param.format.crd_type
+    # The matrix classes narrow their indices wherever the contents allow.
+    is_kept = index is ir.INT32 or not storage.scipy_arrays.is_legacy_class(type(argument))
+    return Lineage(int(argument.format == "csc"), index if is_kept else None, frozenset([param]))
+
+
+def is_transposed(array: Array) -> bool | None:
+    """None if it is neither its buffer nor the transpose of that."""
+    point = point_in(array.extents)
+    return {point: False, point[::-1]: True}.get(array.place(point)) if array.ndim == 2 else None
+
+
+def major_of(array: Array) -> int | None:
+    lineage, turned = lineage_of(array), is_transposed(array)
+    if lineage is None or lineage.major is None or turned is None:
+        return None
+    return lineage.major ^ turned
+
+
+def descended(result: Array, major: int | None, *operands: Array, copies: bool = True) -> Array:
+    """Notes that a result is sorted in SciPy if the operands are, and has indices like theirs."""
+    parents = [lineage_of(each) or Lineage() for each in operands]
+    indices = {each.index for each in parents}
+    result.buffer.lineage = Lineage(
+        major if all(each.major is not None for each in parents) else None,
+        indices.pop() if len(indices) == 1 else None,
+        frozenset().union(*[each.sources for each in parents]),
+        frozenset().union(*[each.sources if copies else each.copied for each in parents]),
+        any(each.may_repeat for each in parents),
+        basis=result.buffer.value,
+    )
+    return result
+
+
+def before(operation: str, operands: Sequence[Any]) -> None:
+    """SciPy is about to work on these."""
+    for array in filter(_is_scipys, operands):
+        if (lineage := lineage_of(array)) is None:
+            continue
+        if lineage.may_repeat and operation not in _CONVERTING and not current().is_strict:
+            raise refusal("this matrix may hold duplicate entries; convert it with .tocsr()")
+        lineage.is_viewed |= operation in ("T", "mT", "transpose")
+        if operation in _READING:
+            continue
+        lineage.is_touched = True
+        if lineage.exposed:
+            vouch(lineage)
+        if array.kind == "coo" and major_of(array) != 0 and operation not in _CONVERTING:
+            if lineage.exposed:
+                raise refusal("SciPy may sort this matrix in place, and its arrays are in use")
+            lineage.major = None
+
+
+def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], result: Any) -> Any:
+    """Gives a new result its lineage."""
+    if not _is_scipys(result) or result.buffer.lineage is not None or result.buffer.param:
+        return result
+    sparse = list(filter(_is_scipys, operands))
+    if not sparse or any(each.buffer is result.buffer for each in sparse):
+        return result
+    major = _major_after(operation, operands, result)
+    lineage = descended(result, major, *sparse, copies=False).buffer.lineage
+    assert lineage is not None
+    if operation in _CONVERTING and result.kind != "coo":
+        lineage.may_repeat &= sparse[0].kind != "coo"  # which sums them
+    if operation in _CONVERTING and result.kind == "coo" and sparse[0].kind in KINDS:
+        lineage.compressed = sparse[0].value
+    if operation in _LENDING or keywords.get("copy") is False or False in _flags(operands):
+        lend(sparse[0], result)
+    return result
+
+
+def _flags(operands: Sequence[Any]) -> list[bool]:
+    return [each for each in operands if type(each) is bool]
+
+
+def lend(*arrays: Array) -> None:
+    """They share their values in SciPy, so none of them can be changed in place here."""
+    for lineage in filter(None, map(lineage_of, arrays)):
+        lineage.is_lent = True
+
+
+def _major_after(operation: str, operands: Sequence[Any], result: Array) -> int | None:
+    sparse = list(filter(_is_scipys, operands))
+    majors = list(map(major_of, sparse))
+    if result.ndim != 2 or result.kind not in KINDS or None in majors:
+        return None
+    if operation in _CONVERTING:
+        return majors[0] if result.kind == "coo" else int(result.kind == "csc")
+    if any(each.kind != result.kind for each in sparse):
+        return None
+    if operation in _MERGING and len(sparse) == 2 and sparse[0].extents == sparse[1].extents:
+        return majors[0]
+    if operation == "power" and result.legacy:
+        return None
+    scales = operation in _SCALING and any(map(is_single, operands))
+    return majors[0] if scales or operation in _ON_VALUES else None
+
+
+def _is_scipys(x: object) -> bool:
+    return type(x) is Array and bool(x.kind)
+
+
+def vouch(lineage: Lineage) -> None:
+    """Keeps from this trace the calls for which SciPy's entries would be in another order."""
+    trace = current()
+    if lineage.major is None:
+        raise refusal("only SciPy knows in which order it holds the entries of this matrix")
+    for param in sorted(lineage.sources, key=list(trace.params).index):
+        if trace.history.standalone:
+            continue  # a module takes any argument in its canonical form
+        if not is_canonical(argument_behind(param)):
+            raise refusal(f"{param.name} is unsorted or has duplicates; call .sum_duplicates()")
+        trace.guard(f"{trace.constant(is_canonical)}({trace.params[param]})")
+
+
+def is_stored_alike(array: Array) -> bool:
+    """Whether the arrays of this result, once it is returned, are those that SciPy would make."""
+    lineage, format = lineage_of(array), array.value.format
+    if not (lineage and format) or major_of(array) != (array.kind == "csc"):
+        return False
+    try:
+        vouch(lineage)
+    except ir.TraceError:
+        return False
+    return lineage.index is format.crd_type
+
+
+def is_canonical(matrix: Any) -> bool:
+    """SciPy's own flag may be stale, and its test trusts the arrays."""
+    *_, above, coordinates, _ = storage.view(matrix).arrays
+    return bool(_order_test(ir.dtype(above.dtype), matrix.format == "coo")(above, coordinates))
+
+
+@cache
+def _order_test(dtype: ir.DType, is_list: bool) -> Callable[..., Any]:
+    from einloom.driver import compile_function
+
+    builder, count = Builder(), ir.Var("count", low=0, hint=1 << 20)
+    above = ir.Tensor("above", dtype, (count if is_list else ir.Var("lines", low=0, hint=1 << 16),))
+    coordinates = ir.Tensor("coordinates", dtype, (count,))
+    answer = sparse_lines.are_sorted(
+        builder, Value.of(above), Value.of(coordinates), is_list=is_list
+    )
+    assert answer.tensor is not None
+    func = ir.Func("sorted", (above, coordinates), (answer.tensor,), ir.Region(tuple(builder.ops)))
+    call: Callable[..., Any] = compile_function(func).call
+    return call

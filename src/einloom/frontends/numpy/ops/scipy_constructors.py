@@ -1,0 +1,354 @@
+"""The classes and functions of `scipy.sparse` that make a matrix."""
+
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.analysis import estimate
+from einloom.frontends.numpy import lineage, table
+from einloom.frontends.numpy.arrays import Array, is_single, plain
+from einloom.frontends.numpy.libraries import folded
+from einloom.frontends.numpy.lineage import KINDS, Lineage, descended, lineage_of, major_of
+from einloom.frontends.numpy.operands import as_array, as_dense, as_dtype, as_shape, promoted
+from einloom.frontends.numpy.ops.scipy_operators import is_sparse, without_zeros
+from einloom.frontends.numpy.ops.scipy_storage import lines_of
+from einloom.frontends.numpy.ops.ufuncs import evaluated
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.traced_numbers import pinned
+from einloom.ir.errors import Bailout
+from einloom.ops import sparse_building, sparse_lines, sparse_selecting
+from einloom.ops.values import ONE, ZERO, Shape, Value, point_in
+from einloom.storage.scipy_arrays import blank
+
+_MOST_PARTS = 64  # blocks or diagonals; each has loops of its own
+_UNSAID = object()
+
+
+def _left_to_scipy(what: str) -> Exception:
+    return table.unsupported(f"this form of scipy.sparse.{what}")
+
+
+def _new(value: Value, kind: str, legacy: bool) -> Array:
+    trace = current()
+    if value.dtype.is_half or not all(trace.holds(ir.less(n, 1 << 31)) for n in value.shape):
+        raise refusal("a sparse matrix of this type or size can't be made in compiled code")
+    if trace.first_sparse is None:
+        model = blank("csr", (1, 1), legacy)
+        trace.first_sparse, trace.sparse_class = trace.constant(model), type(model)
+    layout = sparse_lines.in_layout(value, kind if kind in KINDS else "csr")
+    return Array.of(layout).in_class(kind, legacy)
+
+
+def _noted(array: Array, **facts: Any) -> Array:
+    array.buffer.lineage = replace(array.buffer.lineage or Lineage(), **facts)
+    array.buffer.lineage.basis = array.buffer.value
+    return array
+
+
+def _kind(format: Any, default: str, name: str) -> str:
+    if format is not None and format not in KINDS:
+        raise _left_to_scipy(name)
+    return format or default
+
+
+def _operand(x: Any, name: str) -> Array:
+    if not is_sparse(x) or x.kind not in (*KINDS, "dia") or x.ndim != 2:
+        raise _left_to_scipy(name)
+    lineage.before(name, [x])
+    array: Array = x
+    return array
+
+
+def _cast(value: Value, dtype: Any) -> Value:
+    return value if dtype is None else value.cast(as_dtype(dtype))
+
+
+def _construct(
+    kind: str, legacy: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Array:
+    extents = None if shape is None else as_shape(shape)
+    if type(arg1) is tuple and extents is not None and len(extents) == 2:
+        if len(arg1) == 2 and type(arg1[1]) in (tuple, list) and len(arg1[1]) == 2:
+            return _from_triplets(kind, legacy, _cast(_vector(arg1[0]), dtype), arg1[1], extents)
+        if len(arg1) == 3 and kind != "coo":
+            return _from_compressed(kind, legacy, arg1, extents, dtype, copy)
+    if type(arg1) is not Array or arg1.ndim != 2 or extents is not None:
+        raise _left_to_scipy(kind)
+    if arg1.is_sparse:
+        return _from_sparse(kind, legacy, _operand(arg1, "asformat"), dtype, copy)
+    trace, major = current(), int(kind == "csc")
+    format = sparse_lines.compressed_format(trace, arg1.extents, major)
+    result = _new(_cast(trace.store(arg1.value, format, kind), dtype), kind, legacy)
+    return _noted(result, major=major, index=ir.INT32)
+
+
+def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool) -> Array:
+    same = getattr(source, f"to{kind}")(copy=True)
+    known = lineage_of(same) or Lineage()
+    if dtype is not None and as_dtype(dtype) is not same.value.dtype:
+        lineage.vouch(known)  # SciPy converts each duplicate by itself
+    result = descended(_new(_cast(same.value, dtype), kind, legacy), major_of(same), same)
+    if not copy and kind in (source.kind, "coo"):
+        _borrowing(result, source)
+        lineage.lend(result, source)
+        _noted(result, is_deferred=kind == source.kind)
+    return _noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
+
+
+def _borrowing(matrix: Array, lender: Array) -> None:
+    matrix.buffer.frozen = "it shares its values with another array; pass copy=True"
+    matrix.buffer.shadows = lender.buffer, lender.buffer.value
+
+
+def _vector(x: Any, kinds: str = "biufc") -> Value:
+    array = as_dense(x, "a sparse constructor")
+    if array.ndim != 1 or array.dtype.kind not in kinds:
+        raise refusal("a sparse constructor takes vectors, and its indices are integers")
+    return array.value
+
+
+def _index_type(legacy: bool, *indices: Value) -> ir.DType:
+    is_narrow = legacy or all(np.can_cast(each.dtype.numpy, np.int32) for each in indices)
+    return ir.INT32 if is_narrow else ir.INT64
+
+
+def _from_triplets(
+    kind: str, legacy: bool, values: Value, coords: Sequence[Any], shape: Shape
+) -> Array:
+    trace, indices = current(), [_vector(each, "iu") for each in coords]
+    if not all(trace.same_size(each.shape[0], values.shape[0]) for each in indices):
+        raise trace.error("all index and data arrays must have the same length")
+
+    def checked(axis: int) -> Value:
+        message = f"an axis {axis} index is negative, or exceeds the matrix dimension"
+        failure = ir.Failure(ir.ArgumentError, message, trace.location())
+        return indices[axis].mapped(
+            lambda x: ir.Checked(ir.cast(x, ir.INDEX), shape[axis], failure)
+        )
+
+    format = sparse_lines.compressed_format(trace, shape, int(kind == "csc"))
+    if kind == "coo" and estimate(shape[0]) > 4 * estimate(values.shape[0]):
+        format = ir.as_format("coo", 2).with_widths(32, format.crd_type.bits)
+    value = sparse_building.from_entries(trace, [checked(0), checked(1)], values, shape, format)
+    result = _noted(_new(value, kind, legacy), index=_index_type(legacy, *indices))
+    if kind != "coo":
+        return _noted(result, major=int(kind == "csc"))
+    return _noted(result, may_repeat=True, is_deferred=True, is_lent=True)
+
+
+def _from_compressed(
+    kind: str, legacy: bool, arrays: tuple[Any, ...], shape: Shape, dtype: Any, copy: bool
+) -> Array:
+    """SciPy only notes the arrays, where we must check and sort them."""
+    trace, major = current(), int(kind == "csc")
+    data, indices, indptr = map(as_array, arrays)
+    values, coordinates, offsets = _vector(data), _vector(indices, "iu"), _vector(indptr, "iu")
+    sizes = (offsets.shape[0], shape[major] + 1), (values.shape[0], coordinates.shape[0])
+    if not all(trace.same_size(*pair) for pair in sizes):
+        raise trace.error("the lengths of data, indices and indptr don't fit the shape")
+    if not trace.is_strict:
+        raise _left_to_scipy(kind)
+    bad = ir.Failure(ir.ArgumentError, "indices or indptr is out of range", trace.location())
+    first = ir.cast(offsets.at((ZERO,)), ir.INDEX)
+    trace.check(ir.equal(first, 0), ir.ArgumentError, "indptr must start with 0")
+    lines = sparse_lines.lines_in(offsets, coordinates, _cast(values, dtype), shape, major, bad)
+    result = _new(sparse_lines.assembled(trace, lines, kind), kind, legacy)
+    if not copy:
+        _borrowing(result, data)
+    return _noted(result, may_repeat=True, is_lent=not copy)
+
+
+def _from_diagonals(
+    diagonals: dict[int, Value], shape: Shape, dtype: ir.DType, kind: str, legacy: bool
+) -> Array:
+    trace, major = current(), int(kind == "csc")
+    whole = sparse_building.from_diagonals(trace, diagonals, shape, dtype, major)
+    elements = (each.at(point_in(each.shape)) for each in diagonals.values())
+    may_be_zero = not all(isinstance(each, ir.Const) and each.value for each in elements)
+    padded = Array.of(whole)
+    result = _new(without_zeros(padded, padded).value if may_be_zero else whole, kind, legacy)
+    if kind != "dia":
+        return _noted(result, major=None if kind == "coo" else major, index=ir.INT32)
+    is_scaling = [*diagonals] == [0] and trace.same_size(*shape)
+    diagonal = diagonals[0] if is_scaling else None
+    return _noted(result, is_deferred=True, with_zeros=whole, diagonal=diagonal)
+
+
+def _diags(
+    legacy: bool,
+    diagonals: Any,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: Any = None,
+    dtype: Any = _UNSAID,
+) -> Array:
+    trace = current()
+    if is_single(offsets):
+        diagonals, offsets = [diagonals], [offsets]
+    steps = [operator.index(pinned(each)) for each in offsets]
+    if not 0 < len(diagonals) == len({*steps}) == len(steps) <= _MOST_PARTS:
+        raise _left_to_scipy("diags")
+    vectors = [_vector(table.call(np.atleast_1d, each)) for each in diagonals]
+    common = promoted(*map(Array.of, vectors))
+    if dtype is _UNSAID and not common.is_inexact:
+        raise _left_to_scipy("diags")  # which warns that its type is going to change
+    common = common if dtype is _UNSAID or dtype is None else as_dtype(dtype)
+    extents = (vectors[0].shape[0] + abs(steps[0]),) * 2 if shape is None else as_shape(shape)
+    fitted = {}
+    for offset, vector in zip(steps, vectors, strict=True):
+        length = ir.minimum(extents[0] + min(offset, 0), extents[1] - max(offset, 0))
+        if vector.shape[0] is ONE and trace.holds(ir.less(-1, length)):
+            vector = trace.broadcast(vector, (length,))
+        if not trace.holds(ir.less(-1, length)) or trace.holds(ir.less(vector.shape[0], length)):
+            raise trace.error(f"the diagonal at offset {offset} doesn't agree with the shape")
+        fitted[offset] = replace(vector, shape=(length,)).cast(common)
+    return _from_diagonals(fitted, extents, common, _kind(format, "dia", "diags"), legacy)
+
+
+def _eye(
+    legacy: bool, m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None
+) -> Array:
+    shape, one = as_shape((m, m if n is None else n)), ir.const(1, as_dtype(dtype))
+    ones = {operator.index(pinned(k)): Value.filled(one, shape[:1])}
+    return _from_diagonals(ones, shape, one.dtype, _kind(format, "dia", "eye"), legacy)
+
+
+def _triangle(name: str, A: Any, k: Any = 0, format: Any = None) -> Array:
+    a, kind = _operand(A, name), _kind(format, "coo", name)
+    offset = ir.as_index(operator.index(pinned(k)))
+
+    def holds(point: tuple[ir.Expr, ...]) -> ir.Expr:
+        above = point[1] - point[0] - offset
+        return ir.less(above, 1) if name == "tril" else ir.less(-1, above)
+
+    kept = sparse_selecting.entries_where(current(), name, a.value, holds)
+    major = major_of(a) if kind == "coo" else int(kind == "csc")
+    return descended(_new(kept, kind, a.legacy), major, a)
+
+
+def _kron(A: Any, B: Any, format: Any = None) -> Array:
+    trace, a, b = current(), _operand(A, "kron"), _operand(B, "kron")
+    kind, dtype = _kind(format, "coo", "kron"), promoted(plain(a), plain(b))
+    left, right = (lines_of(each, int(kind == "csc"), whole=True) for each in (a, b))
+    counts = [sparse_lines.entry_count(trace, each) for each in (left, right)]
+    if format is None:
+        message = "kron gives whole blocks for an operand this dense; give it a format"
+        trace.check(ir.less(2 * counts[1], ir.product(b.extents)), Bailout, message)
+    if dtype is not ir.FLOAT64:
+        message = "kron of a matrix without entries has another type"
+        trace.check(ir.all_of(ir.less(0, count) for count in counts), Bailout, message)
+
+    def times(x: ir.Expr, y: ir.Expr) -> ir.Expr:
+        return evaluated(np.multiply, dtype, ir.cast(x, dtype), ir.cast(y, dtype))
+
+    product = sparse_building.kronecker(trace, left, right, dtype, times)
+    return _joined(product, kind, [a, b])
+
+
+def _joined(value: Value, kind: str, parts: Sequence[Array]) -> Array:
+    result = _new(value, kind, all(each.legacy for each in parts))
+    known = descended(result, None if kind == "coo" else int(kind == "csc"), *parts).buffer.lineage
+    return _noted(result, index=ir.INT32 if known and known.index is ir.INT32 else None)
+
+
+def _blocks(legacy: bool | None, blocks: Any, format: Any = None, dtype: Any = None) -> Array:
+    trace = current()
+    if not all(type(each) in (list, tuple) for each in (blocks, *blocks)):
+        raise _left_to_scipy("block_array")
+    given = {(i, j): x for i, row in enumerate(blocks) for j, x in enumerate(row) if x is not None}
+    if not 0 < len(given) <= _MOST_PARTS or len({*map(len, blocks)}) > 1:
+        raise _left_to_scipy("block_array")
+    parts = {
+        place: _operand(x if is_sparse(x) else _construct("coo", True, x), "block_array")
+        for place, x in given.items()
+    }
+    sizes: list[list[ir.Expr]] = [[], []]
+    for axis, count in enumerate((len(blocks), len(blocks[0]))):
+        for band in range(count):
+            found = [x.extents[axis] for place, x in parts.items() if place[axis] == band]
+            if not found or not all(trace.same_size(found[0], each) for each in found):
+                raise _left_to_scipy("block_array")
+            sizes[axis].append(found[0])
+    kinds = {each.kind for each in parts.values()}
+    is_alike = (
+        len(kinds) == 1 and kinds <= {"csr", "csc"} and len(parts) == len(blocks) * len(blocks[0])
+    )
+    kind = _kind(format, kinds.pop() if is_alike else "coo", "block_array")
+    # SciPy only joins the arrays of such arguments, where we would check them as well.
+    only_joins = is_alike and kind == parts[0, 0].kind and len(sizes[kind == "csr"]) == 1
+    if only_joins and all(each.buffer.param for each in parts.values()) and not trace.is_strict:
+        raise _left_to_scipy("block_array")
+    common = promoted(*map(plain, parts.values()))
+    if dtype is not None and as_dtype(dtype) is not common:
+        if not np.can_cast(common.numpy, as_dtype(dtype).numpy):
+            raise _left_to_scipy("block_array")
+        common = as_dtype(dtype)
+    lines = {place: lines_of(x, int(kind == "csc")) for place, x in parts.items()}
+    value = sparse_building.from_blocks(trace, lines, tuple(sizes[0]), tuple(sizes[1]), common)
+    result = _joined(value, kind, [*parts.values()])
+    return result if legacy is None else result.in_class(kind, legacy)
+
+
+def _listed(blocks: Any) -> Sequence[Any]:
+    if type(blocks) not in (list, tuple):
+        raise refusal("the blocks of a sparse matrix must come in a list or a tuple")
+    return list(blocks)
+
+
+def _stack(axis: int, blocks: Any, format: Any = None, dtype: Any = None) -> Array:
+    parts = _listed(blocks)
+    return _blocks(None, [parts] if axis else [[each] for each in parts], format, dtype)
+
+
+def _block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Array:
+    parts = [_operand(each, "block_diag") for each in _listed(mats)]
+    grid = [[x if i == j else None for j in range(len(parts))] for i, x in enumerate(parts)]
+    return _blocks(None, grid, format or "coo", dtype)
+
+
+def _enter(sparse: ModuleType) -> None:
+    rows: dict[str, Callable[..., Array]] = {
+        "diags_array": partial(_diags, False),
+        "diags": partial(_diags, True),
+        "eye_array": partial(_eye, False),
+        "eye": partial(_eye, True),
+        "identity": lambda n, dtype="d", format=None: _eye(True, n, n, 0, dtype, format),
+        "tril": partial(_triangle, "tril"),
+        "triu": partial(_triangle, "triu"),
+        "kron": _kron,
+        "block_array": partial(_blocks, False),
+        "bmat": partial(_blocks, None),
+        "hstack": partial(_stack, 1),
+        "vstack": partial(_stack, 0),
+        "block_diag": _block_diag,
+    }
+    for kind in KINDS:
+        rows[f"{kind}_array"] = partial(_construct, kind, False)
+        rows[f"{kind}_matrix"] = partial(_construct, kind, True)
+    for name, row in rows.items():
+        if (function := getattr(sparse, name, None)) is not None:
+            table.CLASSED.add(table.creates(function)(_or_folded(function, row)))
+
+
+def _or_folded(function: Any, row: Callable[..., Array]) -> Callable[..., Any]:
+    """SciPy itself makes any other form, if it is made of constants."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return table.bound(row, table.name_of(function), args, kwargs)
+        except ir.TraceError:
+            with suppress(ir.TraceError):
+                return folded(function, args, kwargs)
+            raise
+
+    return call
+
+
+table.DEFERRED["scipy.sparse"] = _enter

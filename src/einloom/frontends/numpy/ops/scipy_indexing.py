@@ -1,0 +1,137 @@
+"""Indexing SciPy's compressed matrices by integers, arrays, masks and pairs of arrays."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.analysis import estimate
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array, is_single, plain
+from einloom.frontends.numpy.lineage import descended
+from einloom.frontends.numpy.operands import ArrayLike, as_array, as_index
+from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
+from einloom.frontends.numpy.ops.scipy_methods import by_slices, rule
+from einloom.frontends.numpy.ops.scipy_storage import argument_array, is_argument, lines_of
+from einloom.frontends.numpy.ops.slices import ALL, sliced
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.ops import sparse_lines, sparse_selecting
+from einloom.ops.gathering import positions
+from einloom.ops.sparse_lines import Lines, oriented
+from einloom.ops.values import ONE, Value
+
+_FEW = 8  # lines are few if the matrix has so many times more
+
+
+@rule(operator.getitem)
+def _getitem(a: Array, key: Any) -> Any:
+    parts = _parts(a, key)
+    if parts is None or all(isinstance(part, slice) for part in parts):
+        return by_slices(a, key)
+    rows, columns = parts
+    if all(map(is_single, parts)):
+        return _elements(a, rows, columns)
+    if any(map(is_single, parts)):
+        return _line(a, key, rows, columns)
+    if not any(isinstance(part, slice) for part in parts):
+        if rows.ndim == 1 and columns.ndim == 1:
+            found = _elements(a, rows, columns)
+            return as_matrix(found[None]) if a.legacy else found
+        is_grid = rows.ndim == 2 and rows.extents[1] is ONE
+        if not is_grid or columns.extents[:-1] not in ((), (ONE,)):
+            return NotImplemented
+        rows, columns = rows.ravel(), columns.ravel()
+    if any(type(part) is Array and part.ndim != 1 for part in (rows, columns)):
+        return NotImplemented
+    return _submatrix(a, rows, columns)
+
+
+def _parts(a: Array, key: Any) -> tuple[Any, Any] | None:
+    """A slice or an array of integers for each axis, if the key is that."""
+    given = (*key, ALL)[: max(len(key), 2)] if type(key) is tuple else (key, ALL)
+    if a.kind not in ("csr", "csc") or a.ndim != 2 or len(given) != 2:
+        return None
+    parts = []
+    for part, extent in zip(given, a.extents, strict=True):
+        if part is None or part is ... or isinstance(part, bool | np.bool_):
+            return None
+        if not isinstance(part, slice):
+            is_listed = isinstance(part, list | tuple | range | ArrayLike | Array)
+            part = as_array(part) if is_listed else Array.of(Value.filled(as_index(part)))
+            if part.is_sparse or part.legacy or part.dtype.kind not in "biu":
+                return None
+            if part.dtype == bool:
+                if part.ndim != 1 or not current().same_size(part.extents[0], extent):
+                    return None
+                part = as_array(table.call(np.flatnonzero, part))
+        parts.append(part)
+    return parts[0], parts[1]
+
+
+def _places(a: Array, indices: Array, axis: int) -> Value:
+    """Stored, so that all are checked whichever are read."""
+    trace = current()
+    checked = positions(trace, indices.value, a.extents, axis)
+    return trace.store(checked, None, "indices") if checked.rank else checked
+
+
+def _own_lines(a: Array) -> Lines:
+    """Those of an argument, which are checked only where they are read."""
+    assert a.buffer.param is not None
+    message = f"sparse argument {a.buffer.param.name} is corrupt: an index is out of range"
+    trace, major = current(), int(a.kind == "csc")
+    offsets, indices, data = (argument_array(a, n).value for n in ("indptr", "indices", "data"))
+    if offsets.rank != 1 or not trace.holds(ir.less(a.extents[major], offsets.shape[0])):
+        raise ir.ArgumentError(message, trace.location())
+    corrupt = ir.Failure(ir.ArgumentError, message)
+    return sparse_lines.lines_in(offsets, indices, data, a.extents, major, corrupt)
+
+
+def _elements(a: Array, rows: Array, columns: Array) -> Array:
+    trace = current()
+    if not trace.same_size(ir.product(rows.extents), ir.product(columns.extents)) or trace.holds(
+        ir.equal(ir.product(rows.extents), 0)
+    ):
+        raise refusal("these indices of a sparse matrix are empty, or differ in length")
+    lines = _own_lines(a) if is_argument(a) else lines_of(a, int(a.kind == "csc"))
+    places = (positions(trace, x.value, a.extents, n) for n, x in enumerate((rows, columns)))
+    return Array.of(sparse_selecting.sampled(trace, lines, *places))
+
+
+def _line(a: Array, key: Any, rows: Any, columns: Any) -> Any:
+    """With an integer for one axis."""
+    axis = int(is_single(columns))
+    index, other = oriented((rows, columns), axis)
+    if type(other) is Array and other.ndim != 1:
+        return NotImplemented
+    is_known = isinstance(index.value.at(()), ir.Const)
+    reads_one_line = is_argument(a) and axis == (a.kind == "csc")
+    if isinstance(other, slice) and is_known and not reads_one_line:
+        return by_slices(a, key)
+    matrix = _submatrix(a, *oriented((index[None], other), axis))
+    return matrix if a.legacy else by_slices(matrix, oriented((0, ALL), axis))
+
+
+def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
+    trace, major = current(), int(a.kind == "csc")
+    across, along = oriented((rows, columns), major)
+    if isinstance(across, slice):
+        value = sliced(plain(a), oriented((across, ALL), major)).value
+    elif is_argument(a) and _are_few(across.extents[0], a.extents[major]):
+        lines = sparse_selecting.chosen_lines(_own_lines(a), _places(a, across, major))
+        value = sparse_lines.assembled(trace, lines, "take")
+    else:
+        whole = sparse_lines.compressed(trace, a.value, major)
+        value = sparse_selecting.gathered(whole, _places(a, across, major), major)
+    if not isinstance(along, slice):
+        lines = sparse_lines.lines_of(trace, value, major)
+        value = sparse_selecting.chosen_coordinates(trace, lines, _places(a, along, 1 - major))
+    elif along != ALL:
+        value = sliced(Array.of(value), oriented((ALL, along), major)).value
+    result = Array.of(sparse_lines.in_layout(value, a.kind)).in_class(a.kind, a.legacy)
+    return descended(result, major if isinstance(along, slice) and along == ALL else None, a)
+
+
+def _are_few(count: ir.Expr, among: ir.Expr) -> bool:
+    return count is ONE or (current().is_known(count) and estimate(count) * _FEW <= estimate(among))

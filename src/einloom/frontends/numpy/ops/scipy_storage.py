@@ -1,0 +1,247 @@
+"""The arrays that one of SciPy's matrices is made of, and the methods that change it in place."""
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.numpy import table
+from einloom.frontends.numpy.arrays import Array, plain
+from einloom.frontends.numpy.journal import in_doubt
+from einloom.frontends.numpy.lineage import (
+    KINDS,
+    Lineage,
+    is_transposed,
+    lineage_of,
+    major_of,
+    vouch,
+)
+from einloom.frontends.numpy.magnitudes import argument_behind
+from einloom.frontends.numpy.operands import as_dense, promoted
+from einloom.frontends.numpy.ops.scipy_methods import rule
+from einloom.frontends.numpy.ops.scipy_operators import without_zeros
+from einloom.frontends.numpy.parameters import dense_parameter
+from einloom.frontends.numpy.table import implements
+from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.traced_numbers import pinned
+from einloom.ir.sparsity import support
+from einloom.ops import sparse_building, sparse_lines
+from einloom.ops.sparse_lines import Lines
+from einloom.ops.values import Value
+
+_COMPRESSED, _LISTED = ("indptr", "indices"), ("row", "col")
+_MOST_LISTED_ROWS = 1 << 24  # beyond which a position for each row may dwarf a list of entries
+
+
+def _only_scipys(name: str, *_: Any, **__: Any) -> None:
+    raise table.unsupported(f"this use of .{name}")
+
+
+for _name in ("data", "format", "coords", *_COMPRESSED, *_LISTED):
+    implements(attribute=_name)(partial(_only_scipys, _name))
+for _name in ("setdiag", "eliminate_zeros"):
+    implements(method=_name)(partial(_only_scipys, _name))
+implements(setattr)(lambda array, name, value: _only_scipys(name))
+
+
+def lines_of(a: Array, major: int, *, whole: bool = False) -> Lines:
+    trace, lineage = current(), lineage_of(a)
+    value = lineage.compressed if lineage and lineage.compressed and not a.window else a.value
+    if a.kind == "coo" and not trace.holds(ir.less(a.extents[major], _MOST_LISTED_ROWS)):
+        raise refusal("this list of entries has too many rows or columns to be compressed")
+    return sparse_lines.lines_of(trace, value, major, whole=whole)
+
+
+def is_argument(a: Array) -> bool:
+    """Whether it is one whose own arrays a kernel can be given, or the transpose of one."""
+    trace, param = current(), a.buffer.param
+    if param is None or param in trace.written or trace.history.standalone:
+        return False
+    is_own = trace.params[param] not in trace.lenders and a.kind in KINDS
+    return is_own and is_transposed(a) is not None
+
+
+def argument_array(a: Array, name: str) -> Array:
+    """As it lies in the argument, sorted or not."""
+    trace, param, lineage = current(), a.buffer.param, lineage_of(a)
+    assert param is not None and lineage is not None
+    if name in _LISTED and is_transposed(a):
+        name = _LISTED[name == "row"]
+    source = f"{trace.params[param]}.{name}"
+    known = next((b for b in trace.buffers if b.param and trace.params[b.param] == source), None)
+    if known is not None:
+        return Array(known, known.value.shape)
+    array = dense_parameter(trace, getattr(argument_behind(param), name), source, source)
+    array.buffer.frozen = f"it is part of the argument {param.name}; change a .copy() of that"
+    return array
+
+
+@rule(".format")
+def _format(a: Array) -> Any:
+    return a.kind if a.buffer.param or current().history.knows_formats else NotImplemented
+
+
+def _attribute(name: str, a: Array) -> Any:
+    if a.kind not in KINDS or (lineage := lineage_of(a)) is None or is_transposed(a) is None:
+        return NotImplemented
+    if name in (_COMPRESSED if a.kind == "coo" else _LISTED):
+        raise AttributeError(f"{a.__class__.__name__!r} object has no attribute {name!r}")
+    key = _LISTED[name == "row"] if name in _LISTED and is_transposed(a) else name
+    if is_argument(a):
+        if lineage.is_touched:
+            vouch(lineage)
+        return lineage.exposed.setdefault(key, argument_array(a, name))
+    if key in lineage.exposed and not a.buffer.param:
+        return lineage.exposed[key]
+    vouch(lineage)
+    part = _part(a, name, lineage.index)
+    if a.buffer.param or current().journal.is_shared(a.buffer):
+        return plain(a).snapshot(part, f".{name}")
+    lineage.exposed[key] = array = Array.of(part)
+    a.buffer.on_write = partial(_withdraw, a, lineage)
+    if name == "data":
+        _follow(Array(a.buffer, a.buffer.value.shape, kind=a.kind), array)
+    else:
+        array.buffer.frozen = "it holds the pattern of a sparse matrix"
+    return array
+
+
+def _part(a: Array, name: str, index: ir.DType | None) -> Value:
+    trace, major = current(), major_of(a)
+    assert major is not None
+    dtype = a.value.dtype if name == "data" else index
+    if dtype is None:
+        raise refusal("only SciPy knows how wide it makes the indices of this matrix")
+    lines = lines_of(a, major, whole=True)
+    if name == "indptr":
+        return sparse_lines.offsets_of(trace, lines, dtype)
+    # With one extent for all its arrays, they broadcast together with no check.
+    exposed = (lineage_of(a) or Lineage()).exposed
+    count = next((each.extents[0] for key, each in exposed.items() if key != "indptr"), None)
+    if count is None or a.buffer.param:
+        count = sparse_lines.entry_count(trace, lines)
+    axis = {"data": None, "indices": 1 - major, "row": 0, "col": 1}[name]
+    return sparse_lines.listed(trace, lines, count, axis, dtype)
+
+
+for _name in ("data", *_COMPRESSED, *_LISTED):
+    rule(f".{_name}")(partial(_attribute, _name))
+
+
+@rule(".coords")
+def _coords(a: Array) -> Any:
+    return (a.row, a.col) if a.kind == "coo" and a.ndim == 2 else NotImplemented
+
+
+@rule(".nonzero()", np.nonzero)
+def _nonzero(a: Array) -> Any:
+    trace, lineage, major = current(), lineage_of(a), major_of(a)
+    is_scipys_faster = a.buffer.param is not None and not trace.is_strict
+    if lineage is None or major is None or lineage.index is None or is_scipys_faster:
+        raise table.unsupported(".nonzero of this matrix")
+    vouch(lineage)
+    lines = lines_of(without_zeros(a, a), major if a.kind == "coo" else 0, whole=True)
+    count = sparse_lines.entry_count(trace, lines)
+    return tuple(
+        Array.of(sparse_lines.listed(trace, lines, count, n, lineage.index)) for n in (0, 1)
+    )
+
+
+def _follow(a: Array, data: Array) -> None:
+    """From now on, a write to the vector is one to the matrix."""
+    lineage = lineage_of(a)
+    assert lineage is not None
+
+    def update() -> None:
+        if lineage.is_lent or a.buffer.frozen:
+            raise refusal("these values may be shared with another matrix; use .copy()")
+        if current().journal.is_shared(a.buffer):
+            raise refusal("the values of a sparse matrix can't change in a loop or a branch")
+        a.buffer.shadows = None
+        _set_values(a, data)
+
+    data.buffer.on_write = update
+    # However else it comes to change, the matrix is then refused rather than read.
+    a.buffer.shadows = data.buffer, data.buffer.value
+
+
+def _set_values(a: Array, data: Array) -> None:
+    trace, major, old = current(), major_of(a), a.buffer.value.format
+    assert major is not None and old is not None
+    value = sparse_lines.with_values(trace, lines_of(a, major, whole=True), data.value)
+    trace.write(a.buffer, sparse_lines.in_layout(value, old.name or "coo"))
+    a.buffer.shadows = data.buffer, data.buffer.value
+
+
+def _withdraw(a: Array, lineage: Lineage) -> None:
+    """The matrix has changed in place, and so have the arrays that were read from it."""
+    journal = current().journal
+    if journal.is_shared(a.buffer):
+        raise refusal("a matrix whose arrays are in use can't change in a loop or a branch")
+    for array in lineage.exposed.values():
+        journal.set(array.buffer, in_doubt(array.buffer.value))
+    lineage.exposed.clear()
+    a.buffer.shadows = a.buffer.on_write = None
+
+
+def _owned(a: Array, change: str) -> Lineage:
+    """The lineage of a matrix that this function made, and that shares its arrays with no other."""
+    journal, lineage = current().journal, lineage_of(a)
+    if a.kind not in KINDS or a.ndim != 2 or lineage is None or lineage.may_repeat:
+        raise table.unsupported(f"{change} for this matrix")
+    is_shared = a.buffer.param or a.buffer.frozen or lineage.is_lent or lineage.is_viewed
+    if is_shared or a.window or journal.aliases.get(a.buffer) or journal.is_shared(a.buffer):
+        raise refusal(f"{change} can be compiled only for a new matrix, such as a .copy()")
+    return lineage
+
+
+@rule(setattr)
+def _setattr(a: Array, name: str, new: Any) -> Any:
+    lineage = lineage_of(a)
+    if name != "data" or type(new) is not Array or lineage is None:
+        return NotImplemented
+    old = _attribute("data", a)
+    if type(old) is Array and new.is_same_view(old):  # as at the end of `S.data *= 2`
+        return None
+    _owned(a, "assigning to .data")
+    fits = new.ndim == 1 and not (new.is_sparse or new.legacy or new.value.dtype.is_half)
+    if old is NotImplemented or not fits or not current().same_size(*new.extents, *old.extents):
+        return NotImplemented
+    if new.window or new.buffer.param or new.buffer.on_write:
+        raise refusal("this array would be shared with the matrix; assign a .copy() of it")
+    _set_values(a, new)
+    old.buffer.on_write, lineage.exposed["data"] = None, new
+    _follow(a, new)
+    return None
+
+
+@rule(".eliminate_zeros()")
+def _eliminate_zeros(a: Array) -> None:
+    lineage = _owned(a, "eliminate_zeros")
+    if a.kind == "coo" or lineage.major is not None:
+        vouch(lineage)  # SciPy tests each duplicate by itself
+    a.replace_contents(without_zeros(a, a).value)
+
+
+@rule(".setdiag()")
+def _setdiag(a: Array, values: Any, k: Any = 0) -> Any:
+    trace, lineage, offset = current(), _owned(a, "setdiag"), operator.index(pinned(k))
+    (rows, columns), dtype = a.extents, a.value.dtype
+    if not trace.holds(ir.all_of([ir.less(-rows, offset), ir.less(offset, columns)])):
+        return NotImplemented
+    given = as_dense(values, "setdiag")
+    # A vector of a wider type widens SciPy's matrix, but only if it adds enough entries.
+    if given.ndim > 1 or (given.ndim and promoted(plain(a), given) is not dtype):
+        return NotImplemented
+    line = given.value.cast(dtype)
+    line = line if line.rank else trace.broadcast(line, (rows + columns,))
+    new = sparse_building.from_diagonals(trace, {offset: line}, a.extents, dtype, a.kind == "csc")
+    both = [a.value, new]
+    a.replace_contents(
+        trace.elementwise("setdiag", lambda x, y: ir.select(support(y), y, x), both, both)
+    )
+    if a.kind == "coo":
+        lineage.major = None
+    return None

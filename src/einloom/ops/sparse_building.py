@@ -1,0 +1,124 @@
+"""Sparse matrices out of parts: listed entries, diagonals, blocks and Kronecker products."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from einloom import ir
+from einloom.ir.code import Code, widen
+from einloom.ops.runs import RunBuilder
+from einloom.ops.sparse_lines import Entries, Lines, laid_out, new_matrix, oriented, strips
+from einloom.ops.values import ZERO, Shape, Value, point_in
+
+
+def from_entries(
+    builder: RunBuilder, places: Sequence[Value], values: Value, shape: Shape, format: ir.Format
+) -> Value:
+    """`places` has a vector of `positions` for each axis. Duplicates are summed, and zeros kept."""
+    point = point_in(values.shape)
+    result = ir.Tensor("entries", values.dtype, shape, format)
+    output = ir.Output(result, tuple(each.at(point) for each in places))
+    loops, add = (ir.Axis(point[0], values.shape[0]),), ir.reducer("add", values.dtype)
+    return builder.emit(result.name, loops, values.at(point), output, ir.TRUE, add)
+
+
+def from_diagonals(
+    builder: RunBuilder, diagonals: Mapping[int, Value], shape: Shape, dtype: ir.DType, major: int
+) -> Value:
+    """Vectors by their offsets above the main diagonal. Each must fit, and zeros are kept."""
+    count, width = oriented(shape, major)
+    steps = sorted((-offset if major else offset, offset) for offset in diagonals)
+
+    def crossings(line: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr, ir.Expr]]:
+        for step, offset in steps:
+            along, place = line + step, line + min(step, 0)
+            is_inside = ir.all_of([ir.less(-1, along), ir.less(along, width)])
+            is_inside = ir.all_of([is_inside, ir.less(place, diagonals[offset].shape[0])])
+            yield is_inside, along, diagonals[offset].at((place,))
+
+    def measure(code: Code, lengths: ir.Tensor) -> None:
+        with code.each(count) as line:
+            code.set(lengths[line], ir.total(widen(inside) for inside, _, _ in crossings(line)))
+
+    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+        with strips(code, count) as strip, code.loop("line", *strip) as line:
+            position = code.scalar("position", starts[line])
+            for is_inside, along, value in crossings(line):
+                with code.when(is_inside):
+                    entries.put(code, position, along, value)
+                    code.step(position)
+
+    return laid_out(builder, new_matrix(builder, "diags", dtype, shape, major), measure, fill)
+
+
+def from_blocks(
+    builder: RunBuilder,
+    blocks: Mapping[tuple[int, int], Lines],
+    heights: Shape,
+    widths: Shape,
+    dtype: ir.DType,
+) -> Value:
+    """Blocks by their places in a grid, all with one major axis. Those left out are empty."""
+    (major,) = {each.major for each in blocks.values()}
+    counts, extents = (widths, heights) if major else (heights, widths)
+    firsts, shifts = (list(accumulate(each, initial=ZERO)) for each in (counts, extents))
+    bands = [
+        [(shifts[at[1 - major]], blocks[at]) for at in sorted(blocks) if at[major] == band]
+        for band in range(len(counts))
+    ]
+
+    def measure(code: Code, lengths: ir.Tensor) -> None:
+        for first, count, band in zip(firsts, counts, bands, strict=False):
+            with strips(code, count) as strip, code.loop("line", *strip) as at:
+                code.set(lengths[first + at], ir.total(b.line(code, at).length for _, b in band))
+
+    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+        for first, count, band in zip(firsts, counts, bands, strict=False):
+            # A block by itself moves all its entries alike, so they go through one loop.
+            moves_whole = len(band) == 1 and band[0][1].is_whole
+            base = code.let("base", starts[first])
+            with strips(code, count) as strip, code.loop("line", *strip) as at:
+                place: ir.Expr = starts[first + at]
+                for shift, block in band:
+                    line = block.line(code, at)
+                    moved = base if moves_whole else code.let("moved", place - line.start)
+                    with code.loop("position", line.start, line.stop) as position:
+                        coordinate, value = line.entry(position)
+                        entries.put(code, moved + position, shift + coordinate, value)
+                    place = moved + line.stop
+
+    shape = oriented((firsts[-1], shifts[-1]), major)
+    return laid_out(builder, new_matrix(builder, "blocks", dtype, shape, major), measure, fill)
+
+
+def kronecker(
+    builder: RunBuilder,
+    a: Lines,
+    b: Lines,
+    dtype: ir.DType,
+    times: Callable[[ir.Expr, ir.Expr], ir.Expr],
+) -> Value:
+    """An entry for each pair of entries."""
+    count, period = a.count * b.count, ir.maximum(b.count, 1)
+
+    def measure(code: Code, lengths: ir.Tensor) -> None:
+        with strips(code, a.count) as strip, code.loop("outer", *strip) as outer:
+            length = code.let("length", a.line(code, outer).length)
+            with code.loop("inner", 0, b.count) as inner:
+                code.set(lengths[outer * b.count + inner], length * b.line(code, inner).length)
+
+    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+        with strips(code, count) as strip, code.loop("line", *strip) as at:
+            outer, inner = a.line(code, at // period), b.line(code, at % period)
+            place = code.scalar("place", starts[at])
+            with code.loop("left", outer.start, outer.stop) as left:
+                block, factor = (code.let("outer", part) for part in outer.entry(left))
+                moved = code.let("moved", place - inner.start)
+                with code.loop("right", inner.start, inner.stop) as right:
+                    coordinate, value = inner.entry(right)
+                    entries.put(
+                        code, moved + right, block * b.width + coordinate, times(factor, value)
+                    )
+                code.set(place, moved + inner.stop)
+
+    shape = oriented((count, a.width * b.width), a.major)
+    return laid_out(builder, new_matrix(builder, "kron", dtype, shape, a.major), measure, fill)

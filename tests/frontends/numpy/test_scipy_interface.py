@@ -1,0 +1,129 @@
+"""Building, indexing, taking apart and changing SciPy's matrices. The fuzzer has the breadth."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.scipy_oracle import assert_as_scipy, by_scipy, check_with_scipy
+
+import einloom as el
+
+DENSE = np.array([[1.0, 0, 2, 0], [0, 0, 0, 0], [3, 4, 0, -1], [0, 5, 0, 6]])
+S = sp.csr_array(DENSE)
+ROWS, VALUES = np.array([3, 0, 0, -2]), np.array([2.0, 0, np.inf, -1])
+
+
+def changed(A, i, v):
+    A = A.copy()
+    A.data = A.data - 1
+    A.data[A.data > 4] *= 2
+    A.setdiag(v[1:], 1)
+    A.eliminate_zeros()
+    return A, A.indptr + 0, A.indices + 0, A.nnz
+
+
+def scaled(A, i, v):
+    D = sp.diags_array(v)
+    return D @ A @ D, D @ v[::-1], sp.diags([v, v[1:]], [0, -1]) @ v
+
+
+PROGRAMS = {
+    "lines": lambda A, i, v: (A[i], A[:, i], A[i[0]], A[:, i[0]], A[v > 0]),
+    "elements": lambda A, i, v: (A[i, i[::-1]], A[i[0], 1], A[np.ix_(i, i)]),
+    "arrays": lambda A, i, v: (A.format, *A.T.tocoo().coords, A.tocsc().data, *A.nonzero()),
+    "triplets": lambda A, i, v: type(A)((v, (abs(i), i % 2)), shape=(4, 2)),
+    "compressed": lambda A, i, v: sp.csr_array((-A.data, A.indices, A.indptr), shape=A.shape),
+    "dense": lambda A, i, v: sp.csc_matrix(v[:, None] > v),
+    "blocks": lambda A, i, v: (sp.bmat([[A, None], [A.T, sp.eye(4)]]), sp.block_diag([A, A])),
+    "kron": lambda A, i, v: sp.kron(sp.tril(A), sp.triu(A, 1)),
+    "explicit": lambda A, i, v: (A.min(1, explicit=True), (-abs(A)).max(explicit=True)),
+    "changed": changed,
+    "scaled": scaled,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_equals_scipy(name):
+    check_with_scipy(PROGRAMS[name], S, ROWS, VALUES)
+
+
+def test_a_long_line_is_sorted_after_its_columns_are_shuffled():
+    wide, columns = sp.csr_array(np.arange(600.0).reshape(2, -1)), np.arange(400) * 7 % 300
+    result = el.jit(lambda A, j: A[:, j], strict=True)(wide, columns)
+    assert (np.diff(result.indices[: result.indptr[1]]) > 0).all()
+    assert_as_scipy(result, wide[:, columns])
+
+
+def test_a_diagonal_scaling_and_a_product_with_rows_are_one_pass():
+    def both_sides(A, d):
+        return sp.diags_array(d) @ A @ sp.diags_array(d)
+
+    for function, x in ((both_sides, VALUES), (lambda A, i: A[i] @ np.ones(4), ROWS)):
+        assert str(el.jit(function).lower(S, x)).count(".start(") == 1
+
+
+def test_one_entry_reads_only_its_row_and_compiles_once(monkeypatch):
+    A, f = S.copy(), el.jit(lambda A, i: (A[i, 1], A[i]), strict=True)
+    A.indices[0] = 99
+    assert f(A, 2)[0] == 4
+    monkeypatch.setattr("einloom.driver.compile_function", None)
+    assert f(A, -1)[0] == 5
+    with pytest.raises(el.ArgumentError, match="corrupt"):
+        f(A, 0)
+    with pytest.raises(IndexError):
+        f(A, 4)
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_a_triplet_out_of_range(index):
+    f = el.jit(lambda i: sp.csr_array((np.ones(2), (i, i)), shape=(4, 4)), strict=True)
+    with pytest.raises(ValueError, match="index"):
+        f(np.array([0, index]))
+
+
+def test_a_row_out_of_range():
+    with pytest.raises(IndexError):
+        el.jit(lambda A, i: A[i] @ np.ones(4), strict=True)(S, ROWS + 1)
+
+
+def through_a_second_name(A):
+    A = A.copy()
+    B = sp.csr_array(A)
+    A.data *= 2
+    return B.toarray()
+
+
+def in_a_loop(A):
+    A = A.copy()
+    values, total = A.data, np.zeros(4)
+    for _ in range(12):
+        values += 1
+        total += A @ np.ones(4)
+    return total
+
+
+def test_values_that_change_in_a_loop():
+    check_with_scipy(in_a_loop, S)
+
+
+def on_the_argument(A):
+    A.data += 1
+    return A.sum()
+
+
+def duplicates(A):
+    return sp.coo_array((A.data, (A.indices, A.indices)), shape=A.shape).nnz
+
+
+@pytest.mark.parametrize("function", [through_a_second_name, on_the_argument, duplicates])
+def test_what_only_scipy_can_tell_runs_there(function):
+    with pytest.raises(el.TraceError):
+        el.jit(function, strict=True)(S.copy())
+    assert_as_scipy(by_scipy(el.jit(function), S), by_scipy(function, S))
+
+
+def test_an_unsorted_argument_shows_its_own_order():
+    A = sp.csr_array(([1.0, 2], [1, 0], [0, 2, 2]), shape=(2, 2))
+    f = el.jit(lambda A: A.copy().indices * 2)
+    assert f(A.sorted_indices()).tolist() == [0, 2]
+    assert f(A).tolist() == [2, 0]
+    assert el.jit(lambda A: A.indices * 2, strict=True)(A).tolist() == [2, 0]

@@ -1,0 +1,142 @@
+"""Random programs that build, index, take apart and change SciPy's matrices, against SciPy itself.
+
+Values are small whole numbers, so any order of a sum gives the same bits.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+from helpers.scipy_oracle import assert_as_scipy, by_scipy
+
+import einloom as el
+from einloom.frontends.numpy.lineage import is_canonical
+from einloom.ir.errors import Bailout
+from fuzz.case import assert_canonical
+
+# `a` and `b` are matrices, and `m` is one that the program made. `i` and `j` are vectors of
+# indices, `k` is an integer, `v` a vector of values, and `D` a dense matrix.
+INDEXING = [
+    *["{a}[i]", "{a}[:, j]", "{a}[i][:, j]", "{a}[i[:, None], j]", "{a}[np.ix_(i, j)]"],
+    *["{a}[i, j]", "{a}[k]", "{a}[:, k]", "{a}[k, j]", "{a}[i, k]", "{a}[k, -1]", "{a}[[k]]"],
+    *["{a}[i, 1:]", "{a}[::2, j]", "{a}[[1, 0, 1]]", "{a}[1]", "{a}[0, 1]", "{a}[i[:1]]"],
+    *["{a}[np.arange({a}.shape[0]) % 3 != k]", "{a}[:, np.arange({a}.shape[1]) > k]", "{a}[1:]"],
+]
+BUILDING = [
+    "sp.{cls}((v, (abs(i), abs(j))), shape={a}.shape)",
+    "sp.coo_{family}((v, (abs(i), abs(j))), shape=(4, 5)).to{kind}()",
+    "sp.csr_{family}(({a}.data * 2, {a}.indices, {a}.indptr), shape={a}.shape)",
+    *["sp.{cls}(D)", "sp.{cls}(D, dtype={dtype})", "sp.{cls}({a})", "sp.{cls}({a}, copy=True)"],
+    *["sp.diags_array(v * 1.0, format={format})", "sp.diags(v * 1.0, {offset}, format={format})"],
+    "sp.diags_array([v, 2, v[1:]], offsets=[0, 2, -1], dtype={dtype}, format={format})",
+    "sp.diags_array({a}.toarray()[:, 0], dtype=None) @ {a}",
+    "sp.diags({a}.toarray()[:, 0] * 0.5) @ {a} @ sp.diags({a}.toarray()[0] * 0.5)",
+    *["sp.diags_array(v, dtype=None) @ v", "D @ sp.diags(D[0] * 0.5)", "sp.diags(v * 1.0) * 2"],
+    *["sp.eye_array(*{a}.shape, k={offset}, format={format})", "sp.identity(3, {dtype})"],
+    *["sp.eye(*{a}.shape) - {a}", "sp.tril({a}, {offset}, {format})", "sp.triu({a}, {offset})"],
+    *["sp.kron({a}, {b}, format={format})", "sp.block_diag([{a}, {b}], {format})"],
+    *["sp.hstack([{a}, {b}], {format})", "sp.vstack(({a}, {b}, {a}), {format})"],
+    *["sp.hstack([{a}, {a}.toarray()], dtype={dtype})", "sp.vstack([{a}, {a}])"],
+    *["sp.bmat([[{a}, None], [{a}, {a}]], {format})", "sp.block_array([[None, {a}], [{b}, None]])"],
+]
+COMMON = [
+    *["{a}.copy()", "{a}.copy()", "{a}.T", "{a}.to{kind}()", "{a}.to{kind}()", "{a} * 2", "-{a}"],
+    *["{a} + {b}", "{a}.multiply({b})", "{a} @ {b}.T", "abs({a})", "{a}.astype({dtype})"],
+    *["{a}.asformat('{kind}')", "{a}.real", "{a}.power(2)", "{a} @ np.ones({a}.shape[1])"],
+]
+READING = [
+    *["{a}.data + 0", "{a}.indices + 0", "{a}.indptr + 0", "{a}.row + 0", "{a}.col + 0"],
+    *["{a}.coords[1] + 0", "{a}.nonzero()", "{a}.format", "{a}.nnz", "{a}.tocoo().row + 0"],
+    *["{a}.max({axis}, explicit=True)", "{a}.min({axis}, explicit=True)"],
+]
+CHANGING = [
+    *["{m}.data *= 2", "{m}.data = {m}.data - 1.0", "{m}.data[{m}.data > 1] = 0", "{m} *= 2"],
+    *["{m}.setdiag(k, {offset})", "{m}.setdiag(v)", "{m}.eliminate_zeros()", "{m}.data[:] = 1"],
+]
+DTYPES = ["float64"] * 4 + ["float32", "int64", "int8", "bool", "complex128"]
+
+
+def _matrix(case, shape, family):
+    """Some hold zeros, and some are unsorted or have duplicates."""
+    count = case.pick(0, 3, 6, 12, 20, 20)
+    width = case.pick("int32", "int32", "int64")
+    coords = [case.data.integers(0, n, count).astype(width) for n in shape]
+    values = case.data.integers(-1, 4, count).astype(case.pick(*DTYPES))
+    listed = getattr(sp, f"coo_{family}")((values, tuple(coords)), shape=shape)
+    matrix = listed.asformat(case.pick("csr", "csr", "csr", "csc", "coo"))
+    if matrix.format == "coo" and case.chance(0.6):
+        matrix.sum_duplicates()
+    elif matrix.format != "coo" and case.chance(0.15):
+        for start, stop in zip(matrix.indptr, matrix.indptr[1:], strict=False):
+            matrix.indices[start:stop] = matrix.indices[start:stop][::-1].copy()
+        matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=shape)
+    return matrix
+
+
+def _arguments(case):
+    shape, family = (case.pick(3, 4, 40), case.pick(3, 4, 7)), case.pick("array", "array", "matrix")
+    i, j = (case.data.integers(-2, 3, 4).astype(case.pick("int32", "int64")) for _ in shape)
+    v, D = (case.data.integers(-1, 3, n).astype(case.pick(*DTYPES)) for n in (4, shape))
+    return [
+        _matrix(case, shape, family),
+        _matrix(case, shape, family),
+        i,
+        j,
+        case.pick(0, 1, -1),
+        v,
+        D,
+    ]
+
+
+def _function(lines, names):
+    source = "\n    ".join(["def f(A, B, i, j, k, v, D):", *lines, f"return {', '.join(names)},"])
+    exec(source, namespace := {"np": np, "sp": sp})
+    return source, namespace["f"]
+
+
+def _line(case, matrices, templates):
+    family, kind = case.pick("array", "matrix"), case.pick("csr", "csr", "csc", "coo")
+    return case.pick(*templates).format(
+        a=matrices[-1] if case.chance(0.7) else case.pick(*matrices),
+        b=case.pick(*matrices),
+        m=case.pick(*matrices[2:] or matrices),
+        cls=f"{kind}_{family}",
+        family=family,
+        kind=kind,
+        format=repr(case.pick(None, None, kind)),
+        dtype=repr(case.pick(*DTYPES)),
+        offset=case.pick(0, 0, 1, -1),
+        axis=case.pick(None, 0, 1),
+    )
+
+
+def program(case):
+    arguments, lines, names, matrices = _arguments(case), [], [], ["A", "B"]
+    plan = [case.pick(INDEXING, BUILDING, COMMON) for _ in range(case.pick(1, 1, 2))]
+    plan += [CHANGING] * case.pick(0, 0, 0, 1, 2) + [COMMON] * case.chance(0.3)
+    for templates in plan + [READING] * case.chance(0.6):
+        for _ in range(20):
+            name, line = f"x{len(lines)}", _line(case, matrices, templates)
+            line, made = (line, []) if templates is CHANGING else (f"{name} = {line}", [name])
+            try:
+                *_, value = by_scipy(_function([*lines, line], ["A", *made])[1], *arguments)
+            except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
+                continue
+            if getattr(value, "dtype", None) != np.float16:
+                lines, names = [*lines, line], names + made
+                matrices += made * (sp.issparse(value) and value.ndim == 2)
+                break
+    return *_function(lines, names or ["A"]), arguments
+
+
+def check(case):
+    source, function, arguments = program(case)
+    strict = case.chance(0.8)
+    case.note(source, f"strict={strict}", *[f"{each!r}\n{each}" for each in arguments])
+    try:
+        results = by_scipy(el.jit(function, strict=strict), *arguments)
+    except Bailout:
+        return False
+    assert_as_scipy(results, by_scipy(function, *arguments))
+    if strict and all(map(is_canonical, arguments[:2])):
+        for result in results:
+            assert_canonical(result)
+    return None
