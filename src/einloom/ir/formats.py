@@ -4,11 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import index
+from typing import NamedTuple
 
 from einloom.ir.dtypes import DTYPES, DType
 from einloom.ir.errors import ArgumentError
 
-LEVEL_KINDS = ("dense", "compressed", "singleton")
+
+class LevelKind(NamedTuple):
+    """What a kind of level can do. Passes ask this, and never for the kind's name."""
+
+    letter: str  # in a format's short label
+    is_full: bool = False  # every coordinate is there, so a position is found by arithmetic
+    has_positions: bool = False  # an array says where each parent's children start
+    has_coordinates: bool = False
+    is_only_child: bool = False  # a node has its parent's position, so the parent repeats
+
+
+LEVEL_KINDS = {
+    "dense": LevelKind("D", is_full=True),
+    "compressed": LevelKind("S", has_positions=True, has_coordinates=True),
+    "singleton": LevelKind("1", has_coordinates=True, is_only_child=True),
+}
 FORMAT_NAMES = ("dense", "csr", "csc", "coo", "dcsr", "dcsc", "csf")
 
 # The wide ones are signed so that SciPy's arrays serve as they are.
@@ -37,16 +53,19 @@ class Level:
 
     @property
     def is_full(self) -> bool:
-        """Every coordinate is there, so a position is found by arithmetic."""
-        return self.kind == "dense"
+        return LEVEL_KINDS[self.kind].is_full
 
     @property
     def has_positions(self) -> bool:
-        return self.kind == "compressed"
+        return LEVEL_KINDS[self.kind].has_positions
 
     @property
     def has_coordinates(self) -> bool:
-        return self.kind != "dense"
+        return LEVEL_KINDS[self.kind].has_coordinates
+
+    @property
+    def is_only_child(self) -> bool:
+        return LEVEL_KINDS[self.kind].is_only_child
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -91,10 +110,10 @@ class Format:
     def _check(self) -> None:
         rank = len(self.levels)
         for above, kind in zip((None, *self.levels), self.levels, strict=False):
-            if kind not in LEVEL_KINDS:
+            if not isinstance(kind, str) or kind not in LEVEL_KINDS:
                 raise ArgumentError(f"unknown level {kind!r}; use {', '.join(LEVEL_KINDS)}")
-            if kind == "singleton" and above in (None, "dense"):
-                raise ArgumentError("a singleton level must follow a compressed or singleton one")
+            if LEVEL_KINDS[kind].is_only_child and (not above or LEVEL_KINDS[above].is_full):
+                raise ArgumentError(f"a {kind} level must follow a compressed or singleton one")
         if sorted(self.order) != list(range(rank)):
             raise ArgumentError(f"order {self.order} is not a permutation of {rank} axes")
         for bits in (self.pos_bits, self.crd_bits):
@@ -107,13 +126,23 @@ class Format:
     def tree(self) -> tuple[Level, ...]:
         """Every level from the root down, the interiors of blocks included."""
         block = self.block or (1,) * len(self.levels)
-        below = (*self.levels[1:], None)
+        repeats = (*[LEVEL_KINDS[kind].is_only_child for kind in self.levels[1:]], False)
         grid = tuple(
-            Level(kind, axis, child != "singleton", block[axis])
-            for kind, axis, child in zip(self.levels, self.order, below, strict=False)
+            Level(kind, axis, not repeated, block[axis])
+            for kind, axis, repeated in zip(self.levels, self.order, repeats, strict=False)
         )
         interiors = enumerate(self.block or ())
         return grid + tuple(Level("dense", axis, True, size, True) for axis, size in interiors)
+
+    @property
+    def grid(self) -> tuple[Level, ...]:
+        """The levels above the blocks, one for each axis."""
+        return self.tree[: len(self.levels)]
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether some levels make one list of coordinates, as in COO."""
+        return not all(level.unique for level in self.tree)
 
     @property
     def structure(self) -> tuple[tuple[str, int], ...]:
@@ -182,4 +211,4 @@ def as_format(spec: Format | str, rank: int) -> Format:
 
 def is_one_list(format: Format) -> bool:
     """Whether one array of positions divides one list of entries, as in CSR or COO."""
-    return format.levels.count("compressed") == 1 and not format.tree[-1].is_full
+    return sum(level.has_positions for level in format.tree) == 1 and not format.tree[-1].is_full

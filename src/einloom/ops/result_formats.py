@@ -19,7 +19,7 @@ def viewed(
     if not is_permutation or tuple(new_shape[axis] for axis in moved) != shape:
         return with_rank(replace(format, block=None), len(point))
     # A list of coordinates is sorted row by row, whichever way it is turned.
-    order = format.order if "singleton" in format.levels else [moved[a] for a in format.order]
+    order = format.order if format.has_repeats else [moved[a] for a in format.order]
     block = format.block and tuple(format.block[moved.index(axis)] for axis in range(len(point)))
     return replace(format, order=tuple(order), block=block)
 
@@ -30,10 +30,8 @@ def with_rank(format: ir.Format, rank: int) -> ir.Format | None:
         return None
     if rank == len(format.levels):
         return format
-    if "singleton" in format.levels:
-        name = "coo"
-    else:
-        name = "csr" if rank == 2 and format.levels[0] == "dense" else "csf"
+    has_rows = rank == 2 and format.grid[0].is_full
+    name = "coo" if format.has_repeats else "csr" if has_rows else "csf"
     return replace(ir.as_format(name, rank), pos_bits=format.pos_bits, crd_bits=format.crd_bits)
 
 
@@ -50,7 +48,7 @@ def inherited(operands: Sequence[ir.Format], shape: Exprs, holds: Holds) -> ir.F
 
 def without_padding(format: ir.Format) -> ir.Format:
     """A format that can hold any pattern exactly; blocks and a dense last level fill it out."""
-    last = "compressed" if format.levels[-1] == "dense" else format.levels[-1]
+    last = "compressed" if format.grid[-1].is_full else format.levels[-1]
     return replace(format, levels=(*format.levels[:-1], last), block=None)
 
 

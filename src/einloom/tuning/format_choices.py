@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.ir.formats import LEVEL_KINDS
 from einloom.storage.entries import Entries
 from einloom.storage.tensor import entries_of
 
@@ -25,7 +26,7 @@ _MOST_ORDERS = 6
 
 def label(format: ir.Format) -> str:
     """Such as "csr", "csr 4x4", or "SDc 64/32": sparse then dense, by columns, with its widths."""
-    letters = "".join({"dense": "D", "compressed": "S"}.get(kind, "1") for kind in format.levels)
+    letters = "".join(LEVEL_KINDS[kind].letter for kind in format.levels)
     axes = "".join(map(str, format.order))
     order = {"01": "r", "10": "c"}.get(axes, f"-{axes}")
     widths = format.pos_type.bits, format.crd_type.bits
@@ -39,7 +40,7 @@ def layout(format: ir.Format) -> ir.Format:
 
 def is_padded(format: ir.Format) -> bool:
     """Whether it fills out a pattern with stored zeros."""
-    return format.levels[-1] == "dense" or math.prod(format.block or ()) > 1
+    return format.grid[-1].is_full or math.prod(format.block or ()) > 1
 
 
 def listed(spec: Any, operand: Any) -> list[ir.Format]:
@@ -129,8 +130,7 @@ def check_affordable(operand: Any, format: ir.Format) -> None:
     seen = storage.view(operand)
     room = max(_FEW_WORDS, _MOST_GROWTH * sum(map(len, seen.arrays)))
     nodes, count = 1, len(seen.arrays[-1])
-    grid = format.tree[: len(seen.shape)]
-    for level in grid:
+    for level in format.grid:
         nodes *= seen.shape[level.axis] // level.block
         nodes = nodes if level.is_full else min(nodes, count)
         if nodes > room:

@@ -80,7 +80,7 @@ def _formats(trials: Sequence[Trial]) -> list[str]:
 
     def place(trial: Trial) -> list[Any]:
         return [
-            ([kind != "dense" for kind in f.levels], f.order, f.block or (), f.pos_bits, f.crd_bits)
+            ([not each.is_full for each in f.grid], f.order, f.block or (), f.pos_bits, f.crd_bits)
             for f in trial.formats.values()
         ]
 

@@ -57,7 +57,7 @@ def level_array(part: str, level: int, dtype: ir.DType, tensor: Any) -> list[Arr
 def tail_start(format: ir.Format) -> int:
     """Where a trailing list of coordinates starts. MLIR passes that as one array of points."""
     start = len(format.levels) - 1
-    while format.levels[start] == "singleton":
+    while format.tree[start].is_only_child:
         start -= 1
     return start if start < len(format.levels) - 1 else len(format.levels)
 

@@ -37,7 +37,7 @@ def encoding(format: ir.Format) -> str:
         if level.block > 1:
             index += f" {'mod' if level.interior else 'floordiv'} {level.block}"
         # With "soa", each level has an array of coordinates to itself, as ours do.
-        properties = ["nonunique"] * (not level.unique) + ["soa"] * (level.kind == "singleton")
+        properties = ["nonunique"] * (not level.unique) + ["soa"] * level.is_only_child
         levels.append(f"{index} : {level.kind}" + (f"({listed(properties)})" if properties else ""))
     axes = listed(f"d{axis}" for axis in range(len(format.levels)))
     widths = f"posWidth = {format.pos_type.bits}, crdWidth = {format.crd_type.bits}"
