@@ -23,11 +23,21 @@ def saved(save, *args, stream=io.BytesIO, **named):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("x", [X, -abs(X), np.arange(-60, 60).reshape(10, 12)])
+@pytest.mark.parametrize(
+    "x", [X, -abs(X), np.arange(-60, 60).reshape(10, 12), np.tile(X, (20, 30))]
+)
 def test_what_hb_write_writes(read, x):
     text = saved(scipy.io.hb_write, sp.csc_array(x), stream=io.StringIO)
     for content in (text, text.replace("\n", "\r\n\r\n"), text.split("\n", 1)[1]):
         np.testing.assert_array_equal(read(content, "a.rb").toarray(), x, strict=True)
+
+
+def test_a_fault_far_into_a_section_has_its_line(read):
+    x = sp.csc_array(np.ones((50, 50)))
+    lines = saved(scipy.io.hb_write, x, stream=io.StringIO).splitlines()
+    lines[600] = "1.0 25 1.0"
+    with pytest.raises(el.ParseError, match=":601: the format would rescale '25'"):
+        read("\n".join(lines), "a.rb")
 
 
 def boeing(kind="rsa", format="(1P,3D9.2)", values=" 1.00D+00-2.00D 01 3.00-100", rows="122"):

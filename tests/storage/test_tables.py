@@ -48,6 +48,16 @@ def test_what_savetxt_writes(read, shape, name, delimiter, unit):
     np.testing.assert_array_equal(read(file.getvalue(), name), x, strict=True)
 
 
+def test_a_long_table_may_turn_odd_late(read):
+    rows = "x,y\n" + "1.25,-2e0\r\n" * 7000
+    got = read(rows + '# more\n,\n"3",nan\n' + rows[4:], "a.csv")
+    np.testing.assert_array_equal(got, [[1.25, -2]] * 7000 + [[3, np.nan]] + [[1.25, -2]] * 7000)
+    for line, cause in {"3": "2 wide", "3,": "empty", "1,2\r3,4": "kinds of line end"}.items():
+        with pytest.raises(el.ParseError, match=f":7002: .*{cause}"):
+            read(f"{rows}{line}\n", "a.csv")
+    assert read(("1," * 3000 + "2\r") * 2, "a.csv").shape == (2, 3001)
+
+
 def test_integers_that_floats_would_round_stay_whole(read):
     assert read(f"{2**53 + 1},-3\n", "a.csv").tolist() == [[2**53 + 1, -3]]
     assert read(f"1,{2**64 - 1}\n", "a.csv").tolist() == [[1, 2**64 - 1]]

@@ -3,20 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from einloom.ir import BFLOAT16, FLOAT32, ArgumentError, Format, LimitError, as_format, dtype
 from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
-from einloom.storage.files import (
-    archives,
-    delimited,
-    edge_lists,
-    frostt,
-    matlab,
-    matrix_market,
-    numpy_files,
-    rutherford_boeing,
-)
+from einloom.storage.files import frostt, matrix_market, numpy_files
 from einloom.storage.files.streams import COMPRESSIONS, Claim, Stream, reading, unpacked, writing
 from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, SparseView
@@ -36,6 +28,16 @@ class FileType(NamedTuple):
     claim: Claim | None = None
 
 
+def _imported_on_use(module: str, function: str = "read") -> Reader:
+    """Compiling MLIR, tuning and exporting import this package, and need none of these."""
+
+    def read(stream: Stream, name: str) -> Entries | Array:
+        reader: Reader = getattr(import_module(f"{__name__}.{module}"), function)
+        return reader(stream, name)
+
+    return read
+
+
 def _or_matrix_market(read: Reader) -> Reader:
     """Collections publish Matrix Market under other names, where its banner is a comment."""
 
@@ -48,25 +50,32 @@ def _or_matrix_market(read: Reader) -> Reader:
 
 
 def _read_archive(stream: Stream, name: str) -> Entries | Array:
-    file, member = archives.main_file(stream, name, lambda each: _suffix(each) in _TENSOR_FILES)
+    from einloom.storage.files.archives import main_file
+
+    file, member = main_file(stream, name, lambda each: _suffix(each) in _TENSOR_FILES)
     (read, _, claim), name = _TENSOR_FILES[_suffix(member)], f"{name} ({member})"
     return read(unpacked(file, name, claim), name)
 
 
+# Older collections use the matrix's type as the suffix.
+_BOEING_SUFFIXES = (".rb", ".hb", ".rua", ".rsa", ".rra", ".rza", ".cua", ".csa", ".pua", ".psa")
 _TENSOR_FILES = {
     ".mtx": FileType(matrix_market.read, matrix_market.write),
     ".tns": FileType(_or_matrix_market(frostt.read), frostt.write),
     ".npy": FileType(numpy_files.read_npy, numpy_files.write_npy, numpy_files.claimed_bytes),
     ".npz": FileType(numpy_files.read_npz, numpy_files.write_npz),
     ".ttx": FileType(matrix_market.read),
-    ".mat": FileType(matlab.read),
-    **dict.fromkeys((".csv", ".tsv"), FileType(_or_matrix_market(delimited.read))),
-    **dict.fromkeys((".edges", ".edgelist", ".el"), FileType(_or_matrix_market(edge_lists.read))),
-    **dict.fromkeys(rutherford_boeing.SUFFIXES, FileType(rutherford_boeing.read)),
+    ".mat": FileType(_imported_on_use("matlab")),
+    **dict.fromkeys((".csv", ".tsv"), FileType(_or_matrix_market(_imported_on_use("delimited")))),
+    **dict.fromkeys(
+        (".edges", ".edgelist", ".el"), FileType(_or_matrix_market(_imported_on_use("edge_lists")))
+    ),
+    **dict.fromkeys(_BOEING_SUFFIXES, FileType(_imported_on_use("rutherford_boeing"))),
 }
 _FILE_TYPES = {
     **_TENSOR_FILES,
-    ".txt": FileType(_or_matrix_market(edge_lists.read_text)),  # in an archive, it is a README
+    # In an archive, this is a README.
+    ".txt": FileType(_or_matrix_market(_imported_on_use("edge_lists", "read_text"))),
     **dict.fromkeys((".tar", ".tgz"), FileType(_read_archive)),
 }
 

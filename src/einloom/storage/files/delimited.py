@@ -15,7 +15,7 @@ import numpy as np
 
 from einloom.ir import DTYPES, FLOAT64, INT64, DType, ParseError
 from einloom.storage.files.streams import Stream
-from einloom.storage.files.text import SPELLINGS, Column, Line, Row, TextFile
+from einloom.storage.files.text import SPELLINGS, Column, Line, Row, TextFile, plain_rows
 from einloom.storage.layout import Array
 from einloom.storage.sources import NOT_UTF8, STRAY_BYTE
 
@@ -148,9 +148,20 @@ class Table:
         return values
 
     def _read_as(self, type: DType) -> Array:
-        body, parts = self._body(), []
+        column, body = Column("value", type), self._body()
+        parts = [self._file.numbers([next(body)], column)]
+        # With the headings behind, plain lines need no cutting. From any other, go cell by cell.
+        mark = self._file.mark()
+        is_bare = self._end == self.width and not self._decimal_comma
+        for chunk in self._file.chunks() if is_bare else ():
+            if (plain := plain_rows(chunk, self._separator, self.width, type)) is None:
+                break
+            parts.append(plain.reshape(-1))
+            self._file.lines_read += chunk.count(b"\n")
+            mark = self._file.mark()
+        self._file.rewind(mark)
         while rows := list(islice(body, _BATCH // self.width + 1)):
-            parts.append(self._file.numbers(rows, Column("value", type)))
+            parts.append(self._file.numbers(rows, column))
         return np.concatenate(parts).reshape(-1, self.width)
 
     def indices(self, column: int, meaning: str) -> Array:

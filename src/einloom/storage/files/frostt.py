@@ -6,7 +6,6 @@ from math import prod
 from einloom.ir import FLOAT64, ArgumentError, DType, dtype, limits
 from einloom.storage.entries import Entries, nonzero_entries, stored_entries
 from einloom.storage.files.columns import column_major, refuse_size_line
-from einloom.storage.files.delimited import Table
 from einloom.storage.files.streams import Stream
 from einloom.storage.files.text import (
     SPELLINGS,
@@ -40,6 +39,8 @@ def read(stream: Stream, path: str) -> Entries | Array:
         *indices, values = _read_columns(file, len(opening[0].tokens) - 1, FLOAT64)
         line_of: LineOf = file.row_line
     else:
+        from einloom.storage.files.delimited import Table
+
         table = Table(file)
         if table.width < 2:
             raise file.error("expected indices and then a value", table.line_of(0))

@@ -11,15 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from einloom.ir import FLOAT64, INT64, ParseError
+from einloom.ir import FLOAT64, INT64, DType, ParseError
 from einloom.storage.entries import Entries
 from einloom.storage.files.streams import Stream, shortfall
 from einloom.storage.files.symmetry import mirrored
-from einloom.storage.files.text import Column, Line, Row, TextFile, out_of_range
+from einloom.storage.files.text import Column, Line, Row, TextFile, out_of_range, plain_rows
 from einloom.storage.layout import Array
-
-# Older collections use the matrix's type as the suffix.
-SUFFIXES = (".rb", ".hb", ".rua", ".rsa", ".rra", ".rza", ".cua", ".csa", ".pua", ".psa")
 
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 _TYPE_LINE = re.compile(r"([rcipq])([suhzr])([ae])((?:\s+\d+){3,4})", re.ASCII | re.IGNORECASE)
@@ -30,7 +27,7 @@ _FORMAT = re.compile(
 _BLANK_SIGN = re.compile(r"(?<=[\d.][eEdD]) (?=\d)")  # 1.0E 05
 _TOUCHING_SIGN = re.compile(r"([eEdD][+-]\d+)(?=-)")  # as `hb_write` leaves them, out of column
 _BARE_EXPONENT = re.compile(r"(\.\d*)(?=[+-]\d{3}$)")  # 1.0-100
-_BATCH = 1 << 12  # lines
+_BATCH = 256  # lines
 
 
 class _Fields(NamedTuple):
@@ -106,7 +103,8 @@ class _Section:
     def __init__(self, file: TextFile, fields: _Fields, count: int, meaning: str) -> None:
         self._file, self._fields, self._start = file, fields, file.mark()
         column = Column(meaning, INT64 if fields.is_integer else FLOAT64)
-        rows, parts = self._rows(count, meaning), [np.empty(0, column.type.numpy)]
+        parts = [np.empty(0, column.type.numpy), *self._plain_start(count, column.type)]
+        rows = self._rows(sum(map(len, parts)), count, meaning)
         while batch := list(islice(rows, _BATCH)):
             parts.append(file.numbers(batch, column))
         self.numbers = np.concatenate(parts)
@@ -115,9 +113,23 @@ class _Section:
         self._file.rewind(self._start)
         return next(islice(self._file.data_lines(), position // self._fields.per_line, None), None)
 
-    def _rows(self, count: int, meaning: str) -> Iterator[Row]:
+    def _plain_start(self, count: int, type: DType) -> Iterator[Array]:
+        """Whole batches of lines, for as long as no field touches another or needs rescaling."""
+        file, fields = self._file, self._fields
+        for _ in range(count // (_BATCH * fields.per_line)):
+            mark, lines = file.mark(), b"".join(islice(file.stream, _BATCH))
+            lines, size = lines.upper().replace(b"D", b"E"), _BATCH * fields.per_line
+            rows = plain_rows(lines, " ", fields.per_line, type)
+            marks = b"." * bool(fields.decimals) + b"E" * bool(fields.scale)
+            if rows is None or rows.size != size or any(lines.count(m) != size for m in marks):
+                file.rewind(mark)
+                return
+            file.lines_read += _BATCH
+            yield rows.reshape(-1)
+
+    def _rows(self, first: int, count: int, meaning: str) -> Iterator[Row]:
         lines = self._file.data_lines()
-        for done in range(0, count, self._fields.per_line):
+        for done in range(first, count, self._fields.per_line):
             if (line := next(lines, None)) is None:
                 cause = f"the file ends at {meaning} {done} of the {count} that it promises"
                 raise shortfall(8 * count, self._file.error(cause).message)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,7 @@ def _plain(data: bytes) -> bytes:
 
 def _as_utf8_lines(stream: Stream, path: str) -> Stream:
     """The stream past any byte-order mark, recoded if need be, with a line feed after each line."""
-    head = stream.read(1 << 12)
+    head = stream.read(1 << 12) + stream.readline(1 << 24)  # one row may be longer than a page
     stream.seek(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
     if "utf-8" in json.detect_encoding(head) and not re.search(rb"\r[^\r\n]", head):
         return stream  # the usual case needs no copy
@@ -132,10 +132,12 @@ class TextFile:
     def spaced_lines(self) -> Iterator[Line]:
         """Every line from here on, with its quotes and its leading and trailing tabs."""
         for raw in self.stream:
-            for part in raw.splitlines():
-                self.lines_read += 1
-                text = part.decode(errors="surrogateescape").replace("\N{MINUS SIGN}", "-")
-                yield Line(self.lines_read, text.rstrip("\x1a"))
+            self.lines_read += 1
+            text = raw.decode(errors="surrogateescape").replace("\N{MINUS SIGN}", "-")
+            line = Line(self.lines_read, text.rstrip("\r\n\x1a"))
+            if "\r" in line.text:
+                raise self.error("the file mixes kinds of line end; save it with one kind", line)
+            yield line
 
     def data_lines(self) -> Iterator[Line]:
         """The lines from here on that aren't blank or comments."""
@@ -168,12 +170,17 @@ class TextFile:
     def start_table(self) -> None:
         self._table_start = self.mark()
 
+    def chunks(self) -> Iterator[bytes]:
+        """The rest of the file, cut between lines."""
+        while chunk := self.stream.read(_CHUNK) + self.stream.readline():
+            yield chunk
+
     def table(self, columns: Sequence[Column]) -> list[Array]:
         """Each column of the table, in whatever way its numbers are spelled and spaced."""
         record = np.dtype([("", column.type.numpy) for column in columns])
         parts = [np.empty(0, record)]
         self.rewind(start := self._table_start)
-        while chunk := self.stream.read(_CHUNK) + self.stream.readline():
+        for chunk in self.chunks():
             try:
                 parts.append(_parsed(chunk, record))
             except (ValueError, DeprecationWarning) as error:
@@ -263,7 +270,23 @@ def _parsed(lines: bytes, record: np.dtype[np.void]) -> Array:
         lines = _COMMENT.sub(b"", lines)
     if not lines.strip():
         return np.empty(0, record)
-    load = partial(np.loadtxt, io.BytesIO(lines), record, None, ndmin=1, encoding="ascii")
+    return _loaded(lines, record, None, 1)
+
+
+def plain_rows(lines: bytes, separator: str, width: int, type: DType) -> Array | None:
+    """The fast way through lines that each hold `width` numbers, and nothing that needs thought."""
+    if lines.translate(None, b"0123456789+-.eE \t\r\n" + separator.encode()) or not lines.strip():
+        return None
+    try:
+        rows = _loaded(lines, type.numpy, None if separator == " " else separator, 2)
+    except (ValueError, DeprecationWarning):
+        return None
+    return rows if rows.shape[1] == width else None
+
+
+def _loaded(lines: bytes, type: np.dtype[Any], delimiter: str | None, rank: Literal[1, 2]) -> Array:
+    stream = io.BytesIO(lines)
+    load = partial(np.loadtxt, stream, type, None, delimiter, ndmin=rank, encoding="ascii")
     if not _ONLY_WARNS:
         return load()
     with _filtering, warnings.catch_warnings(action="error", category=DeprecationWarning):
