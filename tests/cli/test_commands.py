@@ -46,6 +46,14 @@ def test_run_takes_the_files_that_people_bring(einloom):
     assert einloom("run", "i->i", "y.npy.xz") == (0, f"{S @ X[:, 0]}\n")
 
 
+def test_a_table_takes_the_type_of_its_parameter(einloom):
+    Path("twice.c").write_text("void f(int x[2]) { for (int i = 0; i < 2; i++) x[i] *= 2; }")
+    Path("whole.csv").write_text("3\n4\n")
+    Path("half.csv").write_text("3\n4.5\n")
+    assert einloom("run", "twice.c", "whole.csv") == (0, "[6 8]\n")
+    assert "float64" in str(einloom("run", "twice.c", "half.csv"))
+
+
 def test_run_prints_the_result(einloom):
     assert einloom("run", "ij,j->i", "S.mtx", "x.mtx") == (0, f"{S @ X[:, 0]}\n")
     assert einloom("run", "ij->", "S.mtx") == (0, "9.0\n")

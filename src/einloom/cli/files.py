@@ -11,7 +11,7 @@ from einloom.calling.signature import Signature
 from einloom.ir.constant_folding import evaluate
 from einloom.storage import convert
 from einloom.storage.entries import Entries
-from einloom.storage.files import read_content, stored_as
+from einloom.storage.files import read_content, states_width, stored_as
 from einloom.storage.layout import Array
 from einloom.storage.memory import zeros
 
@@ -66,15 +66,21 @@ def _argument(param: ir.Tensor | ir.Var, word: str) -> Any:
             raise ir.ArgumentError(f"{param.name} takes a number, not {word!r}") from None
     content = content_of(word, param.rank)
     if not isinstance(content, Entries):
+        content = content if states_width(word) else _in_type(content, param.dtype)
         return convert(content, param.format) if param.format else np.array(content)
-    if content.values.dtype.kind != "c" or param.dtype.kind == "complex":  # text states no width
-        with np.errstate(all="ignore"):
-            values = content.values.astype(param.dtype.numpy)
-        if param.dtype.is_inexact or np.array_equal(values, content.values):
-            content = content._replace(values=values)
+    content = content._replace(values=_in_type(content.values, param.dtype))
     return (
         stored_as(content, param.format) if param.format else stored_as(content, "csf").to_dense()
     )
+
+
+def _in_type(values: Array, type: ir.DType) -> Array:
+    """Text states no width. Values that the type can't hold stay, for the call to refuse."""
+    if values.dtype.kind == "c" and type.kind != "complex":
+        return values
+    with np.errstate(all="ignore"):
+        converted = values.astype(type.numpy)
+    return converted if type.is_inexact or np.array_equal(converted, values) else values
 
 
 def _blank(func: ir.Func, param: ir.Tensor | ir.Var, given: dict[ir.Tensor | ir.Var, Any]) -> Any:

@@ -97,6 +97,11 @@ def _chosen(path: Path, choices: dict[str, Choice], verb: str) -> Choice:
     return choices[_suffix(name)]
 
 
+def states_width(path: str) -> bool:
+    """Whether a dense file says how wide its numbers are, as text doesn't."""
+    return _suffix(path) in (".npy", ".npz", ".mat")
+
+
 def writer_for(path: Path) -> Writer:
     writers = {suffix: kind.write for suffix, kind in _FILE_TYPES.items() if kind.write}
     return _chosen(path, writers, "written")

@@ -176,7 +176,10 @@ def _values(array: _Array, parts: list[_Element]) -> Array:
             raise ValueError(f"the values of {array.name} don't fit its class, {type}")
     if not imaginary:
         return real
-    pairs = np.stack([real, *imaginary], axis=1).astype(type if type == "f4" else "f8")
+    pairs = np.stack([real, *imaginary], axis=1)
+    if type.kind != "f" and (abs(pairs.astype("f8")) >= 2**53).any():
+        raise ValueError(f"{array.name} holds complex integers, which complex128 would round")
+    pairs = pairs.astype(type if type == "f4" else "f8", copy=False)
     return pairs.view(np.result_type(pairs, 1j)).reshape(-1)
 
 
