@@ -559,6 +559,21 @@ def test_what_keeps_compiling_is_left_to_python(split, monkeypatch):
     assert len(made) <= 14
 
 
+def test_a_branch_is_explored_once_it_is_reached():
+    def f(x):
+        if x[0] > 0:
+            return note(x) * 2 + 1
+        return x * 3 - 1
+
+    jitted = check(f, (X,), (X,))
+    (splitter,) = jitted._fallback.splitters.values()
+    before = len(regions(jitted))
+    assert splitter.main._explorations == 1
+    for _ in range(2):
+        assert_alike(jitted(-X), f(-X))
+    assert len(regions(jitted)) == before + 1
+
+
 def test_costly_guards_are_not_worth_it_as_shipped():
     jitted = check(lambda table: sum(table.values()), (dict.fromkeys(range(400), 1.0),))
     assert not jitted._variants and not regions(jitted)

@@ -169,11 +169,15 @@ def settled_driver(plan: Plan) -> Driver:
 
     def block(pieces: Sequence[Piece]) -> list[ast.stmt]:
         written: list[ast.stmt] = []
-        if plan.is_unexplored(pieces):
-            written += template(f"{notify}()", pieces[0].node)
-        for region, run in groupby(pieces, plan.region_of):
-            written += in_python([*run]) if region is None else call(region)
+        for (region, is_decided), group in groupby(pieces, state):
+            run = [*group]
+            if not is_decided and plan.is_unexplored(run):
+                written += template(f"{notify}()", run[0].node)
+            written += in_python(run) if region is None else call(region)
         return written
+
+    def state(piece: Piece) -> tuple[Region | None, bool]:
+        return plan.region_of(piece), piece in plan.decisions
 
     def in_python(pieces: Sequence[Piece]) -> list[ast.stmt]:
         nodes = [with_blocks(entering(each), [*map(block, each.blocks)]) for each in pieces]
