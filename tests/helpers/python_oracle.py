@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from contextlib import contextmanager
 from itertools import combinations, product
 from typing import Any, NamedTuple
 from unittest import mock
@@ -74,14 +75,27 @@ def assert_same_outcome(got, want, tolerance=0.0, strict=False):
     assert _sharing(got, not strict) == _sharing(want, not strict), "other arrays share memory"
 
 
+@contextmanager
+def bailouts():
+    """Lists the failures of kernels, after each of which Python has repeated the call."""
+    found, after = [], Jitted._after
+
+    def noting(jitted, failure, *args):
+        found.append(failure)
+        return after(jitted, failure, *args)
+
+    with mock.patch.object(Jitted, "_after", noting):
+        yield found
+
+
 def check_whole(function, *calls, tolerance=0.0):
     """It compiles whole, and Python repeats only a call that raises. Each call is its arguments."""
     jitted = el.jit(function, strict=True)
     for args in calls:
         want = outcome_of(function, args)
-        with mock.patch.object(Jitted, "_plain", autospec=True, side_effect=Jitted._plain) as plain:
+        with bailouts() as failures:
             assert_same_outcome(outcome_of(jitted, args), want, tolerance, strict=True)
-        assert want.error is not None or not plain.called, "it has run in Python"
+        assert want.error is not None or not failures, "it has run in Python"
 
 
 def check_alike(function, *calls, tolerance=0.0):

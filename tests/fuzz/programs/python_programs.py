@@ -10,9 +10,10 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from helpers.python_oracle import assert_same_outcome, outcome_of
+from helpers.python_oracle import assert_same_outcome, bailouts, outcome_of
 
 import einloom as el
+from einloom.ir.errors import Outgrown, Overflowed
 from fuzz.programs.python_source import (
     ArraysWithEffects,
     ArrayWriter,
@@ -36,17 +37,20 @@ def check_effects(case):
 
 
 def _check(case, writer, strict):
-    """A function that strict mode refuses is compared without it, and then counts as refused."""
+    """In strict mode, a function that has needed Python is compared, and then counts as refused."""
     source = writer(case, case.pick(*[2, 3, 3, 4, 4, 5] * 3, 8, 12)).source()
     case.note(source)
     function, calls = defined(source), _calls(case, issubclass(writer, ScalarWriter))
     warnings.filterwarnings("error", "einloom could not")
     try:
-        return _compare(case, function, calls, strict)
+        is_judged, needless = _compare(case, function, calls, strict)
     except el.TraceError:
         assert strict, "it should have run in Python"
         _compare(case, function, calls[:1], False)
         raise
+    if strict and needless:
+        raise el.TraceError(f"a call has bailed out: {needless[0].message}")
+    return is_judged
 
 
 def defined(source):
@@ -80,17 +84,21 @@ def _logging_prints(function, *args):
 
 
 def _compare(case, function, calls, strict):
-    jitted = el.jit(function, strict=strict)
+    """Tells whether all could be compared, and lists the bailouts that no exception explains."""
+    jitted, needless = el.jit(function, strict=strict), []
     for args in calls:
         case.note(f"x={args[0]!r}, y={args[1]!r}, A is {args[2].dtype}, k={args[4]}, s={args[5]}")
-        want, got = (outcome_of(partial(_logging_prints, f), args) for f in (function, jitted))
+        with bailouts() as failures:
+            want, got = (outcome_of(partial(_logging_prints, f), args) for f in (function, jitted))
+        if want.error is None:
+            needless += [each for each in failures if not isinstance(each, Overflowed | Outgrown)]
         try:
             assert_same_outcome(got, want, strict=strict)
         except AssertionError:
             if got.error is None and _rounds(function, args):
-                return False
+                return False, needless
             raise
-    return True
+    return True, needless
 
 
 def _rounds(function, args):

@@ -21,6 +21,7 @@ class Writer:
         self.ints, self.reals = ["k"], ["s"]
         self.helpers, self.lists = [], []
         self.in_helper = False
+        self.keeps_numbers = not isinstance(self, ArrayWriter) or self.chance(0.5)  # in its list
 
     def source(self):
         self.line("n = len(x)")
@@ -38,7 +39,8 @@ class Writer:
             self.line(f"{name} = {self.pick(*starts)}")
             names.append(name)
         if self.chance(0.15):
-            self.line("found = []")
+            starts = ["[]", *["[0]", "[0] * n", "[k, 1, 2]"] * self.keeps_numbers]
+            self.line(f"found = {self.pick(*starts)}")
             self.lists.append("found")
 
     def results(self):
@@ -134,7 +136,7 @@ class Writer:
 
     def helper(self):
         """A function of all the variables, or a closure that changes them."""
-        name, names = self.fresh("g"), self.results()
+        name = self.fresh("g")
         outside = self.lines, self.depth, self.loops, self.lists
         self.in_helper, self.loops, self.lists = True, 0, []
         variables = self.results()
@@ -154,7 +156,6 @@ class Writer:
             call = f"{variables} = {call}"
         self.lines, self.depth, self.loops, self.lists = outside
         self.in_helper = False
-        assert names == self.results()
         self.line(call)
 
     def condition(self, depth=0):
@@ -217,13 +218,19 @@ class ScalarWriter(Writer):
         )
 
     def simple(self):
-        self.one_of(
-            count=3, total=4, store=5 * bool(self.counters), swap=1, gather=0.5, append=self.appends
-        )
+        stores, appends = 5 * bool(self.counters), 6 * len(self.lists)
+        self.one_of(count=3, total=4, store=stores, swap=1, gather=0.5, append=appends, best=0.7)
 
-    @property
-    def appends(self):
-        return 4 * len(self.lists)
+    def best(self):
+        value, test = self.real(1), self.pick("is None", "is None", "is not None")
+        if self.in_helper:
+            return self.total()
+        self.line(f"if best {test} or {value} > {self.pick('best', 'best', '1')}: best = {value}")
+        return self.line(self.pick("pass", "t = best or 1", "t += 0 if best is None else best"))
+
+    def begin(self):
+        super().begin()
+        self.line("best = None")
 
     def count(self):
         op = self.pick("=", "=", "+=", "+=", "-=", "^=")
@@ -235,10 +242,8 @@ class ScalarWriter(Writer):
         self.line(f"{name} {self.pick(*forms, f'= {name} * 0.5 + {value}')}")
 
     def store(self):
-        self.line(f"{self.element()} = {self.pick('', f'{self.element()} + ')}{self.bounded()}")
-        if self.chance(0.4):
-            self.lines.pop()
-            self.line(f"{self.element()} {self.pick('+=', '-=')} {self.bounded()}")
+        op = self.pick("=", f"= {self.element()} +", "+=", "-=")
+        self.line(f"{self.element()} {op} {self.bounded()}")
 
     def bounded(self):
         """NumPy leaves open what an array of integers makes of a number that it can't hold."""
@@ -261,7 +266,11 @@ class ScalarWriter(Writer):
         self.line(self.pick(*forms))
 
     def append(self):
-        self.line(f"found.append({self.pick(*self.counters, 'm', 'float(t)', 'n')})")
+        item, place = self.pick(*self.counters, "m", "t", "n", self.real(1)), self.integer(1)
+        forms = [f"found.append({item})"] * 4 + [f"found += [{item}, 1]", "m = len(found)"]
+        forms += ["if found: t = found.pop()", f"if found: found[{place} % len(found)] += 1"]
+        forms += [f"if len(found) > 2: t += found[{self.pick(0, -2)}]", "t = sum(found)"]
+        self.line(self.pick(*forms))
 
 
 class ArrayWriter(Writer):
@@ -337,7 +346,8 @@ class ArrayWriter(Writer):
         self.line(self.pick(*forms))
 
     def append(self):
-        self.line(f"found.append({self.pick('float(t)', 'm', 'x.sum()', 'x + 1', 'u.copy()')})")
+        items = ["float(t)", "m", "x.sum()"] if self.keeps_numbers else ["x + 1", "u.copy()", "v"]
+        self.line(f"found.append({self.pick(*items)})")
 
 
 class WithEffects:

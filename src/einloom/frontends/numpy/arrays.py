@@ -233,6 +233,11 @@ class Array(MutableView[Allocation], Traced, table.Classed):
             raise table.unsupported(".tolist of a traced array")
         return known.tolist()
 
+    def __hash__(self) -> int:
+        if not self.is_scalar:
+            raise TypeError(f"unhashable type: {self.__class__.__name__!r}")
+        return hash(self._number())
+
     def __index__(self) -> int:
         return operator.index(self._number())
 

@@ -175,8 +175,15 @@ class Results:
 
     def _chosen(self, array: Array, candidates: list[Allocation]) -> Source | None:
         journal, choice = self.trace.journal, array.buffer.choice
-        if array.window or choice is None or journal.chosen_as_views.intersection(candidates):
+        if choice is None:
             return None
+        # Only Python can make the view that a call may have chosen, or a view of what it chose.
+        if journal.chosen_as_views.intersection(candidates):
+            self.trace.speculate(ir.less(0, choice))
+        if array.window:
+            for other in (each for each in candidates if each in journal.numbers):
+                self.trace.speculate(ir.prim("ne", choice, ir.as_index(journal.numbers[other])))
+            return self._view(array)
         own, number = self._view(array), self._number(choice)
         for other in (each for each in candidates if each in journal.numbers):
             own = f"{self._base(other)[0]} if {number} == {journal.numbers[other]} else {own}"

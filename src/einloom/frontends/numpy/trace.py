@@ -119,7 +119,6 @@ class Tracer(RunBuilder):
         self.callee: Callable[[Any], Any] = lambda function: function  # what to call in its place
         self.lost: dict[int, str] = {}  # why a slot, by its id, has no value where paths have met
         self.capacities: dict[frozenset[Shape], ir.Var] = {}  # of lists, by their items' shapes
-        self._location: ir.Location | None = None  # in place of the line that is running
         self.remedies: dict[str, Callable[[], None]] = {}  # for each message of `Outgrown`
 
     def emit(self, *args: Any, **kwargs: Any) -> Value:
@@ -352,17 +351,7 @@ class Tracer(RunBuilder):
             return True
         return bool(answer)
 
-    @contextmanager
-    def located(self, location: ir.Location | None) -> Iterator[None]:
-        self._location = location
-        try:
-            yield
-        finally:
-            self._location = None
-
     def location(self) -> ir.Location | None:
-        if self._location:
-            return self._location
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
             frame = frame.f_back

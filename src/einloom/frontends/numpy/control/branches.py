@@ -12,7 +12,7 @@ from einloom.analysis.conditions import negation
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.joins import Join, Links, links, new_name, operands, slot_kind
 from einloom.frontends.numpy.control.kinds import UNUSED, Maybe
-from einloom.frontends.numpy.control.objects import original
+from einloom.frontends.numpy.control.objects import item, original
 from einloom.frontends.numpy.control.rows import rows_in
 from einloom.frontends.numpy.control.syntax import RUNTIME
 from einloom.frontends.numpy.control.unifying import vetted
@@ -31,25 +31,23 @@ class Unreachable(ir.TraceError):
     """The path that is being traced has ended, in a check that always fails."""
 
 
-def unreachable(message: str, error: type[Exception] = Raised) -> Unreachable:
-    """Ends the path here. Unless the error is the kernel's own, Python then repeats the call."""
+def unreachable(message: str) -> Unreachable:
+    """Ends the path here. Python repeats a call that takes it."""
     trace = current()
-    trace.check(ir.FALSE, error, message)
+    trace.check(ir.FALSE, Raised, message)
     return Unreachable(message, trace.location())
 
 
 def end_path(error: Exception) -> bool:
     """Leaves it to the calls that get this far, if the error is one that Python would raise too."""
     frame, _ = [*walk_tb(error.__traceback__)][-1]
-    is_users = isinstance(error, LookupError | NameError) and RUNTIME in frame.f_globals
-    if isinstance(error, ir.BoundsError):
-        with current().located(error.location):
-            unreachable(error.message, ir.BoundsError)
-    elif is_users or isinstance(error, ArithmeticError | ir.ArgumentError):
+    is_in_source = RUNTIME in frame.f_globals or frame.f_code is item.__code__
+    is_users = is_in_source and isinstance(error, LookupError | NameError)
+    is_error = is_users or isinstance(error, ArithmeticError | ir.ArgumentError | ir.BoundsError)
+    if is_error and not current().history.standalone:
         unreachable("an exception was raised")
-    else:
-        return isinstance(error, Unreachable)
-    return True
+        return True
+    return isinstance(error, Unreachable)
 
 
 def truth(x: Any) -> Condition:

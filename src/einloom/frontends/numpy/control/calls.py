@@ -1,6 +1,7 @@
 """Calls in rewritten code: what is called in a function's place, and what it may change."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.numpy import builtins
+from einloom.frontends.numpy import builtins, table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control import effort, prelude
 from einloom.frontends.numpy.control.lists import READING, ListView
@@ -24,6 +25,7 @@ from einloom.frontends.numpy.control.operators import by_class
 from einloom.frontends.numpy.control.rewriting import RUNTIME, is_rewritten
 from einloom.frontends.numpy.control.rows import rows_in
 from einloom.frontends.numpy.control.sequences import NUMBERING, Comprehension, Numbered
+from einloom.frontends.numpy.libraries import LibraryFunction
 from einloom.frontends.numpy.proxies import StandIn
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import cases_of
@@ -41,11 +43,23 @@ def listed(items: Comprehension) -> Any:
     return prelude.traced(prelude.extended)(created([]), items)
 
 
+@dataclass(frozen=True)
+class _Private:
+    """An iterator that nothing else can see, so it doesn't matter how far a loop takes it."""
+
+    items: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
+
+
 def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     numbering = NUMBERING.get(id(function))
     if numbering and (items := numbering(*args, **kwargs)):
         return items
-    return call(function, *[[*x] if type(x) is Numbered else x for x in args], **kwargs)
+    items = call(function, *[[*x] if type(x) is Numbered else x for x in args], **kwargs)
+    is_private = numbering and not any(hasattr(type(arg), "__next__") for arg in args)
+    return _Private(items) if is_private and type(items) is not range else items
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -153,7 +167,7 @@ def _class_matters(callee: Any, leaves: Sequence[Any]) -> bool:
     function = callee.func if type(callee) is partial else callee
     if not (getattr(function, "__module__", None) or "").startswith("einloom."):
         return any(function is each for each in _BY_CLASS)
-    if type(function) is MethodType:
-        return type(function.__self__) is not ListView
+    if type(function) is not LibraryFunction and function is not table.run:
+        return type(getattr(function, "__self__", None)) is not ListView
     is_narrow = any(type(x) is Array and np.dtype(x.dtype).char not in "?ldD" for x in leaves)
     return is_narrow or any(len({dtype_of(c.cls) for c in cases_of(x)}) > 1 for x in leaves)

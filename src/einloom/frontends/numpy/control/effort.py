@@ -9,7 +9,7 @@ from einloom.frontends.numpy.trace import current
 T = TypeVar("T")
 
 # With more of these, Python had better run the loop. Strict mode has no such way out.
-_MOST_UNROLLED = {False: 600, True: 6000}  # operations
+_MOST_UNROLLED = {False: 600, True: 2400}  # operations
 _MOST_STATEMENTS = {False: 20_000, True: 1_000_000}
 
 

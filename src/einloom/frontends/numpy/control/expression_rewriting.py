@@ -5,7 +5,7 @@ goes through `used`, which makes a plain value of one that may be None or that s
 """
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from einloom.frontends.numpy.control.syntax import binds, constant, helper, later, name, target
@@ -24,6 +24,7 @@ class Expressions(ast.NodeTransformer):
     def __init__(self, receiver: str | None, rewrite_body: Callable[[Function], None]) -> None:
         self._receiver = receiver  # of a method, for `super()`
         self._rewrite_body = rewrite_body
+        self.cells: Container[str] = ()  # the variables that a lambda can set, through its closure
 
     def visit(self, node: ast.AST) -> Any:
         """A statement, or a value that is used."""
@@ -39,7 +40,7 @@ class Expressions(ast.NodeTransformer):
 
     def test(self, node: ast.expr) -> ast.expr:
         """Only its truth matters, so its operands need no common type."""
-        if isinstance(node, ast.BoolOp) and not binds(*node.values[1:]):
+        if isinstance(node, ast.BoolOp) and not binds(*node.values[1:], cells=self.cells):
             return _connected(node, [helper("boolean", self.test(each)) for each in node.values])
         return self.passed(node)
 
@@ -85,6 +86,8 @@ class Expressions(ast.NodeTransformer):
         )
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
+        if node.target.id in self.cells:
+            return helper("assign", later(name(node.target.id)), self.passed(node.value))
         return ast.NamedExpr(node.target, self.passed(node.value))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
@@ -111,6 +114,11 @@ class Expressions(ast.NodeTransformer):
 
     visit_List = visit_Tuple
 
+    def visit_Dict(self, node: ast.Dict) -> ast.AST:
+        pairs = zip(node.keys, node.values, strict=True)
+        values = [self.passed(value) if key else self.visit(value) for key, value in pairs]
+        return ast.Dict([key and self.visit(key) for key in node.keys], values)
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
         if not _is_loaded(node):
@@ -130,10 +138,9 @@ class Expressions(ast.NodeTransformer):
         match node:
             case ast.Call(ast.Name("super"), []) if self._receiver:
                 node.args = [name("__class__"), name(self._receiver)]
-        is_consumed = getattr(node.func, "id", getattr(node.func, "attr", "")) in _CONSUMING
         args = [
             self._clauses(each, each.generators)
-            if is_consumed and isinstance(each, ast.GeneratorExp) and _is_eager(each)
+            if _consumes(node) and isinstance(each, ast.GeneratorExp) and _is_eager(each)
             else self.passed(each)
             for each in node.args
         ]
@@ -150,18 +157,18 @@ class Expressions(ast.NodeTransformer):
         return helper("operate", _symbol(node.op), self.visit(node.operand))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if binds(*node.values[1:]):
+        if binds(*node.values[1:], cells=self.cells):
             return self.generic_visit(node)
         return _connected(node, [self.passed(each) for each in node.values])
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if binds(node.body, node.orelse):
+        if binds(node.body, node.orelse, cells=self.cells):
             return self.generic_visit(node)
         sides = (later(self.passed(side)) for side in (node.body, node.orelse))
         return helper("conditional", self.test(node.test), *sides)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if binds(*node.comparators[1:]):
+        if binds(*node.comparators[1:], cells=self.cells):
             return self.generic_visit(node)
         first, second, *others = map(self.passed, (node.left, *node.comparators))
         pairs = zip(node.ops[1:], others, strict=True)
@@ -186,7 +193,8 @@ class Expressions(ast.NodeTransformer):
         rest = self._clauses(node, inner)
         for test in reversed(clause.ifs):
             rest = helper("Filtered", self.test(test), later(rest))
-        alone = ast.comprehension(clause.target, ast.Tuple([name("<item>")], ast.Load()), [], 0)
+        item = name("<item>") if isinstance(clause.target, ast.Name) else self.visit(name("<item>"))
+        alone = ast.comprehension(clause.target, ast.Tuple([item], ast.Load()), [], 0)
         step = later(ast.Subscript(ast.ListComp(rest, [alone]), constant(0), ast.Load()), "<item>")
         return ast.copy_location(helper("Comprehension", self.sequence(clause.iter), step), node)
 
@@ -206,11 +214,13 @@ def _connected(node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
     return ast.copy_location(result, node)
 
 
+def _consumes(call: ast.Call) -> bool:
+    return getattr(call.func, "id", getattr(call.func, "attr", "")) in _CONSUMING
+
+
 def _is_eager(node: _Comprehension) -> bool:
     """Whether nothing in it can see its variables after their step, or set the function's."""
-    inner = [each for each in ast.walk(node) if each is not node]
-    arguments = [each.args[0] for each in inner if isinstance(each, ast.Call) and each.args]
-    is_lazy = any(
-        isinstance(each, ast.Lambda | ast.GeneratorExp) for each in {*inner} - {*arguments}
-    )
-    return not (is_lazy or binds(node))
+    inner = {*ast.walk(node)} - {node}
+    for call in [each for each in inner if isinstance(each, ast.Call) and _consumes(each)]:
+        inner -= {*call.args, *[keyword.value for keyword in call.keywords]}
+    return not (binds(node) or any(isinstance(x, ast.Lambda | ast.GeneratorExp) for x in inner))

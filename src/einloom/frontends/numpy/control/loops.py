@@ -4,7 +4,7 @@ The step is traced again until what it changes has the same kinds at its end as 
 fails, its first steps are peeled off, as a type may settle. As a last resort it is unrolled.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,21 +53,44 @@ def in_turn(frame: Frame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jum
 
 
 def counted(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
-    trace, steps = current(), ir.constant(domain.extent)
-    if steps is not None and steps * trace.copies < _FEWEST_STEPS:
-        work, numbers = trace.work, [scalar(domain.start + n) for n in range(steps)]
-        with _copied(steps):
-            if steps < 3:
-                return in_turn(frame, ONWARD, numbers, step)
-            jumps = None
-            with suppress(ir.TraceError), trace.checkpoint():
-                first = in_turn(frame, ONWARD, numbers[:1], step)
-                if (trace.work - work) * steps > _MOST_FUSED:
-                    raise refusal("this step is too long to be unrolled")
-                jumps = first
-            if jumps is not None:
-                return in_turn(frame, jumps, numbers[1:], step)
-    return _rolled(frame, domain, step)
+    trace, steps, jumps = current(), ir.constant(domain.extent), None
+    if steps is not None and steps <= _MOST_PLAIN_STEPS:
+        numbers = [scalar(domain.start + n) for n in range(steps)]
+        if steps * trace.copies < _FEWEST_STEPS:
+            jumps = _fused(frame, numbers, step)
+        elif not trace.counters:  # within a nest, the attempts would multiply
+            jumps = _at_once(map(step, numbers), ONWARD)
+    return _rolled(frame, domain, step) if jumps is None else jumps
+
+
+def _fused(frame: Frame, numbers: Sequence[Any], step: Step) -> Jumps | None:
+    """A short loop, unrolled, unless its step is long."""
+    trace, jumps = current(), None
+    with _copied(len(numbers)):
+        if len(numbers) < 3:
+            return in_turn(frame, ONWARD, numbers, step)
+        with suppress(ir.TraceError), trace.checkpoint():
+            work, first = trace.work, in_turn(frame, ONWARD, numbers[:1], step)
+            if (trace.work - work) * len(numbers) > _MOST_FUSED:
+                raise refusal("this step is too long to be unrolled")
+            jumps = first
+        return None if jumps is None else in_turn(frame, jumps, numbers[1:], step)
+
+
+def _at_once(steps: Iterator[Jumps], end: Jumps | None) -> Jumps | None:
+    """A loop that leaves nothing to the kernel is over when compiling, and its values are known."""
+    trace = current()
+    with suppress(Exception), trace.checkpoint():
+        effort = trace.work, len(trace.requires), len(trace.stmts)
+        for jumps in steps:
+            if effort != (trace.work, len(trace.requires), len(trace.stmts)) or len(jumps) > 1:
+                raise refusal("this loop has work for the kernel")
+            if jumps != ONWARD:
+                return jumps
+        if end is None:
+            raise refusal("this loop isn't over")
+        return end
+    return None
 
 
 def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
@@ -92,17 +115,8 @@ def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
 
 
 def uncounted(frame: Frame, step: Step) -> Jumps:
-    trace = current()
-    # One that only works on Python's own values, and not for long, is over when compiling.
-    with suppress(Exception), trace.checkpoint():
-        effort = trace.work, len(trace.requires), len(trace.stmts)
-        for _ in range(_MOST_PLAIN_STEPS):
-            jumps = step(None)
-            if effort != (trace.work, len(trace.requires), len(trace.stmts)) or len(jumps) > 1:
-                break
-            if jumps != ONWARD:
-                return jumps
-        raise refusal("this loop isn't over")
+    if (jumps := _at_once(map(step, range(_MOST_PLAIN_STEPS)), None)) is not None:
+        return jumps
     jumps, failure = _settling(frame, step, lambda _: _Loop(frame, None, step).add())
     if failure and jumps == ONWARD:
         with _blaming(failure):
@@ -273,7 +287,8 @@ class _Loop:
         is_first = not self._slots
         touched = self._trace.journal.checkpoints[-1].before
         for key, (slot, before) in touched.items():
-            if key in self._slots or not is_same(slot, before, state_of(slot)):
+            is_live = self._trace.journal.birth(slot) < self._time  # and no earlier pass's own
+            if key in self._slots or (is_live and not is_same(slot, before, state_of(slot))):
                 self._slots[key] = slot
                 states = self._states.setdefault(key, [vetted(before, touched)])
                 states.append(vetted(state_of(slot), {}))

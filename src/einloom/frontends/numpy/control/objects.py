@@ -1,6 +1,7 @@
 """What comes before a value is used, and before an object is changed."""
 
 from collections import deque
+from types import FunctionType
 from typing import Any, TypeVar
 
 from einloom.frontends.numpy.arrays import Array
@@ -16,6 +17,13 @@ from einloom.ir.errors import Raised
 T = TypeVar("T")
 
 CONTAINERS = (list, dict, set, deque, bytearray)
+
+
+def assign(variable: FunctionType, value: T) -> T:
+    """`:=`, for the variable that a lambda closes over."""
+    (cell,) = variable.__closure__ or ()
+    current().journal.set(cell, value)
+    return value
 
 
 def assigned(value: Any) -> Any:

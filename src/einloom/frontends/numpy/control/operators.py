@@ -88,9 +88,9 @@ def _applied(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def operate(symbol: str, *operands: Any) -> Any:
-    if symbol == "Mult" and list in map(type, operands):
+    if symbol == "Mult" and list in map(type, operands) and any(map(is_integer, operands)):
         items, times = operands if type(operands[0]) is list else operands[::-1]
-        return created(repeated(items, times) or items * times)
+        return created(repeated(items, times) or items * operator.index(times))
     if symbol == "Add" and {*map(type, operands)} in ({ListView}, {ListView, list}):
         return update(symbol, created(operands[0].copy()), operands[1])
     if Array in map(type, operands):
@@ -121,8 +121,10 @@ def compare(left: Any, symbol: str, right: Any, *links: Any) -> Any:
         result = _contains(used(right), left)
     elif symbol in ("Eq", "NotEq") and Maybe in map(type, (left, right)):
         result = _either_way(lambda a, b: compare(a, symbol, b), left, right)
-    elif symbol != "NotEq" and _are_traced_tuples(left, right):
-        result = prelude.traced(prelude.compared)(left, right, partial(_ordered, symbol))
+    elif _are_traced_tuples(left, right):
+        order = None if symbol in ("Eq", "NotEq") else lambda a, b: compare(a, symbol, b)
+        result = prelude.traced(prelude.compared)(left, right, order)
+        result = negated(result) if symbol == "NotEq" else result
     else:
         result = operate(symbol, used(left), used(right))
     result = negated(result) if symbol in ("IsNot", "NotIn") else result
@@ -132,11 +134,9 @@ def compare(left: Any, symbol: str, right: Any, *links: Any) -> Any:
 
 
 def _are_traced_tuples(a: Any, b: Any) -> bool:
-    return type(a) is type(b) is tuple and any(isinstance(x, Traced) for x in (*a, *b))
-
-
-def _ordered(symbol: str, a: Any, b: Any) -> Any:
-    return compare(a, symbol, b)
+    """Of numbers. Python compares anything else by its identity first."""
+    items = (*a, *b) if type(a) is type(b) is tuple else ()
+    return all(map(class_of, items)) and any(isinstance(x, Traced) for x in items)
 
 
 def _either_way(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

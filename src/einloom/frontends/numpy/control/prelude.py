@@ -49,11 +49,12 @@ def contains(items: Iterable[Any], wanted: Any) -> bool:
     return found
 
 
-def compared(a: tuple[Any, ...], b: tuple[Any, ...], test: Callable[[Any, Any], Any]) -> Any:
+def compared(a: tuple[Any, ...], b: tuple[Any, ...], order: Any) -> Any:
+    """Whether two tuples are in this order, or with None, whether they are equal."""
     for x, y in zip(a, b, strict=False):
         if x != y:
-            return False if test(0, 0) and not (test(0, 1) or test(1, 0)) else test(x, y)
-    return test(len(a), len(b))
+            return order(x, y) if order else False
+    return order(len(a), len(b)) if order else len(a) == len(b)
 
 
 def extreme(items: Iterable[Any], largest: bool, key: Any, defaults: tuple[Any, ...]) -> Any:

@@ -24,6 +24,8 @@ def path_dependent_text(returned: Any, text: Spelling) -> Source | None:
         if type(returned) is Maybe or rows_in(original(returned)):
             refuse("a result that may be None, or a list that a loop has made,")
         return None
+    if original(returned) is not returned:
+        return text(original(returned))
     if type(returned) is Maybe:
         return f"(None, {text(returned.value)})[{text(number_of(bool, returned.is_present))}]"
     if cases := cases_of(returned):
@@ -31,7 +33,7 @@ def path_dependent_text(returned: Any, text: Spelling) -> Source | None:
         for case, number in zip(cases, earlier, strict=False):
             result = f"({number} if {text(number_of(bool, case.applies))} else {result})"
         return result
-    return _list_text(rows, text) if (rows := rows_in(original(returned))) else None
+    return _list_text(rows, text) if (rows := rows_in(returned)) else None
 
 
 def _list_text(rows: Rows, text: Spelling) -> Source:

@@ -100,6 +100,7 @@ class _Statements:
     def body(self) -> list[ast.stmt]:
         function, declared = self._function, {n for s in self._declarations for n in s.names}
         local = [each for each in bound_names(*function.body) if each not in declared]
+        self._expressions.cells = local
         variables = [name(each) for each in dict.fromkeys(local + parameter_names(function))]
         block = self._block([*function.body, ast.copy_location(ast.Return(None), function)])
         never = ast.If(constant(False), [ast.Assign([*map(target, local)], constant(None))], [])

@@ -4,6 +4,7 @@ from einloom.frontends.numpy.control.branches import truth
 from einloom.frontends.numpy.control.calls import call, listed, sequence, unrolled
 from einloom.frontends.numpy.control.logic import boolean, both, conditional, either, negated
 from einloom.frontends.numpy.control.objects import (
+    assign,
     assigned,
     changing,
     changing_items,
@@ -41,6 +42,7 @@ __all__ = [
     "Simple",
     "While",
     "With",
+    "assign",
     "assigned",
     "boolean",
     "both",

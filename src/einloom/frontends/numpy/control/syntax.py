@@ -1,7 +1,7 @@
 """Questions about a syntax tree, and the nodes that rewritten code is made of."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import EllipsisType
 
 from einloom.frontends.numpy.source import Function
@@ -39,9 +39,14 @@ def parameter_names(function: Function) -> list[str]:
     return [each.arg for each in ast.iter_child_nodes(function.args) if isinstance(each, ast.arg)]
 
 
-def binds(*nodes: ast.AST) -> bool:
-    """Whether a lambda around these would keep a name, or a `yield`, to itself."""
-    return any(isinstance(n, ast.NamedExpr | ast.Yield | ast.YieldFrom) for n in own_nodes(*nodes))
+def binds(*nodes: ast.AST, cells: Container[str] = ()) -> bool:
+    """Whether a lambda around these would keep a `yield` to itself, or a name outside `cells`."""
+    return any(
+        node.target.id not in cells
+        if isinstance(node, ast.NamedExpr)
+        else isinstance(node, ast.Yield | ast.YieldFrom)
+        for node in own_nodes(*nodes)
+    )
 
 
 def helper(function: str, *args: ast.expr) -> ast.Call:
