@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from einloom.frontends.numpy import jit as jit
     from einloom.frontends.numpy import softmax as softmax
     from einloom.frontends.numpy import stored as stored
+    from einloom.frontends.numpy.gradients import grad as grad
+    from einloom.frontends.numpy.gradients import value_and_grad as value_and_grad
+    from einloom.frontends.numpy.gradients import vjp as vjp
     from einloom.interp import interpret as interpret
     from einloom.ir import ArgumentError as ArgumentError
     from einloom.ir import BoundsError as BoundsError
@@ -58,6 +61,7 @@ _STAGES = {
     "convert": "storage",
     "einsum": "frontends.numpy",
     "get_num_threads": "backends.cpu.runtime",
+    "grad": "frontends.numpy.gradients",
     "interpret": "interp",
     "jit": "frontends.numpy",
     "load": "frontends.languages",
@@ -68,6 +72,8 @@ _STAGES = {
     "softmax": "frontends.numpy",
     "stored": "frontends.numpy",
     "tune": "tuning.tuner",
+    "value_and_grad": "frontends.numpy.gradients",
+    "vjp": "frontends.numpy.gradients",
     "write_tensor": "storage.files",
 }
 

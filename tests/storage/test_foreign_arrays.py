@@ -166,8 +166,11 @@ def test_gradients_are_never_lost(torch):
         scaled(x)
     for use in uses:
         use(x.clone())
-        with pytest.raises(el.ArgumentError, match="needs gradients"):
-            use(x.clone().requires_grad_())
+        if use is total:
+            assert use(x.clone().requires_grad_()).requires_grad
+        else:
+            with pytest.raises(el.ArgumentError, match="needs gradients"):
+                use(x.clone().requires_grad_())
         with forward.dual_level(), pytest.raises(el.ArgumentError, match="needs gradients"):
             use(forward.make_dual(x, x))
     with pytest.raises(el.ArgumentError):

@@ -113,7 +113,8 @@ class Machine:
                 else:
                     before = Moment({**self.values, along: self.values[along] - 1}, self.buffers)
                     self._write(now, targets, None, list(map(before.value, targets)))
-            self._write(now, targets, reducer, [now.value(value) for value in op.values])
+            values = op.values if reducer else op.values[: len(targets)]
+            self._write(now, targets, reducer, [now.value(value) for value in values])
 
     def _initialise(self, out: Output, default: Any) -> None:
         buffer = self.allocate(out.tensor)

@@ -106,5 +106,5 @@ def _visit(op: Generic, known: Known) -> None:
         totals = map(_folder({**known, **back}) if back else fold, targets)
         operands = zip(op.reducer.accumulators + op.reducer.items, [*totals, *values], strict=True)
         values = list(map(_folder(dict(operands)), op.reducer.combine))
-    for target, value in zip(targets, values, strict=True):
+    for target, value in zip(targets, values, strict=False):  # a scan starts with its first
         known[target.tensor][tuple(map(fold, target.indices))] = value

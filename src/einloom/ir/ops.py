@@ -9,7 +9,7 @@ from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
 
 # Along a "scan" axis the output starts with the first value, and each later element is the fold of
-# its value into the element before. A Generic has at most one such axis, and a Block has none.
+# its values into the element before. A Generic has at most one such axis, and a Block has none.
 AxisKind = Literal["spatial", "reduce", "scan"]
 
 

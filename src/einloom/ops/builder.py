@@ -8,6 +8,7 @@ from einloom.analysis import Bounds, estimate
 from einloom.ir import limits
 from einloom.ir.sparsity import support
 from einloom.ops import result_formats
+from einloom.ops.stated_derivatives import Derivative
 from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, common_order, point_in
 
 Labels = Sequence[Hashable]
@@ -23,6 +24,8 @@ class Builder:
         self.ops: list[ir.Generic] = []
         self.bounds = Bounds()
         self.strict_fp = False
+        self.watched: frozenset[ir.Tensor] = frozenset()  # gradients are being taken by them
+        self.derivatives: dict[ir.Tensor, Derivative] = {}  # those that operations have stated
         self._undropped: dict[ir.Tensor, Value] = {}
 
     def holds(self, condition: ir.Expr) -> bool:

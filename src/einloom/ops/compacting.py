@@ -64,6 +64,8 @@ def chosen(builder: RunBuilder, mask: Value) -> Chosen:
 def compressed(builder: RunBuilder, by: Chosen, x: Value) -> Value:
     """The chosen elements of an array that has the mask's shape."""
     items, one = _flattened(builder, x), ir.const(1, _WORD)
+    if builder.watched and x.dtype.is_inexact:  # a gather has a derivative
+        return _gathered(items, places(builder, by))
     result = ir.Tensor("selected", x.dtype, (by.count,))
     with procedure(builder, "compress", result) as code, points(code, by.words.shape, _BITS) as at:
         left, stop = code.scalar("left", by.words.at(at)), code.let("stop", by.ends.at(at))
@@ -83,6 +85,9 @@ def places(builder: RunBuilder, by: Chosen) -> Value:
 
 def repeated(builder: RunBuilder, x: Value, counts: Value, negative: ir.Failure) -> Value:
     """Each element of a vector, as often as its count says."""
+    if builder.watched and x.dtype.is_inexact:
+        numbers = Value(ir.INDEX, x.shape, lambda at: at[0])
+        return _gathered(x, repeated(builder, numbers, counts, negative))
     most = ir.as_index(1 << 62) // ir.maximum(counts.shape[0], 1)  # so that no total wraps around
     checked = counts.cast(ir.INDEX).mapped(lambda count: ir.Checked(count, most, negative))
     ends, total = _running_totals(builder, checked)
@@ -93,3 +98,7 @@ def repeated(builder: RunBuilder, x: Value, counts: Value, negative: ir.Failure)
         with code.loop("place", start, code.let("stop", ends.at((at,))), "vector") as place:
             code.set(result[place], item)
     return Value.of(result)
+
+
+def _gathered(x: Value, places: Value) -> Value:
+    return x.view(places.shape, lambda at: (places.at(at),))

@@ -14,6 +14,7 @@ from einloom.ir.formula import call, formula
 from einloom.ops.arranging import shifting
 from einloom.ops.builder import Builder
 from einloom.ops.formulas.ufuncs import like, widened
+from einloom.ops.stated_derivatives import without_derivative
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
 Size = ir.Expr | int
@@ -145,7 +146,8 @@ def _powers(builder: Builder, x: Value, peak: Value) -> Value:
 
 def softmax(builder: Builder, x: Value, *axes: int) -> Value:
     """Over the stored entries, which in a dense value are all."""
-    powers = _powers(builder, x, folded(builder, "max", x, axes, x.pattern()))
+    peak = without_derivative(builder, folded(builder, "max", x, axes, x.pattern()))
+    powers = _powers(builder, x, peak)
     return _applied(builder, "softmax", "div", powers, folded(builder, "add", powers, axes))
 
 

@@ -59,6 +59,9 @@ def values_at(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     """What a sort would put at these places. They broadcast against all axes but the last."""
     length, count = x.shape[-1], ranks.shape[-1]
     ranks = builder.broadcast(ranks, (*x.shape[:-1], count))
+    if builder.watched and x.dtype.is_inexact:  # a gather has a derivative
+        order = in_band(builder, x, ZERO, length, stable=True).places
+        return x.view(ranks.shape, lambda at: (*at[:-1], order.at((*at[:-1], ranks.at(at)))))
     keys, result = x.mapped(sort_keys.reversible_key), ir.Tensor("ranked", x.dtype, ranks.shape)
     if networks.suits(x):
         return _by_network(

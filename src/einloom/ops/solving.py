@@ -10,6 +10,7 @@ from einloom.ops import arranging, factorising, lapack
 from einloom.ops.factorising import Steps, conjugate
 from einloom.ops.procedures import procedure
 from einloom.ops.runs import RunBuilder
+from einloom.ops.stated_derivatives import with_derivative, without_derivative
 from einloom.ops.values import Indices, Value, point_in
 
 _LARGEST_GENERATED = 128  # order of a triangle
@@ -48,7 +49,48 @@ def solve(builder: RunBuilder, a: Value, b: Value, singular: ir.Failure) -> Valu
         builder.broadcast(rows, batch + a.shape[-1:]),
     )
     permuted = b.view(b.shape, lambda point: (*point[:-2], rows.at(point[:-1]), point[-1]))
-    return substitute(builder, [Triangle(factors, True, True), Triangle(factors, False)], permuted)
+    x = _substitute(builder, [Triangle(factors, True, True), Triangle(factors, False)], permuted)
+
+    def pull_back(given: Value, x: Value, a: Value, _: Value) -> list[Value]:
+        of_b = solve(builder, swapped(a), given, singular)
+        return [_product(builder, of_b, swapped(x)).mapped(_negated), of_b]
+
+    return with_derivative(builder, x, [builder.broadcast(a, batch + a.shape[-2:]), b], pull_back)
+
+
+_negated = formula(lambda x: -x)
+
+
+def _product(builder: RunBuilder, a: Value, b: Value) -> Value:
+    batch = list(range(a.rank - 2))
+    sizes = dict(zip([*batch, "i", "k", "j"], (*a.shape, b.shape[-1]), strict=True))
+    operands = [(a, [*batch, "i", "k"]), (b, [*batch, "k", "j"])]
+    return builder.contract("matmul", operands, [*batch, "i", "j"], sizes, sparse=False)
+
+
+def _triangle(matrices: Value, is_lower: bool, of_diagonal: float) -> Value:
+    """With zeros in the other triangle, and the diagonal scaled."""
+
+    def at(point: Indices) -> ir.Expr:
+        (i, j), x = point[-2:] if is_lower else point[:-3:-1], Datum(matrices.at(point))
+        edge = Datum(ir.equal(i, j)).where(x * of_diagonal, 0)
+        return Datum(ir.less(j, i)).where(x, edge).expr
+
+    return Value(matrices.dtype, matrices.shape, at)
+
+
+def with_cholesky_derivative(builder: RunBuilder, factor: Value, a: Value) -> Value:
+    """By the lower triangle, which is all that is read."""
+
+    def pull_back(given: Value, factor: Value, _: Value) -> list[Value]:
+        upper = [Triangle(factor, True).transposed()]
+        middle = _product(builder, swapped(factor), _triangle(given, True, 1))
+        half = substitute(builder, upper, _triangle(middle, True, 0.5))
+        whole = substitute(builder, upper, swapped(half))
+        both = builder.elementwise("add", formula(lambda a, b: a + b), [whole, swapped(whole)])
+        return [_triangle(both, True, 0.5)]
+
+    return with_derivative(builder, factor, [a], pull_back) if a.dtype.kind == "float" else factor
 
 
 def inverse(builder: RunBuilder, a: Value, singular: ir.Failure) -> Value:
@@ -74,7 +116,18 @@ def log_determinant(builder: RunBuilder, a: Value) -> tuple[Value, Value]:
     product = builder.reduce("sign", ir.reducer("mul", a.dtype), pivots.mapped(direction), axes)
     logarithms = pivots.mapped(formula(lambda x: call("log", abs(x))))
     size = builder.reduce("logdet", ir.reducer("add", real), logarithms, axes)
-    return builder.elementwise("sign", signed, [product, sign]), size
+    sign = builder.elementwise("sign", signed, [product, sign])
+    if a.dtype.kind == "complex":
+        return sign, size
+
+    def pull_back(given: Value, _: Value, a: Value) -> list[Value]:
+        message = "the determinant of a singular matrix has no gradient here"
+        inverted = inverse(builder, swapped(a), ir.Failure(ir.ArgumentError, message, location))
+        scale = given.view(a.shape, lambda point: point[:-2])
+        return [builder.elementwise("logdet", formula(lambda a, b: a * b), [scale, inverted])]
+
+    location = builder.location()
+    return without_derivative(builder, sign), with_derivative(builder, size, [a], pull_back)
 
 
 def determinant(builder: RunBuilder, a: Value) -> Value:
@@ -85,6 +138,25 @@ def determinant(builder: RunBuilder, a: Value) -> Value:
 
 def substitute(builder: RunBuilder, triangles: Sequence[Triangle], b: Value) -> Value:
     """Solves with each triangle in turn."""
+    if not builder.watched:
+        return _substitute(builder, triangles, b)
+    for triangle in triangles:
+        b = _differentiably(builder, triangle, b)
+    return b
+
+
+def _differentiably(builder: RunBuilder, triangle: Triangle, b: Value) -> Value:
+    def pull_back(given: Value, x: Value, matrices: Value, _: Value) -> list[Value]:
+        of_b = substitute(builder, [triangle._replace(matrices=matrices).transposed()], given)
+        whole = _product(builder, of_b, swapped(x)).mapped(_negated)
+        return [_triangle(whole, triangle.is_lower, 1 - triangle.has_unit_diagonal), of_b]
+
+    x = _substitute(builder, [triangle], b)
+    matrices = builder.broadcast(triangle.matrices, (*x.shape[:-1], x.shape[-2]))
+    return with_derivative(builder, x, [matrices, builder.broadcast(b, x.shape)], pull_back)
+
+
+def _substitute(builder: RunBuilder, triangles: Sequence[Triangle], b: Value) -> Value:
     batch = builder.common_shape("solve", [triangles[0].matrices.shape[:-2], b.shape[:-2]])
     b = builder.broadcast(b, batch + b.shape[-2:])
     order, count = b.shape[-2:]

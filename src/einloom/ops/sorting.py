@@ -24,6 +24,8 @@ _PLACE_BITS = 32
 def sort(builder: RunBuilder, x: Value, *, stable: bool = False) -> Value:
     """Only the two zeros, and NaNs, can show whether it is stable."""
     stable &= x.dtype.kind == "float"
+    if builder.watched:  # a gather has a derivative
+        return selecting.taken(x, argsort(builder, x, stable=True))
     if networks.suits(x) and not stable:
         whole = selecting.values_at(builder, x, selecting.band(ZERO, x.shape[-1]))
     elif builder.calls_libraries and x.dtype is not ir.BFLOAT16:
@@ -70,7 +72,7 @@ def argsort(
 
 def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     """Each of these ranks gets its element, with none greater before it and none less after."""
-    if networks.suits(x):
+    if networks.suits(x) or builder.watched:
         return sort(builder, x)
     whole = _in_order(builder, x, lambda code: _among(code, ranks))
     return unless_narrowed(builder, whole, lambda *span: _ranked(builder, x, *span))

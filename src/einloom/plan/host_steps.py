@@ -16,6 +16,9 @@ def is_one_kernel(func: ir.Func, *, allocates: bool = False) -> bool:
     late = sized_late(func)
     is_simple = allocates and not any(result.is_sparse for result in func.results)
     varies = any(isinstance(s, ir.Control) and s.sizes for s in ir.statements(func.body))
+    passed = (n for s in ir.statements(func.body) if isinstance(s, ir.Control) for n in s.results)
+    if any(isinstance(name, ir.Tensor) and name.is_sparse for name in passed):
+        return False
     return not _needs_host(func.body) and (not late or (is_simple and not varies))
 
 

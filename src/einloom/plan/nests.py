@@ -74,7 +74,9 @@ def _scan_steps(op: ir.Generic) -> list[ir.Generic]:
     )
     steps = ir.Axis(axis.var, axis.extent - 1)
     return [
-        replace(first, name=f"{op.name}_init", axes=axes_of(op, "spatial")),
+        replace(
+            first, name=f"{op.name}_init", axes=axes_of(op, "spatial"), values=first.values[:1]
+        ),
         replace(
             rest,
             axes=tuple(steps if each is axis else each for each in op.axes),

@@ -4,7 +4,7 @@ Nothing here imports PyTorch: whoever has a tensor has done that.
 """
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -12,12 +12,20 @@ from einloom.ir import ALL_DTYPES, BFLOAT16, INT64, ArgumentError
 from einloom.storage.layout import Array, SparseView
 from einloom.storage.scipy_arrays import blank, scipy_kind
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _LENDER = "_einloom_tensor"  # the attribute in which a borrowed sparse array keeps its tensor
 
 
-def is_tensor(x: object) -> bool:
+def is_tensor(x: object) -> "TypeGuard[Tensor]":
     torch = sys.modules.get("torch")
     return torch is not None and issubclass(type(x), getattr(torch, "Tensor", ()))
+
+
+def needs_gradient(x: object) -> bool:
+    """Whether autograd would record an operation on it now."""
+    return is_tensor(x) and x.requires_grad and sys.modules["torch"].is_grad_enabled()
 
 
 def borrow(tensor: Any, name: str) -> Any:
@@ -28,10 +36,10 @@ def borrow(tensor: Any, name: str) -> Any:
             f"einloom runs on the CPU, but {name} is on the device '{tensor.device}'\n"
             "  move it with .cpu()"
         )
-    if (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor):
+    if needs_gradient(tensor) or has_tangent(tensor):
         raise ArgumentError(
             f"{name} needs gradients, and this call wouldn't record them\n"
-            '  use .detach() or torch.no_grad(); torch.compile(backend="einloom") keeps gradients'
+            "  pass it as an argument of a jitted function, or use .detach() or torch.no_grad()"
         )
     try:
         return as_numpy(tensor) if tensor.layout is torch.strided else _as_scipy(tensor, name)

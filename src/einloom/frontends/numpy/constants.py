@@ -33,6 +33,8 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     axes = {axis.var for op in ops for axis in op.axes}
     used = frozenset().union(*map(regions.variables_of, ops)) - axes
     usable = trace.examples if pin_numbers else trace.sizes.values()
+    if not trace.watched.isdisjoint(inputs):  # a constant would have no gradient
+        return None
     if not ({*read} <= trace.literals.keys() and used <= {*usable}):
         return None
     variables = sorted(used, key=lambda var: var.serial)

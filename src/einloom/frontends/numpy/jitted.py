@@ -24,9 +24,11 @@ from einloom.frontends.numpy.specialised import Specialised
 from einloom.frontends.numpy.splitting import gains
 from einloom.frontends.numpy.splitting.kinds import kind_of_call
 from einloom.frontends.numpy.trace import ACTIVE, History, current
+from einloom.frontends.numpy.trees import leaves
 from einloom.ir.errors import Raised
 from einloom.ir.formats import FORMAT_NAMES
 from einloom.ir.stack import roomy
+from einloom.storage.torch_arrays import needs_gradient
 
 if TYPE_CHECKING:
     from einloom.driver.explanation import Explanation
@@ -77,6 +79,14 @@ class Jitted(Specialised, Inlined):
         if (trace := ACTIVE.get()) is not None:
             keywords = kwargs if out is None else {**kwargs, "out": out}
             return self.inlined(Capture(trace).fixed)(*args, **keywords)
+        if (
+            out is None
+            and "torch" in sys.modules
+            and any(map(needs_gradient, leaves((args, kwargs))))
+        ):
+            from einloom.frontends.numpy.torch_autograd import recorded
+
+            return recorded(self, args, kwargs)
         if storage.is_foreign(out):
             return into_foreign(partial(self._dispatch, args, kwargs, failure=failure), out)
         result, failure = self._served(args, kwargs, out, failure)

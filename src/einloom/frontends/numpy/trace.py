@@ -30,6 +30,7 @@ ACTIVE: ContextVar[Tracer | None] = ContextVar("trace", default=None)
 _NOT_THE_USERS = (
     "einloom.frontends.",
     "einloom.ops.",
+    "einloom.autodiff.",
     "einloom.normalise.",
     "einloom.ir.",
     "numpy.",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -76,6 +76,15 @@ class Variant:
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
         self.probe = make(self._call_through_copies, _unserved)
+        self._fetch = make(_fetched, _unserved)
+
+    def inputs(self, *args: object) -> list[tuple[str, object]] | None:
+        """Each array and number that a call would read, and where from. None if a guard fails."""
+        program, found = self._program, self._fetch(*args)
+        if type(found) is not Failed:
+            return None
+        sources = (program.lenders.get(source, source) for source in program.sources)
+        return list(zip(sources, found.error.args, strict=False))
 
     def _source(self, has_out: bool) -> str:
         program = self._program
@@ -155,6 +164,16 @@ class Variant:
 
     def _is_dense(self, param: object) -> bool:
         return isinstance(param, np.ndarray) and not changes_meaning(param, not self._has_python)
+
+
+def _fetched(*params: object) -> NoReturn:
+    raise _Fetched(*params)
+
+
+class _Fetched(Bailout):
+    def __init__(self, *params: object) -> None:
+        super().__init__("")
+        self.args = params
 
 
 def _unserved(args: object, kwargs: object, out: object, failure: Exception | None) -> object:

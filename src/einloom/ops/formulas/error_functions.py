@@ -39,6 +39,11 @@ _TAIL = (
 )  # fmt: skip
 
 
+def _size(x: Datum) -> Datum:
+    """`abs`, with the slope of the side that `x < 0` takes at zero."""
+    return (x < 0).where(-x, x)
+
+
 def _scaled_tail(size: Datum) -> Datum:
     """exp(x²) erfc(x), for x that is not negative."""
     finite = call("min", size, 1e300)
@@ -48,7 +53,7 @@ def _scaled_tail(size: Datum) -> Datum:
 def erfc(x: Datum) -> Datum:
     if x.dtype not in _ERFC:
         raise TypeError(f"erfc is not defined for {x.dtype}")
-    size = call("min", abs(x), _ERFC_LIMIT)
+    size = call("min", _size(x), _ERFC_LIMIT)
     total = polynomial((size - 4) / (size + 4), _ERFC[x.dtype])
     # The exponential magnifies the rounding of the square, so that is put back.
     square = size * size
@@ -65,7 +70,7 @@ def ndtr(x: Datum) -> Datum:
 
 
 def erfcx(x: Datum) -> Datum:
-    tail, size = _scaled_tail(abs(x)), call("min", abs(x), _ERFC_LIMIT)
+    tail, size = _scaled_tail(_size(x)), call("min", _size(x), _ERFC_LIMIT)
     grown = call("exp", size * size) * (1 + fma(size, size, -(size * size)))
     return (x < 0).where(2 * grown - tail, tail)
 
@@ -90,12 +95,12 @@ def _inverse(x: Datum, rest: Datum) -> Datum:
 
 
 def erfinv(x: Datum) -> Datum:
-    return _inverse(x, 1 - abs(x))
+    return _inverse(x, 1 - _size(x))
 
 
 def erfcinv(y: Datum) -> Datum:
-    return _inverse(1 - y, call("min", y, 2 - y))
+    return _inverse(1 - y, (y < 1).where(y, 2 - y))
 
 
 def ndtri(p: Datum) -> Datum:
-    return _inverse(p + p - 1, call("min", p, 1 - p) * 2) * math.sqrt(2)
+    return _inverse(p + p - 1, (p < 0.5).where(p, 1 - p) * 2) * math.sqrt(2)

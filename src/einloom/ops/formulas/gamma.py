@@ -101,21 +101,27 @@ def digamma(x: Datum) -> Datum:
     terms, inverse = tuple(b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)), 1 / y
     large = call("log", y) - fma(polynomial(inverse * inverse, terms), inverse, 0.5) * inverse
     direct = (y < _LARGE).where(small, large)
-    reflected = _is_whole(x).where(math.nan, direct - math.pi / call("tan", _angle(x)))
+    cotangent = call("cos", _angle(x)) / call("sin", _angle(x))
+    reflected = _is_whole(x).where(math.nan, direct - math.pi * cotangent)
     return (x < 0).where(reflected, direct)
 
 
+def _in_order(a: Datum, b: Datum) -> tuple[Datum, Datum]:
+    """Chosen together, so that a tie has no kink."""
+    return (a < b).where(a, b), (a < b).where(b, a)
+
+
 def betaln(a: Datum, b: Datum) -> Datum:
-    low, high = call("min", a, b), call("max", a, b)
+    low, high = _in_order(a, b)
     # Where the poles of Γ(low) and Γ(low + high) cancel, the ratio has a limit.
     cancels = _is_pole(low) & _is_whole(high) & (high > 0) & (low + high < 1)
     is_infinite = _is_pole(low) & cancels.eq(False) | _is_pole(high)
     other = cancels.where(1 - low - high, low)
-    low, high = call("min", other, high), call("max", other, high)
+    low, high = _in_order(other, high)
     total = low + high
     # For large numbers, log Γ(high) - log Γ(total) is taken term by term, or it would cancel.
     ratio = low - (high - 0.5) * call("log1p", low / high) - low * call("log", total)
     ratio += _stirling_rest(high) - _stirling_rest(total)
     is_large = (high >= _LARGE) & (total >= _LARGE)
     result = gammaln(low) + is_large.where(ratio, gammaln(high) - gammaln(total))
-    return is_infinite.where(math.inf, result)
+    return (is_infinite & a.eq(a) & b.eq(b)).where(math.inf, result)

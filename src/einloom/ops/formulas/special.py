@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from einloom import ir
-from einloom.ir.formula import Datum, Formula, call, formula
+from einloom.ir.formula import Datum, Formula, call, formula, polynomial
 from einloom.ops.formulas import error_functions, gamma
 
 
@@ -39,7 +39,20 @@ def _rel_entr(x: Datum, y: Datum) -> Datum:
 
 
 def _exprel(x: Datum) -> Datum:
-    return x.eq(0).where(1, x.eq(math.inf).where(x, call("expm1", x) / x))
+    """The series is for the derivative, whose two terms would cancel near zero."""
+    near_zero = polynomial(x, (1, 1 / 2, 1 / 6, 1 / 24, 1 / 120))
+    return (abs(x) < 1e-3).where(near_zero, x.eq(math.inf).where(x, call("expm1", x) / x))
+
+
+def _log_expit(x: Datum) -> Datum:
+    """Chosen together, so that zero has no kink."""
+    return (x < 0).where(x, 0) - call("log1p", call("exp", (x < 0).where(x, -x)))
+
+
+def _times_logarithm(x: Datum, y: Datum, logarithm: Datum) -> Datum:
+    """Zero times a finite logarithm stays a product, which has a slope."""
+    at_zero = (abs(logarithm) < math.inf).where(x * logarithm + 0.0, 0)
+    return (x.eq(0) & y.eq(y)).where(at_zero, x * logarithm)
 
 
 expit = formula(lambda x: 1 / (1 + call("exp", -x)))
@@ -58,11 +71,11 @@ SPECIAL_FORMULAS: dict[str, Formula] = {
     "psi": _in_double(gamma.digamma),
     "betaln": _in_double(gamma.betaln),
     "expit": expit,
-    "log_expit": formula(lambda x: call("min", x, 0) - call("log1p", call("exp", -abs(x)))),
+    "log_expit": formula(_log_expit),
     "logit": formula(_logit),
     "exprel": _in_double(_exprel),
     "entr": _in_double(_entr),
     "rel_entr": _in_double(_rel_entr),
-    "xlogy": formula(lambda x, y: (x.eq(0) & y.eq(y)).where(0, x * call("log", y))),
-    "xlog1py": formula(lambda x, y: (x.eq(0) & y.eq(y)).where(0, x * call("log1p", y))),
+    "xlogy": formula(lambda x, y: _times_logarithm(x, y, call("log", y))),
+    "xlog1py": formula(lambda x, y: _times_logarithm(x, y, call("log1p", y))),
 }

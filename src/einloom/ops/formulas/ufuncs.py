@@ -106,16 +106,22 @@ def _real_or_complex(op: str) -> Formula:
     return formula(lambda x: COMPLEX_FUNCTIONS[op](x) if x.dtype.kind == "complex" else call(op, x))
 
 
+def _larger_and_gap(a: Datum, b: Datum) -> tuple[Datum, Datum]:
+    """Chosen together, so that a tie has no kink. Equal infinities have a gap of zero."""
+    high, low = (a < b).where(b, a), (a < b).where(a, b)
+    return high, (a.eq(b) & abs(a).eq(math.inf)).where(0, low - high)
+
+
 @formula
 def _logaddexp(a: Datum, b: Datum) -> Datum:
-    rest = call("log1p", call("exp", -abs(a - b)))
-    return a.eq(b).where(a + math.log(2), call("max", a, b) + rest)
+    high, gap = _larger_and_gap(a, b)
+    return high + call("log1p", call("exp", gap))
 
 
 @formula
 def _logaddexp2(a: Datum, b: Datum) -> Datum:
-    rest = call("log1p", call("exp2", -abs(a - b))) * (1 / math.log(2))
-    return a.eq(b).where(a + 1, call("max", a, b) + rest)
+    high, gap = _larger_and_gap(a, b)
+    return high + call("log1p", call("exp2", gap)) * (1 / math.log(2))
 
 
 @formula

@@ -151,7 +151,7 @@ def _view(array: Array, dtype: Any = None) -> Array:
 @elementwise(np.sinc)
 def _sinc(x: Any) -> Array:
     angle = as_array(x) * np.pi
-    return where(angle == 0, 1, apply(np.sin, angle) / angle)
+    return where(angle == 0, angle * angle / -6 + 1, apply(np.sin, angle) / angle)  # for its slopes
 
 
 @implements(np.polyval)

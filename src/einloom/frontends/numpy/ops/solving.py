@@ -90,7 +90,8 @@ def _factor(value: Value, lower: bool) -> Value:
     """Of the triangle on the same side."""
     given = Triangle(value, lower)
     source = given if lower else given.adjoint()
-    found = Triangle(factorising.cholesky(current(), source.matrices, _failure(_INDEFINITE)), True)
+    factor = factorising.cholesky(current(), source.matrices, _failure(_INDEFINITE))
+    found = Triangle(solving.with_cholesky_derivative(current(), factor, source.matrices), True)
     return (found if lower else found.adjoint()).matrices
 
 

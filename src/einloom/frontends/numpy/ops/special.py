@@ -47,17 +47,17 @@ def _logsumexp(
     array = astype(at_least(1, a), dtype)
     if b is not None:
         array, b = broadcast_arrays(array, astype(b, dtype))
-        array = where(b == 0, -np.inf, array)
-    shift = _shift(array, axis)
+    shift = _shift(array if b is None else where(b == 0, -np.inf, array), axis)
     powers = apply(np.exp, array - shift)
-    powers = powers if b is None else powers * b
+    if b is not None:  # a weight of zero stays a factor where it can, so that it has a slope
+        powers = where((b == 0) & ~apply(np.isfinite, powers), 0, powers * b)
     # The largest terms are summed apart, or the others would vanish beside them.
     is_top = array == shift
     top = total(where(is_top, powers, 0), axis, keepdims=keepdims)
     rest = total(where(is_top, 0, powers), axis, keepdims=keepdims)
     sums = top + rest
     result = apply(np.log, apply(np.absolute, sums) if return_sign else sums)
-    result = where((top == 1) & (rest > -1), apply(np.log1p, rest), result)[()]
+    result = where((top == 1) & (rest > -1), apply(np.log1p, rest + (top - 1)), result)[()]
     result += shift.reshape(sums.shape)
     return (result, apply(np.sign, sums)) if return_sign else result
 
