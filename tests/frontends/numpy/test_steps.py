@@ -652,6 +652,16 @@ def test_a_name_in_a_query_is_a_use():
     assert regions(check(f))
 
 
+def test_what_a_solver_calls_back_is_compiled():
+    def fit(x):
+        def line(t, slope, offset):
+            return slope * t * x + offset
+
+        return scipy.optimize.curve_fit(line, x, 3 * x * x + 1)[0]
+
+    assert regions(check(fit))
+
+
 def test_a_function_of_scipys_own_is_traced():
     assert regions(check(scipy.optimize.rosen))
 

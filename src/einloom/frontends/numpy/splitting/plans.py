@@ -6,7 +6,7 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy import purity
 from einloom.frontends.numpy.splitting import drivers
+from einloom.frontends.numpy.splitting.callbacks import calling_back, is_solver
 from einloom.frontends.numpy.splitting.culprits import reason_for
 from einloom.frontends.numpy.splitting.hoisting import TEMPORARY
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
@@ -138,7 +139,8 @@ class Plan:
 
     def may_be_helper(self, function: ast.expr) -> bool:
         known = self.outline.known(function)
-        return known is None or not purity.is_library(known) or self.splitter.splits(known)
+        is_users = known is None or not purity.is_library(known)
+        return is_users or self.splitter.splits(known) or is_solver(known)
 
     def is_step(self, piece: Piece) -> bool:
         return isinstance(found := self.decisions.get(piece), InPython) and bool(found.reason)
@@ -254,6 +256,12 @@ class Run:
             function = splitter.function
         if not isinstance(decision := plan.decisions.get(piece), InPython) or decision.compiles:
             return function
+        if is_solver(function) and not splitter.splits(function):
+            return calling_back(function, partial(self._helper, piece))
+        return self._helper(piece, function)
+
+    def _helper(self, piece: Piece, function: Callable[..., Any]) -> Callable[..., Any]:
+        plan, splitter = self._plan, self._plan.splitter
         if (helper := splitter.plan_for(function)) and helper not in plan.callees[piece]:
             plan.callees[piece].add(helper)
             splitter.version += 1

@@ -12,6 +12,7 @@ from typing import Any
 from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy import float_errors, purity, table
+from einloom.frontends.numpy.splitting.callbacks import calling_back, is_solver
 from einloom.frontends.numpy.splitting.culprits import Trail, reason_for
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
 from einloom.frontends.numpy.splitting.plans import Plan
@@ -50,6 +51,8 @@ class Splitter:
         if type(callee) is FunctionType:
             try:
                 plan = self.plans.get(callee.__code__) or self.plan_for(callee)
+                if plan is None and is_solver(callee):
+                    return calling_back(callee, self.enter)
                 is_its_own = plan is not None and plan.outline.globals is callee.__globals__
                 return plan.function_for(callee) if plan and is_its_own else callee
             except Exception as error:
