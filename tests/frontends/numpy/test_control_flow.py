@@ -1,5 +1,7 @@
 """Branches, jumps and the values that they carry, against the plain function."""
 
+import collections
+import itertools
 import math
 import os
 import signal
@@ -286,6 +288,55 @@ def numbers_as_text(x):
     return f"{x[0]:.1f}", str(x[1]), repr(float(x[2])), "%d" % x[3], f"{[v for v in x]}"  # noqa
 
 
+@whole
+def a_status(x):
+    status = "none"
+    for value in x:
+        if value > 8:
+            status = "high"
+            break
+        if value > 0:
+            status = "some"
+    return status, status == "some", status in ("high", "low"), "yes" if x[0] > 0 else None
+
+
+@whole
+def lists_trade_places(x):
+    old, new = [0] * 13, [0] * 13
+    for value in x:
+        for j in range(1, 13):
+            new[j] = old[j - 1] + int(value > j)
+        old, new = new, old
+    return old, new
+
+
+@whole
+def products_of_ranges(x):
+    count = 0
+    for i, j in itertools.product(range(len(x)), repeat=2):
+        if x[i] + x[j] == 15:
+            break
+        count += 1
+    for i, j in np.ndindex(len(x), 12):
+        count += x[i] > j
+    return count
+
+
+@whole
+def more_of_math(x):
+    k = abs(int(x[0]))
+    logarithm = math.log(k * k, 2) if k in (1, 4) else 0.0
+    return math.factorial(k), logarithm, math.isclose(x[0], 8), round(math.hypot(x[0], 3, 12))
+
+
+@in_part
+def a_default_is_stored_on_one_path(x):
+    counts = collections.defaultdict(int)
+    if x[0] > 0:
+        _ = counts["positive"]
+    return len(counts)
+
+
 @in_part
 def a_queue_grows_while_it_is_read(x):
     queue = [0]
@@ -377,6 +428,7 @@ def test_a_list_outgrows_its_first_memory():
         lambda x, n: sum(x[i % 13] * i for i in range(n)),
         lambda x, n: np.array([x[i % 13] for i in range(n)]).sum(),
         lambda x, n: len([0.5] * n),
+        lambda x, n: sum(x[i % 5 :: i].sum() for i in range(1, n)),
         lambda x, n: any(x[i % 13] > 99 for i in range(n)),
     ],
 )

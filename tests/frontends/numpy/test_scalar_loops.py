@@ -101,13 +101,14 @@ def test_pythons_integers_never_wrap(step):
         lambda a, b: (math.gcd(a, b), math.lcm(a, b), math.isqrt(a * a + 1), pow(a, abs(b), 7)),
         lambda a, b: (round(a / 2), math.floor(a / 4), math.ceil(b / 4), int(a / 4), a / 2 // 1),
         lambda a, b: (math.sqrt(a), math.log(b)),
+        lambda a, b: (math.lgamma(a), math.gamma(b), math.erfc(a / 4), np.arange(9)[a::b]),
         lambda a, b: (a**b, (a / 2) ** 2, abs(complex(a, b))),
     ],
 )
 def test_arithmetic_on_numbers_from_data(formula):
     pairs = [(7, 2), (-7, 2), (7, -3), (-5, -3), (0, 4), (5, 0)]
     calls = [(np.array(pair),) for pair in pairs]
-    check_alike(lambda x: formula(int(x[0]), int(x[1])), *calls, tolerance=1e-15)
+    check_alike(lambda x: formula(int(x[0]), int(x[1])), *calls, tolerance=1e-13)
 
 
 def stepping(start, stop, step):

@@ -222,10 +222,10 @@ class ScalarWriter(Writer):
         self.one_of(count=3, total=4, store=stores, swap=1, gather=0.5, append=appends, best=0.7)
 
     def best(self):
-        value, test = self.real(1), self.pick("is None", "is None", "is not None")
+        value, test = self.real(1), self.pick("is None or", "is None or", "is not None and")
         if self.in_helper:
             return self.total()
-        self.line(f"if best {test} or {value} > {self.pick('best', 'best', '1')}: best = {value}")
+        self.line(f"if best {test} {value} > {self.pick('best', 'best', '1')}: best = {value}")
         return self.line(self.pick("pass", "t = best or 1", "t += 0 if best is None else best"))
 
     def begin(self):

@@ -12,7 +12,7 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control import prelude
 from einloom.frontends.numpy.control.branches import chosen, truth
-from einloom.frontends.numpy.control.lists import ListView
+from einloom.frontends.numpy.control.lists import ListView, is_unknown_index
 from einloom.frontends.numpy.control.logic import negated
 from einloom.frontends.numpy.control.objects import created
 from einloom.frontends.numpy.control.operators import by_class, compare, is_integer
@@ -33,6 +33,7 @@ from einloom.frontends.numpy.traced_numbers import (
     truth_value,
     weak_integer,
 )
+from einloom.ops.formulas.special import SPECIAL_FORMULAS
 from einloom.ops.formulas.ufuncs import FORMULAS
 
 _Builtin = Callable[..., Any]
@@ -64,10 +65,12 @@ def _of_numbers(python: object, *counts: int) -> Callable[[_Builtin], _Builtin]:
     """Enters a function of so many scalars, for when some are traced."""
 
     def enter(function: _Builtin) -> _Builtin:
+        other = _REPLACED.get(id(python), lambda *_, **__: NotImplemented)
+
         def call(*args: Any, **kwargs: Any) -> Any:
             fits = len(args) in counts and not kwargs and all(map(_is_scalar, args))
             is_traced = any(isinstance(x, Traced) for x in args)
-            return function(*args) if fits and is_traced else NotImplemented
+            return function(*args) if fits and is_traced else other(*args, **kwargs)
 
         _REPLACED[id(python)] = call
         return function
@@ -142,7 +145,7 @@ def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
         return chosen(truth(items[0] == items[0]), lambda: best, lambda: items[0])
     if type(items) in (list, tuple) and key is None:
         return reduce(partial(_better, largest), items)
-    return prelude.traced(prelude.extreme)(items, largest, key, (*options.values(),))
+    return prelude.call(prelude.extreme, items, largest, key, (*options.values(),))
 
 
 def _better(largest: bool, best: Any, item: Any) -> Any:
@@ -164,40 +167,45 @@ def _length(x: Any) -> Any:
 def _sum(items: Any, start: Any = 0) -> Any:
     if _is_dense(items) and not cases_of(start) and truth(items.shape[0]) is True:
         return start + items.sum(0, (start + items[0]).dtype)
-    return prelude.traced(prelude.total)(items, start) if _may_vary(items) else NotImplemented
+    return prelude.call(prelude.total, items, start) if _may_vary(items) else NotImplemented
 
 
 def _product(items: Any, *, start: Any = 1) -> Any:
-    return prelude.traced(prelude.product)(items, start) if _may_vary(items) else NotImplemented
+    return prelude.call(prelude.product, items, start) if _may_vary(items) else NotImplemented
 
 
 def _any(items: Any) -> Any:
     if _is_vector(items):
         return _converted(bool, items.any())
-    return prelude.traced(prelude.has)(items, True) if _may_vary(items) else NotImplemented
+    return prelude.call(prelude.has, items, True) if _may_vary(items) else NotImplemented
 
 
 def _all(items: Any) -> Any:
     if _is_vector(items):
         return _converted(bool, items.all())
-    return (
-        negated(prelude.traced(prelude.has)(items, False)) if _may_vary(items) else NotImplemented
-    )
+    return negated(prelude.call(prelude.has, items, False)) if _may_vary(items) else NotImplemented
 
 
 def _list(items: Any = ()) -> Any:
     if type(items) is ListView:
         return created(items.copy())
     is_loop = type(items) is Comprehension or _is_vector(items)
-    return prelude.traced(prelude.extended)(created([]), items) if is_loop else NotImplemented
+    return prelude.call(prelude.extended, created([]), items) if is_loop else NotImplemented
 
 
 def _distance(p: Any, q: Any) -> Any:
-    return prelude.traced(prelude.distance)(p, q) if _may_vary((p, q)) else NotImplemented
+    return prelude.call(prelude.distance, p, q) if _may_vary((p, q)) else NotImplemented
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    args = a, b, rel_tol, abs_tol
+    return prelude.call(prelude.is_close, *args) if _may_vary(args) else NotImplemented
 
 
 def _of_integers(function: _Builtin, *args: Any) -> Any:
-    return prelude.traced(function)(*args) if all(map(is_integer, args)) else NotImplemented
+    """Python's own is better for the numbers that a call brings, as its integers have no limit."""
+    is_due = all(map(is_integer, args)) and any(map(is_unknown_index, args))
+    return prelude.call(function, *args) if is_due else NotImplemented
 
 
 def _enter_all() -> None:
@@ -211,15 +219,20 @@ def _enter_all() -> None:
         python, ufunc, is_total = getattr(math, name), getattr(np, name), name in _TOTAL.split()
         _of_numbers(python, ufunc.nin)(partial(_applied, python, FORMULAS[ufunc], float, is_total))
     _of_numbers(math.erf, 1)(partial(_applied, math.erf, partial(ir.prim, "erf"), float, True))
+    for name, scipys in (("lgamma", "gammaln"), ("gamma", "gamma"), ("erfc", "erfc")):
+        python = getattr(math, name)
+        _of_numbers(python, 1)(partial(_applied, python, SPECIAL_FORMULAS[scipys], float, False))
     for name in ("sqrt", "exp", "log", "sin", "cos"):
         python, formula = getattr(cmath, name), FORMULAS[getattr(np, name)]
         _of_numbers(python, 1)(partial(_applied, python, formula, complex, False))
-    for name, count in (("gcd", 2), ("lcm", 2), ("isqrt", 1)):
+    for name, count in (("gcd", 2), ("lcm", 2), ("isqrt", 1), ("factorial", 1)):
         _of_numbers(getattr(math, name), count)(partial(_of_integers, getattr(prelude, name)))
+    _of_numbers(math.log, 2)(partial(prelude.call, prelude.logarithm))
+    _of_numbers(math.hypot, 3)(partial(prelude.call, prelude.hypot))
     _of_numbers(pow, 3)(partial(_of_integers, prelude.modular_power))
     others: dict[Any, _Builtin] = {len: _length, sum: _sum, math.prod: _product, list: _list}
     others |= {max: partial(_extreme, True), min: partial(_extreme, False)}
-    others |= {any: _any, all: _all, math.dist: _distance}
+    others |= {any: _any, all: _all, math.dist: _distance, math.isclose: _is_close}
     _REPLACED.update({id(python): function for python, function in others.items()})
 
 

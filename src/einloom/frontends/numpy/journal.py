@@ -127,7 +127,7 @@ class Journal:
         self.checkpoints: list[Checkpoint] = []
         self._births: dict[int, tuple[object, int]] = {}
         self.iterated: dict[int, object] = {}  # lists whose items one of Python's iterators holds
-        self._frozen: dict[int, object] = {}
+        self.frozen: dict[int, object] = {}  # containers that a join has copied, and the copies
         # For an array that a branch or a loop has chosen, those that it may be, and the reverse.
         self.aliases: defaultdict[Allocation, set[Allocation]] = defaultdict(set)
         self.numbers: dict[Allocation, int] = {}  # from 1, for those that may have been chosen
@@ -163,10 +163,10 @@ class Journal:
         return not (self.is_frozen(items) or id(items) in self.iterated)
 
     def is_frozen(self, container: object) -> bool:
-        return id(container) in self._frozen
+        return id(container) in self.frozen
 
     def freeze(self, container: object) -> None:
-        self._frozen[id(container)] = container
+        self.frozen[id(container)] = container
 
     def touch(self, slot: Slot) -> None:
         """Comes before each change."""

@@ -178,13 +178,13 @@ class Tracer(RunBuilder):
         """All that is traced inside is taken back if it raises."""
         self.journal.checkpoints.append(point := Checkpoint())
         ops, count, requires = [*self.ops], len(self.stmts), dict(self.requires)
-        bounds, work = self.bounds, self.work
+        bounds, work, frozen = self.bounds, self.work, dict(self.journal.frozen)
         try:
             yield point
         except Exception:
             self.journal.undo(point)
             self.ops[:], self.stmts[count:], self.requires = ops, [], requires
-            self.bounds, self.work = bounds, work
+            self.bounds, self.work, self.journal.frozen = bounds, work, frozen
             raise
         finally:
             self.journal.checkpoints.pop()

@@ -52,8 +52,8 @@ def end_path(error: Exception) -> bool:
 
 def truth(x: Any) -> Condition:
     if type(x) is Maybe:
-        is_true = chosen(settled(x.is_present), lambda: as_bool(truth(x.value)), lambda: False)
-        return truth(is_true)
+        present, absent = lambda: as_bool(truth(x.value)), partial(bool, x.otherwise)
+        return truth(chosen(settled(x.is_present), present, absent))
     if rows := rows_in(original(x)):
         return settled(ir.less(0, rows.count))
     if type(x) is Array and not x.is_sparse:

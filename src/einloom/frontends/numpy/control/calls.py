@@ -25,7 +25,7 @@ from einloom.frontends.numpy.control.operators import by_class
 from einloom.frontends.numpy.control.rewriting import RUNTIME, is_rewritten
 from einloom.frontends.numpy.control.rows import rows_in
 from einloom.frontends.numpy.control.sequences import NUMBERING, Comprehension, Numbered
-from einloom.frontends.numpy.libraries import LibraryFunction
+from einloom.frontends.numpy.libraries import LibraryFunction, original
 from einloom.frontends.numpy.proxies import StandIn
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import cases_of
@@ -40,7 +40,7 @@ def unrolled(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def listed(items: Comprehension) -> Any:
-    return prelude.traced(prelude.extended)(created([]), items)
+    return prelude.call(prelude.extended, created([]), items)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Private:
 
 
 def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    numbering = NUMBERING.get(id(function))
+    numbering = NUMBERING.get(id(original(function)))
     if numbering and (items := numbering(*args, **kwargs)):
         return items
     items = call(function, *[[*x] if type(x) is Numbered else x for x in args], **kwargs)

@@ -14,7 +14,7 @@ from einloom.frontends.numpy.source import Function
 _FETCHING: tuple[type[ast.expr], ...] = (ast.Name, ast.Call, ast.Attribute, ast.Subscript)
 _FETCHING += (ast.NamedExpr, ast.IfExp, ast.BoolOp, ast.BinOp, ast.ListComp)
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_NUMBERING = ("range", "reversed", "enumerate", "zip")
+_NUMBERING = ("range", "reversed", "enumerate", "zip", "product", "ndindex")
 _CONSUMING = ("sum", "prod", "min", "max", "any", "all", "list", "tuple")
 
 _Comprehension = ast.ListComp | ast.GeneratorExp
@@ -46,11 +46,10 @@ class Expressions(ast.NodeTransformer):
 
     def sequence(self, node: ast.expr) -> ast.expr:
         """What a `for` goes through. A `range` there, and the like, needn't know its length."""
-        match node:
-            case ast.Call(ast.Name(called) as function, args) if called in _NUMBERING:
-                call = helper("sequence", function, *map(self.sequence, args))
-                call.keywords = [self.visit(keyword) for keyword in node.keywords]
-                return ast.copy_location(call, node)
+        if isinstance(node, ast.Call) and _called(node) in _NUMBERING:
+            call = helper("sequence", self.visit(node.func), *map(self.sequence, node.args))
+            call.keywords = [self.visit(keyword) for keyword in node.keywords]
+            return ast.copy_location(call, node)
         new: ast.expr = self.visit(node)
         return new
 
@@ -214,8 +213,13 @@ def _connected(node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
     return ast.copy_location(result, node)
 
 
+def _called(call: ast.Call) -> str:
+    """Only a hint: the helpers see for themselves which function it is."""
+    return getattr(call.func, "id", "") or getattr(call.func, "attr", "")
+
+
 def _consumes(call: ast.Call) -> bool:
-    return getattr(call.func, "id", getattr(call.func, "attr", "")) in _CONSUMING
+    return _called(call) in _CONSUMING
 
 
 def _is_eager(node: _Comprehension) -> bool:

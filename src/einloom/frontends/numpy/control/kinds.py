@@ -39,10 +39,10 @@ class Maybe:
 
     value: Any
     is_present: ir.Expr
-    otherwise: object  # None, or UNBOUND for a variable that hasn't been assigned
+    otherwise: Any  # None, a string, or UNBOUND for a variable that hasn't been assigned
 
     def _refuse(self, *_: object) -> NoReturn:
-        refuse("this use of a value that may be None")
+        refuse("this use of a value that depends on a loop or a branch")
 
     __bool__ = __eq__ = __hash__ = __repr__ = __iter__ = _refuse
 
@@ -224,10 +224,10 @@ class Partial(Kind):
         return [*self.kind.fields(), Field(ir.BOOL)]
 
     def parts(self, value: Any) -> list[Part]:
-        if value is self.otherwise:  # zeros, as a scalar may be some list's length
+        if are_alike(value, self.otherwise):  # zeros, as a scalar may be some list's length
             zeros = [ir.const(0, f.dtype) if f.shape is None else None for f in self.kind.fields()]
             return [*zeros, ir.FALSE]
-        if type(value) is Maybe and value.otherwise is self.otherwise:
+        if type(value) is Maybe and are_alike(value.otherwise, self.otherwise):
             return [*self.kind.parts(value.value), value.is_present]
         return [*self.kind.parts(value), ir.TRUE]
 

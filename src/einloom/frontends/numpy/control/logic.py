@@ -24,7 +24,8 @@ def both(first: Any, second: Later) -> Any:
 
 
 def either(first: Any, second: Later) -> Any:
-    return chosen(truth(first), lambda: first.value if type(first) is Maybe else first, second)
+    if_true = first.value if type(first) is Maybe and not first.otherwise else first
+    return chosen(truth(first), lambda: if_true, second)
 
 
 def conditional(test: Any, then: Later, otherwise: Later) -> Any:

@@ -164,7 +164,7 @@ def _settling(
 
 
 class _Trading(Exception):
-    """Variables trade arrays that are changed in place, and have their own again after a period."""
+    """Variables trade what they change in place, and have their own again after a period."""
 
     def __init__(self, period: int) -> None:
         self.period = period
@@ -326,16 +326,13 @@ class _Loop:
         return found
 
     def _period(self) -> int:
-        moves = {
-            start.buffer: end.buffer
-            for key, (start, end) in self._states.items()
-            if isinstance(self._slots[key], CellType) and type(start) is type(end) is Array
-        }
+        variables = (s for key, s in self._states.items() if type(self._slots[key]) is CellType)
+        moves = {_memory(start): _memory(end) for start, end in variables}
         lengths = []
-        for buffer in (each for each in moves if id(each) in self._slots):
-            at: Allocation | None = buffer
+        for memory in moves.keys() & self._slots.keys():
+            at: int | None = memory
             for length in range(1, _LONGEST_PERIOD + 1):
-                if (at := moves.get(at) if at else None) is buffer:
+                if (at := moves.get(at) if at else None) == memory:
                     lengths.append(length)
                     break
         return period if (period := lcm(*lengths)) <= _LONGEST_PERIOD else 1
@@ -362,6 +359,11 @@ class _Loop:
     def _homes(self, extra: int) -> list[ir.Tensor | None]:
         slots = [self._slots[k] for k, kind in self._head.kinds.items() for _ in kind.fields()]
         return [*[s.param if isinstance(s, Allocation) else None for s in slots], *[None] * extra]
+
+
+def _memory(value: object) -> int:
+    """The key of the slot that a change to it would touch."""
+    return id(value.buffer if type(value) is Array else value)
 
 
 def _is_loose(kind: Kind) -> bool:

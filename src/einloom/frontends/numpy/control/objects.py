@@ -37,6 +37,8 @@ def assigned(value: Any) -> Any:
 def used(value: Any) -> Any:
     """What an operation works on. Where that is None, Python runs the call."""
     while type(value) is Maybe:
+        if type(value.otherwise) is str:
+            refuse("this use of a string that a loop or a branch has chosen")
         current().assert_that(value.is_present, Raised, "a value is None, or is not assigned")
         value = value.value
     if hasattr(type(value), "__next__") and current().journal.is_shared(value):
@@ -86,5 +88,7 @@ def changing_items(owner: Any) -> Any:
 def item(owner: Any, key: Any) -> Any:
     if type(owner) in (list, tuple) and is_unknown_index(key):
         return looked_up(owner, key)
+    if issubclass(type(owner), dict) and hasattr(owner, "__missing__") and key not in owner:
+        changing(owner)
     found = owner[key]
     return created(found) if type(key) is slice and type(found) is list else found

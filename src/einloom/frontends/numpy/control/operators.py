@@ -11,7 +11,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.control import prelude
-from einloom.frontends.numpy.control.branches import chosen, settled
+from einloom.frontends.numpy.control.branches import chosen, settled, unreachable
 from einloom.frontends.numpy.control.kinds import Maybe
 from einloom.frontends.numpy.control.lists import ListView, repeated
 from einloom.frontends.numpy.control.logic import both, negated
@@ -88,6 +88,9 @@ def _applied(function: Callable[..., Any], *operands: Any) -> Any:
 
 
 def operate(symbol: str, *operands: Any) -> Any:
+    is_mistake = symbol not in ("Eq", "NotEq") and all(x is None or class_of(x) for x in operands)
+    if is_mistake and any(x is None for x in operands) and current().depth:
+        raise unreachable("an operand is None")
     if symbol == "Mult" and list in map(type, operands) and any(map(is_integer, operands)):
         items, times = operands if type(operands[0]) is list else operands[::-1]
         return created(repeated(items, times) or items * operator.index(times))
@@ -103,7 +106,7 @@ def update(symbol: str, target: Any, value: Any) -> Any:
     """`+=` and the like."""
     if target.__class__ is list and symbol == "Add":
         items = original(target)
-        return prelude.traced(prelude.extended)(items, [*items] if value is items else value)
+        return prelude.call(prelude.extended, items, [*items] if value is items else value)
     if type(target) is ListView:
         target = target.unpacked()
     if issubclass(type(target), CONTAINERS):
@@ -123,7 +126,7 @@ def compare(left: Any, symbol: str, right: Any, *links: Any) -> Any:
         result = _either_way(lambda a, b: compare(a, symbol, b), left, right)
     elif _are_traced_tuples(left, right):
         order = None if symbol in ("Eq", "NotEq") else lambda a, b: compare(a, symbol, b)
-        result = prelude.traced(prelude.compared)(left, right, order)
+        result = prelude.call(prelude.compared, left, right, order)
         result = negated(result) if symbol == "NotEq" else result
     else:
         result = operate(symbol, used(left), used(right))
@@ -140,10 +143,10 @@ def _are_traced_tuples(a: Any, b: Any) -> bool:
 
 
 def _either_way(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """For operands of which one may be None."""
+    """For operands of which one is a `Maybe`."""
     if type(a) is not Maybe:
         return _either_way(lambda y, x: function(x, y), b, a)
-    sides = (partial(function, each, b) for each in (a.value, None))
+    sides = (partial(function, each, b) for each in (a.value, a.otherwise))
     return chosen(settled(a.is_present), *sides)
 
 
@@ -181,7 +184,7 @@ def _contains(items: Any, wanted: Any) -> Any:
     is_listed = type(items) in (tuple, list, set, frozenset)
     is_traced = is_listed and any(isinstance(x, Traced | Maybe) for x in (wanted, *items))
     if type(items) is ListView or is_traced:
-        return prelude.traced(prelude.contains)(items, wanted)
+        return prelude.call(prelude.contains, items, wanted)
     return used(wanted) in items
 
 

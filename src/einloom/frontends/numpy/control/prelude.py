@@ -9,9 +9,13 @@ from typing import Any
 from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
 
 
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    """Traces one of the functions below."""
+    return _traced(function)(*args)
+
+
 @cache
-def traced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One of the functions below, for traced code to call."""
+def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
     from einloom.frontends.numpy.control import runtime
 
     return FunctionType(rewritten(function.__code__), {**globals(), RUNTIME: runtime})
@@ -97,6 +101,28 @@ def modular_power(base: int, exponent: int, modulus: int) -> int:
             result = result * base % modulus
         base, exponent = base * base % modulus, exponent >> 1
     return result
+
+
+def factorial(n: int) -> int:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return math.prod(k for k in range(2, n + 1))
+
+
+def logarithm(x: float, base: float) -> float:
+    return math.log(x) / math.log(base)
+
+
+def is_close(a: float, b: float, rel_tol: float, abs_tol: float) -> bool:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    a, b = float(a), float(b)
+    bound = max(float(rel_tol) * max(abs(a), abs(b)), float(abs_tol))
+    return a == b or (math.isfinite(a) and math.isfinite(b) and abs(a - b) <= bound)
+
+
+def hypot(x: float, y: float, z: float) -> float:
+    return math.hypot(math.hypot(x, y), z)
 
 
 def distance(p: Iterable[float], q: Iterable[float]) -> float:

@@ -27,7 +27,8 @@ def path_dependent_text(returned: Any, text: Spelling) -> Source | None:
     if original(returned) is not returned:
         return text(original(returned))
     if type(returned) is Maybe:
-        return f"(None, {text(returned.value)})[{text(number_of(bool, returned.is_present))}]"
+        flag = text(number_of(bool, returned.is_present))
+        return f"({text(returned.otherwise)}, {text(returned.value)})[{flag}]"
     if cases := cases_of(returned):
         *earlier, result = (text(number_of(case.cls, case.value)) for case in cases)
         for case, number in zip(cases, earlier, strict=False):
@@ -47,8 +48,10 @@ def _restored(kind: Kind, count: int, *columns: np.ndarray[Any, Any]) -> list[An
 
 
 def may_share(returned: Any, others: Container[Allocation]) -> bool:
-    """Whether it may be, or hold, another result's array, where no choice tells."""
+    """Whether it may be, or hold, an argument or another result, where no choice tells."""
     trace = current()
+    if trace.journal.is_frozen(original(returned)) and not trace.is_strict:
+        return trace.history.is_part or not trace.journal.frozen.keys().isdisjoint(trace.containers)
     if rows := rows_in(original(returned)):
         aliases = [a for each in rows.columns for a in trace.journal.aliases.get(each.buffer, ())]
         return trace.history.is_part and any(a.param or a in others for a in aliases)

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import product
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
@@ -21,6 +24,7 @@ from einloom.ops.values import ZERO
 class Numbered:
     domain: ir.Range
     item: Callable[[ir.Expr], Any]
+    is_range: bool = False  # so no step can change its items
 
     def nth(self, number: ir.Expr) -> Any:
         return self.item(self.domain.start + number)
@@ -80,14 +84,14 @@ def _range(*args: Any) -> Numbered | None:
         return None
     start, stop, step = (*[ZERO] * (len(args) == 1), *bounds, ZERO + 1)[:3]
     if ir.constant(step) == 1:
-        return Numbered(ir.Range(start, stop), scalar)
+        return Numbered(ir.Range(start, stop), scalar, True)
     if (is_falling := trace.decided(ir.less(step, 0))) is None:
         trace.speculate(ir.less(-1, step))
     sign = -1 if is_falling else 1
     if not trace.decided(is_moving := ir.less(0, step * sign)):
         trace.check(is_moving, Raised, "range() arg 3 must not be zero")
     count = ir.ceildiv((stop - start) * sign, step * sign)
-    return Numbered(ir.Range.below(count), lambda number: scalar(start + number * step))
+    return Numbered(ir.Range.below(count), lambda number: scalar(start + number * step), True)
 
 
 def _reversed(items: Any) -> Numbered | None:
@@ -123,7 +127,26 @@ def _zip(*iterables: Any, strict: bool = False) -> Numbered | None:
     return Numbered(domain, lambda number: tuple(inner.nth(number) for inner in each))
 
 
-NUMBERING: dict[int, Callable[..., Numbered | None]] = {
+def _product(*iterables: Any, repeat: int = 1) -> Comprehension | None:
+    ranges = [inner for inner in map(numbered, iterables * repeat) if inner and inner.is_range]
+    if not ranges or len(ranges) < len(iterables) * repeat:
+        return None
+
+    def nest(*outer: Any) -> Any:
+        is_whole = len(outer) == len(ranges)
+        return outer if is_whole else Comprehension(ranges[len(outer)], partial(nest, *outer))
+
+    return Comprehension(ranges[0], nest)
+
+
+def _ndindex(*shape: Any) -> Comprehension | None:
+    sizes = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+    return _product(*map(_range, sizes))
+
+
+NUMBERING: dict[int, Callable[..., Numbered | Comprehension | None]] = {
+    id(product): _product,
+    id(np.ndindex): _ndindex,
     id(range): _range,
     id(reversed): _reversed,
     id(enumerate): _enumerate,

@@ -43,15 +43,21 @@ def kind_of(values: Sequence[Any], time: int) -> Kind:
         return Same(first)
     if all(are_alike(first, value) for value in others) and _is_older(first, time):
         return Same(first)
-    for otherwise in (UNBOUND, None):
-        given = [_if_present(value, otherwise) for value in values if value is not otherwise]
+    for otherwise in (UNBOUND, None, *sorted(text for each in values for text in _strings(each))):
+        given = [_if_present(each, otherwise) for each in values if not are_alike(each, otherwise)]
         if len(given) < len(values) or any(a is not b for a, b in zip(given, values, strict=True)):
             return Partial(kind_of(_distinct(given), time), otherwise)
     return _passed(values, time)
 
 
 def _if_present(value: Any, otherwise: object) -> Any:
-    return value.value if type(value) is Maybe and value.otherwise is otherwise else value
+    return value.value if type(value) is Maybe and are_alike(value.otherwise, otherwise) else value
+
+
+def _strings(value: Any) -> list[str]:
+    if type(value) is Maybe:
+        return _strings(value.otherwise) + _strings(value.value)
+    return [value] if type(value) is str else []
 
 
 def _distinct(values: Sequence[Any]) -> list[Any]:

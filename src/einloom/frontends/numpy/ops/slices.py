@@ -1,6 +1,5 @@
 """Basic indexing, which gives views, and the checks that every index goes through."""
 
-import operator
 from typing import Any
 
 from einloom import ir
@@ -39,7 +38,7 @@ def spelled_out(array: Array, parts: tuple[Any, ...]) -> tuple[Any, ...]:
 def sliced(array: Array, parts: tuple[Any, ...]) -> Array:
     """The view that slices, integers, `None` and `...` select."""
     shape: list[ir.Expr] = []
-    walks: list[tuple[ir.Expr, int, int]] = []  # each old axis: its start, its step and new axis
+    walks: list[tuple[ir.Expr, ir.Expr | None, int]] = []  # each old axis: start, step, new axis
     for part in spelled_out(array, parts):
         if part is None:
             shape.append(ONE)
@@ -48,7 +47,7 @@ def sliced(array: Array, parts: tuple[Any, ...]) -> Array:
             walks.append((start, step, len(shape)))
             shape.append(length)
         else:
-            walks.append((_position(array, len(walks), part), 0, 0))
+            walks.append((_position(array, len(walks), part), None, 0))
 
     def source(point: Indices) -> Indices:
         return tuple(start + point[axis] * step if step else start for start, step, axis in walks)
@@ -78,13 +77,16 @@ def _position(array: Array, axis: int, index: Any) -> ir.Expr:
     raise ir.BoundsError(message, trace.location())
 
 
-def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, int, ir.Expr]:
+def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
     """The start, step and length of a slice."""
-    trace, step = current(), 1 if part.step is None else operator.index(part.step)
-    if step == 0:
+    trace, step = current(), ONE if part.step is None else as_index(part.step)
+    step = ir.as_index(trace.pin(step)) if trace.is_known(step) else step
+    if trace.holds(ir.equal(step, 0)):
         raise trace.error("a slice's step can't be zero")
+    sign = 1 if trace.holds(ir.less(0, step)) else -1
     start, stop = (None if end is None else as_index(end) for end in (part.start, part.stop))
-    first, length = span(trace, extent, start, stop, step)
+    first, distance = span(trace, extent, start, stop, sign)
+    length = ir.ceildiv(distance, step * sign)
     if not (trace.is_known(first) or isinstance(first, ir.Linear)):
         first = trace.let("first", first)
     return first, step, as_size(scalar(length if trace.is_known(length) else trace.size(length)))
