@@ -6,6 +6,7 @@ Procedures read and write matrices this way where no structured op can name an e
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from einloom import ir
 from einloom.analysis import estimate
@@ -19,6 +20,7 @@ from einloom.ops.values import ZERO, Indices, Shape, Value, point_in
 _TYPICAL_LENGTH = 8
 _STRIP = 256  # lines whose entries go through one loop
 
+T = TypeVar("T")
 Entry = tuple[ir.Expr, ir.Expr]  # a coordinate along the line, and the value there
 
 
@@ -50,7 +52,7 @@ class Lines:
         return self.shape[1 - self.major]
 
 
-def oriented(pair: Indices, major: int) -> Indices:
+def oriented(pair: tuple[T, ...], major: int) -> tuple[T, ...]:
     """From (line, coordinate) to (row, column), or back."""
     return pair[::-1] if major else pair
 

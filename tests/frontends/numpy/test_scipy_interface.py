@@ -53,6 +53,16 @@ def test_a_long_line_is_sorted_after_its_columns_are_shuffled():
     assert_as_scipy(result, wide[:, columns])
 
 
+def test_duplicates_are_summed_in_every_kernel_of_a_call():
+    A = sp.csr_array(([1.0, 2, 3, 4], [1, 1, 0, 2], [0, 3, 4]), shape=(2, 3))
+    check_with_scipy(lambda A, j: (A[:, j], j[j > 0]), A, np.array([1, 0, 2]))
+
+
+def test_a_few_rows_of_a_wide_matrix():
+    A = sp.csr_array(([1.0, 2, 3], [999_999, 5, 5], [0] + [3] * 40), shape=(40, 10**6))
+    check_with_scipy(lambda A, i: A[i], A, np.array([0, 7, 0]))
+
+
 def test_a_diagonal_scaling_and_a_product_with_rows_are_one_pass():
     def both_sides(A, d):
         return sp.diags_array(d) @ A @ sp.diags_array(d)
@@ -103,6 +113,15 @@ def in_a_loop(A):
 
 def test_values_that_change_in_a_loop():
     check_with_scipy(in_a_loop, S)
+
+
+def test_the_values_of_an_argument_that_is_scaled():
+    def scale(A):
+        values = A.data
+        A *= 2
+        return values + 0, A.data + 0
+
+    assert_as_scipy(by_scipy(el.jit(scale), S), by_scipy(scale, S))
 
 
 def on_the_argument(A):

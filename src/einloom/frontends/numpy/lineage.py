@@ -17,7 +17,8 @@ from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops import sparse_lines
 from einloom.ops.builder import Builder
-from einloom.ops.values import Value, point_in
+from einloom.ops.values import Indices, Value, point_in
+from einloom.storage.scipy_arrays import is_legacy_class
 
 KINDS = ("csr", "csc", "coo")
 STORAGE = frozenset({"data", "indices", "indptr", "row", "col", "coords", "nonzero"})
@@ -68,13 +69,13 @@ def _of_argument(param: ir.Tensor) -> Lineage:
         return Lineage()
     index = param.format.crd_type
     # The matrix classes narrow their indices wherever the contents allow.
-    is_kept = index is ir.INT32 or not storage.scipy_arrays.is_legacy_class(type(argument))
+    is_kept = index is ir.INT32 or not is_legacy_class(argument.__class__)
     return Lineage(int(argument.format == "csc"), index if is_kept else None, frozenset([param]))
 
 
 def is_transposed(array: Array) -> bool | None:
     """None if it is neither its buffer nor the transpose of that."""
-    point = point_in(array.extents)
+    point: Indices = point_in(array.extents)
     return {point: False, point[::-1]: True}.get(array.place(point)) if array.ndim == 2 else None
 
 

@@ -21,7 +21,7 @@ def has_spare_entries(array: Array) -> bool:
     if array.kind == "dia" or lineage.may_repeat:
         return True
     sources = dict.fromkeys(ir.tensors_in(array.value.at(point_in(array.value.shape))))
-    sources |= dict.fromkeys(each for each in trace.params if each in lineage.copied)  # type: ignore[misc]
+    sources |= dict.fromkeys(each for each in trace.params if each in lineage.copied)
     for op in reversed(trace.earlier_ops + trace.ops):
         # To sum terms or to look for zeros, SciPy adds up the duplicates first.
         only_copies = op.reducer is None and not ir.loads(op.where)

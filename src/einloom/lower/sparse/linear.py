@@ -85,6 +85,7 @@ class _Linearity:
             if tensor is self.param:  # scaling in place
                 _require(isinstance(stmt, ir.Store) and degree == self._degree(target))
             elif tensor not in self.made_in:
+                _require(bool(loops) or not degree)  # as where a While steps through the entries
                 _require(not loops or (adds and degree >= loops and not tensor.is_sparse))
             elif not (isinstance(stmt, ir.Store) and ir.is_zero(stmt.value)):
                 _require(not degree or adds or isinstance(stmt, ir.Store))

@@ -26,6 +26,7 @@ from einloom.lower.sparse.workspace import LONGEST_DENSE, DenseWorkspace, ListWo
 _TASKS_PER_THREAD = 8
 # How much of a task's workspace can be cleared in the time that an entry takes to assemble.
 _CLEARED_PER_ENTRY = 64
+_CLEARED_PER_ROW = 1 << 13
 
 
 def is_ordered(nest: AssemblyNest) -> bool:
@@ -68,7 +69,14 @@ def _most_tasks(nest: AssemblyNest, storage: Storage) -> Index:
 
 def _fits_densely(nest: AssemblyNest) -> ir.Expr:
     extent = nest.tensor.level_extents[last_sparse_level(nest.tensor)]
-    return at_most(extent, ir.as_index(LONGEST_DENSE) // ir.maximum(nest.block_size, 1))
+    most = ir.as_index(LONGEST_DENSE) // ir.maximum(nest.block_size, 1)
+    if not any(
+        each.is_sparse and each is not nest.tensor for each in ir.used_tensors((nest.root,))
+    ):
+        # Nothing else has a cost that follows the width, so a few rows mustn't pay for clearing it.
+        rows = ir.product(nest.tensor.level_extents[: last_sparse_level(nest.tensor)])
+        most = ir.minimum(most, (ir.minimum(rows, LONGEST_DENSE) + 4) * _CLEARED_PER_ROW)
+    return at_most(extent, most)
 
 
 def _covers_parents(nest: AssemblyNest, level: int) -> bool:
