@@ -338,6 +338,27 @@ def a_default_is_stored_on_one_path(x):
 
 
 @in_part
+def an_item_is_changed_under_another_name(x):
+    copies = [x * k for k in range(12)]
+    third = copies[3]
+    third[0] = 77
+    return copies[3]
+
+
+@in_part
+def a_closure_in_a_compiled_part(x):
+    count = 0
+    for value in np.tile(x, 99):
+
+        def tick(step):
+            nonlocal count
+            count += step
+
+        tick(int(value))
+    return len(str(count)), count
+
+
+@in_part
 def a_queue_grows_while_it_is_read(x):
     queue = [0]
     for i in queue:

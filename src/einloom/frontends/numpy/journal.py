@@ -131,6 +131,7 @@ class Journal:
         # For an array that a branch or a loop has chosen, those that it may be, and the reverse.
         self.aliases: defaultdict[Allocation, set[Allocation]] = defaultdict(set)
         self.numbers: dict[Allocation, int] = {}  # from 1, for those that may have been chosen
+        self.list_items: set[Allocation] = set()  # copies of arrays that `Rows` hold
         self.chosen_as_views: set[Allocation] = set()
 
     def created(self, item: object) -> None:

@@ -130,7 +130,9 @@ class Rows:
         def part(column: Array) -> ir.Expr | Array:
             row = column.value.view(column.extents[1:], lambda point: (place, *point))
             if row.shape:
-                return column.snapshot(row, "a list that a loop has made")
+                item = column.snapshot(row, "a list that a loop has made")
+                current().journal.list_items.add(item.buffer)
+                return item
             return current().store(row, None, "item").at(())
 
         return self.kind.built(map(part, self.columns))

@@ -13,6 +13,10 @@ def _union(sets: "map[Names]") -> Names:
     return NOTHING.union(*sets)
 
 
+def _shared(scope: ast.AST) -> Names:
+    return frozenset(name for n in ast.walk(scope) if type(n) is ast.Nonlocal for name in n.names)
+
+
 @lru_cache(maxsize=4096)
 def reads(node: ast.AST) -> Names:
     """Anywhere in it, nested functions included. A `del` needs its variable, and so counts."""
@@ -27,9 +31,8 @@ def reads(node: ast.AST) -> Names:
     if isinstance(node, ast.FunctionDef | ast.Lambda):
         body = node.body if isinstance(node.body, list) else [node.body]
         own = _union(map(binds, body)) | {a.arg for a in ast.walk(node.args) if type(a) is ast.arg}
-        shared = {name for n in ast.walk(node) if type(n) is ast.Nonlocal for name in n.names}
         around = [node.args, *getattr(node, "decorator_list", ())]
-        return inside - own | shared | _union(map(reads, around))
+        return inside - own | _shared(node) | _union(map(reads, around))
     return inside
 
 
@@ -44,7 +47,9 @@ def binds(node: ast.AST) -> Names:
         return _union(map(binds, [node.iter, *node.ifs]))
     named = [getattr(node, part, None) for part in ("name", "rest")]
     own = frozenset(name for name in named if isinstance(name, str))
-    return own if isinstance(node, SCOPES) else own | _union(map(binds, ast.iter_child_nodes(node)))
+    if isinstance(node, SCOPES):  # it may be called where it is defined
+        return own | _shared(node)
+    return own | _union(map(binds, ast.iter_child_nodes(node)))
 
 
 def _always_binds(statement: ast.stmt) -> Names:
