@@ -63,6 +63,22 @@ def test_a_few_rows_of_a_wide_matrix():
     check_with_scipy(lambda A, i: A[i], A, np.array([0, 7, 0]))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_the_extremes_of_a_sum_with_a_vector_follow_the_entries(dtype):
+    rng = np.random.default_rng(0)
+    dense = (rng.integers(-9, 9, (300, 300)) * (rng.random((300, 300)) < 0.003)).astype(dtype)
+    x = rng.integers(-9, 9, 300).astype(dtype)
+    dense[0], dense[1, x == 8] = -20, -5
+    if dtype == "float64":
+        x[5] = np.nan
+
+    def extremes(A, x):
+        return (A + x).max(1), (x - A).min(1), (A + x[:, None]).min(0)
+
+    check_with_scipy(extremes, sp.csr_array(dense), x)
+    assert "rank" in str(el.jit(extremes).lower(sp.csr_array(dense), x))
+
+
 def test_a_diagonal_scaling_and_a_product_with_rows_are_one_pass():
     def both_sides(A, d):
         return sp.diags_array(d) @ A @ sp.diags_array(d)
