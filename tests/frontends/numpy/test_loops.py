@@ -4,9 +4,11 @@ import math
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from helpers.python_oracle import check_alike
 
 import einloom as el
 from einloom import ir
+from einloom.frontends.numpy import constants
 from einloom.ir.verify import verify
 
 
@@ -422,3 +424,17 @@ def test_a_reduction_over_a_slice_that_changes_starts_anew(n, strict_fp):
 
     args = np.tri(n), np.arange(n) ** 2.0
     np.testing.assert_array_equal(el.jit(solve, strict_fp=strict_fp)(*args), solve(*args))
+
+
+def test_an_unrolled_loop_does_not_fold_a_constant_at_every_step(monkeypatch):
+    def sieve(n):
+        is_prime = np.ones(n, bool)
+        for i in range(2, 40):
+            if is_prime[i]:
+                is_prime[i * i :: i] = False
+        return is_prime
+
+    folds, fold = [], constants.fold_ops
+    monkeypatch.setattr(constants, "fold_ops", lambda *args: folds.append(1) or fold(*args))
+    check_alike(sieve, (600,))
+    assert len(folds) < 20

@@ -12,7 +12,8 @@ from einloom.ir import regions
 from einloom.ir.constant_folding import fold_ops
 from einloom.ops.values import Value
 
-_FEW_POINTS = 1000
+_FEW_POINTS = 1000  # which take less time to fold than to compile
+_POINTS_PER_OPERATION = 8  # of compile time, so that an unrolled loop can't fold at every step
 
 
 def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, Any] | None:
@@ -40,7 +41,9 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     variables = sorted(used, key=lambda var: var.serial)
     known: dict[ir.Tensor | ir.Var, Any] = {tensor: trace.literals[tensor] for tensor in read}
     known |= {var: trace.pin(var) for var in variables}
-    if _are_small(ops):
+    points = _points(ops)
+    trace.work += int(min(points, _FEW_POINTS)) // _POINTS_PER_OPERATION
+    if points < _FEW_POINTS:
         array = fold_ops(ops, known)[result]
     else:
         from einloom.driver import compile_function
@@ -51,8 +54,7 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     return trace.literals[result]
 
 
-def _are_small(ops: Sequence[ir.Generic]) -> bool:
-    """A few dense points take less time to fold than to compile."""
+def _points(ops: Sequence[ir.Generic]) -> float:
     if any(t.is_sparse for op in ops for t in (*regions.inputs(op), *(o.tensor for o in op.outs))):
-        return False
-    return sum(estimate(ir.product(axis.extent for axis in op.axes)) for op in ops) < _FEW_POINTS
+        return _FEW_POINTS  # only dense ones are folded
+    return sum(estimate(ir.product(axis.extent for axis in op.axes)) for op in ops)
