@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.python_oracle import assert_same_outcome, outcome_of
 
 import einloom as el
 
@@ -79,3 +80,24 @@ def test_put():
 def test_a_small_assignment_copies_nothing():
     text = str(el.jit(function("x[at] = y")).explain(*operands(100_000, 50, 0)))
     assert "temporaries: checked (dense, about 1 values)\n" in text
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.linalg.cholesky(np.eye(3) * at[-1])",
+        "np.average(y[:, 0], weights=at * 0 + at[-1] + 1)",
+        "at[at < at[-1]].max()",
+        "np.bincount(at)",
+        "np.repeat(y[:, 0], at)",
+        "2**at",
+    ],
+)
+def test_numpys_own_error_follows_the_earlier_writes(expression):
+    plain = function(f"x += 1; found = {expression}; x += 1; return found")
+    jitted = el.jit(plain)
+    for last in (2, -1, 2):
+        got, want = (outcome_of(call, operands(50, 6, last)) for call in (jitted, plain))
+        assert type(got.error) is type(want.error)
+        assert (want.error is None) == (last == 2)
+        assert_same_outcome(got, want, 1e-12)

@@ -127,7 +127,7 @@ def converted(x: Any, dtype: ir.DType) -> Value:
     value = as_value(x).cast(dtype)
     if weak_class(x) is not int or not dtype.is_integer or dtype is ir.INT64:
         return value
-    failure = ir.Failure(ir.ArgumentError, f"this count doesn't fit {dtype}", current().location())
+    failure = current().failure(ir.ArgumentError, f"this count doesn't fit {dtype}")
     return provided((Array.of(value) == x).value, value, failure)
 
 

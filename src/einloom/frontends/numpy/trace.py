@@ -16,9 +16,10 @@ from einloom import ir
 from einloom.analysis.conditions import excess, negation
 from einloom.frontends.numpy.journal import Allocation, Changes, Checkpoint, Journal, in_doubt
 from einloom.ir import limits
-from einloom.ir.errors import Bailout
+from einloom.ir.errors import Bailout, Raised
 from einloom.ops.runs import TYPICAL_SIZE, RunBuilder
 from einloom.ops.values import Shape, Value
+from einloom.storage import SparseTensor
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
 Source = str
@@ -139,8 +140,15 @@ class Tracer(RunBuilder):
 
     def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         if self.bounds.simplify(condition) is not ir.TRUE:
-            self.failures.add(error)
-            super().check(condition, error, message)
+            self.add(ir.Check(condition, self.failure(error, message)))
+
+    def failure(self, error: type[Exception], message: str) -> ir.Failure:
+        """Where it can, Python repeats the call, for NumPy's own error after the same writes."""
+        has_python = not (self.is_strict or SparseTensor in self.history.sparse_classes)
+        if has_python and issubclass(error, ValueError | ArithmeticError):
+            error = Raised
+        self.failures.add(error)
+        return ir.Failure(error, message, self.location())
 
     def assert_that(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         """A check, which all that follows may rely on."""
@@ -153,9 +161,7 @@ class Tracer(RunBuilder):
         """A scalar, which the kernel has here unless the condition fails."""
         if self.decided(condition):
             return value
-        self.failures.add(error)
-        failure = ir.Failure(error, message, self.location())
-        return self.let("checked", ir.provided(condition, value, failure))
+        return self.let("checked", ir.provided(condition, value, self.failure(error, message)))
 
     @property
     def is_strict(self) -> bool:

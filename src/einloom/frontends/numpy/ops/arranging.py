@@ -260,7 +260,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         raise trace.error(f"repeat has {given.shape[0]} counts for {array.shape[axis]} items")
     if (known := known_values(given.value, pin_numbers=False)) is not None and (known >= 0).all():
         return array.take(constant_array(np.repeat(range(len(known)), known.astype(int))), axis)
-    negative = ir.Failure(ir.ArgumentError, "a count is negative, or too large", trace.location())
+    negative = trace.failure(ir.ArgumentError, "a count is negative, or too large")
     items = array if array.ndim == 1 else table.call(np.arange, array.shape[axis])
     repeated = Array.of(compacting.repeated(trace, items.value, given.value, negative))
     return repeated if array.ndim == 1 else array.take(repeated, axis)

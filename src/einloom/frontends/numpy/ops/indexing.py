@@ -232,7 +232,7 @@ def _digits(flat: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
 def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
     flat, sizes = as_array(indices).astype(int, casting="same_kind"), as_sequence(shape)
     inside = (flat > -1) & (flat < math.prod(sizes))
-    failure = ir.Failure(ir.ArgumentError, "an index is outside the shape", current().location())
+    failure = current().failure(ir.ArgumentError, "an index is outside the shape")
     return _digits(Array.of(provided(inside.value, flat.value, failure)), sizes)
 
 

@@ -167,9 +167,7 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     if limit is None or not trace.holds(ir.less(limit - 1, length)):
         needed = largest(bins.astype(int), initial=scalar(length) - 1) + 1
         length = measured_size(needed.value)
-    failure = ir.Failure(
-        ir.ArgumentError, "bincount can't count negative numbers", trace.location()
-    )
+    failure = trace.failure(ir.ArgumentError, "bincount can't count negative numbers")
 
     def target(point: Indices) -> Indices:
         return (ir.Checked(indices.cast(ir.INDEX).at(point), length, failure),)

@@ -128,7 +128,7 @@ def _from_triplets(
 
     def checked(axis: int) -> Value:
         message = f"an axis {axis} index is negative, or exceeds the matrix dimension"
-        failure = ir.Failure(ir.ArgumentError, message, trace.location())
+        failure = trace.failure(ir.ArgumentError, message)
         return indices[axis].mapped(
             lambda x: ir.Checked(ir.cast(x, ir.INDEX), shape[axis], failure)
         )
@@ -155,7 +155,7 @@ def _from_compressed(
         raise trace.error("the lengths of data, indices and indptr don't fit the shape")
     if not trace.is_strict:
         raise _left_to_scipy(kind)
-    bad = ir.Failure(ir.ArgumentError, "indices or indptr is out of range", trace.location())
+    bad = trace.failure(ir.ArgumentError, "indices or indptr is out of range")
     first = ir.cast(offsets.at((ZERO,)), ir.INDEX)
     trace.check(ir.equal(first, 0), ir.ArgumentError, "indptr must start with 0")
     lines = sparse_lines.lines_in(offsets, coordinates, _cast(values, dtype), shape, major, bad)

@@ -34,7 +34,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     second = edges[1:][(edges[1:] != edges[0]).argmax()]
     falls = ~apply(np.less_equal, edges[0], second)
     rising = where(falls, edges[::-1], edges)
-    fault = ir.Failure(ir.ArgumentError, "the bins must all rise or all fall", current().location())
+    fault = current().failure(ir.ArgumentError, "the bins must all rise or all fall")
     in_order = ~(rising[1:] < rising[:-1]).any()
     found = _searchsorted(Array.of(provided(in_order.value, rising.value, fault)), x, side)
     return where(falls, edges.size - found, found)[()]

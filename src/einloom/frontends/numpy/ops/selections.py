@@ -216,7 +216,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         nothing = ir.reducer(name[-3:], self.whole.value.dtype).identity[0].value
         found = table.run(row, name, self.whole, where=self._where, initial=nothing, **options)
         message = f"{name} of nothing: the mask selects no element"
-        failure = ir.Failure(ir.ArgumentError, message, current().location())
+        failure = current().failure(ir.ArgumentError, message)
         return Array.of(provided(self.mask.any().value, found.value, failure))
 
     def assign(self, value: Any) -> None:
@@ -234,7 +234,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         if count == 1:
             return expand_dims(values, tuple(range(axis, axis + self.mask.ndim - 1)))
         message = "the number of values that are assigned isn't the number that the mask selects"
-        failure = ir.Failure(ir.ArgumentError, message, current().location())
+        failure = current().failure(ir.ArgumentError, message)
         fits = (self.mask.sum() == count).value
         if count == 0:
             return Array.of(provided(fits, self.whole.value, failure))

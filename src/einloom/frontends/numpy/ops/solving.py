@@ -21,8 +21,7 @@ _SINGULAR, _INDEFINITE = "Singular matrix", "Matrix is not positive definite"
 
 
 def _failure(message: str) -> ir.Failure:
-    current().failures.add(np.linalg.LinAlgError)
-    return ir.Failure(np.linalg.LinAlgError, message, current().location())
+    return current().failure(np.linalg.LinAlgError, message)
 
 
 def _square(a: Any, name: str, error: type[Exception] = np.linalg.LinAlgError) -> Array:

@@ -28,7 +28,7 @@ def _present(a: Any) -> Array:
 
 
 def _provided(condition: Array, result: Array, fault: str) -> Array:
-    failure = ir.Failure(ir.ArgumentError, fault, current().location())
+    failure = current().failure(ir.ArgumentError, fault)
     return Array.of(provided(condition.value, result.value, failure))
 
 
@@ -104,7 +104,7 @@ def _average(
         given = expand_dims(given, [each for each in range(array.ndim) if each not in axes])
     dtype = promoted(array, given, *[np.float64()] * (array.dtype.kind in "biu")).numpy
     scale = total(given, axes, dtype, keepdims=keepdims)
-    failure = ir.Failure(ZeroDivisionError, "the weights of an average sum to zero")
+    failure = current().failure(ZeroDivisionError, "the weights of an average sum to zero")
     scale = Array.of(provided(apply(np.not_equal, scale, 0).value, scale.value, failure))
     mean = total(apply(np.multiply, array, given, dtype=dtype), axes, keepdims=keepdims) / scale
     return (mean, Array.of(broadcast_to(scale, mean.shape).value)) if returned else mean

@@ -144,7 +144,7 @@ def _exponent(exponent: Value) -> Value:
     if isinstance(element, ir.Const) or exponent.dtype.kind != "int" or exponent.format:
         return exponent
     allowed = apply(np.greater_equal, Array.of(exponent), 0).value
-    return provided(allowed, exponent, ir.Failure(ir.ArgumentError, message, trace.location()))
+    return provided(allowed, exponent, trace.failure(ir.ArgumentError, message))
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
