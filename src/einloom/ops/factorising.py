@@ -5,6 +5,7 @@ Small ones are generated, with a matrix in each lane of a vector. Tiny ones are 
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from einloom import ir
@@ -18,6 +19,7 @@ from einloom.ops.values import Indices, Shape, Value
 
 _UNROLLED = 4
 _STRIP = 32
+_WIDTH = 16
 _MOST_IN_A_LANE = 1600  # elements; a vector of more is too much for the cache
 
 
@@ -50,7 +52,8 @@ class Steps:
     @contextmanager
     def problems(self, shape: Shape, held: ir.Expr) -> Iterator[Indices]:
         """Each of which passes over the `held` elements once for each step."""
-        each = lanes if estimate(held) <= _MOST_IN_A_LANE else points
+        width = 0 if self.unrolled or estimate(held) * 8 > _MOST_IN_A_LANE else _WIDTH
+        each = partial(lanes, width=width) if estimate(held) <= _MOST_IN_A_LANE else points
         with each(self.code, shape, held * self.order) as point:
             yield point
 

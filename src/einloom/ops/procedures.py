@@ -54,16 +54,24 @@ def has_lanes(shape: Shape) -> bool:
 
 
 @contextmanager
-def lanes(code: Code, shape: Shape, work: ir.Expr | int) -> Iterator[Indices]:
-    """As `points`, and in vectors where it can be. All points must take the same steps."""
+def lanes(code: Code, shape: Shape, work: ir.Expr, width: int = 0) -> Iterator[Indices]:
+    """As `points`, and in vectors where it can be. All points must take the same steps.
+
+    A `width` of several registers shares out the cost of the loops inside.
+    """
     if not has_lanes(shape):
         with points(code, shape, work) as point:
             yield point
         return
     sizes = list(map(estimate, shape))
     axis = max(range(len(shape)), key=lambda axis: (min(sizes[axis], _STRIP / 4), axis))
-    strips = (*shape[:axis], ir.ceildiv(shape[axis], _STRIP), *shape[axis + 1 :])
-    with points(code, strips, work * (_STRIP // _FEWEST_LANES)) as point:
-        start = point[axis] * _STRIP
-        with code.loop("lane", start, ir.minimum(start + _STRIP, shape[axis]), "vector") as lane:
+    length = shape[axis]
+    is_whole = width > 0 and Bounds().at_most(width, length)
+    strip = width if is_whole else _STRIP
+    strips = (*shape[:axis], ir.ceildiv(length, strip), *shape[axis + 1 :])
+    with points(code, strips, work * (strip // _FEWEST_LANES)) as point:
+        start, stop = point[axis] * strip, ir.minimum(point[axis] * strip + strip, length)
+        if is_whole:  # the last repeats some points of the one before, and so needs no mask
+            start = code.let("start", stop - strip)
+        with code.loop("lane", start, start + strip if is_whole else stop, "vector") as lane:
             yield (*point[:axis], lane, *point[axis + 1 :])

@@ -9,7 +9,7 @@ from einloom.analysis import estimate
 from einloom.ir import prim
 from einloom.ir.code import LANES, Code
 from einloom.ops import gathering, networks, quicksort, sort_keys
-from einloom.ops.procedures import lanes, points, procedure
+from einloom.ops.procedures import points, procedure
 from einloom.ops.quicksort import Quicksort
 from einloom.ops.runs import RunBuilder
 from einloom.ops.values import ZERO, Indices, Value
@@ -31,8 +31,8 @@ def taken(x: Value, places: Value) -> Value:
 
 
 @contextmanager
-def rows_of(code: Code, x: Value, *, in_lanes: bool = False) -> Iterator[Indices]:
-    with (lanes if in_lanes else points)(code, x.shape[:-1], x.shape[-1] * _CYCLES) as row:
+def rows_of(code: Code, x: Value) -> Iterator[Indices]:
+    with points(code, x.shape[:-1], x.shape[-1] * _CYCLES) as row:
         yield row
 
 
@@ -63,7 +63,7 @@ def values_at(builder: RunBuilder, x: Value, ranks: Value) -> Value:
         order = in_band(builder, x, ZERO, length, stable=True).places
         return x.view(ranks.shape, lambda at: (*at[:-1], order.at((*at[:-1], ranks.at(at)))))
     keys, result = x.mapped(sort_keys.reversible_key), ir.Tensor("ranked", x.dtype, ranks.shape)
-    if networks.suits(x):
+    if networks.suits(x, "ranks"):
         return _by_network(
             builder, keys, ranks, result, lambda key: sort_keys.from_key(key, x.dtype)
         )
@@ -85,21 +85,17 @@ def _by_network(
     builder: RunBuilder, keys: Value, ranks: Value, result: ir.Tensor, value_of: ir.ExprMap | None
 ) -> Value:
     """With no way from a key to its value, it gives the key's place."""
-    length, count = ir.constant(keys.shape[-1]) or 0, ir.constant(ranks.shape[-1]) or 0
-    with procedure(builder, "network", result) as code, rows_of(code, keys, in_lanes=True) as row:
-        places = map(ir.as_index, range(length))
-        items = [(keys.at((*row, at)), at)[: 1 if value_of else 2] for at in places]
-        found = [value_of(x[0]) if value_of else x[1] for x in networks.in_order(code, items)]
-        known = [ir.constant(ranks.at((*row, ir.as_index(n)))) for n in range(min(count, length))]
-        if 0 < len(known) == count and None not in known:
-            for number, rank in enumerate(known):
-                code.set(result[(*row, number)], found[rank or 0])
-        else:
-            held = code.array("found", result.dtype, length)
-            for rank, each in enumerate(found):
-                code.set(held[rank], each)
-            with code.loop("at", 0, ranks.shape[-1]) as at:
-                code.set(result[(*row, at)], held[ranks.at((*row, at))])
+    length = keys.shape[-1]
+    with procedure(builder, "network", result) as code, networks.rows(code, keys) as row:
+        dtypes = [keys.dtype] if value_of else [keys.dtype, keys.dtype.signed]
+        held = [code.array("items", dtype, length) for dtype in dtypes]
+        with networks.steps(code, length, length) as at:
+            for array, item in zip(held, (keys.at((*row, at)), at), strict=False):
+                code.set(array[at], item)
+        networks.sort(code, length, lambda at: tuple(array[at] for array in held))
+        with networks.steps(code, length, ranks.shape[-1]) as at:
+            found = held[-1][ranks.at((*row, at))]
+            code.set(result[(*row, at)], value_of(found) if value_of else found)
     return Value.of(result)
 
 
@@ -115,7 +111,7 @@ def in_band(
     """The elements of `count` ranks from `start` on, in order."""
     keys, length = x.mapped(sort_keys.descending_key if descending else sort_keys.key), x.shape[-1]
     result = ir.Tensor("places", ir.INDEX, (*x.shape[:-1], count))
-    if networks.suits(x, with_places=True):
+    if networks.suits(x, "places"):
         ranks = builder.broadcast(band(start, count), result.shape)
         found = _by_network(builder, keys, ranks, result, None)
         return Ranked(taken(x, found), found)

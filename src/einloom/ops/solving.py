@@ -13,7 +13,7 @@ from einloom.ops.runs import RunBuilder
 from einloom.ops.stated_derivatives import with_derivative, without_derivative
 from einloom.ops.values import Indices, Value, point_in
 
-_LARGEST_GENERATED = 128  # order of a triangle
+_LARGEST_GENERATED = 100  # order of a triangle
 
 
 class Triangle(NamedTuple):

@@ -26,7 +26,7 @@ def sort(builder: RunBuilder, x: Value, *, stable: bool = False) -> Value:
     stable &= x.dtype.kind == "float"
     if builder.watched:  # a gather has a derivative
         return selecting.taken(x, argsort(builder, x, stable=True))
-    if networks.suits(x) and not stable:
+    if networks.suits(x, "values") and not stable:
         whole = selecting.values_at(builder, x, selecting.band(ZERO, x.shape[-1]))
     elif builder.calls_libraries and x.dtype is not ir.BFLOAT16:
         whole = _sorted_by_numpy(builder, x, stable)
@@ -47,7 +47,7 @@ def argsort(
             builder, x, start, count, stable=stable, descending=descending
         ).places
 
-    if networks.suits(x, with_places=True):
+    if networks.suits(x, "places"):
         return places(ZERO, length)
     if not builder.calls_libraries:
         return unless_narrowed(builder, places(ZERO, length), places)
@@ -72,7 +72,7 @@ def argsort(
 
 def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     """Each of these ranks gets its element, with none greater before it and none less after."""
-    if networks.suits(x) or builder.watched:
+    if networks.suits(x, "values") or builder.watched:
         return sort(builder, x)
     whole = _in_order(builder, x, lambda code: _among(code, ranks))
     return unless_narrowed(builder, whole, lambda *span: _ranked(builder, x, *span))
@@ -80,7 +80,7 @@ def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
 
 def argpartition(builder: RunBuilder, x: Value, ranks: Value) -> Value:
     keys, length = x.mapped(sort_keys.key), x.shape[-1]
-    if networks.suits(x, with_places=True):
+    if networks.suits(x, "places"):
         return argsort(builder, x)
     result = ir.Tensor("argpartition", ir.INDEX, x.shape)
     with procedure(builder, "argpartition", result) as code, rows_of(code, x) as row:

@@ -10,7 +10,7 @@ from einloom.ir import DTYPES
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # Networks, the library's sort, and blocks with some left over.
-SHAPES = [(0,), (1,), (3, 0), (0, 5), (7,), (70, 9), (5, 45), (3, 1030), (5003,)]
+SHAPES = [(0,), (1,), (3, 0), (0, 5), (7,), (70, 9), (37, 12), (5, 45), (3, 1030), (5003,)]
 
 
 def data(shape, dtype="float64", seed=0):
@@ -129,7 +129,7 @@ def statistics(x):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int32"])
 def test_statistics_as_sizes_change(dtype):
     f = jitted(statistics)
-    for shape in [(70, 9), (1, 1), (6, 2), (3, 1030), (4, 1501)]:
+    for shape in [(70, 9), (1, 1), (6, 2), (37, 13), (3, 1030), (4, 1501)]:
         x = data(shape, dtype) // 4
         x[0] = np.nan_to_num(x[0], posinf=9, neginf=-9)
         assert_same(f(x), statistics(x), tolerance=2 * (dtype == "float32"))
