@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.returning import may_share, path_dependent_text
 from einloom.frontends.numpy.libraries import original
@@ -25,6 +26,7 @@ from einloom.storage.scipy_arrays import scipy_kind
 
 FormatSpec = ir.Format | str | None
 
+_FEW_ELEMENTS = 4096  # take less time to copy than a view takes to make
 _IMMUTABLE = (int, float, complex, str, bytes, np.generic, np.dtype, type, type(None), range, Enum)
 
 
@@ -152,7 +154,8 @@ class Results:
         if candidates := self._candidates(buffer):
             view, is_shared = self._chosen(array, candidates), True
         else:
-            view = self._view(array) if is_shared or array.read_only else None
+            is_view = is_shared or array.read_only or self._spares_a_copy(array)
+            view = self._view(array) if is_view else None
         if view is None and (is_shared or self._may_share(buffer)) and not trace.history.strict:
             raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
         return view
@@ -165,6 +168,16 @@ class Results:
             return False
         is_unsure = is_shared or not history.knows_formats or has_spare_entries(array)
         return is_unsure or (history.reads_storage and not is_stored_alike(array))
+
+    def _spares_a_copy(self, array: Array) -> bool:
+        """A reshape or a transpose of a large array that has been assigned to, and so is stored."""
+        tensor, trace = array.buffer.value.tensor, self.trace
+        if array.window is None or tensor is None or not trace.is_made(tensor):
+            return False
+        count = ir.product(tensor.shape)
+        starts = (op.outs[0].init for op in trace.ops if op.outs[0].tensor is tensor)
+        is_stored = all(isinstance(start, ir.Tensor) for start in starts)
+        return is_stored and ir.product(array.extents) is count and estimate(count) > _FEW_ELEMENTS
 
     def _candidates(self, buffer: Allocation) -> list[Allocation]:
         """The arguments and other results that a branch or a loop may have chosen for it."""

@@ -13,7 +13,7 @@ from einloom.ir import regions
 
 _SCALAR_OPERATION, _DENSE_OPERATION, _SPARSE_OPERATION = 0.04, 0.6, 20.0
 _ELEMENT = 0.0005  # to write one and to read it again
-_CALL, _PARAMETER, _RESULT, _GUARD = 0.4, 0.1, 0.25, 0.04
+_CALL, _PARAMETER, _RESULT, _GUARD, _LOOKUP = 0.4, 0.1, 0.25, 0.04, 0.04
 _USUAL_TRIPS, _MANY_TRIPS = 100, 1e9  # of a loop whose length the data decides
 _LEAST_GAIN = 1.5  # for a region to be worth compiling
 _TOLERATED_LOSS = 10.0  # for a whole function
@@ -43,6 +43,7 @@ def _overhead(program: TracedFunction, undoes_errors: bool) -> float:
     func, clock = program.func, _Clock(program, _USUAL_TRIPS)
     copied = sum(clock.size(func.params[number]) for number in backed_up(program, undoes_errors))
     counted = _PARAMETER * len(func.params) + _RESULT * len(func.results)
+    counted += _LOOKUP * sum(text.count("[") for text in (*program.guards, *program.sources))
     return _CALL + counted + _GUARD * len(program.guards) + _ELEMENT * copied
 
 

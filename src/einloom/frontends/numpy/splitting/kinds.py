@@ -1,6 +1,7 @@
 """A summary of a call's arguments. Calls of one kind are split in one way."""
 
 from collections.abc import Hashable, Mapping
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -23,8 +24,10 @@ def _kind(value: Any, depth: int = 0) -> object:
         return value.bit_length() // 3
     if cls is bool or (cls is str and value.isalpha()):
         return cls, value
-    if cls in (list, tuple, dict) and depth < _DEEPEST:
-        items = value.values() if cls is dict else value
-        first = [_kind(item, depth + 1) for item, _ in zip(items, range(_FEW), strict=False)]
-        return cls, len(value).bit_length() // 3, *first
+    if cls is list:
+        first = _kind(value[0], depth + 1) if value and depth < _DEEPEST else None
+        return cls, len(value).bit_length() // 3, first
+    if cls in (tuple, dict) and depth < _DEEPEST:
+        items = islice(value.values() if cls is dict else value, _FEW)
+        return cls, len(value).bit_length() // 3, *[_kind(item, depth + 1) for item in items]
     return value.__code__ if cls is FunctionType else cls

@@ -7,11 +7,12 @@ import builtins
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import FunctionType, ModuleType
 
 from einloom.frontends.numpy.source import Definition, definition_of
 from einloom.frontends.numpy.splitting import syntax
-from einloom.frontends.numpy.splitting.hoisting import Hoister, temporary_of
+from einloom.frontends.numpy.splitting.hoisting import TEMPORARY, Hoister, temporary_of
 from einloom.frontends.numpy.splitting.syntax import LOOPS, Block, blocks_of, changed, own_nodes
 from einloom.frontends.numpy.splitting.variables import (
     NOTHING,
@@ -39,7 +40,7 @@ class Piece:
     node: ast.stmt  # an assignment to a temporary, or what those leave of a statement
     block: list[Piece] = field(repr=False)
     place: int  # in its block
-    loop: Piece | None = field(repr=False)  # the innermost around it
+    around: tuple[Piece, ...] = field(repr=False)  # the compound statements, from the outermost
     is_guarded: bool  # a `try` or a `with` may go on after it has raised
     blocks: list[list[Piece]] = field(default_factory=list)
     live_after: Names = NOTHING
@@ -49,9 +50,9 @@ class Piece:
     def ends_statement(self) -> bool:
         return temporary_of(self.node) is None
 
+    @cached_property
     def loops(self) -> list[Piece]:
-        """Those around it, from the innermost."""
-        return [self.loop, *self.loop.loops()] if self.loop else []
+        return [each for each in self.around if isinstance(each.node, LOOPS)]
 
     def within(self) -> Iterator[Piece]:
         """It and those nested in it."""
@@ -81,7 +82,7 @@ class Outline:
         self._closures = [n for s in body for n in own_nodes(s) if isinstance(n, syntax.SCOPES)]
         self._hoister = Hoister(self._is_steady)
         self.pieces: list[Piece] = []
-        self.body = self._block([self._prepared(each) for each in body], None, False)
+        self.body = self._block([self._prepared(each) for each in body], (), False)
         self.variables |= {name for each in self.pieces if (name := temporary_of(each.node))}
         self._mark_live(self.body, NOTHING, NOTHING, _seen_from_outside(body))
 
@@ -108,15 +109,15 @@ class Outline:
             return changed(node, args=[syntax.load(name, node) for name in names])
         return syntax.with_children(node, self._prepared)
 
-    def _block(self, statements: Block, loop: Piece | None, is_guarded: bool) -> list[Piece]:
+    def _block(self, statements: Block, around: tuple[Piece, ...], is_guarded: bool) -> list[Piece]:
         block: list[Piece] = []
         for statement in statements:
             for node in self._hoister.split(statement):
-                block.append(Piece(len(self.pieces), node, block, len(block), loop, is_guarded))
+                block.append(Piece(len(self.pieces), node, block, len(block), around, is_guarded))
                 self.pieces.append(block[-1])
             guards = is_guarded or isinstance(statement, ast.Try | ast.TryStar | ast.With)
-            around = block[-1] if isinstance(statement, LOOPS) else loop
-            block[-1].blocks = [self._block(b, around, guards) for b in blocks_of(statement)]
+            inside = (*around, block[-1])
+            block[-1].blocks = [self._block(b, inside, guards) for b in blocks_of(statement)]
         return block
 
     def _mark_live(self, block: list[Piece], live: Names, at_jumps: Names, always: Names) -> None:
@@ -152,6 +153,15 @@ class Outline:
         value = self.known(node)
         return callable(value) or isinstance(value, ModuleType)
 
+    def spelled(self, message: str) -> str:
+        """With the user's own expression in place of each temporary."""
+        values = {temporary_of(each.node): each.node for each in self.pieces}
+
+        def source(name: re.Match[str]) -> str:
+            return self.spelled(ast.unparse(values[name[0]]).partition(" = ")[2])
+
+        return re.sub(rf"{TEMPORARY}\d+", source, message)
+
     def inputs(self, statements: Block, outputs: Names) -> Names:
         return live_before(statements, outputs) & self.variables
 
@@ -172,7 +182,7 @@ class Outline:
         """Whether it binds a variable that a function which already exists may read."""
         if not (shared := binds(piece.node) & {*self.code.co_cellvars}):
             return False
-        outermost = [piece, *piece.loops()][-1]
+        outermost = [*piece.loops, piece][0]
         start, end = syntax.span_of(piece.node)
         limit = syntax.span_of(outermost.node)[1]
         return any(

@@ -125,8 +125,8 @@ class Plan:
         pieces = last.block[first : last.place + 1]
         if all(each in self.decisions for each in pieces) and not self._gain(pieces):
             self.is_plain[last.number] = self.own_name is None
-            if last.loop and not self._gain([last.loop]):
-                self.splitter.long_loops.append((self, last.loop))
+            if not self._gain(last.loops[-1:]):
+                self.splitter.long_loops.append((self, last.loops[-1]))
 
     def why_python(self, piece: Piece) -> str | None:
         """For a piece that no region may hold. The reason is empty if it has no work of its own."""
@@ -152,7 +152,7 @@ class Plan:
         """Whether it has pieces that might gain, and that no run has reached while exploring."""
         if self._explorations > _MOST_EXPLORATIONS or isinstance(block[-1].node, ast.Raise):
             return False
-        if any(self.is_plain[loop.number] for loop in block[0].loops()):
+        if any(self.is_plain[each.number] for each in block[0].around):
             return False
         work = (ast.Call, ast.BinOp, ast.AugAssign)
         fresh = [each.node for each in block if each not in self.decisions]
@@ -189,7 +189,9 @@ class Plan:
                 reason = decision.reason * is_first or self.compound_refusals.get(piece, "") * (
                     not inner
                 )
-                own = [Step(piece.node.lineno, reason, file)] if reason else []
+                own = (
+                    [Step(piece.node.lineno, self.outline.spelled(reason), file)] if reason else []
+                )
                 for step in own + inner:
                     found.setdefault(step.line, step)
         return sorted(found.values())
@@ -224,7 +226,7 @@ class Run:
         decision = plan.decision_at(piece, self)
         if isinstance(decision, Region):
             return piece is not decision.pieces[0] or not self._runs(decision)
-        if piece.loop and piece.ends_statement:
+        if piece.loops and piece.ends_statement:
             plan.visit(piece)
         return True
 
