@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.ir import scopes
-from einloom.ir.regions import with_exprs, with_tensors
+from einloom.ir.regions import with_exprs, with_own_axes, with_tensors
 from einloom.ir.rewrite import Access, access_like
 from einloom.ir.scopes import Name
 from einloom.ops.runs import RunBuilder
@@ -42,10 +42,7 @@ def read_by(step: Step) -> list[Name]:
 
 
 def add_op(builder: RunBuilder, op: ir.Generic) -> None:
-    """With axes of its own, as the planner joins the axes of several ops."""
-    fresh = {axis.var: replace(axis.var) for axis in op.axes}
-    axes = tuple(replace(axis, var=fresh[axis.var]) for axis in op.axes)
-    builder.ops.append(with_exprs(replace(op, axes=axes), ir.substituter(fresh)))
+    builder.ops.append(with_own_axes(op))
 
 
 def replay(builder: RunBuilder, body: ir.Body, given: Mapping[Name, Name]) -> list[Step]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from einloom.ir.exprs import Expr, Tensor, Var
 from einloom.ir.ops import Generic, Output
-from einloom.ir.rewrite import ExprMap, tensor_replacer, tensors_in, variables_in
+from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in, variables_in
 
 
 def expressions(op: Generic) -> list[Expr]:
@@ -59,3 +59,10 @@ def with_exprs(op: Generic, change: ExprMap) -> Generic:
 def variables_of(op: Generic) -> frozenset[Var]:
     sizes = [size for out in op.outs for size in out.tensor.shape]
     return variables_in(*expressions(op), *[axis.extent for axis in op.axes], *sizes)
+
+
+def with_own_axes(op: Generic) -> Generic:
+    """For a new op that is made from another, as the planner joins the axes of several."""
+    fresh = {axis.var: replace(axis.var) for axis in op.axes}
+    axes = tuple(replace(axis, var=fresh[axis.var]) for axis in op.axes)
+    return with_exprs(replace(op, axes=axes), substituter(fresh))

@@ -18,13 +18,14 @@ from einloom.plan.nests import Step, arrange
 from einloom.plan.notes import describe
 from einloom.plan.patterns import reuse_patterns
 from einloom.plan.program import Program
+from einloom.plan.scatters import gather_scatters
 from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.staging import stage_assignments
 from einloom.plan.zeros import count_zeros, fill_zeros
 
 _Rewrite = Callable[[Program], Program]
 
-_FUSION: tuple[_Rewrite, ...] = (normalise, inline, reorder_sums, skip_copies)
+_FUSION: tuple[_Rewrite, ...] = (normalise, gather_scatters, inline, reorder_sums, skip_copies)
 _SPARSITY: tuple[_Rewrite, ...] = (
     reuse_patterns,
     push_masks,

@@ -82,7 +82,7 @@ def _underflow_checks(ops: list[ir.Generic], steps: Sequence[ir.Generic]) -> Ite
         seen = [each for each in masks.get(out.tensor, ()) if each.variables <= set(out.at)]
         step = replace(step, where=ir.all_of([step.where, *seen]))
         masks |= dict.fromkeys(inputs(step), ir.conjuncts(step.where))
-        factors = [x for x in _factors(value) if x is not ir.const(-1, x.dtype)]
+        factors = [x for x in factors_of(value) if x is not ir.const(-1, x.dtype)]
         if out.tensor in scaled or len(factors) > 1:
             scaled.update(ir.tensors_in(value))
         # The last product of all is the source's own term, which would underflow there too.
@@ -111,11 +111,11 @@ def _smallest(ops: list[ir.Generic], step: ir.Generic, factor: ir.Expr) -> ir.Ex
 
 def _is_square(op: ir.Generic) -> bool:
     """Whether a factor of its terms is repeated, so that no result is small by chance."""
-    factors = _factors(op.values[0], ("mul", "conj", "rounded"))
+    factors = factors_of(op.values[0], ("mul", "conj", "rounded"))
     return len(set(factors)) < len(factors)
 
 
-def _factors(value: ir.Expr, through: Sequence[str] = ("mul",)) -> list[ir.Expr]:
+def factors_of(value: ir.Expr, through: Sequence[str] = ("mul",)) -> list[ir.Expr]:
     if isinstance(value, ir.Prim) and value.op in through:
-        return [factor for arg in value.args for factor in _factors(arg, through)]
+        return [factor for arg in value.args for factor in factors_of(arg, through)]
     return [value]

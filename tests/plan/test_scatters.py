@@ -1,0 +1,66 @@
+"""Affine scatters that the planner turns into gathers, against `np.add.at`."""
+
+import numpy as np
+import pytest
+from helpers.numpy_oracle import ints
+
+import einloom as el
+from einloom import ir
+from einloom.plan import plan, scatters
+from einloom.plan.program import Program, is_plain
+
+I, K, C = ir.Var("i"), ir.Var("k"), ir.Var("c")  # noqa: E741
+EXTENTS = {I: 7, K: 4, C: 2}
+
+
+def scatter(index, value, has_start):
+    """Into `out[c, index(i, k)]`, from `x[c, i]` and `w[k]`."""
+    x, w, start, out = (
+        ir.Tensor(name, ir.FLOAT64, tuple(map(ir.as_index, shape)))
+        for name, shape in {"x": (2, 7), "w": (4,), "start": (2, 30), "out": (2, 30)}.items()
+    )
+    axes = tuple(ir.Axis(var, ir.as_index(extent)) for var, extent in EXTENTS.items())
+    outs = (ir.Output(out, (C, index(I, K)), start if has_start else None),)
+    item, add = ir.prim(value, x[C, I], w[K]), ir.reducer("add", ir.FLOAT64)
+    op = ir.Generic("scatter", axes, (item,), outs, reducer=add)
+    return ir.Func("main", (x, w, start), (out,), ir.Region((op,)))
+
+
+@pytest.mark.parametrize("value", ["mul", "max"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda i, k: i + k,
+        lambda i, k: i - 2 * k + 9,
+        lambda i, k: 4 * k + i + 1,
+        lambda i, k: 2 * i + k,
+        lambda i, k: 3 * i + 2 * k + 1,
+        lambda i, k: 20 - 2 * i + 3 * k,
+    ],
+)
+@pytest.mark.parametrize("weight", [2, np.inf])
+def test_windows(index, value, weight, monkeypatch):
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+    func = scatter(index, value, has_start=weight == 2)
+    x, w = abs(ints(2, 7, dtype="float64")) + 1, np.array([1, weight, 3, -4], float)
+    start = ints(2, 30, dtype="float64") * (weight == 2)
+    want, (i, k) = start.copy(), np.indices((7, 4))
+    terms = (np.multiply if value == "mul" else np.maximum)(x[:, i], w[k])
+    np.add.at(want, (slice(None), index(i, k)), terms)
+    np.testing.assert_array_equal(el.interpret(plan(func).func)(x, w, start), want)
+    ops = scatters.gather_scatters(Program(func.body.ops, func.results, False)).ops
+    assert any(is_plain(op) and op.reducer and op.name == "scatter" for op in ops[:2])
+
+
+def test_the_gradient_of_a_stencil_is_one_pass():
+    def f(u, g):
+        return (g * (u[:-2, ::-1] + 2 * u[2:] - u[1:-1])).sum()
+
+    u, g = np.zeros((150, 130)), ints(148, 130, dtype="float64")
+    want = np.zeros_like(u)
+    want[:-2, ::-1] += g
+    want[2:] += 2 * g
+    want[1:-1] -= g
+    gradient = el.grad(f)
+    np.testing.assert_array_equal(gradient(u, g), want)
+    assert not any(nest.op.reducer for nest, _ in plan(gradient.trace(u, g)["main"]).steps)
