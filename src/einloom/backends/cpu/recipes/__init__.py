@@ -50,7 +50,8 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
         planned = [root for root in roots if not any(root is other for other in by_hand)]
         for run in _runs(planned):
             blocks = [BlockHandle(function, name) for name in filter(None, map(_sole_block, run))]
-            sch = _schedule_nests(sch, [Nest(sch, block, machine) for block in blocks])
+            nests = [Nest(sch, block, machine) for block in blocks if _remains(sch, block)]
+            sch = _schedule_nests(sch, nests)
         if by_hand:
             from einloom.backends.cpu.recipes import imperative
 
@@ -98,10 +99,10 @@ def _sole_block(stmt: ir.Stmt) -> str | None:
     return stmt.name if isinstance(stmt, ir.Block) and is_one_statement(stmt) else None
 
 
-def _remains(sch: Schedule, nest: Nest) -> bool:
+def _remains(sch: Schedule, block: BlockHandle) -> bool:
     """False once an earlier nest has taken this one as its epilogue."""
     try:
-        return sch._locate(nest.block).block.name == nest.block.name
+        return sch._locate(block).block.name == block.name
     except ir.ScheduleError:
         return False
 
@@ -109,7 +110,7 @@ def _remains(sch: Schedule, nest: Nest) -> bool:
 def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
     loops = []
     for nest in group.nests:
-        if _remains(sch, nest):
+        if _remains(sch, nest.block):
             loops.append(group.band_loop(nest, sch))
             part = sch.rfactor(loops[-1]) if nest is group.total else nest.block
             sch = _apply_recipe(sch, part, nest.target, loops[-1])
@@ -121,7 +122,7 @@ def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
 
 
 def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
-    return _apply_recipe(sch, nest.block, nest.target, None) if _remains(sch, nest) else sch
+    return _apply_recipe(sch, nest.block, nest.target, None) if _remains(sch, nest.block) else sch
 
 
 def _apply_recipe(
