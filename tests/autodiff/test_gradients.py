@@ -138,6 +138,8 @@ def test_ties_share_and_kinks_are_flat():
     x = np.array([2.0, 0.0, 2.0])
     got = el.grad(lambda x: x.max() + 10 * abs(x).sum() + 100 * np.maximum(x, 0).sum())(x)
     assert got.tolist() == [110.5, 50, 110.5]
+    norms = el.grad(lambda x: (np.linalg.norm(x, axis=1) + np.linalg.norm(x, 3, axis=1)).sum())
+    np.testing.assert_allclose(norms(np.array([[0.0, 0.0], [0.0, -2.0]])), [[0, 0], [0, -2]])
 
 
 def test_a_side_that_is_not_chosen_gives_no_nan():
@@ -222,3 +224,15 @@ def test_the_functions_own_exception():
 
     with pytest.raises(KeyError, match="small"):
         el.grad(f)(V)
+
+
+def test_a_convolution_at_changing_sizes():
+    def f(x, w):
+        windows = np.lib.stride_tricks.sliding_window_view(x, 5, 1)[:, ::2]
+        return (np.einsum("cxk,ock->ox", windows, w) ** 2).sum()
+
+    gradient, w = el.grad(f), normal(3, 2, 5)
+    for length in (1500, 1501):
+        x, move = normal(2, length), normal(2, length, seed=1)
+        want = (f(x + move, w) - f(x - move, w)) / 2
+        np.testing.assert_allclose((gradient(x, w) * move).sum(), want)

@@ -6,6 +6,7 @@ from functools import partial
 
 from einloom import ir
 from einloom.autodiff.chain_rule import Term, pull_back
+from einloom.autodiff.patterns import by_first_patterns
 from einloom.autodiff.steps import add_op
 from einloom.ir.scopes import Name
 from einloom.ir.sparsity import support
@@ -105,6 +106,7 @@ class Cotangents:
         shape, dtype = shape_of(name), term.value.dtype
         if isinstance(name, ir.Tensor):
             points = points.within(ir.stored(name, at))
+        points = replace(points, where=by_first_patterns(points.where, self.builder.ops))
         places = points.placing(at, shape)
         format = self._format(name, points, at, places is not None)
         is_packed = format is None and isinstance(name, ir.Tensor) and name.is_gapless

@@ -241,7 +241,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     array = array if np.issubdtype(array.dtype, np.inexact) else astype(array, np.float64)
     axes = as_axes(axis, array.ndim)
     if order is None or (order == 2 and len(axes) == 1) or (order == "fro" and len(axes) == 2):
-        return apply(np.sqrt, total(_squared_size(array), axis, keepdims=keepdims))
+        squares = total(_squared_size(array), axis, keepdims=keepdims)
+        return _flat_at_zero(squares, apply(np.sqrt, squares))
     sizes = apply(np.absolute, array)
     if len(axes) == 2 and order in (1, -1, np.inf, -np.inf):
         sums = total(sizes, axes[abs(order) != 1], keepdims=True)
@@ -254,7 +255,16 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return smallest(sizes, axis, keepdims=keepdims)
     if order == 0:
         return total(astype(sizes, bool), axis, sizes.dtype, keepdims=keepdims)
-    return apply(np.power, total(apply(np.power, sizes, order), axis, keepdims=keepdims), 1 / order)
+    powers = total(apply(np.power, sizes, order), axis, keepdims=keepdims)
+    root = apply(np.power, powers, 1 / order)
+    return _flat_at_zero(powers, root) if order > 0 else root
+
+
+def _flat_at_zero(powers: Array, root: Array) -> Array:
+    """The same root. Its gradient at a vector of zeros is then zero, and not 0 * inf."""
+    if not current().watched:
+        return root
+    return Array.of(table.call(np.where, powers == 0, 0, root).value)
 
 
 @implements(np.linalg.vector_norm)
