@@ -113,6 +113,8 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
                 yield f"{indent}{kind} {tensor.name}: {tensor.dtype}[{shape}]"
             case ir.Nested(kernel) | ir.Invoke(kernel=ir.Func() as kernel):
                 yield from _outline(kernel.loops, indent)
+            case ir.Invoke(function, library=str(library)):
+                yield f"{indent}call {function} of {library}"
             case ir.Block(name):
                 yield indent + name
             case _:

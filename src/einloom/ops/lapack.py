@@ -42,14 +42,15 @@ def call(
     code: Code, name: str, dtype: ir.DType, *given: str | ir.Expr | tuple[ir.Load, str]
 ) -> ir.Expr:
     """Passes letters, sizes, and arrays by their first element and access. Gives `info`."""
+    letters, sizes = (code.array("options", ir.dtype(t), len(given) + 1) for t in ("int8", "int32"))
     passed = []
-    for each in given:
-        if isinstance(each, str):
-            each = code.scalar("option", ir.const(ord(each), ir.dtype("int8"))), "r"
-        elif isinstance(each, ir.Expr):
-            each = code.scalar("size", ir.cast(each, ir.INT32)), "r"
+    for place, each in enumerate(given):
+        if not isinstance(each, tuple):
+            cell, value = (letters, ord(each)) if isinstance(each, str) else (sizes, each)
+            code.set(cell[place], value)
+            each = cell[place], "r"
         passed.append(each)
-    info = code.scalar("info", ir.const(0, ir.INT32))
+    code.set(info := sizes[len(given)], 0)
     arguments, accesses = zip(*passed, (info, "w"), strict=True)
     code.add(ir.Invoke(_PREFIXES[dtype.name] + name, arguments, accesses, library=LAPACK))
     return code.let("info", ir.cast(info, ir.INDEX))

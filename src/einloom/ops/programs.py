@@ -73,7 +73,7 @@ class ProgramBuilder(RunBuilder):
         assert buffer.tensor is not None
         return buffer.tensor
 
-    def size(self, value: ir.Expr) -> ir.Expr:
+    def size(self, value: ir.Expr, /) -> ir.Expr:
         """An index as the extent of an axis. It may come from data."""
         if ir.tensors_in(value):
             self.add(ir.Let(named := ir.Var("size", hint=TYPICAL_SIZE), value))

@@ -45,7 +45,7 @@ def median(builder: RunBuilder, x: Value, dtype: ir.DType, *, skips_nan: bool) -
 
     is_odd = ir.constant(x.shape[-1] % 2) == 1 and not skips_nan
     ranks = Value(ir.INDEX, (*x.shape[:-1], ir.as_index(1 if is_odd else 2)), rank)
-    middle = selecting.values_at(builder, x, ranks).cast(dtype.working)
+    middle = selecting.values_at(builder, selecting.by_rows(builder, x), ranks).cast(dtype.working)
 
     def mean(row: Indices) -> ir.Expr:
         low, high = (Datum(middle.at((*row, at))) for at in (ir.as_index(0), ranks.shape[-1] - 1))
@@ -71,7 +71,7 @@ def quantiles(
         return ir.maximum(ir.minimum(whole + point[-1] % ends, count.at(point[:-1]) - 1), 0)
 
     ranks = Value(ir.INDEX, (*x.shape[:-1], shares.shape[0] * ends), rank)
-    found = selecting.values_at(builder, x, ranks)
+    found = selecting.values_at(builder, selecting.by_rows(builder, x), ranks)
 
     def quantile(point: Indices) -> ir.Expr:
         number, row = point[0], point[1:]

@@ -60,6 +60,13 @@ class RunBuilder(Builder):
         self.add(ir.Let(var := ir.Var(name, value.dtype), value))
         return var
 
+    def size(self, count: ir.Expr, /) -> ir.Expr:
+        """A number that is never negative, as the extent of an axis. It may come from data."""
+        if isinstance(count, ir.Linear | ir.Var | ir.Const) and not ir.tensors_in(count):
+            return count
+        self.add(ir.Let(size := unknown_size("size"), count))
+        return size
+
     def add(self, stmt: ir.Stmt) -> None:
         """A statement that writes nothing goes ahead of the ops whose results it doesn't need."""
         pending = {out.tensor for op in self.ops for out in op.outs}

@@ -12,9 +12,10 @@ from einloom.ops import gathering, networks, quicksort, sort_keys
 from einloom.ops.procedures import points, procedure
 from einloom.ops.quicksort import Quicksort
 from einloom.ops.runs import RunBuilder
-from einloom.ops.values import ZERO, Indices, Value
+from einloom.ops.values import ZERO, Indices, Value, point_in
 
 _MANY_RANKS = 64  # more are not worth telling from the others
+_CACHE_LINE = 64
 _CYCLES = 8  # for each element
 _SPARSE = 24  # ranks are near an end if the row is so many times as long as the way there
 
@@ -41,6 +42,13 @@ def fill(code: Code, count: ir.Expr, *assignments: Assignment) -> None:
     with code.loop("at", 0, count, "vector") as at:
         for assignment in assignments:
             code.set(*assignment(at))
+
+
+def by_rows(builder: RunBuilder, x: Value) -> Value:
+    """Long rows that lie across memory are turned first, in tiles, with whatever makes them."""
+    *across, along = x.strides(point_in(x.shape))
+    is_across = any(0 < step < along for step in across) and along * x.dtype.size >= _CACHE_LINE
+    return builder.store(x, None, "rows") if is_across and not networks.suits(x, "ranks") else x
 
 
 def row_of(x: Value, row: Indices) -> Value:

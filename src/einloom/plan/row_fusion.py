@@ -72,8 +72,8 @@ def _fused(before: ir.Stmt, reader: ir.Nested, readers: Counter[scopes.Name]) ->
     strict_fp = reader.func.strict_fp
     inner = scopes.run_of([in_band(op) for op in ops if op.outs[0].tensor in rows], (), strict_fp)
     work = ir.map_exprs(loop.body, ir.rewriter(local))
-    each = (inner, replace(loop, domain=ir.Range(start, start + size), body=work))
-    each = (ir.Let(size, ir.minimum(count - start, height)), *scopes.pruned(each, ()))
+    steps = (inner, replace(loop, domain=ir.Range(start, start + size), body=work))
+    each = (ir.Let(size, ir.minimum(count - start, height)), *scopes.pruned(steps, ()))
     body = (ir.For(band, ir.Range.below(ir.ceildiv(count, height)), each),)
     params = tuple(name for name in scopes.free_names(body) if name not in reader.func.results)
     whole = scopes.run_of([op for op in ops if op.outs[0].tensor not in rows], (), strict_fp)
@@ -101,7 +101,8 @@ def _cut_back(
             rows[op.outs[0].tensor] = axis
         loads = ir.loads(*regions.expressions(op))
         for tensor in regions.inputs(op):
-            wanted.setdefault(tensor, set()).add(row and _axis_of(tensor, row, count, loads))
+            cut = None if row is None else _axis_of(tensor, row, count, loads)
+            wanted.setdefault(tensor, set()).add(cut)
     return rows
 
 

@@ -182,3 +182,15 @@ def test_histograms_put_each_edge_in_its_bin(dtype):
     edges = np.r_[np.linspace(-3, 70, 101), np.linspace(0.1, 30.7, 8)].astype(dtype)
     x = np.r_[edges, np.nextafter(edges, 99), np.nextafter(edges, -99)].clip(-3, 70).astype(dtype)
     assert_same(jitted(function)(x, np.sort(edges)), function(x, np.sort(edges)))
+
+
+def test_explain_names_the_library():
+    assert "sort_quick_float64 of numpy" in str(el.jit(lambda x: np.sort(x)).explain(np.ones(99)))
+
+
+def test_rows_that_lie_across_memory():
+    def function(x):
+        return np.median(abs(x), 0), np.sort(x, 0), np.sort(x * 2, 0)[-2:]
+
+    x = np.random.default_rng(0).normal(size=(900, 1000))
+    assert_same(jitted(function)(x), function(x))

@@ -17,7 +17,7 @@ from einloom.analysis.conditions import excess, negation
 from einloom.frontends.numpy.journal import Allocation, Changes, Checkpoint, Journal, in_doubt
 from einloom.ir import limits
 from einloom.ir.errors import Bailout, Raised
-from einloom.ops.runs import TYPICAL_SIZE, RunBuilder
+from einloom.ops.runs import RunBuilder
 from einloom.ops.values import Shape, Value
 from einloom.storage import SparseTensor
 
@@ -244,13 +244,6 @@ class Tracer(RunBuilder):
     def named(self, number: ir.Expr) -> ir.Expr:
         """Without loads, as one of Python's numbers has to be."""
         return self.let("number", number) if ir.tensors_in(number) else number
-
-    def size(self, count: ir.Expr) -> ir.Expr:
-        """A number that is never negative, as the extent of an axis. It may come from data."""
-        if isinstance(count, ir.Linear | ir.Var | ir.Const) and not ir.tensors_in(count):
-            return count
-        self.add(ir.Let(size := ir.Var("size", low=0, hint=TYPICAL_SIZE), count))
-        return size
 
     def example(self, expr: ir.Expr) -> Any:
         """The value in this call of an expression over sizes and scalars, or a typical one."""

@@ -153,6 +153,11 @@ class Selection(Traced, ArrayLike, table.Intercepting):
             return getattr(self.as_array(), name)
         return lambda *args, **kwargs: table.run(table.METHODS[name], name, self, *args, **kwargs)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(np.ndarray, name):
+            raise table.unsupported(f"setting .{name} of a selection")
+        vars(self)[name] = value
+
     def __getitem__(self, key: Any) -> Any:
         """Only the axes after the selected one can be indexed."""
         start, *rest = key if type(key) is tuple else (key,)

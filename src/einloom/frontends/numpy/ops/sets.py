@@ -73,6 +73,6 @@ def _setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
 
 
 @implements(np.intersect1d)
-def _intersect1d(ar1: Any, ar2: Any) -> Array:
+def _intersect1d(ar1: Any, ar2: Any) -> Any:
     own = _unique(ar1)
     return as_array(own[_isin(own, ar2)]).astype(promoted(own, as_array(ar2)).numpy)

@@ -14,7 +14,7 @@ from einloom.frontends.numpy.ops.views import expand_dims, moveaxis, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.ir.formula import formula
-from einloom.ops import arranging, quantiles, sorting
+from einloom.ops import arranging, quantiles, selecting, sorting
 from einloom.ops.values import Value, point_in
 
 
@@ -31,7 +31,7 @@ def _along(name: str, operation: Callable[[Value], Value], a: Any, axis: Any) ->
     if axis is None or (name.startswith("arg") and not array.ndim):
         array, axis = ravel(array), axis or 0
     axis = as_axis(axis, array.ndim)
-    result = Array.of(operation(moveaxis(array, axis, -1).value))
+    result = Array.of(operation(selecting.by_rows(current(), moveaxis(array, axis, -1).value)))
     return result if axis == array.ndim - 1 else Array.of(moveaxis(result, -1, axis).value)
 
 
@@ -89,7 +89,7 @@ def _partition(
 def _check_all(conditions: Value, message: str) -> None:
     trace, element = current(), conditions.at(point_in(conditions.shape))
     if isinstance(element, ir.Const):
-        condition = element
+        condition: ir.Expr = element
     elif (count := ir.constant(conditions.shape[0])) is not None and count <= 8:
         condition = ir.all_of(conditions.at((ir.as_index(at),)) for at in range(count))
     else:

@@ -181,7 +181,9 @@ def _even_bins(x: Array, bins: Any, range: Any) -> tuple[Array, Any]:
     current().check(fits, ir.ArgumentError, "too many bins for this range")
     step, first, last = (high - low) / bins, edges[0], edges[-1]
     root = apply(np.sqrt, astype(last, float) - first)  # unlike the span's, its inverse is finite
-    nearest = apply(np.rint, (astype(x, float) - first) * (1 / root) * (bins / root))
+    nearest = apply(
+        np.rint, (astype(x, float) - first) * apply(np.reciprocal, root) * (bins / root)
+    )
     # That edge decides, as `linspace` rounds it. Working it out again is quicker than a look-up.
     place = where(x < astype(astype(nearest, exact) * step + low, dtype), nearest - 1, nearest)
     place = where((x >= first) & (x <= last), where(place < bins, place, bins - 1), bins)
