@@ -36,6 +36,7 @@ class Hosted:
             _bind(values, param, arg)
         self._run(func.loops, values)
         results = [values[each] if each.rank else values[each][()] for each in func.results]
+        values.clear()  # `evaluate` leaves it in a cycle, which would keep every array alive
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _run(self, body: ir.Body, values: Values) -> bool:

@@ -75,7 +75,7 @@ def test_mistakes_are_explained(function, error, cause):
 
 
 def test_sparse_arrays_are_refused_where_the_result_would_be_dense():
-    for function in (lambda S: S[[0, 1]], lambda S: np.pad(S, 1), np.cumsum):
+    for function in (lambda S: S.tocoo()[[0, 1]], lambda S: np.pad(S, 1), np.cumsum):
         with pytest.raises(el.TraceError, match="sparse"):
             el.jit(function, strict=True)(sp.eye_array(3, format="csr"))
 

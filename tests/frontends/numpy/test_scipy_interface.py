@@ -1,5 +1,7 @@
 """Building, indexing, taking apart and changing SciPy's matrices. The fuzzer has the breadth."""
 
+import weakref
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -77,6 +79,13 @@ def test_the_extremes_of_a_sum_with_a_vector_follow_the_entries(dtype):
 
     check_with_scipy(extremes, sp.csr_array(dense), x)
     assert "rank" in str(el.jit(extremes).lower(sp.csr_array(dense), x))
+
+
+def test_a_result_whose_size_the_data_decides_is_freed_at_once():
+    f = el.jit(lambda A, v: A[v > 0], strict=True)
+    f(S, VALUES)
+    values = weakref.ref(f(S, VALUES).data)
+    assert values() is None
 
 
 def test_a_diagonal_scaling_and_a_product_with_rows_are_one_pass():

@@ -34,6 +34,7 @@ _NOT_THE_USERS = (
     "einloom.autodiff.",
     "einloom.normalise.",
     "einloom.ir.",
+    "contextlib",
     "numpy.",
     "scipy.",
 )

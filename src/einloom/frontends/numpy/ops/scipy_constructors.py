@@ -341,6 +341,9 @@ def _or_folded(function: Any, row: Callable[..., Array]) -> Callable[..., Any]:
     """SciPy itself makes any other form, if it is made of constants."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if current().history.standalone:  # a module holds a constant as its parameter
+            with suppress(ir.TraceError):
+                return folded(function, args, kwargs)
         try:
             return table.bound(row, table.name_of(function), args, kwargs)
         except ir.TraceError:

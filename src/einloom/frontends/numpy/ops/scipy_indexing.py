@@ -31,7 +31,9 @@ def _getitem(a: Array, key: Any) -> Any:
         return by_slices(a, key)
     rows, columns = parts
     if all(map(is_single, parts)):
-        return _elements(a, rows, columns)
+        # A search of sorted entries has a derivative, which a scan of the row lacks.
+        is_searched = current().watched or (_is_known(rows, columns) and not is_argument(a))
+        return by_slices(a, key) if is_searched else _elements(a, rows, columns)
     if any(map(is_single, parts)):
         return _line(a, key, rows, columns)
     if not any(isinstance(part, slice) for part in parts):
@@ -105,9 +107,8 @@ def _line(a: Array, key: Any, rows: Any, columns: Any) -> Any:
     index, other = oriented((rows, columns), axis)
     if type(other) is Array and other.ndim != 1:
         return NotImplemented
-    is_known = isinstance(index.value.at(()), ir.Const)
     reads_one_line = is_argument(a) and axis == (a.kind == "csc")
-    if isinstance(other, slice) and is_known and not reads_one_line:
+    if isinstance(other, slice) and _is_known(index) and not reads_one_line:
         return by_slices(a, key)
     matrix = _submatrix(a, *oriented((index[None], other), axis))
     return matrix if a.legacy else by_slices(matrix, oriented((0, ALL), axis))
@@ -131,6 +132,10 @@ def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
         value = sliced(Array.of(value), oriented((ALL, along), major)).value
     result = Array.of(sparse_lines.in_layout(value, a.kind)).in_class(a.kind, a.legacy)
     return descended(result, major if isinstance(along, slice) and along == ALL else None, a)
+
+
+def _is_known(*indices: Array) -> bool:
+    return all(isinstance(each.value.at(()), ir.Const) for each in indices)
 
 
 def _are_few(count: ir.Expr, among: ir.Expr) -> bool:
