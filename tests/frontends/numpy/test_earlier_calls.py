@@ -122,3 +122,16 @@ def test_a_count_past_64_bits_is_an_error():
     assert cube(np.ones(2**20)) == 2**60
     with pytest.raises(el.LimitError, match="past 64 bits"):
         cube(np.ones(2**21))
+
+
+def test_calls_that_alternate_look_for_no_copies(monkeypatch):
+    def decay(x):
+        x *= 0.5
+
+    jitted, arrays = el.jit(decay), [np.ones(50), np.ones(50, np.float32)]
+    for x in arrays:
+        jitted(x)
+    monkeypatch.setattr("einloom.frontends.numpy.variant.overlapping", None)
+    for x in arrays:
+        jitted(x)
+        np.testing.assert_array_equal(x, 0.25)

@@ -69,11 +69,12 @@ class Specialised(partial[Any]):
         return NotImplemented, failure
 
     def _probed(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        for variant in self._variants:
+        variants = self._variants
+        # Looking for awkward arguments is slow, so any variant that fits as it is comes first.
+        probes = [(each, each.exact_probe) for each in variants] if len(variants) > 1 else []
+        for variant, probe in probes + [(each, each.probe) for each in variants]:
             try:
-                result = variant.probe(
-                    *args, **kwargs, **({"out": out} if variant.writes_out else {})
-                )
+                result = probe(*args, **kwargs, **({"out": out} if variant.writes_out else {}))
             except ir.Error:  # the call fits, so one like it needn't be traced again
                 self._put_first(variant)
                 raise

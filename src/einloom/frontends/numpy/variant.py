@@ -75,6 +75,7 @@ class Variant:
         exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
+        self.exact_probe = make(self._call, _unserved)
         self.probe = make(self._call_through_copies, _unserved)
         self._fetch = make(_fetched, _unserved)
 
