@@ -24,6 +24,7 @@ from helpers.numpy_oracle import dense, ints, sparse_ints
 
 import einloom as el
 from einloom.frontends.numpy import specialised, variant
+from einloom.frontends.numpy.control.effort import TooDeep
 from einloom.frontends.numpy.splitting import gains
 from einloom.frontends.numpy.splitting.regions import Region
 
@@ -764,3 +765,18 @@ def test_explain_marks_each_line():
     assert not el.jit(lambda x: x * 2).explain(X).in_python
     with pytest.raises(el.TraceError, match=f"test_steps.py:{first + 2} "):
         el.jit(f, strict=True).explain(x)
+
+
+def halved(x):
+    if len(x) == 1:
+        return x * 2
+    left, right = halved(x[::2]), halved(x[1::2])
+    return np.concatenate([left + right, left - right])
+
+
+def test_a_long_recursion_is_traced_once(monkeypatch):
+    refusals, init = [], TooDeep.__init__
+    monkeypatch.setattr(TooDeep, "__init__", lambda *args: refusals.append(1) or init(*args))
+    x = np.arange(256.0)
+    np.testing.assert_array_equal(el.jit(halved)(x), halved(x))
+    assert len(refusals) == 1

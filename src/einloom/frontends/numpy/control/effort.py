@@ -17,6 +17,10 @@ class TooLong(ir.TraceError):
     """Tracing it in another way would only take longer."""
 
 
+class TooDeep(TooLong):
+    """The call at this place recurses too often."""
+
+
 class TooManySteps(ir.TraceError):
     """A loop can't be unrolled any further."""
 

@@ -18,7 +18,7 @@ from einloom.frontends.numpy.control.branches import (
     truth,
     unreachable,
 )
-from einloom.frontends.numpy.control.effort import TooLong, burn_fuel
+from einloom.frontends.numpy.control.effort import TooDeep, burn_fuel
 from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
 from einloom.frontends.numpy.control.sequences import Comprehension, Filtered, numbered
 from einloom.frontends.numpy.operands import as_index
@@ -76,7 +76,7 @@ def run(variables: FunctionType, block: Block) -> Any:
     if trace.calls.count(variables.__code__) >= _FREE_NESTING:
         trace.recursive_calls += 1
         if trace.recursive_calls > _MOST_RECURSIVE_CALLS and (trace.depth or not trace.is_strict):
-            raise TooLong("this recursion can't be compiled", trace.location())
+            raise TooDeep("this recursion can't be compiled", trace.location())
     trace.calls.append(variables.__code__)
     try:
         _run(block, frame)

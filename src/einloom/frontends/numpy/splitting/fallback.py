@@ -10,6 +10,7 @@ from typing import Any
 
 from einloom import ir
 from einloom.driver.explanation import Step
+from einloom.frontends.numpy.control.effort import TooDeep
 from einloom.frontends.numpy.program import code_of
 from einloom.frontends.numpy.splitting.culprits import is_ours, reason_for, trail_of
 from einloom.frontends.numpy.splitting.search import InPython
@@ -43,6 +44,8 @@ class Fallback:
         step = Step(place.line if place else 0, reason_for(cause), place.file if place else "")
         splitter = Splitter(self._owner, self._function, self._strict_fp, has_python, step)
         splitter.trail = trail_of(cause)
+        if isinstance(cause, TooDeep):  # each region would trace as far, to the same end
+            splitter.avoid(cause)
         return splitter
 
     def keep(self, kind: Hashable, splitter: Splitter) -> Splitter:
