@@ -27,6 +27,8 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     result = value.tensor or trace.materialise(value)
     if result in trace.literals or result in trace.params:
         return trace.literals.get(result)
+    if _reads_data(result):
+        return None
     ops = regions.live_ops(trace.earlier_ops + trace.ops, [result])
     inputs = dict.fromkeys([*[tensor for op in ops for tensor in regions.inputs(op)], result])
     made = {out.tensor for op in ops for out in op.outs}
@@ -36,7 +38,7 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
     usable = trace.examples if pin_numbers else trace.sizes.values()
     if not trace.watched.isdisjoint(inputs):  # a constant would have no gradient
         return None
-    if not ({*read} <= trace.literals.keys() and used <= {*usable}):
+    if not used <= {*usable}:
         return None
     variables = sorted(used, key=lambda var: var.serial)
     known: dict[ir.Tensor | ir.Var, Any] = {tensor: trace.literals[tensor] for tensor in read}
@@ -52,6 +54,20 @@ def known_values(value: Value, *, pin_numbers: bool = True) -> np.ndarray[Any, A
         array = compile_function(func)(*known.values())
     trace.literals[result] = np.asarray(array)
     return trace.literals[result]
+
+
+def _reads_data(result: ir.Tensor) -> bool:
+    """It stops at the first sign, as each test in an unrolled loop asks."""
+    trace = current()
+    makers = {out.tensor: op for op in trace.earlier_ops + trace.ops for out in op.outs}
+    pending, seen = [result], {result}
+    for tensor in pending:
+        if tensor in makers:
+            pending += (new := {*regions.inputs(makers[tensor])} - seen)
+            seen |= new
+        elif tensor not in trace.literals:
+            return True
+    return False
 
 
 def _points(ops: Sequence[ir.Generic]) -> float:
