@@ -1,5 +1,6 @@
 """Python's numbers and NumPy's in compiled loops, against the plain function."""
 
+import cmath
 import math
 
 import numpy as np
@@ -152,3 +153,18 @@ def test_a_loops_first_step_does_not_specialise_it():
     jitted = el.jit(halvings, strict=True)
     assert [jitted(n) for n in range(9, 0, -1)] == [halvings(n) for n in range(9, 0, -1)]
     assert len(jitted._variants) == 1
+
+
+def test_binomials_and_phases():
+    def table(x):
+        return [(math.comb(n, 3), math.comb(7, n), cmath.phase(n - 2 + 1j)) for n in x]
+
+    check_whole(table, *vectors("int64"), (-np.arange(12),), tolerance=1e-14)
+
+
+def test_ndenumerate_reads_each_element_when_it_gets_there():
+    def smear(a):
+        for (i, j), value in np.ndenumerate(a):
+            a[i, (j + 1) % a.shape[1]] += value * i
+
+    check_whole(smear, (np.ones((12, 13)),), (np.ones((12, 13)).T,), (np.ones((0, 2)),))

@@ -225,9 +225,10 @@ def _enter_all() -> None:
     for name in ("sqrt", "exp", "log", "sin", "cos"):
         python, formula = getattr(cmath, name), FORMULAS[getattr(np, name)]
         _of_numbers(python, 1)(partial(_applied, python, formula, complex, False))
-    for name, count in (("gcd", 2), ("lcm", 2), ("isqrt", 1), ("factorial", 1)):
+    for name, count in (("gcd", 2), ("lcm", 2), ("isqrt", 1), ("factorial", 1), ("comb", 2)):
         _of_numbers(getattr(math, name), count)(partial(_of_integers, getattr(prelude, name)))
     _of_numbers(math.log, 2)(partial(prelude.call, prelude.logarithm))
+    _of_numbers(cmath.phase, 1)(partial(prelude.call, prelude.phase))
     _of_numbers(math.hypot, 3)(partial(prelude.call, prelude.hypot))
     _of_numbers(pow, 3)(partial(_of_integers, prelude.modular_power))
     others: dict[Any, _Builtin] = {len: _length, sum: _sum, math.prod: _product, list: _list}

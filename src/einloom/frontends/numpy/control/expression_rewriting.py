@@ -14,7 +14,7 @@ from einloom.frontends.numpy.source import Function
 _FETCHING: tuple[type[ast.expr], ...] = (ast.Name, ast.Call, ast.Attribute, ast.Subscript)
 _FETCHING += (ast.NamedExpr, ast.IfExp, ast.BoolOp, ast.BinOp, ast.ListComp)
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_NUMBERING = ("range", "reversed", "enumerate", "zip", "product", "ndindex")
+_NUMBERING = ("range", "reversed", "enumerate", "zip", "product", "ndindex", "ndenumerate")
 _CONSUMING = ("sum", "prod", "min", "max", "any", "all", "list", "tuple")
 
 _Comprehension = ast.ListComp | ast.GeneratorExp

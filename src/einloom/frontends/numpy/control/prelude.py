@@ -109,6 +109,20 @@ def factorial(n: int) -> int:
     return math.prod(k for k in range(2, n + 1))
 
 
+def comb(n: int, k: int) -> int:
+    n, k, ways = int(n), int(k), 1
+    if n < 0 or k < 0:
+        raise ValueError("n and k must be non-negative integers")
+    for taken in range(min(k, n - k)):
+        ways = ways * (n - taken) // (taken + 1)
+    return ways if k <= n else 0
+
+
+def phase(z: complex) -> float:
+    z = complex(z)
+    return math.atan2(z.imag, z.real)
+
+
 def logarithm(x: float, base: float) -> float:
     return math.log(x) / math.log(base)
 

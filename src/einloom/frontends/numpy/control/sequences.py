@@ -144,8 +144,21 @@ def _ndindex(*shape: Any) -> Comprehension | None:
     return _product(*map(_range, sizes))
 
 
+def _ndenumerate(arr: Any) -> Comprehension | None:
+    if type(arr) is not Array or arr.is_sparse or not (indices := _ndindex(arr.shape)):
+        return None
+
+    def with_element(found: Any) -> Any:
+        if type(found) is Comprehension:
+            return Comprehension(found.items, lambda item: with_element(found.step(item)))
+        return found, arr[found]
+
+    return with_element(indices)  # type: ignore[no-any-return]
+
+
 NUMBERING: dict[int, Callable[..., Numbered | Comprehension | None]] = {
     id(product): _product,
+    id(np.ndenumerate): _ndenumerate,
     id(np.ndindex): _ndindex,
     id(range): _range,
     id(reversed): _reversed,
