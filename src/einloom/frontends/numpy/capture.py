@@ -100,12 +100,12 @@ class Capture:
 
     def _check_lines(self, code: CodeType) -> None:
         """A helper in which calls have bailed out is left to be split."""
-        for place in self.trace.history.avoided:
+        for place, reason in self.trace.history.avoided.items():
             is_inside = place.file == code.co_filename and any(
                 line == place.line for _, _, line in code.co_lines()
             )
             if is_inside:
-                raise needs_python(f"{code.co_name} has gone where compiled code can't follow")
+                raise needs_python(f"in {code.co_name}, {reason}")
 
     @staticmethod
     def is_method(member: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class History:
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
     is_part: bool = False  # of a function that goes on in Python, with the results
     reads_storage: bool = False  # that function names a sparse matrix's arrays
-    avoided: Collection[ir.Location] = ()  # where calls have bailed out
+    avoided: dict[ir.Location, str] = field(default_factory=dict)  # where calls bailed out, and why
     sparse_classes: set[type] = field(default_factory=set)  # of all the parameters so far
 
     @property

@@ -50,7 +50,7 @@ class Region(Specialised):
         name = outline.code.co_name if outline.code.co_name.isidentifier() else "main"
         definition = Definition(changed(node, name=name, body=body), outline.definition.owner)
         function = FunctionType(compiled(definition, outline.code, ()), outline.globals)
-        history = History(is_part=True, avoided=frozenset(splitter.avoided))
+        history = History(is_part=True, avoided=dict(splitter.avoided))
         history.reads_storage = not STORAGE.isdisjoint(outline.code.co_names)
         super().__init__(function, None, splitter.strict_fp, history, has_out=False)
         self._undoes_errors = pieces[0].is_guarded
