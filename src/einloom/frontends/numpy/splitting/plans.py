@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from einloom.frontends.numpy.splitting.splitter import Splitter
 
 _MOST_EXPLORATIONS = 32  # a rare branch may never be reached while one is under way
+_IN_A_ROW = 4  # until one finds something, as a helper's calls may take turns at its branches
 _LONG = 1000  # steps of a loop, after which a statement with nothing compiled in it is left alone
 
 
@@ -38,14 +39,14 @@ class Plan:
         self.is_plain = [False] * len(outline.pieces)  # for the exploring driver, by statement
         self.own_name: str | None = None  # by which it calls itself through `jit`
         self._visits: Counter[Piece] = Counter()
-        self._explorations, self._wants_exploring = 0, True
+        self._explorations, self._due = 0, 1  # how many calls have explored, and are yet to
         self._settled: tuple[int, drivers.Driver | None] = -1, None
         self._latest: tuple[object, ...] = ()
 
     def function_for(self, function: FunctionType) -> FunctionType:
         """What to call now, in place of a function that has this plan's code."""
-        if self._wants_exploring and self.splitter.may_compile():
-            self._wants_exploring = False
+        if self._due > 0 and self.splitter.may_compile():
+            self._due -= 1
             self._explorations += 1
             return self._exploring.standing_for(function)
         if self.own_name and not self._is_own_name(self.own_name):
@@ -79,11 +80,11 @@ class Plan:
         return Run(self, variables)
 
     def notify(self) -> None:
-        """A run has reached pieces that aren't decided, so the next one explores."""
+        """A run has reached pieces that aren't decided, so the next few explore."""
         if self._explorations < _MOST_EXPLORATIONS:
-            self._wants_exploring = True
-        elif self._explorations == _MOST_EXPLORATIONS:
-            self._explorations += 1
+            self._due = _IN_A_ROW
+        elif self._explorations < _MOST_EXPLORATIONS + _IN_A_ROW:
+            self._explorations = _MOST_EXPLORATIONS + _IN_A_ROW
             self.splitter.version += 1
 
     def decision_at(self, piece: Piece, run: Run) -> Region | InPython:
@@ -91,6 +92,7 @@ class Plan:
             with self.splitter.lock:
                 if piece not in self.decisions:
                     self._record(self._decided(piece, run))
+                    self._due = 0
         return self.decisions[piece]
 
     def _decided(self, piece: Piece, run: Run) -> Region | InPython:
@@ -111,7 +113,7 @@ class Plan:
     def reconsider(self, region: Region) -> None:
         for piece in region.pieces:
             self.decisions.pop(piece, None)
-        self._wants_exploring = True
+        self._due = 1
         self.splitter.version += 1
 
     def visit(self, last: Piece) -> None:
@@ -150,7 +152,7 @@ class Plan:
 
     def is_unexplored(self, block: Sequence[Piece]) -> bool:
         """Whether it has pieces that might gain, and that no run has reached while exploring."""
-        if self._explorations > _MOST_EXPLORATIONS or isinstance(block[-1].node, ast.Raise):
+        if self._explorations >= _MOST_EXPLORATIONS or isinstance(block[-1].node, ast.Raise):
             return False
         if any(self.is_plain[each.number] for each in block[0].around):
             return False
