@@ -17,6 +17,7 @@ from einloom.ir.errors import Outgrown, Overflowed
 from fuzz.programs.python_source import (
     ArraysWithEffects,
     ArrayWriter,
+    NestWriter,
     ScalarsWithEffects,
     ScalarWriter,
 )
@@ -29,7 +30,7 @@ def check_arrays(case):
 
 
 def check_scalars(case):
-    return _check(case, ScalarWriter, strict=True)
+    return _check(case, case.pick(ScalarWriter, ScalarWriter, NestWriter), strict=True)
 
 
 def check_effects(case):
@@ -38,7 +39,7 @@ def check_effects(case):
 
 def _check(case, writer, strict):
     """In strict mode, a function that has needed Python is compared, and then counts as refused."""
-    source = writer(case, case.pick(*[2, 3, 3, 4, 4, 5] * 3, 8, 12)).source()
+    source = writer(case, case.pick(*[2, 2, 3, 3, 4] * 6, 6, 8, 12)).source()
     case.note(source)
     function, calls = defined(source), _calls(case, issubclass(writer, ScalarWriter))
     warnings.filterwarnings("error", "einloom could not")
@@ -64,9 +65,10 @@ def _calls(case, is_scalar):
     usual = case.pick("f8", "f8", "f8", "f4", "i8", "i4")
     is_mixed = case.chance(0.3 if is_scalar else 0.05)
     dtypes = [case.pick("f8", "f4", "i8", "i4") if is_mixed else usual for _ in range(3)]
-    first = case.pick(*[11, 12, 13, 17] * 3, 3, 1)
-    sizes = [first] * 3 + [case.pick(0, 1, 2, 10, 14, 19)] * case.chance(0.15)
+    first = case.pick(*[11, 12, 13, 17] * 3, 3, 1, 37)
+    sizes = [first] * 3 + [case.pick(0, 1, 2, 10, 14, 19)] * case.chance(0.1)
     integers = [0, 1, 2, 3, 5, 11, -1, -4] * 4 + [2**31 - 1, 2**61 + 1, -(2**62)] * is_scalar
+    integers = integers if case.chance(0.4) else [case.pick(*integers)]  # each may compile again
 
     def arguments(n):
         shapes = zip([n, n, (n, n)], dtypes, strict=True)

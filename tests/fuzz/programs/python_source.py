@@ -142,7 +142,7 @@ class Writer:
         variables = self.results()
         if self.chance(0.4):
             with self.block(f"def {name}():"):
-                self.line(f"nonlocal {variables}")
+                self.line(f"nonlocal x, y, log, {variables}")
                 self.body()
             call = f"{name}()"
         else:
@@ -271,6 +271,43 @@ class ScalarWriter(Writer):
         forms += ["if found: t = found.pop()", f"if found: found[{place} % len(found)] += 1"]
         forms += [f"if len(found) > 2: t += found[{self.pick(0, -2)}]", "t = sum(found)"]
         self.line(self.pick(*forms))
+
+
+class NestWriter(ScalarWriter):
+    """Regular nests, such as the recipes interchange, vectorise and give threads."""
+
+    def statement(self):
+        self.left -= 1
+        deeper = (99, 5, 0.7, 0)[self.loops] * (self.left >= -1)
+        if not self.loops:
+            return self.for_loop()
+        return self.one_of(simple=5, branch=0.8 * (self.left > 0), for_loop=deeper, jump=0.1)
+
+    def for_loop(self):
+        i, outer = self.fresh("i"), self.pick(*self.counters or ["n - 1"])
+        ranges = ["n"] * 6 + ["1, n", "n - 1", "n - 1, -1, -1", outer, f"{outer} + 1, n"]
+        with self.loop(f"for {i} in range({self.pick(*ranges)}):", i):
+            self.body()
+
+    def index(self):
+        i = self.pick(*self.counters, self.counters[-1])
+        return self.pick(*[i] * 12, f"{i} - 1", f"n - 1 - {i}", f"idx[{i}]", "0")
+
+    def real(self, depth=0):
+        a, b = self.element(), self.pick(self.element(), self.element(), *self.reals, "2")
+        return self.pick(a, a, f"{a} * {b}", f"{a} + {b}", f"abs({a} - {b})", f"min({a}, {b})")
+
+    def integer(self, depth=0):
+        return self.pick("1", "2", "k", *self.counters)
+
+    def test(self, depth=1):
+        return f"{self.element()} {self.comparison()} {self.pick('0', self.element(), *self.reals)}"
+
+    def simple(self):
+        self.one_of(count=1, total=4, store=6 * bool(self.counters), swap=0.3)
+
+    def bounded(self):
+        return self.pick(super().bounded(), f"{self.element()} * {self.element()} % 4")
 
 
 class ArrayWriter(Writer):
