@@ -460,6 +460,28 @@ def test_compile_time_does_not_follow_the_trip_count(function):
     assert got == function(UP, 300_000)
 
 
+def test_a_variable_without_one_type_is_refused_where_it_is_read():
+    def unsettled(x):
+        y = x
+        if x[0] > 0:
+            y = x.astype(int) if x[1] > 0 else x
+        if x[2] > 0:
+            y = x + 1
+        return y
+
+    def lost_in_a_branch(x):
+        y = x
+        if x[0] > 0:
+            if x[1] > 0:
+                y = x.astype(int)
+            x = x + 1
+        return y
+
+    for function, name in ((unsettled, "this value"), (lost_in_a_branch, "y")):
+        with pytest.raises(el.TraceError, match=f"^{name} depends on .* its dtype"):
+            el.jit(function, strict=True)(UP)
+
+
 def test_a_loop_that_cannot_be_compiled_is_refused_for_its_cause():
     def shrinking(x):
         for _ in range(1_000_000):

@@ -120,7 +120,6 @@ class Tracer(RunBuilder):
         self.calls: list[CodeType] = []  # one for each function that is running
         self.recursive_calls = 0
         self.callee: Callable[[Any], Any] = lambda function: function  # what to call in its place
-        self.lost: dict[int, str] = {}  # why a slot, by its id, has no value where paths have met
         self.capacities: dict[frozenset[Shape], ir.Var] = {}  # of lists, by their items' shapes
         self.remedies: dict[str, Callable[[], None]] = {}  # for each message of `Outgrown`
 

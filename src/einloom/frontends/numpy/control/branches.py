@@ -11,13 +11,13 @@ from einloom import ir
 from einloom.analysis.conditions import negation
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.joins import Join, Links, links, new_name, operands, slot_kind
-from einloom.frontends.numpy.control.kinds import UNUSED, Maybe
+from einloom.frontends.numpy.control.kinds import UNUSED, Lost, Maybe
 from einloom.frontends.numpy.control.objects import item, original
 from einloom.frontends.numpy.control.rows import rows_in
 from einloom.frontends.numpy.control.syntax import RUNTIME
 from einloom.frontends.numpy.control.unifying import vetted
-from einloom.frontends.numpy.journal import UNBOUND, Changes, clock, state_of
-from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.journal import Changes, clock, state_of
+from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber, exact_cast, python_number
 from einloom.ir.errors import Raised
 from einloom.ops.runs import Draft
@@ -193,7 +193,6 @@ def chosen(condition: Condition, then: Callable[[], Any], otherwise: Callable[[]
 
 
 def joined_value(cell: CellType, name: str) -> Any:
-    if (value := state_of(cell)) is UNBOUND:
-        reason = current().lost[id(cell)]
-        raise refusal(f"{name} depends on a loop or a branch, and can't be compiled as {reason}")
+    if type(value := state_of(cell)) is Lost:
+        raise value.refusal(name)
     return value

@@ -69,8 +69,6 @@ class Join:
         remaining = iter(parts)
         for key, kind in self.kinds.items():
             slot = self.slots[key]
-            if isinstance(kind, Lost):
-                trace.lost[key] = kind.reason
             if isinstance(kind, Lost) and isinstance(slot, Allocation):
                 trace.journal.set(slot, in_doubt(slot.value))
             else:

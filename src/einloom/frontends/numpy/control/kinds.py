@@ -14,8 +14,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.journal import UNBOUND
-from einloom.frontends.numpy.trace import current, refuse
+from einloom.frontends.numpy.trace import current, refusal, refuse
 from einloom.frontends.numpy.traced_numbers import TracedNumber
 from einloom.ops.values import Shape, Value
 
@@ -117,12 +116,17 @@ class Same(Kind):
 
 @dataclass(frozen=True)
 class Lost(Kind):
-    """All is well if nothing reads it."""
+    """Values that have no kind in common. It stands for them itself, and mustn't be read."""
 
     reason: str
 
     def built(self, parts: Parts) -> Any:
-        return UNBOUND
+        return self
+
+    def refusal(self, name: str) -> ir.TraceError:
+        return refusal(
+            f"{name} depends on a loop or a branch, and can't be compiled as {self.reason}"
+        )
 
 
 @dataclass(frozen=True)

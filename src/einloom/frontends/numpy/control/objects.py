@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control.kinds import Maybe
+from einloom.frontends.numpy.control.kinds import Lost, Maybe
 from einloom.frontends.numpy.control.lists import ListView, is_unknown_index, looked_up
 from einloom.frontends.numpy.control.rows import rows_in
 from einloom.frontends.numpy.journal import UNBOUND
@@ -19,6 +19,13 @@ T = TypeVar("T")
 CONTAINERS = (list, dict, set, deque, bytearray)
 
 
+class Unreadable(Exception):
+    """A variable that is `Lost` has been read. The statement knows its name."""
+
+    def __init__(self, lost: Lost) -> None:
+        self.lost = lost
+
+
 def assign(variable: FunctionType, value: T) -> T:
     """`:=`, for the variable that a lambda closes over."""
     (cell,) = variable.__closure__ or ()
@@ -28,6 +35,8 @@ def assign(variable: FunctionType, value: T) -> T:
 
 def assigned(value: Any) -> Any:
     """What a variable holds."""
+    if type(value) is Lost:
+        raise Unreadable(value)
     if type(value) is Maybe and value.otherwise is UNBOUND:
         current().assert_that(value.is_present, Raised, "a variable has not been assigned")
         value = value.value
@@ -36,10 +45,11 @@ def assigned(value: Any) -> Any:
 
 def used(value: Any) -> Any:
     """What an operation works on. Where that is None, Python runs the call."""
+    value = assigned(value)
     while type(value) is Maybe:
         if type(value.otherwise) is str:
             refuse("this use of a string that a loop or a branch has chosen")
-        current().assert_that(value.is_present, Raised, "a value is None, or is not assigned")
+        current().assert_that(value.is_present, Raised, "a value is None")
         value = value.value
     if hasattr(type(value), "__next__") and current().journal.is_shared(value):
         refuse("taking items from an iterator in a loop or a branch")

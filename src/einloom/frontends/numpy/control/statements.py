@@ -20,7 +20,9 @@ from einloom.frontends.numpy.control.branches import (
 )
 from einloom.frontends.numpy.control.effort import TooDeep, burn_fuel
 from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
+from einloom.frontends.numpy.control.objects import Unreadable
 from einloom.frontends.numpy.control.sequences import Comprehension, Filtered, numbered
+from einloom.frontends.numpy.journal import state_of
 from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.ir.errors import Raised
@@ -44,11 +46,11 @@ class Piece:
             trace.journal.touch(cell)
         try:
             return self.closure(*args)
-        except NameError as error:
-            for name, cell in zip(self.closure.__code__.co_freevars, cells, strict=True):
-                if name == error.name and id(cell) in trace.lost:
-                    self.at(partial(joined_value, cell, name))
-            raise
+        except Unreadable as error:
+            pairs = zip(self.closure.__code__.co_freevars, map(state_of, cells), strict=True)
+            name = next((name for name, state in pairs if state is error.lost), "a variable")
+            refused = self.at(partial(error.lost.refusal, name))
+            raise refused.with_traceback(error.__traceback__) from None
 
     def at(self, action: Callable[[], T]) -> T:
         """Runs something from this line, which its errors and its ops then point to."""

@@ -14,6 +14,7 @@ from einloom.frontends.numpy.control.kinds import (
     Field,
     Items,
     Kind,
+    Lost,
     Maybe,
     Partial,
     Same,
@@ -28,7 +29,7 @@ from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber
 from einloom.ops.values import Value, point_in
 
-_DOUBTFUL = object()
+_DOUBTFUL = Lost("it may have been changed under another name")
 
 
 def kind_of(values: Sequence[Any], time: int) -> Kind:
@@ -36,8 +37,8 @@ def kind_of(values: Sequence[Any], time: int) -> Kind:
     values = [value for value in values if value is not UNUSED]
     if not values:
         return Same(UNUSED)
-    if any(value is _DOUBTFUL for value in values):
-        raise Unjoinable("it may have been changed under another name")
+    for lost in (value for value in values if type(value) is Lost):
+        raise Unjoinable(lost.reason)
     first, *others = values
     if others and all(value is first for value in others):
         return Same(first)
