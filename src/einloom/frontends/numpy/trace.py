@@ -282,7 +282,7 @@ class Tracer(RunBuilder):
 
     def speculate(self, condition: ir.Expr) -> None:
         self.assert_that(
-            condition, Bailout, "this was compiled for other sizes than the data gives"
+            condition, Bailout, "this was compiled for another case than the data gives"
         )
 
     def decided(self, condition: ir.Expr) -> bool | None:

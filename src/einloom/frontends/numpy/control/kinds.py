@@ -124,9 +124,8 @@ class Lost(Kind):
         return self
 
     def refusal(self, name: str) -> ir.TraceError:
-        return refusal(
-            f"{name} depends on a loop or a branch, and can't be compiled as {self.reason}"
-        )
+        cause = f"{name} depends on a loop or a branch"
+        return refusal(f"{cause}, and can't be compiled as {self.reason}")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from einloom.frontends.numpy.control.branches import (
 from einloom.frontends.numpy.control.effort import TooDeep, burn_fuel
 from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
 from einloom.frontends.numpy.control.objects import Unreadable
+from einloom.frontends.numpy.control.rolling import Step
 from einloom.frontends.numpy.control.sequences import Comprehension, Filtered, numbered
 from einloom.frontends.numpy.journal import state_of
 from einloom.frontends.numpy.operands import as_index
@@ -208,7 +209,7 @@ class For(Compound):
         return self._after_loop(frame, jumps)
 
 
-def _through(frame: Frame, items: Any, step: loops.Step) -> Jumps:
+def _through(frame: Frame, items: Any, step: Step) -> Jumps:
     def clause(found: Any) -> Jumps:
         if type(found) is Filtered:
             return frame.choose(truth(found.test), lambda: clause(found.rest()), lambda: ONWARD)
