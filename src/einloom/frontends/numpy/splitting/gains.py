@@ -64,8 +64,9 @@ class _Clock:
         return sum(self._statement(each, free) for each in func.body)
 
     def size(self, value: ir.Tensor | ir.Var) -> float:
-        is_dense = isinstance(value, ir.Tensor) and not value.is_sparse
-        return math.prod(map(self._count, value.shape)) if is_dense else 0  # type: ignore[union-attr]
+        if not isinstance(value, ir.Tensor) or value.is_sparse:
+            return 0
+        return math.prod(self._count(extent) for extent in value.shape)
 
     def _count(self, extent: ir.Expr) -> float:
         known = ir.constant(ir.substitute(extent, self._values))
