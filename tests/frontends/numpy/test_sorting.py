@@ -194,3 +194,18 @@ def test_rows_that_lie_across_memory():
 
     x = np.random.default_rng(0).normal(size=(900, 1000))
     assert_same(jitted(function)(x), function(x))
+
+
+def test_a_histogram_written_as_a_loop():
+    def histogram(x):
+        counts = np.zeros(50, np.int64)
+        for value in x:
+            counts[int((value + 1) / 2 * 49.5)] += 1
+        return counts
+
+    f, x = el.jit(histogram), np.random.default_rng(0).uniform(-1, 1, 300_000)
+    assert_same(f(x), histogram(x))
+    assert "(scatter)" in str(f.explain(x))
+    x[-9] = 2
+    with pytest.raises(IndexError):
+        f(x)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
@@ -144,7 +144,14 @@ class LoopTree:
         points = sum(limit_of(nest.loops) for nest in self.nests)
         large = points >= 16 * analysis.TASK_WORK
         worth = self.task.threads and choices.whether(f"{self.name}.threads", large)
-        return worth and self.attempt(lambda: self.sch.parallel(loop))
+        ways = [self.sch.parallel, *[self.sch.parallel_scatter] * self._only_counts()]
+        return worth and any(self.attempt(partial(way, loop)) for way in ways)
+
+    def _only_counts(self) -> bool:
+        """Whether it is one scatter, as for a histogram, whose result no order can change."""
+        fold = self.nests[0].statement if len(self.nests) == 1 else None
+        is_exact = isinstance(fold, ir.Reduce) and not fold.reducer.rounds
+        return is_exact and bool(ir.loads(*self.nests[0].writes[0].indices))
 
     def share_diagonals(self, outer: LoopHandle, inner: LoopHandle) -> LoopHandle | None:
         """Of tiles that need those above and to their left, runs each diagonal in parallel.
