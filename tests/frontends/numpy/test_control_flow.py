@@ -358,6 +358,88 @@ def a_closure_in_a_compiled_part(x):
     return len(str(count)), count
 
 
+@whole
+def rows_are_swapped_through_views(x):
+    A = np.outer(x, x[::-1] + 1)
+    for i in range(12):
+        if x[i] > 0:
+            A[i], A[i + 1] = A[i + 1], A[i]
+    return A
+
+
+@whole
+def a_list_holds_views(x):
+    y = x * 1
+    h = []
+    for i in range(12):
+        h.append(y[i : i + 2])
+        y[i + 1] += 100
+    return np.array(h)
+
+
+@whole
+def an_alias_of_the_last_step(x):
+    y = x * 1
+    prev = x * 0
+    d = 0
+    while y.sum() < 200:
+        d += (y - prev).sum()
+        prev = y
+        y += 1
+    return d
+
+
+@whole
+def a_list_changes_ahead_of_its_loop(x):
+    a = [1] * 100
+    s = 0
+    for i, v in enumerate(a):
+        s += v
+        if i < 99:
+            a[i + 1] = v + int(x[i % 13])
+    return s
+
+
+@whole
+def extremes_with_nan(x):
+    x = np.where(x == 3, np.nan, x)
+    b = x[0]
+    c = -math.inf
+    for v in x:
+        b = max(b, v)
+        c = max(v, c)
+    return b, c, max(x), min(v for v in x)
+
+
+@whole
+def an_inner_else_breaks(x):
+    for k in range(12):
+        for j in range(k):
+            if x[j] < x[k] - 5:
+                break
+        else:
+            if k > 3:
+                break
+    else:
+        k = -1
+    return k
+
+
+@whole
+def counters_beside_a_break(x):
+    k = 0
+    j = 10
+    out = np.zeros(200)
+    for i in range(12):
+        for m in range(i):
+            out[k] = x[m]
+            k += 1
+        j -= 2
+        if x[i] > 6:
+            break
+    return out, k, j
+
+
 @in_part
 def a_queue_grows_while_it_is_read(x):
     queue = [0]

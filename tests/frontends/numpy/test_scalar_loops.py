@@ -112,6 +112,14 @@ def test_arithmetic_on_numbers_from_data(formula):
     check_alike(lambda x: formula(int(x[0]), int(x[1])), *calls, tolerance=1e-13)
 
 
+def test_a_large_integer_is_compared_with_a_float_exactly():
+    def compared(x):
+        k, either = int(x[0]) + 2**60, 2**53 + 1 if x[0] < 2 else 0.5
+        return k == 2.0**60, k > 2.0**60, either == 2**53, k < 0.5
+
+    check_alike(compared, *[(np.array([first]),) for first in (0, 1, 2)])
+
+
 def stepping(start, stop, step):
     i, total = None, 0
     for i in range(start, stop, step):

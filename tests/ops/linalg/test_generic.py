@@ -205,7 +205,6 @@ FAULTS = {
     "2 values for 1 outputs": {"body": lambda x, t: (x, t)},
     "which float64 can't hold": {"body": lambda x, t: x * 1j},
     "must give scalars": {"body": lambda x, t: np.ones(3)},
-    "np.where": {"body": lambda x, t: x if x > t else t},
     "in an op of 2 loops": {"body": lambda x, t: linalg.index(2)},
     "needs an output": {"outs": []},
 }
@@ -217,6 +216,13 @@ def test_faults_are_explained(message):
     with pytest.raises(el.Error, match=message) as caught:
         linalg.generic(**good | {"iterators": ["parallel", "reduction"]} | FAULTS[message])
     assert caught.value.location.file == __file__
+
+
+def test_a_body_may_choose():
+    x, start, iterators = ints(3, 4), ints(3), ["parallel", "reduction"]
+    operands = {"ins": [x], "outs": [start.copy()], "maps": [both, row], "iterators": iterators}
+    got = linalg.generic(**operands, body=lambda x, t: x if x > t else t)
+    np.testing.assert_array_equal(got, np.maximum(start, x.max(1)))
 
 
 def test_index_needs_a_body():

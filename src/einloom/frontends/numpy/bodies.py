@@ -116,7 +116,8 @@ def evaluate(
 
 def _element(name: str, value: Any, dtype: ir.DType) -> ir.Expr:
     if not is_number(value) and as_array(value).ndim:
-        raise current().error(f"{name}: the body must give scalars, not {as_array(value)!r}")
+        shape = current().shape_text(as_array(value).extents)
+        raise current().error(f"{name}: the body must give scalars, not an array of shape {shape}")
     given = value.__class__() if is_number(value) else as_array(value).dtype
     kind = np.result_type(given, dtype.numpy) if is_number(value) else given
     if not np.can_cast(kind, dtype.numpy, "same_kind"):

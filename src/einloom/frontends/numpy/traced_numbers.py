@@ -20,7 +20,7 @@ from einloom.frontends.numpy.integers import (
     stays_below,
 )
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.ir.errors import Raised
+from einloom.ir.errors import Overflowed, Raised
 from einloom.ops.formulas.ufuncs import FORMULAS
 
 Number = bool | int | float | complex
@@ -32,6 +32,7 @@ PYTHON_TYPES: dict[type, ir.DType] = {
 }
 _CLASSES = {dtype: cls for cls, dtype in PYTHON_TYPES.items()}
 _BITWISE = {"and": "and", "or": "or", "xor": "xor", "shl": "lshift", "shr": "rshift"}
+_COMPARISONS = ("lt", "le", "eq", "ne")
 _INT64_RANGE = (-(1 << 63), (1 << 63) - 1)
 
 
@@ -228,6 +229,10 @@ def _when_run(op: str, a: Any, b: Any) -> ir.Expr | None:
     x, y, zero = expression(a, dtype), expression(b, dtype), ir.const(0, dtype)
     if op in ("div", "floordiv", "mod"):
         y = trace.provided(ir.prim("ne", y, zero), y, Raised, "division by zero")
+    if dtype is ir.FLOAT64 and op in _COMPARISONS and any(map(_may_be_rounded, (a, b))):
+        is_small = [ir.prim("lt", ir.prim("abs", z), ir.const(FLOAT_LIMIT, dtype)) for z in (x, y)]
+        is_told = ir.any_of([*is_small, ir.prim("ne", x, y)])
+        x = trace.provided(is_told, x, Overflowed, "this integer is too large for a float")
     if dtype is not ir.INT64:
         return finite(_raised_to(x, y), x, y) if op == "pow" else ir.prim(op, x, y)
     if op in ("pow", "shl", "shr"):
@@ -240,6 +245,15 @@ def _when_run(op: str, a: Any, b: Any) -> ir.Expr | None:
     if op == "pow" and ir.constant(y) == 2:
         op, y = "mul", x
     return checked(op, x, y) if op in ("add", "sub", "mul", "pow") else ir.prim(op, x, y)
+
+
+def _may_be_rounded(number: Any) -> bool:
+    """Whether it may be an integer that no float equals. Python compares those exactly."""
+    if type(number) is not TracedNumber:
+        return type(number) is int and abs(number) >= FLOAT_LIMIT
+    integers = [case.value for case in number.cases if case.cls is int]
+    integers += [number.expr] * (number.__class__ is int)
+    return not all(stays_below(integer, FLOAT_LIMIT) for integer in integers)
 
 
 def _raised_to(x: ir.Expr, y: ir.Expr) -> ir.Expr:
@@ -283,7 +297,7 @@ def _add_operators() -> None:
         return lambda *args: python(*map(pinned, args))
 
     methods = {"gt": backward("lt", operator.lt), "ge": backward("le", operator.le)}
-    for name in ("lt", "le", "eq", "ne"):
+    for name in _COMPARISONS:
         methods[name] = forward(name, getattr(operator, name))
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
         op, python = name.removeprefix("true"), getattr(operator, name)

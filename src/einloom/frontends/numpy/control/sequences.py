@@ -153,7 +153,7 @@ def _ndenumerate(arr: Any) -> Comprehension | None:
             return Comprehension(found.items, lambda item: with_element(found.step(item)))
         return found, arr[found]
 
-    return with_element(indices)  # type: ignore[no-any-return]
+    return Comprehension(indices.items, lambda item: with_element(indices.step(item)))
 
 
 NUMBERING: dict[int, Callable[..., Numbered | Comprehension | None]] = {
