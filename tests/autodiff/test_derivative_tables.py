@@ -30,6 +30,7 @@ UFUNCS = [
 ]
 FROM_BITS = (np.frexp, np.nextafter, np.spacing)
 # Formulas have special cases at round numbers.
+SPECIAL_CASES = (np.logaddexp, np.power, scipy.special.log_expit, scipy.special.erfc)
 POINTS = [-2.3, -1, -0.5, -0.3, 0, 0.25, 0.5, 0.7, 1, 1.6, 2, 3, 11.3]
 LINES = (ROOT / "tests/frontends/numpy/calls.txt").read_text().splitlines()
 CALLS = {number: line for number, line in enumerate(LINES, 1) if line and line[0] != "#"}
@@ -78,6 +79,8 @@ def test_ufuncs_to_the_second_order(ufunc, exhaustive):
             return
         once = el.interpret(first.trace(*args))["main"]
         assert assert_matches_where_smooth(once(*args), f, args, place, 1e-6, 1e-6)
+        if not (exhaustive or ufunc in SPECIAL_CASES):
+            continue
         second = el.grad(lambda *args, first=first: first(*args).sum(), place)
         assert_matches_where_smooth(interpreted(second, *args), once, args, place, 1e-5, 1e-4)
 
@@ -95,8 +98,8 @@ def weighted(result):
 
 @pytest.mark.parametrize("number", CALLS, ids="line{}".format)
 def test_calls(number, exhaustive):
-    if number % 4 and not exhaustive:
-        pytest.skip("one in four is the sample")
+    if number % 6 and not exhaustive:
+        pytest.skip("one in six is the sample")
     *steps, result = CALLS[number].split("; ")
     names = [name for name in SHAPES if re.search(rf"\b{name}\b", CALLS[number])] or ["v"]
     scope = {"np": np, "scipy": scipy, "weighted": weighted}

@@ -48,7 +48,7 @@ def test_a_sparse_gradient_is_of_its_arguments_class(kind):
 
 
 def test_a_zero_that_scipy_drops_still_has_a_derivative():
-    check(lambda S, T: (((S - T) * 3) @ V).sum(), S, S.copy())
+    check(lambda S, T: (((S - T) * 3).sin() @ V).sum(), S, S.copy())
 
 
 def test_whatever_sees_the_pattern_sees_the_zeros_dropped():

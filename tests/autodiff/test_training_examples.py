@@ -16,6 +16,8 @@ import einloom as el
 )
 def test_the_loss_falls(name, needs, tmp_path, monkeypatch, capsys, exhaustive):
     pytest.importorskip(needs)
+    if name != "recover_heat" and not exhaustive:
+        pytest.skip("one is the sample")
     monkeypatch.syspath_prepend(ROOT / "examples")
 
     def check(*args):

@@ -33,8 +33,8 @@ def _longest_stretch(op: ir.Generic, axis: ir.Axis) -> tuple[ir.Expr, ir.Expr]:
     """A long range of the axis, over which the choices that it alone decides stay the same."""
     others = {each.var for each in op.axes}
     low, high, at_most = ir.as_index(0), axis.extent, Bounds().at_most
-    for choice in ir.subexprs(*op.values):
-        gap = excess(choice.condition) if isinstance(choice, ir.If) else None
+    choices = (node for node in ir.subexprs(*op.values) if isinstance(node, ir.If))
+    for gap in (excess(test) for choice in choices for test in ir.conjuncts(choice.condition)):
         if gap is None or (slope := ir.constant(ir.coefficient(gap, axis.var))) not in (1, -1):
             continue
         cut = axis.var - gap + 1 if slope == 1 else axis.var + gap
