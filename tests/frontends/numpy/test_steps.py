@@ -575,6 +575,16 @@ def test_a_branch_is_explored_once_it_is_reached():
     assert len(regions(jitted)) == before + 1
 
 
+def test_a_region_ends_before_a_write_that_a_view_would_see():
+    def f(paths):
+        for j in range(1, 4):
+            prices = paths[:, j - 1]
+            paths[:, j] = prices * 2 + note(j) * prices
+
+    found = regions(check(f, (ints(5, 4),)))
+    assert found and not any({"paths", "prices"} <= {*each.inputs} for each in found)
+
+
 def test_costly_guards_are_not_worth_it_as_shipped():
     jitted = check(lambda table: sum(table.values()), (dict.fromkeys(range(400), 1.0),))
     assert not jitted._variants and not regions(jitted)

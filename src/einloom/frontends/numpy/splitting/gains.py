@@ -17,11 +17,17 @@ _CALL, _PARAMETER, _RESULT, _GUARD, _LOOKUP = 0.4, 0.1, 0.25, 0.04, 0.04
 _USUAL_TRIPS, _MANY_TRIPS = 100, 1e9  # of a loop whose length the data decides
 _LEAST_GAIN = 1.5  # for a region to be worth compiling
 _TOLERATED_LOSS = 10.0  # for a whole function
+_DETOUR = 50.0
 _COMPILING = 100_000.0
 
 
 def region_gains(program: TracedFunction, undoes_errors: bool) -> bool:
     return _saving(program) > 1.5 * _overhead(program, undoes_errors) + _LEAST_GAIN
+
+
+def bears_overlap(program: TracedFunction) -> bool:
+    """A call whose arguments overlap takes a detour, and what it writes is copied out and back."""
+    return _saving(program) > 2 * _overhead(program, True) + _DETOUR
 
 
 def function_loses(program: TracedFunction) -> bool:

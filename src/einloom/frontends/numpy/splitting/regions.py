@@ -8,6 +8,8 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from einloom import ir
+from einloom.calling.overlap import overlapping
 from einloom.frontends.numpy import float_errors
 from einloom.frontends.numpy.lineage import STORAGE
 from einloom.frontends.numpy.program import TracedFunction
@@ -62,7 +64,10 @@ class Region(Specialised):
         return self._has_tensors
 
     def traced(self, args: tuple[object, ...]) -> TracedFunction:
-        return self._suitable_program(args, {})
+        program = self._suitable_program(args, {})
+        if _writes_an_overlap(program, args) and not gains.bears_overlap(program):
+            raise ir.TraceError("this changes an array of which another variable is a view")
+        return program
 
     def gains(self, program: TracedFunction) -> bool:
         # What SciPy lacks, or does to a SparseTensor, Python can't do instead.
@@ -106,6 +111,12 @@ class Region(Specialised):
 
     def __repr__(self) -> str:
         return f"<region from line {self.pieces[0].node.lineno}>"
+
+
+def _writes_an_overlap(program: TracedFunction, args: tuple[object, ...]) -> bool:
+    places = {f"a{place}": place for place in range(len(args))}
+    written = (places.get(program.sources[number]) for number in program.conflicts)
+    return any(overlapping(args, place, exactly=False) for place in written if place is not None)
 
 
 def _listed(names: Sequence[str]) -> str:
