@@ -15,3 +15,8 @@ def pytest_addoption(parser):
 @pytest.fixture
 def exhaustive(request):
     return request.config.getoption("--exhaustive")
+
+
+def pytest_configure(config):
+    """A function that stays in Python would agree with itself."""
+    config.addinivalue_line("filterwarnings", "error:einloom runs")

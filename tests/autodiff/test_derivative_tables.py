@@ -16,6 +16,7 @@ import einloom as el
 from einloom import ir
 from einloom.autodiff.derivatives import DERIVATIVES
 from einloom.frontends.numpy import table
+from einloom.frontends.numpy.ops import rare  # noqa: F401
 from einloom.ir.errors import Bailout
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -13,6 +13,7 @@ import scipy.special
 import scipy.stats
 
 from einloom.frontends.numpy import ops, table
+from einloom.frontends.numpy.ops import rare  # noqa: F401
 from helpers import ROOT
 
 PAGE = ROOT / "docs" / "calls.md"

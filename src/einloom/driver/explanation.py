@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from html import escape
 from typing import NamedTuple
 
 from einloom import ir
@@ -56,11 +55,17 @@ class Explanation:
         return lines
 
     def _repr_html_(self) -> str:
-        parts = [f"<p><b>{escape(self._heading)}</b></p>"]
+        parts = [f"<p><b>{_escape(self._heading)}</b></p>"]
         for title, listing in self._listings.items():
-            parts += [f"<p>{escape(title)}</p><table>", *map(_row, listing), "</table>"]
-        details = escape("\n".join(self._details()))
+            parts += [f"<p>{_escape(title)}</p><table>", *map(_row, listing), "</table>"]
+        details = _escape("\n".join(self._details()))
         return "".join(parts) + f"<details><summary>Kernels</summary><pre>{details}</pre></details>"
+
+
+def _escape(text: str) -> str:
+    import html  # its table of entities is slow to load
+
+    return html.escape(text)
 
 
 def _indent(text: str) -> str:
@@ -69,8 +74,8 @@ def _indent(text: str) -> str:
 
 def _row(line: Line) -> str:
     style = f"text-align:left;padding:0 .6em;background:{_TINTS.get(line.mark, 'none')}"
-    source = f"<code style='white-space:pre;background:none'>{escape(line.text)}</code>"
-    cells = (line.mark, line.number, source, escape(line.note))
+    source = f"<code style='white-space:pre;background:none'>{_escape(line.text)}</code>"
+    cells = (line.mark, line.number, source, _escape(line.note))
     return "<tr>" + "".join(f"<td style='{style}'>{cell}</td>" for cell in cells) + "</tr>"
 
 

@@ -14,6 +14,7 @@ from helpers.numpy_oracle import assert_same, interpreted, ints, needs_numpy, sp
 
 import einloom as el
 from einloom.frontends.numpy import table
+from einloom.frontends.numpy.ops import rare  # noqa: F401
 from einloom.ir import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore")

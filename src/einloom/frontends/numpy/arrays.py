@@ -178,7 +178,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         known = self.is_sparse or hasattr(self.__class__, name) or densifies
         if name.startswith("_") or not known:
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
-        if name in table.ATTRIBUTES:
+        if table.has_member(name) and name in table.ATTRIBUTES:
             return table.run(table.ATTRIBUTES[name], f".{name}", self)
         if name in table.METHODS:
             return partial(table.run, table.METHODS[name], f".{name}()", self)

@@ -21,14 +21,9 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.numpy import libraries, parameters, proxies, purity, table
-from einloom.frontends.numpy.builtins import REPLACED
-from einloom.frontends.numpy.control import runtime
-from einloom.frontends.numpy.control.rewriting import RUNTIME, rewritten
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
-from einloom.frontends.numpy.ops.layouts import new_array
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
 from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect
-from einloom.frontends.numpy.source import definition_of
 from einloom.frontends.numpy.trace import Source, Tracer, refusal
 from einloom.frontends.numpy.traced_numbers import Traced
 
@@ -73,7 +68,8 @@ class Capture:
         """
         source = self.trace.constant(value)
         is_python = type(value) is FunctionType
-        if as_root and is_python and source not in self._by_source and not table.has_row(value):
+        is_root = as_root and is_python and source not in self._by_source
+        if is_root and not (purity.is_library(value) and table.has_row(value)):
             self._by_source[source] = self._function(value, source, name)
         return self.translate(value, source, name)
 
@@ -83,6 +79,8 @@ class Capture:
         if issubclass(cls, StandIn) or not callable(function):
             return function
         if function is np.ndarray:
+            from einloom.frontends.numpy.ops.layouts import new_array
+
             return new_array
         if cls is MethodType:
             return MethodType(self.callee(function.__func__), function.__self__)
@@ -269,13 +267,13 @@ class Capture:
         code, known = function.__code__, source == self.trace.constant(function)
         if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             return self._opaque(function, source, f"{code.co_name} is an async function")
-        if code.co_exceptiontable and not self.trace.is_strict and definition_of(code) is None:
+        if code.co_exceptiontable and not self.trace.is_strict and not _has_source(code):
             return self._opaque(function, source, f"{name} handles exceptions, and has no source")
         if not known:
             self._same(code, f"{source}.__code__")
             self._same(function.__globals__, f"{source}.__globals__")
         cells = tuple(CellType() for _ in code.co_freevars)
-        new = rewritten(code) if self.trace.captures else code
+        new = _rewritten(code) if self.trace.captures else code
         copy = FunctionType(new, self.globals_of(function), function.__name__, None, cells)
         self._remember(function, source, copy)
         for place, (variable, cell) in enumerate(zip(code.co_freevars, cells, strict=True)):
@@ -312,7 +310,10 @@ class Globals(dict[str, Any]):
     def __init__(self, capture: Capture, original: dict[str, Any]) -> None:
         super().__init__({k: original[k] for k in ("__name__", "__package__") if k in original})
         self["__builtins__"] = {**vars(builtins), "__import__": self._import}
-        self[RUNTIME] = runtime
+        if capture.trace.captures:
+            from einloom.frontends.numpy.control import rewriting, runtime
+
+            self[rewriting.RUNTIME] = runtime
         self._capture, self._original, self._given = capture, original, dict(self)
 
     def __missing__(self, name: str) -> Any:
@@ -327,6 +328,8 @@ class Globals(dict[str, Any]):
         return value
 
     def _builtin(self, name: str) -> Any:
+        from einloom.frontends.numpy.builtins import REPLACED
+
         if replaced := {"type": self._type, "super": self._super, **_TESTS, **REPLACED}.get(name):
             return replaced
         value = vars(builtins)[name]
@@ -352,6 +355,18 @@ class Globals(dict[str, Any]):
             name for name, value in self.items() if self._given.get(name, UNSET) is not value
         ]
         return written in ([], ["__warningregistry__"])
+
+
+def _has_source(code: CodeType) -> bool:
+    from einloom.frontends.numpy.source import definition_of
+
+    return definition_of(code) is not None
+
+
+def _rewritten(code: CodeType) -> CodeType:
+    from einloom.frontends.numpy.control.rewriting import rewritten
+
+    return rewritten(code)
 
 
 def _isinstance(value: object, classes: Any) -> bool:

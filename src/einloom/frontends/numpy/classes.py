@@ -13,7 +13,14 @@ import numpy as np
 
 from einloom.frontends.numpy import lineage, table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
-from einloom.frontends.numpy.ops import numpy_matrix, scipy_methods, scipy_operators
+from einloom.frontends.numpy.ops import (  # noqa: F401  (each enters rules)
+    numpy_matrix,
+    scipy_constructors,
+    scipy_indexing,
+    scipy_methods,
+    scipy_operators,
+    scipy_storage,
+)
 
 # LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
 _KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}

@@ -40,7 +40,7 @@ def from_library(value: Any) -> Any:
         return LibraryModule(value)
     if not callable(value):
         return _opaque(value, name)
-    if isinstance(value, type) and value not in table.FUNCTIONS and _is_kept(value):
+    if isinstance(value, type) and not table.has_row(value) and _is_kept(value):
         return value
     return _function(value)
 

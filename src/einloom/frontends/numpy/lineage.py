@@ -15,7 +15,6 @@ from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
-from einloom.ops import sparse_lines
 from einloom.ops.builder import Builder
 from einloom.ops.values import Indices, Value, point_in
 from einloom.storage.scipy_arrays import is_legacy_class
@@ -208,6 +207,8 @@ def _order_test(dtype: ir.DType, is_list: bool) -> Callable[..., Any]:
     builder, count = Builder(), ir.Var("count", low=0, hint=1 << 20)
     above = ir.Tensor("above", dtype, (count if is_list else ir.Var("lines", low=0, hint=1 << 16),))
     coordinates = ir.Tensor("coordinates", dtype, (count,))
+    from einloom.ops import sparse_lines
+
     answer = sparse_lines.are_sorted(
         builder, Value.of(above), Value.of(coordinates), is_list=is_list
     )

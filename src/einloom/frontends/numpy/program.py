@@ -11,6 +11,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
+from einloom.frontends.numpy.formulas import is_formula
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Source, Tracer
 from einloom.ir import scopes
@@ -49,15 +50,20 @@ def trace_program(
 ) -> TracedFunction:
     arguments = {f"a{place}": arg for place, arg in enumerate(args)}
     new_trace = partial(Tracer, history, strict_fp, {**arguments, "kwargs": kwargs})
+
+    def traced(*, captures: bool) -> TracedFunction:
+        (trace := new_trace()).captures = captures
+        return _traced(trace, function, args, kwargs, format)
+
+    if is_formula(function, (*args, *kwargs.values())):
+        with suppress(ir.TraceError):
+            return traced(captures=False)
     try:
-        return _traced(new_trace(), function, args, kwargs, format)
+        return traced(captures=True)
     except ir.TraceError:
-        if history.standalone:
-            # A module may also come from Python's own run, with each loop unrolled.
-            plain = new_trace()
-            plain.captures = False
+        if history.standalone:  # a module may also come from Python's own run, with loops unrolled
             with suppress(ir.TraceError):
-                return _traced(plain, function, args, kwargs, format)
+                return traced(captures=False)
         raise
 
 

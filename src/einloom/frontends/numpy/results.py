@@ -10,7 +10,6 @@ import numpy as np
 from einloom import ir, storage
 from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.control.returning import may_share, path_dependent_text
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.lineage import is_stored_alike
 from einloom.frontends.numpy.operands import ArrayLike, as_array
@@ -102,10 +101,13 @@ class Results:
         return f"({name} := {self._spelled(returned)})"
 
     def _spelled(self, returned: Any) -> Source:
-        if may_share(returned, self._sharing):
-            raise Unreturnable("only Python can tell which array this is", self.location)
-        if (text := path_dependent_text(returned, self.text)) is not None:
-            return text
+        if self.trace.captures:
+            from einloom.frontends.numpy.control.returning import may_share, path_dependent_text
+
+            if may_share(returned, self._sharing):
+                raise Unreturnable("only Python can tell which array this is", self.location)
+            if (text := path_dependent_text(returned, self.text)) is not None:
+                return text
         if type(returned) is TracedNumber:
             return f"{self._result(as_array(returned).value)}.item()"
         if type(returned) is dict:

@@ -64,8 +64,20 @@ def creates(*functions: object) -> Callable[[R], R]:
     return implements(*functions)
 
 
+def fill() -> None:
+    """Enters the rare rows too."""
+    import_module("einloom.frontends.numpy.ops.rare")
+
+
+def has_member(name: str) -> bool:
+    if name not in METHODS and name not in ATTRIBUTES:
+        fill()
+    return name in METHODS or name in ATTRIBUTES
+
+
 def has_row(function: object) -> bool:
     if function not in FUNCTIONS:
+        fill()
         for name, enter in list(DEFERRED.items()):
             if sys.modules.get(name):
                 enter(import_module(name))  # which waits, if another thread is still importing it

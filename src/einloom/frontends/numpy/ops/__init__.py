@@ -1,26 +1,15 @@
-"""The rows of the table of operations, one family a module. Importing a module enters its rows."""
+"""The rows of the table of operations, one family a module. Importing a module enters its rows.
+
+These are the common ones. The table imports `rare` when it first lacks a row.
+"""
 
 from einloom.frontends.numpy.ops import (
     arranging,
     creation,
     elementwise,
     indexing,
-    layouts,
-    matrices,
-    numpy_matrix,
     products,
     reductions,
-    scans,
-    scipy_constructors,
-    scipy_indexing,
-    scipy_storage,
-    searching,
-    sets,
-    solving,
-    sorting,
-    sparse,
-    special,
-    statistics,
     ufuncs,
     views,
 )

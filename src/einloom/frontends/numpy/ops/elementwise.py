@@ -131,13 +131,6 @@ elementwise(np.iscomplex)(lambda x: _part("imag", x) != 0)
 elementwise(np.fix)(partial(apply, np.trunc))
 
 
-@implements(np.isin)
-def _isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
-    """It compares every pair, which suits a few test elements."""
-    found = apply(np.equal, as_array(element)[..., None], as_array(test_elements).ravel()).any(-1)
-    return (~found if invert else found)[...]
-
-
 @implements(method="view")
 def _view(array: Array, dtype: Any = None) -> Array:
     own, new = ir.dtype(array.dtype), as_dtype(dtype or array.dtype)

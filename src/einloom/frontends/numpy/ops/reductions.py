@@ -28,7 +28,6 @@ from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
 from einloom.ops.arranging import transposed
 from einloom.ops.formulas.ufuncs import FORMULAS
-from einloom.ops.sparse_extremes import extreme_beside_entries
 from einloom.ops.values import ONE, ZERO, Value
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
@@ -69,7 +68,11 @@ def reduce(
         mask = mask and transposed(trace.broadcast(mask, value.shape), order)
         value = transposed(value, order)
     is_plain = mask is None and start is None and trace.first_sparse is not None
-    result = extreme_beside_entries(trace, name, reducer, value, axes) if is_plain else None
+    result = None
+    if is_plain:
+        from einloom.ops.sparse_extremes import extreme_beside_entries
+
+        result = extreme_beside_entries(trace, name, reducer, value, axes)
     result = result or trace.reduce(name, reducer, value, axes, mask, start)
     if ufunc is np.multiply and array.is_sparse and total.is_inexact:
         result = _annihilated(result, array, axes, mask)

@@ -149,7 +149,7 @@ class Selection(Traced, ArrayLike, table.Intercepting):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'ndarray' object has no attribute {name!r}")
-        if name not in table.METHODS:
+        if not table.has_member(name) or name not in table.METHODS:
             return getattr(self.as_array(), name)
         return lambda *args, **kwargs: table.run(table.METHODS[name], name, self, *args, **kwargs)
 

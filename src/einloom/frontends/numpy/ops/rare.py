@@ -1,0 +1,18 @@
+"""The families that a first kernel seldom needs, and so shouldn't wait for."""
+
+from einloom.frontends.numpy.ops import (  # noqa: F401
+    layouts,
+    matrices,
+    numpy_matrix,
+    scans,
+    scipy_constructors,
+    scipy_indexing,
+    scipy_storage,
+    searching,
+    sets,
+    solving,
+    sorting,
+    sparse,
+    special,
+    statistics,
+)
