@@ -1,4 +1,4 @@
-"""A solver and the three kernels of a graph network's layer, checked and timed beside NumPy and SciPy."""
+"""A solver and three kernels of a graph network, checked and timed beside NumPy and SciPy."""
 
 import time
 from collections.abc import Callable, Iterator
