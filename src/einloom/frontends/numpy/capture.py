@@ -23,7 +23,7 @@ from einloom import ir, storage
 from einloom.frontends.numpy import libraries, parameters, proxies, purity, table
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
-from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect
+from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect, too_costly
 from einloom.frontends.numpy.trace import Source, Tracer, refusal
 from einloom.frontends.numpy.traced_numbers import Traced
 
@@ -55,7 +55,7 @@ class Capture:
         """The stand-in for `value`, which later calls will find at `source`."""
         if source not in self._by_source:
             if len(self._by_source) > _MOST_VALUES and not self.trace.is_strict:
-                raise needs_python(f"checking {name} at each call would cost more than it saves")
+                raise needs_python(too_costly(name))
             stand_in = self._by_source[source] = self._translate(value, source, name, argument)
             if stand_in is not value and not _is_machine_number(value):
                 self.trace.origins.setdefault(id(stand_in), (stand_in, source))
@@ -228,8 +228,8 @@ class Capture:
         self._same(type(items), f"type({source})")
         if type(items) is list and len(items) > FEW_NUMBERS and is_literal(items[:_SAMPLED]):
             return Numbers(Origin(self, items, source, name), argument)
-        if len(items) > _MOST_VALUES // 4 and not self.trace.is_strict:
-            return Opaque(items, f"checking {name} at each call would cost more than it saves")
+        if len(items) > proxies.MOST_ITEMS and not self.trace.is_strict:
+            return Opaque(items, too_costly(name))
         self.trace.guard(f"len({source}) == {len(items)}")
         copy = [
             self.translate(item, f"{source}[{place}]", f"{name}[{place}]", argument)
@@ -242,8 +242,8 @@ class Capture:
 
     def _mapping(self, items: dict[Any, Any], source: Source, name: str, argument: bool) -> Any:
         self._same(type(items), f"type({source})")
-        if len(items) > _MOST_VALUES // 4 and not self.trace.is_strict:
-            return Opaque(items, f"checking {name} at each call would cost more than it saves")
+        if len(items) > proxies.MOST_ITEMS and not self.trace.is_strict:
+            return Opaque(items, too_costly(name))
         self.trace.guard(f"[*{source}] == {self.trace.constant([*items])}")
         copy = items.copy()
         for key, item in items.items():

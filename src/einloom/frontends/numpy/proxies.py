@@ -12,13 +12,14 @@ import numpy as np
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import ArrayLike
 from einloom.frontends.numpy.purity import is_library
-from einloom.frontends.numpy.refusals import needs_python, side_effect
+from einloom.frontends.numpy.refusals import needs_python, side_effect, too_costly
 from einloom.frontends.numpy.trace import Source
 
 if TYPE_CHECKING:
     from einloom.frontends.numpy.capture import Capture
 
 UNSET = object()
+MOST_ITEMS = 500  # of a container that is checked item by item
 
 _BINARY = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "matmul"),
@@ -263,6 +264,8 @@ class Numbers(ArrayLike):
         return self._capture.translate(self._items[place], source, name, self._argument)
 
     def __iter__(self) -> Iterator[Any]:
+        if len(self._items) > MOST_ITEMS and not self._capture.trace.is_strict:
+            raise needs_python(too_costly(self._name))
         return (self[place] for place in range(len(self)))
 
     def __getattr__(self, name: str) -> Any:

@@ -23,3 +23,7 @@ def side_effect(name: str) -> str:
         f"the function changes {name}, which compiled code would not do again\n"
         "  return the new value, and assign it outside the function"
     )
+
+
+def too_costly(name: str) -> str:
+    return f"checking {name} at each call would cost more than it saves"

@@ -109,7 +109,8 @@ class Results:
             if (text := path_dependent_text(returned, self.text)) is not None:
                 return text
         if type(returned) is TracedNumber:
-            return f"{self._result(as_array(returned).value)}.item()"
+            cls = self.trace.constant(returned.__class__)  # several times as fast as `.item()`
+            return f"{cls}({self._result(as_array(returned).value)})"
         if type(returned) is dict:
             items = (f"{self.text(key)}: {self.text(item)}" for key, item in returned.items())
             return "{" + ", ".join(items) + "}"

@@ -77,7 +77,8 @@ def run(variables: FunctionType, block: Block) -> Any:
     """The body of a function. `variables` closes over its own."""
     trace, frame = current(), Frame(variables.__closure__ or ())
     if trace.calls.count(variables.__code__) >= _FREE_NESTING:
-        trace.recursive_calls += 1
+        # One that the data ends goes ever deeper into branches, where tracing is ever slower.
+        trace.recursive_calls += max(1, trace.depth - _FREE_NESTING) ** 2
         if trace.recursive_calls > _MOST_RECURSIVE_CALLS and (trace.depth or not trace.is_strict):
             raise TooDeep("this recursion can't be compiled", trace.location())
     trace.calls.append(variables.__code__)
