@@ -33,6 +33,7 @@ RETURNED = {
 INTERNAL = re.compile(
     r"""einloom\.(Executable\(|Format\.(crd_type|pos_type|tree|with_widths)|Schedule\.(handle|state)$
     |SparseTensor(\(|\.from_arrays)|tvm\.tir\.(Pattern|REGISTERED))
+    |einloom\.(tir\.)?Format\.(grid|has_repeats)
     |jit\(\)\.(entry|func|inlined|keywords)""",
     re.VERBOSE,
 )

@@ -5,9 +5,8 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
-
-import numpy as np
 
 from einloom import forks
 from einloom.backends import cache as disk
@@ -97,7 +96,7 @@ def _numpy_symbols() -> dict[str, int]:
     open_capsule = _python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
-    table = open_capsule(np._core.multiarray._ARRAY_API, None)  # type: ignore[attr-defined]
+    table = open_capsule(import_module("numpy._core.multiarray")._ARRAY_API, None)
     return {name: table[place] for name, place in _NUMPY_API.items()}
 
 
