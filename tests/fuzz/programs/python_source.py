@@ -173,10 +173,9 @@ class ScalarWriter(Writer):
 
     def index(self):
         i = self.pick(*self.counters)
-        wild = [f"{i} + 1", f"{i} - 2", "m", "k"]
         usual = [i] * 12 + [f"{i} - 1", f"n - 1 - {i}", f"idx[{i}]", f"({i} + 1) % n", f"{i} // 2"]
         usual += ["0", "-1", "m % n", f"-{i}"]
-        return self.pick(*(wild if self.chance(0.02) else usual))
+        return self.pick(*usual)
 
     def element(self):
         if not self.counters:
@@ -242,8 +241,12 @@ class ScalarWriter(Writer):
         self.line(f"{name} {self.pick(*forms, f'= {name} * 0.5 + {value}')}")
 
     def store(self):
+        if self.chance(0.1):  # a read whose value goes unused isn't checked, so this one is kept
+            i = self.pick(*self.counters)
+            wild = self.pick(f"{i} + 1", f"{i} - 2", f"{i} - n - 1", "m", "k")
+            return self.line(self.pick(f"x[{wild}] += 1", f"y[{i}] += int(x[{wild}] > 0)"))
         op = self.pick("=", f"= {self.element()} +", "+=", "-=")
-        self.line(f"{self.element()} {op} {self.bounded()}")
+        return self.line(f"{self.element()} {op} {self.bounded()}")
 
     def bounded(self):
         """NumPy leaves open what an array of integers makes of a number that it can't hold."""
