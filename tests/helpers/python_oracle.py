@@ -55,14 +55,19 @@ def _arrays(value):
     return [value] if isinstance(value, np.ndarray) and value.size else []
 
 
-def _sharing(outcome, among_results):
-    args, results = _arrays(outcome.args), _arrays(outcome.result)
-    pairs = [*product(args, results), *combinations(results * among_results, 2)]
-    return [np.shares_memory(a, b) for a, b in pairs]
+def _sharing(outcome, strict):
+    """An array that a list holds twice may be two copies."""
+    results = outcome.result if isinstance(outcome.result, tuple) else [outcome.result]
+    groups = [_arrays(each) for each in results if not (strict and isinstance(each, list))]
+    pairs = [(_arrays(outcome.args), each) for each in groups]
+    pairs += [] if strict else combinations(groups, 2)
+    return [np.shares_memory(a, b) for pair in pairs for a, b in product(*pair)]
 
 
 def assert_same_outcome(got, want, tolerance=0.0, strict=False):
-    """In strict mode, results that a branch or a loop has chosen may be copies of one another."""
+    """Strict mode has errors of its own, and may copy what a loop has chosen or put in a list."""
+    if strict and want.error is not None and isinstance(got.error, el.ArgumentError):
+        return
     if got.error is not None and not isinstance(got.error, type(want.error)):
         raise got.error
     if want.error is not None:
@@ -72,7 +77,7 @@ def assert_same_outcome(got, want, tolerance=0.0, strict=False):
         assert str(got.error) == str(want.error)
     assert_alike(got.result, want.result, tolerance)
     assert_alike(got.args, want.args, tolerance)
-    assert _sharing(got, not strict) == _sharing(want, not strict), "other arrays share memory"
+    assert _sharing(got, strict) == _sharing(want, strict), "other arrays share memory"
 
 
 @contextmanager

@@ -441,6 +441,15 @@ def counters_beside_a_break(x):
 
 
 @in_part
+def a_list_holds_another_result(x):
+    y, kept = x * 2, []
+    for value in x:
+        if value > 0:
+            kept.append(y)
+    return kept, y
+
+
+@in_part
 def a_queue_grows_while_it_is_read(x):
     queue = [0]
     for i in queue:

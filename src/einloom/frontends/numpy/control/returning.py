@@ -54,7 +54,7 @@ def may_share(returned: Any, others: Container[Allocation]) -> bool:
         return trace.history.is_part or not trace.journal.frozen.keys().isdisjoint(trace.containers)
     if rows := rows_in(original(returned)):
         aliases = [a for each in rows.columns for a in trace.journal.aliases.get(each.buffer, ())]
-        return trace.history.is_part and any(a.param or a in others for a in aliases)
+        return not trace.is_strict and any(a.param or a in others for a in aliases)
     if type(returned) is Array and returned.buffer in trace.journal.list_items:
         return trace.history.is_part
     if type(returned) is not Array or returned.buffer.choice is None or trace.is_strict:
