@@ -62,3 +62,13 @@ def test_a_strided_load_under_two_conditions_stays_inside_its_array():
         f = el.jit(lambda x, chosen: x.sum(1, where=chosen.transpose(1, 2, 0) != 0))
         print(f(x, np.flip(chosen)).max())"""
     assert run_python(code) == "129.0"
+
+
+def test_a_last_vector_under_a_condition_reads_no_idle_lane():
+    def chosen_total(x):
+        flipped = x[::-1]
+        mixed = x + x * flipped % 5
+        return mixed[flipped > 0].sum(), mixed
+
+    x = np.array([-1, -3, -3, 4, 0, -2, 0, 2, -3, 2, -1, 0, *[1000] * 4])[:12]
+    assert el.jit(chosen_total)(x)[0] == chosen_total(x)[0]

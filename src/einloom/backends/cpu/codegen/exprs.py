@@ -215,7 +215,7 @@ class Evaluator:
             if (unmaskable or often_idle) and (left is None or not frame.bounds.at_most(1, left)):
                 stack.enter_context(builder.when(builder.any(mask)))
             narrowed = replace(
-                lanes, mask=mask, leading=None if left is None else ir.constant(left)
+                lanes, mask=mask, leading=left and ir.constant(left), is_prefix=left is not None
             )
             stack.enter_context(frame.inside(frame.bounds, narrowed))
             yield

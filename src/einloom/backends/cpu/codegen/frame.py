@@ -46,6 +46,7 @@ class Lanes:
     varying: frozenset[ir.Var]  # `var`, and whatever else differs between lanes
     mask: LlvmValue | None = None
     leading: int | None = None  # how many, where the mask is known to be just the first lanes
+    is_prefix: bool = False  # the mask is just the first lanes, however many
     narrow: bool = False  # gathers and scatters take 32-bit offsets, where an array allows
 
 

@@ -218,8 +218,9 @@ def _mask(frame: Frame, address: Address) -> LlvmValue | None:
     if frame.mask is None and not address.pointer.lanes and address.span == address.lanes:
         return None
     active = frame.mask or LlvmValue("splat (i1 true)", "i1", address.lanes)
-    if frame.mask is not None and abs(address.step) > 1 and not frame.unit.target.cheap_masks:
-        # Spread out, a mask that is constant in part can lead LLVM 22 to read its idle lanes.
+    is_simple = frame.lanes is not None and frame.lanes.is_prefix and abs(address.step) == 1
+    if frame.mask is not None and not is_simple and not frame.unit.target.cheap_masks:
+        # A mask that is constant only in part can lead LLVM 22 to read its idle lanes.
         hidden = _fenced(frame, frame.builder.convert("sext", active, "i32"))
         active = frame.builder.binary("icmp slt", hidden, integer(0, "i32"))
     return _in_memory_order(frame, active, address)
