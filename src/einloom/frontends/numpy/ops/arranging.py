@@ -13,6 +13,7 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.operands import (
+    FEW_NUMBERS,
     as_array,
     as_axis,
     as_dense,
@@ -259,7 +260,9 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not trace.same_size(given.extents[0], array.extents[axis]):
         raise trace.error(f"repeat has {given.shape[0]} counts for {array.shape[axis]} items")
     if (known := known_values(given.value, pin_numbers=False)) is not None and (known >= 0).all():
-        return array.take(constant_array(np.repeat(range(len(known)), known.astype(int))), axis)
+        places = np.repeat(range(len(known)), known.astype(int))
+        is_few = len(places) <= FEW_NUMBERS
+        return array.take(places.tolist() if is_few else constant_array(places), axis)
     negative = trace.failure(ir.ArgumentError, "a count is negative, or too large")
     items = array if array.ndim == 1 else table.call(np.arange, array.shape[axis])
     repeated = Array.of(compacting.repeated(trace, items.value, given.value, negative))

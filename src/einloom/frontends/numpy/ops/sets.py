@@ -6,7 +6,7 @@ import numpy as np
 
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.operands import as_array, promoted
+from einloom.frontends.numpy.operands import as_array, as_dense, promoted
 from einloom.frontends.numpy.ops.arranging import concatenate
 from einloom.frontends.numpy.ops.sorting import real_array
 from einloom.frontends.numpy.ops.views import ravel
@@ -55,11 +55,15 @@ def _isin(
     *,
     kind: None = None,
 ) -> Array:
-    x, members = real_array(element, "isin"), ravel(real_array(test_elements, "isin"))
-    common = promoted(x, members)
-    if kind not in (None, "sort") or common.is_inexact > ("f" in x.dtype.kind + members.dtype.kind):
+    x, members = as_dense(element, "isin"), ravel(as_dense(test_elements, "isin"))
+    common, kinds = promoted(x, members), x.dtype.kind + members.dtype.kind
+    has_order = "c" not in kinds and common.is_inexact == ("f" in kinds)  # exact in one type
+    if kind not in (None, "sort") or not (has_order or current().is_strict):
         raise table.unsupported(f"isin of {x.dtype} among {members.dtype}, of the kind {kind!r},")
-    found = Array.of(sets.contains(current(), members.value.cast(common), x.value.cast(common)))
+    if has_order:
+        found = Array.of(sets.contains(current(), members.value.cast(common), x.value.cast(common)))
+    else:
+        found = (x[..., None] == members).any(-1)
     return table.call(np.asarray, ~found if invert else found)  # type: ignore[no-any-return]
 
 
