@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import re
 import sys
@@ -46,8 +47,8 @@ def lowered(monkeypatch):
 def test_rank():
     large.agree(lambda x: x.sum(axis=3) + 1, np.ones((1,) * 31 + (2,)))
     for call in [
-        lambda: el.jit(np.negative)(np.ones((1,) * 33)),
-        lambda: el.jit(lambda x: np.multiply.outer(x, x))(np.ones((1,) * 17)),
+        lambda: el.jit(np.negative, strict=True)(np.ones((1,) * 33)),
+        lambda: el.jit(lambda x: np.multiply.outer(x, x), strict=True)(np.ones((1,) * 17)),
         lambda: el.parse(f"!t = tensor<{'1x' * 33}f32>", "mlir"),
         lambda: el.parse(f"@T.prim_func\ndef f(x: T.Buffer({(1,) * 33})):\n pass", "script"),
         lambda: el.te.placeholder((1,) * 33),
@@ -103,7 +104,7 @@ def test_one_level_too_many(program, limit):
 
 
 def many_views(x):
-    for _ in [0] * 7000:
+    for _ in itertools.repeat(0, 7000):
         x = x[::-1]
     return x + 1
 
@@ -197,11 +198,11 @@ def test_many_small_buffers_do_not_overflow_the_stack(monkeypatch):
 
 def test_a_trace_that_never_ends(lowered):
     def restless(x):
-        while True:
+        for _ in itertools.count():
             x = np.sin(x)
 
     with lowered("TRACED_OPERATIONS", 200) as caught:
-        el.jit(restless)(large.X)
+        el.jit(restless, strict=True)(large.X)
     assert "np.sin(x)" in str(caught.value)
 
 

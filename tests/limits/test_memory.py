@@ -34,7 +34,7 @@ def test_a_temporary_in_a_parallel_loop():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: el.jit(np.outer)(x := np.ones(10**7), x),
+        lambda: el.jit(np.outer, strict=True)(x := np.ones(10**7), x),
         lambda: el.convert(sp.coo_array((10**9, 10**9)), "coo").to_dense(),
         lambda: el.convert(sp.coo_array((2**50, 2)), "csr"),
     ],
