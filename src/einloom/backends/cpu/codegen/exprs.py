@@ -214,9 +214,8 @@ class Evaluator:
         with ExitStack() as stack:
             if (unmaskable or often_idle) and (left is None or not frame.bounds.at_most(1, left)):
                 stack.enter_context(builder.when(builder.any(mask)))
-            narrowed = replace(
-                lanes, mask=mask, leading=left and ir.constant(left), is_prefix=left is not None
-            )
+            leading = None if left is None else ir.constant(left)
+            narrowed = replace(lanes, mask=mask, leading=leading, is_prefix=left is not None)
             stack.enter_context(frame.inside(frame.bounds, narrowed))
             yield
 
