@@ -369,7 +369,7 @@ class ArrayWriter(Writer):
         forms += [f"{a}[1:] = {a}[:-1]", f"np.minimum({value}, 2, out={a})"]
         for i in self.counters:
             forms += [
-                f"A[{i}] = {value}",
+                f"A[{i}] = {value}.copy()",  # NumPy misses the overlap of a row and a column
                 f"A[:, {i}] -= {value} % 2",
                 f"{a}[{i}] = {self.number()}",
             ]

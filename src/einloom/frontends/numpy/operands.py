@@ -120,15 +120,30 @@ def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
 
 
 def converted(x: Any, dtype: ir.DType) -> Value:
+    if dtype.is_integer and weak_class(x) is float and not cases_of(x):
+        return fitting(x, dtype)
     if is_number(x):
         return Value.filled(weak_number(x, dtype))
     if cases_of(x):
         return Value.filled(exact_cast(x.element(), x.cases, dtype))
-    value = as_value(x).cast(dtype)
-    if weak_class(x) is not int or not dtype.is_integer or dtype is ir.INT64:
-        return value
-    failure = current().failure(ir.ArgumentError, f"this count doesn't fit {dtype}")
-    return provided((Array.of(value) == x).value, value, failure)
+    if weak_class(x) is int and dtype.is_integer and dtype is not ir.INT64:
+        return fitting(x, dtype)
+    return as_value(x).cast(dtype)
+
+
+def fitting(number: Any, dtype: ir.DType) -> Value:
+    """A number as an integer of this dtype. The call fails where that can't hold it."""
+    if is_literal(number):
+        return Value.filled(weak_number(int(number), dtype))
+    given, (low, high) = as_array(number), dtype.limits
+    value = given.value.cast(dtype)
+    if given.dtype.kind in "iu":
+        fits = Array.of(value) == given
+    else:
+        whole = table.call(np.trunc, Array.of(given.value.cast(ir.FLOAT64)))
+        fits = (whole >= float(low)) & (whole < float(high + 1))
+    failure = current().failure(ir.ArgumentError, f"this number doesn't fit {dtype}")
+    return provided(fits.value, value, failure)
 
 
 def promoted(*operands: Any) -> ir.DType:

@@ -18,6 +18,7 @@ from einloom.frontends.numpy.operands import (
     as_dense,
     as_sequence,
     converted,
+    fitting,
     promoted,
     provided,
 )
@@ -34,7 +35,7 @@ from einloom.frontends.numpy.ops.ufuncs import loop_types
 from einloom.frontends.numpy.ops.views import ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.numpy.traced_numbers import is_number
+from einloom.frontends.numpy.traced_numbers import cases_of, is_number
 from einloom.ops.formulas.ufuncs import FORMULAS
 from einloom.ops.gathering import picking, positions
 from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
@@ -159,11 +160,20 @@ def _fitted(value: Any, dtype: ir.DType, shape: Shape) -> Value:
     return current().broadcast(new, shape)
 
 
+def _may_not_fit(value: Any, dtype: np.dtype[Any]) -> bool:
+    """NumPy checks one of its scalars on the way into a slice of signed integers."""
+    if dtype.kind != "i" or not isinstance(value, np.integer | np.floating) or cases_of(value):
+        return False
+    return not np.can_cast(value.dtype, dtype)
+
+
 @implements(operator.setitem)
 def _setitem(array: Array, key: Any, value: Any) -> None:
     parts, dtype = _key(array, key), ir.dtype(array.dtype)
     if not any(map(_is_array, parts)):
         view = sliced(array, parts)
+        if _may_not_fit(value, array.dtype):
+            value = Array.of(fitting(value, dtype))
         # At the end of `x[key] += y`, the buffer has changed already.
         if not (type(value) is Array and value.is_same_view(view)):
             view.assign(_fitted(value, dtype, view.extents))
