@@ -151,7 +151,9 @@ def test_the_command_keeps_its_trials_at_ctrl_c_and_build_takes_the_winner(tmp_p
     el.write_tensor(tmp_path / "S.mtx", S)
     np.save(tmp_path / "X.npy", X)
     log, program = tmp_path / "log.jsonl", ["ij,jk->ik", "S.mtx", "X.npy"]
-    command = [sys.executable, "-c", "from einloom.cli import main; main()"]
+    # A suite that runs as a background job passes on an ignored SIGINT.
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{heed}; from einloom.cli import main; main()"]
     options = ["--formats", "0=csr,dcsr:2x2", "--budget", "600", "--log", log]
     with subprocess.Popen(
         [*command, "tune", *program, *options], cwd=tmp_path, stdout=subprocess.PIPE, text=True
