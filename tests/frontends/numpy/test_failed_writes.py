@@ -101,3 +101,14 @@ def test_numpys_own_error_follows_the_earlier_writes(expression):
         assert type(got.error) is type(want.error)
         assert (want.error is None) == (last == 2)
         assert_same_outcome(got, want, 1e-12)
+
+
+def test_a_wrong_shape_has_numpys_words_and_both_classes():
+    a, b = np.ones((2, 3)), np.ones((4, 5))
+    with pytest.raises(ValueError) as want:
+        a @ b
+    product = el.jit(lambda a, b: a @ b)
+    for _ in range(2):
+        with pytest.raises(el.ArgumentError) as got:
+            product(a, b)
+        assert str(got.value) == str(want.value)

@@ -49,7 +49,8 @@ def note(x):
 
 
 def assert_alike(got, want):
-    assert type(got) is type(want)
+    is_mistake = isinstance(want, Exception) and isinstance(got, el.Error)  # of both classes
+    assert isinstance(got, type(want)) if is_mistake else type(got) is type(want)
     if isinstance(want, dict):
         got, want = [*got.items()], [*want.items()]
     if isinstance(want, list | tuple):

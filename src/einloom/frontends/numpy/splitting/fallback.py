@@ -6,6 +6,7 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
+from traceback import walk_tb
 from typing import Any
 
 from einloom import ir
@@ -63,9 +64,11 @@ class Fallback:
         splitter = self.keep(kind, self.new_splitter(cause, has_python))
         try:
             result = run(splitter)
-        except BaseException:
+        except BaseException as error:
             if not isinstance(cause, ir.TraceError):
                 self.splitters.pop(kind, None)
+            if _is_same_mistake(cause, error):  # NumPy's words, in a class that is both kinds
+                raise type(cause)(str(error)).with_traceback(error.__traceback__) from None
             raise
         self._warn(splitter, cause)
         return result
@@ -92,6 +95,15 @@ class Fallback:
             self._has_warned = True
             step = splitter.cause
             warnings.warn_explicit(f"{message} ({reason})", RuntimeWarning, step.file, step.line)
+
+
+def _is_same_mistake(cause: Exception, error: BaseException) -> bool:
+    """Whether Python failed at the line where tracing did, with a class that ours derives from."""
+    if not isinstance(cause, ir.ArgumentError | ir.BoundsError) or cause.location is None:
+        return False
+    lines = {(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)}
+    is_base = type(error) in type(cause).__bases__ and not isinstance(error, ir.Error)
+    return is_base and (cause.location.file, cause.location.line) in lines
 
 
 def _is_lazy(function: Function) -> bool:
