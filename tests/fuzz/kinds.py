@@ -49,6 +49,7 @@ KINDS = {
     "jit-patterns": Kind(2, "programs.einsums:check_formula"),
     "jit-scheduled": Kind(6, "programs.jitted:check_scheduled", UNSUPPORTED),
     "gradients": Kind(2, "programs.gradients:check"),
+    "gradient-rules": Kind(4, "programs.gradients:check_rules"),
     "einsum-dense": Kind(40, "programs.einsums:check_dense"),
     "einsum-sparse": Kind(10, "programs.einsums:check_sparse"),
     "planner": Kind(2, "programs.regions:check_planned", (el.LimitError,)),

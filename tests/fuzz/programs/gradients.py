@@ -1,12 +1,16 @@
 """Gradients of random programs with sparse operands, loops and assignments, against differences."""
 
 import linecache
+from functools import partial
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 import scipy.special
 
 import einloom as el
+from einloom.frontends.numpy import variant
+from einloom.interp.entry import call
 
 # A and B stand for dense square matrices, P and Q for sparse ones, and u and v for vectors.
 FORMS = {
@@ -83,8 +87,15 @@ def program(case):
     return scope["f"]
 
 
-def check(case):
-    f, n, normal = program(case), case.pick(3, 4, 9), case.data.standard_normal
+def check_rules(case):
+    """The interpreter runs the derivative, which takes a fraction of the time to compile it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(variant, "_compiled", lambda traced: partial(call, traced.func))
+        return check(case, sizes=(3, 4))
+
+
+def check(case, sizes=(3, 4, 9)):
+    f, n, normal = program(case), case.pick(*sizes), case.data.standard_normal
     kinds = [case.pick(sp.csr_array, sp.csr_array, sp.csc_array, sp.coo_array) for _ in "ST"]
     sparse = [kind(normal((n, n)) * (case.data.random((n, n)) < 0.4)) for kind in kinds]
     args = [*normal((2, n, n)), *sparse, *normal((2, n))]
