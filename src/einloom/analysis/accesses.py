@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import count
 
 from einloom import ir
@@ -211,6 +212,7 @@ def axis_loops(axes: Sequence[ir.Axis]) -> list[ir.For]:
     return [ir.For(axis.var, ir.Range.below(axis.extent), ()) for axis in axes]
 
 
+@lru_cache(maxsize=4096)
 def offset(element: ir.Load) -> ir.Expr:
     """How many elements from its start a dense tensor's element lies."""
     steps = zip(element.indices, element.tensor.steps, strict=True)

@@ -37,6 +37,8 @@ class Loop(Stmt):
     # bound with it.
     sizes: tuple[Var, ...] = ()
 
+    BODIES = ("body",)
+
 
 @dataclass(frozen=True)
 class Cond(Stmt):
@@ -47,6 +49,8 @@ class Cond(Stmt):
     otherwise: Body
     results: tuple[Binding, ...]
     sizes: tuple[Var, ...] = ()  # as in a Loop
+
+    BODIES = ("then", "otherwise")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Call(Stmt):
     body: Body
     results: tuple[Binding, ...]
     sizes: tuple[Var, ...] = ()  # as in a Loop
+
+    BODIES = ("body",)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import itertools
 import os
 import threading
 import weakref
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,6 +24,8 @@ from einloom.ir.limits import RANK
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
+_recent: deque[Expr] = deque(maxlen=2048)  # a proof's passing terms are soon needed again
+_NO_VARIABLES: frozenset[Var] = frozenset()
 # A forked child would wait for ever for a lock that another thread held.
 os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
 
@@ -37,21 +40,27 @@ class _Interned(type):
         if node is None:
             with _interning:
                 node = _interned.setdefault(key, _finish(super().__call__(*fields)))
+            _recent.append(node)
         return node
 
 
 def _finish(node: Expr) -> Expr:
-    operands = node.operands
-    own = frozenset((node,) if isinstance(node, Var) else ())
+    operands = node._operands()
+    variables = frozenset((node,)) if isinstance(node, Var) else _NO_VARIABLES
+    depth = 0
+    for operand in operands:
+        if not operand.variables <= variables:
+            variables = variables | operand.variables if variables else operand.variables
+        if operand.depth > depth:
+            depth = operand.depth
     vars(node).update(
-        serial=next(_serials),
-        variables=own.union(*[operand.variables for operand in operands]),
-        depth=1 + max([operand.depth for operand in operands], default=0),
+        operands=operands, serial=next(_serials), variables=variables, depth=depth + 1
     )
     return node
 
 
 class Expr(metaclass=_Interned):
+    operands: tuple[Expr, ...]
     serial: int  # order of creation, which sorts the terms of a sum
     variables: frozenset[Var]
     depth: int
@@ -66,8 +75,7 @@ class Expr(metaclass=_Interned):
     def dtype(self) -> DType:
         return INDEX
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return ()
 
     def __add__(self, other: Expr | int) -> Expr:
@@ -136,8 +144,7 @@ class Linear(Expr):
     terms: tuple[tuple[Expr, int], ...]
     offset: int
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return tuple([atom for atom, _ in self.terms])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -155,8 +162,7 @@ class Product(Expr):
 
     factors: tuple[Expr, ...]
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return self.factors
 
 
@@ -168,8 +174,7 @@ class Prim(_Typed):
     args: tuple[Expr, ...]
     type: DType
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return self.args
 
 
@@ -181,8 +186,7 @@ class Cast(_Typed):
     type: DType
     bitwise: bool
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return (self.value,)
 
 
@@ -198,8 +202,7 @@ class If(Expr):
     def dtype(self) -> DType:
         return self.then.dtype
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return (self.condition, self.then, self.otherwise)
 
 
@@ -211,8 +214,7 @@ class Checked(Expr):
     limit: Expr
     failure: Failure
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return (self.value, self.limit)
 
 
@@ -227,8 +229,7 @@ class Load(Expr):
     def dtype(self) -> DType:
         return self.tensor.dtype
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return self.indices
 
 
@@ -247,8 +248,7 @@ class Stored(Expr):
     def dtype(self) -> DType:
         return BOOL
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return self.path
 
 
@@ -260,8 +260,7 @@ class Position(Expr):
     path: tuple[Expr, ...]
     end: bool
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return self.path
 
 
@@ -273,8 +272,7 @@ class Coordinate(Expr):
     path: tuple[Expr, ...]
     position: Expr
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _operands(self) -> tuple[Expr, ...]:
         return (*self.path, self.position)
 
 

@@ -15,7 +15,12 @@ _REMEMBERED = 4096
 
 
 def as_index(value: Index) -> Expr:
-    return value if isinstance(value, Expr) else Const(int(value), INDEX)
+    return value if isinstance(value, Expr) else _number(value)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _number(value: int) -> Const:
+    return Const(int(value), INDEX)
 
 
 def constant(value: Expr) -> int | None:
@@ -44,10 +49,12 @@ def factors(atom: Expr) -> tuple[Expr, ...]:
 
 
 def from_terms(terms: Mapping[Expr, int], offset: int = 0) -> Expr:
-    kept = sorted([term for term in terms.items() if term[1]], key=lambda term: term[0].serial)
+    kept = [term for term in terms.items() if term[1]]
     if not kept:
-        return Const(offset, INDEX)
-    if len(kept) == 1 and kept[0][1] == 1 and offset == 0:
+        return _number(offset)
+    if len(kept) > 1:
+        kept.sort(key=lambda term: term[0].serial)
+    elif kept[0][1] == 1 and offset == 0:
         return kept[0][0]
     return Linear(tuple(kept), offset)
 
@@ -69,7 +76,7 @@ def add(a: Index, b: Index, times: int = 1) -> Expr:
 
 
 def total(parts: Iterable[Index]) -> Expr:
-    return weighted_sum((part, 1) for part in parts)
+    return weighted_sum([(part, 1) for part in parts])
 
 
 @lru_cache(maxsize=_REMEMBERED)

@@ -1,6 +1,6 @@
 """Visiting and rewriting expressions. Each node of a DAG is handled once."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from einloom.ir import index, scalar
@@ -24,28 +24,46 @@ ExprMap = Callable[[Expr], Expr]
 Key = TypeVar("Key", bound=Expr)
 Access = Load | Stored | Position | Coordinate
 
+_SHALLOW = 8  # above this depth, lists of nodes would take memory quadratic in a DAG's size
 
-def subexprs(*roots: Expr) -> Iterator[Expr]:
+
+def subexprs(*roots: Expr) -> Collection[Expr]:
     """Each distinct node, operands first and from left to right."""
-    seen: set[Expr] = set()
+    found: dict[Expr, None] = {}
     stack = [(root, False) for root in reversed(roots)]
     while stack:
         node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
+        if node in found:
+            continue
+        if node.depth <= _SHALLOW:
+            found |= _below(node)
+        elif not expanded:
             stack.append((node, True))
             stack.extend([(operand, False) for operand in reversed(node.operands)])
+            continue
+        found[node] = None
+    return found.keys()
+
+
+def _below(node: Expr) -> dict[Expr, None]:
+    """Kept on the node, as passes search the same small expressions again and again."""
+    found: dict[Expr, None] | None = vars(node).get("_below")
+    if found is None:
+        found = {}
+        for operand in node.operands:
+            found |= _below(operand)
+            found[operand] = None
+        vars(node)["_below"] = found
+    return found
 
 
 def loads(*roots: Expr) -> list[Load]:
-    return [node for node in subexprs(*roots) if isinstance(node, Load)]
+    return [node for node in subexprs(*roots) if type(node) is Load]
 
 
 def tensors_in(*roots: Expr) -> list[Tensor]:
     """The tensors whose values or structure these expressions read."""
-    return list(dict.fromkeys(n.tensor for n in subexprs(*roots) if isinstance(n, Access)))
+    return [*{node.tensor: None for node in subexprs(*roots) if isinstance(node, Access)}]
 
 
 def variables_in(*roots: Expr) -> frozenset[Var]:
@@ -54,7 +72,7 @@ def variables_in(*roots: Expr) -> frozenset[Var]:
 
 def has_check(expr: Expr) -> bool:
     """Whether evaluating it may fail the call."""
-    return any(isinstance(node, Checked) for node in subexprs(expr))
+    return Checked in map(type, subexprs(expr))
 
 
 def map_operands(node: Expr, change: ExprMap) -> Expr:

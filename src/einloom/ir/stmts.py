@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from einloom.ir.errors import Failure, Location
 from einloom.ir.exprs import Expr, Load, Tensor, Var
@@ -63,9 +63,18 @@ class Merge:
 class Stmt:
     location: Location | None = field(default=None, compare=False, kw_only=True)
 
+    BODIES: ClassVar[tuple[str, ...]] = ()  # the fields that hold statements
+
     def __getstate__(self) -> dict[str, Any]:
-        """Without the facts that `walk.remembered` keeps."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        """Without the facts that are remembered of it."""
+        known = vars(self)
+        return {name: known[name] for name in self.__dataclass_fields__ if name in known}
+
+    def with_fields(self, **changes: object) -> Self:
+        """`dataclasses.replace`, at a fifth of its cost."""
+        copy = object.__new__(type(self))
+        vars(copy).update(self.__getstate__(), **changes)
+        return copy
 
 
 Body = tuple[Stmt, ...]
@@ -81,6 +90,8 @@ class For(Stmt):
     grain: Expr | None = None
     thread: str | None = None  # for a "thread" loop, such as "threadIdx.x"
     annotations: Annotations = ()
+
+    BODIES = ("body",)
 
 
 @dataclass(frozen=True)
@@ -102,6 +113,8 @@ class Block(Stmt):
     # that are not reduction loops.
     complete: bool = False
     annotations: Annotations = ()
+
+    BODIES = ("init", "body")
 
 
 @dataclass(frozen=True)
@@ -155,6 +168,8 @@ class IfElse(Stmt):
     otherwise: Body = ()
     is_rare: bool = False  # a hint that `then` should give way to the code around it
 
+    BODIES = ("then", "otherwise")
+
 
 @dataclass(frozen=True)
 class While(Stmt):
@@ -162,6 +177,8 @@ class While(Stmt):
     body: Body
     # What is certain: that it ends within one pass over some array, or as soon as a search does.
     length: Literal["unknown", "pass", "search"] = "unknown"
+
+    BODIES = ("body",)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import wraps
 from itertools import chain
+from operator import is_not
 from typing import TypeVar
 
-from einloom.ir.control import Call, Cond, Loop, Operand, Yield, operands
+from einloom.ir.control import Cond, Loop, Operand, Yield, operands
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.ops import Region
 from einloom.ir.rewrite import ExprMap, substituter, tensor_replacer, tensors_in, variables_in
@@ -34,14 +35,7 @@ _T = TypeVar("_T")
 
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
-    match stmt:
-        case For() | While() | Loop() | Call():
-            return (stmt.body,)
-        case Block():
-            return (stmt.init, stmt.body)
-        case IfElse() | Cond():
-            return (stmt.then, stmt.otherwise)
-    return ()
+    return tuple([getattr(stmt, name) for name in stmt.BODIES]) if stmt.BODIES else ()
 
 
 def remembered(fact: Callable[[Stmt], _T]) -> Callable[[Stmt], _T]:
@@ -61,19 +55,29 @@ def remembered(fact: Callable[[Stmt], _T]) -> Callable[[Stmt], _T]:
 
 @remembered
 def _nested(stmt: Stmt) -> Body:
-    return tuple(each for body in bodies(stmt) for s in body for each in (s, *_nested(s)))
+    return tuple(chain.from_iterable(map(statements, bodies(stmt))))
 
 
 @remembered
 def _used(stmt: Stmt) -> tuple[Tensor, ...]:
-    return tuple(tensors_in(*all_exprs((stmt,))))
+    inner = chain.from_iterable(map(used_tensors, bodies(stmt)))
+    return tuple(dict.fromkeys(chain(tensors_in(*own_exprs(stmt)), inner)))
+
+
+@remembered
+def _written(stmt: Stmt) -> tuple[Tensor, ...]:
+    inner = chain.from_iterable(map(written_tensors, bodies(stmt)))
+    return tuple(dict.fromkeys(chain([each.tensor for each in targets(stmt)], inner)))
 
 
 def statements(body: Body) -> Iterator[Stmt]:
     """Each statement, before those nested in it."""
+    found: list[Stmt] = []
     for stmt in body:
-        yield stmt
-        yield from _nested(stmt)
+        found.append(stmt)
+        if stmt.BODIES:
+            found += _nested(stmt)
+    return iter(found)
 
 
 def loop_depth(body: Body) -> int:
@@ -89,6 +93,7 @@ def perfect_nest(loop: For) -> list[For]:
     return band
 
 
+@remembered
 def own_exprs(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions of this statement, targets included, but not those of nested ones."""
     match stmt:
@@ -149,7 +154,7 @@ def read_exprs(stmt: Stmt) -> tuple[Expr, ...]:
 
 
 def written_tensors(body: Body) -> list[Tensor]:
-    return list(dict.fromkeys(t.tensor for stmt in statements(body) for t in targets(stmt)))
+    return list(dict.fromkeys(chain.from_iterable(map(_written, body))))
 
 
 def used_tensors(body: Body) -> list[Tensor]:
@@ -188,14 +193,13 @@ def leaves_loop(body: Iterable[Stmt]) -> bool:
 
 
 def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
-    match stmt:
-        case For() | While() | Loop() | Call():
-            return replace(stmt, body=change(stmt.body))
-        case Block():
-            return replace(stmt, init=change(stmt.init), body=change(stmt.body))
-        case IfElse() | Cond():
-            return replace(stmt, then=change(stmt.then), otherwise=change(stmt.otherwise))
-    return stmt
+    """The statement itself if nothing changes, so that what is remembered of it still serves."""
+    changed = {}
+    for name in stmt.BODIES:
+        old = getattr(stmt, name)
+        if len(new := change(old)) != len(old) or any(map(is_not, new, old)):
+            changed[name] = new
+    return stmt.with_fields(**changed) if changed else stmt
 
 
 def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
@@ -211,58 +215,57 @@ def map_own_exprs(stmt: Stmt, change: ExprMap) -> Stmt:
 
     match stmt:
         case For(domain=Range(start, stop)):
-            return replace(stmt, domain=Range(change(start), change(stop)))
+            return stmt.with_fields(domain=Range(change(start), change(stop)))
         case For(domain=Merge(stop, support)):
-            return replace(stmt, domain=Merge(change(stop), change(support)))
+            return stmt.with_fields(domain=Merge(change(stop), change(support)))
         case Block():
-            return replace(
-                stmt,
+            return stmt.with_fields(
                 axes=tuple(replace(axis, extent=change(axis.extent)) for axis in stmt.axes),
                 bindings=tuple(map(change, stmt.bindings)),
                 where=change(stmt.where),
             )
         case Store():
-            return replace(stmt, target=target(stmt.target), value=change(stmt.value))
+            return stmt.with_fields(target=target(stmt.target), value=change(stmt.value))
         case Reduce():
-            return replace(
-                stmt,
+            return stmt.with_fields(
                 targets=tuple(map(target, stmt.targets)),
                 values=tuple(map(change, stmt.values)),
             )
         case Let():
-            return replace(stmt, value=change(stmt.value))
+            return stmt.with_fields(value=change(stmt.value))
         case IfElse() | While() | Check() | Cond():
-            return replace(stmt, condition=change(stmt.condition))
+            return stmt.with_fields(condition=change(stmt.condition))
         case Prefetch():
-            return replace(stmt, target=target(stmt.target))
+            return stmt.with_fields(target=target(stmt.target))
         case Invoke(_, arguments, _, result):
             result = result and target(result)
-            return replace(stmt, arguments=tuple(map(change, arguments)), result=result)
+            return stmt.with_fields(arguments=tuple(map(change, arguments)), result=result)
         case Yield(values):
-            return replace(stmt, values=tuple(each and scalar(each) for each in values))
+            return stmt.with_fields(values=tuple(each and scalar(each) for each in values))
         case Loop(counter, carried):
             if counter:
                 counter = counter[0], Range(change(counter[1].start), change(counter[1].stop))
             carried = tuple(replace(c, start=c.start and scalar(c.start)) for c in carried)
-            return replace(stmt, counter=counter, carried=carried)
+            return stmt.with_fields(counter=counter, carried=carried)
     return stmt
 
 
 def map_exprs(body: Body, change: ExprMap) -> Body:
     """Applies `change` to the expressions of each statement, nested ones included."""
-    return tuple(
-        map_bodies(map_own_exprs(stmt, change), lambda nested: map_exprs(nested, change))
-        for stmt in body
-    )
+
+    def visit(body: Body) -> Body:
+        return tuple([map_bodies(map_own_exprs(stmt, change), visit) for stmt in body])
+
+    return visit(body)
 
 
 def transform(body: Body, rule: Callable[[Stmt], Body]) -> Body:
     """Replaces each statement by what `rule` makes of it, nested statements first."""
-    return tuple(
-        result
-        for stmt in body
-        for result in rule(map_bodies(stmt, lambda nested: transform(nested, rule)))
-    )
+
+    def visit(body: Body) -> Body:
+        return tuple([result for stmt in body for result in rule(map_bodies(stmt, visit))])
+
+    return visit(body)
 
 
 def redeclared(body: Body, tensors: Mapping[Tensor, Tensor]) -> Body:

@@ -1,7 +1,7 @@
 """The guards that partial tiles leave: comparisons of indices around statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from einloom import analysis, ir
 from einloom.target import Target
@@ -19,16 +19,17 @@ class Leaf:
     guards: tuple[ir.Expr, ...] = ()
 
 
-def leaves(body: ir.Body) -> Iterator[Leaf]:
+def leaves(
+    body: ir.Body, loops: tuple[ir.For, ...] = (), guards: tuple[ir.Expr, ...] = ()
+) -> Iterator[Leaf]:
     for stmt in body:
         match stmt:
             case ir.For():
-                yield from (replace(x, loops=(stmt, *x.loops)) for x in leaves(stmt.body))
+                yield from leaves(stmt.body, (*loops, stmt), guards)
             case ir.IfElse(condition, then, ()):
-                held = ir.conjuncts(condition)
-                yield from (replace(x, guards=(*held, *x.guards)) for x in leaves(then))
+                yield from leaves(then, loops, (*guards, *ir.conjuncts(condition)))
             case _:
-                yield Leaf(stmt)
+                yield Leaf(stmt, loops, guards)
 
 
 def whole_width(loop: ir.For, target: Target) -> int | None:
@@ -53,13 +54,13 @@ def simplified(body: ir.Body, bounds: analysis.Bounds) -> ir.Body:
                 result += simplified(then if holds else otherwise, bounds)
             case ir.IfElse(condition, then, otherwise):
                 then = simplified(then, bounds.assume(condition))
-                result.append(replace(stmt, then=then, otherwise=simplified(otherwise, bounds)))
+                result.append(stmt.with_fields(then=then, otherwise=simplified(otherwise, bounds)))
             case ir.For(domain=ir.Range(extent=ir.Const(extent))) if extent <= 0:
                 pass
             case ir.For(domain=ir.Range(extent=ir.Const(1))) if _can_unwrap(stmt):
                 result += simplified(stmt.body, bounds.enter(stmt))
             case ir.For():
-                result.append(replace(stmt, body=simplified(stmt.body, bounds.enter(stmt))))
+                result.append(stmt.with_fields(body=simplified(stmt.body, bounds.enter(stmt))))
             case _:
                 result.append(ir.map_bodies(stmt, lambda nested: simplified(nested, bounds)))
     return tuple(result)
