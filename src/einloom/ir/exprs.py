@@ -39,9 +39,16 @@ class _Interned(type):
         node = _interned.get(key)
         if node is None:
             with _interning:
-                node = _interned.setdefault(key, _finish(super().__call__(*fields)))
+                node = _interned.setdefault(key, _finish(_built(cls, fields)))
             _recent.append(node)
         return node
+
+
+def _built(kind: Any, fields: tuple[object, ...]) -> Expr:
+    """A frozen dataclass's own way takes twice as long."""
+    node: Expr = object.__new__(kind)
+    vars(node).update(zip(kind.__match_args__, fields, strict=True))
+    return node
 
 
 def _finish(node: Expr) -> Expr:

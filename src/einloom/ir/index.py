@@ -15,7 +15,7 @@ _REMEMBERED = 4096
 
 
 def as_index(value: Index) -> Expr:
-    return value if isinstance(value, Expr) else _number(value)
+    return value if isinstance(value, Expr) else _number(int(value))
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -50,13 +50,18 @@ def factors(atom: Expr) -> tuple[Expr, ...]:
 
 def from_terms(terms: Mapping[Expr, int], offset: int = 0) -> Expr:
     kept = [term for term in terms.items() if term[1]]
-    if not kept:
-        return _number(offset)
     if len(kept) > 1:
         kept.sort(key=lambda term: term[0].serial)
-    elif kept[0][1] == 1 and offset == 0:
-        return kept[0][0]
-    return Linear(tuple(kept), offset)
+    return _sum_of(tuple(kept), offset)
+
+
+def _sum_of(terms: tuple[tuple[Expr, int], ...], offset: int) -> Expr:
+    """Of terms that are already in order."""
+    if not terms:
+        return _number(offset)
+    if offset == 0 and len(terms) == 1 and terms[0][1] == 1:
+        return terms[0][0]
+    return Linear(terms, offset)
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Expr:
@@ -72,6 +77,10 @@ def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Expr:
 
 @lru_cache(maxsize=_REMEMBERED)
 def add(a: Index, b: Index, times: int = 1) -> Expr:
+    terms, offset = split_terms(b)
+    if not terms:
+        terms, own = split_terms(a)
+        return _sum_of(terms, own + offset * times)
     return weighted_sum(((a, 1), (b, times)))
 
 
@@ -82,6 +91,9 @@ def total(parts: Iterable[Index]) -> Expr:
 @lru_cache(maxsize=_REMEMBERED)
 def multiply(a: Index, b: Index) -> Expr:
     (a_terms, a_offset), (b_terms, b_offset) = split_terms(a), split_terms(b)
+    if b_offset and not b_terms:
+        scaled = [(atom, weight * b_offset) for atom, weight in a_terms]
+        return _sum_of(tuple(scaled), a_offset * b_offset)
     parts: list[tuple[Index, int]] = [(b, a_offset)]
     for left, weight in a_terms:
         parts.append((left, weight * b_offset))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice, permutations
 from typing import TypeVar
 
@@ -96,12 +97,24 @@ class Nest:
             del self.all_loops[: self.all_loops.index(self.loop(inside)) + 1]
         self.loops = [x for x in self.all_loops if x.is_sparse or ir.constant(x.extent) != 1]
         *_, self.statement = ir.statements(self.node.body)
-        self.bind = analysis.binder(self.node)
-        self.writes = self._bound(ir.targets(self.statement))
-        self.values = ir.own_exprs(self.statement)[len(self.writes) :]
-        self.reads = self._bound(ir.loads(*self.values))
+        self.values = ir.own_exprs(self.statement)[len(ir.targets(self.statement)) :]
+
+    @cached_property
+    def bind(self) -> Callable[[ir.Expr], ir.Expr]:
+        return analysis.binder(self.node)
+
+    @cached_property
+    def writes(self) -> list[ir.Load]:
+        return self._bound(ir.targets(self.statement))
+
+    @cached_property
+    def reads(self) -> list[ir.Load]:
+        return self._bound(ir.loads(*self.values))
+
+    @cached_property
+    def _offsets(self) -> dict[ir.Load, ir.Expr]:
         bounds = analysis.bounds_in([loop.node for loop in self.all_loops])
-        self._offsets = {e: _offset(e, bounds) for e in (*self.writes, *self.reads)}
+        return {element: _offset(element, bounds) for element in (*self.writes, *self.reads)}
 
     def _bound(self, elements: Sequence[ir.Load]) -> list[ir.Load]:
         return [ir.Load(e.tensor, tuple(map(self.bind, e.indices))) for e in elements]
