@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 import einloom as el
 from einloom import ir, storage
-from einloom.backends.cpu.runtime.sparse import Disordered
 from einloom.backends.cpu.target import resolve
+from einloom.backends.sparse_calls import Disordered
 from einloom.driver import compile_function
 from einloom.interp import interpret
 from einloom.ir.verify import verify

@@ -10,13 +10,13 @@ import numpy as np
 
 from einloom import analysis, ir, storage
 from einloom.backends.cpu import externals
-from einloom.backends.cpu.codegen.builder import LlvmValue, literal
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
 from einloom.backends.cpu.codegen.standalone import linkage
 from einloom.backends.cpu.codegen.standalone.header import Export
 from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.llvm.builder import LlvmValue, literal
 from einloom.calling.overlap import pointer_pairs
 from einloom.calling.signature import Item, Signature
 from einloom.driver import pipeline

@@ -9,11 +9,9 @@ success, k for the kernel's k-th failure, and OUT_OF_MEMORY. The first field of 
 
 from typing import NamedTuple
 
-from einloom.ir import BFLOAT16, DType, Tensor, Var
+from einloom.ir import DType
 
 INTERRUPTED = -2  # only from a kernel that polls; a signal's handler has raised an exception
-
-_FLOAT_TYPES = {16: "half", 32: "float", 64: "double"}
 
 # What every object exports to the entry from Python; see `binding.ll`.
 EXPECT, LAUNCH = "einloom_expect", "einloom_launch"
@@ -37,14 +35,3 @@ class SlotTable(NamedTuple):
     results: tuple[Slot, ...]
     words: int
     brief: bool  # the kernel is certain to be over so soon that releasing the GIL wouldn't pay
-
-
-def value_type(dtype: DType) -> str:
-    """The LLVM type of a real scalar in a register or an argument."""
-    if dtype.kind == "float" and dtype is not BFLOAT16:  # which is held as its bits
-        return _FLOAT_TYPES[dtype.bits]
-    return "i1" if dtype.kind == "bool" else f"i{dtype.bits}"
-
-
-def argument_type(argument: Tensor | Var) -> str:
-    return "ptr" if isinstance(argument, Tensor) else value_type(argument.dtype)

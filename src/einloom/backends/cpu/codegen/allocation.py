@@ -1,10 +1,11 @@
 """Where a tensor's memory comes from: the stack, the heap, or the caller."""
 
 from einloom import ir
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
-from einloom.backends.cpu.codegen.memory import advance, memory_type
+from einloom.backends.cpu.codegen.memory import advance
+from einloom.backends.llvm.builder import LlvmValue, integer
+from einloom.backends.llvm.types import memory_type
 from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir.errors import OutOfMemory
 

@@ -13,6 +13,7 @@ from einloom.analysis import Bounds
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.llvm.types import argument_type
 from einloom.calling.signature import Signature
 from einloom.lower.expand import expand_ops
 
@@ -128,7 +129,7 @@ def _launcher(func: ir.Func, places: _Places, sources: _Sources, symbol: str) ->
         word, unit = (
             sources[argument] if isinstance(argument, ir.Var) else (places[argument].place, 1)
         )
-        type, value = abi.argument_type(argument), f"%argument{number}"
+        type, value = argument_type(argument), f"%argument{number}"
         lines.append(f"{value}.at = getelementptr i64, ptr %words, i64 {word}")
         lines.append(f"{value} = load {type}, ptr {value}.at")
         if unit > 1:

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce
 
 from einloom import analysis, ir
-from einloom.backends.cpu.codegen import casts, euclid, memory
-from einloom.backends.cpu.codegen.abi import value_type
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer, integers, literal, vector_type
+from einloom.backends.cpu.codegen import memory
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal, vector_type
+from einloom.backends.llvm.evaluation import ScalarEvaluator
+from einloom.backends.llvm.types import value_type
 from einloom.ir import index
-
-# What `lower.expand_ops` leaves for us, having ruled out the undefined cases: signed, unsigned.
-_UNGUARDED = {
-    "div": ("sdiv", "udiv"),
-    "fmod": ("srem", "urem"),
-    "shl": ("shl", "shl"),
-    "shr": ("ashr", "lshr"),
-}
-_LIBRARY_CALLS = ("sin", "cos", "tan", "fmod")  # too slow to run for a branch that isn't taken
 
 
 def _offsets_fit_32_bits(tensor: ir.Tensor, bounds: analysis.Bounds) -> bool:
@@ -31,54 +21,22 @@ def _offsets_fit_32_bits(tensor: ir.Tensor, bounds: analysis.Bounds) -> bool:
     return all(bounds.at_most(r, limit) and bounds.at_most(-limit, r) for r in reaches)
 
 
-class Evaluator:
-    """Remembers each node's value, so it must not outlive a store."""
+class Evaluator(ScalarEvaluator[Frame]):
+    def _variable(self, var: ir.Var) -> LlvmValue:
+        lanes = self.frame.lanes
+        if lanes is None or var is not lanes.var:
+            return self.frame.lookup(var)
+        return self.builder.binary(
+            "add nsw", self(lanes.first), integers(range(lanes.count), "i64")
+        )
 
-    def __init__(self, frame: Frame, known: Mapping[ir.Expr, LlvmValue] | None = None) -> None:
-        self.frame = frame
-        self.builder = frame.builder
-        self._known = dict(known or {})
-
-    def __call__(self, expr: ir.Expr) -> LlvmValue:
-        value = self._known.get(expr)
-        if value is None:
-            value = self._known[expr] = self._evaluate(expr)
-        return value
-
-    def _evaluate(self, expr: ir.Expr) -> LlvmValue:
-        frame, builder = self.frame, self.builder
-        match expr:
-            case ir.Const():
-                return literal(expr)
-            case ir.Var():
-                lanes = frame.lanes
-                if lanes is None or expr is not lanes.var:
-                    return frame.lookup(expr)
-                steps = integers(range(lanes.count), "i64")
-                return builder.binary("add nsw", self(lanes.first), steps)
-            case ir.Load():
-                return self._load(expr)
-            case ir.Linear():
-                return self._chain("add nsw", self._terms(expr))
-            case ir.Product(factors):
-                return self._chain("mul nsw", [self(factor) for factor in factors])
-            case ir.Prim():
-                return self._prim(expr)
-            case ir.Cast(value, dtype, True):
-                return builder.convert("bitcast", self(value), value_type(dtype))
-            case ir.Cast(value, dtype):
-                return casts.cast(builder, self(value), value.dtype, dtype)
-            case ir.If():
-                return self._choose(expr)
-            case ir.Checked(ir.Prim("select", (test, _, usual))) if (
+    def _checked(self, index: ir.Checked) -> LlvmValue:
+        match index.value:
+            case ir.Prim("select", (test, _, usual)) if (
                 usual.dtype is ir.INDEX and test is ir.less(usual, 0) and not self.frame.lanes
             ):
-                return self._wrapped(expr, self(usual))
-            case ir.Checked(value, limit, failure):
-                found = casts.cast(builder, self(value), value.dtype, ir.INDEX)
-                self.fail_if(builder.binary("icmp uge", found, self(limit)), failure)
-                return found
-        raise AssertionError(f"{type(expr).__name__} should have been lowered")
+                return self._wrapped(index, self(usual))
+        return super()._checked(index)
 
     def _wrapped(self, index: ir.Checked, usual: LlvmValue) -> LlvmValue:
         """An index that counts from the end if negative. Few are, so one test serves the rest."""
@@ -98,54 +56,21 @@ class Evaluator:
             wrong = self.builder.select(frame.mask, wrong, literal(ir.FALSE))
         frame.exit_if(self.builder.any(wrong), frame.status_of(failure))
 
-    def _terms(self, value: ir.Expr) -> list[LlvmValue]:
-        terms, offset = index.split_terms(value)
-        parts = [integer(offset)] if offset else []
-        for atom, weight in terms:
-            part = self(atom)
-            parts.append(
-                part if weight == 1 else self.builder.binary("mul nsw", part, integer(weight))
-            )
-        return parts
-
-    def _chain(self, instruction: str, parts: list[LlvmValue]) -> LlvmValue:
-        """Combines outer values and scalars first, so that most of the work is hoisted."""
-        parts = sorted(parts, key=lambda part: (part.lanes, part.depth))
-        return reduce(lambda a, b: self.builder.binary(instruction, a, b), parts)
-
     def _prim(self, expr: ir.Prim) -> LlvmValue:
-        builder, kind = self.builder, expr.args[-1].dtype.kind
-        if (mask := self._leading_lanes(expr)) is not None:
-            return mask
-        args = [self(arg) for arg in expr.args]
-        instruction = ir.SCALAR_OPS[expr.op].instruction(kind)
-        if expr.op == "select":
-            return (builder.select_bits if self._would_branch(expr, args) else builder.select)(
-                *args
-            )
-        if expr.op == "rounded":
-            return args[0]
-        if expr.op == "gcd":
-            return euclid.gcd(builder, *args)
-        if instruction is None and expr.op in ("floordiv", "mod"):
-            return self._floor_divide(expr, *args)
-        if instruction is None:
-            a, b = builder.broadcast(*args)
-            instruction = _UNGUARDED[expr.op][kind == "uint"]
-            if expr.op in ("div", "fmod"):
-                return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
-        if expr.op == "fmod" and kind == "float":
+        return self._leading_lanes(expr) or super()._prim(expr)
+
+    def _library_call(self, expr: ir.Prim, instruction: str, args: list[LlvmValue]) -> LlvmValue:
+        builder = self.builder
+        if expr.op == "fmod":
             a, b = builder.broadcast(*args)
             return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
-        if expr.op in _LIBRARY_CALLS and kind == "float":
-            # Without the fence, LLVM joins a sine and a cosine in one call ahead of both branches.
-            angle = builder.intrinsic("llvm.arithmetic.fence", *args, stays=True)
-            return builder.intrinsic(instruction, angle, stays=True)
-        if instruction.startswith("llvm."):
-            return builder.intrinsic(instruction, *args)
-        if len(args) == 1:
-            return builder.pure(args[0].element, args[0].lanes, f"{instruction} {args[0]}", *args)
-        return builder.binary(instruction, *args)
+        # Without the fence, LLVM joins a sine and a cosine in one call ahead of both branches.
+        angle = builder.intrinsic("llvm.arithmetic.fence", *args, stays=True)
+        return builder.intrinsic(instruction, angle, stays=True)
+
+    def _select(self, expr: ir.Prim, args: list[LlvmValue]) -> LlvmValue:
+        builder = self.builder
+        return (builder.select_bits if self._would_branch(expr, args) else builder.select)(*args)
 
     def _would_branch(self, select: ir.Prim, args: list[LlvmValue]) -> bool:
         """Before AVX-512, x86 chooses between two floats only by comparing floats."""
@@ -154,26 +79,6 @@ class Evaluator:
             return False
         compares_floats = isinstance(condition, ir.Prim) and condition.args[0].dtype is select.dtype
         return select.dtype in (ir.FLOAT32, ir.FLOAT64) and not compares_floats
-
-    def _floor_divide(self, expr: ir.Prim, x: LlvmValue, divisor: LlvmValue) -> LlvmValue:
-        builder = self.builder
-        constant = ir.constant(expr.args[1])
-        if constant and constant > 0 and constant.bit_count() == 1:
-            if expr.op == "mod":
-                return builder.binary("and", x, integer(constant - 1))
-            return builder.binary("ashr", x, integer(constant.bit_length() - 1))
-        if constant is None:
-            # Hoisted out of an empty loop, the division could meet a size of 0.
-            divisor = builder.intrinsic("llvm.smax", divisor, integer(1))
-        if self.frame.bounds.at_most(0, expr.args[0]):
-            quotient = builder.binary("udiv", x, divisor)
-        else:
-            sign = builder.binary("ashr", x, integer(63))
-            flipped = builder.binary("udiv", builder.binary("xor", x, sign), divisor)
-            quotient = builder.binary("xor", flipped, sign)
-        if expr.op == "floordiv":
-            return quotient
-        return builder.binary("sub", x, builder.binary("mul", quotient, divisor))
 
     def _lanes_left(self, condition: ir.Expr) -> ir.Expr | None:
         """For a condition that holds in the first so many lanes, how many."""
@@ -219,40 +124,20 @@ class Evaluator:
             stack.enter_context(frame.inside(frame.bounds, narrowed))
             yield
 
-    def _may_fault(self, expr: ir.Expr) -> bool:
-        """Whether it has a load or a check that hasn't happened already."""
-        accesses = (node for node in ir.subexprs(expr) if isinstance(node, ir.Load | ir.Checked))
-        return any(node not in self._known for node in accesses)
-
-    def _choose(self, expr: ir.If) -> LlvmValue:
-        frame, builder = self.frame, self.builder
-        holds = self(expr.condition)
-        lanes = frame.lanes.count if frame.lanes and frame.varies(expr) else 0
-        element = value_type(expr.dtype)
-        type = vector_type(element, lanes)
-        branches = (
-            (expr.then, expr.condition, holds),
-            (expr.otherwise, ir.TRUE, builder.binary("xor", holds, literal(ir.TRUE))),
-        )
+    def _side(self, expr: ir.If, side: ir.Expr, taken: LlvmValue) -> LlvmValue:
+        frame, builder, element = self.frame, self.builder, value_type(expr.dtype)
+        if not (frame.lanes and frame.varies(expr)):
+            return super()._side(expr, side, taken)
+        lanes = frame.lanes.count
+        slot = builder.slot(type := vector_type(element, lanes), "zeroinitializer")
         # Between two arrays, most vectors need only one. A load with no lanes can be very slow.
-        idle = bool(ir.loads(expr.then) and ir.loads(expr.otherwise))
-        results = []
-        for branch, condition, taken in branches:
-            is_slow = (
-                isinstance(branch, ir.Prim)
-                and branch.op in _LIBRARY_CALLS
-                and branch.dtype.is_inexact
-            )
-            if not is_slow and not self._may_fault(branch):
-                results.append(self(branch))
-                continue
-            slot = builder.slot(type, "zeroinitializer")
-            narrowed = self.masked(condition, taken, [branch], often_idle=idle or is_slow)
-            with narrowed if taken.lanes else builder.when(taken):
-                value = Evaluator(frame, self._known)(branch)
-                builder.line(f"store {builder.splat(value, lanes)}, {slot}")
-            results.append(builder.effect(element, lanes, f"load {type}, {slot}"))
-        return builder.select(holds, *results)
+        idle = bool(ir.loads(expr.then) and ir.loads(expr.otherwise)) or self._is_slow(side)
+        condition = expr.condition if taken == self(expr.condition) else ir.TRUE
+        narrowed = self.masked(condition, taken, [side], often_idle=idle)
+        with narrowed if taken.lanes else builder.when(taken):
+            value = Evaluator(frame, self._known)(side)
+            builder.line(f"store {builder.splat(value, lanes)}, {slot}")
+        return builder.effect(element, lanes, f"load {type}, {slot}")
 
     def _load(self, element: ir.Load) -> LlvmValue:
         frame, lanes = self.frame, self.frame.lanes
@@ -332,16 +217,3 @@ class Evaluator:
         return memory.Address(
             tensor, memory.advance(frame, base, tensor.dtype, self(spread)), lanes.count
         )
-
-    def _pointer(self, tensor: ir.Tensor, offset: ir.Expr) -> LlvmValue:
-        """One step for each loop level, so that each is hoisted as far as it can go."""
-        terms, constant = index.split_terms(offset)
-        parts = sorted(self._terms(index.from_terms(dict(terms))), key=lambda part: part.depth)
-        steps = [
-            self._chain("add nsw", list(level))
-            for _, level in itertools.groupby(parts, key=lambda part: part.depth)
-        ]
-        pointer = self.frame.lookup(tensor)
-        for step in [*steps, integer(constant)] if constant else steps:
-            pointer = memory.advance(self.frame, pointer, tensor.dtype, step)
-        return pointer

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from einloom import ir
 from einloom.analysis import Bounds
-from einloom.backends.cpu.codegen.builder import LlvmBuilder, LlvmValue, integer
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.llvm.builder import LlvmValue
+from einloom.backends.llvm.frame import ScalarFrame
 
 
 @dataclass
@@ -50,20 +51,16 @@ class Lanes:
     narrow: bool = False  # gathers and scatters take 32-bit offsets, where an array allows
 
 
-class Frame:
+class Frame(ScalarFrame):
     def __init__(self, unit: KernelUnit, bounds: Bounds | None = None) -> None:
+        super().__init__(unit.declarations, unit.failures, bounds or Bounds())
         self.unit = unit
-        self.builder = LlvmBuilder(unit.declarations)
-        self.bound: dict[ir.Var | ir.Tensor, LlvmValue] = {}
-        self.bounds = bounds or Bounds()
         self.lanes: Lanes | None = None
-        self.loop_exits: list[str] = []
         self.on_stack: dict[ir.Tensor, int] = {}  # with their element counts
         self.stack_bytes = 0
         self.stores: Counter[ir.Tensor] = Counter()
         self.heap_slots: list[LlvmValue] = []
         self.trips_left: LlvmValue | None = None  # until a `while` loop polls
-        self._status = self.builder.slot("i32", "0")
 
     def lookup(self, name: ir.Var | ir.Tensor) -> LlvmValue:
         if name not in self.bound:
@@ -86,18 +83,6 @@ class Frame:
         yield
         self.bounds, self.lanes = outside
 
-    def status_of(self, failure: ir.Failure) -> LlvmValue:
-        failures = self.unit.failures
-        return integer(failures.setdefault(failure, len(failures) + 1), "i32")
-
-    def exit_if(self, condition: LlvmValue, status: LlvmValue) -> None:
-        builder = self.builder
-        if not builder.first_test_of(condition):
-            return
-        failed, onward = builder.label("failed"), builder.label("on")
-        builder.branch(condition, failed, onward, is_rare=True)
-        builder.line(f"store {status}, {self._status}\nbr label %exit\n{onward}:")
-
     def free(self, slot: LlvmValue) -> None:
         builder = self.builder
         memory = builder.effect("ptr", 0, f"load ptr, {slot}")
@@ -109,5 +94,5 @@ class Frame:
         builder.start("exit")
         for slot in self.heap_slots:
             self.free(slot)
-        builder.line(f"ret {builder.effect('i32', 0, f'load i32, {self._status}')}")
+        builder.line(f"ret {builder.effect('i32', 0, f'load i32, {self.status}')}")
         self.unit.definitions.append(builder.finish(header))

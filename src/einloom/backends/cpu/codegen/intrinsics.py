@@ -2,10 +2,10 @@
 
 from einloom import ir
 from einloom.backends.cpu.codegen import memory
-from einloom.backends.cpu.codegen.abi import value_type
-from einloom.backends.cpu.codegen.builder import LlvmValue, literal, vector_type
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.llvm.builder import LlvmValue, literal, vector_type
+from einloom.backends.llvm.types import value_type
 
 # Linux makes a process ask for AMX's registers: arch_prctl(ARCH_REQ_XCOMP_PERM, XTILEDATA).
 ASK_FOR_TILES = (158, 0x1023, 18)

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, replace
 
 from einloom import ir
-from einloom.backends.cpu.codegen import abi
-from einloom.backends.cpu.codegen.builder import LlvmValue
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.stmts import emit_body
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.llvm.builder import LlvmValue
+from einloom.backends.llvm.types import argument_type
 from einloom.calling.signature import Signature
 
 
@@ -46,7 +46,7 @@ def _define(unit: KernelUnit, keywords: str) -> None:
     )
     parameters = ["ptr %host"]
     for position, argument in enumerate(Signature(func).kernel_arguments):
-        frame.bound[argument] = LlvmValue(f"%arg{position}", abi.argument_type(argument))
+        frame.bound[argument] = LlvmValue(f"%arg{position}", argument_type(argument))
         parameters.append(str(frame.bound[argument]))
     emit_body(frame, func.loops)
     frame.finish(f"{keywords} i32 @{unit.symbol}({', '.join(parameters)})")

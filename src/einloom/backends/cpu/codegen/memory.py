@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from einloom import ir
-from einloom.backends.cpu.codegen.abi import value_type
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer, mangled, vector_type
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.llvm.builder import LlvmValue, integer, mangled, vector_type
+from einloom.backends.llvm.evaluation import advance as advance
+from einloom.backends.llvm.types import memory_type
 
 # Steps between lanes that a contiguous access and a shuffle serve better than a gather does.
 SHUFFLED_STEPS = (-1, 1, 2, 3, 4)
@@ -25,15 +26,6 @@ class Address:
     def span(self) -> int:
         """The lanes of the access itself, with any gaps."""
         return self.lanes * abs(self.step)
-
-
-def memory_type(dtype: ir.DType) -> str:
-    return "i8" if dtype is ir.BOOL else value_type(dtype)
-
-
-def advance(frame: Frame, pointer: LlvmValue, dtype: ir.DType, offset: LlvmValue) -> LlvmValue:
-    text = f"getelementptr {memory_type(dtype)}, {pointer}, {offset}"
-    return frame.builder.pure("ptr", offset.lanes, text, pointer, offset)
 
 
 def narrowed(frame: Frame, offsets: LlvmValue) -> LlvmValue:

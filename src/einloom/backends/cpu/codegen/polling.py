@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from einloom import analysis, ir
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.llvm.builder import LlvmValue, integer
 
 _SHORT = 1 << 28  # steps, which take well under a second
 _PASS = 1 << 20  # what the trips of one pass over an array of unknown size count as

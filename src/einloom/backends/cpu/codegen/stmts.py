@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen import memory, polling, strips, vectors
-from einloom.backends.cpu.codegen.abi import value_type
 from einloom.backends.cpu.codegen.allocation import allocate
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer, literal
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame, Lanes
 from einloom.backends.cpu.codegen.intrinsics import emit_intrinsic
+from einloom.backends.llvm.builder import LlvmValue, integer, literal
+from einloom.backends.llvm.types import value_type
 from einloom.lower.guards import sizes_a_buffer, whole_width
 from einloom.lower.outlining import Outlined, has_tasks
 from einloom.schedule.reshaping import NARROW_GATHERS

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any
 
 from einloom import ir
 from einloom.backends.binary import Binary
 from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, native
-from einloom.backends.cpu.runtime.sparse import Disordered, SparseCall, has_sparse
-from einloom.calling.signature import OUT_OF_MEMORY, Signature
-from einloom.ir.errors import OutOfMemory
+from einloom.backends.sparse_calls import SparseCall, has_sparse, raise_failure
+from einloom.calling.signature import Signature
 
 Imports = tuple[tuple[str, int], ...]  # the address of each external function
 
@@ -40,9 +39,9 @@ class CompiledFunction:
 
     def __init__(self, func: ir.Func, binary: CpuBinary, imports: Imports = ()) -> None:
         self.signature = Signature(func)
-        fail = partial(_fail, binary.failures_in(func), func.name, func.location)
+        fail = partial(raise_failure, binary.failures_in(func), func.name, func.location)
         entry = native.entry(binary.library(imports), binary.slots, fail, binary)
-        self._sparse = SparseCall(func, binary.slots, entry)
+        self._sparse = SparseCall(func, [slot.written for slot in binary.slots.params], entry)
         self.call: Callable[..., Any] = self._sparse.run_often if has_sparse(func) else entry
 
     def __call__(self, *args: Any) -> Any:
@@ -52,12 +51,3 @@ class CompiledFunction:
 
             return call_adapted(self.signature, partial(self._sparse.run, exact=False), args)
         return result
-
-
-def _fail(
-    failures: list[ir.Failure], name: str, location: ir.Location | None, status: int
-) -> NoReturn:
-    if status == OUT_OF_MEMORY:
-        raise OutOfMemory(f"{name} needs more memory than this machine can give", location)
-    failure = failures[status - 1]
-    raise failure.exception() if failure.disordered is None else Disordered(failure)

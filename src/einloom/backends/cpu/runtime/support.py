@@ -13,6 +13,7 @@ from einloom.backends import cache as disk
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import llvm, loader, threads
 from einloom.backends.cpu.target import host
+from einloom.backends.llvm.compiler import started
 from einloom.ir import LimitError
 from einloom.storage import memory_limit
 
@@ -63,7 +64,7 @@ def anticipate() -> None:
         with _lock:
             _code()
 
-    llvm.started(prepare)
+    started(prepare)
 
 
 @cache

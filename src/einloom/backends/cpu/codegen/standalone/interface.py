@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Literal
 
 from einloom import ir
-from einloom.backends.cpu.codegen import abi
+from einloom.backends.llvm.types import value_type
 from einloom.calling.signature import Item, Signature
 
 # A "made" result is sparse, so the function allocates it, and a "size" may also be a stride.
@@ -37,7 +37,7 @@ class Parameter:
         if isinstance(self.item, ir.Tensor):
             return "ptr"
         as_bits = self.dtype.is_half or self.dtype is ir.BOOL
-        return f"i{self.dtype.bits}" if as_bits else abi.value_type(self.dtype)
+        return f"i{self.dtype.bits}" if as_bits else value_type(self.dtype)
 
 
 def parameters_of(source: ir.Func, flat: ir.Func) -> list[Parameter]:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from einloom import ir
-from einloom.backends.cpu.codegen import abi
-from einloom.backends.cpu.codegen.builder import LlvmValue, integer, literal
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
 from einloom.backends.cpu.codegen.kernel import Kernel
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.llvm.builder import LlvmValue, integer, literal
+from einloom.backends.llvm.types import value_type
 from einloom.calling.overlap import hazards, reach
 from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
 from einloom.ir.formats import is_one_list
@@ -144,7 +144,7 @@ class Wrapper:
         assert isinstance(var, ir.Var)
         if each.dtype is ir.BOOL:
             value = self._builder.binary("icmp ne", value, integer(0, "i8"))
-        self._frame.bound[raw] = self._builder.convert("bitcast", value, abi.value_type(raw.dtype))
+        self._frame.bound[raw] = self._builder.convert("bitcast", value, value_type(raw.dtype))
         self._bind(var, ir.cast(raw, var.dtype))
 
     def _take_sparse(self, each: Parameter, struct: LlvmValue) -> None:

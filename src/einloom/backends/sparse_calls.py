@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from einloom import ir
-from einloom.backends.cpu.codegen import abi
+from einloom.calling.signature import OUT_OF_MEMORY
+from einloom.ir.errors import OutOfMemory
 from einloom.ir.formats import is_one_list
 from einloom.storage import SparseTensor, canonical, is_sparse, view
 from einloom.storage.families import write_back
@@ -20,6 +21,15 @@ class Disordered(Exception):
 
     def __init__(self, failure: ir.Failure) -> None:
         self.failure = failure
+
+
+def raise_failure(
+    failures: list[ir.Failure], name: str, location: ir.Location | None, status: int
+) -> NoReturn:
+    if status == OUT_OF_MEMORY:
+        raise OutOfMemory(f"{name} needs more memory than this machine can give", location)
+    failure = failures[status - 1]
+    raise failure.exception() if failure.disordered is None else Disordered(failure)
 
 
 def has_sparse(func: ir.Func) -> bool:
@@ -35,9 +45,12 @@ def _array_count(format: ir.Format) -> int:
 
 
 class SparseCall:
-    """The source function's own signature, over the entry of its flat form."""
+    """The source function's own signature, over the entry of its flat form.
 
-    def __init__(self, func: ir.Func, slots: abi.SlotTable, entry: Callable[..., Any]) -> None:
+    `written` says, for each flat parameter, whether the entry changes it.
+    """
+
+    def __init__(self, func: ir.Func, written: Sequence[bool], entry: Callable[..., Any]) -> None:
         self._entry = entry
         self._count = len(func.params)
         self._result_formats = list(map(_format, func.results))
@@ -50,7 +63,7 @@ class SparseCall:
         widths = [len(f.levels) + _array_count(f) if f else 1 for f in map(_format, func.params)]
         ends = enumerate(accumulate(widths))
         # The parameters that the kernel writes; of a sparse one, that is the values.
-        self._written = [index for index, end in ends if slots.params[end - 1].written]
+        self._written = [index for index, end in ends if written[end - 1]]
         # Last first, so that spreading one out leaves the others where they are.
         self._sparse = [
             (index, format, param.trusted, index in self._written)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from einloom import ir
-from einloom.backends.cpu.codegen.abi import value_type
+from einloom.backends.llvm.types import value_type
 
 
 class LlvmValue(NamedTuple):

@@ -1,6 +1,6 @@
 """The greatest common divisor: the one scalar operation that needs a loop."""
 
-from einloom.backends.cpu.codegen.builder import LlvmBuilder, LlvmValue, mangled, vector_type
+from einloom.backends.llvm.builder import LlvmBuilder, LlvmValue, mangled, vector_type
 
 # A lane that has finished divides by 1, which keeps its remainder at 0.
 _DEFINITION = """define internal {T} @{name}({T} %x, {T} %y) {{

@@ -1,8 +1,8 @@
 """Conversions between scalar types, as NumPy's `astype` does them."""
 
 from einloom import ir
-from einloom.backends.cpu.codegen.abi import value_type
-from einloom.backends.cpu.codegen.builder import LlvmBuilder, LlvmValue, literal
+from einloom.backends.llvm.builder import LlvmBuilder, LlvmValue, literal
+from einloom.backends.llvm.types import value_type
 
 
 def cast(builder: LlvmBuilder, value: LlvmValue, source: ir.DType, result: ir.DType) -> LlvmValue:
