@@ -101,6 +101,15 @@ def test_random_networks(exhaustive):
         net.checked(results)
 
 
+def test_a_table_that_needs_no_weights_is_made_before_those_that_read_it():
+    net = Net(1, 8, 4, 4)
+    places = Value(ir.FLOAT32, (ir.as_index(4),), lambda at: ir.cast(at[0] + 1, ir.FLOAT32))
+    x, steps = net.x, net.store(places, None)
+    for _ in range(2):
+        x = net.apply("mul", net.conv(x, 8), net.apply("add", steps, net.weight(4)))
+    net.checked([x])
+
+
 def test_equal_layers_compile_once_and_share_an_arena():
     def tower(depth):
         net = Net(1, 16, 8, 8)

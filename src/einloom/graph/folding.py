@@ -25,7 +25,7 @@ def fold(layer: ir.Func) -> tuple[ir.Func, ir.Func]:
     outputs = (*layer.results, *dict(layer.body.updates).values())
     program = inline(Program(layer.body.ops, outputs, layer.strict_fp))
     weights = tuple(tensor for tensor in layer.fixed if tensor not in layer.results)
-    fixed = fixed_by(weights, program.ops, set(outputs) - set(layer.fixed))
+    fixed = fixed_by(layer.fixed, program.ops, set(outputs) - set(layer.fixed))
     early: list[ir.Generic] = []
     late = []
     for op in program.ops:
