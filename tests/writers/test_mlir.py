@@ -51,7 +51,7 @@ PROGRAMS = {
     "reshape": (lambda a: a.reshape(3, 8) + 1, (A,), "floordiv"),
     "stack": (lambda a, v: np.array([a[0], v, a[2]]), (A, V), "linalg.generic"),
     "assign": (assigned, (A, V), "tensor.insert_slice"),
-    "flipped assign": (flipped, (V,), "scf.for"),
+    "flipped assign": (flipped, (V,), "tensor.insert_slice"),
     "scan": (np.cumsum, (V,), "scf.for"),
     "gather": (lambda v, at: v[at], (V, np.array([5, -1, 2])), "tensor.extract"),
     "scalars": (lambda a, x, n: a * x + np.arange(6) * n, (A, 1.5, 3), "f64"),
@@ -125,13 +125,39 @@ def entries(x):
     return getattr(x, "nnz", None)
 
 
-@pytest.mark.parametrize("name", ["matmul", "sum", "fold", "argmax", "spmv", "sddmm", "blocks"])
+@pytest.mark.parametrize(
+    "name", ["matmul", "sum", "fold", "argmax", "spmv", "sddmm", "blocks", "unsigned"]
+)
 def test_text_that_is_read_and_written_again_is_the_same(name):
     function, args, _ = PROGRAMS[name]
     module = el.jit(function).trace(*args)
     again = el.parse(module.mlir(), "mlir")
     assert again.mlir() == module.mlir()
     assert reducers(again) == reducers(module)
+
+
+WINDOWS = """
+func.func @main(%x: tensor<?xf64>, %w: tensor<?xf64>, %y: tensor<?xf64>) -> tensor<?xf64> {
+  %r = linalg.generic {
+      indexing_maps = [affine_map<(i, k) -> (2 * i + k)>, affine_map<(i, k) -> (k)>,
+                       affine_map<(i, k) -> (i)>],
+      iterator_types = ["parallel", "reduction"]}
+      ins(%x, %w : tensor<?xf64>, tensor<?xf64>) outs(%y : tensor<?xf64>) {
+    ^bb0(%a: f64, %b: f64, %total: f64):
+      %gap = arith.subf %a, %b : f64
+      %sum = arith.addf %total, %gap : f64
+      linalg.yield %sum : f64
+  } -> tensor<?xf64>
+  return %r : tensor<?xf64>
+}"""
+
+
+def test_conditions_on_sizes_read_back_as_conditions():
+    module = el.parse(WINDOWS, "mlir")
+    again = el.parse(module.mlir(), "mlir")
+    assert again.mlir() == module.mlir() and reducers(again) == ["add"]
+    with pytest.raises(el.ArgumentError, match="conditions on sizes"):
+        el.build(again)(V, V[:3], V[:3])
 
 
 def reducers(module):

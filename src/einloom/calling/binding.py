@@ -33,7 +33,7 @@ def bind(signature: Signature, args: Sequence[Any]) -> Binding:
     func, items, count = signature.func, signature.items, len(signature.func.params)
     if len(args) != len(items):
         check_count(func, func.params, args)
-    outs = args[count:] or [None] * len(func.results)
+    args, outs = with_signs(func, args), args[count:] or [None] * len(func.results)
     try:
         for result, out in zip(func.results, outs, strict=True):
             if result.is_sparse and out is not None:
@@ -55,6 +55,18 @@ def bind(signature: Signature, args: Sequence[Any]) -> Binding:
         place = error.location or func.location
         raise ir.ArgumentError(f"{func.name}: {error.message}", place) from None
     return Binding(taken, passed, values)
+
+
+def with_signs(func: ir.Func, args: Sequence[Any]) -> list[Any]:
+    """Unsigned integers for a signless parameter, as signed ones over the same memory."""
+    signed = list(args)
+    for at in func.signless:
+        arg, dtype = args[at], func.params[at].dtype
+        if isinstance(arg, np.ndarray | np.generic) and arg.dtype == dtype.unsigned.numpy:
+            signed[at] = arg.view(dtype.numpy)
+        elif isinstance(arg, int) and dtype.limits[1] < arg <= dtype.unsigned.limits[1]:
+            signed[at] = arg - (1 << dtype.bits)
+    return signed
 
 
 def call_adapted(signature: Signature, run: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.calling.binding import with_signs
 from einloom.ir.constant_folding import evaluate
 
 Function = Callable[..., Any]
@@ -32,7 +33,7 @@ class Hosted:
         elif args:
             raise ir.ArgumentError(f"{func.name} takes 0 arguments, not {len(args)}", func.location)
         values: Values = {}
-        for param, arg in zip(func.params, (*args, *func.constants), strict=True):
+        for param, arg in zip(func.params, (*with_signs(func, args), *func.constants), strict=True):
             _bind(values, param, arg)
         self._run(func.loops, values)
         results = [values[each] if each.rank else values[each][()] for each in func.results]

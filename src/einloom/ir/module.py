@@ -115,6 +115,8 @@ class Func(_Printable):
     fallback: Fallback | None = field(default=None, compare=False, repr=False)
     # The positions of the parameters that may share memory. The code heeds that; none is copied.
     may_overlap: tuple[int, ...] = ()
+    # The positions of those whose integers have no sign, so that a call may give unsigned ones.
+    signless: tuple[int, ...] = field(default=(), compare=False, repr=False)
     # For some of `requires`, what it means in the source's terms when they don't hold.
     reasons: tuple[tuple[Expr, Failure], ...] = field(default=(), compare=False, repr=False)
     # Tuned schedules, each as `Trace.as_json` gives it, that take the place of automatic ones.

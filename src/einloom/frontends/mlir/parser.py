@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from einloom.frontends.mlir import transforms
 from einloom.frontends.mlir.attributes import ALIAS, AttributeParser
 from einloom.frontends.mlir.forms import operand_groups, read_form
 from einloom.frontends.mlir.lexer import STRING, WORD, unsupported
@@ -56,6 +57,8 @@ class Parser(AttributeParser):
             self.expect("=")
         start, is_generic = self.position, self.sees(STRING)
         written = self.string() if is_generic else self.need(WORD, "an operation")
+        if written.startswith("transform.") and not defined:
+            return self._transform(start, is_generic)
         op = Operation(self.operation_name(written, start), self.location(start))
         row = OPS[op.name]
         if is_generic:
@@ -71,6 +74,15 @@ class Parser(AttributeParser):
         op.results = list(map(Name, texts or ["%"] * len(op.types), op.types))
         self._declare(op.results if defined else [], first)
         return op
+
+    def _transform(self, start: int, is_generic: bool) -> Operation:
+        """It stands for an empty module."""
+        transforms.pass_over(self, start, is_generic)
+        if is_generic:
+            self.expect(":")
+            self.type()
+        self._skip_location()
+        return Operation("builtin.module", self.location(start))
 
     def _definition(self) -> tuple[str, int]:
         name = self.need(_VALUE, "the name of a result")

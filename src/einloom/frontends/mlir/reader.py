@@ -43,7 +43,7 @@ def _definitions(operations: Sequence[Operation]) -> Iterator[Operation]:
     for op in operations:
         if op.name == "builtin.module":
             yield from _definitions([each for block in op.regions for each in block.operations])
-        elif op.name not in ("func.func", "memref.global"):
+        elif op.name not in ("func.func", "memref.global", "ml_program.global"):
             raise unsupported(f"{op.name} outside a function", op.location)
         else:
             yield op
@@ -130,7 +130,13 @@ def _translated_with(
     translator.expect_yield(body, op.attributes["function_type"].results)
     arguments = list(map(_as_item, params, body.arguments))
     returned = list(map(_as_value, translator.run(body, arguments)))
-    return translator.finish(op.attributes["sym_name"], returned)
+    signless = tuple(place for place, name in enumerate(body.arguments) if _is_signless(name.type))
+    return replace(translator.finish(op.attributes["sym_name"], returned), signless=signless)
+
+
+def _is_signless(type: Type) -> bool:
+    element = type.element if isinstance(type, ShapedType) else type
+    return str(element) in ("i8", "i16", "i32", "i64")
 
 
 def _as_item(param: Param, name: Name) -> Item:

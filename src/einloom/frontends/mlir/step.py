@@ -20,6 +20,7 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.frontends.mlir.wrapping import polynomial
+from einloom.ir.scalar import provided
 from einloom.ops.values import Indices, Shape, Value
 
 if TYPE_CHECKING:
@@ -179,10 +180,17 @@ class OpReader:
         return self.op.regions[number]
 
     def evaluate(
-        self, block: BasicBlock, arguments: Sequence[ir.Expr], *dtypes: ir.DType
+        self,
+        block: BasicBlock,
+        arguments: Sequence[ir.Expr],
+        *dtypes: ir.DType,
+        only_if: ir.Expr | None = None,
     ) -> list[ir.Expr]:
-        """The scalars that a region yields, as expressions with no statement behind them."""
-        with self.translator.without_statements():
+        """The scalars that a region yields, as expressions with no statement behind them.
+
+        They carry its assertions. A branch, which runs `only_if`, hands them to the region around.
+        """
+        with self.translator.without_statements() as asserted:
             values = self.translator.run(block, arguments)
         scalars = [value for value in values if isinstance(value, ir.Expr)]
         if len(values) != len(dtypes) or [value.dtype for value in scalars] != list(dtypes):
@@ -190,6 +198,13 @@ class OpReader:
             raise self.error(
                 f"its region yields {given}, for results of {', '.join(map(str, dtypes))}"
             )
+        if only_if is not None and self.translator.assertions is not None:
+            for condition, failure in asserted:
+                holds = ir.if_then_else(only_if, condition, ir.TRUE)
+                self.translator.assertions.append((holds, failure))
+            return scalars
+        for condition, failure in reversed(asserted):
+            scalars = [provided(condition, value, failure) for value in scalars]
         return scalars
 
 

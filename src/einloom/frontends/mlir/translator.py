@@ -22,7 +22,7 @@ from einloom.frontends.mlir.syntax import (
     listed,
 )
 from einloom.frontends.mlir.table import OPS
-from einloom.ir import limits
+from einloom.ir import limits, scopes
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Shape, Value, point_in
 from einloom.plan.control import lower_control
@@ -51,7 +51,8 @@ class Translator(ProgramBuilder):
         # Within the body of a structured op: its point, and where each value is not an unstored 0.
         self.point: tuple[ir.Var, ...] | None = None
         self.presence: dict[Name, ir.Expr | None] = {}
-        self.in_expression = False
+        # While a region is read as expressions: what it has asserted, and how each fails.
+        self.assertions: list[tuple[ir.Expr, ir.Failure]] | None = None
         self.magnitudes = wrapping.Magnitudes(params)
         self._values: ChainMap[Name, Item] = ChainMap()
         self._current = function
@@ -72,6 +73,27 @@ class Translator(ProgramBuilder):
             self.check(condition, ir.ArgumentError, fault)
         else:
             super().require(condition, fault)
+
+    @property
+    def in_expression(self) -> bool:
+        return self.assertions is not None
+
+    def assert_that(self, condition: ir.Expr, message: str) -> None:
+        """One on sizes and scalar arguments is checked with them, so the ops stay in one run."""
+        if self.assertions is not None:
+            failure = ir.Failure(ir.Error, message, self.location())
+            if self.bounds.simplify(condition) is not ir.TRUE:
+                self.assertions.append((condition, failure))
+        elif condition.variables and self._is_first_check(condition):
+            self.require(condition, message)
+        else:
+            self.check(condition, ir.Error, message)
+
+    def _is_first_check(self, condition: ir.Expr) -> bool:
+        """Whether nobody could tell if it were checked before the function starts."""
+        is_known = self._known_at_call.issuperset(scopes.named_by(condition))
+        is_on_data = bool(ir.tensors_in(condition))
+        return is_known and not (is_on_data or self.around or any(map(_shows, self.stmts)))
 
     def fits(self, index: ir.Expr) -> bool:
         """Whether an index of ours is sure to be one of MLIR's too, which wrap."""
@@ -215,10 +237,10 @@ class Translator(ProgramBuilder):
         return self.store(value, value.format)
 
     @contextmanager
-    def without_statements(self) -> Iterator[None]:
-        outside, self.in_expression = self.in_expression, True
-        yield
-        self.in_expression = outside
+    def without_statements(self) -> Iterator[list[tuple[ir.Expr, ir.Failure]]]:
+        outside, self.assertions = self.assertions, []
+        yield self.assertions
+        self.assertions = outside
 
     def run(self, block: BasicBlock, arguments: Sequence[Item]) -> list[Item]:
         """Translates a region, and gives what its terminator passes on."""
@@ -262,6 +284,11 @@ class Translator(ProgramBuilder):
             raise self.error(f"{op.name} gives {len(items)} results here, not {len(op.results)}")
         for name, item in zip(op.results, items, strict=True):
             self.define(name, item)
+
+
+def _shows(stmt: ir.Stmt) -> bool:
+    """Whether a caller may be able to tell that it has run."""
+    return not (isinstance(stmt, ir.Let) or scopes.is_procedure(stmt))
 
 
 def identifier(name: Name) -> str:

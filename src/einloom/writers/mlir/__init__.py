@@ -1,6 +1,7 @@
 """Writes a Module as MLIR: linalg on tensors for structured ops, and scf on memrefs for loops."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from einloom.writers.mlir import spelling
 from einloom.writers.mlir.arith import check
 from einloom.writers.mlir.code import SSA, MlirText, declared, returning, typed
 from einloom.writers.mlir.operands import Operands
-from einloom.writers.mlir.ops import held_as, write_op
+from einloom.writers.mlir.ops import held_as, write_op, writing_forwards
 from einloom.writers.mlir.scf import as_tensor, write_loops
 from einloom.writers.mlir.spelling import listed, shaped_type
 
@@ -33,7 +34,9 @@ def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[st
 
 
 def _function(code: MlirText, name: str, func: ir.Func) -> str:
-    region = func.body if isinstance(func.body, ir.Region) else None
+    region = None
+    if isinstance(func.body, ir.Region):
+        region = replace(func.body, ops=tuple(map(writing_forwards, func.body.ops)))
     if region is not None and not all(Operands(func, op).fit_linalg() for op in region.ops):
         region = None
     # What a function writes to is a memref, whatever its level.

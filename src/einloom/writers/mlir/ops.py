@@ -14,12 +14,29 @@ from einloom.writers.mlir.spelling import element_type, listed
 
 
 def write_op(code: MlirText, func: ir.Func, op: ir.Generic) -> None:
-    # The body of a linalg op has no effects, so it leaves an index's range to `tensor.extract`.
-    unchecked = ir.rewriter(
-        lambda n: ir.cast(n.value, ir.INDEX) if isinstance(n, ir.Checked) else n
-    )
-    results = _OpWriter(code, func, rewritten(op, unchecked)).results()
+    results = _OpWriter(code, func, rewritten(op, ir.rewriter(_unchecked))).results()
     code.tensors.update(zip([out.tensor for out in op.outs], results, strict=True))
+
+
+def _unchecked(node: ir.Expr) -> ir.Expr:
+    """The range of a subscript is left to `tensor.extract`. Other checks become assertions."""
+    if not isinstance(node, ir.Load | ir.Stored):
+        return node
+    bare = ir.rewriter(lambda n: ir.cast(n.value, ir.INDEX) if isinstance(n, ir.Checked) else n)
+    return bare(node)
+
+
+def writing_forwards(op: ir.Generic) -> ir.Generic:
+    """A slice has no negative stride, so an assignment through one runs from its other end."""
+    out = op.outs[0]
+    backwards: dict[ir.Expr, ir.Expr] = {
+        axis.var: axis.extent - 1 - axis.var
+        for axis in op.axes
+        if any((ir.constant(ir.coefficient(index, axis.var)) or 0) < 0 for index in out.at)
+    }
+    if not backwards or op.reducer or out.tensor.is_sparse:
+        return op
+    return rewritten(op, ir.substituter(backwards))
 
 
 def held_as(code: MlirText, tensor: ir.Tensor, like: ir.Tensor) -> SSA:

@@ -5,6 +5,7 @@ from einloom.frontends.mlir.dialects import (
     arith,
     bufferization,
     func,
+    globals,
     index,
     linalg,
     maths,
@@ -14,5 +15,6 @@ from einloom.frontends.mlir.dialects import (
     semiring,
     sparse_tensor,
     tensor,
+    tm_tensor,
     vector,
 )

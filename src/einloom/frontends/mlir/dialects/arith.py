@@ -37,7 +37,15 @@ def _change_sign(step: OpReader) -> Item:
         return step.items()[0]
     if not (old.is_integer and new.is_integer and old.bits == new.bits):
         raise step.unsupported(f"from {step.name('x').type} to {step.op.types[0]}")
-    return apply(step, lambda x: ir.cast(x, new), "first")
+    return apply(step, lambda x: _undoing(ir.cast(x, new)), "first")
+
+
+def _undoing(value: ir.Expr) -> ir.Expr:
+    """A change of sign and back is none, which lets a fold of unsigned numbers show as one."""
+    match value:
+        case ir.Cast(ir.Cast(first, between), last) if first.dtype is last and last.is_integer:
+            return first if between.is_integer and between.bits == last.bits else value
+    return value
 
 
 @op("arith.constant", "", parse=_parse_constant, pure=True)
@@ -69,7 +77,7 @@ def _unsigned(formula: Formula) -> Formula:
 def _converted(formula: Formula, cast: Formula, kind: str, *operands: ir.Expr) -> ir.Expr:
     dtype = operands[0].dtype
     working = ir.DTYPES[f"{kind}{dtype.bits}"]
-    result = formula(*[cast(operand, working) for operand in operands])
+    result = formula(*[_undoing(cast(operand, working)) for operand in operands])
     return result if result.dtype is ir.BOOL else cast(result, dtype)
 
 

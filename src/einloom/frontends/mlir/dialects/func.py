@@ -26,10 +26,7 @@ def _parse_module(parser: Parser, module: Operation) -> None:
         parser.symbol()
     if parser.take("attributes"):
         module.attributes = parser.dictionary()
-    if "transform.with_named_sequence" in module.attributes:
-        parser.skip_brackets()  # a schedule, which changes no result
-    else:
-        module.regions.append(parser.region())
+    module.regions.append(parser.region())
 
 
 def _parse_function(parser: Parser, function: Operation) -> None:
@@ -112,6 +109,6 @@ def _layout(array: Value | MemRef) -> list[ir.Expr]:
     return [at(None), *[at(var) - at(None) for var in point]]
 
 
-@op("cf.assert", "%condition , #msg")
+@op("cf.assert", "%condition , #msg", pure=True)
 def _assert(step: OpReader) -> None:
-    step.translator.check(step.scalar("condition", ir.BOOL), ir.Error, step.attribute("msg", str))
+    step.translator.assert_that(step.scalar("condition", ir.BOOL), step.attribute("msg", str))

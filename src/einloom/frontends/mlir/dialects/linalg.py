@@ -26,7 +26,7 @@ from einloom.ops.linalg.space import identity, picking, without
 from einloom.ops.linalg.structured import Structured
 from einloom.ops.values import IndexMap, Value, point_in
 
-_OPERANDS = "?( ins ( %ins* : T(ins) ) ?) ?( outs ( %outs* : T(outs) ) ?)"
+OPERANDS = "?( ins ( %ins* : T(ins) ) ?) ?( outs ( %outs* : T(outs) ) ?)"
 _ITERATORS = ("parallel", "reduction", "window")
 _ELEMENTWISE_KINDS = {"max_signed": "max", "min_signed": "min"}
 
@@ -52,7 +52,7 @@ def _parse_named(parser: Parser, op: Operation) -> None:
     if op.name in ("linalg.fill", "linalg.copy") and parser.sees("("):  # as it once was written
         read_form(parser, op, "( %ins , %outs ) : T(ins) , T(outs)")
     else:
-        read_form(parser, op, _OPERANDS)
+        read_form(parser, op, OPERANDS)
     _parse_settings(parser, op)
     parser.attributes_of(op)
     _parse_results(parser, op)
@@ -63,7 +63,7 @@ def _parse_generic(parser: Parser, op: Operation) -> None:
     if not isinstance(traits, dict):
         raise parser.error("expected a dictionary of indexing_maps and iterator_types", start)
     op.attributes |= traits
-    read_form(parser, op, f"{_OPERANDS} ?( attrs = #attrs ?) region")
+    read_form(parser, op, f"{OPERANDS} ?( attrs = #attrs ?) region")
     _parse_results(parser, op)
 
 
@@ -88,7 +88,7 @@ def _parse_with_body(parser: Parser, op: Operation) -> None:
     op.regions.append(BasicBlock(arguments, [short, yielding(short.results, op.location)]))
 
 
-def _operands(step: OpReader) -> tuple[list[Value], list[Value]]:
+def operands_of(step: OpReader) -> tuple[list[Value], list[Value]]:
     outs = step.op.names("outs")
     kinds = {name.type.kind if isinstance(name.type, ShapedType) else None for name in outs}
     if kinds not in ({"tensor"}, {"memref"}):
@@ -100,7 +100,7 @@ def _operands(step: OpReader) -> tuple[list[Value], list[Value]]:
     return [step.array(name) for name in step.op.names("ins")], starts
 
 
-def _results(step: OpReader, values: Sequence[Value]) -> list[Item]:
+def results_of(step: OpReader, values: Sequence[Value]) -> list[Item]:
     for out, value in zip(step.items("outs"), values, strict=True):
         if isinstance(out, MemRef):
             out.write(step.translator, value)
@@ -117,7 +117,7 @@ def _indexing(step: OpReader, count: int) -> tuple[list[IndexMap], int]:
 
 
 def _with_body(step: OpReader, maps: Sequence[IndexMap], loops: int) -> list[Item]:
-    translator, body, (ins, outs) = step.translator, step.region(), _operands(step)
+    translator, body, (ins, outs) = step.translator, step.region(), operands_of(step)
     outs = semiring.starts(step, body, outs)
     op = Structured(translator, step.op.name.removeprefix("linalg."), ins, outs, maps, loops)
     elements = op.elements
@@ -128,7 +128,7 @@ def _with_body(step: OpReader, maps: Sequence[IndexMap], loops: int) -> list[Ite
     with translator.over(op.extents):
         values = step.evaluate(body, elements, *[out.dtype for out in outs])
     translator.point = None
-    return _results(step, op.finish(values, where(values)))
+    return results_of(step, op.finish(values, where(values)))
 
 
 @op("linalg.generic", "%ins* %outs*", parse=_parse_generic)
@@ -173,14 +173,14 @@ def _rearrange(step: OpReader) -> list[Item]:
         maps = [without(_axes(step, "dimensions", rank)), identity]
     else:
         maps = [identity, picking(_axes(step, "permutation", rank))]
-    ins, outs = _operands(step)
+    ins, outs = operands_of(step)
     op = Structured(step.translator, step.op.name.removeprefix("linalg."), ins, outs, maps, rank)
-    return _results(step, op.finish(op.elements[:1]))
+    return results_of(step, op.finish(op.elements[:1]))
 
 
 def _named(name: str, step: OpReader) -> list[Item]:
     step.name("outs")
-    ins, (out,) = _operands(step)
+    ins, (out,) = operands_of(step)
     attributes = step.op.attributes
     if name == "fill" and out.format and len(ins) == 1:
         filler = ins[0].at(point_in(ins[0].shape))
@@ -203,7 +203,7 @@ def _named(name: str, step: OpReader) -> list[Item]:
         if attributes.get("cast") == "cast_unsigned"
         else named.signed_cast,
     )
-    return _results(step, [result])
+    return results_of(step, [result])
 
 
 for _name in named.NAMED:
@@ -231,11 +231,11 @@ def _elementwise(step: OpReader) -> list[Item]:
 )
 def _softmax(step: OpReader) -> list[Item]:
     builder, axis = step.translator, step.attribute("dimension", int)
-    (x,), (out,) = _operands(step)
+    (x,), (out,) = operands_of(step)
     if x.dtype.kind != "float" or x.format or not 0 <= axis < x.rank:
         raise step.error(f"it needs dense floats with an axis {axis}, not {step.name('ins').type}")
     result = layers.softmax(builder, x.cast(x.dtype.working), axis)
-    return _results(step, [named.named(builder, "copy", [result], out)])
+    return results_of(step, [named.named(builder, "copy", [result], out)])
 
 
 @op("linalg.index", "+dim : T*", pure=True)

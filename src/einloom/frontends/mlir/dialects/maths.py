@@ -1,5 +1,7 @@
 """The `math` and `complex` dialects."""
 
+import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,15 +9,48 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.mlir.dialects.elementwise import apply, check_alike, elementwise
 from einloom.frontends.mlir.step import Item, OpReader
-from einloom.frontends.mlir.table import op
+from einloom.frontends.mlir.table import define, op
 from einloom.ir import prim
+from einloom.ir.extremes import extreme
+from einloom.ir.formula import Datum, call, formula
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.special import SPECIAL_FORMULAS
-from einloom.ops.formulas.ufuncs import FORMULAS, round_away, rsqrt
+from einloom.ops.formulas.ufuncs import FORMULAS, round_away, rsqrt, widened
 
 
 def _count_bits(x: ir.Expr) -> ir.Expr:
     return ir.cast(prim("popcount", ir.cast(x, x.dtype.unsigned)), x.dtype)
+
+
+def _leading_zeros(x: ir.Expr) -> ir.Expr:
+    """Once the highest one is smeared over all the bits below it, they are the zeros left."""
+    bits = Datum(x).astype(x.dtype.unsigned)
+    for step in range(x.dtype.bits.bit_length() - 1):
+        bits |= bits >> (1 << step)
+    return _count_bits(prim("not", bits.astype(x.dtype).expr))
+
+
+def _trailing_zeros(x: ir.Expr) -> ir.Expr:
+    bits = Datum(x).astype(x.dtype.unsigned)
+    return _count_bits(((bits - 1) & call("not", bits)).astype(x.dtype).expr)
+
+
+def _is_normal(step: OpReader) -> Item:
+    check_alike(step, step.op.names(), "f")
+    dtype = step.array(step.name("x")).dtype
+    least = float(np.finfo((dtype.working if dtype is ir.BFLOAT16 else dtype).numpy).tiny)
+    return apply(step, widened(formula(lambda x: (abs(x) >= least) & (abs(x) < math.inf))))
+
+
+def _clamp(step: OpReader) -> Item:
+    check_alike(step, step.op.names(), "f")
+    return apply(step, widened(lambda x, low, high: extreme("max", extreme("min", x, high), low)))
+
+
+def _sine_and_cosine(step: OpReader) -> list[Item]:
+    check_alike(step, step.op.names(), "f")
+    one = OpReader(step.translator, replace(step.op, types=step.op.types[:1]))
+    return [apply(one, widened(FORMULAS[each])) for each in (np.sin, np.cos)]
 
 
 def _integer_to_integer(x: ir.Expr, n: ir.Expr) -> ir.Expr:
@@ -43,6 +78,11 @@ elementwise("math.erf", 1, "f", partial(prim, "erf"))
 elementwise("math.erfc", 1, "f", SPECIAL_FORMULAS["erfc"])
 elementwise("math.absi", 1, "i", partial(prim, "abs"))
 elementwise("math.ctpop", 1, "iu", _count_bits)
+elementwise("math.ctlz", 1, "iu", _leading_zeros)
+elementwise("math.cttz", 1, "iu", _trailing_zeros)
+define("math.isnormal", "%x : T(*) =mask", _is_normal, pure=True)
+define("math.clampf", "%x to [ %low , %high ] : T(*) =same", _clamp, pure=True)
+define("math.sincos", "%x : T(*) =same =same", _sine_and_cosine, pure=True)
 elementwise("math.atan2", 2, "f", partial(prim, "atan2"))
 elementwise("math.copysign", 2, "f", partial(prim, "copysign"), "first")
 elementwise("math.powf", 2, "f", ieee.power)

@@ -1,16 +1,12 @@
 """Memrefs, which are written in place. Their memory lasts as long as it is used."""
 
-from einloom import ir, storage
-from einloom.frontends.mlir.dialects.func import VISIBILITY
-from einloom.frontends.mlir.lexer import STRING
+from einloom import ir
 from einloom.frontends.mlir.memrefs import MemRef
-from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
-from einloom.frontends.mlir.syntax import AffineMap, Operation, Typed
+from einloom.frontends.mlir.syntax import AffineMap
 from einloom.frontends.mlir.table import define, op
 from einloom.ops.arranging import permuting
 from einloom.ops.values import Indices, Value
-from einloom.storage.memory import zeros
 
 
 @op("memref.alloc memref.alloca", "( %sizes* ) ?( [ %symbols* ] ?) : T*")
@@ -70,47 +66,3 @@ def _transpose(step: OpReader) -> Item:
         raise step.error(f"its map must permute {len(memref.shape)} axes")
     axes = [order.inputs.index(axis) for axis in order.results]
     return memref.view(order(memref.shape), permuting(axes))
-
-
-def _parse_global(parser: Parser, definition: Operation) -> None:
-    attributes = definition.attributes
-    attributes["sym_visibility"] = (
-        parser.string() if parser.sees(STRING) else parser.match(VISIBILITY)
-    )
-    attributes["constant"], attributes["sym_name"] = parser.take("constant"), parser.symbol()
-    parser.expect(":")
-    attributes["type"] = type = parser.type()
-    if parser.take("=") and not parser.take("uninitialized"):
-        attributes["initial_value"] = parser.elements(type)
-    parser.attributes_of(definition)
-
-
-define("memref.global", "", parse=_parse_global)
-
-
-@op("memref.get_global", "#name : T*")
-def _get_global(step: OpReader) -> Item:
-    """All the functions of a module share one array, which keeps what they write to it."""
-    translator, name = step.translator, step.attribute("name", str)
-    definition = translator.symbols.get(name)
-    if (
-        definition is None
-        or definition.attributes.get("type") != step.result
-        or None in step.result_sizes
-    ):
-        raise step.error(f"there is no global @{name} of the static type {step.result}")
-    attributes = definition.attributes
-    if "array" not in attributes:
-        shape = tuple(size or 0 for size in step.result_sizes)
-        array = attributes["array"] = zeros(shape, step.result.element.dtype.numpy, f"@{name}")
-        if isinstance(start := attributes.get("initial_value"), Typed):
-            if getattr(start.type, "shape", None) != shape:
-                raise step.error(f"@{name} starts with a value of another shape")
-            array[...] = start.data.to_dense() if storage.is_sparse(start.data) else start.data
-        array.flags.writeable = not attributes.get("constant")
-    if name not in translator.globals:
-        tensor = translator.tensor_of(translator.constant(attributes["array"]))
-        translator.globals[name] = MemRef.existing(tensor)
-        if not attributes.get("constant"):
-            translator.variables.add(tensor)
-    return translator.globals[name]

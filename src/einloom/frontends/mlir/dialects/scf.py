@@ -202,7 +202,8 @@ def branch(step: OpReader, condition: ir.Expr) -> list[Item]:
         return translator.run(then if condition.value else otherwise, [])
     if translator.in_expression or (step.op.types and _only_computes(step.op)):
         dtypes = [type.dtype for type in step.op.types if isinstance(type, ScalarType)]
-        sides = [step.evaluate(block, [], *dtypes) for block in (then, otherwise)]
+        tests = ((then, condition), (otherwise, ir.prim("not", condition)))
+        sides = [step.evaluate(block, [], *dtypes, only_if=test) for block, test in tests]
         return [ir.if_then_else(condition, *pair) for pair in zip(*sides, strict=True)]
 
     def side(block: BasicBlock) -> list[control.Item]:
