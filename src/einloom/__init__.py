@@ -98,5 +98,6 @@ hooks.PLACES.update(
     module_text="writers.mlir",
     show="writers.script.highlight",
     as_html="writers.script.highlight",
+    sorted_copy="driver.sorted_copies",
     StmtSRef="tvm.nodes",
 )

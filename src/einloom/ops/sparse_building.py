@@ -2,18 +2,37 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.ir.code import Code, widen
 from einloom.ops.runs import RunBuilder
-from einloom.ops.sparse_lines import Entries, Lines, laid_out, new_matrix, oriented, strips
+from einloom.ops.sparse_lines import Lines, laid_out, new_matrix, oriented, strips
+from einloom.ops.sparse_sorting import Entries
 from einloom.ops.values import ZERO, Shape, Value, point_in
 
 
-def from_entries(
-    builder: RunBuilder, places: Sequence[Value], values: Value, shape: Shape, format: ir.Format
-) -> Value:
-    """`places` has a vector of `positions` for each axis. Duplicates are summed, and zeros kept."""
+class Triplets(NamedTuple):
+    """Entries in any order, and perhaps repeated."""
+
+    places: tuple[Value, ...]  # a vector of `positions` for each axis
+    values: Value
+
+    @staticmethod
+    def checked(
+        indices: Sequence[Value], values: Value, shape: Shape, bad: Sequence[ir.Failure]
+    ) -> "Triplets":
+        """`bad` is the failure for each axis."""
+
+        def places(axis: int) -> Value:
+            return indices[axis].mapped(lambda x: ir.Checked(widen(x), shape[axis], bad[axis]))
+
+        return Triplets(tuple(map(places, range(len(shape)))), values)
+
+
+def from_entries(builder: RunBuilder, entries: Triplets, shape: Shape, format: ir.Format) -> Value:
+    """Duplicates are summed, and zeros kept."""
+    places, values = entries
     point = point_in(values.shape)
     result = ir.Tensor("entries", values.dtype, shape, format)
     output = ir.Output(result, tuple(each.at(point) for each in places))

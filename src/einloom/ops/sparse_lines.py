@@ -10,15 +10,15 @@ from typing import TypeVar
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.ir.code import Code, at_most, both, widen
+from einloom.ir.code import Code, widen
 from einloom.ops import result_formats
 from einloom.ops.builder import Builder
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
+from einloom.ops.sparse_sorting import STRIP, Entries, sort_lines
 from einloom.ops.values import ZERO, Indices, Shape, Value, point_in
 
 _TYPICAL_LENGTH = 8
-_STRIP = 256  # lines whose entries go through one loop
 
 T = TypeVar("T")
 Entry = tuple[ir.Expr, ir.Expr]  # a coordinate along the line, and the value there
@@ -124,8 +124,8 @@ def lines_in(
 @contextmanager
 def strips(code: Code, count: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr]]:
     """Ranges of lines, shared among the threads."""
-    with points(code, (ir.ceildiv(count, _STRIP),), _STRIP * _TYPICAL_LENGTH) as (strip,):
-        yield strip * _STRIP, code.let("last", ir.minimum((strip + 1) * _STRIP, count))
+    with points(code, (ir.ceildiv(count, STRIP),), STRIP * _TYPICAL_LENGTH) as (strip,):
+        yield strip * STRIP, code.let("last", ir.minimum((strip + 1) * STRIP, count))
 
 
 def entry_count(builder: RunBuilder, lines: Lines) -> ir.Expr:
@@ -200,13 +200,20 @@ def add_entry(code: Code, target: ir.Load, value: ir.Expr) -> None:
 
 def assembled(builder: RunBuilder, lines: Lines, name: str) -> Value:
     """The matrix, with duplicates summed."""
+
+    def measure(code: Code, lengths: ir.Tensor) -> None:
+        with strips(code, lines.count) as strip, code.loop("line", *strip) as at:
+            code.set(lengths[at], lines.line(code, at).length)
+
+    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+        with strips(code, lines.count) as strip, code.loop("line", *strip) as at:
+            line = lines.line(code, at)
+            moved = code.let("moved", starts[at] - line.start)
+            with code.loop("position", line.start, line.stop) as position:
+                entries.put(code, moved + position, *line.entry(position))
+
     result = new_matrix(builder, name, lines.dtype, lines.shape, lines.major)
-    with assembling(builder, name, result) as (code, at):
-        line = lines.line(code, at)
-        with code.loop("position", line.start, line.stop) as position:
-            coordinate, value = line.entry(position)
-            add_entry(code, result[oriented((at, coordinate), lines.major)], value)
-    return Value.of(result)
+    return laid_out(builder, result, measure, fill, is_disordered=ir.TRUE)
 
 
 def with_values(builder: RunBuilder, lines: Lines, values: Value) -> Value:
@@ -221,47 +228,17 @@ def with_values(builder: RunBuilder, lines: Lines, values: Value) -> Value:
     return Value.of(result)
 
 
-@dataclass(frozen=True)
-class Entries:
-    """The arrays of a matrix that is being laid out."""
-
-    coordinates: ir.Tensor
-    values: ir.Tensor
-
-    def put(self, code: Code, position: ir.Expr, coordinate: ir.Expr, value: ir.Expr) -> None:
-        code.set(self.coordinates[position], coordinate)
-        code.set(self.values[position], value)
-
-    def sort(self, code: Code, start: ir.Expr, stop: ir.Expr) -> None:
-        """Shell's sort, which for the usual short line is plain insertion."""
-        keys, length = self.coordinates, stop - start
-        gap = code.scalar("gap", 1)
-        with code.repeat(ir.less(widen(gap) * 16, length), "search"):
-            code.set(gap, widen(gap) * 3 + 1)
-        with code.repeat(ir.less(0, gap), "search"):
-            step = code.let("step", gap)
-            with code.loop("next", start + step, stop) as at:
-                key, value = code.let("key", keys[at]), code.let("value", self.values[at])
-                hole = code.scalar("hole", at)
-                before = hole - step
-                with code.repeat(
-                    both(at_most(start, before), ir.prim("lt", key, keys[before])), "pass"
-                ):
-                    self.put(code, hole, keys[before], self.values[before])
-                    code.set(hole, before)
-                self.put(code, hole, key, value)
-            code.set(gap, step // 3)
-
-
 def laid_out(
     builder: RunBuilder,
     result: ir.Tensor,
     measure: Callable[[Code, ir.Tensor], None],
     fill: Callable[[Code, ir.Tensor, Entries], None],
+    is_disordered: ir.Expr = ir.FALSE,
 ) -> Value:
-    """A matrix whose lines can be measured, and then written in order with no duplicates.
+    """A matrix whose lines can be measured, and then written.
 
-    `measure` sets each line's length. `fill` is given where each line starts.
+    `measure` sets each line's length. `fill` is given where each line starts. Unless
+    `is_disordered`, it must write each line in order and with no duplicates.
     """
     assert result.format is not None
     name, format, count = result.name, result.format, result.level_extents[0]
@@ -272,8 +249,19 @@ def laid_out(
     size = _as_extent(builder, starts[count], count)
     coordinates = ir.Tensor("coordinates", format.crd_type, (size,))
     values = ir.Tensor("values", result.dtype, (size,))
-    with procedure(builder, name, coordinates, values) as code:
-        fill(code, starts, Entries(coordinates, values))
+    entries = Entries(coordinates, values)
+    if is_disordered is ir.FALSE:
+        with procedure(builder, name, coordinates, values) as code:
+            fill(code, starts, entries)
+    else:
+        measured, starts = starts, replace(starts)
+        with procedure(builder, name, starts, coordinates, values) as code:
+            fill(code, measured, entries)
+            with code.each(count + 1) as at:
+                code.set(starts[at], measured[at])
+            with code.when(is_disordered):
+                add = ir.reducer("add", result.dtype)
+                sort_lines(code, starts, entries, result.level_extents[1], add)
     with (
         assembling(builder, name, result, ((ir.stmts.LAID_OUT, True),)) as (code, at),
         code.loop("position", starts[at], starts[at + 1]) as position,

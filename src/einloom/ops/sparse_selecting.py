@@ -9,8 +9,8 @@ from einloom.ir.sparsity import support
 from einloom.ops import result_formats
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
+from einloom.ops.sparse_building import Triplets
 from einloom.ops.sparse_lines import (
-    Entries,
     Line,
     Lines,
     add_entry,
@@ -19,6 +19,7 @@ from einloom.ops.sparse_lines import (
     oriented,
     strips,
 )
+from einloom.ops.sparse_sorting import Entries
 from einloom.ops.values import Indices, Value, point_in, with_item
 
 _SCAN = 32  # cycles to look through a line
@@ -69,13 +70,10 @@ def chosen_coordinates(builder: RunBuilder, lines: Lines, places: Value) -> Valu
                     entries.put(code, place + copy - first, targets[copy], value)
                 code.step(place, last - first)
                 code.step(position)
-            with code.when(negation(is_rising[()])):
-                entries.sort(code, code.let("start", starts[at]), stop)
 
     shape = oriented((lines.count, places.shape[0]), lines.major)
-    return laid_out(
-        builder, new_matrix(builder, "take", lines.dtype, shape, lines.major), measure, fill
-    )
+    result = new_matrix(builder, "take", lines.dtype, shape, lines.major)
+    return laid_out(builder, result, measure, fill, negation(is_rising[()]))
 
 
 def _inverse(
@@ -116,11 +114,37 @@ def sampled(builder: RunBuilder, lines: Lines, rows: Value, columns: Value) -> V
         line, total = lines.line(code, number), code.scalar("total", zero)
         with code.loop("position", line.start, line.stop, "vector") as position:
             coordinate, value = line.entry(position)
-            if isinstance(coordinate, ir.Checked):  # one that is only compared can do no harm
-                coordinate = coordinate.value
-            add_entry(code, total, ir.select(ir.equal(coordinate, wanted), value, zero))
+            add_entry(code, total, ir.select(ir.equal(_unchecked(coordinate), wanted), value, zero))
         code.set(result[at], total)
     return Value.of(result)
+
+
+def crossings(builder: RunBuilder, value: Value, offset: int, major: int) -> Value:
+    """Each line's element on a diagonal, as a sum over its entries, which may be in any order."""
+    zero = ir.const(0, value.dtype)
+
+    def term(point: Indices) -> ir.Expr:
+        return ir.select(ir.equal(point[1], point[0] + offset), value.at(point), zero)
+
+    add = ir.reducer("add", value.dtype)
+    return builder.reduce("diagonal", add, replace(value, at=term), [1 - major])
+
+
+def listed_crossings(
+    builder: RunBuilder, entries: Triplets, offset: int, major: int, count: ir.Expr
+) -> Value:
+    """The same for a list of entries, of which only those on the diagonal are checked."""
+    point, places = point_in(entries.values.shape), entries.places
+    row, column = (_unchecked(each.at(point)) for each in places)
+    result = ir.Tensor("diagonal", entries.values.dtype, (count,))
+    output, add = ir.Output(result, (places[major].at(point),)), ir.reducer("add", result.dtype)
+    loops, value = (ir.Axis(point[0], entries.values.shape[0]),), entries.values.at(point)
+    return builder.emit(result.name, loops, value, output, ir.equal(column, row + offset), add)
+
+
+def _unchecked(coordinate: ir.Expr) -> ir.Expr:
+    """One that is only compared can do no harm."""
+    return coordinate.value if isinstance(coordinate, ir.Checked) else coordinate
 
 
 def entries_where(

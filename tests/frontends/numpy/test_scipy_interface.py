@@ -171,3 +171,32 @@ def test_an_unsorted_argument_shows_its_own_order():
     assert f(A.sorted_indices()).tolist() == [0, 2]
     assert f(A).tolist() == [2, 0]
     assert el.jit(lambda A: A.indices * 2, strict=True)(A).tolist() == [2, 0]
+
+
+def test_a_short_slice_reads_only_its_rows_and_compiles_once(monkeypatch):
+    A = sp.csr_array(np.tile(DENSE, (20, 1)))
+    want, f = A.copy(), el.jit(lambda A, i: A[i : i + 3, 1:], strict=True)
+    A.indices[0] = 99
+    assert_as_scipy((f(A, 6), f(A, 7)), (want[6:9, 1:], want[7:10, 1:]))
+    monkeypatch.setattr("einloom.driver.compile_function", None)
+    assert_as_scipy(f(A, 9), want[9:12, 1:])
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo"])
+def test_a_diagonal_needs_no_order(kind, monkeypatch):
+    A = sp.csr_array(([1.0, 2, 3, 4, 5], [2, 0, 0, 2, 1], [0, 3, 5]), shape=(2, 3))
+    A = {"csr": A, "csc": A.T, "coo": A.tocoo()}[kind]
+    monkeypatch.setattr("einloom.driver.sorted_copies.sorted_copy", None)
+    check_with_scipy(lambda A: [A.diagonal(k) for k in (-2, 0, 1)], A)
+
+
+def test_scipy_copies_a_large_unsorted_matrix_itself():
+    A = sp.random_array((900, 900), density=0.005, format="csr", rng=0)
+    f, product = el.jit(lambda A: A * 2), A @ A
+    assert not f.explain(product.sorted_indices()).in_python and f.explain(product).in_python
+    assert el.jit(lambda A: A * 2, strict=True)(product).has_sorted_indices
+
+
+def test_duplicates_are_widened_one_by_one():
+    twice = sp.coo_array(([True, True], ([0, 0], [1, 1])), shape=(2, 2))
+    assert el.jit(lambda A: A @ np.ones(2) + 1)(twice).tolist() == [3, 1]

@@ -14,6 +14,7 @@ import numpy as np
 from einloom.frontends.numpy import lineage, table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
 from einloom.frontends.numpy.ops import (  # noqa: F401  (each enters rules)
+    layouts,
     numpy_matrix,
     scipy_constructors,
     scipy_indexing,
@@ -21,12 +22,14 @@ from einloom.frontends.numpy.ops import (  # noqa: F401  (each enters rules)
     scipy_operators,
     scipy_storage,
 )
+from einloom.frontends.numpy.spare_entries import check_widening
 
 # LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
 _KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}
 _SCALING = {"multiply", "dot", "divide", "add", "subtract"}
 _TRANSPOSING = {"T", "mT", "transpose"}
 _COMBINING = {*_SCALING, "matmul", "maximum", "minimum", "equal", "not_equal"}
+_WIDENING = {*_COMBINING, "sum", "mean", "trace"}
 _COMBINING |= {"less", "less_equal", "greater", "greater_equal"}
 
 
@@ -34,13 +37,23 @@ def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[
     short = name.removesuffix("()").rpartition(".")[2]
     lineage.before(short, args)
     result = _converted(_run(row, name, args, kwargs), short, args)
+    _check_widened(short, args, result)
     return lineage.after(short, args, kwargs, result)
 
 
 def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     """`a` and `b` under the operator that on plain arrays is `ufunc`."""
     lineage.before(name := ufunc.__name__, (a, b))
-    return lineage.after(name, (a, b), {}, _converted(_operate(ufunc, a, b), name, (a, b)))
+    result = _converted(_operate(ufunc, a, b), name, (a, b))
+    _check_widened(name, (a, b), result)
+    return lineage.after(name, (a, b), {}, result)
+
+
+def _check_widened(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+    if operation in _WIDENING and type(result) is Array:
+        for each in filter(_is_sparse, operands):
+            if each.kind and each.dtype != result.dtype:
+                check_widening(each)
 
 
 def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:

@@ -16,6 +16,7 @@ from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.builder import Builder
+from einloom.ops.sparse_building import Triplets
 from einloom.ops.values import Indices, Value, point_in
 from einloom.storage.scipy_arrays import is_legacy_class
 
@@ -26,11 +27,16 @@ _CONVERTING = {"tocsr", "tocsc", "tocoo", "asformat"}
 _ON_VALUES = {"copy", "astype", "absolute", "negative", "power", "sqrt", "log1p", "expm1", "sign"}
 _MERGING = {"add", "subtract", "multiply", "maximum", "minimum"}
 _SCALING = {"multiply", "divide"}
+# SciPy does these to one matrix in a pass over its entries, in whatever order it has them.
+_CARRYING = {*_CONVERTING, *_SCALING, "copy", "negative", "real", "imag", "conj", "conjugate"}
 # These leave an operand's arrays as they are. Any other may sort them in place.
 _READING = {"matmul", "dot", "T", "transpose", "copy", "nnz", "size", "toarray", "tocoo", "format"}
 _READING |= STORAGE
 # The result of these may share its arrays with the operand.
 _LENDING = {"asformat", "real", "reshape", "conj", "conjugate", "positive"}
+
+_MANY_ENTRIES = 4096  # take longer to sort than SciPy takes to be called
+_SAMPLE = 1024  # entries
 
 
 @dataclass(eq=False)
@@ -40,7 +46,8 @@ class Lineage:
     sources: frozenset[ir.Tensor] = frozenset()  # the arguments that must be sorted for that
     copied: frozenset[ir.Tensor] = frozenset()  # those whose duplicates it may have been handed
     may_repeat: bool = False  # SciPy's may hold duplicates
-    is_deferred: bool = False  # SciPy only notes its parts, so Python makes it faster
+    only_notes: bool = False  # SciPy only notes its parts
+    carried: frozenset[ir.Tensor] = frozenset()  # the arguments that SciPy has copied unsorted
     is_touched: bool = False
     is_lent: bool = False  # another matrix shares its values
     is_viewed: bool = False
@@ -48,8 +55,16 @@ class Lineage:
     # These are good for as long as the buffer holds `basis`.
     basis: Value | None = None
     compressed: Value | None = None  # the same matrix, before it became a list
+    triplets: Triplets | None = None  # from which a list was made
     with_zeros: Value | None = None  # of a DIA array, with those on its diagonals
     diagonal: Value | None = None  # of a square DIA array that has only the main one
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether SciPy makes it faster, if it is to be returned. The answer becomes a guard."""
+        if current().is_strict:
+            return False
+        return self.only_notes or any(map(_is_slow_to_sort, _in_order(self.carried)))
 
 
 def lineage_of(array: Array) -> Lineage | None:
@@ -59,6 +74,7 @@ def lineage_of(array: Array) -> Lineage | None:
     lineage = buffer.lineage
     if lineage is not None and lineage.basis is not buffer.value:
         lineage.basis = lineage.compressed = lineage.with_zeros = lineage.diagonal = None
+        lineage.triplets = None
     return lineage
 
 
@@ -69,7 +85,8 @@ def _of_argument(param: ir.Tensor) -> Lineage:
     index = param.format.crd_type
     # The matrix classes narrow their indices wherever the contents allow.
     is_kept = index is ir.INT32 or not is_legacy_class(argument.__class__)
-    return Lineage(int(argument.format == "csc"), index if is_kept else None, frozenset([param]))
+    own = frozenset([param])
+    return Lineage(int(argument.format == "csc"), index if is_kept else None, own, carried=own)
 
 
 def is_transposed(array: Array) -> bool | None:
@@ -85,16 +102,19 @@ def major_of(array: Array) -> int | None:
     return lineage.major ^ turned
 
 
-def descended(result: Array, major: int | None, *operands: Array, copies: bool = True) -> Array:
+def descended(
+    result: Array, major: int | None, *operands: Array, copies: bool = True, carries: bool = True
+) -> Array:
     """Notes that a result is sorted in SciPy if the operands are, and has indices like theirs."""
     parents = [lineage_of(each) or Lineage() for each in operands]
     indices = {each.index for each in parents}
     result.buffer.lineage = Lineage(
         major if all(each.major is not None for each in parents) else None,
-        indices.pop() if len(indices) == 1 else None,
+        None if None in indices else ir.INT64 if ir.INT64 in indices else ir.INT32,
         frozenset().union(*[each.sources for each in parents]),
         frozenset().union(*[each.sources if copies else each.copied for each in parents]),
         any(each.may_repeat for each in parents),
+        carried=frozenset().union(*[each.carried for each in parents if copies and carries]),
         basis=result.buffer.value,
     )
     return result
@@ -129,6 +149,9 @@ def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], res
     major = _major_after(operation, operands, result)
     lineage = descended(result, major, *sparse, copies=False).buffer.lineage
     assert lineage is not None
+    compresses = operation in _CONVERTING and sparse[0].kind == "coo" != result.kind
+    if len(sparse) == 1 and operation in _CARRYING and not compresses:
+        lineage.carried = (lineage_of(sparse[0]) or Lineage()).carried
     if operation in _CONVERTING and result.kind != "coo":
         lineage.may_repeat &= sparse[0].kind != "coo"  # which sums them
     if operation in _CONVERTING and result.kind == "coo" and sparse[0].kind in KINDS:
@@ -174,12 +197,27 @@ def vouch(lineage: Lineage) -> None:
     trace = current()
     if lineage.major is None:
         raise refusal("only SciPy knows in which order it holds the entries of this matrix")
-    for param in sorted(lineage.sources, key=list(trace.params).index):
+    for param in _in_order(lineage.sources):
         if trace.history.standalone:
             continue  # a module takes any argument in its canonical form
         if not is_canonical(argument_behind(param)):
             raise refusal(f"{param.name} is unsorted or has duplicates; call .sum_duplicates()")
         trace.guard(f"{trace.constant(is_canonical)}({trace.params[param]})")
+
+
+def _in_order(params: frozenset[ir.Tensor]) -> list[ir.Tensor]:
+    return sorted(params, key=list(current().params).index)
+
+
+def _is_slow_to_sort(param: ir.Tensor) -> bool:
+    """Our results are sorted, which takes several times as long as SciPy's copy."""
+    trace, argument = current(), argument_behind(param)
+    if len(argument.data) < _MANY_ENTRIES:
+        return False
+    starts_sorted = is_canonical(argument, _SAMPLE)
+    test = f"{trace.constant(is_canonical)}({trace.params[param]}, {_SAMPLE})"
+    trace.guard(f"{test} == {starts_sorted}")
+    return not starts_sorted
 
 
 def is_stored_alike(array: Array) -> bool:
@@ -194,10 +232,14 @@ def is_stored_alike(array: Array) -> bool:
     return lineage.index is format.crd_type
 
 
-def is_canonical(matrix: Any) -> bool:
-    """SciPy's own flag may be stale, and its test trusts the arrays."""
+def is_canonical(matrix: Any, count: int | None = None) -> bool:
+    """Or its first `count` entries. SciPy's flag may be stale, and its test trusts the arrays."""
     *_, above, coordinates, _ = storage.view(matrix).arrays
-    return bool(_order_test(ir.dtype(above.dtype), matrix.format == "coo")(above, coordinates))
+    is_list = matrix.format == "coo"
+    if count is not None:
+        stop = count if is_list else above.searchsorted(above.dtype.type(count)) + 1
+        above, coordinates = above[:stop], coordinates[:count]
+    return bool(_order_test(ir.dtype(above.dtype), is_list)(above, coordinates))
 
 
 @cache

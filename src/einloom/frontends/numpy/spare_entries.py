@@ -1,13 +1,15 @@
 """SciPy hands on duplicates, and the zeros on a stored diagonal, which our kernels never make."""
 
+from collections.abc import Callable
 from typing import Any
 
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
-from einloom.frontends.numpy.lineage import Lineage
+from einloom.frontends.numpy.lineage import Lineage, is_canonical
 from einloom.frontends.numpy.magnitudes import argument_behind
-from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.values import point_in
+from einloom.storage.scipy_arrays import format_name
 
 
 def has_spare_entries(array: Array) -> bool:
@@ -17,8 +19,25 @@ def has_spare_entries(array: Array) -> bool:
         return False
     if any(cls.__name__.startswith("dia") for cls in trace.history.sparse_classes):
         return True
-    lineage = array.buffer.lineage or Lineage()
-    if array.kind == "dia" or lineage.may_repeat:
+    return array.kind == "dia" or _repeats(array, _has_duplicates)
+
+
+def check_widening(array: Array) -> None:
+    """SciPy converts each duplicate before it adds them, so two of `True` make 2."""
+    if array.dtype.kind not in "biu" or array.dtype.itemsize > 2 or current().history.standalone:
+        return
+    # Short of strict mode, it isn't worth a sort to find out.
+    if _repeats(array, _has_duplicates if current().is_strict else _may_have_duplicates):
+        raise refusal(
+            f"this matrix of {array.dtype} may hold duplicates, which SciPy would widen one by "
+            "one; call .sum_duplicates()"
+        )
+
+
+def _repeats(array: Array, test: Callable[[Any], bool]) -> bool:
+    """Whether it was made with duplicates, or from an argument that passes the test."""
+    trace, lineage = current(), array.buffer.lineage or Lineage()
+    if lineage.may_repeat:
         return True
     sources = dict.fromkeys(ir.tensors_in(array.value.at(point_in(array.value.shape))))
     sources |= dict.fromkeys(each for each in trace.params if each in lineage.copied)
@@ -28,16 +47,24 @@ def has_spare_entries(array: Array) -> bool:
         if only_copies and op.outs[0].tensor in sources:
             sources |= dict.fromkeys(ir.tensors_in(op.where))
     for param in [each for each in sources if each.is_sparse and each in trace.params]:
-        found = _has_duplicates(argument_behind(param))
-        trace.guard(f"{trace.constant(_has_duplicates)}({trace.params[param]}) == {found}")
+        found = test(argument_behind(param))
+        trace.guard(f"{trace.constant(test)}({trace.params[param]}) == {found}")
         if found:
             return True
     return False
 
 
-def _has_duplicates(array: Any) -> bool:
-    if getattr(array, "has_canonical_format", True):
+def _may_have_duplicates(matrix: Any) -> bool:
+    """SciPy's own test, behind its flag, would trust the arrays."""
+    if format_name(matrix) not in ("csr", "csc", "coo", "bsr"):
         return False
-    summed = array.copy()
-    summed.sum_duplicates()
-    return bool(summed.nnz != array.nnz)
+    flags = vars(matrix)
+    if flags.get("has_canonical_format") or flags.get("_has_canonical_format"):
+        return False
+    return matrix.ndim != 2 or not is_canonical(matrix)
+
+
+def _has_duplicates(matrix: Any) -> bool:
+    from einloom.driver.sorted_copies import sorted_copy
+
+    return _may_have_duplicates(matrix) and sorted_copy(matrix).nnz != matrix.nnz

@@ -31,5 +31,6 @@ def adopt(
     with code.each(tree.sizes[0] + 1) as at:
         code.set(tree.positions[1][at], starts[at])
     tree.coordinates[1] = coordinates
+    tree.measure(code, 1)  # duplicates that were summed have left room at the end
     storage.trees[tensor], storage.values[tensor] = tree, values
     return True

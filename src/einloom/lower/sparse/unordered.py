@@ -7,14 +7,24 @@ from einloom.ir.code import Code, widen
 from einloom.lower.sparse.arrays import Arrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order
-from einloom.lower.sparse.radix import SortColumns, key_type
 from einloom.lower.sparse.shares import Shares
+from einloom.ops.radix import SortColumns, key_type
+from einloom.ops.sparse_sorting import Entries, sort_lines
 
 
 def is_transposition(nest: AssemblyNest) -> bool:
-    """Whether the result has a segment for every parent, and each receives its entries in order."""
+    """Whether the result has a segment for every parent, which a counting sort can fill."""
     *upper, last = levels(nest.tensor)
-    return all(level.is_full for level in upper) and last.has_positions and nest.is_permutation
+    has_segments = all(level.is_full for level in upper) and last.has_positions
+    return has_segments and (nest.is_permutation or _sorts_segments(nest))
+
+
+def _sorts_segments(nest: AssemblyNest) -> bool:
+    """Whether writes can wait in the result's own arrays, to be sorted and summed there."""
+    format, write = nest.tensor.format, nest.write
+    assert format is not None
+    adds = isinstance(write, ir.Reduce) and write.reducer.name == "add"
+    return adds and len(nest.path) > 1 and format.pos_type.bits >= 32 and not nest.inner_loops
 
 
 def assemble_by_counting(code: Code, nest: AssemblyNest, storage: Storage) -> None:
@@ -25,8 +35,10 @@ def assemble_by_counting(code: Code, nest: AssemblyNest, storage: Storage) -> No
     parents, parent = tree.sizes[last - 1], nest.dense_position(range(last))
     affordable = nest.work(storage) // ir.maximum(parents, 1)
     shares = Shares(code, nest, storage, ir.minimum(ir.THREADS, affordable))
-    narrow = key_type(tensor.level_extents[last] + 1) if tree.format.pos_type.bits <= 32 else None
-    places = code.array("places", narrow or ir.INDEX, shares.count, parents)
+    # Only where no entry comes twice is a count below the extent.
+    is_narrow = tree.format.pos_type.bits <= 32 and nest.is_permutation
+    counter_type = key_type(tensor.level_extents[last] + 1) if is_narrow else ir.INDEX
+    places = code.array("places", counter_type, shares.count, parents)
     with shares.each() as (task, part):
         with code.loop("at", 0, parents, "vector") as at:
             code.set(places[task, at], 0)
@@ -52,6 +64,10 @@ def assemble_by_counting(code: Code, nest: AssemblyNest, storage: Storage) -> No
             code.set(counter, position + 1)
 
         nest.run(code, (part,), place)
+    if isinstance(nest.write, ir.Reduce) and not nest.is_permutation:
+        starts, entries = tree.positions[last], Entries(tree.coordinates[last], output.values)
+        sort_lines(code, starts, entries, tensor.level_extents[last], nest.write.reducer)
+        tree.sizes[last] = code.let("entries", widen(starts[parents]))
 
 
 def assemble_by_sorting(code: Code, nest: AssemblyNest, storage: Storage) -> None:

@@ -11,8 +11,8 @@ from einloom import ir
 from einloom.ir.code import LANES, Code, at_most, bitwise, widen
 from einloom.lower.sparse.arrays import GrowingArrays, last_sparse_level
 from einloom.lower.sparse.nests import AssemblyNest
-from einloom.lower.sparse.radix import SortColumns, key_type
 from einloom.lower.sparse.search import lower_bound
+from einloom.ops.radix import SortColumns, key_type
 
 # A dense workspace holds at most this many values. It must clear about two bytes for each.
 LONGEST_DENSE = 1 << 24

@@ -98,7 +98,7 @@ def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool)
     if not copy and kind in (source.kind, "coo"):
         _borrowing(result, source)
         lineage.lend(result, source)
-        _noted(result, is_deferred=kind == source.kind)
+        _noted(result, only_notes=kind == source.kind)
     return _noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
 
 
@@ -125,22 +125,17 @@ def _from_triplets(
     trace, indices = current(), [_vector(each, "iu") for each in coords]
     if not all(trace.same_size(each.shape[0], values.shape[0]) for each in indices):
         raise trace.error("all index and data arrays must have the same length")
-
-    def checked(axis: int) -> Value:
-        message = f"an axis {axis} index is negative, or exceeds the matrix dimension"
-        failure = trace.failure(ir.ArgumentError, message)
-        return indices[axis].mapped(
-            lambda x: ir.Checked(ir.cast(x, ir.INDEX), shape[axis], failure)
-        )
-
+    message = "an axis {} index is negative, or exceeds the matrix dimension"
+    bad = [trace.failure(ir.ArgumentError, message.format(axis)) for axis in (0, 1)]
+    entries = sparse_building.Triplets.checked(indices, values, shape, bad)
     format = sparse_lines.compressed_format(trace, shape, int(kind == "csc"))
     if kind == "coo" and estimate(shape[0]) > 4 * estimate(values.shape[0]):
         format = ir.as_format("coo", 2).with_widths(32, format.crd_type.bits)
-    value = sparse_building.from_entries(trace, [checked(0), checked(1)], values, shape, format)
+    value = sparse_building.from_entries(trace, entries, shape, format)
     result = _noted(_new(value, kind, legacy), index=_index_type(legacy, *indices))
     if kind != "coo":
         return _noted(result, major=int(kind == "csc"))
-    return _noted(result, may_repeat=True, is_deferred=True, is_lent=True)
+    return _noted(result, may_repeat=True, only_notes=True, is_lent=True, triplets=entries)
 
 
 def _from_compressed(
@@ -178,7 +173,7 @@ def _from_diagonals(
         return _noted(result, major=None if kind == "coo" else major, index=ir.INT32)
     is_scaling = [*diagonals] == [0] and trace.same_size(*shape)
     diagonal = diagonals[0] if is_scaling else None
-    return _noted(result, is_deferred=True, with_zeros=whole, diagonal=diagonal)
+    return _noted(result, only_notes=True, with_zeros=whole, diagonal=diagonal)
 
 
 def _diags(

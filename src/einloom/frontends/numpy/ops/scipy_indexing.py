@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.analysis import estimate
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
 from einloom.frontends.numpy.lineage import descended
 from einloom.frontends.numpy.operands import ArrayLike, as_array, as_index
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
 from einloom.frontends.numpy.ops.scipy_methods import by_slices, rule
-from einloom.frontends.numpy.ops.scipy_storage import argument_array, is_argument, lines_of
+from einloom.frontends.numpy.ops.scipy_storage import (
+    argument_array,
+    corruption,
+    is_argument,
+    lines_of,
+    triplets_of,
+)
 from einloom.frontends.numpy.ops.slices import ALL, sliced
 from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.ops import sparse_lines, sparse_selecting
 from einloom.ops.gathering import positions
 from einloom.ops.sparse_lines import Lines, oriented
@@ -27,9 +33,12 @@ _FEW = 8  # lines are few if the matrix has so many times more
 @rule(operator.getitem)
 def _getitem(a: Array, key: Any) -> Any:
     parts = _parts(a, key)
-    if parts is None or all(isinstance(part, slice) for part in parts):
+    if parts is None:
         return by_slices(a, key)
     rows, columns = parts
+    if all(isinstance(part, slice) for part in parts):
+        is_few = _few_lines(a, parts[a.kind == "csc"]) is not None
+        return _submatrix(a, rows, columns) if is_few else by_slices(a, key)
     if all(map(is_single, parts)):
         # A search of sorted entries has a derivative, which a scan of the row lacks.
         is_searched = current().watched or (_is_known(rows, columns) and not is_argument(a))
@@ -47,6 +56,23 @@ def _getitem(a: Array, key: Any) -> Any:
     if any(type(part) is Array and part.ndim != 1 for part in (rows, columns)):
         return NotImplemented
     return _submatrix(a, rows, columns)
+
+
+@rule(".diagonal()")
+def _diagonal(a: Array, k: Any = 0) -> Any:
+    """A search of an argument would need it sorted, and checking that costs as much as a scan."""
+    if not is_argument(a):
+        return NotImplemented
+    trace, offset = current(), operator.index(pinned(k))
+    major = int(trace.holds(ir.less(*a.extents[::-1])) if a.kind == "coo" else a.kind == "csc")
+    step = -offset if major else offset
+    if trace.holds(ir.less(a.extents[1 - major], step)):
+        return NotImplemented
+    if (entries := triplets_of(a)) is not None:
+        found = sparse_selecting.listed_crossings(trace, entries, offset, major, a.extents[major])
+    else:
+        found = sparse_selecting.crossings(trace, a.value, offset, major)
+    return Array.of(Array.of(found)[max(-step, 0) : a.shape[1 - major] - step].value)
 
 
 def _parts(a: Array, key: Any) -> tuple[Any, Any] | None:
@@ -80,13 +106,10 @@ def _places(a: Array, indices: Array, axis: int) -> Value:
 
 def _own_lines(a: Array) -> Lines:
     """Those of an argument, which are checked only where they are read."""
-    assert a.buffer.param is not None
-    message = f"sparse argument {a.buffer.param.name} is corrupt: an index is out of range"
-    trace, major = current(), int(a.kind == "csc")
+    trace, major, corrupt = current(), int(a.kind == "csc"), corruption(a)
     offsets, indices, data = (argument_array(a, n).value for n in ("indptr", "indices", "data"))
     if offsets.rank != 1 or not trace.holds(ir.less(a.extents[major], offsets.shape[0])):
-        raise ir.ArgumentError(message, trace.location())
-    corrupt = ir.Failure(ir.ArgumentError, message)
+        raise ir.ArgumentError(corrupt.message, trace.location())
     return sparse_lines.lines_in(offsets, indices, data, a.extents, major, corrupt)
 
 
@@ -117,11 +140,11 @@ def _line(a: Array, key: Any, rows: Any, columns: Any) -> Any:
 def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
     trace, major = current(), int(a.kind == "csc")
     across, along = oriented((rows, columns), major)
-    if isinstance(across, slice):
-        value = sliced(plain(a), oriented((across, ALL), major)).value
-    elif is_argument(a) and _are_few(across.extents[0], a.extents[major]):
-        lines = sparse_selecting.chosen_lines(_own_lines(a), _places(a, across, major))
+    if (few := _few_lines(a, across)) is not None:
+        lines = sparse_selecting.chosen_lines(_own_lines(a), few)
         value = sparse_lines.assembled(trace, lines, "take")
+    elif isinstance(across, slice):
+        value = sliced(plain(a), oriented((across, ALL), major)).value
     else:
         whole = sparse_lines.compressed(trace, a.value, major)
         value = sparse_selecting.gathered(whole, _places(a, across, major), major)
@@ -131,12 +154,31 @@ def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
     elif along != ALL:
         value = sliced(Array.of(value), oriented((ALL, along), major)).value
     result = Array.of(sparse_lines.in_layout(value, a.kind)).in_class(a.kind, a.legacy)
-    return descended(result, major if isinstance(along, slice) and along == ALL else None, a)
+    order = major if isinstance(along, slice) and along == ALL else None
+    return descended(result, order, a, carries=few is None)
 
 
 def _is_known(*indices: Array) -> bool:
     return all(isinstance(each.value.at(()), ir.Const) for each in indices)
 
 
+def _few_lines(a: Array, chosen: Array | slice) -> Value | None:
+    """Their numbers, if they are so few of an argument's that only they should be checked."""
+    trace, major = current(), int(a.kind == "csc")
+    extent = a.extents[major]
+    if not is_argument(a):
+        return None
+    if not isinstance(chosen, slice):
+        return _places(a, chosen, major) if _are_few(chosen.extents[0], extent) else None
+    if trace.depth or trace.watched or chosen == ALL:  # one check serves all the steps of a loop
+        return None
+    numbers = Array.of(Value(ir.INDEX, (extent,), lambda point: point[0]))
+    picked = sliced(numbers, (chosen,)).value
+    return picked if _are_few(picked.shape[0], extent) else None
+
+
 def _are_few(count: ir.Expr, among: ir.Expr) -> bool:
-    return count is ONE or (current().is_known(count) and estimate(count) * _FEW <= estimate(among))
+    trace = current()
+    return count is ONE or (
+        trace.is_known(count) and bool(trace.decided(ir.less(count * _FEW, among + 1)))
+    )

@@ -94,23 +94,6 @@ def _tensordot(a: Array, b: Any, axes: Any = 2) -> Any:
     return operators.sparse_contraction(result, a, b) if is_sparse(b) else result
 
 
-def _converted(kind: str, a: Array, copy: bool = False) -> Array:
-    """Kernels get DIA and LIL as CSR already, but in SciPy the result is another array."""
-    if a.kind == kind and not copy:
-        return a
-    result: Array = plain(a).asformat(kind, copy=True)
-    return result.in_class(kind, a.legacy)
-
-
-for _kind in ("csr", "csc", "coo"):
-    rule(f".to{_kind}()")(partial(_converted, _kind))
-
-
-@rule(".asformat()")
-def _asformat(a: Array, format: str, copy: bool = False) -> Any:
-    return _converted(format, a, copy) if format in ("csr", "csc", "coo") else NotImplemented
-
-
 @rule(".nnz", ".size", np.size)
 def _nnz(a: Array) -> Any:
     """An argument's own count includes its duplicates, and the zeros on a stored diagonal."""

@@ -26,9 +26,11 @@ from einloom.frontends.numpy.parameters import dense_parameter
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import pinned
+from einloom.ir.errors import Bailout
 from einloom.ir.sparsity import support
-from einloom.ops import sparse_building, sparse_lines
-from einloom.ops.sparse_lines import Lines
+from einloom.ops import result_formats, sparse_building, sparse_lines
+from einloom.ops.sparse_building import Triplets
+from einloom.ops.sparse_lines import Lines, oriented
 from einloom.ops.values import Value
 
 _COMPRESSED, _LISTED = ("indptr", "indices"), ("row", "col")
@@ -78,6 +80,50 @@ def argument_array(a: Array, name: str) -> Array:
     return array
 
 
+def corruption(a: Array) -> ir.Failure:
+    assert a.buffer.param is not None
+    message = f"sparse argument {a.buffer.param.name} is corrupt: an index is out of range"
+    return ir.Failure(ir.ArgumentError, message)
+
+
+def triplets_of(a: Array) -> Triplets | None:
+    """Those of a COO matrix as SciPy holds them, which spares sorting it first."""
+    lineage, turned = lineage_of(a), is_transposed(a)
+    if a.kind != "coo" or lineage is None or turned is None:
+        return None
+    if lineage.triplets is not None:
+        return lineage.triplets._replace(places=oriented(lineage.triplets.places, turned))
+    if not is_argument(a) or current().watched:  # a gradient is taken by the matrix
+        return None
+    *indices, values = (argument_array(a, name).value for name in (*_LISTED, "data"))
+    if not all(current().same_size(*each.shape, *values.shape) for each in indices):
+        return None
+    return Triplets.checked(indices, values, a.extents, [corruption(a)] * 2)
+
+
+def _converted(kind: str, a: Array, copy: bool = False) -> Array:
+    """Kernels get DIA and LIL as CSR already, but in SciPy the result is another array."""
+    if a.kind == kind and not copy:
+        return a
+    if kind != "coo" and (entries := triplets_of(a)) is not None:
+        format = sparse_lines.compressed_format(current(), a.extents, int(kind == "csc"))
+        assert a.value.format is not None
+        format = result_formats.inherited([format, a.value.format], a.extents, current().holds)
+        value = sparse_building.from_entries(current(), entries, a.extents, format)
+        return Array.of(value).in_class(kind, a.legacy)
+    result: Array = plain(a).asformat(kind, copy=True)
+    return result.in_class(kind, a.legacy)
+
+
+for _kind in ("csr", "csc", "coo"):
+    rule(f".to{_kind}()")(partial(_converted, _kind))
+
+
+@rule(".asformat()")
+def _asformat(a: Array, format: str, copy: bool = False) -> Any:
+    return _converted(format, a, copy) if format in ("csr", "csc", "coo") else NotImplemented
+
+
 @rule(".format")
 def _format(a: Array) -> Any:
     return a.kind if a.buffer.param or current().history.knows_formats else NotImplemented
@@ -115,6 +161,8 @@ def _part(a: Array, name: str, index: ir.DType | None) -> Value:
     if dtype is None:
         raise refusal("only SciPy knows how wide it makes the indices of this matrix")
     lines = lines_of(a, major, whole=True)
+    if name != "data" and dtype is ir.INT64:
+        _check_width(sparse_lines.entry_count(trace, lines))
     if name == "indptr":
         return sparse_lines.offsets_of(trace, lines, dtype)
     # With one extent for all its arrays, they broadcast together with no check.
@@ -124,6 +172,11 @@ def _part(a: Array, name: str, index: ir.DType | None) -> Value:
         count = sparse_lines.entry_count(trace, lines)
     axis = {"data": None, "indices": 1 - major, "row": 0, "col": 1}[name]
     return sparse_lines.listed(trace, lines, count, axis, dtype)
+
+
+def _check_width(count: ir.Expr) -> None:
+    message = "SciPy may narrow the indices of a matrix without entries"
+    current().check(ir.less(0, count), Bailout, message)
 
 
 for _name in ("data", *_COMPRESSED, *_LISTED):
@@ -144,6 +197,8 @@ def _nonzero(a: Array) -> Any:
     vouch(lineage)
     lines = lines_of(without_zeros(a, a), major if a.kind == "coo" else 0, whole=True)
     count = sparse_lines.entry_count(trace, lines)
+    if lineage.index is ir.INT64:
+        _check_width(count)
     return tuple(
         Array.of(sparse_lines.listed(trace, lines, count, n, lineage.index)) for n in (0, 1)
     )
