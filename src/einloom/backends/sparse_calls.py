@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from einloom import ir
+from einloom import hooks, ir
 from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir.errors import OutOfMemory
 from einloom.ir.formats import is_one_list
-from einloom.storage import SparseTensor, canonical, is_sparse, view
+from einloom.storage import SparseTensor, is_sparse, view
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
 from einloom.storage.scipy_arrays import compressed_axis, scipy_kind
@@ -143,7 +143,7 @@ class SparseCall:
         return flat
 
     def _run_on_copy(self, args: Sequence[Any], index: int) -> Any:
-        copy = canonical(args[index])
+        copy = hooks.call("sorted_copy", args[index])
         results = self.run(*args[:index], copy, *args[index + 1 :], exact=False)
         if index in self._written and results is not NotImplemented:
             write_back(copy, args[index])
