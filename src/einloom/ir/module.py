@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from einloom import hooks
 from einloom.ir.errors import ArgumentError, Error, Failure, Location, ScheduleError
@@ -13,6 +13,9 @@ from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
 from einloom.ir.walk import all_exprs, statements
+
+if TYPE_CHECKING:
+    from einloom.ir.interfaces import Interface
 
 # Who wrote a function's loops. In a person's, an index may be out of range and a loop's kind may be
 # wrong, until a pass has proved otherwise.
@@ -66,6 +69,8 @@ class Fallback:
     # The positions of the pointers that it tests. In both forms, the first parameters after the
     # arguments say whether each is null. They are constants, False, unless a caller replaces them.
     nullable: tuple[int, ...] = ()
+    # How the parameters that it declares give the arguments of both forms, if they aren't those.
+    interface: "Interface | None" = None
 
     @cached_property
     def restricted(self) -> frozenset[int]:
