@@ -45,7 +45,7 @@ def parse_arguments():
     available = rows.ROWS
     if options.matrices:
         files = {path.stem: partial(inputs.from_file, path) for path in options.matrices}
-        available = rows.sparse_rows(files)
+        available = rows.sparse_rows(files) | rows.solver_rows(files, "-irregular")
     if options.models:
         if not (models := sorted(options.models.glob("*.tflite"))):
             parser.error(f"{options.models} has no .tflite files")

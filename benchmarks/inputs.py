@@ -139,3 +139,45 @@ def matrix_file(matrix):
     file = tempfile.NamedTemporaryFile(suffix=".mtx")  # noqa: SIM115  (it goes with the inputs)
     scipy.io.mmwrite(file.name, matrix().astype("float64"), symmetry="general")
     return (file,)
+
+
+def _dominant(matrix):
+    """Symmetric and positive definite, in float64."""
+    edges = abs(matrix).astype("float64")
+    edges.resize((max(edges.shape),) * 2)
+    edges = sp.triu(edges + edges.T, 1)
+    edges = edges + edges.T
+    A = sp.csr_array(sp.diags_array(edges.sum(axis=1) * 1.001 + 1e-3) - edges)
+    return sp.csr_array((A.data, A.indices.astype("int32"), A.indptr.astype("int32")), A.shape)
+
+
+@_shared
+def banded(side=40):
+    """A 7-point stencil on a cube, whose coefficients vary."""
+    line = sp.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(side, side))
+    S = _csr(sp.kronsum(sp.kronsum(line, line), line))
+    S.data = np.random.default_rng(4).uniform(0.5, 1.5, S.nnz).astype("float32")
+    return S
+
+
+@_shared
+def blocked(nodes=10_000, neighbours=5, size=3):
+    """Dense blocks between nodes that are near each other, as on an irregular mesh."""
+    rng = np.random.default_rng(5)
+    own = np.repeat(np.arange(nodes), neighbours)
+    near = (own + rng.integers(1, 300, len(own))) % nodes
+    mesh = _scattered(rng, (own, near), (nodes, nodes)) + sp.eye_array(nodes)
+    S = _csr(sp.kron(mesh, np.ones((size, size))))
+    S.data = rng.uniform(0.5, 1.5, S.nnz).astype("float32")
+    return S
+
+
+def as_system(matrix):
+    A = _dominant(matrix())
+    return A, *dense(A.shape[0], dtype="float64")
+
+
+def as_links(matrix):
+    A = abs(matrix()).astype("float64")
+    A.resize((max(A.shape),) * 2)
+    return A, 1 / np.maximum(A.sum(axis=1), 1e-30)

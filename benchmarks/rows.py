@@ -144,14 +144,37 @@ MATRICES = {"grid": inputs.grid, "uniform": inputs.uniform, "power law": inputs.
 
 # Kernel, operands, then (floor, goal) against the best library and against Numba's loop.
 _SPARSE = {
-    "spmv": ("spmv", inputs.with_vector, (0.85, 1.3), (0.95, 1.6)),
-    "spmm": ("spmm", inputs.with_columns, (2, 3.5), (1.4, 2.5)),
-    "sddmm": ("sddmm", inputs.with_factors, (2, 3), (1.1, 1.8)),
-    "spgemm": ("spgemm", inputs.with_itself, (1.2, 2.5), (None, 1)),
+    "spmv": ("spmv", inputs.with_vector, (1, 1.5), (0.95, 1.6)),
+    "spmm": ("spmm", inputs.with_columns, (2.3, 4), (1.4, 2.5)),
+    "sddmm": ("sddmm", inputs.with_factors, (2, 3.5), (1.1, 1.8)),
+    "spgemm": ("spgemm", inputs.with_itself, (1.7, 3), (None, 1)),
     "triangles": ("triangles", inputs.lower_triangle, (3, 8), (0.8, 1.2)),
-    "sparse-add": ("sparse_add", inputs.with_shifted, (1, 2), (0.9, 1.2)),
-    "attention": ("attention", inputs.with_features, (2, 5), (1, 1.5)),
+    "sparse-add": ("sparse_add", inputs.with_shifted, (1.5, 3), (0.9, 1.2)),
+    "attention": ("attention", inputs.with_features, (3.3, 6), (1, 1.5)),
 }
+
+
+_STRUCTURED = {
+    "grid": partial(inputs.grid, 200),
+    "banded": inputs.banded,
+    "blocked": inputs.blocked,
+}
+_IRREGULAR = {
+    "uniform": partial(inputs.uniform, 50_000, 5),
+    "power law": partial(inputs.power_law, 50_000, 8),
+}
+
+
+def solver_rows(matrices, suffix="", floor=None):
+    """Against SciPy, and against Numba's loops that are fused by hand."""
+    rows = {}
+    for kernel in ("cg", "bicgstab", "lanczos", "pagerank"):
+        is_krylov = kernel != "pagerank"
+        operands = inputs.as_system if is_krylov else inputs.as_links
+        cases = [Case(label, kernel, partial(operands, each)) for label, each in matrices.items()]
+        library = Aim(floor, 6, "library") if is_krylov and floor else Aim(None, None, "library")
+        rows[kernel + suffix] = Race(cases, [library, Aim(1, 2, "loop")], mean=True)
+    return rows
 
 
 def sparse_rows(matrices):
@@ -291,6 +314,8 @@ SECTIONS = {
     "Whole programs": WHOLE_PROGRAMS,
     "Dense": DENSE,
     "Sparse": SPARSE,
+    "Solvers, banded or blocked": solver_rows(_STRUCTURED, floor=3),
+    "Solvers, irregular": solver_rows(_IRREGULAR, "-irregular"),
     "Models": MODELS | tflite_rows([]),
     "Waiting": WAITING,
     "Other doors": OTHER_DOORS | C_LOOPS,

@@ -1,7 +1,7 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import c_loops, linalg_text, tflite_models, torch_models, tutorial
+from benchmarks import c_loops, linalg_text, solvers, tflite_models, torch_models, tutorial
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -37,6 +37,7 @@ generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
+cg, bicgstab, lanczos, pagerank = solvers.ALL
 decorate = el.jit
 
 

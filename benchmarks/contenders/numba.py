@@ -6,6 +6,8 @@ import numpy as np
 from numba import config, njit, prange
 from numpy import float32
 
+from benchmarks.solvers import STEPS
+
 wrap = njit(parallel=True, fastmath=True, cache=True)
 decorate = njit(fastmath=True)
 
@@ -279,3 +281,107 @@ def stencil(u):
             around = u[i, j + 1] + u[i + 2, j + 1] + u[i + 1, j] + u[i + 1, j + 2]
             out[i, j] = float32(0.2) * (u[i + 1, j + 1] + around)
     return out
+
+
+# The solvers' steps are fused by hand, into as few passes as their sums allow.
+
+
+@njit(fastmath=True, inline="always")
+def _row_times(A, i, x):
+    total = 0.0
+    for p in range(np.uint32(A.starts[i]), np.uint32(A.starts[i + 1])):
+        total += A.values[p] * x[np.uint32(A.columns[p])]
+    return total
+
+
+def cg(A, b):
+    n, x, r, p, Ap = len(b), np.zeros_like(b), b.copy(), b.copy(), np.empty_like(b)
+    rs = (r * r).sum()
+    for _ in range(STEPS):
+        curvature, new = 0.0, 0.0
+        for i in prange(n):
+            Ap[i] = total = _row_times(A, i, p)
+            curvature += total * p[i]
+        alpha = rs / curvature
+        for i in prange(n):
+            x[i] += alpha * p[i]
+            r[i] -= alpha * Ap[i]
+            new += r[i] * r[i]
+        if new == 0:
+            break
+        beta, rs = new / rs, new
+        for i in prange(n):
+            p[i] = r[i] + beta * p[i]
+    return x
+
+
+def bicgstab(A, b):
+    n, x, r, p = len(b), np.zeros_like(b), b.copy(), b.copy()
+    v, t, rho = np.empty_like(b), np.empty_like(b), (b * b).sum()
+    for _ in range(STEPS // 4):
+        bv, ts, tt, br, rr = 0.0, 0.0, 0.0, 0.0, 0.0
+        for i in prange(n):
+            v[i] = total = _row_times(A, i, p)
+            bv += b[i] * total
+        alpha = rho / bv
+        for i in prange(n):
+            r[i] -= alpha * v[i]
+        for i in prange(n):
+            t[i] = total = _row_times(A, i, r)
+            ts += total * r[i]
+            tt += total * total
+        omega = ts / tt
+        for i in prange(n):
+            x[i] += alpha * p[i] + omega * r[i]
+            r[i] -= omega * t[i]
+            br += b[i] * r[i]
+            rr += r[i] * r[i]
+        if rr == 0:
+            break
+        beta, rho = (br / rho) * (alpha / omega), br
+        for i in prange(n):
+            p[i] = r[i] + beta * (p[i] - omega * v[i])
+    return x
+
+
+def lanczos(A, b):
+    n, alphas, betas, beta = len(b), np.empty(STEPS), np.empty(STEPS), 0.0
+    v, previous, w = b / np.sqrt((b * b).sum()), np.zeros_like(b), np.empty_like(b)
+    for step in range(STEPS):
+        alpha, squares = 0.0, 0.0
+        for i in prange(n):
+            w[i] = total = _row_times(A, i, v) - beta * previous[i]
+            alpha += total * v[i]
+        for i in prange(n):
+            w[i] -= alpha * v[i]
+            squares += w[i] * w[i]
+        beta = np.sqrt(squares)
+        alphas[step], betas[step] = alpha, beta
+        for i in prange(n):
+            previous[i], v[i] = v[i], w[i] / beta
+    return alphas[:8] + betas[:8]
+
+
+def pagerank(A, weights):
+    """The matrix is transposed first, so that the threads can gather."""
+    n, counts = len(weights), np.zeros(len(weights) + 2, np.int64)
+    for j in A.columns:
+        counts[j + 2] += 1
+    starts, columns, values = np.cumsum(counts), np.empty_like(A.columns), np.empty_like(A.values)
+    for i in range(n):
+        for p in range(A.starts[i], A.starts[i + 1]):
+            q = starts[A.columns[p] + 1]
+            columns[q], values[q], starts[A.columns[p] + 1] = i, A.values[p] * weights[i], q + 1
+    x, new = np.full(n, 1 / n), np.empty(n)
+    for _ in range(STEPS):
+        change = 0.0
+        for i in prange(n):
+            total = 0.0
+            for p in range(np.uint32(starts[i]), np.uint32(starts[i + 1])):
+                total += values[p] * x[np.uint32(columns[p])]
+            new[i] = 0.85 * total + 0.15 / n
+            change += abs(new[i] - x[i])
+        x, new = new, x
+        if change == 0:
+            break
+    return x

@@ -2,6 +2,10 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
+from benchmarks import solvers
+
+cg, bicgstab, lanczos, pagerank = solvers.ALL
+
 
 def spmv(S, x):
     return S @ x

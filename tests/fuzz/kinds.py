@@ -46,6 +46,7 @@ KINDS = {
     "jit-scipy": Kind(4, "programs.jitted:check_scipy", UNSUPPORTED),
     "jit-scipy-itself": Kind(10, "programs.scipy_programs:check"),
     "jit-scipy-interface": Kind(24, "programs.scipy_interface:check", UNSUPPORTED),
+    "jit-matrix-loops": Kind(1, "programs.matrix_loops:check", UNSUPPORTED),
     "jit-patterns": Kind(2, "programs.einsums:check_formula"),
     "jit-scheduled": Kind(6, "programs.jitted:check_scheduled", UNSUPPORTED),
     "gradients": Kind(2, "programs.gradients:check"),

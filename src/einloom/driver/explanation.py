@@ -105,6 +105,8 @@ def _outline(body: ir.Body, indent: str = "") -> Iterator[str]:
     """Loops, buffers and the names of blocks. A chain of perfectly nested loops shares a line."""
     for stmt in body:
         match stmt:
+            case ir.For(annotations=((ir.stmts.NOTE, note),)):
+                yield indent + note
             case ir.For():
                 chain = ir.perfect_nest(stmt)
                 yield f"{indent}for {', '.join(map(_loop_text, chain))}:"

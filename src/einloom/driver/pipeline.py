@@ -37,14 +37,17 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     from einloom.lower import safeguard
     from einloom.plan import has_nested, splice
     from einloom.plan.control import has_control, lower_control
-    from einloom.plan.diagonals import with_diagonals
     from einloom.plan.scalar_nests import schedulable
     from einloom.schedule import with_sparse_domains
     from einloom.schedule.outer_loops import with_outer_loops_shared
 
     by = by or scheduler_for(func, target)
     if has_control(_after("source", func)):
-        plain = with_diagonals(lower_control(func)) if auto else lower_control(func)
+        plain = lower_control(func)
+        if auto and any(tensor.is_sparse for tensor in _nested_tensors(plain)):
+            from einloom.plan.loop_matrices import with_sliced_matrices
+
+            plain = with_sliced_matrices(plain)
         func = _after("lower_control", schedulable(plain, "proved"))
     if has_nested(func):
         around = ir.defined_variables(func.loops)
@@ -53,6 +56,11 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
         return _after("splice", with_outer_loops_shared(func, around) if is_ours else func)
     func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
     return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
+
+
+def _nested_tensors(func: ir.Func) -> list[ir.Tensor]:
+    inner = [stmt.func for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Nested)]
+    return [param for each in inner for param in each.params if isinstance(param, ir.Tensor)]
 
 
 def may_be_a_model(func: ir.Func) -> bool:

@@ -118,7 +118,8 @@ def _pruned(
 ) -> ir.Stmt | None:
     match stmt:
         case ir.Nested(func) if is_procedure(stmt):
-            return None if needed.isdisjoint(func.results) and not _may_fail(func) else stmt
+            is_idle = needed.isdisjoint(func.results) and not (_may_fail(func) or ir.targets(stmt))
+            return None if is_idle else stmt
         case ir.Nested(func):
             func = _closed(func, needed)
             return None if func.body == ir.Region(()) else replace(stmt, func=func)
@@ -150,7 +151,7 @@ def _pruned(
 
 
 def is_procedure(stmt: ir.Stmt) -> TypeGuard[ir.Nested]:
-    """Whether it is loops that come with their schedule, and write nothing but their results."""
+    """Whether it is loops that come with their schedule."""
     return isinstance(stmt, ir.Nested) and isinstance(stmt.func, ir.ScheduledFunc)
 
 

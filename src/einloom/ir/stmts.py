@@ -25,6 +25,10 @@ LoopKind = Literal["serial", "parallel", "scatter", "vector", "unroll", "thread"
 Annotations = tuple[tuple[str, Any], ...]
 # On a loop that copies compressed arrays into a sparse matrix: they are sorted, with no duplicates.
 LAID_OUT = "laid_out"
+# On a loop over a matrix's entries: they may come in any order, and duplicates add up.
+ANY_ORDER = "any_order"
+# On a loop that a pass has written whole, with its buffers where they belong: what `explain` says.
+NOTE = "note"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class _Linearity:
         """`loops` are the enclosing loops over the parameter's positions."""
         for stmt in body:
             self.memo.clear()
+            if isinstance(stmt, ir.For) and (ir.stmts.ANY_ORDER, True) in stmt.annotations:
+                continue
             if isinstance(stmt, ir.Alloc) and loops:
                 self.made_in[stmt.tensor] = loops
             elif len(loops) == 1 and self._marks(stmt, *loops):

@@ -27,12 +27,10 @@ def shuffled(A):
 
 SQUARE = banded((2500, 2500), [-50, -1, 0, 1, 50])
 MATRICES = {
-    "square": SQUARE,
     "by columns": SQUARE.tocsc(),
     "unsorted": shuffled(SQUARE),
     "wide": banded((1100, 3000), [-3, 0, 2, 700, 1500, 1800, 1903]),
     "tall": banded((1300, 1250), [-40, -2, 0, 1], "float32"),
-    "scattered": sp.random_array((2500, 2500), density=2e-3, format="csr", rng=0),
 }
 
 
@@ -55,7 +53,7 @@ def test_a_gap_in_a_diagonal_meets_no_infinity():
     x[17] = np.inf  # its column is empty
     compiled = el.jit(repeated, strict=True)
     np.testing.assert_allclose(compiled(SQUARE, x), repeated(SQUARE, x), equal_nan=False)
-    assert "A_by_diagonals" in str(compiled.explain(SQUARE, x))
+    assert "A is copied into slices" in str(compiled.explain(SQUARE, x))
 
 
 def test_a_corrupt_matrix_is_refused():
@@ -63,3 +61,48 @@ def test_a_corrupt_matrix_is_refused():
     A.indices[-1] = 10**6
     with pytest.raises(el.Error, match="A"):
         el.jit(iterated, strict=True)(A, np.ones(2500))
+
+
+def mixed():
+    """Blocks, then diagonals, then scattered rows of which one is long."""
+    rng = np.random.default_rng(2)
+    blocks = sp.kron(sp.random_array((300, 1000), density=0.005, rng=rng), rng.random((3, 3)))
+    scattered = sp.random_array((899, 3000), density=0.003, rng=rng)
+    parts = [blocks, banded((1200, 3000), [0, 1, 2, 90]), scattered, rng.random((1, 3000)) / 100]
+    return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
+
+
+def test_a_solver_has_the_same_bits_at_any_thread_count():
+    def smoothed(A, x, steps):
+        norms = np.zeros(30)
+        for step in range(steps):
+            y = A @ x + x
+            norms[step] = np.sqrt(y @ y)
+            x = y / norms[step]
+        return np.concatenate([x, norms])
+
+    A, x, compiled, before = mixed(), np.ones(3000), el.jit(smoothed), el.get_num_threads()
+    results = []
+    try:
+        for threads in (1, 2, 5):
+            el.set_num_threads(threads)
+            results.append(compiled(A, x, 25))
+    finally:
+        el.set_num_threads(before)
+    np.testing.assert_allclose(results[0], smoothed(A, x, 25), rtol=1e-10, atol=1e-14)
+    assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
+    assert "matmul with A, add, matmul" in str(compiled.explain(A, x, 25))
+
+
+def test_a_zero_in_the_frontier_still_meets_an_infinite_entry():
+    def spread(A, x):
+        for _ in range(15):
+            x = np.where(np.isnan(y := A.T @ x), 1.0, np.sign(abs(y)))
+        return x
+
+    A, x, compiled = abs(SQUARE), np.zeros(2500), el.jit(spread, strict=True)
+    x[5] = 1
+    np.testing.assert_array_equal(compiled(A, x), few := spread(A, x))
+    A.data[-1] = np.inf
+    np.testing.assert_array_equal(compiled(A, x), more := spread(A, x))
+    assert more.sum() > few.sum()

@@ -1,0 +1,118 @@
+"""Loops that multiply vectors by a matrix which doesn't change.
+
+Such a loop can afford to look at the matrix, and to copy it into the storage that suits it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from einloom import ir
+from einloom.ir.code import Code
+from einloom.ir.scopes import defined_by, named_by, pruned, run_of
+from einloom.plan.loop_matrices.bands import Bands
+from einloom.plan.loop_matrices.fusion import Elementwise, length_of, may_fail, split
+from einloom.plan.loop_matrices.products import Product, as_product
+from einloom.plan.loop_matrices.steps import Copies, one_pass, typical_entries
+
+_FEWEST_PRODUCTS = 12
+_FEWEST_ENTRIES = 2048
+
+_Key = tuple[ir.Tensor, bool, ir.DType]
+
+
+def with_sliced_matrices(func: ir.Func) -> ir.Func:
+    """For a function whose control flow is plain statements."""
+    if func.strict_fp or isinstance(func, ir.HostedFunc):
+        return func
+    cells = {*ir.written_tensors(func.loops)}.difference(func.params)
+
+    def visit(body: ir.Body) -> ir.Body:
+        done: list[ir.Stmt] = []
+        for stmt in body:
+            if isinstance(stmt, ir.For | ir.While):
+                *ahead, stmt = _Loop(stmt, cells).rewritten()
+                done += ahead
+            done.append(ir.map_bodies(stmt, visit))
+        return tuple(done)
+
+    body = visit(func.loops)
+    return func if body == func.loops else replace(func, body=pruned(body, func.results))
+
+
+def _key(product: Product) -> _Key:
+    return product.matrix, product.is_transposed, product.result.dtype
+
+
+def _products(
+    stmt: ir.Stmt, least: float = 1, most: float = 1
+) -> Iterator[tuple[Product, float, float]]:
+    """Each in the statement, with how often it runs at least and at most."""
+    if isinstance(stmt, ir.Nested) and isinstance(run := stmt.func.body, ir.Region):
+        yield from ((each, least, most) for each in map(as_product, run.ops) if each)
+    trips = ir.constant(stmt.domain.stop - stmt.domain.start) if isinstance(stmt, ir.For) else None
+    for body in ir.bodies(stmt):
+        is_sure = trips is not None and not ir.leaves_loop(body)
+        limit = 1 if isinstance(stmt, ir.IfElse) else _FEWEST_PRODUCTS if trips is None else trips
+        for inner in body:
+            yield from _products(inner, least * (trips or 0) * is_sure, most * limit)
+
+
+class _Loop:
+    """The outermost loop in which some matrices stay as they are."""
+
+    def __init__(self, loop: ir.Stmt, cells: set[ir.Tensor]) -> None:
+        self._loop, self._cells, self._ahead = loop, cells, Code()
+        changing = {name for stmt in ir.statements((loop,)) for name in defined_by(stmt)}
+        changing.update(ir.written_tensors((loop,)))
+        uses: dict[_Key, list[tuple[Product, float, float]]] = {}
+        for use in _products(loop):
+            matrix = use[0].matrix
+            if changing.isdisjoint(named_by(matrix)) and typical_entries(matrix) >= _FEWEST_ENTRIES:
+                uses.setdefault(_key(use[0]), []).append(use)
+        self._copies = {
+            key: Copies(self._ahead, found[0][0], sum(least for _, least, _ in found))
+            for key, found in uses.items()
+            if sum(most for *_, most in found) >= _FEWEST_PRODUCTS
+        }
+
+    def rewritten(self) -> ir.Body:
+        return (*self._ahead.stmts, *self._visit(self._loop, {})) if self._copies else (self._loop,)
+
+    def _visit(self, stmt: ir.Stmt, used: dict[Copies, None]) -> Iterator[ir.Stmt]:
+        """Each trip of the innermost loop around a product asks if it is time to switch."""
+        if isinstance(stmt, ir.Nested) and isinstance(run := stmt.func.body, ir.Region):
+            yield from self._run(run, {*stmt.func.results}, used)
+            return
+        is_loop = isinstance(stmt, ir.For | ir.While)
+        inner = {} if is_loop else used
+
+        def visit_all(body: ir.Body) -> ir.Body:
+            new = [part for each in body for part in self._visit(each, inner)]
+            return (*[copies.switch() for copies in inner if is_loop], *new)
+
+        yield ir.map_bodies(stmt, visit_all)
+
+    def _run(
+        self, run: ir.Region, wanted: set[ir.Tensor], used: dict[Copies, None]
+    ) -> Iterator[ir.Stmt]:
+        found = (each for each in map(as_product, run.ops) if each and _key(each) in self._copies)
+        product = next(found, None)
+        first = product.op if product else next(filter(self._is_vector_op, run.ops), None)
+        if first is None:
+            yield run_of(run.ops, run.updates, False)
+            return
+        # A call that fails must not leave an argument half written.
+        is_safe = not (product or any(map(may_fail, run.ops)))
+        parts = split(run, first, wanted, dict(run.updates) if is_safe else self._cells)
+        yield from self._run(parts.before, wanted | parts.read, used)
+        if product := as_product(parts.inside[0]):
+            used[copies := self._copies[_key(product)]] = None
+            yield copies.multiply(product, ops := Elementwise(parts, copies.bands.count))
+        else:
+            bands = Bands(first.axes[0].extent)
+            yield one_pass(bands, ops := Elementwise(parts, bands.count))
+        after = replace(parts.after, ops=(*ops.totals(), *parts.after.ops))
+        yield from self._run(after, wanted, used)
+
+    def _is_vector_op(self, op: ir.Generic) -> bool:
+        return any(length_of(op) in matrix.shape for matrix, *_ in self._copies)
