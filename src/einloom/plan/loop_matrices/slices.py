@@ -56,8 +56,10 @@ class Slices:
         code.fill(results, 0, results.shape[0], 0)
         cursor = code.scalar("cursor", self.directory[band, 0])
         for number, kind in enumerate(KINDS, 1):
-            ends = (code.let("slice", self.directory[band, number + side]) for side in (0, 1))
-            with code.loop("slice", *ends) as slice:
+            first, stop = (
+                code.let("slice", self.directory[band, number + side]) for side in (0, 1)
+            )
+            with code.loop("slice", first, stop) as slice:
                 self._add_slice(code, product, kind, self.heads[slice], cursor, results)
 
     def _add_slice(
