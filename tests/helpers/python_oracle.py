@@ -72,9 +72,8 @@ def assert_same_outcome(got, want, tolerance=0.0, strict=False):
         raise got.error
     if want.error is not None:
         assert got.error is not None, f"it gave {got.result!r}, and didn't raise {want.error!r}"
-        if isinstance(got.error, el.Error) and str(got.error) != str(want.error):
-            return  # a kernel's own, which may have written less
-        assert str(got.error) == str(want.error)
+        is_kernels = isinstance(got.error, el.Error) and got.error.location is not None
+        assert is_kernels or str(got.error) == str(want.error)
     assert_alike(got.result, want.result, tolerance)
     assert_alike(got.args, want.args, tolerance)
     assert _sharing(got, strict) == _sharing(want, strict), "other arrays share memory"

@@ -57,6 +57,10 @@ class ArgumentError(Error, TypeError, ValueError):
     """An argument has the wrong type, shape or structure."""
 
 
+class Unrepresentable(ArgumentError, OverflowError):
+    """A number doesn't fit the type that it is stored as."""
+
+
 class BoundsError(Error, IndexError):
     """An index is out of range."""
 
@@ -79,6 +83,14 @@ class Bailout(Error):
 
 class Raised(Bailout):
     """A call has reached a `raise`. The code is still good for other calls."""
+
+
+class Refused(Raised):
+    """A call has met values that NumPy refuses."""
+
+
+class Strayed(Raised):
+    """A call has met an index that is out of range, and has changed nothing."""
 
 
 class Outgrown(Bailout):

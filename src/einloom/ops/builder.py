@@ -50,6 +50,10 @@ class Builder:
     def error(self, message: str) -> ir.Error:
         return ir.ArgumentError(message, self.location())
 
+    def failure(self, error: type[Exception], message: str) -> ir.Failure:
+        """For a check that the kernel makes here."""
+        return ir.Failure(error, message, self.location())
+
     def same_size(self, a: ir.Expr, b: ir.Expr) -> bool:
         return a is b or self.holds(ir.equal(a, b))
 

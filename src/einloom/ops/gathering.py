@@ -17,15 +17,14 @@ def positions(
     extent, location = shape[axis], builder.location()
     if not integers.dtype.is_integer:
         raise ir.BoundsError(f"an index must be an integer, not {integers.dtype}", location)
-    size = f", of size {extent.value}" if isinstance(extent, ir.Const) else ""
-    message = f"an index is out of bounds for axis {axis}{size}"
-    failure = ir.Failure(ir.BoundsError, message, location)
     point, bounds = point_in(integers.shape), builder.bounds
     for var, length in zip(point, integers.shape, strict=True):
         bounds = bounds.bind(var, 0, length)
     element = integers.at(point)
     if integers.dtype is ir.INDEX and not ir.tensors_in(element) and bounds.within(element, extent):
         return integers
+    size = f", of size {extent.value}" if isinstance(extent, ir.Const) else ""
+    failure = builder.failure(ir.BoundsError, f"an index is out of bounds for axis {axis}{size}")
 
     def at(point: Indices) -> ir.Expr:
         index = ir.cast(integers.at(point), ir.INDEX)

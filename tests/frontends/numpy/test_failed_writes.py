@@ -24,6 +24,10 @@ STATEMENTS = [
     "x[0] = 5; x[at] = 9",
     "x[at[:-1]] = 5; x[at] = 9; y[0] = 1",
     "for k in range(12): np.add.at(x, at - 8 + k, 1)",
+    "x += 1; v = x[at]; x += 1; y[:] = v",
+    "x[:] = 0; np.add.at(x, at, y)",
+    "y *= 2; v = x[at + (y[:, 0] > 0)]; y += v",
+    "x[at]; y[0] = 1",
 ]
 
 
@@ -43,14 +47,28 @@ def operands(rows, count, last):
 def test_an_index_out_of_range(statement, rows, count):
     plain = function(statement)
     jitted = el.jit(plain)
-    ours, theirs = operands(rows, count, rows), operands(rows, count, rows)
-    for call, args in (jitted, ours), (plain, theirs):
-        with pytest.raises(IndexError):
-            call(*args)
-    np.testing.assert_equal(ours, theirs)
-    ours, theirs = operands(rows, count, -1), operands(rows, count, -1)
-    jitted(*ours), plain(*theirs)
-    np.testing.assert_equal(ours, theirs)
+    for _ in range(2):  # a first call is made with more care
+        ours, theirs = operands(rows, count, rows), operands(rows, count, rows)
+        for call, args, error in (jitted, ours, el.BoundsError), (plain, theirs, IndexError):
+            with pytest.raises(error):
+                call(*args)
+        np.testing.assert_equal(ours, theirs)
+        ours, theirs = operands(rows, count, -1), operands(rows, count, -1)
+        jitted(*ours), plain(*theirs)
+        np.testing.assert_equal(ours, theirs)
+
+
+def test_a_loop_stops_where_pythons_does():
+    def gather(x, y, at):
+        for k in range(3):
+            for i in range(len(at)):
+                y[i, k] += x[at[i], k]
+
+    jitted = el.jit(gather)
+    for last in (-1, 50, -1, 50):
+        got, want = (outcome_of(call, operands(50, 600, last)) for call in (jitted, gather))
+        assert isinstance(got.error, el.BoundsError) == (last == 50)
+        np.testing.assert_equal(got.args, want.args)
 
 
 def test_a_check_that_is_no_index():
@@ -98,7 +116,7 @@ def test_numpys_own_error_follows_the_earlier_writes(expression):
     jitted = el.jit(plain)
     for last in (2, -1, 2):
         got, want = (outcome_of(call, operands(50, 6, last)) for call in (jitted, plain))
-        assert type(got.error) is type(want.error)
+        assert str(got.error) == str(want.error)
         assert (want.error is None) == (last == 2)
         assert_same_outcome(got, want, 1e-12)
 

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -81,11 +81,12 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         buffer = Allocation(self.value) if self.is_scalar else self.buffer
         return Array(buffer, shape, self.through(source), self.read_only or read_only).like(self)
 
-    def snapshot(self, value: Value, origin: str) -> Array:
+    def snapshot(self, value: Value, origin: str, remake: Remake | None = None) -> Array:
         """A result that in NumPy may share this array's memory. It is good until either changes."""
         result = Array.of(value, self)
         result.buffer.frozen = f"it may share memory with another through {origin}; use .copy()"
         result.buffer.shadows = (self.buffer, self.buffer.value)
+        result.buffer.remake = None if self.is_sparse or self.is_scalar else remake
         return result
 
     def assign(self, value: Value) -> None:
@@ -265,12 +266,20 @@ class Array(MutableView[Allocation], Traced, table.Classed):
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
-        if ACTIVE.get() and not self.owner.history.standalone:
+        if ACTIVE.get() and not (self.owner.history.standalone or self.owner.history.is_muted):
             raise refusal("the text of an array depends on its values, unknown when compiling")
         return f"<traced {self.dtype} array of shape {self.owner.shape_text(self.extents)}>"
 
     def __format__(self, _: str) -> str:
         return repr(self)
+
+
+class Remake(NamedTuple):
+    """How NumPy itself would make an array from another, as a view or else as a copy."""
+
+    function: Callable[..., Any]
+    operand: Array
+    sizes: Shape = ()
 
 
 def plain(x: Any) -> Any:

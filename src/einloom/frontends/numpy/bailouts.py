@@ -10,29 +10,40 @@ from einloom import ir, storage
 from einloom.analysis import estimate
 from einloom.calling.overlap import arrays_of
 from einloom.frontends.numpy.program import TracedFunction
-from einloom.ir.errors import Bailout, Overflowed
+from einloom.ir.errors import Bailout, Overflowed, Strayed
 
 _SMALL = 1 << 12  # elements, which take less time to copy than a call does
 
 
 def backed_up(program: TracedFunction, undoes_errors: bool) -> Collection[int]:
-    """The parameters that each call copies first. An overflow is too rare to copy much for."""
+    """The parameters that each call copies first. Overflows and indices that are out of range are
+    too rare to copy much for.
+    """
     written = program.conflicts.keys()
     if undoes_errors or program.bailouts - {Overflowed}:
         return written
     shapes = [getattr(program.func.params[number], "shape", ()) for number in written]
     is_small = sum(math.prod(map(estimate, shape)) for shape in shapes) <= _SMALL
-    return written if program.bailouts and is_small else ()
+    return written if is_small and (program.bailouts or _may_stray_midway(program)) else ()
+
+
+def _may_stray_midway(program: TracedFunction) -> bool:
+    """Whether a loop or a branch that meets an index out of range may have written by then."""
+    return program.has_control and any(each.error is ir.BoundsError for each in program.failures)
 
 
 def undoing(
-    call: Callable[..., Any], program: TracedFunction, undoes_errors: bool
+    call: Callable[..., Any], program: TracedFunction, undoes_errors: bool, has_python: bool
 ) -> Callable[..., Any]:
-    """`call`, such that a `Bailout`, or with `undoes_errors` any error, finds nothing changed."""
+    """`call`, such that a `Bailout`, or with `undoes_errors` any error, finds nothing changed.
+
+    So does an index out of range, where that is cheap. Python then makes the writes before it.
+    """
     written = program.conflicts.keys()
-    if not written or not (program.bailouts or undoes_errors):
+    may_stray = has_python and (program.checks_first or _may_stray_midway(program))
+    if not written or not (program.bailouts or undoes_errors or may_stray):
         return call
-    undone = Exception if undoes_errors else Bailout
+    undone = Exception if undoes_errors else (Bailout, ir.BoundsError)
     always, copied = backed_up(program, undoes_errors), written
 
     def call_or_undo(*params: Any) -> Any:
@@ -41,11 +52,15 @@ def undoing(
         try:
             result = call(*params)
         except undone as error:
-            if not saved and isinstance(error, ir.Error):
+            if isinstance(error, ir.BoundsError) and not undoes_errors:
+                if not (may_stray and (saved or program.checks_first)):
+                    raise
+                error = Strayed(error.message, error.location)
+            elif not saved and isinstance(error, ir.Error):
                 raise ir.LimitError(error.message, error.location) from None
             for values, copy in saved:
                 values[...] = copy
-            raise
+            raise error from None
         if result is not NotImplemented:
             copied = always  # type: ignore[assignment]
         return result

@@ -178,6 +178,8 @@ class Capture:
             return partial(function, *args, **keywords)
         if hasattr(type(value), "cache_info") and self.trace.is_strict:
             return self.translate(value.__wrapped__, f"{source}.__wrapped__", name)
+        if self.trace.history.is_muted and purity.only_reports(value):
+            return _Muted()
         if self.trace.history.standalone and purity.only_reports(value):
             return self._same(value, source)
         if isinstance(value, (ModuleType, type, FunctionType, *table.SUBSCRIPTED)):
@@ -398,6 +400,16 @@ def _is_plain(cls: type) -> bool:
 def _is_users(member: object) -> bool:
     home = member.__globals__.get("__name__", "") if isinstance(member, FunctionType) else "typing"
     return not home.startswith(("collections", "namedtuple_", "typing"))
+
+
+class _Muted:
+    """Stands for `print`, a logger or their like, and does nothing."""
+
+    def __getattr__(self, name: str) -> _Muted:
+        return self
+
+    def __call__(self, *args: object, **kwargs: object) -> _Muted:
+        return self
 
 
 class _Is:

@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from einloom.frontends.numpy.splitting.fallback import Fallback
     from einloom.frontends.numpy.splitting.splitter import Splitter
 
+# NumPy's classes for a wrong shape, type, axis, index or number derive from these.
+_MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
+
 
 class Jitted(Specialised, Inlined):
     """What `jit` gives. A call that can't be compiled whole is split, unless it is strict."""
@@ -163,7 +166,7 @@ class Jitted(Specialised, Inlined):
     def _after(self, failure: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Runs a call that has bailed out. Unless it was a `raise`, later ones split there."""
         if not self._has_tensors and (self._strict or isinstance(failure, Raised)):
-            return self._plain(args, kwargs)
+            return self._plain(args, kwargs, failure)
         splitter = self._fallback.new_splitter(failure, not self._has_tensors)
         splitter.avoid(failure)
         if not (self._strict or isinstance(failure, Raised)):
@@ -179,19 +182,42 @@ class Jitted(Specialised, Inlined):
         splitter = self._fallback.splitters.get(kind)
         if splitter is None or ACTIVE.get() or kind in self._compiled_kinds:
             return self._first_call(*args, **kwargs)
-        result = splitter.enter(self.__wrapped__)(*args, **kwargs)
-        return result if self._format is None else self._formatted(result, args)
+        return self._split(splitter, args, kwargs)
 
     def _split(self, splitter: Splitter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._formatted(splitter.enter(self.__wrapped__)(*args, **kwargs), args)
+        return self._in_python(splitter.enter(self.__wrapped__), args, kwargs, splitter.findings)
 
-    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._formatted(self.__wrapped__(*args, **kwargs), args)
+    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any], failure: Any = None) -> Any:
+        return self._in_python(self.__wrapped__, args, kwargs, failure)
 
-    def _formatted(self, result: Any, args: tuple[Any, ...]) -> Any:
+    def _in_python(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any, found: Any
+    ) -> Any:
+        try:
+            result = function(*args, **kwargs)
+        except _MISTAKES as error:
+            if (both := self._as_ours(error, args, kwargs, found)) is None:
+                raise
+            raise both from None
         if self._format is None:
             return result
         return _formatter(self._format)(next(filter(storage.is_sparse, args), None), result)
+
+    def _as_ours(
+        self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any], found: Any
+    ) -> Exception | None:
+        """An error of NumPy's is an `Error` too, if compiled code would have raised one."""
+        from einloom.frontends.numpy import mistakes
+
+        if isinstance(error, ir.Error):
+            return None
+        if isinstance(found, Exception):  # a kernel has run up to there
+            ours = mistakes.found_by(error, [mistakes.finding(found)])
+        else:
+            whole = partial(self._program, args, kwargs, History(strict=True, is_muted=True))
+            ours = mistakes.found_by(error, [*(found or ())])
+            ours = ours or self._fallback.class_for(error, whole)
+        return None if ours is None else mistakes.in_both_classes(ours, error)
 
     def inlined(self, translate: Callable[[Any], Any]) -> Any:
         def inline(*args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from einloom import ir
 from einloom.ops.values import Shape, Value
 
 if TYPE_CHECKING:
+    from einloom.frontends.numpy.arrays import Remake
     from einloom.frontends.numpy.lineage import Lineage
 
 UNBOUND = object()  # the state of an empty cell
@@ -38,6 +39,7 @@ class Allocation:
     read_after: frozenset[ir.Tensor] = frozenset()
     # A buffer that this one may or may not be a view of, and what it held when this one was made.
     shadows: tuple[Allocation, Value] | None = None
+    remake: Remake | None = None  # from that buffer
     # If a branch or a loop has chosen it: the journal's number for the array that it is.
     choice: ir.Expr | None = None
     born: int = field(default_factory=clock)

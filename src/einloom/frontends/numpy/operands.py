@@ -21,6 +21,7 @@ from einloom.frontends.numpy.traced_numbers import (
     is_number,
     within,
 )
+from einloom.ir.errors import Unrepresentable
 from einloom.ops.arranging import piecewise
 from einloom.ops.values import ONE, ZERO, Shape, Value
 
@@ -115,7 +116,8 @@ def provided(condition: Value, value: Value, failure: ir.Failure) -> Value:
 def weak_number(x: Any, dtype: ir.DType) -> ir.Expr:
     """A Python number in the dtype that it takes from the arrays around it."""
     if x.__class__ is int and dtype.is_integer and not within(x, *dtype.limits):
-        raise current().error(f"the Python integer {x} is out of bounds for {dtype}")
+        message = f"the Python integer {x} is out of bounds for {dtype}"
+        raise Unrepresentable(message, current().location())
     return expression(float(x) if type(x) is int and dtype.is_inexact else x, dtype)
 
 
@@ -142,7 +144,7 @@ def fitting(number: Any, dtype: ir.DType) -> Value:
     else:
         whole = table.call(np.trunc, Array.of(given.value.cast(ir.FLOAT64)))
         fits = (whole >= float(low)) & (whole < float(high + 1))
-    failure = current().failure(ir.ArgumentError, f"this number doesn't fit {dtype}")
+    failure = current().failure(Unrepresentable, f"this number doesn't fit {dtype}")
     return provided(fits.value, value, failure)
 
 
@@ -166,7 +168,10 @@ def as_dtype(spec: Any) -> ir.DType:
 def as_axis(axis: Any, rank: int) -> int:
     number = operator.index(axis)
     if not -rank <= number < rank:
-        raise current().error(f"axis {number} is out of bounds for an array of {rank} dimensions")
+        from einloom.frontends.numpy.mistakes import in_both_classes
+
+        place = current().location()
+        raise in_both_classes(ir.ArgumentError, np.exceptions.AxisError(number, rank), place)
     return number % rank
 
 

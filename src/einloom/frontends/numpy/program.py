@@ -8,14 +8,14 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
-from einloom import ir
+from einloom import ir, storage
 from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.formulas import is_formula
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
 from einloom.frontends.numpy.trace import ACTIVE, History, Source, Tracer
 from einloom.ir import scopes
-from einloom.ir.errors import Bailout
+from einloom.ir.errors import Bailout, Refused
 from einloom.ir.measuring import check_limits
 from einloom.storage.foreign import about_to_write
 
@@ -35,9 +35,16 @@ class TracedFunction:
     fixed_widths: frozenset[ir.Tensor]
     lenders: Mapping[Source, Source]  # the guards set each of these names to a borrowed array
     suits_call: bool  # its plan is a good one for the call that was traced
-    bailouts: frozenset[type[Exception]]  # the kinds of `Bailout` that it may raise
+    failures: frozenset[ir.Failure]  # what its checks may raise
+    has_tensors: bool  # it takes a SparseTensor, so Python can't repeat a call
+    checks_first: bool  # its indices were checked after writes, and now are before them
+    has_control: bool  # a loop or a branch
     remedies: Mapping[str, Callable[[], None]]  # for each message of `Outgrown`
     examples: Mapping[ir.Expr, ir.Expr]  # the sizes and numbers of the call that was traced
+
+    @property
+    def bailouts(self) -> set[type[Exception]]:
+        return {each.error for each in self.failures if issubclass(each.error, Bailout)}
 
 
 def trace_program(
@@ -92,6 +99,10 @@ def _traced(
         returned = capture.fixed(function)(*positional, **keywords)
         capture.check_unchanged(_definition(function))
         text = results.whole(in_format(trace, returned, format))
+        _end(trace)
+        has_control = any(isinstance(stmt, ir.Control) for stmt in trace.stmts)
+        checks_first = trace.indexes_after_writing and not has_control
+        _place_checks(trace, results.tensors, checks_first)
         func = _function(trace, function, tuple(results.tensors))
     finally:
         ACTIVE.reset(token)
@@ -110,7 +121,10 @@ def _traced(
         frozenset(tensor for tensor, named in trace.named_formats.items() if named.pos_bits),
         trace.lenders,
         suits_call,
-        frozenset(error for error in trace.failures if issubclass(error, Bailout)),
+        frozenset(trace.failures),
+        storage.SparseTensor in trace.history.sparse_classes,
+        checks_first,
+        has_control,
         trace.remedies,
         trace.examples,
     )
@@ -125,7 +139,7 @@ def _guard_plan(trace: Tracer, func: ir.Func) -> bool:
     return suits(*map(trace.example, trace.size_sources))
 
 
-def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
+def _end(trace: Tracer) -> None:
     updates = []
     for buffer in trace.buffers:
         if buffer.param is not None and buffer.param in trace.written:
@@ -134,6 +148,21 @@ def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -
                 tensor = trace.materialise(buffer.value)
             updates.append((buffer.param, tensor))
     trace.end_run(updates)
+
+
+def _place_checks(trace: Tracer, results: list[ir.Tensor], checks_first: bool) -> None:
+    """NumPy checks what nothing reads, too. A module is left as its ops."""
+    errors = {each.error for each in trace.failures}
+    in_formulas = (ir.BoundsError, ir.ArgumentError, Refused)
+    if trace.history.standalone or not any(issubclass(error, in_formulas) for error in errors):
+        return
+    from einloom.ops import checking
+
+    body = checking.with_unread_checks(tuple(trace.stmts), results)
+    trace.stmts[:] = checking.with_checks_first(body) if checks_first else body
+
+
+def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
     name = getattr(function, "__name__", "")
     func = ir.Func(
         name if name.isidentifier() else "main",

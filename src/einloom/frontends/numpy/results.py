@@ -9,7 +9,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.analysis import estimate
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.lineage import is_stored_alike
 from einloom.frontends.numpy.operands import ArrayLike, as_array
@@ -25,6 +25,7 @@ from einloom.storage.scipy_arrays import scipy_kind
 
 FormatSpec = ir.Format | str | None
 
+_UNSURE = "only NumPy can tell whether this array is a view"
 _FEW_ELEMENTS = 4096  # take less time to copy than a view takes to make
 _IMMUTABLE = (int, float, complex, str, bytes, np.generic, np.dtype, type, type(None), range, Enum)
 
@@ -78,6 +79,7 @@ class Results:
         self.tensors: list[ir.Tensor] = []
         self._texts: dict[int, tuple[object, Source]] = {}  # for what may be returned twice
         self._sharing: dict[Allocation, set[int]] = {}  # the arrays returned, by their memory
+        self._remade: set[Allocation] = set()  # those that NumPy makes from another, or are it
         self._bases: dict[Allocation, tuple[Source, ir.Tensor]] = {}
 
     def whole(self, returned: Any) -> Source:
@@ -87,6 +89,10 @@ class Results:
         for buffer in [*self._sharing]:
             for other in self._candidates(buffer):
                 self._sharing.setdefault(other, set()).add(id(buffer))
+        for buffer in [*self._sharing]:
+            if buffer.remake and self._may_share(buffer):
+                self._remade.update(chain := [*_remade_from(buffer)])
+                self._sharing.setdefault(chain[-1], set()).add(id(buffer))
         return self.text(returned)
 
     def text(self, returned: Any) -> Source:
@@ -150,6 +156,7 @@ class Results:
         if trace.history.standalone or array.is_scalar:
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
+        is_shared |= buffer in self._remade
         if array.is_sparse:
             if array.kind and self._is_scipys_to_make(array, is_shared):
                 raise Unreturnable("this sparse array is SciPy's to make", self.location)
@@ -159,8 +166,8 @@ class Results:
         else:
             is_view = is_shared or array.read_only or self._spares_a_copy(array)
             view = self._view(array) if is_view else None
-        if view is None and (is_shared or self._may_share(buffer)) and not trace.history.strict:
-            raise Unreturnable("only NumPy can tell whether this array is a view", self.location)
+        if view is None and (is_shared or self._may_share(buffer)):
+            raise Unreturnable(_UNSURE, self.location)
         return view
 
     def _is_scipys_to_make(self, array: Array, is_shared: bool) -> bool:
@@ -212,6 +219,17 @@ class Results:
             self._bases[buffer] = self._result(buffer.value), self.tensors[-1]
         return self._bases[buffer]
 
+    def _remake(self, remake: Remake) -> Source:
+        """Where only NumPy can tell whether it makes a view, it makes that one array."""
+        buffer = remake.operand.buffer
+        # The answer depends on the layout, which is NumPy's own only for an argument.
+        is_exact = buffer.param or buffer.remake or (self.trace.is_strict and not buffer.shadows)
+        base = self._view(remake.operand) if is_exact and not self._candidates(buffer) else None
+        if base is None:
+            raise Unreturnable(_UNSURE, self.location)
+        sizes = "".join(f", {self._number(size)}" for size in remake.sizes)
+        return f"{self.trace.constant(remake.function)}({base}{sizes})"
+
     def _may_share(self, buffer: Allocation) -> bool:
         origin = buffer.shadows and buffer.shadows[0]
         if origin is None or origin.value.format:
@@ -222,9 +240,12 @@ class Results:
     def _view(self, array: Array) -> Source | None:
         trace, buffer = self.trace, array.buffer
         _ = array.value  # reading it is what finds that it is stale
-        base, tensor = self._base(buffer)
+        if buffer.remake and buffer in self._remade:
+            base, tensor = self._remake(buffer.remake), None
+        else:
+            base, tensor = self._base(buffer)
         if array.window is None:
-            return base if tensor.shape else f"{base}[...]"
+            return base if array.extents else f"{base}[...]"
         if (layout := layout_of(array, tensor)) is None:
             return None
         numbers = ", ".join(map(self._number, layout.numbers))
@@ -276,6 +297,13 @@ def _arrays_in(returned: object) -> Iterator[Array]:
     elif type(returned) is dict or issubclass(type(returned), tuple | list):
         for item in returned.values() if type(returned) is dict else returned:  # type: ignore[attr-defined]
             yield from _arrays_in(item)
+
+
+def _remade_from(buffer: Allocation) -> Iterator[Allocation]:
+    """It, and then each that the one before comes from."""
+    yield buffer
+    if buffer.remake:
+        yield from _remade_from(buffer.remake.operand.buffer)
 
 
 def _as_matrix(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

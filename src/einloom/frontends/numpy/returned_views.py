@@ -20,14 +20,14 @@ class Layout(NamedTuple):
     is_flat: bool  # the base's memory counts as one axis
 
 
-def layout_of(view: Array, base: ir.Tensor) -> Layout | None:
-    """None if no strides describe the view."""
+def layout_of(view: Array, base: ir.Tensor | None) -> Layout | None:
+    """None if no strides describe the view. Without a `base`, its memory may lie in any way."""
     point = point_in(view.extents)
     place = view.place(
         tuple(ZERO if s is ONE else i for i, s in zip(point, view.extents, strict=True))
     )
     choices = [place]
-    if view.buffer.strides is not None:
+    if base is not None and view.buffer.strides is not None:
         choices.append((address(place, base.steps),))
     for indices in choices:
         lines = [_line(view.owner.bounds.simplify(index), point) for index in indices]

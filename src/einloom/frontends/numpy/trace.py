@@ -16,9 +16,9 @@ from einloom import ir
 from einloom.analysis.conditions import excess, negation
 from einloom.frontends.numpy.journal import Allocation, Changes, Checkpoint, Journal, in_doubt
 from einloom.ir import limits
-from einloom.ir.errors import Bailout, Raised
+from einloom.ir.errors import Bailout, Raised, Refused
 from einloom.ops.runs import RunBuilder
-from einloom.ops.values import Shape, Value
+from einloom.ops.values import IndexMap, Shape, Value, point_in
 from einloom.storage import SparseTensor
 
 # A source is a Python expression that fetches a value at each call, such as `a0['w']`.
@@ -56,6 +56,7 @@ class History:
     strict: bool = False  # what is refused can't run in Python instead
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
+    is_muted: bool = False  # only its mistakes matter, so `print` and logging are passed over
     is_part: bool = False  # of a function that goes on in Python, with the results
     reads_storage: bool = False  # that function names a sparse matrix's arrays
     avoided: dict[ir.Location, str] = field(default_factory=dict)  # where calls bailed out, and why
@@ -113,7 +114,8 @@ class Tracer(RunBuilder):
         self.typical: dict[ir.Expr, ir.Expr] = {}  # for Vars that the kernel computes
         self.has_huge_integers = False  # one that a loop carries may be near the end of int64
         self.earlier_ops: list[ir.Generic] = []  # of the runs that have ended
-        self.failures: set[type[Exception]] = set()  # what its checks may raise
+        self.failures: set[ir.Failure] = set()  # what its checks may raise
+        self.indexes_after_writing = False  # an index is checked after a write to a parameter
         self.work = 0  # how many statements and operations have been traced
         self.fuel = 0  # how many statements of Python have been run
         self.copies = 1  # of the statement at hand, as short loops around it are unrolled
@@ -146,9 +148,18 @@ class Tracer(RunBuilder):
         """Where it can, Python repeats the call, for NumPy's own error after the same writes."""
         has_python = not (self.is_strict or SparseTensor in self.history.sparse_classes)
         if has_python and issubclass(error, ValueError | ArithmeticError):
-            error = Raised
-        self.failures.add(error)
-        return ir.Failure(error, message, self.location())
+            error = Refused if issubclass(error, ir.ArgumentError) else Raised
+        self.indexes_after_writing |= error is ir.BoundsError and bool(self.written)
+        self.failures.add(failure := super().failure(error, message))
+        return failure
+
+    def insist_on(self, shape: Shape, place: IndexMap) -> None:
+        """The checks among these indices are made, even if no element is read through them."""
+        point = point_in(shape)
+        if checked := [index for index in place(point) if ir.has_check(index)]:
+            out = ir.Output(ir.Tensor("index", ir.INDEX, shape), point)
+            axes = tuple(map(ir.Axis, point, shape))
+            self.ops.append(ir.Generic("index", axes, (ir.total(checked),), (out,)))
 
     def assert_that(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         """A check, which all that follows may rely on."""

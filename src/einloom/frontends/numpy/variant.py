@@ -67,7 +67,8 @@ class Variant:
         results = program.func.results
         alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
-        self._call = undoing(_remedying(_compiled(program), program), program, undoes_errors)
+        call, has_tensors = _remedying(_compiled(program), program), program.has_tensors
+        self._call = undoing(call, program, undoes_errors, has_python=not has_tensors)
         namespace = {**program.constants, "ABSENT": _ABSENT, "__name__": __name__}
         namespace["FAILURES"] = Exception if undoes_errors else Bailout
         namespace |= {"settings": float_errors.settings, "are_quiet": float_errors.are_quiet}

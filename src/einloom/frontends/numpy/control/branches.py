@@ -20,6 +20,7 @@ from einloom.frontends.numpy.journal import Changes, clock, state_of
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import TracedNumber, exact_cast, python_number
 from einloom.ir.errors import Raised
+from einloom.ir.regions import live_ops
 from einloom.ops.runs import Draft
 from einloom.ops.values import Value
 
@@ -140,7 +141,8 @@ def _join(
             parts = join.parts(own)
             passed.append(operands(fields, parts))
             aliases |= links(parts, time)
-    if all(field.shape is None for field in fields) and all(_is_formula(s.draft) for s in sides):
+    is_scalar = all(field.shape is None for field in fields)
+    if is_scalar and all(map(_is_formula, (side.draft for side in sides), passed)):
         first, second = map(_formulas, (side.draft for side in sides), passed)
         join.bind([_either(condition, *pair) for pair in zip(first, second, strict=True)], aliases)
         return
@@ -152,10 +154,15 @@ def _join(
     join.bind(results, aliases)
 
 
-def _is_formula(draft: Draft) -> bool:
-    return not draft.stmts and not any(
+def _is_formula(draft: Draft, values: Sequence[ir.Operand | None]) -> bool:
+    """Whether the values, as formulas, say all that the side does and checks."""
+    if draft.stmts or any(
         op.axes or op.reducer or op.outs[0].at or op.where is not ir.TRUE for op in draft.ops
-    )
+    ):
+        return False
+    checking = [op for op in draft.ops if ir.has_check(op.values[0])]
+    read = ir.tensors_in(*[each for each in values if isinstance(each, ir.Expr)])
+    return not checking or {*map(id, checking)} <= {*map(id, live_ops(draft.ops, read))}
 
 
 def _formulas(draft: Draft, values: Sequence[ir.Operand | None]) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.operands import (
     as_array,
@@ -248,7 +248,10 @@ def _array(
     if order in (None, "K", "A") or is_contiguous(transpose(array, axes_in(order, array))):
         return array
     copied = _fresh(array.value, order)
-    return copied if array.buffer.strides else array.snapshot(copied.value, f"order={order!r}")
+    if array.buffer.strides:
+        return copied
+    remake = Remake(partial(np.asarray, order=order), array)
+    return array.snapshot(copied.value, f"order={order!r}", remake)
 
 
 @creates(np.asarray, np.asanyarray)

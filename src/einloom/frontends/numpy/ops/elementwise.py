@@ -1,17 +1,19 @@
 """Elementwise functions that are made of ufuncs."""
 
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.operands import as_array, as_dtype, converted, promoted
 from einloom.frontends.numpy.ops.ufuncs import apply, astype, elementwise, mapped, where
 from einloom.frontends.numpy.table import implements, unsupported
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import is_number, pinned
+from einloom.ops.values import ONE
 
 
 @elementwise(np.clip, method="clip")
@@ -24,15 +26,25 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     if low is not None and high is not None:  # pairs of types may promote further than all three
         dtype = promoted(result, low, high)  # NumPy has no loop of this for bfloat16
         result = astype(result, ir.FLOAT32 if dtype is ir.BFLOAT16 else dtype, copy=False)
+        if dtype is ir.FLOAT16 or (dtype.kind == "float" and _are_constant(result, low, high)):
+            return apply(np.minimum, high, apply(np.maximum, low, result))
     if low is not None:
         result = apply(np.maximum, result, low)
     return result if high is None else apply(np.minimum, result, high)
 
 
+def _are_constant(array: Array, *bounds: Any) -> bool:
+    """Between such bounds NumPy keeps the sign of a zero, and otherwise takes the bound's."""
+    shapes = [as_array(bound).extents for bound in bounds if not is_number(bound)]
+    is_spread = not any(shapes) or any(size is not ONE for size in array.extents)
+    return is_spread and all(size is ONE for shape in shapes for size in shape)
+
+
 def _part(op: str, x: Any) -> Array:
     array = as_array(x)
     if array.dtype.kind == "c":
-        return array.snapshot(mapped(op, partial(ir.prim, op), array.value), f".{op}")
+        part = mapped(op, partial(ir.prim, op), array.value)
+        return array.snapshot(part, f".{op}", Remake(attrgetter(op), array))
     if op == "real":
         return array
     return Array.of(mapped(op, lambda element: ir.const(0, element.dtype), array.value))
@@ -138,7 +150,8 @@ def _view(array: Array, dtype: Any = None) -> Array:
         return as_array(array[...])
     if not own.can_view_as(new):
         raise unsupported(f"a view of {own} as {new}")
-    return array.snapshot(mapped("view", lambda x: ir.bitcast(x, new), array.value), ".view")
+    bits = mapped("view", lambda x: ir.bitcast(x, new), array.value)
+    return array.snapshot(bits, ".view", Remake(methodcaller("view", new.numpy), array))
 
 
 @elementwise(np.sinc)

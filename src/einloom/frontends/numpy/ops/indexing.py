@@ -38,7 +38,7 @@ from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import cases_of, is_number
 from einloom.ops.formulas.ufuncs import FORMULAS
 from einloom.ops.gathering import picking, positions
-from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
+from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, point_in
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
@@ -141,8 +141,13 @@ def getitem(array: Array, key: Any) -> Any:
         array = as_dense(array, "indexing with an array or a mask")
         if (selection := _selection(array, parts)) is not None:
             return selection.copy()
-        return Array.of(current().store(array.value.view(*_picked(array, parts)), None, "take"))
+        shape, source = _picked(array, parts)
+        if array.value.tensor is None:  # a formula may ignore its indices
+            current().insist_on(shape, source)
+        return Array.of(current().store(array.value.view(shape, source), None, "take"))
     view = sliced(array, parts)
+    if current().failures and (view.extents or array.value.tensor is None):
+        current().insist_on((), lambda _: _fixed_indices(view))
     if not view.extents and not any(part is ... for part in parts):
         element = view.value
         if ir.tensors_in(element.at(())) and not array.is_sparse:
@@ -151,6 +156,12 @@ def getitem(array: Array, key: Any) -> Any:
         return Array.of(element)
     # A slice of a sparse array is a copy, as in SciPy.
     return Array.of(view.value, array) if array.is_sparse else view
+
+
+def _fixed_indices(view: Array) -> Indices:
+    """Those into its buffer that are the same for all its elements."""
+    point = point_in(view.extents)
+    return tuple(index for index in view.place(point) if index.variables.isdisjoint(point))
 
 
 def _fitted(value: Any, dtype: ir.DType, shape: Shape) -> Value:

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from einloom import ir
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.operands import as_dense, as_sequence, as_shape, as_size
 from einloom.frontends.numpy.ops.views import axes_in, is_contiguous, reshape, transpose
 from einloom.frontends.numpy.table import implements
@@ -26,7 +26,7 @@ def _broadcast_shapes(*args: Any) -> tuple[Any, ...]:
 def _layout(array: Array) -> tuple[ir.Expr, Shape]:
     """Where the first element lies in the array's buffer, and the strides, in elements."""
     point = point_in(array.extents)
-    if array.buffer.strides is not None:
+    if array.buffer.strides is not None and array.buffer.shadows is None:
         offset = current().bounds.simplify(address(array.place(point), array.buffer.strides))
         steps = tuple(ir.coefficient(offset, axis) for axis in point)
         first = offset - address(point, steps)
@@ -73,7 +73,7 @@ def _as_strided(
         return ir.unflattened(first + address(point, steps), whole.extents)
 
     view = whole.viewed(extents, source, read_only=not writeable or array.read_only)
-    return array.snapshot(view.value, "as_strided") if writeable else view
+    return array.snapshot(view.value, "as_strided", Remake(np.asarray, view)) if writeable else view
 
 
 def set_attribute(array: Array, name: str, value: Any) -> None:

@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.operands import (
     as_array,
     as_axes,
@@ -164,5 +165,6 @@ def einsum(
         "einsum", labelled, output, sparse=sparse, dtype=dtype, any_order=bool(optimize)
     )
     if len(arrays) == 1 and not sums:
-        return arrays[0].snapshot(result.value, "einsum")
+        remake = Remake(partial(np.einsum, spec), arrays[0])
+        return arrays[0].snapshot(result.value, "einsum", None if dtype else remake)
     return result if order == "K" else result.copy(order)

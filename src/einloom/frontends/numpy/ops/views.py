@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.operands import (
     as_array,
     as_axes,
@@ -203,13 +203,22 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Array:
     extents = _completed(tuple(map(as_size, as_sequence(shape))), array.extents)
     view = array.viewed(extents, reshaping(current(), array.extents, extents))
     keeps_axes = [s for s in extents if s is not ONE] == [s for s in array.extents if s is not ONE]
-    if keeps_axes or is_contiguous(array):
+    if keeps_axes or _is_packed(array):
         return view
     if array.is_sparse:  # from each stored entry forwards, as most elements aren't there
         target = reshaping(current(), extents, array.extents)
         moved = current().rearrange("reshape", array.value, extents, target)
         return array.snapshot(moved, "reshape")
-    return array.snapshot(view.value, "a reshape of data that isn't contiguous")
+    remake = Remake(_reshaped, array, extents)
+    return array.snapshot(view.value, "a reshape of data that isn't contiguous", remake)
+
+
+def _reshaped(array: np.ndarray[Any, Any], *shape: int) -> np.ndarray[Any, Any]:
+    return array.reshape(shape)
+
+
+def _is_packed(array: Array) -> bool:
+    return is_contiguous(array) and array.buffer.remake is None
 
 
 implements(method="reshape")(
@@ -221,9 +230,12 @@ implements(method="reshape")(
 def ravel(a: Any, order: str = "C") -> Array:
     array = as_array(a)
     array = transpose(array, axes_in(order, array))
-    if array.ndim == 1 and not is_contiguous(array):
-        return array.snapshot(array.value, "a ravel of data that isn't contiguous")
-    return reshape(array, -1)
+    flat = reshape(array, -1)
+    if not array.ndim or _is_packed(array) or (array.is_sparse and array.ndim > 1):
+        return flat
+    # Where a reshape could still give a view, this copies.
+    remake = Remake(np.ravel, array)
+    return array.snapshot(flat.value, "a ravel of data that isn't contiguous", remake)
 
 
 def axes_in(order: str | None, like: Array, rank: int | None = None) -> list[int]:

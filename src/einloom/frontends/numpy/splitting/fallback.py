@@ -11,8 +11,9 @@ from typing import Any
 
 from einloom import ir
 from einloom.driver.explanation import Step
+from einloom.frontends.numpy import mistakes
 from einloom.frontends.numpy.control.effort import TooDeep
-from einloom.frontends.numpy.program import code_of
+from einloom.frontends.numpy.program import TracedFunction, code_of
 from einloom.frontends.numpy.splitting.culprits import is_ours, reason_for, trail_of
 from einloom.frontends.numpy.splitting.search import InPython
 from einloom.frontends.numpy.splitting.splitter import Function, Splitter
@@ -28,6 +29,20 @@ class Fallback:
         self.splitters: dict[Hashable, Splitter] = {}
         self._misses: Counter[Hashable] = Counter()
         self._has_warned = False
+        self._verdicts: dict[object, type[ir.Error] | None] = {}
+
+    def class_for(
+        self, error: Exception, trace: Callable[[], TracedFunction]
+    ) -> type[ir.Error] | None:
+        """What compiling the whole function would have raised, in place of Python's error."""
+        *_, (frame, line) = walk_tb(error.__traceback__)
+        if (site := (frame.f_code, line, type(error))) not in self._verdicts:
+            try:
+                findings = [(each.error, each.location) for each in trace().failures]
+            except Exception as cause:
+                findings = [mistakes.finding(cause)]
+            self._verdicts[site] = mistakes.found_by(error, findings)
+        return self._verdicts[site]
 
     def may_trace(self, kind: Hashable) -> bool:
         """A kind of call that keeps needing new variants gets them ever more rarely."""
@@ -45,6 +60,7 @@ class Fallback:
         step = Step(place.line if place else 0, reason_for(cause), place.file if place else "")
         splitter = Splitter(self._owner, self._function, self._strict_fp, has_python, step)
         splitter.trail = trail_of(cause)
+        splitter.findings.add(mistakes.finding(cause))
         if isinstance(cause, TooDeep):  # each region would trace as far, to the same end
             splitter.avoid(cause)
         return splitter
@@ -64,11 +80,9 @@ class Fallback:
         splitter = self.keep(kind, self.new_splitter(cause, has_python))
         try:
             result = run(splitter)
-        except BaseException as error:
+        except BaseException:
             if not isinstance(cause, ir.TraceError):
                 self.splitters.pop(kind, None)
-            if _is_same_mistake(cause, error):  # NumPy's words, in a class that is both kinds
-                raise type(cause)(str(error)).with_traceback(error.__traceback__) from None
             raise
         self._warn(splitter, cause)
         return result
@@ -95,15 +109,6 @@ class Fallback:
             self._has_warned = True
             step = splitter.cause
             warnings.warn_explicit(f"{message} ({reason})", RuntimeWarning, step.file, step.line)
-
-
-def _is_same_mistake(cause: Exception, error: BaseException) -> bool:
-    """Whether Python failed at the line where tracing did, with a class that ours derives from."""
-    if not isinstance(cause, ir.ArgumentError | ir.BoundsError) or cause.location is None:
-        return False
-    lines = {(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)}
-    is_base = type(error) in type(cause).__bases__ and not isinstance(error, ir.Error)
-    return is_base and (cause.location.file, cause.location.line) in lines
 
 
 def _is_lazy(function: Function) -> bool:

@@ -12,6 +12,7 @@ from einloom import ir
 from einloom.calling.overlap import overlapping
 from einloom.frontends.numpy import float_errors
 from einloom.frontends.numpy.lineage import STORAGE
+from einloom.frontends.numpy.mistakes import finding
 from einloom.frontends.numpy.program import TracedFunction
 from einloom.frontends.numpy.source import Definition, compiled
 from einloom.frontends.numpy.specialised import Specialised
@@ -87,6 +88,8 @@ class Region(Specialised):
             if result is not NotImplemented:
                 self._misses = 0
                 return result
+        if failure is not None:
+            self._plan.splitter.findings.add(finding(failure))
         if isinstance(failure, Bailout) and not isinstance(failure, Raised) and failure.location:
             self._plan.splitter.avoid(failure)
             self._misses = _MOST_MISSES

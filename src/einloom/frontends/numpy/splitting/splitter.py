@@ -12,6 +12,7 @@ from typing import Any
 from einloom import ir
 from einloom.driver.explanation import Step
 from einloom.frontends.numpy import float_errors, purity, table
+from einloom.frontends.numpy.mistakes import Finding
 from einloom.frontends.numpy.splitting.callbacks import calling_back, is_solver
 from einloom.frontends.numpy.splitting.culprits import Trail, reason_for
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
@@ -35,6 +36,7 @@ class Splitter:
         self.plans: dict[CodeType, Plan | None] = {}
         self.long_loops: list[tuple[Plan, Piece]] = []  # that stay wholly in Python
         self.faults: list[str] = []
+        self.findings: set[Finding] = set()  # the mistakes that tracing and kernels have met
         self.version = 0  # counts the decisions, each of which may change a driver
         self.lock = threading.RLock()
         self._home = purity.module_of(inspect.unwrap(function))
