@@ -46,6 +46,7 @@ def buffer_of(block: ir.Block, key: Any, side: Side | None = None) -> tuple[ir.T
 
 
 def checked_scope(scope: Any) -> str:
+    scope = "global" if isinstance(scope, str) and not scope else scope
     if not isinstance(scope, str) or scope.split(".")[0] not in _MEMORIES:
         raise Refusal(f'needs a storage scope such as "global", "shared" or "local", not {scope!r}')
     return scope

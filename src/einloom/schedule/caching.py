@@ -131,7 +131,8 @@ def _filled_box(
 
 def _cache_for(place: Place, tensor: ir.Tensor, scope: str) -> tuple[ir.Tensor, str]:
     check_dense(tensor, place.func)
-    name = unused_block_name(place.func, f"{tensor.name}_{checked_scope(scope)}")
+    scope = checked_scope(scope)
+    name = unused_block_name(place.func, f"{tensor.name}_{scope}")
     return ir.Tensor(name.replace(".", "_"), tensor.dtype, tensor.shape, scope=scope), name
 
 

@@ -17,6 +17,14 @@ _EXTREMES = {"min": ir.minimum, "max": ir.maximum}
 _LARGEST = 1 << 40
 
 
+def as_formula(value: Any) -> Any:
+    """An expression of a script, of `te` or of the IR as its number or its text. Others stay."""
+    expr = getattr(value, "expr", value)
+    if not isinstance(expr, ir.Expr):
+        return value
+    return expr.value if isinstance(expr, ir.Const) else str(expr)
+
+
 def index_from(
     formula: Any, func: ir.Func, loops: Sequence[ir.For], own: ir.For | None = None
 ) -> ir.Expr:
@@ -24,7 +32,8 @@ def index_from(
 
     If the step's own loop is `j`, there are also `j.start` and `j.extent`.
     """
-    sizes = [p for p in func.params if isinstance(p, ir.Var) and p in ir.used_variables(func.loops)]
+    sizes = [p for p in func.params if isinstance(p, ir.Var)]
+    sizes.sort(key=ir.used_variables(func.loops).__contains__)  # a later name hides an earlier one
     shapes = [size for p in func.params if isinstance(p, ir.Tensor) for size in p.shape]
     known = [*shapes, *sizes, *(loop.var for loop in loops)]
     names: dict[str, ir.Expr] = {
@@ -52,6 +61,8 @@ def _index(node: ast.expr, names: Mapping[str, ir.Expr]) -> ir.Expr:
             return -_index(operand, names)
         case ast.BinOp(left, ast.FloorDiv(), ast.Constant(int(divisor))) if 0 < divisor <= _LARGEST:
             return _index(left, names) // divisor
+        case ast.BinOp(left, ast.FloorDiv(), right) if not isinstance(right, ast.Constant):
+            return _index(left, names) // ir.maximum(_index(right, names), 1)
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             result: ir.Expr = _OPERATORS[type(op)](_index(left, names), _index(right, names))
             return result

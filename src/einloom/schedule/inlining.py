@@ -120,6 +120,8 @@ def _solved(
 def reverse_compute_inline(place: Place) -> ir.Func:
     """The block that stores what this one reads goes on to do this one's work."""
     consumer, store = place.block, _sole_store(place.block)
+    if isinstance(store.value, ir.Load) and _is_folded_into(store.value.tensor, place):
+        return _stored_in_its_place(place, store.target, store.value)
     producer, produced = _producer_of(place)
     depth = place.shared_depth(producer)
     body, first, last = place.body_at(depth), producer.position(depth), place.position(depth)
@@ -165,6 +167,50 @@ def reverse_compute_inline(place: Place) -> ir.Func:
     func = place.with_body_at(depth, new)
     func = replace(func, body=without_allocs(func.loops, produced))
     return func if merged.complete else legality.rechecked(func, place.func)
+
+
+def _is_folded_into(tensor: ir.Tensor, place: Place) -> bool:
+    """Whether an earlier nest leaves it as the result of a reduction."""
+    if tensor in analysis.written(place.path[:1]):
+        return False
+    earlier = blocks_in(place.siblings(0)[0])
+    writers = [block for block in earlier if tensor in analysis.written((block,))]
+    return any(isinstance(stmt, ir.Reduce) for block in writers[-1:] for stmt in block.body)
+
+
+def _stored_in_its_place(place: Place, target: ir.Load, source: ir.Load) -> ir.Func:
+    """The block copies each element of a temporary, so its users can work where the copy goes."""
+    func, depth, old, new = place.func, place.root_depth, source.tensor, target.tensor
+    loops = analysis.axis_loops(place.block.axes)
+    point, found = _solved(source, loops, ir.TRUE, place)
+    _, apart = _solved(target, loops, ir.TRUE, place)
+    is_whole = found and found[1] is ir.TRUE and place.block.complete and not depth
+    if not (is_whole and found and apart and len(found[0]) == len(apart[0]) == len(loops)):
+        raise Refusal(f"needs each element of {old.name} to be moved to one of its own")
+    moved = ir.substitute(target, found[0])
+    if not moved.variables.isdisjoint(own_variables(place.path)) or ir.loads(*target.indices):
+        raise Refusal(f'needs block "{place.block.name}" to use only its own axes')
+    if not func.trusted:  # an index that is out of range would now fail elsewhere, or not at all
+        raise Refusal("can't show that each access is in range")
+    before, after = place.siblings(0)
+    rest, exposed = place.removed(0), analysis.exposed(func.loops)
+    is_plain = not (old.is_sparse or new.is_sparse or func.may_overlap or {old, new} & exposed)
+    if not (is_plain and legality.is_temporary(old, func)) or old in analysis.used(rest + after):
+        raise Refusal(f"would remove {old.name}, which is needed elsewhere")
+    first = next((n for n, stmt in enumerate(before) if old in analysis.used((stmt,))), 0)
+    between = without_allocs(before[first:], [old, new])
+    if new is old or new in analysis.used(between + rest):
+        raise Refusal(f"would write {new.name} while it is still in use")
+    if any(isinstance(stmt, ir.Let) for stmt in between):
+        raise Refusal("can't move work across a variable")
+
+    def there(indices: tuple[ir.Expr, ...]) -> ir.Expr:
+        return ir.substitute(moved, dict(zip(point, indices, strict=True)))
+
+    allocation = [s for s in before[first:] if isinstance(s, ir.Alloc) and s.tensor is new]
+    work = ir.map_exprs(between, ir.load_replacer({old: there}))
+    body = (*without_allocs(before[:first], [old]), *allocation, *work, *rest, *after)
+    return legality.rechecked(replace(func, body=body), func)
 
 
 def _producer_of(place: Place) -> tuple[Place, set[ir.Tensor]]:

@@ -29,23 +29,45 @@ NARROW_GATHERS = ("gather_bits", 32)
 Reshaped = tuple[ir.Func, list[ir.Var]]
 
 
-def split(place: Place, factors: Sequence[int | None], must_divide: bool = False) -> Reshaped:
+def split(place: Place, factors: Sequence[ir.Expr | None], must_divide: bool = False) -> Reshaped:
     extent = range_of(place.loop).extent
     given = [factor for factor in factors if factor is not None]
-    if not factors or len(factors) - len(given) > 1 or any(factor < 1 for factor in given):
+    numbers = [factor.value for factor in given if isinstance(factor, ir.Const)]
+    if not factors or len(factors) - len(given) > 1 or any(number < 1 for number in numbers):
         raise Refusal("needs positive factors, and at most one None")
-    covered = math.prod(given)
-    if covered > _MOST_ITERATIONS:
+    if math.prod(numbers) > _MOST_ITERATIONS:
         raise Refusal(f"needs factors whose product is at most {_MOST_ITERATIONS}")
-    if None not in factors and not place.bounds.at_most(extent, covered):
-        raise Refusal(f"covers {covered} iterations of {extent}; let one factor be None")
-    inferred = ir.ceildiv(extent, covered)
+    if None not in factors and not place.bounds.at_most(extent, ir.product(given)):
+        factors = _with_quotient_inferred(extent, given)
+    most = round((_MOST_ITERATIONS / math.prod(numbers)) ** (1 / max(len(given) - len(numbers), 1)))
+    sizes = [
+        each if each is None or not each.variables else _clamped(place, each, most)
+        for each in factors
+    ]
+    inferred = ir.ceildiv(extent, ir.product(filter(None, sizes)))
     if factors[0] is not None and ir.constant(inferred) == 0:
         inferred = ir.as_index(1)  # or the outer loops would drop out of the bindings
-    extents = [inferred if factor is None else ir.as_index(factor) for factor in factors]
+    if None not in sizes and len(numbers) < len(sizes):  # clamped, they may no longer cover it
+        first = next(at for at, factor in enumerate(given) if factor.variables)
+        return split(place, [*given[:first], None, *given[first + 1 :]], must_divide)
+    extents = [inferred if size is None else size for size in sizes]
     if must_divide and ir.product(extents) is not extent:
         raise Refusal(f"needs a guard, as those factors may not divide {extent}")
     return _split(place, extents)
+
+
+def _with_quotient_inferred(extent: ir.Expr, factors: list[ir.Expr]) -> list[ir.Expr | None]:
+    """`[ceildiv(n, m), m]` covers the loop, though no bound shows that."""
+    for at, factor in enumerate(factors):
+        others = ir.product(factors[:at] + factors[at + 1 :])
+        if factor is (extent + others - 1) // ir.maximum(others, 1):
+            return [*factors[:at], None, *factors[at + 1 :]]
+    raise Refusal(f"covers {ir.product(factors)} iterations of {extent}; let one factor be None")
+
+
+def _clamped(place: Place, factor: ir.Expr, most: int) -> ir.Expr:
+    """Whatever a call makes of it, the loops must run, and their product must not overflow."""
+    return place.bounds.simplify(ir.minimum(ir.maximum(factor, 1), most))
 
 
 def partition(place: Place, limit: int, multiple: int) -> Reshaped:

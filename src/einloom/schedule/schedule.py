@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from einloom.schedule import (
     sampling,
     tiling,
 )
-from einloom.schedule.formulas import Formula
+from einloom.schedule.formulas import Formula, as_formula, index_from
 from einloom.schedule.index_map import IndexMap
 from einloom.schedule.sparse import with_sparse_domains
 from einloom.schedule.state import BlockHandle, LoopHandle, Recorder, ValueHandle, loops_of, step
@@ -94,13 +95,24 @@ class Schedule(Recorder):
     def split(
         self,
         loop: LoopHandle,
-        factors: Sequence[Number | None],
+        factors: Sequence[Number | Formula | ir.Expr | None],
         preserve_unit_iters: bool = True,
         disable_predication: bool = False,
     ) -> list[LoopHandle]:
-        """Nested loops of these extents. One may be None; they need not divide the loop's."""
-        given = listed(factors, "[None, 8]")
-        place, sizes = self._loop(loop), [None if each is None else integer(each) for each in given]
+        """Nested loops of these extents. One may be None; they need not divide the loop's.
+
+        A factor may be a formula of the function's sizes. Where that is below 1, it counts as 1.
+        """
+        place, given = self._loop(loop), listed(factors, "[None, 8]")
+        formulas = list(map(as_formula, given))
+        if any(map(operator.is_not, formulas, given)):
+            self._settled["factors"] = formulas
+
+        def size(factor: Any) -> ir.Expr:
+            is_text = isinstance(factor, str)
+            return index_from(factor, place.func, []) if is_text else ir.as_index(integer(factor))
+
+        sizes = [None if each is None else size(each) for each in formulas]
         return self._with_loops(reshaping.split(place, sizes, disable_predication), place)
 
     @step
@@ -334,7 +346,10 @@ class Schedule(Recorder):
 
     @step
     def reverse_compute_inline(self, block: Block) -> None:
-        """Folds an elementwise block into the block that stores its input."""
+        """Folds an elementwise block into the block that stores its input.
+
+        One that only moves elements, as a transpose does, may also be folded into a reduction.
+        """
         place = self._inner(block)
         self._commit(inlining.reverse_compute_inline(place), place)
 

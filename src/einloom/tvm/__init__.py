@@ -1,9 +1,9 @@
 """TVM's module paths and spellings, so that a TVM program needs only its imports changed."""
 
-from einloom.tvm import ir, nd, runtime, script, target, te, testing, tir
+from einloom.tvm import ir, nd, runtime, script, target, te, testing, tir, transform
 from einloom.tvm.ir import IRModule
 from einloom.tvm.nd import cpu, device
-from einloom.tvm.runtime import build, compile
+from einloom.tvm.runtime import build, compile, lower
 
 __all__ = [
     "IRModule",
@@ -12,6 +12,7 @@ __all__ = [
     "cpu",
     "device",
     "ir",
+    "lower",
     "nd",
     "runtime",
     "script",
@@ -19,4 +20,5 @@ __all__ = [
     "te",
     "testing",
     "tir",
+    "transform",
 ]

@@ -4,10 +4,12 @@ import sys
 
 from einloom.frontends.script.equality import assert_structural_equal, structural_equal
 from einloom.ir import Func, Module
+from einloom.tvm import transform
 
-__all__ = ["IRModule", "assert_structural_equal", "structural_equal"]
+__all__ = ["IRModule", "assert_structural_equal", "structural_equal", "transform"]
 
 sys.modules[f"{__name__}.module"] = sys.modules[__name__]  # `tvm.ir.module` has IRModule too
+sys.modules[f"{__name__}.transform"] = transform
 
 
 class IRModule(Module):

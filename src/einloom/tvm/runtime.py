@@ -1,6 +1,5 @@
 """`tvm.runtime`: built modules, and the names that later versions of TVM give to arrays."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,25 +7,53 @@ import numpy as np
 
 from einloom import driver, ir
 from einloom.driver.timing import Timing, time_calls
+from einloom.tvm import passes
 from einloom.tvm.nd import NDArray, array, cpu, empty
+from einloom.tvm.target import Target, TargetLike
+from einloom.tvm.transform import Pass, PassContext, Sequential
 
 __all__ = ["Module", "NDArray", "Tensor", "build", "compile", "empty", "tensor"]
 
 Tensor, tensor = NDArray, array
 
 
-def build(inputs: Any, args: None = None, target: str = "llvm", name: str = "main") -> "Module":
-    """Compiles for this CPU, or for the one that `target` names, as in "llvm -mcpu=haswell"."""
-    if args is not None:
+def build(
+    inputs: Any,
+    args: TargetLike | None = None,
+    target: TargetLike | None = None,
+    name: str = "main",
+) -> "Module":
+    """Compiles for this CPU, or for the one that `target` names, as in "llvm -mcpu=haswell".
+
+    The target may come second, as it does from TVM 0.20 on.
+    """
+    if args is not None and (target is not None or not isinstance(args, Target | str | dict)):
         raise ir.ArgumentError("build takes no list of tensors; use te.create_prim_func(tensors)")
-    if str(target).split()[:1] not in (["llvm"], ["c"]):
-        raise ir.ArgumentError(f'einloom compiles for CPUs only; use target="llvm", not {target!r}')
-    named = re.search(r"-mcpu=(\S+)", str(target))
-    return Module(driver.build(inputs, target=named[1] if named else "native"))
+    module = _added_passes()(getattr(inputs, "mod", inputs))
+    stated = (dict(func.attributes).get("target") for func in module.values())
+    choices = (args, target, Target.current(), *stated, "llvm")
+    chosen = next(each for each in choices if each is not None)
+    return Module(driver.Executable(module, Target(chosen).cpu(), True))
 
 
-def compile(mod: Any, target: str = "llvm") -> "Module":
+def compile(mod: Any, target: TargetLike | None = None) -> "Module":
     return build(mod, target=target)
+
+
+def lower(inp: Any, args: None = None, name: str = "main", simple_mode: bool = False) -> ir.Module:
+    """Plain loops without blocks, over temporaries that are compact and flat."""
+    if args is not None:
+        raise ir.ArgumentError("lower takes no list of tensors; use te.create_prim_func(tensors)")
+    module = ir.Module({name: inp}) if isinstance(inp, ir.Func) else getattr(inp, "mod", inp)
+    steps = (passes.CompactBufferAllocation, passes.UnrollLoop, passes.FlattenBuffer)
+    tidying = passes.Simplify(), passes.RemoveNoOp()
+    return Sequential([*(make() for make in steps), *tidying])(_added_passes()(module))
+
+
+def _added_passes() -> Pass:
+    """The user's own, in the order of their phases."""
+    added = PassContext.current().config.get("tir.add_lower_pass", ())
+    return Sequential(each for _, each in sorted(added, key=lambda pair: pair[0]))
 
 
 def _plain(args: Sequence[Any]) -> list[Any]:

@@ -10,6 +10,8 @@ from einloom.ir import ScheduleError as ScheduleError
 from einloom.schedule import IndexMap as IndexMap
 from einloom.schedule.patterns import REGISTERED, Pattern
 from einloom.tir import *  # noqa: F403
+from einloom.tvm import passes as transform
+from einloom.tvm.runtime import build as build
 
 PrimFunc = ir.Func
 
@@ -54,3 +56,4 @@ schedule: Any = SimpleNamespace(
     ExprRV=_own.ValueHandle,
 )
 sys.modules[f"{__name__}.schedule"] = schedule  # for `from einloom.tvm.tir.schedule import Trace`
+sys.modules[f"{__name__}.transform"] = transform

@@ -52,6 +52,26 @@ def check_automatic(case):
     case.compare(el.build(module, auto=case.chance(0.9)), el.interpret(module), args)
 
 
+PASSES = """Simplify Simplify RemoveNoOp LowerInitBlock LowerOpaqueBlock CompactBufferAllocation
+    FlattenBuffer UnrollLoop ConvertForLoopsToSerial"""
+
+
+def split_by_sizes(sch, pick):
+    shapes = [getattr(each, "shape", ()) for each in sch.mod["main"].params]
+    size = pick.one([size for shape in shapes for size in shape])
+    factor = pick.one([size, size // 2, size - 3, (size + 2) // 3])
+    sch.split(pick.loop(), pick.one([[None, factor], [factor, None], [None, factor, 2]]))
+
+
+def check_passes(case):
+    module, args = parsed(case)
+    lowered = scheduled(case, module, [*STEPS, *[split_by_sizes] * 8]).mod
+    case.note(names := case.rng.choices(PASSES.split(), k=3))
+    for name in names:
+        lowered = getattr(tvm.tir.transform, name)()(lowered)
+    case.compare(el.build(lowered), el.interpret(module), args)
+
+
 def check_scheduled(case):
     module, args = parsed(case)
     sch = scheduled(case, module, STEPS + IMPERATIVE_STEPS * case.chance(0.3))

@@ -17,7 +17,7 @@ _HARMLESS = re.compile(
     r"|loop\.(unroll\w*|peel|outline|coalesce|hoist\w+|promote\w+|forall_to\w+|get_\w+)"
     r"|structured\.(match\b.*|tile\w*|multitile_sizes|continuous_tile_sizes|fuse\w*|split"
     r"|interchange|generalize|specialize|decompose(_interface)?|scalarize|promote|pack\w*"
-    r"|lower_(un)?pack|hoist_pad|convert_\w+|transpose_\w+|flatten_elementwise|bufferize\w+"
+    r"|lower_(un)?pack|hoist_\w+|convert_\w+|transpose_\w+|flatten_elementwise|bufferize\w+"
     r"|rewrite_in_\w+|eliminate_empty_tensors|vectorize\w*)"
 )
 # These sizes promise that the loops are no longer. Where they are, the rest is never computed.

@@ -52,7 +52,7 @@ class BufferType:
             strides=indices(strides) if strides else None,
             pattern=None if pattern is None else sparse_tensor(pattern),
             level_sizes=None if level_sizes is None else tuple(map(int, level_sizes)),
-            scope=str(scope),
+            scope=str(scope) or "global",
             alignments=tuple((int(axis), int(n), int(offset)) for axis, n, offset in alignments),
             axis_separators=tuple(map(int, axis_separators or ())),
         )
