@@ -118,7 +118,7 @@ def test_show(einloom, stage, sign):
         (["run", "ij->", "bad.mtx"], "bad.mtx:3"),
         (["run", "ij->ji", "S.mtx", "-o", "out.csv"], "must end in"),
         (["run", "ij->ji", "S.mtx", "-o", "absent/out.mtx"], "can't write"),
-        (["show", "ij->ji", "S.mtx", "--format", "ell"], "unknown format"),
+        (["show", "ij->ji", "S.mtx", "--format", "skyline"], "unknown format"),
         (["demo", "bad.mtx"], "bad.mtx:3"),
     ],
 )

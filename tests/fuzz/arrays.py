@@ -76,16 +76,40 @@ def exact_format(case, rank):
     if case.chance(0.25):
         start = case.pick(0, 0, case.rng.randrange(rank))
         levels[start:] = ["compressed"] + ["singleton"] * (rank - 1 - start)
+    if case.chance(0.3):
+        levels = _with_further_kinds(case, levels)
     order = case.rng.sample(range(rank), rank) if case.chance(0.6) else None
     widths = {"pos_bits": case.pick(32, 64), "crd_bits": case.pick(16, 32, 64)}
     return el.Format(levels, order, **widths if case.chance(0.1) else {})
 
 
+def _with_further_kinds(case, levels):
+    """An n:m level that any pattern fits has n = m."""
+    levels = [
+        case.pick(kind, "loose_compressed") if kind == "compressed" else kind for kind in levels
+    ]
+    if levels[0] == "dense" and case.chance(0.3):
+        levels[0] = "batch"
+    if levels[-1] != "singleton" and case.chance(0.7):
+        is_full = set(levels[:-1]) <= {"dense", "batch"}
+        levels[-1] = case.pick("ell", "3:3", "4:4") if is_full else "ell"
+    return levels
+
+
+def fitting_ratio(case, array, axis):
+    """The tightest n:m level that holds the array's non-zeros along an axis."""
+    m, lines = case.pick(2, 4, 4, 8), np.moveaxis(array != 0, axis, -1)
+    groups = (lines[..., at : at + m].sum(-1) for at in range(0, lines.shape[-1], m))
+    return f"{max([1, *(counts.max(initial=0) for counts in groups)])}:{m}"
+
+
 def any_format(case, shape):
     format = exact_format(case, len(shape))
+    if len(shape) == 2 and case.chance(0.15):
+        return el.Format(("diagonal", "dense"), format.order)
     if case.chance(0.1) and "singleton" not in format.levels:
         return el.Format((*format.levels[:-1], "dense"), format.order)
-    if case.chance(0.1) and "singleton" not in format.levels:
+    if case.chance(0.1) and "singleton" not in format.levels and not format.has_padding:
         block = [case.pick(*[n for n in (1, 2, 3, 4) if size % n == 0]) for size in shape]
         return el.Format(format.levels, format.order, block=block)
     return format
@@ -118,5 +142,10 @@ def storage(case, shape, dtype):
         kind = case.pick("csr", "csr", "csr", "csc", "csc", "coo")
         return lambda array: in_scipy(case, array, kind)
     format = any_format(case, shape)
+    if case.chance(0.1):
+        above, order = ["dense"] * (len(shape) - 1), format.order
+        return lambda x: el.convert(
+            x, el.Format([*above, fitting_ratio(case, x, order[-1])], order)
+        )
     unblocked = el.Format(format.levels, format.order)
     return lambda array: el.convert(array, format if array.shape == shape else unblocked)

@@ -155,7 +155,7 @@ class Caller:
             nnz, arrays = x.data.size, {"positions1": x.indptr, "coordinates1": x.indices}
             arrays["values"] = x.data
         else:
-            nnz, arrays = x.nnz, {"values": x.values}
+            nnz, arrays = len(x.values), {"values": x.values}
             arrays |= {f"{k}{n}": getattr(x, k)(n).copy() for k, n, _ in _index_arrays(x.format)}
         fields = ", ".join(f".{name} = {self._pointer(array)}" for name, array in arrays.items())
         return f"{{.shape = {{{', '.join(map(str, x.shape))}}}, .nnz = {nnz}, {fields}}}"
@@ -163,9 +163,9 @@ class Caller:
 
 def _index_arrays(format):
     for number, kind in enumerate(format.levels):
-        if kind == "compressed":
+        if kind in ("compressed", "diagonal", "loose_compressed", "ell"):
             yield "positions", number, format.pos_type.numpy
-        if kind != "dense":
+        if kind not in ("dense", "batch"):
             yield "coordinates", number, format.crd_type.numpy
 
 
@@ -178,10 +178,17 @@ def _report(name, made):
         return f"length = {length}; PUT(&length, 1); PUT({name}.{field}, {parts} * length);"
 
     for n, (kind, axis) in enumerate(zip(format.levels, format.order, strict=True)):
-        if kind == "dense":
+        if kind in ("dense", "batch"):
             lines.append(f"nodes *= {name}.shape[{axis}] / {(format.block or {axis: 1})[axis]};")
             continue
-        if kind == "compressed":
-            lines += [put(f"positions{n}", "nodes + 1"), f"nodes = {name}.positions{n}[nodes];"]
+        own = f"{name}.positions{n}"
+        if kind in ("compressed", "diagonal"):
+            lines += [put(f"positions{n}", "nodes + 1"), f"nodes = {own}[nodes];"]
+        elif kind == "loose_compressed":
+            lines += [put(f"positions{n}", "2 * nodes"), f"nodes = {own}[2 * nodes - 1];"]
+        elif kind == "ell":
+            lines += [put(f"positions{n}", "nodes + 1"), f"nodes *= {own}[0];"]
+        elif ":" in kind:
+            lines.append(f"nodes = {name}.nnz;")
         lines.append(put(f"coordinates{n}", "nodes"))
     return [*lines, put("values", f"{name}.nnz", 1 + (made.dtype.kind == "c")), "(void)nodes; }"]

@@ -172,7 +172,7 @@ def test_repr():
 @pytest.mark.parametrize(
     "mistake,message",
     [
-        (lambda: el.convert(np.eye(2), "ell"), "unknown format"),
+        (lambda: el.convert(np.eye(2), "skyline"), "unknown format"),
         (lambda: el.convert(np.ones(3), "csr"), "1 dimensions"),
         (lambda: el.convert(None, "csr"), "not a NoneType"),
         (lambda: el.convert([[1], [2, 3]], "csr"), "can't read a list"),

@@ -182,7 +182,7 @@ def test_the_command_keeps_its_trials_at_ctrl_c_and_build_takes_the_winner(tmp_p
         ({"executor": 4}, "Dask Client"),
         ({"space": [1]}, "takes a Schedule"),
         ({"formats": {"X": "all"}}, "those are: S"),
-        ({"formats": {"S": ["ell"]}}, "unknown format"),
+        ({"formats": {"S": ["skyline"]}}, "unknown format"),
         ({"formats": {"S": []}}, "list of them"),
         ({"log": "."}, "can't read"),
         ({"log": "absent.jsonl", "budget": 0}, "can't read"),

@@ -223,7 +223,5 @@ def element_of(leaf: ir.Stored) -> ir.Load:
     """The element whose presence is asked about."""
     tensor = leaf.tensor
     assert tensor.format is not None
-    at = [ir.as_index(0)] * tensor.rank
-    for level, coordinate in zip(tensor.format.tree, leaf.path, strict=True):
-        at[level.axis] += coordinate * (1 if level.interior else level.block)
+    at = tensor.format.point(leaf.path, tensor.shape)
     return tensor[tuple(map(recombine, at))]

@@ -26,7 +26,7 @@ ResultFormat = Annotated[
     typer.Option(
         "--format",
         metavar="NAME",
-        help="How to store the result: dense, csr, csc, coo, dcsr, dcsc or csf.",
+        help="How to store the result: dense, csr, csc, coo, dcsr, dcsc, csf, dia, ell or 2:4.",
     ),
 ]
 Entry = Annotated[

@@ -12,6 +12,7 @@ from einloom.ir import BoundsError, Format, Tensor
 from einloom.storage import SparseView
 from einloom.storage.entries import Entries, stored_entries
 from einloom.storage.layout import Array, Shape
+from einloom.storage.levels import layout_of
 from einloom.storage.memory import zeros
 from einloom.storage.packing import pack
 
@@ -73,12 +74,18 @@ class LevelTree:
     def __init__(self, name: str, view: SparseView) -> None:
         self._name = name
         self._levels = list(view.levels())
+        self._slots = [
+            (layout := layout_of(arrays.level)) and layout.slots(arrays, parents)
+            for arrays, parents in zip(self._levels, (1, *view.level_sizes), strict=False)
+        ]
 
     def children(self, depth: int, node: range) -> range:
         """The positions on level `depth` under a node of the level above."""
         level, extent, positions, _ = self._levels[depth]
         if not node:
             return range(0)
+        if slots := self._slots[depth]:
+            return range(slots.starts[node.start], slots.stops[node.start])
         if level.is_full:
             return range(node.start * extent, node.stop * extent)
         return node if positions is None else range(positions[node.start], positions[node.stop])
@@ -90,6 +97,9 @@ class LevelTree:
             if not 0 <= coordinate < extent:
                 raise BoundsError(f"level {depth} of {self._name} has no coordinate {coordinate}")
             return children[coordinate : coordinate + 1]
+        if (slots := self._slots[depth]) and slots.filled is not None:
+            found = [p for p in children if slots.filled[p] and slots.coordinates[p] == coordinate]
+            return range(found[0], found[0] + 1) if found else range(0)
         first = bisect_left(children, coordinate, key=coordinates.item)
         return children[first : bisect_right(children, coordinate, key=coordinates.item)]
 
@@ -100,7 +110,8 @@ class LevelTree:
         return bool(node)
 
     def coordinate(self, depth: int, node: range, position: int) -> int:
-        children, coordinates = self.children(depth, node), self._levels[depth].coordinates
+        children = self.children(depth, node)
+        coordinates = (self._slots[depth] or self._levels[depth]).coordinates
         if position not in children:
             raise BoundsError(
                 f"position {position} is outside {children} on level {depth} of {self._name}"
@@ -136,20 +147,14 @@ class Sparse:
         return self._tree
 
     def _path(self, at: Point) -> Point:
-        levels = self.format.tree
-        return tuple(divmod(at[level.axis], level.block)[level.interior] for level in levels)
-
-    def _point(self, path: Point) -> Point:
-        at = [0] * len(self.shape)
-        for level, coordinate in zip(self.format.tree, path, strict=True):
-            at[level.axis] += coordinate * (1 if level.interior else level.block)
-        return tuple(at)
+        return self.format.path(at, self.shape)
 
     def points(self) -> list[Point]:
         """The index of each entry. A pattern's levels may hold other axes than ours do."""
         if (pattern := self.pattern) is None:
             return list(self.entries)
-        return [self._point(pattern._path(at)) for at in points_of(pattern.packed())]
+        paths = map(pattern._path, points_of(pattern.packed()))
+        return [self.format.point(path, self.shape) for path in paths]
 
     def stores(self, at: Point) -> bool:
         return self.tree.has(self._path(at))

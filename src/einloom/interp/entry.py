@@ -16,6 +16,7 @@ from einloom.interp.machine import Machine
 from einloom.ir import ArgumentError, Func, HostedFunc, Module, Region, Tensor, as_module
 from einloom.ir.stack import room
 from einloom.storage import SparseTensor, convert, in_callers_family, is_sparse, view
+from einloom.storage.entries import stored_entries, stored_places
 from einloom.storage.families import call_with_foreign
 from einloom.storage.foreign import is_foreign
 from einloom.storage.tensor import adopt
@@ -96,7 +97,7 @@ def _run(machine: Machine, signature: Signature) -> None:
 def _copy_in(buffer: Dense | Sparse, array: Any, may_overlap: bool) -> None:
     if isinstance(buffer, Sparse):
         stored = view(array)
-        buffer.entries = dict(zip(points_of(stored), stored.arrays[-1], strict=True))
+        buffer.entries = dict(zip(points_of(stored), stored_entries(stored).values, strict=True))
     elif may_overlap:
         buffer.array = array
     else:
@@ -114,7 +115,8 @@ def _write_back(buffer: Dense | Sparse, arg: Any) -> None:
     values = [left.pop(at, 0) for at in points]  # the first of several duplicates takes it all
     if any(left.values()):
         raise ArgumentError(f"{name} can't gain entries in place")
-    (arg.values if isinstance(arg, SparseTensor) else arg.data).flat[: len(values)] = values
+    own = arg.values if isinstance(arg, SparseTensor) else arg.data
+    own.flat[stored_places(view(arg))] = values
 
 
 def _result(buffer: Dense | Sparse) -> Any:

@@ -340,20 +340,12 @@ class Tensor:
     def level_extents(self) -> tuple[Expr, ...]:
         """How many coordinates each level of a sparse tensor can hold."""
         assert self.format is not None
-        return tuple(
-            index.as_index(level.block) if level.interior else self.shape[level.axis] // level.block
-            for level in self.format.tree
-        )
+        return tuple(map(index.as_index, self.format.extents(self.shape)))
 
     def path(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
         """The coordinates, level by level, of a sparse tensor's element."""
         assert self.format is not None
-        return tuple(
-            indices[level.axis] % level.block
-            if level.interior
-            else indices[level.axis] // level.block
-            for level in self.format.tree
-        )
+        return self.format.path(indices, self.shape)
 
     def __getitem__(self, indices: Expr | int | tuple[Expr | int, ...]) -> Load:
         each = indices if isinstance(indices, tuple) else (indices,)

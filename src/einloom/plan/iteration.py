@@ -54,12 +54,13 @@ def nest_in_order(op: ir.Generic, order: Sequence[ir.Axis]) -> PlannedNest:
         options = [
             part for part in ir.conjuncts(assuming(known)(narrowed)) if axis.var in part.variables
         ]
-        support, visits, steps = _cheapest_support(options, axis)
+        support, visits, steps = _cheapest_support(_followable(options, axis), axis)
         if support is ir.TRUE and not unbound:
             steps *= _VECTOR_STEP
         cost += count * (1 + steps)
         count = max(count * visits, 1.0)
-        known = ir.all_of([known, support])
+        if not _has_holes(support):  # or the body has to test each position
+            known = ir.all_of([known, support])
         loops.append(PlannedLoop(axis, support))
     guard = assuming(known)(op.where)
     searches = sum(_search_cost(leaf) for leaf in _searched(op, guard, loops))
@@ -75,6 +76,22 @@ def _narrowed(leaf: ir.Expr, var: ir.Var, unbound: set[ir.Var]) -> ir.Expr:
         if not unbound.isdisjoint(coordinate.variables):
             return node(leaf.tensor, leaf.path[: depth + (coordinate is var)])
     return leaf
+
+
+def _has_holes(support: ir.Expr) -> bool:
+    formats = ((leaf.tensor.format, len(leaf.path)) for leaf in stored_leaves(support))
+    return any(format and format.tree[depth - 1].traits.has_holes for format, depth in formats)
+
+
+def _followable(options: list[ir.Expr], axis: ir.Axis) -> list[ir.Expr]:
+    """A level with holes can only drive a loop alone. It is dense enough for lookups instead."""
+    alone = [
+        leaf
+        for leaf in options
+        if isinstance(leaf, ir.Stored)
+        and leaf.tensor.level_extents[len(leaf.path) - 1] is axis.extent
+    ]
+    return [option for option in options if not _has_holes(option)] or [*alone[:1]]
 
 
 def _cheapest_support(options: list[ir.Expr], axis: ir.Axis) -> tuple[ir.Expr, float, float]:

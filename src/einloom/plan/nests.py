@@ -17,11 +17,13 @@ from einloom.plan.program import (
     axes_of,
     axes_over,
     is_assembled,
+    is_map,
     is_plain,
     presence,
     start_value,
     variables,
 )
+from einloom.plan.skewing import along_diagonals, is_skewed
 
 # A nest, and whether it sets every element of its outputs by itself.
 Step = tuple[PlannedNest, bool]
@@ -33,7 +35,8 @@ def arrange(program: Program) -> list[Step]:
     steps: list[Step] = []
 
     def add(op: ir.Generic, transposing: bool = True, later: Sequence[ir.Generic] = ()) -> None:
-        plain, given = is_plain(op), op
+        given, op = op, along_diagonals(op, copies, program.strict_fp)
+        plain = is_plain(op)
         op = _split_blocks(_with_plain_paths(op, copies))
         nest = cheapest_nest(op, copies if transposing else None, program.strict_fp)
         for tensor in inputs(nest.op) if copies.makers else ():
@@ -47,7 +50,7 @@ def arrange(program: Program) -> list[Step]:
             and not any(out.init is out.tensor and op.reducer for out in op.outs)
         )
         for number, out in enumerate(op.outs):
-            if not (complete or is_assembled(op) or out.init is out.tensor):
+            if not (complete or is_assembled(op) or out.init is out.tensor or _covers(given)):
                 for box in needing_start(out.tensor, [given, *later]):
                     add(_start(op, number, box), transposing=False)
         if len(pieces := peeled(nest.op)) > 1:
@@ -60,6 +63,12 @@ def arrange(program: Program) -> list[Step]:
             add(part, later=program.ops[place + 1 :])
         copies.forget(op.outs[0].tensor)
     return steps
+
+
+def _covers(op: ir.Generic) -> bool:
+    """Whether a map sets each entry of its output, whatever its loops have to skip on the way."""
+    out = op.outs[0]
+    return out.tensor.is_sparse and is_map(op) and op.where is presence(out.tensor, out.at)
 
 
 def _scan_steps(op: ir.Generic) -> list[ir.Generic]:
@@ -101,7 +110,7 @@ def _with_plain_paths(op: ir.Generic, copies: Copies) -> ir.Generic:
         if _blocks_clash(op, leaf):
             op = copies.unblocked(op, leaf)
     for leaf in stored_leaves(op.where):
-        for level, coordinate in _levels(leaf):
+        for level, coordinate in () if is_skewed(leaf) else _levels(leaf):
             found = window(coordinate, op.axes)
             if not level.is_full and found and found[0].variables and found[0] is not coordinate:
                 op = copies.sliced(op, leaf)

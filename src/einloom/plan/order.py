@@ -11,6 +11,7 @@ from einloom.plan.copies import Copies
 from einloom.plan.iteration import PlannedLoop, PlannedNest, nest_in_order
 from einloom.plan.layout import fastest_index
 from einloom.plan.program import axes_of, is_assembled, storage_order
+from einloom.plan.skewing import is_skewed
 
 _TRANSPOSE = 10.0  # steps for each entry
 _MAX_PERMUTED = 4  # with more axes, only the orders that some operand suggests are tried
@@ -126,7 +127,7 @@ def _transpositions(
     against = []
     for leaf in stored_leaves(op.where):
         known = [max([places.get(var, -1) for var in c.variables], default=-1) for c in leaf.path]
-        if known != sorted(known):
+        if known != sorted(known) and not is_skewed(leaf):
             against.append((leaf, sorted(range(len(known)), key=known.__getitem__)))
     if against:
         yield against

@@ -69,9 +69,11 @@ def following(tensor: ir.Tensor, at: tuple[ir.Expr, ...], leaf: ir.Expr) -> ir.T
     if not isinstance(leaf, ir.Stored) or (model := leaf.tensor).rank != tensor.rank:
         return None
     assert model.format is not None
+    # A diagonal's number holds both indices, of which the second is that of the level below.
+    is_crossed = model.format.is_skewed and len(leaf.path) == 2
     order = [
         number
-        for coordinate in leaf.path
+        for coordinate in ((leaf.path[0] - leaf.path[1], leaf.path[1]) if is_crossed else leaf.path)
         for number, position in enumerate(at)
         if position in coordinate.variables
     ]

@@ -141,11 +141,13 @@ def copy(source: ir.Tensor, target: ir.Tensor, location: ir.Location | None) -> 
 def node(tensor: ir.Tensor, path: tuple[ir.Expr, ...]) -> ir.Expr:
     """Whether a node of a sparse tensor exists, in the one form that the planner uses.
 
-    Dense levels at the end of the path are always there, so they are left off.
+    Dense levels at the end of the path are always there, so they are left off. Under a diagonal
+    one stays, as only with it does the path tell the element, until a loop runs over the diagonals.
     """
     assert tensor.format is not None
     depth = len(path)
-    while depth and tensor.format.tree[depth - 1].is_full:
+    is_crossed = tensor.format.is_skewed and depth == 2 and not isinstance(path[0], ir.Var)
+    while depth and tensor.format.tree[depth - 1].is_full and not is_crossed:
         depth -= 1
     return ir.Stored(tensor.structure, _simplest(tensor, path[:depth])) if depth else ir.TRUE
 
@@ -168,7 +170,10 @@ def _simplest(tensor: ir.Tensor, path: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ..
 def element_under(leaf: ir.Stored) -> ir.Load:
     """An element that is stored just when `leaf` holds."""
     assert leaf.tensor.format is not None
-    levels = zip(leaf.tensor.format.tree, leaf.path, strict=False)
+    if (format := leaf.tensor.format).is_skewed:
+        first = ir.maximum(leaf.path[0] - leaf.tensor.shape[format.order[0]], 0)
+        return leaf.tensor[format.point((*leaf.path, first)[:2], leaf.tensor.shape)]
+    levels = zip(format.tree, leaf.path, strict=False)
     known = {level.axis: _index_in_block(coordinate, level.block) for level, coordinate in levels}
     return leaf.tensor[tuple(known.get(axis, 0) for axis in range(leaf.tensor.rank))]
 

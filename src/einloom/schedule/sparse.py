@@ -35,7 +35,11 @@ def _follow(place: Place, var: ir.Var) -> ir.Func:
         return place.func
     unknown = own_variables(inner[1:])
     support = _support(bind(test), var, unknown, at)
-    if var not in support.variables:
+    has_holes = any(map(_has_holes, ir.subexprs(support)))  # which can't merge, and need the test
+    is_walked = isinstance(support, ir.Stored) and _has_distinct_coordinates(
+        support, loop.domain.stop
+    )
+    if var not in support.variables or (has_holes and not is_walked):
         return place.func
     if block.init and var not in place.reducing:
         start = bind(_stored_test(block.init) or ir.TRUE)
@@ -47,10 +51,11 @@ def _follow(place: Place, var: ir.Var) -> ir.Func:
 
     (guarded,) = block.body
     assert isinstance(guarded, ir.IfElse)
-    left = ir.all_of(c for c in ir.conjuncts(test) if bind(c) not in ir.conjuncts(support))
+    known = [] if has_holes else ir.conjuncts(support)
+    left = ir.all_of(c for c in ir.conjuncts(test) if bind(c) not in known)
     body = guarded.then if left is ir.TRUE else (replace(guarded, condition=left),)
     body = place.rebuilt((replace(block, body=body),), at.depth + 1)
-    if isinstance(support, ir.Stored) and _has_distinct_coordinates(support, loop.domain.stop):
+    if is_walked and isinstance(support, ir.Stored):
         tensor, parent = support.tensor, support.path[:-1]
         positions = ir.Range(*(ir.Position(tensor, parent, end) for end in (False, True)))
         body = ir.map_exprs(body, ir.substituter({var: ir.Coordinate(tensor, parent, var)}))
@@ -76,6 +81,12 @@ def _support(condition: ir.Expr, var: ir.Var, unknown: set[ir.Var], at: Place) -
             if fixed and exists and not tensor.format.tree[len(above)].is_full:
                 return ir.Stored(tensor, (*above, var))
     return ir.TRUE
+
+
+def _has_holes(node: ir.Expr) -> bool:
+    if not (isinstance(node, ir.Stored) and node.path and node.tensor.format):
+        return False
+    return node.tensor.format.tree[len(node.path) - 1].traits.has_holes
 
 
 def _has_distinct_coordinates(node: ir.Stored, stop: ir.Expr) -> bool:

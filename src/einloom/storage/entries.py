@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from einloom.ir import ArgumentError
-from einloom.storage.layout import Array, Shape, SparseView
+from einloom.storage.layout import Array, LevelArrays, Shape, SparseView
+from einloom.storage.levels import layout_of
 from einloom.storage.memory import zeros
 
 
@@ -26,6 +27,9 @@ def nonzero_entries(dense: Array) -> Entries:
 
 def stored_entries(view: SparseView) -> Entries:
     """Every stored entry, zeros too, in storage order. An untrusted view is checked first."""
+    if view.format.has_layouts or view.format.is_skewed:
+        point, places = _walked(view)
+        return Entries(view.shape, point, view.arrays[-1][places])
     levels = list(view.levels())
     count = len(view.arrays[-1]) if view.trusted else _checked_count(view)
     by_axis: dict[int, Array] = {}
@@ -47,6 +51,55 @@ def stored_entries(view: SparseView) -> Entries:
             at = np.repeat(parents, positions[parents + 1] - positions[parents])[at]
     ordered = tuple(by_axis[axis] for axis in range(len(view.shape)))
     return Entries(view.shape, ordered, view.arrays[-1][:count])
+
+
+def stored_places(view: SparseView) -> Array | slice:
+    """Where the values of `stored_entries` are among the view's own."""
+    if view.format.has_layouts or view.format.is_skewed:
+        return _walked(view)[1]
+    return slice(len(view.arrays[-1]) if view.trusted else _checked_count(view))
+
+
+def _walked(view: SparseView) -> tuple[tuple[Array, ...], Array]:
+    """The index and the position of each entry, from the root down, past any gaps and padding."""
+    at, size = np.zeros(1, np.int64), 1
+    path: list[Array] = []
+    for arrays in view.levels():
+        starts, stops, coordinates, filled = _slots(arrays, size)
+        size = size * arrays.extent if coordinates is None else len(coordinates)
+        starts, stops = starts[at].astype(np.int64), stops[at].astype(np.int64)
+        if not view.trusted and ((starts < 0) | (stops < starts) | (size < stops)).any():
+            raise corrupt(f"the positions of axis {arrays.level.axis} lead outside its arrays")
+        parents = np.repeat(np.arange(len(at)), stops - starts)
+        at = np.arange(len(parents)) + (stops - np.cumsum(stops - starts))[parents]
+        if filled is not None:
+            parents, at = parents[filled[at]], at[filled[at]]
+        found = at - starts[parents] if coordinates is None else coordinates[at].astype(np.int64)
+        if not view.trusted:
+            check_coordinates(found, arrays.extent, arrays.level.axis)
+        path = [*(above[parents] for above in path), found]
+    if at.max(initial=-1) >= len(view.arrays[-1]):
+        raise corrupt(f"it has {len(view.arrays[-1])} values for {at.max() + 1} positions")
+    point = view.format.point(path, view.shape)
+    if not view.format.is_skewed:
+        return point, at
+    row = view.format.order[0]
+    inside = (point[row] >= 0) & (point[row] < view.shape[row])
+    return tuple(index[inside] for index in point), at[inside]
+
+
+def _slots(arrays: LevelArrays, parents: int) -> tuple[Array, Array, Array | None, Array | None]:
+    level, extent, positions, coordinates = arrays
+    if layout := layout_of(level):
+        try:
+            return layout.slots(arrays, parents)
+        except ValueError:
+            raise corrupt(f"the arrays of axis {level.axis} are too short") from None
+    if positions is None:
+        positions = np.arange(parents + 1) * (extent if level.is_full else 1)
+    elif len(positions) <= parents:
+        raise corrupt(f"axis {level.axis} has {len(positions)} positions for {parents} parents")
+    return positions[:-1], positions[1:], coordinates, None
 
 
 def _checked_count(view: SparseView) -> int:

@@ -31,10 +31,10 @@ class SparseView:
 
     def levels(self) -> Iterator[LevelArrays]:
         arrays = iter(self.arrays)
-        for level in self.format.tree:
+        for level, extent in zip(self.format.tree, self.format.extents(self.shape), strict=True):
             positions = next(arrays) if level.has_positions else None
             coordinates = next(arrays) if level.has_coordinates else None
-            yield LevelArrays(level, level_extent(level, self.shape), positions, coordinates)
+            yield LevelArrays(level, extent, positions, coordinates)
 
     @property
     def level_sizes(self) -> tuple[int, ...]:
@@ -43,10 +43,6 @@ class SparseView:
         for _, extent, _, coordinates in self.levels():
             sizes.append(sizes[-1] * extent if coordinates is None else len(coordinates))
         return tuple(sizes[1:])
-
-
-def level_extent(level: Level, shape: Shape) -> int:
-    return level.block if level.interior else shape[level.axis] // level.block
 
 
 def format_text(format: Format) -> str:

@@ -1,10 +1,13 @@
 """From a list of entries to any format: sort, sum duplicates, then build each level in turn."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from einloom.ir import ArgumentError, DType, Format, dtype
-from einloom.storage.entries import Entries
-from einloom.storage.layout import Array, SparseView, format_text, level_extent
+from einloom.storage.entries import Entries, stored_entries
+from einloom.storage.layout import Array, LevelArrays, SparseView, format_text
+from einloom.storage.levels import layout_of
 from einloom.storage.memory import zeros
 
 _INT32_MAX = 2**31 - 1
@@ -12,10 +15,14 @@ _INT32_MAX = 2**31 - 1
 
 def pack(entries: Entries, format: Format) -> SparseView:
     """Canonical storage in new arrays."""
+    if format.has_layouts:
+        return _spread(pack(entries, _before_spreading(format)), format)
     shape, value_type = entries.shape, dtype(entries.values.dtype)
     if format.block and any(size % block for size, block in zip(shape, format.block, strict=True)):
         raise ArgumentError(f"blocks of {format.block} don't divide the shape {shape}")
-    extents = [level_extent(level, shape) for level in format.tree]
+    extents = list(format.extents(shape))
+    if format.is_skewed and extents[0] >> 63:
+        raise ArgumentError(f"the diagonals of shape {shape} can't be numbered in 64 bits")
     paths, values = _sorted_and_summed(_paths(entries, format), extents, entries.values)
     listed = [n for n, level in zip(extents, format.tree, strict=True) if level.has_coordinates]
     format = format.with_widths(_bits_for(len(values)), _bits_for(max(listed, default=0) - 1))
@@ -47,20 +54,53 @@ def pack(entries: Entries, format: Format) -> SparseView:
     return SparseView(shape, value_type, format, tuple(arrays), trusted=True)
 
 
+def _before_spreading(format: Format) -> Format:
+    """Padded levels count from their parent or their group, so their widths come later."""
+    compressed = format.compressed()
+    is_grouped = any(level.traits.ratio for level in format.tree)
+    return replace(compressed, pos_bits=None, crd_bits=None) if is_grouped else compressed
+
+
+def _spread(packed: SparseView, format: Format) -> SparseView:
+    """Gives each level its own layout, in place of a compressed one."""
+    from einloom.storage.levels.layout import Crowded
+
+    format = format.with_widths(packed.format.pos_type.bits, packed.format.crd_type.bits)
+    purpose = f"format {format_text(format)} for shape {packed.shape}"
+    arrays: list[Array | None] = []
+    values = packed.arrays[-1]
+    for level, (_, extent, positions, coordinates) in zip(
+        format.tree, packed.levels(), strict=True
+    ):
+        if layout := layout_of(level):
+            compressed = LevelArrays(level, extent, positions, coordinates)
+            try:
+                positions, coordinates, places = layout.spread(compressed, purpose)
+            except Crowded as crowd:
+                at = [str(axis[crowd.node]) for axis in stored_entries(packed).coordinates]
+                at[level.axis] = f"{crowd.stretch.start}:{crowd.stretch.stop}"
+                raise ArgumentError(
+                    f"format {format_text(format)} holds {layout.rule}, "
+                    f"but there are {crowd.count} at [{', '.join(at)}]"
+                ) from None
+            if places is not None:
+                values = zeros(coordinates.shape, values.dtype, purpose)
+                values[places] = packed.arrays[-1]
+        arrays += [positions, coordinates]
+    structure = (array for array in arrays if array is not None)
+    return replace(packed, format=format, arrays=(*structure, values))
+
+
 def _bits_for(largest: int) -> int:
     return 32 if largest <= _INT32_MAX else 64
 
 
 def _paths(entries: Entries, format: Format) -> list[Array]:
     """The entries' coordinates on each level."""
-    paths = []
-    for level in format.tree:
-        index = entries.coordinates[level.axis]
-        if format.block is not None:
-            block = np.int64(level.block)
-            index = index % block if level.interior else index // block
-        paths.append(index)
-    return paths
+    point = entries.coordinates
+    if format.block or format.is_skewed:
+        point = tuple(index.astype(np.int64, copy=False) for index in point)
+    return list(format.path(point, entries.shape))
 
 
 def _differs_from_previous(keys: list[Array]) -> Array:

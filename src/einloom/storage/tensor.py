@@ -9,7 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from einloom.ir import ArgumentError, DType, Format, as_format, dtype
-from einloom.storage.entries import Entries, densified, nonzero_entries, stored_entries
+from einloom.storage.entries import (
+    Entries,
+    densified,
+    nonzero_entries,
+    stored_entries,
+    stored_places,
+)
 from einloom.storage.foreign import borrowed
 from einloom.storage.layout import Array, LevelArrays, Shape, SparseView, format_text
 from einloom.storage.packing import pack
@@ -55,12 +61,13 @@ class SparseTensor:
 
     @property
     def nnz(self) -> int:
-        """The number of stored entries, zeros included."""
-        return len(self._view.arrays[-1])
+        """The number of stored entries, zeros included and padding left out."""
+        values = self._view.arrays[-1]
+        return len(values[stored_places(self._view)] if self.format.has_padding else values)
 
     @property
     def values(self) -> Array:
-        """The stored values in storage order. Writing to them changes the tensor."""
+        """The values in storage order, with any padding. Writing to them changes the tensor."""
         return self._view.arrays[-1].view()
 
     @values.setter
@@ -68,7 +75,8 @@ class SparseTensor:
         try:
             np.copyto(self._view.arrays[-1], values)
         except (TypeError, ValueError) as error:
-            raise ArgumentError(f"can't set {self.nnz} values of {self.dtype}: {error}") from None
+            count = len(self._view.arrays[-1])
+            raise ArgumentError(f"can't set {count} values of {self.dtype}: {error}") from None
 
     def positions(self, level: int) -> Array:
         """Where each parent's children start on a compressed level, and where the last ones end."""

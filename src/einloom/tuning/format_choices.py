@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.ir.formats import LEVEL_KINDS
 from einloom.storage.entries import Entries
 from einloom.storage.tensor import entries_of
 
@@ -19,6 +18,7 @@ _BLOCK_SIDES = (1, 2, 4, 8, 16, 32)
 # Blocks are worth a trial while they store at most this many values for each entry.
 _MOST_FILL = 2.0
 _BLOCK_SHAPES_TRIED = 4
+_GROUPS = (4, 8, 16)  # the m of n:m
 # A format may always take this many words, and otherwise this many times what the operand does.
 _FEW_WORDS, _MOST_GROWTH = 1 << 24, 16
 _MOST_ORDERS = 6
@@ -26,10 +26,10 @@ _MOST_ORDERS = 6
 
 def label(format: ir.Format) -> str:
     """Such as "csr", "csr 4x4", or "SDc 64/32": sparse then dense, by columns, with its widths."""
-    letters = "".join(LEVEL_KINDS[kind].letter for kind in format.levels)
+    letters = "".join(level.traits.letter for level in format.grid)
     axes = "".join(map(str, format.order))
     order = {"01": "r", "10": "c"}.get(axes, f"-{axes}")
-    widths = format.pos_type.bits, format.crd_type.bits
+    widths = format.pos_bits or 32, format.crd_bits or 32
     parts = [format.name or letters + order, "x".join(map(str, format.block or ()))]
     return " ".join(filter(None, [*parts, "{}/{}".format(*widths) * (widths != (32, 32))]))
 
@@ -80,6 +80,7 @@ def _promising(entries: Entries) -> Iterator[ir.Format]:
         for block in _block_shapes(entries):
             is_hypersparse = shape[0] > 4 * count
             yield ir.Format(("compressed",) * 2 if is_hypersparse else rows, block=block)
+        yield from _structured(entries)
     for order in islice(permutations(range(rank)), _MOST_ORDERS):
         yield ir.Format(("compressed",) * rank, order)
         if rank > 1 and shape[order[0]] <= _MOST_GROWTH * count:
@@ -89,6 +90,26 @@ def _promising(entries: Entries) -> Iterator[ir.Format]:
         yield ir.Format(rows, crd_bits=16)
     if math.prod(shape) <= 2 * _MOST_FILL * count:
         yield ir.as_format("dense", rank)
+
+
+def _structured(entries: Entries) -> Iterator[ir.Format]:
+    """Those whose padding would be small."""
+    (height, width), count = entries.shape, len(entries.values)
+    if not count or height * width >> 63:
+        return
+    rows, columns = (axis.astype(np.int64) for axis in entries.coordinates)
+    rooms = {"dia": _distinct(columns - rows) * width, "ell": _most_repeated(rows) * height}
+    for m in _GROUPS if height * width <= _MOST_FILL * _GROUPS[-1] * count else ():
+        if (n := _most_repeated(rows * width + columns // m)) < m:
+            rooms[f"{n}:{m}"] = height * width * n // m
+    grouped = sorted((name for name in rooms if ":" in name), key=rooms.__getitem__)
+    for name in ("dia", "ell", *grouped[:1]):
+        if rooms[name] < _MOST_FILL * count:
+            yield ir.as_format(name, 2)
+
+
+def _most_repeated(keys: np.ndarray[Any, Any]) -> int:
+    return int(np.unique(keys, return_counts=True)[1].max(initial=0))
 
 
 def _block_shapes(entries: Entries) -> list[tuple[int, int]]:
@@ -126,13 +147,20 @@ def _distinct(keys: np.ndarray[Any, Any]) -> int:
 
 
 def check_affordable(operand: Any, format: ir.Format) -> None:
-    """Refuses a format whose dense levels would make the operand many times as large."""
+    """Refuses a format whose dense levels or padding would make the operand many times as large."""
     seen = storage.view(operand)
     room = max(_FEW_WORDS, _MOST_GROWTH * sum(map(len, seen.arrays)))
     nodes, count = 1, len(seen.arrays[-1])
-    for level in format.grid:
-        nodes *= seen.shape[level.axis] // level.block
-        nodes = nodes if level.is_full else min(nodes, count)
+    for level, extent in zip(format.grid, format.extents(seen.shape), strict=False):
+        if level.traits.is_skewed:
+            rows, columns = entries_of(operand).coordinates
+            nodes = len(np.unique(columns.astype(np.int64) - rows))
+        elif level.traits.ratio:
+            nodes *= extent * level.traits.ratio[0] // level.traits.ratio[1]
+        elif level.traits.has_padding and len(seen.shape) == 2:
+            nodes *= _most_repeated(entries_of(operand).coordinates[format.order[0]])
+        else:
+            nodes = nodes * extent if level.is_full else min(nodes * extent, count)
         if nodes > room:
             raise ir.LimitError(f"{label(format)} would take {nodes:,} words for {count:,} entries")
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from einloom import analysis, ir
+from einloom import ir
 from einloom.calling.signature import Signature
-from einloom.ir.regions import rewritten
 from einloom.ir.sparsity import support
-from einloom.plan.program import Renaming
+from einloom.plan.reformatting import with_sparse_tensors
 
 _MOST_LEAVES = 8  # every combination of them is tried
 # Each gives NaN for a NaN, or in the case of `select` ignores one that isn't chosen.
@@ -146,28 +145,4 @@ def follows_levels(func: ir.Func, param: ir.Tensor) -> bool:
 
 
 def with_format(func: ir.Func, param: ir.Tensor, format: ir.Format) -> ir.Func:
-    new = replace(param, format=format, level_sizes=None)
-
-    def rule(node: ir.Expr) -> ir.Expr:
-        if isinstance(node, ir.Load) and node.tensor is param:
-            return new[node.indices]
-        if isinstance(node, ir.Stored) and node.tensor is param:
-            return ir.stored(new, analysis.element_of(node).indices)
-        return node
-
-    change, renaming = ir.rewriter(rule), Renaming()
-    renaming[param] = new
-
-    def in_statement(stmt: ir.Stmt) -> ir.Body:
-        if isinstance(stmt, ir.Nested):
-            return (replace(stmt, func=in_function(stmt.func)),)
-        return (ir.map_own_exprs(stmt, change),)
-
-    def in_function(func: ir.Func) -> ir.Func:
-        func = replace(func, params=tuple(new if each is param else each for each in func.params))
-        if not isinstance(func.body, ir.Region):
-            return replace(func, body=ir.transform(func.body, in_statement))
-        ops = tuple(renaming.applied(rewritten(op, change)) for op in func.body.ops)
-        return replace(func, body=replace(func.body, ops=ops))
-
-    return in_function(func)
+    return with_sparse_tensors(func, {param: replace(param, format=format, level_sizes=None)})

@@ -73,15 +73,28 @@ def stored_indices(tensor):
     """One row for each entry, in storage order, read from the arrays level by level."""
     format, paths = tensor.format, [()]
     for level, (kind, axis) in enumerate(zip(format.levels, format.order, strict=True)):
-        if kind == "dense":
-            paths = [(*path, index) for path in paths for index in range(tensor.shape[axis])]
+        extent = tensor.shape[axis]
+        if kind in ("dense", "batch"):
+            paths = [(*path, index) for path in paths for index in range(extent)]
             continue
-        counts = np.diff(tensor.positions(level)) if kind == "compressed" else [1] * len(paths)
-        parents = [path for path, count in zip(paths, counts, strict=True) for _ in range(count)]
-        pairs = zip(parents, tensor.coordinates(level).tolist(), strict=True)
-        paths = [(*path, index) for path, index in pairs]
+        children = _children(tensor, level, kind, len(paths), extent)
+        paths = [(*path, at) for path, own in zip(paths, children, strict=True) for at in own]
     assert paths == sorted(set(paths)), "entries must be sorted and distinct"
     return [tuple(path[format.order.index(axis)] for axis in range(len(path))) for path in paths]
+
+
+def _children(tensor, level, kind, parents, extent):
+    """The coordinates under each parent. Nothing lies below a level that has padding."""
+    listed = tensor.coordinates(level).tolist()
+    if ":" in kind:
+        n, m = map(int, kind.split(":"))
+        rows = np.reshape(listed, (parents, extent // m * n + min(extent % m, n))).tolist()
+        return [[at // n * m + c for at, c in enumerate(row) if c < 128] for row in rows]
+    marks = [*range(parents + 1)] if kind == "singleton" else tensor.positions(level).tolist()
+    if kind == "ell":
+        return [listed[q * marks[0] :][:count] for q, count in enumerate(marks[1:])]
+    ends = (marks[::2], marks[1::2]) if kind == "loose_compressed" else (marks[:-1], marks[1:])
+    return [listed[start:stop] for start, stop in zip(*ends, strict=True)]
 
 
 def assert_pattern(got, pattern):

@@ -7,7 +7,7 @@ import numpy as np
 
 import einloom as el
 
-SPARSE_FORMATS = ["csr", "csr", "csc", "dcsr", "coo"]
+SPARSE_FORMATS = ["csr", "csr", "csc", "dcsr", "coo", "ell", "4:4"]
 
 
 class Program:

@@ -61,6 +61,6 @@ def _admit(code: Code, func: ir.Func, param: ir.Tensor, number: int, storage: St
             tree.measure(code, level)
         return
     check_positions(code, tree, storage.values[param])
-    tree.unchecked = ignores_order(func, param)
+    tree.unchecked = not tree.format.has_layouts and ignores_order(func, param)
     if not tree.unchecked:
         check_coordinates(code, tree, number)

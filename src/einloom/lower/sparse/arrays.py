@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from einloom import analysis, ir
 from einloom.ir.code import Code, at_most, widen
+from einloom.storage.levels import layout_of
+from einloom.storage.levels.layout import Layout, LevelTensors
 
 # Beyond any memory, and yet a count of bytes doesn't overflow.
 _MOST_NODES = 1 << 56
@@ -40,6 +42,18 @@ class Arrays:
             if level in arrays
         ]
 
+    def layout(self, level: int) -> Layout | None:
+        return layout_of(self.format.tree[level])
+
+    def level(self, level: int) -> LevelTensors:
+        """A level with coordinates, as its layout sees it."""
+        parents, extent = self.sizes[level - 1], self.tensor.level_extents[level]
+        return LevelTensors(parents, extent, self.coordinates[level], self.positions.get(level))
+
+    def position_count(self, level: int) -> ir.Expr:
+        layout, parents = self.layout(level), self.sizes[level - 1]
+        return layout.position_count(parents) if layout else parents + 1
+
     def coordinate(self, level: int, position: ir.Expr) -> ir.Expr:
         value = widen(self.coordinates[level][position])
         if self.unchecked:
@@ -57,7 +71,9 @@ class Arrays:
     def measure(self, code: Code, level: int) -> None:
         """Works out the size of a level from the one above, once its positions can be trusted."""
         size = self.sizes[level - 1]
-        if level in self.positions:
+        if layout := self.layout(level):
+            size = layout.size(self.level(level))
+        elif level in self.positions:
             size = widen(self.positions[level][size])
         elif self.format.tree[level].is_full:
             size *= self.tensor.level_extents[level]
@@ -82,9 +98,10 @@ class Arrays:
     def allocate_positions(self, code: Code, level: int, size: ir.Expr) -> None:
         dtype, self.sizes[level] = self.format.pos_type, size
         cause = f"it has too many entries for positions of {self.format.pos_bits} bits"
-        code.check(at_most(size, dtype.limits[1]), self._too_large(cause))
+        if not self.format.tree[level].traits.has_padding:
+            code.check(at_most(size, dtype.limits[1]), self._too_large(cause))
         name = f"{self.tensor.name}_pos{level}"
-        self.positions[level] = code.array(name, dtype, self.sizes[level - 1] + 1)
+        self.positions[level] = code.array(name, dtype, self.position_count(level))
 
     def narrowed(self, level: int, coordinate: ir.Expr) -> ir.Expr:
         """A coordinate to be stored on this level, checked unless it is sure to fit."""
@@ -123,6 +140,9 @@ class Storage:
     def allocate_values(self, code: Code, tensor: ir.Tensor) -> GrowingArrays:
         tree = self.tree(tensor)
         self.values[tensor] = code.array(f"{tensor.name}_values", tensor.dtype, tree.entries)
+        if tree.format.has_padding:  # which no nest writes
+            with code.each(tree.entries) as at:
+                code.set(self.values[tensor][at], 0)
         return GrowingArrays(tree, self.values[tensor])
 
 

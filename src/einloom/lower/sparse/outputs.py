@@ -11,6 +11,7 @@ from einloom.lower.sparse.adoption import adopt
 from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
+from einloom.lower.sparse.spreading import compressed_twin, spread
 from einloom.lower.sparse.unordered import (
     assemble_by_counting,
     assemble_by_sorting,
@@ -82,7 +83,12 @@ def _assemble_values(
 
 
 def _assemble(code: Code, nest: AssemblyNest, storage: Storage) -> None:
-    if is_ordered(nest):
+    if nest.tensor.format and nest.tensor.format.has_layouts:
+        compressed = compressed_twin(nest.tensor)
+        (root,) = ir.map_exprs((nest.root,), ir.tensor_replacer({nest.tensor: compressed}))
+        _assemble(code, replace(nest, root=root, tensor=compressed), storage)
+        spread(code, compressed, nest.tensor, storage, nest.write.location)
+    elif is_ordered(nest):
         assemble_in_order(code, nest, storage)
     elif is_transposition(nest):
         assemble_by_counting(code, nest, storage)

@@ -62,7 +62,7 @@ def looked_up(body: ir.Body) -> list[Path]:
 
 
 def needs_lookup(path: Path) -> bool:
-    return not path.kind.is_full and path.position is None
+    return not (path.kind.is_full or path.kind.traits.has_holes) and path.position is None
 
 
 def defined_in(stmt: ir.Stmt) -> frozenset[ir.Var]:

@@ -22,6 +22,8 @@ def prefetch_segments(scope: Scope, loop: ir.For) -> None:
         (key,), tree = row.coordinates, scope.storage.tree(row.structure)
         if not (isinstance(key, ir.Coordinate) and key.position is loop.var) or row.position:
             continue
+        if tree.format.has_layouts or scope.storage.tree(key.tensor).format.has_layouts:
+            continue
         if 1 in tree.coordinates and (row.kind.is_full or row.structure in scope.directories):
             read = [load for load in ir.loads(*exprs) if load.tensor.is_sparse]
             tensors = dict.fromkeys(load.tensor for load in read if path_of(load).parent == row)
@@ -84,7 +86,7 @@ def _harmless(scope: Scope, expr: ir.Coordinate | ir.Position) -> ir.Expr:
     tree, level = scope.storage.tree(expr.tensor), len(expr.path)
     if isinstance(expr, ir.Coordinate) and level in tree.coordinates:
         at, size = scope.flat(expr.position), tree.sizes[level]
-        value = widen(tree.coordinates[level][at])
+        value = scope.flat(expr) if tree.layout(level) else widen(tree.coordinates[level][at])
     else:
         at, size = scope.locate(path_of(expr)).start, tree.sizes[level - 1]
         value = scope.flat(expr)

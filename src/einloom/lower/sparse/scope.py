@@ -76,6 +76,9 @@ class Scope:
                 return self.children(path_of(expr))[end]
             case ir.Coordinate(tensor, path, position):
                 tree = self.storage.tree(tensor)
+                if layout := tree.layout(len(path)):
+                    parent = self.locate(path_of(expr)).start
+                    return layout.coordinate(tree.level(len(path)), parent, self.flat(position))
                 if len(path) in tree.coordinates:
                     return tree.coordinate(len(path), self.flat(position))
                 return self.flat(position) - self.children(path_of(expr))[0]
@@ -130,6 +133,8 @@ class Scope:
             return LevelNode(_ZERO, _ZERO + 1)
         if node := self.nodes.get(path) or self._found.get(path):
             return node
+        if path.kind.traits.has_holes:
+            return self._among_holes(path)
         if path.position is not None:
             position = self.flat(path.position)
             return LevelNode(position, position + 1)
@@ -144,6 +149,18 @@ class Scope:
         within = [at_most(0, key), ir.less(key, extent)] if early else []
         present = ir.all_of([parent.present, *within])
         return LevelNode(position, position + 1, present, ir.FALSE if early else parent.readable)
+
+    def _among_holes(self, path: Path) -> LevelNode:
+        tree = self.storage.tree(path.structure)
+        layout, level = tree.layout(path.level), tree.level(path.level)
+        assert layout is not None
+        if path.position is not None:
+            position = self.flat(path.position)
+            present = layout.is_filled(level, position)
+        else:
+            key = self.flat(path.coordinates[-1])
+            position, present = layout.find(level, self.locate(path.parent).start, key)
+        return LevelNode(position, position + 1, present, ir.TRUE)
 
     def _search(self, path: Path, key: ir.Expr, early: bool) -> LevelNode:
         code = self.code
@@ -169,7 +186,9 @@ class Scope:
         """The range of positions below a node, which is empty if the node is absent."""
         node, tree = self.locate(path, early=early), self.storage.tree(path.structure)
         level, bounds = path.level + 1, [node.start, node.stop]
-        if level in tree.positions:
+        if layout := tree.layout(level):
+            bounds = list(layout.children(tree.level(level), node.start))
+        elif level in tree.positions:
             bounds = [widen(tree.positions[level][bound]) for bound in bounds]
         elif tree.format.tree[level].is_full:
             bounds = [bound * path.structure.level_extents[level] for bound in bounds]

@@ -38,6 +38,7 @@ class Shares:
             storage.tree(row.structure)
             for row in dict.fromkeys(path.ancestry()[0] for path in paths if path.coordinates)
             if row.structure in storage.trees
+            and not storage.tree(row.structure).format.has_layouts
             and (row.coordinates[0] if row.kind.is_full else row.position) is loop.var
         ]
 

@@ -66,7 +66,7 @@ def _copy(code: Code, source: Arrays, result: ir.Tensor) -> Arrays:
     copy = Arrays(result)
     copy.allocate(code, source.sizes)
     for level, positions in source.positions.items():
-        with code.each(source.sizes[level - 1] + 1) as at:
+        with code.each(source.position_count(level)) as at:
             code.set(copy.positions[level][at], positions[at])
     for level, coordinates in source.coordinates.items():
         with code.each(source.sizes[level]) as at:

@@ -1,7 +1,8 @@
 """A blocked tensor is an unblocked one of twice the rank, whose last levels are dense.
 
 Its indices are `i // block` and `i % block`. With the ranges of the loops and the guards in hand,
-those fold back to the coordinates that the loops step through, and so need no search.
+those fold back to the coordinates that the loops step through, and so need no search. Likewise a
+matrix by diagonals is a plain one with a row for each diagonal.
 """
 
 from dataclasses import replace
@@ -11,9 +12,11 @@ from einloom import analysis, ir
 from einloom.ir.rewrite import Access
 
 
-def unblock(func: ir.Func) -> ir.Func:
+def unblock(func: ir.Func, *, only_skewed: bool = False) -> ir.Func:
     @cache
     def twin(tensor: ir.Tensor) -> ir.Tensor:
+        if only_skewed and not (tensor.format and tensor.format.is_skewed):
+            return tensor
         return _twin(tensor, tensor.pattern and twin(tensor.pattern))
 
     def rewriter(bounds: analysis.Bounds) -> ir.ExprMap:
@@ -55,35 +58,26 @@ def unblock(func: ir.Func) -> ir.Func:
 
 
 def is_blocked(tensor: ir.Tensor) -> bool:
-    return tensor.format is not None and tensor.format.block is not None
+    return tensor.format is not None and (tensor.format.is_skewed or bool(tensor.format.block))
 
 
 def _twin(tensor: ir.Tensor, pattern: ir.Tensor | None) -> ir.Tensor:
-    format, rank = tensor.format, tensor.rank
-    if format is None or format.block is None:
+    if (format := tensor.format) is None or not is_blocked(tensor):
         return tensor
-    grid = [extent // block for extent, block in zip(tensor.shape, format.block, strict=True)]
-    levels, order = (*format.levels, *["dense"] * rank), (*format.order, *range(rank, 2 * rank))
-    return replace(
-        tensor,
-        shape=(*grid, *map(ir.as_index, format.block)),
-        format=replace(format, levels=levels, order=order, block=None),
-        pattern=pattern,
-    )
+    kinds = tuple("compressed" if level.traits.is_skewed else level.kind for level in format.tree)
+    plain = replace(format, levels=kinds, order=tuple(range(len(kinds))), block=None)
+    return replace(tensor, shape=tensor.level_extents, format=plain, pattern=pattern)
 
 
 def _access(access: Access, twin: ir.Tensor, bounds: analysis.Bounds) -> ir.Expr:
     tensor = access.tensor
     if twin is tensor:
         return access
-    assert twin.format is not None
     given = tensor.path(access.indices) if isinstance(access, ir.Load) else access.path
     path = tuple(_divided(coordinate, bounds) for coordinate in given)
     match access:
         case ir.Load():
-            return twin[
-                tuple(each for _, each in sorted(zip(twin.format.order, path, strict=True)))
-            ]
+            return twin[path]
         case ir.Stored():
             return ir.Stored(twin, path)
         case ir.Position(end=end):

@@ -11,6 +11,7 @@ from einloom.storage.entries import stored_entries
 from einloom.writers.mlir import spelling
 from einloom.writers.mlir.arith import check
 from einloom.writers.mlir.code import SSA, MlirText, declared, returning, typed
+from einloom.writers.mlir.formats import in_mlir_formats
 from einloom.writers.mlir.operands import Operands
 from einloom.writers.mlir.ops import held_as, write_op, writing_forwards
 from einloom.writers.mlir.scf import as_tensor, write_loops
@@ -33,12 +34,16 @@ def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[st
         yield _function(MlirText(aliases), kernel.name, kernel)
 
 
+def _as_linalg(func: ir.Func) -> ir.Region | None:
+    if not isinstance(func.body, ir.Region):
+        return None
+    region = replace(func.body, ops=tuple(map(writing_forwards, func.body.ops)))
+    return region if all(Operands(func, op).fit_linalg() for op in region.ops) else None
+
+
 def _function(code: MlirText, name: str, func: ir.Func) -> str:
-    region = None
-    if isinstance(func.body, ir.Region):
-        region = replace(func.body, ops=tuple(map(writing_forwards, func.body.ops)))
-    if region is not None and not all(Operands(func, op).fit_linalg() for op in region.ops):
-        region = None
+    func = in_mlir_formats(func, as_loops=_as_linalg(func) is None)
+    region = _as_linalg(func)
     # What a function writes to is a memref, whatever its level.
     buffers = set(func.params) if region is None else {param for param, _ in region.updates}
     arguments = [_argument(code, param, param in buffers) for param in func.arguments]

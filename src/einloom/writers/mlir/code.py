@@ -126,7 +126,8 @@ class MlirText:
             return plain
         text = spelling.encoding(tensor.format)
         if text not in self._aliases:
-            name = f"#{tensor.format.name or 'sparse'}"
+            usual = tensor.format.name or ""
+            name = f"#{usual if usual.isidentifier() else 'sparse'}"
             taken = name in self._aliases.values()
             self._aliases[text] = f"{name}{len(self._aliases)}" if taken else name
         return f"{plain[:-1]}, {self._aliases[text]}>"

@@ -34,6 +34,10 @@ def encoding(format: ir.Format) -> str:
         if level.interior and level.block == 1:
             continue  # MLIR takes no `mod 1`
         index = f"d{level.axis}"
+        if level.traits.ratio:
+            n, m = level.traits.ratio
+            levels += [f"{index} floordiv {m} : dense", f"{index} mod {m} : structured[{n}, {m}]"]
+            continue
         if level.block > 1:
             index += f" {'mod' if level.interior else 'floordiv'} {level.block}"
         # With "soa", each level has an array of coordinates to itself, as ours do.

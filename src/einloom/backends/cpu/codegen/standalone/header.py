@@ -13,6 +13,7 @@ from einloom import ir
 from einloom.backends.cpu.codegen.standalone.interface import Parameter, array_names
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, UnmetCondition
 from einloom.calling.signature import OUT_OF_MEMORY
+from einloom.storage.levels import layout_of
 from einloom.writers.c.spelling import type_name
 
 _WIDTH = 96
@@ -137,13 +138,20 @@ def _struct_name(each: Parameter) -> str:
     assert format is not None
     rank = len(format.levels)
     if format.name:
-        parts = [format.name + (str(rank) if rank != 2 else "")]
+        suffix = f"_{rank}" if format.name[-1].isdigit() else str(rank)
+        parts = [format.name.replace(":", "of") + (suffix if rank != 2 else "")]
     else:
-        parts = ["".join(kind[0] for kind in format.levels), *map(str, format.order)]
+        parts = ["".join(map(_initial, format.grid)), *map(str, format.order)]
     parts += [f"block{'x'.join(map(str, format.block))}"] if format.block else []
     widths = (("pos", format.pos_type.bits), ("crd", format.crd_type.bits))
     parts += [f"{what}{bits}" for what, bits in widths if bits != 32]
     return "_".join(["einloom", *parts, each.dtype.name])
+
+
+def _initial(level: ir.Level) -> str:
+    if level.traits.ratio:
+        return level.kind.replace(":", "of")
+    return level.kind[0]
 
 
 def _struct(each: Parameter) -> str:
@@ -168,12 +176,16 @@ def _struct(each: Parameter) -> str:
 def _levels(format: ir.Format) -> Iterable[str]:
     for n, level in enumerate(format.tree):
         what = f"axis {level.axis}"
-        if level.interior:
+        if level.traits.is_skewed:
+            what = f"axis {format.order[1]} - axis {level.axis} + shape[{level.axis}]"
+        elif level.interior:
             what += " within a block"
         elif format.block:
             what += f", in blocks of {level.block}"
         parent, first, after = ("node p", "p", "p + 1") if n else ("the root", "0", "1")
-        if level.is_full:
+        if own := layout_of(level):
+            layout = own.describe(n)
+        elif level.is_full:
             child = "p * extent + c" if n else "c"
             layout = f"{parent} has a child for each coordinate c, which is node {child}"
         elif level.has_positions:

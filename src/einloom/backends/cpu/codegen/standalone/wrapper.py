@@ -17,6 +17,8 @@ from einloom.calling.overlap import hazards, reach
 from einloom.calling.signature import OUT_OF_MEMORY, Item, Signature
 from einloom.ir.formats import is_one_list
 from einloom.lower.expand import expand_ops
+from einloom.storage.levels import layout_of
+from einloom.storage.levels.layout import LevelTensors
 
 DECLINED = -3  # never seen outside: the function as written runs instead
 
@@ -167,6 +169,16 @@ class Wrapper:
         nodes, pending = ir.as_index(1), iter(arrays)
         extents = replace(source, shape=shape).level_extents
         for level, extent in zip(format.tree, extents, strict=True):
+            if layout := layout_of(level):
+                count = layout.position_count(nodes)
+                given = self._measured(next(pending), count) if level.has_positions else None
+                coordinates = next(pending)
+                tensors = LevelTensors(nodes, extent, coordinates, given)
+                size = layout.size(tensors) if level.traits.has_padding else self._reach(tensors)
+                nodes = self._named(self._value(size))
+                self._require(ir.less(-1, nodes), corrupt)
+                self._measured(coordinates, nodes)
+                continue
             if level.has_positions:
                 positions = self._measured(next(pending), nodes + 1)
                 nodes = self._named(self._value(ir.cast(positions[nodes], ir.INDEX)))
@@ -177,6 +189,11 @@ class Wrapper:
                 nodes *= extent
         self._require(ir.less(nodes - 1, nnz), corrupt)
         self._measured(next(pending), nodes)
+
+    def _reach(self, level: LevelTensors) -> ir.Expr:
+        """A struct doesn't say how long a level with gaps is, so its last parent ends it."""
+        count = level.positions.shape[0]
+        return ir.if_then_else(ir.less(0, count), level.position(count - 1), ir.as_index(0))
 
     def _measured(self, array: ir.Tensor, length: ir.Expr) -> ir.Tensor:
         assert isinstance(array.shape[0], ir.Var)
