@@ -72,7 +72,7 @@ MISTAKES = [
     (encoded("i : dense, i : compressed"), "not a permutation"),
     ("§gpu.barrier", "'gpu.barrier' is not supported"),
     ("%r = arith.constant 1.0 : §f8E5M2", "f8E5M2 is not supported"),
-    (encoded("i : dense, j : loose_compressed"), "'loose_compressed' is not supported"),
+    (encoded("i : dense, j : hashed"), "'hashed' is not supported"),
     ("§^next:", "several blocks is not supported"),
     (
         "%r = §scf.for %j = %i to %i step %i iter_args(%n = %m) -> memref<4xf32> "

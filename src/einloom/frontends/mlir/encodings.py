@@ -8,7 +8,6 @@ from einloom import ir
 from einloom.frontends.mlir.affine_maps import declared_inputs, expression
 from einloom.frontends.mlir.lexer import WORD, Lexer, unsupported
 from einloom.frontends.mlir.syntax import AffineMap, Encoding
-from einloom.ir.formats import LEVEL_KINDS
 
 _FIELDS = {
     "map": "map",
@@ -18,6 +17,7 @@ _FIELDS = {
     **dict.fromkeys(["crdWidth", "indexBitWidth"], "crd_bits"),
     **dict.fromkeys(["explicitVal", "implicitVal"], "hint"),
 }
+_KINDS = re.compile(r"dense|batch|(loose_)?compressed|singleton|\d+:\d+")
 _OLD_PROPERTIES = re.compile(r"([-_]n[uo])+$")
 
 
@@ -49,6 +49,7 @@ def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
     if not isinstance(order, AffineMap) or len(order.results) != len(kinds):
         raise ir.ParseError(f"the ordering must be a map to {len(kinds)} levels", location)
     levels = [_level(*pair, order, location) for pair in zip(kinds, order.results, strict=True)]
+    levels = _with_groups_joined(levels, location)
     grid, inner = levels[: len(order.inputs)], levels[len(order.inputs) :]
     cuts = {level.axis: level.block for level in grid if level.block}
     interiors = [_WrittenLevel("dense", axis, block, True) for axis, block in sorted(cuts.items())]
@@ -67,6 +68,19 @@ def encoding(lexer: Lexer, attribute: Callable[[], Any]) -> Encoding:
     return Encoding(format, tuple(level.axis for level in inner), fields.get("soa", False))
 
 
+def _with_groups_joined(levels: list[_WrittenLevel], location: ir.Location) -> list[_WrittenLevel]:
+    """MLIR writes n:m as a dense level of groups and a structured one within each."""
+    if not any(":" in level.kind for level in levels):
+        return levels
+    match levels:
+        case [*above, ("dense", axis, int(m), False), (kind, same, size, True)]:
+            is_last = not any(":" in level.kind for level in above)
+            if is_last and (axis, m) == (same, size) and kind.endswith(f":{m}"):
+                return [*above, _WrittenLevel(kind, axis, None, False)]
+    wanted = "`j floordiv m : dense, j mod m : structured[n, m]`"
+    raise unsupported(f"a structured level that doesn't end the map as {wanted}", location)
+
+
 def _level_map(lexer: Lexer) -> dict[str, Any]:
     inputs, variable = declared_inputs(lexer)
     kinds, properties = [], []  # the kinds imply all the properties but one
@@ -77,6 +91,9 @@ def _level_map(lexer: Lexer) -> dict[str, Any]:
         kinds.append(lexer.need(WORD, "a level type"))
         while lexer.sees("[") or lexer.sees("("):
             properties.append(lexer.skip_brackets())
+            ratio = re.fullmatch(r"(\d+)\s*,\s*(\d+)", properties[-1])
+            if kinds[-1] == "structured" and ratio:
+                kinds[-1] = ":".join(ratio.groups())
         return index
 
     lexer.expect("->")
@@ -86,7 +103,7 @@ def _level_map(lexer: Lexer) -> dict[str, Any]:
 
 def _level(kind: str, index: ir.Expr, order: AffineMap, location: ir.Location) -> _WrittenLevel:
     kind = _OLD_PROPERTIES.sub("", kind)
-    if kind not in LEVEL_KINDS:
+    if not _KINDS.fullmatch(kind):
         raise unsupported(f"the level type {kind!r}", location)
     match index:
         case ir.Var():

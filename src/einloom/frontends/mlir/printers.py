@@ -7,7 +7,8 @@ import numpy as np
 
 from einloom.frontends.mlir import sparse_arrays
 from einloom.frontends.mlir.syntax import Encoding, listed
-from einloom.storage.layout import Array
+from einloom.storage.entries import stored_places
+from einloom.storage.layout import Array, SparseView
 
 
 def _number(value: Any) -> str:
@@ -52,19 +53,38 @@ def print_memref(title: str, with_data: bool, array: Array, offset: int, *stride
 
 def print_sparse(encoding: Encoding, tensor: Any) -> None:
     view = sparse_arrays.checked(tensor)
-    values = sparse_arrays.values(encoding, view)
-    lines = [
+    names = _printed_arrays(encoding, view)
+    arrays = sparse_arrays.by_batches(
+        encoding, view, lambda one: [*_printed_arrays(encoding, one).values()]
+    )
+    print(
         "---- Sparse Tensor ----",
-        f"nse = {len(values)}",
+        f"nse = {arrays[-1].shape[-1]}",
         f"dim = {_vector(view.shape)}",
         f"lvl = {_vector(sparse_arrays.level_sizes(encoding, view.shape))}",
-    ]
+        *(f"{name} : {_rows(array)}" for name, array in zip(names, arrays, strict=True)),
+        "----",
+        sep="\n",
+    )
+
+
+def _rows(array: Array) -> str:
+    return _vector(array) if array.ndim == 1 else f"( {''.join(map(_rows, array))} )"
+
+
+def _printed_arrays(encoding: Encoding, view: SparseView) -> dict[str, Array]:
+    levels, found = sparse_arrays.level_arrays(encoding, view), dict[str, Array]()
     tail = len(view.shape) if encoding.apart else sparse_arrays.tail_start(view.format)
-    for number, (_, _, positions, coordinates) in enumerate(list(view.levels())[: tail + 1]):
+    entries = stored_places(view) if encoding.group else slice(None)
+    for number, level in enumerate(levels[: tail + 1]):
+        positions, coordinates = level.values()
         if number == tail < len(view.shape):
             coordinates = sparse_arrays.passed_arrays(encoding, view)[-2].ravel()
-        arrays = {"pos": positions, "crd": coordinates}.items()
-        lines += [
-            f"{name}[{number}] : {_vector(array)}" for name, array in arrays if array is not None
-        ]
-    print(*lines, f"values : {_vector(values)}", "----", sep="\n")
+        if positions is not None:
+            has_pairs = view.format.tree[number].traits.layout is not None  # and then one to spare
+            found[f"pos[{number}]"] = (
+                np.append(positions, positions[-1:]) if has_pairs else positions
+            )
+        if coordinates is not None:
+            found[f"crd[{number}]"] = coordinates[entries]
+    return found | {"values": sparse_arrays.values(encoding, view)[entries]}

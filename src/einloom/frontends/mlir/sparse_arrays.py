@@ -1,18 +1,23 @@
 """The host's steps on sparse tensors. They move entries about, and do no arithmetic on them."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.mlir.syntax import Encoding
+from einloom.ir.formats import LARGEST_GROUP
 from einloom.storage import SparseView
 from einloom.storage.entries import Entries, nonzero_entries, stored_entries
 from einloom.storage.files import read_content, stored_as
-from einloom.storage.layout import Array
+from einloom.storage.layout import Array, Shape
+from einloom.storage.levels import layout_of
+from einloom.storage.packing import pack
 
 Size = TypeVar("Size", int, ir.Expr)
 
@@ -29,6 +34,8 @@ def checked(tensor: Any) -> SparseView:
 def level_sizes(encoding: Encoding, shape: Sequence[Size]) -> list[Size | int]:
     block = encoding.format.block or (1,) * len(shape)
     grid: list[Size | int] = [shape[axis] // block[axis] for axis in encoding.format.order]
+    if encoding.group:
+        grid[-1:] = grid[-1] // encoding.group, encoding.group
     return grid + [block[axis] for axis in encoding.interior]
 
 
@@ -45,13 +52,60 @@ def values(encoding: Encoding, view: SparseView) -> Array:
     return blocks.transpose(0, *[axis + 1 for axis in _block_order(encoding)]).ravel()
 
 
+def by_batches(
+    encoding: Encoding, view: SparseView, arrays_of: Callable[[SparseView], list[Array]]
+) -> list[Array]:
+    """MLIR keeps each batch's arrays in a row of their own. Shorter ones end in zeros here."""
+    if not encoding.batches:
+        return arrays_of(view)
+    shape, point, data = stored_entries(view)
+    axes = view.format.order[: encoding.batches]
+    counts = [shape[axis] for axis in axes]
+    single = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+    def batch(at: tuple[int, ...]) -> list[Array]:
+        own = np.all([point[axis] == n for axis, n in zip(axes, at, strict=True)], axis=0)
+        within = tuple(index[own] * (axis not in axes) for axis, index in enumerate(point))
+        return arrays_of(pack(Entries(single, within, data[own]), view.format))
+
+    stacked = []
+    for rows in zip(*map(batch, list(np.ndindex(*counts)) or [(0,) * len(axes)]), strict=True):
+        array = np.zeros((len(rows), max(map(len, rows)), *rows[0].shape[1:]), rows[0].dtype)
+        for target, row in zip(array, rows, strict=True):
+            target[: len(row)] = row
+        stacked.append(array[: math.prod(counts)].reshape(*counts, *array.shape[1:]))
+    return stacked
+
+
 def values_of(encoding: Encoding, tensor: Any) -> list[Array]:
-    return [values(encoding, checked(tensor))]
+    """The tensor's own memory, so that a write reaches it."""
+    view = checked(tensor)
+    own = values(encoding, view)
+    if not encoding.batches:
+        return [own]
+    (rows,) = by_batches(encoding, view, lambda one: [values(encoding, one)])
+    if rows.size != own.size:
+        raise ir.ArgumentError("the batches have different numbers of entries, so no one array")
+    return [own.reshape(rows.shape)]
 
 
-def level_array(part: str, level: int, dtype: ir.DType, tensor: Any) -> list[Array]:
-    array = getattr(list(checked(tensor).levels())[level], part)
-    return [np.empty(0, dtype.numpy) if array is None else array.astype(dtype.numpy)]
+def level_arrays(encoding: Encoding, view: SparseView) -> list[dict[str, Array | None]]:
+    """The positions and coordinates on each of MLIR's levels. A hole is a stored zero there."""
+    found = [{"positions": x.positions, "coordinates": x.coordinates} for x in view.levels()]
+    if encoding.group:
+        found[-1]["coordinates"] = view.arrays[-2] % LARGEST_GROUP
+        found.insert(-1, dict.fromkeys(found[-1]))
+    return found
+
+
+def level_array(
+    encoding: Encoding, part: str, level: int, dtype: ir.DType, tensor: Any
+) -> list[Array]:
+    def of_one(view: SparseView) -> list[Array]:
+        array = level_arrays(encoding, view)[level][part]
+        return [np.empty(0, dtype.numpy) if array is None else array.astype(dtype.numpy)]
+
+    return by_batches(encoding, checked(tensor), of_one)
 
 
 def tail_start(format: ir.Format) -> int:
@@ -70,7 +124,8 @@ def array_ranks(format: ir.Format) -> list[int]:
 
 
 def passed_arrays(encoding: Encoding, view: SparseView) -> list[Array]:
-    arrays = list(view.arrays[:-1])
+    levels = level_arrays(encoding, view)
+    arrays = [array for level in levels for array in level.values() if array is not None]
     if count := len(view.shape) - tail_start(view.format):
         arrays[-count:] = [np.stack(arrays[-count:], axis=1)]
     return [*arrays, values(encoding, view)]
@@ -80,6 +135,22 @@ def assemble(encoding: Encoding, like: ir.Tensor, *arrays: Array) -> list[Any]:
     """The arrays may be longer than they need to be."""
     format, shape = like.format, tuple(ir.constant(size) or 0 for size in like.shape)
     assert format is not None
+    axes = format.order[: encoding.batches]
+    counts = tuple(shape[axis] for axis in axes)
+    if any(array.shape[: len(axes)] != counts for array in arrays):
+        raise ir.ArgumentError(f"each array must start with the batches' shape {counts}")
+    single = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    points = [np.zeros((len(shape), 0), np.int64)]
+    data = [np.zeros(0, like.dtype.numpy)]
+    for at in np.ndindex(*counts):
+        _, point, own = _given(encoding, format, single, [array[at] for array in arrays])
+        points.append(np.array(point, np.int64))
+        points[-1][list(axes)] = np.reshape(at, (-1, 1))
+        data.append(own)
+    return [stored_as(Entries(shape, tuple(np.hstack(points)), np.concatenate(data)), format)]
+
+
+def _given(encoding: Encoding, format: ir.Format, shape: Shape, arrays: list[Array]) -> Entries:
     *levels, data = [row for array in arrays for row in np.atleast_2d(array.T)]
     if len(levels) != len(format.structure):
         raise ir.ArgumentError("the points don't have one coordinate for each singleton level")
@@ -89,14 +160,17 @@ def assemble(encoding: Encoding, like: ir.Tensor, *arrays: Array) -> list[Any]:
         order, size = _block_order(encoding), int(np.prod(format.block))
         blocks = data[: len(data) // size * size].reshape(-1, *[format.block[a] for a in order])
         data = blocks.transpose(0, *np.argsort(order) + 1).ravel()
-    given = SparseView(shape, like.dtype, format, (*levels, data), False)
-    return [stored_as(stored_entries(_without_spare_positions(given)), format)]
+    given = SparseView(shape, ir.dtype(data.dtype), format, (*levels, data), False)
+    return stored_entries(_without_spare_positions(given))
 
 
 def _without_spare_positions(view: SparseView) -> SparseView:
     parents, arrays = 1, []
-    for _, extent, positions, coordinates in view.levels():
-        if positions is not None:
+    for level, extent, positions, coordinates in view.levels():
+        if layout_of(level) and coordinates is not None:
+            arrays += [] if positions is None else [positions]
+            parents = len(coordinates)
+        elif positions is not None:
             arrays.append(positions[: parents + 1])
             parents = int(arrays[-1][-1]) if len(positions) else 0
         if coordinates is None:
@@ -109,13 +183,15 @@ def _without_spare_positions(view: SparseView) -> SparseView:
 def disassemble(encoding: Encoding, tensor: Any, *buffers: Array) -> list[Array]:
     """Copies of the buffers that start with the tensor's arrays, and then how much of each is."""
     view = checked(tensor)
-    arrays = passed_arrays(encoding, view)
+    arrays = by_batches(encoding, view, partial(passed_arrays, encoding))
     filled = [buffer.copy() for buffer in buffers]
     for buffer, array in zip(filled, arrays, strict=True):
-        if len(buffer) < len(array) or buffer.shape[1:] != array.shape[1:]:
+        part = buffer[(slice(None),) * encoding.batches + (slice(array.shape[encoding.batches]),)]
+        if part.shape != array.shape:
             raise ir.ArgumentError(f"a buffer of shape {buffer.shape} can't hold {array.shape}")
-        buffer[: len(array)] = array
-    return [*filled, *[np.array(array.size, np.int64) for array in arrays]]
+        part[...] = array
+    lengths = (math.prod(array.shape[encoding.batches :]) for array in arrays)
+    return [*filled, *[np.array(length, np.int64) for length in lengths]]
 
 
 def entries(encoding: Encoding | None, tensor: Any) -> list[Array]:
@@ -145,7 +221,7 @@ def reinterpret(source: Encoding, like: ir.Tensor, target: Encoding, tensor: Any
     for axis, size in zip((*target.format.order, *target.interior), sizes, strict=True):
         shape[axis] *= size
     static = ir.Tensor(like.name, like.dtype, tuple(map(ir.as_index, shape)), like.format)
-    return assemble(target, static, *passed_arrays(source, view))
+    return assemble(target, static, *by_batches(source, view, partial(passed_arrays, source)))
 
 
 def read(variable: str, like: ir.Tensor) -> list[Any]:

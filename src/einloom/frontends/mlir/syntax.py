@@ -25,6 +25,17 @@ class Encoding:
     interior: tuple[int, ...]
     apart: bool  # singleton levels show an array each, rather than one array of points
 
+    @property
+    def group(self) -> int | None:
+        """The m of a last level that is n:m, which MLIR counts as two levels."""
+        ratio = self.format.tree[-1].traits.ratio
+        return ratio[1] if ratio else None
+
+    @property
+    def batches(self) -> int:
+        """How many levels are batches, each of which is an axis of every array."""
+        return sum(level.traits.is_leading for level in self.format.tree)
+
     def __str__(self) -> str:
         return self.format.name if self.format.name and not self.interior else repr(self.format)
 

@@ -163,7 +163,7 @@ class Translator(ProgramBuilder):
     def conformed(self, item: Item, type: Type) -> Item:
         """The item, checked against its declared type, and stored as that says."""
         match item, type:
-            case str(), str():
+            case str() | MemRef(), str():  # a pointer, to a file's name or a generator's state
                 return item
             case ir.Expr(), ScalarType() if item.dtype is type.dtype:
                 return item

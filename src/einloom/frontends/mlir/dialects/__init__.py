@@ -13,6 +13,7 @@ from einloom.frontends.mlir.dialects import (
     packing,
     scf,
     semiring,
+    sparse_buffers,
     sparse_tensor,
     tensor,
     tm_tensor,

@@ -1,16 +1,18 @@
 """Modules, functions and calls, with the runner libraries' functions that tests declare."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from einloom import ir
-from einloom.frontends.mlir import printers
+from einloom.frontends.mlir import printers, random_numbers
 from einloom.frontends.mlir.memrefs import MemRef
 from einloom.frontends.mlir.parser import Parser
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.syntax import FunctionType, Name, Operation, listed
 from einloom.frontends.mlir.table import define, op, terminator
-from einloom.ops.values import ZERO, Value, address, point_in
+from einloom.ops.values import ZERO, Shape, Value, address, point_in
+from einloom.storage.layout import Array
 
 VISIBILITY = re.compile(r"(?:private|public|nested)\b")
 
@@ -81,6 +83,16 @@ def _call_library(step: OpReader, name: str) -> list[Item]:
     match [] if step.translator.in_expression else [name, *step.items()]:
         case ["getTensorFilename", ir.Const(number)]:
             return [f"TENSOR{number}"]
+        case ["rtsrand", ir.Expr() as seed]:
+            host(random_numbers.seeded, [seed], [state := _generator_state()])
+            return [MemRef.existing(state)]
+        case ["rtrand", MemRef() as generator, ir.Expr() as most]:
+            return [_draw(step, generator, random_numbers.up_to, most, ()).at(())]
+        case ["shuffle", MemRef(shape=(count,), dtype=ir.INDEX) as array, MemRef() as generator]:
+            drawn = _draw(step, generator, random_numbers.permutation, count, (count,))
+            array.write(step.translator, drawn)
+        case ["rtdrand", MemRef()]:
+            pass
         case [_] if name in _PRINTS_TEXT:
             host(partial(printers.print_text, _PRINTS_TEXT[name]), [])
         case [_, ir.Expr() as value] if _PRINTS_SCALAR.fullmatch(name):
@@ -93,6 +105,25 @@ def _call_library(step: OpReader, name: str) -> list[Item]:
             types = listed([each.type for each in step.op.names()])
             raise step.unsupported(f"of the external function @{name}({types})")
     return []
+
+
+def _generator_state() -> ir.Tensor:
+    return ir.Tensor("generator", ir.dtype("uint32"), (ir.as_index(random_numbers.STATE_WORDS),))
+
+
+def _draw(
+    step: OpReader,
+    generator: MemRef,
+    action: Callable[[Array, int], list[Array]],
+    number: ir.Expr,
+    shape: Shape,
+) -> Value:
+    results = [_generator_state(), ir.Tensor("drawn", ir.INDEX, shape)]
+    if (generator.dtype, generator.shape) != (results[0].dtype, results[0].shape):
+        raise step.error("it needs a generator that @rtsrand has made")
+    state, drawn = step.translator.host(action, [generator.read(), number], results)
+    generator.write(step.translator, state)
+    return drawn
 
 
 def _layout(array: Value | MemRef) -> list[ir.Expr]:

@@ -32,8 +32,8 @@ def _new_tensor(step: OpReader) -> ir.Tensor:
     return ir.Tensor("tensor", step.result.element.dtype, shape, step.result.format)
 
 
-def _new_array(name: str, dtype: ir.DType) -> ir.Tensor:
-    return ir.Tensor(name, dtype, (unknown_size("count"),))
+def _new_array(name: str, dtype: ir.DType, batches: int = 0) -> ir.Tensor:
+    return ir.Tensor(name, dtype, tuple(unknown_size("count") for _ in range(batches + 1)))
 
 
 @op("sparse_tensor.convert", "%x : T(x) to T*")
@@ -79,14 +79,14 @@ def _level_size(step: OpReader) -> Item:
 
 
 def _values(step: OpReader, value: Value) -> ir.Tensor:
-    values = _new_array("values", value.dtype)
+    values = _new_array("values", value.dtype, _encoding(step).batches)
     step.translator.host(partial(sparse_arrays.values_of, _encoding(step)), [value], [values])
     return values
 
 
 @op("sparse_tensor.number_of_entries", "%x : T(x) =index")
 def _count(step: OpReader) -> Item:
-    return _values(step, step.tensor("x")).shape[0]
+    return _values(step, step.tensor("x")).shape[-1]
 
 
 def _parse_accessor(parser: Parser, accessor: Operation) -> None:
@@ -118,8 +118,8 @@ def _level_array(part: str, step: OpReader) -> Item:
         level = step.attribute("level" if "level" in step.op.attributes else "dimension", int)
     if level is None or not 0 <= level < levels:
         raise step.error(f"its level must be a constant below {levels}")
-    array = _new_array(part, step.result.element.dtype)
-    action = partial(sparse_arrays.level_array, part, level, array.dtype)
+    array = _new_array(part, step.result.element.dtype, _encoding(step).batches)
+    action = partial(sparse_arrays.level_array, _encoding(step), part, level, array.dtype)
     step.translator.host(action, [step.tensor("x")], [array])
     return MemRef.existing(array)
 
@@ -135,6 +135,7 @@ def _storage_arrays(step: OpReader, type: Type, *, may_be_apart: bool = False) -
     ranks = [*sparse_arrays.array_ranks(format), 1]
     if may_be_apart and len(step.op.names("levels")) == len(format.structure) >= len(ranks):
         ranks = [1] * (len(format.structure) + 1)
+    ranks = [rank + _encoding(step, type).batches for rank in ranks]
     *levels, values = arrays = [
         step.item(n, Value, "a tensor") for n in step.op.names("levels", "values")
     ]
