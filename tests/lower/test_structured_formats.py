@@ -115,6 +115,12 @@ def test_padding_is_never_read(format):
     assert_all_equal([product, count], [sp.csr_array(A) @ x, np.count_nonzero(A)])
 
 
+def test_a_structure_is_inherited_only_where_it_is_sure_to_fit():
+    S = el.convert(A, "2:4")
+    traced = el.jit(lambda S, T: (S * 2, S + T, S[:, 1:])).trace(S, S)["main"]
+    assert [each.format.name for each in traced.results] == ["2:4", "csr", "csr"]
+
+
 @pytest.mark.parametrize("shape", [(70, 3), (3, 70), (90, 101)])
 def test_diagonals_of_any_shape_on_real_floats(shape):
     rng = np.random.default_rng(0)

@@ -18,7 +18,8 @@ def trim_tiles(func: ir.Func, target: Target) -> ir.Func:
     body = simplified(body, analysis.Bounds())
     if (hoisted := ir.transform(body, lambda stmt: (_unswitched(stmt, target),))) != body:
         body = simplified(hoisted, analysis.Bounds())
-    return replace(func, body=_versioned(body, None, analysis.Bounds(), target))
+    body = _versioned(body, None, analysis.Bounds(), target)
+    return replace(func, body=ir.transform(body, lambda stmt: (_tested_once(stmt, target),)))
 
 
 def _rolled(loop: ir.Stmt, func: ir.Func) -> ir.Stmt:
@@ -70,6 +71,19 @@ def _unswitched(loop: ir.Stmt, target: Target) -> ir.Stmt:
         if not ir.tensors_in(guard) and all(guard in leaf.guards for leaf in work)
     )
     return loop if steady is ir.TRUE else ir.IfElse(steady, (loop,))
+
+
+def _tested_once(loop: ir.Stmt, target: Target) -> ir.Stmt:
+    """What a tile asks about one sparse entry is the same for all its registers."""
+    match loop:
+        case ir.For(var, _, (ir.IfElse(condition, then, ()),)) if is_register_loop(loop, target):
+            read = ir.tensors_in(condition)
+        case _:
+            return loop
+    is_steady = var not in condition.variables and not ir.loads(condition)
+    if not (read and is_steady) or any(tensor.is_sparse for tensor in ir.written_tensors(then)):
+        return loop
+    return ir.IfElse(condition, (replace(loop, body=then),))
 
 
 def _versioned(

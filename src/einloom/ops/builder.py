@@ -300,6 +300,7 @@ class Builder:
         spatial = [loop for loop in loops if loop.kind == "spatial"]
         at, shape = tuple(loop.var for loop in spatial), tuple(loop.extent for loop in spatial)
         format = result_formats.inherited(operands, shape, self.holds)
+        format = result_formats.holding(format, shape, at, where)
         # Padding would show as stored zeros to later ops, unless the operands have the same.
         sources = [tensor.format for tensor in ir.tensors_in(where) if tensor.format]
         padded_alike = all(result_formats.same_layout(format, source) for source in sources)

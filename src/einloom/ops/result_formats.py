@@ -37,7 +37,7 @@ def with_rank(format: ir.Format, rank: int) -> ir.Format | None:
 
 def inherited(operands: Sequence[ir.Format], shape: Exprs, holds: Holds) -> ir.Format:
     """The format of a sparse result, with the widest of its operands' widths."""
-    format = with_rank(operands[0].unstructured(), len(shape))
+    format = with_rank(operands[0], len(shape))
     assert format is not None
     return replace(
         format,

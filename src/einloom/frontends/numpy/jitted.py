@@ -26,7 +26,7 @@ from einloom.frontends.numpy.splitting.kinds import kind_of_call
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.trees import leaves
 from einloom.ir.errors import Raised
-from einloom.ir.formats import FORMAT_NAMES
+from einloom.ir.formats import check_format_name
 from einloom.ir.stack import roomy
 from einloom.storage.torch_arrays import needs_gradient
 
@@ -329,10 +329,8 @@ def _formatter(format: FormatSpec) -> Jitted:
 
 
 def check_format(format: object) -> None:
-    if not (format is None or isinstance(format, ir.Format) or format in FORMAT_NAMES):
-        raise ir.ArgumentError(
-            f"unknown format {format!r}; use a Format or {', '.join(FORMAT_NAMES)}"
-        )
+    if not (format is None or isinstance(format, ir.Format)):
+        check_format_name(format)
 
 
 @overload

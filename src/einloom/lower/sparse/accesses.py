@@ -54,7 +54,7 @@ class _Lowering:
             case ir.IfElse(condition, then, otherwise):
                 code.choose(
                     scope.flat(condition),
-                    lambda: code.add(*self._nested(scope, then)),
+                    lambda: code.add(*self._nested(_past_holes(scope, condition), then)),
                     lambda: code.add(*self._nested(scope, otherwise)),
                 )
             case ir.While(condition, body) if looked_up((ir.While(condition, ()),)):
@@ -138,6 +138,16 @@ class _Lowering:
         grain = loop.grain and scope.flat(loop.grain)
         flat = replace(loop, var=var, domain=domain, body=tuple(body), grain=grain)
         scope.code.add(_across_segments(flat, scope.storage))
+
+
+def _past_holes(scope: Scope, condition: ir.Expr) -> Scope:
+    """Under a test that a position is no hole, its value is read with no other."""
+    for test in ir.conjuncts(condition):
+        path = path_of(test) if isinstance(test, ir.Stored) and test.path else None
+        if path and path.kind.traits.has_holes and path.position and not ir.loads(test):
+            node, scope = scope.locate(path), scope.nested()
+            scope.nodes[path] = replace(node, present=ir.TRUE)
+    return scope
 
 
 def _across_segments(rows: ir.For, storage: Storage) -> ir.Stmt:
