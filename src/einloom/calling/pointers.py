@@ -115,12 +115,13 @@ def _resized(array: Array, shape: tuple[int, ...]) -> Array:
 
 def _run_as_written(func: Func, flat: list[Any], written: list[int], run: Run) -> Any:
     """Only running it tells whether the arrays are large enough, so a failed call is undone."""
-    before = {at: flat[at].copy() for at in written}
+    changing = [flat[at] for at in written] + [func.constants[at] for at in func.state]
+    before = [array.copy() for array in changing]
     try:
         return run(func, [arg.item() if isinstance(arg, np.generic) else arg for arg in flat])
     except Error as error:
-        for at, elements in before.items():
-            flat[at][:] = elements
+        for array, elements in zip(changing, before, strict=True):
+            array[...] = elements
         given = ", ".join(
             f"{param.name} has {arg.size}" if isinstance(param, Tensor) else f"{param.name} = {arg}"
             for param, arg in zip(func.arguments, flat, strict=True)

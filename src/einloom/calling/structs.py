@@ -1,4 +1,4 @@
-"""Calls of a C function as it is declared: a struct is a dict, and a workspace an array of bytes."""
+"""Calls of a C function as it is declared: a struct is a dict, and a workspace is bytes."""
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
@@ -89,9 +89,9 @@ class _Call:
         return path in self._nullable or (bool(path.steps) and self._object(path.parent) is None)
 
     def _member(self, owner: object, path: Path) -> Any:
-        name = path.steps[-1].name
+        name, struct = path.steps[-1].name, self._struct(owner, path.parent)
         try:
-            return self._struct(owner, path.parent)[name]
+            return struct[name]
         except (KeyError, ValueError):
             raise ir.ArgumentError(f"{self._name(path.parent)} has no member {name!r}") from None
 
@@ -138,11 +138,8 @@ class _Call:
         array = np.asarray(value)
         if array is not value and array.base is None and (is_written or types is None):
             raise ir.ArgumentError(f"{name} must be an array, not a {type(value).__name__}")
-        if (
-            array.dtype.hasobject
-            or array.dtype not in (types or [dtype.numpy])
-            and types is not None
-        ):
+        is_allowed = types is None or array.dtype in (types or [dtype.numpy])
+        if array.dtype.hasobject or not is_allowed:
             wanted = " or ".join(map(str, types or [dtype]))
             raise ir.ArgumentError(f"{name} must have dtype {wanted}, not {array.dtype}")
         whole = np.ascontiguousarray(array)

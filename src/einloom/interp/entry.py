@@ -10,6 +10,7 @@ from einloom.calling.binding import bind, check_count
 from einloom.calling.hosting import Hosted
 from einloom.calling.pointers import call_with_pointers
 from einloom.calling.signature import Item, Signature
+from einloom.calling.structs import call_as_declared
 from einloom.interp.buffers import Dense, Sparse, points_of
 from einloom.interp.inits import with_explicit_inits
 from einloom.interp.machine import Machine
@@ -54,6 +55,11 @@ def interpret(module: Module | Func) -> Interpreter:
 def call(func: Func, *args: Any) -> Any:
     if isinstance(func, HostedFunc):
         return Hosted(func, lambda kernel: partial(call, kernel))(*args)
+    if func.fallback and func.fallback.interface:
+        signature = Signature(func)
+        return call_as_declared(
+            signature, lambda *flat: call_with_pointers(signature, flat, _call_exactly), *args
+        )
     check_count(func, func.arguments, args)
     if func.fallback:
         return call_with_pointers(Signature(func), args, _call_exactly)

@@ -48,7 +48,7 @@ class Source:
     """
 
     kind: Literal["number", "array", "cell", "struct", "column", "rows", "spacing", "moves"]
-    path: Path = Path(-1)
+    path: Path
     # The types that an array may have, where the kernel takes its bytes as another. None is any.
     types: tuple[np.dtype[Any], ...] | None = ()
     alignment: int = 1

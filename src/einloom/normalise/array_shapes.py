@@ -1,7 +1,7 @@
 """Gives each array its final shape, and makes each access safe, by assumption or by a check."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
@@ -27,8 +27,11 @@ class ShapedFunc:
     in_bounds: ir.Expr  # no array is read past its end, given their lengths when flat
 
 
-def shape_arrays(func: ir.Func, facts: Facts) -> ShapedFunc:
-    """The length of each parameter, as `func` has it, counts its elements."""
+def shape_arrays(func: ir.Func, facts: Facts, copied: Mapping[ir.Tensor, int]) -> ShapedFunc:
+    """The length of each parameter, as `func` has it, counts its elements.
+
+    Of the `copied` arrays, so many elements are used by their addresses.
+    """
     accesses: dict[ir.Tensor, list[_ElementUse]] = defaultdict(list)
 
     def note(access: _ElementUse) -> ir.Expr:
@@ -45,7 +48,12 @@ def shape_arrays(func: ir.Func, facts: Facts) -> ShapedFunc:
             assert isinstance(length, ir.Var)
             first = ir.Var(length.name, low=0, high=LARGEST_SIZE)
             facts.assumptions.given |= {length, first}
-        shaped[array], indices = _layout(array, first if given else None, sites)
+        if array in copied:
+            shaped[array] = replace(array, shape=(first,) if given else _count(array))
+            indices: list[tuple[ir.Expr, ...]] = [(analysis.offset(s.element),) for s in sites]
+            facts.ensure(copied[array] - shaped[array].shape[0])
+        else:
+            shaped[array], indices = _layout(array, first if given else None, sites)
         subscripts[array] = iter(indices)
         if given and shaped[array].rank > 1:
             in_bounds += [s.facts.within(analysis.offset(s.element), length) for s in sites]

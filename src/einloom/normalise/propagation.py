@@ -47,6 +47,11 @@ class _Propagation:
         match stmt:
             case ir.Alloc(tensor) if tensor.rank:
                 return (replace(stmt, tensor=self.declare(tensor, known, facts)),)
+            case ir.View(_, base):
+                return (replace(stmt, base=self._arrays[base]),)
+            case ir.Check(condition):
+                condition = self._expr(condition, known, facts)
+                return () if condition is ir.TRUE else (replace(stmt, condition=condition),)
             case ir.Store(ir.Load(_, ()) as target, value):
                 value = ir.substitute(value, known)
                 _learn(known, target, value)

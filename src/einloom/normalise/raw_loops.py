@@ -13,6 +13,8 @@ from einloom.normalise.private_scalars import with_private_scalars
 from einloom.normalise.propagation import propagate
 from einloom.normalise.requirements import with_assumptions
 from einloom.normalise.unstored import with_zeros_stated
+from einloom.normalise.views import composed, taken_out
+from einloom.normalise.workspaces import split_workspaces
 from einloom.normalise.written_blocks import with_regrouped_folds, with_settled_blocks
 
 
@@ -42,8 +44,11 @@ def normalised(
 def _counted(func: ir.Func) -> ir.Func:
     """With private scalars and affine subscripts too, under its `requires`."""
     facts = Facts(Assumptions(func))
-    shaped = shape_arrays(with_private_scalars(propagate(func, facts)), facts)
-    written = check_arrays(func, shaped.guarded)
+    func = composed(*taken_out(func, lambda view: not view.base.rank))
+    counted, views = taken_out(propagate(func, facts), lambda _: True)
+    counted, copied = split_workspaces(with_private_scalars(counted), views)
+    shaped = shape_arrays(composed(counted, views), facts, copied)
+    written = check_arrays(composed(*taken_out(func, lambda _: True)), shaped.guarded)
     assumed = with_assumptions(shaped.func, facts.assumptions, shaped.in_bounds)
     counted, in_bounds = assumed or (written, ir.TRUE)
     return replace(counted, fallback=ir.Fallback(written, in_bounds), origin="proved")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from einloom import ir
 from einloom.backends.cpu import externals
+from einloom.backends.cpu.codegen.standalone import unpacking
 from einloom.backends.cpu.codegen.standalone.header import header_text
 from einloom.backends.cpu.codegen.standalone.names import function_name
 from einloom.backends.cpu.runtime import llvm
@@ -54,7 +55,7 @@ def export(module: ir.Module, path: str | os.PathLike[str], spec: Target, auto: 
         code = shared_library(code, linker, dict.fromkeys(libraries))
 
     remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {target.name}."]
-    needed = sorted({call.function for call in calls if not (linker and call in linked)})
+    needed = sorted({x.function for x in calls if not (linker and x in linked)} - {"memcpy"})
     flags = [] if linker else ["-lm -lpthread"]
     if needs := flags + [f"a library that defines {', '.join(needed)}"] * bool(needed):
         remarks[0] += f" Link it with {', and '.join(needs)}."
@@ -82,17 +83,26 @@ def _check_replaceable(header: Path) -> None:
 
 
 def _exportable(module: ir.Module) -> list[ir.Func]:
-    functions = [func for func in module.values() if not isinstance(func, ir.HostedFunc)]
-    for func in module.values():
-        if isinstance(func, ir.HostedFunc):
-            reason = f"{func.name} can't be exported, as Python runs some of its steps"
-            if not functions:
-                steps = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Host)]
-                raise ir.Error(reason, next((x.location for x in steps), None) or func.location)
-            warnings.warn(reason, stacklevel=4)
+    obstacles = {name: _obstacle(func) for name, func in module.items()}
+    functions = [func for name, func in module.items() if obstacles[name] is None]
+    for error in filter(None, obstacles.values()):
+        if not functions:
+            raise error
+        warnings.warn(error.message, stacklevel=4)
     if not functions:
         raise ir.ArgumentError("there is no function to export")
     return functions
+
+
+def _obstacle(func: ir.Func) -> ir.Error | None:
+    reason, place = None, func.location
+    if isinstance(func, ir.HostedFunc):
+        steps = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Host)]
+        reason, place = "Python runs some of its steps", next((x.location for x in steps), None)
+    elif func.fallback and func.fallback.interface:
+        reason = unpacking.obstacle(func.fallback.interface)
+    message = f"{func.name} can't be exported, as {reason}"
+    return ir.Error(message, place or func.location) if reason else None
 
 
 def _external_calls(func: ir.Func) -> list[ir.Invoke]:

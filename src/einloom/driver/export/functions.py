@@ -14,6 +14,7 @@ from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
 from einloom.backends.cpu.codegen.standalone import linkage
 from einloom.backends.cpu.codegen.standalone.header import Export
 from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
+from einloom.backends.cpu.codegen.standalone.unpacking import header_rows, unpacking
 from einloom.backends.cpu.codegen.standalone.wrapper import Status, Wrapper, either
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.builder import LlvmValue, literal
@@ -23,6 +24,7 @@ from einloom.driver import pipeline
 from einloom.driver.callables import with_weights_prepared
 from einloom.driver.compiler import or_as_written
 from einloom.driver.export import c_forms
+from einloom.ir.interfaces import Interface
 
 
 class Parts:
@@ -32,12 +34,15 @@ class Parts:
         self._target, self._auto, self._symbols = target, auto, symbols
         self._kernels: list[Kernel] = []
         self._data: dict[str, str] = {}
-        self._variables: dict[int, str] = {}  # the arrays that functions share, by identity
+        self._variables: dict[int, str] = {}  # the arrays that functions share, by address
         self.exports: list[Export] = []
 
     def add(self, func: ir.Func, name: str) -> None:
         externals.check_features(func, self._target)
-        self.exports.append((self._c_function if func.fallback else self._function)(func, name))
+        if func.fallback and func.fallback.interface:
+            self.exports.append(self._with_structs(func, func.fallback.interface, name))
+        else:
+            self.exports.append((self._c_function if func.fallback else self._function)(func, name))
 
     def text(self) -> str:
         names = [export.name for export in self.exports]
@@ -56,6 +61,18 @@ class Parts:
         wrapper.separate()
         self._finish(wrapper, flat, name)
         return export
+
+    def _with_structs(self, func: ir.Func, interface: Interface, name: str) -> Export:
+        inner = self._c_function(func, f"c.{name}.unpacked")
+        self._kernels.append(
+            unpacking(name, inner.name, interface, inner.parameters, inner.statuses)
+        )
+        if any(source.path.steps for source in interface.sources):
+            inner.notes.append(
+                "Each struct is the source's own, given by its address. The members that it only "
+                "reads are read as it starts, so no other argument may be a way to write them."
+            )
+        return replace(inner, name=name, rows=header_rows(interface, inner.parameters))
 
     def _c_function(self, func: ir.Func, name: str) -> Export:
         """It runs as scheduled where it can, and otherwise as written."""
@@ -141,7 +158,7 @@ class Parts:
                     values[extent] = literal(ir.const(size, extent.dtype))
             symbol = f"constant.{len(self._data)}"
             if is_variable:
-                symbol = self._variables.setdefault(id(constant), symbol)
+                symbol = self._variables.setdefault(constant.ctypes.data, symbol)
             is_written = is_variable or part in written
             self._data[symbol] = linkage.data_text(_laid_out(array, part), is_written)
             values[part] = LlvmValue(f"@{symbol}", "ptr")

@@ -28,7 +28,7 @@ _MIRRORED = {">": "<", ">=": "<="}
 
 def literal(text: str) -> ir.Expr:
     if text.endswith('"'):
-        raise ir.ParseError("strings are not supported")
+        raise ir.ParseError("expected a number, not a string")
     if text.endswith("'"):
         character = codecs.decode(text[1:-1].replace(r"\?", "?"), "unicode_escape")
         if len(character) != 1:

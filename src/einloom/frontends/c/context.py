@@ -1,21 +1,29 @@
 """The state of reading one function: its scopes, and the statements written so far."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.unit import TranslationUnit, descendants
-from einloom.frontends.c.values import Cursor, Lvalue, PointerValue, Type, Value, layout
+from einloom.frontends.c.unit import STEPS, TranslationUnit, descendants
+from einloom.frontends.c.values import (
+    Cursor,
+    Lvalue,
+    Member,
+    PointerValue,
+    StructType,
+    Type,
+    Value,
+    layout,
+)
+from einloom.ir.interfaces import Path
 
 _Held = TypeVar("_Held", bound=Value)
-
-STEPS = {"++": "+", "--": "-", "p++": "+", "p--": "-"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,41 @@ class TypeName:
 Meaning = ir.Expr | PointerValue | Lvalue | Cursor | TypeName
 
 
+@dataclass(eq=False)
+class Record:
+    """A struct with no memory of its own: each member is a variable, made when it is first used.
+
+    Pointers to it lead into a tensor that is never read or written.
+    """
+
+    type: StructType
+    origin: Hashable  # the variable or the argument that it is part of
+    home: list[ir.Stmt]
+    make: Callable[[str, Member], Meaning]
+    members: dict[str, Meaning] = field(default_factory=dict)
+    # For an array of structs: how far each member moves from one struct to the next.
+    spacings: dict[str, ir.Expr] | None = None
+
+
+@dataclass
+class Findings:
+    """What a declaration doesn't tell, and a use does. The function is read again after each."""
+
+    changed: set[tuple[StructType, str]] = field(default_factory=set)  # members of arguments
+    in_memory: set[Hashable] = field(default_factory=set)  # origins of structs that are indexed
+    pointees: dict[Path, StructType] = field(default_factory=dict)  # of a `void *`
+    read_first: set[Path] = field(default_factory=set)  # pointers whose old value is needed
+
+
+class Reread(Exception):
+    """There is a new finding."""
+
+
+class Label(NamedTuple):
+    flag: ir.Load  # which a `goto` raises
+    depth: int  # the number of loops around it
+
+
 @dataclass
 class Activation:
     """One call, or with no name the file's own scope."""
@@ -34,8 +77,8 @@ class Activation:
     name: str = ""
     changing: frozenset[str] = frozenset()  # the names that it assigns to, or takes the address of
     names: ChainMap[str, Meaning] = field(default_factory=ChainMap)
-    result: ir.Load | None = None
-    labels: dict[str, list[c_ast.Node]] = field(default_factory=dict)  # what a `goto` would run
+    result: Lvalue | Cursor | None = None
+    labels: dict[str, Label] = field(default_factory=dict)  # those ahead, in the open blocks
     returned: ir.Load | None = None  # the flag that a `return` raises
     loops: list[ir.Load] = field(default_factory=list)  # for each, the flag that `continue` raises
     # For each loop None, and for each switch the flag that `break` raises.
@@ -49,36 +92,51 @@ def assigns(node: c_ast.Node) -> bool:
     )
 
 
-def changing_names(body: c_ast.Node) -> frozenset[str]:
-    changed = [node.lvalue for node in descendants(body) if isinstance(node, c_ast.Assignment)]
-    changed += [
-        node.expr
-        for node in descendants(body)
-        if isinstance(node, c_ast.UnaryOp) and node.op in ("&", *STEPS)
-    ]
-    return frozenset(node.name for node in changed if isinstance(node, c_ast.ID))
-
-
 class Context:
-    def __init__(self, unit: TranslationUnit) -> None:
-        self.unit = unit
-        self.frames = [Activation()]
+    def __init__(self, unit: TranslationUnit, findings: Findings) -> None:
+        self.unit, self.findings = unit, findings
+        self.frames = [Activation(changing=unit.changing)]
         self.prologue: list[ir.Stmt] = []  # makes the file's constant arrays
-        self.tables: dict[ir.Tensor, np.ndarray] = {}  # constant arrays that nothing has to make
+        self.tables: dict[ir.Tensor, np.ndarray] = {}  # arrays that nothing has to make
+        self.state: set[ir.Tensor] = set()  # those of them that last between calls
+        self.statics: dict[c_ast.Node, Meaning] = {}
         self.parameters: list[ir.Tensor | ir.Var] = []
         self.absent: dict[ir.Tensor, ir.Var] = {}  # whether each pointer parameter is null
+        self.untyped: dict[ir.Tensor, Path] = {}  # the parameters that are `void *`
         self.empty_arrays: dict[ir.DType, ir.Tensor] = {}  # what null pointers point into
+        self.views: dict[
+            ir.Tensor, ir.Tensor
+        ] = {}  # each has the memory of an array of another type
+        self.records: dict[ir.Tensor, Record] = {}
+        self.cursors: list[Cursor] = []
+        self.jumped: set[ir.Tensor] = set()  # arrays whose allocation a `goto` may have passed
         self.statement: ir.Location | None = None
         self._bodies: list[list[ir.Stmt]] = [self.prologue]
+        self._homes: list[list[ir.Stmt]] = [self.prologue]  # for each, where its variables go
 
     @property
     def frame(self) -> Activation:
         return self.frames[-1]
 
+    @property
+    def home(self) -> list[ir.Stmt]:
+        return self._homes[-1]
+
     def emit(self, *stmts: ir.Stmt) -> None:
-        self._bodies[-1] += [replace(s, location=s.location or self.statement) for s in stmts]
+        for stmt in stmts:
+            is_fixed = isinstance(stmt, ir.Alloc) and not ir.variables_in(*stmt.tensor.shape)
+            body = self.home if is_fixed else self._bodies[-1]
+            body.append(replace(stmt, location=stmt.location or self.statement))
+
+    def is_open(self, body: list[ir.Stmt]) -> bool:
+        return any(body is each for each in self._bodies)
+
+    def root(self, tensor: ir.Tensor) -> ir.Tensor:
+        return self.views.get(tensor, tensor)
 
     def is_visible(self, tensor: ir.Tensor) -> bool:
+        if (tensor := self.root(tensor)) in self.records:
+            return self.is_open(self.records[tensor].home)
         is_given = tensor in self.parameters or tensor in self.tables
         return is_given or any(ir.Alloc(tensor) in body for body in self._bodies)
 
@@ -99,7 +157,7 @@ class Context:
             indices = tuple(self.held(index, name) for index in value.place.start.indices)
             return cast(_Held, replace(value.at(indices), nulled=self.held(value.nulled, name)))
         # A copy of a product could go into a sum unrounded.
-        if value is None or not (ir.loads(value) or ir.real_factors(value)):
+        if not isinstance(value, ir.Expr) or not (ir.loads(value) or ir.real_factors(value)):
             return value
         copy = self.scalar(name, value.dtype)
         self.emit(ir.Store(copy, value))
@@ -110,12 +168,21 @@ class Context:
         is_product = isinstance(value, ir.Expr) and ir.real_factors(value)
         return self.held(value, name) if is_product else value
 
+    def require(self, condition: ir.Expr, message: str) -> None:
+        if condition is not ir.TRUE:
+            self.emit(ir.Check(condition, ir.Failure(ir.ArgumentError, message, self.statement)))
+
     @contextmanager
-    def body(self, stmts: list[ir.Stmt] | None = None) -> Iterator[list[ir.Stmt]]:
-        """Collects what is emitted meanwhile."""
+    def body(
+        self, stmts: list[ir.Stmt] | None = None, *, is_scope: bool = True
+    ) -> Iterator[list[ir.Stmt]]:
+        """Collects what is emitted meanwhile. Unless it is a scope, its variables outlive it."""
         self._bodies.append([] if stmts is None else stmts)
-        yield self._bodies[-1]
-        self._bodies.pop()
+        self._homes.append(self._bodies[-1] if is_scope else self.home)
+        try:
+            yield self._bodies[-1]
+        finally:
+            del self._bodies[-1], self._homes[-1]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -126,8 +193,10 @@ class Context:
     @contextmanager
     def inside(self, frame: Activation) -> Iterator[None]:
         self.frames.append(frame)
-        yield
-        self.frames.pop()
+        try:
+            yield
+        finally:
+            self.frames.pop()
 
     @contextmanager
     def at(self, node: c_ast.Node) -> Iterator[None]:

@@ -8,15 +8,17 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.analysis.conditions import choice
 from einloom.frontends.c import arithmetic
-from einloom.frontends.c.arithmetic import binary, convert, truth
-from einloom.frontends.c.context import STEPS, Context, Meaning, TypeName, assigns
-from einloom.frontends.c.unit import holds
+from einloom.frontends.c.arithmetic import binary, truth
+from einloom.frontends.c.context import Meaning, assigns
+from einloom.frontends.c.members import Members
+from einloom.frontends.c.unit import STEPS, holds
 from einloom.frontends.c.values import (
     ArrayType,
     Cursor,
     Lvalue,
     PointerType,
     PointerValue,
+    StructValue,
     Type,
     Value,
     address,
@@ -26,11 +28,9 @@ from einloom.frontends.c.values import (
 )
 
 _UNSUPPORTED = {
-    "StructRef": "structs and unions are",
-    "CompoundLiteral": "compound literals are",
     "InitList": "a list of values here is",
     "GenericSelection": "_Generic is",
-    "Goto": "a goto that doesn't lead to the end of its function is",
+    "Goto": "a goto that leads backward or into a block is",
     "Case": "a case that is not directly in its switch is",
     "Default": "a default that is not directly in its switch is",
 }
@@ -40,14 +40,7 @@ def unsupported(node: c_ast.Node) -> ir.ParseError:
     return ir.ParseError(f"{_UNSUPPORTED.get(type(node).__name__, 'this is')} not supported")
 
 
-def _declared_first(cursor: Cursor, part: str, start: ir.Expr) -> ir.Load:
-    """A part of a pointer that turns out to be needed, some way after its declaration."""
-    scalar = ir.Tensor(f"{cursor.name}_{part}", start.dtype, ())[()]
-    cursor.home[:0] = ir.Alloc(scalar.tensor), ir.Store(scalar, start)
-    return scalar
-
-
-class Expressions(Context, ABC):
+class Expressions(Members, ABC):
     @abstractmethod
     def lookup(self, name: str) -> Meaning: ...
 
@@ -57,12 +50,20 @@ class Expressions(Context, ABC):
     @abstractmethod
     def call(self, node: c_ast.FuncCall) -> Value: ...
 
+    @abstractmethod
+    def string(self, text: str) -> Lvalue: ...
+
+    @abstractmethod
+    def compound_literal(self, node: c_ast.CompoundLiteral) -> Lvalue | Cursor: ...
+
     def value(self, node: c_ast.Node) -> Value:
         with self.at(node):
-            value = self._read(self._evaluate(node))
-        if isinstance(value, PointerValue):
-            return replace(value, absent=self.absent.get(value.tensor, ir.FALSE))
-        return value
+            value = self.read(self._evaluate(node))
+            if not isinstance(value, PointerValue):
+                return value
+            if (root := self.root(value.tensor)) in self.jumped:
+                raise ir.ParseError(f"a goto may have passed the allocation of {root.name}")
+        return replace(value, absent=self.absent.get(root, ir.FALSE))
 
     def values(self, *nodes: c_ast.Node) -> list[Value]:
         """An assignment's value is what it assigned, whatever a call beside it does afterwards."""
@@ -93,69 +94,17 @@ class Expressions(Context, ABC):
                 case _:
                     self.value(node)
 
-    def assign(self, variable: Lvalue | Cursor, value: Value) -> None:
-        if isinstance(variable, Lvalue):
-            target = variable.element
-            self.emit(ir.Store(target, convert(value, target.dtype)))
-            return
-        pointer = self._pointer(value, variable.target)
-        if pointer.nulled is not ir.FALSE and variable.nulled is None:
-            variable.nulled = _declared_first(variable, "null", ir.FALSE)
-        if variable.nulled and pointer.nulled is not variable.nulled:
-            pointer = self.held(pointer, "at")
-            self.emit(ir.Store(variable.nulled, pointer.nulled))
-        if not pointer.has_no_array:
-            self._redirect(variable, pointer)
-
-    def _pointer(self, value: Value, target: Type) -> PointerValue:
-        return self.null(target) if is_null_constant(value) else address(value).to(target)
-
-    def _redirect(self, variable: Cursor, pointer: PointerValue) -> None:
-        tensors = variable.tensors
-        if pointer.tensor not in tensors:
-            tensors.append(pointer.tensor)
-        if len(tensors) > 1 and variable.which is None:
-            variable.which = _declared_first(variable, "array", ir.const(0, ir.INT32))
-        if variable.which is None:
-            variable.tensor = pointer.tensor
-        elif variable.tensor is not pointer.tensor:
-            variable.tensor = None
-            self.emit(ir.Store(variable.which, ir.const(tensors.index(pointer.tensor), ir.INT32)))
-        variable.has_moved |= ir.constant(pointer.offset) != 0
-        self.emit(ir.Store(variable.offset, pointer.offset))
-
-    def converted(self, value: Value, type: Type) -> Value:
-        match type:
-            case ir.DType():
-                return convert(value, type)
-            case PointerType(target):
-                return self._pointer(value, target)
-            case ArrayType():
-                raise ir.ParseError("nothing can be converted to an array")
-        return None
-
-    def _read(self, meaning: Meaning | None) -> Value:
-        match meaning:
-            case Lvalue(start, ArrayType(element)):
-                return PointerValue(Lvalue(start, element))
-            case Lvalue():
-                return meaning.element
-            case Cursor(name, which=ir.Load(), tensor=None):
-                raise ir.ParseError(f"{name} changes arrays in this statement, which also reads it")
-            case Cursor(target=target, tensors=[], nulled=ir.Load() as nulled):
-                return replace(self.null(target), nulled=nulled)
-            case Cursor(name, target, offset, tensor=tensor, has_moved=has_moved):
-                if tensor is None or not self.is_visible(tensor):
-                    raise ir.ParseError(f"{name} points to nothing here")
-                first = PointerValue(Lvalue.of(tensor, target), meaning.nulled or ir.FALSE)
-                return first.at_offset(offset) if has_moved else first
-            case TypeName():
-                raise ir.ParseError("expected a value, not a type")
-        return meaning
-
-    def _evaluate(self, node: c_ast.Node) -> Meaning | None:
+    def _evaluate(self, node: c_ast.Node, *, to_change: bool = False) -> Meaning | Value:
         """An object that the expression names, or else its value."""
         match node:
+            case c_ast.Constant(type="string", value=text):
+                return self.string(text)
+            case c_ast.ID(name="__func__"):
+                return self.string(f'"{self.frame.name}"')
+            case c_ast.StructRef(name=owner, type=arrow, field=c_ast.ID(name=name)):
+                return self.member(self._owner(owner, arrow), name, to_change=to_change)
+            case c_ast.CompoundLiteral():
+                return self.compound_literal(node)
             case c_ast.Constant(value=text):
                 return arithmetic.literal(text)
             case c_ast.ID(name=name):
@@ -177,7 +126,7 @@ class Expressions(Context, ABC):
             case c_ast.Assignment():
                 variable, value = self._assignment(node)
                 self.assign(variable := self._pinned(variable), value)
-                return self._read(variable)
+                return self.read(variable)
             case c_ast.ExprList(exprs=[*first, last]):
                 for part in first:
                     self.effect(part)
@@ -186,9 +135,16 @@ class Expressions(Context, ABC):
                 return self.call(node)
         raise unsupported(node)
 
+    def _owner(self, node: c_ast.Node, arrow: str) -> Lvalue:
+        """The struct on the left of a `.` or a `->`."""
+        match self.value(node), arrow:
+            case (PointerValue(place), "->") | (StructValue(place), "."):
+                return place
+        raise ir.ParseError(f"expected {'a pointer to ' * (arrow == '->')}a struct before {arrow}")
+
     def _variable(self, node: c_ast.Node) -> Lvalue | Cursor:
         with self.at(node):
-            variable = self._evaluate(node)
+            variable = self._evaluate(node, to_change=True)
             if isinstance(variable, Cursor):
                 return variable
             if not isinstance(variable, Lvalue) or isinstance(variable.type, ArrayType):
@@ -204,35 +160,37 @@ class Expressions(Context, ABC):
     def _assignment(self, node: c_ast.Assignment) -> tuple[Lvalue | Cursor, Value]:
         variable, value = self._variable(node.lvalue), self.value(node.rvalue)
         if node.op != "=":
-            value = binary(node.op[:-1], self._read(variable), value)
+            value = binary(node.op[:-1], self.read(variable), value)
         return variable, value
 
     def _step(self, variable: Lvalue | Cursor, symbol: str) -> None:
-        self.assign(variable, binary(symbol, self._read(variable), ir.const(1, ir.INT32)))
+        self.assign(variable, binary(symbol, self.read(variable), ir.const(1, ir.INT32)))
 
-    def _unary(self, op: str, operand: c_ast.Node) -> Meaning | None:
+    def _unary(self, op: str, operand: c_ast.Node) -> Meaning | Value:
         if op == "*":
             return address(self.value(operand)).place
         if op == "&":
-            if not isinstance(place := self._evaluate(operand), Lvalue):
-                raise ir.ParseError("only the address of a number or an array can be taken")
+            if not isinstance(place := self._evaluate(operand, to_change=True), Lvalue):
+                raise ir.ParseError(
+                    "only the address of a number, an array or a struct can be taken"
+                )
             return PointerValue(place)
         if op == "sizeof":
-            return ir.cast(size_of(self._type_of(operand)), arithmetic.SIZE)
+            return ir.cast(size_of(self.type_of(operand)), arithmetic.SIZE)
         if op in ("+", "-", "~", "!"):
             return arithmetic.unary(op, self.value(operand))
         if op not in STEPS:
             raise ir.ParseError(f"{op} is not supported")
         variable = self._pinned(self._variable(operand))
-        before = self.held(self._read(variable), "before") if op.startswith("p") else None
+        before = self.held(self.read(variable), "before") if op.startswith("p") else None
         self._step(variable, STEPS[op])
-        return before or self._read(variable)
+        return before or self.read(variable)
 
-    def _type_of(self, node: c_ast.Node) -> Type:
+    def type_of(self, node: c_ast.Node) -> Type:
         if isinstance(node, c_ast.Typename):
             return self.type(node)
         if isinstance(node, c_ast.ExprList):
-            last = self._type_of(node.exprs[-1])
+            last = self.type_of(node.exprs[-1])
             return PointerType(last.element) if isinstance(last, ArrayType) else last
         with self.body():  # it is not evaluated
             meaning = self._evaluate(node)
@@ -241,9 +199,8 @@ class Expressions(Context, ABC):
                 isinstance(node, c_ast.BinaryOp) or getattr(node, "op", "") == "!"
             )
             return ir.INT32 if compares else meaning.dtype
-        return (
-            meaning.type if isinstance(meaning, Lvalue) else PointerType(None) if meaning else None
-        )
+        place = meaning.place if isinstance(meaning, StructValue) else meaning
+        return place.type if isinstance(place, Lvalue) else PointerType(None) if place else None
 
     def _logical(self, both: bool, left: c_ast.Node, right: c_ast.Node) -> ir.Expr:
         first = self.condition(left)
@@ -264,11 +221,18 @@ class Expressions(Context, ABC):
             return None
         if isinstance(a, PointerValue) or isinstance(b, PointerValue):
             return self._chosen_pointer(condition, (first, a), (second, b))
+        if isinstance(a, StructValue):
+            chosen = self.variable("chosen", a.place.type)
+            for effects, value in ((first, a), (second, b)):
+                with self.body(effects):
+                    self.assign(chosen, value)
+            self.emit(ir.IfElse(condition, tuple(first), tuple(second)))
+            return self.read(chosen)
         a, b = arithmetic.balanced(number(a), number(b))
         return self._chosen(condition, (first, a), (second, b))
 
     def _chosen_pointer(
-        self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], ir.Expr | PointerValue]
+        self, condition: ir.Expr, *branches: tuple[list[ir.Stmt], Value]
     ) -> PointerValue:
         pointers = [address(value) for _, value in branches if not is_null_constant(value)]
         real = [each for each in pointers if not each.has_no_array]
@@ -277,7 +241,7 @@ class Expressions(Context, ABC):
         model = next(iter(real + pointers), None) or self.null(None)
         offsets, nulls = [], []
         for effects, value in branches:
-            pointer = self._pointer(value, model.place.type)
+            pointer = self.pointer(value, model.place.type)
             offsets.append((effects, pointer.offset))
             nulls.append((list[ir.Stmt](), pointer.nulled))
         if any(flag is not ir.FALSE for _, flag in nulls):

@@ -8,8 +8,9 @@ from pycparser import c_ast
 
 from einloom import ir
 from einloom.analysis.conditions import negation
+from einloom.frontends.c.assembly import Literal
 from einloom.frontends.c.fusing import with_fused_products
-from einloom.frontends.c.reader import Literal, read_function
+from einloom.frontends.c.reader import read_function
 from einloom.frontends.c.tables import with_constants
 from einloom.frontends.c.tokens import preprocess, skippable
 from einloom.frontends.c.unit import TranslationUnit, descendants
@@ -122,7 +123,7 @@ def _kernel(literal: Literal) -> ir.Func:
     )
     arrays = {n for n, each in enumerate(written.arguments) if isinstance(each, ir.Tensor)}
     original = replace(written, may_overlap=tuple(sorted(arrays - literal.restricted)))
-    fallback = ir.Fallback(original, in_bounds, nested, tuple(literal.absent))
+    fallback = ir.Fallback(original, in_bounds, nested, tuple(literal.absent), literal.interface)
     return with_fused_products(replace(func, fallback=fallback))
 
 

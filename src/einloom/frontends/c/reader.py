@@ -1,6 +1,6 @@
 """Reads a function exactly as it is written, with the functions that it calls inlined."""
 
-from dataclasses import dataclass
+from contextlib import suppress
 
 import numpy as np
 from pycparser import c_ast
@@ -8,56 +8,54 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.arithmetic import convert, promoted, truth
-from einloom.frontends.c.context import STEPS, Activation, changing_names
+from einloom.frontends.c.assembly import Literal, assembled
+from einloom.frontends.c.context import Activation, Findings, Reread
 from einloom.frontends.c.declarations import ALLOCATORS
-from einloom.frontends.c.statements import Statements
+from einloom.frontends.c.parameters import Parameters
 from einloom.frontends.c.tokens import skippable
-from einloom.frontends.c.unit import TranslationUnit, descendants
+from einloom.frontends.c.unit import STEPS, TranslationUnit, changing_names, descendants
 from einloom.frontends.c.values import (
     ArrayType,
+    Cursor,
     Lvalue,
     PointerType,
     PointerValue,
-    Type,
+    StructType,
+    StructValue,
     Value,
     address,
     as_index,
-    layout,
+    is_null_constant,
     number,
+    size_of,
 )
 from einloom.ir import limits
 
-_ARITIES = {"memset": 3, "memcpy": 3, "memmove": 3, "assert": 1, "free": 1}
-
-
-@dataclass(frozen=True)
-class Literal:
-    """Each variable is a tensor of rank 0, and each loop a While. No access is checked yet."""
-
-    func: ir.Func
-    restricted: frozenset[int]  # the positions of the `restrict` parameters
-    tables: tuple[np.ndarray, ...]  # what its first arrays hold
-    absent: dict[int, ir.Var]  # whether a pointer is null, by position; its last parameters
+_ARITIES = {"memset": 3, "memcpy": 3, "memmove": 3, "assert": 1, "free": 1, "exit": 1, "abort": 0}
 
 
 def read_function(unit: TranslationUnit, node: c_ast.FuncDef, strict_fp: bool) -> Literal:
-    reader, name = Reader(unit), node.decl.name
-    reader.statement = location = unit.span(node.decl)
+    findings = Findings()
+    while True:
+        with suppress(Reread):
+            return _read(Reader(unit, findings), node, strict_fp)
+
+
+def _read(reader: "Reader", node: c_ast.FuncDef, strict_fp: bool) -> Literal:
+    name = node.decl.name
+    reader.statement = location = reader.unit.span(node.decl)
     with reader.at(node.decl), reader.body() as body:
         with reader.inside(Activation(name)):
             given = [reader.parameter(each) for each in _parameters(node)]
-            type = reader.result_type(node)
-        result = ir.Tensor("result", type, ()) if type else None
-        reader.inline(node, given, result[()] if result else None)
-    stmts = (*reader.prologue, *body)
-    used, asked = ir.used_tensors(stmts), ir.variables_in(*ir.all_exprs(stmts))
-    arrays = [*reader.tables, *(each for each in reader.empty_arrays.values() if each in used)]
-    stmts = (*(ir.Alloc(each, location=location) for each in arrays), *stmts)
-    absent = {reader.parameters.index(p): x for p, x in reader.absent.items() if x in asked}
-    params, results = (*reader.parameters, *absent.values()), (result,) if result else ()
-    func = ir.Func(name, params, results, stmts, strict_fp, location=location)
+            type = reader.type(node.decl.type.type)
+        if isinstance(type, StructType | ArrayType):
+            raise ir.ParseError(f"{name} returns a struct, so only C can call it")
+        results = (ir.Tensor("result", type, ()),) if isinstance(type, ir.DType) else ()
+        pointer = reader.cursor(name, type.target, body) if isinstance(type, PointerType) else None
+        reader.inline(node, given, Lvalue.of(results[0], type) if results else pointer)
+    func = ir.Func(name, (), results, tuple(body), strict_fp, location=location)
     restricted = [n for n, each in enumerate(_parameters(node)) if _is_restricted(each.type)]
-    return Literal(func, frozenset(restricted), tuple(reader.tables.values()), absent)
+    return assembled(reader, func, pointer, restricted)
 
 
 def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
@@ -70,64 +68,27 @@ def _parameters(node: c_ast.FuncDef) -> list[c_ast.Decl]:
     raise ir.ParseError(f"each parameter of {node.decl.name} needs a type and a name")
 
 
-def _endings(items: list[c_ast.Node]) -> dict[str, list[c_ast.Node]]:
-    """For each label after the last `goto`, the statements from there to the function's end."""
-    endings = {}
-    for place in reversed(range(len(items))):
-        if any(isinstance(inner, c_ast.Goto) for inner in descendants(items[place])):
-            break
-        if isinstance(items[place], c_ast.Label):
-            endings[items[place].name] = items[place:]
-    return endings
-
-
 def _is_restricted(node: c_ast.Node) -> bool:
     return "restrict" in (node.dim_quals if isinstance(node, c_ast.ArrayDecl) else node.quals)
 
 
-class Reader(Statements):
+class Reader(Parameters):
     _inlined = 0
 
-    def parameter(self, node: c_ast.Decl) -> Value:
-        """Adds a parameter of the kernel. An array's first extent is whatever the caller gives."""
-        with self.at(node):
-            type = self._parameter_type(node)
-            value: ir.Expr | PointerValue
-            if isinstance(type, PointerType):
-                dtype, extents = layout(type.target)
-                if not all(extent.variables <= set(self.parameters) for extent in extents):
-                    raise ir.ParseError(f"the size of {node.name} can't depend on an array")
-                length = ir.Var(f"{node.name}_len", low=0)
-                tensor = ir.Tensor(node.name, dtype, (length, *extents))
-                value = PointerValue(Lvalue.of(tensor, type.target))
-                self.absent[tensor] = ir.Var(f"{node.name}_is_null", ir.BOOL)
-            else:
-                value = ir.Var(node.name, layout(type)[0])
-            self.parameters.append(value if isinstance(value, ir.Var) else tensor)
-            self.frame.names[node.name] = value
-            return value
-
-    def result_type(self, node: c_ast.FuncDef) -> ir.DType | None:
-        type = self.type(node.decl.type.type)
-        if isinstance(type, ArrayType | PointerType):
-            raise ir.ParseError(f"{node.decl.name} returns a pointer, which is not supported")
-        return type
-
-    def inline(self, node: c_ast.FuncDef, args: list[Value], result: ir.Load | None) -> None:
+    def inline(
+        self, node: c_ast.FuncDef, args: list[Value], result: Lvalue | Cursor | None
+    ) -> None:
         items = node.body.block_items or []
         with self.inside(Activation(node.decl.name, changing_names(node.body), result=result)):
             for each, arg in zip(_parameters(node), args, strict=True):
-                type = self._parameter_type(each)
+                type = self.parameter_type(each)
                 self.bind(each.name, type, self.converted(arg, type))
-            self.frame.labels = _endings(items)
-            returns = [
-                x for x in descendants(node.body) if isinstance(x, c_ast.Return | c_ast.Goto)
-            ]
+            returns = [x for x in descendants(node.body) if isinstance(x, c_ast.Return)]
             if returns not in ([], items[-1:]):
                 self.frame.returned = self.scalar("returned", ir.BOOL)
                 self.emit(ir.Store(self.frame.returned, ir.FALSE))
-            if result is not None:  # so that every path leaves it a value
-                self.emit(ir.Store(result, ir.const(0, result.dtype)))
+            if isinstance(result, Lvalue) and isinstance(result.type, ir.DType):
+                self.clear(result)  # so that every path leaves it a value
             self.sequence(items)
 
     def call(self, node: c_ast.FuncCall) -> Value:
@@ -135,7 +96,7 @@ class Reader(Statements):
             raise ir.ParseError("only a function's own name can be called")
         name, nodes = node.name.name, node.args.exprs if node.args else []
         if name.startswith(library.GENERIC):
-            name = library.for_types(name, [self._type_of(each) for each in nodes])
+            name = library.for_types(name, [self.type_of(each) for each in nodes])
         callee = self.unit.functions.get(name) or library.ROUTINES.get(name)
         if isinstance(callee, ir.ParseError):
             raise callee
@@ -149,33 +110,16 @@ class Reader(Statements):
             raise ir.ParseError(f"{name} is neither defined in this file nor a supported function")
         if len(nodes) != arity:
             raise ir.ParseError(f"{name} takes {arity} arguments, not {len(nodes)}")
-        if name == "memcpy" and callee is None and self._copy_bits(*nodes):
+        if name == "free" and callee is None and isinstance(nodes[0], c_ast.ID):
+            self.lookup(nodes[0].name)
             return None
         args = self.values(*nodes)
         if isinstance(callee, c_ast.FuncDef):
             return self._call_defined(callee, args)
-        return self._call_maths(name, callee, args) if callee else self._call_builtin(name, args)
-
-    def _copy_bits(self, *operands: c_ast.Node) -> bool:
-        """`memcpy(&a, &b, sizeof a)` between two numbers, which is how C spells a bit cast."""
-        names = [x.expr for x in operands[:2] if isinstance(x, c_ast.UnaryOp) and x.op == "&"]
-        match [self.lookup(each.name) for each in names if isinstance(each, c_ast.ID)]:
-            case [Lvalue(target, ir.DType() as to), Lvalue(source, ir.DType() as type)]:
-                size = ir.constant(as_index(self.value(operands[2])))
-                if not size == to.size == type.size or ir.BOOL in (to, type):
-                    raise ir.ParseError("memcpy between numbers must copy all of their bytes")
-                self.emit(ir.Store(target, ir.bitcast(source, to)))
-                return True
-        return False
-
-    def _parameter_type(self, node: c_ast.Decl) -> Type:
-        declared = node.type
-        if isinstance(declared, c_ast.ArrayDecl):
-            return PointerType(self.type(declared.type))
-        type = self.type(declared)
-        if type in (None, PointerType(None)):
-            raise ir.ParseError(f"{node.name} needs a type other than void")
-        return PointerType(type.element) if isinstance(type, ArrayType) else type
+        if callee:
+            return self._call_maths(name, callee, args)
+        self._call_builtin(name, args)
+        return None
 
     def _call_defined(self, node: c_ast.FuncDef, args: list[Value]) -> Value:
         name = node.decl.name
@@ -185,15 +129,16 @@ class Reader(Statements):
         with skippable():
             limits.INLINED_CALLS.check(self._inlined, "this function")
         with self.inside(Activation(name)):
-            type = self.result_type(node)
-        if type is None or not self._is_formula(node, ()):
-            result = self.scalar(name, type) if type else None
+            type = self.type(node.decl.type.type)
+        takes_structs = any(isinstance(arg, StructValue) for arg in args)
+        if takes_structs or not (isinstance(type, ir.DType) and self._is_formula(node, ())):
+            result = self.variable(name, type) if type else None
             self.inline(node, args, result)
-            return result
+            return self.read(result)
         with self.inside(Activation(name)):
             for each, arg in zip(_parameters(node), args, strict=True):
-                value = self.converted(arg, self._parameter_type(each))
-                assert value is not None
+                value = self.converted(arg, self.parameter_type(each))
+                assert isinstance(value, ir.Expr | PointerValue)
                 self.frame.names[each.name] = self.rounded(value, each.name)
             return self.rounded(convert(self.value(node.body.block_items[0].expr), type), name)
 
@@ -208,6 +153,7 @@ class Reader(Statements):
             match inner:
                 case (
                     c_ast.Assignment()
+                    | c_ast.CompoundLiteral()
                     | c_ast.FuncCall(name=c_ast.ID(name="memset" | "memcpy" | "memmove"))
                 ):
                     return False
@@ -228,31 +174,56 @@ class Reader(Statements):
         self.emit(ir.Invoke(name, operands, ("",) * len(operands), result))
         return result
 
-    def _call_builtin(self, name: str, args: list[Value]) -> Value:
+    def _call_builtin(self, name: str, args: list[Value]) -> None:
         if name == "assert":
-            failure = ir.Failure(ir.ArgumentError, "an assertion failed", self.statement)
-            self.emit(ir.Check(truth(args[0]), failure))
-        elif name != "free":
-            start = address(args[0])
-            dtype, source = start.tensor.dtype, args[1]
-            if name == "memset":
-                source = _repeated_byte(number(source), dtype)
-            else:
-                source = self.held(address(source), "source")
-            size = as_index(args[2])
-            if not _is_multiple(size, dtype.size):
-                message = f"{name} must cover whole elements of {start.tensor.name}"
-                failure = ir.Failure(ir.ArgumentError, message, self.statement)
-                self.emit(ir.Check(ir.equal(size % dtype.size, 0), failure))
-            count = self._size(size // dtype.size)
-            if name == "memmove":
-                copy = PointerValue(self._allocate("moved", ArrayType(dtype, count), False)).to(
-                    dtype
-                )
-                self.fill(copy, count, source)
-                source = copy
-            self.fill(self.held(start, "start"), count, source)
-        return None
+            self.require(truth(args[0]), "an assertion failed")
+        elif name in ("exit", "abort"):
+            self.require(ir.FALSE, f"the function called {name}")
+        elif name != "free" and not self._on_whole_struct(name, *args):
+            self._on_memory(name, address(args[0]), args[1], as_index(args[2]))
+
+    def _on_whole_struct(self, name: str, start: Value, source: Value, size: Value) -> bool:
+        """Clearing or copying one struct is an assignment, and needs no memory."""
+        records = [
+            self.records.get(x.tensor) for x in (start, source) if isinstance(x, PointerValue)
+        ]
+        struct = records[0].type if records[:1] and records[0] else None
+        if struct is None or struct.size is None or as_index(size) is not size_of(struct):
+            return False
+        if name == "memset" and is_null_constant(source):
+            self.clear(address(start).to(struct).place)
+        elif records[1:] and records[1] and records[1].type is struct:
+            whole = StructValue(address(source).to(struct).place)
+            self.assign(address(start).to(struct).place, whole)
+        else:
+            return False
+        return True
+
+    def _on_memory(self, name: str, start: PointerValue, given: Value, size: ir.Expr) -> None:
+        pointers = [start] if name == "memset" else [start, address(given)]
+        for record in filter(None, [self.records.get(each.tensor) for each in pointers]):
+            self.lay_out(record, f"given to {name} like this")
+        dtype = self._unit(pointers, size)
+        start, *others = (self.held(self.pointer(each, dtype), "start") for each in pointers)
+        source = others[0] if others else _repeated_byte(number(given), dtype)
+        if not _is_multiple(size, dtype.size):
+            message = f"{name} must cover whole elements of {start.tensor.name}"
+            self.require(ir.equal(size % dtype.size, 0), message)
+        count = self.size(size // dtype.size)
+        if name == "memmove":
+            copy = PointerValue(self.allocate("moved", ArrayType(dtype, count)))
+            self.fill(copy, count, source)
+            source = copy
+        self.fill(start, count, source)
+
+    def _unit(self, pointers: list[PointerValue], size: ir.Expr) -> ir.DType:
+        """What to copy at a time. The narrower of two types needs no alignment."""
+        narrow, *_, wide = sorted(pointers * 2, key=lambda each: each.tensor.dtype.size)
+        small, large, root = narrow.tensor.dtype, wide.tensor.dtype, self.root(narrow.tensor)
+        known = (x.dtype for x in (root, *self.views) if self.root(x) is root)
+        is_aligned = root not in self.parameters or any(x.size >= large.size for x in known)
+        fits = all(_is_multiple(x, large.size) for x in (size, narrow.offset * small.size))
+        return large if is_aligned and fits and root.rank else small
 
 
 def _is_multiple(size: ir.Expr, unit: int) -> bool:

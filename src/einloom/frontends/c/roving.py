@@ -9,8 +9,8 @@ import math
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.context import Activation
-from einloom.frontends.c.unit import descendants, names_in
+from einloom.frontends.c.context import Activation, Context
+from einloom.frontends.c.unit import descendants, holds, names_in
 from einloom.frontends.c.values import Cursor
 
 _MOST_VERSIONS = 64
@@ -19,28 +19,34 @@ _BRANCHES = (c_ast.If, c_ast.Switch)
 _GROUPS = (c_ast.Compound, c_ast.DeclList, c_ast.ExprList, c_ast.Label)
 
 
-def cursors_in(node: c_ast.Node, frame: Activation) -> list[Cursor]:
-    names = dict.fromkeys(names_in(node))
-    return [meaning for name in names if isinstance(meaning := frame.names.get(name), Cursor)]
+def reach(context: Context) -> dict[Cursor, tuple[object, ...]]:
+    """What reading each pointer depends on. It only grows."""
+    return {
+        each: (
+            max(len(each.tensors), not each.nulled),
+            each.has_moved,
+            bool(each.nulled),
+            bool(each.which and each.tensor),
+        )
+        for each in context.cursors
+        if context.is_open(each.home)
+    }
 
 
-def reach(cursors: list[Cursor]) -> list[tuple[int, bool, bool]]:
-    """What reading a pointer depends on. It only grows."""
-    return [
-        (max(len(each.tensors), not each.nulled), each.has_moved, bool(each.nulled))
-        for each in cursors
-    ]
-
-
-def undecided(node: c_ast.Node, frame: Activation) -> list[Cursor]:
+def undecided(node: c_ast.Node, context: Context) -> list[Cursor]:
     """The pointers whose arrays are best told apart around this statement, and not inside it."""
-    if not any(isinstance(each, Cursor) and each.which for each in frame.names.values()):
+    cursors = [x for x in context.cursors if x.which and not x.tensor and context.is_open(x.home)]
+    if not cursors or isinstance(node, _GROUPS):
         return []
-    if isinstance(node, _GROUPS):
-        return []
-    changed = _redirected(node) if isinstance(node, _LOOPS + _BRANCHES) else ()
-    cursors = [each for each in cursors_in(node, frame) if each.which and not each.tensor]
-    cursors = [each for each in cursors if each.name not in changed]
+    names = set(names_in(node))
+    if isinstance(node, _LOOPS + _BRANCHES):
+        names -= _redirected(node)
+        cursors = [x for x in cursors if not (x.is_shared and _may_move_any(node, context))]
+    cursors = [
+        each
+        for each in cursors
+        if each.name in names and (each.is_shared or context.frame.names.get(each.name) is each)
+    ]
     if math.prod(len(each.tensors) for each in cursors) > _MOST_VERSIONS:
         raise ir.ParseError("too many pointers here move between arrays")
     return cursors
@@ -71,10 +77,23 @@ def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c
 def _redirected(node: c_ast.Node) -> set[str]:
     """The names that a plain `=` assigns to. Other assignments keep a pointer in its array."""
     plain = [x.lvalue for x in descendants(node) if isinstance(x, c_ast.Assignment) and x.op == "="]
-    return {each.name for each in plain if isinstance(each, c_ast.ID)}
+    named = [each.field if isinstance(each, c_ast.StructRef) else each for each in plain]
+    return {each.name for each in named if isinstance(each, c_ast.ID)}
+
+
+def _may_move_any(node: c_ast.Node, context: Context) -> bool:
+    """Whether it calls a function of the file, or assigns what may be a whole struct."""
+    for inner in descendants(node):
+        match inner:
+            case c_ast.FuncCall(name=c_ast.ID(name=name)) if name in context.unit.functions:
+                return True
+            case c_ast.Assignment(op="=", lvalue=c_ast.ID() | c_ast.StructRef() | c_ast.UnaryOp()):
+                if not holds(inner.rvalue, c_ast.BinaryOp, c_ast.Constant):
+                    return True
+    return False
 
 
 def _chooses_by_name(node: c_ast.Node | None) -> bool:
     return isinstance(node, c_ast.TernaryOp) and all(
-        isinstance(arm, c_ast.ID) for arm in (node.iftrue, node.iffalse)
+        isinstance(arm, c_ast.ID | c_ast.StructRef) for arm in (node.iftrue, node.iffalse)
     )

@@ -1,8 +1,9 @@
-"""Statements. Each loop becomes a While; `continue` and `return` raise flags to skip the rest."""
+"""Statements. Each loop becomes a While. `continue`, `return` and `goto` raise flags to skip on."""
 
 from abc import ABC
-from collections import ChainMap
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product, takewhile
 
 from pycparser import c_ast
@@ -10,9 +11,10 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.analysis.conditions import negation
 from einloom.frontends.c import roving
-from einloom.frontends.c.arithmetic import convert, promoted
+from einloom.frontends.c.arithmetic import promoted
+from einloom.frontends.c.context import Label
 from einloom.frontends.c.declarations import Declarations
-from einloom.frontends.c.unit import holds
+from einloom.frontends.c.unit import descendants, holds
 from einloom.frontends.c.values import Cursor, integer
 
 Flags = list[ir.Load]  # those that a statement may raise
@@ -20,6 +22,8 @@ Flags = list[ir.Load]  # those that a statement may raise
 
 class Statements(Declarations, ABC):
     def sequence(self, nodes: Sequence[c_ast.Node]) -> Flags:
+        if any(isinstance(node, c_ast.Label) for node in nodes):
+            return self._with_labels(deque(item for node in nodes for item in _unlabelled(node)))
         for number, node in enumerate(nodes, 1):
             raised = self._statement(node)
             if raised and nodes[number:]:
@@ -31,12 +35,42 @@ class Statements(Declarations, ABC):
                 return raised
         return []
 
+    def _with_labels(self, items: deque[c_ast.Node | str]) -> Flags:
+        """A `goto` skips statements as far as its label, where its flag ceases to count."""
+        labels, raised = self.frame.labels, Flags()
+        for name in (ahead := [item for item in items if isinstance(item, str)]):
+            if name in labels:
+                raise ir.ParseError(f"there are two labels {name}")
+            labels[name] = Label(self.scalar(name, ir.BOOL), len(self.frame.loops))
+            self.emit(ir.Store(labels[name].flag, ir.FALSE))
+        for name in ahead:
+            while items[0] != name:
+                count = len(raised)
+                with self._unless(raised):
+                    while len(raised) == count and items[0] != name:
+                        raised += self._statement(items.popleft())
+            reached = labels.pop(items.popleft()).flag
+            raised = [flag for flag in raised if flag is not reached]
+        with self._unless(raised):
+            return raised + self.sequence(list(items))
+
+    @contextmanager
+    def _unless(self, raised: Flags) -> Iterator[None]:
+        if not raised:
+            yield
+            return
+        condition = negation(ir.any_of(raised))
+        with self.body(is_scope=False) as guarded:
+            yield
+        self.jumped.update(stmt.tensor for stmt in guarded if isinstance(stmt, ir.Alloc))
+        self.emit(ir.IfElse(condition, tuple(guarded)))
+
     def _statement(self, node: c_ast.Node | None) -> Flags:
         if node is None:
             return []
         outer, self.statement = self.statement, self.unit.span(node)
         with self.at(node):
-            raised = self._for_each_array(node, roving.undecided(node, self.frame))
+            raised = self._for_each_array(node, roving.undecided(node, self))
         self.statement = outer
         return raised
 
@@ -98,8 +132,9 @@ class Statements(Declarations, ABC):
                 return [self.frame.loops[-1]]
             case c_ast.Return(expr=returned):
                 return self._return(returned)
-            case c_ast.Goto(name=label) if label in self.frame.labels:
-                return self._finish(self.frame.labels[label])
+            case c_ast.Goto(name=name) if name in self.frame.labels:
+                self.emit(ir.Store(self.frame.labels[name].flag, ir.TRUE))
+                return self._leave(self.frame.labels[name])
             case c_ast.Label(stmt=inner):
                 return self._statement(inner)
             case c_ast.EmptyStatement() | c_ast.StaticAssert():
@@ -113,7 +148,7 @@ class Statements(Declarations, ABC):
         cases = _cases(node)
         value = self.held(promoted(integer(self.value(node.cond))), "switched")
         tests = {
-            case: ir.prim("eq", value, ir.cast(self._constant(case.expr), value.dtype))
+            case: ir.prim("eq", value, ir.cast(self.constant(case.expr), value.dtype))
             for case in cases
             if isinstance(case, c_ast.Case)
         }
@@ -139,42 +174,30 @@ class Statements(Declarations, ABC):
         if (result is None) != (value is None):
             raise ir.ParseError(f"{self.frame.name} returns {'a value' if result else 'nothing'}")
         if result is not None:
-            self.emit(ir.Store(result, convert(value, result.dtype)))
+            self.assign(result, value)
         if self.frame.returned is None:  # it is the function's last statement
             return []
         self.emit(ir.Store(self.frame.returned, ir.TRUE))
-        return self._leave()
+        return self._leave(Label(self.frame.returned, 0))
 
-    def _finish(self, ending: list[c_ast.Node]) -> Flags:
-        """Runs the function's last statements here, in the scope that they were written in."""
-        frame = self.frame
-        assert frame.returned is not None
-        inner = frame.names, frame.loops, frame.exits
-        frame.names, frame.loops, frame.exits = ChainMap({}, frame.names.maps[-1]), [], []
-        self.sequence(ending)
-        frame.names, frame.loops, frame.exits = inner
-        self.emit(ir.Store(frame.returned, ir.TRUE))
-        return self._leave()
-
-    def _leave(self) -> Flags:
-        """Goes on leaving the function if it has returned."""
-        assert self.frame.returned is not None
-        if not self.frame.loops:
-            return [self.frame.returned]
-        self.emit(ir.IfElse(self.frame.returned, (ir.Break(),)))
+    def _leave(self, target: Label) -> Flags:
+        """Goes on towards the label or the function's end, if its flag is raised."""
+        if len(self.frame.loops) == target.depth:
+            return [target.flag]
+        self.emit(ir.IfElse(target.flag, (ir.Break(),)))
         return []
 
     def _settled_loop(self, node: c_ast.Node, step: c_ast.Node | None) -> Flags:
         """Reads the loop again while that tells more about where its pointers go."""
-        cursors = roving.cursors_in(node, self.frame)
         while True:
-            before = roving.reach(cursors)
+            before = roving.reach(self)
             with self.body() as loop:
                 raised = self._loop(node, step)
-            if roving.reach(cursors) == before:
+            after = roving.reach(self)
+            if after == before:
                 self.emit(*loop)
                 return raised
-            for cursor in cursors:
+            for cursor in (each for each in after if after[each] != before.get(each)):
                 if cursor.which and not all(map(self.is_visible, cursor.tensors)):
                     raise ir.ParseError(f"{cursor.name} outlives an array that it points into")
 
@@ -198,7 +221,11 @@ class Statements(Declarations, ABC):
                 self.emit(*body)
             else:
                 self.emit(ir.While(ir.TRUE, (*body, _break_unless(again))))
-        return self._leave() if holds(node, c_ast.Return, c_ast.Goto) else []
+        jumps = dict.fromkeys(x.name for x in descendants(node) if isinstance(x, c_ast.Goto))
+        targets = [self.frame.labels[name] for name in jumps if name in self.frame.labels]
+        if self.frame.returned and holds(node, c_ast.Return):
+            targets.append(Label(self.frame.returned, 0))
+        return [flag for target in targets for flag in self._leave(target)]
 
     def _repeat_while(self, test: c_ast.Node | None, body: list[ir.Stmt]) -> None:
         with self.body() as effects:
@@ -209,6 +236,10 @@ class Statements(Declarations, ABC):
             self.emit(ir.While(tested, (effects[-1], *body)), effects[-1])
         else:
             self.emit(ir.While(ir.TRUE, (*effects, _break_unless(condition), *body)))
+
+
+def _unlabelled(node: c_ast.Node) -> list[c_ast.Node | str]:
+    return [node.name, *_unlabelled(node.stmt)] if isinstance(node, c_ast.Label) else [node]
 
 
 def _before_step(condition: ir.Expr, effects: list[ir.Stmt]) -> ir.Expr | None:

@@ -5,8 +5,9 @@ the function's constants in place of an assignment for each element.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from einloom.frontends.c.arithmetic import real
 
 _SHORTEST = 17  # numbers; with fewer, the compiler gains from seeing each
 _LIST = re.compile(rf"(=\s*\{{)([\w\s.,+-]{{{2 * _SHORTEST - 1},}})(?=\}})")
-_INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,8}|0x[\da-f]{1,7})")
+_INTEGER = re.compile(r"[+-]?(0|[1-9]\d{0,8}|0x[0-7]?[\da-f]{1,7})")
 _REAL = re.compile(
     r"[+-]?((\d+\.\d*|\.\d+|\d+(?=e))(e[+-]?\d+)?|0x[\da-f]+\.?[\da-f]*p[+-]?\d\d?)f?"
 )
@@ -45,30 +46,48 @@ def _number(item: str) -> float | None:
     return None if abs(value) > 3e38 else value
 
 
-def with_constants(func: ir.Func, tables: Sequence[np.ndarray]) -> ir.Func:
+class Table(NamedTuple):
+    data: np.ndarray
+    is_state: bool  # it is a variable, which the file's functions share between calls
+
+
+def with_constants(func: ir.Func, tables: Sequence[Table]) -> ir.Func:
     """The function's first arrays hold these tables, and become its last parameters."""
-    body, params, constants = list(func.loops), [], list(func.constants)
+    body, params, constants, state = func.loops, [], list(func.constants), []
     arrays = [stmt for stmt in body if isinstance(stmt, ir.Alloc) and stmt.tensor.rank]
     written = ir.written_tensors(func.loops)
-    for alloc, data in zip(arrays, tables, strict=False):
+    for alloc, (data, is_state) in zip(arrays, tables, strict=False):
         array, place = alloc.tensor, body.index(alloc)
-        if array in written:
+        if array in written and not is_state:
             raise ir.ParseError(f"{array.name} is const, and is assigned to", alloc.location)
-        shape = [size.value for size in array.shape if isinstance(size, ir.Const)]
-        if len(shape) == array.rank:
-            del body[place]
+        state += [len(constants)] * is_state
+        before, after = body[:place], body[place + 1 :]
+        if ir.constant(ir.product(array.shape)) == data.size and not ir.variables_in(*array.shape):
+            body = before + after
             params.append(array)
-            constants.append(data[: np.prod(shape)].reshape(shape))
-        else:  # its rows are as long as an argument says
-            params.append(flat := ir.Tensor(array.name, array.dtype, (ir.as_index(data.size),)))
-            constants.append(data)
-            body[place + 1 : place + 1] = _copy(flat, array)
+            constants.append(data.reshape([ir.constant(size) or 0 for size in array.shape]))
+            continue
+        # Its rows are as long as an argument says, or don't fill it.
+        params.append(flat := ir.Tensor(array.name, array.dtype, (ir.as_index(data.size),)))
+        constants.append(data)
+        if is_state or not ir.variables_in(*array.shape):
+            body = ir.map_exprs(before + after, ir.load_replacer({array: _in_order(flat, array)}))
+        else:
+            body = (*before, alloc, *_copy(flat, array), *after)
     return replace(
-        func, params=(*func.params, *params), body=tuple(body), constants=tuple(constants)
+        func,
+        params=(*func.params, *params),
+        body=body,
+        constants=tuple(constants),
+        state=tuple(state),
     )
+
+
+def _in_order(flat: ir.Tensor, array: ir.Tensor) -> Callable[[tuple[ir.Expr, ...]], ir.Expr]:
+    return lambda indices: flat[ir.flattened(indices, array.shape)]
 
 
 def _copy(flat: ir.Tensor, array: ir.Tensor) -> ir.Body:
     point = tuple(ir.Var("at") for _ in array.shape)
-    store = ir.Store(array[point], flat[ir.flattened(point, array.shape)])
+    store = ir.Store(array[point], _in_order(flat, array)(point))
     return analysis.nest(analysis.axis_loops(list(map(ir.Axis, point, array.shape))), (store,))

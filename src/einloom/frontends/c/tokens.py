@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -44,6 +44,7 @@ class Token:
     text: str
     location: ir.Location  # for a token that a macro gave, where the macro was used
     expanded: bool
+    attributes: str = ""  # those that stood before it, without their spaces
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Preprocessed:
     tokens: list[Token] = field(default_factory=list)
     missing_headers: list[str] = field(default_factory=list)
     tables: dict[str, np.ndarray] = field(default_factory=dict)  # by the word that stands for each
+    packs: bool = False  # whether a pragma changes how structs are laid out
 
 
 def preprocess(
@@ -81,16 +83,16 @@ def preprocess(
 
 def _without_hints(tokens: list[Token]) -> list[Token]:
     """An attribute that has a meaning stays, so that its declaration is refused."""
-    texts, kept, at = [token.text for token in tokens], [], 0
+    texts, kept, at, attributes = [token.text for token in tokens], [], 0, ""
     while at < len(texts):
         if texts[at] in ("__attribute__", "__attribute"):
             stop = _after_brackets(texts, at + 1)
             words = {word.strip("_") for word in texts[at:stop]}
             if not (words & _MEANINGFUL or ("packed" in words and _ends_enum(texts, at))):
-                at = stop
+                at, attributes = stop, attributes + "".join(texts[at:stop])
                 continue
-        kept.append(tokens[at])
-        at += 1
+        kept.append(replace(tokens[at], attributes=attributes) if attributes else tokens[at])
+        at, attributes = at + 1, ""
     return kept
 
 
@@ -235,6 +237,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         words = [token.value for token in tokens]
         if directive.value in ("elifdef", "elifndef"):
             raise ir.ParseError(f"#{directive.value} is not supported; use #elif", self.reached)
+        self.output.packs |= directive.value == "pragma" and words[:1] == ["pack"]
         if directive.value == "pragma" and words[:1] not in (["once"], ["pop_macro"]):
             raise pcpp.OutputDirective(pcpp.Action.IgnoreAndRemove)
         return True

@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
+import numpy as np
 from pycparser import c_ast, c_parser
 
 from einloom import ir
 from einloom.frontends.c.library import TYPEDEFS
 from einloom.frontends.c.tokens import Preprocessed, skippable
+from einloom.frontends.c.values import StructType
 from einloom.ir.recursion import with_room
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
+STEPS = {"++": "+", "--": "-", "p++": "+", "p--": "-"}
 
 
 def descendants(node: c_ast.Node) -> Iterator[c_ast.Node]:
@@ -29,12 +33,31 @@ def holds(node: c_ast.Node, *kinds: type) -> bool:
     return any(isinstance(inner, kinds) for inner in descendants(node))
 
 
+def changing_names(body: c_ast.Node) -> frozenset[str]:
+    """Those that it assigns to, or takes the address of."""
+    changed = [node.lvalue for node in descendants(body) if isinstance(node, c_ast.Assignment)]
+    changed += [
+        node.expr
+        for node in descendants(body)
+        if isinstance(node, c_ast.UnaryOp) and node.op in ("&", *STEPS)
+    ]
+    return frozenset(node.name for node in changed if isinstance(node, c_ast.ID))
+
+
+def tag_of(node: c_ast.Struct | c_ast.Union | c_ast.Enum) -> str:
+    return f"{type(node).__name__.lower()} {node.name}"
+
+
 class TranslationUnit:
     """pycparser is given one token on each line, so the line of a node is its token's number."""
 
     def __init__(self, source: Preprocessed) -> None:
         self.functions: dict[str, c_ast.FuncDef | ir.ParseError] = {}
-        self.declarations: dict[str, c_ast.Node] = {}  # a Decl, a Typedef, or an Enum that has it
+        self.declarations: dict[str, c_ast.Node] = {}  # a Decl, a Typedef, or a type that has it
+        # What all the file's functions share, by the node that defines it.
+        self.structs: dict[c_ast.Node, StructType] = {}
+        self.variables: dict[tuple[c_ast.Node, tuple[str, ...]], np.ndarray] = {}
+        self.packs = source.packs
         self.faults: dict[str, ir.ParseError] = {}  # for each word of a declaration that failed
         self.tables, self._tokens = source.tables, source.tokens
         self._texts = [token.text for token in source.tokens]
@@ -45,6 +68,32 @@ class TranslationUnit:
         start = 0
         while start < len(self._texts):
             start = self._read_declaration(start)
+
+    @cached_property
+    def changing(self) -> frozenset[str]:
+        """The names that anything in the file may change."""
+        nodes = [*self.functions.values(), *self.declarations.values()]
+        return frozenset().union(*[changing_names(x) for x in nodes if isinstance(x, c_ast.Node)])
+
+    def attributes_of_declaration(self, node: c_ast.Node) -> tuple[str, str]:
+        """Those of a declared name: all that stand beside it, and all beside others in its list."""
+        texts, at = self._texts, node.coord.line - 1
+        first = last = at
+        while first and texts[first - 1] not in ("{", ";", "}"):
+            first -= 1
+        while last < len(texts) - 1 and texts[last] != ";":
+            last = self._closers.get(last, last) + 1
+        # What follows a closing brace belongs to the type that it ends.
+        found = "".join(
+            x.attributes for x in self._tokens[first : last + 1][texts[first - 1] == "}" :]
+        )
+        return ("", found) if "," in texts[first:last] else (found, "")
+
+    def attributes_of_struct(self, node: c_ast.Struct | c_ast.Union) -> str:
+        """Those after its keyword, and after its closing brace."""
+        opening = self._texts.index("{", node.coord.line - 1)
+        places = [*range(opening - bool(node.name), opening + 1), self._closers[opening] + 1]
+        return "".join(self._tokens[at].attributes for at in places)
 
     def location(self, node: c_ast.Node) -> ir.Location | None:
         return self._tokens[node.coord.line - 1].location if node.coord else None
@@ -131,11 +180,14 @@ class TranslationUnit:
         if isinstance(node, c_ast.Typedef):
             self._typedefs.add(node.name)
         if isinstance(node, c_ast.Typedef | c_ast.Decl) and node.name:
-            self.declarations[node.name] = node
+            known = self.declarations.get(node.name, node)
+            self.declarations[node.name] = max(node, known, key=_finality)
         for inner in descendants(node):
             if isinstance(inner, c_ast.Enum) and inner.values:
                 self.declarations.update((each.name, inner) for each in inner.values.enumerators)
-                self.declarations[f"enum {inner.name}"] = inner
+                self.declarations[tag_of(inner)] = inner
+            if isinstance(inner, c_ast.Struct | c_ast.Union) and inner.decls is not None:
+                self.declarations[tag_of(inner)] = inner
 
     def _find_statement(self, start: int) -> int:
         """Notes the statement that starts at this token, and those in it. Tells where it stops."""
@@ -160,6 +212,11 @@ class TranslationUnit:
             if self._statements[token].start < start:
                 self._statements[token] = range(start, stop)
         return stop
+
+
+def _finality(node: c_ast.Node) -> tuple[bool, bool]:
+    """A variable may be declared often, and is defined by the one with its value."""
+    return bool(getattr(node, "init", None)), "extern" not in getattr(node, "storage", ())
 
 
 def _reworded(message: str) -> str:

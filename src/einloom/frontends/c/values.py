@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
+from einloom.ir.interfaces import Path
+
+BYTE = ir.dtype("uint8")
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,35 @@ class PointerType:
     target: Type
 
 
-Type = ir.DType | ArrayType | PointerType | None  # None is void
+@dataclass(frozen=True)
+class Member:
+    type: Type
+    offset: int | None  # in bytes, if those before it have known sizes
+    fault: ir.ParseError | None = None  # why it can't be used
+
+
+@dataclass(eq=False)
+class StructType:
+    """Or a union. To a pointer it is an array of `unit`s."""
+
+    name: str
+    is_union: bool
+    members: dict[str, Member] = field(default_factory=dict)
+    size: int | None = None
+    alignment: int = 1
+    is_plain: bool = False  # it holds only numbers, so it can lie in an array's memory
+    unit: ir.DType = BYTE
+
+    def member(self, name: str) -> Member:
+        if name not in self.members:
+            missing = f"has no member {name}" if self.members else "is not defined in this file"
+            raise ir.ParseError(f"{self.name} {missing}")
+        if fault := self.members[name].fault:
+            raise ir.ParseError(fault.message)
+        return self.members[name]
+
+
+Type = ir.DType | ArrayType | PointerType | StructType | None  # None is void
 
 
 @dataclass(frozen=True)
@@ -113,9 +144,20 @@ class Cursor:
     tensor: ir.Tensor | None = None  # its tensor, where that is known
     has_moved: bool = False  # from the start of a tensor
     nulled: ir.Load | None = None  # whether it is null, once it has been given a null pointer
+    # For one that is older than the call, the bodies that set it. Elsewhere its value is unknown.
+    set_in: list[list[ir.Stmt]] | None = None
+    path: Path | None = None  # for a member of an argument
+    is_shared: bool = False  # a member or a global, which a callee can move too
 
 
-Value = ir.Expr | PointerValue | None  # None is what a void function gives
+@dataclass(frozen=True)
+class StructValue:
+    """A struct as a whole. It is copied as soon as it is assigned, passed or returned."""
+
+    place: Lvalue
+
+
+Value = ir.Expr | PointerValue | StructValue | None  # None is what a void function gives
 
 
 def layout(type: Type) -> tuple[ir.DType, tuple[ir.Expr, ...]]:
@@ -126,21 +168,39 @@ def layout(type: Type) -> tuple[ir.DType, tuple[ir.Expr, ...]]:
         case ArrayType(element, ir.Expr() as count):
             dtype, extents = layout(element)
             return dtype, (count, *extents)
+        case StructType(size=size, unit=unit):
+            return unit, (ir.as_index((size or 1) // unit.size),)
         case PointerType():
             raise ir.ParseError("pointers to pointers, and arrays of them, are not supported")
     raise ir.ParseError("the size of this type is not known")
 
 
+def element_type(type: Type) -> Type:
+    """What an array of any rank is made of."""
+    return element_type(type.element) if isinstance(type, ArrayType) else type
+
+
+def is_plain(type: Type) -> bool:
+    element = element_type(type)
+    return element.is_plain if isinstance(element, StructType) else isinstance(element, ir.DType)
+
+
 def size_of(type: Type) -> ir.Expr:
-    if isinstance(type, PointerType):
-        return ir.as_index(8)
+    match type:
+        case PointerType():
+            return ir.as_index(8)
+        case ArrayType(element, ir.Expr() as count):
+            return count * size_of(element)
+        case StructType(size=None):
+            raise ir.ParseError(f"the size of {type.name} is not known")
     dtype, extents = layout(type)
     return ir.product(extents) * dtype.size
 
 
 def number(value: Value) -> ir.Expr:
     if not isinstance(value, ir.Expr):
-        raise ir.ParseError(f"expected a number, not {'a pointer' if value else 'void'}")
+        what = "a struct" if isinstance(value, StructValue) else "a pointer" if value else "void"
+        raise ir.ParseError(f"expected a number, not {what}")
     return value
 
 
@@ -153,7 +213,7 @@ def address(value: Value) -> PointerValue:
 def is_null_constant(value: Value) -> bool:
     if isinstance(value, PointerValue):
         return value.nulled is ir.TRUE
-    return value is not None and not value.dtype.is_inexact and ir.is_zero(value)
+    return isinstance(value, ir.Expr) and not value.dtype.is_inexact and ir.is_zero(value)
 
 
 def integer(value: Value) -> ir.Expr:

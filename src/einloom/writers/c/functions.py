@@ -149,11 +149,16 @@ class Function:
         if not any(data is self._func.constants[place] for place in self._func.state):
             scope.lines += [f"static const {element} {name}{values[0]}", *values[1:]]
             return
-        key = f"variable {id(data)}"  # the file's functions share it
+        key = (
+            f"variable {data.ctypes.data}"  # the file's functions share it, perhaps as other types
+        )
         position = [*scope.definitions, key].index(key)
         shared = f"einloom_variable_{position}"
-        scope.definitions[key] = f"static {element} {shared}" + "\n".join(values)
-        scope.lines.append(f"{element} *{name} = {shared};")
+        head = f"static union {{ {element} items[{len(items)}]; int64_t word; }} {shared} = {{{{"
+        scope.definitions[key] = "\n".join(
+            [head, *indented(rows if any(parts.tobytes()) else ["0"]), "}};"]
+        )
+        scope.lines.append(f"{element} *{name} = ({element} *)&{shared};")
 
     def _conditions(self) -> list[ir.Expr]:
         """What the arguments must meet, as far as C can tell."""

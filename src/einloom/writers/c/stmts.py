@@ -128,7 +128,7 @@ def _invoke(scope: FunctionScope, call: ir.Invoke, text: Printer) -> None:
             types.append(type_name(argument.dtype))
             codes.append(text(argument))
     result = type_name(call.result.dtype) if call.result else "void"
-    if call.function not in MATHS:
+    if call.function not in (*MATHS, "memcpy"):
         prototype = f"\n{result} {call.function}({', '.join(types) or 'void'});"
         scope.definitions.setdefault(call.function, prototype)
     target = f"{text.element(call.result)} = " if call.result else ""

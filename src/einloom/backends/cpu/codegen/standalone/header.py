@@ -36,6 +36,7 @@ class Export:
     parameters: list[Parameter]
     statuses: list[Status]
     notes: list[str] = field(default_factory=list)
+    rows: list[tuple[str, str]] | None = None  # types and descriptions, if not the parameters' own
 
 
 def header_text(exports: Sequence[Export], remarks: Iterable[str]) -> str:
@@ -53,7 +54,7 @@ def header_text(exports: Sequence[Export], remarks: Iterable[str]) -> str:
 
 
 def _declaration(export: Export) -> str:
-    rows = [_row(each, export) for each in export.parameters]
+    rows = [_row(x, export) for x in export.parameters] if export.rows is None else export.rows
     types = [f"{type}," for type, _ in rows[:-1]] + [type for type, _ in rows[-1:]]
     width = max(map(len, types), default=0)
     lines = [
