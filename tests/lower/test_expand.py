@@ -11,7 +11,7 @@ from helpers.elementwise import (
     ulps,
 )
 
-from einloom import ir
+from einloom import ir, jit
 from einloom.backends.cpu.target import resolve
 from einloom.lower import expand_ops
 
@@ -118,6 +118,22 @@ def test_division_by_a_size(low):
     for divisor in range(-2 if low is None else low, 4):
         for dividend in (-(2**63), -7, 0, 7):
             assert list(run(dividend, divisor)) == list(np.divmod(dividend, divisor))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_vectors_divide_as_numpy_does(dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    anywhere = rng.integers(limits.min, limits.max, 2000, dtype, endpoint=True)
+    x = np.r_[special_values(dtype), anywhere >> rng.integers(0, limits.bits, 2000, dtype)]
+
+    def divided(a, b):
+        return a // b, a % b, np.fmod(a, b), a // 7
+
+    jitted = jit(divided, strict=True)
+    for divisor in (*x[:100], rng.permutation(x)):
+        dividends = x - x % divisor - (np.arange(len(x)) % 3).astype(dtype) if divisor.any() else x
+        for each in (x, dividends):
+            np.testing.assert_array_equal(jitted(each, divisor), divided(each, divisor))
 
 
 def test_division_by_a_positive_size_stays_an_index():

@@ -14,6 +14,7 @@ from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.formula import Datum, call
 from einloom.lower import exponentials, halves, maths, trigonometry
+from einloom.lower.skipping import with_work_skipped
 from einloom.target import Target
 
 # Up to this exponent, products lose only a few last bits against `pow`, and run many times faster.
@@ -30,7 +31,7 @@ def expand_ops(func: ir.Func, target: Target) -> ir.Func:
             stmt = replace(stmt, reducer=_expand_reducer(stmt.reducer, target))
         return (ir.map_own_exprs(stmt, expand),)
 
-    return replace(func, body=ir.transform(func.loops, rule))
+    return replace(func, body=ir.transform(ir.transform(func.loops, with_work_skipped), rule))
 
 
 @lru_cache(maxsize=256)
@@ -152,17 +153,22 @@ def _integer_floordiv(a: Datum, b: Datum) -> Datum:
     if (size := _as_positive_size(b)) is not None:
         quotient = call("floordiv", a, size)
         return quotient if size == b else b.eq(0).where(0, quotient)
-    quotient = _integer_div(a, b)
     if a.dtype.kind == "uint":
-        return quotient
-    return quotient - _signs_differ(_integer_fmod(a, b), b).astype(a.dtype)
+        return _integer_div(a, b)
+    # Below zero, `x // d` is `~(~x // d)`. A negative divisor first negates both.
+    negates, unsigned = b >> (b.dtype.bits - 1), a.dtype.unsigned
+    flips = 0 - ((a ^ negates) < negates).astype(a.dtype)
+    top, bottom = (((x ^ negates) - negates).astype(unsigned) for x in (a, b))
+    size = call("div", top ^ flips.astype(unsigned), _safe_divisor(bottom))
+    return b.eq(0).where(0, size.astype(a.dtype) ^ flips)
 
 
 def _integer_mod(a: Datum, b: Datum) -> Datum:
     if (size := _as_positive_size(b)) is not None:
         return call("mod", a, size)
-    rest = _integer_fmod(a, b)
-    return rest if a.dtype.kind == "uint" else _signs_differ(rest, b).where(rest + b, rest)
+    if a.dtype.kind == "uint":
+        return _integer_fmod(a, b)
+    return b.eq(0).where(0, a - _integer_floordiv(a, b) * b)
 
 
 def _as_positive_size(b: Datum) -> Datum | None:

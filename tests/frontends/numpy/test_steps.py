@@ -791,3 +791,9 @@ def test_a_long_recursion_is_traced_once(monkeypatch):
     x = np.arange(256.0)
     np.testing.assert_array_equal(el.jit(halved)(x), halved(x))
     assert len(refusals) == 1
+
+
+def test_a_long_array_is_not_taken_apart_row_by_row():
+    x = np.arange(200_000.0).reshape(-1, 2)
+    with pytest.warns(RuntimeWarning, match="row by row"):
+        np.testing.assert_array_equal(el.jit(lambda x: np.hstack(x))(x), x.ravel())

@@ -117,10 +117,11 @@ class ScalarEvaluator(ABC, Generic[F]):
         if instruction is None and expr.op in ("floordiv", "mod"):
             return self._floor_divide(expr, *args)
         if instruction is None:
-            a, b = builder.broadcast(*args)
             instruction = _UNGUARDED[expr.op][kind == "uint"]
             if expr.op in ("div", "fmod"):
-                return builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
+                a, b = builder.broadcast(*args)
+                quick = self._quick_division(instruction, *args)
+                return quick or builder.pinned(a.element, a.lanes, f"{instruction} {a}, {b.name}")
         if expr.op in LIBRARY_CALLS and kind == "float":
             return self._library_call(expr, instruction, args)
         if instruction.startswith("llvm."):
@@ -132,6 +133,9 @@ class ScalarEvaluator(ABC, Generic[F]):
     def _select(self, expr: ir.Prim, args: list[LlvmValue]) -> LlvmValue:
         return self.builder.select(*args)
 
+    def _quick_division(self, instruction: str, a: LlvmValue, b: LlvmValue) -> LlvmValue | None:
+        return None
+
     def _floor_divide(self, expr: ir.Prim, x: LlvmValue, divisor: LlvmValue) -> LlvmValue:
         builder = self.builder
         constant = ir.constant(expr.args[1])
@@ -142,12 +146,16 @@ class ScalarEvaluator(ABC, Generic[F]):
         if constant is None:
             # Hoisted out of an empty loop, the division could meet a size of 0.
             divisor = builder.intrinsic("llvm.smax", divisor, integer(1))
+
+        def divided(size: LlvmValue) -> LlvmValue:
+            quick = self._quick_division("udiv", size, divisor)
+            return quick or builder.binary("udiv", size, divisor)
+
         if self.frame.bounds.at_most(0, expr.args[0]):
-            quotient = builder.binary("udiv", x, divisor)
+            quotient = divided(x)
         else:
             sign = builder.binary("ashr", x, integer(63))
-            flipped = builder.binary("udiv", builder.binary("xor", x, sign), divisor)
-            quotient = builder.binary("xor", flipped, sign)
+            quotient = builder.binary("xor", divided(builder.binary("xor", x, sign)), sign)
         if expr.op == "floordiv":
             return quotient
         return builder.binary("sub", x, builder.binary("mul", quotient, divisor))

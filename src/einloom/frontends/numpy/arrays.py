@@ -13,6 +13,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.constants import known_values
+from einloom.frontends.numpy.control import effort
 from einloom.frontends.numpy.dtypes import traced_dtype
 from einloom.frontends.numpy.integers import unwrapped
 from einloom.frontends.numpy.trace import ACTIVE, Allocation, Tracer, current, refusal
@@ -191,7 +192,7 @@ class Array(MutableView[Allocation], Traced, table.Classed):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        return (self[row] for row in effort.rows(len(self)))
 
     def __getitem__(self, key: object) -> Any:
         return table.call(operator.getitem, self, key)

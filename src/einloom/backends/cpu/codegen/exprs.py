@@ -7,12 +7,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.backends.cpu.codegen import memory
+from einloom.backends.cpu.codegen import division, memory
 from einloom.backends.cpu.codegen.frame import Frame
 from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal, vector_type
 from einloom.backends.llvm.evaluation import ScalarEvaluator
 from einloom.backends.llvm.types import value_type
 from einloom.ir import index
+from einloom.lower.skipping import WORTH_SKIPPING
 
 
 def _offsets_fit_32_bits(tensor: ir.Tensor, bounds: analysis.Bounds) -> bool:
@@ -58,6 +59,9 @@ class Evaluator(ScalarEvaluator[Frame]):
 
     def _prim(self, expr: ir.Prim) -> LlvmValue:
         return self._leading_lanes(expr) or super()._prim(expr)
+
+    def _quick_division(self, instruction: str, a: LlvmValue, b: LlvmValue) -> LlvmValue | None:
+        return division.divide(self.builder, instruction, a, b)
 
     def _library_call(self, expr: ir.Prim, instruction: str, args: list[LlvmValue]) -> LlvmValue:
         builder = self.builder
@@ -116,6 +120,7 @@ class Evaluator(ScalarEvaluator[Frame]):
             isinstance(node, ir.Load | ir.Checked) and not frame.varies(node)
             for node in ir.subexprs(*inside)
         )
+        often_idle |= left is None and analysis.operations(*inside) >= WORTH_SKIPPING
         with ExitStack() as stack:
             if (unmaskable or often_idle) and (left is None or not frame.bounds.at_most(1, left)):
                 stack.enter_context(builder.when(builder.any(mask)))

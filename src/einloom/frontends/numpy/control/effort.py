@@ -36,6 +36,15 @@ def unrolled(items: Iterable[T]) -> Iterator[T]:
         yield item
 
 
+def rows(count: int) -> Iterator[int]:
+    """Of an array that is taken apart, as by `np.hstack`. Each is free, but makes an operand."""
+    trace = current()
+    for row in range(count):
+        if row > _MOST_UNROLLED[False] and not trace.is_strict:
+            raise TooManySteps("this array would have to be compiled row by row", trace.location())
+        yield row
+
+
 def burn_fuel(statements: int = 1) -> None:
     trace = current()
     trace.fuel += statements
