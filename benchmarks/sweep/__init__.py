@@ -1,0 +1,39 @@
+"""Calls made from the doors' own tables, each against its library, to find where we are slow."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+for handicap in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(handicap, None)
+
+import numpy as np  # noqa: E402
+import scipy.linalg  # noqa: E402
+import scipy.special  # noqa: E402
+
+import einloom as el  # noqa: E402
+
+
+class Case(NamedTuple):
+    label: str
+    theirs: Callable
+    ours: Callable
+    arguments: tuple
+
+    @staticmethod
+    def of(text, *arguments):
+        """A lambda over NumPy and SciPy, and the same under `jit`."""
+        function = function_of(text)
+        label = f"{text.partition(': ')[2]}  on {', '.join(map(described, arguments))}"
+        return Case(label, function, el.jit(function), arguments)
+
+
+def function_of(text):
+    return eval(text, {"np": np, "scipy": scipy})
+
+
+def described(value):
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    layout = "" if value.flags.c_contiguous else " F" if value.flags.f_contiguous else " strided"
+    return f"{value.dtype}{list(value.shape)}{layout}"
