@@ -14,6 +14,7 @@ from einloom.storage import SparseTensor, is_sparse, view
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
 from einloom.storage.scipy_arrays import compressed_axis, scipy_kind
+from einloom.storage.tensor import by_diagonals
 
 
 class Disordered(Exception):
@@ -113,6 +114,8 @@ class SparseCall:
         for index, format, trusted, written in self._sparse:
             if not is_sparse(arg := args[index]):
                 return NotImplemented
+            if format.is_skewed and not written and (lent := by_diagonals(arg)):
+                return self.run(*args[:index], lent, *args[index + 1 :], exact=exact)
             seen = view(arg)
             if seen.format is not format and seen.format != format:
                 return NotImplemented
@@ -128,7 +131,7 @@ class SparseCall:
         else:
             return self._gathered(results) if self._has_sparse_result else results
         assert failure.disordered is not None
-        if isinstance(args[failure.disordered], SparseTensor):
+        if isinstance(arg := args[failure.disordered], SparseTensor) and view(arg).trusted:
             raise failure.exception()
         return self._run_on_copy(args, failure.disordered)
 

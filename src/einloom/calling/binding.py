@@ -11,7 +11,7 @@ from einloom.calling.signature import Item, Signature
 from einloom.ir.constant_folding import evaluate
 from einloom.storage.families import write_back
 from einloom.storage.layout import Array
-from einloom.storage.tensor import as_declared, dense_array
+from einloom.storage.tensor import as_declared, by_diagonals, dense_array
 
 Values = dict[ir.Var, Any]
 
@@ -143,6 +143,8 @@ def _take_sparse(tensor: ir.Tensor, arg: Any, written: bool) -> Any:
     assert tensor.format is not None
     if not storage.is_sparse(arg):
         raise ir.ArgumentError(f"{tensor.name} must be a sparse array, not a {type(arg).__name__}")
+    if tensor.format.is_skewed and not written:
+        arg = by_diagonals(arg) or arg
     seen = storage.view(arg)
     _check_dtype(tensor, arg.dtype)
     if written and not seen.arrays[-1].flags.writeable:

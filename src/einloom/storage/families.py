@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from einloom.storage import torch_arrays
+from einloom.storage.diagonals import as_dia
 from einloom.storage.foreign import about_to_write, borrowed
 from einloom.storage.scipy_arrays import as_scipy, is_legacy_class, scipy_holds, scipy_kind
 from einloom.storage.tensor import SparseTensor, is_sparse, view
@@ -26,13 +27,15 @@ def in_family(tensor: SparseTensor, like: Any, legacy: bool | None = None) -> An
     The result takes over the arrays, so `tensor` must not be used again.
     """
     if type(like) is SparseTensor:
-        return tensor
+        return like._family(tensor) if like._family else tensor
     seen = tensor._view
     kind = scipy_kind(seen.format)
-    if kind is None or not scipy_holds(seen):
+    if not (kind or seen.format.name == "dia") or not scipy_holds(seen):
         return tensor
     if legacy is None:
         legacy = is_legacy_class(like.__class__)
+    if kind is None:
+        return as_dia(seen, legacy)
     if len(seen.shape) == 1 and like.format == "csr" and like.ndim == 1:
         kind = "csr"  # a vector has the same arrays in both
     return as_scipy(seen, kind, len(seen.shape) == 2 and legacy)

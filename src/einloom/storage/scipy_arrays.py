@@ -40,7 +40,7 @@ def scipy_view(x: Any) -> SparseView:
         return _compressed_view(_from_diagonals(x), "csr")
     if kind != "coo":
         return pack(_listed_entries(x), as_format("coo" if kind == "dok" else "csr", len(shape)))
-    values, value_type = _values(x.data, 1)
+    values, value_type = own_values(x.data, 1)
     indices = _indices(*x.coords)
     if len(indices) != len(shape) or any(len(index) != len(values) for index in indices):
         raise corrupt(f"{len(values)} values have {[len(index) for index in indices]} coordinates")
@@ -53,7 +53,7 @@ def scipy_view(x: Any) -> SparseView:
 
 def _compressed_view(x: Any, kind: str) -> SparseView:
     shape, data, block = x.shape, x.data, None
-    values, value_type = _values(data, 3 if kind == "bsr" else 1)
+    values, value_type = own_values(data, 3 if kind == "bsr" else 1)
     indptr, indices = _indices(x.indptr, x.indices)
     lines = shape[kind == "csc"] if len(shape) == 2 else 1
     if kind == "bsr":
@@ -80,7 +80,7 @@ def _format(kind: str, rank: int, index_size: int, block: tuple[int, ...] | None
     return Format(named.levels, named.order, pos_bits=bits, crd_bits=bits, block=block)
 
 
-def _values(data: Any, ndim: int) -> tuple[Array, DType]:
+def own_values(data: Any, ndim: int) -> tuple[Array, DType]:
     if not isinstance(data, np.ndarray) or data.ndim != ndim:
         raise corrupt(f"its data is not an array of {ndim} dimension{'s' * (ndim > 1)}")
     value_type = NATIVE_TYPES.get(data.dtype)
@@ -107,9 +107,9 @@ def _indices(*arrays: Any) -> tuple[Array, ...]:
     return tuple(np.require(array, width, ("C", "A", "E")) for array in arrays)
 
 
-def _diagonals(x: Any) -> tuple[Array, Array]:
+def crossing_diagonals(x: Any) -> tuple[Array, Array]:
     """The values and offsets of those of a DIA array's diagonals that cross it."""
-    (data, _), (offsets,) = _values(x.data, 2), _indices(x.offsets)
+    (data, _), (offsets,) = own_values(x.data, 2), _indices(x.offsets)
     if len(data) != len(offsets):
         raise corrupt(f"it has {len(data)} diagonals and {len(offsets)} offsets")
     if len(np.unique(offsets)) != len(offsets):
@@ -120,7 +120,7 @@ def _diagonals(x: Any) -> tuple[Array, Array]:
 
 def diagonal_entries(x: Any) -> Entries:
     """The non-zeros of a DIA array, at a cost that doesn't depend on its shape."""
-    data, offsets = _diagonals(x)
+    data, offsets = crossing_diagonals(x)
     which, columns = np.nonzero(data)
     rows = columns - offsets[which]
     inside = (rows >= 0) & (rows < x.shape[0])
@@ -132,7 +132,7 @@ def _from_diagonals(x: Any) -> Any:
     import scipy.sparse
 
     check_fits(8 * x.shape[0], f"format 'csr' for shape {x.shape}")
-    matrix = scipy.sparse.dia_array(_diagonals(x), x.shape).tocsr()
+    matrix = scipy.sparse.dia_array(crossing_diagonals(x), x.shape).tocsr()
     matrix.eliminate_zeros()  # which are only padding here
     return matrix
 
@@ -141,7 +141,7 @@ def whole_diagonals(x: Any) -> Any:
     """A DIA array as CSR, with the zeros that lie on its diagonals."""
     import scipy.sparse
 
-    data, offsets = _diagonals(x)
+    data, offsets = crossing_diagonals(x)
     places = np.arange(1, data.size + 1).reshape(data.shape)
     matrix = _from_diagonals(scipy.sparse.dia_array((places, offsets), x.shape))
     matrix.data = data.ravel()[matrix.data - 1]
@@ -238,7 +238,8 @@ def scipy_class(kind: str, legacy: bool) -> type[Any]:
 def _empty(kind: str, legacy: bool) -> tuple[type[Any], dict[str, Any]]:
     """A SciPy class, and the attributes of an empty, canonical instance."""
     empty = scipy_class(kind, legacy)((1, 1))
-    empty.has_canonical_format = True
+    if kind != "dia":
+        empty.has_canonical_format = True
     return type(empty), vars(empty)
 
 

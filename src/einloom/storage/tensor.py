@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from einloom.ir import ArgumentError, DType, Format, as_format, dtype
+from einloom.storage.diagonals import as_dia, diagonal_view
 from einloom.storage.entries import (
     Entries,
     densified,
@@ -22,6 +23,7 @@ from einloom.storage.packing import pack
 from einloom.storage.scipy_arrays import (
     NATIVE_TYPES,
     as_scipy,
+    format_name,
     is_scipy_class,
     scipy_holds,
     scipy_kind,
@@ -35,8 +37,10 @@ class SparseTensor:
     Its values may be changed in place. Its structure is read-only, so kernels never check it.
     """
 
-    __slots__ = ("__weakref__", "_view")
+    __slots__ = ("__weakref__", "_family", "_view")
     _view: SparseView
+    # Set if it stands for another library's array, which may be unchecked: makes results its kind.
+    _family: Callable[[SparseTensor], Any] | None
 
     def __init__(self, *_: object, **__: object) -> None:
         raise ArgumentError("make a SparseTensor with convert(x, format) or read_tensor(path)")
@@ -102,9 +106,11 @@ class SparseTensor:
         return densified(stored_entries(self._view))
 
     def to_scipy(self) -> Any:
-        """A copy as a `csr_array`, `csc_array` or `bsr_array` if it is one, or a `coo_array`."""
+        """A copy as a CSR, CSC, BSR or DIA array if it is one, or a `coo_array`."""
         if not scipy_holds(self._view):
             raise ArgumentError(f"SciPy has no sparse array of {self.dtype} and shape {self.shape}")
+        if self.format.name == "dia":
+            return as_dia(self._view).copy()
         kind = scipy_kind(self.format)
         return as_scipy(convert(self, self.format if kind else "coo")._view, kind or "coo")
 
@@ -124,7 +130,7 @@ class SparseTensor:
 
 def adopt(canonical: SparseView) -> SparseTensor:
     tensor = object.__new__(SparseTensor)
-    tensor._view = canonical
+    tensor._view, tensor._family = canonical, None
     return tensor
 
 
@@ -138,12 +144,19 @@ def view(x: Any) -> SparseView:
     return x._view if type(x) is SparseTensor else scipy_view(x)
 
 
+def by_diagonals(x: Any) -> SparseTensor | None:
+    """A SciPy DIA array in the format "dia" and over the same memory, unless that is wasteful."""
+    seen = diagonal_view(x) if format_name(x) == "dia" else None
+    return seen and adopt(seen)
+
+
 def convert(x: Any, format: Format | str) -> SparseTensor:
     """A copy of `x` in `format`: the nonzeros of a dense array, or all that a sparse one stores.
 
     Repeated entries are summed.
     """
-    entries = entries_of(x)
+    keeps_diagonals = format == "dia" or (isinstance(format, Format) and format.name == "dia")
+    entries = entries_of((keeps_diagonals and by_diagonals(x)) or x)
     target = as_format(format, len(entries.shape))
     return adopt(pack(entries, target))
 

@@ -110,6 +110,7 @@ def _traced(
     for param, source in trace.params.items():
         if param in trace.written and source in trace.lent_by_torch:
             trace.guard(f"{trace.constant(about_to_write)}({trace.lenders[source]})")
+    lends_tensors = any(type(trace.arguments[x]) is storage.SparseTensor for x in trace.lenders)
     return TracedFunction(
         func,
         len(args),
@@ -122,7 +123,7 @@ def _traced(
         trace.lenders,
         suits_call,
         frozenset(trace.failures),
-        storage.SparseTensor in trace.history.sparse_classes,
+        storage.SparseTensor in trace.history.sparse_classes and not lends_tensors,
         checks_first,
         has_control,
         trace.remedies,
@@ -164,11 +165,16 @@ def _place_checks(trace: Tracer, results: list[ir.Tensor], checks_first: bool) -
 
 def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -> ir.Func:
     name = getattr(function, "__name__", "")
+    body = scopes.simplest(trace.statements(results))
+    if trace.diagonals:
+        from einloom.frontends.numpy.by_diagonals import forget_unused_copies
+
+        forget_unused_copies(trace, body)
     func = ir.Func(
         name if name.isidentifier() else "main",
         tuple(trace.params),
         results,
-        scopes.simplest(trace.statements(results)),
+        body,
         strict_fp=trace.strict_fp,
         requires=tuple(trace.requires),
         location=_definition(function),
@@ -189,7 +195,7 @@ def _conflicts(trace: Tracer) -> dict[int, frozenset[int]]:
         place[written]: frozenset(
             place[other.param]
             for other in trace.buffers
-            if other.param is not None
+            if other.param in place
             and (other.param in trace.written or written in other.read_after)
         )
         for written in trace.written

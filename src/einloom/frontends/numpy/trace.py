@@ -56,6 +56,7 @@ class History:
     strict: bool = False  # what is refused can't run in Python instead
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class
+    is_tuned: bool = False  # a search chooses the formats, so each argument is one parameter
     is_muted: bool = False  # only its mistakes matter, so `print` and logging are passed over
     is_part: bool = False  # of a function that goes on in Python, with the results
     reads_storage: bool = False  # that function names a sparse matrix's arrays
@@ -100,6 +101,7 @@ class Tracer(RunBuilder):
         self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order
         self.constants: dict[str, object] = {}  # the objects that sources and guards name
+        self.diagonals: dict[ir.Tensor, Value] = {}  # for a copy of a DIA array, the array itself
         self.lenders: dict[Source, Source] = {}  # for a borrowed array, the other library's own
         self.lent_by_torch: set[Source] = set()
         self.returns_tensors = False  # an argument is one of PyTorch's
