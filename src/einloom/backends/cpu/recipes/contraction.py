@@ -29,7 +29,7 @@ _DEEP = 512
 _IN_FLIGHT = 9.5
 # An estimate must be this much better to be believed.
 _SURE_GAIN = 1.05
-_DIVISION = 8  # in folds
+_DIVISION, _SCATTER = 8, 2  # in folds; the second is for each lane
 # A loop this short, as across a window, would spend much of its time on its own branch.
 _UNROLLED = 8
 # Hardware follows about this many streams at once, each within a page.
@@ -42,7 +42,7 @@ class Roles:
 
     batch: list[NestLoop]
     rows: list[NestLoop]  # M, along which the wide operands don't change
-    columns: list[NestLoop]  # N; the output is contiguous along the last
+    columns: list[NestLoop]  # N; vectors run along the last
     depth: list[NestLoop]  # K
     wide: list[ir.Load]  # the reads that change along the columns
 
@@ -51,10 +51,12 @@ class Roles:
         return [*self.batch, *self.rows, *self.columns, *self.depth]
 
 
-def roles_in(nest: Nest) -> Roles | None:
+def roles_in(nest: Nest, along: NestLoop | None = None) -> Roles | None:
+    """With vectors `along` a loop, which is by default the one that walks the output."""
     if not nest.reducing or len(nest.spatial) < 2:
         return None
-    *others, last = nest.by_stride(nest.spatial, nest.writes)
+    others = nest.by_stride(nest.spatial, nest.writes)
+    others.remove(last := along or others[-1])
     deep = {loop.var for loop in nest.reducing}
     folded = [element for element in nest.reads if deep & element.variables]
     wide = [element for element in folded if last.var in element.variables]
@@ -66,6 +68,11 @@ def roles_in(nest: Nest) -> Roles | None:
     columns = [loop for loop in rest if all(loop.var not in e.variables for e in narrow)]
     batch = [loop for loop in rest if loop not in columns]
     rows, depth = nest.by_stride(rows, narrow), nest.by_stride(nest.reducing, narrow)
+    # A tile of taps would share its loads between terms, and spill its totals to keep them.
+    sliding = ir.variables_in(
+        *(i for e in narrow for i in e.indices if depth[-1].var in i.variables)
+    )
+    rows.sort(key=lambda loop: loop.var not in sliding or loop.size > depth[-1].size)
     return Roles(batch, rows, [*columns, last], depth, wide)
 
 
@@ -90,8 +97,42 @@ def schedule(nest: Nest) -> None:
         schedule(reduction.in_chunks(nest, _CHUNK)[0])
         reduction.schedule(nest.again(), chunked=False)
     else:
+        roles = _cheapest(nest, roles)
         rows, depth = nest.ordered("row_order", roles.rows), nest.ordered("order", roles.depth)
         _Contraction(nest, replace(roles, rows=rows, depth=depth)).schedule()
+
+
+def _cheapest(nest: Nest, usual: Roles) -> Roles:
+    """Where the output's rows would leave lanes idle, vectors may run across them instead.
+
+    So a convolution of small images, and its gradient by the weights, take vectors of channels.
+    """
+    last = usual.columns[-1]
+    if (
+        ir.constant(last.extent) is None
+        or _vectors(nest, last) * nest.lanes < _SURE_GAIN * last.size
+    ):
+        return usual
+
+    def cost(roles: Roles) -> float:
+        """In folds of a vector, for each point."""
+        along, height = roles.columns[-1], size_of(roles.rows)
+        packing = nest.load_cost(along, roles.wide) / height
+        draining = (1 if roles is usual else _SCATTER * nest.lanes) / size_of(roles.depth)
+        waiting = max(_IN_FLIGHT / (min(height, _MOST_ROWS) * _vectors(nest, along)), 1)
+        each = (waiting + packing + draining) * (1 if roles is usual else _SURE_GAIN)
+        return each * _vectors(nest, along) / along.size
+
+    others = (x for x in nest.spatial if x is not last and ir.constant(x.extent) is not None)
+    found = [usual, *filter(None, (roles_in(nest, loop) for loop in others))]
+    named = {each.columns[-1].var.name: each for each in found}
+    return named[nest.choose("vector_loop", min(found, key=cost).columns[-1].var.name, named)]
+
+
+def _vectors(nest: Nest, loop: NestLoop) -> int:
+    """Those that tiles of two or three take, with any that are idle in the last."""
+    count = math.ceil(loop.size / nest.lanes)
+    return min(count + -count % width for width in (2, 3)) if count > 1 else count
 
 
 def _is_deep(nest: Nest, roles: Roles) -> bool:
@@ -124,7 +165,8 @@ class Tiling:
     ) -> None:
         """Folds each of the `tiles` in registers. With blocks of K, the epilogue follows them."""
         nest = self.nest
-        if around_blocks and registers.epilogue_of(nest):
+        is_across = nest.stride(nest.writes[0], self.roles.columns[-1]) > 1
+        if around_blocks and (is_across or registers.epilogue_of(nest)):
             registers.fill_registers(nest, registers.drain_at(nest, around_blocks), 3)
         drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
         last = drain or registers.drain_at(nest, tiles)

@@ -2,6 +2,7 @@
 
 import math
 
+from einloom import ir
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop
 
@@ -9,6 +10,7 @@ from einloom.backends.cpu.recipes.nest import Nest, NestLoop
 _STRIP = 2048
 # The side of a square whose rows and columns all stay in the cache while it is transposed.
 _SQUARE = 64
+_MOST_INTERLEAVED = 4
 
 
 def applies(nest: Nest) -> bool:
@@ -24,12 +26,24 @@ def schedule(nest: Nest) -> None:
     if across and nest.whether("transpose", min(row.size, across.size) >= nest.lanes / 2):
         _transposing(nest, row, across)
         return
+    if outer and nest.whether("interleave", _is_interleaving(nest, outer[-1], row)):
+        sch.unroll(row.handle)
+        row = outer.pop()
     handles, vector = [loop.handle for loop in outer], row.handle
     if row.limit > 2 * _STRIP and nest.worth_threads:
         strips, vector = sch.split(row.handle, [None, nest.about("strip", _STRIP)])
         handles.append(strips)
     sch.vectorize(vector)
     nest.share_out(handles)
+
+
+def _is_interleaving(nest: Nest, outer: NestLoop, row: NestLoop) -> bool:
+    """Whether a few streams take turns in the output, so that vectors are best taken along them."""
+    count, out = ir.constant(row.extent), nest.writes[0]
+    if count is None or count > _MOST_INTERLEAVED or outer.size < nest.lanes:
+        return False
+    is_packed = (nest.stride(out, row), nest.stride(out, outer)) == (1, count)
+    return is_packed and all(nest.stride(each, outer) in (0, 1, count) for each in nest.reads)
 
 
 def aligned(nest: Nest, order: list[NestLoop], along: NestLoop | None = None) -> Nest:

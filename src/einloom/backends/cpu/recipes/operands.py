@@ -11,6 +11,8 @@ from einloom.schedule import BlockHandle, LoopHandle
 _TILES_PACKED_ACROSS = 8
 # So many runs of memory, a multiple of so many bytes apart, fill the sets that they fall in.
 _WAYS, _APART = 8, 2048
+# Terms this far apart, as under a strided window, are broadcast from where they lie.
+_NEAR = 2
 
 
 def pack_wide(nest: Nest, at: LoopHandle, lanes: LoopHandle, *, always: bool) -> None:
@@ -40,7 +42,7 @@ def narrow_has_arithmetic(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> b
 def narrow_needs_packing(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
     now = nest.again()
     strides = (now.stride(e, now.loop(depth)) for e in filter(_narrow(depth, lanes), now.reads))
-    return max(strides, default=0) > 1 or narrow_has_arithmetic(nest, depth, lanes)
+    return max(strides, default=0) > _NEAR or narrow_has_arithmetic(nest, depth, lanes)
 
 
 def crowds_the_cache(nest: Nest, depth: list[LoopHandle], lanes: LoopHandle) -> bool:
@@ -67,7 +69,7 @@ def pack_narrow(
     sch, now, narrow = nest.sch, nest.again(), _narrow(depth[-1], lanes)
     if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
         groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
-        for block in pack(nest, groups, depth[-1], narrow):
+        for block in pack(nest, groups, depth[-1], narrow, near=_NEAR):
             loops = sch.get_loops(block)
             *outer, row = loops[loops.index(groups) + 1 :]  # one loop, for a vector of weights
             if len(outer) > 1:
@@ -75,7 +77,7 @@ def pack_narrow(
             sch.vectorize(row)
     else:
         sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
-        for block in pack(nest, tiles, depth[-1], narrow, always):
+        for block in pack(nest, tiles, depth[-1], narrow, always, _NEAR):
             sch.vectorize(sch.get_loops(block)[-1])
         sch.reorder(*depth, rows)
 
@@ -86,8 +88,9 @@ def pack(
     along: LoopHandle,
     wanted: Callable[[ir.Load], bool],
     always: bool = False,
+    near: int = 1,
 ) -> list[BlockHandle]:
-    """An operand needs packing if it is not contiguous `along`, or has arithmetic to repeat."""
+    """One needs packing if its steps `along` aren't `near`, or it has arithmetic to repeat."""
     sources = {element.tensor for element in nest.reads}
     copies: list[BlockHandle] = []
     while True:
@@ -97,7 +100,9 @@ def pack(
             for index, element in enumerate(now.reads)
             if wanted(element)
             and element.tensor in sources
-            and (always or now.stride(element, now.loop(along)) > 1 or _has_arithmetic(now, index))
+            and (
+                always or now.stride(element, now.loop(along)) > near or _has_arithmetic(now, index)
+            )
         ]
         if not pending:
             return copies
