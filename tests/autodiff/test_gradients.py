@@ -236,3 +236,13 @@ def test_a_convolution_at_changing_sizes():
         x, move = normal(2, length), normal(2, length, seed=1)
         want = (f(x + move, w) - f(x - move, w)) / 2
         np.testing.assert_allclose((gradient(x, w) * move).sum(), want)
+
+
+def test_a_mistake_after_a_branch_is_reported_as_itself():
+    def f(x):
+        if x[0] > 0:
+            x = x * 2
+        return (x + np.ones(x.size + 1)).sum()
+
+    with pytest.raises(ValueError, match="broadcast"):
+        el.grad(f)(V)

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
 
 import einloom as el
 from einloom.frontends.numpy import variant
 from einloom.interp.entry import call
+from einloom.plan import scatters
 
 # A and B stand for dense square matrices, P and Q for sparse ones, and u and v for vectors.
 FORMS = {
@@ -27,22 +29,44 @@ FORMS = {
         ),
         *("np.concatenate([{A}[1:], {B}[:1]])", "np.pad({A}, 1, 'edge')[2:, :-2]", "np.diag({u})"),
         *("np.logaddexp({A}, {u}[:, None])", "np.cumprod(np.cos({A}), 0)"),
+        *("np.linalg.solve(np.sin({A}) + 2 * n * np.eye(n), {B})", "scipy.special.erf({A})"),
+        *(
+            "np.einsum('yxij,ij->yx', windows(np.pad({A}, 1), (3, 3)), {B}[:3, :3])",
+            "np.tan({A} / 9 % 1)",
+        ),
+        *("windows(np.pad({A}, (0, n + 1)), (3, 2))[: 2 * n : 2, : 2 * n : 2].mean((2, 3))",),
+        *("windows(np.pad({A}, (0, 1), 'wrap'), (2, 2)).max((2, 3))", "np.clip({A}, -0.7, {u})"),
+        *("scipy.special.log_softmax({A}, 1)", "np.maximum.accumulate({A}, 1)", "{P}[i].toarray()"),
+        *("np.take_along_axis({A}, np.argsort(Y, 1), 1)", "np.repeat({A}, 2, 0)[1 : n + 1]"),
     ],
     "PQ": [
         *("({P} + {Q})", "({P} - {Q}.T)", "({P} * {Q})", "({P} @ {Q})", "({P} * {A})", "{P}.T"),
         *("({P} * {u})", "{P}.tanh()", "({P} * ({A} @ {B}.T))", "({P} * 0.5)", "{P}.tocsc()"),
+        *("{P}.power(2)", "({P} / (2 + np.cos({u}[0])))", "{P}.multiply({u}[:, None])", "-{P}"),
     ],
     "uv": [
         *("({A} @ {u})", "({P} @ {u})", "({u} @ {P})", "{A}.sum(0)", "{P}.sum(1)", "{A}.max(1)"),
         *("np.diagonal({A})", "np.cos({u} + {v})", "{u}[i]", "{A}[1]", "np.cos({A}).prod(0)"),
-        *("({u} * {A}.mean())", "np.convolve({u}, {v}, 'same')", "np.bincount(i, {u}, n)"),
+        *(
+            "({u} * {A}.mean())",
+            "np.convolve({u}, {v}, 'same')",
+            "np.bincount(Y.argmax(1), {u}, n)",
+        ),
         *("{A}.var(1)", "np.hypot({u}, 1.0)", "{A}[i, i[::-1]]"),
+        *("scipy.special.logsumexp({A}, 0)", "np.median({A}, 1)", "{P}.diagonal()", "{P}.mean(0)"),
+        *(
+            "np.sqrt(1 + ({A} ** 2).sum(1))",
+            "np.diff({u}, prepend={v}[0])",
+            "np.polyval({u}[:3], {v})",
+        ),
+        *("({u} * np.linalg.slogdet(np.sin({A}) + 2 * n * np.eye(n))[1])", "np.sort({u})"),
     ],
 }
 STATEMENTS = [
     *("X = np.tanh({A})", "x = np.sin({u})", "X[1:] = np.sin({A})[:-1]", "X[:, 0] += {u}"),
     *("X[i] = np.cos({A})", "np.add.at(x, i, np.tanh({u}))", "x[::2] *= np.cos({u}[0])"),
     *("X[X > 0.3] *= 0.5", "total = total + np.sin({A}).sum()", "total = total * np.cos({u}[1])"),
+    *("X, Y = np.sin({A}), X", "x[steps % n] = np.tanh({u} @ {v})", "np.maximum.at(x, i, {u})"),
 ]
 LEAVES = {"AB": "XY", "PQ": "ST", "uv": "xy"}
 NAMES = "XYSTxy"
@@ -75,13 +99,16 @@ def block(case, depth):
 def program(case):
     result = filled(case, "total + np.sin({A} + X).sum() + {u} @ x", 2)
     lines = [
-        "X, x, n, total = X.copy(), x.copy(), len(x), 0.0",
+        "X, Y, x, n, total = X.copy(), Y.copy(), x.copy(), len(x), 0.0",
         *block(case, 2),
         f"return {result}",
     ]
     source = f"def f({', '.join(NAMES)}, i, steps):\n" + "".join(f"    {x}\n" for x in lines)
     case.note(source)
-    name, scope = f"<gradient {case.seed}>", {"np": np, "scipy": scipy}
+    name, scope = (
+        f"<gradient {case.seed}>",
+        {"np": np, "scipy": scipy, "windows": sliding_window_view},
+    )
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     exec(compile(source, name, "exec"), scope)
     return scope["f"]
@@ -91,10 +118,17 @@ def check_rules(case):
     """The interpreter runs the derivative, which takes a fraction of the time to compile it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(variant, "_compiled", lambda traced: partial(call, traced.func))
-        return check(case, sizes=(3, 4))
+        return _agrees(case, sizes=(3, 4))
 
 
-def check(case, sizes=(3, 4, 9)):
+def check(case):
+    """Half of the time, even these small scatters become gathers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scatters, "FEW_ELEMENTS", case.pick(0, scatters.FEW_ELEMENTS))
+        return _agrees(case, sizes=(3, 4, 9))
+
+
+def _agrees(case, sizes):
     f, n, normal = program(case), case.pick(*sizes), case.data.standard_normal
     kinds = [case.pick(sp.csr_array, sp.csr_array, sp.csc_array, sp.coo_array) for _ in "ST"]
     sparse = [kind(normal((n, n)) * (case.data.random((n, n)) < 0.4)) for kind in kinds]

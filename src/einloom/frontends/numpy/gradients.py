@@ -98,9 +98,14 @@ class Differentiated:
             items[place] = as_weak(watched) if weak_class(items[place]) else watched
         args, kwargs = rebuilt((args, kwargs), iter(items))
         before = {x.buffer: x.buffer.value for x in items if type(x) is Array}
-        with self._tape.recording():
-            self.result = trace.callee(f)(*args, **kwargs)
-            self._values = [_value(each) for each in leaves(self.result)]
+        # The outermost function would put off its errors until it runs, and give no result.
+        trace.calls.append(Differentiated.__init__.__code__)
+        try:
+            with self._tape.recording():
+                self.result = trace.callee(f)(*args, **kwargs)
+                self._values = [_value(each) for each in leaves(self.result)]
+        finally:
+            trace.calls.pop()
         self.changes_arguments = any(held.value is not value for held, value in before.items())
 
     def pull_back(self, cotangents: Sequence[object]) -> list[Array]:
