@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from helpers.numpy_oracle import ints
+from numpy.lib.stride_tricks import sliding_window_view
 
 import einloom as el
 from einloom import ir
 from einloom.plan import plan, scatters
+from einloom.plan.boxes import written_box
+from einloom.plan.deferral import demands
 from einloom.plan.program import Program, is_plain
 
 I, K, C = ir.Var("i"), ir.Var("k"), ir.Var("c")  # noqa: E741
@@ -48,8 +51,42 @@ def test_windows(index, value, weight, monkeypatch):
     terms = (np.multiply if value == "mul" else np.maximum)(x[:, i], w[k])
     np.add.at(want, (slice(None), index(i, k)), terms)
     np.testing.assert_array_equal(el.interpret(plan(func).func)(x, w, start), want)
-    ops = scatters.gather_scatters(Program(func.body.ops, func.results, False)).ops
-    assert any(is_plain(op) and op.reducer and op.name == "scatter" for op in ops[:2])
+    assert is_gathered(func)
+
+
+def is_gathered(func):
+    """Whether any sum that still overlaps is only the direct form behind a guard."""
+    program = scatters.gather_scatters(Program(func.body.ops, func.results, False))
+    pairs = zip(program.ops, demands(program.ops, program.outputs), strict=True)
+    sums = [op for op, demand in pairs if op.reducer and demand is ir.TRUE]
+    return all(is_plain(op) or written_box(op, op.outs[0]) for op in sums)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_gradients_through_random_windows(seed, monkeypatch):
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+    rng = np.random.default_rng(seed)
+    size, stride, gap = rng.integers(1, [[5], [5], [3]], (3, 2)).tolist()
+    edges, is_reversed = rng.integers(0, 3, (2, 2)).tolist(), rng.random() < 0.3
+    reach = [(n - 1) * step + 1 for n, step in zip(size, gap, strict=True)]
+    x = ints(2, *(reach + rng.integers(0, 7, 2)), dtype="float64")
+
+    def windows(x, fill=0):
+        padded = np.pad(x, [(0, 0), *edges], constant_values=fill)
+        view = sliding_window_view(padded[:, ::-1] if is_reversed else padded, reach, (1, 2))
+        return view[:, :: stride[0], :: stride[1], :: gap[0], :: gap[1]]
+
+    def f(x, w, g):
+        return (g * np.einsum("cyxij,ocij->oyx", windows(x), w)).sum()
+
+    places = windows(np.arange(x.size).reshape(x.shape), -1)
+    w, g = ints(2, 2, *size, dtype="float64"), abs(ints(2, *places.shape[1:3], dtype="float64")) + 1
+    w[0, 0, 0, -1] = np.inf if seed % 4 == 0 else 1
+    want = np.zeros(x.size + 1)
+    np.add.at(want, places, np.einsum("oyx,ocij->cyxij", g, w))
+    func = el.grad(f).trace(x, w, g)["main"]
+    got = el.interpret(plan(func).func)(x, w, g)
+    np.testing.assert_array_equal(got, want[:-1].reshape(x.shape))
 
 
 def test_the_gradient_of_a_stencil_is_one_pass():

@@ -18,6 +18,7 @@ from einloom.plan.contraction import reorder_sums
 from einloom.plan.control import lower_control
 from einloom.plan.inline import inline
 from einloom.plan.program import Program, copy
+from einloom.plan.scatters import gather_scatters
 from einloom.plan.simplify import normalise
 from einloom.plan.sizes import volume
 
@@ -91,7 +92,8 @@ def _runs(model: ir.Func) -> list[_ModelPart]:
 
 def _program(run: _ModelPart) -> Program:
     outputs = (*run.func.results, *dict(run.region.updates).values())
-    return layers.without_copies(normalise(Program(run.region.ops, outputs, run.func.strict_fp)))
+    program = normalise(Program(run.region.ops, outputs, run.func.strict_fp))
+    return layers.without_copies(gather_scatters(program))
 
 
 def _is_better_whole(program: Program) -> bool:

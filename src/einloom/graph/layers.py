@@ -10,6 +10,7 @@ from einloom import ir
 from einloom.graph.layouts import distance, fastest
 from einloom.graph.weights import free_variables
 from einloom.ir.regions import inputs
+from einloom.plan.deferral import demands
 from einloom.plan.inline import inline
 from einloom.plan.program import Program, Renaming, is_map, is_plain
 
@@ -44,14 +45,15 @@ def cut(
         if ops[number].outs[0].tensor in heads:
             members = _with_epilogue(number, ops, readers, last.keys())
             last |= dict.fromkeys(members, members[-1])
-    closed = {*last.values(), len(ops)}
+    closed, conditions = {*last.values(), len(ops)}, demands(ops, program.outputs)
     for number, op in reversed(list(enumerate(ops))):
         if number not in last:
             (first, *others) = {
                 last.get(n, n) for out in op.outs for n in readers.get(out.tensor, ())
             }
             is_folded = op.outs[0].tensor in fixed and first < len(ops)
-            joins = not others and (first not in closed or is_folded)
+            is_deferred = conditions[number] is not ir.TRUE
+            joins = not others and (first not in closed or is_folded or is_deferred)
             last[number] = first if joins else number
 
     layers: dict[int, list[ir.Generic]] = {}

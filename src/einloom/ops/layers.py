@@ -11,7 +11,7 @@ from functools import partial
 
 from einloom import ir
 from einloom.ir.formula import call, formula
-from einloom.ops.arranging import shifting
+from einloom.ops.arranging import reshaped, shifting
 from einloom.ops.builder import Builder
 from einloom.ops.formulas.ufuncs import like, widened
 from einloom.ops.stated_derivatives import without_derivative
@@ -30,9 +30,12 @@ class SlidingWindow:
     before: Size = 0  # elements of padding
     after: Size = 0
 
+    @property
+    def reach(self) -> ir.Expr:
+        return (ir.as_index(self.size) - 1) * self.dilation + 1
+
     def places(self, extent: ir.Expr) -> ir.Expr:
-        reach = (ir.as_index(self.size) - 1) * self.dilation + 1
-        return (extent + self.before + self.after - reach) // self.stride + 1
+        return (extent + self.before + self.after - self.reach) // self.stride + 1
 
     def covered(self, place: ir.Expr, extent: ir.Expr, margin: Size = 0) -> ir.Expr:
         """How many of an undilated window's elements lie in the image, or within `margin` of it."""
@@ -73,6 +76,29 @@ def windows_of(
 
     sizes = (ir.as_index(each.size) for each in windows)
     return padded(builder, x, edges, fill).view((*shape, *sizes), source)
+
+
+def overlapped(
+    builder: Builder, name: str, items: Value, windows: Sequence[SlidingWindow], shape: Shape
+) -> Value:
+    """The transpose of `windows_of`: each item is added to the element that it would be a view of.
+
+    `items` has the axes of such a view, with its channels first, and then any others to sum over.
+    """
+    first, rank = len(shape) - len(windows), len(shape)
+    extents = [
+        ir.maximum((places - 1) * each.stride + each.reach, size + each.before)
+        for each, places, size in zip(windows, items.shape[first:], shape[first:], strict=False)
+    ]
+
+    def target(point: Indices) -> Indices:
+        axes = zip(windows, point[first:], point[rank:], strict=False)
+        return *point[:first], *(place * w.stride + tap * w.dilation for w, place, tap in axes)
+
+    zeros = Value.zeros(items.dtype, (*shape[:first], *map(builder.bounds.simplify, extents)))
+    sums = builder.overwrite(zeros, target, items, name, ir.reducer("add", items.dtype))
+    inside = shifting([*[0] * first, *(each.before for each in windows)])
+    return builder.store(sums.view(shape, inside), None, name)
 
 
 def pool(
@@ -122,6 +148,26 @@ def convolution(
     return builder.emit(
         "convolution", loops, product, output, ir.TRUE, ir.reducer("add", weights.dtype)
     )
+
+
+def transposed_convolution(
+    builder: Builder, x: Value, weights: Value, windows: Sequence[SlidingWindow], shape: Shape
+) -> Value:
+    """`weights` is (channels, outputs of a group, *window). The result has the given shape."""
+    width, groups = weights.shape[1], builder.bounds.simplify(shape[1] // weights.shape[1])
+    depth = x.shape[1] // groups
+
+    def term(point: Indices) -> ir.Expr:
+        sample, group, output, *rest, summed = point
+        places, taps, channel = rest[: len(windows)], rest[len(windows) :], group * depth + summed
+        return ir.prim(
+            "mul", x.at((sample, channel, *places)), weights.at((channel, output, *taps))
+        )
+
+    leading = (shape[0], groups, width)
+    terms = Value(weights.dtype, (*leading, *x.shape[2:], *weights.shape[2:], depth), term)
+    sums = overlapped(builder, "convolution", terms, windows, (*leading, *shape[2:]))
+    return reshaped(builder, sums, shape)
 
 
 def folded(

@@ -34,7 +34,7 @@ def checked(
     whole = replace(source, axes=axes, where=where)
 
     size = abs(Datum(quick[out.at]))
-    is_sound = size <= float(np.finfo(dtype.numpy).max)
+    is_sound = _is_finite(size, dtype)
     if magnitude is not None:
         terms = Datum(magnitude[out.at]).astype(size.dtype)
         spare = _SPARE_BITS[dtype.real.bits]
@@ -62,6 +62,25 @@ def checked(
         out.tensor, ir.if_then_else(trusted, ir.cast(quick[out.at], dtype), again[out.at]), None
     )
     return ops
+
+
+def unless_infinite(
+    ops: list[ir.Generic],
+    source: ir.Generic,
+    factor: ir.Expr,
+    quick: ir.Expr,
+    at: tuple[ir.Expr, ...],
+) -> ir.Expr:
+    """What `source` sums at `at`. `quick` multiplies the factor by zeros, so needs it finite."""
+    own = replace(source, axes=tuple(axis for axis in source.axes if axis.var in factor.variables))
+    is_finite = _folded(ops, own, "finite", "and", _is_finite(abs(Datum(factor)), factor.dtype))
+    direct = ir.Output(replace(source.outs[0].tensor), source.outs[0].at)
+    ops.append(replace(source, outs=(direct,)))
+    return ir.if_then_else(is_finite, quick, direct.tensor[at])
+
+
+def _is_finite(size: Datum, dtype: ir.DType) -> Datum:
+    return size <= float(np.finfo(dtype.numpy).max)
 
 
 def _folded(ops: list[ir.Generic], op: ir.Generic, name: str, reducer: str, item: Datum) -> ir.Load:

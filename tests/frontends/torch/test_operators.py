@@ -6,6 +6,7 @@ import pytest
 from helpers.torch_oracle import F, agrees, assert_same, compiled, randn, torch
 
 import einloom as el
+from einloom.plan import scatters
 
 EDGES = torch.tensor([0.0, -0.0, 0.5, -1.5, 2.5, 30, -30, inf, -inf, nan])
 
@@ -246,7 +247,20 @@ def test_bytes_are_blended_by_pytorch():
         assert_same(compiled(function, strict=False)(x), function(x), 0)
 
 
-def test_a_transposed_convolution_keeps_a_nan_within_its_reach():
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_of_strided_windows(dynamic, monkeypatch):
+    def function(x, w):
+        return F.avg_pool2d(F.conv2d(x, w, None, (2, 3), 1, groups=2), 3, (1, 2), 1)
+
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+    leaves = randn(2, 4, 9, 12, requires_grad=True), randn(6, 2, 3, 3, requires_grad=True)
+    got, want = compiled(function, dynamic=dynamic)(*leaves), function(*leaves)
+    assert_same(*(torch.autograd.grad(y, leaves, want.detach()) for y in (got, want)))
+
+
+def test_a_transposed_convolution_keeps_a_nan_within_its_reach(monkeypatch):
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+
     def function(x, w):
         settings = [((2, 2), 1), ((4, 1), (1, 2)), ((2, 3), (2, 2))]
         return [F.conv_transpose2d(x, w, None, stride, 1, 0, 2, gap) for stride, gap in settings]

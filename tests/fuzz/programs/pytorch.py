@@ -4,9 +4,11 @@ import warnings
 from types import MappingProxyType
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
+from einloom.plan import scatters
 from fuzz import arrays
 from fuzz.programs import numpy_source as source
 
@@ -106,6 +108,9 @@ def _layer(case, channels, width):
         *[lambda: nn.Conv2d(channels, outputs, *window, pick(1, 1, 2), groups, pick(0, 1))] * 6,
         *[lambda: nn.BatchNorm2d(channels), lambda: nn.Linear(width, outputs)] * 2,
         lambda: nn.ConvTranspose2d(channels, outputs, *window, groups=groups),
+        lambda: nn.ConvTranspose2d(
+            channels, outputs, size + 1, (3, 2), 1, 1, groups, 1, pick(1, 2)
+        ),
         lambda: Residual(nn.Conv2d(channels, channels, 3, 1, 1), nn.ReLU()),
         lambda: pick(nn.MaxPool2d, nn.AvgPool2d)(*window, ceil_mode=case.chance(0.3)),
         lambda: pick(nn.AdaptiveAvgPool2d(pick(1, 3)), nn.Upsample(None, 2, "bilinear")),
@@ -116,7 +121,8 @@ def _layer(case, channels, width):
 
 
 @torch.no_grad()
-def check_network(case):
+def _network(case):
+    """A model, an input and its output."""
     torch.manual_seed(case.seed)
     shape = case.pick(1, 1, 2), case.pick(1, 3, 8, 16, 25), *case.rng.sample(range(3, 20), 2)
     layout = case.pick(torch.contiguous_format, torch.channels_last)
@@ -132,8 +138,30 @@ def check_network(case):
         except RuntimeError:  # the window is larger than the image
             continue
         model.append(layer)
+    case.note(model)
+    return model, x, y
+
+
+@torch.no_grad()
+def check_network(case):
+    model, x, y = _network(case)
     if not y.isfinite().all():
         return False
-    case.note(model)
     tolerance = 500 * max(1, y.abs().max().item())
     return case.expect(_on_arrays(_compiled(case, model)), [x.numpy()], y.numpy(), None, tolerance)
+
+
+def check_training(case):
+    """In float64, where rounding doesn't move a value across a kink."""
+    model, x, y = _network(case)
+    model, x = model.double().train(y.numel() > y.shape[1]), x.double().requires_grad_()
+    leaves, weights = [x, *model.parameters()], torch.randn(y.shape, dtype=torch.float64)
+    try:
+        want = torch.autograd.grad(model(x), leaves, weights)
+    except ValueError:  # a batch norm with one value for each channel
+        return False
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scatters, "FEW_ELEMENTS", case.pick(0, 0, scatters.FEW_ELEMENTS))
+        got = torch.autograd.grad(_compiled(case, model)(x), leaves, weights)
+    scale = max(each.abs().max().item() for each in want)
+    return torch.testing.assert_close(got, want, rtol=1e-7, atol=1e-7 * (1 + scale))

@@ -10,7 +10,6 @@ from einloom.frontends.torch.ops.norms import by_channel
 from einloom.frontends.torch.table import implements
 from einloom.ops import layers
 from einloom.ops.layers import Size, SlidingWindow
-from einloom.ops.transposed_convolution import transposed_convolution
 from einloom.ops.values import Value
 
 
@@ -43,7 +42,9 @@ def _convolution(
 ) -> Value:
     sliding = windows(x.rank - 2, weights.shape[2:], stride, padding, dilation)
     if transposed:
-        result = transposed_convolution(graph, x, widened(weights), sliding, groups, graph.shape)
+        result = layers.transposed_convolution(
+            graph, widened(x), widened(weights), sliding, graph.shape
+        )
     else:
         result = layers.convolution(graph, x, widened(weights), sliding)
     return result if bias is None else graph.apply("add", result, by_channel(graph, bias, x.rank))
@@ -69,7 +70,7 @@ def _gradients(
     if transposed:
         of_x, ends = layers.convolution(graph, gradient, weights, sliding), (gradient, x)
     else:
-        of_x = transposed_convolution(graph, gradient, weights, sliding, groups, x.shape)
+        of_x = layers.transposed_convolution(graph, gradient, weights, sliding, x.shape)
         ends = x, gradient
     of_bias = layers.folded(graph, "add", gradient, [0, *range(2, x.rank)])
     return of_x, _correlation(graph, *ends, sliding, groups), of_bias

@@ -21,7 +21,7 @@ def _reaching_all(
     """With the padding that the last window needs, which in `ceil_mode` may be more."""
 
     def extended(each: SlidingWindow, extent: ir.Expr, places: ir.Expr) -> SlidingWindow:
-        end = (places - 1) * each.stride + (each.size - 1) * each.dilation + 1 - each.before
+        end = (places - 1) * each.stride + each.reach - each.before
         return replace(each, after=graph.bounds.simplify(ir.maximum(end - extent, each.after)))
 
     return list(map(extended, sliding, old[-len(sliding) :], new[-len(sliding) :]))
@@ -153,7 +153,13 @@ def _avg_gradient(
 ) -> Value:
     sliding, image = windows(count, size, stride or size, padding, 1), x.shape[-count:]
     shares = _averaged(graph, widened(gradient), image, sliding, *rest)
-    return _spread_evenly(graph, shares, list(map(pooling.fixed, sliding, image)))
+    return _spread_over(graph, shares, sliding)
+
+
+def _spread_over(graph: Graph, shares: Value, sliding: list[SlidingWindow]) -> Value:
+    sizes = (ir.as_index(each.size) for each in sliding)
+    items = shares.view((*shares.shape, *sizes), lambda point: point[: shares.rank])
+    return layers.overlapped(graph, graph.name, items, sliding, graph.shape)
 
 
 def _adaptive_avg_gradient(count: int, graph: Graph, gradient: Value, x: Value) -> Value:
