@@ -73,6 +73,8 @@ def _vectorise(nest: Nest) -> None:
     block = _along_terms(nest, along, at, rows) if along.reduces else _along_row(nest, along, rows)
     if block is not None and not entries.merges:
         _prefetch_rows(nest.again(block), entries, along)
+        if along.reduces:
+            _hold_own_rows(nest.again(block), entries, along)
 
 
 def _results_outside_terms(
@@ -154,6 +156,22 @@ def _fold_in_turn(nest: Nest, entries: NestLoop, at: LoopHandle | None) -> None:
     partial = nest.sch.rfactor(turns, -1, at=at)
     for block in (partial, nest.block):
         nest.sch.unroll(nest.sch.get_loops(block)[-1])
+
+
+def _hold_own_rows(nest: Nest, entries: NestLoop, along: NestLoop) -> None:
+    """A dense row that every entry of a sparse row meets stays in registers while they go by."""
+    loops = [loop.handle for loop in nest.all_loops]
+    depth, room = loops.index(entries.handle), nest.lanes * nest.target.vector_registers // 2
+    own = [
+        index
+        for index, element in enumerate(nest.reads)
+        if not element.tensor.is_sparse and nest.stride(element, entries) == 0
+        if nest.all_loops[-1].var in element.variables
+    ]
+    fits = along.limit <= room and len(loops) - depth == 3 and entries.size >= 2
+    if depth and own and fits and nest.whether("hold_row", True):
+        with suppress(ir.ScheduleError):
+            registers.fill_registers(nest, nest.sch.pack(nest.block, own[0], loops[depth - 1]), 2)
 
 
 def _prefetch_rows(nest: Nest, entries: NestLoop, along: NestLoop) -> None:
