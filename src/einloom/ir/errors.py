@@ -61,6 +61,10 @@ class Unrepresentable(ArgumentError, OverflowError):
     """A number doesn't fit the type that it is stored as."""
 
 
+class Misfit(ArgumentError):
+    """A sparse result has entries where its structured format has no room."""
+
+
 class BoundsError(Error, IndexError):
     """An index is out of range."""
 

@@ -1,10 +1,10 @@
 """The same function, on sparse tensors of other formats."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from einloom import analysis, ir
-from einloom.ir.regions import rewritten, with_tensors
+from einloom.ir.regions import expressions, rewritten, with_tensors
 from einloom.ir.rewrite import Access
 
 
@@ -39,3 +39,26 @@ def with_sparse_tensors(func: ir.Func, new: Mapping[ir.Tensor, ir.Tensor]) -> ir
         return replace(func, body=replace(region, ops=ops, updates=updates))
 
     return in_function(func)
+
+
+def _functions(func: ir.Func) -> Iterator[ir.Func]:
+    yield func
+    for stmt in () if isinstance(func.body, ir.Region) else ir.statements(func.body):
+        if isinstance(stmt, ir.Nested):
+            yield from _functions(stmt.func)
+
+
+def expressions_of(func: ir.Func) -> Iterator[ir.Expr]:
+    for each in _functions(func):
+        if not isinstance(each.body, ir.Region):
+            yield from ir.all_exprs(each.body)
+            continue
+        for op in each.body.ops:
+            yield from (*expressions(op), *(out.tensor[out.at] for out in op.outs))
+
+
+def tensors_of(func: ir.Func) -> list[ir.Tensor]:
+    declared = [x for each in _functions(func) for x in (*each.params, *each.results)]
+    return [x for x in declared if isinstance(x, ir.Tensor)] + [
+        *ir.tensors_in(*expressions_of(func))
+    ]

@@ -28,6 +28,7 @@ class _Lowering:
     defined: set[ir.Var | ir.Tensor] = field(default_factory=set)
     marks: dict[ir.Var, Marks] = field(default_factory=dict)  # by the Merge that they serve
     scratch: list[ir.Tensor] = field(default_factory=list)  # to allocate once for this task
+    lanes: set[ir.Var] = field(default_factory=set)  # the variables of vector loops
 
     def task(self, scope: Scope, body: ir.Body) -> None:
         outer, self.scratch = self.scratch, []
@@ -51,6 +52,12 @@ class _Lowering:
         match stmt:
             case ir.For():
                 self._loop(scope.nested(), stmt)
+            case ir.IfElse(test, (ir.Reduce() as fold,), ()) if self._adds_past(test, fold):
+                term = _past_holes(scope, test).flat(fold.values[0])
+                chosen = ir.select(scope.flat(test), term, ir.const(0, term.dtype))
+                (target,) = map(scope.flat, fold.targets)
+                assert isinstance(target, ir.Load)
+                code.add(replace(fold, targets=(target,), values=(chosen,)))
             case ir.IfElse(condition, then, otherwise):
                 code.choose(
                     scope.flat(condition),
@@ -76,6 +83,16 @@ class _Lowering:
                 lower_prefetch(scope, stmt)
             case _:
                 code.add(ir.map_own_exprs(stmt, scope.flat))
+
+    def _adds_past(self, test: ir.Expr, fold: ir.Reduce) -> bool:
+        """Whether lanes at holes can work out a term as well, and add zero. That needs no masks."""
+        if not _asks_for_hole(test) or self.lanes.isdisjoint(test.variables):
+            return False
+        target, exprs = fold.targets[0], ir.own_exprs(fold)
+        is_own = not (target.tensor.is_sparse or ir.tensors_in(*target.indices))
+        is_direct = not any(ir.loads(*load.indices) for load in ir.loads(*exprs))
+        is_safe = is_direct and not any(map(ir.has_check, exprs)) and not looked_up((fold,))
+        return fold.reducer.name == "add" and target.dtype.is_inexact and is_own and is_safe
 
     def _variable(self, scope: Scope, var: ir.Var) -> ir.Var:
         scope.known[var] = copy = replace(var) if var in self.defined else var
@@ -130,6 +147,7 @@ class _Lowering:
             self.body(scope, loop.body)
             return
         var = self._variable(scope, loop.var)
+        self.lanes.update([loop.var] * (loop.kind == "vector"))
         with scope.code.aside() as body:
             if loop.kind != "vector":
                 prefetch_segments(scope, loop)
@@ -140,13 +158,19 @@ class _Lowering:
         scope.code.add(_across_segments(flat, scope.storage))
 
 
+def _asks_for_hole(test: ir.Expr) -> bool:
+    """Whether it only tests that a loop's position holds an entry."""
+    if not (isinstance(test, ir.Stored) and test.path) or ir.loads(test):
+        return False
+    return path_of(test).kind.traits.has_holes and path_of(test).position is not None
+
+
 def _past_holes(scope: Scope, condition: ir.Expr) -> Scope:
-    """Under a test that a position is no hole, its value is read with no other."""
+    """Under such a test, the value is read with no other."""
     for test in ir.conjuncts(condition):
-        path = path_of(test) if isinstance(test, ir.Stored) and test.path else None
-        if path and path.kind.traits.has_holes and path.position and not ir.loads(test):
-            node, scope = scope.locate(path), scope.nested()
-            scope.nodes[path] = replace(node, present=ir.TRUE)
+        if isinstance(test, ir.Stored) and _asks_for_hole(test):
+            node, scope = scope.locate(path_of(test)), scope.nested()
+            scope.nodes[path_of(test)] = replace(node, present=ir.TRUE)
     return scope
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.code import Code
+from einloom.ir.errors import Misfit
 from einloom.lower.sparse.arrays import Arrays, Storage
 
 
@@ -29,7 +30,7 @@ def spread(
         if (layout := tree.layout(level)) is None:
             continue
         message = f"a sparse result doesn't fit its format, which holds {layout.rule}"
-        misfit = ir.Failure(ir.ArgumentError, f"{message} along axis {kind.axis}", location)
+        misfit = ir.Failure(Misfit, f"{message} along axis {kind.axis}", location)
         size = code.let("nodes", layout.room(code, source.level(level), misfit))
         if kind.traits.has_padding:
             tree.positions.pop(level)

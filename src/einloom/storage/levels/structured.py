@@ -72,7 +72,8 @@ class Structured(Layout):
         return level.extent // m * n + ir.minimum(level.extent % m, n)
 
     def _offset(self, level: LevelTensors, position: ir.Expr) -> ir.Expr:
-        return bitwise("and", widen(level.coordinates[position]), HOLE - 1)
+        bits = (self._ratio[1] - 1).bit_length()  # so that code generation sees how near it is
+        return bitwise("and", widen(level.coordinates[position]), (1 << bits) - 1)
 
     def size(self, level: LevelTensors) -> ir.Expr:
         return level.parents * self._width(level)
@@ -100,7 +101,7 @@ class Structured(Layout):
         return position, ir.equal(widen(level.coordinates[position]), key % m)
 
     def is_sound(self, level: LevelTensors, position: ir.Expr) -> ir.Expr:
-        return ir.less(self._offset(level, position), self._ratio[1])
+        return ir.less(widen(level.coordinates[position]) % HOLE, self._ratio[1])
 
     def room(self, code: Code, compressed: LevelTensors, misfit: ir.Failure) -> ir.Expr:
         n, m = self._ratio
