@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from fuzz.programs.sequences import fresh_points, points_visited
 from helpers.flat_functions import run_python
+from helpers.python_oracle import bailouts
 
 import einloom as el
 
@@ -135,3 +136,25 @@ def test_calls_that_alternate_look_for_no_copies(monkeypatch):
     for x in arrays:
         jitted(x)
         np.testing.assert_array_equal(x, 0.25)
+
+
+def test_calls_that_keep_bailing_out_skip_the_kernel():
+    @el.jit
+    def checked(x):
+        if x.sum() < 0:
+            raise ValueError("negative")
+        return x * 2
+
+    x, served = np.ones(20), []
+    checked(x)
+    probed = checked._probed
+    checked._probed = lambda *args: served.append(True) or probed(*args)
+    for _ in range(40):
+        with pytest.raises(ValueError, match="negative"):
+            checked(-x)
+    assert len(served) < 12
+    for _ in range(16):
+        np.testing.assert_array_equal(checked(x), 2 * x)
+    with bailouts() as failures:
+        checked(x)
+    assert not failures

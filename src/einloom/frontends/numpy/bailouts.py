@@ -1,8 +1,8 @@
 """Lets a call that fails part-way be run again in Python, by undoing what it has written."""
 
 import math
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from einloom.frontends.numpy.program import TracedFunction
 from einloom.ir.errors import Bailout, Overflowed, Strayed
 
 _SMALL = 1 << 12  # elements, which take less time to copy than a call does
+_LONG_STREAK, _RETRY = 8, 16
 
 
 def backed_up(program: TracedFunction, undoes_errors: bool) -> Collection[int]:
@@ -66,6 +67,18 @@ def undoing(
         return result
 
     return call_or_undo
+
+
+class Streak(NamedTuple):
+    """Calls of one kind that have all bailed out. Most of a long run of them skips the kernel."""
+
+    kind: Hashable
+    failure: Exception
+    length: int
+
+    @property
+    def skips_next(self) -> bool:
+        return self.length >= _LONG_STREAK and self.length % _RETRY != 0
 
 
 def _values(param: object) -> list[np.ndarray[Any, Any]]:

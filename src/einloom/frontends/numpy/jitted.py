@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from einloom import ir, storage
 from einloom.frontends.numpy import float_errors
+from einloom.frontends.numpy.bailouts import Streak
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import as_array
@@ -69,6 +70,7 @@ class Jitted(Specialised, Inlined):
         )
         self._strict = strict
         self._compiled_kinds: set[Hashable] = set()
+        self._streak: Streak | None = None
 
     @cached_property
     def _fallback(self) -> Fallback:
@@ -92,8 +94,17 @@ class Jitted(Specialised, Inlined):
             return recorded(self, args, kwargs)
         if storage.is_foreign(out):
             return into_foreign(partial(self._dispatch, args, kwargs, failure=failure), out)
+        streak, self._streak = self._streak, None
+        if streak and streak.kind != kind_of_call(args, kwargs):
+            streak = None
+        if streak and streak.skips_next:
+            failure = failure or streak.failure
         result, failure = self._served(args, kwargs, out, failure)
         if failure is not None:
+            if isinstance(failure, Raised) and not (self._strict or self._has_tensors):
+                kind, length = (streak.kind, streak.length) if streak else (None, 0)
+                self._streak = Streak(kind or kind_of_call(args, kwargs), failure, length + 1)
+                self._enter_by(self._first_call)  # so that a call which is served ends it
             result = self._after(failure, args, kwargs)
         elif result is NotImplemented:
             result = self._unserved(args, kwargs, out)
@@ -182,7 +193,7 @@ class Jitted(Specialised, Inlined):
         splitter = self._fallback.splitters.get(kind)
         if splitter is None or ACTIVE.get() or kind in self._compiled_kinds:
             return self._first_call(*args, **kwargs)
-        return self._split(splitter, args, kwargs)
+        return self._in_python(splitter.enter(self.__wrapped__), args, kwargs, splitter.findings)
 
     def _split(self, splitter: Splitter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._in_python(splitter.enter(self.__wrapped__), args, kwargs, splitter.findings)
@@ -207,10 +218,10 @@ class Jitted(Specialised, Inlined):
         self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any], found: Any
     ) -> Exception | None:
         """An error of NumPy's is an `Error` too, if compiled code would have raised one."""
+        if isinstance(error, ir.Error) or type(found) is Raised:
+            return None
         from einloom.frontends.numpy import mistakes
 
-        if isinstance(error, ir.Error):
-            return None
         if isinstance(found, Exception):  # a kernel has run up to there
             ours = mistakes.found_by(error, [mistakes.finding(found)])
         else:

@@ -57,6 +57,17 @@ class Specialised(partial[Any]):
         """For a call that an entry hasn't served: it doesn't fit, or has ended in a failure."""
         raise NotImplementedError
 
+    def _missed(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any) -> Any:
+        """Where an entry sends a call. Those that take turns at a few variants go no further."""
+        if failure is None and out is None:
+            for variant in self._variants[1:]:
+                if (result := variant.exact_probe(*args, **kwargs)) is not NotImplemented:
+                    self._put_first(variant)
+                    if type(result) is not Failed:
+                        return result
+                    return self._dispatch(args, kwargs, out, result.error)
+        return self._dispatch(args, kwargs, out, failure)
+
     def _served(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
     ) -> tuple[Any, Exception | None]:
@@ -84,13 +95,12 @@ class Specialised(partial[Any]):
         return NotImplemented
 
     def _put_first(self, variant: Variant) -> None:
-        others = [other for other in self._variants if other is not variant]
-        self._variants = (variant, *others[: limits.VARIANTS.most - 1])
+        self._variants = (*dict.fromkeys((variant, *self._variants)),)[: limits.VARIANTS.most]
         self._enter_by(variant.entry)
 
     def _variant(self, program: TracedFunction) -> Variant:
         has_python = not (self._history.strict or self._has_tensors)
-        return Variant(program, self._dispatch, self._has_out, has_python, self._undoes_errors)
+        return Variant(program, self._missed, self._has_out, has_python, self._undoes_errors)
 
     def _suitable_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
         """One for a class of sizes, or for these alone if that would be refused."""

@@ -35,8 +35,13 @@ def make(call, miss):
                 if r0 is not NotImplemented:
                     {unpack}
                     return {returned}
-        args = tuple(arg for arg in ({arguments}*extra,) if arg is not ABSENT)
-        return miss(args, kwargs, {out}, fits if isinstance(fits, Exception) else None)
+        failure = fits if isinstance(fits, Exception) else None
+        if miss is None:
+            return NotImplemented if failure is None else Failed(failure)
+        args = ({arguments}*extra,)
+        if args and args[-1] is ABSENT:
+            args = tuple(arg for arg in args if arg is not ABSENT)
+        return miss(args, kwargs, {out}, failure)
     return entry
 """
 _ONE_RESULT = re.compile(r"\(v0 := (r0|\w+\(r0\))\)")  # as it is, or as PyTorch's
@@ -69,16 +74,16 @@ class Variant:
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
         call, has_tensors = _remedying(_compiled(program), program), program.has_tensors
         self._call = undoing(call, program, undoes_errors, has_python=not has_tensors)
-        namespace = {**program.constants, "ABSENT": _ABSENT, "__name__": __name__}
+        namespace = {**program.constants, "ABSENT": _ABSENT, "Failed": Failed, "__name__": __name__}
         namespace["FAILURES"] = Exception if undoes_errors else Bailout
         namespace |= {"settings": float_errors.settings, "are_quiet": float_errors.are_quiet}
         namespace["QUIET"] = float_errors.latest_quiet
         exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
         make: Any = namespace["make"]
         self.entry = make(self._call, miss)
-        self.exact_probe = make(self._call, _unserved)
-        self.probe = make(self._call_through_copies, _unserved)
-        self._fetch = make(_fetched, _unserved)
+        self.exact_probe = make(self._call, None)
+        self.probe = make(self._call_through_copies, None)
+        self._fetch = make(_fetched, None)
 
     def inputs(self, *args: object) -> list[tuple[str, object]] | None:
         """Each array and number that a call would read, and where from. None if a guard fails."""
@@ -176,10 +181,6 @@ class _Fetched(Bailout):
     def __init__(self, *params: object) -> None:
         super().__init__("")
         self.args = params
-
-
-def _unserved(args: object, kwargs: object, out: object, failure: Exception | None) -> object:
-    return NotImplemented if failure is None else Failed(failure)
 
 
 def _remedying(call: Callable[..., Any], program: TracedFunction) -> Callable[..., Any]:

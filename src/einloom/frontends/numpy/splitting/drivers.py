@@ -23,7 +23,7 @@ from einloom.frontends.numpy.splitting.variables import NOTHING, binds, reads
 if TYPE_CHECKING:
     from einloom.frontends.numpy.splitting.plans import Plan
 
-_ITSELF = "_einloom_driver"
+_ITSELF, _SOURCE = "_einloom_driver", "_einloom_source"
 
 # Where a region can't serve, or lacks a variable, the user's own statements run.
 _REGION = """
@@ -46,7 +46,7 @@ class Driver(NamedTuple):
 
     def standing_for(self, function: FunctionType) -> FunctionType:
         own = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        cells = {**self.cells, **dict(own), _ITSELF: CellType()}
+        cells = {**self.cells, **dict(own), _ITSELF: CellType(), _SOURCE: CellType(function)}
         closure = tuple(cells[name] for name in self.code.co_freevars)
         made = FunctionType(self.code, function.__globals__, None, function.__defaults__, closure)
         made.__kwdefaults__, made.__qualname__ = function.__kwdefaults__, function.__qualname__
@@ -73,7 +73,7 @@ class _Writer:
         definition = Definition(
             changed(node, name=name, args=_bare(original.args), body=body), owner
         )
-        free = (*outline.code.co_freevars, *self._held, _ITSELF)
+        free = (*outline.code.co_freevars, *self._held, _ITSELF, _SOURCE)
         code = _with_own_functions(compiled(definition, outline.code, free), outline)
         return Driver(code, {name: CellType(value) for name, value in self._held.items()})
 
@@ -166,6 +166,8 @@ def _own_variables(outline: Outline) -> frozenset[str]:
 def settled_driver(plan: Plan) -> Driver:
     writer = _Writer(plan)
     enter, notify = writer.held(plan.splitter.enter, "enter"), writer.held(plan.notify, "notify")
+    itself = writer.held(plan, "plan")
+    is_latest = f"not {itself}.due and {itself}.splitter.version == {plan.splitter.version}"
 
     def block(pieces: Sequence[Piece]) -> list[ast.stmt]:
         written: list[ast.stmt] = []
@@ -190,7 +192,11 @@ def settled_driver(plan: Plan) -> Driver:
                     return syntax.load(_ITSELF, function)
                 owner = writer.held(plan.splitter.owner, "owner")
                 return _expression(f"{_ITSELF} if F is {owner} else F", function)
-            return _expression(f"{enter}(F)", function) if plan.enters(piece) else function
+            if not plan.enters(piece):
+                return function
+            recurs = isinstance(function, ast.Name) and plan in plan.callees.get(piece, ())
+            shortcut = f"{_ITSELF} if F is {_SOURCE} and {is_latest} else " * recurs
+            return _expression(f"{shortcut}{enter}(F)", function)
 
         return writer.with_callees(piece, callee)
 

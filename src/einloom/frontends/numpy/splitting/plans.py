@@ -39,14 +39,14 @@ class Plan:
         self.is_plain = [False] * len(outline.pieces)  # for the exploring driver, by statement
         self.own_name: str | None = None  # by which it calls itself through `jit`
         self._visits: Counter[Piece] = Counter()
-        self._explorations, self._due = 0, 1  # how many calls have explored, and are yet to
+        self._explorations, self.due = 0, 1  # how many calls have explored, and are yet to
         self._settled: tuple[int, drivers.Driver | None] = -1, None
         self._latest: tuple[object, ...] = ()
 
     def function_for(self, function: FunctionType) -> FunctionType:
         """What to call now, in place of a function that has this plan's code."""
-        if self._due > 0 and self.splitter.may_compile():
-            self._due -= 1
+        if self.due > 0 and self.splitter.may_compile():
+            self.due -= 1
             self._explorations += 1
             return self._exploring.standing_for(function)
         if self.own_name and not self._is_own_name(self.own_name):
@@ -82,7 +82,7 @@ class Plan:
     def notify(self) -> None:
         """A run has reached pieces that aren't decided, so the next few explore."""
         if self._explorations < _MOST_EXPLORATIONS:
-            self._due = _IN_A_ROW
+            self.due = _IN_A_ROW
         elif self._explorations < _MOST_EXPLORATIONS + _IN_A_ROW:
             self._explorations = _MOST_EXPLORATIONS + _IN_A_ROW
             self.splitter.version += 1
@@ -92,7 +92,7 @@ class Plan:
             with self.splitter.lock:
                 if piece not in self.decisions:
                     self._record(self._decided(piece, run))
-                    self._due = 0
+                    self.due = 0
         return self.decisions[piece]
 
     def _decided(self, piece: Piece, run: Run) -> Region | InPython:
@@ -113,7 +113,7 @@ class Plan:
     def reconsider(self, region: Region) -> None:
         for piece in region.pieces:
             self.decisions.pop(piece, None)
-        self._due = 1
+        self.due = 1
         self.splitter.version += 1
 
     def visit(self, last: Piece) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from einloom.frontends.numpy.source import Definition, compiled
 from einloom.frontends.numpy.specialised import Specialised
 from einloom.frontends.numpy.splitting import gains
 from einloom.frontends.numpy.splitting.hoisting import joined
+from einloom.frontends.numpy.splitting.kinds import kind_of_call
 from einloom.frontends.numpy.splitting.pieces import Piece, outputs_of
 from einloom.frontends.numpy.splitting.syntax import changed, template
 from einloom.frontends.numpy.trace import History
@@ -58,6 +59,7 @@ class Region(Specialised):
         super().__init__(function, None, splitter.strict_fp, history, has_out=False)
         self._undoes_errors = pieces[0].is_guarded
         self._traces = self._misses = 0
+        self._refused: set[Hashable] = set()  # the kinds of call that it couldn't be traced for
         self.program: TracedFunction | None = None  # the first that was compiled
 
     @property
@@ -103,10 +105,15 @@ class Region(Specialised):
     def _compiles_again(self, args: tuple[object, ...]) -> bool:
         if self._traces >= _MOST_TRACES or not (float_errors.are_quiet() or self._has_tensors):
             return False
+        if (kind := kind_of_call(args, {})) in self._refused:
+            return False
         self._traces += 1
         try:
             program = self.traced(args)
             self._put_first(self._variant(program))
+        except ir.TraceError:
+            self._refused.add(kind)
+            return False
         except Exception:  # Python then raises what is the user's to see
             return False
         self._traces -= self._has_sparse or gains.repays_compiling(program)
