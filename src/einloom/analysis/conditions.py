@@ -1,6 +1,6 @@
 """Conditions, read as inequalities between indices. A gap is an index that is at most 0."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from einloom import ir
 from einloom.ir.index import is_index
@@ -97,3 +97,17 @@ def _comparison(gap: ir.Expr) -> ir.Expr:
     falling = {atom: -weight for atom, weight in ir.index.split_terms(gap)[0] if weight < 0}
     right = ir.index.from_terms(falling)
     return ir.prim("le", gap + right, right)
+
+
+def equal_sizes(conditions: Sequence[ir.Expr], sizes: Sequence[ir.Expr]) -> dict[ir.Expr, ir.Expr]:
+    """For each size that has to equal a constant or an earlier size, that one."""
+    same: dict[ir.Expr, ir.Expr] = {}
+    for condition in conditions:
+        if isinstance(condition, ir.Prim) and condition.op == "eq":
+            pair = [same.get(side, side) for side in condition.args]
+            if all(side in sizes or isinstance(side, ir.Const) for side in pair):
+                kept, gone = sorted(pair, key=lambda n: sizes.index(n) if n.variables else -1)
+                if gone.variables and gone is not kept:
+                    same = {old: kept if new is gone else new for old, new in same.items()}
+                    same[gone] = kept
+    return same

@@ -1,7 +1,7 @@
 """The commands and their options. Each imports what it needs, so that `--help` is instant."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,6 +32,7 @@ ResultFormat = Annotated[
 Entry = Annotated[
     str | None, typer.Option(metavar="NAME", help="The function of a file, if it isn't main.")
 ]
+AnySize = Annotated[bool, typer.Option("--any-size", help="Let each call give the sizes.")]
 Defines = Annotated[
     list[str] | None,
     typer.Option("--define", "-D", metavar="NAME[=VALUE]", help="A macro, for a C file."),
@@ -42,7 +43,7 @@ Includes = Annotated[
 ]
 
 
-def _c_options(defines: list[str] | None, includes: list[str] | None) -> dict[str, object]:
+def _c_options(defines: list[str] | None, includes: list[str] | None) -> dict[str, Any]:
     """Those that were given, as `load` takes them."""
     parts = [definition.partition("=") for definition in defines or ()]
     macros = {name: value if equals else 1 for name, equals, value in parts}
@@ -172,6 +173,11 @@ def tune(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, to run the trials.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For the order of the search.")] = 0,
+    any_size: AnySize = False,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(metavar='"FILES"', help="The operands of another call that should be fast."),
+    ] = None,
     format: ResultFormat = None,
     entry: Entry = None,
     defines: Defines = None,
@@ -179,10 +185,15 @@ def tune(
 ) -> None:
     """Search for the fastest formats and schedule."""
     from einloom.cli.programs import load_program
-    from einloom.cli.tuning import tune_program
+    from einloom.cli.tuning import tune_program, words_of
 
-    program = load_program(source, files or [], format, entry, **_c_options(defines, includes))
-    result = tune_program(program, formats or [], plot, cluster, budget=budget, log=log, seed=seed)
+    program, *others = (
+        load_program(source, each, format, entry, **_c_options(defines, includes))
+        for each in [files or [], *map(words_of, also or [])]
+    )
+    calls = [other.call()[1] for other in others]
+    options = {"budget": budget, "log": log, "seed": seed, "any_size": any_size, "also": calls}
+    result = tune_program(program, formats or [], plot, cluster, **options)
     if result.interrupted:
         raise typer.Exit(130)
 
@@ -196,8 +207,9 @@ def build(
     ],
     files: Files = None,
     target: Annotated[
-        str, typer.Option(metavar="CPU", help="Where it will run, such as haswell or neoverse-n1.")
-    ] = "native",
+        list[str] | None,
+        typer.Option(metavar="CPU", help="Where it will run, such as haswell. It may be repeated."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="What to call the one function.")
     ] = None,
@@ -208,21 +220,21 @@ def build(
     tuned: Annotated[
         str | None, typer.Option(metavar="LOG", help="Use the winner of this search.")
     ] = None,
-    any_size: Annotated[
-        bool, typer.Option("--any-size", help="Let each call give an einsum's sizes.")
-    ] = False,
+    any_size: AnySize = False,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[N=]NAME", help="The format of each sparse operand, or of number N: csr:4x4."
+        ),
+    ] = None,
     defines: Defines = None,
     includes: Includes = None,
 ) -> None:
     """Compile a program for C to call, and write its header beside it."""
     from einloom.cli.exporting import export_program
 
-    options = _c_options(defines, includes)
-    print(
-        export_program(
-            source, files or [], output, target, name, format, entry, tuned, any_size, **options
-        )
-    )
+    program = source, files or [], output, target or ["native"], name, format, entry
+    print(export_program(*program, tuned, any_size, formats or [], **_c_options(defines, includes)))
 
 
 @app.command()

@@ -27,8 +27,14 @@ class Runnable(NamedTuple):
 
 
 def load_program(
-    source: str, files: list[str], format: str | None, entry: str | None, **options: Any
+    source: str,
+    files: list[str],
+    format: str | None,
+    entry: str | None,
+    stored: Callable[[int, str, int], ir.Format | str | None] = lambda *_: None,
+    **options: Any,
 ) -> Runnable:
+    """`stored` gives an einsum's operand another format, by its place, its file and its rank."""
     if language_of(source):
         if format is not None:
             raise ir.ArgumentError("--format is for einsum strings; a file states its own formats")
@@ -52,7 +58,10 @@ def load_program(
         raise ir.ArgumentError(
             f"{source!r} needs a file for each of its {len(terms)} operands, and has {len(files)}"
         )
-    operands = [_operand(path, term) for path, term in zip(files, terms, strict=True)]
+    operands = [
+        _operand(path, term, partial(stored, place, path))
+        for place, (path, term) in enumerate(zip(files, terms, strict=True))
+    ]
     contraction = partial(einsum, source)
     contraction.__name__ = "einsum"  # type: ignore[attr-defined]
     compiled = jit(contraction, format=format, strict=True)
@@ -71,7 +80,7 @@ def load_program(
     return Runnable(lambda: [call(compiled)], partial(call, compiled.trace), checked)
 
 
-def _operand(path: str, term: str) -> Any:
+def _operand(path: str, term: str, stored: Callable[[int], ir.Format | str | None]) -> Any:
     content = content_of(path, len(term))
     shape = content.shape
     if len(term) != len(shape) and "..." not in term:
@@ -80,7 +89,8 @@ def _operand(path: str, term: str) -> Any:
         return content
     # As SparseTensors, which no kernel needs to check again.
     has_few_rows = shape[0] <= max(len(content.values), _ROWS_WORTH_SKIPPING)
-    return stored_as(content, "csr" if len(content.shape) == 2 and has_few_rows else "csf")
+    usual = "csr" if len(shape) == 2 and has_few_rows else "csf"
+    return stored_as(content, stored(len(shape)) or usual)
 
 
 def stage_text(module: ir.Module, stage: str) -> str:

@@ -1,6 +1,7 @@
 """`einloom tune`."""
 
 import re
+import shlex
 import sys
 import warnings
 from contextlib import ExitStack
@@ -33,6 +34,13 @@ def tune_program(
     return result
 
 
+def words_of(files: str) -> list[str]:
+    try:
+        return shlex.split(files)
+    except ValueError as error:
+        raise ir.ArgumentError(f"--also {files} is not a list of files: {error}") from None
+
+
 def _show_warning(message: object, *_: object, **__: object) -> None:
     print(f"einloom: {message}", file=sys.stderr)
 
@@ -60,11 +68,13 @@ def _formats(options: list[str], args: tuple[Any, ...]) -> Any:
             )
         for place in [int(operand)] if operand else sparse:
             rank = len(args[place].shape)
-            wanted.setdefault(place, []).extend(_format(word, rank) for word in words.split(","))
+            wanted.setdefault(place, []).extend(
+                named_format(word, rank) for word in words.split(",")
+            )
     return wanted
 
 
-def _format(word: str, rank: int) -> ir.Format | str:
+def named_format(word: str, rank: int) -> ir.Format | str:
     name, blocked, block = word.strip().partition(":")
     if not blocked:
         return name

@@ -36,10 +36,11 @@ class Kit(NamedTuple):
     """What each worker is sent once."""
 
     func: ir.Func  # with the formats as given
-    values: tuple[Any, ...]  # one for each of its arguments, made portable
+    values: tuple[Any, ...]  # one for each of its arguments in each call, made portable
     target: Target  # which schedules are made for
     threads: int
     depends_on_class: bool = False  # SciPy's operands lose their meaning when converted
+    calls: int = 1
 
 
 class Candidate(NamedTuple):
@@ -118,6 +119,21 @@ class _TimedCall:
         return sorted(times)[len(times) // 4]
 
 
+def _in_turn(functions: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    """One function that gives each of these its share of the arguments, and has all the results."""
+
+    def each_once(*args: Any) -> tuple[Any, ...]:
+        count = len(args) // len(functions)
+        calls = (f(*args[n * count : (n + 1) * count]) for n, f in enumerate(functions))
+        return tuple(result for returned in calls for result in _listed(returned))
+
+    return each_once if len(functions) > 1 else functions[0]
+
+
+def _listed(returned: Any) -> tuple[Any, ...]:
+    return returned if isinstance(returned, tuple) else (returned,) * (returned is not None)
+
+
 class Bench:
     def __init__(self, kit: Kit) -> None:
         check_limits(kit.func)  # a deep one needs room in this process too
@@ -125,10 +141,11 @@ class Bench:
         self._kit, self._cpu = kit, cpu_name(kit.threads)
         self._args = [arrays.restored(value) for value in kit.values]
         self._memory = [(array, array.copy()) for array in arrays.memory_of(self._args)]
-        self._converted = lru_cache(maxsize=4)(lambda n, f: storage.convert(self._args[n], f))
+        self._converted = lru_cache(4 * kit.calls)(lambda n, f: storage.convert(self._args[n], f))
         self._finalists: list[tuple[_TimedCall, _TimedCall]] = []
         start = perf_counter()
         self.compile(Candidate(kit.func, {}), ())
+        self._source = self._function
         self._default, self._compiling = self._call, perf_counter() - start
         self._reference = self._outcome(self._default)
         self._checking = perf_counter() - start - self._compiling
@@ -161,8 +178,10 @@ class Bench:
             compiler.inspector.reset(token)
         args = list(self._args)
         for place, format in candidate.formats.items():
-            args[place] = self._converted(place, format)
-        self._candidate, self._call = candidate, _TimedCall(function, args)
+            for at in range(place, len(args), len(args) // self._kit.calls):
+                args[at] = self._converted(at, format)
+        self._candidate, self._function = candidate, function
+        self._call = _TimedCall(_in_turn([function] * self._kit.calls), args)
         return digest.hexdigest()
 
     def _with_constants(self, func: ir.Func) -> ir.Func:
@@ -206,8 +225,7 @@ class Bench:
             outcome = {("argument", n): array.copy() for n, (array, _) in changed.items()}
             call.written = list(changed.values())
             call.reset()
-        results = returned if isinstance(returned, tuple) else [returned] * (returned is not None)
-        for number, result in enumerate(results):
+        for number, result in enumerate(_listed(returned)):
             outcome["result", number] = result if storage.is_sparse(result) else np.asarray(result)
         return outcome
 
@@ -237,9 +255,10 @@ class Bench:
         paths = {(place,): format for place, format in self._candidate.formats.items()}
         as_given = call = self._call
         if paths:
-            kit, source = self._kit, self._default.function
-            function = converting(call.function, paths, source, kit.func, kit.depends_on_class)
-            as_given = _TimedCall(function, self._args)
+            kit = self._kit
+            parts = self._function, paths, self._source, kit.func, kit.depends_on_class
+            functions = [converting(*parts) for _ in range(kit.calls)]
+            as_given = _TimedCall(_in_turn(functions), self._args)
             as_given.written = call.written
             as_given.seconds()
         self._finalists.append((call, as_given))

@@ -103,7 +103,10 @@ class Converting:
                 if path not in self._convertible:
                     return self._source(*given, **kwargs)
                 pads |= is_padded(format)
-                args = with_item(args, path, self._converted(path, operand, seen))
+                try:
+                    args = with_item(args, path, self._converted(path, operand, seen))
+                except (ir.ArgumentError, ir.LimitError):  # the format can't hold this one
+                    return self._source(*given, **kwargs)
         if pads and kwargs.get("out") is not None:  # it may overlap an argument
             return self._source(*given, **kwargs)
         returned = self.__wrapped__(*args, **kwargs)

@@ -59,8 +59,10 @@ class Plans:
         if key not in self._plans:
             converted, seconds = {}, 0.0
             for name, format in subject.changed(chosen).items():
-                converted[name], cost = _converted(subject.operands[name].value, format)
-                seconds += cost
+                operand = subject.operands[name]
+                converted[name], cost = _converted(operand.value, format)
+                others = (_converted(call[operand.place], format)[1] for call in subject.others)
+                seconds += cost + sum(others)
             self._plans[key] = Reformatted(
                 subject.func_for(converted) if converted else subject.func, seconds
             )
@@ -101,9 +103,20 @@ def _by_operand(subject: Subject, spec: Any) -> dict[str, Any]:
     return {names[key]: wanted for key, wanted in spec.items()}
 
 
+def _holds_any_tensor(format: ir.Format) -> bool:
+    """Blocks need sizes that they divide, narrow arrays small ones, and padding a pattern."""
+    is_narrow = min(format.pos_bits or 32, format.crd_bits or 32) < 32
+    return not (is_narrow or format_choices.is_padded(format))
+
+
 def _offered(subject: Subject, name: str, wanted: Any) -> list[ir.Format]:
     operand = subject.operands[name]
     listed = format_choices.listed(wanted, operand.value)
+    if subject.is_for_any_size:
+        each = [wanted] if isinstance(wanted, str | ir.Format) else wanted
+        named = [x for x in each if x not in ("auto", "all")]
+        kept = [operand.format, *(format_choices.listed(named, operand.value) if named else ())]
+        listed = [format for format in listed if format in kept or _holds_any_tensor(format)]
     if (reason := subject.why_fixed(name)) and listed != [operand.format]:
         raise ir.ArgumentError(f"{name} has to keep its format, as {reason}")
     sees = subject.sees_stored_zeros(name)

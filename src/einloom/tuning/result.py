@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from einloom import ir
+from einloom.driver.export.converters import WITH_CONVERTERS
 from einloom.storage.layout import format_text
 from einloom.tuning.format_choices import Formats
 from einloom.tuning.log import File, Log
@@ -46,7 +47,8 @@ class Result:
     @property
     def module(self) -> ir.Module:
         """The winner, for `build` to compile or export. It takes operands in its own formats."""
-        return ir.as_module(self._func.tuned_by(self._traces))
+        func = self._func.tuned_by(self._traces)
+        return ir.as_module(func.with_attr(WITH_CONVERTERS, True) if self.formats else func)
 
     def save(self, path: File) -> None:
         """Writes the log, as `log=` does."""

@@ -10,11 +10,18 @@ from einloom.tuning.result import Result
 from einloom.tuning.subjects import identity, subject_of
 
 
-def winner_of_call(source: Any, args: tuple[Any, ...], path: File) -> ir.Module:
-    subject, log = subject_of(source, args), _finished(path)
-    if identity(subject.func) != log.header.kernel:
-        raise _mismatch(log)
-    return Result(subject, Plans(subject, {}), log).module
+def winner_of_call(source: Any, args: tuple[Any, ...], path: File, any_size: bool) -> ir.Module:
+    """The winner of a search for any size serves for these sizes too."""
+    log = _finished(path)
+    is_scalar = all(size == 1 for arg in args for size in arg.shape)
+    for is_free in (False, True)[: 2 - is_scalar]:
+        subject = subject_of(source, args, is_free)
+        if identity(subject.func) != log.header.kernel:
+            continue
+        if any_size and not is_free:
+            raise ir.ArgumentError(f"{path} is for one size; tune again, with --any-size")
+        return Result(subject, Plans(subject, {}), log).module
+    raise _mismatch(log)
 
 
 def with_winner(module: ir.Module, path: File) -> ir.Module:

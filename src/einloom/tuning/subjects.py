@@ -3,14 +3,16 @@
 import hashlib
 import json
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from einloom import driver, ir, storage
+from einloom.calling.binding import bind
 from einloom.calling.signature import Signature
 from einloom.frontends.numpy import einsum, jit
+from einloom.frontends.numpy.any_size import Shapes, fit, free_shapes
 from einloom.frontends.numpy.jitted import Jitted
 from einloom.frontends.numpy.program import TracedFunction, argument_name
 from einloom.frontends.numpy.trace import History
@@ -48,11 +50,19 @@ class Subject:
 
     def __init__(self, func: ir.Func, values: Sequence[Any], paths: dict[int, Path]) -> None:
         self.func, self.values = func, tuple(values)  # one for each of its arguments
+        self.others: list[tuple[Any, ...]] = []  # those of more calls, which a trial makes too
+        self.is_for_any_size = False
         self.operands: dict[str, SparseOperand] = {}
         for place, path in paths.items():
             name = func.params[place].name
             name = f"{name}_{place}" if name in self.operands else name
             self.operands[name] = SparseOperand(values[place], place, path)
+
+    def add_call(self, args: tuple[Any, ...]) -> None:
+        if len(args) != len(self.values):
+            raise ir.ArgumentError(f"it has {len(args)} arguments, not {len(self.values)}")
+        bind(Signature(self.func), (*args, *self.func.constants))
+        self.others.append(args)
 
     @property
     def formats(self) -> Formats:
@@ -154,15 +164,23 @@ def converting(
 class _TracedSubject(Subject):
     """A Python function, which is traced again for each format."""
 
-    def __init__(self, function: Jitted, args: tuple[Any, ...]) -> None:
+    def __init__(self, function: Jitted, args: tuple[Any, ...], any_size: bool) -> None:
         self._jitted, self._args = function, args
-        program = function._program(args, {}, _history())
-        names = {**program.constants, **{f"a{n}": arg for n, arg in enumerate(args)}, "kwargs": {}}
-        names |= {own: storage.borrowed(eval(x, names)) for own, x in program.lenders.items()}
-        values = [eval(source, names) for source in program.sources]
+        self._shapes = free_shapes(function, args) if any_size else {}
+        program = self._traced(args)
         found = {_source(path): path for path, _ in sparse_items(args)}
         paths = {n: found[source] for n, source in enumerate(program.sources) if source in found}
-        super().__init__(program.func, values, paths)
+        super().__init__(program.func, _values(program, args), paths)
+
+    def _traced(self, args: tuple[Any, ...]) -> TracedFunction:
+        return self._jitted._program(args, {}, _history(self._shapes))
+
+    def add_call(self, args: tuple[Any, ...]) -> None:
+        fits = len(args) == len(self._args) and (not self._shapes or fit(self._shapes, args))
+        if not fits or identity((program := self._traced(args)).func) != identity(self.func):
+            advice = "" if self._shapes else "; for other sizes, tune for any size"
+            raise ir.ArgumentError(f"its types, formats or shapes need another kernel{advice}")
+        self.others.append(_values(program, args))
 
     @cached_property
     def _on_tensors(self) -> ir.Func | None:
@@ -188,15 +206,20 @@ class _TracedSubject(Subject):
         args = self._args
         for name, tensor in converted.items():
             args = with_item(args, self.operands[name].path, tensor)
-        return self._jitted._program(args, {}, _history()).func
+        return self._traced(args).func
 
     def _function(self, func: ir.Func, traces: Traces | None) -> Callable[..., Any]:
-        return self._jitted if traces is None else _Tuned(self._jitted, identity(func), traces)
+        if traces is None:
+            return self._jitted
+        return _Tuned(self._jitted, func.tuned_by(traces), self._shapes)
 
     def _argument_names(self) -> list[str]:
         return [argument_name(self._jitted.__wrapped__, n) for n in range(len(self._args))]
 
     def paste(self, func: ir.Func, trial: Trial) -> str:
+        if self._shapes:  # no public call traces for any size
+            notes = [f"# {line}".rstrip() for line in trial.trace.splitlines()]
+            return "\n".join([*notes, "tuned = el.build(result.module)"])
         name, inner = func.name if func.name != "main" else "function", self._jitted.__wrapped__
         if isinstance(inner, partial) and inner.func is einsum:
             name = f"lambda *xs: el.einsum({inner.args[0]!r}, *xs)"
@@ -208,9 +231,15 @@ class _TracedSubject(Subject):
         )
 
 
-def _history(standalone: bool = False) -> History:
-    """Only a function that compiles whole can be tuned, and for one call's sizes."""
-    return History(standalone=standalone, strict=True)
+def _history(shapes: Shapes, standalone: bool = False) -> History:
+    """Only a function that compiles whole can be tuned, and for one call's sizes or for these."""
+    return History(standalone=standalone, strict=True, free_shapes=shapes)
+
+
+def _values(program: TracedFunction, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    names = {**program.constants, **{f"a{n}": arg for n, arg in enumerate(args)}, "kwargs": {}}
+    names |= {own: storage.borrowed(eval(x, names)) for own, x in program.lenders.items()}
+    return tuple(eval(source, names) for source in program.sources)
 
 
 def _operations(func: ir.Func) -> str:
@@ -229,12 +258,12 @@ class _OtherCall(Exception):
 class _Tuned(Jitted):
     """Has one variant, the tuned one. Calls of other kinds go to the function that it came from."""
 
-    def __new__(cls, source: Jitted, kernel: str, traces: Traces) -> "_Tuned":
+    def __new__(cls, source: Jitted, *_: object) -> "_Tuned":
         return partial.__new__(cls, source)
 
-    def __init__(self, source: Jitted, kernel: str, traces: Traces) -> None:
+    def __init__(self, source: Jitted, tuned: ir.Func, shapes: Shapes) -> None:
         super().__init__(source.__wrapped__, source._format, source._strict_fp, strict=True)
-        self._source, self._kernel, self._traces = source, kernel, traces
+        self._source, self._tuned, self._shapes = source, tuned, shapes
         self._others: deque[object] = deque(maxlen=limits.VARIANTS.most)
 
     def _dispatch(
@@ -252,19 +281,23 @@ class _Tuned(Jitted):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
     ) -> TracedFunction:
         try:
-            program = super()._program(args, kwargs, _history(history.standalone))
+            shapes = self._shapes if history is self._history and fit(self._shapes, args) else {}
+            program = super()._program(args, kwargs, _history(shapes, history.standalone))
         except Exception:
             if history is self._history:
                 raise _OtherCall from None
             raise
-        if identity(program.func) == self._kernel:
-            return replace(program, func=program.func.tuned_by(self._traces))
+        if identity(program.func) == identity(self._tuned):
+            # The traces are for the plan that was tuned, and other data could lead to another.
+            own = dict(zip(program.func.results, self._tuned.results, strict=True))
+            widths = frozenset(own.get(tensor, tensor) for tensor in program.fixed_widths)
+            return replace(program, func=self._tuned, fixed_widths=widths)
         if history is self._history:
             raise _OtherCall
         return program
 
     def __reduce__(self) -> Any:
-        return _Tuned, (self._source, self._kernel, self._traces)
+        return _Tuned, (self._source, self._tuned, self._shapes)
 
 
 def _kind(arg: Any) -> object:
@@ -276,8 +309,34 @@ def _kind(arg: Any) -> object:
     return type(arg), *(str(getattr(arg, part, None)) for part in parts)
 
 
-def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
-    args = map_items(storage.borrowed, args)
+def subject_of(
+    source: Any, args: tuple[Any, ...], any_size: bool = False, also: Iterable[Sequence[Any]] = ()
+) -> Subject:
+    """`also` has the arguments of more calls."""
+    subject = _subject(source, map_items(storage.borrowed, args), any_size)
+    subject.is_for_any_size = any_size
+    if any_size:
+        check_has_free_sizes(subject.func)
+    for number, other in enumerate(also, 2):
+        try:
+            subject.add_call(map_items(storage.borrowed, tuple(other)))
+        except ir.ArgumentError as error:
+            raise ir.ArgumentError(
+                f"call {number} doesn't fit the first: {error.message}"
+            ) from None
+    return subject
+
+
+def check_has_free_sizes(func: ir.Func) -> None:
+    shapes = [each.shape for each in func.arguments if isinstance(each, ir.Tensor)]
+    if not any(size.variables for shape in shapes for size in shape):
+        raise ir.ArgumentError(
+            f"{func.name} fixes all its sizes, so it can't be for any size; "
+            "in a file, declare them as `?` or as variables"
+        )
+
+
+def _subject(source: Any, args: tuple[Any, ...], any_size: bool) -> Subject:
     if isinstance(source, str):
         contraction = partial(einsum, source)
         contraction.__name__ = "einsum"  # type: ignore[attr-defined]
@@ -289,7 +348,7 @@ def subject_of(source: Any, args: tuple[Any, ...]) -> Subject:
                 "tune takes a function, an einsum string, a Module or one of its functions, "
                 f"not {type(source).__name__}"
             )
-        return _TracedSubject(source if type(source) is Jitted else jit(source), args)
+        return _TracedSubject(source if type(source) is Jitted else jit(source), args, any_size)
     module = ir.as_module(source)
     if "main" not in module:
         raise ir.ArgumentError(f"there is no main; choose from {', '.join(module)} as module[name]")

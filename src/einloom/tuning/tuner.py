@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from time import monotonic
 from typing import Any
@@ -40,6 +41,8 @@ def tune(
     executor: Any = None,
     log: File | None = None,
     seed: int = 0,
+    any_size: bool = False,
+    also: Sequence[Sequence[Any]] = (),
 ) -> Result:
     """Searches for the fastest way to run `source` on these arguments, for `budget` seconds.
 
@@ -47,12 +50,16 @@ def tune(
     list, or a dictionary with one of those for each sparse argument; by default the data suggests
     some. `space(sch)` takes the place of the recipes, and its samples are what is searched.
     `executor` is one from `concurrent.futures`, or a Dask Client. The search resumes from `log`,
-    and with a budget of 0 just applies the winner there.
+    and with a budget of 0 just applies the winner there. With `any_size`, the winner leaves the
+    sizes to each call. `also` lists the arguments of more calls, whose times count too.
     """
     start = monotonic()
     _check(space, budget, executor, log, seed)
-    subject, threads = subject_of(source, args), runtime.get_num_threads()
-    described = list(map(_described, subject.values))
+    if not (isinstance(also, list | tuple) and all(isinstance(x, list | tuple) for x in also)):
+        raise ir.ArgumentError("also is a list with a tuple of arguments for each further call")
+    subject, threads = subject_of(source, args, any_size, also), runtime.get_num_threads()
+    every = [value for call in (subject.values, *subject.others) for value in call]
+    described = list(map(_described, every))
     header = Header(subject.func.name, identity(subject.func), described, cpu_name(threads))
     if log is not None and budget == 0:
         record = read_log(log)
@@ -68,8 +75,8 @@ def tune(
         planned = start + budget - min(needed + _FINALS_SECONDS / 2, _FINALS_SHARE * budget)
         return max(planned, (search.first_answer or start) + _LEAST_SHARE * budget)
 
-    values = tuple(map(arrays.portable, subject.values))
-    kit = Kit(subject.func, values, resolve(), threads, subject.depends_on_class)
+    values, calls = tuple(map(arrays.portable, every)), 1 + len(subject.others)
+    kit = Kit(subject.func, values, resolve(), threads, subject.depends_on_class, calls)
     interrupted = False
     with closing(Pool[Ticket](kit, executor)) as pool:
         try:

@@ -150,7 +150,7 @@ def test_an_einsum_string_becomes_a_library(einloom, tmp_path):
     scipy.io.mmwrite("S.mtx", S)
     np.save("x.npy", x)
     code, printed = einloom("ij,j->i", "S.mtx", "x.npy", "-o", "libspmv.so")
-    assert code == 0 and "libspmv.h" in printed and printed.endswith(": spmv\n")
+    assert code == 0 and "libspmv.h" in printed and printed.endswith(": spmv, spmv_from_coo\n")
     assert call_c(ctypes.CDLL(tmp_path / "libspmv.so").spmv, struct(S), x, y) == 0
     assert_same(y, S @ x)
 
@@ -184,7 +184,8 @@ def test_a_library_for_another_cpu(einloom, tmp_path):
         (["twice.c", "-o", "mine.o"], "einloom didn't write"),
         (["twice.c", "x.npy", "-o", "k.o"], "takes no operands"),
         (["twice.c", "-o", "k.o", "--entry", "thrice"], "only 'twice'"),
-        (["twice.c", "-o", "k.o", "--any-size"], "is for einsum strings"),
+        (["prints.mlir", "-o", "k.o", "--any-size"], "fixes all its sizes"),
+        (["twice.c", "-o", "k.o", "--formats", "csr"], "is for einsum strings"),
         (["prints.mlir", "-o", "k.o"], "Python runs some of its steps"),
     ],
 )

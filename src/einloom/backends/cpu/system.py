@@ -10,7 +10,12 @@ from einloom.storage import cgroups
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 # By LLVM's name: an entry of the auxiliary vector, and the bits that it must have.
-_ARM_FEATURES = {
+ARM_CAPABILITIES = {
+    "fp-armv8": (_AT_HWCAP, 1 << 0),
+    "neon": (_AT_HWCAP, 1 << 1),
+    "lse": (_AT_HWCAP, 1 << 8),
+    "sve": (_AT_HWCAP, 1 << 22),
+    "sve2": (_AT_HWCAP2, 1 << 1),
     "fullfp16": (_AT_HWCAP, 1 << 9 | 1 << 10),
     "dotprod": (_AT_HWCAP, 1 << 20),
     "i8mm": (_AT_HWCAP2, 1 << 13),
@@ -38,7 +43,8 @@ def usable_cores() -> int:
 
 def arm_features() -> list[str]:
     """Those that Linux grants this process, and that LLVM doesn't look for."""
-    return [name for name, (key, bits) in _ARM_FEATURES.items() if _auxiliary(key) & bits == bits]
+    sought = {name: ARM_CAPABILITIES[name] for name in ("fullfp16", "dotprod", "i8mm", "bf16")}
+    return [name for name, (key, bits) in sought.items() if _auxiliary(key) & bits == bits]
 
 
 def _auxiliary(key: int) -> int:

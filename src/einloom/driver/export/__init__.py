@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from einloom import ir
@@ -10,11 +11,13 @@ from einloom.backends.cpu.codegen.standalone import unpacking
 from einloom.backends.cpu.codegen.standalone.header import header_text
 from einloom.backends.cpu.codegen.standalone.names import function_name
 from einloom.backends.cpu.runtime import llvm
-from einloom.backends.cpu.target import host, resolve
+from einloom.backends.cpu.target import host
 from einloom.calling.externs import PACKAGES, library_path, symbol_of
 from einloom.driver import pipeline
+from einloom.driver.export import converters
 from einloom.driver.export.functions import Parts
 from einloom.driver.export.linking import find_linker, shared_library
+from einloom.driver.export.variants import Variants, ranked
 from einloom.storage.files.streams import writing
 from einloom.target import Target
 
@@ -28,10 +31,12 @@ def output_path(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def export(module: ir.Module, path: str | os.PathLike[str], spec: Target, auto: bool) -> list[str]:
-    """Gives the names of the exported functions."""
-    path, target = output_path(path), resolve(spec)
-    header = path.with_suffix(".h")
+def export(
+    module: ir.Module, path: str | os.PathLike[str], spec: Target | Sequence[Target], auto: bool
+) -> list[str]:
+    """Gives the names of the exported functions. Of several targets, each call takes the best."""
+    path, targets = output_path(path), ranked(spec)
+    header, target = path.with_suffix(".h"), targets[0]
     _check_replaceable(header)
     if "linux" not in target.triple:
         raise ir.Error("code can only be exported for Linux")
@@ -42,19 +47,26 @@ def export(module: ir.Module, path: str | os.PathLike[str], spec: Target, auto: 
     is_local = linker is not None and target.architecture == host().architecture
     linked = [x for x in calls if x.library and (is_local or x.library not in PACKAGES)]
 
-    parts = Parts(target, auto, {call.function: symbol_of(call) for call in linked})
+    symbols = {call.function: symbol_of(call) for call in linked}
+    parts = Variants(targets, auto, symbols) if targets[1:] else Parts(target, auto, symbols)
     taken = {name for call in calls for name in (call.function, symbol_of(call))}
     for func in functions:
         wish = path.stem.removeprefix("lib") or path.stem if func.symbol == "main" else func.symbol
         taken.add(name := function_name(wish, taken))
         parts.add(func, name)
+    for func, own in zip(functions, list(parts.exports), strict=True):
+        for suffix, converter in converters.converters_for(func).items():
+            taken.add(name := function_name(f"{own.name}_{suffix}", taken))
+            parts.add(converter, name)
+            parts.exports[-1].notes.append(converters.NOTE)
     thorough = any(func.fallback or pipeline.needs_llvm_passes(func, auto) for func in functions)
     code = llvm.object_code(parts.text(), target, thorough=thorough)
     if linker:
         libraries = [library_path(call.library, call) for call in linked if call.library]
         code = shared_library(code, linker, dict.fromkeys(libraries))
 
-    remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {target.name}."]
+    cpus = " or else ".join(each.name for each in targets)
+    remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {cpus}."]
     needed = sorted({x.function for x in calls if not (linker and x in linked)} - {"memcpy"})
     flags = [] if linker else ["-lm -lpthread"]
     if needs := flags + [f"a library that defines {', '.join(needed)}"] * bool(needed):

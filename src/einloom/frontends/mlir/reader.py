@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis.conditions import equal_sizes
 from einloom.frontends.mlir import dialects  # noqa: F401  (they fill the table of operations)
 from einloom.frontends.mlir.lexer import unsupported
 from einloom.frontends.mlir.memrefs import MemRef
@@ -83,7 +84,7 @@ def _translated(op: Operation, symbols: Mapping[str, Operation], strict_fp: bool
     func = _translated_with(op, symbols, params, strict_fp)
     # Fusion pairs axes whose sizes are one expression, so sizes that must agree get one name.
     sizes = [size for param in params if isinstance(param, ir.Tensor) for size in param.shape]
-    same = _equal_sizes(func.requires, sizes)
+    same = equal_sizes(func.requires, sizes)
     if not same:
         return func
     params = [
@@ -107,20 +108,6 @@ def _parameter(name: Name) -> Param:
         for axis, size in enumerate(type.shape)
     )
     return ir.Tensor(text, type.element.dtype, shape, type.format, trusted=type.format is None)
-
-
-def _equal_sizes(conditions: Sequence[ir.Expr], sizes: list[ir.Expr]) -> dict[ir.Expr, ir.Expr]:
-    """For each size that has to equal a constant or an earlier size, that one."""
-    same: dict[ir.Expr, ir.Expr] = {}
-    for condition in conditions:
-        if isinstance(condition, ir.Prim) and condition.op == "eq":
-            pair = [same.get(side, side) for side in condition.args]
-            if all(side in sizes or isinstance(side, ir.Const) for side in pair):
-                kept, gone = sorted(pair, key=lambda n: sizes.index(n) if n.variables else -1)
-                if gone.variables and gone is not kept:
-                    same = {old: kept if new is gone else new for old, new in same.items()}
-                    same[gone] = kept
-    return same
 
 
 def _translated_with(

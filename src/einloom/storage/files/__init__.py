@@ -102,6 +102,14 @@ def states_width(path: str) -> bool:
     return _suffix(path) in (".npy", ".npz", ".mat")
 
 
+def stated_format(path: str) -> Format | None:
+    """The one that a sparse file was saved in, if its type keeps that."""
+    if _suffix(path) != ".npz":
+        return None
+    with reading(path, _TENSOR_FILES[".npz"][2]) as stream:
+        return numpy_files.format_in_npz(stream, path)
+
+
 def writer_for(path: Path) -> Writer:
     writers = {suffix: kind.write for suffix, kind in _FILE_TYPES.items() if kind.write}
     return _chosen(path, writers, "written")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from einloom.ir import ArgumentError, ParseError, as_format, dtype
+from einloom.ir import ArgumentError, Format, ParseError, as_format, dtype
 from einloom.storage.entries import Entries, densified, stored_entries
 from einloom.storage.files.streams import Stream, buffered, bytes_left, check_unpacked, shortfall
 from einloom.storage.layout import Array, Shape, SparseView
@@ -76,7 +76,7 @@ def _numeric(array: Array, path: str) -> Array:
         raise ParseError(f"{path}: {error}") from None
 
 
-def read_npz(stream: Stream, path: str) -> Entries | Array:
+def _members(stream: Stream, path: str) -> dict[str, Array]:
     arrays = {}
     try:
         with zipfile.ZipFile(stream) as archive:
@@ -87,6 +87,17 @@ def read_npz(stream: Stream, path: str) -> Entries | Array:
                 arrays[name.removesuffix(".npy")] = _read_array(content, f"{path} ({name})")
     except _ZIP_FAULTS as error:
         raise ParseError(f"{path}: not a readable .npz archive: {error}") from None
+    return arrays
+
+
+def format_in_npz(stream: Stream, path: str) -> Format | None:
+    """That of the sparse array that `read_npz` has read, unless it is DIA."""
+    x = _scipy_lookalike(_members(stream, path))
+    return None if x.format == "dia" else scipy_view(x).format
+
+
+def read_npz(stream: Stream, path: str) -> Entries | Array:
+    arrays = _members(stream, path)
     if len(arrays) == 1:
         return _numeric(arrays.popitem()[1], path)
     try:

@@ -51,6 +51,20 @@ def assembly(text: str, target: CpuTarget, *, thorough: bool = False) -> str:
 
 
 @job
+def joined(texts: Iterable[str], hidden: Iterable[str], target: CpuTarget) -> str:
+    """Several modules as one, in which the functions called `hidden` are internal."""
+    llvm, (first, *others) = binding(), texts
+    llvm.initialize_native_asmparser()  # for the assembly that asks the CPU what it is
+    header = f'target datalayout = "{_machine(target).target_data}"\n'
+    with llvm.create_context() as context, llvm.parse_assembly(header + first, context) as module:
+        for text in others:
+            module.link_in(llvm.parse_assembly(header + text, context))
+        for name in hidden:
+            module.get_function(name).linkage = "internal"
+        return str(module)
+
+
+@job
 def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
     """`loader.load`, where objects are not ELF."""
     builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process()
