@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from einloom import collector, forks, hooks
 
 if TYPE_CHECKING:
-    from einloom.backends.cpu.recipes import autoschedule as autoschedule
     from einloom.backends.cpu.runtime import get_num_threads as get_num_threads
     from einloom.backends.cpu.runtime import set_num_threads as set_num_threads
     from einloom.driver import Executable as Executable
+    from einloom.driver import autoschedule as autoschedule
     from einloom.driver import build as build
     from einloom.frontends.languages import load as load
     from einloom.frontends.languages import parse as parse
@@ -56,7 +56,7 @@ _STAGES = {
     "ScheduleError": "ir",
     "SparseTensor": "storage",
     "TraceError": "ir",
-    "autoschedule": "backends.cpu.recipes",
+    "autoschedule": "driver",
     "build": "driver",
     "convert": "storage",
     "einsum": "frontends.numpy",

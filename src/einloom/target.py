@@ -28,5 +28,10 @@ class Target(ABC):
     @abstractmethod
     def converts_float16(self) -> bool: ...
 
+    @property
+    def is_device(self) -> bool:
+        """It has a memory of its own, and many thousands of threads."""
+        return False
+
     def lanes(self, dtype: DType) -> int:
         return max(1, self.vector_bits // dtype.bits)

@@ -1,12 +1,15 @@
 """The machines that code is made for, each behind one interface."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from einloom import ir
 from einloom.backends.binary import Binary
 from einloom.calling.signature import Signature
 from einloom.target import Target
+
+if TYPE_CHECKING:
+    from einloom.schedule import Schedule
 
 Pass = Callable[[ir.Func, Target], ir.Func]
 Inspector = Callable[[str], None]  # reads the generated text before it is compiled
@@ -36,7 +39,7 @@ class Backend(Protocol):
     def try_out(self, func: ir.Func) -> None:
         """Refuses a function whose intrinsics fail a trial, which is too slow for `check`."""
 
-    def schedule(self, func: ir.Func) -> ir.Func:
+    def autoschedule(self, source: ir.Module | ir.Func) -> "Schedule":
         """Applies the recipes to plain loops."""
 
     def passes(self) -> Sequence[Pass]:
@@ -51,13 +54,18 @@ class Backend(Protocol):
     def source(
         self, flats: Sequence[ir.FlatFunc], language: str, inspect: Inspector, *, thorough: bool
     ) -> str:
-        """The kernels as "llvm" or "asm"."""
+        """The kernels as "llvm" or "asm", which for a GPU is PTX."""
 
     def launcher(self, func: ir.Func, binary: Binary) -> Launcher:
         """Loads the code, for calls with the parameters of `func`."""
 
 
 def backend_for(target: str | Target) -> Backend:
+    if target.is_device if isinstance(target, Target) else str(target).startswith(("cuda", "sm_")):
+        from einloom.backends.cuda import backend
+        from einloom.backends.cuda import target as gpus
+
+        return backend.CudaBackend(gpus.resolve(target))
     from einloom.backends.cpu.backend import CpuBackend
     from einloom.backends.cpu.target import resolve
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from einloom import collector, ir
-from einloom.backends import backend_for
+from einloom.backends import Launcher, backend_for
 from einloom.backends.binary import Binary
 from einloom.calling.signature import Signature
 from einloom.driver import compiler, pipeline
@@ -158,6 +158,14 @@ def compile_staged(func: ir.Func, target: str | Target = "native", auto: bool = 
 
     safely = partial(compiler.or_as_written, func, auto, make)
     return Staged(func, compiler.cached(func, (machine, "staged", len(constants)), safely), machine)
+
+
+@roomy
+@collector.paused()
+def launcher_of(func: ir.Func, target: Target) -> Launcher:
+    """For the whole function, with its constants left as parameters."""
+    binary = compiler.cached(func, (target, True), partial(compiler.binary_of, func, target, True))
+    return backend_for(target).launcher(func, binary)
 
 
 def with_weights_prepared(func: ir.Func, target: Target) -> ir.Func:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from einloom import ir
 from einloom.backends import backend_for
@@ -16,6 +16,9 @@ from einloom.storage import in_callers_family, is_foreign
 from einloom.storage.families import call_with_foreign
 from einloom.target import Target
 
+if TYPE_CHECKING:
+    from einloom.schedule import Schedule
+
 Function = Callable[..., Any]
 
 
@@ -23,11 +26,18 @@ def build(source: Any, *, target: str = "native", auto: bool = True) -> "Executa
     """Compiles a Module, one function or a Schedule.
 
     Functions are scheduled automatically unless `auto` is False or they come from a Schedule.
-    `target` is "native" or the name of a CPU, such as "haswell" or "neoverse-n1".
+    `target` is "native" or the name of a CPU, such as "haswell" or "neoverse-n1"; or "cuda" or the
+    name of a GPU, such as "sm_90".
     """
     return Executable(
         ir.as_module(getattr(source, "mod", source)), backend_for(target).target, auto
     )
+
+
+@roomy
+def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native") -> "Schedule":
+    """A schedule for the target. Its `trace` prints as Python that can be edited and run."""
+    return backend_for(target).autoschedule(source)
 
 
 class Executable:
@@ -100,11 +110,13 @@ class Executable:
     def source(self, language: str = "llvm") -> str:
         """The kernels as "llvm", "asm" or "c", without the code that checks Python's arguments.
 
-        The C is plain scalar loops: it follows a Schedule, and has no automatic one.
+        The C is plain scalar loops: it follows a Schedule, and has no automatic one. A GPU has
+        "ptx" in its place.
         """
-        if language not in ("llvm", "asm", "c"):
-            raise ir.ArgumentError(f'there is no source in {language!r}; use "llvm", "asm" or "c"')
         target, auto = self._target, self._auto
+        if language not in ("llvm", "asm", last := "ptx" if target.is_device else "c"):
+            choices = f'"llvm", "asm" or "{last}"'
+            raise ir.ArgumentError(f"there is no source in {language!r}; use {choices}")
         if language == "c":
             from einloom.writers.c import c_text
 
@@ -124,6 +136,8 @@ class Executable:
         """Writes an object file (.o) or a shared library (.so), and a C header beside it."""
         from einloom.driver.export import export
 
+        if self._target.is_device:
+            raise ir.ArgumentError('only code for a CPU can be exported; use source("ptx")')
         export(self._module, path, self._target, self._auto)
 
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:

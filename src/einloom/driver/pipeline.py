@@ -73,7 +73,7 @@ def may_be_a_model(func: ir.Func) -> bool:
 
 def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages | None:
     """A model as two functions, which call its scheduled layers. None if it is no model."""
-    if not may_be_a_model(func):
+    if target.is_device or not may_be_a_model(func):
         return None
     from einloom import graph
 

@@ -12,7 +12,7 @@ Scheduler = Callable[[ir.Func], ir.Func]
 
 def scheduler_for(func: ir.Func, target: Target) -> Scheduler:
     if func.traces is None:
-        return backend_for(target).schedule
+        return lambda unit: backend_for(target).autoschedule(unit).mod[unit.name]
     traces = iter(func.traces)
 
     def replayed(unit: ir.Func) -> ir.Func:

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product, repeat
 from typing import Any
 
 from einloom.calling.externs import invoke
 from einloom.interp.buffers import Dense, Point, Sparse
 from einloom.interp.evaluation import Moment
+from einloom.interp.threads import Threads, Watched
 from einloom.ir import (
     THREADS,
     Alloc,
@@ -71,6 +73,7 @@ class Machine:
     def __init__(self) -> None:
         self.values: dict[Var, Any] = {THREADS: _PRETENDED_THREADS}
         self.buffers: dict[Tensor, Dense | Sparse] = {}
+        self._threads: Threads | None = None
 
     def now(self) -> Moment:
         return Moment(self.values, self.buffers)
@@ -82,7 +85,8 @@ class Machine:
         if tensor.is_sparse:
             self.buffers[tensor] = Sparse(tensor, shape, self.buffers)
         else:
-            self.buffers[tensor] = Dense(tensor, shape, self.now().point(tensor.steps))
+            new = Dense(tensor, shape, self.now().point(tensor.steps))
+            self.buffers[tensor] = Watched(new, self._threads, True) if self._threads else new
         return self.buffers[tensor]
 
     def run_region(self, region: Region) -> None:
@@ -139,10 +143,14 @@ class Machine:
         self, now: Moment, targets: tuple[Load, ...], reducer: Reducer | None, values: list[Any]
     ) -> None:
         places = [(self.buffers[target.tensor], now.point(target.indices)) for target in targets]
+        if self._threads:
+            self._threads.reducer = reducer
         if reducer is not None:
             values = _fold(reducer, places, values)
         for (buffer, at), value in zip(places, values, strict=True):
             buffer.store(at, value)
+        if self._threads:
+            self._threads.reducer = None
 
     def run(self, body: Body) -> None:
         for stmt in body:
@@ -156,8 +164,12 @@ class Machine:
                 self._write(now, targets, reducer, [now.value(value) for value in values])
             case Block():
                 self._run_block(stmt, now)
+            case For() if self._threads:
+                self._threads.fill(stmt, self.values, self.buffers, partial(self._run_loop, stmt))
+            case For(kind="thread"):
+                self._run_kernel(stmt)
             case For():
-                self._repeat(self._iterations(stmt.var, stmt.domain), stmt.body)
+                self._run_loop(stmt)
             case Loop():
                 self._bind(stmt.results, self._results_of(stmt), stmt.sizes)
             case Cond(condition, then, otherwise, results, sizes):
@@ -200,6 +212,25 @@ class Machine:
                 pass
             case _:
                 raise TypeError(f"can't run a {type(stmt).__name__}")
+
+    def _run_kernel(self, loop: For) -> None:
+        self._threads = threads = Threads(loop)
+        plain = {t: x for t in threads.written if isinstance(x := self.buffers.get(t), Dense)}
+        self.buffers.update({t: Watched(buffer, threads, False) for t, buffer in plain.items()})
+        self._run_loop(loop)
+        self.buffers.update(plain)
+        self._threads = None
+
+    def _run_loop(self, loop: For) -> None:
+        turns = self._iterations(loop.var, loop.domain)
+        if loop.kind != "thread" or not self._threads:
+            self._repeat(turns, loop.body)
+            return
+        outer = self._threads.turns
+        for _ in turns:
+            self._threads.take_turn(outer, turns, loop, self.values[loop.var])
+            self.run(loop.body)
+        self._threads.turns = outer
 
     def _results_of(self, loop: Loop) -> Sequence[Any]:
         carried = [self._passed(each.start) for each in loop.carried]

@@ -1,7 +1,7 @@
 """Passes from scheduled loops to the flat form that code generation takes."""
 
 from einloom.lower.blocks import dissolve_blocks
-from einloom.lower.bounds_checks import safeguard
+from einloom.lower.bounds_checks import refuse_threads, safeguard
 from einloom.lower.calls import expand_calls
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.early_exit import exit_early

@@ -15,10 +15,11 @@ from einloom.ir import limits
 from einloom.ir.rewrite import Access, access_like
 from einloom.schedule import legality
 from einloom.schedule.reshaping import unrolled_copies
-from einloom.schedule.tree import Place, Refusal
+from einloom.schedule.tree import Place, Refusal, located
+from einloom.target import Target
 
 
-def safeguard(func: ir.Func) -> ir.Func:
+def refuse_threads(func: ir.Func, _: Target | None = None) -> ir.Func:
     for stmt in ir.statements(func.loops):
         if isinstance(stmt, ir.For) and stmt.kind == "thread":
             raise ir.ScheduleError(
@@ -26,14 +27,31 @@ def safeguard(func: ir.Func) -> ir.Func:
                 "use parallel for its cores, and vectorize for its lanes",
                 stmt.location,
             )
+    return func
+
+
+def safeguard(func: ir.Func) -> ir.Func:
     if func.trusted:
         return func
+    func = _with_bindings_checked(func)
     func = replace(func, body=_with_true_kinds(func, func.loops, ()))
     named = [stmt.var for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Let)]
     scalars = [each for each in func.params if isinstance(each, ir.Var) and each.high is None]
     unbounded = frozenset(var for var in named + scalars if var.dtype is ir.INDEX)
     known = _Knowledge(frozenset(ir.written_tensors(func.loops)), unbounded, func.location)
     return replace(func, body=_body(func.loops, known.assume(ir.all_of(func.requires))))
+
+
+def _with_bindings_checked(func: ir.Func) -> ir.Func:
+    """A race between a GPU's threads is an error, as running them in order would take too long."""
+    for loop in ir.statements(func.loops):
+        if isinstance(loop, ir.For) and loop.kind == "thread":
+            try:
+                func = legality.with_private_buffers(located(func, loop.var))
+            except Refusal as refusal:
+                message = f"binding loop {loop.var} to {loop.thread} {refusal.reason}"
+                raise ir.ScheduleError(message, refusal.location or loop.location) from None
+    return func
 
 
 def _with_true_kinds(func: ir.Func, body: ir.Body, path: tuple[ir.Stmt, ...]) -> ir.Body:

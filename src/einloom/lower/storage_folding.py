@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.ir.errors import OutOfMemory
+from einloom.schedule.legality import FOLDS
 from einloom.storage import memory_limit
 from einloom.target import Target
 
@@ -82,10 +83,12 @@ class _Shrinker:
 
 def _stays_in(loop: ir.For, tensor: ir.Tensor, outer: Loops) -> bool:
     """Whether no iteration needs what another wrote. Lanes and register tiles keep theirs whole."""
-    if loop.kind not in ("serial", "parallel") or tensor in ir.tensors_in(*ir.own_exprs(loop)):
+    if loop.kind not in ("serial", "parallel", "thread") or tensor in ir.tensors_in(
+        *ir.own_exprs(loop)
+    ):
         return False
-    if loop.kind == "parallel":
-        return True
+    if loop.kind != "serial":
+        return FOLDS not in loop.annotations
     with analysis.linear_tier_only():
         return analysis.stays_within(tensor, [loop], loop.body, outer)
 
@@ -135,7 +138,7 @@ class _Layout:
                 self.steps[axis] = step + (offset - step) % factor
                 step = self.steps[axis] * sizes[axis]
             shape = (step,)
-        self.tensor = ir.Tensor(tensor.name, tensor.dtype, shape)
+        self.tensor = ir.Tensor(tensor.name, tensor.dtype, shape, scope=tensor.scope)
 
     def element(self, indices: tuple[ir.Expr, ...]) -> ir.Load:
         inside = {axis: indices[axis] - self.window[axis].start for axis in self.axes}

@@ -56,7 +56,8 @@ def block_sums(func: ir.Func, target: Target) -> ir.Func:
 
 
 def _adds_floats(stmt: ir.Stmt) -> bool:
-    is_sum = isinstance(stmt, ir.Reduce) and stmt.reducer.name == "add"
+    # A subclass is a fold that other threads share.
+    is_sum = type(stmt) is ir.Reduce and stmt.reducer.name == "add"
     return is_sum and ir.targets(stmt)[0].dtype.is_inexact
 
 

@@ -80,6 +80,13 @@ def tan(x: Datum) -> Datum:
     return _within_reach("tan", x, ratio.view(turns.dtype) ^ _sign(x))
 
 
+def of_reduced(name: str, r: Datum, turns: Datum) -> Datum:
+    """A wave of `turns` quarter turns and then r, which is within an eighth of a turn of 0."""
+    sine, cosine = _near_zero(r)
+    height, width = (_turned(turns + n, sine, cosine).view(r.dtype) for n in (0, 1))
+    return {"sin": height, "cos": width, "tan": height / width}[name]
+
+
 def _reduce(x: Datum) -> tuple[Datum, Datum, Datum]:
     """For |x| = n π / 2 + r: a word that ends in the bits of n, then sin r and cos r."""
     fits, precision = _FITS[x.dtype], PRECISIONS[x.dtype]
@@ -87,8 +94,13 @@ def _reduce(x: Datum) -> tuple[Datum, Datum, Datum]:
     r = abs(x)
     for part in fits.quarter_turn:
         r = fma(rounded - precision.rounder, -part, r)
+    return rounded.view(precision.word), *_near_zero(r)
+
+
+def _near_zero(r: Datum) -> tuple[Datum, Datum]:
+    fits = _FITS[r.dtype]
     cosine = polynomial(r * r, (1, -0.5, *fits.cos))
-    return rounded.view(precision.word), _odd_series(r, r * r, fits.sin), cosine
+    return _odd_series(r, r * r, fits.sin), cosine
 
 
 def _turned(turns: Datum, sine: Datum, cosine: Datum) -> Datum:

@@ -1,11 +1,15 @@
 """What the dependences allow, and how a refusal reads."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from einloom import analysis, ir
 from einloom.schedule.tree import Place, Refusal, blocks_under, find, located, without_allocs
+
+# The note that `bind` leaves on a loop whose iterations fold into the same elements.
+FOLDS = ("folds", True)
 
 
 def reorderable(reducer: ir.Reducer | None, func: ir.Func) -> bool:
@@ -95,11 +99,12 @@ def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
         return None
     found = analysis.accesses((loop,), changed)
     found = [access for access in found if loop.var in access.site.time]
-    if loop.kind == "scatter":
+    scatters = loop.kind == "scatter" or (loop.kind == "thread" and FOLDS in loop.annotations)
+    if scatters:
         _check_one_way_of_folding(found, place.func)
 
     def excused(first: analysis.Access, second: analysis.Access) -> bool:
-        if loop.kind == "parallel" or not _commute(place.func, first, second):
+        if not (scatters or loop.kind == "vector") or not _commute(place.func, first, second):
             return False
         if loop.kind == "vector":  # the lanes are folded together first
             unfixed = {loop.var, analysis.ANYWHERE}
@@ -167,7 +172,23 @@ def _check_one_way_of_folding(found: Sequence[analysis.Access], func: ir.Func) -
 
 
 def with_private_buffers(place: Place) -> ir.Func:
-    """Checks the loop's kind, giving each iteration its own copy of any scratch that they share."""
+    """Checks the loop's kind, giving each iteration its own copy of any scratch that they share.
+
+    A bound loop whose iterations only fold into the same elements gets the note `FOLDS`.
+    """
+    try:
+        return _with_own_scratch(place)
+    except Refusal:
+        loop = place.loop
+        if loop.kind == "thread" and FOLDS not in loop.annotations:
+            notes = tuple(sorted({**dict(loop.annotations), **dict([FOLDS])}.items()))
+            with suppress(Refusal):
+                noted = place.replaced((replace(loop, annotations=notes),))
+                return _with_own_scratch(located(noted, loop.var))
+        raise
+
+
+def _with_own_scratch(place: Place) -> ir.Func:
     while hit := _race(place, place.loop):
         tensor, loop = hit.first.tensor, place.loop
         if not _is_scratch(tensor, place):
@@ -204,7 +225,7 @@ def rechecked(func: ir.Func, before: ir.Func) -> ir.Func:
     """After work has moved, each loop that runs side by side has to be shown safe again."""
     untouched = set(map(id, before.loops))
     for stmt in ir.statements(tuple(root for root in func.loops if id(root) not in untouched)):
-        if isinstance(stmt, ir.For) and stmt.kind in ("parallel", "scatter", "vector"):
+        if isinstance(stmt, ir.For) and stmt.kind not in ("serial", "unroll"):
             func = with_private_buffers(located(func, stmt.var))
     return func
 

@@ -127,7 +127,7 @@ def _needed_axes(
     block: ir.Block, tensor: ir.Tensor, at: Place, bounds: analysis.Bounds
 ) -> dict[ir.Var, Span]:
     """Limits on the block's axes, outside which it writes nothing that the loop's body reads."""
-    needed = analysis.hull(analysis.accesses(at.loop.body, [tensor]), bounds)
+    needed = analysis.hull(analysis.accesses(_readers(tensor, at), [tensor]), bounds)
     spatial = {axis.var for axis in block.axes if axis.kind == "spatial"}
     spans: dict[ir.Var, Span] = {}
     for need, made in zip(needed, _footprint(block, tensor, True), strict=False):
@@ -140,6 +140,13 @@ def _needed_axes(
     if not spatial <= spans.keys():
         spans = _sources(block, tensor, needed, bounds) | spans
     return {axis: span for axis, span in spans.items() if axis in spatial}
+
+
+def _readers(tensor: ir.Tensor, at: Place) -> ir.Body:
+    """A shared buffer holds what all the threads of a block read."""
+    loops = [stmt for stmt in at.path if isinstance(stmt, ir.For)]
+    threads = [loop for loop in loops if (loop.thread or "").startswith("threadIdx")]
+    return analysis.nest(threads if tensor.scope.startswith("shared") else [], at.loop.body)
 
 
 def _inserted(at: Place, new: ir.Body, index: int, earliest: int, latest: int) -> ir.Func:

@@ -1,5 +1,8 @@
 """Other libraries' arrays: PyTorch's tensors, and whatever has DLPack."""
 
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +12,9 @@ from einloom.ir import ArgumentError
 from einloom.storage import torch_arrays
 
 _HOST_DEVICES = (1, 3, 11)  # DLPack's numbers for the CPU, and for memory that a GPU has pinned
+
+# During a call on a GPU, this gives the stand-in for an array there, and its name.
+LENDER: ContextVar[Callable[[Any, str], Any] | None] = ContextVar("lender", default=None)
 
 
 @lru_cache(maxsize=256)
@@ -21,8 +27,24 @@ def is_foreign(x: object) -> bool:
     return _is_foreign_class(cls)
 
 
+def gpu_of(x: Any) -> int | None:
+    """The number of the GPU that holds a CuPy array or a PyTorch tensor, dense or sparse."""
+    if torch_arrays.is_tensor(x):
+        return x.device.index if x.is_cuda else None
+    if not type(x).__module__.startswith("cupy") or not hasattr(x, "shape"):
+        return None
+    return int((x.data if hasattr(x, "tocsr") else x).device.id)
+
+
+def may_use_gpu() -> bool:
+    """A quick test, which is false unless a library that can hold arrays on one is imported."""
+    return "cupy" in sys.modules or "torch" in sys.modules
+
+
 def borrowed(x: Any, name: str = "the array") -> Any:
     """A foreign array as NumPy's or SciPy's, with no copy. Anything else stays as it is."""
+    if (lender := LENDER.get()) and gpu_of(x) is not None:
+        return lender(x, name)
     if torch_arrays.is_tensor(x):
         return torch_arrays.borrow(x, name)
     return _through_dlpack(x, name) if is_foreign(x) else x

@@ -36,11 +36,7 @@ def borrow(tensor: Any, name: str) -> Any:
             f"einloom runs on the CPU, but {name} is on the device '{tensor.device}'\n"
             "  move it with .cpu()"
         )
-    if needs_gradient(tensor) or has_tangent(tensor):
-        raise ArgumentError(
-            f"{name} needs gradients, and this call wouldn't record them\n"
-            "  pass it as an argument of a jitted function, or use .detach() or torch.no_grad()"
-        )
+    check_untracked(tensor, name)
     try:
         return as_numpy(tensor) if tensor.layout is torch.strided else _as_scipy(tensor, name)
     except ArgumentError:
@@ -51,6 +47,14 @@ def borrow(tensor: Any, name: str) -> Any:
             raise ArgumentError(message) from None
         reason = str(error).partition("\n")[0]
         raise ArgumentError(f"{name} is a tensor whose memory can't be read: {reason}") from None
+
+
+def check_untracked(tensor: Any, name: str) -> None:
+    if needs_gradient(tensor) or has_tangent(tensor):
+        raise ArgumentError(
+            f"{name} needs gradients, and this call wouldn't record them\n"
+            "  pass it as an argument of a jitted function, or use .detach() or torch.no_grad()"
+        )
 
 
 def has_tangent(tensor: Any) -> bool:

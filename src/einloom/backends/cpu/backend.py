@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from einloom import ir
 from einloom.backends import Inspector, Pass
@@ -10,6 +11,9 @@ from einloom.backends.cpu import externals
 from einloom.backends.cpu.runtime import llvm, support
 from einloom.backends.cpu.runtime.function import CompiledFunction, CpuBinary
 from einloom.backends.cpu.target import CpuTarget, host
+
+if TYPE_CHECKING:
+    from einloom.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,16 @@ class CpuBackend:
     def try_out(self, func: ir.Func) -> None:
         externals.check_intrinsics(func, self.target)
 
-    def schedule(self, func: ir.Func) -> ir.Func:
+    def autoschedule(self, source: ir.Module | ir.Func) -> "Schedule":
         from einloom.backends.cpu.recipes import autoschedule
 
-        return autoschedule(func, target=self.target).mod[func.name]
+        return autoschedule(source, target=self.target)
 
     def passes(self) -> Sequence[Pass]:
         from einloom import lower
 
         return (
+            lower.refuse_threads,
             lower.dissolve_blocks,
             lower.expand_calls,
             lower.shrink_buffers,

@@ -7,8 +7,8 @@ common-subexpression elimination and loop-invariant code motion without running 
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -240,7 +240,29 @@ class LlvmBuilder:
             self.start(after)
 
     @contextmanager
-    def counted_loop(self, start: LlvmValue, stop: LlvmValue, done: str) -> Iterator[LlvmValue]:
+    def either(
+        self, condition: LlvmValue, *, is_rare: bool = False
+    ) -> Iterator[Callable[[], None]]:
+        """Starts the side where it holds, and gives a function that starts the other."""
+        then, otherwise, after = self.label("then"), self.label("else"), self.label("after")
+        # Each side is written before the branch into it, so what it hoists must land above both.
+        with self.scope(), ExitStack() as side:
+
+            def start_other() -> None:
+                side.close()
+                self.line(f"br label %{after}\n{otherwise}:")
+                side.enter_context(self.scope())
+
+            self.branch(condition, then, otherwise, is_rare=is_rare)
+            side.enter_context(self.scope())
+            yield start_other
+            side.close()
+            self.start(after)
+
+    @contextmanager
+    def counted_loop(
+        self, start: LlvmValue, stop: LlvmValue, done: str, step: str = "1"
+    ) -> Iterator[LlvmValue]:
         before, body, latch = self.label("before"), self.label("loop"), self.label("latch")
         runs = self.binary("icmp slt", start, stop)
         with self.scope():
@@ -251,7 +273,7 @@ class LlvmBuilder:
             self.line(f"{counter.name} = phi i64 {sources}")
             yield counter
             self.start(latch)
-            self.line(f"{following.name} = add nsw {counter}, 1")
+            self.line(f"{following.name} = add nsw {counter}, {step}")
             again = self.binary("icmp slt", following, stop)
             self.line(f"br {again}, label %{body}, label %{done}\n{done}:")
 

@@ -26,7 +26,7 @@ def measured_size(size: Value) -> ir.Expr:
     trace = current()
     result = trace.materialise(size)
     body = ir.Region(regions.live_ops(trace.ops, [result]))
-    if trace.stmts or trace.depth:  # the kernel has already begun
+    if trace.stmts or trace.depth or trace.history.on_gpu:  # only the kernel itself can tell
         return trace.size(result[()])
     func = ir.Func(
         "size", tuple(trace.params), (result,), body, trace.strict_fp, (*trace.requires,)

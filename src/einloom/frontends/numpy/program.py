@@ -183,7 +183,9 @@ def _function(trace: Tracer, function: object, results: tuple[ir.Tensor, ...]) -
         return func
     from einloom.plan import control, host_steps, scalar_nests
 
-    if host_steps.is_one_kernel(func, allocates=not trace.history.standalone):
+    if host_steps.is_one_kernel(
+        func, allocates=trace.history.on_gpu or not trace.history.standalone
+    ):
         return func
     hosted = host_steps.with_kernels(control.lower_control(func))
     return scalar_nests.schedulable(hosted, "proved")

@@ -53,6 +53,7 @@ class History:
     first: dict[object, object] = field(default_factory=dict)
     changed: set[object] = field(default_factory=set)
     standalone: bool = False  # the module will be called without the guards of a jitted function
+    on_gpu: bool = False  # the arrays at hand are shadows, which hold nothing
     strict: bool = False  # what is refused can't run in Python instead
     free_shapes: dict[Source, Shape] = field(default_factory=dict)  # symbolic from the start
     close_hints: bool = False  # plan for sizes near this call's, not for the middle of their class

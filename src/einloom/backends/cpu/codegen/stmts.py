@@ -189,16 +189,11 @@ def _branch(frame: Frame, stmt: ir.IfElse) -> None:
             with evaluate.masked(condition, mask, ir.all_exprs(body)):
                 emit_body(frame, body)
         return
-    then, otherwise, after = builder.label("then"), builder.label("else"), builder.label("after")
-    # Each side is written before the branch into it, so what it hoists must land above them both.
-    with builder.scope():
-        builder.branch(holds, then, otherwise, is_rare=stmt.is_rare)
-        with builder.scope(), frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
+    with builder.either(holds, is_rare=stmt.is_rare) as otherwise:
+        with frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
             emit_body(frame, stmt.then)
-        builder.line(f"br label %{after}\n{otherwise}:")
-        with builder.scope():
-            emit_body(frame, stmt.otherwise)
-        builder.start(after)
+        otherwise()
+        emit_body(frame, stmt.otherwise)
 
 
 def _repeat(frame: Frame, loop: ir.While) -> None:

@@ -17,8 +17,9 @@ from einloom.backends.cpu.recipes import (
     sparse_rows,
     windows,
 )
-from einloom.backends.cpu.recipes.nest import Nest, is_one_statement
+from einloom.backends.cpu.recipes.nest import Nest
 from einloom.backends.cpu.target import CpuTarget, resolve
+from einloom.backends.nests import remains, runs, sole_block
 from einloom.ir.stack import roomy
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
@@ -48,9 +49,9 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
         roots = [x for x in func.loops if not func.handwritten or ir.loop_depth((x,)) <= _DEEPEST]
         by_hand = [root for root in roots if _is_imperative(root, func)]
         planned = [root for root in roots if not any(root is other for other in by_hand)]
-        for run in _runs(planned):
-            blocks = [BlockHandle(function, name) for name in filter(None, map(_sole_block, run))]
-            nests = [Nest(sch, block, machine) for block in blocks if _remains(sch, block)]
+        for run in runs(planned):
+            blocks = [BlockHandle(function, name) for name in filter(None, map(sole_block, run))]
+            nests = [Nest(sch, block, machine) for block in blocks if remains(sch, block)]
             sch = _schedule_nests(sch, nests)
         if by_hand:
             from einloom.backends.cpu.recipes import imperative
@@ -59,22 +60,12 @@ def autoschedule(source: ir.Module | ir.Func, *, target: str | Target = "native"
     return sch
 
 
-def _runs(roots: Sequence[ir.Stmt]) -> Iterator[Sequence[ir.Stmt]]:
-    """The statements that follow one another, and those of each branch among them."""
-    for is_branch, run in groupby(roots, key=lambda root: isinstance(root, ir.IfElse)):
-        if not is_branch:
-            yield list(run)
-            continue
-        for body in (body for branch in run for body in ir.bodies(branch)):
-            yield from _runs(body)
-
-
 def _is_imperative(root: ir.Stmt, func: ir.Func) -> bool:
     """Whether a person wrote it, and in another form than the planner gives its nests."""
     if not func.handwritten:
         return False
     sparse = any(tensor.is_sparse for tensor in ir.used_tensors((root,)))
-    return not (_sole_block(root) and (sparse or blocks_in((root,))[0].complete))
+    return not (sole_block(root) and (sparse or blocks_in((root,))[0].complete))
 
 
 @analysis.linear_tier_only()
@@ -92,25 +83,10 @@ def _schedule_nests(sch: Schedule, nests: list[Nest]) -> Schedule:
     return sch
 
 
-def _sole_block(stmt: ir.Stmt) -> str | None:
-    """The block of a perfect, unscheduled nest."""
-    while isinstance(stmt, ir.For) and stmt.kind == "serial" and len(stmt.body) == 1:
-        stmt = stmt.body[0]
-    return stmt.name if isinstance(stmt, ir.Block) and is_one_statement(stmt) else None
-
-
-def _remains(sch: Schedule, block: BlockHandle) -> bool:
-    """False once an earlier nest has taken this one as its epilogue."""
-    try:
-        return sch._locate(block).block.name == block.name
-    except ir.ScheduleError:
-        return False
-
-
 def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
     loops = []
     for nest in group.nests:
-        if _remains(sch, nest.block):
+        if remains(sch, nest.block):
             loops.append(group.band_loop(nest, sch))
             part = sch.rfactor(loops[-1]) if nest is group.total else nest.block
             sch = _apply_recipe(sch, part, nest.target, loops[-1])
@@ -122,7 +98,7 @@ def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
 
 
 def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
-    return _apply_recipe(sch, nest.block, nest.target, None) if _remains(sch, nest.block) else sch
+    return _apply_recipe(sch, nest.block, nest.target, None) if remains(sch, nest.block) else sch
 
 
 def _apply_recipe(

@@ -1,0 +1,1 @@
+"""Kernels as LLVM text, and then as PTX."""

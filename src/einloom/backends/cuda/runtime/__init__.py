@@ -1,0 +1,1 @@
+"""PTX at run time: the driver, arrays on a device, and calls."""
