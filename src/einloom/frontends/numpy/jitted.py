@@ -29,6 +29,7 @@ from einloom.frontends.numpy.trees import leaves
 from einloom.ir.errors import Raised
 from einloom.ir.formats import check_format_name
 from einloom.ir.stack import roomy
+from einloom.storage.foreign import gpu_of, may_use_gpu
 from einloom.storage.torch_arrays import needs_gradient
 
 if TYPE_CHECKING:
@@ -78,6 +79,12 @@ class Jitted(Specialised, Inlined):
 
         return Fallback(self, self.__wrapped__, self._strict_fp)
 
+    @cached_property
+    def _on_gpu(self) -> Specialised:
+        from einloom.frontends.numpy.on_gpu import OnGpu
+
+        return OnGpu(self.__wrapped__, self._format, self._strict_fp)
+
     def _dispatch(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
     ) -> Any:
@@ -92,6 +99,8 @@ class Jitted(Specialised, Inlined):
             from einloom.frontends.numpy.torch_autograd import recorded
 
             return recorded(self, args, kwargs)
+        if may_use_gpu() and any(gpu_of(x) is not None for x in leaves((args, kwargs))):
+            return self._on_gpu._dispatch(args, kwargs, out)
         if storage.is_foreign(out):
             return into_foreign(partial(self._dispatch, args, kwargs, failure=failure), out)
         streak, self._streak = self._streak, None
