@@ -106,3 +106,18 @@ def test_a_zero_in_the_frontier_still_meets_an_infinite_entry():
     A.data[-1] = np.inf
     np.testing.assert_array_equal(compiled(A, x), more := spread(A, x))
     assert more.sum() > few.sum()
+
+
+def test_a_long_search_skips_what_its_frontier_misses():
+    def levels(A, source):
+        level, frontier, depth = np.full(A.shape[0], -1), np.arange(A.shape[0]) >= source, 0
+        while frontier.any():
+            level[frontier] = depth
+            frontier = (A @ frontier != 0) & (level < 0)
+            depth += 1
+        return level
+
+    A, compiled = SQUARE.astype(bool), el.jit(levels, strict=True)
+    for source in (2498, 1500):
+        np.testing.assert_array_equal(compiled(A, source), levels(A, source))
+    assert "skips the entries that meet zeros" in str(compiled.explain(A, 2498))

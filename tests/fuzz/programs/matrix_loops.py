@@ -17,31 +17,33 @@ _LOOPS = [
 
 
 def check(case):
-    dtype = case.pick("f8", "f8", "f4", "i8", "i4")
+    dtype = case.pick("f8", "f8", "f4", "i8", "i4", "i1", "c16", "c8")
     rows = case.rng.randint(500, case.pick(700, 3000, 9000))
     columns = case.pick(rows, rows, case.rng.randint(20, 2000), 70_000)
-    source = _source(case, rows == columns)
+    source = _source(case, rows == columns, dtype[0] == "c")
     case.note(source)
     plain = defined(source)
     compiled = el.jit(plain, strict=True)
-    kind = case.pick(dtype, dtype, dtype, "i1" if dtype[0] == "i" else "f4", "?")
+    kind = case.pick(dtype, dtype, dtype, "i1" if dtype[0] == "i" else "f4", "?", "?")
     layout = case.pick(sp.csr_array, sp.csr_array, sp.csc_array), case.pick("i4", "i4", "i8")
-    for _ in range(3):  # the same kernel meets other patterns
+    for _ in range(2):  # the same kernel meets other patterns
         A = _matrix(case, (rows, columns), kind, *layout)
         sizes = rows, rows, columns, columns, rows, columns
-        vectors = [_vector(case, size, dtype) for size in sizes]
-        for wild in vectors[-2:] if dtype[0] == "f" and case.chance(0.5) else ():
+        real = np.empty(0, dtype).real.dtype
+        vectors = [_vector(case, size, real if n < 4 else dtype) for n, size in enumerate(sizes)]
+        for wild in vectors[-2:] if dtype[0] != "i" and case.chance(0.5) else ():
             wild[case.data.integers(len(wild), size=3)] = case.pick(np.inf, np.nan)
-        case.compare(compiled, plain, [A, *vectors, case.pick(1, 3, 7, 12)])
+        case.compare(compiled, plain, [A, *vectors, case.pick(1, 7, 13, 25)])
 
 
-def _source(case, is_square):
+def _source(case, is_square, is_complex):
     """The numbers stay small and whole, so that sums in any order are exact."""
     tall, wide = ("abcd", "abcd") if is_square else ("ab", "cd")
-    lines = [case.pick("M = A", "M = A", "M = A", "M = abs(A)"), "s, k = a[0], 0"]
+    lines = ["M = A.real" if is_complex else case.pick("M = A", "M = A", "M = A = abs(A)")]
+    lines += ["s, k = a[0], 0"]
     lines += [f"{name} = {name}.copy()" for name in "abcd" if case.chance(0.7)]
     lines += ["U, W = np.zeros_like(u), np.zeros_like(w)", case.pick(*_LOOPS)]
-    steps = [_step(case, tall, wide, number == 0) for number in range(case.rng.randint(1, 5))]
+    steps = [_step(case, tall, wide, number == 0) for number in range(case.rng.randint(1, 4))]
     case.rng.shuffle(steps)
     lines += [f"    {line}" for step in steps for line in step.split("\n")]
     return "\n    ".join(["def f(A, a, b, c, d, u, w, n):", *lines, "return a, b, c, d, s, U, W\n"])
@@ -51,7 +53,7 @@ def _step(case, tall, wide, is_product):
     is_transposed = case.chance(0.4)
     own, other = (wide, tall) if is_transposed else (tall, wide)
     (x, y), z, M = case.rng.sample(own, 2), case.pick(*other), "M.T" if is_transposed else "M"
-    wild = "W += M.T @ u" if is_transposed else "U += M @ w"
+    wild = "W += A.T @ u" if is_transposed else "U += A @ w"
     products = [
         f"{x} = ({M} @ {z}) % 5 - 2",
         f"t = {M} @ {z}\ns = (t % 3) @ {y} % 3\n{x} = (t - s * {y}) % 4 - 1",
@@ -59,7 +61,8 @@ def _step(case, tall, wide, is_product):
         f"{x} += {z} @ {M}.T\n{x} %= 3",
         f"{x} = ({x} + ({M} @ ({z} > 1) > 0)) % 4",
         f"t = {M} @ {z}[::-1]\n{x} = (t + t[::-1]) % 3",
-        wild,
+        f"{x} = ({x} + {M} @ (({z} > 0) & (np.arange(len({z})) % 9 == k % 9))) % 4",
+        *[wild] * 2,
     ]
     others = [
         f"{x}, {y} = {y}, ({x} + s) % 3",
@@ -73,8 +76,12 @@ def _step(case, tall, wide, is_product):
 
 
 def _vector(case, size, dtype):
-    share = case.pick(1, 1, 0.5, 0.02)
-    return (case.data.integers(-2, 3, size) * (case.data.random(size) < share)).astype(dtype)
+    return _numbers(case, (-2, 3), size, dtype) * (case.data.random(size) < case.pick(1, 0.5, 0.02))
+
+
+def _numbers(case, limits, size, dtype):
+    real, imaginary = case.data.integers(*limits, (2, size))
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
 
 def _matrix(case, shape, dtype, cls, index):
@@ -89,7 +96,7 @@ def _matrix(case, shape, dtype, cls, index):
         line, place = (np.concatenate([each, each[::7]]) for each in (line, place))
         order = np.lexsort((case.data.random(len(line)), line))
         line, place = line[order], place[order]
-    values = case.data.integers(*case.pick((1, 2), (0, 3), (-2, 3)), len(line)).astype(dtype)
+    values = _numbers(case, case.pick((1, 2), (0, 3), (-2, 3)), len(line), dtype)
     starts = np.searchsorted(line, np.arange(lines + 1))
     return cls((values, place.astype(index), starts.astype(index)), shape)
 

@@ -3,18 +3,19 @@
 Such a loop can afford to look at the matrix, and to copy it into the storage that suits it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from einloom import ir
+from einloom.analysis import Bounds
 from einloom.ir.code import Code
-from einloom.ir.scopes import defined_by, named_by, pruned, run_of
+from einloom.ir.scopes import Name, defined_by, named_by, pruned, run_of
 from einloom.plan.loop_matrices.bands import Bands
 from einloom.plan.loop_matrices.fusion import Elementwise, length_of, may_fail, split
 from einloom.plan.loop_matrices.products import Product, as_product
-from einloom.plan.loop_matrices.steps import Copies, one_pass, typical_entries
+from einloom.plan.loop_matrices.steps import Copies, Uses, one_pass, typical_entries
 
-_FEWEST_PRODUCTS = 12
+_FEWEST_PRODUCTS, _MANY = 12, 1000
 _FEWEST_ENTRIES = 2048
 
 _Key = tuple[ir.Tensor, bool, ir.DType]
@@ -44,17 +45,21 @@ def _key(product: Product) -> _Key:
 
 
 def _products(
-    stmt: ir.Stmt, least: float = 1, most: float = 1
-) -> Iterator[tuple[Product, float, float]]:
-    """Each in the statement, with how often it runs at least and at most."""
+    stmt: ir.Stmt, changing: Container[Name], least: ir.Expr, most: ir.Expr
+) -> Iterator[tuple[Product, Uses]]:
+    """Each in the statement, with how often it runs."""
     if isinstance(stmt, ir.Nested) and isinstance(run := stmt.func.body, ir.Region):
-        yield from ((each, least, most) for each in map(as_product, run.ops) if each)
-    trips = ir.constant(stmt.domain.stop - stmt.domain.start) if isinstance(stmt, ir.For) else None
-    for body in ir.bodies(stmt):
-        is_sure = trips is not None and not ir.leaves_loop(body)
-        limit = 1 if isinstance(stmt, ir.IfElse) else _FEWEST_PRODUCTS if trips is None else trips
-        for inner in body:
-            yield from _products(inner, least * (trips or 0) * is_sure, most * limit)
+        yield from ((each, Uses(least, most)) for each in map(as_product, run.ops) if each)
+    is_sure, trips = False, ir.as_index(1 if isinstance(stmt, ir.IfElse) else _MANY)
+    if isinstance(stmt, ir.For):
+        extent = stmt.domain.stop - stmt.domain.start
+        if not (ir.has_check(extent) or any(name in changing for name in named_by(extent))):
+            is_sure, trips = not ir.leaves_loop(stmt.body), ir.maximum(extent, 0)
+    least, most = (
+        ir.minimum(n * ir.minimum(trips, _MANY), _MANY) for n in (least * int(is_sure), most)
+    )
+    for inner in (each for body in ir.bodies(stmt) for each in body):
+        yield from _products(inner, changing, least, most)
 
 
 class _Loop:
@@ -64,16 +69,16 @@ class _Loop:
         self._loop, self._cells, self._ahead = loop, cells, Code()
         changing = {name for stmt in ir.statements((loop,)) for name in defined_by(stmt)}
         changing.update(ir.written_tensors((loop,)))
-        uses: dict[_Key, list[tuple[Product, float, float]]] = {}
-        for use in _products(loop):
-            matrix = use[0].matrix
-            if changing.isdisjoint(named_by(matrix)) and typical_entries(matrix) >= _FEWEST_ENTRIES:
-                uses.setdefault(_key(use[0]), []).append(use)
-        self._copies = {
-            key: Copies(self._ahead, found[0][0], sum(least for _, least, _ in found))
-            for key, found in uses.items()
-            if sum(most for *_, most in found) >= _FEWEST_PRODUCTS
-        }
+        found: dict[_Key, list[tuple[Product, Uses]]] = {}
+        for product, uses in _products(loop, changing, ir.as_index(1), ir.as_index(1)):
+            is_large = typical_entries(product.matrix) >= _FEWEST_ENTRIES
+            if is_large and changing.isdisjoint(named_by(product.matrix)):
+                found.setdefault(_key(product), []).append((product, uses))
+        self._copies: dict[_Key, Copies] = {}
+        for key, sites in found.items():
+            uses = Uses(*(ir.total(each[end] for _, each in sites) for end in (0, 1)))
+            if not Bounds().at_most(uses.most, _FEWEST_PRODUCTS - 1):
+                self._copies[key] = Copies(self._ahead, [each for each, _ in sites], uses)
 
     def rewritten(self) -> ir.Body:
         return (*self._ahead.stmts, *self._visit(self._loop, {})) if self._copies else (self._loop,)

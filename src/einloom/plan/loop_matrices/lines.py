@@ -50,33 +50,54 @@ class TransposedLines:
     """Has room from the start, which stays untouched until `fill`."""
 
     def __init__(self, code: Code, source: OwnLines, count: ir.Expr) -> None:
-        name, self._source, self.shape = source.matrix.name, source, source.shape[::-1]
-        self._starts = code.array(f"{name}_transposed_starts", ir.INDEX, self.shape[0] + 2)
-        self._places = code.array(f"{name}_transposed_places", index_type(self.shape[1]), count)
-        self._values = code.array(f"{name}_transposed", source.matrix.dtype, count)
+        self._source, self._count, self.shape = source, count, source.shape[::-1]
+        matrix = source.matrix
+        assert matrix.format is not None
+        name, position_type = f"{matrix.name}_transposed", matrix.format.pos_type
+        self._starts = code.array(f"{name}_starts", position_type, self.shape[0] + 1)
+        self._places = code.array(f"{name}_places", index_type(self.shape[1]), count)
+        self._values = code.array(name, matrix.dtype, count)
 
     def span(self, line: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        return self._starts[line], self._starts[line + 1]
+        return widen(self._starts[line]), widen(self._starts[line + 1])
 
     def entry(self, line: ir.Expr, position: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         return widen(self._places[position]), self._values[position]
 
     def fill(self, code: Code) -> None:
-        """A counting sort. Each line's cursor ends where the next line starts."""
-        starts, source, (lines, places) = self._starts, self._source, self.shape
-        code.fill(starts, 0, lines + 2, 0)
-        with code.loop("line", 0, places) as line, entries(code, source, line) as (place, _):
-            code.step(starts[place + 2])
-        total = code.scalar("total", 0)
-        with code.loop("line", 2, lines + 2) as line:
-            code.step(total, starts[line])
-            code.set(starts[line], total)
-        with code.loop("line", 0, places) as line, entries(code, source, line) as (place, value):
-            cursor = starts[code.let("place", place) + 1]
-            position = code.let("position", cursor)
-            code.set(self._places[position], line)
+        """A counting sort. Each task has its own cursors, so short lines get few tasks."""
+        lines, total = self.shape[0], code.scalar("total", 0)
+        tasks = code.let("tasks", ir.minimum(ir.THREADS, self._count // ir.maximum(lines, 1) + 1))
+        cursors = code.array("cursors", self._starts.dtype, tasks, lines)
+        with code.tasks(tasks) as task:
+            with code.loop("line", 0, lines, "vector") as line:
+                code.set(cursors[task, line], 0)
+            with self._share(code, task, tasks) as (_, line, _):
+                code.step(cursors[task, line])
+        with code.loop("line", 0, lines) as line:
+            code.set(self._starts[line], total)
+            with code.loop("task", 0, tasks) as task:
+                count = code.let("count", widen(cursors[task, line]))
+                code.set(cursors[task, line], total)
+                code.step(total, count)
+        code.set(self._starts[lines], total)
+        with code.tasks(tasks) as task, self._share(code, task, tasks) as (place, line, value):
+            position = code.let("position", widen(cursors[task, line]))
+            code.set(self._places[position], place)
             code.set(self._values[position], value)
-            code.set(cursor, position + 1)
+            code.set(cursors[task, line], position + 1)
+
+    @contextmanager
+    def _share(
+        self, code: Code, task: ir.Expr, tasks: ir.Expr
+    ) -> Iterator[tuple[ir.Expr, ir.Expr, ir.Expr]]:
+        """Each entry of a task's part of the source: its place and line here, and its value."""
+        first, stop = (code.let("place", self.shape[1] * (task + n) // tasks) for n in (0, 1))
+        with (
+            code.loop("place", first, stop) as place,
+            entries(code, self._source, place) as (line, value),
+        ):
+            yield place, code.let("line", line), value
 
 
 def index_type(extent: ir.Expr) -> ir.DType:

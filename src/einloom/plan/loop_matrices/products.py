@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from einloom import ir
 from einloom.ir.regions import inputs
 
-_TYPES = (ir.FLOAT32, ir.FLOAT64, ir.INT32, ir.INT64)
-
 
 @dataclass(frozen=True)
 class Product:
@@ -21,12 +19,14 @@ class Product:
         return self.op.outs[0].tensor
 
     @property
-    def operand_tensors(self) -> list[ir.Tensor]:
-        return list(ir.tensors_in(self._operand))
+    def entry_type(self) -> ir.DType:
+        """One in which duplicate entries add up as their terms would."""
+        dtype = self.result.dtype
+        return dtype if self.matrix.dtype.kind == "complex" else dtype.real
 
     @property
     def takes_flags(self) -> bool:
-        return any(tensor.dtype is ir.BOOL for tensor in self.operand_tensors)
+        return any(tensor.dtype is ir.BOOL for tensor in ir.tensors_in(self._operand))
 
     def operand(self, index: ir.Expr) -> ir.Expr:
         return ir.substitute(self._operand, {self._along: index})
@@ -39,7 +39,7 @@ class Product:
 def as_product(op: ir.Generic) -> Product | None:
     axes, (out, *_), value = {axis.var for axis in op.axes}, op.outs, op.values[0]
     is_sum = op.reducer is not None and op.reducer.name == "add" and out.init is None
-    if not is_sum or len(axes) != 2 or out.tensor.rank != 1 or out.tensor.dtype not in _TYPES:
+    if not is_sum or len(axes) != 2 or out.tensor.rank != 1 or out.tensor.dtype.is_half:
         return None
     if out.tensor.is_sparse or sum(tensor.is_sparse for tensor in inputs(op)) != 1:
         return None

@@ -90,8 +90,8 @@ class Slices:
             for total in totals:
                 code.set(total[lane], 0)
         with code.loop("trip", 0, steps // kind.together) as trip:
-            ahead = tile + trip * kind.together * stride + _AHEAD // results.dtype.size
-            for cell in range(0, lanes * kind.together, _LINE // results.dtype.size):
+            ahead = tile + trip * kind.together * stride + _AHEAD // self.values.dtype.size
+            for cell in range(0, lanes * kind.together, _LINE // self.values.dtype.size):
                 code.add(ir.Prefetch(self.values[ahead + cell]))
             with code.loop("lane", 0, lanes, how) as lane:
                 for number, total in enumerate(totals):

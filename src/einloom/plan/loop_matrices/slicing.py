@@ -20,6 +20,7 @@ from einloom.plan.loop_matrices.slices import (
     SPARE,
     Slices,
 )
+from einloom.plan.program import combined
 
 _TRIES = 3  # a band gives up on a kind once it has failed this much more often than it has served
 _REMEMBERED = 256  # tiles
@@ -230,8 +231,8 @@ class _Slicer:
         with code.when(at_most(old + size, self.filled)):
             gaps = self._cleared("gaps", _WORD, _STRIP, 0)
             with self._over_tile(size) as (at, lane):
-                gap = ir.prim("xor", _word(self.tile[at]), _word(values[old + at]))
-                code.set(gaps[lane], ir.prim("or", gaps[lane], gap))
+                for pair in zip(_words(self.tile[at]), _words(values[old + at]), strict=True):
+                    code.set(gaps[lane], ir.prim("or", gaps[lane], ir.prim("xor", *pair)))
             code.set(is_new, ir.any_of(ir.cast(gaps[n], ir.BOOL) for n in range(_STRIP)))
         with code.when(is_new):
             code.set(known, new := code.let("new", self.filled))
@@ -245,7 +246,7 @@ class _Slicer:
         sums = self._cleared("sums", _WORD, _STRIP, 0)
         with self._over_tile(size) as (at, lane):
             turned = ir.prim("add", sums[lane], ir.prim("shr", sums[lane], ir.const(5, _WORD)))
-            self.code.set(sums[lane], ir.prim("add", turned, _word(self.tile[at])))
+            self.code.set(sums[lane], combined("add", [turned, *_words(self.tile[at])]))
         total: ir.Expr = ir.const(0, _WORD)
         for number in range(_STRIP):
             total = ir.prim("mul", ir.prim("xor", total, sums[number]), ir.const(_MIXER, _WORD))
@@ -265,5 +266,8 @@ class _Slicer:
             yield strip * _STRIP + lane, lane
 
 
-def _word(value: ir.Expr) -> ir.Expr:
-    return ir.cast(ir.bitcast(value, ir.dtype(f"uint{value.dtype.bits}")), _WORD)
+def _words(value: ir.Expr) -> list[ir.Expr]:
+    if value.dtype.kind == "complex":
+        return [word for part in ("real", "imag") for word in _words(ir.prim(part, value))]
+    unsigned = ir.dtype(f"uint{value.dtype.bits}")
+    return [ir.cast(ir.bitcast(value, unsigned) if value.dtype.is_inexact else value, _WORD)]

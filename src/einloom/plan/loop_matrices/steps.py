@@ -1,6 +1,8 @@
 """What a loop keeps of one matrix, when it makes that, and the code of each product."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from einloom import ir
 from einloom.analysis import estimate
@@ -19,12 +21,19 @@ from einloom.plan.loop_matrices.lines import (
     entries,
 )
 from einloom.plan.loop_matrices.products import Product
+from einloom.plan.loop_matrices.pushing import Pusher
 from einloom.plan.loop_matrices.slices import SPARE, Slices
 
-_PATIENCE = 2  # products that come before a copy, unless more are certain
-_SURE_TO_PAY = 6  # times the patience
+# Products that come before a copy, unless enough are certain; and how many repay it.
+_SLICING, _TRANSPOSING = (3, 12), (8, 24)
 _ELEMENT_WORK = 2  # cycles
-_FEW = 4  # an operand with under one non-zero in so many is mostly zero
+
+
+class Uses(NamedTuple):
+    """How many products a loop makes, as far as that is known when it starts."""
+
+    least: ir.Expr
+    most: ir.Expr
 
 
 def typical_entries(matrix: ir.Tensor) -> float:
@@ -34,42 +43,43 @@ def typical_entries(matrix: ir.Tensor) -> float:
 class Copies:
     """For the products with one matrix that go one way, and give one type."""
 
-    def __init__(self, code: Code, product: Product, certain: float) -> None:
-        """`code` comes before the loop, which is `certain` to make so many products."""
-        matrix, self._own = product.matrix, OwnLines(product.matrix)
-        count = code.let("entries", self._own.count)
-        self._across = TransposedLines(code, self._own, count) if product.is_transposed else None
-        self._rows: Lines = self._across or self._own
-        self.bands = Bands(self._rows.shape[0])
-        dtype, columns = product.result.dtype, self._rows.shape[1]
-        self._slices = Slices(code, matrix.name, dtype, self.bands, columns, count)
-        patience = _PATIENCE * (1 + product.is_transposed)
-        self._patience = 0 if certain >= _SURE_TO_PAY * patience else patience
-        self._uses, self._is_sliced = code.scalar("uses", 0), code.scalar("is_sliced", ir.FALSE)
-        self._may_skip = _Finiteness(code, self._own)
+    def __init__(self, code: Code, products: Sequence[Product], uses: Uses) -> None:
+        """`code` comes before the loop."""
+        matrix, self._is_transposed = products[0].matrix, products[0].is_transposed
+        own, self._name = OwnLines(matrix), matrix.name
+        count = code.let("entries", own.count)
+        # Flags are likely to be a frontier, for which the matrix's columns are worth a copy.
+        pushes = self._is_transposed or any(each.takes_flags for each in products)
+        self._across = across = TransposedLines(code, own, count) if pushes else None
+        self._rows: Lines = across if across and self._is_transposed else own
+        self._pusher = across and Pusher(code, own, own if self._is_transposed else across)
+        self.bands, columns = Bands(self._rows.shape[0]), self._rows.shape[1]
+        self._slices = Slices(code, matrix.name, products[0].entry_type, self.bands, columns, count)
+        self._slicing = _Countdown(code, uses, *_TRANSPOSING if pushes else _SLICING)
+        self._transposing = self._slicing
+        if pushes and not self._is_transposed:
+            self._transposing = _Countdown(code, uses._replace(least=ir.as_index(0)), *_TRANSPOSING)
 
     def switch(self) -> ir.Stmt:
-        """Makes the copies once the matrix has been used about as often as they cost."""
-        code = Code()
-        with code.when(ir.all_of([negation(self._is_sliced), at_most(self._patience, self._uses)])):
-            if self._across:
+        """Makes the copies that are due."""
+        code, bits = Code(), self._slices.indices.dtype.bits
+        if self._across:
+            with code.when(self._transposing.is_due):
                 self._across.fill(code)
+                if not self._is_transposed:
+                    code.set(self._transposing.is_done, ir.TRUE)
+        with code.when(self._slicing.is_due):
             slicing.fill(code, self._slices, self._rows)
-            code.set(self._is_sliced, ir.TRUE)
-        when = f"after {self._patience} products" if self._patience else "at once"
-        how = "transposed and copied" if self._across else "copied"
-        return _noted(
-            code,
-            f"{when}, {self._own.matrix.name} is {how} into slices: blocks, diagonals or "
-            f"gathered rows, as suits each, with {self._slices.indices.dtype.bits}-bit indices",
-            (),
+            code.set(self._slicing.is_done, ir.TRUE)
+        note = (
+            f"once it pays, {self._name} is {'transposed and ' * self._is_transposed}copied into "
+            f"slices: blocks, diagonals or gathered rows, as suits each, with {bits}-bit indices"
         )
+        return _noted(code, note, ())
 
     def multiply(self, product: Product, followers: Elementwise) -> ir.Stmt:
         code, dtype = Code(), product.result.dtype
-        pushed = self._push(code, product) if product.is_transposed else None
-        if not pushed:
-            code.step(self._uses)
+        pushed = self._push(code, product)
         work = typical_entries(product.matrix) / max(estimate(self.bands.rows), 1)
         with self.bands.each(code, _ELEMENT_WORK + work) as band:
             results = code.array("products", dtype, self.bands.height + SPARE)
@@ -79,14 +89,31 @@ class Copies:
             else:
                 pull()
             followers.write(code, band, {product.result: results})
-        note = _in_bands(self.bands, [f"{product.op.name} with {product.matrix.name}"], followers)
-        note += "; skips the rows that meet zeros, where those are most" if pushed else ""
+        note = _in_bands(self.bands, [f"{product.op.name} with {self._name}"], followers)
+        note += "; skips the entries that meet zeros, where those are most" if pushed else ""
         return _noted(code, note, followers.results)
+
+    def _push(self, code: Code, product: Product) -> tuple[ir.Expr, ir.Tensor] | None:
+        """Scatters the columns, where that is better. Gives whether it has, and the sums."""
+        if not self._pusher:
+            self._slicing.tick(code, ir.TRUE)
+            return None
+        skips, has_copy = self._pusher.may_skip(code, product), self._transposing.is_done
+        self._slicing.tick(code, negation(skips))
+        if self._is_transposed:
+            pushes = code.let("pushes", ir.any_of([skips, negation(has_copy)]))
+        else:
+            self._transposing.tick(code, skips)
+            pushes = code.let("pushes", ir.all_of([skips, has_copy]))
+        sums = code.array("sums", product.result.dtype, self.bands.rows)
+        with code.when(pushes):
+            self._pusher.push(code, product, sums, skips)
+        return pushes, sums
 
     def _pull(self, code: Code, product: Product, band: Band, results: ir.Tensor) -> None:
         """A band from its slices. Without them, or if padding may have made a NaN, row by row."""
         is_due = code.scalar("is_due", ir.TRUE)
-        with code.when(self._is_sliced):
+        with code.when(self._slicing.is_done):
             self._slices.multiply(code, product, band.number, results)
             code.set(is_due, _has_nan(code, results, self.bands.height))
         with code.when(is_due), code.loop("row", 0, band.size) as row:
@@ -95,53 +122,18 @@ class Copies:
                 code.add(product.term(total, value, product.operand(column)))
             code.set(results[row], total)
 
-    def _push(self, code: Code, product: Product) -> tuple[ir.Expr, ir.Tensor]:
-        """Scatters the matrix's own lines, if that is better. Gives whether, and the sums."""
-        (lines, length), zero = self._own.shape, ir.const(0, product.result.dtype)
-        sums, active = code.array("sums", zero.dtype, length), code.scalar("active", 0)
-        with code.loop("line", 0, lines, "vector") as line:
-            is_active = widen(ir.prim("ne", product.operand(line), zero))
-            code.add(ir.Reduce((active,), ir.reducer("add", ir.INDEX), (is_active,)))
-        skips = code.scalar("skips", ir.less(active * _FEW, lines))
-        with code.when(skips):
-            code.set(skips, self._may_skip.check(code))
-        code.step(self._uses, negation(skips))
-        pushes = code.let("pushes", ir.any_of([skips, negation(self._is_sliced)]))
-        with code.when(pushes):
-            code.fill(sums, 0, length, zero)
-            takes_all = code.let("takes_all", negation(skips))
-            with code.loop("line", 0, lines, "scatter") as line:
-                factor = code.let("factor", product.operand(line))
-                with (
-                    code.when(ir.any_of([takes_all, ir.prim("ne", factor, zero)])),
-                    entries(code, self._own, line) as (place, value),
-                ):
-                    code.add(product.term(sums[place], value, factor))
-        return pushes, sums
 
+class _Countdown:
+    """To a copy. A loop that may end at any step waits until it has lost about what that costs."""
 
-class _Finiteness:
-    """A zero annihilates only finite entries. They are looked at once, when that first matters."""
+    def __init__(self, code: Code, uses: Uses, patience: int, enough: int) -> None:
+        wait = ir.select(at_most(enough, uses.most), ir.as_index(patience), uses.most + 1)
+        wait = ir.select(at_most(enough, uses.least), ir.as_index(0), wait)
+        self._left, self.is_done = code.scalar("wait", wait), code.scalar("is_done", ir.FALSE)
+        self.is_due = ir.all_of([at_most(self._left, 0), negation(self.is_done)])
 
-    def __init__(self, code: Code, lines: OwnLines) -> None:
-        self._lines, self._is_known = lines, code.scalar("is_known", ir.FALSE)
-        self._is_finite = code.scalar("is_finite", ir.TRUE)
-
-    def check(self, code: Code) -> ir.Expr:
-        lines = self._lines
-        if not lines.matrix.dtype.is_inexact:
-            return ir.TRUE
-        with code.when(negation(self._is_known)):
-            total = code.scalar("total", ir.FALSE)
-            with (
-                code.loop("line", 0, lines.shape[0]) as line,
-                entries(code, lines, line, kind="vector") as (_, value),
-            ):
-                gap = ir.prim("sub", value, value)
-                code.add(ir.Reduce((total,), ir.reducer("or", ir.BOOL), (ir.prim("ne", gap, gap),)))
-            code.set(self._is_finite, negation(total))
-            code.set(self._is_known, ir.TRUE)
-        return self._is_finite
+    def tick(self, code: Code, condition: ir.Expr) -> None:
+        code.step(self._left, -widen(condition))
 
 
 def one_pass(bands: Bands, ops: Elementwise) -> ir.Stmt:
