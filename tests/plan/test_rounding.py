@@ -309,3 +309,24 @@ def test_complex_functions_hold_to_the_ends_of_the_range(name, dtype):
         want = function(z := np.concatenate([z, -z]))
     got, want = (x[~np.isnan(want)].view(limits.dtype) for x in (el.jit(function)(z), want))
     np.testing.assert_allclose(got, want, rtol=16 * limits.eps, atol=limits.tiny * 4)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda A, B, u, v: (A @ B * u) @ v, lambda A, B, u, v: A @ B @ (u * v)]
+)
+def test_two_factors_do_not_underflow_on_the_way_to_a_third(function):
+    jitted = el.jit(function)
+    for sizes in (1e200, 1e-200, 1e-200, 1e250), (1, 1e250, 1e-200, 1e-200):
+        A, B, u, v = (np.full((60,) * rank, x) for rank, x in zip((2, 2, 1, 1), sizes, strict=True))
+        B[:, 0], u[0], v[0] = 1e-280, 1, 1  # so that no total is zero
+        np.testing.assert_allclose(jitted(A, B, u, v), function(A, B, u, v), rtol=1e-12)
+
+
+def test_an_infinity_meets_the_zeros_of_a_sum_over_no_entries():
+    S, ones = sp.eye_array(40, k=1, format="csr"), np.ones((40, 40))
+    x, T = np.ones(40), S.copy()
+    x[0] = T.data[0] = np.inf
+    assert np.isnan(el.jit(lambda A, S, x: A @ S @ x)(ones, S, x)).all()
+    masked = el.jit(lambda T, S: (T * (S @ S)).sum())
+    assert np.isnan(masked(T, S))
+    assert np.isnan(el.build(masked.trace(T, S))(T, S))

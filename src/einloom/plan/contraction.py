@@ -13,7 +13,7 @@ from einloom import ir
 from einloom.ir.regions import inputs, live_ops
 from einloom.plan import sizes
 from einloom.plan.conditions import sparse_accesses, stored_leaves
-from einloom.plan.guards import checked
+from einloom.plan.guards import checked, over
 from einloom.plan.inline import inline
 from einloom.plan.patterns import level_order, temporary
 from einloom.plan.program import Program, axes_of, combined, presence, variables
@@ -61,6 +61,7 @@ class _Rewrite(NamedTuple):
             step.where is not ir.TRUE and not step.outs[0].tensor.is_sparse
             for step in self.ops[:-1]
         )
+        fills |= any(term.must_be_finite for term in self.terms)
         is_risky = self.cancels or fills or len(self.terms) > 1 or self.terms[0].is_scaled
         return is_risky and self.op.outs[0].tensor.dtype.is_inexact
 
@@ -189,7 +190,12 @@ def _guarded(rewrite: _Rewrite, direct: Sequence[ir.Generic]) -> tuple[list[ir.G
     if rewrite.may_cancel:
         magnitude = route("magnitude", out.tensor.dtype.real, lambda x: ir.prim("abs", x))
         quick, size = magnitude + quick, magnitude[-1].outs[0].tensor
-    return list(quick), checked(quick[-1].outs[0].tensor, size, may_vanish, direct)
+    finite = [
+        over(replace(rewrite.op, axes=(*axes_of(rewrite.op, "spatial"), *term.summed)), factor)
+        for term in rewrite.terms
+        for factor in term.must_be_finite
+    ]
+    return list(quick), checked(quick[-1].outs[0].tensor, size, may_vanish, finite, direct)
 
 
 def _may_gain(op: ir.Generic, terms: list[Term]) -> bool:
@@ -253,7 +259,7 @@ def _eliminations(op: ir.Generic, term: Term) -> Iterator[tuple[ir.Generic, floa
         summed = tuple(each for each in term.summed if each.var in inside - outside)
         left = tuple(each for each in term.summed if each not in summed)
         kept = [each for each in (*axes_of(op, "spatial"), *left) if each.var in inside]
-        part = Term(factors, ir.all_of(limits), summed)
+        part = Term(_largest_last(factors), ir.all_of(limits), summed)
         out = _partial_sum(op, part, kept)
         if out is None:
             continue
@@ -262,6 +268,14 @@ def _eliminations(op: ir.Generic, term: Term) -> Iterator[tuple[ir.Generic, floa
         masks = ir.all_of(each for each in other_limits if each.variables <= set(out.at))
         where = ir.all_of([*other_limits, presence(out.tensor, out.at)])
         yield step, _cost(step, masks), Term((*other_factors, out.tensor[out.at]), where, left)
+
+
+def _largest_last(factors: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:
+    """Then only small arrays have to be looked at, to see that no earlier product underflows."""
+    if len(factors) < 3:
+        return factors
+    *others, largest = sorted(factors, key=lambda factor: len(factor.variables))
+    return (*others, largest) if len(others[-1].variables) < len(largest.variables) else factors
 
 
 def _using(var: ir.Var, exprs: Sequence[ir.Expr]) -> tuple[tuple[ir.Expr, ...], ...]:

@@ -1,5 +1,6 @@
 """The run-time check of a rewritten sum, which has the source's own form behind it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from einloom import ir
 from einloom.ir.formula import Datum, call
 from einloom.ir.regions import inputs, with_tensors
+from einloom.plan.conditions import requirement
 from einloom.plan.program import axes_of, combined, presence, variables
 
 # The bits that cancellation may take. A float32 is computed in float64, which has them to spare.
@@ -20,12 +22,14 @@ def checked(
     quick: ir.Tensor,
     magnitude: ir.Tensor | None,
     steps: Sequence[ir.Generic],
+    finite: Sequence[ir.Generic],
     direct: Sequence[ir.Generic],
 ) -> list[ir.Generic]:
     """Ops that give the last `direct` op's output: from `quick`, if that can be trusted.
 
     `magnitude` is the sum of the absolute terms, which bounds the error of those that may cancel.
-    No product of `steps` may underflow on its way into another.
+    No product of `steps` may underflow on its way into another, and the values of the ops
+    `finite` must be so.
     The direct ops are copies that nothing else reads, so they only run when they are needed.
     """
     source = direct[-1]
@@ -42,8 +46,10 @@ def checked(
             is_sound &= terms * 2.0**-spare <= Datum(_folded(ops, whole, "largest", "max", size))
             spare = _BY_CHANCE
         is_sound &= terms * 2.0**-spare <= size
-    for is_intact in _underflow_checks(ops, steps):
+    for is_intact in _underflow_checks(ops, steps, _pairs_in(direct)):
         is_sound &= is_intact
+    for op in finite:
+        is_sound &= Datum(_folded(ops, op, "finite", "and", abs(Datum(op.values[0])) < math.inf))
     trusted = _folded(ops, whole, "accurate", "and", is_sound)
 
     copies = {op.outs[0].tensor: replace(op.outs[0].tensor) for op in direct}
@@ -92,7 +98,22 @@ def _folded(ops: list[ir.Generic], op: ir.Generic, name: str, reducer: str, item
     return result[()]
 
 
-def _underflow_checks(ops: list[ir.Generic], steps: Sequence[ir.Generic]) -> Iterator[Datum]:
+def _pairs_in(ops: Sequence[ir.Generic]) -> set[frozenset[object]]:
+    nodes = ir.subexprs(*[value for op in ops for value in op.values])
+    return {_pair(node.args) for node in nodes if isinstance(node, ir.Prim) and node.op == "mul"}
+
+
+def _pair(factors: Sequence[ir.Expr]) -> frozenset[object]:
+    """What tells two factors from others, whichever op's axes they are read by."""
+    unindexed = ir.rewriter(
+        lambda x: x.tensor[(ir.as_index(0),) * x.tensor.rank] if isinstance(x, ir.Load) else x
+    )
+    return frozenset(map(unindexed, factors))
+
+
+def _underflow_checks(
+    ops: list[ir.Generic], steps: Sequence[ir.Generic], sources: set[frozenset[object]]
+) -> Iterator[Datum]:
     """A normal total has lost no more than by rounding. Failing that, the factors must be large."""
     masks: dict[ir.Tensor, Sequence[ir.Expr]] = {}  # the conditions under which each is read
     scaled: set[ir.Tensor] = set()  # those that go into a product
@@ -104,28 +125,46 @@ def _underflow_checks(ops: list[ir.Generic], steps: Sequence[ir.Generic]) -> Ite
         factors = [x for x in factors_of(value) if x is not ir.const(-1, x.dtype)]
         if out.tensor in scaled or len(factors) > 1:
             scaled.update(ir.tensors_in(value))
+        # A later factor may make much of what an earlier product lost, whatever the total is.
+        early = [x for x in factors[:-1] if not (isinstance(x, ir.Const) and abs(x.value) >= 1)]
+        if len(early) > 2 or (len(early) == 2 and _pair(early) not in sources):
+            yield _is_normal([_smallest(ops, step, factor) for factor in early])
         # The last product of all is the source's own term, which would underflow there too.
         factors = factors if out.tensor in scaled else factors[:-1]
         if len(factors) < 2 and not any(isinstance(x, ir.Prim) and x.op == "div" for x in factors):
             continue
-        least = float(np.finfo(value.dtype.numpy).smallest_normal)
         sizes = [_smallest(ops, step, factor) for factor in factors]
         if step.reducer is not None:
             read = ir.all_of([*seen, presence(out.tensor, out.at)])
             totals = replace(step, axes=axes_of(step, "spatial"), where=read)
-            normal = _folded(ops, totals, "normal", "and", abs(Datum(out.tensor[out.at])) >= least)
+            is_large = abs(Datum(out.tensor[out.at])) >= _least(value.dtype)
+            normal = _folded(ops, totals, "normal", "and", is_large)
             sizes = [ir.if_then_else(normal, ir.const(1, size.dtype), size) for size in sizes]
-        yield Datum(combined("mul", [call("min", Datum(size), 1).expr for size in sizes])) >= least
+        yield _is_normal(sizes)
+
+
+def _least(dtype: ir.DType) -> float:
+    return float(np.finfo(dtype.numpy).smallest_normal)
+
+
+def _is_normal(sizes: Sequence[ir.Expr]) -> Datum:
+    """Whether the product of any of these is."""
+    product = Datum(combined("mul", [call("min", Datum(size), 1).expr for size in sizes]))
+    return product >= _least(product.dtype)
 
 
 def _smallest(ops: list[ir.Generic], step: ir.Generic, factor: ir.Expr) -> ir.Expr:
     """The least size that the factor has, other than zero."""
     size = abs(Datum(factor))
-    axes = tuple(axis for axis in step.axes if axis.var in factor.variables)
-    others = set(variables(step.axes)) - factor.variables
-    where = ir.all_of(c for c in ir.conjuncts(step.where) if others.isdisjoint(c.variables))
-    own = replace(step, axes=axes, where=where)
-    return _folded(ops, own, "smallest", "min", size.eq(0).where(1, size))
+    return _folded(ops, over(step, factor), "smallest", "min", size.eq(0).where(1, size))
+
+
+def over(op: ir.Generic, factor: ir.Expr) -> ir.Generic:
+    """The op with one factor for its value, and only the axes and conditions which that has."""
+    axes = tuple(axis for axis in op.axes if axis.var in factor.variables)
+    others = set(variables(op.axes)) - factor.variables
+    own = [each for each in ir.conjuncts(op.where) if others.isdisjoint(each.variables)]
+    return replace(op, axes=axes, values=(factor,), where=ir.all_of([*own, requirement(factor)]))
 
 
 def _is_square(op: ir.Generic) -> bool:

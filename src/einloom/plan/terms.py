@@ -26,6 +26,8 @@ class Term:
     summed: tuple[ir.Axis, ...] = ()
     # Entries of merged ops. The term stands in for them, so it needn't ask if they are stored.
     replaces: tuple[ir.Expr, ...] = ()
+    skips_zeros: bool = False  # where a merged sum has no items, and the source reads a zero
+    must_be_finite: tuple[ir.Expr, ...] = ()  # the factors that the source multiplies those by
 
     @property
     def is_scaled(self) -> bool:
@@ -41,11 +43,14 @@ class Term:
         return replace(self, factors=tuple(map(change, self.factors)))
 
     def __mul__(self, other: "Term") -> "Term":
+        meeting_zeros = other.factors * self.skips_zeros + self.factors * other.skips_zeros
         return Term(
             self.factors + other.factors,
             ir.all_of([self.where, other.where]),
             self.summed + other.summed,
             self.replaces + other.replaces,
+            self.skips_zeros or other.skips_zeros,
+            self.must_be_finite + other.must_be_finite + meeting_zeros,
         )
 
 
@@ -138,7 +143,8 @@ class Expansion:
         terms = [outer * term for term in self._expand(move(op.values[0]), outer.where)]
         if any(term.summed for term in terms):
             self.cancels |= load.tensor in before
-            return terms
+            reads_zeros = op.where is not ir.TRUE and entry not in ir.conjuncts(given)
+            return [replace(term, skips_zeros=True) for term in terms] if reads_zeros else terms
         self.merged = before  # a map was stored for a reason, unless there is a sum behind it
         return []
 
@@ -175,4 +181,10 @@ def _finished(term: Term) -> Term:
     # Adding up something that doesn't change is a multiplication.
     dtype = term.factors[0].dtype
     counts = tuple(ir.cast(axis.extent, dtype) for axis in term.summed if axis.var not in used)
-    return Term(term.factors + counts, where, tuple(a for a in term.summed if a.var in used))
+    summed = tuple(axis for axis in term.summed if axis.var in used)
+    doubtful = (x for x in term.must_be_finite if x.dtype.is_inexact and not _is_finite(x))
+    return Term(term.factors + counts, where, summed, must_be_finite=(*dict.fromkeys(doubtful),))
+
+
+def _is_finite(factor: ir.Expr) -> bool:
+    return isinstance(factor, ir.Const) and bool(np.isfinite(factor.value))
