@@ -232,6 +232,19 @@ def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def moments(builder: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean and the biased variance, keeping the axes."""
-    centre = mean(builder, x, axes)
+    """The mean and the biased variance, keeping the axes.
+
+    The mean is taken from the first element on, so that equal ones give it exactly, however large.
+    """
+    if any(ir.constant(x.shape[axis]) == 0 for axis in axes):
+        centre = mean(builder, x, axes)
+    else:
+        first = x.view(
+            tuple(ONE if axis in axes else size for axis, size in enumerate(x.shape)),
+            lambda point: tuple(ZERO if axis in axes else at for axis, at in enumerate(point)),
+        )
+        count = ir.cast(ir.product(x.shape[axis] for axis in axes), x.dtype)
+        share = Value.filled(ir.prim("div", ir.const(1, x.dtype), count))  # so no total overflows
+        terms = _applied(builder, "term", "mul", _applied(builder, "gap", "sub", x, first), share)
+        centre = _applied(builder, "mean", "add", first, folded(builder, "add", terms, axes))
     return centre, mean(builder, builder.elementwise("square", squared_gap, [x, centre]), axes)

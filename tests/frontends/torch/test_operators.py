@@ -323,3 +323,9 @@ def test_attention_with_masks_and_shared_keys():
     mask = randn(5, 6) > 0
     mask[2] = False
     agrees(function, randn(2, 4, 5, 8), randn(2, 2, 6, 8), mask)
+
+
+def test_norms_of_equal_elements_are_zero_however_large():
+    x = torch.tensor([1234.567, 1.2345e10, 1.1e37])[:, None, None].expand(3, 4, 250).contiguous()
+    for each in compiled(lambda x: (F.layer_norm(x, (4, 250)), F.group_norm(x, 2)))(x):
+        assert not each.any()
