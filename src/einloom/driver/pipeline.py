@@ -44,7 +44,7 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     by = by or scheduler_for(func, target)
     if has_control(_after("source", func)):
         plain = lower_control(func)
-        if auto and any(tensor.is_sparse for tensor in _nested_tensors(plain)):
+        if auto and not target.is_device and any(t.is_sparse for t in _nested_tensors(plain)):
             from einloom.plan.loop_matrices import with_sliced_matrices
 
             plain = with_sliced_matrices(plain)

@@ -11,9 +11,10 @@ from einloom.analysis import Bounds
 from einloom.ir.code import Code
 from einloom.ir.scopes import Name, defined_by, named_by, pruned, run_of
 from einloom.plan.loop_matrices.bands import Bands
-from einloom.plan.loop_matrices.fusion import Elementwise, length_of, may_fail, split
+from einloom.plan.loop_matrices.fusion import Elementwise, is_alone, length_of, may_fail, split
 from einloom.plan.loop_matrices.products import Product, as_product
 from einloom.plan.loop_matrices.steps import Copies, Uses, one_pass, typical_entries
+from einloom.plan.program import copy
 
 _FEWEST_PRODUCTS, _MANY = 12, 1000
 _FEWEST_ENTRIES = 2048
@@ -104,7 +105,7 @@ class _Loop:
         product = next(found, None)
         first = product.op if product else next(filter(self._is_vector_op, run.ops), None)
         if first is None:
-            yield run_of(run.ops, run.updates, False)
+            yield from self._last(run, used)
             return
         # A call that fails must not leave an argument half written.
         is_safe = not (product or any(map(may_fail, run.ops)))
@@ -118,6 +119,20 @@ class _Loop:
             yield one_pass(bands, ops := Elementwise(parts, bands.count))
         after = replace(parts.after, ops=(*ops.totals(), *parts.after.ops))
         yield from self._run(after, wanted, used)
+
+    def _last(self, run: ir.Region, used: dict[Copies, None]) -> Iterator[ir.Stmt]:
+        """A vector that has to be copied into its cell goes in bands too."""
+        made = {out.tensor for op in run.ops for out in op.outs}
+        copies = {
+            cell: op
+            for cell, value in run.updates
+            if is_alone((cell, value), run) and value not in made and not value.is_sparse
+            if self._is_vector_op(op := copy(value, replace(value, strides=None), None))
+        }
+        yield run_of(run.ops, [each for each in run.updates if each[0] not in copies], False)
+        if copies:
+            updates = tuple((cell, op.outs[0].tensor) for cell, op in copies.items())
+            yield from self._run(ir.Region(tuple(copies.values()), updates), set(), used)
 
     def _is_vector_op(self, op: ir.Generic) -> bool:
         return any(length_of(op) in matrix.shape for matrix, *_ in self._copies)

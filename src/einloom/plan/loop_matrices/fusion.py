@@ -43,7 +43,7 @@ def split(
     after = [op for op in rest if op.outs[0].tensor not in _made(before)]
 
     # An update that moves up to where its value is made can be done in place.
-    movable = [u for u in run.updates if u[0] in cells and u[1] not in wanted and _is_alone(u, run)]
+    movable = [u for u in run.updates if u[0] in cells and u[1] not in wanted and is_alone(u, run)]
     early = {v: c for c, v in movable if v in _made(before) and c not in _read([*inside, *after])}
     late = {
         value: cell
@@ -62,7 +62,7 @@ def split(
     )
 
 
-def _is_alone(update: tuple[ir.Tensor, ir.Tensor], run: ir.Region) -> bool:
+def is_alone(update: tuple[ir.Tensor, ir.Tensor], run: ir.Region) -> bool:
     mentions = [tensor for each in run.updates for tensor in each]
     return not update[0].is_sparse and all(mentions.count(tensor) == 1 for tensor in update)
 
