@@ -98,6 +98,7 @@ hooks.PLACES.update(
     module_text="writers.mlir",
     show="writers.script.highlight",
     as_html="writers.script.highlight",
+    locate_misfit="driver.misfits",
     sorted_copy="driver.sorted_copies",
     StmtSRef="tvm.nodes",
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from einloom import hooks, ir
 from einloom.calling.signature import OUT_OF_MEMORY
-from einloom.ir.errors import OutOfMemory
+from einloom.ir.errors import Misfit, OutOfMemory
 from einloom.ir.formats import is_one_list
 from einloom.storage import SparseTensor, is_sparse, view
 from einloom.storage.families import write_back
@@ -52,7 +52,7 @@ class SparseCall:
     """
 
     def __init__(self, func: ir.Func, written: Sequence[bool], entry: Callable[..., Any]) -> None:
-        self._entry = entry
+        self._func, self._entry = func, entry
         self._count = len(func.params)
         self._result_formats = list(map(_format, func.results))
         self._result_widths = [1 + _array_count(f) if f else 1 for f in self._result_formats]
@@ -98,6 +98,8 @@ class SparseCall:
             except Disordered as disordered:
                 assert disordered.failure.disordered is not None
                 return self._run_on_copy(args, disordered.failure.disordered)
+            except Misfit:
+                return self.run(*args)  # which says where
         if (results := self.run(*args)) is not NotImplemented and self._may_be_usual:
             classes: list[tuple[int, type]] = [
                 (index, type(args[index])) for index, *_ in self._sparse
@@ -128,6 +130,10 @@ class SparseCall:
             results = self._entry(*flat)
         except Disordered as disordered:  # kernels check for it before they write anything
             failure = disordered.failure
+        except Misfit:
+            if not self._written:  # or a second run would write again
+                hooks.call("locate_misfit", (self._func, args))
+            raise
         else:
             return self._gathered(results) if self._has_sparse_result else results
         assert failure.disordered is not None

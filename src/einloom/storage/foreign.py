@@ -1,4 +1,4 @@
-"""Other libraries' arrays: PyTorch's tensors, and whatever has DLPack."""
+"""Other libraries' arrays: PyTorch's tensors, those of `sparse`, and whatever has DLPack."""
 
 import sys
 from collections.abc import Callable
@@ -19,7 +19,12 @@ LENDER: ContextVar[Callable[[Any, str], Any] | None] = ContextVar("lender", defa
 
 @lru_cache(maxsize=256)
 def _is_foreign_class(cls: type) -> bool:
-    return hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray | np.generic)
+    has_dlpack = hasattr(cls, "__dlpack__") and not issubclass(cls, np.ndarray | np.generic)
+    return has_dlpack or _is_pydata_class(cls)
+
+
+def _is_pydata_class(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("sparse"), "SparseArray", ()))
 
 
 def is_foreign(x: object) -> bool:
@@ -47,7 +52,13 @@ def borrowed(x: Any, name: str = "the array") -> Any:
         return lender(x, name)
     if torch_arrays.is_tensor(x):
         return torch_arrays.borrow(x, name)
-    return _through_dlpack(x, name) if is_foreign(x) else x
+    if not is_foreign(x):
+        return x
+    if _is_pydata_class(type(x)):
+        from einloom.storage import pydata_arrays
+
+        return pydata_arrays.borrow(x, name)
+    return _through_dlpack(x, name)
 
 
 def about_to_write(x: Any) -> bool:

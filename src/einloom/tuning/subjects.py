@@ -233,7 +233,7 @@ class _TracedSubject(Subject):
 
 def _history(shapes: Shapes, standalone: bool = False) -> History:
     """Only a function that compiles whole can be tuned, and for one call's sizes or for these."""
-    return History(standalone=standalone, strict=True, free_shapes=shapes)
+    return History(standalone=standalone, strict=True, is_tuned=True, free_shapes=shapes)
 
 
 def _values(program: TracedFunction, args: tuple[Any, ...]) -> tuple[Any, ...]:

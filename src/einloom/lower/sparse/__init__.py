@@ -28,6 +28,10 @@ def lower_sparse(func: ir.Func, _: Target | None = None) -> ir.Func:
     if any(map(is_blocked, sparse)):
         func = unblock(source)
     code, storage = Code(), Storage()
+    pairs = zip(source.results, func.results, strict=True)
+    storage.padded = {
+        own for declared, own in pairs if declared.format and declared.format.has_padding
+    }
     params, requires = flatten_params(source, func.params, storage)
     used = {each.structure for each in (*ir.used_tensors(func.loops), *func.results)}
     for number, param in enumerate(func.params):

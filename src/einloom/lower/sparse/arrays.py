@@ -133,6 +133,7 @@ class Storage:
 
     trees: dict[ir.Tensor, Arrays] = field(default_factory=dict)
     values: dict[ir.Tensor, ir.Tensor] = field(default_factory=dict)
+    padded: set[ir.Tensor] = field(default_factory=set)  # results with values that no nest sets
 
     def tree(self, tensor: ir.Tensor) -> Arrays:
         return self.trees[tensor.structure]
@@ -140,7 +141,7 @@ class Storage:
     def allocate_values(self, code: Code, tensor: ir.Tensor) -> GrowingArrays:
         tree = self.tree(tensor)
         self.values[tensor] = code.array(f"{tensor.name}_values", tensor.dtype, tree.entries)
-        if tree.format.has_padding:  # which no nest writes
+        if tensor in self.padded:
             with code.each(tree.entries) as at:
                 code.set(self.values[tensor][at], 0)
         return GrowingArrays(tree, self.values[tensor])
