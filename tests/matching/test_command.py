@@ -1,5 +1,6 @@
 """`einloom match`, and the C that it writes, under gcc."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -59,6 +60,12 @@ def output_of(source, *flags):
     return subprocess.run([program], capture_output=True, text=True, check=True)
 
 
+def linking():
+    folder = scipy_openblas32.get_lib_dir()
+    flags = [f"-D{name}=scipy_{name}" for name in ROUTINES]
+    return [*flags, f"-L{folder}", f"-Wl,-rpath,{folder}", "-lscipy_openblas"]
+
+
 @pytest.fixture
 def source(tmp_path):
     (tmp_path / "p.c").write_text(PROGRAM)
@@ -81,9 +88,7 @@ def test_the_file_comes_back_with_the_calls(source, tmp_path, header):
     kept = iter(out.read_text())
     assert all(character in kept for character in PROGRAM)
 
-    folder = scipy_openblas32.get_lib_dir()
-    flags = [f"-D{name}=scipy_{name}" for name in ROUTINES]
-    flags += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lscipy_openblas"]
+    flags = linking()
     if header:
         flags += ["-include", Path(scipy_openblas32.get_include_dir()) / "cblas.h"]
     assert output_of(out, *flags).stdout == output_of(source).stdout
@@ -104,3 +109,53 @@ def test_mistakes(source, tmp_path):
         match("p.mlir", "-o", tmp_path / "out.c")
     with pytest.raises(el.ArgumentError, match="neither a Pattern"):
         match(source, "-DREAL=float", "--patterns", "lapack")
+
+
+AROUND = """#include <stdio.h>
+typedef struct { int n; struct { double *cells; } row; } Table;
+double shared[64], total;
+
+static void report(const Table *table, void *memory, int quiet) {
+  int i, step;
+  double dot = 1;
+  for (step = 0; step < 2; step++) {
+    printf("step %d\\n", step);
+#pragma GCC ivdep
+    for (i = 0; i < table->n; i++) table->row.cells[i] += 3 * ((double *)memory)[i];
+  }
+  if (quiet) for (i = 0; i < 40; i++) dot += shared[i] * shared[i + 1]; else puts("loud");
+  printf("%d %.0f\\n", i, dot);
+  for (int t = 0; t < 2; t++) {
+    for (i = 0; i < 64; i++) total += shared[i] * shared[63 - i];
+    shared[t] = total;
+  }
+}
+
+int main(void) {
+  double cells[40] = {0};
+  for (int i = 0; i < 64; i++) shared[i] = i % 5;
+  Table table = {40, {cells}};
+  report(&table, shared, 1);
+  report(&table, cells + 0, 0);
+  printf("%.0f %.0f\\n", cells[7], total);
+  return 0;
+}
+"""
+
+
+def test_each_call_stands_where_its_loop_does(tmp_path):
+    (source := tmp_path / "p.c").write_text(AROUND)
+    report = match(source, "-o", out := tmp_path / "out.c")
+    assert "8: left as it is: printf is neither defined" in report
+    text = out.read_text()
+    marks = [
+        '"step',
+        "cblas_daxpy(",
+        "ivdep\n    for",
+        "(quiet)",
+        "cblas_ddot(",
+        "t++",
+        "cblas_ddot(",
+    ]
+    assert re.search(".*".join(map(re.escape, marks)), text, re.DOTALL)
+    assert output_of(out, *linking()).stdout == output_of(source).stdout

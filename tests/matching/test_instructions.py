@@ -10,6 +10,8 @@ from einloom.backends.cpu.target import host
 # For each: its set, its operands' types, a CPU that has it, and its name in assembly.
 INSTRUCTIONS = {
     "vpdpbusd": ("vnni", "uint8", "int8", "cascadelake", "vpdpbusd"),
+    "vpdpwssd": ("vnni", "int16", "int16", "cascadelake", "vpdpwssd"),
+    "pmaddwd": ("avx2", "int16", "int16", "haswell", "pmaddwd"),
     "neon_sdot": ("dotprod", "int8", "int8", "neoverse-n1", "sdot"),
     "neon_udot": ("dotprod", "uint8", "uint8", "neoverse-n1", "udot"),
     "tdpbuud": ("amx", "uint8", "uint8", "sapphirerapids", "tdpbuud"),
@@ -26,7 +28,13 @@ CHANGES = {
     "index": ("b[p][j];", "b[p][j / 2];"),
     "bound": ("p < k", "p < j"),
 }
-PATTERNS = [*INSTRUCTIONS, "vpdpbusd_vector", "neon_sdot_vector", "neon_udot_vector"]
+PATTERNS = [
+    *INSTRUCTIONS,
+    "vpdpbusd_vector",
+    "pmaddwd_vector",
+    "neon_sdot_vector",
+    "neon_udot_vector",
+]
 
 
 def source(pattern, change=("", "")):
@@ -43,10 +51,10 @@ def test_the_instruction_is_used(pattern):
     found = el.match(source(pattern), group)
     assert names(found) == [pattern]
     assert mnemonic in el.build(found.schedule, target=cpu, auto=False).source("asm")
-    with pytest.raises(el.Error, match="which haswell lacks"):
-        el.build(found.schedule, target="haswell")
+    with pytest.raises(el.Error, match="which nehalem lacks"):
+        el.build(found.schedule, target="nehalem")
 
-    features = {"vnni": "avx512vnni", "dotprod": "dotprod", "amx": "amx-int8"}
+    features = {"vnni": "avx512vnni", "dotprod": "dotprod", "amx": "amx-int8", "avx2": "avx2"}
     runs = host().has(features[group])
     run = el.build(found.schedule) if runs else el.interpret(found.schedule.mod)
     rng, rows = np.random.default_rng(0), 1 if pattern.endswith("_vector") else 17

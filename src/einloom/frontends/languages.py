@@ -55,11 +55,14 @@ def load(path: str | os.PathLike[str], **options: Any) -> ir.Module:
     if (language := language_of(path)) is None:
         suffixes = ", ".join(each.suffix for each in LANGUAGES.values())
         raise ir.ArgumentError(f"{path} is not a program: its name must end in one of {suffixes}")
+    return _read(content_of(path, LANGUAGES[language].size), str(path), language, **options)
+
+
+def content_of(path: str | os.PathLike[str], size: limits.Limit) -> bytes:
     try:
-        content = read_bytes(path, LANGUAGES[language].size)
+        return read_bytes(path, size)
     except OSError as error:
         raise ir.ArgumentError(f"{path} can't be read: {error.strerror}") from None
-    return _read(content, str(path), language, **options)
 
 
 def language_of(path: str | os.PathLike[str]) -> str | None:

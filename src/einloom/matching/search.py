@@ -60,7 +60,7 @@ def match(
 ) -> Matching:
     """Finds the nests that compute what a pattern describes, and schedules calls in their place.
 
-    `patterns` holds Patterns, and names of built-in sets: "cblas", "vnni", "dotprod" and "amx".
+    `patterns` holds Patterns, and names of built-in sets such as "cblas" and "vnni".
     """
     module, chosen = ir.as_module(source), _patterns(patterns)
     functions = {name: _in_blocks(_loops(func)) for name, func in module.items()}

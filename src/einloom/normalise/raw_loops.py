@@ -9,6 +9,7 @@ from einloom.normalise.array_shapes import check_arrays, shape_arrays
 from einloom.normalise.assumptions import Assumptions, Facts
 from einloom.normalise.blocks import with_blocks
 from einloom.normalise.forwarding import forwarded
+from einloom.normalise.generated_loops import unscheduled
 from einloom.normalise.private_scalars import with_private_scalars
 from einloom.normalise.propagation import propagate
 from einloom.normalise.requirements import with_assumptions
@@ -46,7 +47,7 @@ def _counted(func: ir.Func) -> ir.Func:
     facts = Facts(Assumptions(func))
     func = composed(*taken_out(func, lambda view: not view.base.rank))
     counted, views = taken_out(propagate(func, facts), lambda _: True)
-    counted, copied = split_workspaces(with_private_scalars(counted), views)
+    counted, copied = split_workspaces(unscheduled(with_private_scalars(counted)), views)
     shaped = shape_arrays(composed(counted, views), facts, copied)
     written = check_arrays(composed(*taken_out(func, lambda _: True)), shaped.guarded)
     assumed = with_assumptions(shaped.func, facts.assumptions, shaped.in_bounds)

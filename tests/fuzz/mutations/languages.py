@@ -69,7 +69,7 @@ def check_module(case, module, share=SHARE_COMPILED):
         return False
     func = case.pick(*module.values())
     compiled, args = el.build(func), arguments_for(case, func)
-    if args is None:
+    if args is None or func.state or (func.fallback and func.fallback.interface):
         return False
     after = list(map(twin_of, args))
     with redirect_stdout(io.StringIO()):
@@ -87,14 +87,14 @@ def check_module(case, module, share=SHARE_COMPILED):
     return True
 
 
-def _check_text(case, text, language, start=0):
+def _check_text(case, text, language, start=0, skips=False):
     original = text
     for damage in [reworded] * case.pick(0, 9) + [damaged_text] * 9:
         if text == original:
             text = damage(case, text, start)
     case.note(text)
     module = el.parse(text, language)
-    if module.skipped:
+    if module.skipped and not skips:
         raise next(iter(module.skipped.values()))
     return check_module(case, module)
 
@@ -146,7 +146,16 @@ def _handwritten_c():
     return [f"{head if needs_head.search(each) else short}\nvoid {each}" for each in kernels]
 
 
+@cache
+def _c_as_written():
+    head, *parts = (TESTS / "c" / "as_written.c").read_text().split("\n\n")
+    return [f"{head}\n{parts[0]}\n{part}\n" for part in parts[1:]]
+
+
 def check_c(case):
+    if case.chance(0.3):
+        text = case.pick(*_c_as_written())
+        return _check_text(case, text, "c", text.index("int *y)"), skips=True)
     if case.chance(0.5):
         text = case.pick(*_handwritten_c())
         return _check_text(case, text, "c", case.pick(0, text.rindex("\nvoid ")))

@@ -35,6 +35,12 @@ def _exported(func):
     return lambda *args: call_c(function, *args)
 
 
+def compare_with_gcc(case, text, each_args):
+    """In one way, as the calls may leave values for each other."""
+    others = [el.interpret, _printed, *[_exported] * (case.target == "native")]
+    _compare(case, text, each_args, el.build if case.chance(0.5) else case.pick(*others))
+
+
 def _pointer_statement(case, depth):
     """`a` and `b` are given, `p` only ever points into `a`, and all three may be null."""
     x, at = case.pick("a", "b", "p"), "i" if depth < 2 else "1"
@@ -62,8 +68,7 @@ def check_null_pointers(case):
         int *p = {case.pick("NULL", "a")};\n{statements}\n}}"""
     a, b, y = case.data.integers(0, 9, (3, LENGTH), "int32")
     each_args = [[np.int32(LENGTH - 1), p, q, y] for p in (a, None) for q in (b, None)]
-    others = [el.interpret, _printed, *[_exported] * (case.target == "native")]
-    _compare(case, text, each_args, el.build if case.chance(0.5) else case.pick(*others))
+    compare_with_gcc(case, text, each_args)
 
 
 INTEGERS = "0 1 2 7 -7 -1 3u 0u 1L 2147483648 0x80000000 0xffffffffffffffff 017 'a' UNDEFINED"

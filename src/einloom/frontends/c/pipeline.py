@@ -29,12 +29,16 @@ def parse(
     include_dirs: Iterable[str | os.PathLike[str]] = (),
 ) -> ir.Module:
     """Each function that can be compiled. The module keeps the reason for each that can't."""
-    unit = TranslationUnit(preprocess(text, file, _macros(defines), _folders(include_dirs)))
+    unit = unit_of(text, file, defines, include_dirs)
     functions: dict[str, ir.Func] = {}
     skipped: dict[str, ir.ParseError] = {}
     for name, node in unit.functions.items():
         try:
-            functions[name] = _function(unit, name, node, strict_fp)
+            if isinstance(node, ir.ParseError):
+                raise node
+            if name == "main":
+                raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
+            functions[name] = function_of(unit, node, strict_fp)
         except ir.ParseError as error:
             skipped[name] = error
     # Helpers that only take numbers are not what the file was loaded for.
@@ -48,6 +52,12 @@ def parse(
         raise next(iter([*faults, *skipped.values()]), nothing)
     helpers = _inlined_helpers(unit, functions)
     return ir.Module({name: f for name, f in functions.items() if name not in helpers}, skipped)
+
+
+def unit_of(
+    text: str, file: str, defines: object = None, include_dirs: object = ()
+) -> TranslationUnit:
+    return TranslationUnit(preprocess(text, file, _macros(defines), _folders(include_dirs)))
 
 
 def _inlined_helpers(unit: TranslationUnit, functions: dict[str, ir.Func]) -> set[str]:
@@ -85,13 +95,8 @@ def _takes_arrays(node: c_ast.FuncDef | ir.ParseError) -> bool:
     )
 
 
-def _function(
-    unit: TranslationUnit, name: str, node: c_ast.FuncDef | ir.ParseError, strict_fp: bool
-) -> ir.Func:
-    if isinstance(node, ir.ParseError):
-        raise node
-    if name == "main":
-        raise ir.ParseError("main is a program, and not a kernel", unit.location(node.decl))
+def function_of(unit: TranslationUnit, node: c_ast.FuncDef, strict_fp: bool) -> ir.Func:
+    name = node.decl.name
     with skippable():
         limits.NESTING.check(_nesting(node), name, unit.location(node.decl))
         return with_room(

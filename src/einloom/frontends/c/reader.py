@@ -15,6 +15,7 @@ from einloom.frontends.c.parameters import Parameters
 from einloom.frontends.c.tokens import skippable
 from einloom.frontends.c.unit import STEPS, TranslationUnit, changing_names, descendants
 from einloom.frontends.c.values import (
+    BYTE,
     ArrayType,
     Cursor,
     Lvalue,
@@ -223,7 +224,10 @@ class Reader(Parameters):
         known = (x.dtype for x in (root, *self.views) if self.root(x) is root)
         is_aligned = root not in self.parameters or any(x.size >= large.size for x in known)
         fits = all(_is_multiple(x, large.size) for x in (size, narrow.offset * small.size))
-        return large if is_aligned and fits and root.rank else small
+        if is_aligned and fits and root.rank:
+            return large
+        is_cast = any(each.tensor in self.views or each.tensor in self.untyped for each in pointers)
+        return BYTE if is_cast and not _is_multiple(size, small.size) else small
 
 
 def _is_multiple(size: ir.Expr, unit: int) -> bool:

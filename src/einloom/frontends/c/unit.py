@@ -98,6 +98,9 @@ class TranslationUnit:
     def location(self, node: c_ast.Node) -> ir.Location | None:
         return self._tokens[node.coord.line - 1].location if node.coord else None
 
+    def is_from_macro(self, node: c_ast.Node) -> bool:
+        return bool(self._tokens[node.coord.line - 1].expanded)
+
     def span(self, node: c_ast.Node) -> ir.Location | None:
         """The whole of the statement or function. One that ends inside a macro has no `end`."""
         tokens = node.coord and self._statements.get(node.coord.line - 1)

@@ -7,7 +7,7 @@ from importlib import import_module
 from einloom.schedule.patterns import Pattern
 
 # Each is a module, whose PATTERNS gives for each name the function that makes that pattern.
-SETS = ("cblas", "vnni", "dotprod", "amx")
+SETS = ("cblas", "avx2", "vnni", "dotprod", "amx")
 
 
 def patterns(group: str) -> list[Pattern]:

@@ -1,7 +1,10 @@
-"""AVX-512's product of unsigned and signed bytes."""
+"""AVX-512's products of unsigned and signed bytes, and of 16-bit integers."""
 
 from einloom.schedule.builtin.bytes import dot_patterns
 
-PATTERNS = dot_patterns(
-    "vpdpbusd", "llvm.x86.avx512.vpdpbusd.512", 16, "uint8", "int8", "avx512vnni"
-)
+_INTRINSIC = "llvm.x86.avx512.{}.512"
+
+PATTERNS = {
+    **dot_patterns("vpdpbusd", _INTRINSIC.format("vpdpbusd"), 16, "uint8", "int8", "avx512vnni"),
+    **dot_patterns("vpdpwssd", _INTRINSIC.format("vpdpwssd"), 16, "int16", "int16", "avx512vnni"),
+}

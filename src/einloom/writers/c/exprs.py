@@ -47,6 +47,7 @@ class FunctionScope:
     unknown: frozenset[ir.Var] = frozenset()  # the lengths of a C caller's arrays
     failures: list[ir.Failure] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
+    aborts: bool = False  # on a failure, as it stands in a function that has no status to return
 
     def declare(self, named: ir.Var | ir.Tensor) -> str:
         self.bound[named] = self.names.fresh(named.name)
@@ -62,7 +63,8 @@ class FunctionScope:
         self.leave_if(condition, self.failures.index(failure) + 1)
 
     def leave_if(self, condition: str, status: int) -> None:
-        self.lines.append(f"if ({condition}) {{ status = {status}; goto done; }}")
+        way_out = "abort();" if self.aborts else f"{{ status = {status}; goto done; }}"
+        self.lines.append(f"if ({condition}) {way_out}")
 
     @contextmanager
     def nested(self) -> Iterator[list[str]]:

@@ -4,7 +4,7 @@ A function takes its parameters, then memory for its results, and then any sizes
 they leave open. It returns 0, the number of the check that failed, or -1 if memory ran out.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,6 @@ from einloom.writers.c.spelling import Identifiers, indented, literal, type_name
 from einloom.writers.c.stmts import allocate_once, is_on_heap, print_body
 
 INCLUDES = [f"#include <{name}.h>" for name in ("math", "stdbool", "stdint", "stdlib", "string")]
-DECLINED = -2
 _LISTED_PER_LINE = 8
 
 
@@ -58,32 +57,17 @@ class Function:
             lengths = [x.shape[0] for x in func.arguments if isinstance(x, ir.Tensor)]
             self._scope.unknown = ir.variables_in(*lengths)
 
-    def text(self, name: str, fallback: str | None, *, declining: bool = False) -> str:
-        """With `declining` it is static, and returns DECLINED where it would call its fallback."""
+    def text(self, name: str, fallback: str | None) -> str:
         func, scope = self._func, self._scope
         parameters, passed = self._parameters()
-        heap = [
-            stmt.tensor
-            for stmt in ir.statements(func.loops)
-            if isinstance(stmt, ir.Alloc) and (is_on_heap(stmt.tensor) or stmt.tensor in self._late)
-        ]
-        for item, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
-            if isinstance(item, ir.Tensor):
-                self._embed(item, np.asarray(data))
-            else:
-                pointer = scope.bound[self._null_flags[item]]
-                scope.lines.append(f"bool {scope.declare(item)} = !{pointer};")
-        late = [x for x in heap if x in self._late or ir.constant(ir.product(x.shape)) is None]
-        scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in late]
-        fixed = [x for x in heap if x not in late]
-        if fallback is None and not declining:
+        heap, fixed = self._begin()
+        if fallback is None:
             allocate_once(scope, fixed)
             for condition in self._conditions():
                 holds = Printer(scope, condition)(condition, Precedence.UNARY)
                 scope.fail_if(f"!{holds}", ir.Failure(ir.ArgumentError, f"{condition} must hold"))
-        elif doubts := " ||\n      ".join(self._doubts()):
-            otherwise = DECLINED if declining else f"{fallback}({passed})"
-            scope.lines += [f"if ({doubts})", f"  return {otherwise};"]
+        elif doubts := " ||\n      ".join(f"!{each}" for each in self._assumptions()):
+            scope.lines += [f"if ({doubts})", f"  return {fallback}({passed});"]
         allocate_once(scope, [x for x in fixed if x not in scope.bound])
         lines = scope.lines + print_body(scope, self._with_lengths(func.loops))
         for result in self._late:
@@ -97,9 +81,55 @@ class Function:
             ending = ["done:", *indented([*freed, "return status;"])]
             body = [*indented(["int status = 0;", *lines]), *ending]
         notes = [f"/* Returns {n} if: {_as_comment(f)} */" for n, f in enumerate(scope.failures, 1)]
-        storage = "static " * (self._is_fallback or declining)
+        storage = "static " * self._is_fallback
         header = f"{storage}int {name}({', '.join(parameters) or 'void'}) {{"
         return "\n".join(["", *notes, header, *body, "}"])
+
+    def in_place(self, arguments: Sequence[str], pointers: Sequence[str]) -> list[str]:
+        """An `if` on these expressions for its arguments, as far as the `else` for other cases."""
+        func, scope = self._func, self._scope
+        assert func.fallback is not None
+        scope.aborts, widened = True, []
+        for at, (item, text) in enumerate(zip(func.arguments, arguments, strict=True)):
+            type = type_name(item.dtype)
+            is_typed = not (at in func.fallback.nested or func.fallback.interface)
+            if isinstance(item, ir.Var) and item.dtype is not self._types[item] and not pointers:
+                scope.bound[item] = scope.names.fresh(f"{item.name}64")
+                widened.append(f"{scope.bound[item]} = {text}")
+            elif isinstance(item, ir.Var):
+                scope.bound[item] = f"({type})" * (item.dtype is not self._types[item]) + text
+            elif item.dtype.is_inexact and is_typed:
+                scope.bound[item] = text
+            else:
+                scope.bound[item] = f"(({'const ' * (item not in self._written)}{type} *){text})"
+        scope.lines += [f"const int64_t {', '.join(widened)};"] * bool(widened)
+        for flag, pointer in self._null_flags.items():
+            scope.bound[flag] = f"!{scope.bound[pointer]}"
+        tests = [*pointers, *self._assumptions()] or ["1"]
+        with scope.nested() as lines:
+            heap, fixed = self._begin()
+            allocate_once(scope, fixed)
+        lines += [*print_body(scope, func.loops), *(f"free({scope.bound[x]});" for x in heap)]
+        header = " &&\n    ".join(tests)
+        return [*scope.lines, *f"if ({header}) {{".split("\n"), *indented(lines), "} else"]
+
+    def _begin(self) -> tuple[list[ir.Tensor], list[ir.Tensor]]:
+        """Declares what is there from the start. Gives the heap's arrays, and the fixed ones."""
+        func, scope = self._func, self._scope
+        heap = [
+            stmt.tensor
+            for stmt in ir.statements(func.loops)
+            if isinstance(stmt, ir.Alloc) and (is_on_heap(stmt.tensor) or stmt.tensor in self._late)
+        ]
+        for item, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
+            if isinstance(item, ir.Tensor):
+                self._embed(item, np.asarray(data))
+            elif item not in scope.bound:
+                pointer = scope.bound[self._null_flags[item]]
+                scope.lines.append(f"bool {scope.declare(item)} = !{pointer};")
+        late = [x for x in heap if x in self._late or ir.constant(ir.product(x.shape)) is None]
+        scope.lines += [f"{type_name(x.dtype)} *{scope.declare(x)} = NULL;" for x in late]
+        return heap, [x for x in heap if x not in late]
 
     def _parameters(self) -> tuple[list[str], str]:
         """Their declarations, and their names as the arguments of a call."""
@@ -171,19 +201,19 @@ class Function:
                 conditions.append(ir.prim("le", var, ir.const(var.high, var.dtype)))
         return [each for each in conditions if each.variables.isdisjoint(self._scope.unknown)]
 
-    def _doubts(self) -> list[str]:
-        """The reasons to run a C function as it was written."""
+    def _assumptions(self) -> list[str]:
+        """Unless they all hold, a C function runs as it was written."""
         func, scope, text = self._func, self._scope, Printer(self._scope)
-        doubts = [f"!{text(condition, Precedence.UNARY)}" for condition in self._conditions()]
+        tests = [text(condition, Precedence.UNARY) for condition in self._conditions()]
         reads_ahead = any(isinstance(stmt, ir.Let) for stmt in ir.statements(func.loops))
         reorders = isinstance(func, ir.ScheduledFunc | ir.MatchedFunc) or reads_ahead
         for pair in pointer_pairs(self._signature) if reorders else ():
             counts = {x: count for x in pair if (count := analysis.elements_needed(func, x))}
             if len(counts) < 2:
-                return ["true"]
+                return ["false"]
             spans = [f"{scope.bound[x]}, {text(n * x.dtype.size)}" for x, n in counts.items()]
-            doubts.append(f"{scope.helper('overlap')}({', '.join(spans)})")
-        return doubts
+            tests.append(f"{scope.helper('apart')}({', '.join(spans)})")
+        return tests
 
 
 def _as_comment(failure: ir.Failure) -> str:

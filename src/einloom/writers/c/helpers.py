@@ -12,9 +12,9 @@ static void *allocate(size_t size, int rank, const int64_t *shape) {
   }
   return malloc(size);
 }""",
-    "overlap": """
-static bool overlap(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
-  return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+    "apart": """
+static bool apart(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes) {
+  return (uintptr_t)a >= (uintptr_t)b + b_bytes || (uintptr_t)b >= (uintptr_t)a + a_bytes;
 }""",
     "floor_mod": """
 static inline int64_t floor_mod(int64_t a, int64_t positive) {

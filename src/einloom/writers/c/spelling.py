@@ -17,7 +17,7 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
     double else enum extern false float for goto if inline int long nullptr register restrict return
     short signed sizeof static struct switch true typedef typeof union unsigned void volatile while
     isinf isnan isfinite signbit linux unix free malloc memcpy"""
-_OWN = frozenset(("allocate", "overlap", "floor_div", "floor_mod", "status", "done"))
+_OWN = frozenset(("allocate", "apart", "floor_div", "floor_mod", "status", "done"))
 # A variable may hide one of these, but a function can't share its name.
 _LIBRARY = """main abort abs calloc div exit frexp gamma index j0 j1 jn labs memcmp memmove memset
     modf nan qsort rand random realloc select system y0 y1 yn"""
