@@ -121,3 +121,13 @@ def test_a_long_search_skips_what_its_frontier_misses():
     for source in (2498, 1500):
         np.testing.assert_array_equal(compiled(A, source), levels(A, source))
     assert "skips the entries that meet zeros" in str(compiled.explain(A, 2498))
+
+
+def test_a_matrix_that_each_step_makes_is_not_copied():
+    def scaled(A, x):
+        for step in range(15):
+            x = np.tanh((A * (step + 0.5)) @ x)
+        return x
+
+    x, compiled = np.linspace(0, 1e-12, 2500), el.jit(scaled, strict=True)
+    assert "slices" not in str(compiled.explain(SQUARE, x))

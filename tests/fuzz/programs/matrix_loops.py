@@ -69,6 +69,10 @@ def _step(case, tall, wide, is_product):
         f"{x} -= s * {y}\n{x} %= 5\ns = {x} @ {x} % 4",
         f"{y}[1:] = {x}[:-1]",
         f"s = abs({x} - {y}).min() + ({z} > 0).any()",
+        f"{x} = (({M} * s) @ {z}) % 3",
+        f"{x} = ({x} + {M}.sum(axis=1).astype(a.dtype)) % 3",
+        f"{x} = {y}[abs({x}).astype(int)]",
+        f"{x}[k % 7] = {y}[:5].sum() % 3",
         f"if s > 1:\n    {x} = ({M} @ {z}) % 3",
         f"if {x}.sum() % 11 == 0:\n    break",
     ]

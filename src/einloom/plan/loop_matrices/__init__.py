@@ -45,12 +45,16 @@ def _key(product: Product) -> _Key:
     return product.matrix, product.is_transposed, product.result.dtype
 
 
+def _ops(stmt: ir.Stmt) -> tuple[ir.Generic, ...]:
+    run = stmt.func.body if isinstance(stmt, ir.Nested) else None
+    return run.ops if isinstance(run, ir.Region) else ()
+
+
 def _products(
     stmt: ir.Stmt, changing: Container[Name], least: ir.Expr, most: ir.Expr
 ) -> Iterator[tuple[Product, Uses]]:
     """Each in the statement, with how often it runs."""
-    if isinstance(stmt, ir.Nested) and isinstance(run := stmt.func.body, ir.Region):
-        yield from ((each, Uses(least, most)) for each in map(as_product, run.ops) if each)
+    yield from ((each, Uses(least, most)) for each in map(as_product, _ops(stmt)) if each)
     is_sure, trips = False, ir.as_index(1 if isinstance(stmt, ir.IfElse) else _MANY)
     if isinstance(stmt, ir.For):
         extent = stmt.domain.stop - stmt.domain.start
@@ -69,7 +73,8 @@ class _Loop:
     def __init__(self, loop: ir.Stmt, cells: set[ir.Tensor]) -> None:
         self._loop, self._cells, self._ahead = loop, cells, Code()
         changing = {name for stmt in ir.statements((loop,)) for name in defined_by(stmt)}
-        changing.update(ir.written_tensors((loop,)))
+        ops = [op for stmt in ir.statements((loop,)) for op in _ops(stmt)]
+        changing.update(ir.written_tensors((loop,)), [out.tensor for op in ops for out in op.outs])
         found: dict[_Key, list[tuple[Product, Uses]]] = {}
         for product, uses in _products(loop, changing, ir.as_index(1), ir.as_index(1)):
             is_large = typical_entries(product.matrix) >= _FEWEST_ENTRIES
