@@ -1,0 +1,87 @@
+"""`jit`, `einsum` and `grad` on arrays of a mock GPU."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers.gpu import assert_close, normal, sparse
+from helpers.gpu.cupy import STREAM
+
+import einloom as el
+
+
+def test_arrays_stay_on_the_device_as_their_sizes_change(gpu, cupy):
+    def f(pair, scale):
+        y = pair[0] * scale + pair[1].T
+        return {"y": y, "total": y.sum(), "rows": len(y)}
+
+    jitted = el.jit(f)
+    for size in (20, 30, 40, 50):
+        x, y = normal(size, 8), normal(8, size)
+        got, wanted = jitted([cupy.asarray(x), cupy.asarray(y)], 0.5), f([x, y], 0.5)
+        assert_close(got["y"].get(), wanted["y"])
+        assert_close(got["total"].get(), wanted["total"])
+        assert got["rows"] == size
+    assert len(gpu.ptx) == 2 and gpu.streams == {STREAM} and not gpu.calls["upload"]
+    assert_close(jitted([x, y], 0.5)["y"], wanted["y"])
+
+
+def test_captured_arrays_are_read_at_each_call(gpu, cupy):
+    weights, bias, x = cupy.asarray(normal(30)), normal(30) * 2, normal(30) * 3
+    jitted = el.jit(lambda x: x * weights + bias)
+    for _ in range(2):
+        assert_close(jitted(cupy.asarray(x)).get(), x * weights.get() + bias)
+        weights = cupy.asarray(weights.get() + 1)
+        bias += 1
+
+
+def test_an_update_in_place_returns_the_argument(gpu, cupy):
+    @el.jit
+    def shift(x):
+        x[1:] += x[:-1]
+        return x
+
+    x = normal(400)[::-2]
+    given = cupy.asarray(x)
+    assert shift(given) is given
+    assert_close(given.get(), shift.__wrapped__(x))
+
+
+def test_a_size_that_the_data_decides(gpu, cupy):
+    jitted = el.jit(lambda x, at: (x[x > 0], np.bincount(at)))
+    for shift in (0, 1):
+        x, at = normal(200) + shift, np.arange(200) % (7 + shift)
+        kept, counts = jitted(cupy.asarray(x), cupy.asarray(at))
+        assert_close(kept.get(), x[x > 0])
+        assert_close(counts.get(), np.bincount(at))
+
+
+def test_conjugate_gradients(gpu, cupy):
+    def solve(A, b):
+        x, r, p = np.zeros_like(b), b.copy(), b.copy()
+        rho = r @ r
+        while rho > 1e-12:
+            q = A @ p
+            alpha = rho / (p @ q)
+            x, r = x + alpha * p, r - alpha * q
+            rho, before = r @ r, rho
+            p = r + rho / before * p
+        return x
+
+    A = sp.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(60, 60), format="csr")
+    b = normal(60, dtype="float64")
+    assert_close(A @ el.jit(solve)(cupy.asarray(A), cupy.asarray(b)).get(), b)
+
+
+def test_sparse_results_einsum_and_gradients(gpu, cupy):
+    S, X = sparse(30, 30), normal(30, 5)
+    S_, X_ = cupy.asarray(S), cupy.asarray(X)
+    assert_close(el.jit(lambda S, X: S.multiply(X @ X.T))(S_, X_).get(), S.multiply(X @ X.T))
+    assert_close(el.einsum("ij,jk->ik", S_, X_).get(), S @ X)
+    assert_close(el.grad(lambda X, S: ((S @ X) ** 2).sum())(X_, S_).get(), 2 * S.T @ (S @ X))
+
+
+def test_what_would_run_in_python_is_refused(gpu, cupy):
+    with pytest.raises(el.TraceError):
+        el.jit(lambda x: np.asarray(sorted(x.tolist())))(cupy.asarray(normal(40)))
+    with pytest.raises(el.ArgumentError, match="x is on GPU 0, but y is on the CPU"):
+        el.jit(lambda x, y: x + y)(cupy.asarray(normal(4)), normal(4))
