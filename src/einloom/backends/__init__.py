@@ -56,6 +56,9 @@ class Backend(Protocol):
     ) -> str:
         """The kernels as "llvm" or "asm", which for a GPU is PTX."""
 
+    def wait(self) -> None:
+        """Until the work of the calls that have returned is done."""
+
     def launcher(self, func: ir.Func, binary: Binary) -> Launcher:
         """Loads the code, for calls with the parameters of `func`."""
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from einloom import ir
@@ -73,6 +73,10 @@ class Executable:
             return result if func.results else None
 
         function.__name__ = function.__qualname__ = func.name
+        if func.fallback and func.fallback.interface:
+            from einloom.calling.structs import call_as_declared
+
+            return wraps(function)(partial(call_as_declared, signature, function))
         return function
 
     def _entry(self, func: ir.Func) -> Function:
@@ -143,4 +147,4 @@ class Executable:
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:
         """A function that takes the arguments of function `name`, and times calls with them."""
         function = self[self._default_name() if name is None else name]
-        return lambda *args: time_calls(function, args)
+        return lambda *args: time_calls(function, args, wait=backend_for(self._target).wait)

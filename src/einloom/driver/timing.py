@@ -43,6 +43,7 @@ def time_calls(
     calls: int = 1,
     rounds: int = 5,
     seconds: float = 0.01,
+    wait: Callable[[], None] = lambda: None,
 ) -> Timing:
     """Times rounds of at least these calls and seconds. Finding their length warms the caches."""
 
@@ -50,6 +51,7 @@ def time_calls(
         start = perf_counter()
         for _ in range(calls):
             function(*args)
+        wait()
         return perf_counter() - start
 
     calls = max(calls, 1)

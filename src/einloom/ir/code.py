@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal
 
 from einloom import ir
@@ -11,6 +12,20 @@ from einloom.ir.index import Index
 CHUNK = 1 << 15
 # The length of an array that is meant to live in vector registers.
 LANES = 16
+# A GPU's thread is slow, and it has many.
+_FINE_CHUNK = 32
+
+_is_fine = ContextVar("is_fine", default=False)
+
+
+@contextmanager
+def for_many_threads() -> Iterator[None]:
+    """Streaming passes that are written meanwhile give each task only a few elements."""
+    token = _is_fine.set(True)
+    try:
+        yield
+    finally:
+        _is_fine.reset(token)
 
 
 class Code:
@@ -77,6 +92,11 @@ class Code:
         self, start: ir.Expr, stop: ir.Expr, holds: Callable[[ir.Expr], ir.Expr]
     ) -> ir.Expr:
         """How often a condition holds in a chunk. Each lane keeps its own count until the end."""
+        if _is_fine.get():
+            total = self.scalar("total", 0)
+            with self.loop("at", start, stop) as at:
+                self.step(total, holds(at))
+            return self.let("count", total)
         counts, strips = self.array("counts", ir.INT32, LANES), (stop - start) // LANES
         self.fill(counts, 0, LANES, 0)
         with self.loop("strip", 0, strips) as strip, self.loop("lane", 0, LANES, "vector") as lane:
@@ -116,14 +136,19 @@ class Code:
         self.add(ir.For(task, domain, tuple(body), "parallel", ir.as_index(1)))
 
     @contextmanager
-    def chunks(self, count: Index) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    def chunks(self, count: Index, size: int | None = None) -> Iterator[tuple[ir.Expr, ir.Expr]]:
         """Shares a streaming pass over `count` elements among the threads, range by range."""
-        with self.tasks(ir.ceildiv(count, CHUNK)) as task:
-            yield task * CHUNK, self.let("stop", ir.minimum(task * CHUNK + CHUNK, count))
+        size = size or (_FINE_CHUNK if _is_fine.get() else CHUNK)
+        with self.tasks(ir.ceildiv(count, size)) as task:
+            yield task * size, self.let("stop", ir.minimum(task * size + size, count))
 
     @contextmanager
     def each(self, count: Index) -> Iterator[ir.Var]:
         """A loop of independent iterations, on all threads and lanes."""
+        if _is_fine.get():
+            with self.tasks(count) as at:
+                yield at
+            return
         with self.chunks(count) as (start, stop), self.loop("at", start, stop, "vector") as at:
             yield at
 

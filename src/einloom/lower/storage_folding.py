@@ -16,7 +16,9 @@ _LARGE = 1 << 20  # elements; the allocator keeps smaller buffers at hand
 
 
 def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
-    fixed = {*func.results, *analysis.exposed(func.loops)}
+    loops = (stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.For))
+    finished = tuple(loop for loop in loops if ir.stmts.NOTE in dict(loop.annotations))
+    fixed = {*func.results, *analysis.exposed(func.loops), *ir.used_tensors(finished)}
     body = _Shrinker(fixed).body(func.loops, ())
     certain = tuple(root for root in body if not isinstance(root, ir.IfElse))
     for stmt in ir.statements(certain):

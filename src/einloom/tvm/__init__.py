@@ -2,7 +2,7 @@
 
 from einloom.tvm import ir, nd, runtime, script, target, te, testing, tir, transform
 from einloom.tvm.ir import IRModule
-from einloom.tvm.nd import cpu, device
+from einloom.tvm.nd import cpu, cuda, device
 from einloom.tvm.runtime import build, compile, lower
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "build",
     "compile",
     "cpu",
+    "cuda",
     "device",
     "ir",
     "lower",

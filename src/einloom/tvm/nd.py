@@ -10,14 +10,17 @@ from einloom import ir
 
 @dataclass(frozen=True)
 class cpu:
-    """The only device."""
+    """Arrays are always the host's. Code for a GPU copies them in and out."""
 
     dev_id: int = 0
 
 
+cuda = cpu
+
+
 def device(dev_type: str, dev_id: int = 0) -> cpu:
-    if not str(dev_type).startswith(("cpu", "llvm")):
-        raise ir.ArgumentError(f'einloom runs on CPUs only; use "cpu", not {dev_type!r}')
+    if not str(dev_type).startswith(("cpu", "llvm", "cuda")):
+        raise ir.ArgumentError(f'the devices are "cpu" and "cuda", not {dev_type!r}')
     return cpu(dev_id)
 
 

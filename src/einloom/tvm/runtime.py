@@ -25,7 +25,7 @@ def build(
 ) -> "Module":
     """Compiles for this CPU, or for the one that `target` names, as in "llvm -mcpu=haswell".
 
-    The target may come second, as it does from TVM 0.20 on.
+    The target may come second, as it does from TVM 0.20 on. A GPU is "cuda -arch=sm_80".
     """
     if args is not None and (target is not None or not isinstance(args, Target | str | dict)):
         raise ir.ArgumentError("build takes no list of tensors; use te.create_prim_func(tensors)")
@@ -33,7 +33,7 @@ def build(
     stated = (dict(func.attributes).get("target") for func in module.values())
     choices = (args, target, Target.current(), *stated, "llvm")
     chosen = next(each for each in choices if each is not None)
-    return Module(driver.Executable(module, Target(chosen).cpu(), True))
+    return Module(driver.Executable(module, Target(chosen).machine(), True))
 
 
 def compile(mod: Any, target: TargetLike | None = None) -> "Module":

@@ -10,11 +10,13 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 from einloom import ir
+from einloom.backends import backend_for
 from einloom.backends.cpu.target import CpuTarget, host, resolve
+from einloom.target import Target as Machine
 
 __all__ = ["Target"]
 
-# Each kind's keys. A GPU's may guide a schedule, though `build` refuses it.
+# Each kind's keys. Any GPU's may guide a schedule, though `build` takes only NVIDIA's.
 _KINDS = {"llvm": ["cpu"], "c": ["cpu"]} | {
     kind: [kind, "gpu"] for kind in ("cuda", "nvptx", "rocm", "opencl", "metal", "vulkan")
 }
@@ -77,10 +79,15 @@ class Target:
         found = {f"has_{a}": cpu.has(b) or f"+{b}" in self.mattr for a, b in names.items()}
         return SimpleNamespace(is_aarch64=cpu.architecture == "aarch64", **found)
 
+    def machine(self) -> Machine:
+        if self.kind.name not in ("cuda", "nvptx"):
+            return self.cpu()
+        return backend_for(self.arch or self.mcpu or "cuda").target
+
     def cpu(self) -> CpuTarget:
         """The one that `-mcpu` names; else this one, or the oldest that fits another `-mtriple`."""
         if "cpu" not in _KINDS[self.kind.name]:
-            raise ir.ArgumentError(f'einloom compiles for CPUs only; use "llvm", not "{self}"')
+            raise ir.ArgumentError(f'einloom compiles for "llvm" and "cuda", not "{self}"')
         if self.mcpu not in ("", "generic"):
             return resolve(self.mcpu)
         architecture = str(self.attrs.get("mtriple", host().triple)).partition("-")[0]

@@ -1,5 +1,8 @@
 """`jit`, `einsum` and `grad` on arrays of a mock GPU."""
 
+import warnings
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -85,3 +88,28 @@ def test_what_would_run_in_python_is_refused(gpu, cupy):
         el.jit(lambda x: np.asarray(sorted(x.tolist())))(cupy.asarray(normal(40)))
     with pytest.raises(el.ArgumentError, match="x is on GPU 0, but y is on the CPU"):
         el.jit(lambda x, y: x + y)(cupy.asarray(normal(4)), normal(4))
+
+
+def test_pytorchs_tensors(gpu, monkeypatch):
+    """Its tensors on the CPU pass for a GPU's, as the mock's kernels can reach any memory."""
+    torch = pytest.importorskip("torch")
+    S, X, empty = sparse(30, 30), normal(5, 30).T, torch.empty
+    parts = map(torch.from_numpy, (S.indptr, S.indices, S.data))
+    with warnings.catch_warnings(action="ignore"):
+        S_, X_ = torch.sparse_csr_tensor(*parts, S.shape), torch.from_numpy(X.copy(order="K"))
+    gpu.knows_all_memory = False
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "device", torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=7))
+    monkeypatch.setattr(torch, "empty", lambda count, dtype, device: empty(count, dtype=dtype))
+
+    @el.jit
+    def f(S, X):
+        X *= 2
+        return S @ X, S * (X @ X.T), X.sum()
+
+    version, (product, sampled, total) = X_._version, f(S_, X_)
+    assert X_._version > version and gpu.streams == {7} and sampled.layout is torch.sparse_csr
+    for got, wanted in zip((product, sampled.to_dense(), total), f.__wrapped__(S, X), strict=True):
+        assert_close(got.numpy(), wanted)
+    assert_close(X_.numpy(), X)

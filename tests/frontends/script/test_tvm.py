@@ -50,14 +50,15 @@ def test_a_lone_function_is_main():
 
 def test_other_targets():
     assert "vaddps" in tvm.build(Doubler, target="llvm -mcpu=haswell").get_source("asm")
-    with pytest.raises(el.ArgumentError, match="CPUs only"):
-        tvm.build(Doubler, target="cuda")
+    assert ".target sm_86" in tvm.build(Doubler, target="cuda -arch=sm_86").get_source("ptx")
+    with pytest.raises(el.ArgumentError, match='"llvm" and "cuda"'):
+        tvm.build(Doubler, target="opencl")
 
 
 def test_devices_and_comparisons():
     assert tvm.device("llvm", 0) == tvm.cpu()
-    with pytest.raises(el.ArgumentError, match="CPUs only"):
-        tvm.device("cuda")
+    with pytest.raises(el.ArgumentError, match='"cpu" and "cuda"'):
+        tvm.device("opencl")
     tvm.testing.assert_allclose(tvm.nd.array([1.0]), [1.0 + 1e-9])
     with pytest.raises(AssertionError):
         tvm.testing.assert_allclose([1.0, 1.0], 1.0)

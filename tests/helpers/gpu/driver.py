@@ -48,7 +48,7 @@ class MockDriver:
         self.capabilities, self.version, self.memory = capabilities, version, memory
         self.contexts, self.blocks, self.starts = [], {}, []
         self.launches, self.streams, self.calls, self.ptx = [], set(), Counter(), []
-        self.backwards = False
+        self.backwards, self.knows_all_memory = False, True
 
     def allocate(self, size):
         if size + sum(length for _, length in self.blocks.values()) > self.memory:
@@ -71,7 +71,7 @@ class MockDriver:
         assert self.contexts, f"{name} needs a context"
         self.calls[name] += 1
         self.streams.add(stream)
-        if address is not None:
+        if address is not None and self.knows_all_memory:
             start = self.starts[bisect.bisect(self.starts, address) - 1]
             assert start <= address <= address + size <= start + self.blocks[start][1]
         return (OK,)

@@ -79,6 +79,9 @@ class CpuBackend:
             return llvm.tidy_text(text, self.target)
         return llvm.assembly(text, self.target, thorough=thorough)
 
+    def wait(self) -> None:
+        pass
+
     def launcher(self, func: ir.Func, binary: Binary) -> CompiledFunction:
         assert isinstance(binary, CpuBinary)
         return CompiledFunction(func, binary, tuple(externals.imports(func, self.target).items()))

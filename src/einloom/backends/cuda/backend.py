@@ -39,19 +39,9 @@ class CudaBackend:
         return autoschedule(source, self.target)
 
     def passes(self) -> Sequence[Pass]:
-        from einloom import lower
-        from einloom.backends.cuda.mapping.folds import combine_folds
+        from einloom.backends.cuda.passes import PASSES
 
-        return (
-            _without_calls,
-            lower.dissolve_blocks,
-            lower.shrink_buffers,
-            lower.lower_sparse,
-            lower.split_complex,
-            combine_folds,
-            lower.block_sums,
-            lower.expand_ops,
-        )
+        return PASSES
 
     def anticipate(self) -> None:
         pass
@@ -77,13 +67,11 @@ class CudaBackend:
         inspect(text := module.module_text(*emitted))
         return ptx.compiled(text, self.target, language)
 
+    def wait(self) -> None:
+        driver.current_device().wait()
+
     def launcher(self, func: ir.Func, binary: Binary) -> Launcher:
         from einloom.backends.cuda.runtime.function import CudaFunction
 
         assert isinstance(binary, CudaBinary)
         return CudaFunction(func, binary, self.target)
-
-
-def _without_calls(func: ir.Func, _: object) -> ir.Func:
-    """What `match` has given to a library of the CPU's is loops again."""
-    return ir.without_calls(func)

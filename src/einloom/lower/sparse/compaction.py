@@ -72,7 +72,7 @@ def drop_zeros(code: Code, output: GrowingArrays) -> None:
     """Moves the other entries down, in place. The arrays keep their length."""
     tree, values = output
     found = code.array("zeros", ir.INDEX, ir.ceildiv(tree.entries, CHUNK))
-    with code.chunks(tree.entries) as (start, stop):
+    with code.chunks(tree.entries, CHUNK) as (start, stop):
         zeros = code.how_often(start, stop, lambda at: ir.prim("not", ir.cast(values[at], ir.BOOL)))
         code.set(found[start // CHUNK], zeros)
     total = code.exclusive_sum(found, found.shape[0])

@@ -96,6 +96,7 @@ def _stage(nest: Nest, tensor: ir.Tensor, at: LoopHandle) -> None:
     sch.compute_at(copy, at)
     loops = sch.get_loops(copy)
     turns, y, x = sch.split(nest.fuse(loops[loops.index(at) + 1 :]), [None, _SIDE, _SIDE])
+    sch.reorder(y, x, turns)
     sch.bind(y, "threadIdx.y")
     sch.bind(x, "threadIdx.x")
     sch.unroll(turns)

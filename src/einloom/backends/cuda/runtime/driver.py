@@ -72,10 +72,13 @@ class Device:
     def load(self, ptx: bytes) -> object:
         return self.call("cuModuleLoadData", ptx + b"\0")
 
-    def unload(self, module: object) -> None:
-        """Once its kernels are over."""
+    def wait(self) -> None:
         with self.entered():
             self.call("cuCtxSynchronize")
+
+    def unload(self, module: object) -> None:
+        self.wait()
+        with self.entered():
             self.call("cuModuleUnload", module)
 
     def kernel(self, module: object, symbol: str, shared_bytes: int) -> object:
