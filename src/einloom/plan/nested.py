@@ -70,7 +70,8 @@ def _reading(func: ir.Func, renamed: Renaming) -> ir.Func:
     owners = [param.structure for param in params if isinstance(param, ir.Tensor)]
     body: ir.Region | ir.Body
     if isinstance(func.body, ir.Region):
-        body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)))
+        updates = tuple((param, renamed.get(value, value)) for param, value in func.body.updates)
+        body = replace(func.body, ops=tuple(map(renamed.applied, func.body.ops)), updates=updates)
     elif renamed.keys().isdisjoint(func.params):
         return func
     else:

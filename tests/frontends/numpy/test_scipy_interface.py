@@ -28,7 +28,25 @@ def scaled(A, i, v):
     return D @ A @ D, D @ v[::-1], sp.diags([v, v[1:]], [0, -1]) @ v
 
 
+def after_a_product(A, i, v):
+    P = A @ A.T
+    P.data[P.data < 6] = 0
+    P.eliminate_zeros()
+    C = P.tocoo()
+    return sp.csr_array((C.data / (C.row + 1), (C.col, C.row))), np.bincount(C.row, C.data)
+
+
+def assembled(A, i, v):
+    C = sp.coo_matrix((v[:2].repeat(2), np.stack([abs(i), i % 2])), shape=A.shape)
+    both = C + A.T
+    C.sum_duplicates()
+    return C.col + 0, both.getnnz(1), both.getrow(0), sp.spdiags(v, 1, 4, 4) - sp.csr_matrix((4, 4))
+
+
 PROGRAMS = {
+    "after a product": after_a_product,
+    "assembled": assembled,
+    "composed": lambda A, i, v: (sp.find(A), sp.kronsum(A, A), sp.linalg.norm(A, 1)),
     "lines": lambda A, i, v: (A[i], A[:, i], A[i[0]], A[:, i[0]], A[v > 0]),
     "elements": lambda A, i, v: (A[i, i[::-1]], A[i[0], 1], A[np.ix_(i, i)]),
     "arrays": lambda A, i, v: (A.format, *A.T.tocoo().coords, A.tocsc().data, *A.nonzero()),
@@ -158,7 +176,26 @@ def duplicates(A):
     return sp.coo_array((A.data, (A.indices, A.indices)), shape=A.shape).nnz
 
 
-@pytest.mark.parametrize("function", [through_a_second_name, on_the_argument, duplicates])
+def through_a_list(A):
+    A = A.copy()
+    A.tocoo().data[:] = 1
+    return A.toarray()
+
+
+def numbered(A):
+    P = A @ A
+    P.data = np.arange(len(P.data))
+    return P.toarray()
+
+
+def running_total(A):
+    return (A @ A).data.cumsum()[2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [through_a_second_name, through_a_list, on_the_argument, duplicates, numbered, running_total],
+)
 def test_what_only_scipy_can_tell_runs_there(function):
     with pytest.raises(el.TraceError):
         el.jit(function, strict=True)(S.copy())
@@ -200,3 +237,9 @@ def test_scipy_copies_a_large_unsorted_matrix_itself():
 def test_duplicates_are_widened_one_by_one():
     twice = sp.coo_array(([True, True], ([0, 0], [1, 1])), shape=(2, 2))
     assert el.jit(lambda A: A @ np.ones(2) + 1)(twice).tolist() == [3, 1]
+
+
+def test_the_transpose_of_an_argument_is_a_view():
+    turned, _ = el.jit(lambda A: (A.T, A @ np.ones(4)))(S)
+    assert_as_scipy(turned, S.T)
+    assert np.shares_memory(turned.data, S.data)

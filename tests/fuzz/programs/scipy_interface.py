@@ -3,13 +3,20 @@
 Values are small whole numbers, so any order of a sum gives the same bits.
 """
 
+import linecache
+import warnings
+from copy import deepcopy
+from functools import partial
+
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from helpers.scipy_oracle import assert_as_scipy, by_scipy
 
 import einloom as el
+from einloom.frontends.numpy import variant
 from einloom.frontends.numpy.lineage import is_canonical
-from einloom.ir.errors import Bailout
+from einloom.interp.entry import call
 from fuzz.case import assert_canonical
 
 # `a` and `b` are matrices, and `m` is one that the program made. `i` and `j` are vectors of
@@ -19,10 +26,16 @@ INDEXING = [
     *["{a}[i, j]", "{a}[k]", "{a}[:, k]", "{a}[k, j]", "{a}[i, k]", "{a}[k, -1]", "{a}[[k]]"],
     *["{a}[i, 1:]", "{a}[::2, j]", "{a}[[1, 0, 1]]", "{a}[1]", "{a}[0, 1]", "{a}[i[:1]]"],
     *["{a}[np.arange({a}.shape[0]) % 3 != k]", "{a}[:, np.arange({a}.shape[1]) > k]", "{a}[1:]"],
+    *["{a}[k : k + 2]", "{a}[2:5, 1:]", "{a}[:, 1:2]", "{a}[9:1:-4]"],
+    *["{a}.getrow(k)", "{a}.getcol(1)", "{a}[:, ::-1]", "{a}[np.diff({a}.indptr) > 1]"],
 ]
 BUILDING = [
     "sp.{cls}((v, (abs(i), abs(j))), shape={a}.shape)",
     "sp.coo_{family}((v, (abs(i), abs(j))), shape=(4, 5)).to{kind}()",
+    *["sp.{cls}((v, (abs(i), abs(j))))", "sp.{cls}((v, np.stack([abs(i), abs(j)])), {a}.shape)"],
+    *["sp.{cls}({a}.shape, dtype={dtype})", "sp.{cls}(({a}.data, ({a}.row, {a}.col)), {a}.shape)"],
+    *["sp.spdiags(D[:2], [0, -1], *{a}.shape, {format})", "sp.spdiags(v, {offset}, 4, 4)"],
+    *["sp.dia_{family}((D[0], {offset}), shape={a}.shape)", "sp.kronsum({a}, {b}, {format})"],
     "sp.csr_{family}(({a}.data * 2, {a}.indices, {a}.indptr), shape={a}.shape)",
     *["sp.{cls}(D)", "sp.{cls}(D, dtype={dtype})", "sp.{cls}({a})", "sp.{cls}({a}, copy=True)"],
     *["sp.diags_array(v * 1.0, format={format})", "sp.diags(v * 1.0, {offset}, format={format})"],
@@ -41,22 +54,47 @@ COMMON = [
     *["{a}.copy()", "{a}.copy()", "{a}.T", "{a}.to{kind}()", "{a}.to{kind}()", "{a} * 2", "-{a}"],
     *["{a} + {b}", "{a}.multiply({b})", "{a} @ {b}.T", "abs({a})", "{a}.astype({dtype})"],
     *["{a}.asformat('{kind}')", "{a}.real", "{a}.power(2)", "{a} @ np.ones({a}.shape[1])"],
+    *["{a}.T @ {b}", "{a}[:, j] @ {b}[i, :]", "{a}.sorted_indices()", "{a} > 1", "{a}.conj()"],
+    *["{a}.asfptype()", "{a}.getH()", "{a}.tocoo(copy=True)", "{a}.multiply(D[0])", "{a} - {a}.T"],
+    *["{a}.sum({axis})", "{a}.diagonal({offset})", "sp.linalg.matrix_power({a}, 3)"],
 ]
 READING = [
     *["{a}.data + 0", "{a}.indices + 0", "{a}.indptr + 0", "{a}.row + 0", "{a}.col + 0"],
     *["{a}.coords[1] + 0", "{a}.nonzero()", "{a}.format", "{a}.nnz", "{a}.tocoo().row + 0"],
     *["{a}.max({axis}, explicit=True)", "{a}.min({axis}, explicit=True)"],
+    *["{a}.getnnz({axis})", "{a}.count_nonzero({axis})", "sp.find({a})", "{a}.data.argmax()"],
+    *[
+        "sp.linalg.norm({a}, np.inf, {axis})",
+        "{a}.data.sum()",
+        "{a}.data.cumsum()",
+        "{a}.data[:2] * 1",
+    ],
+    *["np.bincount({a}.indices, {a}.data.real)", "({a}.data * D[{a}.row % 3, {a}.col % 3]).sum()"],
+    *[
+        "{a}.data @ np.arange({a}.nnz)",
+        "({a}.data * {b}.data).sum()",
+        "{a}.data[{a}.data > 1].sum()",
+    ],
 ]
 CHANGING = [
     *["{m}.data *= 2", "{m}.data = {m}.data - 1.0", "{m}.data[{m}.data > 1] = 0", "{m} *= 2"],
     *["{m}.setdiag(k, {offset})", "{m}.setdiag(v)", "{m}.eliminate_zeros()", "{m}.data[:] = 1"],
+    *["{m}.sum_duplicates()", "{m}.sort_indices()", "{m}.data += {m}.indices", "{m}.data[0] = 7"],
+    *[
+        "{m}.data = {m}.data * {m}.col",
+        "{m}.data = np.arange(len({m}.data))",
+        "{m}.data = {a}.data * 2",
+    ],
+    "{m}.data *= np.repeat(np.arange(len({m}.indptr) - 1), np.diff({m}.indptr))",
 ]
 DTYPES = ["float64"] * 4 + ["float32", "int64", "int8", "bool", "complex128"]
+_FILE = "<scipy program>"
+_MOST_ENTRIES = 20_000
 
 
 def _matrix(case, shape, family):
     """Some hold zeros, and some are unsorted or have duplicates."""
-    count = case.pick(0, 3, 6, 12, 20, 20)
+    count = case.pick(0, 3, 6, 12, 20, 20) if shape[0] < 100 else case.pick(600, 5000)
     width = case.pick("int32", "int32", "int64")
     coords = [case.data.integers(0, n, count).astype(width) for n in shape]
     values = case.data.integers(-1, 4, count).astype(case.pick(*DTYPES))
@@ -71,8 +109,9 @@ def _matrix(case, shape, family):
     return matrix
 
 
-def _arguments(case):
-    shape, family = (case.pick(3, 4, 40), case.pick(3, 4, 7)), case.pick("array", "array", "matrix")
+def _arguments(case, is_large):
+    shape = (300, 40) if is_large else (case.pick(3, 4, 4, 40), case.pick(3, 4, 4, 7))
+    family = case.pick("array", "array", "matrix")
     i, j = (case.data.integers(-2, 3, 4).astype(case.pick("int32", "int64")) for _ in shape)
     v, D = (case.data.integers(-1, 3, n).astype(case.pick(*DTYPES)) for n in (4, shape))
     return [
@@ -88,7 +127,8 @@ def _arguments(case):
 
 def _function(lines, names):
     source = "\n    ".join(["def f(A, B, i, j, k, v, D):", *lines, f"return {', '.join(names)},"])
-    exec(source, namespace := {"np": np, "sp": sp})
+    linecache.cache[_FILE] = len(source), None, f"{source}\n".splitlines(True), _FILE
+    exec(compile(source, _FILE, "exec"), namespace := {"np": np, "sp": sp})
     return source, namespace["f"]
 
 
@@ -108,35 +148,69 @@ def _line(case, matrices, templates):
     )
 
 
-def program(case):
-    arguments, lines, names, matrices = _arguments(case), [], [], ["A", "B"]
+def _is_sound(before, after, value):
+    """SciPy sorts in place, which spoils another matrix that shares only some of the arrays."""
+    if getattr(value, "dtype", None) == np.float16 or getattr(value, "nnz", 0) > _MOST_ENTRIES:
+        return False
+    pairs = zip(before, after, strict=True)
+    return all(np.array_equal(x.toarray(), y.toarray(), equal_nan=True) for x, y in pairs)
+
+
+def _is_whole(matrix):
+    """Nothing stops an assignment of `.data` that doesn't fit."""
+    if matrix.format not in ("csr", "csc", "coo"):
+        return False
+    return matrix.data.shape == (matrix.col if matrix.format == "coo" else matrix.indices).shape
+
+
+def program(case, is_large):
+    arguments, lines, names, matrices = _arguments(case, is_large), [], [], ["A", "B"]
     plan = [case.pick(INDEXING, BUILDING, COMMON) for _ in range(case.pick(1, 1, 2))]
     plan += [CHANGING] * case.pick(0, 0, 0, 1, 2) + [COMMON] * case.chance(0.3)
+    state = arguments[:2]
     for templates in plan + [READING] * case.chance(0.6):
         for _ in range(20):
             name, line = f"x{len(lines)}", _line(case, matrices, templates)
             line, made = (line, []) if templates is CHANGING else (f"{name} = {line}", [name])
             try:
-                *_, value = by_scipy(_function([*lines, line], ["A", *made])[1], *arguments)
+                after = by_scipy(_function([*lines, line], matrices + made)[1], *arguments)
             except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
                 continue
-            if getattr(value, "dtype", None) != np.float16:
+            if _is_sound(state, after[:-1], after[-1]) if made else all(map(_is_whole, after)):
                 lines, names = [*lines, line], names + made
-                matrices += made * (sp.issparse(value) and value.ndim == 2)
+                matrices += made * (sp.issparse(after[-1]) and after[-1].ndim == 2)
+                state = after[: len(matrices)]
                 break
+    # Each result takes time to compile, and keeps its readers from fusing with it.
+    names = [name for name in names if name in (names[-1], matrices[-1]) or case.chance(0.3)]
     return *_function(lines, names or ["A"]), arguments
 
 
-def check(case):
-    source, function, arguments = program(case)
-    strict = case.chance(0.8)
-    case.note(source, f"strict={strict}", *[f"{each!r}\n{each}" for each in arguments])
-    try:
-        results = by_scipy(el.jit(function, strict=strict), *arguments)
-    except Bailout:
-        return False
-    assert_as_scipy(results, by_scipy(function, *arguments))
+def check(case, is_large=None):
+    """What strict mode refuses must come out right with steps in SciPy."""
+    source, function, arguments = program(case, case.chance(0.05) if is_large is None else is_large)
+    case.note(source, *[f"{each!r}\n{each}" for each in arguments])
+    warnings.filterwarnings("error", "einloom could not compile")
+    for strict in (True, False)[case.chance(0.15) :]:
+        case.note(f"strict={strict}")
+        ours, theirs = deepcopy(arguments), deepcopy(arguments)
+        try:
+            results = el.jit(function, strict=strict)(*ours)
+        except el.TraceError:
+            if not strict:
+                raise
+        else:
+            break
+    assert_as_scipy((results, ours[2:]), (function(*theirs), theirs[2:]))
+    for mine, wanted in zip(ours[:2], theirs[:2], strict=True):
+        np.testing.assert_array_equal(mine.toarray(), wanted.toarray())
     if strict and all(map(is_canonical, arguments[:2])):
         for result in results:
             assert_canonical(result)
-    return None
+
+
+def check_rules(case):
+    """The interpreter runs the ops, which takes a fraction of the time to compile them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(variant, "_compiled", lambda traced: partial(call, traced.func))
+        return check(case, is_large=False)

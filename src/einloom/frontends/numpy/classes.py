@@ -16,7 +16,7 @@ from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, 
 from einloom.frontends.numpy.ops import (  # noqa: F401  (each enters rules)
     layouts,
     numpy_matrix,
-    scipy_constructors,
+    scipy_functions,
     scipy_indexing,
     scipy_methods,
     scipy_operators,

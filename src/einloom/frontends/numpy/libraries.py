@@ -31,7 +31,7 @@ def from_library(value: Any) -> Any:
         return value
     name = value.__name__ if isinstance(value, ModuleType) else table.name_of(value)
     name = name.removeprefix("builtins.")
-    if name.endswith(_TYPE_TESTS):
+    if any(test in name for test in _TYPE_TESTS):
         return value
     if package_of(value) not in NUMERIC:
         is_code = callable(value) or isinstance(value, ModuleType)

@@ -13,6 +13,8 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array, is_single
+from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
+from einloom.frontends.numpy.journal import in_doubt
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.builder import Builder
@@ -32,8 +34,12 @@ _CARRYING = {*_CONVERTING, *_SCALING, "copy", "negative", "real", "imag", "conj"
 # These leave an operand's arrays as they are. Any other may sort them in place.
 _READING = {"matmul", "dot", "T", "transpose", "copy", "nnz", "size", "toarray", "tocoo", "format"}
 _READING |= STORAGE
+# With another matrix, SciPy does these after summing the duplicates of a list.
+_SUMMING = {*_MERGING, "matmul", "dot"}
+_TRANSPOSING = {"T", "mT", "transpose"}
 # The result of these may share its arrays with the operand.
-_LENDING = {"asformat", "real", "reshape", "conj", "conjugate", "positive"}
+_LENDING = {"asformat", "real", "reshape", "positive"}
+_LENT = "it shares its values with another matrix; use .copy()"
 
 _MANY_ENTRIES = 4096  # take longer to sort than SciPy takes to be called
 _SAMPLE = 1024  # entries
@@ -48,23 +54,19 @@ class Lineage:
     may_repeat: bool = False  # SciPy's may hold duplicates
     only_notes: bool = False  # SciPy only notes its parts
     carried: frozenset[ir.Tensor] = frozenset()  # the arguments that SciPy has copied unsorted
+    is_draft: bool = False  # an operator has noted its factors, and `after` is yet to run
     is_touched: bool = False
     is_lent: bool = False  # another matrix shares its values
     is_viewed: bool = False
     exposed: dict[str, Array] = field(default_factory=dict)  # the attributes that were read
+    shuffled: ShuffledEntries | None = None  # if those are in another order than SciPy's
     # These are good for as long as the buffer holds `basis`.
     basis: Value | None = None
     compressed: Value | None = None  # the same matrix, before it became a list
     triplets: Triplets | None = None  # from which a list was made
+    factors: tuple[Value, Value] | None = None  # of a product
     with_zeros: Value | None = None  # of a DIA array, with those on its diagonals
     diagonal: Value | None = None  # of a square DIA array that has only the main one
-
-    @property
-    def is_deferred(self) -> bool:
-        """Whether SciPy makes it faster, if it is to be returned. The answer becomes a guard."""
-        if current().is_strict:
-            return False
-        return self.only_notes or any(map(_is_slow_to_sort, _in_order(self.carried)))
 
 
 def lineage_of(array: Array) -> Lineage | None:
@@ -74,7 +76,7 @@ def lineage_of(array: Array) -> Lineage | None:
     lineage = buffer.lineage
     if lineage is not None and lineage.basis is not buffer.value:
         lineage.basis = lineage.compressed = lineage.with_zeros = lineage.diagonal = None
-        lineage.triplets = None
+        lineage.triplets = lineage.factors = None
     return lineage
 
 
@@ -125,12 +127,15 @@ def before(operation: str, operands: Sequence[Any]) -> None:
     for array in filter(_is_scipys, operands):
         if (lineage := lineage_of(array)) is None:
             continue
-        if lineage.may_repeat and operation not in _CONVERTING and not current().is_strict:
+        is_plain = operation in (*_CONVERTING, *_TRANSPOSING) or _sums(operation, operands, array)
+        if lineage.may_repeat and not (is_plain or current().is_strict):
             raise refusal("this matrix may hold duplicate entries; convert it with .tocsr()")
-        lineage.is_viewed |= operation in ("T", "mT", "transpose")
-        if operation in _READING:
+        lineage.is_viewed |= operation in _TRANSPOSING
+        if operation in _READING or (lineage.shuffled and operation == "setattr"):
             continue
         lineage.is_touched = True
+        if lineage.shuffled:
+            withdraw(array)  # SciPy may sort them
         if lineage.exposed:
             vouch(lineage)
         if array.kind == "coo" and major_of(array) != 0 and operation not in _CONVERTING:
@@ -139,24 +144,53 @@ def before(operation: str, operands: Sequence[Any]) -> None:
             lineage.major = None
 
 
+def _sums(operation: str, operands: Sequence[Any], array: Array) -> bool:
+    """Whether SciPy starts by summing the duplicates of this operand."""
+    is_pair = operation in _SUMMING and sum(map(_is_scipys, operands)) == 2
+    return array.kind == "coo" and (is_pair or operation == "sum_duplicates")
+
+
+def withdraw(matrix: Array) -> None:
+    """It changes in place, and so do the arrays that were read from it."""
+    journal, lineage = current().journal, lineage_of(matrix)
+    assert lineage is not None
+    if journal.is_shared(matrix.buffer):
+        raise refusal("a matrix whose arrays are in use can't change in a loop or a branch")
+    for array in lineage.exposed.values():
+        journal.set(array.buffer, in_doubt(array.buffer.value))
+    lineage.exposed.clear()
+    lineage.shuffled = matrix.buffer.shadows = matrix.buffer.on_write = None
+
+
 def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], result: Any) -> Any:
     """Gives a new result its lineage."""
-    if not _is_scipys(result) or result.buffer.lineage is not None or result.buffer.param:
+    if not _is_scipys(result) or result.buffer.param:
         return result
+    if (noted := result.buffer.lineage) is not None and not noted.is_draft:
+        return result
+    factors = noted and noted.factors
     sparse = list(filter(_is_scipys, operands))
     if not sparse or any(each.buffer is result.buffer for each in sparse):
         return result
     major = _major_after(operation, operands, result)
     lineage = descended(result, major, *sparse, copies=False).buffer.lineage
     assert lineage is not None
+    lineage.factors = factors
     compresses = operation in _CONVERTING and sparse[0].kind == "coo" != result.kind
     if len(sparse) == 1 and operation in _CARRYING and not compresses:
         lineage.carried = (lineage_of(sparse[0]) or Lineage()).carried
     if operation in _CONVERTING and result.kind != "coo":
         lineage.may_repeat &= sparse[0].kind != "coo"  # which sums them
+    elif all(
+        _sums(operation, operands, x) for x in sparse if (lineage_of(x) or lineage).may_repeat
+    ):
+        lineage.may_repeat = False
     if operation in _CONVERTING and result.kind == "coo" and sparse[0].kind in KINDS:
         lineage.compressed = sparse[0].value
-    if operation in _LENDING or keywords.get("copy") is False or False in _flags(operands):
+    lends = operation in _LENDING or (operation, sparse[0].kind) == ("tocoo", "csr")
+    asked = [keywords["copy"]] if "copy" in keywords else _flags(operands)
+    is_converted = operation in _CONVERTING and result.kind not in ("coo", sparse[0].kind)
+    if (False in asked if asked else lends) and not is_converted:
         lend(sparse[0], result)
     return result
 
@@ -167,8 +201,9 @@ def _flags(operands: Sequence[Any]) -> list[bool]:
 
 def lend(*arrays: Array) -> None:
     """They share their values in SciPy, so none of them can be changed in place here."""
-    for lineage in filter(None, map(lineage_of, arrays)):
-        lineage.is_lent = True
+    for array in arrays:
+        if lineage := lineage_of(array):
+            lineage.is_lent, array.buffer.frozen = True, array.buffer.frozen or _LENT
 
 
 def _major_after(operation: str, operands: Sequence[Any], result: Array) -> int | None:
@@ -196,7 +231,7 @@ def vouch(lineage: Lineage) -> None:
     """Keeps from this trace the calls for which SciPy's entries would be in another order."""
     trace = current()
     if lineage.major is None:
-        raise refusal("only SciPy knows in which order it holds the entries of this matrix")
+        raise refusal(UNKNOWN_ORDER)
     for param in _in_order(lineage.sources):
         if trace.history.standalone:
             continue  # a module takes any argument in its canonical form
@@ -207,6 +242,13 @@ def vouch(lineage: Lineage) -> None:
 
 def _in_order(params: frozenset[ir.Tensor]) -> list[ir.Tensor]:
     return sorted(params, key=list(current().params).index)
+
+
+def is_faster_in_scipy(result: Array) -> bool:
+    """Of a matrix that is to be returned. The answer becomes a guard."""
+    if current().is_strict or (lineage := result.buffer.lineage) is None:
+        return False
+    return lineage.only_notes or any(map(_is_slow_to_sort, _in_order(lineage.carried)))
 
 
 def _is_slow_to_sort(param: ir.Tensor) -> bool:

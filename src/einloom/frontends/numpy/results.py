@@ -11,7 +11,7 @@ from einloom import ir, storage
 from einloom.analysis import estimate
 from einloom.frontends.numpy.arrays import Array, Remake
 from einloom.frontends.numpy.libraries import original
-from einloom.frontends.numpy.lineage import is_stored_alike
+from einloom.frontends.numpy.lineage import is_faster_in_scipy, is_stored_alike, is_transposed
 from einloom.frontends.numpy.operands import ArrayLike, as_array
 from einloom.frontends.numpy.refusals import Unreturnable
 from einloom.frontends.numpy.returned_views import ViewRecipe, layout_of
@@ -171,8 +171,8 @@ class Results:
         return view
 
     def _is_scipys_to_make(self, array: Array, is_shared: bool) -> bool:
-        trace, history, lineage = self.trace, self.trace.history, array.buffer.lineage
-        if lineage and lineage.is_deferred and not trace.is_strict:
+        history = self.trace.history
+        if is_faster_in_scipy(array):
             return True
         if not history.is_part:
             return False
@@ -256,8 +256,18 @@ class Results:
         known = ir.constant(index)
         return f"{self._result(Value.filled(index))}.item()" if known is None else str(known)
 
+    def _turned_argument(self, array: Array) -> Source | None:
+        """SciPy's transpose of a compressed matrix shares its arrays."""
+        trace, param = self.trace, array.buffer.param
+        if param is None or array.kind not in ("csr", "csc") or trace.is_strict:
+            return None
+        is_own = trace.params[param] not in trace.lenders and is_transposed(array)
+        return f"{trace.params[param]}.T" if is_own else None
+
     def _array(self, array: Array) -> Source:
         trace = self.trace
+        if name := self._turned_argument(array):
+            return name
         name = self._alias(array)
         if name is not None and array.buffer.param is not None and array.window is None:
             return name

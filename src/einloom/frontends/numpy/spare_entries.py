@@ -19,7 +19,11 @@ def has_spare_entries(array: Array) -> bool:
         return False
     if any(cls.__name__.startswith("dia") for cls in trace.history.sparse_classes):
         return True
-    return array.kind == "dia" or _repeats(array, _has_duplicates)
+    return array.kind == "dia" or has_duplicates(array)
+
+
+def has_duplicates(array: Array) -> bool:
+    return not current().history.standalone and _repeats(array, _has_duplicates)
 
 
 def check_widening(array: Array) -> None:

@@ -21,6 +21,8 @@ def adopt(
             values = nest.value.tensor
         case _:
             return False
+    if not {coordinates, values}.isdisjoint(ir.allocated_tensors((root,))):
+        return False  # nothing writes them, so they have shrunk into the nest
     tree = Arrays(tensor)
     if not (
         is_spent(coordinates) and is_spent(values) and coordinates.dtype is tree.format.crd_type

@@ -5,7 +5,7 @@ from einloom.frontends.numpy.ops import (  # noqa: F401
     matrices,
     numpy_matrix,
     scans,
-    scipy_constructors,
+    scipy_functions,
     scipy_indexing,
     scipy_storage,
     searching,

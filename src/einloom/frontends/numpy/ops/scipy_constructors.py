@@ -1,7 +1,7 @@
 """The classes and functions of `scipy.sparse` that make a matrix."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from einloom.frontends.numpy import lineage, table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
 from einloom.frontends.numpy.libraries import folded
 from einloom.frontends.numpy.lineage import KINDS, Lineage, descended, lineage_of, major_of
+from einloom.frontends.numpy.measures import measured_size
 from einloom.frontends.numpy.operands import as_array, as_dense, as_dtype, as_shape, promoted
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse, without_zeros
 from einloom.frontends.numpy.ops.scipy_storage import lines_of
@@ -58,7 +59,7 @@ def _kind(format: Any, default: str, name: str) -> str:
     return format or default
 
 
-def _operand(x: Any, name: str) -> Array:
+def operand(x: Any, name: str) -> Array:
     if not is_sparse(x) or x.kind not in (*KINDS, "dia") or x.ndim != 2:
         raise _left_to_scipy(name)
     lineage.before(name, [x])
@@ -70,23 +71,29 @@ def _cast(value: Value, dtype: Any) -> Value:
     return value if dtype is None else value.cast(as_dtype(dtype))
 
 
-def _construct(
+def construct(
     kind: str, legacy: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Array:
     extents = None if shape is None else as_shape(shape)
-    if type(arg1) is tuple and extents is not None and len(extents) == 2:
-        if len(arg1) == 2 and type(arg1[1]) in (tuple, list) and len(arg1[1]) == 2:
-            return _from_triplets(kind, legacy, _cast(_vector(arg1[0]), dtype), arg1[1], extents)
-        if len(arg1) == 3 and kind != "coo":
+    if type(arg1) is tuple and (extents is None or len(extents) == 2):
+        if len(arg1) == 2 and extents is None and all(map(is_single, arg1)):
+            return _empty(kind, legacy, as_shape(arg1), as_dtype(dtype or float))
+        if len(arg1) == 2 and not is_single(coords := arg1[1]) and len(coords) == 2:
+            return _from_triplets(kind, legacy, _cast(_vector(arg1[0]), dtype), coords, extents)
+        if len(arg1) == 3 and kind != "coo" and extents is not None:
             return _from_compressed(kind, legacy, arg1, extents, dtype, copy)
     if type(arg1) is not Array or arg1.ndim != 2 or extents is not None:
         raise _left_to_scipy(kind)
     if arg1.is_sparse:
-        return _from_sparse(kind, legacy, _operand(arg1, "asformat"), dtype, copy)
+        return _from_sparse(kind, legacy, operand(arg1, "asformat"), dtype, copy)
     trace, major = current(), int(kind == "csc")
     format = sparse_lines.compressed_format(trace, arg1.extents, major)
     result = _new(_cast(trace.store(arg1.value, format, kind), dtype), kind, legacy)
     return _noted(result, major=major, index=ir.INT32)
+
+
+def _empty(kind: str, legacy: bool, shape: Shape, dtype: ir.DType) -> Array:
+    return _noted(_from_diagonals({}, shape, dtype, kind, legacy), only_notes=True)
 
 
 def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool) -> Array:
@@ -120,11 +127,14 @@ def _index_type(legacy: bool, *indices: Value) -> ir.DType:
 
 
 def _from_triplets(
-    kind: str, legacy: bool, values: Value, coords: Sequence[Any], shape: Shape
+    kind: str, legacy: bool, values: Value, coords: Sequence[Any], shape: Shape | None
 ) -> Array:
     trace, indices = current(), [_vector(each, "iu") for each in coords]
     if not all(trace.same_size(each.shape[0], values.shape[0]) for each in indices):
         raise trace.error("all index and data arrays must have the same length")
+    if shape is None:
+        largest = (Array.of(each).max().astype(int) for each in indices)
+        shape = tuple(measured_size(table.call(np.maximum, n + 1, 0).value) for n in largest)
     message = "an axis {} index is negative, or exceeds the matrix dimension"
     bad = [trace.failure(ir.ArgumentError, message.format(axis)) for axis in (0, 1)]
     entries = sparse_building.Triplets.checked(indices, values, shape, bad)
@@ -173,7 +183,7 @@ def _from_diagonals(
         return _noted(result, major=None if kind == "coo" else major, index=ir.INT32)
     is_scaling = [*diagonals] == [0] and trace.same_size(*shape)
     diagonal = diagonals[0] if is_scaling else None
-    return _noted(result, only_notes=True, with_zeros=whole, diagonal=diagonal)
+    return _noted(result, index=ir.INT32, only_notes=True, with_zeros=whole, diagonal=diagonal)
 
 
 def _diags(
@@ -207,7 +217,43 @@ def _diags(
     return _from_diagonals(fitted, extents, common, _kind(format, "dia", "diags"), legacy)
 
 
-def _eye(
+def _dia(
+    legacy: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Array:
+    if type(arg1) is not tuple or len(arg1) != 2 or shape is None:
+        raise _left_to_scipy("dia_array")
+    return _by_columns(legacy, *arg1, as_shape(shape), dtype, None, copy)
+
+
+def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Array:
+    shape = (m, n) if n is not None else m if m is not None else (data[0].shape[0],) * 2
+    return _by_columns(True, data, diags, as_shape(shape), None, format, False)
+
+
+def _by_columns(
+    legacy: bool, data: Any, offsets: Any, shape: Shape, dtype: Any, format: Any, copy: bool
+) -> Array:
+    """Each row of the data holds a diagonal, with each element in its own column."""
+    trace, rows = current(), table.call(np.atleast_2d, plain(as_array(data)))
+    steps = [
+        operator.index(pinned(each)) for each in ([offsets] if is_single(offsets) else offsets)
+    ]
+    is_plain = rows.ndim == 2 and not rows.is_sparse and len(shape) == 2
+    if not is_plain or not 0 < len(rows) == len({*steps}) == len(steps) <= _MOST_PARTS:
+        raise _left_to_scipy("dia_array")
+    common = rows.value.dtype if dtype is None else as_dtype(dtype)
+    diagonals = {k: rows[n, max(k, 0) :].value.cast(common) for n, k in enumerate(steps)}
+    if trace.holds(ir.less(rows.extents[1], shape[1])):
+        raise _left_to_scipy("dia_array")
+    if 0 in diagonals:
+        diagonals[0] = replace(diagonals[0], shape=(shape[1],))
+    result = _from_diagonals(diagonals, shape, common, _kind(format, "dia", "spdiags"), legacy)
+    if result.kind == "dia" and not copy and type(data) is Array:
+        _borrowing(result, data)
+    return result
+
+
+def eye(
     legacy: bool, m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None
 ) -> Array:
     shape, one = as_shape((m, m if n is None else n)), ir.const(1, as_dtype(dtype))
@@ -216,7 +262,7 @@ def _eye(
 
 
 def _triangle(name: str, A: Any, k: Any = 0, format: Any = None) -> Array:
-    a, kind = _operand(A, name), _kind(format, "coo", name)
+    a, kind = operand(A, name), _kind(format, "coo", name)
     offset = ir.as_index(operator.index(pinned(k)))
 
     def holds(point: tuple[ir.Expr, ...]) -> ir.Expr:
@@ -228,8 +274,8 @@ def _triangle(name: str, A: Any, k: Any = 0, format: Any = None) -> Array:
     return descended(_new(kept, kind, a.legacy), major, a)
 
 
-def _kron(A: Any, B: Any, format: Any = None) -> Array:
-    trace, a, b = current(), _operand(A, "kron"), _operand(B, "kron")
+def kron(A: Any, B: Any, format: Any = None) -> Array:
+    trace, a, b = current(), operand(A, "kron"), operand(B, "kron")
     kind, dtype = _kind(format, "coo", "kron"), promoted(plain(a), plain(b))
     left, right = (lines_of(each, int(kind == "csc"), whole=True) for each in (a, b))
     counts = [sparse_lines.entry_count(trace, each) for each in (left, right)]
@@ -261,7 +307,7 @@ def _blocks(legacy: bool | None, blocks: Any, format: Any = None, dtype: Any = N
     if not 0 < len(given) <= _MOST_PARTS or len({*map(len, blocks)}) > 1:
         raise _left_to_scipy("block_array")
     parts = {
-        place: _operand(x if is_sparse(x) else _construct("coo", True, x), "block_array")
+        place: operand(x if is_sparse(x) else construct("coo", True, x), "block_array")
         for place, x in given.items()
     }
     sizes: list[list[ir.Expr]] = [[], []]
@@ -303,21 +349,25 @@ def _stack(axis: int, blocks: Any, format: Any = None, dtype: Any = None) -> Arr
 
 
 def _block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Array:
-    parts = [_operand(each, "block_diag") for each in _listed(mats)]
+    parts = [operand(each, "block_diag") for each in _listed(mats)]
     grid = [[x if i == j else None for j in range(len(parts))] for i, x in enumerate(parts)]
     return _blocks(None, grid, format or "coo", dtype)
 
 
-def _enter(sparse: ModuleType) -> None:
-    rows: dict[str, Callable[..., Array]] = {
+def enter(sparse: ModuleType, others: Mapping[str, Callable[..., Any]]) -> None:
+    rows: dict[str, Callable[..., Any]] = {
+        **others,
+        "dia_array": partial(_dia, False),
+        "dia_matrix": partial(_dia, True),
+        "spdiags": _spdiags,
         "diags_array": partial(_diags, False),
         "diags": partial(_diags, True),
-        "eye_array": partial(_eye, False),
-        "eye": partial(_eye, True),
-        "identity": lambda n, dtype="d", format=None: _eye(True, n, n, 0, dtype, format),
+        "eye_array": partial(eye, False),
+        "eye": partial(eye, True),
+        "identity": lambda n, dtype="d", format=None: eye(True, n, n, 0, dtype, format),
         "tril": partial(_triangle, "tril"),
         "triu": partial(_triangle, "triu"),
-        "kron": _kron,
+        "kron": kron,
         "block_array": partial(_blocks, False),
         "bmat": partial(_blocks, None),
         "hstack": partial(_stack, 1),
@@ -325,8 +375,8 @@ def _enter(sparse: ModuleType) -> None:
         "block_diag": _block_diag,
     }
     for kind in KINDS:
-        rows[f"{kind}_array"] = partial(_construct, kind, False)
-        rows[f"{kind}_matrix"] = partial(_construct, kind, True)
+        rows[f"{kind}_array"] = partial(construct, kind, False)
+        rows[f"{kind}_matrix"] = partial(construct, kind, True)
     for name, row in rows.items():
         if (function := getattr(sparse, name, None)) is not None:
             table.CLASSED.add(table.creates(function)(_or_folded(function, row)))
@@ -347,6 +397,3 @@ def _or_folded(function: Any, row: Callable[..., Array]) -> Callable[..., Any]:
             raise
 
     return call
-
-
-table.DEFERRED["scipy.sparse"] = _enter

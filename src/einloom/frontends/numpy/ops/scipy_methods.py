@@ -13,6 +13,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, as_weak, is_single, plain
+from einloom.frontends.numpy.chains import true_counts
 from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
 from einloom.frontends.numpy.operands import as_axes
 from einloom.frontends.numpy.ops import scipy_operators as operators
@@ -70,6 +71,7 @@ rule(".power()")(operators.power)
 rule(".maximum()")(partial(operators.extreme, np.maximum))
 rule(".minimum()")(partial(operators.extreme, np.minimum))
 rule(".imag", np.imag)(lambda a: on_entries(plain(a).imag, a))
+rule(".real", np.real)(lambda a: on_entries(plain(a).real, a))
 rule(np.isreal)(lambda a: a.imag == 0)
 rule(np.iscomplex)(lambda a: a.imag != 0 if a.dtype.kind == "c" else NotImplemented)
 rule(".toarray()")(densified)
@@ -100,6 +102,8 @@ def _nnz(a: Array) -> Any:
     trace, param = current(), a.buffer.param
     if param is None and has_spare_entries(a):
         raise table.unsupported("a count that includes duplicates, or the zeros on a diagonal,")
+    if (counts := true_counts(a, 1)) is not None:
+        return as_weak(counts.sum())
     if param is None or trace.history.standalone:
         return NotImplemented
     source = f"{trace.params[param]}.nnz"
@@ -132,7 +136,10 @@ def _along(result: Array, a: Array, axis: Any) -> Any:
 @rule(".sum()", np.sum)
 def _sum(a: Array, axis: Any = None, dtype: Any = None) -> Any:
     """Along an axis, SciPy converts the totals and not the terms."""
-    if dtype is None or len(as_axes(axis, a.ndim)) == a.ndim:
+    axes = as_axes(axis, a.ndim)
+    if dtype is None and axes and (counts := true_counts(a, max(axes))) is not None:
+        return _along(counts if len(axes) == 1 else counts.sum(), a, axis)
+    if dtype is None or len(axes) == a.ndim:
         return _along(plain(a).sum(axis, dtype), a, axis)
     return _along(astype(plain(a).sum(axis), dtype), a, axis)
 

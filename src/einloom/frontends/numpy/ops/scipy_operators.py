@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.numpy import table
+from einloom.frontends.numpy import chains, table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
-from einloom.frontends.numpy.lineage import lineage_of
+from einloom.frontends.numpy.lineage import KINDS, Lineage, lineage_of
 from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
 from einloom.frontends.numpy.operands import as_array, constant_array, promoted
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
@@ -281,12 +281,23 @@ def matmul(a: Any, b: Any) -> Any:
         if (scaled := _scaled_by_diagonal(*operands)) is not None:
             return scaled
     if is_sparse(a) and is_sparse(b):
-        return sparse_contraction(apply_plainly(np.matmul, a, b), a, b)
+        return _product(a, b)
     own, other = (a, b) if is_sparse(a) else (b, a)
     dense = _dense_operand(other, own)
     sparse = _with_diagonal_zeros(own)
     result = apply_plainly(np.matmul, *((sparse, dense) if own is a else (dense, sparse)))
     return as_matrix(result) if is_matrix(other) and own.legacy else result
+
+
+def _product(a: Array, b: Array) -> Array:
+    whole = apply_plainly(np.matmul, a, b)
+    result = sparse_contraction(whole, a, b)
+    if a.ndim == b.ndim == 2 and {a.kind, b.kind} <= {*KINDS}:
+        chains.note_product(a, b, whole.value)
+        result.buffer.lineage = Lineage(
+            is_draft=True, basis=result.value, factors=(a.value, b.value)
+        )
+    return result
 
 
 def apply_plainly(function: Any, *operands: Any) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, plain
-from einloom.frontends.numpy.journal import in_doubt
+from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
 from einloom.frontends.numpy.lineage import (
     KINDS,
     Lineage,
@@ -17,12 +17,14 @@ from einloom.frontends.numpy.lineage import (
     lineage_of,
     major_of,
     vouch,
+    withdraw,
 )
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.operands import as_dense, promoted
 from einloom.frontends.numpy.ops.scipy_methods import rule
 from einloom.frontends.numpy.ops.scipy_operators import without_zeros
 from einloom.frontends.numpy.parameters import dense_parameter
+from einloom.frontends.numpy.spare_entries import has_duplicates, has_spare_entries
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import pinned
@@ -37,15 +39,15 @@ _COMPRESSED, _LISTED = ("indptr", "indices"), ("row", "col")
 _MOST_LISTED_ROWS = 1 << 24  # beyond which a position for each row may dwarf a list of entries
 
 
-def _only_scipys(name: str, *_: Any, **__: Any) -> None:
+def only_scipys(name: str, *_: Any, **__: Any) -> None:
     raise table.unsupported(f"this use of .{name}")
 
 
 for _name in ("data", "format", "coords", *_COMPRESSED, *_LISTED):
-    implements(attribute=_name)(partial(_only_scipys, _name))
-for _name in ("setdiag", "eliminate_zeros"):
-    implements(method=_name)(partial(_only_scipys, _name))
-implements(setattr)(lambda array, name, value: _only_scipys(name))
+    implements(attribute=_name)(partial(only_scipys, _name))
+for _name in ("setdiag", "eliminate_zeros", "sum_duplicates", "sort_indices", "sorted_indices"):
+    implements(method=_name)(partial(only_scipys, _name))
+implements(setattr)(lambda array, name, value: only_scipys(name))
 
 
 def lines_of(a: Array, major: int, *, whole: bool = False) -> Lines:
@@ -133,6 +135,8 @@ def _attribute(name: str, a: Array) -> Any:
     if a.kind not in KINDS or (lineage := lineage_of(a)) is None or is_transposed(a) is None:
         return NotImplemented
     if name in (_COMPRESSED if a.kind == "coo" else _LISTED):
+        if Bailout in current().failures:  # the format may be a guess that the kernel checks
+            return NotImplemented
         raise AttributeError(f"{a.__class__.__name__!r} object has no attribute {name!r}")
     key = _LISTED[name == "row"] if name in _LISTED and is_transposed(a) else name
     if is_argument(a):
@@ -141,12 +145,16 @@ def _attribute(name: str, a: Array) -> Any:
         return lineage.exposed.setdefault(key, argument_array(a, name))
     if key in lineage.exposed and not a.buffer.param:
         return lineage.exposed[key]
-    vouch(lineage)
-    part = _part(a, name, lineage.index)
-    if a.buffer.param or current().journal.is_shared(a.buffer):
+    is_snapshot = a.buffer.param or current().journal.is_shared(a.buffer)
+    if lineage.major is not None:
+        vouch(lineage)
+    elif has_spare_entries(a) or (is_snapshot and name != "indptr"):
+        raise refusal(UNKNOWN_ORDER)
+    part = _part(a, name, lineage)
+    if is_snapshot:
         return plain(a).snapshot(part, f".{name}")
     lineage.exposed[key] = array = Array.of(part)
-    a.buffer.on_write = partial(_withdraw, a, lineage)
+    a.buffer.on_write = partial(withdraw, a)
     if name == "data":
         _follow(Array(a.buffer, a.buffer.value.shape, kind=a.kind), array)
     else:
@@ -154,10 +162,16 @@ def _attribute(name: str, a: Array) -> Any:
     return array
 
 
-def _part(a: Array, name: str, index: ir.DType | None) -> Value:
-    trace, major = current(), major_of(a)
-    assert major is not None
-    dtype = a.value.dtype if name == "data" else index
+def _listing_axis(a: Array) -> int:
+    """By which its entries are listed. Where SciPy's order is unknown, any will do."""
+    if (major := major_of(a)) is not None:
+        return major
+    return int(a.kind == "csc") if a.kind != "coo" else int(bool(is_transposed(a)))
+
+
+def _part(a: Array, name: str, lineage: Lineage) -> Value:
+    trace, major = current(), _listing_axis(a)
+    dtype = a.value.dtype if name == "data" else lineage.index
     if dtype is None:
         raise refusal("only SciPy knows how wide it makes the indices of this matrix")
     lines = lines_of(a, major, whole=True)
@@ -166,17 +180,28 @@ def _part(a: Array, name: str, index: ir.DType | None) -> Value:
     if name == "indptr":
         return sparse_lines.offsets_of(trace, lines, dtype)
     # With one extent for all its arrays, they broadcast together with no check.
-    exposed = (lineage_of(a) or Lineage()).exposed
-    count = next((each.extents[0] for key, each in exposed.items() if key != "indptr"), None)
+    count = next((x.extents[0] for key, x in lineage.exposed.items() if key != "indptr"), None)
     if count is None or a.buffer.param:
         count = sparse_lines.entry_count(trace, lines)
     axis = {"data": None, "indices": 1 - major, "row": 0, "col": 1}[name]
-    return sparse_lines.listed(trace, lines, count, axis, dtype)
+    if lineage.major is None and lineage.shuffled is None:
+        lineage.shuffled = ShuffledEntries(count, trace.location())
+        trace.revisions.append(lineage.shuffled.checked)
+    return _in_step(lineage, sparse_lines.listed(trace, lines, count, axis, dtype))
+
+
+def _in_step(lineage: Lineage, value: Value) -> Value:
+    if lineage.shuffled is not None and value.tensor is not None:
+        lineage.shuffled.in_step.add(value.tensor)
+    return value
 
 
 def _check_width(count: ir.Expr) -> None:
-    message = "SciPy may narrow the indices of a matrix without entries"
-    current().check(ir.less(0, count), Bailout, message)
+    bail_out_unless(ir.less(0, count), "SciPy may narrow the indices of a matrix without entries")
+
+
+def bail_out_unless(condition: ir.Expr, reason: str) -> None:
+    current().check(condition, Bailout, reason)
 
 
 for _name in ("data", *_COMPRESSED, *_LISTED):
@@ -223,29 +248,32 @@ def _follow(a: Array, data: Array) -> None:
 
 
 def _set_values(a: Array, data: Array) -> None:
-    trace, major, old = current(), major_of(a), a.buffer.value.format
-    assert major is not None and old is not None
-    value = sparse_lines.with_values(trace, lines_of(a, major, whole=True), data.value)
+    trace, lineage, old, values = current(), lineage_of(a), a.buffer.value.format, data.value
+    assert lineage is not None and old is not None
+    if lineage.shuffled is not None:
+        if data.extents[0] is not lineage.shuffled.count:
+            raise refusal(UNKNOWN_ORDER)
+        values = Value.of(trace.tensor_of(values))  # by an op, which is checked
+    lines = lines_of(a, _listing_axis(a), whole=True)
+    value = _in_step(lineage, sparse_lines.with_values(trace, lines, values))
     trace.write(a.buffer, sparse_lines.in_layout(value, old.name or "coo"))
     a.buffer.shadows = data.buffer, data.buffer.value
 
 
-def _withdraw(a: Array, lineage: Lineage) -> None:
-    """The matrix has changed in place, and so have the arrays that were read from it."""
-    journal = current().journal
-    if journal.is_shared(a.buffer):
-        raise refusal("a matrix whose arrays are in use can't change in a loop or a branch")
-    for array in lineage.exposed.values():
-        journal.set(array.buffer, in_doubt(array.buffer.value))
-    lineage.exposed.clear()
-    a.buffer.shadows = a.buffer.on_write = None
-
-
-def _owned(a: Array, change: str) -> Lineage:
+def _owned(a: Array, change: str, *, takes_duplicates: bool = False) -> Lineage:
     """The lineage of a matrix that this function made, and that shares its arrays with no other."""
     journal, lineage = current().journal, lineage_of(a)
-    if a.kind not in KINDS or a.ndim != 2 or lineage is None or lineage.may_repeat:
+    if (
+        a.kind not in KINDS
+        or a.ndim != 2
+        or lineage is None
+        or lineage.may_repeat > takes_duplicates
+    ):
         raise table.unsupported(f"{change} for this matrix")
+    if a.kind == "coo" and lineage.is_lent and not a.buffer.param:  # which gets new arrays
+        _ = a.value  # reading it is what finds that its lender has changed
+        lineage.is_lent, a.buffer.frozen = False, None
+        a.buffer.shadows = a.buffer.shadows if lineage.exposed else None
     is_shared = a.buffer.param or a.buffer.frozen or lineage.is_lent or lineage.is_viewed
     if is_shared or a.window or journal.aliases.get(a.buffer) or journal.is_shared(a.buffer):
         raise refusal(f"{change} can be compiled only for a new matrix, such as a .copy()")
@@ -274,10 +302,38 @@ def _setattr(a: Array, name: str, new: Any) -> Any:
 
 @rule(".eliminate_zeros()")
 def _eliminate_zeros(a: Array) -> None:
-    lineage = _owned(a, "eliminate_zeros")
-    if a.kind == "coo" or lineage.major is not None:
-        vouch(lineage)  # SciPy tests each duplicate by itself
+    _owned(a, "eliminate_zeros")
+    if has_duplicates(a):
+        raise refusal("SciPy tests each duplicate by itself; call .sum_duplicates() first")
     a.replace_contents(without_zeros(a, a).value)
+
+
+def _sort(name: str, a: Array) -> Any:
+    """Ours is sorted already, so this only makes SciPy's order known."""
+    lineage, sums = lineage_of(a), name == "sum_duplicates"
+    if a.kind not in KINDS or lineage is None or a.window or not (sums or a.kind != "coo"):
+        return NotImplemented
+    major = int(a.kind == "csc")
+    if lineage.major == major and (a.buffer.param or lineage.is_lent or lineage.is_viewed):
+        return vouch(lineage)  # then it does nothing
+    _owned(a, name, takes_duplicates=sums)
+    if lineage.exposed:
+        withdraw(a)
+    lineage.major, lineage.carried, lineage.triplets = major, frozenset(), None
+    if sums:
+        lineage.sources = lineage.copied = frozenset()
+        lineage.may_repeat = lineage.only_notes = False
+    return None
+
+
+for _name in ("sum_duplicates", "sort_indices"):
+    rule(f".{_name}()")(partial(_sort, _name))
+
+
+@rule(".sorted_indices()")
+def _sorted_indices(a: Array) -> Any:
+    (result := a.copy()).sort_indices()
+    return result
 
 
 @rule(".setdiag()")
