@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import (
+    everyday,
     first_calls,
     inputs,
     programs,
@@ -177,6 +178,15 @@ def solver_rows(matrices, suffix="", floor=None):
     return rows
 
 
+def _everyday_row(calls, matrices):
+    cases = [
+        Case(f"{call.__name__}, {label}", call, partial(operands, matrix))
+        for call, operands in calls.items()
+        for label, matrix in matrices.items()
+    ]
+    return Race(cases, [Aim(1, 2.5, "numpy")], mean=True)
+
+
 def sparse_rows(matrices):
     return {
         name: Race(
@@ -185,7 +195,7 @@ def sparse_rows(matrices):
             mean=True,
         )
         for name, (kernel, operands, library, loop) in _SPARSE.items()
-    }
+    } | {name: _everyday_row(calls, matrices) for name, calls in everyday.ROWS.items()}
 
 
 def _mttkrp(mode):
