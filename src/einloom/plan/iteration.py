@@ -25,6 +25,7 @@ _SEARCH_STEP = 2.0
 _SCATTER = 1.5
 _APPEND = 2.0
 _WORKSPACE = 5.0
+_COUNTING_SORT = 9.0  # just under a transposed copy, which is made in the same way
 _SORT = 16.0
 _CACHE_MISS = 12.0  # to reach the segment that a search looks in
 
@@ -146,7 +147,14 @@ def _writing_cost(op: ir.Generic, loops: list[PlannedLoop]) -> float:
     out = op.outs[0]
     if not is_assembled(op):
         return _SCATTER if scatters(loops) and loops[-1].support is not ir.TRUE else 0.0
-    return {"append": _APPEND, "workspace": _WORKSPACE, "sort": _SORT}[assembly(out, loops)]
+    sort = _COUNTING_SORT if _only_transposes(op) else _SORT
+    return {"append": _APPEND, "workspace": _WORKSPACE, "sort": sort}[assembly(out, loops)]
+
+
+def _only_transposes(op: ir.Generic) -> bool:
+    format = op.outs[0].tensor.format
+    is_map = op.reducer is None and len(stored_leaves(op.where)) == 1
+    return is_map and format is not None and format.levels == ("dense", "compressed")
 
 
 def scatters(loops: Sequence[PlannedLoop]) -> bool:

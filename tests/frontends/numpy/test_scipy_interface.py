@@ -239,7 +239,7 @@ def test_duplicates_are_widened_one_by_one():
     assert el.jit(lambda A: A @ np.ones(2) + 1)(twice).tolist() == [3, 1]
 
 
-def test_the_transpose_of_an_argument_is_a_view():
-    turned, _ = el.jit(lambda A: (A.T, A @ np.ones(4)))(S)
-    assert_as_scipy(turned, S.T)
-    assert np.shares_memory(turned.data, S.data)
+def test_results_share_an_arguments_values_where_scipys_do():
+    turned, listed, _ = el.jit(lambda A: (A.T, A.tocoo(), A @ np.ones(4)))(S)
+    assert_as_scipy((turned, listed), (S.T, S.tocoo()))
+    assert np.shares_memory(turned.data, S.data) and np.shares_memory(listed.data, S.data)

@@ -17,6 +17,8 @@ import einloom as el
 from einloom.frontends.numpy import variant
 from einloom.frontends.numpy.lineage import is_canonical
 from einloom.interp.entry import call
+from einloom.plan import host_steps
+from einloom.plan.host_steps import is_one_kernel
 from fuzz.case import assert_canonical
 
 # `a` and `b` are matrices, and `m` is one that the program made. `i` and `j` are vectors of
@@ -213,4 +215,5 @@ def check_rules(case):
     """The interpreter runs the ops, which takes a fraction of the time to compile them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(variant, "_compiled", lambda traced: partial(call, traced.func))
+        patch.setattr(host_steps, "is_one_kernel", lambda func, **_: is_one_kernel(func))
         return check(case, is_large=False)

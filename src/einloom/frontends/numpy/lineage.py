@@ -14,7 +14,7 @@ from typing import Any
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
-from einloom.frontends.numpy.journal import in_doubt
+from einloom.frontends.numpy.journal import Allocation, in_doubt
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.builder import Builder
@@ -57,6 +57,7 @@ class Lineage:
     is_draft: bool = False  # an operator has noted its factors, and `after` is yet to run
     is_touched: bool = False
     is_lent: bool = False  # another matrix shares its values
+    lenders: tuple[Allocation, ...] = ()  # those whose values it has
     is_viewed: bool = False
     exposed: dict[str, Array] = field(default_factory=dict)  # the attributes that were read
     shuffled: ShuffledEntries | None = None  # if those are in another order than SciPy's
@@ -199,11 +200,13 @@ def _flags(operands: Sequence[Any]) -> list[bool]:
     return [each for each in operands if type(each) is bool]
 
 
-def lend(*arrays: Array) -> None:
-    """They share their values in SciPy, so none of them can be changed in place here."""
-    for array in arrays:
+def lend(lender: Array, borrower: Array) -> None:
+    """They share their values in SciPy, so neither can be changed in place here."""
+    for array in (lender, borrower):
         if lineage := lineage_of(array):
             lineage.is_lent, array.buffer.frozen = True, array.buffer.frozen or _LENT
+    if lineage := lineage_of(borrower):
+        lineage.lenders = lender.buffer, *(lineage_of(lender) or Lineage()).lenders
 
 
 def _major_after(operation: str, operands: Sequence[Any], result: Array) -> int | None:

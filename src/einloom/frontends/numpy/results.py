@@ -172,12 +172,23 @@ class Results:
 
     def _is_scipys_to_make(self, array: Array, is_shared: bool) -> bool:
         history = self.trace.history
-        if is_faster_in_scipy(array):
+        if is_faster_in_scipy(array) or (self._shares_values(array) and not self.trace.is_strict):
             return True
         if not history.is_part:
             return False
         is_unsure = is_shared or not history.knows_formats or has_spare_entries(array)
         return is_unsure or (history.reads_storage and not is_stored_alike(array))
+
+    def _shares_values(self, matrix: Array) -> bool:
+        """In SciPy, with an argument or with another result."""
+
+        def holders(buffer: Allocation) -> set[Allocation]:
+            return {buffer, *(buffer.lineage.lenders if buffer.lineage else ())}
+
+        own = holders(matrix.buffer)
+        others = (holders(other) for other in self._sharing if other is not matrix.buffer)
+        is_borrowed = any(each.param for each in own - {matrix.buffer})
+        return is_borrowed or not all(map(own.isdisjoint, others))
 
     def _spares_a_copy(self, array: Array) -> bool:
         """A reshape or a transpose of a large array that has been assigned to, and so is stored."""

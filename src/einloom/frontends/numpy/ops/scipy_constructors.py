@@ -104,7 +104,7 @@ def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool)
     result = descended(_new(_cast(same.value, dtype), kind, legacy), major_of(same), same)
     if not copy and kind in (source.kind, "coo"):
         _borrowing(result, source)
-        lineage.lend(result, source)
+        lineage.lend(source, result)
         _noted(result, only_notes=kind == source.kind)
     return _noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
 

@@ -15,7 +15,7 @@ from einloom.frontends.numpy.operands import as_axes, promoted
 from einloom.frontends.numpy.ops import scipy_constructors
 from einloom.frontends.numpy.ops.scipy_methods import rule
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse
-from einloom.frontends.numpy.ops.scipy_storage import bail_out_unless, only_scipys
+from einloom.frontends.numpy.ops.scipy_storage import bail_out_unless, check_width, only_scipys
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import pinned
@@ -83,6 +83,8 @@ def _count_nonzero(a: Array, axis: Any = None) -> Any:
     if counts.value.dtype is not lineage.index:
         is_full = counts.sum() == plain(a).nnz
         bail_out_unless(is_full.element(), "SciPy counts in another type if zeros are stored")
+    else:
+        check_width(counts.sum().element())
     return counts.astype(lineage.index.numpy)
 
 

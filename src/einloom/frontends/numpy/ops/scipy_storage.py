@@ -176,7 +176,7 @@ def _part(a: Array, name: str, lineage: Lineage) -> Value:
         raise refusal("only SciPy knows how wide it makes the indices of this matrix")
     lines = lines_of(a, major, whole=True)
     if name != "data" and dtype is ir.INT64:
-        _check_width(sparse_lines.entry_count(trace, lines))
+        check_width(sparse_lines.entry_count(trace, lines))
     if name == "indptr":
         return sparse_lines.offsets_of(trace, lines, dtype)
     # With one extent for all its arrays, they broadcast together with no check.
@@ -196,7 +196,7 @@ def _in_step(lineage: Lineage, value: Value) -> Value:
     return value
 
 
-def _check_width(count: ir.Expr) -> None:
+def check_width(count: ir.Expr) -> None:
     bail_out_unless(ir.less(0, count), "SciPy may narrow the indices of a matrix without entries")
 
 
@@ -223,7 +223,7 @@ def _nonzero(a: Array) -> Any:
     lines = lines_of(without_zeros(a, a), major if a.kind == "coo" else 0, whole=True)
     count = sparse_lines.entry_count(trace, lines)
     if lineage.index is ir.INT64:
-        _check_width(count)
+        check_width(count)
     return tuple(
         Array.of(sparse_lines.listed(trace, lines, count, n, lineage.index)) for n in (0, 1)
     )
@@ -272,7 +272,7 @@ def _owned(a: Array, change: str, *, takes_duplicates: bool = False) -> Lineage:
         raise table.unsupported(f"{change} for this matrix")
     if a.kind == "coo" and lineage.is_lent and not a.buffer.param:  # which gets new arrays
         _ = a.value  # reading it is what finds that its lender has changed
-        lineage.is_lent, a.buffer.frozen = False, None
+        lineage.is_lent, lineage.lenders, a.buffer.frozen = False, (), None
         a.buffer.shadows = a.buffer.shadows if lineage.exposed else None
     is_shared = a.buffer.param or a.buffer.frozen or lineage.is_lent or lineage.is_viewed
     if is_shared or a.window or journal.aliases.get(a.buffer) or journal.is_shared(a.buffer):
