@@ -22,14 +22,15 @@ from einloom.frontends.numpy.ops import (  # noqa: F401  (each enters rules)
     scipy_operators,
     scipy_storage,
 )
-from einloom.frontends.numpy.spare_entries import check_widening
+from einloom.frontends.numpy.spare_entries import check_conversion
 
 # LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
 _KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}
 _SCALING = {"multiply", "dot", "divide", "add", "subtract"}
+_KEEP_DIAGONALS = {"add", "subtract", "multiply", "matmul", "dot"}
 _TRANSPOSING = {"T", "mT", "transpose"}
 _COMBINING = {*_SCALING, "matmul", "maximum", "minimum", "equal", "not_equal"}
-_WIDENING = {*_COMBINING, "sum", "mean", "trace"}
+_CONVERTS = {*_COMBINING, "sum", "mean", "trace", "astype"}
 _COMBINING |= {"less", "less_equal", "greater", "greater_equal"}
 
 
@@ -37,7 +38,7 @@ def run_by_class(row: table.Row, name: str, args: tuple[Any, ...], kwargs: dict[
     short = name.removesuffix("()").rpartition(".")[2]
     lineage.before(short, args)
     result = _converted(_run(row, name, args, kwargs), short, args)
-    _check_widened(short, args, result)
+    _check_converted(short, args, result)
     return lineage.after(short, args, kwargs, result)
 
 
@@ -45,15 +46,15 @@ def operate_by_class(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     """`a` and `b` under the operator that on plain arrays is `ufunc`."""
     lineage.before(name := ufunc.__name__, (a, b))
     result = _converted(_operate(ufunc, a, b), name, (a, b))
-    _check_widened(name, (a, b), result)
+    _check_converted(name, (a, b), result)
     return lineage.after(name, (a, b), {}, result)
 
 
-def _check_widened(operation: str, operands: tuple[Any, ...], result: Any) -> None:
-    if operation in _WIDENING and type(result) is Array:
+def _check_converted(operation: str, operands: tuple[Any, ...], result: Any) -> None:
+    if operation in _CONVERTS and type(result) is Array:
         for each in filter(_is_sparse, operands):
             if each.kind and each.dtype != result.dtype:
-                check_widening(each)
+                check_conversion(each, result.dtype)
 
 
 def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:
@@ -73,6 +74,8 @@ def _format_after(operation: str, result: Array, operands: tuple[Any, ...]) -> s
         return {"csr": "csc", "csc": "csr"}.get(result.kind, result.kind)
     if len(operands) != 2 or operation not in _COMBINING:
         return result.kind
+    if operation in _KEEP_DIAGONALS and all(_is_sparse(x) and x.kind == "dia" for x in operands):
+        return "dia"
     if all(map(_is_sparse, operands)) or operation not in _SCALING:
         return "csr" if result.kind == "coo" and result.ndim <= 2 else result.kind
     is_scaled = operation in ("multiply", "divide") and not any(map(is_single, operands))

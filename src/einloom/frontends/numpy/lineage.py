@@ -17,13 +17,15 @@ from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
 from einloom.frontends.numpy.journal import Allocation, in_doubt
 from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.trace import current, refusal
+from einloom.ir.errors import Bailout
 from einloom.ops.builder import Builder
 from einloom.ops.sparse_building import Triplets
 from einloom.ops.values import Indices, Value, point_in
 from einloom.storage.scipy_arrays import is_legacy_class
 
 KINDS = ("csr", "csc", "coo")
-STORAGE = frozenset({"data", "indices", "indptr", "row", "col", "coords", "nonzero"})
+_ARRAYS = {"data", "indices", "indptr", "row", "col", "coords", "nonzero"}
+STORAGE = frozenset({*_ARRAYS, "find", "getnnz", "count_nonzero"})  # show their order or type
 
 _CONVERTING = {"tocsr", "tocsc", "tocoo", "asformat"}
 _ON_VALUES = {"copy", "astype", "absolute", "negative", "power", "sqrt", "log1p", "expm1", "sign"}
@@ -33,7 +35,7 @@ _SCALING = {"multiply", "divide"}
 _CARRYING = {*_CONVERTING, *_SCALING, "copy", "negative", "real", "imag", "conj", "conjugate"}
 # These leave an operand's arrays as they are. Any other may sort them in place.
 _READING = {"matmul", "dot", "T", "transpose", "copy", "nnz", "size", "toarray", "tocoo", "format"}
-_READING |= STORAGE
+_READING |= _ARRAYS
 # With another matrix, SciPy does these after summing the duplicates of a list.
 _SUMMING = {*_MERGING, "matmul", "dot"}
 _TRANSPOSING = {"T", "mT", "transpose"}
@@ -137,7 +139,7 @@ def before(operation: str, operands: Sequence[Any]) -> None:
         lineage.is_touched = True
         if lineage.shuffled:
             withdraw(array)  # SciPy may sort them
-        if lineage.exposed:
+        if lineage.exposed and (lineage.major is not None or [*lineage.exposed] != ["indptr"]):
             vouch(lineage)
         if array.kind == "coo" and major_of(array) != 0 and operation not in _CONVERTING:
             if lineage.exposed:
@@ -274,7 +276,15 @@ def is_stored_alike(array: Array) -> bool:
         vouch(lineage)
     except ir.TraceError:
         return False
+    if lineage.index is format.crd_type is ir.INT64:
+        check_width(Array.of(array.value.pattern()).sum().element())
     return lineage.index is format.crd_type
+
+
+def check_width(entries: ir.Expr) -> None:
+    """Of a matrix whose indices are taken to have 64 bits."""
+    message = "SciPy may narrow the indices of a matrix without entries"
+    current().check(ir.less(0, entries), Bailout, message)
 
 
 def is_canonical(matrix: Any, count: int | None = None) -> bool:

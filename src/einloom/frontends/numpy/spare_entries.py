@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.lineage import Lineage, is_canonical
@@ -26,14 +28,16 @@ def has_duplicates(array: Array) -> bool:
     return not current().history.standalone and _repeats(array, _has_duplicates)
 
 
-def check_widening(array: Array) -> None:
+def check_conversion(array: Array, dtype: np.dtype[Any]) -> None:
     """SciPy converts each duplicate before it adds them, so two of `True` make 2."""
-    if array.dtype.kind not in "biu" or array.dtype.itemsize > 2 or current().history.standalone:
+    may_wrap = array.dtype.kind in "biu" and array.dtype.itemsize <= 2
+    is_cut = array.dtype.kind in "fc" and dtype.kind in "biu"
+    if not (may_wrap or is_cut or dtype == bool) or current().history.standalone:
         return
     # Short of strict mode, it isn't worth a sort to find out.
     if _repeats(array, _has_duplicates if current().is_strict else _may_have_duplicates):
         raise refusal(
-            f"this matrix of {array.dtype} may hold duplicates, which SciPy would widen one by "
+            f"this matrix of {array.dtype} may hold duplicates, which SciPy would convert one by "
             "one; call .sum_duplicates()"
         )
 

@@ -10,15 +10,16 @@ import numpy as np
 
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
-from einloom.frontends.numpy.lineage import KINDS, lineage_of
+from einloom.frontends.numpy.lineage import KINDS, check_width, lineage_of
 from einloom.frontends.numpy.operands import as_axes, promoted
 from einloom.frontends.numpy.ops import scipy_constructors
 from einloom.frontends.numpy.ops.scipy_methods import rule
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse
-from einloom.frontends.numpy.ops.scipy_storage import bail_out_unless, check_width, only_scipys
+from einloom.frontends.numpy.ops.scipy_storage import only_scipys
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import pinned
+from einloom.ir.errors import Bailout
 
 
 def _matrix_method(name: str) -> Callable[[Callable[..., Any]], None]:
@@ -82,7 +83,9 @@ def _count_nonzero(a: Array, axis: Any = None) -> Any:
         raise table.unsupported("this count of the entries in each line")
     if counts.value.dtype is not lineage.index:
         is_full = counts.sum() == plain(a).nnz
-        bail_out_unless(is_full.element(), "SciPy counts in another type if zeros are stored")
+        current().check(
+            is_full.element(), Bailout, "SciPy counts in another type if zeros are stored"
+        )
     else:
         check_width(counts.sum().element())
     return counts.astype(lineage.index.numpy)

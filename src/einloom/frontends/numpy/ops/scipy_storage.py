@@ -13,6 +13,7 @@ from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
 from einloom.frontends.numpy.lineage import (
     KINDS,
     Lineage,
+    check_width,
     is_transposed,
     lineage_of,
     major_of,
@@ -194,14 +195,6 @@ def _in_step(lineage: Lineage, value: Value) -> Value:
     if lineage.shuffled is not None and value.tensor is not None:
         lineage.shuffled.in_step.add(value.tensor)
     return value
-
-
-def check_width(count: ir.Expr) -> None:
-    bail_out_unless(ir.less(0, count), "SciPy may narrow the indices of a matrix without entries")
-
-
-def bail_out_unless(condition: ir.Expr, reason: str) -> None:
-    current().check(condition, Bailout, reason)
 
 
 for _name in ("data", *_COMPRESSED, *_LISTED):
