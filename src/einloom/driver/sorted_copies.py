@@ -68,7 +68,8 @@ def _line_sorter(dtype: ir.DType, index: ir.DType) -> Callable[..., Any]:
         with code.loop("at", *chunk, "vector") as at:
             copy.put(code, at, given.coordinates[at], given.values[at])
     sort_lines(code, starts, copy, width, ir.reducer("add", dtype))
-    params, results = (width, indptr, *vars(given).values()), (starts, *vars(copy).values())
+    params: tuple[ir.Tensor | ir.Var, ...] = (width, indptr, given.coordinates, given.values)
+    results = (starts, copy.coordinates, copy.values)
     call: Callable[..., Any] = compile_function(
         ir.ScheduledFunc("sort_lines", params, results, tuple(code.stmts))
     ).call

@@ -4,6 +4,7 @@ In `A @ B @ C`, an entry `B[k, l]` costs the length of A's column `k` if it is m
 left first, and that of C's row `l` if to the right. Each can take its own cheaper way.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -84,7 +85,7 @@ class Chain:
         return self._product(*((part, last) if is_moved != self.is_turned else (first, part)))
 
     def _product(self, a: Value, b: Value) -> Value:
-        sizes = dict(zip("ikj", (*a.shape, b.shape[1]), strict=True))
+        sizes = dict[Hashable, ir.Expr](zip("ikj", (*a.shape, b.shape[1]), strict=True))
         return self.builder.contract("matmul", [(a, "ik"), (b, "kj")], "ij", sizes, sparse=True)
 
     def parts(self) -> tuple[Value, Value]:

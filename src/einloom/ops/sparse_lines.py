@@ -257,8 +257,8 @@ def laid_out(
         measured, starts = starts, replace(starts)
         with procedure(builder, name, starts, coordinates, values) as code:
             fill(code, measured, entries)
-            with code.each(count + 1) as at:
-                code.set(starts[at], measured[at])
+            with code.each(count + 1) as line:
+                code.set(starts[line], measured[line])
             with code.when(is_disordered):
                 add = ir.reducer("add", result.dtype)
                 sort_lines(code, starts, entries, result.level_extents[1], add)

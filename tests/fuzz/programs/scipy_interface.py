@@ -187,7 +187,7 @@ def program(case, is_large):
                 after = by_scipy(_function([*lines, line], matrices + made)[1], *arguments)
             except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
                 continue
-            if _is_comparable(after[-1], line) and not _spoils(line, matrices, state, after):
+            if not _spoils(line, matrices, state, after) and _is_comparable(after[-1], line):
                 lines, names = [*lines, line], names + made
                 matrices += made * (sp.issparse(after[-1]) and after[-1].ndim == 2)
                 state = after[: len(matrices)]

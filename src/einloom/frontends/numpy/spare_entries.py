@@ -32,7 +32,7 @@ def check_conversion(array: Array, dtype: np.dtype[Any]) -> None:
     """SciPy converts each duplicate before it adds them, so two of `True` make 2."""
     may_wrap = array.dtype.kind in "biu" and array.dtype.itemsize <= 2
     is_cut = array.dtype.kind in "fc" and dtype.kind in "biu"
-    if not (may_wrap or is_cut or dtype == bool) or current().history.standalone:
+    if not (may_wrap or is_cut or dtype.kind == "b") or current().history.standalone:
         return
     # Short of strict mode, it isn't worth a sort to find out.
     if _repeats(array, _has_duplicates if current().is_strict else _may_have_duplicates):

@@ -136,8 +136,8 @@ def _attribute(name: str, a: Array) -> Any:
     if a.kind not in KINDS or (lineage := lineage_of(a)) is None or is_transposed(a) is None:
         return NotImplemented
     if name in (_COMPRESSED if a.kind == "coo" else _LISTED):
-        if Bailout in current().failures:  # the format may be a guess that the kernel checks
-            return NotImplemented
+        if any(each.error is Bailout for each in current().failures):
+            return NotImplemented  # the format may be a guess, which the kernel checks
         raise AttributeError(f"{a.__class__.__name__!r} object has no attribute {name!r}")
     key = _LISTED[name == "row"] if name in _LISTED and is_transposed(a) else name
     if is_argument(a):
