@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+import scipy.sparse.linalg
 import scipy.special
 import scipy.stats
 
@@ -23,6 +24,7 @@ NAMESPACES = {
     "lib.stride_tricks.": np.lib.stride_tricks,
     "scipy.linalg.": scipy.linalg,
     "scipy.sparse.": scipy.sparse,
+    "scipy.sparse.linalg.": scipy.sparse.linalg,
     "scipy.special.": scipy.special,
     "scipy.stats.norm.": scipy.stats.norm,
 }
@@ -45,6 +47,7 @@ def functions():
     """Each row for a function of NumPy or SciPy, under each of its names."""
     table.has_row(scipy.linalg.solve)
     table.has_row(scipy.sparse.kron)
+    table.has_row(scipy.sparse.linalg.norm)
     table.has_row(scipy.special.expit)
     table.has_row(scipy.stats.norm.cdf)
     return {

@@ -15,7 +15,7 @@ from einloom.lower.sparse.spreading import compressed_twin, spread
 from einloom.lower.sparse.unordered import (
     assemble_by_counting,
     assemble_by_sorting,
-    is_transposition,
+    can_be_counted,
 )
 
 
@@ -90,7 +90,7 @@ def _assemble(code: Code, nest: AssemblyNest, storage: Storage) -> None:
         spread(code, compressed, nest.tensor, storage, nest.write.location)
     elif is_ordered(nest):
         assemble_in_order(code, nest, storage)
-    elif is_transposition(nest):
+    elif can_be_counted(nest):
         assemble_by_counting(code, nest, storage)
     else:
         assemble_by_sorting(code, nest, storage)

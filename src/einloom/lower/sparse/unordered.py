@@ -12,7 +12,7 @@ from einloom.ops.radix import SortColumns, key_type
 from einloom.ops.sparse_sorting import Entries, sort_lines
 
 
-def is_transposition(nest: AssemblyNest) -> bool:
+def can_be_counted(nest: AssemblyNest) -> bool:
     """Whether the result has a segment for every parent, which a counting sort can fill."""
     *upper, last = levels(nest.tensor)
     has_segments = all(level.is_full for level in upper) and last.has_positions

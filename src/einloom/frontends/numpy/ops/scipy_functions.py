@@ -40,7 +40,6 @@ def _matrix_method(name: str) -> Callable[[Callable[..., Any]], None]:
 
 _matrix_method("get_shape")(lambda a: a.shape)
 _matrix_method("getformat")(lambda a: a.format)
-_matrix_method("getH")(lambda a: a.conjugate().transpose())
 
 
 def _line(axis: int, a: Array, index: Any) -> Any:
