@@ -176,7 +176,7 @@ def _hold_own_rows(nest: Nest, entries: NestLoop, along: NestLoop) -> None:
 
 def _prefetch_rows(nest: Nest, entries: NestLoop, along: NestLoop) -> None:
     """Asks early for the dense rows that coordinates pick out of an array too large to cache."""
-    for index, element in enumerate(nest.reads):
+    for index, element in [*enumerate(nest.reads), (-1, nest.writes[-1])]:
         tensor = element.tensor
         picked = not tensor.is_sparse and nest.stride(element, entries) == math.inf
         size = math.prod(map(limit, tensor.shape)) * tensor.dtype.size
