@@ -231,3 +231,19 @@ def test_a_subclass_of_tensor():
         pass
 
     agrees(lambda x, y: x + y, randn(3).as_subclass(Image), randn(3).bfloat16().as_subclass(Image))
+
+
+def test_a_results_memory_is_reused_only_once_nothing_sees_it():
+    def function(x):
+        return x.T * 2, x.sum(), (x + 1).bfloat16()
+
+    double, x = compiled(function, dynamic=True), randn(300, 256)
+    first = double(x)
+    row, array, address = first[2][1], first[0].numpy(), first[0].data_ptr()
+    del first
+    for scale, rows in ((3, 300), (4, 300), (5, 299)):
+        assert_same(double(x[:rows] * scale), function(x[:rows] * scale), 1e-2)
+    assert_same((torch.from_numpy(array), row), (x.T * 2, (x + 1).bfloat16()[1]))
+    double(x)
+    del array
+    assert double(x)[0].data_ptr() == address

@@ -4,10 +4,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from einloom import ir
-from einloom.driver.callables import Staged, compile_staged
+from einloom.driver.callables import Compiled, Staged, compile_staged
+from einloom.frontends.torch import recycling
 from einloom.frontends.torch.digests import Digest, digester
 from einloom.storage.layout import Array
 from einloom.storage.torch_arrays import as_numpy, as_tensor
@@ -69,19 +71,28 @@ class GraphKernel:
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
         self._is_single = len(func.results) == 1
+        self._layouts: list[recycling.Layout] = []  # of the last call's results
         _kernels[id(self)] = self
 
     def function(self) -> Callable[..., list[torch.Tensor]]:
         """What a graph can call."""
 
         def einloom_kernel(args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
-            arrays = map(as_numpy, args[self._scalars :])
-            results = self._bound(weights)(*args[: self._scalars], *arrays)
-            return [as_tensor(results)] if self._is_single else list(map(as_tensor, results))
+            given = *args[: self._scalars], *map(as_numpy, args[self._scalars :])
+            run, results = self._bound(weights), NotImplemented
+            if outs := recycling.arrays_for(self._layouts):
+                results = run.call(*given, *outs)
+            if results is NotImplemented:
+                results = run(*given)
+            arrays = list(map(np.asarray, [results] if self._is_single else results))
+            if weights:  # in inference, little but the model's output leaves a kernel
+                return list(map(as_tensor, arrays))
+            self._layouts = list(map(recycling.Layout.of, arrays))
+            return list(map(recycling.lent, arrays))
 
         return einloom_kernel
 
-    def _bound(self, weights: Sequence[torch.Tensor]) -> Callable[..., Any]:
+    def _bound(self, weights: Sequence[torch.Tensor]) -> Compiled:
         key, bindings = tuple(map(id, weights)), self._bindings
         binding = bindings.get(key)
         # Addresses come first, as memory that a weight has left may be gone.
