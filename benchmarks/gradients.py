@@ -1,154 +1,172 @@
-"""Value and gradient, against PyTorch: python -m benchmarks.gradients [NAME...]"""
+"""Losses to differentiate, each written for NumPy, for PyTorch and for JAX.
 
-import sys
-import time
-import warnings
-from statistics import median
+A kernel takes a workload's name, its weights and its data. It gives the loss, and then the gradient
+by each weight.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
-import torch
-import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 
-import einloom as el
+from benchmarks import inputs
 
-WORKLOADS = {}
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, "float32") / shape[-1] ** 0.5
+_NODES, _STEPS = 20_000, 100
 
 
-def graph(nodes=20_000):
-    return sp.random_array((nodes, nodes), density=16 / nodes, format="csr", dtype="f", rng=0)
+class Workload(NamedTuple):
+    weights: list[tuple[int, ...]]  # their shapes
+    data: list[tuple[int, ...]]
+    has_graph: bool = False  # a matrix in CSR, after the data
 
 
-def workload(weights, data):
-    """The function gives the loss in NumPy and in PyTorch, of the weights and then the data."""
-
-    def register(pair):
-        WORKLOADS[pair.__name__] = pair(), weights, data
-
-    return register
-
-
-def edges(S):
-    return torch.repeat_interleave(S.crow_indices().diff()).long(), S.col_indices().long()
-
-
-@workload(lambda: (normal(64, 64), normal(64, 16)), lambda: (graph(), normal(20_000, 64)))
-def gcn():
-    return (
-        lambda W, V, S, X: ((S @ (np.maximum(S @ (X @ W), 0) @ V)) ** 2).sum(),
-        lambda W, V, S, X: ((S @ ((S @ (X @ W)).relu() @ V)) ** 2).sum(),
-    )
+WORKLOADS = {
+    "gcn": Workload([(64, 64), (64, 16)], [(_NODES, 64)], True),
+    "graph attention": Workload([(_NODES, 32)] * 2, [], True),
+    "factorisation": Workload([(_NODES, 32)] * 2, [], True),
+    "mlp": Workload([(256, 512), (512, 64)], [(512, 256)]),
+    "softmax regression": Workload([(128, 32)], [(8192, 128), (8192, 32)]),
+    "convolution": Workload([(8, 32, 34, 34), (32, 32, 3, 3)], []),
+    "strided convolution": Workload([(8, 32, 65, 65), (32, 32, 3, 3)], []),
+    "stencil": Workload([(256, 256)], []),
+}
 
 
-@workload(lambda: (normal(20_000, 32), normal(20_000, 32) * 2), lambda: (graph(),))
-def graph_attention():
-    def by_edges(Q, V, S):
-        rows, columns = edges(S)
-        scores = S.values() * (Q[rows] * V[columns]).sum(1)
-        peaks = torch.zeros(len(Q)).scatter_reduce(0, rows, scores.detach(), "amax")
-        powers = (scores - peaks[rows]).exp()
-        shares = powers / torch.zeros(len(Q)).index_add(0, rows, powers)[rows]
-        return (torch.zeros_like(V).index_add(0, rows, shares[:, None] * V[columns]) ** 2).sum()
-
-    return lambda Q, V, S: ((el.softmax(S * (Q @ V.T), axis=1) @ V) ** 2).sum(), by_edges
+def arguments(name):
+    weights, data, has_graph = WORKLOADS[name]
+    arrays = [x / x.shape[-1] ** 0.25 for x in inputs.dense(*weights, *data)]
+    return name, *arrays, *([inputs.uniform(_NODES, 16)] if has_graph else [])
 
 
-@workload(lambda: (normal(20_000, 32), normal(20_000, 32) * 2), lambda: (graph(),))
-def factorisation():
-    def sampled(U, V, S):
-        errors = torch.sparse.sampled_addmm(S, U, V.T, beta=-1)
-        return (errors.values() ** 2).sum()
-
-    return lambda U, V, S: ((el.stored(S) * (U @ V.T) - S) ** 2).sum(), sampled
+def kernel(prepare: Callable[[str, range], Callable]):
+    """`prepare` takes a name and the places of its weights, and gives what runs."""
+    prepared = cache(lambda name: prepare(name, range(len(WORKLOADS[name].weights))))
+    return lambda name, *arrays: prepared(name)(*arrays)
 
 
-@workload(lambda: (normal(256, 512), normal(512, 64)), lambda: (normal(512, 256),))
-def mlp():
-    return (
-        lambda W, V, X: ((np.tanh(X @ W) @ V) ** 2).sum(),
-        lambda W, V, X: (((X @ W).tanh() @ V) ** 2).sum(),
-    )
+def _diffused(u):
+    return 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
 
 
-@workload(lambda: (normal(128, 32),), lambda: (normal(8192, 128), normal(8192, 32)))
-def softmax_regression():
-    return (
-        lambda W, X, Y: -(Y * np.log(el.softmax(X @ W))).sum(),
-        lambda W, X, Y: -(Y * (X @ W).log_softmax(1)).sum(),
-    )
+def _stencil(u):
+    u = u * 1
+    for _ in range(_STEPS):
+        u[1:-1, 1:-1] = _diffused(u)
+    return (u * u).sum()
 
 
-def convolution_by(stride):
-    def by_windows(X, W):
-        windows = sliding_window_view(X, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+def in_numpy():
+    import einloom as el
+
+    def convolution(X, W, stride=1):
+        windows = sliding_window_view(X, W.shape[2:], (2, 3))[:, :, ::stride, ::stride]
         return (np.einsum("ncyxij,ocij->noyx", windows, W) ** 2).sum()
 
-    return by_windows, lambda X, W: (F.conv2d(X, W, stride=stride) ** 2).sum()
+    return {
+        "gcn": lambda W, V, X, S: ((S @ (np.maximum(S @ (X @ W), 0) @ V)) ** 2).sum(),
+        "graph attention": lambda Q, V, S: ((el.softmax(S * (Q @ V.T), axis=1) @ V) ** 2).sum(),
+        "factorisation": lambda U, V, S: ((el.stored(S) * (U @ V.T) - S) ** 2).sum(),
+        "mlp": lambda W, V, X: ((np.tanh(X @ W) @ V) ** 2).sum(),
+        "softmax regression": lambda W, X, Y: -(Y * np.log(el.softmax(X @ W))).sum(),
+        "convolution": convolution,
+        "strided convolution": lambda X, W: convolution(X, W, 2),
+        "stencil": _stencil,
+    }
 
 
-@workload(lambda: (normal(8, 32, 34, 34), normal(32, 32, 3, 3)), tuple)
-def convolution():
-    return convolution_by(1)
+def in_pytorch(compile=lambda same: same):
+    """Inductor would unroll the stencil's loop, and take minutes, so it gets one step."""
+    import torch
+    import torch.nn.functional as F
 
+    def attention(Q, V, S):
+        rows, columns = torch.repeat_interleave(S.crow_indices().diff()).long(), S.col_indices()
+        scores = torch.sparse.sampled_addmm(S, Q, V.T, beta=0).values() * S.values()
+        lowest = torch.full((len(Q),), -torch.inf)
+        powers = (scores - lowest.scatter_reduce(0, rows, scores.detach(), "amax")[rows]).exp()
+        shares = powers / torch.zeros(len(Q)).index_add(0, rows, powers)[rows]
+        starts = S.crow_indices()[:-1]
+        return (
+            F.embedding_bag(columns, V, starts, mode="sum", per_sample_weights=shares) ** 2
+        ).sum()
 
-@workload(lambda: (normal(8, 32, 65, 65), normal(32, 32, 3, 3)), tuple)
-def strided_convolution():
-    return convolution_by(2)
+    def factorisation(U, V, S):
+        return (torch.sparse.sampled_addmm(S, U, V.T, beta=-1).values() ** 2).sum()
 
+    @compile
+    def step(u):
+        return u.slice_scatter(u[1:-1].slice_scatter(_diffused(u), 1, 1, -1), 0, 1, -1)
 
-@workload(lambda: (normal(256, 256),), tuple)
-def stencil():
-    def diffused(u):
-        u = u * 1
-        for _ in range(100):
-            u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    def stencil(u):
+        for _ in range(_STEPS):
+            u = step(u)
         return (u * u).sum()
 
-    return diffused, diffused
+    dense = {
+        "mlp": lambda W, V, X: (((X @ W).tanh() @ V) ** 2).sum(),
+        "softmax regression": lambda W, X, Y: -(Y * (X @ W).log_softmax(1)).sum(),
+        "convolution": lambda X, W: (F.conv2d(X, W) ** 2).sum(),
+        "strided convolution": lambda X, W: (F.conv2d(X, W, stride=2) ** 2).sum(),
+    }
+    return {name: compile(loss) for name, loss in dense.items()} | {
+        "gcn": lambda W, V, X, S: ((S @ ((S @ (X @ W)).relu() @ V)) ** 2).sum(),
+        "graph attention": attention,
+        "factorisation": factorisation,
+        "stencil": stencil,
+    }
 
 
-def as_tensor(x):
-    if sp.issparse(x):
-        return torch.sparse_csr_tensor(x.indptr, x.indices, x.data, x.shape)
-    return torch.from_numpy(x)
+def by_autograd(loss, places):
+    import torch
+
+    def run(*arrays):
+        leaves = [arrays[place].detach().requires_grad_() for place in places]
+        value = loss(*leaves, *arrays[len(leaves) :])
+        return value, *torch.autograd.grad(value, leaves)
+
+    return run
 
 
-def milliseconds(call):
-    """On one thread it is the CPU's time, which other work on the machine disturbs less."""
-    clock, times = time.process_time if el.get_num_threads() == 1 else time.perf_counter, []
-    for _ in range(7):
-        start = clock()
-        call()
-        times.append(clock() - start)
-    return 1000 * median(times)
+def in_jax():
+    import jax
+    import jax.numpy as jnp
+
+    def scores(U, V, S):
+        rows, columns = S.to_bcoo().indices.T
+        return rows, columns, (U[rows] * V[columns]).sum(1)
+
+    def attention(Q, V, S):
+        def by_row(fold, items):
+            return fold(items, rows, len(Q), indices_are_sorted=True)
+
+        rows, columns, products = scores(Q, V, S)
+        products *= S.data
+        peaks = by_row(jax.ops.segment_max, jax.lax.stop_gradient(products))
+        powers = jnp.exp(products - peaks[rows])
+        shares = powers / by_row(jax.ops.segment_sum, powers)[rows]
+        return (by_row(jax.ops.segment_sum, shares[:, None] * V[columns]) ** 2).sum()
+
+    def stencil(u):
+        u = jax.lax.fori_loop(0, _STEPS, lambda _, u: u.at[1:-1, 1:-1].set(_diffused(u)), u)
+        return (u * u).sum()
+
+    return {
+        "gcn": lambda W, V, X, S: ((S @ (jax.nn.relu(S @ (X @ W)) @ V)) ** 2).sum(),
+        "graph attention": attention,
+        "factorisation": lambda U, V, S: ((scores(U, V, S)[2] - S.data) ** 2).sum(),
+        "mlp": lambda W, V, X: ((jnp.tanh(X @ W) @ V) ** 2).sum(),
+        "softmax regression": lambda W, X, Y: -(Y * jax.nn.log_softmax(X @ W)).sum(),
+        "convolution": lambda X, W: (jax.lax.conv(X, W, (1, 1), "VALID") ** 2).sum(),
+        "strided convolution": lambda X, W: (jax.lax.conv(X, W, (2, 2), "VALID") ** 2).sum(),
+        "stencil": stencil,
+    }
 
 
-def measure(name):
-    (ours, theirs), weights, data = WORKLOADS[name]
-    weights, data = weights(), data()
-    alone, both = el.jit(ours, strict=True), el.value_and_grad(ours, range(len(weights)))
-    leaves, others = [as_tensor(x).requires_grad_() for x in weights], list(map(as_tensor, data))
-    calls = (
-        lambda: both(*weights, *data)[1],
-        lambda: torch.autograd.grad(theirs(*leaves, *others), leaves),
-        lambda: alone(*weights, *data),
-    )
-    got, want, _ = (call() for call in calls)
-    for mine, peers in zip(got, want, strict=True):
-        np.testing.assert_allclose(mine, peers, atol=1e-3 * float(peers.abs().max()))
-    own, peer, forward = map(milliseconds, calls)
-    return f"| {name} | {own:.1f} | {peer:.1f} | {peer / own:.2f} | {own / forward:.1f} |"
+def flattened(value_and_grad):
+    def run(*arrays):
+        value, gradients = value_and_grad(*arrays)
+        return value, *gradients
 
-
-if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "Sparse")
-    torch.set_num_threads(el.get_num_threads())
-    print("| Workload | einloom, ms | PyTorch eager, ms | Speed-up | Over the function alone |")
-    print("|---|---|---|---|---|")
-    for name in sys.argv[1:] or WORKLOADS:
-        print(measure(name), flush=True)
+    return run

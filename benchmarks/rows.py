@@ -7,6 +7,7 @@ from functools import partial
 from benchmarks import (
     everyday,
     first_calls,
+    gradients,
     inputs,
     programs,
     scalar_loops,
@@ -275,11 +276,35 @@ C_LOOPS = {
     "c-attract": _c_row("c_attract", (2, 4000), dtype="float32"),
 }
 
+
+def _differentiated(name, kernel="gradient"):
+    is_sparse = kernel == "gradient" and gradients.WORKLOADS[name].has_graph
+    label = name if kernel == "gradient" else f"{name}, value alone"
+    arguments = partial(gradients.arguments, name)
+    return Case(label, "sparse_gradient" if is_sparse else kernel, arguments)
+
+
+_GRADIENTS = [_differentiated(name) for name in gradients.WORKLOADS]
+
+GRADIENTS = {
+    "sparse-gradients": Race([x for x in _GRADIENTS if x.kernel != "gradient"], [Aim(2, 5)]),
+    "dense-gradients": Race([x for x in _GRADIENTS if x.kernel == "gradient"], [Aim(1.1, 2)]),
+    "gradient-cost": Growth([(_differentiated(x.label, "loss"), x) for x in _GRADIENTS], limit=5),
+}
+
+
+def _training(floor, *names):
+    cases = [Case(name, "training_step", partial(tuple, [name])) for name in names]
+    return Race(cases, [Aim(floor, 2, "torch"), Aim(floor, 2, "inductor")])
+
+
 _MODEL_AIMS = [Aim(1.1, 1.8, "torch"), Aim(1.1, 1.8, "inductor"), Aim(0.8, 1.15, "onnxruntime")]
 
 MODELS = {
     "resnet-18": Race([Case("1x3x224x224", "resnet_18", torch_models.image, 3.63e9)], _MODEL_AIMS),
     "minilm": Race([Case("128 tokens", "minilm", torch_models.tokens, 2.87e9)], _MODEL_AIMS),
+    "train-cnn": _training(1.1, "cnn"),
+    "train-layers": _training(1.3, "mlp", "transformer"),
     "compile-model": Waiting(
         {torch_models.COMPILING: Aim(1 / 0.7, 1 / 0.2)}, "inductor", torch_models.compile_time
     ),
@@ -326,6 +351,7 @@ SECTIONS = {
     "Sparse": SPARSE,
     "Solvers, banded or blocked": solver_rows(_STRUCTURED, floor=3),
     "Solvers, irregular": solver_rows(_IRREGULAR, "-irregular"),
+    "Gradients": GRADIENTS,
     "Models": MODELS | tflite_rows([]),
     "Waiting": WAITING,
     "Other doors": OTHER_DOORS | C_LOOPS,

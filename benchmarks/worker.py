@@ -74,8 +74,9 @@ class Bench:
                 _assert_agrees(result, case.kernel(*inputs))
                 return True
             expected = _expected(case.kernel, inputs)
-            _assert_close(self.contender.export(result), expected)
-            self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, expected)}.values()))
+            for got, want in zip(_exported(self.contender, result), expected, strict=True):
+                _assert_close(got, want)
+            self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, *expected)}.values()))
         return True
 
     def least_traffic(self):
@@ -115,10 +116,14 @@ def _resident_peak():
 
 def _expected(kernel, inputs):
     if kernel == "tflite":
-        return tflite_models.by_litert("BUILTIN_REF", inputs[0])(inputs[1])
+        return [tflite_models.by_litert("BUILTIN_REF", inputs[0])(inputs[1])]
     libraries = map(Contender, ("numpy", "scipy", "torch"))
     library = next(library for library in libraries if library.offers(kernel))
-    return library.export(getattr(library.module, kernel)(*inputs))
+    return _exported(library, getattr(library.module, kernel)(*map(library.adopt, inputs)))
+
+
+def _exported(contender, result):
+    return [contender.export(each) for each in (result if isinstance(result, tuple) else [result])]
 
 
 def _assert_close(result, expected):

@@ -1,7 +1,16 @@
 import numpy as np
 
 import einloom as el
-from benchmarks import c_loops, linalg_text, solvers, tflite_models, torch_models, tutorial
+from benchmarks import (
+    c_loops,
+    gradients,
+    linalg_text,
+    solvers,
+    tflite_models,
+    torch_models,
+    training,
+    tutorial,
+)
 from benchmarks.contenders.numpy import (
     contract,
     convolve,
@@ -38,6 +47,11 @@ tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
 cg, bicgstab, lanczos, pagerank = solvers.ALL
+training_step = training.kernel("einloom")
+loss = gradients.kernel(lambda name, _: el.jit(gradients.in_numpy()[name]))
+gradient = sparse_gradient = gradients.kernel(
+    lambda name, places: gradients.flattened(el.value_and_grad(gradients.in_numpy()[name], places))
+)
 decorate = el.jit
 
 
@@ -46,7 +60,8 @@ def wrap(kernel):
         return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
-    return kernel if kernel in (read_matrix, tutorial_matmul, tflite) else el.jit(kernel)
+    is_ready = kernel in (read_matrix, tutorial_matmul, tflite, loss, gradient, training_step)
+    return kernel if is_ready else el.jit(kernel)
 
 
 def _from_text(text_for):
@@ -66,7 +81,7 @@ def adopt(x):
 
 def export(x):
     if hasattr(x, "numpy"):
-        return x.numpy()
+        return x.detach().numpy()
     return x.to_scipy() if isinstance(x, el.SparseTensor) else x
 
 

@@ -1,7 +1,13 @@
-from benchmarks import torch_models
+import torch
+
+from benchmarks import gradients, torch_models, training
+from benchmarks.contenders.torch import adopt, export
+
+__all__ = ["adopt", "export"]
 
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("inductor"))
-
-
-def export(x):
-    return x.numpy()
+training_step = training.kernel("inductor")
+# There is no `sparse_gradient`, as Dynamo skips a function that holds a sparse tensor.
+gradient = gradients.kernel(
+    lambda name, places: gradients.by_autograd(gradients.in_pytorch(torch.compile)[name], places)
+)

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from jax.experimental.sparse import BCSR
 
+from benchmarks import gradients
 from benchmarks.contenders.numpy import min_plus, nearest, stencil
 
 __all__ = ["min_plus", "nearest", "stencil"]  # NumPy's code, unchanged
@@ -13,11 +14,14 @@ jax.config.update("jax_enable_x64", True)  # or float64 inputs would become floa
 add = jnp.add
 contract = jnp.einsum
 export = np.asarray
+gradient = sparse_gradient = gradients.kernel(
+    lambda name, places: gradients.flattened(jax.value_and_grad(gradients.in_jax()[name], places))
+)
 
 
 def wrap(kernel):
-    compiled = jax.jit(kernel, static_argnums=(0,) if kernel is contract else ())
-    return lambda *arguments: compiled(*arguments).block_until_ready()
+    compiled = jax.jit(kernel, static_argnums=(0,) if kernel in (contract, gradient) else ())
+    return lambda *arguments: jax.block_until_ready(compiled(*arguments))
 
 
 def adopt(x):

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
-from benchmarks import torch_models
+from benchmarks import gradients, torch_models, training
 from benchmarks.contenders.numpy import stencil
 
 __all__ = ["stencil"]  # NumPy's code, unchanged
@@ -27,13 +27,18 @@ def export(x):
     if x.is_sparse_csr:
         arrays = (x.values(), x.col_indices(), x.crow_indices())
         return sp.csr_array(tuple(array.numpy() for array in arrays), tuple(x.shape))
-    return x.numpy()
+    return x.detach().numpy()
 
 
 add = sparse_add = torch.add
 contract = torch.einsum
 matmul = batched_matmul = spmv = spmm = spgemm = torch.matmul
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch(None))
+training_step = training.kernel(None)
+loss = gradients.kernel(lambda name, _: gradients.in_pytorch()[name])
+gradient = sparse_gradient = gradients.kernel(
+    lambda name, places: gradients.by_autograd(gradients.in_pytorch()[name], places)
+)
 
 
 def matmul_relu(A, B):
