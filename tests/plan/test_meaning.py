@@ -76,3 +76,12 @@ def test_unstored_zeros_are_counted(fold, axis, dtype):
     for formula in (lambda x: fold(x, axis=axis), lambda x: fold(2 - abs(x), axis=axis)):
         got = run_planned(formula, sp.csr_array(array))
         assert_same(got, formula(array))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_scan_takes_its_edges_in_order(axis):
+    def padded_sums(x):
+        return np.cumsum(np.pad(x, 2, constant_values=1), axis)
+
+    x = np.random.default_rng(0).integers(0, 9, (150, 160))
+    np.testing.assert_array_equal(el.jit(padded_sums, strict=True)(x), padded_sums(x))

@@ -10,7 +10,7 @@ from einloom.plan.boxes import FEW_ELEMENTS, written_box
 
 
 def peeled(op: ir.Generic) -> list[ir.Generic]:
-    """Ops that together visit the points of this one; the last has most of them."""
+    """Ops that together visit the points of this one, in order along each axis, as a scan needs."""
     if op.reducer or op.where is not ir.TRUE or sizes.points(op.axes, op.where) < FEW_ELEMENTS:
         return [op]
     if not any(isinstance(node, ir.If) for node in ir.subexprs(*op.values)):
@@ -18,15 +18,16 @@ def peeled(op: ir.Generic) -> list[ir.Generic]:
     out = op.outs[0]
     if len(op.outs) > 1 or out.tensor.is_sparse or written_box(op, out) is None:
         return [op]
-    edges = []
+    before: list[ir.Generic] = []
+    after: list[ir.Generic] = []
     for axis in op.axes:
         low, high = _longest_stretch(op, axis)
-        for start, stop in ((ir.as_index(0), low), (high, axis.extent)):
+        for edges, start, stop in ((before, ir.as_index(0), low), (after, high, axis.extent)):
             if start is not stop:
                 edges.append(_within(op, axis, start, stop))
         if high - low is not axis.extent:
             op = _within(op, axis, low, high)
-    return [*edges, op]
+    return [*before, op, *reversed(after)]
 
 
 def _longest_stretch(op: ir.Generic, axis: ir.Axis) -> tuple[ir.Expr, ir.Expr]:
