@@ -15,6 +15,7 @@ from einloom import storage
 from einloom.backends.cpu import target
 from einloom.backends.cpu.runtime import llvm
 from fuzz.guards import Guards, twin_of, with_guarded_temporaries
+from fuzz.thresholds import lower_thresholds
 
 # Code for a CPU that is not this one is scheduled, lowered and vectorised as for that CPU, and
 # LLVM then spells it in this one's instructions.
@@ -33,6 +34,7 @@ class Case:
         self.rng, self.data = random.Random(seed), np.random.default_rng(seed)
         self.target, self.threads = self.rng.choice(TARGETS), self.rng.choice(THREADS)
         self.note(f"target {self.target}, {self.threads} threads")
+        self.is_miniature = random.Random(f"thresholds {seed}").random() < 0.3
 
     def note(self, *things):
         """Adds to what a find reports."""
@@ -64,6 +66,9 @@ class Case:
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setenv("EINLOOM_TARGET", self.target)
             patch.setattr(llvm, "object_code", object_code)
+            if self.is_miniature:
+                self.note("with lowered thresholds")
+                lower_thresholds(patch)
             if is_foreign:
                 patch.setattr(target.CpuTarget, "lacks", lambda *_: [])
             stack.enter_context(warnings.catch_warnings(action="ignore"))
