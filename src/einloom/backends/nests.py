@@ -76,6 +76,7 @@ class LoopNest(Generic[T]):
         inside: LoopHandle | None = None,
         threads: bool = False,
     ) -> None:
+        sch.is_automatic = True
         self.sch, self.block, self.target, self.inside = sch, block, target, inside
         self.node, self.threads = sch._locate(block).block, threads or inside is None
         self.name = block.name  # of its choices, which the blocks that help it share
@@ -239,7 +240,7 @@ def _offset(element: ir.Load, bounds: analysis.Bounds) -> ir.Expr:
     """Where an element lies. For a sparse one, that is its position on the last level."""
     tensor = element.tensor
     if not tensor.is_sparse:
-        return analysis.recombine(analysis.offset(element))
+        return analysis.offset(element)
     position = ir.as_index(0)
     path = tensor.path(element.indices)
     if len(path) > tensor.rank:  # blocks, whose coordinates are quotients and remainders

@@ -106,18 +106,45 @@ def fold_in(
 ) -> ir.Reduce:
     """The block's update. It keeps its order, unless any order is shown to give the same."""
     if reducer.name not in NAMED:
-        lawful = filter(is_lawful, [reducer, *_with_ties_settled(block, reducer, items)])
+        bound = zip(block.axes, block.bindings, strict=True)
+        axes = [a.var if isinstance(b, ir.Var) else None for a, b in bound if a.kind == "reduce"]
+        lawful = filter(is_lawful, [reducer, *_with_ties_settled(axes, reducer, items)])
         reducer = next(lawful, replace(reducer, ordered=True))
     return ir.Reduce(tuple(targets), reducer, tuple(items), location=block.location)
 
 
+def refusing_nan(block: ir.Block, fold: ir.Reduce, counter: ir.Expr) -> ir.Reduce:
+    """If only a NaN could make the order show: a fold in any order, which fails if it meets one.
+
+    `counter` numbers the trips of the reduction's loops.
+    """
+    bound = zip(block.axes, block.bindings, strict=True)
+    axes = [a.var if b is counter else None for a, b in bound if a.kind == "reduce"]
+    is_number = ir.all_of(ir.prim("eq", y, y) for y in fold.reducer.items if y.dtype.is_inexact)
+    pairs = zip(fold.reducer.combine, fold.reducer.accumulators, strict=True)
+    passing_over = tuple(ir.select(is_number, *pair) for pair in pairs)
+    free = replace(fold.reducer, combine=passing_over, ordered=False)
+    candidates = [free, *_with_ties_settled(axes, free, fold.values)]
+    reducer = next(filter(is_lawful, candidates), None)
+    if reducer is None:
+        return fold
+    message = (
+        f'block "{block.name}" has met a NaN, for which rfactor could change its result\n'
+        "  remove the step, or let the reducer take an item only if `item > best`"
+    )
+    failure = ir.Failure(ir.ArgumentError, message, block.location)
+    items = (
+        ir.provided(ir.prim("eq", x, x), x, failure) if x.dtype.is_inexact else x
+        for x in fold.values
+    )
+    return replace(fold, reducer=reducer, values=tuple(items))
+
+
 def _with_ties_settled(
-    block: ir.Block, reducer: ir.Reducer, items: Sequence[ir.Expr]
+    axes: Sequence[ir.Var | None], reducer: ir.Reducer, items: Sequence[ir.Expr]
 ) -> list[ir.Reducer]:
     """An argmax keeps the first or the last of equal values. When one item is the position in the
     only reduction loop, sorting the two operands by it gives that answer in any order."""
-    bound = zip(block.axes, block.bindings, strict=True)
-    axes = [a.var if isinstance(b, ir.Var) else None for a, b in bound if a.kind == "reduce"]
     for place, item in enumerate(items):
         position = item.value if isinstance(item, ir.Cast) and item.dtype.bits >= 32 else item
         if [position] == axes and item.dtype.kind == "int" and reducer.identity[place].value < 0:

@@ -22,6 +22,22 @@ def accumulate(place: Place, at: Place | None) -> tuple[ir.Func, str]:
     return stage.finished(staged, stage.tiles(stage.spatial, "_part"), name, "_out"), name
 
 
+def freed_for_rfactor(loop: Place) -> ir.Func | None:
+    """TVM's usual argmax starts again after a NaN, and may be regrouped on any other numbers."""
+    from einloom.normalise.custom_folds import refusing_nan
+
+    for place in blocks_under(loop):
+        match place.block.body:
+            case (ir.Reduce() as fold,) if fold.reducer.ordered and loop.loop.var in place.reducing:
+                counter = ir.as_index(0)
+                for each in place.outer_loops:
+                    if each.var in place.reducing and isinstance(each.domain, ir.Range):
+                        counter = counter * each.domain.extent + each.var
+                freed = refusing_nan(place.block, fold, counter)
+                return place.replaced((replace(place.block, body=(freed,)),))
+    return None
+
+
 def rfactor(loop: Place, factor_axis: int, at: Place | None) -> tuple[ir.Func, str]:
     factor = loop.loop
     reductions = [place for place in blocks_under(loop) if factor.var in place.reducing]

@@ -114,6 +114,8 @@ def _plain(value: Any) -> Any:
 
 
 class Recorder:
+    is_automatic = False  # recipes take its steps, so none may trade an answer for an error
+
     @roomy
     def __init__(self, source: ir.Module | ir.Func, *, seed: int | None = None) -> None:
         functions = ir.as_module(source).items()

@@ -125,12 +125,12 @@ def test_an_argmax_is_regrouped_only_if_a_nan_cannot_tell(combine, factor):
     at, _ = te.compute(30, lambda i: best((k, X[i, k]), axis=k), name="best")
     sch = el.Schedule(module_of(X, at))
     loop = sch.split(sch.get_loops(sch.get_block("best"))[1], [None, 8])[factor]
-    if combine is argmax:
-        with pytest.raises(el.ScheduleError):
-            sch.rfactor(loop, 0)
-        return
     sch.rfactor(loop, 0)
     x = np.random.default_rng(0).choice(np.float32([0, 1, 2, 3, np.nan]), (30, 40))
+    if combine is argmax:
+        with pytest.raises(el.ArgumentError, match="has met a NaN"):
+            el.build(sch)(x, np.empty(30, "i8"))
+        x = np.nan_to_num(x)
     check(sch.mod, [x, np.empty(30, "i8")], [np.nanargmax(x, 1)])
 
 
