@@ -48,3 +48,17 @@ def test_clip_and_the_sign_of_zero(dtype):
     args = np.array([-0.0, 0.0] * 9, dtype), np.zeros(18, dtype)
     for got, want in zip(el.jit(clips, strict=True)(*args), clips(*args), strict=True):
         np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
+
+
+def test_classes_flags_and_zeros_of_small_calls():
+    def calls(x):
+        same, _ = np.broadcast_arrays(x, x[:1])
+        floats = np.float_power(x, 0.5), np.maximum(x.astype("f2"), 0), same, x.imag
+        return np.allclose(x, x), np.array_equal(x, -x), *floats
+
+    args = (np.array([-0.0, -np.inf, 4]),)
+    got, want = (outcome_of(f, args) for f in (el.jit(calls, strict=True), calls))
+    assert_same_outcome(got, want)
+    for ours, theirs in zip(got.result[2:], want.result[2:], strict=True):
+        assert ours.flags.writeable == theirs.flags.writeable
+        np.testing.assert_array_equal(np.signbit(ours), np.signbit(theirs))

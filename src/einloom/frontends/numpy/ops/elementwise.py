@@ -26,7 +26,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     if low is not None and high is not None:  # pairs of types may promote further than all three
         dtype = promoted(result, low, high)  # NumPy has no loop of this for bfloat16
         result = astype(result, ir.FLOAT32 if dtype is ir.BFLOAT16 else dtype, copy=False)
-        if dtype is ir.FLOAT16 or (dtype.kind == "float" and _are_constant(result, low, high)):
+        if dtype.kind == "float" and not dtype.is_half and _are_constant(result, low, high):
             return apply(np.minimum, high, apply(np.maximum, low, result))
     if low is not None:
         result = apply(np.maximum, result, low)
@@ -47,7 +47,9 @@ def _part(op: str, x: Any) -> Array:
         return array.snapshot(part, f".{op}", Remake(attrgetter(op), array))
     if op == "real":
         return array
-    return Array.of(mapped(op, lambda element: ir.const(0, element.dtype), array.value))
+    zeros = Array.of(mapped(op, lambda element: ir.const(0, element.dtype), array.value))
+    is_array = not (array.is_scalar or array.is_sparse)
+    return zeros.viewed(zeros.extents, lambda point: point, read_only=True) if is_array else zeros
 
 
 elementwise(np.real, attribute="real")(partial(_part, "real"))
@@ -122,7 +124,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return close | apply(np.isnan, x) & apply(np.isnan, y) if equal_nan else close
 
 
-implements(np.allclose)(lambda *args, **kwargs: _isclose(*args, **kwargs).all())
+implements(np.allclose)(lambda *args, **kwargs: _isclose(*args, **kwargs).all().item())
 
 
 @implements(np.array_equal)
@@ -131,7 +133,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     if x.shape != y.shape:
         return False
     same: Any = x == y
-    return (same | (x != x) & (y != y) if equal_nan else same).all()
+    return (same | (x != x) & (y != y) if equal_nan else same).all().item()
 
 
 elementwise(np.isposinf)(lambda x: apply(np.isinf, x) & apply(np.greater, x, 0))

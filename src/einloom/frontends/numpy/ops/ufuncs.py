@@ -22,6 +22,7 @@ from einloom.frontends.numpy.table import R, implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import expression, is_number, pinned, within
 from einloom.ir.formula import Formula
+from einloom.ops.formulas import ieee
 from einloom.ops.formulas.ufuncs import BITWISE, FORMULAS, PAIRED_FORMULAS
 from einloom.ops.values import Value
 
@@ -68,6 +69,10 @@ def _results(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: An
 def evaluated(ufunc: np.ufunc, dtype: ir.DType, *elements: ir.Expr, part: int = 0) -> ir.Expr:
     """One result of the ufunc, for operands that have the types of one of its loops."""
     formula = PAIRED_FORMULAS[ufunc][part] if ufunc.nout > 1 else FORMULAS[ufunc]
+    if ufunc is np.float_power and dtype.kind == "float":
+        formula = ieee.power
+    if ufunc in (np.maximum, np.minimum) and dtype is ir.FLOAT16:  # of two zeros, the first
+        elements = elements[::-1]
     if ufunc not in BITWISE:
         elements = tuple(ir.cast(each, each.dtype.working) for each in elements)
     try:

@@ -163,7 +163,10 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Array:
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = list(map(as_array, args))
     shape = current().common_shape("broadcast_arrays", [array.extents for array in arrays])
-    return tuple(a.viewed(shape, current().stretching(a.extents, shape), True) for a in arrays)
+    return tuple(
+        a if a.extents == shape and not a.is_scalar else broadcast_to(a, [*map(scalar, shape)])
+        for a in arrays
+    )
 
 
 @implements(np.broadcast_to)
