@@ -216,7 +216,7 @@ def axis_loops(axes: Sequence[ir.Axis]) -> list[ir.For]:
 def offset(element: ir.Load) -> ir.Expr:
     """How many elements from its start a dense tensor's element lies."""
     steps = zip(element.indices, element.tensor.steps, strict=True)
-    return ir.total(index * step for index, step in steps)
+    return recombine(ir.total(index * step for index, step in steps))
 
 
 def element_of(leaf: ir.Stored) -> ir.Load:

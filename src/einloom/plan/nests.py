@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from einloom import ir
-from einloom.analysis import Bounds, offset, recombine
+from einloom.analysis import Bounds, offset
 from einloom.ir.regions import inputs, rewritten
 from einloom.plan.boxes import Box, needing_start, whole
 from einloom.plan.conditions import stored_leaves
@@ -159,7 +159,7 @@ def _divided_axes(op: ir.Generic) -> dict[ir.Axis, ir.Expr]:
     if not any(isinstance(node, ir.Prim) for node in indices):
         return {}
     found = {}
-    for node in ir.subexprs(*(recombine(offset(element)) for element in elements)):
+    for node in ir.subexprs(*(offset(element) for element in elements)):
         match node:
             case ir.Prim("floordiv" | "mod", (var, size)) if var in by_var:
                 fixed = size.variables.isdisjoint(by_var) and Bounds().at_most(2, size)

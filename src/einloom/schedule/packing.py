@@ -217,7 +217,7 @@ def prefetch_next(place: Place, position: int, at: Place) -> ir.Func:
         raise Refusal(f"needs a serial loop inside {at.loop.var.name}, and {tensor.name} outside")
     spans = dict(zip((loop.var for loop in inner), fixed_ranges(inner, inner), strict=True))
     size = ir.product(span.extent for var, span in spans.items() if var in element.variables)
-    offset = analysis.recombine(analysis.offset(element))
+    offset = analysis.offset(element)
     first = ir.substitute(offset, {var: span.start for var, span in spans.items()})
     step, steps = ir.as_index(0), ir.as_index(1)
     for var, span in ((loop.var, spans[loop.var]) for loop in serial):

@@ -94,7 +94,7 @@ class Printer:
         name = self._scope.bound[load.tensor]
         if load.tensor in self._scope.scalars:
             return name
-        return f"{name}[{self(analysis.recombine(analysis.offset(load)))}]"
+        return f"{name}[{self(analysis.offset(load))}]"
 
     def _text(self, expr: ir.Expr) -> Text:
         if expr not in self._known:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import accumulate
 
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen import division, memory
@@ -203,7 +204,7 @@ class Evaluator(ScalarEvaluator[Frame]):
 
     def address(self, element: ir.Load) -> memory.Address:
         frame, tensor, lanes = self.frame, element.tensor, self.frame.lanes
-        offset = analysis.recombine(analysis.offset(element))
+        offset = analysis.offset(element)
         if lanes is None or not frame.varies(offset):
             return memory.Address(tensor, self._pointer(tensor, offset))
         start, step = self._ramp(offset)
@@ -212,6 +213,8 @@ class Evaluator(ScalarEvaluator[Frame]):
             room = frame.on_stack.get(tensor, 0) - lanes.count
             owned = abs(step) == 1 and room >= 0 and frame.bounds.within(start, room + 1)
             return memory.Address(tensor, self._pointer(tensor, start), lanes.count, step, owned)
+        if lanes.mask is None and (each := self._evenly_spaced(tensor, offset)):
+            return memory.Address(tensor, each[0], lanes.count, each=each)
         if lanes.narrow and _offsets_fit_32_bits(tensor, frame.bounds):
             whole = memory.narrowed(frame, self(offset))
             pointers = memory.advance(frame, frame.lookup(tensor), tensor.dtype, whole)
@@ -222,3 +225,18 @@ class Evaluator(ScalarEvaluator[Frame]):
         return memory.Address(
             tensor, memory.advance(frame, base, tensor.dtype, self(spread)), lanes.count
         )
+
+    def _evenly_spaced(self, tensor: ir.Tensor, offset: ir.Expr) -> tuple[LlvmValue, ...]:
+        """Each lane's pointer, if the stride is the same for all."""
+        frame, lanes = self.frame, self.frame.lanes
+        assert lanes is not None
+        stride = ir.coefficient(offset, lanes.var)
+        start = offset + (lanes.first - lanes.var) * stride
+        if frame.varies(start) or frame.varies(stride) or tensor in frame.on_stack:
+            return ()
+        steps = [self(stride)] * (lanes.count - 1)
+
+        def following(pointer: LlvmValue, step: LlvmValue) -> LlvmValue:
+            return memory.advance(frame, pointer, tensor.dtype, step)
+
+        return tuple(accumulate(steps, following, initial=self._pointer(tensor, start)))

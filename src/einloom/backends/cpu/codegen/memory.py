@@ -21,6 +21,7 @@ class Address:
     lanes: int = 0
     step: int = 1
     owned: bool = False  # all lanes lie in this thread's stack, so idle ones may be touched
+    each: tuple[LlvmValue, ...] = ()  # the same pointers as scalars, if they are evenly spaced
 
     @property
     def span(self) -> int:
@@ -41,7 +42,9 @@ def _fenced(frame: Frame, words: LlvmValue) -> LlvmValue:
 
 def load(frame: Frame, address: Address) -> LlvmValue:
     """Idle lanes read nothing, and hold any value."""
-    if active := _without_mask(frame, address):
+    if address.each:
+        value = _load_one_by_one(frame, address)
+    elif active := _without_mask(frame, address):
         value = _load_in_pieces(frame, address, active)
     else:
         value = _load_span(frame, address, _mask(frame, address))
@@ -61,6 +64,16 @@ def _without_mask(frame: Frame, address: Address) -> int:
         return 0
     active = address.lanes if frame.mask is None else min(frame.lanes.leading or 0, address.lanes)
     return active if 0 < active < address.span else 0
+
+
+def _load_one_by_one(frame: Frame, address: Address) -> LlvmValue:
+    """A gather would first have to take its vector of pointers apart."""
+    value = LlvmValue("zeroinitializer", memory_type(address.tensor.dtype), address.lanes)
+    for lane, pointer in enumerate(address.each):
+        part = _load_span(frame, Address(address.tensor, pointer), None)
+        text = f"insertelement {value}, {part}, i64 {lane}"
+        value = frame.builder.pure(value.element, value.lanes, text, value, part)
+    return value
 
 
 def _load_in_pieces(frame: Frame, address: Address, active: int) -> LlvmValue:
@@ -155,7 +168,12 @@ def store(frame: Frame, address: Address, value: LlvmValue) -> None:
     is_flags = dtype is ir.BOOL and address.lanes and address.tensor in frame.on_stack
     if is_flags and not frame.unit.target.cheap_masks:
         value = builder.opaque(value)  # or a loop would carry bits, and pack them one by one
-    if not (active := _without_mask(frame, address)):
+    if address.each:
+        for lane, pointer in enumerate(address.each):
+            _store_span(
+                frame, Address(address.tensor, pointer), builder.shuffle(value, [lane]), None
+            )
+    elif not (active := _without_mask(frame, address)):
         _store_span(frame, address, _in_memory_order(frame, value, address), _mask(frame, address))
     elif address.step == 1:
         _store_span(frame, address, builder.shuffle(value, range(active)), None)
@@ -190,7 +208,8 @@ def prefetch(frame: Frame, address: Address) -> None:
     """Each cache line that the lanes cover. Gathered lanes are left alone."""
     builder, dtype = frame.builder, address.tensor.dtype
     read, keep_close, data = (integer(flag, "i32") for flag in (0, 3, 1))
-    lines = () if address.pointer.lanes else range(0, address.span or 1, _CACHE_LINE // dtype.size)
+    is_gathered = address.pointer.lanes or address.each
+    lines = () if is_gathered else range(0, address.span or 1, _CACHE_LINE // dtype.size)
     for offset in lines:
         line = advance(frame, address.pointer, dtype, integer(offset))
         builder.line(builder.call_text("llvm.prefetch.p0", "void", line, read, keep_close, data))
