@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-install fuzz lint bench
+.PHONY: demo test test-all test-install fuzz lint bench sweep
 
 demo: .venv/installed
 	$(BIN)/einloom demo
@@ -27,6 +27,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ROWS)
+
+sweep: .venv/installed-bench
+	$(BIN)/python -m benchmarks.sweep $(CALLS) $(if $(SEED),--seed $(SEED))
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

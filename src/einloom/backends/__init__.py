@@ -19,7 +19,9 @@ class Launcher(Protocol):
     """`call` declines arguments that don't fit exactly. Calling the launcher itself adapts them."""
 
     signature: Signature
-    call: Callable[..., Any]
+
+    @property
+    def call(self) -> Callable[..., Any]: ...
 
     def __call__(self, *args: Any) -> Any: ...
 

@@ -59,7 +59,8 @@ class Threads:
             for tensor, points, items in self._fills[key]:
                 buffers[tensor].array[points] = items
         else:
-            self._made = made = []
+            made: list[tuple[ir.Tensor, tuple[int, ...]]] = []
+            self._made = made
             run()
             self._made, self._fills[key] = None, []
             for tensor in {tensor for tensor, _ in made}:

@@ -48,8 +48,8 @@ def _view(x: Any) -> SparseView:
         )
     bits = 32 if np.can_cast(indices[-1].dtype, np.int32) and len(x.data) < 1 << 31 else 64
     value_type, format = dtype(x.dtype), as_format(name, x.ndim).with_widths(bits, bits)
-    arrays = [np.require(each, f"int{bits}", "CAE") for each in indices]
-    values = _read_only(np.require(x.data, value_type.numpy, "CAE"))
+    arrays = [np.require(each, f"int{bits}", ("C", "A", "E")) for each in indices]
+    values = _read_only(np.require(x.data, value_type.numpy, ("C", "A", "E")))
     return SparseView(tuple(map(int, x.shape)), value_type, format, (*arrays, values), False)
 
 

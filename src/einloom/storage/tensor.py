@@ -147,7 +147,7 @@ def view(x: Any) -> SparseView:
 def by_diagonals(x: Any) -> SparseTensor | None:
     """A SciPy DIA array in the format "dia" and over the same memory, unless that is wasteful."""
     seen = diagonal_view(x) if format_name(x) == "dia" else None
-    return seen and adopt(seen)
+    return adopt(seen) if seen else None
 
 
 def convert(x: Any, format: Format | str) -> SparseTensor:

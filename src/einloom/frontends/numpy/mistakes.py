@@ -42,8 +42,8 @@ def _state(error: Exception) -> dict[str, Any]:
     return vars(error) | {name: getattr(error, name, None) for name in ("args", *slots)}
 
 
-def _rebuilt(ours: type[ir.Error], theirs: type[Exception], state: dict[str, Any]) -> Exception:
-    cls = _both((ours, theirs))
+def _rebuilt(ours: type, theirs: type, state: dict[str, Any]) -> Exception:
+    cls = _both(ours, theirs)
     error = cls.__new__(cls)
     for name, value in state.items():
         setattr(error, name, value)
@@ -51,12 +51,11 @@ def _rebuilt(ours: type[ir.Error], theirs: type[Exception], state: dict[str, Any
 
 
 @cache
-def _both(classes: tuple[type[ir.Error], type[Exception]]) -> type[Exception]:
-    ours, theirs = classes
-    if issubclass(ours, theirs):
+def _both(ours: type, theirs: type) -> type[Exception]:
+    if issubclass(ours, theirs) and issubclass(ours, Exception):
         return ours
 
     def reduce(error: Exception) -> object:
         return _rebuilt, (ours, theirs, _state(error))
 
-    return type(theirs.__name__, classes, {"__module__": "einloom", "__reduce__": reduce})
+    return type(theirs.__name__, (ours, theirs), {"__module__": "einloom", "__reduce__": reduce})

@@ -16,7 +16,7 @@ _ANGLE, _TURNS = ir.Var("angle", ir.FLOAT64), ir.Var("turns", ir.dtype("uint64")
 
 class ThreadEvaluator(ScalarEvaluator[KernelFrame]):
     def address(self, element: ir.Load) -> LlvmValue:
-        return self._pointer(element.tensor, analysis.recombine(analysis.offset(element)))
+        return self._pointer(element.tensor, analysis.offset(element))
 
     def read(self, pointer: LlvmValue, tensor: ir.Tensor) -> LlvmValue:
         builder, type = self.builder, memory_type(tensor.dtype)
@@ -40,8 +40,8 @@ class ThreadEvaluator(ScalarEvaluator[KernelFrame]):
         builder = self.builder
         if expr.op == "fmod":
             return library.remainder(builder, *args)
-        known = dict(zip((_ANGLE, _TURNS), library.reduced(builder, *args), strict=True))
-        value = ThreadEvaluator(self.frame, known)(_wave(expr.op))
+        angle, turns = library.reduced(builder, *args)
+        value = ThreadEvaluator(self.frame, {_ANGLE: angle, _TURNS: turns})(_wave(expr.op))
         value = builder.convert("fptrunc", value, args[0].element)
         if expr.op == "cos":
             return value

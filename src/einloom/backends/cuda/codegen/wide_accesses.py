@@ -30,7 +30,8 @@ class WideStore:
 
     @staticmethod
     def of(loop: ir.For, frame: KernelFrame) -> WideStore | None:
-        domain, body, guards = range_of(loop), loop.body, []
+        domain, body = range_of(loop), loop.body
+        guards: list[ir.Expr] = []
         while len(body) == 1 and isinstance(branch := body[0], ir.IfElse) and not branch.otherwise:
             body, guards = branch.then, [*guards, branch.condition]
         count, guard = ir.constant(domain.extent), ir.all_of(guards)
@@ -41,7 +42,7 @@ class WideStore:
             return None
 
         def is_contiguous(element: ir.Load) -> bool:
-            rest = analysis.recombine(analysis.offset(element)) - loop.var
+            rest = analysis.offset(element) - loop.var
             is_far = element.tensor not in frame.local
             return is_far and loop.var not in rest.variables and _is_plain(rest)
 

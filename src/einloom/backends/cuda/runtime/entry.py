@@ -51,7 +51,7 @@ class Entry:
             elif arg is not None or at < len(self._func.params):
                 return None
         given = [pair for x, array in arrays for pair in zip(x.shape, array.shape, strict=True)]
-        loose = []  # a stride that no index multiplies may be anything
+        loose: list[tuple[ir.Expr, int]] = []  # a stride that no index multiplies may be anything
         for tensor, array in arrays:
             for step, stride, size in zip(tensor.steps, array.strides, array.shape, strict=True):
                 (given if size > 1 and 0 not in array.shape else loose).append((step, stride))

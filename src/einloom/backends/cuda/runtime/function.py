@@ -164,7 +164,9 @@ def _gathered(allocator: Allocator, result: ir.Tensor, parts: list[DeviceArray])
         return parts[0]
     sizes, *arrays = parts
     known = [ir.constant(extent) for extent in result.shape]
-    shape = allocator.downloaded(sizes).tolist() if None in known else known
+    shape = [extent for extent in known if extent is not None]
+    if None in known:
+        shape = allocator.downloaded(sizes).tolist()
     if is_one_list(result.format):  # a kernel may have dropped its zeros
         starts = arrays[0]
         last = replace(starts, address=starts.span.stop - starts.dtype.size, shape=(), strides=())
