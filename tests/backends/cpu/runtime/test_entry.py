@@ -59,11 +59,17 @@ class Subclass(np.ndarray):
         grid(2, 6)[:, :3],
         grid(2, 3)[::-1],
         grid(2, 3).view(Subclass),
-        unaligned(2, 3),
     ],
 )
 def test_misfits_are_refused(rows, misfit):
     assert rows(misfit) is NotImplemented
+
+
+def test_only_an_array_that_is_written_must_be_aligned(rows):
+    x = unaligned(5, 13)
+    x[...] = grid(5, 13)
+    np.testing.assert_array_equal(rows(x), x, strict=True)
+    assert rows(grid(5, 13), x) is NotImplemented
 
 
 def test_argument_counts(rows):

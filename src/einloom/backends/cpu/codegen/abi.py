@@ -26,6 +26,7 @@ class Slot(NamedTuple):
     written: bool
     late: bool  # a result that the kernel allocates
     optional: bool  # a result that is made for the caller who gives no array for it
+    aligned: bool = True  # its address must be a multiple of the size of an element
 
 
 class SlotTable(NamedTuple):

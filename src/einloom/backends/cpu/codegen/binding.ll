@@ -24,7 +24,8 @@
   i1,   ; 5 whether it is a result that the kernel allocates
   i1,   ; 6 whether the caller may leave it out
   ptr,  ; 7 the Python type that a scalar may have
-  ptr   ; 8 the NumPy type that a scalar may have
+  ptr,  ; 8 the NumPy type that a scalar may have
+  i1    ; 9 whether an array that is only read must be aligned
 }
 
 %Signature = type {
@@ -178,7 +179,9 @@ inspect:
   %own_rank.wide = zext i32 %own_rank to i64
   %same_rank = icmp eq i64 %own_rank.wide, %rank
   %written = extractvalue %Slot %row, 4
-  %needed = select i1 %written, i32 $ALIGNED_AND_WRITEABLE, i32 $ALIGNED
+  %aligned = extractvalue %Slot %row, 9
+  %to_read = select i1 %aligned, i32 $ALIGNED, i32 0
+  %needed = select i1 %written, i32 $ALIGNED_AND_WRITEABLE, i32 %to_read
   %flags = extractvalue %Array %fields, 7
   %present = and i32 %flags, %needed
   %usable = icmp eq i32 %present, %needed

@@ -25,20 +25,27 @@ def slots_of(func: ir.Func) -> abi.SlotTable:
     signature = Signature(func)
     late, written = signature.late_results, signature.exclusive
     known = frozenset(Signature(replace(func, results=())).variables)
-    slots, place = [], 0
+    slots, place, aligned = [], 0, _lends_inputs(func.loops)
     for item in signature.items:
         if isinstance(item, ir.Var):
             slots.append(abi.Slot(item.dtype, None, place, False, False, False))
             place += 2  # room for the widest scalar
         else:
             optional = item in late or (item in func.results and _can_be_made(item, known))
-            slots.append(
-                abi.Slot(item.dtype, item.rank, place, item in written, item in late, optional)
-            )
+            flags = item in written, item in late, optional, aligned
+            slots.append(abi.Slot(item.dtype, item.rank, place, *flags))
             place += 1 + 2 * item.rank
     count = len(func.params)
     brief = not late and _most_steps(func.loops, Bounds()) <= _BRIEF_STEPS
     return abi.SlotTable(tuple(slots[:count]), tuple(slots[count:]), place, brief)
+
+
+def _lends_inputs(body: ir.Body) -> bool:
+    """Whether code that isn't ours reads an array. Our own loads assume no alignment."""
+    calls = [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.Invoke)]
+    kernels = {id(call.kernel): call.kernel for call in calls if call.kernel}
+    lends = any("r" in call.accesses for call in calls if not (call.kernel or call.is_intrinsic))
+    return lends or any(_lends_inputs(kernel.loops) for kernel in kernels.values())
 
 
 def _can_be_made(result: ir.Tensor, known: frozenset[ir.Var]) -> bool:

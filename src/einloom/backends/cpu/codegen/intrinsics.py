@@ -18,7 +18,7 @@ def emit_intrinsic(frame: Frame, call: ir.Invoke) -> None:
         if not (access and isinstance(argument, ir.Load)):
             operands.append(evaluate(argument))
             continue
-        place = f"{(pointer := evaluate.address(argument).pointer)}, align {argument.dtype.size}"
+        place = f"{(pointer := evaluate.address(argument).pointer)}, align 1"
         frame.stores[argument.tensor] += "w" in access
         if not vector:
             operands.append(pointer)

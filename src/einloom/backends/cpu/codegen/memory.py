@@ -101,18 +101,15 @@ def _joined(frame: Frame, vectors: list[LlvmValue]) -> LlvmValue:
 
 
 def _load_span(frame: Frame, address: Address, mask: LlvmValue | None) -> LlvmValue:
+    """An input may lie at any address, as the weights in a mapped file do."""
     builder, tensor, span = frame.builder, address.tensor, address.span
     element = memory_type(tensor.dtype)
     type = vector_type(element, span)
     if mask is None:
-        text = f"load {type}, {address.pointer}, align {tensor.dtype.size}{_tag(frame, tensor)}"
+        text = f"load {type}, {address.pointer}, align 1{_tag(frame, tensor)}"
     else:
         name = _intrinsic("gather" if address.pointer.lanes else "load", address)
-        operands = (
-            integer(tensor.dtype.size, "i32"),
-            mask,
-            LlvmValue("zeroinitializer", element, span),
-        )
+        operands = integer(1, "i32"), mask, LlvmValue("zeroinitializer", element, span)
         text = builder.call_text(name, type, address.pointer, *operands)
     if tensor in frame.on_stack:
         value = builder.repeatable(element, span, text, frame.stores[tensor])

@@ -8,7 +8,7 @@ from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, support
 
 # %Signature and %Slot of `binding.ll`.
-_HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP")
+_HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP?0q")
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
 
 
@@ -48,4 +48,5 @@ def _packed(slot: abi.Slot) -> bytes:
     rank = -1 if slot.rank is None else slot.rank
     flags = (slot.written, slot.late, slot.optional)
     types = (_PYTHON_TYPES[slot.dtype.kind], dtype.type)
-    return _SLOT.pack(id(dtype), dtype.itemsize, rank, slot.place, *flags, *map(id, types))
+    fields = (id(dtype), dtype.itemsize, rank, slot.place, *flags, *map(id, types), slot.aligned)
+    return _SLOT.pack(*fields)
