@@ -145,20 +145,22 @@ class Model:
         (path := folder / "model.tflite").write_bytes(self.bytes())
         return path
 
-    def expected(self):
+    def expected(self, calls=1):
+        """What the last of so many calls gives."""
         oracle = litert.Interpreter(
             model_content=self.bytes(), experimental_op_resolver_type=self.kernels
         )
         oracle.allocate_tensors()
-        for index, argument in zip(self.graph.inputs, self.arguments, strict=True):
-            oracle.set_tensor(index, argument)
-        oracle.invoke()
+        for _ in range(calls):
+            for index, argument in zip(self.graph.inputs, self.arguments, strict=True):
+                oracle.set_tensor(index, argument)
+            oracle.invoke()
         return [oracle.get_tensor(index) for index in self.graph.outputs]
 
-    def check(self, folder, run=el.build, off_by=0):
+    def check(self, folder, run=el.build, off_by=0, calls=1):
         """Integers must be equal, unless they may be `off_by` so much."""
-        wanted = self.expected()
-        results = run(el.load(self.save(folder)))(*self.arguments)
+        wanted, function = self.expected(calls), run(el.load(self.save(folder)))
+        results = [function(*self.arguments) for _ in range(calls)][-1]
         faults = []
         for n, pair in enumerate(
             zip(results if len(wanted) > 1 else [results], wanted, strict=True)

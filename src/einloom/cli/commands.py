@@ -134,7 +134,10 @@ def match(
     source: Annotated[str, typer.Argument(metavar="FILE", help="A program: .c, .py or .mlir.")],
     patterns: Annotated[
         list[str] | None,
-        typer.Option(metavar="SET", help="cblas (the default), vnni, dotprod or amx."),
+        typer.Option(
+            metavar="SET|FILE",
+            help="cblas (the default), avx2, vnni, dotprod or amx; or yours, in a .py or .td file.",
+        ),
     ] = None,
     output: Annotated[
         str | None,

@@ -4,12 +4,14 @@ A real factor is a 31-bit fraction and a power of two. Scaling by one rounds twi
 with the fraction to nearest, ties upwards, and then the shift to nearest, ties away from zero.
 """
 
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from einloom import ir
 from einloom.ir import Expr, prim
+from einloom.ir.formula import Datum, call
 from einloom.ops.formulas.ufuncs import like
 
 
@@ -78,19 +80,72 @@ def high_product(a: Expr, b: Expr) -> Expr:
     return ir.cast(prim("shr", product, like(product, 32)), ir.INT32)
 
 
-def exp_of_negatives(x: np.ndarray) -> np.ndarray:
-    """From numbers with 5 bits before the point to fractions: a series, times a factor a bit."""
-    quarter = 1 << 24
+def exp_of_negatives(x: np.ndarray, whole_bits: int = 5, bits: int = 31) -> np.ndarray:
+    """From numbers with `whole_bits` to fractions: a series, times a factor for each bit."""
+    times, constant = partial(multiply_arrays, bits=bits), partial(_fraction, bits=bits)
+    quarter, one = 1 << bits - whole_bits - 2, (1 << bits) - 1
     rest = (x & quarter - 1) - quarter
-    t = (rest << 5) + (1 << 28)  # the distance from -1/8
-    square = multiply_arrays(t, t)
-    higher = shift_array(multiply_arrays(square, square), 2) + multiply_arrays(square, t)
-    series = t + shift_array(multiply_arrays(higher, _fraction(1 / 3)) + square, 1)
-    result = _fraction(np.exp(-1 / 8)) + multiply_arrays(_fraction(np.exp(-1 / 8)), series)
-    for bit in range(7):
-        factor = _fraction(np.exp(-(2.0**bit) / 4))
-        result = np.where((rest - x) & quarter << bit, multiply_arrays(result, factor), result)
-    return np.where(x == 0, 2**31 - 1, result)
+    t = (rest << whole_bits) + (1 << bits - 3)  # the distance from -1/8
+    square = times(t, t)
+    higher = shift_array(times(square, square), 2) + times(square, t)
+    series = t + shift_array(times(higher, constant(1 / 3)) + square, 1)
+    result = np.minimum(constant(np.exp(-1 / 8)) + times(constant(np.exp(-1 / 8)), series), one)
+    for bit in range(min(whole_bits + 2, 7)):
+        factor = constant(np.exp(-(2.0**bit) / 4))
+        result = np.where((rest - x) & quarter << bit, times(result, factor), result)
+    return np.where(x == 0, one, np.where(x < -128 * quarter, 0, result))
+
+
+def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
+    """Of 16-bit fractions, by Newton's steps. It has 2 bits before the point."""
+    times, half = partial(multiply_arrays, bits=15), (x + (1 << 15)) >> 1
+    guess = times(half, -_fraction(8 / 17, 15)) + _fraction(12 / 17, 15)
+    for _ in range(3):
+        guess = guess + (times(guess, (1 << 13) - times(half, guess)) << 2)
+    return guess
+
+
+def _every_short() -> np.ndarray:
+    return np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(np.int64)
+
+
+@cache
+def logistic_table() -> np.ndarray:
+    """From each int16 with 3 bits before the point, in the order of their bits, to a fraction."""
+    x = _every_short()
+    upper = np.minimum(_two_over_one_plus(exp_of_negatives(-abs(x), 3, 15)) << 1, 32767)
+    return np.select([x > 0, x < 0], [upper, 32767 - upper], 1 << 14).astype(np.int16)
+
+
+@cache
+def tanh_table(whole_bits: int) -> np.ndarray:
+    """As `logistic_table`."""
+    x = _every_short()
+    size = _two_over_one_plus(exp_of_negatives(-abs(x), whole_bits + 1, 15)) - (1 << 13)
+    return np.asarray(np.sign(x) * (size << 2).clip(-32768, 32767), np.int16)
+
+
+def inverse_root(x: Expr) -> tuple[Expr, Expr]:
+    """A fraction and a shift to the right that divide by the root of a positive int32."""
+
+    def times(a: Datum, b: Datum, left: int = 0) -> Datum:
+        wide = Datum(multiply(a.expr, b.expr)).astype(ir.INT64) << left
+        return wide.clip(*ir.INT32.limits).astype(ir.INT32)
+
+    given = Datum(x)
+    is_large = given >= 1 << 29
+    scaled, right = is_large.where(given >> 2, given), is_large.where(given.like(12), 11)
+    for pairs in (8, 4, 2, 1):
+        is_small = scaled < 1 << 29 - 2 * pairs
+        scaled = is_small.where(scaled << 2 * pairs, scaled)
+        right = is_small.where(right - pairs, right)
+    half, guess = Datum(shift((scaled >> 1).expr, like(x, 1))), given.like(1 << 28)
+    for _ in range(5):  # Newton's steps, on numbers with 3 bits before the point
+        cube = times(times(guess, guess), guess, 6)
+        guess = (times(given.like(3 << 27), guess) - times(half, cube)) << 3
+    fraction = times(guess, given.like(_fraction(0.5**0.5))) << call("max", -right, 0)
+    is_one = given <= 1
+    return is_one.where(2**31 - 1, fraction).expr, is_one.where(0, call("max", right, 0)).expr
 
 
 def reciprocal_of_one_plus(x: Expr) -> Expr:
@@ -104,5 +159,5 @@ def reciprocal_of_one_plus(x: Expr) -> Expr:
     return ir.select(overflows, like(x, 2**31 - 1), prim("shl", guess, like(x, 1)))
 
 
-def _fraction(real: float) -> int:
-    return int(round_away(real * 2**31))
+def _fraction(real: float, bits: int = 31) -> int:
+    return int(round_away(real * 2**bits))

@@ -23,8 +23,8 @@ ANY_INT32 = (-(2**31), 2**31)
 
 
 def looked_up(builder: ProgramBuilder, table: np.ndarray, codes: Value) -> Value:
-    """`table` has an entry for each byte, in the order of `every_byte`."""
-    entries, unsigned = builder.constant(table), ir.dtype("uint8")
+    """`table` has an entry for each number of 8 or of 16 bits, in the order of those bits."""
+    entries, unsigned = builder.constant(table), ir.dtype(np.min_scalar_type(len(table) - 1))
 
     def entry(x: Expr) -> Expr:
         return entries.at((ir.cast(ir.cast(x, unsigned), ir.INDEX),))

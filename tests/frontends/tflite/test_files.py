@@ -54,10 +54,10 @@ def test_an_index_from_data_is_checked(tmp_path):
 def test_unknown_operators_are_named(tmp_path):
     m = Model()
     x = m.input((4,))
-    m.give([m.op(name, [x]) for name in ("SVDF", "CUSTOM", "RELU", "NEG")])
+    m.give([m.op(name, [x]) for name in ("RNN", "CUSTOM", "RELU", "NEG")])
     m.root.operatorCodes[1].customCode = "TFLite_Detection_PostProcess"
     m.root.operatorCodes[3].builtinCode = 9999
-    names = r"SVDF, 'TFLite_Detection_PostProcess' \(custom\), number 9999"
+    names = r"RNN, 'TFLite_Detection_PostProcess' \(custom\), number 9999"
     with pytest.raises(el.ParseError, match=rf"model\.tflite: einloom lacks the operators {names}"):
         el.load(m.save(tmp_path))
 

@@ -15,14 +15,17 @@ _NUMBERS = (-1, 0, 1, 2, 3, 7, 100)
 
 @cache
 def _model(seed):
-    model = tflite.network(Case(seed), 2) if seed else mobile_net("int8")
+    if seed >= 60:
+        model = tflite.looping(Case(seed))
+    else:
+        model = tflite.network(Case(seed), 2) if seed else mobile_net("int8")
     weights = [bytes(each.data) for each in model.root.buffers if each.data is not None]
     return model.bytes(), [each for each in weights if len(each) > 64]
 
 
 def check_tflite(case):
     """The weights are spared, as any bytes will do for those."""
-    original, weights = _model(case.rng.randrange(60))
+    original, weights = _model(case.rng.randrange(90))
     is_structure = np.ones(len(original), bool)
     for each in weights:
         is_structure[original.index(each) :][: len(each)] = False

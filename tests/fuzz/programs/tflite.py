@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from helpers import tflite_models as layers
+from helpers import tflite_sequences as sequences
+from helpers.numpy_oracle import assert_same
 
 import einloom as el
 
@@ -81,6 +83,32 @@ def network(case, most_layers=4):
     return m
 
 
+def looping(case):
+    """Layers that keep a state, and subgraphs."""
+    m, dtype = layers.Model(case.seed), case.pick("float32", "int8")
+    batch, depth = case.pick(1, 2, 3), case.pick(*CHANNELS)
+    features = {name: case.chance(0.4) for name in ("cifg", "peephole", "norm", "projection")}
+    case.note(kind := case.pick("lstm", "lstm", "svdf", "while", "if"), dtype, features)
+    if kind == "lstm":
+        x = m.input((batch, case.pick(1, 2, 5), depth), dtype)
+        return m.give(sequences.lstm(m, x, case.pick(*CHANNELS[1:]), **features))
+    if kind == "svdf":
+        x = m.input((batch, depth), dtype)
+        return m.give(sequences.svdf(m, x, *case.rng.choices(CHANNELS[:5], k=3)))
+    x = m.input((4, depth))
+    if kind == "while":
+        return m.give(sequences.running_sums(m, x, m.given(np.int32([case.pick(0, 1, 4)]))))
+    return m.give(sequences.either(m, x, m.given(np.array([case.chance(0.5)]))))
+
+
+def check_with_state(case):
+    model = looping(case)
+    function = el.build(loaded(model.bytes()))
+    for calls in (1, 2, 3):
+        (wanted,) = model.expected(calls)
+        assert_same(function(*model.arguments), wanted, tolerance=2000 * (wanted.dtype.kind == "f"))
+
+
 def loaded(content):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.tflite")).write_bytes(content)
@@ -88,7 +116,11 @@ def loaded(content):
 
 
 def check(case):
+    if case.seed % 4 == 3:
+        return check_with_state(case)
     model = network(case)
     (wanted,) = model.expected()
     tolerance = 200 * max(1, float(np.abs(wanted).max()))
-    case.expect(el.build(loaded(model.bytes())), model.arguments, wanted, tolerance=tolerance)
+    return case.expect(
+        el.build(loaded(model.bytes())), model.arguments, wanted, tolerance=tolerance
+    )

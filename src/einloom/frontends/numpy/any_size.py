@@ -37,7 +37,7 @@ def free_shapes(function: Jitted, args: tuple[Any, ...]) -> Shapes:
         )
         for source, array, labels in _labelled(function.__wrapped__, args)
     }
-    traced = function._program(args, {}, History(strict=True, free_shapes=shapes)).func
+    traced = function._program(args, {}, History(standalone=True, free_shapes=shapes)).func
     same = equal_sizes(traced.requires, list(sizes.values()))
     return {source: tuple(same.get(n, n) for n in shape) for source, shape in shapes.items()}
 

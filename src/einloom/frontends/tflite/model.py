@@ -1,7 +1,7 @@
 """A model's tensors and operators, read from its file and checked one by one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -37,6 +37,7 @@ class TensorInfo:
     is_resizable: bool  # so its shape is only an example
     quantization: Quantization | None
     data: np.ndarray | None
+    is_variable: bool = False  # it keeps what an operator leaves in it, until the next call
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,11 @@ class Operator:
     inputs: list[int]  # -1 where one is left out
     outputs: list[int]
     options: SimpleNamespace
+    intermediates: list[int]  # tensors that only state the scales of its inner values
 
 
 class Model:
-    """The first subgraph, which is the one that LiteRT runs."""
+    """LiteRT runs its first subgraph, whose operators may run the others."""
 
     def __init__(self, data: bytes) -> None:
         if data[4:8] != b"TFL3":
@@ -58,10 +60,29 @@ class Model:
             raise ir.ParseError(f"its schema has version {version}, and only {_VERSION} is read")
         self._buffers = [_contents(data, table) for table in root.tables(4)]
         _check_unused_parts(root)
-        graph = _item(root.tables(2), 0, "subgraph")
-        self._tensors = graph.tables(0)
+        self._tables, self._names = root.tables(2), list(map(_operator_name, root.tables(1)))
+        self._graphs: dict[int, Graph] = {}
+
+    def graph(self, number: int) -> "Graph":
+        if number not in self._graphs:
+            table = _item(self._tables, number, "subgraph")
+            self._graphs[number] = Graph(table, self._buffers, self._names)
+        return self._graphs[number]
+
+    def operators(self) -> Iterator[Operator]:
+        """All that a call may reach."""
+        reached = [0]
+        for number in reached:
+            for operator in self.graph(number).operators:
+                yield operator
+                named = (n for key, n in vars(operator.options).items() if key.endswith("_graph"))
+                reached += [each for each in dict.fromkeys(named) if each not in reached]
+
+
+class Graph:
+    def __init__(self, graph: Table, buffers: Sequence[np.ndarray], names: Sequence[str]) -> None:
+        self._buffers, self._tensors = buffers, graph.tables(0)
         self.inputs, self.outputs = self._operands(graph, 1), self._operands(graph, 2)
-        names = list(map(_operator_name, root.tables(1)))
         self.operators = [self._operator(table, names) for table in graph.tables(3)]
 
     def tensor(self, index: int) -> TensorInfo:
@@ -76,8 +97,6 @@ class Model:
         shape = checked_shape(table.vector(0, "i"))
         type = _item(schema.TYPES, table.number(1, "b"), "element type")
         dtype = element_type("int8" if type == "int4" else type)
-        if table.number(5, "?"):
-            raise ir.ParseError("variables, which keep state between calls, are not supported")
         if table.number(10, "I"):
             raise ir.ParseError("weights in other files are not supported")
         buffer = table.number(2, "I")
@@ -93,7 +112,9 @@ class Model:
             data = _array(raw, dtype, shape)
         is_resizable = bool((table.vector(7, "i")[: len(shape)] < 0).any())
         quantization = _quantization(table.table(4), dtype, shape)
-        return TensorInfo(name, dtype, shape, is_resizable, quantization, data)
+        return TensorInfo(
+            name, dtype, shape, is_resizable, quantization, data, table.number(5, "?")
+        )
 
     def _operands(self, table: Table, field: int) -> list[int]:
         indices = table.vector(field, "i")
@@ -103,7 +124,8 @@ class Model:
     def _operator(self, table: Table, names: Sequence[str]) -> Operator:
         name = _item(names, table.number(0, "I"), "operator code")
         options = _options(name, table.number(3, "B"), table.table(4))
-        return Operator(name, self._operands(table, 1), self._operands(table, 2), options)
+        inputs, outputs, intermediates = (self._operands(table, field) for field in (1, 2, 8))
+        return Operator(name, inputs, outputs, options, intermediates)
 
 
 def element_type(name: str) -> ir.DType:

@@ -1,14 +1,16 @@
 """One operator of a model, as the function that builds it sees it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import Protocol
 
 import numpy as np
 
 from einloom import ir
 from einloom.frontends.tflite.model import Quantization, TensorInfo, checked_shape
-from einloom.ops.programs import ProgramBuilder
+from einloom.ops.programs import MutableBuffer, ProgramBuilder
 from einloom.ops.values import Shape, Value
 
 
@@ -40,6 +42,7 @@ class NodeOperand:
     value: Value
     quantization: Quantization | None = None
     data: np.ndarray | None = None  # of a constant
+    buffer: MutableBuffer | None = None  # of a variable
 
     @property
     def dtype(self) -> ir.DType:
@@ -49,6 +52,19 @@ class NodeOperand:
     def shape(self) -> tuple[int, ...]:
         return sizes_of(self.value.shape)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Subgraphs(Protocol):
+    builder: ModelBuilder
+
+    def call(self, number: int, operands: Sequence[NodeOperand]) -> list[NodeOperand]: ...
+
+    def scratch(self) -> "Subgraphs":
+        """The same, but building what is then thrown away."""
+
 
 @dataclass(frozen=True)
 class Node:
@@ -57,6 +73,8 @@ class Node:
     options: SimpleNamespace
     inputs: Sequence[NodeOperand | None]
     outputs: Sequence[TensorInfo]
+    intermediates: Sequence[TensorInfo]
+    subgraphs: Subgraphs
 
     @property
     def output(self) -> TensorInfo:
@@ -74,6 +92,18 @@ class Node:
 
     def all_inputs(self) -> list[NodeOperand]:
         return [self.input(place) for place in range(max(len(self.inputs), 1))]
+
+    def state(self, place: int, shape: Sequence[int], dtype: ir.DType) -> NodeOperand:
+        operand = self.input(place)
+        fits = operand.buffer and operand.size == math.prod(shape) and operand.dtype is dtype
+        require(fits, f"input {place} must be a variable of {dtype}{list(shape)}")
+        return operand
+
+    def assign(self, place: int, value: Value) -> None:
+        """What a `state` holds from now on."""
+        buffer = self.input(place).buffer
+        assert buffer is not None
+        self.builder.write(buffer, value)
 
     def integers(self, place: int, count: int | None = None) -> list[int]:
         """An input that gives sizes or axes, flattened."""

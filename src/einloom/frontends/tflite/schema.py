@@ -50,6 +50,7 @@ class Options(NamedTuple):
 
 _STRIDES = "padding:b stride_w:i stride_h:i"
 _DILATIONS = "dilation_w:i dilation_h:i"
+_LSTM = "activation:b cell_clip:f projection_clip:f"
 
 DEFAULTS = {"dilation_w": 1, "dilation_h": 1, "pot_scale": True}  # where not zero
 
@@ -59,6 +60,7 @@ _OPTIONS = {
     "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D": Options(
         5, f"{_STRIDES} width:i height:i activation:b"
     ),
+    "SVDF": Options(6, "rank:i activation:b asymmetric:?"),
     "FULLY_CONNECTED": Options(
         8, "activation:b weights_format:b keep_dims:? asymmetric:? bias_type:b"
     ),
@@ -67,6 +69,7 @@ _OPTIONS = {
     "ADD": Options(11, "activation:b pot_scale:?"),
     "L2_NORMALIZATION": Options(12, "activation:b"),
     "LOCAL_RESPONSE_NORMALIZATION": Options(13, "radius:i bias:f alpha:f beta:f"),
+    "LSTM": Options(14, f"{_LSTM} kernel:b asymmetric:?"),
     "RESIZE_BILINEAR": Options(15, "height:i width:i align_corners:? half_pixel_centers:?"),
     "RESHAPE": Options(17, "new_shape:*"),
     "SPACE_TO_DEPTH": Options(19, "block:i"),
@@ -81,9 +84,12 @@ _OPTIONS = {
     "PACK": Options(59, "count:i axis:i"),
     "ONE_HOT": Options(61, "axis:i"),
     "UNPACK": Options(64, "count:i axis:i"),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Options(71, f"{_LSTM} time_major:? asymmetric:? diagonal:?"),
     "RESIZE_NEAREST_NEIGHBOR": Options(74, "align_corners:? half_pixel_centers:?"),
     "LEAKY_RELU": Options(75, "alpha:f"),
     "MIRROR_PAD": Options(77, "symmetric:?"),
+    "IF": Options(92, "then_graph:i else_graph:i"),
+    "WHILE": Options(93, "condition_graph:i body_graph:i"),
     "DEPTH_TO_SPACE": Options(94, "block:i"),
     "BATCH_MATMUL": Options(101, "adjoint_x:? adjoint_y:? asymmetric:?"),
     "CUMSUM": Options(102, "exclusive:? reverse:?"),

@@ -4,7 +4,10 @@ from einloom.frontends.tflite.node import Build
 from einloom.frontends.tflite.ops import (
     activations,
     arithmetic,
+    control,
+    lstm,
     pieces,
+    recurrent,
     reductions,
     resizing,
     shapes,
@@ -16,7 +19,10 @@ from einloom.frontends.tflite.ops import (
 _FAMILIES = (
     activations,
     arithmetic,
+    control,
+    lstm,
     pieces,
+    recurrent,
     reductions,
     resizing,
     shapes,

@@ -18,7 +18,8 @@ from einloom.frontends.tflite.node import (
 from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
 from einloom.ops import arranging, gathering, layers
-from einloom.ops.values import Indices, Value, with_item
+from einloom.ops.formulas.activations import clip
+from einloom.ops.values import ONE, ZERO, Indices, Value, with_item
 
 
 def _part(x: Value, axis: int, places: range) -> Value:
@@ -29,6 +30,8 @@ def _part(x: Value, axis: int, places: range) -> Value:
 
 def _slice(node: Node) -> Value:
     x = node.input(0)
+    if node.input(1).data is None:
+        return _slice_from_data(node, x)
     value, starts, sizes = x.value, node.integers(1, len(x.shape)), node.integers(2, len(x.shape))
     for axis, (extent, start, size) in enumerate(zip(x.shape, starts, sizes, strict=True)):
         stop = extent if size == -1 else start + size
@@ -37,7 +40,62 @@ def _slice(node: Node) -> Value:
     return value
 
 
+def _starts(node: Node, place: int, count: int) -> list[ir.Expr]:
+    """Indices from data, such as a loop's counter."""
+    given = node.input(place, rank=1)
+    require(
+        given.dtype.kind == "int" and given.size == count, f"input {place} needs {count} integers"
+    )
+    return [ir.cast(given.value.at((ir.as_index(n),)), ir.INDEX) for n in range(count)]
+
+
+def _checked(node: Node, start: ir.Expr, limit: int, axis: int) -> ir.Expr:
+    failure = ir.Failure(ir.BoundsError, f"the slice leaves axis {axis}", node.builder.location())
+    return ir.Checked(start, ir.as_index(limit), failure)
+
+
+def _slice_from_data(node: Node, x: NodeOperand) -> Value:
+    sizes, value = node.integers(2, len(x.shape)), x.value
+    for axis, start in enumerate(_starts(node, 1, len(x.shape))):
+        require(0 <= sizes[axis] <= x.shape[axis], f"{sizes} must be sizes within {x.shape}")
+        first = _checked(node, start, x.shape[axis] - sizes[axis] + 1, axis)
+        value = arranging.strided(value, axis, first, 1, ir.as_index(sizes[axis]))
+    return node.builder.store(value, None, "slice")
+
+
+def _indexed_by_data(node: Node) -> Value:
+    """A strided slice in which each axis is whole, or has one index, as in `x[:, i]`."""
+    x, masks, steps = node.input(0), node.options, node.integers(3)
+    whole, every = masks.begin & masks.end & ~masks.shrink, (1 << len(steps)) - 1
+    is_plain = not (masks.ellipsis or masks.new_axis) and (whole | masks.shrink) & every == every
+    fits = is_plain and {*steps} <= {1} and len(steps) <= len(x.shape)
+    require(fits, "its ends must be constants, as shapes can't depend on data")
+    value, shape = x.value, list(x.shape)
+    for axis, start in reversed(list(enumerate(_starts(node, 1, len(steps))))):
+        if masks.shrink >> axis & 1:
+            extent = shape.pop(axis)
+            at = ir.select(ir.less(start, 0), ir.prim("add", start, ir.as_index(extent)), start)
+            first = _checked(node, ZERO if masks.begin >> axis & 1 else at, extent, axis)
+            value = arranging.strided(value, axis, first, 1, ONE)
+    return node.builder.store(reshaped(node, value, shape), None, "slice")
+
+
+def _update_slice(node: Node) -> Value:
+    """A start that would leave the tensor is moved back into it."""
+    whole, part = node.input(0), node.input(1, rank=len(node.input(0).shape))
+    same_type(whole, part)
+    room = [size - own for size, own in zip(whole.shape, part.shape, strict=True)]
+    require(min(room, default=0) >= 0, f"an update of {part.shape} doesn't fit in {whole.shape}")
+    starts = [
+        _checked(node, clip(start, 0, most), most + 1, axis) if most else ZERO
+        for axis, (start, most) in enumerate(zip(_starts(node, 2, len(room)), room, strict=True))
+    ]
+    return node.builder.overwrite(whole.value, arranging.shifting(starts), part.value)
+
+
 def _strided_slice(node: Node) -> Value:
+    if node.input(1).data is None:
+        return _indexed_by_data(node)
     x, masks, starts = node.input(0), node.options, node.integers(1)
     stops, steps = node.integers(2, len(starts)), node.integers(3, len(starts))
     require(all(steps) and masks.ellipsis.bit_count() <= 1, "it has a zero step, or two ellipses")
@@ -192,6 +250,7 @@ def _embedding_lookup(node: Node) -> Value:
 OPERATORS: dict[str, Build] = {
     "SLICE": _slice,
     "STRIDED_SLICE": _strided_slice,
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
     "SPLIT": _split,
     "SPLIT_V": _split_v,
     "UNPACK": _unpack,

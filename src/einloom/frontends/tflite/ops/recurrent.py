@@ -1,0 +1,128 @@
+"""What the layers that keep a state share, and SVDF."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+
+import numpy as np
+
+from einloom import ir
+from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite.model import Quantization
+from einloom.frontends.tflite.node import Build, Node, NodeOperand, as_shape, require
+from einloom.frontends.tflite.ops.shapes import reshaped
+from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
+from einloom.ir import Expr, prim
+from einloom.ops import arranging, quantizing
+from einloom.ops.formulas.activations import clip
+from einloom.ops.values import ONE, Value
+
+INT8, INT16 = ir.dtype("int8"), ir.dtype("int16")
+_TANH = 4
+
+
+def activated(node: Node, x: Expr) -> Expr:
+    if node.options.activation == _TANH:
+        return prim("tanh", x)
+    return quantized.clipped(x, *quantized.real_range(node))
+
+
+def weights_at(node: Node, place: int, shape: Sequence[int], *types: ir.DType) -> NodeOperand:
+    """A constant. If it is of integers, they have one scale, and LiteRT heeds no zero point."""
+    operand = node.input(place)
+    fits = operand.data is not None and operand.shape == tuple(shape) and operand.dtype in types
+    wanted = f"{' or '.join(map(str, types))}{list(shape)}"
+    require(fits and min(shape) > 0, f"input {place} must be a constant of {wanted}")
+    return operand
+
+
+def numbers(operand: NodeOperand) -> np.ndarray:
+    assert operand.data is not None
+    return operand.data
+
+
+def as_floats(node: Node, operand: NodeOperand) -> Value:
+    data = numbers(operand)
+    return node.builder.array(data if data.dtype.kind == "f" else data * scale_of(operand))
+
+
+def row_products(node: Node, x: Value, weights: Value) -> Value:
+    """Of each row of `x` with each of the weights, in their type."""
+    sizes = dict[Hashable, Expr](enumerate((*x.shape[:-1], *weights.shape)))
+    *outer, column, term = sizes
+    operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
+    return node.builder.contract("dense", operands, [*outer, column], sizes, sparse=False)
+
+
+def real_products(node: Node, x: Value, parts: Sequence[NodeOperand]) -> Value:
+    """`row_products` of floats with matrices one above another, which may be of bytes."""
+    require(len({each.dtype for each in parts}) == 1, "its weights must have one type")
+    weights = node.builder.array(np.concatenate(list(map(numbers, parts))))
+    if weights.dtype is ir.FLOAT32:
+        return row_products(node, x, weights)
+    scales = np.repeat(list(map(scale_of, parts)), [each.shape[0] for each in parts])
+    stacked = NodeOperand(weights, Quantization(scales, np.zeros(len(scales), np.int64)))
+    sums, asymmetric = partial(row_products, node), node.options.asymmetric
+    return quantized.hybrid_products(
+        node.builder, x, [x.rank - 1], stacked, sums, asymmetric=asymmetric
+    )
+
+
+def integer_products(
+    node: Node, x: Value, zero: int, weights: np.ndarray, bias: np.ndarray | int, factor: object
+) -> Value:
+    """The int32s `((x - zero) @ weights.T + bias) * factor`, for bytes."""
+    builder = node.builder
+    total = row_products(node, x, builder.array(weights).cast(ir.INT32))
+    offset = builder.along_last(bias - zero * weights.sum(1, np.int64), ir.INT32)
+    biased = builder.elementwise("bias", partial(prim, "add"), [total, offset])
+    return quantizing.rescaled(builder, biased, np.asarray(factor, np.float64))
+
+
+def saturated(x: Expr, dtype: ir.DType) -> Expr:
+    """Still in its own type."""
+    return clip(x, *dtype.limits)
+
+
+def _svdf(node: Node) -> Value:
+    """Filters in space, whose latest answers are kept, and then filters along those in time."""
+    builder, x, rank = node.builder, node.input(0, rank=2), node.options.rank
+    (batch, depth), (filters, memory) = x.shape, node.input(2, rank=2).shape
+    require(rank > 0 and filters % rank == 0, f"its rank {rank} must divide its {filters} filters")
+    is_real, units = not is_quantized(x), filters // rank
+    require(x.dtype is (ir.FLOAT32 if is_real else INT8), f"it can't take {x.dtype}")
+    in_space = weights_at(node, 1, (filters, depth), INT8, *[ir.FLOAT32] * is_real)
+    in_time = weights_at(node, 2, (filters, memory), in_space.dtype if is_real else INT16)
+    wide = ir.FLOAT32 if is_real else ir.INT32
+    bias = weights_at(node, 3, (units,), wide).value if node.optional(3) else None
+    state = node.state(4, (batch, filters * memory), ir.FLOAT32 if is_real else INT16)
+
+    if is_real:
+        latest, taps = real_products(node, x.value, [in_space]), as_floats(node, in_time)
+    else:
+        factor = scale_of(x) * scale_of(in_space) / scale_of(state)
+        exact = integer_products(node, x.value, zero_of(x), numbers(in_space), 0, factor)
+        latest = builder.elementwise("filter", partial(saturated, dtype=INT16), [exact])
+        latest, taps = latest.cast(INT16), in_time.value.cast(wide)
+    old = reshaped(node, state.value, (batch, filters, memory))
+    kept = arranging.strided(old, 2, ONE, 1, ir.as_index(memory - 1))
+    joined = arranging.piecewise([kept, reshaped(node, latest, (batch, filters, 1))], 2)
+    window = builder.store(joined, None, "shift")
+    node.assign(4, reshaped(node, window, state.shape))
+
+    sizes = dict[Hashable, Expr](zip("but", as_shape((batch, units, rank * memory)), strict=True))
+    operands = [
+        (reshaped(node, window.cast(wide), (batch, units, rank * memory)), "but"),
+        (reshaped(node, taps, (units, rank * memory)), "ut"),
+    ]
+    total = builder.contract("svdf", operands, "bu", sizes, sparse=False)
+    if bias is not None:
+        total = builder.elementwise("bias", partial(prim, "add"), [total, bias])
+    if is_real:
+        return builder.elementwise("activation", partial(activated, node), [total])
+    factor = scale_of(state) * scale_of(in_time) / scale_of(node.output)
+    scaled = quantizing.rescaled(builder, total, np.float64(factor))
+    finish = partial(quantized.narrowed, node.output, *INT8.limits)  # LiteRT applies no activation
+    return builder.elementwise("requantize", finish, [scaled])
+
+
+OPERATORS: dict[str, Build] = {"SVDF": _svdf}
