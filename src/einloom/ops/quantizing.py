@@ -124,9 +124,11 @@ def symmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, Va
 def asymmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, Value]:
     """As `symmetric`, with a zero point. The codes are less that, so they take 16 bits."""
 
-    def zero_point(low: Expr, step: Expr) -> Expr:
-        exact = prim("sub", like(low, -128), prim("div", low, step))
-        return ir.cast(round_away(clip(exact, -128, 127)), ir.FLOAT32)
+    def zero_point(low: Datum, high: Datum, step: Datum) -> Datum:
+        """From the nearer end, which settles the tie when a row is clipped on both sides."""
+        below, above = -low / step, high / step
+        exact = (128 + below < 127 + above).where(below - 128, 127 - above)
+        return Datum(round_away(clip(exact.expr, -128, 127))).astype(ir.FLOAT32)
 
     def code(x: Expr, inverse: Expr, zero: Expr) -> Expr:
         whole = round_away(clip(prim("add", zero, prim("mul", x, inverse)), -128, 127))
@@ -136,8 +138,9 @@ def asymmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, V
         found = layers.folded(builder, op, x, row)
         return found.mapped(lambda a: ir.cast(prim(op, a, like(a, 0)), ir.FLOAT64))
 
-    low, step = extreme("min"), formula(lambda low, high: _or_one((high - low) / 255))
-    steps = builder.elementwise("scale", step, [low, extreme("max")])
-    zeros, scales = builder.elementwise("zero", zero_point, [low, steps]), steps.cast(ir.FLOAT32)
+    ends = [extreme("min"), extreme("max")]
+    steps = builder.elementwise("scale", formula(lambda a, b: _or_one((b - a) / 255)), ends)
+    zeros = builder.elementwise("zero", formula(zero_point), [*ends, steps])
+    scales = steps.cast(ir.FLOAT32)
     inverse = builder.elementwise("inverse", formula(lambda a: 1 / a), [scales])
     return builder.elementwise("quantize", code, [x, inverse, zeros]), scales

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers.tflite_models import RELU6, Model, options
+from helpers.c_callers import Caller
+from helpers.tflite_models import RELU6, Model, options, schema
 from helpers.tflite_sequences import TANH, either, loop, lstm, running_sums, svdf
 
 import einloom as el
@@ -34,6 +35,34 @@ def test_svdf(tmp_path):
     m.give(svdf(m, m.input((2, 7)), 5, 2, 3, fusedActivationFunction=TANH), "float")
     m.give(svdf(m, m.input((2, 7), "int8"), 5, 3, 4), "int8")
     m.give(svdf(m, m.input((1, 7)), 2, 1, 1), "no memory").check(tmp_path, calls=5)
+
+
+def test_an_svdf_with_a_state_of_bytes(tmp_path):
+    """LiteRT has only the kind with 16 bits, which gives the same while no byte is full."""
+    m = Model()
+    m.give(svdf(m, m.input((2, 7), "int8"), 5, 2, 3))
+    taps, state = (m.graph.tensors[n] for n in m.graph.operators[-1].inputs[2::2])
+    stored, numbers = m.root.buffers[taps.buffer], m.random((10, 3), "int8")
+    taps.quantization.scale, state.quantization.scale = [1 / 127], [0.1]
+    stored.data = numbers.astype("int16").view("uint8").ravel()
+    (wanted,) = m.expected(4)
+    taps.type = state.type = schema.TensorType.INT8
+    stored.data, state.quantization.zeroPoint = numbers.view("uint8").ravel(), [5]
+    function = el.build(el.load(m.save(tmp_path)))
+    assert np.array_equal([function(*m.arguments) for _ in range(4)][-1], wanted)
+    assert len(np.unique(wanted)) > 5
+
+
+def test_an_export_keeps_its_state(tmp_path):
+    m, caller = Model(), Caller(tmp_path)
+    m.give(lstm(m, m.input((2, 3, 7), "int8"), 9))
+    caller.export(el.load(m.save(tmp_path)), "stream")
+    results = np.zeros((3, 2, 3, 9), "int8")
+    for result in results:
+        caller.call("stream", *m.arguments, result)
+    caller.run()
+    assert np.array_equal(results, [m.expected(calls)[0] for calls in (1, 2, 3)])
+    assert "one thread may call it" in caller.header
 
 
 def test_the_tables_of_16_bit_gates_are_near_the_curves():

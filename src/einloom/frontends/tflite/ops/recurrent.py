@@ -13,6 +13,7 @@ from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
 from einloom.ir import Expr, prim
 from einloom.ops import arranging, quantizing
+from einloom.ops.fixed_point import plus
 from einloom.ops.formulas.activations import clip
 from einloom.ops.values import ONE, Value
 
@@ -91,18 +92,21 @@ def _svdf(node: Node) -> Value:
     is_real, units = not is_quantized(x), filters // rank
     require(x.dtype is (ir.FLOAT32 if is_real else INT8), f"it can't take {x.dtype}")
     in_space = weights_at(node, 1, (filters, depth), INT8, *[ir.FLOAT32] * is_real)
-    in_time = weights_at(node, 2, (filters, memory), in_space.dtype if is_real else INT16)
+    in_time = weights_at(node, 2, (filters, memory), in_space.dtype, *[INT16] * (not is_real))
     wide = ir.FLOAT32 if is_real else ir.INT32
     bias = weights_at(node, 3, (units,), wide).value if node.optional(3) else None
-    state = node.state(4, (batch, filters * memory), ir.FLOAT32 if is_real else INT16)
+    state = node.state(4, (batch, filters * memory), ir.FLOAT32 if is_real else in_time.dtype)
+    zero = zero_of(state) if state.dtype is INT8 else 0
 
     if is_real:
         latest, taps = real_products(node, x.value, [in_space]), as_floats(node, in_time)
     else:
         factor = scale_of(x) * scale_of(in_space) / scale_of(state)
         exact = integer_products(node, x.value, zero_of(x), numbers(in_space), 0, factor)
-        latest = builder.elementwise("filter", partial(saturated, dtype=INT16), [exact])
-        latest, taps = latest.cast(INT16), in_time.value.cast(wide)
+        latest = builder.elementwise(
+            "filter", lambda each: plus(saturated(each, state.dtype), zero), [exact]
+        )
+        latest, taps = latest.cast(state.dtype), in_time.value.cast(wide)
     old = reshaped(node, state.value, (batch, filters, memory))
     kept = arranging.strided(old, 2, ONE, 1, ir.as_index(memory - 1))
     joined = arranging.piecewise([kept, reshaped(node, latest, (batch, filters, 1))], 2)
@@ -110,8 +114,9 @@ def _svdf(node: Node) -> Value:
     node.assign(4, reshaped(node, window, state.shape))
 
     sizes = dict[Hashable, Expr](zip("but", as_shape((batch, units, rank * memory)), strict=True))
+    centred = window.cast(wide).mapped(lambda each: plus(each, -zero))
     operands = [
-        (reshaped(node, window.cast(wide), (batch, units, rank * memory)), "but"),
+        (reshaped(node, centred, (batch, units, rank * memory)), "but"),
         (reshaped(node, taps, (units, rank * memory)), "ut"),
     ]
     total = builder.contract("svdf", operands, "bu", sizes, sparse=False)

@@ -107,6 +107,8 @@ def _origin(size: ir.Var, export: Export) -> str:
 
 
 def _duties(export: Export) -> Iterable[str]:
+    if export.source.state:
+        yield "It keeps a state between calls, so only one thread may call it at a time."
     for each in export.parameters:
         if each.format is None or not isinstance(each.item, ir.Tensor):
             continue
