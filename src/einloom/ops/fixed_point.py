@@ -102,7 +102,7 @@ def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
     guess = times(half, -_fraction(8 / 17, 15)) + _fraction(12 / 17, 15)
     for _ in range(3):
         guess = guess + (times(guess, (1 << 13) - times(half, guess)) << 2)
-    return guess
+    return np.asarray(guess)
 
 
 def _every_short() -> np.ndarray:
@@ -114,7 +114,7 @@ def logistic_table() -> np.ndarray:
     """From each int16 with 3 bits before the point, in the order of their bits, to a fraction."""
     x = _every_short()
     upper = np.minimum(_two_over_one_plus(exp_of_negatives(-abs(x), 3, 15)) << 1, 32767)
-    return np.select([x > 0, x < 0], [upper, 32767 - upper], 1 << 14).astype(np.int16)
+    return np.asarray(np.select([x > 0, x < 0], [upper, 32767 - upper], 1 << 14), np.int16)
 
 
 @cache

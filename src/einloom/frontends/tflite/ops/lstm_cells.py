@@ -131,7 +131,7 @@ class IntegerCell(RealCell):
         parts = [gate.from_hidden for gate in self.gates]
         return self._products(hidden, self.hidden_state, parts, 0)
 
-    def _rescaled(self, x: Value, factor: object) -> Value:
+    def _rescaled(self, x: Value, factor: float | np.float32) -> Value:
         return quantizing.rescaled(self.node.builder, x, np.float64(np.float32(factor)))
 
     def opening(self, gate: Gate, given: Value, recalled: Value, cell: Value) -> Value:
@@ -214,4 +214,4 @@ def _short_sum(a: Expr, b: Expr) -> Expr:
 
 
 def _steps(limit: float, scale: np.float32, dtype: ir.DType) -> int:
-    return int(min(np.float32(limit) / scale, dtype.limits[1])) if limit > 0 else 0
+    return int(min(float(np.float32(limit) / scale), dtype.limits[1])) if limit > 0 else 0
