@@ -19,6 +19,7 @@ class Case(NamedTuple):
     theirs: Callable
     ours: Callable
     arguments: tuple
+    as_arrays: Callable = lambda result: result
 
     @staticmethod
     def of(text, *arguments):

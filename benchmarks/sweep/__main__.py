@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.sweep import expressions, numpy_calls
+from benchmarks.sweep import expressions, numpy_calls, torch_operators
 
 FLOOR = 0.9
 SHORTEST = 20e-6  # seconds of ours, below which a ratio only shows the cost of a call
@@ -58,12 +58,13 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="CPU time, for one busy core")
     options = parser.parse_args()
     clock, ratios = time.process_time if options.cpu else time.perf_counter, []
-    for name, make in (numpy_calls.makers() | expressions.makers()).items():
+    makers = numpy_calls.makers() | expressions.makers() | torch_operators.makers()
+    for name, make in makers.items():
         if not any(fnmatch(name, each) or name == each for each in options.patterns):
             continue
         if (case := make(np.random.default_rng([options.seed, *name.encode()]))) is None:
             continue
-        if differs(case.ours(*case.arguments), case.theirs(*case.arguments)):
+        if differs(*[case.as_arrays(side(*case.arguments)) for side in (case.ours, case.theirs)]):
             print(f"differs: {case.label}", flush=True)
         theirs, ours = best_times(case, clock, 2)
         if ours > SHORTEST and theirs < FLOOR * ours:
