@@ -9,6 +9,7 @@ import pytest
 from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
+from einloom.backends.cpu.runtime import threads
 from einloom.driver.callables import Staged
 from einloom.frontends.torch.digests import digester
 
@@ -247,3 +248,26 @@ def test_a_results_memory_is_reused_only_once_nothing_sees_it():
     double(x)
     del array
     assert double(x)[0].data_ptr() == address
+
+
+@torch.no_grad()
+def test_unaligned_weights_are_read_where_they_lie(monkeypatch):
+    monkeypatch.delattr("einloom.calling.binding.call_adapted")
+    model = nn.Linear(70, 50)
+    for weight in model.parameters():
+        odd = torch.frombuffer(bytearray(weight.nbytes + 1), dtype=weight.dtype, offset=1)
+        weight.data = odd.view_as(weight).copy_(weight)
+    for rows in (1, 40):
+        assert_same(compiled(model)(randn(rows, 70)), model(randn(rows, 70)))
+
+
+def test_pytorchs_threads_count_until_ours_are_set(monkeypatch):
+    fast, counts = compiled(torch.exp), []
+    fast(randn(3))
+    for name, value in [("_count", 4), ("_is_chosen", False), ("_resize_pool", counts.append)]:
+        monkeypatch.setattr(threads, name, value)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    fast(randn(3))
+    el.set_num_threads(3)
+    fast(randn(3))
+    assert counts == [1, 4, 3]

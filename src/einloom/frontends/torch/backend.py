@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from einloom import ir
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.losses import EagerMargins
-from einloom.frontends.torch.nodes import example, location_of, tensors_of
+from einloom.frontends.torch.nodes import example, is_write, location_of, target_of, tensors_of
 from einloom.frontends.torch.ops.recurrent import keep_layers_whole
 from einloom.frontends.torch.partition import partitioned
 from einloom.frontends.torch.resizing import EagerResizing
@@ -59,7 +59,12 @@ class DynamoBackend:
         training: Any = partial(_untraced, partial(_compiled, lacking, set(), False))
         inference: Any = partial(_compiled, lacking, _weight_places(module), freeze)
         compiled: Compiled = aot_module_simplified(
-            module, inputs, training, decompositions=decompositions(), inference_compiler=inference
+            module,
+            inputs,
+            training,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+            inference_compiler=inference,
         )
 
         def run(*args: Any) -> Any:
@@ -129,6 +134,7 @@ def _compiled(
 ) -> Compiled:
     outputs = module.graph.output_node().meta.get("desc", ())
     written = [out.mutated_input for out in outputs if isinstance(out, InputMutationAOTOutput)]
+    written += [target_of(node).meta.get("desc") for node in module.graph.nodes if is_write(node)]
     steady = {PlainAOTInput(place) for place in places}.difference(written)
     weights = {node for node in module.graph.nodes if _is_weight(module, node, steady)}
     try:

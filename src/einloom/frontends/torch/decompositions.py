@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
-from einloom.frontends.torch import ops  # noqa: F401  (fills the table)
+from einloom.frontends.torch import draws, lists, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.torch.losses import SLOPES
 from einloom.frontends.torch.sampling import grid_sample
 from einloom.frontends.torch.table import row_for
@@ -32,9 +32,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     core = _core_aten_decompositions_post_autograd()
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _MORE.split()])
     more[torch.ops.aten.grid_sampler_2d.default] = grid_sample
-    return {
+    return {torch.ops.aten.native_dropout.default: draws.dropout} | {
         operator: decomposition
-        for operator, decomposition in {**core, **more, **SLOPES}.items()
+        for operator, decomposition in {**core, **more, **SLOPES, **lists.unrolled()}.items()
         if not row_for(operator) and torch.Tag.nondeterministic_seeded not in operator.tags
         if not _UNFAITHFUL.fullmatch(operator.__name__.partition(".")[0])
     }

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from einloom import ir
+from einloom.backends.cpu.runtime import threads
 from einloom.driver.callables import Compiled, Staged, compile_staged
 from einloom.frontends.torch import recycling
 from einloom.frontends.torch.digests import Digest, digester
@@ -78,19 +79,22 @@ class GraphKernel:
         """What a graph can call."""
 
         def einloom_kernel(args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
-            given = *args[: self._scalars], *map(as_numpy, args[self._scalars :])
-            run, results = self._bound(weights), NotImplemented
-            if outs := recycling.arrays_for(self._layouts):
-                results = run.call(*given, *outs)
-            if results is NotImplemented:
-                results = run(*given)
-            arrays = list(map(np.asarray, [results] if self._is_single else results))
-            if weights:  # in inference, little but the model's output leaves a kernel
-                return list(map(as_tensor, arrays))
-            self._layouts = list(map(recycling.Layout.of, arrays))
-            return list(map(recycling.lent, arrays))
+            return threads.following(torch.get_num_threads(), self._call, args, weights)
 
         return einloom_kernel
+
+    def _call(self, args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
+        given = *args[: self._scalars], *map(as_numpy, args[self._scalars :])
+        run, results = self._bound(weights), NotImplemented
+        if outs := recycling.arrays_for(self._layouts):
+            results = run.call(*given, *outs)
+        if results is NotImplemented:
+            results = run(*given)
+        arrays = list(map(np.asarray, [results] if self._is_single else results))
+        if weights:  # in inference, little but the model's output leaves a kernel
+            return list(map(as_tensor, arrays))
+        self._layouts = list(map(recycling.Layout.of, arrays))
+        return list(map(recycling.lent, arrays))
 
     def _bound(self, weights: Sequence[torch.Tensor]) -> Compiled:
         key, bindings = tuple(map(id, weights)), self._bindings

@@ -47,6 +47,18 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(target, OpOverload) and (target.is_view or target.name() in _UNDECLARED_VIEWS)
 
 
+def is_write(node: fx.Node) -> bool:
+    """Whether it changes an input of the graph in place."""
+    target = node.target
+    if not (isinstance(target, OpOverload) and target._schema.is_mutable):
+        return False
+    return str(target._opname).endswith("_") and target_of(node).op == "placeholder"
+
+
+def target_of(write: fx.Node) -> fx.Node:
+    return write.all_input_nodes[0]
+
+
 def is_size(node: fx.Node) -> bool:
     """Whether it works out a number from sizes, and from other numbers that are known already."""
     if node.op != "call_function" or source_of(node) or node.meta.get("unbacked_bindings"):

@@ -5,6 +5,7 @@ view again only if it needs one, so results alias each other and the inputs just
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from operator import getitem
 from typing import Any
 
@@ -12,21 +13,24 @@ import torch
 from torch import fx
 
 from einloom import ir
+from einloom.frontends.torch import draws
 from einloom.frontends.torch.kernel import GraphKernel
 from einloom.frontends.torch.nodes import (
     Unsupported,
     example,
     is_size,
     is_view,
+    is_write,
     name_of,
     source_of,
+    target_of,
     tensors_of,
 )
 from einloom.frontends.torch.segment import Segment
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.ops.values import ZERO
 
-_SORTS = ("sort", "topk", "kthvalue")
+_PROCEDURES = ("sort", "topk", "kthvalue", "_embedding_bag", "_embedding_bag_forward_only")
 
 
 def partitioned(
@@ -37,11 +41,17 @@ def partitioned(
 ) -> fx.GraphModule:
     """An equal module that calls kernels. `lacking` is told of each operator that is left in it."""
     partition = _Partition(module, weights, freeze)
-    for node in module.graph.nodes:
-        if node.op != "call_function":
+    for node in list(module.graph.nodes):
+        if node.op == "output":
+            partition.finish(node)
+        elif node.op != "call_function":
             partition.leave(node)
+        elif is_write(node):
+            partition.postpone(node)
+        elif draws.is_draw(node) and not _reads_data(node):
+            partition.draw(node)
         elif not is_size(node):
-            partition.keep_sorts_apart(node)
+            partition.keep_procedures_apart(node)
             try:
                 partition.segment.translate(node)
             except Unsupported as form:
@@ -49,6 +59,11 @@ def partitioned(
                     lacking(f"{name_of(node)} {form}".strip(), node)
                 partition.leave(node)
     return fx.GraphModule(module, partition.graph)
+
+
+def _reads_data(draw: fx.Node) -> bool:
+    read = [node for node in draw.all_input_nodes if node is not draws.template_of(draw)]
+    return any(tensors_of(example(node)) for node in read)
 
 
 def _computes(node: fx.Node) -> bool:
@@ -66,28 +81,67 @@ class _Partition:
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
         self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
-        self._is_sorting = False
+        self._writes: list[fx.Node] = []
+        self._in_procedure = False
         self.segment = Segment(module, self._outside)
 
     def leave(self, node: fx.Node) -> None:
         """Gives a node to PyTorch. It goes ahead of the segment unless it needs it."""
         is_blocked = any(map(self._is_pending, node.all_input_nodes))
-        if is_blocked and node.op != "output" and not node.users:
+        if is_blocked and not node.users:
             self._assertions.append(node)
             return
-        if is_blocked or (self._assertions and node.op == "output"):
+        if is_blocked:
             self._end_segment(node)
         self._outside[node] = None
         self._copy(node)
 
-    def keep_sorts_apart(self, node: fx.Node) -> None:
+    def draw(self, node: fx.Node) -> None:
+        """It takes after a blank, rather than wait for a tensor that the segment makes."""
+        if (template := draws.template_of(node)) and self._is_pending(template):
+            with suppress(Unsupported):
+                node.replace_input_with(template, self._blank_like(template))
+        self.leave(node)
+
+    def _blank_like(self, node: fx.Node) -> fx.Node:
+        given, sizes = example(node), self.segment.sizes
+        if (order := sizes.order(given)) is None:
+            raise Unsupported
+        shape = sizes.shape(given)
+        symbols = {var: symbol for symbol, var in sizes.variables.items()}
+        numbers = [self._evaluated(size, symbols) for size in shape]
+        settings = {"dtype": given.dtype, "device": "cpu"}
+        with node.graph.inserting_after(node):
+            blank = node.graph.call_function(torch.empty_permuted)
+        self._copies[blank] = self.graph.call_function(blank.target, (numbers, order), settings)
+        return blank
+
+    def postpone(self, write: fx.Node) -> None:
+        """Inputs change last, when nothing reads their old values."""
+        if example(write) is not None:
+            write.replace_all_uses_with(target_of(write))
+        self._writes.append(write)
+
+    def finish(self, output: fx.Node) -> None:
+        """The last kernel makes the writes if it can, and then mostly works in place."""
+        has_work = any(map(self._is_pending, (output, *self._writes)))
+        if has_work and self._writes and not self._assertions:
+            with suppress(Unsupported):
+                self.segment.update(self._writes)
+                self._writes.clear()
+        if has_work or self._assertions:
+            self._end_segment(output)
+        for node in (*self._writes, output):
+            self._copy(node)
+
+    def keep_procedures_apart(self, node: fx.Node) -> None:
         """A sort is no layer, and in a model's kernel would keep its weights from being packed."""
         if node.target is getitem or not self._weights or is_view(node):
             return
-        is_sort = getattr(node.target, "_opname", None) in _SORTS
-        if is_sort != self._is_sorting and self.segment.computed:
+        is_procedure = getattr(node.target, "_opname", None) in _PROCEDURES
+        if is_procedure != self._in_procedure and self.segment.computed:
             self._end_segment(node)
-        self._is_sorting = is_sort
+        self._in_procedure = is_procedure
 
     def _is_pending(self, node: fx.Node) -> bool:
         if node in self._copies:
@@ -151,6 +205,8 @@ class _Partition:
 
         if not (variables := list(index.variables)):
             return evaluate()
+        if isinstance(index, ir.Var):
+            return self._number(symbols[index])
         return self.graph.call_function(
             evaluate, tuple(self._number(symbols[v]) for v in variables)
         )

@@ -18,11 +18,13 @@ from einloom.frontends.torch.nodes import (
     is_size,
     is_view,
     source_of,
+    target_of,
     tensors_of,
 )
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.frontends.torch.table import row_for
 from einloom.ir import scopes
+from einloom.ops.programs import MutableBuffer
 from einloom.ops.values import ZERO, Value
 
 # These say where and how a result is stored, which its example shows.
@@ -39,6 +41,7 @@ class Segment(Graph):
         self._module = module
         self._outside = outside  # the nodes that PyTorch runs
         self._values: dict[fx.Node, Any] = {}
+        self._updates: dict[MutableBuffer, Value] = {}
         self.value_of = self._value_of
 
     def translate(self, node: fx.Node) -> None:
@@ -46,6 +49,22 @@ class Segment(Graph):
         self._values[node] = self._translated(node)
         if not is_view(node):
             self.computed[node] = None
+
+    def update(self, copies: Sequence[fx.Node]) -> None:
+        """Ends with these copies into inputs, all at once. Raises `Unsupported` if it can't."""
+        updates = []
+        for node in copies:
+            given = example(target_of(node))
+            if node.target is not torch.ops.aten.copy_.default or given.is_conj() or given.is_neg():
+                raise Unsupported
+            self.node = node
+            old, new = map(self._value_of, (target_of(node), node.all_input_nodes[-1]))
+            if not old.tensor or old.rank != new.rank or self.sizes.order(given) is None:
+                raise Unsupported
+            updates.append((MutableBuffer(old, old.tensor), self.broadcast(new, old.shape)))
+        for buffer, new in updates:
+            self._updates[buffer] = new.cast(buffer.value.dtype)
+        self.computed |= dict.fromkeys(copies)
 
     def _value_of(self, node: fx.Node) -> Any:
         if node not in self._values:
@@ -110,6 +129,8 @@ class Segment(Graph):
         results: list[ir.Tensor] = []
         for node in outputs:
             results.append(self._result(node, results))
+        for buffer, value in self._updates.items():
+            self.write(buffer, value)
         body = self.statements(results)
         names = scopes.free_names(body)
         read = [tensor for tensor in self.inputs if tensor in names]

@@ -2,23 +2,30 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from operator import index
+from typing import TypeVar
 
 from einloom.backends.cpu.system import usable_cores
 from einloom.ir import ArgumentError
 from einloom.ir.limits import THREADS
 
+T = TypeVar("T")
+
+_cores = cache(usable_cores)
 _count: int | None = None
+_is_chosen = False  # by the user, for einloom
 _resize_pool: Callable[[int], object] | None = None  # there is no pool until a kernel is loaded
 
 
 def get_num_threads() -> int:
     """The most threads that a kernel runs on, the caller's included."""
-    global _count
+    global _count, _is_chosen
     if _count is None:
         setting = os.environ.get("EINLOOM_NUM_THREADS", "").strip()
         number = int(setting) if setting.isdecimal() else setting
         _count = _checked(number, "EINLOOM_NUM_THREADS") if setting else _default()
+        _is_chosen = bool(setting)
     return _count
 
 
@@ -33,10 +40,21 @@ def _default() -> int:
 
 def set_num_threads(count: int) -> None:
     """Sets the most threads that a kernel runs on. Nothing needs compiling again."""
-    global _count
-    _count = _checked(count, "the number of threads")
+    global _count, _is_chosen
+    _count, _is_chosen = _checked(count, "the number of threads"), True
     if _resize_pool:
         _resize_pool(_count)
+
+
+def following(count: int, function: Callable[..., T], *args: object) -> T:
+    """Makes a call with another library's number of threads, unless ours has been set."""
+    if count == get_num_threads() or _is_chosen or not _resize_pool:
+        return function(*args)
+    _resize_pool(min(count, _cores(), THREADS.most))
+    try:
+        return function(*args)
+    finally:
+        _resize_pool(get_num_threads())
 
 
 def govern(resize_pool: Callable[[int], object]) -> None:

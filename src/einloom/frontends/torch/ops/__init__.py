@@ -2,6 +2,7 @@
 
 from einloom.frontends.torch.ops import (
     attention,
+    bags,
     convolution,
     creation,
     elementwise,

@@ -138,6 +138,12 @@ implements("addcmul")(partial(_scaled_first, "mul"))
 implements("addcdiv")(partial(_scaled_first, "div"))
 
 
+@implements("prims::fma")
+def _multiply_add(graph: Graph, *operands: Operand) -> Value:
+    """Dynamo spells an optimiser's `addcmul_` with it. In eager mode it rounds twice."""
+    return arithmetic(lambda a, b, c: prim("add", prim("mul", a, b), c), graph, *operands)
+
+
 def _dividing(function: Formula, graph: Graph, a: Operand, b: Operand) -> Value:
     if graph.dtype.is_inexact:
         return arithmetic(function, graph, a, b)

@@ -9,7 +9,7 @@ from einloom.frontends.torch.graph import Graph, Number, Operand, axis_of, typed
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ops import gathering
-from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value, with_item
+from einloom.ops.values import ONE, IndexMap, Shape, Value, with_item
 
 Key = Sequence[Value | None]
 
@@ -172,40 +172,6 @@ def _index_fill(graph: Graph, x: Value, dim: int, index: Value, value: Operand) 
     """Unlike its kin, it takes negative indices."""
     key = [*[None] * axis_of(dim, x.rank), index]
     return _index_put(graph, with_axis(x), key, typed(value, x.dtype))
-
-
-@implements("_embedding_bag _embedding_bag_forward_only")
-def _embedding_bag(
-    graph: Graph,
-    table: Value,
-    index: Value,
-    offsets: Value,
-    scale_grad_by_freq: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    weights: Value | None = None,
-    include_last_offset: bool = False,
-    padding_idx: int = -1,
-) -> tuple[Value | None, ...]:
-    """Padding, and whatever follows the last bag, goes to a spare one."""
-    if graph.uses(1, 2, 3):
-        raise Unsupported("in training")
-    (bags, width), limits = graph.shape, (index.shape[0] + 1,)
-    starts = gathering.positions(graph, offsets, limits, 0, wrap=False)
-    ones = Value.filled(ONE, offsets.shape)
-    opened = scattered(graph, Value.filled(ZERO, limits), gathering.along(starts, 0), ones, "add")
-    numbers = replace(graph.scan("bags", ir.reducer("add", ir.INDEX), opened, 0), shape=index.shape)
-    owners = graph.map(
-        lambda n, row: ir.select(ir.equal(row, padding_idx), bags, n - 1),
-        numbers,
-        index.cast(ir.INDEX),
-    )
-    rows = widened(gathering.taken(graph, table, index, 0, wrap=False))
-    if weights is not None:
-        rows = graph.apply("mul", rows, graph.reshape(weights, (*weights.shape, ONE)))
-    zeros = Value.zeros(rows.dtype, (bags + 1, width))
-    result = _index_reduce(graph, zeros, 0, owners, rows, ("sum", "mean", "amax")[mode], mode == 0)
-    return result, None, None, None
 
 
 @implements("index_add")

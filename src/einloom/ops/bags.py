@@ -1,0 +1,121 @@
+"""Folds of the rows of a table, bag by bag. A bag is a stretch of a list of row numbers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from einloom import ir
+from einloom.ir import prim
+from einloom.ir.code import Code, at_most
+from einloom.ops import gathering
+from einloom.ops.procedures import points, procedure
+from einloom.ops.runs import RunBuilder
+from einloom.ops.selecting import fill
+from einloom.ops.values import ONE, ZERO, Value
+
+_AHEAD = 16  # rows that are on their way from memory
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Bags:
+    """Each goes from its start to the next, or else to the end of the list."""
+
+    rows: Value
+    starts: Value
+    count: ir.Expr
+    padding: int = -1  # a row that is passed over, unless it is negative
+
+    def counts(self, at: ir.Expr) -> ir.Expr:
+        row = ir.cast(self.rows.at((at,)), ir.INDEX)
+        return prim("ne", row, ir.as_index(self.padding)) if self.padding >= 0 else ir.TRUE
+
+
+def owners(builder: RunBuilder, bags: Bags) -> Value:
+    """The number of starts that aren't beyond each place in the list, less one."""
+    limits, add = (bags.rows.shape[0] + 1,), ir.reducer("add", ir.INDEX)
+    starts = gathering.along(gathering.positions(builder, bags.starts, limits, 0, wrap=False), 0)
+    ones = Value.filled(ONE, bags.starts.shape)
+    opened = builder.overwrite(Value.filled(ZERO, limits), starts, ones, "opened", add)
+    numbers = builder.scan("bags", add, opened, 0)
+    return Value(ir.INDEX, bags.rows.shape, lambda point: numbers.at(point) - 1)
+
+
+def sums(
+    builder: RunBuilder, table: Value, bags: Bags, scales: Value | None
+) -> tuple[Value, Value]:
+    """The sum of each bag's scaled rows, and their number."""
+    width, dtype = table.shape[1], table.dtype.working
+    result, sizes = ir.Tensor("sums", dtype, (bags.count, width)), _sizes(bags)
+    with procedure(builder, "bags", result, sizes) as code, _each_bag(code, bags, width) as bag:
+        totals = code.array("totals", dtype, width)
+        code.fill(totals, 0, width, ir.const(0, dtype))
+        with _each_row(builder, code, table, bags, sizes[bag]) as (place, _, item):
+            scale = scales and code.let("scale", ir.cast(scales.at((place,)), dtype))
+            with code.loop("at", 0, width, "vector") as at:
+                term = prim("mul", item(at), scale) if scale else item(at)
+                code.add(ir.Reduce((totals[at],), ir.reducer("add", dtype), (term,)))
+        fill(code, width, lambda at: (result[bag, at], totals[at]))
+    return Value.of(result), Value.of(sizes)
+
+
+def maxima(builder: RunBuilder, table: Value, bags: Bags) -> tuple[Value, Value, Value]:
+    """The maxima, the number of rows, and the first row with each maximum. An empty bag has zeros.
+
+    A NaN counts only in the first row.
+    """
+    shape, sizes = (bags.count, width := table.shape[1]), _sizes(bags)
+    best, found = ir.Tensor("best", table.dtype.working, shape), ir.Tensor("found", ir.INDEX, shape)
+    with procedure(builder, "bags", best, sizes, found) as code, _each_bag(code, bags, width) as n:
+        fill(code, width, lambda at: (best[n, at], ZERO), lambda at: (found[n, at], ZERO))
+        with _each_row(builder, code, table, bags, sizes[n]) as (_, row, item):
+            is_first = code.let("is_first", ir.equal(sizes[n], 0))
+            with code.loop("at", 0, width, "vector") as at:
+                wins = code.let("wins", prim("or", is_first, prim("lt", best[n, at], item(at))))
+                code.set(best[n, at], ir.select(wins, item(at), best[n, at]))
+                code.set(found[n, at], ir.select(wins, row, found[n, at]))
+    return Value.of(best), Value.of(sizes), Value.of(found)
+
+
+def _sizes(bags: Bags) -> ir.Tensor:
+    return ir.Tensor("sizes", ir.INDEX, (bags.count,))
+
+
+@contextmanager
+def _each_bag(code: Code, bags: Bags, width: ir.Expr) -> Iterator[ir.Expr]:
+    work = (bags.rows.shape[0] // ir.maximum(bags.count, 1) + 1) * width
+    with points(code, (bags.count,), work) as (bag,):
+        yield bag
+
+
+@contextmanager
+def _each_row(
+    builder: RunBuilder, code: Code, table: Value, bags: Bags, size: ir.Load
+) -> Iterator[tuple[ir.Expr, ir.Expr, Callable[[ir.Expr], ir.Expr]]]:
+    """The place in the list, the row's number and its elements. `size` counts the rows so far."""
+    (bag,), (length,) = size.indices, bags.rows.shape
+    starts, rows = bags.starts.cast(ir.INDEX), bags.rows.cast(ir.INDEX)
+    start = code.let("start", starts.at((bag,)))
+    has_next = ir.less(bag + 1, starts.shape[0])
+    stop = code.let("stop", ir.if_then_else(has_next, starts.at((bag + 1,)), length))
+    in_order = [at_most(0, start), at_most(start, stop), at_most(stop, length)]
+    in_order.append(ir.any_of([ir.less(0, bag), ir.equal(start, 0)]))
+    message = "the offsets of bags must rise from 0 to at most the number of indices"
+    code.check(ir.all_of(in_order), builder.failure(ir.BoundsError, message))
+    checked = gathering.positions(builder, rows, table.shape, 0, wrap=False)
+    code.set(size, 0)
+    with code.loop("place", start, stop) as place:
+        _prefetch(
+            code, table, code.let("later", rows.at((ir.minimum(place + _AHEAD, length - 1),)))
+        )
+        with code.when(bags.counts(place)):
+            row = code.let("row", checked.at((place,)))
+            yield place, row, lambda at: ir.cast(table.at((row, at)), table.dtype.working)
+            code.step(size)
+
+
+def _prefetch(code: Code, table: Value, row: ir.Expr) -> None:
+    if tensor := table.tensor:
+        step = _CACHE_LINE // tensor.dtype.size
+        with code.loop("line", 0, ir.ceildiv(table.shape[1], step)) as line:
+            code.add(ir.Prefetch(tensor[row, line * step]))

@@ -1,0 +1,126 @@
+"""Dropout, bags of embeddings, optimisers and other writes, each without leaving the kernel."""
+
+import copy
+from math import nan
+
+import pytest
+from helpers.torch_oracle import F, assert_same, compiled, nn, randn, torch
+
+import einloom as el
+from einloom.frontends.torch.kernel import GraphKernel
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The function of each kernel that has been compiled."""
+    made, compile = [], GraphKernel.__init__
+
+    def record(self, func, *args):
+        made.append(func)
+        compile(self, func, *args)
+
+    monkeypatch.setattr(GraphKernel, "__init__", record)
+    return made
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_draws_are_eager_modes_and_cut_no_kernel(dynamic, kernels):
+    def function(x):
+        y = F.dropout(x.exp().permute(2, 0, 1), 0.3).sin()
+        return F.dropout1d(y, 0.5) + torch.randn_like(y) * torch.rand(y.shape)
+
+    def seeded(f):
+        torch.manual_seed(1)
+        y = f(x)
+        return y, torch.autograd.grad(y, x, torch.ones_like(y)), torch.rand(())
+
+    x = randn(4, 5, 6, requires_grad=True)
+    assert_same(seeded(compiled(function, dynamic=dynamic)), seeded(function))
+    assert len(kernels) == 2
+
+
+@pytest.mark.parametrize("dynamic,padding,closed", [(False, None, False), (True, 2, True)])
+def test_bags_and_their_gradients(dynamic, padding, closed):
+    def function(table, weights):
+        settings = {"padding_idx": padding, "include_last_offset": closed}
+        return [
+            F.embedding_bag(rows, table, starts, mode=mode, per_sample_weights=each, **settings)
+            for mode, each in [("sum", None), ("sum", weights), ("mean", None), ("max", None)]
+        ]
+
+    rows, starts = torch.tensor([3, 2, 3, 0, 2, 6, 1, 1, 5]), torch.tensor([0, 0, 4, 5, 9])
+    leaves = randn(7, 19, requires_grad=True), randn(9, requires_grad=True)
+    got, want = compiled(function, dynamic=dynamic)(*leaves), function(*leaves)
+    assert_same(got, want)
+    seeds = [y.detach() + 1 for y in want]
+    assert_same(*[torch.autograd.grad(ys, leaves, seeds) for ys in (got, want)])
+
+
+@pytest.mark.parametrize("settings", [{"sparse": True}, {"scale_grad_by_freq": True}])
+def test_pytorch_can_take_the_gradient_of_our_bags(settings):
+    model, rows = nn.EmbeddingBag(7, 3, **settings), torch.tensor([[3, 2, 3], [0, 2, 6]])
+    with pytest.warns(UserWarning, match="_embedding_bag_backward"):
+        got = torch.autograd.grad(compiled(model, strict=False)(rows).square().sum(), model.weight)
+    assert_same(got, torch.autograd.grad(model(rows).square().sum(), model.weight))
+
+
+def test_bags_check_their_offsets_and_rows():
+    table, fast = randn(4, 3), compiled(lambda *args: F.embedding_bag(*args, mode="max"))
+    table[1, 0] = nan
+    for rows, starts in [([0, 4, 1], [0, 2]), ([0, 1, 1], [1, 2]), ([0, 1, 1], [0, 4])]:
+        with pytest.raises(el.BoundsError):
+            fast(torch.tensor(rows), table, torch.tensor(starts))
+    args = torch.tensor([0, 1, 1]), table, torch.tensor([0, 2])
+    assert_same(fast(*args), F.embedding_bag(*args, mode="max"))
+
+
+@pytest.mark.parametrize(
+    "kind,settings",
+    [
+        ("AdamW", {}),
+        ("Adam", {"foreach": True, "amsgrad": True, "weight_decay": 0.1}),
+        ("SGD", {"foreach": True, "momentum": 0.9, "nesterov": True}),
+    ],
+)
+def test_an_optimisers_step_writes_in_place(kind, settings, kernels):
+    torch.compiler.reset()
+    models = [model := nn.Linear(9, 5), copy.deepcopy(model)]
+    ours, theirs = (getattr(torch.optim, kind)(m.parameters(), 0.1, **settings) for m in models)
+    fast = torch.compile(ours.step, backend="einloom", options={"strict": True})
+    for rows in range(2, 5):
+        for each, step in zip(models, (fast, theirs.step), strict=True):
+            each.zero_grad()
+            each(randn(rows, 9)).square().sum().backward()
+            step()
+    assert_same(*[each.state_dict() for each in models])
+    assert_same(ours.state_dict()["state"], theirs.state_dict()["state"])
+    assert not kernels[-1].results
+
+
+def _exchange(x, y):
+    old = x.clone()
+    x.copy_(y.T)
+    y.copy_(old.T * 2)
+    return old, x[1]
+
+
+def _write_beside_pytorch(x, y):
+    total = x.sum()
+    x.copy_(torch.lgamma(y))
+    return total, y.add_(1).sort(0).values
+
+
+@pytest.mark.filterwarnings("ignore:einloom can't compile")
+@pytest.mark.parametrize("function", [_exchange, _write_beside_pytorch])
+@pytest.mark.parametrize("columns", [slice(4), slice(0, 8, 2)])
+def test_inputs_change_only_after_their_old_values_are_read(function, columns):
+    ours, theirs = ((randn(4, columns.stop)[:, columns], -randn(4, 4).T) for _ in range(2))
+    assert_same((compiled(function, strict=False)(*ours), ours), (function(*theirs), theirs))
+
+
+def test_autograd_sees_a_kernels_write():
+    x, saved = randn(3, requires_grad=True), randn(3)
+    y = x * saved
+    compiled(lambda tensor: tensor.mul_(2))(saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
