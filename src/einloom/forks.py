@@ -8,12 +8,13 @@ alone. It is made of plain entries in collections, so that Ctrl-C can't leave it
 import os
 import time
 from _thread import get_ident
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # Seconds. A traced function is the user's code, and may be waiting for the thread that forks.
 _PATIENCE = 60.0
 _PAUSE = 0.002
+_CAN_FORK = hasattr(os, "fork")
 
 _holders: dict[object, int] = {}  # the thread of each open `postponed`
 _forking: set[int] = set()
@@ -52,8 +53,14 @@ def _forget_others() -> None:
         del _holders[token]
 
 
-os.register_at_fork(
-    before=_wait_for_others,
-    after_in_parent=lambda: _forking.discard(get_ident()),
-    after_in_child=_forget_others,
-)
+def in_child(callback: Callable[[], object]) -> None:
+    """Has each forked child call this first."""
+    if _CAN_FORK:
+        os.register_at_fork(after_in_child=callback)
+
+
+in_child(_forget_others)
+if _CAN_FORK:
+    os.register_at_fork(
+        before=_wait_for_others, after_in_parent=lambda: _forking.discard(get_ident())
+    )

@@ -26,6 +26,7 @@ from einloom.analysis.dependence import (
     common_reducer,
     conflict,
     conflict_between,
+    has_isl,
     linear_tier_only,
     may_meet,
     order_of,

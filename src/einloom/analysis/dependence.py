@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from einloom import ir
@@ -36,6 +38,12 @@ Order = Callable[[Site], Time]
 
 _exact = ContextVar("exact", default=True)
 _exhausted: ContextVar[list[Access]] = ContextVar("exhausted")
+
+
+@cache
+def has_isl() -> bool:
+    """islpy has no wheel for Windows. Without it, what only isl can decide is a conflict."""
+    return find_spec("islpy") is not None
 
 
 @contextmanager
@@ -120,7 +128,7 @@ def _closer_look(
     a, b = meeting.first, meeting.second
     if meeting.is_impossible():
         return None
-    if not _exact.get():
+    if not _exact.get() or not has_isl():
         return Conflict(a, b)
     from einloom.analysis.polyhedral import OutOfBudget, PolyhedralModel, Undecided
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from einloom import platforms
 from einloom.ir import limits
 
 _MAGIC = b"einloom\x01"
@@ -45,10 +46,9 @@ def key(*ingredients: object) -> str:
 
 def load(key: str) -> bytes | None:
     try:
-        with open(_path(key), "rb", opener=_open_plainly) as file:
-            status = os.fstat(file.fileno())
-            is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-            content = file.read() if is_ours and stat.S_ISREG(status.st_mode) else b""
+        with open(_path(key), "rb", opener=platforms.open_plainly) as file:
+            is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+            content = file.read() if is_regular and platforms.is_private(file.fileno()) else b""
     except OSError:
         return None
     payload = content[len(_header(key, b"")) :]
@@ -107,11 +107,6 @@ def evict() -> None:
         total += max(entry.size, _BLOCK_BYTES)
         if total > limits.CACHE.most:
             _remove(entry.path)
-
-
-def _open_plainly(path: str, flags: int) -> int:
-    """Without following a link, or waiting on a pipe, that someone left in an entry's place."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 def _path(key: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from einloom import platforms
 from einloom.ir import Error, Invoke
 from einloom.ir.extras import optional_module
 
@@ -57,14 +58,13 @@ def _find_function(call: Invoke) -> Any:
             return _load(call.library, call)[symbol_of(call)]
         except AttributeError:
             raise Error(f"{call.library} doesn't define {call.function}", call.location) from None
-    try:
-        return ctypes.CDLL(None)[call.function]
-    except AttributeError:
-        raise Error(
-            f"no library in this process defines {call.function}; "
-            "load it first, with ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)",
-            call.location,
-        ) from None
+    if address := platforms.symbol_address(call.function):
+        return ctypes.CFUNCTYPE(None)(address)
+    raise Error(
+        f"no library in this process defines {call.function}; "
+        "load it first, with ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)",
+        call.location,
+    )
 
 
 def _in_capsule(capsule: object) -> int:

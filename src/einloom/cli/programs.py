@@ -110,6 +110,10 @@ def stage_text(module: ir.Module, stage: str) -> str:
 
 
 def _model_text(func: ir.Func) -> str:
+    from einloom.analysis import has_isl
+
+    if not has_isl():
+        raise ir.Error("the polyhedral model needs islpy, which is not installed")
     from einloom.analysis.description import model_text
 
     return model_text(driver.planned(func))

@@ -8,7 +8,6 @@ and a memo makes any pass linear in the size of the DAG. Build them with `ir.sca
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections import deque
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from einloom import forks
 from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.errors import Failure
 from einloom.ir.formats import Format
@@ -27,7 +27,7 @@ _interning = threading.RLock()
 _recent: deque[Expr] = deque(maxlen=2048)  # a proof's passing terms are soon needed again
 _NO_VARIABLES: frozenset[Var] = frozenset()
 # A forked child would wait for ever for a lock that another thread held.
-os.register_at_fork(after_in_child=lambda: globals().update(_interning=threading.RLock()))
+forks.in_child(lambda: globals().update(_interning=threading.RLock()))
 
 
 class _Interned(type):

@@ -4,7 +4,6 @@ The recursion limit is the whole process's. It is raised only for work on a deep
 back when the last thread's work ends.
 """
 
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -81,4 +80,4 @@ def _forget_other_threads() -> None:
     _restore_limit()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+forks.in_child(_forget_other_threads)

@@ -248,6 +248,7 @@ def _refusal(conflict: analysis.Conflict, func: ir.Func, consequence: str) -> Re
         )
         detail += f"; {consequence}" if reducer else ""
         detail += "; isl ran out of budget on that question" if conflict.out_of_budget else ""
+        detail += "" if analysis.has_isl() else "; islpy might tell, but it is not installed"
         return Refusal(f"could change the result of {subject}\n  {detail}", location)
     values = {key: ir.as_index(n) for key, n in (witness.parameters | witness.first).items()}
     earlier, later = (

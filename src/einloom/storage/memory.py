@@ -1,13 +1,13 @@
 """Refusing an allocation that the machine can't hold, before making it."""
 
 import math
-import os
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from einloom import platforms
 from einloom.ir.errors import OutOfMemory
 from einloom.storage import cgroups
 
@@ -15,8 +15,7 @@ from einloom.storage import cgroups
 @cache
 def memory_limit() -> int:
     """The bytes of memory that this process may use."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *cgroups.memory_limits()])
+    return min([platforms.installed_memory(), *cgroups.memory_limits()])
 
 
 def check_fits(size: int, purpose: str) -> None:

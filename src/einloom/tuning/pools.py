@@ -1,9 +1,9 @@
 """Hands jobs to an executor, a Dask cluster or this machine's cores, in one way for all."""
 
-import fcntl
 import hashlib
 import os
 import pickle
+import socket
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +11,11 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from einloom import ir, storage
+from einloom import ir, platforms, storage
 from einloom.backends.cpu.system import usable_cores
 from einloom.tuning import station
 from einloom.tuning.bench import Baseline, Kit
-from einloom.tuning.sandbox import Lost
+from einloom.tuning.sandbox import LEASE, Lost
 from einloom.tuning.station import Job, SearchFolder
 
 T = TypeVar("T")
@@ -46,8 +46,8 @@ class Pool(Generic[T]):
         self._is_dask = distributed is not None and isinstance(executor, distributed.Client)
         self._delivered = False  # whether other machines hold the kit
         self.site.keep(self._kit)
-        self._folder = os.open(self.site.folder, os.O_RDONLY)
-        fcntl.flock(self._folder, fcntl.LOCK_SH)  # so that no orphaned sandbox removes it
+        self._lease = os.open(os.path.join(self.site.folder, LEASE), os.O_RDWR | os.O_CREAT, 0o600)
+        platforms.lock(self._lease, shared=True)  # so that no orphaned sandbox removes the folder
         if executor is None:
             self._work_here()
         elif self._is_dask:
@@ -130,8 +130,8 @@ class Pool(Generic[T]):
 
     def close(self) -> None:
         self.halt()
+        os.close(self._lease)  # first, as Windows removes no file that is open
         station.clear(self.site)
-        os.close(self._folder)
         with suppress(Exception):
             if self._is_dask:
                 self._executor.run(station.clear, self.site)
@@ -144,4 +144,4 @@ class Pool(Generic[T]):
 
 def _place_without_kit(site: SearchFolder) -> str | None:
     """Names this machine's folder, if that is not there."""
-    return None if os.path.isdir(site.folder) else f"{os.uname().nodename}:{site.folder}"
+    return None if os.path.isdir(site.folder) else f"{socket.gethostname()}:{site.folder}"

@@ -3,11 +3,9 @@
 It is started as a new interpreter, which imports none of the caller's modules.
 """
 
-import fcntl
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,11 +14,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from einloom import ir
+from einloom import ir, platforms
 from einloom.ir.stack import roomy
 
 _START = "import sys; sys.path[:] = sys.argv[3:]; from {} import serve; serve(*sys.argv[1:3])"
 _LONGEST_IDLE = 3600
+LEASE = "lease"  # a file in the folder of a search, which that keeps locked
 
 
 class Lost(Exception):
@@ -35,14 +34,13 @@ class Sandbox:
         paths = [os.path.abspath(path) for path in sys.path]
         command = [sys.executable, "-c", _START.format(__name__), str(theirs.fileno()), folder]
         with theirs:
-            self._process = subprocess.Popen(
+            self._process = platforms.start_worker(  # Ctrl-C is for the search to deal with
                 [*command, *paths],
+                theirs.fileno(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._messages,
-                pass_fds=[theirs.fileno()],
                 env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                process_group=0,  # Ctrl-C is for the search to deal with
             )
 
     @property
@@ -62,7 +60,7 @@ class Sandbox:
                     self._process.wait(1)
             status = self._process.poll()
             self.kill()
-            if status in (None, -signal.SIGALRM) and limit:
+            if status in (None, platforms.ALARM_STATUS) and limit:
                 raise Lost(f"it took more than {limit:.3g} s") from None
             raise Lost(self._last_words(status or 0)) from None
         if failed:
@@ -72,7 +70,7 @@ class Sandbox:
     def _last_words(self, status: int) -> str:
         self._messages.seek(0)
         lines = self._messages.read().decode(errors="backslashreplace").strip().splitlines()
-        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        cause = platforms.cause_of_exit(status)
         return ": ".join([f"its process ended ({cause})", *lines[-1:]])
 
     def kill(self) -> None:
@@ -95,23 +93,22 @@ def _requests(connection: Connection, folder: str) -> Iterator[tuple[str, Any, f
                 yield connection.recv()
                 idle = 0
     with suppress(OSError):  # a search that lives has a lock on it, and has only lost a worker
-        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with open(os.path.join(folder, LEASE), "ab") as lease:
+            platforms.lock(lease.fileno(), wait=False)
         shutil.rmtree(folder, ignore_errors=True)  # the search was killed, and couldn't
 
 
 @roomy
 def serve(descriptor: str, folder: str) -> None:
-    import resource
-
     import numpy as np
 
     from einloom.tuning.bench import Bench, Wrong, ZerosShow
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    platforms.crash_quietly()
     np.seterr(all="ignore")
-    connection, bench = Connection(int(descriptor)), None
+    connection, bench = platforms.inherited_pipe(int(descriptor)), None
     for method, args, limit in _requests(connection, folder):
-        signal.setitimer(signal.ITIMER_REAL, limit or 0)
+        platforms.end_after(limit)
         answer: tuple[bool, Any] = (False, None)
         try:
             if method == "open":
@@ -122,6 +119,6 @@ def serve(descriptor: str, folder: str) -> None:
             answer = True, error
         except Exception as error:
             answer = True, RuntimeError(f"{type(error).__name__}: {error}")
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        platforms.end_after(None)
         with suppress(OSError):
             connection.send(answer)

@@ -1,6 +1,5 @@
 """One trial, in whichever process an executor gives it. The risky part runs in a sandbox."""
 
-import fcntl
 import hashlib
 import os
 import pickle
@@ -12,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from einloom import ir
+from einloom import forks, ir, platforms
 from einloom.tuning.bench import Baseline, Candidate, Wrong, ZerosShow
 from einloom.tuning.sandbox import Lost, Sandbox
 from einloom.tuning.trials import Status
@@ -48,15 +47,15 @@ class SearchFolder(NamedTuple):
     def machine(self, *, alone: bool) -> Iterator[None]:
         """Any number may compile at once, but one that times has the machine to itself."""
         gate, room = (os.path.join(self.folder, name) for name in ("gate", "room"))
-        with open(room, "wb") as inside:
-            with open(gate, "wb") as entrance:  # so that nobody gets in ahead of one who waits
-                fcntl.flock(entrance, fcntl.LOCK_EX)
-                fcntl.flock(inside, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-                fcntl.flock(entrance, fcntl.LOCK_UN)  # a forked child may hold the file open
+        with open(room, "ab") as inside:
+            with open(gate, "ab") as entrance:  # so that nobody gets in ahead of one who waits
+                platforms.lock(entrance.fileno())
+                platforms.lock(inside.fileno(), shared=not alone)
+                platforms.unlock(entrance.fileno())  # a forked child may hold the file open
             try:
                 yield
             finally:
-                fcntl.flock(inside, fcntl.LOCK_UN)
+                platforms.unlock(inside.fileno())
 
 
 class Job(NamedTuple):
@@ -88,7 +87,7 @@ class _Crew:
 
 
 _crews: defaultdict[SearchFolder, _Crew] = defaultdict(_Crew)
-os.register_at_fork(after_in_child=_crews.clear)
+forks.in_child(_crews.clear)
 
 
 @contextmanager

@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING
 from einloom.backends.cpu.cpus import CPUS, TYPICAL_CACHES
 from einloom.backends.cpu.runtime import processor
 from einloom.backends.cpu.system import arm_features, cache_sizes, usable_cores
-from einloom.ir import INT32, ArgumentError
+from einloom.ir import INT32, ArgumentError, Error
 from einloom.target import Target
 
 if TYPE_CHECKING:
     from einloom.schedule.builtin.dots import DotInstruction
+
+_SYSTEMS = {"linux": "linux", "windows": "windows", "darwin": "macos", "macos": "macos"}
+_SUPPORTED = {"linux": ("x86_64", "aarch64"), "windows": ("x86_64",), "macos": ("aarch64",)}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,11 @@ class CpuTarget(Target):
 
     @property
     def architecture(self) -> str:
-        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+        return _architecture_of(self.triple)
+
+    @property
+    def system(self) -> str:
+        return _system_of(self.triple)
 
     def has(self, feature: str) -> bool:
         return f",+{feature}," in f",{self.features},"
@@ -92,13 +99,34 @@ def resolve(spec: str | Target = "native") -> CpuTarget:
 def host() -> CpuTarget:
     """The CPU that this process runs on."""
     cpu, triple, features = processor.described()
-    listed = CPUS.get(cpu)
-    if listed and not features:  # some systems tell LLVM the name alone
+    listed, system = CPUS.get(cpu), _system_of(triple)
+    _check_supported(triple)
+    if system == "windows":  # its calling convention, in objects that our loader reads
+        triple = "x86_64-pc-windows-msvc-elf"
+    if system == "macos":  # LLVM may know none, and a chip newer than our list has the first's
+        features = _enable((listed or CPUS["apple-m1"]).features)
+    elif listed and not features:  # some systems tell LLVM the name alone
         features = _enable(listed.features)
     elif triple.startswith("aarch64") and "linux" in triple:
         features = ",".join(filter(None, [features, _enable(" ".join(arm_features()))]))
     l1, l2, l3 = cache_sizes(listed.caches if listed else TYPICAL_CACHES)
     return CpuTarget(cpu, l2, triple, features, l1, l3, usable_cores())
+
+
+def _architecture_of(triple: str) -> str:
+    return triple.partition("-")[0].replace("arm64", "aarch64")
+
+
+def _system_of(triple: str) -> str:
+    return next((name for part, name in _SYSTEMS.items() if f"-{part}" in triple), "")
+
+
+def _check_supported(triple: str) -> None:
+    if _architecture_of(triple) not in _SUPPORTED.get(_system_of(triple), ()):
+        raise Error(
+            "einloom runs on Linux (x86-64 or AArch64), Windows (x86-64) and macOS (Arm), "
+            f"and this Python is for {triple}"
+        )
 
 
 @cache

@@ -21,9 +21,11 @@ from einloom.driver.export.variants import Variants, ranked
 from einloom.storage.files.streams import writing
 from einloom.target import Target
 
+_SHARED = (".so", ".dylib")
+
 
 def output_path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix not in (".o", ".so"):
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix not in (".o", *_SHARED):
         shown = os.fspath(path) if isinstance(path, os.PathLike) else path
         raise ir.ArgumentError(
             f"can't export to {shown!r}; name an object file (.o) or a shared library (.so)"
@@ -38,9 +40,9 @@ def export(
     path, targets = output_path(path), ranked(spec)
     header, target = path.with_suffix(".h"), targets[0]
     _check_replaceable(header)
-    if "linux" not in target.triple:
-        raise ir.Error("code can only be exported for Linux")
-    linker = find_linker(target) if path.suffix == ".so" else None
+    if target.system == "windows":
+        raise ir.Error("code can only be exported for Linux and macOS")
+    linker = find_linker(target) if path.suffix in _SHARED else None
     functions = _exportable(module)
     calls = [call for func in functions for call in _external_calls(func)]
     # A library that came as a Python package is only here, and only for this machine.
@@ -63,7 +65,7 @@ def export(
     code = llvm.object_code(parts.text(), target, thorough=thorough)
     if linker:
         libraries = [library_path(call.library, call) for call in linked if call.library]
-        code = shared_library(code, linker, dict.fromkeys(libraries))
+        code = shared_library(code, linker, dict.fromkeys(libraries), target, path.name)
 
     cpus = " or else ".join(each.name for each in targets)
     remarks = [f"{_SIGNATURE} for {path.name}, which needs a CPU like {cpus}."]

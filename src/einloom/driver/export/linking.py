@@ -27,25 +27,32 @@ def find_linker(target: CpuTarget) -> list[str]:
     )
 
 
-def link_flags(libraries: Iterable[str]) -> list[str]:
+def link_flags(libraries: Iterable[str], system: str = "linux") -> list[str]:
     """For libraries given as the dynamic loader takes them: by a path, or by a file's name."""
     flags = []
     for library in libraries:
         if os.path.dirname(library):
             path = os.path.abspath(library)
-            flags += [path, "-Xlinker", f"-rpath={os.path.dirname(path)}"]
+            flags += [path, "-Xlinker", "-rpath", "-Xlinker", os.path.dirname(path)]
+        elif system == "macos":  # its linker takes no file's name
+            flags.append("-l" + library.removeprefix("lib").removesuffix(".dylib"))
         else:
             flags.append(f"-l:{library}")
     return [*flags, "-lm", "-lpthread"]
 
 
-def shared_library(code: bytes, linker: Sequence[str], libraries: Iterable[str]) -> bytes:
+def shared_library(
+    code: bytes, linker: Sequence[str], libraries: Iterable[str], target: CpuTarget, name: str
+) -> bytes:
+    # The threads never end, so their code must outlast a dlclose. On macOS it sees to that itself.
+    kind = ["-shared", "-Wl,-z,nodelete"]
+    if target.system == "macos":  # a program records this name, and not the path that it was given
+        kind = ["-dynamiclib", "-install_name", f"@rpath/{name}", "-undefined", "dynamic_lookup"]
     with tempfile.TemporaryDirectory(prefix="einloom-") as folder:
         source, library = os.path.join(folder, "code.o"), os.path.join(folder, "code.so")
         with open(source, "wb") as file:
             file.write(code)
-        # The threads never end, so their code must outlast a dlclose.
-        command = [*linker, "-shared", "-Wl,-z,nodelete", source, *link_flags(libraries)]
+        command = [*linker, *kind, source, *link_flags(libraries, target.system)]
         done = subprocess.run(
             [*command, "-o", library],
             capture_output=True,

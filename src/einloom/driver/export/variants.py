@@ -25,6 +25,8 @@ def ranked(specs: Target | Sequence[Target]) -> list[CpuTarget]:
         )
     if targets[1:] and targets[0].architecture == "x86_64" != host().architecture:
         raise ir.Error("code for several x86 CPUs can only be built on one")  # it needs assembly
+    if targets[1:] and targets[0].system == "macos":
+        raise ir.Error("code for macOS has one target; that for apple-m1 runs on each later chip")
     return targets if len(targets) == 1 else dispatch.best_first([*map(dispatch.testable, targets)])
 
 

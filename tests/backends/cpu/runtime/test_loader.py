@@ -74,15 +74,14 @@ define double @probe(i64 %n) {
 DUE = pytest.approx([0.7 + 1.1 * math.cbrt(x) + 2.3 * x for x in (3, 5, 7, 99, -4, 6, 20, 99)])
 
 
-@pytest.mark.parametrize("load", [loader.load, llvm.link])
-def test_code_finds_its_own_symbols_and_others(load):
+def test_code_finds_its_own_symbols_and_others():
     outside = ctypes.c_int64(99)
     given = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(lambda n: -n)
     imports = {
         "outside": ctypes.addressof(outside),
         "given": ctypes.cast(given, ctypes.c_void_p).value,
     }
-    library = load(llvm.object_code(TEXT, host()), ["probe"], imports)
+    library = loader.load(llvm.object_code(TEXT, host()), ["probe"], imports)
     probe = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(library["probe"])
     assert [probe(n) for n in range(8)] == DUE
 

@@ -10,7 +10,8 @@ from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir.errors import OutOfMemory
 
 _STACK_BYTES = 8192  # for one tensor
-_FRAME_BYTES = 2 << 20  # for a function's; as it fills, only ever smaller ones get in
+# For a function's; as it fills, only ever smaller ones get in. Python's stack on Windows is 2 MB.
+_FRAME_BYTES, _WINDOWS_FRAME_BYTES = 2 << 20, 1 << 20
 _NULL = LlvmValue("null", "ptr")
 
 
@@ -27,7 +28,8 @@ def allocate(frame: Frame, tensor: ir.Tensor, location: ir.Location | None) -> L
         call = f"call ptr {allocator.name}(ptr %host, i64 {results.index(tensor)}, {words})"
         frame.bound[tensor] = _checked(frame, builder.effect("ptr", 0, call), None)
         return None
-    room = max(min(_STACK_BYTES, (_FRAME_BYTES - frame.stack_bytes) // 128), 64)
+    most = _WINDOWS_FRAME_BYTES if frame.unit.target.system == "windows" else _FRAME_BYTES
+    room = max(min(_STACK_BYTES, (most - frame.stack_bytes) // 128), 64)
     if known is not None and known * tensor.dtype.size <= room:
         frame.stack_bytes += known * tensor.dtype.size
         frame.bound[tensor] = builder.slot(f"[{known} x {memory_type(tensor.dtype)}]")

@@ -6,8 +6,6 @@
 @main_thread = internal global ptr null
 @last_period = internal global i64 0
 
-declare i32 @clock_gettime(i32, ptr)
-declare ptr @pthread_self()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_Occurred()
 declare i32 @PyGILState_Ensure()

@@ -12,13 +12,6 @@
 @spares = internal global i64 0  ; pthread_key_t, whose value on each thread is that thread's list
 @most_bytes = internal global i64 -1
 
-declare i32 @pthread_key_create(ptr, ptr)
-declare ptr @pthread_getspecific(i64)
-declare i32 @pthread_setspecific(i64, ptr)
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i32 @madvise(ptr, i64, i32)
-declare void @free(ptr)
-
 ; Call it once, before anything else. It returns 0, or an errno.
 define i32 @einloom_start() nounwind {
   %error = tail call i32 @pthread_key_create(ptr @spares, ptr @free_list)
@@ -81,7 +74,7 @@ prepare:
   br i1 %huge, label %advise, label %label
 
 advise:
-  call i32 @madvise(ptr %block, i64 %size, i32 $MADV_HUGEPAGE)
+  $ASK_FOR_HUGE_PAGES
   br label %label
 
 label:
@@ -126,7 +119,7 @@ weigh:  ; small blocks count as larger than they are, which keeps the list short
 drop:
   %next = load ptr, ptr %block
   store ptr %next, ptr %link
-  call void @free(ptr %block)
+  call void @$FREE_ALIGNED(ptr %block)
   br label %walk
 
 save:
@@ -138,17 +131,20 @@ exit:
   ret void
 }
 
-; Runs when a thread that has spares ends.
+; Runs when a thread ends.
 define internal void @free_list(ptr %newest) nounwind {
 entry:
-  br label %drop
+  br label %look
+
+look:
+  %block = phi ptr [%newest, %entry], [%next, %drop]
+  %end = icmp eq ptr %block, null
+  br i1 %end, label %exit, label %drop
 
 drop:
-  %block = phi ptr [%newest, %entry], [%next, %drop]
   %next = load ptr, ptr %block
-  call void @free(ptr %block)
-  %end = icmp eq ptr %next, null
-  br i1 %end, label %exit, label %drop
+  call void @$FREE_ALIGNED(ptr %block)
+  br label %look
 
 exit:
   ret void

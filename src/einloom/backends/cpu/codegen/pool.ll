@@ -34,15 +34,6 @@
 @started = internal global i64 1
 @threads = internal global i64 1
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
-
 define i64 @einloom_threads() nounwind {
   %threads = load atomic i64, ptr @threads monotonic, align 8
   ret i64 %threads
@@ -255,7 +246,7 @@ define internal void @start_worker(i64 %id) nounwind {
   call i32 @pthread_mutex_init(ptr %mutex, ptr null)
   call i32 @pthread_cond_init(ptr %condition, ptr null)
   %argument = inttoptr i64 %id to ptr
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @serve, ptr %argument)
+  %error = call i32 @$CREATE_THREAD(ptr %handle, ptr null, ptr @serve, ptr %argument)
   %running = icmp eq i32 %error, 0
   %thread = load ptr, ptr %handle
   %known = select i1 %running, ptr %thread, ptr null

@@ -1,7 +1,7 @@
 """The library that all kernels share: the thread pool, scratch memory and the entry from Python."""
 
 import os
-import time
+import re
 from string import Template
 
 from einloom.backends.cpu.codegen.abi import INTERRUPTED
@@ -10,7 +10,7 @@ from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir import limits
 
 _SPARE_BYTES = 32 << 20
-_COARSE_CLOCK = 6  # Linux's, which is read several times faster than the exact one
+ALIGNED, WRITEABLE = 0x100, 0x400  # an ndarray's flags
 _SETTINGS = {
     "MAX_THREADS": limits.THREADS.most,
     "TASKS_PER_THREAD": 8,
@@ -20,12 +20,35 @@ _SETTINGS = {
     "HUGE_PAGE": 2 << 20,
     "OUT_OF_MEMORY": OUT_OF_MEMORY,
     "INTERRUPTED": INTERRUPTED,
-    # From the headers of Linux, Python and NumPy.
-    "MADV_HUGEPAGE": 14,
+    "WORKER_STACK_BYTES": 8 << 20,  # as on Linux
+    # From the headers of the systems, Python and NumPy.
+    "CLOCK": 6,  # macOS's monotonic one, and Linux's coarse one, which is the quickest to read
     "METH_FASTCALL": 0x80,
     "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
-    "ALIGNED": 0x100,
-    "ALIGNED_AND_WRITEABLE": 0x500,
+    "ALIGNED": ALIGNED,
+    "ALIGNED_AND_WRITEABLE": ALIGNED | WRITEABLE,
+    # What only some systems change.
+    "CREATE_THREAD": "pthread_create",
+    "FREE_ALIGNED": "free",
+    "HAS_HUGE_PAGES": 0,
+    **dict.fromkeys(("ASK_FOR_HUGE_PAGES", "PLACE_WORKERS", "STAY_LOADED"), ""),
+}
+
+# The parts that each system adds, and its settings.
+_SYSTEMS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
+    "linux": (
+        ("posix", "placement"),
+        {
+            "HAS_HUGE_PAGES": 1,
+            "ASK_FOR_HUGE_PAGES": "call i32 @madvise(ptr %block, i64 %size, i32 14)",
+            "PLACE_WORKERS": "call void @place_workers(i1 %hired)",
+        },
+    ),
+    "macos": (
+        ("posix", "macos"),
+        {"CREATE_THREAD": "create_roomy_thread", "STAY_LOADED": "call void @stay_loaded()"},
+    ),
+    "windows": (("windows",), {"FREE_ALIGNED": "_aligned_free"}),
 }
 
 # What a spinning thread does between two looks.
@@ -39,15 +62,15 @@ def support_text(
     target: CpuTarget, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
 ) -> str:
     """The library in LLVM text. The first two parts need nothing of Python."""
-    texts, linux = [], "linux" in target.triple
-    for part in (*parts, "placement") if linux else parts:
+    texts, (own_parts, own_settings) = [], _SYSTEMS[target.system]
+    for part in (*parts, *own_parts):
         with open(os.path.join(os.path.dirname(__file__), f"{part}.ll"), encoding="utf-8") as file:
             texts.append(file.read())
-    return Template("\n".join(texts)).substitute(
-        _SETTINGS,
+    text = "\n".join(texts)
+    if target.system == "windows":  # LLVM would take Python's variables to be within 2 GB of us
+        text = re.sub(r"= external global \S+", r'\g<0>, code_model "large"', text)
+    return Template(text).substitute(
+        _SETTINGS | own_settings,
         RELAX=_RELAX.get(target.architecture, ""),
-        CLOCK=_COARSE_CLOCK if linux else time.CLOCK_MONOTONIC,
-        HAS_HUGE_PAGES=int(linux),
-        PLACE_WORKERS="call void @place_workers(i1 %hired)" if linux else "",
         WHILE_WAITING="call void @poll_for_job()" if "interrupts" in parts else "",
     )

@@ -3,13 +3,12 @@
 No table could say which of its thousands of intrinsics a CPU has, and LLVM can't be asked.
 """
 
-import ctypes
 import pickle
 import re
 import subprocess
 import sys
 
-from einloom import ir
+from einloom import ir, platforms
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES, probe_text
 from einloom.backends.cpu.runtime import llvm
 from einloom.backends.cpu.target import CpuTarget
@@ -31,7 +30,7 @@ def check(calls: list[ir.Invoke], target: CpuTarget) -> None:
         timeout=_LONGEST_TRIAL,
         check=False,
     )
-    count = trial.stdout.count(b"passed\n")
+    count = trial.stdout.split().count(b"passed")
     _passed.update((text, target) for text in texts[:count])
     if count < len(texts):
         call, complaint = probes[texts[count]], trial.stderr.decode(errors="backslashreplace")
@@ -39,9 +38,7 @@ def check(calls: list[ir.Invoke], target: CpuTarget) -> None:
 
 
 def _try_each() -> None:
-    import resource
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    platforms.crash_quietly()
     texts, target = pickle.load(sys.stdin.buffer)
     for text in texts:
         llvm.object_code(text, target)
@@ -58,5 +55,5 @@ def _fault(call: ir.Invoke, probe: str, complaint: str, target: CpuTarget) -> st
 
 
 def allow_tiles() -> None:
-    if ctypes.CDLL(None).syscall(*map(ctypes.c_long, ASK_FOR_TILES)):
+    if not platforms.allow_tiles(ASK_FOR_TILES):
         raise ir.Error("the operating system doesn't let this process use AMX")

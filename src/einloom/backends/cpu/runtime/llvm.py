@@ -1,16 +1,12 @@
 """Machine code for a CPU, from LLVM text."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from einloom.backends.cpu.runtime import masked_stores
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.compiler import binding, job, optimise, parsed, target_machine
-
-_library_numbers = itertools.count()
 
 # Our value of each option, and LLVM's.
 _X86_OPTIONS = {
@@ -64,17 +60,6 @@ def joined(texts: Iterable[str], hidden: Iterable[str], target: CpuTarget) -> st
         return str(module)
 
 
-@job
-def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """`loader.load`, where objects are not ELF."""
-    builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process()
-    for symbol in exports:
-        builder.export_symbol(symbol)
-    for symbol, address in imports.items():
-        builder.import_symbol(symbol, address)
-    return builder.link(_linker(), f"einloom{next(_library_numbers)}")
-
-
 @contextmanager
 def _optimised(text: str, target: CpuTarget, thorough: bool) -> Iterator[Any]:
     with parsed(text, _machine(target)) as module:
@@ -106,11 +91,3 @@ def _machine(target: CpuTarget) -> Any:
     # Left to itself, LLVM avoids the widest vectors on Intel's CPUs.
     features = target.features + ",-prefer-256-bit" * (target.vector_bits == 512)
     return target_machine(target.triple, target.name, features)
-
-
-@cache
-def _linker() -> Any:
-    llvm = binding()
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)

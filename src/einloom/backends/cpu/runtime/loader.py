@@ -1,17 +1,17 @@
 """Puts an object in this process's memory.
 
-On Linux we do it ourselves: LLVM's linker keeps 9 KB of each object for good, and importing it
-takes longer than all else that a kernel from the cache needs. Other systems' objects go to it.
+We do it ourselves: LLVM's linker keeps 9 KB of each object for good, and importing it takes longer
+than all else that a kernel from the cache needs. Objects are Mach-O on macOS, and otherwise ELF.
 """
 
 import ctypes
 import mmap
-import os
 from collections.abc import Callable, Iterable, Mapping
 from errno import ENOMEM
 from functools import cache
 from typing import Protocol
 
+from einloom import platforms
 from einloom.backends.cpu.runtime import elf
 from einloom.backends.cpu.runtime.relocations import CPUS, RelocationRules
 from einloom.ir.errors import Error, OutOfMemory
@@ -27,16 +27,20 @@ class Library(Protocol):
 
 def load(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
     """What the object needs beyond `imports` comes from this process."""
-    if not code.startswith(elf.MAGIC):
-        from einloom.backends.cpu.runtime import llvm
-
-        linked: Library = llvm.link(code, exports, imports)
-        return linked
     try:
-        return _Mapped(Image(elf.read(code), mmap.PAGESIZE), exports, imports)
+        return _Mapped(Image(read(code), mmap.PAGESIZE), exports, imports)
     except OSError as error:
         kind = OutOfMemory if error.errno == ENOMEM else Error
         raise kind(f"the system gives no memory for machine code: {error.strerror}") from None
+
+
+def read(code: bytes) -> elf.Object:
+    if code.startswith(elf.MAGIC):
+        return elf.read(code)
+    from einloom.backends.cpu.runtime import macho
+
+    assert code.startswith(macho.MAGIC), "an object of a kind that no supported platform has"
+    return macho.read(code)
 
 
 def _rules_for(object: elf.Object) -> RelocationRules:
@@ -81,7 +85,7 @@ class Image:
         defined = (each for each in self._object.symbols if each.exported and each.section)
         return {each.name: self._starts[each.section] + each.offset for each in defined}
 
-    def write(self, memory: mmap.mmap | bytearray, base: int, find: Callable[[str], int]) -> None:
+    def write(self, memory: memoryview | bytearray, base: int, find: Callable[[str], int]) -> None:
         """Fills zeroed memory that will be at `base`. `find` gives the addresses of imports."""
 
         def put(offset: int, content: bytes) -> None:
@@ -110,13 +114,10 @@ class Image:
 
 class _Mapped:
     def __init__(self, image: Image, exports: Iterable[str], imports: Mapping[str, int]) -> None:
-        self._memory = mmap.mmap(-1, image.size, mmap.MAP_PRIVATE)
+        self._memory = platforms.zeroed_pages(image.size)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         image.write(self._memory, base, lambda name: imports.get(name) or _in_process(name))
-        # Linux brings the instruction cache up to date when a new page first becomes executable.
-        span = ctypes.c_void_p(base), ctypes.c_size_t(image.constant_bytes)
-        if _process().mprotect(*span, mmap.PROT_READ | mmap.PROT_EXEC):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        platforms.make_executable(base, image.constant_bytes)
         offsets = image.exports()
         self._addresses = {name: base + offsets[name] for name in exports}
 
@@ -125,13 +126,7 @@ class _Mapped:
 
 
 @cache
-def _process() -> ctypes.CDLL:
-    return ctypes.CDLL(None, use_errno=True)
-
-
-@cache
 def _in_process(name: str) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.in_dll(_process(), name))
-    except ValueError:
-        raise Error(f"compiled code needs {name}, which no loaded library has") from None
+    if address := platforms.symbol_address(name):
+        return address
+    raise Error(f"compiled code needs {name}, which no loaded library has")

@@ -1,12 +1,9 @@
 """What LLVM calls this CPU. The answer is cached, so that a cached kernel needs no LLVM at all."""
 
-from itertools import takewhile
-
 import numpy as np
 
+from einloom import platforms
 from einloom.backends import cache
-
-_UNSTEADY = ("cpu mhz", "bogomips")
 
 
 def described() -> list[str]:
@@ -25,12 +22,7 @@ def described() -> list[str]:
 
 def _identity() -> list[str]:
     """Enough to tell apart the machines that share a cache, or nothing."""
-    try:
-        with open("/proc/cpuinfo", encoding="utf-8", errors="backslashreplace") as file:
-            first_core = list(takewhile(str.strip, file))
-    except OSError:
-        return []
-    # NumPy asks the CPU itself, which under an emulator is not the one that Linux describes.
+    named = platforms.processor_identity()
+    # NumPy asks the CPU itself, which under an emulator is not the one that the system names.
     seen = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    steady = [line for line in first_core if not line.lower().startswith(_UNSTEADY)]
-    return steady and [*steady, *filter(seen.get, seen)]
+    return named and [*named, *filter(seen.get, seen)]

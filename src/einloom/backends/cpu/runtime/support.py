@@ -11,7 +11,7 @@ from typing import Any
 from einloom import forks
 from einloom.backends import cache as disk
 from einloom.backends.cpu.codegen.support import support_text
-from einloom.backends.cpu.runtime import llvm, loader, threads
+from einloom.backends.cpu.runtime import layouts, llvm, loader, threads
 from einloom.backends.cpu.target import host
 from einloom.backends.llvm.compiler import started
 from einloom.ir import LimitError
@@ -38,6 +38,7 @@ _NUMPY_API = {
     "PyArray_NewFromDescr": 94,
     "PyArray_EquivTypes": 182,
 }
+_NUMPY_ABI_VERSION = 0
 
 
 _lock = threading.RLock()
@@ -88,8 +89,8 @@ def _library() -> loader.Library:
     threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
     set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
     set_main_thread(threading.main_thread().ident)
-    os.register_at_fork(after_in_child=lambda: set_main_thread(threading.get_ident()))
-    os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(loaded["einloom_forget_workers"]))
+    forks.in_child(lambda: set_main_thread(threading.get_ident()))
+    forks.in_child(ctypes.PYFUNCTYPE(None)(loaded["einloom_forget_workers"]))
     return loaded
 
 
@@ -98,6 +99,7 @@ def _numpy_symbols() -> dict[str, int]:
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
     )
     table = open_capsule(import_module("numpy._core.multiarray")._ARRAY_API, None)
+    layouts.check(ctypes.CFUNCTYPE(ctypes.c_uint)(table[_NUMPY_ABI_VERSION])())
     return {name: table[place] for name, place in _NUMPY_API.items()}
 
 

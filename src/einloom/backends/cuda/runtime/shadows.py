@@ -3,13 +3,12 @@
 A shadow has an array's type, shape and strides. It holds zeros, in pages that are never touched.
 """
 
-import mmap
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from einloom import ir, storage
+from einloom import ir, platforms, storage
 from einloom.backends.cuda.runtime.arrays import DeviceArray, DeviceSparse, reach
 from einloom.backends.cuda.runtime.function import OnDevice, as_scipy
 from einloom.backends.cuda.runtime.libraries import Library, borrowed
@@ -22,8 +21,7 @@ _LEAST_BITS = 30
 
 @lru_cache(maxsize=4)
 def _zeros(bits: int) -> Array:
-    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000)
-    return np.frombuffer(mmap.mmap(-1, 1 << bits, flags), np.uint8)
+    return np.frombuffer(platforms.zeroed_pages(1 << bits, mostly_unused=True), np.uint8)
 
 
 class Result:

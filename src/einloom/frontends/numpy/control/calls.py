@@ -31,6 +31,7 @@ from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import cases_of
 
 _CHANGING_MODULES = {"_heapq", "_bisect", "_operator"}
+_PYTHONS = tuple(map(np.dtype, (bool, int, float, complex)))
 _BY_CLASS = (abs, divmod, pow, round, isinstance, str, repr, format)
 
 
@@ -169,5 +170,5 @@ def _class_matters(callee: Any, leaves: Sequence[Any]) -> bool:
         return any(function is each for each in _BY_CLASS)
     if type(function) is not LibraryFunction and function is not table.run:
         return type(getattr(function, "__self__", None)) is not ListView
-    is_narrow = any(type(x) is Array and np.dtype(x.dtype).char not in "?ldD" for x in leaves)
+    is_narrow = any(type(x) is Array and np.dtype(x.dtype) not in _PYTHONS for x in leaves)
     return is_narrow or any(len({dtype_of(c.cls) for c in cases_of(x)}) > 1 for x in leaves)

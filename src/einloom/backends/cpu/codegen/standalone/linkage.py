@@ -39,7 +39,7 @@ def _support(target: CpuTarget) -> tuple[str, dict[str, str]]:
     Those are weak, so the objects in one program share the first one's threads. A digest in their
     names keeps apart the libraries of other versions and CPUs, and a dot those of users.
     """
-    text = support_text(target, ("pool", "memory", "standalone"))
+    text = support_text(target, ("pool", "memory", "standalone", f"standalone_{target.system}"))
     digest = hashlib.sha256(f"{text}{target.name}{target.features}".encode()).hexdigest()[:12]
     names = {a or b: f"einloom.{digest}.{a or b}" for a, b in _DEFINED.findall(text)}
     text = re.sub(r"^define (?!internal)", "define weak hidden ", text, flags=re.MULTILINE)

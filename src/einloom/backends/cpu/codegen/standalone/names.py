@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -18,6 +19,8 @@ _WORDS = frozenset(
     INFINITY NAN NULL""".split()  # noqa: SIM905
 )
 _TYPE_OR_LIMIT = re.compile(r"\w+_(t|MIN|MAX)")
+# A search goes on to the libraries that this one needs, such as libc.
+_C_LIBRARY = "libSystem.B.dylib" if sys.platform == "darwin" else "libm.so.6"
 
 
 def function_name(wish: str, taken: Collection[str]) -> str:
@@ -34,5 +37,5 @@ def _is_spoken_for(name: str) -> bool:
     if name in _WORDS or is_reserved(name) or _TYPE_OR_LIMIT.fullmatch(name):
         return True
     with suppress(OSError, AttributeError):
-        return bool(ctypes.CDLL("libm.so.6")[name])  # the search goes on to libc
+        return bool(ctypes.CDLL(_C_LIBRARY)[name])
     return False

@@ -1,0 +1,18 @@
+; What the pool, the scratch memory and the polls ask of the system. Linux and macOS have it all.
+
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare ptr @pthread_self()
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_signal(ptr)
+declare i32 @pthread_key_create(ptr, ptr)
+declare ptr @pthread_getspecific(i64)
+declare i32 @pthread_setspecific(i64, ptr)
+declare i32 @sched_yield()
+declare i32 @posix_memalign(ptr, i64, i64)
+declare i32 @madvise(ptr, i64, i32)
+declare void @free(ptr)
+declare i32 @clock_gettime(i32, ptr)
