@@ -177,7 +177,7 @@ def _drawn(rng, texts):
         body, dtype = rng.choice(texts), rng.choice(DTYPES, p=_DTYPE_SHARES)
         names = [name for name in _NAMES if name in compile(body, "<sweep>", "eval").co_names]
         theirs, ours = (eval(f"lambda {', '.join(names)}: {body}", scope) for _ in range(2))
-        arguments = _arguments(rng, names, rng.choice(SIZES) * rng.uniform(0.7, 1.3), dtype)
+        arguments = _arguments(rng, names, int(rng.choice(SIZES) * rng.uniform(0.7, 1.3)), dtype)
         is_backward = "float" in dtype and rng.random() < 0.4
         way = _with_gradient if is_backward else lambda function: function
         for each in arguments if is_backward else ():
