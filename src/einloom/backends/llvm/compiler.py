@@ -70,12 +70,13 @@ def binding() -> Any:
 
 
 @cache
-def target_machine(triple: str, cpu: str, features: str) -> Any:
-    llvm = binding()
+def target_machine(triple: str, cpu: str, features: str, far: bool = False) -> Any:
+    """With `far`, code holds whole addresses, so a symbol may be anywhere."""
+    llvm, (reloc, model) = binding(), ("static", "large") if far else ("pic", "small")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel="small"
+        cpu, features, opt=2, reloc=reloc, codemodel=model
     )
 
 

@@ -1,7 +1,6 @@
 """The library that all kernels share: the thread pool, scratch memory and the entry from Python."""
 
 import os
-import re
 from string import Template
 
 from einloom.backends.cpu.codegen.abi import INTERRUPTED
@@ -66,10 +65,7 @@ def support_text(
     for part in (*parts, *own_parts):
         with open(os.path.join(os.path.dirname(__file__), f"{part}.ll"), encoding="utf-8") as file:
             texts.append(file.read())
-    text = "\n".join(texts)
-    if target.system == "windows":  # LLVM would take Python's variables to be within 2 GB of us
-        text = re.sub(r"= external global \S+", r'\g<0>, code_model "large"', text)
-    return Template(text).substitute(
+    return Template("\n".join(texts)).substitute(
         _SETTINGS | own_settings,
         RELAX=_RELAX.get(target.architecture, ""),
         WHILE_WAITING="call void @poll_for_job()" if "interrupts" in parts else "",

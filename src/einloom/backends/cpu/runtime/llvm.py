@@ -35,9 +35,11 @@ def tidy_text(text: str, target: CpuTarget) -> str:
 
 
 @job
-def object_code(text: str, target: CpuTarget, *, thorough: bool = False) -> bytes:
+def object_code(
+    text: str, target: CpuTarget, *, thorough: bool = False, far: bool = False
+) -> bytes:
     with _tuned(target, thorough), _optimised(text, target, thorough) as module:
-        return bytes(_machine(target).emit_object(module))
+        return bytes(_machine(target, far).emit_object(module))
 
 
 @job
@@ -87,7 +89,7 @@ def _tuned(target: CpuTarget, thorough: bool) -> Iterator[None]:
             binding().set_option("", f"-{name}={usual}")
 
 
-def _machine(target: CpuTarget) -> Any:
+def _machine(target: CpuTarget, far: bool = False) -> Any:
     # Left to itself, LLVM avoids the widest vectors on Intel's CPUs.
     features = target.features + ",-prefer-256-bit" * (target.vector_bits == 512)
-    return target_machine(target.triple, target.name, features)
+    return target_machine(target.triple, target.name, features, far)

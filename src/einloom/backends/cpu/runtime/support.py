@@ -12,7 +12,7 @@ from einloom import forks
 from einloom.backends import cache as disk
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.runtime import layouts, llvm, loader, threads
-from einloom.backends.cpu.target import host
+from einloom.backends.cpu.target import CpuTarget, host
 from einloom.backends.llvm.compiler import started
 from einloom.ir import LimitError
 from einloom.storage import memory_limit
@@ -68,12 +68,17 @@ def anticipate() -> None:
     started(prepare)
 
 
+def object_code(target: CpuTarget) -> bytes:
+    # For Windows, LLVM would otherwise take Python's variables to be within 2 GB of the code.
+    return llvm.object_code(support_text(target), target, far=target.system == "windows")
+
+
 @cache
 def _code() -> bytes:
     key = disk.key("support", host())
     code = disk.load(key)
     if code is None:
-        code = llvm.object_code(support_text(host()), host())
+        code = object_code(host())
         disk.store(key, code)
     return code
 
