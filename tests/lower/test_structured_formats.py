@@ -105,6 +105,8 @@ def test_as_operands(format, exhaustive):
 def test_as_results(format):
     got = el.jit(lambda R: 2 * R, format=format, strict=True)(el.convert(A, "csc"))
     assert_same_arrays(got, el.convert(2 * A, format))
+    np.full(len(got.values), np.nan, "float32")  # leaves litter for the next result's padding
+    assert_same_arrays(el.jit(lambda S: -S * -2, strict=True)(got), el.convert(4 * A, format))
 
 
 @pytest.mark.parametrize("format", ["ell", "2:4"])
@@ -138,7 +140,7 @@ def test_a_misfit_is_named():
         el.convert(a, "2:4")
     with pytest.raises(el.ArgumentError, match=r"there are 3 at \[1, 2, 0:8\]"):
         el.convert(a, "1:8")
-    with pytest.raises(el.ArgumentError, match="at most 2 entries in each group of 4"):
+    with pytest.raises(el.ArgumentError, match=r"there are 3 at \[1, 2, 4:8\]"):
         el.jit(lambda a: a * 2, format="2:4")(a)
 
 
@@ -225,3 +227,28 @@ def test_tuning_offers_the_structures_that_a_matrix_has():
     assert "2:4" in map(label, listed("auto", sp.csr_array(matrix(16, 32))))
     scattered = sp.vstack([sp.random_array((63, 999), density=0.001, rng=0), np.ones((1, 999))])
     assert not {"dia", "ell", "2:4"} & {*map(label, listed("auto", scattered))}
+
+
+@pytest.mark.parametrize(
+    ("format", "columns", "dtype"),
+    [
+        ("2:4", 203, "float32"),
+        ("2:4", 64, "float64"),
+        ("4:8", 130, "float32"),
+    ],
+)
+def test_long_rows_by_a_vector_run_in_vectors(format, columns, dtype):
+    a = matrix(9, columns).astype(dtype)
+    a[:, -1], x = 0, np.r_[np.arange(columns - 1) % 11, np.inf].astype(dtype)
+    S, product = el.convert(a, format), el.jit(lambda S, x: S @ x, strict=True)
+    np.testing.assert_array_equal(product(S, x), sp.csr_array(a) @ x)
+    assert re.search(
+        r"fadd .*<\d+ x |fmuladd\.v", el.build(product.trace(S, x), target="haswell").source()
+    )
+
+
+def test_a_short_last_vector_picks_from_the_middle_of_an_array():
+    a = matrix(9, 72).astype("float32")
+    D = np.arange(2 * 72, dtype="float32").reshape(2, 72)
+    got = el.jit(lambda S, D: S @ D[0], strict=True)(el.convert(a, "2:4"), D)
+    np.testing.assert_array_equal(got, a @ D[0])

@@ -49,9 +49,10 @@ def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
         slope = ir.constant(ir.coefficient(gap, loop.var)) or 0
         rest = gap - loop.var * slope
         fixed = rest.variables.isdisjoint({loop.var, *named})
-        if slope > 0 and fixed and changing.isdisjoint(ir.tensors_in(rest)):
+        fixed &= changing.isdisjoint(ir.tensors_in(rest))
+        if slope > 0 and fixed:
             stop = ir.minimum(stop, (-rest) // slope + 1)
-        elif slope < 0 and fixed and not ir.tensors_in(rest, start):
+        elif slope < 0 and fixed and not (ir.tensors_in(start) or ir.loads(rest)):
             start = ir.maximum(start, ir.ceildiv(rest, -slope))
     return replace(loop, domain=ir.Range(start, stop))
 
@@ -98,13 +99,32 @@ def _versioned(
             whole = _whole_tile_test(stmt, parent, target)
             if whole is not ir.TRUE:
                 unmasked = simplified(ir.fresh_copy((stmt,)), bounds.assume(whole))
-                stmt = ir.IfElse(whole, unmasked, _edge_tile(stmt, whole, bounds))
-            elif not is_register_loop(stmt, target):
+                edge = _unless_outside(_edge_tile(stmt, whole, bounds), target)
+                stmt = ir.IfElse(whole, unmasked, edge)
+            elif is_register_loop(stmt, target):
+                (stmt,) = _unless_outside((stmt,), target)
+            else:
                 inner = _versioned(stmt.body, stmt.var, bounds.enter(stmt), target)
                 result += _whole_tiles_first(replace(stmt, body=inner), stmt.body)
                 continue
         result.append(stmt)
     return tuple(result)
+
+
+def _unless_outside(tile: ir.Body, target: Target) -> ir.Body:
+    """A tile that a stored coordinate shifts, as along a diagonal, often has no lane left."""
+    work, inner = list(leaves(tile)), ir.defined_variables(tile)
+    if len(work) != 1 or not all(is_register_loop(each, target) for each in work[0].loops):
+        return tile
+    gaps = (gap for guard in work[0].guards if (gap := analysis.excess(guard)) is not None)
+    least = {gap: analysis.at_extreme(gap, work[0].loops, greatest=False) for gap in gaps}
+    touches = ir.all_of(
+        ir.less(low, 1)
+        for gap, low in least.items()
+        if low is not None and low is not gap and low.variables.isdisjoint(inner)
+        if not ir.loads(low) and any(isinstance(x, ir.Coordinate) for x in ir.subexprs(low))
+    )
+    return tile if touches is ir.TRUE else (ir.IfElse(touches, tile),)
 
 
 def _edge_tile(tile: ir.For, whole: ir.Expr, bounds: analysis.Bounds) -> ir.Body:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from einloom import analysis, ir
-from einloom.backends.cpu.codegen import division, memory
+from einloom.backends.cpu.codegen import division, memory, near_gathers
 from einloom.backends.cpu.codegen.frame import Frame
 from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal, vector_type
 from einloom.backends.llvm.evaluation import ScalarEvaluator
@@ -158,7 +158,12 @@ class Evaluator(ScalarEvaluator[Frame]):
                 and 0 <= first // step <= rows
             ):
                 return memory.load_column(frame, element.tensor, first, step, lanes.count)
-        return memory.load(frame, self.address(element))
+
+        def load() -> LlvmValue:
+            return memory.load(frame, self.address(element))
+
+        near = near_gathers.near_gather(frame, element)
+        return near_gathers.load(frame, element, near, self, load) if near else load()
 
     def share_rows(self, value: ir.Expr) -> None:
         """Reads a stencil's row once, and shifts it for all but the neighbours' end registers.

@@ -20,7 +20,7 @@ class Address:
     pointer: LlvmValue  # the lowest lane's, or a vector of pointers for a gather or a scatter
     lanes: int = 0
     step: int = 1
-    owned: bool = False  # all lanes lie in this thread's stack, so idle ones may be touched
+    owned: bool = False  # idle lanes may be touched, as they may in this thread's stack
     each: tuple[LlvmValue, ...] = ()  # the same pointers as scalars, if they are evenly spaced
 
     @property
@@ -60,7 +60,7 @@ def _without_mask(frame: Frame, address: Address) -> int:
     """
     if frame.unit.target.cheap_masks or address.tensor in frame.on_stack or address.step < 0:
         return 0
-    if frame.lanes is None or not address.lanes or address.pointer.lanes:
+    if frame.lanes is None or not address.lanes or address.pointer.lanes or address.owned:
         return 0
     active = address.lanes if frame.mask is None else min(frame.lanes.leading or 0, address.lanes)
     return active if 0 < active < address.span else 0

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 
 from einloom import ir
+from einloom.backends.cpu.codegen.near_gathers import MOST_NEIGHBOURS
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
@@ -131,7 +132,7 @@ def _along_entries(nest: Nest) -> None:
     at = results[-1].handle if results else None
     registers.drain_at(nest, at)
     long = entries.size >= (_GATHERED_ROW if gathers else 2)
-    pays = long and (nest.target.cheap_masks or not gathers)
+    pays = long and (nest.target.cheap_masks or not gathers or _picks_neighbours(nest))
     if in_vectors and _ignores_rows(nest):
         nest.sch.vectorize(entries.handle)  # lowering joins the rows into one long loop
     elif in_vectors and nest.whether("vector_entries", pays):
@@ -140,6 +141,13 @@ def _along_entries(nest: Nest) -> None:
         _fold_in_turn(nest, entries, at)
     elif len(nest.reducing) > 1 and nest.loops[-2].reduces:
         nest.sch.accumulate(nest.block, nest.loops[-2].handle)
+
+
+def _picks_neighbours(nest: Nest) -> bool:
+    """Whether the entries come in groups so narrow that shuffles replace their gathers."""
+    formats = (e.tensor.format for e in nest.reads)
+    ratios = (format.tree[-1].traits.ratio for format in formats if format)
+    return any(ratio and ratio[0] in (1, 2, 4) and ratio[1] <= MOST_NEIGHBOURS for ratio in ratios)
 
 
 def _ignores_rows(nest: Nest) -> bool:
