@@ -54,6 +54,14 @@ def diagonal(S):
     return S.diagonal()
 
 
+def times(S, x):
+    return S @ x
+
+
+def transposed_times(S, x):
+    return S.T @ x
+
+
 def _alone(matrix):
     return (matrix(),)
 
@@ -90,6 +98,25 @@ def _unsorted(matrix):
     return A @ sp.eye_array(A.shape[1], dtype=A.dtype, format="csr"), B
 
 
+def _diagonals(matrix):
+    """As many as the matrix has entries in a row, at the offsets of its first entries."""
+    S = matrix()
+    C = S.tocoo()
+    offsets = np.array(
+        [*dict.fromkeys((C.col - C.row)[:10_000].tolist())][: -(-S.nnz // S.shape[0])]
+    )
+    return (sp.dia_array((*inputs.dense((len(offsets), S.shape[1])), offsets), S.shape),)
+
+
+def _diagonals_by(matrix, *columns, axis=1):
+    (S,) = _diagonals(matrix)
+    return S, *inputs.dense((S.shape[axis], *columns))
+
+
+def _diagonals_and_rows(matrix):
+    return *_diagonals(matrix), matrix()
+
+
 # Each row's calls, with what makes their arguments from a matrix.
 ROWS = {
     "indexing": {rows: _with_rows, subgraph: _with_masks, short_slice: _with_start},
@@ -97,4 +124,10 @@ ROWS = {
     "triplets": {from_triplets: _triplets},
     "conversions": {to_csr: _shuffled, to_csc: _alone, to_coo: _alone},
     "unsorted": {scale: _unsorted, add: _unsorted, diagonal: _shuffled},
+    "dia": {
+        times: _diagonals_by,
+        transposed_times: lambda matrix: _diagonals_by(matrix, 8, axis=0),
+        add: _diagonals_and_rows,
+        to_csr: _diagonals,
+    },
 }

@@ -115,7 +115,8 @@ def crossing_diagonals(x: Any) -> tuple[Array, Array]:
     if len(np.unique(offsets)) != len(offsets):
         raise corrupt("two of its diagonals have the same offset")
     inside = (-x.shape[0] < offsets) & (offsets < x.shape[1])
-    return data[inside, : x.shape[1]], offsets[inside]
+    kept = slice(None) if inside.all() else inside  # which spares a copy
+    return data[kept, : x.shape[1]], offsets[kept]
 
 
 def diagonal_entries(x: Any) -> Entries:
@@ -132,9 +133,7 @@ def _from_diagonals(x: Any) -> Any:
     import scipy.sparse
 
     check_fits(8 * x.shape[0], f"format 'csr' for shape {x.shape}")
-    matrix = scipy.sparse.dia_array(crossing_diagonals(x), x.shape).tocsr()
-    matrix.eliminate_zeros()  # which are only padding here
-    return matrix
+    return scipy.sparse.dia_array(crossing_diagonals(x), x.shape).tocsr()  # which drops zeros
 
 
 def whole_diagonals(x: Any) -> Any:

@@ -243,3 +243,12 @@ def test_results_share_an_arguments_values_where_scipys_do():
     turned, listed, _ = el.jit(lambda A: (A.T, A.tocoo(), A @ np.ones(4)))(S)
     assert_as_scipy((turned, listed), (S.T, S.tocoo()))
     assert np.shares_memory(turned.data, S.data) and np.shares_memory(listed.data, S.data)
+
+
+def test_a_matrix_class_narrows_the_indices_of_an_array():
+    wide = sp.csr_array((S.data, S.indices.astype("int64"), S.indptr.astype("int64")), S.shape)
+
+    def f(A):
+        return sp.find(sp.eye(*A.shape) - A)
+
+    assert_as_scipy(el.jit(f)(wide), f(wide))

@@ -24,6 +24,7 @@ from einloom.ops.values import Indices, Value, point_in
 from einloom.storage.scipy_arrays import is_legacy_class
 
 KINDS = ("csr", "csc", "coo")
+_LENT_AS_IS = (*KINDS, "bsr")
 _ARRAYS = {"data", "indices", "indptr", "row", "col", "coords", "nonzero"}
 STORAGE = frozenset({*_ARRAYS, "find", "getnnz", "count_nonzero"})  # show their order or type
 
@@ -54,7 +55,7 @@ class Lineage:
     sources: frozenset[ir.Tensor] = frozenset()  # the arguments that must be sorted for that
     copied: frozenset[ir.Tensor] = frozenset()  # those whose duplicates it may have been handed
     may_repeat: bool = False  # SciPy's may hold duplicates
-    only_notes: bool = False  # SciPy only notes its parts
+    only_notes: bool = False  # SciPy only notes its parts, or has to make it anyway
     carried: frozenset[ir.Tensor] = frozenset()  # the arguments that SciPy has copied unsorted
     is_draft: bool = False  # an operator has noted its factors, and `after` is yet to run
     is_touched: bool = False
@@ -113,9 +114,10 @@ def descended(
     """Notes that a result is sorted in SciPy if the operands are, and has indices like theirs."""
     parents = [lineage_of(each) or Lineage() for each in operands]
     indices = {each.index for each in parents}
+    is_unknown = None in indices or (result.legacy and ir.INT64 in indices)  # it may narrow them
     result.buffer.lineage = Lineage(
         major if all(each.major is not None for each in parents) else None,
-        None if None in indices else ir.INT64 if ir.INT64 in indices else ir.INT32,
+        None if is_unknown else ir.INT64 if ir.INT64 in indices else ir.INT32,
         frozenset().union(*[each.sources for each in parents]),
         frozenset().union(*[each.sources if copies else each.copied for each in parents]),
         any(each.may_repeat for each in parents),
@@ -190,6 +192,8 @@ def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], res
         lineage.may_repeat = False
     if operation in _CONVERTING and result.kind == "coo" and sparse[0].kind in KINDS:
         lineage.compressed = sparse[0].value
+    if operation in _CONVERTING and sparse[0].buffer.param and sparse[0].kind not in _LENT_AS_IS:
+        lineage.only_notes = True  # SciPy has converted it already, for the kernel
     lends = operation in _LENDING or (operation, sparse[0].kind) == ("tocoo", "csr")
     asked = [keywords["copy"]] if "copy" in keywords else _flags(operands)
     is_converted = operation in _CONVERTING and result.kind not in ("coo", sparse[0].kind)

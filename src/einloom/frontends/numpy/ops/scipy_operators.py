@@ -14,6 +14,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.numpy import chains, table
 from einloom.frontends.numpy.arrays import Array, binary, is_matrix, is_single, plain
+from einloom.frontends.numpy.by_diagonals import whole_diagonals_of
 from einloom.frontends.numpy.lineage import KINDS, Lineage, lineage_of
 from einloom.frontends.numpy.magnitudes import are_finite, argument_behind
 from einloom.frontends.numpy.operands import as_array, constant_array, promoted
@@ -284,7 +285,8 @@ def matmul(a: Any, b: Any) -> Any:
         return _product(a, b)
     own, other = (a, b) if is_sparse(a) else (b, a)
     dense = _dense_operand(other, own)
-    sparse = _with_diagonal_zeros(own)
+    sparse = whole_diagonals_of(own)
+    sparse = _with_diagonal_zeros(own) if sparse is None else sparse
     result = apply_plainly(np.matmul, *((sparse, dense) if own is a else (dense, sparse)))
     return as_matrix(result) if is_matrix(other) and own.legacy else result
 
