@@ -46,6 +46,8 @@ KINDS = {
     "jit-scipy": Kind(4, "programs.jitted:check_scipy", UNSUPPORTED),
     "jit-scipy-itself": Kind(10, "programs.scipy_programs:check"),
     "jit-scipy-interface": Kind(24, "programs.scipy_interface:check", UNSUPPORTED),
+    "jit-scipy-rules": Kind(24, "programs.scipy_interface:check_rules", UNSUPPORTED),
+    "jit-scipy-formats": Kind(6, "programs.other_formats:check", UNSUPPORTED),
     "jit-matrix-loops": Kind(1, "programs.matrix_loops:check", UNSUPPORTED),
     "jit-patterns": Kind(2, "programs.einsums:check_formula"),
     "jit-scheduled": Kind(6, "programs.jitted:check_scheduled", UNSUPPORTED),

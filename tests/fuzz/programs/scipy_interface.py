@@ -60,6 +60,8 @@ COMMON = [
     *["{a}.T @ {b}", "{a}[:, j] @ {b}[i, :]", "{a}.sorted_indices()", "{a} > 1", "{a}.conj()"],
     *["{a}.asfptype()", "{a}.tocoo(copy=True)", "{a}.multiply(D[0])", "{a} - {a}.T"],
     *["{a}.sum({axis})", "{a}.diagonal({offset})", "sp.linalg.matrix_power({a}, 3)"],
+    *["{a} @ D.T", "D[:, 0] @ {a}", "{a}.T @ D", "{a} @ D[0]", "({a} + D[0].real).max(1)"],
+    *["{a} @ {b}.T @ {a}", "(({a} != 0) @ ({b} != 0).T).sum({axis})", "{a}.mean({axis}) > 0.31"],
 ]
 READING = [
     *["{a}.data + 0", "{a}.indices + 0", "{a}.indptr + 0", "{a}.row + 0", "{a}.col + 0"],
@@ -102,6 +104,10 @@ def _matrix(case, shape, family):
     coords = [case.data.integers(0, n, count).astype(width) for n in shape]
     values = case.data.integers(-1, 4, count).astype(case.pick(*DTYPES))
     listed = getattr(sp, f"coo_{family}")((values, tuple(coords)), shape=shape)
+    if case.chance(0.12):
+        return _diagonals(case, shape, values.dtype, family)
+    if case.chance(0.04):
+        return listed.asformat(case.pick("bsr", "lil", "dok"))
     matrix = listed.asformat(case.pick("csr", "csr", "csr", "csc", "coo"))
     if matrix.format == "coo" and case.chance(0.6):
         matrix.sum_duplicates()
@@ -110,6 +116,15 @@ def _matrix(case, shape, family):
             matrix.indices[start:stop] = matrix.indices[start:stop][::-1].copy()
         matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=shape)
     return matrix
+
+
+def _diagonals(case, shape, dtype, family):
+    """In any order, with zeros on them, and not always as wide as the matrix."""
+    offsets = case.rng.sample(range(-shape[0], shape[1] + 1), case.pick(1, 2, 3))
+    # SciPy's transpose is wrong if the data is wider than both sides.
+    width = min(shape[1] + case.pick(0, 0, 0, 0, -1, 2), max(shape))
+    data = case.data.integers(case.pick(-1, 1), 4, (len(offsets), width)).astype(dtype)
+    return getattr(sp, f"dia_{family}")((data, offsets), shape=shape)
 
 
 def _arguments(case, is_large):
