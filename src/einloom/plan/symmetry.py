@@ -1,0 +1,133 @@
+"""A symmetric product, such as `X.T @ X` or the distances between rows, does half its work.
+
+Each block of columns is paired with the half of the blocks of rows that follow it round a circle,
+which reaches every pair in one order or the other. That is an ordinary batch of products, so the
+recipes need to know nothing of triangles.
+"""
+
+import math
+from dataclasses import replace
+from itertools import combinations
+
+from einloom import ir
+from einloom.analysis import offset
+from einloom.plan import sizes
+from einloom.plan.program import Program, axes_of, is_plain, variables
+
+_BLOCKS = (16, 24, 32, 48)  # whole numbers of register tiles
+_NARROWEST = 128  # the bytes across a block
+_MOST_WORK = 0.8  # of the whole product's
+_SHALLOWEST = 64  # terms for each result, below which mirroring costs more than it saves
+_COMMUTATIVE = frozenset(["add", "mul", "and", "or", "xor", "eq", "ne"])
+
+
+def halve_symmetric(program: Program) -> Program:
+    return program.having(step for op in program.ops for step in _halved(op))
+
+
+def _halved(op: ir.Generic) -> tuple[ir.Generic, ...]:
+    if op.reducer is None or op.where is not ir.TRUE or len(op.outs) != 1:
+        return (op,)
+    if op.reducer.ordered or op.outs[0].init is not None:
+        return (op,)
+    terms, (value,) = axes_of(op, "reduce"), op.values
+    if sizes.volume(axis.extent for axis in terms) < _SHALLOWEST or not is_plain(op):
+        return (op,)
+    for row, column in combinations(axes_of(op, "spatial"), 2):
+        pair = row.extent is column.extent and _operands(value, row, column)
+        if pair and _is_storable(op, column, pair[0]):
+            block = _best_block(sizes.length(row.extent), pair[0].dtype)
+            return _in_blocks(op, row, column, *pair, block) if block else (op,)
+    return (op,)
+
+
+def _best_block(length: float, dtype: ir.DType) -> int | None:
+    def work(block: int) -> float:
+        count = math.ceil(length / block)
+        return count * (count // 2 + 1) * block * (block + 2)  # narrow blocks load more often
+
+    fitting = [block for block in _BLOCKS if block * dtype.size >= _NARROWEST]
+    best = min(fitting, key=work, default=None)
+    return best if best and work(best) < _MOST_WORK * length**2 else None
+
+
+def _operands(value: ir.Expr, row: ir.Axis, column: ir.Axis) -> tuple[ir.Expr, ir.Expr] | None:
+    """The row's operand and the column's, if they are alike and may trade places."""
+    is_even = False  # whether what is applied to `value` ignores its sign
+    while isinstance(value, ir.Prim | ir.Cast):
+        inner = list(dict.fromkeys(x for x in value.operands if x.variables))
+        name = value.op if isinstance(value, ir.Prim) else ""
+        if len(inner) == 1:
+            is_square = name == "mul" and len(set(value.operands)) == 1
+            is_even = is_square or name == "abs" or (is_even and name == "rounded")
+            value = inner[0]
+            continue
+        is_signed_float = value.dtype.kind == "float"
+        if len(inner) != 2 or not (
+            name in _COMMUTATIVE or (name == "sub" and is_even and is_signed_float)
+        ):
+            return None
+        left, right = inner if row.var in inner[0].variables else inner[::-1]
+        is_alike = ir.substitute(left, {row.var: column.var}) is right
+        is_apart = row.var in left.variables and column.var not in left.variables
+        # A complex product rounds one of its two terms, so the order shows.
+        return (left, right) if is_alike and is_apart and left.dtype.kind != "complex" else None
+    return None
+
+
+def _is_storable(op: ir.Generic, column: ir.Axis, operand: ir.Expr) -> bool:
+    """Its copy is no larger than what it is computed from, as overlapping windows would be."""
+    tensors = ir.tensors_in(operand)
+    if op.outs[0].tensor.is_sparse or any(tensor.is_sparse for tensor in tensors):
+        return False
+    if isinstance(operand, ir.Cast) and operand.dtype.is_integer:
+        return False  # narrow integers have faster instructions of their own
+    size = sizes.volume(axis.extent for axis in op.axes if axis is not column)
+    return size <= 2 * sum(sizes.volume(tensor.shape) for tensor in tensors)
+
+
+def _in_blocks(
+    op: ir.Generic, row: ir.Axis, column: ir.Axis, left: ir.Expr, right: ir.Expr, block: int
+) -> tuple[ir.Generic, ...]:
+    terms, count = axes_of(op, "reduce"), ir.ceildiv(row.extent, block)
+    batch = tuple(axis for axis in axes_of(op, "spatial") if axis not in (row, column))
+    p, q = (ir.Axis(ir.Var(name), count) for name in ("row_block", "column_block"))
+    i, j = (ir.Axis(ir.Var(axis.var.name), ir.as_index(block)) for axis in (row, column))
+    ahead = ir.Axis(ir.Var("ahead"), count // 2 + 1)
+    b, k = variables(batch), variables(terms)
+
+    def mapped(name: str, axes: tuple[ir.Axis, ...], value: ir.Expr) -> ir.Generic:
+        axes = tuple(replace(axis, kind="spatial") for axis in axes)
+        tensor = ir.Tensor(name, value.dtype, tuple(axis.extent for axis in axes))
+        outs = (ir.Output(tensor, variables(axes)),)
+        return replace(op, axes=axes, values=(value,), outs=outs, reducer=None)
+
+    def in_block(operand: ir.Expr, axis: ir.Axis, place: ir.Expr) -> ir.Expr:
+        element, zero = ir.substitute(operand, {axis.var: place}), ir.const(0, operand.dtype)
+        return ir.if_then_else(ir.less(place, axis.extent), element, zero)
+
+    # Each row is read for many blocks, so it should lie along its terms. Columns are packed once.
+    first, copies = (q.var + ahead.var) % count * block, []
+    if isinstance(left, ir.Load) and ir.constant(ir.coefficient(offset(left), k[-1])) == 1:
+        rows = ir.substitute(left, {row.var: ir.minimum(first + i.var, row.extent - 1)})
+    else:
+        padded = ir.Axis(row.var, count * block)
+        copies.append(mapped("rows", (*batch, padded, *terms), in_block(left, row, row.var)))
+        rows = copies[0].outs[0].tensor[(*b, first + i.var, *k)]
+    operands = {left: rows, right: in_block(right, column, q.var * block + j.var)}
+    value = ir.substitute(op.values[0], operands)
+    half = mapped("half", (*batch, q, ahead, i, j), value)
+    halves = half.outs[0].tensor
+    half = replace(half, axes=(*half.axes, *terms), reducer=op.reducer)
+
+    distance = (p.var - q.var) % count
+    mirrored = ir.if_then_else(
+        ir.less(distance, ahead.extent),
+        halves[(*b, q.var, distance, i.var, j.var)],
+        halves[(*b, p.var, count - distance, j.var, i.var)],
+    )
+    mirroring = mapped("mirrored", (*batch, p, i, q, j), mirrored)
+    at = (*b, row.var // block, row.var % block, column.var // block, column.var % block)
+    whole = mirroring.outs[0].tensor[at]
+    cropping = replace(op, axes=axes_of(op, "spatial"), values=(whole,), reducer=None)
+    return *copies, half, mirroring, cropping
