@@ -37,8 +37,8 @@ def schedule(nest: Nest) -> None:
         nest = nest.again(sch.rfactor(parts, 0))
         rows = nest.loops[0]
     _vectorise(nest)
-    if rows.reduces and not (outermost := nest.again().loops[0]).reduces:
-        rows = outermost  # dense results have moved outside the entries, as with diagonals
+    if rows.reduces and (now := nest.again().loops) and not now[0].reduces:
+        rows = now[0]  # dense results have moved outside the entries, as with diagonals
     if nest.worth_threads:
         _share_out(nest, rows.handle)
 
