@@ -11,6 +11,7 @@ LOWERED = {
     "backends.cpu.recipes.contraction": {"_BAND": 16, "_CHUNK": 16, "_DEEP": 8},
     "backends.cpu.recipes.elementwise": {"_STRIP": 4},
     "backends.cpu.recipes.reduction": {"_LONGEST_TOTAL": 2, "_PANEL": 16, "_STRETCH": 8},
+    "frontends.numpy.ops.reductions": {"_LONG_SEARCH": 2},
     "ir.code": {"CHUNK": 16},
     "lower.parallel": {"_COMBINED_AT_ONCE": 4},
     "lower.scatter_staging": {"_STRIP": 8, "_FEWEST": 2},
@@ -18,8 +19,9 @@ LOWERED = {
     "lower.storage_folding": {"_LARGE": 4},
     "lower.summation": {"_BLOCK": 4},
     "ops.arranging": {"_SMALL": 2},
-    "ops.builder": {"_LARGE": 4},
+    "ops.builder": {"_LARGE": 4, "_UNCACHED": 4},
     "ops.counting": {"_FEWEST": 4},
+    "ops.searching": {"_STRETCHES": (4, 2, 1)},
     "ops.sets": {"_FEW": 1},
     "ops.sparse_extremes": {"_LEAST_SIZE": 2},
     "plan.boxes": {"FEW_ELEMENTS": 4},
@@ -28,6 +30,7 @@ LOWERED = {
     "plan.loop_matrices": {"_FEWEST_PRODUCTS": 2, "_FEWEST_ENTRIES": 2},
     "plan.patterns": {"_FEW_ROWS": 2},
     "plan.row_fusion": {"_BAND_BYTES": 64, "_FEWEST_ROWS": 2},
+    "plan.symmetry": {"_BLOCKS": (2,), "_NARROWEST": 1, "_MOST_WORK": 9, "_SHALLOWEST": 1},
     "plan.trading": {"_FEW_ELEMENTS": 2},
 }
 

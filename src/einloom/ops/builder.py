@@ -14,6 +14,7 @@ from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, commo
 Labels = Sequence[Hashable]
 
 _LARGE = 1 << 22  # elements: below this, a dense temporary is cheaper than assembling a sparse one
+_UNCACHED = 1 << 16  # elements: a result this large is slow to write across its rows
 _DEEP = 64  # a chain of scalar operations is cut here, as passes recurse along it
 
 
@@ -181,6 +182,7 @@ class Builder:
         sizes: Mapping[Hashable, ir.Expr],
         *,
         sparse: bool,
+        any_layout: bool = False,
     ) -> Value:
         """The product of operands of one dtype, summed over the labels that `output` lacks."""
         if len(operands) > limits.FACTORS.most:
@@ -202,6 +204,8 @@ class Builder:
         at, shape = tuple(axis[a] for a in output), tuple(sizes[a] for a in output)
         if not sparse:
             strides = _einsum_strides(operands, output, shape)
+            if any_layout and strides is None:
+                strides = _untransposed_strides(operands, output, shape)
             dense = ir.Output(ir.Tensor(name, element.dtype, shape, strides=strides), at)
             return self.emit(name, loops, element, dense, support(element), reducer)
         inputs = [(value, tuple(axis[a] for a in own)) for value, own in operands if value.format]
@@ -359,6 +363,23 @@ def _einsum_strides(
     ]
     order = common_order([[each[label] for label in output] for each in steps], len(shape))
     return None if order == sorted(order) else ir.packed_strides(shape, order)
+
+
+def _untransposed_strides(
+    operands: Sequence[tuple[Value, Labels]], output: Labels, shape: Shape
+) -> Shape | None:
+    """A large result that no operand runs along lies as the largest does, after its other axes."""
+    kept = []
+    for value, own in sorted(operands, key=lambda each: estimate(ir.product(each[0].shape))):
+        steps = dict(zip(own, value.strides(point_in(value.shape)), strict=True))
+        kept.append(sorted((a for a in steps if a in output), key=lambda a: -steps[a]))
+    if len(shape) < 3 or estimate(ir.product(shape)) < _UNCACHED:
+        return None
+    if any(each[-1:] == [output[-1]] for each in kept):
+        return None
+    shared = [label for label in output if all(label in each for each in kept)]
+    order = dict.fromkeys([*shared, *(a for a in output if a not in kept[-1]), *kept[-1]])
+    return ir.packed_strides(shape, [output.index(label) for label in order])
 
 
 def _aligned(value: Value, indices: Indices, shape: Shape, at: Indices) -> ir.Format:

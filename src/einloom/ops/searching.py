@@ -1,13 +1,17 @@
-"""Looking numbers up in sorted arrays."""
+"""Looking numbers up in sorted arrays, and finding the first true element."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from einloom import ir
 from einloom.ir import Expr, prim
 from einloom.ops import control, gathering
 from einloom.ops.builder import Builder
+from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, with_item
+
+_STRETCHES = (1024, 32, 1)  # the flags that are read between tests, as a hit is narrowed down
+_GRAIN = 100  # cycles for a row, which is likely to end early
 
 
 def _ascending(a: Expr, b: Expr) -> Expr:
@@ -61,3 +65,28 @@ def search(builder: Builder, edges: Value, keys: Value, *, right: bool) -> Value
         return prim("not", _ascending(key, edge)) if right else _ascending(edge, key)
 
     return _passed(builder, keys.shape, edges.shape[axis], is_passed)
+
+
+def first_true(builder: RunBuilder, flags: Value) -> Value:
+    """The argmax along the last axis, which reads no further than the stretch that has it."""
+    (*rows, length), found = flags.shape, ir.Tensor("first", ir.INDEX, flags.shape[:-1])
+    with procedure(builder, "first_true", found) as code, points(code, (*rows,), _GRAIN) as row:
+
+        def narrow(first: ir.Expr, count: ir.Expr, stretches: Sequence[int]) -> None:
+            size, *shorter = stretches
+            with code.loop("stretch", 0, ir.ceildiv(count, size)) as stretch:
+                start, is_hit = first + stretch * size, code.scalar("is_hit", ir.FALSE)
+                taken = code.let("count", ir.minimum(count - stretch * size, size))
+                with code.loop("at", 0, taken, "vector" if shorter else "serial") as at:
+                    flag = flags.at((*row, start + at))
+                    code.add(ir.Reduce((is_hit,), ir.reducer("or", ir.BOOL), (flag,)))
+                with code.when(is_hit):
+                    if shorter:
+                        narrow(start, taken, shorter)
+                    else:
+                        code.set(found[row], start)
+                    code.add(ir.Break())
+
+        code.set(found[row], 0)
+        narrow(ZERO, length, _STRETCHES)
+    return Value.of(found)

@@ -57,7 +57,10 @@ def _contract(
     ]
     if sparse is None:
         sparse = all(array.is_sparse for array in arrays)
-    result = trace.contract(name, factors, output, sizes, sparse=sparse and bool(output))
+    sparse = sparse and bool(output)
+    # With `optimize`, NumPy's own result is a transposed view. A module's caller lays out its own.
+    any_layout = any_order and not trace.history.standalone
+    result = trace.contract(name, factors, output, sizes, sparse=sparse, any_layout=any_layout)
     trace.ops[-1] = replace(trace.ops[-1], any_order=any_order)
     return Array.of(result.cast(result_type), *arrays)
 

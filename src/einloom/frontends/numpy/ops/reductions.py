@@ -1,11 +1,14 @@
 """Reductions along axes. An unstored entry counts as a zero, and the result is dense."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.analysis import estimate
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -28,7 +31,9 @@ from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
 from einloom.ops.arranging import transposed
 from einloom.ops.formulas.ufuncs import FORMULAS
-from einloom.ops.values import ONE, ZERO, Value
+from einloom.ops.values import ONE, ZERO, Value, point_in
+
+_LONG_SEARCH = 4096  # elements
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
 
@@ -155,7 +160,29 @@ def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
     _check_filled(name, value, axes)
     if array.is_sparse:
         check_countable(current(), name, tuple(value.shape[each] for each in axes))
+    if (flags := _flags_to_search(array, axes)) is not None:
+        from einloom.ops.searching import first_true
+
+        wanted = replace(flags, at=lambda point: ir.prim("not", flags.at(point)))
+        found = first_true(current(), flags if name == "argmax" else wanted)
+        return _finished(found, axes, keepdims)
     return _finished(current().locate(name, value.cast(value.dtype.working), axes), axes, keepdims)
+
+
+def _flags_to_search(array: Array, axes: Sequence[int]) -> Value | None:
+    """An argument's long rows of booleans. Computed ones are better fused into the search."""
+    value, kept = array.value, array.ndim - len(axes)
+    if value.dtype is not ir.BOOL or array.is_sparse or current().history.standalone:
+        return None
+    if array.buffer.param is None or list(axes) != [*range(kept, array.ndim)] or not axes:
+        return None
+    inner = value.shape[kept:]
+    if estimate(length := ir.product(inner)) < _LONG_SEARCH:
+        return None
+    if value.strides(point_in(value.shape))[-1] != 1:
+        return None
+    shape = (*value.shape[:kept], length)
+    return value.view(shape, lambda point: (*point[:-1], *ir.unflattened(point[-1], inner)))
 
 
 implements(np.argmax, method="argmax")(partial(_locate, "argmax"))
