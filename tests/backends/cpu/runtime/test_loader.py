@@ -2,10 +2,10 @@
 
 import ctypes
 import math
-import shutil
-import subprocess
+from dataclasses import replace
 
 import pytest
+from helpers.arm_images import has_arm_tools, printed_by
 
 import einloom as el
 from einloom.backends.cpu.codegen.support import support_text
@@ -104,46 +104,17 @@ def test_a_missing_symbol_is_named():
         loader.load(llvm.object_code(TEXT, host()), ["probe"], {"outside": 64})
 
 
-_HOST_PROGRAM = r"""
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-long outside = 99;
-long given(long n) { return -n; }
-double (*volatile kept)(double) = cbrt;
-int main(int count, char **words) {
-  char *base = (char *)atol(words[1]);
-  if (mmap(base, 1 << 20, 7, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != base) return 1;
-  if (!fread(base, 1, 1 << 20, stdin)) return 1;
-  __builtin___clear_cache(base, base + (1 << 20));
-  for (long n = 0; n < 8; n++) printf("%.17g ", ((double (*)(long))(base + atol(words[2])))(n));
-}
-"""
-
-
-@pytest.mark.skipif(
-    not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])), reason="needs Arm tools"
-)
-def test_an_image_for_arm_runs_far_from_what_it_calls(tmp_path):
-    def output(*command, given=None):
-        return subprocess.run(command, input=given, capture_output=True, check=True).stdout
-
-    program, base = tmp_path / "host", 0x30_0000_0000
-    compiler = ("aarch64-linux-gnu-gcc", "-static", "-xc", "-", "-lm", "-o", program)
-    output(*compiler, given=_HOST_PROGRAM.encode())
-    rows = map(str.split, output("aarch64-linux-gnu-nm", program).decode().splitlines())
-    addresses = {row[2]: int(row[0], 16) for row in rows if len(row) == 3}
-    image = loader.Image(elf.read(llvm.object_code(TEXT, resolve("neoverse-n1"))), 1 << 16)
-    image.write(memory := bytearray(image.size), base, addresses.__getitem__)
-    places = str(base), str(image.exports()["probe"])
-    printed = output("qemu-aarch64", program, *places, given=bytes(memory))
-    assert list(map(float, printed.split())) == DUE
+@pytest.mark.skipif(not has_arm_tools(), reason="needs Arm tools")
+@pytest.mark.parametrize("triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin23.0.0"])
+def test_an_image_for_arm_runs_far_from_what_it_calls(tmp_path, triple):
+    code = llvm.object_code(TEXT, replace(resolve("neoverse-n1"), triple=triple))
+    assert printed_by(code, tmp_path) == DUE
 
 
 @pytest.mark.parametrize("cpu", ["x86-64", "znver4", "cortex-a53", "neoverse-v2"])
 def test_the_shared_library_asks_for_no_relocation_that_we_lack(cpu):
     target = resolve(cpu)
+    target = replace(target, triple=f"{target.architecture}-unknown-linux-gnu")
     image = loader.Image(elf.read(llvm.object_code(support_text(target), target)), 4096)
     asked = set()
     image.write(bytearray(image.size), 1 << 40, lambda name: asked.add(name) or 1 << 20)
