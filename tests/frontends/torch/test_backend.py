@@ -12,6 +12,7 @@ import einloom as el
 from einloom.backends.cpu.runtime import threads
 from einloom.driver.callables import Staged
 from einloom.frontends.torch.digests import digester
+from einloom.frontends.torch.kernel import GraphKernel
 
 
 @pytest.fixture
@@ -271,3 +272,17 @@ def test_pytorchs_threads_count_until_ours_are_set(monkeypatch):
     el.set_num_threads(3)
     fast(randn(3))
     assert counts == [1, 4, 3]
+
+
+def test_a_call_too_slight_to_gain_is_left_to_pytorch(monkeypatch):
+    def function(x, index):
+        return (x * 2).sin()[index] + 1
+
+    calls, call = [], GraphKernel._call
+    monkeypatch.setattr(GraphKernel, "_call", lambda *args: calls.append(1) or call(*args))
+    fast, index = compiled(function, strict=False, dynamic=True), torch.tensor([1, 0])
+    for size, count in [(10, 0), (500_000, 1), (20, 1)]:
+        assert_same(fast(randn(size), index), function(randn(size), index))
+        assert len(calls) == count
+    with pytest.raises(el.BoundsError):
+        fast(randn(10), index + 9)

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,7 +15,9 @@ from torch._guards import CompileContext
 from torch.autograd import forward_ad
 
 from einloom import ir
+from einloom.frontends.torch import gains
 from einloom.frontends.torch.decompositions import decompositions
+from einloom.frontends.torch.draws import is_draw
 from einloom.frontends.torch.losses import EagerMargins
 from einloom.frontends.torch.nodes import example, is_write, location_of, target_of, tensors_of
 from einloom.frontends.torch.ops.recurrent import keep_layers_whole
@@ -24,6 +28,31 @@ from einloom.storage.torch_arrays import has_tangent, is_tensor
 Compiled = Callable[..., Any]
 
 _OPTIONS = ("strict", "freeze")
+
+
+class _Detour:
+    """A graph as it was written, for the calls that are too slight to gain from a kernel."""
+
+    def __init__(self, module: fx.GraphModule | None) -> None:
+        self._gain: gains.Gain | None = None
+        self._is_open = module is not None
+        if module is not None:
+            self.forward = fx.GraphModule(module, deepcopy(module.graph)).forward
+
+    def watching(self, compile: Callable[..., Compiled], *, is_training: bool) -> Any:
+        """The same compiler, but that it notes what its graph would gain."""
+
+        def noting(module: fx.GraphModule, inputs: Any) -> Compiled:
+            # A failed call is made again, so it may have done nothing.
+            has_effects = _written(module) or any(map(_has_effects, module.graph.nodes))
+            if self._is_open and not has_effects:
+                self._gain = gains.gain_of(module.graph, is_training=is_training)
+            return compile(module, inputs)
+
+        return noting
+
+    def is_quicker(self, args: Sequence[Any]) -> bool:
+        return self._gain is not None and not self._gain.pays(args)
 
 
 class DynamoBackend:
@@ -51,6 +80,8 @@ class DynamoBackend:
             _check_devices(module)
         except ir.Error as error:
             return partial(_fail, error.with_traceback(None))
+        is_free = not (strict or freeze) and gains.may_be_slight(module.graph)
+        detour = _Detour(module if is_free else None)
         _follow_eager_mode(module)
         keep_layers_whole(module)
         compile_id = CompileContext.current_compile_id()
@@ -61,10 +92,11 @@ class DynamoBackend:
         compiled: Compiled = aot_module_simplified(
             module,
             inputs,
+            detour.watching(training, is_training=True),
             training,
             decompositions=decompositions(),
             keep_inference_input_mutations=True,
-            inference_compiler=inference,
+            inference_compiler=detour.watching(inference, is_training=False),
         )
 
         def run(*args: Any) -> Any:
@@ -72,6 +104,9 @@ class DynamoBackend:
             if forward_ad._current_level >= 0 and any(map(has_tangent, filter(is_tensor, args))):
                 lacking("a call with forward-mode gradients", module.graph.output_node())
                 return module(*args)
+            if detour.is_quicker(args):
+                with suppress(Exception):  # the kernel then words the error
+                    return detour.forward(*args)
             return compiled(*args)
 
         return run
@@ -125,6 +160,18 @@ def _weight_places(module: fx.GraphModule) -> set[int]:
     }
 
 
+def _has_effects(node: fx.Node) -> bool:
+    """Other than on the graph's inputs. A user's own operator may have any."""
+    return is_draw(node) or getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+
+
+def _written(module: fx.GraphModule) -> list[Any]:
+    """The inputs that the graph changes, or that AOTAutograd does after it."""
+    outputs = module.graph.output_node().meta.get("desc", ())
+    inside = [target_of(node).meta.get("desc") for node in module.graph.nodes if is_write(node)]
+    return inside + [out.mutated_input for out in outputs if type(out) is InputMutationAOTOutput]
+
+
 def _compiled(
     lacking: Callable[[str, fx.Node], None],
     places: set[int],
@@ -132,10 +179,7 @@ def _compiled(
     module: fx.GraphModule,
     _: Any,
 ) -> Compiled:
-    outputs = module.graph.output_node().meta.get("desc", ())
-    written = [out.mutated_input for out in outputs if isinstance(out, InputMutationAOTOutput)]
-    written += [target_of(node).meta.get("desc") for node in module.graph.nodes if is_write(node)]
-    steady = {PlainAOTInput(place) for place in places}.difference(written)
+    steady = {PlainAOTInput(place) for place in places}.difference(_written(module))
     weights = {node for node in module.graph.nodes if _is_weight(module, node, steady)}
     try:
         run: Compiled = partitioned(module, weights, freeze, lacking).forward

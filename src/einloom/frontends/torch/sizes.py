@@ -88,7 +88,7 @@ class Sizes:
 
     def shape(self, tensor: torch.Tensor) -> Shape:
         """Sizes of 0 and 1 are never left symbolic, as broadcasting has to see them."""
-        sizes = (int(n) if _hint(n) in (0, 1) else self.number(n) for n in tensor.shape)
+        sizes = (int(n) if hint(n) in (0, 1) else self.number(n) for n in tensor.shape)
         return tuple(map(ir.as_index, sizes))
 
     def steps(self, tensor: torch.Tensor) -> Shape:
@@ -133,7 +133,7 @@ def _real_constant(term: Any) -> ir.Expr:
     return ir.const(float(term), ir.FLOAT64)
 
 
-def _hint(size: Any) -> Any:
+def hint(size: Any) -> Any:
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
@@ -141,5 +141,5 @@ def _variable(symbol: Any, environment: Any, number: int) -> ir.Var:
     if not symbol.is_integer:
         return ir.Var(f"x{number}", ir.FLOAT64)
     least = environment.var_to_range[symbol].lower
-    hint = environment.backed_var_to_val.get(symbol, _TYPICAL_SIZE)
-    return ir.Var(f"n{number}", low=int(least) if least.is_Integer else None, hint=int(hint))
+    usual = environment.backed_var_to_val.get(symbol, _TYPICAL_SIZE)
+    return ir.Var(f"n{number}", low=int(least) if least.is_Integer else None, hint=int(usual))
