@@ -1,11 +1,13 @@
 """Collecting a row whose entries come out of order, and more than once.
 
-Entries are never sorted by moving them about. Each one's rank in its row is worked out, and it is
-then written straight to its place.
+Entries are never sorted by moving them about. Those of a short row are ranked, and written straight
+to their places. Those of a long one are read off a bitmap in order.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from einloom import ir
 from einloom.ir.code import LANES, Code, at_most, bitwise, widen
@@ -20,15 +22,17 @@ LONGEST_DENSE = 1 << 24
 # is less work than scanning the bitmap's summary.
 _SHORT_ROW = 64
 _LONGEST_COMPARED = math.isqrt(LONGEST_DENSE // 256)
+# A branch pays if it goes its rarer way under once in so many times.
+_RARELY = 8
+# Neighbouring coordinates share a word, and would wait for each other's updates of it. So this many
+# stretches of a list take turns.
+_TURNS = 4
 
 _WORD, _STAMP = ir.dtype("uint64"), ir.dtype("uint16")
 
 
 class DenseWorkspace:
-    """For each coordinate, the last row that met it and its running total there.
-
-    The loops over a row have no branch that depends on the data.
-    """
+    """For each coordinate, the last row that met it and its running total there."""
 
     def __init__(
         self, code: Code, nest: AssemblyNest, extent: ir.Expr, output: GrowingArrays | None
@@ -39,6 +43,8 @@ class DenseWorkspace:
         if output is not None:
             self.keys = code.array("keys", ir.INT32, extent + LANES)
             self.bitmap = _Bitmap(code, extent)
+            self.last_size = code.scalar("last_size", 0)
+            self.is_predictable = code.scalar("is_predictable", ir.TRUE)
             # Totals are shifted by one. The first holds what a new entry starts from.
             self.totals = code.array("totals", nest.tensor.dtype, extent + 1, nest.block_size)
             with code.loop("at", 0, ir.minimum(extent, 1) * nest.block_size, "vector") as at:
@@ -48,15 +54,16 @@ class DenseWorkspace:
         """Counts the entries that `body` writes, and stores them from `start` if it can."""
         code, stamp = self.code, self._next_stamp()
         listed = code.scalar("listed", 0)
-        self.nest.run(code, body, lambda: self._meet(stamp, listed))
-        size = code.let("size", listed)
-        if self.output is not None:
-            short = ir.any_of([at_most(size, _SHORT_ROW), at_most(size * size * 256, self.extent)])
-            code.choose(
-                short,
-                lambda: self._place_by_comparing(size, start),
-                lambda: self._place_by_bitmap(size, start),
-            )
+        if self.output is None:
+            self.nest.run(code, body, lambda: code.step(listed, self._meet(stamp)[1]))
+            return code.let("size", listed)
+        size = self._collect(body, stamp, listed)
+        short = ir.any_of([at_most(size, _SHORT_ROW), at_most(size * size * 256, self.extent)])
+        code.choose(
+            short,
+            lambda: self._place_by_comparing(size, start),
+            lambda: self._place_by_bitmap(size, start),
+        )
         return size
 
     def _next_stamp(self) -> ir.Expr:
@@ -68,25 +75,48 @@ class DenseWorkspace:
         code.step(self.rows)
         return code.let("stamp", self.rows)
 
-    def _meet(self, stamp: ir.Expr, listed: ir.Load) -> None:
-        code = self.code
-        key = code.let("key", self.nest.path[last_sparse_level(self.nest.tensor)])
-        new = code.let("new", ir.prim("ne", self.met_in[key], stamp))
-        if self.output is not None:
-            self._fold(key, new)
-            code.set(self.keys[listed], key)
-        code.set(self.met_in[key], stamp)
-        code.step(listed, new)
+    def _meet(self, stamp: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        """The coordinate of a visit, and whether it is new to the row."""
+        key = self.code.let("key", self.nest.path[last_sparse_level(self.nest.tensor)])
+        is_new = self.code.let("is_new", ir.prim("ne", self.met_in[key], stamp))
+        self.code.set(self.met_in[key], stamp)
+        return key, is_new
 
-    def _fold(self, key: ir.Expr, new: ir.Expr) -> None:
+    def _collect(self, body: ir.Body, stamp: ir.Expr, listed: ir.Load) -> ir.Expr:
+        """Lists a row's coordinates, and totals its values. The last row tells if branches pay."""
+        code, nest, visits = self.code, self.nest, self.code.scalar("visits", 0)
+
+        def visit(branches: bool) -> None:
+            fold = self._fold_by_branches if branches else self._fold_by_selects
+            fold(*self._meet(stamp), listed)
+            code.step(visits)
+
+        code.choose(
+            self.is_predictable if ir.constant(nest.block_size) == 1 else ir.TRUE,
+            partial(nest.run, code, body, lambda: visit(branches=True)),
+            partial(nest.run, code, body, lambda: visit(branches=False)),
+        )
+        size = code.let("size", listed)
+        is_one_sided = at_most(ir.minimum(size, visits - size) * _RARELY, visits)
+        code.set(self.is_predictable, ir.any_of([is_one_sided, ir.equal(size, self.last_size)]))
+        code.set(self.last_size, size)
+        return size
+
+    def _fold_by_selects(self, key: ir.Expr, is_new: ir.Expr, listed: ir.Load) -> None:
+        code = self.code
+        total = code.scalar("total", self.totals[ir.select(is_new, ir.as_index(0), key + 1), 0])
+        self.nest.put(code, total)
+        code.set(self.totals[key + 1, 0], total)
+        code.set(self.keys[listed], key)
+        code.step(listed, is_new)
+
+    def _fold_by_branches(self, key: ir.Expr, is_new: ir.Expr, listed: ir.Load) -> None:
         code, nest = self.code, self.nest
-        if ir.constant(nest.block_size) == 1:
-            total = code.scalar("total", self.totals[ir.select(new, ir.as_index(0), key + 1), 0])
-            nest.put(code, total)
-            code.set(self.totals[key + 1, 0], total)
-            return
-        with code.when(new), code.loop("at", 0, nest.block_size, "vector") as at:
-            code.set(self.totals[key + 1, at], self.totals[0, at])
+        with code.when(is_new):
+            with code.loop("at", 0, nest.block_size, "vector") as at:
+                code.set(self.totals[key + 1, at], nest.identity)
+            code.set(self.keys[listed], key)
+            code.step(listed)
         nest.put(code, self.totals[key + 1, nest.block_offset])
 
     def _place_by_comparing(self, size: ir.Expr, start: ir.Expr) -> None:
@@ -101,62 +131,62 @@ class DenseWorkspace:
                 code.count(below[lane], ir.prim("lt", self.keys[at], keys[lane]))
             with code.loop("lane", 0, LANES, "vector") as lane:
                 code.set(ranks[strip * LANES + lane], below[lane])
-        self._place(size, lambda at, key: start + widen(ranks[at]))
+        with code.loop("at", 0, size) as at:
+            self._place(code.let("key", widen(self.keys[at])), start + widen(ranks[at]))
 
     def _place_by_bitmap(self, size: ir.Expr, start: ir.Expr) -> None:
-        code, bitmap = self.code, self.bitmap
-        with code.loop("at", 0, size) as at:
-            bitmap.add(code.let("key", widen(self.keys[at])))
-        bitmap.count_up()
-        self._place(size, lambda at, key: start + bitmap.rank(key))
-        with code.loop("at", 0, size) as at:
-            bitmap.clear_around(widen(self.keys[at]))
+        code, stretch = self.code, self.code.let("stretch", ir.ceildiv(size, _TURNS))
+        for spare in range(_TURNS - 1):
+            code.set(self.keys[size + spare], self.keys[0])
+        with code.loop("at", 0, stretch) as at:
+            for turn in range(_TURNS):
+                self.bitmap.add(code.let("key", widen(self.keys[turn * stretch + at])))
+        place = code.scalar("place", start)
+        with self.bitmap.drain() as key:
+            self._place(key, place)
+            code.step(place)
 
-    def _place(self, size: ir.Expr, position: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> None:
+    def _place(self, key: ir.Expr, position: ir.Expr) -> None:
         code, output, block = self.code, self.output, self.nest.block_size
         assert output is not None
-        with code.loop("at", 0, size) as at:
-            key = code.let("key", widen(self.keys[at]))
-            place = code.let("place", position(at, key))
-            output.label(code, last_sparse_level(self.nest.tensor), place, key)
-            with code.loop("within", 0, block, "vector") as within:
-                code.set(output.values[place * block + within], self.totals[key + 1, within])
+        place = code.let("place", position)
+        output.label(code, last_sparse_level(self.nest.tensor), place, key)
+        with code.loop("within", 0, block, "vector") as within:
+            code.set(output.values[place * block + within], self.totals[key + 1, within])
 
 
 class _Bitmap:
-    """A set that can rank its members. `summary` has a bit for each word that is in use."""
+    """A set that gives its members in order. `summary` has a bit for each word that is in use."""
 
     def __init__(self, code: Code, extent: ir.Expr) -> None:
         self.code = code
         length = code.let("words", ir.ceildiv(extent, 64))
         self.words = _cleared(code, "words", _WORD, length)
         self.summary = _cleared(code, "summary", _WORD, ir.ceildiv(length, 64))
-        self.before = code.array("before", ir.INT32, length)
 
     def add(self, key: ir.Expr) -> None:
         for words, number in ((self.words, key), (self.summary, _word_of(key))):
             word = words[_word_of(number)]
             self.code.set(word, ir.prim("or", word, _bit_of(number)))
 
-    def count_up(self) -> None:
-        """Notes how many members come before each word in use, and clears the summary."""
-        code, count = self.code, self.code.scalar("count", 0)
-        with code.loop("group", 0, self.summary.shape[0]) as group:
-            rest = code.scalar("rest", self.summary[group])
-            code.set(self.summary[group], 0)
-            with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD)), "search"):
-                trailing_zeros = ir.prim("and", ir.prim("not", rest), _minus_one(rest))
-                word = code.let("word", group * 64 + _population(trailing_zeros))
-                code.set(self.before[word], count)
-                code.step(count, _population(self.words[word]))
-                code.set(rest, ir.prim("and", rest, _minus_one(rest)))
+    @contextmanager
+    def drain(self) -> Iterator[ir.Expr]:
+        """A loop over the members, which leaves the set empty."""
+        with (
+            self.code.loop("group", 0, self.summary.shape[0]) as group,
+            self._drain_word(self.summary, group) as word,
+            self._drain_word(self.words, word) as key,
+        ):
+            yield key
 
-    def rank(self, key: ir.Expr) -> ir.Expr:
-        lower = ir.prim("and", self.words[_word_of(key)], _minus_one(_bit_of(key)))
-        return widen(self.before[_word_of(key)]) + _population(lower)
-
-    def clear_around(self, key: ir.Expr) -> None:
-        self.code.set(self.words[_word_of(key)], 0)
+    @contextmanager
+    def _drain_word(self, words: ir.Tensor, number: ir.Expr) -> Iterator[ir.Expr]:
+        code, rest = self.code, self.code.scalar("rest", words[number])
+        code.set(words[number], 0)
+        with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD)), "search"):
+            trailing_zeros = ir.prim("and", ir.prim("not", rest), _minus_one(rest))
+            yield code.let("member", number * 64 + _population(trailing_zeros))
+            code.set(rest, ir.prim("and", rest, _minus_one(rest)))
 
 
 def _cleared(code: Code, name: str, dtype: ir.DType, length: ir.Expr) -> ir.Tensor:
