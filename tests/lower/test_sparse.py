@@ -14,6 +14,7 @@ from einloom.backends.cpu.target import resolve
 from einloom.backends.sparse_calls import Disordered
 from einloom.driver import compile_function
 from einloom.interp import interpret
+from einloom.ir.formats import is_one_list
 from einloom.ir.verify import verify
 from einloom.lower import lower_sparse
 
@@ -111,6 +112,8 @@ def interpret_flat(func, *args):
     if not func.results or not func.results[0].is_sparse:
         return results
     shape, *arrays = results
+    if is_one_list(func.results[0].format):  # its arrays may have room to spare
+        arrays[1:] = [array[: arrays[0][-1]] for array in arrays[1:]]
     return el.SparseTensor.from_arrays(shape.tolist(), func.results[0].format, tuple(arrays))
 
 
@@ -333,6 +336,30 @@ def test_merges_and_searches_at_the_root_on_several_threads(format, width):
     product = matmul(format, format, format, [width] * 3)
     for func, want in [(union, a + b), (product, a @ b)]:
         assert_identical(compiled(func, A, B), spread(want))
+
+
+@pytest.mark.parametrize("shape", [(700, 900), (600_000,)], ids=str)
+def test_a_union_is_the_same_at_any_thread_count(shape):
+    a, b = (data(shape, seed, 0.04) for seed in (0, 1))
+    format = layout(PAIRS[1][-len(shape) :])
+    run = compile_function(elementwise(("or", 0, 1), [format] * 2, format, shape), auto=False)
+    before = el.get_num_threads()
+    try:
+        for threads in (1, 2, 3, 40):
+            el.set_num_threads(threads)
+            got = run(el.convert(a, format), el.convert(b, format))
+            assert_identical(got, el.convert(a + b, format))
+    finally:
+        el.set_num_threads(before)
+
+
+def test_a_union_fits_where_its_operands_together_would_not():
+    a, narrow = data((10, 40), density=0.5), replace(CSR, pos_bits=8)
+    assert 128 < np.count_nonzero(a) < 256
+    func = elementwise(("or", 0, 1), [CSR] * 2, narrow, a.shape)
+    check(func, (a, a), 2 * a, BOTH)
+    with pytest.raises(el.LimitError, match="positions"):
+        compiled(func, el.convert(a, CSR), el.convert(1 - np.sign(a), CSR))
 
 
 def test_cost_follows_the_entries():

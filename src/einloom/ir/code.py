@@ -28,6 +28,10 @@ def for_many_threads() -> Iterator[None]:
         _is_fine.reset(token)
 
 
+def has_many_threads() -> bool:
+    return _is_fine.get()
+
+
 class Code:
     """Collects statements. Each `with` block is the body of the statement that opened it."""
 

@@ -2,12 +2,16 @@
 
 The nest runs twice, in parallel: each task counts the nodes that it will add to each level, and
 then fills its own part of the arrays. A node is added after its children, and only if it has any.
+
+Nothing comes after the last task, so its count only sizes the arrays. Where the operands bound that
+size, it takes a whole thread's work and isn't counted. One thread then makes a single pass.
 """
 
 from dataclasses import replace
 
 from einloom import ir
-from einloom.ir.code import Code, at_most
+from einloom.ir.code import Code, at_most, has_many_threads, negation
+from einloom.ir.formats import is_one_list
 from einloom.ir.index import Index
 from einloom.lower.sparse.arrays import (
     Arrays,
@@ -17,6 +21,8 @@ from einloom.lower.sparse.arrays import (
     levels,
     unique_level,
 )
+from einloom.lower.sparse.compaction import ends_in_merge
+from einloom.lower.sparse.merge import Support
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.overlap import counting_loop
 from einloom.lower.sparse.shares import Shares
@@ -37,24 +43,54 @@ def assemble_in_order(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     tensor = nest.tensor
     sparse = [at for at, level in enumerate(levels(tensor)) if not level.is_full]
     shares = Shares(code, nest, storage, _most_tasks(nest, storage))
+    is_bounded, room = _room(code, nest, storage)
+    if is_bounded is not ir.FALSE:
+        shares.lengthen_last()
     tallies = {unique_level(tensor, level): shares.tally() for level in sparse}
     if tallies:
         with shares.each() as (task, part):
             counting = _Walk(code, nest, {level: ir.as_index(0) for level in tallies})
-            counting.run(part)
-            for level, tally in tallies.items():
-                code.set(tally[task], counting.counters[level])
-    totals = {level: shares.offsets(tally) for level, tally in tallies.items()}
+            with code.when(ir.any_of([negation(is_bounded), ir.less(task, shares.count - 1)])):
+                counting.run(part)
+            counting.report(tallies, task)
+    totals = {
+        level: code.let("room", ir.select(is_bounded, room, shares.offsets(tally)))
+        for level, tally in tallies.items()
+    }
     tree = storage.trees[tensor] = Arrays(tensor)
     tree.allocate(code, {level: totals[unique_level(tensor, level)] for level in sparse})
     output = storage.allocate_values(code, tensor)
     gappy = [level for level in tree.positions if _skips_parents(nest, level)]
     _prepare(code, output, gappy)
-    with shares.each() as (task, part):
+    with shares.each(last_first=is_bounded is not ir.FALSE) as (task, part):
         starts: dict[int, ir.Expr] = {level: tally[task] for level, tally in tallies.items()}
-        _Walk(code, nest, starts, output).run(part)
+        (filling := _Walk(code, nest, starts, output)).run(part)
+        filling.report(tallies, task)
+    if is_bounded is not ir.FALSE:
+        tree.sizes[sparse[0]] = code.let("entries", tallies[sparse[0]][shares.count - 1])
+    if 0 in tree.positions:
+        code.set(tree.positions[0][1], tree.sizes[0])
     for level in gappy:
         _close_gaps(code, tree.positions[level])
+
+
+def _room(code: Code, nest: AssemblyNest, storage: Storage) -> tuple[ir.Expr, ir.Expr]:
+    """Whether the result is a union whose operands together fit its format, and their size."""
+    loops, format, unknown = nest.loops, nest.tensor.format, (ir.FALSE, ir.as_index(0))
+    if has_many_threads() or not format or not is_one_list(format):
+        return unknown
+    is_plain = nest.spine[:-1] == loops and nest.is_permutation and ends_in_merge(nest)
+    if not is_plain or not all(level.is_full for level in format.tree[:-1]):
+        return unknown
+    support = Support.of(loops[-1])
+    if support.residue is not ir.TRUE or ir.disjuncts(support.tree) != support.leaves:
+        return unknown
+    paths = [path for path in support.paths if path.coordinates == nest.path]
+    if len(paths) < len(support.leaves):
+        return unknown
+    room = code.let("room", ir.total(storage.tree(p.structure).sizes[p.level] for p in paths))
+    most = min(format.pos_type.limits[1], ir.INDEX.limits[1])
+    return code.let("is_bounded", at_most(room, most)), room
 
 
 def _most_tasks(nest: AssemblyNest, storage: Storage) -> Index:
@@ -96,10 +132,8 @@ def _skips_parents(nest: AssemblyNest, level: int) -> bool:
 def _prepare(code: Code, output: GrowingArrays, gappy: list[int]) -> None:
     """Writes what the nest won't."""
     tree, values = output
-    for level, positions in tree.positions.items():
+    for positions in tree.positions.values():
         code.set(positions[0], 0)
-        if level == 0:
-            code.set(positions[1], tree.sizes[0])
     zeroed = [tree.positions[level] for level in gappy]
     if not tree.format.tree or tree.format.tree[-1].is_full:
         zeroed.append(values)
@@ -141,6 +175,10 @@ class _Walk:
             self.nest.run(self.code, (root,), lambda: self._put(ir.as_index(0)))
         else:
             self._children((root,), 0, ir.as_index(0))
+
+    def report(self, tallies: dict[int, ir.Tensor], task: ir.Expr) -> None:
+        for level, tally in tallies.items():
+            self.code.set(tally[task], self.counters[level])
 
     def _counter(self, level: int) -> ir.Load:
         return self.counters[unique_level(self.nest.tensor, level)]

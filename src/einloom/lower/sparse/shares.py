@@ -70,14 +70,22 @@ class Shares:
         code.set(self.cuts[0], 0)
         code.set(self.cuts[self.count], stop)
 
+    def lengthen_last(self) -> None:
+        """Gives the last task all of one thread's work."""
+        if ir.constant(self.count) != 1:
+            count = self.code.let("tasks", self.count - ir.maximum(self.count // ir.THREADS, 1) + 1)
+            self.code.set(self.cuts[count], self.cuts[self.count])
+            self.count = count
+
     @contextmanager
-    def each(self) -> Iterator[tuple[ir.Expr, ir.Stmt]]:
+    def each(self, *, last_first: bool = False) -> Iterator[tuple[ir.Expr, ir.Stmt]]:
         """The number of a task, and its part of the nest."""
         if ir.constant(self.count) == 1:
             yield ir.as_index(0), self.root
             return
         assert isinstance(self.root, ir.For)
-        with self.code.tasks(self.count) as task:
+        with self.code.tasks(self.count) as turn:
+            task = self.count - 1 - turn if last_first else turn
             start, stop = (self.code.let("cut", self.cuts[task + side]) for side in (0, 1))
             yield task, part_of(self.root, start, stop)
 
