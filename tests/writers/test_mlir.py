@@ -1,5 +1,7 @@
 """`Module.mlir()`: MLIR accepts the text and computes the same, and so does our own reader."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -158,6 +160,15 @@ def test_conditions_on_sizes_read_back_as_conditions():
     assert again.mlir() == module.mlir() and reducers(again) == ["add"]
     with pytest.raises(el.ArgumentError, match="conditions on sizes"):
         el.build(again)(V, V[:3], V[:3])
+
+
+def test_an_op_on_memrefs_reads_back_as_one_op():
+    text = re.sub(r" -> tensor<.*?>|%r = |%r : .*", "", WINDOWS).replace("tensor<", "memref<")
+    module = el.parse(text, "mlir")
+    again = el.parse(module.mlir(), "mlir")
+    assert again.mlir() == module.mlir() and len(again["main"].body.ops) == 1
+    el.build(again)(np.arange(5.0), np.ones(3), y := np.ones(2))
+    assert y.tolist() == [1, 7]
 
 
 def reducers(module):

@@ -117,6 +117,7 @@ def test_a_sort_moves_all_its_operands(test, sign):
     order = np.argsort(sign * x, 0, kind="stable")
     wanted = [np.take_along_axis(each, order, 0) for each in (y, x)]
     check_custom(text.replace("ole", test), [x, y], wanted)
+    assert "numpy" not in el.build(parse(text.replace("9x", "900x"))).source()  # as for export
     with pytest.raises(el.ParseError, match="not one comparison"):
         parse(text.replace("ole", "one"))
 

@@ -24,6 +24,10 @@ STEPS = {
     f"%a = transform.structured.generalize %op {ONE}": None,
     "transform.structured.vectorize %op : !transform.any_op": None,
     "transform.structured.vectorize %op vector_sizes [2, 2, 2] : !transform.any_op": "vectorize",
+    "transform.structured.vectorize %op\n vector_sizes [2] : !transform.any_op": "vectorize",
+    f"%a = transform.structured.pack %op packed_sizes = [2, 2, 2] {ONE}": "pack",
+    f"%a = transform.structured.promote %op {ONE}": None,
+    f"%a = transform.structured.promote %op {{use_full_tiles_by_default}} {ONE}": "promote",
     f'%a = transform.apply_registered_pass "cse" to %op {ONE}': "apply_registered_pass",
 }
 

@@ -23,6 +23,7 @@ from einloom.frontends.mlir.syntax import (
 )
 from einloom.frontends.mlir.table import OPS
 from einloom.ir import limits, scopes
+from einloom.ir.regions import with_tensors
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Shape, Value, point_in
 from einloom.plan.control import lower_control
@@ -41,6 +42,7 @@ class Translator(ProgramBuilder):
         strict_fp: bool,
     ) -> None:
         super().__init__(params, strict_fp)
+        self.calls_libraries = False  # a module may be exported, or printed
         self.symbols = symbols
         self.calls = [function]
         self.globals: dict[str, MemRef] = {}
@@ -57,6 +59,7 @@ class Translator(ProgramBuilder):
         self._values: ChainMap[Name, Item] = ChainMap()
         self._current = function
         self._steps = 0
+        self._snapshots: dict[ir.Tensor, ir.Tensor] = {}  # of whole parameters
 
     def location(self) -> ir.Location:
         return self._current.location
@@ -137,11 +140,20 @@ class Translator(ProgramBuilder):
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         for size in self.magnitudes.sizes if self.magnitudes.needs_usual_sizes else ():
             self.require(ir.less(size, wrapping.LONGEST_AXIS), f"the size {size} is too large")
-        func = super().finish(name, returned)
+        func = self._without_snapshots(super().finish(name, returned))
         # Cutting for the host, and finding nests of scalar work, both need plain statements.
         lowered = lower_control(func)
         final = schedulable(with_kernels(lowered))
         return func if final == lowered else final
+
+    def _without_snapshots(self, func: ir.Func) -> ir.Func:
+        """Structured ops alone write their parameters last, so can read them with no copy."""
+        if not (self._snapshots and isinstance(body := func.body, ir.Region)):
+            return func
+        kept = {*func.results, *(value for _, value in body.updates)}
+        idle = {copy: source for copy, source in self._snapshots.items() if copy not in kept}
+        ops = (with_tensors(op, idle) for op in body.ops if op.outs[0].tensor not in idle)
+        return replace(func, body=replace(body, ops=tuple(ops)))
 
     def lookup(self, name: Name) -> Item:
         if (item := self._values.get(name)) is None:
@@ -234,7 +246,10 @@ class Translator(ProgramBuilder):
 
     def snapshot(self, value: Value) -> Value:
         """A copy, which later writes to a memref leave alone."""
-        return self.store(value, value.format)
+        copy = self.store(value, value.format)
+        if copy.tensor and value.tensor and value.tensor in self.params and not value.format:
+            self._snapshots[copy.tensor] = value.tensor
+        return copy
 
     @contextmanager
     def without_statements(self) -> Iterator[list[tuple[ir.Expr, ir.Failure]]]:
