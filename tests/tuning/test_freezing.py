@@ -20,6 +20,7 @@ from einloom.backends.cpu.codegen.standalone import dispatch
 from einloom.backends.cpu.cpus import CPUS
 from einloom.backends.cpu.target import host, resolve
 from einloom.driver.export.converters import WITH_CONVERTERS
+from einloom.frontends.numpy.any_size import traced_for_any_size
 from einloom.tuning import finals
 from einloom.tuning.plans import Plans
 from einloom.tuning.subjects import subject_of
@@ -83,6 +84,25 @@ def test_a_function_is_tuned_for_any_size_on_several_matrices(einloom, tmp_path)
         el.tune(mean_of, *first, also=[second])
     with pytest.raises(el.ArgumentError, match="another kernel"):
         el.tune(mean_of, *first, **options)
+
+
+ANY_SIZE = {
+    "slices": lambda S, X: (S @ X)[1:] - X[:-1],
+    "new axes": lambda S, X: (S * X.sum(1)[:, None]) @ X - X.mean(0) * X.std(0),
+    "new arrays": lambda S, X: X.cumsum(0) * np.arange(X.shape[1]) + np.ones(X.shape),
+    "sampled": lambda S, X: (S * (X @ X.T)).sum(0),
+    "triangles": lambda S, X: (S * (S @ S)).sum(),
+}
+
+
+@pytest.mark.parametrize("name", ANY_SIZE)
+def test_no_size_of_the_example_or_of_this_machine_is_kept(name):
+    module = traced_for_any_size(el.jit(ANY_SIZE[name]), (matrix(6, 6), ints(6, 4)))
+    assert "float64" not in str(module["main"].requires)
+    function = el.build(module)
+    for rows, columns in [(300, 2), (1, 1), (2, 9)]:
+        args = matrix(rows, rows), ints(rows, columns)
+        np.testing.assert_allclose(function(*args), ANY_SIZE[name](*args), atol=1e-9)
 
 
 def test_a_search_for_any_size_offers_only_formats_that_hold_any_matrix():

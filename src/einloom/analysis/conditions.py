@@ -104,10 +104,17 @@ def equal_sizes(conditions: Sequence[ir.Expr], sizes: Sequence[ir.Expr]) -> dict
     same: dict[ir.Expr, ir.Expr] = {}
     for condition in conditions:
         if isinstance(condition, ir.Prim) and condition.op == "eq":
-            pair = [same.get(side, side) for side in condition.args]
+            pair = [same.get(side, side) for side in _without_common_offset(*condition.args)]
             if all(side in sizes or isinstance(side, ir.Const) for side in pair):
                 kept, gone = sorted(pair, key=lambda n: sizes.index(n) if n.variables else -1)
                 if gone.variables and gone is not kept:
                     same = {old: kept if new is gone else new for old, new in same.items()}
                     same[gone] = kept
     return same
+
+
+def _without_common_offset(a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    if not (is_index(a) and is_index(b) and a.variables and b.variables):
+        return a, b
+    offset = ir.index.split_terms(a)[1]
+    return a - offset, b - offset

@@ -25,6 +25,7 @@ class Builder:
         self.ops: list[ir.Generic] = []
         self.bounds = Bounds()
         self.strict_fp = False
+        self.free_sizes: frozenset[ir.Var] = frozenset()  # one build must serve all their values
         self.watched: frozenset[ir.Tensor] = frozenset()  # gradients are being taken by them
         self.derivatives: dict[ir.Tensor, Derivative] = {}  # those that operations have stated
         self._undropped: dict[ir.Tensor, Value] = {}

@@ -50,6 +50,8 @@ def _too_large(builder: Builder, tensor: ir.Tensor) -> bool:
     capacity = memory_limit() // tensor.dtype.size
     if tensor.is_sparse or Bounds().at_most(ir.product(tensor.shape), capacity):
         return False
+    if builder.free_sizes & ir.variables_in(*tensor.shape):  # it may run on another machine
+        return False
     count: ir.Expr = ir.const(1, ir.FLOAT64)  # in floating point, which can't overflow
     for size in tensor.shape:
         count = ir.prim("mul", count, ir.cast(size, ir.FLOAT64))

@@ -102,7 +102,7 @@ class _Bounds:
         return self.of(op.values[0]) * math.prod(terms)
 
     def _most(self, extent: ir.Expr) -> float:
-        if not self._trace.is_known(extent):
+        if not self._trace.is_known(extent) or extent.variables & self._trace.free_sizes:
             return 2.0**63
         fitting = (n for n in range(8, 64, 8) if self._trace.holds(ir.less(extent, 1 << n)))
         return 2.0 ** next(fitting, 63)

@@ -193,7 +193,7 @@ def as_sequence(items: Any) -> Sequence[Any]:
 def as_size(size: Any) -> ir.Expr:
     """A number argument in it is treated as an array's size is: a constant until it changes."""
     trace, index = current(), as_index(size)
-    numbers = index.variables & trace.examples.keys() - {*trace.sizes.values()}
+    numbers = index.variables & trace.examples.keys() - {*trace.sizes.values(), *trace.free_sizes}
     in_order = sorted(numbers, key=lambda var: var.serial)
     return ir.substitute(index, {var: number_as_size(trace, var) for var in in_order})
 

@@ -88,6 +88,7 @@ class Tracer(RunBuilder):
         self.arguments = arguments  # those of this call, by the names that sources use
         self.history = history
         self.calls_libraries = not history.standalone
+        self.free_sizes = ir.variables_in(*(n for x in history.free_shapes.values() for n in x))
         self.strict_fp = strict_fp
         self.origins: dict[int, tuple[object, Source]] = {}  # by the ids of objects' stand-ins
         self.params: dict[ir.Tensor | ir.Var, Source] = {}
@@ -249,7 +250,7 @@ class Tracer(RunBuilder):
         pairs = [
             each.args for each in self.requires if isinstance(each, ir.Prim) and each.op == "eq"
         ]
-        sizes = {*self.sizes.values()}
+        sizes = {*self.sizes.values(), *self.free_sizes}
         equal = {
             a: b for a, b in pairs if a in self.params and a not in sizes and b.variables <= sizes
         }

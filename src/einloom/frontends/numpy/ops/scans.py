@@ -29,7 +29,8 @@ def _accumulate(ufunc: np.ufunc, name: str, array: Any, axis: Any = 0, dtype: An
     trace, array = current(), as_dense(array, name)
     axis, total = as_axis(axis, array.ndim), folded_type(ufunc, name, array, dtype)
     value = array.value.cast(total)
-    if trace.holds(ir.less(value.shape[axis], 2)):
+    length = value.shape[axis]
+    if trace.free_sizes.isdisjoint(length.variables) and trace.holds(ir.less(length, 2)):
         return Array.of(value)
     return Array.of(trace.scan(name, folding(ufunc, total, total, total), value, axis))
 

@@ -5,6 +5,7 @@ keeps those of a function of the stored values, and of a product with something 
 """
 
 import operator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -148,13 +149,19 @@ def multiply(a: Array, b: Any) -> Any:
     if is_single(b):
         return without_zeros(result, a) if a.kind == "lil" and _known(b == 0) else result
     other = as_array(plain(b))
-    if other.ndim > 2 >= a.ndim or (_has_one_element(a) and not _has_one_element(other)):
+    more = [extent for extent in other.extents if extent not in a.extents]
+    is_scale = ir.all_of([_are_ones(a.extents), ir.prim("not", _are_ones(more))])
+    if other.ndim > 2 >= a.ndim or current().holds(is_scale):
         return _dense_result(apply(np.multiply, densified(a), other), b)
     return result.in_class("coo", a.legacy) if a.kind == "bsr" else result
 
 
+def _are_ones(extents: Iterable[ir.Expr]) -> ir.Expr:
+    return ir.all_of([ir.equal(extent, 1) for extent in extents])
+
+
 def _has_one_element(array: Array) -> bool:
-    return all(current().holds(ir.equal(extent, 1)) for extent in array.extents)
+    return current().holds(_are_ones(array.extents))
 
 
 def _sparse_product(a: Array, b: Array) -> Array:
