@@ -47,6 +47,47 @@ def test_a_sparse_gradient_is_of_its_arguments_class(kind):
     check(lambda S, v: np.tanh(S @ v).sum(), kind(S), V)
 
 
+def with_other_data(S, v):
+    S = S.copy()
+    S.data **= 3
+    S.data[0] = v[0]
+    return S
+
+
+def rebuilt(S, v):
+    return sp.csr_array((S.data * v[S.indices], S.indices, S.indptr), shape=S.shape)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_other_data,
+        lambda S, v: sp.block_array([[rebuilt(S, v), None], [S, T]]),
+        lambda S, v: sp.kron(S, sp.diags_array([v, v[2:]], offsets=[0, -2]), "csr"),
+        lambda S, v: S[:, [4, 0, 0]] * S[[0, 1, 3], [2, 2, 4]],
+    ],
+)
+def test_the_arrays_and_the_parts_of_a_sparse_matrix(make):
+    def f(S, v):
+        M = make(S, v)
+        return np.sin(M @ np.arange(M.shape[1])) @ np.arange(M.shape[0])
+
+    check(f, S, V)
+
+
+def test_a_second_derivative_through_a_matrixs_data():
+    check_second(lambda v: np.sin(with_other_data(S * v[1], v).data).sum(), V)
+
+
+def test_none_is_its_own_gradient():
+    got = el.grad(lambda layer: layer["w"] @ V)({"bias": None, "w": V})
+    np.testing.assert_equal(got, {"bias": None, "w": V})
+
+
+def test_stacking_keeps_the_derivative_of_a_dropped_zero():
+    check(lambda S, T: (sp.vstack([S - T, T])[:, [0, 2]] @ V[:2]).sum(), S, S.copy())
+
+
 def test_a_zero_that_scipy_drops_still_has_a_derivative():
     check(lambda S, T: (((S - T) * 3).sin() @ V).sum(), S, S.copy())
 

@@ -28,9 +28,9 @@ def sweep(cotangents: Cotangents, steps: Sequence[Step]) -> None:
 def _pull(cotangents: Cotangents, step: Step) -> None:
     match step:
         case ir.Generic(outs=(out,)) if out.tensor in cotangents.builder.derivatives:
-            operands, pull_back = cotangents.builder.derivatives[out.tensor]
-            values = map(Value.of, (out.tensor, *operands))
-            _seed(cotangents, operands, pull_back(cotangents.known[out.tensor].value, *values))
+            _pull_stated(cotangents, out.tensor)
+        case ir.Nested(ir.Func(results=(result,))) if result in cotangents.builder.derivatives:
+            _pull_stated(cotangents, result)
         case ir.Generic():
             given = next(cotangents.known[n] for n in made_by(step) if n in cotangents.known)
             pull_generic(cotangents, step, given)
@@ -42,6 +42,12 @@ def _pull(cotangents: Cotangents, step: Step) -> None:
             _pull_loop(cotangents, step)
         case _:
             raise NoRule(step.func.name if isinstance(step, ir.Nested) else "this step")
+
+
+def _pull_stated(cotangents: Cotangents, result: ir.Tensor) -> None:
+    operands, pull_back = cotangents.builder.derivatives[result]
+    given = cotangents.total(result) if result.is_sparse else cotangents.known[result].value
+    _seed(cotangents, operands, pull_back(given, *map(Value.of, (result, *operands))))
 
 
 def _outer_names(cotangents: Cotangents, stmt: ir.Stmt) -> list[Name]:

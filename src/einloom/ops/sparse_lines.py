@@ -16,6 +16,7 @@ from einloom.ops.builder import Builder
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
 from einloom.ops.sparse_sorting import STRIP, Entries, sort_lines
+from einloom.ops.stated_derivatives import state_derivative
 from einloom.ops.values import ZERO, Indices, Shape, Value, point_in
 
 _TYPICAL_LENGTH = 8
@@ -42,6 +43,11 @@ class Lines:
     major: int
     line: Callable[[Code, ir.Expr], Line]
     is_whole: bool  # the first line starts at position 0, and each other where the last stopped
+    source: Value | None = None  # the same matrix, for structured ops
+
+    def differentiable(self, builder: Builder) -> Value | None:
+        """The source, if it may need a gradient. Structured ops have one, and procedures don't."""
+        return self.source if builder.watched and self.dtype.is_inexact else None
 
     @property
     def count(self) -> ir.Expr:
@@ -101,7 +107,7 @@ def _in_place(value: Value, major: int) -> Lines | None:
         return Line(ir.Position(tensor, path, False), ir.Position(tensor, path, True), entry)
 
     is_whole = picked is number and tensor.level_extents[0] is extents[0]
-    return Lines(value.dtype, value.shape, major, line, is_whole)
+    return Lines(value.dtype, value.shape, major, line, is_whole, value)
 
 
 def lines_in(
@@ -162,6 +168,12 @@ def listed(
     """Each entry's index along an axis, or with None its value."""
     assert lines.is_whole
     result = ir.Tensor("data" if axis is None else "indices", dtype, (count,))
+
+    def pull_back(given: Value, _: Value, matrix: Value) -> list[Value]:
+        return [with_values(builder, lines_of(builder, matrix, lines.major, whole=True), given)]
+
+    if lines.source is not None:
+        state_derivative(builder, result, lines.source, pull_back)
     with (
         procedure(builder, result.name, result) as code,
         strips(code, lines.count) as strip,
@@ -220,6 +232,12 @@ def with_values(builder: RunBuilder, lines: Lines, values: Value) -> Value:
     """The same pattern, with the value for each position."""
     assert lines.is_whole
     result = new_matrix(builder, "with_data", values.dtype, lines.shape, lines.major)
+
+    def pull_back(given: Value, _: Value, vector: Value) -> list[Value]:
+        own = lines_of(builder, given, lines.major, whole=True)
+        return [listed(builder, own, vector.shape[0], None, given.dtype)]
+
+    state_derivative(builder, result, values, pull_back)
     with assembling(builder, result.name, result) as (code, at):
         line = lines.line(code, at)
         with code.loop("position", line.start, line.stop) as position:

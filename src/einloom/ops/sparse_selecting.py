@@ -14,6 +14,8 @@ from einloom.ops.sparse_lines import (
     Line,
     Lines,
     add_entry,
+    compressed,
+    compressed_format,
     laid_out,
     new_matrix,
     oriented,
@@ -38,11 +40,14 @@ def chosen_lines(lines: Lines, places: Value) -> Lines:
         return lines.line(code, code.let("chosen", places.at((at,))))
 
     shape = with_item(lines.shape, lines.major, places.shape[0])
-    return replace(lines, shape=shape, line=line, is_whole=False)
+    return replace(lines, shape=shape, line=line, is_whole=False, source=None)
 
 
 def chosen_coordinates(builder: RunBuilder, lines: Lines, places: Value) -> Value:
     """Each entry of sorted lines goes to every one of the `positions` that names its coordinate."""
+    if source := lines.differentiable(builder):
+        picked = gathered(compressed(builder, source, 1 - lines.major), places, 1 - lines.major)
+        return builder.store(picked, compressed_format(builder, picked.shape, lines.major), "take")
     groups, targets, is_rising = _inverse(builder, places, lines.width)
 
     def group(code: Code, coordinate: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
@@ -107,6 +112,9 @@ def _inverse(
 
 def sampled(builder: RunBuilder, lines: Lines, rows: Value, columns: Value) -> Value:
     """The elements at `positions` of one shape. Lines may be unsorted, and hold duplicates."""
+    if source := lines.differentiable(builder):
+        found = Value(lines.dtype, rows.shape, lambda at: source.at((rows.at(at), columns.at(at))))
+        return builder.store(found, None, "elements")
     result, zero = ir.Tensor("elements", lines.dtype, rows.shape), ir.const(0, lines.dtype)
     with procedure(builder, result.name, result) as code, points(code, rows.shape, _SCAN) as at:
         pair = (code.let("row", rows.at(at)), code.let("column", columns.at(at)))

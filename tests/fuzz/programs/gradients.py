@@ -43,6 +43,9 @@ FORMS = {
         *("({P} + {Q})", "({P} - {Q}.T)", "({P} * {Q})", "({P} @ {Q})", "({P} * {A})", "{P}.T"),
         *("({P} * {u})", "{P}.tanh()", "({P} * ({A} @ {B}.T))", "({P} * 0.5)", "{P}.tocsc()"),
         *("{P}.power(2)", "({P} / (2 + np.cos({u}[0])))", "{P}.multiply({u}[:, None])", "-{P}"),
+        *("sp.vstack([{P}, {Q}], 'csr')[1 : n + 1]", "sp.hstack([{P}, {Q}], 'csc')[:, ::2]"),
+        *("sp.kron({P}, {Q}, 'csr')[::n, 1::n]", "{P}.tocsr()[:, i]", "rebuilt(S.tocsr(), {u})"),
+        *("sp.diags_array([{u}, {v}[1:]], offsets=[0, -1], format='csr')", "bent(T.tocsr())"),
     ],
     "uv": [
         *("({A} @ {u})", "({P} @ {u})", "({u} @ {P})", "{A}.sum(0)", "{P}.sum(1)", "{A}.max(1)"),
@@ -52,7 +55,7 @@ FORMS = {
             "np.convolve({u}, {v}, 'same')",
             "np.bincount(Y.argmax(1), {u}, n)",
         ),
-        *("{A}.var(1)", "np.hypot({u}, 1.0)", "{A}[i, i[::-1]]"),
+        *("{A}.var(1)", "np.hypot({u}, 1.0)", "{A}[i, i[::-1]]", "{P}.tocsr()[i, i[::-1]]"),
         *("scipy.special.logsumexp({A}, 0)", "np.median({A}, 1)", "{P}.diagonal()", "{P}.mean(0)"),
         *(
             "np.sqrt(1 + ({A} ** 2).sum(1))",
@@ -70,6 +73,16 @@ STATEMENTS = [
 ]
 LEAVES = {"AB": "XY", "PQ": "ST", "uv": "xy"}
 NAMES = "XYSTxy"
+
+
+def rebuilt(S, u):
+    return sp.csr_array((np.sin(S.data + u[S.indices]), S.indices, S.indptr), shape=S.shape)
+
+
+def bent(S):
+    S = S.copy()
+    S.data = np.cos(S.data)
+    return S
 
 
 def filled(case, form, depth):
@@ -105,10 +118,8 @@ def program(case):
     ]
     source = f"def f({', '.join(NAMES)}, i, steps):\n" + "".join(f"    {x}\n" for x in lines)
     case.note(source)
-    name, scope = (
-        f"<gradient {case.seed}>",
-        {"np": np, "scipy": scipy, "windows": sliding_window_view},
-    )
+    name, scope = f"<gradient {case.seed}>", {"np": np, "scipy": scipy, "sp": sp}
+    scope |= {"windows": sliding_window_view, "rebuilt": rebuilt, "bent": bent}
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     exec(compile(source, name, "exec"), scope)
     return scope["f"]

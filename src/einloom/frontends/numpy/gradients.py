@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from einloom import ir
 from einloom.autodiff import Tape
+from einloom.frontends.numpy import lineage
 from einloom.frontends.numpy.arrays import Array, as_weak, weak_class
 from einloom.frontends.numpy.capture import Inlined
 from einloom.frontends.numpy.jitted import jit
@@ -95,6 +96,7 @@ class Differentiated:
         self._models = [_real_array(items[place], names[place]) for place in chosen]
         for place, model in zip(chosen, self._models, strict=True):
             watched = _like(self._tape.watch(model.value), model)
+            lineage.after("copy", [model], {}, watched)
             items[place] = as_weak(watched) if weak_class(items[place]) else watched
         args, kwargs = rebuilt((args, kwargs), iter(items))
         before = {x.buffer: x.buffer.value for x in items if type(x) is Array}
@@ -157,10 +159,11 @@ def _traced_value_and_grad(
     def both(*args: object, **kwargs: object) -> tuple[object, object]:
         places = _places(argnums, len(args))
         owners = [place for place, arg in enumerate(args) for _ in leaves(arg)]
-        chosen = [number for number, owner in enumerate(owners) if owner in places]
+        chosen = [n for n, x in enumerate(leaves(args)) if owners[n] in places and x is not None]
         call = Differentiated(f, args, kwargs, chosen)
         _check_scalar(call.result)
-        found = iter(call.pull_back([1.0]))
+        given = dict(zip(chosen, call.pull_back([1.0]), strict=True))
+        found = (given.get(number) for number, owner in enumerate(owners) if owner in places)
         each = {place: rebuilt(args[place], found) for place in sorted({*places})}
         gradients = tuple(each[place] for place in places)
         return call.result, gradients if isinstance(argnums, Sequence) else gradients[0]

@@ -163,8 +163,9 @@ def _from_compressed(
     bad = trace.failure(ir.ArgumentError, "indices or indptr is out of range")
     first = ir.cast(offsets.at((ZERO,)), ir.INDEX)
     trace.check(ir.equal(first, 0), ir.ArgumentError, "indptr must start with 0")
-    lines = sparse_lines.lines_in(offsets, coordinates, _cast(values, dtype), shape, major, bad)
-    result = _new(sparse_lines.assembled(trace, lines, kind), kind, legacy)
+    values = _cast(values, dtype)
+    lines = sparse_lines.lines_in(offsets, coordinates, values, shape, major, bad)
+    result = _new(sparse_building.from_compressed(trace, lines, values, kind), kind, legacy)
     if not copy:
         _borrowing(result, data)
     return _noted(result, may_repeat=True, is_lent=not copy)
