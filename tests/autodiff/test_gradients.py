@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from helpers.differences import assert_slopes, normal, slope, slopes
+from scipy.special import expit
 
 import einloom as el
 from einloom.autodiff import loops
@@ -77,6 +78,12 @@ def test_the_arrays_and_the_parts_of_a_sparse_matrix(make):
 
 def test_a_second_derivative_through_a_matrixs_data():
     check_second(lambda v: np.sin(with_other_data(S * v[1], v).data).sum(), V)
+
+
+def test_the_tails_of_expit():
+    x = np.float32([-1000, -95, -60, 0, 60, 1000])
+    got = el.grad(lambda x: expit(x).sum() + np.log(expit(x[2:])).sum())(x)
+    np.testing.assert_allclose(got, [0, 0, 1, 0.75, 0, 0], atol=1e-6)
 
 
 def test_none_is_its_own_gradient():

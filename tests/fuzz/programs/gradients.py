@@ -36,7 +36,11 @@ FORMS = {
         ),
         *("windows(np.pad({A}, (0, n + 1)), (3, 2))[: 2 * n : 2, : 2 * n : 2].mean((2, 3))",),
         *("windows(np.pad({A}, (0, 1), 'wrap'), (2, 2)).max((2, 3))", "np.clip({A}, -0.7, {u})"),
-        *("scipy.special.log_softmax({A}, 1)", "np.maximum.accumulate({A}, 1)", "{P}[i].toarray()"),
+        *(
+            "scipy.special.log_softmax({A}, 1)",
+            "np.maximum.accumulate({A}, 1)",
+            "{P}.tocsr()[i].toarray()",
+        ),
         *("np.take_along_axis({A}, np.argsort(Y, 1), 1)", "np.repeat({A}, 2, 0)[1 : n + 1]"),
     ],
     "PQ": [

@@ -55,6 +55,13 @@ def _times_logarithm(x: Datum, y: Datum, logarithm: Datum) -> Datum:
     return (x.eq(0) & y.eq(y)).where(at_zero, x * logarithm)
 
 
+def _expit(x: Datum) -> Datum:
+    """No step overflows, so its derivative holds in both tails."""
+    power = call("exp", (x < 0).where(x, -x))
+    return (x < 0).where(power, 1) / (1 + power)
+
+
+# For the doors that are never differentiated.
 expit = formula(lambda x: 1 / (1 + call("exp", -x)))
 
 SPECIAL_FORMULAS: dict[str, Formula] = {
@@ -70,7 +77,7 @@ SPECIAL_FORMULAS: dict[str, Formula] = {
     "gammaln": _in_double(gamma.gammaln),
     "psi": _in_double(gamma.digamma),
     "betaln": _in_double(gamma.betaln),
-    "expit": expit,
+    "expit": formula(_expit),
     "log_expit": formula(_log_expit),
     "logit": formula(_logit),
     "exprel": _in_double(_exprel),
