@@ -1,6 +1,7 @@
-"""Primitives that fit a sum of integer products to an instruction: narrow operands, whole tiles."""
+"""Primitives that fit a sum of products to an instruction: narrow operands, whole tiles."""
 
 from dataclasses import replace
+from functools import reduce
 
 from einloom import analysis, ir
 from einloom.schedule.buffer_indices import check_dense
@@ -8,11 +9,20 @@ from einloom.schedule.tree import Place, Refusal, blocks_in, counted, find, unus
 
 
 def narrow(place: Place, name: object) -> ir.Func:
-    block, dtype = place.block, ir.DTYPES.get(str(name))
-    if dtype is None or not dtype.is_integer:
-        raise Refusal(f'needs an integer type such as "int16", not {name!r}')
+    block = place.block
+    dtype = ir.BFLOAT16 if name == "bfloat16" else ir.DTYPES.get(str(name))
+    if dtype is None or not (dtype.is_integer or dtype.is_half):
+        raise Refusal(f'needs an integer type such as "int16", or a 16-bit float, not {name!r}')
     store = _sole_store(place.func, block)
-    if not analysis.Bounds().fits(store.value, dtype):
+    value = ir.cast(store.value, dtype)
+    if isinstance(store.value, ir.Cast) and store.value.value.dtype is dtype and dtype.is_half:
+        value, fits = (
+            store.value.value,
+            store.value.dtype.kind == "float" and not store.value.bitwise,
+        )
+    else:
+        fits = dtype.is_integer and analysis.Bounds().fits(store.value, dtype)
+    if not fits:
         raise Refusal(f"can't be sure that {store.value} fits {dtype}", block.location)
     old = store.target.tensor
     new = replace(old, dtype=dtype)
@@ -24,9 +34,7 @@ def narrow(place: Place, name: object) -> ir.Func:
         if isinstance(stmt, ir.Prefetch) and stmt.target.tensor is old:
             return ()
         if isinstance(stmt, ir.Store) and stmt.target.tensor is old:
-            return (
-                replace(stmt, target=new[stmt.target.indices], value=ir.cast(stmt.value, dtype)),
-            )
+            return (replace(stmt, target=new[stmt.target.indices], value=value),)
         return (ir.map_own_exprs(stmt, widened),)
 
     return replace(place.func, body=ir.transform(place.func.loops, changed))
@@ -57,10 +65,13 @@ def pad_products(place: Place) -> ir.Func:
         case (
             (ir.Reduce((total,), ir.Reducer(name="add"), (ir.Prim("mul", factors),)),),
             (ir.Store(start, ir.Const()),),
-        ) if total.dtype.is_integer and start is total:
+        ) if start is total and (total.dtype.is_integer or _is_loose_real(total, place.func)):
             left, right = (each.value if isinstance(each, ir.Cast) else each for each in factors)
         case _:
-            raise Refusal(f'needs block "{block.name}" to sum products of integers', block.location)
+            raise Refusal(
+                f'needs block "{block.name}" to sum products of integers, or of reals in any order',
+                block.location,
+            )
     _check_own(place.func, block, total.tensor)
     home = find(place.func, total.tensor)
     assert home is not None
@@ -73,9 +84,12 @@ def pad_products(place: Place) -> ir.Func:
 
     # A result past an edge is never used. A term past one must vanish, so a factor is zero there.
     func, terms = place.func, {guard for guard in guards if guard.variables & reducing}
-    zeroed = next((c for c in cells[:0:-1] if terms <= _guards_of_copy(c, place)), None)
-    if zeroed is None:
-        raise Refusal("needs an operand that was packed under the guards of the sum")
+    # With floats both are, as the other could be a NaN.
+    count = 1 if total.dtype.is_integer else 2
+    zeroed = [c for c in cells[:0:-1] if terms <= _guards_of_copy(c, place)][:count]
+    if len(zeroed) < count:
+        which = "an operand that was" if count == 1 else "operands that were"
+        raise Refusal(f"needs {which} packed under the guards of the sum")
     loops = place.outer_loops
     axes = [
         ir.Axis(
@@ -86,7 +100,11 @@ def pad_products(place: Place) -> ir.Func:
     where = ir.all_of(guard for guard in ir.conjuncts(block.where) if guard not in guards)
     bindings = tuple(loop.var for loop in loops)
     func = place.replaced((replace(block, axes=tuple(axes), bindings=bindings, where=where),))
-    return _starting_at_zero(func, zeroed.tensor) if terms else func
+    return reduce(_starting_at_zero, [cell.tensor for cell in zeroed], func) if terms else func
+
+
+def _is_loose_real(total: ir.Load, func: ir.Func) -> bool:
+    return total.dtype.kind == "float" and not func.strict_fp
 
 
 def _whole_cell(operand: ir.Expr, place: Place) -> ir.Load:

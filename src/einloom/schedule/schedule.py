@@ -223,7 +223,7 @@ class Schedule(Recorder):
 
     @step
     def bind(self, loop: LoopHandle, thread_axis: str) -> None:
-        """Records that an axis of a GPU runs the loop. Such a function can't be built for a CPU."""
+        """Has an axis of a GPU run the loop. Such a function can't be built for a CPU."""
         if not str(thread_axis).startswith(("blockIdx.", "threadIdx.", "vthread", "cthread")):
             raise Refusal('needs an axis such as "blockIdx.x", "threadIdx.x" or "vthread.x"')
         self._mark(loop, "thread", thread_axis)
@@ -274,13 +274,13 @@ class Schedule(Recorder):
 
     @step
     def narrow(self, block: Block, dtype: str) -> None:
-        """Keeps the block's temporary in a narrower integer type, which its values must fit."""
+        """Keeps the block's temporary in a narrower type, which its values must fit."""
         place = self._inner(block)
         self._commit(integer_tiles.narrow(place, dtype), place)
 
     @step
     def pad_products(self, block: Block) -> None:
-        """Drops the guards of a sum of packed integers, by padding a factor with zeros."""
+        """Drops the guards of a sum of packed products, by padding the factors with zeros."""
         place = self._inner(block)
         self._commit(integer_tiles.pad_products(place), place)
 

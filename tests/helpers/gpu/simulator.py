@@ -25,7 +25,7 @@ def _threads():
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("threads.c"), f"{folder}/threads.so"
         options = ["-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-Wl,-Bsymbolic"]
-        subprocess.run(["gcc", *options, source, "-o", built], check=True)
+        subprocess.run(["gcc", *options, source, "-o", built, "-lm"], check=True)
         return ctypes.CDLL(built)
 
 
@@ -40,12 +40,27 @@ def _unpacker(name, parameters):
     return "\n".join([*lines, f"call void @{name}({arguments})", "ret void", "}", ""])
 
 
+def _mma(declared):
+    """The intrinsic's definition, which passes its registers to C in memory."""
+    result, name, types = declared[1], declared[2], declared[3].split(", ")
+    parameters = ", ".join(f"{type} %x{n}" for n, type in enumerate(types))
+    lines = [f"define {result} @{name}({parameters}) {{", "%at0 = alloca [10 x i32]"]
+    lines += [f"%at{n} = getelementptr i32, ptr %at0, i64 {n}" for n in range(1, 10)]
+    lines += [f"store {type} %x{n}, ptr %at{n}" for n, type in enumerate(types)]
+    lines.append(f"call void @llvm.nvvm.mma(ptr %at0, ptr %at6, i32 {int('bf16' in name)})")
+    return "\n".join([*lines, f"%c = load {result}, ptr %at6", f"ret {result} %c", "}"])
+
+
 class Module:
     def __init__(self, text):
         kernels = _KERNEL.findall(text)
         self.most_threads = {name: int(threads) for name, _, threads in kernels}
         text += "".join(_unpacker(name, parameters) for name, parameters, _ in kernels)
         imports = {"shared": None}
+        if "@llvm.nvvm.mma" in text:
+            text = text.replace("@llvm.nvvm.mma.", "@mma.")
+            text = re.sub(r"declare (.*) @(mma\..*)\((.*)\)", _mma, text)
+            text += "declare void @llvm.nvvm.mma(ptr, ptr, i32)\n"
 
         def renamed(intrinsic):
             imports[name := intrinsic[1].replace(".", "_")] = None

@@ -2,6 +2,7 @@
 
    A warp runs for as long as it can before the next one starts, and each lane until it has to
    wait. So a missing barrier shows as a wrong result, in one direction or the other. */
+#include <math.h>
 #include <setjmp.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -145,6 +146,33 @@ REGISTER(nctaid_z, grid[2])
 
 void barrier_cta_sync_aligned_all(uint32_t number) { pause_as(AT_BARRIER, 0); }
 void bar_warp_sync(uint32_t mask) { pause_as(AT_WARP_SYNC, mask); }
+
+static float from_16_bits(uint16_t bits, int is_bfloat) {
+  int width = is_bfloat ? 7 : 10, top = is_bfloat ? 255 : 31;
+  int exponent = bits >> width & top, fraction = bits & ((1 << width) - 1);
+  float size = exponent == top ? (fraction ? NAN : INFINITY)
+               : exponent      ? ldexpf(fraction + (1 << width), exponent - top / 2 - width)
+                               : ldexpf(fraction, 1 - top / 2 - width);
+  return bits >> 15 ? -size : size;
+}
+
+/* mma.m16n8k16, by the PTX ISA's section "Matrix Fragments for mma.m16n8k16 with floating point
+   type". The halves are a0 to a7, and then b0 to b3. */
+void mma(const uint16_t *halves, float *c, int is_bfloat) {
+  static float a[MOST / 32][16][16], b[MOST / 32][16][8];
+  int warp = current / 32, group = current % 32 >> 2, member = current % 4;
+  for (int i = 0; i < 8; i++) {
+    int row = (i < 2 || (4 <= i && i < 6)) ? group : group + 8;
+    a[warp][row][member * 2 + (i & 1) + (i < 4 ? 0 : 8)] = from_16_bits(halves[i], is_bfloat);
+  }
+  for (int i = 0; i < 4; i++)
+    b[warp][member * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = from_16_bits(halves[8 + i], is_bfloat);
+  pause_as(AT_WARP_SYNC, -1);
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 16; k++)
+      c[i] += a[warp][i < 2 ? group : group + 8][k] * b[warp][k][member * 2 + (i & 1)];
+  pause_as(AT_WARP_SYNC, -1);
+}
 
 uint32_t shfl_sync_bfly_i32(uint32_t mask, uint32_t value, uint32_t distance, uint32_t clamp) {
   threads[current].sent = value;

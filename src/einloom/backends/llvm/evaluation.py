@@ -29,7 +29,7 @@ def advance(
     frame: ScalarFrame, pointer: LlvmValue, dtype: ir.DType, offset: LlvmValue
 ) -> LlvmValue:
     text = f"getelementptr {memory_type(dtype)}, {pointer}, {offset}"
-    return frame.builder.pure("ptr", offset.lanes, text, pointer, offset)
+    return frame.builder.pure(pointer.element, offset.lanes, text, pointer, offset)
 
 
 class ScalarEvaluator(ABC, Generic[F]):

@@ -15,7 +15,7 @@ def patterns(group: str) -> list[Pattern]:
 
 
 def built_in(name: str) -> Pattern | None:
-    groups = ("instructions", *SETS)  # those are for `tensorize`, and too small to search for
+    groups = ("instructions", "mma", *SETS)  # those are for `tensorize`: too small to search for
     return next((_made(group, name) for group in groups if name in _makers(group)), None)
 
 

@@ -1,13 +1,14 @@
 """The state of one kernel being written, and the instructions that only a GPU has."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.backends.cuda.mapping.nodes import SHARED, Kernel
 from einloom.backends.cuda.target import WARP
 from einloom.backends.llvm.builder import LlvmValue, integer
+from einloom.backends.llvm.evaluation import advance
 from einloom.backends.llvm.frame import ScalarFrame
 from einloom.backends.llvm.types import memory_type
 
@@ -39,7 +40,7 @@ class KernelFrame(ScalarFrame):
         builder, argument = self.builder, f"%arg{len(self.parameters)}"
         if name is SHARED:
             builder.declarations.add("@shared = external addrspace(3) global [0 x i8], align 16")
-            return builder.at_entry("ptr", "addrspacecast ptr addrspace(3) @shared to ptr")
+            return LlvmValue("@shared", "ptr addrspace(3)")  # so LLVM can tell what is aligned
         if isinstance(name, ir.Tensor):
             promise = "" if name in self.mutable else " noalias readonly"
             self.parameters[name] = f"ptr{promise} {argument}"
@@ -88,6 +89,28 @@ class KernelFrame(ScalarFrame):
             theirs = word(builder.convert("zext", bits, "i32"))
             theirs = builder.convert("trunc", theirs, bits.element)
         return builder.convert("bitcast", theirs, value.element)
+
+    def add_product(self, arrays: list[LlvmValue], dtype: ir.DType) -> None:
+        """Of tiles of 16 by 16, given the addresses of this lane's cells. An instruction takes
+        eight columns, and its operands two to a register."""
+        (sums, left, right), builder, is_ieee = arrays, self.builder, dtype is ir.FLOAT16
+        name = "llvm.nvvm.mma.m16n8k16.row.col." + ("f32.f32" if is_ieee else "bf16")
+        pair, four = "<2 x half>" if is_ieee else "i32", "{float, float, float, float}"
+
+        def word(array: LlvmValue, number: int) -> LlvmValue:
+            return advance(self, array, ir.FLOAT32, integer(number))
+
+        def read(type: str, array: LlvmValue, numbers: Iterable[int]) -> list[LlvmValue]:
+            return [builder.effect(type, 0, f"load {type}, {word(array, n)}") for n in numbers]
+
+        for half in (0, 1):
+            cells = range(4 * half, 4 * half + 4)
+            factors = read(pair, left, range(4)) + read(pair, right, (half, half + 2))
+            call = builder.call_text(name, four, *factors, *read("float", sums, cells))
+            results = builder.effect(four, 0, call)
+            for number, cell in enumerate(cells):
+                total = builder.effect("float", 0, f"extractvalue {results}, {number}")
+                builder.line(f"store {total}, {word(sums, cell)}")
 
     def _neighbours(self, lanes: int) -> LlvmValue:
         """The mask of this thread's group of so many lanes."""

@@ -4,7 +4,7 @@ from einloom import ir
 from einloom.backends.cuda.codegen import wide_accesses
 from einloom.backends.cuda.codegen.exprs import ThreadEvaluator
 from einloom.backends.cuda.codegen.frame import KernelFrame
-from einloom.backends.cuda.mapping.nodes import Atomic, Barrier, Slice, Strided, range_of
+from einloom.backends.cuda.mapping.nodes import MMA, Atomic, Barrier, Slice, Strided, range_of
 from einloom.backends.llvm.builder import LlvmValue, integer, literal
 from einloom.backends.llvm.evaluation import advance
 from einloom.backends.llvm.types import memory_type
@@ -66,6 +66,9 @@ def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
         case ir.Invoke(_, (value, ir.Const(distance), ir.Const(lanes)), _, ir.Load() as result):
             theirs = frame.shuffled(evaluate(value), distance, lanes)
             evaluate.write(evaluate.address(result), theirs)
+        case ir.Invoke(function) if function == MMA:
+            sums, left, right = stmt.pointers()
+            frame.add_product(list(map(evaluate.address, (sums, left, right))), left.dtype)
         case ir.Prefetch():
             pass  # other warps run while one waits
         case _:

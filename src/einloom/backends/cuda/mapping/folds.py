@@ -134,8 +134,13 @@ def _with_totals(loop: ir.For, folds: dict[_Elements, ir.Reducer]) -> ir.Body:
         with code.when(ir.equal(thread % width, 0)):
             for array, total in zip(parts, totals[cells], strict=True):
                 code.set(array[thread // width], total)
-        with after.loop("part", 0, threads // width) as part:
-            _fold_in(after, cells, reducer, tuple(array[part] for array in parts))
+        with after.aside() as last:
+            whole = tuple(after.scalar("whole", start) for start in reducer.identity)
+            with after.loop("part", 0, threads // width) as part:
+                after.add(ir.Reduce(whole, reducer, tuple(array[part] for array in parts)))
+            _fold_in(after, cells, reducer, whole)
+        # As one statement it is one thread's, whose own buffers are registers.
+        after.add(ir.IfElse(ir.TRUE, tuple(last)))
     team = replace(bound_loop(thread, threads, axis, tuple(code.stmts)), location=loop.location)
     return (*outer.stmts, team, *after.stmts)
 

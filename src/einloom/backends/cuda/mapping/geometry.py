@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from einloom import analysis, ir
 from einloom.backends.cuda.mapping.nodes import (
     BLOCK_AXES,
+    MMA,
     SHUFFLE,
     THREAD_AXES,
     axis_of,
+    invokes,
     range_of,
     whole_lanes,
 )
@@ -53,7 +55,7 @@ def block_shape(body: ir.Body) -> dict[str, int]:
     for axis in sorted(open_ended):
         if sizes[axis] == 1:
             sizes[axis] = max(min(_USUAL // math.prod(sizes.values()), WARP * 2), 1)
-    if any(isinstance(s, ir.Invoke) and s.function == SHUFFLE for s in ir.statements(body)):
+    if invokes(body, SHUFFLE, MMA):
         sizes[THREAD_AXES[0]] = whole_lanes(sizes[THREAD_AXES[0]])
     if math.prod(sizes.values()) > MOST_THREADS or sizes[THREAD_AXES[2]] > _DEEPEST:
         raise ir.ScheduleError(

@@ -12,6 +12,7 @@ from einloom import ir
 from einloom.backends.cuda.mapping.memory import is_local, room_for
 from einloom.backends.cuda.mapping.nodes import (
     BLOCK_AXES,
+    MMA,
     SHUFFLE,
     THREAD_AXES,
     Kernel,
@@ -43,7 +44,7 @@ def owners(body: ir.Body) -> dict[ir.Tensor, ir.Tensor]:
 
 def host_program(func: ir.Func, target: CudaTarget) -> ir.Body:
     for stmt in ir.statements(func.loops):
-        if isinstance(stmt, ir.Invoke) and stmt.function != SHUFFLE:
+        if isinstance(stmt, ir.Invoke) and stmt.function not in (SHUFFLE, MMA):
             message = f"{func.name} calls {stmt.function}, which a GPU can't; build it for a CPU"
             raise ir.ScheduleError(message, stmt.location or func.location)
     threads = ir.Let(ir.THREADS, ir.as_index(_PRETENDED_THREADS))

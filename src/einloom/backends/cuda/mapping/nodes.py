@@ -15,6 +15,8 @@ SHARED = ir.Tensor("shared", ir.dtype("uint8"), (ir.Var("shared_bytes"),))
 # Invoked with a value, a distance and a width: among that many neighbouring lanes, it gives the
 # value of the one whose number differs in the distance's bit.
 SHUFFLE = "gpu.shuffle"
+# Invoked by a whole warp, with each lane's eight cells of a result and of its two factors.
+MMA = "gpu_mma"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,10 @@ class Kernel:
 def may_fail(body: ir.Body) -> bool:
     checks = any(isinstance(stmt, ir.Check) for stmt in ir.statements(body))
     return checks or any(isinstance(x, ir.Checked) for x in ir.subexprs(*ir.all_exprs(body)))
+
+
+def invokes(body: ir.Body, *functions: str) -> bool:
+    return any(isinstance(s, ir.Invoke) and s.function in functions for s in ir.statements(body))
 
 
 def axis_of(stmt: ir.Stmt) -> str | None:

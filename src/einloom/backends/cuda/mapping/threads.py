@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from einloom import analysis, ir
-from einloom.backends.cuda.mapping import geometry
+from einloom.backends.cuda.mapping import geometry, registers
 from einloom.backends.cuda.mapping.memory import Memory, is_local
 from einloom.backends.cuda.mapping.nodes import (
     BLOCK_AXES,
@@ -53,6 +53,7 @@ class _Use(NamedTuple):
 
 def kernel_of(body: ir.Body, target: CudaTarget, bases: dict[ir.Tensor, ir.Tensor]) -> Kernel:
     """`bases` has the tensor that owns each view's memory."""
+    body = registers.in_registers(body)
     mapper = _Mapper(body, target, bases, limited=False)
     if (kernel := mapper.kernel()).scratch:
         return _Mapper(body, target, bases, limited=True).kernel()
@@ -87,11 +88,11 @@ class _Mapper:
             if self._limited:
                 grid[-1] = ir.minimum(grid[-1], room)
                 room = ir.maximum(room // ir.maximum(grid[-1], 1), 1)
-        registers = {var: _register(axis) for axis, var in self._index.items()}
-        registers |= {var: "n" + _register(axis) for axis, var in self._grid.items()}
+        special = {var: _register(axis) for axis, var in self._index.items()}
+        special |= {var: "n" + _register(axis) for axis, var in self._grid.items()}
         memory, block = self._memory, tuple(self._sizes.values())
         return Kernel(
-            body, registers, tuple(grid), block, memory.shared_bytes, memory.scratch, memory.blocks
+            body, special, tuple(grid), block, memory.shared_bytes, memory.scratch, memory.blocks
         )
 
     def _known_blocks(self, axis: str) -> ir.Expr | None:
@@ -198,6 +199,8 @@ class _Mapper:
         return (barrier,) if barrier else ()
 
     def _placed(self, alloc: ir.Alloc, team: _Team) -> ir.Stmt:
+        if alloc.tensor.scope == registers.SCOPE:
+            return alloc
         axes = self._all if alloc.tensor in self._collective else team.axes
         others = sorted(self._all - axes, reverse=True)
         sizes = [self._sizes[axis] for axis in others]
@@ -211,7 +214,7 @@ class _Mapper:
         return self._memory.in_scratch(alloc, copy, math.prod(sizes))
 
     def _owners(self, tensors: list[ir.Tensor]) -> _Tensors:
-        return frozenset(self._bases.get(tensor, tensor) for tensor in tensors)
+        return frozenset(self._bases.get(x, x) for x in tensors if x.scope != registers.SCOPE)
 
     def _use(self, body: ir.Body, alone: bool = False) -> _Use:
         touched, written = ir.used_tensors(body), ir.written_tensors(body)

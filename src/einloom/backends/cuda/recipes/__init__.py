@@ -3,14 +3,22 @@
 from contextlib import suppress
 
 from einloom import analysis, ir
-from einloom.backends.cuda.recipes import contraction, elementwise, plain, reduction, rows, sparse
+from einloom.backends.cuda.recipes import (
+    contraction,
+    elementwise,
+    plain,
+    reduction,
+    rows,
+    sparse,
+    tensor_cores,
+)
 from einloom.backends.cuda.recipes.threads import Nest
 from einloom.backends.cuda.target import CudaTarget
 from einloom.backends.nests import remains, runs, sole_block
 from einloom.schedule import BlockHandle, Schedule
 
 # A nest gets the first recipe that applies to it and has no step refused.
-_RECIPES = (sparse, contraction, reduction, elementwise)
+_RECIPES = (sparse, tensor_cores, contraction, reduction, elementwise)
 
 
 def autoschedule(source: ir.Module | ir.Func, target: CudaTarget) -> Schedule:

@@ -17,7 +17,7 @@ _ENOUGH_BLOCKS = 256
 _MOST_TERMS_ALONE = 1 << 12  # past this, a few tiles would leave most of the card idle
 
 
-def _sides(nest: Nest) -> tuple[NestLoop, NestLoop] | None:
+def sides_of(nest: Nest) -> tuple[NestLoop, NestLoop] | None:
     """The loops over a tile's rows and columns. Along each, an operand stays the same."""
     terms = {loop.var for loop in nest.reducing}
     operands = [element for element in nest.reads if terms & element.variables]
@@ -35,11 +35,11 @@ def applies(nest: Nest) -> bool:
         return False
     terms, tiles = size_of(nest.reducing), size_of(nest.spatial) / (2 * _SIDE) ** 2
     is_deep = terms > _MOST_TERMS_ALONE and tiles < _ENOUGH_BLOCKS / 4
-    return terms >= _LEAST_TERMS and not is_deep and _sides(nest) is not None
+    return terms >= _LEAST_TERMS and not is_deep and sides_of(nest) is not None
 
 
 def schedule(nest: Nest) -> list[BlockHandle]:
-    sch, sides = nest.sch, _sides(nest)
+    sch, sides = nest.sch, sides_of(nest)
     assert sides is not None
     height, width = _tile(nest, *sides)
     batch = [loop for loop in nest.all_loops if not loop.reduces and loop not in sides]
@@ -47,17 +47,19 @@ def schedule(nest: Nest) -> list[BlockHandle]:
     operands = _plain_operands(nest)
     depth = min(max(_SLICE_BYTES // max(x.dtype.size for x in nest.reads), 4), 16)
     i, y, rows = sch.split(sides[0].handle, [None, _SIDE, height])
-    j, x, columns = sch.split(sides[1].handle, [None, _SIDE, width])
+    # Neighbouring threads take neighbouring runs of 16 bytes, which lie in different banks.
+    j, runs, x, columns = sch.split(sides[1].handle, [None, -(-width // 4), _SIDE, min(width, 4)])
     slices, steps = sch.split(terms.handle, [None, depth])
-    nest.reorder(*handles(batch), i, j, y, x, *handles(outer_terms), slices, steps, rows, columns)
+    inner = [*handles(outer_terms), slices, steps, rows, runs, columns]
+    nest.reorder(*handles(batch), i, j, y, x, *inner)
     blocks = nest.fuse([*handles(batch), i, j])
     drain = nest.drain_at(x)
     for loop, axis in ((blocks, "blockIdx.x"), (y, "threadIdx.y"), (x, "threadIdx.x")):
         sch.bind(loop, axis)
     for tensor in operands:
         _stage(nest, tensor, slices)
-    *_, drain_rows, drain_columns = sch.get_loops(drain)
-    for loop in (steps, rows, columns, drain_rows):
+    *_, drain_rows, drain_runs, drain_columns = sch.get_loops(drain)
+    for loop in (steps, rows, runs, columns, drain_rows, drain_runs):
         sch.unroll(loop)
     sch.vectorize(drain_columns)
     return []

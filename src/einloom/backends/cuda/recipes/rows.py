@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.backends.cuda.recipes import contraction
+from einloom.backends.cuda.recipes import contraction, sparse
 from einloom.backends.cuda.recipes.threads import (
     BLOCK,
     ENOUGH_THREADS,
@@ -61,6 +61,8 @@ def _has_rows(nest: Nest, depth: int) -> bool:
     if len(rows) < depth or len(rest) > 1 or not nest.node.complete or contraction.applies(nest):
         return False
     if any(loop.reduces or loop.is_sparse for loop in rows) or any(x.merges for x in rest):
+        return False
+    if sparse.long_rows(nest):
         return False
     is_along = all(x.is_sparse or gathers(nest, x) <= len(nest.reads) for x in rest if x.size > 1)
     return is_along and not any(nest.func.assembles(element.tensor) for element in nest.writes)
