@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from einloom import ir
 from einloom.interp.buffers import Dense, Point
 
+_MISSING_BARRIER = "\n  if a barrier is missing between them, end the loop there and start another"
+
 
 class _Turn(NamedTuple):
     run: object  # one for each time that the loop starts
@@ -106,8 +108,11 @@ def _check_apart(first: _Touch, second: _Touch, element: str) -> None:
             does = [
                 way if isinstance(way, str) else "folds into" for way in (first.way, second.way)
             ]
+            is_thread = str(a.loop.thread).startswith("threadIdx")
             raise ir.ScheduleError(
                 f"loop {a.loop.var.name} on {a.loop.thread} has a race: iteration {a.value} "
-                f"{does[0]} {element}, and iteration {b.value} {does[1]} it",
+                f"{does[0]} {element}, and iteration {b.value} {does[1]} it"
+                + _MISSING_BARRIER
+                * (is_thread and first.way != second.way),
                 a.loop.location,
             )

@@ -10,18 +10,33 @@ from einloom import ir
 
 @dataclass(frozen=True)
 class cpu:
-    """Arrays are always the host's. Code for a GPU copies them in and out."""
-
     dev_id: int = 0
 
+    @property
+    def exist(self) -> bool:
+        return True
 
-cuda = cpu
+    def sync(self) -> None:
+        """A call with the host's arrays has finished when it returns."""
+
+
+class cuda(cpu):
+    """Arrays are always the host's. Code for a GPU copies them in and out."""
+
+    @property
+    def exist(self) -> bool:
+        from einloom.backends.cuda.runtime import driver
+
+        try:
+            return self.dev_id < len(driver.devices())
+        except ir.Error:
+            return False
 
 
 def device(dev_type: str, dev_id: int = 0) -> cpu:
     if not str(dev_type).startswith(("cpu", "llvm", "cuda")):
         raise ir.ArgumentError(f'the devices are "cpu" and "cuda", not {dev_type!r}')
-    return cpu(dev_id)
+    return (cuda if str(dev_type).startswith("cuda") else cpu)(dev_id)
 
 
 class NDArray(np.ndarray[Any, Any]):

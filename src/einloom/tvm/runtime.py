@@ -72,6 +72,13 @@ class Module:
         """TVM's `compile` wraps the module."""
         return self
 
+    @property
+    def imported_modules(self) -> list["Module"]:
+        """TVM keeps a GPU's code in a module of its own."""
+        return [self] * self._executable._target.is_device
+
+    imports = imported_modules
+
     def __getitem__(self, name: str) -> Callable[..., Any]:
         function = self._executable[name]
         return lambda *args: function(*_plain(args))
@@ -81,8 +88,9 @@ class Module:
     def __call__(self, *args: Any) -> Any:
         return self._executable(*_plain(args))
 
-    def get_source(self, fmt: str = "ll") -> str:
-        return self._executable.source({"": "llvm", "ll": "llvm", "s": "asm"}.get(fmt, fmt))
+    def get_source(self, fmt: str = "") -> str:
+        usual = "ptx" if self.imported_modules else "llvm"
+        return self._executable.source({"": usual, "ll": "llvm", "s": "asm"}.get(fmt, fmt))
 
     def time_evaluator(
         self, func_name: str, dev: cpu, number: int = 10, repeat: int = 1, min_repeat_ms: int = 0

@@ -11,6 +11,7 @@ from einloom.schedule import IndexMap as IndexMap
 from einloom.schedule.patterns import REGISTERED, Pattern
 from einloom.tir import *  # noqa: F403
 from einloom.tvm import passes as transform
+from einloom.tvm import wmma
 from einloom.tvm.runtime import build as build
 
 PrimFunc = ir.Func
@@ -57,3 +58,6 @@ schedule: Any = SimpleNamespace(
 )
 sys.modules[f"{__name__}.schedule"] = schedule  # for `from einloom.tvm.tir.schedule import Trace`
 sys.modules[f"{__name__}.transform"] = transform
+tensor_intrin: Any = SimpleNamespace(cuda=wmma)
+sys.modules[f"{__name__}.tensor_intrin"] = tensor_intrin
+sys.modules[f"{__name__}.tensor_intrin.cuda"] = wmma

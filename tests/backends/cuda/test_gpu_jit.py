@@ -83,9 +83,46 @@ def test_sparse_results_einsum_and_gradients(gpu, cupy):
     assert_close(el.grad(lambda X, S: ((S @ X) ** 2).sum())(X_, S_).get(), 2 * S.T @ (S @ X))
 
 
-def test_what_would_run_in_python_is_refused(gpu, cupy):
+def test_a_list_of_coordinates(gpu, cupy):
+    S, x = sparse(30, 20).tocoo(), normal(20)
+    twice = sp.coo_array((np.tile(S.data, 2), np.tile(S.coords, 2)), S.shape)
+    for each in (S, twice):
+        got = el.jit(lambda S, x: (S @ x, S.maximum(0.7 * S)))(cupy.asarray(each), cupy.asarray(x))
+        assert_close(got[0].get(), each @ x)
+        assert_close(got[1].get(), each)
+
+
+def test_a_returned_view_is_a_view(gpu, cupy):
+    def views(x):
+        y = x + 1
+        return x, x[1:, ::-2], y, y.T[2]
+
+    x = normal(6, 8)
+    same, part, y, column = el.jit(views)(given := cupy.asarray(x))
+    assert same is given
+    given.seen()[...] *= 2
+    y.seen()[...] *= 3
+    assert_close(part.get(), 2 * x[1:, ::-2])
+    assert_close(column.get(), 3 * (x + 1)[:, 2])
+
+
+def test_steps_in_python_get_the_librarys_arrays(gpu, cupy, capsys):
+    def reporting(x):
+        y = np.tanh(x) * 2
+        print(type(y).__module__)
+        return (y * y).sum(0)
+
+    x, jitted = normal(40, 30), el.jit(reporting)
+    for _ in range(3):
+        assert_close(jitted(cupy.asarray(x)).get(), ((np.tanh(x) * 2) ** 2).sum(0))
+    assert capsys.readouterr().out == "cupy\n" * 3 and not gpu.calls["download"]
+    (step,) = jitted.explain(cupy.asarray(x)).in_python
+    assert step.line == reporting.__code__.co_firstlineno + 2
     with pytest.raises(el.TraceError):
-        el.jit(lambda x: np.asarray(sorted(x.tolist())))(cupy.asarray(normal(40)))
+        el.jit(reporting, strict=True)(cupy.asarray(x))
+
+
+def test_arrays_on_the_host_are_refused_beside_them(gpu, cupy):
     with pytest.raises(el.ArgumentError, match="x is on GPU 0, but y is on the CPU"):
         el.jit(lambda x, y: x + y)(cupy.asarray(normal(4)), normal(4))
 

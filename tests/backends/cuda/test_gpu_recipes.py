@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import scipy.special
 from helpers.gpu import assert_close, both_ways, normal, sparse
 from helpers.gpu.driver import assembled
@@ -11,6 +12,23 @@ from helpers.gpu.driver import assembled
 import einloom as el
 
 S = sparse(70, 70)
+
+
+def skewed():
+    """Rows that end on, just past and far past the end of a piece, and one that is empty."""
+    dense = sparse(43, 3000, 0.003).toarray()
+    dense[3], dense[4, :1025], dense[5, :1024], dense[7], dense[42, :2049] = (
+        normal(3000),
+        2,
+        1,
+        0,
+        1,
+    )
+    return sp.csr_array(dense)
+
+
+def attention(S, Q, K):
+    return el.softmax(S * (Q @ K.T)) @ K
 
 
 def layer_norm(x):
@@ -42,6 +60,11 @@ CASES = {
     "spmm": (lambda S, X: S @ X, [S, normal(70, 33)], 4),
     "sddmm": (lambda S, A: S * (A @ A.T), [S, normal(70, 33)], 7),
     "scatter": (lambda S, x: S.T @ x, [S, normal(70)], 5),
+    "skewed spmv": (lambda S, x: S @ x, [skewed(), normal(3000)], 5),
+    "skewed spmm": (lambda S, X: S @ X, [skewed(), normal(3000, 40) / 9], 5),
+    "skewed sddmm": (lambda S, A, B: S * (A @ B.T), [skewed(), normal(43, 9), normal(3000, 9)], 8),
+    "skewed scatter": (lambda S, x: S.T @ x, [skewed(), normal(43)], 6),
+    "skewed attention": (attention, [skewed(), normal(43, 8), normal(3000, 8)], 15),
 }
 
 
@@ -67,6 +90,39 @@ def test_only_scatters_are_atomic_and_none_under_strict_fp():
 
     assert is_atomic("scatter")
     assert not any([is_atomic("scatter", strict_fp=True), is_atomic("total"), is_atomic("spmv")])
+    assert not is_atomic("skewed spmv")
+
+
+def test_a_long_row_is_shared_among_blocks(gpu):
+    row, x = sp.csr_array(np.ones((2, 100_000), "float32")), np.ones(100_000, "float32")
+    assert_close(built(lambda S, x: S @ x, [row, x])(row, x), row @ x)
+    assert max(np.prod(each.grid) for each in gpu.launches) > 10
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "dtype"),
+    [
+        (lambda a, b: np.maximum(a @ b, 0), [(64, 64), (64, 128)], "float16"),
+        (lambda a, b: a.T @ b.T, [(45, 70), (33, 45)], "float16"),
+        (lambda a, b: a @ b.transpose(0, 2, 1), [(2, 20, 50), (2, 40, 50)], "bfloat16"),
+    ],
+)
+def test_16_bit_products_use_tensor_cores(function, shapes, dtype, gpu):
+    dtype = pytest.importorskip("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype
+    args = [(normal(*shape) * 2).round().astype(dtype) for shape in shapes]
+    for got in both_ways(gpu, built(function, args), *args):
+        np.testing.assert_array_equal(got, function(*args))
+    assert "mma.sync.aligned.m16n8k16" in gpu.ptx[0] and len(gpu.launches) == 1
+    assert "mma.sync" not in built(function, args, strict_fp=True).source("ptx")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_large_product_leaves_room_for_two_blocks(dtype, tmp_path):
+    ptx = built(lambda a, b: a @ b, [np.zeros((2048, 2048), dtype)] * 2).source("ptx")
+    assert re.search(r"(ld|st)\.shared\.v4", ptx) and ".local" not in ptx
+    if report := assembled(ptx, tmp_path):
+        assert int(re.search(r"Used (\d+) registers", report)[1]) <= 128
+        assert set(re.findall(r"(\d+) bytes (?:spill|stack)", report)) == {"0"}
 
 
 def test_strict_fp_keeps_the_order_of_a_sum(gpu):

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from einloom.tvm.tir.tensor_intrin.cuda import get_wmma_intrin_group
 from helpers.gpu import assert_close, both_ways, normal
 from helpers.gpu.driver import assembled
 from helpers.scripts import script
 
 import einloom as el
+from einloom import tvm
 from einloom.backends.cuda.mapping import threads
+from einloom.tvm import te
 
 
 def scheduled(function, *args, **options):
@@ -50,6 +53,52 @@ def test_a_tvm_schedule_fetches_its_tiles_together(sizes, gpu, tmp_path):
     assembled(gpu.ptx[0], tmp_path, "sm_80")
 
 
+def with_tvms_wmma():
+    A, B = (te.placeholder(shape, "float16") for shape in ((64, 32), (32, 64)))
+    k = te.reduce_axis((0, 32))
+
+    def cell(i, j):
+        return te.sum(A[i, k].astype("float32") * B[k, j].astype("float32"), axis=k)
+
+    sch = tvm.tir.Schedule(te.create_prim_func([A, B, te.compute((64, 64), cell, name="C")]))
+    names = get_wmma_intrin_group("shared", "global", "float16", "float32", trans_b=False)
+
+    def tiled(loops):
+        outer, inner = zip(*[sch.split(loop, [None, 16]) for loop in loops], strict=True)
+        sch.reorder(*outer, *inner)
+        return outer, inner[0]
+
+    (i, j, k), tile = tiled(sch.get_loops("C"))
+    block, (blocks, warps) = sch.blockize(tile), sch.split(i, [2, 2])
+    sch.reorder(k, j)
+    sch.bind(blocks, "blockIdx.x")
+    sch.bind(warps, "threadIdx.y")
+    copies = {
+        "load_a": sch.cache_read(block, 0, "wmma.matrix_a"),
+        "load_b": sch.cache_read(block, 1, "wmma.matrix_b"),
+    }
+    for copy in copies.values():
+        sch.compute_at(copy, k)
+    copies["store"] = sch.cache_write(block, 0, "wmma.accumulator")
+    sch.reverse_compute_at(copies["store"], warps)
+    start = sch.get_child_blocks(sch.decompose_reduction(block, k))[0]
+    for name, copy in copies.items():
+        sch.tensorize(tiled(sch.get_loops(copy)[-2:])[1], names[name])
+    sch.tensorize(sch.get_loops(start)[-2], names["init"])
+    sch.tensorize(sch.get_loops("C")[-3], names["compute"])
+    return sch
+
+
+def test_a_tvm_schedule_for_tensor_cores_keeps_its_fragments_in_registers(gpu):
+    a, b, device = normal(64, 32, dtype="float16"), normal(32, 64, dtype="float16"), tvm.cuda(0)
+    module, got = tvm.build(with_tvms_wmma().mod, target="cuda"), tvm.nd.empty((64, 64))
+    module(tvm.nd.array(a, device), tvm.nd.array(b, device), got)
+    assert_close(got.numpy(), a.astype("f") @ b.astype("f"))
+    ptx = module.imported_modules[0].get_source().split("//llvm")[0]
+    assert "mma.sync" in ptx and ".local" not in ptx and gpu.launches[0].shared == 0
+    assert device.exist and not tvm.cuda(2).exist
+
+
 def test_the_simulator_shows_a_missing_barrier(gpu, monkeypatch):
     a, b = normal(32, 12), normal(12, 32)
     monkeypatch.setattr(threads._Mapper, "_between_turns", lambda *_: ())
@@ -78,7 +127,9 @@ def test_a_race_is_refused():
     shift = script("A: f32[9]", 'for i in T.thread_binding(8, "threadIdx.x"):\n    A[i] = A[i + 1]')
     with pytest.raises(el.ScheduleError, match=r"(?s)threadIdx.x.*at the same time"):
         el.build(shift, target="sm_80").source("ptx")
-    with pytest.raises(el.ScheduleError, match=r"0 reads A\[1\], and iteration 1 writes it"):
+    with pytest.raises(
+        el.ScheduleError, match=r"0 reads A\[1\], and iteration 1 writes it\n.*barrier"
+    ):
         el.interpret(shift)(normal(9))
 
 

@@ -9,6 +9,7 @@ import pytest
 from helpers.gpu import driver
 
 import einloom as el
+from einloom.backends.cuda.recipes import sparse
 from fuzz.programs import jitted, scripts, steps, tensor_expressions
 
 _AXES = ("blockIdx.x", "blockIdx.y", "threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -20,6 +21,9 @@ def simulated(case):
     target = case.pick("sm_80", "sm_90")
     with driver.installed(driver.MockDriver()) as gpu, pytest.MonkeyPatch.context() as patch:
         gpu.backwards = case.chance(0.5)
+        if case.chance(0.5):  # so that small matrices have long rows
+            patch.setattr(sparse, "PIECE", case.pick(2, 3))
+            patch.setattr(sparse, "SHARED_PIECE", case.pick(2, 4))
         patch.setattr(el, "build", partial(el.build, target=target))
         patch.setattr(el, "autoschedule", partial(el.autoschedule, target=target))
         yield gpu

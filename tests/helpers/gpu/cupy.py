@@ -35,6 +35,9 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, self.device.id
 
+    def __deepcopy__(self, memo):
+        return sys.modules["cupy"].asarray(self.get())
+
     def seen(self):
         """The memory itself, which only a mock can show."""
         if 0 in self.shape:
@@ -52,7 +55,9 @@ class _Sparse:
     def __init__(self, parts, shape):
         self.data, self.parts, self.shape = parts[0], parts, shape
         self.format = type(self).__name__[:3]
-        if self.format != "coo":
+        if self.format == "coo":
+            self.row, self.col = parts[1]
+        else:
             self.indices, self.indptr = parts[1:]
 
     def tocsr(self):

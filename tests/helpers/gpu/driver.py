@@ -7,7 +7,6 @@ import math
 import mmap
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -170,8 +169,12 @@ class MockDriver:
 
 @contextmanager
 def installed(mock):
-
     compiled = ptx.compiled
+
+    def imported(name):
+        if mock is None or name != "cuda.bindings.driver":
+            raise ImportError(name)
+        return mock
 
     def with_text(text, target, language="ptx"):
         return _MARK.join([compiled(text, target, language), *text.split("\n")]) + "\n"
@@ -181,7 +184,7 @@ def installed(mock):
         driver._api.cache_clear()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "cuda.bindings.driver", mock)
+        patch.setattr(driver, "import_module", imported)  # PyTorch may import the real one
         patch.setattr(ptx, "compiled", with_text)
         forget()
         try:

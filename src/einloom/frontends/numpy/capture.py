@@ -180,7 +180,8 @@ class Capture:
             return self.translate(value.__wrapped__, f"{source}.__wrapped__", name)
         if self.trace.history.is_muted and purity.only_reports(value):
             return _Muted()
-        if self.trace.history.standalone and purity.only_reports(value):
+        is_module = self.trace.history.standalone and not self.trace.history.on_gpu
+        if is_module and purity.only_reports(value):
             return self._same(value, source)
         if isinstance(value, (ModuleType, type, FunctionType, *table.SUBSCRIPTED)):
             return self._code(value, source, name)

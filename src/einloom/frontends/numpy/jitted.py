@@ -25,15 +25,15 @@ from einloom.frontends.numpy.specialised import Specialised
 from einloom.frontends.numpy.splitting import gains
 from einloom.frontends.numpy.splitting.kinds import kind_of_call
 from einloom.frontends.numpy.trace import ACTIVE, History, current
-from einloom.frontends.numpy.trees import leaves
-from einloom.ir.errors import Raised
+from einloom.frontends.numpy.trees import any_on_gpu, leaves
+from einloom.ir.errors import Bailout, Raised
 from einloom.ir.formats import check_format_name
 from einloom.ir.stack import roomy
-from einloom.storage.foreign import gpu_of, may_use_gpu
 from einloom.storage.torch_arrays import needs_gradient
 
 if TYPE_CHECKING:
     from einloom.driver.explanation import Explanation
+    from einloom.frontends.numpy.on_gpu import OnGpu
     from einloom.frontends.numpy.splitting.fallback import Fallback
     from einloom.frontends.numpy.splitting.splitter import Splitter
 
@@ -80,10 +80,25 @@ class Jitted(Specialised, Inlined):
         return Fallback(self, self.__wrapped__, self._strict_fp)
 
     @cached_property
-    def _on_gpu(self) -> Specialised:
+    def _on_gpu(self) -> OnGpu:
         from einloom.frontends.numpy.on_gpu import OnGpu
 
-        return OnGpu(self.__wrapped__, self._format, self._strict_fp)
+        history = History(standalone=True, strict=True, on_gpu=True)
+        return OnGpu(self.__wrapped__, self._format, self._strict_fp, history)
+
+    def _gpu_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
+        from einloom.frontends.numpy.on_gpu import copied_into
+
+        kind, split = kind_of_call(args, kwargs), partial(self._split, args=args, kwargs=kwargs)
+        if "_fallback" in vars(self) and (splitter := self._fallback.splitters.get(kind)):
+            return copied_into(out, split(splitter))
+        try:
+            return self._on_gpu._dispatch(args, kwargs, out)
+        except (ir.TraceError, Bailout) as error:
+            if self._strict or self._on_gpu.has_launched(error):
+                raise
+            cause = error
+        return copied_into(out, self._fallback.first_run(kind, cause, True, split))
 
     def _dispatch(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
@@ -99,8 +114,8 @@ class Jitted(Specialised, Inlined):
             from einloom.frontends.numpy.torch_autograd import recorded
 
             return recorded(self, args, kwargs)
-        if may_use_gpu() and any(gpu_of(x) is not None for x in leaves((args, kwargs))):
-            return self._on_gpu._dispatch(args, kwargs, out)
+        if any_on_gpu((args, kwargs)):
+            return self._gpu_call(args, kwargs, out)
         if storage.is_foreign(out):
             return into_foreign(partial(self._dispatch, args, kwargs, failure=failure), out)
         streak, self._streak = self._streak, None
@@ -268,7 +283,10 @@ class Jitted(Specialised, Inlined):
 
         keywords, history = self._without_out(kwargs), History(strict=self._strict)
         try:
-            func = self._checked(self._program(args, keywords, history), history).func
+            if any_on_gpu((args, keywords)):
+                func = self._on_gpu.traced(args, keywords).func
+            else:
+                func = self._checked(self._program(args, keywords, history), history).func
         except Exception as error:
             if self._strict:
                 raise
@@ -281,7 +299,11 @@ class Jitted(Specialised, Inlined):
         return reports.of_split(splitter, args, keywords)
 
     def _func(self, args: tuple[Any, ...], kwargs: Any) -> ir.Func:
-        return self._program(args, self._without_out(kwargs), History(standalone=True)).func
+        keywords, history = self._without_out(kwargs), History(standalone=True)
+        if not any_on_gpu((args, keywords)):
+            return self._program(args, keywords, history).func
+        with self._on_gpu.shadowed(args, keywords) as (_, args, keywords):
+            return self._program(args, keywords, history).func
 
     def _without_out(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in kwargs.items() if k != "out" or not self._has_out}

@@ -1,25 +1,32 @@
 """A jitted function's calls with arrays that are on a GPU.
 
 It is traced on their shadows, as a module is, since a module's code can't depend on what its
-arguments hold. No step can be left to Python, as the shadows hold nothing.
+arguments hold. What can't be traced so is split, as on a CPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from einloom import ir
-from einloom.backends.cuda.runtime.function import CudaFunction
-from einloom.backends.cuda.runtime.libraries import library_of
-from einloom.backends.cuda.runtime.shadows import Shadows
+from einloom.backends.cuda.runtime.arrays import DeviceArray
+from einloom.backends.cuda.runtime.function import CudaFunction, Overlap
+from einloom.backends.cuda.runtime.libraries import about_to_change, library_of
+from einloom.backends.cuda.runtime.shadows import Result, Shadows
 from einloom.backends.cuda.target import for_capability
 from einloom.driver.callables import launcher_of
 from einloom.frontends.numpy.program import TracedFunction, argument_name
 from einloom.frontends.numpy.results import FormatSpec
+from einloom.frontends.numpy.returned_views import ViewRecipe
 from einloom.frontends.numpy.specialised import Specialised
 from einloom.frontends.numpy.trace import History
 from einloom.frontends.numpy.trees import leaves, rebuilt
 from einloom.ir import limits
-from einloom.storage.foreign import LENDER, about_to_write
+from einloom.ir.errors import Bailout
+from einloom.storage.foreign import LENDER
 
 _ENTRY = """
 def entry(call, {parameters}/, *extra, **kwargs):
@@ -36,14 +43,13 @@ def entry(call, {parameters}/, *extra, **kwargs):
 """
 
 
+_Call = tuple[Shadows, tuple[Any, ...], dict[str, Any]]
+_SHADOWS: ContextVar[Shadows] = ContextVar("shadows")
+_LAUNCHED = "_after_launch"  # the attribute of an error that Python mustn't run the call again for
+
+
 class _GpuVariant:
     def __init__(self, program: TracedFunction, capability: int) -> None:
-        if isinstance(program.func, ir.HostedFunc):
-            raise ir.TraceError(
-                "this function needs Python between its kernels, as a sparse array or the shape of "
-                "a result changes as it runs; on a GPU that isn't supported",
-                program.func.location,
-            )
         self._positional, self._capability = program.positional, capability
         function = launcher_of(program.func, for_capability(capability))
         assert isinstance(function, CudaFunction)
@@ -55,67 +61,100 @@ class _GpuVariant:
             results=", ".join(f"r{number}" for number in range(len(program.func.results))),
             returned=program.returned,
         )
-        exec(compile(source, "<jit entry>", "exec"), namespace := dict(program.constants))
+        namespace = {
+            name: partial(_view, value) if isinstance(value, ViewRecipe) else value
+            for name, value in dict(program.constants).items()
+        }
+        exec(compile(source, "<jit entry>", "exec"), namespace)
         self._entry: Any = namespace["entry"]
 
     def __call__(self, shadows: Shadows, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        def call(params: list[Any]) -> list[Any] | None:
-            taken, signature = list(map(shadows.parameter, params)), self._function.signature
-            for position in signature.updated_positions:
-                if taken[position] is params[position]:
-                    name = signature.items[position].name
-                    raise ir.ArgumentError(f"{name} is changed in place, so it must be on the GPU")
-                about_to_write(shadows.original(params[position]))
-            made = self._function.on_device(shadows.library, taken)
-            return None if made is None else list(map(shadows.result, made))
-
         is_here = shadows.library.stream.device.capability == self._capability
         if not is_here or len(args) != self._positional:
             return NotImplemented
-        return self._entry(call, *args, **kwargs)
+        return self._entry(partial(self._launch, shadows), *args, **kwargs)
+
+    def _launch(self, shadows: Shadows, params: list[Any]) -> list[Any] | None:
+        taken, signature = list(map(shadows.parameter, params)), self._function.signature
+        for position in signature.updated_positions:
+            name = signature.items[position].name
+            if taken[position] is params[position]:
+                raise ir.TraceError(f"{name} is changed in place, and isn't on the GPU")
+            about_to_change(shadows.original(params[position]), name)
+        try:
+            made = self._function.on_device(shadows.library, taken)
+        except ir.Error as error:
+            may_repeat = isinstance(error, Bailout) and not signature.updated_positions
+            setattr(error, _LAUNCHED, not (may_repeat or isinstance(error, Overlap)))
+            raise
+        return None if made is None else list(map(shadows.result, made))
+
+
+def _view(recipe: ViewRecipe, base: Any, *numbers: int) -> Any:
+    shadows = _SHADOWS.get()
+    array = base.array if isinstance(base, Result) else shadows.parameter(base)
+    if not isinstance(array, DeviceArray):  # the function has captured it from the host
+        return recipe(base, *numbers)
+    offset, strides = recipe.placed(1, array.strides, numbers)
+    address, shape = array.address + offset * array.dtype.size, numbers[: recipe.rank]
+    return shadows.result(replace(array, address=address, shape=shape, strides=tuple(strides)))
 
 
 class OnGpu(Specialised):
     def __new__(cls, function: Callable[..., Any], *_: object) -> "OnGpu":
         return super().__new__(cls, function)
 
-    def __init__(self, function: Callable[..., Any], format: FormatSpec, strict_fp: bool) -> None:
-        history = History(standalone=True, strict=True, on_gpu=True)
+    def __init__(
+        self, function: Callable[..., Any], format: FormatSpec, strict_fp: bool, history: History
+    ) -> None:
         super().__init__(function, format, strict_fp, history, False)
         self._compiled: tuple[_GpuVariant, ...] = ()
 
-    def _dispatch(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
-    ) -> Any:
+    @staticmethod
+    def has_launched(error: Exception) -> bool:
+        """Whether it came from kernels, which may have changed the arguments."""
+        return bool(getattr(error, _LAUNCHED, False))
+
+    @contextmanager
+    def shadowed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_Call]:
         names = [*(argument_name(self.__wrapped__, at) for at in range(len(args))), *kwargs]
         trees = zip(names, (*args, *kwargs.values()), strict=True)
         named = [(name, leaf) for name, tree in trees for leaf in leaves(tree)]
         shadows = Shadows(library_of(named))
         args, kwargs = rebuilt((args, kwargs), (shadows.of(leaf, name) for name, leaf in named))
-        token = LENDER.set(shadows.of)
+        lender, current = LENDER.set(shadows.of), _SHADOWS.set(shadows)
         try:
-            result = self._run(shadows, args, kwargs)
+            yield shadows, args, kwargs
         finally:
-            LENDER.reset(token)
+            LENDER.reset(lender)
+            _SHADOWS.reset(current)
+
+    def traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+        with self.shadowed(args, kwargs) as (_, args, kwargs):
+            return self._one_kernel(args, kwargs)
+
+    def _one_kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+        program = self._suitable_program(args, kwargs)
+        if isinstance(program.func, ir.HostedFunc):
+            message = "on a GPU, a loop in which a sparse pattern or a shape changes needs Python"
+            raise ir.TraceError(message, program.func.location)
+        return program
+
+    def _dispatch(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+    ) -> Any:
+        with self.shadowed(args, kwargs) as call:
+            result, shadows = self._run(*call), call[0]
         found = leaves(result)
         natives = {id(leaf): leaf for leaf in found}
         natives = {key: shadows.returned(leaf) for key, leaf in natives.items()}
-        result = rebuilt(result, (natives[id(leaf)] for leaf in found))
-        if out is None:
-            return result
-        pairs: list[tuple[Any, Any]] = list(zip(leaves(out), leaves(result), strict=True))
-        for target, array in pairs:
-            library_of([("the result", array), ("out", target)])
-            if tuple(target.shape) != tuple(array.shape) or target.dtype != array.dtype:
-                raise ir.ArgumentError("on a GPU, out must have the result's shape and dtype")
-            target[...] = array
-        return out
+        return copied_into(out, rebuilt(result, (natives[id(leaf)] for leaf in found)))
 
     def _run(self, shadows: Shadows, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for variant in self._compiled:
             if (result := variant(shadows, args, kwargs)) is not NotImplemented:
                 return result
-        program = self._suitable_program(args, kwargs)
+        program = self._one_kernel(args, kwargs)
         variant = _GpuVariant(program, shadows.library.stream.device.capability)
         self._compiled = (variant, *self._compiled[: limits.VARIANTS.most - 1])
         if (result := variant(shadows, args, kwargs)) is NotImplemented:
@@ -124,3 +163,15 @@ class OnGpu(Specialised):
                 "  compute that outside the jitted function, and pass it in"
             )
         return result
+
+
+def copied_into(out: Any, result: Any) -> Any:
+    if out is None:
+        return result
+    pairs: list[tuple[Any, Any]] = list(zip(leaves(out), leaves(result), strict=True))
+    for target, array in pairs:
+        library_of([("the result", array), ("out", target)])
+        if tuple(target.shape) != tuple(array.shape) or target.dtype != array.dtype:
+            raise ir.ArgumentError("on a GPU, out must have the result's shape and dtype")
+        target[...] = array
+    return out

@@ -148,12 +148,13 @@ class Results:
     def _alias(self, array: Array) -> Source | None:
         """For an array that shares its memory with an argument, or with another result."""
         trace, buffer, param = self.trace, array.buffer, array.buffer.param
+        is_module = trace.history.standalone and not trace.history.on_gpu  # returns only copies
         if param is not None and array.window is None:
-            is_itself = param in trace.written or not trace.history.standalone
+            is_itself = param in trace.written or not is_module
             return (
                 trace.lenders.get(trace.params[param], trace.params[param]) if is_itself else None
             )
-        if trace.history.standalone or array.is_scalar:
+        if is_module or array.is_scalar or (array.is_sparse and trace.history.on_gpu):
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
         is_shared |= buffer in self._remade
@@ -232,6 +233,8 @@ class Results:
 
     def _remake(self, remake: Remake) -> Source:
         """Where only NumPy can tell whether it makes a view, it makes that one array."""
+        if self.trace.history.on_gpu:
+            raise Unreturnable(_UNSURE, self.location)
         buffer = remake.operand.buffer
         # The answer depends on the layout, which is NumPy's own only for an argument.
         is_exact = buffer.param or buffer.remake or (self.trace.is_strict and not buffer.shadows)
@@ -293,7 +296,7 @@ class Results:
             name = f"{trace.constant(storage.in_family)}({name}, {like}, {legacy})"
             is_exact = array.kind and trace.history.is_part
             return f"{name}.asformat({array.kind!r})" if is_exact else name
-        if array.legacy:
+        if array.legacy and not trace.history.on_gpu:
             return f"{trace.constant(_as_matrix)}({name})"
         return name if array.extents or array.is_scalar else f"{name}[...]"
 

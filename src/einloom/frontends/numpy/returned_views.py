@@ -48,14 +48,21 @@ class ViewRecipe(NamedTuple):
     is_flat: bool
     read_only: bool
 
-    def __call__(self, base: NDArray, *numbers: int) -> NDArray:
-        rank, shape = self.rank, numbers[: self.rank]
-        offset, strides = 0, [0] * rank
-        for axis, stride in enumerate((base.itemsize,) if self.is_flat else base.strides):
+    def placed(
+        self, unit: int, steps: Sequence[int], numbers: Sequence[int]
+    ) -> tuple[int, list[int]]:
+        """Its offset and strides, in a base with these steps and elements of this size."""
+        rank, offset, strides = self.rank, 0, [0] * self.rank
+        for axis, stride in enumerate((unit,) if self.is_flat else steps):
             at = rank + axis * (rank + 1)
             offset += numbers[at] * stride
             for own in range(rank):
                 strides[own] += numbers[at + 1 + own] * stride
+        return offset, strides
+
+    def __call__(self, base: NDArray, *numbers: int) -> NDArray:
+        shape = numbers[: self.rank]
+        offset, strides = self.placed(base.itemsize, base.strides, numbers)
         if 0 in shape:
             view = np.empty(shape, base.dtype)
         elif base.flags.forc:

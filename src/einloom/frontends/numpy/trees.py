@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TypeVar, cast
 
 from einloom import ir, storage
+from einloom.storage.foreign import gpu_of, may_use_gpu
 
 T = TypeVar("T")
 
@@ -18,6 +19,10 @@ def _items(tree: object) -> list[object] | None:
 def leaves(tree: object) -> list[object]:
     items = _items(tree)
     return [tree] if items is None else [leaf for item in items for leaf in leaves(item)]
+
+
+def any_on_gpu(tree: object) -> bool:
+    return may_use_gpu() and any(gpu_of(x) is not None for x in leaves(tree))
 
 
 def rebuilt(tree: T, new_leaves: Iterator[object]) -> T:

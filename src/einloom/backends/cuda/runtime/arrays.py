@@ -33,7 +33,7 @@ class DeviceArray:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DeviceSparse:
-    """As `SparseView` has it."""
+    """As `SparseView` has it. A library's COO lacks the first array, of 0 and the count."""
 
     shape: Shape
     format: ir.Format

@@ -11,14 +11,18 @@ from einloom import ir, storage
 from einloom.backends.cuda.program import CudaBinary
 from einloom.backends.cuda.runtime.arrays import Allocator, DeviceArray, DeviceSparse
 from einloom.backends.cuda.runtime.entry import Entry
-from einloom.backends.cuda.runtime.libraries import borrowed, library_of
+from einloom.backends.cuda.runtime.libraries import Library, about_to_change, borrowed, library_of
 from einloom.backends.cuda.target import CudaTarget
 from einloom.backends.sparse_calls import Disordered, SparseCall, raise_failure
 from einloom.calling.signature import Signature
 from einloom.ir.formats import is_one_list
-from einloom.storage.foreign import about_to_write, gpu_of
+from einloom.storage.foreign import gpu_of
 
 OnDevice = DeviceArray | DeviceSparse
+
+
+class Overlap(ir.ArgumentError):
+    """A written array shares memory with another argument. Nothing has run."""
 
 
 class CudaFunction:
@@ -40,11 +44,15 @@ class CudaFunction:
         for position in self.signature.updated_positions:
             if gpu_of(args[position]) is None:
                 raise ir.ArgumentError(f"{names[position]} is written, so it must be on the GPU")
-            about_to_write(args[position])
-        if (made := self.on_device(library, taken)) is None:
-            raise self._misfit(taken)
-        results = tuple(map(library.native, made))
+            about_to_change(args[position], names[position])
+        results = tuple(self.in_library(library, taken))
         return results[0] if len(results) == 1 else results
+
+    def in_library(self, library: Library, args: Sequence[Any]) -> list[Any]:
+        """From borrowed arrays to the library's own."""
+        if (made := self.on_device(library, args)) is None:
+            raise self._misfit(args)
+        return list(map(library.native, made))
 
     def __call__(self, *args: Any) -> Any:
         from einloom.calling.binding import call_adapted
@@ -90,7 +98,7 @@ class CudaFunction:
             return None
         if names := self._entry.overlap(flat):
             message = f"{names[0]} is written and overlaps {names[1]}; pass a copy of one of them"
-            raise ir.ArgumentError(message, self._func.location)
+            raise Overlap(message, self._func.location)
         made = iter(self._entry.run(allocator, flat, values))
         return [
             _gathered(allocator, result, [next(made) for _ in range(width)])
@@ -124,7 +132,11 @@ def as_scipy(matrix: DeviceSparse, arrays: Sequence[Any], legacy: bool = False) 
     from einloom.storage.scipy_arrays import blank, scipy_kind
 
     array = blank(str(scipy_kind(matrix.format)), matrix.shape, legacy)
-    array.indptr, array.indices, array.data = arrays
+    if array.format == "coo":
+        *coordinates, array.data = arrays[-len(matrix.shape) - 1 :]
+        array.coords = tuple(coordinates)
+    else:
+        array.indptr, array.indices, array.data = arrays
     array.has_canonical_format = False
     return array
 
@@ -143,6 +155,9 @@ def _moved(allocator: Allocator, param: ir.Tensor | ir.Var, arg: Any) -> Any:
         return float(arg) if is_number else arg
     if storage.is_sparse(arg):
         return _uploaded(allocator, arg)
+    if isinstance(arg, DeviceSparse) and len(arg.arrays) == len(arg.format.structure):
+        ends = np.array((0, *arg.arrays[-1].shape), arg.format.pos_type.numpy)
+        return replace(arg, arrays=(allocator.uploaded(ends), *arg.arrays))
     if isinstance(arg, np.ndarray | np.generic):
         array = np.asarray(arg)
         is_odd = not array.dtype.isnative or any(step % array.itemsize for step in array.strides)

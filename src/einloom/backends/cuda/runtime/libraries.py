@@ -13,7 +13,7 @@ from einloom import ir
 from einloom.backends.cuda.runtime import driver
 from einloom.backends.cuda.runtime.arrays import Allocator, DeviceArray, DeviceSparse
 from einloom.storage import torch_arrays
-from einloom.storage.foreign import gpu_of
+from einloom.storage.foreign import about_to_write, gpu_of
 from einloom.storage.layout import Shape
 from einloom.storage.scipy_arrays import scipy_kind
 
@@ -29,11 +29,11 @@ class Library(Allocator):
         """In the format "csr", "csc" or "coo", from canonical arrays."""
 
     def native(self, array: DeviceArray | DeviceSparse) -> Any:
-        """One that this library has allocated, as one of its own."""
+        """One over this library's memory, as one of its own."""
         if isinstance(array, DeviceArray):
             return self._dense(array)
         kind = scipy_kind(array.format)
-        if kind not in ("csr", "csc", "coo") or len(array.shape) != 2:
+        if kind not in ("csr", "csc", "coo") or (len(array.shape) != 2 and type(self) is CuPy):
             raise ir.ArgumentError(
                 f"a sparse result on a GPU must be a matrix in csr, csc or coo, not {array.format}"
             )
@@ -57,7 +57,12 @@ class Torch(Library):
 
     def _dense(self, array: DeviceArray) -> Any:
         memory: Any = array.owner
-        return memory.as_strided(array.shape, array.strides)
+        start = memory.storage_offset()
+        if array.span:
+            start += (array.span.start - memory.data_ptr()) // array.dtype.size
+        tensor = memory.as_strided(array.shape, tuple(map(abs, array.strides)), start)
+        backwards = [axis for axis, step in enumerate(array.strides) if step < 0]
+        return tensor.flip(backwards) if backwards else tensor  # PyTorch has no such view
 
     def _sparse(self, kind: str, shape: Shape, arrays: tuple[DeviceArray, ...]) -> Any:
         torch, (*indices, values) = self._torch, map(self._dense, arrays)
@@ -90,7 +95,9 @@ class CuPy(Library):
         return memory.ptr, memory
 
     def _dense(self, array: DeviceArray) -> Any:
-        memory: Any = array.owner
+        memory: Any = (
+            array.owner.data if isinstance(array.owner, self._cupy.ndarray) else array.owner
+        )
         strides = tuple(step * array.dtype.size for step in array.strides)
         start = memory + (array.address - memory.ptr)
         return self._cupy.ndarray(array.shape, array.dtype.numpy, start, strides)
@@ -131,17 +138,32 @@ def borrowed(x: Any, name: str) -> DeviceArray | DeviceSparse:
         if not hasattr(x, "tocsr"):
             strides = tuple(stride // x.itemsize for stride in x.strides)
             return _aligned(DeviceArray(x.data.ptr, ir.dtype(x.dtype), x.shape, strides, x), name)
+        if x.format == "coo":
+            return _listed(x.shape, (x.row, x.col, x.data), name)
         _check_compressed(x.format, name, "tocsr")
         return _compressed(x.format, x.shape, (x.indptr, x.indices, x.data), name)
     torch_arrays.check_untracked(x, name)
     kind = str(x.layout).removeprefix("torch.").removeprefix("sparse_")
     if kind == "strided":
-        x, dtype = x.resolve_conj().resolve_neg(), ir.dtype(str(x.dtype).removeprefix("torch."))
+        x, dtype = x.clone() if _is_lazy(x) else x, ir.dtype(str(x.dtype).removeprefix("torch."))
         return _aligned(DeviceArray(x.data_ptr(), dtype, tuple(x.shape), x.stride(), x), name)
-    _check_compressed(kind, name, "to_sparse_csr")
     x = x.detach()
+    if kind == "coo":
+        return _listed(tuple(x.shape), (*x._indices(), x._values()), name)
+    _check_compressed(kind, name, "to_sparse_csr")
     ends = (x.crow_indices, x.col_indices) if kind == "csr" else (x.ccol_indices, x.row_indices)
     return _compressed(kind, tuple(x.shape), (ends[0](), ends[1](), x.values()), name)
+
+
+def about_to_change(x: Any, name: str) -> None:
+    if torch_arrays.is_tensor(x) and _is_lazy(x):
+        raise ir.ArgumentError(f"{name} is written, but is a lazy conjugate or negative; clone it")
+    about_to_write(x)
+
+
+def _is_lazy(tensor: Any) -> bool:
+    """Its memory doesn't hold its values, so a copy is read."""
+    return bool(tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
 
 
 def _aligned(array: DeviceArray, name: str) -> DeviceArray:
@@ -152,16 +174,34 @@ def _aligned(array: DeviceArray, name: str) -> DeviceArray:
 
 def _check_compressed(kind: str, name: str, advice: str) -> None:
     if kind not in ("csr", "csc"):
-        raise ir.ArgumentError(f"{name} is in {kind}, and a GPU takes csr or csc; use .{advice}()")
+        raise ir.ArgumentError(
+            f"{name} is in {kind}, and a GPU takes csr, csc or coo; use .{advice}()"
+        )
+
+
+def _vectors(shape: Shape, parts: tuple[Any, ...], name: str) -> tuple[DeviceArray, ...]:
+    """One for each axis, and the values."""
+    arrays = tuple(x for part in parts if isinstance(x := borrowed(part, name), DeviceArray))
+    if not 0 < len(shape) == len(arrays) - 1 or any(len(each.shape) != 1 for each in arrays):
+        raise ir.ArgumentError(f"{name} has batch or dense dimensions; make all of them sparse")
+    if any(each.strides != (1,) and each.shape[0] > 1 for each in arrays):
+        raise ir.ArgumentError(f"the arrays of sparse {name} aren't contiguous; pass a copy")
+    if any(each.dtype not in (ir.INT32, ir.INT64) for each in arrays[:-1]):
+        raise ir.ArgumentError(f"sparse argument {name} is corrupt: its indices aren't integers")
+    return arrays
+
+
+def _listed(shape: Shape, parts: tuple[Any, ...], name: str) -> DeviceSparse:
+    *coordinates, values = arrays = _vectors(shape, parts, name)
+    index = coordinates[0].dtype
+    if any(each.shape != values.shape or each.dtype is not index for each in coordinates):
+        raise ir.ArgumentError(f"sparse argument {name} is corrupt: its arrays aren't alike")
+    format = ir.as_format("coo", len(shape)).with_widths(index.bits, index.bits)
+    return DeviceSparse(shape, format, arrays)
 
 
 def _compressed(kind: str, shape: Shape, parts: tuple[Any, ...], name: str) -> DeviceSparse:
-    arrays = tuple(x for part in parts if isinstance(x := borrowed(part, name), DeviceArray))
-    if len(shape) != 2 or any(len(each.shape) != 1 for each in arrays):
-        raise ir.ArgumentError(f"{name} has batch or dense dimensions; use a plain sparse matrix")
-    if any(each.strides != (1,) and each.shape[0] > 1 for each in arrays):
-        raise ir.ArgumentError(f"the arrays of sparse {name} aren't contiguous; pass a copy")
-    starts, coordinates, values = arrays
+    starts, coordinates, values = arrays = _vectors(shape, parts, name)
     lines, is_alike = shape[kind == "csc"], starts.dtype is coordinates.dtype
     if starts.shape[0] != lines + 1 or coordinates.shape != values.shape or not is_alike:
         raise ir.ArgumentError(f"sparse argument {name} is corrupt: its arrays don't fit its shape")

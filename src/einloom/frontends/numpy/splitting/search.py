@@ -20,6 +20,7 @@ from einloom.frontends.numpy.splitting.culprits import (
 from einloom.frontends.numpy.splitting.pieces import Piece, outputs_of, returns
 from einloom.frontends.numpy.splitting.regions import Region
 from einloom.frontends.numpy.splitting.variables import NOTHING, binds
+from einloom.frontends.numpy.trees import any_on_gpu
 
 if TYPE_CHECKING:
     from einloom.frontends.numpy.splitting.plans import Plan
@@ -87,6 +88,10 @@ class Search:
 
     def _trace(self, pieces: Sequence[Piece]) -> _Traced | _Refused:
         region = Region(self._plan, pieces, self._bound)
+        if any_on_gpu(tuple(self._bound[name] for name in region.inputs)):
+            from einloom.frontends.numpy.splitting.gpu_regions import GpuRegion
+
+            region = GpuRegion(self._plan, pieces, self._bound)
         try:
             return _Traced(region, region.traced(tuple(self._bound[x] for x in region.inputs)))
         except Exception as error:
