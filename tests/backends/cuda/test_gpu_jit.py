@@ -109,13 +109,13 @@ def test_a_returned_view_is_a_view(gpu, cupy):
 def test_steps_in_python_get_the_librarys_arrays(gpu, cupy, capsys):
     def reporting(x):
         y = np.tanh(x) * 2
-        print(type(y).__module__)
+        print(y)
         return (y * y).sum(0)
 
     x, jitted = normal(40, 30), el.jit(reporting)
     for _ in range(3):
         assert_close(jitted(cupy.asarray(x)).get(), ((np.tanh(x) * 2) ** 2).sum(0))
-    assert capsys.readouterr().out == "cupy\n" * 3 and not gpu.calls["download"]
+    assert capsys.readouterr().out.count("<cupy.ndarray") == 3 and not gpu.calls["download"]
     (step,) = jitted.explain(cupy.asarray(x)).in_python
     assert step.line == reporting.__code__.co_firstlineno + 2
     with pytest.raises(el.TraceError):

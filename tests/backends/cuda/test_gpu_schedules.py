@@ -128,7 +128,7 @@ def test_a_race_is_refused():
     with pytest.raises(el.ScheduleError, match=r"(?s)threadIdx.x.*at the same time"):
         el.build(shift, target="sm_80").source("ptx")
     with pytest.raises(
-        el.ScheduleError, match=r"0 reads A\[1\], and iteration 1 writes it\n.*barrier"
+        el.ScheduleError, match=r"(?s)0 reads A\[1\], and iteration 1 writes it.*barrier"
     ):
         el.interpret(shift)(normal(9))
 

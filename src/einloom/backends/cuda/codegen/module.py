@@ -13,6 +13,8 @@ from einloom.backends.cuda.program import Launch, Release
 from einloom.backends.cuda.target import CudaTarget
 from einloom.backends.llvm.builder import integer
 
+_MANY_REGISTERS = 64
+
 
 @dataclass(frozen=True)
 class Emitted:
@@ -77,6 +79,9 @@ class _Emitter:
         builder.line("ret void")
         parameters = ", ".join(["ptr %status", *frame.parameters.values()])
         threads = f'"nvvm.maxntid"="{math.prod(kernel.block)}"'
+        if sum(ir.constant(ir.product(each.shape)) or 0 for each in frame.local) < _MANY_REGISTERS:
+            # Else `ptxas` may spill a few words to get more blocks onto a processor.
+            threads = f'"nvvm.minctasm"="1" {threads}'
         header = f"define ptx_kernel void @{symbol}({parameters}) convergent {threads}"
         self.definitions.append(builder.finish(header))
         return tuple(frame.parameters)
