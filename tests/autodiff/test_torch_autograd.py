@@ -56,8 +56,18 @@ def test_changes_are_never_missed():
         el.jit(lambda y: np.add(y, 1, out=y))(y)
 
 
-def test_inside_a_compiled_model():
-    x, cube = leaf(3), el.jit(lambda x: x**3)
-    model = torch.compile(lambda x: cube(x * 2).sum(), backend="eager")
+@pytest.mark.filterwarnings("error:Dynamo")
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.to_sparse_csr])
+def test_inside_a_compiled_model(convert):
+    x, A, layer = leaf(3), leaf(3, 3).detach(), el.jit(lambda A, x: np.tanh(A @ x), strict=True)
+    model = torch.compile(lambda A, x: layer(A, x * 2).cos().sum(), backend="aot_eager")
+    want = (A @ (x * 2)).tanh().cos().sum()
     for _ in range(2):
-        torch.testing.assert_close(torch.autograd.grad(model(x), x)[0], 24 * x * x)
+        gradients = torch.autograd.grad(model(convert(A), x), x)
+        torch.testing.assert_close(gradients, torch.autograd.grad(want, x, retain_graph=True))
+        with torch.no_grad():
+            torch.testing.assert_close(model(convert(A), x), want)
+
+
+def test_an_integer_result_needs_no_gradient():
+    assert torch.autograd.gradcheck(el.jit(lambda x: (np.tanh(x), x * x, x.argmax())), [leaf(3)])

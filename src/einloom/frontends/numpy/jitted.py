@@ -13,7 +13,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from einloom import ir, storage
-from einloom.frontends.numpy import float_errors
+from einloom.frontends.numpy import dynamo, float_errors
 from einloom.frontends.numpy.bailouts import Streak
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
@@ -45,10 +45,15 @@ class Jitted(Specialised, Inlined):
     """What `jit` gives. A call that can't be compiled whole is split, unless it is strict."""
 
     # Libraries that take a `partial` apart, as Dask does to name a task, see the source instead.
+    # Dynamo would go on to run that on tensors, so it gets what it can't look into.
+    _opaque: Callable[..., Any] | None = None
 
     @property
     def func(self) -> Callable[..., Any]:
-        return self.__wrapped__
+        if self._opaque is None and dynamo.is_tracing():
+            self._opaque = dynamo.opaque(self)
+            self._enter_by(self.entry)  # PyTorch may have been imported since
+        return self._opaque or self.__wrapped__
 
     @property
     def keywords(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from einloom import ir, storage
+from einloom.frontends.numpy import dynamo
 from einloom.frontends.numpy.program import TracedFunction, trace_program
 from einloom.frontends.numpy.results import FormatSpec
 from einloom.frontends.numpy.trace import History
@@ -46,6 +47,7 @@ class Specialised(partial[Any]):
         return storage.SparseTensor in self._history.sparse_classes
 
     def _enter_by(self, entry: Callable[..., Any]) -> None:
+        dynamo.hide(entry, self._first_call, self._missed)
         partial.__setstate__(self, (entry, (), None, vars(self)))  # type: ignore[attr-defined]
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from einloom import storage
+from einloom.frontends.numpy import dynamo
 from einloom.frontends.numpy.recordings import Arguments, Recording
 from einloom.frontends.numpy.trees import leaves, rebuilt
 from einloom.storage.torch_arrays import is_tensor, needs_gradient
@@ -35,6 +36,7 @@ def _node() -> "type[torch.autograd.Function]":
         def backward(context: _Context, *given: torch.Tensor | None) -> tuple[object, ...]:
             return None, *context.call.pull_back(context.saved_tensors, given)
 
+    dynamo.hide(Jitted.backward)
     return Jitted
 
 
