@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_a_mistake_gives_a_message(einloom, args, message):
 
 def test_the_installed_command_fails_without_a_traceback():
     for args in (["run", "ij->", "absent.mtx"], ["show", "i", "--stage", "binary"]):
-        command = [Path(sys.executable).with_name("einloom"), *args]
+        command = [Path(sysconfig.get_path("scripts"), "einloom"), *args]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode != 0 and done.stderr and "Traceback" not in done.stderr
 

@@ -66,6 +66,21 @@ def test_threads_that_end_leave_the_pool_and_its_scratch_memory_usable():
     np.testing.assert_allclose([*results, compiled(x)], [centred(x)] * 5, atol=1e-12)
 
 
+def test_ctrl_c_stops_an_endless_kernel():
+    code = """
+import _thread, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+spin = el.build(el.parse("void f(double *x) { while (x[0]) x[1] = sin(x[1]) + 1; }", "c"))
+spin(np.zeros(2))
+try:
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    spin(np.ones(2))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert run_python(code) == "stopped"
+
+
 def test_the_library_for_windows_asks_nothing_of_posix_and_reaches_far():
     image, asked = loader.Image(loader.read(support.object_code(WINDOWS)), 4096), set()
     image.write(bytearray(image.size), 1 << 40, lambda name: asked.add(name) or 1 << 20)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from helpers.systems import IS_POSIX, needs_posix
 
 import einloom as el
 from einloom.ir import DTYPES
@@ -154,6 +155,7 @@ def test_a_failed_write_changes_nothing(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == ["x.mtx"] and path.read_text() == "precious"
 
 
+@needs_posix
 def test_a_write_keeps_links_and_permissions(tmp_path):
     real, link = tmp_path / "real.npy", tmp_path / "link.npy"
     real.touch(0o600)
@@ -221,7 +223,7 @@ def test_a_fill_value_is_kept(tmp_path, layout, fill):
 def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
     el.write_tensor(path := tmp_path / "x.npy", np.ones(2))
     path.chmod(0o444)
-    if os.geteuid() == 0:  # who may write anything
+    if not IS_POSIX or os.geteuid() == 0:  # who may write anything
         monkeypatch.setattr("os.access", lambda name, _: bool(os.stat(name).st_mode & 0o200))
     with pytest.raises(OSError, match="Permission denied"):
         el.write_tensor(path, np.zeros(2))

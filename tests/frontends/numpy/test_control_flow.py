@@ -12,6 +12,7 @@ import time
 import numpy as np
 import pytest
 from helpers.python_oracle import check_alike, check_whole
+from helpers.systems import needs_posix
 
 import einloom as el
 
@@ -583,6 +584,7 @@ def test_a_loop_that_cannot_be_compiled_is_refused_for_its_cause():
         el.jit(shrinking, strict=True)(UP)
 
 
+@needs_posix
 @pytest.mark.parametrize("loop", ["while True", "for _ in range(1 << 60)"])
 def test_ctrl_c_stops_an_endless_loop(tmp_path, loop):
     (tmp_path / "endless.py").write_text(f"""if True:

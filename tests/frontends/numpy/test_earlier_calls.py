@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from fuzz.programs.sequences import fresh_points, points_visited
 from helpers.flat_functions import run_python
 from helpers.python_oracle import bailouts
+from helpers.systems import needs_linux
 
 import einloom as el
 
@@ -89,6 +90,7 @@ def peak():
 """
 
 
+@needs_linux
 def test_what_an_assignment_saves_is_bounded_at_any_size():
     code = """
 def f(x, at, by):
@@ -106,6 +108,7 @@ print(peak() - before < 50)
     assert run_python(PEAK + code) == "True"
 
 
+@needs_linux
 def test_a_scatter_makes_few_copies_of_a_large_output():
     code = """
 f = el.jit(lambda x, at, v: np.add.at(x, at, np.exp(np.sin(v))))

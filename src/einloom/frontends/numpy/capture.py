@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
+from einloom.frontends.newer_pythons import FROZEN_DICTS, read_global
 from einloom.frontends.numpy import libraries, parameters, proxies, purity, table
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
@@ -162,7 +163,7 @@ class Capture:
             return copy
         if type(value) is list:
             return self._sequence(value, source, name, argument)
-        if type(value) in (dict, OrderedDict, defaultdict):
+        if type(value) in (dict, OrderedDict, defaultdict, *FROZEN_DICTS):
             return self._mapping(value, source, name, argument)
         if isinstance(value, Inlined):
             self._same(value, source)
@@ -248,10 +249,12 @@ class Capture:
         if len(items) > proxies.MOST_ITEMS and not self.trace.is_strict:
             return Opaque(items, too_costly(name))
         self.trace.guard(f"[*{source}] == {self.trace.constant([*items])}")
-        copy = items.copy()
+        copy = items.copy() if isinstance(items, dict) else {**items}
         for key, item in items.items():
             text = repr(key) if type(key) in (str, int) else self.trace.constant(key)
             copy[key] = self.translate(item, f"{source}[{text}]", f"{name}[{key!r}]", argument)
+        if type(items) in FROZEN_DICTS:
+            return type(items)(copy)
         self._watch(name, lambda: [*copy, *copy.values()])
         return self._copied(copy, name)
 
@@ -323,7 +326,8 @@ class Globals(dict[str, Any]):
         trace = self._capture.trace
         namespace = trace.constant(self._original)
         if name in self._original:
-            value = self._capture.translate(self._original[name], f"{namespace}[{name!r}]", name)
+            found = read_global(self._original, name)
+            value = self._capture.translate(found, f"{namespace}[{name!r}]", name)
         else:
             trace.guard(f"{name!r} not in {namespace}")
             value = self._builtin(name)

@@ -7,6 +7,7 @@ import builtins
 import sys
 from types import FunctionType, ModuleType
 
+from einloom.frontends.newer_pythons import FROZEN_DICTS
 from einloom.frontends.numpy import table
 
 NUMERIC = frozenset({"numpy", "scipy", "ml_dtypes", "einloom"})
@@ -21,7 +22,10 @@ _BUILTINS = {
     *("ord", "pow", "repr", "round", "setattr", "sorted", "sum"),
 }
 # Their methods touch only the object, which is a constant or the trace's own copy.
-_CONTAINERS = (str, bytes, int, float, complex, tuple, list, dict, set, frozenset, range, slice)
+_CONTAINERS = (
+    *(str, bytes, int, float, complex, tuple, list, dict, set, frozenset, range, slice),
+    *FROZEN_DICTS,
+)
 
 _NUMERIC_MODULES = (
     *("numpy", "ml_dtypes", "scipy.constants", "scipy.fft", "scipy.linalg", "scipy.ndimage"),

@@ -13,6 +13,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from einloom import ir
+from einloom.frontends.newer_pythons import read_global
 from einloom.frontends.script import arithmetic
 from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer
@@ -159,7 +160,7 @@ class Namespace:
     def _lookup(self, name: str) -> Any:
         if name not in self.names and name not in _BUILTINS:
             raise ir.ParseError(f"{name} is not defined here")
-        return self.names[name] if name in self.names else _BUILTINS[name]
+        return read_global(self.names, name) if name in self.names else _BUILTINS[name]
 
     def _attribute(self, owner: Any, name: str, spelling: str) -> Any:
         if not self.source.sealed:

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary, ref
 import numpy as np
 import pytest
 from helpers.flat_functions import function, output_of, run_python, scaling, start_python, tensor
+from helpers.systems import needs_posix
 
 import einloom as el
 from einloom import ir
@@ -45,6 +46,11 @@ def scale(factor, **options):
 def test_equal_functions_compile_once(folder, compilations):
     assert [scale(factor) for factor in (2, 3, 2, 3)] == [2, 3, 2, 3]
     assert len(compilations) == 2
+
+
+@needs_posix
+def test_the_folder_and_its_entries_are_the_users_alone(folder):
+    scale(2)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()} == {0o600}
 
@@ -92,7 +98,7 @@ def flip_a_bit(path, other):
         lambda path, other: path.write_bytes(b""),
         lambda path, other: path.write_bytes(path.read_bytes()[:-1]),
         lambda path, other: path.write_bytes(other.read_bytes()),
-        lambda path, other: path.chmod(0o666),
+        pytest.param(lambda path, other: path.chmod(0o666), marks=needs_posix),
     ],
 )
 def test_a_doubtful_entry_is_rebuilt(folder, compilations, damage):
@@ -163,7 +169,7 @@ import sys
 print(el.build(scaling(4, "parallel"))(np.ones(50)).sum())
 stages = "plan", "backends.cpu.recipes", "lower", "analysis"
 print(*{f"einloom.{stage}" for stage in stages} & set(sys.modules))
-print("llvmlite.binding" in sys.modules and os.path.exists("/proc/cpuinfo"))
+print("llvmlite.binding" in sys.modules)
 """
     racers = [start_python(code, EINLOOM_CACHE_DIR=tmp_path) for _ in range(3)]
     assert {output_of(racer).split()[0] for racer in racers} == {"200.0"}
