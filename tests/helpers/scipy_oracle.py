@@ -19,8 +19,9 @@ def assert_as_scipy(got, want, tolerance=0.0):
         assert sp.issparse(got), f"{type(got)} for {type(want)}"
         assert isinstance(got, sp.sparray) == isinstance(want, sp.sparray), type(got)
         assert got.shape == want.shape
-        got, want = got.tocoo(copy=True), want.tocoo(copy=True)
+        is_dok, got, want = got.format == "dok", got.tocoo(copy=True), want.tocoo(copy=True)
         want.has_canonical_format = False  # a DOK array's entries claim to be sorted
+        got.has_canonical_format &= not is_dok
         got.sum_duplicates(), want.sum_duplicates()
         np.testing.assert_array_equal(got.coords, want.coords, "the patterns differ")
         got, want = got.data, want.data

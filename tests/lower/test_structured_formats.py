@@ -252,3 +252,13 @@ def test_a_short_last_vector_picks_from_the_middle_of_an_array():
     D = np.arange(2 * 72, dtype="float32").reshape(2, 72)
     got = el.jit(lambda S, D: S @ D[0], strict=True)(el.convert(a, "2:4"), D)
     np.testing.assert_array_equal(got, a @ D[0])
+
+
+@pytest.mark.parametrize("format", ["dia", "ell", "2:4"])
+def test_indexing_by_arrays_and_masks(format):
+    def parts(S, rows, mask):
+        return S[rows], S[:, mask].sum(0), S[rows, rows]
+
+    a, rows, mask = matrix(9, 16), np.array([7, 0, 0, -2]), np.arange(16) % 3 > 0
+    chosen, *others = el.jit(parts)(el.convert(a, format), rows, mask)
+    np.testing.assert_equal((chosen.to_dense(), *others), parts(a, rows, mask))

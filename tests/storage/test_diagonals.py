@@ -62,3 +62,11 @@ def test_a_built_function_takes_them_too():
     module = el.jit(lambda S, x: S @ x).lower(el.convert(S, "dia"), x)
     for function in el.build(module), el.build(el.parse(module.script(), "script")):
         np.testing.assert_array_equal(function(S, x), S @ x)
+
+
+def test_a_tuned_function_copies_nothing_either(monkeypatch):
+    S, x = banded((7, 9), [3, -2, 0], 9), np.arange(9.0)
+    best = el.tune(lambda S, x: S @ x, S, x, formats={}, budget=0.1).best
+    best(S, x)
+    monkeypatch.setattr("einloom.storage.scipy_arrays._from_diagonals", None)
+    np.testing.assert_array_equal(best(S, x), S @ x)

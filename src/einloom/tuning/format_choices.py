@@ -77,10 +77,10 @@ def _promising(entries: Entries) -> Iterator[ir.Format]:
     shape, count = entries.shape, len(entries.values)
     rank, rows = len(shape), ("dense",) + ("compressed",) * (len(shape) - 1)
     if rank == 2:
+        yield from _structured(entries)
         for block in _block_shapes(entries):
             is_hypersparse = shape[0] > 4 * count
             yield ir.Format(("compressed",) * 2 if is_hypersparse else rows, block=block)
-        yield from _structured(entries)
     for order in islice(permutations(range(rank)), _MOST_ORDERS):
         yield ir.Format(("compressed",) * rank, order)
         if rank > 1 and shape[order[0]] <= _MOST_GROWTH * count:

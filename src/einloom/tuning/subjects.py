@@ -19,7 +19,7 @@ from einloom.frontends.numpy.trace import History
 from einloom.ir import limits
 from einloom.ir.module import TRACES
 from einloom.plan import has_nested
-from einloom.storage.scipy_arrays import is_legacy_class
+from einloom.storage.scipy_arrays import format_name, is_legacy_class
 from einloom.tuning import reformatting
 from einloom.tuning.conversion import Converting, Path, map_items, sparse_items, with_item
 from einloom.tuning.format_choices import Formats, is_padded
@@ -270,7 +270,9 @@ class _Tuned(Jitted):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
     ) -> Any:
         kind = tuple(map(_kind, (*args, *kwargs.values())))
-        if kind not in self._others:
+        # The source reads a DIA array where it lies, and the tuned kernel would read a copy.
+        has_diagonals = any(format_name(item) == "dia" for _, item in sparse_items(args))
+        if kind not in self._others and not has_diagonals:
             try:
                 return super()._dispatch(args, kwargs, out, failure)
             except _OtherCall:

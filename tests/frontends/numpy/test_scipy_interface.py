@@ -252,3 +252,13 @@ def test_a_matrix_class_narrows_the_indices_of_an_array():
         return sp.find(sp.eye(*A.shape) - A)
 
     assert_as_scipy(el.jit(f)(wide), f(wide))
+
+
+def test_a_mask_of_another_length_is_an_index_error():
+    with pytest.raises(IndexError, match="a mask of shape"):
+        el.jit(lambda A, mask: A[:, mask], strict=True)(S, np.ones(S.shape[1] + 1, bool))
+
+
+def test_scipy_indexes_a_list_of_entries_itself():
+    with pytest.raises(el.TraceError, match="indexing a COO array"):
+        el.jit(lambda A: A[[0, 1], [1, 0]], strict=True)(S.tocoo())

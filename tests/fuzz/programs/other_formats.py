@@ -24,6 +24,8 @@ LAST = [
     *["{a} @ {b}.T", "{a}.T @ {b}", "{a}.sum()", "{a}.sum(0)", "{a}.sum(1)", "{a} + D"],
     *["{a}.max(1).toarray()", "{a}.min()", "{a}.diagonal()", "{a}.toarray()", "{a}[1:, ::2]"],
     *["{a}.reshape({a}.shape[::-1])", "{a}.argmax(1)", "{a}.count_nonzero()"],
+    *["{a}[[2, 0, 2]]", "{a}[:, [-1, 1]]", "{a}[D[:, 0] > 0] @ D[0]", "{a}[[0, 2], [1, 1]]"],
+    *["{a}[1, [2, 0]]", "{a}[[1, 0], 1:]", "{a}[:, D[0] > 0].sum(1)"],
 ]
 FORMATS = [
     *["dia", "dia", "ell", "ell", el.Format(("dense", "ell"), (1, 0))],
@@ -64,7 +66,7 @@ def check(case):
     exec(source, namespace := {})
     want = namespace["f"](*matrices, D)
     held = [_held(case, matrix) for matrix in matrices]
-    format = case.pick(None, None, *FORMATS[1:]) if sp.issparse(want) else None
+    format = case.pick(None, None, *FORMATS[1:]) if sp.issparse(want) and want.ndim == 2 else None
     case.note(source, *held, *[matrix.toarray() for matrix in matrices], f"format={format}")
     got = el.jit(namespace["f"], format=format, strict=True)(*held, D)
     assert hasattr(got, "nnz") == sp.issparse(want), type(got)

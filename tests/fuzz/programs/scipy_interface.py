@@ -167,7 +167,8 @@ def _line(case, matrices, templates):
 
 
 def _is_comparable(value, line):
-    if "@ np.ones" in line and np.ndim(value) == 0:  # COO with one row loses its axis
+    # With one row, COO loses an axis of a product.
+    if re.search(r"@ (np.ones|D|v)|D\S+ 0] @", line) and not np.ndim(value):
         return False
     return getattr(value, "dtype", None) != np.float16 and getattr(value, "nnz", 0) <= _MOST_ENTRIES
 
@@ -200,7 +201,7 @@ def program(case, is_large):
             line, made = (line, []) if templates is CHANGING else (f"{name} = {line}", [name])
             try:
                 after = by_scipy(_function([*lines, line], matrices + made)[1], *arguments)
-            except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
+            except (TypeError, ValueError, IndexError, AttributeError, RuntimeError):
                 continue
             if not _spoils(line, matrices, state, after) and _is_comparable(after[-1], line):
                 lines, names = [*lines, line], names + made

@@ -19,8 +19,10 @@ def whole_diagonals_of(a: Array) -> Array | None:
         if (tensor := by_diagonals(argument_behind(param))) is None:
             trace.guard(f"{source} is None")
             return None
+        trace.arguments[own := f"d{len(trace.diagonals)}"] = tensor  # so that a call makes it once
+        trace.guard(f"({own} := {source}) is not None")
         classes = set(trace.history.sparse_classes)
-        trace.diagonals[param] = sparse_parameter(trace, tensor, source, param.name).value
+        trace.diagonals[param] = sparse_parameter(trace, tensor, own, param.name).value
         trace.history.sparse_classes = classes  # the caller has passed no SparseTensor
     whole = trace.diagonals[param]
     return Array.of(whole.view(a.extents, a.window) if a.window else whole)

@@ -71,7 +71,7 @@ def _key(array: Array, key: Any) -> tuple[Any, ...]:
     indices: list[Any] = []
     for part in parts:
         if _is_mask(part):
-            _check_mask(part, array, axis)
+            check_mask(part, array, axis)
         indices += packed_indices(as_dense(part, "indexing")) if _is_mask(part) else [part]
         axis += spare if part is ... else axes_indexed(part)
     return tuple(indices)
@@ -85,7 +85,7 @@ def _is_mask(part: Any) -> bool:
     return True
 
 
-def _check_mask(mask: Array, array: Array, first: int) -> None:
+def check_mask(mask: Array, array: Array, first: int) -> None:
     trace = current()
     if not all(map(trace.same_size, mask.extents, array.extents[first:])):
         shapes = f"{trace.shape_text(mask.extents)} doesn't fit {trace.shape_text(array.extents)}"
@@ -94,6 +94,10 @@ def _check_mask(mask: Array, array: Array, first: int) -> None:
 
 def _is_array(part: Any) -> bool:
     return type(part) is Array and not part.is_scalar
+
+
+def has_arrays(key: Any) -> bool:
+    return any(map(_is_array, _parts(key)))
 
 
 def _picks(part: Any) -> bool:
@@ -130,7 +134,7 @@ def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
     place = next(place for place, part in enumerate(parts) if part is mask)
     view = sliced(array, (*parts[:place], *[ALL] * mask.ndim, *parts[place + 1 :]))
     first = sum(not _picks(part) for part in parts[:place])
-    _check_mask(mask, view, first)
+    check_mask(mask, view, first)
     return Selection(view, Array.of(mask.value), first)
 
 
@@ -138,6 +142,11 @@ def _selection(array: Array, parts: tuple[Any, ...]) -> Selection | None:
 def getitem(array: Array, key: Any) -> Any:
     parts = _key(array, key)
     if any(map(_is_array, parts)):
+        if array.is_sparse and not array.kind:
+            from einloom.frontends.numpy.ops import scipy_indexing
+
+            if (found := scipy_indexing.getitem(array, key)) is not NotImplemented:
+                return found
         array = as_dense(array, "indexing with an array or a mask")
         if (selection := _selection(array, parts)) is not None:
             return selection.copy()

@@ -1,4 +1,4 @@
-"""Indexing SciPy's compressed matrices by integers, arrays, masks and pairs of arrays."""
+"""Indexing sparse matrices by integers, arrays, masks and pairs of arrays, as SciPy does."""
 
 import operator
 from typing import Any
@@ -10,6 +10,7 @@ from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
 from einloom.frontends.numpy.lineage import descended
 from einloom.frontends.numpy.operands import ArrayLike, as_array, as_index
+from einloom.frontends.numpy.ops.indexing import check_mask, has_arrays
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
 from einloom.frontends.numpy.ops.scipy_methods import by_slices, rule
 from einloom.frontends.numpy.ops.scipy_storage import (
@@ -31,8 +32,11 @@ _FEW = 8  # lines are few if the matrix has so many times more
 
 
 @rule(operator.getitem)
-def _getitem(a: Array, key: Any) -> Any:
+def getitem(a: Array, key: Any) -> Any:
+    """Also of a SparseTensor, if the key has an array in it."""
     parts = _parts(a, key)
+    if parts is None and a.kind and has_arrays(key):  # other classes have results of their own
+        raise table.unsupported(f"this way of indexing a {a.kind.upper()} array")
     if parts is None:
         return by_slices(a, key)
     rows, columns = parts
@@ -78,10 +82,10 @@ def _diagonal(a: Array, k: Any = 0) -> Any:
 def _parts(a: Array, key: Any) -> tuple[Any, Any] | None:
     """A slice or an array of integers for each axis, if the key is that."""
     given = (*key, ALL)[: max(len(key), 2)] if type(key) is tuple else (key, ALL)
-    if a.kind not in ("csr", "csc") or a.ndim != 2 or len(given) != 2:
+    if a.kind not in ("csr", "csc", "") or a.ndim != 2 or len(given) != 2:
         return None
     parts = []
-    for part, extent in zip(given, a.extents, strict=True):
+    for axis, part in enumerate(given):
         if part is None or part is ... or isinstance(part, bool | np.bool_):
             return None
         if not isinstance(part, slice):
@@ -90,8 +94,9 @@ def _parts(a: Array, key: Any) -> tuple[Any, Any] | None:
             if part.is_sparse or part.legacy or part.dtype.kind not in "biu":
                 return None
             if part.dtype == bool:
-                if part.ndim != 1 or not current().same_size(part.extents[0], extent):
+                if part.ndim != 1:
                     return None
+                check_mask(part, a, axis)
                 part = as_array(table.call(np.flatnonzero, part))
         parts.append(part)
     return parts[0], parts[1]
@@ -134,7 +139,8 @@ def _line(a: Array, key: Any, rows: Any, columns: Any) -> Any:
     if isinstance(other, slice) and _is_known(index) and not reads_one_line:
         return by_slices(a, key)
     matrix = _submatrix(a, *oriented((index[None], other), axis))
-    return matrix if a.legacy else by_slices(matrix, oriented((0, ALL), axis))
+    line = oriented((0, ALL), axis)
+    return matrix if a.legacy else by_slices(matrix, line) if a.kind else matrix[line]
 
 
 def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
@@ -153,6 +159,8 @@ def _submatrix(a: Array, rows: Any, columns: Any) -> Array:
         value = sparse_selecting.chosen_coordinates(trace, lines, _places(a, along, 1 - major))
     elif along != ALL:
         value = sliced(Array.of(value), oriented((ALL, along), major)).value
+    if not a.kind:
+        return Array.of(sparse_lines.in_layout(value, "csr"))
     result = Array.of(sparse_lines.in_layout(value, a.kind)).in_class(a.kind, a.legacy)
     order = major if isinstance(along, slice) and along == ALL else None
     return descended(result, order, a, carries=few is None)
