@@ -313,7 +313,7 @@ class _Contraction(Tiling):
 
         # Packing is a loss for an operand that is read only a few times, or is compact already.
         # Very many rows repay it even then, as the copy is aligned.
-        scattered = self.k * self.n * self.bytes > target.l1
+        scattered = self.k * max(self.n * self.bytes, self._wide_spacing()) > target.l1
         always = nest.whether("pack_wide", (scattered and reused) or self.m >= _BAND / 4)
         operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
         spills = self.k * self.m * self.bytes > target.l1
@@ -322,6 +322,12 @@ class _Contraction(Tiling):
             operands.pack_narrow(nest, row_tiles, rows, depth, lanes, always=crowded)
         self.accumulate(column_tiles, bands if blocks else None, depth)
         nest.share_out(tasks)
+
+    def _wide_spacing(self) -> int:
+        """The bytes of cache that each term uses up, as a stride of 2^n leaves most sets idle."""
+        strides = (self.nest.stride(e, self.roles.depth[-1]) for e in self.roles.wide)
+        known = (int(stride) * self.bytes for stride in strides if 0 < stride < math.inf)
+        return max((math.gcd(stride, _PAGE) for stride in known), default=0)
 
     def _block_depth(self, reused: bool, copies: bool) -> int:
         if self._streams_wide():
