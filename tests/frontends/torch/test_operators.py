@@ -325,6 +325,25 @@ def test_attention_with_masks_and_shared_keys():
     agrees(function, randn(2, 4, 5, 8), randn(2, 2, 6, 8), mask)
 
 
+def test_gradients_of_attention_and_gelu():
+    def function(q, k, mask, x):
+        attend = F.scaled_dot_product_attention
+        return (
+            attend(q, k, -k, is_causal=True, enable_gqa=True).sin().sum()
+            + attend(q[:, :2], k, -k, mask, scale=0.3).sin().sum()
+            + (F.gelu(x[0]) + F.gelu(x[1], approximate="tanh") + F.gelu(x[2].double())).sum()
+        )
+
+    mask = randn(5, 6) > 0
+    mask[2] = False
+    q, k, x = randn(2, 4, 5, 8), randn(2, 2, 6, 8), torch.linspace(-12, 12, 97).repeat(3, 1)
+    leaves = [each.requires_grad_() for each in (q, k, x)]
+    got, want = (
+        torch.autograd.grad(f(q, k, mask, x), leaves) for f in (compiled(function), function)
+    )
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=5e-6)
+
+
 def test_norms_of_equal_elements_are_zero_however_large():
     x = torch.tensor([1234.567, 1.2345e10, 1.1e37])[:, None, None].expand(3, 4, 250).contiguous()
     for each in compiled(lambda x: (F.layer_norm(x, (4, 250)), F.group_norm(x, 2)))(x):

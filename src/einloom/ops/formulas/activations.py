@@ -18,6 +18,9 @@ _LOG_TAIL = (
     2.28521712e-05,
     -1.57754903e-06,
 )
+# That tail over the density, as a polynomial in 1 / (1 + 0.2316419 x), to 7.5e-8 in the tail:
+# Abramowitz and Stegun's 26.2.17.
+_MILLS_RATIO = (0, 0.319381530, -0.356563782, 1.781477937, -1.821255978, 1.330274429)
 
 clip = formula(Datum.clip)
 
@@ -49,6 +52,23 @@ def gelu(x: Datum) -> Datum:
     # Only the absolute error of 1 + erf counts, so one branch of erf's two will do.
     tail = call("exp", polynomial(abs(x), _LOG_TAIL))
     return x * (x < 0).where(tail, 1 - tail)
+
+
+@formula
+def gelu_slope(x: Datum) -> Datum:
+    density = call("exp", x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    if x.dtype is not FLOAT32:
+        return 0.5 * (1 + call("erf", x * math.sqrt(0.5))) + x * density
+    ratio = polynomial(1 / call("muladd", abs(x), 0.2316419, 1), _MILLS_RATIO)
+    below = density * (ratio - abs(x))
+    return (x < 0).where(below, 1 - below)
+
+
+@formula
+def tanh_gelu_slope(x: Datum) -> Datum:
+    scale, square = 2 * math.sqrt(2 / math.pi), x * x
+    gate = 1 / (1 + call("exp", -(x * call("muladd", square, 0.044715 * scale, scale))))
+    return gate + x * gate * (1 - gate) * call("muladd", square, 3 * 0.044715 * scale, scale)
 
 
 @formula

@@ -51,7 +51,7 @@ def _grouped(graph: Graph, key: Value, *arrays: Value) -> list[Value]:
     ]
 
 
-def _weights(
+def _masked_scores(
     graph: Graph,
     query: Value,
     key: Value,
@@ -59,7 +59,7 @@ def _weights(
     is_causal: bool = False,
     attn_mask: Value | None = None,
     scale: Number | None = None,
-) -> tuple[Value, Value]:
+) -> Value:
     if dropout:
         raise Unsupported("with dropout")
     shape = (*query.shape[:3], key.shape[2])
@@ -71,7 +71,7 @@ def _weights(
         scores = graph.apply(
             "add", scores, graph.reshape(graph.broadcast(attn_mask, shape), scores.shape)
         )
-    return layers.masked_softmax(graph, scores, scores.rank - 1)
+    return scores
 
 
 @implements("_scaled_dot_product_flash_attention_for_cpu")
@@ -79,7 +79,8 @@ def _attention(
     graph: Graph, query: Value, key: Value, value: Value, *args: Any, **kwargs: Any
 ) -> tuple[Value, Value]:
     """Each is (batch, heads, tokens, depth)."""
-    weights, logarithm = _weights(graph, query, key, *args, **kwargs)
+    scores = _masked_scores(graph, query, key, *args, **kwargs)
+    weights, logarithm = layers.masked_softmax(graph, scores, scores.rank - 1)
     return matmul(graph, weights, _grouped(graph, value, query)[0]), logarithm
 
 
@@ -89,8 +90,10 @@ def _attention_gradients(graph: Graph, *args: Any, **kwargs: Any) -> tuple[Value
         product = matmul(graph, swapped(graph, left, -2, -1), right)
         return product if product.rank == 4 else layers.folded(graph, "add", product, [2])
 
-    gradient, query, key, value, output, _, *rest = args
-    weights, _ = _weights(graph, query, key, *rest, **kwargs)
+    gradient, query, key, value, output, logarithm, *rest = args
+    scores = _masked_scores(graph, query, key, *rest, **kwargs)
+    below = graph.apply("sub", scores, graph.reshape(logarithm, (*scores.shape[:-1], ONE)))
+    weights = graph.apply("exp", below)
     key, value, query, gradient, output = _grouped(graph, key, value, query, gradient, output)
     of_weights = matmul(graph, gradient, swapped(graph, value, -2, -1))
     usual = layers.folded(

@@ -109,6 +109,12 @@ def _gelu(graph: Graph, x: Value, approximate: str = "none") -> Value:
     )
 
 
+@implements("gelu_backward")
+def _gelu_gradient(graph: Graph, gradient: Value, x: Value, approximate: str = "none") -> Value:
+    slope = activations.gelu_slope if approximate == "none" else activations.tanh_gelu_slope
+    return arithmetic(lambda g, a: prim("mul", g, slope(a)), graph, gradient, x)
+
+
 def _sum(op: str, graph: Graph, a: Operand, b: Operand, alpha: Number = 1) -> Value:
     a, b = _narrowed(graph, a, b)
     if alpha == 1:
