@@ -139,6 +139,8 @@ DENSE = {
         flops=128 * 256 * 20_000,
         make=inputs.whole_numbers,
     ),
+    "topk": _dense("topk", [(64, 50_000)], 1, 2),
+    "product-topk": _dense("topk", [(256, 64), (20_000, 64)], 1.2, 3),
     "stencil": _dense("stencil", [(2048, 2048)], 0.95, 1.3),
 }
 
@@ -303,6 +305,13 @@ _MODEL_AIMS = [Aim(1.1, 1.8, "torch"), Aim(1.1, 1.8, "inductor"), Aim(0.8, 1.15,
 MODELS = {
     "resnet-18": Race([Case("1x3x224x224", "resnet_18", torch_models.image, 3.63e9)], _MODEL_AIMS),
     "minilm": Race([Case("128 tokens", "minilm", torch_models.tokens, 2.87e9)], _MODEL_AIMS),
+    "generate": Race(
+        [
+            Case(label, "generate", partial(tuple, [name]))
+            for label, name in torch_models.LANGUAGE_MODELS.items()
+        ],
+        [Aim(2, 3, "torch")],
+    ),
     "train-cnn": _training(1.1, "cnn"),
     "train-layers": _training(1.3, "mlp", "transformer"),
     "compile-model": Waiting(

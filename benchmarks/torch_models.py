@@ -4,12 +4,18 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import lru_cache
 from time import perf_counter
 
 import numpy as np
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 COMPILING = "ResNet-18"
+LANGUAGE_MODELS = {
+    "DistilGPT-2": "distilbert/distilgpt2",
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+_PROMPT, _NEW_TOKENS, _BEST = "A tensor compiler turns array programs into", 16, 10
 
 
 def image():
@@ -59,6 +65,52 @@ def in_pytorch(backend):
         return run
 
     return prepare
+
+
+def generation(backend):
+    """Of a model by name, as `from_pretrained` loads it. It gives the text up to one new token.
+
+    Rounding may pick other tokens later on, so only their number is the same for all.
+    """
+
+    @lru_cache(1)
+    def prepared(name):
+        import torch
+        from transformers import AutoTokenizer
+
+        model = _load(name)
+        if backend:
+            torch.compiler.reset()
+            model.compile(backend=backend)
+        return model, AutoTokenizer.from_pretrained(name)(_PROMPT, return_tensors="pt")
+
+    def generate(name):
+        model, prompt = prepared(name)
+        settings = dict.fromkeys(["min_new_tokens", "max_new_tokens"], _NEW_TOKENS)
+        settings |= {"do_sample": False, "pad_token_id": 0}
+        return model.generate(**prompt, **settings)[0, : prompt.input_ids.shape[1] + 1]
+
+    return generate
+
+
+def selection(backend):
+    """The greatest in each row of a matrix, or of a product."""
+
+    @lru_cache(1)
+    def prepared():
+        import torch
+
+        def best(x, keys=None):
+            return (x if keys is None else x @ keys.T).topk(_BEST).values
+
+        return torch.compile(best, backend=backend, dynamic=False) if backend else best
+
+    def select(*operands):
+        import torch
+
+        return prepared()(*map(torch.as_tensor, operands))
+
+    return select
 
 
 def compile_time(backend):

@@ -48,6 +48,7 @@ c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
 cg, bicgstab, lanczos, pagerank = solvers.ALL
 training_step = training.kernel("einloom")
+generate, topk = torch_models.generation("einloom"), torch_models.selection("einloom")
 loss = gradients.kernel(lambda name, _: el.jit(gradients.in_numpy()[name]))
 gradient = sparse_gradient = gradients.kernel(
     lambda name, places: gradients.flattened(el.value_and_grad(gradients.in_numpy()[name], places))
@@ -56,7 +57,7 @@ decorate = el.jit
 
 
 def wrap(kernel):
-    if isinstance(kernel, c_loops.Kernel | torch_models.Model):
+    if isinstance(kernel, c_loops.Kernel | torch_models.Model) or kernel in (generate, topk):
         return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)

@@ -35,6 +35,7 @@ contract = torch.einsum
 matmul = batched_matmul = spmv = spmm = spgemm = torch.matmul
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch(None))
 training_step = training.kernel(None)
+generate, topk = torch_models.generation(None), torch_models.selection(None)
 loss = gradients.kernel(lambda name, _: gradients.in_pytorch()[name])
 gradient = sparse_gradient = gradients.kernel(
     lambda name, places: gradients.by_autograd(gradients.in_pytorch()[name], places)
