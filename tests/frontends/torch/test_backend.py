@@ -11,6 +11,7 @@ from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, to
 import einloom as el
 from einloom.backends.cpu.runtime import threads
 from einloom.driver.callables import Staged
+from einloom.frontends.torch import pruning
 from einloom.frontends.torch.digests import digester
 from einloom.frontends.torch.kernel import GraphKernel
 
@@ -286,3 +287,28 @@ def test_a_call_too_slight_to_gain_is_left_to_pytorch(monkeypatch):
         assert len(calls) == count
     with pytest.raises(el.BoundsError):
         fast(randn(10), index + 9)
+
+
+@torch.no_grad()
+def test_weights_that_are_mostly_zero_are_sparse_until_they_are_not(monkeypatch):
+    def function(x):
+        return layer(x.tanh()).relu() @ last
+
+    layer, last = nn.Linear(300, 400), nn.Parameter(randn(400, 350) * (randn(400, 350) > 2))
+    layer.weight.mul_(randn(400, 300) > 1.5)
+    dense, linear = [], F.linear
+    fast, x = compiled(function, dynamic=True), randn(3, 30, 300)
+    fast(x)
+    for change, count in [
+        (lambda: None, 0),
+        (lambda: layer.weight.data[7].add_(1), 0),
+        (lambda: x[1, 2, 3].fill_(torch.nan), 2),
+        (lambda: (x.nan_to_num_(), layer.weight.data.add_(0.01)), 1),
+    ]:
+        change()
+        want = function(x)
+        with monkeypatch.context() as patch:
+            dense.clear()
+            patch.setattr(pruning, "linear", lambda *args: dense.append(1) or linear(*args))
+            assert_same(fast(x), want, 1e-3)
+        assert len(dense) == count

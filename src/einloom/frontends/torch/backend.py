@@ -15,7 +15,7 @@ from torch._guards import CompileContext
 from torch.autograd import forward_ad
 
 from einloom import ir
-from einloom.frontends.torch import gains
+from einloom.frontends.torch import gains, pruning
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.draws import is_draw
 from einloom.frontends.torch.losses import EagerMargins
@@ -87,8 +87,8 @@ class DynamoBackend:
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
         # Weights that are being trained change at each step, so nothing is gained by packing them.
-        training: Any = partial(_untraced, partial(_compiled, lacking, set(), False))
-        inference: Any = partial(_compiled, lacking, _weight_places(module), freeze)
+        training: Any = partial(_untraced, partial(_compiled, lacking, {}, False))
+        inference: Any = partial(_compiled, lacking, _weight_places(module, inputs), freeze)
         compiled: Compiled = aot_module_simplified(
             module,
             inputs,
@@ -151,10 +151,10 @@ def _check_devices(module: fx.GraphModule) -> None:
                 )
 
 
-def _weight_places(module: fx.GraphModule) -> set[int]:
-    """Which inputs are parameters and buffers."""
+def _weight_places(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int, bool]:
+    """Which inputs are parameters and buffers, and whether each is mostly zeros."""
     return {
-        place
+        place: pruning.is_pruned(inputs[place])
         for place, node in enumerate(module.graph.find_nodes(op="placeholder"))
         if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
     }
@@ -174,15 +174,18 @@ def _written(module: fx.GraphModule) -> list[Any]:
 
 def _compiled(
     lacking: Callable[[str, fx.Node], None],
-    places: set[int],
+    places: Mapping[int, bool],
     freeze: bool,
     module: fx.GraphModule,
     _: Any,
 ) -> Compiled:
     steady = {PlainAOTInput(place) for place in places}.difference(_written(module))
     weights = {node for node in module.graph.nodes if _is_weight(module, node, steady)}
+    pruned = {
+        node for node in weights if node.op == "placeholder" and places[node.meta["desc"].idx]
+    }
     try:
-        run: Compiled = partitioned(module, weights, freeze, lacking).forward
+        run: Compiled = partitioned(module, weights, pruned, freeze, lacking).forward
     except ir.Error as error:
         run = partial(_fail, type(error)(error.message, error.location))
 

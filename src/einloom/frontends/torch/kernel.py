@@ -22,7 +22,7 @@ _pieces: weakref.WeakValueDictionary[Digest, Array] = weakref.WeakValueDictionar
 _kernels: weakref.WeakValueDictionary[int, "GraphKernel"] = weakref.WeakValueDictionary()
 
 
-class _Weights:
+class WatchedWeights:
     """Weights, and what they held when this was made.
 
     Many writes leave a tensor's version alone, so only its bytes can tell. Those that are read as
@@ -37,14 +37,17 @@ class _Weights:
         by_place = dict(zip(watched, self._digests, strict=True))
         self.states = [(address, by_place.get(n)) for n, address in enumerate(self.addresses)]
 
-    def have_changed(self) -> bool:
-        return [digest() for digest in self._digesters] != self._digests
+    def are_current(self, weights: Sequence[torch.Tensor], freeze: bool) -> bool:
+        """Addresses come first, as memory that a weight has left may be gone."""
+        if self.addresses != list(map(_address, weights)):
+            return False
+        return freeze or [digest() for digest in self._digesters] == self._digests
 
 
 class _Binding:
     """The function for one model's weights. The `earlier` pieces that still hold are reused."""
 
-    def __init__(self, staged: Staged, weights: _Weights, earlier: dict[Any, Array]) -> None:
+    def __init__(self, staged: Staged, weights: WatchedWeights, earlier: dict[Any, Array]) -> None:
         keys = [
             (number, *[weights.states[place] for place in sources])
             for number, sources in enumerate(staged.sources)
@@ -99,14 +102,12 @@ class GraphKernel:
     def _bound(self, weights: Sequence[torch.Tensor]) -> Compiled:
         key, bindings = tuple(map(id, weights)), self._bindings
         binding = bindings.get(key)
-        # Addresses come first, as memory that a weight has left may be gone.
-        if (
-            binding is not None
-            and binding.weights.addresses == list(map(_address, weights))
-            and (self._freeze or not binding.weights.have_changed())
-        ):
+        if binding is not None and binding.weights.are_current(weights, self._freeze):
             return binding.run
-        earlier, now = dict(binding.pieces) if binding else {}, _Weights(weights, self._watched)
+        earlier, now = (
+            dict(binding.pieces) if binding else {},
+            WatchedWeights(weights, self._watched),
+        )
         del binding
         states = dict(zip(key, now.states, strict=True))
         for kernel in list(_kernels.values()):

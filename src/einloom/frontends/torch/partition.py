@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends.torch import draws
+from einloom.frontends.torch import draws, pruning
 from einloom.frontends.torch.kernel import GraphKernel
 from einloom.frontends.torch.nodes import (
     Unsupported,
@@ -36,6 +36,7 @@ _PROCEDURES = ("sort", "topk", "kthvalue", "_embedding_bag", "_embedding_bag_for
 def partitioned(
     module: fx.GraphModule,
     weights: Collection[fx.Node],
+    pruned: Collection[fx.Node],
     freeze: bool,
     lacking: Callable[[str, fx.Node], None],
 ) -> fx.GraphModule:
@@ -44,7 +45,7 @@ def partitioned(
     for node in list(module.graph.nodes):
         if node.op == "output":
             partition.finish(node)
-        elif node.op != "call_function":
+        elif node.op != "call_function" or pruning.make_sparse(node, pruned, freeze):
             partition.leave(node)
         elif is_write(node):
             partition.postpone(node)
