@@ -1,11 +1,12 @@
 """A product that scatters the matrix's columns, and so can skip those that meet a zero."""
 
 from einloom import ir
-from einloom.ir.code import Code, negation, widen
+from einloom.ir.code import Code, at_most, negation
 from einloom.plan.loop_matrices.lines import Lines, OwnLines, entries
 from einloom.plan.loop_matrices.products import Product
 
 _FEW = 4  # an operand with under one non-zero in so many is mostly zero
+_PIECE = 1024  # one thread counts those, a piece at a time, until there are enough
 
 
 class Pusher:
@@ -16,9 +17,15 @@ class Pusher:
 
     def may_skip(self, code: Code, product: Product) -> ir.Expr:
         length, active = self._columns.shape[0], code.scalar("active", 0)
-        with code.loop("at", 0, length, "vector") as at:
-            is_active = widen(ir.cast(product.operand(at), ir.BOOL))
-            code.add(ir.Reduce((active,), ir.reducer("add", ir.INDEX), (is_active,)))
+        with code.loop("piece", 0, ir.ceildiv(length, _PIECE)) as piece:
+            start, stop = (
+                piece * _PIECE,
+                code.let("stop", ir.minimum(piece * _PIECE + _PIECE, length)),
+            )
+            count = code.how_often(start, stop, lambda at: ir.cast(product.operand(at), ir.BOOL))
+            code.step(active, count)
+            with code.when(at_most(length, active * _FEW)):
+                code.add(ir.Break())
         is_mostly_zero = code.let("is_mostly_zero", ir.less(active * _FEW, length))
         if self._own.matrix.dtype.is_inexact:
             with code.when(ir.all_of([is_mostly_zero, negation(self._is_known)])):
