@@ -42,18 +42,30 @@ def test_products_in_a_loop_are_scipys(name):
     np.testing.assert_allclose(got, want, atol=1000 * np.finfo(A.dtype).eps * abs(want).max())
 
 
-def test_a_gap_in_a_diagonal_meets_no_infinity():
-    def repeated(A, x):
-        total = np.zeros(A.shape[0])
-        for step in range(20):
-            total += A @ (x + step)
-        return total
+def repeated(A, x):
+    total = np.zeros(A.shape[0])
+    for step in range(20):
+        total += A @ (x + step)
+    return total
 
+
+def test_a_gap_in_a_diagonal_meets_no_infinity():
     x = np.ones(2500)
     x[17] = np.inf  # its column is empty
     compiled = el.jit(repeated, strict=True)
     np.testing.assert_allclose(compiled(SQUARE, x), repeated(SQUARE, x), equal_nan=False)
     assert "A is copied into slices" in str(compiled.explain(SQUARE, x))
+
+
+def test_duplicates_meet_an_infinity_one_at_a_time():
+    rows = np.repeat(np.arange(2500), np.arange(2500) % 7 + 2)  # of different lengths
+    values = np.where(np.diff(rows, prepend=-1), 9.0, -1)
+    A = sp.csr_array((values, rows, np.searchsorted(rows, np.arange(2501))))
+    x = np.ones(2500)
+    x[1000] = np.inf
+    want = repeated(A, x)
+    assert np.isnan(want).sum() == 1
+    np.testing.assert_array_equal(el.jit(repeated, strict=True)(A, x), want)
 
 
 def test_a_corrupt_matrix_is_refused():

@@ -111,11 +111,12 @@ class Copies:
         return pushes, sums
 
     def _pull(self, code: Code, product: Product, band: Band, results: ir.Tensor) -> None:
-        """A band from its slices. Without them, or if padding may have made a NaN, row by row."""
+        """A band from its slices, or else row by row. Those serve only for finite results, as they
+        have padding and have summed the duplicates."""
         is_due = code.scalar("is_due", ir.TRUE)
         with code.when(self._slicing.is_done):
             self._slices.multiply(code, product, band.number, results)
-            code.set(is_due, _has_nan(code, results, self.bands.height))
+            code.set(is_due, _is_not_finite(code, results, self.bands.height))
         with code.when(is_due), code.loop("row", 0, band.size) as row:
             total = code.scalar("total", ir.const(0, results.dtype))
             with entries(code, self._rows, band.start + row) as (column, value):
@@ -151,7 +152,7 @@ def _copy(code: Code, rows: ir.Tensor, whole: ir.Tensor, band: Band) -> None:
         code.set(rows[row], whole[band.start + row])
 
 
-def _has_nan(code: Code, values: ir.Tensor, count: int) -> ir.Expr:
+def _is_not_finite(code: Code, values: ir.Tensor, count: int) -> ir.Expr:
     if not values.dtype.is_inexact:
         return ir.FALSE
     add, total = ir.reducer("add", values.dtype), code.scalar("total", ir.const(0, values.dtype))
@@ -163,7 +164,8 @@ def _has_nan(code: Code, values: ir.Tensor, count: int) -> ir.Expr:
         code.add(ir.Reduce((sums[at],), add, (values[strip * LANES + at],)))
     with code.loop("lane", 0, LANES, "vector") as at:
         code.add(ir.Reduce((total,), add, (sums[at],)))
-    return ir.prim("ne", total, total)
+    gap = ir.prim("sub", total, total)
+    return ir.prim("ne", gap, gap)
 
 
 def _noted(code: Code, note: str, results: tuple[ir.Tensor, ...]) -> ir.Stmt:
