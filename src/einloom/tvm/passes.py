@@ -19,7 +19,9 @@ def _each_function(change: FunctionPass) -> Callable[[ir.Module, PassContext], i
     return lambda mod, ctx: ir.Module({name: change(f, mod, ctx) for name, f in mod.items()})
 
 
-def prim_func_pass(pass_func: Any = None, opt_level: int = 0, name: str | None = None) -> Any:
+def prim_func_pass(
+    pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Any = None
+) -> Any:
     """Makes a pass of `function(func, mod, ctx)`, or of a class's `transform_function`."""
     return decorated("transform_function", _each_function, pass_func, opt_level, name)
 
@@ -44,7 +46,7 @@ def BindTarget(target: TargetLike) -> Pass:
     return _pass("BindTarget", lambda f: f.with_attr({"target": text} | dict(f.attributes)))
 
 
-def _rewriting(name: str, step: Step, *, lowers: bool = False) -> Callable[[], Pass]:
+def _rewriting(name: str, step: Step, *, lowers: bool = False) -> Callable[..., Pass]:
     """Lowering needs the accesses checked first, and leaves loops that compile as they stand."""
 
     def run(func: ir.Func) -> ir.Func:
@@ -53,7 +55,7 @@ def _rewriting(name: str, step: Step, *, lowers: bool = False) -> Callable[[], P
         func = plan.as_loops(func)
         return step(lower.safeguard(func)).at_stage(ir.ScheduledFunc) if lowers else step(func)
 
-    return partial(_pass, name, run)
+    return lambda *_, **__: _pass(name, run)  # TVM's options only say how hard to try
 
 
 def _on_body(change: Callable[[ir.Body], ir.Body]) -> Step:
@@ -96,7 +98,9 @@ UnrollLoop = _rewriting("UnrollLoop", _unrolled, lowers=True)
 _IMPLICIT = """LowerMatchBuffer ConvertSSA CommonSubexprElimTIR VectorizeLoop LoopPartition
     PlanAndUpdateBufferAllocationLocation StorageRewrite StorageFlatten HoistIfThenElse
     NarrowDataType RenormalizeSplitPattern RewriteUnsafeSelect BF16ComputeLegalize LowerIntrin
-    BF16StorageLegalize InstrumentBoundCheckers MakePackedAPI"""
+    BF16StorageLegalize InstrumentBoundCheckers MakePackedAPI LowerTVMBuiltin SplitHostDevice
+    HoistExpression ForceNarrowIndexToInt32 UnifyThreadBinding LowerCrossThreadReduction
+    DefaultGPUSchedule AnnotateEntryFunc"""
 
 
 def __getattr__(name: str) -> Callable[..., Pass]:

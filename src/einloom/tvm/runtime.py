@@ -21,6 +21,7 @@ def build(
     inputs: Any,
     args: TargetLike | None = None,
     target: TargetLike | None = None,
+    target_host: TargetLike | None = None,
     name: str = "main",
 ) -> "Module":
     """Compiles for this CPU, or for the one that `target` names, as in "llvm -mcpu=haswell".
@@ -29,7 +30,9 @@ def build(
     """
     if args is not None and (target is not None or not isinstance(args, Target | str | dict)):
         raise ir.ArgumentError("build takes no list of tensors; use te.create_prim_func(tensors)")
-    module = _added_passes()(getattr(inputs, "mod", inputs))
+    is_renamed = isinstance(inputs, ir.Func) and name != "main"
+    given = inputs.with_attr("global_symbol", name) if is_renamed else inputs
+    module = _added_passes()(getattr(given, "mod", given))
     stated = (dict(func.attributes).get("target") for func in module.values())
     choices = (args, target, Target.current(), *stated, "llvm")
     chosen = next(each for each in choices if each is not None)
@@ -91,6 +94,10 @@ class Module:
     def get_source(self, fmt: str = "") -> str:
         usual = "ptx" if self.imported_modules else "llvm"
         return self._executable.source({"": usual, "ll": "llvm", "s": "asm"}.get(fmt, fmt))
+
+    def export_library(self, file_name: str) -> None:
+        """With a header, for C to call."""
+        self._executable.export(file_name)
 
     def time_evaluator(
         self, func_name: str, dev: cpu, number: int = 10, repeat: int = 1, min_repeat_ms: int = 0

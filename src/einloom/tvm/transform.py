@@ -23,11 +23,17 @@ class PassContext:
     opt_level: int = 2
     required_pass: Sequence[str] | None = None
     disabled_pass: Sequence[str] | None = None
+    instruments: Sequence[Any] = ()  # each may have `run_before_pass` and `run_after_pass`
     config: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def current() -> PassContext:
         return next(reversed(_entered.get()), PassContext())
+
+    def report(self, event: str, *facts: object) -> None:
+        for each in self.instruments or ():
+            if hasattr(each, event):
+                getattr(each, event)(*facts)
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))
@@ -49,10 +55,16 @@ class Pass:
 
     @roomy
     def __call__(self, mod: ir.Module) -> ir.Module:
-        return ir.as_module(self.run(ir.as_module(mod), PassContext.current()))
+        context, mod = PassContext.current(), ir.as_module(mod)
+        context.report("run_before_pass", mod, self.info)
+        mod = ir.as_module(self.run(mod, context))
+        context.report("run_after_pass", mod, self.info)
+        return mod
 
 
-def Sequential(passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential") -> Pass:
+def Sequential(
+    passes: Iterable[Pass] = (), opt_level: int = 0, name: str = "sequential", required: Any = None
+) -> Pass:
     listed = list(passes)
 
     def run(mod: ir.Module, context: PassContext) -> ir.Module:
@@ -77,7 +89,9 @@ def decorated(
     return lambda *args, **options: Pass(info, lift(getattr(given(*args, **options), method)))
 
 
-def module_pass(pass_func: Any = None, opt_level: int = 0, name: str | None = None) -> Any:
+def module_pass(
+    pass_func: Any = None, opt_level: int = 0, name: str | None = None, required: Any = None
+) -> Any:
     """Makes a pass of `function(mod, ctx)`, or of a class's `transform_module`."""
     return decorated("transform_module", lambda run: run, pass_func, opt_level, name)
 

@@ -156,3 +156,35 @@ def test_a_context_chooses_passes():
         tvm.lower(Doubler)
     assert seen == [3, 5]
     assert not tvm.tir.transform.Filter(lambda func: False)(Doubler)
+
+
+def test_targets_as_tuning_scripts_spell_them():
+    Target = tvm.target.Target
+    assert Target("llvm -num-cores 4 -fast-math -mcpu haswell").attrs == {
+        "num-cores": 4,
+        "fast-math": True,
+        "mcpu": "haswell",
+    }
+    tags = ["nvidia-a100", "nvidia-a10", "geforce-rtx-3090-ti", "geforce-rtx-4090", "nvidia-h100"]
+    assert [Target(f"nvidia/{x}").arch[3:] for x in tags] == ["80", "86", "86", "89", "90"]
+    gpu = tvm.target.cuda(arch="sm_80")
+    assert (str(gpu.kind), gpu.max_num_threads, gpu.thread_warp_size) == ("cuda", 1024, 32)
+    assert Target("cuda -max_num_threads=256").max_num_threads == 256
+    with pytest.raises(tvm.TVMError, match="the tag 'nvidia/tesla-k80' is unknown"):
+        Target("nvidia/tesla-k80")
+
+
+def test_a_named_build_is_watched_and_exported(tmp_path):
+    class Watcher(list):
+        def run_after_pass(self, mod, info):
+            self.append(info.name)
+
+    with tvm.transform.PassContext(instruments=[seen := Watcher()]):
+        tvm.tir.transform.CompactBufferAllocation(is_strict=False)(Doubler)
+    assert seen == ["tir.CompactBufferAllocation"]
+    A = te.placeholder((4,), name="A")
+    func = te.create_prim_func([A, te.compute((4,), lambda i: A[i] + 1, name="B")])
+    built = tvm.build(func, target="llvm", target_host="llvm", name="add_one")
+    built["add_one"](np.ones(4, "float32"), out := np.ones(4, "float32"))
+    built.export_library(tmp_path / "lib.o")
+    assert out.tolist() == [2] * 4 and "int add_one(" in (tmp_path / "lib.h").read_text()
