@@ -105,14 +105,15 @@ def _two_over_one_plus(x: np.ndarray) -> np.ndarray:
     return np.asarray(guess)
 
 
-def _every_short() -> np.ndarray:
+def every_short() -> np.ndarray:
+    """In the order of their bits."""
     return np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(np.int64)
 
 
 @cache
 def logistic_table() -> np.ndarray:
     """From each int16 with 3 bits before the point, in the order of their bits, to a fraction."""
-    x = _every_short()
+    x = every_short()
     upper = np.minimum(_two_over_one_plus(exp_of_negatives(-abs(x), 3, 15)) << 1, 32767)
     return np.asarray(np.select([x > 0, x < 0], [upper, 32767 - upper], 1 << 14), np.int16)
 
@@ -120,7 +121,7 @@ def logistic_table() -> np.ndarray:
 @cache
 def tanh_table(whole_bits: int) -> np.ndarray:
     """As `logistic_table`."""
-    x = _every_short()
+    x = every_short()
     size = _two_over_one_plus(exp_of_negatives(-abs(x), whole_bits + 1, 15)) - (1 << 13)
     return np.asarray(np.sign(x) * (size << 2).clip(-32768, 32767), np.int16)
 

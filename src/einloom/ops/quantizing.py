@@ -105,6 +105,15 @@ def rescaled_wide(builder: ProgramBuilder, x: Value, factor: Any) -> Value:
     return builder.elementwise("rescale", scale, [x, *constants])
 
 
+def inverse_roots(builder: Builder, x: Value) -> list[Value]:
+    """The fractions and the shifts of `fixed_point.inverse_root`."""
+
+    def part(number: int, each: Expr) -> Expr:
+        return fixed_point.inverse_root(each)[number]
+
+    return [builder.elementwise("root", partial(part, number), [x]) for number in range(2)]
+
+
 def _or_one(x: Datum) -> Datum:
     return x.eq(0).where(1, x)
 

@@ -88,14 +88,33 @@ def test_operators_that_go_through_floats_are_close(tmp_path):
     m = Model()
     x = m.input((6, 10), "int8")
     m.give(m.op("LOG_SOFTMAX", [x], m.tensor("int8", (), 16 / 256, 127)), "log softmax")
-    m.give(m.op("L2_NORMALIZATION", [x], m.tensor("int8", (), 1 / 128), options("L2Norm")), "l2")
-    positive = every_value(m, "int8", scale=0.05, zero=-128)
-    m.give(m.op("RSQRT", [positive], m.fresh("int8")), "rsqrt")
     m.check(tmp_path, off_by=1)
+
+
+def test_inverse_roots_and_comparisons_of_bytes(tmp_path):
     m = Model()
-    x = m.input((6, 10), "int16")
-    m.give([m.op(name, [x], m.tensor("int16", (), 2**-15)) for name in ("TANH", "LOGISTIC")])
-    m.give(softmax(m, x), "softmax").check(tmp_path, off_by=16)
+    for scale in (0.0007, 3.0):
+        positive = every_value(m, "int8", scale=scale, zero=-128)
+        m.give(m.op("RSQRT", [positive], m.fresh("int8", 1 / scale**0.5)), f"rsqrt {scale}")
+    for dtype, zero in [("int8", 0), ("uint8", 128)]:
+        x, unit = m.input((200, 3), dtype), m.tensor(dtype, (), 1 / 128, zero)
+        m.give(m.op("L2_NORMALIZATION", [x], unit, options("L2Norm")), "l2")
+        a, b = (m.input(shape, dtype, **m.quantization(dtype, 0.5)) for shape in [(99, 1), (99,)])
+        for name in ("EQUAL", "LESS", "GREATER_EQUAL"):
+            m.give(m.op(name, [a, b], m.tensor("bool")), name)
+    m.check(tmp_path)
+
+
+@pytest.mark.parametrize("scale", [2**-11, 3.1e-5, 7e-4])
+def test_curves_of_int16(tmp_path, scale):
+    m = Model()
+    x = m.given(np.arange(-(2**15), 2**15, dtype="int16"), scale=scale)
+    for name in ("TANH", "LOGISTIC"):
+        m.give(m.op(name, [x], m.tensor("int16", (), 2**-15)), name)
+    m.give(m.op("EXP", [x], m.fresh("int16", 40)), "exp")
+    for length in (1, 2, 37):
+        m.give(softmax(m, m.input((300, length), "int16", scale=scale), 0.7), length)
+    m.give(m.op("LESS", [x, m.input((1,), "int16")], m.tensor("bool")), "less").check(tmp_path)
 
 
 @pytest.mark.parametrize("dtype", TYPES[1:])

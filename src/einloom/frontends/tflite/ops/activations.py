@@ -7,10 +7,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite import curves, quantized
 from einloom.frontends.tflite.node import Build, Node, require, same_type
+from einloom.frontends.tflite.ops.recurrent import INT16
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, ratio, scale_of, zero_of
 from einloom.ir import Expr, prim
+from einloom.ir.constant_folding import evaluate
 from einloom.ops import fixed_point, quantizing
 from einloom.ops.fixed_point import Multiplier
 from einloom.ops.formulas import activations
@@ -21,6 +23,7 @@ from einloom.ops.values import Value
 Formula = Callable[[Expr], Expr]
 # From the inputs less their zero point, to the outputs less theirs.
 Table = Callable[[Node, np.ndarray], np.ndarray]
+ShortTable = Callable[[Node], np.ndarray | None]  # of every int16, if LiteRT has a kernel for it
 
 
 def _plain(formula: Formula, kinds: str, node: Node) -> Value:
@@ -98,6 +101,39 @@ def _abs_table(node: Node, x: np.ndarray) -> np.ndarray:
     return Multiplier.of(ratio(node.output, node.input(0))).times(np.abs(x))
 
 
+def _rsqrt_table(node: Node, x: np.ndarray) -> np.ndarray:
+    """By way of each code's inverse root, with 20 bits after the point."""
+    code = ir.Var("code", ir.INT32)
+    fraction, right = fixed_point.inverse_root(code)
+    root = fixed_point.scaled(
+        like(code, 1), fraction, prim("sub", like(code, 20), right), like(code, 0)
+    )
+    roots = np.array([evaluate(root, {code: max(number, 1)}) for number in x.tolist()])
+    scale = Multiplier.of(1 / (np.sqrt(scale_of(node.input(0))) * scale_of(node.output)))
+    return np.where(x > 0, scale._replace(exponent=scale.exponent - 20).times(roots), 255)
+
+
+def _with_shorts(build: Callable[[Node], Value], table: ShortTable) -> Build:
+    def chosen(node: Node) -> Value:
+        x, output = node.input(0), node.output
+        are_short = (is_quantized(t) and t.dtype is INT16 and not zero_of(t) for t in (x, output))
+        if not all(are_short) or (entries := table(node)) is None:
+            return build(node)
+        return quantizing.looked_up(node.builder, entries, x.value)
+
+    return chosen
+
+
+def _squashing(curve: Callable[[float], np.ndarray], node: Node) -> np.ndarray | None:
+    is_fraction = abs(math.log2(scale_of(node.output)) + 15) < 1e-3
+    return curve(float(scale_of(node.input(0)))) if is_fraction else None
+
+
+def _sampled(curve: curves.Curve, node: Node) -> np.ndarray:
+    given, wanted = (float(scale_of(each)) for each in (node.input(0), node.output))
+    return curves.sampled(curve, given, 0, wanted, np.float32)
+
+
 def _sqrt(node: Node) -> Value:
     def in_whole_steps(x: Expr) -> Expr:
         step = like(x, float(scale_of(node.output)))
@@ -119,9 +155,11 @@ OPERATORS: dict[str, Build] = {
     "HARD_SWISH": _unary(activations.hard_swish, "f", _hard_swish_table),
     "GELU": _gelu,
     "ELU": _unary(activations.elu),
-    "LOGISTIC": _unary(expit),
+    "LOGISTIC": _with_shorts(_unary(expit), partial(_squashing, curves.logistic)),
+    "TANH": _with_shorts(_unary(partial(prim, "tanh")), partial(_squashing, curves.tanh)),
+    "EXP": _with_shorts(_unary(partial(prim, "exp")), partial(_sampled, np.exp)),
     "SQRT": _sqrt,
-    "RSQRT": _unary(rsqrt),
+    "RSQRT": _unary(rsqrt, "f", _rsqrt_table),
     "ROUND": _unary(partial(prim, "rint")),
     "ABS": _unary(partial(prim, "abs"), "if", _abs_table),
     "NEG": _unary(partial(prim, "neg"), "if"),
@@ -131,8 +169,5 @@ OPERATORS: dict[str, Build] = {
     "REAL": partial(_plain, partial(prim, "real"), "c"),
     "IMAG": partial(_plain, partial(prim, "imag"), "c"),
     "COMPLEX_ABS": partial(_plain, partial(prim, "abs"), "c"),
-    **{
-        op.upper(): _unary(partial(prim, op))
-        for op in ("tanh", "exp", "log", "sin", "cos", "floor", "ceil")
-    },
+    **{op.upper(): _unary(partial(prim, op)) for op in ("log", "sin", "cos", "floor", "ceil")},
 }

@@ -43,6 +43,20 @@ def _on_reals(ufunc: np.ufunc, kinds: str = "iuf") -> Callable[[Node], Value]:
     return through_floats(partial(_plain, FORMULAS[ufunc], kinds))
 
 
+def _comparison(ufunc: np.ufunc, kinds: str, node: Node) -> Value:
+    """LiteRT compares quantized bytes after rounding each to 8 bits after the point."""
+    inputs = [node.input(0), node.input(1)]
+    if not all(is_byte(each) and scale_of(each) < 1 for each in inputs):
+        return _on_reals(ufunc, kinds)(node)
+    same_type(*inputs)
+    raised = [centred(each).mapped(lambda x: prim("shl", x, like(x, 8))) for each in inputs]
+    sides = [
+        rescaled(node.builder, value, float(scale_of(each)), _span(node, 1 << 8))
+        for value, each in zip(raised, inputs, strict=True)
+    ]
+    return node.builder.elementwise(node.name.lower(), FORMULAS[ufunc], sides)
+
+
 def _is_integer(node: Node) -> bool:
     """Whether the node is one of LiteRT's kernels on quantized numbers."""
     if is_quantized(node.input(0)):
@@ -206,12 +220,12 @@ OPERATORS: dict[str, Build] = {
     "SQUARED_DIFFERENCE": _squared_difference,
     "PRELU": _prelu,
     "ADD_N": through_floats(_add_n),
-    "EQUAL": _on_reals(np.equal, "biuf"),
-    "NOT_EQUAL": _on_reals(np.not_equal, "biuf"),
-    "LESS": _on_reals(np.less),
-    "LESS_EQUAL": _on_reals(np.less_equal),
-    "GREATER": _on_reals(np.greater),
-    "GREATER_EQUAL": _on_reals(np.greater_equal),
+    "EQUAL": partial(_comparison, np.equal, "biuf"),
+    "NOT_EQUAL": partial(_comparison, np.not_equal, "biuf"),
+    "LESS": partial(_comparison, np.less, "iuf"),
+    "LESS_EQUAL": partial(_comparison, np.less_equal, "iuf"),
+    "GREATER": partial(_comparison, np.greater, "iuf"),
+    "GREATER_EQUAL": partial(_comparison, np.greater_equal, "iuf"),
     "LOGICAL_AND": partial(_plain, partial(prim, "and"), "b"),
     "LOGICAL_OR": partial(_plain, partial(prim, "or"), "b"),
     "SELECT": _select,

@@ -156,10 +156,7 @@ class IntegerCell(RealCell):
             return (found < 1).where(max(1, min(int(10000 * scale), 2**31 - 1)), found)
 
         spread = self.map(formula(variance), squares, mean)
-        fraction, right = (
-            self.map(lambda v, part=part: fixed_point.inverse_root(v)[part], spread)
-            for part in range(2)
-        )
+        fraction, right = quantizing.inverse_roots(builder, spread)
 
         def weighted(x: Datum, mean: Datum, fraction: Datum, right: Datum) -> Datum:
             gap = (x * 1024 - mean.astype(ir.INT32)).expr

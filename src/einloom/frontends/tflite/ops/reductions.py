@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import quantized
+from einloom.frontends.tflite import curves, quantized
 from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
-from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of
+from einloom.frontends.tflite.ops.recurrent import INT16, saturated
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
 from einloom.ir import Expr, prim
+from einloom.ir.formula import Datum, formula
 from einloom.ops import arranging, fixed_point, layers, quantizing
 from einloom.ops.fixed_point import Multiplier, plus
 from einloom.ops.formulas.ufuncs import like, power
@@ -63,11 +65,11 @@ def _total(node: Node) -> Value:
     ]
     limits = quantized.stored_range(node.output, -np.inf, np.inf)
 
-    def formula(total: Expr) -> Expr:
-        scaled = fixed_point.scaled(plus(total, -quantized.zero_of(x) * terms), *constants)
+    def rule(total: Expr) -> Expr:
+        scaled = fixed_point.scaled(plus(total, -zero_of(x) * terms), *constants)
         return quantized.narrowed(node.output, *limits, scaled)
 
-    return node.builder.elementwise("mean", formula, [_folded(node, "add", x.value.cast(ir.INT32))])
+    return node.builder.elementwise("mean", rule, [_folded(node, "add", x.value.cast(ir.INT32))])
 
 
 def _position(combiner: str, node: Node) -> Value:
@@ -105,6 +107,9 @@ def _float_softmax(node: Node) -> Value:
 def _softmax(node: Node) -> Value:
     builder, x, output = node.builder, node.input(0), node.output
     require(0 <= node.options.beta < math.inf, f"its beta is {node.options.beta}")
+    are_short = all(is_quantized(each) and each.dtype is INT16 for each in (x, output))
+    if are_short and 0 < math.prod(x.shape[-1:]) < 1 << 16 and _has_scale(node, 2**-15, 0):
+        return _short_softmax(node)
     factor = node.options.beta * float(scale_of(x)) * 2**26 if is_byte(x) else 0
     if not (1 < factor < 2**28 and is_quantized(output) and 0 < math.prod(x.shape[-1:]) < 4096):
         return quantized.through_floats(_float_softmax)(node)
@@ -134,6 +139,37 @@ def _softmax(node: Node) -> Value:
     return builder.elementwise("softmax", share, [powers, inverse, spare])
 
 
+def _has_scale(node: Node, scale: float, zero: int) -> bool:
+    """Whether the output is the one that LiteRT's integer kernel takes for granted."""
+    return abs(float(scale_of(node.output)) / scale - 1) < 1e-3 and zero_of(node.output) == zero
+
+
+def _short_softmax(node: Node) -> Value:
+    """Powers come from one table, over -10 to 0, and the reciprocal of their sum from another."""
+    builder, x, unit = node.builder, node.input(0), 1 / 65535
+    axis = axis_in(-1, x.value.rank)
+    multiplier = Multiplier.of(float(scale_of(x)) * node.options.beta / (10 * unit))
+    places = (multiplier.times(-np.arange(1 << 16)) + 32767).clip(-32768, 32767)
+    table = curves.sampled(np.exp, 10 * unit, 32767, 2 * unit)[places]
+    peak = layers.folded(builder, "max", x.value, [axis])
+    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
+    powers = quantizing.looked_up(builder, table, below).cast(ir.INT32)
+    total = layers.folded(builder, "add", powers, [axis])
+    spare = builder.elementwise("headroom", _leading_zeros, [total])
+
+    def place(total: Datum, spare: Datum) -> Datum:
+        whole = ((total << spare - 1 >> 13) + 1 >> 1) - (3 << 15)
+        return Datum(saturated(whole.expr, INT16)).astype(INT16)
+
+    def share(power: Datum, reciprocal: Datum, spare: Datum) -> Datum:
+        return ((power * reciprocal >> 30 - spare) + 1 >> 1).clip(0, 32767).astype(INT16)
+
+    reciprocals = curves.sampled(lambda x: 1 / (1 + x), unit, -32768, 2 * unit)
+    scaled = builder.elementwise("normalise", formula(place), [total, spare])
+    inverse = quantizing.looked_up(builder, reciprocals, scaled).cast(ir.INT32)
+    return builder.elementwise("softmax", formula(share), [powers, inverse, spare])
+
+
 def _leading_zeros(x: Expr) -> Expr:
     """Of a positive int32, from the exponent of a double."""
     bits = ir.bitcast(ir.cast(x, ir.FLOAT64), ir.INT64)
@@ -145,16 +181,36 @@ def _log_softmax(node: Node) -> Value:
 
 
 def _l2_normalization(node: Node) -> Value:
-    def formula(a: Expr, squares: Expr) -> Expr:
+    builder, x, output = node.builder, node.input(0), node.output
+    is_integer = is_byte(x) and is_byte(output) and math.prod(x.shape[-1:]) < 1 << 15
+    if not (is_integer and _has_scale(node, 1 / 128, 128 + output.dtype.limits[0])):
+        return quantized.through_floats(_float_l2_normalization)(node)
+    codes, axis = quantized.centred(x), axis_in(-1, x.value.rank)
+    squares = layers.folded(builder, "add", codes.mapped(lambda a: prim("mul", a, a)), [axis])
+
+    def rule(a: Expr, fraction: Expr, right: Expr) -> Expr:
+        # For int8 LiteRT nets the two shifts, which rounds otherwise.
+        both = prim("min", right, like(a, 7 * (x.dtype.kind == "int")))
+        left, right = prim("sub", like(a, 7), both), prim("sub", right, both)
+        scaled = fixed_point.scaled(a, fraction, left, right)
+        return quantized.narrowed(output, *output.dtype.limits, scaled)
+
+    return builder.elementwise(
+        "normalize", rule, [codes, *quantizing.inverse_roots(builder, squares)]
+    )
+
+
+def _float_l2_normalization(node: Node) -> Value:
+    def rule(a: Expr, squares: Expr) -> Expr:
         return prim("div", a, prim("max", prim("sqrt", squares), like(a, 1e-6)))
 
     x, axis = _floats(node)
     squares = layers.folded(node.builder, "add", x.mapped(lambda a: prim("mul", a, a)), [axis])
-    return node.builder.elementwise("normalize", formula, [x, squares])
+    return node.builder.elementwise("normalize", rule, [x, squares])
 
 
 def _local_response(node: Node) -> Value:
-    def formula(a: Expr, squares: Expr) -> Expr:
+    def rule(a: Expr, squares: Expr) -> Expr:
         base = prim("add", like(a, options.bias), prim("mul", like(a, options.alpha), squares))
         return prim("mul", a, power(base, like(a, -options.beta)))
 
@@ -163,7 +219,7 @@ def _local_response(node: Node) -> Value:
     radius = min(options.radius, node.input(0).shape[axis])
     window = layers.SlidingWindow(2 * radius + 1, before=radius, after=radius)
     squares = layers.pool(node.builder, x.mapped(lambda a: prim("mul", a, a)), "add", [window])
-    return node.builder.elementwise("normalize", formula, [x, squares])
+    return node.builder.elementwise("normalize", rule, [x, squares])
 
 
 OPERATORS: dict[str, Build] = {
@@ -179,6 +235,6 @@ OPERATORS: dict[str, Build] = {
     "CUMSUM": quantized.through_floats(_cumsum),
     "SOFTMAX": _softmax,
     "LOG_SOFTMAX": quantized.through_floats(_log_softmax),
-    "L2_NORMALIZATION": quantized.through_floats(_l2_normalization),
+    "L2_NORMALIZATION": _l2_normalization,
     "LOCAL_RESPONSE_NORMALIZATION": quantized.through_floats(_local_response),
 }
