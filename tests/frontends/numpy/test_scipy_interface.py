@@ -260,5 +260,5 @@ def test_a_mask_of_another_length_is_an_index_error():
 
 
 def test_scipy_indexes_a_list_of_entries_itself():
-    with pytest.raises(el.TraceError, match="indexing a COO array"):
+    with pytest.raises(el.TraceError, match="indexing a sparse COO array"):
         el.jit(lambda A: A[[0, 1], [1, 0]], strict=True)(S.tocoo())

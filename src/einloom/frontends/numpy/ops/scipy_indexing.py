@@ -36,7 +36,7 @@ def getitem(a: Array, key: Any) -> Any:
     """Also of a SparseTensor, if the key has an array in it."""
     parts = _parts(a, key)
     if parts is None and a.kind and has_arrays(key):  # other classes have results of their own
-        raise table.unsupported(f"this way of indexing a {a.kind.upper()} array")
+        raise table.unsupported(f"this way of indexing a sparse {a.kind.upper()} array")
     if parts is None:
         return by_slices(a, key)
     rows, columns = parts
