@@ -100,7 +100,8 @@ def provided(condition: Expr, value: Expr, failure: Failure) -> Expr:
     if condition is TRUE:
         return value
     zero = Checked(cast(prim("not", condition), INDEX), index.as_index(1), failure)
-    return if_then_else(index.equal(zero, 0), value, const(0, value.dtype))
+    unused = const(int(value is const(0, value.dtype)), value.dtype)  # equal sides would fold
+    return if_then_else(index.equal(zero, 0), value, unused)
 
 
 def real_factors(value: Expr) -> tuple[Expr, Expr] | None:

@@ -78,14 +78,18 @@ def _scan_steps(op: ir.Generic) -> list[ir.Generic]:
     (axis,), (out,), reducer = scanned, op.outs, op.reducer
     assert reducer is not None
     op = replace(op, reducer=None, outs=(replace(out, init=out.tensor),))
-    first, rest = (
-        rewritten(op, ir.substituter({axis.var: at})) for at in (axis.var * 0, axis.var + 1)
-    )
-    steps = ir.Axis(axis.var, axis.extent - 1)
+    rest = rewritten(op, ir.substituter({axis.var: axis.var + 1}))
+    if Bounds().at_most(1, axis.extent):
+        count = ir.as_index(1)
+        first = replace(
+            rewritten(op, ir.substituter({axis.var: axis.var * 0})), axes=axes_of(op, "spatial")
+        )
+    else:
+        count = ir.minimum(axis.extent, 1)
+        first = replace(op, axes=(ir.Axis(axis.var, count), *axes_of(op, "spatial")))
+    steps = ir.Axis(axis.var, axis.extent - count)
     return [
-        replace(
-            first, name=f"{op.name}_init", axes=axes_of(op, "spatial"), values=first.values[:1]
-        ),
+        replace(first, name=f"{op.name}_init", values=first.values[:1]),
         replace(
             rest,
             axes=tuple(steps if each is axis else each for each in op.axes),

@@ -130,6 +130,14 @@ def test_numbers_that_shape_the_program_are_pinned():
         assert_same(jitted(ints(3, 4), *args), f(ints(3, 4), *args))
 
 
+def test_a_divisor_that_is_always_zero_raises():
+    def divided(x):
+        return float(x.sum()) / 0.0
+
+    with pytest.raises(ZeroDivisionError):
+        el.jit(divided, strict=True)(np.ones(3))
+
+
 def test_python_arithmetic_keeps_its_errors():
     f = el.jit(lambda x, n: x + 100 // n, strict=True)
     assert_same(f(ints(3, dtype="int8"), 7), ints(3, dtype="int8") + 14)

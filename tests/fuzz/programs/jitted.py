@@ -161,12 +161,16 @@ def _check_by_way_of(case, rebuilt):
     function = program.function(endings=())
     args = [el.convert(x, x.format) if sp.issparse(x) else x for x in held(program.arguments)]
     # An array that is returned twice is one result of the module.
-    results = [*{id(each): each for each in listed(function(*program.arguments))}.values()]
+    returned = listed(function(*program.arguments))
+    if sum(isinstance(each, np.bool_) for each in returned) > 1:
+        return False  # there are only two such objects, so `id` tells nothing
+    results = [*{id(each): each for each in returned}.values()]
     case.expect(el.build(rebuilt(el.jit(function, strict=True), args)), args, results)
+    return True
 
 
 def check_scheduled(case):
-    _check_by_way_of(case, lambda f, args: scheduled(case, f.lower(*args)))
+    return _check_by_way_of(case, lambda f, args: scheduled(case, f.lower(*args)))
 
 
 def check_as_mlir(case):
@@ -175,7 +179,7 @@ def check_as_mlir(case):
         case.note(text := case.pick(f.trace, f.lower if is_dense else f.trace)(*args).mlir())
         return el.parse(text, "mlir")
 
-    _check_by_way_of(case, reread)
+    return _check_by_way_of(case, reread)
 
 
 def check_as_script(case):
@@ -184,7 +188,7 @@ def check_as_script(case):
         case.note(text := (el.autoschedule(module).mod if case.chance(0.3) else module).script())
         return el.parse(text, "script")
 
-    _check_by_way_of(case, reread)
+    return _check_by_way_of(case, reread)
 
 
 LOOP_STATEMENTS = [
