@@ -262,3 +262,15 @@ def test_a_mask_of_another_length_is_an_index_error():
 def test_scipy_indexes_a_list_of_entries_itself():
     with pytest.raises(el.TraceError, match="indexing a sparse COO array"):
         el.jit(lambda A: A[[0, 1], [1, 0]], strict=True)(S.tocoo())
+
+
+@pytest.mark.filterwarnings("ignore:einloom runs")
+def test_scaling_in_place_keeps_an_arguments_own_arrays():
+    def f(A):
+        A *= 2
+        return A.sum()
+
+    A = sp.coo_array(([1.0, 2, 3], ([1, 0, 1], [0, 1, 0])))
+    values = A.data
+    assert el.jit(f)(A) == 12
+    assert values.tolist() == A.data.tolist() == [2, 4, 6]

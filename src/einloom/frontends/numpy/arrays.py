@@ -326,6 +326,9 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 def _in_place(ufunc: np.ufunc, array: Array, other: Any) -> Any:
     if array.is_sparse and ufunc in (np.multiply, np.divide) and is_single(other):
+        from einloom.frontends.numpy.lineage import before_scaling
+
+        before_scaling(array)
         whole = Array(array.buffer, array.buffer.value.shape)
         if array.kind not in ("", "lil", "dok") and ufunc is np.divide:
             ufunc, other = np.multiply, 1.0 / other  # as SciPy rounds it

@@ -149,6 +149,15 @@ def before(operation: str, operands: Sequence[Any]) -> None:
             lineage.major = None
 
 
+def before_scaling(array: Array) -> None:
+    """In place. A kernel would give an untidy argument new arrays, where SciPy keeps its own."""
+    trace, param = current(), array.buffer.param
+    if param is None or array.kind not in KINDS or trace.is_strict:
+        return
+    if trace.params[param] not in trace.lenders:
+        vouch(_of_argument(param))
+
+
 def _sums(operation: str, operands: Sequence[Any], array: Array) -> bool:
     """Whether SciPy starts by summing the duplicates of this operand."""
     is_pair = operation in _SUMMING and sum(map(_is_scipys, operands)) == 2
