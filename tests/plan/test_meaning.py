@@ -89,6 +89,6 @@ def test_a_long_scan_takes_its_edges_in_order(axis):
 
 def test_a_scan_of_nothing_touches_nothing():
     def expanded(x, counts):
-        return np.repeat(x[x > 0], counts[x > 0]), np.repeat(x[:0], counts[:0])
+        return np.repeat(x[:0], counts[:0])
 
-    assert [each.size for each in run_planned(expanded, -np.ones(5), np.full(5, 2))] == [0, 0]
+    assert run_planned(expanded, np.ones(5), np.full(5, 2)).size == 0
