@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from benchmarks import (
     everyday,
     first_calls,
@@ -16,6 +18,7 @@ from benchmarks import (
     waiting,
 )
 from benchmarks.contenders import OURS
+from benchmarks.contenders.numpy import gram
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ DENSE = {
             _product(4096, 64, 64),
             _product(1024, 1024, 1024, "float64"),
         ],
-        [Aim(0.9, 1.1)],
+        [Aim(0.95, 1.1)],
     ),
     "matmul-odd": Race(
         [
@@ -107,17 +110,24 @@ DENSE = {
             Case("4096² by vector", "matmul", partial(inputs.dense, (4096, 4096), 4096)),
             Case("vector by 4096²", "matmul", partial(inputs.dense, 4096, (4096, 4096))),
         ],
-        [Aim(0.9, 1.1)],
+        [Aim(0.95, 1.1)],
+    ),
+    "symmetric": Race(
+        [
+            Case("X.T @ X, 2000x1000", gram, partial(inputs.dense, (2000, 1000), dtype="float64")),
+            Case("np.cov, 500x3000", np.cov, partial(inputs.dense, (500, 3000), dtype="float64")),
+        ],
+        [Aim(0.95, 1.2, "numpy")],
     ),
     "matmul-relu": Race([_product(128, 128, 128, kernel="matmul_relu")], [Aim(1.1, 1.5)]),
-    "sum-hw": _dense("sum_hw", [(32, 64, 56, 56)], 0.9, 1.2),
+    "sum-hw": _dense("sum_hw", [(32, 64, 56, 56)], 0.95, 1.2),
     "softmax": _dense("softmax", [_MATRIX], 1.2, 2),
     "layer-norm": _dense("layer_norm", [_MATRIX, _ROW, _ROW], 1.2, 2),
     "gelu": _dense("gelu", [(16384, 1024), _ROW, _ROW], 1.5, 5),
     "convolution": _dense(
-        "convolve", [(64, 56, 56), (64, 64, 3, 3)], 0.85, 1.1, flops=18 * 64**2 * 56**2
+        "convolve", [(64, 56, 56), (64, 64, 3, 3)], 1.1, 1.6, flops=18 * 64**2 * 56**2
     ),
-    "dense-attention": _dense("dense_attention", [(8, 512, 64)] * 3, 1, 1.6, flops=2048 * 512**2),
+    "dense-attention": _dense("dense_attention", [(8, 512, 64)] * 3, 1.3, 1.8, flops=2048 * 512**2),
     "contractions": Race(
         [
             _contraction("abcd,dbef->acef", 32),
@@ -238,14 +248,14 @@ SPARSE = sparse_rows(MATRICES) | {
 }
 
 WAITING = {
-    "tiny-call": _dense("add", [(8,), (8,)], 1 / 3, 1 / 0.7, "numpy"),
+    "tiny-call": _dense("add", [(8,), (8,)], 1, 2, "numpy"),
     "waiting": Waiting(
         {
-            "first kernel": Aim(1 / 0.4, 1 / 0.15),
-            "further gelu": Aim(1 / 0.2, 1 / 0.07),
-            "further matmul": Aim(1, 1 / 0.3),
-            "further sddmm": Aim(1, 1 / 0.3),
-            "first kernel, cached": Aim(1 / 0.5, 1 / 0.2),
+            "first kernel": Aim(3, 7),
+            "further gelu": Aim(7, 25),
+            "further matmul": Aim(7, 25),
+            "further sddmm": Aim(7, 25),
+            "first kernel, cached": Aim(3, 6),
         }
     ),
 }
@@ -300,7 +310,7 @@ def _training(floor, *names):
     return Race(cases, [Aim(floor, 2, "torch"), Aim(floor, 2, "inductor")])
 
 
-_MODEL_AIMS = [Aim(1.1, 1.8, "torch"), Aim(1.1, 1.8, "inductor"), Aim(0.8, 1.15, "onnxruntime")]
+_MODEL_AIMS = [Aim(2, 3, "torch"), Aim(2, 3, "inductor"), Aim(1.1, 2, "onnxruntime")]
 
 MODELS = {
     "resnet-18": Race([Case("1x3x224x224", "resnet_18", torch_models.image, 3.63e9)], _MODEL_AIMS),
@@ -351,7 +361,7 @@ WHOLE_PROGRAMS = {
 
 def tflite_rows(files):
     cases = [Case(path.stem, "tflite", partial(tflite_models.with_input, path)) for path in files]
-    return {"tflite": Race(cases, [Aim(0.7, 1.1, "litert"), Aim(3, 10, "clang")])}
+    return {"tflite": Race(cases, [Aim(0.95, 1.5, "litert"), Aim(3, 10, "clang")])}
 
 
 SECTIONS = {

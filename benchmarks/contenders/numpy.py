@@ -17,6 +17,10 @@ def matmul(A, B):
 batched_matmul = generic_matmul = tutorial_matmul = matmul
 
 
+def gram(X):
+    return X.T @ X
+
+
 def matmul_relu(A, B):
     return np.maximum(A @ B, 0)
 
