@@ -50,6 +50,11 @@ class Code:
         self.add(ir.Let(var, value))
         return var
 
+    def bounded(self, name: str, value: ir.Expr, most: int) -> ir.Var:
+        """`let`, for a count that is sure to be small. A loop of that length needs no polls."""
+        self.add(ir.Let(var := ir.Var(name, low=0, high=most), value))
+        return var
+
     def scalar(self, name: str, value: Index) -> ir.Load:
         """A mutable variable."""
         value = ir.as_index(value)

@@ -120,7 +120,7 @@ class DenseWorkspace:
         nest.put(code, self.totals[key + 1, nest.block_offset])
 
     def _place_by_comparing(self, size: ir.Expr, start: ir.Expr) -> None:
-        code = self.code
+        code, size = self.code, self.code.bounded("size", size, _LONGEST_COMPARED)
         ranks = code.array("ranks", ir.INT32, _LONGEST_COMPARED)
         with code.loop("strip", 0, ir.ceildiv(size, LANES)) as strip:
             keys, below = (code.array(name, ir.INT32, LANES) for name in ("keys", "below"))

@@ -71,8 +71,8 @@ class Slices:
         cursor: ir.Load,
         results: ir.Tensor,
     ) -> None:
-        steps, lanes, is_gathered = ir.Var("steps", low=0, high=255), kind.lanes, kind is GATHERED
-        code.add(ir.Let(steps, bitwise("and", head, 255)))
+        lanes, is_gathered = kind.lanes, kind is GATHERED
+        steps = code.bounded("steps", bitwise("and", head, 255), 255)
         tile, first = code.let("tile", bitwise("shr", head, 16)), code.let("first", cursor)
         # A low block has no padding: its idle lanes read on into the next step, and are dropped.
         height = bitwise("and", bitwise("shr", head, 8), 255) if kind is BLOCKS else lanes

@@ -84,7 +84,7 @@ class _Slicer:
             row = code.let("row", cursor)
             most = code.let("most", ir.minimum(self.size - row, lanes))
             alike = self._rows_alike(row, most, slope)
-            height = code.let("height", ir.select(in_blocks, alike, most))
+            height = code.bounded("height", ir.select(in_blocks, alike, most), DIAGONALS.lanes)
             stride = code.let("stride", ir.select(in_blocks, height, lanes))
             with code.when(ir.less(1, height)):
                 steps = code.scalar("steps", 0)
@@ -118,7 +118,8 @@ class _Slicer:
         self, row: ir.Expr, height: ir.Expr, stride: ir.Expr, slope: ir.Expr
     ) -> ir.Expr:
         """Puts each row's n-th entry in the n-th step. Gives the steps, or 0 if that is wrong."""
-        code, line, length = self.code, self.start + row, self.code.let("length", self.left[row])
+        code, line = self.code, self.start + row
+        length = code.bounded("length", self.left[row], MOST_STEPS)
         first, gaps = code.let("first", self.lines.span(line)[0]), code.scalar("gaps", 0)
         with in_any_order(code, "step", 0, length) as step:
             code.set(
