@@ -171,6 +171,35 @@ def test_an_op_on_memrefs_reads_back_as_one_op():
     assert y.tolist() == [1, 7]
 
 
+COUNTERS = {
+    "mlir": """ml_program.global private mutable @seen(dense<1.0> : tensor<2xf64>) : tensor<2xf64>
+    func.func @add(%x: tensor<2xf64>) {
+      %old = ml_program.global_load @seen : tensor<2xf64>
+      %new = arith.addf %old, %x : tensor<2xf64>
+      ml_program.global_store @seen = %new : tensor<2xf64>
+      return }
+    func.func @last() -> f64 {
+      %seen = ml_program.global_load @seen : tensor<2xf64>
+      %one = arith.constant 1 : index
+      %last = tensor.extract %seen[%one] : tensor<2xf64>
+      return %last : f64 }""",
+    "c": """double seen[2] = {1, 1};
+    void add(const double x[2]) { for (int i = 0; i < 2; i++) seen[i] += x[i]; }
+    double last(void) { return seen[1]; }""",
+}
+
+
+@pytest.mark.parametrize("language", COUNTERS)
+def test_what_lasts_between_calls_is_a_global(language):
+    text = el.parse(COUNTERS[language], language).mlir()
+    functions = el.build(el.parse(text, "mlir"))
+    for _ in range(2):
+        functions["add"](np.array([5.0, 3.0]))
+    assert functions["last"]() == 7
+    if OPT:
+        verify(text)
+
+
 def reducers(module):
     return [op.reducer.name for op in module["main"].body.ops if op.reducer]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,20 +18,37 @@ from einloom.writers.mlir.scf import as_tensor, write_loops
 from einloom.writers.mlir.spelling import listed, shaped_type
 
 
+class _Global(NamedTuple):
+    symbol: str
+    type: str
+    content: str
+
+
+_Globals = dict[int, _Global]  # what lasts between calls, by its address
+
+
 def module_text(module: ir.Module) -> str:
     aliases: dict[str, str] = {}
-    functions = [text for name, func in module.items() for text in _functions(name, func, aliases)]
-    encodings = "\n".join(f"{alias} = {text}" for text, alias in aliases.items())
-    return "\n\n".join(filter(None, [encodings, *functions])) + "\n"
+    shared: _Globals = {}
+    functions = [
+        text for name, f in module.items() for text in _functions(name, f, aliases, shared)
+    ]
+    heads = [f"{alias} = {text}" for text, alias in aliases.items()]
+    heads += [
+        f'memref.global "private" {x.symbol} : {x.type} = {x.content}' for x in shared.values()
+    ]
+    return "\n\n".join(filter(None, ["\n".join(heads), *functions])) + "\n"
 
 
-def _functions(name: str, func: ir.Func, aliases: dict[str, str]) -> Iterator[str]:
+def _functions(
+    name: str, func: ir.Func, aliases: dict[str, str], shared: _Globals
+) -> Iterator[str]:
     if not isinstance(func, ir.HostedFunc):
-        yield _function(MlirText(aliases), name, func)
+        yield _function(MlirText(aliases), name, func, shared)
         return
     yield f"// {spelling.symbol(name)} runs on the host. Any kernels that it calls follow."
     for kernel in func.kernels:
-        yield _function(MlirText(aliases), kernel.name, kernel)
+        yield _function(MlirText(aliases), kernel.name, kernel, shared)
 
 
 def _as_linalg(func: ir.Func) -> ir.Region | None:
@@ -41,7 +58,7 @@ def _as_linalg(func: ir.Func) -> ir.Region | None:
     return region if all(Operands(func, op).fit_linalg() for op in region.ops) else None
 
 
-def _function(code: MlirText, name: str, func: ir.Func) -> str:
+def _function(code: MlirText, name: str, func: ir.Func, shared: _Globals) -> str:
     func = in_mlir_formats(func, as_loops=_as_linalg(func) is None)
     region = _as_linalg(func)
     # What a function writes to is a memref, whatever its level.
@@ -50,6 +67,10 @@ def _function(code: MlirText, name: str, func: ir.Func) -> str:
     for param, data in zip(func.params[len(arguments) :], func.constants, strict=True):
         if isinstance(param, ir.Var):  # whether a pointer of C is null, which no memref is
             code.variables[param] = code.early("arith.constant false", "i1", param.name)
+        elif any(data is func.constants[place] for place in func.state):
+            _variable(code, param, data, shared)
+            if param not in buffers:
+                code.tensors[param] = as_tensor(code, param)
         else:
             _constant(code, param, data, param in buffers)
     _check_requirements(code, func)
@@ -69,6 +90,18 @@ def _argument(code: MlirText, param: ir.Tensor | ir.Var, is_buffer: bool) -> SSA
     return code.tensors[param]
 
 
+def _dense(data: np.ndarray, dtype: ir.DType) -> str:
+    return f"dense<{spelling.literal(data.tolist(), dtype) if data.size else ''}>"
+
+
+def _variable(code: MlirText, param: ir.Tensor, data: np.ndarray, shared: _Globals) -> None:
+    type = shaped_type("memref", param)
+    new = _Global(f"@einloom_variable_{len(shared)}", type, _dense(data, param.dtype))
+    if (known := shared.setdefault(data.ctypes.data, new)).type != type:
+        raise ir.Error(f"{param.name} is used as two types, so it can't be written as MLIR")
+    code.tensors[param] = code.early(f"memref.get_global {known.symbol} : {type}", type, param.name)
+
+
 def _constant(code: MlirText, param: ir.Tensor, data: Any, is_buffer: bool) -> None:
     type = shaped_type("tensor", param)
     if param.is_sparse:
@@ -78,7 +111,7 @@ def _constant(code: MlirText, param: ir.Tensor, data: Any, is_buffer: bool) -> N
             f"sparse<{places}, {spelling.literal(items, param.dtype)}>" if items else "sparse<>"
         )
     else:
-        content = f"dense<{spelling.literal(data.tolist(), param.dtype) if data.size else ''}>"
+        content = _dense(data, param.dtype)
     value = code.early(f"arith.constant {content} : {type}", type, "cst")
     if param.is_sparse or is_buffer:
         op = "sparse_tensor.convert" if param.is_sparse else "bufferization.to_buffer"
