@@ -80,6 +80,9 @@ def test_a_function_is_tuned_for_any_size_on_several_matrices(einloom, tmp_path)
     assert_same(result.best(S, {"x": ints(6, 2)}), S @ ints(6, 2) / 6)
     built.export("mean.o")
     assert "int mean_of_from_coo(" in (tmp_path / "mean.h").read_text()
+    if platform.machine() == "x86_64":
+        built.export("both.o", ["x86-64-v2", "x86-64-v4"])
+        assert "x86-64-v4 or else x86-64-v2" in (tmp_path / "both.h").read_text()
     with pytest.raises(el.ArgumentError, match=r"call 2 doesn't fit the first.*any size"):
         el.tune(mean_of, *first, also=[second])
     with pytest.raises(el.ArgumentError, match="another kernel"):
@@ -135,6 +138,7 @@ def test_a_winner_is_frozen_with_a_converter(einloom, tmp_path, monkeypatch, pro
     el.write_tensor("T.mtx", matrix(20, 9))
     common = program, "S.mtx", "x.npy", "--any-size"
     assert not einloom("tune", *common, "--also", "T.mtx x.npy", "--formats", "dcsr", "--log", "L")
+    assert not einloom("build", *common, "-o", "untuned.o")
     assert not einloom("build", *common, "--tuned", "L", "-o", "spmv.o")
     S, x, y = matrix(70, 33).tocoo(), ints(33), np.zeros(70)
     caller, made = caller_of(tmp_path, "spmv"), Made(el.convert(S, "dcsr").format, S.dtype)

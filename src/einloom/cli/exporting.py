@@ -31,8 +31,6 @@ def export_program(
     """Gives a line that says what was written."""
     path, machines = output_path(output), list(map(resolve, targets))
     is_file = language_of(source) is not None
-    if is_file and files and tuned is None:
-        raise ir.ArgumentError(f"{source} states its own types, so it takes no operands here")
     if formats and (is_file or tuned is not None):
         raise ir.ArgumentError("--formats is for einsum strings, and not with --tuned")
     named = dict(option.rpartition("=")[::2] for option in formats)

@@ -1,7 +1,7 @@
 """`build`, and the Executable that it gives."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -136,13 +136,16 @@ class Executable:
         return backend_for(target).source(flats, language, pipeline.show_code, thorough=thorough)
 
     @roomy
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes an object file (.o) or a shared library (.so), and a C header beside it."""
+    def export(self, path: str | os.PathLike[str], targets: Sequence[str] = ()) -> None:
+        """Writes an object file (.o) or a shared library (.so), and a C header beside it.
+
+        With `targets` it is for those CPUs, and its first call picks among them.
+        """
         from einloom.driver.export import export
 
         if self._target.is_device:
             raise ir.ArgumentError('only code for a CPU can be exported; use source("ptx")')
-        export(self._module, path, self._target, self._auto)
+        export(self._module, path, targets or self._target, self._auto)
 
     def time_evaluator(self, name: str | None = None) -> Callable[..., Timing]:
         """A function that takes the arguments of function `name`, and times calls with them."""

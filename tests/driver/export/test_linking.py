@@ -182,7 +182,7 @@ def test_a_library_for_another_cpu(einloom, tmp_path):
         (["twice.c", "-o", "k.so"], "export an object file (.o)"),
         (["twice.c", "-o", "nowhere/k.o"], "can't write"),
         (["twice.c", "-o", "mine.o"], "einloom didn't write"),
-        (["twice.c", "x.npy", "-o", "k.o"], "takes no operands"),
+        (["twice.c", "x.npy", "-o", "k.o"], "n takes a number"),
         (["twice.c", "-o", "k.o", "--entry", "thrice"], "only 'twice'"),
         (["prints.mlir", "-o", "k.o", "--any-size"], "fixes all its sizes"),
         (["twice.c", "-o", "k.o", "--formats", "csr"], "is for einsum strings"),

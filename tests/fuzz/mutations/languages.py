@@ -102,7 +102,11 @@ def _check_text(case, text, language, start=0, skips=False):
 @cache
 def _handwritten_mlir():
     sources = [path.read_text() for path in sorted(TESTS.glob("mlir/test_*.py"))]
-    return [text for each in sources for text in re.findall(r'text = """(.*?)"""', each, re.S)]
+    return [
+        text
+        for each in sources
+        for text in re.findall(r'(?:text|PROGRAM) = """(.*?)"""', each, re.S)
+    ]
 
 
 def check_mlir(case):

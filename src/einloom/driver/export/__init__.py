@@ -34,7 +34,10 @@ def output_path(path: str | os.PathLike[str]) -> Path:
 
 
 def export(
-    module: ir.Module, path: str | os.PathLike[str], spec: Target | Sequence[Target], auto: bool
+    module: ir.Module,
+    path: str | os.PathLike[str],
+    spec: Target | Sequence[Target | str],
+    auto: bool,
 ) -> list[str]:
     """Gives the names of the exported functions. Of several targets, each call takes the best."""
     path, targets = output_path(path), ranked(spec)

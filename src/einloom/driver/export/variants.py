@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from einloom import ir
 from einloom.backends.cpu.codegen.standalone import dispatch
@@ -15,9 +16,10 @@ from einloom.target import Target
 _UNFIT = ir.Failure(ir.Error, "this CPU can't run the code for any of the targets")
 
 
-def ranked(specs: Target | Sequence[Target]) -> list[CpuTarget]:
+def ranked(specs: Target | Sequence[Target | str]) -> list[CpuTarget]:
     """The distinct targets, in the order in which a call tries them."""
-    targets = list(dict.fromkeys(map(resolve, specs if isinstance(specs, Sequence) else [specs])))
+    listed: Sequence[Any] = specs if isinstance(specs, list | tuple) else [specs]
+    targets = list(dict.fromkeys(map(resolve, listed)))
     if len({each.architecture for each in targets}) > 1:
         names = " and ".join(each.name for each in targets)
         raise ir.ArgumentError(
