@@ -67,18 +67,21 @@ class _Propagation:
         return (ir.map_own_exprs(stmt, lambda expr: self._expr(expr, known, facts)),)
 
     def _branch(self, stmt: ir.IfElse, known: Known, facts: Facts) -> ir.Body:
-        written = ir.substitute(stmt.condition, known)
+        written = _tested(ir.substitute(stmt.condition, known))
         condition = self._expr(written, {}, facts)
         if isinstance(condition, ir.Const):
             return self.body(stmt.then if condition.value else stmt.otherwise, known, facts)
-        first, second = dict(known), dict(known)
+        before = dict(known)
+        starts = [_where(holds, before) for holds in (written, negation(written))]
+        first, second = map(dict, starts)
         then = self.body(stmt.then, first, facts.given(condition))
         otherwise = self.body(stmt.otherwise, second, facts.given(negation(condition)))
         local = {inner.var for inner in then + otherwise if isinstance(inner, ir.Let)}
         known.clear()
         for name in [name for name in first if name in second]:
             a, b = first[name], second[name]
-            merged = a if a is b else choice(written, a, b)
+            is_kept = a is starts[0].get(name) and b is starts[1].get(name)
+            merged = before[name] if is_kept else a if a is b else choice(written, a, b)
             if merged.variables.isdisjoint(local):
                 _learn(known, name, merged)
         return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)
@@ -107,6 +110,31 @@ class _Propagation:
                 stmts.append(ir.Store(stepped, value, location=at))
                 _learn(known, stepped, value)
         return tuple(stmts)
+
+
+def _tested(condition: ir.Expr) -> ir.Expr:
+    """`(c ? 0 : 1) == 0` is `c`, as when a pointer's array was chosen by it."""
+    match condition:
+        case ir.Prim(
+            "eq", (ir.Prim("select", (test, ir.Const() as a, ir.Const() as b)), ir.Const() as c)
+        ):
+            return choice(test, ir.prim("eq", a, c), ir.prim("eq", b, c))
+    return condition
+
+
+def _where(condition: ir.Expr, known: Known) -> Known:
+    """Each value that was chosen by the condition is that choice."""
+    if ir.loads(condition):
+        return known
+    opposite = negation(condition)
+
+    def decided(value: ir.Expr) -> ir.Expr:
+        match value:
+            case ir.Prim("select", (test, a, b)) if test is condition or test is opposite:
+                return a if test is condition else b
+        return value
+
+    return {name: decided(value) for name, value in known.items()}
 
 
 def _learn(known: Known, name: ir.Expr, value: ir.Expr) -> None:

@@ -82,6 +82,7 @@ class Statements(Declarations, ABC):
             return self._translate(node)
         places = [self.held(cursor.which, "which") for cursor in cursors]
         raised: Flags = []
+        branches = []
         for version in product(*[enumerate(cursor.tensors) for cursor in cursors]):
             tests = []
             for cursor, place, (number, tensor) in zip(cursors, places, version, strict=True):
@@ -90,7 +91,11 @@ class Statements(Declarations, ABC):
                 tests.append(ir.prim("eq", place, ir.const(number, ir.INT32)))
             with self.body() as then:
                 raised += self._translate(node)
-            self.emit(ir.IfElse(ir.all_of(tests), tuple(then)))
+            branches.append((ir.all_of(tests), tuple(then)))
+        chain = branches.pop()[1]
+        for test, body in reversed(branches):
+            chain = (ir.IfElse(test, body, chain, location=self.statement),)
+        self.emit(*chain)
         for cursor in cursors:
             cursor.tensor = None
         return raised
