@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from einloom import ir
-from einloom.analysis.bounds import Bounds, atoms
+from einloom.analysis.bounds import Bounds, atoms, exact_quotient
 from einloom.analysis.conditions import merged, negation
 
 
@@ -39,10 +39,8 @@ class Preconditions:
         weight = ir.coefficient(gap, atom)
         if ir.loads(gap) or atom in atoms(weight):
             return ir.FALSE
-        terms, offset = ir.index.split_terms(weight)
-        # A guess, as sizes are positive, which the result then asks for.
-        falls = all(times < 0 for _, times in terms) if terms else offset < 0
-        sign = -1 if falls else 1
+        sign = _likely_sign(weight)
+        falls = sign < 0
         if isinstance(atom, ir.Prim) and atom.op == "select":
             test, then, otherwise = atom.args
             return ir.all_of(
@@ -60,13 +58,60 @@ class Preconditions:
                 slope = ir.coefficient(known, atom)
                 if self._innermost(known) is not atom:
                     continue
-                if slope is weight:
+                times, room = (ir.constant(slope) or 0) * sign, slope * atom - known
+                if times > 1 and isinstance(atom, ir.Var) and self.can_test(room):
+                    choices.append(self._eliminate(gap + weight * (room // times * sign - atom)))
+                elif slope is weight:
                     choices.append(self._eliminate(gap - known))
-                elif (times := (ir.constant(slope) or 0) * sign) > 0:
+                elif times > 0:
                     scaled = gap * times - known * weight * sign
                     choices.append(self._eliminate(scaled - (times - 1)))
+                elif isinstance(atom, ir.Var) and (ratio := _ratio(weight, slope)):
+                    choices.append(ir.all_of([self.of(-ratio), self.of(gap - known * ratio)]))
             options = _any_of(choices)
+            if options is ir.FALSE and _is_quotient(atom):
+                options = _any_of(
+                    [
+                        ir.all_of([needs, self.of(gap + weight * (end - atom))])
+                        for needs, end in self._ends(atom, sign)
+                    ]
+                )
         return ir.all_of([self.of(-weight * sign), options])
+
+    def _ends(self, index: ir.Expr, sign: int) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+        """Bounds without its innermost atom, upper ones for a `sign` of 1, and what each needs.
+
+        A quotient rises and falls with its dividend, which is all that is linear about it when
+        the divisor is an argument.
+        """
+        atom = self._innermost(index)
+        if atom is None or atom in atoms(weight := ir.coefficient(index, atom)):
+            return
+        signed, way = self.of(-weight * _likely_sign(weight)), sign * _likely_sign(weight)
+        if _is_quotient(atom) and self.can_test(divisor := atom.operands[1]):
+            for needs, end in self._ends(atom.operands[0], way):
+                yield ir.all_of([signed, needs]), index + weight * (end // divisor - atom)
+            return
+        for known in (*self.bounds.gaps, *_definition(atom)):
+            if self._innermost(known) is atom and ir.constant(ir.coefficient(known, atom)) == way:
+                yield signed, index - known * weight * way
+
+
+def _likely_sign(weight: ir.Expr) -> int:
+    """A guess, as sizes are positive, which the result then asks for."""
+    terms, offset = ir.index.split_terms(weight)
+    return -1 if (all(times < 0 for _, times in terms) if terms else offset < 0) else 1
+
+
+def _ratio(weight: ir.Expr, slope: ir.Expr) -> ir.Expr | None:
+    """Their exact quotient, if it is likely to be positive."""
+    sign = _likely_sign(slope)
+    ratio = exact_quotient(weight * sign, slope * sign)
+    return ratio if ratio * slope is weight and _likely_sign(ratio) > 0 else None
+
+
+def _is_quotient(atom: ir.Expr) -> bool:
+    return isinstance(atom, ir.Prim) and atom.op == "floordiv"
 
 
 def _is_extreme(atom: ir.Expr) -> bool:

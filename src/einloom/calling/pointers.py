@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,45 @@ import numpy as np
 from einloom.calling.binding import take_dense, take_scalar
 from einloom.calling.overlap import check_overlap
 from einloom.calling.signature import Signature
-from einloom.ir import ArgumentError, Error, Func, Tensor, Var
+from einloom.ir import ArgumentError, Error, Func, Tensor, Var, variables_in
 from einloom.ir.constant_folding import evaluate
 from einloom.storage.layout import Array
 
 Run = Callable[[Func, Sequence[Any]], Any]
+
+
+def reshaper(func: Func) -> Callable[[Sequence[Any]], list[Any] | None]:
+    """The quick way for contiguous arrays: views with the rows that `func` uses, or None.
+
+    The kernel's own entry then tests everything else.
+    """
+    arrays = {at: p.shape[1:] for at, p in enumerate(func.arguments) if isinstance(p, Tensor)}
+    needed = variables_in(*[width for widths in arrays.values() for width in widths])
+    sizes = {at: p for at, p in enumerate(func.arguments) if isinstance(p, Var) and p in needed}
+
+    @lru_cache(maxsize=256)
+    def layouts(*numbers: int) -> list[tuple[int, tuple[int, ...], int]] | None:
+        values = dict(zip(sizes.values(), numbers, strict=True))
+        if len(values) < len(needed) or not all(map(_is_in_range, values, numbers)):
+            return None
+        rows = {at: tuple(int(evaluate(x, values)) for x in each) for at, each in arrays.items()}
+        is_sound = all(width > 0 for row in rows.values() for width in row)
+        return [(at, row, math.prod(row)) for at, row in rows.items()] if is_sound else None
+
+    def reshaped(args: Sequence[Any]) -> list[Any] | None:
+        views: list[Any] = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
+        numbers = [views[at] for at in sizes]
+        if {*map(type, numbers)} - {int} or (found := layouts(*numbers)) is None:
+            return None
+        for at, row, count in found:
+            array = views[at]
+            if type(array) is not np.ndarray or array.size < count or not array.flags.c_contiguous:
+                return None
+            if row or array.ndim != 1:
+                views[at] = array.ravel()[: array.size // count * count].reshape(-1, *row)
+        return views
+
+    return reshaped
 
 
 def call_with_pointers(signature: Signature, args: Sequence[Any], run: Run) -> Any:

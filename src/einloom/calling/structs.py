@@ -40,7 +40,7 @@ def call_as_declared(signature: Signature, function: Callable[..., Any], *args: 
 
 class _Call:
     def __init__(self, interface: Interface, args: Sequence[object]) -> None:
-        self._interface = interface
+        self._interface, self._args = interface, args
         self._objects: dict[Path, Any] = {Path(at): arg for at, arg in enumerate(args)}
         self._nullable = {each.path for each in interface.sources if each.kind == "struct"}
         # One object that is reached in two ways gets one stand-in, so that its overlap is seen.
@@ -50,6 +50,10 @@ class _Call:
 
     def take(self, param: Item, source: Source, is_written: bool) -> Any:
         path = source.path
+        is_plain = source.types == () and source.alignment == 1
+        is_direct = is_plain and source.kind in ("number", "array")
+        if is_direct and (value := self._through_dicts(path)) is not None:
+            return value
         if source.kind == "moves":
             return np.empty(2 * len(self._interface.moves), np.int64)
         if source.kind == "spacing":
@@ -68,17 +72,22 @@ class _Call:
             return np.empty(1, param.dtype.numpy)
         if source.kind == "cell":
             return self._cell(path, param.dtype, is_written)
-        return (
-            value
-            if source.types == () and source.alignment == 1
-            else self._memory(value, param.dtype, source, is_written)
-        )
+        return value if is_plain else self._memory(value, param.dtype, source, is_written)
+
+    def _through_dicts(self, path: Path) -> Any:
+        """The usual case of `_object`, in a tenth of its time. None for any other."""
+        value = self._args[path.parameter]
+        for step in path.steps:
+            value = value.get(step.name) if type(value) is dict else None
+        return value
 
     def _name(self, path: Path) -> str:
         return self._interface.spelled(path)
 
     def _object(self, path: Path) -> Any:
         """None if the way there leads through a null pointer that the function tests for."""
+        if (found := self._through_dicts(path)) is not None:
+            return found
         if path not in self._objects:
             owner = self._object(path.parent)
             is_null = owner is None and self._may_be_null(path.parent)
@@ -118,6 +127,8 @@ class _Call:
         return take_scalar(ir.Var(self._name(path), dtype), value)
 
     def _array(self, value: object, dtype: ir.DType, path: Path, is_written: bool) -> Array:
+        if type(value) is np.ndarray and value.dtype == dtype.numpy and not is_written:
+            return value
         return take_dense(ir.Tensor(self._name(path), dtype, ()), value, is_written)
 
     def _cell(self, path: Path, dtype: ir.DType, is_written: bool) -> Array:
@@ -166,7 +177,8 @@ class _Call:
         if structs is None and self._may_be_null(path.parent):
             return []
         listed = structs if isinstance(structs, list | tuple) else [structs]
-        return [self._member(each, path) for each in listed]
+        name = path.steps[-1].name
+        return [x[name] if type(x) is dict and name in x else self._member(x, path) for x in listed]
 
     def _stacked(self, path: Path, dtype: ir.DType, is_written: bool) -> tuple[Array, int]:
         """One array that holds each struct's, and their spacing. A copy, unless they lie so."""

@@ -58,7 +58,7 @@ def compile_function(
         return _hosted(func, partial(compile_function, target=target, auto=auto))
     compiled = compile_staged(func, target, auto).bind(func.constants)
     if func.fallback:
-        return replace(compiled, adapting=_with_pointers(func, compiled.adapting, target))
+        return replace(compiled, adapting=_with_pointers(func, compiled, target))
     return compiled
 
 
@@ -74,19 +74,21 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
     return Compiled(kernel, hosted, len(func.arguments))
 
 
-def _with_pointers(func: ir.Func, twin: Function, target: str | Target) -> Function:
-    """The slow way into a C function. Its fallback is compiled when a call first needs it."""
+def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target) -> Function:
+    """The way into a C function for other shapes. Its fallback is compiled when first needed."""
+    from einloom.calling.pointers import call_with_pointers, reshaper
+
     assert func.fallback is not None
-    signature = Signature(func)
+    signature, reshaped = Signature(func), reshaper(func)
     as_written = cache(partial(compile_function, func.fallback.func, target=target, auto=False))
 
     def run(version: ir.Func, args: Sequence[Any]) -> Any:
-        function = twin if version.fallback else as_written().adapting
+        function = twin.adapting if version.fallback else as_written().adapting
         return function(*args, *version.constants)
 
     def adapting(*args: Any) -> Any:
-        from einloom.calling.pointers import call_with_pointers
-
+        if (views := reshaped(args)) and (result := twin.kernel(*views)) is not NotImplemented:
+            return result
         return call_with_pointers(signature, args[: len(func.arguments)], run)
 
     return adapting

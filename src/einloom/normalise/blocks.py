@@ -47,6 +47,8 @@ class _Blocks:
         # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
         may_fold = repeating or not target.dtype.is_inexact or (self._fuses and _is_plain(store))
         update = folds.regrouped(store, self._strict_fp) if may_fold else store
+        if repeating and target in ir.loads(guard) and (fold := self._running_best(store, guard)):
+            update, guard = fold, ir.TRUE
         body: ir.Body = (update,)
         if guard is not ir.TRUE:
             body = (ir.IfElse(guard, body, location=store.location),)
@@ -62,6 +64,14 @@ class _Blocks:
         body = ir.map_exprs(body, ir.substituter(values))
         name = self._names.fresh(target.tensor.name)
         return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
+
+    def _running_best(self, store: ir.Store, guard: ir.Expr) -> ir.Reduce | None:
+        """`if (x > m) m = x` is the same fold as `m = x > m ? x : m`."""
+        if store.value not in guard.operands or ir.has_check(store.target):
+            return None
+        chosen = replace(store, value=ir.select(guard, store.value, store.target))
+        fold = folds.regrouped(chosen, self._strict_fp)
+        return fold if isinstance(fold, ir.Reduce) else None
 
 
 def _is_plain(store: ir.Store) -> bool:

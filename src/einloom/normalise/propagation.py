@@ -8,11 +8,12 @@ from dataclasses import replace
 from einloom import ir
 from einloom.analysis.conditions import choice, negation
 from einloom.normalise.assumptions import Facts
-from einloom.normalise.counting import Known, count
+from einloom.normalise.counting import Count, Known, count
 from einloom.normalise.wrapping_integers import Indices, as_indices, map_in_context
 
 # How deep a value may be and still be copied to its uses. Only integers can be subscripts.
 _DEEPEST_INTEGER, _DEEPEST_FLOAT = 12, 2
+_FEW_TRIPS = 4
 
 
 def propagate(func: ir.Func, facts: Facts) -> ir.Func:
@@ -101,9 +102,18 @@ class _Propagation:
             ir.Let(var, self._expr(value, {}, facts), location=at)
             for value, var in counted.before.items()
         ]
-        inside = facts.enter(counted.var, counted.domain)
-        body = self.body(loop.body, unchanged | counted.during, inside)
-        stmts.append(ir.For(counted.var, counted.domain, body, location=at))
+        if choices := _few_trips(counted, loop.body):
+            test, *stops = choices
+            sides = [
+                self._written_out(loop.body, counted, stop, unchanged, facts.given(holds))
+                for holds, stop in zip((test, negation(test)), stops, strict=True)
+            ]
+            body = (*sides[0], *sides[1])
+            stmts.append(ir.IfElse(test, sides[0], sides[1], location=at))
+        else:
+            inside = facts.enter(counted.var, counted.domain)
+            body = self.body(loop.body, unchanged | counted.during, inside)
+            stmts.append(ir.For(counted.var, counted.domain, body, location=at))
         if not ir.leaves_loop(body):
             for stepped, value in counted.after.items():
                 assert isinstance(stepped, ir.Load)
@@ -111,14 +121,37 @@ class _Propagation:
                 _learn(known, stepped, value)
         return tuple(stmts)
 
+    def _written_out(
+        self, body: ir.Body, counted: Count, stop: ir.Expr, unchanged: Known, facts: Facts
+    ) -> ir.Body:
+        stmts: list[ir.Stmt] = []
+        for trip in range(ir.constant(stop) or 0):
+            fixed = ir.substituter({counted.var: ir.as_index(trip)})
+            values = {name: fixed(value) for name, value in counted.during.items()}
+            stmts += self.body(body, unchanged | values, facts)
+        return tuple(stmts)
+
+
+def _few_trips(counted: Count, body: ir.Body) -> tuple[ir.Expr, ...] | None:
+    """The test and the counts of `v < (c ? 2 : 1)`. Only written out does a trip know about `c`."""
+    is_plain = all(
+        isinstance(stmt, ir.Store | ir.IfElse)
+        or (isinstance(stmt, ir.Alloc) and not stmt.tensor.rank)
+        for stmt in ir.statements(body)
+    )
+    match counted.domain:
+        case ir.Range(ir.Const(0), ir.Prim("select", (test, ir.Const(a), ir.Const(b))) as stop):
+            if is_plain and max(a, b) <= _FEW_TRIPS and not ir.loads(test):
+                return stop.args
+    return None
+
 
 def _tested(condition: ir.Expr) -> ir.Expr:
     """`(c ? 0 : 1) == 0` is `c`, as when a pointer's array was chosen by it."""
     match condition:
-        case ir.Prim(
-            "eq", (ir.Prim("select", (test, ir.Const() as a, ir.Const() as b)), ir.Const() as c)
-        ):
-            return choice(test, ir.prim("eq", a, c), ir.prim("eq", b, c))
+        case ir.Prim("eq", (ir.Prim("select", (test, a, b)), ir.Const() as wanted)):
+            if isinstance(a, ir.Const) and isinstance(b, ir.Const):
+                return choice(test, ir.prim("eq", a, wanted), ir.prim("eq", b, wanted))
     return condition
 
 

@@ -13,6 +13,7 @@ from einloom.normalise.generated_loops import unscheduled
 from einloom.normalise.private_scalars import with_private_scalars
 from einloom.normalise.propagation import propagate
 from einloom.normalise.requirements import with_assumptions
+from einloom.normalise.row_checks import with_rows_checked
 from einloom.normalise.unstored import with_zeros_stated
 from einloom.normalise.views import composed, taken_out
 from einloom.normalise.workspaces import split_workspaces
@@ -50,6 +51,6 @@ def _counted(func: ir.Func) -> ir.Func:
     counted, copied = split_workspaces(unscheduled(with_private_scalars(counted)), views)
     shaped = shape_arrays(composed(counted, views), facts, copied)
     written = check_arrays(composed(*taken_out(func, lambda _: True)), shaped.guarded)
-    assumed = with_assumptions(shaped.func, facts.assumptions, shaped.in_bounds)
+    assumed = with_assumptions(with_rows_checked(shaped.func), facts.assumptions, shaped.in_bounds)
     counted, in_bounds = assumed or (written, ir.TRUE)
     return replace(counted, fallback=ir.Fallback(written, in_bounds), origin="proved")

@@ -8,8 +8,10 @@ from einloom.analysis.conditions import merged
 from einloom.normalise.assumptions import LARGEST_SIZE, Assumptions
 
 _TYPICAL_SIZE = 1024
+_TYPICAL_DIVISOR = 16  # such as a number of heads, a stride or a filter's width
 _LARGEST_INDEX = 2.0**62
 _CAPS = (48, 40, 31, 30, 28, 24, 20, 18, 15, 14, 12, 10, 8, 6)  # powers of two
+_ROOMY = 28
 
 
 def with_assumptions(
@@ -21,20 +23,18 @@ def with_assumptions(
     exprs = [*conditions, in_bounds, *[extent for tensor in tensors for extent in tensor.shape]]
     used = ir.variables_in(*exprs, *ir.all_exprs(func.loops))
     sizes = {param: size for param, size in assumptions.sizes.items() if size in used}
-    for cap in (1 << power for power in _CAPS):
-        caps = {size: float(min(cap, size.high or cap)) for size in sizes.values()}
-        if _is_small(exprs, func.loops, caps):
-            break
-    else:
+    if (caps := _caps(list(sizes.values()), exprs, func.loops)) is None:
         return None
 
     lengths = [tensor.shape[0] for tensor in tensors]
-    ranges = {size: [max(size.low or 0, -cap), min(size.high or 0, cap)] for size in sizes.values()}
+    ranges = {size: [max(size.low or 0, -cap), cap] for size, cap in caps.items()}
     ranges |= {length: [0, LARGEST_SIZE] for length in lengths if isinstance(length, ir.Var)}
     conditions += [ir.less(-1, extent) for tensor in tensors for extent in tensor.shape[1:]]
     conditions = [each for each in conditions if not _narrows(each, ranges)]
+    nodes = ir.subexprs(*exprs, *ir.all_exprs(func.loops))
+    divisors = {x.args[1] for x in nodes if isinstance(x, ir.Prim) and x.op == "floordiv"}
     final = {
-        var: ir.Var(var.name, low=low, high=high, hint=_hint(low, high))
+        var: ir.Var(var.name, low=low, high=high, hint=_hint(low, high, var in divisors))
         for var, (low, high) in ranges.items()
     }
     params = {param: final[size] for param, size in sizes.items()}
@@ -57,6 +57,21 @@ def with_assumptions(
     return func, rename(in_bounds)
 
 
+def _caps(sizes: list[ir.Var], exprs: list[ir.Expr], body: ir.Body) -> dict[ir.Var, int] | None:
+    """One limit for all, which is then raised for each size that is in no long product."""
+    for common in _CAPS:
+        caps = {size: min(1 << common, size.high or 0) for size in sizes}
+        if _is_small(exprs, body, caps):
+            break
+    else:
+        return None
+    for size in sizes:
+        for cap in (size.high or 0, 1 << _ROOMY):
+            if caps[size] < cap <= (size.high or 0) and _is_small(exprs, body, caps | {size: cap}):
+                caps[size] = cap
+    return caps
+
+
 def _narrows(condition: ir.Expr, ranges: dict[ir.Var, list[int]]) -> bool:
     """Moves a condition on one variable into its range, unless that would leave it empty."""
     gap = analysis.excess(condition)
@@ -73,14 +88,15 @@ def _narrows(condition: ir.Expr, ranges: dict[ir.Var, list[int]]) -> bool:
     return False
 
 
-def _hint(low: int, high: int) -> int:
+def _hint(low: int, high: int, divides: bool) -> int:
     """A size that an array's constant extent limits is likely to reach it."""
-    return max(high if high < 1 << 14 else _TYPICAL_SIZE, low, 1)
+    typical = _TYPICAL_DIVISOR if divides else _TYPICAL_SIZE
+    return max(high if high < 1 << 14 else typical, low, 1)
 
 
-def _is_small(exprs: list[ir.Expr], body: ir.Body, magnitudes: dict[ir.Var, float]) -> bool:
+def _is_small(exprs: list[ir.Expr], body: ir.Body, magnitudes: dict[ir.Var, int]) -> bool:
     """Whether no index comes near to overflowing. Those that are read from memory are checked."""
-    known: dict[ir.Expr, float] = dict(magnitudes.items())
+    known: dict[ir.Expr, float] = {size: float(cap) for size, cap in magnitudes.items()}
 
     def fits(*roots: ir.Expr) -> bool:
         for node in ir.subexprs(*roots):

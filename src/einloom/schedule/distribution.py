@@ -15,6 +15,7 @@ from einloom.schedule.tree import (
     Place,
     Refusal,
     block_names,
+    blocks_in,
     blocks_under,
     incomplete,
     range_of,
@@ -80,29 +81,69 @@ def _ordered_cycles(place: Place) -> list[set[int]]:
 def peel(place: Place, at: Formula) -> Reshaped:
     loop, span = place.loop, range_of(place.loop)
     legality.check_fixed([loop], loop.body)
-    for inner in blocks_under(place):
-        if inner.block.init and inner.start_depth <= place.depth:
-            raise Refusal(f'would start block "{inner.block.name}" twice; use decompose_reduction')
+    _check_started_inside(place)
     point = index_from(at, place.func, place.outer_loops, loop)
     if not isinstance(at, str):
         point += span.stop if (ir.constant(point) or 0) < 0 else span.start
-    simplify, names = place.bounds.simplify, block_names(place.func)
+    simplify = place.bounds.simplify
     first = replace(loop, domain=ir.Range(span.start, simplify(ir.minimum(span.stop, point))))
     second = replace(loop, domain=ir.Range(simplify(ir.maximum(span.start, point)), span.stop))
+    first, second = (_decided(part, place) for part in (first, second))
+    body = incomplete((first, *_with_new_blocks(ir.fresh_copy((second,)), place, "rest")))
+    return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]
+
+
+def specialize_strides(place: Place) -> Reshaped:
+    strides = _run_time_strides(place)
+    if not strides:
+        raise Refusal(f"finds no stride in loop {place.loop.var.name} that only a call decides")
+    _check_started_inside(place)
+    general = incomplete((place.loop,))
+    copy = ir.fresh_copy(general, dict.fromkeys(strides, ir.as_index(1)))
+    unit = _with_new_blocks(copy, place, "unit")
+    choice = ir.IfElse(ir.all_of(ir.equal(stride, 1) for stride in strides), unit, general)
+    loops = [stmt.var for stmt in (*unit, *general) if isinstance(stmt, ir.For)]
+    return place.replaced((choice,)), loops
+
+
+def _run_time_strides(place: Place) -> list[ir.Expr]:
+    """Of last indices along innermost loops. One that is a loop's extent is the length of a row."""
+    sizes, found = set(place.func.params), dict[ir.Expr, None]()
+    loops = [stmt for stmt in ir.statements((place.loop,)) if isinstance(stmt, ir.For)]
+    for loop in (each for each in loops if not ir.loop_depth(each.body)):
+        for block in blocks_in(loop.body):
+            bound = ir.substituter(
+                {axis.var: x for axis, x in zip(block.axes, block.bindings, strict=True)}
+            )
+            for element in (x for x in ir.loads(*ir.all_exprs(block.body)) if x.indices):
+                stride = ir.coefficient(bound(element.indices[-1]), loop.var)
+                match ir.index.split_terms(stride):
+                    case (((term, 1 | -1),), 0) if term.variables <= sizes and not ir.loads(term):
+                        found |= dict.fromkeys(ir.index.factors(term))
+    rows = {loop.domain.stop - loop.domain.start for loop in loops}
+    return [stride for stride in found if stride not in rows]
+
+
+def _check_started_inside(place: Place) -> None:
+    for inner in blocks_under(place):
+        if inner.block.init and inner.start_depth <= place.depth:
+            raise Refusal(f'would start block "{inner.block.name}" twice; use decompose_reduction')
+
+
+def _with_new_blocks(copy: ir.Body, place: Place, suffix: str) -> ir.Body:
+    names = block_names(place.func)
 
     def renamed(stmt: ir.Stmt) -> ir.Body:
         if not isinstance(stmt, ir.Block):
             return (stmt,)
-        name = names.fresh(f"{stmt.name}_rest")
+        name = names.fresh(f"{stmt.name}_{suffix}")
         axes = tuple(replace(axis, var=replace(axis.var)) for axis in stmt.axes)
         rename = ir.substituter(
             {old.var: new.var for old, new in zip(stmt.axes, axes, strict=True)}
         )
         return ir.map_exprs((replace(stmt, name=name, axes=axes),), rename)
 
-    first, second = (_decided(part, place) for part in (first, second))
-    body = incomplete((first, *ir.transform(ir.fresh_copy((second,)), renamed)))
-    return place.replaced(body), [stmt.var for stmt in body if isinstance(stmt, ir.For)]
+    return ir.transform(copy, renamed)
 
 
 def _decided(loop: ir.For, place: Place) -> ir.For:

@@ -158,6 +158,12 @@ class Schedule(Recorder):
         return self._with_loops(distribution.peel(place, at), place)
 
     @step
+    def specialize_strides(self, loop: LoopHandle) -> list[LoopHandle]:
+        """Two versions: a copy for calls whose innermost strides are all 1, and the loop itself."""
+        place = self._loop(loop)
+        return self._with_loops(distribution.specialize_strides(place), place)
+
+    @step
     def expand_scalar(self, block: Block, loop: LoopHandle) -> None:
         """Gives each of the loop's iterations a cell of the scalar or array that a block sets."""
         place, around = self._together(self._inner(block), self._loop(loop))

@@ -49,6 +49,8 @@ class CpuBackend:
             lower.block_sums,
             lower.exit_early,
             lower.forward_stores,
+            lower.split_interiors,
+            lower.sink_stores,
             lower.stage_scatters,
             lower.split_complex,
             lower.expand_ops,

@@ -252,7 +252,9 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
         handwritten = frame.unit.func.handwritten  # no recipe has chosen a width, or a start
         widths = strips.widths(loop, count, frame.unit.target, handwritten)
         skip = _misalignment(frame, loop, count) if handwritten else None
-        emit_body(frame, strips.strip_mined(loop, widths, skip))
+        is_apart = skip is not None and bool(frame.unit.disjoint)
+        overlaps = is_apart and not frame.unit.target.cheap_masks and strips.is_repeatable(loop)
+        emit_body(frame, strips.strip_mined(loop, widths, skip, overlaps))
         return
     first, body = domain.start, loop.body
     if ir.tensors_in(first):

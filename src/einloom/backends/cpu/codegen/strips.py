@@ -33,8 +33,13 @@ def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> li
     return [2 * count, count] if long and fits else [count]
 
 
-def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None) -> ir.Body:
-    """Vectors of each of these widths in turn. A long loop takes `skip` iterations before them."""
+def strip_mined(
+    loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None, overlaps: bool = False
+) -> ir.Body:
+    """Vectors of each of these widths in turn. A long loop takes `skip` iterations before them.
+
+    With `overlaps`, each end is a whole vector that repeats some iterations, and needs no mask.
+    """
     first, stop, start = (ir.Var(name) for name in ("first", "stop", "start"))
     totals, count = _Totals(loop, counts[0]), counts[-1]
 
@@ -53,16 +58,29 @@ def strip_mined(loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None)
     else:
         short = ir.less(stop - first, _LONG * count)
         result += [ir.Let(start, first + ir.select(short, ir.as_index(0), skip))]
-        result += vector(first, count, start)
+        head = (ir.IfElse(ir.less(first, start), vector(first, count)),) if overlaps else ()
+        result += head or vector(first, count, start)
     at: ir.Expr = start
     for width in counts:
         whole, strip = ir.Var("strips", low=0), ir.Var("strip")
         result += [ir.Let(whole, ir.maximum(stop - at, 0) // width)]
         result += [ir.For(strip, ir.Range.below(whole), vector(at + strip * width, width))]
         at += whole * width
-    result += vector(at, count, stop)
+    tail = vector(at, count, stop)
+    if overlaps:
+        is_whole = ir.all_of([ir.less(at, stop), ir.less(count, stop - first)])
+        tail = (ir.IfElse(is_whole, vector(stop - count, count), tail),)
+    result += tail
     result += [ir.IfElse(ir.less(first, stop), tuple(totals.after))] if totals.after else []
     return tuple(result)
+
+
+def is_repeatable(loop: ir.For) -> bool:
+    """Whether running iterations again changes nothing, as none reads what any writes."""
+    inner = list(ir.statements(loop.body))
+    read = ir.tensors_in(*[expr for stmt in inner for expr in ir.read_exprs(stmt)])
+    read += [x.tensor for stmt in inner if isinstance(stmt, ir.Reduce) for x in stmt.targets]
+    return (set(ir.written_tensors(loop.body)) - ir.allocated_tensors(loop.body)).isdisjoint(read)
 
 
 def first_store(loop: ir.For) -> ir.Load | None:

@@ -41,11 +41,20 @@ _RECIPES_FOR_MANY = (innermost.interchange, innermost.vectorise)
 
 
 def schedule(sch: Schedule, function: str, body: ir.Body, target: CpuTarget) -> Schedule:
-    pending = [Task(LoopHandle(function, loop.var)) for loop in outermost_loops(body)]
+    roots = [Task(LoopHandle(function, loop.var)) for loop in outermost_loops(body)]
+    pending = [each for root in roots for each in _versions(LoopTree(sch, root, target))]
     while pending:
         sch, rest = _advance(sch, pending.pop(0), target)
         pending[:0] = rest
     return sch
+
+
+def _versions(tree: LoopTree) -> list[Task]:
+    """A stride that is an argument is usually 1, and only then do vectors pay."""
+    if tree.is_untouched and len(tree.nests) <= _MOST_BLOCKS:
+        with suppress(ir.ScheduleError):
+            return tree.tasks(tree.sch.specialize_strides(tree.root))
+    return [tree.task]
 
 
 def _advance(sch: Schedule, task: Task, target: CpuTarget) -> tuple[Schedule, list[Task]]:

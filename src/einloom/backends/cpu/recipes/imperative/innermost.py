@@ -49,7 +49,9 @@ def _vectorise_root(tree: LoopTree) -> None:
 
 
 def vectorise(tree: LoopTree) -> list[Task] | None:
-    if len(tree.loops) > 1 or tree.vector_cost(tree.node) >= _WORTHWHILE:
+    if len(tree.loops) > 1:
+        return None
+    if tree.vector_cost(tree.node) >= _WORTHWHILE and not _waits_for_its_sum(tree):
         return None
     sch = tree.sch
     if tree.attempt(lambda: _vectorise_root(tree)):
@@ -61,6 +63,12 @@ def vectorise(tree: LoopTree) -> list[Task] | None:
     for part in parts:
         sch.vectorize(part)
     return []
+
+
+def _waits_for_its_sum(tree: LoopTree) -> bool:
+    """Each scalar addition waits for the last, which takes longer than gathering the terms."""
+    is_long = tree.size(tree.node) >= 8 * tree.lanes
+    return is_long and all(nest.reducing and nest.writes[0].dtype.is_inexact for nest in tree.nests)
 
 
 def _meeting_point(tree: LoopTree) -> ir.Expr | None:
