@@ -115,6 +115,17 @@ CASE(workspace_of_any_size) {
   free(memory);
 }
 
+typedef struct { uint8_t *base; size_t used; } Arena;
+static void *take(Arena *a, size_t bytes) { a->used += bytes; return a->base + a->used - bytes; }
+CASE(arena) {
+  int64_t memory[18];
+  Arena a = {(uint8_t *)memory};
+  double *halves = take(&a, n * sizeof *halves);
+  short *copy = take(&a, n * sizeof copy[0]);
+  for (int i = 0; i < n; i++) halves[i] = (copy[i] = x[i]) * 0.5;
+  for (int i = 0; i < n; i++) y[i] += halves[i] * copy[n - 1 - i];
+}
+
 static uint8_t pool[96] __attribute__((aligned(8)));
 static const struct { int16_t taps[18]; int32_t bias[2]; } weights = {
   .bias = {-0x00000005, +0x00000006},

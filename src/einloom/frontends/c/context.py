@@ -111,6 +111,7 @@ class Context:
         self.cursors: list[Cursor] = []
         self.jumped: set[ir.Tensor] = set()  # arrays whose allocation a `goto` may have passed
         self.statement: ir.Location | None = None
+        self.wants_type = False  # of the expression that is being read, and not its value
         self._bodies: list[list[ir.Stmt]] = [self.prologue]
         self._homes: list[list[ir.Stmt]] = [self.prologue]  # for each, where its variables go
 

@@ -192,8 +192,10 @@ class Expressions(Members, ABC):
         if isinstance(node, c_ast.ExprList):
             last = self.type_of(node.exprs[-1])
             return PointerType(last.element) if isinstance(last, ArrayType) else last
+        outer, self.wants_type = self.wants_type, True
         with self.body():  # it is not evaluated
             meaning = self._evaluate(node)
+        self.wants_type = outer
         if isinstance(meaning, ir.Expr):
             compares = meaning.dtype is ir.BOOL and (
                 isinstance(node, c_ast.BinaryOp) or getattr(node, "op", "") == "!"

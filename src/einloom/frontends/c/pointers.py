@@ -120,6 +120,8 @@ class Pointers(Context):
         self.emit(ir.Store(variable.offset, pointer.offset))
 
     def value_of(self, cursor: Cursor) -> PointerValue:
+        if self.wants_type and cursor.tensor is None and is_plain(cursor.target):
+            return self.null(cursor.target)  # `sizeof *p` needs no value of p
         self._check_is_set(cursor)
         if cursor.which and cursor.tensor is None:
             message = f"{cursor.name} changes arrays in this statement, which also reads it"
