@@ -10,10 +10,10 @@ from einloom.backends.cuda.codegen.stmts import emit_body
 from einloom.backends.cuda.mapping.host import Run, host_program, owners
 from einloom.backends.cuda.mapping.nodes import Kernel
 from einloom.backends.cuda.program import Launch, Release
-from einloom.backends.cuda.target import CudaTarget
+from einloom.backends.cuda.target import MOST_THREADS, CudaTarget
 from einloom.backends.llvm.builder import integer
 
-_MANY_REGISTERS = 64
+_MOST_RESIDENT = 16  # blocks on one processor, of any card
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,9 @@ class _Emitter:
         builder.line("ret void")
         parameters = ", ".join(["ptr %status", *frame.parameters.values()])
         threads = f'"nvvm.maxntid"="{math.prod(kernel.block)}"'
-        if sum(ir.constant(ir.product(each.shape)) or 0 for each in frame.local) < _MANY_REGISTERS:
-            # Else `ptxas` may spill a few words to get more blocks onto a processor.
-            threads = f'"nvvm.minctasm"="1" {threads}'
+        if _walks_rows(kernel):  # else `ptxas` aims at 32 registers, and spills to get there
+            blocks = min(MOST_THREADS // math.prod(kernel.block), _MOST_RESIDENT)
+            threads = f'"nvvm.minctasm"="{blocks}" {threads}'
         header = f"define ptx_kernel void @{symbol}({parameters}) convergent {threads}"
         self.definitions.append(builder.finish(header))
         return tuple(frame.parameters)
@@ -96,6 +96,11 @@ class _Emitter:
         return {name for name in names if self._bases.get(name, name) in written} | {
             *kernel.scratch
         }
+
+
+def _walks_rows(kernel: Kernel) -> bool:
+    loops = (stmt for stmt in ir.statements(kernel.body) if isinstance(stmt, ir.For))
+    return any(ir.loads(*ir.own_exprs(loop)) for loop in loops)
 
 
 def _with_releases(body: ir.Body, kept: set[ir.Tensor]) -> ir.Body:

@@ -66,8 +66,7 @@ def schedule(nest: Nest) -> list[BlockHandle]:
         pieces, _ = sch.split(entries.handle, [None, PIECE])
     bind_teams(sch, teams)
     sch.bind(threads, "threadIdx.x")
-    # With no total of its own, a row's pieces would have to add atomically.
-    if pieces and entries and (nest.node.init or rows.reduces or not entries.reduces):
+    if pieces:
         with suppress(ir.ScheduleError):
             sch.bind(pieces, "blockIdx.y")
     return left
@@ -92,7 +91,7 @@ def _along_terms(
 ) -> LoopHandle:
     """The threads meet once for each result."""
     threads = across_lanes(nest.sch, spread, lanes)
-    if nest.node.init and not nest.loops[0].reduces:
+    if not nest.loops[0].reduces:
         results = nest.loops[: nest.loops.index(nest.reducing[0])]
         nest.drain_at(results[-1].handle if results[1:] else rows)
     return threads
@@ -102,7 +101,7 @@ def _along_results(
     nest: Nest, along: NestLoop, spread: LoopHandle, lanes: int, rows: LoopHandle
 ) -> LoopHandle:
     """Each thread keeps its result in a register while the row's entries go by."""
-    if not (nest.is_free(along) and nest.reducing and nest.node.init) or nest.loops[0].reduces:
+    if not (nest.is_free(along) and nest.reducing) or nest.loops[0].reduces:
         return across_lanes(nest.sch, spread, lanes)
     turns, threads = nest.sch.split(along.handle, [None, lanes])
     terms = nest.loops[nest.loops.index(nest.reducing[0]) :]
