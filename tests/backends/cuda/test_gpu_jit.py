@@ -134,6 +134,7 @@ def test_pytorchs_tensors(gpu, monkeypatch):
     parts = map(torch.from_numpy, (S.indptr, S.indices, S.data))
     with warnings.catch_warnings(action="ignore"):
         S_, X_ = torch.sparse_csr_tensor(*parts, S.shape), torch.from_numpy(X.copy(order="K"))
+    cube, B = torch.randn(5, 6, 7).relu(), torch.randn(7, 8)
     gpu.knows_all_memory = False
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.Tensor, "device", torch.device("cuda", 0))
@@ -145,6 +146,8 @@ def test_pytorchs_tensors(gpu, monkeypatch):
         X *= 2
         return S @ X, S * (X @ X.T), X.sum()
 
+    got = el.einsum("ijk,jr,kr->ir", cube.to_sparse(), B[:6], B)
+    assert_close(got.numpy(), np.einsum("ijk,jr,kr->ir", cube.numpy(), B[:6].numpy(), B.numpy()))
     version, (product, sampled, total) = X_._version, f(S_, X_)
     assert X_._version > version and gpu.streams == {7} and sampled.layout is torch.sparse_csr
     for got, wanted in zip((product, sampled.to_dense(), total), f.__wrapped__(S, X), strict=True):

@@ -143,9 +143,9 @@ def _settings(options: Mapping[str, Any], mode: str | None) -> list[bool]:
 def _check_devices(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
         for tensor in tensors_of(node.meta.get("example_value")):
-            if tensor.device.type != "cpu":
+            if tensor.device.type not in ("cpu", "cuda"):
                 raise ir.ArgumentError(
-                    f"einloom runs on the CPU, but a tensor is on the device '{tensor.device}'\n"
+                    f"einloom runs on CPUs and NVIDIA's GPUs, but a tensor is on the device '{tensor.device}'\n"
                     "  move the model and its inputs with .to('cpu')",
                     location_of(node),
                 )

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends.torch import draws, pruning
+from einloom.frontends.torch import draws, gpu, pruning
 from einloom.frontends.torch.kernel import GraphKernel
 from einloom.frontends.torch.nodes import (
     Unsupported,
@@ -41,7 +41,9 @@ def partitioned(
     lacking: Callable[[str, fx.Node], None],
 ) -> fx.GraphModule:
     """An equal module that calls kernels. `lacking` is told of each operator that is left in it."""
-    partition = _Partition(module, weights, freeze)
+    if (device := gpu.graph_gpu(module)) is not None:
+        weights = pruned = ()
+    partition = _Partition(module, weights, freeze, device)
     for node in list(module.graph.nodes):
         if node.op == "output":
             partition.finish(node)
@@ -51,6 +53,8 @@ def partitioned(
             partition.postpone(node)
         elif draws.is_draw(node) and not _reads_data(node):
             partition.draw(node)
+        elif device is not None and not is_size(node) and gpu.is_elsewhere(node, device):
+            partition.leave(node)
         elif not is_size(node):
             partition.keep_procedures_apart(node)
             try:
@@ -76,15 +80,22 @@ def _computes(node: fx.Node) -> bool:
 
 
 class _Partition:
-    def __init__(self, module: fx.GraphModule, weights: Collection[fx.Node], freeze: bool) -> None:
-        self.graph = fx.Graph()
+    def __init__(
+        self, module: fx.GraphModule, weights: Collection[fx.Node], freeze: bool, device: int | None
+    ) -> None:
+        self.graph, self._gpu = fx.Graph(), device
         self._module, self._weights, self._freeze = module, weights, freeze
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
         self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
         self._writes: list[fx.Node] = []
         self._in_procedure = False
-        self.segment = Segment(module, self._outside)
+        self.segment = self._new_segment()
+
+    def _new_segment(self) -> Segment:
+        segment = Segment(self._module, self._outside)
+        segment.calls_libraries = self._gpu is None
+        return segment
 
     def leave(self, node: fx.Node) -> None:
         """Gives a node to PyTorch. It goes ahead of the segment unless it needs it."""
@@ -111,7 +122,7 @@ class _Partition:
         shape = sizes.shape(given)
         symbols = {var: symbol for symbol, var in sizes.variables.items()}
         numbers = [self._evaluated(size, symbols) for size in shape]
-        settings = {"dtype": given.dtype, "device": "cpu"}
+        settings = {"dtype": given.dtype, "device": given.device}
         with node.graph.inserting_after(node):
             blank = node.graph.call_function(torch.empty_permuted)
         self._copies[blank] = self.graph.call_function(blank.target, (numbers, order), settings)
@@ -126,7 +137,7 @@ class _Partition:
     def finish(self, output: fx.Node) -> None:
         """The last kernel makes the writes if it can, and then mostly works in place."""
         has_work = any(map(self._is_pending, (output, *self._writes)))
-        if has_work and self._writes and not self._assertions:
+        if has_work and self._writes and not self._assertions and self._gpu is None:
             with suppress(Unsupported):
                 self.segment.update(self._writes)
                 self._writes.clear()
@@ -155,7 +166,7 @@ class _Partition:
         return self._copies[node]
 
     def _end_segment(self, reader: fx.Node) -> None:
-        segment, self.segment = self.segment, Segment(self._module, self._outside)
+        segment, self.segment = self.segment, self._new_segment()
 
         def escapes(node: fx.Node) -> bool:
             others = (user for user in node.users if user not in segment.computed)
@@ -170,7 +181,10 @@ class _Partition:
             for p in func.params
         ]
         split = len(given) - len(func.constants)
-        kernel = GraphKernel(func, self._freeze).function()
+        if self._gpu is None:
+            kernel = GraphKernel(func, self._freeze).function()
+        else:
+            kernel = gpu.gpu_kernel(func, self._gpu)
         call = self.graph.call_function(kernel, (given[:split], given[split:]))
         for place, node in enumerate(outputs):
             result, sizes = self.graph.call_function(getitem, (call, place)), segment.sizes

@@ -25,7 +25,7 @@ def loops_over_pieces(func: ir.Func) -> set[ir.Var]:
         loop.var
         for loop in bound
         if axis_of(loop) in BLOCK_AXES
-        if sum(isinstance(x, ir.Position) for x in ir.subexprs(range_of(loop).extent)) >= 2
+        if any(isinstance(x, ir.Position) and x.path for x in ir.subexprs(range_of(loop).extent))
     }
 
 

@@ -5,7 +5,7 @@ The threads copy each slice of the operands to shared memory together.
 """
 
 from einloom import ir
-from einloom.backends.cuda.recipes.threads import Nest, handles
+from einloom.backends.cuda.recipes.threads import Nest, fused_grid, handles
 from einloom.backends.nests import NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.buffer_indices import buffers_of
@@ -51,8 +51,7 @@ def schedule(nest: Nest) -> list[BlockHandle]:
     j, runs, x, columns = sch.split(sides[1].handle, [None, -(-width // 4), _SIDE, min(width, 4)])
     slices, steps = sch.split(terms.handle, [None, depth])
     inner = [*handles(outer_terms), slices, steps, rows, runs, columns]
-    nest.reorder(*handles(batch), i, j, y, x, *inner)
-    blocks = nest.fuse([*handles(batch), i, j])
+    blocks = fused_grid(nest, [*handles(batch), i, j], [y, x, *inner])
     drain = nest.drain_at(x)
     for loop, axis in ((blocks, "blockIdx.x"), (y, "threadIdx.y"), (x, "threadIdx.x")):
         sch.bind(loop, axis)

@@ -6,7 +6,7 @@ of results in registers. Tiles at an edge are computed whole.
 
 from einloom import ir
 from einloom.backends.cuda.recipes import contraction
-from einloom.backends.cuda.recipes.threads import Nest, handles
+from einloom.backends.cuda.recipes.threads import Nest, fused_grid, handles
 from einloom.backends.cuda.target import WARP
 from einloom.backends.nests import NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
@@ -42,8 +42,7 @@ def schedule(nest: Nest) -> list[BlockHandle]:
     j, y, columns, column = sch.split(sides[1].handle, [None, warps[1], tiles[1], _SIDE])
     slices, steps, step = sch.split(terms.handle, [None, _DEPTH, _SIDE])
     grid, outer = [*handles(batch), i, j], [*handles(outer_terms), slices]
-    nest.reorder(*grid, *outer, z, y, steps, rows, columns, row, column, step)
-    blocks = nest.fuse(grid)
+    blocks = fused_grid(nest, grid, [*outer, z, y, steps, rows, columns, row, column, step])
     drain = nest.drain_at(blocks)
 
     # Each operand keeps the axis that is contiguous in its source innermost.
@@ -62,7 +61,7 @@ def schedule(nest: Nest) -> list[BlockHandle]:
     added = [block.name for block in blocks_in(nest.func.loops) if block.name not in before]
     for copy, element in zip(packs, nest.reads, strict=True):
         is_deep_last = _by_stride(nest, element, list(parts))[-1] is terms
-        last_row = len(sch.get_loops(copy)) - len(outer) - 1 - (3 if is_deep_last else 4)
+        last_row = 2 if is_deep_last else 1
         sch.storage_align(copy, 0, last_row, 2 * _LANES, _LANES)  # so that rows are in other banks
     for block in (*[sch.get_block(name, nest.block.function) for name in added], *packs):
         _share_out(nest, block, slices, (*warps, WARP))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from einloom import ir
 from einloom.backends.cuda.target import CudaTarget
 from einloom.backends.nests import LoopNest, NestLoop
 from einloom.schedule import LoopHandle, Schedule
@@ -25,6 +26,17 @@ def over_threads(sch: Schedule, loop: LoopHandle, count: float) -> LoopHandle:
     sch.bind(blocks, "blockIdx.x")
     sch.bind(threads, "threadIdx.x")
     return threads
+
+
+def fused_grid(nest: Nest, loops: Sequence[LoopHandle], inner: Sequence[LoopHandle]) -> LoopHandle:
+    """One loop over these, around the others. Any of one iteration stay outside it, since the
+    remainders that they would leave in the indices hide that blocks are independent."""
+    single = [x for x in loops[:-1] if ir.constant(nest.again().loop(x).extent) == 1]
+    rest = [loop for loop in loops if loop not in single]
+    if len(rest) > 1 and ir.constant(nest.again().loop(rest[-1]).extent) == 1:
+        single.append(rest.pop())
+    nest.reorder(*single, *rest, *inner)
+    return nest.fuse(rest)
 
 
 def cut_into_teams(sch: Schedule, loop: LoopHandle, lanes: int) -> list[LoopHandle]:

@@ -60,7 +60,8 @@ class Torch(Library):
         start = memory.storage_offset()
         if array.span:
             start += (array.span.start - memory.data_ptr()) // array.dtype.size
-        tensor = memory.as_strided(array.shape, tuple(map(abs, array.strides)), start)
+        # Autograd forbids changes to an output that it knows to be a view.
+        tensor = memory.as_strided(array.shape, tuple(map(abs, array.strides)), start).detach()
         backwards = [axis for axis, step in enumerate(array.strides) if step < 0]
         return tensor.flip(backwards) if backwards else tensor  # PyTorch has no such view
 
