@@ -83,6 +83,16 @@ def test_sparse_results_einsum_and_gradients(gpu, cupy):
     assert_close(el.grad(lambda X, S: ((S @ X) ** 2).sum())(X_, S_).get(), 2 * S.T @ (S @ X))
 
 
+def test_a_pull_back_notices_a_change_to_a_captured_array(gpu, cupy):
+    x, weights = normal(30), cupy.asarray(normal(30) * 2)
+    _, pull_back = el.vjp(lambda x: x * x * weights, cupy.asarray(x))
+    (got,) = pull_back(cupy.asarray(x + 1))
+    assert_close(got.get(), 2 * x * weights.get() * (x + 1))
+    weights.seen()[3] += 1
+    with pytest.raises(el.ArgumentError, match="has changed since the call"):
+        pull_back(cupy.asarray(x))
+
+
 def test_a_list_of_coordinates(gpu, cupy):
     S, x = sparse(30, 20).tocoo(), normal(20)
     twice = sp.coo_array((np.tile(S.data, 2), np.tile(S.coords, 2)), S.shape)
@@ -148,6 +158,9 @@ def test_pytorchs_tensors(gpu, monkeypatch):
 
     got = el.einsum("ijk,jr,kr->ir", cube.to_sparse(), B[:6], B)
     assert_close(got.numpy(), np.einsum("ijk,jr,kr->ir", cube.numpy(), B[:6].numpy(), B.numpy()))
+    weights = B.clone().requires_grad_()
+    el.jit(lambda w: np.tanh(w) * 2)(weights).mul_(3).sum().backward()
+    assert_close(weights.grad.numpy(), 6 / np.cosh(B.numpy()) ** 2)
     version, (product, sampled, total) = X_._version, f(S_, X_)
     assert X_._version > version and gpu.streams == {7} and sampled.layout is torch.sparse_csr
     for got, wanted in zip((product, sampled.to_dense(), total), f.__wrapped__(S, X), strict=True):

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from einloom import ir
-from einloom.backends.cuda.runtime.arrays import DeviceArray
-from einloom.backends.cuda.runtime.function import CudaFunction, Overlap
+from einloom.backends.cuda.runtime.arrays import DeviceArray, DeviceSparse
+from einloom.backends.cuda.runtime.function import CudaFunction, Overlap, as_scipy
 from einloom.backends.cuda.runtime.libraries import about_to_change, library_of
 from einloom.backends.cuda.runtime.shadows import Result, Shadows
 from einloom.backends.cuda.target import for_capability
@@ -53,7 +53,7 @@ class _GpuVariant:
         self._positional, self._capability = program.positional, capability
         function = launcher_of(program.func, for_capability(capability))
         assert isinstance(function, CudaFunction)
-        self._function = function
+        self._function, self._sources = function, program.sources
         source = _ENTRY.format(
             parameters="".join(f"a{place}, " for place in range(program.positional)),
             guards=" and ".join(program.guards),
@@ -73,6 +73,13 @@ class _GpuVariant:
         if not is_here or len(args) != self._positional:
             return NotImplemented
         return self._entry(partial(self._launch, shadows), *args, **kwargs)
+
+    def inputs(self, args: tuple[Any, ...]) -> list[tuple[str, Any]] | None:
+        """Each parameter and its source, if the call fits. Nothing runs."""
+        found: list[list[Any]] = []
+        if len(args) == self._positional:
+            self._entry(found.append, *args)
+        return list(zip(self._sources, found[0], strict=True)) if found else None
 
     def _launch(self, shadows: Shadows, params: list[Any]) -> list[Any] | None:
         taken, signature = list(map(shadows.parameter, params)), self._function.signature
@@ -100,6 +107,27 @@ def _view(recipe: ViewRecipe, base: Any, *numbers: int) -> Any:
     return shadows.result(replace(array, address=address, shape=shape, strides=tuple(strides)))
 
 
+class InputReader(NamedTuple):
+    owner: "OnGpu"
+    variant: _GpuVariant
+
+    def inputs(self, *args: Any) -> list[tuple[str, Any]] | None:
+        """As a CPU's variant gives them. Only what the function captures is fetched."""
+        with self.owner.shadowed(args, {}) as (shadows, args, _):
+            given, library = set(map(id, leaves(args))), shadows.library
+
+            def fetched(value: Any) -> Any:
+                array = value if id(value) in given else shadows.parameter(value)
+                if isinstance(array, DeviceSparse):
+                    return as_scipy(array, list(map(library.downloaded, array.arrays)))
+                return library.downloaded(array) if isinstance(array, DeviceArray) else value
+
+            if (inputs := self.variant.inputs(args)) is None:
+                return None
+            with library.stream.device.entered():
+                return [(source, fetched(value)) for source, value in inputs]
+
+
 class OnGpu(Specialised):
     def __new__(cls, function: Callable[..., Any], *_: object) -> "OnGpu":
         return super().__new__(cls, function)
@@ -114,6 +142,9 @@ class OnGpu(Specialised):
     def has_launched(error: Exception) -> bool:
         """Whether it came from kernels, which may have changed the arguments."""
         return bool(getattr(error, _LAUNCHED, False))
+
+    def readers(self) -> list[InputReader]:
+        return [InputReader(self, variant) for variant in self._compiled]
 
     @contextmanager
     def shadowed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_Call]:

@@ -19,6 +19,7 @@ from einloom.frontends.numpy.gradients import Differentiated, Function, bailed_o
 from einloom.frontends.numpy.jitted import Jitted, jit
 from einloom.frontends.numpy.program import code_of
 from einloom.frontends.numpy.trace import current, refusal
+from einloom.frontends.numpy.trees import any_on_gpu
 
 Arguments = tuple[object, ...]
 
@@ -64,7 +65,9 @@ class Recording:
         self._f, self._arguments = f, (args, kwargs)
         forward, self._backward = _passes(getattr(f, "__name__", "f"), code_of(f), tuple(chosen))
         self._result = forward(f, args, kwargs)
-        fitting = (each for each in forward._variants if each.inputs(f, args, kwargs) is not None)
+        is_on_gpu = any_on_gpu((args, kwargs))
+        variants = forward._on_gpu.readers() if is_on_gpu else forward._variants
+        fitting = (each for each in variants if each.inputs(f, args, kwargs) is not None)
         self._variant = next(fitting, None)
         self._captured = copy.deepcopy(self._now())
 

@@ -145,7 +145,7 @@ def _check_devices(module: fx.GraphModule) -> None:
         for tensor in tensors_of(node.meta.get("example_value")):
             if tensor.device.type not in ("cpu", "cuda"):
                 raise ir.ArgumentError(
-                    f"einloom runs on CPUs and NVIDIA's GPUs, but a tensor is on the device '{tensor.device}'\n"
+                    f"einloom needs a CPU or CUDA, not a tensor on the device '{tensor.device}'\n"
                     "  move the model and its inputs with .to('cpu')",
                     location_of(node),
                 )

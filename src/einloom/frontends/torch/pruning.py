@@ -33,7 +33,8 @@ _CSR = ir.as_format("csr", 2).with_widths(64, 32)
 def is_pruned(weight: Any) -> bool:
     """Whether a real tensor is a matrix that seems to be mostly zeros."""
     is_plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout is torch.strided
-    if not (is_plain and weight.ndim == 2 and weight.dtype in (torch.float32, torch.float64)):
+    is_matrix = is_plain and weight.is_cpu and weight.ndim == 2
+    if not (is_matrix and weight.dtype in (torch.float32, torch.float64)):
         return False
     return _is_mostly_zero(as_numpy(weight)[:: max(len(weight) // _SAMPLE, 1)])
 
