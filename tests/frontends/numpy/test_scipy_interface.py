@@ -274,3 +274,19 @@ def test_scaling_in_place_keeps_an_arguments_own_arrays():
     values = A.data
     assert el.jit(f)(A) == 12
     assert values.tolist() == A.data.tolist() == [2, 4, 6]
+
+
+@pytest.mark.filterwarnings("ignore:einloom runs")
+@pytest.mark.parametrize(
+    ("kind", "read"),
+    [
+        ("lil", lambda A: A.getrow(1)),
+        ("lil", lambda A: len(A.rows)),
+        ("dia", lambda A: A.offsets + 0),
+        ("bsr", lambda A: A.blocksize[0]),
+        ("coo", lambda A: A.has_canonical_format),
+        ("csr", lambda A: A.maxprint),
+    ],
+)
+def test_what_only_some_classes_have_is_left_to_scipy(kind, read):
+    assert_as_scipy(el.jit(read)(S.asformat(kind)), read(S.asformat(kind)))

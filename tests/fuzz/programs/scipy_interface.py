@@ -58,7 +58,12 @@ COMMON = [
     *["{a} + {b}", "{a}.multiply({b})", "{a} @ {b}.T", "abs({a})", "{a}.astype({dtype})"],
     *["{a}.asformat('{kind}')", "{a}.real", "{a}.power(2)", "{a} @ np.ones({a}.shape[1])"],
     *["{a}.T @ {b}", "{a}[:, j] @ {b}[i, :]", "{a}.sorted_indices()", "{a} > 1", "{a}.conj()"],
-    *["{a}.asfptype()", "{a}.tocoo(copy=True)", "{a}.multiply(D[0])", "{a} - {a}.T"],
+    *[
+        "{a}.asfptype()",
+        "{a}.tocoo(copy=True)",
+        "{a}.multiply(D[0].reshape({a}.shape[1]))",
+        "{a} - {a}.T",
+    ],
     *["{a}.sum({axis})", "{a}.diagonal({offset})", "sp.linalg.matrix_power({a}, 3)"],
     *["{a} @ D.T", "D[:, 0] @ {a}", "{a}.T @ D", "{a} @ D[0]", "({a} + D[0].real).max(1)"],
     *["{a} @ {b}.T @ {a}", "(({a} != 0) @ ({b} != 0).T).sum({axis})", "{a}.mean({axis}) > 0.31"],

@@ -23,11 +23,11 @@ from einloom.ir.errors import Bailout
 
 
 def _matrix_method(name: str) -> Callable[[Callable[..., Any]], None]:
-    """Enters one that only the `*_matrix` classes have."""
+    """Enters one that, of the classes that compile, only the `*_matrix` ones have."""
 
     def enter(row: Callable[..., Any]) -> None:
         def call(a: Array, *args: Any, **kwargs: Any) -> Any:
-            if not (a.kind and a.legacy):
+            if not hasattr(a.__class__, name):
                 raise AttributeError(f"{a.__class__.__name__!r} object has no attribute {name!r}")
             if a.kind not in KINDS:
                 only_scipys(name)
