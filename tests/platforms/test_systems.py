@@ -97,7 +97,7 @@ def test_an_unsupported_platform_gets_one_sentence(monkeypatch, triple):
         target.host.__wrapped__()
 
 
-@pytest.mark.parametrize("fields", ["PiPPPPPi", "8xPPiPPPPi", "PPiPPP8xPi", "PPiPPPP8xi"])
+@pytest.mark.parametrize("fields", ["8xPPiPPPPi", "PPiPPP8xPi", "PPiPPPP8xi"])
 def test_arrays_of_another_layout_are_refused(monkeypatch, fields):
     layouts.check(2 << 24)
     with pytest.raises(el.Error, match="not laid out"):

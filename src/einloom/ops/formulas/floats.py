@@ -9,6 +9,7 @@ from einloom.ir.formula import Datum, call
 
 _BIAS, _MANTISSA_BITS = 1023, 52  # of float64, in which the narrower types have no subnormals
 _LIFT = 64  # times two to this power, float64 has none either
+_ENDLESS_EXPONENT = int(np.frexp(math.inf)[1])  # NaN's too. C leaves it open: Windows has -1, not 0
 
 
 def exponent(x: Datum) -> Datum:
@@ -16,7 +17,7 @@ def exponent(x: Datum) -> Datum:
     is_small = wide < 1
     field = is_small.where(wide * 2.0**_LIFT, wide).view(ir.INT64) >> _MANTISSA_BITS
     found = field - is_small.where(field.like(_BIAS - 1 + _LIFT), _BIAS - 1)
-    return ((wide > 0) & (wide < math.inf)).where(found, 0)
+    return (wide < math.inf).where((wide > 0).where(found, 0), _ENDLESS_EXPONENT)
 
 
 def mantissa(x: Datum) -> Datum:
