@@ -11,6 +11,7 @@ import scipy.linalg
 import scipy.special
 from helpers import supported_calls
 from helpers.numpy_oracle import assert_same, interpreted, ints, needs_numpy, special_values
+from helpers.systems import IS_POSIX
 
 import einloom as el
 from einloom.frontends.numpy import table
@@ -61,6 +62,8 @@ def test_ufuncs_on_special_values(ufunc, exhaustive):
         first, *rest = map(special_values, dtypes)
         if ufunc is scipy.special.betaln:  # SciPy's cancels on large numbers, and ours doesn't
             first, *rest = (x[(x >= 0) & (x < 100)] for x in (first, *rest))
+        if ufunc is scipy.special.gamma and not IS_POSIX:  # there SciPy's 126! is off by 3e-14
+            first = first[~(first.real > 33)]
         if first.dtype.kind in UNDEFINED.get(ufunc, ""):
             first = first[first != 0]
         args = (first[:, None], *rest)
@@ -168,6 +171,7 @@ def test_every_row_is_tested():
     assert rows.keys() - named - sparse == set()  # those are in test_scipy_interface.py
 
 
+@pytest.mark.skipif(not IS_POSIX, reason="NumPy's integer types have other names on Windows")
 def test_the_page_of_supported_calls_is_current():
     needs_numpy("2.2.0", "lacks some of them")
     assert supported_calls.PAGE.read_text() == supported_calls.page(), supported_calls.__doc__
