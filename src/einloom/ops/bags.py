@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from einloom import ir
+from einloom.analysis import Bounds
 from einloom.ir import prim
-from einloom.ir.code import Code, at_most
+from einloom.ir.code import LANES, Code, at_most
 from einloom.ops import gathering
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
@@ -15,6 +16,8 @@ from einloom.ops.values import ONE, ZERO, Value
 
 _AHEAD = 16  # rows that are on their way from memory
 _CACHE_LINE = 64
+_TILE = 4 * LANES
+_PARTS = range(0, _TILE, LANES)
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,32 @@ def sums(
     """The sum of each bag's scaled rows, and their number."""
     width, dtype = table.shape[1], table.dtype.working
     result, sizes = ir.Tensor("sums", dtype, (bags.count, width)), _sizes(bags)
-    with procedure(builder, "bags", result, sizes) as code, _each_bag(code, bags, width) as bag:
-        totals = code.array("totals", dtype, width)
-        code.fill(totals, 0, width, ir.const(0, dtype))
-        with _each_row(builder, code, table, bags, sizes[bag]) as (place, _, item):
+
+    def fold(first: ir.Expr, length: ir.Expr) -> None:
+        """A tile of columns, whose totals stay in registers."""
+        lengths = {first + n: ir.minimum(ir.maximum(length - n, 0), LANES) for n in _PARTS}
+        lengths = {start: Bounds().simplify(count) for start, count in lengths.items()}
+        totals = {n: code.array("totals", dtype, LANES) for n in lengths if lengths[n] is not ZERO}
+        for each in totals.values():
+            code.fill(each, 0, LANES, 0)
+        with _each_row(builder, code, table, bags, size, first, length) as (place, _, item):
             scale = scales and code.let("scale", ir.cast(scales.at((place,)), dtype))
-            with code.loop("at", 0, width, "vector") as at:
-                term = prim("mul", item(at), scale) if scale else item(at)
-                code.add(ir.Reduce((totals[at],), ir.reducer("add", dtype), (term,)))
-        fill(code, width, lambda at: (result[bag, at], totals[at]))
+            for start, each in totals.items():
+                with (
+                    code.loop("at", 0, LANES, "vector") as at,
+                    code.when(_below(at, lengths[start])),
+                ):
+                    term = prim("mul", item(start + at), scale) if scale else item(start + at)
+                    code.add(ir.Reduce((each[at],), ir.reducer("add", dtype), (term,)))
+        for start, each in totals.items():
+            with code.loop("at", 0, LANES, "vector") as at, code.when(_below(at, lengths[start])):
+                code.set(result[bag, start + at], each[at])
+
+    with procedure(builder, "bags", result, sizes) as code, _each_bag(code, bags, width) as bag:
+        size, tiles = sizes[bag], ir.maximum(ir.ceildiv(width, _TILE) - 1, 0)
+        with code.loop("tile", 0, tiles) as tile:
+            fold(tile * _TILE, ir.as_index(_TILE))
+        fold(tiles * _TILE, width - tiles * _TILE)
     return Value.of(result), Value.of(sizes)
 
 
@@ -68,13 +88,17 @@ def maxima(builder: RunBuilder, table: Value, bags: Bags) -> tuple[Value, Value,
     best, found = ir.Tensor("best", table.dtype.working, shape), ir.Tensor("found", ir.INDEX, shape)
     with procedure(builder, "bags", best, sizes, found) as code, _each_bag(code, bags, width) as n:
         fill(code, width, lambda at: (best[n, at], ZERO), lambda at: (found[n, at], ZERO))
-        with _each_row(builder, code, table, bags, sizes[n]) as (_, row, item):
+        with _each_row(builder, code, table, bags, sizes[n], ZERO, width) as (_, row, item):
             is_first = code.let("is_first", ir.equal(sizes[n], 0))
             with code.loop("at", 0, width, "vector") as at:
                 wins = code.let("wins", prim("or", is_first, prim("lt", best[n, at], item(at))))
                 code.set(best[n, at], ir.select(wins, item(at), best[n, at]))
                 code.set(found[n, at], ir.select(wins, row, found[n, at]))
     return Value.of(best), Value.of(sizes), Value.of(found)
+
+
+def _below(lane: ir.Expr, count: ir.Expr) -> ir.Expr:
+    return ir.TRUE if ir.constant(count) == LANES else ir.less(lane, count)
 
 
 def _sizes(bags: Bags) -> ir.Tensor:
@@ -90,9 +114,18 @@ def _each_bag(code: Code, bags: Bags, width: ir.Expr) -> Iterator[ir.Expr]:
 
 @contextmanager
 def _each_row(
-    builder: RunBuilder, code: Code, table: Value, bags: Bags, size: ir.Load
+    builder: RunBuilder,
+    code: Code,
+    table: Value,
+    bags: Bags,
+    size: ir.Load,
+    first: ir.Expr,
+    columns: ir.Expr,
 ) -> Iterator[tuple[ir.Expr, ir.Expr, Callable[[ir.Expr], ir.Expr]]]:
-    """The place in the list, the row's number and its elements. `size` counts the rows so far."""
+    """The place in the list, the row's number and its elements. `size` counts the rows so far.
+
+    Of later rows, so many `columns` from the `first` are fetched meanwhile.
+    """
     (bag,), (length,) = size.indices, bags.rows.shape
     starts, rows = bags.starts.cast(ir.INDEX), bags.rows.cast(ir.INDEX)
     start = code.let("start", starts.at((bag,)))
@@ -105,17 +138,18 @@ def _each_row(
     checked = gathering.positions(builder, rows, table.shape, 0, wrap=False)
     code.set(size, 0)
     with code.loop("place", start, stop) as place:
-        _prefetch(
-            code, table, code.let("later", rows.at((ir.minimum(place + _AHEAD, length - 1),)))
-        )
+        later = code.let("later", rows.at((ir.minimum(place + _AHEAD, length - 1),)))
+        _prefetch(code, table, later, first, columns)
         with code.when(bags.counts(place)):
             row = code.let("row", checked.at((place,)))
             yield place, row, lambda at: ir.cast(table.at((row, at)), table.dtype.working)
             code.step(size)
 
 
-def _prefetch(code: Code, table: Value, row: ir.Expr) -> None:
+def _prefetch(code: Code, table: Value, row: ir.Expr, first: ir.Expr, columns: ir.Expr) -> None:
     if tensor := table.tensor:
         step = _CACHE_LINE // tensor.dtype.size
-        with code.loop("line", 0, ir.ceildiv(table.shape[1], step)) as line:
-            code.add(ir.Prefetch(tensor[row, line * step]))
+        lines = ir.ceildiv(columns, step)
+        is_short = (ir.constant(lines) or _TILE) < _TILE // 4
+        with code.loop("line", 0, lines, "unroll" if is_short else "serial") as line:
+            code.add(ir.Prefetch(tensor[row, first + line * step]))

@@ -131,6 +131,8 @@ class Segment(Graph):
             results.append(self._result(node, results))
         for buffer, value in self._updates.items():
             self.write(buffer, value)
+        if self._updates:
+            self.ops[:] = _scalars_first(self.ops)
         body = self.statements(results)
         names = scopes.free_names(body)
         read = [tensor for tensor in self.inputs if tensor in names]
@@ -157,6 +159,18 @@ class Segment(Graph):
             return tensor
         self.store(value, None, "result", strides)
         return self.ops[-1].outs[0].tensor
+
+
+def _scalars_first(ops: Sequence[ir.Generic]) -> list[ir.Generic]:
+    """An optimiser works out its rates between its passes over a weight, which keeps them apart."""
+    early, late, waiting = list[ir.Generic](), list[ir.Generic](), set[ir.Tensor]()
+    for op in ops:
+        if op.axes or not waiting.isdisjoint(scopes.named_in([op])):
+            waiting.update(out.tensor for out in op.outs)
+            late.append(op)
+        else:
+            early.append(op)
+    return early + late
 
 
 def _variables(tensor: ir.Tensor) -> frozenset[ir.Var]:
