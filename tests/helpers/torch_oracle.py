@@ -7,8 +7,9 @@ nn, F = torch.nn, torch.nn.functional
 
 
 def compiled(function, strict=True, **settings):
+    """Either option keeps a small call from being left to PyTorch."""
     torch.compiler.reset()
-    options = {"strict": strict}
+    options = {"strict": strict, "freeze": not strict}
     return torch.compile(function, backend="einloom", options=options, fullgraph=True, **settings)
 
 

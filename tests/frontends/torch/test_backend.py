@@ -281,7 +281,7 @@ def test_a_call_too_slight_to_gain_is_left_to_pytorch(monkeypatch):
 
     calls, call = [], GraphKernel._call
     monkeypatch.setattr(GraphKernel, "_call", lambda *args: calls.append(1) or call(*args))
-    fast, index = compiled(function, strict=False, dynamic=True), torch.tensor([1, 0])
+    fast, index = torch.compile(function, backend="einloom", dynamic=True), torch.tensor([1, 0])
     for size, count in [(10, 0), (500_000, 1), (20, 1)]:
         assert_same(fast(randn(size), index), function(randn(size), index))
         assert len(calls) == count

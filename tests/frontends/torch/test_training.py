@@ -49,7 +49,7 @@ def test_bags_and_their_gradients(dynamic, padding, closed):
         ]
 
     rows, starts = torch.tensor([3, 2, 3, 0, 2, 6, 1, 1, 5]), torch.tensor([0, 0, 4, 5, 9])
-    leaves = randn(7, 19, requires_grad=True), randn(9, requires_grad=True)
+    leaves = randn(7, 83, requires_grad=True), randn(9, requires_grad=True)
     got, want = compiled(function, dynamic=dynamic)(*leaves), function(*leaves)
     assert_same(got, want)
     seeds = [y.detach() + 1 for y in want]
