@@ -17,7 +17,6 @@ from torch.autograd import forward_ad
 from einloom import ir
 from einloom.frontends.torch import gains, pruning
 from einloom.frontends.torch.decompositions import decompositions
-from einloom.frontends.torch.draws import is_draw
 from einloom.frontends.torch.losses import EagerMargins
 from einloom.frontends.torch.nodes import example, is_write, location_of, target_of, tensors_of
 from einloom.frontends.torch.ops.recurrent import keep_layers_whole
@@ -43,8 +42,8 @@ class _Detour:
         """The same compiler, but that it notes what its graph would gain."""
 
         def noting(module: fx.GraphModule, inputs: Any) -> Compiled:
-            # A failed call is made again, so it may have done nothing.
-            has_effects = _written(module) or any(map(_has_effects, module.graph.nodes))
+            # A failed call is made again, so it mustn't have changed anything.
+            has_effects = _written(module) or any(map(_is_custom, module.graph.nodes))
             if self._is_open and not has_effects:
                 self._gain = gains.gain_of(module.graph, is_training=is_training)
             return compile(module, inputs)
@@ -160,9 +159,8 @@ def _weight_places(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int, b
     }
 
 
-def _has_effects(node: fx.Node) -> bool:
-    """Other than on the graph's inputs. A user's own operator may have any."""
-    return is_draw(node) or getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+def _is_custom(node: fx.Node) -> bool:
+    return getattr(node.target, "namespace", "aten") not in ("aten", "prims")
 
 
 def _written(module: fx.GraphModule) -> list[Any]:

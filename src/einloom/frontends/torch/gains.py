@@ -17,9 +17,9 @@ _DISPATCH = 2_000  # for each operator
 _PASS = 0.2  # for each element of an operator that fuses with another
 # For each element, of the operators that we run faster even alone.
 _SAVINGS = {
-    re.compile(r"sort|topk|kthvalue|searchsorted|bucketize|cum(max|min)|max_pool|cdist"): 3,
+    re.compile(r"sort|topk|kthvalue|searchsorted|bucketize|max_pool|cdist"): 3,
     re.compile(r"convolution|attention|transformer|recurrent|rnn|scatter_|^arg|^var|^std"): 1,
-    re.compile(r"mm$|mv$|trilinear|softmax|norm|remainder|fmod|floor_divide|atan2|cumsum"): 0.2,
+    re.compile(r"mm$|mv$|trilinear|softmax|norm|remainder|fmod|floor_divide|atan2"): 0.2,
 }
 _MANY_OPERATORS = _CALL_WITH_GRADIENTS // _DISPATCH
 
@@ -29,6 +29,8 @@ class Gain(NamedTuple):
     per_element: float  # of the inputs
 
     def pays(self, inputs: Sequence[Any]) -> bool:
+        if not self.per_element:
+            return self.fixed > 0
         elements = sum(each.numel() for each in inputs if isinstance(each, torch.Tensor))
         return self.fixed + self.per_element * elements > 0
 
@@ -45,7 +47,9 @@ def gain_of(graph: fx.Graph, *, is_training: bool) -> Gain:
     for node, size in zip(working, sizes, strict=True):
         name = getattr(node.target, "_opname", "")
         saved += size * next((n for names, n in _SAVINGS.items() if names.search(name)), 0)
-    given = sum(map(_elements, graph.find_nodes(op="placeholder")))
+    inputs = graph.find_nodes(op="placeholder")
+    varies = any(isinstance(example(node), torch.SymInt) for node in inputs)
+    given = sum(map(_elements, inputs)) if varies else 0
     fixed = _DISPATCH * len(working) - (_CALL_WITH_GRADIENTS if is_training else _CALL)
     return Gain(fixed, saved / given) if given else Gain(fixed + saved, 0)
 

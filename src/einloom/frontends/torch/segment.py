@@ -161,10 +161,10 @@ class Segment(Graph):
         return self.ops[-1].outs[0].tensor
 
 
-def _scalars_first(ops: Sequence[ir.Generic]) -> list[ir.Generic]:
+def _scalars_first(run: Sequence[ir.Generic]) -> list[ir.Generic]:
     """An optimiser works out its rates between its passes over a weight, which keeps them apart."""
     early, late, waiting = list[ir.Generic](), list[ir.Generic](), set[ir.Tensor]()
-    for op in ops:
+    for op in run:
         if op.axes or not waiting.isdisjoint(scopes.named_in([op])):
             waiting.update(out.tensor for out in op.outs)
             late.append(op)
