@@ -112,6 +112,13 @@ def test_curves_of_int16(tmp_path, scale):
     for name in ("TANH", "LOGISTIC"):
         m.give(m.op(name, [x], m.tensor("int16", (), 2**-15)), name)
     m.give(m.op("EXP", [x], m.fresh("int16", 40)), "exp")
+    sizes = m.given(np.arange(2**15, dtype="int16"), scale=scale)
+    for name in ("LOG", "RSQRT"):
+        m.give(m.op(name, [sizes], m.fresh("int16", 20)), name)
+    for approximate in (False, True):
+        m.give(
+            m.op("GELU", [x], m.fresh("int16"), options("Gelu", approximate=approximate)), "gelu"
+        )
     for length in (1, 2, 37):
         m.give(softmax(m, m.input((300, length), "int16", scale=scale), 0.7), length)
     m.give(m.op("LESS", [x, m.input((1,), "int16")], m.tensor("bool")), "less").check(tmp_path)

@@ -134,6 +134,20 @@ def _sampled(curve: curves.Curve, node: Node) -> np.ndarray:
     return curves.sampled(curve, given, 0, wanted, np.float32)
 
 
+def _sampled_above_zero(curve: curves.Curve, code: int, node: Node) -> np.ndarray:
+    """Elsewhere its samples are that code."""
+    return _sampled(lambda x: np.where(x > 0, curve(x), code * scale_of(node.output)), node)
+
+
+def _sampled_gelu(node: Node) -> np.ndarray:
+    def curve(x: np.ndarray) -> np.ndarray:
+        if node.options.approximate:
+            return np.asarray(x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))))
+        return np.asarray(x / 2 * np.vectorize(math.erfc)(-x / 2**0.5))
+
+    return _sampled(curve, node)
+
+
 def _sqrt(node: Node) -> Value:
     def in_whole_steps(x: Expr) -> Expr:
         step = like(x, float(scale_of(node.output)))
@@ -153,13 +167,16 @@ OPERATORS: dict[str, Build] = {
     "RELU_0_TO_1": partial(_clip, 0, 1),
     "LEAKY_RELU": _leaky_relu,
     "HARD_SWISH": _unary(activations.hard_swish, "f", _hard_swish_table),
-    "GELU": _gelu,
+    "GELU": _with_shorts(_gelu, _sampled_gelu),
     "ELU": _unary(activations.elu),
     "LOGISTIC": _with_shorts(_unary(expit), partial(_squashing, curves.logistic)),
     "TANH": _with_shorts(_unary(partial(prim, "tanh")), partial(_squashing, curves.tanh)),
     "EXP": _with_shorts(_unary(partial(prim, "exp")), partial(_sampled, np.exp)),
     "SQRT": _sqrt,
-    "RSQRT": _unary(rsqrt, "f", _rsqrt_table),
+    "RSQRT": _with_shorts(
+        _unary(rsqrt, "f", _rsqrt_table), partial(_sampled_above_zero, lambda x: x**-0.5, 32767)
+    ),
+    "LOG": _with_shorts(_unary(partial(prim, "log")), partial(_sampled_above_zero, np.log, -32768)),
     "ROUND": _unary(partial(prim, "rint")),
     "ABS": _unary(partial(prim, "abs"), "if", _abs_table),
     "NEG": _unary(partial(prim, "neg"), "if"),
@@ -169,5 +186,5 @@ OPERATORS: dict[str, Build] = {
     "REAL": partial(_plain, partial(prim, "real"), "c"),
     "IMAG": partial(_plain, partial(prim, "imag"), "c"),
     "COMPLEX_ABS": partial(_plain, partial(prim, "abs"), "c"),
-    **{op.upper(): _unary(partial(prim, op)) for op in ("log", "sin", "cos", "floor", "ceil")},
+    **{op.upper(): _unary(partial(prim, op)) for op in ("sin", "cos", "floor", "ceil")},
 }
