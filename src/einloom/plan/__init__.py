@@ -22,6 +22,7 @@ from einloom.plan.scatters import gather_scatters
 from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.staging import stage_assignments
 from einloom.plan.symmetry import halve_symmetric
+from einloom.plan.tables import store_tables
 from einloom.plan.zeros import count_zeros, fill_zeros
 
 _Rewrite = Callable[[Program], Program]
@@ -68,7 +69,7 @@ def plan(func: ir.Func, *, plainly: bool = False) -> Plan:
     tensors = (*params, *(out.tensor for op in region.ops for out in op.outs))
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = inline(program, plainly) if rewrite is inline else rewrite(program)
-    program = program if plainly else halve_symmetric(program)
+    program = program if plainly else halve_symmetric(store_tables(program))
     program = continue_in_place(stage_assignments(locate_extremes(defer(program))))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
