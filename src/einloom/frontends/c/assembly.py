@@ -153,7 +153,8 @@ def _reports(
                 what = f"the member {cursor.name}" if cursor.path else "the result"
                 message = f"{what} can only be left pointing into an argument's array of numbers"
                 raise ir.ParseError(message, location)
-            is_here = ir.prim("eq", cursor.which, ir.const(place, ir.INT32)) if place else ir.TRUE
+            which = cursor.which if place else None
+            is_here = ir.prim("eq", which, ir.const(place, ir.INT32)) if which else ir.TRUE
             position = ir.select(is_here, ir.as_index(params.index(root)), position)
             size = ir.select(is_here, ir.as_index(tensor.dtype.size), size)
         position = ir.select(ir.equal(cursor.offset, UNSET), ir.as_index(UNMOVED), position)

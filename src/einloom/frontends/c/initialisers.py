@@ -4,7 +4,7 @@ import codecs
 from abc import ABC
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from pycparser import c_ast
@@ -28,7 +28,8 @@ from einloom.frontends.c.values import (
 from einloom.storage.memory import check_fits
 
 Key = int | str  # a subscript, or a member
-Item = c_ast.Node | ir.Expr | np.ndarray  # an array has the numbers of a long list or a string
+# An array has the numbers of a long list or a string.
+Item: TypeAlias = c_ast.Node | ir.Expr | np.ndarray
 _CHAR = ir.dtype("int8")
 
 
@@ -224,7 +225,7 @@ def _characters(text: str) -> np.ndarray:
         content = codecs.escape_decode(text[1:-1].replace(r"\?", "?").encode())[0]
     except ValueError:
         raise ir.ParseError("this string has a malformed escape") from None
-    return np.frombuffer(bytes(content) + b"\0", np.int8)  # type: ignore[call-overload]
+    return np.frombuffer(bytes(content) + b"\0", np.int8)
 
 
 def _keys(type: ArrayType | StructType) -> Sequence[Key]:

@@ -64,7 +64,9 @@ def numpy_type(type: Type) -> np.dtype[Any]:
         return layout(type)[0].numpy
     members = type.members.values()
     parts: Any = {"names": list(type.members), "formats": [numpy_type(x.type) for x in members]}
-    return np.dtype(parts | {"offsets": [x.offset for x in members], "itemsize": type.size})
+    parts |= {"offsets": [x.offset for x in members], "itemsize": type.size}
+    struct: np.dtype[Any] = np.dtype(parts)
+    return struct
 
 
 def _size(type: Type) -> int | None:

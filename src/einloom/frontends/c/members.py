@@ -171,8 +171,9 @@ class Members(Pointers):
         dtype = start.tensor.dtype
 
         def set_element(at: ir.Expr) -> None:
-            is_copy = isinstance(source, PointerValue)
-            value = source.to(dtype).moved(at).place.element if is_copy else source
+            value = source
+            if isinstance(value, PointerValue):
+                value = value.to(dtype).moved(at).place.element
             self.assign(start.to(dtype).moved(at).place, value)
 
         if ir.constant(count) == 1:

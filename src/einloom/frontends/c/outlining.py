@@ -82,7 +82,7 @@ class SourceLoop:
     @cached_property
     def _free(self) -> Scope:
         """What it uses from outside, with the sizes in their types, in the order of declaration."""
-        found, pending = set(), [self.path[-1]]
+        found, pending = set[c_ast.Decl](), [self.path[-1]]
         while pending:
             used = {scope.get(x.name) for x, scope in _uses(pending.pop(), self.scope)}
             new = {each for each in self.scope.values() if each in used} - found
@@ -116,7 +116,7 @@ class SourceLoop:
         for node, scope in _uses(callee.body, outer | _parameters(callee)):
             found = scope.get(node.name)
             lasts = found and (found is outer.get(node.name) or "static" in found.storage)
-            if (lasts and "const" not in found.quals) or self._has_state(node.name, seen):
+            if (found and lasts and "const" not in found.quals) or self._has_state(node.name, seen):
                 return True
         return False
 
