@@ -48,6 +48,8 @@ _kernel.VirtualAlloc.restype = _kernel.GetProcAddress.restype = c_void_p
 _kernel.GetEnabledXStateFeatures.restype = ctypes.c_uint64
 # ntdll has a lesser `sin` and `memcpy` of its own, so the C library goes before it.
 _FIRST_LIBRARIES = (sys.dllhandle, ctypes.CDLL("ucrtbase")._handle, _kernel._handle)
+# LLVM calls these for a CPU without SSE4.1, and the C library lacks them.
+_STAND_INS = {"roundeven": "nearbyint", "roundevenf": "nearbyintf"}
 
 
 def _require(succeeded: object) -> None:
@@ -56,6 +58,7 @@ def _require(succeeded: object) -> None:
 
 
 def symbol_address(name: str) -> int | None:
+    name = _STAND_INS.get(name, name)
     libraries = chain(_FIRST_LIBRARIES, _loaded_libraries())
     found = (_kernel.GetProcAddress(c_void_p(each), name.encode()) for each in libraries)
     return next(filter(None, found), None)
