@@ -21,7 +21,7 @@ LOWERED = {
     "ops.arranging": {"_SMALL": 2},
     "ops.builder": {"_LARGE": 4, "_UNCACHED": 4},
     "ops.counting": {"_FEWEST": 4},
-    "ops.searching": {"_STRETCHES": (4, 2, 1)},
+    "ops.searching": {"_STRETCHES": (4, 2, 1), "_RUN": 1, "_MANY_EDGES": 1},
     "ops.sets": {"_FEW": 1},
     "ops.sparse_extremes": {"_LEAST_SIZE": 2},
     "plan.boxes": {"FEW_ELEMENTS": 4},

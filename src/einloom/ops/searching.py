@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from einloom import ir
+from einloom.analysis import estimate
 from einloom.ir import Expr, prim
 from einloom.ops import control, gathering
 from einloom.ops.builder import Builder
@@ -11,12 +12,22 @@ from einloom.ops.runs import RunBuilder
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, with_item
 
 _STRETCHES = (1024, 32, 1)  # the flags that are read between tests, as a hit is narrowed down
+_RUN, _MANY_EDGES = 256, 16
 _GRAIN = 100  # cycles for a row, which is likely to end early
 
 
 def _ascending(a: Expr, b: Expr) -> Expr:
     """Whether `a` comes strictly first. NaN is the greatest."""
     return ir.all_of([prim("not", prim("le", b, a)), prim("eq", a, a)])
+
+
+def _precedes(edge: Expr, key: Expr, right: bool) -> Expr:
+    return prim("not", _ascending(key, edge)) if right else _ascending(edge, key)
+
+
+def _bits_of(count: Expr) -> Expr:
+    """How many it has, read off the exponent of a float."""
+    return prim("shr", ir.bitcast(ir.cast(count * 2 + 1, ir.FLOAT64), ir.INDEX), ONE * 52) - 1023
 
 
 def _passed(
@@ -36,11 +47,7 @@ def _passed(
 
     count, bits = Value.filled(ZERO, shape), 0
     if isinstance(builder, RunBuilder) and not isinstance(most, ir.Const):
-        # The exponent of this float is the number of bits that `most` has.
-        width = (
-            prim("shr", ir.bitcast(ir.cast(most * 2 + 1, ir.FLOAT64), ir.INDEX), ONE * 52) - 1023
-        )
-        var, steps = ir.Var("bit"), ir.Range.below(width := builder.let("bits", width))
+        var, steps = ir.Var("bit"), ir.Range.below(width := builder.let("bits", _bits_of(most)))
         stride = prim("shl", ONE, width - 1 - var)
         return control.repeat(builder, var, steps, [count], lambda now: [step(now[0], stride)])[0]
     while builder.holds(ir.less((1 << bits) - 1, most)):
@@ -61,10 +68,53 @@ def search(builder: Builder, edges: Value, keys: Value, *, right: bool) -> Value
     axis = edges.rank - 1
 
     def is_passed(point: Indices, place: Expr) -> Expr:
-        edge, key = _read(builder, edges, point[:axis], axis, place), keys.at(point)
-        return prim("not", _ascending(key, edge)) if right else _ascending(edge, key)
+        return _precedes(_read(builder, edges, point[:axis], axis, place), keys.at(point), right)
 
     return _passed(builder, keys.shape, edges.shape[axis], is_passed)
+
+
+def suits_runs(edges: Value, keys: Value) -> bool:
+    if edges.rank != 1 or not keys.rank or keys.dtype.kind not in ("float", "int"):
+        return False
+    return estimate(keys.shape[-1]) >= 4 * _RUN and estimate(edges.shape[0]) >= _MANY_EDGES
+
+
+def search_runs(builder: RunBuilder, edges: Value, keys: Value, *, right: bool) -> Value:
+    """`search` on a CPU. Each run of keys is sought between its own ends: close ones, if sorted."""
+    (*rows, length), found = keys.shape, ir.Tensor("search", ir.INDEX, keys.shape)
+    runs = (*rows, ir.ceildiv(length, _RUN))
+    with procedure(builder, "search", found) as code, points(code, runs, 8 * _RUN) as (*row, run):
+        span = run * _RUN, code.let("stop", ir.minimum(run * _RUN + _RUN, length))
+
+        def narrow(
+            counts: Callable[[Expr], ir.Load], sought: Callable[[Expr], Expr], *ends: Expr
+        ) -> None:
+            start, stop, low, high = ends
+            with code.loop("at", start, stop, "vector") as at:
+                code.set(counts(at), low)
+            bits = code.let("bits", _bits_of(high - low))
+            with code.loop("bit", 0, bits) as bit:
+                stride = code.let("stride", prim("shl", ONE, bits - 1 - bit))
+                with code.loop("at", start, stop, "vector") as at:
+                    tried = ir.minimum(counts(at) + stride, high)
+                    is_passed = _precedes(edges.at((tried - 1,)), sought(at), right)
+                    code.set(counts(at), ir.select(is_passed, tried, counts(at)))
+
+        def key(at: Expr) -> Expr:
+            return keys.at((*row, at))
+
+        ends, places = code.array("ends", keys.dtype, 2), code.array("places", ir.INDEX, 2)
+        for end, name in enumerate(("min", "max")):
+            extreme = code.scalar(name, key(span[0]))
+            with code.loop("at", *span, "vector") as at:
+                code.add(ir.Reduce((extreme,), ir.reducer(name, keys.dtype), (key(at),)))
+            code.set(ends[end], extreme)
+        narrow(places.__getitem__, ends.__getitem__, ZERO, ONE * 2, ZERO, edges.shape[0])
+        high = code.let("high", places[1])
+        # A NaN hides the least key, and edges that are out of order may swap the ends.
+        low = ir.select(prim("eq", ends[0], ends[0]), ir.minimum(places[0], high), ZERO)
+        narrow(lambda at: found[(*row, at)], key, *span, code.let("low", low), high)
+    return Value.of(found)
 
 
 def first_true(builder: RunBuilder, flags: Value) -> Value:

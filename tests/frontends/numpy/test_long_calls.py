@@ -29,3 +29,17 @@ def test_an_optimised_einsum_leaves_its_result_untransposed():
     assert got[0].transpose(1, 3, 2, 0).flags.c_contiguous
     for ours, theirs in zip(got, contracted(a, b), strict=True):
         np.testing.assert_allclose(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_long_keys_are_found_in_order_or_not(dtype):
+    def places(edges, keys):
+        return np.searchsorted(edges, keys), np.searchsorted(edges, keys, "right")
+
+    rng, jitted = np.random.default_rng(0), el.jit(places, strict=True)
+    edges = np.sort(rng.integers(0, 90, 77)).astype(dtype)
+    keys = rng.integers(-5, 95, (2, 1500)).astype(dtype)
+    keys[0].sort()
+    if dtype == "f4":
+        keys[:, 300], keys[0, 900], edges[-2:] = np.nan, -np.inf, (np.inf, np.nan)
+    np.testing.assert_array_equal(jitted(edges, keys), places(edges, keys))

@@ -22,7 +22,9 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if (common := promoted(ordered, keys)).kind == "complex":
         raise table.unsupported("searchsorted of complex numbers")
     edges, sought = (each.value.cast(common).cast(common.working) for each in (ordered, keys))
-    return Array.of(searching.search(current(), edges, sought, right=side == "right"))
+    by_runs = searching.suits_runs(edges, sought) and not current().history.standalone
+    search = searching.search_runs if by_runs else searching.search
+    return Array.of(search(current(), edges, sought, right=side == "right"))
 
 
 @implements(np.digitize)
