@@ -76,7 +76,7 @@ class LoopNest(Generic[T]):
         inside: LoopHandle | None = None,
         threads: bool = False,
     ) -> None:
-        sch.is_automatic = True
+        sch._is_automatic = True
         self.sch, self.block, self.target, self.inside = sch, block, target, inside
         self.node, self.threads = sch._locate(block).block, threads or inside is None
         self.name = block.name  # of its choices, which the blocks that help it share

@@ -379,7 +379,7 @@ class Schedule(Recorder):
         It returns the block that computes them; the original block now combines them.
         """
         place = self._loop(loop)
-        if not self.is_automatic and (freed := reductions.freed_for_rfactor(place)):
+        if not self._is_automatic and (freed := reductions.freed_for_rfactor(place)):
             self._commit(freed, place)
             place = self._loop(loop)
         return self._with_block(

@@ -114,7 +114,7 @@ def _plain(value: Any) -> Any:
 
 
 class Recorder:
-    is_automatic = False  # recipes take its steps, so none may trade an answer for an error
+    _is_automatic = False  # recipes take its steps, so none may trade an answer for an error
 
     @roomy
     def __init__(self, source: ir.Module | ir.Func, *, seed: int | None = None) -> None:
