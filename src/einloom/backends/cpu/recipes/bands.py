@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import contraction
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, size_of
+from einloom.backends.cpu.recipes.nest import Nest
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.nests import NestLoop, limit, size_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 

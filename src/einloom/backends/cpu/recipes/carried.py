@@ -7,7 +7,8 @@ import math
 from contextlib import suppress
 
 from einloom import ir
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, limit_of, size_of
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop, limit, limit_of, size_of
 
 # A task's columns: long enough for the prefetcher, and short enough to stay in the first cache.
 _WIDEST, _NARROWEST = 2048, 128

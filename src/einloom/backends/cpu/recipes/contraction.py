@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import operands, reduction, registers
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit_of, size_of, vector_width
+from einloom.backends.cpu.recipes.nest import Nest, vector_width
+from einloom.backends.nests import NestLoop, limit_of, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 
 # Each row of a tile takes an address register.
@@ -166,10 +167,10 @@ class Tiling:
         """Folds each of the `tiles` in registers. With blocks of K, the epilogue follows them."""
         nest = self.nest
         is_across = nest.stride(nest.writes[0], self.roles.columns[-1]) > 1
-        if around_blocks and (is_across or registers.epilogue_of(nest)):
-            registers.fill_registers(nest, registers.drain_at(nest, around_blocks), 3)
+        if around_blocks and (is_across or nest.epilogue()):
+            registers.fill_registers(nest, nest.drain_at(around_blocks), 3)
         drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
-        last = drain or registers.drain_at(nest, tiles)
+        last = drain or nest.drain_at(tiles)
         registers.fill_registers(nest, last, 3)
         registers.fill_registers(nest, nest.block, 3)
         if (

@@ -4,7 +4,8 @@ import math
 
 from einloom import ir
 from einloom.backends.cpu.recipes import registers
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop
 
 # Elements of a row that make one unit of parallel work.
 _STRIP = 2048

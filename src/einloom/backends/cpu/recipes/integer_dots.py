@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.contraction import Roles
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, size_of
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 from einloom.schedule.builtin.dots import DotInstruction
 
@@ -88,7 +89,7 @@ def schedule(nest: Nest) -> None:
     wide = _pack(nest, nest.inside, dot.right, lanes, varies=True)
 
     tile = len(rows) + 2
-    registers.fill_registers(nest, registers.drain_at(nest, column_tiles), tile)
+    registers.fill_registers(nest, nest.drain_at(column_tiles), tile)
     sch.pad_products(nest.block)
     _copy_in_vectors(nest.again(narrow), product.depth[-1])
     if not product.is_weighted:

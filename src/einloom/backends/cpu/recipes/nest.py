@@ -8,19 +8,8 @@ from typing import TypeVar
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
 from einloom.backends.cpu.target import CpuTarget
-from einloom.backends.nests import LoopNest, NestLoop, is_one_statement, limit, limit_of, size_of
+from einloom.backends.nests import LoopNest, NestLoop, limit_of, size_of
 from einloom.schedule import LoopHandle
-
-__all__ = [
-    "GATHER_COST",
-    "Nest",
-    "NestLoop",
-    "is_one_statement",
-    "limit",
-    "limit_of",
-    "size_of",
-    "vector_width",
-]
 
 # A gathered vector costs about this many contiguous ones.
 GATHER_COST = 12

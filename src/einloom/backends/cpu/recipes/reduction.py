@@ -8,7 +8,8 @@ import math
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import elementwise, registers
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit_of, size_of
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop, limit_of, size_of
 from einloom.schedule import LoopHandle
 
 # The most terms that one lane adds up.
@@ -126,7 +127,7 @@ def _along_terms(nest: Nest, chunks: LoopHandle | None, combined_later: bool) ->
     at = outer[-1] if outer else nest.inside
     nest.reorder(*[loop.handle for loop in nest.all_loops if loop.reduces])
     if not combined_later:
-        drain = registers.drain_at(nest, at)
+        drain = nest.drain_at(at)
         if rows:
             sch.vectorize(sch.get_loops(drain)[-1])
     at = chunks or at
@@ -156,7 +157,7 @@ def _along_results(
     else:
         outer.append(tiles)
         nest.reorder(*outer, *terms, *tile)
-    drain = sch.accumulate(nest.block, tiles) if combined_later else registers.drain_at(nest, tiles)
+    drain = sch.accumulate(nest.block, tiles) if combined_later else nest.drain_at(tiles)
     if chunks:
         registers.fill_registers(nest, sch.accumulate(nest.block, chunks), 2)
     registers.fill_registers(nest, nest.block, 2)

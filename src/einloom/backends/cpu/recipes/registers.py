@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 from einloom import ir
-from einloom.backends.cpu.recipes.nest import GATHER_COST, Nest, NestLoop, size_of, vector_width
+from einloom.backends.cpu.recipes.nest import GATHER_COST, Nest, vector_width
+from einloom.backends.nests import NestLoop, size_of
 from einloom.schedule import BlockHandle, LoopHandle
-from einloom.schedule.tree import blocks_in
 
 # Folding the lanes of a vector together costs about as much as this many loads.
 _FOLD_COST = 6
@@ -47,31 +46,6 @@ def fill_registers(nest: Nest, block: BlockHandle, count: int) -> None:
     for loop in unrolled:
         nest.sch.unroll(loop)
     nest.sch.vectorize(lanes)
-
-
-def drain_at(nest: Nest, at: LoopHandle | None) -> BlockHandle:
-    """Accumulates inside `at`, and finishes each result there if only a map reads it."""
-    drain = nest.sch.accumulate(nest.block, at)
-    if (epilogue := epilogue_of(nest)) is not None:
-        with suppress(ir.ScheduleError):
-            nest.sch.reverse_compute_inline(epilogue)
-    return drain
-
-
-def epilogue_of(nest: Nest) -> BlockHandle | None:
-    """The one block that reads the nest's result, if that is a temporary and the block a map."""
-    func, outputs = nest.func, {e.tensor for e in nest.writes}
-    if not nest.node.complete or outputs & set(func.results):
-        return None
-    users = tuple(root for root in func.loops if not outputs.isdisjoint(ir.used_tensors((root,))))
-    readers = [
-        block
-        for block in blocks_in(users)
-        if isinstance(stmt := block.body[0], ir.Store) and outputs & set(ir.tensors_in(stmt.value))
-    ]
-    if len(readers) != 1 or not readers[0].complete:
-        return None
-    return nest.sch.get_block(readers[0].name, nest.block.function)
 
 
 def fold_in_lanes(

@@ -6,7 +6,8 @@ from contextlib import suppress
 from einloom import ir
 from einloom.backends.cpu.codegen.near_gathers import MOST_NEIGHBOURS
 from einloom.backends.cpu.recipes import registers
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit, limit_of
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop, limit, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
 
 # Entries ahead at which a gathered row is fetched: one memory latency, with some to spare.
@@ -97,7 +98,7 @@ def _results_outside_terms(
 def _along_terms(
     nest: Nest, terms: NestLoop, at: LoopHandle | None, rows: list[LoopHandle]
 ) -> BlockHandle:
-    registers.drain_at(nest, at)
+    nest.drain_at(at)
     return registers.fold_in_lanes(nest, terms, at, 1 if rows else 2, rows)
 
 
@@ -113,7 +114,7 @@ def _along_row(nest: Nest, row: NestLoop, rows: list[LoopHandle]) -> BlockHandle
     budget = max(min(nest.target.vector_registers * 3 // 4 // height, 8), 1)
     tiles, *tile = registers.split_into_registers(nest, row, budget)
     nest.reorder(tiles, *terms, *rows, *tile)
-    drain = registers.drain_at(nest, tiles)
+    drain = nest.drain_at(tiles)
     registers.fill_registers(nest, nest.block, len(rows) + 2)
     registers.fill_registers(nest, drain, len(rows) + 2)
     return nest.block
@@ -130,7 +131,7 @@ def _along_entries(nest: Nest) -> None:
         return
     results = [loop for loop in nest.loops if not loop.reduces]
     at = results[-1].handle if results else None
-    registers.drain_at(nest, at)
+    nest.drain_at(at)
     long = entries.size >= (_GATHERED_ROW if gathers else 2)
     pays = long and (nest.target.cheap_masks or not gathers or _picks_neighbours(nest))
     if in_vectors and _ignores_rows(nest):

@@ -6,7 +6,8 @@ unrolled, so neighbouring results share the loads of the pixels that they have i
 
 from einloom import ir
 from einloom.backends.cpu.recipes import registers
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit_of, size_of, vector_width
+from einloom.backends.cpu.recipes.nest import Nest, vector_width
+from einloom.backends.nests import NestLoop, limit_of, size_of
 
 _LARGEST_WINDOW = 128
 # Beyond this many folds in straight-line code, the window's rows stay a loop.
@@ -45,7 +46,7 @@ def schedule(nest: Nest) -> None:
     vectors, lanes = sch.split(channels.handle, [None, vector_width(channels.limit, nest.lanes)])
     nest.reorder(*outer, tiles, vectors, *(loop.handle for loop in window), row, lanes)
     _pack_weights(nest, channels)
-    registers.fill_registers(nest, registers.drain_at(nest, vectors), 2)
+    registers.fill_registers(nest, nest.drain_at(vectors), 2)
     folds = length * size_of(window)
     unrolled = len(window) if nest.whether("unroll_window", folds <= _MOST_UNROLLED) else 1
     registers.fill_registers(nest, nest.block, 2 + unrolled)

@@ -10,7 +10,8 @@ from einloom.backends.cpu.recipes import contraction
 from einloom.backends.cpu.recipes.imperative import scratch
 from einloom.backends.cpu.recipes.imperative.structured import boxed
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop
 from einloom.schedule import BlockHandle
 
 # The rows of a tile: enough to repay the packing, and few enough to leave little that is near.

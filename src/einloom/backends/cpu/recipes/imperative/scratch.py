@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, limit
+from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import NestLoop, limit
 from einloom.schedule.expansion import box_of_cells
 
 # How many times the size of one of the source's arrays the cells may be.

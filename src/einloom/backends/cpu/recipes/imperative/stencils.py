@@ -13,7 +13,7 @@ from itertools import groupby, product
 
 from einloom import ir
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
-from einloom.backends.cpu.recipes.nest import NestLoop
+from einloom.backends.nests import NestLoop
 
 _MOST_STEPS = 16
 _WINDOW_ROWS = 2

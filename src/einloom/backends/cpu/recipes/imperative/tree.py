@@ -11,8 +11,9 @@ from functools import cached_property, partial
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import choices
-from einloom.backends.cpu.recipes.nest import Nest, NestLoop, is_one_statement, limit_of
+from einloom.backends.cpu.recipes.nest import Nest
 from einloom.backends.cpu.target import CpuTarget
+from einloom.backends.nests import NestLoop, is_one_statement, limit_of
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 
