@@ -78,6 +78,10 @@ class Code:
         """`step` in the counter's own width, which keeps a vector of them narrow."""
         self.set(counter, ir.prim("add", counter, ir.cast(condition, counter.dtype)))
 
+    def accumulate(self, total: ir.Load, term: ir.Expr) -> None:
+        """Adds as a fold, whose terms a vector loop may take in any order."""
+        self.add(ir.Reduce((total,), ir.reducer("add", total.dtype), (term,)))
+
     def fill(self, array: ir.Tensor, start: Index, stop: Index, value: Index) -> None:
         with self.loop("at", start, stop, "vector") as at:
             self.set(array[at], value)
@@ -94,7 +98,7 @@ class Code:
     def sum_lanes(self, counts: ir.Tensor) -> ir.Expr:
         total = self.scalar("total", ir.const(0, counts.dtype))
         with self.loop("lane", 0, LANES, "vector") as lane:
-            self.add(ir.Reduce((total,), ir.reducer("add", counts.dtype), (counts[lane],)))
+            self.accumulate(total, counts[lane])
         return self.let("total", widen(total))
 
     def how_often(

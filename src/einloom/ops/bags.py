@@ -29,7 +29,7 @@ class Bags:
     count: ir.Expr
     padding: int = -1  # a row that is passed over, unless it is negative
 
-    def counts(self, at: ir.Expr) -> ir.Expr:
+    def is_counted(self, at: ir.Expr) -> ir.Expr:
         row = ir.cast(self.rows.at((at,)), ir.INDEX)
         return prim("ne", row, ir.as_index(self.padding)) if self.padding >= 0 else ir.TRUE
 
@@ -66,7 +66,7 @@ def sums(
                     code.when(_below(at, lengths[start])),
                 ):
                     term = prim("mul", item(start + at), scale) if scale else item(start + at)
-                    code.add(ir.Reduce((each[at],), ir.reducer("add", dtype), (term,)))
+                    code.accumulate(each[at], term)
         for start, each in totals.items():
             with code.loop("at", 0, LANES, "vector") as at, code.when(_below(at, lengths[start])):
                 code.set(result[bag, start + at], each[at])
@@ -140,7 +140,7 @@ def _each_row(
     with code.loop("place", start, stop) as place:
         later = code.let("later", rows.at((ir.minimum(place + _AHEAD, length - 1),)))
         _prefetch(code, table, later, first, columns)
-        with code.when(bags.counts(place)):
+        with code.when(bags.is_counted(place)):
             row = code.let("row", checked.at((place,)))
             yield place, row, lambda at: ir.cast(table.at((row, at)), table.dtype.working)
             code.step(size)

@@ -206,10 +206,6 @@ def new_matrix(
     return ir.Tensor(name, dtype, shape, format, level_sizes=(lines, lines * _TYPICAL_LENGTH))
 
 
-def add_entry(code: Code, target: ir.Load, value: ir.Expr) -> None:
-    code.add(ir.Reduce((target,), ir.reducer("add", target.dtype), (value,)))
-
-
 def assembled(builder: RunBuilder, lines: Lines, name: str) -> Value:
     """The matrix, with duplicates summed."""
 

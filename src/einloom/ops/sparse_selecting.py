@@ -13,7 +13,6 @@ from einloom.ops.sparse_building import Triplets
 from einloom.ops.sparse_lines import (
     Line,
     Lines,
-    add_entry,
     compressed,
     compressed_format,
     laid_out,
@@ -122,7 +121,7 @@ def sampled(builder: RunBuilder, lines: Lines, rows: Value, columns: Value) -> V
         line, total = lines.line(code, number), code.scalar("total", zero)
         with code.loop("position", line.start, line.stop, "vector") as position:
             coordinate, value = line.entry(position)
-            add_entry(code, total, ir.select(ir.equal(_unchecked(coordinate), wanted), value, zero))
+            code.accumulate(total, ir.select(ir.equal(_unchecked(coordinate), wanted), value, zero))
         code.set(result[at], total)
     return Value.of(result)
 

@@ -155,15 +155,15 @@ def _copy(code: Code, rows: ir.Tensor, whole: ir.Tensor, band: Band) -> None:
 def _is_not_finite(code: Code, values: ir.Tensor, count: int) -> ir.Expr:
     if not values.dtype.is_inexact:
         return ir.FALSE
-    add, total = ir.reducer("add", values.dtype), code.scalar("total", ir.const(0, values.dtype))
+    total = code.scalar("total", ir.const(0, values.dtype))
     code.fill(sums := code.array("sums", values.dtype, LANES), 0, LANES, 0)
     with (
         code.loop("strip", 0, count // LANES) as strip,
         code.loop("lane", 0, LANES, "vector") as at,
     ):
-        code.add(ir.Reduce((sums[at],), add, (values[strip * LANES + at],)))
+        code.accumulate(sums[at], values[strip * LANES + at])
     with code.loop("lane", 0, LANES, "vector") as at:
-        code.add(ir.Reduce((total,), add, (sums[at],)))
+        code.accumulate(total, sums[at])
     gap = ir.prim("sub", total, total)
     return ir.prim("ne", gap, gap)
 

@@ -59,7 +59,7 @@ def _spread(graph: Graph, gradient: Value, listed: bags.Bags) -> tuple[Value, Va
     owners = bags.owners(graph, listed)
 
     def counts(point: Indices) -> ir.Expr:
-        return ir.all_of([ir.less(owners.at(point), listed.count), listed.counts(*point)])
+        return ir.all_of([ir.less(owners.at(point), listed.count), listed.is_counted(*point)])
 
     nearest = owners.mapped(lambda bag: ir.minimum(bag, listed.count - 1))
     rows = gathering.taken(graph, widened(gradient), nearest, 0, wrap=False)
