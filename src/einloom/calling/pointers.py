@@ -30,7 +30,7 @@ def reshaper(func: Func) -> Callable[[Sequence[Any]], list[Any] | None]:
     @lru_cache(maxsize=256)
     def layouts(*numbers: int) -> list[tuple[int, tuple[int, ...], int]] | None:
         values = dict(zip(sizes.values(), numbers, strict=True))
-        if len(values) < len(needed) or not all(map(_is_in_range, values, numbers)):
+        if len(values) < len(needed) or not all(map(Var.admits, values, numbers)):
             return None
         rows = {at: tuple(int(evaluate(x, values)) for x in each) for at, each in arrays.items()}
         is_sound = all(width > 0 for row in rows.values() for width in row)
@@ -103,7 +103,7 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
     values = {param: arg.item() for param, arg in pairs if isinstance(param, Var)}
     hidden = zip(func.params[len(pairs) :], func.constants, strict=True)
     values |= {param: flag for param, flag in hidden if isinstance(param, Var)}
-    if not all(_is_in_range(var, value) for var, value in values.items()):
+    if not all(var.admits(value) for var, value in values.items()):
         return None
     widths: dict[Tensor | Var, list[int]] = {
         param: [int(evaluate(extent, values)) for extent in param.shape[1:]]
@@ -126,7 +126,7 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
             originals = zip(func.fallback.func.arguments, flat, strict=True)
             values |= {_length(p): arg.size for p, arg in originals if isinstance(p, Tensor)}
             conditions.append(func.fallback.in_bounds)
-        if all(_is_in_range(var, value) for var, value in values.items()) and all(
+        if all(var.admits(value) for var, value in values.items()) and all(
             evaluate(condition, values) for condition in conditions
         ):
             return [_resized(arg, shapes[p]) if p in shapes else arg.item() for p, arg in pairs]
@@ -136,10 +136,6 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
 def _length(param: Tensor) -> Var:
     assert isinstance(param.shape[0], Var)
     return param.shape[0]
-
-
-def _is_in_range(var: Var, value: Any) -> bool:
-    return (var.low is None or value >= var.low) and (var.high is None or value <= var.high)
 
 
 def _resized(array: Array, shape: tuple[int, ...]) -> Array:

@@ -142,6 +142,7 @@ from einloom.ir.stmts import (
     While,
 )
 from einloom.ir.walk import (
+    aliased_tensors,
     all_exprs,
     allocated_tensors,
     bodies,

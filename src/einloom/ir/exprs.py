@@ -139,6 +139,9 @@ class Var(_Typed):
     high: int | None = None
     hint: int | None = None  # a typical value, for cost models only
 
+    def admits(self, value: float) -> bool:
+        return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
+
 
 # The number of threads of this call. It is in scope everywhere.
 THREADS = Var("threads", low=1, hint=4)

@@ -87,6 +87,12 @@ def run_of(
     return ir.Nested(ir.Func("ops", (), made, ir.Region(tuple(ops), tuple(updates)), strict_fp))
 
 
+def region_of(stmt: ir.Stmt) -> ir.Region | None:
+    """Its ops and updates, if the statement is a run of ops."""
+    body = stmt.func.body if isinstance(stmt, ir.Nested) else None
+    return body if isinstance(body, ir.Region) else None
+
+
 def pruned(body: ir.Body, wanted: Iterable[Name]) -> ir.Body:
     """Gives each run of ops its parameters, and keeps only the values that something uses."""
     needed = set(wanted)

@@ -28,6 +28,7 @@ from einloom.ir.stmts import (
     Reduce,
     Stmt,
     Store,
+    View,
     While,
 )
 
@@ -168,6 +169,12 @@ def last_uses(body: Body) -> dict[Tensor, int]:
 
 def allocated_tensors(body: Body) -> set[Tensor]:
     return {stmt.tensor for stmt in statements(body) if isinstance(stmt, Alloc)}
+
+
+def aliased_tensors(body: Body) -> set[Tensor]:
+    """Those that it gives another name, and those names."""
+    views = [stmt for stmt in statements(body) if isinstance(stmt, View)]
+    return {tensor for view in views for tensor in (view.tensor, view.base)}
 
 
 def used_variables(body: Body) -> frozenset[Var]:

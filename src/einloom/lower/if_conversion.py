@@ -11,8 +11,7 @@ _SIMPLE = ir.IfElse | ir.Store | ir.Reduce | ir.Alloc | ir.Let
 def sink_stores(func: ir.Func, target: Target) -> ir.Func:
     if func.may_overlap:
         return func
-    views = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)]
-    aliased = {tensor for view in views for tensor in (view.tensor, view.base)}
+    aliased = ir.aliased_tensors(func.loops)
 
     def rule(loop: ir.Stmt) -> ir.Body:
         if not (isinstance(loop, ir.For) and loop.kind == "vector"):

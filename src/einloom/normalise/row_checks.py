@@ -12,8 +12,7 @@ _STEEPEST = 1 << 10  # so that no span overflows
 
 
 def with_rows_checked(func: ir.Func) -> ir.Func:
-    views = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)]
-    aliased = {tensor for view in views for tensor in (view.tensor, view.base)}
+    aliased = ir.aliased_tensors(func.loops)
 
     def rule(loop: ir.Stmt) -> ir.Body:
         if not isinstance(loop, ir.For) or ir.leaves_loop(loop.body):

@@ -46,12 +46,12 @@ def checking(op: ir.Generic, checks: Iterable[ir.Expr]) -> Iterator[ir.Generic]:
 
 def with_unread_checks(body: ir.Body, results: Sequence[ir.Tensor]) -> ir.Body:
     """Also makes the checks of the elements that nothing reads."""
-    kept = [stmt for stmt in ir.statements(scopes.pruned(body, results)) if _run_of(stmt)]
+    kept = [stmt for stmt in ir.statements(scopes.pruned(body, results)) if scopes.region_of(stmt)]
     stored = {tensor for stmt in kept for tensor in scopes.defined_by(stmt)}
 
     def visit(stmts: ir.Body) -> ir.Body:
         made: set[Hashable] = set()
-        unread = [_unread(_run_of(stmt), stored, made) for stmt in stmts]
+        unread = [_unread(scopes.region_of(stmt), stored, made) for stmt in stmts]
         return tuple(
             each
             for stmt, checks in zip(stmts, unread, strict=True)
@@ -64,13 +64,10 @@ def with_unread_checks(body: ir.Body, results: Sequence[ir.Tensor]) -> ir.Body:
 def with_checks_first(body: ir.Body) -> ir.Body:
     """The last run writes the parameters, so a call that fails then leaves them as they were."""
     *earlier, last = body
-    checks = [(op, check) for op in _run_of(last).ops for check in checks_in(op)]  # type: ignore[union-attr]
+    run = scopes.region_of(last)
+    assert run is not None
+    checks = [(op, check) for op in run.ops for check in checks_in(op)]
     return (*earlier, *_after(_distinct(checks, set()), last))
-
-
-def _run_of(stmt: ir.Stmt) -> ir.Region | None:
-    body = stmt.func.body if isinstance(stmt, ir.Nested) else None
-    return body if isinstance(body, ir.Region) else None
 
 
 def _always_evaluated(roots: Iterable[ir.Expr], kinds: tuple[type, ...]) -> Iterator[ir.Expr]:
@@ -173,7 +170,7 @@ def _distinct(checks: Iterable[_Check], made: set[Hashable]) -> list[_Check]:
 
 def _after(checks: Sequence[_Check], stmt: ir.Stmt) -> ir.Body:
     """A run, preceded by these checks. The formulas that they need are computed twice, not kept."""
-    if not checks or not isinstance(stmt, ir.Nested) or (run := _run_of(stmt)) is None:
+    if not checks or not isinstance(stmt, ir.Nested) or (run := scopes.region_of(stmt)) is None:
         return (stmt,)
     passes = [with_own_axes(each) for op, check in checks for each in checking(op, [check])]
     needed = live_ops([*run.ops, *passes], [op.outs[0].tensor for op in passes])[: -len(passes)]

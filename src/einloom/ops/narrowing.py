@@ -59,14 +59,9 @@ def _narrowed(
     return scopes.pruned(rewritten(body), results)
 
 
-def _run(stmt: ir.Stmt) -> ir.Region | None:
-    is_run = isinstance(stmt, ir.Nested) and isinstance(stmt.func.body, ir.Region)
-    return stmt.func.body if is_run else None  # type: ignore[attr-defined]
-
-
 def _uses(stmt: ir.Stmt, tensor: ir.Tensor) -> Iterator[tuple[ir.Expr, Bounds] | None]:
     """Each index along the last axis, and what is known of it. None is a use of the whole."""
-    if (run := _run(stmt)) is None:
+    if (run := scopes.region_of(stmt)) is None:
         loads = [load for load in ir.loads(*ir.own_exprs(stmt)) if load.tensor is tensor]
         is_read = isinstance(stmt, ir.Let | ir.Check) or tensor not in scopes.own_names(stmt)
         yield from [(load.indices[-1], Bounds()) for load in loads] if is_read else [None]
@@ -98,7 +93,7 @@ def _span(
 
 
 def _reading(stmt: ir.Stmt, change: ir.ExprMap) -> ir.Stmt:
-    if (run := _run(stmt)) is None:
+    if (run := scopes.region_of(stmt)) is None:
         return ir.map_own_exprs(stmt, change)
     assert isinstance(stmt, ir.Nested)
     ops = tuple(regions.with_exprs(op, change) for op in run.ops)
@@ -107,7 +102,11 @@ def _reading(stmt: ir.Stmt, change: ir.ExprMap) -> ir.Stmt:
 
 def _joined(before: Sequence[ir.Stmt], after: Sequence[ir.Stmt]) -> ir.Body:
     """Runs of ops that meet become one, so that they can fuse."""
-    first, second = (_run(before[-1]), _run(after[0])) if before and after else (None, None)
+    first, second = (
+        (scopes.region_of(before[-1]), scopes.region_of(after[0]))
+        if before and after
+        else (None, None)
+    )
     if first is None or second is None or first.updates:
         return (*before, *after)
     assert isinstance(before[-1], ir.Nested)

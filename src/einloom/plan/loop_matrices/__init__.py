@@ -9,7 +9,7 @@ from dataclasses import replace
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.code import Code
-from einloom.ir.scopes import Name, defined_by, named_by, pruned, run_of
+from einloom.ir.scopes import Name, defined_by, named_by, pruned, region_of, run_of
 from einloom.plan.loop_matrices.bands import Bands
 from einloom.plan.loop_matrices.fusion import Elementwise, is_alone, length_of, may_fail, split
 from einloom.plan.loop_matrices.products import Product, as_product
@@ -46,8 +46,7 @@ def _key(product: Product) -> _Key:
 
 
 def _ops(stmt: ir.Stmt) -> tuple[ir.Generic, ...]:
-    run = stmt.func.body if isinstance(stmt, ir.Nested) else None
-    return run.ops if isinstance(run, ir.Region) else ()
+    return run.ops if (run := region_of(stmt)) else ()
 
 
 def _products(

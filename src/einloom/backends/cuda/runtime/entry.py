@@ -61,7 +61,7 @@ class Entry:
         fits = (
             all(var in values for var in self._signature.variables)
             and all(evaluate(entry, values) == number for entry, number in given)
-            and all(_is_in_range(var, value) for var, value in values.items())
+            and all(var.admits(value) for var, value in values.items())
             and all(evaluate(condition, values) for condition in self._func.requires)
         )
         return values if fits else None
@@ -148,10 +148,6 @@ def _is_scalar_for(var: ir.Var, arg: object) -> bool:
     if type(arg) is int and var.dtype.is_integer:
         return var.dtype.limits[0] <= arg <= var.dtype.limits[1]
     return type(arg) in (_PYTHON_TYPES.get(var.dtype.kind), var.dtype.numpy.type)
-
-
-def _is_in_range(var: ir.Var, value: Any) -> bool:
-    return (var.low is None or value >= var.low) and (var.high is None or value <= var.high)
 
 
 def _is_plain(arg: Any, dtype: ir.DType) -> bool:
