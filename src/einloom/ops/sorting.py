@@ -3,14 +3,14 @@
 If the finished program reads only some ranks of a result, only those are found.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from einloom import ir
 from einloom.calling.externs import NUMPY
 from einloom.ir import prim
 from einloom.ir.code import Code, bitwise
 from einloom.ir.errors import OutOfMemory
-from einloom.ops import counting, networks, quicksort, selecting, sort_keys
+from einloom.ops import arranging, counting, gathering, networks, quicksort, selecting, sort_keys
 from einloom.ops.narrowing import unless_narrowed
 from einloom.ops.procedures import procedure
 from einloom.ops.quicksort import Quicksort
@@ -68,6 +68,16 @@ def argsort(
         else:
             counting.sort(code, own, cell, by_numpy, gives_places=True)
     return unless_narrowed(builder, Value.of(result), places)
+
+
+def sorted_by(
+    builder: RunBuilder, values: Sequence[Value], keys: Value, axis: int, descending: bool = False
+) -> list[Value]:
+    """Each in the stable order of the keys along an axis."""
+    order = sorted(range(keys.rank), key=lambda each: each == axis)
+    places = argsort(builder, arranging.transposed(keys, order), stable=True, descending=descending)
+    source = gathering.along(arranging.transposed(places, [*map(order.index, sorted(order))]), axis)
+    return [value.view(keys.shape, source) for value in values]
 
 
 def partition(builder: RunBuilder, x: Value, ranks: Value) -> Value:

@@ -8,7 +8,7 @@ from einloom.frontends.mlir.dialects.linalg import OPERANDS, operands_of, result
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.table import op, terminator
 from einloom.normalise import folds
-from einloom.ops import arranging, control, gathering, layers
+from einloom.ops import arranging, control, layers
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
 _WITH_BODY = f"{OPERANDS} region ?( -> T* ?)"
@@ -153,31 +153,23 @@ def _sort_key(step: OpReader, compared: Sequence[Value]) -> tuple[Value, bool]:
     raise step.unsupported("whose region is not one comparison of like keys")
 
 
-def _sorted_by(
-    step: OpReader, values: Sequence[Value], keys: Value, axis: int, descending: bool
-) -> list[Value]:
-    from einloom.ops import sorting
-
-    order = sorted(range(keys.rank), key=lambda each: each == axis)
-    rows = arranging.transposed(keys, order)
-    places = sorting.argsort(step.translator, rows, stable=True, descending=descending)
-    source = gathering.along(arranging.transposed(places, [*map(order.index, sorted(order))]), axis)
-    return [value.view(keys.shape, source) for value in values]
-
-
 @_operation("tm_tensor.sort", f"{_DIMENSION} {_WITH_BODY}")
 def _sort(step: OpReader) -> list[Item]:
+    from einloom.ops.sorting import sorted_by
+
     _, outs = _operands(step, [0], [len(step.op.names("outs"))])
     for each in outs:
         _expect(step, each, outs[0].shape, each.dtype, "each operand")
     keys, descending = _sort_key(step, outs)
-    ordered = _sorted_by(step, outs, keys, _dimension(step, outs[0]), descending)
+    ordered = sorted_by(step.translator, outs, keys, _dimension(step, outs[0]), descending)
     return results_of(step, list(map(step.translator.snapshot, ordered)))
 
 
 @_operation("tm_tensor.topk", f"{_DIMENSION} {_WITH_BODY}")
 def _top_k(step: OpReader) -> list[Item]:
     """What the outputs start with competes too. A tie goes to the lower index."""
+    from einloom.ops.sorting import sorted_by
+
     builder, ((x, *given), (best, found)) = step.translator, _operands(step, [1, 2], [2])
     axis = _dimension(step, x)
     count = best.shape[_dimension(step, best)]
@@ -186,9 +178,9 @@ def _top_k(step: OpReader) -> list[Item]:
     _expect(step, found, best.shape, ir.INT32, "its second output")
     _expect(step, places, x.shape, ir.INT32, "its second input")
     both = [arranging.concatenated(builder, pair, axis) for pair in ((best, x), (found, places))]
-    both = _sorted_by(step, both, both[1], axis, False)
+    both = sorted_by(builder, both, both[1], axis)
     keys, descending = _sort_key(step, both[:1])
-    ordered = _sorted_by(step, both, keys, axis, descending)
+    ordered = sorted_by(builder, both, keys, axis, descending)
     kept = [arranging.strided(each, axis, ZERO, 1, count) for each in ordered]
     return results_of(step, list(map(builder.snapshot, kept)))
 
