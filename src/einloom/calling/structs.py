@@ -160,7 +160,7 @@ class _Call:
             if not array.flags.writeable:
                 raise ir.ArgumentError(f"{name} is written, but the array is read-only")
             self.afterwards.append(partial(np.copyto, array, whole))
-        return _as(whole, dtype)
+        return _reinterpreted(whole, dtype)
 
     def _packed(self, value: Any, struct: np.dtype[Any], path: Path, is_written: bool) -> Array:
         """A dict or a list of them, laid out as C has them."""
@@ -219,7 +219,7 @@ class _Call:
             pointer = None if position == NULL else flat[position]
             if pointer is not None and (offset or np.asarray(pointer).dtype != dtype.numpy):
                 memory = np.ascontiguousarray(pointer).reshape(-1).view(np.uint8)
-                pointer = _as(memory[offset if offset >= 0 else memory.size :], dtype)
+                pointer = _reinterpreted(memory[offset if offset >= 0 else memory.size :], dtype)
             if member is None:
                 result = pointer
             elif self._object(member.parent) is not None:
@@ -227,7 +227,7 @@ class _Call:
         return result
 
 
-def _as(array: Array, dtype: ir.DType) -> Array:
+def _reinterpreted(array: Array, dtype: ir.DType) -> Array:
     memory = array.reshape(-1).view(np.uint8)
     return memory[: memory.size - memory.size % dtype.size].view(dtype.numpy)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from einloom import ir
 from einloom.interp.buffers import Dense, Point
+from einloom.storage.layout import Array
 
 _MISSING_BARRIER = "\n  if a barrier is missing between them, end the loop there and start another"
 
@@ -27,7 +28,7 @@ class Threads:
         self.written = frozenset(ir.written_tensors(root.body))
         self.turns: tuple[_Turn, ...] = ()
         self.reducer: ir.Reducer | None = None  # of the fold that is being made
-        self._fills: dict[object, list[tuple[ir.Tensor, Any, Any]]] = {}
+        self._fills: dict[object, list[tuple[ir.Tensor, tuple[list[int], ...], Array]]] = {}
         self._made: list[tuple[ir.Tensor, Point]] | None = None
 
     def take_turn(self, outer: tuple[_Turn, ...], run: object, loop: ir.For, value: int) -> None:

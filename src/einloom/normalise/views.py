@@ -7,6 +7,7 @@ the bits of its base's own elements, which is right whatever overlaps. Elements 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
+from typing import TypeGuard
 
 from einloom import ir
 
@@ -15,14 +16,14 @@ Views = Mapping[ir.Tensor, ir.Tensor]  # each has one axis, and starts where its
 
 def taken_out(func: ir.Func, which: Callable[[ir.View], bool]) -> tuple[ir.Func, Views]:
     """Without the statements that declare these views."""
-    found = {s.tensor: s.base for s in ir.statements(func.loops) if _is_one(s, which)}  # type: ignore[attr-defined]
+    found = {s.tensor: s.base for s in ir.statements(func.loops) if _is_chosen(s, which)}
     if not found:
         return func, {}
-    body = ir.transform(func.loops, lambda stmt: () if _is_one(stmt, which) else (stmt,))
+    body = ir.transform(func.loops, lambda stmt: () if _is_chosen(stmt, which) else (stmt,))
     return replace(func, body=body), found
 
 
-def _is_one(stmt: ir.Stmt, which: Callable[[ir.View], bool]) -> bool:
+def _is_chosen(stmt: ir.Stmt, which: Callable[[ir.View], bool]) -> TypeGuard[ir.View]:
     return isinstance(stmt, ir.View) and which(stmt)
 
 

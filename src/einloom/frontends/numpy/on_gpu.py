@@ -43,7 +43,7 @@ def entry(call, {parameters}/, *extra, **kwargs):
 """
 
 
-_Call = tuple[Shadows, tuple[Any, ...], dict[str, Any]]
+_ShadowedCall = tuple[Shadows, tuple[Any, ...], dict[str, Any]]
 _SHADOWS: ContextVar[Shadows] = ContextVar("shadows")
 _LAUNCHED = "_after_launch"  # the attribute of an error that Python mustn't run the call again for
 
@@ -147,7 +147,7 @@ class OnGpu(Specialised):
         return [InputReader(self, variant) for variant in self._compiled]
 
     @contextmanager
-    def shadowed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_Call]:
+    def shadowed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_ShadowedCall]:
         names = [*(argument_name(self.__wrapped__, at) for at in range(len(args))), *kwargs]
         trees = zip(names, (*args, *kwargs.values()), strict=True)
         named = [(name, leaf) for name, tree in trees for leaf in leaves(tree)]

@@ -40,7 +40,7 @@ def _for_each(function: Callable[..., Any], *args: Any, **kwargs: Any) -> list[A
     return [function(*row, **kwargs) for row in zip(*columns, strict=True)]
 
 
-def unrolled() -> dict[Any, Callable[..., Any]]:
+def unrolled() -> dict[torch._ops.OpOverload, Callable[..., Any]]:
     """Those that take their scales as a tensor are left out."""
     packets = {name: getattr(aten, f"_foreach_{name}") for name in _PLAIN}
     return {

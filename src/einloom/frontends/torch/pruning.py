@@ -1,7 +1,7 @@
 """Linear layers whose weights are mostly zero, as sparse products between the other kernels."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ def make_sparse(node: fx.Node, pruned: Collection[fx.Node], freeze: bool) -> boo
 
 def _product(dtype: ir.DType, rows: int, depth: int, width: int, *, has_bias: bool) -> ir.Func:
     """It also says whether the input is finite, as only then does a zero weight add nothing."""
-    sizes: dict[Any, ir.Expr] = {"m": ir.Var("rows", low=0, hint=rows)}
+    sizes: dict[Hashable, ir.Expr] = {"m": ir.Var("rows", low=0, hint=rows)}
     sizes |= {"k": ir.as_index(depth), "n": ir.as_index(width)}
     params = [
         ir.Tensor("x", dtype, (sizes["m"], sizes["k"])),
