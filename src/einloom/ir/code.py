@@ -78,7 +78,7 @@ class Code:
         """`step` in the counter's own width, which keeps a vector of them narrow."""
         self.set(counter, ir.prim("add", counter, ir.cast(condition, counter.dtype)))
 
-    def accumulate(self, total: ir.Load, term: ir.Expr) -> None:
+    def add_to(self, total: ir.Load, term: ir.Expr) -> None:
         """Adds as a fold, whose terms a vector loop may take in any order."""
         self.add(ir.Reduce((total,), ir.reducer("add", total.dtype), (term,)))
 
@@ -98,7 +98,7 @@ class Code:
     def sum_lanes(self, counts: ir.Tensor) -> ir.Expr:
         total = self.scalar("total", ir.const(0, counts.dtype))
         with self.loop("lane", 0, LANES, "vector") as lane:
-            self.accumulate(total, counts[lane])
+            self.add_to(total, counts[lane])
         return self.let("total", widen(total))
 
     def how_often(

@@ -66,7 +66,7 @@ def sums(
                     code.when(_below(at, lengths[start])),
                 ):
                     term = prim("mul", item(start + at), scale) if scale else item(start + at)
-                    code.accumulate(each[at], term)
+                    code.add_to(each[at], term)
         for start, each in totals.items():
             with code.loop("at", 0, LANES, "vector") as at, code.when(_below(at, lengths[start])):
                 code.set(result[bag, start + at], each[at])

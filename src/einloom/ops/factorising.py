@@ -46,7 +46,7 @@ class Steps:
         return self.code.loop("i", start, self.order if stop is None else stop, kind)
 
     def subtract(self, target: ir.Load, a: ir.Expr, b: ir.Expr) -> None:
-        self.code.accumulate(target, prim("mul", a, prim("neg", b)))
+        self.code.add_to(target, prim("mul", a, prim("neg", b)))
 
     @contextmanager
     def problems(self, shape: Shape, held: ir.Expr) -> Iterator[Indices]:

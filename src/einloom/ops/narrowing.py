@@ -102,11 +102,8 @@ def _reading(stmt: ir.Stmt, change: ir.ExprMap) -> ir.Stmt:
 
 def _joined(before: Sequence[ir.Stmt], after: Sequence[ir.Stmt]) -> ir.Body:
     """Runs of ops that meet become one, so that they can fuse."""
-    first, second = (
-        (scopes.region_of(before[-1]), scopes.region_of(after[0]))
-        if before and after
-        else (None, None)
-    )
+    first = scopes.region_of(before[-1]) if before else None
+    second = scopes.region_of(after[0]) if after else None
     if first is None or second is None or first.updates:
         return (*before, *after)
     assert isinstance(before[-1], ir.Nested)

@@ -121,7 +121,7 @@ def sampled(builder: RunBuilder, lines: Lines, rows: Value, columns: Value) -> V
         line, total = lines.line(code, number), code.scalar("total", zero)
         with code.loop("position", line.start, line.stop, "vector") as position:
             coordinate, value = line.entry(position)
-            code.accumulate(total, ir.select(ir.equal(_unchecked(coordinate), wanted), value, zero))
+            code.add_to(total, ir.select(ir.equal(_unchecked(coordinate), wanted), value, zero))
         code.set(result[at], total)
     return Value.of(result)
 

@@ -69,7 +69,7 @@ class _Strip:
             return ir.prim("le", keys[self.base + at], keys[self.base + at - 1])
 
         with code.loop("at", 1, self.size, "vector") as at:
-            code.accumulate(falls, widen(fall(at)))
+            code.add_to(falls, widen(fall(at)))
         with code.loop("line", self.first, self.last) as line:
             start, stop = self._span(line)
             with code.when(ir.all_of([ir.less(0, start), ir.less(start, stop)])):
@@ -96,7 +96,7 @@ class _Strip:
         # Duplicates share the first of their places.
         shortfall = code.scalar("shortfall", 0)
         with code.loop("at", 0, size, "vector") as at:
-            code.accumulate(shortfall, at - widen(places[at]))
+            code.add_to(shortfall, at - widen(places[at]))
         code.choose(
             ir.equal(shortfall, 0),
             lambda: self._scatter(staged, places),

@@ -161,9 +161,9 @@ def _is_not_finite(code: Code, values: ir.Tensor, count: int) -> ir.Expr:
         code.loop("strip", 0, count // LANES) as strip,
         code.loop("lane", 0, LANES, "vector") as at,
     ):
-        code.accumulate(sums[at], values[strip * LANES + at])
+        code.add_to(sums[at], values[strip * LANES + at])
     with code.loop("lane", 0, LANES, "vector") as at:
-        code.accumulate(total, sums[at])
+        code.add_to(total, sums[at])
     gap = ir.prim("sub", total, total)
     return ir.prim("ne", gap, gap)
 
