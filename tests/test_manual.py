@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,12 +34,26 @@ def check_architecture(names, printed):
     dumps = re.split(r"(?m)^(?=# \w+$)", printed)
     assert len(listings) > 5
     for listing in listings:
-        pattern = ".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", listing)))
-        assert any(re.match(pattern, dump, re.DOTALL) for dump in dumps), listing
+        assert any(pattern_of(listing).match(dump) for dump in dumps), listing
+
+
+def check_listings(page, names, printed):
+    """Each listing is what the page printed, but for the numbers of the source's lines."""
+    listings = re.findall(r"(?s)```text\n(.*?)\n```", (ROOT / "docs" / page).read_text())
+    unnumbered = partial(re.sub, r"(?m)^(  \w*) +\d+  ", r"\1 ")
+    assert listings
+    for listing in listings:
+        assert pattern_of(unnumbered(listing)).search(unnumbered(printed)), listing
+
+
+def pattern_of(listing):
+    return re.compile(".*".join(map(re.escape, re.split(r"\s*\.\.\.\s*", listing))), re.DOTALL)
 
 
 CHECKS = {
     "architecture": check_architecture,
+    "faster": partial(check_listings, "faster.md"),
+    "first-steps": partial(check_listings, "first-steps.md"),
     "README": check_readme,
     "tutorial": check_tutorial,
     "tensorir": check_tensorir,
