@@ -63,7 +63,8 @@ CHECKS = {
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(driver.executable, "time_calls", lambda *_: driver.timing.Timing((1.0,)))
+    timing = driver.timing.Timing((1.0,))
+    monkeypatch.setattr(driver.executable, "time_calls", lambda *_, **__: timing)
     threads = el.get_num_threads()
     request.addfinalizer(lambda: el.set_num_threads(threads))
     if page.stem == "architecture":
