@@ -94,6 +94,8 @@ def _may_move_any(node: c_ast.Node, context: Context) -> bool:
 
 
 def _chooses_by_name(node: c_ast.Node | None) -> bool:
-    return isinstance(node, c_ast.TernaryOp) and all(
-        isinstance(arm, c_ast.ID | c_ast.StructRef) for arm in (node.iftrue, node.iffalse)
-    )
+    if not isinstance(node, c_ast.TernaryOp):
+        return False
+    arms = (node.iftrue, node.iffalse)
+    named = [x.expr if isinstance(x, c_ast.UnaryOp) and x.op == "&" else x for x in arms]
+    return all(isinstance(each, c_ast.ID | c_ast.StructRef) for each in named)
