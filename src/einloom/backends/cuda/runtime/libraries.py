@@ -137,6 +137,8 @@ def library_of(named: Iterable[tuple[str, object]]) -> Library:
 def borrowed(x: Any, name: str) -> DeviceArray | DeviceSparse:
     if not torch_arrays.is_tensor(x):
         if not hasattr(x, "tocsr"):
+            if any(n > 1 and step % x.itemsize for n, step in zip(x.shape, x.strides, strict=True)):
+                raise _unaligned(name)
             strides = tuple(stride // x.itemsize for stride in x.strides)
             return _aligned(DeviceArray(x.data.ptr, ir.dtype(x.dtype), x.shape, strides, x), name)
         if x.format == "coo":
@@ -169,8 +171,12 @@ def _is_lazy(tensor: Any) -> bool:
 
 def _aligned(array: DeviceArray, name: str) -> DeviceArray:
     if array.address % array.dtype.real.size:
-        raise ir.ArgumentError(f"{name} isn't aligned to the size of its elements; pass a copy")
+        raise _unaligned(name)
     return array
+
+
+def _unaligned(name: str) -> ir.Error:
+    return ir.ArgumentError(f"{name} isn't aligned to the size of its elements; pass a copy")
 
 
 def _check_compressed(kind: str, name: str, advice: str) -> None:
