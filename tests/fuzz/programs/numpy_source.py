@@ -298,6 +298,9 @@ class Program:
                 exec(line, dict(self.namespace), names)
             if check_each or number == len(lines):
                 _check_exact(value for name, value in names.items() if name not in "isk")
+            for name in re.findall(r"abs\((\w+)\)", line):  # a complex modulus is rounded
+                if np.iscomplexobj(operand := dense(names[name])) and (abs(operand) % 1).any():
+                    raise Unsuitable
         return {name: tuple(np.shape(value)) for name, value in names.items() if name not in "isk"}
 
     def function(self, endings=ENDINGS):
