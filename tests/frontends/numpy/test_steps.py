@@ -797,3 +797,31 @@ def test_a_long_array_is_not_taken_apart_row_by_row():
     x = np.arange(200_000.0).reshape(-1, 2)
     with pytest.warns(RuntimeWarning, match="row by row"):
         np.testing.assert_array_equal(el.jit(lambda x: np.hstack(x))(x), x.ravel())
+
+
+@pytest.mark.filterwarnings("error:einloom runs")
+def test_a_loop_over_a_draw_compiles_without_it():
+    def wander(x, rng):
+        for kick in rng.normal(size=2000):
+            x = x - 0.1 * x**3 + 0.1 * kick
+        return x
+
+    jitted, x = el.jit(wander), np.linspace(-1, 1, 8)
+    np.testing.assert_allclose(
+        jitted(x, np.random.default_rng(0)), wander(x, np.random.default_rng(0))
+    )
+    assert len(regions(jitted)) == 1
+
+
+def test_numbas_prange_is_range():
+    numba = pytest.importorskip("numba")
+    prange = numba.prange
+
+    def total(x):
+        result = 0.0
+        for i in numba.prange(len(x)):
+            for j in prange(i):
+                result += x[j]
+        return result
+
+    assert el.jit(total, strict=True)(np.arange(50.0)) == total(np.arange(50.0))

@@ -189,6 +189,9 @@ class Capture:
         return self._object(value, source, name)
 
     def _code(self, value: Any, source: Source, name: str) -> Any:
+        if purity.package_of(value) == "numba" and value.__name__ == "prange":
+            self._same(value, source)
+            return range  # as it is outside Numba
         if purity.is_library(value):
             stand_in = libraries.from_library(self._same(value, source))
             if type(stand_in) is not Opaque or not isinstance(value, ModuleType):
@@ -204,7 +207,7 @@ class Capture:
     def _object(self, value: Any, source: Source, name: str) -> Any:
         cls = type(value)
         if hasattr(cls, "__array__"):
-            reason = f"{name} is a {cls.__name__}; pass np.asarray({name})"
+            reason = f"{name} is {purity.package_of(cls)}'s {cls.__name__}, and not a NumPy array"
             return self._opaque(value, source, reason)
         if cls is SimpleNamespace or cls.__name__ == "Namespace" or not purity.is_library(cls):
             self._same(cls, f"type({source})")

@@ -41,6 +41,8 @@ class Hoister:
         self._calls_left = sum(isinstance(node, ast.Call) for node in ast.walk(value))
         targets = getattr(statement, "targets", ())
         is_plain = type(statement) in _HEADERS or [*map(type, targets)] == [ast.Name]
+        if isinstance(statement, ast.For) and isinstance(getattr(value, "func", 0), ast.Attribute):
+            is_plain = False  # a loop over random numbers can compile without their draw
         rest = self._operation(value) if is_plain else self._operand(value)
         return [*self._hoisted, changed(statement, **{field: rest})]
 
