@@ -53,6 +53,18 @@ def test_a_tvm_schedule_fetches_its_tiles_together(sizes, gpu, tmp_path):
     assembled(gpu.ptx[0], tmp_path, "sm_80")
 
 
+def test_a_threads_own_total_takes_no_atomics(gpu, tmp_path):
+    a, b = normal(3, 5), normal(5, 4)
+    sch, block, (i, j, k) = scheduled(lambda a, b: a @ b, a, b)
+    sch.accumulate(block, j)
+    for loop, axis in ((i, "threadIdx.y"), (j, "threadIdx.x"), (k, "blockIdx.x")):
+        sch.bind(loop, axis)
+    for got in both_ways(gpu, el.build(sch, target="sm_80"), a, b):
+        assert_close(got, a @ b)
+    assert "atom" not in gpu.ptx[0]
+    assembled(gpu.ptx[0], tmp_path, "sm_80")
+
+
 def with_tvms_wmma():
     A, B = (te.placeholder(shape, "float16") for shape in ((64, 32), (32, 64)))
     k = te.reduce_axis((0, 32))

@@ -34,7 +34,7 @@ def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
         case ir.Store(target, value):
             result = evaluate(value)
             evaluate.write(evaluate.address(target), result)
-        case Atomic():
+        case Atomic(targets) if targets[0].tensor not in frame.local:  # which no other thread sees
             _atomic(frame, stmt)
         case ir.Reduce():
             _reduce(frame, stmt)
