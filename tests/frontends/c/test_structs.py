@@ -176,3 +176,20 @@ def test_one_struct_given_twice_shares_its_members():
     int f(void *a, struct Count *b) { ((struct Count *)a)->n += 2; return b->n; }"""
     f = el.build(el.parse(text, "c"))
     assert (f(count := {"n": 1}, count), count, f({"n": 1}, {"n": 7})) == (3, {"n": 3}, 7)
+
+
+def test_a_pointer_moves_by_what_it_points_to():
+    text = """
+    typedef struct { int key; } Node;
+    void walk(int n, int *y) {
+      Node a = {1}, b = {4}, *q = &a;
+      for (int i = 0; i < n; i++) {
+        if (q->key & 1) q = &b;
+        q = i % 3 ? q : &a;
+        y[i] = q->key++;
+      }
+    }"""
+    got, want = np.zeros((2, 9), "i4")
+    el.build(el.parse(text, "c"))(9, got)
+    compile_c(text).walk(9, ctypes.c_void_p(want.ctypes.data))
+    np.testing.assert_array_equal(got, want)

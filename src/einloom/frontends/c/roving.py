@@ -71,7 +71,18 @@ def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c
             arms = (choice.iftrue, choice.iffalse)
             then, otherwise = (c_ast.Assignment("=", target, arm, node.coord) for arm in arms)
             return [c_ast.If(choice.cond, then, otherwise, node.coord)]
+        case c_ast.If(cond=test) if _roves(_redirected(node) & {*names_in(test)}, frame):
+            # The test is read for each array first, as the branches then move the pointer.
+            name, place = f"test_{node.coord.line}_{node.coord.column}", node.coord
+            kind = c_ast.TypeDecl(name, [], None, c_ast.IdentifierType(["_Bool"], place), place)
+            saved = c_ast.Decl(name, [], [], [], [], kind, test, None, place)
+            branch = c_ast.If(c_ast.ID(name, place), node.iftrue, node.iffalse, place)
+            return [c_ast.Compound([saved, branch], place)]
     return []
+
+
+def _roves(names: set[str], frame: Activation) -> bool:
+    return any(isinstance(x := frame.names.get(name), Cursor) and x.which for name in names)
 
 
 def _redirected(node: c_ast.Node) -> set[str]:
