@@ -262,3 +262,12 @@ def test_indexing_by_arrays_and_masks(format):
     a, rows, mask = matrix(9, 16), np.array([7, 0, 0, -2]), np.arange(16) % 3 > 0
     chosen, *others = el.jit(parts)(el.convert(a, format), rows, mask)
     np.testing.assert_equal((chosen.to_dense(), *others), parts(a, rows, mask))
+
+
+def test_a_loose_union_ends_with_its_last_entry():
+    a, b = (
+        el.convert(np.array(x), el.Format(("compressed",))) for x in ([1, 0, 2, 0], [0, 0, 3, 4])
+    )
+    loose = el.Format(("loose_compressed",))
+    total = el.jit(lambda a, b: el.convert(a + b, loose), strict=True)(a, b)
+    assert [each.tolist() for each in storage.view(total).arrays] == [[0, 3], [0, 2, 3], [1, 5, 4]]

@@ -39,11 +39,17 @@ def is_ordered(nest: AssemblyNest) -> bool:
     return nest.ordered_levels >= last_sparse_level(nest.tensor)
 
 
-def assemble_in_order(code: Code, nest: AssemblyNest, storage: Storage) -> None:
+_UNBOUNDED = ir.FALSE, ir.as_index(0)
+
+
+def assemble_in_order(
+    code: Code, nest: AssemblyNest, storage: Storage, exactly: bool = True
+) -> None:
+    """Unless `exactly`, the arrays may have room after the last entry, which a caller cuts off."""
     tensor = nest.tensor
     sparse = [at for at, level in enumerate(levels(tensor)) if not level.is_full]
     shares = Shares(code, nest, storage, _most_tasks(nest, storage))
-    is_bounded, room = _room(code, nest, storage)
+    is_bounded, room = _UNBOUNDED if exactly else _room(code, nest, storage)
     if is_bounded is not ir.FALSE:
         shares.lengthen_last()
     tallies = {unique_level(tensor, level): shares.tally() for level in sparse}
@@ -76,18 +82,18 @@ def assemble_in_order(code: Code, nest: AssemblyNest, storage: Storage) -> None:
 
 def _room(code: Code, nest: AssemblyNest, storage: Storage) -> tuple[ir.Expr, ir.Expr]:
     """Whether the result is a union whose operands together fit its format, and their size."""
-    loops, format, unknown = nest.loops, nest.tensor.format, (ir.FALSE, ir.as_index(0))
+    loops, format = nest.loops, nest.tensor.format
     if has_many_threads() or not format or not is_one_list(format):
-        return unknown
+        return _UNBOUNDED
     is_plain = nest.spine[:-1] == loops and nest.is_permutation and ends_in_merge(nest)
     if not is_plain or not all(level.is_full for level in format.tree[:-1]):
-        return unknown
+        return _UNBOUNDED
     support = Support.of(loops[-1])
     if support.residue is not ir.TRUE or ir.disjuncts(support.tree) != support.leaves:
-        return unknown
+        return _UNBOUNDED
     paths = [path for path in support.paths if path.coordinates == nest.path]
     if len(paths) < len(support.leaves):
-        return unknown
+        return _UNBOUNDED
     room = code.let("room", ir.total(storage.tree(p.structure).sizes[p.level] for p in paths))
     most = min(format.pos_type.limits[1], ir.INDEX.limits[1])
     return code.let("is_bounded", at_most(room, most)), room

@@ -82,14 +82,14 @@ def _assemble_values(
     )
 
 
-def _assemble(code: Code, nest: AssemblyNest, storage: Storage) -> None:
+def _assemble(code: Code, nest: AssemblyNest, storage: Storage, exactly: bool = False) -> None:
     if nest.tensor.format and nest.tensor.format.has_layouts:
         compressed = compressed_twin(nest.tensor)
         (root,) = ir.map_exprs((nest.root,), ir.tensor_replacer({nest.tensor: compressed}))
-        _assemble(code, replace(nest, root=root, tensor=compressed), storage)
+        _assemble(code, replace(nest, root=root, tensor=compressed), storage, exactly=True)
         spread(code, compressed, nest.tensor, storage, nest.write.location)
     elif is_ordered(nest):
-        assemble_in_order(code, nest, storage)
+        assemble_in_order(code, nest, storage, exactly)
     elif can_be_counted(nest):
         assemble_by_counting(code, nest, storage)
     else:
