@@ -85,6 +85,7 @@ def test_integers_that_floats_would_round_stay_whole(read):
         ("1;2\n3,4\n5,6\n", ":2: the table is 1 wide"),
         ("1,500;2\n3;4\n", ":1: the value '1,500' has a comma"),
         ("1,5;2\n3;1.234\n", ":1: the value '1,5' has a comma"),
+        ("0,1,2\n7,0,4\n", ":1: this may be a row of values, or the column numbers"),
         ("0,1\n0.5,2.5\n", ":1: this may be a row of values, or the column numbers"),
         ('"x","y"\n"1",5,6\n"2",7,8\n', ":2: the header is one name short"),
     ],

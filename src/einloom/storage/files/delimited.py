@@ -37,20 +37,24 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
 def read(stream: Stream, path: str) -> Array:
-    return Table(TextFile(stream, path), named_rows=True).values
+    return Table(TextFile(stream, path), named_rows=True, is_dense=True).values
 
 
 class Table:
     """The numbers of a file, less its titles, its header and the labels of its rows.
 
     With `named_rows`, a first column of words under a header holds labels. `tidied` rewrites each
-    line before it is cut.
+    line before it is cut. Where it `is_dense`, the numbers are values and not indices.
     """
 
     _decimal_comma = False
 
     def __init__(
-        self, file: TextFile, named_rows: bool = False, tidied: Callable[[str], str] = str
+        self,
+        file: TextFile,
+        named_rows: bool = False,
+        tidied: Callable[[str], str] = str,
+        is_dense: bool = False,
     ) -> None:
         self._file, self._tidied, self._start = file, tidied, file.mark()
         self._separator = _separator([line.text for line in islice(self._lines(), _SAMPLE)])
@@ -63,7 +67,7 @@ class Table:
         self._has_labels = _has_labels(header[self._first :], rows, self._first, named_rows)
         self.names = header[self._first + self._has_labels : self._end]
         self.width = self._end - self._first - self._has_labels
-        self._refuse_unmarked_labels(sample, header)
+        self._refuse_unmarked_labels(sample, header, is_dense)
         is_pair = self._separator == "," and self.width == 2 and not header
         if is_pair and ".tsv" in file.path.lower() and "." not in "".join(map("".join, rows)):
             cause = "the comma may be decimal or a separator; write a point or a tab in its place"
@@ -104,16 +108,17 @@ class Table:
     def line_of(self, row: int) -> Line:
         return next(islice(self._body(), row, None))[0]
 
-    def _refuse_unmarked_labels(self, sample: list[Row], header: list[str]) -> None:
+    def _refuse_unmarked_labels(self, sample: list[Row], header: list[str], is_dense: bool) -> None:
         """pandas numbers the columns and R the rows, in ways that look like data."""
         (line, top), *rest = body = sample[self._headings :]
         rows = [cells for _, cells in rest]
         if not header and self._separator != " " and len(top) > 1 and _counts(top, 0):
             columns = zip(*rows, strict=False)
-            if any(all("." in cell for cell in column) for column in columns):
+            has_reals = any(all("." in cell for cell in column) for column in columns)
+            if has_reals or (is_dense and rows and not _counts(rows[0], len(top))):
                 raise self._file.error(
                     "this may be a row of values, or the column numbers that pandas writes. If it "
-                    "is a header, start it with #; if not, write its first number as 0.0",
+                    "is a header, start it with #; if not, write its first number as 00",
                     line,
                 )
         above = sample[self._headings - 1][1] if self._headings else []
