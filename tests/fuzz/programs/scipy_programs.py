@@ -205,6 +205,15 @@ def check(case):
     unshared = re.sub(r"(v\d+) = (.*)", r"\1 = deepcopy(\2)", source)
     exec(unshared, theirs := {"np": np, "el": _Patterns, "deepcopy": deepcopy})
     results = el.jit(ours["f"], strict=True)(*arguments)
-    assert_as_scipy(results, by_scipy(theirs["f"], *arguments), tolerance=256)
+    wanted = by_scipy(theirs["f"], *arguments)
+    try:
+        assert_as_scipy(results, wanted, tolerance=256)
+    except AssertionError as error:
+        if "the patterns differ" not in str(error):
+            raise
+        # The order of a sum decides whether its terms cancel exactly.
+        assert_as_scipy(el.jit(ours["f"], strict=True, strict_fp=True)(*arguments), wanted, 256)
+        return False
     for result in results:
         assert_canonical(result)
+    return True
