@@ -269,5 +269,5 @@ def test_a_loose_union_ends_with_its_last_entry():
         el.convert(np.array(x), el.Format(("compressed",))) for x in ([1, 0, 2, 0], [0, 0, 3, 4])
     )
     loose = el.Format(("loose_compressed",))
-    total = el.jit(lambda a, b: el.convert(a + b, loose), strict=True)(a, b)
+    total = el.jit(lambda a, b: a + b, format=loose, strict=True)(a, b)
     assert [each.tolist() for each in storage.view(total).arrays] == [[0, 3], [0, 2, 3], [1, 5, 4]]
