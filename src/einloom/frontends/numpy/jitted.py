@@ -94,7 +94,7 @@ class Jitted(Specialised, Inlined):
     def _gpu_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         from einloom.frontends.numpy.on_gpu import copied_into
 
-        kind, split = kind_of_call(args, kwargs), partial(self._split, args=args, kwargs=kwargs)
+        kind, split = kind_of_call(args, kwargs), partial(self._in_python, args=args, kwargs=kwargs)
         if "_fallback" in vars(self) and (splitter := self._fallback.splitters.get(kind)):
             return copied_into(out, split(splitter))
         try:
@@ -147,7 +147,7 @@ class Jitted(Specialised, Inlined):
         if "_fallback" in vars(self) and (splitter := self._fallback.splitters.get(kind)):
             if kind not in self._compiled_kinds:
                 self._enter_by(self._split_call)
-            return self._split(splitter, args, kwargs)
+            return self._in_python(splitter, args, kwargs)
         has_python = not (self._has_tensors or any(type(x) is storage.SparseTensor for x in args))
         is_familiar = kind in self._compiled_kinds or "_fallback" in vars(self)
         is_familiar &= not self._has_sparse
@@ -166,7 +166,7 @@ class Jitted(Specialised, Inlined):
             if is_familiar and gains.repays_compiling(program):
                 self._fallback.forgive(kind)
             return self._by_new_variant(args, kwargs, out)
-        split = partial(self._split, args=args, kwargs=kwargs)
+        split = partial(self._in_python, args=args, kwargs=kwargs)
         return self._fallback.first_run(kind, cause, not self._has_tensors, split)
 
     def _is_final(self, error: Exception) -> bool:
@@ -214,7 +214,7 @@ class Jitted(Specialised, Inlined):
             self._variants = self._variants[1:]
             self._compiled_kinds.discard(kind)
             self._enter_by(self._split_call)
-        return self._split(splitter, args, kwargs)
+        return self._in_python(splitter, args, kwargs)
 
     def _split_call(self, /, *args: Any, **kwargs: Any) -> Any:
         """The entry while calls are of the kinds that are split."""
@@ -222,17 +222,16 @@ class Jitted(Specialised, Inlined):
         splitter = self._fallback.splitters.get(kind)
         if splitter is None or ACTIVE.get() or kind in self._compiled_kinds:
             return self._first_call(*args, **kwargs)
-        return self._in_python(splitter.enter(self.__wrapped__), args, kwargs, splitter.findings)
-
-    def _split(self, splitter: Splitter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._in_python(splitter.enter(self.__wrapped__), args, kwargs, splitter.findings)
+        return self._in_python(splitter, args, kwargs)
 
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any], failure: Any = None) -> Any:
-        return self._in_python(self.__wrapped__, args, kwargs, failure)
+        return self._in_python(None, args, kwargs, failure)
 
     def _in_python(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any, found: Any
+        self, splitter: Splitter | None, args: tuple[Any, ...], kwargs: Any, failure: Any = None
     ) -> Any:
+        function = splitter.enter(self.__wrapped__) if splitter else self.__wrapped__
+        found = splitter.findings if splitter else failure
         try:
             result = function(*args, **kwargs)
         except _MISTAKES as error:
