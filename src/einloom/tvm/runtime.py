@@ -21,8 +21,9 @@ def build(
     inputs: Any,
     args: TargetLike | None = None,
     target: TargetLike | None = None,
-    target_host: TargetLike | None = None,
     name: str = "main",
+    *,
+    target_host: TargetLike | None = None,
 ) -> "Module":
     """Compiles for this CPU, or for the one that `target` names, as in "llvm -mcpu=haswell".
 
