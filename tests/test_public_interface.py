@@ -46,9 +46,11 @@ def test_the_core_needs_no_extra():
         sys.modules.update(dict.fromkeys({list(EXTRAS)}))
         import einloom
 
+        other_system = "einloom.platforms." + ("posix" if sys.platform == "win32" else "windows")
+
         def visit(package):
             for each in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
-                if each.name != "einloom.frontends.torch":
+                if each.name not in ("einloom.frontends.torch", other_system):
                     module = pkgutil.resolve_name(each.name)
                     each.ispkg and visit(module)
 

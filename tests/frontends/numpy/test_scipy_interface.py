@@ -245,6 +245,7 @@ def test_results_share_an_arguments_values_where_scipys_do():
     assert np.shares_memory(turned.data, S.data) and np.shares_memory(listed.data, S.data)
 
 
+@pytest.mark.filterwarnings("ignore:einloom runs")
 def test_a_matrix_class_narrows_the_indices_of_an_array():
     wide = sp.csr_array((S.data, S.indices.astype("int64"), S.indptr.astype("int64")), S.shape)
 

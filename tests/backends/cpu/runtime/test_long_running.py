@@ -238,10 +238,12 @@ def test_only_a_plain_file_is_an_entry(tmp_path, monkeypatch, plant):
 # How much more memory and how many more Python objects and mappings `work` leaves behind.
 GROWTH = """
 import gc, sys
+from einloom import analysis
 
 def clear_memos():  # they have a fixed size, but take long to fill
-    for each in vars(ir.index).values():
+    for each in (*vars(ir.index).values(), analysis.offset):
         getattr(each, "cache_clear", int)()
+    ir.exprs._recent.clear()
 
 def footprint():
     clear_memos()
@@ -308,6 +310,7 @@ from einloom.backends.cpu.target import host
 binary = compiler.binary_of(scaling(2), host(), True)
 
 def loaded(_):
+    clear_memos()
     assert CompiledFunction(scaling(2), replace(binary))(np.ones(3))[0] == 2
 
 def compiled(turn):
