@@ -11,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks import inputs
-
 _NODES, _STEPS = 20_000, 100
 
 
@@ -35,6 +33,8 @@ WORKLOADS = {
 
 
 def arguments(name):
+    from benchmarks import inputs  # here, as the time to import a contender is measured
+
     weights, data, has_graph = WORKLOADS[name]
     arrays = [x / x.shape[-1] ** 0.25 for x in inputs.dense(*weights, *data)]
     return name, *arrays, *([inputs.uniform(_NODES, 16)] if has_graph else [])

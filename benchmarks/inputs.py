@@ -177,6 +177,14 @@ def as_system(matrix):
     return A, *dense(A.shape[0], dtype="float64")
 
 
+def as_scaled_system(matrix):
+    """With a unit diagonal. A hub's huge eigenvalue would magnify the order of a solver's sums."""
+    A, b = as_system(matrix)
+    A, scale = A.copy(), A.diagonal() ** -0.5
+    A.data *= np.repeat(scale, np.diff(A.indptr)) * scale[A.indices]
+    return A, b
+
+
 def as_links(matrix):
     A = abs(matrix()).astype("float64")
     A.resize((max(A.shape),) * 2)

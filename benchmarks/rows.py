@@ -179,12 +179,12 @@ _IRREGULAR = {
 }
 
 
-def solver_rows(matrices, suffix="", floor=None):
+def solver_rows(matrices, suffix="", floor=None, system=inputs.as_scaled_system):
     """Against SciPy, and against Numba's loops that are fused by hand."""
     rows = {}
     for kernel in ("cg", "bicgstab", "lanczos", "pagerank"):
         is_krylov = kernel != "pagerank"
-        operands = inputs.as_system if is_krylov else inputs.as_links
+        operands = system if is_krylov else inputs.as_links
         cases = [Case(label, kernel, partial(operands, each)) for label, each in matrices.items()]
         library = Aim(floor, 6, "library") if is_krylov and floor else Aim(None, None, "library")
         rows[kernel + suffix] = Race(cases, [library, Aim(1, 2, "loop")], mean=True)
@@ -368,7 +368,7 @@ SECTIONS = {
     "Whole programs": WHOLE_PROGRAMS,
     "Dense": DENSE,
     "Sparse": SPARSE,
-    "Solvers, banded or blocked": solver_rows(_STRUCTURED, floor=3),
+    "Solvers, banded or blocked": solver_rows(_STRUCTURED, floor=3, system=inputs.as_system),
     "Solvers, irregular": solver_rows(_IRREGULAR, "-irregular"),
     "Gradients": GRADIENTS,
     "Models": MODELS | tflite_rows([]),
