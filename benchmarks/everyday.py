@@ -113,6 +113,10 @@ def _diagonals_by(matrix, *columns, axis=1):
     return S, *inputs.dense((S.shape[axis], *columns))
 
 
+def _diagonals_by_transposed(matrix):
+    return _diagonals_by(matrix, 8, axis=0)
+
+
 def _diagonals_and_rows(matrix):
     return *_diagonals(matrix), matrix()
 
@@ -126,7 +130,7 @@ ROWS = {
     "unsorted": {scale: _unsorted, add: _unsorted, diagonal: _shuffled},
     "dia": {
         times: _diagonals_by,
-        transposed_times: lambda matrix: _diagonals_by(matrix, 8, axis=0),
+        transposed_times: _diagonals_by_transposed,
         add: _diagonals_and_rows,
         to_csr: _diagonals,
     },

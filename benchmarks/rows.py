@@ -197,7 +197,7 @@ def _everyday_row(calls, matrices):
         for call, operands in calls.items()
         for label, matrix in matrices.items()
     ]
-    return Race(cases, [Aim(1, 2.5, "numpy")], mean=True)
+    return Race(cases, [Aim(None, None, "numpy")], overall=Aim(1, 2.5, "numpy"))
 
 
 def sparse_rows(matrices):
