@@ -19,12 +19,13 @@ MAPS = [
     *["{a} * 2", "abs({a})", "{a}.T.T", "{a} * ({a} > 1)", "{a}.astype(float)", "{a}.maximum({b})"],
     *["{a} * (D @ (D.T @ D))", "{a} @ ({b}.T @ {a})"],
 ]
+PAIRS = "{a}[[0, 2], [1, 1]]"
 LAST = [
     *["{a}", "{a}.T", "{a} @ D[0]", "{a} @ D[0]", "D[:, 0] @ {a}", "{a} @ D.T", "{a}.T @ D"],
     *["{a} @ {b}.T", "{a}.T @ {b}", "{a}.sum()", "{a}.sum(0)", "{a}.sum(1)", "{a} + D"],
     *["{a}.max(1).toarray()", "{a}.min()", "{a}.diagonal()", "{a}.toarray()", "{a}[1:, ::2]"],
     *["{a}.reshape({a}.shape[::-1])", "{a}.argmax(1)", "{a}.count_nonzero()"],
-    *["{a}[[2, 0, 2]]", "{a}[:, [-1, 1]]", "{a}[D[:, 0] > 0] @ D[0]", "{a}[[0, 2], [1, 1]]"],
+    *["{a}[[2, 0, 2]]", "{a}[:, [-1, 1]]", "{a}[D[:, 0] > 0] @ D[0]", PAIRS],
     *["{a}[1, [2, 0]]", "{a}[[1, 0], 1:]", "{a}[:, D[0] > 0].sum(1)"],
 ]
 FORMATS = [
@@ -65,6 +66,8 @@ def check(case):
     source = "\n    ".join(["def f(A, B, D):", *lines, f"return {names[-1]}"])
     exec(source, namespace := {})
     want = namespace["f"](*matrices, D)
+    if PAIRS.removeprefix("{a}") in source and sp.issparse(want):  # of SciPy's COO class alone
+        want = want.toarray()
     held = [_held(case, matrix) for matrix in matrices]
     format = case.pick(None, None, *FORMATS[1:]) if sp.issparse(want) and want.ndim == 2 else None
     case.note(source, *held, *[matrix.toarray() for matrix in matrices], f"format={format}")
