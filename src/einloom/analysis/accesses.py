@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from itertools import count
 
 from einloom import ir
 from einloom.analysis.bounds import Bounds, recombine
 from einloom.analysis.inits import hoist_inits
+from einloom.ir.records import record
 
 # An index that the loops alone don't fix.
 ANYWHERE = ir.Var("...")
@@ -21,7 +22,7 @@ _ANY_RANGE = ir.Range(-ANYWHERE, ANYWHERE)
 Time = tuple[int | ir.Expr, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Site:
     """A statement with nothing nested in it. Its loops and guard read nothing that changes."""
 
@@ -34,7 +35,7 @@ class Site:
     block: ir.Block | None
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Access:
     site: Site
     element: ir.Load
@@ -85,7 +86,7 @@ def exposed(body: ir.Body) -> set[ir.Tensor]:
     return {pointer.tensor for call in calls for pointer in call.pointers()}
 
 
-@dataclass(frozen=True)
+@record
 class _Surroundings:
     """What the statements around a site amount to."""
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -30,6 +30,7 @@ from einloom.analysis.digits import Meeting
 from einloom.analysis.footprints import is_self_sufficient
 from einloom.analysis.inequalities import condition_gaps, loop_gaps
 from einloom.analysis.inits import nest
+from einloom.ir.records import record
 
 if TYPE_CHECKING:
     from einloom.analysis.polyhedral import Witness
@@ -67,7 +68,7 @@ def watching_budget() -> Iterator[list[Access]]:
         _exhausted.reset(token)
 
 
-@dataclass(frozen=True)
+@record
 class Conflict:
     """Two accesses to one element whose order may change. With a witness, `first` ran first."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from einloom import ir
@@ -11,12 +10,13 @@ from einloom.analysis.accesses import ANYWHERE, Access
 from einloom.analysis.bounds import Bounds
 from einloom.analysis.cost import estimate
 from einloom.analysis.sweep import Sweep
+from einloom.ir.records import record
 
 # A limit beyond this is only that of a size's type, and far from any real extent.
 _MOST_SPARE = 1 << 16
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """From the greatest of `starts` up to the least of `stops`. With none, it has no end."""
 
@@ -107,7 +107,7 @@ def clipped(box: Sequence[Span], tensor: ir.Tensor, bounds: Bounds) -> list[Span
     return [s.meet(Span.below(size), bounds) for s, size in zip(box, tensor.shape, strict=True)]
 
 
-@dataclass(frozen=True)
+@record
 class Filled:
     """Exactly the points of `box` are reached if `condition` holds, and otherwise none."""
 

@@ -5,7 +5,6 @@ set contains the true one, and an empty one proves that there is no such instanc
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from einloom.analysis.accesses import ANYWHERE, Access, Site, Time
 from einloom.analysis.bounds import Bounds
 from einloom.ir import limits
 from einloom.ir.index import is_index
+from einloom.ir.records import record
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 
@@ -35,7 +35,7 @@ class _NotAffine(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Witness:
     """Two instances, by the values of their loops, and the values of the parameters."""
 

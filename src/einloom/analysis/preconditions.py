@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.analysis.bounds import Bounds, atoms, exact_quotient
 from einloom.analysis.conditions import merged, negation
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Preconditions:
     bounds: Bounds
     can_test: Callable[[ir.Expr], bool]  # whether an expression has its value before the loops run

@@ -5,15 +5,16 @@ parameters takes a value that the loops don't change, or as a factor all such fa
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
 
 from einloom import ir
+from einloom.ir.records import record
 
 Term = tuple[bool, tuple[ir.Expr, ...]]  # whether it is negative, and its factors
 
 
-@dataclass(frozen=True)
+@record
 class Pairing:
     elements: tuple[tuple[ir.Load, ir.Load], ...] = ()  # the description's, and the loops'
     scalars: Mapping[ir.Expr, ir.Expr] = field(default_factory=dict)
@@ -21,7 +22,7 @@ class Pairing:
     indices: tuple[tuple[ir.Expr, ir.Expr], ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Matcher:
     parameters: Collection[ir.Expr]  # the description's scalars
     is_steady: Callable[[ir.Expr], bool]  # whether the loops leave a value alone

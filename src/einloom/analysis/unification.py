@@ -6,7 +6,7 @@ a question for the dependences, and is asked apart.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import permutations, product
 
 from einloom import ir
@@ -14,6 +14,7 @@ from einloom.analysis.accesses import Site, Time, sites
 from einloom.analysis.bounds import Bounds
 from einloom.analysis.routine_operands import layout_fault, window_for
 from einloom.analysis.terms import Matcher, Pairing
+from einloom.ir.records import record
 
 Values = Mapping[ir.Expr, ir.Expr]
 
@@ -26,7 +27,7 @@ class Mismatch(Exception):
         self.progress, self.reason = progress, reason
 
 
-@dataclass(frozen=True)
+@record
 class Unified:
     scalars: Values = field(default_factory=dict)
     sizes: Values = field(default_factory=dict)

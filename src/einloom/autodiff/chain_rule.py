@@ -1,11 +1,12 @@
 """The chain rule within one scalar expression."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.autodiff.derivatives import DERIVATIVES, of_cast
 from einloom.ir.formula import Datum
+from einloom.ir.records import record
 from einloom.ir.scopes import Name
 
 
@@ -13,7 +14,7 @@ class NoRule(Exception):
     """Its message names what can't be differentiated."""
 
 
-@dataclass(frozen=True)
+@record
 class Term:
     """A cotangent that is `value` where `guard` holds, and zero elsewhere.
 

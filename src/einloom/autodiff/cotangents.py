@@ -1,13 +1,14 @@
 """The cotangents that a backward pass has gathered, and how each use of a value adds to its own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from einloom import ir
 from einloom.autodiff.chain_rule import Term, pull_back
 from einloom.autodiff.patterns import by_first_patterns
 from einloom.autodiff.steps import add_op
+from einloom.ir.records import record
 from einloom.ir.scopes import Name
 from einloom.ir.sparsity import support
 from einloom.ops import result_formats
@@ -17,14 +18,14 @@ from einloom.ops.values import Indices, Shape, Value, point_in
 _DEEPEST_GUARD = 16  # each op of a chain tests its guard again
 
 
-@dataclass(frozen=True)
+@record
 class Cotangent:
     value: Value
     # False for the elements that a choice has left out of the result. Their value is zero.
     is_used: Callable[[Indices], ir.Expr] = lambda _: ir.TRUE
 
 
-@dataclass(frozen=True)
+@record
 class Points:
     """The points of a forward op at which something is read."""
 

@@ -1,12 +1,13 @@
 """What a back end makes of a function, and how its failures find their place in an equal one."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Binary:
     """All that compiling a function gives. It holds no address, so any process can use it."""
 

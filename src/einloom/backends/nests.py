@@ -6,12 +6,12 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Generic, Self, TypeVar
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in, header_variables
 from einloom.target import Target
@@ -22,7 +22,7 @@ _ANY_SIZE = 1 << 28
 T = TypeVar("T", bound=Target)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class NestLoop:
     handle: LoopHandle
     node: ir.For

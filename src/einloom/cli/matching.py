@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from einloom import ir
@@ -11,6 +10,7 @@ from einloom.driver import pipeline
 from einloom.frontends.languages import content_of, language_of, load
 from einloom.frontends.patterns import SUFFIXES, load_patterns
 from einloom.ir import limits
+from einloom.ir.records import record
 from einloom.matching import Match, Matching, Miss, match
 from einloom.schedule.patterns import Pattern
 from einloom.storage.files.streams import writing
@@ -58,7 +58,7 @@ def _reason(error: ir.Error) -> str:
     return error.message.partition("\n")[0]
 
 
-@dataclass(frozen=True)
+@record
 class _Nest:
     loop: "SourceLoop"
     outlined: "Outlined"

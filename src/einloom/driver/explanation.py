@@ -1,13 +1,14 @@
 """What the compiler chose for a function, in words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from einloom import ir
 from einloom.backends import backend_for
 from einloom.backends.binary import out_of_budget
 from einloom.driver import pipeline
+from einloom.ir.records import record
 from einloom.ir.stack import roomy
 from einloom.target import Target
 
@@ -30,7 +31,7 @@ class Line(NamedTuple):
     note: str = ""
 
 
-@dataclass(frozen=True, repr=False)
+@record(repr=False)
 class Explanation:
     """Its `str` gives the source, and the kernels, loop orders, formats, temporaries and cost."""
 

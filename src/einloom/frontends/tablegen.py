@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NoReturn
 
 from einloom import ir
 from einloom.frontends.script.reading import parse_script
 from einloom.ir import limits
+from einloom.ir.records import record
 from einloom.schedule.patterns import Pattern
 
 _TOKEN = re.compile(r'(\s+|//[^\n]*|/\*.*?\*/)|[A-Za-z_]\w*|\d{1,9}|"[^"\n]*"|.', re.S | re.A)
@@ -26,7 +26,7 @@ _TYPES |= {"f32": "float32", "f64": "float64"}
 _CLOSERS = {"<": ">", "[": "]"}
 
 
-@dataclass(frozen=True)
+@record
 class _Term:
     """A word, perhaps with arguments in angle brackets. A list is the word `[`."""
 

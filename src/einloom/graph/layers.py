@@ -4,11 +4,12 @@ A layer is a weighted op and the maps that finish it, or else an op and all that
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.graph.layouts import distance, fastest
 from einloom.graph.weights import free_variables
+from einloom.ir.records import record
 from einloom.ir.regions import inputs
 from einloom.plan.deferral import demands
 from einloom.plan.inline import inline
@@ -103,7 +104,7 @@ def _as_output(element: ir.Load) -> ir.Output:
     return ir.Output(element.tensor, element.indices)
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     """A function that is equal for equal layers, and what its tensors stand for in the model."""
 

@@ -1,10 +1,11 @@
 """A layer as kernels: those that prepare its weights, and the one that each call runs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.graph.folding import fold
+from einloom.ir.records import record
 from einloom.ir.scopes import named_by
 from einloom.plan import as_loops
 from einloom.plan.nested import self_contained
@@ -12,7 +13,7 @@ from einloom.plan.nested import self_contained
 Scheduler = Callable[[ir.Func], ir.Func]
 
 
-@dataclass(frozen=True)
+@record
 class LayerKernel:
     kernel: ir.Func  # it has no results, and its tensors come before its scalars
     once: bool  # for each set of weights

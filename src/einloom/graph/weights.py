@@ -1,9 +1,9 @@
 """What depends only on a model's weights, and the ops that multiply by them."""
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.ir.regions import expressions, inputs
 from einloom.plan.program import axes_of, is_plain, variables
 from einloom.plan.sizes import volume
@@ -33,7 +33,7 @@ def fixed_by(
     return fixed
 
 
-@dataclass(frozen=True)
+@record
 class Weighted:
     """A sum of an activation against a weight: a linear layer, or any kind of convolution."""
 

@@ -3,16 +3,15 @@
 Like a Generic, each defines new names and overwrites nothing. `plan.control` gives them memory.
 """
 
-from dataclasses import dataclass
-
 from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.records import record
 from einloom.ir.stmts import Body, Range, Stmt
 
 Operand = Tensor | Expr
 Binding = Tensor | Var
 
 
-@dataclass(frozen=True)
+@record
 class Carried:
     """A value that each trip of a loop hands to the next."""
 
@@ -21,7 +20,7 @@ class Carried:
     home: Tensor | None = None  # the parameter that it is a newer version of, and may be kept in
 
 
-@dataclass(frozen=True)
+@record
 class Loop(Stmt):
     """Runs `body` for each value of `counter`, or with none until an Exit.
 
@@ -40,7 +39,7 @@ class Loop(Stmt):
     BODIES = ("body",)
 
 
-@dataclass(frozen=True)
+@record
 class Cond(Stmt):
     """Runs one of two bodies. Each ends in a Yield of the results, an Exit or a Return."""
 
@@ -53,7 +52,7 @@ class Cond(Stmt):
     BODIES = ("then", "otherwise")
 
 
-@dataclass(frozen=True)
+@record
 class Call(Stmt):
     """Runs a function's body, which ends in a Yield of the results unless a Return comes first.
 
@@ -68,19 +67,19 @@ class Call(Stmt):
     BODIES = ("body",)
 
 
-@dataclass(frozen=True)
+@record
 class Yield(Stmt):
     """Ends the body of a Loop, a Cond or a Call."""
 
     values: tuple[Operand | None, ...]  # None leaves one unspecified
 
 
-@dataclass(frozen=True)
+@record
 class Exit(Yield):
     """Leaves the innermost Loop, with these for its results."""
 
 
-@dataclass(frozen=True)
+@record
 class Return(Yield):
     """Leaves the innermost Call, and any loops inside it, with these for its results."""
 

@@ -1,6 +1,5 @@
 """Scalar types."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, cast
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from einloom.ir.errors import ArgumentError
 from einloom.ir.extras import optional_module
+from einloom.ir.records import record
 
 Kind = Literal["bool", "int", "uint", "float", "complex"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class DType:
     """There is one instance for each type, so compare with `is`."""
 

@@ -1,10 +1,12 @@
 """The errors that users see, and the source positions that they point at."""
 
 import linecache
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Location:
     file: str
     line: int
@@ -105,7 +107,7 @@ class Overflowed(Bailout, LimitError):
     """One of Python's integers has outgrown the machine's."""
 
 
-@dataclass(frozen=True)
+@record
 class Failure:
     """What a failed run-time check means. A kernel returns its number as the status."""
 

@@ -11,7 +11,6 @@ import itertools
 import threading
 import weakref
 from collections import deque
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,6 +19,7 @@ from einloom.ir.dtypes import BOOL, INDEX, DType
 from einloom.ir.errors import Failure
 from einloom.ir.formats import Format
 from einloom.ir.limits import RANK
+from einloom.ir.records import record
 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -123,13 +123,13 @@ class _Typed(Expr):
         return self.type
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Const(_Typed):
     value: Any  # a Python bool, int, float or complex that `type` holds exactly
     type: DType
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Var(_Typed):
     """A loop variable, an axis, a symbolic size or a scalar. Each Var is distinct."""
 
@@ -147,7 +147,7 @@ class Var(_Typed):
 THREADS = Var("threads", low=1, hint=4)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Linear(Expr):
     """An index in normal form: `offset + sum(atom * coefficient)`. It never overflows."""
 
@@ -166,7 +166,7 @@ def _resorted(terms: tuple[tuple[Expr, int], ...], offset: int) -> Linear:
     return Linear(tuple(sorted(terms, key=lambda term: term[0].serial)), offset)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Product(Expr):
     """Two or more index atoms multiplied, such as a loop variable and a symbolic stride."""
 
@@ -176,7 +176,7 @@ class Product(Expr):
         return self.factors
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Prim(_Typed):
     """An operation of `SCALAR_OPS`. All operands are evaluated."""
 
@@ -188,7 +188,7 @@ class Prim(_Typed):
         return self.args
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Cast(_Typed):
     """NumPy's `astype`, or with `bitwise` its `view`."""
 
@@ -200,7 +200,7 @@ class Cast(_Typed):
         return (self.value,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class If(Expr):
     """A lazy choice: the loads and checks of the other branch don't happen."""
 
@@ -216,7 +216,7 @@ class If(Expr):
         return (self.condition, self.then, self.otherwise)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Checked(Expr):
     """An integer read from data, as an index. The call fails unless `0 <= value < limit`."""
 
@@ -228,7 +228,7 @@ class Checked(Expr):
         return (self.value, self.limit)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Load(Expr):
     """An element, by one index for each axis. An unstored entry reads as zero."""
 
@@ -247,7 +247,7 @@ class Load(Expr):
 # its coordinates, level by level from the root; see `Tensor.path`.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Stored(Expr):
     """Whether the node at `path` exists. With a full path, whether that entry is stored."""
 
@@ -262,7 +262,7 @@ class Stored(Expr):
         return self.path
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Position(Expr):
     """Where the children of `path` start, or with `end` stop. A missing node has none."""
 
@@ -274,7 +274,7 @@ class Position(Expr):
         return self.path
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Coordinate(Expr):
     """The coordinate of the child of `path` at `position`."""
 
@@ -286,7 +286,7 @@ class Coordinate(Expr):
         return (*self.path, self.position)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Tensor:
     """A value in structured ops, and a buffer in loops. Each Tensor is distinct."""
 

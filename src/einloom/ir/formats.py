@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from operator import index
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from einloom.ir.dtypes import DTYPES, DType
 from einloom.ir.errors import ArgumentError
+from einloom.ir.records import record
 
 if TYPE_CHECKING:
     import numpy as np
@@ -85,7 +86,7 @@ WIDTH_TYPES: dict[int, DType] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Level:
     """One level of a storage tree, and what it can do.
 
@@ -121,7 +122,7 @@ class Level:
         return self.traits.is_only_child
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@record(repr=False)
 class Format:
     """How a tensor is stored: level `l` is of kind `levels[l]` and holds axis `order[l]`.
 

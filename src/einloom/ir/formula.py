@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from einloom.ir.dtypes import DType
 from einloom.ir.exprs import Const, Expr
+from einloom.ir.records import record
 from einloom.ir.scalar import bitcast, cast, const, prim, select
 
 
@@ -17,7 +17,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Datum, Operand], 
     return apply
 
 
-@dataclass(frozen=True)
+@record
 class Datum:
     """A scalar expression. A Python number beside it takes its type."""
 

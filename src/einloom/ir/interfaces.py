@@ -4,12 +4,12 @@ A kernel takes only numbers and typed arrays. So each member of a struct that it
 of its own, and a `void *` or a workspace is an array of the narrowest type that is read through it.
 """
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from einloom.ir.dtypes import DType
+from einloom.ir.records import record
 
 # What stands in place of an argument's position, for a pointer that is null or was never set.
 NULL, UNMOVED = -1, -2
@@ -35,7 +35,7 @@ class Path(NamedTuple):
         return Path(self.parameter, self.steps[:-1])
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """Where one argument of the kernel comes from.
 
@@ -67,7 +67,7 @@ class Move(NamedTuple):
     dtype: DType
 
 
-@dataclass(frozen=True)
+@record
 class Interface:
     parameters: tuple[Declared, ...]
     sources: tuple[Source, ...]

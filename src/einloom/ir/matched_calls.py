@@ -1,11 +1,12 @@
 """Calls that stand for loops: the same work, done by a library routine or an instruction."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from einloom.ir import index
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.module import Func
+from einloom.ir.records import record
 from einloom.ir.rewrite import load_replacer, substitute, substituter, tensor_replacer
 from einloom.ir.scalar import FALSE, TRUE, all_of, any_of, conjuncts, if_then_else, prim
 from einloom.ir.stmts import Alloc, Body, IfElse, Invoke, Stmt, Store
@@ -15,7 +16,7 @@ from einloom.ir.walk import fresh_copy, map_exprs, transform
 Moves = tuple[tuple[Expr, ...], ...]
 
 
-@dataclass(frozen=True)
+@record
 class Routine:
     """Two functions of plain loops that have the same parameters, and that do the same."""
 
@@ -32,7 +33,7 @@ class Routine:
         return tuple(dict.fromkeys(n for n in extents if isinstance(n, Var) and n not in params))
 
 
-@dataclass(frozen=True)
+@record
 class Window:
     """An operand, as part of one of the caller's tensors."""
 
@@ -51,7 +52,7 @@ class Window:
         return tuple(index.total(map(index.multiply, move, steps)) for move in self.moves)
 
 
-@dataclass(frozen=True)
+@record
 class MatchedCall(Invoke):
     """The arguments are a scalar or a window's origin for each parameter, and then the sizes.
 

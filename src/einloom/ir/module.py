@@ -1,7 +1,7 @@
 """Functions, at either level, and the modules that name them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -9,6 +9,7 @@ from einloom import hooks
 from einloom.ir.errors import ArgumentError, Error, Failure, Location, ScheduleError
 from einloom.ir.exprs import Expr, Prim, Tensor, Var
 from einloom.ir.ops import Region
+from einloom.ir.records import record
 from einloom.ir.rewrite import subexprs
 from einloom.ir.stack import roomy
 from einloom.ir.stmts import Annotations, Body, Nested
@@ -58,7 +59,7 @@ class _Printable:
             return None
 
 
-@dataclass(frozen=True)
+@record
 class Fallback:
     """A C function as it was written, for the calls that overlap or break its twin's `requires`."""
 
@@ -90,7 +91,7 @@ class Fallback:
         return not (calls_fma or self.func.strict_fp)
 
 
-@dataclass(frozen=True)
+@record
 class Func(_Printable):
     """A function as a door or the planner makes it. Each later stage is a subclass.
 
@@ -201,7 +202,7 @@ def _read_traces(text: str) -> list[Mapping[str, Any]]:
         raise ScheduleError(f"the attribute {TRACES} is damaged: {error}") from None
 
 
-@dataclass(frozen=True)
+@record
 class HostedFunc(Func):
     """Python runs its body, which only passes values between Host steps and Nested kernels."""
 
@@ -210,17 +211,17 @@ class HostedFunc(Func):
         return [stmt.func for stmt in statements(self.loops) if isinstance(stmt, Nested)]
 
 
-@dataclass(frozen=True)
+@record
 class MatchedFunc(Func):
     """Loops whose schedule `match` began. The nests that it didn't take are left to the recipes."""
 
 
-@dataclass(frozen=True)
+@record
 class ScheduledFunc(Func):
     """Loops and blocks that come from a Schedule, and so compile as they stand."""
 
 
-@dataclass(frozen=True)
+@record
 class FlatFunc(Func):
     """Plain loops over dense, real arrays: what code generation takes."""
 

@@ -1,10 +1,11 @@
 """Structured ops: pure functions from tensors to tensors, with no loop order yet."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from einloom.ir.errors import Location
 from einloom.ir.exprs import Expr, Tensor, Var
+from einloom.ir.records import record
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
 
@@ -13,14 +14,14 @@ from einloom.ir.scalar import TRUE
 AxisKind = Literal["spatial", "reduce", "scan"]
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     var: Var
     extent: Expr
     kind: AxisKind = "spatial"
 
 
-@dataclass(frozen=True)
+@record
 class Output:
     """Where a Generic's value goes. `at` is usually the spatial axes, each once.
 
@@ -34,7 +35,7 @@ class Output:
     init: Expr | Tensor | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Generic:
     """At each point of `axes` for which `where` holds, write or fold `values` into `outs`.
 
@@ -53,7 +54,7 @@ class Generic:
     any_order: bool = False  # the source leaves open how the factors of this sum are grouped
 
 
-@dataclass(frozen=True)
+@record
 class Region:
     """Ops in order of definition. Each tensor is defined once."""
 

@@ -1,16 +1,16 @@
 """Reductions, each as one object: a combiner and its identity."""
 
 import math
-from dataclasses import dataclass
 from functools import cache
 
 from einloom.ir.dtypes import INDEX, DType
 from einloom.ir.exprs import Const, Expr, Var
+from einloom.ir.records import record
 from einloom.ir.rewrite import substitute
 from einloom.ir.scalar import all_of, any_of, const, prim, select
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Reducer:
     """An associative and commutative way to fold `items` into `accumulators` of the same types."""
 

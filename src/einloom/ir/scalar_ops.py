@@ -6,11 +6,13 @@ from the condition of `select`. 16-bit floats are only stored and cast, and comp
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+
+from einloom.ir.records import record
 
 # When unstored zeros among the operands make the result an unstored zero: when "any" operand is
 # one, when "all" are, or when the "first" is.
@@ -19,7 +21,7 @@ ZeroRule = Literal["any", "all", "first"]
 _OVERFLOW = 2**1024 - 2**970  # the least number that rounds to infinity in float64
 
 
-@dataclass(frozen=True)
+@record
 class ScalarOp:
     name: str
     evaluate: Callable[..., Any]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from einloom.ir.errors import Failure, Location
 from einloom.ir.exprs import Expr, Load, Tensor, Var
 from einloom.ir.index import as_index
 from einloom.ir.ops import Axis
+from einloom.ir.records import record
 from einloom.ir.reducers import Reducer
 from einloom.ir.scalar import TRUE
 
@@ -31,7 +32,7 @@ ANY_ORDER = "any_order"
 NOTE = "note"
 
 
-@dataclass(frozen=True)
+@record
 class Range:
     """From `start` up to `stop`. A loop over one sparse level is a range of its `Position`s."""
 
@@ -47,7 +48,7 @@ class Range:
         return self.stop - self.start
 
 
-@dataclass(frozen=True)
+@record
 class Merge:
     """The coordinates below `stop`, in order, for which `support` holds.
 
@@ -63,7 +64,7 @@ class Merge:
         return as_index(0)
 
 
-@dataclass(frozen=True)
+@record
 class Stmt:
     location: Location | None = field(default=None, compare=False, kw_only=True)
 
@@ -84,7 +85,7 @@ class Stmt:
 Body = tuple[Stmt, ...]
 
 
-@dataclass(frozen=True)
+@record
 class For(Stmt):
     var: Var  # identifies the loop: no two loops of a function share one
     domain: Range | Merge
@@ -98,7 +99,7 @@ class For(Stmt):
     BODIES = ("body",)
 
 
-@dataclass(frozen=True)
+@record
 class Block(Stmt):
     """A named computation at one point of its axes, which `bindings` give in terms of the loops.
 
@@ -121,7 +122,7 @@ class Block(Stmt):
     BODIES = ("init", "body")
 
 
-@dataclass(frozen=True)
+@record
 class Store(Stmt):
     """Sets an element. In a sparse tensor that has no `pattern` to follow, it adds the entry."""
 
@@ -129,7 +130,7 @@ class Store(Stmt):
     value: Expr
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Stmt):
     """Folds `values` into `targets`. An entry that this adds starts as the identity."""
 
@@ -138,7 +139,7 @@ class Reduce(Stmt):
     values: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Alloc(Stmt):
     """Makes a tensor, uninitialised or empty, for the rest of the enclosing body.
 
@@ -149,7 +150,7 @@ class Alloc(Stmt):
     tensor: Tensor
 
 
-@dataclass(frozen=True)
+@record
 class View(Stmt):
     """Makes `tensor` another name for the memory of `base`, for the rest of the enclosing body."""
 
@@ -157,7 +158,7 @@ class View(Stmt):
     base: Tensor
 
 
-@dataclass(frozen=True)
+@record
 class Let(Stmt):
     """Evaluates `value` now, and names it for the rest of the enclosing body."""
 
@@ -165,7 +166,7 @@ class Let(Stmt):
     value: Expr
 
 
-@dataclass(frozen=True)
+@record
 class IfElse(Stmt):
     condition: Expr
     then: Body
@@ -175,7 +176,7 @@ class IfElse(Stmt):
     BODIES = ("then", "otherwise")
 
 
-@dataclass(frozen=True)
+@record
 class While(Stmt):
     condition: Expr
     body: Body
@@ -185,12 +186,12 @@ class While(Stmt):
     BODIES = ("body",)
 
 
-@dataclass(frozen=True)
+@record
 class Break(Stmt):
     """Leaves the innermost While or serial For."""
 
 
-@dataclass(frozen=True)
+@record
 class Check(Stmt):
     """Ends the call with `failure` unless `condition` holds."""
 
@@ -198,7 +199,7 @@ class Check(Stmt):
     failure: Failure
 
 
-@dataclass(frozen=True)
+@record
 class Invoke(Stmt):
     """Calls a C function, and stores what it returns in `result`.
 
@@ -227,7 +228,7 @@ class Invoke(Stmt):
         return tuple(a for a, given in pairs if given and access in given and isinstance(a, Load))
 
 
-@dataclass(frozen=True)
+@record
 class Nested(Stmt):
     """Runs a function whose parameters are this one's own variables and tensors.
 
@@ -238,7 +239,7 @@ class Nested(Stmt):
     func: Func
 
 
-@dataclass(frozen=True)
+@record
 class Host(Stmt):
     """A step that Python takes between kernels, such as printing or reading a file.
 
@@ -251,7 +252,7 @@ class Host(Stmt):
     results: tuple[Tensor, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Prefetch(Stmt):
     """A hint that has no effect on the result. The element need not exist."""
 

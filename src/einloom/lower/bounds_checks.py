@@ -6,12 +6,13 @@ Indices and block axes get range checks, and a loop whose iterations may conflic
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from einloom import analysis, ir
 from einloom.analysis.conditions import comparisons, negation
 from einloom.ir import limits
+from einloom.ir.records import record
 from einloom.ir.rewrite import Access, access_like
 from einloom.schedule import legality
 from einloom.schedule.reshaping import unrolled_copies
@@ -76,15 +77,15 @@ def _kind_holds(place: Place) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@record
 class _Knowledge:
     """What holds at one place. A proof may go by the axes' extents, or by their bindings."""
 
     written: frozenset[ir.Tensor]
     unbounded: frozenset[ir.Var]
     location: ir.Location | None
-    by_axes: analysis.Bounds = analysis.Bounds()  # noqa: RUF009  (it is immutable)
-    by_loops: analysis.Bounds = analysis.Bounds()  # noqa: RUF009
+    by_axes: analysis.Bounds = analysis.Bounds()
+    by_loops: analysis.Bounds = analysis.Bounds()
     bindings: tuple[tuple[ir.Expr, ir.Expr], ...] = ()
     # The variables of the loops around, if every point of their box is sure to be reached.
     box: frozenset[ir.Var] | None = frozenset()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from einloom import ir
 from einloom.ir.formula import Datum, call
+from einloom.ir.records import record
 
 INF = math.inf
 
@@ -17,7 +17,7 @@ INF = math.inf
 _MULTIPLIED_POWERS = 100
 
 
-@dataclass(frozen=True)
+@record
 class Pair:
     real: Datum
     imag: Datum

@@ -1,16 +1,16 @@
 """The guards that partial tiles leave: comparisons of indices around statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.target import Target
 
 # Beyond this many registers' worth of lanes, a vector loop is strip-mined.
 _WIDEST = 8
 
 
-@dataclass(frozen=True)
+@record
 class Leaf:
     """A statement with nothing nested in it, and the loops and conditions that it runs under."""
 

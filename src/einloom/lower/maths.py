@@ -5,15 +5,15 @@ function that uses it. Coefficients run from the constant term up.
 """
 
 import math
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.ir.formula import Datum, call, fma, polynomial
+from einloom.ir.records import record
 
 LN2 = math.log(2)
 
 
-@dataclass(frozen=True)
+@record
 class _Precision:
     word: ir.DType  # the unsigned type of the same width
     mantissa: int  # the bits that are stored

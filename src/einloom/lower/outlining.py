@@ -1,12 +1,13 @@
 """Makes each parallel loop a function of its own, whose parameters are all that it needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.target import Target
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Outlined(ir.For):
     """A parallel loop whose body names nothing from outside it but `params` and its variable.
 

@@ -5,14 +5,14 @@ Each polynomial interpolates its function at Chebyshev's points, from the consta
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.ir.formula import Datum, call, fma, polynomial
+from einloom.ir.records import record
 from einloom.lower.maths import PRECISIONS
 
 
-@dataclass(frozen=True)
+@record
 class _Fits:
     quarter_turn: tuple[float, float, float]  # π / 2, as a sum
     reach: float  # of that sum: the C library takes any larger angle

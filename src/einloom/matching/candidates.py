@@ -1,17 +1,18 @@
 """The patterns that a statement might be, on any subset of its loops, before anything is moved."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 
 from einloom import analysis, ir
 from einloom.analysis.unification import SHAPE, Mismatch
+from einloom.ir.records import record
 from einloom.schedule.patterns import Pattern
 from einloom.schedule.tensorizing import fits, statements_of
 from einloom.schedule.tree import Place, blocks_in, header_variables
 
 
-@dataclass(frozen=True)
+@record
 class PossibleMatch:
     pattern: Pattern
     loops: tuple[ir.Var, ...]  # those of the statement that the call would cover
@@ -19,7 +20,7 @@ class PossibleMatch:
     tiles: Mapping[ir.Var, int]
 
 
-@dataclass(frozen=True)
+@record
 class Rejection:
     progress: int
     loops: int

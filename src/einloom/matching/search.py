@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import attrgetter
 
 from einloom import analysis, ir, plan
 from einloom.analysis.terms import unfused
 from einloom.analysis.unification import ARITHMETIC, DEPENDENCES, assignment
+from einloom.ir.records import record
 from einloom.ir.stack import roomy
 from einloom.matching.candidates import Rejection, candidates
 from einloom.matching.steps import carry_out, prepare
@@ -18,7 +19,7 @@ from einloom.schedule.tree import blocks_in, find
 _BY_LINE = attrgetter("line")
 
 
-@dataclass(frozen=True)
+@record
 class Match:
     pattern: str
     line: int
@@ -29,7 +30,7 @@ class Match:
         return f"{self.pattern} for loop{'s' * (len(self.loops) > 1)} {', '.join(self.loops)}"
 
 
-@dataclass(frozen=True)
+@record
 class Miss:
     line: int
     reason: str
@@ -39,7 +40,7 @@ class Miss:
         return f"no match: {self.reason}"
 
 
-@dataclass(frozen=True)
+@record
 class Matching:
     schedule: Schedule
     matches: list[Match]

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.analysis.conditions import negation
+from einloom.ir.records import record
 from einloom.normalise.assumptions import LARGEST_SIZE, Facts
 from einloom.normalise.delinearisation import find_rows, is_affine
 from einloom.normalise.wrapping_integers import map_in_context
@@ -13,14 +14,14 @@ from einloom.normalise.wrapping_integers import map_in_context
 Guarded = set[tuple[str, ir.Location | None]]  # an array's name, and a statement that checks it
 
 
-@dataclass(frozen=True)
+@record
 class _ElementUse:
     element: ir.Load
     facts: Facts
     location: ir.Location | None
 
 
-@dataclass(frozen=True)
+@record
 class ShapedFunc:
     func: ir.Func
     guarded: Guarded

@@ -6,10 +6,11 @@ always safe, and only has to be likely.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from einloom import analysis, ir
 from einloom.analysis.conditions import lazy_conjuncts, negation
+from einloom.ir.records import record
 
 LARGEST_SIZE = 1 << 48  # more elements than any machine holds
 _LOWEST_SIZE = -(1 << 30)  # clear of where an int wraps around
@@ -35,7 +36,7 @@ def _as_size(var: ir.Var) -> ir.Var:
     return ir.Var(var.name, low=max(low, _LOWEST_SIZE), high=min(high, LARGEST_SIZE))
 
 
-@dataclass(frozen=True)
+@record
 class Facts:
     assumptions: Assumptions
     bounds: analysis.Bounds = field(default_factory=analysis.Bounds)

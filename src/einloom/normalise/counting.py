@@ -1,9 +1,9 @@
 """Works out how often a While runs, from the variables that it steps by a fixed amount."""
 
-from dataclasses import dataclass
 from functools import reduce
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.normalise.assumptions import Facts
 from einloom.normalise.wrapping_integers import Indices
 
@@ -11,7 +11,7 @@ Known = dict[ir.Expr, ir.Expr]  # the values of scalars, free of loads
 _LARGEST_STEP = 1 << 31
 
 
-@dataclass(frozen=True)
+@record
 class Count:
     var: ir.Var
     domain: ir.Range

@@ -1,16 +1,16 @@
 """Finds the rows in flat subscripts, so that `a[i * n + j]` can be read as `a[i][j]`."""
 
 import math
-from dataclasses import dataclass
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.normalise.assumptions import Facts
 
 Site = tuple[ir.Expr, Facts]  # an offset, and what is known where it is used
 _TYPICAL_SIZE = 60
 
 
-@dataclass(frozen=True)
+@record
 class Rows:
     widths: tuple[ir.Expr, ...]  # the extents after the first
     indices: list[tuple[ir.Expr, ...]]  # for each site

@@ -1,11 +1,11 @@
 """Reads a scalar body as a reduction: which reducer it applies, to what, and under what guard."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from einloom import ir
 from einloom.ir.extremes import bare_extreme, extreme_reducer, skipping_nan, skipping_nan_reducer
+from einloom.ir.records import record
 
 Exprs = tuple[ir.Expr, ...]
 Totals = tuple[ir.Var, ...]
@@ -14,13 +14,13 @@ ASSOCIATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
 NAMED = (*ASSOCIATIVE, "argmax", "argmin")
 
 
-@dataclass(frozen=True)
+@record
 class Fold:
     reducer: ir.Reducer
     items: Exprs
 
 
-@dataclass(frozen=True)
+@record
 class RunningBest:
     """A running best, with whatever else the body keeps from the point where it was met."""
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
 from einloom.analysis.conditions import gaps_of, lazy_conjuncts, negation
+from einloom.ir.records import record
 from einloom.normalise.views import Views, element_at
 
 Box = dict[ir.Var, range]
@@ -19,7 +20,7 @@ _ALL = range(-(1 << 62), 1 << 62)
 _SPARSEST = 4  # bytes that are copied, for each that is used
 
 
-@dataclass(frozen=True)
+@record
 class _Use:
     element: ir.Load
     span: range  # in bytes, as all are here
@@ -53,7 +54,7 @@ class _Cluster:
         return len(self.span) <= _SPARSEST * used and any(use.points > 1 for use in self.uses)
 
 
-@dataclass(frozen=True)
+@record
 class _Piece:
     """Bytes of the workspace whose present values are in an array that starts at `origin`."""
 

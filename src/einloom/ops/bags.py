@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir import prim
 from einloom.ir.code import LANES, Code, at_most
+from einloom.ir.records import record
 from einloom.ops import gathering
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
@@ -20,7 +20,7 @@ _TILE = 4 * LANES
 _PARTS = range(0, _TILE, LANES)
 
 
-@dataclass(frozen=True)
+@record
 class Bags:
     """Each goes from its start to the next, or else to the end of the list."""
 

@@ -1,9 +1,8 @@
 """Vectors whose length the data decides: what a mask selects, and items repeated by counts."""
 
-from dataclasses import dataclass
-
 from einloom import ir
 from einloom.ir import prim
+from einloom.ir.records import record
 from einloom.ops import arranging
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
@@ -13,7 +12,7 @@ _BITS = 64
 _WORD = ir.dtype("uint64")
 
 
-@dataclass(frozen=True)
+@record
 class Chosen:
     """A mask as the bits of words, and how many are set up to the end of each."""
 

@@ -6,11 +6,11 @@ only the order of its indices: `graph` chooses how it lies in memory.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from einloom import ir
 from einloom.ir.formula import call, formula
+from einloom.ir.records import record
 from einloom.ops.arranging import reshaped, shifting
 from einloom.ops.builder import Builder
 from einloom.ops.formulas.ufuncs import like, widened
@@ -20,7 +20,7 @@ from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_
 Size = ir.Expr | int
 
 
-@dataclass(frozen=True)
+@record
 class SlidingWindow:
     """How a window slides along one axis of an image."""
 

@@ -4,11 +4,11 @@ So it also serves to partition, and to find medians and the least elements, in l
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.ir import prim
 from einloom.ir.code import Code, at_most, bitwise, both
+from einloom.ir.records import record
 
 # For the part from one place up to another, the first and last rank in it that are wanted.
 Wanted = Callable[[ir.Expr, ir.Expr], tuple[ir.Expr, ir.Expr]]
@@ -44,7 +44,7 @@ def among(code: Code, count: ir.Expr, rank: Callable[[ir.Expr], ir.Expr]) -> Wan
     return wanted
 
 
-@dataclass(frozen=True)
+@record
 class Quicksort:
     """`cells` gives the key at a place, and then whatever moves with it.
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
 from einloom.analysis import estimate
+from einloom.ir.records import record
 from einloom.ir.sparsity import support
 from einloom.ops import result_formats
 
@@ -18,7 +19,7 @@ IndexMap = Callable[[Indices], Indices]
 ZERO, ONE = ir.as_index(0), ir.as_index(1)
 
 
-@dataclass(frozen=True)
+@record
 class Unspecified:
     """The elements of memory that nothing has written. Any value will do for them."""
 
@@ -28,7 +29,7 @@ class Unspecified:
         return ir.const(0, self.dtype)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Value:
     """Views, constants and casts only change `at`, so they never cost an op."""
 

@@ -3,9 +3,9 @@
 Ops never write in place. A write gives the memory a new value, which its views then read.
 """
 
-from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from einloom.ir.records import record
 from einloom.ops.values import IndexMap, Indices, Shape, Value, point_in
 
 
@@ -16,7 +16,7 @@ class Mutable(Protocol):
 M = TypeVar("M", bound=Mutable)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class MutableView(Generic[M]):
     buffer: M
     extents: Shape

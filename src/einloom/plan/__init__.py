@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.plan.bufferization import continue_in_place, write_back
 from einloom.plan.contraction import reorder_sums
 from einloom.plan.deferral import defer, demands
@@ -39,7 +40,7 @@ _SPARSITY: tuple[_Rewrite, ...] = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     func: ir.Func
     steps: tuple[Step, ...]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.plan import sizes
 from einloom.plan.conditions import (
     assuming,
@@ -30,13 +30,13 @@ _SORT = 16.0
 _CACHE_MISS = 12.0  # to reach the segment that a search looks in
 
 
-@dataclass(frozen=True)
+@record
 class PlannedLoop:
     axis: ir.Axis
     support: ir.Expr = ir.TRUE  # the coordinates that it visits, as in `ir.Merge`
 
 
-@dataclass(frozen=True)
+@record
 class PlannedNest:
     op: ir.Generic
     loops: tuple[PlannedLoop, ...]

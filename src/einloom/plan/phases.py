@@ -6,11 +6,12 @@ So a transposed convolution is a few plain ones, with no zeros between its eleme
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
 from einloom.analysis import Bounds, estimate
+from einloom.ir.records import record
 from einloom.ir.regions import with_own_axes
 from einloom.plan import guards
 from einloom.plan.program import variables
@@ -45,7 +46,7 @@ class _Run(NamedTuple):
     delay: ir.Expr  # how many places behind a result its latest element is
 
 
-@dataclass(frozen=True)
+@record
 class _Phased:
     """The results along one axis, where `origin + stride * place + phase` is an index."""
 

@@ -1,16 +1,17 @@
 """The list of ops that the planner's steps pass along, and questions about single ops."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial, reduce
 
 from einloom import ir
 from einloom.analysis import Bounds, atoms
+from einloom.ir.records import record
 from einloom.ir.regions import inputs, live_ops, rewritten
 from einloom.ir.rewrite import Access
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     ops: tuple[ir.Generic, ...]
     outputs: tuple[ir.Tensor, ...]  # the results, then the new values of updated parameters

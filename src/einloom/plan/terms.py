@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.plan.conditions import requirement, structural, tidy
 from einloom.plan.patterns import stores_exactly
 from einloom.plan.program import axes_of, is_plain, nth_axis, placed_at, start_value, variables
@@ -17,7 +18,7 @@ _MAX_NODES = 64
 _MAX_TERMS = 8
 
 
-@dataclass(frozen=True)
+@record
 class Term:
     """The product of `factors`, added up over `summed` at the points that `where` admits."""
 

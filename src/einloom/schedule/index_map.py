@@ -6,11 +6,11 @@ import ast
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from einloom import ir
 from einloom.ir import index
+from einloom.ir.records import record
 from einloom.schedule.tree import Refusal
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -22,7 +22,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-@dataclass(frozen=True, repr=False)
+@record(repr=False)
 class IndexMap:
     variables: tuple[ir.Var, ...]
     indices: tuple[ir.Expr, ...]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.analysis import Span
+from einloom.ir.records import record
 from einloom.schedule import legality
 from einloom.schedule.reshaping import guarded
 from einloom.schedule.tree import Place, Refusal, copy_nest, counted, in_doubt, own_variables
@@ -43,7 +44,7 @@ def coverage(
     return replace(spatial, box=[next(spans[axis.kind]) for axis in block.axes])
 
 
-@dataclass(frozen=True)
+@record
 class OwnNest:
     place: Place  # the ancestor in whose stead it stands
     loops: list[ir.For]
@@ -162,7 +163,7 @@ class OwnNest:
         return Narrowed(body, loops, values, ir.all_of(guard for _, guard in frames))
 
 
-@dataclass(frozen=True)
+@record
 class Narrowed:
     body: ir.Body
     loops: list[ir.For]

@@ -1,14 +1,14 @@
 """A nest as loops and conditions around pieces, which steps can part or guard one by one."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from itertools import count
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 from einloom.schedule.tree import Refusal, blocks_in
 
 
-@dataclass(frozen=True)
+@record
 class Piece:
     """A block, or statements that a variable, a buffer or a changing test holds together."""
 

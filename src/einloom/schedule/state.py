@@ -7,12 +7,13 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import chain
 from random import Random
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from einloom import hooks, ir, plan
+from einloom.ir.records import record
 from einloom.ir.stack import roomy
 from einloom.schedule import legality
 from einloom.schedule.blocks import ROOT, root_of
@@ -21,7 +22,7 @@ from einloom.schedule.trace import PRIMITIVES, HandleName, Step, Trace, leaves, 
 from einloom.schedule.tree import Place, Refusal, blocks_in, blocks_under, find
 
 
-@dataclass(frozen=True, repr=False)
+@record(repr=False)
 class BlockHandle:
     function: str
     name: str
@@ -30,7 +31,7 @@ class BlockHandle:
         return self.name
 
 
-@dataclass(frozen=True, repr=False)
+@record(repr=False)
 class LoopHandle:
     function: str
     var: ir.Var
@@ -39,7 +40,7 @@ class LoopHandle:
         return self.var.name
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class ValueHandle:
     """A sampled number. It serves wherever a number does, and a trace names it."""
 
@@ -60,7 +61,7 @@ class ValueHandle:
 Handle = BlockHandle | LoopHandle | ValueHandle
 
 
-@dataclass(frozen=True)
+@record
 class State:
     functions: Mapping[str, ir.Func]
     # The present name of each block that a step renamed, so that its handles stay good.

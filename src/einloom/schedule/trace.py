@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.schedule.index_map import IndexMap
 from einloom.schedule.tree import Refusal
 
@@ -18,7 +19,7 @@ FORMAT_VERSION = 1
 PRIMITIVES: set[str] = set()
 
 
-@dataclass(frozen=True)
+@record
 class HandleName:
     """The variable that holds what an earlier step returned."""
 
@@ -42,7 +43,7 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Step:
     primitive: str
     args: Sequence[Any] = ()
@@ -72,7 +73,7 @@ def _as_literal(value: Any) -> Any:
     return HandleName(value.__name__) if inspect.isfunction(value) else value
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Trace:
     """`str` gives Python that repeats the steps on a Schedule called `sch`."""
 

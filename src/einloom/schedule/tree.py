@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, takewhile
 from typing import Any
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 
 
 class Refusal(Exception):
@@ -18,7 +19,7 @@ class Refusal(Exception):
         self.reason, self.location = reason, location
 
 
-@dataclass(frozen=True)
+@record
 class Place:
     """A statement of `func`, and those that enclose it. A depth is a position in that path."""
 

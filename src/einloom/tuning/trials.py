@@ -1,10 +1,11 @@
 """What became of one candidate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from einloom.backends.cpu.recipes.choices import Choice
+from einloom.ir.records import record
 from einloom.schedule import Trace
 from einloom.tuning.format_choices import Formats, label
 
@@ -13,7 +14,7 @@ from einloom.tuning.format_choices import Formats, label
 Status = Literal["ok", "duplicate", "refused", "failed", "wrong"]
 
 
-@dataclass(frozen=True, repr=False)
+@record(repr=False)
 class Trial:
     number: int
     formats: Formats  # of each sparse operand
@@ -57,7 +58,7 @@ class Trial:
         return f"<Trial {self.number}: {'; '.join(parts)}>"
 
 
-@dataclass(frozen=True)
+@record
 class Winner:
     """The outcome of the finals, which are timed in turns with the default."""
 

@@ -1,14 +1,14 @@
 """`tvm.nd`: TVM's arrays are NumPy's here, with its methods for copying in and out."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from einloom import ir
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class cpu:
     dev_id: int = 0
 

@@ -1,8 +1,9 @@
 """Loops and blocks under TVM's spellings, as `Schedule.get` and `get_sref` give them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.schedule.tree import Place
 
 
@@ -29,7 +30,7 @@ def _spelled(stmt: ir.Stmt) -> ir.Stmt:
     return kind(**{each.name: getattr(stmt, each.name) for each in fields(stmt)}) if kind else stmt
 
 
-@dataclass(frozen=True)
+@record
 class StmtSRef:
     _place: Place
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.ir.stack import roomy
 
 __all__ = ["Pass", "PassContext", "PrintIR", "Sequential", "module_pass"]
@@ -48,7 +49,7 @@ class PassInfo(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
+@record
 class Pass:
     info: PassInfo
     run: Callable[[ir.Module, PassContext], ir.Module]

@@ -1,7 +1,6 @@
 """What the driver sees of the CPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from einloom import ir
@@ -11,12 +10,13 @@ from einloom.backends.cpu import externals
 from einloom.backends.cpu.runtime import llvm, support
 from einloom.backends.cpu.runtime.function import CompiledFunction, CpuBinary
 from einloom.backends.cpu.target import CpuTarget, host
+from einloom.ir.records import record
 
 if TYPE_CHECKING:
     from einloom.schedule import Schedule
 
 
-@dataclass(frozen=True)
+@record
 class CpuBackend:
     target: CpuTarget
 

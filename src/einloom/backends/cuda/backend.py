@@ -1,7 +1,7 @@
 """What the driver sees of a GPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from einloom import ir
@@ -11,12 +11,13 @@ from einloom.backends.cuda.program import CudaBinary
 from einloom.backends.cuda.runtime import driver
 from einloom.backends.cuda.target import CudaTarget
 from einloom.calling.signature import Signature
+from einloom.ir.records import record
 
 if TYPE_CHECKING:
     from einloom.schedule import Schedule
 
 
-@dataclass(frozen=True)
+@record
 class CudaBackend:
     target: CudaTarget
 

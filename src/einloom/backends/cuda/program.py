@@ -1,12 +1,11 @@
 """What a function is on a GPU: statements that the host runs, some of which launch kernels."""
 
-from dataclasses import dataclass
-
 from einloom import ir
 from einloom.backends.binary import Binary
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Launch(ir.Stmt):
     """The kernel takes the address of the status, and then `arguments`."""
 
@@ -18,14 +17,14 @@ class Launch(ir.Stmt):
     may_fail: bool
 
 
-@dataclass(frozen=True)
+@record
 class Release(ir.Stmt):
     """No later statement uses these tensors."""
 
     tensors: tuple[ir.Tensor, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class CudaBinary(Binary):
     """`code` is PTX."""
 

@@ -22,11 +22,12 @@ from einloom.frontends.c.values import (
     layout,
 )
 from einloom.ir.interfaces import Path
+from einloom.ir.records import record
 
 _Held = TypeVar("_Held", bound=Value)
 
 
-@dataclass(frozen=True)
+@record
 class TypeName:
     type: Type
 

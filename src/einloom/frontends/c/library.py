@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ from einloom import ir
 from einloom.frontends.c.arithmetic import SIZE
 from einloom.ir.extremes import skipping_nan
 from einloom.ir.formula import Datum, Formula, call, formula
+from einloom.ir.records import record
 from einloom.ops.formulas.ufuncs import FORMULAS, round_away
 
 _FIXED_WIDTHS = {name: type for name, type in ir.DTYPES.items() if type.is_integer}
@@ -83,7 +83,7 @@ def _constants() -> dict[str, ir.Expr]:
 CONSTANTS = _constants()
 
 
-@dataclass(frozen=True)
+@record
 class HeaderFunction:
     arity: int
     type: ir.DType | None  # what its arguments are converted to; None takes any floating type

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
@@ -14,12 +13,13 @@ from einloom.calling.signature import Signature
 from einloom.frontends.c.pipeline import function_of
 from einloom.frontends.c.unit import STEPS, TranslationUnit, changing_names, descendants, holds
 from einloom.ir.interfaces import Source
+from einloom.ir.records import record
 
 Scope = dict[str, c_ast.Decl]
 _LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 
 
-@dataclass(frozen=True)
+@record
 class Outlined:
     func: ir.Func  # its location is the loop's
     arguments: tuple[str, ...]  # each as an expression in the loop's place
@@ -27,7 +27,7 @@ class Outlined:
     needs_braces: bool  # as the loop is all the body of another statement
 
 
-@dataclass(frozen=True)
+@record
 class SourceLoop:
     unit: TranslationUnit
     path: tuple[c_ast.Node, ...]  # from its function down to the loop

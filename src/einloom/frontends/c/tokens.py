@@ -20,6 +20,7 @@ from einloom.frontends.c.headers import HEADERS, PREDEFINED
 from einloom.frontends.c.tables import without_tables
 from einloom.ir import limits
 from einloom.ir.errors import Oversized
+from einloom.ir.records import record
 from einloom.storage.sources import read_source
 
 # One token each in C. pcpp's lexer cuts them up, and would expand a macro `f` inside `1.f`.
@@ -39,7 +40,7 @@ def skippable() -> Iterator[None]:
         raise Oversized(error.message, error.location) from None
 
 
-@dataclass(frozen=True)
+@record
 class Token:
     text: str
     location: ir.Location  # for a token that a macro gave, where the macro was used

@@ -6,22 +6,23 @@ from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
 from einloom.ir.interfaces import Path
+from einloom.ir.records import record
 
 BYTE = ir.dtype("uint8")
 
 
-@dataclass(frozen=True)
+@record
 class ArrayType:
     element: Type
     count: ir.Expr | None
 
 
-@dataclass(frozen=True)
+@record
 class PointerType:
     target: Type
 
 
-@dataclass(frozen=True)
+@record
 class Member:
     type: Type
     offset: int | None  # in bytes, if those before it have known sizes
@@ -52,7 +53,7 @@ class StructType:
 Type = ir.DType | ArrayType | PointerType | StructType | None  # None is void
 
 
-@dataclass(frozen=True)
+@record
 class Lvalue:
     """An object of some `type` that starts at one element of a tensor.
 
@@ -74,7 +75,7 @@ class Lvalue:
         return self.start
 
 
-@dataclass(frozen=True)
+@record
 class PointerValue:
     """The value of a pointer. Which tensor it points into is always known."""
 
@@ -150,7 +151,7 @@ class Cursor:
     is_shared: bool = False  # a member or a global, which a callee can move too
 
 
-@dataclass(frozen=True)
+@record
 class StructValue:
     """A struct as a whole. It is copied as soon as it is assigned, passed or returned."""
 

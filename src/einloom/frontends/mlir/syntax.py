@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from einloom import ir
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class ScalarType:
     name: str
     dtype: ir.DType
@@ -18,7 +19,7 @@ class ScalarType:
         return self.name
 
 
-@dataclass(frozen=True)
+@record
 class Encoding:
     format: ir.Format  # a width is None where the text gives none
     # The axes that are cut into blocks, in the order that a block's elements are listed in.
@@ -40,7 +41,7 @@ class Encoding:
         return self.format.name if self.format.name and not self.interior else repr(self.format)
 
 
-@dataclass(frozen=True)
+@record
 class ShapedType:
     kind: str  # tensor, memref or vector
     shape: tuple[int | None, ...] | None  # None when even the rank is unknown
@@ -61,7 +62,7 @@ class ShapedType:
         return f"{self.kind}<{''.join(f'{size}x' for size in sizes)}{self.element}{encoding}>"
 
 
-@dataclass(frozen=True)
+@record
 class FunctionType:
     inputs: tuple[Type, ...]
     results: tuple[Type, ...]
@@ -100,7 +101,7 @@ def plain(attribute: Any) -> Any:
     return attribute.data.tolist()
 
 
-@dataclass(frozen=True)
+@record
 class AffineMap:
     """An integer set is one too, whose results are conditions."""
 

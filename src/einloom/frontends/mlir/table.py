@@ -19,10 +19,10 @@ Attribute dictionaries may stand anywhere. Generic syntax lists the operands in 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from einloom.frontends.mlir.syntax import Operation
+from einloom.ir.records import record
 
 if TYPE_CHECKING:
     from einloom.frontends.mlir.parser import Parser
@@ -32,7 +32,7 @@ Meaning = Callable[["OpReader"], Any]  # gives the result, a list of them, or No
 M = TypeVar("M", bound=Meaning)
 
 
-@dataclass(frozen=True)
+@record
 class Row:
     form: str
     meaning: Meaning | None  # None for a terminator, or for what only stands at the top level

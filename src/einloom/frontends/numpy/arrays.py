@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +24,7 @@ from einloom.frontends.numpy.traced_numbers import (
     python_number,
     scalar,
 )
+from einloom.ir.records import record
 from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value
 from einloom.ops.views import MutableView
 from einloom.storage import SparseTensor
@@ -32,7 +33,7 @@ from einloom.storage.scipy_arrays import scipy_class
 _REFLECTED_BY_SCIPY = (np.add, np.subtract, np.multiply, np.matmul)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Array(MutableView[Allocation], Traced, table.Classed):
     read_only: bool = False
     is_scalar: bool = False  # a NumPy scalar, which `+=` rebinds where it would change an array

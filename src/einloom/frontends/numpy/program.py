@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -17,10 +16,11 @@ from einloom.frontends.numpy.trace import ACTIVE, History, Source, Tracer
 from einloom.ir import scopes
 from einloom.ir.errors import Bailout, Refused
 from einloom.ir.measuring import check_limits
+from einloom.ir.records import record
 from einloom.storage.foreign import about_to_write
 
 
-@dataclass(frozen=True)
+@record
 class TracedFunction:
     """A Func, and the Python that connects it to a call `f(*args, **kwargs)`."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
 from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.ir import limits
+from einloom.ir.records import record
 from einloom.writers.script.reads_and_writes import BufferRegion
 
 
@@ -80,7 +81,7 @@ def _sparse_format(spec: ir.Format | str | None, rank: int) -> ir.Format | None:
     return ir.as_format(spec, rank).with_widths(32, 32)
 
 
-@dataclass(frozen=True)
+@record
 class Pointer:
     element: ir.Load
     access: str

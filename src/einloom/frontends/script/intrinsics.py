@@ -1,15 +1,16 @@
 """`T.call_llvm_intrin`, and the vectors that it reads from buffers and stores into them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from einloom import ir
 from einloom.frontends.script import arithmetic, buffers
 from einloom.frontends.script.buffers import Pointer
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Vector:
     """The bytes from an element on, along the last axis, as a type such as "int8x64"."""
 
@@ -17,7 +18,7 @@ class Vector:
     type: str
 
 
-@dataclass(frozen=True)
+@record
 class VectorResult:
     """A call that takes place once `T.vstore` gives its result somewhere to go."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.script import arithmetic
 from einloom.frontends.script.arithmetic import Scalar, apply, primitive
+from einloom.ir.records import record
 from einloom.ops.formulas.ufuncs import FORMULAS, round_away
 from einloom.writers.script.vocabulary import RENAMED
 
@@ -41,7 +41,7 @@ _ALIASES = {
 _UFUNCS = {name: getattr(np, name) for name in ("hypot", "isnan", "isinf", "isfinite")}
 
 
-@dataclass(frozen=True)
+@record
 class TypeWord:
     """`T.int32`: an annotation, a constant or cast with a value, and without one a new size."""
 

@@ -19,6 +19,7 @@ from einloom.frontends.script.python import Namespace, operate
 from einloom.frontends.script.signature import Declaration, new_variable
 from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
 from einloom.ir import limits
+from einloom.ir.records import record
 from einloom.ir.verify import MalformedIR, check_support
 from einloom.normalise import folds
 from einloom.normalise.written_blocks import at_first_point
@@ -26,7 +27,7 @@ from einloom.writers.script.reads_and_writes import BufferRegion
 from einloom.writers.script.vocabulary import can_fail
 
 
-@dataclass(frozen=True)
+@record
 class Macro:
     """Statements that stand in for each call."""
 

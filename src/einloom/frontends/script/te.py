@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -17,12 +17,13 @@ from einloom.frontends.script.reducers import traced_reducer
 from einloom.frontends.script.signature import as_parameter, check_variables, new_variable
 from einloom.frontends.script.words import T
 from einloom.ir.measuring import check_limits
+from einloom.ir.records import record
 from einloom.ir.stack import roomy
 from einloom.normalise.custom_folds import fold_in
 from einloom.writers.script.spelling import Speller
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class _Computed(ir.Tensor):
     """It carries the block that fills it, so an expression leads back to all that it needs."""
 
@@ -50,7 +51,7 @@ class ReduceAxis(Scalar):
         super().__init__(self.axis.var + start)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Reduction:
     """It stands for each of its results, and can only be the whole formula of a `compute`."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,13 +15,14 @@ from einloom.frontends.script.arithmetic import Scalar, index
 from einloom.frontends.script.buffers import BufferType, Pointer
 from einloom.frontends.script.maths import MATHS, TypeWord
 from einloom.frontends.script.reducers import traced_reducer
+from einloom.ir.records import record
 from einloom.normalise import folds
 from einloom.normalise.custom_folds import is_lawful
 from einloom.writers.script.reads_and_writes import BufferRegion
 from einloom.writers.script.vocabulary import ERRORS, LOOP_WORDS
 
 
-@dataclass(frozen=True)
+@record
 class Directive:
     """A word that the parser acts on, with its arguments checked and in the IR's terms."""
 
@@ -32,7 +33,7 @@ class Directive:
         return f"T.{self.word}(...)"
 
 
-@dataclass(frozen=True)
+@record
 class LoopHeader:
     """A loop that still lacks its variable and its body."""
 
@@ -44,7 +45,7 @@ class LoopHeader:
     value: Callable[[ir.Var], ir.Expr] = lambda var: var  # what the script's variable stands for
 
 
-@dataclass(frozen=True)
+@record
 class AxisBinding:
     """An axis of a block. Without a `domain`, it takes that of the loop that it is bound to."""
 
@@ -54,7 +55,7 @@ class AxisBinding:
     partial: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Handle:
     """A parameter that `match_buffer` has yet to describe."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Protocol
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.tflite.model import Quantization, TensorInfo, checked_shape
+from einloom.ir.records import record
 from einloom.ops.programs import MutableBuffer, ProgramBuilder
 from einloom.ops.values import Shape, Value
 
@@ -37,7 +37,7 @@ class ModelBuilder(ProgramBuilder):
         return self.array(np.asarray(data).astype(dtype.numpy).ravel())
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class NodeOperand:
     value: Value
     quantization: Quantization | None = None
@@ -66,7 +66,7 @@ class Subgraphs(Protocol):
         """The same, but building what is then thrown away."""
 
 
-@dataclass(frozen=True)
+@record
 class Node:
     builder: ModelBuilder
     name: str

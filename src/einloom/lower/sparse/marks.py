@@ -5,10 +5,9 @@ holds the low bits of the first position whose coordinate hashes to it, and a pr
 from there. So the table's size is independent of the dimension, and it is never cleared.
 """
 
-from dataclasses import dataclass
-
 from einloom import ir
 from einloom.ir.code import at_most, both, widen
+from einloom.ir.records import record
 from einloom.lower.sparse.merge import LOPSIDED, Merger, Support, merges_in
 from einloom.lower.sparse.paths import Path, defined_in
 from einloom.lower.sparse.scope import LevelNode, Scope
@@ -20,7 +19,7 @@ _SLOTS, _SLOTS_IF_SHORT, _SHORT = 1 << 18, 1 << 13, 128
 _SHORT_POSITION = ir.dtype("uint16")
 
 
-@dataclass(frozen=True)
+@record
 class Marks:
     path: Path
     table: ir.Tensor

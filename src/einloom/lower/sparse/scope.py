@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from einloom import ir
 from einloom.ir.code import Code, at_most, both, widen
+from einloom.ir.records import record
 from einloom.ir.rewrite import Access
 from einloom.lower.sparse.arrays import Storage
 from einloom.lower.sparse.paths import Path, path_of
@@ -14,7 +15,7 @@ from einloom.lower.sparse.search import Directory, gallop, lower_bound, run_end
 _ZERO = ir.as_index(0)
 
 
-@dataclass(frozen=True)
+@record
 class LevelNode:
     """Where a path leads: to one position, or to a run of them on a level that isn't unique."""
 

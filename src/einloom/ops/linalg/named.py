@@ -1,12 +1,12 @@
 """The named ops: one table, with MLIR's names, layouts and casts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import ir
 from einloom.ir.extremes import extreme
 from einloom.ir.formula import Formula
+from einloom.ir.records import record
 from einloom.ops.builder import Builder
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.ufuncs import round_away, widened
@@ -64,7 +64,7 @@ def _reciprocal(x: ir.Expr) -> ir.Expr:
     return _op("div", ir.const(1, x.dtype), x)
 
 
-@dataclass(frozen=True)
+@record
 class Named:
     """`layout` is like an einsum's, with the output last; None gives each operand every loop.
 

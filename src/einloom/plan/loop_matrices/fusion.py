@@ -5,10 +5,11 @@ with their norms. Every pass has the product's bands, so each thread keeps to th
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.ir.code import LANES, Code
+from einloom.ir.records import record
 from einloom.ir.regions import expressions, inputs, live_ops, with_tensors
 from einloom.plan.loop_matrices.bands import Band
 from einloom.plan.program import is_map
@@ -17,7 +18,7 @@ _FOLDS = ("add", "max", "min", "and", "or")
 _MOST_OPS = 32
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     """A run of ops, in three parts."""
 

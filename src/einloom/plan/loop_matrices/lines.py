@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.code import Code, widen
 from einloom.ir.index import Index
+from einloom.ir.records import record
 from einloom.ir.stmts import ANY_ORDER
 
 
@@ -24,7 +25,7 @@ class Lines(Protocol):
         """Its place in the line, and its value."""
 
 
-@dataclass(frozen=True)
+@record
 class OwnLines:
     matrix: ir.Tensor
 

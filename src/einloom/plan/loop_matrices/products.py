@@ -1,12 +1,11 @@
 """Recognises an op as the product of a CSR or CSC matrix with a dense vector."""
 
-from dataclasses import dataclass
-
 from einloom import ir
+from einloom.ir.records import record
 from einloom.ir.regions import inputs
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     op: ir.Generic
     matrix: ir.Tensor

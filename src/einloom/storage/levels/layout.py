@@ -5,11 +5,11 @@ Entries are always put in order on a compressed level first, and then spread out
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from einloom import ir
 from einloom.ir.code import Code, widen
+from einloom.ir.records import record
 from einloom.storage.layout import Array, LevelArrays
 
 
@@ -35,7 +35,7 @@ class Crowded(Exception):
         self.node, self.stretch, self.count = node, stretch, count
 
 
-@dataclass(frozen=True)
+@record
 class LevelTensors:
     """A level as a kernel has it."""
 
@@ -56,7 +56,7 @@ class LevelTensors:
 Move = Callable[[ir.Expr, ir.Expr], None]  # writes what takes a value to its new position
 
 
-@dataclass(frozen=True)
+@record
 class Layout(ABC):
     level: ir.Level
 

@@ -4,15 +4,15 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.writers.mlir import spelling
 from einloom.writers.mlir.spelling import listed
 
 
-@dataclass(frozen=True)
+@record
 class SSA:
     name: str
     type: str

@@ -1,10 +1,10 @@
 """Finds the most specific linalg op that MLIR accepts for a generic one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import permutations
 
 from einloom import ir
+from einloom.ir.records import record
 from einloom.ops.formulas import ieee
 from einloom.ops.linalg.named import NAMED, Named, signed_cast
 from einloom.ops.values import Indices
@@ -12,7 +12,7 @@ from einloom.writers.mlir.operands import LinalgOperand
 from einloom.writers.mlir.spelling import affine_map, listed
 
 
-@dataclass(frozen=True)
+@record
 class Form:
     """How an op is spelled: `linalg.name before ins(...) outs(...) after`."""
 
@@ -23,7 +23,7 @@ class Form:
     loops: Indices | None = None  # in the order that the body counts them; None if it has no body
 
 
-@dataclass(frozen=True)
+@record
 class Linalg:
     axes: Sequence[ir.Axis]
     ins: Sequence[LinalgOperand]

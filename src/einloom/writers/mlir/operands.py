@@ -1,17 +1,18 @@
 """Which of an op's accesses can be linalg operands, and of which slices of their tensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import ir
 from einloom.analysis import Bounds, element_of
+from einloom.ir.records import record
 from einloom.ops.values import ONE, ZERO, Indices
 from einloom.writers.mlir.arith import sizes
 from einloom.writers.mlir.code import SSA, MlirText
 from einloom.writers.mlir.spelling import affine_atoms, shaped_type
 
 
-@dataclass(frozen=True)
+@record
 class LinalgOperand:
     value: SSA
     at: Indices

@@ -1,12 +1,12 @@
 """What the head of a block states: the regions that it touches, and the extents of its axes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from einloom import analysis, ir
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class BufferRegion:
     """A box of a tensor's elements."""
 

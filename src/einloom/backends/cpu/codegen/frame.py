@@ -11,6 +11,7 @@ from einloom.analysis import Bounds
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.builder import LlvmValue
 from einloom.backends.llvm.frame import ScalarFrame
+from einloom.ir.records import record
 
 
 @dataclass
@@ -37,7 +38,7 @@ class KernelUnit:
         return {tensor: n for n, tensor in enumerate(ir.used_tensors(self.func.loops))}
 
 
-@dataclass(frozen=True)
+@record
 class Lanes:
     """Inside a vector loop, whose variable is `first` in lane 0 and counts up across the lanes."""
 

@@ -1,12 +1,13 @@
 """Loads and stores: scalar, contiguous, strided or gathered, with or without a mask."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.backends.cpu.codegen.frame import Frame
 from einloom.backends.llvm.builder import LlvmValue, integer, mangled, vector_type
 from einloom.backends.llvm.evaluation import advance as advance
 from einloom.backends.llvm.types import memory_type
+from einloom.ir.records import record
 
 # Steps between lanes that a contiguous access and a shuffle serve better than a gather does.
 SHUFFLED_STEPS = (-1, 1, 2, 3, 4)
@@ -14,7 +15,7 @@ SHUFFLED_STEPS = (-1, 1, 2, 3, 4)
 _CACHE_LINE = 64
 
 
-@dataclass(frozen=True)
+@record
 class Address:
     tensor: ir.Tensor
     pointer: LlvmValue  # the lowest lane's, or a vector of pointers for a gather or a scatter

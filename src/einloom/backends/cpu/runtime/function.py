@@ -1,7 +1,6 @@
 """A compiled function, from its form in the cache to the calls that it takes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,11 +10,12 @@ from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, native
 from einloom.backends.sparse_calls import SparseCall, has_sparse, raise_failure
 from einloom.calling.signature import Signature
+from einloom.ir.records import record
 
 Imports = tuple[tuple[str, int], ...]  # the address of each external function
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class CpuBinary(Binary):
     slots: abi.SlotTable
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 
 from einloom import ir
 from einloom.backends.cuda.codegen.frame import KernelFrame
@@ -12,11 +11,12 @@ from einloom.backends.cuda.mapping.nodes import Kernel
 from einloom.backends.cuda.program import Launch, Release
 from einloom.backends.cuda.target import MOST_THREADS, CudaTarget
 from einloom.backends.llvm.builder import integer
+from einloom.ir.records import record
 
 _MOST_RESIDENT = 16  # blocks on one processor, of any card
 
 
-@dataclass(frozen=True)
+@record
 class Emitted:
     host: ir.Body
     definitions: list[str]

@@ -6,7 +6,6 @@ one kernel serves any view of an array.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 
 from einloom import analysis, ir
@@ -15,11 +14,12 @@ from einloom.backends.cuda.codegen.frame import KernelFrame
 from einloom.backends.cuda.mapping.nodes import range_of
 from einloom.backends.llvm.builder import LlvmValue, integer, literal, vector_type
 from einloom.backends.llvm.types import memory_type
+from einloom.ir.records import record
 
 _WIDEST = 16  # bytes
 
 
-@dataclass(frozen=True)
+@record
 class WideStore:
     frame: KernelFrame
     lanes: list[ir.ExprMap]  # each puts in the loop's value for one lane

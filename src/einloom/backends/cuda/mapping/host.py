@@ -5,7 +5,7 @@ device's, down to single numbers, so the host waits for it only where data decid
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 from einloom import ir
@@ -22,13 +22,14 @@ from einloom.backends.cuda.mapping.nodes import (
 )
 from einloom.backends.cuda.mapping.threads import kernel_of
 from einloom.backends.cuda.target import CudaTarget
+from einloom.ir.records import record
 
 _THREADS = 128  # in a block of a parallel loop
 # What work that is cut up by `ir.THREADS` takes that to be. Each part may have a workspace.
 _PRETENDED_THREADS = 256
 
 
-@dataclass(frozen=True)
+@record
 class Run(ir.Stmt):
     kernel: Kernel
 

@@ -8,13 +8,14 @@ team to fold in, in order, so no step is atomic.
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 from einloom import analysis, ir
 from einloom.backends.cuda.mapping.nodes import BLOCK_AXES, axis_of, range_of
 from einloom.ir.code import Code, both, negation
 from einloom.ir.index import split_terms
+from einloom.ir.records import record
 from einloom.schedule.legality import FOLDS, reorderable
 
 
@@ -63,7 +64,7 @@ def _paths(body: ir.Body, pieces: Collection[ir.Var]) -> Iterator[tuple[ir.Stmt,
             yield from ((stmt, *path) for path in _paths(inner, pieces))
 
 
-@dataclass(frozen=True)
+@record
 class _Rows:
     path: tuple[ir.Stmt, ...]  # from the kernel's root down to `pieces`
     loops: list[ir.For]  # over the rows

@@ -1,9 +1,9 @@
 """What the code of one thread has, beyond flat loops."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from einloom import ir
+from einloom.ir.records import record
 
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -19,31 +19,31 @@ SHUFFLE = "gpu.shuffle"
 MMA = "gpu_mma"
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Strided(ir.For):
     stride: ir.Expr
 
 
-@dataclass(frozen=True)
+@record
 class Slice(ir.View):
     """A view that starts so many of the base's elements into it."""
 
     offset: ir.Expr
 
 
-@dataclass(frozen=True)
+@record
 class Atomic(ir.Reduce):
     """A fold into an element that other threads fold into too."""
 
 
-@dataclass(frozen=True)
+@record
 class Barrier(ir.Stmt):
     """Waits for so many neighbouring lanes of a warp, or with None for the block."""
 
     lanes: int | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Kernel:
     body: ir.Body
     registers: dict[ir.Var, str]  # the variables that stand for `tid.x` and the like

@@ -6,7 +6,7 @@ no bound loop in them, and a barrier goes between two statements where one needs
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from einloom import analysis, ir
@@ -24,6 +24,7 @@ from einloom.backends.cuda.mapping.nodes import (
 )
 from einloom.backends.cuda.mapping.uniformity import Uniformity
 from einloom.backends.cuda.target import WARP, CudaTarget
+from einloom.ir.records import record
 
 # For a loop whose length the host doesn't know. They fill any card a few times over.
 _SOME_BLOCKS = 1024
@@ -31,7 +32,7 @@ _SOME_BLOCKS = 1024
 _Tensors = frozenset[ir.Tensor]
 
 
-@dataclass(frozen=True)
+@record
 class _Team:
     axes: frozenset[str]
     together: bool = True  # the whole block comes this way, as often as each other

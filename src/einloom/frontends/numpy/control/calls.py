@@ -1,7 +1,6 @@
 """Calls in rewritten code: what is called in a function's place, and what it may change."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -29,6 +28,7 @@ from einloom.frontends.numpy.libraries import LibraryFunction, original
 from einloom.frontends.numpy.proxies import StandIn
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import cases_of
+from einloom.ir.records import record
 
 _CHANGING_MODULES = {"_heapq", "_bisect", "_operator"}
 _PYTHONS = tuple(map(np.dtype, (bool, int, float, complex)))
@@ -44,7 +44,7 @@ def listed(items: Comprehension) -> Any:
     return prelude.call(prelude.extended, created([]), items)
 
 
-@dataclass(frozen=True)
+@record
 class _Private:
     """An iterator that nothing else can see, so it doesn't matter how far a loop takes it."""
 

@@ -1,7 +1,6 @@
 """What a `for` loop can go through by number: ranges, rows, and their zips and reversals."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -17,10 +16,11 @@ from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.frontends.numpy.traced_numbers import scalar, within
 from einloom.ir.errors import Raised
+from einloom.ir.records import record
 from einloom.ops.values import ZERO
 
 
-@dataclass(frozen=True)
+@record
 class Numbered:
     domain: ir.Range
     item: Callable[[ir.Expr], Any]
@@ -40,7 +40,7 @@ class Filtered(NamedTuple):
     rest: Callable[[], Any]
 
 
-@dataclass(frozen=True)
+@record
 class Comprehension:
     """Each step gives an item, a `Filtered`, or the comprehension of the next `for`."""
 

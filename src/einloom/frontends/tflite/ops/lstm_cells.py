@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -22,6 +21,7 @@ from einloom.frontends.tflite.ops.recurrent import (
 from einloom.frontends.tflite.quantized import scale_of, zero_of
 from einloom.ir import Expr, prim
 from einloom.ir.formula import Datum, Formula, call, formula
+from einloom.ir.records import record
 from einloom.ops import fixed_point, layers, quantizing
 from einloom.ops.fixed_point import plus
 from einloom.ops.formulas.activations import clip
@@ -33,7 +33,7 @@ INPUT, FORGET, CELL, OUTPUT = range(4)
 _ADD, _MULTIPLY = partial(prim, "add"), partial(prim, "mul")
 
 
-@dataclass(frozen=True)
+@record
 class Gate:
     kind: int
     from_input: NodeOperand
@@ -48,7 +48,7 @@ class Gate:
         return np.zeros_like(numbers(self.bias)) if self.norm else numbers(self.bias)
 
 
-@dataclass(frozen=True)
+@record
 class RealCell:
     node: Node
     gates: Sequence[Gate]
@@ -96,7 +96,7 @@ class RealCell:
         return self.map(lambda each: clip(each, -limit, limit), x) if limit > 0 else x
 
 
-@dataclass(frozen=True)
+@record
 class IntegerCell(RealCell):
     """Gates are 16-bit numbers, held in int32s. Factors are in single precision, as in LiteRT."""
 

@@ -1,19 +1,19 @@
 """The parameters of an exported function: the source's own, its results, and then open sizes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
 
 from einloom import ir
 from einloom.backends.llvm.types import value_type
 from einloom.calling.signature import Item, Signature
+from einloom.ir.records import record
 
 # A "made" result is sparse, so the function allocates it, and a "size" may also be a stride.
 Role = Literal["read", "updated", "result", "made", "size"]
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     name: str
     item: Item  # as the source has it

@@ -8,19 +8,19 @@ for each diagonal of tiles
 """
 
 import math
-from dataclasses import dataclass
 from itertools import groupby, product
 
 from einloom import ir
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
 from einloom.backends.nests import NestLoop
+from einloom.ir.records import record
 
 _MOST_STEPS = 16
 _WINDOW_ROWS = 2
 _STRIP_ROWS = 128
 
 
-@dataclass(frozen=True)
+@record
 class _Lean:
     """Along one dimension, how far each step and each block must stay behind the one before."""
 
@@ -31,7 +31,7 @@ class _Lean:
         return {name: repr(place + time * self.slope) for name, place in self.places.items()}
 
 
-@dataclass(frozen=True)
+@record
 class _StencilPass:
     """The blocks of one innermost loop, which move together, and their accesses to arrays."""
 

@@ -6,7 +6,6 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 from einloom import analysis, ir
@@ -14,6 +13,7 @@ from einloom.backends.cpu.recipes import choices
 from einloom.backends.cpu.recipes.nest import Nest
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.nests import NestLoop, is_one_statement, limit_of
+from einloom.ir.records import record
 from einloom.schedule import BlockHandle, LoopHandle, Schedule
 from einloom.schedule.tree import blocks_in
 
@@ -22,7 +22,7 @@ _GATHER = 6
 _MOST_UNROLLED = 32
 
 
-@dataclass(frozen=True)
+@record
 class Task:
     loop: LoopHandle
     threads: bool = True  # no loop around it has taken them
