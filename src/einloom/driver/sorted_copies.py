@@ -9,7 +9,7 @@ from einloom.driver import compile_function
 from einloom.ir.code import Code, at_most, widen
 from einloom.ops.runs import RunBuilder
 from einloom.ops.sparse_building import Triplets, from_entries
-from einloom.ops.sparse_sorting import Entries, sort_lines
+from einloom.ops.sparse_sorting import EntryArrays, sort_lines
 from einloom.ops.values import Value
 from einloom.storage.scipy_arrays import scipy_kind
 
@@ -47,7 +47,7 @@ def _line_sorter(dtype: ir.DType, index: ir.DType) -> Callable[..., Any]:
     bounds, room = ir.Var("bounds", low=1, hint=1 << 16), ir.Var("room", low=0, hint=1 << 20)
     indptr, starts = (ir.Tensor(name, index, (bounds,)) for name in ("indptr", "starts"))
     given, copy = (
-        Entries(ir.Tensor("indices", index, (room,)), ir.Tensor("data", dtype, (room,)))
+        EntryArrays(ir.Tensor("indices", index, (room,)), ir.Tensor("data", dtype, (room,)))
         for _ in range(2)
     )
     size = code.let("size", widen(indptr[bounds - 1]))

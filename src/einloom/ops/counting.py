@@ -15,7 +15,7 @@ _WORD = ir.dtype("uint64")
 _FEWEST = 256  # elements that are worth a look
 
 
-class Span:
+class NumberSpan:
     """The numbers from the least of a vector to its greatest."""
 
     def __init__(self, code: Code, x: Value) -> None:
@@ -53,7 +53,7 @@ def sort(
     (length,) = x.shape
     if not x.dtype.is_integer or estimate(length) < _FEWEST:
         return otherwise()
-    span = Span(code, x)
+    span = NumberSpan(code, x)
 
     def by_counting() -> None:
         starts = code.array("starts", ir.INDEX, span.length + 2)

@@ -87,14 +87,16 @@ def contains(builder: RunBuilder, members: Value, x: Value) -> Value:
         if not x.dtype.is_integer:
             by_hashing()
         else:
-            span = counting.Span(code, members)
+            span = counting.NumberSpan(code, members)
             # A flag for each number takes no more memory than the hash table would.
             is_close = span.is_within(members.shape[0] * 32 + _SMALL_TABLE)
             code.choose(is_close, partial(_by_flags, code, span, members, x, result), by_hashing)
     return Value.of(result)
 
 
-def _by_flags(code: Code, span: counting.Span, members: Value, x: Value, result: ir.Tensor) -> None:
+def _by_flags(
+    code: Code, span: counting.NumberSpan, members: Value, x: Value, result: ir.Tensor
+) -> None:
     flags = code.array("flags", ir.BOOL, span.length + 1)
     code.fill(flags, 0, span.length + 1, ir.FALSE)
     with code.loop("member", 0, members.shape[0]) as number:

@@ -22,7 +22,7 @@ from einloom.ops.sparse_lines import (
     oriented,
     strips,
 )
-from einloom.ops.sparse_sorting import Entries
+from einloom.ops.sparse_sorting import EntryArrays
 from einloom.ops.values import ZERO, IndexMap, Shape, Value, point_in
 
 
@@ -118,7 +118,7 @@ def from_diagonals(
         with code.each(count) as line:
             code.set(lengths[line], ir.total(widen(inside) for inside, _, _ in crossings(line)))
 
-    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+    def fill(code: Code, starts: ir.Tensor, entries: EntryArrays) -> None:
         with strips(code, count) as strip, code.loop("line", *strip) as line:
             position = code.scalar("position", starts[line])
             for is_inside, along, value in crossings(line):
@@ -155,7 +155,7 @@ def from_blocks(
             with strips(code, count) as strip, code.loop("line", *strip) as at:
                 code.set(lengths[first + at], ir.total(b.line(code, at).length for _, b in band))
 
-    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+    def fill(code: Code, starts: ir.Tensor, entries: EntryArrays) -> None:
         for first, count, band in zip(firsts, counts, bands, strict=False):
             # A block by itself moves all its entries alike, so they go through one loop.
             moves_whole = len(band) == 1 and band[0][1].is_whole
@@ -201,7 +201,7 @@ def kronecker(
             with code.loop("inner", 0, b.count) as inner:
                 code.set(lengths[outer * b.count + inner], length * b.line(code, inner).length)
 
-    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+    def fill(code: Code, starts: ir.Tensor, entries: EntryArrays) -> None:
         with strips(code, count) as strip, code.loop("line", *strip) as at:
             outer, inner = a.line(code, at // period), b.line(code, at % period)
             place = code.scalar("place", starts[at])

@@ -15,7 +15,7 @@ from einloom.ops import result_formats
 from einloom.ops.builder import Builder
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
-from einloom.ops.sparse_sorting import STRIP, Entries, sort_lines
+from einloom.ops.sparse_sorting import STRIP, EntryArrays, sort_lines
 from einloom.ops.stated_derivatives import state_derivative
 from einloom.ops.values import ZERO, Indices, Shape, Value, point_in
 
@@ -213,7 +213,7 @@ def assembled(builder: RunBuilder, lines: Lines, name: str) -> Value:
         with strips(code, lines.count) as strip, code.loop("line", *strip) as at:
             code.set(lengths[at], lines.line(code, at).length)
 
-    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+    def fill(code: Code, starts: ir.Tensor, entries: EntryArrays) -> None:
         with strips(code, lines.count) as strip, code.loop("line", *strip) as at:
             line = lines.line(code, at)
             moved = code.let("moved", starts[at] - line.start)
@@ -246,7 +246,7 @@ def laid_out(
     builder: RunBuilder,
     result: ir.Tensor,
     measure: Callable[[Code, ir.Tensor], None],
-    fill: Callable[[Code, ir.Tensor, Entries], None],
+    fill: Callable[[Code, ir.Tensor, EntryArrays], None],
     is_disordered: ir.Expr = ir.FALSE,
 ) -> Value:
     """A matrix whose lines can be measured, and then written.
@@ -263,7 +263,7 @@ def laid_out(
     size = _as_extent(builder, starts[count], count)
     coordinates = ir.Tensor("coordinates", format.crd_type, (size,))
     values = ir.Tensor("values", result.dtype, (size,))
-    entries = Entries(coordinates, values)
+    entries = EntryArrays(coordinates, values)
     if is_disordered is ir.FALSE:
         with procedure(builder, name, coordinates, values) as code:
             fill(code, starts, entries)

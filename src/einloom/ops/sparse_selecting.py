@@ -20,7 +20,7 @@ from einloom.ops.sparse_lines import (
     oriented,
     strips,
 )
-from einloom.ops.sparse_sorting import Entries
+from einloom.ops.sparse_sorting import EntryArrays
 from einloom.ops.values import Indices, Value, point_in, with_item
 
 _SCAN = 32  # cycles to look through a line
@@ -61,7 +61,7 @@ def chosen_coordinates(builder: RunBuilder, lines: Lines, places: Value) -> Valu
                 code.step(length, last - first)
             code.set(lengths[at], length)
 
-    def fill(code: Code, starts: ir.Tensor, entries: Entries) -> None:
+    def fill(code: Code, starts: ir.Tensor, entries: EntryArrays) -> None:
         with strips(code, lines.count) as strip, code.loop("line", *strip) as at:
             line, stop = lines.line(code, at), code.let("stop", starts[at + 1])
             place, position = code.scalar("place", starts[at]), code.scalar("position", line.start)

@@ -17,7 +17,7 @@ _LONGEST_COMPARED = 256  # beyond which comparing all pairs takes longer than a 
 
 
 @dataclass(frozen=True)
-class Entries:
+class EntryArrays:
     """The arrays of a matrix that is being laid out."""
 
     coordinates: ir.Tensor
@@ -29,7 +29,7 @@ class Entries:
 
 
 def sort_lines(
-    code: Code, starts: ir.Tensor, entries: Entries, width: ir.Expr, reducer: ir.Reducer
+    code: Code, starts: ir.Tensor, entries: EntryArrays, width: ir.Expr, reducer: ir.Reducer
 ) -> None:
     """Duplicates are folded in their order. `starts` is brought up to date; no array shrinks."""
     count = starts.shape[0] - 1
@@ -50,7 +50,9 @@ def sort_lines(
 class _Strip:
     """Consecutive lines. Places and staged entries count from its first entry."""
 
-    def __init__(self, code: Code, starts: ir.Tensor, entries: Entries, number: ir.Expr) -> None:
+    def __init__(
+        self, code: Code, starts: ir.Tensor, entries: EntryArrays, number: ir.Expr
+    ) -> None:
         self.code, self.starts, self.entries = code, starts, entries
         self.first = code.let("first", number * STRIP)
         self.last = code.let("last", ir.minimum(self.first + STRIP, starts.shape[0] - 1))
@@ -79,7 +81,7 @@ class _Strip:
     def sort(self, width: ir.Expr, reducer: ir.Reducer, lost: ir.Load) -> None:
         code, size, entries = self.code, self.size, self.entries
         keys = code.array("keys", key_type(width), size + LANES)
-        staged = Entries(keys, code.array("values", entries.values.dtype, size))
+        staged = EntryArrays(keys, code.array("values", entries.values.dtype, size))
         with code.loop("at", 0, size, "vector") as at:
             staged.put(
                 code, at, entries.coordinates[self.base + at], entries.values[self.base + at]
@@ -103,12 +105,14 @@ class _Strip:
             lambda: self._fold(staged, places, reducer, lost),
         )
 
-    def _scatter(self, staged: Entries, places: ir.Tensor) -> None:
+    def _scatter(self, staged: EntryArrays, places: ir.Tensor) -> None:
         with self.code.loop("at", 0, self.size) as at:
             place = self.code.let("place", self.base + widen(places[at]))
             self.entries.put(self.code, place, staged.coordinates[at], staged.values[at])
 
-    def _fold(self, staged: Entries, places: ir.Tensor, reducer: ir.Reducer, lost: ir.Load) -> None:
+    def _fold(
+        self, staged: EntryArrays, places: ir.Tensor, reducer: ir.Reducer, lost: ir.Load
+    ) -> None:
         code, entries = self.code, self.entries
         distinct = code.array("distinct", places.dtype, self.size + 1)  # before each place
         code.fill(distinct, 0, self.size + 1, 0)

@@ -8,7 +8,7 @@ from einloom import ir
 from einloom.tuning import station
 from einloom.tuning.bench import Baseline
 from einloom.tuning.plans import Plans
-from einloom.tuning.sandbox import Lost
+from einloom.tuning.sandbox import WorkerLost
 from einloom.tuning.search import report_fault
 from einloom.tuning.station import SearchFolder, Worker
 from einloom.tuning.subjects import Subject
@@ -42,7 +42,7 @@ def hold(
         try:
             with station.worker_at(site) as worker, site.machine(alone=True):
                 rounds = _rounds(subject, plans, finalists, worker, seconds)
-        except Lost as error:
+        except WorkerLost as error:
             if not finalists:
                 raise ir.Error(f"{subject.func.name} can't be timed: {error}") from None
             finalists.pop()

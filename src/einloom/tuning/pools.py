@@ -15,7 +15,7 @@ from einloom import ir, platforms, storage
 from einloom.backends.cpu.system import usable_cores
 from einloom.tuning import station
 from einloom.tuning.bench import Baseline, Kit
-from einloom.tuning.sandbox import LEASE, Lost
+from einloom.tuning.sandbox import LEASE, WorkerLost
 from einloom.tuning.station import Job, SearchFolder
 
 T = TypeVar("T")
@@ -99,7 +99,9 @@ class Pool(Generic[T]):
         except ir.Error:
             raise  # the default itself can't run on these arguments
         except Exception as error:
-            reason = str(error) if isinstance(error, Lost) else f"its worker was lost: {error!r}"
+            reason = (
+                str(error) if isinstance(error, WorkerLost) else f"its worker was lost: {error!r}"
+            )
         if task.attempt >= _ATTEMPTS:
             return task.tag, None, {"status": "failed", "error": reason}
         self._start(again, kit)

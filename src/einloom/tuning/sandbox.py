@@ -22,7 +22,7 @@ _LONGEST_IDLE = 3600
 LEASE = "lease"  # a file in the folder of a search, which that keeps locked
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """The process is gone."""
 
 
@@ -61,8 +61,8 @@ class Sandbox:
             status = self._process.poll()
             self.kill()
             if status in (None, platforms.ALARM_STATUS) and limit:
-                raise Lost(f"it took more than {limit:.3g} s") from None
-            raise Lost(self._last_words(status or 0)) from None
+                raise WorkerLost(f"it took more than {limit:.3g} s") from None
+            raise WorkerLost(self._last_words(status or 0)) from None
         if failed:
             raise answer
         return answer

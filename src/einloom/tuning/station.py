@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from einloom import forks, ir, platforms
 from einloom.tuning.bench import Baseline, Candidate, Wrong, ZerosShow
-from einloom.tuning.sandbox import Lost, Sandbox
+from einloom.tuning.sandbox import Sandbox, WorkerLost
 from einloom.tuning.trials import Status
 
 # A candidate gets these seconds, or this many times what the default takes.
@@ -131,7 +131,7 @@ def status_of(error: Exception) -> tuple[Status, str]:
     return "refused" if refused else "failed", str(error).partition("\n")[0]
 
 
-FAILURES = (Lost, Wrong, ZerosShow, ir.Error, RuntimeError)
+FAILURES = (WorkerLost, Wrong, ZerosShow, ir.Error, RuntimeError)
 
 
 def run(token: str, digest: str, job: bytes, kit: bytes | None = None) -> bytes | None:

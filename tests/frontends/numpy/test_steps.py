@@ -26,7 +26,7 @@ import einloom as el
 from einloom.frontends.numpy import specialised, variant
 from einloom.frontends.numpy.control.effort import TooDeep
 from einloom.frontends.numpy.splitting import gains
-from einloom.frontends.numpy.splitting.regions import Region
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
 
 pytestmark = pytest.mark.filterwarnings("ignore:einloom runs")
 
@@ -88,7 +88,7 @@ def check(function, *calls):
 
 def regions(jitted):
     found = (each for s in jitted._fallback.splitters.values() for each in s.decisions())
-    return {each for each in found if isinstance(each, Region)}
+    return {each for each in found if isinstance(each, CompiledRegion)}
 
 
 def order_of_evaluation(x):

@@ -10,7 +10,7 @@ import numpy as np
 
 from einloom import analysis, ir, storage
 from einloom.backends.cpu import externals
-from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
+from einloom.backends.cpu.codegen.kernel import KernelText, emit_kernel
 from einloom.backends.cpu.codegen.standalone import linkage
 from einloom.backends.cpu.codegen.standalone.header import Export
 from einloom.backends.cpu.codegen.standalone.interface import constants_of, parameters_of
@@ -32,7 +32,7 @@ class Parts:
 
     def __init__(self, target: CpuTarget, auto: bool, symbols: Mapping[str, str]) -> None:
         self._target, self._auto, self._symbols = target, auto, symbols
-        self._kernels: list[Kernel] = []
+        self._kernels: list[KernelText] = []
         self._data: dict[str, str] = {}
         self._variables: dict[int, str] = {}  # the arrays that functions share, by address
         self.exports: list[Export] = []

@@ -34,7 +34,7 @@ from einloom.storage.torch_arrays import needs_gradient
 if TYPE_CHECKING:
     from einloom.driver.explanation import Explanation
     from einloom.frontends.numpy.on_gpu import OnGpu
-    from einloom.frontends.numpy.splitting.fallback import Fallback
+    from einloom.frontends.numpy.splitting.fallback import SplitCalls
     from einloom.frontends.numpy.splitting.splitter import Splitter
 
 # NumPy's classes for a wrong shape, type, axis, index or number derive from these.
@@ -79,10 +79,10 @@ class Jitted(Specialised, Inlined):
         self._streak: Streak | None = None
 
     @cached_property
-    def _fallback(self) -> Fallback:
-        from einloom.frontends.numpy.splitting.fallback import Fallback
+    def _fallback(self) -> SplitCalls:
+        from einloom.frontends.numpy.splitting.fallback import SplitCalls
 
-        return Fallback(self, self.__wrapped__, self._strict_fp)
+        return SplitCalls(self, self.__wrapped__, self._strict_fp)
 
     @cached_property
     def _on_gpu(self) -> OnGpu:

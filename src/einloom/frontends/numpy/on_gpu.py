@@ -15,7 +15,7 @@ from einloom import ir
 from einloom.backends.cuda.runtime.arrays import DeviceArray, DeviceSparse
 from einloom.backends.cuda.runtime.function import CudaFunction, Overlap, as_scipy
 from einloom.backends.cuda.runtime.libraries import about_to_change, library_of
-from einloom.backends.cuda.runtime.shadows import Result, Shadows
+from einloom.backends.cuda.runtime.shadows import DeviceResult, Shadows
 from einloom.backends.cuda.target import for_capability
 from einloom.driver.callables import launcher_of
 from einloom.frontends.numpy.program import TracedFunction, argument_name
@@ -99,7 +99,7 @@ class _GpuVariant:
 
 def _view(recipe: ViewRecipe, base: Any, *numbers: int) -> Any:
     shadows = _SHADOWS.get()
-    array = base.array if isinstance(base, Result) else shadows.parameter(base)
+    array = base.array if isinstance(base, DeviceResult) else shadows.parameter(base)
     if not isinstance(array, DeviceArray):  # the function has captured it from the host
         return recipe(base, *numbers)
     offset, strides = recipe.placed(1, array.strides, numbers)

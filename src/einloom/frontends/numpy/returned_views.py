@@ -13,14 +13,14 @@ from einloom.ops.values import ONE, ZERO, address, point_in
 NDArray = np.ndarray[Any, Any]
 
 
-class Layout(NamedTuple):
+class ViewLayout(NamedTuple):
     # The view's shape. Then for each axis of the base: the first index, and its step along each
     # axis of the view.
     numbers: tuple[ir.Expr, ...]
     is_flat: bool  # the base's memory counts as one axis
 
 
-def layout_of(view: Array, base: ir.Tensor | None) -> Layout | None:
+def layout_of(view: Array, base: ir.Tensor | None) -> ViewLayout | None:
     """None if no strides describe the view. Without a `base`, its memory may lie in any way."""
     point = point_in(view.extents)
     place = view.place(
@@ -33,7 +33,7 @@ def layout_of(view: Array, base: ir.Tensor | None) -> Layout | None:
         lines = [_line(view.owner.bounds.simplify(index), point) for index in indices]
         if all(lines):
             numbers = (number for line in lines for number in line)
-            return Layout((*view.extents, *numbers), indices is not place)
+            return ViewLayout((*view.extents, *numbers), indices is not place)
     return None
 
 

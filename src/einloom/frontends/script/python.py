@@ -64,7 +64,7 @@ _BUILTINS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ScriptSource:
     """Where a syntax tree came from: line `n` of the tree is `lines[n - 1]`."""
 
     file: str
@@ -98,7 +98,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Namespace:
-    source: Source
+    source: ScriptSource
     names: ChainMap[str, Any]
     # Turns a call of a C function into a statement before this one, and gives its result.
     call_out: Callable[[Directive], Any] | None = None

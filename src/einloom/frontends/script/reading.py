@@ -16,7 +16,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.script.facts import settled
 from einloom.frontends.script.parser import Macro, ScriptParser
-from einloom.frontends.script.python import Namespace, Source
+from einloom.frontends.script.python import Namespace, ScriptSource
 from einloom.frontends.script.signature import Declaration
 from einloom.frontends.script.words import T
 from einloom.ir.recursion import with_room
@@ -58,7 +58,9 @@ def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Name
             f"the source of {function.__name__} can't be found; "
             'put it in a file or a notebook, or give its text to einloom.parse(text, "script")'
         ) from None
-    source = Source(function.__code__.co_filename, [x.rstrip("\n") for x in lines], first, False)
+    source = ScriptSource(
+        function.__code__.co_filename, [x.rstrip("\n") for x in lines], first, False
+    )
     definition = _syntax(source)[0]
     if not isinstance(definition, ast.FunctionDef):
         raise source.error("expected a function made by `def`", definition)
@@ -76,7 +78,7 @@ def _definition(function: Any, caller: FrameType) -> tuple[ast.FunctionDef, Name
     return definition, Namespace(source, ChainMap({}, closure, *around, function.__globals__))
 
 
-def _syntax(source: Source) -> list[ast.stmt]:
+def _syntax(source: ScriptSource) -> list[ast.stmt]:
     """The statements of the source, which may be indented as a whole."""
     code = [line for line in source.lines if line.strip() and not line.lstrip().startswith("#")]
     indented = bool(code) and code[0][0].isspace()
@@ -121,7 +123,7 @@ def _annotation(node: ast.expr | None, scope: Namespace) -> Any:
 
 def parse_script(text: str, file: str = "<script>") -> ir.Module:
     """The script functions in `text`. Of the Python around them, only constants are looked at."""
-    source = Source(file, re.split(r"\r\n|\r|\n", text))
+    source = ScriptSource(file, re.split(r"\r\n|\r|\n", text))
     stated = re.match(VERSION_LINE.format(r"(\d{1,9})"), text)
     if stated and int(stated[1]) > VERSION:
         raise ir.ParseError(

@@ -61,12 +61,12 @@ class Model:
         self._buffers = [_contents(data, table) for table in root.tables(4)]
         _check_unused_parts(root)
         self._tables, self._names = root.tables(2), list(map(_operator_name, root.tables(1)))
-        self._graphs: dict[int, Graph] = {}
+        self._graphs: dict[int, Subgraph] = {}
 
-    def graph(self, number: int) -> "Graph":
+    def graph(self, number: int) -> "Subgraph":
         if number not in self._graphs:
             table = _item(self._tables, number, "subgraph")
-            self._graphs[number] = Graph(table, self._buffers, self._names)
+            self._graphs[number] = Subgraph(table, self._buffers, self._names)
         return self._graphs[number]
 
     def operators(self) -> Iterator[Operator]:
@@ -79,7 +79,7 @@ class Model:
                 reached += [each for each in dict.fromkeys(named) if each not in reached]
 
 
-class Graph:
+class Subgraph:
     def __init__(self, graph: Table, buffers: Sequence[np.ndarray], names: Sequence[str]) -> None:
         self._buffers, self._tensors = buffers, graph.tables(0)
         self.inputs, self.outputs = self._operands(graph, 1), self._operands(graph, 2)

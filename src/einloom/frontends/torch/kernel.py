@@ -75,7 +75,7 @@ class GraphKernel:
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
         self._is_single = len(func.results) == 1
-        self._layouts: list[recycling.Layout] = []  # of the last call's results
+        self._layouts: list[recycling.ResultLayout] = []  # of the last call's results
         _kernels[id(self)] = self
 
     def function(self) -> Callable[..., list[torch.Tensor]]:
@@ -96,7 +96,7 @@ class GraphKernel:
         arrays = list(map(np.asarray, [results] if self._is_single else results))
         if weights:  # in inference, little but the model's output leaves a kernel
             return list(map(as_tensor, arrays))
-        self._layouts = list(map(recycling.Layout.of, arrays))
+        self._layouts = list(map(recycling.ResultLayout.of, arrays))
         return list(map(recycling.lent, arrays))
 
     def _bound(self, weights: Sequence[torch.Tensor]) -> Compiled:

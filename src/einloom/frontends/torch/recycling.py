@@ -22,23 +22,23 @@ _MOST_BYTES_KEPT = 64 << 20
 _spare: dict[int, Array] = {}
 
 
-class Layout(NamedTuple):
+class ResultLayout(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
     strides: tuple[int, ...]
 
     @staticmethod
-    def of(array: Array) -> "Layout":
-        return Layout(array.shape, array.dtype, array.strides)
+    def of(array: Array) -> "ResultLayout":
+        return ResultLayout(array.shape, array.dtype, array.strides)
 
 
-def arrays_for(layouts: Sequence[Layout]) -> list[Array] | None:
+def arrays_for(layouts: Sequence[ResultLayout]) -> list[Array] | None:
     """One for each of these gapless layouts, or None unless some of them are spare."""
     if not (layouts and _spare):
         return None
-    known: dict[Layout, list[int]] = {}
+    known: dict[ResultLayout, list[int]] = {}
     for key, array in _spare.copy().items():
-        known.setdefault(Layout.of(array), []).append(key)
+        known.setdefault(ResultLayout.of(array), []).append(key)
     found = [_spare.pop(keys.pop(), None) if (keys := known.get(x)) else None for x in layouts]
     if all(array is None for array in found):
         return None

@@ -9,7 +9,7 @@ from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.ordered import assemble_in_order
 from einloom.lower.sparse.shares import Shares
 from einloom.ops.radix import SortColumns, key_type
-from einloom.ops.sparse_sorting import Entries, sort_lines
+from einloom.ops.sparse_sorting import EntryArrays, sort_lines
 
 
 def can_be_counted(nest: AssemblyNest) -> bool:
@@ -65,7 +65,7 @@ def assemble_by_counting(code: Code, nest: AssemblyNest, storage: Storage) -> No
 
         nest.run(code, (part,), place)
     if isinstance(nest.write, ir.Reduce) and not nest.is_permutation:
-        starts, entries = tree.positions[last], Entries(tree.coordinates[last], output.values)
+        starts, entries = tree.positions[last], EntryArrays(tree.coordinates[last], output.values)
         sort_lines(code, starts, entries, tensor.level_extents[last], nest.write.reducer)
         tree.sizes[last] = code.let("entries", widen(starts[parents]))
 

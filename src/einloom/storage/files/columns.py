@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from einloom.ir import ParseError, limits
-from einloom.storage.files.text import Line, TextFile
+from einloom.storage.files.text import TextFile, TextLine
 from einloom.storage.layout import Array, Shape
 
 
@@ -19,7 +19,7 @@ def column_major(values: Array, shape: Shape, name: str) -> Array:
 
 
 def refuse_size_line(
-    file: TextFile, indices: Sequence[Array], last: Array, first_line: Line | None
+    file: TextFile, indices: Sequence[Array], last: Array, first_line: TextLine | None
 ) -> None:
     """A first line that bounds the others and counts them may be a header, or an entry."""
     assert first_line is not None

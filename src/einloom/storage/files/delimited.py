@@ -15,7 +15,7 @@ import numpy as np
 
 from einloom.ir import DTYPES, FLOAT64, INT64, DType, ParseError
 from einloom.storage.files.streams import Stream
-from einloom.storage.files.text import SPELLINGS, Column, Line, Row, TextFile, plain_rows
+from einloom.storage.files.text import SPELLINGS, Column, Row, TextFile, TextLine, plain_rows
 from einloom.storage.layout import Array
 from einloom.storage.sources import NOT_UTF8, STRAY_BYTE
 
@@ -37,10 +37,10 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
 
 
 def read(stream: Stream, path: str) -> Array:
-    return Table(TextFile(stream, path), named_rows=True, is_dense=True).values
+    return DelimitedTable(TextFile(stream, path), named_rows=True, is_dense=True).values
 
 
-class Table:
+class DelimitedTable:
     """The numbers of a file, less its titles, its header and the labels of its rows.
 
     With `named_rows`, a first column of words under a header holds labels. `tidied` rewrites each
@@ -75,14 +75,14 @@ class Table:
         self._decimal_comma = self._has_decimal_commas()
         self.values = self._read()
 
-    def _lines(self) -> Iterator[Line]:
+    def _lines(self) -> Iterator[TextLine]:
         self._file.rewind(self._start)
         for line in self._file.spaced_lines():
             text = self._tidied(line.text)
             if "#" in text or "%" in text:
                 text = _COMMENT.sub("", text)
             if text.strip():
-                yield Line(line.number, text)
+                yield TextLine(line.number, text)
 
     def _rows(self) -> Iterator[Row]:
         for line in self._lines():
@@ -105,7 +105,7 @@ class Table:
                 cells = [cell.replace(",", ".") for cell in cells]
             yield line, cells
 
-    def line_of(self, row: int) -> Line:
+    def line_of(self, row: int) -> TextLine:
         return next(islice(self._body(), row, None))[0]
 
     def _refuse_unmarked_labels(self, sample: list[Row], header: list[str], is_dense: bool) -> None:

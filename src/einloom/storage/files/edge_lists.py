@@ -7,7 +7,7 @@ import numpy as np
 
 from einloom.storage.entries import Entries
 from einloom.storage.files.columns import refuse_size_line
-from einloom.storage.files.delimited import Table
+from einloom.storage.files.delimited import DelimitedTable
 from einloom.storage.files.streams import Stream
 from einloom.storage.files.text import TextFile, out_of_range
 from einloom.storage.layout import Array
@@ -31,7 +31,7 @@ def read_text(stream: Stream, path: str) -> Entries | Array:
     file.rewind(start)
     if is_snap:
         return _read_edges(file)
-    table = Table(file, named_rows=True)
+    table = DelimitedTable(file, named_rows=True)
     nodes = table.values[:, :2]
     if table.width in (2, 3) and (nodes == np.floor(abs(nodes))).all():
         raise file.error(
@@ -48,7 +48,7 @@ def _without_attributes(text: str) -> str:
 
 
 def _read_edges(file: TextFile) -> Entries:
-    table = Table(file, tidied=_without_attributes)
+    table = DelimitedTable(file, tidied=_without_attributes)
     first = table.line_of(0)
     if table.width not in (2, 3):
         cause = f"expected a source, a target and perhaps a weight, and found {table.width} columns"

@@ -10,10 +10,10 @@ from einloom.storage.files.streams import Stream
 from einloom.storage.files.text import (
     SPELLINGS,
     Column,
-    Line,
     LineOf,
     Note,
     TextFile,
+    TextLine,
     out_of_range,
     write_rows,
 )
@@ -39,9 +39,9 @@ def read(stream: Stream, path: str) -> Entries | Array:
         *indices, values = _read_columns(file, len(opening[0].tokens) - 1, FLOAT64)
         line_of: LineOf = file.row_line
     else:
-        from einloom.storage.files.delimited import Table
+        from einloom.storage.files.delimited import DelimitedTable
 
-        table = Table(file)
+        table = DelimitedTable(file)
         if table.width < 2:
             raise file.error("expected indices and then a value", table.line_of(0))
         indices = [table.indices(axis, _index(axis)) for axis in range(table.width - 1)]
@@ -50,7 +50,7 @@ def read(stream: Stream, path: str) -> Entries | Array:
     return _entries(file, None, indices, values, line_of)
 
 
-def _is_plain(line: Line) -> bool:
+def _is_plain(line: TextLine) -> bool:
     """Unlike a title, or what `np.savetxt` and spreadsheets write."""
     *indices, value = line.tokens
     return all(map(SPELLINGS["i"].fullmatch, indices)) and bool(SPELLINGS["f"].fullmatch(value))
@@ -117,7 +117,7 @@ def _written_as(type: DType) -> DType:
     return dtype("uint8") if type.kind == "bool" else type
 
 
-def _is_header(lines: list[Line]) -> bool:
+def _is_header(lines: list[TextLine]) -> bool:
     """Whether these are the rank and perhaps a count, the shape, and then an entry, if any.
 
     The extended format starts so. In a plain file, every line is as long as the first.

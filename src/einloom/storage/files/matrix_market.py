@@ -11,7 +11,7 @@ from einloom.storage.files.columns import column_major
 from einloom.storage.files.fast_table import fast_table
 from einloom.storage.files.streams import Stream
 from einloom.storage.files.symmetry import MIRRORS, mirrored
-from einloom.storage.files.text import Column, Line, Note, TextFile, write_rows
+from einloom.storage.files.text import Column, Note, TextFile, TextLine, write_rows
 from einloom.storage.layout import Array, Shape, SparseView
 
 _OBJECTS = {"matrix": ("row", "column"), "vector": ("row",), "tensor": ()}
@@ -57,7 +57,7 @@ def read(stream: Stream, path: str) -> Entries | Array:
 
 
 def has_banner(stream: Stream, path: str) -> bool:
-    first = next(TextFile(stream, path).lines(), Line(0, ""))
+    first = next(TextFile(stream, path).lines(), TextLine(0, ""))
     stream.seek(0)
     return first.text.lower().startswith(("%%matrixmarket", "%matrixmarket"))
 
@@ -90,7 +90,7 @@ def _read_header(file: TextFile) -> _MatrixHeader:
     return _MatrixHeader(axes, is_dense, field, symmetry, shape, count)
 
 
-def _banner_words(file: TextFile, banner: Line) -> list[str]:
+def _banner_words(file: TextFile, banner: TextLine) -> list[str]:
     words = banner.text.lower().lstrip("%").split()
     if not banner.text.startswith("%") or words[:1] != ["matrixmarket"]:
         raise file.error(f"the file must start with a header such as {_EXAMPLE!r}", banner)

@@ -15,7 +15,7 @@ from einloom.ir import FLOAT64, INT64, DType, ParseError
 from einloom.storage.entries import Entries
 from einloom.storage.files.streams import Stream, shortfall
 from einloom.storage.files.symmetry import mirrored
-from einloom.storage.files.text import Column, Line, Row, TextFile, out_of_range, plain_rows
+from einloom.storage.files.text import Column, Row, TextFile, TextLine, out_of_range, plain_rows
 from einloom.storage.layout import Array
 
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
@@ -46,7 +46,7 @@ def read(stream: Stream, path: str) -> Entries:
     field, symmetry = found[1].lower(), _SYMMETRIES.get(found[2].lower(), "general")
     if found[3].lower() == "e":
         raise file.error("the matrix is a list of finite elements; assemble it first", type_line)
-    sizes = Line(type_line.number, " ".join(found[4].split()[:3]))
+    sizes = TextLine(type_line.number, " ".join(found[4].split()[:3]))
     rows, columns, count = file.sizes(sizes, ["number of rows", "number of columns", "count"])
     if symmetry != "general" and rows != columns:
         cause = f"a {symmetry} matrix must be square, not of shape {(rows, columns)}"
@@ -72,7 +72,7 @@ def read(stream: Stream, path: str) -> Entries:
     return mirrored(file, symmetry, Entries((rows, columns), coordinates, values), indices.line_of)
 
 
-def _find_type_line(file: TextFile) -> tuple[Line, Line, re.Match[str]]:
+def _find_type_line(file: TextFile) -> tuple[TextLine, TextLine, re.Match[str]]:
     """The line of counts and the one after it. The title above them may be blank, or longer."""
     previous = None
     for line in islice(file.data_lines(), 10):
@@ -109,7 +109,7 @@ class _Section:
             parts.append(file.numbers(batch, column))
         self.numbers = np.concatenate(parts)
 
-    def line_of(self, position: int) -> Line | None:
+    def line_of(self, position: int) -> TextLine | None:
         self._file.rewind(self._start)
         return next(islice(self._file.data_lines(), position // self._fields.per_line, None), None)
 
@@ -152,7 +152,7 @@ class _Section:
         cells = [text[at : at + width].lstrip() for at in range(0, len(text), width)]
         return cells if all(cell and " " not in cell for cell in cells) else None
 
-    def _real(self, cell: str, line: Line) -> str:
+    def _real(self, cell: str, line: TextLine) -> str:
         """Fortran rescales a number with no point or no exponent, and most other readers don't."""
         if cell[-4:-3] in ("+", "-"):
             cell = _BARE_EXPONENT.sub(r"\1e", cell)

@@ -49,7 +49,7 @@ _NOTE_FIELDS = re.compile(
 )
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     number: int
     text: str
 
@@ -58,10 +58,10 @@ class Line(NamedTuple):
         return re.findall(r"[^ \t\f\v]+", re.split("[%#]", self.text, maxsplit=1)[0])
 
 
-Row = tuple[Line, list[str]]  # a line, and the cells that a reader has cut it into
+Row = tuple[TextLine, list[str]]  # a line, and the cells that a reader has cut it into
 
 
-LineOf = Callable[[int], Line | None]  # from the number of an entry
+LineOf = Callable[[int], TextLine | None]  # from the number of an entry
 
 
 class Column(NamedTuple):
@@ -115,31 +115,31 @@ class TextFile:
         self.stream.seek(mark[0])
         self.lines_read = mark[1]
 
-    def error(self, cause: str, line: Line | None = None) -> ParseError:
+    def error(self, cause: str, line: TextLine | None = None) -> ParseError:
         """A fault on `line`, or by default on the last line that was read."""
         if line is None:
             return ParseError(f"{self.path}:{max(self.lines_read, 1)}: {cause}")
         shown = "".join(c if c.isprintable() else " " for c in line.text[:100])
         return ParseError(f"{self.path}:{line.number}: {cause}\n  {shown}")
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[TextLine]:
         """The lines from here on that aren't blank."""
         while raw := self.stream.readline():
             self.lines_read += 1
             if text := _plain(raw).decode(errors="surrogateescape").strip(" \t\n\f\v"):
-                yield Line(self.lines_read, text)
+                yield TextLine(self.lines_read, text)
 
-    def spaced_lines(self) -> Iterator[Line]:
+    def spaced_lines(self) -> Iterator[TextLine]:
         """Every line from here on, with its quotes and its leading and trailing tabs."""
         for raw in self.stream:
             self.lines_read += 1
             text = raw.decode(errors="surrogateescape").replace("\N{MINUS SIGN}", "-")
-            line = Line(self.lines_read, text.rstrip("\r\n\x1a"))
+            line = TextLine(self.lines_read, text.rstrip("\r\n\x1a"))
             if "\r" in line.text:
                 raise self.error("the file mixes kinds of line end; save it with one kind", line)
             yield line
 
-    def data_lines(self) -> Iterator[Line]:
+    def data_lines(self) -> Iterator[TextLine]:
         """The lines from here on that aren't blank or comments."""
         for line in self.lines():
             if line.text[0] not in "%#":
@@ -147,18 +147,18 @@ class TextFile:
             elif found := _NOTE.match(" ".join(line.text.lower().split())):
                 self.note = self._note(line, int(found[1]), found[2])
 
-    def _note(self, line: Line, version: int, rest: str) -> Note:
+    def _note(self, line: TextLine, version: int, rest: str) -> Note:
         if version > NOTE_VERSION:
             raise self.error(f"a newer einloom wrote this file, in version {version}", line)
         fields = _NOTE_FIELDS.fullmatch(rest)
         if not fields or (fields[2] and fields[2] not in DTYPES) or (version > 1 and not fields[3]):
             counted = ", then entries=N" * (version > 1)
             raise self.error(f"expected shape=N,N,... and perhaps dtype=NAME{counted}", line)
-        sizes = Line(line.number, fields[1].replace(",", " "))
+        sizes = TextLine(line.number, fields[1].replace(",", " "))
         shape = self.sizes(sizes, ["size"] * len(sizes.tokens))
         return Note(shape, DTYPES.get(fields[2]), int(fields[3]) if fields[3] else None)
 
-    def sizes(self, line: Line, meanings: Sequence[str]) -> tuple[int, ...]:
+    def sizes(self, line: TextLine, meanings: Sequence[str]) -> tuple[int, ...]:
         """The numbers of a header line."""
         self._check_line(line, [Column(meaning) for meaning in meanings])
         sizes = tuple(map(int, line.tokens))
@@ -206,7 +206,7 @@ class TextFile:
                     raise self.error(fault, line)
         raise self.error(f"a {column.meaning} up to here is not a number")
 
-    def _check_line(self, line: Line, columns: Sequence[Column]) -> None:
+    def _check_line(self, line: TextLine, columns: Sequence[Column]) -> None:
         tokens = line.tokens
         if any(map(STRAY_BYTE.search, tokens)):
             raise self.error(NOT_UTF8, line)
@@ -225,7 +225,7 @@ class TextFile:
         """A fault in a row of the table, counted from 0, or at its end if there is no such row."""
         return self.error(cause, self.row_line(row))
 
-    def row_line(self, row: int) -> Line | None:
+    def row_line(self, row: int) -> TextLine | None:
         self.rewind(self._table_start)
         return next(islice(self.data_lines(), row, None), None)
 

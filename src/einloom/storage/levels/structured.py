@@ -16,7 +16,7 @@ from einloom.storage.memory import zeros
 HOLE = LARGEST_GROUP  # one bit, which is above all those of a coordinate
 
 
-class Structured(Layout):
+class StructuredLayout(Layout):
     @property
     def _ratio(self) -> tuple[int, int]:
         assert self.level.traits.ratio is not None
@@ -138,4 +138,4 @@ class Structured(Layout):
                         code.step(free)
 
 
-LAYOUT = Structured
+LAYOUT = StructuredLayout

@@ -11,7 +11,7 @@ from dataclasses import replace
 from einloom import ir
 from einloom.analysis import Bounds
 from einloom.backends.cpu.codegen import abi
-from einloom.backends.cpu.codegen.kernel import Kernel, emit_kernel
+from einloom.backends.cpu.codegen.kernel import KernelText, emit_kernel
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.types import argument_type
 from einloom.calling.signature import Signature
@@ -70,7 +70,7 @@ def _most_steps(body: ir.Body, bounds: Bounds) -> float:
     return steps
 
 
-def emit_entry(func: ir.Func, table: abi.SlotTable, target: CpuTarget, symbol: str) -> Kernel:
+def emit_entry(func: ir.Func, table: abi.SlotTable, target: CpuTarget, symbol: str) -> KernelText:
     """`expect`, and a `launch` that calls the kernel `symbol`."""
     slots = (*table.params, *table.results)
     places = dict(zip((*func.params, *func.results), slots, strict=True))

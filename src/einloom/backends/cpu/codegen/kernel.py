@@ -13,7 +13,7 @@ from einloom.calling.signature import Signature
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelText:
     text: str
     declarations: set[str]
     failures: tuple[ir.Failure, ...]  # status k means failures[k - 1]
@@ -24,19 +24,21 @@ def kernel_symbol(name: str) -> str:
     return "kernel." + re.sub(r"\W", lambda odd: f".{ord(odd[0]):x}.", name, flags=re.ASCII)
 
 
-def module_text(*kernels: Kernel) -> str:
+def module_text(*kernels: KernelText) -> str:
     declarations = sorted(set().union(*[kernel.declarations for kernel in kernels]))
     return "\n".join([*[kernel.text for kernel in kernels], *declarations, ""])
 
 
-def emit_kernel(func: ir.Func, target: CpuTarget, symbol: str, *, polled: bool = False) -> Kernel:
+def emit_kernel(
+    func: ir.Func, target: CpuTarget, symbol: str, *, polled: bool = False
+) -> KernelText:
     unit = KernelUnit(func, target, symbol, set(), polled)
     for call in func.loops:
         if isinstance(call, ir.Invoke) and call.kernel and id(call.kernel) not in unit.callees:
             name = unit.callees[id(call.kernel)] = f"{symbol}.{call.function}{len(unit.callees)}"
             _define(replace(unit, func=call.kernel, symbol=name), "define internal")
     _define(unit, "define")
-    return Kernel("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
+    return KernelText("\n".join(unit.definitions), unit.declarations, tuple(unit.failures))
 
 
 def _define(unit: KernelUnit, keywords: str) -> None:

@@ -27,13 +27,13 @@ _LONGEST = 1 << 16  # a longer row is better shared among blocks, unless there a
 _MOST_NESTS = 12
 
 
-class Group(NamedTuple):
+class RowGroup(NamedTuple):
     nests: list[Nest]
     depth: int  # of the loops over rows
     lanes: int
 
 
-def group(following: Iterable[Nest]) -> Group | None:
+def group(following: Iterable[Nest]) -> RowGroup | None:
     """The one that starts with the first of these nests."""
     nests: list[Nest] = []
     for nest in following:
@@ -53,7 +53,9 @@ def group(following: Iterable[Nest]) -> Group | None:
         return None
     is_sparse = not all(nest.is_dense for nest in nests)
     lanes = max(power_of_two(longest, 32), 2)
-    return Group(nests, depth, lanes if is_sparse else max(power_of_two(longest / 8, BLOCK), lanes))
+    return RowGroup(
+        nests, depth, lanes if is_sparse else max(power_of_two(longest / 8, BLOCK), lanes)
+    )
 
 
 def _has_rows(nest: Nest, depth: int) -> bool:
@@ -84,7 +86,7 @@ def _follows(nest: Nest, nests: list[Nest], depth: int) -> bool:
     return all(a.extent is b.extent for a, b in pairs) and all(map(is_own, passed))
 
 
-def schedule(sch: Schedule, group: Group) -> None:
+def schedule(sch: Schedule, group: RowGroup) -> None:
     nests, depth = [nest.on(sch) for nest in group.nests], group.depth
     sch.merge(*[sch.get_loops(nest.block)[depth - 1] for nest in nests])
     rows = nests[0].fuse(sch.get_loops(nests[0].block)[:depth])

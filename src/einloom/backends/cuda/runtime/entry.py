@@ -21,7 +21,7 @@ _BYTE = ir.dtype("uint8")
 _PHASE = 16  # a copy keeps its address modulo this
 
 
-class Entry:
+class HostEntry:
     """Each list of arguments has the parameters, and then an out or None for each result."""
 
     def __init__(

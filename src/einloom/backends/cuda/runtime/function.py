@@ -10,8 +10,13 @@ import numpy as np
 from einloom import ir, storage
 from einloom.backends.cuda.program import CudaBinary
 from einloom.backends.cuda.runtime.arrays import Allocator, DeviceArray, DeviceSparse
-from einloom.backends.cuda.runtime.entry import Entry
-from einloom.backends.cuda.runtime.libraries import Library, about_to_change, borrowed, library_of
+from einloom.backends.cuda.runtime.entry import HostEntry
+from einloom.backends.cuda.runtime.libraries import (
+    ArrayLibrary,
+    about_to_change,
+    borrowed,
+    library_of,
+)
 from einloom.backends.cuda.target import CudaTarget
 from einloom.backends.sparse_calls import Disordered, SparseCall, raise_failure
 from einloom.calling.signature import Signature
@@ -31,7 +36,7 @@ class CudaFunction:
     def __init__(self, func: ir.Func, binary: CudaBinary, target: CudaTarget) -> None:
         self.signature, self._func = Signature(func), func
         fail = partial(raise_failure, binary.failures_in(func), func.name, func.location)
-        self._entry = Entry(binary, target, fail)
+        self._entry = HostEntry(binary, target, fail)
         self._from_host = SparseCall(func, binary.written, self._entry)
 
     def call(self, *args: Any) -> Any:
@@ -48,7 +53,7 @@ class CudaFunction:
         results = tuple(self.in_library(library, taken))
         return results[0] if len(results) == 1 else results
 
-    def in_library(self, library: Library, args: Sequence[Any]) -> list[Any]:
+    def in_library(self, library: ArrayLibrary, args: Sequence[Any]) -> list[Any]:
         """From borrowed arrays to the library's own."""
         if (made := self.on_device(library, args)) is None:
             raise self._misfit(args)

@@ -18,7 +18,7 @@ from einloom.storage.layout import Shape
 from einloom.storage.scipy_arrays import scipy_kind
 
 
-class Library(Allocator):
+class ArrayLibrary(Allocator):
     """On one device, and on the stream that is the library's current one there."""
 
     @abstractmethod
@@ -40,7 +40,7 @@ class Library(Allocator):
         return self._sparse(str(kind), array.shape, array.arrays)
 
 
-class Torch(Library):
+class Torch(ArrayLibrary):
     def __init__(self, number: int) -> None:
         self._torch = sys.modules["torch"]
         stream = self._torch.cuda.current_stream(number).cuda_stream
@@ -83,7 +83,7 @@ class Torch(Library):
         )
 
 
-class CuPy(Library):
+class CuPy(ArrayLibrary):
     def __init__(self, number: int) -> None:
         self._cupy = sys.modules["cupy"]
         with self._cupy.cuda.Device(number):
@@ -112,7 +112,7 @@ class CuPy(Library):
             )
 
 
-def library_of(named: Iterable[tuple[str, object]]) -> Library:
+def library_of(named: Iterable[tuple[str, object]]) -> ArrayLibrary:
     """That of the first array on a GPU. Every other array must be on the same one."""
     places = [
         (name, x, gpu_of(x))

@@ -11,7 +11,7 @@ import numpy as np
 from einloom import ir, platforms, storage
 from einloom.backends.cuda.runtime.arrays import DeviceArray, DeviceSparse, reach
 from einloom.backends.cuda.runtime.function import OnDevice, as_scipy
-from einloom.backends.cuda.runtime.libraries import Library, borrowed
+from einloom.backends.cuda.runtime.libraries import ArrayLibrary, borrowed
 from einloom.calling.overlap import arrays_of
 from einloom.storage.foreign import gpu_of
 from einloom.storage.layout import Array
@@ -24,10 +24,10 @@ def _zeros(bits: int) -> Array:
     return np.frombuffer(platforms.zeroed_pages(1 << bits, mostly_unused=True), np.uint8)
 
 
-class Result:
+class DeviceResult:
     """A dense result. Where Python's own number is wanted, it is fetched."""
 
-    def __init__(self, library: Library, array: DeviceArray) -> None:
+    def __init__(self, library: ArrayLibrary, array: DeviceArray) -> None:
         self.library, self.array = library, array
 
     def item(self) -> Any:
@@ -36,14 +36,14 @@ class Result:
 
     __index__ = __int__ = __float__ = __complex__ = __bool__ = item
 
-    def __getitem__(self, _: object) -> "Result":
+    def __getitem__(self, _: object) -> "DeviceResult":
         return self
 
 
 class Shadows:
     """Those of one call."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: ArrayLibrary) -> None:
         self.library = library
         self._shadows: dict[int, Any] = {}  # by the id of the library's array
         self._originals: dict[int, tuple[Any, OnDevice]] = {}  # by the id of the shadow
@@ -85,14 +85,14 @@ class Shadows:
 
     def result(self, made: OnDevice) -> Any:
         if isinstance(made, DeviceArray):
-            return Result(self.library, made)
+            return DeviceResult(self.library, made)
         arrays = [np.broadcast_to(np.zeros((), x.dtype.numpy), x.shape) for x in made.arrays]
         self._made[arrays[-1].ctypes.data] = arrays[-1], made
         return storage.SparseTensor.from_arrays(made.shape, made.format, arrays)
 
     def returned(self, value: Any) -> Any:
         """As the caller's library has it."""
-        if isinstance(value, Result):
+        if isinstance(value, DeviceResult):
             return self.library.native(value.array)
         if storage.is_sparse(value) and id(value) not in self._originals:
             values = value.values if type(value) is storage.SparseTensor else value.data

@@ -20,7 +20,7 @@ _CONSUMING = ("sum", "prod", "min", "max", "any", "all", "list", "tuple")
 _Comprehension = ast.ListComp | ast.GeneratorExp
 
 
-class Expressions(ast.NodeTransformer):
+class ExpressionRewriter(ast.NodeTransformer):
     def __init__(self, receiver: str | None, rewrite_body: Callable[[Function], None]) -> None:
         self._receiver = receiver  # of a method, for `super()`
         self._rewrite_body = rewrite_body

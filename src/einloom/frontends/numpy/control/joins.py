@@ -10,8 +10,8 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.kinds import (
     UNUSED,
-    Field,
     Kind,
+    KindField,
     Lost,
     Part,
     Unjoinable,
@@ -50,7 +50,7 @@ class Join:
     kinds: Mapping[int, Kind]
 
     @property
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         return [field for kind in self.kinds.values() for field in kind.fields()]
 
     def parts(self, states: Mapping[int, Any]) -> list[Part]:
@@ -75,23 +75,23 @@ class Join:
                 trace.journal.set(slot, kind.built(remaining))
 
 
-def _named(field: Field, name: ir.Operand) -> ir.Expr | Value | Array:
+def _named(field: KindField, name: ir.Operand) -> ir.Expr | Value | Array:
     if isinstance(name, ir.Expr):
         return name
     value = Value.of(name)
     return Array(Allocation(value, strides=name.steps), value.shape) if field.is_named else value
 
 
-def new_name(field: Field, name: str) -> ir.Binding:
+def new_name(field: KindField, name: str) -> ir.Binding:
     if field.shape is None:
         return ir.Var(name, field.dtype)
     return ir.Tensor(name, field.dtype, field.shape, strides=field.strides)
 
 
-def operands(fields: Sequence[Field], parts: Sequence[Part]) -> tuple[ir.Operand | None, ...]:
+def operands(fields: Sequence[KindField], parts: Sequence[Part]) -> tuple[ir.Operand | None, ...]:
     trace, held = current(), dict[int, ir.Tensor]()
 
-    def operand(field: Field, part: Part) -> ir.Operand | None:
+    def operand(field: KindField, part: Part) -> ir.Operand | None:
         if part is None or isinstance(part, ir.Expr):
             return part
         if id(part) not in held:

@@ -23,7 +23,7 @@ Jumps = frozenset[Jump]  # those that may be under way
 ONWARD: Jumps = frozenset({Jump.NONE})
 
 
-class Frame:
+class CallFrame:
     """One call of a rewritten function."""
 
     def __init__(self, variables: Collection[CellType]) -> None:

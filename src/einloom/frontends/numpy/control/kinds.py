@@ -46,7 +46,7 @@ class Maybe:
     __bool__ = __eq__ = __hash__ = __repr__ = __iter__ = _refuse
 
 
-class Field(NamedTuple):
+class KindField(NamedTuple):
     """One operand of a kind."""
 
     dtype: ir.DType
@@ -56,7 +56,7 @@ class Field(NamedTuple):
 
 
 class Kind:
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         return []
 
     def parts(self, value: Any) -> list[Part]:
@@ -132,9 +132,9 @@ class Lost(Kind):
 class Contents(Kind):
     """Of memory that is the same on each path."""
 
-    field: Field
+    field: KindField
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         return [self.field]
 
     def parts(self, value: Any) -> list[Part]:
@@ -145,16 +145,16 @@ class Contents(Kind):
 
 
 @dataclass(frozen=True)
-class Dense(Kind):
+class DenseKind(Kind):
     """An array. It is passed by value, and is good while none that it may be has changed."""
 
-    field: Field
+    field: KindField
     read_only: bool
     legacy: bool
     has_choice: bool = True  # it comes with the journal's number for the array that it is
 
-    def fields(self) -> list[Field]:
-        return [self.field, *[Field(ir.INDEX)] * self.has_choice]
+    def fields(self) -> list[KindField]:
+        return [self.field, *[KindField(ir.INDEX)] * self.has_choice]
 
     def parts(self, value: Any) -> list[Part]:
         if not self.has_choice:
@@ -176,7 +176,7 @@ class Items(Kind):
     keys: tuple[Any, ...]
     kinds: tuple[Kind, ...]
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         return [field for kind in self.kinds for field in kind.fields()]
 
     def parts(self, value: Any) -> list[Part]:
@@ -202,7 +202,7 @@ class Copied(Kind):
 
     contents: Kind
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         return self.contents.fields()
 
     def parts(self, value: Any) -> list[Part]:
@@ -223,8 +223,8 @@ class Partial(Kind):
     kind: Kind
     otherwise: object
 
-    def fields(self) -> list[Field]:
-        return [*self.kind.fields(), Field(ir.BOOL)]
+    def fields(self) -> list[KindField]:
+        return [*self.kind.fields(), KindField(ir.BOOL)]
 
     def parts(self, value: Any) -> list[Part]:
         if are_alike(value, self.otherwise):  # zeros, as a scalar may be some list's length

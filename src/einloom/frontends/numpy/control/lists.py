@@ -17,7 +17,7 @@ from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.effort import unrolled
-from einloom.frontends.numpy.control.kinds import Dense, Kind, Unjoinable
+from einloom.frontends.numpy.control.kinds import DenseKind, Kind, Unjoinable
 from einloom.frontends.numpy.control.mixed_numbers import Number, class_of, dtype_of, element_of
 from einloom.frontends.numpy.control.rows import Rows, capacity, length_of, rows_in
 from einloom.frontends.numpy.control.unifying import item_kind
@@ -176,7 +176,7 @@ class ListView(Traced, ArrayLike, table.Intercepting):
     def as_array(self) -> Array:
         trace, rows = current(), self.rows
         columns = rows.filled()
-        if not isinstance(kind := rows.kind, Number | Dense):
+        if not isinstance(kind := rows.kind, Number | DenseKind):
             return self._tuples_as_array(columns)
         array = columns[0]
         if isinstance(kind, Number) and {*map(dtype_of, kind.classes)} - {kind.dtype}:

@@ -13,7 +13,7 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.numpy.control.branches import settled
 from einloom.frontends.numpy.control.effort import TooLong, TooManySteps, burn_fuel, unrolled
-from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
+from einloom.frontends.numpy.control.jumps import ONWARD, CallFrame, Jump, Jumps
 from einloom.frontends.numpy.control.rolling import RolledLoop, Step, Trading
 from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.refusals import NeedsPython
@@ -27,7 +27,7 @@ _MOST_PLAIN_STEPS = 64
 _FAILED_ATTEMPT = 400  # statements' worth of fuel, as attempts multiply with each level of a nest
 
 
-def in_turn(frame: Frame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jumps:
+def in_turn(frame: CallFrame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jumps:
     """A step for each item."""
     for item in unrolled(items):
         jumps = frame.landed(jumps, Jump.NONE, partial(step, item))
@@ -38,7 +38,7 @@ def in_turn(frame: Frame, jumps: Jumps, items: Iterable[Any], step: Step) -> Jum
     return jumps
 
 
-def counted(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
+def counted(frame: CallFrame, domain: ir.Range, step: Step) -> Jumps:
     trace, steps, jumps = current(), ir.constant(domain.extent), None
     if steps is not None and steps <= _MOST_PLAIN_STEPS:
         numbers = [scalar(domain.start + n) for n in range(steps)]
@@ -49,7 +49,7 @@ def counted(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
     return _rolled(frame, domain, step) if jumps is None else jumps
 
 
-def _fused(frame: Frame, numbers: Sequence[Any], step: Step) -> Jumps | None:
+def _fused(frame: CallFrame, numbers: Sequence[Any], step: Step) -> Jumps | None:
     """A short loop, unrolled, unless its step is long."""
     trace, jumps = current(), None
     with _copied(len(numbers)):
@@ -79,7 +79,7 @@ def _at_once(steps: Iterator[Jumps], end: Jumps | None) -> Jumps | None:
     return None
 
 
-def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
+def _rolled(frame: CallFrame, domain: ir.Range, step: Step) -> Jumps:
     trace = current()
 
     def peeled(number: int) -> Jumps:
@@ -100,7 +100,7 @@ def _rolled(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
         return in_turn(frame, jumps, numbers, lambda number: step(scalar(domain.start + number)))
 
 
-def uncounted(frame: Frame, step: Step) -> Jumps:
+def uncounted(frame: CallFrame, step: Step) -> Jumps:
     if (jumps := _at_once(map(step, range(_MOST_PLAIN_STEPS)), None)) is not None:
         return jumps
     jumps, failure = _settling(frame, step, lambda _: RolledLoop(frame, None, step).add())
@@ -132,7 +132,7 @@ def _copied(times: int) -> Iterator[None]:
 
 
 def _settling(
-    frame: Frame, peeled: Callable[[int], Jumps], rest: Callable[[int], Jumps]
+    frame: CallFrame, peeled: Callable[[int], Jumps], rest: Callable[[int], Jumps]
 ) -> tuple[Jumps, Exception | None]:
     """The loop, after as few peeled steps as it takes; or else only those, and what went wrong."""
     jumps, failures = ONWARD, []
@@ -149,7 +149,7 @@ def _settling(
     return jumps, failures[-1]
 
 
-def _repeated(frame: Frame, domain: ir.Range, step: Step) -> Jumps:
+def _repeated(frame: CallFrame, domain: ir.Range, step: Step) -> Jumps:
     trace = current()
     if trace.decided(ir.less(domain.start, domain.stop)) is False:
         return ONWARD

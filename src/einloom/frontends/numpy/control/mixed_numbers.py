@@ -13,8 +13,8 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.control.kinds import (
     Columns,
-    Field,
     Kind,
+    KindField,
     Part,
     Parts,
     Unjoinable,
@@ -79,9 +79,9 @@ class Number(Kind):
         """Those whose values the stand-in's own may not tell."""
         return [cls for cls in self.classes if dtype_of(cls) is not self.dtype]
 
-    def fields(self) -> list[Field]:
-        flags = [Field(ir.BOOL) for _ in self.classes[:-1]]
-        return [Field(self.dtype), *flags, *[Field(dtype_of(cls)) for cls in self._apart]]
+    def fields(self) -> list[KindField]:
+        flags = [KindField(ir.BOOL) for _ in self.classes[:-1]]
+        return [KindField(self.dtype), *flags, *[KindField(dtype_of(cls)) for cls in self._apart]]
 
     def parts(self, value: Any) -> list[Part]:
         cases = {case.cls: case for case in _cases(value)}

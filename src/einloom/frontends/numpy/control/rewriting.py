@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 from types import CodeType
 from weakref import WeakSet
 
-from einloom.frontends.numpy.control.expression_rewriting import Expressions
+from einloom.frontends.numpy.control.expression_rewriting import ExpressionRewriter
 from einloom.frontends.numpy.control.syntax import (
     RUNTIME,
     bound_names,
@@ -74,7 +74,7 @@ def _rewrite(code: CodeType, _: str) -> CodeType:
 def _rewrite_body(node: Function, knows_class: bool) -> None:
     first = [*node.args.posonlyargs, *node.args.args][:1]
     receiver = first[0].arg if first and knows_class else None
-    expressions = Expressions(receiver, partial(_rewrite_body, knows_class=knows_class))
+    expressions = ExpressionRewriter(receiver, partial(_rewrite_body, knows_class=knows_class))
     if isinstance(node, ast.Lambda):
         node.body = expressions.passed(node.body)
     elif not any(isinstance(each, ast.Yield | ast.YieldFrom) for each in own_nodes(*node.body)):
@@ -90,7 +90,7 @@ def _refusal(what: str) -> ast.stmt:
 
 
 class _Statements:
-    def __init__(self, function: ast.FunctionDef, expressions: Expressions) -> None:
+    def __init__(self, function: ast.FunctionDef, expressions: ExpressionRewriter) -> None:
         self._function, self._expressions = function, expressions
         self._closures: list[ast.stmt] = []
         own = own_nodes(*function.body)
@@ -114,7 +114,7 @@ class _Statements:
             body = [_refusal("a change to a global variable")]
         closure = ast.FunctionDef(label, parameters(*names), body, [], None)
         self._closures.append(ast.copy_location(closure, source))
-        return helper("Piece", name(label))
+        return helper("Thunk", name(label))
 
     def _value(self, value: ast.expr, source: ast.stmt) -> ast.expr:
         return self._closure(ast.Return(value), source)

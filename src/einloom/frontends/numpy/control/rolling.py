@@ -10,8 +10,8 @@ from typing import Any
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.joins import Join, Links, links, new_name, operands, slot_kind
-from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
-from einloom.frontends.numpy.control.kinds import Dense, Kind, Lost, Partial
+from einloom.frontends.numpy.control.jumps import ONWARD, CallFrame, Jump, Jumps
+from einloom.frontends.numpy.control.kinds import DenseKind, Kind, Lost, Partial
 from einloom.frontends.numpy.control.mixed_numbers import Number
 from einloom.frontends.numpy.control.rows import length_of, rows_in
 from einloom.frontends.numpy.control.unifying import are_older, vetted
@@ -47,7 +47,7 @@ class _Induction:
 
 class RolledLoop:
     def __init__(
-        self, frame: Frame, domain: ir.Range | None, step: Step, may_trade: bool = False
+        self, frame: CallFrame, domain: ir.Range | None, step: Step, may_trade: bool = False
     ) -> None:
         self._trace, self._frame, self._domain, self._step = current(), frame, domain, step
         self._may_trade = may_trade
@@ -213,5 +213,7 @@ def _memory(value: object) -> int:
 def _is_loose(kind: Kind) -> bool:
     """Whether it allows for more than a step may leave."""
     return (
-        bool(kind.classes) if isinstance(kind, Number) else isinstance(kind, Dense | Partial | Lost)
+        bool(kind.classes)
+        if isinstance(kind, Number)
+        else isinstance(kind, DenseKind | Partial | Lost)
     )

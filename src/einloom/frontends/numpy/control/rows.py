@@ -18,8 +18,8 @@ from einloom.analysis import estimate
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.control.kinds import (
-    Field,
     Kind,
+    KindField,
     Part,
     Parts,
     Unjoinable,
@@ -85,7 +85,7 @@ def _column(value: Value, *sources: Part) -> Array:
     return column
 
 
-def _stacked(field: Field, parts: Sequence[Part]) -> Array:
+def _stacked(field: KindField, parts: Sequence[Part]) -> Array:
     shape = (ir.as_index(len(parts)), *(field.shape or ()))
     numbers = [part for part in parts if isinstance(part, ir.Expr)]
     if not parts:
@@ -214,10 +214,10 @@ class Listed(Kind):
     room: ir.Expr
     is_full: bool  # on every path
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[KindField]:
         each = [(field.dtype, (self.room, *(field.shape or ()))) for field in self.item.fields()]
-        columns = [Field(dtype, shape, None, True) for dtype, shape in each]
-        return [*columns, *[Field(ir.INDEX)] * (not self.is_full)]
+        columns = [KindField(dtype, shape, None, True) for dtype, shape in each]
+        return [*columns, *[KindField(ir.INDEX)] * (not self.is_full)]
 
     def parts(self, value: Any) -> list[Part]:
         rows = (rows_in(value) or Rows.of(value, self.item)).converted(self.item, self.room)

@@ -19,7 +19,7 @@ from einloom.frontends.numpy.control.branches import (
     unreachable,
 )
 from einloom.frontends.numpy.control.effort import TooDeep, burn_fuel
-from einloom.frontends.numpy.control.jumps import ONWARD, Frame, Jump, Jumps
+from einloom.frontends.numpy.control.jumps import ONWARD, CallFrame, Jump, Jumps
 from einloom.frontends.numpy.control.objects import Unreadable
 from einloom.frontends.numpy.control.rolling import Step
 from einloom.frontends.numpy.control.sequences import Comprehension, Filtered, numbered
@@ -35,7 +35,7 @@ _FREE_NESTING = 3  # as in `sum(sum(...) for ...)`, which is no recursion
 
 
 @dataclass(frozen=True)
-class Piece:
+class Thunk:
     """A simple statement or an expression, as a closure over the function's variables."""
 
     closure: FunctionType
@@ -67,7 +67,7 @@ _AT = (lambda action: action()).__code__
 
 
 class Statement(Protocol):
-    def run(self, frame: Frame) -> Jumps: ...
+    def run(self, frame: CallFrame) -> Jumps: ...
 
 
 Block = Sequence[Statement]
@@ -75,7 +75,7 @@ Block = Sequence[Statement]
 
 def run(variables: FunctionType, block: Block) -> Any:
     """The body of a function. `variables` closes over its own."""
-    trace, frame = current(), Frame(variables.__closure__ or ())
+    trace, frame = current(), CallFrame(variables.__closure__ or ())
     if trace.calls.count(variables.__code__) >= _FREE_NESTING:
         # One that the data ends goes ever deeper into branches, where tracing is ever slower.
         trace.recursive_calls += max(1, trace.depth - _FREE_NESTING) ** 2
@@ -96,7 +96,7 @@ def run(variables: FunctionType, block: Block) -> Any:
     return joined_value(frame.result, "what this function returns")
 
 
-def _run(block: Block, frame: Frame) -> Jumps:
+def _run(block: Block, frame: CallFrame) -> Jumps:
     for place, statement in enumerate(block):
         if (jumps := statement.run(frame)) != ONWARD:
             rest = block[place + 1 :]
@@ -106,15 +106,15 @@ def _run(block: Block, frame: Frame) -> Jumps:
 
 @dataclass(frozen=True)
 class Simple:
-    piece: Piece
+    piece: Thunk
 
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         self.piece()
         return ONWARD
 
 
 class Return(Simple):
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         current().journal.set(frame.result, self.piece())
         return frame.jump(Jump.RETURN)
 
@@ -122,7 +122,7 @@ class Return(Simple):
 class Raise(Simple):
     """Where the kernel decides, it bails out, and Python gets there and builds the exception."""
 
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         trace = current()
         if not (trace.depth or trace.history.strict):
             self.piece()
@@ -133,31 +133,31 @@ class Raise(Simple):
 
 
 class Break:
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         return frame.jump(Jump.BREAK)
 
 
 class Continue:
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         return frame.jump(Jump.CONTINUE)
 
 
 @dataclass(frozen=True)
 class Compound:
-    header: Piece
+    header: Thunk
     body: Block
     otherwise: Block = ()
 
-    def run(self, frame: Frame) -> Jumps:
+    def run(self, frame: CallFrame) -> Jumps:
         return self.header.at(partial(self._run, frame))
 
-    def _run(self, frame: Frame) -> Jumps:
+    def _run(self, frame: CallFrame) -> Jumps:
         raise NotImplementedError
 
-    def _step(self, frame: Frame) -> Jumps:
+    def _step(self, frame: CallFrame) -> Jumps:
         return frame.landed(_run(self.body, frame), Jump.CONTINUE)
 
-    def _after_loop(self, frame: Frame, jumps: Jumps) -> Jumps:
+    def _after_loop(self, frame: CallFrame, jumps: Jumps) -> Jumps:
         if not jumps:  # it never ends
             raise unreachable("this loop has no end")
         if not self.otherwise:
@@ -172,7 +172,7 @@ class Compound:
 
 
 class If(Compound):
-    def _run(self, frame: Frame) -> Jumps:
+    def _run(self, frame: CallFrame) -> Jumps:
         condition, sides = self.header(), (self.body, self.otherwise)
         if isinstance(condition, ir.Expr):
             for side, other, is_spared in (
@@ -187,7 +187,7 @@ class If(Compound):
 
 
 class While(Compound):
-    def _run(self, frame: Frame) -> Jumps:
+    def _run(self, frame: CallFrame) -> Jumps:
         def step(_: object) -> Jumps:
             return frame.choose(
                 self.header(), partial(self._step, frame), partial(frame.jump, Jump.DONE)
@@ -198,9 +198,9 @@ class While(Compound):
 
 @dataclass(frozen=True, kw_only=True)
 class For(Compound):
-    target: Piece
+    target: Thunk
 
-    def _run(self, frame: Frame) -> Jumps:
+    def _run(self, frame: CallFrame) -> Jumps:
         def step(item: Any) -> Jumps:
             self.target(item)
             return self._step(frame)
@@ -210,7 +210,7 @@ class For(Compound):
         return self._after_loop(frame, jumps)
 
 
-def _through(frame: Frame, items: Any, step: Step) -> Jumps:
+def _through(frame: CallFrame, items: Any, step: Step) -> Jumps:
     def clause(found: Any) -> Jumps:
         if type(found) is Filtered:
             return frame.choose(truth(found.test), lambda: clause(found.rest()), lambda: ONWARD)
@@ -227,7 +227,7 @@ def _through(frame: Frame, items: Any, step: Step) -> Jumps:
 class With(Compound):
     """Compiled code gives no floating-point warnings, so it can stand where they are put off."""
 
-    def _run(self, frame: Frame) -> Jumps:
+    def _run(self, frame: CallFrame) -> Jumps:
         if type(manager := self.header()) is not np.errstate:
             refuse("this with statement")
         with manager:

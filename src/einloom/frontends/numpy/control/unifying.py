@@ -10,10 +10,10 @@ from einloom.frontends.numpy.control.kinds import (
     UNUSED,
     Contents,
     Copied,
-    Dense,
-    Field,
+    DenseKind,
     Items,
     Kind,
+    KindField,
     Lost,
     Maybe,
     Partial,
@@ -93,7 +93,7 @@ def _passed(values: Sequence[Any], time: int) -> Kind:
     if classes == {Value}:
         if any(map(is_in_doubt, values)) or first.format or not are_older(first.shape, time):
             raise Unjoinable("it is sparse, or may have been changed under another name")
-        return Contents(Field(first.dtype, first.shape))
+        return Contents(KindField(first.dtype, first.shape))
     if classes in ({list}, {dict}):
         return Copied(contents_kind(values, time))
     if len(classes) == 1 and issubclass(type(first), tuple):
@@ -137,12 +137,12 @@ def item_kind(items: Sequence[Any], time: int) -> Kind:
     kind = _passed(items, time) if items else None
     if isinstance(kind, Number):
         return kind
-    if isinstance(kind, Dense) and kind.field.shape and not kind.legacy:
+    if isinstance(kind, DenseKind) and kind.field.shape and not kind.legacy:
         return replace(kind, has_choice=False)
     raise Unjoinable("its items are neither numbers nor arrays")
 
 
-def _dense(arrays: Sequence[Array], time: int) -> Dense:
+def _dense(arrays: Sequence[Array], time: int) -> DenseKind:
     first = arrays[0]
     if any(array.is_sparse or array.is_scalar for array in arrays):
         raise Unjoinable("it is a sparse array, or may be a number")
@@ -154,8 +154,8 @@ def _dense(arrays: Sequence[Array], time: int) -> Dense:
         raise Unjoinable("its shape differs")
     held = None if is_in_doubt(first.buffer.value) else first.read().tensor
     strides = held.strides if held and held.is_gapless else None
-    field = Field(first.buffer.value.dtype, first.extents, strides, True)
-    return Dense(field, any(array.read_only for array in arrays), first.legacy)
+    field = KindField(first.buffer.value.dtype, first.extents, strides, True)
+    return DenseKind(field, any(array.read_only for array in arrays), first.legacy)
 
 
 def are_older(exprs: Sequence[ir.Expr], time: int) -> bool:

@@ -16,12 +16,12 @@ from einloom.frontends.numpy.source import Definition, compiled
 from einloom.frontends.numpy.splitting import syntax
 from einloom.frontends.numpy.splitting.hoisting import TEMPORARY, joined
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
-from einloom.frontends.numpy.splitting.regions import Region
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
 from einloom.frontends.numpy.splitting.syntax import changed, template, with_blocks
 from einloom.frontends.numpy.splitting.variables import NOTHING, binds, reads
 
 if TYPE_CHECKING:
-    from einloom.frontends.numpy.splitting.plans import Plan
+    from einloom.frontends.numpy.splitting.plans import SplitPlan
 
 _ITSELF, _SOURCE = "_einloom_driver", "_einloom_source"
 
@@ -55,7 +55,7 @@ class Driver(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: SplitPlan) -> None:
         self.plan, self.outline = plan, plan.outline
         self._held: dict[str, object] = {}
 
@@ -130,7 +130,7 @@ def _statements(block: Sequence[Piece]) -> Iterator[Sequence[Piece]]:
             start = piece.place + 1
 
 
-def exploring_driver(plan: Plan) -> Driver:
+def exploring_driver(plan: SplitPlan) -> Driver:
     writer = _Writer(plan)
     plain, begin = writer.held(plan.is_plain, "plain"), writer.held(plan.begin, "begin")
 
@@ -163,7 +163,7 @@ def _own_variables(outline: Outline) -> frozenset[str]:
     return (outline.variables & mentioned).union(temporaries)
 
 
-def settled_driver(plan: Plan) -> Driver:
+def settled_driver(plan: SplitPlan) -> Driver:
     writer = _Writer(plan)
     enter, notify = writer.held(plan.splitter.enter, "enter"), writer.held(plan.notify, "notify")
     itself = writer.held(plan, "plan")
@@ -178,7 +178,7 @@ def settled_driver(plan: Plan) -> Driver:
             written += in_python(run) if region is None else call(region)
         return written
 
-    def state(piece: Piece) -> tuple[Region | None, bool]:
+    def state(piece: Piece) -> tuple[CompiledRegion | None, bool]:
         return plan.region_of(piece), piece in plan.decisions
 
     def in_python(pieces: Sequence[Piece]) -> list[ast.stmt]:
@@ -200,7 +200,7 @@ def settled_driver(plan: Plan) -> Driver:
 
         return writer.with_callees(piece, callee)
 
-    def call(region: Region) -> list[ast.stmt]:
+    def call(region: CompiledRegion) -> list[ast.stmt]:
         statements, like = joined([each.node for each in region.pieces]), region.pieces[0].node
         use = (
             "return _einloom_r" if region.is_tail else f"[{', '.join(region.outputs)}] = _einloom_r"

@@ -23,7 +23,7 @@ _FREE_TRACES = 12  # for one kind of call
 _FIRST_RETRY = 64
 
 
-class Fallback:
+class SplitCalls:
     def __init__(self, owner: Function, function: Function, strict_fp: bool) -> None:
         self._owner, self._function, self._strict_fp = owner, function, strict_fp
         self.splitters: dict[Hashable, Splitter] = {}

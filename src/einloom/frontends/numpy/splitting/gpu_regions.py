@@ -10,18 +10,20 @@ from einloom import ir
 from einloom.frontends.numpy.on_gpu import OnGpu
 from einloom.frontends.numpy.program import TracedFunction
 from einloom.frontends.numpy.splitting.pieces import Piece
-from einloom.frontends.numpy.splitting.regions import Region
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
 from einloom.frontends.numpy.trees import leaves
 from einloom.storage.foreign import gpu_of
 
 if TYPE_CHECKING:
-    from einloom.frontends.numpy.splitting.plans import Plan
+    from einloom.frontends.numpy.splitting.plans import SplitPlan
 
 _MOST_REFUSALS = 8
 
 
-class GpuRegion(Region):
-    def __init__(self, plan: Plan, pieces: Sequence[Piece], bound: Mapping[str, object]) -> None:
+class GpuRegion(CompiledRegion):
+    def __init__(
+        self, plan: SplitPlan, pieces: Sequence[Piece], bound: Mapping[str, object]
+    ) -> None:
         super().__init__(plan, pieces, bound)
         history = replace(self._history, standalone=True, on_gpu=True)
         self._on_gpu = OnGpu(self.__wrapped__, None, self._strict_fp, history)

@@ -18,8 +18,8 @@ from einloom.frontends.numpy.splitting.callbacks import calling_back, is_solver
 from einloom.frontends.numpy.splitting.culprits import reason_for
 from einloom.frontends.numpy.splitting.hoisting import TEMPORARY
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
-from einloom.frontends.numpy.splitting.regions import Region
-from einloom.frontends.numpy.splitting.search import InPython, Search
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
+from einloom.frontends.numpy.splitting.search import InPython, RegionSearch
 from einloom.frontends.numpy.splitting.syntax import own_nodes
 
 if TYPE_CHECKING:
@@ -30,12 +30,12 @@ _IN_A_ROW = 4  # until one finds something, as a helper's calls may take turns a
 _LONG = 1000  # steps of a loop, after which a statement with nothing compiled in it is left alone
 
 
-class Plan:
+class SplitPlan:
     def __init__(self, splitter: Splitter, outline: Outline) -> None:
         self.splitter, self.outline = splitter, outline
-        self.decisions: dict[Piece, Region | InPython] = {}
+        self.decisions: dict[Piece, CompiledRegion | InPython] = {}
         self.compound_refusals: dict[Piece, str] = {}
-        self.callees: defaultdict[Piece, set[Plan]] = defaultdict(set)
+        self.callees: defaultdict[Piece, set[SplitPlan]] = defaultdict(set)
         self.is_plain = [False] * len(outline.pieces)  # for the exploring driver, by statement
         self.own_name: str | None = None  # by which it calls itself through `jit`
         self._visits: Counter[Piece] = Counter()
@@ -76,8 +76,8 @@ class Plan:
     def _exploring(self) -> drivers.Driver:
         return drivers.exploring_driver(self)
 
-    def begin(self, variables: FunctionType) -> Run:
-        return Run(self, variables)
+    def begin(self, variables: FunctionType) -> Exploration:
+        return Exploration(self, variables)
 
     def notify(self) -> None:
         """A run has reached pieces that aren't decided, so the next few explore."""
@@ -87,7 +87,7 @@ class Plan:
             self._explorations = _MOST_EXPLORATIONS + _IN_A_ROW
             self.splitter.version += 1
 
-    def decision_at(self, piece: Piece, run: Run) -> Region | InPython:
+    def decision_at(self, piece: Piece, run: Exploration) -> CompiledRegion | InPython:
         if piece not in self.decisions:
             with self.splitter.lock:
                 if piece not in self.decisions:
@@ -95,22 +95,22 @@ class Plan:
                     self.due = 0
         return self.decisions[piece]
 
-    def _decided(self, piece: Piece, run: Run) -> Region | InPython:
+    def _decided(self, piece: Piece, run: Exploration) -> CompiledRegion | InPython:
         try:
-            return Search(self, piece, run.values()).decision()
+            return RegionSearch(self, piece, run.values()).decision()
         except ir.Error:
             raise
         except Exception as error:  # the user's handlers must not see it
             return InPython([piece], reason_for(error), is_fault=type(error) is not RecursionError)
 
-    def _record(self, decision: Region | InPython) -> None:
+    def _record(self, decision: CompiledRegion | InPython) -> None:
         self.decisions.update(dict.fromkeys(decision.pieces, decision))
         self.splitter.version += 1
 
-    def give_up(self, region: Region) -> None:
+    def give_up(self, region: CompiledRegion) -> None:
         self._record(InPython(region.pieces, "this keeps needing to be compiled again"))
 
-    def reconsider(self, region: Region) -> None:
+    def reconsider(self, region: CompiledRegion) -> None:
         for piece in region.pieces:
             self.decisions.pop(piece, None)
         self.due = 1
@@ -147,8 +147,8 @@ class Plan:
     def is_step(self, piece: Piece) -> bool:
         return isinstance(found := self.decisions.get(piece), InPython) and bool(found.reason)
 
-    def region_of(self, piece: Piece) -> Region | None:
-        return found if isinstance(found := self.decisions.get(piece), Region) else None
+    def region_of(self, piece: Piece) -> CompiledRegion | None:
+        return found if isinstance(found := self.decisions.get(piece), CompiledRegion) else None
 
     def is_unexplored(self, block: Sequence[Piece]) -> bool:
         """Whether it has pieces that might gain, and that no run has reached while exploring."""
@@ -171,14 +171,14 @@ class Plan:
             for inner in () if self.region_of(piece) else piece.blocks:
                 yield from self.driven(inner)
 
-    def gains(self, seen: frozenset[Plan] = frozenset()) -> bool:
+    def gains(self, seen: frozenset[SplitPlan] = frozenset()) -> bool:
         """Whether anything is compiled, in it or in the helpers that it calls."""
         return self not in seen and self._gain(self.outline.body, seen | {self})
 
-    def _gain(self, pieces: Sequence[Piece], seen: frozenset[Plan] = frozenset()) -> bool:
+    def _gain(self, pieces: Sequence[Piece], seen: frozenset[SplitPlan] = frozenset()) -> bool:
         return any(self.region_of(each) or self.enters(each, seen) for each in self.driven(pieces))
 
-    def enters(self, piece: Piece, seen: frozenset[Plan] = frozenset()) -> bool:
+    def enters(self, piece: Piece, seen: frozenset[SplitPlan] = frozenset()) -> bool:
         return any(plan.gains(seen) for plan in [*self.callees.get(piece, ())])
 
     def steps(self, block: Sequence[Piece] | None = None) -> list[Step]:
@@ -199,10 +199,10 @@ class Plan:
         return sorted(found.values())
 
 
-class Run:
+class Exploration:
     """One call of an exploring driver."""
 
-    def __init__(self, plan: Plan, variables: FunctionType) -> None:
+    def __init__(self, plan: SplitPlan, variables: FunctionType) -> None:
         self._plan, self._skipped = plan, 0
         self._cells = dict(
             zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
@@ -226,13 +226,13 @@ class Run:
         if piece not in plan.decisions and not plan.splitter.may_compile():
             return True
         decision = plan.decision_at(piece, self)
-        if isinstance(decision, Region):
+        if isinstance(decision, CompiledRegion):
             return piece is not decision.pieces[0] or not self._runs(decision)
         if piece.loops and piece.ends_statement:
             plan.visit(piece)
         return True
 
-    def _runs(self, region: Region) -> bool:
+    def _runs(self, region: CompiledRegion) -> bool:
         cells = self._cells
         try:
             args = [cells[name].cell_contents for name in region.inputs]

@@ -25,22 +25,26 @@ from einloom.frontends.numpy.trace import History
 from einloom.ir.errors import Bailout, Raised
 
 if TYPE_CHECKING:
-    from einloom.frontends.numpy.splitting.plans import Plan
+    from einloom.frontends.numpy.splitting.plans import SplitPlan
 
 _MOST_TRACES = 8
 _MOST_MISSES = 16  # in a row
 
 
-class Region(Specialised):
+class CompiledRegion(Specialised):
     """Gives the values of `outputs`, or NotImplemented, having done nothing, if Python must run.
 
     If its last piece is a `return`, it gives the function's result instead.
     """
 
-    def __new__(cls, plan: Plan, pieces: Sequence[Piece], bound: Mapping[str, object]) -> Region:
+    def __new__(
+        cls, plan: SplitPlan, pieces: Sequence[Piece], bound: Mapping[str, object]
+    ) -> CompiledRegion:
         return partial.__new__(cls, cls)
 
-    def __init__(self, plan: Plan, pieces: Sequence[Piece], bound: Mapping[str, object]) -> None:
+    def __init__(
+        self, plan: SplitPlan, pieces: Sequence[Piece], bound: Mapping[str, object]
+    ) -> None:
         outline, splitter = plan.outline, plan.splitter
         self.pieces, self._plan = pieces, plan
         self.is_tail = isinstance(pieces[-1].node, ast.Return)

@@ -19,8 +19,8 @@ from einloom.driver.explanation import Explanation, Line, explain
 from einloom.frontends.numpy.program import code_of
 from einloom.frontends.numpy.source import definition_of
 from einloom.frontends.numpy.splitting.pieces import Piece
-from einloom.frontends.numpy.splitting.plans import Plan
-from einloom.frontends.numpy.splitting.regions import Region
+from einloom.frontends.numpy.splitting.plans import SplitPlan
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
 from einloom.frontends.numpy.splitting.search import InPython
 from einloom.frontends.numpy.splitting.splitter import Splitter
 from einloom.frontends.numpy.splitting.syntax import blocks_of
@@ -76,7 +76,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _title(plan: Plan, region: Region) -> str:
+def _title(plan: SplitPlan, region: CompiledRegion) -> str:
     first = min(each.node.lineno for each in region.pieces)
     last = max(each.node.end_lineno or 0 for each in region.pieces)
     lines = f"line {first}" if first == last else f"lines {first} to {last}"
@@ -109,7 +109,7 @@ def _own_lines(piece: Piece) -> set[int]:
     return {*_lines(piece.node)}.difference(inner) | {piece.node.lineno}
 
 
-def _listing(plan: Plan) -> list[Line]:
+def _listing(plan: SplitPlan) -> list[Line]:
     seen: defaultdict[int, set[str]] = defaultdict(set)
     notes, node = {}, plan.outline.definition.node
     for piece in plan.driven(plan.outline.body):
@@ -121,8 +121,10 @@ def _listing(plan: Plan) -> list[Line]:
         )
         if decision is None or is_implied:
             continue
-        for line in _lines(piece.node) if isinstance(decision, Region) else _own_lines(piece):
-            seen[line].add("compiled" if isinstance(decision, Region) else "Python")
+        for line in (
+            _lines(piece.node) if isinstance(decision, CompiledRegion) else _own_lines(piece)
+        ):
+            seen[line].add("compiled" if isinstance(decision, CompiledRegion) else "Python")
         if isinstance(decision, InPython) and decision.works_on_arrays:
             notes[decision.pieces[-1].node.lineno] = "too little to gain by compiling"
     notes |= {step.line: step.reason for step in plan.steps()}

@@ -18,12 +18,12 @@ from einloom.frontends.numpy.splitting.culprits import (
     trail_of,
 )
 from einloom.frontends.numpy.splitting.pieces import Piece, outputs_of, returns
-from einloom.frontends.numpy.splitting.regions import Region
+from einloom.frontends.numpy.splitting.regions import CompiledRegion
 from einloom.frontends.numpy.splitting.variables import NOTHING, binds
 from einloom.frontends.numpy.trees import any_on_gpu
 
 if TYPE_CHECKING:
-    from einloom.frontends.numpy.splitting.plans import Plan
+    from einloom.frontends.numpy.splitting.plans import SplitPlan
 
 
 class InPython(NamedTuple):
@@ -37,20 +37,20 @@ class InPython(NamedTuple):
 
 
 class _Traced(NamedTuple):
-    region: Region
+    region: CompiledRegion
     program: TracedFunction
 
 
 class _Refused(NamedTuple):
-    region: Region
+    region: CompiledRegion
     error: Exception
 
 
-class Search:
-    def __init__(self, plan: Plan, first: Piece, bound: Mapping[str, object]) -> None:
+class RegionSearch:
+    def __init__(self, plan: SplitPlan, first: Piece, bound: Mapping[str, object]) -> None:
         self._plan, self._first, self._bound = plan, first, bound
 
-    def decision(self) -> Region | InPython:
+    def decision(self) -> CompiledRegion | InPython:
         first = self._first
         if (reason := self._plan.why_python(first)) is not None:
             return InPython([first], reason)
@@ -87,7 +87,7 @@ class Search:
         return pieces[: next(ends, None)]
 
     def _trace(self, pieces: Sequence[Piece]) -> _Traced | _Refused:
-        region = Region(self._plan, pieces, self._bound)
+        region = CompiledRegion(self._plan, pieces, self._bound)
         if any_on_gpu(tuple(self._bound[name] for name in region.inputs)):
             from einloom.frontends.numpy.splitting.gpu_regions import GpuRegion
 
@@ -140,7 +140,9 @@ class Search:
         calls = [node.func for node in ast.walk(self._first.node) if isinstance(node, ast.Call)]
         return any(self._plan.may_be_helper(function) for function in calls)
 
-    def _compiled(self, region: Region, program: TracedFunction) -> Region | InPython:
+    def _compiled(
+        self, region: CompiledRegion, program: TracedFunction
+    ) -> CompiledRegion | InPython:
         if not (gains.does_work(program) and region.gains(program)):
             return InPython(region.pieces, compiles=True, works_on_arrays=gains.does_work(program))
         try:

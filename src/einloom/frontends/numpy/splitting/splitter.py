@@ -16,7 +16,7 @@ from einloom.frontends.numpy.mistakes import Finding
 from einloom.frontends.numpy.splitting.callbacks import calling_back, is_solver
 from einloom.frontends.numpy.splitting.culprits import Trail, reason_for
 from einloom.frontends.numpy.splitting.pieces import Outline, Piece
-from einloom.frontends.numpy.splitting.plans import Plan
+from einloom.frontends.numpy.splitting.plans import SplitPlan
 from einloom.frontends.numpy.splitting.search import InPython
 
 Function = Callable[..., Any]
@@ -33,8 +33,8 @@ class Splitter:
         self.cause = cause  # why it isn't compiled whole
         self.trail: Trail = ()  # of the latest refusal, which needn't be traced up to again
         self.avoided: dict[ir.Location, str] = {}  # where calls have bailed out, and why
-        self.plans: dict[CodeType, Plan | None] = {}
-        self.long_loops: list[tuple[Plan, Piece]] = []  # that stay wholly in Python
+        self.plans: dict[CodeType, SplitPlan | None] = {}
+        self.long_loops: list[tuple[SplitPlan, Piece]] = []  # that stay wholly in Python
         self.faults: list[str] = []
         self.findings: set[Finding] = set()  # the mistakes that tracing and kernels have met
         self.version = 0  # counts the decisions, each of which may change a driver
@@ -66,7 +66,7 @@ class Splitter:
         call = _python_function(callee)
         return callee if call is None else MethodType(self.enter(call), callee)
 
-    def plan_for(self, callee: object) -> Plan | None:
+    def plan_for(self, callee: object) -> SplitPlan | None:
         if (function := _python_function(callee)) is None:
             return None
         if (code := function.__code__) not in self.plans:
@@ -75,7 +75,7 @@ class Splitter:
             except Exception as error:
                 self._unsplit(function, error)
                 return None
-            self.plans.setdefault(code, Plan(self, outline) if outline else None)
+            self.plans.setdefault(code, SplitPlan(self, outline) if outline else None)
         return self.plans[code]
 
     def _unsplit(self, function: FunctionType, error: Exception) -> FunctionType:
@@ -99,7 +99,7 @@ class Splitter:
         return (self.main and self.main.steps()) or [self.cause]
 
     @property
-    def main(self) -> Plan | None:
+    def main(self) -> SplitPlan | None:
         """The plan of the function itself, under any decorators."""
         return self.plan_for(inspect.unwrap(self.function))
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from einloom.backends.cpu.codegen.kernel import Kernel
+from einloom.backends.cpu.codegen.kernel import KernelText
 from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.target import CpuTarget
 
@@ -14,7 +14,10 @@ _DECLARED = re.compile(r"^declare [^@]*@([\w.]+)", re.MULTILINE)
 
 
 def module_text(
-    kernels: Iterable[Kernel], data: Mapping[str, str], exported: Collection[str], target: CpuTarget
+    kernels: Iterable[KernelText],
+    data: Mapping[str, str],
+    exported: Collection[str],
+    target: CpuTarget,
 ) -> str:
     """`data` has the definition of each constant. Only the `exported` functions are visible."""
     support, shared = _support(target)

@@ -6,7 +6,7 @@ It loads each member that the kernel uses, and afterwards stores the pointers th
 from collections.abc import Sequence
 
 from einloom import ir
-from einloom.backends.cpu.codegen.kernel import Kernel
+from einloom.backends.cpu.codegen.kernel import KernelText
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.codegen.standalone.wrapper import Status
 from einloom.ir.interfaces import NULL, UNMOVED, Interface, Path, Source
@@ -43,7 +43,7 @@ def header_rows(interface: Interface, flat: Sequence[Parameter]) -> list[tuple[s
 
 def unpacking(
     symbol: str, inner: str, interface: Interface, flat: Sequence[Parameter], statuses: list[Status]
-) -> Kernel:
+) -> KernelText:
     """`inner` takes the `flat` parameters. Status k means `statuses[k - 1]`."""
     code, count = _Code(interface), len(interface.parameters)
     types = ["ptr"] * len(header_rows(interface, flat))
@@ -67,7 +67,7 @@ def unpacking(
         code.store_move(values[-1], number, pointers, place)
     received = ", ".join(f"{type} %arg{number}" for number, type in enumerate(types))
     lines = [f"define i32 @{symbol}({received}) {{", *code.lines, "ret i32 0", "}", ""]
-    return Kernel("\n".join(lines), set(), ())
+    return KernelText("\n".join(lines), set(), ())
 
 
 class _Code:

@@ -8,7 +8,7 @@ from einloom import ir
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
 from einloom.backends.cpu.codegen.intrinsics import ASK_FOR_TILES
-from einloom.backends.cpu.codegen.kernel import Kernel
+from einloom.backends.cpu.codegen.kernel import KernelText
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.builder import LlvmValue, integer, literal
@@ -111,7 +111,7 @@ class Wrapper:
         spans = [self._span(array, ir.as_index(0), count) for array, count in counts.items()]
         self._frame.exit_if(self._meet(*spans), integer(DECLINED, "i32"))
 
-    def run(self, kernel: Kernel, symbol: str) -> None:
+    def run(self, kernel: KernelText, symbol: str) -> None:
         frame, builder = self._frame, self._builder
         late = self._signature.late_results
         caller, rows = self._result_table(late) if late else (_NULL, {})
@@ -135,11 +135,11 @@ class Wrapper:
             if each.role == "made":
                 self._deliver(each, struct, rows)
 
-    def finish(self, symbol: str) -> Kernel:
+    def finish(self, symbol: str) -> KernelText:
         received = ", ".join(map(str, self._given.values()))
         self._frame.finish(f"define i32 @{symbol}({received})")
         unit = self._frame.unit
-        return Kernel("\n".join(unit.definitions), unit.declarations, ())
+        return KernelText("\n".join(unit.definitions), unit.declarations, ())
 
     def _take_scalar(self, each: Parameter, value: LlvmValue) -> None:
         raw, var = ir.Var("raw", each.dtype), each.parts[0]
@@ -325,7 +325,7 @@ class Wrapper:
             self._builder.line(f"store {word}, {self._word(base, number)}")
 
 
-def either(symbol: str, first: str, second: str, parameters: Sequence[Parameter]) -> Kernel:
+def either(symbol: str, first: str, second: str, parameters: Sequence[Parameter]) -> KernelText:
     """A function that calls `first`, and `second` if that declines."""
     passed = ", ".join(f"{each.type} %arg{number}" for number, each in enumerate(parameters))
     text = f"""define i32 @{symbol}({passed}) {{
@@ -339,4 +339,4 @@ done:
 ret i32 %status
 }}
 """
-    return Kernel(text, set(), ())
+    return KernelText(text, set(), ())
