@@ -103,7 +103,9 @@ class Bench:
 
     def peak_memory(self):
         """The bytes by which one call raises the resident size, on Linux."""
-        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
+        # Or the call would reuse freed pages unseen.
+        _held = [self.function(*self.arguments) for _ in range(2)]
+        ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = _resident_peak()
         self.function(*self.arguments)

@@ -145,9 +145,36 @@ exit:
 
 ; Gives a slot a new array, and returns its data, or null. It needs the GIL.
 define internal ptr @make_array(ptr %slot, ptr %held, ptr %shape, ptr %strides) nounwind {
+entry:
   %row = load %Slot, ptr %slot
   %dtype = extractvalue %Slot %row, 0
+  %element = extractvalue %Slot %row, 1
   %rank = extractvalue %Slot %row, 2
+  br label %measure
+
+measure:
+  %axis = phi i64 [0, %entry], [%axis.next, %multiply]
+  %bytes = phi i64 [%element, %entry], [%product, %multiply]
+  %more = icmp slt i64 %axis, %rank
+  br i1 %more, label %multiply, label %weigh
+
+multiply:
+  %extent.at = getelementptr i64, ptr %shape, i64 %axis
+  %extent = load i64, ptr %extent.at
+  %product = mul i64 %bytes, %extent
+  %axis.next = add i64 %axis, 1
+  br label %measure
+
+weigh:
+  %large = icmp uge i64 %bytes, $RECYCLED_BYTES
+  br i1 %large, label %switch, label %make
+
+switch:
+  %switched = call i1 @use_our_allocator()
+  br label %make
+
+make:
+  %restores = phi i1 [false, %weigh], [%switched, %switch]
   %rank.int = trunc i64 %rank to i32
   call void @Py_IncRef(ptr %dtype)  ; the array takes this reference
   %array = call ptr @PyArray_NewFromDescr(
@@ -155,6 +182,14 @@ define internal ptr @make_array(ptr %slot, ptr %held, ptr %shape, ptr %strides) 
       ptr null, i32 0, ptr null)
   %made.at = getelementptr %Held, ptr %held, i64 0, i32 1
   store ptr %array, ptr %made.at
+  br i1 %restores, label %restore, label %look
+
+restore:
+  call void @PyErr_Clear()
+  call void @set_allocator(ptr @PyDataMem_DefaultHandler)
+  br label %look
+
+look:
   %failed = icmp eq ptr %array, null
   br i1 %failed, label %fail, label %succeed
 

@@ -30,6 +30,8 @@ _SETTINGS = {
     "CREATE_THREAD": "pthread_create",
     "FREE_ALIGNED": "free",
     "HAS_HUGE_PAGES": 0,
+    "RECYCLED_BYTES": -1,  # the least size of a result whose memory is used again
+    "OFFER_PAGES": "add i32 0, -1",
     **dict.fromkeys(("ASK_FOR_HUGE_PAGES", "PLACE_WORKERS", "STAY_LOADED"), ""),
 }
 
@@ -40,6 +42,8 @@ _SYSTEMS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
         {
             "HAS_HUGE_PAGES": 1,
             "ASK_FOR_HUGE_PAGES": "call i32 @madvise(ptr %block, i64 %size, i32 14)",
+            "RECYCLED_BYTES": 16 << 20,
+            "OFFER_PAGES": "call i32 @madvise(ptr %start, i64 %length, i32 8)",  # MADV_FREE
             "PLACE_WORKERS": "call void @place_workers(i1 %hired)",
         },
     ),
@@ -56,10 +60,10 @@ _RELAX = {
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
 }
 
+_PARTS = ("pool", "memory", "binding", "entry", "recycling", "interrupts")
 
-def support_text(
-    target: CpuTarget, parts: tuple[str, ...] = ("pool", "memory", "binding", "entry", "interrupts")
-) -> str:
+
+def support_text(target: CpuTarget, parts: tuple[str, ...] = _PARTS) -> str:
     """The library in LLVM text. The first two parts need nothing of Python."""
     texts, (own_parts, own_settings) = [], _SYSTEMS[target.system]
     for part in (*parts, *own_parts):

@@ -22,6 +22,7 @@ _FOR_PYTHON = tuple(
     f"einloom_{name}"
     for name in (
         "start",
+        "start_recycling",
         "set_threads",
         "set_main_thread",
         "forget_workers",
@@ -37,6 +38,9 @@ _NUMPY_API = {
     "PyArray_Return": 76,
     "PyArray_NewFromDescr": 94,
     "PyArray_EquivTypes": 182,
+    "PyDataMem_SetHandler": 304,
+    "PyDataMem_GetHandler": 305,
+    "PyDataMem_DefaultHandler": 306,
 }
 _NUMPY_ABI_VERSION = 0
 
@@ -91,6 +95,7 @@ def _library() -> loader.Library:
     if error := ctypes.CFUNCTYPE(ctypes.c_int)(loaded["einloom_start"])():
         raise LimitError(f"can't make thread-local storage: {os.strerror(error)}")
     ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_limit_memory"])(memory_limit())
+    ctypes.PYFUNCTYPE(None)(loaded["einloom_start_recycling"])()
     threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
     set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
     set_main_thread(threading.main_thread().ident)
