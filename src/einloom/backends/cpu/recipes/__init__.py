@@ -11,7 +11,7 @@ from einloom.backends.cpu.recipes import (
     contraction,
     elementwise,
     in_order,
-    integer_dots,
+    narrow_dots,
     prepacked,
     reduction,
     sparse_rows,
@@ -28,7 +28,7 @@ from einloom.target import Target
 # A nest gets the first recipe that applies to it and has no step refused.
 _RECIPES = (
     sparse_rows,
-    integer_dots,
+    narrow_dots,
     prepacked,
     contraction,
     windows,
