@@ -91,7 +91,7 @@ def explain(func: ir.Func, *, target: str | Target = "native") -> Explanation:
             loops, notes = stages.run.loops, ["in layers, of which equal ones share a kernel"]
         else:
             if isinstance(func.body, ir.Region):
-                chosen = plan(func)
+                chosen = plan(func, for_cpu=not target.is_device)
                 func, notes = chosen.func, list(chosen.notes)
             loops = pipeline.scheduled(func, target, auto=True).loops
     places = dict.fromkeys(access.site.stmt.location for access in exhausted)

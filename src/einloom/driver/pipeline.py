@@ -25,11 +25,12 @@ _MANY_OPS = 64
 
 
 @roomy
-def planned(func: ir.Func) -> ir.Func:
+def planned(func: ir.Func, for_cpu: bool = False) -> ir.Func:
     """The function as loops and blocks, not yet scheduled."""
-    from einloom.plan import as_loops
+    from einloom.plan import as_loops, plan
 
-    return _after("plan", as_loops(func))
+    is_ops = isinstance(func.body, ir.Region)
+    return _after("plan", plan(func, for_cpu=for_cpu).func if is_ops else as_loops(func))
 
 
 @roomy
@@ -54,7 +55,8 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
         func = splice(func, lambda inner: scheduled(inner, target, auto, by))
         is_ours = is_automatic(func, auto) and not isinstance(func, ir.HostedFunc)
         return _after("splice", with_outer_loops_shared(func, around) if is_ours else func)
-    func = _after("safeguard", safeguard(with_sparse_domains(planned(func))))
+    func = planned(func, for_cpu=is_automatic(func, auto) and not target.is_device)
+    func = _after("safeguard", safeguard(with_sparse_domains(func)))
     return _after("autoschedule", by(func)) if is_automatic(func, auto) else func
 
 

@@ -13,6 +13,10 @@ from einloom.target import Target
 
 def pad_tiles(body: ir.Body, target: Target) -> ir.Body:
     padded: dict[int, ir.Body] = {}
+    body = tuple(
+        ir.map_bodies(s, lambda side: pad_tiles(side, target)) if isinstance(s, ir.IfElse) else s
+        for s in body
+    )
     _plan(body, analysis.Bounds(), target, padded)
     return _apply(body, padded) if padded else body
 

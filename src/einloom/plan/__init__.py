@@ -24,6 +24,7 @@ from einloom.plan.simplify import normalise, skip_copies
 from einloom.plan.staging import stage_assignments
 from einloom.plan.symmetry import halve_symmetric
 from einloom.plan.tables import store_tables
+from einloom.plan.winograd import transform_convolutions
 from einloom.plan.zeros import count_zeros, fill_zeros
 
 _Rewrite = Callable[[Program], Program]
@@ -60,8 +61,8 @@ def as_loops(func: ir.Func) -> ir.Func:
     return splice(func, as_loops) if has_nested(func) else func
 
 
-def plan(func: ir.Func, *, plainly: bool = False) -> Plan:
-    """`plainly` is for loops that will get no schedule."""
+def plan(func: ir.Func, *, plainly: bool = False, for_cpu: bool = False) -> Plan:
+    """`plainly` is for loops that will get no schedule, and `for_cpu` for the CPU's recipes."""
     region = func.body
     assert isinstance(region, ir.Region), "this function has been planned already"
     outputs = (*func.results, *(value for _, value in region.updates))
@@ -71,6 +72,8 @@ def plan(func: ir.Func, *, plainly: bool = False) -> Plan:
     for rewrite in _FUSION + (_SPARSITY if any(each.is_sparse for each in tensors) else ()):
         program = inline(program, plainly) if rewrite is inline else rewrite(program)
     program = program if plainly else halve_symmetric(store_tables(program))
+    if for_cpu and not func.fixed:
+        program = transform_convolutions(program)
     program = continue_in_place(stage_assignments(locate_extremes(defer(program))))
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
