@@ -234,6 +234,17 @@ def test_scipy_copies_a_large_unsorted_matrix_itself():
     assert el.jit(lambda A: A * 2, strict=True)(product).has_sorted_indices
 
 
+@pytest.mark.parametrize("kind", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("fault", [None, "swapped", "repeated"])
+def test_the_order_of_the_first_entries_is_judged_without_a_kernel(kind, fault, monkeypatch):
+    monkeypatch.setattr("einloom.frontends.numpy.lineage._order_test", None)
+    A = sp.csr_array(np.triu(np.ones((100, 100)), 1).T).asformat(kind)  # it has empty lines
+    inner = A.col if kind == "coo" else A.indices
+    if fault:
+        inner[[3, 4]] = inner[[4, 3 if fault == "swapped" else 4]]
+    assert bool(el.jit(lambda A: A * 2).explain(A).in_python) == bool(fault)
+
+
 def test_duplicates_are_widened_one_by_one():
     twice = sp.coo_array(([True, True], ([0, 0], [1, 1])), shape=(2, 2))
     assert el.jit(lambda A: A @ np.ones(2) + 1)(twice).tolist() == [3, 1]

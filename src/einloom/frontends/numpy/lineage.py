@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from einloom import ir, storage
 from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.entry_order import UNKNOWN_ORDER, ShuffledEntries
@@ -274,10 +276,22 @@ def _is_slow_to_sort(param: ir.Tensor) -> bool:
     trace, argument = current(), argument_behind(param)
     if len(argument.data) < _MANY_ENTRIES:
         return False
-    starts_sorted = is_canonical(argument, _SAMPLE)
-    test = f"{trace.constant(is_canonical)}({trace.params[param]}, {_SAMPLE})"
-    trace.guard(f"{test} == {starts_sorted}")
-    return not starts_sorted
+    is_sorted = _starts_sorted(argument)
+    trace.guard(f"{trace.constant(_starts_sorted)}({trace.params[param]}) == {is_sorted}")
+    return not is_sorted
+
+
+def _starts_sorted(matrix: Any) -> bool:
+    """Of its first entries, which are too few to compile a kernel for."""
+    *_, above, coordinates, _ = storage.view(matrix).arrays
+    count = min(len(coordinates), _SAMPLE)
+    falls = np.zeros(count + 1, bool)  # its ends take the offsets that are out of range
+    np.less_equal(coordinates[1:count], coordinates[:count][:-1], out=falls[1:count])
+    if matrix.format == "coo":
+        rows, before = above[1:count], above[:count][:-1]
+        return not ((rows < before) | ((rows == before) & falls[1:count])).any()
+    falls.put(above[: above.searchsorted(above.dtype.type(count))], False, mode="clip")
+    return not np.count_nonzero(falls)
 
 
 def is_stored_alike(array: Array) -> bool:
@@ -300,13 +314,10 @@ def check_width(entries: ir.Expr) -> None:
     current().check(ir.less(0, entries), Bailout, message)
 
 
-def is_canonical(matrix: Any, count: int | None = None) -> bool:
-    """Or its first `count` entries. SciPy's flag may be stale, and its test trusts the arrays."""
+def is_canonical(matrix: Any) -> bool:
+    """SciPy's flag may be stale, and its test trusts the arrays."""
     *_, above, coordinates, _ = storage.view(matrix).arrays
     is_list = matrix.format == "coo"
-    if count is not None:
-        stop = count if is_list else above.searchsorted(above.dtype.type(count)) + 1
-        above, coordinates = above[:stop], coordinates[:count]
     return bool(_order_test(ir.dtype(above.dtype), is_list)(above, coordinates))
 
 
