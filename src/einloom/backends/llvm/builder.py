@@ -29,7 +29,8 @@ class LlvmValue(NamedTuple):
         return vector_type(self.element, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        name, element, lanes, _ = self
+        return f"<{lanes} x {element}> {name}" if lanes else f"{element} {name}"
 
 
 def vector_type(element: str, lanes: int) -> str:
@@ -120,7 +121,10 @@ class LlvmBuilder:
         return True
 
     def pure(self, element: str, lanes: int, instruction: str, *operands: LlvmValue) -> LlvmValue:
-        depth = max([operand.depth for operand in operands], default=0)
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
         scope = self._scopes[depth]
         value = scope.known.get(instruction)
         if value is None:
@@ -142,7 +146,8 @@ class LlvmBuilder:
         return slot
 
     def binary(self, instruction: str, a: LlvmValue, b: LlvmValue) -> LlvmValue:
-        a, b = self.broadcast(a, b)
+        if a.lanes != b.lanes:
+            a, b = self.broadcast(a, b)
         element = "i1" if instruction[1:4] == "cmp" else a.element
         return self.pure(element, a.lanes, f"{instruction} {a}, {b.name}", a, b)
 
@@ -261,8 +266,9 @@ class LlvmBuilder:
 
     @contextmanager
     def counted_loop(
-        self, start: LlvmValue, stop: LlvmValue, done: str, step: str = "1"
+        self, start: LlvmValue, stop: LlvmValue, done: str, step: str = "1", *, rolled: bool = False
     ) -> Iterator[LlvmValue]:
+        """LLVM won't unroll one that is `rolled`."""
         before, body, latch = self.label("before"), self.label("loop"), self.label("latch")
         runs = self.binary("icmp slt", start, stop)
         with self.scope():
@@ -275,7 +281,10 @@ class LlvmBuilder:
             self.start(latch)
             self.line(f"{following.name} = add nsw {counter}, {step}")
             again = self.binary("icmp slt", following, stop)
-            self.line(f"br {again}, label %{body}, label %{done}\n{done}:")
+            hint = ", !llvm.loop !0" * rolled
+            self.line(f"br {again}, label %{body}, label %{done}{hint}\n{done}:")
+            if rolled:
+                self.declarations.add('!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}')
 
     def finish(self, header: str) -> str:
         return "\n".join([f"{header} {{", *self._entry, *self._scopes[0].lines, "}", ""])

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.cpu.codegen.vectors import holds_tile
 from einloom.backends.llvm.builder import LlvmValue, integer
 
 _SHORT = 1 << 28  # steps, which take well under a second
@@ -29,9 +30,9 @@ _TINY = 40  # instructions
 def counted_loop(
     frame: Frame, loop: ir.For, start: LlvmValue, stop: LlvmValue, done: str
 ) -> Iterator[LlvmValue]:
-    builder = frame.builder
+    builder, rolled = frame.builder, holds_tile(loop)
     if not frame.unit.polled or _steps((loop,), frame.bounds) <= _SHORT:
-        with builder.counted_loop(start, stop, done) as counter:
+        with builder.counted_loop(start, stop, done, rolled=rolled) as counter:
             yield counter
         return
     unknowns = _unknown_lengths(loop, frame.bounds.enter(loop))
@@ -46,7 +47,7 @@ def counted_loop(
         end = builder.intrinsic(
             "llvm.smin", builder.intrinsic("llvm.sadd.sat", first, length), stop
         )
-        with builder.counted_loop(first, end, builder.label("pause")) as counter:
+        with builder.counted_loop(first, end, builder.label("pause"), rolled=rolled) as counter:
             yield counter
         builder.leave_if(builder.binary("icmp eq", end, stop), done)
         poll(frame)
@@ -129,7 +130,8 @@ def between_nests(frame: Frame, body: ir.Body) -> set[int]:
         if steps > _SHORT and ir.bodies(stmt):
             places.add(position)
             steps = 0
-        steps += _steps((stmt,), frame.bounds)
+        if position + 1 < len(body):
+            steps += _steps((stmt,), frame.bounds)
     return places
 
 
@@ -162,8 +164,10 @@ def _trips(loop: ir.For, bounds: analysis.Bounds) -> float:
     return max(most / _LANES if loop.kind == "vector" else most, 1)
 
 
-def _walks_memory(loop: ir.For) -> bool:
+@ir.remembered
+def _walks_memory(loop: ir.Stmt) -> bool:
     """Whether each trip touches a new element, so that the machine's memory limits the trips."""
+    assert isinstance(loop, ir.For)
     moving = {loop.var}
     for stmt in ir.statements(loop.body):
         exprs = ir.own_exprs(stmt)

@@ -1,7 +1,12 @@
 """Which vector loops can run as vectors, at what width, and what their lanes keep apart."""
 
+import math
+
 from einloom import ir
 from einloom.backends.cpu.target import CpuTarget
+
+_MANY_TOTALS = 8
+_FEW_TRIPS = 16  # for which writing the loop out may pay
 
 
 def vectorisable(loop: ir.For) -> bool:
@@ -50,3 +55,18 @@ def native_lanes(loop: ir.For, target: CpuTarget) -> int:
     """One register's worth of the narrowest type that the loop reads or writes."""
     elements = [e for e in ir.loads(*ir.all_exprs(loop.body)) if loop.var in e.variables]
     return max([target.lanes(e.dtype.real) for e in elements], default=target.lanes(ir.INDEX))
+
+
+def holds_tile(loop: ir.For) -> bool:
+    """Whether a long loop fills the registers with totals, which a second copy would spill."""
+    totals = 0
+    for nest in (ir.perfect_nest(each) for each in loop.body if isinstance(each, ir.For)):
+        *outer, last = nest
+        is_tile = last.kind == "vector" and all(each.kind == "unroll" for each in outer)
+        if is_tile and any(isinstance(stmt, ir.Reduce) for stmt in last.body):
+            totals += math.prod(_trips(each) or 1 for each in outer)
+    return totals >= _MANY_TOTALS and (_trips(loop) or math.inf) > _FEW_TRIPS
+
+
+def _trips(loop: ir.For) -> int | None:
+    return ir.constant(loop.domain.stop - loop.domain.start)

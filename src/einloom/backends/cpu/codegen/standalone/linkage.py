@@ -9,6 +9,7 @@ from einloom.backends.cpu.codegen.support import support_text
 from einloom.backends.cpu.target import CpuTarget
 
 _SYMBOL = re.compile(r"@([\w.]+)")
+_NAME = re.compile(r"[@!]([\w.]+)")  # of a symbol, or of metadata
 _DEFINED = re.compile(r"^(?:define [^@]*@([\w.]+)|@([\w.]+) = (?!external))", re.MULTILINE)
 _DECLARED = re.compile(r"^declare [^@]*@([\w.]+)", re.MULTILINE)
 
@@ -31,7 +32,7 @@ def module_text(
     for kernel in kernels:
         text = re.sub(r"^define i32 @([\w.]+)\(", linkage, kernel.text, flags=re.MULTILINE)
         texts.append(_renamed(text, shared))
-        declarations |= {_SYMBOL.findall(line)[0]: line for line in kernel.declarations}
+        declarations |= {_NAME.findall(line)[0]: line for line in kernel.declarations}
     texts += [declarations[name] for name in sorted(declarations.keys() - known)]
     return "\n".join([*texts, *[f"@{name} = {value}" for name, value in data.items()], ""])
 
