@@ -30,28 +30,7 @@ _NO_VARIABLES: frozenset[Var] = frozenset()
 forks.in_child(lambda: globals().update(_interning=threading.RLock()))
 
 
-class _Interned(type):
-    def __call__(cls, *fields: Any, **named: Any) -> Any:
-        if cls is Var:
-            return _finish(super().__call__(*fields, **named))
-        # By text, -0.0 differs from 0.0 and NaN equals itself.
-        key = (repr(fields[0]), fields[1]) if cls is Const else (cls, *fields)
-        node = _interned.get(key)
-        if node is None:
-            with _interning:
-                node = _interned.setdefault(key, _finish(_built(cls, fields)))
-            _recent.append(node)
-        return node
-
-
-def _built(kind: Any, fields: tuple[object, ...]) -> Expr:
-    """A frozen dataclass's own way takes twice as long."""
-    node: Expr = object.__new__(kind)
-    vars(node).update(zip(kind.__match_args__, fields, strict=True))
-    return node
-
-
-def _finish(node: Expr) -> Expr:
+def _finish(node: Expr) -> None:
     operands = node._operands()
     variables = frozenset((node,)) if isinstance(node, Var) else _NO_VARIABLES
     depth = 0
@@ -60,17 +39,34 @@ def _finish(node: Expr) -> Expr:
             variables = variables | operand.variables if variables else operand.variables
         if operand.depth > depth:
             depth = operand.depth
-    vars(node).update(
-        operands=operands, serial=next(_serials), variables=variables, depth=depth + 1
-    )
-    return node
+    known = node.__dict__
+    known["operands"], known["serial"] = operands, next(_serials)
+    known["variables"], known["depth"] = variables, depth + 1
 
 
-class Expr(metaclass=_Interned):
+class Expr:
     operands: tuple[Expr, ...]
     serial: int  # order of creation, which sorts the terms of a sum
     variables: frozenset[Var]
     depth: int
+
+    # A metaclass could do this too, but would make each `isinstance` three times as slow.
+    def __new__(cls, *fields: Any) -> Any:
+        # By text, -0.0 differs from 0.0 and NaN equals itself.
+        key = (repr(fields[0]), fields[1]) if cls is Const else (cls, *fields)
+        node = _interned.get(key)
+        if node is None:
+            node = object.__new__(cls)
+            node.__dict__.update(zip(vars(cls)["__match_args__"], fields, strict=True))
+            _finish(node)
+            with _interning:
+                node = _interned.setdefault(key, node)
+            _recent.append(node)
+        return node
+
+    def __init_subclass__(cls) -> None:
+        if "__new__" not in vars(cls):  # an interned node comes back whole
+            cls.__init__ = object.__init__  # type: ignore[method-assign]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A copy or a pickle is built by the constructor, so that it is interned too."""
@@ -138,6 +134,12 @@ class Var(_Typed):
     low: int | None = None  # inclusive bounds that the compiler may rely on; calls are checked
     high: int | None = None
     hint: int | None = None  # a typical value, for cost models only
+
+    def __new__(cls, *fields: Any, **named: Any) -> Any:
+        return object.__new__(cls)
+
+    def __post_init__(self) -> None:
+        _finish(self)
 
     def admits(self, value: float) -> bool:
         return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)

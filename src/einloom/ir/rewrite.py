@@ -1,7 +1,7 @@
 """Visiting and rewriting expressions. Each node of a DAG is handled once."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
 
 from einloom.ir import index, scalar
 from einloom.ir.exprs import (
@@ -24,13 +24,25 @@ ExprMap = Callable[[Expr], Expr]
 Key = TypeVar("Key", bound=Expr)
 Access = Load | Stored | Position | Coordinate
 
+_ACCESSES = frozenset(get_args(Access))
+
 _SHALLOW = 8  # above this depth, lists of nodes would take memory quadratic in a DAG's size
 
 
 def subexprs(*roots: Expr) -> Collection[Expr]:
     """Each distinct node, operands first and from left to right."""
     found: dict[Expr, None] = {}
-    stack = [(root, False) for root in reversed(roots)]
+    for root in roots:
+        if root.depth > _SHALLOW:
+            _search(root, found)
+        elif root not in found:
+            found |= _below(root)
+            found[root] = None
+    return found.keys()
+
+
+def _search(root: Expr, found: dict[Expr, None]) -> None:
+    stack = [(root, False)]
     while stack:
         node, expanded = stack.pop()
         if node in found:
@@ -42,18 +54,17 @@ def subexprs(*roots: Expr) -> Collection[Expr]:
             stack.extend([(operand, False) for operand in reversed(node.operands)])
             continue
         found[node] = None
-    return found.keys()
 
 
 def _below(node: Expr) -> dict[Expr, None]:
     """Kept on the node, as passes search the same small expressions again and again."""
-    found: dict[Expr, None] | None = vars(node).get("_below")
+    found: dict[Expr, None] | None = node.__dict__.get("_below")
     if found is None:
         found = {}
         for operand in node.operands:
             found |= _below(operand)
             found[operand] = None
-        vars(node)["_below"] = found
+        node.__dict__["_below"] = found
     return found
 
 
@@ -63,7 +74,8 @@ def loads(*roots: Expr) -> list[Load]:
 
 def tensors_in(*roots: Expr) -> list[Tensor]:
     """The tensors whose values or structure these expressions read."""
-    return [*{node.tensor: None for node in subexprs(*roots) if isinstance(node, Access)}]
+    nodes: Collection[Any] = subexprs(*roots)
+    return [*{node.tensor: None for node in nodes if type(node) in _ACCESSES}]
 
 
 def variables_in(*roots: Expr) -> frozenset[Var]:
@@ -77,7 +89,8 @@ def has_check(expr: Expr) -> bool:
 
 def map_operands(node: Expr, change: ExprMap) -> Expr:
     """`node` with `change` applied to each operand, folded and normalised again."""
-    old = node.operands
+    if not (old := node.operands):
+        return node
     new = tuple([change(operand) for operand in old])
     if new == old:
         return node

@@ -8,6 +8,7 @@ from typing import TypeGuard
 from einloom import ir
 from einloom.ir.control import operands
 from einloom.ir.regions import inputs, live_ops
+from einloom.ir.rewrite import Access
 
 Name = ir.Var | ir.Tensor
 Names = dict[Name, None]  # in order of first use, so that equal programs get equal signatures
@@ -18,12 +19,14 @@ def named_by(*items: ir.Expr | ir.Tensor) -> Names:
     names: Names = {}
     for item in items:
         if isinstance(item, ir.Tensor):
-            names |= named_by(*item.shape, *(item.strides or ())) | {item: None}
+            layout = (*item.shape, *(item.strides or ()))
+            names |= named_by(*[each for each in layout if type(each) is not ir.Const])
+            names[item] = None
             continue
         for node in ir.subexprs(item):
             if isinstance(node, ir.Var):
                 names[node] = None
-            elif isinstance(node, ir.Load | ir.Stored | ir.Position | ir.Coordinate):
+            elif isinstance(node, Access) and node.tensor not in names:
                 names |= named_by(node.tensor)
     return names
 

@@ -78,7 +78,11 @@ class Stmt:
     def with_fields(self, **changes: object) -> Self:
         """`dataclasses.replace`, at a fifth of its cost."""
         copy = object.__new__(type(self))
-        vars(copy).update(self.__getstate__(), **changes)
+        known, copied = self.__dict__, copy.__dict__
+        for name in self.__dataclass_fields__:
+            if name in known:
+                copied[name] = known[name]
+        copied.update(changes)
         return copy
 
 

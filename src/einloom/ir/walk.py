@@ -61,14 +61,18 @@ def _nested(stmt: Stmt) -> Body:
 
 @remembered
 def _used(stmt: Stmt) -> tuple[Tensor, ...]:
+    if not stmt.BODIES:
+        return tuple(tensors_in(*own_exprs(stmt)))
     inner = chain.from_iterable(map(used_tensors, bodies(stmt)))
     return tuple(dict.fromkeys(chain(tensors_in(*own_exprs(stmt)), inner)))
 
 
 @remembered
 def _written(stmt: Stmt) -> tuple[Tensor, ...]:
-    inner = chain.from_iterable(map(written_tensors, bodies(stmt)))
-    return tuple(dict.fromkeys(chain([each.tensor for each in targets(stmt)], inner)))
+    found = [each.tensor for each in targets(stmt)]
+    for name in stmt.BODIES:
+        found += chain.from_iterable(map(_written, getattr(stmt, name)))
+    return tuple(dict.fromkeys(found))
 
 
 def statements(body: Body) -> Iterator[Stmt]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from einloom import ir, storage
+from einloom import collector, ir, storage
 from einloom.frontends.numpy import dynamo
 from einloom.frontends.numpy.program import TracedFunction, trace_program
 from einloom.frontends.numpy.results import FormatSpec
@@ -124,6 +124,7 @@ class Specialised(partial[Any]):
     ) -> TracedFunction:
         options = history, self._format, self._strict_fp
         trace = partial(trace_program, self.__wrapped__, args, kwargs, *options)
-        program = with_users_room(trace)
+        with collector.paused():
+            program = with_users_room(trace)
         check_limits(program.func)
         return program
