@@ -4,7 +4,7 @@ from einloom import ir
 from einloom.frontends.numpy.parameters import symbolic_shape
 from einloom.frontends.numpy.trace import current
 from einloom.ir import regions
-from einloom.ops.values import Value, point_in
+from einloom.ops.values import ONE, Value, point_in
 
 
 def known_limit(integers: Value) -> ir.Expr | None:
@@ -47,3 +47,8 @@ def measured_size(size: Value) -> ir.Expr:
         trace.params[measure] = source
         trace.holds(ir.equal(measure, extent))
     return extent
+
+
+def is_measured_true(condition: ir.Expr) -> bool:
+    """Whether a condition on the arguments' values holds. Each later call checks it again."""
+    return measured_size(Value.filled(ir.cast(condition, ir.INDEX))) is ONE

@@ -11,9 +11,9 @@ import numpy as np
 
 from einloom import ir
 from einloom.analysis import estimate
-from einloom.frontends.numpy.measures import measured_size
+from einloom.frontends.numpy.measures import is_measured_true
 from einloom.frontends.numpy.trace import current
-from einloom.ops.values import ONE, Value, point_in
+from einloom.ops.values import Value, point_in
 
 _LARGE = 1 << 22  # elements: a smaller product is cheap enough to form
 _EXACT_IN_FLOATS = 1 << 53
@@ -66,4 +66,4 @@ def _never_wraps(op: ir.Generic) -> bool:
         largest = trace.reduce("max", ir.reducer("max", ir.FLOAT64), sizes, range(tensor.rank))
         bound = ir.prim("mul", bound, largest.at(()))
     limit = ir.const(min(np.iinfo(dtype.numpy).max, _EXACT_IN_FLOATS), ir.FLOAT64)
-    return measured_size(Value.filled(ir.cast(ir.prim("lt", bound, limit), ir.INDEX))) is ONE
+    return is_measured_true(ir.prim("lt", bound, limit))
