@@ -1,12 +1,10 @@
 """Sorting and searching, with no door in between and through NumPy's."""
 
 import numpy as np
-import pytest
 
 import einloom as el
 from einloom import ir
-from einloom.ops import searching, sorting
-from einloom.ops.builder import Builder
+from einloom.ops import sorting
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Value
 
@@ -20,12 +18,6 @@ def test_any_builder_sorts():
     items, places = el.build(ir.as_module(builder.finish("main", results)))(data)
     np.testing.assert_array_equal(items, np.sort(data))
     np.testing.assert_array_equal(places, np.argsort(data, stable=True))
-
-
-def test_a_length_without_a_bound_is_refused():
-    x = Value.of(ir.Tensor("x", ir.FLOAT64, (ir.Var("n", low=0),)))
-    with pytest.raises(el.ArgumentError, match="can't be searched"):
-        searching.search(Builder(), x, x, right=False)
 
 
 def test_a_search_follows_a_length_that_changes():

@@ -1,15 +1,15 @@
 """Looking numbers up in sorted arrays, and finding the first true element."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from einloom import ir
 from einloom.analysis import estimate
 from einloom.ir import Expr, prim
 from einloom.ops import control, gathering
-from einloom.ops.builder import Builder
 from einloom.ops.procedures import points, procedure
 from einloom.ops.runs import RunBuilder
-from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, with_item
+from einloom.ops.values import ONE, ZERO, Indices, Value
 
 _STRETCHES = (1024, 32, 1)  # the flags that are read between tests, as a hit is narrowed down
 _RUN, _MANY_EDGES = 256, 16
@@ -30,61 +30,55 @@ def _bits_of(count: Expr) -> Expr:
     return prim("shr", ir.bitcast(ir.cast(count * 2 + 1, ir.FLOAT64), ir.INDEX), ONE * 52) - 1023
 
 
-def _passed(
-    builder: Builder, shape: Shape, most: Expr, holds: Callable[[Indices, Expr], Expr]
-) -> Value:
-    """At each point, how many of the numbers below `most` a condition holds for, from 0 up.
+def _advanced(count: Expr, stride: Expr, most: Expr, is_passed: Callable[[Expr], Expr]) -> Expr:
+    """One step of a binary search. All keys take the same strides, so they go in vectors."""
+    tried = ir.minimum(count + stride, most)
+    return ir.select(is_passed(tried - 1), tried, count)
 
-    It is a binary search with the same steps everywhere, so that the points go in vectors.
-    """
+
+def search(
+    builder: RunBuilder, edges: Value, keys: Value, *, right: bool, on_cpu: bool = False
+) -> Value:
+    """As `np.searchsorted`, along the last axis of `edges`. Its others are the keys' first."""
+    if on_cpu and _suits_runs(edges, keys):
+        return _by_runs(builder, edges, keys, right)
+    axis, most = edges.rank - 1, edges.shape[-1]
+
+    def is_passed(point: Indices, place: Expr) -> Expr:
+        checked = gathering.positions(builder, Value.filled(place), edges.shape, axis, wrap=False)
+        return _precedes(edges.at((*point[:axis], checked.at(()))), keys.at(point), right)
 
     def step(known: Value, stride: Expr) -> Value:
         def further(point: Indices) -> Expr:
-            tried = ir.minimum(known.at(point) + stride, most)
-            return ir.select(holds(point, tried - 1), tried, known.at(point))
+            return _advanced(known.at(point), stride, most, partial(is_passed, point))
 
-        return builder.store(Value(ir.INDEX, shape, further), None, "search")
+        return builder.store(Value(ir.INDEX, keys.shape, further), None, "search")
 
-    count, bits = Value.filled(ZERO, shape), 0
-    if isinstance(builder, RunBuilder) and not isinstance(most, ir.Const):
-        var, steps = ir.Var("bit"), ir.Range.below(width := builder.let("bits", _bits_of(most)))
-        stride = prim("shl", ONE, width - 1 - var)
-        return control.repeat(builder, var, steps, [count], lambda now: [step(now[0], stride)])[0]
-    while builder.holds(ir.less((1 << bits) - 1, most)):
-        bits += 1
-    builder.require(ir.less(most, 1 << bits), "an axis of unknown length can't be searched")
-    for bit in reversed(range(bits)):
-        count = step(count, ir.as_index(1 << bit))
-    return count
+    count = Value.filled(ZERO, keys.shape)
+    if isinstance(most, ir.Const):
+        for bit in reversed(range(most.value.bit_length())):
+            count = step(count, ir.as_index(1 << bit))
+        return count
+    var, steps = ir.Var("bit"), ir.Range.below(width := builder.let("bits", _bits_of(most)))
+    stride = prim("shl", ONE, width - 1 - var)
+    return control.repeat(builder, var, steps, [count], lambda now: [step(now[0], stride)])[0]
 
 
-def _read(builder: Builder, x: Value, point: Indices, axis: int, place: Expr) -> Expr:
-    checked = gathering.positions(builder, Value.filled(place), x.shape, axis, wrap=False)
-    return x.at(with_item(point, axis, checked.at(())))
-
-
-def search(builder: Builder, edges: Value, keys: Value, *, right: bool) -> Value:
-    """As `np.searchsorted`, along the last axis of `edges`. Its others are the keys' first."""
-    axis = edges.rank - 1
-
-    def is_passed(point: Indices, place: Expr) -> Expr:
-        return _precedes(_read(builder, edges, point[:axis], axis, place), keys.at(point), right)
-
-    return _passed(builder, keys.shape, edges.shape[axis], is_passed)
-
-
-def suits_runs(edges: Value, keys: Value) -> bool:
+def _suits_runs(edges: Value, keys: Value) -> bool:
     if edges.rank != 1 or not keys.rank or keys.dtype.kind not in ("float", "int"):
         return False
     return estimate(keys.shape[-1]) >= 4 * _RUN and estimate(edges.shape[0]) >= _MANY_EDGES
 
 
-def search_runs(builder: RunBuilder, edges: Value, keys: Value, *, right: bool) -> Value:
-    """`search` on a CPU. Each run of keys is sought between its own ends: close ones, if sorted."""
+def _by_runs(builder: RunBuilder, edges: Value, keys: Value, right: bool) -> Value:
+    """Each run of keys is sought between its own ends, which are close if the keys are sorted."""
     (*rows, length), found = keys.shape, ir.Tensor("search", ir.INDEX, keys.shape)
     runs = (*rows, ir.ceildiv(length, _RUN))
     with procedure(builder, "search", found) as code, points(code, runs, 8 * _RUN) as (*row, run):
         span = run * _RUN, code.let("stop", ir.minimum(run * _RUN + _RUN, length))
+
+        def is_passed(key: Expr, place: Expr) -> Expr:
+            return _precedes(edges.at((place,)), key, right)
 
         def narrow(
             counts: Callable[[Expr], ir.Load], sought: Callable[[Expr], Expr], *ends: Expr
@@ -96,9 +90,8 @@ def search_runs(builder: RunBuilder, edges: Value, keys: Value, *, right: bool) 
             with code.loop("bit", 0, bits) as bit:
                 stride = code.let("stride", prim("shl", ONE, bits - 1 - bit))
                 with code.loop("at", start, stop, "vector") as at:
-                    tried = ir.minimum(counts(at) + stride, high)
-                    is_passed = _precedes(edges.at((tried - 1,)), sought(at), right)
-                    code.set(counts(at), ir.select(is_passed, tried, counts(at)))
+                    test = partial(is_passed, sought(at))
+                    code.set(counts(at), _advanced(counts(at), stride, high, test))
 
         def key(at: Expr) -> Expr:
             return keys.at((*row, at))

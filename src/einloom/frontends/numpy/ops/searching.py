@@ -22,9 +22,10 @@ def _searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if (common := promoted(ordered, keys)).kind == "complex":
         raise table.unsupported("searchsorted of complex numbers")
     edges, sought = (each.value.cast(common).cast(common.working) for each in (ordered, keys))
-    by_runs = searching.suits_runs(edges, sought) and not current().history.standalone
-    search = searching.search_runs if by_runs else searching.search
-    return Array.of(search(current(), edges, sought, right=side == "right"))
+    on_cpu = not current().history.standalone
+    return Array.of(
+        searching.search(current(), edges, sought, right=side == "right", on_cpu=on_cpu)
+    )
 
 
 @implements(np.digitize)
