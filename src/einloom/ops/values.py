@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from einloom import ir
 from einloom.analysis import estimate
@@ -12,6 +12,7 @@ from einloom.ir.records import record
 from einloom.ir.sparsity import support
 from einloom.ops import result_formats
 
+_T = TypeVar("_T")
 Indices = tuple[ir.Expr, ...]
 Shape = tuple[ir.Expr, ...]
 IndexMap = Callable[[Indices], Indices]
@@ -96,7 +97,7 @@ class Value:
         return [0.0] * len(point)
 
 
-def with_item(items: tuple[Any, ...], place: int, item: Any) -> tuple[Any, ...]:
+def with_item(items: tuple[_T, ...], place: int, item: _T) -> tuple[_T, ...]:
     return (*items[:place], item, *items[place + 1 :])
 
 
