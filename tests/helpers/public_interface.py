@@ -33,7 +33,8 @@ RETURNED = {
 INTERNAL = re.compile(
     r"""einloom\.(Executable\(|Format\.(crd_type|pos_type|tree|with_widths)|Schedule\.(handle|state)$
     |SparseTensor(\(|\.from_arrays)|tvm\.tir\.(Pattern|REGISTERED))
-    |einloom\.(tir\.)?Format\.(grid|has_repeats)
+    |einloom\.(tir\.)?Format\.(grid|has_repeats|has_layouts|has_padding|is_skewed)
+    |einloom\.(tir\.)?Format\.(compressed|unstructured|extents|path|point)\(
     |jit\(\)\.(entry|func|inlined|keywords)""",
     re.VERBOSE,
 )
