@@ -43,7 +43,7 @@ def custom_reducer(
 
 def is_lawful(reducer: ir.Reducer) -> bool:
     """Whether trials find it commutative and associative, with its identity."""
-    fold, identity = partial(_fold, reducer), [start.value for start in reducer.identity]
+    fold, identity = partial(_fold, reducer, {}), [start.value for start in reducer.identity]
     numbers = [[ir.const(n, item.dtype).value for n in (0, 1, 2)] for item in reducer.items]
     return (
         all(_agree(fold(identity, a), a) for a in itertools.product(*numbers))
@@ -55,10 +55,14 @@ def is_lawful(reducer: ir.Reducer) -> bool:
     )
 
 
-def _fold(reducer: ir.Reducer, total: State, *items: State) -> State:
+def _fold(reducer: ir.Reducer, steps: dict[str, State], total: State, *items: State) -> State:
+    """Trials repeat a few `steps`. They are kept by their text, which tells -0.0 from 0.0."""
     for item in items:
-        values = dict(zip(reducer.accumulators + reducer.items, [*total, *item], strict=True))
-        total = [evaluate(expr, values) for expr in reducer.combine]
+        operands = [*total, *item]
+        if (key := repr([*map(_plain, operands)])) not in steps:
+            values = dict(zip(reducer.accumulators + reducer.items, operands, strict=True))
+            steps[key] = [evaluate(expr, values) for expr in reducer.combine]
+        total = steps[key]
     return total
 
 
@@ -94,7 +98,7 @@ def _awkward(reducer: ir.Reducer, dtype: ir.DType) -> list[Any]:
 
 def _splits(reducer: ir.Reducer, numbers: Sequence[Sequence[Any]]) -> bool:
     """Whether totals of alternate items join to give the plain loop's, as those of lanes must."""
-    fold, start = partial(_fold, reducer), [each.value for each in reducer.identity]
+    fold, start = partial(_fold, reducer, {}), [each.value for each in reducer.identity]
     return all(
         _agree(fold(start, a, b, c), fold(start, fold(start, a, c), fold(start, b)))
         for a, b, c in _triples(numbers)
