@@ -8,10 +8,10 @@ demo: .venv/installed
 	$(BIN)/einloom demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 test-all: .venv/installed-dev
-	$(BIN)/python -m pytest -q -n auto --exhaustive
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --exhaustive
 
 fuzz: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(if $(SEEDS),--seeds $(SEEDS)) \
@@ -53,7 +53,7 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q src tests/helpers tests/fuzz
 	touch $@
 
 # The newest that docs/platforms.md lists.

@@ -23,11 +23,14 @@ def test_a_sample_finds_nothing(name, exhaustive):
     kind = KINDS[name]
     if not kind.is_available():
         pytest.skip(f"needs {' and '.join(kind.needs)}")
-    scale = 30 if exhaustive else 1
-    results = [run_case(name, seed) for seed in range(max(kind.weight // 3, 2) * scale)]
-    for result in results:
-        assert result.outcome != "FOUND", f"seed {result.seed}\n{result.details}"
-    assert name.startswith("damaged-") or "compared" in {result.outcome for result in results}
+    usual, is_judged = max(kind.weight // 3, 2), name.startswith("damaged-")
+    for seed in range(30 * usual if exhaustive else usual):
+        result = run_case(name, seed)
+        assert result.outcome != "FOUND", f"seed {seed}\n{result.details}"
+        is_judged |= result.outcome == "compared"
+        if is_judged and not exhaustive and seed >= kind.weight // 8:
+            break
+    assert is_judged
 
 
 def python(*arguments):

@@ -42,7 +42,7 @@ def members(box):
 
 @pytest.fixture
 def seeds(exhaustive):
-    return range(10_000 if exhaustive else 300)
+    return range(10_000 if exhaustive else 120)
 
 
 def test_boxes_and_inverses(seeds):

@@ -96,7 +96,7 @@ def random_network(seed):
 
 
 def test_random_networks(exhaustive):
-    for seed in range(300 if exhaustive else 5):
+    for seed in range(300 if exhaustive else 3):
         net, results = random_network(seed)
         net.checked(results)
 

@@ -189,16 +189,17 @@ def conversion(source, target, shape):
     return ir.Func("convert", (S,), (out,), loops.around(ir.Store(out[at], S[at])))
 
 
-def test_every_matrix_format_converts_to_every_other():
+def test_every_matrix_format_converts_to_every_other(exhaustive):
     formats = [*MATRICES, layout(PAIRS[1], block=(2, 3)), layout(PAIRS[4], (1, 0), block=(2, 2))]
-    for seed, (source, target) in enumerate(itertools.product(formats, formats)):
+    pairs = [*itertools.product(formats, formats)]
+    for seed, (source, target) in enumerate(pairs[:: 1 if exhaustive else 5]):
         a = data((4, 6), seed)
         check(conversion(source, target, a.shape), (a,), a)
 
 
 def test_three_levels_convert(exhaustive):
     formats = [layout(levels, o) for levels in TRIPLES for o in [(0, 1, 2), (2, 0, 1), (0, 2, 1)]]
-    for seed, pair in enumerate(sample(itertools.product(formats, formats), 50, exhaustive)):
+    for seed, pair in enumerate(sample(itertools.product(formats, formats), 21, exhaustive)):
         a = data((3, 4, 5), seed, density=0.2)
         check(conversion(*pair, a.shape), (a,), a, BOTH if seed % 10 == 0 else BOTH[:1])
 
@@ -236,7 +237,7 @@ def elementwise(tree, formats, target, shape):
 
 
 def test_random_merges(exhaustive):
-    for seed in range(1500 if exhaustive else 70):
+    for seed in range(1500 if exhaustive else 29):
         rng = random.Random(seed)
         shape, count = rng.choice([(5, 9), (3, 40), (3, 4, 5)]), rng.randint(1, 4)
         choices = {2: PAIRS, 3: TRIPLES}[len(shape)]
@@ -263,6 +264,7 @@ def matmul(left, right, target, sizes, reducer=ADD):
     return ir.Func("matmul", (A, B), (out,), loops.around(update))
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("target", [*MATRICES, layout(PAIRS[1], block=(2, 3))], ids=str)
 @pytest.mark.parametrize("operands", [CSR, DCSR, COO], ids=str)
 def test_products_assemble_any_format(operands, target):

@@ -77,6 +77,7 @@ def test_each_routine_fires(name, called, exhaustive):
         assert_agree(el.build(found.schedule), module, operands(real))
 
 
+@pytest.mark.in_turn
 @EVERY_PATTERN
 @pytest.mark.parametrize("detail", CHANGES)
 def test_a_near_miss_does_not_match(name, detail):

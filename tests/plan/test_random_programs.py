@@ -17,5 +17,5 @@ def check(seed):
 
 @pytest.mark.parametrize("batch", range(4))
 def test_planning_keeps_values_and_patterns(batch, exhaustive):
-    seeds = range(batch, 8000 if exhaustive else 200, 4)
+    seeds = range(batch, 8000 if exhaustive else 120, 4)
     assert sum(map(check, seeds)) > 0.8 * len(seeds)

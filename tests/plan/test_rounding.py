@@ -83,6 +83,7 @@ def test_a_fused_multiply_add_of_constants_is_exact():
     assert el.build(el.parse(text, "c"))["f"]() == -8.326672684688674e-19
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("gap", [0, 1e-9, 1e-4, 1])
 def test_a_residual_is_as_accurate_as_its_source(dtype, gap):

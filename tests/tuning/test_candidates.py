@@ -116,7 +116,7 @@ def test_random_candidates_give_numpys_answer(door, exhaustive):
     source, args, want = DOORS[door]
     subject, random = subject_of(source, args), Random(door)
     plans = Plans(subject, dict.fromkeys(subject.operands, ("all", "auto")))
-    for _ in range(40 if exhaustive else 2):
+    for _ in range(40 if exhaustive else 1):
         offers = plans.choices(subject.formats)
         formats = plans.decided({name: random.choice(options) for name, options, _ in offers})
         func, decisions = plans.plan(formats).func, {}

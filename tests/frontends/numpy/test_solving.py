@@ -50,6 +50,7 @@ def test_shapes(shape):
     check(everything, *operands(shape))
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("dtype", ["float32", "int32", "complex64", "complex128"])
 @pytest.mark.parametrize("shape", [(9, 2, 2), (34, 34)], ids=str)
 def test_dtypes(shape, dtype):

@@ -37,6 +37,7 @@ def sorts(x):
     return np.sort(x), x.argsort(kind="stable"), np.take_along_axis(x, loose, -1), np.sort(loose)
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("compiled", [jitted, standalone])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_sorts(compiled, shape):

@@ -697,6 +697,7 @@ SPARSE = [
 ]
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("cls", [sp.csr_array, sp.csc_matrix, sp.coo_array])
 @pytest.mark.parametrize("make", SPARSE)
 def test_a_sparse_value_that_crosses_is_scipys(make, cls):

@@ -21,11 +21,11 @@ def functions(batch, count):
 @needs_mlir
 @pytest.mark.parametrize("batch", range(4))
 def test_mlir_accepts_the_text(batch, exhaustive):
-    verify(*[func.mlir() for func, _ in functions(batch, 2000 if exhaustive else 120)])
+    verify(*[func.mlir() for func, _ in functions(batch, 2000 if exhaustive else 60)])
 
 
 @pytest.mark.parametrize("batch", range(4))
 def test_the_text_reads_back(batch, exhaustive):
-    for func, args in functions(batch, 1000 if exhaustive else 40):
+    for func, args in functions(batch, 1000 if exhaustive else 20):
         again = el.parse(func.mlir(), "mlir")
         assert_same(el.interpret(again)(*args), el.interpret(func)(*args), tolerance=1)

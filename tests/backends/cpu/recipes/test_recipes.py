@@ -96,6 +96,7 @@ def refusals(monkeypatch):
     return found
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("cpu", TARGETS)
 @pytest.mark.parametrize("name", KERNELS)
 def test_static_then_symbolic_sizes(name, cpu, monkeypatch, refusals, exhaustive):
