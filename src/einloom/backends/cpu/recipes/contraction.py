@@ -319,8 +319,12 @@ class _Contraction(Tiling):
         operands.pack_wide(nest, (tasks + blocks)[-1], lanes, always=always)
         spills = self.k * self.m * self.bytes > target.l1
         if nest.whether("pack_narrow", self.n > width or spills):
-            crowded = self.n >= 8 * width and operands.crowds_the_cache(nest, depth, lanes)
-            operands.pack_narrow(nest, row_tiles, rows, depth, lanes, always=crowded)
+            few = self.n < 8 * width
+            crowded = not few and operands.crowds_the_cache(nest, depth, lanes)
+            count = self.extent(panels)
+            operands.pack_narrow(
+                nest, row_tiles, rows, depth, lanes, always=crowded, few_reads=few, panels=count
+            )
         self.accumulate(column_tiles, bands if blocks else None, depth)
         nest.share_out(tasks)
 

@@ -5,10 +5,17 @@ from collections.abc import Callable
 from einloom import ir
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.nests import limit_of
 from einloom.schedule import BlockHandle, LoopHandle
 
 # Packed one at a time, each row tile would fetch whole cache lines for its few rows.
-_TILES_PACKED_ACROSS = 8
+_TILES_PACKED_ACROSS = 16
+# So many terms of a tile are copied together, which fills whole cache lines of the copy.
+_TERMS_AT_ONCE = 8
+# Where terms are no more bytes apart than this, a few column tiles don't repay a copy.
+_SHORT_ROW = 512
+# The bytes of a copy that is made whole, which should stay in the last cache.
+_MOST_SHARED = 8 << 20
 # So many runs of memory, a multiple of so many bytes apart, fill the sets that they fall in.
 _WAYS, _APART = 8, 2048
 # Terms this far apart, as under a strided window, are broadcast from where they lie.
@@ -39,10 +46,12 @@ def narrow_has_arithmetic(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> b
     return any(narrow(element) and _has_arithmetic(now, n) for n, element in enumerate(now.reads))
 
 
-def narrow_needs_packing(nest: Nest, depth: LoopHandle, lanes: LoopHandle) -> bool:
+def narrow_needs_packing(
+    nest: Nest, depth: LoopHandle, lanes: LoopHandle, near: int = _NEAR
+) -> bool:
     now = nest.again()
     strides = (now.stride(e, now.loop(depth)) for e in filter(_narrow(depth, lanes), now.reads))
-    return max(strides, default=0) > _NEAR or narrow_has_arithmetic(nest, depth, lanes)
+    return max(strides, default=0) > near or narrow_has_arithmetic(nest, depth, lanes)
 
 
 def crowds_the_cache(nest: Nest, depth: list[LoopHandle], lanes: LoopHandle) -> bool:
@@ -64,22 +73,49 @@ def pack_narrow(
     lanes: LoopHandle,
     *,
     always: bool = False,
+    few_reads: bool = False,
+    panels: float = 1,
 ) -> None:
     """Those that are broadcast, which are copied in vectors along whichever way they lie."""
     sch, now, narrow = nest.sch, nest.again(), _narrow(depth[-1], lanes)
     if any(narrow(element) and now.stride(element, now.loop(rows)) == 1 for element in now.reads):
-        groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
-        for block in pack(nest, groups, depth[-1], narrow, near=_NEAR):
-            loops = sch.get_loops(block)
-            *outer, row = loops[loops.index(groups) + 1 :]  # one loop, for a vector of weights
-            if len(outer) > 1:
-                sch.reorder(*outer[1:], outer[0])
-            sch.vectorize(row)
+        near = _SHORT_ROW // max(e.dtype.size for e in now.reads) if few_reads else _NEAR
+        if narrow_needs_packing(nest, depth[-1], lanes, near):
+            _pack_across(nest, tiles, depth, narrow, panels)
     else:
         sch.reorder(rows, *depth)  # for now, so that a packed row keeps its terms together
         for block in pack(nest, tiles, depth[-1], narrow, always, _NEAR):
             sch.vectorize(sch.get_loops(block)[-1])
         sch.reorder(*depth, rows)
+
+
+def _pack_across(
+    nest: Nest,
+    tiles: LoopHandle,
+    depth: list[LoopHandle],
+    narrow: Callable[[ir.Load], bool],
+    panels: float,
+) -> None:
+    """Rows lie side by side, as in `A.T @ B`. Such a copy is slow, so the panels may share one."""
+    sch, now = nest.sch, nest.again()
+    first, *others = filter(narrow, now.reads)
+    size = limit_of(x for x in now.all_loops if x.var in first.variables) * first.dtype.size
+    can_share = len(depth) == 1 and not others and nest.inside is None
+    shared = can_share and nest.whether("pack_once", panels > 1 and size <= _MOST_SHARED)
+    groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
+    for block in pack(nest, None if shared else groups, depth[-1], narrow, near=_NEAR):
+        loops = sch.get_loops(block)
+        tile, *terms = loops[-3 if shared else loops.index(groups) + 1 :]
+        row = terms.pop() if terms else tile  # one loop, for a vector of weights
+        if terms:
+            sch.reorder(*terms, tile)
+            if now.loop(depth[-1]).size >= 4 * _TERMS_AT_ONCE:
+                _, few = sch.split(terms[-1], [None, _TERMS_AT_ONCE])
+                sch.reorder(tile, few)
+                sch.unroll(few)
+        sch.vectorize(row)
+        if shared:
+            nest.share_out(loops[:-3])
 
 
 def pack(
