@@ -7,14 +7,13 @@ from einloom import ir
 from einloom.analysis import Bounds, estimate
 from einloom.ir import limits
 from einloom.ir.sparsity import support
-from einloom.ops import result_formats
+from einloom.ops import result_formats, result_layouts
 from einloom.ops.stated_derivatives import Derivative
-from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, common_order, point_in
+from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, point_in
 
 Labels = Sequence[Hashable]
 
 _LARGE = 1 << 22  # elements: below this, a dense temporary is cheaper than assembling a sparse one
-_UNCACHED = 1 << 16  # elements: a result this large is slow to write across its rows
 _DEEP = 64  # a chain of scalar operations is cut here, as passes recurse along it
 
 
@@ -119,7 +118,12 @@ class Builder:
             where = self._kept_zeros(element, point) if sparse else support(element)
         if sparse and where is not ir.TRUE:
             return self._sparse(name, _axes(point, shape), element, where, sparse)
-        tensor = ir.Tensor(name, element.dtype, shape, strides=_strides(operands, point, shape))
+        tensor = ir.Tensor(
+            name,
+            element.dtype,
+            shape,
+            strides=result_layouts.elementwise_strides(operands, point, shape),
+        )
         return self.emit(name, _axes(point, shape), element, ir.Output(tensor, point), where)
 
     def _kept_zeros(self, element: ir.Expr, point: Indices) -> ir.Expr:
@@ -204,14 +208,16 @@ class Builder:
         reducer = ir.reducer("add", element.dtype) if len(labels) > len(output) else None
         at, shape = tuple(axis[a] for a in output), tuple(sizes[a] for a in output)
         if not sparse:
-            strides = _einsum_strides(operands, output, shape)
+            strides = result_layouts.einsum_strides(operands, output, shape)
             if any_layout and strides is None:
-                strides = _untransposed_strides(operands, output, shape)
+                strides = result_layouts.untransposed_strides(operands, output, shape)
             dense = ir.Output(ir.Tensor(name, element.dtype, shape, strides=strides), at)
             return self.emit(name, loops, element, dense, support(element), reducer)
         inputs = [(value, tuple(axis[a] for a in own)) for value, own in operands if value.format]
-        layouts = [_aligned(value, indices, shape, at) for value, indices in inputs]
-        if not _blocks_fit(layouts[0], inputs, at):
+        layouts = [
+            result_layouts.aligned_format(value, indices, shape, at) for value, indices in inputs
+        ]
+        if not result_layouts.blocks_fit(layouts[0], inputs, at):
             layouts[0] = replace(layouts[0], block=None)
         return self._sparse(name, loops, element, support(element), layouts, reducer)
 
@@ -343,61 +349,3 @@ def _partition(
     loops = [ir.Axis(point[axis], shape[axis]) for axis in kept]
     loops += [ir.Axis(point[axis], shape[axis], "reduce") for axis in sorted(reduced)]
     return tuple(loops), tuple(point[axis] for axis in kept), tuple(shape[axis] for axis in kept)
-
-
-def _strides(operands: Sequence[Value], point: Indices, shape: Shape) -> Shape | None:
-    """An elementwise result lies in memory as its operands do."""
-    if len(shape) < 2:
-        return None
-    order = common_order([operand.strides(point) for operand in operands], len(shape))
-    return None if order == sorted(order) else ir.packed_strides(shape, order)
-
-
-def _einsum_strides(
-    operands: Sequence[tuple[Value, Labels]], output: Labels, shape: Shape
-) -> Shape | None:
-    """A result lies in memory as do the operands that have all its axes."""
-    steps = [
-        dict(zip(own, value.strides(point_in(value.shape)), strict=True))
-        for value, own in operands
-        if len(output) > 1 and set(output) <= set(own)
-    ]
-    order = common_order([[each[label] for label in output] for each in steps], len(shape))
-    return None if order == sorted(order) else ir.packed_strides(shape, order)
-
-
-def _untransposed_strides(
-    operands: Sequence[tuple[Value, Labels]], output: Labels, shape: Shape
-) -> Shape | None:
-    """A large result that no operand runs along lies as the largest does, after its other axes."""
-    kept = []
-    for value, own in sorted(operands, key=lambda each: estimate(ir.product(each[0].shape))):
-        steps = dict(zip(own, value.strides(point_in(value.shape)), strict=True))
-        kept.append(sorted((a for a in steps if a in output), key=lambda a: -steps[a]))
-    if len(shape) < 3 or estimate(ir.product(shape)) < _UNCACHED:
-        return None
-    if any(each[-1:] == [output[-1]] for each in kept):
-        return None
-    shared = [label for label in output if all(label in each for each in kept)]
-    order = dict.fromkeys([*shared, *(a for a in output if a not in kept[-1]), *kept[-1]])
-    return ir.packed_strides(shape, [output.index(label) for label in order])
-
-
-def _aligned(value: Value, indices: Indices, shape: Shape, at: Indices) -> ir.Format:
-    """An operand's format, turned with it if the output merely permutes its axes."""
-    assert value.format is not None
-    if len(indices) != len(at) or set(indices) != set(at):
-        return value.format
-    return result_formats.viewed(value.format, value.shape, indices, shape, at) or value.format
-
-
-def _blocks_fit(format: ir.Format, inputs: Sequence[tuple[Value, Indices]], at: Indices) -> bool:
-    """Whether the operands that share an axis cut it alike, and as `format` does."""
-    cuts = dict(zip(at, format.block or (), strict=False))
-    for value, indices in inputs:
-        block = value.format and value.format.block
-        if not block or any(
-            cuts.setdefault(i, b) != b for i, b in zip(indices, block, strict=True)
-        ):
-            return False
-    return set(at) <= {index for _, indices in inputs for index in indices}
