@@ -1,6 +1,7 @@
 """The families that a first kernel seldom needs, and so shouldn't wait for."""
 
 from einloom.frontends.numpy.ops import (  # noqa: F401
+    differences,
     layouts,
     matrices,
     numpy_matrix,
