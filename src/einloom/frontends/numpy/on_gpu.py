@@ -43,7 +43,9 @@ def entry(call, {parameters}/, *extra, **kwargs):
 """
 
 
-_ShadowedCall = tuple[Shadows, tuple[Any, ...], dict[str, Any]]
+_Args = tuple[object, ...]
+_Keywords = dict[str, object]
+_ShadowedCall = tuple[Shadows, _Args, _Keywords]
 _SHADOWS: ContextVar[Shadows] = ContextVar("shadows")
 _LAUNCHED = "_after_launch"  # the attribute of an error that Python mustn't run the call again for
 
@@ -61,27 +63,27 @@ class _GpuVariant:
             results=", ".join(f"r{number}" for number in range(len(program.func.results))),
             returned=program.returned,
         )
-        namespace = {
+        namespace: dict[str, Any] = {
             name: partial(_view, value) if isinstance(value, ViewRecipe) else value
             for name, value in dict(program.constants).items()
         }
         exec(compile(source, "<jit entry>", "exec"), namespace)
-        self._entry: Any = namespace["entry"]
+        self._entry: Callable[..., object] = namespace["entry"]
 
-    def __call__(self, shadows: Shadows, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, shadows: Shadows, args: _Args, kwargs: _Keywords) -> object:
         is_here = shadows.library.stream.device.capability == self._capability
         if not is_here or len(args) != self._positional:
             return NotImplemented
         return self._entry(partial(self._launch, shadows), *args, **kwargs)
 
-    def inputs(self, args: tuple[Any, ...]) -> list[tuple[str, Any]] | None:
+    def inputs(self, args: _Args) -> list[tuple[str, object]] | None:
         """Each parameter and its source, if the call fits. Nothing runs."""
-        found: list[list[Any]] = []
+        found: list[list[object]] = []
         if len(args) == self._positional:
             self._entry(found.append, *args)
         return list(zip(self._sources, found[0], strict=True)) if found else None
 
-    def _launch(self, shadows: Shadows, params: list[Any]) -> list[Any] | None:
+    def _launch(self, shadows: Shadows, params: list[object]) -> list[object] | None:
         taken, signature = list(map(shadows.parameter, params)), self._function.signature
         for position in signature.updated_positions:
             name = signature.items[position].name
@@ -111,12 +113,12 @@ class InputReader(NamedTuple):
     owner: "OnGpu"
     variant: _GpuVariant
 
-    def inputs(self, *args: Any) -> list[tuple[str, Any]] | None:
+    def inputs(self, *args: object) -> list[tuple[str, object]] | None:
         """As a CPU's variant gives them. Only what the function captures is fetched."""
         with self.owner.shadowed(args, {}) as (shadows, args, _):
             given, library = set(map(id, leaves(args))), shadows.library
 
-            def fetched(value: Any) -> Any:
+            def fetched(value: object) -> object:
                 array = value if id(value) in given else shadows.parameter(value)
                 if isinstance(array, DeviceSparse):
                     return as_scipy(array, list(map(library.downloaded, array.arrays)))
@@ -147,7 +149,7 @@ class OnGpu(Specialised):
         return [InputReader(self, variant) for variant in self._compiled]
 
     @contextmanager
-    def shadowed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[_ShadowedCall]:
+    def shadowed(self, args: _Args, kwargs: _Keywords) -> Iterator[_ShadowedCall]:
         names = [*(argument_name(self.__wrapped__, at) for at in range(len(args))), *kwargs]
         trees = zip(names, (*args, *kwargs.values()), strict=True)
         named = [(name, leaf) for name, tree in trees for leaf in leaves(tree)]
@@ -160,11 +162,11 @@ class OnGpu(Specialised):
             LENDER.reset(lender)
             _SHADOWS.reset(current)
 
-    def traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+    def traced(self, args: _Args, kwargs: _Keywords) -> TracedFunction:
         with self.shadowed(args, kwargs) as (_, args, kwargs):
             return self._one_kernel(args, kwargs)
 
-    def _one_kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedFunction:
+    def _one_kernel(self, args: _Args, kwargs: _Keywords) -> TracedFunction:
         program = self._suitable_program(args, kwargs)
         if isinstance(program.func, ir.HostedFunc):
             message = "on a GPU, a loop in which a sparse pattern or a shape changes needs Python"
@@ -172,7 +174,7 @@ class OnGpu(Specialised):
         return program
 
     def _dispatch(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any, failure: Any = None
+        self, args: _Args, kwargs: _Keywords, out: object, failure: Exception | None = None
     ) -> Any:
         with self.shadowed(args, kwargs) as call:
             result, shadows = self._run(*call), call[0]
@@ -181,7 +183,7 @@ class OnGpu(Specialised):
         natives = {key: shadows.returned(leaf) for key, leaf in natives.items()}
         return copied_into(out, rebuilt(result, (natives[id(leaf)] for leaf in found)))
 
-    def _run(self, shadows: Shadows, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run(self, shadows: Shadows, args: _Args, kwargs: _Keywords) -> object:
         for variant in self._compiled:
             if (result := variant(shadows, args, kwargs)) is not NotImplemented:
                 return result
@@ -196,7 +198,7 @@ class OnGpu(Specialised):
         return result
 
 
-def copied_into(out: Any, result: Any) -> Any:
+def copied_into(out: object, result: object) -> object:
     if out is None:
         return result
     pairs: list[tuple[Any, Any]] = list(zip(leaves(out), leaves(result), strict=True))

@@ -15,6 +15,9 @@ from einloom.backends.cuda.runtime.host import HostRun
 from einloom.backends.cuda.target import CudaTarget
 from einloom.calling.signature import Signature
 from einloom.ir.constant_folding import evaluate
+from einloom.storage.layout import Array
+
+Values = dict[ir.Var, Any]  # each is a number of Python's or of NumPy's
 
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float}
 _BYTE = ir.dtype("uint8")
@@ -34,9 +37,9 @@ class HostEntry:
         self._modules: dict[driver.Device, object] = {}
         self._kernels: dict[tuple[driver.Device, str], object] = {}
 
-    def values_for(self, args: Sequence[Any]) -> dict[ir.Var, Any] | None:
+    def values_for(self, args: Sequence[object]) -> Values | None:
         """The scalars, sizes and strides, or None if the arguments don't fit."""
-        values: dict[ir.Var, Any] = {}
+        values: Values = {}
         arrays: list[tuple[ir.Tensor, DeviceArray]] = []
         for at, (item, arg) in enumerate(zip(self._items, args, strict=True)):
             if isinstance(item, ir.Var):
@@ -66,7 +69,7 @@ class HostEntry:
         )
         return values if fits else None
 
-    def overlap(self, args: Sequence[Any]) -> tuple[str, str] | None:
+    def overlap(self, args: Sequence[object]) -> tuple[str, str] | None:
         """The names of a written array and of another, if they meet where they mustn't."""
         arrays = [(at, arg) for at, arg in enumerate(args) if isinstance(arg, DeviceArray)]
         for at, array in arrays:
@@ -82,7 +85,7 @@ class HostEntry:
         return None
 
     def run(
-        self, allocator: Allocator, args: Sequence[Any], values: dict[ir.Var, Any]
+        self, allocator: Allocator, args: Sequence[object], values: Values
     ) -> list[DeviceArray]:
         """The device must be entered."""
         device = allocator.stream.device
@@ -91,7 +94,7 @@ class HostEntry:
         )
         run.values.update(values)
         for item, arg in zip(self._items, args, strict=True):
-            if isinstance(item, ir.Tensor) and arg is not None:
+            if isinstance(item, ir.Tensor) and isinstance(arg, DeviceArray):
                 run.arrays[item] = arg
             elif isinstance(item, ir.Tensor) and item not in self._signature.late_results:
                 run.allocate(item)
@@ -150,14 +153,14 @@ def _is_scalar_for(var: ir.Var, arg: object) -> bool:
     return type(arg) in (_PYTHON_TYPES.get(var.dtype.kind), var.dtype.numpy.type)
 
 
-def _is_plain(arg: Any, dtype: ir.DType) -> bool:
+def _is_plain(arg: object, dtype: ir.DType) -> bool:
     if not isinstance(arg, np.ndarray) or hasattr(arg, "mask") or arg.dtype != dtype.numpy:
         return False
     axes = zip(arg.shape, arg.strides, strict=True)
     return arg.flags.aligned and not any(size > 1 and step % arg.itemsize for size, step in axes)
 
 
-def _result(array: np.ndarray[Any, Any]) -> Any:
+def _result(array: Array) -> Array | np.generic:
     return array.copy(order="K") if array.ndim else array[()]
 
 

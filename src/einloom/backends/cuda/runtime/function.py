@@ -22,6 +22,7 @@ from einloom.backends.sparse_calls import Disordered, SparseCall, raise_failure
 from einloom.calling.signature import Signature
 from einloom.ir.formats import is_one_list
 from einloom.storage.foreign import gpu_of
+from einloom.storage.layout import Array
 
 OnDevice = DeviceArray | DeviceSparse
 
@@ -39,7 +40,7 @@ class CudaFunction:
         self._entry = HostEntry(binary, target, fail)
         self._from_host = SparseCall(func, binary.written, self._entry)
 
-    def call(self, *args: Any) -> Any:
+    def call(self, *args: object) -> Any:
         if all(gpu_of(arg) is None for arg in args):
             return self._from_host.run(*args)
         func, names = self._func, [param.name for param in self._func.params]
@@ -53,33 +54,33 @@ class CudaFunction:
         results = tuple(self.in_library(library, taken))
         return results[0] if len(results) == 1 else results
 
-    def in_library(self, library: ArrayLibrary, args: Sequence[Any]) -> list[Any]:
+    def in_library(self, library: ArrayLibrary, args: Sequence[object]) -> list[Any]:
         """From borrowed arrays to the library's own."""
         if (made := self.on_device(library, args)) is None:
             raise self._misfit(args)
         return list(map(library.native, made))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         from einloom.calling.binding import call_adapted
 
         if (result := self.call(*args)) is not NotImplemented:
             return result
         return call_adapted(self.signature, partial(self._from_host.run, exact=False), args)
 
-    def on_device(self, allocator: Allocator, args: Sequence[Any]) -> list[OnDevice] | None:
+    def on_device(self, allocator: Allocator, args: Sequence[object]) -> list[OnDevice] | None:
         """None if the parameters don't fit. Those that are on the host are uploaded."""
         params = self._func.params
         with allocator.stream.device.entered():
-            args = [_moved(allocator, param, arg) for param, arg in zip(params, args, strict=True)]
-            for at, (param, arg) in enumerate(zip(params, args, strict=True)):
+            moved: list[Any] = [_moved(allocator, *pair) for pair in zip(params, args, strict=True)]
+            for at, (param, arg) in enumerate(zip(params, moved, strict=True)):
                 if isinstance(arg, DeviceSparse) and isinstance(param, ir.Tensor) and param.trusted:
-                    args[at] = self._canonical(allocator, at, arg)
+                    moved[at] = self._canonical(allocator, at, arg)
             while True:
                 try:
-                    return self._run(allocator, args)
+                    return self._run(allocator, moved)
                 except Disordered as disordered:  # kernels check before they write anything
                     at = disordered.failure.disordered or 0
-                    args[at] = self._canonical(allocator, at, args[at])
+                    moved[at] = self._canonical(allocator, at, moved[at])
 
     def _canonical(self, allocator: Allocator, at: int, matrix: DeviceSparse) -> DeviceSparse:
         """Checked and sorted on the host."""
@@ -90,13 +91,13 @@ class CudaFunction:
         arrays = tuple(map(allocator.downloaded, matrix.arrays))
         return _uploaded(allocator, storage.canonical(as_scipy(matrix, arrays)))
 
-    def _run(self, allocator: Allocator, args: Sequence[Any]) -> list[OnDevice] | None:
-        flat: list[Any] = []
+    def _run(self, allocator: Allocator, args: Sequence[object]) -> list[OnDevice] | None:
+        flat: list[object] = []
         for param, arg in zip(self._func.params, args, strict=True):
             format = param.format if isinstance(param, ir.Tensor) else None
             if format != getattr(arg, "format", None):
                 return None
-            flat += [*arg.shape, *arg.arrays] if format else [arg]
+            flat += [*arg.shape, *arg.arrays] if isinstance(arg, DeviceSparse) else [arg]
         widths = [2 + len(x.format.structure) if x.format else 1 for x in self._func.results]
         flat += [None] * sum(widths)
         if (values := self._entry.values_for(flat)) is None:
@@ -110,7 +111,7 @@ class CudaFunction:
             for result, width in zip(self._func.results, widths, strict=True)
         ]
 
-    def _misfit(self, args: Sequence[Any]) -> ir.ArgumentError:
+    def _misfit(self, args: Sequence[object]) -> ir.ArgumentError:
         """Binding like arrays finds most faults. It would have copied for the rest."""
         from einloom.calling.binding import bind
 
@@ -132,7 +133,7 @@ class CudaFunction:
         )
 
 
-def as_scipy(matrix: DeviceSparse, arrays: Sequence[Any], legacy: bool = False) -> Any:
+def as_scipy(matrix: DeviceSparse, arrays: Sequence[Array], legacy: bool = False) -> Any:
     """A SciPy array like the matrix, over these arrays of the host's."""
     from einloom.storage.scipy_arrays import blank, scipy_kind
 
@@ -146,7 +147,7 @@ def as_scipy(matrix: DeviceSparse, arrays: Sequence[Any], legacy: bool = False) 
     return array
 
 
-def _outline(arg: Any) -> Any:
+def _outline(arg: object) -> object:
     if isinstance(arg, DeviceSparse):
         return as_scipy(arg, [np.zeros(each.shape, each.dtype.numpy) for each in arg.arrays])
     if isinstance(arg, DeviceArray):
@@ -154,10 +155,9 @@ def _outline(arg: Any) -> Any:
     return arg
 
 
-def _moved(allocator: Allocator, param: ir.Tensor | ir.Var, arg: Any) -> Any:
+def _moved(allocator: Allocator, param: ir.Tensor | ir.Var, arg: object) -> object:
     if isinstance(param, ir.Var):
-        is_number = isinstance(arg, int) and param.dtype.kind == "float"
-        return float(arg) if is_number else arg
+        return float(arg) if isinstance(arg, int) and param.dtype.kind == "float" else arg
     if storage.is_sparse(arg):
         return _uploaded(allocator, arg)
     if isinstance(arg, DeviceSparse) and len(arg.arrays) == len(arg.format.structure):
@@ -172,7 +172,7 @@ def _moved(allocator: Allocator, param: ir.Tensor | ir.Var, arg: Any) -> Any:
     return arg
 
 
-def _uploaded(allocator: Allocator, matrix: Any) -> DeviceSparse:
+def _uploaded(allocator: Allocator, matrix: object) -> DeviceSparse:
     seen = storage.view(matrix)
     return DeviceSparse(
         seen.shape, seen.format, tuple(map(allocator.uploaded, seen.arrays)), seen.trusted

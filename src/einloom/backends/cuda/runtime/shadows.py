@@ -45,12 +45,12 @@ class Shadows:
 
     def __init__(self, library: ArrayLibrary) -> None:
         self.library = library
-        self._shadows: dict[int, Any] = {}  # by the id of the library's array
-        self._originals: dict[int, tuple[Any, OnDevice]] = {}  # by the id of the shadow
+        self._shadows: dict[int, object] = {}  # by the id of the library's array
+        self._originals: dict[int, tuple[object, OnDevice]] = {}  # by the id of the shadow
         self._made: dict[int, tuple[Array, DeviceSparse]] = {}  # by the address of their values
         self._memory: list[Array] = []
 
-    def of(self, x: Any, name: str) -> Any:
+    def of(self, x: object, name: str) -> object:
         """Anything that isn't on a GPU stays as it is."""
         if (number := gpu_of(x)) is None:
             return x
@@ -72,10 +72,10 @@ class Shadows:
         strides = [step * size for step in array.strides] if count else None
         return np.ndarray(array.shape, array.dtype.numpy, memory, -low * size, strides)
 
-    def original(self, shadow: Any) -> Any:
+    def original(self, shadow: object) -> object:
         return self._originals.get(id(shadow), (shadow,))[0]
 
-    def parameter(self, value: Any) -> Any:
+    def parameter(self, value: object) -> object:
         """What a kernel is to get for it."""
         if id(value) in self._originals:
             return self._originals[id(value)][1]
@@ -83,14 +83,14 @@ class Shadows:
             raise ir.TraceError("this function reads the storage of a sparse array on a GPU")
         return value
 
-    def result(self, made: OnDevice) -> Any:
+    def result(self, made: OnDevice) -> DeviceResult | storage.SparseTensor:
         if isinstance(made, DeviceArray):
             return DeviceResult(self.library, made)
         arrays = [np.broadcast_to(np.zeros((), x.dtype.numpy), x.shape) for x in made.arrays]
         self._made[arrays[-1].ctypes.data] = arrays[-1], made
         return storage.SparseTensor.from_arrays(made.shape, made.format, arrays)
 
-    def returned(self, value: Any) -> Any:
+    def returned(self, value: Any) -> object:
         """As the caller's library has it."""
         if isinstance(value, DeviceResult):
             return self.library.native(value.array)

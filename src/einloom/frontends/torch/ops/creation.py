@@ -1,7 +1,5 @@
 """New tensors, copies and casts. None costs an op until it is stored."""
 
-from typing import Any
-
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, Operand, scalar, typed
 from einloom.frontends.torch.table import implements
@@ -14,7 +12,7 @@ def _filled(graph: Graph, value: Operand) -> Value:
 
 @implements("zeros zeros_like new_zeros zero _efficientzerotensor")
 @implements("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
-def _zeros(graph: Graph, *_: Any, dtype: Any = None) -> Value:
+def _zeros(graph: Graph, *_: object, dtype: object = None) -> Value:
     return _filled(graph, 0)
 
 
@@ -30,7 +28,7 @@ implements("_assert_tensor_metadata")(lambda *args, **kwargs: None)
 
 
 @implements("arange")
-def _arange(graph: Graph, *bounds: Number, dtype: Any = None) -> Value:
+def _arange(graph: Graph, *bounds: Number, dtype: object = None) -> Value:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     wanted = graph.dtype
 
@@ -44,5 +42,5 @@ def _arange(graph: Graph, *bounds: Number, dtype: Any = None) -> Value:
 
 
 @implements("prims::iota")
-def _iota(graph: Graph, length: Number, *, start: Number, step: Number, **_: Any) -> Value:
+def _iota(graph: Graph, length: Number, *, start: Number, step: Number, **_: object) -> Value:
     return _arange(graph, start, length, step)

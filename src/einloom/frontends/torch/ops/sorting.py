@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Operand, axis_of, typed, widened, with_axis
@@ -10,6 +9,7 @@ from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ir import prim
 from einloom.ops import arranging, gathering, searching, selecting, sorting
+from einloom.ops.layers import Size
 from einloom.ops.values import ONE, Value
 
 
@@ -28,7 +28,7 @@ def _along(x: Value, dim: int, operation: Callable[[Value], Sequence[Value]]) ->
 
 @implements("sort")
 def _sort(
-    graph: Graph, x: Value, dim: int = -1, descending: bool = False, stable: Any = None
+    graph: Graph, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> list[Value]:
     def sort(rows: Value) -> list[Value]:
         places = sorting.argsort(graph, rows, stable=True, descending=descending)
@@ -37,19 +37,23 @@ def _sort(
     return _along(x, dim, sort)
 
 
-def _ranked(graph: Graph, x: Value, dim: int, first: Any, count: Any, descending: bool) -> Any:
+def _ranked(
+    graph: Graph, x: Value, dim: int, first: Size, count: Size, descending: bool
+) -> list[Value]:
     start, length = ir.as_index(first), ir.as_index(count)
     select = partial(selecting.in_band, graph, stable=False, descending=descending)
     return _along(x, dim, lambda rows: select(rows, start, length))
 
 
 @implements("topk")
-def _topk(graph: Graph, x: Value, k: Any, dim: int = -1, largest: bool = True, *_: Any) -> Any:
+def _topk(
+    graph: Graph, x: Value, k: Size, dim: int = -1, largest: bool = True, *_: object
+) -> list[Value]:
     return _ranked(graph, x, dim, 0, k, largest)
 
 
 @implements("kthvalue")
-def _kthvalue(graph: Graph, x: Value, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+def _kthvalue(graph: Graph, x: Value, k: Size, dim: int = -1, keepdim: bool = False) -> list[Value]:
     return _ranked(graph, x, dim, k - 1, ONE, False)
 
 
