@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from einloom import ir
 from einloom.backends import backend_for
+from einloom.backends.cpu.target import CpuTarget
 from einloom.driver.tuned import Scheduler, scheduler_for
 from einloom.ir.stack import roomy
 from einloom.target import Target
@@ -42,13 +43,17 @@ def scheduled(func: ir.Func, target: Target, auto: bool, by: Scheduler | None = 
     from einloom.schedule import with_sparse_domains
     from einloom.schedule.outer_loops import with_outer_loops_shared
 
-    by = by or scheduler_for(func, target)
+    is_untuned, by = by is None and func.traces is None, by or scheduler_for(func, target)
     if has_control(_after("source", func)):
         plain = lower_control(func)
         if auto and not target.is_device and any(t.is_sparse for t in _nested_tensors(plain)):
             from einloom.plan.loop_matrices import with_sliced_matrices
 
             plain = with_sliced_matrices(plain)
+        if is_automatic(func, auto) and is_untuned and isinstance(target, CpuTarget):
+            from einloom.backends.cpu.recipes.time_tiles import with_time_tiles
+
+            plain = with_time_tiles(plain, target)
         func = _after("lower_control", schedulable(plain, "proved"))
     if has_nested(func):
         around = ir.defined_variables(func.loops)

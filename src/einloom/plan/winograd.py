@@ -45,7 +45,7 @@ class Slide(NamedTuple):
     offset: ir.Axis  # within the window
 
     @property
-    def index(self) -> ir.Expr:
+    def position(self) -> ir.Expr:
         return self.place.var + self.offset.var
 
     @property
@@ -84,12 +84,12 @@ def _convolution(op: ir.Generic, image: ir.Expr, weight: ir.Expr) -> Convolution
         return None
     spatial, summed = axes_of(op, "spatial"), axes_of(op, "reduce")
     pairs = (Slide(p, offset) for p in spatial for offset in summed)
-    slides = [s for s in pairs if ir.constant(s.offset.extent) == 3 and s.index in image.indices]
+    slides = [s for s in pairs if ir.constant(s.offset.extent) == 3 and s.position in image.indices]
     window = {axis for slide in slides for axis in slide}
     features = [a for a in spatial if a.var in weight.variables and ir.constant(a.extent) != 1]
     batch = [axis for axis in spatial if axis not in window and axis not in features]
     channels = [axis for axis in summed if axis not in window]
-    plain = set(image.indices) - {slide.index for slide in slides}
+    plain = set(image.indices) - {slide.position for slide in slides}
     if (
         (len(slides), len(window)) != (2, 4)
         or not plain <= {*variables([*batch, *channels]), _ZERO}
@@ -122,7 +122,7 @@ class Transformed:
         row = [*_kept(conv.channels), *[slide.reach for slide in plain]]
         row.sort(key=lambda axis: -_stride(conv.image, axis) if plain else 0)
         tiles, v = table("tiles", [*places, *row], pixels, op)
-        window = ir.substitute(v, {slide.place.var: slide.index for slide in plain})
+        window = ir.substitute(v, {slide.place.var: slide.position for slide in plain})
         self.axes = [*places, *[slide.place for slide in plain], *conv.features]
         products, self._m = table("products", [*self.axes, *terms], ir.prim("mul", window, u), op)
         self.ops = [weights, tiles, products]
@@ -178,8 +178,8 @@ def _guarded(op: ir.Generic) -> list[ir.Generic]:
     slides = sorted(conv.slides, key=lambda slide: -_stride(conv.image, slide.place))
     form, half = Transformed(replace(conv, slides=slides), 1), ir.Axis(ir.Var("half"), _ZERO + 2)
     axes = [half if axis in form.points else axis for axis in form.axes]
-    finish, quick = table("finished", axes, form.result([half.var]), op)
-    quick = ir.substitute(form.untiled(quick), {half.var: slides[0].place.var % 2})
+    finish, finished = table("finished", axes, form.result([half.var]), op)
+    quick = ir.substitute(form.untiled(finished), {half.var: slides[0].place.var % 2})
 
     ops = list[ir.Generic]()
     deciding, accurate = table("accurate", (), _is_accurate(conv, ops).expr, op)
@@ -233,7 +233,8 @@ def _is_accurate(conv: Convolution, ops: list[ir.Generic]) -> Datum:
     pixel = abs(Datum(ir.substitute(conv.image, dict.fromkeys(variables(offsets), _ZERO))))
     size, square = (fold("add", places, conv.channels, each) for each in (pixel, pixel * pixel))
     is_spread = is_moderate(size) & (size * size >= needed * needed * square)
-    return fold("and", (), places, is_spread | size.eq(0)) & (needed < math.sqrt(count))
+    is_accurate = fold("and", (), places, is_spread | size.eq(0))
+    return call("and", is_accurate, needed < math.sqrt(count))
 
 
 _ZERO = ir.as_index(0)
