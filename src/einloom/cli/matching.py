@@ -18,7 +18,7 @@ from einloom.storage.sources import C_COMMENTS, decoded, verbatim
 from einloom.writers.c.rewriting import Replacement, rewritten
 
 if TYPE_CHECKING:
-    from einloom.frontends.c.outlining import Outlined, SourceLoop
+    from einloom.frontends.c.outlining import OutlinedLoop, SourceLoop
 
 Patterns = list[str | Pattern]
 Row = tuple[str, int, Match | Miss | str]  # a file, a line, and what was found there
@@ -61,7 +61,7 @@ def _reason(error: ir.Error) -> str:
 @record
 class _Nest:
     loop: "SourceLoop"
-    outlined: "Outlined"
+    outlined: "OutlinedLoop"
     found: Matching
 
 

@@ -24,7 +24,7 @@ class Step(NamedTuple):
     file: str
 
 
-class Line(NamedTuple):
+class ExplainedLine(NamedTuple):
     number: int
     text: str
     mark: str  # "compiled", "Python", "mixed", or empty if it does nothing or wasn't reached
@@ -37,7 +37,7 @@ class Explanation:
 
     _heading: str
     _sections: dict[str, list[str]]
-    _listings: dict[str, list[Line]] = field(default_factory=dict)  # by function
+    _listings: dict[str, list[ExplainedLine]] = field(default_factory=dict)  # by function
     in_python: tuple[Step, ...] = ()
 
     def __repr__(self) -> str:
@@ -73,7 +73,7 @@ def _indent(text: str) -> str:
     return text[: len(text) - len(text.lstrip())]
 
 
-def _row(line: Line) -> str:
+def _row(line: ExplainedLine) -> str:
     style = f"text-align:left;padding:0 .6em;background:{_TINTS.get(line.mark, 'none')}"
     source = f"<code style='white-space:pre;background:none'>{_escape(line.text)}</code>"
     cells = (line.mark, line.number, source, _escape(line.note))

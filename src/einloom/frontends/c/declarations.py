@@ -10,7 +10,7 @@ from pycparser import c_ast
 from einloom import ir
 from einloom.frontends.c import library
 from einloom.frontends.c.context import Meaning, Record, TypeName
-from einloom.frontends.c.initialisers import Entry, Initialisers, within
+from einloom.frontends.c.initialisers import FirstValue, Initialisers, within
 from einloom.frontends.c.members import tensor_for
 from einloom.frontends.c.unit import names_in
 from einloom.frontends.c.values import (
@@ -126,7 +126,7 @@ class Declarations(Initialisers, ABC):
             self.bind(name, type, self.value(init) if init else ir.const(0, ir.INT32))
 
     def _lasting(
-        self, node: c_ast.Decl, names: tuple[str, ...], type: Type, entries: Sequence[Entry]
+        self, node: c_ast.Decl, names: tuple[str, ...], type: Type, entries: Sequence[FirstValue]
     ) -> Meaning:
         """A variable or a member of one, in memory that the file's functions share."""
         name = "_".join(names)
@@ -148,7 +148,7 @@ class Declarations(Initialisers, ABC):
         self,
         node: c_ast.Decl,
         names: tuple[str, ...],
-        entries: Sequence[Entry],
+        entries: Sequence[FirstValue],
         name: str,
         member: Member,
     ) -> Meaning:

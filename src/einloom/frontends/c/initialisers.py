@@ -33,17 +33,17 @@ Item: TypeAlias = c_ast.Node | ir.Expr | np.ndarray
 _CHAR = ir.dtype("int8")
 
 
-class Entry(NamedTuple):
+class FirstValue(NamedTuple):
     keys: tuple[Key, ...]
     item: Item
 
 
-def within(entries: Sequence[Entry], key: Key) -> list[Entry]:
-    return [Entry(keys[1:], item) for keys, item in entries if keys[:1] == (key,)]
+def within(entries: Sequence[FirstValue], key: Key) -> list[FirstValue]:
+    return [FirstValue(keys[1:], item) for keys, item in entries if keys[:1] == (key,)]
 
 
 class Initialisers(Declarators, ABC):
-    def entries(self, type: Type, init: c_ast.Node | None) -> tuple[Type, list[Entry]]:
+    def entries(self, type: Type, init: c_ast.Node | None) -> tuple[Type, list[FirstValue]]:
         """With the type, whose length they may decide."""
         if init is None:
             return type, []
@@ -58,12 +58,12 @@ class Initialisers(Declarators, ABC):
             _elements(type)
         return type, found
 
-    def _object(self, items: deque[Any], type: Type, keys: tuple[Key, ...]) -> Iterator[Entry]:
+    def _object(self, items: deque[Any], type: Type, keys: tuple[Key, ...]) -> Iterator[FirstValue]:
         """Those of one object, from the front of `items`. Its braces may have been left out."""
         first = items[0]
         if isinstance(type, ArrayType) and (table := self._table(first, type)) is not None:
             items.popleft()
-            yield Entry(keys, table)
+            yield FirstValue(keys, table)
         elif isinstance(first, c_ast.InitList):
             inner = self._items(items.popleft())
             if isinstance(type, ArrayType | StructType):
@@ -76,7 +76,7 @@ class Initialisers(Declarators, ABC):
         elif isinstance(type, ArrayType | StructType) and not self._is_whole(first, type, keys):
             yield from self._parts(items, type, keys, braced=False)
         else:
-            yield Entry(keys, items.popleft())
+            yield FirstValue(keys, items.popleft())
 
     def _is_whole(self, item: Any, type: Type, keys: tuple[Key, ...]) -> bool:
         is_struct = isinstance(type, StructType) and isinstance(item, c_ast.Node)
@@ -84,7 +84,7 @@ class Initialisers(Declarators, ABC):
 
     def _parts(
         self, items: deque[Any], type: ArrayType | StructType, keys: tuple[Key, ...], braced: bool
-    ) -> Iterator[Entry]:
+    ) -> Iterator[FirstValue]:
         names, at, seen = _keys(type), 0, set[Key]()
         while items:
             if isinstance(first := items[0], c_ast.NamedInitializer):
@@ -141,7 +141,7 @@ class Initialisers(Declarators, ABC):
             raise ir.ParseError("there are too many values")
         return values
 
-    def initialise(self, variable: Lvalue | Cursor, entries: Sequence[Entry]) -> None:
+    def initialise(self, variable: Lvalue | Cursor, entries: Sequence[FirstValue]) -> None:
         """What has no entry becomes zero."""
         if len(entries) == 1 and not entries[0].keys:
             self._store(variable, entries[0].item)
@@ -172,18 +172,18 @@ class Initialisers(Declarators, ABC):
     def _store(self, variable: Lvalue | Cursor, item: Item) -> None:
         if isinstance(item, np.ndarray):
             assert isinstance(variable, Lvalue)
-            table = self.table(variable.start.tensor.name, variable.type, [Entry((), item)])
+            table = self.table(variable.start.tensor.name, variable.type, [FirstValue((), item)])
             count = ir.as_index(_elements(variable.type))
             self.fill(PointerValue(variable), count, PointerValue(table))
         else:
             self.assign(variable, item if isinstance(item, ir.Expr) else self.value(item))
 
-    def table(self, name: str, type: Type, entries: Sequence[Entry]) -> Lvalue:
+    def table(self, name: str, type: Type, entries: Sequence[FirstValue]) -> Lvalue:
         """An object that is there before the call."""
         self.tables[tensor := tensor_for(name, type)] = self.data(type, entries)
         return Lvalue.of(tensor, type)
 
-    def data(self, type: Type, entries: Sequence[Entry]) -> np.ndarray:
+    def data(self, type: Type, entries: Sequence[FirstValue]) -> np.ndarray:
         """The memory of an object whose entries are constants."""
         memory = np.zeros(_elements(type), layout(type)[0].numpy)
         whole = np.ndarray((1,), np.dtype([("", numpy_type(type))]), memory)["f0"]
@@ -206,7 +206,9 @@ class Initialisers(Declarators, ABC):
 
     def string(self, text: str) -> Lvalue:
         values = _characters(text)
-        return self.table("text", ArrayType(_CHAR, ir.as_index(len(values))), [Entry((), values)])
+        return self.table(
+            "text", ArrayType(_CHAR, ir.as_index(len(values))), [FirstValue((), values)]
+        )
 
     def compound_literal(self, node: c_ast.CompoundLiteral) -> Lvalue | Cursor:
         type, entries = self.entries(self.type(node.type), node.init)
@@ -243,7 +245,7 @@ def _undesignated(node: c_ast.NamedInitializer, items: deque[Any]) -> c_ast.Node
     return c_ast.InitList([c_ast.NamedInitializer(node.name[1:], node.expr)], node.expr.coord)
 
 
-def _end(entry: Entry, element: Type) -> int:
+def _end(entry: FirstValue, element: Type) -> int:
     """The length that an array needs for it."""
     if entry.keys:
         return int(entry.keys[0]) + 1

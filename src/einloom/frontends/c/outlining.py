@@ -20,7 +20,7 @@ _LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 
 
 @record
-class Outlined:
+class OutlinedLoop:
     func: ir.Func  # its location is the loop's
     arguments: tuple[str, ...]  # each as an expression in the loop's place
     pointers: tuple[str, ...]  # those through which the others are found, outermost first
@@ -48,7 +48,7 @@ class SourceLoop:
     def inner(self) -> list["SourceLoop"]:
         return list(_loops_under(self.unit, self.path, self.scope))
 
-    def outlined(self) -> Outlined:
+    def outlined(self) -> OutlinedLoop:
         """A ParseError says why it can't stand alone."""
         loop, place = self.path[-1], self.location
         if place is None or place.end is None or self.unit.is_from_macro(loop):
@@ -64,7 +64,7 @@ class SourceLoop:
             raise ir.ParseError("the elements that it uses aren't known before it starts", place)
         spelled = [f"(&{name})" if name in kept else name for name in self._free]
         if (interface := func.fallback.interface) is None:
-            return Outlined(func, tuple(spelled), (), self._needs_braces)
+            return OutlinedLoop(func, tuple(spelled), (), self._needs_braces)
         is_struct = [
             name not in kept and not isinstance(each.type, c_ast.PtrDecl | c_ast.ArrayDecl)
             for name, each in self._free.items()
@@ -73,7 +73,7 @@ class SourceLoop:
             raise ir.ParseError("it uses a struct in a way that can't be rewritten", place)
         routes = [_route(x, spelled, is_struct) for x in interface.sources]
         through = dict.fromkeys(pointer for route in routes for pointer in route[:-1])
-        return Outlined(func, tuple(x[-1] for x in routes), tuple(through), self._needs_braces)
+        return OutlinedLoop(func, tuple(x[-1] for x in routes), tuple(through), self._needs_braces)
 
     @property
     def _needs_braces(self) -> bool:

@@ -12,8 +12,8 @@ from einloom.ir.code import Code
 from einloom.ir.scopes import Name, defined_by, named_by, pruned, region_of, run_of
 from einloom.plan.loop_matrices.bands import Bands
 from einloom.plan.loop_matrices.fusion import Elementwise, is_alone, length_of, may_fail, split
-from einloom.plan.loop_matrices.products import Product, as_product
-from einloom.plan.loop_matrices.steps import Copies, Uses, one_pass, typical_entries
+from einloom.plan.loop_matrices.products import MatrixProduct, as_product
+from einloom.plan.loop_matrices.steps import ProductCopies, Uses, one_pass, typical_entries
 from einloom.plan.program import copy
 
 _FEWEST_PRODUCTS, _MANY = 12, 1000
@@ -41,7 +41,7 @@ def with_sliced_matrices(func: ir.Func) -> ir.Func:
     return func if body == func.loops else replace(func, body=pruned(body, func.results))
 
 
-def _key(product: Product) -> _Key:
+def _key(product: MatrixProduct) -> _Key:
     return product.matrix, product.is_transposed, product.result.dtype
 
 
@@ -51,7 +51,7 @@ def _ops(stmt: ir.Stmt) -> tuple[ir.Generic, ...]:
 
 def _products(
     stmt: ir.Stmt, changing: Container[Name], least: ir.Expr, most: ir.Expr
-) -> Iterator[tuple[Product, Uses]]:
+) -> Iterator[tuple[MatrixProduct, Uses]]:
     """Each in the statement, with how often it runs."""
     yield from ((each, Uses(least, most)) for each in map(as_product, _ops(stmt)) if each)
     is_sure, trips = False, ir.as_index(1 if isinstance(stmt, ir.IfElse) else _MANY)
@@ -74,21 +74,21 @@ class _Loop:
         changing = {name for stmt in ir.statements((loop,)) for name in defined_by(stmt)}
         ops = [op for stmt in ir.statements((loop,)) for op in _ops(stmt)]
         changing.update(ir.written_tensors((loop,)), [out.tensor for op in ops for out in op.outs])
-        found: dict[_Key, list[tuple[Product, Uses]]] = {}
+        found: dict[_Key, list[tuple[MatrixProduct, Uses]]] = {}
         for product, uses in _products(loop, changing, ir.as_index(1), ir.as_index(1)):
             is_large = typical_entries(product.matrix) >= _FEWEST_ENTRIES
             if is_large and changing.isdisjoint(named_by(product.matrix)):
                 found.setdefault(_key(product), []).append((product, uses))
-        self._copies: dict[_Key, Copies] = {}
+        self._copies: dict[_Key, ProductCopies] = {}
         for key, sites in found.items():
             uses = Uses(*(ir.total(each[end] for _, each in sites) for end in (0, 1)))
             if not Bounds().at_most(uses.most, _FEWEST_PRODUCTS - 1):
-                self._copies[key] = Copies(self._ahead, [each for each, _ in sites], uses)
+                self._copies[key] = ProductCopies(self._ahead, [each for each, _ in sites], uses)
 
     def rewritten(self) -> ir.Body:
         return (*self._ahead.stmts, *self._visit(self._loop, {})) if self._copies else (self._loop,)
 
-    def _visit(self, stmt: ir.Stmt, used: dict[Copies, None]) -> Iterator[ir.Stmt]:
+    def _visit(self, stmt: ir.Stmt, used: dict[ProductCopies, None]) -> Iterator[ir.Stmt]:
         """Each trip of the innermost loop around a product asks if it is time to switch."""
         if isinstance(stmt, ir.Nested) and isinstance(run := stmt.func.body, ir.Region):
             yield from self._run(run, {*stmt.func.results}, used)
@@ -103,7 +103,7 @@ class _Loop:
         yield ir.map_bodies(stmt, visit_all)
 
     def _run(
-        self, run: ir.Region, wanted: set[ir.Tensor], used: dict[Copies, None]
+        self, run: ir.Region, wanted: set[ir.Tensor], used: dict[ProductCopies, None]
     ) -> Iterator[ir.Stmt]:
         found = (each for each in map(as_product, run.ops) if each and _key(each) in self._copies)
         product = next(found, None)
@@ -124,7 +124,7 @@ class _Loop:
         after = replace(parts.after, ops=(*ops.totals(), *parts.after.ops))
         yield from self._run(after, wanted, used)
 
-    def _last(self, run: ir.Region, used: dict[Copies, None]) -> Iterator[ir.Stmt]:
+    def _last(self, run: ir.Region, used: dict[ProductCopies, None]) -> Iterator[ir.Stmt]:
         """A vector that has to be copied into its cell goes in bands too."""
         made = {out.tensor for op in run.ops for out in op.outs}
         copies = {

@@ -13,7 +13,7 @@ from einloom.ir.records import record
 from einloom.ir.stmts import ANY_ORDER
 
 
-class Lines(Protocol):
+class LineSource(Protocol):
     """A line's entries may be in any order, and those at one place add up."""
 
     @property
@@ -110,7 +110,7 @@ def index_type(extent: ir.Expr) -> ir.DType:
 @contextmanager
 def entries(
     code: Code,
-    lines: Lines,
+    lines: LineSource,
     line: ir.Expr,
     span: tuple[ir.Expr, ir.Expr] | None = None,
     kind: ir.LoopKind = "serial",

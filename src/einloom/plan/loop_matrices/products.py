@@ -6,7 +6,7 @@ from einloom.ir.regions import inputs
 
 
 @record
-class Product:
+class MatrixProduct:
     op: ir.Generic
     matrix: ir.Tensor
     is_transposed: bool  # the matrix's lines run along the operand, so that they scatter
@@ -35,7 +35,7 @@ class Product:
         return ir.Reduce((total,), ir.reducer("add", total.dtype), (term,))
 
 
-def as_product(op: ir.Generic) -> Product | None:
+def as_product(op: ir.Generic) -> MatrixProduct | None:
     axes, (out, *_), value = {axis.var for axis in op.axes}, op.outs, op.values[0]
     is_sum = op.reducer is not None and op.reducer.name == "add" and out.init is None
     if not is_sum or len(axes) != 2 or out.tensor.rank != 1 or out.tensor.dtype.is_half:
@@ -50,7 +50,7 @@ def as_product(op: ir.Generic) -> Product | None:
         if _walks_whole_matrix(op, entry) and _is_vector(operand, along, axes):
             assert isinstance(entry, ir.Load)
             is_transposed = entry.tensor.path(entry.indices)[0] is along
-            return Product(op, entry.tensor, is_transposed, operand, along)
+            return MatrixProduct(op, entry.tensor, is_transposed, operand, along)
     return None
 
 

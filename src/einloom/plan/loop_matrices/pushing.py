@@ -2,20 +2,20 @@
 
 from einloom import ir
 from einloom.ir.code import Code, at_most, negation
-from einloom.plan.loop_matrices.lines import Lines, OwnLines, entries
-from einloom.plan.loop_matrices.products import Product
+from einloom.plan.loop_matrices.lines import LineSource, OwnLines, entries
+from einloom.plan.loop_matrices.products import MatrixProduct
 
 _FEW = 4  # an operand with under one non-zero in so many is mostly zero
 _PIECE = 1024  # one thread counts those, a piece at a time, until there are enough
 
 
 class Pusher:
-    def __init__(self, code: Code, own: OwnLines, columns: Lines) -> None:
+    def __init__(self, code: Code, own: OwnLines, columns: LineSource) -> None:
         self._own, self._columns = own, columns
         self._is_known = code.scalar("is_known", ir.FALSE)
         self._is_finite = code.scalar("is_finite", ir.TRUE)
 
-    def may_skip(self, code: Code, product: Product) -> ir.Expr:
+    def may_skip(self, code: Code, product: MatrixProduct) -> ir.Expr:
         length, active = self._columns.shape[0], code.scalar("active", 0)
         with code.loop("piece", 0, ir.ceildiv(length, _PIECE)) as piece:
             start, stop = (
@@ -44,7 +44,7 @@ class Pusher:
         code.set(self._is_finite, is_finite)
         code.set(self._is_known, ir.TRUE)
 
-    def push(self, code: Code, product: Product, sums: ir.Tensor, skips: ir.Expr) -> None:
+    def push(self, code: Code, product: MatrixProduct, sums: ir.Tensor, skips: ir.Expr) -> None:
         code.fill(sums, 0, sums.shape[0], 0)
         with code.loop("column", 0, self._columns.shape[0], "scatter") as column:
             factor = code.let("factor", product.operand(column))

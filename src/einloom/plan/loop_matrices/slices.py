@@ -11,18 +11,18 @@ from einloom import ir
 from einloom.ir.code import Code, bitwise, widen
 from einloom.plan.loop_matrices.bands import Bands
 from einloom.plan.loop_matrices.lines import index_type
-from einloom.plan.loop_matrices.products import Product
+from einloom.plan.loop_matrices.products import MatrixProduct
 from einloom.plan.program import combined
 
 
-class Kind(NamedTuple):
+class SliceKind(NamedTuple):
     lanes: int
     # A lane meets the element `slope * lane` past the step's one index. None gives each its own.
     slope: int | None
     together: int = 1  # steps in one trip, with totals of their own
 
 
-BLOCKS, DIAGONALS, GATHERED = KINDS = Kind(4, 0, 2), Kind(16, 1), Kind(8, None)
+BLOCKS, DIAGONALS, GATHERED = KINDS = SliceKind(4, 0, 2), SliceKind(16, 1), SliceKind(8, None)
 SPARE = DIAGONALS.lanes  # cells after a band's results, for the lanes that have no row
 MOST_STEPS = 255
 PIECE = 64  # a longer gathered row takes several lanes, which bounds the padding
@@ -51,7 +51,9 @@ class Slices:
         pieces = entries // PIECE + count * bands.height
         return 3 * entries // 2 + padding, entries + pieces + padding, pieces
 
-    def multiply(self, code: Code, product: Product, band: ir.Expr, results: ir.Tensor) -> None:
+    def multiply(
+        self, code: Code, product: MatrixProduct, band: ir.Expr, results: ir.Tensor
+    ) -> None:
         """Padding holds zeros, so a result may be NaN for an infinity that its row never meets."""
         code.fill(results, 0, results.shape[0], 0)
         cursor = code.scalar("cursor", self.directory[band, 0])
@@ -65,8 +67,8 @@ class Slices:
     def _add_slice(
         self,
         code: Code,
-        product: Product,
-        kind: Kind,
+        product: MatrixProduct,
+        kind: SliceKind,
         head: ir.Expr,
         cursor: ir.Load,
         results: ir.Tensor,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from einloom import ir
 from einloom.ir.code import Code, at_most, bitwise, both, negation, widen
-from einloom.plan.loop_matrices.lines import Lines, entries, in_any_order
+from einloom.plan.loop_matrices.lines import LineSource, entries, in_any_order
 from einloom.plan.loop_matrices.slices import (
     BLOCKS,
     DIAGONALS,
@@ -29,7 +29,7 @@ _MIXER = 0x9E3779B97F4A7C15
 _WORD = ir.dtype("uint64")
 
 
-def fill(code: Code, slices: Slices, lines: Lines) -> None:
+def fill(code: Code, slices: Slices, lines: LineSource) -> None:
     bands = slices.bands
     tasks = code.let("tasks", ir.minimum(ir.THREADS, bands.count))
     with code.tasks(tasks) as task:
@@ -42,7 +42,7 @@ def fill(code: Code, slices: Slices, lines: Lines) -> None:
 class _Slicer:
     """One task, which fills the room of its own bands from the start."""
 
-    def __init__(self, code: Code, slices: Slices, lines: Lines, band: ir.Expr) -> None:
+    def __init__(self, code: Code, slices: Slices, lines: LineSource, band: ir.Expr) -> None:
         self.code, self.slices, self.lines = code, slices, lines
         before = code.let("before", lines.span(code.let("row", band * slices.bands.height))[0])
         starts = slices.room(slices.bands, band, before)

@@ -14,13 +14,13 @@ from einloom.plan.loop_matrices import slicing
 from einloom.plan.loop_matrices.bands import Band, Bands
 from einloom.plan.loop_matrices.fusion import Elementwise
 from einloom.plan.loop_matrices.lines import (
-    Lines,
+    LineSource,
     OwnLines,
     TransposedLines,
     annotate_last,
     entries,
 )
-from einloom.plan.loop_matrices.products import Product
+from einloom.plan.loop_matrices.products import MatrixProduct
 from einloom.plan.loop_matrices.pushing import Pusher
 from einloom.plan.loop_matrices.slices import SPARE, Slices
 
@@ -40,10 +40,10 @@ def typical_entries(matrix: ir.Tensor) -> float:
     return estimate(matrix.level_extents[0]) * children(matrix, 1)
 
 
-class Copies:
+class ProductCopies:
     """For the products with one matrix that go one way, and give one type."""
 
-    def __init__(self, code: Code, products: Sequence[Product], uses: Uses) -> None:
+    def __init__(self, code: Code, products: Sequence[MatrixProduct], uses: Uses) -> None:
         """`code` comes before the loop."""
         matrix, self._is_transposed = products[0].matrix, products[0].is_transposed
         own, self._name = OwnLines(matrix), matrix.name
@@ -51,7 +51,7 @@ class Copies:
         # Flags are likely to be a frontier, for which the matrix's columns are worth a copy.
         pushes = self._is_transposed or any(each.takes_flags for each in products)
         self._across = across = TransposedLines(code, own, count) if pushes else None
-        self._rows: Lines = across if across and self._is_transposed else own
+        self._rows: LineSource = across if across and self._is_transposed else own
         self._pusher = across and Pusher(code, own, own if self._is_transposed else across)
         self.bands, columns = Bands(self._rows.shape[0]), self._rows.shape[1]
         self._slices = Slices(code, matrix.name, products[0].entry_type, self.bands, columns, count)
@@ -77,7 +77,7 @@ class Copies:
         )
         return _noted(code, note, ())
 
-    def multiply(self, product: Product, followers: Elementwise) -> ir.Stmt:
+    def multiply(self, product: MatrixProduct, followers: Elementwise) -> ir.Stmt:
         code, dtype = Code(), product.result.dtype
         pushed = self._push(code, product)
         work = typical_entries(product.matrix) / max(estimate(self.bands.rows), 1)
@@ -93,7 +93,7 @@ class Copies:
         note += "; skips the entries that meet zeros, where those are most" if pushed else ""
         return _noted(code, note, followers.results)
 
-    def _push(self, code: Code, product: Product) -> tuple[ir.Expr, ir.Tensor] | None:
+    def _push(self, code: Code, product: MatrixProduct) -> tuple[ir.Expr, ir.Tensor] | None:
         """Scatters the columns, where that is better. Gives whether it has, and the sums."""
         if not self._pusher:
             self._slicing.tick(code, ir.TRUE)
@@ -110,7 +110,7 @@ class Copies:
             self._pusher.push(code, product, sums, skips)
         return pushes, sums
 
-    def _pull(self, code: Code, product: Product, band: Band, results: ir.Tensor) -> None:
+    def _pull(self, code: Code, product: MatrixProduct, band: Band, results: ir.Tensor) -> None:
         """A band from its slices, or else row by row. Those serve only for finite results, as they
         have padding and have summed the duplicates."""
         is_due = code.scalar("is_due", ir.TRUE)

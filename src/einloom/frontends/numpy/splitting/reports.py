@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir, storage
-from einloom.driver.explanation import Explanation, Line, explain
+from einloom.driver.explanation import ExplainedLine, Explanation, explain
 from einloom.frontends.numpy.program import code_of
 from einloom.frontends.numpy.source import definition_of
 from einloom.frontends.numpy.splitting.pieces import Piece
@@ -87,7 +87,7 @@ def _source_title(code: CodeType) -> str:
     return f"source of {code.co_name}"
 
 
-def _uniform(function: object, mark: str) -> dict[str, list[Line]]:
+def _uniform(function: object, mark: str) -> dict[str, list[ExplainedLine]]:
     if (code := code_of(function)) is None or (definition := definition_of(code)) is None:
         return {}
     marks = {line: mark for node in _body(definition.node) for line in _lines(node)}
@@ -109,7 +109,7 @@ def _own_lines(piece: Piece) -> set[int]:
     return {*_lines(piece.node)}.difference(inner) | {piece.node.lineno}
 
 
-def _listing(plan: SplitPlan) -> list[Line]:
+def _listing(plan: SplitPlan) -> list[ExplainedLine]:
     seen: defaultdict[int, set[str]] = defaultdict(set)
     notes, node = {}, plan.outline.definition.node
     for piece in plan.driven(plan.outline.body):
@@ -135,10 +135,12 @@ def _listing(plan: SplitPlan) -> list[Line]:
 
 def _marked(
     code: CodeType, node: ast.stmt | ast.expr, marks: Mapping[int, str], notes: Mapping[int, str]
-) -> list[Line]:
+) -> list[ExplainedLine]:
     texts = {n: linecache.getline(code.co_filename, n).rstrip() for n in _lines(node)}
     margin = min(len(text) - len(text.lstrip()) for text in texts.values() if text)
     return [
-        Line(n, text[margin:], marks.get(n, "") * (text.lstrip()[:1] not in "#"), notes.get(n, ""))
+        ExplainedLine(
+            n, text[margin:], marks.get(n, "") * (text.lstrip()[:1] not in "#"), notes.get(n, "")
+        )
         for n, text in texts.items()
     ]
