@@ -82,6 +82,35 @@ def test_a_numpy_scalar_with_dlpack_is_still_a_number():
     assert el.jit(lambda n: isinstance(n, np.integer))(Count(2)) is True
 
 
+@pytest.mark.filterwarnings("ignore:einloom runs")
+def test_a_tensor_is_seen_to_be_one(torch):
+    def matched(x):
+        match x:
+            case np.ndarray():
+                return True
+        return False
+
+    questions = [
+        lambda x: isinstance(x, torch.Tensor),
+        lambda x: isinstance(x + 1, np.ndarray),
+        lambda x: isinstance(x.sum(), float),
+        lambda x: torch.is_tensor(x[x > 0]),
+        lambda x: type(x) is np.ndarray,
+        lambda x: x.__class__.__name__,
+        lambda x: hasattr(x, "detach"),
+        lambda x: getattr(x, "requires_grad", None),
+        lambda x: x.dtype == torch.float64,
+        matched,
+    ]
+    for question in questions:
+        jitted = el.jit(question)
+        for x in (np.ones(2), torch.ones(2, dtype=torch.float64)):
+            assert jitted(x) == question(x)
+    assert not el.jit(lambda S: sp.issparse(S))(torch.eye(2).to_sparse_csr())
+    neutral = el.jit(lambda x: isinstance(x, list | float) or hasattr(x, "shape"), strict=True)
+    assert neutral(torch.ones(2)) is True
+
+
 def test_results_follow_the_arguments(torch):
     s, x = sparse_ints(4, 6), ints(6, 3)
     S, X = torch.from_numpy(s).to_sparse_csr(), torch.from_numpy(x)

@@ -132,6 +132,17 @@ def test_steps_in_python_get_the_librarys_arrays(gpu, cupy, capsys):
         el.jit(reporting, strict=True)(cupy.asarray(x))
 
 
+def test_a_cupy_array_is_seen_to_be_one(gpu, cupy):
+    ndarray = cupy.ndarray
+
+    def scaled(x):
+        y = x * 2
+        factor = 3 if isinstance(y, ndarray) and type(x) is not np.ndarray else 5
+        return y * factor
+
+    assert el.jit(scaled)(cupy.asarray(np.ones(4))).get().tolist() == [6] * 4
+
+
 def test_arrays_on_the_host_are_refused_beside_them(gpu, cupy):
     with pytest.raises(el.ArgumentError, match="x is on GPU 0, but y is on the CPU"):
         el.jit(lambda x, y: x + y)(cupy.asarray(normal(4)), normal(4))

@@ -10,7 +10,6 @@ import builtins
 import enum
 import inspect
 import sys
-from abc import ABCMeta
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,7 +20,7 @@ import numpy as np
 
 from einloom import ir, storage
 from einloom.frontends.newer_pythons import FROZEN_DICTS, read_global
-from einloom.frontends.numpy import libraries, parameters, proxies, purity, table
+from einloom.frontends.numpy import class_tests, libraries, parameters, proxies, purity, table
 from einloom.frontends.numpy.operands import FEW_NUMBERS, is_literal
 from einloom.frontends.numpy.proxies import UNSET, Numbers, Opaque, Origin, Proxy, StandIn
 from einloom.frontends.numpy.refusals import NeedsPython, needs_python, side_effect, too_costly
@@ -206,6 +205,8 @@ class Capture:
 
     def _object(self, value: Any, source: Source, name: str) -> Any:
         cls = type(value)
+        if (cls.__module__, cls.__name__) == ("torch", "dtype"):  # it would equal no traced one
+            raise needs_python(f"{name} is PyTorch's type, and not NumPy's")
         if hasattr(cls, "__array__"):
             reason = f"{name} is {purity.package_of(cls)}'s {cls.__name__}, and not a NumPy array"
             return self._opaque(value, source, reason)
@@ -278,6 +279,8 @@ class Capture:
             return self._opaque(function, source, f"{code.co_name} is an async function")
         if code.co_exceptiontable and not self.trace.is_strict and not _has_source(code):
             return self._opaque(function, source, f"{name} handles exceptions, and has no source")
+        if class_tests.has_foreign_arrays() and class_tests.asks_directly(code):
+            raise class_tests.foreign_class()
         if not known:
             self._same(code, f"{source}.__code__")
             self._same(function.__globals__, f"{source}.__globals__")
@@ -340,7 +343,8 @@ class Globals(dict[str, Any]):
     def _builtin(self, name: str) -> Any:
         from einloom.frontends.numpy.builtins import REPLACED
 
-        if replaced := {"type": self._type, "super": self._super, **_TESTS, **REPLACED}.get(name):
+        own = {"type": self._type, "super": self._super}
+        if replaced := {**own, **class_tests.BUILT_IN_TESTS, **REPLACED}.get(name):
             return replaced
         value = vars(builtins)[name]
         is_plain = not callable(value) or purity.is_pure_python(value)
@@ -355,7 +359,7 @@ class Globals(dict[str, Any]):
     def _type(self, *args: Any) -> Any:
         if len(args) != 1:
             raise needs_python("making a class can't be compiled")
-        return self._capture.fixed(args[0].__class__, "type")
+        return self._capture.fixed(class_tests.class_of(args[0]), "type")
 
     def _import(self, *args: Any) -> Any:
         return self._capture.fixed(__import__(*args), args[0])
@@ -377,22 +381,6 @@ def _rewritten(code: CodeType) -> CodeType:
     from einloom.frontends.numpy.control.rewriting import rewritten
 
     return rewritten(code)
-
-
-def _isinstance(value: object, classes: Any) -> bool:
-    """By the class that a stand-in claims. An abstract class would also look at its real one."""
-    if type(classes) is tuple:
-        return any(_isinstance(value, each) for each in classes)
-    if isinstance(classes, ABCMeta):
-        return issubclass(value.__class__, classes)
-    return isinstance(value, classes)
-
-
-def _callable(value: object) -> bool:
-    return any("__call__" in vars(cls) for cls in value.__class__.__mro__)
-
-
-_TESTS: dict[str, Callable[..., bool]] = {"isinstance": _isinstance, "callable": _callable}
 
 
 def _is_plain(cls: type) -> bool:

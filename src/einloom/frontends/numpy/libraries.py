@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from einloom.frontends.numpy import table
+from einloom.frontends.numpy import class_tests, table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.dtypes import TracedDType, traced_dtype
@@ -18,7 +18,7 @@ from einloom.frontends.numpy.traced_numbers import TracedNumber, pinned
 from einloom.storage import is_sparse
 
 _VALUES = (bool, int, float, complex, str, bytes, tuple, type(None))
-_TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins as they are
+_TYPE_TESTS = (".issparse", ".isspmatrix")  # these work on stand-ins
 
 
 def from_library(value: Any) -> Any:
@@ -32,7 +32,7 @@ def from_library(value: Any) -> Any:
     name = value.__name__ if isinstance(value, ModuleType) else table.name_of(value)
     name = name.removeprefix("builtins.")
     if any(test in name for test in _TYPE_TESTS):
-        return value
+        return class_tests.of_library(value)
     if package_of(value) not in NUMERIC:
         is_code = callable(value) or isinstance(value, ModuleType)
         return value if is_code and is_pure_python(value) else _opaque(value, name)
