@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from einloom import ir
@@ -71,6 +72,8 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
             steps.add_loop(run, run.loop)
         else:
             steps.add_layers(run, program)
+    if checks := _last_checks(model):
+        steps.steps.append(step_of(replace(model, name="checks", requires=()), checks, once=False))
     return join(model, steps.steps, steps.middles)
 
 
@@ -79,7 +82,7 @@ def _runs(model: ir.Func) -> list[_ModelPart]:
     if isinstance(model.body, ir.Region):
         return [_ModelPart(model, model.body)]
     runs = []
-    for stmt in model.body:
+    for stmt in model.body[: len(model.body) - len(_last_checks(model))]:
         match stmt:
             case ir.Nested(ir.Func(body=ir.Region() as region) as func):
                 runs.append(_ModelPart(func, region))
@@ -88,6 +91,11 @@ def _runs(model: ir.Func) -> list[_ModelPart]:
             case _ if not isinstance(stmt, ir.Alloc):  # the arena has a place for each tensor
                 return []
     return runs
+
+
+def _last_checks(model: ir.Func) -> ir.Body:
+    stmts = () if isinstance(model.body, ir.Region) else reversed(model.body)
+    return tuple(takewhile(lambda stmt: isinstance(stmt, ir.Check), stmts))[::-1]
 
 
 def _program(run: _ModelPart) -> Program:

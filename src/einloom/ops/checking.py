@@ -44,8 +44,9 @@ def checking(op: ir.Generic, checks: Iterable[ir.Expr]) -> Iterator[ir.Generic]:
         yield ir.Generic("check", axes, (value,), (total,), op.where, reducer, op.location)
 
 
-def with_unread_checks(body: ir.Body, results: Sequence[ir.Tensor]) -> ir.Body:
-    """Also makes the checks of the elements that nothing reads."""
+def with_unread_checks(body: ir.Body, results: Sequence[ir.Tensor], first: bool = True) -> ir.Body:
+    """Also makes the checks of the elements that nothing reads: `first`, or within their runs."""
+    place = _after if first else _including
     kept = [stmt for stmt in ir.statements(scopes.pruned(body, results)) if scopes.region_of(stmt)]
     stored = {tensor for stmt in kept for tensor in scopes.defined_by(stmt)}
 
@@ -55,7 +56,7 @@ def with_unread_checks(body: ir.Body, results: Sequence[ir.Tensor]) -> ir.Body:
         return tuple(
             each
             for stmt, checks in zip(stmts, unread, strict=True)
-            for each in _after(_distinct(checks, made), ir.map_bodies(stmt, visit))
+            for each in place(_distinct(checks, made), ir.map_bodies(stmt, visit))
         )
 
     return visit(body)
@@ -188,10 +189,23 @@ def _after(checks: Sequence[_Check], stmt: ir.Stmt) -> ir.Body:
     )
 
 
+def _including(checks: Sequence[_Check], stmt: ir.Stmt) -> ir.Body:
+    """A run that makes these checks too. It stays whole, as a model's layers need."""
+    if not checks or not isinstance(stmt, ir.Nested) or (run := scopes.region_of(stmt)) is None:
+        return (stmt,)
+    passes = [with_own_axes(each) for op, check in checks for each in checking(op, [check])]
+    whole = scopes.run_of([*run.ops, *passes], run.updates, stmt.func.strict_fp)
+    return (whole, *map(_needing, passes))
+
+
 def _keeping(op: ir.Generic) -> ir.Stmt:
     """A statement that may fail, and so isn't dropped. It needs the op, or does its work."""
     if not op.axes and op.where is ir.TRUE:
         return ir.Let(ir.Var("checked"), op.values[0], location=op.location)
+    return _needing(op)
+
+
+def _needing(op: ir.Generic) -> ir.Stmt:
     failure = ir.Failure(ir.BoundsError, "a total of indices is negative")
     return ir.Check(ir.less(-1, op.outs[0].tensor[()]), failure, location=op.location)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from einloom import ir, storage
 from einloom.ir import scopes
+from einloom.ops.checking import with_unread_checks
 from einloom.ops.runs import TYPICAL_SIZE, RunBuilder
 from einloom.ops.values import Value
 
@@ -23,6 +24,7 @@ class ProgramBuilder(RunBuilder):
         super().__init__()
         self.strict_fp = strict_fp
         self.params = tuple(params)
+        self.checks_unread = False  # the language checks even the elements that nothing reads
         self.requires: dict[ir.Expr, ir.Failure] = {}
         self.variables: set[ir.Tensor] = set()  # the constants that last, and change, between calls
         self._known_at_call = {v for v in scopes.named_by(*params) if isinstance(v, ir.Var)}
@@ -101,6 +103,12 @@ class ProgramBuilder(RunBuilder):
             buffer.value = Value.of(buffer.tensor)
         self._written.clear()
         super().end_run(updates)
+
+    def statements(self, results: Sequence[ir.Tensor]) -> ir.Body:
+        self.end_run()
+        if self.checks_unread:
+            self.stmts[:] = with_unread_checks(tuple(self.stmts), results, first=False)
+        return super().statements(results)
 
     def finish(self, name: str, returned: Sequence[Value]) -> ir.Func:
         results: list[ir.Tensor] = []

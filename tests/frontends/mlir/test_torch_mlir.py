@@ -37,6 +37,12 @@ def test_assertions_in_a_body_fail_in_order_and_only_on_their_path():
         for bad, message in {3: "too large", -4: "too small", -3: "out of range"}.items():
             with pytest.raises(el.Error, match=message):
                 function(table, np.append(at[1:], bad), y)
+    first = "%s = tensor.extract_slice %r[0] [1] [1] : tensor<?xf32> to tensor<1xf32> return %s"
+    text = text.replace("-> tensor<?xf32> {", "-> tensor<1xf32> {")
+    partly = el.build(parse(text.replace("return %r : tensor<?", first + " : tensor<1")))
+    assert partly(table, at, y) == table[2]
+    with pytest.raises(el.Error, match="too large"):
+        partly(table, np.append(at[1:], 3), y)
 
 
 def test_globals_keep_their_values_and_may_be_unused():

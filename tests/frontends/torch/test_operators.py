@@ -3,9 +3,10 @@
 from math import inf, nan
 
 import pytest
-from helpers.torch_oracle import F, agrees, assert_same, compiled, randn, torch
+from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
+from einloom.frontends.torch import kernel
 from einloom.plan import scatters
 
 EDGES = torch.tensor([0.0, -0.0, 0.5, -1.5, 2.5, 30, -30, inf, -inf, nan])
@@ -160,6 +161,27 @@ def test_an_index_out_of_range_is_an_error(function, bad):
     with pytest.raises(el.BoundsError, match="out of bounds for axis 0, of size 4"):
         fast(x, torch.tensor([0, bad]))
     assert_same(fast(x, torch.tensor([0, 3])), function(x, torch.tensor([0, 3])))
+
+
+@torch.no_grad()
+def test_what_no_result_depends_on_is_checked_and_a_model_is_still_packed():
+    layer, x = nn.Linear(3, 5), randn(4, 3)
+
+    def function(rows, divisors):
+        return layer(x[rows])[:8], (rows // divisors)[:1]
+
+    fast, ones = compiled(function), torch.ones(9, dtype=torch.int64)
+    assert_same(fast(ones, ones), function(ones, ones))
+    assert any(each._staged.sources for each in kernel._kernels.values())
+    with pytest.raises(el.BoundsError):
+        fast(torch.tensor([1] * 8 + [4]), ones)
+    with pytest.raises(el.ArgumentError):
+        fast(ones, torch.tensor([1] * 8 + [0]))
+
+
+def test_a_norm_that_overflows_is_nan():
+    x = torch.tensor([[1e20, -1e20, 1e20, 0], [1e30, 1e30, 1e30, 1.0001e30], [1, 2, 3, 4]])
+    agrees(lambda x: (F.layer_norm(x, (4,)), F.group_norm(x, 1)), x)
 
 
 def test_an_integer_divided_by_zero_is_an_error():

@@ -87,6 +87,7 @@ class Translator(ProgramBuilder):
             failure = ir.Failure(ir.Error, message, self.location())
             if self.bounds.simplify(condition) is not ir.TRUE:
                 self.assertions.append((condition, failure))
+                self.checks_unread = True
         elif condition.variables and self._is_first_check(condition):
             self.require(condition, message)
         else:

@@ -42,7 +42,7 @@ class Segment(Graph):
         self._outside = outside  # the nodes that PyTorch runs
         self._values: dict[fx.Node, Any] = {}
         self._updates: dict[MutableBuffer, Value] = {}
-        self.value_of = self._value_of
+        self.value_of, self.checks_unread = self._value_of, True
 
     def translate(self, node: fx.Node) -> None:
         """Raises `Unsupported` if it can't."""

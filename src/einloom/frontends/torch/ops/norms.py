@@ -15,6 +15,7 @@ from einloom.frontends.torch.graph import (
 )
 from einloom.frontends.torch.table import implements
 from einloom.ir import prim
+from einloom.ir.formula import formula
 from einloom.ops import layers
 from einloom.ops.formulas.ufuncs import rsqrt
 from einloom.ops.values import ONE, Value
@@ -52,6 +53,8 @@ def _standardised(
 ) -> tuple[Value, Value, Value]:
     """With the mean, and one over the standard deviation."""
     mean, variance = layers.moments(graph, x := widened(x), axes)
+    # A variance that overflows becomes NaN, or it would silently scale the row to zeros.
+    variance = graph.map(formula(lambda a: a + (a - a)), variance)
     factor = _inverse_deviation(graph, variance, eps)
     return graph.apply("mul", graph.apply("sub", x, mean), factor), mean, factor
 
