@@ -160,5 +160,49 @@ def reciprocal_of_one_plus(x: Expr) -> Expr:
     return ir.select(overflows, like(x, 2**31 - 1), prim("shl", guess, like(x, 1)))
 
 
+def leading_zeros(x: Expr) -> Expr:
+    """Of a positive int32, from the exponent of a double."""
+    bits = ir.bitcast(ir.cast(x, ir.FLOAT64), ir.INT64)
+    return prim("sub", like(x, 1023 + 31), ir.cast(prim("shr", bits, like(bits, 52)), ir.INT32))
+
+
+def _times(a: Datum, b: Datum | int) -> Datum:
+    return Datum(multiply(a.expr, a.like(b).expr))
+
+
+def inverse_fraction(x: Datum) -> Datum:
+    """The reciprocal of an integer's size, shifted to lie between a half and 1."""
+    raised = abs(x) << Datum(leading_zeros(abs(x).expr))
+    return Datum(reciprocal_of_one_plus(plus(raised.expr, -(2**31))))
+
+
+def quotient(factor: Multiplier, a: Datum, b: Datum, inverse: Datum) -> Datum:
+    """`a / b` times a factor, given the `inverse_fraction` of `b`."""
+    a, spare = (b < 0).where(-a, a), Datum(leading_zeros(abs(b).expr))
+    room = Datum(leading_zeros((a < 0).where(-2 * a - 1, 2 * a + 1).expr))
+    product = _times(_times(a << room, inverse), int(factor.fraction))
+    right = 31 - spare + room - int(factor.exponent)
+    return (right > 31).where(0, Datum(shift(product.expr, right.clip(0, 31).expr)))
+
+
+def logarithm(x: Datum) -> Datum:
+    """From 1 or more, with 12 bits before the point, to 5. It is a rational function."""
+    root, fourth = _fraction(0.5**0.5), 2**0.25
+    # It is brought near 1 by an odd power of the fourth root of 2, which one of two guesses gives.
+    first, second = (Datum(leading_zeros(each.expr)) for each in (x, _times(x, root)))
+    guess = _times(x << first - 1, root).astype(ir.INT64) << 1
+    near = call("min", guess, x.astype(ir.INT64) << (second - 1).astype(ir.INT64))
+    quarters = call("max", 49 - 4 * first, 51 - 4 * second)
+    middle = _fraction(1 / fourth)
+    mean, near = (near + (middle + 1) >> 1).astype(ir.INT32), near.astype(ir.INT32)
+    gap = 2 * (near - middle)
+    square = _times(gap, gap)
+    above = _times(gap, near) + _times(_times(gap, square), _fraction(11 / 240 * fourth))
+    below = gap + _fraction(2 / fourth - fourth) + _times(square, _fraction(fourth / 20))
+    below = _times(mean, below) + _times(gap, _fraction(fourth / 4))
+    ratio = multiply(shift(above.expr, like(x.expr, 6)), reciprocal_of_one_plus(below.expr))
+    return _times(quarters << 23, _fraction(np.log(2))) + Datum(ratio) << 1
+
+
 def _fraction(real: float, bits: int = 31) -> int:
     return int(round_away(real * 2**bits))

@@ -9,14 +9,14 @@ import numpy as np
 
 from einloom import ir
 from einloom.ir import Expr, prim
-from einloom.ir.formula import Datum, Formula, formula
+from einloom.ir.formula import Datum, Formula, Operand, formula
 from einloom.ops import fixed_point, layers
 from einloom.ops.builder import Builder
 from einloom.ops.fixed_point import Multiplier
 from einloom.ops.formulas.activations import clip
 from einloom.ops.formulas.ufuncs import like, round_away
 from einloom.ops.programs import ProgramBuilder
-from einloom.ops.values import Value
+from einloom.ops.values import Indices, Value
 
 Limits = tuple[Any, Any]  # the least and the greatest value, or arrays of them by channel
 ANY_INT32 = (-(2**31), 2**31)
@@ -96,13 +96,42 @@ def _count(bits: Expr) -> Expr:
 
 def rescaled_wide(builder: ProgramBuilder, x: Value, factor: Any) -> Value:
     """Sums of 16-bit numbers take a 15-bit fraction, and round once."""
+    constants = [_channels(builder, each, x) for each in _wide_constants(builder, factor)]
+    return builder.elementwise("rescale", formula(_scaled_wide), [x, *constants])
+
+
+def _wide_constants(builder: Builder, factor: Any) -> tuple[np.ndarray, ...]:
     fraction, exponent = Multiplier.of(factor)
     if (exponent >= 15).any():
         raise builder.error("the scales of its inputs and its output are too far apart")
     short, right = np.minimum((fraction + (1 << 15)) >> 16, 0x7FFF), 15 - exponent.astype(np.int64)
-    constants = [_channels(builder, each, x) for each in (short, 1 << right - 1, right)]
-    scale = formula(lambda x, short, half, right: (x * short + half) >> right)
-    return builder.elementwise("rescale", scale, [x, *constants])
+    return short, 1 << right - 1, right
+
+
+def _scaled_wide(x: Datum, short: Operand, half: Operand, right: Operand) -> Datum:
+    return (x * short + half) >> right
+
+
+def product(builder: Builder, x: Value, axes: Sequence[int], factor: float) -> Value:
+    """Of int32s, each times the factor. Every step rounds, so they keep their order."""
+    constants = list(map(int, _wide_constants(builder, factor)))
+
+    def scaled(a: Datum) -> Datum:
+        return _scaled_wide(a, *constants).astype(ir.INT32)
+
+    def step(total: Datum, item: Datum) -> Datum:
+        is_first, item = (item & 1).eq(1), item >> 1
+        return is_first.where(item, scaled(total.astype(ir.INT64) * item.astype(ir.INT64)))
+
+    def marked(point: Indices) -> Expr:
+        is_first = Datum(ir.all_of(ir.equal(point[axis], 0) for axis in axes))
+        return (2 * Datum(x.at(point)) + is_first.astype(ir.INT32)).expr
+
+    total, item, start = ir.Var("total", ir.INT32), ir.Var("item", ir.INT32), ir.const(0, ir.INT32)
+    update = formula(step)(total, item)
+    fold = ir.Reducer("fold", (total,), (item,), (update,), (start,), rounds=True, ordered=True)
+    result = builder.reduce("product", fold, replace(x, at=marked), axes)
+    return result.mapped(formula(lambda a: scaled(a.astype(ir.INT64))))
 
 
 def inverse_roots(builder: Builder, x: Value) -> list[Value]:

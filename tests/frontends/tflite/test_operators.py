@@ -84,11 +84,55 @@ def test_functions_of_floats(tmp_path):
     m.give(m.op("ATAN2", [x, m.input((129,))]), "atan2").check(tmp_path)
 
 
-def test_operators_that_go_through_floats_are_close(tmp_path):
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_log_softmax_of_bytes(tmp_path, dtype):
     m = Model()
-    x = m.input((6, 10), "int8")
-    m.give(m.op("LOG_SOFTMAX", [x], m.tensor("int8", (), 16 / 256, 127)), "log softmax")
-    m.check(tmp_path, off_by=1)
+    for scale in (0.0713, 0.5):
+        x, top = m.input((30000, 10), dtype, scale=scale, zero=3), np.iinfo(dtype).max
+        m.give(m.op("LOG_SOFTMAX", [x], m.tensor(dtype, (), 16 / 256, top)), f"{scale}")
+    m.check(tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_quotients_products_and_stored_codes(tmp_path, dtype):
+    m = Model()
+    a, divisors = m.input((300, 1), dtype), m.random(300, dtype) | 1
+    b = m.given(divisors, scale=m.quantization(dtype)["scale"], zero=2 * (dtype == "int8"))
+    m.give(m.op("DIV", [a, b], m.fresh(dtype, 12), options("Div")), "div")
+    for axes, keep in [([2], False), ([0, 2], True)]:
+        x, table = m.input((2, 200, 3), dtype), options("Reducer", keepDims=keep)
+        m.give(m.op("REDUCE_PROD", [x, axes], m.fresh(dtype, 60), table), f"prod {axes}")
+    m.give(m.op("NEG", [a], m.fresh(dtype)), "neg")
+    if dtype == "int16":
+        m.give(m.op("CONCATENATION", [a, a], m.fresh(dtype), options("Concatenation")), "join")
+    m.check(tmp_path)
+
+
+def test_nans(tmp_path):
+    m, nan, inf = Model(), np.nan, np.inf
+    rows = [[nan, 1, 2], [1, nan, 2], [2, 1, nan], [nan, -inf, -inf], [nan, inf, inf], [nan] * 3]
+    x = m.given(np.array([*rows, [-0.0, 0, 0]], "f"))
+    some = m.given(np.array(rows[:3], "f"))
+    for name in ("Max", "Min"):
+        op, table = name.upper(), options(f"Arg{name}", outputType=schema.TensorType.INT32)
+        m.give(m.op(f"ARG_{op}", [x, np.array(1, "i")], m.tensor("int32"), table), f"arg {name}")
+        m.give(m.op(f"{op}IMUM", [x, m.given(np.array([0, nan, 5], "f"))]), name)
+        m.give(m.op(f"REDUCE_{op}", [some, [1]], None, options("Reducer")), f"reduce {name}")
+    m.give(m.op("QUANTIZE", [some], m.fresh("int8")), "quantize").check(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "bad"), [("DIV", 0), ("FLOOR_DIV", 0), ("FLOOR_MOD", 0), ("POW", -1), ("GATHER", 2)]
+)
+def test_what_litert_refuses_is_an_error_even_if_nothing_reads_it(tmp_path, name, bad):
+    m = Model()
+    a, b = (m.given(np.array(each, "i")) for each in ([3, 4], [1, bad]))
+    whole = m.op(name, [a, b], None, options("Gather") if name == "GATHER" else None)
+    m.give(m.op("SLICE", [whole, [0], [1]]))
+    with pytest.raises(RuntimeError):
+        m.expected()
+    with pytest.raises((el.ArgumentError, el.BoundsError)):
+        el.build(el.load(m.save(tmp_path)))(*m.arguments)
 
 
 def test_inverse_roots_and_comparisons_of_bytes(tmp_path):

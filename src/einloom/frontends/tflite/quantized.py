@@ -12,11 +12,11 @@ from einloom import ir
 from einloom.frontends.tflite.model import TensorInfo
 from einloom.frontends.tflite.node import ModelBuilder, Node, NodeOperand, require
 from einloom.ir import Expr, prim
-from einloom.ir.formula import formula
+from einloom.ir.formula import Datum, formula
 from einloom.ops import fixed_point, quantizing
 from einloom.ops.fixed_point import plus
 from einloom.ops.formulas.activations import clip, relu
-from einloom.ops.formulas.ufuncs import like, round_away
+from einloom.ops.formulas.ufuncs import round_away
 from einloom.ops.quantizing import ANY_INT32, Limits
 from einloom.ops.values import Value
 
@@ -96,7 +96,9 @@ def quantized(builder: ModelBuilder, real: Value, output: TensorInfo) -> Value:
     low, high = stored_range(output, -np.inf, np.inf)
 
     def code(x: Expr) -> Expr:
-        whole = round_away(clip(prim("div", x, like(x, scale)), low - zero, high - zero))
+        steps = Datum(x) / scale
+        steps = (steps > low - zero).where(steps, low - zero)  # a NaN is the lowest code
+        whole = round_away((steps < high - zero).where(steps, high - zero).expr)
         return ir.cast(plus(ir.cast(whole, ir.INT32), zero), output.dtype)
 
     return builder.elementwise("quantize", code, [real])

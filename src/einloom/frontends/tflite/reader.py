@@ -56,6 +56,7 @@ def _function(model: Model, file: str, strict_fp: bool, shapes: Any) -> ir.Func:
     reader = _ModelReader(model, file, ModelBuilder(params, strict_fp))
     results = reader.call(0, [NodeOperand(Value.of(param)) for param in params])
     require(results, "it has no outputs")
+    reader.builder.checks_unread = True
     return reader.builder.finish("main", [each.value for each in results])
 
 

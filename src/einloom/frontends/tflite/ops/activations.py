@@ -156,6 +156,13 @@ def _sqrt(node: Node) -> Value:
     return _unary(in_whole_steps if is_quantized(node.output) else partial(prim, "sqrt"))(node)
 
 
+def _neg(node: Node) -> Value:
+    """LiteRT negates signed codes as they are stored, whatever their scales."""
+    negative, x = partial(prim, "neg"), node.input(0)
+    is_stored = x.dtype.kind == "int" and node.output.dtype is x.dtype
+    return _plain(negative, "i", node) if is_stored else _unary(negative, "if")(node)
+
+
 def _gelu(node: Node) -> Value:
     return _unary(activations.tanh_gelu if node.options.approximate else activations.gelu)(node)
 
@@ -179,7 +186,7 @@ OPERATORS: dict[str, Build] = {
     "LOG": _with_shorts(_unary(partial(prim, "log")), partial(_sampled_above_zero, np.log, -32768)),
     "ROUND": _unary(partial(prim, "rint")),
     "ABS": _unary(partial(prim, "abs"), "if", _abs_table),
-    "NEG": _unary(partial(prim, "neg"), "if"),
+    "NEG": _neg,
     "SIGN": _unary(FORMULAS[np.sign], "if"),
     "SQUARE": _unary(FORMULAS[np.square], "if"),
     "LOGICAL_NOT": partial(_plain, partial(prim, "not"), "b"),

@@ -1,13 +1,14 @@
 """Elementwise operators of several inputs, and conversions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 
 from einloom import ir
 from einloom.frontends.tflite import quantized
-from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type
+from einloom.frontends.tflite.node import Build, Node, NodeOperand, as_shape, require, same_type
 from einloom.frontends.tflite.quantized import (
     centred,
     is_byte,
@@ -16,9 +17,11 @@ from einloom.frontends.tflite.quantized import (
     requantized,
     scale_of,
     through_floats,
+    zero_of,
 )
 from einloom.ir import Expr, prim
-from einloom.ops.fixed_point import shift
+from einloom.ir.formula import Datum
+from einloom.ops.fixed_point import Multiplier, inverse_fraction, quotient, shift
 from einloom.ops.formulas import ieee
 from einloom.ops.formulas.activations import leaky_relu
 from einloom.ops.formulas.ufuncs import FORMULAS, like
@@ -122,6 +125,50 @@ def _mul(node: Node) -> Value:
     return requantized(node, product, factor, _span(node, 1 << a.dtype.bits))
 
 
+def _given(node: Node, test: Callable[[Datum], Datum], fault: str) -> Node:
+    """The node, but that a call fails unless each element of its second input passes the test."""
+    a, b = node.input(0), node.input(1)
+    failure = ir.Failure(ir.ArgumentError, fault, node.builder.location())
+
+    def checked(x: Expr) -> Expr:
+        return ir.provided(test(Datum(x)).expr, x, failure)
+
+    value = node.builder.elementwise("check", checked, [b.value])
+    return replace(node, inputs=[a, NodeOperand(value, quantization=b.quantization)])
+
+
+def _dividing(build: Callable[[Node], Value], kinds: str, node: Node) -> Value:
+    """LiteRT refuses a divisor of zero, in these kinds of types."""
+    b = node.input(1)
+    if b.dtype.kind[0] in kinds and (b.data is None or (b.data == zero_of(b)).any()):
+        node = _given(node, lambda x: x.ne(zero_of(b)), "a number is divided by zero")
+    return build(node)
+
+
+def _div(node: Node) -> Value:
+    a, b, output = node.input(0), node.input(1), node.output
+    if not (is_quantized(a) and is_quantized(b) and is_quantized(output)):
+        return through_floats(partial(_plain, partial(prim, "div"), "iuf"))(node)
+    factor = Multiplier.of(ratio(output, a) / float(scale_of(b)))
+    limits = quantized.stored_range(output, *quantized.real_range(node))
+
+    def code(*operands: Expr) -> Expr:
+        return quantized.narrowed(output, *limits, quotient(factor, *map(Datum, operands)).expr)
+
+    def reciprocal(x: Expr) -> Expr:
+        return inverse_fraction(Datum(x)).expr
+
+    inverse = node.builder.elementwise("reciprocal", reciprocal, [centred(b)])
+    return node.builder.elementwise("div", code, [centred(a), centred(b), inverse])
+
+
+def _pow(node: Node) -> Value:
+    b = node.input(1)
+    if b.dtype.kind == "int" and not is_quantized(b) and (b.data is None or (b.data < 0).any()):
+        node = _given(node, lambda x: x >= 0, "an integer is raised to a negative power")
+    return through_floats(partial(_plain, _power, "if"))(node)
+
+
 def _squared_difference(node: Node) -> Value:
     if not (_is_integer(node) and is_byte(node.output)):
         return through_floats(partial(_plain, squared_gap, "if"))(node)
@@ -164,6 +211,13 @@ def _select(node: Node) -> Value:
 
 def _power(base: Expr, exponent: Expr) -> Expr:
     return (ieee.power if base.dtype.kind == "float" else FORMULAS[np.power])(base, exponent)
+
+
+def _extreme(op: str, a: Expr, b: Expr) -> Expr:
+    """If either is NaN, it is the second."""
+    if a.dtype.kind != "float":
+        return prim(op, a, b)
+    return ir.select(prim("lt", b, a) if op == "max" else prim("lt", a, b), a, b)
 
 
 def _cast(node: Node) -> Value:
@@ -210,13 +264,13 @@ OPERATORS: dict[str, Build] = {
     "ADD": partial(_add, "add"),
     "SUB": partial(_add, "sub"),
     "MUL": _mul,
-    "DIV": through_floats(partial(_plain, partial(prim, "div"), "iuf")),
-    "FLOOR_DIV": _on_reals(np.floor_divide),
-    "FLOOR_MOD": _on_reals(np.remainder),
-    "POW": through_floats(partial(_plain, _power, "if")),
+    "DIV": partial(_dividing, _div, "iu"),
+    "FLOOR_DIV": partial(_dividing, _on_reals(np.floor_divide), "iuf"),
+    "FLOOR_MOD": partial(_dividing, _on_reals(np.remainder), "iu"),
+    "POW": _pow,
     "ATAN2": _on_reals(np.arctan2, "f"),
-    "MAXIMUM": partial(_plain, partial(prim, "max"), "iuf"),
-    "MINIMUM": partial(_plain, partial(prim, "min"), "iuf"),
+    "MAXIMUM": partial(_plain, partial(_extreme, "max"), "iuf"),
+    "MINIMUM": partial(_plain, partial(_extreme, "min"), "iuf"),
     "SQUARED_DIFFERENCE": _squared_difference,
     "PRELU": _prelu,
     "ADD_N": through_floats(_add_n),

@@ -16,7 +16,7 @@ from einloom.frontends.tflite.node import (
     sizes_of,
 )
 from einloom.frontends.tflite.ops.shapes import reshaped
-from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
+from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
 from einloom.ops import arranging, gathering, layers
 from einloom.ops.formulas.activations import clip
 from einloom.ops.values import ONE, ZERO, Indices, Value, with_item
@@ -153,7 +153,7 @@ def _unpack(node: Node) -> list[Value]:
 def _in_scale_of_output(node: Node, x: NodeOperand) -> Value:
     output = node.output
     same_type(x, output)
-    if not (is_quantized(x) and is_quantized(output)):
+    if not (is_byte(x) and is_byte(output)):  # LiteRT joins wider codes as they are
         return x.value
     if (scale_of(x), zero_of(x)) == (scale_of(output), zero_of(output)):
         return x.value

@@ -9,13 +9,16 @@ from einloom import ir
 from einloom.frontends.tflite import curves, quantized
 from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
 from einloom.frontends.tflite.ops.recurrent import INT16, saturated
+from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
 from einloom.ir import Expr, prim
 from einloom.ir.formula import Datum, formula
 from einloom.ops import arranging, fixed_point, layers, quantizing
 from einloom.ops.fixed_point import Multiplier, plus
 from einloom.ops.formulas.ufuncs import like, power
-from einloom.ops.values import ONE, Value
+from einloom.ops.values import ONE, Indices, Value
+
+_NEGLIGIBLE = -(2**31)  # an exponent
 
 
 def _floats(node: Node) -> tuple[Value, int]:
@@ -32,9 +35,28 @@ def _axes(node: Node) -> list[int]:
 def _folded(node: Node, combiner: str, x: Value) -> Value:
     if not (axes := _axes(node)):
         return x
-    if node.options.keep_dims:
-        return layers.folded(node.builder, combiner, x, axes)
-    return node.builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes)
+    if combiner in ("max", "min") and x.dtype.kind == "float":
+        x = _without_nan(combiner, x)
+    result = node.builder.reduce(combiner, ir.reducer(combiner, x.dtype), x, axes)
+    return _with_kept_axes(node, result)
+
+
+def _with_kept_axes(node: Node, result: Value) -> Value:
+    if not node.options.keep_dims:
+        return result
+    axes, shape = _axes(node), node.input(0).shape
+    return reshaped(node, result, [1 if n in axes else size for n, size in enumerate(shape)])
+
+
+def _product(node: Node) -> Value:
+    x, output, axes = node.input(0), node.output, _axes(node)
+    if not (is_quantized(x) and is_quantized(output) and axes and x.size):
+        return quantized.through_floats(partial(_reduce, "mul", "iuf"))(node)
+    count = math.prod(x.shape[axis] for axis in axes)
+    factor = float(scale_of(x)) / float(scale_of(output)) ** (1 / count)
+    whole = quantizing.product(node.builder, quantized.centred(x), axes, factor)
+    finish = partial(quantized.narrowed, output, *output.dtype.limits)
+    return _with_kept_axes(node, node.builder.elementwise("product", finish, [whole]))
 
 
 def _reduce(combiner: str, kinds: str, node: Node) -> Value:
@@ -77,7 +99,28 @@ def _position(combiner: str, node: Node) -> Value:
     axis = axis_in(node.integers(1, 1)[0], x.value.rank)
     require(x.shape[axis] and x.dtype.kind != "complex", "it has nothing to compare")
     require(node.output.dtype in (ir.INT32, ir.INT64), "its output must be int32 or int64")
+    if x.dtype is ir.FLOAT32:
+        return _place_of_number(node, combiner.removeprefix("arg"), axis).cast(node.output.dtype)
     return node.builder.locate(combiner, x.value, [axis]).cast(node.output.dtype)
+
+
+def _place_of_number(node: Node, extreme: str, axis: int) -> Value:
+    """The first that has the extreme. NaNs are skipped, and a row of them gives 0."""
+    builder, x, length = node.builder, node.input(0).value, node.input(0).shape[axis]
+    best = builder.reduce(extreme, ir.reducer(extreme, x.dtype), _without_nan(extreme, x), [axis])
+
+    def candidate(point: Indices) -> Expr:
+        is_best = prim("eq", x.at(point), best.at((*point[:axis], *point[axis + 1 :])))
+        return ir.select(is_best, ir.cast(point[axis], ir.INT32), ir.const(length, ir.INT32))
+
+    places = Value(ir.INT32, x.shape, candidate)
+    first = builder.reduce("first", ir.reducer("min", ir.INT32), places, [axis])
+    return first.mapped(formula(lambda a: (a < length).where(a, 0)))
+
+
+def _without_nan(extreme: str, x: Value) -> Value:
+    worst = ir.reducer(extreme, x.dtype).identity[0]
+    return x.mapped(lambda a: ir.select(prim("eq", a, a), a, worst))
 
 
 def _cumsum(node: Node) -> Value:
@@ -110,20 +153,10 @@ def _softmax(node: Node) -> Value:
     are_short = all(is_quantized(each) and each.dtype is INT16 for each in (x, output))
     if are_short and 0 < math.prod(x.shape[-1:]) < 1 << 16 and _has_scale(node, 2**-15, 0):
         return _short_softmax(node)
-    factor = node.options.beta * float(scale_of(x)) * 2**26 if is_byte(x) else 0
-    if not (1 < factor < 2**28 and is_quantized(output) and 0 < math.prod(x.shape[-1:]) < 4096):
+    if (exponents := _exponents(node, node.options.beta)) is None:
         return quantized.through_floats(_float_softmax)(node)
-    # Each power is a fraction, and their sum has 12 bits before the point.
-    multiplier, gaps = Multiplier.of(factor), np.arange(256)
-    matters = gaps <= (31 << 26) >> int(multiplier.exponent)
-    table = fixed_point.exp_of_negatives(multiplier.times(-gaps * matters)) * matters
-    axis = axis_in(-1, x.value.rank)
-    peak = layers.folded(builder, "max", x.value, [axis])
-    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
-    powers = quantizing.looked_up(builder, table.astype(np.int32), below)
-    terms = powers.mapped(lambda a: fixed_point.shift(a, like(a, 12)))
-    total = layers.folded(builder, "add", terms, [axis])
-    spare = builder.elementwise("headroom", _leading_zeros, [total])
+    _, powers, total = _byte_powers(node, exponents)
+    spare = builder.elementwise("headroom", fixed_point.leading_zeros, [total])
 
     def reciprocal(total: Expr, spare: Expr) -> Expr:
         return fixed_point.reciprocal_of_one_plus(plus(prim("shl", total, spare), -(2**31)))
@@ -137,6 +170,30 @@ def _softmax(node: Node) -> Value:
 
     inverse = builder.elementwise("reciprocal", reciprocal, [total, spare])
     return builder.elementwise("softmax", share, [powers, inverse, spare])
+
+
+def _exponents(node: Node, beta: float) -> np.ndarray | None:
+    """For each gap below a row's largest byte, with 5 bits before the point."""
+    x = node.input(0)
+    factor = beta * float(scale_of(x)) * 2**26 if is_byte(x) else 0
+    length = math.prod(x.shape[-1:])
+    if not (1 < factor < 2**28 and is_quantized(node.output) and 0 < length < 4096):
+        return None
+    multiplier, gaps = Multiplier.of(factor), np.arange(256)
+    matters = gaps <= (31 << 26) >> int(multiplier.exponent)
+    return np.where(matters, multiplier.times(-gaps * matters), _NEGLIGIBLE)
+
+
+def _byte_powers(node: Node, exponents: np.ndarray) -> tuple[Value, Value, Value]:
+    """The gaps, their powers as fractions, and each row's sum with 12 bits before the point."""
+    builder, x = node.builder, node.input(0).value
+    axis = axis_in(-1, x.rank)
+    table = fixed_point.exp_of_negatives(exponents) * (exponents != _NEGLIGIBLE)
+    peak = layers.folded(builder, "max", x, [axis])
+    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x])
+    powers = quantizing.looked_up(builder, table.astype(np.int32), below)
+    terms = powers.mapped(lambda a: fixed_point.shift(a, like(a, 12)))
+    return below, powers, layers.folded(builder, "add", terms, [axis])
 
 
 def _has_scale(node: Node, scale: float, zero: int) -> bool:
@@ -155,7 +212,7 @@ def _short_softmax(node: Node) -> Value:
     below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
     powers = quantizing.looked_up(builder, table, below).cast(ir.INT32)
     total = layers.folded(builder, "add", powers, [axis])
-    spare = builder.elementwise("headroom", _leading_zeros, [total])
+    spare = builder.elementwise("headroom", fixed_point.leading_zeros, [total])
 
     def place(total: Datum, spare: Datum) -> Datum:
         whole = ((total << spare - 1 >> 13) + 1 >> 1) - (3 << 15)
@@ -170,13 +227,24 @@ def _short_softmax(node: Node) -> Value:
     return builder.elementwise("softmax", formula(share), [powers, inverse, spare])
 
 
-def _leading_zeros(x: Expr) -> Expr:
-    """Of a positive int32, from the exponent of a double."""
-    bits = ir.bitcast(ir.cast(x, ir.FLOAT64), ir.INT64)
-    return prim("sub", like(x, 1023 + 31), ir.cast(prim("shr", bits, like(bits, 52)), ir.INT32))
-
-
 def _log_softmax(node: Node) -> Value:
+    builder, output, exponents = node.builder, node.output, _exponents(node, 1)
+    is_usual = is_byte(output) and _has_scale(node, 1 / 16, int(output.dtype.limits[1]))
+    if exponents is None or not is_usual:
+        return quantized.through_floats(_float_log_softmax)(node)
+
+    def code(exponent: Expr, log: Expr) -> Expr:
+        steps = fixed_point.shift(prim("sub", exponent, log), like(log, 22))
+        return quantized.narrowed(output, *output.dtype.limits, steps)
+
+    below, _, total = _byte_powers(node, exponents)
+    log = builder.elementwise("log", formula(fixed_point.logarithm), [total])
+    least = np.maximum(exponents, -17 << 26)  # which gives the lowest code, and can't overflow
+    own = quantizing.looked_up(builder, least.astype(np.int32), below)
+    return builder.elementwise("log_softmax", code, [own, log])
+
+
+def _float_log_softmax(node: Node) -> Value:
     return layers.log_softmax(node.builder, *_floats(node))
 
 
@@ -225,7 +293,7 @@ def _local_response(node: Node) -> Value:
 OPERATORS: dict[str, Build] = {
     "MEAN": _total,
     "SUM": _total,
-    "REDUCE_PROD": quantized.through_floats(partial(_reduce, "mul", "iuf")),
+    "REDUCE_PROD": _product,
     "REDUCE_MAX": partial(_reduce, "max", "iuf"),
     "REDUCE_MIN": partial(_reduce, "min", "iuf"),
     "REDUCE_ANY": partial(_reduce, "max", "b"),
@@ -234,7 +302,7 @@ OPERATORS: dict[str, Build] = {
     "ARG_MIN": partial(_position, "argmin"),
     "CUMSUM": quantized.through_floats(_cumsum),
     "SOFTMAX": _softmax,
-    "LOG_SOFTMAX": quantized.through_floats(_log_softmax),
+    "LOG_SOFTMAX": _log_softmax,
     "L2_NORMALIZATION": _l2_normalization,
     "LOCAL_RESPONSE_NORMALIZATION": quantized.through_floats(_local_response),
 }
