@@ -113,6 +113,42 @@ def test_operators_are_defined_everywhere(function, operands, wanted):
     assert_same([as_constants, el.jit(function)(*map(np.array, operands))], [np.array(wanted)] * 2)
 
 
+def test_einsum_keeps_to_a_path_that_avoids_overflow():
+    path = ["einsum_path", (0, 1), (0, 1)]
+    chain = el.jit(lambda *xs: np.einsum("ij,jk,k->i", *xs, optimize=path), strict=True)
+    a, b, x = (
+        np.full(shape, 2.0**n) for shape, n in [((64, 64), -900), ((64, 64), 900), (64, 900)]
+    )
+    assert chain(a, b, x).tolist() == [2.0**912] * 64
+
+
+def test_pythons_max_keeps_the_first_of_two_zeros():
+    extremes, x = el.jit(lambda x: (max(x), min(-x)), strict=True), np.full(100, -1.0)
+    for first in (0.0, -0.0):
+        x[[37, 70]] = first, -first
+        assert np.signbit(extremes(x)).tolist() == np.signbit([first, -first]).tolist()
+
+
+def test_a_scalars_power_of_a_half_is_no_square_root():
+    top, zero = el.jit(lambda x: (x[0] ** 0.5, x[1] ** 0.5), strict=True)(np.array([-np.inf, -0.0]))
+    assert top == np.inf and not np.signbit(zero)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
+@pytest.mark.parametrize("name", ["sin", "cos", "arcsin", "arccos", "arctan", "arccosh"])
+def test_a_nan_in_one_part_of_a_complex_result_spares_the_other(name):
+    parts, function = (0, 1, np.inf, -np.inf, np.nan), getattr(np, name)
+    z = np.array([complex(x, y) for x in parts for y in parts])
+    got, want = (abs(f(z).view(float)) for f in (el.jit(function), function))  # C leaves signs open
+    np.testing.assert_allclose(got, want, 1e-14)
+
+
+def test_an_entry_of_zeros_declares_that_a_file_counts_from_0(tmp_path):
+    for lines, wanted in [("1 2 5.0\n", [[0, 5]]), ("0 0 0.0\n1 2 5.0\n", [[0, 0, 0], [0, 0, 5]])]:
+        (tmp_path / "x.tns").write_text(lines)
+        assert el.read_tensor(tmp_path / "x.tns", "dense").tolist() == wanted
+
+
 def test_an_operators_algebra_decides_what_unstored_zeros_do():
     assert dense(el.jit(lambda S: np.minimum(S, 0))(csr([[3, 0, -2]]))).tolist() == [[0, 0, -2]]
     assert product(csr([[0, 2]]), np.array([np.nan, 1])).tolist() == [2]

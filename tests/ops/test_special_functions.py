@@ -38,6 +38,10 @@ def test_tails(name):
     agrees(name, REALS, relative=2e-13)  # SciPy's own rounding of a square is magnified
 
 
+def test_the_normal_tail_in_float32():
+    agrees("ndtr", np.linspace(-12, 3, 999, dtype="f"), relative=1e-6)
+
+
 @pytest.mark.parametrize("name", ["erfinv", "erfcinv", "ndtri"])
 def test_inverses(name):
     agrees(name, SHARES[SHARES != 5e-324], relative=2e-15)

@@ -108,6 +108,25 @@ def test_awkward_arguments_are_changed_through_copies(arguments):
     assert_same(got, want)
 
 
+@pytest.mark.filterwarnings("ignore:einloom runs")
+def test_vectors_that_cross_in_memory_are_assigned_as_in_numpy():
+    def row_from_column(A):
+        A[1] = A[:, 2]
+
+    def spread(A):
+        np.copyto(A[0, ::2], A[0, :6])
+
+    def safe(A):
+        A[0, :6] = A[0, ::2]
+        for i in range(len(A)):
+            A[i:, i] = A[i, i:]
+
+    for function, steps in [(row_from_column, 1), (spread, 1), (safe, 0)]:
+        got, want = np.arange(144.0).reshape(12, 12), np.arange(144.0).reshape(12, 12)
+        (jitted := el.jit(function))(got), function(want)
+        assert (got == want).all() and len(jitted.explain(got).in_python) == steps
+
+
 def test_an_overlap_that_the_function_would_see_is_refused():
     f, x = el.jit(lambda a, b: accumulate(a, 1) + b, strict=True), ints(6)
     with pytest.raises(el.ArgumentError, match="overlaps b"):

@@ -46,11 +46,13 @@ def _is_vector(items: Any) -> bool:
 
 def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
     """`max` or `min`: the first that no later one beats."""
-    items = args[0] if len(args) == 1 else args
+    items: Any = args[0] if len(args) == 1 else args
     if options.keys() - {"default"} or not (key or _may_vary(items)):
         return NotImplemented
     if _is_vector(items) and not (key or options):
-        best = np.fmax.reduce(items) if largest else np.fmin.reduce(items)
+        top = np.fmax.reduce(items) if largest else np.fmin.reduce(items)
+        is_zero = items.dtype.kind == "f" and truth(top == 0)  # of 0.0 and -0.0, the first stays
+        best = chosen(is_zero, lambda: items[(items == 0).argmax()], lambda: top)
         return chosen(truth(items[0] == items[0]), lambda: best, lambda: items[0])
     if type(items) in (list, tuple) and key is None:
         return reduce(partial(_better, largest), items)

@@ -52,7 +52,14 @@ def _hyperbolic(real: str, imag: str, z: Datum) -> Datum:
         first = _times(is_large.where(half, call(name, x)), call(wave, y))
         return _times(is_large.where(root, 1), first)
 
-    return _complex(part(real, "cos"), part(imag, "sin"))
+    # Where x or y is no number or y is infinite, a zero of the other still decides one part.
+    first, second, is_lost = part(real, "cos"), part(imag, "sin"), (y - y).is_nan
+    first = (is_lost & abs(x).eq(math.inf)).where(math.inf, first)
+    if real == "sinh":
+        first = (is_lost & x.eq(0)).where(x, first)
+    else:
+        second = (is_lost & x.eq(0)).where(0, second)
+    return _complex(first, (x.is_nan & y.eq(0)).where(y, second))
 
 
 _sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh", "sinh")
@@ -81,22 +88,24 @@ def _log_twice(z: Datum) -> Datum:
 def _asin(z: Datum) -> Datum:
     (a, b), (c, d) = _root(1, -z), _root(1, z)
     x, y = _parts(z)
-    near = _complex(call("atan2", x, a * c - b * d), call("asinh", a * d - b * c))
+    angle = (x.eq(0) & y.is_nan).where(x, call("atan2", x, a * c - b * d))
+    near = _complex(angle, call("asinh", a * d - b * c))
     far = _complex(call("atan2", x, abs(y)), call("copysign", _log_twice(z), y))
     return _is_far(z).where(far, near)
 
 
 def _acos(z: Datum) -> Datum:
     (a, b), (c, d) = _root(1, -z), _root(1, z)
-    half = call("atan2", a, c)
     x, y = _parts(z)
+    half = (x.eq(0) & y.is_nan).where(math.pi / 4, call("atan2", a, c))
     far = _complex(call("atan2", abs(y), x), call("copysign", _log_twice(z), -y))
     return _is_far(z).where(far, _complex(half + half, call("asinh", c * b - d * a)))
 
 
 def _acosh(z: Datum) -> Datum:
     (a, b), (c, d) = _root(-1, z), _root(1, z)
-    half = call("atan2", b, c)
+    x, y = _parts(z)
+    half = (x.eq(0) & y.is_nan).where(math.pi / 4, call("atan2", b, c))
     far = _complex(_log_twice(z), call("imag", call("log", z)))
     return _is_far(z).where(far, _complex(call("asinh", a * c + b * d), half + half))
 
@@ -112,7 +121,7 @@ def _atanh(z: Datum) -> Datum:
     size = call("abs", _scaled(z, 0.5))
     real = _is_far(z).where(size.eq(math.inf).where(0, x * 0.25 / size / size), real)
     angle = (_is_far(z) & y.eq(y)).where(call("copysign", math.pi / 2, y), angle)
-    return _complex(call("copysign", real, x), angle)
+    return _complex((x.eq(0) & y.is_nan).where(x, call("copysign", real, x)), angle)
 
 
 def _scaled(z: Datum, factor: float) -> Datum:

@@ -50,20 +50,22 @@ def _scaled_tail(size: Datum) -> Datum:
     return polynomial((finite - 4) / (finite + 4), _ERFC[size.dtype]) * 0.5 / (size + 0.5)
 
 
-def erfc(x: Datum) -> Datum:
+def erfc(x: Datum, share: float = 1) -> Datum:
+    """Of x √share, where the share is a power of two."""
     if x.dtype not in _ERFC:
         raise TypeError(f"erfc is not defined for {x.dtype}")
-    size = call("min", _size(x), _ERFC_LIMIT)
+    given = call("min", _size(x), _ERFC_LIMIT / math.sqrt(share))
+    size, part = (given, given) if share == 1 else (given * math.sqrt(share), given * share)
     total = polynomial((size - 4) / (size + 4), _ERFC[x.dtype])
     # The exponential magnifies the rounding of the square, so that is put back.
-    square = size * size
-    lost = fma(-size, size, square)
+    square = given * part
+    lost = fma(-given, part, square)
     tail = fma(total, lost, total) / fma(size, 2, 1) * call("exp", -square)
     return (x < 0).where(2 - tail, tail)
 
 
 def ndtr(x: Datum) -> Datum:
-    return erfc(x * -math.sqrt(0.5)) * 0.5
+    return erfc(-x, 0.5) * 0.5
 
 
 # The rest are for float64 alone.

@@ -33,6 +33,7 @@ from einloom.frontends.numpy.ops.slices import (
 )
 from einloom.frontends.numpy.ops.ufuncs import loop_types
 from einloom.frontends.numpy.ops.views import ravel
+from einloom.frontends.numpy.overlaps import check_read_first
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import cases_of, is_number
@@ -196,6 +197,7 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
             value = Array.of(fitting(value, dtype))
         # At the end of `x[key] += y`, the buffer has changed already.
         if not (type(value) is Array and value.is_same_view(view)):
+            check_read_first(view, value)
             view.assign(_fitted(value, dtype, view.extents))
     elif (selection := _selection(as_dense(array, "assignment"), parts)) is not None:
         selection.assign(value)
@@ -312,6 +314,8 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     given = Array.of(converted(src, promoted(dst, src))) if is_number(src) else as_array(src)
+    if type(dst) is Array:
+        check_read_first(dst, given)
     given.copy_into(dst, "copyto", casting, where)
 
 

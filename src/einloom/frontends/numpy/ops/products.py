@@ -15,6 +15,7 @@ from einloom.frontends.numpy.operands import (
     as_axes,
     as_dtype,
     common_dtype,
+    promoted,
 )
 from einloom.frontends.numpy.ops.reductions import total
 from einloom.frontends.numpy.ops.ufuncs import apply
@@ -142,6 +143,19 @@ def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any =
     return total(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+def _along_path(
+    path: Sequence[Sequence[int]], labelled: list[tuple[Array, Labels]], output: Labels, dtype: Any
+) -> list[tuple[Array, Labels]]:
+    """The operands that are left after these steps. The planner checks any other order."""
+    for step in path:
+        taken = [labelled[place] for place in step]
+        labelled = [each for place, each in enumerate(labelled) if place not in step]
+        needed = {*output, *(label for _, labels in labelled for label in labels)}
+        kept = [*dict.fromkeys(each for _, labels in taken for each in labels if each in needed)]
+        labelled.append((_contract("einsum", taken, kept, dtype=dtype), kept))
+    return labelled
+
+
 @implements(np.einsum)
 def einsum(
     *arguments: Any,
@@ -159,6 +173,11 @@ def einsum(
     labelled = list(zip(arrays, inputs, strict=True))
     for array, labels in labelled:
         check_diagonals(spec, array, labels)
+    has_path = isinstance(optimize, list | tuple) and "einsum_path" in optimize[:1]
+    if has_path and all(a.dtype.kind in "fc" and not a.is_sparse for a in arrays):
+        common = dtype or promoted(*arrays).numpy
+        labelled = _along_path(optimize[1:-1], labelled, output, common)
+        arrays, inputs = map(list, zip(*labelled, strict=True))
     sums = any(label not in output for labels in inputs for label in labels)
     held = {label for array, labels in labelled if array.is_sparse for label in labels}
     # A vector is dense, and so is a matrix whose columns come from a dense factor.
