@@ -193,7 +193,8 @@ def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], res
     assert lineage is not None
     lineage.factors = factors
     compresses = operation in _CONVERTING and sparse[0].kind == "coo" != result.kind
-    if len(sparse) == 1 and operation in _CARRYING and not compresses:
+    gathers = any(map(_is_dense_matrix, operands))  # which may be a product that we never form
+    if len(sparse) == 1 and operation in _CARRYING and not (compresses or gathers):
         lineage.carried = (lineage_of(sparse[0]) or Lineage()).carried
     if operation in _CONVERTING and result.kind != "coo":
         lineage.may_repeat &= sparse[0].kind != "coo"  # which sums them
@@ -211,6 +212,12 @@ def after(operation: str, operands: Sequence[Any], keywords: dict[str, Any], res
     if (False in asked if asked else lends) and not is_converted:
         lend(sparse[0], result)
     return result
+
+
+def _is_dense_matrix(x: object) -> bool:
+    if type(x) is not Array or x.is_sparse:
+        return False
+    return sum(ir.constant(extent) != 1 for extent in x.extents) > 1
 
 
 def _flags(operands: Sequence[Any]) -> list[bool]:
