@@ -7,11 +7,12 @@ copy a product that has just been assembled.
 from dataclasses import replace
 
 from einloom import ir
-from einloom.ir.code import CHUNK, Code, widen
+from einloom.ir.code import CHUNK, LANES, Code, widen
 from einloom.ir.formats import is_one_list
 from einloom.lower.sparse.arrays import Arrays, GrowingArrays, Storage
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.paths import coordinate_of, path_of
+from einloom.lower.sparse.search import lower_bound
 
 
 def keeping_zeros(nest: AssemblyNest) -> AssemblyNest | None:
@@ -95,3 +96,38 @@ def _close_up(code: Code, output: GrowingArrays) -> None:
             code.step(kept, stays)
         code.set(first, stop)
         code.set(positions[parent + 1], kept)
+
+
+def join_parts(code: Code, output: GrowingArrays, starts: ir.Tensor, stops: ir.Tensor) -> None:
+    """Moves each task's entries down to the end of the last one's. The first starts at 0."""
+    tree, values = output
+    ((level, positions),) = tree.positions.items()
+    parts, bounds = starts.shape[0], tree.sizes[level - 1] + 1
+    kept, parent = code.scalar("kept", stops[0]), code.scalar("parent", 0)
+    with code.loop("part", 1, parts) as part:
+        start, stop = code.let("start", starts[part]), code.let("stop", stops[part])
+        gap = code.let("gap", start - kept)
+        with code.when(ir.less(0, gap)):
+            for array in (tree.coordinates[level], values):
+                _move_down(code, array, start, stop, gap)
+            # A position is shifted once, by the first part that it can belong to.
+            first = lower_bound(code, positions, parent, bounds, start)
+            code.set(parent, lower_bound(code, positions, first, bounds, stop + 1))
+            with code.loop("at", first, code.let("last", parent), "vector") as at:
+                code.set(
+                    positions[at], ir.prim("sub", positions[at], ir.cast(gap, positions.dtype))
+                )
+        code.set(kept, stop - gap)
+    tree.sizes[level] = code.let("entries", kept)
+
+
+def _move_down(code: Code, array: ir.Tensor, start: ir.Expr, stop: ir.Expr, gap: ir.Expr) -> None:
+    strips = code.let("strips", (stop - start) // LANES)
+    with code.loop("strip", 0, strips) as strip:
+        held, first = code.array("held", array.dtype, LANES), start + strip * LANES
+        with code.loop("lane", 0, LANES, "vector") as lane:
+            code.set(held[lane], array[first + lane])
+        with code.loop("lane", 0, LANES, "vector") as lane:
+            code.set(array[first - gap + lane], held[lane])
+    with code.loop("at", start + strips * LANES, stop) as at:
+        code.set(array[at - gap], array[at])

@@ -4,7 +4,8 @@ The nest runs twice, in parallel: each task counts the nodes that it will add to
 then fills its own part of the arrays. A node is added after its children, and only if it has any.
 
 Nothing comes after the last task, so its count only sizes the arrays. Where the operands bound that
-size, it takes a whole thread's work and isn't counted. One thread then makes a single pass.
+size, it takes a whole thread's work and isn't counted. A few threads count nothing exactly: each
+fills from where that bound says, and the parts are then moved together.
 """
 
 from dataclasses import replace
@@ -21,7 +22,7 @@ from einloom.lower.sparse.arrays import (
     levels,
     unique_level,
 )
-from einloom.lower.sparse.compaction import ends_in_merge
+from einloom.lower.sparse.compaction import ends_in_merge, join_parts
 from einloom.lower.sparse.merge import Support
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.overlap import counting_loop
@@ -33,70 +34,88 @@ _TASKS_PER_THREAD = 8
 # How much of a task's workspace can be cleared in the time that an entry takes to assemble.
 _CLEARED_PER_ENTRY = 64
 _CLEARED_PER_ROW = 1 << 13
+# One thread moves a union's entries in the time that this many take to count them.
+_FEW_THREADS = 4
 
 
 def is_ordered(nest: AssemblyNest) -> bool:
     return nest.ordered_levels >= last_sparse_level(nest.tensor)
 
 
-_UNBOUNDED = ir.FALSE, ir.as_index(0)
+def is_union(nest: AssemblyNest) -> bool:
+    """Whether the last level has the entries of some operands' segments, and the rest are dense."""
+    loops, format = nest.loops, nest.tensor.format
+    if has_many_threads() or not format or not is_one_list(format) or not is_ordered(nest):
+        return False
+    is_plain = nest.spine[:-1] == loops and nest.is_permutation and ends_in_merge(nest)
+    if not is_plain or not all(level.is_full for level in format.tree[:-1]):
+        return False
+    support = Support.of(loops[-1])
+    if support.residue is not ir.TRUE or ir.disjuncts(support.tree) != support.leaves:
+        return False
+    return sum(path.coordinates == nest.path for path in support.paths) == len(support.leaves)
 
 
-def assemble_in_order(
-    code: Code, nest: AssemblyNest, storage: Storage, exactly: bool = True
-) -> None:
-    """Unless `exactly`, the arrays may have room after the last entry, which a caller cuts off."""
+def assemble_union(code: Code, nest: AssemblyNest, storage: Storage, drops_zeros: bool) -> None:
+    """The arrays may have room after the last entry, which a caller cuts off."""
+    tensor, last = nest.tensor, len(nest.path) - 1
+    paths, tree = Support.of(nest.loops[-1]).paths, Arrays(tensor)
+    room = code.let("room", ir.total(storage.tree(p.structure).sizes[p.level] for p in paths))
+    most = min(tree.format.pos_type.limits[1], ir.INDEX.limits[1])
+    is_bounded = code.let("is_bounded", at_most(room, most))
+    # The tasks of a vector share its segments, so their lengths bound no task's part.
+    has_few = at_most(ir.THREADS, _FEW_THREADS) if last else ir.FALSE
+    is_loose = code.let("is_loose", ir.all_of([is_bounded, has_few]))
+    tasks = ir.select(is_loose, ir.THREADS, ir.THREADS * _TASKS_PER_THREAD)
+    shares = Shares(code, nest, storage, tasks)
+    shares.lengthen_last()
+    starts, stops = shares.tally(), shares.tally()
+    with shares.each() as (task, part):
+        counting = _Walk(code, nest, storage, {last: ir.as_index(0)}, is_loose=is_loose)
+        with code.when(ir.any_of([negation(is_bounded), ir.less(task, shares.count - 1)])):
+            counting.run(part)
+        counting.report({last: starts}, task)
+    storage.trees[tensor] = tree
+    tree.allocate(
+        code, {last: code.let("room", ir.select(is_bounded, room, shares.offsets(starts)))}
+    )
+    output = storage.allocate_values(code, tensor)
+    is_gappy = _skips_parents(nest, last)
+    _prepare(code, output, [last] * is_gappy)
+    with shares.each(last_first=True) as (task, part):
+        filling = _Walk(code, nest, storage, {last: starts[task]}, output, drops_zeros=drops_zeros)
+        filling.run(part)
+        filling.report({last: stops}, task)
+    if not last:
+        code.set(tree.positions[0][1], stops[shares.count - 1])
+    if is_gappy:
+        _close_gaps(code, tree.positions[last])
+    join_parts(code, output, starts, stops)
+
+
+def assemble_in_order(code: Code, nest: AssemblyNest, storage: Storage) -> None:
     tensor = nest.tensor
     sparse = [at for at, level in enumerate(levels(tensor)) if not level.is_full]
     shares = Shares(code, nest, storage, _most_tasks(nest, storage))
-    is_bounded, room = _UNBOUNDED if exactly else _room(code, nest, storage)
-    if is_bounded is not ir.FALSE:
-        shares.lengthen_last()
     tallies = {unique_level(tensor, level): shares.tally() for level in sparse}
     if tallies:
         with shares.each() as (task, part):
-            counting = _Walk(code, nest, {level: ir.as_index(0) for level in tallies})
-            with code.when(ir.any_of([negation(is_bounded), ir.less(task, shares.count - 1)])):
-                counting.run(part)
+            counting = _Walk(code, nest, storage, dict.fromkeys(tallies, ir.as_index(0)))
+            counting.run(part)
             counting.report(tallies, task)
-    totals = {
-        level: code.let("room", ir.select(is_bounded, room, shares.offsets(tally)))
-        for level, tally in tallies.items()
-    }
+    totals = {level: shares.offsets(tally) for level, tally in tallies.items()}
     tree = storage.trees[tensor] = Arrays(tensor)
     tree.allocate(code, {level: totals[unique_level(tensor, level)] for level in sparse})
     output = storage.allocate_values(code, tensor)
     gappy = [level for level in tree.positions if _skips_parents(nest, level)]
     _prepare(code, output, gappy)
-    with shares.each(last_first=is_bounded is not ir.FALSE) as (task, part):
+    with shares.each() as (task, part):
         starts: dict[int, ir.Expr] = {level: tally[task] for level, tally in tallies.items()}
-        (filling := _Walk(code, nest, starts, output)).run(part)
-        filling.report(tallies, task)
-    if is_bounded is not ir.FALSE:
-        tree.sizes[sparse[0]] = code.let("entries", tallies[sparse[0]][shares.count - 1])
+        _Walk(code, nest, storage, starts, output).run(part)
     if 0 in tree.positions:
         code.set(tree.positions[0][1], tree.sizes[0])
     for level in gappy:
         _close_gaps(code, tree.positions[level])
-
-
-def _room(code: Code, nest: AssemblyNest, storage: Storage) -> tuple[ir.Expr, ir.Expr]:
-    """Whether the result is a union whose operands together fit its format, and their size."""
-    loops, format = nest.loops, nest.tensor.format
-    if has_many_threads() or not format or not is_one_list(format):
-        return _UNBOUNDED
-    is_plain = nest.spine[:-1] == loops and nest.is_permutation and ends_in_merge(nest)
-    if not is_plain or not all(level.is_full for level in format.tree[:-1]):
-        return _UNBOUNDED
-    support = Support.of(loops[-1])
-    if support.residue is not ir.TRUE or ir.disjuncts(support.tree) != support.leaves:
-        return _UNBOUNDED
-    paths = [path for path in support.paths if path.coordinates == nest.path]
-    if len(paths) < len(support.leaves):
-        return _UNBOUNDED
-    room = code.let("room", ir.total(storage.tree(p.structure).sizes[p.level] for p in paths))
-    most = min(format.pos_type.limits[1], ir.INDEX.limits[1])
-    return code.let("is_bounded", at_most(room, most)), room
 
 
 def _most_tasks(nest: AssemblyNest, storage: Storage) -> Index:
@@ -156,15 +175,23 @@ def _close_gaps(code: Code, positions: ir.Tensor) -> None:
 
 
 class _Walk:
-    """One task's run of the nest. Without arrays to fill, it only counts."""
+    """One task's run of the nest. Without arrays to fill, it only counts.
+
+    Where `is_loose` holds, it counts a union as the sum of its segments.
+    """
 
     def __init__(
         self,
         code: Code,
         nest: AssemblyNest,
+        storage: Storage,
         starts: dict[int, ir.Expr],
         output: GrowingArrays | None = None,
+        *,
+        is_loose: ir.Expr = ir.FALSE,
+        drops_zeros: bool = False,
     ) -> None:
+        self.is_loose, self.drops_zeros = is_loose, drops_zeros
         self.code, self.nest, self.output = code, nest, output
         self.levels, self.extents = levels(nest.tensor), nest.tensor.level_extents
         self.last = last_sparse_level(nest.tensor)
@@ -174,7 +201,7 @@ class _Walk:
         if self.scattered:
             self.fits = code.let("fits", _fits_densely(nest))
             extent = ir.select(self.fits, self.extents[self.last], ir.as_index(0))
-            self.dense = DenseWorkspace(code, nest, code.let("extent", extent), output)
+            self.dense = DenseWorkspace(code, nest, storage, code.let("extent", extent), output)
 
     def run(self, root: ir.Stmt) -> None:
         if self.last < 0:
@@ -214,14 +241,24 @@ class _Walk:
             if self.nest.tensor not in ir.written_tensors((stmt,)):
                 self.code.add(stmt)
             elif isinstance(stmt, ir.For) and self._only_counts(stmt, level):
-                if isinstance(stmt.domain, ir.Range):
-                    self.code.step(self.counters[level], ir.maximum(stmt.domain.extent, 0))
-                else:
-                    self.code.add(counting_loop(stmt, self.counters[level]))
+                self._count(stmt, self.counters[level])
             elif isinstance(stmt, ir.For):
                 self.code.add(replace(stmt, body=through(stmt.body, True), kind="serial"))
             else:
                 self.code.add(ir.map_bodies(stmt, lambda inner: through(inner, False)))
+
+    def _count(self, loop: ir.For, counter: ir.Load) -> None:
+        code = self.code
+        if isinstance(loop.domain, ir.Range):
+            code.step(counter, ir.maximum(loop.domain.extent, 0))
+            return
+
+        def bound() -> None:
+            with code.when((support := Support.of(loop)).entry):
+                for segment in (path.parent for path in support.paths):
+                    code.step(counter, ir.Position(*segment, True) - ir.Position(*segment, False))
+
+        code.choose(self.is_loose, bound, lambda: code.add(counting_loop(loop, counter)))
 
     def _only_counts(self, loop: ir.For, level: int) -> bool:
         """Whether all that matters of this loop is how many times it runs."""
@@ -267,7 +304,7 @@ class _Walk:
             self._label(self.last, position)
             if self.output and is_scalar:
                 code.set(self.output.values[position], total)
-            code.step(self.counters[self.last])
+            code.step(self.counters[self.last], ir.cast(total, ir.BOOL) if self.drops_zeros else 1)
 
     def _row(self, body: ir.Body, start: ir.Expr) -> None:
         """All the nodes of the last sparse level under one parent, met in any order."""

@@ -10,7 +10,7 @@ from einloom.lower.sparse import compaction
 from einloom.lower.sparse.adoption import adopt
 from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level, levels
 from einloom.lower.sparse.nests import AssemblyNest
-from einloom.lower.sparse.ordered import assemble_in_order, is_ordered
+from einloom.lower.sparse.ordered import assemble_in_order, assemble_union, is_ordered, is_union
 from einloom.lower.sparse.spreading import compressed_twin, spread
 from einloom.lower.sparse.unordered import (
     assemble_by_counting,
@@ -72,6 +72,9 @@ def _assemble_values(
     source = untested and compaction.copied_whole(untested)
     if source and is_spent(source):
         compaction.take_over(nest.tensor, source, storage)
+    elif untested and is_union(untested):
+        assemble_union(code, untested, storage, drops_zeros=True)
+        return
     elif untested and compaction.ends_in_merge(nest):
         _assemble(code, untested, storage)
     else:
@@ -88,8 +91,10 @@ def _assemble(code: Code, nest: AssemblyNest, storage: Storage, exactly: bool = 
         (root,) = ir.map_exprs((nest.root,), ir.tensor_replacer({nest.tensor: compressed}))
         _assemble(code, replace(nest, root=root, tensor=compressed), storage, exactly=True)
         spread(code, compressed, nest.tensor, storage, nest.write.location)
+    elif is_union(nest) and not exactly:
+        assemble_union(code, nest, storage, drops_zeros=False)
     elif is_ordered(nest):
-        assemble_in_order(code, nest, storage, exactly)
+        assemble_in_order(code, nest, storage)
     elif can_be_counted(nest):
         assemble_by_counting(code, nest, storage)
     else:

@@ -1,17 +1,23 @@
 """Collecting a row whose entries come out of order, and more than once.
 
-Entries are never sorted by moving them about. Those of a short row are ranked, and written straight
-to their places. Those of a long one are read off a bitmap in order.
+Entries are never sorted by moving them about. They are ranked, by comparison in a short row and by
+a bitmap in a long one, and written straight to their places. A crowded row is left to `flags`.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from einloom import ir
 from einloom.ir.code import LANES, Code, at_most, bitwise, widen
-from einloom.lower.sparse.arrays import GrowingArrays, last_sparse_level
+from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level
+from einloom.lower.sparse.flags import (
+    WORD,
+    Flags,
+    each_bit,
+    minus_one,
+    population,
+    walks_sorted_segments,
+)
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.search import lower_bound
 from einloom.ops.radix import SortColumns, key_type
@@ -28,30 +34,62 @@ _RARELY = 8
 # stretches of a list take turns.
 _TURNS = 4
 
-_WORD, _STAMP = ir.dtype("uint64"), ir.dtype("uint16")
+_STAMP = ir.dtype("uint16")
 
 
 class DenseWorkspace:
     """For each coordinate, the last row that met it and its running total there."""
 
     def __init__(
-        self, code: Code, nest: AssemblyNest, extent: ir.Expr, output: GrowingArrays | None
+        self,
+        code: Code,
+        nest: AssemblyNest,
+        storage: Storage,
+        extent: ir.Expr,
+        output: GrowingArrays | None,
     ) -> None:
         self.code, self.nest, self.extent, self.output = code, nest, extent, output
         self.met_in = _cleared(code, "met_in", _STAMP, extent)
         self.rows = code.scalar("rows", ir.const(0, _STAMP))
+        self.flags = Flags(code, nest, extent) if walks_sorted_segments(nest, storage) else None
         if output is not None:
             self.keys = code.array("keys", ir.INT32, extent + LANES)
             self.bitmap = _Bitmap(code, extent)
             self.last_size = code.scalar("last_size", 0)
             self.is_predictable = code.scalar("is_predictable", ir.TRUE)
             # Totals are shifted by one. The first holds what a new entry starts from.
-            self.totals = code.array("totals", nest.tensor.dtype, extent + 1, nest.block_size)
+            room = extent + 1 + (64 if self.flags else 0)
+            self.totals = code.array("totals", nest.tensor.dtype, room, nest.block_size)
             with code.loop("at", 0, ir.minimum(extent, 1) * nest.block_size, "vector") as at:
                 code.set(self.totals[0, at], nest.identity)
 
     def add_row(self, body: ir.Body, start: ir.Expr) -> ir.Expr:
         """Counts the entries that `body` writes, and stores them from `start` if it can."""
+        code, flags = self.code, self.flags
+        if flags is None:
+            return self._add_by_stamps(body, start)
+        size = code.scalar("size", 0)
+        code.choose(
+            flags.suit(body),
+            lambda: code.set(size, self._add_by_flags(flags, body, start)),
+            lambda: code.set(size, self._add_by_stamps(body, start)),
+        )
+        flags.note(size)
+        return size
+
+    def _add_by_flags(self, flags: Flags, body: ir.Body, start: ir.Expr) -> ir.Expr:
+        code = self.code
+        if self.output is None:
+            flags.mark(body)
+            return flags.count()
+        flags.mark(body, lambda key: self.totals[key + 1, 0])
+        place = code.scalar("place", start)
+        with flags.each() as key:
+            self._place(key, place)
+            code.step(place)
+        return place - start
+
+    def _add_by_stamps(self, body: ir.Body, start: ir.Expr) -> ir.Expr:
         code, stamp = self.code, self._next_stamp()
         listed = code.scalar("listed", 0)
         if self.output is None:
@@ -141,10 +179,10 @@ class DenseWorkspace:
         with code.loop("at", 0, stretch) as at:
             for turn in range(_TURNS):
                 self.bitmap.add(code.let("key", widen(self.keys[turn * stretch + at])))
-        place = code.scalar("place", start)
-        with self.bitmap.drain() as key:
-            self._place(key, place)
-            code.step(place)
+        self.bitmap.seal()
+        with code.loop("at", 0, size) as at:
+            key = code.let("key", widen(self.keys[at]))
+            self._place(key, start + self.bitmap.rank(key))
 
     def _place(self, key: ir.Expr, position: ir.Expr) -> None:
         code, output, block = self.code, self.output, self.nest.block_size
@@ -156,37 +194,36 @@ class DenseWorkspace:
 
 
 class _Bitmap:
-    """A set that gives its members in order. `summary` has a bit for each word that is in use."""
+    """A set that can rank its members. `summary` has a bit for each word that is in use."""
 
     def __init__(self, code: Code, extent: ir.Expr) -> None:
         self.code = code
         length = code.let("words", ir.ceildiv(extent, 64))
-        self.words = _cleared(code, "words", _WORD, length)
-        self.summary = _cleared(code, "summary", _WORD, ir.ceildiv(length, 64))
+        self.words = _cleared(code, "words", WORD, length)
+        self.summary = _cleared(code, "summary", WORD, ir.ceildiv(length, 64))
+        self.sealed = code.array("sealed", WORD, length, 2)  # a word, and the members below it
 
     def add(self, key: ir.Expr) -> None:
         for words, number in ((self.words, key), (self.summary, _word_of(key))):
             word = words[_word_of(number)]
             self.code.set(word, ir.prim("or", word, _bit_of(number)))
 
-    @contextmanager
-    def drain(self) -> Iterator[ir.Expr]:
-        """A loop over the members, which leaves the set empty."""
-        with (
-            self.code.loop("group", 0, self.summary.shape[0]) as group,
-            self._drain_word(self.summary, group) as word,
-            self._drain_word(self.words, word) as key,
-        ):
-            yield key
+    def seal(self) -> None:
+        """Readies `rank` for the members so far, and starts an empty set."""
+        code, below = self.code, self.code.scalar("below", 0)
+        with code.loop("group", 0, self.summary.shape[0]) as group:
+            with each_bit(code, self.summary[group]) as bit:
+                at = code.let("word", group * 64 + bit)
+                word = code.let("bits", self.words[at])
+                code.set(self.words[at], 0)
+                code.set(self.sealed[at, 0], word)
+                code.set(self.sealed[at, 1], below)
+                code.step(below, population(word))
+            code.set(self.summary[group], 0)
 
-    @contextmanager
-    def _drain_word(self, words: ir.Tensor, number: ir.Expr) -> Iterator[ir.Expr]:
-        code, rest = self.code, self.code.scalar("rest", words[number])
-        code.set(words[number], 0)
-        with code.repeat(ir.prim("ne", rest, ir.const(0, _WORD)), "search"):
-            trailing_zeros = ir.prim("and", ir.prim("not", rest), _minus_one(rest))
-            yield code.let("member", number * 64 + _population(trailing_zeros))
-            code.set(rest, ir.prim("and", rest, _minus_one(rest)))
+    def rank(self, key: ir.Expr) -> ir.Expr:
+        word, below = (self.sealed[_word_of(key), field] for field in range(2))
+        return widen(below) + population(ir.prim("and", word, minus_one(_bit_of(key))))
 
 
 def _cleared(code: Code, name: str, dtype: ir.DType, length: ir.Expr) -> ir.Tensor:
@@ -200,15 +237,7 @@ def _word_of(key: ir.Expr) -> ir.Expr:
 
 
 def _bit_of(key: ir.Expr) -> ir.Expr:
-    return ir.prim("shl", ir.const(1, _WORD), ir.cast(bitwise("and", key, 63), _WORD))
-
-
-def _minus_one(word: ir.Expr) -> ir.Expr:
-    return ir.prim("sub", word, ir.const(1, _WORD))
-
-
-def _population(word: ir.Expr) -> ir.Expr:
-    return widen(ir.prim("popcount", word))
+    return ir.prim("shl", ir.const(1, WORD), ir.cast(bitwise("and", key, 63), WORD))
 
 
 class ListWorkspace:
