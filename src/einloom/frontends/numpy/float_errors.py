@@ -1,6 +1,7 @@
 """Whether NumPy has been asked to act on floating-point errors, which kernels don't notice."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 
 import numpy as np
 from numpy._core import umath
@@ -8,7 +9,8 @@ from numpy._core import umath
 _QUIET = {"ignore", "warn"}
 # NumPy makes a new object for each change of the settings. Getting it is 50 times as fast as
 # `geterr`, which matters in a guard.
-settings: Callable[[], object] = getattr(vars(umath).get("_extobj_contextvar"), "get", object)
+variable: ContextVar[object] | None = vars(umath).get("_extobj_contextvar")
+settings: Callable[[], object] = getattr(variable, "get", object)
 latest_quiet: list[object] = [None]
 
 

@@ -21,7 +21,7 @@ class Specialised(partial[Any]):
     """A `partial` of the entry of the variant last used: no other callable object is as cheap."""
 
     __wrapped__: Callable[..., Any]
-    entry: Any = vars(partial)["func"]
+    entry: Callable[..., Any]
 
     def __init__(
         self,
@@ -46,9 +46,12 @@ class Specialised(partial[Any]):
     def _has_tensors(self) -> bool:
         return storage.SparseTensor in self._history.sparse_classes
 
-    def _enter_by(self, entry: Callable[..., Any]) -> None:
+    def _enter_by(
+        self, entry: Callable[..., Any], shortcut: Callable[..., Any] | None = None
+    ) -> None:
+        self.entry = entry
         dynamo.hide(entry, self._first_call, self._missed)
-        partial.__setstate__(self, (entry, (), None, vars(self)))  # type: ignore[attr-defined]
+        partial.__setstate__(self, (shortcut or entry, (), None, vars(self)))  # type: ignore[attr-defined]
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._dispatch(args, kwargs, kwargs.pop("out", None) if self._has_out else None)
@@ -98,7 +101,7 @@ class Specialised(partial[Any]):
 
     def _put_first(self, variant: Variant) -> None:
         self._variants = (*dict.fromkeys((variant, *self._variants)),)[: limits.VARIANTS.most]
-        self._enter_by(variant.entry)
+        self._enter_by(variant.entry, variant.shortcut)
 
     def _variant(self, program: TracedFunction) -> Variant:
         has_python = not (self._history.strict or self._has_tensors)

@@ -1,7 +1,9 @@
 """One compiled specialisation of a function, and the generated Python that calls it."""
 
 import re
+import sys
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -45,6 +47,8 @@ def make(call, miss):
     return entry
 """
 _ONE_RESULT = re.compile(r"\(v0 := (r0|\w+\(r0\))\)")  # as it is, or as PyTorch's
+_TYPE_GUARD = re.compile(r"type\(a(\d+)\) is (c[0-9a-f]+)")
+_NAME_GUARD = re.compile(r"(c[0-9a-f]+)\['(\w+)'\] is (c[0-9a-f]+)")
 _ABSENT = object()  # named parameters are cheaper than `*args`, and this default fails every check
 
 
@@ -75,7 +79,7 @@ class Variant:
         call, has_tensors = _remedying(_compiled(program), program), program.has_tensors
         self._call = undoing(call, program, undoes_errors, has_python=not has_tensors)
         namespace = {**program.constants, "ABSENT": _ABSENT, "Failed": Failed, "__name__": __name__}
-        namespace["FAILURES"] = Exception if undoes_errors else Bailout
+        namespace["FAILURES"] = failures = Exception if undoes_errors else Bailout
         namespace |= {"settings": float_errors.settings, "are_quiet": float_errors.are_quiet}
         namespace["QUIET"] = float_errors.latest_quiet
         exec(compile(self._source(has_out), "<jit entry>", "exec"), namespace)
@@ -84,6 +88,32 @@ class Variant:
         self.exact_probe = make(self._call, None)
         self.probe = make(self._call_through_copies, None)
         self._fetch = make(_fetched, None)
+        self.shortcut = self._shortcut(failures)
+
+    def _shortcut(self, failures: type[Exception]) -> Callable[..., Any] | None:
+        """`entry` in native code, if that has only to test identities and pass the arguments on.
+
+        After a failure, `entry` repeats the call. So the kernel must change nothing.
+        """
+        from einloom.backends.cpu.runtime import native
+
+        program, variable = self._program, float_errors.variable
+        is_plain = [*program.sources] == [f"a{place}" for place in range(program.positional)]
+        is_plain &= program.returned == "(v0 := r0)" and len(program.func.results) == 1
+        is_pure = isinstance(self._call, BuiltinFunctionType) and not program.conflicts
+        if not (is_plain and is_pure and variable) or program.bailouts:
+            return None
+        identities: list[native.Identity] = []
+        for guard in program.guards:
+            typed, named = _TYPE_GUARD.fullmatch(guard), _NAME_GUARD.fullmatch(guard)
+            if typed:
+                identities.append((None, int(typed[1]), program.constants[typed[2]]))
+            elif named and type(names := program.constants[named[1]]) is dict:
+                identities.append((names, sys.intern(named[2]), program.constants[named[3]]))
+            elif guard != "not kwargs":
+                return None
+        setting, count = (variable, float_errors.latest_quiet), program.positional
+        return native.shortcut(self._call, self.entry, failures, setting, count, identities)
 
     def inputs(self, *args: object) -> list[tuple[str, object]] | None:
         """Each array and number that a call would read, and where from. None if a guard fails."""

@@ -23,6 +23,7 @@ _SETTINGS = {
     # From the headers of the systems, Python and NumPy.
     "CLOCK": 6,  # macOS's monotonic one, and Linux's coarse one, which is the quickest to read
     "METH_FASTCALL": 0x80,
+    "METH_KEYWORDS": 0x82,  # with the one above
     "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
     "ALIGNED": ALIGNED,
     "ALIGNED_AND_WRITEABLE": ALIGNED | WRITEABLE,
@@ -60,7 +61,7 @@ _RELAX = {
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
 }
 
-_PARTS = ("pool", "memory", "binding", "entry", "recycling", "interrupts")
+_PARTS = ("pool", "memory", "binding", "entry", "shortcut", "recycling", "interrupts")
 
 
 def support_text(target: CpuTarget, parts: tuple[str, ...] = _PARTS) -> str:

@@ -1,7 +1,8 @@
 """Turns an object into a function that Python can call."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from einloom.backends.cpu.codegen import abi
@@ -9,7 +10,11 @@ from einloom.backends.cpu.runtime import loader, support
 
 # %Signature and %Slot of `binding.ll`.
 _HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP?0q")
+_SHORTCUT, _IDENTITY = struct.Struct("PPPPPqq"), struct.Struct("PPP")  # of `shortcut.ll`
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
+
+# A dict, a key and its value; or None, an argument's place and its type.
+Identity = tuple[dict[str, Any] | None, str | int, object]
 
 
 def load(code: bytes, externals: Mapping[str, int]) -> loader.Library:
@@ -40,7 +45,25 @@ def entry(
         signature.brief,
     )
     state = (table + b"".join(map(_packed, slots)), fail, library, owner)
-    return support.bound_entry(state)
+    return support.built_in("einloom_method", state)
+
+
+def shortcut(
+    kernel: Callable[..., Any],
+    general: Callable[..., Any],
+    errors: type[Exception],
+    setting: tuple[ContextVar[Any], list[object]],
+    count: int,
+    identities: Sequence[Identity],
+) -> Callable[..., Any]:
+    """`kernel` for `count` arguments, while the identities hold and the variable has the value in
+    the list. It is `general` for other calls, and after NotImplemented or one of the `errors`.
+    """
+    objects = (kernel, general, errors, *setting)
+    table = _SHORTCUT.pack(*map(id, objects), count, len(identities))
+    for holder, key, due in identities:
+        table += _IDENTITY.pack(*((0, key) if holder is None else (id(holder), id(key))), id(due))
+    return support.built_in("einloom_shortcut", (table, objects, tuple(identities)))
 
 
 def _packed(slot: abi.Slot) -> bytes:

@@ -28,6 +28,7 @@ _FOR_PYTHON = tuple(
         "forget_workers",
         "limit_memory",
         "method",
+        "shortcut",
     )
 )
 
@@ -53,11 +54,11 @@ def library() -> loader.Library:
         return _library()
 
 
-def bound_entry(state: tuple[object, ...]) -> Callable[..., Any]:
-    """The entry as a built-in function whose `self` is `state`."""
+def built_in(symbol: str, state: tuple[object, ...]) -> Callable[..., Any]:
+    """One of the library's functions for Python, whose `self` is `state`."""
     pointer, anything = ctypes.c_void_p, ctypes.py_object
     bind = _python_function("PyCFunction_NewEx", anything, pointer, anything, pointer)
-    function: Callable[..., Any] = bind(library()["einloom_method"], state, None)
+    function: Callable[..., Any] = bind(library()[symbol], state, None)
     return function
 
 
