@@ -1,10 +1,11 @@
 """Puts the parts of a `Chain` in place of its product, where the product's readers gain by it."""
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.ir import regions, scopes
+from einloom.ir.records import record
 from einloom.ir.sparsity import support
 from einloom.ops.arranging import transposed
 from einloom.ops.runs import Draft
@@ -12,7 +13,7 @@ from einloom.ops.sparse_chains import Chain
 from einloom.ops.values import Value, point_in
 
 
-@dataclass(frozen=True)
+@record
 class Regrouping:
     chain: Chain
     product: ir.Tensor

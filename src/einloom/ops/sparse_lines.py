@@ -5,12 +5,13 @@ Procedures read and write matrices this way where no structured op can name an e
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from einloom import ir
 from einloom.analysis import estimate
 from einloom.ir.code import Code, widen
+from einloom.ir.records import record
 from einloom.ops import result_formats
 from einloom.ops.builder import Builder
 from einloom.ops.procedures import points, procedure
@@ -25,7 +26,7 @@ T = TypeVar("T")
 Entry = tuple[ir.Expr, ir.Expr]  # a coordinate along the line, and the value there
 
 
-@dataclass(frozen=True)
+@record
 class Line:
     start: ir.Expr
     stop: ir.Expr
@@ -36,7 +37,7 @@ class Line:
         return self.stop - self.start
 
 
-@dataclass(frozen=True)
+@record
 class Lines:
     dtype: ir.DType
     shape: Shape

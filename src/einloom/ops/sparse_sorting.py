@@ -4,10 +4,9 @@ An entry's place is the number of smaller coordinates in its line. For the usual
 counted in vectors with no branch on the data, several times as fast as a comparison sort.
 """
 
-from dataclasses import dataclass
-
 from einloom import ir
 from einloom.ir.code import LANES, Code, at_most, widen
+from einloom.ir.records import record
 from einloom.ops.procedures import points
 from einloom.ops.radix import SortColumns, key_type
 
@@ -16,7 +15,7 @@ _STRIP_CYCLES = 1 << 14
 _LONGEST_COMPARED = 256  # beyond which comparing all pairs takes longer than a radix sort
 
 
-@dataclass(frozen=True)
+@record
 class EntryArrays:
     """The arrays of a matrix that is being laid out."""
 

@@ -15,7 +15,7 @@ A model needs only a finite result, and has its own check in `graph`.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ import numpy as np
 
 from einloom import analysis, ir
 from einloom.ir.formula import Datum, call
+from einloom.ir.records import record
 from einloom.plan import sizes
 from einloom.plan.program import Program, axes_of, combined, is_plain, variables
 
@@ -55,7 +56,7 @@ class Slide(NamedTuple):
         return replace(self.place, extent=ir.minimum(extent + 2, 3 * extent))
 
 
-@dataclass(frozen=True)
+@record
 class Convolution:
     """A wide one of real floats, with a window of 3x3 and a stride of 1."""
 

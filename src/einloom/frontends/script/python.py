@@ -8,7 +8,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -19,6 +19,7 @@ from einloom.frontends.script.arithmetic import Scalar
 from einloom.frontends.script.buffers import Buffer
 from einloom.frontends.script.words import Directive, T, python_range
 from einloom.ir.errors import Oversized
+from einloom.ir.records import record
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -63,7 +64,7 @@ _BUILTINS: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class ScriptSource:
     """Where a syntax tree came from: line `n` of the tree is `lines[n - 1]`."""
 
@@ -96,7 +97,7 @@ class ScriptSource:
             raise self.error(str(error), node) from error
 
 
-@dataclass(frozen=True)
+@record
 class Namespace:
     source: ScriptSource
     names: ChainMap[str, Any]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from einloom.frontends.tflite import schema
 from einloom.frontends.tflite.flatbuffer import Table, span
 from einloom.frontends.tflite.sparsity import densified
 from einloom.ir import limits
+from einloom.ir.records import record
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _VERSION = 3
 _MOST_ELEMENTS = 2**31 - 1  # LiteRT counts them in an int
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Quantization:
     """A stored number q means `scale * (q - zero_point)`: one pair, or one along an axis."""
 
@@ -29,7 +29,7 @@ class Quantization:
     axis: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class TensorInfo:
     name: str
     dtype: ir.DType
@@ -40,7 +40,7 @@ class TensorInfo:
     is_variable: bool = False  # it keeps what an operator leaves in it, until the next call
 
 
-@dataclass(frozen=True)
+@record
 class Operator:
     name: str
     inputs: list[int]  # -1 where one is left out

@@ -1,11 +1,11 @@
 """Matrix Market files, with every kind of header, and their extension to tensors, `.ttx`."""
 
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from einloom.ir import DTYPES, FLOAT64, INT64, ArgumentError
+from einloom.ir.records import record
 from einloom.storage.entries import Entries, densified, stored_entries
 from einloom.storage.files.columns import column_major
 from einloom.storage.files.fast_table import fast_table
@@ -32,7 +32,7 @@ _BANNER_WORDS = {
 _EXAMPLE = "%%MatrixMarket matrix coordinate real general"
 
 
-@dataclass(frozen=True)
+@record
 class _MatrixHeader:
     axes: tuple[str, ...]
     is_dense: bool

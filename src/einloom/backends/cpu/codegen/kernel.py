@@ -1,7 +1,7 @@
 """A flat function as LLVM text."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from einloom import ir
 from einloom.backends.cpu.codegen.frame import Frame, KernelUnit
@@ -10,9 +10,10 @@ from einloom.backends.cpu.target import CpuTarget
 from einloom.backends.llvm.builder import LlvmValue
 from einloom.backends.llvm.types import argument_type
 from einloom.calling.signature import Signature
+from einloom.ir.records import record
 
 
-@dataclass(frozen=True)
+@record
 class KernelText:
     text: str
     declarations: set[str]

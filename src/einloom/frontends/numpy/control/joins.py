@@ -1,7 +1,6 @@
 """Where paths meet: the operands that each passes, and the values that then stand for them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations, pairwise
 from types import CellType
 from typing import Any
@@ -20,6 +19,7 @@ from einloom.frontends.numpy.control.kinds import (
 from einloom.frontends.numpy.control.unifying import contents_kind, kind_of
 from einloom.frontends.numpy.journal import Allocation, Slot, in_doubt
 from einloom.frontends.numpy.trace import current, refusal
+from einloom.ir.records import record
 from einloom.ops.values import Unspecified, Value
 
 # An array that is passed, by its place among the fields, and another that it may be.
@@ -44,7 +44,7 @@ def _is_reshaped(states: tuple[list[Any], list[Any]]) -> bool:
     return len(states[0]) != len(states[1])
 
 
-@dataclass(frozen=True)
+@record
 class Join:
     slots: Mapping[int, Slot]
     kinds: Mapping[int, Kind]

@@ -7,7 +7,6 @@ operands, and builds the value that stands for them all from as many new names.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -16,6 +15,7 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.trace import current, refusal, refuse
 from einloom.frontends.numpy.traced_numbers import TracedNumber
+from einloom.ir.records import record
 from einloom.ops.values import Shape, Value
 
 UNUSED = object()  # nothing reads it on this path
@@ -32,7 +32,7 @@ class Unjoinable(Exception):
     """Its message says how the values differ."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False, repr=False)
 class Maybe:
     """A value that only some paths have given."""
 
@@ -100,7 +100,7 @@ def are_alike(a: Any, b: Any) -> bool:
     return is_plain(a) and repr(a) == repr(b)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Same(Kind):
     value: Any
 
@@ -114,7 +114,7 @@ class Same(Kind):
         return isinstance(other, Same) and are_alike(self.value, other.value)
 
 
-@dataclass(frozen=True)
+@record
 class Lost(Kind):
     """Values that have no kind in common. It stands for them itself, and mustn't be read."""
 
@@ -128,7 +128,7 @@ class Lost(Kind):
         return refusal(f"{cause}, and can't be compiled as {self.reason}")
 
 
-@dataclass(frozen=True)
+@record
 class Contents(Kind):
     """Of memory that is the same on each path."""
 
@@ -144,7 +144,7 @@ class Contents(Kind):
         return next(parts)
 
 
-@dataclass(frozen=True)
+@record
 class DenseKind(Kind):
     """An array. It is passed by value, and is good while none that it may be has changed."""
 
@@ -170,7 +170,7 @@ class DenseKind(Kind):
         return [*next(columns)]
 
 
-@dataclass(frozen=True)
+@record
 class Items(Kind):
     cls: type
     keys: tuple[Any, ...]
@@ -196,7 +196,7 @@ class Items(Kind):
         return getattr(self.cls, "_make", self.cls)(items)
 
 
-@dataclass(frozen=True)
+@record
 class Copied(Kind):
     """A list or a dict that is another on each path. The copy is good only while none changes."""
 
@@ -216,7 +216,7 @@ class Copied(Kind):
         return value
 
 
-@dataclass(frozen=True)
+@record
 class Partial(Kind):
     """Of a `Maybe`."""
 

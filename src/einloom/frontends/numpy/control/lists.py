@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from einloom.frontends.numpy.journal import clock
 from einloom.frontends.numpy.operands import FEW_NUMBERS, ArrayLike, as_index, as_size
 from einloom.frontends.numpy.trace import current, refusal, refuse
 from einloom.frontends.numpy.traced_numbers import Traced, scalar
+from einloom.ir.records import record
 from einloom.ops.gathering import positions
 from einloom.ops.values import ZERO, Value
 
@@ -80,7 +81,7 @@ def repeated(items: list[Any], times: Any) -> list[Any] | None:
     return [Rows.repeating(items[0], _kind(items), count)]
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ListView(Traced, ArrayLike, table.Intercepting):
     """What it can't do on `Rows`, it does after making a plain list of them again."""
 

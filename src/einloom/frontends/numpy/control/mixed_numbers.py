@@ -4,7 +4,6 @@ The stand-in is of a class that can hold the others. Its `cases` have the truth.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from einloom.frontends.numpy.traced_numbers import (
     exact_cast,
     scalar,
 )
+from einloom.ir.records import record
 from einloom.ops.values import Value
 
 
@@ -65,7 +65,7 @@ def _cases(number: Any) -> Sequence[Case]:
     return cases_of(number) or [Case(cls, ir.TRUE, element_of(number))]
 
 
-@dataclass(frozen=True)
+@record
 class Number(Kind):
     cls: type  # of the stand-in: Python's or NumPy's
     classes: tuple[type, ...] = ()  # all that it may have, if there are several

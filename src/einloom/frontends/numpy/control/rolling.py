@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import lcm
 from types import CellType
 from typing import Any
@@ -19,6 +19,7 @@ from einloom.frontends.numpy.journal import Allocation, Slot, clock, is_same, st
 from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import scalar, weak_integer
+from einloom.ir.records import record
 from einloom.ops.runs import Draft
 
 Step = Callable[[Any], Jumps]  # of the step's number
@@ -34,7 +35,7 @@ class Trading(Exception):
         self.period = period
 
 
-@dataclass(frozen=True)
+@record
 class _Induction:
     """An integer or a list's length that each step adds the same to, so it needn't be carried."""
 

@@ -30,6 +30,7 @@ from einloom.frontends.numpy.journal import Allocation
 from einloom.frontends.numpy.operands import FEW_NUMBERS, as_array, constant_array
 from einloom.frontends.numpy.trace import current
 from einloom.ir.errors import Outgrown
+from einloom.ir.records import record
 from einloom.ops.runs import unknown_size
 from einloom.ops.values import Indices, Unspecified, Value
 
@@ -100,7 +101,7 @@ def _stacked(field: KindField, parts: Sequence[Part]) -> Array:
     return as_array([Array.of(Value.filled(number)) for number in numbers])
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Rows:
     """A list in this form holds nothing but this object."""
 
@@ -206,7 +207,7 @@ def length_of(items: list[Any]) -> ir.Expr:
     return rows.count if (rows := rows_in(items)) else ir.as_index(len(items))
 
 
-@dataclass(frozen=True)
+@record
 class Listed(Kind):
     """The contents of a list, as `Rows`."""
 

@@ -1,7 +1,6 @@
 """What rewritten statements are made of. Each runs in a frame, and tells which jumps may follow."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 from typing import Any, Protocol, TypeVar
@@ -27,6 +26,7 @@ from einloom.frontends.numpy.journal import state_of
 from einloom.frontends.numpy.operands import as_index
 from einloom.frontends.numpy.trace import current, refuse
 from einloom.ir.errors import Raised
+from einloom.ir.records import record
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _MOST_RECURSIVE_CALLS = 64
 _FREE_NESTING = 3  # as in `sum(sum(...) for ...)`, which is no recursion
 
 
-@dataclass(frozen=True)
+@record
 class Thunk:
     """A simple statement or an expression, as a closure over the function's variables."""
 
@@ -104,7 +104,7 @@ def _run(block: Block, frame: CallFrame) -> Jumps:
     return ONWARD
 
 
-@dataclass(frozen=True)
+@record
 class Simple:
     piece: Thunk
 
@@ -142,7 +142,7 @@ class Continue:
         return frame.jump(Jump.CONTINUE)
 
 
-@dataclass(frozen=True)
+@record
 class Compound:
     header: Thunk
     body: Block
@@ -196,7 +196,7 @@ class While(Compound):
         return self._after_loop(frame, loops.uncounted(frame, step))
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class For(Compound):
     target: Thunk
 
