@@ -38,7 +38,7 @@ _FREE_NESTING = 3  # as in `sum(sum(...) for ...)`, which is no recursion
 class Thunk:
     """A simple statement or an expression, as a closure over the function's variables."""
 
-    closure: FunctionType
+    closure: Callable[..., Any]
 
     def __call__(self, *args: Any) -> Any:
         trace, cells = current(), self.closure.__closure__ or ()
