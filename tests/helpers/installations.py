@@ -2,8 +2,9 @@
 
     PYTHONPATH=tests python -m helpers.installations [wheel] [git] [numba] [oldest]
 
-No compiler is on the PATH, while installing or while running. It needs the package index, so it is
-not among the tests. Another Python runs it for that version.
+A wheel and a git URL are each tried on the oldest and the newest Python that the project declares.
+No compiler is on the PATH, while installing or while running. It needs the package index, and
+`micromamba` to fetch a Python, so it is not among the tests.
 """
 
 import os
@@ -17,6 +18,9 @@ from functools import cache
 from pathlib import Path
 
 from helpers import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+OLDEST, *_, NEWEST = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 
 # Between them they use each dependency.
 SAMPLE = [
@@ -67,9 +71,9 @@ for dtype in ("f8", "f4", "i8"):
 
 
 class Environment:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, python: Path) -> None:
         self.folder, self.programs = folder, folder / "bin"
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "venv", folder], check=True)
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "EINLOOM"))}
         self.variables = inherited | {
             "PATH": str(self.programs),
@@ -84,6 +88,16 @@ class Environment:
         self.run(
             "pip", "install", "-q", "--no-compile", "--disable-pip-version-check", *requirements
         )
+
+
+@cache
+def python_of(version: str, folder: Path) -> Path:
+    if sys.version.startswith(f"{version}."):
+        return Path(sys.executable)
+    create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", folder / version]
+    with_a_gil = "*_cpython" if version == OLDEST else f"*_cp{version.replace('.', '')}"
+    subprocess.run([*create, f"python={version}.*={with_a_gil}"], check=True)
+    return folder / version / "bin" / "python"
 
 
 @cache
@@ -111,8 +125,7 @@ def numba(environment: Environment) -> None:
 
 def oldest(environment: Environment) -> None:
     """Each dependency at its lower bound, which has wheels for the oldest Python."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = project["dependencies"] + project["optional-dependencies"]["bfloat16"]
+    declared = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["bfloat16"]
     pins = [re.sub(r">=([\w.]+).*", r"==\1", requirement) for requirement in declared]
     environment.install(built_wheel(environment.folder.parent), *pins, "pytest")
     tests = [ROOT / "tests" / name for name in SAMPLE]
@@ -134,11 +147,12 @@ def main(names: list[str]) -> None:
         sys.exit(f"there is no {', '.join(unknown)}; choose from {', '.join(WAYS)}")
     with tempfile.TemporaryDirectory(prefix="einloom-installations-") as folder:
         for name in names or WAYS:
-            print(f"== {name}", flush=True)
-            environment = Environment(Path(folder, name))
-            WAYS[name](environment)
-            environment.run("einloom", "demo")
-            shutil.rmtree(environment.folder)
+            for version in (OLDEST, NEWEST) if name in ("wheel", "git") else (OLDEST,):
+                print(f"== {name}, on Python {version}", flush=True)
+                environment = Environment(Path(folder, name), python_of(version, Path(folder)))
+                WAYS[name](environment)
+                environment.run("einloom", "demo")
+                shutil.rmtree(environment.folder)
 
 
 if __name__ == "__main__":

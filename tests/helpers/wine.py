@@ -9,11 +9,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path, PureWindowsPath
 
 from helpers import ROOT
-from helpers.installations import built_wheel
+from helpers.installations import PROJECT, built_wheel
 
 PYTHON = "3.13"
 TESTS = [
@@ -65,8 +64,7 @@ class Wine:
         """Linux's tools fetch everything, so Wine needs no network."""
         create = ["micromamba", "create", "-qy", "--platform", "win-64", "-c", "conda-forge"]
         subprocess.run([*create, "-p", self.python, f"python={PYTHON}"], check=True)
-        declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-        needed = [each for each in declared if "!= 'win32'" not in each]
+        needed = [each for each in PROJECT["dependencies"] if "!= 'win32'" not in each]
         pip = [sys.executable, "-m", "pip", "install", "-qU", "--no-compile", "--only-binary=:all:"]
         pip += ["--platform=win_amd64", f"--python-version={PYTHON}"]
         subprocess.run(
