@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+import shutil
 import tempfile
 from collections import defaultdict
 
@@ -50,6 +52,20 @@ def _off_the_diagonal(family):
     for turn in range(max(map(len, axes))):
         cases.pop(tuple(axis[turn % len(axis)] for axis in axes), None)
     return cases.values()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Many tests come to need gcc, as an oracle or as a linker. Without it they end there."""
+    try:
+        return (yield)
+    except (Exception, SystemExit) as error:
+        if not shutil.which("gcc") and re.search("directory: 'gcc'|needs a linker", str(error)):
+            pytest.skip("needs gcc")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 def pytest_collection_finish():
