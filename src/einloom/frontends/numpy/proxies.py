@@ -124,7 +124,8 @@ class Proxy(Instance):
         if found is UNSET:
             capture.trace.guard(f"not hasattr({source}, {attribute!r})")
             raise AttributeError(f"{name} has no attribute {attribute!r}")
-        return capture.translate(found, f"{source}.{attribute}", f"{name}.{attribute}")
+        shown = name if attribute == "__call__" else f"{name}.{attribute}"
+        return capture.translate(found, f"{source}.{attribute}", shown)
 
     def __setattr__(self, attribute: str, value: object) -> None:
         has_setter = isinstance(self.__class__.__setattr__, FunctionType) or isinstance(
