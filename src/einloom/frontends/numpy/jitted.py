@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from functools import cached_property, lru_cache, partial, update_wrapper
 from operator import attrgetter
 from traceback import walk_tb
@@ -13,7 +14,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from einloom import ir, storage
-from einloom.frontends.numpy import dynamo, float_errors
+from einloom.frontends.numpy import dynamo, float_errors, source
 from einloom.frontends.numpy.bailouts import Streak
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 
 # NumPy's classes for a wrong shape, type, axis, index or number derive from these.
 _MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
+
+_is_sending = ContextVar("is_sending", default=False)
 
 
 class Jitted(Specialised, Inlined):
@@ -317,23 +320,31 @@ class Jitted(Specialised, Inlined):
 
     def __reduce__(self) -> Any:
         """By name if it is the one that its module holds; otherwise by its source function."""
-        name, parts = (
-            getattr(self, "__qualname__", ""),
-            (self.__wrapped__, self._format, self._strict_fp, self._strict),
-        )
+        name = getattr(self, "__qualname__", "")
+        # A cluster's workers don't have the script or the notebook, and Dask sends such code whole.
+        cloudpickle = sys.modules.get("cloudpickle")
+        definitions = source.to_send(self.__wrapped__) if cloudpickle else {}
+        parts = (definitions, self.__wrapped__, self._format, self._strict_fp, self._strict)
         try:
             if attrgetter(name)(sys.modules[self.__module__]) is not self:
-                return Jitted, parts
+                return _rebuilt, parts
         except (AttributeError, KeyError):
-            return Jitted, parts
-        # A cluster's workers don't have the script or the notebook, and Dask sends such code whole.
-        if self.__module__ == "__main__" and "cloudpickle" in sys.modules:
+            return _rebuilt, parts
+        if self.__module__ == "__main__" and cloudpickle:
+            if _is_sending.get():  # as a helper, which may even be its own
+                return _rebuilt, parts
+            (context := copy_context()).run(_is_sending.set, True)
             with suppress(Exception):
-                return _received, (sys.modules["cloudpickle"].dumps(parts),)
+                return _received, (context.run(cloudpickle.dumps, parts),)
         return name
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
+
+
+def _rebuilt(definitions: dict[bytes, source.Definition], *parts: Any) -> Jitted:
+    source.received.update(definitions)
+    return Jitted(*parts)
 
 
 @lru_cache(maxsize=32)
@@ -341,7 +352,7 @@ def _received(parts: bytes) -> Jitted:
     """Each task brings the function again, and finds it compiled."""
     import pickle
 
-    return Jitted(*pickle.loads(parts))
+    return _rebuilt(*pickle.loads(parts))
 
 
 class Method(partial[Any]):

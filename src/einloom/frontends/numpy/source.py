@@ -3,10 +3,13 @@
 import __future__
 
 import ast
+import inspect
 import linecache
+import marshal
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,6 +26,7 @@ class Definition(NamedTuple):
 
 
 _made: WeakKeyDictionary[CodeType, Definition] = WeakKeyDictionary()
+received: dict[bytes, Definition] = {}  # what other processes' `to_send` gave
 
 
 def definition_of(code: CodeType) -> Definition | None:
@@ -34,7 +38,45 @@ def definition_of(code: CodeType) -> Definition | None:
             linecache.checkcache(code.co_filename)
         if found := _find(code, "".join(linecache.getlines(code.co_filename))):
             return found
+    with suppress(ValueError):  # generated code may hold constants that no source could
+        return received.get(_fingerprint(code)) if received else None
     return None
+
+
+def to_send(function: object) -> dict[bytes, Definition]:
+    """The source of a function and its helpers, which cloudpickle leaves behind.
+
+    Those that a worker can import are left out, as is the rest of each file.
+    """
+    found: dict[bytes, Definition] = {}
+    waiting, seen = [function], set[int]()
+    while waiting:
+        if id(each := waiting.pop()) in seen:
+            continue
+        seen.add(id(each))
+        if not isinstance(each, FunctionType | type):
+            waiting += [type(each), inspect.getattr_static(each, "__wrapped__", None)]
+            continue
+        if each.__module__ != "__main__" and "<" not in each.__qualname__:
+            continue
+        if isinstance(each, type):
+            members = [getattr(member, "__func__", member) for member in vars(each).values()]
+            waiting += [*each.__bases__, *members]
+            continue
+        for cell in each.__closure__ or ():
+            with suppress(ValueError):  # it is empty
+                waiting.append(cell.cell_contents)
+        for code in nested_codes(each.__code__):
+            waiting += map(each.__globals__.get, code.co_names)
+            if definition := definition_of(code):
+                found[_fingerprint(code)] = definition
+    return found
+
+
+def _fingerprint(code: CodeType) -> bytes:
+    """Equal only for equal code, from any file. Later formats tell which objects are shared."""
+    constants = [_fingerprint(x) if isinstance(x, CodeType) else x for x in code.co_consts]
+    return marshal.dumps(code.replace(co_filename="", co_consts=tuple(constants)), 2)
 
 
 def compiled(definition: Definition, like: CodeType, free: tuple[str, ...]) -> CodeType:

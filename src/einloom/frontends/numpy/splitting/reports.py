@@ -137,7 +137,7 @@ def _marked(
     code: CodeType, node: ast.stmt | ast.expr, marks: Mapping[int, str], notes: Mapping[int, str]
 ) -> list[ExplainedLine]:
     texts = {n: linecache.getline(code.co_filename, n).rstrip() for n in _lines(node)}
-    margin = min(len(text) - len(text.lstrip()) for text in texts.values() if text)
+    margin = min((len(text) - len(text.lstrip()) for text in texts.values() if text), default=0)
     return [
         ExplainedLine(
             n, text[margin:], marks.get(n, "") * (text.lstrip()[:1] not in "#"), notes.get(n, "")
