@@ -143,6 +143,13 @@ def test_a_cupy_array_is_seen_to_be_one(gpu, cupy):
     assert el.jit(scaled)(cupy.asarray(np.ones(4))).get().tolist() == [6] * 4
 
 
+def test_an_index_is_checked_even_if_its_element_is_unused(gpu, cupy):
+    first, x = el.jit(lambda x, at: x[at][:1] * 2), cupy.asarray(np.arange(4.0))
+    assert first(x, cupy.asarray(np.array([3, 0]))).get().tolist() == [6]
+    with pytest.raises(el.BoundsError):
+        first(x, cupy.asarray(np.array([3, 4])))
+
+
 def test_arrays_on_the_host_are_refused_beside_them(gpu, cupy):
     with pytest.raises(el.ArgumentError, match="x is on GPU 0, but y is on the CPU"):
         el.jit(lambda x, y: x + y)(cupy.asarray(normal(4)), normal(4))

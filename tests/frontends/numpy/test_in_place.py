@@ -116,15 +116,28 @@ def test_vectors_that_cross_in_memory_are_assigned_as_in_numpy():
     def spread(A):
         np.copyto(A[0, ::2], A[0, :6])
 
+    def flat(A):
+        A.ravel()[::2] = A.ravel()[:72]
+
+    def masked(A):
+        A[0][np.arange(12) > 1] = A[0, :10]
+
+    def diagonal(A):
+        np.fill_diagonal(A, A[::-1, 0])
+
     def safe(A):
         A[0, :6] = A[0, ::2]
+        A.ravel()[1:] = A.ravel()[:-1]
         for i in range(len(A)):
             A[i:, i] = A[i, i:]
 
-    for function, steps in [(row_from_column, 1), (spread, 1), (safe, 0)]:
+    for function in (row_from_column, spread, flat, masked, diagonal, safe):
         got, want = np.arange(144.0).reshape(12, 12), np.arange(144.0).reshape(12, 12)
         (jitted := el.jit(function))(got), function(want)
-        assert (got == want).all() and len(jitted.explain(got).in_python) == steps
+        assert (got == want).all() and bool(jitted.explain(got).in_python) == (function is not safe)
+    got, want = np.arange(40.0), np.arange(40.0)
+    el.jit(lambda a, b: np.copyto(a, b))(got[::2], got[:20]), np.copyto(want[::2], want[:20])
+    assert (got == want).all()
 
 
 def test_an_overlap_that_the_function_would_see_is_refused():

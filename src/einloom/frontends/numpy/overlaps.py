@@ -10,7 +10,9 @@ from typing import NamedTuple
 from einloom import ir
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.refusals import needs_python
-from einloom.ops.values import ONE, ZERO
+from einloom.ops.values import ONE, ZERO, Indices
+
+_OVERWRITTEN = "NumPy may read elements here that it has already overwritten"
 
 
 class _Course(NamedTuple):
@@ -23,21 +25,39 @@ class _Course(NamedTuple):
 
 def check_read_first(target: Array, source: object) -> None:
     """Leaves the assignment to Python unless NumPy's result is sure to be that of a copy."""
-    if type(source) is not Array or source.buffer is not target.buffer or target.owner.is_strict:
+    if type(source) is not Array or not _shares(target, source):
         return
     if target.ndim != 1 or source.ndim != 1 or ONE in (*target.extents, *source.extents):
         return
-    written, read = _courses(target), _courses(source)
+    is_flat = not (_courses(target, False) and _courses(source, False))
+    written, read = _courses(target, is_flat), _courses(source, is_flat)
     if written and read and not any(map(target.owner.decided, _reasons_for_safety(written, read))):
-        raise needs_python("NumPy may read elements here that it has already overwritten")
+        raise needs_python(_OVERWRITTEN)
 
 
-def _courses(vector: Array) -> list[_Course]:
-    at, courses = ir.Var("at"), []
-    ends = (vector.place((each,)) for each in (ZERO, vector.extents[0] - 1))
-    for index, first, last in zip(vector.place((at,)), *ends, strict=True):
+def check_apart(target: Array, source: object) -> None:
+    """For an assignment in which NumPy doesn't look for overlap at all."""
+    if type(source) is Array and source.ndim and _shares(target, source):
+        raise needs_python(_OVERWRITTEN)
+
+
+def _shares(target: Array, source: Array) -> bool:
+    return source.buffer is target.buffer and not target.owner.is_strict
+
+
+def _courses(vector: Array, is_flat: bool) -> list[_Course]:
+    """Along each axis, if it runs straight along them, or else through memory, where it must."""
+
+    def place(at: ir.Expr) -> Indices:
+        indices, strides = vector.place((at,)), vector.buffer.strides
+        if not (is_flat and strides):
+            return indices
+        return (sum((index * step for index, step in zip(indices, strides, strict=True)), ZERO),)
+
+    course, courses = place(at := ir.Var("at")), []
+    for index, first, last in zip(course, place(ZERO), place(vector.extents[0] - 1), strict=True):
         step = ir.constant(ir.substitute(index, {at: ONE}) - first)
-        if step is None or index is not first + at * step:
+        if step is None or not (len(course) == 1 or index is first + at * step):
             return []
         courses.append(_Course(first, step, last))
     return courses

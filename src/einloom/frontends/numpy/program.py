@@ -155,7 +155,8 @@ def _place_checks(trace: Tracer, results: list[ir.Tensor], checks_first: bool) -
     """NumPy checks what nothing reads, too. A module is left as its ops."""
     errors = {each.error for each in trace.failures}
     in_formulas = (ir.BoundsError, ir.ArgumentError, Refused)
-    if trace.history.standalone or not any(issubclass(error, in_formulas) for error in errors):
+    is_module = trace.history.standalone and not trace.history.on_gpu
+    if is_module or not any(issubclass(error, in_formulas) for error in errors):
         return
     from einloom.ops import checking
 

@@ -190,7 +190,10 @@ class Variant:
         for written, conflicts in self._program.conflicts.items():
             if not overlapping(params, written, exactly=False):
                 continue
-            if clashes := conflicts.intersection(overlapping(params, written)):
+            others = overlapping(params, written)
+            if self._has_python and any(_may_cross(params[written], params[n]) for n in others):
+                raise Raised("NumPy may read elements that it has already overwritten")
+            if clashes := conflicts.intersection(others):
                 names = [self._program.func.params[n].name for n in (written, min(clashes))]
                 raise (Raised if self._has_python else ir.ArgumentError)(
                     f"{names[0]} is changed in place, and overlaps {names[1]}, which is used "
@@ -201,6 +204,12 @@ class Variant:
 
     def _is_dense(self, param: object) -> bool:
         return isinstance(param, np.ndarray) and not changes_meaning(param, not self._has_python)
+
+
+def _may_cross(a: object, b: object) -> bool:
+    """See `overlaps`."""
+    are_vectors = getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 1
+    return are_vectors and getattr(a, "strides", None) != getattr(b, "strides", None)
 
 
 def _fetched(*params: object) -> NoReturn:

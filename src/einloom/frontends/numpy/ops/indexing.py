@@ -33,7 +33,7 @@ from einloom.frontends.numpy.ops.slices import (
 )
 from einloom.frontends.numpy.ops.ufuncs import loop_types
 from einloom.frontends.numpy.ops.views import ravel
-from einloom.frontends.numpy.overlaps import check_read_first
+from einloom.frontends.numpy.overlaps import check_apart, check_read_first
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import cases_of, is_number
@@ -200,6 +200,8 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
             check_read_first(view, value)
             view.assign(_fitted(value, dtype, view.extents))
     elif (selection := _selection(as_dense(array, "assignment"), parts)) is not None:
+        if array.ndim == 1:
+            check_apart(array, value)
         selection.assign(value)
     else:
         shape, target = _picked(array, parts)
@@ -326,5 +328,6 @@ implements(method="fill")(lambda array, value: _setitem(array, ..., value))
 def _fill_diagonal(a: Array, val: Any) -> None:
     if a.ndim != 2:
         raise table.unsupported(f"fill_diagonal in {a.ndim} dimensions")
+    check_apart(a, val)
     places = table.call(np.arange, min(a.shape))
     a[places, places] = _take(val, places, mode="wrap") if as_array(val).ndim else val
