@@ -27,6 +27,7 @@ class Case:
     kernel: str | Callable  # a function of each contender that offers it, or one for them all
     inputs: Callable[[], tuple]
     flops: float = 0  # where arithmetic may set the limit; one in float64 counts as two
+    tolerance: float | None = None  # as a share of the largest result, for types that round a lot
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,22 @@ DENSE = {
             _contraction("ecbfa,fd->abcde", 20),
         ],
         [Aim(0.95, 1.4)],
+    ),
+    "large-contractions": Race(
+        [
+            _contraction("dbea,ec->abcd", 48),
+            _contraction("ebad,ce->abcd", 48),
+            _contraction("dega,gfbc->abcdef", 14),
+        ],
+        [Aim(0.9, 1.3)],
+    ),
+    # The floor is for a CPU that has instructions for the type.
+    "narrow-products": Race(
+        [
+            Case(f"512³ {dtype}", "narrow_product", partial(tuple, [dtype, 512]))
+            for dtype in ("bfloat16", "int8")
+        ],
+        [Aim(1, 1.3, "torch")],
     ),
     "tiny-products": _dense("batched_matmul", [(10_000, 8, 8)] * 2, 2, 4),
     "min-plus": _dense("min_plus", [(512, 512)] * 2, 1.1, 1.5, flops=2 * 512**3),
@@ -310,11 +327,17 @@ def _training(floor, *names):
     return Race(cases, [Aim(floor, 2, "torch"), Aim(floor, 2, "inductor")])
 
 
+def _narrow_model(kernel, aim):
+    return Race([Case("128 tokens", kernel, torch_models.tokens, tolerance=0.1)], [aim])
+
+
 _MODEL_AIMS = [Aim(2, 3, "torch"), Aim(2, 3, "inductor"), Aim(1.1, 2, "onnxruntime")]
 
 MODELS = {
     "resnet-18": Race([Case("1x3x224x224", "resnet_18", torch_models.image, 3.63e9)], _MODEL_AIMS),
     "minilm": Race([Case("128 tokens", "minilm", torch_models.tokens, 2.87e9)], _MODEL_AIMS),
+    "distilbert-bfloat16": _narrow_model("distilbert_bfloat16", Aim(1.1, 2, "torch")),
+    "distilbert-int8": _narrow_model("distilbert_int8", Aim(1, 1.5, "onnxruntime")),
     "generate": Race(
         [
             Case(label, "generate", partial(tuple, [name]))

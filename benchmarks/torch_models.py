@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import perf_counter
 
 import numpy as np
@@ -30,23 +30,23 @@ def tokens():
 class Model:
     """A kernel that is loaded at its first call. `prepare(module, inputs)` gives what runs."""
 
-    def __init__(self, name, prepare):
-        self._name, self._prepare, self._run = name, prepare, None
+    def __init__(self, load, prepare):
+        self._load, self._prepare, self._run = load, prepare, None
 
     def __call__(self, *inputs):
-        self._run = self._run or self._prepare(_load(self._name), inputs)
+        self._run = self._run or self._prepare(self._load(), inputs)
         return self._run(*inputs)
 
 
 def kernels(prepare):
     """ResNet-18 and MiniLM."""
-    return Model(None, prepare), Model(MINILM, prepare)
+    return Model(load, prepare), Model(partial(load, MINILM), prepare)
 
 
-def _load(name):
-    from examples.pretrained_models import RESNET_18, load
+def load(name=None):
+    from examples import pretrained_models
 
-    return load(name or RESNET_18)
+    return pretrained_models.load(name or pretrained_models.RESNET_18)
 
 
 def in_pytorch(backend):
@@ -78,7 +78,7 @@ def generation(backend):
         import torch
         from transformers import AutoTokenizer
 
-        model = _load(name)
+        model = load(name)
         if backend:
             torch.compiler.reset()
             model.compile(backend=backend)
@@ -122,6 +122,6 @@ def compile_time(backend):
 
 
 if __name__ == "__main__":
-    resnet, start = _load(None), perf_counter()
+    resnet, start = load(), perf_counter()
     in_pytorch(sys.argv[1])(resnet, ())(*image())
     print(perf_counter() - start)

@@ -75,7 +75,7 @@ class Bench:
                 return True
             expected = _expected(case.kernel, inputs)
             for got, want in zip(_exported(self.contender, result), expected, strict=True):
-                _assert_close(got, want)
+                _assert_close(got, want, case.tolerance)
             self.traffic = sum(map(_bytes, {id(x): x for x in (*inputs, *expected)}.values()))
         return True
 
@@ -128,11 +128,11 @@ def _exported(contender, result):
     return [contender.export(each) for each in (result if isinstance(result, tuple) else [result])]
 
 
-def _assert_close(result, expected):
+def _assert_close(result, expected, tolerance=None):
     if np.shape(result) != np.shape(expected):
         raise AssertionError(f"the shape is {np.shape(result)}, not {np.shape(expected)}")
     error, scale = abs(result - expected).max(), abs(expected).max()
-    if not error <= (1e-10 if expected.dtype == "float64" else 1e-4) * scale:
+    if not error <= (tolerance or (1e-10 if expected.dtype == "float64" else 1e-4)) * scale:
         raise AssertionError(f"the result is off by {error:.3g}, in values up to {scale:.3g}")
 
 

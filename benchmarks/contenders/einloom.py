@@ -5,6 +5,7 @@ from benchmarks import (
     c_loops,
     gradients,
     linalg_text,
+    narrow_types,
     solvers,
     tflite_models,
     torch_models,
@@ -47,6 +48,8 @@ tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
 cg, bicgstab, lanczos, pagerank = solvers.ALL
+narrow_product = narrow_types.product("einloom")
+distilbert_bfloat16, distilbert_int8 = narrow_types.distilbert("einloom")
 training_step = training.kernel("einloom")
 generate, topk = torch_models.generation("einloom"), torch_models.selection("einloom")
 loss = gradients.kernel(lambda name, _: el.jit(gradients.in_numpy()[name]))
@@ -57,7 +60,9 @@ decorate = el.jit
 
 
 def wrap(kernel):
-    if isinstance(kernel, c_loops.Kernel | torch_models.Model) or kernel in (generate, topk):
+    if isinstance(kernel, c_loops.Kernel | torch_models.Model):
+        return kernel
+    if kernel in (generate, topk, narrow_product):
         return kernel
     if kernel in (generic_matmul, generic_sddmm):
         return _from_text(kernel)
@@ -82,7 +87,7 @@ def adopt(x):
 
 def export(x):
     if hasattr(x, "numpy"):
-        return x.detach().numpy()
+        return (x.float() if x.element_size() == 2 else x).detach().numpy()
     return x.to_scipy() if isinstance(x, el.SparseTensor) else x
 
 

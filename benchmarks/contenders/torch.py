@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 import torch.nn.functional as F
 
-from benchmarks import gradients, torch_models, training
+from benchmarks import gradients, narrow_types, torch_models, training
 from benchmarks.contenders.numpy import stencil
 
 __all__ = ["stencil"]  # NumPy's code, unchanged
@@ -14,7 +14,7 @@ warnings.filterwarnings("ignore", message="Sparse ")
 
 
 def adopt(x):
-    if isinstance(x, str):
+    if isinstance(x, str | int):
         return x
     if not sp.issparse(x):
         return torch.from_numpy(x)
@@ -27,13 +27,15 @@ def export(x):
     if x.is_sparse_csr:
         arrays = (x.values(), x.col_indices(), x.crow_indices())
         return sp.csr_array(tuple(array.numpy() for array in arrays), tuple(x.shape))
-    return x.detach().numpy()
+    return (x.float() if x.dtype is torch.bfloat16 else x).detach().numpy()
 
 
 add = sparse_add = torch.add
 contract = torch.einsum
 matmul = batched_matmul = spmv = spmm = spgemm = torch.matmul
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch(None))
+narrow_product = narrow_types.product(None)
+distilbert_bfloat16, distilbert_int8 = narrow_types.distilbert(None)
 training_step = training.kernel(None)
 generate, topk = torch_models.generation(None), torch_models.selection(None)
 loss = gradients.kernel(lambda name, _: gradients.in_pytorch()[name])
