@@ -5,14 +5,18 @@ with the fraction to nearest, ties upwards, and then the shift to nearest, ties 
 """
 
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from einloom import ir
 from einloom.ir import Expr, prim
 from einloom.ir.formula import Datum, call
+from einloom.ops.formulas.activations import clip
 from einloom.ops.formulas.ufuncs import like
+
+INT8, INT16 = ir.dtype("int8"), ir.dtype("int16")
 
 
 class Multiplier(NamedTuple):
@@ -22,10 +26,11 @@ class Multiplier(NamedTuple):
     exponent: np.ndarray
 
     @staticmethod
-    def of(factor: Any) -> "Multiplier":
+    def of(factor: ArrayLike) -> "Multiplier":
+        factor = np.asarray(factor, np.float64)
         if not (np.isfinite(factor) & (np.abs(factor) < 2.0**29)).all():
             raise ir.ParseError("the scales of its inputs and its output are too far apart")
-        mantissa, exponent = np.frexp(np.asarray(factor, np.float64))
+        mantissa, exponent = np.frexp(factor)
         fraction = round_away(mantissa * 2**31).astype(np.int64)
         carry, is_tiny = fraction == 2**31, exponent + (fraction == 2**31) < -31
         return Multiplier(
@@ -37,22 +42,27 @@ class Multiplier(NamedTuple):
         return shift_array(multiply_arrays(raised, self.fraction), np.maximum(-self.exponent, 0))
 
 
-def round_away(x: Any) -> np.ndarray:
+def round_away(x: ArrayLike) -> np.ndarray:
     wide = np.asarray(x, np.float64)
     return np.asarray(np.trunc(wide + np.copysign(0.5, wide)))
 
 
-def multiply_arrays(a: Any, b: Any, bits: int = 31) -> np.ndarray:
+def multiply_arrays(a: np.ndarray | int, b: np.ndarray | int, bits: int = 31) -> np.ndarray:
     """The product of two fractions."""
     return np.asarray((np.asarray(a, np.int64) * b + (1 << bits - 1)) >> bits)
 
 
-def shift_array(x: np.ndarray, count: Any) -> np.ndarray:
+def shift_array(x: np.ndarray, count: np.ndarray | int) -> np.ndarray:
     return np.asarray(np.sign(x) * ((np.abs(x) + (np.int64(1) << count >> 1)) >> count))
 
 
 def plus(x: Expr, number: int) -> Expr:
     return prim("add", x, like(x, number)) if number else x
+
+
+def saturated(x: Expr, dtype: ir.DType) -> Expr:
+    """Still in its own type."""
+    return clip(x, *dtype.limits)
 
 
 def multiply(a: Expr, b: Expr) -> Expr:

@@ -70,3 +70,21 @@ def taken(
 def along(places: Value, axis: int) -> IndexMap:
     """Each point of an array of `positions`, moved along an axis to the place that it holds."""
     return lambda point: with_item(point, axis, places.at(point))
+
+
+def scattered(
+    builder: Builder,
+    x: Value,
+    target: IndexMap,
+    part: Value,
+    combiner: str | None,
+    *,
+    include_self: bool = True,
+) -> Value:
+    """`x`, with each element of `part` put at its target, or folded in, in the working type."""
+    if combiner is None:
+        return builder.overwrite(x, target, part.cast(x.dtype), "scatter")
+    x, reducer = x.cast(x.dtype.working), ir.reducer(combiner, x.dtype.working)
+    if not include_self:
+        x = scattered(builder, x, target, Value.filled(reducer.identity[0], part.shape), None)
+    return builder.overwrite(x, target, part.cast(x.dtype), "scatter", reducer)

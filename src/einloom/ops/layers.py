@@ -5,7 +5,7 @@ only the order of its indices: `graph` chooses how it lies in memory.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from einloom import ir
@@ -113,6 +113,23 @@ def pool(
     reducer = ir.reducer(combiner, x.dtype)
     view = windows_of(builder, x, windows, reducer.identity[0], channels_last=channels_last)
     return builder.reduce("pool", reducer, view, range(x.rank, view.rank))
+
+
+def dense(builder: Builder, x: Value, weights: Value) -> Value:
+    """The product of each row of `x` with each of `weights`, in their dtype."""
+    sizes = dict[Hashable, ir.Expr](enumerate((*x.shape[:-1], *weights.shape)))
+    *outer, column, term = sizes
+    operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
+    return builder.contract("dense", operands, [*outer, column], sizes, sparse=False)
+
+
+def matmul(builder: Builder, a: Value, b: Value) -> Value:
+    """Of stacks of matrices that broadcast together, in the dtype of `b`."""
+    batch = builder.common_shape("its batches", [a.shape[:-2], b.shape[:-2]])
+    sizes = dict[Hashable, ir.Expr](enumerate((*batch, *a.shape[-2:], b.shape[-1])))
+    *outer, row, term, column = sizes
+    operands = [(a.cast(b.dtype), [*outer, row, term]), (b, [*outer, term, column])]
+    return builder.contract("matmul", operands, [*outer, row, column], sizes, sparse=False)
 
 
 def convolution(
@@ -225,10 +242,13 @@ def mean(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
     return builder.elementwise("mean", lambda a: ir.prim("div", a, count), [total])
 
 
+def square(x: ir.Expr) -> ir.Expr:
+    return ir.prim("mul", x, x)
+
+
 def squared_gap(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     gap = ir.prim("sub", a, b)
-    gap = ir.prim("abs", gap) if gap.dtype.kind == "complex" else gap
-    return ir.prim("mul", gap, gap)
+    return square(ir.prim("abs", gap) if gap.dtype.kind == "complex" else gap)
 
 
 def moments(builder: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from einloom import ir
 from einloom.ir import Expr, prim
@@ -18,7 +18,7 @@ from einloom.ops.formulas.ufuncs import like, round_away
 from einloom.ops.programs import ProgramBuilder
 from einloom.ops.values import Indices, Value
 
-Limits = tuple[Any, Any]  # the least and the greatest value, or arrays of them by channel
+Limits = tuple[ArrayLike, ArrayLike]  # the least and the greatest value, or those of each channel
 ANY_INT32 = (-(2**31), 2**31)
 
 
@@ -39,7 +39,7 @@ def every_byte(dtype: ir.DType) -> np.ndarray:
 def rescaled(
     builder: ProgramBuilder,
     x: Value,
-    factor: Any,
+    factor: ArrayLike,
     limits: Limits = ANY_INT32,
     floor: int | None = None,
 ) -> Value:
@@ -94,13 +94,13 @@ def _count(bits: Expr) -> Expr:
     return prim("and", bits, like(bits, 31))
 
 
-def rescaled_wide(builder: ProgramBuilder, x: Value, factor: Any) -> Value:
+def rescaled_wide(builder: ProgramBuilder, x: Value, factor: ArrayLike) -> Value:
     """Sums of 16-bit numbers take a 15-bit fraction, and round once."""
     constants = [_channels(builder, each, x) for each in _wide_constants(builder, factor)]
     return builder.elementwise("rescale", formula(_scaled_wide), [x, *constants])
 
 
-def _wide_constants(builder: Builder, factor: Any) -> tuple[np.ndarray, ...]:
+def _wide_constants(builder: Builder, factor: ArrayLike) -> tuple[np.ndarray, ...]:
     fraction, exponent = Multiplier.of(factor)
     if (exponent >= 15).any():
         raise builder.error("the scales of its inputs and its output are too far apart")
@@ -151,7 +151,7 @@ def symmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, Va
     """Floats as int8 codes, and the scale of each row, which spans the axes `row`."""
 
     def code(x: Expr, inverse: Expr) -> Expr:
-        return ir.cast(round_away(clip(prim("mul", x, inverse), -127, 127)), ir.dtype("int8"))
+        return ir.cast(round_away(clip(prim("mul", x, inverse), -127, 127)), fixed_point.INT8)
 
     peak = layers.folded(builder, "max", x.mapped(partial(prim, "abs")), row)
     inverse = builder.elementwise("inverse", formula(lambda a: 127 / _or_one(a)), [peak])
@@ -170,7 +170,7 @@ def asymmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, V
 
     def code(x: Expr, inverse: Expr, zero: Expr) -> Expr:
         whole = round_away(clip(prim("add", zero, prim("mul", x, inverse)), -128, 127))
-        return ir.cast(prim("sub", whole, zero), ir.dtype("int16"))
+        return ir.cast(prim("sub", whole, zero), fixed_point.INT16)
 
     def extreme(op: str) -> Value:
         found = layers.folded(builder, op, x, row)

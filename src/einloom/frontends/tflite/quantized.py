@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from einloom import ir
 from einloom.frontends.tflite.model import TensorInfo
@@ -122,7 +122,7 @@ def through_floats(build: Callable[[Node], Value]) -> Callable[[Node], Value]:
     return wrapped
 
 
-def requantized(node: Node, sums: Value, factor: Any, limits: Limits = ANY_INT32) -> Value:
+def requantized(node: Node, sums: Value, factor: ArrayLike, limits: Limits = ANY_INT32) -> Value:
     """The node's output, from integers that `factor` brings to its scale."""
     builder, zero = node.builder, zero_of(node.output)
     low, high = stored_range(node.output, *real_range(node))

@@ -8,7 +8,7 @@ from einloom.frontends.mlir.dialects.linalg import OPERANDS, operands_of, result
 from einloom.frontends.mlir.step import Item, OpReader
 from einloom.frontends.mlir.table import op, terminator
 from einloom.normalise import folds
-from einloom.ops import arranging, control, layers
+from einloom.ops import arranging, layers, scans
 from einloom.ops.values import ONE, ZERO, Indices, Shape, Value, point_in, with_item
 
 _WITH_BODY = f"{OPERANDS} region ?( -> T* ?)"
@@ -59,35 +59,17 @@ def _scan(step: OpReader) -> list[Item]:
     if not step.attribute("inclusive", bool):
         first = start.view(with_item(x.shape, axis, ONE), partial(_without, axis=axis))
         x = arranging.strided(arranging.piecewise([first, x], axis), axis, ZERO, 1, length)
-    totals = _running_totals(step, x, axis)
+
+    def combined(total: ir.Expr, item: ir.Expr) -> ir.Expr:
+        return step.evaluate(step.region(), [total, item], x.dtype)[0]
+
+    totals = scans.running_totals(step.translator, combined, x, axis)
 
     def last(point: Indices) -> ir.Expr:
         at = (*point[:axis], length - 1, *point[axis:])
         return ir.if_then_else(ir.less(1, length), totals.at(at), start.at(point))
 
     return results_of(step, [totals, step.translator.snapshot(Value(x.dtype, start.shape, last))])
-
-
-def _running_totals(step: OpReader, x: Value, axis: int) -> Value:
-    builder, total, item = step.translator, ir.Var("total", x.dtype), ir.Var("item", x.dtype)
-
-    def combined(total: ir.Expr, item: ir.Expr) -> ir.Expr:
-        return step.evaluate(step.region(), [total, item], x.dtype)[0]
-
-    fold = folds.associative(total, combined(total, item), builder.strict_fp)
-    if fold and fold.items == (item,):
-        return builder.scan("scan", fold.reducer, x, axis)
-    place = ir.Var("place")
-
-    def advance(carried: Sequence[Value]) -> list[Value]:
-        before = arranging.strided(carried[0], axis, place - 1, 1, ONE)
-        here = arranging.strided(x, axis, place, 1, ONE)
-        new = builder.elementwise("scan", combined, [before, here])
-        return [builder.overwrite(carried[0], lambda at: with_item(at, axis, place), new)]
-
-    places = ir.Range(ONE, ir.maximum(x.shape[axis], ONE))
-    x = builder.snapshot(x)
-    return control.repeat(builder, place, places, [x], advance)[0]
 
 
 @_operation("tm_tensor.scatter", f"unique_indices ( #unique_indices ) {_WITH_BODY}")
@@ -197,12 +179,6 @@ def _attention(step: OpReader) -> list[Item]:
     _expect(step, value, (*batch, keys, width), query.dtype, "its value")
     _expect(step, out, (*batch, rows, width), query.dtype, "its output")
 
-    def product(a: Value, b: Value, subscripts: str) -> Value:
-        labels = [(*range(len(batch)), *term) for term in subscripts.split()]
-        operands = [(a.cast(dtype), labels[0]), (b.cast(dtype), labels[1])]
-        sizes = {n: size for x, own in operands for n, size in zip(own, x.shape, strict=True)}
-        return builder.contract("attention", operands, labels[2], sizes, sparse=False)
-
     scale = ir.prim("div", ir.const(1, dtype), ir.prim("sqrt", ir.cast(depth, dtype)))
     if "scale" in step.op.attributes:
         scale = ir.const(step.attribute("scale", float), dtype)
@@ -215,6 +191,7 @@ def _attention(step: OpReader) -> list[Item]:
 
     for mask in masks:
         _expect(step, mask, (*batch, rows, keys), mask.dtype, "its mask")
-    scores = builder.elementwise("scores", score, [product(query, key, "id kd ik"), *masks])
+    turned = arranging.transposed(key.cast(dtype), [*range(len(batch)), key.rank - 1, key.rank - 2])
+    scores = builder.elementwise("scores", score, [layers.matmul(builder, query, turned), *masks])
     weights, _ = layers.masked_softmax(builder, scores, scores.rank - 1)
-    return results_of(step, [product(weights, value, "ik kj ij").cast(out.dtype)])
+    return results_of(step, [layers.matmul(builder, weights, value.cast(dtype)).cast(out.dtype)])

@@ -7,14 +7,12 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import curves, quantized
+from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, require, same_type
-from einloom.frontends.tflite.ops.recurrent import INT16
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, ratio, scale_of, zero_of
 from einloom.ir import Expr, prim
-from einloom.ir.constant_folding import evaluate
-from einloom.ops import fixed_point, quantizing
-from einloom.ops.fixed_point import Multiplier
+from einloom.ops import curves, quantizing
+from einloom.ops.fixed_point import INT16, Multiplier
 from einloom.ops.formulas import activations
 from einloom.ops.formulas.special import expit
 from einloom.ops.formulas.ufuncs import FORMULAS, like, rsqrt
@@ -79,38 +77,12 @@ def _leaky_relu(node: Node) -> Value:
     return node.builder.elementwise("leaky_relu", ir.select, [is_negative, *sides])
 
 
-def _hard_swish_table(node: Node, x: np.ndarray) -> np.ndarray:
-    """LiteRT computes it in 16-bit fractions."""
-
-    def short(factor: np.float32) -> tuple[int, int]:
-        fraction, exponent = Multiplier.of(factor)
-        return min((int(fraction) + (1 << 15)) >> 16, 0x7FFF), int(exponent)
-
-    fine, x = scale_of(node.input(0)) / np.float32(128), x << 7
-    fraction, exponent = short(fine / scale_of(node.output))
-    require(exponent <= 0, "the scales of its input and its output are too far apart")
-    gate_fraction, gate_exponent = short(fine / np.float32(3 / 32768))
-    gate = (x << max(gate_exponent - 1, 0)).clip(-32768, 32767)
-    gate = fixed_point.multiply_arrays(gate, gate_fraction, 15) << (gate_exponent > 0)
-    gate = fixed_point.shift_array(gate.clip(-32768, 32767), max(-gate_exponent, 0))
-    product = ((gate + (1 << 15)) >> 1) * fixed_point.multiply_arrays(x, fraction, 15)
-    return fixed_point.shift_array(np.sign(product) * (np.abs(product) >> 15), -exponent)
+def _by_scales(curve: Callable[..., np.ndarray], node: Node, x: np.ndarray) -> np.ndarray:
+    return curve(x, scale_of(node.input(0)), scale_of(node.output))
 
 
 def _abs_table(node: Node, x: np.ndarray) -> np.ndarray:
     return Multiplier.of(ratio(node.output, node.input(0))).times(np.abs(x))
-
-
-def _rsqrt_table(node: Node, x: np.ndarray) -> np.ndarray:
-    """By way of each code's inverse root, with 20 bits after the point."""
-    code = ir.Var("code", ir.INT32)
-    fraction, right = fixed_point.inverse_root(code)
-    root = fixed_point.scaled(
-        like(code, 1), fraction, prim("sub", like(code, 20), right), like(code, 0)
-    )
-    roots = np.array([evaluate(root, {code: max(number, 1)}) for number in x.tolist()])
-    scale = Multiplier.of(1 / (np.sqrt(scale_of(node.input(0))) * scale_of(node.output)))
-    return np.where(x > 0, scale._replace(exponent=scale.exponent - 20).times(roots), 255)
 
 
 def _with_shorts(build: Callable[[Node], Value], table: ShortTable) -> Build:
@@ -173,7 +145,7 @@ OPERATORS: dict[str, Build] = {
     "RELU_N1_TO_1": partial(_clip, -1, 1),
     "RELU_0_TO_1": partial(_clip, 0, 1),
     "LEAKY_RELU": _leaky_relu,
-    "HARD_SWISH": _unary(activations.hard_swish, "f", _hard_swish_table),
+    "HARD_SWISH": _unary(activations.hard_swish, "f", partial(_by_scales, curves.hard_swish)),
     "GELU": _with_shorts(_gelu, _sampled_gelu),
     "ELU": _unary(activations.elu),
     "LOGISTIC": _with_shorts(_unary(expit), partial(_squashing, curves.logistic)),
@@ -181,7 +153,8 @@ OPERATORS: dict[str, Build] = {
     "EXP": _with_shorts(_unary(partial(prim, "exp")), partial(_sampled, np.exp)),
     "SQRT": _sqrt,
     "RSQRT": _with_shorts(
-        _unary(rsqrt, "f", _rsqrt_table), partial(_sampled_above_zero, lambda x: x**-0.5, 32767)
+        _unary(rsqrt, "f", partial(_by_scales, curves.inverse_root)),
+        partial(_sampled_above_zero, lambda x: x**-0.5, 32767),
     ),
     "LOG": _with_shorts(_unary(partial(prim, "log")), partial(_sampled_above_zero, np.log, -32768)),
     "ROUND": _unary(partial(prim, "rint")),

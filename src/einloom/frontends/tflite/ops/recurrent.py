@@ -1,6 +1,6 @@
-"""What the layers that keep a state share, and SVDF."""
+"""The weights of the layers that keep a state, and SVDF."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -8,16 +8,14 @@ import numpy as np
 from einloom import ir
 from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.model import Quantization
-from einloom.frontends.tflite.node import Build, Node, NodeOperand, as_shape, require
+from einloom.frontends.tflite.node import Build, Node, NodeOperand, require
 from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_quantized, scale_of, zero_of
 from einloom.ir import Expr, prim
-from einloom.ops import arranging, quantizing
-from einloom.ops.fixed_point import plus
-from einloom.ops.formulas.activations import clip
-from einloom.ops.values import ONE, Value
+from einloom.ops import layers, quantizing, recurrent
+from einloom.ops.fixed_point import INT8, INT16, plus, saturated
+from einloom.ops.values import Value
 
-INT8, INT16 = ir.dtype("int8"), ir.dtype("int16")
 _TANH = 4
 
 
@@ -46,23 +44,19 @@ def as_floats(node: Node, operand: NodeOperand) -> Value:
     return node.builder.array(data if data.dtype.kind == "f" else data * scale_of(operand))
 
 
-def row_products(node: Node, x: Value, weights: Value) -> Value:
-    """Of each row of `x` with each of the weights, in their type."""
-    sizes = dict[Hashable, Expr](enumerate((*x.shape[:-1], *weights.shape)))
-    *outer, column, term = sizes
-    operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
-    return node.builder.contract("dense", operands, [*outer, column], sizes, sparse=False)
+def biased(node: Node, x: Value, bias: Value) -> Value:
+    return node.builder.elementwise("bias", partial(prim, "add"), [x, bias])
 
 
 def real_products(node: Node, x: Value, parts: Sequence[NodeOperand]) -> Value:
-    """`row_products` of floats with matrices one above another, which may be of bytes."""
+    """`layers.dense` of floats with matrices one above another, which may be of bytes."""
     require(len({each.dtype for each in parts}) == 1, "its weights must have one type")
     weights = node.builder.array(np.concatenate(list(map(numbers, parts))))
     if weights.dtype is ir.FLOAT32:
-        return row_products(node, x, weights)
+        return layers.dense(node.builder, x, weights)
     scales = np.repeat(list(map(scale_of, parts)), [each.shape[0] for each in parts])
     stacked = NodeOperand(weights, Quantization(scales, np.zeros(len(scales), np.int64)))
-    sums, asymmetric = partial(row_products, node), node.options.asymmetric
+    sums, asymmetric = partial(layers.dense, node.builder), node.options.asymmetric
     return quantized.hybrid_products(
         node.builder, x, [x.rank - 1], stacked, sums, asymmetric=asymmetric
     )
@@ -73,15 +67,9 @@ def integer_products(
 ) -> Value:
     """The int32s `((x - zero) @ weights.T + bias) * factor`, for bytes."""
     builder = node.builder
-    total = row_products(node, x, builder.array(weights).cast(ir.INT32))
+    total = layers.dense(node.builder, x, builder.array(weights).cast(ir.INT32))
     offset = builder.along_last(bias - zero * weights.sum(1, np.int64), ir.INT32)
-    biased = builder.elementwise("bias", partial(prim, "add"), [total, offset])
-    return quantizing.rescaled(builder, biased, np.asarray(factor, np.float64))
-
-
-def saturated(x: Expr, dtype: ir.DType) -> Expr:
-    """Still in its own type."""
-    return clip(x, *dtype.limits)
+    return quantizing.rescaled(builder, biased(node, total, offset), np.asarray(factor, np.float64))
 
 
 def _svdf(node: Node) -> Value:
@@ -108,20 +96,9 @@ def _svdf(node: Node) -> Value:
         )
         latest, taps = latest.cast(state.dtype), in_time.value.cast(wide)
     old = reshaped(node, state.value, (batch, filters, memory))
-    kept = arranging.strided(old, 2, ONE, 1, ir.as_index(memory - 1))
-    joined = arranging.piecewise([kept, reshaped(node, latest, (batch, filters, 1))], 2)
-    window = builder.store(joined, None, "shift")
+    total, window = recurrent.svdf_step(builder, old, latest, taps, ir.as_index(units), zero)
     node.assign(4, reshaped(node, window, state.shape))
-
-    sizes = dict[Hashable, Expr](zip("but", as_shape((batch, units, rank * memory)), strict=True))
-    centred = window.cast(wide).mapped(lambda each: plus(each, -zero))
-    operands = [
-        (reshaped(node, centred, (batch, units, rank * memory)), "but"),
-        (reshaped(node, taps, (units, rank * memory)), "ut"),
-    ]
-    total = builder.contract("svdf", operands, "bu", sizes, sparse=False)
-    if bias is not None:
-        total = builder.elementwise("bias", partial(prim, "add"), [total, bias])
+    total = biased(node, total, bias) if bias else total
     if is_real:
         return builder.elementwise("activation", partial(activated, node), [total])
     factor = scale_of(state) * scale_of(in_time) / scale_of(node.output)

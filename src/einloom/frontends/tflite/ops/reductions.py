@@ -6,19 +6,16 @@ from functools import partial
 import numpy as np
 
 from einloom import ir
-from einloom.frontends.tflite import curves, quantized
+from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, axis_in, require, same_type
-from einloom.frontends.tflite.ops.recurrent import INT16, saturated
 from einloom.frontends.tflite.ops.shapes import reshaped
 from einloom.frontends.tflite.quantized import is_byte, is_quantized, scale_of, zero_of
 from einloom.ir import Expr, prim
-from einloom.ir.formula import Datum, formula
-from einloom.ops import arranging, fixed_point, layers, quantizing
-from einloom.ops.fixed_point import Multiplier, plus
+from einloom.ir.formula import formula
+from einloom.ops import arranging, fixed_point, integer_layers, layers, quantizing
+from einloom.ops.fixed_point import INT16, Multiplier, plus
 from einloom.ops.formulas.ufuncs import like, power
-from einloom.ops.values import ONE, Indices, Value
-
-_NEGLIGIBLE = -(2**31)  # an exponent
+from einloom.ops.values import ZERO, Indices, Value
 
 
 def _floats(node: Node) -> tuple[Value, int]:
@@ -136,7 +133,7 @@ def _cumsum(node: Node) -> Value:
     if node.options.exclusive:
         edges = [(int(each == axis), 0) for each in range(x.rank)]
         x = layers.padded(node.builder, x, edges, ir.const(0, x.dtype))
-        x = arranging.strided(x, axis, ONE - 1, 1, length)
+        x = arranging.strided(x, axis, ZERO, 1, length)
     return turned(node.builder.scan("cumsum", ir.reducer("add", x.dtype), x, axis))
 
 
@@ -148,52 +145,26 @@ def _float_softmax(node: Node) -> Value:
 
 
 def _softmax(node: Node) -> Value:
-    builder, x, output = node.builder, node.input(0), node.output
-    require(0 <= node.options.beta < math.inf, f"its beta is {node.options.beta}")
+    builder, x, output, beta = node.builder, node.input(0), node.output, node.options.beta
+    require(0 <= beta < math.inf, f"its beta is {beta}")
     are_short = all(is_quantized(each) and each.dtype is INT16 for each in (x, output))
     if are_short and 0 < math.prod(x.shape[-1:]) < 1 << 16 and _has_scale(node, 2**-15, 0):
-        return _short_softmax(node)
-    if (exponents := _exponents(node, node.options.beta)) is None:
+        return integer_layers.short_softmax(builder, x.value, _steepness(node, beta))
+    if not _is_on_bytes(node, beta):
         return quantized.through_floats(_float_softmax)(node)
-    _, powers, total = _byte_powers(node, exponents)
-    spare = builder.elementwise("headroom", fixed_point.leading_zeros, [total])
-
-    def reciprocal(total: Expr, spare: Expr) -> Expr:
-        return fixed_point.reciprocal_of_one_plus(plus(prim("shl", total, spare), -(2**31)))
-
-    def share(power: Expr, reciprocal: Expr, spare: Expr) -> Expr:
-        count = prim("sub", like(spare, 43 - output.dtype.bits), spare)
-        product = ir.cast(fixed_point.multiply(power, reciprocal), ir.INT64)
-        limits = np.iinfo(output.dtype.numpy)
-        whole = plus(fixed_point.shift(product, ir.cast(count, ir.INT64)), int(limits.min))
-        return ir.cast(prim("min", whole, like(whole, int(limits.max))), output.dtype)
-
-    inverse = builder.elementwise("reciprocal", reciprocal, [total, spare])
-    return builder.elementwise("softmax", share, [powers, inverse, spare])
+    return integer_layers.byte_softmax(builder, x.value, _steepness(node, beta), output.dtype)
 
 
-def _exponents(node: Node, beta: float) -> np.ndarray | None:
-    """For each gap below a row's largest byte, with 5 bits before the point."""
+def _steepness(node: Node, beta: float) -> float:
+    """What a softmax multiplies the stored numbers by, along their last axis."""
+    axis_in(-1, node.input(0).value.rank)
+    return beta * float(scale_of(node.input(0)))
+
+
+def _is_on_bytes(node: Node, beta: float) -> bool:
     x = node.input(0)
-    factor = beta * float(scale_of(x)) * 2**26 if is_byte(x) else 0
-    length = math.prod(x.shape[-1:])
-    if not (1 < factor < 2**28 and is_quantized(node.output) and 0 < length < 4096):
-        return None
-    multiplier, gaps = Multiplier.of(factor), np.arange(256)
-    matters = gaps <= (31 << 26) >> int(multiplier.exponent)
-    return np.where(matters, multiplier.times(-gaps * matters), _NEGLIGIBLE)
-
-
-def _byte_powers(node: Node, exponents: np.ndarray) -> tuple[Value, Value, Value]:
-    """The gaps, their powers as fractions, and each row's sum with 12 bits before the point."""
-    builder, x = node.builder, node.input(0).value
-    axis = axis_in(-1, x.rank)
-    table = fixed_point.exp_of_negatives(exponents) * (exponents != _NEGLIGIBLE)
-    peak = layers.folded(builder, "max", x, [axis])
-    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x])
-    powers = quantizing.looked_up(builder, table.astype(np.int32), below)
-    terms = powers.mapped(lambda a: fixed_point.shift(a, like(a, 12)))
-    return below, powers, layers.folded(builder, "add", terms, [axis])
+    factor = _steepness(node, beta) * 2**26 if is_byte(x) else 0
+    return 1 < factor < 2**28 and is_quantized(node.output) and 0 < math.prod(x.shape[-1:]) < 4096
 
 
 def _has_scale(node: Node, scale: float, zero: int) -> bool:
@@ -201,47 +172,12 @@ def _has_scale(node: Node, scale: float, zero: int) -> bool:
     return abs(float(scale_of(node.output)) / scale - 1) < 1e-3 and zero_of(node.output) == zero
 
 
-def _short_softmax(node: Node) -> Value:
-    """Powers come from one table, over -10 to 0, and the reciprocal of their sum from another."""
-    builder, x, unit = node.builder, node.input(0), 1 / 65535
-    axis = axis_in(-1, x.value.rank)
-    multiplier = Multiplier.of(float(scale_of(x)) * node.options.beta / (10 * unit))
-    places = (multiplier.times(-np.arange(1 << 16)) + 32767).clip(-32768, 32767)
-    table = curves.sampled(np.exp, 10 * unit, 32767, 2 * unit)[places]
-    peak = layers.folded(builder, "max", x.value, [axis])
-    below = builder.elementwise("gap", partial(prim, "sub"), [peak, x.value])
-    powers = quantizing.looked_up(builder, table, below).cast(ir.INT32)
-    total = layers.folded(builder, "add", powers, [axis])
-    spare = builder.elementwise("headroom", fixed_point.leading_zeros, [total])
-
-    def place(total: Datum, spare: Datum) -> Datum:
-        whole = ((total << spare - 1 >> 13) + 1 >> 1) - (3 << 15)
-        return Datum(saturated(whole.expr, INT16)).astype(INT16)
-
-    def share(power: Datum, reciprocal: Datum, spare: Datum) -> Datum:
-        return ((power * reciprocal >> 30 - spare) + 1 >> 1).clip(0, 32767).astype(INT16)
-
-    reciprocals = curves.sampled(lambda x: 1 / (1 + x), unit, -32768, 2 * unit)
-    scaled = builder.elementwise("normalise", formula(place), [total, spare])
-    inverse = quantizing.looked_up(builder, reciprocals, scaled).cast(ir.INT32)
-    return builder.elementwise("softmax", formula(share), [powers, inverse, spare])
-
-
 def _log_softmax(node: Node) -> Value:
-    builder, output, exponents = node.builder, node.output, _exponents(node, 1)
+    x, output = node.input(0).value, node.output
     is_usual = is_byte(output) and _has_scale(node, 1 / 16, int(output.dtype.limits[1]))
-    if exponents is None or not is_usual:
+    if not (is_usual and _is_on_bytes(node, 1)):
         return quantized.through_floats(_float_log_softmax)(node)
-
-    def code(exponent: Expr, log: Expr) -> Expr:
-        steps = fixed_point.shift(prim("sub", exponent, log), like(log, 22))
-        return quantized.narrowed(output, *output.dtype.limits, steps)
-
-    below, _, total = _byte_powers(node, exponents)
-    log = builder.elementwise("log", formula(fixed_point.logarithm), [total])
-    least = np.maximum(exponents, -17 << 26)  # which gives the lowest code, and can't overflow
-    own = quantizing.looked_up(builder, least.astype(np.int32), below)
-    return builder.elementwise("log_softmax", code, [own, log])
+    return integer_layers.byte_log_softmax(node.builder, x, _steepness(node, 1), output.dtype)
 
 
 def _float_log_softmax(node: Node) -> Value:
@@ -253,19 +189,9 @@ def _l2_normalization(node: Node) -> Value:
     is_integer = is_byte(x) and is_byte(output) and math.prod(x.shape[-1:]) < 1 << 15
     if not (is_integer and _has_scale(node, 1 / 128, 128 + output.dtype.limits[0])):
         return quantized.through_floats(_float_l2_normalization)(node)
-    codes, axis = quantized.centred(x), axis_in(-1, x.value.rank)
-    squares = layers.folded(builder, "add", codes.mapped(lambda a: prim("mul", a, a)), [axis])
-
-    def rule(a: Expr, fraction: Expr, right: Expr) -> Expr:
-        # For int8 LiteRT nets the two shifts, which rounds otherwise.
-        both = prim("min", right, like(a, 7 * (x.dtype.kind == "int")))
-        left, right = prim("sub", like(a, 7), both), prim("sub", right, both)
-        scaled = fixed_point.scaled(a, fraction, left, right)
-        return quantized.narrowed(output, *output.dtype.limits, scaled)
-
-    return builder.elementwise(
-        "normalize", rule, [codes, *quantizing.inverse_roots(builder, squares)]
-    )
+    axis_in(-1, x.value.rank)
+    codes, is_signed = quantized.centred(x), x.dtype.kind == "int"
+    return integer_layers.l2_normalised(builder, codes, output.dtype, is_signed=is_signed)
 
 
 def _float_l2_normalization(node: Node) -> Value:
@@ -273,7 +199,7 @@ def _float_l2_normalization(node: Node) -> Value:
         return prim("div", a, prim("max", prim("sqrt", squares), like(a, 1e-6)))
 
     x, axis = _floats(node)
-    squares = layers.folded(node.builder, "add", x.mapped(lambda a: prim("mul", a, a)), [axis])
+    squares = layers.folded(node.builder, "add", x.mapped(layers.square), [axis])
     return node.builder.elementwise("normalize", rule, [x, squares])
 
 
@@ -286,7 +212,7 @@ def _local_response(node: Node) -> Value:
     require(options.radius >= 0 and node.input(0).shape[axis], "its window is empty")
     radius = min(options.radius, node.input(0).shape[axis])
     window = layers.SlidingWindow(2 * radius + 1, before=radius, after=radius)
-    squares = layers.pool(node.builder, x.mapped(lambda a: prim("mul", a, a)), "add", [window])
+    squares = layers.pool(node.builder, x.mapped(layers.square), "add", [window])
     return node.builder.elementwise("normalize", rule, [x, squares])
 
 

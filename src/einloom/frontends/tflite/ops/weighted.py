@@ -1,7 +1,7 @@
 """Operators that sum products with weights: convolutions and matrix products."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -188,14 +188,10 @@ def _fully_connected(node: Node) -> Value:
     require(not node.options.weights_format, "shuffled weights are not supported")
     batch = x.shape[:-1] if node.options.keep_dims else (rows,)
     flat = replace(x, value=arranging.reshaped(builder, x.value, as_shape((*batch, depth))))
-    sizes = dict[Hashable, Expr](enumerate(as_shape((*batch, outputs, depth))))
-    *outer, column, term = sizes
-
-    def sums(x: Value, weights: Value, _: Expr) -> Value:
-        operands = [(x.cast(weights.dtype), [*outer, term]), (weights, [column, term])]
-        return builder.contract("dense", operands, [*outer, column], sizes, sparse=False)
-
-    return _layer(node, flat, weights, node.optional(2), sums)
+    as_shape((*batch, outputs, depth))
+    return _layer(
+        node, flat, weights, node.optional(2), lambda a, b, _: layers.dense(builder, a, b)
+    )
 
 
 def _matrices(node: Node, x: Value, is_adjoint: bool) -> Value:
@@ -208,11 +204,7 @@ def _batch_matmul(node: Node) -> Value:
     def sums(left: Value, right: Value) -> Value:
         fits = left.shape[-1] is right.shape[-2] is not ZERO
         require(fits, f"shapes {a.shape} and {b.shape} don't multiply")
-        batch = builder.common_shape("its batches", [left.shape[:-2], right.shape[:-2]])
-        sizes = dict[Hashable, Expr](enumerate((*batch, *left.shape[-2:], right.shape[-1])))
-        *outer, row, term, column = sizes
-        operands = [(left.cast(right.dtype), [*outer, row, term]), (right, [*outer, term, column])]
-        return builder.contract("matmul", operands, [*outer, row, column], sizes, sparse=False)
+        return layers.matmul(builder, left, right)
 
     builder, options, a, b = node.builder, node.options, node.input(0), node.input(1)
     a = NodeOperand(_matrices(node, a.value, options.adjoint_x), a.quantization)

@@ -1,4 +1,4 @@
-"""Windows that slide over an image, and the operators that pool them."""
+"""Windows that slide over an image, and the operators that pool or resample one."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from einloom.frontends.tflite import quantized
 from einloom.frontends.tflite.node import Build, Node, as_shape, require, same_type, sizes_of
 from einloom.frontends.tflite.quantized import is_quantized
 from einloom.ir import Expr, prim
-from einloom.ops import layers
+from einloom.ops import layers, resizing
 from einloom.ops.formulas.activations import clip
 from einloom.ops.formulas.ufuncs import like
 from einloom.ops.values import Indices, Value
@@ -79,11 +79,33 @@ def _l2_pool(node: Node) -> Value:
         return _activated(node, prim("sqrt", prim("div", total, count)))
 
     require(node.input(0).dtype is ir.FLOAT32, "its input must be float32")
-    squares = node.input(0).value.mapped(lambda x: prim("mul", x, x))
+    squares = node.input(0).value.mapped(layers.square)
     return node.builder.elementwise("root", root, _pooled(node, squares, "add"))
 
 
+def _resized_axes(node: Node) -> list[resizing.ResizedAxis]:
+    (batch, *space, depth), sizes = node.input(0, rank=4).shape, node.integers(1, 2)
+    require(min(*space, *sizes) > 0, f"it can't resize {space} to {sizes}")
+    as_shape((batch, *sizes, depth))
+    how = node.options.align_corners, node.options.half_pixel_centers
+    return [resizing.ResizedAxis(old, new, *how) for old, new in zip(space, sizes, strict=True)]
+
+
+def _nearest(node: Node) -> Value:
+    picked = resizing.nearest(node.input(0).value, *_resized_axes(node))
+    return node.builder.store(picked, None, "resize")
+
+
+def _bilinear(node: Node) -> Value:
+    x, axes, options = node.input(0), _resized_axes(node), node.options
+    require(x.dtype is ir.FLOAT32 or is_quantized(x), f"it can't interpolate {x.dtype}")
+    require(not (options.align_corners and options.half_pixel_centers), "it aligns in two ways")
+    return node.builder.store(resizing.bilinear(x.value, *axes), None, "resize")
+
+
 OPERATORS: dict[str, Build] = {
+    "RESIZE_NEAREST_NEIGHBOR": _nearest,
+    "RESIZE_BILINEAR": _bilinear,
     "MAX_POOL_2D": _max_pool,
     "AVERAGE_POOL_2D": _average_pool,
     "L2_POOL_2D": quantized.through_floats(_l2_pool),

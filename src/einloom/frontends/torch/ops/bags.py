@@ -5,9 +5,9 @@ from dataclasses import replace
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.nodes import Unsupported
-from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
 from einloom.ops import bags, gathering
+from einloom.ops.gathering import scattered
 from einloom.ops.values import ONE, ZERO, Indices, Value
 
 _SUM, _MEAN, _MAX = range(3)

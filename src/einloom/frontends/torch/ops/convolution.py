@@ -1,6 +1,6 @@
 """Convolutions, plain and transposed, and their gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,15 +12,17 @@ from einloom.ops import layers
 from einloom.ops.layers import Size, SlidingWindow
 from einloom.ops.values import Value
 
+Sizes = Size | Sequence[Size]
 
-def each_axis(given: Any, count: int) -> list[Any]:
+
+def each_axis(given: Sizes, count: int) -> list[Any]:
     """One number stands for all the axes of space."""
     listed = list(given) if isinstance(given, Sequence) else [given]
     return listed * count if len(listed) == 1 else listed
 
 
 def windows(
-    count: int, sizes: Any, stride: Any, padding: Any, dilation: Any
+    count: int, sizes: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
 ) -> list[SlidingWindow]:
     columns = [each_axis(given, count) for given in (sizes, stride, dilation, padding, padding)]
     return list(map(SlidingWindow, *columns))
@@ -36,9 +38,9 @@ def _convolution(
     padding: Sequence[Size],
     dilation: Sequence[int],
     transposed: bool,
-    output_padding: Any,
+    output_padding: Sizes,
     groups: int,
-    *_: Any,
+    *_: object,
 ) -> Value:
     sliding = windows(x.rank - 2, weights.shape[2:], stride, padding, dilation)
     if transposed:
@@ -56,14 +58,14 @@ def _gradients(
     gradient: Value,
     x: Value,
     weights: Value,
-    bias_shape: Any,
+    bias_shape: Sizes | None,
     stride: Sequence[int],
     padding: Sequence[Size],
     dilation: Sequence[int],
     transposed: bool,
-    output_padding: Any,
+    output_padding: Sizes,
     groups: int,
-    wanted: Any,
+    wanted: Sequence[bool],
 ) -> tuple[Value, Value, Value]:
     gradient, x, weights = map(widened, (gradient, x, weights))
     sliding = windows(x.rank - 2, weights.shape[2:], stride, padding, dilation)
@@ -92,7 +94,7 @@ def _correlation(
     )
     space, taps = "zyx"[-len(sliding) :], "rst"[-len(sliding) :]
     operands = [(by_group(result), f"ngo{space}"), (by_group(pixels), f"ngc{space}{taps}")]
-    sizes: dict[Any, ir.Expr] = {
+    sizes: dict[Hashable, ir.Expr] = {
         a: n for x, own in operands for a, n in zip(own, x.shape, strict=True)
     }
     return graph.contract("correlation", operands, f"goc{taps}", sizes, sparse=False)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, Operand, axis_of, typed, widened, with_axis
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.table import implements
 from einloom.ops import gathering
-from einloom.ops.values import ONE, IndexMap, Shape, Value, with_item
+from einloom.ops.gathering import scattered
+from einloom.ops.values import ONE, IndexMap, Indices, Shape, Value, with_item
 
 Key = Sequence[Value | None]
 
@@ -53,13 +53,6 @@ def _picked(graph: Graph, x: Value, key: Key) -> tuple[Shape, IndexMap]:
 @implements("index _unsafe_index")
 def _index(graph: Graph, x: Value, key: Key) -> Value:
     return graph.store(x.view(*_picked(graph, x, key)), None, "index")
-
-
-def scattered(graph: Graph, x: Value, target: IndexMap, part: Value, combiner: str | None) -> Value:
-    if combiner is None:
-        return graph.overwrite(x, target, part.cast(x.dtype), graph.name)
-    x = widened(x)
-    return graph.overwrite(x, target, part.cast(x.dtype), graph.name, ir.reducer(combiner, x.dtype))
 
 
 def _numbered(graph: Graph, mask: Value, count: ir.Expr) -> Value:
@@ -112,13 +105,8 @@ def _put_where(
 def _reduced(
     graph: Graph, x: Value, target: IndexMap, part: Value, reduce: str | None, include_self: bool
 ) -> Value:
-    if reduce is None:
-        return scattered(graph, x, target, part, None)
-    x = widened(x)
-    if not include_self:
-        identity = ir.reducer(_COMBINERS[reduce], x.dtype).identity[0]
-        x = scattered(graph, x, target, Value.filled(identity, part.shape), None)
-    total = scattered(graph, x, target, part, _COMBINERS[reduce])
+    combiner = reduce and _COMBINERS[reduce]
+    total = scattered(graph, x, target, part, combiner, include_self=include_self)
     if reduce != "mean":
         return total
     before = Value.filled(ir.as_index(int(include_self)), x.shape)
@@ -161,7 +149,7 @@ def _index_reduce(
     x, axis = with_axis(x), axis_of(dim, x.rank)
     places = gathering.positions(graph, with_axis(index), x.shape, axis, wrap=False)
 
-    def target(point: Any) -> Any:
+    def target(point: Indices) -> Indices:
         return with_item(point, axis, places.at((point[axis],)))
 
     return _reduced(graph, x, target, with_axis(source), reduce, include_self)

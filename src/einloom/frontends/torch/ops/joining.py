@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from einloom import ir
 from einloom.frontends.torch.graph import Graph, Number, scalar
-from einloom.frontends.torch.ops.indexing import scattered
 from einloom.frontends.torch.table import implements
 from einloom.ops import arranging, layers
+from einloom.ops.gathering import scattered
 from einloom.ops.layers import Size
 from einloom.ops.values import ONE, ZERO, IndexMap, Shape, Value, with_item
 
@@ -75,7 +74,9 @@ def _border_pad(mode: str, graph: Graph, x: Value, widths: Sequence[Size]) -> Va
     return graph.store(x.view(graph.shape, _from_border(mode, x.shape, widths)), None, "pad")
 
 
-def _border_gradient(mode: str, graph: Graph, gradient: Value, x: Value, widths: Any) -> Value:
+def _border_gradient(
+    mode: str, graph: Graph, gradient: Value, x: Value, widths: Sequence[Size]
+) -> Value:
     zeros = Value.zeros(x.dtype, x.shape)
     return scattered(graph, zeros, _from_border(mode, x.shape, widths), gradient, "add")
 

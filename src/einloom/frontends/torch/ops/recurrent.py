@@ -11,14 +11,11 @@ import torch
 from torch import Tensor, fx
 from torch._decomp import decompositions
 
-from einloom import ir
 from einloom.frontends.torch.graph import Graph, widened
 from einloom.frontends.torch.nodes import Unsupported
 from einloom.frontends.torch.ops.products import linear
 from einloom.frontends.torch.table import implements
-from einloom.ir import Expr, prim
-from einloom.ops import arranging, control
-from einloom.ops.formulas.special import expit
+from einloom.ops import recurrent
 from einloom.ops.values import ONE, Value
 
 _STEPS = {
@@ -82,19 +79,11 @@ def _rnn(
 ) -> list[Value]:
     def advance(driven: Value, fed_back: Value, hidden: Value) -> list[Value]:
         if kind == "gru":
-            gates = *_gates(driven, hidden, 3), *_gates(fed_back, hidden, 3)
-            return [graph.map(_gated_update, hidden, *gates)]
+            return [recurrent.gru_step(graph, driven, fed_back, hidden)]
         total = graph.apply("add", fed_back, driven)
         return [graph.apply("tanh", total) if kind == "rnn_tanh" else graph.apply("max", total, 0)]
 
     return _recurrence(graph, x, weights, [hidden], reverse, advance)
-
-
-def _gated_update(hidden: Expr, *gates: Expr) -> Expr:
-    """The gates are the input's three, and then the hidden state's."""
-    reset, keep = (expit(prim("add", gates[n], gates[n + 3])) for n in range(2))
-    new = prim("tanh", prim("add", gates[2], prim("mul", gates[5], reset)))
-    return prim("add", prim("mul", prim("sub", hidden, new), keep), new)
 
 
 @implements("mkldnn_rnn_layer")
@@ -102,22 +91,12 @@ def _lstm(graph: Graph, x: Value, *args: Any) -> tuple[Value | None, ...]:
     if args[-1] or graph.uses(3):
         raise Unsupported("in training")
 
-    def advance(driven: Value, fed_back: Value, hidden: Value, cell: Value) -> list[Value]:
-        *inner, show = _gates(graph.apply("add", fed_back, driven), hidden, 4)
-        cell = graph.map(_next_cell, cell, *inner)
-        return [graph.map(lambda a, b: prim("mul", expit(a), prim("tanh", b)), show, cell), cell]
+    def advance(driven: Value, fed_back: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+        return unit.step(driven, fed_back, cell)
 
+    unit = recurrent.LstmCell(graph, dict.fromkeys(range(4), recurrent.Gate()))
     starts, reverse, has_biases = args[4:6], args[6], args[11]
     return *_recurrence(graph, x, args[: 4 if has_biases else 2], starts, reverse, advance), None
-
-
-def _next_cell(cell: Expr, admit: Expr, keep: Expr, new: Expr) -> Expr:
-    return prim("add", prim("mul", expit(keep), cell), prim("mul", expit(admit), prim("tanh", new)))
-
-
-def _gates(joined: Value, hidden: Value, count: int) -> list[Value]:
-    width = hidden.shape[-1]
-    return [arranging.strided(joined, 2, width * n, 1, width) for n in range(count)]
 
 
 def _recurrence(
@@ -126,7 +105,7 @@ def _recurrence(
     weights: Sequence[Value],
     starts: Sequence[Value],
     reverse: bool,
-    advance: Callable[..., list[Value]],
+    advance: Callable[..., Sequence[Value]],
 ) -> list[Value]:
     """Each step's hidden state, and then the last states. `x` is (steps, batch, features).
 
@@ -135,17 +114,10 @@ def _recurrence(
     """
     input_weight, own_weight, input_bias, own_bias = (*weights, None, None)[:4]
     assert input_weight and own_weight
-    (steps, batch, _), width = x.shape, starts[0].shape[-1]
+
+    def step(driven: Value, *states: Value) -> Sequence[Value]:
+        return advance(driven, linear(graph, states[0], own_weight, own_bias), *states)
+
     driven = linear(graph, x, input_weight, input_bias)
-    trip = ir.Var("trip", low=0)
-    step = steps - 1 - trip if reverse else trip
-
-    def one_step(carried: Sequence[Value]) -> list[Value]:
-        outputs, *states = carried
-        fed_back = linear(graph, states[0], own_weight, own_bias)
-        states = advance(arranging.strided(driven, 0, step, 1, ONE), fed_back, *states)
-        return [graph.overwrite(outputs, lambda at: (step, *at[1:]), states[0]), *states]
-
-    states = [graph.reshape(widened(each), (ONE, batch, width)) for each in starts]
-    outputs = Value.filled(ir.const(0, states[0].dtype), (steps, batch, width))
-    return control.repeat(graph, trip, ir.Range.below(steps), [outputs, *states], one_step)
+    states = [graph.reshape(widened(s), (ONE, x.shape[1], starts[0].shape[-1])) for s in starts]
+    return recurrent.through_time(graph, driven, states, step, reverse=reverse)

@@ -1,11 +1,8 @@
 """Sums, extremes and statistics along axes, and running totals."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from einloom import ir
 from einloom.frontends.torch.graph import (
@@ -19,15 +16,19 @@ from einloom.frontends.torch.graph import (
     with_axis,
 )
 from einloom.frontends.torch.table import implements
-from einloom.ops import layers
-from einloom.ops.formulas.ufuncs import FORMULAS
-from einloom.ops.values import ZERO, Indices, Value
+from einloom.ops import layers, scans
+from einloom.ops.values import Value
 
 Dims = int | Sequence[int] | None
 
 
 def _fold(
-    combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: Any = False, dtype: Any = None
+    combiner: str,
+    graph: Graph,
+    x: Value,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: object = None,
 ) -> Value:
     x = widened(x.cast(graph.dtype))
     return graph.reduce(graph.name, ir.reducer(combiner, x.dtype), x, axes_of(dim, x.rank))
@@ -40,7 +41,7 @@ implements("amin min.default")(partial(_fold, "min"))
 
 
 def _logical(
-    combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: Any = False
+    combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: bool = False
 ) -> Value:
     """Here alone, an empty list of axes means none."""
     axes = [] if dim == [] else axes_of(dim, x.rank)
@@ -53,12 +54,12 @@ implements("all")(partial(_logical, "and"))
 
 @implements("mean")
 def _mean(
-    graph: Graph, x: Value, dim: Dims = None, keepdim: Any = False, dtype: Any = None
+    graph: Graph, x: Value, dim: Dims = None, keepdim: bool = False, dtype: object = None
 ) -> Value:
     return layers.mean(graph, x.cast(graph.dtype.working), axes_of(dim, x.rank))
 
 
-def _place(combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: Any = False) -> Value:
+def _place(combiner: str, graph: Graph, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
     return graph.locate(f"arg{combiner}", widened(x), axes_of(dim, x.rank))
 
 
@@ -73,7 +74,11 @@ for _extreme in ("max", "min"):
 
 @implements("var_mean.correction")
 def _var_mean(
-    graph: Graph, x: Value, dim: Dims = None, correction: Number | None = None, keepdim: Any = False
+    graph: Graph,
+    x: Value,
+    dim: Dims = None,
+    correction: Number | None = None,
+    keepdim: bool = False,
 ) -> tuple[Value, Value]:
     x, axes = in_double(x), axes_of(dim, x.rank)
     mean = layers.mean(graph, x, axes)
@@ -93,7 +98,7 @@ implements("var.correction")(lambda *args, **kwargs: _var_mean(*args, **kwargs)[
 implements("std.correction")(lambda *args, **kwargs: _std_mean(*args, **kwargs)[0])
 
 
-def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: Any = None) -> Value:
+def _running(combiner: str, graph: Graph, x: Value, dim: int, dtype: object = None) -> Value:
     x = with_axis(widened(x.cast(graph.dtype)))
     if combiner in ("add", "mul"):
         x = in_double(x) if graph.dtype.name in ("float32", "complex64") else x
@@ -105,20 +110,8 @@ implements("cumprod")(partial(_running, "mul"))
 
 
 def _running_with_place(combiner: str, graph: Graph, x: Value, dim: int) -> tuple[Value, Value]:
-    """Of equal extremes, the latest counts."""
-    best, items, axis = (
-        _running(combiner, graph, x, dim),
-        with_axis(widened(x)),
-        axis_of(dim, x.rank),
-    )
-
-    def own_place(point: Indices) -> ir.Expr:
-        item = items.at(point)
-        is_best = ir.any_of([ir.prim("eq", item, best.at(point)), ir.prim("ne", item, item)])
-        return ir.select(is_best, point[axis], ZERO)
-
-    places = Value(ir.INDEX, items.shape, own_place)
-    return best, graph.scan("places", ir.reducer("max", ir.INDEX), places, axis)
+    best = _running(combiner, graph, x, dim)
+    return best, scans.running_places(graph, with_axis(widened(x)), best, axis_of(dim, x.rank))
 
 
 implements("cummax")(partial(_running_with_place, "max"))
@@ -127,8 +120,4 @@ implements("cummin")(partial(_running_with_place, "min"))
 
 @implements("logcumsumexp _logcumsumexp")
 def _logcumsumexp(graph: Graph, x: Value, dim: int) -> Value:
-    x, axis = with_axis(widened(x)), axis_of(dim, x.rank)
-    largest = ir.reducer("max", x.dtype)
-    combine = FORMULAS[np.logaddexp](*largest.accumulators, *largest.items)
-    reducer = replace(largest, name="logaddexp", combine=(combine,), rounds=True)
-    return graph.scan(graph.name, reducer, x, axis)
+    return scans.running_log_sums(graph, with_axis(widened(x)), axis_of(dim, x.rank))

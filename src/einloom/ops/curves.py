@@ -1,11 +1,16 @@
-"""LiteRT's curves on int16, which join a few hundred samples by lines, as tables of every input."""
+"""LiteRT's curves, as tables of every input. On int16, lines join a few hundred samples."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from einloom.ops.fixed_point import every_short, round_away
+from einloom import ir
+from einloom.ir import prim
+from einloom.ir.constant_folding import evaluate
+from einloom.ops import fixed_point
+from einloom.ops.fixed_point import Multiplier, every_short, round_away
+from einloom.ops.formulas.ufuncs import like
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -54,3 +59,34 @@ def _upper_logistic(scale: float, bits: int, top: int) -> tuple[np.ndarray, np.n
     place, rest = np.divmod(abs(x), 1 << bits)
     at = np.minimum(place, 254)
     return x, np.where(place > at, top, (samples[at] << bits) + rest * np.diff(samples)[at])
+
+
+def hard_swish(x: np.ndarray, scale: np.float32, output_scale: np.float32) -> np.ndarray:
+    """Of bytes less their zero point. LiteRT computes it in 16-bit fractions."""
+
+    def short(factor: np.float32) -> tuple[int, int]:
+        fraction, exponent = Multiplier.of(factor)
+        return min((int(fraction) + (1 << 15)) >> 16, 0x7FFF), int(exponent)
+
+    fine, x = scale / np.float32(128), x << 7
+    fraction, exponent = short(fine / output_scale)
+    if exponent > 0:
+        raise ir.ParseError("the scales of its input and its output are too far apart")
+    gate_fraction, gate_exponent = short(fine / np.float32(3 / 32768))
+    gate = (x << max(gate_exponent - 1, 0)).clip(-32768, 32767)
+    gate = fixed_point.multiply_arrays(gate, gate_fraction, 15) << (gate_exponent > 0)
+    gate = fixed_point.shift_array(gate.clip(-32768, 32767), max(-gate_exponent, 0))
+    product = ((gate + (1 << 15)) >> 1) * fixed_point.multiply_arrays(x, fraction, 15)
+    return fixed_point.shift_array(np.sign(product) * (np.abs(product) >> 15), -exponent)
+
+
+def inverse_root(x: np.ndarray, scale: np.float32, output_scale: np.float32) -> np.ndarray:
+    """By way of each code's inverse root, with 20 bits after the point."""
+    code = ir.Var("code", ir.INT32)
+    fraction, right = fixed_point.inverse_root(code)
+    root = fixed_point.scaled(
+        like(code, 1), fraction, prim("sub", like(code, 20), right), like(code, 0)
+    )
+    roots = np.array([evaluate(root, {code: max(number, 1)}) for number in x.tolist()])
+    factor = Multiplier.of(1 / (np.sqrt(scale) * output_scale))
+    return np.where(x > 0, factor._replace(exponent=factor.exponent - 20).times(roots), 255)
