@@ -101,3 +101,22 @@ def test_the_gradient_of_a_stencil_is_one_pass():
     gradient = el.grad(f)
     np.testing.assert_array_equal(gradient(u, g), want)
     assert not any(nest.op.reducer for nest, _ in plan(gradient.trace(u, g)["main"]).steps)
+
+
+@pytest.mark.parametrize(("gap", "sums"), [(0, 0), (2, 0), (-1, 1), (-3, 2)])
+def test_slices_of_zeros_that_do_not_meet_are_put_side_by_side(gap, sums, monkeypatch):
+    def placed(x, row):
+        zeros = np.zeros((4, 20))
+        zeros[1:, row * (5 + gap) :][:, :5] = x
+        return zeros
+
+    def total(x):
+        return placed(x, 1) + (placed(x * 2, 2) + placed(x[::-1], 0))
+
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+    x, jitted = ints(3, 5, dtype="float64"), el.jit(total)
+    x[0, 0] = -0.0
+    assert jitted(x).tobytes() == total(x).tobytes()
+    (func,) = jitted.trace(x).values()
+    ops = scatters.gather_scatters(Program(func.body.ops, func.results, False)).ops
+    assert sum(op.name == "add" for op in ops) == sums

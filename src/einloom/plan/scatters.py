@@ -1,7 +1,7 @@
 """Turns sums that scatter to affine places into gathers, which fuse, tile and run in parallel.
 
 They are the transposes of slices and of sliding windows: transposed convolutions, and the gradients
-of convolutions, pools and stencils.
+of convolutions, pools and stencils. Slices that don't meet are only put side by side.
 """
 
 from dataclasses import replace
@@ -10,13 +10,14 @@ from einloom import ir
 from einloom.analysis import Bounds
 from einloom.ir.regions import inputs
 from einloom.plan import sizes
-from einloom.plan.boxes import FEW_ELEMENTS, whole, written_box
+from einloom.plan.boxes import FEW_ELEMENTS, Box, whole, written_box
 from einloom.plan.deferral import demands
-from einloom.plan.program import Program, axes_over, is_plain, start_value, variables
+from einloom.plan.program import Program, axes_over, is_map, is_plain, start_value, variables
 
 
 def gather_scatters(program: Program) -> Program:
     """One that is only the direct form behind a guard stays as it is."""
+    program = _side_by_side(program)
     if not any(map(_is_scatter, program.ops)):
         return program
     from einloom.plan import slides
@@ -36,6 +37,61 @@ def gather_scatters(program: Program) -> Program:
                 op, *ops = slides.cropped(op, read, ops)
         done.append(_as_map(op, is_total=parts is not None))
     return program.having(done)
+
+
+def _side_by_side(program: Program) -> Program:
+    """A sum of zeros with a box written in each, as PyTorch gives for the gradient of `unbind`."""
+    pieces = {t: op for t, op in program.producers().items() if _is_piece(op)}
+    if len(pieces) < 2:
+        return program
+    readers = program.readers()
+    boxes = {t: [box] for t, op in pieces.items() if (box := written_box(op, op.outs[0]))}
+    changed: dict[ir.Tensor, ir.Generic] = {}
+    for op in program.ops:
+        match op.values:
+            case [ir.Prim("add", (ir.Load(first) as a, ir.Load(second) as b))]:
+                out = op.outs[0]
+            case _:
+                continue
+        if second not in pieces:
+            first, second = second, first
+        if (
+            second in pieces
+            and all(t in boxes and len(readers[t]) == 1 for t in (first, second))
+            and (is_map(op) and op.where is ir.TRUE and not out.tensor.is_sparse)
+            and (a.indices == b.indices == out.at)
+            and (first.shape == second.shape == out.tensor.shape)
+            and all(_are_apart(box, boxes[second][0]) for box in boxes[first])
+        ):
+            if first in pieces:
+                changed[first] = _plus_zero(pieces[first])
+            into = ir.Output(out.tensor, pieces[second].outs[0].at, first)
+            changed[out.tensor] = replace(_plus_zero(pieces[second]), outs=(into,))
+            boxes[out.tensor] = boxes[first] + boxes[second]
+    ops = (changed.get(op.outs[0].tensor, op) for op in program.ops)
+    return program.having(ops).pruned() if changed else program
+
+
+def _is_piece(op: ir.Generic) -> bool:
+    out = op.outs[0]
+    return (
+        out.init is ir.const(0, out.tensor.dtype)
+        and op.reducer is None
+        and op.where is ir.TRUE
+        and not any(tensor.is_sparse for tensor in (out.tensor, *inputs(op)))
+        and sizes.volume(out.tensor.shape) >= FEW_ELEMENTS
+    )
+
+
+def _are_apart(first: Box, second: Box) -> bool:
+    at_most, spans = Bounds().at_most, zip(first, second, strict=True)
+    return any(at_most(a.stop, b.start) or at_most(b.stop, a.start) for a, b in spans)
+
+
+def _plus_zero(op: ir.Generic) -> ir.Generic:
+    """The sum would have turned -0.0 into 0.0."""
+    (item,) = op.values
+    return replace(op, values=(ir.prim("add", item, ir.const(0, item.dtype)),))
 
 
 def _is_scatter(op: ir.Generic) -> bool:
