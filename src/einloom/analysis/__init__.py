@@ -18,7 +18,7 @@ from einloom.analysis.accesses import (
 )
 from einloom.analysis.bounds import Bounds, at_extreme, atoms, recombine
 from einloom.analysis.conditions import excess, gaps_of
-from einloom.analysis.cost import TASK_WORK, children, estimate, grain, operations, work
+from einloom.analysis.cost import LINE_WORK, TASK_WORK, children, estimate, grain, operations, work
 from einloom.analysis.dependence import (
     Conflict,
     Order,

@@ -10,6 +10,8 @@ _UNKNOWN_EXTENT = 16
 
 # About a cycle for each unit of work. Below this, waking another thread costs more than it saves.
 TASK_WORK = 12_000
+# The least that it takes to store 16 elements, which the caches set.
+LINE_WORK = 4
 
 
 @lru_cache(maxsize=4096)  # the bounds of skewed tiles share most of their parts
@@ -74,6 +76,8 @@ def work(loop: ir.For) -> ir.Expr:
             case ir.For(domain=ir.Range(extent=extent), kind=kind):
                 if inner & extent.variables or ir.tensors_in(extent):
                     extent = ir.as_index(max(round(estimate(extent)), 1))
+                if kind == "vector" and any(isinstance(each, ir.Store) for each in stmt.body):
+                    inside = ir.maximum(inside, LINE_WORK)
                 return inside * (ir.ceildiv(extent, 16) if kind == "vector" else extent)
             case ir.For() | ir.While():
                 return (inside + 8) * _UNKNOWN_EXTENT

@@ -56,6 +56,7 @@ class Nest(LoopNest[CpuTarget]):
         """Whether the nest can be large enough; each call then decides by its own sizes."""
         points = limit_of(self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
+        cycles = cycles if self.reducing else max(cycles, points * analysis.LINE_WORK / 16)
         worth = cycles >= 2 * analysis.TASK_WORK
         return self.threads and self.whether("threads", worth)
 
