@@ -11,6 +11,7 @@ from einloom.plan.contraction import reorder_sums
 from einloom.plan.deferral import defer, demands
 from einloom.plan.emit import emit
 from einloom.plan.extremes import locate_extremes
+from einloom.plan.gather_order import adjoin_gathers
 from einloom.plan.inline import inline
 from einloom.plan.layout import compress_temporaries, pack_gathered
 from einloom.plan.masks import push_masks
@@ -38,6 +39,7 @@ _SPARSITY: tuple[_Rewrite, ...] = (
     fill_zeros,
     push_masks,  # the passes over entries that those two made are masks as well
     pack_gathered,
+    adjoin_gathers,
 )
 
 

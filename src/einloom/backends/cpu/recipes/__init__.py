@@ -14,6 +14,7 @@ from einloom.backends.cpu.recipes import (
     narrow_dots,
     prepacked,
     reduction,
+    shared_rows,
     sparse_rows,
     windows,
 )
@@ -73,7 +74,12 @@ def _schedule_nests(sch: Schedule, nests: list[Nest]) -> Schedule:
     groups = (
         {group.nests[0]: group for group in bands.groups(nests, nests[0].target)} if nests else {}
     )
+    sharing = {run[0]: run for run in shared_rows.groups(nests)}
     while nests:
+        if run := sharing.get(nests[0]):
+            with suppress(ir.ScheduleError):
+                sch, nests = shared_rows.schedule(sch.copy(), run), nests[len(run) :]
+                continue
         if group := groups.get(nests[0]):
             with suppress(ir.ScheduleError):
                 sch = _schedule_group(sch.copy(), group)
