@@ -214,6 +214,7 @@ def axis_loops(axes: Sequence[ir.Axis]) -> list[ir.For]:
 
 
 @lru_cache(maxsize=4096)
+@ir.remembered
 def offset(element: ir.Load) -> ir.Expr:
     """How many elements from its start a dense tensor's element lies."""
     steps = zip(element.indices, element.tensor.steps, strict=True)

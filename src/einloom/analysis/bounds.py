@@ -26,7 +26,7 @@ class Bounds:
         facts: tuple[ir.Expr, ...] = (),
     ) -> None:
         self._ranges = ranges or {}
-        self._nesting = {var: level for level, var in enumerate(self._ranges, 1)}
+        self._nesting: dict[ir.Var, int] = {}  # filled by the first proof, as most places have none
         self._facts = facts  # each is at most 0
         self._highs: dict[ir.Expr, int | None] = {}
         self._simplified: dict[ir.Expr, ir.Expr] = {}
@@ -77,7 +77,7 @@ class Bounds:
     def high(self, value: ir.Expr) -> int | None:
         """A number that the index can't exceed."""
         candidates = [self._high(value)]
-        if isinstance(value, ir.Const):
+        if not self._facts or isinstance(value, ir.Const):
             return candidates[0]
         for fact in self._facts:
             atom, weight = max(index.split_terms(fact)[0], key=self._term_rank, default=(None, 1))
@@ -122,6 +122,8 @@ class Bounds:
         return value.dtype.is_integer and dtype.is_integer and self.intervals().fits(value, dtype)
 
     def _rank(self, atom: ir.Expr) -> tuple[int, int, int]:
+        if not self._nesting:
+            self._nesting = {var: level for level, var in enumerate(self._ranges, 1)}
         if isinstance(atom, ir.Var):
             return self._nesting.get(atom, 0), 1, atom.serial
         nesting = max([self._nesting.get(var, 0) for var in atom.variables], default=0)
@@ -139,7 +141,8 @@ class Bounds:
 
     def _eliminate_innermost(self, value: ir.Expr) -> int | None:
         """Replaces one atom by its bound. Inner ones go first, as their bounds use outer ones."""
-        atom = max(atoms(value), key=self._rank)
+        found = atoms(value)
+        atom = found[0] if len(found) == 1 else max(found, key=self._rank)
         weight = ir.coefficient(value, atom)
         if atom in atoms(weight):
             return None

@@ -8,6 +8,7 @@ from einloom.ir.index import is_index
 _OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}
 
 
+@ir.remembered
 def excess(condition: ir.Expr) -> ir.Expr | None:
     """For a comparison of indices, the index that is at most 0 exactly when it holds."""
     match condition:

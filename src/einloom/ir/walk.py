@@ -33,22 +33,23 @@ from einloom.ir.stmts import (
 )
 
 _T = TypeVar("_T")
+_Node = TypeVar("_Node", bound=Stmt | Expr)
 
 
 def bodies(stmt: Stmt) -> tuple[Body, ...]:
     return tuple([getattr(stmt, name) for name in stmt.BODIES]) if stmt.BODIES else ()
 
 
-def remembered(fact: Callable[[Stmt], _T]) -> Callable[[Stmt], _T]:
-    """Works a fact out once for each statement. A step leaves most of a long function's as they
-    are, so the next step's questions about the whole function cost little."""
+def remembered(fact: Callable[[_Node], _T]) -> Callable[[_Node], _T]:
+    """Works a fact out once for each statement or expression. A step leaves most of a function's as
+    they are, so the next step's questions about the whole function cost little."""
     name = f"_{fact.__module__}.{fact.__name__}"
 
     @wraps(fact)
-    def recall(stmt: Stmt) -> _T:
-        known: dict[str, _T] = stmt.__dict__
+    def recall(node: _Node) -> _T:
+        known: dict[str, _T] = node.__dict__
         if name not in known:
-            known[name] = fact(stmt)
+            known[name] = fact(node)
         return known[name]
 
     return recall
