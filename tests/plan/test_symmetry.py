@@ -33,3 +33,12 @@ def test_any_size_and_infinities():
         x = np.random.default_rng(rows).integers(1, 9, (rows, 64)).astype("f4")
         x[-1, 3] = np.inf
         np.testing.assert_array_equal(gram(x), np.einsum("ik,jk", x, x))
+
+
+def test_a_tall_matrix_is_summed_in_chunks():
+    gram = el.jit(lambda x: x.T @ x, strict=True)
+    for rows in (5003, 4100, 7, 0):
+        x = np.random.default_rng(rows).integers(1, 9, (rows, 130)).astype("f8")
+        x[-1:, 3] = np.inf
+        np.testing.assert_array_equal(gram(x), np.einsum("ki,kj", x, x))
+        assert rows != 5003 or "chunk" in str(gram.explain(x))

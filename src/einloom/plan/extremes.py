@@ -1,4 +1,4 @@
-"""An argmax or argmin of stored numbers, as the extreme and then the first place that has it.
+"""An argmax or argmin of cheap numbers, as the extreme and then the first place that has it.
 
 Two plain reductions run faster than one that carries an index and settles ties at every step.
 An array too large to read twice is first narrowed down to the best of its chunks.
@@ -14,6 +14,7 @@ from einloom.plan.program import Program, variables
 _SHORTEST = 64
 # The elements of a chunk, and the fewest chunks that are worth choosing among.
 _CHUNK, _FEWEST_CHUNKS = 4096, 8
+_EXACT, _MOST_OPERATIONS = ("add", "sub", "mul", "neg", "abs", "rounded"), 3  # in depth
 
 
 def locate_extremes(program: Program) -> Program:
@@ -27,13 +28,20 @@ def _is_long_search(op: ir.Generic) -> bool:
     element = op.values[0]
     terms = ir.product(axis.extent for axis in op.axes if axis.kind == "reduce")
     return (
-        isinstance(element, ir.Load)
-        and not (element.tensor.is_sparse or any(out.tensor.is_sparse for out in op.outs))
+        _is_light(element)
+        and not any(t.is_sparse for t in (*ir.tensors_in(element), *[o.tensor for o in op.outs]))
         and not any(out.init is not None or ir.tensors_in(*out.at) for out in op.outs)
         and element.dtype.kind != "complex"
         and analysis.estimate(terms) >= _SHORTEST
         and analysis.Bounds().over(op.axes).at_most(1, terms)
     )
+
+
+def _is_light(element: ir.Expr, room: int = _MOST_OPERATIONS) -> bool:
+    """Whether it costs little to compute twice, and is sure to come out the same."""
+    if isinstance(element, ir.Prim) and element.op in _EXACT:
+        return room > 0 and all(_is_light(arg, room - 1) for arg in element.args)
+    return isinstance(element, ir.Load | ir.Const | ir.Var)
 
 
 def _extreme(op: ir.Generic) -> ir.Reducer:

@@ -18,14 +18,16 @@ _BLOCKS = (16, 24, 32, 48)  # whole numbers of register tiles
 _NARROWEST = 128  # the bytes across a block
 _MOST_WORK = 0.8  # of the whole product's
 _SHALLOWEST = 64  # terms for each result, below which mirroring costs more than it saves
+# A chunk's terms far outnumber its results, so that the partial results take little memory.
+_CHUNK_PER_ROW, _SHORTEST_CHUNK, _FEWEST_CHUNKS = 4, 1024, 4
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "xor", "eq", "ne"])
 
 
 def halve_symmetric(program: Program) -> Program:
-    return program.having(step for op in program.ops for step in _halved(op))
+    return program.having(step for op in program.ops for step in _halved(op, program.strict_fp))
 
 
-def _halved(op: ir.Generic) -> tuple[ir.Generic, ...]:
+def _halved(op: ir.Generic, strict_fp: bool) -> tuple[ir.Generic, ...]:
     if op.reducer is None or op.where is not ir.TRUE or len(op.outs) != 1:
         return (op,)
     if op.reducer.ordered or op.outs[0].init is not None:
@@ -37,7 +39,7 @@ def _halved(op: ir.Generic) -> tuple[ir.Generic, ...]:
         pair = row.extent is column.extent and _operands(value, row, column)
         if pair and _is_storable(op, column, pair[0]):
             block = _best_block(sizes.length(row.extent), pair[0].dtype)
-            return _in_blocks(op, row, column, *pair, block) if block else (op,)
+            return _in_blocks(op, row, column, *pair, block, strict_fp) if block else (op,)
     return (op,)
 
 
@@ -87,7 +89,13 @@ def _is_storable(op: ir.Generic, column: ir.Axis, operand: ir.Expr) -> bool:
 
 
 def _in_blocks(
-    op: ir.Generic, row: ir.Axis, column: ir.Axis, left: ir.Expr, right: ir.Expr, block: int
+    op: ir.Generic,
+    row: ir.Axis,
+    column: ir.Axis,
+    left: ir.Expr,
+    right: ir.Expr,
+    block: int,
+    strict_fp: bool,
 ) -> tuple[ir.Generic, ...]:
     terms, count = axes_of(op, "reduce"), ir.ceildiv(row.extent, block)
     batch = tuple(axis for axis in axes_of(op, "spatial") if axis not in (row, column))
@@ -106,19 +114,28 @@ def _in_blocks(
         element, zero = ir.substitute(operand, {axis.var: place}), ir.const(0, operand.dtype)
         return ir.if_then_else(ir.less(place, axis.extent), element, zero)
 
+    is_along = isinstance(left, ir.Load) and ir.constant(ir.coefficient(offset(left), k[-1])) == 1
+    is_dot = op.values[0] in (ir.prim("mul", left, right), ir.prim("mul", right, left))
+    chunks, own, other = tuple[ir.Axis, ...](), left, right
+    if is_dot and not (is_along or strict_fp) and (cut := _in_chunks(op, row)):
+        chunks, terms, place = cut
+        (whole,) = axes_of(op, "reduce")
+        own, other = (in_block(each, whole, place) for each in (left, right))
+
     # Each row is read for many blocks, so it should lie along its terms. Columns are packed once.
-    first, copies = (q.var + ahead.var) % count * block, []
-    if isinstance(left, ir.Load) and ir.constant(ir.coefficient(offset(left), k[-1])) == 1:
-        rows = ir.substitute(left, {row.var: ir.minimum(first + i.var, row.extent - 1)})
-    else:
-        padded = ir.Axis(row.var, count * block)
-        copies.append(mapped("rows", (*batch, padded, *terms), in_block(left, row, row.var)))
-        rows = copies[0].outs[0].tensor[(*b, first + i.var, *k)]
-    operands = {left: rows, right: in_block(right, column, q.var * block + j.var)}
-    value = ir.substitute(op.values[0], operands)
-    half = mapped("half", (*batch, q, ahead, i, j), value)
-    halves = half.outs[0].tensor
-    half = replace(half, axes=(*half.axes, *terms), reducer=op.reducer)
+    first, copies, lead = (q.var + ahead.var) % count * block, [], (*batch, *chunks)
+    if not is_along:
+        copies.append(mapped("rows", (*lead, row, *terms), own))
+        own = copies[0].outs[0].tensor[copies[0].outs[0].at]
+    rows = ir.substitute(own, {row.var: ir.minimum(first + i.var, row.extent - 1)})
+    operands = {left: rows, right: in_block(other, column, q.var * block + j.var)}
+    half = mapped("half", (*lead, q, ahead, i, j), ir.substitute(op.values[0], operands))
+    sums = [replace(half, axes=(*half.axes, *terms), reducer=op.reducer)]
+    for chunk in chunks:
+        total = mapped("total", (*batch, q, ahead, i, j), half.outs[0].tensor[half.outs[0].at])
+        axes = (*total.axes, replace(chunk, kind="reduce"))
+        sums.append(replace(total, axes=axes, reducer=op.reducer))
+    halves = sums[-1].outs[0].tensor
 
     distance = (p.var - q.var) % count
     mirrored = ir.if_then_else(
@@ -128,6 +145,23 @@ def _in_blocks(
     )
     mirroring = mapped("mirrored", (*batch, p, i, q, j), mirrored)
     at = (*b, row.var // block, row.var % block, column.var // block, column.var % block)
-    whole = mirroring.outs[0].tensor[at]
-    cropping = replace(op, axes=axes_of(op, "spatial"), values=(whole,), reducer=None)
-    return *copies, half, mirroring, cropping
+    element = mirroring.outs[0].tensor[at]
+    cropping = replace(op, axes=axes_of(op, "spatial"), values=(element,), reducer=None)
+    return *copies, *sums, mirroring, cropping
+
+
+def _in_chunks(
+    op: ir.Generic, row: ir.Axis
+) -> tuple[tuple[ir.Axis], tuple[ir.Axis], ir.Expr] | None:
+    """The chunks of a very long sum, the terms of each, and their places, which overrun a little.
+
+    The copy of one chunk then stays in the cache, and is never made whole.
+    """
+    term, *others = axes_of(op, "reduce")
+    length = max(int(_CHUNK_PER_ROW * sizes.length(row.extent)), _SHORTEST_CHUNK)
+    is_sum = op.reducer is not None and op.reducer.name == "add"
+    if others or not is_sum or sizes.length(term.extent) < _FEWEST_CHUNKS * length:
+        return None
+    chunk = ir.Axis(ir.Var("chunk"), ir.ceildiv(term.extent, length))
+    within = replace(term, extent=ir.ceildiv(term.extent, ir.maximum(chunk.extent, 1)))
+    return (chunk,), (within,), chunk.var * within.extent + term.var

@@ -97,6 +97,8 @@ class Group:
             if not products and self.height * target.l2 / 2 / budget < _FEWEST_COLUMNS:
                 return False
             self.height = _FEWEST_COLUMNS
+        # Whole products of a batch share no packing, so a band may be just one.
+        products = [nest for nest in products if not self._takes_whole(nest)]
         if products:
             heavy = any(contraction.packed_bytes(nest) > target.l2 / 2 for nest in products)
             self.height = max(self.height, _FEWEST_PRODUCT_ROWS * (5 if heavy else 1))
@@ -107,6 +109,10 @@ class Group:
         if fused := self.nests[0].whether("bands", enough):
             self.height = self.nests[0].about("band_rows", self.height)
         return fused
+
+    def _takes_whole(self, product: Nest) -> bool:
+        roles = contraction.roles_in(product)
+        return roles is not None and self.rows[product][self.depth - 1] in roles.batch
 
     def _cuts_rows_short(self) -> bool:
         """Whether the bands run across the direction in which some matrix is contiguous."""

@@ -295,7 +295,7 @@ class _Contraction(Tiling):
         nest, sch, target = self.nest, self.sch, self.target
         batch = self.in_order()
         row_tiles, column_tiles, rows, vectors, lanes = self.split_into_registers()
-        reused = self.m > self.extent(rows) * (1 if self._streams_wide() else 2)
+        reused = self.m > self.extent(rows) * (3 if self._streams_wide() else 2)
         copies = operands.narrow_needs_packing(nest, self.roles.depth[-1].handle, lanes)
         block = nest.about("depth", self._block_depth(reused, copies))
         blocks, depth = self.split_depth(block)
