@@ -14,6 +14,8 @@ def cast(builder: LlvmBuilder, value: LlvmValue, source: ir.DType, result: ir.DT
         return _truncate(builder, value, source, result)
     if source.kind == "float":
         return builder.convert("fpext" if result.bits > source.bits else "fptrunc", value, element)
+    if result.kind == "float" and source.kind == "bool":  # a mask then needs no narrowing
+        return builder.select(value, *(literal(ir.const(each, result)) for each in (1, 0)))
     if result.kind == "float":
         return builder.convert("sitofp" if source.kind == "int" else "uitofp", value, element)
     if result.bits < source.bits:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Generic, TypeVar
 
-from einloom import ir
+from einloom import analysis, ir
 from einloom.backends.llvm import casts, euclid
 from einloom.backends.llvm.builder import LlvmValue, integer, literal
 from einloom.backends.llvm.frame import ScalarFrame
@@ -15,6 +15,8 @@ from einloom.ir import index
 
 F = TypeVar("F", bound=ScalarFrame)
 
+# In operations: so many repay a test of whether any lane needs them, even if it is mispredicted.
+_WORTH_A_BRANCH = 100
 # What `lower.expand_ops` leaves for us, having ruled out the undefined cases: signed, unsigned.
 _UNGUARDED = {
     "div": ("sdiv", "udiv"),
@@ -166,7 +168,8 @@ class ScalarEvaluator(ABC, Generic[F]):
         return any(node not in self._known for node in accesses)
 
     def _is_slow(self, expr: ir.Expr) -> bool:
-        return isinstance(expr, ir.Prim) and expr.op in LIBRARY_CALLS and expr.dtype.is_inexact
+        is_call = isinstance(expr, ir.Prim) and expr.op in LIBRARY_CALLS
+        return expr.dtype.is_inexact and (is_call or analysis.operations(expr) >= _WORTH_A_BRANCH)
 
     def _choose(self, expr: ir.If) -> LlvmValue:
         holds = self(expr.condition)

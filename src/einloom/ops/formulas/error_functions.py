@@ -92,8 +92,10 @@ def _inverse(x: Datum, rest: Datum) -> Datum:
     miss = call("log", scaled) - fma(guess, guess, call("log", rest))
     slope = -2 / math.sqrt(math.pi) / scaled
     tail = guess - miss / (slope + miss * (guess + slope / 2))
-    tail = call("copysign", rest.eq(0).where(math.inf, tail), x)
-    return (w < 4).where(polynomial(w - 2, _CENTRE) * x, tail)
+    centre = rest.eq(0).where(math.inf, polynomial(w - 2, _CENTRE)) * x
+    # Few vectors need the tail, and a lazy choice lets the others skip it.
+    is_far = (w >= 4) & rest.ne(0)
+    return Datum(ir.if_then_else(is_far.expr, call("copysign", tail, x).expr, centre.expr))
 
 
 def erfinv(x: Datum) -> Datum:

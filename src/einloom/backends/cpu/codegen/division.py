@@ -1,6 +1,6 @@
 """Integer division of vectors, for which no CPU has an instruction. No divisor may trap."""
 
-from einloom.backends.llvm.builder import LlvmBuilder, LlvmValue, integer
+from einloom.backends.llvm.builder import LlvmBuilder, LlvmValue, integer, vector_type
 
 
 def divide(builder: LlvmBuilder, instruction: str, a: LlvmValue, b: LlvmValue) -> LlvmValue | None:
@@ -54,15 +54,27 @@ def _by_reciprocal(builder: LlvmBuilder, a: LlvmValue, b: LlvmValue) -> LlvmValu
     return builder.binary("sub", guess, is_short)
 
 
+def _regrouped(builder: LlvmBuilder, value: LlvmValue, element: str) -> LlvmValue:
+    lanes = value.lanes * _bits(value) // int(element[1:])
+    value = builder.pure(value.element, value.lanes, f"freeze {value}", value)  # idle lanes
+    return builder.pure(element, lanes, f"bitcast {value} to {vector_type(element, lanes)}", value)
+
+
 def _high_product(builder: LlvmBuilder, a: LlvmValue, b: LlvmValue) -> LlvmValue:
+    def halves(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
+        return builder.binary("and", x, integer(0xFFFFFFFF)), builder.binary("lshr", x, integer(32))
+
+    if _bits(a) == 32 and a.lanes and a.lanes % 4 == 0 and not b.lanes:
+        # Even and odd lanes are multiplied apart, so none has to move across the register.
+        pairs, factor = _regrouped(builder, a, "i64"), builder.convert("zext", b, "i64")
+        even, odd = (builder.binary("mul", x, factor) for x in halves(pairs))
+        both = builder.binary("or", halves(even)[1], builder.binary("and", odd, integer(-1 << 32)))
+        return _regrouped(builder, both, "i32")
     if (bits := _bits(a)) < 64:
         wide = f"i{2 * bits}"
         product = builder.binary("mul", *[builder.convert("zext", x, wide) for x in (a, b)])
         high = builder.binary("lshr", product, integer(bits, wide))
         return builder.convert("trunc", high, a.element)
-
-    def halves(x: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
-        return builder.binary("and", x, integer(0xFFFFFFFF)), builder.binary("lshr", x, integer(32))
 
     def multiply_add(x: LlvmValue, y: LlvmValue, carry: LlvmValue) -> LlvmValue:
         return builder.binary("add", builder.binary("mul", x, y), carry)

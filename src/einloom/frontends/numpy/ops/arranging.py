@@ -174,18 +174,27 @@ if hasattr(np, "unstack"):
 def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
     array = as_dense(a, "roll")
     if axis is None:
-        return reshape(_roll(ravel(array), shift, 0), array.shape)
+        flat, (distance, *others) = ravel(array), as_sequence(shift) or [0]
+        moved = _wrapped(distance, flat.value.shape[0]) if array.ndim > 1 and not others else None
+        if moved is None or ir.tensors_in(moved):
+            return reshape(_roll(flat, shift, 0), array.shape)
+        # Two copies, as a choice by the flat position is very slow in the loops of the whole shape.
+        joined = arranging.concatenated(current(), _traded_ends(flat.value, 0, moved), 0)
+        return reshape(Array.of(joined), array.shape)
     trace, value, shifts, axes = current(), array.value, as_sequence(shift), as_sequence(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise trace.error(f"roll has {len(shifts)} shifts for {len(axes)} axes")
     for distance, each in zip(_cycled(shifts, len(axes)), _cycled(axes, len(shifts)), strict=True):
         each = as_axis(each, array.ndim)
-        size = value.shape[each]
-        moved = _wrapped(distance, size)
-        ends = arranging.strided(value, each, size - moved, 1, moved)
-        rest = arranging.strided(value, each, ZERO, 1, size - moved)
-        value = arranging.piecewise([ends, rest], each)
+        moved = _wrapped(distance, value.shape[each])
+        value = arranging.piecewise(_traded_ends(value, each, moved), each)
     return Array.of(trace.store(value, None, "roll"))
+
+
+def _traded_ends(value: Value, axis: int, moved: ir.Expr) -> list[Value]:
+    rest = value.shape[axis] - moved
+    spans = (rest, moved), (ZERO, rest)
+    return [arranging.strided(value, axis, start, 1, count) for start, count in spans]
 
 
 def _cycled(items: Sequence[Any], count: int) -> Sequence[Any]:

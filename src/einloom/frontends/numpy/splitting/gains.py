@@ -9,11 +9,13 @@ from collections.abc import Collection
 from einloom import ir
 from einloom.frontends.numpy.bailouts import backed_up
 from einloom.frontends.numpy.program import TracedFunction
+from einloom.frontends.numpy.returned_views import ViewRecipe
 from einloom.ir import regions
 
 _SCALAR_OPERATION, _DENSE_OPERATION, _SPARSE_OPERATION = 0.04, 0.6, 20.0
 _ELEMENT = 0.0005  # to write one and to read it again
 _CALL, _PARAMETER, _RESULT, _GUARD, _LOOKUP = 0.4, 0.1, 0.25, 0.04, 0.04
+_VIEW = 1.0  # to return one, beyond what NumPy takes to make it
 _USUAL_TRIPS, _MANY_TRIPS = 100, 1e9  # of a loop whose length the data decides
 _LEAST_GAIN = 1.5  # for a region to be worth compiling
 _TOLERATED_LOSS = 10.0  # for a whole function
@@ -50,6 +52,7 @@ def _overhead(program: TracedFunction, undoes_errors: bool) -> float:
     copied = sum(clock.size(func.params[number]) for number in backed_up(program, undoes_errors))
     counted = _PARAMETER * len(func.params) + _RESULT * len(func.results)
     counted += _LOOKUP * sum(text.count("[") for text in (*program.guards, *program.sources))
+    counted += _VIEW * sum(type(each) is ViewRecipe for each in program.constants.values())
     return _CALL + counted + _GUARD * len(program.guards) + _ELEMENT * copied
 
 
