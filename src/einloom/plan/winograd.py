@@ -216,7 +216,7 @@ def _is_accurate(conv: Convolution, ops: list[ir.Generic]) -> Datum:
     def is_moderate(size: Datum) -> Datum:
         """Then no product or square overflows, and those that underflow don't matter."""
         limit = float(np.finfo(dtype.numpy).max) ** 0.375
-        return (size < limit) & (size > 1 / limit)
+        return call("and", size < limit, size > 1 / limit)
 
     weight, taps = abs(Datum(conv.weight)), [*conv.channels, *offsets]
     usual = call("sqrt", fold("add", conv.features, taps, weight * weight) / volume(taps))
