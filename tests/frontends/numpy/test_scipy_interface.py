@@ -302,3 +302,33 @@ def test_scaling_in_place_keeps_an_arguments_own_arrays():
 )
 def test_what_only_some_classes_have_is_left_to_scipy(kind, read):
     assert_as_scipy(el.jit(read)(S.asformat(kind)), read(S.asformat(kind)))
+
+
+def _diagonal_then_a_change(A):
+    main = A.diagonal()
+    A.setdiag(7.0)
+    return main
+
+
+def _a_change_through_the_diagonal(A):
+    main = A.diagonal()
+    main[main == 0] = 9
+    return A @ np.ones(4)
+
+
+@pytest.mark.filterwarnings("ignore:.*in Python")
+@pytest.mark.parametrize(
+    "function", [_diagonal_then_a_change, _a_change_through_the_diagonal, lambda A: A.diagonal()]
+)
+def test_a_diagonal_of_dia_is_a_view(function):
+    ours, theirs = S.todia(), S.todia()
+    got, want = el.jit(function)(ours), function(theirs)
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(ours.data, theirs.data)
+    assert np.shares_memory(got, ours.data) == np.shares_memory(want, theirs.data)
+
+
+def test_a_diagonal_of_dia_that_is_only_read_compiles():
+    jacobi = el.jit(lambda A, b: b / (1 + A.diagonal()))
+    assert not jacobi.explain(S.todia(), np.ones(4)).in_python
+    np.testing.assert_array_equal(jacobi(S.todia(), np.ones(4)), 1 / (1 + S.diagonal()))

@@ -246,7 +246,7 @@ class Results:
 
     def _may_share(self, buffer: Allocation) -> bool:
         origin = buffer.shadows and buffer.shadows[0]
-        if origin is None or origin.value.format:
+        if origin is None or (origin.value.format and self.trace.is_strict):
             return False
         is_seen = origin.param is not None or origin in self._sharing
         return is_seen or bool(self._candidates(origin)) or self._may_share(origin)

@@ -65,6 +65,8 @@ def getitem(a: Array, key: Any) -> Any:
 @rule(".diagonal()")
 def _diagonal(a: Array, k: Any = 0) -> Any:
     """A search of an argument would need it sorted, and checking that costs as much as a scan."""
+    if a.kind == "dia":  # whose diagonals are views
+        return a.snapshot(plain(a).diagonal(k).value, "diagonal")
     if not is_argument(a):
         return NotImplemented
     trace, offset = current(), operator.index(pinned(k))
