@@ -294,3 +294,24 @@ def test_a_mistake_after_a_branch_is_reported_as_itself():
 
     with pytest.raises(ValueError, match="broadcast"):
         el.grad(f)(V)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (1 / (1 + np.exp(-x))).sum(),
+        lambda x: (x / (1 + 3 * np.exp2(-x)) + 1 / np.expm1(x)).sum(),
+        lambda x: np.log(el.softmax(x))[np.array([4, 3, 4])].sum(),
+        lambda x: (lambda roots: roots[3:5].sum() * roots[4])(np.sqrt(np.exp(x))),
+    ],
+)
+def test_overflow_that_leaves_the_value_finite_leaves_the_gradient_so(f):
+    """In float64, nothing overflows at these points."""
+    x = np.array([-200, -95, 1, 60, 80], "float32")
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(el.grad(f)(x), slope(f, x.astype(float)), 1e-4, 1e-6)
+
+
+def test_an_overflow_that_hides_a_slope_is_not_taken_for_zero():
+    gradient = el.grad(lambda x: np.log(1 + np.exp(x[0])) + np.log(1 / (1 + np.exp(x[1]))))
+    assert np.isnan(gradient(np.full(2, 200, "float32"))).all()

@@ -1,5 +1,6 @@
 """The chain rule within one scalar expression."""
 
+import math
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
@@ -8,6 +9,9 @@ from einloom.autodiff.derivatives import DERIVATIVES, of_cast
 from einloom.ir.formula import Datum
 from einloom.ir.records import record
 from einloom.ir.scopes import Name
+
+_EXPONENTIALS = ("exp", "exp2", "expm1")
+_KEEPING_INFINITY = ("add", "sub", "neg", "mul")
 
 
 class NoRule(Exception):
@@ -24,6 +28,8 @@ class Term:
     value: ir.Expr
     guard: ir.Expr = ir.TRUE
     is_lazy: bool = False  # the value may read out of bounds where the guard fails
+    # Whether it all comes through divisors. Where its node is infinite, it then vanishes faster.
+    is_of_divisor: bool = False
 
     @property
     def everywhere(self) -> ir.Expr:
@@ -38,7 +44,8 @@ class Term:
     def plus(self, other: "Term") -> "Term":
         is_lazy = self.is_lazy or other.is_lazy
         if self.guard is other.guard:
-            return Term(ir.prim("add", self.value, other.value), self.guard, is_lazy)
+            both = self.is_of_divisor and other.is_of_divisor
+            return Term(ir.prim("add", self.value, other.value), self.guard, is_lazy, both)
         total = ir.prim("add", self.everywhere, other.everywhere)
         if other.guard is ir.prim("not", self.guard) or self.guard is ir.prim("not", other.guard):
             return Term(total)
@@ -102,8 +109,13 @@ def _step(
             yield source, replace(term, value=of_cast(Datum(term.value), source.dtype).expr)
         case ir.Prim(op, args) if op in DERIVATIVES:
             data = [Datum(ir.cast(x, x.dtype.working)) for x in (term.value, value, *args)]
-            for arg, rule in zip(args, DERIVATIVES[op], strict=True):
+            if op in _EXPONENTIALS and term.is_of_divisor and node.dtype.kind == "float":
+                overflows = data[1].eq(math.inf)  # as in 1 / (1 + exp(-x)), whose slope is then 0
+                data[1:] = [overflows.where(0, each) for each in data[1:]]
+            stays = term.is_of_divisor and op in _KEEPING_INFINITY
+            for place, (arg, rule) in enumerate(zip(args, DERIVATIVES[op], strict=True)):
                 if rule and arg in wanted:
-                    yield arg, replace(term, value=rule(*data).expr)
+                    divides = stays or (op, place) == ("div", 1)
+                    yield arg, replace(term, value=rule(*data).expr, is_of_divisor=divides)
         case _:
             raise NoRule(node.op if isinstance(node, ir.Prim) else "a number made from its bits")

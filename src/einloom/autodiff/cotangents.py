@@ -16,6 +16,7 @@ from einloom.ops.runs import RunBuilder
 from einloom.ops.values import Indices, Shape, Value, point_in
 
 _DEEPEST_GUARD = 16  # each op of a chain tests its guard again
+_STEEP_AT_ZERO = ("log", "log2", "log10", "sqrt", "cbrt")
 
 
 @record
@@ -23,6 +24,7 @@ class Cotangent:
     value: Value
     # False for the elements that a choice has left out of the result. Their value is zero.
     is_used: Callable[[Indices], ir.Expr] = lambda _: ir.TRUE
+    is_of_divisor: bool = False  # as for a Term
 
 
 @record
@@ -125,7 +127,8 @@ class Cotangents:
         tests = [c for c in ir.conjuncts(points.where) if support(c) is ir.TRUE]
         guard = ir.all_of([term.guard, *tests])
         is_told = is_map and not term.is_lazy and guard.depth < _DEEPEST_GUARD
-        self._add(name, Cotangent(part, partial(reading, guard if is_told else ir.TRUE)))
+        is_used = partial(reading, guard if is_told else ir.TRUE)
+        self._add(name, Cotangent(part, is_used, term.is_of_divisor))
 
     def _scatter(self, points: Points, name: Name, out: ir.Output, term: Term) -> None:
         """It goes on from the sum so far, so a few elements cost only their own time."""
@@ -134,10 +137,23 @@ class Cotangents:
             if tests := [c for c in ir.conjuncts(points.where) if support(c) is ir.TRUE]:
                 guard = ir.if_then_else(ir.all_of(tests), guard, ir.FALSE)
             points, term = points.within(guard), Term(term.value)
+        is_used = self._noting_reads(points, name, out, term.guard)
         if name in self.known and not out.tensor.is_sparse:
             out = replace(out, init=self.builder.tensor_of(self.total(name)))
             del self.known[name]
-        self._add(name, Cotangent(self.fold(points, term.everywhere, out, "add")))
+        self._add(name, Cotangent(self.fold(points, term.everywhere, out, "add"), is_used))
+
+    def _noting_reads(
+        self, points: Points, name: Name, out: ir.Output, guard: ir.Expr
+    ) -> Callable[[Indices], ir.Expr]:
+        """Only where an element that nothing reads could give 0 / 0, as in `np.log(p)[labels]`."""
+        made = (op.values[0] for op in reversed(self.builder.ops) if op.outs[0].tensor is name)
+        item, old = next(made, None), self.known.get(name)
+        if out.tensor.is_sparse or not (isinstance(item, ir.Prim) and item.op in _STEEP_AT_ZERO):
+            return lambda _: ir.TRUE
+        marks = ir.Output(ir.Tensor("read", ir.BOOL, out.tensor.shape), out.at)
+        read = self.fold(points, guard, marks, "or")
+        return lambda at: ir.any_of([read.at(at), old.is_used(at) if old else ir.FALSE])
 
     def fold(self, points: Points, item: ir.Expr, out: ir.Output, combiner: str | None) -> Value:
         """Adds an op over the points, which reduces along the axes that its output lacks."""
@@ -163,7 +179,8 @@ class Cotangents:
         used = ir.any_of([old.is_used(point), part.is_used(point)])
         places: dict[ir.Expr, int] = {var: place for place, var in enumerate(point)}
         guard = used if used.depth < _DEEPEST_GUARD else ir.TRUE
-        self.known[name] = Cotangent(total, partial(_at_point, places, guard))
+        both = old.is_of_divisor and part.is_of_divisor
+        self.known[name] = Cotangent(total, partial(_at_point, places, guard), both)
 
     def _format(self, name: Name, points: Points, at: Indices, is_plain: bool) -> ir.Format | None:
         """A dense matrix that is only read on a pattern has a sparse cotangent too."""

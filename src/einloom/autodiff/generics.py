@@ -57,7 +57,8 @@ def _pull_writes(cotangents: Cotangents, op: ir.Generic, given: Cotangent) -> No
     """Only the last write to an element counts, and its start only if there is none."""
     (out,), (item,) = op.outs, op.values
     points, element = _reached(op, given.value)
-    term, result = Term(element, given.is_used(out.at)), None
+    term = Term(element, given.is_used(out.at), is_of_divisor=given.is_of_divisor)
+    result = None
     if _writes_once(op):
         result = out.tensor[out.at]
     elif varies(item, cotangents.varying):
