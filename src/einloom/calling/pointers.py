@@ -17,36 +17,35 @@ from einloom.storage.layout import Array
 
 Run = Callable[[Func, Sequence[Any]], Any]
 
+_INTEGERS = frozenset({int, np.int32, np.int64})
 
-def reshaper(func: Func) -> Callable[[Sequence[Any]], list[Any] | None]:
-    """The quick way for contiguous arrays: views with the rows that `func` uses, or None.
 
-    The kernel's own entry then tests everything else.
+def reshaper(func: Func, places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """The quick way for contiguous arrays: in these places, views with the rows that `func` uses.
+
+    It leaves alone what it can't reshape, and the kernel's own entry then tests everything.
     """
-    arrays = {at: p.shape[1:] for at, p in enumerate(func.arguments) if isinstance(p, Tensor)}
+    arrays = {at: p.shape[1:] for at in places if isinstance(p := func.params[at], Tensor)}
     needed = variables_in(*[width for widths in arrays.values() for width in widths])
-    sizes = {at: p for at, p in enumerate(func.arguments) if isinstance(p, Var) and p in needed}
+    sizes = {at: p for at, p in enumerate(func.params) if isinstance(p, Var) and p in needed}
 
     @lru_cache(maxsize=256)
-    def layouts(*numbers: int) -> list[tuple[int, tuple[int, ...], int]] | None:
-        values = dict(zip(sizes.values(), numbers, strict=True))
-        if len(values) < len(needed) or not all(map(Var.admits, values, numbers)):
-            return None
+    def layouts(*numbers: int) -> list[tuple[int, tuple[int, ...], int]]:
+        values = dict(zip(sizes.values(), map(int, numbers), strict=True))
+        if len(values) < len(needed) or not all(map(Var.admits, values, values.values())):
+            return []
         rows = {at: tuple(int(evaluate(x, values)) for x in each) for at, each in arrays.items()}
         is_sound = all(width > 0 for row in rows.values() for width in row)
-        return [(at, row, math.prod(row)) for at, row in rows.items()] if is_sound else None
+        return [(at, (-1, *row), math.prod(row)) for at, row in rows.items() if is_sound]
 
-    def reshaped(args: Sequence[Any]) -> list[Any] | None:
-        views: list[Any] = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
-        numbers = [views[at] for at in sizes]
-        if {*map(type, numbers)} - {int} or (found := layouts(*numbers)) is None:
-            return None
-        for at, row, count in found:
-            array = views[at]
-            if type(array) is not np.ndarray or array.size < count or not array.flags.c_contiguous:
-                return None
-            if row or array.ndim != 1:
-                views[at] = array.ravel()[: array.size // count * count].reshape(-1, *row)
+    def reshaped(args: Sequence[Any]) -> Sequence[Any]:
+        numbers, views = [args[at] for at in sizes], list(args)
+        if _INTEGERS.issuperset(map(type, numbers)):
+            for at, shape, count in layouts(*numbers):
+                array = args[at]
+                if type(array) is np.ndarray and array.flags.c_contiguous and count <= array.size:
+                    spare = array.size % count
+                    views[at] = (array.ravel()[:-spare] if spare else array).reshape(shape)
         return views
 
     return reshaped
@@ -102,7 +101,7 @@ def _shaped(func: Func, flat: list[Any]) -> list[Any] | None:
     pairs = list(zip(func.arguments, flat, strict=True))
     values = {param: arg.item() for param, arg in pairs if isinstance(param, Var)}
     hidden = zip(func.params[len(pairs) :], func.constants, strict=True)
-    values |= {param: flag for param, flag in hidden if isinstance(param, Var)}
+    values |= {param: np.asarray(x).item() for param, x in hidden if isinstance(param, Var)}
     if not all(var.admits(value) for var, value in values.items()):
         return None
     widths: dict[Tensor | Var, list[int]] = {

@@ -1,5 +1,6 @@
 """Calls of a C function as it is declared: a struct is a dict, and a workspace is bytes."""
 
+import ctypes
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -27,8 +28,14 @@ def call_as_declared(signature: Signature, function: Callable[..., Any], *args: 
         raise ir.ArgumentError(message, func.location)
     call, written = _Call(interface, args), signature.updated_positions
     try:
-        pairs = enumerate(zip(func.fallback.func.arguments, interface.sources, strict=True))
-        flat = [call.take(param, source, at in written) for at, (param, source) in pairs]
+        flat, params = [], func.fallback.func.arguments
+        for at, (position, members) in enumerate(interface.routes):
+            value: Any = None if position is None else args[position]
+            for name in members:
+                value = value.get(name) if type(value) is dict else None
+            if value is None:
+                value = call.take(params[at], interface.sources[at], at in written)
+            flat.append(value)
         call.check_moves()
     except ir.ArgumentError as error:
         raise ir.ArgumentError(f"{func.name}: {error.message}", func.location) from None
@@ -42,7 +49,6 @@ class _Call:
     def __init__(self, interface: Interface, args: Sequence[object]) -> None:
         self._interface, self._args = interface, args
         self._objects: dict[Path, Any] = {Path(at): arg for at, arg in enumerate(args)}
-        self._nullable = {each.path for each in interface.sources if each.kind == "struct"}
         # One object that is reached in two ways gets one stand-in, so that its overlap is seen.
         self._stand_ins: dict[object, Array] = {}
         self._rows: dict[Path, tuple[Array, int]] = {}
@@ -50,10 +56,6 @@ class _Call:
 
     def take(self, param: Item, source: Source, is_written: bool) -> Any:
         path = source.path
-        is_plain = source.types == () and source.alignment == 1
-        is_direct = is_plain and source.kind in ("number", "array")
-        if is_direct and (value := self._through_dicts(path)) is not None:
-            return value
         if source.kind == "moves":
             return np.empty(2 * len(self._interface.moves), np.int64)
         if source.kind == "spacing":
@@ -72,7 +74,7 @@ class _Call:
             return np.empty(1, param.dtype.numpy)
         if source.kind == "cell":
             return self._cell(path, param.dtype, is_written)
-        return value if is_plain else self._memory(value, param.dtype, source, is_written)
+        return value if source.is_plain else self._memory(value, param.dtype, source, is_written)
 
     def _through_dicts(self, path: Path) -> Any:
         """The usual case of `_object`, in a tenth of its time. None for any other."""
@@ -95,7 +97,8 @@ class _Call:
         return self._objects[path]
 
     def _may_be_null(self, path: Path) -> bool:
-        return path in self._nullable or (bool(path.steps) and self._object(path.parent) is None)
+        is_tested = any(x.kind == "struct" and x.path == path for x in self._interface.sources)
+        return is_tested or (bool(path.steps) and self._object(path.parent) is None)
 
     def _member(self, owner: object, path: Path) -> Any:
         name, struct = path.steps[-1].name, self._struct(owner, path.parent)
@@ -106,6 +109,8 @@ class _Call:
 
     def _struct(self, value: object, path: Path) -> Any:
         """A pointer to the first of several is a pointer to that one."""
+        if type(value) is dict:
+            return value
         if isinstance(value, list | tuple) and value:
             value = value[0]
         elif isinstance(value, np.ndarray) and value.dtype.names and value.size:
@@ -117,9 +122,9 @@ class _Call:
 
     def _changeable(self, path: Path) -> Any:
         """The struct that has this member."""
-        owner = self._struct(self._object(path.parent), path.parent)
+        owner = self._struct(self._object(parent := path.parent), parent)
         is_record = isinstance(owner, np.void) and owner.flags.writeable
-        if not (is_record or isinstance(owner, MutableMapping)):
+        if not (is_record or isinstance(owner, (dict, MutableMapping))):
             raise ir.ArgumentError(f"{self._name(path)} is written, but its struct is read-only")
         return owner
 
@@ -185,6 +190,8 @@ class _Call:
         rows = [self._array(each, dtype, path, is_written) for each in self._column(path)]
         if len({row.size for row in rows}) > 1:
             raise ir.ArgumentError(f"{self._name(path)} must have one length in all its structs")
+        if not is_written and len(rows) == 1:
+            return rows[0].ravel(), rows[0].size
         if not is_written and (spanned := _spanned(rows)):
             return spanned
         if is_written:
@@ -212,19 +219,27 @@ class _Call:
 
     def deliver(self, flat: list[Any], result: Any) -> Any:
         """A pointer becomes the rest of its array, from where it points."""
+        report = flat[-1].tolist() if self._interface.moves else []
         for number, (member, dtype) in enumerate(self._interface.moves):
-            position, offset = flat[-1][2 * number : 2 * number + 2].tolist()
+            position, offset = report[2 * number : 2 * number + 2]
             if position == UNMOVED:
                 continue
             pointer = None if position == NULL else flat[position]
             if pointer is not None and (offset or np.asarray(pointer).dtype != dtype.numpy):
-                memory = np.ascontiguousarray(pointer).reshape(-1).view(np.uint8)
-                pointer = _reinterpreted(memory[offset if offset >= 0 else memory.size :], dtype)
+                pointer = _rest_of(np.ascontiguousarray(pointer).ravel(), offset, dtype)
             if member is None:
                 result = pointer
             elif self._object(member.parent) is not None:
                 self._changeable(member)[member.steps[-1].name] = pointer
         return result
+
+
+def _rest_of(array: Array, offset: int, dtype: ir.DType) -> Array:
+    """From so many bytes on."""
+    offset = offset if offset >= 0 else array.nbytes
+    if array.dtype == dtype.numpy and not offset % array.itemsize:
+        return array[offset // array.itemsize :]
+    return _reinterpreted(array.view(np.uint8)[offset:], dtype)
 
 
 def _reinterpreted(array: Array, dtype: ir.DType) -> Array:
@@ -236,14 +251,24 @@ def _spanned(rows: list[Array]) -> tuple[Array, int] | None:
     """For rows that are evenly spaced in one array, as a model's layers are in its file."""
     if len(rows) < 2 or not all(row.flags.c_contiguous and row.dtype.isnative for row in rows):
         return None
-    first, gaps = rows[0], {b.ctypes.data - a.ctypes.data for a, b in pairwise(rows)}
-    spacing, rest = divmod(min(gaps), first.itemsize)
-    if len(gaps) > 1 or rest or spacing < first.size or first.base is None:
+    first, base = rows[0], rows[0].base
+    if base is None or not all(row.base is base for row in rows):
         return None
-    if not all(row.base is first.base for row in rows):
+    starts = list(map(_address, rows))
+    spacing, rest = divmod(gap := starts[1] - starts[0], first.itemsize)
+    if rest or spacing < first.size or any(b - a != gap for a, b in pairwise(starts)):
         return None
     length = spacing * (len(rows) - 1) + first.size
+    if type(base) is np.ndarray and base.flags.c_contiguous:  # five times as quick
+        return np.ndarray(length, first.dtype, base, starts[0] - _address(base)), spacing
     return np.lib.stride_tricks.as_strided(first, (length,), (first.itemsize,)), spacing
+
+
+def _address(array: Array) -> int:
+    """Of a contiguous one. The second way takes three times as long."""
+    if array.flags.writeable and array.size and array.dtype.kind in "iuf":
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    return array.ctypes.data
 
 
 def _fill(cells: Array, value: Any, name: str) -> None:

@@ -57,9 +57,21 @@ def compile_function(
     if isinstance(func, ir.HostedFunc):
         return _hosted(func, partial(compile_function, target=target, auto=auto))
     compiled = compile_staged(func, target, auto).bind(func.constants)
-    if func.fallback:
-        return replace(compiled, adapting=_with_pointers(func, compiled, target))
-    return compiled
+    if not func.fallback:
+        return compiled
+    kernel, adapting = _with_pointers(func, compiled, target)
+    places = [len(func.arguments) + at for at in func.state]
+    if numbers := [at for at in places if isinstance(func.params[at], ir.Var)]:
+        kernel, adapting = (partial(_with_present_values, x, numbers) for x in (kernel, adapting))
+    return replace(compiled, kernel=kernel, adapting=adapting)
+
+
+def _with_present_values(function: Function, places: list[int], *args: Any) -> Any:
+    """The arguments in these places are global variables of C, as arrays with no axes."""
+    values = list(args)
+    for at in places:
+        values[at] = args[at].item()
+    return function(*values)
 
 
 def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) -> Compiled:
@@ -74,24 +86,33 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
     return Compiled(kernel, hosted, len(func.arguments))
 
 
-def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target) -> Function:
-    """The way into a C function for other shapes. Its fallback is compiled when first needed."""
+def _with_pointers(
+    func: ir.Func, twin: Compiled, target: str | Target
+) -> tuple[Function, Function]:
+    """A C function's `kernel` and `adapting`. Its fallback is compiled when first needed."""
     from einloom.calling.pointers import call_with_pointers, reshaper
 
     assert func.fallback is not None
-    signature, reshaped = Signature(func), reshaper(func)
+    signature, exactly = Signature(func), twin.kernel
+    ranks = {at: x.rank for at, x in enumerate(func.arguments) if isinstance(x, ir.Tensor)}
+    flat = [at for at, rank in ranks.items() if rank > 1 and at not in func.fallback.nested]
+    with_rows, reshaped = reshaper(func, flat), reshaper(func, list(ranks))
     as_written = cache(partial(compile_function, func.fallback.func, target=target, auto=False))
 
     def run(version: ir.Func, args: Sequence[Any]) -> Any:
         function = twin.adapting if version.fallback else as_written().adapting
         return function(*args, *version.constants)
 
+    def kernel(*args: Any) -> Any:
+        return exactly(*with_rows(args))
+
     def adapting(*args: Any) -> Any:
-        if (views := reshaped(args)) and (result := twin.kernel(*views)) is not NotImplemented:
+        views = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
+        if (result := exactly(*reshaped(views))) is not NotImplemented:
             return result
         return call_with_pointers(signature, args[: len(func.arguments)], run)
 
-    return adapting
+    return kernel if flat else exactly, adapting
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from einloom import ir
@@ -94,7 +94,11 @@ class Executable:
 
     def __call__(self, *args: Any) -> Any:
         """Calls `main`, or the only function."""
-        return self[self._default_name()](*args)
+        return self._default(*args)
+
+    @cached_property
+    def _default(self) -> Function:
+        return self[self._default_name()]
 
     def __repr__(self) -> str:
         return f"<Executable of {self._names} for {self._target.name}>"

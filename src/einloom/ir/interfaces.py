@@ -4,6 +4,7 @@ A kernel takes only numbers and typed arrays. So each member of a struct that it
 of its own, and a `void *` or a workspace is an array of the narrowest type that is read through it.
 """
 
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -53,6 +54,10 @@ class Source:
     types: tuple[np.dtype[Any], ...] | None = ()
     alignment: int = 1
 
+    @property
+    def is_plain(self) -> bool:
+        return self.types == () and self.alignment == 1
+
 
 class Declared(NamedTuple):
     name: str
@@ -72,6 +77,16 @@ class Interface:
     parameters: tuple[Declared, ...]
     sources: tuple[Source, ...]
     moves: tuple[Move, ...] = ()
+
+    @cached_property
+    def routes(self) -> list[tuple[int | None, tuple[str, ...]]]:
+        """For each source that is passed on as it is: its parameter, and the members on the way."""
+        return [
+            (x.path.parameter, tuple(step.name for step in x.path.steps))
+            if x.is_plain and x.kind in ("number", "array")
+            else (None, ())
+            for x in self.sources
+        ]
 
     def spelled(self, path: Path) -> str:
         return ".".join([self.parameters[path.parameter].name, *(x.name for x in path.steps)])

@@ -116,7 +116,12 @@ class Parts:
         wrapper = Wrapper(form.flat, self._target, statuses, declines)
         wrapper.take(parameters_of(func, form.flat))
         for parts, constant in zip(constants_of(func, form.flat), form.flat.constants, strict=True):
-            wrapper.supply(self._embedded(parts, constant, form.flat))
+            if isinstance(var := parts[0], ir.Var) and isinstance(constant, np.ndarray):
+                cell = ir.Tensor(var.name, ir.dtype(constant.dtype), ())
+                wrapper.supply(self._embedded([cell], constant, form.flat))
+                wrapper.bind(var, ir.cast(cell[()], var.dtype))
+            else:
+                wrapper.supply(self._embedded(parts, constant, form.flat))
         assert func.fallback is not None
         wrapper.test_for_null(func.fallback.null_flags(form.flat))
         wrapper.define(form.supplied)

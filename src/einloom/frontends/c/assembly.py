@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from einloom import ir
 from einloom.frontends.c.parameters import UNSET, Parameters
 from einloom.frontends.c.tables import Table
@@ -17,7 +19,8 @@ class Literal:
     func: ir.Func
     restricted: frozenset[int]  # the positions of the `restrict` parameters
     tables: tuple[Table, ...]  # what its first arrays hold
-    absent: dict[int, ir.Var]  # whether a pointer is null, by position; its last parameters
+    absent: dict[int, ir.Var]  # whether a pointer is null, by position; its next parameters
+    variables: tuple[np.ndarray, ...]  # where each call finds the values of its last parameters
     interface: Interface | None  # None if the parameters are just as declared
 
 
@@ -26,6 +29,8 @@ def assembled(
 ) -> Literal:
     """`func` has the statements and the result. `restricted` counts the declared parameters."""
     stmts = (*reader.prologue, *func.loops)
+    if sizes := _steady_integers(reader, stmts):
+        stmts = ir.map_exprs(stmts, ir.substituter({x[0]: var for x, var in sizes.items()}))
     cursors = [x for x in reader.moved if x.tensors or x.nulled] + [*filter(None, [returned])]
     kept: set[object] = {reader.root(tensor) for cursor in cursors for tensor in cursor.tensors}
     used, asked = set(ir.used_tensors(stmts)), ir.used_variables(stmts)
@@ -60,12 +65,27 @@ def assembled(
     pointed = [Move(x.path, layout(x.target or BYTE)[0]) for x in cursors]
     interface = Interface(tuple(reader.declared), tuple(sources), tuple(pointed))
     return Literal(
-        replace(func, params=(*params, *absent.values()), body=stmts),
+        replace(func, params=(*params, *absent.values(), *sizes.values()), body=stmts),
         frozenset(n for n, x in enumerate(sources) if _is_among(x, restricted)),
         tuple(data),
         absent,
+        tuple(reader.tables[x].view(x.dtype.numpy).reshape(()) for x in sizes),
         None if _is_direct(interface) else interface,
     )
+
+
+def _steady_integers(reader: Parameters, stmts: ir.Body) -> dict[ir.Tensor, ir.Var]:
+    """A global that only other functions change is a parameter, and so can be a size."""
+    cells = [x for x in reader.tables if x in reader.state and x.dtype.is_integer]
+    if not (cells := [x for x in cells if x.shape == (ir.as_index(1),)]):
+        return {}
+    elements = ir.loads(*ir.all_exprs(stmts))
+    changing = {*ir.written_tensors(stmts), *reader.views.values()}
+    return {
+        cell: ir.Var(cell.name, cell.dtype)
+        for cell in cells
+        if cell not in changing and [x for x in elements if x.tensor is cell] == [cell[0]]
+    }
 
 
 def _is_declared(source: Source) -> bool:

@@ -122,9 +122,11 @@ def _kernel(literal: Literal) -> ir.Func:
     func = _with_needed_pointers(func, literal.absent.values())
     params = enumerate(literal.func.params)
     nested = frozenset(n for n, each in params if isinstance(each, ir.Tensor) and each.rank > 1)
-    given = (False,) * len(literal.absent)
+    given = (False,) * len(literal.absent) + literal.variables
+    state = tuple(range(len(literal.absent), len(given)))
     func, written = (
-        with_constants(replace(each, constants=given), literal.tables) for each in (func, written)
+        with_constants(replace(each, constants=given, state=state), literal.tables)
+        for each in (func, written)
     )
     arrays = {n for n, each in enumerate(written.arguments) if isinstance(each, ir.Tensor)}
     original = replace(written, may_overlap=tuple(sorted(arrays - literal.restricted)))

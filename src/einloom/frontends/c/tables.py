@@ -53,7 +53,7 @@ class Table(NamedTuple):
 
 def with_constants(func: ir.Func, tables: Sequence[Table]) -> ir.Func:
     """The function's first arrays hold these tables, and become its last parameters."""
-    body, params, constants, state = func.loops, [], list(func.constants), []
+    body, params, constants, state = func.loops, [], list(func.constants), list(func.state)
     arrays = [stmt for stmt in body if isinstance(stmt, ir.Alloc) and stmt.tensor.rank]
     written = ir.written_tensors(func.loops)
     for alloc, (data, is_state) in zip(arrays, tables, strict=False):

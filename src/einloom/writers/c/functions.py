@@ -124,6 +124,10 @@ class Function:
         for item, data in zip(func.params[len(func.arguments) :], func.constants, strict=True):
             if isinstance(item, ir.Tensor):
                 self._embed(item, np.asarray(data))
+            elif isinstance(data, np.ndarray):
+                self._embed(cell := ir.Tensor(f"{item.name}_at", ir.dtype(data.dtype), ()), data)
+                declared = f"{type_name(item.dtype)} {scope.declare(item)}"
+                scope.lines.append(f"const {declared} = *{scope.bound[cell]};")
             elif item not in scope.bound:
                 pointer = scope.bound[self._null_flags[item]]
                 scope.lines.append(f"bool {scope.declare(item)} = !{pointer};")

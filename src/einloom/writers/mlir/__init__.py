@@ -9,7 +9,7 @@ import numpy as np
 from einloom import ir, storage
 from einloom.storage.entries import stored_entries
 from einloom.writers.mlir import spelling
-from einloom.writers.mlir.arith import check
+from einloom.writers.mlir.arith import check, evaluate
 from einloom.writers.mlir.code import SSA, MlirText, declared, returning, typed
 from einloom.writers.mlir.formats import in_mlir_formats
 from einloom.writers.mlir.operands import Operands
@@ -65,7 +65,9 @@ def _function(code: MlirText, name: str, func: ir.Func, shared: _Globals) -> str
     buffers = set(func.params) if region is None else {param for param, _ in region.updates}
     arguments = [_argument(code, param, param in buffers) for param in func.arguments]
     for param, data in zip(func.params[len(arguments) :], func.constants, strict=True):
-        if isinstance(param, ir.Var):  # whether a pointer of C is null, which no memref is
+        if isinstance(param, ir.Var) and isinstance(data, np.ndarray):
+            _read_variable(code, param, data.reshape(1), shared)
+        elif isinstance(param, ir.Var):  # whether a pointer of C is null, which no memref is
             code.variables[param] = code.early("arith.constant false", "i1", param.name)
         elif any(data is func.constants[place] for place in func.state):
             _variable(code, param, data, shared)
@@ -100,6 +102,12 @@ def _variable(code: MlirText, param: ir.Tensor, data: np.ndarray, shared: _Globa
     if (known := shared.setdefault(data.ctypes.data, new)).type != type:
         raise ir.Error(f"{param.name} is used as two types, so it can't be written as MLIR")
     code.tensors[param] = code.early(f"memref.get_global {known.symbol} : {type}", type, param.name)
+
+
+def _read_variable(code: MlirText, var: ir.Var, data: np.ndarray, shared: _Globals) -> None:
+    cell = ir.Tensor(var.name, ir.dtype(data.dtype), (ir.as_index(1),))
+    _variable(code, cell, data, shared)
+    code.variables[var] = evaluate(code, ir.cast(cell[0], var.dtype))
 
 
 def _constant(code: MlirText, param: ir.Tensor, data: Any, is_buffer: bool) -> None:

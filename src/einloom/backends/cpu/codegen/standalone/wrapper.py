@@ -147,7 +147,7 @@ class Wrapper:
         if each.dtype is ir.BOOL:
             value = self._builder.binary("icmp ne", value, integer(0, "i8"))
         self._frame.bound[raw] = self._builder.convert("bitcast", value, value_type(raw.dtype))
-        self._bind(var, ir.cast(raw, var.dtype))
+        self.bind(var, ir.cast(raw, var.dtype))
 
     def _take_sparse(self, each: Parameter, struct: LlvmValue) -> None:
         """Each array's length follows from the shape and the positions above it."""
@@ -164,7 +164,7 @@ class Wrapper:
         for extent, part, size in zip(source.shape, each.parts, shape, strict=False):
             for var in (extent, part):
                 if isinstance(var, ir.Var) and var not in self._frame.bound:
-                    self._bind(var, size)
+                    self.bind(var, size)
         corrupt = ir.Failure(ir.ArgumentError, f"the positions of {source.name} don't fit its nnz")
         nodes, pending = ir.as_index(1), iter(arrays)
         extents = replace(source, shape=shape).level_extents
@@ -200,7 +200,7 @@ class Wrapper:
         self._frame.bound[array.shape[0]] = self._value(length)
         return array
 
-    def _bind(self, var: ir.Var, value: ir.Expr) -> None:
+    def bind(self, var: ir.Var, value: ir.Expr) -> None:
         """Its bounds are tested on `value`, as the compiler takes a variable's own on trust."""
         for limit, is_low in ((var.low, True), (var.high, False)):
             if limit is not None:
