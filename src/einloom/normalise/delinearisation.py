@@ -28,7 +28,7 @@ def find_rows(sites: list[Site]) -> Rows:
                 [(pair[axis], site[1]) for pair, site in zip(pairs, sites, strict=True) if pair]
                 for axis in (0, 1)
             )
-            if _any_moves(rows) and _any_moves(columns):
+            if _any_moves(rows) and _any_moves(columns) and not _overruns(rows, columns, width):
                 outer = find_rows(rows)
                 indices = [
                     (*at, last) for at, (last, _) in zip(outer.indices, columns, strict=True)
@@ -39,6 +39,18 @@ def find_rows(sites: list[Site]) -> Rows:
 
 def _any_moves(sites: list[Site]) -> bool:
     return any(not index.variables.isdisjoint(facts.bounds.variables) for index, facts in sites)
+
+
+def _overruns(rows: list[Site], columns: list[Site], width: ir.Expr) -> bool:
+    """Whether a loop that stays in one row goes as far as a size that limits no other row.
+
+    It is then likely to run over the whole array, as `x[i]` does beside `x[group * size + i]`.
+    """
+    limits: dict[bool, set[ir.Var]] = {True: {*width.variables}, False: set()}
+    for row, (column, facts) in zip(rows, columns, strict=True):
+        if _any_moves([(column, facts)]):
+            limits[_any_moves([row])] |= facts.within(column, width).variables
+    return not limits[False] <= limits[True]
 
 
 def is_affine(index: ir.Expr, facts: Facts) -> bool:
@@ -94,7 +106,7 @@ def _split(
     quotient = _quotient(offset, width)
     for row in (quotient, quotient - 1, quotient + 1):
         column = offset - row * width
-        if not is_affine(column, facts):
+        if not all(is_affine(x, facts) for x in ir.subexprs(column) if isinstance(x, ir.Product)):
             continue
         fits = facts.within(column, width)
         if fits is ir.TRUE or (not proved and _is_likely(fits, width)):

@@ -1,7 +1,7 @@
 """Undoes what another compiler's schedule leaves in the loops that it prints.
 
-Fused loops get their axes back, a tile of totals belongs to the loop that uses it afresh, and a
-padded read is one value. A nest then shows the contraction that it is.
+Fused loops get their axes back, unrolled ones are rolled up, a tile of totals belongs to the loop
+that uses it afresh, and a padded read is one value. A nest then shows the contraction that it is.
 """
 
 from dataclasses import replace
@@ -24,8 +24,30 @@ def _restored(stmt: ir.Stmt) -> ir.Body:
             if is_padding and target is other and not (target.indices or ir.loads(condition)):
                 return (replace(store, value=choice(condition, a, b)),)
         case ir.For():
-            return (_unfused(replace(stmt, body=_with_arrays_sunk(stmt.body))),)
+            return (_unfused(_rerolled(replace(stmt, body=_with_arrays_sunk(stmt.body)))),)
     return (stmt,)
+
+
+def _rerolled(loop: ir.For) -> ir.For:
+    """Assignments that differ only as `3 * i`, `3 * i + 1` and `3 * i + 2` do are one."""
+    count, var = len(loop.body), ir.Var(loop.var.name)
+    if count < 2 or not all(isinstance(stmt, ir.Store) for stmt in loop.body):
+        return loop
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        step = ir.constant(ir.coefficient(node, loop.var)) if isinstance(node, ir.Linear) else 0
+        return node + (var - loop.var * count) * (step // count) if step else node
+
+    body = ir.map_exprs(loop.body[:1], ir.rewriter(rule))
+    is_gathered = any(ir.loads(*each.indices) for each in ir.loads(*ir.all_exprs(body)))
+    if is_gathered or loop.var in ir.used_variables(body):
+        return loop
+    for turn, stmt in enumerate(loop.body):
+        again = map(ir.substituter({var: loop.var * count + turn}), ir.all_exprs(body))
+        if any(a is not b for a, b in zip(again, ir.own_exprs(stmt), strict=True)):
+            return loop
+    domain = ir.Range(loop.domain.start * count, loop.domain.stop * count)
+    return replace(loop, var=var, domain=domain, body=body)
 
 
 def _unfused(loop: ir.For) -> ir.For:

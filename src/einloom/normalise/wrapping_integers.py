@@ -88,7 +88,8 @@ class Indices:
             case "floordiv" | "mod" if self.ensure(1 - b):
                 return ir.prim(value.op, a, b)
             case "div" | "fmod" if self.ensure(-a, 1 - b):
-                return a // b if value.op == "div" else a % b
+                whole = ir.coefficient(a, b) if isinstance(b, ir.Var) else 0
+                return whole + (a - whole * b) // b if value.op == "div" else a % b
             case "shr" if count is not None and 0 <= count < 31:
                 return a // (1 << count)
             case "and" if count is not None and count > 0 and count & (count + 1) == 0:
@@ -134,6 +135,8 @@ def as_indices(node: ir.Expr, facts: Facts) -> ir.Expr:
             return tensor[tuple(facts.bounds.simplify(indices.congruent(s)) for s in subscripts)]
         case ir.Prim("not", (inner,), ir.BOOL):
             return negation(inner)
+        case ir.Prim("eq" | "ne" as op, (ir.Cast(flag), ir.Const(0))) if flag.dtype is ir.BOOL:
+            return flag if op == "ne" else negation(flag)
         case ir.Prim("lt" | "le" | "eq" | "ne" as op, args) if args[0].dtype.is_integer:
             a, b = (None, None) if ir.loads(node) else map(indices.exact, args)
             if a is not None and b is not None and _is_small(a) and _is_small(b):
