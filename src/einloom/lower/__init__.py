@@ -6,7 +6,7 @@ from einloom.lower.calls import expand_calls
 from einloom.lower.complex_numbers import split_complex
 from einloom.lower.early_exit import exit_early
 from einloom.lower.expand import expand_ops
-from einloom.lower.if_conversion import sink_stores
+from einloom.lower.if_conversion import convert_branches
 from einloom.lower.interiors import split_interiors
 from einloom.lower.outlining import outline_tasks
 from einloom.lower.parallel import share_work

@@ -35,3 +35,51 @@ CASE(one_array_or_two) {
   for (int i = 0; i < n; i++)
     for (int v = 0; v < (i < s ? 2 : 1); v++) y[i] += v == 0 ? x[i] : at[i];
 }
+CASE(jumps_choose_the_store) {
+  static const float weights[4] = {1, 2, 3, 4};
+  for (int i = 0; i < n; i++) {
+    if (x[i] > 2) goto high;
+    if (x[i] < -2) goto done;
+    y[i] += x[i];
+    goto done;
+  high:
+    y[i] = i < 4 ? weights[i] : 5;
+  done:;
+  }
+  for (int i = 0; i < n; i++) {
+    if (x[i] > 0) goto positive;
+    y[i] -= x[i + 1];
+    goto next;
+  positive:
+    y[i] *= x[i + 1];
+  next:;
+  }
+}
+CASE(unrolled_by_hand) {
+  for (int i = 0; i < n; i += 5) {
+    y[i] = y[i + 1] + x[2 * i];
+    y[i + 1] = y[i + 2] + x[2 * i + 2];
+    y[i + 2] = y[i + 3] + x[2 * i + 4];
+    y[i + 3] = y[i + 4] + x[2 * i + 6];
+    y[i + 4] = y[i + 5] + x[2 * i + 8];
+  }
+  for (int i = 0; i < n; i += 2) y[i] += x[i], y[i + 1] += x[i];
+}
+CASE(statements_in_the_other_order) {
+  float t[1500] = {0};
+  for (int i = 1; i < 9 * n; i++) {
+    y[i] = t[i - 1] + x[i];
+    t[i] = y[i + 1] * x[i];
+  }
+}
+CASE(whole_array_and_groups) {
+  for (int i = 0; i < n; i++) y[i] += 1;
+  for (int g = 0; g < n / s; g++)
+    for (int k = 0; k < s; k++) y[g * s + k] *= x[(g * s + k) / s];
+}
+CASE(a_flag_guards_the_read) {
+  for (int i = 0; i < n; i++) {
+    int outside = i < s || i >= n - 1;
+    y[i] = outside ? 0 : x[i - s];
+  }
+}

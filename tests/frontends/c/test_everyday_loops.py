@@ -1,12 +1,13 @@
 """Loops of the kind that real C has: they agree with gcc, and stay in their scheduled form."""
 
+import ctypes
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.gcc_oracle import call_c, compile_c
+from helpers.gcc_oracle import call_c, compile_c, compile_printed
 
 import einloom as el
 from einloom import ir
@@ -83,3 +84,56 @@ def test_a_version_for_unit_strides_is_a_step_of_the_trace():
     assert sch.get_loops(sch.get_block("y_unit")) == [unit] != [general]
     with pytest.raises(el.ScheduleError, match="finds no stride"):
         sch.specialize_strides(unit)
+
+
+GROUPS = """
+static int size = 4;
+void resize(int n, int *unused) { size = n; }
+void dots(int n, const signed char *a, const unsigned char *b, int *out) {
+  for (int j = 0; j <= n - size; j += size) {
+    int dot = 0;
+    for (int k = 0; k < size; k++) dot += a[j + k] * b[j + k];
+    out[j / size] = dot;
+  }
+}"""
+
+
+@pytest.mark.parametrize("way", ["built", "interpreted", "exported", "printed"])
+def test_a_global_size_is_read_anew_by_each_call(way, tmp_path):
+    source = el.parse(GROUPS, "c")
+    assert not any(isinstance(x, ir.While) for x in ir.statements(source["dots"].loops))
+    if way in ("built", "interpreted"):
+        functions = el.build(source) if way == "built" else el.interpret(source)
+    else:
+        if way == "exported":
+            el.build(source).export(path := tmp_path / "groups.so")
+        library = ctypes.CDLL(str(path)) if way == "exported" else compile_printed(source)
+        functions = {name: partial(call_c, library[name]) for name in source}
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 150), "u1")
+    for size in (4, 32, 75, 1, 151):
+        functions["resize"](size, None)
+        functions["dots"](150, a.view("i1"), b, out := np.zeros(150, "i4"))
+        terms = (a.view("i1") * b.astype("i4"))[: 150 // size * size]
+        np.testing.assert_array_equal(out[: 150 // size], terms.reshape(-1, size).sum(1))
+
+
+def test_a_global_size_is_read_in_mlir():
+    assert "memref.get_global" in el.parse(GROUPS, "c")["dots"].mlir()
+
+
+def test_a_branch_reads_ahead_only_what_is_sure_to_be_there():
+    text = """float table[64];
+    void f(const float *x, const float *rare, float *y) {
+      for (int i = 0; i < 64; i++) y[i] = x[i];
+      for (int i = 0; i < 64; i++) { if (x[i] > 0) y[i] = table[i]; else y[i] = OTHER; }
+    }"""
+    for other, is_masked in (("x[i]", False), ("rare[i]", True)):
+        built = el.build(el.parse(text, "c", defines={"OTHER": other}), target="haswell")
+        assert ("llvm.masked.load" in built.source()) == is_masked
+
+
+def test_a_blend_with_the_old_element_is_stored_whole():
+    text = """void f(const float *x, float *y) {
+      for (int i = 0; i < 64; i++) y[i] = 2 * x[i] < y[i] ? x[i] : y[i];
+    }"""
+    assert "vmaskmov" not in el.build(el.parse(text, "c"), target="haswell").source("asm")

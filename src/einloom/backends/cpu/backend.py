@@ -50,7 +50,7 @@ class CpuBackend:
             lower.exit_early,
             lower.forward_stores,
             lower.split_interiors,
-            lower.sink_stores,
+            lower.convert_branches,
             lower.stage_scatters,
             lower.split_complex,
             lower.expand_ops,

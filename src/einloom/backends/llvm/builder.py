@@ -268,7 +268,7 @@ class LlvmBuilder:
     def counted_loop(
         self, start: LlvmValue, stop: LlvmValue, done: str, step: str = "1", *, rolled: bool = False
     ) -> Iterator[LlvmValue]:
-        """LLVM won't unroll one that is `rolled`."""
+        """LLVM won't unroll or vectorise one that is `rolled`."""
         before, body, latch = self.label("before"), self.label("loop"), self.label("latch")
         runs = self.binary("icmp slt", start, stop)
         with self.scope():
@@ -284,7 +284,7 @@ class LlvmBuilder:
             hint = ", !llvm.loop !0" * rolled
             self.line(f"br {again}, label %{body}, label %{done}{hint}\n{done}:")
             if rolled:
-                self.declarations.add('!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}')
+                self.declarations.add('!0 = distinct !{!0, !{!"llvm.loop.disable_nonforced"}}')
 
     def finish(self, header: str) -> str:
         return "\n".join([f"{header} {{", *self._entry, *self._scopes[0].lines, "}", ""])

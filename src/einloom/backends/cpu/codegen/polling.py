@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen.exprs import Evaluator
 from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.cpu.codegen.strips import FINAL
 from einloom.backends.cpu.codegen.vectors import holds_tile
 from einloom.backends.llvm.builder import LlvmValue, integer
 
@@ -30,7 +31,7 @@ _TINY = 40  # instructions
 def counted_loop(
     frame: Frame, loop: ir.For, start: LlvmValue, stop: LlvmValue, done: str
 ) -> Iterator[LlvmValue]:
-    builder, rolled = frame.builder, holds_tile(loop)
+    builder, rolled = frame.builder, FINAL in loop.annotations or holds_tile(loop)
     if not frame.unit.polled or _steps((loop,), frame.bounds) <= _SHORT:
         with builder.counted_loop(start, stop, done, rolled=rolled) as counter:
             yield counter

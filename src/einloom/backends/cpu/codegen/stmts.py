@@ -14,6 +14,8 @@ from einloom.lower.guards import sizes_a_buffer, whole_width
 from einloom.lower.outlining import Outlined, has_tasks
 from einloom.schedule.reshaping import NARROW_GATHERS
 
+_NARROW_LANES = 32  # quantised weights seldom come in shorter groups
+
 
 def emit_body(frame: Frame, body: ir.Body) -> None:
     due: dict[int, list[LlvmValue]] = {}
@@ -74,8 +76,7 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
             _loop(frame, stmt)
         case ir.Store(target, value):
             evaluate.share_rows(value)
-            result = evaluate(value)
-            memory.store(frame, evaluate.address(target), result)
+            _store(frame, evaluate, target, value)
         case ir.Reduce():
             _reduce(frame, stmt)
         case ir.IfElse():
@@ -104,6 +105,13 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
             memory.prefetch(frame, evaluate.address(target))
         case _:
             raise AssertionError(f"{type(stmt).__name__} should have been lowered")
+
+
+def _store(frame: Frame, evaluate: Evaluator, target: ir.Load, value: ir.Expr) -> None:
+    result = evaluate(value)
+    if isinstance(value, ir.Prim) and value.op == "select" and target in value.args[1:]:
+        result = memory.kept_blended(frame, target.tensor, result)
+    memory.store(frame, evaluate.address(target), result)
 
 
 def _call_kernel(frame: Frame, call: ir.Invoke) -> None:
@@ -148,12 +156,26 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
         total = builder.intrinsic("llvm.fmuladd", a, b, memory.load(frame, addresses[0]))
         memory.store(frame, addresses[0], total)
         return
+    if frame.unit.func.handwritten and not across_lanes and (best := _running_best(stmt)):
+        _store(frame, evaluate, stmt.targets[0], best)
+        return
     items = [evaluate(value) for value in stmt.values]
     if across_lanes:
         items = _fold_lanes(frame, reducer, items)
     totals = [memory.load(frame, address) for address in addresses]
     for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
         memory.store(frame, address, total)
+
+
+def _running_best(fold: ir.Reduce) -> ir.Expr | None:
+    """A maximum that passes over NaN is `x > m ? x : m` again, which is one instruction."""
+    total, name = fold.targets[0], fold.reducer.name
+    match fold.values[0]:
+        case ir.Prim("select", (test, item, idle)) if name in ("max", "min"):
+            if test is ir.prim("eq", item, item) and idle is fold.reducer.identity[0]:
+                pair = (total, item) if name == "max" else (item, total)
+                return ir.select(ir.prim("lt", *pair), item, total)
+    return None
 
 
 def _combine(
@@ -172,6 +194,9 @@ def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> li
     if lanes.mask is not None:
         idle = map(literal, reducer.identity)
         items = [builder.select(lanes.mask, *pair) for pair in zip(items, idle, strict=True)]
+    if reducer.name == "add" and items[0].element == "i32":  # LLVM then multiplies in pairs
+        name = f"llvm.vector.reduce.add.v{lanes.count}i32"
+        return [builder.pure("i32", 0, builder.call_text(name, "i32", items[0]), items[0])]
     while (half := items[0].lanes // 2) > 0:
         lower = [builder.shuffle(item, range(half)) for item in items]
         upper = [builder.shuffle(item, range(half, 2 * half)) for item in items]
@@ -250,11 +275,14 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
     if count is None:
         count = vectors.native_lanes(loop, frame.unit.target)
         handwritten = frame.unit.func.handwritten  # no recipe has chosen a width, or a start
+        if handwritten and strips.is_widening_sum(loop):
+            emit_body(frame, strips.folded_at_once(loop, min(count, _NARROW_LANES)))
+            return
         widths = strips.widths(loop, count, frame.unit.target, handwritten)
         skip = _misalignment(frame, loop, count) if handwritten else None
         is_apart = skip is not None and bool(frame.unit.disjoint)
-        overlaps = is_apart and not frame.unit.target.cheap_masks and strips.is_repeatable(loop)
-        emit_body(frame, strips.strip_mined(loop, widths, skip, overlaps))
+        ends = strips.cheapest_ends(loop, widths, frame.unit.target) if is_apart else "masked"
+        emit_body(frame, strips.strip_mined(loop, widths, skip, ends))
         return
     first, body = domain.start, loop.body
     if ir.tensors_in(first):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from einloom import analysis, ir
 from einloom.backends.cpu.target import CpuTarget
@@ -12,6 +13,12 @@ _LONG = 12
 _REGISTERS, _LIGHT = 4, 24
 # A longer body than this has enough to overlap within itself, and is slow to compile twice more.
 _HEAVIEST = 200
+_NARROWEST = 4  # lanes that repay a fold across them
+# Marks a loop over strips. If LLVM unrolled it too, a short row would pay for more remainders.
+FINAL = ("einloom.final", True)
+
+# How a loop ends. An overlapping end is a whole vector that repeats some iterations.
+Ends = Literal["masked", "overlapping", "scalar"]
 
 
 def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> list[int]:
@@ -34,19 +41,18 @@ def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> li
 
 
 def strip_mined(
-    loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None, overlaps: bool = False
+    loop: ir.For, counts: Sequence[int], skip: ir.Var | None = None, ends: Ends = "masked"
 ) -> ir.Body:
-    """Vectors of each of these widths in turn. A long loop takes `skip` iterations before them.
-
-    With `overlaps`, each end is a whole vector that repeats some iterations, and needs no mask.
-    """
+    """Vectors of each of these widths in turn. A long loop takes `skip` iterations before them."""
     first, stop, start = (ir.Var(name) for name in ("first", "stop", "start"))
-    totals, count = _Totals(loop, counts[0]), counts[-1]
+    totals, count, overlaps = _Totals(loop, counts[0]), counts[-1], ends == "overlapping"
 
     def vector(at: ir.Expr, width: int, below: ir.Expr | None = None) -> ir.Body:
         body = totals.body_from(at)
         if below is None:
             return (replace(loop, domain=ir.Range(at, at + width), body=body),)
+        if ends == "scalar":
+            return (_one_by_one(loop, at, below),)
         body = (ir.IfElse(ir.less(loop.var, below), body),)
         masked = replace(loop, domain=ir.Range(at, at + width), body=body)
         return (ir.IfElse(ir.less(at, below), (masked,)),)
@@ -64,7 +70,9 @@ def strip_mined(
     for width in counts:
         whole, strip = ir.Var("strips", low=0), ir.Var("strip")
         result += [ir.Let(whole, ir.maximum(stop - at, 0) // width)]
-        result += [ir.For(strip, ir.Range.below(whole), vector(at + strip * width, width))]
+        body = vector(at + strip * width, width)
+        marks = (FINAL,) if len(counts) > 1 and _is_plain(loop) else ()
+        result += [ir.For(strip, ir.Range.below(whole), body, annotations=marks)]
         at += whole * width
     tail = vector(at, count, stop)
     if overlaps:
@@ -73,6 +81,58 @@ def strip_mined(
     result += tail
     result += [ir.IfElse(ir.less(first, stop), tuple(totals.after))] if totals.after else []
     return tuple(result)
+
+
+def cheapest_ends(loop: ir.For, counts: Sequence[int], target: CpuTarget) -> Ends:
+    """For a loop that writes all in order, to arrays that no other shares memory with."""
+    if target.cheap_masks:
+        return "masked"
+    if is_repeatable(loop):
+        return "overlapping"
+    return "scalar" if _is_plain(loop) and counts[0] >= _REGISTERS * counts[-1] else "masked"
+
+
+def _is_plain(loop: ir.For) -> bool:
+    """Whether no statement needs a mask of its own."""
+    return all(isinstance(stmt, ir.Store | ir.Reduce | ir.Alloc | ir.Let) for stmt in loop.body)
+
+
+def _one_by_one(loop: ir.For, start: ir.Expr, stop: ir.Expr) -> ir.For:
+    return replace(loop, domain=ir.Range(start, stop), kind="serial", annotations=(FINAL,))
+
+
+def is_widening_sum(loop: ir.For) -> bool:
+    """Whether it only adds up narrow integers, or their products, in one 32-bit total."""
+    match loop.body:
+        case (ir.Reduce((total,), reducer, values),) if reducer.name == "add":
+            terms = [each for each in ir.loads(*values) if loop.var in each.variables]
+        case _:
+            return False
+    is_narrow = all(each.dtype.is_integer and each.dtype.bits <= 16 for each in terms)
+    in_order = all(ir.constant(ir.coefficient(analysis.offset(x), loop.var)) == 1 for x in terms)
+    is_fixed = loop.var not in total.variables and total.dtype is ir.INT32
+    return bool(terms) and is_narrow and in_order and is_fixed
+
+
+def folded_at_once(loop: ir.For, count: int) -> ir.Body:
+    """Whole vectors that each go straight into the total, and then single terms.
+
+    A total for each lane would take four times the registers, and narrow masks are slow.
+    """
+    first, stop = ir.Var("first"), ir.Var("stop")
+
+    def rest(at: ir.Expr, width: int) -> ir.Body:
+        if width < _NARROWEST:
+            return (_one_by_one(loop, at, stop),)
+        whole, strip = ir.Var("strips", low=0), ir.Var("strip")
+        vector = replace(loop, domain=ir.Range(at + strip * width, at + (strip + 1) * width))
+        return (
+            ir.Let(whole, ir.maximum(stop - at, 0) // width),
+            ir.For(strip, ir.Range.below(whole), (vector,), annotations=(FINAL,)),
+            ir.IfElse(ir.less(end := at + whole * width, stop), rest(end, width // 4)),
+        )
+
+    return (*map(ir.Let, (first, stop), ir.own_exprs(loop)), *rest(first, count))
 
 
 def is_repeatable(loop: ir.For) -> bool:

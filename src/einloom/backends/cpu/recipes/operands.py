@@ -147,8 +147,9 @@ def pack(
 
 def _has_arithmetic(nest: Nest, index: int) -> bool:
     element = ir.loads(*nest.values)[index]
-    others = {axis.var for axis in nest.node.axes} - element.variables
+    others = {axis.var for axis in nest.node.axes}
     others |= {loop.var for loop in nest.all_loops}  # as in an operand that is packed already
+    others -= element.variables
     return any(
         element in node.operands and others.isdisjoint(node.variables)
         for node in ir.subexprs(*nest.values)

@@ -116,20 +116,27 @@ def _along_terms(nest: Nest, chunks: LoopHandle | None, combined_later: bool) ->
     sch, outer = nest.sch, [loop.handle for loop in nest.spatial]
     terms = nest.all_loops[-1]
     rows: list[LoopHandle] = []
+    apart = False
     if nest.spatial and nest.spatial[-1].size >= 4:
         last = nest.spatial[-1]
         # Rows go four at a time when they share an operand.
         shared = any(last.var not in e.variables and terms.var in e.variables for e in nest.reads)
         usual = 4 if shared else _rows_streamed(nest, last, terms)
         if (height := nest.choose("tile_rows", usual, (1, 2, 4, 8))) > 1:
-            outer[-1], row = sch.split(last.handle, [None, height])
+            # The prefetcher follows long streams best, so each row is from another part.
+            is_far = size_of([last, terms]) * nest.writes[0].dtype.size > nest.target.l2
+            if apart := shared and is_far and not combined_later:
+                row, outer[-1] = sch.split(last.handle, [height, None])
+                sch.reorder(outer[-1], row)
+            else:
+                outer[-1], row = sch.split(last.handle, [None, height])
             rows = [row]
     at = outer[-1] if outer else nest.inside
     nest.reorder(*[loop.handle for loop in nest.all_loops if loop.reduces])
     if not combined_later:
         drain = nest.drain_at(at)
         if rows:
-            sch.vectorize(sch.get_loops(drain)[-1])
+            (sch.unroll if apart else sch.vectorize)(sch.get_loops(drain)[-1])
     at = chunks or at
     count = max((2 if rows else 4) >> (nest.accumulators - 1).bit_length(), 1)
     count = min(count, 8 * nest.target.lanes(ir.FLOAT32) // nest.lanes)  # or they go to memory

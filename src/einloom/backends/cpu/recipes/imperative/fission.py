@@ -7,9 +7,11 @@ from einloom.backends.cpu.recipes import contraction
 from einloom.backends.cpu.recipes.imperative import scratch
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, is_short
 from einloom.backends.cpu.recipes.nest import Nest
+from einloom.schedule.tree import blocks_in
 
 # A band has enough rows for a tile of registers.
 _FEWEST_ROWS = 8
+_STRIP = 512  # elements
 
 
 def inline_scalars(tree: LoopTree) -> list[Task] | None:
@@ -40,13 +42,14 @@ def separate(tree: LoopTree) -> list[Task] | None:
     deep = [nest for nest in tree.nests if len(nest.loops) > 1]
     products = [nest for nest in deep if contraction.applies(nest) or _is_scratch_product(nest)]
     columns = [nest for nest in deep if _runs_along_root(tree, nest)]
-    rows = [nest for nest in deep if _shares_between_rows(tree, nest)]
+    rows = [nest for nest in deep if _shares_between_rows(tree, nest) and not _is_grouped(nest)]
     if not (products or columns or rows):
         return None
     sch, threads, tiled = tree.sch, True, False
     if not (products or columns or tree.task.tiled):
-        # The nests then take turns on a few rows, which each is read from memory once.
-        threads, tiled = not tree.share_out(sch.tile(tree.root, _band_height(tree))), True
+        tiled = True
+        if len(deep) > 1:  # they take turns on a few rows, which each is read from memory once
+            threads = not tree.share_out(sch.tile(tree.root, _band_height(tree)))
     now = LoopTree(sch, tree.tasks([tree.root], threads=threads, tiled=tiled)[0], tree.target)
     writers = [*now.private_writers(), *_scratch_writers(tree, products)]
     if scratch.too_large(now, writers):
@@ -76,6 +79,12 @@ def _shares_between_rows(tree: LoopTree, nest: Nest) -> bool:
         and not is_short(nest.reducing)
         and any(innermost in element.variables for element in reused)
     )
+
+
+def _is_grouped(nest: Nest) -> bool:
+    """Whether it is one level of a sum of sums. Those stay together, in their loops."""
+    bodies = [loop.node.body for loop in nest.loops]
+    return any(len(blocks_in(body)) > 1 and ir.loop_depth(body) for body in bodies[1:])
 
 
 def _band_height(tree: LoopTree) -> int:
@@ -122,9 +131,16 @@ def part_recurrences(tree: LoopTree) -> list[Task] | None:
     """An innermost loop that can't run in vectors may have statements that can."""
     if len(tree.loops) > 1 or len(tree.nests) == 1 or tree.size(tree.node) < 2 * tree.lanes:
         return None
+    untouched = tree.sch.copy()
     parts = tree.sch.distribute(tree.root)
     free = [part for part in parts if tree.allows(lambda sch: sch.vectorize(part))]  # noqa: B023
-    costly = any(
-        analysis.operations(*nest.values) > 8 for x in free for nest in tree.again(x).nests
-    )
-    return tree.tasks(free) if costly else None
+    if any(analysis.operations(*nest.values) > 8 for x in free for nest in tree.again(x).nests):
+        return tree.tasks(free)
+    if len(free) < len(parts) or tree.vector_cost(tree.node) > 0.5:
+        return None
+    # Light statements gain only if all run in vectors, and meet in the first cache.
+    tree.sch = untouched
+    tree.sch.tile(tree.root, _STRIP)
+    for part in tree.sch.distribute(tree.root):
+        tree.sch.vectorize(part)
+    return []

@@ -24,7 +24,7 @@ def lift(tree: LoopTree) -> list[Task] | None:
     elif slanted or contraction.applies(nest):
         return None
     elif nest.reducing:
-        reduction.schedule(boxed(tree), chunked=not tree.task.tiled)
+        reduction.schedule(boxed(tree), chunked=tree.task.threads and not tree.task.tiled)
     elif not tree.task.tiled:
         elementwise.schedule(boxed(tree))
     else:
