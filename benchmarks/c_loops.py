@@ -43,10 +43,13 @@ def by_einloom(name):
     return el.build(el.load(SOURCE)[name])
 
 
-def by_command(compiler, name, source=SOURCE):
+def by_command(compiler, name, source=SOURCE, flags=()):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "loops.so")
-        flags = ["-O3", f"-march={compilers_cpu()}", "-fno-math-errno", "-shared", "-fPIC"]
+        flags = ["-O3", f"-march={compilers_cpu()}", "-fno-math-errno", *flags, "-shared", "-fPIC"]
         subprocess.run([compiler, *flags, source, "-lm", "-o", library], check=True)
-        function = ctypes.CDLL(str(library))[name]
+        return with_arrays(ctypes.CDLL(str(library))[name])
+
+
+def with_arrays(function):
     return lambda *arguments: function(*[getattr(each, "ctypes", each) for each in arguments])

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import (
+    c_functions,
     everyday,
     first_calls,
     gradients,
@@ -297,12 +298,19 @@ def _c_row(kernel, *shapes, dtype="float64"):
     return Race([case], [Aim(0.8, 4, "gcc"), Aim(0.8, 4, "clang")])
 
 
+def _c_functions(kernel):
+    cases = [Case(x, kernel, partial(c_functions.arguments, x)) for x in c_functions.FUNCTIONS]
+    return Race(cases, [Aim(0.8, 1)], overall=Aim(1.3, 2.5))
+
+
 # Plain loops in C. The compilers use one thread, so `--threads 1` compares like with like.
 C_LOOPS = {
     "c-distances": _c_row("c_distances", (700, 300)),
     "c-solve": _c_row("c_solve", (600, 600), (600, 500)),
     "c-diffuse": _c_row("c_diffuse", (1500, 1500)),
     "c-attract": _c_row("c_attract", (2, 4000), dtype="float32"),
+    "c-functions": _c_functions("c_function"),
+    "c-exported": _c_functions("c_exported"),
 }
 
 

@@ -2,6 +2,7 @@ import numpy as np
 
 import einloom as el
 from benchmarks import (
+    c_functions,
     c_loops,
     gradients,
     linalg_text,
@@ -46,6 +47,7 @@ batched_matmul = spmv = spmm = spgemm = matmul
 generic_matmul, generic_sddmm = linalg_text.matmul, linalg_text.sddmm
 tutorial_matmul = tutorial.matmul
 c_distances, c_solve, c_diffuse, c_attract = c_loops.kernels(c_loops.by_einloom)
+c_function, c_exported = c_functions.through_python, c_functions.exported
 resnet_18, minilm = torch_models.kernels(torch_models.in_pytorch("einloom"))
 cg, bicgstab, lanczos, pagerank = solvers.ALL
 narrow_product = narrow_types.product("einloom")
@@ -60,7 +62,7 @@ decorate = el.jit
 
 
 def wrap(kernel):
-    if isinstance(kernel, c_loops.Kernel | torch_models.Model):
+    if isinstance(kernel, c_functions.Caller | c_loops.Kernel | torch_models.Model):
         return kernel
     if kernel in (generate, topk, narrow_product):
         return kernel
