@@ -73,6 +73,11 @@ def _nested_tensors(func: ir.Func) -> list[ir.Tensor]:
 def may_be_a_model(func: ir.Func) -> bool:
     """Whether it has weights, or so many ops that it probably repeats itself."""
     body = func.body
+    match body:
+        case [ir.Nested(inner), ir.Check() as first, *rest]:
+            from einloom.ops.checking import only_keeps_checks
+
+            body = inner.body if all(map(only_keeps_checks, (first, *rest))) else body
     if not isinstance(body, ir.Region):
         return bool(func.constants) and any(isinstance(stmt, ir.Loop) for stmt in body)
     return bool(func.constants) or len(body.ops) >= _MANY_OPS

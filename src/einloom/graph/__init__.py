@@ -15,6 +15,7 @@ from einloom.graph.steps import LayerKernel, Scheduler, repeated, step_of, steps
 from einloom.graph.weights import fixed_by, free_variables, is_product_with, seldom_read, weighted
 from einloom.graph.winograd import repairing, with_fewer_products
 from einloom.ir.fingerprint import fingerprint
+from einloom.ops.checking import only_keeps_checks
 from einloom.plan.contraction import reorder_sums
 from einloom.plan.control import lower_control
 from einloom.plan.inline import inline
@@ -95,7 +96,7 @@ def _runs(model: ir.Func) -> list[_ModelPart]:
 
 def _last_checks(model: ir.Func) -> ir.Body:
     stmts = () if isinstance(model.body, ir.Region) else reversed(model.body)
-    return tuple(takewhile(lambda stmt: isinstance(stmt, ir.Check), stmts))[::-1]
+    return tuple(takewhile(only_keeps_checks, stmts))[::-1]
 
 
 def _program(run: _ModelPart) -> Program:

@@ -15,6 +15,7 @@ from einloom.ir.regions import expressions, live_ops, with_own_axes, with_tensor
 
 _Covered = dict[ir.Tensor, set[int]]  # for each that is read: the axes along which all of it is
 _Check = tuple[ir.Generic, ir.Expr]
+_NEVER = ir.Failure(ir.BoundsError, "a total of indices is negative")
 
 
 def checks_in(op: ir.Generic) -> list[ir.Expr]:
@@ -206,8 +207,12 @@ def _keeping(op: ir.Generic) -> ir.Stmt:
 
 
 def _needing(op: ir.Generic) -> ir.Stmt:
-    failure = ir.Failure(ir.BoundsError, "a total of indices is negative")
-    return ir.Check(ir.less(-1, op.outs[0].tensor[()]), failure, location=op.location)
+    return ir.Check(ir.less(-1, op.outs[0].tensor[()]), _NEVER, location=op.location)
+
+
+def only_keeps_checks(stmt: ir.Stmt) -> bool:
+    """Whether it is there only so that a run's checks are not dropped."""
+    return isinstance(stmt, ir.Check) and stmt.failure == _NEVER
 
 
 def _is_formula(op: ir.Generic) -> bool:

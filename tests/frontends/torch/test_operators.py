@@ -6,7 +6,7 @@ import pytest
 from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
-from einloom.frontends.torch import kernel
+from einloom import graph
 from einloom.plan import scatters
 
 EDGES = torch.tensor([0.0, -0.0, 0.5, -1.5, 2.5, 30, -30, inf, -inf, nan])
@@ -164,15 +164,16 @@ def test_an_index_out_of_range_is_an_error(function, bad):
 
 
 @torch.no_grad()
-def test_what_no_result_depends_on_is_checked_and_a_model_is_still_packed():
-    layer, x = nn.Linear(3, 5), randn(4, 3)
+def test_what_no_result_depends_on_is_checked_and_a_model_is_still_packed(monkeypatch):
+    layer, x, stages, split = nn.Linear(3, 5), randn(4, 3), [], graph.split
+    monkeypatch.setattr(graph, "split", lambda *args: stages.append(split(*args)) or stages[-1])
 
     def function(rows, divisors):
-        return layer(x[rows])[:8], (rows // divisors)[:1]
+        return layer(x[rows])[:8] + 1, (rows // divisors)[:1] + 1
 
     fast, ones = compiled(function), torch.ones(9, dtype=torch.int64)
     assert_same(fast(ones, ones), function(ones, ones))
-    assert any(each._staged.sources for each in kernel._kernels.values())
+    assert stages[0].pieces
     with pytest.raises(el.BoundsError):
         fast(torch.tensor([1] * 8 + [4]), ones)
     with pytest.raises(el.ArgumentError):
