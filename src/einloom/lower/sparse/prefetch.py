@@ -1,10 +1,12 @@
 """Prefetching, which looks past the end of a row and at unchecked coordinates."""
 
+from typing import NamedTuple
+
 from einloom import ir
 from einloom.ir.code import widen
 from einloom.lower.sparse.arrays import Arrays
 from einloom.lower.sparse.merge import Support, merges_in
-from einloom.lower.sparse.paths import needs_lookup, path_of, paths_in
+from einloom.lower.sparse.paths import Path, needs_lookup, path_of, paths_in
 from einloom.lower.sparse.scope import Scope
 
 # How many entries ahead a segment is fetched. Its position is fetched twice as far ahead.
@@ -12,33 +14,63 @@ _DISTANCE = 6
 
 
 def prefetch_segments(scope: Scope, loop: ir.For) -> None:
-    """Where each coordinate of a position loop selects a row of a matrix, fetches a later one's.
+    """Where a list of coordinates or indices selects the rows of a matrix, fetches a later one.
 
     Such rows lie anywhere, and reaching one takes two misses, of which the second needs the first.
     """
     exprs = ir.all_exprs(loop.body)
-    rows = [path.ancestry()[0] for path in paths_in(exprs) if path.coordinates]
-    for row in dict.fromkeys(rows):
-        (key,), tree = row.coordinates, scope.storage.tree(row.structure)
-        if not (isinstance(key, ir.Coordinate) and key.position is loop.var) or row.position:
+    paths = [path for path in paths_in(exprs) if path.coordinates]
+    for row in dict.fromkeys(path.ancestry()[0] for path in paths):
+        tree = scope.storage.tree(row.structure)
+        if tree.format.has_layouts or row.position or 1 not in tree.coordinates:
             continue
-        if tree.format.has_layouts or scope.storage.tree(key.tensor).format.has_layouts:
-            continue
-        if 1 in tree.coordinates and (row.kind.is_full or row.structure in scope.directories):
+        is_indexed = row.kind.is_full or row.structure in scope.directories
+        is_entered = row.kind.is_full and any(path.parent == row for path in paths)
+        picks = _coordinates(scope, loop, row) or (is_entered and _indices(scope, loop, row))
+        if is_indexed and picks:
             read = [load for load in ir.loads(*exprs) if load.tensor.is_sparse]
             tensors = dict.fromkeys(load.tensor for load in read if path_of(load).parent == row)
             if any(Support.of(merge).required for merge in merges_in(loop.body)):
                 tensors = {}  # few entries are in an intersection, so few values are read
-            _prefetch_row(scope, tree, key, [tree.coordinates[1], *map(scope.values, tensors)])
+            _prefetch_row(scope, tree, picks, [tree.coordinates[1], *map(scope.values, tensors)])
 
 
-def _prefetch_row(scope: Scope, tree: Arrays, key: ir.Coordinate, arrays: list[ir.Tensor]) -> None:
+class _Picks(NamedTuple):
+    """An array of row numbers, and where a loop is in it."""
+
+    array: ir.Tensor
+    position: ir.Expr
+    size: ir.Expr
+    are_in_range: bool
+
+
+def _coordinates(scope: Scope, loop: ir.For, row: Path) -> _Picks | None:
+    (key,) = row.coordinates
+    if not (isinstance(key, ir.Coordinate) and key.position is loop.var):
+        return None
     source, level = scope.storage.tree(key.tensor), len(key.path)
-    if level not in source.coordinates:
-        return
-    code, position = scope.code, scope.flat(key.position)
-    with code.when(ir.less(position + 2 * _DISTANCE, source.sizes[level])):
-        near, far = (widen(source.coordinates[level][position + n * _DISTANCE]) for n in (1, 2))
+    if source.format.has_layouts or level not in source.coordinates:
+        return None
+    fits = key.tensor.level_extents[level] is scope.storage.tree(row.structure).sizes[0]
+    position, size = scope.flat(loop.var), source.sizes[level]
+    return _Picks(source.coordinates[level], position, size, fits and not source.unchecked)
+
+
+def _indices(scope: Scope, loop: ir.For, row: Path) -> _Picks | None:
+    (key,) = row.coordinates
+    if not isinstance(key, ir.Load) or key.tensor.is_sparse or key.indices != (loop.var,):
+        return None
+    assert isinstance(loop.domain, ir.Range)
+    if key.tensor in ir.written_tensors(loop.body) or key.tensor in ir.allocated_tensors(loop.body):
+        return None
+    array = scope.tensors.get(key.tensor, key.tensor)
+    return _Picks(array, scope.flat(loop.var), array.shape[0], False)
+
+
+def _prefetch_row(scope: Scope, tree: Arrays, picks: _Picks, arrays: list[ir.Tensor]) -> None:
+    code, position = scope.code, picks.position
+    with code.when(_within(position + _DISTANCE, ir.maximum(picks.size - _DISTANCE, 0))):
+        near, far = (widen(picks.array[position + n * _DISTANCE]) for n in (1, 2))
         safe: ir.Expr = ir.TRUE
         edges: list[ir.Expr]
         if directory := scope.directories.get(tree.tensor):
@@ -47,7 +79,7 @@ def _prefetch_row(scope: Scope, tree: Arrays, key: ir.Coordinate, arrays: list[i
         else:
             code.add(ir.Prefetch(tree.positions[1][far]))
             edges = [near, near + 1]
-            if source.unchecked or key.tensor.level_extents[level] is not tree.sizes[0]:
+            if not picks.are_in_range:
                 safe = _within(near, tree.sizes[0])
         if 1 in tree.positions:
             edges = [widen(tree.positions[1][edge]) for edge in edges]
