@@ -2,7 +2,7 @@
 ;
 ; malloc hands a large block back to the system, which must clear it again before a kernel can write
 ; it. So such a result gets an allocator that wraps NumPy's. Once a freed size has been asked for
-; again, it keeps the last few blocks, and lets the system take their pages whenever it needs them.
+; again, it keeps the last few blocks, and lets the system take the largest when it needs memory.
 
 %Handler = type {
   [16 x i64],  ; 0 its name and version
@@ -147,7 +147,11 @@ note:
   store ptr %block, ptr %place
   store i64 %bytes, ptr %size.at
   %recurs = load i1, ptr @sizes_recur
-  br i1 %recurs, label %offer, label %release
+  br i1 %recurs, label %weigh, label %release
+
+weigh:  ; malloc might keep such a block too, and its pages may be small ones
+  %plain = icmp ule i64 %bytes, $SPARE_BYTES
+  br i1 %plain, label %unlock, label %offer
 
 offer:  ; only whole huge pages, which are quick to mark, and hold nothing of malloc's own
   %address = ptrtoint ptr %block to i64

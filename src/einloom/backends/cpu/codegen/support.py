@@ -43,7 +43,7 @@ _SYSTEMS: dict[str, tuple[tuple[str, ...], dict[str, object]]] = {
         {
             "HAS_HUGE_PAGES": 1,
             "ASK_FOR_HUGE_PAGES": "call i32 @madvise(ptr %block, i64 %size, i32 14)",
-            "RECYCLED_BYTES": 16 << 20,
+            "RECYCLED_BYTES": 4 << 20,
             "OFFER_PAGES": "call i32 @madvise(ptr %start, i64 %length, i32 8)",  # MADV_FREE
             "PLACE_WORKERS": "call void @place_workers(i1 %hired)",
         },
