@@ -54,3 +54,10 @@ def test_an_unsorted_mask_does_not_form_the_dense_product():
     assert not sampled.explain(mask, factor).in_python
     want = mask.toarray() * (factor @ factor.T)
     np.testing.assert_allclose(sampled(mask, factor).toarray(), want)
+
+
+def test_rows_that_indices_select_are_fetched_ahead_within_bounds():
+    matrix, take = patchy(400, "float64", 0), el.jit(lambda S, rows: S[rows], strict=True)
+    rows = np.random.default_rng(0).integers(-400, 400, 300)
+    assert "prefetch" in el.build(take.trace(matrix, rows)).source()
+    assert_same(take(matrix, rows), matrix[rows])

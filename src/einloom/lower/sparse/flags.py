@@ -17,8 +17,9 @@ from einloom.lower.sparse.paths import coordinate_of, path_of
 WORD = ir.dtype("uint64")
 # Scanning a word's flags costs what this many visits save.
 _VISITS_PER_WORD = 4
-# Spans are measured only while the recent rows have about this many entries.
-_LONG_ROW = 12
+# Spans are measured while there is credit. Any entry earns 1, a visit by flags earns more, and
+# each segment that is measured in vain costs more still.
+_EARNED, _WASTED, _FIRST_CREDIT, _MOST_CREDIT = 64, 256, 1 << 14, 1 << 20
 _FLAG, _HALF_WORD = ir.dtype("uint8"), ir.dtype("uint32")
 
 
@@ -42,15 +43,15 @@ class Flags:
         self.code, self.nest, self.extent = code, nest, extent
         self.inner, self.key = nest.loops[-1], nest.path[-1]
         self.flags = code.array("flags", _FLAG, extent + 64)
-        self.recent = code.scalar("recent", 0)  # four times a moving mean of the rows' sizes
+        self.credit = code.scalar("credit", _FIRST_CREDIT)
         self.first, self.stop = code.scalar("first", 0), code.scalar("stop", 0)
 
     def suit(self, body: ir.Body) -> ir.Expr:
         """Whether flags pay for this row. If so, they are then set to its span."""
         code, pays = self.code, self.code.scalar("pays", ir.FALSE)
-        with code.when(at_most(4 * _LONG_ROW, self.recent)):
+        with code.when(ir.less(0, self.credit)):
             least, most = code.scalar("least", self.extent), code.scalar("most", 0)
-            visits = code.scalar("visits", 0)
+            visits, segments = code.scalar("visits", 0), code.scalar("segments", 1)
             with code.aside() as measure:
                 start, stop = (code.let("edge", edge) for edge in ir.own_exprs(self.inner))
                 with code.when(ir.less(start, stop)):
@@ -60,14 +61,17 @@ class Flags:
                     code.set(least, ir.prim("min", least, low))
                     code.set(most, ir.prim("max", most, high))
                     code.step(visits, stop - start)
+                code.step(segments)
             self.nest.run(code, self._with_inner(body, lambda _: tuple(measure)), lambda: None)
             code.set(self.first, bitwise("shr", least, 6))
             code.set(self.stop, bitwise("shr", ir.prim("min", most, self.extent), 6) + 1)
             code.set(pays, at_most((self.stop - self.first) * _VISITS_PER_WORD, visits))
+            gain = ir.select(pays, visits * _EARNED, segments * -_WASTED)
+            code.set(self.credit, ir.prim("min", self.credit + gain, ir.as_index(_MOST_CREDIT)))
         return pays
 
     def note(self, size: ir.Expr) -> None:
-        self.code.step(self.recent, size - bitwise("shr", self.recent, 2))
+        self.code.step(self.credit, size)
 
     def mark(self, body: ir.Body, total: Callable[[ir.Expr], ir.Load] | None = None) -> None:
         """Runs the row. With `total`, it also folds each value into that of its coordinate."""
@@ -153,13 +157,13 @@ def each_bit(code: Code, word: ir.Expr) -> Iterator[ir.Expr]:
     """A loop over the numbers of the bits that are set, lowest first."""
     rest = code.scalar("rest", word)
     with code.repeat(ir.prim("ne", rest, ir.const(0, WORD)), "search"):
-        yield code.let("bit", population(ir.prim("and", ir.prim("not", rest), minus_one(rest))))
-        code.set(rest, ir.prim("and", rest, minus_one(rest)))
+        yield code.let("bit", _population(ir.prim("and", ir.prim("not", rest), _minus_one(rest))))
+        code.set(rest, ir.prim("and", rest, _minus_one(rest)))
 
 
-def minus_one(word: ir.Expr) -> ir.Expr:
+def _minus_one(word: ir.Expr) -> ir.Expr:
     return ir.prim("sub", word, ir.const(1, WORD))
 
 
-def population(word: ir.Expr) -> ir.Expr:
+def _population(word: ir.Expr) -> ir.Expr:
     return widen(ir.prim("popcount", word))

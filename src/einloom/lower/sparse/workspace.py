@@ -1,23 +1,18 @@
 """Collecting a row whose entries come out of order, and more than once.
 
-Entries are never sorted by moving them about. They are ranked, by comparison in a short row and by
-a bitmap in a long one, and written straight to their places. A crowded row is left to `flags`.
+Entries are never sorted by moving them about. Those of a short row are ranked, and written straight
+to their places. Those of a long one are read off a bitmap in order, or if crowded off `flags`.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from einloom import ir
 from einloom.ir.code import LANES, Code, at_most, bitwise, widen
 from einloom.lower.sparse.arrays import GrowingArrays, Storage, last_sparse_level
-from einloom.lower.sparse.flags import (
-    WORD,
-    Flags,
-    each_bit,
-    minus_one,
-    population,
-    walks_sorted_segments,
-)
+from einloom.lower.sparse.flags import WORD, Flags, each_bit, walks_sorted_segments
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.search import lower_bound
 from einloom.ops.radix import SortColumns, key_type
@@ -179,10 +174,10 @@ class DenseWorkspace:
         with code.loop("at", 0, stretch) as at:
             for turn in range(_TURNS):
                 self.bitmap.add(code.let("key", widen(self.keys[turn * stretch + at])))
-        self.bitmap.seal()
-        with code.loop("at", 0, size) as at:
-            key = code.let("key", widen(self.keys[at]))
-            self._place(key, start + self.bitmap.rank(key))
+        place = code.scalar("place", start)
+        with self.bitmap.drain() as key:
+            self._place(key, place)
+            code.step(place)
 
     def _place(self, key: ir.Expr, position: ir.Expr) -> None:
         code, output, block = self.code, self.output, self.nest.block_size
@@ -194,36 +189,35 @@ class DenseWorkspace:
 
 
 class _Bitmap:
-    """A set that can rank its members. `summary` has a bit for each word that is in use."""
+    """A set that gives its members in order. `summary` has a bit for each word that is in use."""
 
     def __init__(self, code: Code, extent: ir.Expr) -> None:
         self.code = code
         length = code.let("words", ir.ceildiv(extent, 64))
         self.words = _cleared(code, "words", WORD, length)
         self.summary = _cleared(code, "summary", WORD, ir.ceildiv(length, 64))
-        self.sealed = code.array("sealed", WORD, length, 2)  # a word, and the members below it
 
     def add(self, key: ir.Expr) -> None:
         for words, number in ((self.words, key), (self.summary, _word_of(key))):
             word = words[_word_of(number)]
             self.code.set(word, ir.prim("or", word, _bit_of(number)))
 
-    def seal(self) -> None:
-        """Readies `rank` for the members so far, and starts an empty set."""
-        code, below = self.code, self.code.scalar("below", 0)
-        with code.loop("group", 0, self.summary.shape[0]) as group:
-            with each_bit(code, self.summary[group]) as bit:
-                at = code.let("word", group * 64 + bit)
-                word = code.let("bits", self.words[at])
-                code.set(self.words[at], 0)
-                code.set(self.sealed[at, 0], word)
-                code.set(self.sealed[at, 1], below)
-                code.step(below, population(word))
-            code.set(self.summary[group], 0)
+    @contextmanager
+    def drain(self) -> Iterator[ir.Expr]:
+        """A loop over the members, which leaves the set empty."""
+        with (
+            self.code.loop("group", 0, self.summary.shape[0]) as group,
+            self._drain_word(self.summary, group) as word,
+            self._drain_word(self.words, word) as key,
+        ):
+            yield key
 
-    def rank(self, key: ir.Expr) -> ir.Expr:
-        word, below = (self.sealed[_word_of(key), field] for field in range(2))
-        return widen(below) + population(ir.prim("and", word, minus_one(_bit_of(key))))
+    @contextmanager
+    def _drain_word(self, words: ir.Tensor, number: ir.Expr) -> Iterator[ir.Expr]:
+        code, word = self.code, self.code.let("bits", words[number])
+        code.set(words[number], 0)
+        with each_bit(code, word) as bit:
+            yield code.let("member", number * 64 + bit)
 
 
 def _cleared(code: Code, name: str, dtype: ir.DType, length: ir.Expr) -> ir.Tensor:
