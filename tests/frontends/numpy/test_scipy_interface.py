@@ -332,3 +332,19 @@ def test_a_diagonal_of_dia_that_is_only_read_compiles():
     jacobi = el.jit(lambda A, b: b / (1 + A.diagonal()))
     assert not jacobi.explain(S.todia(), np.ones(4)).in_python
     np.testing.assert_array_equal(jacobi(S.todia(), np.ones(4)), 1 / (1 + S.diagonal()))
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        (lambda A: (A + A.T) / (A * -1), "csr"),  # a stored zero has a sign
+        (lambda A: (A * 2) @ VALUES, "dia"),  # and it meets an infinity
+        (lambda A: A.multiply(DENSE[2])[ROWS, ROWS], "dok"),  # the product is COO
+        (lambda A: A.multiply(DENSE[2])[ROWS, ROWS], "lil"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_corners_of_the_formats(function, kind):
+    A = S.copy()
+    A.data[1] = 0
+    assert_as_scipy(el.jit(function)(A.asformat(kind)), function(A.asformat(kind)))

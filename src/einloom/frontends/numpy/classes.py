@@ -60,12 +60,13 @@ def _check_converted(operation: str, operands: tuple[Any, ...], result: Any) -> 
 def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:
     if type(result) is not Array or not result.kind or any(result is x for x in operands):
         return result
-    if result.kind not in ("lil", "dok"):
-        kind = _format_after(operation, result, operands)
-        return result if kind == result.kind else result.in_class(kind, result.legacy)
-    scales = operation in _SCALING and any(map(is_single, operands))
-    stays = scales or operation in _KEEP_LISTS or (operation, result.kind) == ("add", "dok")
-    return result if stays else result.in_class("csr", result.legacy)
+    if result.kind in ("lil", "dok"):
+        scales = operation in _SCALING and any(map(is_single, operands))
+        if scales or operation in _KEEP_LISTS or (operation, result.kind) == ("add", "dok"):
+            return result
+        result = result.in_class("csr", result.legacy)
+    kind = _format_after(operation, result, operands)
+    return result if kind == result.kind else result.in_class(kind, result.legacy)
 
 
 def _format_after(operation: str, result: Array, operands: tuple[Any, ...]) -> str:

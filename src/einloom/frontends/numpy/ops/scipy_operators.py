@@ -208,7 +208,8 @@ def _divide(a: Array, b: Any) -> Any:
         return multiply(a, apply(np.divide, 1, as_array(plain(b))))
     if not _same_shape(a, b):
         return NotImplemented
-    quotient = apply(np.divide, densified(wide), densified(b))
+    divisor = Array.of(current().store(b.value, None, "toarray"))  # whose zeros keep their signs
+    quotient = apply(np.divide, densified(wide), divisor)
     return _dense_result(astype(where(quotient == 0, 0, quotient), wide.dtype), a)
 
 
@@ -228,6 +229,8 @@ def _with_diagonal_zeros(a: Array) -> Array:
     if known and known.with_zeros:
         whole = known.with_zeros
         return Array.of(whole.view(a.extents, a.window) if a.window else whole)
+    if a.kind == "dia" and param is None and (earlier := trace.with_zeros(a.value)).format:
+        return Array.of(earlier)
     if a.kind != "dia" or param is None or a.window is not None or trace.history.standalone:
         return a
     source, argument = trace.params[param], argument_behind(param)
