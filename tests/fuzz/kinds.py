@@ -84,7 +84,7 @@ KINDS = {
     "c-scratch": Kind(1, "programs.c_scratch:check", needs=GCC),
     "c-algebra": Kind(1, "programs.c_algebra:check", needs=GCC),
     "c-matched": Kind(4, "programs.c_algebra:check_matched", needs=(*GCC, "scipy_openblas32")),
-    "matched-extremes": Kind(4, "programs.blas_extremes:check", needs=("scipy_openblas32",)),
+    "matched-extremes": Kind(4, "programs.blas_extremes:check", needs=(*GCC, "scipy_openblas32")),
     "masked-accesses": Kind(4, "programs.masks:check", needs=("as", "objdump")),
     "tflite": Kind(6, "programs.tflite:check", needs=LITERT),
     "torch-functions": Kind(1, "programs.pytorch:check_function", UNSUPPORTED, ("torch",)),
