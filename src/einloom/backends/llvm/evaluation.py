@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Generic, TypeVar
 
@@ -47,6 +47,11 @@ class ScalarEvaluator(ABC, Generic[F]):
         if value is None:
             value = self._known[expr] = self._evaluate(expr)
         return value
+
+    def combined(self, reducer: ir.Reducer, operands: Sequence[LlvmValue]) -> list[LlvmValue]:
+        """The next totals, from the totals and then the items."""
+        known = zip(reducer.accumulators + reducer.items, operands, strict=True)
+        return list(map(type(self)(self.frame, dict(known)), reducer.combine))
 
     @abstractmethod
     def _load(self, element: ir.Load) -> LlvmValue: ...

@@ -1,6 +1,7 @@
 """Statements. A vector loop's body is written once, for all its lanes together."""
 
 from dataclasses import replace
+from functools import partial
 
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen import memory, polling, strips, vectors
@@ -163,7 +164,7 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
     if across_lanes:
         items = _fold_lanes(frame, reducer, items)
     totals = [memory.load(frame, address) for address in addresses]
-    for address, total in zip(addresses, _combine(frame, reducer, totals, items), strict=True):
+    for address, total in zip(addresses, evaluate.combined(reducer, totals + items), strict=True):
         memory.store(frame, address, total)
 
 
@@ -176,14 +177,6 @@ def _running_best(fold: ir.Reduce) -> ir.Expr | None:
                 pair = (total, item) if name == "max" else (item, total)
                 return ir.select(ir.prim("lt", *pair), item, total)
     return None
-
-
-def _combine(
-    frame: Frame, reducer: ir.Reducer, a: list[LlvmValue], b: list[LlvmValue]
-) -> list[LlvmValue]:
-    operands = zip(reducer.accumulators + reducer.items, a + b, strict=True)
-    evaluate = Evaluator(frame, dict(operands))
-    return [evaluate(expr) for expr in reducer.combine]
 
 
 def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> list[LlvmValue]:
@@ -200,7 +193,7 @@ def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> li
     while (half := items[0].lanes // 2) > 0:
         lower = [builder.shuffle(item, range(half)) for item in items]
         upper = [builder.shuffle(item, range(half, 2 * half)) for item in items]
-        items = _combine(frame, reducer, lower, upper)
+        items = Evaluator(frame).combined(reducer, lower + upper)
     return [builder.pure(v.element, 0, f"extractelement {v}, i64 0", v) for v in items]
 
 
@@ -214,26 +207,15 @@ def _branch(frame: Frame, stmt: ir.IfElse) -> None:
             with evaluate.masked(condition, mask, ir.all_exprs(body)):
                 emit_body(frame, body)
         return
-    with builder.either(holds, is_rare=stmt.is_rare) as otherwise:
-        with frame.inside(frame.bounds.assume(stmt.condition), frame.lanes):
-            emit_body(frame, stmt.then)
-        otherwise()
-        emit_body(frame, stmt.otherwise)
+    frame.branch(stmt, holds, partial(emit_body, frame))
 
 
 def _repeat(frame: Frame, loop: ir.While) -> None:
-    builder = frame.builder
-    test, done = builder.label("while"), builder.label("done")
-    frame.loop_exits.append(done)
-    with builder.scope():
-        builder.start(test)
+    with frame.endless_loop():
         for _ in range(polling.trips_per_count(frame, loop)):
-            holds = Evaluator(frame)(loop.condition)
-            builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
+            frame.break_unless(Evaluator(frame)(loop.condition))
             emit_body(frame, loop.body)
         polling.count_trip(frame, loop)
-        builder.line(f"br label %{test}\n{done}:")
-    frame.loop_exits.pop()
 
 
 def _loop(frame: Frame, loop: ir.For) -> None:
@@ -260,14 +242,13 @@ def _with_value(loop: ir.For, value: ir.Expr) -> ir.Body:
 
 
 def _serial_loop(frame: Frame, loop: ir.For, start: LlvmValue, stop: LlvmValue) -> None:
-    frame.loop_exits.append(frame.builder.label("done"))
     with (
-        polling.counted_loop(frame, loop, start, stop, frame.loop_exits[-1]) as counter,
+        frame.breakable() as done,
+        polling.counted_loop(frame, loop, start, stop, done) as counter,
         frame.inside(frame.bounds.enter(loop), frame.lanes),
     ):
         frame.bound[loop.var] = counter
         emit_body(frame, loop.body)
-    frame.loop_exits.pop()
 
 
 def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:

@@ -1,11 +1,13 @@
 """A thread's statements."""
 
+from functools import partial
+
 from einloom import ir
 from einloom.backends.cuda.codegen import wide_accesses
 from einloom.backends.cuda.codegen.exprs import ThreadEvaluator
 from einloom.backends.cuda.codegen.frame import KernelFrame
 from einloom.backends.cuda.mapping.nodes import MMA, Atomic, Barrier, Slice, Strided, range_of
-from einloom.backends.llvm.builder import LlvmValue, integer, literal
+from einloom.backends.llvm.builder import integer, literal
 from einloom.backends.llvm.evaluation import advance
 from einloom.backends.llvm.types import memory_type
 
@@ -20,10 +22,9 @@ _UNROLLED_LANES = 32
 
 
 def emit_body(frame: KernelFrame, body: ir.Body) -> None:
-    outside = frame.bounds
-    for stmt in body:
-        _emit(frame, stmt)
-    frame.bounds = outside
+    with frame.knowing(frame.bounds):
+        for stmt in body:
+            _emit(frame, stmt)
 
 
 def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
@@ -38,8 +39,8 @@ def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
             _atomic(frame, stmt)
         case ir.Reduce():
             _reduce(frame, stmt)
-        case ir.IfElse():
-            _branch(frame, stmt)
+        case ir.IfElse(condition):
+            frame.branch(stmt, evaluate(condition), partial(emit_body, frame))
         case ir.Let(var, value):
             frame.bound[var] = evaluate(value)
             if var.dtype is ir.INDEX and not ir.loads(value):
@@ -53,8 +54,10 @@ def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
             frame.bound[tensor] = advance(frame, frame.lookup(base), base.dtype, evaluate(offset))
         case ir.View(tensor, base):
             frame.bound[tensor] = frame.lookup(base)
-        case ir.While():
-            _repeat(frame, stmt)
+        case ir.While(condition, body):
+            with frame.endless_loop():
+                frame.break_unless(evaluate(condition))
+                emit_body(frame, body)
         case ir.Break():
             builder.leave_if(literal(ir.TRUE), frame.loop_exits[-1])
         case ir.Check(condition, failure):
@@ -75,13 +78,6 @@ def _emit(frame: KernelFrame, stmt: ir.Stmt) -> None:
             raise AssertionError(f"{type(stmt).__name__} should have been lowered")
 
 
-def _combined(
-    frame: KernelFrame, reducer: ir.Reducer, operands: list[LlvmValue]
-) -> list[LlvmValue]:
-    known = zip(reducer.accumulators + reducer.items, operands, strict=True)
-    return list(map(ThreadEvaluator(frame, dict(known)), reducer.combine))
-
-
 def _reduce(frame: KernelFrame, fold: ir.Reduce) -> None:
     evaluate = ThreadEvaluator(frame)
     pointers = [evaluate.address(target) for target in fold.targets]
@@ -92,7 +88,7 @@ def _reduce(frame: KernelFrame, fold: ir.Reduce) -> None:
     if factors:
         results = [frame.builder.intrinsic("llvm.fmuladd", *items, *totals)]
     else:
-        results = _combined(frame, fold.reducer, totals + items)
+        results = evaluate.combined(fold.reducer, totals + items)
     for pointer, result in zip(pointers, results, strict=True):
         evaluate.write(pointer, result)
 
@@ -109,36 +105,13 @@ def _atomic(frame: KernelFrame, fold: Atomic) -> None:
         builder.start(again)
         old = builder.effect(word, 0, f"load volatile {word}, {pointer}")
         total = evaluate.from_memory(builder.convert("bitcast", old, memory_type(dtype)), dtype)
-        (result,) = _combined(frame, fold.reducer, [total, item])
+        (result,) = evaluate.combined(fold.reducer, [total, item])
         new = builder.convert("bitcast", evaluate.for_memory(result), word)
         builder.leave_if(builder.binary("icmp eq", old, new), done)
         swap = f"cmpxchg {pointer}, {old}, {new} {_RELAXED} monotonic"
         outcome = builder.effect(f"{{{word}, i1}}", 0, swap)
         swapped = builder.effect("i1", 0, f"extractvalue {outcome}, 1")
         builder.line(f"br {swapped}, label %{done}, label %{again}\n{done}:")
-
-
-def _branch(frame: KernelFrame, stmt: ir.IfElse) -> None:
-    outside, holds = frame.bounds, ThreadEvaluator(frame)(stmt.condition)
-    with frame.builder.either(holds, is_rare=stmt.is_rare) as otherwise:
-        frame.bounds = outside.assume(stmt.condition)
-        emit_body(frame, stmt.then)
-        frame.bounds = outside
-        otherwise()
-        emit_body(frame, stmt.otherwise)
-
-
-def _repeat(frame: KernelFrame, loop: ir.While) -> None:
-    builder = frame.builder
-    test, done = builder.label("while"), builder.label("done")
-    frame.loop_exits.append(done)
-    with builder.scope():
-        builder.start(test)
-        holds = ThreadEvaluator(frame)(loop.condition)
-        builder.leave_if(builder.binary("xor", holds, literal(ir.TRUE)), done)
-        emit_body(frame, loop.body)
-        builder.line(f"br label %{test}\n{done}:")
-    frame.loop_exits.pop()
 
 
 def _loop(frame: KernelFrame, loop: ir.For) -> None:
@@ -156,21 +129,21 @@ def _loop(frame: KernelFrame, loop: ir.For) -> None:
     if count is None or not is_unrolled or ir.leaves_loop(loop.body):
         _counted(frame, loop)
         return
-    outside, start = frame.bounds, evaluate(domain.start)
-    frame.bounds = outside.enter(loop)
-    for step in range(count):
-        frame.bound[loop.var] = builder.binary("add nsw", start, integer(step))
-        emit_body(frame, loop.body)
-    frame.bounds = outside
+    start = evaluate(domain.start)
+    with frame.knowing(frame.bounds.enter(loop)):
+        for step in range(count):
+            frame.bound[loop.var] = builder.binary("add nsw", start, integer(step))
+            emit_body(frame, loop.body)
 
 
 def _counted(frame: KernelFrame, loop: ir.For) -> None:
-    builder, evaluate, outside = frame.builder, ThreadEvaluator(frame), frame.bounds
+    evaluate = ThreadEvaluator(frame)
     start, stop = map(evaluate, ir.own_exprs(loop))
     stride = evaluate(loop.stride) if isinstance(loop, Strided) else integer(1)
-    frame.loop_exits.append(builder.label("done"))
-    with builder.counted_loop(start, stop, frame.loop_exits[-1], stride.name) as counter:
-        frame.bound[loop.var], frame.bounds = counter, outside.enter(loop)
+    with (
+        frame.breakable() as done,
+        frame.builder.counted_loop(start, stop, done, stride.name) as counter,
+        frame.knowing(frame.bounds.enter(loop)),
+    ):
+        frame.bound[loop.var] = counter
         emit_body(frame, loop.body)
-    frame.bounds = outside
-    frame.loop_exits.pop()
