@@ -11,6 +11,7 @@ from einloom.ops.runs import RunBuilder
 from einloom.ops.values import Indices, Value
 
 _FEW = 15  # members, which are all compared with each element
+_CACHED_TABLE = 1 << 21  # beyond so many bytes, flags are slower to look up than a small hash table
 _SMALL_TABLE = 8192
 _WORD = ir.dtype("uint64")
 _GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, which spreads out keys that are close
@@ -88,8 +89,9 @@ def contains(builder: RunBuilder, members: Value, x: Value) -> Value:
             by_hashing()
         else:
             span = counting.NumberSpan(code, members)
-            # A flag for each number takes no more memory than the hash table would.
-            is_close = span.is_within(members.shape[0] * 32 + _SMALL_TABLE)
+            # A flag for each number takes no more memory than the hash table and `x` would.
+            spare = ir.minimum(ir.product(x.shape) * x.dtype.size, _CACHED_TABLE)
+            is_close = span.is_within(members.shape[0] * 32 + spare + _SMALL_TABLE)
             code.choose(is_close, partial(_by_flags, code, span, members, x, result), by_hashing)
     return Value.of(result)
 

@@ -2,7 +2,7 @@
 
 parallel for each batch, panel of N, band of M
     for each block of K
-        pack the wide operands, which vary along N      (they stay in the second cache)
+        pack the wide operands, which vary along N      (they stay in an outer cache)
         for each row tile of the band                   (the narrow ones stay in the first)
             for each column tile of the panel
                 fold the block of K into registers, and drain them
@@ -301,7 +301,7 @@ class _Contraction(Tiling):
         blocks, depth = self.split_depth(block)
 
         width = self.extent(vectors) * self.extent(lanes)
-        panel = max(int(target.l2 / 2 / (min(self.k, block) * self.bytes) / width), 1)
+        panel = max(int(self._panel_bytes() / (min(self.k, block) * self.bytes) / width), 1)
         # Sharing out columns can take more panels, and narrow operands are packed for each.
         by_rows = copies and self.m >= _BAND / 4 * target.cores
         across, down = self.core_grid(
@@ -327,6 +327,16 @@ class _Contraction(Tiling):
             )
         self.accumulate(column_tiles, bands if blocks else None, depth)
         nest.share_out(tasks)
+
+    def _panel_bytes(self) -> float:
+        """Each panel reads the narrow operands again, so large ones call for few panels.
+
+        An ample last cache can feed vectors of 256 bits, though not wider ones.
+        """
+        target = self.target
+        is_ample = target.vector_bits == 256 and target.l3 / target.cores >= 8 * target.l2
+        is_large = self.m >= 0.9 * _BAND and self.m * self.k * self.bytes >= 6 * target.l2
+        return 4 * target.l2 if is_ample and is_large and not self.nest.inside else target.l2 / 2
 
     def _wide_spacing(self) -> int:
         """The bytes of cache that each term uses up, as a stride of 2^n leaves most sets idle."""
