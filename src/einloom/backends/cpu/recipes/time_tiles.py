@@ -84,9 +84,8 @@ def _tiled(loop: ir.For, target: CpuTarget) -> ir.Body | None:
     layout += [index for sweep in sweeps for index in sweep.store.target.indices]
     if (
         any(map(ir.has_check, ir.all_exprs((loop,))))
-        or ir.tensors_in(*layout)
+        or ir.tensors_in(*layout, start, stop, *[let.value for let in lets])
         or ir.variables_in(*layout) & {loop.var, *[let.var for let in lets]}
-        or set(ir.tensors_in(start, stop, *[let.value for let in lets])) & set(written)
         or (lean := _lean(sweeps, set(written))) is None
     ):
         return None
