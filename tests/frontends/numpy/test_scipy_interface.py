@@ -348,3 +348,20 @@ def test_corners_of_the_formats(function, kind):
     A = S.copy()
     A.data[1] = 0
     assert_as_scipy(el.jit(function)(A.asformat(kind)), function(A.asformat(kind)))
+
+
+@pytest.mark.parametrize("change", ["v[0] = 9", "j[0] = 3", "C *= 2"])
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_a_list_of_entries_keeps_the_arrays_it_was_given(change):
+    def function(v, i, j):
+        C = sp.coo_array((v, (i, j)), shape=(4, 4))
+        if change == "C *= 2":
+            C *= 2
+        elif change == "j[0] = 3":
+            j[0] = 3
+        else:
+            v[0] = 9
+        return C.tocsr() @ np.arange(1.0, 5) + v
+
+    got, want = (f(np.ones(4), np.arange(4), np.arange(4)) for f in (el.jit(function), function))
+    np.testing.assert_array_equal(got, want)

@@ -40,6 +40,7 @@ class Allocation:
     # A buffer that this one may or may not be a view of, and what it held when this one was made.
     shadows: tuple[Allocation, Value] | None = None
     remake: Remake | None = None  # from that buffer
+    borrows: tuple[tuple[Allocation, Value], ...] = ()  # more such, for a sparse matrix's arrays
     # If a branch or a loop has chosen it: the journal's number for the array that it is.
     choice: ir.Expr | None = None
     born: int = field(default_factory=clock)
@@ -47,16 +48,19 @@ class Allocation:
     on_write: Callable[[], None] | None = None  # keeps a matrix and its `.data` in step
 
     @property
+    def _origins(self) -> tuple[tuple[Allocation, Value], ...]:
+        return (self.shadows, *self.borrows) if self.shadows else self.borrows
+
+    @property
     def is_stale(self) -> bool:
-        if self.shadows is None:
+        if not (origins := self._origins):
             return False
-        origin, value = self.shadows
-        return origin.value is not value or origin.is_stale
+        return any(origin.value is not value or origin.is_stale for origin, value in origins)
 
     def note_read(self, written: frozenset[ir.Tensor]) -> None:
         self.read_after = written
-        if self.shadows is not None:
-            self.shadows[0].note_read(written)
+        for origin, _ in self._origins:
+            origin.note_read(written)
 
 
 def _refuse(message: str) -> NoReturn:

@@ -79,7 +79,10 @@ def construct(
         if len(arg1) == 2 and extents is None and all(map(is_single, arg1)):
             return _empty(kind, legacy, as_shape(arg1), as_dtype(dtype or float))
         if len(arg1) == 2 and not is_single(coords := arg1[1]) and len(coords) == 2:
-            return _from_triplets(kind, legacy, _cast(_vector(arg1[0]), dtype), coords, extents)
+            result = _from_triplets(kind, legacy, _cast(_vector(arg1[0]), dtype), coords, extents)
+            if kind == "coo" and not copy:
+                _borrowing(result, arg1[0], *([coords] if type(coords) is Array else coords))
+            return result
         if len(arg1) == 3 and kind != "coo" and extents is not None:
             return _from_compressed(kind, legacy, arg1, extents, dtype, copy)
     if type(arg1) is not Array or arg1.ndim != 2 or extents is not None:
@@ -109,9 +112,11 @@ def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool)
     return _noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
 
 
-def _borrowing(matrix: Array, lender: Array) -> None:
-    matrix.buffer.frozen = "it shares its values with another array; pass copy=True"
-    matrix.buffer.shadows = lender.buffer, lender.buffer.value
+def _borrowing(matrix: Array, *given: object) -> None:
+    """SciPy keeps the arrays that it is given, so a change to them is one to the matrix."""
+    if lenders := [(each.buffer, each.buffer.value) for each in given if type(each) is Array]:
+        matrix.buffer.frozen = "it shares its values with another array; pass copy=True"
+        matrix.buffer.shadows, matrix.buffer.borrows = lenders[0], tuple(lenders[1:])
 
 
 def _vector(x: Any, kinds: str = "biufc") -> Value:
@@ -167,7 +172,7 @@ def _from_compressed(
     lines = sparse_lines.lines_in(offsets, coordinates, values, shape, major, bad)
     result = _new(sparse_building.from_compressed(trace, lines, values, kind), kind, legacy)
     if not copy:
-        _borrowing(result, data)
+        _borrowing(result, data, indices, indptr)
     return _noted(result, may_repeat=True, is_lent=not copy)
 
 
@@ -249,7 +254,7 @@ def _by_columns(
     if 0 in diagonals:
         diagonals[0] = replace(diagonals[0], shape=(shape[1],))
     result = _from_diagonals(diagonals, shape, common, _kind(format, "dia", "spdiags"), legacy)
-    if result.kind == "dia" and not copy and type(data) is Array:
+    if result.kind == "dia" and not copy:
         _borrowing(result, data)
     return result
 

@@ -266,7 +266,7 @@ def _owned(a: Array, change: str, *, takes_duplicates: bool = False) -> Lineage:
     if a.kind == "coo" and lineage.is_lent and not a.buffer.param:  # which gets new arrays
         _ = a.value  # reading it is what finds that its lender has changed
         lineage.is_lent, lineage.lenders, a.buffer.frozen = False, (), None
-        a.buffer.shadows = a.buffer.shadows if lineage.exposed else None
+        a.buffer.shadows, a.buffer.borrows = a.buffer.shadows if lineage.exposed else None, ()
     is_shared = a.buffer.param or a.buffer.frozen or lineage.is_lent or lineage.is_viewed
     if is_shared or a.window or journal.aliases.get(a.buffer) or journal.is_shared(a.buffer):
         raise refusal(f"{change} can be compiled only for a new matrix, such as a .copy()")
