@@ -169,6 +169,9 @@ def settled_driver(plan: SplitPlan) -> Driver:
     itself = writer.held(plan, "plan")
     is_latest = f"not {itself}.due and {itself}.splitter.version == {plan.splitter.version}"
 
+    # Another thread may decide meanwhile, and no region may be seen in part.
+    seen = {piece: plan.region_of(piece) for piece in plan.outline.pieces}
+
     def block(pieces: Sequence[Piece]) -> list[ast.stmt]:
         written: list[ast.stmt] = []
         for (region, is_decided), group in groupby(pieces, state):
@@ -179,7 +182,10 @@ def settled_driver(plan: SplitPlan) -> Driver:
         return written
 
     def state(piece: Piece) -> tuple[CompiledRegion | None, bool]:
-        return plan.region_of(piece), piece in plan.decisions
+        region = seen[piece]
+        if region is not None and all(seen[each] is region for each in region.pieces):
+            return region, True
+        return None, piece in plan.decisions
 
     def in_python(pieces: Sequence[Piece]) -> list[ast.stmt]:
         nodes = [with_blocks(entering(each), [*map(block, each.blocks)]) for each in pieces]
