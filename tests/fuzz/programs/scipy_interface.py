@@ -171,6 +171,9 @@ def _line(case, matrices, templates):
     )
 
 
+_SCIPYS_ERRORS = TypeError, ValueError, IndexError, AttributeError, RuntimeError, ZeroDivisionError
+
+
 def _is_comparable(value, line):
     # With one row, COO loses an axis of a product.
     if re.search(r"@ (np.ones|D|v)|D\S+ 0] @", line) and not np.ndim(value):
@@ -206,7 +209,7 @@ def program(case, is_large):
             line, made = (line, []) if templates is CHANGING else (f"{name} = {line}", [name])
             try:
                 after = by_scipy(_function([*lines, line], matrices + made)[1], *arguments)
-            except (TypeError, ValueError, IndexError, AttributeError, RuntimeError):
+            except _SCIPYS_ERRORS:
                 continue
             if not _spoils(line, matrices, state, after) and _is_comparable(after[-1], line):
                 lines, names = [*lines, line], names + made
