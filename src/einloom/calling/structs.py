@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
-from itertools import pairwise
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -131,11 +131,6 @@ class _Call:
     def _number(self, value: object, dtype: ir.DType, path: Path) -> Any:
         return take_scalar(ir.Var(self._name(path), dtype), value)
 
-    def _array(self, value: object, dtype: ir.DType, path: Path, is_written: bool) -> Array:
-        if type(value) is np.ndarray and value.dtype == dtype.numpy and not is_written:
-            return value
-        return take_dense(ir.Tensor(self._name(path), dtype, ()), value, is_written)
-
     def _cell(self, path: Path, dtype: ir.DType, is_written: bool) -> Array:
         owner, name = self._struct(self._object(path.parent), path.parent), path.steps[-1].name
         fresh = np.array([self._number(self._object(path), dtype, path)])
@@ -181,13 +176,16 @@ class _Call:
         structs = self._object(path.parent)
         if structs is None and self._may_be_null(path.parent):
             return []
-        listed = structs if isinstance(structs, list | tuple) else [structs]
+        listed = structs if isinstance(structs, (list, tuple)) else [structs]
         name = path.steps[-1].name
         return [x[name] if type(x) is dict and name in x else self._member(x, path) for x in listed]
 
     def _stacked(self, path: Path, dtype: ir.DType, is_written: bool) -> tuple[Array, int]:
         """One array that holds each struct's, and their spacing. A copy, unless they lie so."""
-        rows = [self._array(each, dtype, path, is_written) for each in self._column(path)]
+        rows, wanted = self._column(path), dtype.numpy
+        for at, row in enumerate(rows):
+            if is_written or type(row) is not np.ndarray or row.dtype is not wanted:
+                rows[at] = take_dense(ir.Tensor(self._name(path), dtype, ()), row, is_written)
         if len({row.size for row in rows}) > 1:
             raise ir.ArgumentError(f"{self._name(path)} must have one length in all its structs")
         if not is_written and len(rows) == 1:
@@ -249,14 +247,15 @@ def _reinterpreted(array: Array, dtype: ir.DType) -> Array:
 
 def _spanned(rows: list[Array]) -> tuple[Array, int] | None:
     """For rows that are evenly spaced in one array, as a model's layers are in its file."""
-    if len(rows) < 2 or not all(row.flags.c_contiguous and row.dtype.isnative for row in rows):
+    if len(rows) < 2 or (base := rows[0].base) is None:
         return None
-    first, base = rows[0], rows[0].base
-    if base is None or not all(row.base is base for row in rows):
-        return None
-    starts = list(map(_address, rows))
+    first, starts = rows[0], []
+    for row in rows:
+        if not (row.base is base and row.flags.c_contiguous and row.dtype.isnative):
+            return None
+        starts.append(_address(row))
     spacing, rest = divmod(gap := starts[1] - starts[0], first.itemsize)
-    if rest or spacing < first.size or any(b - a != gap for a, b in pairwise(starts)):
+    if rest or spacing < first.size or {*map(sub, starts[1:], starts)} != {gap}:
         return None
     length = spacing * (len(rows) - 1) + first.size
     if type(base) is np.ndarray and base.flags.c_contiguous:  # five times as quick
