@@ -120,3 +120,18 @@ def test_slices_of_zeros_that_do_not_meet_are_put_side_by_side(gap, sums, monkey
     (func,) = jitted.trace(x).values()
     ops = scatters.gather_scatters(Program(func.body.ops, func.results, False)).ops
     assert sum(op.name == "add" for op in ops) == sums
+
+
+def test_a_weight_that_is_saved_before_its_guard_is_known(monkeypatch):
+    def loss(X, Y, i):
+        X = X.copy()
+        X[i] = np.cos(np.einsum("yxij,ij->yx", sliding_window_view(Y, (3, 3)), X[:3, :3]))
+        return np.sin(X).sum()
+
+    rng = np.random.default_rng(0)
+    arguments = rng.random((9, 9)), rng.random((11, 11)), rng.permutation(9)
+    want = el.grad(loss, 1)(*arguments)
+    monkeypatch.setattr(scatters, "FEW_ELEMENTS", 0)
+    traced = el.jit(el.grad(loss, 1)).lower(*arguments)
+    assert "finite" in traced.script()
+    np.testing.assert_allclose(el.interpret(traced)(*arguments), want, atol=1e-12)

@@ -80,6 +80,6 @@ def plan(func: ir.Func, *, plainly: bool = False, for_cpu: bool = False) -> Plan
     program = write_back(program, [param for param, _ in region.updates])
     existing = {*params, *program.outputs}
     steps = tuple(arrange(program))
-    conditions = tuple(demands([nest.op for nest, _ in steps], existing))
+    conditions = tuple(demands([nest.op for nest, _ in steps], existing, in_order=True))
     body = emit(steps, conditions, existing)
     return Plan(replace(func, results=program.outputs, body=body), steps, conditions)

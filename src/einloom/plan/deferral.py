@@ -8,13 +8,22 @@ from einloom.ir.rewrite import Access
 from einloom.plan.program import Program
 
 
-def demands(ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor]) -> list[ir.Expr]:
-    """For each op, a condition without which nothing looks at its outputs."""
+def demands(
+    ops: Sequence[ir.Generic], wanted: Iterable[ir.Tensor], *, in_order: bool = False
+) -> list[ir.Expr]:
+    """For each op, a condition without which nothing looks at its outputs.
+
+    If the ops run `in_order`, one that comes before its flag always runs.
+    """
     needs: dict[ir.Tensor, ir.Expr] = dict.fromkeys(wanted, ir.TRUE)
-    found = []
+    found, later = [], set[ir.Tensor]()
     for op in reversed(ops):
         own = {needs[out.tensor] for out in op.outs if out.tensor in needs}
-        found.append(demand := own.pop() if len(own) == 1 else ir.TRUE)
+        demand = own.pop() if len(own) == 1 else ir.TRUE
+        later.update(out.tensor for out in op.outs)
+        if in_order and not later.isdisjoint(ir.tensors_in(demand)):
+            demand = ir.TRUE
+        found.append(demand)
         reads = _alternatives(op)
         for tensor in inputs(op):
             need = reads.get(tensor, demand)
