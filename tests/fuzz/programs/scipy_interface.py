@@ -179,8 +179,6 @@ def _is_comparable(value, line):
     # With one row, COO loses an axis of a product.
     if re.search(r"@ (np.ones|D|v)|D\S+ 0] @", line) and not np.ndim(value):
         return False
-    if math.prod(getattr(value, "shape", ())) > 1 << 26:  # the oracle makes it dense
-        return False
     return getattr(value, "dtype", None) != np.float16 and getattr(value, "nnz", 0) <= _MOST_ENTRIES
 
 
@@ -214,7 +212,9 @@ def program(case, is_large):
                 after = by_scipy(_function([*lines, line], matrices + made)[1], *arguments)
             except _SCIPYS_ERRORS:
                 continue
-            if _is_comparable(after[-1], line) and not _spoils(line, matrices, state, after):
+            if math.prod(getattr(after[-1], "shape", ())) > 1 << 26:  # the oracle makes it dense
+                continue
+            if not _spoils(line, matrices, state, after) and _is_comparable(after[-1], line):
                 lines, names = [*lines, line], names + made
                 matrices += made * (sp.issparse(after[-1]) and after[-1].ndim == 2)
                 state = after[: len(matrices)]
