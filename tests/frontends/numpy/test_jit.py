@@ -262,3 +262,12 @@ def test_einsum_compiles_once(compiled):
 def test_jit_checks_its_own_arguments(call):
     with pytest.raises(el.ArgumentError):
         call()
+
+
+def test_a_module_gives_each_result_though_two_are_one_array():
+    def twice(x):
+        total = x.sum(0)
+        return total, total
+
+    first, second = el.build(el.jit(twice).lower(np.eye(2)))(np.eye(2))
+    assert first.tolist() == second.tolist() == [1, 1] and first is not second

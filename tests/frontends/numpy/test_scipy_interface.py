@@ -365,3 +365,11 @@ def test_a_list_of_entries_keeps_the_arrays_it_was_given(change):
 
     got, want = (f(np.ones(4), np.arange(4), np.arange(4)) for f in (el.jit(function), function))
     np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_a_part_of_dok_with_a_stored_zero():
+    column, A = el.jit(lambda A: A[:, 0:1]), sp.csr_array(DENSE + 1)
+    for first in (1, 0):
+        A.data[0] = first
+        assert_as_scipy(column(A.todok()), A.todok()[:, 0:1])

@@ -77,6 +77,7 @@ class Results:
     def __init__(self, trace: Tracer, location: ir.Location | None) -> None:
         self.trace, self.location = trace, location
         self.tensors: list[ir.Tensor] = []
+        self._is_module = trace.history.standalone and not trace.history.on_gpu  # gives copies
         self._texts: dict[int, tuple[object, Source]] = {}  # for what may be returned twice
         self._sharing: dict[Allocation, set[int]] = {}  # the arrays returned, by their memory
         self._remade: set[Allocation] = set()  # those that NumPy makes from another, or are it
@@ -101,7 +102,7 @@ class Results:
         source = None if type(returned) is Array else self.trace.source_of(returned)
         if source and not self.trace.history.standalone:
             return source
-        if type(returned) not in (Array, list, dict):
+        if type(returned) not in (Array, list, dict) or self._is_module:
             return self._spelled(returned)
         self._texts[id(returned)] = returned, (name := f"v{len(self._texts)}")
         return f"({name} := {self._spelled(returned)})"
@@ -148,13 +149,12 @@ class Results:
     def _alias(self, array: Array) -> Source | None:
         """For an array that shares its memory with an argument, or with another result."""
         trace, buffer, param = self.trace, array.buffer, array.buffer.param
-        is_module = trace.history.standalone and not trace.history.on_gpu  # returns only copies
         if param is not None and array.window is None:
-            is_itself = param in trace.written or not is_module
+            is_itself = param in trace.written or not self._is_module
             return (
                 trace.lenders.get(trace.params[param], trace.params[param]) if is_itself else None
             )
-        if is_module or array.is_scalar or (array.is_sparse and trace.history.on_gpu):
+        if self._is_module or array.is_scalar or (array.is_sparse and trace.history.on_gpu):
             return None
         is_shared = param is not None or len(self._sharing.get(buffer, ())) > 1
         is_shared |= buffer in self._remade

@@ -9,6 +9,7 @@ from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
 from einloom.frontends.numpy.lineage import descended
+from einloom.frontends.numpy.magnitudes import argument_behind
 from einloom.frontends.numpy.operands import ArrayLike, as_array, as_index
 from einloom.frontends.numpy.ops.indexing import check_mask, has_arrays
 from einloom.frontends.numpy.ops.numpy_matrix import as_matrix
@@ -34,6 +35,8 @@ _FEW = 8  # lines are few if the matrix has so many times more
 @rule(operator.getitem)
 def getitem(a: Array, key: Any) -> Any:
     """Also of a SparseTensor, if the key has an array in it."""
+    if a.kind == "dok" and _may_store_zeros(a):
+        raise refusal("a part of a DOK array may or may not keep its zeros; use .tocsr()")
     parts = _parts(a, key)
     if parts is None and a.kind and has_arrays(key):  # other classes have results of their own
         raise table.unsupported(f"this way of indexing a sparse {a.kind.upper()} array")
@@ -60,6 +63,15 @@ def getitem(a: Array, key: Any) -> Any:
     if any(type(part) is Array and part.ndim != 1 for part in (rows, columns)):
         return NotImplemented
     return _submatrix(a, rows, columns)
+
+
+def _may_store_zeros(a: Array) -> bool:
+    trace, param = current(), a.buffer.param
+    if trace.history.standalone or param is None:
+        return not trace.history.standalone
+    found = 0 in argument_behind(param).values()
+    trace.guard(f"(0 in {trace.params[param]}.values()) == {found}")
+    return found
 
 
 @rule(".diagonal()")
