@@ -373,3 +373,21 @@ def test_a_part_of_dok_with_a_stored_zero():
     for first in (1, 0):
         A.data[0] = first
         assert_as_scipy(column(A.todok()), A.todok()[:, 0:1])
+
+
+def _sorted_by_a_sum(v, i, A):
+    C = sp.coo_matrix((v, np.stack([i, i])), (4, 4))
+    return C.sum(None), C.data + 0
+
+
+def _negated_keys(v, i, A):
+    K = -A
+    K.setdiag(v)  # which deletes where it is zero
+    return K
+
+
+@pytest.mark.parametrize("function", [_sorted_by_a_sum, _negated_keys])
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_a_step_sees_what_scipy_would_have_left(function):
+    v, i = np.array([0.0, 1, 2, 0]), np.array([3, 0, 2, 1])
+    assert_as_scipy(el.jit(function)(v, i, S.todok()), function(v, i, S.todok()))

@@ -27,6 +27,7 @@ from einloom.frontends.numpy.spare_entries import check_conversion
 # LIL and DOK do these themselves, and arithmetic with a number. For the rest they become CSR.
 _KEEP_LISTS = {"T", "transpose", "copy", "astype", "reshape", "getitem", "conj", "conjugate"}
 _SCALING = {"multiply", "dot", "divide", "add", "subtract"}
+_KEEP_KEYS = {"add", "negative"}
 _KEEP_DIAGONALS = {"add", "subtract", "multiply", "matmul", "dot"}
 _TRANSPOSING = {"T", "mT", "transpose"}
 _COMBINING = {*_SCALING, "matmul", "maximum", "minimum", "equal", "not_equal"}
@@ -62,7 +63,7 @@ def _converted(result: Any, operation: str, operands: tuple[Any, ...]) -> Any:
         return result
     if result.kind in ("lil", "dok"):
         scales = operation in _SCALING and any(map(is_single, operands))
-        if scales or operation in _KEEP_LISTS or (operation, result.kind) == ("add", "dok"):
+        if scales or operation in _KEEP_LISTS or (result.kind == "dok" and operation in _KEEP_KEYS):
             return result
         result = result.in_class("csr", result.legacy)
     kind = _format_after(operation, result, operands)

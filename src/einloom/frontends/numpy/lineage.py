@@ -141,6 +141,9 @@ def before(operation: str, operands: Sequence[Any]) -> None:
         if operation in _READING or (lineage.shuffled and operation == "setattr"):
             continue
         lineage.is_touched = True
+        history, param = current().history, array.buffer.param
+        if history.is_part and history.reads_storage and param and array.kind in KINDS:
+            vouch(_of_argument(param))  # or SciPy may sort it, and a later step would see that
         if lineage.shuffled:
             withdraw(array)  # SciPy may sort them
         if lineage.exposed and (lineage.major is not None or [*lineage.exposed] != ["indptr"]):
