@@ -193,3 +193,14 @@ def test_a_pointer_moves_by_what_it_points_to():
     el.build(el.parse(text, "c"))(9, got)
     compile_c(text).walk(9, ctypes.c_void_p(want.ctypes.data))
     np.testing.assert_array_equal(got, want)
+
+
+def test_a_member_that_a_test_reads_and_its_branch_redirects():
+    text = """typedef struct { int *at; } Cursor;
+    void f(int *x, int *y, int n) {
+        Cursor c; c.at = x;
+        for (int i = 0; i < n; i++) { if (c.at[i] & 1) c.at = y; c.at[i] += 10; }
+    }"""
+    x, y = np.array([0, 2, 3, 4], "int32"), np.zeros(4, "int32")
+    el.build(el.parse(text, "c"))(x, y, 4)
+    assert (x.tolist(), y.tolist()) == ([10, 12, 3, 4], [0, 0, 10, 10])

@@ -9,7 +9,7 @@ import math
 from pycparser import c_ast
 
 from einloom import ir
-from einloom.frontends.c.context import Activation, Context
+from einloom.frontends.c.context import Context
 from einloom.frontends.c.unit import descendants, holds, names_in
 from einloom.frontends.c.values import Cursor
 
@@ -42,17 +42,13 @@ def undecided(node: c_ast.Node, context: Context) -> list[Cursor]:
     if isinstance(node, _LOOPS + _BRANCHES):
         names -= _redirected(node)
         cursors = [x for x in cursors if not (x.is_shared and _may_move_any(node, context))]
-    cursors = [
-        each
-        for each in cursors
-        if each.name in names and (each.is_shared or context.frame.names.get(each.name) is each)
-    ]
+    cursors = [each for each in cursors if _is_named(each, names, context)]
     if math.prod(len(each.tensors) for each in cursors) > _MOST_VERSIONS:
         raise ir.ParseError("too many pointers here move between arrays")
     return cursors
 
 
-def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c_ast.Node]:
+def simplified(node: c_ast.Node, context: Context, is_repeated: bool) -> list[c_ast.Node]:
     """Statements that do the same, each giving one pointer one value; or none."""
     match node:
         case c_ast.ExprList(exprs=parts):
@@ -66,12 +62,12 @@ def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c
             bare.init = None
             return [bare, c_ast.Assignment("=", c_ast.ID(name, node.coord), init, node.coord)]
         case c_ast.Assignment(op="=", lvalue=c_ast.ID(name=name) as target, rvalue=choice) if (
-            isinstance(frame.names.get(name), Cursor) and _chooses_by_name(choice)
+            isinstance(context.frame.names.get(name), Cursor) and _chooses_by_name(choice)
         ):
             arms = (choice.iftrue, choice.iffalse)
             then, otherwise = (c_ast.Assignment("=", target, arm, node.coord) for arm in arms)
             return [c_ast.If(choice.cond, then, otherwise, node.coord)]
-        case c_ast.If(cond=test) if _roves(_redirected(node) & {*names_in(test)}, frame):
+        case c_ast.If(cond=test) if _roves(_redirected(node) & {*names_in(test)}, context):
             # The test is read for each array first, as the branches then move the pointer.
             name, place = f"test_{node.coord.line}_{node.coord.column}", node.coord
             kind = c_ast.TypeDecl(name, [], None, c_ast.IdentifierType(["_Bool"], place), place)
@@ -81,8 +77,13 @@ def simplified(node: c_ast.Node, frame: Activation, is_repeated: bool) -> list[c
     return []
 
 
-def _roves(names: set[str], frame: Activation) -> bool:
-    return any(isinstance(x := frame.names.get(name), Cursor) and x.which for name in names)
+def _roves(names: set[str], context: Context) -> bool:
+    return any(each.which and _is_named(each, names, context) for each in context.cursors)
+
+
+def _is_named(cursor: Cursor, names: set[str], context: Context) -> bool:
+    name = cursor.name
+    return name in names and (cursor.is_shared or context.frame.names.get(name) is cursor)
 
 
 def _redirected(node: c_ast.Node) -> set[str]:

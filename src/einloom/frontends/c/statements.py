@@ -76,7 +76,7 @@ class Statements(Declarations, ABC):
 
     def _for_each_array(self, node: c_ast.Node, cursors: list[Cursor]) -> Flags:
         """The statement once for each array that each of these pointers may be in."""
-        if parts := roving.simplified(node, self.frame, bool(cursors)):
+        if parts := roving.simplified(node, self, bool(cursors)):
             return self.sequence(parts)
         if not cursors:
             return self._translate(node)
