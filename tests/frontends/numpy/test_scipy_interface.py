@@ -391,3 +391,14 @@ def _negated_keys(v, i, A):
 def test_a_step_sees_what_scipy_would_have_left(function):
     v, i = np.array([0.0, 1, 2, 0]), np.array([3, 0, 2, 1])
     assert_as_scipy(el.jit(function)(v, i, S.todok()), function(v, i, S.todok()))
+
+
+@pytest.mark.filterwarnings("ignore:.*in Python")
+def test_overlap_in_a_function_of_several_kernels():
+    def function(x, y, A):
+        x *= 2
+        return y[y > 3] + 0, A + A
+
+    ours, theirs = np.arange(5.0), np.arange(5.0)
+    assert_as_scipy(el.jit(function)(ours, ours, S), function(theirs, theirs, S))
+    np.testing.assert_array_equal(ours, theirs)

@@ -189,6 +189,8 @@ def _spoils(line, names, before, after):
         return not all(map(_is_whole, after))
     changed = after[names.index(name)] if name in names else None
     pairs = [(x, y) for x, y in zip(before, after, strict=False) if y is not changed]
+    if any(y.format in ("csr", "csc") and len(y.indices) != y.nnz for _, y in pairs):
+        return True
     return not all(np.array_equal(x.toarray(), y.toarray(), equal_nan=True) for x, y in pairs)
 
 

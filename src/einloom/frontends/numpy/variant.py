@@ -77,6 +77,8 @@ class Variant:
         alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
         call, has_tensors = _remedying(_compiled(program), program), program.has_tensors
+        if isinstance(program.func, ir.HostedFunc) and program.conflicts:
+            call = _refusing_overlap(call, [*program.conflicts])
         self._call = undoing(call, program, undoes_errors, has_python=not has_tensors)
         namespace = {**program.constants, "ABSENT": _ABSENT, "Failed": Failed, "__name__": __name__}
         namespace["FAILURES"] = failures = Exception if undoes_errors else Bailout
@@ -233,6 +235,17 @@ def _remedying(call: Callable[..., Any], program: TracedFunction) -> Callable[..
             raise
 
     return call_or_grow if program.remedies else call
+
+
+def _refusing_overlap(call: Callable[..., Any], written: list[int]) -> Callable[..., Any]:
+    """As one kernel's entry would. Each of several kernels sees only its own arguments."""
+
+    def call_if_apart(*params: Any) -> Any:
+        if any(overlapping(params, place, exactly=False) for place in written):
+            return NotImplemented
+        return call(*params)
+
+    return call_if_apart
 
 
 def _compiled(program: TracedFunction) -> Callable[..., Any]:
