@@ -5,16 +5,20 @@ import os
 import tempfile
 from functools import cache, partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks import c_loops
-from benchmarks.inputs import dense
 
 SOURCE = Path(__file__).with_name("functions.c")
 _N = 200_000
+
+
+def dense(*shapes):
+    from benchmarks import inputs  # it imports SciPy, which a first kernel doesn't wait for
+
+    return inputs.dense(*shapes)
 
 
 def _integers(low, high, shape, dtype):
@@ -111,6 +115,8 @@ def through_python(name):
 
 @Caller
 def exported(name):
+    from unittest.mock import patch
+
     import einloom as el
 
     with tempfile.TemporaryDirectory() as folder:
