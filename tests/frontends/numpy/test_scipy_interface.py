@@ -402,3 +402,13 @@ def test_overlap_in_a_function_of_several_kernels():
     ours, theirs = np.arange(5.0), np.arange(5.0)
     assert_as_scipy(el.jit(function)(ours, ours, S), function(theirs, theirs, S))
     np.testing.assert_array_equal(ours, theirs)
+
+
+def test_an_entry_of_a_matrix_that_each_step_makes():
+    def function(A, x, steps):
+        for _ in range(steps):
+            x = x + (A @ (A * x[0])).diagonal()[0]
+        return x
+
+    x = np.full(2, 1e-3)
+    np.testing.assert_allclose(el.jit(function, strict=True)(S, x, 12), function(S, x, 12))

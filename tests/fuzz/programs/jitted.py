@@ -160,12 +160,7 @@ def _check_by_way_of(case, rebuilt):
         program, held = source.Program(case, source.VALUES), list
     function = program.function(endings=())
     args = [el.convert(x, x.format) if sp.issparse(x) else x for x in held(program.arguments)]
-    # An array that is returned twice is one result of the module.
-    returned = listed(function(*program.arguments))
-    scalars = [id(each) for each in returned if isinstance(each, np.generic)]
-    if len(set(scalars)) < len(scalars):
-        return False  # a scalar may be another's object, as its `.T` is, so `id` tells nothing
-    results = [*{id(each): each for each in returned}.values()]
+    results = listed(function(*program.arguments))
     case.expect(el.build(rebuilt(el.jit(function, strict=True), args)), args, results)
     return True
 

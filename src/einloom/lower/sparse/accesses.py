@@ -108,7 +108,7 @@ class _Lowering:
         return scope.tensors.get(tensor, tensor)
 
     def _loop(self, scope: Scope, loop: ir.For) -> None:
-        lookups, changing = looked_up(loop.body), defined_in(loop)
+        lookups, changing = scope.made_before(loop, looked_up(loop.body)), defined_in(loop)
         match loop.body:
             case (ir.Prefetch() as hint,):  # LLVM would read it again after each hint
                 read_ahead(scope, hint, changing)

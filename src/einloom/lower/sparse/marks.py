@@ -35,7 +35,8 @@ def mark_invariants(scope: Scope, loop: ir.For, marks: dict[ir.Var, Marks]) -> l
         support = Support.of(merge)
         if merge.var in marks or support.start or not (support.is_pair and support.required):
             continue
-        steady = [path for path in support.paths if scope.is_fixed(path.parent, changing)]
+        earlier = scope.made_before(loop, support.paths)
+        steady = [path for path in earlier if scope.is_fixed(path.parent, changing)]
         if len(steady) == 1:
             marks[merge.var] = _fill(scope, steady[0], scope.flat(loop.domain.extent))
             tables.append(marks[merge.var].table)

@@ -128,6 +128,11 @@ class Scope:
 
         return changing.isdisjoint(path.variables) and all(map(settled, path.coordinates))
 
+    def made_before(self, loop: ir.For, paths: list[Path]) -> list[Path]:
+        """Those whose tensors the loop doesn't make, and which can so be searched ahead of it."""
+        own = ir.allocated_tensors(loop.body) if paths else set()
+        return [x for x in paths if own.isdisjoint(self.storage.tree(x.structure).structure())]
+
     def locate(self, path: Path, *, early: bool = False) -> LevelNode:
         """With `early`, the program's guards have yet to run, so indices may be out of range."""
         if not path.coordinates:
