@@ -67,8 +67,6 @@ class CpuTarget(Target):
         from einloom.schedule.builtin.dots import DOT_INSTRUCTIONS
 
         fitting = (each for each in DOT_INSTRUCTIONS if each.lanes <= self.lanes(INT32))
-        if self.has("amx-bf16"):  # these CPUs take as long over `vdpbf16ps` as over two FMAs
-            fitting = (each for each in fitting if each.left.is_integer)
         return [each for each in fitting if any(map(self.has, each.features))]
 
     def lacks(self, other: "CpuTarget") -> list[str]:

@@ -1,6 +1,5 @@
 """AMX's product of two tiles of unsigned bytes: 16 by 64, times 64 by 16."""
 
-from einloom import ir
 from einloom import tir as T
 from einloom.schedule.builtin.bytes import matrix_product, word
 from einloom.schedule.patterns import Pattern
@@ -31,7 +30,7 @@ def tdpbuud(name):
                 left[i, p] = A[i, p]
             for j in T.vectorized(16):
                 sums[i, j] = C[i, j]
-                right[i, j] = word(lambda n: B[4 * i + n, j], ir.dtype("uint8"))
+                right[i, j] = word(lambda n: B[4 * i + n, j])
 
         step, load = T.int64(BYTES), "llvm.x86.tileloadd64"
         T.call_llvm_intrin("void", "llvm.x86.ldtilecfg", layout.access_ptr("r"))

@@ -1,4 +1,4 @@
-"""What the instructions that multiply narrow numbers share: each 32-bit lane sums products."""
+"""What the instructions that multiply narrow integers share: each 32-bit lane sums products."""
 
 from functools import partial, reduce
 from operator import or_
@@ -16,10 +16,9 @@ def strided(dtype, *shape):
     return T.Buffer(shape, dtype, strides=[size(f"step{axis}") for axis in range(len(shape))])
 
 
-def word(part, dtype):
+def word(part, bits=8):
     """The lane that holds `part(0)`, `part(1)` and so on."""
-    bits, convert = dtype.bits, T.Cast if dtype.is_integer else T.reinterpret
-    parts = [T.int32(convert(f"uint{bits}", part(n))) << n * bits for n in range(32 // bits)]
+    parts = [T.int32(T.cast(part(n), f"uint{bits}")) << n * bits for n in range(32 // bits)]
     return reduce(or_, parts)
 
 
@@ -42,9 +41,9 @@ def dot_product(intrinsic, lanes, left, right, feature, name):
     m, k = (None if name.endswith("_vector") else size("m")), size("k")
     rows, count, height = ((), 1, 1) if m is None else ((m,), m, ROWS_AT_ONCE)
     meaning, Result, Left, Right = matrix_product(rows, lanes, k, left, right)
-    dtype = ir.dtype(left)
-    terms = 32 // dtype.bits
-    words, narrow = f"int32x{lanes}", f"int{dtype.bits}x{terms * lanes}"
+    bits = ir.dtype(left).bits
+    terms = 32 // bits
+    words, narrow = f"int32x{lanes}", f"int{bits}x{terms * lanes}"
     accumulates = "pmadd" not in intrinsic
 
     def products(sums, r, *factors):
@@ -61,7 +60,7 @@ def dot_product(intrinsic, lanes, left, right, feature, name):
         packed = T.alloc_buffer((k // terms, lanes), "int32")
         for q in range(k // terms):
             for j in T.vectorized(lanes):
-                packed[q, j] = word(lambda n: B[terms * q + n, j], dtype)
+                packed[q, j] = word(lambda n: B[terms * q + n, j], bits)
         for group in range((count + height - 1) // height):
             sums = T.alloc_buffer((height, lanes), "int32")
             for r in T.unroll(height):
@@ -71,7 +70,7 @@ def dot_product(intrinsic, lanes, left, right, feature, name):
                 for r in T.unroll(height):
                     spread = T.alloc_buffer((lanes,), "int32")
                     for j in T.vectorized(lanes):
-                        spread[j] = word(lambda n: A[(*row(group, r), terms * q + n)], dtype)
+                        spread[j] = word(lambda n: A[(*row(group, r), terms * q + n)], bits)
                     factors = T.vload(spread[0], narrow), T.vload(packed[q, 0], narrow)
                     lane = T.alloc_buffer((lanes,), "int32")
                     T.vstore(lane[0], products(sums, r, *factors))

@@ -1,4 +1,4 @@
-"""Instructions in which each 32-bit lane sums a few products of narrow numbers."""
+"""Instructions in which each 32-bit lane sums a few products of narrow integers."""
 
 from typing import NamedTuple
 
@@ -21,10 +21,6 @@ class DotInstruction(NamedTuple):
     def terms(self) -> int:
         return 32 // self.left.bits
 
-    @property
-    def total(self) -> ir.DType:
-        return ir.INT32 if self.left.is_integer else ir.FLOAT32
-
 
 def _x86(bits: int, pairs: str, feature: str) -> list[DotInstruction]:
     vnni = ("avx512vnni",) if bits == 512 else ("avxvnni", "avx512vnni")
@@ -37,12 +33,6 @@ def _x86(bits: int, pairs: str, feature: str) -> list[DotInstruction]:
     ]
 
 
-def _of_bfloat16(bits: int) -> DotInstruction:
-    """It takes a subnormal factor or total for zero."""
-    name, intrinsic = f"vdpbf16ps_{bits}", f"llvm.x86.avx512bf16.dpbf16ps.{bits}"
-    return DotInstruction(name, intrinsic, ("avx512bf16",), bits // 32, ir.BFLOAT16, ir.BFLOAT16)
-
-
 _VNNI = ("vpdpbusd", "vpdpwssd")
 _NEON = "llvm.aarch64.neon.{}.v4i32.v16i8"
 
@@ -51,7 +41,6 @@ DOT_INSTRUCTIONS = (
     *_x86(512, "llvm.x86.avx512.pmaddw.d.512", "avx512bw"),
     *_x86(256, "llvm.x86.avx2.pmadd.wd", "avx2"),
     *_x86(128, "llvm.x86.sse2.pmadd.wd", "sse2"),
-    *map(_of_bfloat16, (512, 256, 128)),
     DotInstruction("sdot_128", _NEON.format("sdot"), ("dotprod",), 4, _INT8, _INT8),
     DotInstruction("udot_128", _NEON.format("udot"), ("dotprod",), 4, _UINT8, _UINT8),
 )

@@ -1,19 +1,22 @@
 """One dot-product instruction each, on packed operands. Recipes build register tiles of them."""
 
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 from einloom import tir as T
-from einloom.schedule.builtin.bytes import word
 from einloom.schedule.builtin.dots import DOT_INSTRUCTIONS
 from einloom.schedule.patterns import Pattern
 
 
 def one_instruction(dot, name):
-    lanes, terms, total = dot.lanes, dot.terms, str(dot.total)
-    Sums, Left = T.Buffer((lanes,), total), T.Buffer((terms,), str(dot.left))
+    lanes, terms, bits = dot.lanes, dot.terms, dot.left.bits
+    Sums, Left = T.Buffer((lanes,), "int32"), T.Buffer((terms,), str(dot.left))
     Right = T.Buffer((lanes, terms), str(dot.right))
-    words, narrow = f"{total}x{lanes}", f"{dot.left}x{lanes * terms}"
+    words, narrow = f"int32x{lanes}", f"int{bits}x{lanes * terms}"
     top_bits = -0x7F7F7F80 if dot.is_offset else 0
+
+    def word(A):
+        return reduce(or_, (T.int32(T.cast(A[n], f"uint{bits}")) << n * bits for n in range(terms)))
 
     def products(start, left, right):
         start = [T.vload(start[0], words)] if dot.accumulates else []
@@ -23,17 +26,17 @@ def one_instruction(dot, name):
     @T.prim_func
     def meaning(C: Sums, A: Left, B: Right):
         for j, p in T.grid(lanes, terms):
-            C[j] += T.cast(A[p], total) * T.cast(B[j, p], total)
+            C[j] += T.int32(A[p]) * T.int32(B[j, p])
 
     @T.prim_func
     def call(C: Sums, A: Left, B: Right):
         spread = T.alloc_buffer((lanes,), "int32")
-        sums = T.alloc_buffer((lanes,), total)
+        sums = T.alloc_buffer((lanes,), "int32")
         flat = T.alloc_buffer((lanes * terms,), B.dtype)
         for n in T.vectorized(lanes * terms):
             flat[n] = B[n // terms, n % terms]
         for j in T.vectorized(lanes):
-            spread[j] = word(lambda n: A[n], dot.left) ^ top_bits
+            spread[j] = word(A) ^ top_bits
         T.vstore(sums[0], products(C, spread, flat))
         if dot.is_offset:  # what the offset adds is the same for all the rows of a tile
             excess = T.alloc_buffer((lanes,), "int32")

@@ -11,7 +11,7 @@ from einloom.backends.cpu.recipes import (
     contraction,
     elementwise,
     in_order,
-    narrow_dots,
+    integer_dots,
     prepacked,
     reduction,
     shared_rows,
@@ -29,7 +29,7 @@ from einloom.target import Target
 # A nest gets the first recipe that applies to it and has no step refused.
 _RECIPES = (
     sparse_rows,
-    narrow_dots,
+    integer_dots,
     prepacked,
     contraction,
     windows,

@@ -1,7 +1,7 @@
 """Perfect nests of one statement that are contractions, reductions or maps get those recipes."""
 
 from einloom import ir
-from einloom.backends.cpu.recipes import contraction, elementwise, narrow_dots, reduction
+from einloom.backends.cpu.recipes import contraction, elementwise, integer_dots, reduction
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
 from einloom.backends.cpu.recipes.nest import Nest
 
@@ -13,9 +13,9 @@ def lift(tree: LoopTree) -> list[Task] | None:
     if len(nest.loops) < 2 or _reads_elsewhere(nest):
         return None
     slanted = [loop for loop in tree.loops if depends_on(loop, variables)]
-    if not slanted and narrow_dots.applies(nest):
+    if not slanted and integer_dots.applies(nest):
         trial = tree.on(tree.sch.copy())
-        if trial.attempt(lambda: narrow_dots.schedule(boxed(trial))):
+        if trial.attempt(lambda: integer_dots.schedule(boxed(trial))):
             tree.sch = trial.sch
             return []
     # A triangle of results only wastes parts of some tiles, where one of terms would need masks.

@@ -1,4 +1,4 @@
-"""Contractions of narrow integers or bfloat16, by the instructions that sum products in each lane.
+"""Contractions of narrow integers into int32, by the instructions that sum products in each lane.
 
 pack the wide operand, with each lane's terms side by side       (once, if it is a model's weight)
 parallel for each batch, panel of N, row tile
@@ -31,12 +31,10 @@ class _DotRoles(Roles):
 
 def _product(nest: Nest) -> _DotRoles | None:
     match nest.node.body:
-        case (ir.Reduce((_,), ir.Reducer(name="add"), (ir.Prim("mul", factors, total),)),):
+        case (ir.Reduce((_,), ir.Reducer(name="add"), (ir.Prim("mul", factors, ir.INT32),)),):
             left, right = map(nest.bind, factors)
         case _:
             return None
-    if not (offered := [dot for dot in nest.target.dot_instructions if dot.total is total]):
-        return None
     if not nest.reducing or not nest.spatial or not nest.is_dense:
         return None
     *others, last = nest.by_stride(nest.spatial, nest.writes)
@@ -51,21 +49,16 @@ def _product(nest: Nest) -> _DotRoles | None:
     batch = [loop for loop in others if loop not in rows and loop not in columns]
     fixed = nest.func.fixed
     is_weighted = nest.inside is None and all(element.tensor in fixed for element in wide)
-    # Only a model may lose subnormal numbers, as it does in PyTorch on the same CPU.
-    if not (total.is_integer or (is_weighted and not nest.func.strict_fp)):
-        return None
-    usable = [dot for dot in offered if _fits(left, dot.left) and _fits(right, dot.right)]
+    usable = [
+        d
+        for d in nest.target.dot_instructions
+        if analysis.Bounds().fits(left, d.left) and analysis.Bounds().fits(right, d.right)
+    ]
     if not (usable and wide and narrow and (is_weighted or size_of(rows) >= _FEWEST_ROWS)):
         return None
     dot = min(usable, key=lambda each: (math.ceil(last.size / each.lanes), each.lanes))
     rows, depth = nest.by_stride(rows, narrow), nest.by_stride(nest.reducing, narrow)
     return _DotRoles(batch, rows, [*columns, last], depth, wide, dot, is_weighted)
-
-
-def _fits(factor: ir.Expr, dtype: ir.DType) -> bool:
-    if dtype.is_integer:
-        return analysis.Bounds().fits(factor, dtype)
-    return isinstance(factor, ir.Cast) and factor.value.dtype is dtype
 
 
 def applies(nest: Nest) -> bool:

@@ -1,4 +1,4 @@
-"""Products of narrow numbers, on this CPU's instructions and on emulated ones."""
+"""Products of narrow integers against NumPy, on this CPU's instructions and on emulated ones."""
 
 import re
 from dataclasses import astuple, dataclass
@@ -131,53 +131,6 @@ def test_vnni_spelled_out(monkeypatch, types):
     run = el.build(el.jit(product).lower(a, b), target=WithVnni(*astuple(target.host())))
     np.testing.assert_array_equal(run(a, b), product(a, b))
     assert any("vpdp" in text for text in texts)
-
-
-@dataclass(frozen=True)
-class WithBfloat16(WithVnni):
-    def has(self, feature):
-        return feature != "amx-bf16" and (feature == "avx512bf16" or super().has(feature))
-
-
-def bfloat16_spelled_out(text):
-    """As Intel's manual defines it: the upper halves first, each by one fused multiply-add."""
-    for bits in set(re.findall(r"@llvm\.x86\.avx512bf16\.dpbf16ps\.(\d+)", text)):
-        sums, words = (f"<{int(bits) // 32} x {type}>" for type in ("float", "i32"))
-        pairs = f"<{int(bits) // 16} x bfloat>"
-        lines = [f"%{x} = bitcast {pairs} %p{x} to {words}" for x in "ab"]
-        for n, half in enumerate(["and {} %{}, splat (i32 -65536)", "shl {} %{}, splat (i32 16)"]):
-            for x in "ab":
-                lines.append(f"%{x}{n} = {half.format(words, x)}")
-                lines.append(f"%f{x}{n} = bitcast {words} %{x}{n} to {sums}")
-            operands = f"{sums} %fa{n}, {sums} %fb{n}, {sums} %s{n}"
-            lines.append(f"%s{n + 1} = call {sums} @llvm.fma({operands})")
-        header = f"define internal {sums} @pairs{bits}({sums} %s0, {pairs} %pa, {pairs} %pb)"
-        text = text.replace(f"@llvm.x86.avx512bf16.dpbf16ps.{bits}", f"@pairs{bits}")
-        text += "\n".join([f"\n{header} {{", *lines, f"ret {sums} %s2", "}\n"])
-    return text
-
-
-@pytest.mark.parametrize(("m", "k", "n"), [(29, 23, 70), (8, 64, 5)])
-def test_a_layer_in_bfloat16(monkeypatch, m, k, n):
-    torch = pytest.importorskip("torch")
-    compile_text, listings, host = llvm.object_code, [], target.host()
-
-    def object_code(text, cpu, **options):
-        if "dpbf16ps" in text:
-            listings.append(llvm.assembly(text, target.resolve("znver4")))
-        return compile_text(bfloat16_spelled_out(text), cpu, **options)
-
-    monkeypatch.setattr(llvm, "object_code", object_code)
-    monkeypatch.setattr(target, "host", lambda: WithBfloat16(*astuple(host)))
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    layer, x = torch.nn.Linear(k, n).bfloat16(), torch.randn(m, k).bfloat16()
-    x[1, 0], x[3, -1] = torch.inf, torch.nan  # neither may reach another row through the padding
-    with torch.no_grad():
-        got = torch.compile(layer, backend="einloom", options={"strict": True})(x)
-        want = torch.addmm(layer.bias.double(), x.double(), layer.weight.double().T)
-    torch.testing.assert_close(got.double(), want, rtol=2**-8, atol=1e-5, equal_nan=True)
-    assert any("vdpbf16ps" in listing for listing in listings)
 
 
 def packed(types):
