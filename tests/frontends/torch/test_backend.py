@@ -6,10 +6,12 @@ import weakref
 
 import numpy as np
 import pytest
+from helpers.flat_functions import run_python
 from helpers.torch_oracle import F, agrees, assert_same, compiled, nn, randn, torch
 
 import einloom as el
 from einloom.backends.cpu.runtime import threads
+from einloom.backends.cpu.system import usable_cores
 from einloom.driver.callables import Staged
 from einloom.frontends.torch import pruning
 from einloom.frontends.torch.digests import digester
@@ -266,13 +268,44 @@ def test_unaligned_weights_are_read_where_they_lie(monkeypatch):
 def test_pytorchs_threads_count_until_ours_are_set(monkeypatch):
     fast, counts = compiled(torch.exp), []
     fast(randn(3))
-    for name, value in [("_count", 4), ("_is_chosen", False), ("_resize_pool", counts.append)]:
+    pool = threads.Pool(counts.append, None)
+    for name, value in [("_count", 4), ("_is_chosen", False), ("_pool", pool)]:
         monkeypatch.setattr(threads, name, value)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     fast(randn(3))
     el.set_num_threads(3)
     fast(randn(3))
     assert counts == [1, 4, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="needs OpenMP's threads")
+def test_kernels_run_on_pytorchs_threads_except_after_a_fork():
+    code = """
+import os, numpy as np, torch, einloom as el
+def threads():
+    return set(os.listdir("/proc/self/task"))
+def function(x, index):
+    return x[index].sin() * 2
+def is_right():
+    return np.allclose(fast(x, index).numpy(), due)
+fast = torch.compile(function, backend="einloom", options={"strict": True})
+x, index = torch.rand(1000), torch.randint(1000, (1 << 20,))
+torch.set_num_threads(1)
+fast(x, index)
+torch.set_num_threads(2)
+due, before = function(x, index).numpy(), threads()
+print(is_right(), threads() <= before)
+try:
+    fast(x, index + 1)
+except el.BoundsError:
+    print(is_right(), flush=True)
+if not os.fork():
+    print(is_right(), len(threads()), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    printed = run_python(code, EINLOOM_NUM_THREADS="", OMP_WAIT_POLICY="active")
+    assert printed.split() == ["True"] * 4 + ["2"]
 
 
 def test_a_call_too_slight_to_gain_is_left_to_pytorch(monkeypatch):

@@ -1,13 +1,15 @@
 """A jitted call on tensors that need gradients, as one node of PyTorch's autograd graph."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
 from einloom import storage
+from einloom.backends.cpu.runtime import threads
 from einloom.frontends.numpy import dynamo
 from einloom.frontends.numpy.recordings import Arguments, Recording
 from einloom.frontends.numpy.trees import leaves, rebuilt
@@ -15,6 +17,8 @@ from einloom.storage.torch_arrays import is_tensor, needs_gradient
 
 if TYPE_CHECKING:
     import torch
+
+T = TypeVar("T")
 
 
 @cache
@@ -34,7 +38,7 @@ def _node() -> "type[torch.autograd.Function]":
 
         @staticmethod
         def backward(context: _Context, *given: torch.Tensor | None) -> tuple[object, ...]:
-            return None, *context.call.pull_back(context.saved_tensors, given)
+            return None, *_on_torchs_threads(context.call.pull_back, context.saved_tensors, given)
 
     dynamo.hide(Jitted.backward)
     return Jitted
@@ -79,8 +83,12 @@ def _kept(x: object) -> object:
     return copy.deepcopy(x) if isinstance(x, np.ndarray) or storage.is_sparse(x) else x
 
 
+def _on_torchs_threads(function: Callable[..., T], *args: object) -> T:
+    return threads.following(sys.modules["torch"].get_num_threads(), function, *args)
+
+
 def recorded(f: Callable[..., object], args: Arguments, kwargs: dict[str, object]) -> object:
-    call = _Call(f, args, kwargs)
+    call = _on_torchs_threads(_Call, f, args, kwargs)
     result = call.result
     outputs = iter(_node().apply(call, *call.tensors))
     return rebuilt(result, (next(outputs) if is_tensor(x) else x for x in leaves(result)))

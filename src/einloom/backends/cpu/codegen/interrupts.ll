@@ -73,18 +73,24 @@ define internal i32 @status_for_worker(ptr %thread) nounwind {
 entry:
   %status = load atomic i32, ptr @status monotonic, align 4
   %started = load atomic i64, ptr @started monotonic, align 8
+  %shares = load atomic i64, ptr @shares monotonic, align 8
+  %known = call i64 @llvm.umax.i64(i64 %started, i64 %shares)
   %failed = icmp ne i32 %status, 0
   br i1 %failed, label %search, label %go_on
 
 search:
   %id = phi i64 [1, %entry], [%next_id, %compare]
-  %more = icmp ult i64 %id, %started
+  %more = icmp ult i64 %id, %known
   br i1 %more, label %compare, label %go_on
 
 compare:
   %handle.at = getelementptr %Worker, ptr @workers, i64 %id, i32 5
   %handle = load ptr, ptr %handle.at
-  %found = icmp eq ptr %handle, %thread
+  %stand_in.at = getelementptr %Worker, ptr @workers, i64 %id, i32 6
+  %stand_in = load atomic ptr, ptr %stand_in.at monotonic, align 8
+  %is_worker = icmp eq ptr %handle, %thread
+  %stands_in = icmp eq ptr %stand_in, %thread
+  %found = or i1 %is_worker, %stands_in
   %next_id = add i64 %id, 1
   br i1 %found, label %stop, label %search
 

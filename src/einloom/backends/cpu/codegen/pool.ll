@@ -7,6 +7,9 @@
 ;
 ; A thread reads the job only after it has claimed a task. The job can't end before that task does,
 ; so a worker that turns up late needs no other protection.
+;
+; PyTorch's OpenMP threads spin for milliseconds after each of its operators, on the cores that the
+; workers need. So a caller may borrow them, and they then stand in for the workers.
 
 %Job = type {
   ptr,  ; 0 function
@@ -22,7 +25,8 @@
   [8 x i64],   ; 3 pthread_mutex_t
   [8 x i64],   ; 4 pthread_cond_t
   ptr,         ; 5 pthread_t, or null if it could not be started
-  [15 x i64]   ; 6 padding
+  ptr,         ; 6 the pthread_t of its stand-in, while that is at work
+  [14 x i64]   ; 7 padding
 }
 
 @workers = internal global [$MAX_THREADS x %Worker] zeroinitializer, align 128
@@ -33,6 +37,9 @@
 @busy = internal global i32 0, align 128
 @started = internal global i64 1
 @threads = internal global i64 1
+@borrower = internal global ptr null
+@GOMP_parallel.at = internal global ptr null
+@omp_get_thread_num.at = internal global ptr null
 
 define i64 @einloom_threads() nounwind {
   %threads = load atomic i64, ptr @threads monotonic, align 8
@@ -45,10 +52,28 @@ define void @einloom_set_threads(i64 %threads) nounwind {
   ret void
 }
 
+; This thread's jobs run on an OpenMP team, until it passes nulls.
+define void @einloom_borrow_threads(ptr %GOMP_parallel, ptr %omp_get_thread_num) nounwind {
+  %borrows = icmp ne ptr %GOMP_parallel, null
+  br i1 %borrows, label %borrow, label %give_back
+
+borrow:
+  store atomic ptr %GOMP_parallel, ptr @GOMP_parallel.at monotonic, align 8
+  store atomic ptr %omp_get_thread_num, ptr @omp_get_thread_num.at monotonic, align 8
+  %thread = call ptr @pthread_self()
+  store atomic ptr %thread, ptr @borrower monotonic, align 8
+  ret void
+
+give_back:
+  store atomic ptr null, ptr @borrower monotonic, align 8
+  ret void
+}
+
 ; For the child of a fork, which has none of the workers, and not the thread that kept them busy.
 define void @einloom_forget_workers() nounwind {
   store i64 1, ptr @started
   store i32 0, ptr @busy
+  store ptr null, ptr @borrower
   ret void
 }
 
@@ -64,17 +89,23 @@ define i32 @einloom_parallel(ptr %function, ptr %context, i64 %count, i64 %grain
 acquire:
   %was_busy = atomicrmw xchg ptr @busy, i32 1 acquire
   %free = icmp eq i32 %was_busy, 0
-  br i1 %free, label %hire, label %serial
+  br i1 %free, label %staff, label %serial
 
 serial:
   %own_status = tail call i32 %function(ptr %context, i64 0, i64 %count)
   ret i32 %own_status
 
+staff:
+  %borrower = load atomic ptr, ptr @borrower monotonic, align 8
+  %caller = call ptr @pthread_self()
+  %borrows = icmp eq ptr %borrower, %caller
+  br i1 %borrows, label %publish, label %hire
+
 hire:
-  %hired = phi i1 [false, %acquire], [true, %hire_one]
+  %hired = phi i1 [false, %staff], [true, %hire_one]
   %started = load i64, ptr @started
   %short = icmp ult i64 %started, %shares
-  br i1 %short, label %hire_one, label %publish
+  br i1 %short, label %hire_one, label %place
 
 hire_one:
   call void @start_worker(i64 %started)
@@ -82,8 +113,11 @@ hire_one:
   store i64 %one_more, ptr @started
   br label %hire
 
-publish:
+place:
   $PLACE_WORKERS
+  br label %publish
+
+publish:
   %ranges_each = udiv i64 %ranges, %shares
   %each = call i64 @llvm.umin.i64(i64 %ranges_each, i64 $TASKS_PER_THREAD)
   %tasks = mul i64 %each, %shares
@@ -107,7 +141,8 @@ deal:
   %asleep.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %asleep = load atomic i64, ptr %asleep.at seq_cst, align 8
   %awake = icmp eq i64 %asleep, 0
-  br i1 %awake, label %dealt, label %rouse
+  %may_stay = or i1 %awake, %borrows
+  br i1 %may_stay, label %dealt, label %rouse
 
 rouse:
   call void @wake(ptr %worker)
@@ -116,17 +151,67 @@ rouse:
 dealt:
   %next_id = add i64 %id, 1
   %more = icmp ult i64 %next_id, %shares
-  br i1 %more, label %deal, label %take_part
+  br i1 %more, label %deal, label %start
 
-take_part:
+start:
+  br i1 %borrows, label %with_team, label %with_workers
+
+with_team:  ; all of it, as OpenMP would end the threads that a smaller team leaves out
+  %GOMP_parallel = load atomic ptr, ptr @GOMP_parallel.at monotonic, align 8
+  %size = trunc i64 %threads to i32
+  call void %GOMP_parallel(ptr @stand_in, ptr null, i32 %size, i32 0)
+  br label %release
+
+with_workers:
+  call void @lead()
+  br label %release
+
+release:
+  %status = load atomic i32, ptr @status monotonic, align 4
+  store atomic i32 0, ptr @busy release, align 4
+  ret i32 %status
+}
+
+; What each member of a borrowed team does.
+define internal void @stand_in(ptr %nothing) nounwind {
+  %omp_get_thread_num = load atomic ptr, ptr @omp_get_thread_num.at monotonic, align 8
+  %number = call i32 %omp_get_thread_num()
+  %id = zext i32 %number to i64
+  %is_caller = icmp eq i64 %id, 0
+  br i1 %is_caller, label %lead, label %look
+
+lead:
+  call void @lead()
+  ret void
+
+look:
+  %shares = load atomic i64, ptr @shares monotonic, align 8
+  %needed = icmp ult i64 %id, %shares
+  br i1 %needed, label %work, label %exit
+
+work:
+  %handle.at = getelementptr %Worker, ptr @workers, i64 %id, i32 6
+  %thread = call ptr @pthread_self()
+  store atomic ptr %thread, ptr %handle.at monotonic, align 8
+  call void @work(i64 %id)
+  store atomic ptr null, ptr %handle.at monotonic, align 8
+  br label %exit
+
+exit:
+  ret void
+}
+
+; The caller's part: it works, and then waits for the tasks that others have claimed.
+define internal void @lead() nounwind {
+entry:
   call void @work(i64 0)
   br label %wait
 
 wait:
-  %spins = phi i64 [0, %take_part], [%next_spin, %spin], [%spins, %yield]
+  %spins = phi i64 [0, %entry], [%next_spin, %spin], [%spins, %yield]
   %unfinished = load atomic i64, ptr @unfinished acquire, align 8
   %finished = icmp eq i64 %unfinished, 0
-  br i1 %finished, label %release, label %idle
+  br i1 %finished, label %exit, label %idle
 
 idle:
   %patient = icmp ult i64 %spins, $SPINS
@@ -142,10 +227,8 @@ yield:  ; the thread with the last task may be waiting for this core
   $WHILE_WAITING
   br label %wait
 
-release:
-  %status = load atomic i32, ptr @status monotonic, align 4
-  store atomic i32 0, ptr @busy release, align 4
-  ret i32 %status
+exit:
+  ret void
 }
 
 ; Runs tasks until none is unclaimed: those of share `id`, and then the others'.

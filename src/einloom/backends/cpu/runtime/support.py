@@ -24,6 +24,7 @@ _FOR_PYTHON = tuple(
         "start",
         "start_recycling",
         "set_threads",
+        "borrow_threads",
         "set_main_thread",
         "forget_workers",
         "limit_memory",
@@ -97,7 +98,9 @@ def _library() -> loader.Library:
         raise LimitError(f"can't make thread-local storage: {os.strerror(error)}")
     ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_limit_memory"])(memory_limit())
     ctypes.PYFUNCTYPE(None)(loaded["einloom_start_recycling"])()
-    threads.govern(ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"]))
+    resize = ctypes.PYFUNCTYPE(None, ctypes.c_int64)(loaded["einloom_set_threads"])
+    borrow = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 2)(loaded["einloom_borrow_threads"])
+    threads.govern(threads.Pool(resize, borrow))
     set_main_thread = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(loaded["einloom_set_main_thread"])
     set_main_thread(threading.main_thread().ident)
     forks.in_child(lambda: set_main_thread(threading.get_ident()))

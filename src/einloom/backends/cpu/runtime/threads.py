@@ -1,21 +1,31 @@
-"""How many threads kernels use."""
+"""How many threads kernels use, and whose."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Callable
 from functools import cache
 from operator import index
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from einloom import forks
 from einloom.backends.cpu.system import usable_cores
 from einloom.ir import ArgumentError
 from einloom.ir.limits import THREADS
 
 T = TypeVar("T")
 
+
+class Pool(NamedTuple):
+    resize: Callable[[int], object]
+    borrow: Callable[..., object]  # takes OpenMP's functions, or two nulls
+
+
 _cores = cache(usable_cores)
 _count: int | None = None
 _is_chosen = False  # by the user, for einloom
-_resize_pool: Callable[[int], object] | None = None  # there is no pool until a kernel is loaded
+_is_forked = False
+_pool: Pool | None = None  # there is none until a kernel is loaded
 
 
 def get_num_threads() -> int:
@@ -42,26 +52,57 @@ def set_num_threads(count: int) -> None:
     """Sets the most threads that a kernel runs on. Nothing needs compiling again."""
     global _count, _is_chosen
     _count, _is_chosen = _checked(count, "the number of threads"), True
-    if _resize_pool:
-        _resize_pool(_count)
+    if _pool:
+        _pool.resize(_count)
 
 
 def following(count: int, function: Callable[..., T], *args: object) -> T:
-    """Makes a call with another library's number of threads, unless ours has been set."""
-    if count == get_num_threads() or _is_chosen or not _resize_pool:
+    """Makes a call on PyTorch's `count` threads, unless another number has been set for ours."""
+    own = get_num_threads()
+    if not _pool:
         return function(*args)
-    _resize_pool(min(count, _cores(), THREADS.most))
+    used = own if _is_chosen or count == own else min(count, _cores(), THREADS.most)
+    team = _openmp() if used == count > 1 and not _is_forked else None
     try:
+        if used != own:
+            _pool.resize(used)
+        if team:
+            _pool.borrow(*team)
         return function(*args)
     finally:
-        _resize_pool(get_num_threads())
+        if team:
+            _pool.borrow(None, None)
+        if used != own:
+            _pool.resize(get_num_threads())
 
 
-def govern(resize_pool: Callable[[int], object]) -> None:
+@cache
+def _openmp() -> tuple[object, ...] | None:
+    """On Linux, PyTorch makes its OpenMP library's functions visible to the whole process.
+
+    Threads that are told to sleep between jobs are in nobody's way, and are slow to wake.
+    """
+    if sys.platform != "linux" or os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive":
+        return None
+    process = ctypes.CDLL(None)
+    functions = [getattr(process, name, None) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    return tuple(functions) if all(functions) else None
+
+
+def _note_fork() -> None:
+    """In a child, GNU OpenMP would wait for ever for its parent's threads."""
+    global _is_forked
+    _is_forked = True
+
+
+forks.in_child(_note_fork)
+
+
+def govern(pool: Pool) -> None:
     """Tells a pool the count, now and whenever it is set."""
-    global _resize_pool
-    resize_pool(get_num_threads())
-    _resize_pool = resize_pool
+    global _pool
+    pool.resize(get_num_threads())
+    _pool = pool
 
 
 def _checked(count: object, what: str) -> int:
