@@ -88,16 +88,16 @@ class GraphKernel:
 
     def _call(self, args: list[Any], weights: list[torch.Tensor]) -> list[torch.Tensor]:
         given = *args[: self._scalars], *map(as_numpy, args[self._scalars :])
-        run, results = self._bound(weights), NotImplemented
-        if outs := recycling.arrays_for(self._layouts):
-            results = run.call(*given, *outs)
-        if results is NotImplemented:
-            results = run(*given)
+        run, layouts = self._bound(weights), self._layouts
+        outs = recycling.arrays_for(layouts)
+        if outs and run.call(*given, *outs) is not NotImplemented:
+            return list(map(recycling.lent, outs, layouts))
+        results = run(*given)
         arrays = list(map(np.asarray, [results] if self._is_single else results))
         if weights:  # in inference, little but the model's output leaves a kernel
             return list(map(as_tensor, arrays))
-        self._layouts = list(map(recycling.ResultLayout.of, arrays))
-        return list(map(recycling.lent, arrays))
+        layouts = self._layouts = list(map(recycling.ResultLayout.of, arrays))
+        return list(map(recycling.lent, arrays, layouts))
 
     def _bound(self, weights: Sequence[torch.Tensor]) -> Compiled:
         key, bindings = tuple(map(id, weights)), self._bindings

@@ -31,6 +31,7 @@ from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.ops.values import ZERO
 
 _PROCEDURES = ("sort", "topk", "kthvalue", "_embedding_bag", "_embedding_bag_forward_only")
+_STRIDING = ("permute", "select", "slice", "squeeze", "t", "transpose", "unsqueeze", "view")
 
 
 def partitioned(
@@ -71,6 +72,13 @@ def _reads_data(draw: fx.Node) -> bool:
     return any(tensors_of(example(node)) for node in read)
 
 
+def _only_strides(node: fx.Node) -> bool:
+    """Whether it is a view that `as_strided` could make."""
+    if getattr(node.target, "_opname", None) not in _STRIDING:
+        return False
+    return is_view(node) and bool(example(node).dtype == example(node.args[0]).dtype)
+
+
 def _computes(node: fx.Node) -> bool:
     """A view, an assertion and `item` do no arithmetic, so PyTorch may have them unannounced."""
     if source_of(node) or is_view(node):
@@ -87,6 +95,7 @@ class _Partition:
         self._module, self._weights, self._freeze = module, weights, freeze
         self._outside: dict[fx.Node, None] = {}
         self._copies: dict[fx.Node, fx.Node] = {}
+        self._results: set[fx.Node] = set()  # of kernels
         self._assertions: list[fx.Node] = []  # they wait for the segment, so as not to cut it
         self._writes: list[fx.Node] = []
         self._in_procedure = False
@@ -162,8 +171,21 @@ class _Partition:
 
     def _copy(self, node: fx.Node) -> fx.Node:
         if node not in self._copies:
-            self._copies[node] = self.graph.node_copy(node, self._copy)
+            self._copies[node] = self._direct_view(node) or self.graph.node_copy(node, self._copy)
         return self._copies[node]
+
+    def _direct_view(self, node: fx.Node) -> fx.Node | None:
+        """A chain of views of a kernel's result, whose layout we know, is one call."""
+        base = node
+        while _only_strides(base):
+            base = base.all_input_nodes[0]
+        if base is node or base not in self._results:
+            return None
+        view = example(node)
+        layout = tuple(view.shape), view.stride(), view.storage_offset()
+        if not all(type(number) is int for number in (*layout[0], *layout[1], layout[2])):
+            return None
+        return self.graph.call_method("as_strided", (self._copies[base], *layout))
 
     def _end_segment(self, reader: fx.Node) -> None:
         segment, self.segment = self.segment, self._new_segment()
@@ -194,6 +216,7 @@ class _Partition:
                 numbers = [self._evaluated(each, symbols) for each in layout]
                 result = self.graph.call_function(_laid_out, (result, *numbers))
             self._copies[node] = result
+            self._results.add(node)
         while self._assertions:
             self._copy(self._assertions.pop(0))
 

@@ -18,9 +18,6 @@ from einloom.storage.torch_arrays import as_tensor
 _FEWEST_BYTES = 128 << 10
 _MOST_BYTES_KEPT = 64 << 20
 
-# Oldest first, by identity. A finaliser may add to it between any two statements.
-_spare: dict[int, Array] = {}
-
 
 class ResultLayout(NamedTuple):
     shape: tuple[int, ...]
@@ -32,36 +29,47 @@ class ResultLayout(NamedTuple):
         return ResultLayout(array.shape, array.dtype, array.strides)
 
 
+_Loan = weakref.ref[torch.UntypedStorage]
+_lent: dict[_Loan, tuple[ResultLayout, Array]] = {}
+# Oldest first, by identity. A finaliser may add to it between any two statements.
+_spare: dict[int, tuple[ResultLayout, Array]] = {}
+_spare_bytes = 0
+
+
 def arrays_for(layouts: Sequence[ResultLayout]) -> list[Array] | None:
     """One for each of these gapless layouts, or None unless some of them are spare."""
-    if not (layouts and _spare):
-        return None
     known: dict[ResultLayout, list[int]] = {}
-    for key, array in _spare.copy().items():
-        known.setdefault(ResultLayout.of(array), []).append(key)
-    found = [_spare.pop(keys.pop(), None) if (keys := known.get(x)) else None for x in layouts]
-    if all(array is None for array in found):
+    for key, (layout, _) in _spare.copy().items() if layouts else ():
+        known.setdefault(layout, []).append(key)
+    if known.keys().isdisjoint(layouts):
         return None
+    found = [_taken(keys.pop()) if (keys := known.get(each)) else None for each in layouts]
     return [
         np.ndarray(layout.shape, layout.dtype, strides=layout.strides) if array is None else array
         for array, layout in zip(found, layouts, strict=True)
     ]
 
 
-def lent(array: Array) -> torch.Tensor:
+def lent(array: Array, layout: ResultLayout) -> torch.Tensor:
     """A tensor on memory that nothing else refers to, which is spare once its storage has gone."""
     tensor: torch.Tensor = as_tensor(array)
     if _FEWEST_BYTES <= array.nbytes <= _MOST_BYTES_KEPT // 4:
-        weakref.finalize(tensor.untyped_storage(), _keep, array).atexit = False
+        _lent[weakref.ref(tensor.untyped_storage(), _keep)] = layout, array
     return tensor
 
 
-def _keep(array: Array) -> None:
-    _spare[id(array)] = array
-    held = _spare.copy()
-    excess = sum(each.nbytes for each in held.values()) - _MOST_BYTES_KEPT
-    for key, oldest in held.items():
-        if excess <= 0:
-            return
-        excess -= oldest.nbytes
-        _spare.pop(key, None)
+def _taken(key: int) -> Array | None:
+    global _spare_bytes
+    if (spare := _spare.pop(key, None)) is None:
+        return None
+    _spare_bytes -= spare[1].nbytes
+    return spare[1]
+
+
+def _keep(loan: _Loan) -> None:
+    global _spare_bytes
+    _, array = spare = _lent.pop(loan)
+    _spare[id(array)] = spare
+    _spare_bytes += array.nbytes
+    while _spare_bytes > _MOST_BYTES_KEPT and (keys := list(_spare)):
+        _taken(keys[0])
