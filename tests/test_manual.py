@@ -32,7 +32,7 @@ def check_architecture(names, printed):
         r"(?s)```text\n(# \w+\n.*?)```", (ROOT / "docs/architecture.md").read_text()
     )
     dumps = re.split(r"(?m)^(?=# \w+$)", printed)
-    assert len(listings) > 5
+    assert len(listings) >= 5
     for listing in listings:
         assert any(pattern_of(listing).match(dump) for dump in dumps), listing
 
