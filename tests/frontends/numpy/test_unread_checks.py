@@ -50,6 +50,16 @@ def test_an_element_that_is_not_used(function):
         jitted(x, at)
 
 
+@pytest.mark.parametrize("function", [*UNREAD[:6], in_a_loop, in_a_branch])
+def test_a_module_checks_it_too(function):
+    x, at = np.arange(15.0).reshape(5, 3), np.arange(12) % 5
+    built = el.build(el.jit(function).trace(x, at))
+    np.testing.assert_equal(built(x, at), function(x, at))
+    at[-1] = 5
+    with pytest.raises(el.BoundsError):
+        built(x, at)
+
+
 @pytest.mark.parametrize(
     "function",
     [

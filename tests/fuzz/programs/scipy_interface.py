@@ -9,6 +9,7 @@ import re
 import warnings
 from copy import deepcopy
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -226,7 +227,22 @@ def program(case, is_large):
     return *_function(lines, names or ["A"]), arguments
 
 
+class _ZeroingNumpy:
+    """SciPy narrows a result's indices if all of their buffer fits, even the part that it never
+    set. With zeros there, a width such as that of `getnnz` no longer depends on old memory."""
+
+    empty = staticmethod(np.zeros)
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+
 def check(case, is_large=None):
+    with mock.patch("scipy.sparse._compressed.np", _ZeroingNumpy()):
+        return _check(case, is_large)
+
+
+def _check(case, is_large):
     """What strict mode refuses must come out right with steps in SciPy."""
     source, function, arguments = program(case, case.chance(0.05) if is_large is None else is_large)
     case.note(source, *[f"{each!r}\n{each}" for each in arguments])

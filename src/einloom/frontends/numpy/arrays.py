@@ -319,10 +319,12 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
         return operate_by_class(ufunc, a, b)
     if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
         return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
-    is_root = ufunc is np.power and type(b) is float and b == 0.5
-    if is_root and type(a) is Array and a.is_scalar and not a.is_weak and a.dtype.kind == "f":
-        a = table.call(np.where, a == -np.inf, np.inf, a + 0.0)[()]  # a scalar's is C's `pow`
-    result = table.call(ufunc, a, b)
+    if ufunc is np.power:
+        from einloom.frontends.numpy.ops.ufuncs import power_operator
+
+        result = power_operator(a, b)
+    else:
+        result = table.call(ufunc, a, b)
     if weak_class(a) and weak_class(b) and type(result) is Array:
         return as_weak(Array.of(unwrapped(ufunc, a, b, result.value)))
     return result

@@ -152,11 +152,10 @@ def _end(trace: Tracer) -> None:
 
 
 def _place_checks(trace: Tracer, results: list[ir.Tensor], checks_first: bool) -> None:
-    """NumPy checks what nothing reads, too. A module is left as its ops."""
+    """NumPy checks what nothing reads, too."""
     errors = {each.error for each in trace.failures}
     in_formulas = (ir.BoundsError, ir.ArgumentError, Refused)
-    is_module = trace.history.standalone and not trace.history.on_gpu
-    if is_module or not any(issubclass(error, in_formulas) for error in errors):
+    if not any(issubclass(error, in_formulas) for error in errors):
         return
     from einloom.ops import checking
 

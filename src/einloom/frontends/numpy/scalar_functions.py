@@ -28,6 +28,7 @@ from einloom.frontends.numpy.traced_numbers import (
     scalar,
     truth_value,
 )
+from einloom.ops.formulas import ieee
 from einloom.ops.formulas.special import SPECIAL_FORMULAS
 from einloom.ops.formulas.ufuncs import FORMULAS
 
@@ -127,7 +128,8 @@ def _enter_all() -> None:
     _enter(round, 1, partial(_rounded, round, "rint"))
     for name in f"{_TOTAL} {_PARTIAL}".split():
         python, ufunc, is_total = getattr(math, name), getattr(np, name), name in _TOTAL.split()
-        _enter(python, ufunc.nin, partial(_applied, python, FORMULAS[ufunc], float, is_total))
+        formula: Any = ieee.traced_power if name == "pow" else FORMULAS[ufunc]
+        _enter(python, ufunc.nin, partial(_applied, python, formula, float, is_total))
     _enter(math.erf, 1, partial(_applied, math.erf, partial(ir.prim, "erf"), float, True))
     for name, scipys in (("lgamma", "gammaln"), ("gamma", "gamma"), ("erfc", "erfc")):
         python = getattr(math, name)

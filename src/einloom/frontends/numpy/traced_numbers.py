@@ -21,6 +21,7 @@ from einloom.frontends.numpy.integers import (
 )
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.ir.errors import Overflowed, Raised
+from einloom.ops.formulas import ieee
 from einloom.ops.formulas.ufuncs import FORMULAS
 
 Number = bool | int | float | complex
@@ -257,7 +258,8 @@ def _may_be_rounded(number: Any) -> bool:
 
 
 def _raised_to(x: ir.Expr, y: ir.Expr) -> ir.Expr:
-    return ir.prim("mul", x, x) if y is ir.const(2, y.dtype) else FORMULAS[np.power](x, y)
+    power = ieee.traced_power if x.dtype.kind == "float" else FORMULAS[np.power]
+    return ir.prim("mul", x, x) if y is ir.const(2, y.dtype) else power(x, y)
 
 
 def finite(result: ir.Expr, *operands: ir.Expr) -> ir.Expr:

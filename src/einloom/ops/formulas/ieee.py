@@ -16,6 +16,21 @@ def power(base: Expr, exponent: Expr) -> Expr:
     return select(prim("eq", exponent, half), root, result)
 
 
+def traced_power(base: Expr, exponent: Expr) -> Expr:
+    """The same, where no later step will make the exponent a constant."""
+    return (power if isinstance(exponent, ir.Const) else numpy_power)(base, exponent)
+
+
+def power_or_root(base: Expr, exponent: Expr) -> Expr:
+    """With the square root's values at -0.0 and at -inf, if the exponent turns out to be 0.5."""
+    result = numpy_power(base, exponent)
+    if isinstance(exponent, ir.Const):
+        return result
+    half, zero, one, nan = (ir.const(x, base.dtype) for x in (0.5, 0, 1, math.nan))
+    sign = select(prim("lt", base, zero), nan, prim("copysign", one, base))
+    return prim("mul", result, select(prim("eq", exponent, half), sign, one))
+
+
 def integer_power(base: Expr, exponent: Expr) -> Expr:
     """As a float, a large exponent would forget whether it is odd."""
     one = ir.const(1, exponent.dtype)

@@ -24,8 +24,10 @@ from einloom.frontends.numpy.ops.ufuncs import apply, astype, evaluated, where
 from einloom.frontends.numpy.parameters import sparse_parameter
 from einloom.frontends.numpy.trace import current
 from einloom.frontends.numpy.traced_numbers import pinned
+from einloom.ir.errors import Raised
 from einloom.ops import result_formats
 from einloom.ops.sparse_lines import in_layout
+from einloom.ops.values import Value
 from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
 # For each comparison: Python's, the one with its operands swapped, and its opposite.
@@ -208,9 +210,23 @@ def _divide(a: Array, b: Any) -> Any:
         return multiply(a, apply(np.divide, 1, as_array(plain(b))))
     if not _same_shape(a, b):
         return NotImplemented
-    divisor = Array.of(current().store(b.value, None, "toarray"))  # whose zeros keep their signs
+    divisor = Array.of(current().store(_without_negative_zeros(b), None, "toarray"))
     quotient = apply(np.divide, densified(wide), divisor)
     return _dense_result(astype(where(quotient == 0, 0, quotient), wide.dtype), a)
+
+
+def _without_negative_zeros(divisor: Array) -> Value:
+    """SciPy loses such a sign unless both matrices are sorted, which only SciPy may know."""
+    trace, value = current(), divisor.value
+    if value.dtype.kind != "float" or trace.history.standalone:
+        return value
+    failure = trace.failure(Raised, "SciPy divides by -0.0 in a way of its own")
+
+    def checked(x: ir.Expr) -> ir.Expr:
+        is_signed = evaluated(np.signbit, ir.BOOL, x)
+        return ir.provided(ir.any_of([ir.cast(x, ir.BOOL), ir.prim("not", is_signed)]), x, failure)
+
+    return trace.elementwise("divisor", checked, [value], [value])
 
 
 def power(a: Array, n: Any, dtype: Any = None) -> Any:

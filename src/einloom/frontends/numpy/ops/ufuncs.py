@@ -49,7 +49,9 @@ def apply(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Array:
     return _results(ufunc, operands, dtype, "same_kind")[0]
 
 
-def _results(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: Any) -> list[Array]:
+def _results(
+    ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: Any, as_in_c: bool = False
+) -> list[Array]:
     if len(operands) != ufunc.nin:
         raise current().error(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
     if ufunc in (np.power, np.float_power):
@@ -60,10 +62,35 @@ def _results(ufunc: np.ufunc, operands: tuple[Any, ...], dtype: Any, casting: An
     values = list(map(converted, operands, types))
     if ufunc is np.power and types[-1].is_integer:
         values[1] = _exponent(values[1])
+    if ufunc is np.power and types[-1].kind == "float":
+        power = ieee.power_or_root if _takes_roots(*values) and not as_in_c else ieee.traced_power
+        return [Array.of(mapped("power", partial(_widely, power), *values), *operands)]
     return [
         Array.of(mapped(ufunc.__name__, partial(evaluated, ufunc, t, part=n), *values), *operands)
         for n, t in enumerate(types[ufunc.nin :])
     ]
+
+
+def _takes_roots(base: Value, exponent: Value) -> bool:
+    """Whether an exponent of 0.5 means `sqrt`. NumPy looks only at one that serves every base."""
+    is_one = [all(ir.constant(size) == 1 for size in x.shape) for x in (base, exponent)]
+    is_shared = not exponent.shape or (is_one[1] and not is_one[0])
+    return is_shared and not base.dtype.is_half
+
+
+def _widely(formula: Formula, *elements: ir.Expr) -> ir.Expr:
+    return ir.cast(formula(*[ir.cast(x, x.dtype.working) for x in elements]), elements[0].dtype)
+
+
+def power_operator(base: Any, exponent: Any) -> Any:
+    """`**`, which is C's `pow` between scalars, and `sqrt` for an array and Python's 0.5."""
+    operands = (base, exponent)
+    if all(x.is_scalar if type(x) is Array else is_number(x) or np.isscalar(x) for x in operands):
+        return _results(np.power, operands, None, "same_kind", as_in_c=True)[0]
+    is_half = type(base) is Array and base.dtype == np.float16
+    if is_half and is_number(exponent) and pinned(exponent) == 0.5:
+        return table.call(np.sqrt, base)
+    return table.call(np.power, base, exponent)
 
 
 def evaluated(ufunc: np.ufunc, dtype: ir.DType, *elements: ir.Expr, part: int = 0) -> ir.Expr:

@@ -1,0 +1,53 @@
+"""The sign of a zero, in the places where NumPy, SciPy and Python each have a rule of their own."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import einloom as el
+
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
+
+
+def assert_same_signs(got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+        is_number = ~np.isnan(theirs)
+        np.testing.assert_array_equal(np.signbit(ours) & is_number, np.signbit(theirs) & is_number)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("kind", [float, np.float64, lambda p: np.full(1, p)])
+def test_a_power_of_a_half(dtype, kind):
+    def powers(x, p):
+        full = np.full(len(x), 0.5, x.dtype)
+        return x**p, np.power(x, p), x[0] ** p, x[1] ** p, x**full, np.power(x, 0.5)
+
+    jitted, x = el.jit(powers, strict=True), np.array([-np.inf, -0.0, 0, 4, -1, np.inf], dtype)
+    for p in (0.5, 2):
+        assert_same_signs(jitted(x, kind(p)), powers(x, kind(p)))
+
+
+def test_a_python_floats_power_of_a_half():
+    def powers(x):
+        return float(x[0]) ** 0.5, math.pow(x[0], 0.5)
+
+    assert_same_signs(el.jit(powers, strict=True)(np.array([-0.0])), (0.0, 0.0))
+
+
+def test_the_gradient_by_an_exponent_of_a_half():
+    x = np.array([1.5, 4])
+    got = el.grad(lambda p, x: (x**p).sum())(np.array(0.5), x)
+    np.testing.assert_allclose(got, (np.sqrt(x) * np.log(x)).sum())
+
+
+def test_a_sparse_divisor_that_stores_a_negative_zero():
+    def row(values, columns):
+        return sp.csr_array((np.array(values, float), columns, [0, len(values)]), (1, 3))
+
+    divide = el.jit(lambda S, T: S / T, strict=True)
+    for S in row([1, 2], [0, 2]), row([2, 1], [2, 0]):
+        for T in row([-0.0, 4], [0, 2]), row([4, -0.0], [2, 0]), row([0, 4], [0, 2]):
+            assert_same_signs([divide(S.copy(), T.copy())], [S.copy() / T.copy()])
