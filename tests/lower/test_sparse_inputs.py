@@ -81,6 +81,20 @@ def test_untidy_and_corrupt_arguments(exhaustive):
                 f(S, X)
 
 
+def test_a_sorted_matrix_is_refused_for_any_coordinate_out_of_range():
+    f, rng = el.jit(lambda S: (S * S).sum(), strict=True), np.random.default_rng(0)
+    dense = (rng.random((400, 256)) < 0.5) & (rng.random((400, 1)) < 0.8)
+    dense[:128] = True  # so a row starts where the second chunk does
+    S = sp.csr_array(dense * 1.0)
+    assert f(S) == S.nnz
+    starts = np.unique(S.indptr[[1, 128, 129, 200, 300]])
+    for at, wrong in product([0, S.nnz - 1, *starts, *starts - 1, *starts + 1], (-1, 256)):
+        corrupt = S.copy()
+        corrupt.indices[at] = wrong
+        with pytest.raises(el.ArgumentError, match="out of range"):
+            f(corrupt)
+
+
 def test_duplicates_count_once():
     S = untidy("csr")
     distinct = sp.csr_array((np.ones(S.nnz), S.indices, S.indptr), S.shape).toarray() > 0

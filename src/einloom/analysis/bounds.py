@@ -30,14 +30,19 @@ class Bounds:
         self._facts = facts  # each is at most 0
         self._highs: dict[ir.Expr, int | None] = {}
         self._simplified: dict[ir.Expr, ir.Expr] = {}
+        self._inner: dict[tuple[ir.Var, ir.Expr, ir.Expr], Bounds] = {}  # with what they've proved
 
     def bind(self, var: ir.Var, start: index.Index, stop: index.Index) -> Bounds:
-        span = (ir.as_index(start), ir.as_index(stop) - 1)
-        return Bounds({**self._ranges, var: span}, self._facts)
+        first, end = ir.as_index(start), ir.as_index(stop)
+        if (key := (var, first, end)) not in self._inner:
+            self._inner[key] = Bounds({**self._ranges, var: (first, end - 1)}, self._facts)
+        return self._inner[key]
 
     def enter(self, *loops: ir.For) -> Bounds:
-        spans = {loop.var: (loop.domain.start, loop.domain.stop - 1) for loop in loops}
-        return Bounds({**self._ranges, **spans}, self._facts)
+        inside = self
+        for loop in loops:
+            inside = inside.bind(loop.var, loop.domain.start, loop.domain.stop)
+        return inside
 
     def over(self, axes: Iterable[ir.Axis]) -> Bounds:
         spans = {axis.var: (ir.as_index(0), axis.extent - 1) for axis in axes}

@@ -90,31 +90,34 @@ class _TaskCutter:
 
     def portion(self, body: ir.Body) -> ir.Body:
         """The iterations of the current task."""
-        first, last = ir.Var("first"), ir.Var("last")
-        return (
-            *self._boundary(first, self.task),
-            *self._boundary(last, self.task + 1),
-            replace(self.loop, domain=ir.Range(first, last), body=body, kind="serial"),
-        )
+        code = Code()
+        if self.entry is None:
+            ends = [self.start + self._goal(self.task + side) for side in range(2)]
+        else:
+            found = code.array("ends", ir.INDEX, 2)
+            with code.loop("side", 0, 2) as side:  # so that only one search is compiled
+                code.set(found[side], self._first_row(code, self.entry, self.task + side))
+            ends = [found[0], found[1]]
+        own = ir.Range(*map(code.let, ("first", "last"), ends))
+        return (*code.stmts, replace(self.loop, domain=own, body=body, kind="serial"))
 
     def _at(self, position: ir.Expr, row: ir.Expr) -> ir.Expr:
         return ir.substitute(position, {self.loop.var: row})
 
-    def _boundary(self, result: ir.Var, task: ir.Expr) -> ir.Body:
+    def _goal(self, task: ir.Expr) -> ir.Expr:
+        """The weight of the tasks before this one."""
+        return self.total * task // self.count
+
+    def _first_row(self, code: Code, entry: ir.Position, task: ir.Expr) -> ir.Expr:
         """A search's result rises with its goal even on corrupt data, so no row is missed."""
-        goal = self.total * task // self.count
-        if self.entry is None:
-            return (ir.Let(result, self.start + goal),)
-        code, entry = Code(), self.entry
 
         def is_short(row: ir.Expr) -> ir.Expr:
             entries = self._at(entry, row) - self._at(entry, self.start)
-            return ir.less(entries + row - self.start, goal)
+            return ir.less(entries + row - self.start, self._goal(task))
 
         low = ir.select(ir.less(task, self.count), self.start, self.stop)
         high = ir.select(ir.less(0, task), self.stop, self.start)
-        code.add(ir.Let(result, bisect(code, low, high, is_short)))
-        return tuple(code.stmts)
+        return bisect(code, low, high, is_short)
 
 
 def _privatised(loop: ir.For, target: Target) -> ir.Body:

@@ -27,7 +27,7 @@ def _carried(loop: ir.Stmt) -> ir.Body:
     """A running total then waits for an addition, and not for a trip through memory as well."""
     match loop:
         case ir.For(var, ir.Range(start, stop), (ir.Store(element, value),), "serial") if (
-            element.tensor in ir.tensors_in(value)
+            element.indices and element.tensor in ir.tensors_in(value)  # a scalar has a register
         ):
             before = ir.substitute(element, {var: var - 1})
         case _:

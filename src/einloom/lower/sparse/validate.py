@@ -57,10 +57,9 @@ def check_coordinates(code: Code, tree: Arrays, param: int) -> None:
             _check_by_parents(code, tree, chain, layout, disordered)
             continue
         with code.chunks(tree.sizes[top]) as (start, stop):
-            for level in chain:
+            for level in chain[1:]:
                 _check_range(code, tree, level, start, stop)
-            first = code.let("first", ir.maximum(start, 1))
-            code.check(_is_ordered(code, tree, chain, first, stop), disordered)
+            _check_order(code, tree, chain, start, stop, disordered)
 
 
 def _check_by_parents(
@@ -84,35 +83,52 @@ def _check_by_parents(
 
 def _descends(before: Sequence[ir.Expr], here: Sequence[ir.Expr]) -> ir.Expr:
     """Whether a path fails to come after the one before it."""
-    result: ir.Expr = ir.TRUE
-    for old, new in zip(before[::-1], here[::-1], strict=True):
+    result = ir.prim("le", here[-1], before[-1])
+    for old, new in zip(before[-2::-1], here[-2::-1], strict=True):
         result = ir.any_of([ir.prim("lt", new, old), ir.all_of([ir.prim("eq", new, old), result])])
     return result
 
 
-def _check_range(code: Code, tree: Arrays, level: int, start: ir.Expr, stop: ir.Expr) -> None:
+def _is_outside(tree: Arrays, level: int, least: ir.Expr, greatest: ir.Expr) -> ir.Expr:
+    """Whether the coordinate at one position is too small, or the one at another too large."""
     coordinates = tree.coordinates[level]
     most = min(coordinates.dtype.limits[1], (1 << 62) - 1)
     last = ir.cast(ir.minimum(tree.tensor.level_extents[level] - 1, most), coordinates.dtype)
-
-    def outside(at: ir.Expr) -> ir.Expr:
-        negative = ir.prim("lt", coordinates[at], ir.const(0, coordinates.dtype))
-        return ir.any_of([negative, ir.prim("lt", last, coordinates[at])])
-
-    code.check(ir.equal(code.how_often(start, stop, outside), 0), tree.out_of_range(level))
+    negative = ir.prim("lt", coordinates[least], ir.const(0, coordinates.dtype))
+    return ir.any_of([negative, ir.prim("lt", last, coordinates[greatest])])
 
 
-def _is_ordered(code: Code, tree: Arrays, chain: range, start: ir.Expr, stop: ir.Expr) -> ir.Expr:
-    """Coordinates may fail to rise only where a segment starts: count both, and compare."""
+def _check_range(code: Code, tree: Arrays, level: int, start: ir.Expr, stop: ir.Expr) -> None:
+    faults = code.how_often(start, stop, lambda at: _is_outside(tree, level, at, at))
+    code.check(ir.equal(faults, 0), tree.out_of_range(level))
+
+
+def _check_order(
+    code: Code, tree: Arrays, chain: range, start: ir.Expr, stop: ir.Expr, disordered: ir.Failure
+) -> None:
+    """Coordinates may fail to rise only where a segment starts: count both, and compare.
+
+    The first level's are then all in range if those at the ends of each segment are.
+    """
 
     def descends(at: ir.Expr) -> ir.Expr:
         return _descends(*([tree.coordinates[level][p] for level in chain] for p in (at - 1, at)))
 
-    positions, parents = tree.positions[chain[0]], tree.sizes[chain[0] - 1]
-    first = lower_bound(code, positions, 0, parents, start)
-    last = lower_bound(code, positions, first, parents, stop)
-    descents = code.scalar("descents", code.how_often(start, stop, descends))
-    with code.loop("parent", first, last) as parent:
-        occupied = ir.prim("lt", positions[parent], positions[parent + 1])
-        code.step(descents, -widen(ir.all_of([occupied, descends(widen(positions[parent]))])))
-    return ir.equal(descents, 0)
+    def check_ends(least: ir.Expr, greatest: ir.Expr) -> None:
+        code.check(negation(_is_outside(tree, top, least, greatest)), tree.out_of_range(top))
+
+    top, first = chain[0], code.let("first", ir.maximum(start, 1))
+    positions = tree.positions[top]
+    check_ends(start, stop - 1)
+    descents = code.scalar("descents", code.how_often(first, stop, descends))
+    parent = code.scalar("parent", lower_bound(code, positions, 0, tree.sizes[top - 1], first))
+    with code.repeat(ir.less(widen(positions[parent]), stop), "pass"):  # the last one ends it
+        at = code.let("at", widen(positions[parent]))
+        check_ends(at, at - 1)
+        code.step(parent)
+        occupied = ir.less(at, widen(positions[parent]))
+        code.step(descents, -widen(ir.all_of([occupied, descends(at)])))
+    is_ordered = ir.equal(descents, 0)
+    with code.when(negation(is_ordered)), code.loop("at", start, stop) as at:
+        check_ends(at, at)  # which is the worse fault
+    code.check(is_ordered, disordered)
