@@ -19,7 +19,7 @@ class NoRule(Exception):
 
 
 @record
-class Term:
+class Contribution:
     """A cotangent that is `value` where `guard` holds, and zero elsewhere.
 
     Keeping the guard apart means that a branch which isn't taken gives 0, and not 0 * inf.
@@ -36,20 +36,20 @@ class Term:
         choose = ir.if_then_else if self.is_lazy else ir.select
         return choose(self.guard, self.value, ir.const(0, self.value.dtype))
 
-    def under(self, condition: ir.Expr, is_lazy: bool = False) -> "Term":
+    def under(self, condition: ir.Expr, is_lazy: bool = False) -> "Contribution":
         if self.is_lazy:
             return replace(self, guard=ir.if_then_else(self.guard, condition, ir.FALSE))
-        return Term(self.value, ir.all_of([self.guard, condition]), is_lazy)
+        return Contribution(self.value, ir.all_of([self.guard, condition]), is_lazy)
 
-    def plus(self, other: "Term") -> "Term":
+    def plus(self, other: "Contribution") -> "Contribution":
         is_lazy = self.is_lazy or other.is_lazy
         if self.guard is other.guard:
             both = self.is_of_divisor and other.is_of_divisor
-            return Term(ir.prim("add", self.value, other.value), self.guard, is_lazy, both)
+            return Contribution(ir.prim("add", self.value, other.value), self.guard, is_lazy, both)
         total = ir.prim("add", self.everywhere, other.everywhere)
         if other.guard is ir.prim("not", self.guard) or self.guard is ir.prim("not", other.guard):
-            return Term(total)
-        return Term(total, ir.any_of([self.guard, other.guard]), is_lazy)
+            return Contribution(total)
+        return Contribution(total, ir.any_of([self.guard, other.guard]), is_lazy)
 
 
 def _carriers(node: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -79,11 +79,11 @@ def varying_nodes(root: ir.Expr, varying: Container[Name]) -> dict[ir.Expr, None
 
 
 def pull_back(
-    root: ir.Expr, seed: Term, varying: Container[Name], result: ir.Expr | None = None
-) -> dict[ir.Load | ir.Var, Term]:
+    root: ir.Expr, seed: Contribution, varying: Container[Name], result: ir.Expr | None = None
+) -> dict[ir.Load | ir.Var, Contribution]:
     """The cotangent of each varying load and scalar. `result` is a cheaper way to get the root."""
     nodes = varying_nodes(root, varying)
-    terms, leaves = {root: seed}, dict[ir.Load | ir.Var, Term]()
+    terms, leaves = {root: seed}, dict[ir.Load | ir.Var, Contribution]()
     for node in reversed(nodes):
         if node not in terms:
             continue
@@ -98,8 +98,8 @@ def pull_back(
 
 
 def _step(
-    node: ir.Expr, value: ir.Expr, term: Term, wanted: Container[ir.Expr]
-) -> Iterator[tuple[ir.Expr, Term]]:
+    node: ir.Expr, value: ir.Expr, term: Contribution, wanted: Container[ir.Expr]
+) -> Iterator[tuple[ir.Expr, Contribution]]:
     match node:
         case ir.If() | ir.Prim("select"):
             condition, then, otherwise = node.operands

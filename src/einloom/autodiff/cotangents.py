@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from einloom import ir
-from einloom.autodiff.chain_rule import Term, pull_back
+from einloom.autodiff.chain_rule import Contribution, pull_back
 from einloom.autodiff.patterns import by_first_patterns
 from einloom.autodiff.steps import add_op
 from einloom.ir.records import record
@@ -24,7 +24,7 @@ class Cotangent:
     value: Value
     # False for the elements that a choice has left out of the result. Their value is zero.
     is_used: Callable[[Indices], ir.Expr] = lambda _: ir.TRUE
-    is_of_divisor: bool = False  # as for a Term
+    is_of_divisor: bool = False  # as for a Contribution
 
 
 @record
@@ -94,17 +94,17 @@ class Cotangents:
         point, axes = axes_over(value.shape)
         element = ir.cast(cotangent.value.at(point), value.dtype.working)
         points = Points(name, axes, support(element), self.builder.location())
-        self.pull(points, value.at(point), Term(element, cotangent.is_used(point)))
+        self.pull(points, value.at(point), Contribution(element, cotangent.is_used(point)))
 
     def pull(
-        self, points: Points, expr: ir.Expr, seed: Term, result: ir.Expr | None = None
+        self, points: Points, expr: ir.Expr, seed: Contribution, result: ir.Expr | None = None
     ) -> None:
         """Takes in the cotangent that `expr` has at each of the points."""
         for leaf, term in pull_back(expr, seed, self.varying, result).items():
             name, at = (leaf.tensor, leaf.indices) if isinstance(leaf, ir.Load) else (leaf, ())
             self._transpose(points, name, at, term)
 
-    def _transpose(self, points: Points, name: Name, at: Indices, term: Term) -> None:
+    def _transpose(self, points: Points, name: Name, at: Indices, term: Contribution) -> None:
         """The transpose of a read is a sum of all the points that read one element."""
         shape, dtype = shape_of(name), term.value.dtype
         if isinstance(name, ir.Tensor):
@@ -130,13 +130,13 @@ class Cotangents:
         is_used = partial(reading, guard if is_told else ir.TRUE)
         self._add(name, Cotangent(part, is_used, term.is_of_divisor))
 
-    def _scatter(self, points: Points, name: Name, out: ir.Output, term: Term) -> None:
+    def _scatter(self, points: Points, name: Name, out: ir.Output, term: Contribution) -> None:
         """It goes on from the sum so far, so a few elements cost only their own time."""
         if term.is_lazy:
             guard = term.guard
             if tests := [c for c in ir.conjuncts(points.where) if support(c) is ir.TRUE]:
                 guard = ir.if_then_else(ir.all_of(tests), guard, ir.FALSE)
-            points, term = points.within(guard), Term(term.value)
+            points, term = points.within(guard), Contribution(term.value)
         is_used = self._noting_reads(points, name, out, term.guard)
         if name in self.known and not out.tensor.is_sparse:
             out = replace(out, init=self.builder.tensor_of(self.total(name)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from einloom import ir
 from einloom.autodiff import scans
 from einloom.autodiff.activity import varies
-from einloom.autodiff.chain_rule import NoRule, Term
+from einloom.autodiff.chain_rule import Contribution, NoRule
 from einloom.autodiff.cotangents import Cotangent, Cotangents, Points, axes_over, value_of
 from einloom.autodiff.steps import add_op
 from einloom.ir.extremes import is_nan
@@ -50,14 +50,14 @@ def _pull_sum(cotangents: Cotangents, op: ir.Generic, given: Cotangent) -> None:
     points, element = _reached(op, given.value)
     # A guard would keep a product of matrices from being seen as one.
     guard = given.is_used(out.at) if isinstance(item, ir.Load) else ir.TRUE
-    cotangents.pull(points, item, Term(element, guard))
+    cotangents.pull(points, item, Contribution(element, guard))
 
 
 def _pull_writes(cotangents: Cotangents, op: ir.Generic, given: Cotangent) -> None:
     """Only the last write to an element counts, and its start only if there is none."""
     (out,), (item,) = op.outs, op.values
     points, element = _reached(op, given.value)
-    term = Term(element, given.is_used(out.at), is_of_divisor=given.is_of_divisor)
+    term = Contribution(element, given.is_used(out.at), is_of_divisor=given.is_of_divisor)
     result = None
     if _writes_once(op):
         result = out.tensor[out.at]
@@ -113,8 +113,8 @@ def _pull_extreme(cotangents: Cotangents, op: ir.Generic, given: Value) -> None:
         total = ir.prim("add", count.at(at), more) if more else count.at(at)
         return ir.prim("div", given.at(at), total)
 
-    cotangents.pull(points, item, Term(share(out.at), wins(item, out.at)))
+    cotangents.pull(points, item, Contribution(share(out.at), wins(item, out.at)))
     if start:
         at, axes = axes_over(shape)
         whole = Points(op.name, axes, ir.TRUE, op.location)
-        cotangents.pull(whole, start.at(at), Term(share(at), wins(start.at(at), at)))
+        cotangents.pull(whole, start.at(at), Contribution(share(at), wins(start.at(at), at)))

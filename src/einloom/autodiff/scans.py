@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from einloom import ir
-from einloom.autodiff.chain_rule import NoRule, Term, pull_back
+from einloom.autodiff.chain_rule import Contribution, NoRule, pull_back
 from einloom.autodiff.cotangents import Cotangents, Points, value_of
 from einloom.autodiff.steps import add_op
 from einloom.ops.values import Value
@@ -32,12 +32,15 @@ def pull_scan(cotangents: Cotangents, op: ir.Generic, given: Value) -> None:
         dict(zip((*reducer.accumulators, *reducer.items), (before, *op.values), strict=True))
     )
 
-    def slopes(seed: Term) -> dict[ir.Expr, Term]:
+    def slopes(seed: Contribution) -> dict[ir.Expr, Contribution]:
         found = pull_back(reducer.combine[0], seed, {*reducer.accumulators, *reducer.items})
-        return {name: Term(bound(t.value), bound(t.guard), t.is_lazy) for name, t in found.items()}
+        return {
+            name: Contribution(bound(t.value), bound(t.guard), t.is_lazy)
+            for name, t in found.items()
+        }
 
     # Each element's cotangent is its own, and what the next element hands back.
-    handed = slopes(Term(ir.const(1, dtype))).get(reducer.accumulators[0])
+    handed = slopes(Contribution(ir.const(1, dtype))).get(reducer.accumulators[0])
     factor = handed.everywhere if handed else ir.const(0, dtype)
     items, folding = [given.at(out.at)], ir.reducer("add", dtype)
     if factor is not ir.const(1, dtype):
@@ -48,13 +51,15 @@ def pull_scan(cotangents: Cotangents, op: ir.Generic, given: Value) -> None:
     add_op(cotangents.builder, replace(op, values=values, outs=(totals,), reducer=folding))
 
     total, points = backwards(totals.tensor[out.at]), Points.of(op)
-    terms, is_first = slopes(Term(total)), ir.equal(step, 0)
+    terms, is_first = slopes(Contribution(total)), ir.equal(step, 0)
     for place, (item, value) in enumerate(zip(reducer.items, op.values, strict=True)):
         parts = [terms[item].under(ir.less(0, step))] if item in terms else []
         if place == 0:
-            first = Term(total, is_first)
-            is_alike = item in terms and terms[item] == Term(total)
-            parts = [Term(total)] if is_alike else [parts[0].plus(first) if parts else first]
+            first = Contribution(total, is_first)
+            is_alike = item in terms and terms[item] == Contribution(total)
+            parts = (
+                [Contribution(total)] if is_alike else [parts[0].plus(first) if parts else first]
+            )
         for term in parts:
             cotangents.pull(points, value, term)
 

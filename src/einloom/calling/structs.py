@@ -11,7 +11,7 @@ import numpy as np
 from einloom import ir
 from einloom.calling.binding import take_dense, take_scalar
 from einloom.calling.signature import Item, Signature
-from einloom.ir.interfaces import NULL, UNMOVED, Interface, Path, Source
+from einloom.ir.interfaces import NULL, UNMOVED, Interface, MemberPath, Source
 from einloom.storage.layout import Array
 
 
@@ -48,10 +48,10 @@ def call_as_declared(signature: Signature, function: Callable[..., Any], *args: 
 class _Call:
     def __init__(self, interface: Interface, args: Sequence[object]) -> None:
         self._interface, self._args = interface, args
-        self._objects: dict[Path, Any] = {Path(at): arg for at, arg in enumerate(args)}
+        self._objects: dict[MemberPath, Any] = {MemberPath(at): arg for at, arg in enumerate(args)}
         # One object that is reached in two ways gets one stand-in, so that its overlap is seen.
         self._stand_ins: dict[object, Array] = {}
-        self._rows: dict[Path, tuple[Array, int]] = {}
+        self._rows: dict[MemberPath, tuple[Array, int]] = {}
         self.afterwards: list[Callable[[], None]] = []
 
     def take(self, param: Item, source: Source, is_written: bool) -> Any:
@@ -76,17 +76,17 @@ class _Call:
             return self._cell(path, param.dtype, is_written)
         return value if source.is_plain else self._memory(value, param.dtype, source, is_written)
 
-    def _through_dicts(self, path: Path) -> Any:
+    def _through_dicts(self, path: MemberPath) -> Any:
         """The usual case of `_object`, in a tenth of its time. None for any other."""
         value = self._args[path.parameter]
         for step in path.steps:
             value = value.get(step.name) if type(value) is dict else None
         return value
 
-    def _name(self, path: Path) -> str:
+    def _name(self, path: MemberPath) -> str:
         return self._interface.spelled(path)
 
-    def _object(self, path: Path) -> Any:
+    def _object(self, path: MemberPath) -> Any:
         """None if the way there leads through a null pointer that the function tests for."""
         if (found := self._through_dicts(path)) is not None:
             return found
@@ -96,18 +96,18 @@ class _Call:
             self._objects[path] = None if is_null else self._member(owner, path)
         return self._objects[path]
 
-    def _may_be_null(self, path: Path) -> bool:
+    def _may_be_null(self, path: MemberPath) -> bool:
         is_tested = any(x.kind == "struct" and x.path == path for x in self._interface.sources)
         return is_tested or (bool(path.steps) and self._object(path.parent) is None)
 
-    def _member(self, owner: object, path: Path) -> Any:
+    def _member(self, owner: object, path: MemberPath) -> Any:
         name, struct = path.steps[-1].name, self._struct(owner, path.parent)
         try:
             return struct[name]
         except (KeyError, ValueError):
             raise ir.ArgumentError(f"{self._name(path.parent)} has no member {name!r}") from None
 
-    def _struct(self, value: object, path: Path) -> Any:
+    def _struct(self, value: object, path: MemberPath) -> Any:
         """A pointer to the first of several is a pointer to that one."""
         if type(value) is dict:
             return value
@@ -120,7 +120,7 @@ class _Call:
         given = "None" if value is None else f"a {type(value).__name__}"
         raise ir.ArgumentError(f"{self._name(path)} is a struct, so it takes a dict, not {given}")
 
-    def _changeable(self, path: Path) -> Any:
+    def _changeable(self, path: MemberPath) -> Any:
         """The struct that has this member."""
         owner = self._struct(self._object(parent := path.parent), parent)
         is_record = isinstance(owner, np.void) and owner.flags.writeable
@@ -128,10 +128,10 @@ class _Call:
             raise ir.ArgumentError(f"{self._name(path)} is written, but its struct is read-only")
         return owner
 
-    def _number(self, value: object, dtype: ir.DType, path: Path) -> Any:
+    def _number(self, value: object, dtype: ir.DType, path: MemberPath) -> Any:
         return take_scalar(ir.Var(self._name(path), dtype), value)
 
-    def _cell(self, path: Path, dtype: ir.DType, is_written: bool) -> Array:
+    def _cell(self, path: MemberPath, dtype: ir.DType, is_written: bool) -> Array:
         owner, name = self._struct(self._object(path.parent), path.parent), path.steps[-1].name
         fresh = np.array([self._number(self._object(path), dtype, path)])
         cell = self._stand_ins.setdefault((id(owner), name), fresh)
@@ -162,7 +162,9 @@ class _Call:
             self.afterwards.append(partial(np.copyto, array, whole))
         return _reinterpreted(whole, dtype)
 
-    def _packed(self, value: Any, struct: np.dtype[Any], path: Path, is_written: bool) -> Array:
+    def _packed(
+        self, value: Any, struct: np.dtype[Any], path: MemberPath, is_written: bool
+    ) -> Array:
         """A dict or a list of them, laid out as C has them."""
         structs = [value] if isinstance(value, Mapping) else value
         if (key := tuple(map(id, structs))) not in self._stand_ins:
@@ -172,7 +174,7 @@ class _Call:
             self.afterwards.append(partial(_read_back, structs, self._stand_ins[key]))
         return self._stand_ins[key]
 
-    def _column(self, path: Path) -> list[Any]:
+    def _column(self, path: MemberPath) -> list[Any]:
         structs = self._object(path.parent)
         if structs is None and self._may_be_null(path.parent):
             return []
@@ -180,7 +182,7 @@ class _Call:
         name = path.steps[-1].name
         return [x[name] if type(x) is dict and name in x else self._member(x, path) for x in listed]
 
-    def _stacked(self, path: Path, dtype: ir.DType, is_written: bool) -> tuple[Array, int]:
+    def _stacked(self, path: MemberPath, dtype: ir.DType, is_written: bool) -> tuple[Array, int]:
         """One array that holds each struct's, and their spacing. A copy, unless they lie so."""
         rows, wanted = self._column(path), dtype.numpy
         for at, row in enumerate(rows):

@@ -16,7 +16,7 @@ from einloom.ir.records import record
 NULL, UNMOVED = -1, -2
 
 
-class Step(NamedTuple):
+class Hop(NamedTuple):
     """From a struct to one of its members, and on to where that points if it is a pointer."""
 
     name: str
@@ -24,16 +24,16 @@ class Step(NamedTuple):
     is_pointer: bool
 
 
-class Path(NamedTuple):
+class MemberPath(NamedTuple):
     parameter: int
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Hop, ...] = ()
 
-    def then(self, step: Step) -> "Path":
-        return Path(self.parameter, (*self.steps, step))
+    def then(self, step: Hop) -> "MemberPath":
+        return MemberPath(self.parameter, (*self.steps, step))
 
     @property
-    def parent(self) -> "Path":
-        return Path(self.parameter, self.steps[:-1])
+    def parent(self) -> "MemberPath":
+        return MemberPath(self.parameter, self.steps[:-1])
 
 
 @record
@@ -49,7 +49,7 @@ class Source:
     """
 
     kind: Literal["number", "array", "cell", "struct", "column", "rows", "spacing", "moves"]
-    path: Path
+    path: MemberPath
     # The types that an array may have, where the kernel takes its bytes as another. None is any.
     types: tuple[np.dtype[Any], ...] | None = ()
     alignment: int = 1
@@ -68,7 +68,7 @@ class Declared(NamedTuple):
 class Move(NamedTuple):
     """A pointer that the function leaves for its caller."""
 
-    member: Path | None  # None for the one that it returns
+    member: MemberPath | None  # None for the one that it returns
     dtype: DType
 
 
@@ -88,5 +88,5 @@ class Interface:
             for x in self.sources
         ]
 
-    def spelled(self, path: Path) -> str:
+    def spelled(self, path: MemberPath) -> str:
         return ".".join([self.parameters[path.parameter].name, *(x.name for x in path.steps)])

@@ -11,12 +11,12 @@ _TYPICAL_SIZE = 60
 
 
 @record
-class Rows:
+class Delinearised:
     widths: tuple[ir.Expr, ...]  # the extents after the first
     indices: list[tuple[ir.Expr, ...]]  # for each site
 
 
-def find_rows(sites: list[Site]) -> Rows:
+def find_rows(sites: list[Site]) -> Delinearised:
     """Takes off the innermost axis first. A width that is proved beats one that is assumed."""
     widths = _candidates(sites)
     for proved in (True, False):
@@ -33,8 +33,8 @@ def find_rows(sites: list[Site]) -> Rows:
                 indices = [
                     (*at, last) for at, (last, _) in zip(outer.indices, columns, strict=True)
                 ]
-                return Rows((*outer.widths, width), indices)
-    return Rows((), [(offset,) for offset, _ in sites])
+                return Delinearised((*outer.widths, width), indices)
+    return Delinearised((), [(offset,) for offset, _ in sites])
 
 
 def _any_moves(sites: list[Site]) -> bool:

@@ -28,11 +28,11 @@ def lower_control(func: ir.Func) -> ir.Func:
     if not has_control(func):
         return func
     func, apart = with_traded_buffers(func)
-    lowered = _Lowering(func, coalesce(func, apart)).body(func.loops, (), ())
+    lowered = _ControlLowering(func, coalesce(func, apart)).body(func.loops, (), ())
     return replace(func, body=pruned(as_statements(lowered, func.results), func.results))
 
 
-class _Lowering:
+class _ControlLowering:
     def __init__(self, func: ir.Func, homes: Mapping[Name, Name]) -> None:
         self._func = func
         cells = {

@@ -32,7 +32,7 @@ def with_kernels(func: ir.Func) -> ir.Func:
     """The function itself if it can be one kernel, and otherwise a hosted one."""
     if is_one_kernel(func):
         return func
-    return func.at_stage(ir.HostedFunc, body=_Cutter(func).cut(func.loops))
+    return func.at_stage(ir.HostedFunc, body=_KernelCutter(func).cut(func.loops))
 
 
 def _needs_host(body: ir.Body) -> bool:
@@ -47,7 +47,7 @@ def _host_can_read(expr: ir.Expr) -> bool:
     )
 
 
-class _Cutter:
+class _KernelCutter:
     """Makes a kernel of each stretch of statements between the host's."""
 
     def __init__(self, func: ir.Func) -> None:

@@ -45,14 +45,14 @@ class _Kernel:
         return self.op.reducer is not None and self.op.reducer.name == "add"
 
 
-class _Route(NamedTuple):
+class _Distance(NamedTuple):
     """How far a use is from its kernel's own formula, and how much is repeated on the way."""
 
     depth: int = 0
     repeated: int = 0
 
 
-_Uses = dict[tuple[_Kernel, tuple[ir.Expr, ...]], _Route]
+_Uses = dict[tuple[_Kernel, tuple[ir.Expr, ...]], _Distance]
 
 
 def inline(program: Program, plainly: bool = False) -> Program:
@@ -66,11 +66,11 @@ def inline(program: Program, plainly: bool = False) -> Program:
     shared: dict[ir.Tensor, bool] = {}  # those with several uses, and whether a sum is one
     kept = []
 
-    def record(kernel: _Kernel, loads: list[ir.Load], route: _Route) -> None:
+    def record(kernel: _Kernel, loads: list[ir.Load], route: _Distance) -> None:
         for load in loads:
             each = uses.setdefault(load.tensor, {})
             known = each.get((kernel, load.indices), route)
-            each[kernel, load.indices] = _Route(*map(max, known, route))
+            each[kernel, load.indices] = _Distance(*map(max, known, route))
             if load.tensor.is_sparse:
                 kernel.sparse.add(load.tensor)
 
@@ -81,7 +81,7 @@ def inline(program: Program, plainly: bool = False) -> Program:
         if step is None:
             kept.append(op)
             pinned.update(out.init for out in op.outs if isinstance(out.init, ir.Tensor))
-            record(_Kernel(op, unites=_is_union(op)), loads, _Route())
+            record(_Kernel(op, unites=_is_union(op)), loads, _Distance())
             continue
         inlined[tensor] = op
         if len(own) > 1:
@@ -92,7 +92,9 @@ def inline(program: Program, plainly: bool = False) -> Program:
             kernel.sparse.discard(tensor)
             move = ir.substituter(placed_at(op, indices))
             moved = [ir.Load(load.tensor, tuple(map(move, load.indices))) for load in loads]
-            record(kernel, moved, _Route(route.depth + step.depth, route.repeated + step.repeated))
+            record(
+                kernel, moved, _Distance(route.depth + step.depth, route.repeated + step.repeated)
+            )
     expand = _expander(inlined, shared)
     return program.having(_settled(rewritten(op, expand)) for op in reversed(kept)).pruned()
 
@@ -116,7 +118,7 @@ def _can_inline(op: ir.Generic) -> bool:
     return stores_exactly(op) and (op.where is ir.TRUE or structural(op.where) is not ir.TRUE)
 
 
-def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses, plainly: bool) -> _Route | None:
+def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses, plainly: bool) -> _Distance | None:
     """What inlining `op` adds to the route of each use, or None if it should be stored."""
     depth = max(max(expr.depth for expr in expressions(op)) - 2, 1)
     sparse = {load.tensor for load in loads if load.tensor.is_sparse}
@@ -124,7 +126,7 @@ def _step(op: ir.Generic, loads: list[ir.Load], uses: _Uses, plainly: bool) -> _
         _evaluations(op, kernel.op, indices, plainly or bool(sparse)) for kernel, indices in uses
     )
     repeats = evaluations > _REPEATS * sizes.points(op.axes, op.where)
-    step = _Route(depth, _work(op, loads) if repeats else 0)
+    step = _Distance(depth, _work(op, loads) if repeats else 0)
     for (kernel, indices), route in uses.items():
         index_depth = max([index.depth for index in indices], default=0)
         if (

@@ -41,7 +41,7 @@ _MARGIN = 1 / 8
 Terms = list[tuple[ir.Expr, ir.Expr]]  # of a sum: a factor, and the place that it multiplies
 
 
-class Slide(NamedTuple):
+class WindowAxes(NamedTuple):
     place: ir.Axis  # of the result
     offset: ir.Axis  # within the window
 
@@ -63,7 +63,7 @@ class Convolution:
     op: ir.Generic
     image: ir.Load
     weight: ir.Expr
-    slides: Sequence[Slide]
+    slides: Sequence[WindowAxes]
     batch: Sequence[ir.Axis]
     features: Sequence[ir.Axis]
     channels: Sequence[ir.Axis]
@@ -84,7 +84,7 @@ def _convolution(op: ir.Generic, image: ir.Expr, weight: ir.Expr) -> Convolution
     if not isinstance(image, ir.Load):
         return None
     spatial, summed = axes_of(op, "spatial"), axes_of(op, "reduce")
-    pairs = (Slide(p, offset) for p in spatial for offset in summed)
+    pairs = (WindowAxes(p, offset) for p in spatial for offset in summed)
     slides = [s for s in pairs if ir.constant(s.offset.extent) == 3 and s.position in image.indices]
     window = {axis for slide in slides for axis in slide}
     features = [a for a in spatial if a.var in weight.variables and ir.constant(a.extent) != 1]

@@ -9,7 +9,7 @@ from einloom.schedule.tree import Refusal, blocks_in
 
 
 @record
-class Piece:
+class BodyPiece:
     """A block, or statements that a variable, a buffer or a changing test holds together."""
 
     number: int
@@ -21,7 +21,7 @@ class Piece:
         return [block.name for block in blocks_in(self.body)]
 
 
-def map_pieces(root: ir.For, change: Callable[[Piece], ir.Body]) -> ir.Body:
+def map_pieces(root: ir.For, change: Callable[[BodyPiece], ir.Body]) -> ir.Body:
     """Loops and conditions that are left with nothing in them go."""
     changing, numbers = analysis.written((root,)), count()
 
@@ -37,7 +37,7 @@ def map_pieces(root: ir.For, change: Callable[[Piece], ir.Body]) -> ir.Body:
         result: list[ir.Stmt] = []
         for run in _runs(body):
             if len(run) > 1 or not is_open(stmt := run[0]):
-                result += change(Piece(next(numbers), run, loops))
+                result += change(BodyPiece(next(numbers), run, loops))
                 continue
             inner = (*loops, stmt) if isinstance(stmt, ir.For) else loops
             stmt = ir.map_bodies(stmt, lambda nested: visit(nested, inner))  # noqa: B023
@@ -65,10 +65,10 @@ def _runs(body: ir.Body) -> Iterator[ir.Body]:
             start = position + 1
 
 
-def pieces_of(root: ir.For) -> list[Piece]:
-    found: list[Piece] = []
+def pieces_of(root: ir.For) -> list[BodyPiece]:
+    found: list[BodyPiece] = []
 
-    def note(piece: Piece) -> ir.Body:
+    def note(piece: BodyPiece) -> ir.Body:
         found.append(piece)
         return ()
 

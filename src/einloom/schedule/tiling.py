@@ -8,7 +8,7 @@ from einloom.analysis.inequalities import Inequalities, as_condition, loop_gaps
 from einloom.schedule import legality
 from einloom.schedule.bounding import box_around, known_at, range_for, single, steady
 from einloom.schedule.formulas import Formula, index_from
-from einloom.schedule.pieces import Piece, map_pieces, owners, pieces_of
+from einloom.schedule.pieces import BodyPiece, map_pieces, owners, pieces_of
 from einloom.schedule.reshaping import Reshaped, guarded, rebound
 from einloom.schedule.tree import Place, Refusal, counted, incomplete, range_of
 
@@ -49,7 +49,7 @@ def _restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Plac
     ranges: dict[ir.Var, ir.Range] = {}
     kept = {root.var, place.loop.var}  # any other loop that is left with one value goes
 
-    def fitted(piece: Piece) -> ir.Body:
+    def fitted(piece: BodyPiece) -> ir.Body:
         known = known_at(place)
         for loop in piece.loops:
             if loop.var not in ranges:
@@ -69,7 +69,9 @@ def _restricted(root: ir.For, gaps: Mapping[int, Sequence[ir.Expr]], place: Plac
     return ir.transform(map_pieces(root, fitted), shrunk)
 
 
-def _index_of(piece: Piece, by: Formula | Mapping[str, Formula] | None, place: Place) -> ir.Expr:
+def _index_of(
+    piece: BodyPiece, by: Formula | Mapping[str, Formula] | None, place: Place
+) -> ir.Expr:
     if by is None:
         return place.loop.var
     given = [by.get(name) for name in piece.names] if isinstance(by, Mapping) else [by]

@@ -7,9 +7,9 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.c.parameters import UNSET, Parameters
-from einloom.frontends.c.tables import Table
+from einloom.frontends.c.tables import StaticArray
 from einloom.frontends.c.values import BYTE, Cursor, StructType, element_type, layout
-from einloom.ir.interfaces import NULL, UNMOVED, Interface, Move, Path, Source
+from einloom.ir.interfaces import NULL, UNMOVED, Interface, MemberPath, Move, Source
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Literal:
 
     func: ir.Func
     restricted: frozenset[int]  # the positions of the `restrict` parameters
-    tables: tuple[Table, ...]  # what its first arrays hold
+    tables: tuple[StaticArray, ...]  # what its first arrays hold
     absent: dict[int, ir.Var]  # whether a pointer is null, by position; its next parameters
     variables: tuple[np.ndarray, ...]  # where each call finds the values of its last parameters
     interface: Interface | None  # None if the parameters are just as declared
@@ -46,9 +46,11 @@ def assembled(
     if cursors:
         moves = ir.Tensor("moves", ir.INDEX, (ir.Var("moves_len", low=0),))
         stmts += tuple(_reports(reader, cursors, params, moves, func.location))
-        params, sources = [*params, moves], [*sources, Source("moves", Path(-1))]
+        params, sources = [*params, moves], [*sources, Source("moves", MemberPath(-1))]
 
-    tables = {x: Table(data, x in reader.state) for x, data in reader.tables.items() if x in kept}
+    tables = {
+        x: StaticArray(data, x in reader.state) for x, data in reader.tables.items() if x in kept
+    }
     arrays = [*tables, *(each for each in reader.empty_arrays.values() if each in kept)]
     stmts = (*(ir.Alloc(each, location=func.location) for each in arrays), *stmts)
     retyped = _retyped(views, used, tables, params)
@@ -108,7 +110,7 @@ def _is_direct(interface: Interface) -> bool:
 def _retyped(
     views: dict[ir.Tensor, ir.Tensor],
     used: set[ir.Tensor],
-    tables: dict[ir.Tensor, Table],
+    tables: dict[ir.Tensor, StaticArray],
     params: Collection[object],
 ) -> dict[ir.Tensor, ir.Tensor]:
     """Bytes that are only used as other types become an array of the narrowest of those."""

@@ -21,7 +21,7 @@ from einloom.frontends.c.values import (
     Value,
     layout,
 )
-from einloom.ir.interfaces import Path
+from einloom.ir.interfaces import MemberPath
 from einloom.ir.records import record
 
 _Held = TypeVar("_Held", bound=Value)
@@ -58,8 +58,8 @@ class Findings:
 
     changed: set[tuple[StructType, str]] = field(default_factory=set)  # members of arguments
     in_memory: set[Hashable] = field(default_factory=set)  # origins of structs that are indexed
-    pointees: dict[Path, StructType] = field(default_factory=dict)  # of a `void *`
-    read_first: set[Path] = field(default_factory=set)  # pointers whose old value is needed
+    pointees: dict[MemberPath, StructType] = field(default_factory=dict)  # of a `void *`
+    read_first: set[MemberPath] = field(default_factory=set)  # pointers whose old value is needed
 
 
 class Reread(Exception):
@@ -103,7 +103,7 @@ class Context:
         self.statics: dict[c_ast.Node, Meaning] = {}
         self.parameters: list[ir.Tensor | ir.Var] = []
         self.absent: dict[ir.Tensor, ir.Var] = {}  # whether each pointer parameter is null
-        self.untyped: dict[ir.Tensor, Path] = {}  # the parameters that are `void *`
+        self.untyped: dict[ir.Tensor, MemberPath] = {}  # the parameters that are `void *`
         self.empty_arrays: dict[ir.DType, ir.Tensor] = {}  # what null pointers point into
         self.views: dict[
             ir.Tensor, ir.Tensor

@@ -26,7 +26,7 @@ from einloom.frontends.c.values import (
     element_type,
     layout,
 )
-from einloom.ir.interfaces import Declared, Path, Source, Step
+from einloom.ir.interfaces import Declared, Hop, MemberPath, Source
 
 UNSET = -(1 << 56)  # the offset of a pointer that a call hasn't assigned to
 
@@ -50,7 +50,7 @@ class Parameters(Statements, ABC):
 
     def parameter(self, node: c_ast.Decl) -> Value:
         """An array's first extent is whatever the caller gives."""
-        name, path = node.name, Path(len(self.declared))
+        name, path = node.name, MemberPath(len(self.declared))
         with self.at(node):
             type = self.parameter_type(node)
             if isinstance(type, ir.DType):
@@ -77,7 +77,7 @@ class Parameters(Statements, ABC):
             raise ir.ParseError(f"the size of {name} can't depend on an array")
         return self._add(ir.Tensor(name, dtype, (ir.Var(f"{name}_len", low=0), *extents)), source)
 
-    def _pointee(self, name: str, target: Type, path: Path) -> PointerValue:
+    def _pointee(self, name: str, target: Type, path: MemberPath) -> PointerValue:
         """The memory that a path leads to."""
         type = target or self.findings.pointees.get(path)
         is_indexed, struct = path in self.findings.in_memory, element_type(type)
@@ -103,11 +103,11 @@ class Parameters(Statements, ABC):
         return PointerValue(Lvalue.of(tensor, target))
 
     def _member(
-        self, struct: StructType, owner: str, path: Path, key: str, member: Member
+        self, struct: StructType, owner: str, path: MemberPath, key: str, member: Member
     ) -> Meaning:
         """One that no struct of its type has assigned to is just its value."""
         type, name, changes = member.type, f"{owner}_{key}", (struct, key) in self.findings.changed
-        path = path.then(Step(key, member.offset, isinstance(type, PointerType)))
+        path = path.then(Hop(key, member.offset, isinstance(type, PointerType)))
         match type:
             case ir.DType() if changes:
                 return Lvalue.of(self._array(name, type, Source("cell", path)), type)
@@ -120,7 +120,7 @@ class Parameters(Statements, ABC):
         element = type.element if isinstance(type, ArrayType) else type
         return self._pointee(name, element, path).to(type).place
 
-    def _moving(self, key: str, name: str, target: Type, path: Path) -> Cursor:
+    def _moving(self, key: str, name: str, target: Type, path: MemberPath) -> Cursor:
         cursor = self.cursor(key, target, self.prologue)
         cursor.set_in, cursor.path, cursor.is_shared = [], path, True
         with self.body(self.prologue):
@@ -131,11 +131,11 @@ class Parameters(Statements, ABC):
         return cursor
 
     def _column(
-        self, spacings: dict[str, ir.Expr], owner: str, path: Path, key: str, member: Member
+        self, spacings: dict[str, ir.Expr], owner: str, path: MemberPath, key: str, member: Member
     ) -> Meaning:
         """That member of each of an array of structs."""
         type, name = member.type, f"{owner}_{key}"
-        path = path.then(Step(key, member.offset, isinstance(type, PointerType)))
+        path = path.then(Hop(key, member.offset, isinstance(type, PointerType)))
         if isinstance(type, ir.DType):
             spacings[key] = ir.as_index(1)
             return Lvalue.of(self._array(name, type, Source("column", path)), type)

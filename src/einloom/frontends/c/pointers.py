@@ -18,7 +18,7 @@ from einloom.frontends.c.values import (
     is_plain,
     layout,
 )
-from einloom.ir.interfaces import Path
+from einloom.ir.interfaces import MemberPath
 
 
 def declared_first(home: list[ir.Stmt], name: str, start: ir.Expr) -> ir.Load:
@@ -57,7 +57,7 @@ class Pointers(Context):
 
     def lay_out(self, record: Record, how: str) -> NoReturn:
         """Reads the function again, with real memory for the variable that this struct is in."""
-        can = is_plain(record.type) or isinstance(record.origin, Path)
+        can = is_plain(record.type) or isinstance(record.origin, MemberPath)
         if not can or record.origin in self.findings.in_memory:
             raise ir.ParseError(
                 f"{record.type.name} can't be {how}, as it is in a variable with more than numbers"

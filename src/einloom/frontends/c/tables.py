@@ -46,12 +46,12 @@ def _number(item: str) -> float | None:
     return None if abs(value) > 3e38 else value
 
 
-class Table(NamedTuple):
+class StaticArray(NamedTuple):
     data: np.ndarray
     is_state: bool  # it is a variable, which the file's functions share between calls
 
 
-def with_constants(func: ir.Func, tables: Sequence[Table]) -> ir.Func:
+def with_constants(func: ir.Func, tables: Sequence[StaticArray]) -> ir.Func:
     """The function's first arrays hold these tables, and become its last parameters."""
     body, params, constants, state = func.loops, [], list(func.constants), list(func.state)
     arrays = [stmt for stmt in body if isinstance(stmt, ir.Alloc) and stmt.tensor.rank]

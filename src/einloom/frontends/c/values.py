@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from einloom import analysis, ir
-from einloom.ir.interfaces import Path
+from einloom.ir.interfaces import MemberPath
 from einloom.ir.records import record
 
 BYTE = ir.dtype("uint8")
@@ -147,7 +147,7 @@ class Cursor:
     nulled: ir.Load | None = None  # whether it is null, once it has been given a null pointer
     # For one that is older than the call, the bodies that set it. Elsewhere its value is unknown.
     set_in: list[list[ir.Stmt]] | None = None
-    path: Path | None = None  # for a member of an argument
+    path: MemberPath | None = None  # for a member of an argument
     is_shared: bool = False  # a member or a global, which a callee can move too
 
 

@@ -39,7 +39,7 @@ def softmax(x: Any, axis: int = -1) -> Any:
     return _softmax(x, axis)
 
 
-class _Contraction(partial[Any], Inlined):
+class _BoundEinsum(partial[Any], Inlined):
     """`einsum` with its subscripts filled in. They never change, so no call has to check them."""
 
     __name__ = "einsum"
@@ -50,7 +50,7 @@ class _Contraction(partial[Any], Inlined):
 
 @lru_cache(maxsize=1024)
 def _compiled_einsum(spec: str, format: FormatSpec) -> Jitted:
-    return jit(_Contraction(einsum, spec), format=format, strict=True)
+    return jit(_BoundEinsum(einsum, spec), format=format, strict=True)
 
 
 @creates(einsum)

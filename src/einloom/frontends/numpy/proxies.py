@@ -60,7 +60,7 @@ def represented(value: object) -> Any:
     return _state(value).value if type(value) in (Proxy, Opaque) else value  # type: ignore[arg-type]
 
 
-class _Refused(NamedTuple):
+class _Withheld(NamedTuple):
     value: object
     reason: str
 
@@ -69,7 +69,7 @@ class Opaque(StandIn):
     """What only Python can use. Traced code may pass it on, and ask for its class."""
 
     def __init__(self, value: object, reason: str) -> None:
-        super().__init__(_Refused(value, reason))
+        super().__init__(_Withheld(value, reason))
 
     def __getattribute__(self, attribute: str) -> Any:
         return type(_state(self).value) if attribute == "__class__" else refuse(self)

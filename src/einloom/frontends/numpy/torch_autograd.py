@@ -29,7 +29,9 @@ def _node() -> "type[torch.autograd.Function]":
     class Jitted(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         @staticmethod
         def forward(
-            context: torch.autograd.function.FunctionCtx, call: _Call, *tensors: torch.Tensor
+            context: torch.autograd.function.FunctionCtx,
+            call: _RecordedCall,
+            *tensors: torch.Tensor,
         ) -> tuple[torch.Tensor, ...]:
             context.save_for_backward(*tensors)  # which notices if they are changed in place
             context.set_materialize_grads(False)
@@ -45,11 +47,11 @@ def _node() -> "type[torch.autograd.Function]":
 
 
 class _Context(Protocol):
-    call: "_Call"
+    call: "_RecordedCall"
     saved_tensors: "tuple[torch.Tensor, ...]"
 
 
-class _Call:
+class _RecordedCall:
     def __init__(
         self, f: Callable[..., object], args: Arguments, kwargs: dict[str, object]
     ) -> None:
@@ -88,7 +90,7 @@ def _on_torchs_threads(function: Callable[..., T], *args: object) -> T:
 
 
 def recorded(f: Callable[..., object], args: Arguments, kwargs: dict[str, object]) -> object:
-    call = _on_torchs_threads(_Call, f, args, kwargs)
+    call = _on_torchs_threads(_RecordedCall, f, args, kwargs)
     result = call.result
     outputs = iter(_node().apply(call, *call.tensors))
     return rebuilt(result, (next(outputs) if is_tensor(x) else x for x in leaves(result)))

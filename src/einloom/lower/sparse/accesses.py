@@ -17,12 +17,12 @@ from einloom.lower.sparse.search import Directory
 
 def lower_accesses(body: ir.Body, storage: Storage) -> ir.Body:
     scope = Scope(Code(), storage)
-    _Lowering().task(scope, body)
+    _AccessLowering().task(scope, body)
     return tuple(scope.code.stmts)
 
 
 @dataclass
-class _Lowering:
+class _AccessLowering:
     """A statement may be written several times. Each copy gets variables of its own."""
 
     defined: set[ir.Var | ir.Tensor] = field(default_factory=set)

@@ -23,7 +23,7 @@ def write_loops(code: MlirText, func: ir.Func) -> list[SSA]:
             next(params)
     late = ir.allocated_tensors(flat.loops)
     early = tuple(ir.Alloc(result) for result in flat.results if result not in late)
-    _Writer(code, flat).body(ir.transform(early + flat.loops, _without_breaks))
+    _LoopWriter(code, flat).body(ir.transform(early + flat.loops, _without_breaks))
     arrays = iter(flat.results)
     return [value for result in func.results for value in _close(code, result, arrays)]
 
@@ -113,7 +113,7 @@ def _without_breaks(loop: ir.Stmt) -> ir.Body:
     return (ir.Alloc(going.tensor), ir.Store(going, ir.TRUE), loop)
 
 
-class _Writer:
+class _LoopWriter:
     def __init__(self, code: MlirText, func: ir.Func) -> None:
         self._code, self._func = code, func
 

@@ -38,7 +38,7 @@ def balanced(func: ir.Func, pieces: Collection[ir.Var]) -> ir.Func:
                 parts.append(ir.map_bodies(stmt, cut))
                 continue
             paths = list(_paths(ir.transform((stmt,), _guarded), pieces))
-            rows = _Rows.of(paths[0], func) if len(paths) == 1 else None
+            rows = _RowNest.of(paths[0], func) if len(paths) == 1 else None
             parts += rows.kernels() if rows else (stmt,)
         return tuple(parts)
 
@@ -65,7 +65,7 @@ def _paths(body: ir.Body, pieces: Collection[ir.Var]) -> Iterator[tuple[ir.Stmt,
 
 
 @record
-class _Rows:
+class _RowNest:
     path: tuple[ir.Stmt, ...]  # from the kernel's root down to `pieces`
     loops: list[ir.For]  # over the rows
     between: list[ir.For]  # the others around `pieces`
@@ -78,7 +78,7 @@ class _Rows:
     totals: dict[tuple[ir.Tensor, ...], ir.Reducer]
 
     @staticmethod
-    def of(path: tuple[ir.Stmt, ...], func: ir.Func) -> "_Rows | None":
+    def of(path: tuple[ir.Stmt, ...], func: ir.Func) -> "_RowNest | None":
         *around, pieces = path
         assert isinstance(pieces, ir.For)
         if not (ends := _ends(pieces)) or not all(map(_is_one_way, around)):
@@ -101,7 +101,7 @@ class _Rows:
         if totals is None or entries is None or not all(_is_limit(x, row, inner) for x in guards):
             return None
         exists = ir.all_of(guards)
-        return _Rows(path, loops, between, pieces, start, stop, length, exists, entries, totals)
+        return _RowNest(path, loops, between, pieces, start, stop, length, exists, entries, totals)
 
     def kernels(self) -> ir.Body:
         slots = ir.ceildiv(self.entries, self.length)

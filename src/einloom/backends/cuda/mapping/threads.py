@@ -38,18 +38,18 @@ class _Team:
     together: bool = True  # the whole block comes this way, as often as each other
 
 
-class _Use(NamedTuple):
+class _MemoryUse(NamedTuple):
     """Tensors go by the memory that they view."""
 
     touched: _Tensors
     written: _Tensors
     alone: bool = False  # only the team's first thread is at work
 
-    def clash(self, other: "_Use") -> _Tensors:
+    def clash(self, other: "_MemoryUse") -> _Tensors:
         return self.written & other.touched | self.touched & other.written
 
-    def only(self, tensors: _Tensors) -> "_Use":
-        return _Use(self.touched & tensors, self.written & tensors, self.alone)
+    def only(self, tensors: _Tensors) -> "_MemoryUse":
+        return _MemoryUse(self.touched & tensors, self.written & tensors, self.alone)
 
 
 def kernel_of(body: ir.Body, target: CudaTarget, bases: dict[ir.Tensor, ir.Tensor]) -> Kernel:
@@ -110,7 +110,7 @@ class _Mapper:
         most = analysis.Bounds().high(self._wanted_blocks(axis))
         return MOST_BLOCKS[axis] if most is None else max(min(most, MOST_BLOCKS[axis]), 1)
 
-    def _body(self, body: ir.Body, team: _Team, pending: tuple[_Use, ...] = ()) -> ir.Body:
+    def _body(self, body: ir.Body, team: _Team, pending: tuple[_MemoryUse, ...] = ()) -> ir.Body:
         mapped: list[ir.Stmt] = []
         for stmt in body:
             use = self._use((stmt,), alone=self._is_for_one(stmt, team))
@@ -154,7 +154,7 @@ class _Mapper:
                 return self._on_threads(stmt, axis, replace(inside, axes=team.axes - {axis}))
             if self._block_loops.get(axis) is stmt:
                 return self._on_blocks(stmt, axis, inside)
-        header = _Use(self._owners(ir.tensors_in(*ir.own_exprs(stmt))), frozenset())
+        header = _MemoryUse(self._owners(ir.tensors_in(*ir.own_exprs(stmt))), frozenset())
         new = ir.map_bodies(stmt, lambda body: self._body(body, inside, (header,)))
         if isinstance(new, ir.For | ir.While):
             again = self._use((stmt,))
@@ -195,7 +195,7 @@ class _Mapper:
         domain = ir.Range(range_of(loop).start + index, range_of(loop).stop)
         return (Strided(loop.var, domain, body, stride=stride),)
 
-    def _between_turns(self, use: _Use, team: _Team, loop: ir.Stmt) -> ir.Body:
+    def _between_turns(self, use: _MemoryUse, team: _Team, loop: ir.Stmt) -> ir.Body:
         barrier = self._barrier((use,), use, team, loop)
         return (barrier,) if barrier else ()
 
@@ -217,12 +217,12 @@ class _Mapper:
     def _owners(self, tensors: list[ir.Tensor]) -> _Tensors:
         return frozenset(self._bases.get(x, x) for x in tensors if x.scope != registers.SCOPE)
 
-    def _use(self, body: ir.Body, alone: bool = False) -> _Use:
+    def _use(self, body: ir.Body, alone: bool = False) -> _MemoryUse:
         touched, written = ir.used_tensors(body), ir.written_tensors(body)
-        return _Use(self._owners(touched), self._owners(written), alone)
+        return _MemoryUse(self._owners(touched), self._owners(written), alone)
 
     def _barrier(
-        self, pending: tuple[_Use, ...], use: _Use, team: _Team, stmt: ir.Stmt
+        self, pending: tuple[_MemoryUse, ...], use: _MemoryUse, team: _Team, stmt: ir.Stmt
     ) -> Barrier | None:
         clashes = [x.clash(use) for x in pending if not (x.alone and use.alone)]
         if team.together and self._all and any(clash & self._collective for clash in clashes):

@@ -9,7 +9,7 @@ from einloom import ir
 from einloom.backends.cpu.codegen.kernel import KernelText
 from einloom.backends.cpu.codegen.standalone.interface import Parameter
 from einloom.backends.cpu.codegen.standalone.wrapper import Status
-from einloom.ir.interfaces import NULL, UNMOVED, Interface, Path, Source
+from einloom.ir.interfaces import NULL, UNMOVED, Interface, MemberPath, Source
 from einloom.writers.c.spelling import type_name
 
 
@@ -88,12 +88,12 @@ class _Code:
             return self._load(type, self.address(source.path))
         return self._object(source.path)
 
-    def address(self, member: Path) -> str:
+    def address(self, member: MemberPath) -> str:
         struct = self._object(member.parent)
         inside = self.value(f"getelementptr i8, ptr {struct}, i64 {member.steps[-1].offset}")
         return self._if_null(struct, "null", inside)
 
-    def _object(self, path: Path) -> str:
+    def _object(self, path: MemberPath) -> str:
         if not path.steps:
             return f"%arg{path.parameter}"
         address = self.address(path)
