@@ -4,30 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from einloom.ir.control import Binding, Call, Cond, Control, Exit, Loop, Operand, Return, Yield
-from einloom.ir.dtypes import BOOL, INDEX, DType
+from einloom.ir.dtypes import BOOL, INDEX
 from einloom.ir.exprs import (
     THREADS,
-    Cast,
-    Checked,
-    Const,
-    Coordinate,
     Expr,
-    If,
-    Linear,
     Load,
-    Position,
-    Prim,
-    Product,
-    Stored,
     Tensor,
     Var,
 )
 from einloom.ir.formats import Format
 from einloom.ir.module import FlatFunc, Func, HostedFunc
 from einloom.ir.ops import Axis, Generic, Region
-from einloom.ir.reducers import Reducer
 from einloom.ir.rewrite import subexprs, tensors_in
-from einloom.ir.scalar_ops import SCALAR_OPS
 from einloom.ir.stmts import (
     Alloc,
     Block,
@@ -48,11 +36,15 @@ from einloom.ir.stmts import (
     View,
     While,
 )
+from einloom.ir.type_checks import (
+    MalformedIR,
+    check_node,
+    check_support,
+    check_write,
+    expect,
+    expect_type,
+)
 from einloom.ir.walk import own_exprs, statements
-
-
-class MalformedIR(AssertionError):
-    """A fault in the compiler itself, never in a user's program."""
 
 
 def verify(func: Func) -> None:
@@ -66,89 +58,17 @@ def verify(func: Func) -> None:
 def _check_stage(func: Func) -> None:
     if type(func) is Func:
         return
-    _expect(not isinstance(func.body, Region), "a {} must be loops", type(func).__name__)
+    expect(not isinstance(func.body, Region), "a {} must be loops", type(func).__name__)
     for stmt in statements(func.loops):
-        _expect(not isinstance(stmt, Control), "a {} is left", type(stmt))
+        expect(not isinstance(stmt, Control), "a {} is left", type(stmt))
         is_step = isinstance(stmt, Host)
-        _expect(not is_step or isinstance(func, HostedFunc), "only Python can take a Host step")
+        expect(not is_step or isinstance(func, HostedFunc), "only Python can take a Host step")
         if isinstance(func, FlatFunc):
             merges = isinstance(stmt, For) and isinstance(stmt.domain, Merge)
-            _expect(not (merges or isinstance(stmt, Block | Nested)), "a {} is left", type(stmt))
+            expect(not (merges or isinstance(stmt, Block | Nested)), "a {} is left", type(stmt))
             for tensor in tensors_in(*own_exprs(stmt)):
                 is_plain = not tensor.is_sparse and tensor.dtype.kind != "complex"
-                _expect(is_plain, "{} is not a dense, real array", tensor)
-
-
-def _expect(holds: object, fault: str, *subjects: object) -> None:
-    if not holds:
-        raise MalformedIR(fault.format(*subjects))
-
-
-def _expect_type(type: DType, *exprs: Expr) -> None:
-    for expr in exprs:
-        _expect(expr.dtype is type, "{} is {}, where {} is needed", expr, expr.dtype, type)
-
-
-def _check_node(node: Expr) -> None:
-    match node:
-        case Const(value, type):
-            expected = {"b": bool, "f": float, "c": complex}.get(type.kind[0], int)
-            _expect(isinstance(value, expected), "the constant {} is not a {}", node, type)
-        case Linear() | Product():
-            _expect_type(INDEX, *node.operands)
-        case Prim():
-            _check_prim(node)
-        case Cast(value, type, True):
-            _expect(value.dtype.bits == type.bits, "{} changes the number of bits", node)
-        case If(condition, then, otherwise):
-            _expect_type(BOOL, condition)
-            _expect_type(then.dtype, otherwise)
-        case Checked(value, limit):
-            _expect(value.dtype.is_integer, "{} checks something other than an integer", node)
-            _expect_type(INDEX, limit)
-        case Load(tensor, indices):
-            _expect(len(indices) == tensor.rank, "{} needs {} indices", node, tensor.rank)
-            _expect_type(INDEX, *indices)
-        case Stored(tensor, path) | Position(tensor, path) | Coordinate(tensor, path):
-            levels = len(tensor.format.tree) if tensor.format else -1
-            depth = len(path) + (not isinstance(node, Stored))
-            _expect(depth <= levels, "{} asks about a level that {} lacks", node, tensor)
-            _expect_type(INDEX, *node.operands)
-
-
-def _check_prim(node: Prim) -> None:
-    op = SCALAR_OPS.get(node.op)
-    if op is None or len(node.args) != op.arity:
-        raise MalformedIR(f"there is no operation {node.op} of {len(node.args)} operands")
-    type = node.args[-1].dtype
-    _expect(type.kind[0] in op.kinds, "{} is not defined on {}", node, type)
-    _expect_type(BOOL if node.op == "select" else type, node.args[0])
-    _expect_type(type, *node.args[1:])
-    if op.result == "complex":
-        _expect(node.type.kind == "complex" and node.type.real is type, "{} is mistyped", node)
-    else:
-        _expect_type({"same": type, "bool": BOOL, "real": type.real}[op.result], node)
-
-
-def _check_write(
-    targets: tuple[Load, ...], reducer: Reducer | None, values: tuple[Expr, ...]
-) -> None:
-    if reducer is not None:
-        fits = [item.dtype for item in reducer.items] == [value.dtype for value in values]
-        _expect(fits, "the reducer {} doesn't take {}", reducer.name, values)
-    written = values if reducer is None else reducer.combine
-    _expect(len(targets) == len(written), "{} are written to {}", written, targets)
-    for target, value in zip(targets, written, strict=True):
-        _expect_type(target.dtype, value)
-
-
-def check_support(support: Expr, var: Var) -> None:
-    if isinstance(support, Prim) and support.op in ("and", "or"):
-        for branch in support.args:
-            check_support(branch, var)
-    elif var in support.variables:
-        ends_in_var = isinstance(support, Stored) and support.path[-1] is var
-        _expect(ends_in_var, "a merge over {} can't follow {}", var, support)
+                expect(is_plain, "{} is not a dense, real array", tensor)
 
 
 def _shape_of_tree(format: Format) -> list[tuple[str, int]]:
@@ -173,43 +93,43 @@ class _Verifier:
         self._visible, self._can_break = outside
 
     def _define(self, named: Var | Tensor) -> None:
-        _expect(named not in self._visible, "{} is defined twice", named)
+        expect(named not in self._visible, "{} is defined twice", named)
         if isinstance(named, Tensor):
             self._check_tensor(named)
         self._visible.add(named)
 
     def _claim(self, identity: Var | str, kind: str) -> None:
-        _expect(identity not in self._unique, "two {}s are {!r}", kind, identity)
+        expect(identity not in self._unique, "two {}s are {!r}", kind, identity)
         self._unique.add(identity)
 
     def _require(self, named: Iterable[Var | Tensor]) -> None:
         for each in named:
             known = each in self._visible or each in self._hosted
-            _expect(known, "{} is used outside its scope", each)
+            expect(known, "{} is used outside its scope", each)
 
     def _use(self, *exprs: Expr) -> None:
         for expr in exprs:
             self._require(expr.variables)
         self._require(tensors_in(*exprs))
         for node in subexprs(*[expr for expr in exprs if expr not in self._checked]):
-            _check_node(node)
+            check_node(node)
         self._checked.update(exprs)
 
     def _check_tensor(self, tensor: Tensor) -> None:
         layout = (*tensor.shape, *(tensor.strides or ()))
         self._use(*layout)
-        _expect_type(INDEX, *layout)
-        _expect(len(tensor.steps) == tensor.rank, "{} needs a stride for each axis", tensor)
+        expect_type(INDEX, *layout)
+        expect(len(tensor.steps) == tensor.rank, "{} needs a stride for each axis", tensor)
         if format := tensor.format:
-            _expect(len(format.levels) == tensor.rank, "{} needs a level for each axis", tensor)
-            _expect(format.pos_bits and format.crd_bits, "{} has no concrete widths", tensor)
+            expect(len(format.levels) == tensor.rank, "{} needs a level for each axis", tensor)
+            expect(format.pos_bits and format.crd_bits, "{} has no concrete widths", tensor)
         if pattern := tensor.pattern:
             alike = (
                 format
                 and pattern.format
                 and _shape_of_tree(format) == _shape_of_tree(pattern.format)
             )
-            _expect(alike, "{} differs in format from its pattern {}", tensor, pattern)
+            expect(alike, "{} differs in format from its pattern {}", tensor, pattern)
 
     def func(self, func: Func) -> None:
         for param in func.params:
@@ -227,9 +147,9 @@ class _Verifier:
         for param in params:
             self._define(param)
         self._use(*func.requires)
-        _expect_type(BOOL, *func.requires)
+        expect_type(BOOL, *func.requires)
         distinct = len({*func.results} - {*func.params}) == len(func.results)
-        _expect(distinct, "the results {} are not all new tensors", func.results)
+        expect(distinct, "the results {} are not all new tensors", func.results)
         if isinstance(func.body, Region):
             self._region(func.body, params)
             self._require(func.results)
@@ -242,13 +162,13 @@ class _Verifier:
         for op in region.ops:
             self._generic(op)
         for param, value in region.updates:
-            _expect(param in params, "{} is updated, and is not a parameter", param)
+            expect(param in params, "{} is updated, and is not a parameter", param)
             self._check_copy(value, param)
 
     def _check_copy(self, source: Tensor, target: Tensor) -> None:
         self._require([source])
         alike = source.dtype is target.dtype and source.rank == target.rank
-        _expect(alike, "{} can't be copied into {}", source, target)
+        expect(alike, "{} can't be copied into {}", source, target)
 
     def _generic(self, op: Generic) -> None:
         targets = tuple(Load(out.tensor, out.at) for out in op.outs)
@@ -257,20 +177,20 @@ class _Verifier:
                 self._check_copy(out.init, out.tensor)
             elif out.init is not None:
                 self._use(out.init)
-                _expect_type(out.tensor.dtype, out.init)
+                expect_type(out.tensor.dtype, out.init)
         with self._scope():
             self._axes(op.axes)
             self._use(op.where, *op.values, *[index for out in op.outs for index in out.at])
-        _expect_type(BOOL, op.where)
-        _check_write(targets, op.reducer, op.values)
+        expect_type(BOOL, op.where)
+        check_write(targets, op.reducer, op.values)
         for target in targets:
-            _check_node(target)
+            check_node(target)
             self._define(target.tensor)
 
     def _axes(self, axes: tuple[Axis, ...]) -> None:
         self._use(*[axis.extent for axis in axes])
         for axis in axes:
-            _expect_type(INDEX, axis.var, axis.extent)
+            expect_type(INDEX, axis.var, axis.extent)
             self._define(axis.var)
 
     def _body(self, body: Body, can_break: bool | None = None) -> None:
@@ -287,24 +207,24 @@ class _Verifier:
             case Block():
                 self._block(stmt)
             case Store(target, value):
-                _check_write((target,), None, (value,))
+                check_write((target,), None, (value,))
             case Reduce(targets, reducer, values):
-                _check_write(targets, reducer, values)
+                check_write(targets, reducer, values)
             case Alloc(tensor):
                 self._define(tensor)
             case View(tensor, base):
                 self._require([base])
-                _expect(not (tensor.is_sparse or base.is_sparse), "the view {} is sparse", tensor)
+                expect(not (tensor.is_sparse or base.is_sparse), "the view {} is sparse", tensor)
                 self._define(tensor)
             case Let(var, value):
-                _expect_type(var.dtype, value)
+                expect_type(var.dtype, value)
                 self._define(var)
             case IfElse(condition, then, otherwise):
-                _expect_type(BOOL, condition)
+                expect_type(BOOL, condition)
                 self._body(then)
                 self._body(otherwise)
             case While(condition, body):
-                _expect_type(BOOL, condition)
+                expect_type(BOOL, condition)
                 self._body(body, can_break=True)
             case Nested(func):
                 self._require(func.params)
@@ -319,7 +239,7 @@ class _Verifier:
             case Loop():
                 self._carrying_loop(stmt)
             case Cond(condition, then, otherwise, results, sizes):
-                _expect_type(BOOL, condition)
+                expect_type(BOOL, condition)
                 for body in (then, otherwise):
                     self._yielding(body, results)
                 self._bind(results, sizes)
@@ -329,11 +249,11 @@ class _Verifier:
                 self._around.pop()
                 self._bind(results, sizes)
             case Break():
-                _expect(self._can_break, "a break is not directly in a serial loop")
+                expect(self._can_break, "a break is not directly in a serial loop")
             case Check(condition):
-                _expect_type(BOOL, condition)
+                expect_type(BOOL, condition)
             case _:
-                _expect(isinstance(stmt, Prefetch | Invoke), "{} is not a statement", stmt)
+                expect(isinstance(stmt, Prefetch | Invoke), "{} is not a statement", stmt)
 
     def _carrying_loop(self, loop: Loop) -> None:
         during = [each.during for each in loop.carried]
@@ -343,7 +263,7 @@ class _Verifier:
         with self._scope():
             if loop.counter:
                 var, domain = loop.counter
-                _expect_type(INDEX, var, domain.start, domain.stop)
+                expect_type(INDEX, var, domain.start, domain.stop)
                 self._claim(var, "loop")
                 self._define(var)
             self._bind(during, loop.sizes)
@@ -361,22 +281,22 @@ class _Verifier:
                 self._stmt(stmt)
             if isinstance(end, Exit):
                 is_in_loop = self._around and isinstance(self._around[-1], Loop)
-                _expect(is_in_loop, "an Exit is not in a Loop")
+                expect(is_in_loop, "an Exit is not in a Loop")
                 targets = self._around[-1].results
             elif isinstance(end, Return):
                 calls = [each for each in self._around if isinstance(each, Call)]
-                _expect(calls, "a Return is not in a Call")
+                expect(calls, "a Return is not in a Call")
                 targets = calls[-1].results
             self._check_passed(end.values, targets)
 
     def _check_passed(self, values: Sequence[Operand | None], targets: Sequence[Binding]) -> None:
-        _expect(len(values) == len(targets), "{} are passed to {}", values, targets)
+        expect(len(values) == len(targets), "{} are passed to {}", values, targets)
         for value, target in zip(values, targets, strict=True):
             if isinstance(value, Tensor) and isinstance(target, Tensor):
                 self._check_copy(value, target)
             elif isinstance(value, Expr) and isinstance(target, Var):
                 self._use(value)
-                _expect_type(target.dtype, value)
+                expect_type(target.dtype, value)
             elif value is not None:
                 raise MalformedIR(f"{value} can't be passed to {target}")
 
@@ -390,23 +310,23 @@ class _Verifier:
         domain = loop.domain
         bounds = (domain.stop,) if isinstance(domain, Merge) else (domain.start, domain.stop)
         self._use(*bounds)
-        _expect_type(INDEX, loop.var, *bounds)
+        expect_type(INDEX, loop.var, *bounds)
         self._claim(loop.var, "loop")
         with self._scope():
             self._define(loop.var)
             if isinstance(domain, Merge):
                 self._use(domain.support)
-                _expect_type(BOOL, domain.support)
+                expect_type(BOOL, domain.support)
                 check_support(domain.support, loop.var)
             self._body(loop.body, can_break=loop.kind == "serial")
 
     def _block(self, block: Block) -> None:
         self._claim(block.name, "block")
-        _expect(
+        expect(
             len(block.axes) == len(block.bindings), "{!r} needs a binding for each axis", block.name
         )
-        _expect_type(INDEX, *block.bindings)
-        _expect_type(BOOL, block.where)
+        expect_type(INDEX, *block.bindings)
+        expect_type(BOOL, block.where)
         with self._scope():
             self._axes(tuple(axis for axis in block.axes if axis.kind == "spatial"))
             self._body(block.init)

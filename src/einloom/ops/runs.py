@@ -43,7 +43,7 @@ class RunBuilder(Builder):
 
     def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
         if self.bounds.simplify(condition) is not ir.TRUE:
-            self.add(ir.Check(condition, ir.Failure(error, message, self.location())))
+            self.add(ir.Check(condition, self.failure(error, message)))
 
     def tensor_of(self, value: Value) -> ir.Tensor:
         tensor = value.tensor

@@ -5,16 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Hashable
-from contextlib import suppress
-from contextvars import ContextVar, copy_context
 from functools import cached_property, lru_cache, partial, update_wrapper
-from operator import attrgetter
 from traceback import walk_tb
 from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from einloom import ir, storage
-from einloom.frontends.numpy import dynamo, float_errors, source
+from einloom.frontends.numpy import dynamo, float_errors
 from einloom.frontends.numpy.bailouts import Streak
 from einloom.frontends.numpy.capture import Capture, Inlined
 from einloom.frontends.numpy.libraries import original
@@ -40,8 +37,6 @@ if TYPE_CHECKING:
 
 # NumPy's classes for a wrong shape, type, axis, index or number derive from these.
 _MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
-
-_is_sending = ContextVar("is_sending", default=False)
 
 
 class Jitted(Specialised, Inlined):
@@ -318,41 +313,13 @@ class Jitted(Specialised, Inlined):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else Method(self, instance)
 
-    def __reduce__(self) -> Any:
-        """By name if it is the one that its module holds; otherwise by its source function."""
-        name = getattr(self, "__qualname__", "")
-        # A cluster's workers don't have the script or the notebook, and Dask sends such code whole.
-        cloudpickle = sys.modules.get("cloudpickle")
-        definitions = source.to_send(self.__wrapped__) if cloudpickle else {}
-        parts = (definitions, self.__wrapped__, self._format, self._strict_fp, self._strict)
-        try:
-            if attrgetter(name)(sys.modules[self.__module__]) is not self:
-                return _rebuilt, parts
-        except (AttributeError, KeyError):
-            return _rebuilt, parts
-        if self.__module__ == "__main__" and cloudpickle:
-            if _is_sending.get():  # as a helper, which may even be its own
-                return _rebuilt, parts
-            (context := copy_context()).run(_is_sending.set, True)
-            with suppress(Exception):
-                return _received, (context.run(cloudpickle.dumps, parts),)
-        return name
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from einloom.frontends.numpy.pickling import reduced
+
+        return reduced(self, self._format, self._strict_fp, self._strict)
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
-
-
-def _rebuilt(definitions: dict[bytes, source.Definition], *parts: Any) -> Jitted:
-    source.received.update(definitions)
-    return Jitted(*parts)
-
-
-@lru_cache(maxsize=32)
-def _received(parts: bytes) -> Jitted:
-    """Each task brings the function again, and finds it compiled."""
-    import pickle
-
-    return _rebuilt(*pickle.loads(parts))
 
 
 class Method(partial[Any]):

@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from einloom import ir
-from einloom.analysis.conditions import excess, negation
+from einloom.analysis.conditions import negation
+from einloom.frontends.numpy.deciding import Decider
 from einloom.frontends.numpy.journal import Allocation, Changes, Checkpoint, Journal, in_doubt
 from einloom.ir import limits
 from einloom.ir.errors import Bailout, Raised, Refused
-from einloom.ops.runs import RunBuilder
 from einloom.ops.values import IndexMap, Shape, Value, point_in
 from einloom.storage import SparseTensor
 
@@ -38,12 +38,9 @@ _NOT_THE_USERS = (
     "numpy.",
     "scipy.",
 )
-# The operations that a call's entry can test cheaply. Anything else pins its variables.
-_TESTABLE = {"add", "sub", "mul", "and", "or", "not", "eq", "ne", "lt", "le", "select"}
 
 
 _HEAVY = 4  # how many maps take as long to compile as a reduction
-_TYPICAL = 6  # what speculation takes a number to be when only the running kernel can tell
 
 
 @dataclass
@@ -76,7 +73,7 @@ class History:
         return key in self.changed
 
 
-class Tracer(RunBuilder):
+class Tracer(Decider):
     """Each question about sizes or scalars is answered for this call, and becomes a requirement.
 
     One about a number that only the running kernel knows is answered for a typical value, and
@@ -94,13 +91,11 @@ class Tracer(RunBuilder):
         self.params: dict[ir.Tensor | ir.Var, Source] = {}
         self.buffers: list[Allocation] = []  # of the parameters
         self.written: frozenset[ir.Tensor] = frozenset()
-        self.examples: dict[ir.Expr, ir.Expr] = {}  # each Var's value in this call
         self.sizes: dict[int, ir.Var] = {}
         self.size_sources: dict[ir.Var, Source] = {}  # for those that are sizes of arguments
         # The arrays that are the same in every call.
         self.literals: dict[ir.Tensor, np.ndarray[Any, Any]] = {}
         self.measured = 0  # how many sizes have been found from an array's values
-        self.requires: dict[ir.Expr, None] = {}
         self.guards: dict[str, None] = {}  # Python conditions over sources, in order
         self.constants: dict[str, object] = {}  # the objects that sources and guards name
         self.diagonals: dict[ir.Tensor, Value] = {}  # for a copy of a DIA array, the array itself
@@ -114,8 +109,6 @@ class Tracer(RunBuilder):
         self.captures = True  # functions are rewritten; otherwise Python runs their control flow
         self.journal = Journal()
         self.depth = 0  # of the loops and branches around, that the kernel will decide
-        self.counters: dict[ir.Var, ir.Range] = {}  # of those loops
-        self.typical: dict[ir.Expr, ir.Expr] = {}  # for Vars that the kernel computes
         self.has_huge_integers = False  # one that a loop carries may be near the end of int64
         self.earlier_ops: list[ir.Generic] = []  # of the runs that have ended
         self.failures: set[ir.Failure] = set()  # what its checks may raise
@@ -143,10 +136,6 @@ class Tracer(RunBuilder):
     def end_run(self, updates: Sequence[tuple[ir.Tensor, ir.Tensor]] = ()) -> None:
         self.earlier_ops += self.ops
         super().end_run(updates)
-
-    def check(self, condition: ir.Expr, error: type[Exception], message: str) -> None:
-        if self.bounds.simplify(condition) is not ir.TRUE:
-            self.add(ir.Check(condition, self.failure(error, message)))
 
     def failure(self, error: type[Exception], message: str) -> ir.Failure:
         """Where it can, Python repeats the call, for NumPy's own error after the same writes."""
@@ -235,14 +224,6 @@ class Tracer(RunBuilder):
     def guard(self, condition: str) -> None:
         self.guards[condition] = None
 
-    def variable(self, var: ir.Var, example: complex) -> ir.Var:
-        self.examples[var] = ir.const(example, var.dtype)
-        return var
-
-    def is_known(self, expr: ir.Expr) -> bool:
-        """Whether a call's sizes and scalars give its value, before the kernel runs."""
-        return expr.variables <= self.examples.keys() and not ir.tensors_in(expr)
-
     def resolved(self, index: ir.Expr) -> ir.Expr:
         """With the sizes that number arguments are required to equal in place of those."""
         if index.variables.isdisjoint(self.params):
@@ -259,16 +240,6 @@ class Tracer(RunBuilder):
     def named(self, number: ir.Expr) -> ir.Expr:
         """Without loads, as one of Python's numbers has to be."""
         return self.let("number", number) if ir.tensors_in(number) else number
-
-    def example(self, expr: ir.Expr) -> Any:
-        """The value in this call of an expression over sizes and scalars, or a typical one."""
-        if not self.is_known(expr):
-            unknown = [*expr.variables - self.examples.keys(), *ir.loads(expr)]
-            typical = {x: self.typical.get(x) or ir.const(_TYPICAL, x.dtype) for x in unknown}
-            expr = ir.rewriter(_unchecked)(ir.substitute(expr, typical))
-        known = ir.substitute(expr, self.examples)
-        assert isinstance(known, ir.Const)
-        return known.value
 
     def pin(self, expr: ir.Expr) -> Any:
         """The example, which later calls must then repeat."""
@@ -300,60 +271,6 @@ class Tracer(RunBuilder):
             condition, Bailout, "this was compiled for another case than the data gives"
         )
 
-    def decided(self, condition: ir.Expr) -> bool | None:
-        """The answer wherever this is reached, in each call that meets the requirements."""
-        condition = self.bounds.simplify(condition)
-        if isinstance(condition, ir.Const):
-            return bool(condition.value)
-        if self.is_known(condition):
-            if not all(map(_is_testable, ir.subexprs(condition))):
-                return None
-            answer = bool(self.example(condition))
-            self.requires[condition if answer else ir.prim("not", condition)] = None
-            return answer
-        match condition:
-            case ir.Prim("and" | "or" as op, parts):
-                answers, decisive = {*map(self.decided, parts)}, op == "or"
-                return decisive if decisive in answers else None if None in answers else op == "and"
-            case ir.Prim("not", (opposite,)):
-                return None if (found := self.decided(opposite)) is None else not found
-            case ir.Cast(value) if value.dtype is ir.INDEX:
-                return self.decided(ir.prim("ne", value, ir.as_index(0)))
-            case ir.Prim("eq" | "ne" as op, (a, b)) if all(map(ir.index.is_index, (a, b))):
-                if self._never_positive(a - b + 1) or self._never_positive(b - a + 1):
-                    return op == "ne"
-        if (gap := excess(condition)) is None:
-            return None
-        return (
-            True if self._never_positive(gap) else False if self._never_positive(1 - gap) else None
-        )
-
-    def _never_positive(self, gap: ir.Expr) -> bool:
-        """A line is highest at one end of a loop, where the call's own sizes can decide."""
-        if self.bounds.at_most(gap, 0):
-            return True
-        if self.is_known(gap):
-            test = ir.less(gap, 1)
-            is_cheap = all(map(_is_testable, ir.subexprs(test)))
-            return is_cheap and bool(self.example(test)) and bool(self.decided(test))
-        for atom, weight in ir.index.split_terms(gap)[0]:
-            if isinstance(atom, ir.Prim) and atom.op in ("min", "max"):
-                sides = (self._never_positive(gap + (x - atom) * weight) for x in atom.args)
-                return any(sides) if (atom.op == "min") == (weight > 0) else all(sides)
-            if isinstance(atom, ir.Prim) and atom.op == "mod" and not self.is_known(atom):
-                worst = atom.args[1] - 1 if weight > 0 else ir.as_index(0)
-                is_positive = self._never_positive(1 - atom.args[1])
-                return is_positive and self._never_positive(gap + (worst - atom) * weight)
-        for var, domain in reversed(self.counters.items()):
-            if var in gap.variables:
-                slope = ir.coefficient(gap, var)
-                if var in (gap - slope * var).variables | slope.variables:
-                    return False
-                for sign, end in ((-1, domain.stop - 1), (1, domain.start)):
-                    if self._never_positive(slope * sign):
-                        return self._never_positive(gap + slope * (end - var))
-        return False
-
     def same_size(self, a: ir.Expr, b: ir.Expr) -> bool:
         if a is b:
             return True
@@ -371,22 +288,6 @@ class Tracer(RunBuilder):
         while frame and frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS):
             frame = frame.f_back
         return frame and ir.Location(frame.f_code.co_filename, frame.f_lineno)
-
-    def shape_text(self, shape: Shape) -> str:
-        return str(tuple(map(self.example, shape)))
-
-
-def _unchecked(node: ir.Expr) -> ir.Expr:
-    return ir.cast(node.value, ir.INDEX) if isinstance(node, ir.Checked) else node
-
-
-def _is_testable(node: ir.Expr) -> bool:
-    match node:
-        case ir.Prim("floordiv" | "mod", (_, ir.Const(divisor)), ir.INDEX):
-            return bool(divisor > 0)
-        case ir.Prim(op) if op not in _TESTABLE:
-            return False
-    return node.dtype.kind != "complex" and not node.dtype.is_half
 
 
 def current() -> Tracer:

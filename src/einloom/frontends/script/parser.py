@@ -20,7 +20,7 @@ from einloom.frontends.script.signature import Declaration, new_variable
 from einloom.frontends.script.words import AxisBinding, Directive, LoopHeader, T
 from einloom.ir import limits
 from einloom.ir.records import record
-from einloom.ir.verify import MalformedIR, check_support
+from einloom.ir.type_checks import MalformedIR, check_support
 from einloom.normalise import folds
 from einloom.normalise.written_blocks import at_first_point
 from einloom.writers.script.reads_and_writes import BufferRegion

@@ -1,11 +1,9 @@
-"""The classes and functions of `scipy.sparse` that make a matrix."""
+"""The classes and functions of `scipy.sparse` that make a matrix from its entries."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,29 +12,25 @@ from einloom import ir
 from einloom.analysis import estimate
 from einloom.frontends.numpy import lineage, table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
-from einloom.frontends.numpy.libraries import folded
 from einloom.frontends.numpy.lineage import KINDS, Lineage, descended, lineage_of, major_of
 from einloom.frontends.numpy.measures import measured_size
 from einloom.frontends.numpy.operands import as_array, as_dense, as_dtype, as_shape, promoted
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse, without_zeros
-from einloom.frontends.numpy.ops.scipy_storage import lines_of
-from einloom.frontends.numpy.ops.ufuncs import evaluated
 from einloom.frontends.numpy.trace import current, refusal
 from einloom.frontends.numpy.traced_numbers import pinned
-from einloom.ir.errors import Bailout
-from einloom.ops import sparse_building, sparse_lines, sparse_selecting
+from einloom.ops import sparse_building, sparse_lines
 from einloom.ops.values import ONE, ZERO, Shape, Value, point_in
 from einloom.storage.scipy_arrays import blank
 
-_MOST_PARTS = 64  # blocks or diagonals; each has loops of its own
+MOST_PARTS = 64  # blocks or diagonals; each has loops of its own
 _UNSAID = object()
 
 
-def _left_to_scipy(what: str) -> Exception:
+def left_to_scipy(what: str) -> Exception:
     return table.unsupported(f"this form of scipy.sparse.{what}")
 
 
-def _new(value: Value, kind: str, legacy: bool) -> Array:
+def new_matrix(value: Value, kind: str, legacy: bool) -> Array:
     trace = current()
     if value.dtype.is_half or not all(trace.holds(ir.less(n, 1 << 31)) for n in value.shape):
         raise refusal("a sparse matrix of this type or size can't be made in compiled code")
@@ -47,21 +41,21 @@ def _new(value: Value, kind: str, legacy: bool) -> Array:
     return Array.of(layout).in_class(kind, legacy)
 
 
-def _noted(array: Array, **facts: Any) -> Array:
+def noted(array: Array, **facts: Any) -> Array:
     array.buffer.lineage = replace(array.buffer.lineage or Lineage(), **facts)
     array.buffer.lineage.basis = array.buffer.value
     return array
 
 
-def _kind(format: Any, default: str, name: str) -> str:
+def chosen_kind(format: Any, default: str, name: str) -> str:
     if format is not None and format not in KINDS:
-        raise _left_to_scipy(name)
+        raise left_to_scipy(name)
     return format or default
 
 
 def operand(x: Any, name: str) -> Array:
     if not is_sparse(x) or x.kind not in (*KINDS, "dia") or x.ndim != 2:
-        raise _left_to_scipy(name)
+        raise left_to_scipy(name)
     lineage.before(name, [x])
     array: Array = x
     return array
@@ -86,17 +80,17 @@ def construct(
         if len(arg1) == 3 and kind != "coo" and extents is not None:
             return _from_compressed(kind, legacy, arg1, extents, dtype, copy)
     if type(arg1) is not Array or arg1.ndim != 2 or extents is not None:
-        raise _left_to_scipy(kind)
+        raise left_to_scipy(kind)
     if arg1.is_sparse:
         return _from_sparse(kind, legacy, operand(arg1, "asformat"), dtype, copy)
     trace, major = current(), int(kind == "csc")
     format = sparse_lines.compressed_format(trace, arg1.extents, major)
-    result = _new(_cast(trace.store(arg1.value, format, kind), dtype), kind, legacy)
-    return _noted(result, major=major, index=ir.INT32)
+    result = new_matrix(_cast(trace.store(arg1.value, format, kind), dtype), kind, legacy)
+    return noted(result, major=major, index=ir.INT32)
 
 
 def _empty(kind: str, legacy: bool, shape: Shape, dtype: ir.DType) -> Array:
-    return _noted(_from_diagonals({}, shape, dtype, kind, legacy), only_notes=True)
+    return noted(_from_diagonals({}, shape, dtype, kind, legacy), only_notes=True)
 
 
 def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool) -> Array:
@@ -104,12 +98,12 @@ def _from_sparse(kind: str, legacy: bool, source: Array, dtype: Any, copy: bool)
     known = lineage_of(same) or Lineage()
     if dtype is not None and as_dtype(dtype) is not same.value.dtype:
         lineage.vouch(known)  # SciPy converts each duplicate by itself
-    result = descended(_new(_cast(same.value, dtype), kind, legacy), major_of(same), same)
+    result = descended(new_matrix(_cast(same.value, dtype), kind, legacy), major_of(same), same)
     if not copy and kind in (source.kind, "coo"):
         _borrowing(result, source)
         lineage.lend(source, result)
-        _noted(result, only_notes=kind == source.kind)
-    return _noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
+        noted(result, only_notes=kind == source.kind)
+    return noted(result, index=known.index if known.index is ir.INT32 or not legacy else None)
 
 
 def _borrowing(matrix: Array, *given: object) -> None:
@@ -147,10 +141,10 @@ def _from_triplets(
     if kind == "coo" and estimate(shape[0]) > 4 * estimate(values.shape[0]):
         format = ir.as_format("coo", 2).with_widths(32, format.crd_type.bits)
     value = sparse_building.from_entries(trace, entries, shape, format)
-    result = _noted(_new(value, kind, legacy), index=_index_type(legacy, *indices))
+    result = noted(new_matrix(value, kind, legacy), index=_index_type(legacy, *indices))
     if kind != "coo":
-        return _noted(result, major=int(kind == "csc"))
-    return _noted(result, may_repeat=True, only_notes=True, is_lent=True, triplets=entries)
+        return noted(result, major=int(kind == "csc"))
+    return noted(result, may_repeat=True, only_notes=True, is_lent=True, triplets=entries)
 
 
 def _from_compressed(
@@ -164,16 +158,16 @@ def _from_compressed(
     if not all(trace.same_size(*pair) for pair in sizes):
         raise trace.error("the lengths of data, indices and indptr don't fit the shape")
     if not trace.is_strict:
-        raise _left_to_scipy(kind)
+        raise left_to_scipy(kind)
     bad = trace.failure(ir.ArgumentError, "indices or indptr is out of range")
     first = ir.cast(offsets.at((ZERO,)), ir.INDEX)
     trace.check(ir.equal(first, 0), ir.ArgumentError, "indptr must start with 0")
     values = _cast(values, dtype)
     lines = sparse_lines.lines_in(offsets, coordinates, values, shape, major, bad)
-    result = _new(sparse_building.from_compressed(trace, lines, values, kind), kind, legacy)
+    result = new_matrix(sparse_building.from_compressed(trace, lines, values, kind), kind, legacy)
     if not copy:
         _borrowing(result, data, indices, indptr)
-    return _noted(result, may_repeat=True, is_lent=not copy)
+    return noted(result, may_repeat=True, is_lent=not copy)
 
 
 def _from_diagonals(
@@ -184,12 +178,12 @@ def _from_diagonals(
     elements = (each.at(point_in(each.shape)) for each in diagonals.values())
     may_be_zero = not all(isinstance(each, ir.Const) and each.value for each in elements)
     padded = Array.of(whole)
-    result = _new(without_zeros(padded, padded).value if may_be_zero else whole, kind, legacy)
+    result = new_matrix(without_zeros(padded, padded).value if may_be_zero else whole, kind, legacy)
     if kind != "dia":
-        return _noted(result, major=None if kind == "coo" else major, index=ir.INT32)
+        return noted(result, major=None if kind == "coo" else major, index=ir.INT32)
     is_scaling = [*diagonals] == [0] and trace.same_size(*shape)
     diagonal = diagonals[0] if is_scaling else None
-    return _noted(result, index=ir.INT32, only_notes=True, with_zeros=whole, diagonal=diagonal)
+    return noted(result, index=ir.INT32, only_notes=True, with_zeros=whole, diagonal=diagonal)
 
 
 def _diags(
@@ -204,12 +198,12 @@ def _diags(
     if is_single(offsets):
         diagonals, offsets = [diagonals], [offsets]
     steps = [operator.index(pinned(each)) for each in offsets]
-    if not 0 < len(diagonals) == len({*steps}) == len(steps) <= _MOST_PARTS:
-        raise _left_to_scipy("diags")
+    if not 0 < len(diagonals) == len({*steps}) == len(steps) <= MOST_PARTS:
+        raise left_to_scipy("diags")
     vectors = [_vector(table.call(np.atleast_1d, each)) for each in diagonals]
     common = promoted(*map(Array.of, vectors))
     if dtype is _UNSAID and not common.is_inexact:
-        raise _left_to_scipy("diags")  # which warns that its type is going to change
+        raise left_to_scipy("diags")  # which warns that its type is going to change
     common = common if dtype is _UNSAID or dtype is None else as_dtype(dtype)
     extents = (vectors[0].shape[0] + abs(steps[0]),) * 2 if shape is None else as_shape(shape)
     fitted = {}
@@ -220,14 +214,14 @@ def _diags(
         if not trace.holds(ir.less(-1, length)) or trace.holds(ir.less(vector.shape[0], length)):
             raise trace.error(f"the diagonal at offset {offset} doesn't agree with the shape")
         fitted[offset] = replace(vector, shape=(length,)).cast(common)
-    return _from_diagonals(fitted, extents, common, _kind(format, "dia", "diags"), legacy)
+    return _from_diagonals(fitted, extents, common, chosen_kind(format, "dia", "diags"), legacy)
 
 
 def _dia(
     legacy: bool, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Array:
     if type(arg1) is not tuple or len(arg1) != 2 or shape is None:
-        raise _left_to_scipy("dia_array")
+        raise left_to_scipy("dia_array")
     return _by_columns(legacy, *arg1, as_shape(shape), dtype, None, copy)
 
 
@@ -245,15 +239,17 @@ def _by_columns(
         operator.index(pinned(each)) for each in ([offsets] if is_single(offsets) else offsets)
     ]
     is_plain = rows.ndim == 2 and not rows.is_sparse and len(shape) == 2
-    if not is_plain or not 0 < len(rows) == len({*steps}) == len(steps) <= _MOST_PARTS:
-        raise _left_to_scipy("dia_array")
+    if not is_plain or not 0 < len(rows) == len({*steps}) == len(steps) <= MOST_PARTS:
+        raise left_to_scipy("dia_array")
     common = rows.value.dtype if dtype is None else as_dtype(dtype)
     diagonals = {k: rows[n, max(k, 0) :].value.cast(common) for n, k in enumerate(steps)}
     if trace.holds(ir.less(rows.extents[1], shape[1])):
-        raise _left_to_scipy("dia_array")
+        raise left_to_scipy("dia_array")
     if 0 in diagonals:
         diagonals[0] = replace(diagonals[0], shape=(shape[1],))
-    result = _from_diagonals(diagonals, shape, common, _kind(format, "dia", "spdiags"), legacy)
+    result = _from_diagonals(
+        diagonals, shape, common, chosen_kind(format, "dia", "spdiags"), legacy
+    )
     if result.kind == "dia" and not copy:
         _borrowing(result, data)
     return result
@@ -264,142 +260,18 @@ def eye(
 ) -> Array:
     shape, one = as_shape((m, m if n is None else n)), ir.const(1, as_dtype(dtype))
     ones = {operator.index(pinned(k)): Value.filled(one, shape[:1])}
-    return _from_diagonals(ones, shape, one.dtype, _kind(format, "dia", "eye"), legacy)
+    return _from_diagonals(ones, shape, one.dtype, chosen_kind(format, "dia", "eye"), legacy)
 
 
-def _triangle(name: str, A: Any, k: Any = 0, format: Any = None) -> Array:
-    a, kind = operand(A, name), _kind(format, "coo", name)
-    offset = ir.as_index(operator.index(pinned(k)))
-
-    def holds(point: tuple[ir.Expr, ...]) -> ir.Expr:
-        above = point[1] - point[0] - offset
-        return ir.less(above, 1) if name == "tril" else ir.less(-1, above)
-
-    kept = sparse_selecting.entries_where(current(), name, a.value, holds)
-    major = major_of(a) if kind == "coo" else int(kind == "csc")
-    return descended(_new(kept, kind, a.legacy), major, a)
-
-
-def kron(A: Any, B: Any, format: Any = None) -> Array:
-    trace, a, b = current(), operand(A, "kron"), operand(B, "kron")
-    kind, dtype = _kind(format, "coo", "kron"), promoted(plain(a), plain(b))
-    left, right = (lines_of(each, int(kind == "csc"), whole=True) for each in (a, b))
-    counts = [sparse_lines.entry_count(trace, each) for each in (left, right)]
-    if format is None:
-        message = "kron gives whole blocks for an operand this dense; give it a format"
-        trace.check(ir.less(2 * counts[1], ir.product(b.extents)), Bailout, message)
-    if dtype is not ir.FLOAT64:
-        message = "kron of a matrix without entries has another type"
-        trace.check(ir.all_of(ir.less(0, count) for count in counts), Bailout, message)
-
-    def times(x: ir.Expr, y: ir.Expr) -> ir.Expr:
-        return evaluated(np.multiply, dtype, ir.cast(x, dtype), ir.cast(y, dtype))
-
-    product = sparse_building.kronecker(trace, left, right, dtype, times)
-    return _joined(product, kind, [a, b])
-
-
-def _joined(value: Value, kind: str, parts: Sequence[Array]) -> Array:
-    result = _new(value, kind, all(each.legacy for each in parts))
-    known = descended(result, None if kind == "coo" else int(kind == "csc"), *parts).buffer.lineage
-    return _noted(result, index=ir.INT32 if known and known.index is ir.INT32 else None)
-
-
-def _blocks(legacy: bool | None, blocks: Any, format: Any = None, dtype: Any = None) -> Array:
-    trace = current()
-    if not all(type(each) in (list, tuple) for each in (blocks, *blocks)):
-        raise _left_to_scipy("block_array")
-    given = {(i, j): x for i, row in enumerate(blocks) for j, x in enumerate(row) if x is not None}
-    if not 0 < len(given) <= _MOST_PARTS or len({*map(len, blocks)}) > 1:
-        raise _left_to_scipy("block_array")
-    parts = {
-        place: operand(x if is_sparse(x) else construct("coo", True, x), "block_array")
-        for place, x in given.items()
-    }
-    sizes: list[list[ir.Expr]] = [[], []]
-    for axis, count in enumerate((len(blocks), len(blocks[0]))):
-        for band in range(count):
-            found = [x.extents[axis] for place, x in parts.items() if place[axis] == band]
-            if not found or not all(trace.same_size(found[0], each) for each in found):
-                raise _left_to_scipy("block_array")
-            sizes[axis].append(found[0])
-    kinds = {each.kind for each in parts.values()}
-    is_alike = (
-        len(kinds) == 1 and kinds <= {"csr", "csc"} and len(parts) == len(blocks) * len(blocks[0])
-    )
-    kind = _kind(format, kinds.pop() if is_alike else "coo", "block_array")
-    # SciPy only joins the arrays of such arguments, where we would check them as well.
-    only_joins = is_alike and kind == parts[0, 0].kind and len(sizes[kind == "csr"]) == 1
-    if only_joins and all(each.buffer.param for each in parts.values()) and not trace.is_strict:
-        raise _left_to_scipy("block_array")
-    common = promoted(*map(plain, parts.values()))
-    if dtype is not None and as_dtype(dtype) is not common:
-        if not np.can_cast(common.numpy, as_dtype(dtype).numpy):
-            raise _left_to_scipy("block_array")
-        common = as_dtype(dtype)
-    lines = {place: lines_of(x, int(kind == "csc")) for place, x in parts.items()}
-    value = sparse_building.from_blocks(trace, lines, tuple(sizes[0]), tuple(sizes[1]), common)
-    result = _joined(value, kind, [*parts.values()])
-    return result if legacy is None else result.in_class(kind, legacy)
-
-
-def _listed(blocks: Any) -> Sequence[Any]:
-    if type(blocks) not in (list, tuple):
-        raise refusal("the blocks of a sparse matrix must come in a list or a tuple")
-    return list(blocks)
-
-
-def _stack(axis: int, blocks: Any, format: Any = None, dtype: Any = None) -> Array:
-    parts = _listed(blocks)
-    return _blocks(None, [parts] if axis else [[each] for each in parts], format, dtype)
-
-
-def _block_diag(mats: Any, format: Any = None, dtype: Any = None) -> Array:
-    parts = [operand(each, "block_diag") for each in _listed(mats)]
-    grid = [[x if i == j else None for j in range(len(parts))] for i, x in enumerate(parts)]
-    return _blocks(None, grid, format or "coo", dtype)
-
-
-def enter(sparse: ModuleType, others: Mapping[str, Callable[..., Any]]) -> None:
-    rows: dict[str, Callable[..., Any]] = {
-        **others,
-        "dia_array": partial(_dia, False),
-        "dia_matrix": partial(_dia, True),
-        "spdiags": _spdiags,
-        "diags_array": partial(_diags, False),
-        "diags": partial(_diags, True),
-        "eye_array": partial(eye, False),
-        "eye": partial(eye, True),
-        "identity": lambda n, dtype="d", format=None: eye(True, n, n, 0, dtype, format),
-        "tril": partial(_triangle, "tril"),
-        "triu": partial(_triangle, "triu"),
-        "kron": kron,
-        "block_array": partial(_blocks, False),
-        "bmat": partial(_blocks, None),
-        "hstack": partial(_stack, 1),
-        "vstack": partial(_stack, 0),
-        "block_diag": _block_diag,
-    }
-    for kind in KINDS:
-        rows[f"{kind}_array"] = partial(construct, kind, False)
-        rows[f"{kind}_matrix"] = partial(construct, kind, True)
-    for name, row in rows.items():
-        if (function := getattr(sparse, name, None)) is not None:
-            table.CLASSED.add(table.creates(function)(_or_folded(function, row)))
-
-
-def _or_folded(function: Any, row: Callable[..., Array]) -> Callable[..., Any]:
-    """SciPy itself makes any other form, if it is made of constants."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if current().history.standalone:  # a module holds a constant as its parameter
-            with suppress(ir.TraceError):
-                return folded(function, args, kwargs)
-        try:
-            return table.bound(row, table.name_of(function), args, kwargs)
-        except ir.TraceError:
-            with suppress(ir.TraceError):
-                return folded(function, args, kwargs)
-            raise
-
-    return call
+ROWS: dict[str, Callable[..., Array]] = {
+    **{f"{kind}_array": partial(construct, kind, False) for kind in KINDS},
+    **{f"{kind}_matrix": partial(construct, kind, True) for kind in KINDS},
+    "dia_array": partial(_dia, False),
+    "dia_matrix": partial(_dia, True),
+    "spdiags": _spdiags,
+    "diags_array": partial(_diags, False),
+    "diags": partial(_diags, True),
+    "eye_array": partial(eye, False),
+    "eye": partial(eye, True),
+    "identity": lambda n, dtype="d", format=None: eye(True, n, n, 0, dtype, format),
+}

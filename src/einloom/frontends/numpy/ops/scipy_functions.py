@@ -2,17 +2,20 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from einloom import ir
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array, is_single, plain
+from einloom.frontends.numpy.libraries import folded
 from einloom.frontends.numpy.lineage import KINDS, check_width, lineage_of
-from einloom.frontends.numpy.operands import as_axes, promoted
-from einloom.frontends.numpy.ops import scipy_constructors
+from einloom.frontends.numpy.operands import as_axes
+from einloom.frontends.numpy.ops import scipy_combining, scipy_constructors
 from einloom.frontends.numpy.ops.scipy_methods import rule
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse
 from einloom.frontends.numpy.ops.scipy_storage import only_scipys
@@ -90,25 +93,6 @@ def _count_nonzero(a: Array, axis: Any = None) -> Any:
     return counts.astype(lineage.index.numpy)
 
 
-def _find(A: Any) -> tuple[Array, ...]:
-    a = scipy_constructors.operand(A, "find")
-    listed = scipy_constructors.construct("coo", False, a, copy=True)
-    listed.sum_duplicates()
-    listed.eliminate_zeros()
-    return listed.row, listed.col, listed.data.copy()
-
-
-def _kronsum(A: Any, B: Any, format: Any = None) -> Any:
-    a, b = (scipy_constructors.operand(each, "kronsum") for each in (A, B))
-    for name, each in zip("AB", (a, b), strict=True):
-        if not current().same_size(*each.extents):
-            raise current().error(f"{name} is not square")
-    legacy, dtype = a.legacy and b.legacy, promoted(plain(a), plain(b)).numpy
-    first, second = (scipy_constructors.eye(legacy, x.shape[0], dtype=dtype) for x in (a, b))
-    total = scipy_constructors.kron(second, a, "csr") + scipy_constructors.kron(b, first, "csr")
-    return total if format is None else total.asformat(format)
-
-
 def _norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if not is_sparse(x) or x.kind not in KINDS or x.ndim != 2 or x.dtype.kind not in "fc":
         raise table.unsupported("this form of scipy.sparse.linalg.norm")
@@ -134,7 +118,26 @@ def _matrix_power(A: Any, power: Any) -> Any:
 
 
 def _enter(sparse: ModuleType) -> None:
-    scipy_constructors.enter(sparse, {"find": _find, "kronsum": _kronsum})
+    for name, row in {**scipy_constructors.ROWS, **scipy_combining.ROWS}.items():
+        if (function := getattr(sparse, name, None)) is not None:
+            table.CLASSED.add(table.creates(function)(_or_folded(function, row)))
+
+
+def _or_folded(function: Any, row: Callable[..., object]) -> Callable[..., Any]:
+    """SciPy itself makes any other form, if it is made of constants."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if current().history.standalone:  # a module holds a constant as its parameter
+            with suppress(ir.TraceError):
+                return folded(function, args, kwargs)
+        try:
+            return table.bound(row, table.name_of(function), args, kwargs)
+        except ir.TraceError:
+            with suppress(ir.TraceError):
+                return folded(function, args, kwargs)
+            raise
+
+    return call
 
 
 def _enter_linalg(linalg: ModuleType) -> None:
