@@ -9,6 +9,10 @@ from einloom.ir.records import record
 from einloom.ir.rewrite import substitute
 from einloom.ir.scalar import all_of, any_of, const, prim, select
 
+# `if item > total: total = item` and its like. They pass over NaN, and keep the first or the last
+# of equal items, which shows in the sign of a zero.
+RUNNING_BESTS = ("first_max", "first_min", "last_max", "last_min")
+
 
 @record(eq=False)
 class Reducer:
@@ -23,6 +27,11 @@ class Reducer:
     # The exception: any update at all, of any items. Its steps keep the order of the reduce axes,
     # and `identity` is only what a new sparse entry starts from.
     ordered: bool = False
+
+    @property
+    def is_running_best(self) -> bool:
+        """It is ordered, but associative: runs of adjacent items may be folded apart."""
+        return self.name in RUNNING_BESTS
 
     def keeps_order(self, strict_fp: bool) -> bool:
         """In another order, a product could overflow or vanish where the source's doesn't."""
@@ -51,10 +60,16 @@ def _extreme(type: DType, largest: bool) -> Const:
 
 @cache
 def reducer(name: str, type: DType) -> Reducer:
-    """One of add, mul, max, min, and, or, xor; or argmax or argmin, over (value, index) pairs."""
+    """One of add, mul, max, min, and, or, xor and `RUNNING_BESTS`; or argmax or argmin, over
+    (value, index) pairs."""
     total, item = Var("total", type), Var("item", type)
     if name in ("argmax", "argmin"):
         return _arg_reducer(name, total, item)
+    if name in RUNNING_BESTS:
+        is_max, beats = name.endswith("max"), "lt" if name.startswith("first") else "le"
+        wins = prim(beats, total, item) if is_max else prim(beats, item, total)
+        combine, identity = select(wins, item, total), _extreme(type, largest=not is_max)
+        return Reducer(name, (total,), (item,), (combine,), (identity,), False, ordered=True)
     if name in ("max", "min"):
         identity = _extreme(type, largest=name == "min")
     else:

@@ -4,20 +4,19 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.normalise import folds
+from einloom.normalise.signs import Signs
 
 _PLAIN = ("add", "sub", "mul")
 
 
 def with_blocks(func: ir.Func, *, fuses: bool) -> ir.Func:
     """With `fuses`, as in C, a product may go unrounded into a sum that no loop builds up."""
-    return replace(
-        func, body=_Blocks(func.strict_fp, fuses).body(func.loops, (), analysis.Bounds())
-    )
+    return replace(func, body=_Blocks(func, fuses).body(func.loops, (), analysis.Bounds()))
 
 
 class _Blocks:
-    def __init__(self, strict_fp: bool, fuses: bool) -> None:
-        self._strict_fp, self._fuses = strict_fp, fuses
+    def __init__(self, func: ir.Func, fuses: bool) -> None:
+        self._strict_fp, self._fuses, self._signs = func.strict_fp, fuses, Signs(func)
         self._names = ir.Names()
         self._depths: dict[ir.Tensor, int] = {}  # how many loops each local tensor is private to
 
@@ -44,9 +43,9 @@ class _Blocks:
         target = store.target
         shared = loops[self._depths.get(target.tensor, 0) :]
         repeating = {loop.var for loop in shared} - target.variables
-        # Only a total that a loop builds up may be regrouped, or lose the order of two zeros.
+        # Only a total that a loop builds up may be regrouped.
         may_fold = repeating or not target.dtype.is_inexact or (self._fuses and _is_plain(store))
-        update = folds.regrouped(store, self._strict_fp) if may_fold else store
+        update = self._regrouped(store) if may_fold else store
         if repeating and target in ir.loads(guard) and (fold := self._running_best(store, guard)):
             update, guard = fold, ir.TRUE
         body: ir.Body = (update,)
@@ -65,12 +64,21 @@ class _Blocks:
         name = self._names.fresh(target.tensor.name)
         return ir.Block(name, tuple(axes), tuple(bindings), body, location=store.location)
 
+    def _regrouped(self, store: ir.Store) -> ir.Stmt:
+        """A running best is free of its order if its ties can't be between 0.0 and -0.0."""
+        best = folds.running_best(store)
+        if best and not (
+            best.reducer.name.startswith("first") and self._signs.is_unsigned(*best.values)
+        ):
+            return best
+        return folds.regrouped(store, self._strict_fp)
+
     def _running_best(self, store: ir.Store, guard: ir.Expr) -> ir.Reduce | None:
         """`if (x > m) m = x` is the same fold as `m = x > m ? x : m`."""
         if store.value not in guard.operands or ir.has_check(store.target):
             return None
         chosen = replace(store, value=ir.select(guard, store.value, store.target))
-        fold = folds.regrouped(chosen, self._strict_fp)
+        fold = self._regrouped(chosen)
         return fold if isinstance(fold, ir.Reduce) else None
 
 

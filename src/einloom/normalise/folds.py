@@ -6,12 +6,13 @@ from functools import partial, reduce
 from einloom import ir
 from einloom.ir.extremes import bare_extreme, extreme_reducer, skipping_nan, skipping_nan_reducer
 from einloom.ir.records import record
+from einloom.ir.reducers import RUNNING_BESTS
 
 Exprs = tuple[ir.Expr, ...]
 Totals = tuple[ir.Var, ...]
 
 ASSOCIATIVE = ("add", "mul", "max", "min", "and", "or", "xor")
-NAMED = (*ASSOCIATIVE, "argmax", "argmin")
+NAMED = (*ASSOCIATIVE, "argmax", "argmin", *RUNNING_BESTS)
 
 
 @record
@@ -52,6 +53,18 @@ def regrouped(store: ir.Store, strict_fp: bool) -> ir.Stmt:
         return store
     fold = associative(total, value, strict_fp)
     return _as_reduce(store, fold) if fold else store
+
+
+def running_best(store: ir.Store) -> ir.Reduce | None:
+    """`m = x > m ? x : m` for floats, as the fold that keeps the zero which the loop would."""
+    total = ir.Var("total", store.target.dtype)
+    if total.dtype.kind != "float" or total.dtype.is_half or store.target.tensor.is_sparse:
+        return None
+    if not (found := search((total,), (ir.substitute(store.value, {store.target: total}),))):
+        return None
+    name = f"{'last' if found.ties_replace else 'first'}_{'max' if found.largest else 'min'}"
+    reducer = ir.reducer(name, total.dtype)
+    return ir.Reduce((store.target,), reducer, found.kept, location=store.location)
 
 
 def _as_reduce(store: ir.Store, fold: Fold) -> ir.Stmt:

@@ -20,6 +20,15 @@ def _commute(func: ir.Func, first: analysis.Access, second: analysis.Access) -> 
     return reorderable(analysis.common_reducer(first, second), func)
 
 
+def _folds_across_lanes(
+    func: ir.Func, loop: ir.For, first: analysis.Access, second: analysis.Access
+) -> bool:
+    """Lanes keep the order of a running best, if each has one item for it."""
+    is_lone = first.site is second.site and first.site.loops[-1].var is loop.var
+    reducer = analysis.common_reducer(first, second)
+    return reorderable(reducer, func) or bool(is_lone and reducer and reducer.is_running_best)
+
+
 def check_order(
     place: Place, old: ir.Body, new: ir.Body, tensors: Collection[ir.Tensor] | None = None
 ) -> None:
@@ -104,11 +113,12 @@ def _race(place: Place, loop: ir.For) -> analysis.Conflict | None:
         _check_one_way_of_folding(found, place.func)
 
     def excused(first: analysis.Access, second: analysis.Access) -> bool:
-        if not (scatters or loop.kind == "vector") or not _commute(place.func, first, second):
-            return False
         if loop.kind == "vector":  # the lanes are folded together first
             unfixed = {loop.var, analysis.ANYWHERE}
-            return unfixed.isdisjoint(first.element.variables | second.element.variables)
+            is_fixed = unfixed.isdisjoint(first.element.variables | second.element.variables)
+            return is_fixed and _folds_across_lanes(place.func, loop, first, second)
+        if not scatters or not _commute(place.func, first, second):
+            return False
         others = (access for access in found if access.tensor is first.tensor)
         return not first.tensor.is_sparse and all(access.reducer for access in others)
 
@@ -126,11 +136,12 @@ def _sees_partial_total(
         return None  # it is written out, with no lanes
     totals = [x for x in found if x.reducer and loop.var not in x.element.variables]
     for total in totals:
-        if not reorderable(total.reducer, place.func):
+        if not _folds_across_lanes(place.func, loop, total, total):
             return analysis.Conflict(total, total)
 
     def excused(first: analysis.Access, second: analysis.Access) -> bool:
-        return not (first in totals or second in totals) or _commute(place.func, first, second)
+        is_total = first in totals or second in totals
+        return not is_total or _folds_across_lanes(place.func, loop, first, second)
 
     def reversed_whole(site: analysis.Site) -> analysis.Time:
         return tuple(-step for step in site.time)

@@ -28,6 +28,8 @@ def freed_for_rfactor(loop: Place) -> ir.Func | None:
 
     for place in blocks_under(loop):
         match place.block.body:
+            case (ir.Reduce() as fold,) if fold.reducer.is_running_best:
+                pass  # its ties matter, which trials wouldn't show
             case (ir.Reduce() as fold,) if fold.reducer.ordered and loop.loop.var in place.reducing:
                 counter = ir.as_index(0)
                 for each in place.outer_loops:
@@ -135,11 +137,18 @@ class _StagedFold:
             alone = analysis.nest(self.inner, (block,))
             spatial = [loop.var for loop in self.spatial]
             legality.check_independent(self.place.ancestor(self.depth), alone, spatial)
-        if not self._is_whole and not legality.reorderable(self.fold.reducer, func):
+        takes_runs = self.fold.reducer.is_running_best and self._has_adjacent_terms
+        if not (self._is_whole or takes_runs or legality.reorderable(self.fold.reducer, func)):
             why = self.fold.reducer.why_in_order
             raise Refusal(
                 f"would regroup a reduction that keeps its order, as {why}", block.location
             )
+
+    @property
+    def _has_adjacent_terms(self) -> bool:
+        """No loop over the parts is inside one over the terms."""
+        reducing = [x.var for x in self.place.outer_loops if x.var in self.place.reducing]
+        return reducing == [loop.var for loop in (*self.parts, *self.terms)]
 
     @property
     def _is_whole(self) -> bool:

@@ -171,6 +171,8 @@ def _reduce(frame: Frame, stmt: ir.Reduce) -> None:
 def _running_best(fold: ir.Reduce) -> ir.Expr | None:
     """A maximum that passes over NaN is `x > m ? x : m` again, which is one instruction."""
     total, name = fold.targets[0], fold.reducer.name
+    if fold.reducer.is_running_best:
+        return fold.reducer.apply((total,), fold.values)[0]
     match fold.values[0]:
         case ir.Prim("select", (test, item, idle)) if name in ("max", "min"):
             if test is ir.prim("eq", item, item) and idle is fold.reducer.identity[0]:
@@ -187,13 +189,17 @@ def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> li
     if lanes.mask is not None:
         idle = map(literal, reducer.identity)
         items = [builder.select(lanes.mask, *pair) for pair in zip(items, idle, strict=True)]
+    if reducer.is_running_best:  # neighbours join instead, and the start takes the place of a NaN
+        start = builder.splat(literal(reducer.identity[0]), lanes.count)
+        items = Evaluator(frame).combined(reducer, [start, *items])
     if reducer.name == "add" and items[0].element == "i32":  # LLVM then multiplies in pairs
         name = f"llvm.vector.reduce.add.v{lanes.count}i32"
         return [builder.pure("i32", 0, builder.call_text(name, "i32", items[0]), items[0])]
     while (half := items[0].lanes // 2) > 0:
-        lower = [builder.shuffle(item, range(half)) for item in items]
-        upper = [builder.shuffle(item, range(half, 2 * half)) for item in items]
-        items = Evaluator(frame).combined(reducer, lower + upper)
+        every = range(2 * half)
+        sides = (every[::2], every[1::2]) if reducer.ordered else (every[:half], every[half:])
+        operands = [builder.shuffle(item, side) for side in sides for item in items]
+        items = Evaluator(frame).combined(reducer, operands)
     return [builder.pure(v.element, 0, f"extractelement {v}, i64 0", v) for v in items]
 
 

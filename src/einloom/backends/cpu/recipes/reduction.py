@@ -117,7 +117,8 @@ def _along_terms(nest: Nest, chunks: LoopHandle | None, combined_later: bool) ->
     terms = nest.all_loops[-1]
     rows: list[LoopHandle] = []
     apart = False
-    if nest.spatial and nest.spatial[-1].size >= 4:
+    in_order = isinstance(nest.statement, ir.Reduce) and nest.statement.reducer.is_running_best
+    if nest.spatial and nest.spatial[-1].size >= 4 and not in_order:
         last = nest.spatial[-1]
         # Rows go four at a time when they share an operand.
         shared = any(last.var not in e.variables and terms.var in e.variables for e in nest.reads)
@@ -143,7 +144,10 @@ def _along_terms(nest: Nest, chunks: LoopHandle | None, combined_later: bool) ->
     if nest.writes[0].dtype is ir.BOOL and terms.size > 2 * _STRETCH and not rows:
         at, within = sch.split(terms.handle, [None, _STRETCH])
         terms = nest.again().loop(within)
-    registers.fold_in_lanes(nest, terms, at, count, rows)
+    if in_order:  # only a vector loop itself can tell which lane's zero came first
+        sch.vectorize(terms.handle)
+    else:
+        registers.fold_in_lanes(nest, terms, at, count, rows)
     nest.share_out(outer)
 
 
