@@ -70,7 +70,7 @@ def sites(body: ir.Body) -> list[Site]:
 
 def written(body: ir.Body) -> set[ir.Tensor]:
     """The tensors that `body` may change."""
-    calls = any(isinstance(stmt, ir.Invoke) for stmt in ir.statements(body))
+    calls = ir.contains(body, ir.Invoke)
     return {*ir.written_tensors(body), *[_WORLD] * calls}
 
 
@@ -82,7 +82,7 @@ def used(body: ir.Body) -> set[ir.Tensor]:
 
 def exposed(body: ir.Body) -> set[ir.Tensor]:
     """The tensors whose address an external function gets, so that their layout is fixed."""
-    calls = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.Invoke))
+    calls = ir.find_all(body, ir.Invoke)
     return {pointer.tensor for call in calls for pointer in call.pointers()}
 
 

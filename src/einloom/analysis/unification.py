@@ -88,7 +88,7 @@ class _Unifier:
         self.furthest = Mismatch(SHAPE, "it has another number of loops or of statements")
         self.variables = frozenset(loop.var for site in nest for loop in site.loops)
         self.own = frozenset(loop.var for site in self.wanted for loop in site.loops)
-        extents = [_span(loop).extent for site in self.wanted for loop in site.loops]
+        extents = [loop.range.extent for site in self.wanted for loop in site.loops]
         self.sizes = ir.variables_in(*extents) - self.own
         scalars = {p for p in routine.description.params if isinstance(p, ir.Var)} - self.sizes
         targets = {target for site in nest for target in ir.targets(site.stmt)}
@@ -146,16 +146,16 @@ class _Unifier:
         for loop in site.loops:
             own = partners[loop.var]
             forward[loop.var] = ir.substitute(
-                _at(loop, own.var - _span(own).start, loop.var in opposed), forward
+                _at(loop, own.var - own.range.start, loop.var in opposed), forward
             )
 
         sizes, tiles = dict(so_far.sizes), dict(so_far.tiles)
         for loop, own in zip(loops, wanted.loops, strict=True):
-            extent = ir.substitute(ir.substitute(_span(loop).extent, forward), sizes)
+            extent = ir.substitute(ir.substitute(loop.range.extent, forward), sizes)
             if not self._measure(
-                ir.substitute(_span(own).extent, sizes), extent, loop.var, sizes, tiles
+                ir.substitute(own.range.extent, sizes), extent, loop.var, sizes, tiles
             ):
-                given, needed = _span(loop).extent, _span(own).extent
+                given, needed = loop.range.extent, own.range.extent
                 self.fail(BOUNDS, f"loop {loop.var.name} runs {given} times, and not {needed}")
                 return None
         resolve = ir.substituter(sizes)
@@ -177,9 +177,9 @@ class _Unifier:
 
         backward: dict[ir.Expr, ir.Expr] = {}
         for loop, own in zip(loops, wanted.loops, strict=True):
-            span = _span(loop)
+            span = loop.range
             done = span.stop - 1 - loop.var if loop.var in opposed else loop.var - span.start
-            backward[own.var] = ir.substitute(resolve(_span(own).start), backward) + done
+            backward[own.var] = ir.substitute(resolve(own.range.start), backward) + done
         time = tuple(step if isinstance(step, int) else backward[step] for step in wanted.time)
         return replace(
             Unified(pairing.scalars, sizes, windows, tiles=tiles),
@@ -211,13 +211,8 @@ class _Unifier:
         return tiles.setdefault(var, fixed) == fixed
 
 
-def _span(loop: ir.For) -> ir.Range:
-    assert isinstance(loop.domain, ir.Range)
-    return loop.domain
-
-
 def _at(loop: ir.For, done: ir.Expr, from_the_end: bool) -> ir.Expr:
-    return _span(loop).stop - 1 - done if from_the_end else _span(loop).start + done
+    return loop.range.stop - 1 - done if from_the_end else loop.range.start + done
 
 
 def _reversals(loops: Sequence[ir.For], stmt: ir.Stmt, wanted: Site) -> Iterator[set[ir.Var]]:

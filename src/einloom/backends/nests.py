@@ -180,7 +180,7 @@ class LoopNest(Generic[T]):
 
     @property
     def _payload(self) -> list[ir.Expr]:
-        tests = [s.condition for s in ir.statements(self.node.body) if isinstance(s, ir.IfElse)]
+        tests = [s.condition for s in ir.find_all(self.node.body, ir.IfElse)]
         tests += [node.condition for node in ir.subexprs(*self.values) if isinstance(node, ir.If)]
         return [*self.values, *tests]
 

@@ -102,6 +102,12 @@ class For(Stmt):
 
     BODIES = ("body",)
 
+    @property
+    def range(self) -> Range:
+        """The domain of a loop that is known not to be a merge."""
+        assert isinstance(self.domain, Range)
+        return self.domain
+
 
 @record
 class Block(Stmt):

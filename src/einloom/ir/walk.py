@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import wraps
 from itertools import chain
 from operator import is_not
+from types import UnionType
 from typing import TypeVar
 
 from einloom.ir.control import Cond, Loop, Operand, Yield, operands
@@ -84,6 +85,15 @@ def statements(body: Body) -> Iterator[Stmt]:
         if stmt.BODIES:
             found += _nested(stmt)
     return iter(found)
+
+
+def find_all(body: Body, kind: type[_T]) -> list[_T]:
+    """The statements of this class, at any depth."""
+    return [stmt for stmt in statements(body) if isinstance(stmt, kind)]
+
+
+def contains(body: Body, kind: type | UnionType) -> bool:
+    return any(isinstance(stmt, kind) for stmt in statements(body))
 
 
 def loop_depth(body: Body) -> int:
@@ -173,12 +183,12 @@ def last_uses(body: Body) -> dict[Tensor, int]:
 
 
 def allocated_tensors(body: Body) -> set[Tensor]:
-    return {stmt.tensor for stmt in statements(body) if isinstance(stmt, Alloc)}
+    return {stmt.tensor for stmt in find_all(body, Alloc)}
 
 
 def aliased_tensors(body: Body) -> set[Tensor]:
     """Those that it gives another name, and those names."""
-    views = [stmt for stmt in statements(body) if isinstance(stmt, View)]
+    views = find_all(body, View)
     return {tensor for view in views for tensor in (view.tensor, view.base)}
 
 
@@ -192,7 +202,7 @@ def defined_variables(body: Body) -> set[Var]:
 
 
 def may_break(body: Body) -> bool:
-    return any(isinstance(stmt, Break) for stmt in statements(body))
+    return contains(body, Break)
 
 
 def leaves_loop(body: Iterable[Stmt]) -> bool:

@@ -36,7 +36,7 @@ def safeguard(func: ir.Func) -> ir.Func:
         return func
     func = _with_bindings_checked(func)
     func = replace(func, body=_with_true_kinds(func, func.loops, ()))
-    named = [stmt.var for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Let)]
+    named = [stmt.var for stmt in ir.find_all(func.loops, ir.Let)]
     scalars = [each for each in func.params if isinstance(each, ir.Var) and each.high is None]
     unbounded = frozenset(var for var in named + scalars if var.dtype is ir.INDEX)
     known = _Knowledge(frozenset(ir.written_tensors(func.loops)), unbounded, func.location)
@@ -99,7 +99,7 @@ class _Knowledge:
             return replace(self, box=None)
         whole = isinstance(loop.domain, ir.Range) and isinstance(start, ir.Const)
         whole &= (ir.constant(stop - start) or 0) > 0
-        whole &= not any(isinstance(s, ir.Break | ir.Check) for s in ir.statements(loop.body))
+        whole &= not ir.contains(loop.body, ir.Break | ir.Check)
         return replace(
             self,
             by_axes=self.by_axes.bind(loop.var, start, stop),

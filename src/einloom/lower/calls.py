@@ -13,5 +13,5 @@ def expand_calls(func: ir.Func, target: Target) -> ir.Func:
             return (stmt,)
         return stmt.expansion(safeguard(stmt.routine.implementation))
 
-    matched = any(isinstance(stmt, ir.MatchedCall) for stmt in ir.statements(func.loops))
+    matched = ir.contains(func.loops, ir.MatchedCall)
     return replace(func, body=ir.transform(func.loops, expand)) if matched else func

@@ -33,7 +33,7 @@ def _pair(real: ir.Expr, imag: ir.Expr) -> Pair:
 class _Splitter:
     def __init__(self, func: ir.Func) -> None:
         self.func = func
-        self.viewed = {stmt.base for stmt in ir.statements(func.loops) if isinstance(stmt, ir.View)}
+        self.viewed = {stmt.base for stmt in ir.find_all(func.loops, ir.View)}
         self.viewed |= analysis.exposed(func.loops)
         self.tensors: dict[ir.Tensor, ir.Tensor] = {}
         self.values: dict[ir.Expr, Pair | Datum] = {}

@@ -112,7 +112,7 @@ def _surely_read(stmt: ir.Stmt) -> list[ir.Load]:
 def _on_every_path(
     body: ir.Body, meets: Callable[[ir.Stmt], Iterable[ir.Load]]
 ) -> frozenset[ir.Load]:
-    local = [each.tensor for each in ir.statements(body) if isinstance(each, ir.Alloc)]
+    local = [each.tensor for each in ir.find_all(body, ir.Alloc)]
     flags = [x[()] for x in local if x.dtype is ir.BOOL and not x.rank][:_MOST_FLAGS]
 
     def after(body: ir.Body, paths: _Paths) -> _Paths:

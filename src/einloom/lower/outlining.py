@@ -23,7 +23,7 @@ def outline_tasks(func: ir.Func, _: Target | None = None) -> ir.Func:
 
 
 def has_tasks(body: ir.Body) -> bool:
-    return any(isinstance(stmt, Outlined) for stmt in ir.statements(body))
+    return ir.contains(body, Outlined)
 
 
 def _outlined(loop: ir.Stmt) -> ir.Body:

@@ -65,7 +65,6 @@ class _TaskCutter:
     """
 
     def __init__(self, loop: ir.For, most: ir.ExprMap, overhead: ir.Expr) -> None:
-        assert isinstance(loop.domain, ir.Range)
         self.loop, self.entry = loop, _first_entry(loop)
         self.start, self.stop, self.total = ir.Var("start"), ir.Var("stop"), ir.Var("weight")
         self.task, self.count = ir.Var("task"), ir.Var("tasks", low=1)
@@ -78,8 +77,8 @@ class _TaskCutter:
             cost = ir.ceildiv(cost, round(analysis.children(self.entry.tensor, 1)) + 1)
         worthwhile = self.total * cost // (overhead + analysis.TASK_WORK)
         self.setup = (
-            ir.Let(self.start, loop.domain.start),
-            ir.Let(self.stop, loop.domain.stop),
+            ir.Let(self.start, loop.range.start),
+            ir.Let(self.stop, loop.range.stop),
             ir.Let(self.total, weight),
             ir.Let(self.count, ir.maximum(ir.minimum(worthwhile, most(self.total)), 1)),
         )

@@ -16,7 +16,7 @@ _LARGE = 1 << 20  # elements; the allocator keeps smaller buffers at hand
 
 
 def shrink_buffers(func: ir.Func, target: Target) -> ir.Func:
-    loops = (stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.For))
+    loops = ir.find_all(func.loops, ir.For)
     finished = tuple(loop for loop in loops if ir.stmts.NOTE in dict(loop.annotations))
     fixed = {*func.results, *analysis.exposed(func.loops), *ir.used_tensors(finished)}
     body = _Shrinker(fixed).body(func.loops, ())

@@ -20,7 +20,7 @@ _Cells = tuple[ir.Load, tuple[ir.For, ...]]
 def block_sums(func: ir.Func, target: Target) -> ir.Func:
     if func.strict_fp or func.handwritten:
         return func
-    from_data = {stmt.var for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Let)}
+    from_data = {stmt.var for stmt in ir.find_all(func.loops, ir.Let)}
 
     settled: set[ir.Tensor] = set()  # wide totals, which need no blocks
 

@@ -36,14 +36,16 @@ def _tightened(loop: ir.Stmt, target: Target) -> ir.Stmt:
         return loop
     if is_register_loop(loop, target):
         return loop
-    changing = set(ir.written_tensors(loop.body))
-    named = {stmt.var for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Let)}
     common: list[ir.Expr] | None = None
     for leaf in leaves(loop.body):
         if not isinstance(leaf.stmt, ir.Alloc | ir.Prefetch):
             gaps = (gap for guard in leaf.guards if (gap := analysis.excess(guard)) is not None)
             least = [analysis.at_extreme(gap, leaf.loops, greatest=False) for gap in gaps]
             common = [gap for gap in least if gap and (common is None or gap in common)]
+            if not common:
+                return loop
+    changing = set(ir.written_tensors(loop.body))
+    named = {stmt.var for stmt in ir.find_all(loop.body, ir.Let)}
     start, stop = loop.domain.start, loop.domain.stop
     for gap in common or ():
         slope = ir.constant(ir.coefficient(gap, loop.var)) or 0

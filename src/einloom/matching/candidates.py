@@ -75,7 +75,7 @@ def _runs(root: ir.For, name: str, count: int) -> list[tuple[str, ...]]:
 
 
 def _calls(block: ir.Block) -> bool:
-    return any(isinstance(stmt, ir.Invoke) for stmt in ir.statements(block.body))
+    return ir.contains(block.body, ir.Invoke)
 
 
 def private_buffers(place: Place, root: ir.Var) -> dict[ir.Tensor, list[ir.For]]:

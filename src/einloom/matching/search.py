@@ -105,9 +105,7 @@ def _in_blocks(func: ir.Func) -> ir.Func:
         return tuple(map(named, body))
 
     def named(stmt: ir.Stmt) -> ir.Stmt:
-        if isinstance(stmt, ir.Block) and not any(
-            isinstance(s, ir.For) for s in ir.statements(stmt.body)
-        ):
+        if isinstance(stmt, ir.Block) and not ir.contains(stmt.body, ir.For):
             return stmt
         if not isinstance(stmt, ir.Store | ir.Reduce):
             return ir.map_bodies(stmt, visit)

@@ -95,7 +95,7 @@ def check_arrays(func: ir.Func, guarded: Guarded) -> ir.Func:
 
 
 def _arrays(func: ir.Func) -> list[ir.Tensor]:
-    local = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
+    local = [stmt.tensor for stmt in ir.find_all(func.loops, ir.Alloc)]
     return [each for each in (*func.params, *local) if isinstance(each, ir.Tensor) and each.rank]
 
 

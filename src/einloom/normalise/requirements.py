@@ -41,7 +41,7 @@ def with_assumptions(
     typed = {param: ir.cast(size, param.dtype) for param, size in params.items()}
     rename = ir.substituter(dict([*final.items(), *typed.items()]))
 
-    allocs = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
+    allocs = [stmt.tensor for stmt in ir.find_all(func.loops, ir.Alloc)]
     shaped = {t: replace(t, shape=tuple(map(rename, t.shape))) for t in tensors + allocs}
     retarget = ir.tensor_replacer(shaped)
     body = ir.map_exprs(ir.redeclared(func.loops, shaped), lambda expr: retarget(rename(expr)))

@@ -91,7 +91,7 @@ class _Strip:
             start, stop = self._span(line)
             code.choose(
                 at_most(stop - start, _LONGEST_COMPARED),
-                lambda: _place_by_comparing(code, keys, start, stop, places),
+                lambda: place_by_comparing(code, keys, start, stop, places),
                 lambda: _place_by_sorting(code, keys, start, stop, places, width),
             )
         # Duplicates share the first of their places.
@@ -144,7 +144,7 @@ def _neutral(reducer: ir.Reducer) -> ir.Expr:
     return ir.prim("neg", identity) if is_float_sum else identity
 
 
-def _place_by_comparing(
+def place_by_comparing(
     code: Code, keys: ir.Tensor, start: ir.Expr, stop: ir.Expr, places: ir.Tensor
 ) -> None:
     """Lanes past the end of the line leave places that the next line overwrites."""

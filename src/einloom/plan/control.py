@@ -21,7 +21,7 @@ _Cells = Sequence[ir.Tensor]
 
 def has_control(func: ir.Func) -> bool:
     body = () if isinstance(func.body, ir.Region) else func.body
-    return any(isinstance(stmt, ir.Control) for stmt in ir.statements(body))
+    return ir.contains(body, ir.Control)
 
 
 def lower_control(func: ir.Func) -> ir.Func:

@@ -36,7 +36,7 @@ def with_kernels(func: ir.Func) -> ir.Func:
 
 
 def _needs_host(body: ir.Body) -> bool:
-    return any(isinstance(stmt, ir.Host) for stmt in ir.statements(body))
+    return ir.contains(body, ir.Host)
 
 
 def _host_can_read(expr: ir.Expr) -> bool:

@@ -12,7 +12,7 @@ from einloom.plan.row_fusion import fuse_rows
 
 def has_nested(func: ir.Func) -> bool:
     loops = () if isinstance(func.body, ir.Region) else func.body
-    return any(isinstance(stmt, ir.Nested | ir.Control) for stmt in ir.statements(loops))
+    return ir.contains(loops, ir.Nested | ir.Control)
 
 
 def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
@@ -50,7 +50,7 @@ def splice(func: ir.Func, as_loops: Callable[[ir.Func], ir.Func]) -> ir.Func:
         return tuple(part for stmt in body for part in expand(stmt))
 
     body = expand_all(func.loops)
-    nests = [stmt.func for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Nested)]
+    nests = [stmt.func for stmt in ir.find_all(func.loops, ir.Nested)]
     is_dense = not any(tensor.is_sparse for tensor in ir.used_tensors(body))
     if is_dense and not func.handwritten and any(nest.handwritten for nest in nests):
         func = replace(func, origin="proved")  # code generation does more for a person's loops

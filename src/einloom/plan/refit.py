@@ -26,7 +26,7 @@ def planned_kernels(func: ir.Func) -> list[Planned]:
     """The function, or each run of ops between its loops."""
     if isinstance(func.body, ir.Region):
         return [_planned(func)]
-    runs = (stmt.func for stmt in ir.statements(func.body) if isinstance(stmt, ir.Nested))
+    runs = (stmt.func for stmt in ir.find_all(func.body, ir.Nested))
     return [each for run in runs for each in planned_kernels(run)]
 
 

@@ -35,7 +35,7 @@ def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
 
 
 def _has_no_runs(body: ir.Body) -> bool:
-    return not any(isinstance(stmt, ir.Nested) for stmt in ir.statements(body))
+    return not ir.contains(body, ir.Nested)
 
 
 def _is_scalar_work(body: ir.Body) -> bool:

@@ -33,7 +33,7 @@ def with_traded_buffers(func: ir.Func) -> tuple[ir.Func, list[tuple[Name, Name]]
 
 
 def _ops(body: ir.Body) -> list[ir.Generic]:
-    runs = [stmt.func.body for stmt in ir.statements(body) if isinstance(stmt, ir.Nested)]
+    runs = [stmt.func.body for stmt in ir.find_all(body, ir.Nested)]
     return [op for run in runs if isinstance(run, ir.Region) for op in run.ops]
 
 

@@ -213,7 +213,7 @@ def reindex(place: Place, tensor: ir.Tensor, side: Side) -> tuple[ir.Func, str]:
         body = copy + work
     else:
         _check_sets_all(place, work, cell.tensor, tensor, box)
-        variables = [stmt.var for stmt in ir.statements(copy) if isinstance(stmt, ir.For)]
+        variables = [stmt.var for stmt in ir.find_all(copy, ir.For)]
         legality.check_independent(outside, copy, variables)
         body = work + copy
     return _allocated(outside.replaced(body), cell.tensor, tensor), name

@@ -44,7 +44,7 @@ def distribute(place: Place, apart: Sequence[Place]) -> Reshaped:
 
 
 def _why_inseparable(loop: ir.For, pieces: int) -> str:
-    private = [stmt.tensor.name for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Alloc)]
+    private = [stmt.tensor.name for stmt in ir.find_all(loop.body, ir.Alloc)]
     if private:
         return f"can't part the statements that share {private[0]}; use expand_scalar first"
     why = "a cycle of dependences" if pieces > 1 else "a variable or a test of data"
@@ -109,7 +109,7 @@ def specialize_strides(place: Place) -> Reshaped:
 def _run_time_strides(place: Place) -> list[ir.Expr]:
     """Of last indices along innermost loops. One that is a loop's extent is the length of a row."""
     sizes, found = set(place.func.params), dict[ir.Expr, None]()
-    loops = [stmt for stmt in ir.statements((place.loop,)) if isinstance(stmt, ir.For)]
+    loops = ir.find_all((place.loop,), ir.For)
     for loop in (each for each in loops if not ir.loop_depth(each.body)):
         for block in blocks_in(loop.body):
             bound = ir.substituter(

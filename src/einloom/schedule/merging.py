@@ -62,4 +62,4 @@ def _under(chain: Sequence[ir.For], variables: Sequence[ir.Var]) -> list[ir.For]
     values = dict(zip([loop.var for loop in chain], variables, strict=True))
     headers = [replace(loop, var=values[loop.var]) for loop in chain]
     body = rebound(analysis.nest(headers, chain[-1].body), values)
-    return [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For)][: len(chain)]
+    return ir.find_all(body, ir.For)[: len(chain)]

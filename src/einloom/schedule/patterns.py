@@ -105,9 +105,7 @@ def _plain(func: ir.Func) -> ir.Func:
     body = analysis.without_blocks(func.loops)
     tensors = [param for param in func.params if isinstance(param, ir.Tensor)]
     layouts = [entry for tensor in tensors for entry in (*tensor.shape, *tensor.steps)]
-    limits = [
-        x for stmt in ir.statements(body) if isinstance(stmt, ir.For) for x in ir.own_exprs(stmt)
-    ]
+    limits = [x for stmt in ir.find_all(body, ir.For) for x in ir.own_exprs(stmt)]
     sizes = ir.variables_in(*layouts, *limits)
     given = {*func.params, *ir.variables_in(*layouts)}
     fresh: dict[object, ir.Var] = {}

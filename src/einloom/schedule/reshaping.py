@@ -172,9 +172,7 @@ def reorder(places: Sequence[Place]) -> ir.Func:
     legality.check_fixed(band, band[-1].body)
     result = analysis.nest(order, band[-1].body)
     block = legality.proved_block(top.loop)
-    folds = [
-        stmt for stmt in ir.statements(block.body if block else ()) if isinstance(stmt, ir.Reduce)
-    ]
+    folds = ir.find_all(block.body if block else (), ir.Reduce)
     if not block or not all(legality.reorderable(fold.reducer, top.func) for fold in folds):
         legality.check_order(top, (top.loop,), result)
     # A loop that was free to run in parallel may carry a dependence once it moves outwards.

@@ -328,7 +328,7 @@ def loops_of(place: Place) -> list[ir.For]:
     """The loops around a block. The root has none, so it gives those that no block is in."""
     if place.block.name != ROOT or place.depth:
         return place.outer_loops
-    loops = [stmt for stmt in ir.statements(place.block.body) if isinstance(stmt, ir.For)]
+    loops = ir.find_all(place.block.body, ir.For)
     return [loop for loop in loops if not blocks_in(loop.body)]
 
 

@@ -216,7 +216,7 @@ def blocks_in(body: ir.Body) -> list[ir.Block]:
 
 @ir.remembered
 def _blocks_in(root: ir.Stmt) -> tuple[ir.Block, ...]:
-    return tuple(stmt for stmt in ir.statements((root,)) if isinstance(stmt, ir.Block))
+    return tuple(ir.find_all((root,), ir.Block))
 
 
 def block_names(func: ir.Func) -> ir.Names:

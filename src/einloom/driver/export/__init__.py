@@ -114,7 +114,7 @@ def _exportable(module: ir.Module) -> list[ir.Func]:
 def _obstacle(func: ir.Func) -> ir.Error | None:
     reason, place = None, func.location
     if isinstance(func, ir.HostedFunc):
-        steps = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Host)]
+        steps = ir.find_all(func.loops, ir.Host)
         reason, place = "Python runs some of its steps", next((x.location for x in steps), None)
     elif func.fallback and func.fallback.interface:
         reason = unpacking.obstacle(func.fallback.interface)

@@ -166,9 +166,9 @@ class OpReader:
             else self.result.element
         )
 
-    def result_shape(self, group: str = "sizes") -> Shape:
-        """The result's shape, with these operands as its dynamic sizes."""
-        given, wanted = list(self.indices(group)), self.result_sizes.count(None)
+    def result_shape(self) -> Shape:
+        """The result's shape, whose dynamic sizes are operands."""
+        given, wanted = list(self.indices("sizes")), self.result_sizes.count(None)
         if len(given) != wanted:
             raise self.error(f"{self.result} needs {wanted} sizes, not {len(given)}")
         size = self.translator.size

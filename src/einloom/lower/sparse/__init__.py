@@ -19,7 +19,7 @@ from einloom.target import Target
 
 
 def lower_sparse(func: ir.Func, _: Target | None = None) -> ir.Func:
-    temporaries = [stmt.tensor for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Alloc)]
+    temporaries = [stmt.tensor for stmt in ir.find_all(func.loops, ir.Alloc)]
     tensors = [each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)]
     sparse = [tensor for tensor in tensors + temporaries if tensor.is_sparse]
     if not sparse:

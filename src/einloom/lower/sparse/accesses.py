@@ -183,8 +183,7 @@ def _across_segments(rows: ir.For, storage: Storage) -> ir.Stmt:
                 return rows
         case _:
             return rows
-    assert isinstance(rows.domain, ir.Range)
-    first, last = rows.domain.start, rows.domain.stop
+    first, last = rows.range.start, rows.range.stop
     for array in (each for tree in storage.trees.values() for each in tree.positions.values()):
         for edge in (load for load in ir.loads(start) if load.tensor is array):
             (at,) = edge.indices
@@ -197,7 +196,7 @@ def _across_segments(rows: ir.For, storage: Storage) -> ir.Stmt:
 
 def _read_coordinate(scope: Scope, loop: ir.For) -> None:
     """Reads a position loop's coordinate once, rather than in each of the loops inside it."""
-    if not any(isinstance(stmt, ir.For) for stmt in ir.statements(loop.body)):
+    if not ir.contains(loop.body, ir.For):
         return
     inside = defined_in(loop) - {loop.var}
     for expr in ir.subexprs(*ir.all_exprs(loop.body)):

@@ -37,7 +37,7 @@ def ignores_order(func: ir.Func, param: ir.Tensor) -> bool:
 class _Linearity:
     def __init__(self, param: ir.Tensor, func: ir.Func) -> None:
         self.param, self.strict_fp = param, func.strict_fp
-        self.bodies = {s.var: s.body for s in ir.statements(func.loops) if isinstance(s, ir.For)}
+        self.bodies = {s.var: s.body for s in ir.find_all(func.loops, ir.For)}
         paths = [path for path in paths_in(ir.all_exprs(func.loops)) if path.structure is param]
         self.selectors = _CONSTANT.union(*map(_selecting, paths))
         self.made_in: dict[ir.Tensor, Loops] = {}  # temporaries that live within an entry's loops

@@ -70,7 +70,7 @@ class Support:
 
 
 def merges_in(body: ir.Body) -> list[ir.For]:
-    loops = (stmt for stmt in ir.statements(body) if isinstance(stmt, ir.For))
+    loops = ir.find_all(body, ir.For)
     return [loop for loop in loops if isinstance(loop.domain, ir.Merge)]
 
 

@@ -16,6 +16,7 @@ from einloom.lower.sparse.flags import WORD, Flags, each_bit, walks_sorted_segme
 from einloom.lower.sparse.nests import AssemblyNest
 from einloom.lower.sparse.search import lower_bound
 from einloom.ops.radix import SortColumns, key_type
+from einloom.ops.sparse_sorting import place_by_comparing
 
 # A dense workspace holds at most this many values. It must clear about two bytes for each.
 LONGEST_DENSE = 1 << 24
@@ -155,15 +156,7 @@ class DenseWorkspace:
     def _place_by_comparing(self, size: ir.Expr, start: ir.Expr) -> None:
         code, size = self.code, self.code.bounded("size", size, _LONGEST_COMPARED)
         ranks = code.array("ranks", ir.INT32, _LONGEST_COMPARED)
-        with code.loop("strip", 0, ir.ceildiv(size, LANES)) as strip:
-            keys, below = (code.array(name, ir.INT32, LANES) for name in ("keys", "below"))
-            with code.loop("lane", 0, LANES, "vector") as lane:
-                code.set(keys[lane], self.keys[strip * LANES + lane])
-                code.set(below[lane], 0)
-            with code.loop("at", 0, size) as at, code.loop("lane", 0, LANES, "vector") as lane:
-                code.count(below[lane], ir.prim("lt", self.keys[at], keys[lane]))
-            with code.loop("lane", 0, LANES, "vector") as lane:
-                code.set(ranks[strip * LANES + lane], below[lane])
+        place_by_comparing(code, self.keys, ir.as_index(0), size, ranks)
         with code.loop("at", 0, size) as at:
             self._place(code.let("key", widen(self.keys[at])), start + widen(ranks[at]))
 

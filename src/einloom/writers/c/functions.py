@@ -209,7 +209,7 @@ class Function:
         """Unless they all hold, a C function runs as it was written."""
         func, scope, text = self._func, self._scope, Printer(self._scope)
         tests = [text(condition, Precedence.UNARY) for condition in self._conditions()]
-        reads_ahead = any(isinstance(stmt, ir.Let) for stmt in ir.statements(func.loops))
+        reads_ahead = ir.contains(func.loops, ir.Let)
         reorders = isinstance(func, ir.ScheduledFunc | ir.MatchedFunc) or reads_ahead
         for pair in pointer_pairs(self._signature) if reorders else ():
             counts = {x: count for x in pair if (count := analysis.elements_needed(func, x))}

@@ -58,7 +58,7 @@ def _define(unit: KernelUnit, keywords: str) -> None:
 def _mutable_tensors(body: ir.Body) -> set[ir.Tensor]:
     """Those that the function writes, under any of their names."""
     mutable = set(ir.written_tensors(body))
-    views = [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]
+    views = ir.find_all(body, ir.View)
     mutable.update(view.base for view in reversed(views) if view.tensor in mutable)
     mutable.update(view.tensor for view in views if view.base in mutable)
     return mutable

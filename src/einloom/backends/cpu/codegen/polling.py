@@ -158,9 +158,8 @@ def _steps(body: ir.Body, bounds: analysis.Bounds) -> float:
 
 
 def _trips(loop: ir.For, bounds: analysis.Bounds) -> float:
-    assert isinstance(loop.domain, ir.Range)
-    most = bounds.high(loop.domain.extent)
-    if most is None or (most > _PASS and not isinstance(loop.domain.extent, ir.Const)):
+    most = bounds.high(extent := loop.range.extent)
+    if most is None or (most > _PASS and not isinstance(extent, ir.Const)):
         return _PASS if _walks_memory(loop) else math.inf
     return max(most / _LANES if loop.kind == "vector" else most, 1)
 

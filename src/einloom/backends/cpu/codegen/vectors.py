@@ -16,7 +16,7 @@ def vectorisable(loop: ir.For) -> bool:
 
 def with_own_cells(body: ir.Body, lane: ir.Expr, count: int) -> ir.Body:
     """Each buffer that the body declares gets a last axis, with a cell for each lane."""
-    declared = [stmt.tensor for stmt in ir.statements(body) if isinstance(stmt, ir.Alloc)]
+    declared = [stmt.tensor for stmt in ir.find_all(body, ir.Alloc)]
     cells = {t: ir.Tensor(t.name, t.dtype, (*t.shape, ir.as_index(count))) for t in declared}
     if not cells:
         return body

@@ -59,7 +59,7 @@ def with_time_tiles(func: ir.Func, target: CpuTarget) -> ir.Func:
 
 def _may_gain(loop: ir.For, target: CpuTarget) -> bool:
     """By what can be seen without planning it."""
-    runs = [stmt for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Nested)]
+    runs = ir.find_all(loop.body, ir.Nested)
     regions = list(map(region_of, runs))
     if not all(region and not any(op.reducer for op in region.ops) for region in regions):
         return False

@@ -88,7 +88,7 @@ class _Emitter:
 
     def _mutable(self, kernel: Kernel) -> set[ir.Tensor]:
         """Every name of the memory that the kernel writes."""
-        views = [stmt for stmt in ir.statements(kernel.body) if isinstance(stmt, ir.View)]
+        views = ir.find_all(kernel.body, ir.View)
         names = {*ir.used_tensors(kernel.body), *[view.base for view in views]}
         if self._func.may_overlap:
             return names
@@ -99,7 +99,7 @@ class _Emitter:
 
 
 def _walks_rows(kernel: Kernel) -> bool:
-    loops = (stmt for stmt in ir.statements(kernel.body) if isinstance(stmt, ir.For))
+    loops = ir.find_all(kernel.body, ir.For)
     return any(ir.loads(*ir.own_exprs(loop)) for loop in loops)
 
 

@@ -6,7 +6,7 @@ from einloom import ir
 from einloom.backends.cuda.codegen import wide_accesses
 from einloom.backends.cuda.codegen.exprs import ThreadEvaluator
 from einloom.backends.cuda.codegen.frame import KernelFrame
-from einloom.backends.cuda.mapping.nodes import MMA, Atomic, Barrier, Slice, Strided, range_of
+from einloom.backends.cuda.mapping.nodes import MMA, Atomic, Barrier, Slice, Strided
 from einloom.backends.llvm.builder import integer, literal
 from einloom.backends.llvm.evaluation import advance
 from einloom.backends.llvm.types import memory_type
@@ -115,7 +115,7 @@ def _atomic(frame: KernelFrame, fold: Atomic) -> None:
 
 
 def _loop(frame: KernelFrame, loop: ir.For) -> None:
-    builder, evaluate, domain = frame.builder, ThreadEvaluator(frame), range_of(loop)
+    builder, evaluate, domain = frame.builder, ThreadEvaluator(frame), loop.range
     count = ir.constant(domain.extent)
     if loop.kind == "vector" and (wide := wide_accesses.WideStore.of(loop, frame)):
         with builder.either(wide.is_possible()) as otherwise:

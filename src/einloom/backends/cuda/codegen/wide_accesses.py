@@ -11,7 +11,6 @@ from functools import reduce
 from einloom import analysis, ir
 from einloom.backends.cuda.codegen.exprs import ThreadEvaluator
 from einloom.backends.cuda.codegen.frame import KernelFrame
-from einloom.backends.cuda.mapping.nodes import range_of
 from einloom.backends.llvm.builder import LlvmValue, integer, literal, vector_type
 from einloom.backends.llvm.types import memory_type
 from einloom.ir.records import record
@@ -30,7 +29,7 @@ class WideStore:
 
     @staticmethod
     def of(loop: ir.For, frame: KernelFrame) -> WideStore | None:
-        domain, body = range_of(loop), loop.body
+        domain, body = loop.range, loop.body
         guards: list[ir.Expr] = []
         while len(body) == 1 and isinstance(branch := body[0], ir.IfElse) and not branch.otherwise:
             body, guards = branch.then, [*guards, branch.condition]

@@ -14,7 +14,6 @@ from einloom.backends.cuda.mapping.nodes import (
     Atomic,
     axis_of,
     bound_loop,
-    range_of,
     whole_lanes,
 )
 from einloom.backends.cuda.target import MOST_THREADS, WARP
@@ -66,7 +65,7 @@ def _shared_folds(loop: ir.For) -> list[ir.Reduce]:
     for stmt in ir.statements(loop.body):
         exprs = ir.read_exprs(stmt) if isinstance(stmt, ir.Reduce) else ir.own_exprs(stmt)
         others.update(ir.tensors_in(*exprs))
-    folds = (stmt for stmt in ir.statements(loop.body) if isinstance(stmt, ir.Reduce))
+    folds = ir.find_all(loop.body, ir.Reduce)
     return [fold for fold in folds if fold.targets[0].tensor not in others]
 
 
@@ -95,7 +94,7 @@ def _threads_outermost(stmt: ir.Stmt) -> ir.Stmt:
 
 
 def _with_totals(loop: ir.For, folds: dict[_Elements, ir.Reducer]) -> ir.Body:
-    axis, domain = str(loop.thread), range_of(loop)
+    axis, domain = str(loop.thread), loop.range
     longest = analysis.Bounds().high(domain.extent)
     is_direct = longest is not None and longest <= MOST_THREADS
     threads = max(longest or 1, 1) if is_direct else WARP

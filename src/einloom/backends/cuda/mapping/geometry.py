@@ -11,7 +11,6 @@ from einloom.backends.cuda.mapping.nodes import (
     THREAD_AXES,
     axis_of,
     invokes,
-    range_of,
     whole_lanes,
 )
 from einloom.backends.cuda.target import MOST_THREADS, WARP
@@ -46,7 +45,7 @@ def block_shape(body: ir.Body) -> dict[str, int]:
     loops = list(_thread_loops(body, frozenset()))
     sizes, open_ended = dict.fromkeys(THREAD_AXES, 1), set()
     for loop in loops:
-        axis, extent = str(loop.thread), range_of(loop).extent
+        axis, extent = str(loop.thread), loop.range.extent
         longest = analysis.Bounds().high(extent)
         if longest is not None and (longest <= _USUAL or ir.constant(extent) is not None):
             sizes[axis] = max(sizes[axis], longest)

@@ -18,7 +18,6 @@ from einloom.backends.cuda.mapping.nodes import (
     Kernel,
     axis_of,
     bound_loop,
-    range_of,
 )
 from einloom.backends.cuda.mapping.threads import kernel_of
 from einloom.backends.cuda.target import CudaTarget
@@ -120,7 +119,7 @@ class _Cutter:
         parts = [list(run) for _, run in groupby(self._with_cells(body), self._is_serial)]
         users: dict[ir.Tensor, set[int]] = {}
         for number, part in enumerate(parts):
-            viewed = [s.base for s in ir.statements(tuple(part)) if isinstance(s, ir.View)]
+            viewed = [s.base for s in ir.find_all(tuple(part), ir.View)]
             for tensor in (*ir.used_tensors(tuple(part)), *viewed):
                 users.setdefault(tensor, set()).add(number)
         cut: list[ir.Stmt] = []
@@ -181,7 +180,7 @@ def _bound(loop: ir.For) -> ir.For:
     if any(map(axis_of, inner)) or not all(map(is_local, ir.allocated_tensors(loop.body))):
         body = ir.transform(loop.body, _off_blocks)
         return replace(loop, kind="thread", thread=BLOCK_AXES[0], body=body)
-    block, thread, domain = ir.Var("block"), ir.Var("thread"), range_of(loop)
+    block, thread, domain = ir.Var("block"), ir.Var("thread"), loop.range
     step = block * _THREADS + thread
     work = ir.IfElse(
         ir.less(step, domain.extent), (ir.Let(loop.var, domain.start + step), *loop.body)

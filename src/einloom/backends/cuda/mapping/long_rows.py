@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from einloom import analysis, ir
-from einloom.backends.cuda.mapping.nodes import BLOCK_AXES, axis_of, range_of
+from einloom.backends.cuda.mapping.nodes import BLOCK_AXES, axis_of
 from einloom.ir.code import Code, both, negation
 from einloom.ir.index import split_terms
 from einloom.ir.records import record
@@ -21,12 +21,12 @@ from einloom.schedule.legality import FOLDS, reorderable
 
 def loops_over_pieces(func: ir.Func) -> set[ir.Var]:
     """Before sparse lowering, which hides that a loop's limits are positions, and so ascend."""
-    bound = (s for s in ir.statements(func.loops) if isinstance(s, ir.For))
+    bound = ir.find_all(func.loops, ir.For)
     return {
         loop.var
         for loop in bound
         if axis_of(loop) in BLOCK_AXES
-        if any(isinstance(x, ir.Position) and x.path for x in ir.subexprs(range_of(loop).extent))
+        if any(isinstance(x, ir.Position) and x.path for x in ir.subexprs(loop.range.extent))
     }
 
 
@@ -90,7 +90,7 @@ class _RowNest:
         if not loops or not all(map(axis_of, loops)):
             return None
         inner, row = ir.defined_variables(path[:1]), _number(loops)
-        if not all(_is_known(range_of(loop).stop, inner) for loop in outer[1:]):
+        if not all(_is_known(loop.range.stop, inner) for loop in outer[1:]):
             return None
         first, last = (_parent(end) for end in (start, stop))
         if first is None or (first - row).variables & inner or last is not first + 1:
@@ -105,7 +105,7 @@ class _RowNest:
 
     def kernels(self) -> ir.Body:
         slots = ir.ceildiv(self.entries, self.length)
-        shape = (slots, *[range_of(loop).stop for loop in self.between])
+        shape = (slots, *[loop.range.stop for loop in self.between])
         carries = {
             total: ir.Tensor(f"{total.name}_carry", total.dtype, (*shape, *total.shape))
             for group in self.totals
@@ -115,7 +115,7 @@ class _RowNest:
         return (*map(ir.Alloc, carries.values()), *later, *self._first_pieces(carries))
 
     def _first_pieces(self, carries: dict[ir.Tensor, ir.Tensor]) -> ir.Body:
-        code, count = Code(), range_of(self.pieces).stop
+        code, count = Code(), self.pieces.range.stop
         with code.when(ir.less(0, count)):
             code.add(ir.Let(self.pieces.var, ir.as_index(0)), *self.pieces.body)
         for group, reducer in self.totals.items():
@@ -127,10 +127,10 @@ class _RowNest:
 
     def _later_pieces(self, slots: ir.Expr, carries: dict[ir.Tensor, ir.Tensor]) -> ir.Body:
         counters = [ir.Var("stretch") for _ in self.loops]
-        sizes = [range_of(loop).stop for loop in self.loops]
+        sizes = [loop.range.stop for loop in self.loops]
         slot, code, work = ir.flattened(counters, sizes), Code(), Code()
         piece = work.let("piece", slot - self.start // self.length)
-        with work.when(both(ir.less(0, piece), ir.less(piece, range_of(self.pieces).stop))):
+        with work.when(both(ir.less(0, piece), ir.less(piece, self.pieces.range.stop))):
             for group, reducer in self.totals.items():
                 with _cells(work, group[0]) as at:
                     for total, identity in zip(group, reducer.identity, strict=True):
@@ -154,7 +154,7 @@ class _RowNest:
     def _row_of(self, code: Code, entry: ir.Expr) -> ir.Expr:
         """The first that ends after the entry, or doesn't exist."""
         low = code.scalar("low", 0)
-        high = code.scalar("high", ir.product(range_of(loop).stop for loop in self.loops))
+        high = code.scalar("high", ir.product(loop.range.stop for loop in self.loops))
         with code.repeat(ir.less(low, high), "search"):
             middle = code.let("middle", (low + high) // 2)
             is_past = both(self.exists, negation(ir.less(entry, self.stop)))
@@ -167,7 +167,7 @@ class _RowNest:
     def _counters(self, row: ir.Expr) -> dict[ir.Expr, ir.Expr]:
         found: dict[ir.Expr, ir.Expr] = {}
         for loop in self.loops[:0:-1]:
-            found[loop.var], row = row % range_of(loop).stop, row // range_of(loop).stop
+            found[loop.var], row = row % loop.range.stop, row // loop.range.stop
         return found | {self.loops[0].var: row}
 
     def _place(self, slot: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -188,7 +188,7 @@ class _RowNest:
 
 def _ends(pieces: ir.For) -> tuple[ir.Expr, ir.Expr, int] | None:
     """The row's first position, the one after its last, and the length of a piece."""
-    match range_of(pieces):
+    match pieces.range:
         case ir.Range(ir.Const(0), ir.Prim("floordiv", (span, ir.Const(int(length))))):
             terms, offset = split_terms(span)
             ends = {weight: atom for atom, weight in terms}
@@ -204,12 +204,12 @@ def _parent(position: ir.Expr) -> ir.Expr | None:
 
 
 def _number(loops: Sequence[ir.For]) -> ir.Expr:
-    return ir.flattened([loop.var for loop in loops], [range_of(loop).stop for loop in loops])
+    return ir.flattened([loop.var for loop in loops], [loop.range.stop for loop in loops])
 
 
 def _is_one_way(stmt: ir.Stmt) -> bool:
     if isinstance(stmt, ir.For):
-        return ir.constant(range_of(stmt).start) == 0 and not ir.may_break(stmt.body)
+        return ir.constant(stmt.range.start) == 0 and not ir.may_break(stmt.body)
     return isinstance(stmt, ir.IfElse) and not stmt.otherwise
 
 

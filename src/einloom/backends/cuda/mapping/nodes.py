@@ -59,7 +59,7 @@ class Kernel:
 
 
 def may_fail(body: ir.Body) -> bool:
-    checks = any(isinstance(stmt, ir.Check) for stmt in ir.statements(body))
+    checks = ir.contains(body, ir.Check)
     return checks or any(isinstance(x, ir.Checked) for x in ir.subexprs(*ir.all_exprs(body)))
 
 
@@ -71,11 +71,6 @@ def axis_of(stmt: ir.Stmt) -> str | None:
     """The axis of the GPU that a loop is bound to. Virtual threads are serial loops."""
     axis = stmt.thread if isinstance(stmt, ir.For) and stmt.kind == "thread" else None
     return axis if axis in THREAD_AXES + BLOCK_AXES else None
-
-
-def range_of(loop: ir.For) -> ir.Range:
-    assert isinstance(loop.domain, ir.Range)
-    return loop.domain
 
 
 def bound_loop(var: ir.Var, extent: ir.Expr | int, axis: str, body: ir.Body) -> ir.For:

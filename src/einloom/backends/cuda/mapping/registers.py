@@ -13,7 +13,7 @@ from operator import or_
 from typing import NamedTuple
 
 from einloom import analysis, ir
-from einloom.backends.cuda.mapping.nodes import MMA, THREAD_AXES, axis_of, invokes, range_of
+from einloom.backends.cuda.mapping.nodes import MMA, THREAD_AXES, axis_of, invokes
 from einloom.backends.cuda.mapping.uniformity import is_shared
 from einloom.ir.constant_folding import evaluate
 from einloom.ir.index import from_terms, split_terms
@@ -111,8 +111,8 @@ def _accesses(
 
 def _extents(loops: Iterable[ir.For]) -> _Extents:
     """Of those that count from 0 to a constant."""
-    counted = (loop for loop in loops if ir.constant(range_of(loop).start) == 0)
-    return tuple((x.var, n) for x in counted if (n := ir.constant(range_of(x).stop)) is not None)
+    counted = (loop for loop in loops if ir.constant(loop.range.start) == 0)
+    return tuple((x.var, n) for x in counted if (n := ir.constant(x.range.stop)) is not None)
 
 
 @lru_cache(maxsize=64)

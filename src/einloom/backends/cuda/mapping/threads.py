@@ -20,7 +20,6 @@ from einloom.backends.cuda.mapping.nodes import (
     Kernel,
     Strided,
     axis_of,
-    range_of,
 )
 from einloom.backends.cuda.mapping.uniformity import Uniformity
 from einloom.backends.cuda.target import WARP, CudaTarget
@@ -99,7 +98,7 @@ class _Mapper:
     def _known_blocks(self, axis: str) -> ir.Expr | None:
         if axis not in self._block_loops:
             return ir.as_index(1)
-        extent = range_of(self._block_loops[axis]).extent
+        extent = self._block_loops[axis].range.extent
         return None if ir.loads(extent) or extent.variables & self._inner else extent
 
     def _wanted_blocks(self, axis: str) -> ir.Expr:
@@ -169,7 +168,7 @@ class _Mapper:
             body = self._body(loop.body, team)
         else:
             body = self._by_first(team, self._body(loop.body, _Team(frozenset(), False)))
-        domain, index, size = range_of(loop), self._index[axis], self._sizes[axis]
+        domain, index, size = loop.range, self._index[axis], self._sizes[axis]
         if not analysis.Bounds().at_most(domain.extent, size):
             return self._in_turns(loop, body, index, ir.as_index(size), team)
         body = (ir.Let(loop.var, domain.start + index), *body)
@@ -184,7 +183,7 @@ class _Mapper:
         )
         if self._limited or not (known and analysis.Bounds().at_most(known, MOST_BLOCKS[axis])):
             return self._in_turns(loop, body, index, self._grid[axis], team)
-        return (ir.Let(loop.var, range_of(loop).start + index), *body)
+        return (ir.Let(loop.var, loop.range.start + index), *body)
 
     def _in_turns(
         self, loop: ir.For, body: ir.Body, index: ir.Var, stride: ir.Expr, team: _Team
@@ -192,7 +191,7 @@ class _Mapper:
         """The iterations are independent, but for the buffers that each makes in the same place."""
         reused = frozenset(ir.allocated_tensors(loop.body) - self._private)
         body += self._between_turns(self._use(loop.body).only(reused), team, loop)
-        domain = ir.Range(range_of(loop).start + index, range_of(loop).stop)
+        domain = ir.Range(loop.range.start + index, loop.range.stop)
         return (Strided(loop.var, domain, body, stride=stride),)
 
     def _between_turns(self, use: _MemoryUse, team: _Team, loop: ir.Stmt) -> ir.Body:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from einloom import ir
-from einloom.backends.cuda.mapping.nodes import THREAD_AXES, axis_of, range_of
+from einloom.backends.cuda.mapping.nodes import THREAD_AXES, axis_of
 
 
 class Uniformity:
@@ -17,7 +17,7 @@ class Uniformity:
         self._written = set(ir.written_tensors(body))
         self._varying: set[ir.Var] = set()
         self.collective: set[ir.Tensor] = set()
-        views = [stmt for stmt in ir.statements(body) if isinstance(stmt, ir.View)]
+        views = ir.find_all(body, ir.View)
         self._written.update(each for view in views for each in (view.tensor, view.base))
         for stmt in ir.statements(body):
             if isinstance(stmt, ir.For) and axis_of(stmt) in THREAD_AXES:
@@ -34,7 +34,7 @@ class Uniformity:
     def keeps_all(self, stmt: ir.Stmt) -> bool:
         """Whether threads that come to a loop or a branch together take the same steps in it."""
         if isinstance(stmt, ir.For) and (axis := axis_of(stmt)) in self._block:
-            return ir.constant(range_of(stmt).extent) == self._block[str(axis)]
+            return ir.constant(stmt.range.extent) == self._block[str(axis)]
         return not self._breaks and self._agree(*ir.own_exprs(stmt))
 
     def _agree(self, *exprs: ir.Expr) -> bool:

@@ -18,7 +18,7 @@ def schedule(sch: Schedule, function: str) -> Schedule:
     while pending:
         stmt, repeats = pending.pop(0)
         if isinstance(stmt, ir.For):
-            kinds = {each.kind for each in ir.statements((stmt,)) if isinstance(each, ir.For)}
+            kinds = {each.kind for each in ir.find_all((stmt,), ir.For)}
             if stmt.kind != "serial" or any(map(func.assembles, ir.written_tensors(stmt.body))):
                 continue
             is_open = "thread" not in kinds and (not repeats or _is_long(stmt))

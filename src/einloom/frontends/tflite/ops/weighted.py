@@ -194,7 +194,7 @@ def _fully_connected(node: Node) -> Value:
     )
 
 
-def _matrices(node: Node, x: Value, is_adjoint: bool) -> Value:
+def _matrices(x: Value, is_adjoint: bool) -> Value:
     require(x.rank >= 2, "its inputs need at least 2 dimensions")
     order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
     return arranging.transposed(x, order) if is_adjoint else x
@@ -207,8 +207,8 @@ def _batch_matmul(node: Node) -> Value:
         return layers.matmul(builder, left, right)
 
     builder, options, a, b = node.builder, node.options, node.input(0), node.input(1)
-    a = NodeOperand(_matrices(node, a.value, options.adjoint_x), a.quantization)
-    b = NodeOperand(_matrices(node, b.value, options.adjoint_y), b.quantization)
+    a = NodeOperand(_matrices(a.value, options.adjoint_x), a.quantization)
+    b = NodeOperand(_matrices(b.value, options.adjoint_y), b.quantization)
     if is_quantized(a):
         require(is_quantized(b) and is_quantized(node.output), "only some tensors are quantized")
         wide = ir.INT32 if a.dtype.bits == 8 else ir.INT64
