@@ -120,13 +120,15 @@ def _in_blocks(
     if is_dot and not (is_along or strict_fp) and (cut := _in_chunks(op, row)):
         chunks, terms, place = cut
         (whole,) = axes_of(op, "reduce")
-        own, other = (in_block(each, whole, place) for each in (left, right))
+        own = in_block(left, whole, place)
 
-    # Each row is read for many blocks, so it should lie along its terms. Columns are packed once.
+    # Each row is read for many blocks, so it should lie along its terms. Columns are packed once,
+    # and from the same copy, as their rows are the first to be read.
     first, copies, lead = (q.var + ahead.var) % count * block, [], (*batch, *chunks)
     if not is_along:
         copies.append(mapped("rows", (*lead, row, *terms), own))
         own = copies[0].outs[0].tensor[copies[0].outs[0].at]
+        other = ir.substitute(own, {row.var: column.var})
     rows = ir.substitute(own, {row.var: ir.minimum(first + i.var, row.extent - 1)})
     operands = {left: rows, right: in_block(other, column, q.var * block + j.var)}
     half = mapped("half", (*lead, q, ahead, i, j), ir.substitute(op.values[0], operands))

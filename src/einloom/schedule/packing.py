@@ -216,20 +216,45 @@ def prefetch_next(place: Place, position: int, at: Place) -> ir.Func:
     if not serial or tensor in ir.allocated_tensors(at.loop.body):
         raise Refusal(f"needs a serial loop inside {at.loop.var.name}, and {tensor.name} outside")
     spans = dict(zip((loop.var for loop in inner), fixed_ranges(inner, inner), strict=True))
-    size = ir.product(span.extent for var, span in spans.items() if var in element.variables)
-    offset = analysis.offset(element)
-    first = ir.substitute(offset, {var: span.start for var, span in spans.items()})
-    step, steps = ir.as_index(0), ir.as_index(1)
-    for var, span in ((loop.var, spans[loop.var]) for loop in serial):
-        step, steps = step * span.extent + var - span.start, steps * span.extent
-    share, width = ir.ceildiv(size, ir.maximum(steps, 1)), _CACHE_LINE // tensor.dtype.size
-    lines = range(0, min(math.ceil(analysis.estimate(share)), _MOST_LINES * width), width)
-    hints = [
-        ir.Prefetch(tensor[tuple(ahead * (n == unit[-1]) for n in range(tensor.rank))])
-        for ahead in (first + size + step * share + line for line in lines)
-    ]
+    own = [loop for loop in inner if loop.var in element.variables]
+    rows = [loop.var for loop in own if loop.kind != "serial"]
+    if len(rows) == 1 and _has_gaps(element, {loop.var: spans[loop.var] for loop in own}):
+        turn, turns = _steps([x.var for x in serial if x.var not in element.variables], spans)
+        span, later = spans[rows[0]], ir.substitute(element, {at.loop.var: at.loop.var + 1})
+        count = math.ceil(analysis.estimate(span.extent) / max(analysis.estimate(turns), 1))
+        picks = ((turn * count + n) % ir.maximum(span.extent, 1) for n in range(count))
+        wanted = [ir.substitute(later, {rows[0]: span.start + pick}) for pick in picks]
+    else:
+        size = ir.product(spans[loop.var].extent for loop in own)
+        first = ir.substitute(analysis.offset(element), {v: x.start for v, x in spans.items()})
+        step, steps = _steps([loop.var for loop in serial], spans)
+        share, width = ir.ceildiv(size, ir.maximum(steps, 1)), _CACHE_LINE // tensor.dtype.size
+        lines = range(0, min(math.ceil(analysis.estimate(share)), _MOST_LINES * width), width)
+        wanted = [
+            tensor[tuple(ahead * (n == unit[-1]) for n in range(tensor.rank))]
+            for ahead in (first + size + step * share + line for line in lines)
+        ]
+    hints = [ir.Prefetch(each) for each in wanted[:_MOST_LINES] if isinstance(each, ir.Load)]
     host = located(place.func, serial[-1].var)
     return host.replaced((replace(host.loop, body=(*hints, *host.loop.body)),))
+
+
+def _steps(loops: Sequence[ir.Var], spans: dict[ir.Var, ir.Range]) -> tuple[ir.Expr, ir.Expr]:
+    """The number of an iteration of these nested loops, and how many they have."""
+    extents = [spans[var].extent for var in loops]
+    return ir.flattened([var - spans[var].start for var in loops], extents), ir.product(extents)
+
+
+def _has_gaps(element: ir.Load, spans: dict[ir.Var, ir.Range]) -> bool:
+    """Whether these loops reach anything but one run of memory."""
+    offset, run = analysis.offset(element), ir.as_index(1)
+    spans = {var: span for var, span in spans.items() if ir.constant(span.extent) != 1}
+    steps = {ir.coefficient(offset, var): span.extent for var, span in spans.items()}
+    for _ in spans:
+        if run not in steps:
+            return True
+        run *= steps.pop(run)
+    return False
 
 
 def prefetch_along(place: Place, position: int, name: str, at: Place, distance: int) -> ir.Func:

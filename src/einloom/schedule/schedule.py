@@ -302,7 +302,8 @@ class Schedule(Recorder):
     @step
     def prefetch_next(self, block: Block, read_index: int, at: LoopHandle) -> None:
         """In each iteration of `at`, prefetches as much of an operand as that iteration reads, from
-        the memory that follows it, a little in each step of the serial loops inside."""
+        the memory that follows it, a little in each step of the serial loops inside. Of unrolled
+        rows that have gaps between them, it prefetches the next iteration's."""
         place, position = self._inner(block), integer(read_index)
         self._commit(packing.prefetch_next(place, position, self._loop(at)), place)
 

@@ -11,8 +11,9 @@ from einloom.backends.cpu.target import CpuTarget
 _LONG = 12
 # The registers that a light body takes at a time, and the most instructions that it then has.
 _REGISTERS, _LIGHT = 4, 24
-# A longer body than this has enough to overlap within itself, and is slow to compile twice more.
-_HEAVIEST = 200
+# A longer body than this, over all its registers, has enough to overlap and is slow to compile.
+_HEAVIEST = 400
+_CHAIN = 6  # the multiply-adds of a short polynomial
 _NARROWEST = 4  # lanes that repay a fold across them
 # Marks a loop over strips. If LLVM unrolled it too, a short row would pay for more remainders.
 FINAL = ("einloom.final", True)
@@ -24,7 +25,7 @@ Ends = Literal["masked", "overlapping", "scalar"]
 def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> list[int]:
     """Several registers at a time hide the latency of a sum, and let neighbours share loads.
 
-    A recipe sees to both, but not to the long chain of a polynomial, which two registers overlap.
+    A recipe sees to both, but not to the long chain of a polynomial, which several overlap.
     """
     exprs = ir.all_exprs(loop.body)
     inner = [stmt for stmt in ir.statements(loop.body) if isinstance(stmt, ir.For | ir.While)]
@@ -33,11 +34,14 @@ def widths(loop: ir.For, count: int, target: CpuTarget, handwritten: bool) -> li
     if not flat or any(ir.constant(step) not in (-1, 0, 1) for step in steps):
         return [count]
     operations, widest = analysis.operations(*exprs), 8 * target.lanes(ir.FLOAT32)
-    if operations <= _LIGHT:
+    chain = sum(isinstance(node, ir.Prim) and node.op == "muladd" for node in ir.subexprs(*exprs))
+    if operations <= _LIGHT and (handwritten or chain < _CHAIN):
         return [min(_REGISTERS * count, widest), count] if handwritten else [count]
     long = analysis.estimate(loop.domain.stop - loop.domain.start) >= _LONG * count
-    fits = not inner and operations <= _HEAVIEST and count <= target.lanes(ir.FLOAT32)
-    return [2 * count, count] if long and fits else [count]
+    if inner or not long or count > target.lanes(ir.FLOAT32) or 2 * operations > _HEAVIEST:
+        return [count]
+    is_chain = chain >= _CHAIN and not handwritten and 2 * _REGISTERS * operations <= _HEAVIEST
+    return [(_REGISTERS if is_chain else 2) * count, count]
 
 
 def strip_mined(

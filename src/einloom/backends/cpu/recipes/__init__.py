@@ -18,7 +18,7 @@ from einloom.backends.cpu.recipes import (
     sparse_rows,
     windows,
 )
-from einloom.backends.cpu.recipes.nest import Nest
+from einloom.backends.cpu.recipes.nest import InStrip, Nest
 from einloom.backends.cpu.target import CpuTarget, resolve
 from einloom.backends.nests import remains, runs, sole_block
 from einloom.ir.stack import roomy
@@ -90,14 +90,14 @@ def _schedule_nests(sch: Schedule, nests: list[Nest]) -> Schedule:
 
 
 def _schedule_group(sch: Schedule, group: bands.Group) -> Schedule:
-    loops = []
+    cuts, kind = [], InStrip if group.strips else Nest
     for nest in group.nests:
         if remains(sch, nest.block):
-            loops.append(group.band_loop(nest, sch))
-            part = sch.rfactor(loops[-1]) if nest is group.total else nest.block
-            sch = _apply_recipe(sch, part, nest.target, loops[-1])
-    if loops:
-        loop = sch.merge(*loops) if len(loops) > 1 else loops[0]
+            cuts.append(group.band_loops(nest, sch))
+            part = sch.rfactor(cuts[-1][0]) if nest is group.total else nest.block
+            sch = _apply_recipe(sch, part, nest.target, cuts[-1][-1], kind)
+    if cuts:
+        loop, *_ = [sch.merge(*x) if len(x) > 1 else x[0] for x in zip(*cuts, strict=True)]
         sch.parallel(loop)
         group.overlap_transfers(sch, loop)
     return _schedule_nest(sch, group.total) if group.total else sch
@@ -108,11 +108,15 @@ def _schedule_nest(sch: Schedule, nest: Nest) -> Schedule:
 
 
 def _apply_recipe(
-    sch: Schedule, block: BlockHandle, target: CpuTarget, inside: LoopHandle | None
+    sch: Schedule,
+    block: BlockHandle,
+    target: CpuTarget,
+    inside: LoopHandle | None,
+    kind: type[Nest] = Nest,
 ) -> Schedule:
     for recipe in _RECIPES:
         trial = sch.copy()
-        nest = Nest(trial, trial.get_block(block.name, block.function), target, inside)
+        nest = kind(trial, trial.get_block(block.name, block.function), target, inside)
         if recipe.applies(nest):
             with suppress(ir.ScheduleError):
                 recipe.schedule(nest)

@@ -2,6 +2,7 @@
 
 What passes between them then stays in the cache, and is never stored whole. That serves softmax
 and the norms, attention without its score matrix, and a product followed by an argmin.
+With products, a band is tall to repay their packing, and the nests take turns on strips of it.
 """
 
 import math
@@ -19,6 +20,7 @@ from einloom.schedule.tree import blocks_in
 # A band that a contraction works on is whole register tiles, and enough to repay its packing.
 _TILE_ROWS = 24
 _FEWEST_PRODUCT_ROWS = 96
+_MOST_PRODUCT_ROWS = 1024
 # A band of columns takes whole vectors and cache lines.
 _FEWEST_COLUMNS = 128
 
@@ -32,7 +34,8 @@ class Group:
     # For each tensor that is walked row by row, its dimension for each of the row loops.
     dimensions: dict[ir.Tensor, list[int]] = field(default_factory=dict)
     depth: int = ir.Tensor.MAX_RANK  # how many of the rows' loops they all share
-    height: int = 1  # a band's extent along the last of those
+    height: int = 1  # the extent of a band, or of its strips, along the last of those
+    strips: tuple[int, int] | None = None  # the most in a band, and a divisor of the bands' number
     total: Nest | None = None  # a last nest that reduces over the rows themselves
 
     def add(self, nest: Nest) -> bool:
@@ -99,6 +102,7 @@ class Group:
             self.height = _FEWEST_COLUMNS
         # Whole products of a batch share no packing, so a band may be just one.
         products = [nest for nest in products if not self._takes_whole(nest)]
+        cached = self.height
         if products:
             heavy = any(contraction.packed_bytes(nest) > target.l2 / 2 for nest in products)
             self.height = max(self.height, _FEWEST_PRODUCT_ROWS * (5 if heavy else 1))
@@ -107,8 +111,32 @@ class Group:
         self.height = math.ceil(rows[-1].size / count / unit) * unit
         enough = size_of(rows[:-1]) * count >= 2 * target.cores
         if fused := self.nests[0].whether("bands", enough):
+            if products and count > 1 and not self.total and all(map(self._packs_once, products)):
+                self._choose_strips(products, rows, cached, target)
             self.height = self.nests[0].about("band_rows", self.height)
         return fused
+
+    def _packs_once(self, product: Nest) -> bool:
+        """Whether all rows share its packed operands, which are no larger than their sources."""
+        roles = contraction.roles_in(product)
+        if roles is None or self.rows[product][self.depth - 1] not in roles.rows:
+            return False
+        if any(element.tensor in product.func.fixed for element in roles.wide):
+            return False
+        loops = {loop.var for loop in (*roles.columns, *roles.depth)}
+        owned = ([loops & index.variables for index in element.indices] for element in roles.wide)
+        return any(all({var} in axes for var in loops) for axes in owned)
+
+    def _choose_strips(
+        self, products: list[Nest], rows: list[NestLoop], cached: int, target: CpuTarget
+    ) -> None:
+        """A strip leaves room in the cache for the packed operands, or repays fetching them."""
+        fits = sum(map(contraction.packed_bytes, products)) <= target.l2 / 2
+        self.height = max(cached // 2 // _TILE_ROWS, 1 if fits else 2) * _TILE_ROWS
+        batches = int(size_of(rows[:-1]))
+        even = target.cores // math.gcd(batches, target.cores) if batches < 8 * target.cores else 1
+        bands = min(even, math.ceil(rows[-1].size / _FEWEST_PRODUCT_ROWS))
+        self.strips = math.ceil(_MOST_PRODUCT_ROWS / self.height), bands
 
     def _takes_whole(self, product: Nest) -> bool:
         roles = contraction.roles_in(product)
@@ -145,13 +173,14 @@ class Group:
         written = {nest.writes[-1].tensor for nest in self.nests if nest.reducing}
         return [tensor for tensor in self.dimensions if tensor not in absorbed & written]
 
-    def band_loop(self, member: Nest, sch: Schedule) -> LoopHandle:
-        """Reshapes one of the nests so that its outermost loop runs over the bands."""
+    def band_loops(self, member: Nest, sch: Schedule) -> list[LoopHandle]:
+        """Reshapes one of the nests so that its outermost loops run over bands, and any strips."""
         nest = Nest(sch, sch.get_block(member.block.name, member.block.function), member.target)
         rows = [loop.handle for loop in self.rows[member][: self.depth]]
         nest.reorder(*rows, *[x for x in sch.get_loops(nest.block) if x not in rows])
         bands, _ = sch.split(rows[-1], [None, self.height])
-        return nest.fuse([*rows[:-1], bands])
+        bands, *strips = sch.partition(bands, *self.strips) if self.strips else [bands]
+        return [nest.fuse([*rows[:-1], bands]), *strips]
 
     def overlap_transfers(self, sch: Schedule, bands: LoopHandle) -> None:
         """Fetches the next input and this output during the busiest pass over a cached band.

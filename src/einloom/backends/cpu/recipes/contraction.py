@@ -10,11 +10,13 @@ parallel for each batch, panel of N, band of M
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import operands, reduction, registers
-from einloom.backends.cpu.recipes.nest import Nest, vector_width
+from einloom.backends.cpu.recipes.nest import InStrip, Nest, vector_width
 from einloom.backends.nests import NestLoop, limit_of, size_of
 from einloom.schedule import BlockHandle, LoopHandle
 
@@ -33,6 +35,9 @@ _SURE_GAIN = 1.05
 _DIVISION, _SCATTER = 8, 2  # in folds; the second is for each lane
 # A loop this short, as across a window, would spend much of its time on its own branch.
 _UNROLLED = 8
+_LONG_ROW = 12  # in vectors
+# With no more column tiles than this, much of a row tile's time goes on waiting for its operand.
+_FEW_TILES = 6
 # Hardware follows about this many streams at once, each within a page.
 _STREAMS, _PAGE = 8, 4096
 
@@ -100,7 +105,28 @@ def schedule(nest: Nest) -> None:
     else:
         roles = _cheapest(nest, roles)
         rows, depth = nest.ordered("row_order", roles.rows), nest.ordered("order", roles.depth)
-        _Contraction(nest, replace(roles, rows=rows, depth=depth)).schedule()
+        columns = _in_longest_runs(nest, roles)
+        _Contraction(nest, replace(roles, rows=rows, columns=columns, depth=depth)).schedule()
+
+
+def _in_longest_runs(nest: Nest, roles: Roles) -> list[NestLoop]:
+    """The columns in the output's order, or the wide operands' if fewer pieces are then moved."""
+    *outer, last = roles.columns
+
+    def pieces(element: ir.Load, columns: list[NestLoop], others: list[NestLoop]) -> float:
+        """A panel covers all of the `others`, and ends somewhere along the columns."""
+        run, left = 1.0, list(columns)
+        while found := [x for x in (*others, *left[-1:]) if nest.stride(element, x) == run]:
+            run *= max(found[0].size, 2)
+            left = [loop for loop in left if loop is not found[0]]
+        return size_of(others) / min(run * element.dtype.size, _PAGE)
+
+    def cost(columns: list[NestLoop]) -> float:
+        reads = (pieces(element, columns, [last, *roles.depth]) for element in roles.wide)
+        return pieces(nest.writes[0], columns, [last, *roles.rows]) + sum(reads)
+
+    orders = outer, nest.by_stride(outer, roles.wide)
+    return [*min(orders, key=cost), last]
 
 
 def _cheapest(nest: Nest, usual: Roles) -> Roles:
@@ -167,10 +193,13 @@ class Tiling:
         """Folds each of the `tiles` in registers. With blocks of K, the epilogue follows them."""
         nest = self.nest
         is_across = nest.stride(nest.writes[0], self.roles.columns[-1]) > 1
-        if around_blocks and (is_across or nest.epilogue()):
-            registers.fill_registers(nest, nest.drain_at(around_blocks), 3)
+        epilogue = nest.epilogue()
+        fuses = epilogue is not None and nest.whether("epilogue", not self._is_apart(epilogue))
+        finish = nest.drain_at if fuses else partial(self.sch.accumulate, nest.block)
+        if around_blocks and (is_across or fuses):
+            registers.fill_registers(nest, finish(around_blocks), 3)
         drain = self.sch.accumulate(nest.block, tiles) if around_blocks else None
-        last = drain or nest.drain_at(tiles)
+        last = drain or finish(tiles)
         registers.fill_registers(nest, last, 3)
         registers.fill_registers(nest, nest.block, 3)
         if (
@@ -181,6 +210,17 @@ class Tiling:
         far = self.m * self.n * self.bytes > self.target.l2 * self.target.cores
         if nest.whether("prefetch_output", self.m > 4 * _MOST_ROWS and (bool(drain) or far)):
             self._prefetch_results(last, tiles)
+
+    def _is_apart(self, epilogue: BlockHandle) -> bool:
+        """Whether it is better off in a loop of its own, with its input still in a cache.
+
+        A tile would leave no registers to overlap the long chains of exp and its like.
+        """
+        nodes = ir.subexprs(*ir.all_exprs(self.sch._locate(epilogue).block.body))
+        costs = (ir.SCALAR_OPS[node.op].cost for node in nodes if isinstance(node, ir.Prim))
+        is_near = limit_of(self.nest.spatial) * self.bytes <= self.target.l3 / 8
+        is_long = self.roles.columns[-1].size >= _LONG_ROW * self.nest.lanes
+        return is_near and is_long and max(costs, default=0) >= ir.SCALAR_OPS["exp"].cost
 
     def _prefetch_results(self, drain: BlockHandle, tiles: LoopHandle) -> None:
         """While a tile is folded, fetches where it will go, and what its epilogue adds to it."""
@@ -281,10 +321,12 @@ class Tiling:
     ) -> tuple[int, int]:
         """Cores across the columns and down the rows. Sharing columns packs no wide one twice."""
         cores, batches = self.target.cores, size_of(self.roles.batch)
-        if not self.nest.worth_threads or batches >= 4 * cores or batches % cores == 0:
+        if not self.nest.worth_threads or batches >= 16 * cores or batches % cores == 0:
             return 1, 1
         divisors = [count for count in range(1, cores + 1) if cores % count == 0]
         even = [c for c in divisors if column_tiles % c == 0 or column_tiles > 8 * c]
+        if batches >= 4 * cores:  # only the last few would leave cores idle
+            return (1 if by_rows else max(even)), 1
         across = max(even) if self.m < 4 * self.n and not by_rows else 1
         across = self.nest.choose("cores_across", across, divisors)
         return across, min(cores // across, int(row_tiles))
@@ -299,6 +341,11 @@ class _Contraction(Tiling):
         copies = operands.narrow_needs_packing(nest, self.roles.depth[-1].handle, lanes)
         block = nest.about("depth", self._block_depth(reused, copies))
         blocks, depth = self.split_depth(block)
+
+        if band := self._band():
+            nest.reorder(*batch, column_tiles, *blocks, row_tiles, *depth, rows, vectors, lanes)
+            assert band.inside is not None
+            operands.pack_wide(band, band.inside, lanes, always=True)
 
         width = self.extent(vectors) * self.extent(lanes)
         panel = max(int(self._panel_bytes() / (min(self.k, block) * self.bytes) / width), 1)
@@ -326,7 +373,31 @@ class _Contraction(Tiling):
                 nest, row_tiles, rows, depth, lanes, always=crowded, few_reads=few, panels=count
             )
         self.accumulate(column_tiles, bands if blocks else None, depth)
+        if self.m * self.k * self.bytes > target.l2:
+            self._prefetch_narrow(row_tiles, column_tiles, rows, depth)
         nest.share_out(tasks)
+
+    def _band(self) -> Nest | None:
+        """The nest over all of a band's strips, if they read the same wide operands."""
+        nest = self.nest
+        if not isinstance(nest, InStrip) or nest.inside is None:
+            return None
+        return None if nest.inside.var in ir.variables_in(*self.roles.wide) else nest.in_band()
+
+    def _prefetch_narrow(
+        self, tiles: LoopHandle, across: LoopHandle, rows: LoopHandle, depth: list[LoopHandle]
+    ) -> None:
+        """While a row tile is folded, fetches the next one of the operands that aren't copied."""
+        now, sources = self.nest.again(), {element.tensor for element in self.nest.reads}
+        count, row, terms = self.extent(across), now.loop(rows), now.loop(depth[0])
+        if len(depth) > 1 or not now.whether("prefetch", count <= _FEW_TILES):
+            return
+        for index, element in enumerate(now.reads):
+            is_narrow = element.tensor in sources and rows.var in element.variables
+            is_plain = now.stride(element, terms) == 1
+            if is_narrow and is_plain and (count > 1 or now.stride(element, row) == terms.size):
+                with suppress(ir.ScheduleError):
+                    self.sch.prefetch_next(now.block, index, tiles)
 
     def _panel_bytes(self) -> float:
         """Each panel reads the narrow operands again, so large ones call for few panels.
@@ -350,12 +421,13 @@ class _Contraction(Tiling):
         # A row tile's operands take a quarter of the first cache.
         block = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
         # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
-        return block if copies or self.bytes > 8 else max(block, _DEEP)
+        is_one_panel = self.n * _DEEP * self.bytes <= self._panel_bytes()
+        return block if (copies and not is_one_panel) or self.bytes > 8 else max(block, _DEEP)
 
     def _streams_wide(self) -> bool:
         """Whether the time goes on reading long rows of a large operand, once."""
         nest, roles = self.nest, self.roles
         along = all(nest.stride(element, roles.columns[-1]) == 1 for element in roles.wide)
         long = roles.columns[-1].size * self.bytes >= _PAGE / 2
-        few = limit_of(roles.rows) <= 4 * _MOST_ROWS
+        few = limit_of(roles.rows) <= 4 * _MOST_ROWS and not isinstance(nest, InStrip)
         return along and long and few and self.k * self.n * self.bytes > self.target.l2

@@ -93,6 +93,17 @@ class Nest(LoopNest[CpuTarget]):
         self.sch.parallel(self.fuse(handles[:count]))
 
 
+class InStrip(Nest):
+    """One that runs on a strip of a band's rows. What all the strips read is packed once."""
+
+    def in_band(self) -> Nest:
+        assert self.inside is not None
+        loops = self.sch.get_loops(self.block)
+        nest = Nest(self.sch, self.block, self.target, loops[loops.index(self.inside) - 1])
+        nest.name = self.name
+        return nest
+
+
 def vector_width(extent: float, most: int) -> int:
     """The least power of two that covers the extent, up to `most`."""
     return min(1 << (math.ceil(min(extent, most)) - 1).bit_length(), most)
