@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,44 +10,11 @@ import numpy as np
 from einloom.calling.binding import take_dense, take_scalar
 from einloom.calling.overlap import check_overlap
 from einloom.calling.signature import Signature
-from einloom.ir import ArgumentError, Error, Func, Tensor, Var, variables_in
+from einloom.ir import ArgumentError, Error, Func, Tensor, Var
 from einloom.ir.constant_folding import evaluate
 from einloom.storage.layout import Array
 
 Run = Callable[[Func, Sequence[Any]], Any]
-
-_INTEGERS = frozenset({int, np.int32, np.int64})
-
-
-def reshaper(func: Func, places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """The quick way for contiguous arrays: in these places, views with the rows that `func` uses.
-
-    It leaves alone what it can't reshape, and the kernel's own entry then tests everything.
-    """
-    arrays = {at: p.shape[1:] for at in places if isinstance(p := func.params[at], Tensor)}
-    needed = variables_in(*[width for widths in arrays.values() for width in widths])
-    sizes = {at: p for at, p in enumerate(func.params) if isinstance(p, Var) and p in needed}
-
-    @lru_cache(maxsize=256)
-    def layouts(*numbers: int) -> list[tuple[int, tuple[int, ...], int]]:
-        values = dict(zip(sizes.values(), map(int, numbers), strict=True))
-        if len(values) < len(needed) or not all(map(Var.admits, values, values.values())):
-            return []
-        rows = {at: tuple(int(evaluate(x, values)) for x in each) for at, each in arrays.items()}
-        is_sound = all(width > 0 for row in rows.values() for width in row)
-        return [(at, (-1, *row), math.prod(row)) for at, row in rows.items() if is_sound]
-
-    def reshaped(args: Sequence[Any]) -> Sequence[Any]:
-        numbers, views = [args[at] for at in sizes], list(args)
-        if _INTEGERS.issuperset(map(type, numbers)):
-            for at, shape, count in layouts(*numbers):
-                array = args[at]
-                if type(array) is np.ndarray and array.flags.c_contiguous and count <= array.size:
-                    spare = array.size % count
-                    views[at] = (array.ravel()[:-spare] if spare else array).reshape(shape)
-        return views
-
-    return reshaped
 
 
 def call_with_pointers(signature: Signature, args: Sequence[Any], run: Run) -> Any:

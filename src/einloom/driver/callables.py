@@ -18,9 +18,8 @@ from einloom.driver import compiler, pipeline
 from einloom.ir.stack import roomy
 from einloom.storage import is_foreign
 from einloom.storage.layout import Array
+from einloom.storage.memory import aligned_zeros
 from einloom.target import Target
-
-_ALIGNMENT = 64
 
 Function = Callable[..., Any]
 
@@ -59,7 +58,7 @@ def compile_function(
     compiled = compile_staged(func, target, auto).bind(func.constants)
     if not func.fallback:
         return compiled
-    kernel, adapting = _with_pointers(func, compiled, target)
+    kernel, adapting = compiled.kernel, _with_pointers(func, compiled, target)
     places = [len(func.arguments) + at for at in func.state]
     if numbers := [at for at in places if isinstance(func.params[at], ir.Var)]:
         kernel, adapting = (partial(_with_present_values, x, numbers) for x in (kernel, adapting))
@@ -86,33 +85,25 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
     return Compiled(kernel, hosted, len(func.arguments))
 
 
-def _with_pointers(
-    func: ir.Func, twin: Compiled, target: str | Target
-) -> tuple[Function, Function]:
-    """A C function's `kernel` and `adapting`. Its fallback is compiled when first needed."""
-    from einloom.calling.pointers import call_with_pointers, reshaper
+def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target) -> Function:
+    """A C function's `adapting`. Its fallback is compiled when first needed."""
+    from einloom.calling.pointers import call_with_pointers
 
     assert func.fallback is not None
-    signature, exactly = Signature(func), twin.kernel
-    ranks = {at: x.rank for at, x in enumerate(func.arguments) if isinstance(x, ir.Tensor)}
-    flat = [at for at, rank in ranks.items() if rank > 1 and at not in func.fallback.nested]
-    with_rows, reshaped = reshaper(func, flat), reshaper(func, list(ranks))
+    signature = Signature(func)
     as_written = cache(partial(compile_function, func.fallback.func, target=target, auto=False))
 
     def run(version: ir.Func, args: Sequence[Any]) -> Any:
         function = twin.adapting if version.fallback else as_written().adapting
         return function(*args, *version.constants)
 
-    def kernel(*args: Any) -> Any:
-        return exactly(*with_rows(args))
-
     def adapting(*args: Any) -> Any:
-        views = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
-        if (result := exactly(*reshaped(views))) is not NotImplemented:
+        plain = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
+        if (result := twin.kernel(*plain)) is not NotImplemented:
             return result
         return call_with_pointers(signature, args[: len(func.arguments)], run)
 
-    return kernel if flat else exactly, adapting
+    return adapting
 
 
 @dataclass(frozen=True)
@@ -155,9 +146,7 @@ class Staged:
 
 def _prepared(prepare: Function, number: int, size: int, weights: Sequence[Any]) -> Array:
     """It starts as zeros: idle lanes read the padding of a tile, and subnormals would be slow."""
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    prepare(number, *weights, piece := memory[start : start + size])
+    prepare(number, *weights, piece := aligned_zeros(size, np.uint8))
     return piece
 
 

@@ -11,6 +11,8 @@ from einloom import platforms
 from einloom.ir.errors import OutOfMemory
 from einloom.storage import cgroups
 
+_CACHE_LINE = 64
+
 
 @cache
 def memory_limit() -> int:
@@ -30,6 +32,14 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike, purpose: str) -> NDArray[Any
         return np.zeros(shape, dtype)
     except (MemoryError, ValueError):
         raise _too_large(size, purpose) from None
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """From the start of a cache line, so that no vector straddles two."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype)
 
 
 def _too_large(size: int, purpose: str) -> OutOfMemory:

@@ -25,7 +25,7 @@ from einloom.frontends.c.values import (
     element_type,
     layout,
 )
-from einloom.storage.memory import check_fits
+from einloom.storage.memory import aligned_zeros, check_fits
 
 Key = int | str  # a subscript, or a member
 # An array has the numbers of a long list or a string.
@@ -185,7 +185,7 @@ class Initialisers(Declarators, ABC):
 
     def data(self, type: Type, entries: Sequence[FirstValue]) -> np.ndarray:
         """The memory of an object whose entries are constants."""
-        memory = np.zeros(_elements(type), layout(type)[0].numpy)
+        memory = aligned_zeros(_elements(type), layout(type)[0].numpy)
         whole = np.ndarray((1,), np.dtype([("", numpy_type(type))]), memory)["f0"]
         for keys, item in entries:
             cells = whole

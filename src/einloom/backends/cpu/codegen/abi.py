@@ -27,6 +27,7 @@ class Slot(NamedTuple):
     late: bool  # a result that the kernel allocates
     optional: bool  # a result that is made for the caller who gives no array for it
     aligned: bool = True  # its address must be a multiple of the size of an element
+    pointer: bool = False  # as in C, it takes the elements of a contiguous array of any shape
 
 
 class SlotTable(NamedTuple):

@@ -1,7 +1,8 @@
 ; Checks that Python objects fit a kernel's signature. `runtime.native` packs the Signature.
 ;
 ; A call works in an array of words, where each slot (a parameter or a result) has a place: for a
-; scalar's value, or for an array's address, shape and strides in bytes.
+; scalar's value, or for an array's address, shape and strides in bytes. A pointer has the number of
+; its elements in place of its first stride.
 
 %Object = type {[$REFERENCE_COUNT_WORDS x i64], ptr}  ; 1 its type
 %Array = type {
@@ -25,7 +26,8 @@
   i1,   ; 6 whether the caller may leave it out
   ptr,  ; 7 the Python type that a scalar may have
   ptr,  ; 8 the NumPy type that a scalar may have
-  i1    ; 9 whether an array that is only read must be aligned
+  i1,   ; 9 whether an array that is only read must be aligned
+  i1    ; 10 whether it is C's pointer, for which a contiguous array of any shape will do
 }
 
 %Signature = type {
@@ -181,11 +183,15 @@ inspect:
   %written = extractvalue %Slot %row, 4
   %aligned = extractvalue %Slot %row, 9
   %to_read = select i1 %aligned, i32 $ALIGNED, i32 0
-  %needed = select i1 %written, i32 $ALIGNED_AND_WRITEABLE, i32 %to_read
+  %to_use = select i1 %written, i32 $ALIGNED_AND_WRITEABLE, i32 %to_read
+  %is_pointer = extractvalue %Slot %row, 10
+  %order = select i1 %is_pointer, i32 $CONTIGUOUS, i32 0
+  %needed = or i32 %to_use, %order
   %flags = extractvalue %Array %fields, 7
   %present = and i32 %flags, %needed
   %usable = icmp eq i32 %present, %needed
-  %suitable = and i1 %same_rank, %usable
+  %shapely = or i1 %same_rank, %is_pointer
+  %suitable = and i1 %shapely, %usable
   br i1 %suitable, label %identify, label %refuse
 
 identify:
@@ -205,7 +211,21 @@ copy:
   store ptr %data, ptr %place
   %shape.place = getelementptr i64, ptr %place, i64 1
   %strides.place = getelementptr i64, ptr %shape.place, i64 %rank
-  br label %axis.loop
+  br i1 %is_pointer, label %count.loop, label %axis.loop
+
+count.loop:
+  %counted = phi i64 [0, %copy], [%counted.next, %multiply]
+  %count = phi i64 [1, %copy], [%product, %multiply]
+  store i64 %count, ptr %strides.place
+  %uncounted = icmp ult i64 %counted, %own_rank.wide
+  br i1 %uncounted, label %multiply, label %accept
+
+multiply:
+  %factor.at = getelementptr i64, ptr %shape, i64 %counted
+  %factor = load i64, ptr %factor.at
+  %product = mul i64 %count, %factor
+  %counted.next = add i64 %counted, 1
+  br label %count.loop
 
 axis.loop:
   %axis = phi i64 [0, %copy], [%axis.next, %copy_axis]
@@ -254,7 +274,15 @@ array:
   %strides = extractvalue %Array %fields, 4
   %start = load i64, ptr %place
   %start.after = add i64 %start, %element
-  br label %axis.loop
+  %is_pointer = extractvalue %Slot %row, 10
+  br i1 %is_pointer, label %pointer, label %axis.loop
+
+pointer:
+  %count = load i64, ptr %strides.place
+  %bytes = mul i64 %count, %element
+  %end = add i64 %start, %bytes
+  %none = icmp eq i64 %count, 0
+  br i1 %none, label %accept, label %note
 
 axis.loop:
   %axis = phi i64 [0, %array], [%axis.next, %measure]
@@ -299,11 +327,14 @@ measured:
   br i1 %empty, label %accept, label %note
 
 note:
+  %first = phi i64 [%start, %pointer], [%low, %measured]
+  %last = phi i64 [%end, %pointer], [%high, %measured]
+  %wrong = phi i1 [false, %pointer], [%misfit, %measured]
   %low.at = getelementptr %Held, ptr %held, i64 0, i32 2
   %high.at = getelementptr %Held, ptr %held, i64 0, i32 3
-  store i64 %low, ptr %low.at
-  store i64 %high, ptr %high.at
-  br i1 %misfit, label %refuse, label %accept
+  store i64 %first, ptr %low.at
+  store i64 %last, ptr %high.at
+  br i1 %wrong, label %refuse, label %accept
 
 accept:
   ret i1 true

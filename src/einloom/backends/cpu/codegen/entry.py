@@ -32,12 +32,21 @@ def slots_of(func: ir.Func) -> abi.SlotTable:
             place += 2  # room for the widest scalar
         else:
             optional = item in late or (item in func.results and _can_be_made(item, known))
-            flags = item in written, item in late, optional, aligned
+            flags = item in written, item in late, optional, aligned, _is_pointer(item, func)
             slots.append(abi.Slot(item.dtype, item.rank, place, *flags))
             place += 1 + 2 * item.rank
     count = len(func.params)
     brief = not late and _most_steps(func.loops, Bounds()) <= _BRIEF_STEPS
     return abi.SlotTable(tuple(slots[:count]), tuple(slots[count:]), place, brief)
+
+
+def _is_pointer(tensor: ir.Tensor, func: ir.Func) -> bool:
+    """Whether it is an argument of C, which has as many rows as the caller's elements fill."""
+    if not (func.fallback and tensor in func.arguments and tensor.rank and tensor.strides is None):
+        return False
+    length, *row = tensor.shape
+    is_free = isinstance(length, ir.Var) and length not in func.params
+    return is_free and ir.variables_in(*row) <= set(func.params)
 
 
 def _lends_inputs(body: ir.Body) -> bool:
@@ -105,7 +114,14 @@ def _sources(places: _Places) -> _Sources:
 def _expecter(func: ir.Func, places: _Places, sources: _Sources, size: int) -> ir.Func:
     words = ir.Tensor("words", ir.INT64, (ir.as_index(size),))
     body: list[ir.Stmt] = []
+    pointers = {x.shape[0]: x for x in places if isinstance(x, ir.Tensor) and places[x].pointer}
     for var, (word, unit) in sources.items():
+        if array := pointers.get(var):
+            left: ir.Expr = words[word + array.rank]
+            for width in array.shape[1:]:  # one at a time, as their product could overflow
+                body.append(ir.Check(ir.less(0, width), _MISFIT))
+                left = left // ir.maximum(width, 1)
+            body.append(ir.Store(words[word], left))
         value = _from_word(words[word] // unit, var.dtype)
         # On the value, as the compiler takes the variable's own bounds on trust.
         pairs = [(var.low, value), (value, var.high)]
@@ -113,7 +129,7 @@ def _expecter(func: ir.Func, places: _Places, sources: _Sources, size: int) -> i
         body += [*[ir.Check(limit, _MISFIT) for limit in limits], ir.Let(var, value)]
     body += [ir.Check(condition, _MISFIT) for condition in func.requires]
     for item, slot in places.items():
-        if isinstance(item, ir.Tensor) and not slot.late:
+        if isinstance(item, ir.Tensor) and not (slot.late or slot.pointer):
             computed = [extent for extent in item.shape if extent.operands and slot.optional]
             body += [ir.Check(ir.less(-1, extent), _MISFIT) for extent in computed]
             body += [ir.Store(words[at], entry * unit) for entry, at, unit in _layout(item, slot)]

@@ -9,7 +9,7 @@ from einloom.calling.signature import OUT_OF_MEMORY
 from einloom.ir import limits
 
 _SPARE_BYTES = 32 << 20
-ALIGNED, WRITEABLE = 0x100, 0x400  # an ndarray's flags
+CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400  # an ndarray's flags
 _SETTINGS = {
     "MAX_THREADS": limits.THREADS.most,
     "TASKS_PER_THREAD": 8,
@@ -25,6 +25,7 @@ _SETTINGS = {
     "METH_FASTCALL": 0x80,
     "METH_KEYWORDS": 0x82,  # with the one above
     "REFERENCE_COUNT_WORDS": object.__basicsize__ // 8 - 1,
+    "CONTIGUOUS": CONTIGUOUS,
     "ALIGNED": ALIGNED,
     "ALIGNED_AND_WRITEABLE": ALIGNED | WRITEABLE,
     # What only some systems change.

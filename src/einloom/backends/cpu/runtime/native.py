@@ -9,7 +9,7 @@ from einloom.backends.cpu.codegen import abi
 from einloom.backends.cpu.runtime import loader, support
 
 # %Signature and %Slot of `binding.ll`.
-_HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP?0q")
+_HEADER, _SLOT = struct.Struct("PPqqq?0q"), struct.Struct("Pqqq???PP??0q")
 _SHORTCUT, _IDENTITY = struct.Struct("PPPPPqq"), struct.Struct("PPP")  # of `shortcut.ll`
 _PYTHON_TYPES = {"bool": bool, "int": int, "uint": int, "float": float, "complex": complex}
 
@@ -71,5 +71,5 @@ def _packed(slot: abi.Slot) -> bytes:
     rank = -1 if slot.rank is None else slot.rank
     flags = (slot.written, slot.late, slot.optional)
     types = (_PYTHON_TYPES[slot.dtype.kind], dtype.type)
-    fields = (id(dtype), dtype.itemsize, rank, slot.place, *flags, *map(id, types), slot.aligned)
-    return _SLOT.pack(*fields)
+    fields = (id(dtype), dtype.itemsize, rank, slot.place, *flags, *map(id, types))
+    return _SLOT.pack(*fields, slot.aligned, slot.pointer)
