@@ -75,6 +75,7 @@ KINDS = {
     "c-nests": Kind(1, "programs.c_nests:check_automatic", needs=GCC),
     "c-scheduled": Kind(2, "programs.c_nests:check_scheduled", needs=GCC),
     "c-trips": Kind(4, "programs.c_trips:check", needs=GCC),
+    "c-carried": Kind(3, "programs.c_carried:check", needs=GCC),
     "c-pointers": Kind(3, "programs.c_corners:check_null_pointers", needs=GCC),
     "c-preprocessor": Kind(4, "programs.c_corners:check_preprocessor", needs=GCC),
     "c-enums": Kind(3, "programs.c_corners:check_enums", needs=GCC),

@@ -138,7 +138,8 @@ def portable(func: ir.Func, target: Target) -> ir.Func:
     if isinstance(func.body, ir.Region):
         func = plan.plan(func, plainly=True).func
     func = ir.without_calls(func)
-    left_out = lower.share_work, lower.stage_scatters, lower.expand_ops, lower.outline_tasks
+    in_vectors = lower.skip_ahead, lower.order_flows, lower.stage_scatters
+    left_out = lower.share_work, *in_vectors, lower.expand_ops, lower.outline_tasks
     func = _lowered(scheduled(func, target, False), target, *left_out)
     if func.fallback is None:
         return func

@@ -1,5 +1,6 @@
 """Cuts a vector loop that tests for padding into its two edges, and an interior with no masks."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -22,43 +23,63 @@ def _split(loop: ir.Stmt, target: Target) -> ir.Body:
     if is_register_loop(loop, target) or sizes_a_buffer(loop) or ir.leaves_loop(loop.body):
         return (loop,)
     start, stop = loop.domain.start, loop.domain.stop
-    if ir.tensors_in(start, stop) or not (limits := _window(loop)):
+    if ir.tensors_in(start, stop):
         return (loop,)
+    if not (limits := _window(loop)):
+        return _halves(loop)
     lows = [gap + loop.var for gap, slope in limits.items() if slope < 0]
     highs = [loop.var - gap + 1 for gap, slope in limits.items() if slope > 0]
     first, last = ir.Var("inside"), ir.Var("beyond")
 
-    def decided(node: ir.Expr) -> ir.Expr:
-        if (gap := analysis.excess(node)) is None:
-            return node
-        return ir.TRUE if gap in limits else ir.FALSE if 1 - gap in limits else node
-
     def edge(begin: ir.Expr, end: ir.Expr) -> ir.Body:
         return ir.fresh_copy((replace(loop, domain=ir.Range(begin, end), kind="serial"),))
 
-    inside = simplified(ir.map_exprs(loop.body, ir.rewriter(decided)), analysis.Bounds())
     return (
         ir.Let(first, ir.minimum(reduce(ir.maximum, lows, start), stop)),
         ir.Let(last, ir.maximum(reduce(ir.minimum, highs, stop), first)),
         *edge(start, first),
-        replace(loop, domain=ir.Range(first, last), body=inside),
+        replace(loop, domain=ir.Range(first, last), body=_given(loop.body, limits)),
         *edge(last, stop),
     )
 
 
+def _given(body: ir.Body, gaps: Collection[ir.Expr]) -> ir.Body:
+    def decided(node: ir.Expr) -> ir.Expr:
+        if (gap := analysis.excess(node)) is None:
+            return node
+        return ir.TRUE if gap in gaps else ir.FALSE if 1 - gap in gaps else node
+
+    return simplified(ir.map_exprs(body, ir.rewriter(decided)), analysis.Bounds())
+
+
+def _halves(loop: ir.For) -> ir.Body:
+    """A loop for each side of a branch that its variable alone decides."""
+    for branch in (stmt for stmt in loop.body if isinstance(stmt, ir.IfElse) and stmt.otherwise):
+        if (gap := analysis.excess(branch.condition)) is not None and (slope := _slope(gap, loop)):
+            start, stop, cut = loop.domain.start, loop.domain.stop, ir.Var("cut")
+            gap = gap if slope > 0 else 1 - gap
+            first = replace(loop, domain=ir.Range(start, cut), body=_given(loop.body, [gap]))
+            second = replace(loop, domain=ir.Range(cut, stop), body=_given(loop.body, [1 - gap]))
+            place = ir.maximum(ir.minimum(loop.var - gap + 1, stop), start)
+            return (ir.Let(cut, place), first, *ir.fresh_copy((second,)))
+    return (loop,)
+
+
+def _slope(gap: ir.Expr, loop: ir.For) -> int:
+    """1 or -1 if the gap changes so with each iteration, and in no other way. Otherwise 0."""
+    slope = ir.constant(ir.coefficient(gap, loop.var)) or 0
+    is_fixed = (gap - loop.var * slope).variables.isdisjoint(ir.defined_variables((loop,)))
+    return slope if abs(slope) == 1 and is_fixed and not ir.tensors_in(gap) else 0
+
+
 def _window(loop: ir.For) -> dict[ir.Expr, int]:
     """The gaps of each test that limits the lanes at both ends, with their slopes."""
-    local = ir.defined_variables(loop.body)
     tests = [stmt.condition for stmt in ir.statements(loop.body) if isinstance(stmt, ir.IfElse)]
     tests += [x.condition for x in ir.subexprs(*ir.all_exprs(loop.body)) if isinstance(x, ir.If)]
     limits: dict[ir.Expr, int] = {}
     for test in (*tests, *map(negation, tests)):
-        found = {}
-        for gap in filter(None, map(analysis.excess, lazy_conjuncts(test))):
-            slope = ir.constant(ir.coefficient(gap, loop.var)) or 0
-            is_fixed = (gap - loop.var * slope).variables.isdisjoint({loop.var, *local})
-            if abs(slope) == 1 and is_fixed and not ir.tensors_in(gap):
-                found[gap] = slope
+        gaps = filter(None, map(analysis.excess, lazy_conjuncts(test)))
+        found = {gap: slope for gap in gaps if (slope := _slope(gap, loop))}
         if len(set(found.values())) == 2:
             limits |= found
     return limits

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from einloom import analysis, ir
 from einloom.ir.errors import Bailout
+from einloom.lower.lookups import is_lookup
 from einloom.target import Target
 
 _STRIP = 256
@@ -12,8 +13,12 @@ _WORTH = 6  # instructions for each index
 
 
 def stage_scatters(func: ir.Func, target: Target) -> ir.Func:
+    aliased = ir.aliased_tensors(func.loops)
+
     def visit(body: ir.Body) -> ir.Body:
         outer = [ir.map_bodies(s, visit) if not _is_in_lanes(s) else s for s in body]
+        if func.fallback and not func.may_overlap:
+            outer = [_in_order(stmt, aliased) for stmt in outer]
         return tuple(part for stmt in outer for part in _staged(stmt, func.handwritten))
 
     return replace(func, body=visit(func.loops))
@@ -21,6 +26,23 @@ def stage_scatters(func: ir.Func, target: Target) -> ir.Func:
 
 def _is_in_lanes(stmt: ir.Stmt) -> bool:
     return isinstance(stmt, ir.For) and stmt.kind == "vector"
+
+
+def _in_order(loop: ir.Stmt, aliased: set[ir.Tensor]) -> ir.Stmt:
+    """`y[at[i]] = f(x[i])` can run in vectors as it is, since lanes are stored in their order."""
+    match loop:
+        case ir.For(var, ir.Range() as domain, (ir.Store(element, value),), "serial"):
+            read = ir.tensors_in(value, *element.indices, domain.start, domain.stop)
+        case _:
+            return loop
+    reads = [each for each in ir.loads(value) if var in each.variables]
+    is_plain = all(
+        is_lookup(x, var) or var not in (analysis.offset(x) - var).variables for x in reads
+    )
+    is_apart = element.tensor not in {*read, *aliased}
+    is_long = analysis.estimate(domain.extent) > 4 * _FEWEST
+    suits = is_lookup(element, var) and is_plain and is_apart and is_long and len(reads) > 1
+    return replace(loop, kind="vector") if suits else loop
 
 
 def _staged(loop: ir.Stmt, fails_in_order: bool) -> ir.Body:

@@ -20,9 +20,14 @@ class Count:
     after: Known  # and once the last has run
 
 
-def count(loop: ir.While, known: Known, unchanged: Known, facts: Facts) -> Count | None:
-    """`known` holds at the loop's start, and `unchanged` throughout."""
-    steps = _steps(loop.body, unchanged, facts)
+def count(
+    loop: ir.While, known: Known, unchanged: Known, facts: Facts, nested: Known
+) -> Count | None:
+    """`known` holds at the loop's start, and `unchanged` throughout.
+
+    `nested` has what an iteration adds to the variables that its inner loops step.
+    """
+    steps = _steps(loop.body, unchanged, facts) | nested
     condition = ir.substitute(loop.condition, unchanged)
     counter = next((load for load in ir.loads(condition) if load in steps), None)
     written = ir.written_tensors(loop.body)
@@ -75,12 +80,37 @@ def _steps(body: ir.Body, unchanged: Known, facts: Facts) -> dict[ir.Expr, ir.Ex
         target, value = stmt.target, ir.substitute(stmt.value, unchanged)
         if target.dtype.is_integer and assigned.count(target) == 1 and ir.loads(value) == [target]:
             step = Indices.under(facts).congruent(value) - ir.cast(target, ir.INDEX)
-            terms, offset = ir.index.split_terms(step)
-            modest = all(abs(n) < _LARGEST_STEP for n in (offset, *dict(terms).values()))
-            local = {inner.var for inner in body if isinstance(inner, ir.Let)}
-            if modest and not ir.loads(step) and step.variables.isdisjoint(local):
+            if is_steady(step, {inner.var for inner in body if isinstance(inner, ir.Let)}):
                 steps[target] = step
     return steps
+
+
+def is_steady(step: ir.Expr, local: set[ir.Var]) -> bool:
+    """Whether a step is modest, and the same for each iteration, which defines `local`."""
+    terms, offset = ir.index.split_terms(step)
+    modest = all(abs(n) < _LARGEST_STEP for n in (offset, *dict(terms).values()))
+    return modest and not ir.loads(step) and step.variables.isdisjoint(local)
+
+
+def increment(stmt: ir.Stmt) -> ir.Expr | None:
+    """What it adds to an integer scalar or takes from it, if that is all it does."""
+    if not isinstance(stmt, ir.Store) or stmt.target.indices or not stmt.target.dtype.is_integer:
+        return None
+    match stmt.value:
+        case ir.Prim("add" | "sub", (first, step)) if first is stmt.target:
+            return step
+        case ir.Linear() if stmt.target not in ir.loads(step := stmt.value - stmt.target):
+            return step
+    return None
+
+
+def stepped_further_in(loop: ir.While) -> list[ir.Load]:
+    """The integers that are only ever stepped, at least once by an inner loop."""
+    stmts = list(ir.statements(loop.body))
+    others = {target for stmt in stmts if increment(stmt) is None for target in ir.targets(stmt)}
+    inner = (x for stmt in stmts if isinstance(stmt, ir.While) for x in stmt.body)
+    targets = (ir.targets(stmt)[0] for stmt in inner if increment(stmt) is not None)
+    return [target for target in dict.fromkeys(targets) if target not in others]
 
 
 def _trips(test: ir.Expr, var: ir.Var, indices: Indices) -> ir.Expr | None:

@@ -30,24 +30,35 @@ def _restored(stmt: ir.Stmt) -> ir.Body:
 
 def _rerolled(loop: ir.For) -> ir.For:
     """Assignments that differ only as `3 * i`, `3 * i + 1` and `3 * i + 2` do are one."""
-    count, var = len(loop.body), ir.Var(loop.var.name)
-    if count < 2 or not all(isinstance(stmt, ir.Store) for stmt in loop.body):
+    turns = _term_by_term(loop.body[0]) if len(loop.body) == 1 else loop.body
+    count, var = len(turns), ir.Var(loop.var.name)
+    if count < 2 or not all(isinstance(stmt, ir.Store) for stmt in turns):
         return loop
 
     def rule(node: ir.Expr) -> ir.Expr:
         step = ir.constant(ir.coefficient(node, loop.var)) if isinstance(node, ir.Linear) else 0
         return node + (var - loop.var * count) * (step // count) if step else node
 
-    body = ir.map_exprs(loop.body[:1], ir.rewriter(rule))
+    body = ir.map_exprs(turns[:1], ir.rewriter(rule))
     is_gathered = any(ir.loads(*each.indices) for each in ir.loads(*ir.all_exprs(body)))
     if is_gathered or loop.var in ir.used_variables(body):
         return loop
-    for turn, stmt in enumerate(loop.body):
+    for turn, stmt in enumerate(turns):
         again = map(ir.substituter({var: loop.var * count + turn}), ir.all_exprs(body))
         if any(a is not b for a, b in zip(again, ir.own_exprs(stmt), strict=True)):
             return loop
     domain = ir.Range(loop.domain.start * count, loop.domain.stop * count)
     return replace(loop, var=var, domain=domain, body=body)
+
+
+def _term_by_term(stmt: ir.Stmt) -> ir.Body:
+    """`s = s + x + y` is `s += x` and then `s += y`, with the same roundings."""
+    match stmt:
+        case ir.Store(total, ir.Prim("add", (earlier, term))) if not total.indices:
+            if earlier is not total and not ir.has_check(term) and total not in ir.loads(term):
+                last = replace(stmt, value=ir.prim("add", total, term))
+                return (*_term_by_term(replace(stmt, value=earlier)), last)
+    return (stmt,)
 
 
 def _unfused(loop: ir.For) -> ir.For:

@@ -8,16 +8,19 @@ from dataclasses import replace
 from einloom import ir
 from einloom.analysis.conditions import choice, negation
 from einloom.normalise.assumptions import Facts
-from einloom.normalise.counting import Count, Known, count
+from einloom.normalise.counting import Count, Known, count, is_steady, stepped_further_in
+from einloom.normalise.unit_strides import looked_up_strides
 from einloom.normalise.wrapping_integers import Indices, as_indices, map_in_context
 
 # How deep a value may be and still be copied to its uses. Only integers can be subscripts.
 _DEEPEST_INTEGER, _DEEPEST_FLOAT = 12, 2
 _FEW_TRIPS = 4
+# Each loop that is tried out doubles the time for those inside it.
+_MOST_TRIED = 5
 
 
 def propagate(func: ir.Func, facts: Facts) -> ir.Func:
-    walker = _Propagation()
+    walker = _Propagation(ir.aliased_tensors(func.loops))
     params = tuple(
         walker.declare(param, {}, facts) if isinstance(param, ir.Tensor) else param
         for param in func.params
@@ -26,7 +29,8 @@ def propagate(func: ir.Func, facts: Facts) -> ir.Func:
 
 
 class _Propagation:
-    def __init__(self) -> None:
+    def __init__(self, aliased: set[ir.Tensor]) -> None:
+        self._aliased = aliased
         self._arrays: dict[ir.Tensor, ir.Tensor] = {}
 
     def declare(self, tensor: ir.Tensor, known: Known, facts: Facts) -> ir.Tensor:
@@ -63,6 +67,8 @@ class _Propagation:
                 return () if var in known else (replace(stmt, value=self._expr(value, {}, facts)),)
             case ir.IfElse():
                 return self._branch(stmt, known, facts)
+            case ir.While() if strides := looked_up_strides(stmt, known, self._aliased):
+                return self._versions(stmt, strides, known, facts)
             case ir.While():
                 return self._loop(stmt, known, facts)
         return (ir.map_own_exprs(stmt, lambda expr: self._expr(expr, known, facts)),)
@@ -87,10 +93,34 @@ class _Propagation:
                 _learn(known, name, merged)
         return (replace(stmt, condition=condition, then=then, otherwise=otherwise),)
 
+    def _versions(
+        self, loop: ir.While, strides: list[ir.Load], known: Known, facts: Facts
+    ) -> ir.Body:
+        ones: Known = {stride: ir.const(1, stride.dtype) for stride in strides}
+        are_ones = ir.all_of(ir.prim("eq", *pair) for pair in ones.items())
+        (copy,), special = ir.fresh_copy((loop,)), known | ones
+        assert isinstance(copy, ir.While)
+        unit, general = self._loop(copy, special, facts), self._loop(loop, known, facts)
+        for name in [name for name, value in known.items() if special.get(name) is not value]:
+            del known[name]
+        return (ir.IfElse(are_ones, unit, general, location=loop.location),)
+
+    def _nested_steps(self, loop: ir.While, unchanged: Known, facts: Facts) -> Known:
+        """Tries out one iteration, to see how far its inner loops move each of their variables."""
+        starts = {x: ir.Var(x.tensor.name) for x in stepped_further_in(loop)}
+        inner = sum(isinstance(stmt, ir.While) for stmt in ir.statements(loop.body))
+        if not starts or inner > _MOST_TRIED:
+            return {}
+        ends = unchanged | {x: ir.cast(start, x.dtype) for x, start in starts.items()}
+        local = {*ir.defined_variables(self.body(loop.body, ends, facts)), *starts.values()}
+        unwrapped = Indices.under(facts).unwrapped
+        steps = {x: unwrapped(ends[x], x.dtype) - start for x, start in starts.items() if x in ends}
+        return {x: step for x, step in steps.items() if is_steady(step, local)}
+
     def _loop(self, loop: ir.While, known: Known, facts: Facts) -> ir.Body:
         written = {tensor[()] for tensor in ir.written_tensors(loop.body) if not tensor.rank}
         unchanged = {name: value for name, value in known.items() if name not in written}
-        counted = count(loop, known, unchanged, facts)
+        counted = count(loop, known, unchanged, facts, self._nested_steps(loop, unchanged, facts))
         for name in written:
             known.pop(name, None)
         if counted is None:

@@ -45,6 +45,21 @@ class Indices:
                 return self.exact(inner) or _opaque(value)
         return self._other(value) or _opaque(value)
 
+    def unwrapped(self, value: ir.Expr, type: ir.DType) -> ir.Expr:
+        """Congruent within this type's range, without the conversions that only wrap beyond it."""
+
+        def term(atom: ir.Expr) -> ir.Expr:
+            match atom:
+                case ir.Cast(inner, _, False) if inner.dtype.is_integer and not ir.loads(inner):
+                    if inner.dtype.bits >= type.bits and _opaque(inner) is not self.congruent(
+                        inner
+                    ):
+                        return self.unwrapped(inner, type)
+            return atom
+
+        terms, offset = ir.index.split_terms(self.congruent(value))
+        return ir.total(term(atom) * weight for atom, weight in terms) + offset
+
     def exact(self, value: ir.Expr) -> ir.Expr | None:
         """An index that equals the value. Not every uint64 has one."""
         type = value.dtype

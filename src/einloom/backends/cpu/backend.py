@@ -48,6 +48,8 @@ class CpuBackend:
             lower.lower_sparse,
             lower.block_sums,
             lower.exit_early,
+            lower.skip_ahead,
+            lower.order_flows,
             lower.forward_stores,
             lower.split_interiors,
             lower.convert_branches,

@@ -14,6 +14,7 @@ from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal,
 from einloom.backends.llvm.evaluation import ScalarEvaluator
 from einloom.backends.llvm.types import value_type
 from einloom.ir import index
+from einloom.lower.lookups import is_lookup
 from einloom.lower.skipping import WORTH_SKIPPING
 
 
@@ -38,6 +39,16 @@ class Evaluator(ScalarEvaluator[Frame]):
                 usual.dtype is ir.INDEX and test is ir.less(usual, 0) and not self.frame.lanes
             ):
                 return self._wrapped(index, self(usual))
+            case ir.Cast(narrow, ir.INDEX, False) if narrow.dtype is ir.INT32 and self.frame.varies(
+                narrow
+            ):  # twice as many lanes fit a comparison
+                builder, most = self.builder, integer(1 << 31)
+                limit = builder.intrinsic("llvm.umin", self(index.limit), most)
+                wrong = builder.binary(
+                    "icmp uge", self(narrow), builder.convert("trunc", limit, "i32")
+                )
+                self.fail_if(wrong, index.failure)
+                return self(index.value)
         return super()._checked(index)
 
     def _wrapped(self, index: ir.Checked, usual: LlvmValue) -> LlvmValue:
@@ -159,11 +170,49 @@ class Evaluator(ScalarEvaluator[Frame]):
             ):
                 return memory.load_column(frame, element.tensor, first, step, lanes.count)
 
+        if lanes and self.looks_up(element):
+            value = LlvmValue("zeroinitializer", value_type(element.dtype), lanes.count)
+            for lane, (evaluate, own) in enumerate(self.lane_by_lane(element)):
+                text = f"insertelement {value}, {(part := evaluate(own))}, i64 {lane}"
+                value = self.builder.pure(value.element, value.lanes, text, value, part)
+            return value
+
         def load() -> LlvmValue:
             return memory.load(frame, self.address(element))
 
         near = near_gathers.near_gather(frame, element)
         return near_gathers.load(frame, element, near, self, load) if near else load()
+
+    def looks_up(self, element: ir.Load) -> bool:
+        """Whether each lane had better read its own index than take it out of a vector."""
+        frame, lanes = self.frame, self.frame.lanes
+        if not (lanes and lanes.mask is None and frame.unit.func.handwritten) or lanes.narrow:
+            return False
+        in_memory = frame.on_stack.keys().isdisjoint(ir.tensors_in(element))
+        is_direct = element.variables & lanes.varying == {lanes.var}
+        return in_memory and is_direct and is_lookup(element, lanes.var)
+
+    def lane_by_lane(self, element: ir.Load) -> Iterator[tuple[Evaluator, ir.Load]]:
+        """Each lane's own element, to be evaluated as a scalar before the next is asked for."""
+        frame, lanes = self.frame, self.frame.lanes
+        assert lanes is not None
+        checks = [x for x in ir.subexprs(*element.indices) if isinstance(x, ir.Checked)]
+        for check in checks:
+            self(check)  # for all the lanes at once
+        unchecked = ir.rewriter(
+            lambda x: ir.cast(x.value, ir.INDEX) if isinstance(x, ir.Checked) else x
+        )
+        indices = list(map(unchecked, element.indices))
+        (looked_up,) = filter(frame.varies, ir.loads(*indices))
+        with frame.inside(frame.bounds, None):
+            scalar, type = Evaluator(frame), value_type(looked_up.dtype)
+            for lane in range(lanes.count):
+                at = ir.substituter({lanes.var: lanes.first + lane})
+                pointer = self._pointer(looked_up.tensor, at(analysis.offset(looked_up)))
+                # Or LLVM would take it out of the vector that was checked, which is slower.
+                text = f"load volatile {type}, {pointer}, align 1"
+                scalar._known[at(looked_up)] = self.builder.effect(type, 0, text)
+                yield scalar, element.tensor[tuple(map(at, indices))]
 
     def share_rows(self, value: ir.Expr) -> None:
         """Reads a stencil's row once, and shifts it for all but the neighbours' end registers.

@@ -12,6 +12,7 @@ from einloom.backends.cpu.codegen.intrinsics import emit_intrinsic
 from einloom.backends.llvm.builder import LlvmValue, integer, literal
 from einloom.backends.llvm.types import value_type
 from einloom.lower.guards import sizes_a_buffer, whole_width
+from einloom.lower.lookups import is_lookup
 from einloom.lower.outlining import Outlined, has_tasks
 from einloom.schedule.reshaping import NARROW_GATHERS
 
@@ -110,6 +111,14 @@ def _emit(frame: Frame, stmt: ir.Stmt) -> None:
 
 def _store(frame: Frame, evaluate: Evaluator, target: ir.Load, value: ir.Expr) -> None:
     result = evaluate(value)
+    if frame.lanes and evaluate.looks_up(target):
+        whole = frame.builder.splat(result, frame.lanes.count)
+        for lane, (scalar, own) in enumerate(evaluate.lane_by_lane(target)):
+            part = frame.builder.pure(
+                whole.element, 0, f"extractelement {whole}, i64 {lane}", whole
+            )
+            memory.store(frame, scalar.address(own), part)
+        return
     if isinstance(value, ir.Prim) and value.op == "select" and target in value.args[1:]:
         result = memory.kept_blended(frame, target.tensor, result)
     memory.store(frame, evaluate.address(target), result)
@@ -195,6 +204,8 @@ def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> li
     if reducer.name == "add" and items[0].element == "i32":  # LLVM then multiplies in pairs
         name = f"llvm.vector.reduce.add.v{lanes.count}i32"
         return [builder.pure("i32", 0, builder.call_text(name, "i32", items[0]), items[0])]
+    if reducer.name == "or" and items[0].element == "i1":
+        return [builder.any(items[0])]
     while (half := items[0].lanes // 2) > 0:
         every = range(2 * half)
         sides = (every[::2], every[1::2]) if reducer.ordered else (every[:half], every[half:])
@@ -269,6 +280,8 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
         skip = _misalignment(frame, loop, count) if handwritten else None
         is_apart = skip is not None and bool(frame.unit.disjoint)
         ends = strips.cheapest_ends(loop, widths, frame.unit.target) if is_apart else "masked"
+        if handwritten and any(is_lookup(x, loop.var) for x in ir.loads(*ir.all_exprs(loop.body))):
+            ends = "scalar"  # a masked gather tests each lane
         emit_body(frame, strips.strip_mined(loop, widths, skip, ends))
         return
     first, body = domain.start, loop.body

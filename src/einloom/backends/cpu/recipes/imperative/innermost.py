@@ -2,6 +2,7 @@
 
 from einloom import ir
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, is_short
+from einloom.lower.lookups import is_lookup
 from einloom.schedule import LoopHandle
 
 # Vectors that promise less than this share of the scalars' time aren't worth their remainders.
@@ -51,7 +52,8 @@ def _vectorise_root(tree: LoopTree) -> None:
 def vectorise(tree: LoopTree) -> list[Task] | None:
     if len(tree.loops) > 1:
         return None
-    if tree.vector_cost(tree.node) >= _WORTHWHILE and not _waits_for_its_sum(tree):
+    is_costly = tree.vector_cost(tree.node) >= _WORTHWHILE
+    if is_costly and not (_waits_for_its_sum(tree) or _only_looks_up(tree)):
         return None
     sch = tree.sch
     if tree.attempt(lambda: _vectorise_root(tree)):
@@ -71,13 +73,29 @@ def _waits_for_its_sum(tree: LoopTree) -> bool:
     return is_long and all(nest.reducing and nest.writes[0].dtype.is_inexact for nest in tree.nests)
 
 
+def _only_looks_up(tree: LoopTree) -> bool:
+    """Whether its gathers are all like `x[at[i]]`, which cost no more in lanes than in scalars."""
+    reads = [(nest, e) for nest in tree.nests for e in nest.reads]
+    far = [e for nest, e in reads if nest.stride(e, nest.all_loops[-1]) > 1]
+    in_order = all(
+        nest.stride(e, nest.all_loops[-1]) <= 1 for nest in tree.nests for e in nest.writes
+    )
+    is_plain = all(nest.node.body == (nest.statement,) for nest in tree.nests)
+    is_long = tree.size(tree.node) >= 8 * tree.lanes
+    return is_long and in_order and is_plain and all(is_lookup(e, tree.node.var) for e in far)
+
+
 def _meeting_point(tree: LoopTree) -> ir.Expr | None:
-    """The one iteration that writes an element which all the others read, as a pivot's is."""
+    """The iteration whose write meets a read that stands still, as of a pivot, or comes its way."""
     var = tree.node.var
-    reads = [e for nest in tree.nests for e in nest.reads if var not in e.variables]
+    reads = [element for nest in tree.nests for element in nest.reads]
     for target in (element for nest in tree.nests for element in nest.writes):
         for read in (element for element in reads if element.tensor is target.tensor):
             for ours, theirs in zip(target.indices, read.indices, strict=True):
-                if var not in (ours - var).variables and not ir.tensors_in(ours, theirs):
+                if var in (ours - var).variables or ir.tensors_in(ours, theirs):
+                    continue
+                if var not in read.variables:
                     return theirs - (ours - var)
+                if var not in (theirs + var).variables:
+                    return (theirs - ours + 2 * var) // 2
     return None

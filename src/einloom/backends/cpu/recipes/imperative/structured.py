@@ -1,5 +1,7 @@
 """Perfect nests of one statement that are contractions, reductions or maps get those recipes."""
 
+from collections.abc import Callable
+
 from einloom import ir
 from einloom.backends.cpu.recipes import contraction, elementwise, integer_dots, reduction
 from einloom.backends.cpu.recipes.imperative.tree import LoopTree, Task, depends_on
@@ -13,23 +15,31 @@ def lift(tree: LoopTree) -> list[Task] | None:
     if len(nest.loops) < 2 or _reads_elsewhere(nest):
         return None
     slanted = [loop for loop in tree.loops if depends_on(loop, variables)]
-    if not slanted and integer_dots.applies(nest):
-        trial = tree.on(tree.sch.copy())
-        if trial.attempt(lambda: integer_dots.schedule(boxed(trial))):
-            tree.sch = trial.sch
-            return []
+    if not slanted and integer_dots.applies(nest) and _tried(tree, integer_dots.schedule):
+        return []
     # A triangle of results only wastes parts of some tiles, where one of terms would need masks.
     if contraction.applies(nest) and all(_is_spatial(loop, nest) for loop in slanted):
         contraction.schedule(boxed(tree))
     elif slanted or contraction.applies(nest):
         return None
     elif nest.reducing:
-        reduction.schedule(boxed(tree), chunked=tree.task.threads and not tree.task.tiled)
+        # Under a condition or in a `while` loop, the chunks' results have nowhere to go.
+        in_chunks = tree.task.threads and not tree.task.tiled
+        if not (in_chunks and _tried(tree, reduction.schedule)):
+            reduction.schedule(boxed(tree), chunked=False)
     elif not tree.task.tiled:
         elementwise.schedule(boxed(tree))
     else:
         return None
     return []
+
+
+def _tried(tree: LoopTree, recipe: Callable[[Nest], object]) -> bool:
+    """Whether the recipe had no step refused. If it had, nothing changes."""
+    trial = tree.on(tree.sch.copy())
+    if is_done := trial.attempt(lambda: recipe(boxed(trial))):
+        tree.sch = trial.sch
+    return is_done
 
 
 def _reads_elsewhere(nest: Nest) -> bool:
