@@ -152,8 +152,9 @@ class Code:
     def chunks(self, count: Index, size: int | None = None) -> Iterator[tuple[ir.Expr, ir.Expr]]:
         """Shares a streaming pass over `count` elements among the threads, range by range."""
         size = size or (_FINE_CHUNK if _is_fine.get() else CHUNK)
-        with self.tasks(ir.ceildiv(count, size)) as task:
-            yield task * size, self.let("stop", ir.minimum(task * size + size, count))
+        with self.tasks(tasks := ir.ceildiv(count, size)) as task:
+            start = ir.as_index(0) if ir.constant(tasks) == 1 else task * size
+            yield start, self.let("stop", ir.minimum(start + size, count))
 
     @contextmanager
     def each(self, count: Index) -> Iterator[ir.Var]:

@@ -15,7 +15,6 @@ from einloom.frontends.numpy.arrays import Array, is_single, plain
 from einloom.frontends.numpy.libraries import folded
 from einloom.frontends.numpy.lineage import KINDS, check_width, lineage_of
 from einloom.frontends.numpy.operands import as_axes
-from einloom.frontends.numpy.ops import scipy_combining, scipy_constructors
 from einloom.frontends.numpy.ops.scipy_methods import rule
 from einloom.frontends.numpy.ops.scipy_operators import is_sparse
 from einloom.frontends.numpy.ops.scipy_storage import only_scipys
@@ -118,6 +117,8 @@ def _matrix_power(A: Any, power: Any) -> Any:
 
 
 def _enter(sparse: ModuleType) -> None:
+    from einloom.frontends.numpy.ops import scipy_combining, scipy_constructors
+
     for name, row in {**scipy_constructors.ROWS, **scipy_combining.ROWS}.items():
         if (function := getattr(sparse, name, None)) is not None:
             table.CLASSED.add(table.creates(function)(_or_folded(function, row)))
