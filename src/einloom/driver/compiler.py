@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 # Kept in use for a loop that makes and drops one function.
-_latest: deque[Any] = deque(maxlen=16)
+_latest: deque[object] = deque(maxlen=16)
 # Set by a search, which reads each text before LLVM does, and whose candidates aren't cached.
 inspector: ContextVar[Inspector | None] = ContextVar("inspector", default=None)
 

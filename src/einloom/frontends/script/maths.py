@@ -126,7 +126,7 @@ _FUNCTIONS: dict[str, Function] = {
     "likely": lambda x: x,
 }
 
-MATHS: dict[str, Any] = {
+MATHS: dict[str, object] = {
     **{name: TypeWord(type) for name, type in ir.ALL_DTYPES.items()},
     **{name: _with_dtype(function) for name, function in _FUNCTIONS.items()},
     "cast": _cast,

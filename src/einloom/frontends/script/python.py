@@ -54,7 +54,7 @@ def _either(plain: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable
     return lambda *args: (symbolic if any(isinstance(a, Scalar) for a in args) else plain)(*args)
 
 
-_BUILTINS: dict[str, Any] = {
+_BUILTINS: dict[str, object] = {
     "range": python_range,
     "min": _either(min, T.min),
     "max": _either(max, T.max),

@@ -22,7 +22,7 @@ _SAME_NAME = """
     log log10 log1p log2 max mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan
     tanh trunc
 """
-_PLAIN: dict[str, Callable[..., Any]] = {
+_PLAIN: dict[str, Callable[..., object]] = {
     **{name: getattr(torch, name) for name in _SAME_NAME.split()},
     "addcdiv": partial(_scaled, torch.addcdiv),
     "addcmul": partial(_scaled, torch.addcmul),

@@ -5,7 +5,7 @@ keeps those of a function of the stored values, and of a product with something 
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ from einloom.ops.values import Value
 from einloom.storage.scipy_arrays import scipy_class, scipy_kind, whole_diagonals
 
 # For each comparison: Python's, the one with its operands swapped, and its opposite.
-COMPARISONS: dict[np.ufunc, tuple[Any, np.ufunc, np.ufunc]] = {
+COMPARISONS: dict[np.ufunc, tuple[Callable[..., object], np.ufunc, np.ufunc]] = {
     np.equal: (operator.eq, np.equal, np.not_equal),
     np.not_equal: (operator.ne, np.not_equal, np.equal),
     np.less: (operator.lt, np.greater, np.greater_equal),
