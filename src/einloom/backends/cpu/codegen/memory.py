@@ -44,7 +44,7 @@ def _fenced(frame: Frame, words: LlvmValue) -> LlvmValue:
 def kept_blended(frame: Frame, tensor: ir.Tensor, value: LlvmValue) -> LlvmValue:
     """LLVM 22 would turn the store of a blend with the old elements into a slow masked store."""
     builder, real = frame.builder, {32: "float", 64: "double"}.get(tensor.dtype.bits)
-    if not (real and value.lanes) or frame.unit.target.cheap_masks or tensor in frame.on_stack:
+    if not (real and value.lanes) or frame.unit.target.cheap_masks:
         return value
     fenced = builder.intrinsic("llvm.arithmetic.fence", builder.convert("bitcast", value, real))
     return builder.convert("bitcast", fenced, value.element)
