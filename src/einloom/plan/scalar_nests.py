@@ -22,8 +22,7 @@ def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
         is_nest = isinstance(stmt, ir.For) and _is_scalar_work((stmt,))
         if isinstance(func, ir.HostedFunc) or not is_nest:
             return ir.map_bodies(stmt, lambda body: tuple(map(visit, body)))
-        nest = ir.Func("loops", tuple(free_names((stmt,))), (), (stmt,), func.strict_fp)
-        return ir.Nested(schedulable(nest, origin))
+        return _scheduled_alone(stmt, func, origin)
 
     if isinstance(func, ir.HostedFunc):
         return replace(func, body=tuple(map(visit, func.body)))
@@ -32,6 +31,30 @@ def schedulable(func: ir.Func, origin: Origin = "unchecked") -> ir.Func:
     if _is_scalar_work(body):
         return normalised(replace(func, body=body, origin=origin))
     return replace(func, body=tuple(map(visit, body if _has_no_runs(body) else func.body)))
+
+
+def with_checks_in_order(func: ir.Func) -> ir.Func:
+    """Schedules only the nests that can't fail, so a failure follows just the earlier writes."""
+
+    def visit(stmt: ir.Stmt) -> ir.Stmt:
+        if _may_fail((stmt,)) or not (isinstance(stmt, ir.For) and _is_scalar_work((stmt,))):
+            return ir.map_bodies(stmt, lambda body: tuple(map(visit, body)))
+        return _scheduled_alone(stmt, func, "proved")
+
+    body = tuple(map(visit, func.loops))
+    if _has_no_runs(body):
+        body = tuple(stmt for stmt in body if stmt not in [*map(ir.Alloc, func.results)])
+    return func.at_stage(ir.ScheduledFunc, body=body, origin="proved")
+
+
+def _scheduled_alone(loop: ir.Stmt, func: ir.Func, origin: Origin) -> ir.Nested:
+    nest = ir.Func("loops", tuple(free_names((loop,))), (), (loop,), func.strict_fp)
+    return ir.Nested(schedulable(nest, origin))
+
+
+def _may_fail(body: ir.Body) -> bool:
+    has_checks = any(isinstance(stmt, ir.Check) for stmt in ir.statements(body))
+    return has_checks or any(map(ir.has_check, ir.all_exprs(body)))
 
 
 def _has_no_runs(body: ir.Body) -> bool:

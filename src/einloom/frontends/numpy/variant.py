@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple, NoReturn
 
@@ -76,10 +77,13 @@ class Variant:
         results = program.func.results
         alone = len(results) == 1 and _ONE_RESULT.fullmatch(program.returned) is not None
         self.writes_out = has_out and alone and not results[0].is_sparse and results[0].rank > 0
-        call, has_tensors = _remedying(_compiled(program), program), program.has_tensors
-        if isinstance(program.func, ir.HostedFunc) and program.conflicts:
-            call = _refusing_overlap(call, [*program.conflicts])
-        self._call = undoing(call, program, undoes_errors, has_python=not has_tensors)
+
+        def compiled(func: ir.Func) -> Callable[..., Any]:
+            call = _remedying(_compiled(replace(program, func=func)), program)
+            is_hosted = isinstance(func, ir.HostedFunc) and program.conflicts
+            return _refusing_overlap(call, [*program.conflicts]) if is_hosted else call
+
+        self._call = undoing(compiled, program, undoes_errors, has_python=not program.has_tensors)
         namespace = {**program.constants, "ABSENT": _ABSENT, "Failed": Failed, "__name__": __name__}
         namespace["FAILURES"] = failures = Exception if undoes_errors else Bailout
         namespace |= {"settings": float_errors.settings, "are_quiet": float_errors.are_quiet}

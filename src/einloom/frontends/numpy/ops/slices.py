@@ -70,11 +70,17 @@ def _position(array: Array, axis: int, index: Any) -> ir.Expr:
     is_inside = trace.decided(ir.all_of([ir.less(-1, position), ir.less(position, extent)]))
     if is_inside:
         return position
+    if is_inside is None and is_negative is None and trace.decided(_wraps_once(given, extent)):
+        return ir.select(ir.less(given, 0), given + extent, given)  # as `x[i - 1]` in a ring
     if is_inside is None or trace.depth:
         wraps = is_negative is not False
         return positions(trace, Value.filled(given), array.extents, axis, wrap=wraps).at(())
     message = f"index {trace.example(given)} is out of bounds for size {trace.example(extent)}"
     raise ir.BoundsError(message, trace.location())
+
+
+def _wraps_once(index: ir.Expr, extent: ir.Expr) -> ir.Expr:
+    return ir.all_of([ir.less(-1, index + extent), ir.less(index, extent)])
 
 
 def _span(part: slice, extent: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
