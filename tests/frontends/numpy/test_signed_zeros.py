@@ -51,3 +51,59 @@ def test_a_sparse_divisor_that_stores_a_negative_zero():
     for S in row([1, 2], [0, 2]), row([2, 1], [2, 0]):
         for T in row([-0.0, 4], [0, 2]), row([4, -0.0], [2, 0]), row([0, 4], [0, 2]):
             assert_same_signs([divide(S.copy(), T.copy())], [S.copy() / T.copy()])
+
+
+def whole(x, out):
+    best = -np.inf
+    for row in x:
+        for item in row:
+            best = max(best, item)
+    out[0] = best
+
+
+def rows(x, out):
+    for i in range(len(x)):
+        best = -x[i, 0]
+        for j in range(x.shape[1]):
+            if -x[i, j] < best:
+                best = -x[i, j]
+        out[i] = best
+
+
+def columns(x, out):
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            out[j] = max(out[j], x[i, j])
+
+
+def last_of_some(x, out):
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            if j % 3 and x[i, j] >= out[i]:
+                out[i] = x[i, j]
+
+
+def two_at_a_time(x, out):
+    for j in range(x.shape[1]):
+        out[0] = max(out[0], x[0, j])
+        out[0] = max(out[0], x[1, j])
+
+
+def sizes(x, out):
+    for i in range(len(x)):
+        best = x[i, 0] * 0
+        for j in range(x.shape[1]):
+            best = max(best, abs(x[i, j] * 0))
+        out[i] = best
+
+
+@pytest.mark.parametrize("function", [whole, rows, columns, last_of_some, two_at_a_time, sizes])
+@pytest.mark.parametrize(("dtype", "shape"), [("float64", (40, 13)), ("float32", (45, 301))])
+def test_a_running_best_keeps_the_zero_that_pythons_does(function, dtype, shape):
+    jitted, rng = el.jit(function, strict=True), np.random.default_rng(0)
+    for share in (0.3, 0.1, 0.03, 0.01):
+        chances = [share, share, 0.01, 0.99 - 2 * share]
+        x = rng.choice([0.0, -0.0, np.nan, -1], shape, p=chances).astype(dtype)
+        got, want = np.full((2, max(shape)), -2, dtype)
+        jitted(x, got), function(x, want)
+        assert_same_signs([got], [want])

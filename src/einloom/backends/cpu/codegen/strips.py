@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from einloom import analysis, ir
 from einloom.backends.cpu.target import CpuTarget
+from einloom.ir.formula import Datum, call
 
 # A loop of this many vectors repays one more at its start, which aligns the rest.
 _LONG = 12
@@ -52,7 +54,7 @@ def strip_mined(
     totals, count, overlaps = _Totals(loop, counts[0]), counts[-1], ends == "overlapping"
 
     def vector(at: ir.Expr, width: int, below: ir.Expr | None = None) -> ir.Body:
-        body = totals.body_from(at)
+        body = totals.body_from(at, (at - first) // count)
         if below is None:
             return (replace(loop, domain=ir.Range(at, at + width), body=body),)
         if ends == "scalar":
@@ -172,24 +174,32 @@ class _Totals:
     def __init__(self, loop: ir.For, count: int) -> None:
         inner = list(ir.statements(loop.body))
         self._loop, self._count, self._lane = loop, count, ir.Var("lane")
+        self._step = ir.Var("step")  # which grows from each vector to the next
         self._moving = {loop.var, *(s.var for s in inner if isinstance(s, ir.For | ir.Let))}
         self._private = {stmt.tensor for stmt in inner if isinstance(stmt, ir.Alloc)}
         self.before: list[ir.Stmt] = []
         self.after: list[ir.Stmt] = []
         self._body = self._redirected(loop.body, certain=True)
 
-    def body_from(self, first: ir.Expr) -> ir.Body:
+    def body_from(self, first: ir.Expr, step: ir.Expr) -> ir.Body:
         if not self.after:
             return self._loop.body
-        return ir.map_exprs(self._body, ir.substituter({self._lane: self._loop.var - first}))
+        place = ir.substituter({self._lane: self._loop.var - first, self._step: step})
+        return ir.map_exprs(self._body, place)
 
     def _redirected(self, body: ir.Body, certain: bool) -> ir.Body:
-        return tuple(
-            self._in_lanes(stmt)
-            if isinstance(stmt, ir.Reduce) and all(self._is_fixed(t, certain) for t in stmt.targets)
-            else ir.map_bodies(stmt, lambda inner: self._redirected(inner, certain=False))
-            for stmt in body
-        )
+        result: list[ir.Stmt] = []
+        for stmt in body:
+            if not (
+                isinstance(stmt, ir.Reduce)
+                and all(self._is_fixed(t, certain) for t in stmt.targets)
+            ):
+                result.append(ir.map_bodies(stmt, partial(self._redirected, certain=False)))
+            elif stmt.reducer.is_running_best:
+                result += self._best_in_lanes(stmt)
+            else:
+                result.append(self._in_lanes(stmt))
+        return tuple(result)
 
     def _is_fixed(self, target: ir.Load, certain: bool) -> bool:
         """Under a condition, only a scalar is sure to exist."""
@@ -204,3 +214,38 @@ class _Totals:
         self.before += [*map(ir.Alloc, totals), ir.For(cell, lanes, start, "vector")]
         self.after += [ir.For(cell, lanes, (replace(fold, values=cells),), "vector")]
         return replace(fold, targets=tuple(total[self._lane] for total in totals))
+
+    def _best_in_lanes(self, fold: ir.Reduce) -> ir.Body:
+        """Each lane notes when it met its best. That tells which of two zeros to keep."""
+        reducer, dtype, cell = fold.reducer, fold.targets[0].dtype, ir.Var("cell")
+        is_first = reducer.name.startswith("first")
+        shape, lanes = (ir.as_index(self._count),), ir.Range.below(ir.as_index(self._count))
+        totals = ir.Tensor("totals", dtype, shape)
+        steps = ir.Tensor("steps", ir.DTYPES[f"uint{dtype.bits}"], shape)
+        start = (
+            ir.Store(totals[cell], *reducer.identity),
+            ir.Store(steps[cell], ir.const(0, steps.dtype)),
+        )
+        self.before += [ir.Alloc(totals), ir.Alloc(steps), ir.For(cell, lanes, start, "vector")]
+
+        def across(target: ir.Load, how: ir.Reducer, value: ir.Expr) -> ir.Body:
+            loop = ir.For(cell, lanes, (ir.Reduce((target,), how, (value,)),), "vector")
+            return ir.Alloc(target.tensor), ir.Store(target, *how.identity), loop
+
+        best, chosen = ir.Tensor("best", dtype, ())[()], ir.Tensor("chosen", ir.INDEX, ())[()]
+        total, choice = Datum(totals[cell]), ir.reducer("min" if is_first else "max", ir.INDEX)
+        is_negative = (call("copysign", 1, total) < 0).astype(ir.INDEX)
+        key = (Datum(steps[cell]).astype(ir.INDEX) * self._count + Datum(cell)) * 2 + is_negative
+        zero = (Datum(chosen) & 1).eq(0).where(Datum(ir.const(0, dtype)), -0.0)
+        settle = across(chosen, choice, total.eq(0).where(key, Datum(*choice.identity)).expr)
+        self.after += across(best, replace(reducer, name="best", ordered=False), total.expr)
+        self.after += [ir.IfElse(Datum(best).eq(0).expr, (*settle, ir.Store(best, zero.expr)))]
+        self.after += [replace(fold, values=(best,))]
+
+        item, own, when = ir.Var("item", dtype), totals[self._lane], steps[self._lane]
+        wins = reducer.apply((own,), (item,))[0].operands[0]
+        return (
+            ir.Let(item, *fold.values),
+            ir.Store(when, ir.select(wins, ir.cast(self._step, steps.dtype), when)),
+            replace(fold, targets=(own,), values=(item,)),
+        )
