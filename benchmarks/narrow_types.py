@@ -36,29 +36,9 @@ def encoder():
 
 
 def quantized(model):
-    """Each linear layer gets int8 weights, and rounds each token's features to int8 as it runs."""
-    import torch
+    from torch.ao.quantization import quantize_dynamic
 
-    def rounded(x):
-        scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-8) / 127
-        return (x / scale).round().to(torch.int8), scale
-
-    class Linear(torch.nn.Module):
-        def __init__(self, layer):
-            super().__init__()
-            weight, scale = rounded(layer.weight.detach())
-            self.weight, self.scale = torch.nn.Buffer(weight), torch.nn.Buffer(scale.T)
-            self.bias = layer.bias
-
-        def forward(self, x):
-            rows, scale = rounded(x.flatten(0, -2))
-            sums = torch._int_mm(rows, self.weight.T)
-            return (sums * scale * self.scale + self.bias).unflatten(0, x.shape[:-1])
-
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, torch.nn.Linear):
-            model.set_submodule(name, Linear(layer))
-    return model
+    return quantize_dynamic(model)
 
 
 def distilbert(backend):

@@ -26,8 +26,9 @@ from einloom.plan.sizes import volume
 
 # With nothing to prepare, cutting pays only where layers can repeat.
 _FEWEST_LAYERS = 6
-# The attribute of a model whose caller reads each packed weight at each call, to see if it changed.
-_CHECKED = ("weights_checked", True)
+# The attribute of a model whose caller reads packed weights at each call, to see if they changed.
+# It holds their places among the weights.
+_CHECKED = "checked_weights"
 # That of a function whose door knows it to be layers, so that the planner needn't be asked.
 _MODEL = ("is_model", True)
 _WORTH_SAVING = 0.1  # of the points of all its sums
@@ -128,7 +129,8 @@ class _Steps:
         self.middles: Middles = {}
         self._weights, self._outside, self._schedule = weights, outside, schedule
         self._requires = model.requires
-        self._checked = set(model.params if _CHECKED in model.attributes else ())
+        places = dict(model.attributes).get(_CHECKED, ())
+        self._checked = {model.params[len(model.arguments) + place] for place in places}
         self._scheduled = partial(steps_of, schedule=schedule)
         self._compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
 

@@ -24,6 +24,7 @@ class Routine:
     description: Func
     implementation: Func
     features: tuple[str, ...] = ()  # what the CPU must have
+    ceilings: tuple[tuple[int, int], ...] = ()  # a parameter's position, and the most it may hold
 
     @cached_property
     def sizes(self) -> tuple[Var, ...]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from einloom import ir
 from einloom.ir import Expr, prim
-from einloom.ir.formula import Datum, Formula, Operand, formula
+from einloom.ir.formula import Datum, Formula, Operand, call, formula
 from einloom.ops import fixed_point, layers
 from einloom.ops.builder import Builder
 from einloom.ops.fixed_point import Multiplier
@@ -20,6 +20,7 @@ from einloom.ops.values import Indices, Value
 
 Limits = tuple[ArrayLike, ArrayLike]  # the least and the greatest value, or those of each channel
 ANY_INT32 = (-(2**31), 2**31)
+_LEAST_SCALE = float(np.float32(6.1e-5))  # FBGEMM's
 
 
 def looked_up(builder: ProgramBuilder, table: np.ndarray, codes: Value) -> Value:
@@ -172,13 +173,47 @@ def asymmetric(builder: Builder, x: Value, row: Sequence[int]) -> tuple[Value, V
         whole = round_away(clip(prim("add", zero, prim("mul", x, inverse)), -128, 127))
         return ir.cast(prim("sub", whole, zero), fixed_point.INT16)
 
-    def extreme(op: str) -> Value:
-        found = layers.folded(builder, op, x, row)
-        return found.mapped(lambda a: ir.cast(prim(op, a, like(a, 0)), ir.FLOAT64))
-
-    ends = [extreme("min"), extreme("max")]
+    ends = [_extreme(builder, op, x, row) for op in ("min", "max")]
     steps = builder.elementwise("scale", formula(lambda a, b: _or_one((b - a) / 255)), ends)
     zeros = builder.elementwise("zero", formula(zero_point), [*ends, steps])
     scales = steps.cast(ir.FLOAT32)
     inverse = builder.elementwise("inverse", formula(lambda a: 1 / a), [scales])
     return builder.elementwise("quantize", code, [x, inverse, zeros]), scales
+
+
+def unsigned(builder: Builder, x: Value, levels: int) -> tuple[Value, Value, Value]:
+    """Float32 as codes from 0 to `levels + 1`, with FBGEMM's one scale and zero point for all."""
+
+    def step(low: Datum, high: Datum) -> Datum:
+        exact = (high - low) / levels
+        return (1 / exact.astype(ir.FLOAT32)).eq(np.inf).where(0.1, exact)
+
+    def zero_point(low: Datum, high: Datum, step: Datum) -> Datum:
+        """A range that is too narrow is stretched first."""
+        stretch = (step < _LEAST_SCALE).where(_LEAST_SCALE / step.astype(ir.FLOAT32), 1)
+        below, above = (
+            (end.astype(ir.FLOAT32) * stretch).astype(ir.FLOAT64) / call("max", step, _LEAST_SCALE)
+            for end in (-low, high)
+        )
+        exact = (-below < levels - above).where(below, levels - above)
+        return call("rint", exact.clip(0, levels)).astype(ir.FLOAT32)
+
+    def code(x: Datum, inverse: Datum, zero: Datum) -> Datum:
+        whole = call("rint", call("fma", x, inverse, zero)).astype(ir.INT32)
+        return whole.clip(0, 255).astype(ir.dtype("uint8"))
+
+    ends = [_extreme(builder, op, x, range(x.rank)) for op in ("min", "max")]
+    steps = builder.elementwise("step", formula(step), ends)
+    zero = builder.elementwise("zero", formula(zero_point), [*ends, steps])
+    scale = steps.mapped(formula(lambda a: call("max", a, _LEAST_SCALE))).cast(ir.FLOAT32)
+    inverse = builder.elementwise("inverse", formula(lambda a: 1 / a), [scale])
+    codes = builder.elementwise("quantize", formula(code), [x, inverse, zero])
+    # This changes none, but shows a schedule that pairs of their products fit 16 bits.
+    bounded = codes.mapped(formula(lambda a: call("min", a, min(levels + 1, 255))))
+    return bounded.cast(ir.INT32), scale, zero
+
+
+def _extreme(builder: Builder, op: str, x: Value, axes: Sequence[int]) -> Value:
+    """The "min" or "max" of the elements and zero, in double precision."""
+    found = layers.folded(builder, op, x, axes)
+    return found.mapped(lambda a: ir.cast(prim(op, a, like(a, 0)), ir.FLOAT64))

@@ -137,12 +137,28 @@ def fits(
     for found in unify(routine, nest, bounds, tiling=tiling):
         if func.strict_fp and _rounds(routine):
             raise Mismatch(LAYOUT, "strict_fp fixes an order of sums that a routine needn't keep")
+        for position, most in routine.ceilings:
+            param = routine.description.params[position]
+            assert isinstance(param, ir.Tensor)
+            tensor = found.windows[param].origin.tensor
+            if not _holds_at_most(func, tensor, most):
+                raise Mismatch(LAYOUT, f"{tensor.name} may hold more than {most}")
         # A call keeps these beside its arguments, where no step would update a loop's variable.
         steps = [
             step for window in found.windows.values() for move in window.moves for step in move
         ]
         if all(step.variables <= given for step in steps):
             yield found
+
+
+def _holds_at_most(func: ir.Func, tensor: ir.Tensor, most: int) -> bool:
+    """Whether it is a temporary that is only ever given such values."""
+    interval = analysis.Bounds().intervals()
+    return tensor in ir.allocated_tensors(func.loops) and all(
+        isinstance(stmt, ir.Store) and interval(stmt.value)[1] <= most
+        for stmt in ir.statements(func.loops)
+        if any(target.tensor is tensor for target in ir.targets(stmt))
+    )
 
 
 def _rounds(routine: ir.Routine) -> bool:

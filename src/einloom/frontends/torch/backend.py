@@ -160,7 +160,7 @@ def _weight_places(module: fx.GraphModule, inputs: Sequence[Any]) -> dict[int, b
 
 
 def _is_custom(node: fx.Node) -> bool:
-    return getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+    return getattr(node.target, "namespace", "aten") not in ("aten", "prims", "einloom")
 
 
 def _written(module: fx.GraphModule) -> list[Any]:

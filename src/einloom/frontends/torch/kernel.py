@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -65,13 +66,15 @@ class _Binding:
 class GraphKernel:
     """Dynamo gives one graph to every model of a kind, so each that lives has a binding.
 
-    With `freeze`, the user vouches that no weight changes.
+    Only the weights at the places `changeable` can change, and with `freeze` the user vouches that
+    none does.
     """
 
-    def __init__(self, func: ir.Func, freeze: bool) -> None:
-        func = func.with_attr({"is_model": True, "weights_checked": not freeze})
+    def __init__(self, func: ir.Func, changeable: Sequence[int], freeze: bool) -> None:
+        checked = () if freeze else tuple(changeable)
+        func = func.with_attr({"is_model": True, "checked_weights": checked})
         self._staged, self._freeze = compile_staged(func), freeze
-        self._watched = sorted({place for sources in self._staged.sources for place in sources})
+        self._watched = sorted(set(changeable) & set(chain(*self._staged.sources)))
         self._bindings: dict[tuple[int, ...], _Binding] = {}
         self._scalars = sum(isinstance(param, ir.Var) for param in func.params)
         self._is_single = len(func.results) == 1

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from einloom import ir
-from einloom.frontends.torch import draws, gpu, pruning
+from einloom.frontends.torch import draws, gpu, pruning, quantized
 from einloom.frontends.torch.kernel import GraphKernel
 from einloom.frontends.torch.nodes import (
     Unsupported,
@@ -204,7 +204,9 @@ class _Partition:
         ]
         split = len(given) - len(func.constants)
         if self._gpu is None:
-            kernel = GraphKernel(func, self._freeze).function()
+            weights = [segment.inputs[p] for p in func.params[split:] if isinstance(p, ir.Tensor)]
+            changeable = [n for n, node in enumerate(weights) if not quantized.is_constant(node)]
+            kernel = GraphKernel(func, changeable, self._freeze).function()
         else:
             kernel = gpu.gpu_kernel(func, self._gpu)
         call = self.graph.call_function(kernel, (given[:split], given[split:]))

@@ -54,6 +54,27 @@ def test_layouts_offsets_and_epilogues(function, shapes):
     np.testing.assert_array_equal(el.jit(function)(a, b), function(a, b), strict=True)
 
 
+@pytest.mark.parametrize("most", [128, 129])
+def test_pairs_are_summed_in_16_bits_only_where_they_fit(most):
+    def capped(a, b):
+        return product(np.minimum(a, most), b)
+
+    a, b = operands(("uint8", "int8"), (27, 23), (23, 19))
+    a[0], b[:, 0], b[:, 1] = 255, -128, 127
+    for machine, width in [("x86-64-v2", "xmm"), ("haswell", "ymm"), ("skylake-avx512", "zmm")]:
+        listing = el.build(el.jit(capped).lower(a, b), target=machine).source("asm")
+        assert bool(re.search(f"pmaddubsw.*{width}", listing)) == (most == 128)
+    np.testing.assert_array_equal(el.jit(capped)(a, b), capped(a, b))
+
+
+def test_a_schedule_cannot_make_pairs_saturate():
+    a, b = operands(("uint8", "int8"), (27, 24), (24, 16))
+    bounded = el.jit(lambda a, b: product(np.minimum(a, 128), b)).lower(a, b)
+    wider = el.jit(lambda a, b: product(np.minimum(a, 200), b)).lower(a, b)
+    with pytest.raises(el.ScheduleError, match="may hold more than 128"):
+        el.autoschedule(bounded, target="haswell").trace.apply_to_schedule(el.Schedule(wider))
+
+
 def test_a_trace_replays():
     a, b = operands(("int8", "int8"), (26, 5), (5, 9))
     module = el.jit(product).lower(a, b)

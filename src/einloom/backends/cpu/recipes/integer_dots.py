@@ -49,16 +49,18 @@ def _product(nest: Nest) -> _DotRoles | None:
     batch = [loop for loop in others if loop not in rows and loop not in columns]
     fixed = nest.func.fixed
     is_weighted = nest.inside is None and all(element.tensor in fixed for element in wide)
-    usable = [
-        d
-        for d in nest.target.dot_instructions
-        if analysis.Bounds().fits(left, d.left) and analysis.Bounds().fits(right, d.right)
-    ]
+    usable = [dot for dot in nest.target.dot_instructions if _takes(dot, left, right)]
     if not (usable and wide and narrow and (is_weighted or size_of(rows) >= _FEWEST_ROWS)):
         return None
     dot = min(usable, key=lambda each: (math.ceil(last.size / each.lanes), each.lanes))
     rows, depth = nest.by_stride(rows, narrow), nest.by_stride(nest.reducing, narrow)
     return _DotRoles(batch, rows, [*columns, last], depth, wide, dot, is_weighted)
+
+
+def _takes(dot: DotInstruction, left: ir.Expr, right: ir.Expr) -> bool:
+    known = analysis.Bounds().intervals()
+    is_low = dot.ceiling is None or known(left)[1] <= dot.ceiling
+    return is_low and known.fits(left, dot.left) and known.fits(right, dot.right)
 
 
 def applies(nest: Nest) -> bool:
@@ -94,6 +96,9 @@ def schedule(nest: Nest) -> None:
     _copy_in_vectors(nest.again(narrow), product.depth[-1])
     if not product.is_weighted:
         nest.again(wide).share_out(sch.get_loops(wide)[: len(batch) + 2])
+    elif size_of(product.rows) > _MOST_ROWS and _extent(nest, panels) > 1:
+        reads = [read.tensor.name for read in nest.again().reads]
+        sch.prefetch_next(nest.block, reads.index(wide.name), panels)
     nest.share_out(tasks)
     for loop in (*rows, vectors):
         sch.unroll(loop)
@@ -129,6 +134,7 @@ def _split_rows(
         return [], []
     *outer, last = product.rows
     spare = nest.target.vector_registers - 2 - vectors * (1 + product.dot.is_offset)
+    spare -= bool(product.dot.widening)  # for its ones
     most = max(min(spare // vectors, _MOST_ROWS), 1)
 
     def cost(extent: float, height: int) -> float:

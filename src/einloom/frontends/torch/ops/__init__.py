@@ -11,6 +11,7 @@ from einloom.frontends.torch.ops import (
     norms,
     pooling,
     products,
+    quantized,
     recurrent,
     reductions,
     sorting,
