@@ -1,11 +1,13 @@
 """python -m benchmarks.sweep [PATTERN ...] [--seed N] [--cpu]
 
 A seed and a name decide a case. A ratio is the library's best time over ours, in rounds that they
-take in turn, and one under the floor is measured again for longer.
+take in turn, and one under the floor is measured again for longer. Names start with
+`np.`, `scipy.`, `sparse.`, `tflite.` or `torch.`, or are those of operators and random expressions.
 """
 
 import argparse
 import math
+import resource
 import sys
 import time
 import warnings
@@ -14,17 +16,27 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.sweep import expressions, numpy_calls, torch_operators
+from benchmarks.sweep import (
+    expressions,
+    numpy_calls,
+    sparse_calls,
+    tflite_operators,
+    torch_operators,
+)
 
 FLOOR = 0.9
 SHORTEST = 20e-6  # seconds of ours, below which a ratio only shows the cost of a call
+_MOST_MEMORY = 8 << 30  # a call that NumPy can't fit in this is drawn again
+_SPINNING = 0.12  # seconds for which idle threads of OpenBLAS and OpenMP keep their cores
 
 
-def best_times(case, clock, rounds):
+def best_times(case, clock, rounds, span=0.002, pause=0.0):
+    """A pause lets the other side's threads stop spinning."""
     best = [math.inf, math.inf]
     for _ in range(rounds):
         for side, function in enumerate((case.theirs, case.ours)):
-            stop = time.perf_counter() + 0.002
+            time.sleep(pause)
+            stop = time.perf_counter() + span
             while True:
                 start = clock()
                 function(*case.arguments)
@@ -32,6 +44,16 @@ def best_times(case, clock, rounds):
                 if time.perf_counter() > stop:
                     break
     return best
+
+
+def measured(case, clock):
+    """The library's time and ours."""
+    pause = _SPINNING * (clock is time.perf_counter)
+    times = best_times(case, clock, 2)
+    for effort in ((3,), (2, 0.03, pause)):
+        if times[1] > SHORTEST and times[0] < FLOOR * times[1]:
+            times = [*map(min, times, best_times(case, clock, *effort))]
+    return times
 
 
 def differs(got, want):
@@ -51,34 +73,44 @@ def line(ratio, ours, label):
     return f"{ratio:6.2f} {ours * 1e3:9.3f} ms  {label}"
 
 
+def chosen(patterns):
+    for door in (numpy_calls, expressions, sparse_calls, tflite_operators, torch_operators):
+        for name, make in door.makers().items():
+            if any(fnmatch(name, each) or name == each for each in patterns):
+                yield name, make
+
+
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cpu", action="store_true", help="CPU time, for one busy core")
     options = parser.parse_args()
-    clock, ratios = time.process_time if options.cpu else time.perf_counter, []
-    makers = numpy_calls.makers() | expressions.makers() | torch_operators.makers()
-    for name, make in makers.items():
-        if not any(fnmatch(name, each) or name == each for each in options.patterns):
+    clock, ratios, faults = time.process_time if options.cpu else time.perf_counter, [], []
+    drawn = 0
+    for name, make in chosen(options.patterns):
+        try:
+            if (case := make(np.random.default_rng([options.seed, *name.encode()]))) is None:
+                continue
+            sides = [case.as_arrays(side(*case.arguments)) for side in (case.ours, case.theirs)]
+            faults += [f"differs: {case.label}"] * differs(*sides)
+            theirs, ours = measured(case, clock)
+        except Exception as error:
+            faults.append(f"fails: {name}: {error!r:.200}")
             continue
-        if (case := make(np.random.default_rng([options.seed, *name.encode()]))) is None:
-            continue
-        if differs(*[case.as_arrays(side(*case.arguments)) for side in (case.ours, case.theirs)]):
-            print(f"differs: {case.label}", flush=True)
-        theirs, ours = best_times(case, clock, 2)
-        if ours > SHORTEST and theirs < FLOOR * ours:
-            theirs, ours = best_times(case, clock, 5)
+        drawn += 1
         if max(theirs, ours) > SHORTEST:
             ratios.append((theirs / ours, ours, case.label))
             print(line(*ratios[-1]), file=sys.stderr)
     slow = sorted(each for each in ratios if each[0] < FLOOR)
-    mean = geometric_mean(ratio for ratio, *_ in ratios)
-    print(f"{len(ratios)} calls over 20 µs: geometric mean {mean:.2f}, {len(slow)} under {FLOOR}")
-    for each in slow or sorted(ratios)[:5]:
-        print(line(*each))
+    mean = geometric_mean([ratio for ratio, *_ in ratios] or [1])
+    counts = f"{drawn} calls, {len(ratios)} over 20 µs"
+    print(f"{counts}: geometric mean {mean:.2f}, {len(slow)} under {FLOOR}")
+    print(*[line(*each) for each in slow or sorted(ratios)[:5]], *faults, sep="\n")
+    return bool(slow or faults)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main()
+    resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    sys.exit(main())

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 import scipy
 
-from benchmarks.sweep import Case, function_of
+from benchmarks.sweep import Case, by_name, function_of, lambda_of
 from einloom.frontends.numpy import table
 
 SIZES = [3_000, 100_000, 2_000_000]
@@ -18,6 +18,19 @@ _ATTEMPTS = 40
 # vector, i holds indices, m is a mask, k is a small integer and A is positive definite.
 _USUAL = ["x", "x", "x, axis=0", "x, axis=-1", "x, y", "[x, y]", "[x, y], axis=-1", "x, k"]
 _FORMS = {
+    "concatenate stack": ["[x, y]", "[x, y], axis=-1"],
+    "hstack vstack dstack column_stack block": ["[x, y]"],
+    "split array_split vsplit hsplit dsplit": ["x, [1, 2]"],
+    "unstack": ["x[:50]", "x[..., :50], axis=-1"],
+    "broadcast_to": ["x, (k, *x.shape)"],
+    "einsum": ["'ij,jk', A, A", "'ij,ij->i', A, A"],
+    "fromfunction": ["np.add, A.shape"],
+    "ix_": ["i, i"],
+    "put": ["v, i, k"],
+    "put_along_axis": ["v, i, k, 0"],
+    "copyto": ["x, y", "x, y, where=m"],
+    "fill_diagonal": ["A, k"],
+    "cho_solve": ["(A, True), A[0]", "(A, True), A"],
     "clip": ["x, 1, k", "x, y, None"],
     "where": ["m, x, y", "m", "m, x, 0"],
     "select": ["[m, x > y], [x, y]"],
@@ -27,7 +40,8 @@ _FORMS = {
     "delete": ["v, i", "x, 1, axis=-1"],
     "insert": ["x, 1, 0, axis=-1"],
     "choose": ["m, [x, y]"],
-    "roll repeat tile pad": ["x, 3"],
+    "tile pad": ["x, 3"],
+    "roll repeat": ["x, 3", "x, 3, axis=0", "x, 3, axis=-1"],
     "reshape": ["x, -1"],
     "moveaxis swapaxes": ["x, 0, -1"],
     "astype": ["x, 'float32'", "x, 'float64'", "x, 'int32'"],
@@ -48,7 +62,8 @@ _FORMS = {
     "matrix_power": ["A, 3"],
     "cross": ["v[3:].reshape(-1, 3), w[3:].reshape(-1, 3)"],
     "solve solve_triangular": ["A, A[0]", "A, A"],
-    "inv det slogdet cholesky cov corrcoef trace diag": ["A"],
+    "inv det slogdet cholesky cho_factor cov corrcoef trace diag": ["A"],
+    "triu tril": ["A", "A, k"],
     "diagflat": ["A[0]"],
     "bincount": ["i", "i, v"],
     "unravel_index": ["i, x.shape"],
@@ -57,19 +72,25 @@ _FORMS = {
     "interp": ["v, np.arange(len(s)), s"],
     "histogram": ["x", "x, 100", "x, np.arange(k)"],
     "quantile nanquantile percentile nanpercentile": ["x, 0.3", "x, [0.1, 0.9], axis=-1"],
+    "partition argpartition": ["x, 1", "x, x.shape[-1] // 2", "x, 1, axis=0"],
+    "union1d setdiff1d intersect1d isin": ["x, y"],
     "lexsort": ["[v, w]"],
     "gradient trapezoid diff average": ["x", "x, axis=0"],
 }
-FORMS = {name: forms for names, forms in _FORMS.items() for name in names.split()}
+FORMS = by_name(_FORMS)
+_WRITERS = ("np.put", "np.copyto", "np.fill_diagonal", ".at(", "out=")
 _METHODS = {
     "reduce": ["x, axis=0", "x, axis=-1", "x, axis=None"],
     "accumulate": ["x, axis=0", "x, axis=-1"],
     "outer": ["v, s"],
+    "at": ["v, i, w", "v, i, k"],
 }
 _OPERATORS = [
     *["x[i]", "x[..., i]", "x[m]", "v[i]", "v[w > 8.9] ** 1.5", "x[::-1] + y", "x.T.copy()"],
+    *["np.maximum(x, y, out=x)", "np.negative(y, out=x)", "x.flatten()", "x[1:] - x[:-1]"],
     *[f"x {sign} {other}" for sign in ("//", "%", "/", "**", "<", "&") for other in ("k", "3")],
 ]
+_NORMAL = ["cdf", "sf", "pdf", "logpdf"]
 
 
 def _spellings():
@@ -143,13 +164,15 @@ def _positive_definite(rng, side, dtype):
     return (square + square.T + 2 * side * np.eye(side)).astype(dtype)
 
 
+def _in_any_order(result):
+    return np.sort(result, axis=None)
+
+
 def _drawn(rng, texts):
     """A call that NumPy accepts."""
     for _ in range(_ATTEMPTS):
         body, dtype = rng.choice(texts), rng.choice(DTYPES, p=_DTYPE_SHARES)
-        used = compile(body, "<sweep>", "eval").co_names
-        names = [name for name in "xyvwsimkA" if name in used]
-        text = f"lambda {', '.join(names)}: {body}"
+        text, names = lambda_of(body, "xyvwsimkA")
         try:
             function_of(text)(*_arguments(rng, names, 60, dtype))
             arguments = _arguments(rng, names, rng.choice(SIZES), dtype)
@@ -158,12 +181,14 @@ def _drawn(rng, texts):
         except Exception:
             continue
         # `f(x, y)` may take its second argument as `out`.
-        if all(map(np.array_equal, copies, arguments)):
-            return Case.of(text, *arguments)
+        if any(each in body for each in _WRITERS) or all(map(np.array_equal, copies, arguments)):
+            case = Case.of(text, *arguments)
+            return case._replace(as_arrays=_in_any_order) if "partition" in body else case
     return None
 
 
 def makers():
     calls = [(name, [f"{name}({form})" for form in _forms(each)]) for name, each in _spellings()]
     calls += [(text, [text]) for text in _OPERATORS]
+    calls += [(f"scipy.stats.norm.{name}", [f"scipy.stats.norm.{name}(x)"]) for name in _NORMAL]
     return {name: partial(_drawn, texts=texts) for name, texts in calls if texts}

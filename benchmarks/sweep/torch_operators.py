@@ -7,12 +7,12 @@ import math
 from functools import partial
 from importlib.util import find_spec
 
-from benchmarks.sweep import Case
+from benchmarks.sweep import Case, by_name, lambda_of
 
 SIZES = [20_000, 200_000, 2_000_000]
 DTYPES = ["float32", "float64", "bfloat16", "int64", "int32", "uint8", "bool"]
 _DTYPE_SHARES = [0.55, 0.1, 0.1, 0.1, 0.05, 0.05, 0.05]
-_ATTEMPTS = 30
+_ATTEMPTS, _GRADIENT_ATTEMPTS = 30, 12
 
 # x and y are alike, m is a mask, g holds indices like them, i lists indices, v is as long as a row,
 # and k is a small integer. A and B can be multiplied, and so can the stacks P and Q. I is a batch
@@ -55,6 +55,17 @@ _ARGUMENTS = {
     "repeat": ["x, [2] * x.ndim"],
     "cat stack": ["[x, y]", "[x, y], -1"],
     "constant_pad_nd reflection_pad2d replication_pad2d": ["I, [1, 1, 1, 1]"],
+    "reflection_pad1d replication_pad1d": ["P, [1, 1]"],
+    "reflection_pad3d replication_pad3d": ["I[None], [1] * 6"],
+    "_adaptive_avg_pool3d adaptive_max_pool3d": ["I, [2, k, k]"],
+    "_safe_softmax": _FOLDS[:2],
+    "index_copy": ["x, 0, torch.arange(len(i)), y[: len(i)]"],
+    "slice_scatter": ["x, y[1:], 0, 1"],
+    "select_scatter": ["x, y[0], 0, 1"],
+    "diagonal_scatter": ["A, A.diagonal()"],
+    "hardswish zeros_like ones_like": ["x"],
+    "full_like fill": ["x, 3"],
+    "floor_divide complex polar": ["x, y"],
 }
 # Operators that people reach by other names.
 _CALLS = {
@@ -77,7 +88,7 @@ _CALLS = {
     "_to_copy": ["x.float()", "x.bfloat16()", "x.long()"],
     "clone": ["x.clone()", "x.transpose(0, -1).contiguous()"],
 }
-ARGUMENTS = {name: forms for names, forms in _ARGUMENTS.items() for name in names.split()}
+ARGUMENTS = by_name(_ARGUMENTS)
 
 
 def _texts():
@@ -168,24 +179,28 @@ def _as_arrays(result):
     return (first.float() if first.dtype.itemsize == 2 else first).resolve_conj().numpy()
 
 
-def _drawn(rng, texts):
+def _drawn(rng, texts, is_backward):
     """A call that PyTorch accepts."""
     import torch
 
     scope = {"torch": torch, "aten": torch.ops.aten, "F": torch.nn.functional}
+    refusals = 0
     for _ in range(_ATTEMPTS):
         body, dtype = rng.choice(texts), rng.choice(DTYPES, p=_DTYPE_SHARES)
-        names = [name for name in _NAMES if name in compile(body, "<sweep>", "eval").co_names]
-        theirs, ours = (eval(f"lambda {', '.join(names)}: {body}", scope) for _ in range(2))
-        arguments = _arguments(rng, names, int(rng.choice(SIZES) * rng.uniform(0.7, 1.3)), dtype)
-        is_backward = "float" in dtype and rng.random() < 0.4
+        if is_backward and "float" not in dtype:
+            continue
+        text, names = lambda_of(body, _NAMES)
+        theirs, ours = eval(text, scope), eval(text, scope)
         way = _with_gradient if is_backward else lambda function: function
+        arguments = _arguments(rng, names, int(rng.choice(SIZES) * rng.uniform(0.7, 1.3)), dtype)
         for each in arguments if is_backward else ():
             if isinstance(each, torch.Tensor) and each.is_floating_point():
                 each.requires_grad_()
         try:
             _as_arrays(way(theirs)(*arguments))
         except Exception:
+            if is_backward and (refusals := refusals + 1) == _GRADIENT_ATTEMPTS:
+                break
             continue
         torch.compiler.reset()
         label = f"{body}{' and back' * is_backward}  on {', '.join(map(_described, arguments))}"
@@ -199,4 +214,10 @@ def _drawn(rng, texts):
 
 def makers():
     texts = _texts() if find_spec("torch") else ()
-    return {f"torch.{name}": partial(_drawn, texts=each) for name, each in texts}
+    return {
+        f"torch.{name}{'.backward' * is_backward}": partial(
+            _drawn, texts=each, is_backward=is_backward
+        )
+        for name, each in texts
+        for is_backward in (False, True)
+    }
