@@ -95,7 +95,7 @@ def _versioned(
     """Gives whole tiles a copy of their code that has no masks."""
     result: list[ir.Stmt] = []
     for stmt in body:
-        if isinstance(stmt, ir.IfElse):
+        if isinstance(stmt, ir.IfElse | ir.While):
             stmt = ir.map_bodies(stmt, lambda nested: _versioned(nested, parent, bounds, target))
         elif isinstance(stmt, ir.For):
             whole = _whole_tile_test(stmt, parent, target)
