@@ -21,6 +21,7 @@ _SAVINGS = {
     re.compile(r"convolution|attention|transformer|recurrent|rnn|scatter_|^arg|^var|^std"): 1,
     re.compile(r"mm$|mv$|trilinear|softmax|norm|remainder|fmod|floor_divide|atan2"): 0.2,
 }
+_TRAINED_FASTER = re.compile(r"sort|topk|kthvalue|softmax|^var|^std|recurrent|rnn|bag")
 _MANY_OPERATORS = _CALL_WITH_GRADIENTS // _DISPATCH
 
 
@@ -47,11 +48,23 @@ def gain_of(graph: fx.Graph, *, is_training: bool) -> Gain:
     for node, size in zip(working, sizes, strict=True):
         name = getattr(node.target, "_opname", "")
         saved += size * next((n for names, n in _SAVINGS.items() if names.search(name)), 0)
+    if is_training and _is_one_call(working) and not any(map(_trains_faster, working)):
+        return Gain(-1, 0)
     inputs = graph.find_nodes(op="placeholder")
     varies = any(isinstance(example(node), torch.SymInt) for node in inputs)
     given = sum(map(_elements, inputs)) if varies else 0
     fixed = _DISPATCH * len(working) - (_CALL_WITH_GRADIENTS if is_training else _CALL)
     return Gain(fixed, saved / given) if given else Gain(fixed + saved, 0)
+
+
+def _is_one_call(nodes: Sequence[fx.Node]) -> bool:
+    """Of the user's. Eager mode has one kernel for each way, however the graph spells it out."""
+    calls = {name for node in nodes for name, _ in node.meta.get("source_fn_stack", ())[-1:]}
+    return len(calls) == 1
+
+
+def _trains_faster(node: fx.Node) -> bool:
+    return bool(_TRAINED_FASTER.search(getattr(node.target, "_opname", "")))
 
 
 def _works(node: fx.Node) -> bool:
