@@ -45,3 +45,45 @@ def test_a_function_that_only_makes_many_views_stays_in_python():
     with pytest.warns(Warning, match="in Python"):
         columns = el.jit(lambda x: list(x.T))(x)
     assert len(columns) == 100 and all(column.base is x for column in columns)
+
+
+def agree(function, *args):
+    jitted = el.jit(function, strict=True)
+    for got, want in zip(jitted(*map(np.copy, args)), function(*map(np.copy, args)), strict=True):
+        np.testing.assert_allclose(got, want, strict=True)
+
+
+def test_a_mask_of_long_slices_lists_its_places():
+    def through(x, columns):
+        x[:, columns] = 2 * x[:, columns]
+        x[x[:, 0] > 0.9] = 0
+        return x, x[:, columns].sum(1), x[x[:, 1] > 2].sum(0)
+
+    rng = np.random.default_rng(0)
+    agree(through, rng.random((300, 200)), rng.random(200) < 0.1)
+
+
+def test_a_selection_is_packed_before_the_work_on_it():
+    def picked(x, mask):
+        roots = (own := x[mask]) ** 1.5 + 1
+        own += 1
+        doubled = own * 2
+        doubled += own
+        return roots, own, doubled
+
+    rng = np.random.default_rng(0)
+    agree(picked, rng.random(100), rng.random(100) < 0.3)
+
+
+def test_long_counts_and_searches():
+    def counts(x):
+        return np.count_nonzero(x >= 0), np.count_nonzero(x[:, :600] > 0.5), (x > 0.999).argmax(1)
+
+    agree(counts, np.random.default_rng(0).random((2, 70_001)))
+
+
+def test_numpy_convolves_two_long_vectors():
+    x = np.random.default_rng(0).random(400)
+    spread = el.jit(lambda x: np.convolve(x * x + 1, x) * 2)
+    assert "NumPy is faster" in spread.explain(x).in_python[0].reason
+    assert not spread.explain(x[:100]).in_python

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,12 +73,21 @@ class History:
         return key in self.changed
 
 
+class LibraryCall(NamedTuple):
+    name: str
+    operands: tuple[Any, ...]
+    result: Any
+    work: int  # that it added to the trace
+
+
 class Tracer(Decider):
     """Each question about sizes or scalars is answered for this call, and becomes a requirement.
 
     One about a number that only the running kernel knows is answered for a typical value, and
     becomes a check that bails out.
     """
+
+    MOST_CALLS = 8  # that are kept in `calls_made`, which has one more if there were more
 
     def __init__(self, history: History, strict_fp: bool, arguments: dict[str, Any]) -> None:
         super().__init__()
@@ -121,6 +130,20 @@ class Tracer(Decider):
         self.callee: Callable[[Any], Any] = lambda function: function  # what to call in its place
         self.capacities: dict[frozenset[Shape], ir.Var] = {}  # of lists, by their items' shapes
         self.remedies: dict[str, Callable[[], None]] = {}  # for each message of `Outgrown`
+        self.latest_packing: tuple[Value, Value, ir.Stmt] | None = None  # a mask, places, maker
+        self.calls_made: list[LibraryCall] = []  # by the user's own code
+        self._is_in_library = False
+
+    def library_call(self, name: str, operands: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+        if self._is_in_library or len(self.calls_made) > self.MOST_CALLS:
+            return make()
+        before, self._is_in_library = self.work, True
+        try:
+            result = make()
+        finally:
+            self._is_in_library = False
+        self.calls_made.append(LibraryCall(name, operands, result, self.work - before))
+        return result
 
     def emit(self, *args: Any, **kwargs: Any) -> Value:
         if len(self.ops) >= limits.TRACED_OPERATIONS.most:

@@ -10,7 +10,7 @@ import numpy as np
 
 from einloom import ir
 from einloom.frontends.numpy import table
-from einloom.frontends.numpy.arrays import Array
+from einloom.frontends.numpy.arrays import Array, weak_class
 from einloom.frontends.numpy.constants import known_values
 from einloom.frontends.numpy.operands import (
     FEW_NUMBERS,
@@ -25,6 +25,7 @@ from einloom.frontends.numpy.operands import (
     constant_array,
     converted,
     is_literal,
+    promoted,
 )
 from einloom.frontends.numpy.ops.slices import along
 from einloom.frontends.numpy.ops.views import (
@@ -46,7 +47,11 @@ from einloom.ops.values import ONE, ZERO, Value, with_item
 def concatenate(
     arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Array:
-    trace, given = current(), [as_dense(each, "concatenate") for each in arrays]
+    trace, items = current(), [*arrays]
+    if axis is None and dtype is None and any(map(weak_class, items)):
+        dtype = promoted(*items).numpy  # Python's numbers yield to the arrays' type here
+        items = [Array.of(converted(x, ir.dtype(dtype))) if weak_class(x) else x for x in items]
+    given = [as_dense(each, "concatenate") for each in items]
     if not given:
         raise trace.error("there must be at least one array to join")
     values = [(ravel(each) if axis is None else each).value for each in given]
@@ -79,7 +84,9 @@ def _joined_at_least(rank: int, axis: int, tup: Any, **options: Any) -> Any:
 
 implements(np.vstack)(partial(_joined_at_least, 2, 0))
 implements(np.dstack)(partial(_joined_at_least, 3, 2))
-implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+implements(np.append)(
+    lambda arr, values, axis=None: concatenate([*map(as_array, (arr, values))], axis)
+)
 
 
 @implements(np.column_stack)

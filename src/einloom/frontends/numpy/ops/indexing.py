@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from einloom import ir
+from einloom.analysis import estimate
 from einloom.frontends.numpy import table
 from einloom.frontends.numpy.arrays import Array
 from einloom.frontends.numpy.operands import (
@@ -41,6 +42,8 @@ from einloom.ops.formulas.ufuncs import FORMULAS
 from einloom.ops.gathering import picking, positions
 from einloom.ops.values import ONE, ZERO, IndexMap, Indices, Shape, Value, point_in
 
+_LARGE, _LONG_SLICE = 1 << 15, 32  # elements
+
 
 def _parts(key: Any) -> tuple[Any, ...]:
     """The parts of a key, with each list as an array."""
@@ -65,7 +68,8 @@ def _key(array: Array, key: Any) -> tuple[Any, ...]:
         key = (first.mask, *rest) if is_mask else key
     parts = _parts(key)
     masks = [part for part in parts if _is_mask(part)]
-    if not masks or (sum(map(_is_array, parts)) == 1 and _new_axes_place(parts) is not None):
+    is_alone = sum(map(_is_array, parts)) == 1 and _new_axes_place(parts) is not None
+    if not masks or (is_alone and not _picks_long_slices(array, masks[0])):
         return parts
     spare, axis = array.ndim - sum(map(axes_indexed, parts)), 0
     spelled_out(array, parts)
@@ -76,6 +80,15 @@ def _key(array: Array, key: Any) -> tuple[Any, ...]:
         indices += packed_indices(as_dense(part, "indexing")) if _is_mask(part) else [part]
         axis += spare if part is ... else axes_indexed(part)
     return tuple(indices)
+
+
+def _picks_long_slices(array: Array, mask: Array) -> bool:
+    """Listing the places then costs little, and all else takes time only for what is selected."""
+    trace = current()
+    if trace.history.standalone or trace.watched or array.is_sparse or mask.is_sparse:
+        return False
+    size, places = (estimate(ir.product(each.extents)) for each in (array, mask))
+    return size >= _LARGE and size >= _LONG_SLICE * places
 
 
 def _is_mask(part: Any) -> bool:
@@ -205,6 +218,8 @@ def _setitem(array: Array, key: Any, value: Any) -> None:
         selection.assign(value)
     else:
         shape, target = _picked(array, parts)
+        if any(map(_is_mask, _parts(key))):
+            current().end_run()  # fused with the write, a read of the array would have it copied
         array.scatter("put", target, _fitted(value, dtype, shape))
 
 

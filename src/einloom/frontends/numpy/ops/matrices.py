@@ -23,9 +23,11 @@ from einloom.frontends.numpy.ops.views import (
     windows,
 )
 from einloom.frontends.numpy.table import implements
-from einloom.frontends.numpy.trace import current
+from einloom.frontends.numpy.trace import current, refusal
 from einloom.ops.arranging import on_diagonal
 from einloom.ops.values import Indices, Value
+
+_LONG_KERNEL = 256
 
 
 def _triangle(upper: bool, m: Any, k: Any = 0) -> Array:
@@ -132,6 +134,11 @@ def _longer_first(a: Any, v: Any) -> tuple[Array, Array, bool]:
     return (second, first, True) if swapped else (first, second, False)
 
 
+def _is_mostly_ends(length: ir.Expr, width: ir.Expr) -> bool:
+    trace, limits = current(), [ir.less(_LONG_KERNEL, width), ir.less(length, 4 * width)]
+    return all(trace.is_known(each) and trace.holds(each) for each in limits)
+
+
 def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     """Where the kernel lies inside the signal this is a contraction. Only the ends need masks."""
     trace, (length,), (width,) = current(), signal.extents, kernel.extents
@@ -142,6 +149,8 @@ def _sliding_products(signal: Array, kernel: Array, mode: str) -> Array:
     }
     if mode not in overhangs:
         raise trace.error(f"mode must be 'valid', 'same' or 'full', not {mode!r}")
+    if mode != "valid" and not trace.is_strict and _is_mostly_ends(length, width):
+        raise refusal("NumPy is faster at a convolution of two long vectors")
     inside = einsum("ik,k->i", windows(signal, kernel.shape), kernel)
     if mode == "valid":
         return inside

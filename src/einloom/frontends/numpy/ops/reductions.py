@@ -31,9 +31,10 @@ from einloom.frontends.numpy.traced_numbers import pinned
 from einloom.frontends.numpy.widening import widened
 from einloom.ops.arranging import transposed
 from einloom.ops.formulas.ufuncs import FORMULAS
-from einloom.ops.values import ONE, ZERO, Value, point_in
+from einloom.ops.values import ONE, ZERO, Indices, Value, point_in
 
-_LONG_SEARCH = 4096  # elements
+_LONG_SEARCH = 512  # elements
+_SHORT_COUNT = 1 << 14  # flags, whose count fits in 16 bits
 
 REDUCIBLE = [ufunc for ufunc in FORMULAS if ufunc.nin == 2]
 
@@ -170,11 +171,11 @@ def _locate(name: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> A
 
 
 def _flags_to_search(array: Array, axes: Sequence[int]) -> Value | None:
-    """An argument's long rows of booleans. Computed ones are better fused into the search."""
+    """Long rows of booleans."""
     value, kept = array.value, array.ndim - len(axes)
     if value.dtype is not ir.BOOL or array.is_sparse or current().history.standalone:
         return None
-    if array.buffer.param is None or list(axes) != [*range(kept, array.ndim)] or not axes:
+    if list(axes) != [*range(kept, array.ndim)] or not axes:
         return None
     inner = value.shape[kept:]
     if estimate(length := ir.product(inner)) < _LONG_SEARCH:
@@ -191,7 +192,28 @@ implements(np.argmin, method="argmin")(partial(_locate, "argmin"))
 
 @implements(np.count_nonzero, method="count_nonzero")
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return total(astype(a, bool, copy=False), axis, keepdims=keepdims)
+    flags, trace = astype(a, bool, copy=False), current()
+    is_flat = axis is None and flags.ndim and not (keepdims or flags.is_sparse)
+    if is_flat and not trace.history.standalone and estimate(flags.extents[-1]) >= _LONG_SEARCH:
+        return _count_in_shorts(flags.value)
+    return total(flags, axis, keepdims=keepdims)
+
+
+def _count_in_shorts(flags: Value) -> Array:
+    """A stretch of each row at a time, as vectors hold four times as many of those."""
+    trace, short, (*rows, length) = current(), ir.dtype("int16"), flags.shape
+
+    def counted(start: ir.Expr, stretches: ir.Expr, width: ir.Expr) -> Array:
+        def flag(at: Indices) -> ir.Expr:
+            return ir.cast(flags.at((*at[:-2], start + at[-2] * _SHORT_COUNT + at[-1])), short)
+
+        terms = Value(short, (*rows, stretches, width), flag)
+        return total(Array.of(trace.reduce("count", ir.reducer("add", short), terms, [flags.rank])))
+
+    whole, rest = length // _SHORT_COUNT, length % _SHORT_COUNT
+    parts = [(ZERO, whole, ir.as_index(_SHORT_COUNT)), (whole * _SHORT_COUNT, ONE, rest)]
+    first, *others = [counted(*part) for part in parts if not any(x is ZERO for x in part[1:])]
+    return sum(others, first)
 
 
 def _count(array: Array, axis: Any, keepdims: bool, where: Any) -> Value:

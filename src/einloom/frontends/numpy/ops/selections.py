@@ -7,8 +7,9 @@ Anything else packs the selected elements into an array.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from einloom.frontends.numpy.ops.ufuncs import ELEMENTWISE, elementwise, where
 from einloom.frontends.numpy.ops.views import at_least, expand_dims, ravel
 from einloom.frontends.numpy.table import implements
 from einloom.frontends.numpy.trace import current
-from einloom.frontends.numpy.traced_numbers import Traced
+from einloom.frontends.numpy.traced_numbers import Traced, is_number
 from einloom.ops import compacting
 from einloom.ops.values import Value, point_in
 
@@ -52,6 +53,8 @@ class Selection(Traced, ArrayLike, table.Intercepting):
         self._viewed: tuple[Selection, Any] | None = None  # what it is a view of, and by which key
         self._home, self._born = current().stmts, clock()
         self._packed: tuple[Array, Value, ir.Stmt | None] | None = None  # and how it began
+        # What `whole` held when it was computed from one other selection, that one, and how.
+        self._origin: tuple[Value, Selection, Callable[[Array], Any]] | None = None
 
     def _of(self, whole: Array) -> Selection:
         return Selection(whole, self.mask, self.first)
@@ -101,6 +104,9 @@ class Selection(Traced, ArrayLike, table.Intercepting):
     def _selected(self) -> Value:
         """Only a mask that is a constant selects a known shape."""
         trace, mask = current(), self.mask.value
+        if self._origin and self._origin[0] is self.whole.buffer.value:
+            _, operand, operation = self._origin  # which then runs only on what is selected
+            return as_array(operation(Array.of(operand._selected()))).value
         if (known := known_values(mask, pin_numbers=False)) is not None:
             indices = _constant_indices(known)
         elif self.whole.ndim == mask.rank:
@@ -188,13 +194,25 @@ class Selection(Traced, ArrayLike, table.Intercepting):
                     harmless = where(self._where, args[1].whole, False)
                     args = (args[0], self._of(harmless))
                 keywords = {key: _whole(value) for key, value in kwargs.items()}
-                return self._of(table.run(row, name, *map(_whole, args), **keywords))
+                result = self._of(table.run(row, name, *map(_whole, args), **keywords))
+                if not kwargs and all(x is self or is_number(x) for x in args):
+                    result._derive(self, partial(_applied, row, name, args))
+                return result
             if short in (*_REDUCTIONS, "norm") and args[0] is self:
                 return self._reduced(row, short, *args[1:], **kwargs)
         keywords = {key: self.as_array() if x is self else x for key, x in kwargs.items()}
         return table.run(
             row, name, *[self.as_array() if x is self else x for x in args], **keywords
         )
+
+    def _derive(self, operand: Selection, operation: Callable[[Array], Any]) -> None:
+        """Notes its origin as that is now, since either may yet be changed in place."""
+        if type(self.whole) is Array and self.whole.window is None:
+            held, kept = operand.whole.value, operand._origin
+            source = operand._of(Array.of(held))
+            if kept and kept[0] is operand.whole.buffer.value:
+                source._origin = held, *kept[1:]
+            self._origin = self.whole.buffer.value, source, operation
 
     def _fits(self, operand: Any) -> bool:
         """Whether the operand has a value for each element of `whole`, be it selected or not."""
@@ -253,14 +271,25 @@ def _constant_indices(mask: np.ndarray[Any, Any]) -> tuple[Array, ...]:
 
 def packed_indices(mask: Array) -> tuple[Array, ...]:
     """`np.nonzero` as arrays, all of one length."""
-    trace = current()
     if (known := known_values(mask.value, pin_numbers=False)) is not None:
         return _constant_indices(known)
-    places = compacting.places(trace, compacting.chosen(trace, mask.value))
+    places = _places(mask)
     return tuple(
         Array.of(places.mapped(lambda at, axis=axis: ir.unflattened(at, mask.extents)[axis]))  # type: ignore[misc]
         for axis in range(mask.ndim)
     )
+
+
+def _places(mask: Array) -> Value:
+    """Found once for a mask, so that what it selects from several arrays has one size."""
+    trace, held = current(), mask.value if mask.window else mask.buffer.value
+    if trace.latest_packing and trace.latest_packing[0] is held:
+        _, places, maker = trace.latest_packing
+        if any(stmt is maker for stmt in trace.stmts):  # in this body, and not taken back
+            return places
+    places = compacting.places(trace, compacting.chosen(trace, mask.value))
+    trace.latest_packing = (held, places, trace.stmts[-1]) if trace.stmts else None
+    return places
 
 
 @implements(np.nonzero, method="nonzero")
@@ -305,6 +334,10 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
         return _nonzero(condition)
     chosen = where(condition, x, y)
     return Array(chosen.buffer, ()) if chosen.is_scalar else chosen
+
+
+def _applied(row: table.Row, name: str, args: tuple[Any, ...], packed: Array) -> Any:
+    return table.run(row, name, *[packed if type(x) is Selection else x for x in args])
 
 
 def _whole(operand: Any) -> Any:
