@@ -30,6 +30,9 @@ def exhaustive(request):
 
 def pytest_configure(config):
     """A function that stays in Python would agree with itself."""
+    from einloom.frontends.numpy import lone_calls
+
+    lone_calls.ARE_LEFT = False
     config.addinivalue_line("filterwarnings", "error:einloom runs")
     config.addinivalue_line("markers", "in_turn: each value of each parameter, not each pairing")
 

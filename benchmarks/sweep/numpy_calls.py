@@ -183,6 +183,8 @@ def _drawn(rng, texts):
         # `f(x, y)` may take its second argument as `out`.
         if any(each in body for each in _WRITERS) or all(map(np.array_equal, copies, arguments)):
             case = Case.of(text, *arguments)
+            if "empty" in body:
+                return case._replace(as_arrays=np.shape)
             return case._replace(as_arrays=_in_any_order) if "partition" in body else case
     return None
 

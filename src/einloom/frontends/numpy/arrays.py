@@ -316,7 +316,8 @@ def binary(ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if table.has_own_rules((a, b)):
         from einloom.frontends.numpy.classes import operate_by_class
 
-        return operate_by_class(ufunc, a, b)
+        operation = partial(operate_by_class, ufunc, a, b)
+        return current().library_call(ufunc.__name__, (a, b), operation)
     if ufunc is np.power and type(a) is Array and a.ndim and b.__class__ is int and b == 2:
         return table.call(np.square, a)  # as NumPy does, which shows in the dtype for bool
     if ufunc is np.power:

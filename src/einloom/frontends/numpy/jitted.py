@@ -18,10 +18,11 @@ from einloom.frontends.numpy.libraries import original
 from einloom.frontends.numpy.operands import as_array
 from einloom.frontends.numpy.outs import deliver, into_foreign
 from einloom.frontends.numpy.program import TracedFunction, code_of
+from einloom.frontends.numpy.refusals import LeftToLibrary
 from einloom.frontends.numpy.results import FormatSpec, in_format
 from einloom.frontends.numpy.specialised import Specialised
 from einloom.frontends.numpy.splitting import gains
-from einloom.frontends.numpy.splitting.kinds import kind_of_call
+from einloom.frontends.numpy.splitting.kinds import MISTAKES, kind_of_call, plain_entry
 from einloom.frontends.numpy.trace import ACTIVE, History, current
 from einloom.frontends.numpy.trees import any_on_gpu, leaves
 from einloom.ir.errors import Bailout, Raised
@@ -34,9 +35,6 @@ if TYPE_CHECKING:
     from einloom.frontends.numpy.on_gpu import OnGpu
     from einloom.frontends.numpy.splitting.fallback import SplitCalls
     from einloom.frontends.numpy.splitting.splitter import Splitter
-
-# NumPy's classes for a wrong shape, type, axis, index or number derive from these.
-_MISTAKES = (ValueError, TypeError, IndexError, OverflowError)
 
 
 class Jitted(Specialised, Inlined):
@@ -75,6 +73,7 @@ class Jitted(Specialised, Inlined):
         self._strict = strict
         self._compiled_kinds: set[Hashable] = set()
         self._streak: Streak | None = None
+        self._python_entry: Callable[..., Any] | None = None
 
     @cached_property
     def _fallback(self) -> SplitCalls:
@@ -144,7 +143,7 @@ class Jitted(Specialised, Inlined):
         kind = kind_of_call(args, kwargs)
         if "_fallback" in vars(self) and (splitter := self._fallback.splitters.get(kind)):
             if kind not in self._compiled_kinds:
-                self._enter_by(self._split_call)
+                self._enter_by(self._python_entry or self._split_call)
             return self._in_python(splitter, args, kwargs)
         has_python = not (self._has_tensors or any(type(x) is storage.SparseTensor for x in args))
         is_familiar = kind in self._compiled_kinds or "_fallback" in vars(self)
@@ -185,6 +184,9 @@ class Jitted(Specialised, Inlined):
         return program
 
     def _checked(self, program: TracedFunction, history: History) -> TracedFunction:
+        if program.is_librarys:
+            message = "this is a single call, which its library makes as fast"
+            raise LeftToLibrary(message, program.func.location)
         if not (history.strict or history.sparse_classes) and gains.function_loses(program):
             message = "checking its arguments at each call would cost more than it saves"
             raise ir.TraceError(message, program.func.location)
@@ -211,7 +213,7 @@ class Jitted(Specialised, Inlined):
             splitter = self._fallback.keep(kind := kind_of_call(args, kwargs), splitter)
             self._variants = self._variants[1:]
             self._compiled_kinds.discard(kind)
-            self._enter_by(self._split_call)
+            self._enter_by(self._python_entry or self._split_call)
         return self._in_python(splitter, args, kwargs)
 
     def _split_call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -220,6 +222,10 @@ class Jitted(Specialised, Inlined):
         splitter = self._fallback.splitters.get(kind)
         if splitter is None or ACTIVE.get() or kind in self._compiled_kinds:
             return self._first_call(*args, **kwargs)
+        if not (kwargs or self._format or self._python_entry) and splitter.is_plain:
+            blame = partial(self._as_ours, kwargs={}, found=splitter.findings)
+            self._python_entry = plain_entry(self.__wrapped__, args, self._split_call, blame)
+            self._enter_by(self._python_entry)
         return self._in_python(splitter, args, kwargs)
 
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any], failure: Any = None) -> Any:
@@ -232,7 +238,7 @@ class Jitted(Specialised, Inlined):
         found = splitter.findings if splitter else failure
         try:
             result = function(*args, **kwargs)
-        except _MISTAKES as error:
+        except MISTAKES as error:
             if (both := self._as_ours(error, args, kwargs, found)) is None:
                 raise
             raise both from None

@@ -8,7 +8,7 @@ from types import CodeType
 from typing import Any
 
 from einloom import ir, storage
-from einloom.frontends.numpy import guesses, ops  # noqa: F401  (`ops` fills the table)
+from einloom.frontends.numpy import guesses, lone_calls, ops  # noqa: F401  (`ops` fills the table)
 from einloom.frontends.numpy.capture import Capture
 from einloom.frontends.numpy.formulas import is_formula
 from einloom.frontends.numpy.results import FormatSpec, Results, in_format
@@ -41,6 +41,7 @@ class TracedFunction:
     has_control: bool  # a loop or a branch
     remedies: Mapping[str, Callable[[], None]]  # for each message of `Outgrown`
     examples: Mapping[ir.Expr, ir.Expr]  # the sizes and numbers of the call that was traced
+    is_librarys: bool  # it is a single call, which NumPy or SciPy makes as fast
 
     @property
     def bailouts(self) -> set[type[Exception]]:
@@ -98,6 +99,7 @@ def _traced(
         }
         returned = capture.fixed(function)(*positional, **keywords)
         capture.check_unchanged(_definition(function))
+        is_librarys = format is None and lone_calls.is_librarys(trace)
         text = results.whole(in_format(trace, returned, format))
         _end(trace)
         has_control = any(isinstance(stmt, ir.Control) for stmt in trace.stmts)
@@ -128,6 +130,7 @@ def _traced(
         has_control,
         trace.remedies,
         trace.examples,
+        is_librarys,
     )
 
 

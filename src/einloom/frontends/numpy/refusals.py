@@ -14,6 +14,10 @@ class Unreturnable(ir.TraceError):
     place = 0  # in the outermost tuple that was returned
 
 
+class LeftToLibrary(ir.TraceError):
+    """The whole function is one call, and there is nothing to split."""
+
+
 def needs_python(message: str) -> NeedsPython:
     return NeedsPython(message, current().location())
 

@@ -3,14 +3,14 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from einloom.frontends.numpy.trace import refusal
+from einloom.frontends.numpy.trace import ACTIVE, refusal
 
 Row = Callable[..., Any]
 R = TypeVar("R", bound=Row)
@@ -111,6 +111,13 @@ def bound(row: Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 def run(row: Row, name: str, *args: Any, **kwargs: Any) -> Any:
     """Runs a row. Every row takes `out=`, which is handled here."""
+    if (trace := ACTIVE.get()) is None:
+        return _run(row, name, args, kwargs)
+    operands = (*args, *kwargs.values())
+    return trace.library_call(name, operands, partial(_run, row, name, args, kwargs))
+
+
+def _run(row: Row, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for operand in (*args, *kwargs.values()):
         if isinstance(operand, Intercepting):
             return operand.intercept(row, name, args, kwargs)

@@ -14,6 +14,7 @@ from einloom.driver.explanation import Step
 from einloom.frontends.numpy import mistakes
 from einloom.frontends.numpy.control.effort import TooDeep
 from einloom.frontends.numpy.program import TracedFunction, code_of
+from einloom.frontends.numpy.refusals import LeftToLibrary
 from einloom.frontends.numpy.splitting.culprits import is_ours, reason_for, trail_of
 from einloom.frontends.numpy.splitting.search import InPython
 from einloom.frontends.numpy.splitting.splitter import Function, Splitter
@@ -63,11 +64,13 @@ class SplitCalls:
         splitter.findings.add(mistakes.finding(cause))
         if isinstance(cause, TooDeep):  # each region would trace as far, to the same end
             splitter.avoid(cause)
+        if isinstance(cause, LeftToLibrary) and code is not None:
+            splitter.plans[code] = None
         return splitter
 
     def keep(self, kind: Hashable, splitter: Splitter) -> Splitter:
         """Any splitter is right for any call, so beyond a number of kinds they share one."""
-        if len(self.splitters) >= _MOST_KINDS:
+        if len(self.splitters) >= _MOST_KINDS and not splitter.is_plain:
             splitter = next(reversed(self.splitters.values()))
         if len(self.splitters) < _MOST_KINDS**2:
             self.splitters[kind] = splitter
@@ -84,7 +87,8 @@ class SplitCalls:
             if not isinstance(cause, ir.TraceError):
                 self.splitters.pop(kind, None)
             raise
-        self._warn(splitter, cause)
+        if not isinstance(cause, LeftToLibrary):
+            self._warn(splitter, cause)
         return result
 
     def _warn(self, splitter: Splitter, cause: Exception) -> None:

@@ -77,6 +77,8 @@ class CompiledRegion(Specialised):
         return program
 
     def gains(self, program: TracedFunction) -> bool:
+        if program.is_librarys:
+            return False
         # What SciPy lacks, or does to a SparseTensor, Python can't do instead.
         return self._has_sparse or gains.region_gains(program, self._undoes_errors)
 

@@ -143,8 +143,9 @@ class RegionSearch:
     def _compiled(
         self, region: CompiledRegion, program: TracedFunction
     ) -> CompiledRegion | InPython:
-        if not (gains.does_work(program) and region.gains(program)):
-            return InPython(region.pieces, compiles=True, works_on_arrays=gains.does_work(program))
+        works = gains.does_work(program) or program.is_librarys
+        if not (works and region.gains(program)):
+            return InPython(region.pieces, compiles=True, works_on_arrays=works)
         try:
             region.start(program)
         except Exception as error:

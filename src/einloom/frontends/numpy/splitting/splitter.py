@@ -66,6 +66,17 @@ class Splitter:
         call = _python_function(callee)
         return callee if call is None else MethodType(self.enter(call), callee)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether calls have come to run the function as it was written, for good."""
+        function = self.function
+        if type(function) is not FunctionType or function.__code__ not in self.plans:
+            return False
+        plan = self.plans[function.__code__]
+        if plan is None and is_solver(function):
+            return False
+        return plan is None or (plan.due <= 0 and plan.function_for(function) is function)
+
     def plan_for(self, callee: object) -> SplitPlan | None:
         if (function := _python_function(callee)) is None:
             return None

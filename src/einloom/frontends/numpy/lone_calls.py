@@ -1,0 +1,148 @@
+"""A function that is a single call has nothing to fuse, and may be better left to its library.
+
+The classes of call are those in which `make sweep` finds us level with the library, or behind it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from einloom import ir
+from einloom.frontends.numpy.arrays import Array, is_single
+from einloom.frontends.numpy.lineage import KINDS
+from einloom.frontends.numpy.magnitudes import argument_behind
+from einloom.frontends.numpy.splitting.kinds import LARGE, MEDIUM, SMALL
+from einloom.frontends.numpy.trace import LibraryCall, Tracer
+from einloom.storage import SparseTensor
+
+ARE_LEFT = True  # the tests compile them all, as a call in Python would agree with itself
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# The library makes one pass at the speed of memory. We gain by threads, on plain, large arrays.
+_PASSES = _names(
+    """add subtract multiply divide negative positive absolute fabs square sqrt reciprocal conj
+    conjugate signbit copysign maximum minimum fmax fmin equal not_equal less less_equal greater
+    greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor
+    invert floor ceil trunc rint fix round around isnan isinf isfinite clip vdot
+    copy copyto ravel flatten reshape ascontiguousarray asfortranarray concatenate stack hstack
+    vstack dstack column_stack block append delete insert roll tile repeat pad meshgrid
+    full full_like ones ones_like"""
+)
+# Casts, memory that the system clears only when it is touched, and the library's own routines.
+_ANY_LAYOUT = _names(
+    """astype array asarray asanyarray bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
+    float32 float64 complex64 complex128 frexp modf empty empty_like zeros zeros_like
+    triu tril partition union1d setdiff1d betaln"""
+)
+_ON_A_MATRIX = _names("inv solve det slogdet cholesky cho_factor cho_solve")  # by the same LAPACK
+# NumPy has vector code for narrow types, or stops at the first truth.
+_ON_NARROW_TYPES = _names("floor_divide argmax argmin count_nonzero")
+_ON_TRUTHS = _names("matmul dot inner")
+# Each step waits for the last, and our formulas are made for vectors.
+_SLOW_FOLDS = _names("gcd lcm fmod remainder floor_divide power hypot logaddexp logaddexp2")
+# SciPy reads only the values, where a kernel also checks the indices.
+_ON_VALUES = _names(
+    """copy astype conj conjugate real negative absolute sqrt rint ceil floor trunc sign transpose T
+    tocoo"""
+)
+_OVER_VALUES = _names("count_nonzero sum mean max min nanmax nanmin trace")
+_ON_LISTS = _names("tril triu hstack vstack block_array bmat block_diag")  # which SciPy won't sort
+
+
+def is_librarys(trace: Tracer) -> bool:
+    """Of the function that has just been traced. The sizes that decide it become requirements."""
+    # One that isn't a plain formula may take another path in the next call.
+    if not ARE_LEFT or trace.captures or trace.is_strict or not trace.calls_made:
+        return False
+    if trace.lenders or SparseTensor in trace.history.sparse_classes:  # Python may lack the call
+        return False
+    working = [call for call in trace.calls_made if not _only_views(call)]
+    if len(trace.calls_made) > trace.MOST_CALLS or len(working) > 1:
+        return False
+    if trace.work != sum(call.work for call in working):
+        return False
+    call = (working or trace.calls_made)[-1]
+    operands = [*_arrays_in(call.operands)]
+    if any(each.buffer.param is None for each in operands):
+        return False
+    if any(each.is_sparse for each in operands):
+        return all(each.is_sparse for each in operands) and _is_scipys(call, operands)
+    return not any(x.is_sparse for x in _arrays_in(call.result)) and _is_numpys(
+        trace, call, operands, bool(working)
+    )
+
+
+def _is_numpys(trace: Tracer, call: LibraryCall, operands: list[Array], works: bool) -> bool:
+    counts = [ir.product(each.extents) for each in (*operands, *_arrays_in(call.result))]
+    count = max(filter(trace.is_known, counts), key=trace.example, default=ir.as_index(0))
+
+    def reaches(size: int) -> bool:
+        return not trace.holds(ir.less(count, size))
+
+    owner, name = _parts(call.name)
+    if not works:
+        return not all(map(_is_contiguous, operands)) or reaches(MEDIUM)
+    if name in ("reduce", "accumulate", "at"):
+        return owner in _SLOW_FOLDS and reaches(SMALL)
+    is_plain = all(each.window is None and _is_contiguous(each) for each in operands)
+    is_in_place = any(each is call.result for each in operands)
+    if name in _PASSES and is_plain and not is_in_place:
+        return reaches(MEDIUM) and not reaches(LARGE)
+    is_level = (
+        name in _PASSES | _ANY_LAYOUT
+        or (name in _ON_A_MATRIX and all(each.ndim <= 2 for each in operands))
+        or (name in _ON_NARROW_TYPES and all(each.dtype.itemsize < 4 for each in operands))
+        or (name in _ON_TRUTHS and all(each.dtype == bool for each in operands))
+        or (name == "nan_to_num" and all(each.dtype.kind in "biu" for each in operands))
+    )
+    return is_level and reaches(MEDIUM)
+
+
+def _is_scipys(call: LibraryCall, matrices: list[Array]) -> bool:
+    (owner, name), first = _parts(call.name), matrices[0]
+    others = [each for each in call.operands if each is not first]
+    is_own = not owner and hasattr(first.__class__, name)  # and no addition of ours
+    if owner.startswith("scipy"):
+        is_level = name in _ON_LISTS and all(each.kind == "coo" for each in matrices)
+    elif name in ("multiply", "divide"):
+        is_level = not owner and bool(others) and all(map(is_single, others))
+        is_level &= name == "multiply" or call.operands[0] is first
+    elif name in _OVER_VALUES:
+        is_level = is_own and not others
+    else:
+        is_level = name in _ON_VALUES and (is_own or name in ("negative", "absolute"))
+    if not is_level or first.kind not in KINDS:
+        return is_level and first.kind == "dia"  # which we would first copy to rows
+    assert first.buffer.param is not None
+    return len(argument_behind(first.buffer.param).data) >= MEDIUM  # a power of 4, as is guarded
+
+
+def _parts(name: str) -> tuple[str, str]:
+    """The module or the ufunc that it belongs to, which a method or an operator lacks."""
+    owner, _, own = name.removesuffix("()").rpartition(".")
+    return owner, own
+
+
+def _is_contiguous(array: Array) -> bool:
+    """Of the argument that it is a view of."""
+    param = array.buffer.param
+    assert param is not None
+    return param.strides is None
+
+
+def _only_views(call: LibraryCall) -> bool:
+    if call.work or call.result is None:
+        return False
+    given = [each.buffer for each in _arrays_in(call.operands)]
+    return all(each.buffer in given for each in _arrays_in(call.result))
+
+
+def _arrays_in(value: Any) -> Iterator[Array]:
+    if type(value) is Array:
+        yield from [value] * bool(value.extents)
+    elif type(value) in (list, tuple):
+        for item in value:
+            yield from _arrays_in(item)
