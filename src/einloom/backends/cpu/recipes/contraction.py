@@ -38,6 +38,9 @@ _UNROLLED = 8
 _LONG_ROW = 12  # in vectors
 # With no more column tiles than this, much of a row tile's time goes on waiting for its operand.
 _FEW_TILES = 6
+# Where two cores' results meet in a row, they lose the time that packing so many elements takes.
+_MEETING = 256
+_FEWEST_ROWS = 96  # that repay a core's own copy of the wide operands
 # Hardware follows about this many streams at once, each within a page.
 _STREAMS, _PAGE = 8, 4096
 
@@ -168,6 +171,18 @@ def _is_deep(nest: Nest, roles: Roles) -> bool:
     few = limit_of(nest.spatial) <= _CHUNK * 2
     few &= nest.threads
     return few and terms > 4 * _CHUNK and not nest.func.strict_fp
+
+
+def _even_part(count: float, most: int, cores: int) -> int:
+    """A limit for `partition`, lowered where its parts would leave the cores unevenly loaded."""
+
+    def busiest(limit: int) -> float:
+        rounds = math.ceil(count / (limit * cores))
+        return rounds * math.ceil(count / (rounds * cores))
+
+    limits = range(most, most // 2, -1)
+    best = min(map(busiest, limits))
+    return next(limit for limit in limits if busiest(limit) < best * _SURE_GAIN)
 
 
 class Tiling:
@@ -349,11 +364,10 @@ class _Contraction(Tiling):
 
         width = self.extent(vectors) * self.extent(lanes)
         panel = max(int(self._panel_bytes() / (min(self.k, block) * self.bytes) / width), 1)
-        # Sharing out columns can take more panels, and narrow operands are packed for each.
-        by_rows = copies and self.m >= _BAND / 4 * target.cores
         across, down = self.core_grid(
-            self.extent(column_tiles), self.extent(row_tiles), by_rows=by_rows
+            self.extent(column_tiles), self.extent(row_tiles), by_rows=self._is_by_rows(copies)
         )
+        panel = _even_part(self.extent(column_tiles), panel, across)
         panels, column_tiles = sch.partition(column_tiles, nest.about("panel", panel), across)
         bands, row_tiles = sch.partition(row_tiles, self.band(rows), down)
         tasks = [*batch, panels, bands]
@@ -376,6 +390,16 @@ class _Contraction(Tiling):
         if self.m * self.k * self.bytes > target.l2:
             self._prefetch_narrow(row_tiles, column_tiles, rows, depth)
         nest.share_out(tasks)
+
+    def _is_by_rows(self, copies: bool) -> bool:
+        """Cores that share out rows each pack the wide operands.
+
+        Those that share out columns each pack the narrow ones, and meet in every row of results.
+        """
+        each = self.m / self.target.cores
+        if copies and (each >= _BAND / 4 or self.m >= self.n):
+            return True
+        return each >= _FEWEST_ROWS and self.m * _MEETING > self.k * self.n
 
     def _band(self) -> Nest | None:
         """The nest over all of a band's strips, if they read the same wide operands."""
@@ -421,8 +445,15 @@ class _Contraction(Tiling):
         # A row tile's operands take a quarter of the first cache.
         block = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
         # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
-        is_one_panel = self.n * _DEEP * self.bytes <= self._panel_bytes()
-        return block if (copies and not is_one_panel) or self.bytes > 8 else max(block, _DEEP)
+        if self.bytes > 8:
+            return block
+        if copies and self.n * _DEEP * self.bytes <= self._panel_bytes():
+            return max(block, _DEEP)
+        if copies and not operands.is_packed_once(self.nest, self.roles.rows[-1], self.roles.depth):
+            return block
+        # With a single block, the results are written only once.
+        is_whole = self.k * self.bytes <= _PAGE
+        return max(block, _DEEP, math.ceil(self.k) * is_whole)
 
     def _streams_wide(self) -> bool:
         """Whether the time goes on reading long rows of a large operand, once."""

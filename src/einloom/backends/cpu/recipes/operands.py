@@ -5,7 +5,7 @@ from collections.abc import Callable
 from einloom import ir
 from einloom.backends.cpu.recipes import registers
 from einloom.backends.cpu.recipes.nest import Nest
-from einloom.backends.nests import limit_of
+from einloom.backends.nests import NestLoop, limit_of
 from einloom.schedule import BlockHandle, LoopHandle
 
 # Packed one at a time, each row tile would fetch whole cache lines for its few rows.
@@ -54,6 +54,18 @@ def narrow_needs_packing(
     return max(strides, default=0) > near or narrow_has_arithmetic(nest, depth, lanes)
 
 
+def is_packed_once(nest: Nest, rows: NestLoop, depth: list[NestLoop]) -> bool:
+    """Whether all panels can share a copy of the narrow operand, whose rows lie side by side."""
+    narrow = [e for e in nest.reads if {rows.var, depth[-1].var} <= e.variables]
+    is_across = len(narrow) == 1 and nest.stride(narrow[0], rows) == 1
+    return is_across and len(depth) == 1 and nest.inside is None and _is_small(nest, narrow[0])
+
+
+def _is_small(nest: Nest, element: ir.Load) -> bool:
+    count = limit_of(loop for loop in nest.all_loops if loop.var in element.variables)
+    return count * element.dtype.size <= _MOST_SHARED
+
+
 def crowds_the_cache(nest: Nest, depth: list[LoopHandle], lanes: LoopHandle) -> bool:
     """Whether a narrow operand's runs of terms would compete for a few sets of the first cache."""
     now = nest.again()
@@ -99,9 +111,8 @@ def _pack_across(
     """Rows lie side by side, as in `A.T @ B`. Such a copy is slow, so the panels may share one."""
     sch, now = nest.sch, nest.again()
     first, *others = filter(narrow, now.reads)
-    size = limit_of(x for x in now.all_loops if x.var in first.variables) * first.dtype.size
     can_share = len(depth) == 1 and not others and nest.inside is None
-    shared = can_share and nest.whether("pack_once", panels > 1 and size <= _MOST_SHARED)
+    shared = can_share and nest.whether("pack_once", panels > 1 and _is_small(now, first))
     groups, _ = sch.split(tiles, [None, _TILES_PACKED_ACROSS])
     for block in pack(nest, None if shared else groups, depth[-1], narrow, near=_NEAR):
         loops = sch.get_loops(block)
