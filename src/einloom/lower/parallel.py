@@ -153,7 +153,7 @@ def _privatised(loop: ir.For, target: Target) -> ir.Body:
     for tensors, reducer in folds.items():
         flat, strip, part = ir.Var("element"), ir.Var("strip"), ir.Var("part")
         size, at = ir.product(tensors[0].shape), ir.unflattened(flat, tensors[0].shape)
-        for tensor, identity in zip(tensors, reducer.identity, strict=True):
+        for tensor, identity in zip(tensors, reducer.neutral, strict=True):
             reset = ir.Store(copies[tensor][(shares.task - 1, *at)], identity)
             clear += ir.fresh_copy((ir.For(flat, ir.Range.below(size), (reset,), "vector"),))
         parts = tuple(copies[tensor][(part, *at)] for tensor in tensors)

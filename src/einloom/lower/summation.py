@@ -161,4 +161,4 @@ def _moved(source: ir.Load, target: ir.Load) -> ir.Body:
 
 
 def _cleared(element: ir.Load) -> ir.Store:
-    return ir.Store(element, ir.const(0, element.dtype))
+    return ir.Store(element, *ir.reducer("add", element.dtype).neutral)

@@ -107,3 +107,25 @@ def test_a_running_best_keeps_the_zero_that_pythons_does(function, dtype, shape)
         got, want = np.full((2, max(shape)), -2, dtype)
         jitted(x, got), function(x, want)
         assert_same_signs([got], [want])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_total_that_nothing_is_added_to_keeps_its_sign(dtype):
+    def totals(x, out):
+        for j in range(x.shape[1]):
+            if x[0, j] > 0:
+                out[0] += x[0, j]
+        for i in range(1, len(x)):
+            for j in range(x.shape[1]):
+                if x[i, j] > 0:
+                    out[i] += x[i, j]
+
+    out = np.full(20, -0.0, dtype)
+    el.jit(totals, strict=True)(-np.ones((20, 20_001), dtype), out)
+    assert np.signbit(out).all()
+
+
+def test_a_scatter_spares_the_sign_of_other_elements():
+    out, at = np.full(3, -0.0), np.arange(400_000) % 2
+    el.jit(lambda out, at: np.add.at(out, at, 1.0), strict=True)(out, at)
+    assert_same_signs([out], [np.array([200_000, 200_000, -0.0])])

@@ -99,7 +99,7 @@ def _inverse(x: Datum, rest: Datum) -> Datum:
 
 
 def erfinv(x: Datum) -> Datum:
-    return _inverse(x, 1 - _size(x))
+    return _inverse(x + 0, 1 - _size(x))  # SciPy gives 0.0 for -0.0
 
 
 def erfcinv(y: Datum) -> Datum:

@@ -67,6 +67,7 @@ def _log_gamma(x: Datum) -> Datum:
 def gammaln(x: Datum) -> Datum:
     direct = _log_gamma((x < 0).where(1 - x, x))
     reflected = math.log(math.pi) - call("log", abs(call("sin", _angle(x)))) - direct
+    reflected = _is_whole(x).where(math.inf, reflected)  # where `direct` may overflow too
     return abs(x).eq(math.inf).where(x, (x < 0).where(reflected, direct))
 
 

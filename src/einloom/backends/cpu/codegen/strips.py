@@ -210,7 +210,7 @@ class _Totals:
         cell, count = ir.Var("cell"), ir.as_index(self._count)
         totals = [ir.Tensor("totals", target.dtype, (count,)) for target in fold.targets]
         cells, lanes = tuple(total[cell] for total in totals), ir.Range.below(count)
-        start = tuple(map(ir.Store, cells, fold.reducer.identity))
+        start = tuple(map(ir.Store, cells, fold.reducer.neutral))
         self.before += [*map(ir.Alloc, totals), ir.For(cell, lanes, start, "vector")]
         self.after += [ir.For(cell, lanes, (replace(fold, values=cells),), "vector")]
         return replace(fold, targets=tuple(total[self._lane] for total in totals))
