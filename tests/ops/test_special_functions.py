@@ -9,7 +9,7 @@ import einloom as el
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 RNG = np.random.default_rng(0)
-ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, -1e-310, 1e308, -1e300]
+ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, -1e-310, 1e308, -1e300, -1.7e308]
 MAGNITUDES = 10 ** RNG.uniform(-300, 300, 2000)
 REALS = np.r_[ODD, np.arange(-180, 180, 0.5), RNG.uniform(-12, 12, 9000), MAGNITUDES, -MAGNITUDES]
 SHARES = np.r_[ODD, 1, -1, 2, RNG.uniform(-1, 2, 9000), MAGNITUDES, 1 - 2.0 ** -np.arange(54)]

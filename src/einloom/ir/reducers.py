@@ -32,7 +32,9 @@ class Reducer:
     def neutral(self) -> tuple[Const, ...]:
         """What a part of a total starts from. Adding 0.0 would change a total of -0.0."""
         (start, *_), is_sum = self.identity, self.name == "add" and not self.ordered
-        return (const(-0.0, start.dtype),) if is_sum and start.dtype.kind == "float" else self.identity
+        return (
+            (const(-0.0, start.dtype),) if is_sum and start.dtype.kind == "float" else self.identity
+        )
 
     @property
     def is_running_best(self) -> bool:

@@ -177,7 +177,9 @@ class _StagedFold:
         else:
             starts = tuple(stmt.value for stmt in block.init if isinstance(stmt, ir.Store))
             is_plain = starts == fold.reducer.identity or not self.place.func.handwritten
-            start = tuple(map(ir.Store, cells, fold.reducer.identity if is_plain else fold.reducer.neutral))
+            start = tuple(
+                map(ir.Store, cells, fold.reducer.identity if is_plain else fold.reducer.neutral)
+            )
             parts = zip(staged.axes[: len(self.parts)], staged.bindings, strict=False)
             axes = [(replace(axis, kind="reduce"), binding) for axis, binding in parts]
             drain = replace(

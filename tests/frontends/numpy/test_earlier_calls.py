@@ -121,11 +121,10 @@ print(x[999:].min(), x[999:].max(), peak() - before < 130)
     assert run_python(PEAK + code, EINLOOM_NUM_THREADS=32) == "2.0 2.0 True"
 
 
-def test_a_count_past_64_bits_is_an_error():
+def test_a_count_past_64_bits_goes_to_python():
     cube = el.jit(lambda x: (lambda n: n * n * n)(x[x > 0].size), strict=True)
     assert cube(np.ones(2**20)) == 2**60
-    with pytest.raises(el.LimitError, match="past 64 bits"):
-        cube(np.ones(2**21))
+    assert cube(np.ones(2**21)) == 2**63
 
 
 def test_calls_that_alternate_look_for_no_copies(monkeypatch):

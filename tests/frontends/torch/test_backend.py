@@ -180,6 +180,33 @@ def test_strict_makes_a_missing_operator_an_error():
         compiled(_with_a_gap)(randn(2, 3))
 
 
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_draw_that_nothing_uses_still_moves_the_generator(needs_gradient):
+    def function(x):
+        _ = torch.rand(7), F.dropout(x, 0.1).sum()
+        return F.dropout(x.tanh(), 0.5)
+
+    def seeded(f):
+        torch.manual_seed(1)
+        return f(torch.ones(40, 5, requires_grad=needs_gradient)), torch.rand(3)
+
+    with warnings.catch_warnings(action="ignore"):
+        assert_same(seeded(compiled(function, strict=False)), seeded(function))
+
+
+def test_a_tensor_that_is_listed_twice_is_updated_twice():
+    def averaged(f):
+        w, v = torch.ones(30), torch.ones(30)
+        f([w, v, w], [w + 1, w, v + 2])
+        return w, v
+
+    def update(means, weights):
+        torch._foreach_mul_(means, [0.5, 0.25, 0.5])
+        torch._foreach_add_(means, weights, alpha=0.125)
+
+    assert_same(averaged(compiled(update)), averaged(update))
+
+
 def test_random_numbers_and_sizes_from_data_come_from_pytorch():
     def function(x):
         y = F.dropout(x + 1, 0.5) + torch.rand(x.shape)

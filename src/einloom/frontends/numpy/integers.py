@@ -127,7 +127,7 @@ def unwrapped(ufunc: np.ufunc, a: Any, b: Any, result: Value) -> Value:
         return result
     rough = table.call(ufunc, table.call(np.multiply, a, 1.0), b)
     fits = table.call(np.less, abs(rough), 2.0**63)
-    message = "this integer depends on an array's values and is past 64 bits; multiply by 1.0 first"
-    failure = ir.Failure(ir.LimitError, message, current().location())
+    message = "this integer depends on an array's values and is past 64 bits"
+    failure = current().failure(Overflowed, message)
     checked = partial(ir.provided, failure=failure)
     return current().elementwise("check", checked, [fits.value, result])

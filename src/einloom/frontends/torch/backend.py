@@ -15,7 +15,7 @@ from torch._guards import CompileContext
 from torch.autograd import forward_ad
 
 from einloom import ir
-from einloom.frontends.torch import gains, pruning
+from einloom.frontends.torch import effects, gains, pruning
 from einloom.frontends.torch.decompositions import decompositions
 from einloom.frontends.torch.losses import EagerMargins
 from einloom.frontends.torch.nodes import example, is_write, location_of, target_of, tensors_of
@@ -82,6 +82,8 @@ class DynamoBackend:
         is_free = not (strict or freeze) and gains.may_be_slight(module.graph)
         detour = _Detour(module if is_free else None)
         _follow_eager_mode(module)
+        effects.order_tied_updates(module)
+        count = effects.keep_unused_draws(module)
         keep_layers_whole(module)
         compile_id = CompileContext.current_compile_id()
         lacking = _refuse if strict else partial(self._warn, compile_id and compile_id.frame_id)
@@ -102,11 +104,11 @@ class DynamoBackend:
             # Dynamo has no guard on tangents, and AOTAutograd's graphs would drop them.
             if forward_ad._current_level >= 0 and any(map(has_tangent, filter(is_tensor, args))):
                 lacking("a call with forward-mode gradients", module.graph.output_node())
-                return module(*args)
+                return module(*args)[:count]
             if detour.is_quicker(args):
                 with suppress(Exception):  # the kernel then words the error
                     return detour.forward(*args)
-            return compiled(*args)
+            return compiled(*args)[:count]
 
         return run
 
