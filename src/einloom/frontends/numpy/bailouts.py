@@ -112,9 +112,9 @@ def _copy_or_rehearse(compiled: Callable[[ir.Func], _Call], program: TracedFunct
         return next(filter(None, chosen.values()), None) or compiled(checks)
 
     def must_copy(*params: Any) -> bool:
-        if (copied := sum(getattr(params[n], "size", 0) for n in written)) <= _SMALL:
+        if (copied := sum(_size(params[n]) for n in written)) <= _SMALL:
             return True
-        if (key := tuple(map(_magnitude, params))) not in chosen:
+        if (key := tuple(_size(each).bit_length() for each in params)) not in chosen:
             chosen[key] = choose(params, copied)
         checks = chosen[key]
         return checks is None or checks(*params[: len(func.params)]) is NotImplemented
@@ -122,9 +122,10 @@ def _copy_or_rehearse(compiled: Callable[[ir.Func], _Call], program: TracedFunct
     return must_copy
 
 
-def _magnitude(param: object) -> int:
+def _size(param: object) -> int:
+    """Of an array, or the value of an integer."""
     size = getattr(param, "size", param)
-    return size.bit_length() if type(size) is int else 0
+    return size if type(size) is int else 0
 
 
 class Streak(NamedTuple):
