@@ -67,6 +67,10 @@ def choice(condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> ir.Expr:
         for op, order in (("min", (then, otherwise)), ("max", (otherwise, then))):
             if condition.args == order:
                 return ir.prim(op, *order)
+    if (gap := excess(condition)) is not None and is_index(then) and is_index(otherwise):
+        for op, lead in (("min", then - otherwise), ("max", otherwise - then)):
+            if ir.constant(gap - lead) in (0, 1) and not ir.loads(then, otherwise):
+                return ir.prim(op, then, otherwise)  # as in `i >= n ? n - 1 : i`
     certain = _certain_loads(condition)
     if any(load.indices and load not in certain for load in ir.loads(then, otherwise)):
         return ir.if_then_else(condition, then, otherwise)

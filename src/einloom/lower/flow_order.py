@@ -25,17 +25,17 @@ def order_flows(func: ir.Func, target: Target) -> ir.Func:
     def parts(stmt: ir.Stmt) -> ir.Body:
         if isinstance(stmt, ir.For) and stmt.kind == "vector":
             return (stmt,)
-        return _in_flow_order(stmt, func.strict_fp) or (ir.map_bodies(stmt, visit),)
+        return _in_flow_order(stmt, func) or (ir.map_bodies(stmt, visit),)
 
     return replace(func, body=visit(func.loops))
 
 
-def _in_flow_order(loop: ir.Stmt, strict_fp: bool) -> ir.Body | None:
+def _in_flow_order(loop: ir.Stmt, func: ir.Func) -> ir.Body | None:
     if not (
         isinstance(loop, ir.For) and loop.kind == "serial" and len(loop.body) <= _MOST_STATEMENTS
     ):
         return None
-    stores = [_as_store(x, strict_fp) for x in loop.body if not isinstance(x, ir.Alloc)]
+    stores = [_as_store(x, func.strict_fp) for x in loop.body if not isinstance(x, ir.Alloc)]
     stmts = [stmt for stmt in stores if stmt is not None]
     if len(stmts) < len(stores) or not (shifts := _shifts(loop, tuple(stmts))):
         return None
@@ -59,6 +59,8 @@ def _in_flow_order(loop: ir.Stmt, strict_fp: bool) -> ir.Body | None:
             cells[element] = ir.Tensor("latest", element.dtype, ())[()]
             following[cells[element]] = final.get(later) or cells[later]
     values = {var: ir.substitute(value, cells) for var, value in values.items()}
+    if func.fallback:  # only C leaves it to us what is fused
+        values = _with_short_chains(values, following)
     writes = [ir.Store(x, final[x]) for x in sorted(final, key=lambda each: -shifts[each])]
     body = (
         *[ir.Let(var, values[var]) for var in _ordered(values, following)],
@@ -116,6 +118,29 @@ def _shifts(loop: ir.For, body: ir.Body) -> dict[ir.Load, int] | None:
     private = ir.allocated_tensors(loop.body)
     is_tangled = len(shifts) > len(written) or any(not x.rank for x in written - private)
     return shifts if is_tangled and not any(tensor.rank for tensor in private) else None
+
+
+def _with_short_chains(
+    values: dict[ir.Var, ir.Expr], following: dict[ir.Load, ir.Expr]
+) -> dict[ir.Var, ir.Expr]:
+    """A recurrence waits less for an addition than for a fused one, if the product can be ready."""
+
+    def sources(expr: ir.Expr) -> set[ir.Expr]:
+        named = (sources_of[var] for var in expr.variables if var in sources_of)
+        return {each for each in ir.loads(expr) if each in following}.union(*named)
+
+    sources_of: dict[ir.Var, set[ir.Expr]] = {}
+    for var, value in values.items():
+        sources_of[var] = sources(value)
+    recurring = {cell for cell, value in following.items() if cell in sources(value)}
+
+    def unfused(node: ir.Expr) -> ir.Expr:
+        match node:
+            case ir.Prim("muladd", (a, b, c)) if recurring & (sources(c) - sources(a) - sources(b)):
+                return ir.prim("add", c, ir.prim("mul", a, b))
+        return node
+
+    return {var: ir.rewriter(unfused)(value) for var, value in values.items()}
 
 
 def _ordered(values: dict[ir.Var, ir.Expr], following: dict[ir.Load, ir.Expr]) -> list[ir.Var]:

@@ -36,6 +36,7 @@ def convert_branches(func: ir.Func, target: Target) -> ir.Func:
                 pairs = zip(element.indices, element.tensor.shape, strict=True)
                 return element.tensor not in unmeasured and all(bounds.within(*x) for x in pairs)
 
+            body = _stored_once(body, loop.var, aliased, exists)
             body = _read_first(body, loop.var, aliased, exists)
         return loop if len(body) == len(loop.body) else replace(loop, body=body)
 
@@ -80,6 +81,37 @@ def _blended(body: ir.Body, lane: ir.Var, aliased: set[ir.Tensor]) -> ir.Body:
         before += [ir.Alloc(cell.tensor), ir.Store(cell, first)]
     after = [ir.Store(element, cell) for element, cell in cells.items()]
     return (*before, *ir.map_exprs(body, ir.substituter(cells)), *after)
+
+
+def _stored_once(
+    body: ir.Body, lane: ir.Var, aliased: set[ir.Tensor], exists: Callable[[ir.Load], bool]
+) -> ir.Body:
+    """An element that several paths set, though not all, has one masked store at the end."""
+    inner, used = list(ir.statements(body)), ir.loads(*ir.all_exprs(body))
+    branches = tuple(stmt for stmt in body if isinstance(stmt, ir.IfElse))
+    masked = (x for each in ir.statements(branches) for x in ir.targets(each))
+    certain = _on_every_path(body, _surely_read)
+    for element in _movable(masked, body, lane, aliased):
+        stores = sum(element in ir.targets(each) for each in inner)
+        is_alone = all(other is element for other in used if other.tensor is element.tensor)
+        step = ir.constant(ir.coefficient(analysis.offset(element), lane))
+        if stores > 1 and is_alone and step == 1 and (element in certain or exists(element)):
+            body = _through_cell(body, element)
+    return body
+
+
+def _through_cell(body: ir.Body, element: ir.Load) -> ir.Body:
+    cell, changed = (ir.Tensor("kept", dtype, ())[()] for dtype in (element.dtype, ir.BOOL))
+
+    def noted(stmt: ir.Stmt) -> ir.Body:
+        return (stmt, ir.Store(changed, ir.TRUE)) if cell in ir.targets(stmt) else (stmt,)
+
+    return (
+        *(ir.Alloc(cell.tensor), ir.Store(cell, element)),
+        *(ir.Alloc(changed.tensor), ir.Store(changed, ir.FALSE)),
+        *ir.transform(ir.map_exprs(body, ir.substituter({element: cell})), noted),
+        ir.IfElse(changed, (ir.Store(element, cell),)),
+    )
 
 
 def _read_first(

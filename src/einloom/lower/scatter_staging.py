@@ -36,9 +36,7 @@ def _in_order(loop: ir.Stmt, aliased: set[ir.Tensor]) -> ir.Stmt:
         case _:
             return loop
     reads = [each for each in ir.loads(value) if var in each.variables]
-    is_plain = all(
-        is_lookup(x, var) or var not in (analysis.offset(x) - var).variables for x in reads
-    )
+    is_plain = all(var not in (analysis.offset(each) - var).variables for each in reads)
     is_apart = element.tensor not in {*read, *aliased}
     is_long = analysis.estimate(domain.extent) > 4 * _FEWEST
     suits = is_lookup(element, var) and is_plain and is_apart and is_long and len(reads) > 1

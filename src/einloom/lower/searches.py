@@ -67,10 +67,8 @@ def _probe(loop: ir.For, hit: ir.Load) -> ir.Body | None:
 
     def quiet(body: ir.Body) -> ir.Body:
         match body:
-            case (ir.Reduce((best,), reducer, (item,)) as fold,) if reducer.name in ("max", "min"):
-                loses = ir.prim("lt", *((item, best) if reducer.name == "max" else (best, item)))
-                if has_effect(fold):
-                    return (ir.IfElse(ir.prim("not", loses), (flag,)),)
+            case (update,) if has_effect(update) and (changes := _when_it_changes(update)):
+                return (ir.IfElse(changes, (flag,)),)
         if any(map(has_effect, body)):
             return (flag,)
         return tuple(ir.map_bodies(stmt, quiet) for stmt in body)
@@ -89,6 +87,18 @@ def _probe(loop: ir.For, hit: ir.Load) -> ir.Body | None:
     keeps_best = any(x.tensor in changed and loop.var not in x.variables for x in ir.loads(*exprs))
     is_short = (ir.constant(loop.domain.stop - loop.domain.start) or _STRETCH) < _STRETCH
     return probe if (keeps_best or ir.leaves_loop(loop.body)) and not is_short else None
+
+
+def _when_it_changes(stmt: ir.Stmt) -> ir.Expr | None:
+    """For the update of a running best, a condition without which it does nothing."""
+    if not isinstance(stmt, ir.Reduce) or len(stmt.targets) > 1 or ir.has_check(stmt.values[0]):
+        return None
+    match stmt.reducer.apply(stmt.targets, stmt.values)[0]:
+        case ir.Prim("select", (wins, _, kept)) if kept is stmt.targets[0]:
+            return wins
+        case ir.Prim("max" | "min", _, ir.DType(is_integer=True)) as best:
+            return ir.prim("ne", best, stmt.targets[0])
+    return None
 
 
 def _in_stretches(loop: ir.For, probe: ir.Body, hit: ir.Load) -> ir.Body:

@@ -50,6 +50,31 @@ CASE(two_halves) {
   for (int i = 0; i < n; i++) if (i + 1 < n / 3) y[i] += x[i]; else z[i] -= x[i];
   for (int i = 0; i < n; i++) if (i >= 70) y[i] *= 2; else z[i] += 1;
 }
+CASE(clamped_edges) {
+  for (int i = 0; i < n; i++) {
+    float sum = 0;
+    for (int tap = -2; tap <= 1; tap++) {
+      int j = i + tap;
+      if (j < 0) j = 0;
+      if (j >= n) j = n - 1;
+      sum += x[j] * tap;
+    }
+    y[i] = sum;
+  }
+}
+CASE(some_paths_store) {
+  for (int i = 0; i < n; i++) {
+    if (x[i] > y[i]) z[i] += 1;
+    else if (z[i] > 0) { if (x[i] < 3) z[i] = y[i]; }
+    y[i] = z[i];
+  }
+  for (int i = 0; i < n; i++) if (x[i] > 20) { y[i] = 0; z[i] = i; }
+}
+CASE(lowest_or_highest) {
+  float low = x[0], high = x[0];
+  for (int i = 1; i < n; i++) if (x[i] < low) low = x[i]; else if (x[i] > high) high = x[i];
+  z[0] = low, z[1] = high;
+}
 CASE(looks_up) {
   float sum = 0;
   for (int i = 0; i < n; i++) y[i] += 2 * x[at[i] + 1];

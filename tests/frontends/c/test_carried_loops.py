@@ -10,6 +10,7 @@ from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
 from einloom import ir
+from einloom.calling import pointers
 
 SOURCE = Path(__file__).with_name("carried.c")
 NAMES = re.findall(r"^CASE\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
@@ -60,6 +61,12 @@ def test_each_lane_is_checked(name, place, index):
     at[place] = index
     with pytest.raises(el.BoundsError):
         built(name)(300, at, x, y, z)
+
+
+def test_a_clamped_subscript_asks_for_no_spare_element(monkeypatch):
+    monkeypatch.setattr(pointers, "_run_as_written", None)
+    built("clamped_edges")(50, None, np.ones(50, "f4"), y := np.zeros(50, "f4"), None)
+    assert (y == -2).all()
 
 
 def test_a_search_reads_no_further_than_c_would():

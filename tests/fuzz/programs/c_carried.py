@@ -13,6 +13,7 @@ class Program:
         self.case, self.pick = case, case.pick
         self.type = type = self.pick("unsigned", "unsigned", "unsigned char", "unsigned long")
         parts = [self.neighbours, self.neighbours, self.search, self.counter, self.lookup]
+        parts += [self.window, self.branches]
         loops = "\n".join(self.pick(*parts)() for _ in range(2))
         self.text = f"""void f(int n, int m, const int *at, {type} *a, {type} *b, {type} *x) {{
           {type} s = 1, t = 2, own[{MOST + 9}];
@@ -45,13 +46,44 @@ class Program:
             return self.loop(f"if ({test}) a[i] += x[i]; else b[i] ^= x[i + 1];")
         return self.loop(*lines)
 
+    def window(self):
+        low, high = self.pick("0", "6", "m + 5"), self.pick("n", "n - 3", "40", "m")
+        above = self.pick(f"j >= {high}", f"j > {high} - 1", f"{high} - 1 <= j")
+        test = f"j >= {low} && j < {high} && {self.pick('1', 'm > 1', 'n < 99 && m < 2')}"
+        clamped = f"if ({above}) j = {high} - 1; if (j < {low}) j = {low}; v += x[j] * tap;"
+        term = self.pick(clamped, clamped, f"if ({test}) v += x[j];", f"v += {test} ? x[j] : 3;")
+        taps = (
+            f"for (int tap = {self.pick(-2, 0, 1)}; tap < 2; tap++) {{ int j = i + tap; {term} }}"
+        )
+        return self.loop(
+            f"{self.type} v = 0;", taps, self.pick("a[i] = v;", "a[i] += v;", "s += v;")
+        )
+
+    def branches(self):
+        def branch(depth):
+            value = self.pick("a[i]", "b[i]", "x[i]", "own[i]")
+            if not depth or self.case.chance(0.25):
+                return (
+                    f"{self.pick('a[i]', 'a[i]', 'b[i]', 'own[i]')} {self.pick('=', '+=')} {value};"
+                )
+            other = self.pick("", f"else {{ {branch(depth - 1)} }}")
+            return f"if ({value} % {self.pick(2, 3, 90)} == 1) {{ {branch(depth - 1)} }} {other}"
+
+        return self.loop(branch(2), branch(2), self.pick("", "x[i] = own[i];"))
+
     def search(self):
         item = self.pick(
             "own[i]", "own[i]", "x[i]", "a[i + 1]", "(own[i] ^ own[i - 1])", "x[i + step]"
         )
         test = self.pick("v > s", "v >= s", "v % 64 == m", "v > s && v & 1", "v > s || v < t")
         effects = ["k = i;", "a[i + 2] = t;", "b[k++] = i;", "t = v / 9;", "break;", "continue;"]
-        other = self.pick("", "", "else if (v < t) t = v;", "else if (v % 128 == 1) break;")
+        other = self.pick(
+            "",
+            "",
+            "else if (v < t) t = v;",
+            "else t = v < t ? v : t;",
+            "else if (v % 128 == 1) break;",
+        )
         found = f"if ({test}) {{ s = v; {self.pick(*effects)} }} {other}"
         return self.loop(f"{self.type} v = {item};", found)
 

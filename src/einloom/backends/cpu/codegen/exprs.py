@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from einloom import analysis, ir
 from einloom.backends.cpu.codegen import division, memory, near_gathers
-from einloom.backends.cpu.codegen.frame import Frame
+from einloom.backends.cpu.codegen.frame import Frame, Lanes
 from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal, vector_type
 from einloom.backends.llvm.evaluation import ScalarEvaluator
 from einloom.backends.llvm.types import value_type
@@ -127,7 +127,7 @@ class Evaluator(ScalarEvaluator[Frame]):
         assert lanes is not None
         left = self._lanes_left(condition) if lanes.mask is None else None
         if lanes.mask is not None:
-            mask = builder.select(lanes.mask, mask, literal(ir.FALSE))
+            mask = self._within(lanes, mask)
         unmaskable = any(
             isinstance(node, ir.Load | ir.Checked) and not frame.varies(node)
             for node in ir.subexprs(*inside)
@@ -140,6 +140,17 @@ class Evaluator(ScalarEvaluator[Frame]):
             narrowed = replace(lanes, mask=mask, leading=leading, is_prefix=left is not None)
             stack.enter_context(frame.inside(frame.bounds, narrowed))
             yield
+
+    def _within(self, lanes: Lanes, mask: LlvmValue) -> LlvmValue:
+        """Before AVX-512, LLVM would pack masks of several registers into bytes, and back again."""
+        builder, unit, outer = self.builder, self.frame.unit, lanes.mask
+        assert outer is not None
+        is_wide = mask.lanes > unit.target.lanes(ir.FLOAT32) and not unit.target.cheap_masks
+        if lanes.is_prefix or not (is_wide and unit.func.handwritten):
+            return builder.select(outer, mask, literal(ir.FALSE))
+        words = (builder.convert("sext", each, "i32") for each in (outer, mask))
+        both = builder.binary("and", *[memory._fenced(self.frame, each) for each in words])
+        return builder.binary("icmp slt", both, integer(0, "i32"))
 
     def _side(self, expr: ir.If, side: ir.Expr, taken: LlvmValue) -> LlvmValue:
         frame, builder, element = self.frame, self.builder, value_type(expr.dtype)

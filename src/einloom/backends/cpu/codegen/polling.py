@@ -14,6 +14,7 @@ from einloom.backends.cpu.codegen.frame import Frame
 from einloom.backends.cpu.codegen.strips import FINAL
 from einloom.backends.cpu.codegen.vectors import holds_tile
 from einloom.backends.llvm.builder import LlvmValue, integer
+from einloom.lower.interiors import PIECE
 
 _SHORT = 1 << 28  # steps, which take well under a second
 _PASS = 1 << 20  # what the trips of one pass over an array of unknown size count as
@@ -31,7 +32,8 @@ _TINY = 40  # instructions
 def counted_loop(
     frame: Frame, loop: ir.For, start: LlvmValue, stop: LlvmValue, done: str
 ) -> Iterator[LlvmValue]:
-    builder, rolled = frame.builder, FINAL in loop.annotations or holds_tile(loop)
+    builder, marks = frame.builder, loop.annotations
+    rolled = FINAL in marks or PIECE in marks or holds_tile(loop)
     if not frame.unit.polled or _steps((loop,), frame.bounds) <= _SHORT:
         with builder.counted_loop(start, stop, done, rolled=rolled) as counter:
             yield counter

@@ -12,6 +12,7 @@ from einloom.backends.cpu.codegen.intrinsics import emit_intrinsic
 from einloom.backends.llvm.builder import LlvmValue, integer, literal
 from einloom.backends.llvm.types import value_type
 from einloom.lower.guards import sizes_a_buffer, whole_width
+from einloom.lower.interiors import PIECE
 from einloom.lower.lookups import is_lookup
 from einloom.lower.outlining import Outlined, has_tasks
 from einloom.schedule.reshaping import NARROW_GATHERS
@@ -220,11 +221,26 @@ def _branch(frame: Frame, stmt: ir.IfElse) -> None:
     if holds.lanes:
         fails = builder.binary("xor", holds, literal(ir.TRUE))
         sides = ((stmt.then, stmt.condition, holds), (stmt.otherwise, ir.TRUE, fails))
+        skips = _may_be_rare(frame, stmt)
         for body, condition, mask in sides:
-            with evaluate.masked(condition, mask, ir.all_exprs(body)):
+            with evaluate.masked(
+                condition, mask, ir.all_exprs(body), often_idle=skips and bool(body)
+            ):
                 emit_body(frame, body)
         return
     frame.branch(stmt, holds, partial(emit_body, frame))
+
+
+def _may_be_rare(frame: Frame, branch: ir.IfElse) -> bool:
+    """Whether it is a lone test of data around slow masked stores, which idle vectors skip."""
+    is_slow = frame.unit.func.handwritten and not frame.unit.target.cheap_masks
+    is_lone = frame.mask is None and not branch.otherwise and not any(map(ir.bodies, branch.then))
+    used = ir.tensors_in(branch.condition), ir.written_tensors(branch.then)
+    return (
+        is_slow
+        and is_lone
+        and all(any(x.rank and x not in frame.on_stack for x in each) for each in used)
+    )
 
 
 def _repeat(frame: Frame, loop: ir.While) -> None:
@@ -277,8 +293,10 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
             emit_body(frame, strips.folded_at_once(loop, min(count, _NARROW_LANES)))
             return
         widths = strips.widths(loop, count, frame.unit.target, handwritten)
-        skip = _misalignment(frame, loop, count) if handwritten else None
-        is_apart = skip is not None and bool(frame.unit.disjoint)
+        stored = strips.first_store(loop) if handwritten else None
+        aligns = stored is not None and PIECE not in loop.annotations
+        skip = _misalignment(frame, stored, count) if stored and aligns else None
+        is_apart = stored is not None and bool(frame.unit.disjoint)
         ends = strips.cheapest_ends(loop, widths, frame.unit.target) if is_apart else "masked"
         if handwritten and any(is_lookup(x, loop.var) for x in ir.loads(*ir.all_exprs(loop.body))):
             ends = "scalar"  # a masked gather tests each lane
@@ -298,10 +316,8 @@ def _vector_loop(frame: Frame, loop: ir.For, domain: ir.Range) -> None:
         emit_body(frame, body)
 
 
-def _misalignment(frame: Frame, loop: ir.For, count: int) -> ir.Var | None:
+def _misalignment(frame: Frame, first: ir.Load, count: int) -> ir.Var:
     """How many iterations come before the loop's stores fall on whole vectors."""
-    if (first := strips.first_store(loop)) is None:
-        return None
     builder, skip = frame.builder, ir.Var("skip", low=0, high=count - 1)
     address = builder.convert("ptrtoint", Evaluator(frame).address(first).pointer, "i64")
     behind = builder.binary("udiv", address, integer(first.dtype.size))

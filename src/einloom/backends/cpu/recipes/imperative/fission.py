@@ -62,9 +62,9 @@ def separate(tree: LoopTree) -> list[Task] | None:
 
 
 def _runs_along_root(tree: LoopTree, nest: Nest) -> bool:
-    """Whether its vectors would rather lie along the root than along its innermost loop."""
-    innermost = nest.loops[-1]
-    present = 1 if is_short([innermost]) else tree.vector_cost(innermost.node, [nest])
+    """Whether its vectors would rather lie along the root than along its last long loop."""
+    long = [loop for loop in nest.loops[1:] if not is_short([loop])]
+    present = tree.vector_cost(long[-1].node, [nest]) if long else 1
     return 2 * tree.vector_cost(tree.node, [nest]) < min(present, 1)
 
 

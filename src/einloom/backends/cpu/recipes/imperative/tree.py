@@ -118,6 +118,8 @@ class LoopTree:
 
     def vector_cost(self, loop: ir.For, nests: Iterable[Nest] | None = None) -> float:
         """Of running in vectors along the loop, where 1 is what scalars cost."""
+        if _lanes_diverge(loop, [x.node for nest in nests or self.nests for x in nest.all_loops]):
+            return math.inf
         nests = [n for n in nests or self.nests if any(x.var is loop.var for x in n.all_loops)]
         strides = self.strides(loop, nests)
         arithmetic = sum(analysis.operations(*n.values) - len(n.reads) + 1 for n in nests)
@@ -172,6 +174,12 @@ class LoopTree:
         declared = [s.tensor for loop in holders for s in loop.body if isinstance(s, ir.Alloc)]
         writers = {nest.writes[0].tensor: nest for nest in self.nests}
         return [writers[tensor] for tensor in declared if tensor in writers]
+
+
+def _lanes_diverge(root: ir.For, loops: Iterable[ir.For]) -> bool:
+    """Whether each iteration works out for itself how long one of these loops in it runs."""
+    named = [stmt.var for stmt in ir.statements(root.body) if isinstance(stmt, ir.Let)]
+    return any(depends_on(loop, named) for loop in loops)
 
 
 def outermost_loops(body: ir.Body) -> Iterator[ir.For]:
