@@ -10,7 +10,7 @@ _UNKNOWN_EXTENT = 16
 
 # About a cycle for each unit of work. Below this, waking another thread costs more than it saves.
 TASK_WORK = 12_000
-# The least that it takes to store 16 elements, which the caches set.
+# The least that it takes to store 16 elements, which the caches set. To read them takes half.
 LINE_WORK = 4
 
 
@@ -76,8 +76,8 @@ def work(loop: ir.For) -> ir.Expr:
             case ir.For(domain=ir.Range(extent=extent), kind=kind):
                 if inner & extent.variables or ir.tensors_in(extent):
                     extent = ir.as_index(max(round(estimate(extent)), 1))
-                if kind == "vector" and any(isinstance(each, ir.Store) for each in stmt.body):
-                    inside = ir.maximum(inside, LINE_WORK)
+                if kind == "vector":
+                    inside = ir.maximum(inside, _line_work(stmt))
                 return inside * (ir.ceildiv(extent, 16) if kind == "vector" else extent)
             case ir.For() | ir.While():
                 return (inside + 8) * _UNKNOWN_EXTENT
@@ -86,6 +86,15 @@ def work(loop: ir.For) -> ir.Expr:
         return inside
 
     return ir.maximum(ir.total(map(cycles, loop.body)), 1)
+
+
+def _line_work(vector: ir.For) -> int:
+    """What the caches allow. A fold with a broadcast is a product, whose operands stay near."""
+    if any(isinstance(each, ir.Store) for each in vector.body):
+        return LINE_WORK
+    terms = (value for each in vector.body if isinstance(each, ir.Reduce) for value in each.values)
+    reads = ir.loads(*terms)
+    return len(reads) * LINE_WORK // 2 if all(vector.var in e.variables for e in reads) else 0
 
 
 def grain(loop: ir.For) -> ir.Expr:

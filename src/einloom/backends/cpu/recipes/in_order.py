@@ -15,14 +15,14 @@ def schedule(nest: Nest) -> None:
     sch.get_loops(nest.block)
     free = [loop for loop in nest.spatial if nest.is_free(loop)]
     outermost = nest.loops[0].handle
-    if free:
+    if free and not nest.scatters_alone:
         results = nest.by_stride(free, nest.writes)[-1].handle
         with suppress(ir.ScheduleError):
             if results == outermost:
                 outermost, results = sch.split(results, [None, 4 * nest.lanes])
             nest.reorder(results)
             sch.vectorize(results)
-    elif nest.reducing and nest.loops[-1].reduces:
+    elif not free and nest.reducing and nest.loops[-1].reduces:
         with suppress(ir.ScheduleError):  # a total in a register, not in memory
             sch.accumulate(nest.block, nest.spatial[-1].handle if nest.spatial else nest.inside)
     if nest.worth_threads:

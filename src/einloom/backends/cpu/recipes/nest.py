@@ -56,9 +56,20 @@ class Nest(LoopNest[CpuTarget]):
         """Whether the nest can be large enough; each call then decides by its own sizes."""
         points = limit_of(self.loops)
         cycles = points * (analysis.operations(*self.values) + 1) / 48
-        cycles = cycles if self.reducing else max(cycles, points * analysis.LINE_WORK / 16)
+        if self.scatters_alone:  # each point has a line to itself
+            points *= 16
+        elif self.reducing:
+            sizes = (limit_of(x for x in self.loops if x.var in e.variables) for e in self.reads)
+            points = sum(sizes) / 2
+        cycles = max(cycles, points * analysis.LINE_WORK / 16)
         worth = cycles >= 2 * analysis.TASK_WORK
         return self.threads and self.whether("threads", worth)
+
+    @property
+    def scatters_alone(self) -> bool:
+        """Whether the data gives each result a place of its own, which no vector could store."""
+        places = ir.variables_in(*ir.loads(*self.writes[0].indices))
+        return self.is_dense and bool(self.spatial) and all(x.var in places for x in self.spatial)
 
     @property
     def streamed(self) -> list[ir.Load]:
