@@ -330,8 +330,8 @@ GRADIENTS = {
 }
 
 
-def _training(floor, *names):
-    cases = [Case(name, "training_step", partial(tuple, [name])) for name in names]
+def _training(floor, *names, **settings):
+    cases = [Case(name, "training_step", partial(tuple, [name]), **settings) for name in names]
     return Race(cases, [Aim(floor, 2, "torch"), Aim(floor, 2, "inductor")])
 
 
@@ -353,7 +353,8 @@ MODELS = {
         ],
         [Aim(2, 3, "torch")],
     ),
-    "train-cnn": _training(1.1, "cnn"),
+    # One input of a ReLU that rounds to the other side of zero moves some gradients by 2%.
+    "train-cnn": _training(1.1, "cnn", tolerance=0.05),
     "train-layers": _training(1.3, "mlp", "transformer"),
     "compile-model": Waiting(
         {torch_models.COMPILING: Aim(1 / 0.7, 1 / 0.2)}, "inductor", torch_models.compile_time

@@ -71,7 +71,7 @@ def _nested_tensors(func: ir.Func) -> list[ir.Tensor]:
 
 
 def may_be_a_model(func: ir.Func) -> bool:
-    """Whether it has weights, or so many ops that it probably repeats itself."""
+    """Whether it has weights, a layer that convolves, or so many ops that it probably repeats."""
     body = func.body
     match body:
         case [ir.Nested(inner), ir.Check() as first, *rest]:
@@ -80,7 +80,8 @@ def may_be_a_model(func: ir.Func) -> bool:
             body = inner.body if all(map(only_keeps_checks, (first, *rest))) else body
     if not isinstance(body, ir.Region):
         return bool(func.constants) and any(isinstance(stmt, ir.Loop) for stmt in body)
-    return bool(func.constants) or len(body.ops) >= _MANY_OPS
+    convolves = ("is_model", True) in func.attributes and any(len(op.axes) > 6 for op in body.ops)
+    return bool(func.constants) or len(body.ops) >= _MANY_OPS or convolves
 
 
 def staged(func: ir.Func, target: Target, by: Scheduler | None = None) -> Stages | None:

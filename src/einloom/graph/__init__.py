@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from einloom import ir
-from einloom.graph import layers
+from einloom.graph import layers, training
 from einloom.graph.layouts import choose_layouts
 from einloom.graph.padding import Middles, border, pad_in_place
 from einloom.graph.stages import Stages, join
@@ -64,7 +64,8 @@ def split(model: ir.Func, schedule: Scheduler) -> Stages | None:
     outside = set[ir.Tensor | ir.Var]()
     if not any(weighted(op, fixed) for op in ops):
         outside = set(model.params)  # as in training, where the weights are arguments
-        if sum(is_product_with(op, outside) for op in ops) < _FEWEST_LAYERS:
+        is_few = sum(is_product_with(op, outside) for op in ops) < _FEWEST_LAYERS
+        if is_few and not (_MODEL in model.attributes and any(map(training.applies, programs))):
             return None
         if not weights and _MODEL not in model.attributes and any(map(_is_better_whole, programs)):
             return None
@@ -128,9 +129,9 @@ class _Steps:
         self.steps: list[LayerKernel] = []
         self.middles: Middles = {}
         self._weights, self._outside, self._schedule = weights, outside, schedule
-        self._requires = model.requires
         places = dict(model.attributes).get(_CHECKED, ())
         self._checked = {model.params[len(model.arguments) + place] for place in places}
+        self._requires, self._is_model = model.requires, _MODEL in model.attributes
         self._scheduled = partial(steps_of, schedule=schedule)
         self._compiled: dict[tuple[StepMaker, str], tuple[ir.Func, list[LayerKernel]]] = {}
 
@@ -143,11 +144,16 @@ class _Steps:
         if not outside:
             given = {each for each in (*func.params, *func.results) if isinstance(each, ir.Tensor)}
             program = choose_layouts(program, fixed_in(program), given)
+        if is_trained := self._is_model and bool(outside) and training.applies(program):
+            program = training.with_channels_last(program)
         fixed = fixed_in(program)
         program, middles = pad_in_place(program, fixed | set(program.outputs))
         self.middles |= middles
         values = program.outputs[len(func.results) :]
-        program, repairs = with_fewer_products(program, fixed)
+        if is_trained:
+            program, repairs = training.with_fewer_products(program)
+        else:
+            program, repairs = with_fewer_products(program, fixed)
         fixed = fixed_in(program)
         heads = [op for op in program.ops if weighted(op, fixed) or is_product_with(op, outside)]
         for part in layers.cut(program, {op.outs[0].tensor for op in heads}, fixed, middles.keys()):

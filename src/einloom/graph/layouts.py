@@ -27,7 +27,7 @@ def choose_layouts(program: Program, fixed: Set[ir.Tensor], given: Set[ir.Tensor
 
     def with_channels_last(op: ir.Generic, source: ir.Tensor, dimension: int) -> ir.Generic:
         if source not in turned:
-            turned[source] = _laid_out(source, _ending_with([dimension], memory_order(source)))
+            turned[source] = with_last(source, dimension)
             ops.append(copy(source, turned[source], op.location))
         return rewritten(op, ir.tensor_replacer({source: turned[source]}))
 
@@ -120,6 +120,11 @@ def _following(op: ir.Generic, out: ir.Output, fixed: Set[ir.Tensor]) -> list[in
     }
     guided = iter(sorted(steps, key=lambda n: -steps[n]))
     return [next(guided) if n in steps else n for n in order]
+
+
+def with_last(tensor: ir.Tensor, dimension: int) -> ir.Tensor:
+    """Another tensor like it, in which that dimension is the fastest."""
+    return _laid_out(tensor, _ending_with([dimension], memory_order(tensor)))
 
 
 def _ending_with(last: Sequence[int], order: Sequence[int]) -> list[int]:

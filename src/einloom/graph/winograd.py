@@ -6,7 +6,7 @@ result, m3 is minus the second, and m1 and m2 are zero.
 """
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -28,18 +28,33 @@ _GROWTH = 9 * 4 * 2.25
 def with_fewer_products(
     program: Program, fixed: Set[ir.Tensor]
 ) -> tuple[Program, dict[ir.Tensor, ir.Generic]]:
-    """With each tensor of products goes an op that overwrites it, if its `where` holds.
+    """With some tensors goes a repair: an op that overwrites it, if its `where` holds."""
 
-    Whatever such an op uses becomes an output of the program.
-    """
+    def steps(op: ir.Generic) -> list[ir.Generic]:
+        if (conv := Convolution.of(op)) is None or not weighted(op, fixed):
+            return []
+        halves = [replace(x.place, extent=ir.ceildiv(x.place.extent, 2)) for x in conv.slides]
+        gains = (
+            fixed >= set(ir.tensors_in(conv.weight))
+            and volume([*conv.batch, *halves]) >= _FEWEST_TILES
+            and fastest(op.outs[0].tensor) == op.outs[0].at.index(conv.features[-1].var)
+        )
+        return guarded(conv) if gains else []
+
+    return rewritten_by(steps, program)
+
+
+def rewritten_by(
+    steps: Callable[[ir.Generic], list[ir.Generic]], program: Program
+) -> tuple[Program, dict[ir.Tensor, ir.Generic]]:
+    """An op's last step is its repair. Whatever that uses becomes an output of the program."""
     ops, repairs = list[ir.Generic](), dict[ir.Tensor, ir.Generic]()
     for op in program.ops:
-        if program.strict_fp or (found := _rewritten(op, fixed)) is None:
+        if program.strict_fp or not (found := steps(op)):
             ops.append(op)
         else:
-            *steps, repair = found
-            ops += steps
-            repairs[repair.outs[0].tensor] = repair
+            ops += found[:-1]
+            repairs[found[-1].outs[0].tensor] = found[-1]
     used = (tensor for repair in repairs.values() for tensor in inputs(repair))
     return Program(tuple(ops), (*program.outputs, *repairs, *used), program.strict_fp), repairs
 
@@ -60,18 +75,10 @@ def repairing(op: ir.Generic) -> ir.Body:
     return (ir.IfElse(op.where, (each,)),)
 
 
-def _rewritten(op: ir.Generic, fixed: Set[ir.Tensor]) -> list[ir.Generic] | None:
+def guarded(conv: Convolution) -> list[ir.Generic]:
     """The last op is the repair."""
-    if (conv := Convolution.of(op)) is None or not weighted(op, fixed):
-        return None
-    (out,), image, weight, dtype = op.outs, conv.image, conv.weight, conv.image.dtype
+    op, image, weight, dtype = conv.op, conv.image, conv.weight, conv.image.dtype
     form, summed = Transformed(conv, 2), axes_of(op, "reduce")
-    if (
-        not fixed >= set(ir.tensors_in(weight))
-        or volume([*conv.batch, *form.tiles]) < _FEWEST_TILES
-        or fastest(out.tensor) != out.at.index(conv.features[-1].var)
-    ):
-        return None
     result = form.untiled(form.result([slide.place.var % 2 for slide in conv.slides]))
     finish = ir.Generic(op.name, axes_of(op, "spatial"), (result,), op.outs, location=op.location)
 

@@ -32,7 +32,7 @@ _FEWEST_CHANNELS = 24
 # Outside a model, each call also checks and transforms the weights, and both forms are compiled.
 _FEWEST_CHECKED_CHANNELS, _FEWEST_PIXELS, _FEWEST_PRODUCTS = 64, 2500, 1e8
 # Past this many bytes the transforms wait on memory, which twice the channels make up for.
-_CACHED = 1 << 24
+CACHED = 1 << 24
 # A weight is faint below this share of its feature's root mean square.
 _FAINT = 1 / 32
 # How far a pixel's spread over the channels must exceed that of the faint weights.
@@ -114,13 +114,15 @@ class Transformed:
         terms = [*[slide.offset for slide in plain], *conv.channels]
 
         taps = _sum(self._tap, [_weight_terms(point.var, dtype) for point in self.points])
-        matrix = [*_kept(terms), *conv.features] if plain else [*conv.features, *_kept(terms)]
+        matrix = (
+            [*as_spatial(terms), *conv.features] if plain else [*conv.features, *as_spatial(terms)]
+        )
         weights, u = table("weights", [*self.points, *matrix], taps, op)
         # A product then walks along a row of tiles, and a thread still has whole rows to itself.
         places = [*conv.batch, self.tiles[0], *self.points, *self.tiles[1:]]
         pixels = _sum(self.pixel, [_input_terms(point.var, dtype) for point in self.points])
         pixels = ir.substitute(pixels, {slide.offset.var: _ZERO for slide in plain})
-        row = [*_kept(conv.channels), *[slide.reach for slide in plain]]
+        row = [*as_spatial(conv.channels), *[slide.reach for slide in plain]]
         row.sort(key=lambda axis: -_stride(conv.image, axis) if plain else 0)
         tiles, v = table("tiles", [*places, *row], pixels, op)
         window = ir.substitute(v, {slide.place.var: slide.position for slide in plain})
@@ -168,7 +170,7 @@ def _guarded(op: ir.Generic) -> list[ir.Generic]:
         return [op]
     (out,), spatial = op.outs, axes_of(op, "spatial")
     size = sum(sizes.volume(t.shape) * t.dtype.size for t in (conv.image.tensor, out.tensor))
-    fewest = _FEWEST_CHECKED_CHANNELS * (1 if size < _CACHED else 2)
+    fewest = _FEWEST_CHECKED_CHANNELS * (1 if size < CACHED else 2)
     if (
         min(volume(conv.features), volume(conv.channels)) < fewest
         or volume(spatial) < _FEWEST_PIXELS * volume(conv.features)
@@ -207,7 +209,7 @@ def _is_accurate(conv: Convolution, ops: list[ir.Generic]) -> Datum:
     offsets = [slide.offset for slide in conv.slides]
 
     def fold(name: str, kept: Sequence[ir.Axis], over: Sequence[ir.Axis], item: Datum) -> Datum:
-        axes = [*_kept(kept), *[replace(axis, kind="reduce") for axis in over]]
+        axes = [*as_spatial(kept), *[replace(axis, kind="reduce") for axis in over]]
         source = replace(conv.op, reducer=ir.reducer(name, item.dtype))
         op, element = table("spread", axes, item.expr, source)
         ops.append(op)
@@ -245,7 +247,7 @@ def volume(axes: Sequence[ir.Axis]) -> float:
     return sizes.volume(axis.extent for axis in axes)
 
 
-def _kept(axes: Sequence[ir.Axis]) -> list[ir.Axis]:
+def as_spatial(axes: Sequence[ir.Axis]) -> list[ir.Axis]:
     return [replace(axis, kind="spatial") for axis in axes]
 
 

@@ -1,13 +1,14 @@
 """Dropout, bags of embeddings, optimisers and other writes, each without leaving the kernel."""
 
 import copy
-from math import nan
+from math import inf, nan
 
 import pytest
 from helpers.torch_oracle import F, assert_same, compiled, nn, randn, torch
 
 import einloom as el
 from einloom.frontends.torch.kernel import GraphKernel
+from einloom.plan.winograd import Transformed
 
 
 @pytest.fixture
@@ -37,6 +38,30 @@ def test_draws_are_eager_modes_and_cut_no_kernel(dynamic, kernels):
     x = randn(4, 5, 6, requires_grad=True)
     assert_same(seeded(compiled(function, dynamic=dynamic)), seeded(function))
     assert len(kernels) == 2
+
+
+@pytest.mark.parametrize(
+    "shape,padding,layout",
+    [((3, 50, 14, 15), 1, torch.contiguous_format), ((1, 48, 27, 26), (0, 1), torch.channels_last)],
+)
+def test_wide_convolutions_train_with_fewer_products(shape, padding, layout, monkeypatch):
+    def step(f, x, weights, slope):
+        leaves = [each.clone().requires_grad_() for each in (x, weights)]
+        return (y := f(*leaves)), *torch.autograd.grad(y, leaves, slope)
+
+    def function(x, weights):
+        return F.conv2d(x, weights, padding=padding)
+
+    forms, make = [], Transformed.__init__
+    monkeypatch.setattr(Transformed, "__init__", lambda *args: forms.append(1) or make(*args))
+    x, weights = randn(*shape).contiguous(memory_format=layout), randn(49, shape[1], 3, 3)
+    fast, slope = compiled(function), randn(*function(x, weights).shape)
+    assert_same(step(fast, x, weights, slope), step(function, x, weights, slope), 5e-4)
+    assert len(forms) == 2
+    for place, number in [(0, inf), (0, nan), (0, 3e38), (1, -inf), (2, inf)]:
+        given = [x / 64, weights / 64, slope / 64]
+        given[place][0, 1, 1, 1] = number
+        assert_same(step(fast, *given), step(function, *given))
 
 
 @pytest.mark.parametrize("dynamic,padding,closed", [(False, None, False), (True, 2, True)])
