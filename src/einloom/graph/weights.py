@@ -9,7 +9,7 @@ from einloom.plan.program import axes_of, is_plain, variables
 from einloom.plan.sizes import volume
 
 # Up to here, to read a weight as it lies is quicker than to check it and read a packed copy.
-_FEW_ROWS = 4
+_FEW_ROWS = 12
 
 
 def free_variables(op: ir.Generic) -> list[ir.Var]:
@@ -79,7 +79,7 @@ def seldom_read(ops: Iterable[ir.Generic], fixed: Set[ir.Tensor]) -> set[ir.Tens
     return {
         tensor
         for op in ops
-        if weighted(op, fixed) and not free_variables(op)
+        if weighted(op, fixed)
         for tensor in fixed & set(inputs(op))
         if volume(axis.extent for axis in op.axes) <= _FEW_ROWS * volume(tensor.shape)
     }

@@ -47,3 +47,17 @@ def test_a_thin_product_fetches_its_next_rows_ahead(terms, columns):
     (func,) = autoschedule(jitted.trace(a, b), target="haswell").mod.values()
     hints = [stmt for stmt in ir.statements(func.loops) if isinstance(stmt, ir.Prefetch)]
     assert "a" in {hint.target.tensor.name for hint in hints}
+
+
+@pytest.mark.parametrize(
+    ("few", "many"), [((2, 70), (33, 70)), ((3, 5, 203), (3, 14, 203)), ((11, 400), (101, 400))]
+)
+def test_a_few_rows_read_a_transposed_matrix_where_it_lies(few, many):
+    def both_ways(x, w):
+        return np.maximum(x @ w.mT, 0), (w + 1) @ x.mT
+
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-3, 4, shape).astype("float32") for shape in (few, many))
+    jitted = el.jit(both_ways)
+    np.testing.assert_equal(jitted(x, w), both_ways(x, w))
+    assert "packed" not in str(autoschedule(jitted.trace(x, w), target="haswell").mod)
