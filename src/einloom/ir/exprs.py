@@ -177,6 +177,13 @@ class Product(Expr):
     def _operands(self) -> tuple[Expr, ...]:
         return self.factors
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _resorted_product, (self.factors,)
+
+
+def _resorted_product(factors: tuple[Expr, ...]) -> Product:
+    return Product(tuple(sorted(factors, key=lambda factor: factor.serial)))
+
 
 @record(eq=False, repr=False)
 class Prim(_Typed):

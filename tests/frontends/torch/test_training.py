@@ -8,6 +8,7 @@ from helpers.torch_oracle import F, assert_same, compiled, nn, randn, torch
 
 import einloom as el
 from einloom.frontends.torch.kernel import GraphKernel
+from einloom.frontends.torch.ops import attention
 from einloom.plan.winograd import Transformed
 
 
@@ -16,9 +17,9 @@ def kernels(monkeypatch):
     """The function of each kernel that has been compiled."""
     made, compile = [], GraphKernel.__init__
 
-    def record(self, func, *args):
+    def record(self, func, *args, **settings):
         made.append(func)
-        compile(self, func, *args)
+        compile(self, func, *args, **settings)
 
     monkeypatch.setattr(GraphKernel, "__init__", record)
     return made
@@ -62,6 +63,32 @@ def test_wide_convolutions_train_with_fewer_products(shape, padding, layout, mon
         given = [x / 64, weights / 64, slope / 64]
         given[place][0, 1, 1, 1] = number
         assert_same(step(fast, *given), step(function, *given))
+
+
+@pytest.mark.parametrize("keys,dynamic", [(17, False), (50, True)])
+def test_long_causal_attention_goes_in_bands(keys, dynamic, monkeypatch):
+    def function(query, key, value):
+        return F.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+
+    def step(f, queries):
+        leaves = [randn(1, 4, queries, 8), randn(1, 2, keys, 8), randn(1, 2, keys, 8).cos()]
+        y = f(*[each.requires_grad_() for each in leaves])
+        return y, torch.autograd.grad(y, leaves, y.detach().sin())
+
+    monkeypatch.setattr(attention, "_LONG", 40)
+    monkeypatch.setattr(attention, "_BANDS", 2 if dynamic else 3)
+    fast = compiled(function, dynamic=dynamic)
+    for queries in [43, 3] if dynamic else [43]:
+        assert_same(step(fast, queries), step(function, queries))
+
+
+@torch.no_grad()
+def test_a_graph_is_planned_again_for_sizes_far_from_its_first(kernels):
+    model = nn.Linear(64, 64)
+    fast = compiled(model, dynamic=True)
+    for rows, plans in [(3, 1), (40, 1), (400, 2), (900, 2), (2, 2)]:
+        assert_same(fast(randn(rows, 64)), model(randn(rows, 64)))
+        assert len(kernels) == plans
 
 
 @pytest.mark.parametrize("dynamic,padding,closed", [(False, None, False), (True, 2, True)])

@@ -6,6 +6,7 @@ view again only if it needs one, so results alias each other and the inputs just
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -26,6 +27,8 @@ from einloom.frontends.torch.nodes import (
     target_of,
     tensors_of,
 )
+from einloom.frontends.torch.ops.attention import unify_lengths
+from einloom.frontends.torch.replanning import for_any_size
 from einloom.frontends.torch.segment import Segment
 from einloom.frontends.torch.sizes import SYMBOLIC
 from einloom.ops.values import ZERO
@@ -44,6 +47,7 @@ def partitioned(
     """An equal module that calls kernels. `lacking` is told of each operator that is left in it."""
     if (device := gpu.graph_gpu(module)) is not None:
         weights = pruned = ()
+    unify_lengths(module.graph)
     partition = _Partition(module, weights, freeze, device)
     for node in list(module.graph.nodes):
         if node.op == "output":
@@ -206,7 +210,8 @@ class _Partition:
         if self._gpu is None:
             weights = [segment.inputs[p] for p in func.params[split:] if isinstance(p, ir.Tensor)]
             changeable = [n for n, node in enumerate(weights) if not quantized.is_constant(node)]
-            kernel = GraphKernel(func, changeable, self._freeze).function()
+            compile = partial(GraphKernel, changeable=changeable, freeze=self._freeze)
+            kernel = for_any_size(func, lambda each: compile(each).function())
         else:
             kernel = gpu.gpu_kernel(func, self._gpu)
         call = self.graph.call_function(kernel, (given[:split], given[split:]))
