@@ -46,7 +46,9 @@ def _hoisted(stmt: ir.Stmt) -> ir.Body:
 
 def _check_memory(tensor: ir.Tensor, location: ir.Location | None) -> None:
     """By the least size that is certain. Any other is for the call to find out."""
-    sizes = [max(analysis.Bounds().low(extent) or 0, 0) for extent in tensor.shape]
+    # A sharper bound would try each way through the maxima that make up an arena's size.
+    interval = analysis.Bounds().intervals()
+    sizes = [max(interval(extent)[0], 0) for extent in tensor.shape]
     needed = math.prod(sizes) * tensor.dtype.size
     if needed > _ALWAYS_FITS and needed > memory_limit():
         shape = " x ".join(map(str, sizes))
