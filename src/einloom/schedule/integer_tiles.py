@@ -5,6 +5,7 @@ from functools import reduce
 
 from einloom import analysis, ir
 from einloom.schedule.buffer_indices import check_dense
+from einloom.schedule.packing import room_for
 from einloom.schedule.tree import Place, Refusal, blocks_in, counted, find, unused_block_name
 
 
@@ -100,7 +101,11 @@ def pad_products(place: Place) -> ir.Func:
     where = ir.all_of(guard for guard in ir.conjuncts(block.where) if guard not in guards)
     bindings = tuple(loop.var for loop in loops)
     func = place.replaced((replace(block, axes=tuple(axes), bindings=bindings, where=where),))
-    return reduce(_starting_at_zero, [cell.tensor for cell in zeroed], func) if terms else func
+    if not total.dtype.is_integer:  # what else was there could be subnormal, and so slow
+        zeroed = [c for c in cells[1:] if not _guards_of_copy(c, place).isdisjoint(guards)]
+    elif not terms:
+        zeroed = []
+    return reduce(_starting_at_zero, [cell.tensor for cell in zeroed], func)
 
 
 def _is_loose_real(total: ir.Load, func: ir.Func) -> bool:
@@ -114,7 +119,9 @@ def _whole_cell(operand: ir.Expr, place: Place) -> ir.Load:
         stops = {loop.var: loop.domain.stop for loop in place.outer_loops}
         pairs = zip(operand.indices, operand.tensor.shape, strict=True)
         if all(
-            isinstance(i, ir.Var) and i in counters and place.bounds.at_most(stops[i], size)
+            isinstance(i, ir.Var)
+            and i in counters
+            and (size is room_for(stops[i], place) or place.bounds.at_most(stops[i], size))
             for i, size in pairs
         ):
             return operand

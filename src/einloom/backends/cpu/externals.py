@@ -27,7 +27,9 @@ def check_features(func: ir.Func, target: CpuTarget) -> None:
 
 def check_intrinsics(func: ir.Func, target: CpuTarget) -> None:
     """Those that the recipes put in are known to be right for the CPU, and need no trial."""
-    ours = {dot.name for dot in target.dot_instructions}
+    from einloom.schedule.builtin.dots import BFLOAT16_STRIPS
+
+    ours = {*BFLOAT16_STRIPS.values(), *(dot.name for dot in target.dot_instructions)}
     matched = [call for call in invokes(func) if isinstance(call, ir.MatchedCall)]
     known = {
         id(x)

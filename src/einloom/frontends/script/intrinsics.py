@@ -28,7 +28,7 @@ class VectorResult:
 
 def vload(element: Any, dtype: str) -> Vector:
     start = buffers.element(element)
-    parts = re.fullmatch(r"((?:u?int|float)\d+)x([1-9]\d{0,3})", str(dtype))
+    parts = re.fullmatch(r"((?:u?int|b?float)\d+)x([1-9]\d{0,3})", str(dtype))
     if not parts or ir.dtype(parts[1]).size * int(parts[2]) % start.dtype.size:
         raise ir.ArgumentError(f'{dtype!r} is not a vector of whole elements, such as "int32x16"')
     tensor = start.tensor

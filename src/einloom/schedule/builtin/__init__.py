@@ -15,7 +15,7 @@ def patterns(group: str) -> list[Pattern]:
 
 
 def built_in(name: str) -> Pattern | None:
-    groups = ("instructions", "mma", *SETS)  # those are for `tensorize`: too small to search for
+    groups = ("instructions", "mma", "bfloat16", *SETS)  # those three are only for `tensorize`
     return next((_made(group, name) for group in groups if name in _makers(group)), None)
 
 

@@ -1,6 +1,10 @@
-"""AMX's product of two tiles of unsigned bytes: 16 by 64, times 64 by 16."""
+"""AMX's products of two tiles, each of 16 rows of 64 bytes: of unsigned bytes, and of bfloat16."""
 
+from functools import partial
+
+from einloom import ir
 from einloom import tir as T
+from einloom.schedule.builtin.bfloat16 import TINY, rank
 from einloom.schedule.builtin.bytes import matrix_product, word
 from einloom.schedule.patterns import Pattern
 
@@ -9,8 +13,10 @@ ROWS, BYTES = 16, 64  # of a tile
 WIDTHS, HEIGHTS = 16, 48
 
 
-def tdpbuud(name):
-    meaning, Result, Left, Right = matrix_product([ROWS], 16, BYTES, "uint8", "uint8")
+def tiles(factor, total, feature, name):
+    bits = ir.dtype(factor).bits
+    terms, depth, unsigned = 32 // bits, 8 * BYTES // bits, f"uint{bits}"
+    meaning, Result, Left, Right = matrix_product([ROWS], 16, depth, factor, factor, total)
 
     @T.prim_func
     def call(C: Result, A: Left, B: Right):
@@ -22,29 +28,43 @@ def tdpbuud(name):
             layout[WIDTHS + 2 * tile] = BYTES
             layout[HEIGHTS + tile] = ROWS
 
-        sums = T.alloc_buffer((ROWS, 16), "int32")
-        left = T.alloc_buffer((ROWS, BYTES), "uint8")
+        sums = T.alloc_buffer((ROWS, 16), total)
+        left = T.alloc_buffer((ROWS, depth), factor)
         right = T.alloc_buffer((ROWS, 16), "int32")
+        least = T.alloc_buffer((), "uint16")
+        least[()] = TINY
         for i in range(ROWS):
-            for p in T.vectorized(BYTES):
+            for p in T.vectorized(depth):
                 left[i, p] = A[i, p]
             for j in T.vectorized(16):
-                sums[i, j] = C[i, j]
-                right[i, j] = word(lambda n: B[4 * i + n, j])
+                sums[i, j] = 0
+                right[i, j] = word(lambda n: T.reinterpret(unsigned, B[terms * i + n, j]), bits)
+        if factor == "bfloat16":  # it loses subnormal numbers, as `vdpbf16ps` does
+            for p in range(depth):
+                for j in T.vectorized(16):
+                    least[()] = T.min(least[()], T.min(rank(A[j, p]), rank(B[p, j])))
 
-        step, load = T.int64(BYTES), "llvm.x86.tileloadd64"
-        T.call_llvm_intrin("void", "llvm.x86.ldtilecfg", layout.access_ptr("r"))
-        T.call_llvm_intrin("void", load, T.int8(0), sums.access_ptr("r"), step)
-        T.call_llvm_intrin("void", load, T.int8(1), left.access_ptr("r"), step)
-        T.call_llvm_intrin("void", load, T.int8(2), right.access_ptr("r"), step)
-        T.call_llvm_intrin("void", "llvm.x86.tdpbuud", T.int8(0), T.int8(1), T.int8(2))
-        T.call_llvm_intrin("void", "llvm.x86.tilestored64", T.int8(0), sums.access_ptr("w"), step)
-        T.call_llvm_intrin("void", "llvm.x86.tilerelease")
+        if least[()] < TINY:
+            for i, p in T.grid(ROWS, depth):
+                for j in T.vectorized(16):
+                    sums[i, j] += T.cast(A[i, p], total) * T.cast(B[p, j], total)
+        else:
+            step, load, store = T.int64(BYTES), "llvm.x86.tileloadd64", "llvm.x86.tilestored64"
+            T.call_llvm_intrin("void", "llvm.x86.ldtilecfg", layout.access_ptr("r"))
+            T.call_llvm_intrin("void", load, T.int8(0), sums.access_ptr("r"), step)
+            T.call_llvm_intrin("void", load, T.int8(1), left.access_ptr("r"), step)
+            T.call_llvm_intrin("void", load, T.int8(2), right.access_ptr("r"), step)
+            T.call_llvm_intrin("void", f"llvm.x86.{name}", T.int8(0), T.int8(1), T.int8(2))
+            T.call_llvm_intrin("void", store, T.int8(0), sums.access_ptr("w"), step)
+            T.call_llvm_intrin("void", "llvm.x86.tilerelease")
         for i in range(ROWS):
             for j in T.vectorized(16):
-                C[i, j] = sums[i, j]
+                C[i, j] += sums[i, j]
 
-    return Pattern(meaning, call, name=name, features=["amx-tile", "amx-int8"])
+    return Pattern(meaning, call, name=name, features=["amx-tile", feature])
 
 
-PATTERNS = {"tdpbuud": tdpbuud}
+PATTERNS = {
+    "tdpbuud": partial(tiles, "uint8", "int32", "amx-int8"),
+    "tdpbf16ps": partial(tiles, "bfloat16", "float32", "amx-bf16"),
+}

@@ -1,4 +1,4 @@
-"""What the instructions that multiply narrow integers share: each 32-bit lane sums products."""
+"""What the instructions that multiply narrow numbers share: each 32-bit lane sums products."""
 
 from functools import partial, reduce
 from operator import or_
@@ -22,16 +22,16 @@ def word(part, bits=8):
     return reduce(or_, parts)
 
 
-def matrix_product(rows, columns, depth, left, right):
+def matrix_product(rows, columns, depth, left, right, total="int32"):
     """The description, and the types of its parameters. With no `rows`, it is of a vector."""
-    Result = strided("int32", *rows, columns)
+    Result = strided(total, *rows, columns)
     Left, Right = strided(left, *rows, depth), strided(right, depth, columns)
 
     @T.prim_func
     def meaning(C: Result, A: Left, B: Right):
         for at in T.grid(*rows, columns, depth):
             i, j, p = at[:-2], at[-2], at[-1]
-            C[(*i, j)] += T.int32(A[(*i, p)]) * T.int32(B[p, j])
+            C[(*i, j)] += T.cast(A[(*i, p)], total) * T.cast(B[p, j], total)
 
     return meaning, Result, Left, Right
 

@@ -1,4 +1,4 @@
-"""Instructions in which each 32-bit lane sums a few products of narrow integers."""
+"""Instructions in which each 32-bit lane sums a few products of narrow numbers."""
 
 from typing import NamedTuple
 
@@ -46,6 +46,9 @@ def _x86(bits: int, pairs: str, bytes: str, feature: str) -> list[DotInstruction
         DotInstruction(f"pmaddwd_{bits}", pairs, (feature,), lanes, _INT16, _INT16, False),
     ]
 
+
+# The patterns for bfloat16 take a whole strip of so many columns, as they have to test its data.
+BFLOAT16_STRIPS = {width: f"vdpbf16ps_{width}" for width in (64, 32, 16)}
 
 _VNNI = ("vpdpbusd", "vpdpwssd")
 _NEON = "llvm.aarch64.neon.{}.v4i32.v16i8"

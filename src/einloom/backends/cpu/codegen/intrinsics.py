@@ -66,4 +66,5 @@ def _result_type(call: ir.Invoke) -> str:
 
 def _vector(name: str) -> str:
     element, _, lanes = name.partition("x")
-    return vector_type(value_type(ir.dtype(element)), int(lanes))
+    type = "bfloat" if element == "bfloat16" else value_type(ir.dtype(element))
+    return vector_type(type, int(lanes))

@@ -7,6 +7,7 @@ from itertools import groupby
 from einloom import analysis, ir
 from einloom.backends.cpu.recipes import (
     bands,
+    bfloat16_dots,
     carried,
     contraction,
     elementwise,
@@ -31,6 +32,7 @@ from einloom.target import Target
 _RECIPES = (
     sparse_rows,
     integer_dots,
+    bfloat16_dots,
     prepacked,
     few_rows,
     contraction,
