@@ -109,8 +109,8 @@ def test_a_running_best_keeps_the_zero_that_pythons_does(function, dtype, shape)
         assert_same_signs([got], [want])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_total_that_nothing_is_added_to_keeps_its_sign(dtype):
+@pytest.mark.parametrize(("dtype", "width"), [("float32", 13), ("float64", 20_001)])
+def test_a_total_that_nothing_is_added_to_keeps_its_sign(dtype, width):
     def totals(x, out):
         for j in range(x.shape[1]):
             if x[0, j] > 0:
@@ -121,7 +121,7 @@ def test_a_total_that_nothing_is_added_to_keeps_its_sign(dtype):
                     out[i] += x[i, j]
 
     out = np.full(20, -0.0, dtype)
-    el.jit(totals, strict=True)(-np.ones((20, 20_001), dtype), out)
+    el.jit(totals, strict=True)(-np.ones((20, width), dtype), out)
     assert np.signbit(out).all()
 
 

@@ -197,7 +197,7 @@ def _fold_lanes(frame: Frame, reducer: ir.Reducer, items: list[LlvmValue]) -> li
     assert lanes is not None
     items = [builder.splat(item, lanes.count) for item in items]
     if lanes.mask is not None:
-        idle = map(literal, reducer.identity)
+        idle = map(literal, reducer.neutral)
         items = [builder.select(lanes.mask, *pair) for pair in zip(items, idle, strict=True)]
     if reducer.is_running_best:  # neighbours join instead, and the start takes the place of a NaN
         start = builder.splat(literal(reducer.identity[0]), lanes.count)
