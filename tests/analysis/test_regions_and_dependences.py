@@ -109,3 +109,23 @@ def test_running_out_of_budget_counts_as_a_conflict(monkeypatch):
     assert analysis.conflict_between(body, [i, j]) is None
     monkeypatch.setattr("einloom.ir.limits.ISL_STEPS", Limit(10, ""))
     assert analysis.conflict_between(body, [i, j]).witness is None
+
+
+@pytest.mark.parametrize("divisor", [2, 3, 4, 8])
+@pytest.mark.parametrize("limit", [6, 7, 8])
+def test_the_linear_tier_sees_through_a_fused_loop_that_is_split_twice(divisor, limit):
+    variables = part, group, tile = [ir.Var(name) for name in ("part", "group", "tile")]
+    within, tensor = 4 * group + tile, ir.Tensor("A", ir.FLOAT32, (ir.as_index(99),) * 2)
+    place = 7 * part + within
+    store = ir.Store(tensor[place // divisor, place % divisor], ir.const(0, ir.FLOAT32))
+    guarded = ir.IfElse(ir.less(within, limit), (store,))
+    body = analysis.nest(loops_over(variables, [5, 2, 4]), (guarded,))
+    with analysis.linear_tier_only():
+        assert bool(analysis.conflict_between(body, [part])) == (limit > 7)
+
+
+def test_a_simplified_quotient_loses_the_terms_that_cannot_carry():
+    variables = panel, tile, lane = [ir.Var(name) for name in ("panel", "tile", "lane")]
+    bounds = analysis.bounds_in(loops_over(variables, [288, 24, 16]))
+    column = (24 * panel + tile) % 144 * 16 + lane
+    assert bounds.simplify(column // 48) is panel % 6 * 8 + tile // 3

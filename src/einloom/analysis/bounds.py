@@ -192,7 +192,11 @@ class Bounds:
 
     def simplify(self, expr: ir.Expr) -> ir.Expr:
         if expr not in self._simplified:
-            self._simplified[expr] = self._decide(ir.map_operands(expr, self.simplify))
+            simpler = ir.map_operands(expr, self.simplify)
+            match expr, simpler:
+                case ir.Prim("floordiv"), ir.Linear():  # the terms that divide have left a new one
+                    simpler = ir.map_operands(simpler, self.simplify)
+            self._simplified[expr] = self._decide(simpler)
         return self._simplified[expr]
 
     def _decide(self, expr: ir.Expr) -> ir.Expr:

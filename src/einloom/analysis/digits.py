@@ -75,9 +75,20 @@ class Meeting:
     def _learn(self, atom: ir.Expr) -> None:
         self.equal.add(atom)
         implied = [x - self.prime(x) for known in self.equal for x in self._implied(known)]
+        implied += self._undivided(atom)
         same = {self.prime(known): known for known in self.equal}
         merged = (_replace_atoms(zero, same) for zero in self.zeros + implied)
         self.zeros = [zero for zero in dict.fromkeys(merged) if not isinstance(zero, ir.Const)]
+
+    def _undivided(self, atom: ir.Expr) -> Iterator[ir.Expr]:
+        """With `x % d` equal, an equation in `x // d` and other terms is also one in `x`."""
+        match atom:
+            case ir.Prim("mod", (x, ir.Const(d))) if d > 0:
+                quotient = x // d
+                nothing = x - self.prime(x) - (quotient - self.prime(quotient)) * d
+                for zero in self.zeros:
+                    if weight := ir.constant(ir.coefficient(zero, quotient)):
+                        yield zero * d + nothing * weight
 
     def _known(self, expr: ir.Expr) -> bool:
         return all(a in self.equal or self.prime(a) is a for a in atoms(expr))
