@@ -15,8 +15,8 @@ def rows_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
     ]
     if any(length in check.limit.variables for check in checks):
         return None
-    needs = [_needed(condition, length) for condition in func.requires]
-    return reduce(ir.maximum, filter(None, needs), ir.as_index(length.low or 0))
+    needs = [_needed(each, length) for each in func.requires if length in each.variables]
+    return reduce(ir.maximum, dict.fromkeys(needs), ir.as_index(length.low or 0))
 
 
 def elements_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
@@ -24,11 +24,12 @@ def elements_needed(func: ir.Func, array: ir.Tensor) -> ir.Expr | None:
     return rows and ir.product((rows, *array.shape[1:]))
 
 
-def _needed(condition: ir.Expr, length: ir.Var) -> ir.Expr | None:
+def _needed(condition: ir.Expr, length: ir.Var) -> ir.Expr:
+    """The least length for which the condition holds, or the greatest there is if none will do."""
     if length not in condition.variables:
-        return None
+        return ir.select(condition, ir.as_index(0), ir.as_index(length.high or 0))
     if isinstance(condition, ir.Prim) and condition.op in ("and", "or"):
-        parts = filter(None, [_needed(part, length) for part in condition.args])
+        parts = [_needed(part, length) for part in condition.args]
         return reduce(ir.maximum if condition.op == "and" else ir.minimum, parts)
     gap = excess(condition)
     assert gap is not None

@@ -88,6 +88,8 @@ def _blank(func: ir.Func, param: ir.Tensor | ir.Var, given: dict[ir.Tensor | ir.
     sizes: dict[Any, Any] = dict(given)
     if func.fallback and (rows := analysis.rows_needed(func, param)):  # a pointer has no shape
         param = replace(param, shape=(rows, *param.shape[1:]))
+        hidden = zip(func.params[len(func.arguments) :], func.constants, strict=True)
+        sizes |= {var: np.asarray(x).item() for var, x in hidden if isinstance(var, ir.Var)}
     for other, value in given.items():
         if isinstance(other, ir.Tensor) and not func.fallback:
             sizes.update(zip(other.shape, value.shape, strict=False))

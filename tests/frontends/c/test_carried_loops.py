@@ -9,8 +9,9 @@ import pytest
 from helpers.gcc_oracle import call_c, compile_c
 
 import einloom as el
-from einloom import ir
+from einloom import analysis, ir
 from einloom.calling import pointers
+from einloom.ir.constant_folding import evaluate
 
 SOURCE = Path(__file__).with_name("carried.c")
 NAMES = re.findall(r"^CASE\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
@@ -73,3 +74,15 @@ def test_a_search_reads_no_further_than_c_would():
     """An exported function knows no lengths, so its caller may count on the early end."""
     text = "int f(int n, int *a) { for (int i = 0; i < n; i++) if (!a[i]) return i; return -1; }"
     assert "ymm" not in el.build(el.parse(text, "c"), target="haswell").source("asm")
+
+
+def test_an_array_is_needed_only_as_far_as_the_branch_that_runs_uses_it():
+    """An exported function would otherwise see an overlap, and run as written."""
+    text = """void f(int wide, int n, const float *x, float *y) {
+      if (wide) for (int i = 0; i < n; i++) y[i] = x[i + 100];
+      else for (int i = 0; i < n; i++) y[i] = x[i];
+    }"""
+    (func,) = el.parse(text, "c").values()
+    wide, n, x, _ = func.params
+    needed = analysis.elements_needed(func, x)
+    assert [evaluate(needed, {wide: flag, n: 7}) for flag in (0, 1)] == [7, 107]
