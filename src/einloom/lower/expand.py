@@ -19,6 +19,7 @@ from einloom.target import Target
 
 # Up to this exponent, products lose only a few last bits against `pow`, and run many times faster.
 _LARGEST_MULTIPLIED_POWER = 4
+_USUAL_BITS = 5  # of an integer exponent; a vector with no more skips the other squares
 
 _Remainder = Callable[[Datum, Datum], Datum]
 
@@ -125,11 +126,16 @@ def _integer_power(base: Datum, exponent: Datum) -> Datum:
     """A negative exponent, which NumPy refuses, gives the true power truncated."""
     if exponent.constant is not None and exponent.constant >= 0:
         return base.multiplied_out(int(exponent.constant))
-    result, square = base.like(1), base
+    usual = result = base.like(1)
+    square = base
     for bit in range(base.dtype.bits):
         result = (exponent & (1 << bit)).ne(0).where(result * square, result)
         square = square * square
-    return ((exponent < 0) & base.ne(1) & base.ne(-1)).where(0, result)
+        if bit + 1 == _USUAL_BITS:
+            usual = result
+    result = ((exponent < 0) & base.ne(1) & base.ne(-1)).where(0, result)
+    is_large = (exponent & (1 << _USUAL_BITS) - 1).ne(exponent)
+    return Datum(ir.if_then_else(is_large.expr, result.expr, usual.expr))
 
 
 def _safe_divisor(b: Datum) -> Datum:
