@@ -42,3 +42,10 @@ def test_a_tall_matrix_is_summed_in_chunks():
         x[-1:, 3] = np.inf
         np.testing.assert_array_equal(gram(x), np.einsum("ki,kj", x, x))
         assert rows != 5003 or "chunk" in str(gram.explain(x))
+
+
+def test_a_few_long_rows_are_halved_in_small_blocks():
+    gram = el.jit(lambda x: x @ x.mT, strict=True)
+    x = np.random.default_rng(0).integers(-3, 4, (2, 37, 700)).astype("f4")
+    np.testing.assert_array_equal(gram(x), x @ x.mT)
+    assert "mirrored" in str(gram.explain(x))

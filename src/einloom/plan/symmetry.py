@@ -6,6 +6,7 @@ recipes need to know nothing of triangles.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -16,7 +17,9 @@ from einloom.plan.program import Program, axes_of, is_plain, variables
 
 _BLOCKS = (16, 24, 32, 48)  # whole numbers of register tiles
 _NARROWEST = 128  # the bytes across a block
-_MOST_WORK = 0.8  # of the whole product's
+_MOST_WORK, _MOST_SMALL_WORK = 0.8, 0.9  # of the whole product's
+# A few rows of this many bytes gain from small blocks, as they are read where they lie.
+_LONG_ROW, _SMALL_BLOCKS = 1024, (8, 12)
 _SHALLOWEST = 64  # terms for each result, below which mirroring costs more than it saves
 # A chunk's terms far outnumber its results, so that the partial results take little memory.
 _CHUNK_PER_ROW, _SHORTEST_CHUNK, _FEWEST_CHUNKS = 4, 1024, 4
@@ -38,19 +41,34 @@ def _halved(op: ir.Generic, strict_fp: bool) -> tuple[ir.Generic, ...]:
     for row, column in combinations(axes_of(op, "spatial"), 2):
         pair = row.extent is column.extent and _operands(value, row, column)
         if pair and _is_storable(op, column, pair[0]):
-            block = _best_block(sizes.length(row.extent), pair[0].dtype)
+            block = _block_for(sizes.length(row.extent), pair[0], terms[-1])
             return _in_blocks(op, row, column, *pair, block, strict_fp) if block else (op,)
     return (op,)
 
 
-def _best_block(length: float, dtype: ir.DType) -> int | None:
+def _block_for(length: float, operand: ir.Expr, term: ir.Axis) -> int | None:
+    size = operand.dtype.size
+    blocks = [block for block in _BLOCKS if block * size >= _NARROWEST]
+    is_long = _lies_along(operand, term) and sizes.length(term.extent) * size >= _LONG_ROW
+    small = _best_block(length, _SMALL_BLOCKS, _MOST_SMALL_WORK) if is_long else None
+    return _best_block(length, blocks, _MOST_WORK) or small
+
+
+def _best_block(length: float, blocks: Sequence[int], share: float) -> int | None:
+    """None unless it does at most that share of the whole product's work."""
+
     def work(block: int) -> float:
         count = math.ceil(length / block)
         return count * (count // 2 + 1) * block * (block + 2)  # narrow blocks load more often
 
-    fitting = [block for block in _BLOCKS if block * dtype.size >= _NARROWEST]
-    best = min(fitting, key=work, default=None)
-    return best if best and work(best) < _MOST_WORK * length**2 else None
+    best = min(blocks, key=work, default=None)
+    return best if best and work(best) < share * length**2 else None
+
+
+def _lies_along(operand: ir.Expr, term: ir.Axis) -> bool:
+    return (
+        isinstance(operand, ir.Load) and ir.constant(ir.coefficient(offset(operand), term.var)) == 1
+    )
 
 
 def _operands(value: ir.Expr, row: ir.Axis, column: ir.Axis) -> tuple[ir.Expr, ir.Expr] | None:
@@ -102,7 +120,7 @@ def _in_blocks(
     p, q = (ir.Axis(ir.Var(name), count) for name in ("row_block", "column_block"))
     i, j = (ir.Axis(ir.Var(axis.var.name), ir.as_index(block)) for axis in (row, column))
     ahead = ir.Axis(ir.Var("ahead"), count // 2 + 1)
-    b, k = variables(batch), variables(terms)
+    b = variables(batch)
 
     def mapped(name: str, axes: tuple[ir.Axis, ...], value: ir.Expr) -> ir.Generic:
         axes = tuple(replace(axis, kind="spatial") for axis in axes)
@@ -114,7 +132,7 @@ def _in_blocks(
         element, zero = ir.substitute(operand, {axis.var: place}), ir.const(0, operand.dtype)
         return ir.if_then_else(ir.less(place, axis.extent), element, zero)
 
-    is_along = isinstance(left, ir.Load) and ir.constant(ir.coefficient(offset(left), k[-1])) == 1
+    is_along = _lies_along(left, terms[-1])
     is_dot = op.values[0] in (ir.prim("mul", left, right), ir.prim("mul", right, left))
     chunks, own, other = tuple[ir.Axis, ...](), left, right
     if is_dot and not (is_along or strict_fp) and (cut := _in_chunks(op, row)):
