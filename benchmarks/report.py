@@ -35,12 +35,13 @@ def _table(columns, *lines):
 def _races(rows):
     yield "Row", "Case", "einloom", "Fastest peer", "Ratio", "Floor", "Goal", "Share"
     for name, row, cases in rows:
+        shown = row.shown if isinstance(row, Waiting) else duration
         for label, case in cases.items():
             for aim in [row.aims[label]] if isinstance(row, Waiting) else row.aims:
                 peer, ratio = case.best(aim)
-                rival = f"{peer} {duration(case.times[peer])}" if peer else ""
+                rival = f"{peer} {shown(case.times[peer])}" if peer else ""
                 aims = _bound(aim.floor), _bound(aim.goal)
-                yield name, label, _ours(case), rival, _judged(ratio, aim), *aims, case.share
+                yield name, label, _ours(case, shown), rival, _judged(ratio, aim), *aims, case.share
         if isinstance(row, Race) and (aim := row.overall):
             ratios = [case.best(aim)[1] for case in cases.values()]
             mean = _judged(geometric_mean(ratios) if all(ratios) else None, aim)
@@ -85,8 +86,8 @@ def _growths(rows):
             yield name, large.label, costs[0], f"{small.label}: {costs[1]}", shown, str(row.limit)
 
 
-def _ours(case):
-    return duration(case.times[OURS]) if OURS in case.times else "failed"
+def _ours(case, shown=duration):
+    return shown(case.times[OURS]) if OURS in case.times else "failed"
 
 
 def _judged(ratio, aim):

@@ -12,6 +12,7 @@ from benchmarks import (
     first_calls,
     gradients,
     inputs,
+    peak_memory,
     programs,
     scalar_loops,
     tflite_models,
@@ -20,6 +21,7 @@ from benchmarks import (
 )
 from benchmarks.contenders import OURS
 from benchmarks.contenders.numpy import gram
+from benchmarks.results import duration
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,12 @@ class Growth:
 
 @dataclass(frozen=True)
 class Waiting:
-    """Stages that `measure` times for a contender, in a new process."""
+    """Stages that `measure` times or weighs for a contender, in a new process."""
 
     aims: dict[str, Aim]
     peer: str = "numba"
     measure: Callable[[str], dict[str, float]] = waiting.measure
+    shown: Callable[[float], str] = duration
 
 
 def _product(m, k, n, dtype="float32", kernel="matmul"):
@@ -356,6 +359,13 @@ MODELS = {
     # One input of a ReLU that rounds to the other side of zero moves some gradients by 2%.
     "train-cnn": _training(1.1, "cnn", tolerance=0.05),
     "train-layers": _training(1.3, "mlp", "transformer"),
+    # Against eager mode's and one more copy of the weights.
+    "peak-memory": Waiting(
+        dict.fromkeys(peak_memory.MODELS, Aim(1, None)),
+        "torch",
+        peak_memory.measure,
+        lambda size: f"{size / 1e6:.0f} MB",
+    ),
     "compile-model": Waiting(
         {torch_models.COMPILING: Aim(1 / 0.7, 1 / 0.2)}, "inductor", torch_models.compile_time
     ),

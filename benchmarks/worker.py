@@ -1,17 +1,14 @@
 """One contender in a process of its own, so that its threads and heap disturb no other."""
 
-import ctypes
 import multiprocessing
-import re
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks import tflite_models
+from benchmarks import peak_memory, tflite_models
 from benchmarks.contenders import Contender
 
 TURN = 0.08  # seconds of timed calls in one round
@@ -105,15 +102,7 @@ class Bench:
         """The bytes by which one call raises the resident size, on Linux."""
         # Or the call would reuse freed pages unseen.
         _held = [self.function(*self.arguments) for _ in range(2)]
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before = _resident_peak()
-        self.function(*self.arguments)
-        return _resident_peak() - before
-
-
-def _resident_peak():
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+        return peak_memory.rise(lambda: self.function(*self.arguments))
 
 
 def _expected(kernel, inputs):
