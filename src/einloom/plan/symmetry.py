@@ -23,6 +23,7 @@ _LONG_ROW, _SMALL_BLOCKS = 1024, (8, 12)
 _SHALLOWEST = 64  # terms for each result, below which mirroring costs more than it saves
 # A chunk's terms far outnumber its results, so that the partial results take little memory.
 _CHUNK_PER_ROW, _SHORTEST_CHUNK, _FEWEST_CHUNKS = 4, 1024, 4
+_WHOLE_VECTORS = 8  # with a multiple of this many terms, a chunk's copy has no partial tiles
 _COMMUTATIVE = frozenset(["add", "mul", "and", "or", "xor", "eq", "ne"])
 
 
@@ -183,5 +184,6 @@ def _in_chunks(
     if others or not is_sum or sizes.length(term.extent) < _FEWEST_CHUNKS * length:
         return None
     chunk = ir.Axis(ir.Var("chunk"), ir.ceildiv(term.extent, length))
-    within = replace(term, extent=ir.ceildiv(term.extent, ir.maximum(chunk.extent, 1)))
+    vectors = ir.ceildiv(term.extent, ir.maximum(chunk.extent, 1) * _WHOLE_VECTORS)
+    within = replace(term, extent=vectors * _WHOLE_VECTORS)
     return (chunk,), (within,), chunk.var * within.extent + term.var

@@ -440,20 +440,24 @@ class _Contraction(Tiling):
         return max((math.gcd(stride, _PAGE) for stride in known), default=0)
 
     def _block_depth(self, reused: bool, copies: bool) -> int:
+        """It shows in the last bits, so the number of cores has no say in it."""
         if self._streams_wide():
             return _STREAMS * (4 if reused else 1)
         # A row tile's operands take a quarter of the first cache.
         block = 1 << int(math.log2(self.target.l1 / 4 / 6 / self.bytes))
-        # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
         if self.bytes > 8:
             return block
-        if copies and self.n * _DEEP * self.bytes <= self._panel_bytes():
+        # A deeper block makes a narrower panel, and narrow operands are packed anew for each.
+        if copies and self.n * _DEEP * self.bytes <= self.target.l2 / 2:
             return max(block, _DEEP)
         if copies and not operands.is_packed_once(self.nest, self.roles.rows[-1], self.roles.depth):
             return block
         # With a single block, the results are written only once.
-        is_whole = self.k * self.bytes <= _PAGE
-        return max(block, _DEEP, math.ceil(self.k) * is_whole)
+        if self.k * self.bytes <= _PAGE and not (copies and self.m >= 0.9 * _BAND):
+            return max(block, _DEEP, math.ceil(self.k))
+        # With few columns, a panel has room to spare, and longer rows stream better.
+        is_thin = not copies and 2 * _DEEP * self.n * self.bytes <= self.target.l2
+        return max(block, 2 * _DEEP if is_thin else _DEEP)
 
     def _streams_wide(self) -> bool:
         """Whether the time goes on reading long rows of a large operand, once."""
