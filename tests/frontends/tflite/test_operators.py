@@ -103,6 +103,7 @@ def test_quotients_products_and_stored_codes(tmp_path, dtype):
         x, table = m.input((2, 200, 3), dtype), options("Reducer", keepDims=keep)
         m.give(m.op("REDUCE_PROD", [x, axes], m.fresh(dtype, 60), table), f"prod {axes}")
     m.give(m.op("NEG", [a], m.fresh(dtype)), "neg")
+    m.give([m.op(name, [a, b], m.fresh(dtype)) for name in ("FLOOR_DIV", "FLOOR_MOD")], "floor")
     if dtype == "int16":
         m.give(m.op("CONCATENATION", [a, a], m.fresh(dtype), options("Concatenation")), "join")
     m.check(tmp_path)

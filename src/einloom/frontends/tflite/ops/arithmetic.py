@@ -145,6 +145,14 @@ def _dividing(build: Callable[[Node], Value], kinds: str, node: Node) -> Value:
     return build(node)
 
 
+def _flooring(ufunc: np.ufunc, kinds: str, node: Node) -> Value:
+    """LiteRT divides signed codes as they are stored, whatever their scales."""
+    if node.output.dtype.kind == "int" and node.input(0).dtype is node.output.dtype:
+        inputs = [each and replace(each, quantization=None) for each in node.inputs]
+        node = replace(node, inputs=inputs, outputs=[replace(node.output, quantization=None)])
+    return _dividing(_on_reals(ufunc), kinds, node)
+
+
 def _div(node: Node) -> Value:
     a, b, output = node.input(0), node.input(1), node.output
     if not (is_quantized(a) and is_quantized(b) and is_quantized(output)):
@@ -265,8 +273,8 @@ OPERATORS: dict[str, Build] = {
     "SUB": partial(_add, "sub"),
     "MUL": _mul,
     "DIV": partial(_dividing, _div, "iu"),
-    "FLOOR_DIV": partial(_dividing, _on_reals(np.floor_divide), "iuf"),
-    "FLOOR_MOD": partial(_dividing, _on_reals(np.remainder), "iu"),
+    "FLOOR_DIV": partial(_flooring, np.floor_divide, "iuf"),
+    "FLOOR_MOD": partial(_flooring, np.remainder, "iu"),
     "POW": _pow,
     "ATAN2": _on_reals(np.arctan2, "f"),
     "MAXIMUM": partial(_plain, partial(_extreme, "max"), "iuf"),
