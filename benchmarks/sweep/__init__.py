@@ -1,5 +1,6 @@
 """Calls made from the doors' own tables, each against its library, to find where we are slow."""
 
+import ast
 import linecache
 import os
 from collections.abc import Callable
@@ -41,7 +42,8 @@ def function_of(text):
 
 def lambda_of(body, letters):
     """Its text, and those of the letters that are its arguments."""
-    names = [name for name in letters if name in compile(body, "<sweep>", "eval").co_names]
+    used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
+    names = [name for name in letters if name in used]
     return f"lambda {', '.join(names)}: {body}", names
 
 

@@ -185,7 +185,8 @@ def _drawn(rng, texts):
             case = Case.of(text, *arguments)
             if "empty" in body:
                 return case._replace(as_arrays=np.shape)
-            return case._replace(as_arrays=_in_any_order) if "partition" in body else case
+            has_ties = "partition" in body or "argsort" in body
+            return case._replace(as_arrays=_in_any_order) if has_ties else case
     return None
 
 
