@@ -9,7 +9,7 @@ from einloom.driver import compile_function
 from einloom.ops.canonical_copies import line_sorter, list_sorter
 from einloom.storage.scipy_arrays import scipy_kind
 
-_FEW_ENTRIES = 512  # NumPy sorts these before a kernel could repay its compilation
+_FEW_ENTRIES = 128  # NumPy sorts these before a kernel could repay its compilation
 
 
 def sorted_copy(matrix: Any) -> storage.SparseTensor:

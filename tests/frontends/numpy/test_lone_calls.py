@@ -30,6 +30,7 @@ def is_left(function, *args):
         (lambda x: np.split(x, 2)[1], X[:4, ::2]),
         (lambda s: s * 2, S),
         (lambda s: s.max(), S),
+        (lambda s: s.tocsc(), S),
         (lambda s: -s, sp.eye_array(3)),
     ],
 )

@@ -21,14 +21,15 @@ _STRAIGHT = (
 _LIBRARIES = ("numpy", "scipy", "einloom")
 
 
-def is_formula(function: object, arguments: Iterable[object]) -> bool:
+def is_formula(function: object, arguments: Iterable[object], *builtins: str) -> bool:
     """Whether it runs straight through, and meets only arrays, numbers and those libraries."""
     if type(function) is not FunctionType or function.__closure__ or function.__kwdefaults__:
         return False
     if not all(map(_is_operand, (*arguments, *(function.__defaults__ or ())))):
         return False
     steps = list(dis.get_instructions(function))
-    named = [function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"]
+    names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    named = map(function.__globals__.get, names - ({*builtins} - function.__globals__.keys()))
     return all(step.opname.startswith(_STRAIGHT) for step in steps) and all(
         type(each) is ModuleType and each.__name__.partition(".")[0] in _LIBRARIES for each in named
     )

@@ -10,7 +10,7 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.lineage import KINDS
 from einloom.frontends.numpy.magnitudes import argument_behind
-from einloom.frontends.numpy.splitting.kinds import LARGE, MEDIUM, SMALL
+from einloom.frontends.numpy.splitting.kinds import LARGE, MANY_ENTRIES, MEDIUM, SMALL
 from einloom.frontends.numpy.trace import LibraryCall, Tracer
 from einloom.storage import SparseTensor
 
@@ -35,27 +35,28 @@ _PASSES = _names(
 _ANY_LAYOUT = _names(
     """astype array asarray asanyarray bool int8 int16 int32 int64 uint8 uint16 uint32 uint64
     float32 float64 complex64 complex128 frexp modf empty empty_like zeros zeros_like
-    triu tril partition union1d setdiff1d betaln"""
+    triu tril partition union1d setdiff1d intersect1d betaln"""
 )
 _ON_A_MATRIX = _names("inv solve det slogdet cholesky cho_factor cho_solve")  # by the same LAPACK
 # NumPy has vector code for narrow types, or stops at the first truth.
 _ON_NARROW_TYPES = _names("floor_divide argmax argmin count_nonzero")
+_ON_LISTS_OF_ARRAYS = _names("select lexsort multi_dot")  # for any other, NumPy stacks them first
 _ON_TRUTHS = _names("matmul dot inner")
 # Each step waits for the last, and our formulas are made for vectors.
 _SLOW_FOLDS = _names("gcd lcm fmod remainder floor_divide power hypot logaddexp logaddexp2")
 # SciPy reads only the values, where a kernel also checks the indices.
 _ON_VALUES = _names(
     """copy astype conj conjugate real negative absolute sqrt rint ceil floor trunc sign transpose T
-    tocoo"""
+    tocoo sin sinh tan tanh arcsin arcsinh arctan arctanh expm1 log1p deg2rad rad2deg"""
 )
 _OVER_VALUES = _names("count_nonzero sum mean max min nanmax nanmin trace")
+_IDENTITIES = _names("eye eye_array identity")
 _ON_LISTS = _names("tril triu hstack vstack block_array bmat block_diag")  # which SciPy won't sort
 
 
 def is_librarys(trace: Tracer) -> bool:
     """Of the function that has just been traced. The sizes that decide it become requirements."""
-    # One that isn't a plain formula may take another path in the next call.
-    if not ARE_LEFT or trace.captures or trace.is_strict or not trace.calls_made:
+    if not ARE_LEFT or trace.is_strict or not trace.calls_made:
         return False
     if trace.lenders or SparseTensor in trace.history.sparse_classes:  # Python may lack the call
         return False
@@ -68,11 +69,14 @@ def is_librarys(trace: Tracer) -> bool:
     operands = [*_arrays_in(call.operands)]
     if any(each.buffer.param is None for each in operands):
         return False
+    if [each.kind for each in operands] == ["dia", ""] and call.name == "matmul":
+        return operands[1].ndim == 1 and _has_short_diagonals(trace, operands[0])
     if any(each.is_sparse for each in operands):
         return all(each.is_sparse for each in operands) and _is_scipys(call, operands)
-    return not any(x.is_sparse for x in _arrays_in(call.result)) and _is_numpys(
-        trace, call, operands, bool(working)
-    )
+    if not any(each.is_sparse for each in _arrays_in(call.result)):
+        return _is_numpys(trace, call, operands, bool(working))
+    is_identity = call.name.startswith("scipy") and _parts(call.name)[1] in _IDENTITIES
+    return is_identity and not trace.holds(ir.less(call.result.extents[0], MEDIUM))
 
 
 def _is_numpys(trace: Tracer, call: LibraryCall, operands: list[Array], works: bool) -> bool:
@@ -96,6 +100,7 @@ def _is_numpys(trace: Tracer, call: LibraryCall, operands: list[Array], works: b
         or (name in _ON_A_MATRIX and all(each.ndim <= 2 for each in operands))
         or (name in _ON_NARROW_TYPES and all(each.dtype.itemsize < 4 for each in operands))
         or (name in _ON_TRUTHS and all(each.dtype == bool for each in operands))
+        or (name not in _ON_LISTS_OF_ARRAYS and type(next(iter(call.operands), None)) is list)
         or (name == "nan_to_num" and all(each.dtype.kind in "biu" for each in operands))
     )
     return is_level and reaches(MEDIUM)
@@ -110,14 +115,32 @@ def _is_scipys(call: LibraryCall, matrices: list[Array]) -> bool:
     elif name in ("multiply", "divide"):
         is_level = not owner and bool(others) and all(map(is_single, others))
         is_level &= name == "multiply" or call.operands[0] is first
+    elif name in ("add", "subtract"):  # SciPy would convert the diagonals for us anyway
+        return not owner and len(matrices) == 2 and any(each.kind == "dia" for each in matrices)
+    elif name in ("tocsr", "tocsc"):  # until threads share it
+        return first.kind in ("csr", "csc") and MEDIUM <= _entries(first) < MANY_ENTRIES
     elif name in _OVER_VALUES:
         is_level = is_own and not others
     else:
         is_level = name in _ON_VALUES and (is_own or name in ("negative", "absolute"))
     if not is_level or first.kind not in KINDS:
         return is_level and first.kind == "dia"  # which we would first copy to rows
-    assert first.buffer.param is not None
-    return len(argument_behind(first.buffer.param).data) >= MEDIUM  # a power of 4, as is guarded
+    return _entries(first) >= MEDIUM
+
+
+def _has_short_diagonals(trace: Tracer, matrix: Array) -> bool:
+    """Finding and checking them then takes as long as SciPy's product."""
+    param = matrix.buffer.param
+    assert param is not None
+    is_short = argument_behind(param).data.size < MANY_ENTRIES
+    trace.guard(f"({trace.params[param]}.data.size < {MANY_ENTRIES}) == {is_short}")
+    return bool(is_short)
+
+
+def _entries(matrix: Array) -> int:
+    """Each call checks that it lies between the same powers of 4."""
+    assert matrix.buffer.param is not None
+    return len(argument_behind(matrix.buffer.param).data)
 
 
 def _parts(name: str) -> tuple[str, str]:

@@ -99,7 +99,9 @@ def _traced(
         }
         returned = capture.fixed(function)(*positional, **keywords)
         capture.check_unchanged(_definition(function))
-        is_librarys = format is None and lone_calls.is_librarys(trace)
+        # Any other function may take another path in the next call.
+        is_straight = not trace.captures or is_formula(function, (*args, *kwargs.values()), "len")
+        is_librarys = is_straight and format is None and lone_calls.is_librarys(trace)
         text = results.whole(in_format(trace, returned, format))
         _end(trace)
         has_control = any(isinstance(stmt, ir.Control) for stmt in trace.stmts)

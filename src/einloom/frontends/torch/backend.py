@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn
@@ -34,6 +33,7 @@ class _Detour:
 
     def __init__(self, module: fx.GraphModule | None) -> None:
         self._gain: gains.Gain | None = None
+        self.is_always_quicker = False
         self._is_open = module is not None
         if module is not None:
             self.forward = fx.GraphModule(module, deepcopy(module.graph)).forward
@@ -46,6 +46,7 @@ class _Detour:
             has_effects = _written(module) or any(map(_is_custom, module.graph.nodes))
             if self._is_open and not has_effects:
                 self._gain = gains.gain_of(module.graph, is_training=is_training)
+                self.is_always_quicker = not (self._gain.per_element or self._gain.pays(()))
             return compile(module, inputs)
 
         return noting
@@ -105,9 +106,11 @@ class DynamoBackend:
             if forward_ad._current_level >= 0 and any(map(has_tangent, filter(is_tensor, args))):
                 lacking("a call with forward-mode gradients", module.graph.output_node())
                 return module(*args)[:count]
-            if detour.is_quicker(args):
-                with suppress(Exception):  # the kernel then words the error
+            if detour.is_always_quicker or detour.is_quicker(args):
+                try:
                     return detour.forward(*args)
+                except Exception:
+                    pass  # the kernel then words the error
             return compiled(*args)[:count]
 
         return run

@@ -10,10 +10,11 @@ import numpy as np
 from einloom.frontends.numpy.trace import ACTIVE
 
 SMALL, MEDIUM, LARGE = 1 << 8, 1 << 14, 1 << 17  # elements; a kind lies on one side of each
+MANY_ENTRIES = 1 << 18  # of a sparse matrix
 
 _DEEPEST = 2
 _FEW = 4
-_SCIPYS = {f"{kind}_{family}" for kind in ("csr", "csc", "coo") for family in ("array", "matrix")}
+_SCIPYS = {f"{a}_{b}" for a in ("csr", "csc", "coo", "dia") for b in ("array", "matrix")}
 
 
 # NumPy's classes for a wrong shape, type, axis, index or number derive from these.
@@ -56,6 +57,10 @@ def plain_entry(
             is_alike = f"type({name}) is ndarray and {name}.dtype is dtype_{name}"
             is_alike += f" and {name}.shape == {value.shape} and {name}.strides == {value.strides}"
             test = f"({is_alike} or {test})"
+        elif type(value).__name__ in _SCIPYS and hasattr(getattr(value, "data", None), "size"):
+            scope[f"cls_{name}"], size = type(value), value.data.size
+            is_alike = f"type({name}) is cls_{name} and getattr({name}.data, 'size', 0) == {size}"
+            test = f"({is_alike} or {test})"
         tests.append(test)
     text = _ENTRY.format(count=len(args), names=", ".join(names), tests=" and ".join(tests or "1"))
     exec(compile(text, "<jit entry>", "exec"), scope)
@@ -71,7 +76,8 @@ def _kind(value: Any, depth: int = 0) -> object:
     if cls is int:
         return value.bit_length() // 3
     if cls.__name__ in _SCIPYS and cls.__module__.startswith("scipy."):
-        return cls, getattr(vars(value).get("data"), "size", 0) < MEDIUM
+        entries = getattr(value.__dict__.get("data"), "size", 0)
+        return cls, entries < MEDIUM, entries < MANY_ENTRIES
     if cls is bool or (cls is str and value.isalpha()):
         return cls, value
     if cls is list:
