@@ -51,6 +51,7 @@ def test_the_library_makes_it_without_a_warning(function, argument):
         (lambda x: x.astype("float32") + 1, X),
         (lambda x: np.exp(x), X),
         (lambda s: (s * 2).max(), S),
+        (lambda s: np.swapaxes(s, 0, 1) * 2, S),
         (lambda s: s.sqrt(), el.convert(S, "csr")),
     ],
 )

@@ -69,6 +69,8 @@ def is_librarys(trace: Tracer) -> bool:
     operands = [*_arrays_in(call.operands)]
     if any(each.buffer.param is None for each in operands):
         return False
+    if any(_scipy_may_lack(each, each is call) for each in trace.calls_made):
+        return False
     if [each.kind for each in operands] == ["dia", ""] and call.name == "matmul":
         return operands[1].ndim == 1 and _has_short_diagonals(trace, operands[0])
     if any(each.is_sparse for each in operands):
@@ -77,6 +79,15 @@ def is_librarys(trace: Tracer) -> bool:
         return _is_numpys(trace, call, operands, bool(working))
     is_identity = call.name.startswith("scipy") and _parts(call.name)[1] in _IDENTITIES
     return is_identity and not trace.holds(ir.less(call.result.extents[0], MEDIUM))
+
+
+def _scipy_may_lack(call: LibraryCall, is_judged: bool) -> bool:
+    """We have more types for sparse arrays than it has, and more views of them."""
+    if not any(each.is_sparse for each in _arrays_in((call.operands, call.result))):
+        return False
+    if any(each.buffer.value.dtype.is_half for each in _arrays_in(call.result)):
+        return True
+    return not is_judged and call.name not in (".T", ".transpose()")
 
 
 def _is_numpys(trace: Tracer, call: LibraryCall, operands: list[Array], works: bool) -> bool:
@@ -89,19 +100,24 @@ def _is_numpys(trace: Tracer, call: LibraryCall, operands: list[Array], works: b
     owner, name = _parts(call.name)
     if not works:
         return not all(map(_is_contiguous, operands)) or reaches(MEDIUM)
+    is_plain = all(each.window is None and _is_contiguous(each) for each in operands)
+    is_narrow = all(each.dtype.itemsize < 4 for each in operands)
+    if owner.startswith("logical") or name in ("any", "all"):
+        return is_narrow and not is_plain and reaches(MEDIUM)
     if name in ("reduce", "accumulate", "at"):
         return owner in _SLOW_FOLDS and reaches(SMALL)
-    is_plain = all(each.window is None and _is_contiguous(each) for each in operands)
     is_in_place = any(each is call.result for each in operands)
     if name in _PASSES and is_plain and not is_in_place:
         return reaches(MEDIUM) and not reaches(LARGE)
+    are_whole = all(each.dtype.kind in "biu" for each in operands)
     is_level = (
         name in _PASSES | _ANY_LAYOUT
         or (name in _ON_A_MATRIX and all(each.ndim <= 2 for each in operands))
-        or (name in _ON_NARROW_TYPES and all(each.dtype.itemsize < 4 for each in operands))
+        or (name in _ON_NARROW_TYPES and is_narrow)
         or (name in _ON_TRUTHS and all(each.dtype == bool for each in operands))
         or (name not in _ON_LISTS_OF_ARRAYS and type(next(iter(call.operands), None)) is list)
-        or (name == "nan_to_num" and all(each.dtype.kind in "biu" for each in operands))
+        or (name == "nan_to_num" and are_whole)
+        or (name == "power" and are_whole and len(operands) == 2)
     )
     return is_level and reaches(MEDIUM)
 
@@ -122,7 +138,8 @@ def _is_scipys(call: LibraryCall, matrices: list[Array]) -> bool:
     elif name in _OVER_VALUES:
         is_level = is_own and not others
     else:
-        is_level = name in _ON_VALUES and (is_own or name in ("negative", "absolute"))
+        is_operator = name in ("negative", "absolute") and not others
+        is_level = name in _ON_VALUES and (is_own or is_operator)
     if not is_level or first.kind not in KINDS:
         return is_level and first.kind == "dia"  # which we would first copy to rows
     return _entries(first) >= MEDIUM
