@@ -42,7 +42,7 @@ def test_any_range_of_inputs():
 def test_zero_points_for_each_channel_and_new_sizes():
     observer = torch.ao.quantization.PerChannelMinMaxObserver.with_args(dtype=torch.qint8)
     model = quantized(nn.Linear(18, 40), nn.ReLU(), nn.Linear(40, 5), weight=observer)
-    fast = compiled(model)
+    fast = compiled(model, dynamic=True)
     for x in (randn(1, 18), randn(18, 7).T, randn(30, 18)):
         assert_same(fast(x), model(x), 1e-5)
 
@@ -53,6 +53,8 @@ def test_new_weights_are_seen_and_old_ones_freed():
     fast = compiled(model)
     fast(x)
     model[0].bias().add_(1)
+    assert_same(fast(x), model(x), 1e-5)
+    model[0].bias().data = randn(8)
     assert_same(fast(x), model(x), 1e-5)
     old = weakref.ref(model[0]._packed_params._packed_params)
     model[0].set_weight_bias(torch.quantize_per_tensor(randn(8, 8), 0.05, 3, torch.qint8), None)

@@ -17,7 +17,7 @@ _ENGINES = ("x86", "fbgemm")
 
 
 class _Unpacked(NamedTuple):
-    """Only the bias can change, and it is the layer's own memory."""
+    """Only the bias can change, and it is the layer's own tensor."""
 
     weight: torch.Tensor
     scales: torch.Tensor
@@ -34,15 +34,15 @@ _packed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 def _unpack(packed: Any) -> _Unpacked:
     weight, bias = packed.unpack()
     if weight.qscheme() == torch.per_tensor_affine:
-        scales, zeros = (
-            torch.full([len(weight)], x) for x in (weight.q_scale(), weight.q_zero_point())
-        )
+        scales = torch.full([len(weight)], weight.q_scale(), dtype=torch.float32, device="cpu")
+        zeros = torch.full([len(weight)], weight.q_zero_point(), device="cpu")
     else:
         scales, zeros = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
     codes, zeros = weight.int_repr(), zeros.int()
     sums = codes.sum(1, dtype=torch.int32) - codes.shape[1] * zeros
-    parts = codes, scales.float(), sums, zeros if zeros.any() else None, bias
-    return _Unpacked(*[x if x is None else torch.nn.Parameter(x, False) for x in parts])
+    parts = codes, scales.float(), sums, zeros if zeros.any() else None
+    held: Any = [x if x is None else torch.nn.Parameter(x, False) for x in parts]
+    return _Unpacked._make([*held, bias])
 
 
 def _name_if_ours(packed: Any) -> str:
@@ -88,9 +88,10 @@ def _linear_dynamic(X: torch.Tensor, W_prepack: Any, reduce_range: bool = False)
     is_plain = X.dtype == torch.float32 and X.ndim >= 2 and X.device.type == "cpu"
     needs_gradient = X.requires_grad and torch.is_grad_enabled()
     if is_plain and not needs_gradient and (name := _name_if_ours(W_prepack)):
-        layer = getattr(_unpacked, name)
-        if X.shape[-1] == layer.weight.shape[1]:
-            return torch.ops.einloom.quantized_mm(X, *layer, reduce_range, name)
+        weight, *others, bias = getattr(_unpacked, name)
+        if X.shape[-1] == weight.shape[1]:
+            bias = bias if bias is None else bias.detach().view(len(weight))
+            return torch.ops.einloom.quantized_mm(X, weight, *others, bias, reduce_range, name)
     return torch.ops.quantized.linear_dynamic.default(X, W_prepack, reduce_range)
 
 
