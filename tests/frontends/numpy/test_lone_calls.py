@@ -31,6 +31,8 @@ def is_left(function, *args):
         (lambda s: s * 2, S),
         (lambda s: s.max(), S),
         (lambda s: s.tocsc(), S),
+        (lambda s: s[:, 3:9], S),
+        (lambda s: s > 0.5, S),
         (lambda s: -s, sp.eye_array(3)),
     ],
 )
@@ -51,6 +53,7 @@ def test_the_library_makes_it_without_a_warning(function, argument):
         (lambda x: x.astype("float32") + 1, X),
         (lambda x: np.exp(x), X),
         (lambda s: (s * 2).max(), S),
+        (lambda s: s[3:9], S),
         (lambda s: np.swapaxes(s, 0, 1) * 2, S),
         (lambda s: s.sqrt(), el.convert(S, "csr")),
     ],

@@ -10,6 +10,7 @@ from einloom import ir
 from einloom.frontends.numpy.arrays import Array, is_single
 from einloom.frontends.numpy.lineage import KINDS
 from einloom.frontends.numpy.magnitudes import argument_behind
+from einloom.frontends.numpy.ops.slices import ALL
 from einloom.frontends.numpy.splitting.kinds import LARGE, MANY_ENTRIES, MEDIUM, SMALL
 from einloom.frontends.numpy.trace import LibraryCall, Tracer
 from einloom.storage import SparseTensor
@@ -135,6 +136,10 @@ def _is_scipys(call: LibraryCall, matrices: list[Array]) -> bool:
         return not owner and len(matrices) == 2 and any(each.kind == "dia" for each in matrices)
     elif name in ("tocsr", "tocsc"):  # until threads share it
         return first.kind in ("csr", "csc") and MEDIUM <= _entries(first) < MANY_ENTRIES
+    elif name in ("greater", "less", "not_equal"):
+        is_level = not owner and all(each.kind in ("csr", "csc") for each in matrices)
+    elif name == "getitem":
+        is_level = first.kind in ("csr", "csc") and _searches_each_line(first, others[0])
     elif name in _OVER_VALUES:
         is_level = is_own and not others
     else:
@@ -143,6 +148,15 @@ def _is_scipys(call: LibraryCall, matrices: list[Array]) -> bool:
     if not is_level or first.kind not in KINDS:
         return is_level and first.kind == "dia"  # which we would first copy to rows
     return _entries(first) >= MEDIUM
+
+
+def _searches_each_line(matrix: Array, key: Any) -> bool:
+    """Whether a key is slices, and more than a run of whole rows of CSR or columns of CSC."""
+    parts = (*(key if type(key) is tuple else [key]), ALL, ALL)
+    if not all(type(part) is slice for part in parts) or matrix.ndim != 2:
+        return False
+    lines, along = parts[:2] if matrix.kind == "csr" else parts[1::-1]
+    return any(each is not None for each in (lines.step, along.start, along.stop, along.step))
 
 
 def _has_short_diagonals(trace: Tracer, matrix: Array) -> bool:
