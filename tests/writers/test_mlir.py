@@ -289,3 +289,11 @@ def test_loops_that_assemble_coo_read_back():
     S = el.convert(sparse_ints(4, 5), "coo")
     text = el.jit(lambda S: S + S[::-1]).lower(S).mlir()
     assert_same(el.interpret(el.parse(text, "mlir"))(S), dense(S) + dense(S)[::-1])
+
+
+@needs_mlir
+def test_loops_assemble_narrow_coordinates_without_a_sign():
+    narrow = el.Format(("dense", "compressed"), crd_bits=16)
+    S = el.convert(sparse_ints(4, 5), narrow)
+    verify(text := el.jit(lambda S: S + S[::-1], format=narrow).lower(S).mlir())
+    assert_same(el.interpret(el.parse(text, "mlir"))(S), dense(S) + dense(S)[::-1])

@@ -79,10 +79,26 @@ def _close(code: MlirText, tensor: ir.Tensor, flat: Iterator[ir.Tensor]) -> list
     if any(size.variables for size in tensor.shape):
         return [first, *[code.tensors[array] for array in arrays]]
     code.line(f"memref.dealloc {typed([first])}")
-    *levels, values = (as_tensor(code, array) for array in arrays)
+    levels, values = [_as_level(code, array) for array in arrays[:-1]], as_tensor(code, arrays[-1])
     type = code.tensor_type(tensor)
     operands = f"({listed(levels)}), {values} : ({listed(x.type for x in levels)}), {values.type}"
     return [code.op(f"sparse_tensor.assemble {operands} to {type}", type)]
+
+
+def _as_level(code: MlirText, array: ir.Tensor) -> SSA:
+    """Narrow positions and coordinates are unsigned for us, and signless for MLIR."""
+    if array.dtype.kind != "uint":
+        return as_tensor(code, array)
+    own, element, at = code.tensors[array], signless(array.dtype), code.fresh("index", "at")
+    size = code.op(f"memref.dim {own}, {code.index(0)} : {own.type}", "index")
+    memref, type = (f"{kind}<?x{element}>" for kind in ("memref", "tensor"))
+    copy = code.op(f"memref.alloc({size}) : {memref}", memref)
+    with code.region(f"scf.for {at} = {code.index(0)} to {size} step {code.index(1)} {{"):
+        item = code.op(f"memref.load {own}[{at}] : {own.type}", f"u{element}")
+        item = code.convert("builtin.unrealized_conversion_cast", item, element)
+        code.line(f"memref.store {item}, {copy}[{at}] : {memref}")
+    code.line(f"memref.dealloc {typed([own])}")
+    return code.op(f"bufferization.to_tensor {copy} restrict : {memref} to {type}", type)
 
 
 def as_tensor(code: MlirText, tensor: ir.Tensor) -> SSA:
