@@ -87,3 +87,11 @@ def test_a_number_that_is_joined_flat_takes_the_arrays_type():
     x = np.arange(3, dtype="float32")
     for got, want in zip(el.jit(joined, strict=True)(x, 2), joined(x, 2), strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_byte_swapped_array_is_not_copied_to_read_a_little_of_it():
+    swapped = np.ones((500, 400), np.dtype("f8").newbyteorder())
+    few, whole = (el.jit(lambda x, n=n: x[::n, ::n] * 2 + 1) for n in (50, 1))
+    assert few.explain(swapped).in_python and not whole.explain(swapped).in_python
+    np.testing.assert_array_equal(few(swapped), np.full((10, 8), 3.0))
+    assert not few.explain(swapped.astype("f8")).in_python

@@ -63,6 +63,7 @@ def dense_parameter(trace: Tracer, array: np.ndarray[Any, Any], source: Source, 
     shape = _shape(trace, source, array.shape, array.dtype.name)
     strides = _strides(trace, array, shape, name) if is_regular(array) else None
     tensor = ir.Tensor(_identifier(name), ir.dtype(array.dtype), shape, strides=strides)
+    trace.swapped += 0 if array.dtype.isnative else array.size
     buffer = _enter(trace, tensor, source)
     buffer.strides = tensor.steps if is_regular(array) else None
     repeats = any(

@@ -42,6 +42,7 @@ class TracedFunction:
     remedies: Mapping[str, Callable[[], None]]  # for each message of `Outgrown`
     examples: Mapping[ir.Expr, ir.Expr]  # the sizes and numbers of the call that was traced
     is_librarys: bool  # it is a single call, which NumPy or SciPy makes as fast
+    swapped: int  # the elements of its arguments that are copied to another byte order
 
     @property
     def bailouts(self) -> set[type[Exception]]:
@@ -133,6 +134,7 @@ def _traced(
         trace.remedies,
         trace.examples,
         is_librarys,
+        trace.swapped,
     )
 
 

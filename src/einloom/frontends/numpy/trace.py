@@ -122,6 +122,7 @@ class Tracer(Decider):
         self.earlier_ops: list[ir.Generic] = []  # of the runs that have ended
         self.failures: set[ir.Failure] = set()  # what its checks may raise
         self.indexes_after_writing = False  # an index is checked after a write to a parameter
+        self.swapped = 0  # the elements whose bytes each call must put in the machine's order
         self.work = 0  # how many statements and operations have been traced
         self.fuel = 0  # how many statements of Python have been run
         self.copies = 1  # of the statement at hand, as short loops around it are unrolled

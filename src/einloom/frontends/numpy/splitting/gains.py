@@ -53,7 +53,7 @@ def _overhead(program: TracedFunction, undoes_errors: bool) -> float:
     counted = _PARAMETER * len(func.params) + _RESULT * len(func.results)
     counted += _LOOKUP * sum(text.count("[") for text in (*program.guards, *program.sources))
     counted += _VIEW * sum(type(each) is ViewRecipe for each in program.constants.values())
-    return _CALL + counted + _GUARD * len(program.guards) + _ELEMENT * copied
+    return _CALL + counted + _GUARD * len(program.guards) + _ELEMENT * (copied + program.swapped)
 
 
 def _saving(program: TracedFunction) -> float:
