@@ -48,6 +48,9 @@ class _Cluster:
         alike = all(use.element is first.element for use in self.uses)
         return first.fills and first.span == self.span and alike
 
+    def lies_in(self, piece: "_Piece") -> bool:
+        return piece.array.dtype is self.dtype and _common(piece.span, self.span) == self.span
+
     @property
     def repays_copying(self) -> bool:
         used = sum(use.points * use.element.dtype.size for use in self.uses)
@@ -72,18 +75,27 @@ class _Cache:
     pieces: list[_Piece] = field(default_factory=list)
     reach: int = 0  # of the copies
 
+    def make_room(self, clusters: list[_Cluster]) -> None:
+        """For a whole statement, as one cluster may evict the piece that would serve another."""
+        needing = [x for x in clusters if not (self._may_copy(x) and x.is_overwritten)]
+        while missing := [x for x in needing if not any(x.lies_in(each) for each in self.pieces)]:
+            for cluster in missing:
+                self.flush(cluster.span)
+            needing = [x for x in needing if not any(x is each for each in missing)]
+
+    def _may_copy(self, cluster: _Cluster) -> bool:
+        fits = cluster.dtype and cluster.span.start >= 0 and cluster.span.stop <= self.size
+        return bool(fits) and cluster.repays_copying
+
     def place(self, cluster: _Cluster, location: ir.Location | None) -> _Piece | None:
         """Where the statement is to find these bytes. None for the workspace itself."""
-        span, dtype = cluster.span, cluster.dtype
+        span, dtype, may_copy = cluster.span, cluster.dtype, self._may_copy(cluster)
         writes = any(use.is_write for use in cluster.uses)
-        fits = dtype and span.start >= 0 and span.stop <= self.size
-        may_copy = fits and cluster.repays_copying
         if not (may_copy and cluster.is_overwritten):
             for at, piece in enumerate(self.pieces):
-                if piece.array.dtype is dtype and _common(piece.span, span) == span:
+                if cluster.lies_in(piece):
                     self.pieces[at] = replace(piece, is_dirty=piece.is_dirty or writes)
                     return piece
-            self.flush(span)
         if not (dtype and may_copy):
             return None
         array = ir.Tensor(self.base.name, dtype, (ir.as_index(len(span) // dtype.size),))
@@ -153,6 +165,7 @@ def _split(
             cache.out.append(_entered(stmt, base, names, needed))
             continue
         elements: dict[ir.Expr, ir.Expr] = {}
+        cache.make_room(clusters)
         for cluster in clusters:
             if piece := cache.place(cluster, stmt.location):
                 first = piece.origin // piece.array.dtype.size

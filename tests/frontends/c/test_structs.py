@@ -204,3 +204,13 @@ def test_a_member_that_a_test_reads_and_its_branch_redirects():
     x, y = np.array([0, 2, 3, 4], "int32"), np.zeros(4, "int32")
     el.build(el.parse(text, "c"))(x, y, 4)
     assert (x.tolist(), y.tolist()) == ([10, 12, 3, 4], [0, 0, 10, 10])
+
+
+def test_a_nest_may_write_one_end_of_a_stretch_and_read_past_the_other():
+    text = """void f(unsigned char *bytes) {
+        for (int i = 0; i < 18; i++) ((short *)bytes)[i] = i;
+        for (int i = 0; i < 6; i++) ((short *)bytes)[i] += ((short *)(bytes + 32))[i];
+    }"""
+    call_c(compile_c(text)["f"], want := np.arange(64, dtype="u1"))
+    el.build(el.parse(text, "c"))["f"](got := np.arange(64, dtype="u1"))
+    np.testing.assert_array_equal(got, want)
