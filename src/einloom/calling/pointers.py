@@ -17,8 +17,13 @@ from einloom.storage.layout import Array
 Run = Callable[[Func, Sequence[Any]], Any]
 
 
-def call_with_pointers(signature: Signature, args: Sequence[Any], run: Run) -> Any:
-    """Gives `run` the function or its fallback, with arguments that fit it exactly."""
+def call_with_pointers(
+    signature: Signature, args: Sequence[Any], run: Run, flatly: Callable[..., Any] | None = None
+) -> Any:
+    """Gives `run` the function or its fallback, with arguments that fit it exactly.
+
+    `flatly` takes the calls that break its assumptions, unless their arrays overlap.
+    """
     func = signature.func
     assert func.fallback is not None
     nulls = tuple(args[at] is None for at in func.fallback.nullable)
@@ -43,6 +48,8 @@ def call_with_pointers(signature: Signature, args: Sequence[Any], run: Run) -> A
         for at in written:
             if shaped[at].size > flat[at].size:
                 flat[at][:] = shaped[at].reshape(-1)[: flat[at].size]
+    elif flatly and not overlaps:
+        return flatly(*args)
     else:
         result = _run_as_written(original, flat, written, run)
     for at in written:

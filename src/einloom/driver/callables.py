@@ -21,6 +21,8 @@ from einloom.storage.layout import Array
 from einloom.storage.memory import aligned_zeros
 from einloom.target import Target
 
+_CALLS_REMEMBERED = 256
+
 Function = Callable[..., Any]
 
 
@@ -58,7 +60,7 @@ def compile_function(
     compiled = compile_staged(func, target, auto).bind(func.constants)
     if not func.fallback:
         return compiled
-    kernel, adapting = compiled.kernel, _with_pointers(func, compiled, target)
+    kernel, adapting = compiled.kernel, _with_pointers(func, compiled, target, auto)
     places = [len(func.arguments) + at for at in func.state]
     if numbers := [at for at in places if isinstance(func.params[at], ir.Var)]:
         kernel, adapting = (partial(_with_present_values, x, numbers) for x in (kernel, adapting))
@@ -85,13 +87,28 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
     return Compiled(kernel, hosted, len(func.arguments))
 
 
-def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target) -> Function:
-    """A C function's `adapting`. Its fallback is compiled when first needed."""
+def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target, auto: bool) -> Function:
+    """A C function's `adapting`. Its other forms are compiled when first needed."""
     from einloom.calling.pointers import call_with_pointers
 
     assert func.fallback is not None
     signature = Signature(func)
     as_written = cache(partial(compile_function, func.fallback.func, target=target, auto=False))
+
+    has_rows = any(isinstance(each, ir.Tensor) and each.rank > 1 for each in func.arguments)
+    flat_calls: set[tuple[object, ...]] = set()  # their sizes broke the twin's assumptions
+
+    @cache
+    def without_rows() -> Compiled:
+        from einloom.normalise import raw_loops
+
+        return compile_function(roomy(raw_loops.without_rows)(func), target=target, auto=auto)
+
+    def flatly(*args: Any) -> Any:
+        if len(flat_calls) >= _CALLS_REMEMBERED:
+            flat_calls.clear()
+        flat_calls.add(_sizes_of(args))
+        return without_rows()(*args)
 
     def run(version: ir.Func, args: Sequence[Any]) -> Any:
         function = twin.adapting if version.fallback else as_written().adapting
@@ -101,9 +118,17 @@ def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target) -> Funct
         plain = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
         if (result := twin.kernel(*plain)) is not NotImplemented:
             return result
-        return call_with_pointers(signature, args[: len(func.arguments)], run)
+        given = plain[: len(func.arguments)]
+        if flat_calls and _sizes_of(given) in flat_calls:
+            return without_rows()(*given)
+        return call_with_pointers(signature, args[: len(given)], run, flatly if has_rows else None)
 
     return adapting
+
+
+def _sizes_of(args: Sequence[Any]) -> tuple[object, ...]:
+    """All that the assumptions depend on, but for the values of global variables."""
+    return tuple(x if isinstance(x, int | np.integer) else getattr(x, "shape", None) for x in args)
 
 
 @dataclass(frozen=True)

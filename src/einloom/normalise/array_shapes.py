@@ -28,7 +28,9 @@ class ShapedFunc:
     in_bounds: ir.Expr  # no array is read past its end, given their lengths when flat
 
 
-def shape_arrays(func: ir.Func, facts: Facts, copied: Mapping[ir.Tensor, int]) -> ShapedFunc:
+def shape_arrays(
+    func: ir.Func, facts: Facts, copied: Mapping[ir.Tensor, int], finds_rows: bool
+) -> ShapedFunc:
     """The length of each parameter, as `func` has it, counts its elements.
 
     Of the `copied` arrays, so many elements are used by their addresses.
@@ -49,10 +51,10 @@ def shape_arrays(func: ir.Func, facts: Facts, copied: Mapping[ir.Tensor, int]) -
             assert isinstance(length, ir.Var)
             first = ir.Var(length.name, low=0, high=LARGEST_SIZE)
             facts.assumptions.given |= {length, first}
-        if array in copied:
+        if array in copied or not finds_rows:
             shaped[array] = replace(array, shape=(first,) if given else _count(array))
             indices: list[tuple[ir.Expr, ...]] = [(analysis.offset(s.element),) for s in sites]
-            facts.ensure(copied[array] - shaped[array].shape[0])
+            facts.ensure(copied.get(array, 0) - shaped[array].shape[0])
         else:
             shaped[array], indices = _layout(array, first if given else None, sites)
         subscripts[array] = iter(indices)
@@ -92,6 +94,18 @@ def check_arrays(func: ir.Func, guarded: Guarded) -> ir.Func:
         return (ir.map_own_exprs(stmt, ir.rewriter(rule)),)
 
     return _with_arrays(func, ir.transform(func.loops, check), flat)
+
+
+def without_array_checks(func: ir.Func) -> ir.Func:
+    """Undoes `check_arrays`, but that the arrays stay flat."""
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        match node:
+            case ir.Load(array, [ir.Checked(offset, limit)]) if limit is array.shape[0]:
+                return array[offset]
+        return node
+
+    return replace(func, body=ir.map_exprs(func.loops, ir.rewriter(rule)))
 
 
 def _arrays(func: ir.Func) -> list[ir.Tensor]:

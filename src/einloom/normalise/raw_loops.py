@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from einloom import ir
-from einloom.normalise.array_shapes import check_arrays, shape_arrays
+from einloom.normalise.array_shapes import check_arrays, shape_arrays, without_array_checks
 from einloom.normalise.assumptions import Assumptions, Facts
 from einloom.normalise.blocks import with_blocks
 from einloom.normalise.forwarding import forwarded
@@ -43,13 +43,21 @@ def normalised(
     return with_blocks(with_private_scalars(func), fuses=False)
 
 
-def _counted(func: ir.Func) -> ir.Func:
+def without_rows(twin: ir.Func) -> ir.Func:
+    """Another twin for the calls whose rows overlap, in which each array stays flat."""
+    assert twin.fallback is not None
+    literal = without_array_checks(replace(twin.fallback.func, may_overlap=()))
+    flat = with_blocks(_counted(literal, finds_rows=False), fuses=True)
+    return replace(flat, fallback=replace(twin.fallback, in_bounds=ir.TRUE))
+
+
+def _counted(func: ir.Func, finds_rows: bool = True) -> ir.Func:
     """With private scalars and affine subscripts too, under its `requires`."""
     facts = Facts(Assumptions(func))
     func = composed(*taken_out(func, lambda view: not view.base.rank))
     counted, views = taken_out(propagate(func, facts), lambda _: True)
     counted, copied = split_workspaces(unscheduled(with_private_scalars(counted)), views)
-    shaped = shape_arrays(composed(counted, views), facts, copied)
+    shaped = shape_arrays(composed(counted, views), facts, copied, finds_rows)
     written = check_arrays(composed(*taken_out(func, lambda _: True)), shaped.guarded)
     assumed = with_assumptions(with_rows_checked(shaped.func), facts.assumptions, shaped.in_bounds)
     counted, in_bounds = assumed or (written, ir.TRUE)

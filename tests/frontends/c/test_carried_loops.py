@@ -86,3 +86,18 @@ def test_an_array_is_needed_only_as_far_as_the_branch_that_runs_uses_it():
     wide, n, x, _ = func.params
     needed = analysis.elements_needed(func, x)
     assert [evaluate(needed, {wide: flag, n: 7}) for flag in (0, 1)] == [7, 107]
+
+
+@pytest.mark.parametrize("hop", [3, 40, -7])
+def test_rows_that_overlap_need_no_checks(hop, monkeypatch):
+    text = """void frames(int n, int m, int hop, const float *x, float *y) {
+        for (int i = 0; i < n; i++)
+            for (int j = 0; j < m; j++) y[i * hop + j + 70] += x[i * hop + j + 70] * i;
+    }"""
+    if hop > 0:
+        monkeypatch.setattr(pointers, "_run_as_written", None)
+    x, frames = np.arange(470, dtype="f4"), el.build(el.parse(text, "c"))["frames"]
+    call_c(compile_c(text)["frames"], 10, 33, hop, x, want := np.ones(470, "f4"))
+    for _ in range(2):
+        frames(10, 33, hop, x, got := np.ones(470, "f4"))
+        np.testing.assert_array_equal(got, want)
