@@ -163,7 +163,8 @@ def test_long_sparse_sums_are_blocked(function, shape):
 def test_partial_totals_do_not_grow_with_the_work(function):
     assert scratch_bytes(el.jit(function).trace(x := np.empty(10_000_000))) < 3 * x.nbytes
     x = np.full(20_000, 0.1, "float32") * (1 + np.arange(20_000, dtype="float32") % 2)
-    np.testing.assert_allclose(el.jit(function)(x[:6000]), function(x[:6000].astype(float)), 1e-5)
+    got = el.jit(function, strict=True)(x[:6000])
+    np.testing.assert_allclose(got, function(x[:6000].astype(float)), 1e-5)
 
 
 @pytest.mark.parametrize("right", [False, True])

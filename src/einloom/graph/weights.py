@@ -9,7 +9,8 @@ from einloom.plan.program import axes_of, is_plain, variables
 from einloom.plan.sizes import volume
 
 # Up to here, to read a weight as it lies is quicker than to check it and read a packed copy.
-_FEW_ROWS = 12
+# Narrow weights are packed sooner, for the sake of their own instructions.
+_FEW_ROWS, _FEW_NARROW_ROWS = 12, 4
 
 
 def free_variables(op: ir.Generic) -> list[ir.Var]:
@@ -81,7 +82,8 @@ def seldom_read(ops: Iterable[ir.Generic], fixed: Set[ir.Tensor]) -> set[ir.Tens
         for op in ops
         if weighted(op, fixed)
         for tensor in fixed & set(inputs(op))
-        if volume(axis.extent for axis in op.axes) <= _FEW_ROWS * volume(tensor.shape)
+        if volume(axis.extent for axis in op.axes)
+        <= (_FEW_ROWS if tensor.dtype.bits >= 32 else _FEW_NARROW_ROWS) * volume(tensor.shape)
     }
 
 

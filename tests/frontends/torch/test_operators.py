@@ -169,15 +169,15 @@ def test_what_no_result_depends_on_is_checked_and_a_model_is_still_packed(monkey
     monkeypatch.setattr(graph, "split", lambda *args: stages.append(split(*args)) or stages[-1])
 
     def function(rows, divisors):
-        return layer(x[rows])[:8] + 1, (rows // divisors)[:1] + 1
+        return layer(x[rows])[:18] + 1, (rows // divisors)[:1] + 1
 
-    fast, ones = compiled(function), torch.ones(9, dtype=torch.int64)
+    fast, ones = compiled(function), torch.ones(19, dtype=torch.int64)
     assert_same(fast(ones, ones), function(ones, ones))
     assert stages[0].pieces
     with pytest.raises(el.BoundsError):
-        fast(torch.tensor([1] * 8 + [4]), ones)
+        fast(torch.tensor([1] * 18 + [4]), ones)
     with pytest.raises(el.ArgumentError):
-        fast(ones, torch.tensor([1] * 8 + [0]))
+        fast(ones, torch.tensor([1] * 18 + [0]))
 
 
 def test_a_norm_that_overflows_is_nan():
