@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import permutations
 
 from einloom import analysis, ir
 from einloom.ir.index import split_terms
@@ -101,7 +102,7 @@ def _versioned(
             whole = _whole_tile_test(stmt, parent, target)
             if whole is not ir.TRUE:
                 unmasked = simplified(ir.fresh_copy((stmt,)), bounds.assume(whole))
-                edge = _unless_outside(_edge_tile(stmt, whole, bounds), target)
+                edge = _unless_outside(_edge_tiles(stmt, whole, bounds, target), target)
                 stmt = ir.IfElse(whole, unmasked, edge)
             elif is_register_loop(stmt, target):
                 (stmt,) = _unless_outside((stmt,), target)
@@ -127,6 +128,19 @@ def _unless_outside(tile: ir.Body, target: Target) -> ir.Body:
         if not ir.loads(low) and any(isinstance(x, ir.Coordinate) for x in ir.subexprs(low))
     )
     return tile if touches is ir.TRUE else (ir.IfElse(touches, tile),)
+
+
+def _edge_tiles(tile: ir.For, whole: ir.Expr, bounds: analysis.Bounds, target: Target) -> ir.Body:
+    """Without masks for narrow lanes, each of a tile's two edges is worth a version."""
+    is_narrow = all(each.dtype.bits < 32 for each in ir.used_tensors((tile,)))
+    if len(tests := ir.conjuncts(whole)) != 2 or not is_narrow or target.cheap_masks:
+        return _edge_tile(tile, whole, bounds)
+    versions: ir.Body = (tile,)
+    for holds, fails in permutations(tests):
+        match simplified(ir.fresh_copy((tile,)), inside := bounds.assume(holds)):
+            case (ir.For() as copy,) if (edge := _edge_tile(copy, fails, inside)) != (copy,):
+                versions = (ir.IfElse(holds, edge, versions),)
+    return versions
 
 
 def _edge_tile(tile: ir.For, whole: ir.Expr, bounds: analysis.Bounds) -> ir.Body:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from einloom import analysis, ir
-from einloom.backends.cpu.codegen import division, memory, near_gathers
+from einloom.backends.cpu.codegen import byte_tables, division, memory, near_gathers
 from einloom.backends.cpu.codegen.frame import Frame, Lanes
 from einloom.backends.llvm.builder import LlvmValue, integer, integers, literal, vector_type
 from einloom.backends.llvm.evaluation import ScalarEvaluator
@@ -181,6 +181,8 @@ class Evaluator(ScalarEvaluator[Frame]):
             ):
                 return memory.load_column(frame, element.tensor, first, step, lanes.count)
 
+        if (key := byte_tables.key_of(frame, element)) is not None:
+            return byte_tables.load(frame, element.tensor, self(key))
         if lanes and self.looks_up(element):
             value = LlvmValue("zeroinitializer", value_type(element.dtype), lanes.count)
             for lane, (evaluate, own) in enumerate(self.lane_by_lane(element)):

@@ -94,7 +94,7 @@ def _load_in_pieces(frame: Frame, address: Address, active: int) -> LlvmValue:
     pieces = [_load_span(frame, _part(frame, address, start, width), None) for start in starts]
     wanted = [min(lane, active - 1) * address.step for lane in range(address.lanes)]
     picks = [at // width * width + at - starts[at // width] for at in wanted]
-    return builder.shuffle(_joined(frame, pieces), picks)
+    return builder.shuffle(joined(frame, pieces), picks)
 
 
 def _part(frame: Frame, address: Address, start: int, lanes: int) -> Address:
@@ -102,7 +102,7 @@ def _part(frame: Frame, address: Address, start: int, lanes: int) -> Address:
     return replace(address, pointer=pointer, lanes=lanes, step=1)
 
 
-def _joined(frame: Frame, vectors: list[LlvmValue]) -> LlvmValue:
+def joined(frame: Frame, vectors: list[LlvmValue]) -> LlvmValue:
     """One after another, with the last repeated until their number is a power of two."""
     while len(vectors) > 1:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
@@ -195,7 +195,7 @@ def store_interleaved(frame: Frame, address: Address, values: list[LlvmValue]) -
     builder, lanes, type = frame.builder, address.lanes, memory_type(address.tensor.dtype)
     parts = [builder.convert("zext", builder.splat(value, lanes), type) for value in values]
     picks = [part * lanes + lane for lane in range(lanes) for part in range(len(parts))]
-    _store_span(frame, address, builder.shuffle(_joined(frame, parts), picks), None)
+    _store_span(frame, address, builder.shuffle(joined(frame, parts), picks), None)
 
 
 def _store_span(frame: Frame, address: Address, value: LlvmValue, mask: LlvmValue | None) -> None:

@@ -64,8 +64,14 @@ def aligned(nest: Nest, order: list[NestLoop], along: NestLoop | None = None) ->
 def _transposing(nest: Nest, row: NestLoop, across: NestLoop) -> None:
     sch, side = nest.sch, min(nest.lanes, 16)
     square = nest.about("square", _SQUARE)
-    squares, tiles, lanes = sch.split(row.handle, [None, square // side, side])
-    bands, within = sch.split(across.handle, [None, square])
+
+    def span(loop: NestLoop) -> int:
+        """A short side is taken whole, so that no tile lies beyond its end."""
+        extent = ir.constant(loop.extent) or 0
+        return extent + -extent % side if square < extent <= 4 * square else square
+
+    squares, tiles, lanes = sch.split(row.handle, [None, span(row) // side, side])
+    bands, within = sch.split(across.handle, [None, span(across)])
     outer = [*(loop.handle for loop in nest.loops if loop not in (row, across)), bands, squares]
     nest.reorder(*outer, within, tiles, lanes)
     tiled = nest.again()
