@@ -15,14 +15,15 @@ from einloom.ir.constant_folding import evaluate
 from einloom.storage.layout import Array
 
 Run = Callable[[Func, Sequence[Any]], Any]
+Flatly = Callable[[Sequence[Any]], Any]
 
 
 def call_with_pointers(
-    signature: Signature, args: Sequence[Any], run: Run, flatly: Callable[..., Any] | None = None
+    signature: Signature, args: Sequence[Any], run: Run, flatly: Flatly = lambda _: NotImplemented
 ) -> Any:
     """Gives `run` the function or its fallback, with arguments that fit it exactly.
 
-    `flatly` takes the calls that break its assumptions, unless their arrays overlap.
+    `flatly` is first offered a call that breaks the assumptions, unless its arrays overlap.
     """
     func = signature.func
     assert func.fallback is not None
@@ -48,14 +49,16 @@ def call_with_pointers(
         for at in written:
             if shaped[at].size > flat[at].size:
                 flat[at][:] = shaped[at].reshape(-1)[: flat[at].size]
-    elif flatly and not overlaps:
-        return flatly(*args)
-    else:
+    elif overlaps or any(nulls) or (result := flatly(_plain(flat))) is NotImplemented:
         result = _run_as_written(original, flat, written, run)
     for at in written:
         if not np.may_share_memory(flat[at], given := np.asarray(args[at])):
             given[...] = flat[at].reshape(given.shape)
     return result
+
+
+def _plain(args: list[Any]) -> list[Any]:
+    return [arg.item() if isinstance(arg, np.generic) else arg for arg in args]
 
 
 def _flat(param: Tensor, arg: Any, written: bool) -> Array:
@@ -121,7 +124,7 @@ def _run_as_written(func: Func, flat: list[Any], written: list[int], run: Run) -
     changing = [flat[at] for at in written] + [func.constants[at] for at in func.state]
     before = [array.copy() for array in changing]
     try:
-        return run(func, [arg.item() if isinstance(arg, np.generic) else arg for arg in flat])
+        return run(func, _plain(flat))
     except Error as error:
         for array, elements in zip(changing, before, strict=True):
             array[...] = elements

@@ -21,8 +21,6 @@ from einloom.storage.layout import Array
 from einloom.storage.memory import aligned_zeros
 from einloom.target import Target
 
-_CALLS_REMEMBERED = 256
-
 Function = Callable[..., Any]
 
 
@@ -90,25 +88,13 @@ def _hosted(func: ir.HostedFunc, compile_kernel: Callable[[ir.Func], Compiled]) 
 def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target, auto: bool) -> Function:
     """A C function's `adapting`. Its other forms are compiled when first needed."""
     from einloom.calling.pointers import call_with_pointers
+    from einloom.driver.flat_forms import FlatForms
 
     assert func.fallback is not None
     signature = Signature(func)
     as_written = cache(partial(compile_function, func.fallback.func, target=target, auto=False))
 
-    has_rows = any(isinstance(each, ir.Tensor) and each.rank > 1 for each in func.arguments)
-    flat_calls: set[tuple[object, ...]] = set()  # their sizes broke the twin's assumptions
-
-    @cache
-    def without_rows() -> Compiled:
-        from einloom.normalise import raw_loops
-
-        return compile_function(roomy(raw_loops.without_rows)(func), target=target, auto=auto)
-
-    def flatly(*args: Any) -> Any:
-        if len(flat_calls) >= _CALLS_REMEMBERED:
-            flat_calls.clear()
-        flat_calls.add(_sizes_of(args))
-        return without_rows()(*args)
+    flatly = FlatForms(func, partial(compile_function, target=target, auto=auto))
 
     def run(version: ir.Func, args: Sequence[Any]) -> Any:
         function = twin.adapting if version.fallback else as_written().adapting
@@ -118,17 +104,11 @@ def _with_pointers(func: ir.Func, twin: Compiled, target: str | Target, auto: bo
         plain = [int(arg) if isinstance(arg, np.integer) else arg for arg in args]
         if (result := twin.kernel(*plain)) is not NotImplemented:
             return result
-        given = plain[: len(func.arguments)]
-        if flat_calls and _sizes_of(given) in flat_calls:
-            return without_rows()(*given)
-        return call_with_pointers(signature, args[: len(given)], run, flatly if has_rows else None)
+        if (result := flatly.again(plain[: len(func.arguments)])) is not NotImplemented:
+            return result
+        return call_with_pointers(signature, args[: len(func.arguments)], run, flatly)
 
     return adapting
-
-
-def _sizes_of(args: Sequence[Any]) -> tuple[object, ...]:
-    """All that the assumptions depend on, but for the values of global variables."""
-    return tuple(x if isinstance(x, int | np.integer) else getattr(x, "shape", None) for x in args)
 
 
 @dataclass(frozen=True)

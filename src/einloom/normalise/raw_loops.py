@@ -43,10 +43,18 @@ def normalised(
     return with_blocks(with_private_scalars(func), fuses=False)
 
 
-def without_rows(twin: ir.Func) -> ir.Func:
-    """Another twin for the calls whose rows overlap, in which each array stays flat."""
+def without_rows(twin: ir.Func, negated: Collection[int]) -> ir.Func:
+    """Another twin, in which each array stays flat.
+
+    Sizes are assumed to be positive, so it takes the negatives of the arguments at these places.
+    """
     assert twin.fallback is not None
     literal = without_array_checks(replace(twin.fallback.func, may_overlap=()))
+    numbers = [each for at, each in enumerate(literal.params) if at in negated]
+    mirror: dict[ir.Expr, ir.Expr] = {
+        x: ir.prim("sub", ir.const(0, x.dtype), x) for x in numbers if isinstance(x, ir.Var)
+    }
+    literal = replace(literal, body=ir.fresh_copy(literal.loops, mirror))
     flat = with_blocks(_counted(literal, finds_rows=False), fuses=True)
     return replace(flat, fallback=replace(twin.fallback, in_bounds=ir.TRUE))
 

@@ -94,8 +94,7 @@ def test_rows_that_overlap_need_no_checks(hop, monkeypatch):
         for (int i = 0; i < n; i++)
             for (int j = 0; j < m; j++) y[i * hop + j + 70] += x[i * hop + j + 70] * i;
     }"""
-    if hop > 0:
-        monkeypatch.setattr(pointers, "_run_as_written", None)
+    monkeypatch.setattr(pointers, "_run_as_written", None)
     x, frames = np.arange(470, dtype="f4"), el.build(el.parse(text, "c"))["frames"]
     call_c(compile_c(text)["frames"], 10, 33, hop, x, want := np.ones(470, "f4"))
     for _ in range(2):
