@@ -23,7 +23,15 @@ from einloom.ops.formulas.ufuncs import FORMULAS
 
 
 def _softmax(x: Any, axis: Any = None) -> Array:
-    return softmax(x, axis)
+    if as_array(x).dtype.kind not in "iu":
+        return softmax(x, axis)
+    powers = apply(np.exp, _below_top(x, axis))
+    return apply(np.divide, powers, total(powers, axis, keepdims=True))
+
+
+def _below_top(integers: Any, axis: Any) -> Array:
+    """SciPy subtracts in their own type, which may wrap."""
+    return apply(np.subtract, integers, largest(as_array(integers), axis, keepdims=True))
 
 
 def _shift(array: Array, axis: Any) -> Array:
@@ -33,6 +41,10 @@ def _shift(array: Array, axis: Any) -> Array:
 
 
 def _log_softmax(x: Any, axis: Any = None) -> Array:
+    if as_array(x).dtype.kind in "iu":
+        gaps = _below_top(x, axis)
+        logarithm = apply(np.log, total(apply(np.exp, gaps), axis, keepdims=True))
+        return apply(np.subtract, gaps, logarithm)
     array = astype(x, np.exp.resolve_dtypes((np.dtype(as_array(x).dtype), None))[-1])
     axes, shift = as_axes(axis, array.ndim), _shift(array, axis).value
     return Array.of(layers.log_softmax(current(), array.value, *axes, shift=shift))
